@@ -1,0 +1,245 @@
+"""`grad`, `backward`, and the gradients and hooks that tensors carry."""
+
+from __future__ import annotations
+
+import weakref
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from oarlock.runtime.ops import movement
+from oarlock.runtime.ops.arithmetic import add
+from oarlock.runtime.ops.sources import full
+
+from ..core.base import TensorBase
+from ..core.dispatch import apply, wrap
+from ..core.mode import state
+from .engine import run_backward
+from .switches import set_grad_enabled
+from .tape import Leaf, current, tick
+
+if TYPE_CHECKING:
+    from ..tensor import Tensor
+
+__all__ = ["backward", "grad"]
+
+
+class _Cleared:
+    """A gradient of zeros that has not been made yet. Adding to it gives the addend."""
+
+    def __repr__(self) -> str:
+        return "CLEARED"
+
+    def __reduce__(self) -> str:
+        return "CLEARED"
+
+
+CLEARED = _Cleared()
+
+
+@dataclass
+class Request:
+    """A backward pass whose arguments have been checked. `inputs` is empty for `backward`."""
+
+    outputs: Sequence[Tensor]
+    cotangents: Sequence[Tensor]
+    inputs: Sequence[Tensor] = ()
+    blocked: Sequence[Tensor] = ()
+    retain: bool = False
+    create_graph: bool = False
+    allow_unused: bool = False
+
+
+def unused_input(position: int) -> ValueError:
+    return ValueError(
+        f"Input {position} of grad() does not lead to any output, or has stop_gradient=True. "
+        "Pass allow_unused=True to get None for it."
+    )
+
+
+def _tensor_list(given: Any, name: str, none_ok: bool = False) -> list[Any]:
+    items = list(given) if isinstance(given, list | tuple | set) else [given]
+    for item in items:
+        if not (isinstance(item, TensorBase) or (none_ok and item is None)):
+            raise AssertionError(
+                f"{name} must be a Tensor or a list of Tensors, but holds a {type(item).__name__}"
+            )
+    return items
+
+
+def _distinct(given: Any, name: str) -> list[Any]:
+    items = _tensor_list(given, name)
+    if not items:
+        raise AssertionError(f"{name} cannot be empty")
+    if len({id(item) for item in items}) < len(items):
+        raise RuntimeError(f"{name} holds duplicate tensors")
+    return items
+
+
+def _cotangents(outputs: list[Tensor], given: Any, name: str, create_graph: bool) -> list[Tensor]:
+    given = [] if given is None else _tensor_list(given, name, none_ok=True)
+    if given and len(given) != len(outputs):
+        raise AssertionError(f"{name} has {len(given)} entries for {len(outputs)} outputs")
+    cotangents = []
+    for out, cotangent in zip(outputs, given or [None] * len(outputs)):
+        if cotangent is None:
+            cotangent = apply(full, shape=out._dims, value=1, dtype=out.dtype)
+        elif cotangent.dtype is not out.dtype or cotangent._dims != out._dims:
+            if cotangent.dtype is not out.dtype or any(size != 1 for size in (*out._dims, *cotangent._dims)):
+                got, wanted = (f"{t.dtype.label}{t.shape}" for t in (cotangent, out))
+                raise ValueError(f"{name} holds {got} for an output of {wanted}")
+            with set_grad_enabled(create_graph):
+                cotangent = movement.reshape(cotangent, shape=out._dims)
+        cotangents.append(cotangent)
+    return cotangents
+
+
+def grad(
+    outputs: Tensor | Sequence[Tensor],
+    inputs: Tensor | Sequence[Tensor],
+    grad_outputs: Tensor | Sequence[Tensor | None] | None = None,
+    retain_graph: bool | None = None,
+    create_graph: bool = False,
+    only_inputs: bool = True,
+    allow_unused: bool = False,
+    no_grad_vars: Tensor | Sequence[Tensor] | set[Tensor] | None = None,
+) -> list[Any]:
+    """The gradient of `outputs`, weighted by `grad_outputs` (ones by default), with respect to each input.
+
+    With `create_graph` the results can be differentiated again, and `retain_graph` defaults to True.
+    Nothing flows through `no_grad_vars`. An input that no gradient reaches is an error, or None with
+    `allow_unused`. No tensor's `.grad` changes.
+    """
+    sources, targets = _distinct(outputs, "outputs"), _distinct(inputs, "inputs")
+    retain = create_graph if retain_graph is None else retain_graph
+    flags = {"create_graph": create_graph, "retain_graph": retain, "allow_unused": allow_unused}
+    for name, flag in flags.items():
+        if not isinstance(flag, bool):
+            raise AssertionError(f"{name} must be True or False, not {flag!r}")
+    if only_inputs is not True:
+        raise AssertionError("only_inputs=False is not supported: use backward() to fill every .grad")
+    blocked = [] if no_grad_vars is None else _tensor_list(no_grad_vars, "no_grad_vars")
+    cotangents = _cotangents(sources, grad_outputs, "grad_outputs", create_graph)
+    request = Request(sources, cotangents, targets, blocked, retain, create_graph, allow_unused)
+    return run_grad(request) if state.tracer is None else state.tracer.grad(request)
+
+
+def backward(
+    tensors: Tensor | Sequence[Tensor],
+    grad_tensors: Tensor | Sequence[Tensor | None] | None = None,
+    retain_graph: bool = False,
+) -> None:
+    """Adds the gradient of `tensors`, weighted by `grad_tensors`, to the `.grad` of every leaf behind them."""
+    outputs = _distinct(tensors, "tensors")
+    request = Request(
+        outputs, _cotangents(outputs, grad_tensors, "grad_tensors", False), retain=bool(retain_graph)
+    )
+    return run_accumulation(request) if state.tracer is None else state.tracer.backward(request)
+
+
+def _run(request: Request, targets: Any) -> dict[Any, Tensor]:
+    pairs = zip(request.outputs, request.cotangents)
+    seeds = [(edge, cotangent) for out, cotangent in pairs if (edge := out._current_edge())]
+    blocked = [edge for tensor in request.blocked if (edge := tensor._current_edge())]
+    return run_backward(seeds, targets, blocked, request.create_graph, request.retain)
+
+
+def _owner(tensor: Tensor) -> int:
+    return id(tensor._data if tensor._data.base is None else tensor._data.base)
+
+
+def _own(grad: Tensor, taken: set[int]) -> Tensor:
+    """`grad` in memory that no cotangent and no other result shares."""
+    owner = _owner(grad)
+    shared = owner in taken or not grad._data.flags.c_contiguous
+    taken.add(owner)
+    return wrap(grad._data.copy() if shared else grad._data)
+
+
+def run_grad(request: Request) -> list[Any]:
+    edges = [tensor._current_edge() for tensor in request.inputs]
+    found = _run(request, [edge for edge in edges if edge])
+    taken = set(map(_owner, request.cotangents))
+    results: list[Any] = []
+    for position, edge in enumerate(edges):
+        result = edge and found.get(current(edge))
+        if result is None:
+            if not request.allow_unused:
+                raise unused_input(position)
+        elif request.create_graph:
+            with set_grad_enabled(True):
+                result = apply(movement.copy, result)
+            result.stop_gradient = False
+        else:
+            result = _own(result, taken)
+        results.append(result)
+    return results
+
+
+def run_accumulation(request: Request) -> None:
+    taken = set(map(_owner, request.cotangents))
+    for edge, total in _run(request, None).items():
+        holder = edge.holder()
+        if holder is not None:
+            held = holder._grad
+            fresh = held is None or held is CLEARED
+            holder._grad = _own(total, taken) if fresh else apply(add, wrap(held._data), wrap(total._data))
+
+
+def get_grad(x: Tensor) -> Tensor | None:
+    if state.tracer is not None:
+        return state.tracer.get_grad(x)
+    if x._grad is CLEARED:
+        x._grad = movement.zeros(x, x._dims)
+    return x._grad
+
+
+def set_grad(x: Tensor, value: Any) -> None:
+    """`value` is None, a tensor of the type of `x`, or `CLEARED`, which leaves a missing gradient missing."""
+    if isinstance(value, TensorBase):
+        if value.dtype is not x.dtype or value._dims != x._dims:
+            raise ValueError(
+                f"a gradient of {value.dtype.label}{value.shape} does not fit {x.dtype.label}{x.shape}"
+            )
+    elif value is not None and value is not CLEARED:
+        raise TypeError(f"a gradient must be a Tensor or None, not a {type(value).__name__}")
+    if state.tracer is not None:
+        state.tracer.set_grad(x, value)
+    elif value is not CLEARED or x._grad is not None:
+        x._grad = value
+
+
+class HookHandle:
+    """What `register_hook` returns."""
+
+    def __init__(self, hooks: dict[int, Any], key: int) -> None:
+        self._hooks, self._key = hooks, key
+
+    def remove(self) -> bool:
+        """Removes the hook; False if it was gone already."""
+        if state.tracer is not None:
+            state.tracer.refuse("removing a tensor's hook changes the tape outside the graph")
+        return self._hooks.pop(self._key, None) is not None
+
+
+def register_hook(x: Tensor, hook: Callable[[Tensor], Tensor | None]) -> HookHandle:
+    """Calls `hook` with the total gradient of `x` in each backward pass. A tensor that it returns replaces it."""
+    if not callable(hook):
+        raise TypeError(f"a hook must be callable, not a {type(hook).__name__}")
+    if x.stop_gradient:
+        raise RuntimeError("Cannot register a hook on a tensor that has stop_gradient=True")
+    if state.tracer is not None:
+        return state.tracer.register_hook(x, hook)
+    assert x._edge is not None
+    edge, key = current(x._edge), tick()
+    edge.hooks = {} if edge.hooks is None else edge.hooks
+    edge.hooks[key] = hook
+    return HookHandle(edge.hooks, key)
+
+
+def retain_grads(x: Tensor) -> None:
+    """Makes `backward` fill the `.grad` of `x` although it is not a leaf."""
+    if state.tracer is not None:
+        state.tracer.retain_grads(x)
+    elif (edge := x._current_edge()) is not None and type(edge) is not Leaf:
+        current(edge).holder = weakref.ref(x)

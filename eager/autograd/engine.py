@@ -1,0 +1,160 @@
+"""The backward pass. Nodes run in the reverse order of their making, and a node's last operand is served first.
+
+That order fixes how gradients are added up, and captured graphs keep to it.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Sequence
+from typing import TYPE_CHECKING, Any
+
+from oarlock.runtime.ops.arithmetic import add
+from oarlock.runtime.ops.gradients import pull_back
+from oarlock.runtime.ops.movement import connect, copy
+
+from ..core.base import TensorBase
+from ..core.dispatch import apply, wrap
+from ..core.mode import state
+from .tape import FREED, Block, Edge, OpNode, Port, Storage, check_unchanged, current, used_up
+
+if TYPE_CHECKING:
+    from ..tensor import Tensor
+
+
+def accumulate(sums: dict[Edge, Tensor], edge: Edge, grad: Tensor) -> None:
+    earlier = sums.get(edge)
+    sums[edge] = grad if earlier is None else apply(add, earlier, grad)
+
+
+def run_backward(
+    seeds: Sequence[tuple[Edge, Tensor]],
+    targets: Collection[Edge] | None,
+    blocked: Collection[Edge],
+    create_graph: bool,
+    retain: bool,
+) -> dict[Edge, Tensor]:
+    """The total gradient of each edge of `targets` that one reaches; of each that has a holder, if None.
+
+    The results may share memory with one another and with the seeds.
+    """
+    watched = [*(targets or ()), *blocked]
+    while True:
+        stops = {current(edge) for edge in blocked}
+        order = _reachable([current(edge) for edge, _ in seeds], stops)
+        goals = {current(edge) for edge in targets or ()}
+        needed = set(order) if targets is None else _leading_to(goals, order)
+        coarse = [edge for edge in order if isinstance(edge, Block) and edge in needed]
+        if not any([block.refine(watched, create_graph) for block in coarse]):
+            break
+
+    sums: dict[Edge, Tensor] = {}
+    found: dict[Edge, Tensor] = {}
+    arrived: dict[Edge, dict[int, Tensor]] = {}
+    enabled, autocast, state.grad_enabled, state.autocast = (
+        state.grad_enabled,
+        state.autocast,
+        create_graph,
+        None,
+    )
+    try:
+        for edge, seed in seeds:
+            if current(edge) in needed:
+                accumulate(sums, current(edge), seed)
+        for edge in reversed(order):
+            grad = sums.pop(edge, None)
+            if grad is None:
+                if edge in arrived:
+                    assert isinstance(edge, Block)
+                    edge.backward(arrived.pop(edge), sums, needed.__contains__, create_graph, retain)
+                continue
+            if edge.hooks:
+                grad = _run_hooks(list(edge.hooks.values()), grad)
+            if edge in goals if targets is not None else edge.holder is not None:
+                found[edge] = grad
+            if type(edge) is OpNode:
+                _run_node(edge, grad, sums, needed, create_graph, retain)
+            elif type(edge) is Port and edge.block in needed:
+                arrived.setdefault(edge.block, {})[edge.index] = grad
+    finally:
+        state.grad_enabled, state.autocast = enabled, autocast
+    return found
+
+
+def _reachable(roots: list[Edge], stops: set[Edge]) -> list[Edge]:
+    """The edges behind `roots`, oldest first."""
+    seen, pending = set(stops), roots
+    order = []
+    while pending:
+        edge = pending.pop()
+        if edge in seen:
+            continue
+        seen.add(edge)
+        order.append(edge)
+        for operand in edge.inputs:
+            if operand is not None:
+                if operand.moved_to is not None:
+                    edge.inputs = tuple(other and current(other) for other in edge.inputs)
+                    operand = current(operand)
+                pending.append(operand)
+    order.sort(key=lambda edge: (edge.seq, edge.index if type(edge) is Port else -1))
+    return order
+
+
+def _leading_to(goals: set[Edge], order: list[Edge]) -> set[Edge]:
+    needed: set[Edge] = set()
+    for edge in order:
+        if edge in goals or not needed.isdisjoint(edge.inputs):
+            needed.add(edge)
+    return needed
+
+
+def _run_hooks(hooks: list[Callable[..., Any]], grad: Tensor) -> Tensor:
+    for hook in hooks:
+        given = apply(copy, grad)  # the hook may keep it, or write into it
+        result = hook(given)
+        if result is None:
+            result = given
+        elif (
+            not isinstance(result, TensorBase) or result.shape != grad.shape or result.dtype is not grad.dtype
+        ):
+            name = getattr(hook, "__name__", "a hook")
+            raise ValueError(
+                f"{name} must return None or a tensor of {grad.dtype.label}{grad.shape}, not {result!r}"
+            )
+        grad = apply(copy, result)
+    return grad
+
+
+def _run_node(
+    node: OpNode, grad: Tensor, sums: dict[Edge, Tensor], needed: set[Edge], create_graph: bool, retain: bool
+) -> None:
+    op, inputs, kept = node.op, node.inputs, node.kept
+    if needed.isdisjoint(inputs):
+        return
+    if kept is not None:
+        if kept is FREED:
+            raise used_up(op.name)
+        for tensor in kept:
+            if tensor is not None and tensor._storage is not None:
+                check_unchanged(tensor._storage, node.seq, op.name)
+        if create_graph:
+            kept = [None if t is None else _reconnected(t, edge) for t, edge in zip(kept, (*inputs, node))]
+        if not retain:
+            node.kept = FREED
+    for index in range(len(inputs) - 1, -1, -1):
+        edge = inputs[index]
+        if edge in needed:
+            assert edge is not None
+            part = pull_back(op, index, grad, kept, node.shapes, node.dtypes, node.attrs)
+            if create_graph and op.bilinear and None not in inputs:
+                part = apply(connect, part, kept[index])
+            earlier = sums.get(edge)
+            sums[edge] = part if earlier is None else apply(add, earlier, part)
+
+
+def _reconnected(tensor: Tensor, edge: Edge | None) -> Tensor:
+    """The kept values, at the place on the tape that they had when the op ran."""
+    twin = wrap(tensor._data)
+    twin._edge = edge
+    twin._storage = tensor._storage = tensor._storage or Storage()
+    return twin

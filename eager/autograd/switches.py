@@ -1,0 +1,66 @@
+"""Turning the tape on and off, for the calling thread."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+from ..core.mode import state
+
+__all__ = ["enable_grad", "is_grad_enabled", "no_grad", "set_grad_enabled"]
+
+
+def is_grad_enabled() -> bool:
+    """Whether ops are being recorded for gradients in this thread."""
+    return state.grad_enabled
+
+
+class _Switch:
+    """A context manager that is also a decorator."""
+
+    def __init__(self, enabled: bool) -> None:
+        self._enabled = enabled
+        self._outer: tuple[bool, ...] = ()
+
+    def __enter__(self) -> None:
+        self._outer = (*self._outer, state.grad_enabled)
+        state.grad_enabled = self._enabled
+
+    def __exit__(self, *_: object) -> None:
+        state.grad_enabled, self._outer = self._outer[-1], self._outer[:-1]
+
+    def __call__(self, function: Callable[..., Any]) -> Callable[..., Any]:
+        enabled = self._enabled
+
+        @functools.wraps(function)
+        def switched(*args: Any, **kwargs: Any) -> Any:
+            with _Switch(enabled):
+                return function(*args, **kwargs)
+
+        return switched
+
+
+def no_grad(func: Callable[..., Any] | None = None) -> Any:
+    """Stops recording: `with no_grad():`, `@no_grad()` or `@no_grad`."""
+    return _Switch(False) if func is None else _Switch(False)(func)
+
+
+def enable_grad(func: Callable[..., Any] | None = None) -> Any:
+    """Records again inside `no_grad`: `with enable_grad():`, `@enable_grad()` or `@enable_grad`."""
+    return _Switch(True) if func is None else _Switch(True)(func)
+
+
+class set_grad_enabled(_Switch):
+    """Sets the mode at once. Used in a `with` statement, it restores the earlier mode afterwards."""
+
+    def __init__(self, mode: bool) -> None:
+        super().__init__(bool(mode))
+        super().__enter__()
+
+    def __enter__(self) -> None:
+        pass
+
+    def __call__(self, function: Callable[..., Any]) -> Callable[..., Any]:
+        self.__exit__()
+        return super().__call__(function)

@@ -1,0 +1,114 @@
+"""The record of a computation. Edges are numbered as they are made, and gradients run in the reverse order.
+
+References point only from results to operands, so dropping a result frees its part of the tape at once.
+"""
+
+from __future__ import annotations
+
+import itertools
+import weakref
+from collections.abc import Callable, Collection, Mapping
+from typing import TYPE_CHECKING, Any
+
+from oarlock.runtime.ir.graph import Location
+from oarlock.runtime.ops.op import Op
+
+if TYPE_CHECKING:
+    from ..tensor import Tensor
+
+tick = itertools.count(1).__next__
+
+
+class Storage:
+    """Shared by the tensors that view the same memory. Remembers the last write into it."""
+
+    written = 0
+    writer = ""
+    location: Location | None = None
+
+
+class Edge:
+    """The place of one tensor on the tape. `inputs` has None for an operand that needs no gradient."""
+
+    seq: Any = 0
+    inputs: tuple[Edge | None, ...] = ()
+    hooks: dict[int, Callable[..., Any]] | None = None
+    holder: weakref.ref[Tensor] | None = None  # the tensor whose `.grad` receives this edge's gradient
+    moved_to: Edge | None = None  # set when a `Block` is replaced by finer nodes
+
+
+class Leaf(Edge):
+    def __init__(self, tensor: Tensor) -> None:
+        self.holder = weakref.ref(tensor)
+
+
+class OpNode(Edge):
+    """One op. `kept` is None if its rules read no tensor, and `FREED` once a backward pass has used it up."""
+
+    op: Op
+    attrs: dict[str, Any]
+    shapes: list[tuple[int, ...]]
+    dtypes: Any = None
+    kept: Any = None
+
+
+FREED = object()
+
+
+class Block(Edge):
+    """A node with several results, each reached through a `Port`."""
+
+    def __init__(self, inputs: tuple[Edge | None, ...]) -> None:
+        self.seq, self.inputs = tick(), inputs
+        self._ports: dict[int, weakref.ref[Port]] = {}
+
+    def port(self, index: int) -> Port:
+        port = self._ports[index]() if index in self._ports else None
+        if port is None:
+            port = Port(self, index)
+            self._ports[index] = weakref.ref(port)
+        return port
+
+    def live_ports(self) -> list[Port]:
+        return [port for ref in self._ports.values() if (port := ref()) is not None]
+
+    def refine(self, targets: Collection[Edge], create_graph: bool) -> bool:
+        """If this node is too coarse for a pass that watches `targets`, moves its ports to finer ones."""
+        return False
+
+    def backward(
+        self,
+        grads: Mapping[int, Tensor],
+        sums: dict[Edge, Tensor],
+        wanted: Callable[[Edge], bool],
+        create_graph: bool,
+        retain: bool,
+    ) -> None:
+        """Adds to the running `sums` of the wanted inputs, given the gradients that reached the ports."""
+        raise NotImplementedError
+
+
+class Port(Edge):
+    def __init__(self, block: Block, index: int) -> None:
+        self.seq, self.inputs, self.block, self.index = block.seq, (block,), block, index
+
+
+def current(edge: Edge) -> Edge:
+    while edge.moved_to is not None:
+        edge = edge.moved_to
+    return edge
+
+
+def used_up(name: str) -> RuntimeError:
+    return RuntimeError(
+        f"The values that {name} kept for its gradient were freed by an earlier backward pass. "
+        "Pass retain_graph=True to that pass to go through the graph again."
+    )
+
+
+def check_unchanged(storage: Storage | None, since: Any, name: str) -> None:
+    if storage is not None and storage.written > since:
+        raise RuntimeError(
+            f"A tensor that {name} needs for its gradient was overwritten in place by {storage.writer} "
+            f"({storage.location}). Use the out-of-place form there, or clone() the tensor first."
+        )

@@ -1,0 +1,1 @@
+"""What a tensor is, and the one path by which an op runs."""

@@ -1,0 +1,118 @@
+"""What a tensor holds, and the members that look at it directly. Everything else is a function over ops."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from oarlock.runtime.devices import CPU, Place
+from oarlock.runtime.dtypes import FROM_NUMPY, DType
+from oarlock.runtime.ir.symbolic import Shape, same_shape
+from oarlock.runtime.ir.types import shape_text
+
+from ..autograd.tape import Edge, Leaf, Storage
+from . import dispatch
+from .mode import state
+
+if TYPE_CHECKING:
+    from .views import View
+
+
+class ShapeList(list[Any]):
+    """A tensor's shape: a list that also equals the tuple of the same sizes."""
+
+    def __eq__(self, other: object) -> bool:
+        return list.__eq__(self, list(other) if isinstance(other, tuple) else other)
+
+    def __ne__(self, other: object) -> bool:
+        return list.__ne__(self, list(other) if isinstance(other, tuple) else other)
+
+    __hash__ = None
+
+
+class TensorBase:
+    """The state of a `Tensor`. While a graph is being built, the tracer answers in its place."""
+
+    _data: Any  # a NumPy array; a graph value in a tensor made by a tracer
+    _edge: Edge | None = None  # None is `stop_gradient`
+    _parked: Edge | None = None  # the edge to go back to when `stop_gradient` is switched off again
+    _grad: Any = None
+    _storage: Storage | None = None  # made when the memory is first shared or written
+    _view: View | None = None
+    _rebased = 0  # counts the writes that gave this tensor a new edge, which its views must follow
+    _strided = False
+
+    _apply: Callable[..., Any] = staticmethod(dispatch.apply)
+
+    def _scalar(self, value: Any) -> Any:
+        return dispatch.scalar(value, self.dtype)
+
+    @property
+    def _dims(self) -> Shape:
+        """The shape as a tuple."""
+        return self._data.shape if state.tracer is None else state.tracer.dims(self)
+
+    def _has_shape(self, shape: Shape) -> bool:
+        return self._data.shape == shape if state.tracer is None else same_shape(self._dims, shape)
+
+    def _current_edge(self) -> Edge | None:
+        if self._view is not None and self._view.stamp != self._view.root._rebased:
+            self._view.refresh(self)
+        return self._edge
+
+    def _array(self, what: str) -> np.ndarray:
+        """The values themselves, for `what` to read. A graph has none, so a capture is refused."""
+        if state.tracer is not None:
+            return state.tracer.refuse(f"{what} needs the tensor's values", self)
+        if type(self._data) is not np.ndarray:
+            raise dispatch.escaped()
+        return self._data
+
+    def _number(self, what: str) -> Any:
+        """The single element as a Python number, which is symbolic while a graph is being built."""
+        dims = self._dims
+        if any(size != 1 for size in dims):
+            raise ValueError(f"{what} takes a tensor of one element, not one of the shape {shape_text(dims)}")
+        return self._array(what).item() if state.tracer is None else state.tracer.number(self)
+
+    @property
+    def shape(self) -> list[int]:
+        return ShapeList(self._dims)
+
+    @property
+    def ndim(self) -> int:
+        return len(self._dims)
+
+    @property
+    def dtype(self) -> DType:
+        if state.tracer is not None:
+            state.tracer.dims(self)  # makes the graph depend on this tensor's type
+        return FROM_NUMPY[self._data.dtype]
+
+    @property
+    def place(self) -> Place:
+        return CPU
+
+    @property
+    def stop_gradient(self) -> bool:
+        """False if gradients flow to this tensor."""
+        if state.tracer is not None:
+            return state.tracer.needs_grad(self) ^ True
+        return self._current_edge() is None
+
+    @stop_gradient.setter
+    def stop_gradient(self, stop: bool) -> None:
+        if state.tracer is not None:
+            state.tracer.set_needs_grad(self, not stop)
+        elif bool(stop) != (self._current_edge() is None):
+            self._view = None
+            self._edge, self._parked = (None, self._edge) if stop else (self._parked or Leaf(self), None)  # type: ignore[arg-type]
+
+    @property
+    def is_leaf(self) -> bool:
+        """True unless the tensor is a result that gradients flow through."""
+        if state.tracer is not None:
+            return state.tracer.is_leaf(self)
+        return self._current_edge() is None or type(self._edge) is Leaf

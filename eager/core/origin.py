@@ -1,0 +1,20 @@
+"""Finds the user's line among the frames of a call."""
+
+from __future__ import annotations
+
+import sys
+from types import FrameType
+
+from oarlock.runtime.ir.graph import Location
+
+
+def is_library(module: object) -> bool:
+    """Whether the module of this name is part of oarlock."""
+    return isinstance(module, str) and (module == "oarlock" or module.startswith("oarlock."))
+
+
+def user_location(frame: FrameType | None = None) -> Location | None:
+    frame = frame or sys._getframe(1)
+    while frame is not None and is_library(frame.f_globals.get("__name__")):
+        frame = frame.f_back
+    return frame and Location(frame.f_code.co_filename, frame.f_lineno, frame.f_code.co_name)

@@ -1,0 +1,177 @@
+"""Tensors that share memory, and writes in place.
+
+Data is shared for real. On the tape, a write through a view is `root = scatter(root, ...)`, and each view takes
+its place behind the new root when it is next used. Whether a reshape aliases depends only on the chain of views
+that led to its operand, never on strides, so a graph can tell too.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from oarlock.runtime.ir.symbolic import Shape, same, same_shape
+from oarlock.runtime.ops import movement
+from oarlock.runtime.ops.op import Op
+
+from ..autograd.tape import Leaf, Storage, tick
+from .dispatch import apply, wrap
+from .mode import state
+from .origin import user_location
+
+if TYPE_CHECKING:
+    from ..tensor import Tensor
+
+Steps = tuple[tuple[Op, dict[str, Any]], ...]
+
+
+@dataclass
+class View:
+    """How a tensor derives from `root` on the tape. `stamp` is the root's `_rebased` that its edge reflects."""
+
+    root: Tensor
+    steps: Steps
+    stamp: int
+
+    def refresh(self, tensor: Any) -> None:
+        self.stamp = self.root._rebased
+        enabled, state.grad_enabled = state.grad_enabled, True
+        try:
+            tensor._edge = replay(self.root, self.steps)._edge
+        finally:
+            state.grad_enabled = enabled
+
+
+def replay(root: Tensor, steps: Steps) -> Tensor:
+    for op, attrs in steps:
+        root = apply(op, root, **attrs)
+    return root
+
+
+def scatter(root: Tensor, steps: Steps, new: Tensor) -> Tensor:
+    """The value of `root` once `new` is written through the view that `steps` lead to."""
+    parents = [root]
+    for step in steps[:-1]:
+        parents.append(replay(parents[-1], (step,)))
+    for parent, (op, attrs) in zip(reversed(parents), reversed(steps)):
+        if op is movement.window:
+            new = movement.update(parent, new, **attrs)
+        elif op is movement.transpose:
+            new = movement.transpose(new, perm=movement.inverse_permutation(attrs["perm"]))
+        elif op is movement.reshape:
+            new = movement.reshape(new, shape=parent._dims)
+    return new
+
+
+def _without_ones(shape: Shape) -> Shape:
+    return tuple(size for size in shape if not same(size, 1))
+
+
+def makes_strided(op: Op, shape: Shape, attrs: dict[str, Any]) -> bool:
+    """Whether this view of a dense tensor leaves gaps or changes the order."""
+    if op is movement.transpose:
+        moved = [axis for axis in attrs["perm"] if not same(shape[axis], 1)]
+        return moved != sorted(moved)
+    if op is not movement.window:
+        return False
+    inside = False  # past the first axis that keeps several positions
+    for entry, size in zip(attrs["window"], shape):
+        count, step = (entry.size, entry.step) if type(entry) is movement.Span else (1, 1)
+        if (inside and not same(count, size)) or not (same(count, 1) or same(step, 1)):
+            return True
+        inside = inside or not same(count, 1)
+    return False
+
+
+def view(op: Op, x: Tensor, /, **attrs: Any) -> Tensor:
+    """Applies `reshape`, `transpose`, `window` or `detach`, and makes the result share the memory of `x`."""
+    tracer = state.tracer
+    strided = x._strided if tracer is None else tracer.is_strided(x)
+    if (
+        strided
+        and op is movement.reshape
+        and not same_shape(_without_ones(x._dims), _without_ones(attrs["shape"]))
+    ):
+        return apply(op, apply(movement.copy, x), **attrs)
+    if tracer is not None:
+        return tracer.view(x, op, attrs)
+    out = apply(op, shareable(x), **attrs)
+    out._storage = x._storage
+    if strided or makes_strided(op, x._data.shape, attrs):
+        out._strided = True
+    if state.grad_enabled and op is not movement.detach:
+        root, steps = (x, ()) if x._view is None else (x._view.root, x._view.steps)
+        out._view = View(root, (*steps, (op, attrs)), root._rebased)
+    return out
+
+
+def shareable(x: Tensor) -> Tensor:
+    """Readies `x` to be viewed. NumPy lays some results out in another order, which reshaping would copy."""
+    if not x._strided and not x._array("a view").flags.c_contiguous:
+        x._data = x._data.copy()
+    if x._storage is None:
+        x._storage = Storage()
+    return x
+
+
+def leaf_written(name: str) -> ValueError:
+    return ValueError(
+        f"{name}: a leaf tensor that needs a gradient cannot be changed in place. "
+        "Do it under no_grad(), or work on a clone()."
+    )
+
+
+def write(target: Tensor, new: Tensor, name: str) -> None:
+    """Makes `target` hold `new`, a tensor of the same type, for the operation `name`."""
+    if target.dtype is not new.dtype or target.ndim != new.ndim or target._dims != new._dims:
+        given, held = (f"{t.dtype.label}{t.shape}" for t in (new, target))
+        raise ValueError(f"{name}: a result of {given} cannot be written in place into {held}")
+    if state.tracer is not None:
+        return state.tracer.write(target, new, name)
+    root, steps = (target, ()) if target._view is None else (target._view.root, target._view.steps)
+    recorded = state.grad_enabled and (root._edge is not None or new._current_edge() is not None)
+    if recorded and type(root._edge) is Leaf:
+        raise leaf_written(name)
+    edge = scatter(root, steps, apply(movement.copy, new))._edge if recorded else None
+    target._array(name)[...] = new._data
+    if recorded:
+        root._edge, root._parked, root._rebased = edge, None, root._rebased + 1
+    storage = target._storage = target._storage or Storage()
+    storage.written, storage.writer, storage.location = tick(), name, user_location()
+
+
+def in_place(function: Callable[..., Tensor], name: str, x: Tensor, /, *args: Any, **kwargs: Any) -> Tensor:
+    """`x[...] = function(x, *args, **kwargs)`; gives `x`. The gradient sees the values from before the write."""
+    before = _snapshot(x) if state.grad_enabled else x
+    write(x, function(before, *[before if arg is x else arg for arg in args], **kwargs), name)
+    return x
+
+
+def _snapshot(x: Tensor) -> Tensor:
+    if state.tracer is not None:
+        return state.tracer.snapshot(x)
+    twin = wrap(x._array("an in-place operation").copy())
+    twin._edge = x._current_edge()
+    return twin
+
+
+_HANDLE: Sequence[str] = ("_data", "_edge", "_storage", "_view", "_strided")
+
+
+def become(x: Tensor, view_of: Callable[[Tensor], Tensor]) -> Tensor:
+    """Turns the object `x` into a view of what it was, as `reshape_` does; gives `x`."""
+    if state.tracer is not None:
+        state.tracer.become(x, view_of)
+        return x
+    if state.grad_enabled and type(x._edge) is Leaf:
+        raise leaf_written("an in-place change of shape")
+    former = wrap(None)
+    for field in _HANDLE:
+        setattr(former, field, getattr(shareable(x), field))
+    result, edge = view_of(former), x._edge
+    for field in _HANDLE:
+        setattr(x, field, getattr(result, field))
+    if type(edge) is Leaf:
+        x._edge = edge
+    return x

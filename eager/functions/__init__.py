@@ -1,0 +1,1 @@
+"""Tensor functions with Paddle's signatures, written over ops so that they capture and differentiate."""

@@ -1,0 +1,58 @@
+"""Gradients as members of a tensor."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from oarlock.runtime.ops import movement
+
+from ..autograd import backward as gradients
+from ..core.views import view
+
+if TYPE_CHECKING:
+    from ..tensor import Tensor
+
+
+class AutogradMethods:
+    register_hook = gradients.register_hook
+    retain_grads = gradients.retain_grads
+
+    @property
+    def grad(self: Any) -> Any:
+        """The gradient that `backward` has gathered, or None."""
+        return gradients.get_grad(self)
+
+    @grad.setter
+    def grad(self: Any, value: Tensor | None) -> None:
+        gradients.set_grad(self, value)
+
+    @property
+    def requires_grad(self: Any) -> bool:
+        """The opposite of `stop_gradient`."""
+        return self.stop_gradient ^ True
+
+    @requires_grad.setter
+    def requires_grad(self: Any, wanted: bool) -> None:
+        self.stop_gradient = not wanted
+
+    def backward(self: Any, grad_tensor: Tensor | None = None, retain_graph: bool = False) -> None:
+        """Adds this tensor's gradient, weighted by `grad_tensor`, to the `.grad` of every leaf behind it."""
+        gradients.backward([self], [grad_tensor], retain_graph)
+
+    def gradient(self) -> np.ndarray | None:
+        """`.grad` as a NumPy array, or None."""
+        return None if self.grad is None else self.grad.numpy()
+
+    def clear_gradient(self: Any, set_to_zero: bool = True) -> None:
+        """Sets `.grad` to zeros, or to None. A tensor without a gradient stays without one."""
+        gradients.set_grad(self, gradients.CLEARED if set_to_zero else None)
+
+    def clear_grad(self) -> None:
+        """Sets `.grad`, if there is one, to zeros."""
+        self.clear_gradient()
+
+    def detach(self: Any) -> Tensor:
+        """A tensor that shares this one's memory and stops gradients."""
+        return view(movement.detach, self)

@@ -1,0 +1,75 @@
+"""LLVM IR in, callable addresses out. llvmlite is imported only when the first kernel is needed."""
+
+from __future__ import annotations
+
+import ctypes
+import functools
+import hashlib
+import itertools
+import os
+import threading
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from . import cache
+from .target import Target, host
+
+# Held across `fork`, so that a child never inherits LLVM in the middle of a compilation.
+lock = threading.RLock()
+os.register_at_fork(before=lock.acquire, after_in_parent=lock.release, after_in_child=lock.release)
+
+_library_numbers = itertools.count()  # LLJIT must never see a library name twice
+
+
+@functools.cache
+def _machine(target: Target, level: int) -> Any:
+    import llvmlite.binding as llvm
+
+    llvm.initialize_all_targets()
+    llvm.initialize_all_asmprinters()
+    family = llvm.Target.from_triple(target.triple)
+    return family.create_target_machine(target.cpu, target.features, level, "pic", "small")
+
+
+@functools.cache
+def _linker() -> Any:
+    import llvmlite.binding as llvm
+
+    _machine(host(), 0)
+    linker = llvm.create_lljit_compiler(use_jit_link=True)
+    immortal(linker)
+    return linker
+
+
+def immortal(item: object) -> None:
+    """Keeps `item` past interpreter shutdown, when worker threads may still be inside its code."""
+    ctypes.pythonapi.Py_IncRef(ctypes.py_object(item))
+
+
+def object_code(source: str, level: int, target: Target) -> bytes:
+    import llvmlite.binding as llvm
+
+    with lock:
+        machine = _machine(target, level)
+        with llvm.parse_assembly(source, llvm.create_context()) as module:
+            module.triple, module.data_layout = target.triple, str(machine.target_data)
+            module.verify()
+            return machine.emit_object(module)
+
+
+def load(source: str, exports: Iterable[str], imports: Mapping[str, int], level: int = 2) -> Any:
+    """Compiles and links `source`. The result maps each export to its address, and owns the machine code."""
+    import llvmlite.binding as llvm
+
+    key = hashlib.sha256(f"{llvm.llvm_version_info}{host()}{level}{source}".encode()).hexdigest()
+    code = cache.load(key)
+    if code is None:
+        code = object_code(source, level, host())
+        cache.store(key, code)
+    library = llvm.JITLibraryBuilder().add_object_img(code).add_current_process()
+    for name in exports:
+        library.export_symbol(name)
+    for name, address in imports.items():
+        library.import_symbol(name, address)
+    with lock:
+        return library.link(_linker(), f"oarlock{next(_library_numbers)}")

@@ -1,0 +1,81 @@
+"""Moving elements between layouts. A transposing copy goes by square tiles, shuffled in registers."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+from ...dtypes import DType
+from ...ir.symbolic import Shape, same
+from ..kernel import Kernel, chunks, dot
+from ..plan import Plan, View, coalesce
+from .loops import Fused, plan_fused
+
+
+def copy(plan: Plan, target: View, source: View) -> None:
+    """Writes `source`, broadcast to the target's shape, into `target`."""
+    source = source.expanded(target.shape)
+    shape, (reads, writes) = coalesce(target.shape, [source.strides, target.strides])
+    across = [axis for axis, stride in enumerate(reads[:-1]) if same(stride, 1)]
+    tile = plan.target.lanes(target.dtype)
+    if across and same(writes[-1], 1) and not same(reads[-1], 0) and target.dtype.itemsize >= 4:
+        order = [axis for axis in range(len(shape) - 1) if axis != across[0]] + [across[0], len(shape) - 1]
+        shape, reads, writes = ([sizes[axis] for axis in order] for sizes in (shape, reads, writes))
+        units = math.prod(shape[:-2]) * chunks(shape[-2], tile)
+        options = target.dtype, len(shape), tile
+        plan.launch(_transpose, options, [source, target], [*shape, *reads, *writes], units, target.size // 2)
+        return
+    fused = Fused(target.shape)
+    fused.stores.append((fused.load(source), target))
+    plan_fused(plan, fused)
+
+
+def fill(plan: Plan, target: View, value: Any) -> None:
+    fused = Fused(target.shape)
+    fused.stores.append((fused.constant(value, target.dtype), target))
+    plan_fused(plan, fused)
+
+
+def copied(plan: Plan, source: View) -> View:
+    """A dense copy in a buffer of its own."""
+    target = plan.empty(source.shape, source.dtype)
+    copy(plan, target, source)
+    return target
+
+
+def dense(plan: Plan, view: View) -> View:
+    return view if view.is_dense else copied(plan, view)
+
+
+def reshaped(plan: Plan, view: View, shape: Shape) -> View:
+    result = view.reshaped(shape) or copied(plan, view).reshaped(shape)
+    assert result is not None
+    return result
+
+
+def _transpose(k: Kernel, dtype: DType, rank: int, tile: int) -> None:
+    source, target = k.buffers(dtype, dtype)
+    shape, reads, writes = (k.take_sizes(rank) for _ in range(3))
+    rows, columns = shape[-2:]
+    even_rows, even_columns = (type(size) is int and size % tile == 0 for size in (rows, columns))
+    with k.loop(k.begin, k.end) as unit:
+        *batch, row = k.unravel(unit.index, [*shape[:-2], chunks(rows, tile)])
+        row = row * tile
+        source, target = source + (dot(batch, reads) + row), target + dot(batch, writes)
+        row_mask = None if even_rows else k.first_lanes(rows - row, tile)
+        with k.loop(0, columns, tile) as column:
+            at = column.index
+            column_mask = None if even_columns else k.first_lanes(columns - at, tile)
+            # Past an edge, the last line stands in. Stores go last line first, so the real one is written last.
+            picks = [at + i if even_columns else k.least(at + i, columns - 1) for i in range(tile)]
+            lines = [(source + pick * reads[-1]).load(tile, row_mask) for pick in picks]
+            half = tile // 2
+            low = [lane for i in range(half) for lane in (i, tile + i)]
+            for _ in range(tile.bit_length() - 1):
+                pairs = zip(lines[:half], lines[half:])
+                lines = [
+                    a.shuffle([lane + shift for lane in low], b) for a, b in pairs for shift in (0, half)
+                ]
+            for i in reversed(range(tile)):
+                line = row + i if even_rows else k.least(row + i, rows - 1)
+                (target + (line * writes[-2] + at)).store(lines[i], column_mask)

@@ -1,0 +1,312 @@
+"""Fused elementwise loops, with reductions over one run of axes.
+
+The order of a reduction depends on its length alone. Elements go in blocks of `BLOCK`; within a block, element
+`i` joins lane `i % LANES`, and the lanes fold in halves. Block results then combine in order, sums with
+error compensation, so that a long sum is at least as accurate as a pairwise one.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ...dtypes import DType, bool_, float64, int64
+from ...ir.symbolic import Shape, Size, Sym, known, same
+from ..assembly import Index, Lanes, Pointer
+from ..kernel import Kernel, chunks, dot
+from ..plan import Plan, View, coalesce, dense_strides
+
+LANES, BLOCK = 16, 1024
+_CHUNK = 256  # elements in a unit of a flat loop, and columns in a unit of a reduction
+
+
+class Step(NamedTuple):
+    """One register of a loop body. `kind` is an op, or "load", "position", "constant" or "number"."""
+
+    kind: Any
+    args: tuple[Any, ...]
+    dtype: DType
+
+
+@dataclass(frozen=True, eq=False)
+class Reducer:
+    """`op` combines two elements; `identity(dtype)` changes nothing when combined."""
+
+    op: Any
+    identity: Callable[[DType], Any]
+    compensated: bool = False
+
+
+@dataclass
+class Fused:
+    """A loop body over `shape`, built step by step. Registers are named by their place in `steps`."""
+
+    shape: Shape
+    steps: list[Step] = field(default_factory=list)
+    loads: list[View] = field(default_factory=list)
+    numbers: list[Sym] = field(default_factory=list)
+    stores: list[tuple[int, View]] = field(default_factory=list)
+    reductions: list[tuple[int, Reducer, View]] = field(default_factory=list)
+    axes: tuple[int, int] = (0, 0)  # the run of axes that `reductions` cover
+
+    def _add(self, kind: Any, args: tuple[Any, ...], dtype: DType) -> int:
+        self.steps.append(Step(kind, args, dtype))
+        return len(self.steps) - 1
+
+    def load(self, view: View) -> int:
+        self.loads.append(view.expanded(self.shape))
+        return self._add("load", (len(self.loads) - 1,), view.dtype)
+
+    def position(self) -> int:
+        """The row-major number of the element."""
+        return self._add("position", (), int64)
+
+    def constant(self, value: Any, dtype: DType) -> int:
+        if type(value) is Sym:
+            self.numbers.append(value)
+            return self._add("number", (len(self.numbers) - 1, value.kind), dtype)
+        with np.errstate(all="ignore"):
+            return self._add("constant", (np.asarray(value).astype(dtype.numpy).tobytes(),), dtype)
+
+    def apply(self, op: Any, args: Sequence[int], dtype: DType) -> int:
+        return self._add(op, tuple(args), dtype)
+
+    def strides(self) -> list[Shape]:
+        views = self.loads + [view for _, view in self.stores]
+        return [view.strides for view in views] + [dense_strides(self.shape)] * self.counts_positions
+
+    @property
+    def counts_positions(self) -> bool:
+        return any(step.kind == "position" for step in self.steps)
+
+    def can_reduce(self, axes: tuple[int, int]) -> bool:
+        """Whether every operand walks through these axes as through one."""
+        run = slice(*axes)
+        return len(coalesce(self.shape[run], [strides[run] for strides in self.strides()])[0]) <= 1
+
+
+def plan_fused(plan: Plan, fused: Fused) -> None:
+    """Adds the launches that run `fused`. Its reductions write dense views, and `can_reduce` holds for them."""
+    cost = sum(getattr(step.kind, "cost", 1) for step in fused.steps) + 2 * len(fused.stores)
+    work = math.prod(fused.shape) * (cost + 2 * len(fused.reductions)) // 8
+    views = fused.loads + [view for _, view in fused.stores]
+    body = tuple(fused.steps), tuple((register, view.dtype) for register, view in fused.stores)
+    widest = max((step.dtype for step in fused.steps), key=lambda dtype: dtype.itemsize)
+    if not fused.reductions:
+        shape, strides = coalesce(fused.shape, fused.strides())
+        if not shape:
+            shape, strides = [1], [[1] for _ in strides]
+        units = chunks(shape[0], _CHUNK) if len(shape) == 1 else shape[0]
+        options = body, len(shape), _width(plan, widest, shape[-1])
+        plan.launch(_map, options, views, [*shape, *sum(strides, []), *fused.numbers], units, work)
+        return
+
+    low, high = fused.axes
+    parts = [coalesce(fused.shape[run], [s[run] for s in fused.strides()]) for run in
+             (slice(low), slice(low, high), slice(high, None))]  # fmt: skip
+    (outer, _), (run, run_strides), (inner, _) = parts
+    if not run:
+        parts[1] = [1], [[1] for _ in run_strides]
+    length = parts[1][0][0]
+    strides = [sum(operand, []) for operand in zip(*(part[1] for part in parts))]
+    blocks = chunks(length, BLOCK)
+    partial_shape = (*outer, blocks, *inner)
+    partials = [
+        out if same(blocks, 1) else plan.empty(partial_shape, out.dtype) for *_, out in fused.reductions
+    ]
+    units = math.prod(partial_shape[:-1]) * chunks(inner[-1], _CHUNK) if inner else math.prod(partial_shape)
+    reducers = tuple((register, reducer) for register, reducer, _ in fused.reductions)
+    width = _width(plan, widest, inner[-1]) if inner else LANES
+    sizes = [*outer, length, *inner, *sum(strides, []), *fused.numbers, *dense_strides(partial_shape)]
+    plan.launch(
+        _reduce, (body, len(partial_shape), width, len(outer), reducers), views + partials, sizes, units, work
+    )
+    if not same(blocks, 1):
+        rows, columns = math.prod(outer), math.prod(inner)
+        for partial, (_, reducer, out) in zip(partials, fused.reductions):
+            options = reducer, out.dtype, _width(plan, out.dtype, columns)
+            plan.launch(_combine, options, [partial, out], [blocks, columns], rows, partial.size)
+
+
+def _width(plan: Plan, dtype: DType, extent: Size) -> int:
+    """Short rows take short vectors, which cost less wherever lanes are handled one by one."""
+    width = plan.target.lanes(dtype)
+    return min(width, 4) if plan.exact_sizes and type(extent) is int and known(extent <= 4) else width
+
+
+class _Body:
+    """Evaluates a fused body for one vector, and does its stores."""
+
+    def __init__(self, k: Kernel, body: Any, rank: int, width: int) -> None:
+        self.k, self.width = k, width
+        self.steps, self.stores = body
+        loads = [step.dtype for step in self.steps if step.kind == "load"]
+        self.pointers = k.buffers(*loads, *(dtype for _, dtype in self.stores))
+        self.shape = k.take_sizes(rank)
+        operands = len(self.pointers) + any(step.kind == "position" for step in self.steps)
+        self.strides = [k.take_sizes(rank) for _ in range(operands)]
+        self.numbers = k.take_sizes(sum(step.kind == "number" for step in self.steps))
+
+    def row(self, coordinates: Sequence[Index]) -> Callable[[Index], list[Lanes]]:
+        """The body for the vectors along the last axis, at these coordinates of the others."""
+        starts = [dot(coordinates, strides) for strides in self.strides]
+        pointers = [pointer + start for pointer, start in zip(self.pointers, starts)]
+        return lambda at: self._evaluate(pointers, starts[-1] if starts else 0, at)
+
+    def _evaluate(self, pointers: list[Pointer], position: Index, at: Index) -> list[Lanes]:
+        k, width = self.k, self.width
+        strides = [strides[-1] for strides in self.strides]
+        registers: list[Lanes] = []
+        for kind, args, dtype in self.steps:
+            if kind == "load":
+                stride = strides[args[0]]
+                value = (pointers[args[0]] + dot([at], [stride])).load(width, k.mask, stride)
+            elif kind == "position":
+                value = k.index(position + at).spread(width) + k.lane_numbers(width)
+            elif kind == "constant":
+                value = k.constant(np.frombuffer(args[0], dtype.numpy)[0], dtype, width)
+            elif kind == "number":
+                word = self.numbers[args[0]]
+                value = (word.bits_as(float64) if args[1] is float else word).to(dtype).spread(width)
+            else:
+                value = kind.emit(k, *(registers[arg] for arg in args)).to(dtype)
+            registers.append(value)
+        for slot, (register, _) in enumerate(self.stores, len(pointers) - len(self.stores)):
+            (pointers[slot] + dot([at], [strides[slot]])).store(registers[register], k.mask, strides[slot])
+        return registers
+
+
+def _map(k: Kernel, spec: Any, rank: int, width: int) -> None:
+    body = _Body(k, spec, rank, width)
+    extent = body.shape[-1]
+    with contextlib.ExitStack() as nest:
+        if rank == 1:
+            coordinates, start, stop = [], k.begin * _CHUNK, k.least(k.end * _CHUNK, extent)
+        else:
+            bounds = [(k.begin, k.end), *((0, size) for size in body.shape[1:-1])]
+            coordinates, start, stop = [nest.enter_context(k.loop(*pair)).index for pair in bounds], 0, extent
+        evaluate = body.row(coordinates)
+        k.sweep(start, stop, width, extent, lambda at, _: evaluate(at)[:0])
+
+
+def _reduce(k: Kernel, spec: Any, rank: int, width: int, axis: int, reducers: Any) -> None:
+    body = _Body(k, spec, rank, width)
+    dtypes = [body.steps[register].dtype for register, _ in reducers]
+    outs, out_strides = k.buffers(*dtypes), k.take_sizes(rank)
+    identities = [k.constant(r.identity(dtype), dtype, width) for (_, r), dtype in zip(reducers, dtypes)]
+    length, grid = body.shape[axis], list(body.shape)
+    grid[axis] = chunks(length, BLOCK)
+    if axis < rank - 1:
+        grid[-1] = chunks(grid[-1], _CHUNK)
+    with k.loop(k.begin, k.end) as unit:
+        place = k.unravel(unit.index, grid)
+        start = place[axis] * BLOCK
+        stop = k.least(start + BLOCK, length)
+        if axis == rank - 1:
+            totals = _reduce_row(k, body, place[:-1], start, stop, reducers, identities)
+            for out, total in zip(outs, totals):
+                (out + dot(place, out_strides)).store(total)
+        else:
+            outs = [out + dot(place[:-1], out_strides) for out in outs]
+            _reduce_columns(k, body, place, axis, (start, stop), reducers, identities, outs)
+
+
+def _reduce_row(
+    k: Kernel,
+    body: _Body,
+    place: list[Index],
+    start: Index,
+    stop: Index,
+    reducers: Any,
+    identities: list[Lanes],
+) -> list[Lanes]:
+    evaluate = body.row(place)
+
+    def add(at: Index, totals: list[Lanes]) -> list[Lanes]:
+        registers = evaluate(at)
+        updated = [r.op.emit(k, total, registers[register]) for (register, r), total in zip(reducers, totals)]
+        return [k.select(k.mask, new, old) for new, old in zip(updated, totals)] if k.mask else updated
+
+    results = []
+    for (_, reducer), total in zip(reducers, k.sweep(start, stop, LANES, body.shape[-1], add, identities)):
+        while (half := total.width // 2) > 0:
+            total = reducer.op.emit(k, total.shuffle(range(half)), total.shuffle(range(half, 2 * half)))
+        results.append(total.lane(0))
+    return results
+
+
+def _reduce_columns(
+    k: Kernel,
+    body: _Body,
+    place: list[Index],
+    axis: int,
+    rows: tuple[Index, Index],
+    reducers: Any,
+    identities: list[Lanes],
+    outs: list[Pointer],
+) -> None:
+    """Reads row after row, and keeps one row of running results for each lane."""
+    width, extent, length = body.width, body.shape[-1], body.shape[axis]
+    lanes = min(length, LANES) if type(length) is int else LANES
+    pitch = min(chunks(extent, width) * width, _CHUNK) if type(extent) is int else _CHUNK
+    first = place[-1] * _CHUNK
+    last = k.least(first + _CHUNK, extent)
+    tables = [k.stack(identity.dtype, LANES * pitch) + (0 - first) for identity in identities]
+    with k.loop(0, lanes) as lane, k.loop(first, last, width) as column:
+        for table, identity in zip(tables, identities):
+            (table + (lane.index * pitch + column.index)).store(identity)
+    with k.loop(*rows) as row:
+        evaluate = body.row([*place[:axis], row.index, *place[axis + 1 : -1]])
+        lines = [table + (row.index & (LANES - 1)) * pitch for table in tables]
+
+        def add(at: Index, _: list[Lanes]) -> list[Lanes]:
+            registers = evaluate(at)
+            for line, (register, reducer) in zip(lines, reducers):
+                (line + at).store(reducer.op.emit(k, (line + at).load(width), registers[register]))
+            return []
+
+        k.sweep(first, last, width, extent, add)
+
+    def fold(at: Index, _: list[Lanes]) -> list[Lanes]:
+        for table, (_, reducer), out in zip(tables, reducers, outs):
+            totals, half = [(table + (at + lane * pitch)).load(width) for lane in range(lanes)], LANES
+            while (half := half // 2) > 0:
+                pairs = [totals[lane::half] for lane in range(min(half, len(totals)))]
+                totals = [reducer.op.emit(k, *pair) if len(pair) == 2 else pair[0] for pair in pairs]
+            (out + at).store(totals[0], k.mask)
+        return []
+
+    k.sweep(first, last, width, extent, fold)
+
+
+def _combine(k: Kernel, reducer: Reducer, dtype: DType, width: int) -> None:
+    partials, out = k.buffers(dtype, dtype)
+    blocks, columns = k.sizes
+    compensated = reducer.compensated and dtype.is_floating_point
+    zero = k.constant(0, dtype, width)
+    nothing = k.constant(blocks == 0, bool_) if type(blocks) is int else blocks.equals(0)
+    identity = k.constant(reducer.identity(dtype), dtype, width)
+    initial = [k.select(nothing, zero, identity), zero] if compensated else [identity]  # an empty sum is +0.0
+    with k.loop(k.begin, k.end) as row:
+
+        def combine(at: Index, _: list[Lanes]) -> list[Lanes]:
+            with k.loop(0, blocks, 1, initial) as block:
+                part = (partials + ((row.index * blocks + block.index) * columns + at)).load(width, k.mask)
+                before = block.values[0]
+                block.values[0] = total = reducer.op.emit(k, before, part)
+                if compensated:  # Knuth's two-sum: exactly what this addition rounded away
+                    added = total - before
+                    block.values[1] = block.values[1] + ((before - (total - added)) + (part - added))
+            total = block.values[0]
+            if compensated:
+                error = block.values[1]
+                total = k.select((error < 0) | (error > 0), total + error, total)  # NaN after an overflow
+            (out + (row.index * columns + at)).store(total, k.mask)
+            return []
+
+        k.sweep(0, columns, width, columns, combine)

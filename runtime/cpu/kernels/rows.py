@@ -1,0 +1,54 @@
+"""Reading and writing slices that a tensor of indices picks. An index out of range is a fault, and is skipped."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+from ...dtypes import DType
+from ..assembly import Index, Lanes
+from ..kernel import Kernel
+from ..plan import Plan, View
+from .copies import dense
+
+
+def move_rows(plan: Plan, table: View, index: View, rows: View, axis: int, mode: Any) -> None:
+    """Between dense `table` and `rows`: mode "take" reads the table, "put" writes it, an op combines into it."""
+    outer, inner = math.prod(table.shape[:axis]), math.prod(table.shape[axis + 1 :])
+    sizes = [table.shape[axis], index.size, inner]
+    # Writes to one table go in the order of the indices, so they are one unit.
+    units = outer * index.size if mode == "take" else outer
+    options = table.dtype, index.dtype, mode
+    plan.launch(_move_rows, options, [table, dense(plan, index), rows], sizes, units, rows.size // 2)
+
+
+def _move_rows(k: Kernel, dtype: DType, index_dtype: DType, mode: Any) -> None:
+    table, indices, rows = k.buffers(dtype, index_dtype, dtype)
+    length, count, inner = k.sizes
+    single = type(inner) is int and inner == 1
+    width = 1 if single else k.target.lanes(dtype)
+
+    def move(outer: Index, position: Index) -> None:
+        index = (indices + position).load().to(k.begin.dtype)
+        index = k.select(index < 0, index + length, index)
+        inside = (index >= 0) & (index < length)
+        k.fault(~inside)
+        with k.when(inside):
+            slot, row = table + (outer * length + index) * inner, rows + (outer * count + position) * inner
+            source, target = (slot, row) if mode == "take" else (row, slot)
+
+            def vector(at: Index, _: list[Lanes]) -> list[Lanes]:
+                value = (source + at).load(width, k.mask)
+                if mode not in ("take", "put"):
+                    value = mode.emit(k, (target + at).load(width, k.mask), value)
+                (target + at).store(value, k.mask)
+                return []
+
+            k.sweep(0, inner, width, inner, vector)
+
+    with k.loop(k.begin, k.end) as unit:
+        if mode == "take":
+            move(unit.index // count, unit.index % count)
+        else:
+            with k.loop(0, count) as position:
+                move(unit.index, position.index)

@@ -1,0 +1,141 @@
+"""An op's work as a list of kernel launches over strided views.
+
+Eager mode and graphs make their plans with the same functions, which is why they agree. Sizes may be symbolic,
+so planning code tests them with `known` and `same`, and never branches on them.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from ..dtypes import DType
+from ..ir.symbolic import Shape, Size, known, same, select
+from .kernel import Generator, dot
+from .target import Target
+
+
+@dataclass(eq=False)
+class Buffer:
+    """Memory for `size` elements. Whoever runs the plan decides where it lies."""
+
+    size: Size
+    dtype: DType
+
+
+def dense_strides(shape: Shape) -> Shape:
+    return tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
+
+
+@dataclass(frozen=True, eq=False)
+class View:
+    """Elements of a buffer. `strides` and `offset` count elements."""
+
+    buffer: Buffer
+    shape: Shape
+    strides: Shape
+    offset: Size = 0
+
+    @property
+    def dtype(self) -> DType:
+        return self.buffer.dtype
+
+    @property
+    def size(self) -> Size:
+        return math.prod(self.shape)
+
+    @property
+    def is_dense(self) -> bool:
+        pairs = zip(self.shape, self.strides, dense_strides(self.shape))
+        return all(same(size, 1) or same(stride, dense) for size, stride, dense in pairs)
+
+    def transposed(self, perm: Sequence[int]) -> View:
+        return replace(
+            self, shape=tuple(self.shape[a] for a in perm), strides=tuple(self.strides[a] for a in perm)
+        )
+
+    def expanded(self, shape: Shape) -> View:
+        extra = len(shape) - len(self.shape)
+        strides = [
+            stride if same(size, wanted) else 0 if same(size, 1) else stride if type(size) is int else
+            select(size == 1, 0, stride)
+            for size, stride, wanted in zip(self.shape, self.strides, shape[extra:])
+        ]  # fmt: skip
+        return replace(self, shape=shape, strides=(*[0] * extra, *strides))
+
+    def windowed(self, window: Sequence[Any]) -> View:
+        """Each entry is an index, which drops its axis, or `(start, size, step)`."""
+        starts = [entry[0] if isinstance(entry, tuple) else entry for entry in window]
+        kept = [(e[1], e[2] * stride) for e, stride in zip(window, self.strides) if isinstance(e, tuple)]
+        shape, strides = zip(*kept) if kept else ((), ())
+        return View(self.buffer, shape, strides, self.offset + dot(starts, self.strides))
+
+    def reshaped(self, shape: Shape) -> View | None:
+        """The same elements in another shape, or None if that takes a copy."""
+        if self.is_dense:
+            return replace(self, shape=shape, strides=dense_strides(shape))
+        runs, (run_strides,) = coalesce(self.shape, [self.strides])
+        strides: list[Size] = []
+        at, covered = len(runs) - 1, 1
+        for size in reversed(shape):
+            if at < 0 and not same(size, 1):
+                return None
+            strides.append(0 if at < 0 else run_strides[at] * covered)
+            covered = covered * size
+            if at >= 0 and same(covered, runs[at]):
+                at, covered = at - 1, 1
+        return replace(self, shape=shape, strides=tuple(reversed(strides))) if at < 0 else None
+
+
+def coalesce(shape: Shape, strides: Sequence[Shape]) -> tuple[list[Size], list[list[Size]]]:
+    """Drops axes of size 1, and merges neighbours that every operand walks through as one."""
+    sizes: list[Size] = []
+    merged: list[list[Size]] = [[] for _ in strides]
+    for axis, size in enumerate(shape):
+        if same(size, 1):
+            continue
+        if sizes and all(same(done[-1], given[axis] * size) for done, given in zip(merged, strides)):
+            size = sizes.pop() * size
+            for done in merged:
+                done.pop()
+        sizes.append(size)
+        for done, given in zip(merged, strides):
+            done.append(given[axis])
+    return sizes, merged
+
+
+@dataclass(frozen=True, eq=False)
+class Launch:
+    """`generator(kernel, *options)` writes the code. `work` is a rough count of cycles, for threading."""
+
+    generator: Generator
+    options: tuple[Any, ...]
+    views: Sequence[View]
+    sizes: Sequence[Size]
+    units: Size
+    work: Size
+
+
+class Plan:
+    """`exact_sizes` says that the kernels will be compiled for these very sizes and no others."""
+
+    def __init__(self, target: Target, exact_sizes: bool) -> None:
+        self.target, self.exact_sizes = target, exact_sizes
+        self.steps: list[Any] = []
+
+    def empty(self, shape: Shape, dtype: DType) -> View:
+        return View(Buffer(math.prod(shape), dtype), shape, dense_strides(shape))
+
+    def launch(
+        self,
+        generator: Generator,
+        options: tuple[Any, ...],
+        views: Sequence[View],
+        sizes: Sequence[Size],
+        units: Size,
+        work: Size,
+    ) -> None:
+        if not known(units == 0):
+            self.steps.append(Launch(generator, options, views, sizes, units, work))

@@ -1,0 +1,336 @@
+; The fixed native code: the entry from Python, the worker pool, and reference-counted boxes.
+; Names with a dollar sign are filled in by support.py.
+
+declare ptr @malloc(i64)
+declare void @free(ptr)
+declare i32 @sched_yield()
+declare i32 @clock_gettime(i32, ptr)
+declare i32 @pthread_mutex_lock(ptr)
+declare i32 @pthread_mutex_unlock(ptr)
+declare i32 @pthread_cond_wait(ptr, ptr)
+declare i32 @pthread_cond_broadcast(ptr)
+declare ptr @PyEval_SaveThread()
+declare void @PyEval_RestoreThread(ptr)
+declare i32 @PyGILState_Ensure()
+declare void @PyGILState_Release(i32)
+declare i32 @PyErr_CheckSignals()
+declare ptr @PyErr_Occurred()
+declare ptr @PyLong_FromLongLong(i64)
+declare i64 @llvm.smin.i64(i64, i64)
+$pause_declaration
+
+; ---- The pool. One job runs at a time; a caller that finds it busy does its work alone. ----
+
+@threads = global i64 1, align 64
+@mutex = global [128 x i8] zeroinitializer, align 64
+@wakeup = global [128 x i8] zeroinitializer, align 64
+@sleepers = global i64 0, align 64
+@busy = global i64 0, align 64
+; The unclaimed chunks: the first in the low half, the end in the high half. The caller claims from the front
+; and workers from the back, so that a thread tends to meet the same rows in one kernel after another.
+@unclaimed = global i64 0, align 64
+@job = global [4 x i64] zeroinitializer, align 64   ; kernel, args, units, chunks
+@finished = global i64 0, align 64                  ; chunks done in the low half, faults in the high half
+
+define internal i64 @now() {
+  %time = alloca [2 x i64]
+  call i32 @clock_gettime(i32 $clock, ptr %time)
+  %seconds = load i64, ptr %time
+  %second = getelementptr i64, ptr %time, i64 1
+  %nanoseconds = load i64, ptr %second
+  %whole = mul i64 %seconds, 1000000000
+  %total = add i64 %whole, %nanoseconds
+  ret i64 %total
+}
+
+; Claims and runs one chunk; false if none is left. A job cannot end while one of its chunks is claimed.
+define internal i1 @run_chunk(i1 %from_front) {
+entry:
+  br label %look
+look:
+  %word = load atomic i64, ptr @unclaimed seq_cst, align 8
+  %first = and i64 %word, 4294967295
+  %end = lshr i64 %word, 32
+  %some = icmp ult i64 %first, %end
+  br i1 %some, label %claim, label %none
+claim:
+  %change = select i1 %from_front, i64 1, i64 -4294967296
+  %claimed = add i64 %word, %change
+  %swap = cmpxchg ptr @unclaimed, i64 %word, i64 %claimed seq_cst seq_cst
+  %won = extractvalue { i64, i1 } %swap, 1
+  br i1 %won, label %run, label %look
+run:
+  %last = sub i64 %end, 1
+  %chunk = select i1 %from_front, i64 %first, i64 %last
+  %kernel = load ptr, ptr @job
+  %args = load ptr, ptr getelementptr (i64, ptr @job, i64 1)
+  %units = load i64, ptr getelementptr (i64, ptr @job, i64 2)
+  %chunks = load i64, ptr getelementptr (i64, ptr @job, i64 3)
+  %before = mul i64 %units, %chunk
+  %through = add i64 %before, %units
+  %begin = udiv i64 %before, %chunks
+  %stop = udiv i64 %through, %chunks
+  %fault = call i64 %kernel(ptr %args, i64 %begin, i64 %stop)
+  %faults = shl i64 %fault, 32
+  %report = add i64 %faults, 1
+  atomicrmw add ptr @finished, i64 %report seq_cst
+  ret i1 true
+none:
+  ret i1 false
+}
+
+define ptr @worker(ptr %unused) {
+entry:
+  br label %rested
+rested:
+  %since = call i64 @now()
+  br label %spin
+spin:
+  %turn = phi i64 [0, %rested], [%next, %idle], [0, %clock]
+  %ran = call i1 @run_chunk(i1 false)
+  br i1 %ran, label %rested, label %idle
+idle:
+  $pause
+  %next = add i64 %turn, 1
+  %soon = icmp ult i64 %next, 256
+  br i1 %soon, label %spin, label %clock
+clock:
+  call i32 @sched_yield()
+  %time = call i64 @now()
+  %waited = sub i64 %time, %since
+  %patient = icmp slt i64 %waited, $spin_nanoseconds
+  br i1 %patient, label %spin, label %sleep
+sleep:
+  ; A job posted just before this may be missed. Its caller then does it alone.
+  call i32 @pthread_mutex_lock(ptr @mutex)
+  atomicrmw add ptr @sleepers, i64 1 seq_cst
+  call i32 @pthread_cond_wait(ptr @wakeup, ptr @mutex)
+  call i32 @pthread_mutex_unlock(ptr @mutex)
+  br label %rested
+}
+
+define i64 @parallel(ptr %kernel, ptr %args, i64 %units, i64 %work) {
+entry:
+  %threads = load i64, ptr @threads
+  %worthwhile = sdiv i64 %work, $grain
+  %most = mul i64 %threads, 4
+  %limit = call i64 @llvm.smin.i64(i64 %worthwhile, i64 %most)
+  %chunks = call i64 @llvm.smin.i64(i64 %limit, i64 %units)
+  %useful = call i64 @llvm.smin.i64(i64 %chunks, i64 %threads)
+  %several = icmp sgt i64 %useful, 1
+  br i1 %several, label %acquire, label %alone
+acquire:
+  %was_busy = atomicrmw xchg ptr @busy, i64 1 seq_cst
+  %is_free = icmp eq i64 %was_busy, 0
+  br i1 %is_free, label %post, label %alone
+alone:
+  %status = call i64 %kernel(ptr %args, i64 0, i64 %units)
+  ret i64 %status
+post:
+  store ptr %kernel, ptr @job
+  store ptr %args, ptr getelementptr (i64, ptr @job, i64 1)
+  store i64 %units, ptr getelementptr (i64, ptr @job, i64 2)
+  store i64 %chunks, ptr getelementptr (i64, ptr @job, i64 3)
+  store atomic i64 0, ptr @finished monotonic, align 8
+  %word = shl i64 %chunks, 32
+  store atomic i64 %word, ptr @unclaimed release, align 8
+  %asleep = load atomic i64, ptr @sleepers seq_cst, align 8
+  %any_asleep = icmp ne i64 %asleep, 0
+  br i1 %any_asleep, label %wake, label %help
+wake:
+  call i32 @pthread_mutex_lock(ptr @mutex)
+  store atomic i64 0, ptr @sleepers seq_cst, align 8
+  call i32 @pthread_cond_broadcast(ptr @wakeup)
+  call i32 @pthread_mutex_unlock(ptr @mutex)
+  br label %help
+help:
+  %ran = call i1 @run_chunk(i1 true)
+  br i1 %ran, label %help, label %wait
+wait:
+  %turn = phi i64 [0, %help], [%next, %pause], [0, %yield]
+  %report = load atomic i64, ptr @finished seq_cst, align 8
+  %done = and i64 %report, 4294967295
+  %all = icmp eq i64 %done, %chunks
+  br i1 %all, label %leave, label %pause
+pause:
+  $pause
+  %next = add i64 %turn, 1
+  %soon = icmp ult i64 %next, 256
+  br i1 %soon, label %wait, label %yield
+yield:
+  call i32 @sched_yield()
+  br label %wait
+leave:
+  store atomic i64 0, ptr @busy release, align 8
+  %faults = lshr i64 %report, 32
+  %faulted = call i64 @llvm.smin.i64(i64 %faults, i64 1)
+  ret i64 %faulted
+}
+
+; ---- The entry from Python: launch(header, *arrays), a METH_FASTCALL builtin. ----
+; The header is an int64 array: kernel, units, work, the count of sizes, the sizes, and a byte offset for each
+; array. The kernel receives the sizes and then the arrays' addresses.
+
+define internal ptr @data_of(ptr %objects, i64 %at) alwaysinline {
+  %slot = getelementptr ptr, ptr %objects, i64 %at
+  %array = load ptr, ptr %slot
+  %field = getelementptr i8, ptr %array, i64 $data_offset
+  %data = load ptr, ptr %field
+  ret ptr %data
+}
+
+define ptr @launch(ptr %self, ptr %objects, i64 %count) {
+entry:
+  %header = call ptr @data_of(ptr %objects, i64 0)
+  %kernel = load ptr, ptr %header
+  %units_at = getelementptr i64, ptr %header, i64 1
+  %units = load i64, ptr %units_at
+  %work_at = getelementptr i64, ptr %header, i64 2
+  %work = load i64, ptr %work_at
+  %sizes_at = getelementptr i64, ptr %header, i64 3
+  %sizes = load i64, ptr %sizes_at
+  %words = getelementptr i64, ptr %header, i64 4
+  %arrays = sub i64 %count, 1
+  %total = add i64 %sizes, %arrays
+  %args = alloca i64, i64 %total
+  br label %test
+test:
+  %at = phi i64 [0, %entry], [%next, %put]
+  %more = icmp ult i64 %at, %total
+  br i1 %more, label %fetch, label %ready
+fetch:
+  %word_at = getelementptr i64, ptr %words, i64 %at
+  %word = load i64, ptr %word_at
+  %next = add i64 %at, 1
+  %is_size = icmp ult i64 %at, %sizes
+  br i1 %is_size, label %put, label %address
+address:
+  %object = sub i64 %next, %sizes
+  %data = call ptr @data_of(ptr %objects, i64 %object)
+  %base = ptrtoint ptr %data to i64
+  %moved = add i64 %base, %word
+  br label %put
+put:
+  %arg = phi i64 [%word, %fetch], [%moved, %address]
+  %arg_at = getelementptr i64, ptr %args, i64 %at
+  store i64 %arg, ptr %arg_at
+  br label %test
+ready:
+  %brief = icmp slt i64 %work, $grain
+  br i1 %brief, label %holding, label %releasing
+holding:
+  %quick = call i64 %kernel(ptr %args, i64 0, i64 %units)
+  br label %done
+releasing:
+  %thread = call ptr @PyEval_SaveThread()
+  %slow = call i64 @parallel(ptr %kernel, ptr %args, i64 %units, i64 %work)
+  call void @PyEval_RestoreThread(ptr %thread)
+  br label %done
+done:
+  %status = phi i64 [%quick, %holding], [%slow, %releasing]
+  %interrupted = icmp eq i64 %status, $interrupted
+  br i1 %interrupted, label %raise, label %return
+raise:
+  ret ptr null
+return:
+  %result = call ptr @PyLong_FromLongLong(i64 %status)
+  ret ptr %result
+}
+
+; Runs Python's signal handlers every 50 ms; true if one of them raised. %deadline starts at 0.
+define i1 @poll(ptr %deadline) {
+entry:
+  %time = call i64 @now()
+  %due = load i64, ptr %deadline
+  %early = icmp slt i64 %time, %due
+  br i1 %early, label %fine, label %renew
+renew:
+  %later = add i64 %time, 50000000
+  store i64 %later, ptr %deadline
+  %first = icmp eq i64 %due, 0
+  br i1 %first, label %fine, label %ask
+ask:
+  %state = call i32 @PyGILState_Ensure()
+  %code = call i32 @PyErr_CheckSignals()
+  call void @PyGILState_Release(i32 %state)
+  %raised = icmp ne i32 %code, 0
+  ret i1 %raised
+fine:
+  ret i1 false
+}
+
+@serial = global i64 0, align 64
+
+define i64 @unique() {
+  %last = atomicrmw add ptr @serial, i64 1 monotonic
+  %next = add i64 %last, 1
+  ret i64 %next
+}
+
+; ---- Boxes. A 64-byte header, then the data, aligned to 64. Header words: ----
+; 0 references, 1 the block from malloc, 2 an owned box, 3 the owned rest of a list, 4 a plain word.
+
+define ptr @box_new(i64 %bytes) {
+entry:
+  %padded = add i64 %bytes, 128
+  %block = call ptr @malloc(i64 %padded)
+  %failed = icmp eq ptr %block, null
+  br i1 %failed, label %none, label %align
+align:
+  %address = ptrtoint ptr %block to i64
+  %negated = sub i64 0, %address
+  %gap = and i64 %negated, 63
+  %box = getelementptr i8, ptr %block, i64 %gap
+  store <4 x i64> <i64 1, i64 0, i64 0, i64 0>, ptr %box
+  %block_at = getelementptr i64, ptr %box, i64 1
+  store ptr %block, ptr %block_at
+  %word_at = getelementptr i64, ptr %box, i64 4
+  store i64 0, ptr %word_at
+  ret ptr %box
+none:
+  ret ptr null
+}
+
+define ptr @box_retain(ptr %box) {
+entry:
+  %absent = icmp eq ptr %box, null
+  br i1 %absent, label %done, label %count
+count:
+  atomicrmw add ptr %box, i64 1 monotonic
+  br label %done
+done:
+  ret ptr %box
+}
+
+define void @box_release(ptr %start) {
+entry:
+  br label %next
+next:
+  %box = phi ptr [%start, %entry], [%rest, %destroy]
+  %absent = icmp eq ptr %box, null
+  br i1 %absent, label %done, label %count
+count:
+  %had = atomicrmw sub ptr %box, i64 1 acq_rel
+  %last = icmp eq i64 %had, 1
+  br i1 %last, label %destroy, label %done
+destroy:
+  %block_at = getelementptr i64, ptr %box, i64 1
+  %block = load ptr, ptr %block_at
+  %item_at = getelementptr i64, ptr %box, i64 2
+  %item = load ptr, ptr %item_at
+  %rest_at = getelementptr i64, ptr %box, i64 3
+  %rest = load ptr, ptr %rest_at
+  call void @free(ptr %block)
+  call void @box_release(ptr %item)
+  br label %next
+done:
+  ret void
+}
+
+; Puts %box, which the caller owned, into a slot, and releases what the slot held.
+define void @slot_set(ptr %slot, ptr %box) {
+  %old = load ptr, ptr %slot
+  store ptr %box, ptr %slot
+  call void @box_release(ptr %old)
+  ret void
+}

@@ -1,0 +1,113 @@
+"""Loads `support.ll` and starts the worker pool, once for each process."""
+
+from __future__ import annotations
+
+import ctypes
+import functools
+import os
+import signal
+import string
+import time
+from collections.abc import Callable, Sequence
+from importlib import resources
+from typing import Any
+
+import numpy as np
+
+from . import compiler
+from .target import host
+
+FAULT, INTERRUPTED, OUT_OF_MEMORY = 1, 2, 3
+GRAIN = 8000  # the least work, in cycles, that is worth handing to another thread
+_SPIN_NANOSECONDS = 300_000
+_FUNCTIONS = ("parallel", "poll", "unique", "box_new", "box_retain", "box_release", "slot_set")
+_POOL_STATE = ("sleepers", "busy", "unclaimed")
+_METH_FASTCALL = 0x80
+
+
+class _MethodDef(ctypes.Structure):
+    _fields_ = [
+        ("name", ctypes.c_char_p),
+        ("code", ctypes.c_void_p),
+        ("flags", ctypes.c_int),
+        ("doc", ctypes.c_char_p),
+    ]
+
+
+def thread_count() -> int:
+    """`OARLOCK_NUM_THREADS`, else `OMP_NUM_THREADS`, else the cores that this process may use."""
+    for name in ("OARLOCK_NUM_THREADS", "OMP_NUM_THREADS"):
+        if text := os.environ.get(name, "").split(",")[0].strip():
+            if not text.isdecimal() or int(text) < 1:
+                raise ValueError(f"{name} must be a positive whole number, not {os.environ[name]!r}")
+            return int(text)
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def _source() -> str:
+    on_x86 = host().triple.startswith("x86")
+    return string.Template(resources.files(__package__).joinpath("support.ll").read_text()).substitute(
+        pause_declaration="declare void @llvm.x86.sse2.pause()" * on_x86,
+        pause="call void @llvm.x86.sse2.pause()" * on_x86,
+        clock=time.CLOCK_MONOTONIC,
+        spin_nanoseconds=_SPIN_NANOSECONDS,
+        grain=GRAIN,
+        interrupted=INTERRUPTED,
+        data_offset=object.__basicsize__,  # NumPy's C API fixes the data pointer as an array's first field
+    )
+
+
+class Support:
+    """`launch(header, *arrays)` runs a kernel and gives its status; `symbols` is for generated code to link."""
+
+    def __init__(self) -> None:
+        self._threads = thread_count()
+        exports = (*_FUNCTIONS, *_POOL_STATE, "launch", "worker", "threads", "mutex", "wakeup")
+        self._library = compiler.load(_source(), exports, {})
+        self.symbols = {name: self._library[name] for name in _FUNCTIONS}
+        self._definition = _MethodDef(b"launch", self._library["launch"], _METH_FASTCALL, None)
+        compiler.immortal(self)
+        # As a builtin, a call costs a tenth of what it does through ctypes.
+        make = ctypes.PYFUNCTYPE(ctypes.py_object, *[ctypes.c_void_p] * 3)(
+            ("PyCFunction_NewEx", ctypes.pythonapi)
+        )
+        self.launch: Callable[..., int] = make(ctypes.addressof(self._definition), None, None)
+        self.release: Callable[[int], None] = ctypes.PYFUNCTYPE(None, ctypes.c_void_p)(
+            self.symbols["box_release"]
+        )
+        self.unique: Callable[[], int] = ctypes.PYFUNCTYPE(ctypes.c_int64)(self.symbols["unique"])
+        self._start_pool()
+        os.register_at_fork(after_in_child=self._start_pool)
+
+    def _word(self, name: str) -> ctypes.c_int64:
+        return ctypes.c_int64.from_address(self._library[name])
+
+    def _start_pool(self) -> None:
+        libc: Any = ctypes.CDLL(None)
+        for name in _POOL_STATE:
+            self._word(name).value = 0
+        libc.pthread_mutex_init(ctypes.c_void_p(self._library["mutex"]), None)
+        libc.pthread_cond_init(ctypes.c_void_p(self._library["wakeup"]), None)
+        worker, thread = ctypes.c_void_p(self._library["worker"]), ctypes.c_void_p()
+        blocked = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT, signal.SIGTERM, signal.SIGALRM})
+        try:  # workers inherit the mask, which leaves these signals to Python's threads
+            failures = [
+                libc.pthread_create(ctypes.byref(thread), None, worker, None)
+                for _ in range(self._threads - 1)
+            ]
+        finally:
+            signal.pthread_sigmask(signal.SIG_SETMASK, blocked)
+        self._word("threads").value = 1 + failures.count(0)
+
+
+_load = functools.cache(Support)
+
+
+def support() -> Support:
+    with compiler.lock:
+        return _load()
+
+
+def header(address: int, units: int, work: int, sizes: Sequence[int], offsets: Sequence[int]) -> np.ndarray:
+    """The first argument of `launch`."""
+    return np.array([address, units, min(work, 1 << 62), len(sizes), *sizes, *offsets], np.int64)

@@ -1,0 +1,41 @@
+"""The processor that code is generated for. It changes the speed of a kernel and never its result."""
+
+from __future__ import annotations
+
+import functools
+import os
+from dataclasses import dataclass
+
+from ..dtypes import DType
+
+
+@dataclass(frozen=True)
+class Target:
+    triple: str
+    cpu: str
+    features: str
+
+    def has(self, feature: str) -> bool:
+        return f"+{feature}" in self.features.split(",")
+
+    @functools.cached_property
+    def vector_bytes(self) -> int:
+        return 64 if self.has("avx512f") else 32 if self.has("avx") else 16
+
+    @functools.cached_property
+    def registers(self) -> int:
+        return 32 if self.has("avx512f") or not self.triple.startswith("x86") else 16
+
+    def lanes(self, dtype: DType) -> int:
+        return self.vector_bytes // max(dtype.itemsize, 4)
+
+
+@functools.cache
+def host() -> Target:
+    """This machine, less the features whose names start with an entry of `OARLOCK_DISABLE_CPU_FEATURES`."""
+    import llvmlite.binding as llvm
+
+    banned = tuple(filter(None, os.environ.get("OARLOCK_DISABLE_CPU_FEATURES", "").split(",")))
+    found = sorted(llvm.get_host_cpu_features().items())
+    features = ",".join(("+" if on and not name.startswith(banned) else "-") + name for name, on in found)
+    return Target(llvm.get_process_triple(), llvm.get_host_cpu_name(), features)

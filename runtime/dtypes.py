@@ -1,0 +1,68 @@
+"""Element types. There is one `DType` object for each, so they compare by identity."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import ml_dtypes
+import numpy as np
+
+_BY_NAME: dict[str, DType] = {}
+FROM_NUMPY: dict[np.dtype, DType] = {}
+
+
+class DType:
+    """The type of a tensor's elements, such as `oarlock.float32`."""
+
+    def __init__(self, label: str, kind: str, scalar: Any = None) -> None:
+        self.label = label
+        self.numpy: np.dtype = np.dtype(scalar or label)
+        self.itemsize: int = self.numpy.itemsize
+        self.is_bool = kind == "bool"
+        self.is_integer = kind == "integer"
+        self.is_floating_point = kind == "float"
+        self.is_complex = kind == "complex"
+        self.is_half = self.is_floating_point and self.itemsize == 2
+        self.differentiable = self.is_floating_point or self.is_complex
+        self.is_native = not (self.is_half or self.is_complex)
+        _BY_NAME[label] = FROM_NUMPY[self.numpy] = self
+
+    @property
+    def name(self) -> str:
+        return self.label.upper()
+
+    def __repr__(self) -> str:
+        return f"paddle.{self.label}"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return as_dtype, (self.label,)
+
+
+bool_ = DType("bool", "bool")
+uint8 = DType("uint8", "integer")
+int8 = DType("int8", "integer")
+int16 = DType("int16", "integer")
+int32 = DType("int32", "integer")
+int64 = DType("int64", "integer")
+float16 = DType("float16", "float")
+bfloat16 = DType("bfloat16", "float", ml_dtypes.bfloat16)
+float32 = DType("float32", "float")
+float64 = DType("float64", "float")
+complex64 = DType("complex64", "complex")
+complex128 = DType("complex128", "complex")
+
+DTypeLike = DType | str | np.dtype | type
+
+
+def as_dtype(spec: DTypeLike) -> DType:
+    """The `DType` that a name, a NumPy dtype or a Python number type stands for."""
+    if isinstance(spec, DType):
+        return spec
+    if isinstance(spec, str) and spec in _BY_NAME:
+        return _BY_NAME[spec]
+    try:
+        if spec is not None:
+            return FROM_NUMPY[np.dtype(spec)]
+    except (KeyError, TypeError):
+        pass
+    raise TypeError(f"{spec!r} is not a supported dtype; choose from {', '.join(_BY_NAME)}")

@@ -1,0 +1,1 @@
+"""Typed SSA graphs with nested regions and symbolic dimensions."""

@@ -1,0 +1,164 @@
+"""Appends nodes to the innermost open region. While it is active, arithmetic on `Sym`s lands here too."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
+
+from . import instructions as ins
+from . import symbolic
+from .graph import Location, Node, Region, Value
+from .symbolic import Sym
+from .types import SIZE, ScalarType, TensorType
+
+
+class Scope:
+    """An open region, with what has been computed and learnt inside it."""
+
+    def __init__(self, region: Region) -> None:
+        self.region = region
+        self.computed: dict[Any, Value] = {}
+        self.facts: dict[Value, bool] = {}
+
+
+class Builder:
+    def __init__(self, region: Region | None = None) -> None:
+        self.scopes = [Scope(region or Region())]
+        self.location: Location | None = None
+
+    @property
+    def region(self) -> Region:
+        return self.scopes[-1].region
+
+    @contextlib.contextmanager
+    def activated(self) -> Iterator[None]:
+        outer, symbolic.active.builder = symbolic.active.builder, self
+        try:
+            yield
+        finally:
+            symbolic.active.builder = outer
+
+    @contextlib.contextmanager
+    def inside(self, region: Region) -> Iterator[Region]:
+        depth = len(self.scopes)
+        self.scopes.append(Scope(region))
+        try:
+            yield region
+        finally:
+            del self.scopes[depth:]
+
+    def append(
+        self,
+        op: Any,
+        inputs: Iterable[Value],
+        results: Iterable[Value],
+        attrs: dict[str, Any] | None = None,
+        regions: Iterable[Region] = (),
+        recorded: bool = False,
+    ) -> Node:
+        node = Node(op, inputs, attrs or {}, results, regions, recorded, self.location)
+        self.region.nodes.append(node)
+        return node
+
+    def emit(self, op: Any, inputs: Iterable[Value], type: Any, **attrs: Any) -> Value:
+        """Appends an instruction that has one result."""
+        return self.append(op, inputs, [Value(type)], attrs).result
+
+    def apply(self, op: Any, inputs: Sequence[Value], attrs: dict[str, Any], recorded: bool = False) -> Value:
+        """Appends a tensor op. Each size that depends on the data becomes a further result of its node."""
+        result = op.infer(*(value.type for value in inputs), **attrs)
+        sizes = {axis: Value(SIZE) for axis, size in enumerate(result.shape) if size is None}
+        if sizes:
+            shape = tuple(Sym.of(sizes[a]) if a in sizes else size for a, size in enumerate(result.shape))
+            result = TensorType(shape, result.dtype)
+        return self.append(op, inputs, [Value(result), *sizes.values()], attrs, recorded=recorded).result
+
+    def recall(self, key: Any) -> Value | None:
+        for scope in reversed(self.scopes):
+            if key in scope.computed:
+                return scope.computed[key]
+        return None
+
+    def shared(self, op: Any, inputs: Sequence[Value], type: Any, **attrs: Any) -> Value:
+        """Like `emit`, but reuses an equal node that is in scope."""
+        key = (op, *inputs, *map(symbolic.freeze, attrs.values()))
+        value = self.recall(key)
+        if value is None:
+            value = self.scopes[-1].computed[key] = self.emit(op, inputs, type, **attrs)
+        return value
+
+    def number(self, number: Any) -> Value:
+        """The graph value of a plain or symbolic number."""
+        if type(number) is not Sym:
+            nonnegative = type(number) is int and number >= 0
+            return self.shared(ins.LITERAL, (), ScalarType(type(number), nonnegative), value=number)
+        if number.atom is not None:
+            return number.atom
+        total = None
+        for factors, weight in number.terms.items():
+            term, *rest = [self.number(weight)] * (weight != 1 or not factors) + list(factors)
+            for factor in rest:
+                term = self.shared(ins.SCALAR, (term, factor), ScalarType(int), function="mul")
+            total = (
+                term
+                if total is None
+                else self.shared(ins.SCALAR, (total, term), ScalarType(int), function="add")
+            )
+        assert total is not None
+        return total
+
+    def scalar_op(self, function: str, args: Sequence[Any], kind: type) -> Any:
+        nonnegative = kind is int and _is_nonnegative(function, args)
+        inputs = [self.number(arg) for arg in args]
+        return Sym.of(self.shared(ins.SCALAR, inputs, ScalarType(kind, nonnegative), function=function))
+
+    def learn(self, test: Value, truth: bool) -> None:
+        """Notes that `test` is `truth` in the rest of the open region."""
+        self.scopes[-1].facts[test] = truth
+        node = test.producer
+        if node is not None and node.op is ins.SCALAR and node.inputs[0].type.kind is bool:
+            function = node.attrs["function"]
+            if function == "not_":
+                self.learn(node.inputs[0], not truth)
+            elif function == ("and_" if truth else "or_"):
+                for part in node.inputs:
+                    self.learn(part, truth)
+
+    def fact(self, test: Any) -> bool | None:
+        """The truth of a plain or symbolic bool here, or None if only a run can tell."""
+        if type(test) is not Sym:
+            return bool(test)
+        value = self.number(test)
+        for scope in self.scopes:
+            if value in scope.facts:
+                return scope.facts[value]
+        node = value.producer
+        if node is not None and node.op is ins.SCALAR and node.attrs["function"] == "not_":
+            inner = self.fact(Sym.of(node.inputs[0]))
+            return None if inner is None else not inner
+        return None
+
+    def decide(self, test: Sym) -> bool:
+        """Answers `bool(test)`. A capture overrides this to follow both paths."""
+        truth = self.fact(test)
+        if truth is None:
+            raise symbolic.NeedsValue("branching on a number", test.atoms())
+        return truth
+
+    def check(self, test: Sym, error: Exception | None) -> None:
+        if self.fact(test) is not True:
+            self.append(ins.CHECK, [self.number(test)], [], {"error": error})
+            self.learn(self.number(test), True)
+
+
+def _is_nonnegative(function: str, args: Sequence[Any]) -> bool:
+    kinds = map(symbolic.kind_of, args)
+    signs = [kind is bool or (kind is int and symbolic.bounds(a)[0] >= 0) for a, kind in zip(args, kinds)]
+    if function == "max":
+        return any(signs)
+    if function == "mod":
+        return signs[1]
+    return function == "abs" or (
+        function in ("min", "floordiv", "select", "add", "mul", "int") and all(signs)
+    )

@@ -1,0 +1,117 @@
+"""Values, nodes and regions. Each value is defined once, before its uses, and nodes stand in program order.
+
+A region may use values of the regions around it. Sizes in types and attributes name integer values, which
+count as uses like any operand.
+"""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterable, Iterator
+from typing import Any, NamedTuple
+
+from .symbolic import atoms_in
+from .types import TensorType
+
+_ids = itertools.count()
+
+
+class Location(NamedTuple):
+    """A line of the user's code."""
+
+    file: str
+    line: int
+    function: str
+
+    def __str__(self) -> str:
+        return f"{self.file}:{self.line}, in {self.function}"
+
+
+class Value:
+    """The result of a node, or a parameter of a region (then `producer` is None)."""
+
+    __slots__ = ("type", "producer", "id")
+
+    def __init__(self, type: Any) -> None:
+        self.type = type
+        self.producer: Node | None = None
+        self.id = next(_ids)
+
+    @property
+    def dtype(self) -> Any:
+        """The NumPy dtype of a tensor value, as an array in its place would give it."""
+        return self.type.dtype.numpy
+
+    def sizes(self) -> Iterator[Value]:
+        """The integer values that this value's shape names."""
+        return atoms_in(self.type.shape if type(self.type) is TensorType else ())
+
+    def __repr__(self) -> str:
+        return f"%{self.id}: {self.type}"
+
+
+class Region:
+    """A whole graph, a branch or a loop body."""
+
+    __slots__ = ("params", "nodes", "results")
+
+    def __init__(self, params: Iterable[Value] = ()) -> None:
+        self.params = list(params)
+        self.nodes: list[Node] = []
+        self.results: list[Value] = []
+
+    def walk(self) -> Iterator[Node]:
+        """Every node, those of nested regions too."""
+        for node in self.nodes:
+            yield node
+            for region in node.regions:
+                yield from region.walk()
+
+    def defined(self) -> set[Value]:
+        """The values defined directly in this region."""
+        return {*self.params, *(value for node in self.nodes for value in node.results)}
+
+    def free(self) -> list[Value]:
+        """The values from outside that this region uses, in order of first use."""
+        used = dict.fromkeys(size for value in self.params for size in value.sizes())
+        for node in self.nodes:
+            used.update(dict.fromkeys(node.uses()))
+        for value in self.results:
+            used.update(dict.fromkeys((value, *value.sizes())))
+        defined = self.defined()
+        return [value for value in used if value not in defined]
+
+
+class Node:
+    """One use of an op. `recorded` says that gradients were enabled where it ran."""
+
+    __slots__ = ("op", "inputs", "attrs", "results", "regions", "recorded", "location", "sizes")
+
+    def __init__(
+        self,
+        op: Any,
+        inputs: Iterable[Value],
+        attrs: dict[str, Any],
+        results: Iterable[Value],
+        regions: Iterable[Region] = (),
+        recorded: bool = False,
+        location: Location | None = None,
+    ) -> None:
+        self.op, self.attrs, self.recorded, self.location = op, attrs, recorded, location
+        self.inputs, self.results, self.regions = list(inputs), list(results), tuple(regions)
+        for value in self.results:
+            value.producer = self
+        named = [*atoms_in(tuple(attrs.values()))]
+        named += [size for value in (*self.inputs, *self.results) for size in value.sizes()]
+        self.sizes = [size for size in dict.fromkeys(named) if size.producer is not self]
+
+    @property
+    def result(self) -> Value:
+        return self.results[0]
+
+    def uses(self) -> list[Value]:
+        """Every value that must exist before this node runs."""
+        used = self.inputs + self.sizes
+        for region in self.regions:
+            used += region.free()
+        return used

@@ -1,0 +1,396 @@
+"""Python numbers whose values arrive only when a graph runs: dimensions, counters, conditions.
+
+An integer is kept as a polynomial over graph values, in one canonical form, so that `2 * n` and `n + n`
+are recognisably the same dimension. Every function here also takes plain numbers, so shape code is written
+once for both modes.
+"""
+
+from __future__ import annotations
+
+import math
+import operator
+import threading
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+if TYPE_CHECKING:
+    from .builder import Builder
+    from .graph import Value
+
+Terms = dict[tuple["Value", ...], int]
+# An `int`, or a `Sym` that behaves like one.
+Size = Any
+Shape = tuple[Size, ...]
+
+_MOST_TERMS = 16  # a longer polynomial becomes a single graph value
+
+
+class _Active(threading.local):
+    builder: Builder | None = None
+
+
+active = _Active()
+
+
+def builder() -> Builder:
+    """The graph builder of this thread."""
+    if active.builder is None:
+        raise RuntimeError("a number from inside a captured function was used after its capture ended")
+    return active.builder
+
+
+class NeedsValue(BaseException):
+    """Code asked for the value of something symbolic. Not an `Exception`, so that no handler swallows it."""
+
+    def __init__(self, what: str, atoms: Iterable[Value] = ()) -> None:
+        super().__init__(what)
+        self.what, self.atoms = what, tuple(atoms)
+
+
+def _is_number(value: object) -> bool:
+    return type(value) in (Sym, int, float, bool)
+
+
+def _binary(name: str, swapped: bool = False) -> Callable[[Sym, Any], Any]:
+    def method(self: Sym, other: Any) -> Any:
+        if isinstance(other, np.integer):
+            other = int(other)
+        elif isinstance(other, np.generic | np.ndarray | complex):
+            raise NeedsValue(f"arithmetic with a {type(other).__name__}", self.atoms())
+        if not _is_number(other):
+            return NotImplemented
+        return compute(name, other, self) if swapped else compute(name, self, other)
+
+    return method
+
+
+def _needs_value(what: str) -> Callable[..., Any]:
+    def method(self: Sym, *_: Any, **__: Any) -> Any:
+        raise NeedsValue(what, self.atoms())
+
+    return method
+
+
+class Sym:
+    """A symbolic `int`, `float` or `bool`. `isinstance` takes it for its `kind`; `type(x) is Sym` tells."""
+
+    __slots__ = ("kind", "terms")
+    __array_ufunc__ = None
+
+    def __init__(self, kind: type, terms: Terms) -> None:
+        self.kind, self.terms = kind, terms
+
+    @staticmethod
+    def of(value: Value) -> Sym:
+        return Sym(value.type.kind, {(value,): 1})
+
+    @property
+    def atom(self) -> Value | None:
+        """The graph value that this is, if it is just one."""
+        if len(self.terms) == 1:
+            ((factors, weight),) = self.terms.items()
+            if weight == 1 and len(factors) == 1:
+                return factors[0]
+        return None
+
+    def atoms(self) -> Iterator[Value]:
+        return (atom for factors in self.terms for atom in factors)
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        return self.kind
+
+    __add__, __radd__ = _binary("add"), _binary("add", True)
+    __sub__, __rsub__ = _binary("sub"), _binary("sub", True)
+    __mul__, __rmul__ = _binary("mul"), _binary("mul", True)
+    __truediv__, __rtruediv__ = _binary("truediv"), _binary("truediv", True)
+    __floordiv__, __rfloordiv__ = _binary("floordiv"), _binary("floordiv", True)
+    __mod__, __rmod__ = _binary("mod"), _binary("mod", True)
+    __pow__, __rpow__ = _binary("pow"), _binary("pow", True)
+    __and__, __rand__ = _binary("and_"), _binary("and_", True)
+    __or__, __ror__ = _binary("or_"), _binary("or_", True)
+    __xor__, __rxor__ = _binary("xor"), _binary("xor", True)
+    __lshift__, __rlshift__ = _binary("lshift"), _binary("lshift", True)
+    __rshift__, __rrshift__ = _binary("rshift"), _binary("rshift", True)
+    __lt__, __gt__ = _binary("lt"), _binary("lt", True)
+    __le__, __ge__ = _binary("le"), _binary("le", True)
+    __eq__, __ne__ = _binary("eq"), _binary("ne")  # type: ignore[assignment]
+    __index__ = __int__ = _needs_value("using a number as an index or a count")
+    __float__ = __complex__ = __array__ = _needs_value("converting a number")
+    __hash__ = _needs_value("using a number as a key")
+
+    def __neg__(self) -> Any:
+        return compute("neg", self) if self.kind is float else 0 - self
+
+    def __pos__(self) -> Any:
+        return self if self.kind is float else 0 + self
+
+    def __invert__(self) -> Any:
+        return -1 - self
+
+    def __abs__(self) -> Any:
+        return compute("abs", +self)
+
+    def __trunc__(self) -> Any:
+        return convert(self, int)
+
+    def __floor__(self) -> Any:
+        return convert(compute("floor", self) if self.kind is float else self, int)
+
+    def __ceil__(self) -> Any:
+        return convert(compute("ceil", self) if self.kind is float else self, int)
+
+    def __round__(self, digits: int | None = None) -> Any:
+        if digits is not None:
+            raise NeedsValue("rounding to decimal places", self.atoms())
+        return convert(compute("rint", self) if self.kind is float else self, int)
+
+    def __divmod__(self, other: Any) -> tuple[Any, Any]:
+        return self // other, self % other
+
+    def __rdivmod__(self, other: Any) -> tuple[Any, Any]:
+        return other // self, other % self
+
+    def __bool__(self) -> bool:
+        return builder().decide(convert(self, bool))
+
+    def __repr__(self) -> str:
+        def term(factors: tuple[Value, ...], weight: int) -> str:
+            return "*".join([str(weight)] * (weight != 1 or not factors) + [f"s{v.id}" for v in factors])
+
+        return "+".join(term(*item) for item in self.terms.items()).replace("+-", "-")
+
+
+def kind_of(number: Any) -> type:
+    return number.kind if type(number) is Sym else type(number)
+
+
+# What each scalar operation means. Native code gives the same results, or faults.
+FUNCTIONS: dict[str, Callable[..., Any]] = {
+    **{
+        name: getattr(operator, name)
+        for name in "add sub mul truediv floordiv mod pow neg abs lt le eq ne".split()
+        + "and_ or_ xor not_ lshift rshift".split()
+    },
+    **{name: getattr(math, name) for name in "sqrt exp log log2 log10 log1p sin cos tan tanh".split()},
+    "floor": lambda x: float(np.floor(x)),
+    "ceil": lambda x: float(np.ceil(x)),
+    "rint": lambda x: float(np.rint(x)),
+    "select": lambda test, a, b: a if test else b,
+    "min": min,
+    "max": max,
+    "int": int,
+    "float": float,
+    "bool": bool,
+}
+_POLYNOMIAL = ("add", "sub", "mul")
+_COMPARISONS = ("lt", "le", "eq", "ne")
+_BITWISE = ("and_", "or_", "xor", "lshift", "rshift")
+_KEEPS_KIND = (*_POLYNOMIAL, *_BITWISE, "floordiv", "mod", "neg", "abs", "min", "max")
+
+
+def convert(number: Any, kind: type) -> Any:
+    """`int(number)`, `float(number)` or `bool(number)`."""
+    if type(number) is not Sym:
+        return kind(number)
+    return number if number.kind is kind else builder().scalar_op(kind.__name__, (number,), kind)
+
+
+def compute(name: str, *args: Any) -> Any:
+    """The scalar operation `name`, folded as far as what is known of `args` allows."""
+    if not any(type(arg) is Sym for arg in args):
+        return FUNCTIONS[name](*args)
+    if name in ("int", "float", "bool"):
+        return convert(args[0], FUNCTIONS[name])  # type: ignore[arg-type]
+    if name == "select":
+        return select(*args)
+    kinds = {kind_of(arg) for arg in args}
+    if name == "not_" or (kinds == {bool} and name in ("and_", "or_", "xor")):
+        return _logical(name, args)
+    if float in kinds and name in _BITWISE:
+        raise TypeError(f"unsupported operand type for {name.rstrip('_')}: 'float'")
+    if name == "pow" and float not in kinds:
+        return _integer_power(*args)
+    if float in kinds or name not in (*_KEEPS_KIND, *_COMPARISONS):
+        # Comparisons and quotients of integers are exact in Python, so their operands stay as they are.
+        exact = name in _COMPARISONS or name == "truediv"
+        args = tuple(convert(arg, int if exact and kind_of(arg) is not float else float) for arg in args)
+        return builder().scalar_op(name, args, bool if name in _COMPARISONS else float)
+    args = tuple(convert(arg, int) for arg in args)
+    folded = _fold_integers(name, *args) if len(args) == 2 else None
+    return (
+        builder().scalar_op(name, args, bool if name in _COMPARISONS else int) if folded is None else folded
+    )
+
+
+def _logical(name: str, args: tuple[Any, ...]) -> Any:
+    if name == "not_":
+        return builder().scalar_op(name, (convert(args[0], bool),), bool)
+    for fixed, other in (args, args[::-1]):
+        if type(fixed) is bool and name != "xor":
+            return other if fixed == (name == "and_") else fixed
+    return builder().scalar_op(name, args, bool)
+
+
+def _integer_power(base: Any, exponent: Any) -> Any:
+    if exponent < 0:
+        return compute("pow", convert(base, float), convert(exponent, float))
+    return builder().scalar_op("pow", (convert(base, int), convert(exponent, int)), int)
+
+
+def _terms(size: Size) -> Terms:
+    return size.terms if type(size) is Sym else {(): size} if size else {}
+
+
+def _from_terms(terms: Terms) -> Size:
+    terms = {factors: weight for factors, weight in terms.items() if weight}
+    return Sym(int, terms) if any(terms) else terms.get((), 0)
+
+
+def _fold_integers(name: str, a: Size, b: Size) -> Any:
+    left, right = _terms(a), _terms(b)
+    if name in _POLYNOMIAL:
+        if len(left) * len(right) > _MOST_TERMS:
+            return None
+        total = {} if name == "mul" else dict(left)
+        for factors, weight in right.items():
+            if name != "mul":
+                total[factors] = total.get(factors, 0) + (weight if name == "add" else -weight)
+                continue
+            for others, scale in left.items():
+                product = tuple(sorted(factors + others, key=lambda atom: atom.id))
+                if len(product) > _MOST_TERMS:
+                    return None
+                total[product] = total.get(product, 0) + weight * scale
+        return _from_terms(total)
+    if name in ("floordiv", "mod"):
+        quotient = _exact_quotient(left, right)
+        if quotient is None:
+            return None
+        require(b != 0, lambda: ZeroDivisionError("integer division or modulo by zero"), standalone=True)
+        return quotient if name == "floordiv" else 0
+    if name not in (*_COMPARISONS, "min", "max"):
+        return None
+    low, high = bounds(b - a)
+    if name in ("min", "max"):
+        ordered = (a, b) if low >= 0 else (b, a) if high <= 0 else None
+        return ordered and ordered[name == "max"]
+    if name in ("eq", "ne"):
+        return name == "eq" if low == high == 0 else name == "ne" if low > 0 or high < 0 else None
+    least = 1 if name == "lt" else 0
+    return True if low >= least else False if high < least else None
+
+
+def _exact_quotient(dividend: Terms, divisor: Terms) -> Size | None:
+    if len(divisor) != 1:
+        return None
+    ((atoms, scale),) = divisor.items()
+    quotient = {}
+    for factors, weight in dividend.items():
+        rest = list(factors)
+        for atom in atoms:
+            if atom not in rest:
+                return None
+            rest.remove(atom)
+        if weight % scale:
+            return None
+        quotient[tuple(rest)] = weight // scale
+    return _from_terms(quotient)
+
+
+def bounds(size: Size) -> tuple[float, float]:
+    """The least and the greatest value that an integer can have, as far as its form shows."""
+    low: float
+    high: float
+    low = high = _terms(size).get((), 0)
+    for factors, weight in _terms(size).items():
+        if factors:
+            signed = not all(atom.type.nonnegative for atom in factors)
+            low = -math.inf if signed or weight < 0 else low
+            high = math.inf if signed or weight > 0 else high
+    return low, high
+
+
+def known(test: Any) -> bool:
+    """Whether `test` is true whatever the symbolic numbers in it turn out to be."""
+    return type(test) is not Sym and bool(test)
+
+
+def same(a: Size, b: Size) -> bool:
+    """Whether two sizes are the same by their form. Unlike `==`, this never adds to the graph."""
+    return (
+        a.terms == b.terms if type(a) is Sym and type(b) is Sym else Sym not in (type(a), type(b)) and a == b
+    )
+
+
+def same_shape(a: Shape, b: Shape) -> bool:
+    return len(a) == len(b) and all(map(same, a, b))
+
+
+def select(test: Any, a: Any, b: Any) -> Any:
+    """`a if test else b` for two numbers of one kind, without a branch."""
+    if type(test) is not Sym:
+        return a if test else b
+    if kind_of(a) is int and same(a, b):
+        return a
+    return builder().scalar_op("select", (convert(test, bool), a, b), kind_of(a))
+
+
+def least(a: Size, b: Size) -> Size:
+    return compute("min", a, b)
+
+
+def greatest(a: Size, b: Size) -> Size:
+    return compute("max", a, b)
+
+
+def negate(test: Any) -> Any:
+    return compute("not_", test)
+
+
+def require(test: Any, error: Callable[[], Exception], standalone: bool = False) -> None:
+    """Raises `error()` unless `test` holds; a symbolic test is checked when the graph runs.
+
+    A shape rule's checks only stop native code, and the op itself then raises with the real sizes.
+    `standalone` is for a check that no op repeats.
+    """
+    if type(test) is Sym:
+        builder().check(test, error() if standalone else None)
+    elif not test:
+        raise error()
+
+
+def atoms_in(item: Any) -> Iterator[Value]:
+    """The graph values named by a number or by nested tuples of numbers."""
+    if type(item) is Sym:
+        yield from item.atoms()
+    elif isinstance(item, tuple):
+        for part in item:
+            yield from atoms_in(part)
+
+
+def substitute(item: Any, values: Mapping[Value, Any] | Any) -> Any:
+    """`item` with each graph value in it replaced by the number that `values` gives for it."""
+    if type(item) is Sym:
+        if item.kind is not int:
+            return values[item.atom]
+        return sum(math.prod((values[a] for a in factors), start=w) for factors, w in item.terms.items())
+    if isinstance(item, tuple):
+        parts = [substitute(part, values) for part in item]
+        return tuple(parts) if type(item) is tuple else type(item)(*parts)
+    return item
+
+
+def freeze(item: Any) -> Any:
+    """A key that is equal for two attribute values only if they are interchangeable."""
+    if type(item) is Sym:
+        return Sym, frozenset(item.terms.items())
+    if isinstance(item, tuple):
+        return type(item), *map(freeze, item)
+    if isinstance(item, np.ndarray):
+        return item.dtype, item.shape, item.tobytes()
+    if isinstance(item, float | complex):
+        return type(item), repr(item)  # tells -0.0 from 0.0
+    return type(item), item

@@ -1,0 +1,1 @@
+"""Op declarations, a module for each family."""

@@ -1,0 +1,111 @@
+"""Declares ops that work element by element. Operands share one dtype, and broadcast as in NumPy."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+from ..dtypes import DType, bool_
+from ..ir.symbolic import Shape, require, same, select
+from ..ir.types import TensorType
+from .op import Op
+from .samples import Maker, Sample, extremes, mixed
+
+# Which dtypes an op takes: a description for error messages, and the test.
+Accepts = tuple[str, Callable[[DType], bool]]
+ANY: Accepts = "any", lambda dtype: True
+NUMBERS: Accepts = "numeric", lambda dtype: not dtype.is_bool
+ORDERED: Accepts = "real", lambda dtype: not dtype.is_complex
+REALS: Accepts = "real numeric", lambda dtype: dtype.is_integer or dtype.is_floating_point
+INEXACT: Accepts = "floating-point or complex", lambda dtype: dtype.differentiable
+FLOATS: Accepts = "floating-point", lambda dtype: dtype.is_floating_point
+COMPLEX: Accepts = "complex", lambda dtype: dtype.is_complex
+INTEGERS: Accepts = "integer", lambda dtype: dtype.is_integer
+BITS: Accepts = "integer or bool", lambda dtype: dtype.is_integer or dtype.is_bool
+
+
+def operand_list(types: tuple[TensorType, ...]) -> str:
+    return " and ".join(map(repr, types))
+
+
+def common_dtype(name: str, accepts: Accepts, *types: TensorType) -> DType:
+    dtype = types[0].dtype
+    if any(t.dtype is not dtype for t in types):
+        raise TypeError(f"{name}: the operands' dtypes differ: {operand_list(types)}")
+    if not accepts[1](dtype):
+        raise TypeError(f"{name} takes {accepts[0]} tensors, not {operand_list(types)}")
+    return dtype
+
+
+def broadcast_shapes(shapes: list[Shape], error: Callable[[], Exception]) -> Shape:
+    rank = max(map(len, shapes))
+    result: list[Any] = [1] * rank
+    for shape in shapes:
+        for axis, size in enumerate(shape, rank - len(shape)):
+            seen = result[axis]
+            if same(seen, 1):
+                result[axis] = size
+            elif not (same(size, 1) or same(size, seen)):
+                require((size == seen) | (size == 1) | (seen == 1), error)
+                result[axis] = (
+                    seen
+                    if type(seen) is int
+                    else size
+                    if type(size) is int
+                    else select(seen == 1, size, seen)
+                )
+    return tuple(result)
+
+
+def broadcast(name: str, *types: TensorType) -> Shape:
+    error = lambda: ValueError(f"{name}: the shapes of {operand_list(types)} do not broadcast")
+    return broadcast_shapes([t.shape for t in types], error)
+
+
+def unary(
+    name: str,
+    accepts: Accepts,
+    *,
+    domain: Callable[..., Maker] = mixed,
+    result: Callable[[DType], DType] = lambda dtype: dtype,
+    holomorphic: bool = True,
+    **record: Any,
+) -> Op:
+    """An op of `x`. `domain(*shape)` gives inputs at which it is smooth."""
+    return Op(
+        name,
+        infer=lambda x: TensorType(x.shape, result(common_dtype(name, accepts, x))),
+        samples=[
+            *(Sample(domain(*shape)) for shape in ((2, 3), (), (0, 4), (37,))),
+            Sample(extremes(), differentiable=False),
+        ],
+        holomorphic=holomorphic,
+        **record,
+    )
+
+
+def binary(
+    name: str,
+    accepts: Accepts,
+    *,
+    domain: Callable[..., Maker] = mixed,
+    result: Callable[[DType], DType] = lambda dtype: dtype,
+    holomorphic: bool = True,
+    **record: Any,
+) -> Op:
+    """An op of `x` and `y`."""
+    shapes = [((2, 3), (2, 3)), ((2, 1, 3), (4, 1)), ((), (19,)), ((0, 3), (3,))]
+    return Op(
+        name,
+        infer=lambda x, y: TensorType(broadcast(name, x, y), result(common_dtype(name, accepts, x, y))),
+        samples=[
+            *(Sample(domain(*left), domain(*right)) for left, right in shapes),
+            Sample(extremes(9, 1), extremes(), differentiable=False),
+        ],
+        holomorphic=holomorphic,
+        **record,
+    )
+
+
+def to_bool(_: DType) -> DType:
+    return bool_

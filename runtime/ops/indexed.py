@@ -1,0 +1,106 @@
+"""Reading and writing along one axis at the positions in an integer tensor. Negative positions count from the end."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from ..cpu.kernels.copies import copy, dense
+from ..cpu.kernels.rows import move_rows
+from ..cpu.plan import Plan, View
+from ..ir.symbolic import Shape, require
+from ..ir.types import TensorType, shape_text
+from .arithmetic import add, equal, keep_where
+from .elementwise import ANY, common_dtype
+from .movement import reshape, zeros
+from .op import Op, Operand
+from .samples import Sample, fixed, mixed
+from .sources import iota
+
+
+def _infer_take(x: TensorType, index: TensorType, *, axis: int) -> TensorType:
+    if not index.dtype.is_integer:
+        raise TypeError(f"indices must be integers, not {index}")
+    if not 0 <= axis < x.rank:
+        raise ValueError(f"{x} has no axis {axis} to index")
+    return TensorType((*x.shape[:axis], *index.shape, *x.shape[axis + 1 :]), x.dtype)
+
+
+def _out_of_range(x: Any, index: Any, *_: Any, axis: int, **__: Any) -> IndexError:
+    size = x.shape[axis]
+    wrong = next(int(i) for i in index.flat if not -size <= int(i) < size)
+    return IndexError(f"index {wrong} is out of range for axis {axis} of the shape {shape_text(x.shape)}")
+
+
+take = Op(
+    "take",
+    infer=_infer_take,
+    kernel=lambda xp, x, index, *, axis: xp.take(x, index, axis),
+    plan=lambda plan, out, x, index, *, axis: move_rows(plan, dense(plan, x), index, out, axis, "take"),
+    exact=False,
+    vjp=(
+        lambda grad, index, x_shape, axis: put(zeros(grad, x_shape), index, grad, axis=axis, add=True),
+        None,
+    ),
+    fault=_out_of_range,
+    samples=[
+        Sample(mixed(4, 3), fixed([[3, 0], [-1, 3]]), axis=0),
+        Sample(mixed(2, 5), fixed(2), axis=1),
+        Sample(mixed(2, 3, 19), fixed([], "int32"), axis=1),
+    ],
+)
+
+
+def _infer_put(base: TensorType, index: TensorType, rows: TensorType, *, axis: int, add: bool) -> TensorType:
+    expected = _infer_take(base, index, axis=axis).shape
+    error = lambda: ValueError(f"{rows} cannot be written at positions of the shape {shape_text(expected)}")
+    require(rows.rank == len(expected), error)
+    for given, wanted in zip(rows.shape, expected):
+        require(given == wanted, error)
+    return TensorType(base.shape, common_dtype("put", ANY, base, rows))
+
+
+def _put(xp: Any, base: Any, index: Any, rows: Any, *, axis: int, add: bool) -> Any:
+    out, place = base.copy(), (*[slice(None)] * axis, index)
+    if add:
+        xp.add.at(out, place, rows)
+    else:
+        out[place] = rows
+    return out
+
+
+def _plan_put(
+    plan: Plan, out: View, base: View, index: View, rows: View, *, axis: int, **attrs: bool
+) -> None:
+    copy(plan, out, base)
+    move_rows(plan, out, index, dense(plan, rows), axis, add if attrs["add"] else "put")
+
+
+def _rows_vjp(grad: Operand, index: Operand, base_shape: Shape, axis: int, add: bool) -> Operand:
+    picked = take(grad, index, axis=axis)
+    if add:
+        return picked
+    order = iota.like(index, shape=index._dims)  # of rows written to one position, the last one stays
+    writers = put(zeros(order, (base_shape[axis],)), index, order, axis=0, add=False)
+    stayed = equal(take(writers, index, axis=0), order)
+    return keep_where(reshape(stayed, shape=(*index._dims, *[1] * (len(base_shape) - axis - 1))), picked)
+
+
+put = Op(
+    "put",  # a copy of `base` with `rows` written, or added, in the order of the indices
+    infer=_infer_put,
+    kernel=_put,
+    plan=_plan_put,
+    exact=False,
+    vjp=(
+        lambda grad, index, rows_shape, axis, add: (
+            grad if add else put(grad, index, zeros(grad, rows_shape), axis=axis, add=False)
+        ),
+        None,
+        _rows_vjp,
+    ),
+    fault=_out_of_range,
+    samples=[
+        Sample(mixed(4, 3), fixed([3, 0, -1]), mixed(3, 3), axis=0, add=True),
+        Sample(mixed(2, 4), fixed([[1, 1], [0, 3]]), mixed(2, 2, 2), axis=1, add=False),
+    ],
+)

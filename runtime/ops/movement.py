@@ -1,0 +1,275 @@
+"""Ops that move elements and do no arithmetic. Axes are non-negative and sizes explicit by the time they get here."""
+
+from __future__ import annotations
+
+import math
+from typing import Any, NamedTuple
+
+from ..cpu.kernels import copies
+from ..cpu.plan import Plan, View
+from ..ir.symbolic import Shape, Size, require, same, select
+from ..ir.types import TensorType, shape_text
+from . import reductions
+from .elementwise import ANY, common_dtype, operand_list
+from .op import Op, Operand
+from .samples import Sample, mixed
+from .sources import checked_shape, full
+
+
+class Span(NamedTuple):
+    """`size` positions along an axis, from `start`, `step` apart. All of them lie within the axis."""
+
+    start: Size
+    size: Size
+    step: Size = 1
+
+
+# For each axis, a `Span` or a position within it; a position drops the axis.
+Window = tuple[Any, ...]
+
+
+def whole(shape: Shape) -> list[Any]:
+    """The entries of the window that covers everything."""
+    return [Span(0, size) for size in shape]
+
+
+def numpy_index(window: Window) -> tuple[Any, ...]:
+    index: list[Any] = []
+    for entry in window:
+        if type(entry) is Span:
+            start, size, step = entry
+            stop = start + size * step
+            entry = slice(start, stop if stop >= 0 else None, step) if size else slice(0, 0)
+        index.append(entry)
+    return (*index, ...)
+
+
+def _window_shape(shape: Shape, window: Window) -> Shape:
+    if len(window) != len(shape):
+        raise IndexError(f"a window of {len(window)} axes does not fit the shape {shape_text(shape)}")
+    for axis, (entry, size) in enumerate(zip(window, shape)):
+        if type(entry) is not Span:
+            message = f"index {entry} is out of range for axis {axis} of the shape {shape_text(shape)}"
+            require((entry >= 0) & (entry < size), lambda: IndexError(message))  # noqa: B023
+    return tuple(entry.size for entry in window if type(entry) is Span)
+
+
+def _infer_reshape(x: TensorType, *, shape: Shape) -> TensorType:
+    error = lambda: ValueError(
+        f"reshape: {x} does not have as many elements as the shape {shape_text(shape)}"
+    )
+    require(math.prod(checked_shape("reshape", shape)) == x.size, error)
+    return TensorType(shape, x.dtype)
+
+
+reshape = Op(
+    "reshape",
+    infer=_infer_reshape,
+    kernel=lambda xp, x, *, shape: x.reshape(shape),
+    view=lambda x, *, shape: x.reshaped(shape),
+    vjp=lambda grad, x_shape: reshape(grad, shape=x_shape),
+    checked=True,
+    samples=[
+        Sample(mixed(2, 6), shape=(3, 1, 4)),
+        Sample(mixed(1), shape=()),
+        Sample(mixed(0, 3), shape=(3, 0)),
+    ],
+)
+
+
+def _infer_transpose(x: TensorType, *, perm: tuple[int, ...]) -> TensorType:
+    if sorted(perm) != list(range(x.rank)):
+        raise ValueError(f"transpose: {list(perm)} is not an order of the axes of {x}")
+    return TensorType(tuple(x.shape[axis] for axis in perm), x.dtype)
+
+
+def inverse_permutation(perm: tuple[int, ...]) -> tuple[int, ...]:
+    return tuple(map(perm.index, range(len(perm))))
+
+
+transpose = Op(
+    "transpose",
+    infer=_infer_transpose,
+    kernel=lambda xp, x, *, perm: x.transpose(perm),
+    view=lambda x, *, perm: x.transposed(perm),
+    vjp=lambda grad, perm: transpose(grad, perm=inverse_permutation(perm)),
+    checked=True,
+    samples=[
+        Sample(mixed(2, 3, 4), perm=(2, 0, 1)),
+        Sample(mixed(17, 19), perm=(1, 0)),
+        Sample(mixed(), perm=()),
+    ],
+)
+
+window = Op(
+    "window",
+    infer=lambda x, *, window: TensorType(_window_shape(x.shape, window), x.dtype),
+    kernel=lambda xp, x, *, window: x[numpy_index(window)],
+    view=lambda x, *, window: x.windowed(window),
+    vjp=lambda grad, x_shape, window: embed(grad, shape=x_shape, window=window),
+    checked=True,
+    samples=[
+        Sample(mixed(3, 5), window=(1, Span(4, 3, -2))),
+        Sample(mixed(3, 5), window=(Span(1, 2), Span(0, 0))),
+        Sample(mixed(3), window=(2,)),
+    ],
+)
+_window = window
+
+
+def _fitted(name: str, x: TensorType, shape: Shape, window: Window) -> None:
+    expected = _window_shape(shape, window)
+    error = lambda: ValueError(f"{name}: {x} does not fit a window of the shape {shape_text(expected)}")
+    require(len(expected) == x.rank, error)
+    for given, wanted in zip(x.shape, expected):
+        require(given == wanted, error)
+
+
+def _infer_embed(x: TensorType, *, shape: Shape, window: Window) -> TensorType:
+    _fitted("embed", x, shape, window)
+    return TensorType(shape, x.dtype)
+
+
+def _assigned(out: Any, window: Window, x: Any) -> Any:
+    out[numpy_index(window)] = x
+    return out
+
+
+def _plan_embed(plan: Plan, out: View, x: View, *, shape: Shape, window: Window) -> None:
+    copies.fill(plan, out, 0)
+    copies.copy(plan, out.windowed(window), x)
+
+
+embed = Op(
+    "embed",  # zeros, with `x` in a window
+    infer=_infer_embed,
+    kernel=lambda xp, x, *, shape, window: _assigned(xp.zeros(shape, x.dtype), window, x),
+    plan=_plan_embed,
+    vjp=lambda grad, window: _window(grad, window=window),
+    checked=True,
+    samples=[Sample(mixed(2), shape=(3, 5), window=(1, Span(1, 2, 2)))],
+)
+
+
+def _infer_update(base: TensorType, x: TensorType, *, window: Window) -> TensorType:
+    _fitted("update", x, base.shape, window)
+    return TensorType(base.shape, common_dtype("update", ANY, base, x))
+
+
+def _plan_update(plan: Plan, out: View, base: View, x: View, *, window: Window) -> None:
+    copies.copy(plan, out, base)
+    copies.copy(plan, out.windowed(window), x)
+
+
+update = Op(
+    "update",  # a copy of `base`, with `x` in a window
+    infer=_infer_update,
+    kernel=lambda xp, base, x, *, window: _assigned(base.copy(), window, x),
+    plan=_plan_update,
+    vjp=(
+        lambda grad, x_shape, window: update(grad, zeros(grad, x_shape), window=window),
+        lambda grad, window: _window(grad, window=window),
+    ),
+    samples=[Sample(mixed(3, 5), mixed(2, 2), window=(Span(2, 2, -1), Span(1, 2, 2)))],
+)
+
+
+def zeros(model: Operand, shape: Shape) -> Operand:
+    return full.like(model, shape=shape, value=0, dtype=model.dtype)
+
+
+def _infer_expand(x: TensorType, *, shape: Shape) -> TensorType:
+    error = lambda: ValueError(f"expand: {x} does not broadcast to the shape {shape_text(shape)}")
+    require(x.rank <= len(shape), error)
+    for given, wanted in zip(x.shape[::-1], checked_shape("expand", shape)[::-1]):
+        require((given == wanted) | (given == 1), error)
+    return TensorType(shape, x.dtype)
+
+
+expand = Op(
+    "expand",
+    infer=_infer_expand,
+    plan=lambda plan, out, x, *, shape: copies.copy(plan, out, x),
+    kernel=lambda xp, x, *, shape: xp.broadcast_to(x, shape).copy(),
+    exact=False,  # the same bits, but slower
+    view=lambda x, *, shape: x.expanded(shape),
+    vjp=lambda grad: grad,
+    samples=[Sample(mixed(3, 1), shape=(2, 3, 4)), Sample(mixed(), shape=(5,)), Sample(mixed(1), shape=(0,))],
+)
+
+
+def sum_to(grad: Operand, shape: Shape) -> Operand:
+    """Undoes broadcasting. The sums taken depend on ranks alone, apart from sums of one element, which change
+    nothing, so a symbolic size that turns out to be 1 gives the same bits as a fixed one."""
+    given = grad._dims
+    extra = len(given) - len(shape)
+    for axis in reversed(range(extra, len(given))):
+        size, wanted = given[axis], shape[axis - extra]
+        if same(size, wanted):
+            continue
+        if not same(wanted, 1):  # only a run can tell whether this axis was broadcast
+            before, after = grad._dims[:axis], grad._dims[axis + 1 :]
+            grad = reshape(grad, shape=(*before, select(wanted == 1, size, 1), wanted, *after))
+        grad = reductions.sum(grad, axes=(axis, axis + 1), keep=same(wanted, 1))
+    return reductions.sum(grad, axes=(0, extra), keep=False) if extra else grad
+
+
+def _infer_concat(*parts: TensorType, axis: int) -> TensorType:
+    first = parts[0]
+    error = lambda: ValueError(f"concat: {operand_list(parts)} differ in more than axis {axis}")
+    for part in parts[1:]:
+        require(part.rank == first.rank, error)
+        for at, (a, b) in enumerate(zip(first.shape, part.shape)):
+            require(at == axis or a == b, error)
+    shape = (*first.shape[:axis], sum(part.shape[axis] for part in parts), *first.shape[axis + 1 :])
+    return TensorType(shape, common_dtype("concat", ANY, *parts))
+
+
+def _part_window(shapes: list[Shape], index: int, axis: int) -> Window:
+    entries = whole(shapes[index])
+    entries[axis] = Span(sum(shape[axis] for shape in shapes[:index]), shapes[index][axis])
+    return tuple(entries)
+
+
+def _plan_concat(plan: Plan, out: View, *parts: View, axis: int) -> None:
+    shapes = [part.shape for part in parts]
+    for index, part in enumerate(parts):
+        copies.copy(plan, out.windowed(_part_window(shapes, index, axis)), part)
+
+
+concat = Op(
+    "concat",
+    infer=_infer_concat,
+    kernel=lambda xp, *parts, axis: xp.concatenate(parts, axis, casting="no"),
+    plan=_plan_concat,
+    vjp=lambda grad, index, shapes, axis: _window(grad, window=_part_window(shapes, index, axis)),
+    checked=True,
+    samples=[Sample(mixed(2, 3), mixed(2, 0), mixed(2, 1), axis=1), Sample(mixed(2, 3), mixed(1, 3), axis=0)],
+)
+
+copy = Op(
+    "copy",
+    infer=lambda x: x,
+    kernel=lambda xp, x: x.copy(),
+    view=lambda x: x,  # graphs never write into a value, so there a copy needs no memory
+    vjp=lambda grad: grad,
+    checked=True,
+    samples=[Sample(mixed(2, 3))],
+)
+detach = Op(
+    "detach",
+    infer=lambda x: x,
+    kernel=lambda xp, x: x,
+    view=lambda x: x,
+    checked=True,
+    samples=[Sample(mixed(2, 3))],
+)
+connect = Op(
+    "connect",  # `x`, but on the tape also a function of `anchor`, with a derivative of zero
+    infer=lambda x, anchor: x,
+    kernel=lambda xp, x, anchor: x,
+    view=lambda x, anchor: x,
+    vjp=(lambda grad: grad, lambda grad, anchor_shape: zeros(grad, anchor_shape)),
+    checked=True,
+    samples=[Sample(mixed(2, 3), mixed(2, 3))],
+)

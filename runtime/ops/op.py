@@ -1,0 +1,147 @@
+"""The record that declares an op. Eager mode, capture, fusion and the tests all read it."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from ..cpu import direct
+from ..cpu.kernels.loops import Fused, plan_fused
+from ..cpu.plan import Plan, View
+from ..dtypes import FROM_NUMPY
+from ..ir.types import TensorType
+from .samples import Sample
+
+# A tensor, real or symbolic. Rules use its `shape`, its `dtype`, its operators, and ops.
+Operand = Any
+Rule = Callable[..., Operand]
+
+REGISTRY: dict[str, Op] = {}
+
+
+class Op:
+    """A tensor op with one result. Tensors go by position, attributes by keyword.
+
+    infer: the result's type from the operands' types; raises for operands that do not fit. Its positional
+        parameters name the operands. Sizes may be symbolic: check them with `require`.
+    kernel: `(xp, *arrays, **attrs)`, with `xp` NumPy or a module like it. It returns a new array, unless
+        the op is a `view`.
+    emit: `(b, *lanes)`, the formula for one element, if the op fuses. `cost` is its rough instruction count.
+    plan: `(plan, out, *views, **attrs)`, the native kernels of an op that does not fuse.
+    view: `(view, **attrs)`, for an op that only looks at its operand's memory in another way.
+    exact: `kernel` gives the same bits as native code, and eager mode may use it. Otherwise eager mode runs
+        the native code, on float32 for halves, and `kernel` is left with the complex dtypes.
+    expand: for a composite that keeps its name and has a gradient rule of its own, its definition in ops.
+    vjp: a rule for each operand, or None where there is no gradient; one rule if the operands are `*args`.
+        A rule's parameters choose what it receives, and the tape keeps only that: `grad`, `out`, an operand,
+        `<operand>_shape`, `<operand>_dtype`, an attribute, and for `*args` ops `index` and `shapes`.
+        A result that is broadcast against its operand is summed down afterwards.
+    holomorphic: on complex numbers, the gradient is the rule's result with the derivative conjugated.
+    bilinear: each gradient stays connected to its own operand, so a second derivative is zeros, not None.
+    checked: `kernel` fails by itself wherever `infer` would, so eager mode calls `infer` only for the message.
+    fault: the exception that a fault in native code stands for.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        *,
+        infer: Callable[..., TensorType],
+        samples: Sequence[Sample],
+        kernel: Callable[..., Any] | None = None,
+        emit: Callable[..., Any] | None = None,
+        cost: int = 1,
+        plan: Callable[..., None] | None = None,
+        view: Callable[..., View | None] | None = None,
+        exact: bool = True,
+        expand: Rule | None = None,
+        vjp: Rule | Sequence[Rule | None] | None = None,
+        holomorphic: bool = False,
+        bilinear: bool = False,
+        checked: bool = False,
+        fault: Callable[..., Exception] | None = None,
+    ) -> None:
+        if name in REGISTRY:
+            raise ValueError(f"an op named {name!r} is already declared")
+        REGISTRY[name] = self
+        self.name, self.infer, self.samples, self.kernel = name, infer, samples, kernel
+        self.emit, self.cost, self.view, self.expand, self.fault = emit, cost, view, expand, fault
+        self.plan = plan or (partial(_plan_elementwise, self) if emit else None)
+        self.holomorphic, self.bilinear = holomorphic, bilinear
+
+        parameters = inspect.signature(infer).parameters.values()
+        self.operands = [p.name for p in parameters if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]
+        self._variadic = any(p.kind is p.VAR_POSITIONAL for p in parameters)
+        rules = [vjp] if callable(vjp) else vjp or ()
+        self.differentiable = any(rules)
+        self._rules = [rule and BoundRule(rule, self.operands) for rule in rules]
+        self.needs_dtypes = any(rule.needs_dtypes for rule in self._rules if rule)
+
+        self.run: Callable[..., Any]
+        if expand or (exact and kernel):
+            self.run = partial(kernel, np) if checked and kernel else self._infer_then_run
+        else:
+            self.run = direct.runner(self, self._run_uncompiled)
+
+    def __repr__(self) -> str:
+        return f"<op {self.name}>"
+
+    def __call__(self, *operands: Operand, **attrs: Any) -> Operand:
+        """Runs or records the op. An op without operands is applied through a tensor: see `like`."""
+        return operands[0]._apply(self, *operands, **attrs)
+
+    def like(self, model: Operand, **attrs: Any) -> Operand:
+        """Applies an op without operands, in the mode and on the device of `model`."""
+        return model._apply(self, **attrs)
+
+    def rule(self, index: int) -> BoundRule | None:
+        return self._rules[0 if self._variadic else index] if self._rules else None
+
+    def is_native(self, types: Iterable[TensorType]) -> bool:
+        """Whether there is machine code for operands and a result of these types."""
+        has_code = self.plan or self.view or self.expand
+        return bool(has_code) and all(t.dtype.is_native for t in types)
+
+    def _infer_then_run(self, *arrays: np.ndarray, **attrs: Any) -> Any:
+        self.infer(*[TensorType(array.shape, FROM_NUMPY[array.dtype]) for array in arrays], **attrs)
+        assert self.kernel is not None
+        return self.kernel(np, *arrays, **attrs)
+
+    def _run_uncompiled(self, *arrays: np.ndarray, **attrs: Any) -> Any:
+        types = [TensorType(array.shape, FROM_NUMPY[array.dtype]) for array in arrays]
+        if any(t.dtype.is_half for t in types) and not any(t.dtype.is_complex for t in types):
+            wide = [array.astype(np.float32) if t.dtype.is_half else array for array, t in zip(arrays, types)]
+            return np.asarray(self.run(*wide, **attrs)).astype(self.infer(*types, **attrs).dtype.numpy)
+        if self.kernel is None:
+            raise TypeError(f"{self.name} is not defined for {', '.join(map(repr, types))}")
+        return self.kernel(np, *arrays, **attrs)
+
+
+class BoundRule:
+    """A gradient rule, wired to what the tape keeps. `reads` lists the operands it needs; -1 is the result."""
+
+    def __init__(self, rule: Rule, operands: list[str]) -> None:
+        sources = {"grad": "grad", "out": "kept[-1]", "index": "index", "shapes": "shapes"}
+        for at, name in enumerate(operands):
+            sources |= {
+                name: f"kept[{at}]",
+                f"{name}_shape": f"shapes[{at}]",
+                f"{name}_dtype": f"dtypes[{at}]",
+            }
+        self.names = list(inspect.signature(rule).parameters)
+        self.reads = [at for at, name in (*enumerate(operands), (-1, "out")) if name in self.names]
+        self.needs_dtypes = any(f"{name}_dtype" in self.names for name in operands)
+        arguments = ", ".join(sources.get(name, f"attrs[{name!r}]") for name in self.names)
+        self.call = eval(
+            f"lambda grad, index, kept, shapes, dtypes, attrs: rule({arguments})", {"rule": rule}
+        )
+
+
+def _plan_elementwise(op: Op, plan: Plan, out: View, *views: View, **_: Any) -> None:
+    fused = Fused(out.shape)
+    fused.stores.append((fused.apply(op, [fused.load(view) for view in views], out.dtype), out))
+    plan_fused(plan, fused)

@@ -1,0 +1,51 @@
+"""Softmax and its logarithm along one axis: composites whose gradients are written from their results."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from ..ir.types import TensorType
+from . import reductions
+from .elementary import exp, log
+from .elementwise import FLOATS, common_dtype
+from .op import Op, Operand
+from .samples import Sample, extremes, mixed
+
+
+def _total(x: Operand, axis: int) -> Operand:
+    return reductions.sum(x, axes=(axis, axis + 1), keep=True)
+
+
+def _shifted(x: Operand, axis: int) -> Operand:
+    return x - reductions.max(x, axes=(axis, axis + 1), keep=True)
+
+
+def _softmax(x: Operand, *, axis: int) -> Operand:
+    weights = exp(_shifted(x, axis))
+    return weights / _total(weights, axis)
+
+
+def _log_softmax(x: Operand, *, axis: int) -> Operand:
+    shifted = _shifted(x, axis)
+    return shifted - log(_total(exp(shifted), axis))
+
+
+def _along_axis(name: str, **record: Any) -> Op:
+    return Op(
+        name,
+        infer=lambda x, *, axis: TensorType(x.shape, common_dtype(name, FLOATS, x)),
+        samples=[
+            Sample(mixed(2, 3), axis=1),
+            Sample(mixed(3, 2, 2), axis=0),
+            Sample(extremes(3, 3), axis=1, differentiable=False),
+        ],
+        **record,
+    )
+
+
+softmax = _along_axis(
+    "softmax", expand=_softmax, vjp=lambda grad, out, axis: (grad - _total(grad * out, axis)) * out
+)
+log_softmax = _along_axis(
+    "log_softmax", expand=_log_softmax, vjp=lambda grad, out, axis: grad - exp(out) * _total(grad, axis)
+)
