@@ -2,36 +2,134 @@
 
 from __future__ import annotations
 
-from ..cpu import formulas
-from .arithmetic import keep_where, less, scalar
-from .elementwise import FLOATS, INEXACT, REALS, unary
-from .samples import positive
+import math
+from collections.abc import Callable
+from functools import partial
+from typing import Any
 
-exp = unary(
-    "exp", INEXACT, kernel=lambda xp, x: xp.exp(x), emit=formulas.exp, exact=False, cost=14,
-    vjp=lambda grad, out: grad * out,
-)  # fmt: skip
-log = unary(
-    "log", INEXACT, domain=positive, kernel=lambda xp, x: xp.log(x), emit=formulas.log, exact=False, cost=22,
-    vjp=lambda grad, x: grad / x,
-)  # fmt: skip
-tanh = unary(
-    "tanh", INEXACT, kernel=lambda xp, x: xp.tanh(x), emit=formulas.tanh, exact=False, cost=20,
-    vjp=lambda grad, out: grad * (1 - out * out),
-)  # fmt: skip
-sin = unary(
-    "sin", INEXACT, kernel=lambda xp, x: xp.sin(x), emit=formulas.sin, exact=False, cost=24,
-    vjp=lambda grad, x: grad * cos(x),
-)  # fmt: skip
-cos = unary(
-    "cos", INEXACT, kernel=lambda xp, x: xp.cos(x), emit=formulas.cos, exact=False, cost=24,
-    vjp=lambda grad, x: -grad * sin(x),
-)  # fmt: skip
+from ..cpu import formulas
+from .arithmetic import bitwise_and, bitwise_or, equal, keep_where, less, scalar, sqrt, where
+from .elementwise import FLOATS, INEXACT, NUMBERS, REALS, binary, unary
+from .gamma import polygamma
+from .op import Op, Operand, Rule
+from .samples import Maker, between, mixed, positive
+
+_LIBM_COST = 200  # a call for each lane
+_within_one, _above_one = partial(between, -0.8, 0.8), partial(between, 1.3, 3.0)
+
+
+def _analytic(
+    name: str, vjp: Rule, cost: int = _LIBM_COST, domain: Callable[..., Maker] = mixed, numpy: str = ""
+) -> Op:
+    """A function that complex numbers have too, which NumPy computes for them under the name `numpy`."""
+    return unary(
+        name,
+        INEXACT,
+        domain=domain,
+        kernel=lambda xp, x: getattr(xp, numpy or name)(x),
+        emit=getattr(formulas, name, None) or (lambda b, x: b.libm(name, x)),
+        exact=False,
+        cost=cost,
+        vjp=vjp,
+    )
+
+
+exp = _analytic("exp", lambda grad, out: grad * out, 14)
+expm1 = _analytic("expm1", lambda grad, x: grad * exp(x))
+log = _analytic("log", lambda grad, x: grad / x, 22, positive)
+log1p = _analytic("log1p", lambda grad, x: grad / (1 + x), domain=positive)
+log2 = _analytic("log2", lambda grad, x: grad / (x * math.log(2)), domain=positive)
+log10 = _analytic("log10", lambda grad, x: grad / (x * math.log(10)), domain=positive)
+
+sin = _analytic("sin", lambda grad, x: grad * cos(x), 24)
+cos = _analytic("cos", lambda grad, x: -grad * sin(x), 24)
+tan = _analytic("tan", lambda grad, out: grad * (1 + out * out), domain=_within_one)
+asin = _analytic("asin", lambda grad, x: grad / sqrt((1 - x) * (1 + x)), domain=_within_one, numpy="arcsin")
+acos = _analytic("acos", lambda grad, x: -grad / sqrt((1 - x) * (1 + x)), domain=_within_one, numpy="arccos")
+atan = _analytic("atan", lambda grad, x: grad / (1 + x * x), numpy="arctan")
+
+sinh = _analytic("sinh", lambda grad, x: grad * cosh(x))
+cosh = _analytic("cosh", lambda grad, x: grad * sinh(x))
+tanh = _analytic("tanh", lambda grad, out: grad * (1 - out * out), 20)
+asinh = _analytic("asinh", lambda grad, out: grad / cosh(out), numpy="arcsinh")
+acosh = _analytic(
+    "acosh", lambda grad, x: grad / (sqrt(x - 1) * sqrt(x + 1)), domain=_above_one, numpy="arccosh"
+)
+atanh = _analytic("atanh", lambda grad, x: grad / ((1 - x) * (1 + x)), domain=_within_one, numpy="arctanh")
+
 sigmoid = unary(
-    "sigmoid", FLOATS, emit=formulas.sigmoid, cost=22,
-    vjp=lambda grad, out: grad * out * (1 - out),
-)  # fmt: skip
+    "sigmoid", FLOATS, emit=formulas.sigmoid, cost=22, vjp=lambda grad, out: grad * out * (1 - out)
+)
+erf = unary(
+    "erf",
+    FLOATS,
+    emit=lambda b, x: b.libm("erf", x),
+    cost=_LIBM_COST,
+    vjp=lambda grad, x: grad * (exp(-(x * x)) * (2 / math.sqrt(math.pi))),
+)
+lgamma = unary(
+    "lgamma",
+    FLOATS,
+    domain=positive,
+    emit=lambda b, x: b.libm("lgamma", x),  # it also writes the global `signgam`, which nothing reads
+    cost=_LIBM_COST,
+    vjp=lambda grad, x: grad * polygamma(x, order=0),
+)
 relu = unary(
-    "relu", REALS, emit=lambda b, x: b.select(x <= 0, 0, x),
+    "relu",
+    REALS,
+    emit=lambda b, x: b.select(x <= 0, 0, x),
     vjp=lambda grad, out: keep_where(less(scalar(out, 0), out), grad),
-)  # fmt: skip
+)
+atan2 = binary(
+    "atan2",  # the angle of the point with abscissa `y` and ordinate `x`
+    FLOATS,
+    domain=positive,
+    emit=lambda b, x, y: b.libm("atan2", x, y),
+    cost=_LIBM_COST,
+    vjp=(
+        lambda grad, x, y: grad * (y / (x * x + y * y)),
+        lambda grad, x, y: -grad * (x / (x * x + y * y)),
+    ),
+)
+
+
+def _emit_power(b: Any, x: Any, y: Any) -> Any:
+    """A negative integer exponent gives the reciprocal rounded towards zero, which is a fault for 0."""
+    if x.dtype.is_floating_point:
+        return b.libm("pow", x, y)
+    b.fault(x.equals(0) & (y < 0))
+    with b.loop(0, 8 * x.dtype.itemsize, 1, [x.like(1), x, y]) as bit:
+        product, square, rest = bit.values
+        product = b.select((rest & 1).differs(0), product * square, product)
+        bit.values = [product, square * square, rest.shift_unsigned(1)]
+    return b.select((y < 0) & x.differs(1) & x.differs(-1), 0, bit.values[0])
+
+
+def _is_zero(x: Operand) -> Operand:
+    return equal(x, scalar(x, 0))
+
+
+def _base_vjp(grad: Operand, x: Operand, y: Operand) -> Operand:
+    # `x ** 0` is flat at 0 too, where the usual formula would give 0 * inf.
+    base = where(bitwise_and(_is_zero(x), _is_zero(y)), scalar(x, 1), x)
+    return grad * (y * power(base, y - 1))
+
+
+def _exponent_vjp(grad: Operand, x: Operand, y: Operand, out: Operand) -> Operand:
+    # `0 ** y` is flat for positive `y`, and is taken to be so at 0.
+    flat = bitwise_and(_is_zero(x), bitwise_or(_is_zero(out), _is_zero(y)))
+    return grad * (out * log(where(flat, scalar(x, 1), x)))
+
+
+power = binary(
+    "power",
+    NUMBERS,
+    domain=positive,
+    kernel=lambda xp, x, y: xp.power(x, y),
+    emit=_emit_power,
+    exact=False,
+    cost=_LIBM_COST,
+    vjp=(_base_vjp, _exponent_vjp),
+    fault=lambda x, y: ZeroDivisionError("power: the integer 0 cannot be raised to a negative power"),
+)
