@@ -1,1 +1,46 @@
-"""oarlock."""
+"""oarlock: eager tensors with PaddlePaddle's API, and a JIT that gives the same answers bit for bit."""
+
+# ruff: noqa: F401, F403, I001
+import importlib as _importlib
+from typing import TYPE_CHECKING as _TYPE_CHECKING
+from typing import Any as _Any
+
+from oarlock.eager import Tensor
+from oarlock.eager.autograd.backward import grad
+from oarlock.eager.autograd.switches import enable_grad, is_grad_enabled, no_grad, set_grad_enabled
+from oarlock.eager.functions.creation import *
+from oarlock.runtime.devices import CPUPlace
+from oarlock.runtime.dtypes import DType as dtype
+from oarlock.runtime.dtypes import bool_ as bool
+from oarlock.runtime.dtypes import bfloat16, complex64, complex128, float16, float32, float64
+from oarlock.runtime.dtypes import int8, int16, int32, int64, uint8
+
+__version__ = "0.1.0"
+
+# Any subpackage is imported when it is first used, and so are these names, from the modules given.
+_LAZY_NAMES: dict[str, str] = {}
+
+# Star imports hide builtins such as `sum` and `bool` in this module, so code here must not rely on them.
+__all__ = sorted(
+    [name for name, value in globals().items() if name[0] != "_" and type(value) is not type(_importlib)]
+)
+
+if not _TYPE_CHECKING:
+
+    def __getattr__(name: str) -> _Any:
+        if name in _LAZY_NAMES:
+            value = globals()[name] = getattr(_importlib.import_module(_LAZY_NAMES[name]), name)
+            return value
+        if name.isidentifier() and not name.startswith("__") and name in _submodules():
+            return _importlib.import_module(f"oarlock.{name}")
+        raise AttributeError(f"module 'oarlock' has no attribute {name!r}: oarlock lacks this Paddle name")
+
+
+def _submodules() -> list[str]:
+    import pkgutil
+
+    return ["jit", *(module.name for module in pkgutil.iter_modules(__path__))]
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *_LAZY_NAMES, *_submodules()} - {"__main__"})

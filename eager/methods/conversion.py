@@ -1,5 +1,157 @@
-"""The ways between a tensor and the rest of Python."""
+"""The ways between a tensor and the rest of Python. Values are read only through `_array` and `_number`."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+import math
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from oarlock.runtime.ir.symbolic import Shape, Sym, convert
+from oarlock.runtime.ops import movement
+
+from ..autograd.switches import no_grad
+from ..core.base import ShapeList, TensorBase
+from ..core.dispatch import apply
+from ..core.views import write
+from ..functions.creation import from_data, queries, random
+from ..functions.creation.arguments import as_size, as_tensor_argument
+from ..functions.creation.filled import filled
+
+if TYPE_CHECKING:
+    from ..tensor import Tensor
+
+_next_serial = itertools.count().__next__
 
 
-class ConversionMethods:
-    pass
+class ElementCount(int):
+    """`Tensor.size`: the number of elements. Called, it gives the shape, or the size of one axis."""
+
+    _dims: Shape
+
+    def __call__(self, dim: int | None = None) -> Any:
+        if dim is not None and not -len(self._dims) <= dim < len(self._dims):
+            raise IndexError(f"size: a tensor of the shape {list(self._dims)} has no axis {dim}")
+        return ShapeList(self._dims) if dim is None else self._dims[dim]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return int, (int(self),)
+
+
+class ConversionMethods(TensorBase):
+    __array_priority__ = 100  # makes `ndarray + tensor` the tensor's operation
+
+    clone = from_data.clone
+    numel = queries.numel
+    is_complex = queries.is_complex
+    is_floating_point = queries.is_floating_point
+    is_integer = queries.is_integer
+    normal_ = random.normal_
+    uniform_ = random.uniform_
+
+    @functools.cached_property
+    def name(self) -> str:
+        """A label that can be set. One is made up when it is first asked for."""
+        return f"generated_tensor_{_next_serial()}"
+
+    @property
+    def size(self) -> Any:
+        """The number of elements; `size()` is the shape, and `size(axis)` one entry of it."""
+        total = math.prod(self._dims)
+        if type(total) is Sym:
+            return total
+        count = ElementCount(total)
+        count._dims = self._dims
+        return count
+
+    def dim(self) -> int:
+        """The number of axes."""
+        return self.ndim
+
+    ndimension = dim
+
+    def element_size(self) -> int:
+        """The bytes that one element takes."""
+        return self.dtype.itemsize
+
+    def numpy(self) -> np.ndarray:
+        """A copy of the values as a NumPy array."""
+        return self._array("numpy()").copy()
+
+    def tolist(self) -> Any:
+        """The values as nested lists of Python numbers."""
+        return self._array("tolist()").tolist()
+
+    def item(self, *args: int) -> Any:
+        """The only element as a Python number, or the one at a flat position or at a full index."""
+        if not args:
+            return self._number("item()")
+        source = movement.reshape(self, shape=(math.prod(self._dims),)) if len(args) == 1 else self
+        if len(args) != source.ndim:
+            raise ValueError(
+                f"item() takes 1 or {self.ndim} indices for the shape {self.shape}, not {len(args)}"
+            )
+        index = [as_size("item()", at) for at in args]
+        window = tuple(at + size * (at < 0) for at, size in zip(index, source._dims))
+        return movement.window(source, window=window)._number("item()")
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+        if copy is False:
+            raise ValueError("A tensor becomes a NumPy array only as a copy; from_dlpack shares memory")
+        return np.array(self._array("conversion to a NumPy array"), dtype, order="C")
+
+    def __bool__(self) -> bool:
+        return bool(self._number("the truth of a tensor"))
+
+    def __int__(self) -> int:
+        return convert(self._number("int()"), int)
+
+    def __float__(self) -> float:
+        return convert(self._number("float()"), float)
+
+    def __complex__(self) -> complex:
+        return complex(self._number("complex()"))
+
+    def __index__(self) -> int:
+        if not (self.dtype.is_integer or self.dtype.is_bool) or any(size != 1 for size in self._dims):
+            raise TypeError(
+                f"Only a tensor of one integer can be an index, not {self.dtype.label}{self.shape}"
+            )
+        return convert(self._number("use as an index"), int)
+
+    def __len__(self) -> int:
+        if not self._dims:
+            raise TypeError("A 0-d tensor has no len()")
+        return self._dims[0]
+
+    def __repr__(self) -> str:
+        values = np.array2string(self._array("printing"), separator=", ", prefix=" " * 7)
+        return (
+            f"Tensor(shape={self.shape}, dtype={self.dtype.label}, place={self.place}, "
+            f"stop_gradient={self.stop_gradient},\n       {values})"
+        )
+
+    def set_value(self: Any, value: Tensor | np.ndarray) -> None:
+        """Overwrites the values with ones of the same shape and dtype. The tape takes no note of it."""
+        if not isinstance(value, TensorBase | np.ndarray | np.generic):
+            raise TypeError(f"set_value takes a Tensor or a NumPy array, not a {type(value).__name__}")
+        with no_grad():
+            write(self, value if isinstance(value, TensorBase) else from_data.to_tensor(value), "set_value")
+
+    def copy_(self: Any, other: Tensor, blocking: bool = True) -> Tensor:
+        """Overwrites the values with those of `other`, which has this dtype and broadcasts to this shape."""
+        source = apply(movement.expand, as_tensor_argument("copy_", other), shape=self._dims)
+        from_data.overwrite("copy_", self, source)
+        return self
+
+    def fill_(self: Any, value: Any) -> Tensor:
+        """Overwrites every element with `value`."""
+        write(self, filled("fill_", self._dims, value, self.dtype), "fill_")
+        return self
+
+    def zero_(self: Any) -> Tensor:
+        """Overwrites every element with 0."""
+        write(self, movement.zeros(self, self._dims), "zero_")
+        return self

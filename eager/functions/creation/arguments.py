@@ -1,0 +1,113 @@
+"""The arguments that the creation functions share: shapes, dtypes, devices and where the result goes."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, TypeVar, cast
+
+import numpy as np
+
+from oarlock.runtime.devices import CPU, Place
+from oarlock.runtime.dtypes import DType, DTypeLike, as_dtype
+from oarlock.runtime.ir.symbolic import Shape, Sym, convert
+from oarlock.runtime.ops import movement
+
+from ...core.base import TensorBase
+from ...core.mode import settings
+from ...core.views import write
+
+if TYPE_CHECKING:
+    from ...tensor import Tensor
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+PlaceLike = Place | str | None
+
+
+def dtype_or_default(dtype: DTypeLike | None) -> DType:
+    return settings.default_dtype if dtype is None else as_dtype(dtype)
+
+
+def as_number(name: str, value: Any) -> Any:
+    """A plain Python number, or a symbolic one, from a number, a NumPy scalar or a tensor of one element."""
+    if type(value) in (int, float, bool, complex, Sym):
+        return value
+    if isinstance(value, TensorBase):
+        return value._number(name)
+    if isinstance(value, np.generic | np.ndarray) and value.size == 1:
+        value = value.item()
+    for kind in (bool, int, float, complex):
+        if isinstance(value, kind):
+            return kind(value)
+    raise TypeError(f"{name} takes a number or a tensor of one element, not {value!r}")
+
+
+def as_size(name: str, value: Any) -> Any:
+    size = as_number(name, value)
+    if not isinstance(size, int):
+        raise TypeError(f"{name}: a size must be an integer, not {size!r}")
+    return convert(size, int)
+
+
+def as_shape(name: str, shape: Any) -> Shape:
+    """Sizes from a sequence of integers and tensors, from a 1-d tensor or array, or from one integer."""
+    if isinstance(shape, TensorBase) and shape.ndim == 1:
+        shape = [movement.window(shape, window=(at,)) for at in range(shape._dims[0])]
+    elif isinstance(shape, np.ndarray):
+        shape = shape.tolist()
+    if not isinstance(shape, list | tuple):
+        shape = [shape]
+    return tuple([size if type(size) is int else as_size(name, size) for size in shape])
+
+
+def as_tensor_argument(name: str, x: Any) -> Tensor:
+    if not isinstance(x, TensorBase):
+        raise TypeError(f"{name} takes a Tensor, not a {type(x).__name__}")
+    return cast("Tensor", x)
+
+
+def as_place(device: PlaceLike) -> Place:
+    """The place that `device` names, which has to be the CPU."""
+    if device is not None and not isinstance(device, Place | str):
+        raise TypeError(f"a device is a Place or a string such as 'cpu', not {device!r}")
+    if (
+        device is None
+        or (device.kind if isinstance(device, Place) else device.lower().split(":")[0]) == "cpu"
+    ):
+        return CPU
+    raise ValueError(f"The device {device!r} is not supported: oarlock runs on 'cpu' only, not on a GPU")
+
+
+def deliver(
+    name: str,
+    result: Tensor,
+    out: Tensor | None = None,
+    device: PlaceLike = None,
+    requires_grad: bool = False,
+    pin_memory: bool = False,
+) -> Tensor:
+    """Applies the keywords that say where a new tensor goes."""
+    if device is not None:
+        as_place(device)
+    if pin_memory:
+        raise ValueError(f"{name}: pin_memory=True needs a GPU, which is not supported")
+    if out is not None:
+        write(as_tensor_argument(name, out), result, name)
+        result = out
+    if requires_grad:
+        result.stop_gradient = False
+    return result
+
+
+def loose_sizes(function: Function) -> Function:
+    """Lets a function of `shape` also be called as `f(2, 3)` and as `f(size=[2, 3])`."""
+
+    @functools.wraps(function)
+    def call(*args: Any, **kwargs: Any) -> Any:
+        if len(args) > 1 and isinstance(args[1], int | np.integer):
+            args = (args,)
+        if "size" in kwargs:
+            args = (kwargs.pop("size"), *args)
+        return function(*args, **kwargs)
+
+    return cast(Function, call)

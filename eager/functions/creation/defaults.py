@@ -1,0 +1,60 @@
+"""The settings that new tensors depend on: the default dtype and the random generator's state."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from oarlock.runtime.dtypes import DTypeLike, as_dtype
+
+from ...core.generator import Generator, generator
+from ...core.mode import settings, state
+from .arguments import PlaceLike, as_place
+
+__all__ = ["get_default_dtype", "get_rng_state", "seed", "set_default_dtype", "set_rng_state"]
+
+
+class GeneratorState(NamedTuple):
+    """All that the coming random numbers depend on."""
+
+    key: int
+    draws: int
+
+    def current_seed(self) -> int:
+        return self.key
+
+
+def get_default_dtype() -> str:
+    """The name of the dtype that Python floats and new parameters take."""
+    return settings.default_dtype.label
+
+
+def set_default_dtype(d: DTypeLike) -> None:
+    """Chooses the floating-point dtype that Python floats and new parameters take."""
+    dtype = as_dtype(d)
+    if not dtype.is_floating_point:
+        raise TypeError(f"set_default_dtype takes float16, bfloat16, float32 or float64, not {dtype.label}")
+    if state.tracer is not None:
+        state.tracer.refuse("changing the default dtype inside a graph is not supported")
+    settings.default_dtype = dtype
+
+
+def seed(seed: int) -> Generator:
+    """Restarts the random generator, so that the numbers that follow repeat from run to run."""
+    generator.set_state(operator.index(seed))
+    return generator
+
+
+def get_rng_state(device: PlaceLike = None) -> list[GeneratorState]:
+    """The random generator's state, for `set_rng_state`."""
+    as_place(device)
+    return [GeneratorState(*generator.get_state())]
+
+
+def set_rng_state(state_list: Sequence[GeneratorState], device: PlaceLike = None) -> None:
+    """Takes the random generator back to a state from `get_rng_state`."""
+    as_place(device)
+    if len(state_list) != 1 or not isinstance(state_list[0], GeneratorState):
+        raise ValueError(f"set_rng_state takes the list that get_rng_state gave, not {state_list!r}")
+    generator.set_state(*state_list[0])

@@ -1,0 +1,103 @@
+"""Evenly spaced values. Each element is computed from its position in float64, so errors do not build up."""
+
+from __future__ import annotations
+
+import math
+from typing import TYPE_CHECKING, Any
+
+from oarlock.runtime.dtypes import DTypeLike, float64, int64
+from oarlock.runtime.ir.symbolic import convert, greatest, require
+from oarlock.runtime.ops.arithmetic import add, cast, equal, multiply, where
+from oarlock.runtime.ops.sources import iota
+
+from ...core.dispatch import apply, scalar
+from .arguments import PlaceLike, as_number, as_size, deliver, dtype_or_default
+
+if TYPE_CHECKING:
+    from ...tensor import Tensor
+
+__all__ = ["arange", "eye", "linspace"]
+
+
+def _progression(start: Any, step: Any, count: Any, whole: bool) -> Tensor:
+    positions = apply(iota, shape=(count,))
+    if not whole:
+        positions = cast(positions, dtype=float64)
+    return add(multiply(positions, scalar(step, positions.dtype)), scalar(start, positions.dtype))
+
+
+def arange(
+    start: Any = 0,
+    end: Any = None,
+    step: Any = 1,
+    dtype: DTypeLike | None = None,
+    *,
+    out: Tensor | None = None,
+    device: PlaceLike = None,
+    requires_grad: bool = False,
+    pin_memory: bool = False,
+    name: str | None = None,
+) -> Tensor:
+    """The values from `start` up to but not including `end`, `step` apart. `arange(n)` starts at 0."""
+    bounds = [as_number("arange", n) for n in ((0, start, step) if end is None else (start, end, step))]
+    whole = all(isinstance(n, int) for n in bounds)
+    target = int64 if dtype is None and whole else dtype_or_default(dtype)
+    whole = whole or target.is_integer
+    start, end, step = (convert(n, int if whole else float) for n in bounds)
+    require(
+        step != 0, lambda: ValueError(f"arange: the step must not be 0 in {target.label}"), standalone=True
+    )
+    if whole:
+        count = -((start - end) // step)
+    else:
+        steps = (end - start) / step
+        require(
+            abs(steps) < math.inf, lambda: ValueError("arange: the bounds must be finite"), standalone=True
+        )
+        count = math.ceil(steps)
+    result = _progression(start, step, greatest(count, 0), whole)
+    result = result if result.dtype is target else cast(result, dtype=target)
+    return deliver("arange", result, out, device, requires_grad, pin_memory)
+
+
+def linspace(
+    start: Any,
+    stop: Any,
+    num: Any,
+    dtype: DTypeLike | None = None,
+    name: str | None = None,
+    *,
+    out: Tensor | None = None,
+    device: PlaceLike = None,
+    requires_grad: bool = False,
+) -> Tensor:
+    """`num` evenly spaced values from `start` to `stop`, both included."""
+    first, last = (convert(as_number("linspace", n), float) for n in (start, stop))
+    count = as_size("linspace", num)
+    require(count >= 0, lambda: ValueError("linspace: num must not be negative"), standalone=True)
+    gaps = greatest(count - 1, 1)
+    values = _progression(first, (last - first) / gaps, count, whole=False)
+    values = where(equal(apply(iota, shape=(count,)), scalar(gaps, int64)), scalar(last, float64), values)
+    return deliver("linspace", cast(values, dtype=dtype_or_default(dtype)), out, device, requires_grad)
+
+
+def eye(
+    num_rows: Any,
+    num_columns: Any = None,
+    dtype: DTypeLike | None = None,
+    name: str | None = None,
+    *,
+    out: Tensor | None = None,
+    device: PlaceLike = None,
+    requires_grad: bool = False,
+    pin_memory: bool = False,
+) -> Tensor:
+    """A matrix with ones on its diagonal and zeros elsewhere."""
+    rows = as_size("eye", num_rows)
+    columns = rows if num_columns is None else as_size("eye", num_columns)
+    error = lambda: ValueError("eye: the numbers of rows and columns must not be negative")
+    require((rows >= 0) & (columns >= 0), error, standalone=True)
+    diagonal = equal(apply(iota, shape=(rows, 1)), apply(iota, shape=(columns,)))
+    return deliver(
+        "eye", cast(diagonal, dtype=dtype_or_default(dtype)), out, device, requires_grad, pin_memory
+    )
