@@ -1,0 +1,9 @@
+"""Layers, and the functions and initialisers that go with them."""
+
+# ruff: noqa: F401, F403
+from oarlock.eager.layers import Layer, Parameter
+
+from . import functional, initializer
+from .layer import *
+
+__all__ = sorted(name for name, value in globals().items() if name[0] != "_" and callable(value))

@@ -1,0 +1,7 @@
+"""What the layers compute, as functions without state."""
+
+# ruff: noqa: F403
+from .activation import *
+from .affine import *
+
+__all__ = sorted(name for name, value in globals().items() if name[0] != "_" and callable(value))

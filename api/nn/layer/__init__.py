@@ -1,0 +1,7 @@
+"""The layers, a module for each family."""
+
+# ruff: noqa: F403
+from .container import *
+from .linear import *
+
+__all__ = sorted(name for name, value in globals().items() if name[0] != "_" and callable(value))

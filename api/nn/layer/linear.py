@@ -1,0 +1,58 @@
+"""The affine layer, and the layers that compute nothing."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from oarlock.eager import Tensor
+from oarlock.eager.layers import Layer
+
+from ..functional.affine import linear
+
+__all__ = ["Flatten", "Identity", "Linear"]
+
+
+class Linear(Layer):
+    """`input @ weight + bias`. The weight is [in_features, out_features]; `bias_attr=False` drops the bias."""
+
+    def __init__(
+        self,
+        in_features: int,
+        out_features: int,
+        weight_attr: Any = None,
+        bias_attr: Any = None,
+        name: str | None = None,
+    ) -> None:
+        super().__init__(dtype=self._helper.get_default_dtype())
+        self._weight_attr, self._bias_attr, self.name = weight_attr, bias_attr, name
+        self.weight = self.create_parameter([in_features, out_features], weight_attr)
+        self.bias = self.create_parameter([out_features], bias_attr, is_bias=True)
+
+    def forward(self, input: Tensor) -> Tensor:
+        return linear(input, self.weight, self.bias)
+
+    def extra_repr(self) -> str:
+        inputs, outputs = self.weight.shape
+        label = f", name={self.name}" if self.name else ""
+        return f"in_features={inputs}, out_features={outputs}, dtype={self._dtype}{label}"
+
+
+class Identity(Layer):
+    """Gives its input back. It takes any arguments, so that it can stand in for any layer class."""
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__()
+
+    def forward(self, input: Any) -> Any:
+        return input
+
+
+class Flatten(Layer):
+    """Merges the axes from `start_axis` to `stop_axis` into one."""
+
+    def __init__(self, start_axis: int = 1, stop_axis: int = -1) -> None:
+        super().__init__()
+        self.start_axis, self.stop_axis = start_axis, stop_axis
+
+    def forward(self, input: Tensor) -> Tensor:
+        return input.flatten(self.start_axis, self.stop_axis)
