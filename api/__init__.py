@@ -1,6 +1,6 @@
 """oarlock: eager tensors with PaddlePaddle's API, and a JIT that gives the same answers bit for bit."""
 
-# ruff: noqa: F401, F403, I001
+# ruff: noqa: F401, F403, F405, I001
 import importlib as _importlib
 from typing import TYPE_CHECKING as _TYPE_CHECKING
 from typing import Any as _Any
