@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
+import functools
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 
 _BY_NAME: dict[str, DType] = {}
@@ -14,10 +14,9 @@ FROM_NUMPY: dict[np.dtype, DType] = {}
 class DType:
     """The type of a tensor's elements, such as `oarlock.float32`."""
 
-    def __init__(self, label: str, kind: str, scalar: Any = None) -> None:
+    def __init__(self, label: str, kind: str) -> None:
         self.label = label
-        self.numpy: np.dtype = np.dtype(scalar or label)
-        self.itemsize: int = self.numpy.itemsize
+        self.itemsize: int = 2 if label == "bfloat16" else self.numpy.itemsize
         self.is_bool = kind == "bool"
         self.is_integer = kind == "integer"
         self.is_floating_point = kind == "float"
@@ -25,7 +24,15 @@ class DType:
         self.is_half = self.is_floating_point and self.itemsize == 2
         self.differentiable = self.is_floating_point or self.is_complex
         self.is_native = not (self.is_half or self.is_complex)
-        _BY_NAME[label] = FROM_NUMPY[self.numpy] = self
+        _BY_NAME[label] = self
+
+    @functools.cached_property
+    def numpy(self) -> np.dtype:
+        """NumPy's dtype, which `FROM_NUMPY` knows from then on. Arrays from outside go through `as_dtype`."""
+        if self.label == "bfloat16":
+            import ml_dtypes  # noqa: F401  # teaches NumPy the name, and takes a second to import
+        FROM_NUMPY[np.dtype(self.label)] = self
+        return np.dtype(self.label)
 
     @property
     def name(self) -> str:
@@ -45,7 +52,7 @@ int16 = DType("int16", "integer")
 int32 = DType("int32", "integer")
 int64 = DType("int64", "integer")
 float16 = DType("float16", "float")
-bfloat16 = DType("bfloat16", "float", ml_dtypes.bfloat16)
+bfloat16 = DType("bfloat16", "float")
 float32 = DType("float32", "float")
 float64 = DType("float64", "float")
 complex64 = DType("complex64", "complex")
@@ -62,7 +69,9 @@ def as_dtype(spec: DTypeLike) -> DType:
         return _BY_NAME[spec]
     try:
         if spec is not None:
-            return FROM_NUMPY[np.dtype(spec)]
+            given = np.dtype(spec)
+            if given in FROM_NUMPY or _BY_NAME[given.name].numpy == given:
+                return FROM_NUMPY[given]
     except (KeyError, TypeError):
         pass
     raise TypeError(f"{spec!r} is not a supported dtype; choose from {', '.join(_BY_NAME)}")

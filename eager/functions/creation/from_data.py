@@ -60,7 +60,7 @@ def _as_array(name: str, data: Any) -> np.ndarray:
         array = np.asarray(data)
     except ValueError as error:
         raise ValueError(f"{name}: the nested lists are ragged, so they have no shape: {error}") from None
-    if array.dtype.kind not in "biufc" and array.dtype not in FROM_NUMPY:
+    if array.dtype.kind not in "biufc" and array.dtype != dtypes.bfloat16.numpy:
         raise ValueError(
             f"{name}: the data must be numbers of at most 64 bits, but NumPy reads it as {array.dtype}"
         )

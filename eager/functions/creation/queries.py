@@ -5,10 +5,9 @@ from __future__ import annotations
 import math
 from typing import TYPE_CHECKING, Any, TypeGuard
 
-import ml_dtypes
 import numpy as np
 
-from oarlock.runtime.dtypes import DTypeLike, as_dtype, bool_, int32, int64
+from oarlock.runtime.dtypes import DType, DTypeLike, as_dtype, bfloat16, bool_, int32, int64
 from oarlock.runtime.ops.sources import full
 
 from ...core.base import TensorBase
@@ -73,6 +72,14 @@ def rank(input: Tensor) -> Tensor:
     return apply(full, shape=(), value=as_tensor_argument("rank", input).ndim, dtype=int32)
 
 
+def _float_limits(dtype: DType) -> Any:
+    if dtype is not bfloat16:
+        return np.finfo(dtype.numpy)
+    import ml_dtypes  # slow to import
+
+    return ml_dtypes.finfo(dtype.numpy)
+
+
 class _Limits:
     def __repr__(self) -> str:
         return f"{type(self).__name__}({', '.join(f'{key}={value}' for key, value in vars(self).items())})"
@@ -85,7 +92,7 @@ class finfo(_Limits):
         given = as_dtype(dtype)
         if not given.differentiable:
             raise ValueError(f"finfo takes a floating-point or complex dtype, not {given.label}")
-        limits = ml_dtypes.finfo(given.numpy)
+        limits = _float_limits(given)
         self.min, self.max, self.eps = float(limits.min), float(limits.max), float(limits.eps)
         self.resolution = 10.0**-limits.precision
         self.smallest_normal = self.tiny = float(limits.smallest_normal)
