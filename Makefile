@@ -1,0 +1,61 @@
+# Each target sets up the environment that it needs in .venv. To use one that exists: make lint VENV=path/to/env
+PYTHON ?= python3
+VENV ?= .venv
+PEERS ?= .venv-peers
+ARGS ?=
+
+RUN = $(VENV)/bin/python
+TYPECHECK = build/typecheck
+
+# An environment that was passed in is used as it is.
+ifeq ($(VENV),.venv)
+SAMPLES_READY = $(VENV)/.samples
+DEV_READY = $(VENV)/.dev
+endif
+
+.PHONY: demo test lint format bench clean
+
+demo: $(SAMPLES_READY)
+	$(RUN) samples/digits.py $(ARGS)
+
+test: $(DEV_READY)
+	OARLOCK_CACHE_DIR="$${OARLOCK_CACHE_DIR:-$(CURDIR)/build/test-cache}" $(RUN) -m pytest -n 2 $(ARGS)
+
+# mypy does not read the package-dir table in pyproject.toml, so it checks a copy in the installed layout.
+lint: $(DEV_READY)
+	rm -rf $(TYPECHECK)/oarlock
+	mkdir -p $(TYPECHECK)
+	cp -Rp api $(TYPECHECK)/oarlock
+	cp -Rp eager jit runtime $(TYPECHECK)/oarlock
+	status=0; \
+	$(RUN) -m ruff check --output-format concise . || status=1; \
+	$(RUN) -m ruff format --check --quiet . || status=1; \
+	(cd $(TYPECHECK) && "$(abspath $(RUN))" -m mypy --config-file ../../pyproject.toml -p oarlock) || status=1; \
+	exit $$status
+
+format: $(DEV_READY)
+	$(RUN) -m ruff check --fix-only --quiet .
+	$(RUN) -m ruff format --quiet .
+
+bench: $(SAMPLES_READY) $(PEERS)/torch/.ready $(PEERS)/jax/.ready $(PEERS)/paddle/.ready
+	$(RUN) benchmarks/run.py $(foreach peer,torch jax paddle,--python $(peer)=$(PEERS)/$(peer)/bin/python) $(ARGS)
+
+clean:
+	rm -rf build dist .venv .venv-peers
+
+.venv/pyvenv.cfg:
+	$(PYTHON) -m venv .venv
+
+.venv/.samples .venv/.dev: .venv/.%: pyproject.toml | .venv/pyvenv.cfg
+	.venv/bin/python -m pip install --quiet --disable-pip-version-check --editable ".[$*]"
+	touch $@
+
+# The peers' requirements conflict, so each has an environment of its own.
+PACKAGES_torch = torch==2.13.0 numpy
+PACKAGES_jax = jax
+PACKAGES_paddle = paddlepaddle==3.3.1 setuptools
+
+$(PEERS)/%/.ready:
+	$(PYTHON) -m venv $(@D)
+	$(@D)/bin/python -m pip install --quiet --disable-pip-version-check $(PACKAGES_$*)
+	touch $@
