@@ -1,0 +1,111 @@
+"""Ops that find or check positions. Gradients come from the `take` that uses their result."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from ..dtypes import bool_, int64
+from ..ir.symbolic import require
+from ..ir.types import TensorType
+from .elementwise import ORDERED, broadcast, common_dtype, operand_list
+from .op import Op
+from .samples import Sample, extremes, fixed, mixed
+
+
+def _infer_wrap_index(index: TensorType, size: TensorType) -> TensorType:
+    dtype = common_dtype("wrap_index", ("int64", lambda dtype: dtype is int64), index, size)
+    return TensorType(broadcast("wrap_index", index, size), dtype)
+
+
+def _emit_wrap_index(b: Any, index: Any, size: Any) -> Any:
+    wrapped = b.select(index < 0, index + size, index)
+    b.fault((wrapped < 0) | (size <= wrapped))
+    return wrapped
+
+
+def _outside(*operands: Any) -> IndexError:
+    index, size = np.broadcast_arrays(*operands)
+    wrong = (index < -size) | (index >= size)
+    return IndexError(f"index {index[wrong][0]} is out of range for an axis of size {size[wrong][0]}")
+
+
+wrap_index = Op(
+    "wrap_index",  # counts a negative index from the end; one out of range is a fault
+    infer=_infer_wrap_index,
+    emit=_emit_wrap_index,
+    cost=4,
+    fault=_outside,
+    samples=[Sample(fixed([[0, -1], [2, -3]]), fixed(3)), Sample(fixed([], "int64"), fixed(0))],
+)
+
+
+def _infer_nonzero(mask: TensorType) -> TensorType:
+    if mask.dtype is not bool_:
+        raise TypeError(f"a mask must be a bool tensor, not {mask}")
+    return TensorType((None,), int64)
+
+
+nonzero = Op(
+    "nonzero",  # the row-major positions at which a mask is true
+    infer=_infer_nonzero,
+    kernel=lambda xp, mask: xp.flatnonzero(mask).astype(xp.int64, copy=False),
+    samples=[Sample(fixed([[True, False], [False, True]])), Sample(fixed(False))],
+)
+
+
+def _comparable(xp: Any, x: Any) -> Any:
+    """NumPy cannot order bfloat16 with its NaNs. Widening a half changes no comparison."""
+    return x.astype(xp.float32) if x.dtype.itemsize == 2 and x.dtype.kind not in "iu" else x
+
+
+def _infer_argsort(x: TensorType, *, axis: int, descending: bool) -> TensorType:
+    common_dtype("sort", ORDERED, x)
+    return TensorType(x.shape, int64)
+
+
+def _argsort(xp: Any, x: Any, *, axis: int, descending: bool) -> Any:
+    x = _comparable(xp, x)
+    if not descending:
+        return xp.argsort(x, axis, kind="stable")
+    return x.shape[axis] - 1 - xp.flip(xp.argsort(xp.flip(x, axis), axis, kind="stable"), axis)
+
+
+argsort = Op(
+    "argsort",  # stable in both directions; NaN is the greatest value
+    infer=_infer_argsort,
+    kernel=_argsort,
+    samples=[
+        Sample(mixed(3, 5), axis=1, descending=False),
+        Sample(mixed(0, 2), axis=0, descending=True),
+        Sample(extremes(3, 3), axis=0, descending=True, differentiable=False),
+    ],
+)
+
+
+def _infer_searchsorted(rows: TensorType, values: TensorType, *, right: bool) -> TensorType:
+    common_dtype("searchsorted", ORDERED, rows, values)
+    error = lambda: ValueError(f"searchsorted: the leading axes of {operand_list((rows, values))} differ")
+    require(rows.rank == 1 or rows.rank == values.rank > 1, error)
+    for a, b in zip(rows.shape[:-1], values.shape):
+        require(a == b, error)
+    return TensorType(values.shape, int64)
+
+
+def _searchsorted(xp: Any, rows: Any, values: Any, *, right: bool) -> Any:
+    rows, values, out = _comparable(xp, rows), _comparable(xp, values), xp.empty(values.shape, xp.int64)
+    for at in np.ndindex(rows.shape[:-1]):
+        out[at] = xp.searchsorted(rows[at], values[at], side="right" if right else "left")
+    return out
+
+
+searchsorted = Op(
+    "searchsorted",
+    infer=_infer_searchsorted,
+    kernel=_searchsorted,
+    samples=[
+        Sample(fixed([-1.0, 0.0, 0.0, 1.5]), fixed([[0.0, 2.0], [-3.0, 1.0]]), right=True),
+        Sample(fixed([[1, 3], [2, 4]]), fixed([[3], [3]]), right=False),
+    ],
+)
