@@ -7,6 +7,8 @@ order. Tile sizes, packing and threads therefore change no bit.
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
+from dataclasses import replace
 
 from ...dtypes import DType
 from ...ir.symbolic import Size, same
@@ -14,6 +16,7 @@ from ..assembly import Index, Lanes, Pointer
 from ..kernel import Kernel, chunks, dot
 from ..plan import Plan, View, coalesce
 from .copies import copied
+from .walks import take_walk, walk
 
 DEPTH = 256
 _TILES_PER_UNIT = 24
@@ -31,25 +34,45 @@ def matmul(plan: Plan, out: View, x: View, y: View) -> None:
         )  # vectors along the long side
     if not (same(y.strides[-1], 1) or same(y.shape[-1], 1)):
         y = copied(plan, y)
-    (m, depth), n = x.shape[-2:], y.shape[-1]
-    batch, strides = coalesce(out.shape[:-2], [view.strides[:-2] for view in (x, y, out)])
+    batch = len(out.shape) - 2
+    contract(plan, out, replace(x, shape=(*x.shape, y.shape[-1]), strides=(*x.strides, 0)), y, batch)
+
+
+def contract(plan: Plan, out: View, x: View, y: View, batch_rank: int) -> None:
+    """`out[*batch, *row, n]` is the sum of `x[*batch, *row, *k, n] * y[*batch, *k, n]` over `k`, row-major.
+
+    The last axis is dense in `out` and `y`. In `x` it is dense or broadcast. The other strides are free and may
+    overlap, so the patches of a convolution are just a view.
+    """
+    split, n = len(out.shape) - 1, out.shape[-1]
+    row_shape, depth_shape = out.shape[batch_rank:-1], y.shape[batch_rank:-1]
+    m, depth = math.prod(row_shape), math.prod(depth_shape)
+    batch, strides = coalesce(out.shape[:batch_rank], [view.strides[:batch_rank] for view in (x, y, out)])
+    walks = [
+        walk(plan, row_shape, x.strides[batch_rank:split]),
+        walk(plan, depth_shape, x.strides[split:-1]),
+        walk(plan, depth_shape, y.strides[batch_rank:-1]),
+        walk(plan, row_shape, out.strides[batch_rank:-1]),
+    ]
     rows, vectors, width = _tile(plan, out.dtype, m, n)
     panels = chunks(n, vectors * width)
     tiles = _TILES_PER_UNIT
     if all(type(size) is int for size in (m, n, *batch)) and 0 < math.prod(batch) * panels < 4:
         tiles = max(1, min(tiles, chunks(chunks(m, rows), 4)))  # enough units for the threads to share
-    pitch = y.strides[-2]
+    pitch = walks[2]
     scattered = (
         type(pitch) is not int or pitch * out.dtype.itemsize % (_PAGE // 4) == 0 or abs(pitch) > _PAGE // 4
     )
     packed = scattered and (type(m) is not int or min(m, tiles * rows) > 4 * rows)
     even = type(n) is int and n % (vectors * width) == 0
-    sizes = [*batch, m, n, depth, tiles * rows, *strides[0], *x.strides[-2:], *strides[1], pitch]
-    sizes += [*strides[2], out.strides[-2]]
+    tabled = tuple(type(way) is View for way in walks)
+    views = [x, y, out, *(way for way in walks if type(way) is View)]
+    sizes = [*batch, m, n, depth, tiles * rows, *sum(strides, [])]
+    sizes += [way for way in walks if type(way) is not View]
     units = math.prod(batch) * chunks(m, tiles * rows) * panels
     work = math.prod(batch) * m * panels * vectors * (depth + 2)
-    options = out.dtype, len(batch), rows, vectors, width, packed, even
-    plan.launch(_matmul, options, [x, y, out], sizes, units, work)
+    options = out.dtype, len(batch), (rows, vectors, width), packed, even, tabled, same(x.strides[-1], 0)
+    plan.launch(_contract, options, views, sizes, units, work)
 
 
 def _tile(plan: Plan, dtype: DType, m: Size, n: Size) -> tuple[int, int, int]:
@@ -66,51 +89,62 @@ def _tile(plan: Plan, dtype: DType, m: Size, n: Size) -> tuple[int, int, int]:
     return rows, vectors, width
 
 
-def _matmul(
-    k: Kernel, dtype: DType, rank: int, rows: int, vectors: int, width: int, packed: bool, even: bool
+def _contract(
+    k: Kernel,
+    dtype: DType,
+    rank: int,
+    tile_shape: tuple[int, int, int],
+    packed: bool,
+    even: bool,
+    tabled: tuple[bool, ...],
+    broadcast: bool,
 ) -> None:
     x, y, out = k.buffers(dtype, dtype, dtype)
     batch, (m, n, depth, unit_rows) = k.take_sizes(rank), k.take_sizes(4)
-    x_strides, y_strides, out_strides = k.take_sizes(rank + 2), k.take_sizes(rank + 1), k.take_sizes(rank + 1)
+    x_strides, y_strides, out_strides = (k.take_sizes(rank) for _ in range(3))
+    x_row, x_step, y_step, out_row = (take_walk(k, table) for table in tabled)
+    rows, vectors, width = tile_shape
     panel_width = vectors * width
     pack = k.stack(dtype, DEPTH * panel_width) if packed else None
     one_block = type(depth) is int and depth <= DEPTH
     even_rows = type(m) is int and m % rows == 0
 
-    def load_line(line: Pointer, masks: list[Lanes | None]) -> list[Lanes]:
+    def load_line(line: Pointer, masks: Sequence[Lanes | None]) -> list[Lanes]:
         return [(line + v * width).load(width, mask) for v, mask in enumerate(masks)]
 
-    def multiply(lines: list[Pointer], panel: Pointer, count: Index) -> list[Lanes]:
+    def multiply(lines: list[Pointer], first: Index, count: Index) -> list[Lanes]:
         with k.loop(0, count, 1, [k.constant(0, dtype, width)] * (rows * vectors)) as step:
-            pitch, live = (panel_width, [None] * vectors) if packed else (y_strides[-1], masks)
-            right = load_line(panel + step.index * pitch, live)
-            along = step.index * x_strides[-1]
+            if pack is not None:
+                right = load_line(pack + step.index * panel_width, [None] * vectors)
+            else:
+                right = load_line(y + y_step(first + step.index), masks)
+            along = x_step(first + step.index)
             for row, line in enumerate(lines):
-                left = (line + along).load().spread(width)
+                place = line + along
+                left = [place.load().spread(width)] * vectors if broadcast else load_line(place, masks)
                 for v in range(vectors):
-                    step.values[row * vectors + v] = k.fma(left, right[v], step.values[row * vectors + v])
+                    step.values[row * vectors + v] = k.fma(left[v], right[v], step.values[row * vectors + v])
         return step.values
 
     with k.loop(k.begin, k.end) as unit:
         *place, top, column = k.unravel(unit.index, [*batch, chunks(m, unit_rows), chunks(n, panel_width)])
         top, column = top * unit_rows, column * panel_width
-        x, y = x + dot(place, x_strides), y + (dot(place, y_strides) + column)
-        out = out + (dot(place, out_strides) + column)
+        x = x + (dot(place, x_strides) + (0 if broadcast else column))
+        y, out = y + (dot(place, y_strides) + column), out + (dot(place, out_strides) + column)
         masks = [None if even else k.first_lanes(n - column - v * width, width) for v in range(vectors)]
         # One block runs even when there is nothing to add, and writes the zeros.
         blocks_end = max(depth, 1) if type(depth) is int else k.intrinsic("smax", depth, 1)
         with k.loop(0, blocks_end, DEPTH) as block:
-            count, panel = k.least(depth - block.index, DEPTH), y + block.index * y_strides[-1]
+            count = k.least(depth - block.index, DEPTH)
             if pack is not None:
                 with k.loop(0, count) as line:
-                    for v, value in enumerate(load_line(panel + line.index * y_strides[-1], masks)):
+                    for v, value in enumerate(load_line(y + y_step(block.index + line.index), masks)):
                         (pack + (line.index * panel_width + v * width)).store(value)
-                panel = pack
             with k.loop(top, k.least(top + unit_rows, m), rows) as tile:
                 # Past the last row, that row is computed again and written again with the same values.
                 picks = [tile.index + r if even_rows else k.least(tile.index + r, m - 1) for r in range(rows)]
-                totals = multiply([x + dot([r, block.index], x_strides[-2:]) for r in picks], panel, count)
-                lines = [out + r * out_strides[-1] for r in picks]
+                totals = multiply([x + x_row(r) for r in picks], block.index, count)
+                lines = [out + out_row(r) for r in picks]
                 if not one_block:
                     with k.when(block.index > 0, totals) as later:
                         earlier = [value for line in lines for value in load_line(line, masks)]

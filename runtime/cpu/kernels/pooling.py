@@ -1,0 +1,123 @@
+"""Reductions over windows of an image, with vectors along the channels.
+
+A window is folded axis by axis: along each row in order, then the rows' results in order, and so on.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from ...dtypes import DType, int32
+from ...ir.symbolic import Size, greatest
+from ..assembly import Index, Lanes
+from ..kernel import Kernel, dot
+from ..plan import Plan, View, dense_strides
+from .copies import copy, dense
+
+
+class Windows(NamedTuple):
+    """`total` windows along an axis. Number `i` is the part of the axis from `(i * step + start) // divisor`
+    up to `(i * step + stop) // divisor`."""
+
+    total: Size
+    step: Size
+    start: Size
+    stop: Size
+    divisor: Size = 1
+
+    def transposed(self, size: Size) -> Windows:
+        """For each of the axis's `size` positions, the run of windows that hold it."""
+        shift = self.divisor + self.step - 1
+        return Windows(size, self.divisor, shift - self.stop, shift - self.start, self.step)
+
+
+def pool(
+    plan: Plan,
+    out: View,
+    x: View,
+    places: View | None = None,
+    *,
+    mode: str,
+    windows: tuple[Windows, ...],
+    channels_last: bool,
+) -> None:
+    """The modes are "sum", "max", "argmax", and two sums that `places` filters.
+
+    A place is the row-major number of a position, and tensors of them always have their channels last.
+    "pick" keeps the element whose place stands at the result's position; "route" keeps the elements at whose
+    positions the result's place stands.
+    """
+    order = range(len(x.shape)) if channels_last else (0, *range(2, len(x.shape)), 1)
+    x = dense(plan, x.transposed(order))
+    out = out if mode == "argmax" else out.transposed(order)
+    target = out if out.is_dense else plan.empty(out.shape, out.dtype)
+    views = [x, target] if places is None else [x, target, dense(plan, places)]
+    sizes = [*x.shape[1:], *(number for along in windows for number in along)]
+    span = math.prod((w.stop - w.start) // greatest(w.divisor, 1) + 1 for w in windows)
+    options = x.dtype, len(windows), mode
+    plan.launch(_pool, options, views, sizes, out.shape[0] * out.shape[1], out.size * span // 4)
+    if target is not out:
+        copy(plan, out, target)
+
+
+def _bounds(k: Kernel, windows: Windows, number: Index, size: Index) -> tuple[Lanes, Lanes]:
+    # Division rounds negative numbers up, which the clipping hides.
+    start, stop = ((k.index(number) * windows.step + edge) // windows.divisor for edge in windows[2:4])
+    return k.intrinsic("smax", start, 0), k.intrinsic("smin", stop, size)
+
+
+def _merged(k: Kernel, mode: str, earlier: list[Lanes], later: list[Lanes]) -> list[Lanes]:
+    if mode not in ("max", "argmax"):
+        return [earlier[0] + later[0]]
+    wins = ~(later[0] <= earlier[0]) & earlier[0].equals(earlier[0])  # the first NaN, or the first maximum
+    if mode == "argmax":
+        wins = wins | (earlier[1] < 0)
+    return [k.select(wins, new, old) for old, new in zip(earlier, later)]
+
+
+def _pool(k: Kernel, dtype: DType, rank: int, mode: str) -> None:
+    x, out = k.buffers(dtype, int32 if mode == "argmax" else dtype)
+    places = k.buffers(int32)[0] if mode in ("pick", "route") else None
+    sizes, (channels,) = k.take_sizes(rank), k.take_sizes(1)
+    windows = [Windows(*k.take_sizes(5)) for _ in range(rank)]
+    totals, width = [along.total for along in windows], k.target.lanes(dtype)
+    empty = [k.constant(-math.inf if mode in ("max", "argmax") else 0, dtype, width)]
+    empty += [k.constant(-1, int32, width)] * (mode == "argmax")
+    pitches, out_pitches = dense_strides(tuple(sizes)), dense_strides(tuple(totals))
+    plane, out_plane = math.prod(sizes), math.prod(totals)
+
+    def in_lanes(place: Index) -> Lanes:
+        return k.index(place).to(int32).spread(width)
+
+    def element(place: Index, at: Index) -> list[Lanes]:
+        offset = (image * plane + place) * channels + at
+        value = (x + offset).load(width, k.mask)
+        if places is None:
+            return [value, in_lanes(place)] if mode == "argmax" else [value]
+        where, wanted = (offset, out_place) if mode == "route" else (out_offset + at, place)
+        return [k.select((places + where).load(width, k.mask).equals(in_lanes(wanted)), value, 0)]
+
+    def fold(position: Sequence[Index], at: Index) -> list[Lanes]:
+        if len(position) == rank:
+            return element(dot(position, pitches), at)
+        with k.loop(*bounds[len(position)], 1, empty) as step:
+            step.values = _merged(k, mode, step.values, fold([*position, step.index], at))
+        return step.values
+
+    def vector(at: Index, _: list[Lanes]) -> list[Lanes]:
+        (out + (out_offset + at)).store(fold([], at)[-1], k.mask)
+        return []
+
+    with contextlib.ExitStack() as nest:
+        image, *numbers = k.unravel(nest.enter_context(k.loop(k.begin, k.end)).index, [k.end, totals[0]])
+        bounds = []
+        for axis in range(rank):
+            if axis:
+                numbers.append(nest.enter_context(k.loop(0, totals[axis])).index)
+            bounds.append(_bounds(k, windows[axis], numbers[axis], sizes[axis]))
+        out_place = dot(numbers, out_pitches)
+        out_offset = (image * out_plane + out_place) * channels
+        k.sweep(0, channels, width, channels, vector)
