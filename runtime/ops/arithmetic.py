@@ -104,7 +104,7 @@ square = unary(
 )
 
 
-def _real_dtype(dtype: DType) -> DType:
+def real_dtype(dtype: DType) -> DType:
     return {complex64: float32, complex128: float64}.get(dtype, dtype)
 
 
@@ -118,7 +118,7 @@ def _abs_vjp(grad: Operand, x: Operand, out: Operand) -> Operand:
 absolute = unary(
     "abs",
     NUMBERS,
-    result=_real_dtype,
+    result=real_dtype,
     kernel=lambda xp, x: xp.abs(x),
     emit=lambda b, x: b.intrinsic("fabs", x) if x.dtype.is_floating_point else b.select(x < 0, -x, x),
     vjp=_abs_vjp,

@@ -98,9 +98,11 @@ def _end_of_range(highest: bool) -> Callable[[DType], Any]:
 
 
 def _extremum_vjp(grad: Operand, x: Operand, out: Operand, axes: Axes, keep: bool) -> Operand:
-    """Every element that ties for the extremum gets the whole gradient, as in Paddle."""
+    """The elements that tie for the extremum share the gradient evenly, as in Paddle."""
     out, grad = (_with_kept_axes(t, x._dims, axes, keep) for t in (out, grad))
-    return arithmetic.keep_where(arithmetic.equal(x, out), grad)
+    ties = arithmetic.equal(x, out)
+    count = sum(arithmetic.cast(ties, dtype=grad.dtype), axes=axes, keep=True)
+    return arithmetic.keep_where(ties, grad / count)
 
 
 max = _reduction("max", ORDERED, Reducer(arithmetic.maximum, _end_of_range(False)), vjp=_extremum_vjp)

@@ -1,0 +1,79 @@
+"""Complex numbers and their parts. Every result is a copy."""
+
+from __future__ import annotations
+
+import math
+from typing import TYPE_CHECKING
+
+from oarlock.runtime.dtypes import bool_
+from oarlock.runtime.ir.types import shape_text
+from oarlock.runtime.ops import arithmetic, complex_parts, movement
+from oarlock.runtime.ops.sources import full
+
+from ...core.dispatch import apply, scalar
+from ..operands import checked, inexact, unify
+from .binary import atan2
+from .results import deliver
+from .unary import cast, cos, sin
+
+if TYPE_CHECKING:
+    from ...tensor import Tensor
+
+
+def real(x: Tensor, name: str | None = None) -> Tensor:
+    """The real part."""
+    return cast(x, arithmetic.real_dtype(checked("real", x).dtype))
+
+
+def imag(x: Tensor, name: str | None = None) -> Tensor:
+    """The imaginary part of a complex tensor."""
+    return apply(complex_parts.imag, checked("imag", x))
+
+
+def conj(x: Tensor, name: str | None = None) -> Tensor:
+    """The complex conjugate; of real numbers, a copy."""
+    return apply(arithmetic.conjugate if checked("conj", x).dtype.is_complex else movement.copy, x)
+
+
+def angle(x: Tensor, name: str | None = None) -> Tensor:
+    """The argument, in radians: for real numbers 0 or pi. The gradient at 0 is 0."""
+    x = inexact("angle", x)
+    if not x.dtype.is_complex:
+        return apply(arithmetic.where, x < 0, scalar(math.pi, x.dtype), abs(apply(arithmetic.sign, x)) * 0)
+    x = apply(arithmetic.where, x == 0, x.detach(), x)
+    return atan2(imag(x), real(x))
+
+
+def complex(real: Tensor, imag: Tensor, name: str | None = None, *, out: Tensor | None = None) -> Tensor:
+    """Complex numbers from their two parts, which broadcast."""
+    return deliver("complex", apply(complex_parts.join, *unify("complex", real, imag)), out)
+
+
+def polar(abs: Tensor, angle: Tensor, name: str | None = None, *, out: Tensor | None = None) -> Tensor:
+    """Complex numbers from their modulus and argument."""
+    abs, angle = unify("polar", abs, angle)
+    return deliver("polar", complex(abs * cos(angle), abs * sin(angle)), out)
+
+
+def as_complex(x: Tensor, name: str | None = None) -> Tensor:
+    """Complex numbers from a last axis of two: the real part, then the imaginary one."""
+    dims = checked("as_complex", x)._dims
+    if not dims or dims[-1] != 2:
+        raise ValueError(f"as_complex needs a last axis of size 2, not the shape {shape_text(dims)}")
+    parts = [apply(movement.window, x, window=(*movement.whole(dims[:-1]), at)) for at in (0, 1)]
+    return apply(complex_parts.join, *parts)
+
+
+def as_real(x: Tensor, name: str | None = None) -> Tensor:
+    """The real and imaginary parts, along a new last axis."""
+    if not checked("as_real", x).dtype.is_complex:
+        raise TypeError(f"as_real takes complex tensors, not {x.dtype.label}")
+    parts = [apply(movement.reshape, part, shape=(*x._dims, 1)) for part in (real(x), imag(x))]
+    return apply(movement.concat, *parts, axis=x.ndim)
+
+
+def isreal(x: Tensor, name: str | None = None) -> Tensor:
+    """True where the imaginary part is 0."""
+    if checked("isreal", x).dtype.is_complex:
+        return imag(x) == 0
+    return apply(full, shape=x._dims, value=True, dtype=bool_)

@@ -1,0 +1,37 @@
+"""Taking complex numbers apart and putting them together. The real part is a cast."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from ..dtypes import DType, complex64, complex128, float32, float64
+from .arithmetic import cast, real_dtype, scalar
+from .elementwise import COMPLEX, binary, unary
+
+
+def complex_dtype(dtype: DType) -> DType:
+    return complex128 if dtype is float64 else complex64
+
+
+def _join(xp: Any, x: Any, y: Any) -> Any:
+    out = xp.empty(xp.broadcast_shapes(x.shape, y.shape), xp.result_type(x.dtype, xp.complex64))
+    out.real, out.imag = x, y  # `x + 1j * y` would turn an infinite part into NaN
+    return out
+
+
+imag = unary(
+    "imag",
+    COMPLEX,
+    result=real_dtype,
+    kernel=lambda xp, x: x.imag.copy(),
+    vjp=lambda grad: join(scalar(grad, 0), grad),
+    holomorphic=False,
+)
+join = binary(
+    "complex",
+    ("float32 or float64", lambda dtype: dtype in (float32, float64)),
+    result=complex_dtype,
+    kernel=_join,
+    vjp=(lambda grad: cast(grad, dtype=real_dtype(grad.dtype)), lambda grad: imag(grad)),
+    holomorphic=False,
+)
