@@ -10,6 +10,7 @@ from oarlock.eager.autograd.backward import grad
 from oarlock.eager.autograd.switches import enable_grad, is_grad_enabled, no_grad, set_grad_enabled
 from oarlock.eager.functions.creation import *
 from oarlock.eager.functions.linalg import *
+from oarlock.eager.functions.math import *
 from oarlock.eager.functions.structure import *
 from oarlock.eager.layers import ParamAttr, create_parameter
 from oarlock.runtime.devices import CPUPlace

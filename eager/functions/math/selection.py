@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 from typing import TYPE_CHECKING, Any
 
-import ml_dtypes
 import numpy as np
 
 from oarlock.runtime.dtypes import DType, bool_, float32, float64
@@ -95,6 +94,8 @@ def nan_to_num(
     """`x` with NaN and the infinities replaced, the latter by default with the dtype's finite extremes."""
     if not checked("nan_to_num", x).dtype.is_floating_point:
         raise TypeError(f"nan_to_num takes floating-point tensors, not {x.dtype.label}")
+    import ml_dtypes  # slow to import, and knows the range of every float
+
     largest = float(ml_dtypes.finfo(x.dtype.numpy).max)
     result = masked_fill(x, x != x, nan)
     result = masked_fill(result, x == math.inf, largest if posinf is None else posinf)
