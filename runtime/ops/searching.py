@@ -109,3 +109,16 @@ searchsorted = Op(
         Sample(fixed([[1, 3], [2, 4]]), fixed([[3], [3]]), right=False),
     ],
 )
+
+
+def _infer_row_order(x: TensorType) -> TensorType:
+    common_dtype("unique", ORDERED, x)
+    return TensorType(x.shape[:1], int64)
+
+
+row_order = Op(
+    "row_order",  # the stable order of a matrix's rows, compared from the first column on
+    infer=_infer_row_order,
+    kernel=lambda xp, x: xp.lexsort(_comparable(xp, x).T[::-1]) if x.shape[1] else xp.arange(len(x)),
+    samples=[Sample(fixed([[1, 2], [0, 5], [1, 1], [0, 5]])), Sample(mixed(3, 0)), Sample(mixed(4, 1))],
+)

@@ -1,0 +1,217 @@
+"""Sorting, and what follows from an order. Ties keep their order, and NaN is the greatest value."""
+
+from __future__ import annotations
+
+import math
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from oarlock.runtime.dtypes import bool_, float32, float64, int32, int64
+from oarlock.runtime.ir.symbolic import Shape, convert, require
+from oarlock.runtime.ops import arithmetic, movement, reductions, searching
+from oarlock.runtime.ops.movement import Span
+
+from ...core.base import TensorBase
+from ...core.dispatch import apply, scalar
+from .arguments import Integers, axis_of, dims_of, distinct_axes, flexible, integer, tensor, type_of
+from .gathering import pick_along
+from .indexing import with_dtype
+from .joining import stack
+from .shapes import permuted, replaced, reshaped
+from .windows import along
+
+if TYPE_CHECKING:
+    from ...tensor import Tensor
+
+
+class TopK(NamedTuple):
+    """The values that `topk` picked, and their positions."""
+
+    values: Tensor
+    indices: Tensor
+
+
+def _order(x: Tensor, axis: Any, descending: bool, name: str) -> tuple[Tensor, Tensor, int]:
+    """`x` with at least one axis, the positions that sort it, and the axis counted from the front."""
+    x = reshaped(x, dims_of(x, name) or (1,))
+    axis = axis_of(-1 if axis is None else axis, x.ndim, name)
+    return x, apply(searching.argsort, x, axis=axis, descending=bool(descending)), axis
+
+
+def _shaped(result: Tensor, shape: Shape) -> Tensor:
+    return result if result._has_shape(shape) else apply(movement.reshape, result, shape=shape)
+
+
+def _with_positions(
+    x: Tensor, positions: Tensor, axis: int, shape: Shape, name: str
+) -> tuple[Tensor, Tensor]:
+    values = pick_along(x, positions, axis, False, name)
+    return _shaped(values, shape), _shaped(apply(movement.copy, positions), shape)
+
+
+@flexible
+def argsort(
+    x: Tensor, axis: int = -1, descending: bool = False, stable: bool = False, name: str | None = None
+) -> Tensor:
+    """The positions that sort `x` along `axis`. The order is stable even if that is not asked for."""
+    return _shaped(_order(x, axis, descending, "argsort")[1], x._dims)
+
+
+@flexible
+def sort(
+    x: Tensor, axis: int = -1, descending: bool = False, stable: bool = False, name: str | None = None
+) -> Tensor:
+    """The values of `x` in order along `axis`. The order is stable even if that is not asked for."""
+    return _shaped(pick_along(*_order(x, axis, descending, "sort"), False, "sort"), x._dims)
+
+
+def _checked_count(k: Any, x: Tensor, axis: int, name: str) -> Any:
+    count = integer(k, name)
+    error = lambda: ValueError(
+        f"{name}: k={count} is not between 1 and the size of axis {axis} of {type_of(x)}"
+    )
+    require((count >= 1) & (count <= x._dims[axis]), error, standalone=True)
+    return count
+
+
+@flexible
+def topk(
+    x: Tensor,
+    k: Any,
+    axis: int | None = None,
+    largest: bool = True,
+    sorted: bool = True,
+    name: str | None = None,
+) -> TopK:
+    """The `k` greatest or least elements along `axis`, in order even if that is not asked for."""
+    whole, order, axis = _order(x, axis, largest, "topk")
+    positions = along(order, axis, Span(0, _checked_count(k, whole, axis, "topk")))
+    return TopK(*_with_positions(whole, positions, axis, positions._dims if x.ndim else (), "topk"))
+
+
+def _reduced(x: Tensor, axis: int, keepdim: bool) -> Shape:
+    return replaced(x._dims, axis, *[1] * bool(keepdim)) if x.ndim else ()
+
+
+@flexible
+def kthvalue(
+    x: Tensor, k: int, axis: int | None = None, keepdim: bool = False, name: str | None = None
+) -> tuple[Tensor, Tensor]:
+    """The `k`-th least element along `axis`, counting from 1, and its position."""
+    whole, order, axis = _order(x, axis, False, "kthvalue")
+    positions = along(order, axis, Span(_checked_count(k, whole, axis, "kthvalue") - 1, 1))
+    return _with_positions(whole, positions, axis, _reduced(x, axis, keepdim), "kthvalue")
+
+
+class _Ranked:
+    """`x` with the axes to reduce merged into a last one, along which it can be read by rank."""
+
+    def __init__(self, x: Tensor, axis: Integers, keepdim: bool, name: str) -> None:
+        dims = dims_of(x, name)
+        axes = range(len(dims)) if axis is None else distinct_axes(axis, len(dims) or 1, name)[: len(dims)]
+        kept = [at for at in range(len(dims)) if at not in axes]
+        self.count = math.prod(dims[at] for at in axes)
+        require(self.count > 0, lambda: ValueError(f"{name}: {type_of(x)} has no elements"), standalone=True)
+        self.shape = tuple(1 if at in axes else dims[at] for at in range(len(dims)) if keepdim or at in kept)
+        lines = reshaped(permuted(x, (*kept, *axes)), (*[dims[at] for at in kept], self.count))
+        self.lines, self.order, self.axis = _order(lines, -1, False, name)
+        numbers = with_dtype(apply(arithmetic.equal, lines, lines), int64)
+        self.first_nan = apply(reductions.sum, numbers, axes=(self.axis, self.axis + 1), keep=True)
+
+    def at(self, rank: Any) -> tuple[Tensor, Tensor]:
+        """The element of that rank in each line, or its first NaN if it has one, and the position."""
+        has_nan = apply(arithmetic.less, self.first_nan, scalar(self.count, int64))
+        ranks = apply(arithmetic.where, has_nan, self.first_nan, scalar(rank, int64))
+        positions = pick_along(self.order, ranks, -1, False, "median")
+        return _with_positions(self.lines, positions, self.axis, self.shape, "median")
+
+    def between(self, low: Any, high: Any, weight: Any) -> Tensor:
+        """The point that lies the share `weight` of the way between the elements of two ranks."""
+        dtype = float64 if self.lines.dtype is float64 else float32
+        a, b = (with_dtype(self.at(rank)[0], dtype) for rank in (low, high))
+        mix = a * scalar(1.0 - weight, dtype) + b * scalar(weight, dtype)
+        return apply(arithmetic.where, scalar(low == high, bool_), a, mix)
+
+
+@flexible
+def median(
+    x: Tensor, axis: int | None = None, keepdim: bool = False, mode: str = "avg", name: str | None = None
+) -> Any:
+    """The middle value. Of two, `mode` takes the mean ("avg") or the lesser ("min").
+
+    With "min" and an `axis`, the positions are returned too.
+    """
+    if mode not in ("avg", "min"):
+        raise ValueError(f"median: mode must be 'avg' or 'min', not {mode!r}")
+    ranked = _Ranked(x, None if axis is None else integer(axis, "median"), keepdim, "median")
+    low = (ranked.count - 1) // 2
+    if mode == "avg":
+        return ranked.between(low, ranked.count // 2, 0.5)
+    return ranked.at(low)[0] if axis is None else ranked.at(low)
+
+
+_INTERPOLATIONS: dict[str, Any] = {
+    "linear": lambda rank: (math.floor(rank), math.ceil(rank), rank - math.floor(rank)),
+    "midpoint": lambda rank: (math.floor(rank), math.ceil(rank), 0.5),
+    "lower": lambda rank: (math.floor(rank), math.floor(rank), 0.0),
+    "higher": lambda rank: (math.ceil(rank), math.ceil(rank), 0.0),
+    "nearest": lambda rank: (round(rank), round(rank), 0.0),
+}
+
+
+@flexible
+def quantile(
+    x: Tensor,
+    q: Any,
+    axis: Integers = None,
+    keepdim: bool = False,
+    interpolation: str = "linear",
+    name: str | None = None,
+) -> Tensor:
+    """The value below which the share `q` of the elements lies. Several shares add a first axis."""
+    if interpolation not in _INTERPOLATIONS:
+        choices = ", ".join(_INTERPOLATIONS)
+        raise ValueError(f"quantile: interpolation must be one of {choices}, not {interpolation!r}")
+    ranked, results = _Ranked(x, axis, keepdim, "quantile"), []
+    for share in q if isinstance(q, list | tuple) or getattr(q, "ndim", 0) else [q]:
+        share = share._number("quantile") if isinstance(share, TensorBase) else convert(share, float)
+        error = lambda: ValueError(f"quantile: q must lie between 0 and 1, not {q}")
+        require((share >= 0) & (share <= 1), error, standalone=True)
+        results.append(ranked.between(*_INTERPOLATIONS[interpolation](share * (ranked.count - 1))))
+    return results[0] if len(results) == 1 else stack(results)
+
+
+@flexible
+def searchsorted(
+    sorted_sequence: Tensor,
+    values: Tensor,
+    out_int32: bool = False,
+    right: bool = False,
+    name: str | None = None,
+    *,
+    side: str | None = None,
+    sorter: Tensor | None = None,
+) -> Tensor:
+    """Where each value would go in the sorted last axis: before its equals, or with `right` after them.
+
+    `sorter` holds the positions that sort the sequence, if it is not in order.
+    """
+    if side not in (None, "left", "right") or (right and side == "left"):
+        raise ValueError(f"searchsorted: side={side!r} with right={right} is not valid")
+    rows, values = tensor(sorted_sequence, "searchsorted"), tensor(values, "searchsorted")
+    if sorter is not None:
+        rows = pick_along(rows, sorter, -1, False, "searchsorted")
+    if rows.dtype is not values.dtype:
+        wide = float64 if rows.dtype.differentiable or values.dtype.differentiable else int64
+        rows, values = with_dtype(rows, wide), with_dtype(values, wide)
+    found = apply(searching.searchsorted, rows, values, right=bool(right) or side == "right")
+    return with_dtype(found, int32) if out_int32 else found
+
+
+@flexible
+def bucketize(
+    x: Tensor, sorted_sequence: Tensor, out_int32: bool = False, right: bool = False, name: str | None = None
+) -> Tensor:
+    """For each element of `x`, the number of its bucket between the sorted boundaries."""
+    if len(dims_of(sorted_sequence, "bucketize")) != 1:
+        raise ValueError(f"bucketize: the boundaries must be a vector, not {type_of(sorted_sequence)}")
+    return searchsorted(sorted_sequence, x, out_int32, right)
