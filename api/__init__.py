@@ -11,13 +11,18 @@ from oarlock.eager.autograd.switches import enable_grad, is_grad_enabled, no_gra
 from oarlock.eager.functions.creation import *
 from oarlock.eager.functions.linalg import *
 from oarlock.eager.functions.math import *
+from oarlock.eager.functions.printing import set_printoptions
 from oarlock.eager.functions.structure import *
 from oarlock.eager.layers import ParamAttr, create_parameter
-from oarlock.runtime.devices import CPUPlace
 from oarlock.runtime.dtypes import DType as dtype
 from oarlock.runtime.dtypes import bool_ as bool
 from oarlock.runtime.dtypes import bfloat16, complex64, complex128, float16, float32, float64
 from oarlock.runtime.dtypes import int8, int16, int32, int64, uint8
+
+from .device import CPUPlace, CUDAPlace, get_device, set_device
+from .device import is_compiled_with_cinn, is_compiled_with_cuda, is_compiled_with_custom_device
+from .device import is_compiled_with_distribute, is_compiled_with_rocm, is_compiled_with_xpu
+from .framework import disable_static, get_flags, in_dynamic_mode, set_flags
 
 __version__ = "0.1.0"
 

@@ -16,10 +16,9 @@ from types import ModuleType
 from typing import Any
 
 import oarlock
+from oarlock.version import full_version
 
-__all__ = ["API_LEVEL", "install", "is_installed"]
-
-API_LEVEL = "3.3.1"
+__all__ = ["install", "is_installed"]
 
 
 class _Paddle(ModuleType):
@@ -80,6 +79,6 @@ def install() -> None:
     paddle = _Paddle("paddle", oarlock.__doc__)
     spec = ModuleSpec("paddle", None, origin=oarlock.__file__, is_package=True)
     vars(paddle).update({name: value for name, value in vars(oarlock).items() if not name.startswith("__")})
-    vars(paddle).update(__version__=API_LEVEL, __spec__=spec, __path__=[], __package__="paddle")
+    vars(paddle).update(__version__=full_version, __spec__=spec, __path__=[], __package__="paddle")
     sys.meta_path.insert(0, _Redirect())
     sys.modules["paddle"] = paddle

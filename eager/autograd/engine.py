@@ -138,7 +138,7 @@ def _run_node(
             if tensor is not None and tensor._storage is not None:
                 check_unchanged(tensor._storage, node.seq, op.name)
         if create_graph:
-            kept = [None if t is None else _reconnected(t, edge) for t, edge in zip(kept, (*inputs, node))]
+            kept = [None if t is None else reconnected(t, edge) for t, edge in zip(kept, (*inputs, node))]
         if not retain:
             node.kept = FREED
     for index in range(len(inputs) - 1, -1, -1):
@@ -152,7 +152,7 @@ def _run_node(
             sums[edge] = part if earlier is None else apply(add, earlier, part)
 
 
-def _reconnected(tensor: Tensor, edge: Edge | None) -> Tensor:
+def reconnected(tensor: Tensor, edge: Edge | None) -> Tensor:
     """The kept values, at the place on the tape that they had when the op ran."""
     twin = wrap(tensor._data)
     twin._edge = edge

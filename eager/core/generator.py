@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 class Generator:
     def __init__(self) -> None:
         self.key, self.draws = secrets.randbits(63), 0
+        self.program_seed = 0  # unless it is 0, each initialiser draws with this seed
         self._lock = threading.Lock()
 
     def set_state(self, key: int, draws: int = 0) -> None:

@@ -74,11 +74,11 @@ def _fans(shape: Shape) -> tuple[int, int]:
 
 
 def _uniform(shape: Shape, dtype: DType, low: float, high: float) -> Tensor:
-    return draw_uniform("a uniform initializer", shape, dtype, low, high, getattr(generator, "program_seed", 0))
+    return draw_uniform("a uniform initializer", shape, dtype, low, high, generator.program_seed)
 
 
 def _normal(shape: Shape, dtype: DType, mean: float, std: float) -> Tensor:
-    return draw_normal("a normal initializer", shape, dtype, mean, std, getattr(generator, "program_seed", 0))
+    return draw_normal("a normal initializer", shape, dtype, mean, std, generator.program_seed)
 
 
 def _inverse_erf(y: Tensor) -> Tensor:

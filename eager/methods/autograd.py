@@ -37,6 +37,11 @@ class AutogradMethods:
     def requires_grad(self: Any, wanted: bool) -> None:
         self.stop_gradient = not wanted
 
+    def requires_grad_(self: Any, requires_grad: bool = True) -> Tensor:
+        """Sets `requires_grad`, and gives the tensor."""
+        self.requires_grad = requires_grad
+        return self
+
     def backward(self: Any, grad_tensor: Tensor | None = None, retain_graph: bool = False) -> None:
         """Adds this tensor's gradient, weighted by `grad_tensor`, to the `.grad` of every leaf behind it."""
         gradients.backward([self], [grad_tensor], retain_graph)

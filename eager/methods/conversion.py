@@ -5,23 +5,17 @@ from __future__ import annotations
 import functools
 import itertools
 import math
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from oarlock.runtime.ir.symbolic import Shape, Sym, convert
 from oarlock.runtime.ops import movement
 
-from ..autograd.switches import no_grad
 from ..core.base import ShapeList, TensorBase
-from ..core.dispatch import apply
-from ..core.views import write
-from ..functions.creation import from_data, queries, random
-from ..functions.creation.arguments import as_size, as_tensor_argument
-from ..functions.creation.filled import filled
-
-if TYPE_CHECKING:
-    from ..tensor import Tensor
+from ..functions.creation import dlpack, queries
+from ..functions.creation.arguments import as_size
+from ..functions.printing import describe
 
 _next_serial = itertools.count().__next__
 
@@ -42,14 +36,12 @@ class ElementCount(int):
 
 class ConversionMethods(TensorBase):
     __array_priority__ = 100  # makes `ndarray + tensor` the tensor's operation
+    persistable = False
 
-    clone = from_data.clone
     numel = queries.numel
     is_complex = queries.is_complex
     is_floating_point = queries.is_floating_point
     is_integer = queries.is_integer
-    normal_ = random.normal_
-    uniform_ = random.uniform_
 
     @functools.cached_property
     def name(self) -> str:
@@ -127,31 +119,27 @@ class ConversionMethods(TensorBase):
         return self._dims[0]
 
     def __repr__(self) -> str:
-        values = np.array2string(self._array("printing"), separator=", ", prefix=" " * 7)
-        return (
-            f"Tensor(shape={self.shape}, dtype={self.dtype.label}, place={self.place}, "
-            f"stop_gradient={self.stop_gradient},\n       {values})"
-        )
+        return describe(self)
 
-    def set_value(self: Any, value: Tensor | np.ndarray) -> None:
-        """Overwrites the values with ones of the same shape and dtype. The tape takes no note of it."""
-        if not isinstance(value, TensorBase | np.ndarray | np.generic):
-            raise TypeError(f"set_value takes a Tensor or a NumPy array, not a {type(value).__name__}")
-        with no_grad():
-            write(self, value if isinstance(value, TensorBase) else from_data.to_tensor(value), "set_value")
+    def __format__(self, format_spec: str) -> str:
+        """A 0-d tensor formats as its number, and so does any tensor of one element if there is a format."""
+        if self.ndim and not format_spec:
+            return str(self)
+        if any(size != 1 for size in self._dims):
+            raise TypeError(
+                f"The format {format_spec!r} takes one number, not a tensor of the shape {self.shape}"
+            )
+        return format(self._array("formatting a tensor").item(), format_spec)
 
-    def copy_(self: Any, other: Tensor, blocking: bool = True) -> Tensor:
-        """Overwrites the values with those of `other`, which has this dtype and broadcasts to this shape."""
-        source = apply(movement.expand, as_tensor_argument("copy_", other), shape=self._dims)
-        from_data.overwrite("copy_", self, source)
-        return self
+    def __dlpack__(
+        self: Any,
+        *,
+        stream: Any = None,
+        max_version: Any = None,
+        dl_device: Any = None,
+        copy: bool | None = None,
+    ) -> Any:
+        return dlpack.export(self, stream=stream, max_version=max_version, dl_device=dl_device, copy=copy)
 
-    def fill_(self: Any, value: Any) -> Tensor:
-        """Overwrites every element with `value`."""
-        write(self, filled("fill_", self._dims, value, self.dtype), "fill_")
-        return self
-
-    def zero_(self: Any) -> Tensor:
-        """Overwrites every element with 0."""
-        write(self, movement.zeros(self, self._dims), "zero_")
-        return self
+    def __dlpack_device__(self) -> tuple[int, int]:
+        return dlpack.CPU_DEVICE

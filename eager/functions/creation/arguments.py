@@ -38,7 +38,7 @@ def as_number(name: str, value: Any) -> Any:
         value = value.item()
     for kind in (bool, int, float, complex):
         if isinstance(value, kind):
-            return kind(value)
+            return convert(value, kind)
     raise TypeError(f"{name} takes a number or a tensor of one element, not {value!r}")
 
 

@@ -170,3 +170,9 @@ def overwrite(name: str, target: Tensor, new: Tensor, recorded: bool = False) ->
         write(target, new, name)
     finally:
         state.grad_enabled = enabled
+
+
+def replace(name: str, x: Tensor, new: Tensor) -> Tensor:
+    """Writes `new` into `x`, and gives `x`. It stays on the tape; what it held gets a gradient of zeros."""
+    write(x, apply(movement.connect, new, x), name)
+    return x

@@ -16,7 +16,6 @@ from oarlock.runtime.ops.sources import random_bits
 from ...core.base import TensorBase
 from ...core.dispatch import scalar
 from ...core.generator import draw_bits
-from ...core.views import write
 from .arguments import (
     PlaceLike,
     as_number,
@@ -26,6 +25,7 @@ from .arguments import (
     dtype_or_default,
     loose_sizes,
 )
+from .from_data import replace
 
 if TYPE_CHECKING:
     from ...tensor import Tensor
@@ -123,8 +123,7 @@ def uniform(
 
 def uniform_(x: Tensor, min: Any = 0, max: Any = 1.0, seed: int = 0, name: str | None = None) -> Tensor:
     """Overwrites `x` with values drawn uniformly between `min` and `max`."""
-    write(x, draw_uniform("uniform_", x._dims, x.dtype, min, max, seed), "uniform_")
-    return x
+    return replace("uniform_", x, draw_uniform("uniform_", x._dims, x.dtype, min, max, seed))
 
 
 @loose_sizes
@@ -194,5 +193,4 @@ def normal(
 
 def normal_(x: Tensor, mean: Any = 0.0, std: Any = 1.0, name: str | None = None) -> Tensor:
     """Overwrites `x` with normally distributed values."""
-    write(x, draw_normal("normal_", x._dims, x.dtype, mean, std), "normal_")
-    return x
+    return replace("normal_", x, draw_normal("normal_", x._dims, x.dtype, mean, std))

@@ -1,0 +1,20 @@
+"""Gradients: by the tape, by hand, and as whole matrices."""
+
+from oarlock.eager.autograd.backward import backward, grad
+from oarlock.eager.autograd.custom import PyLayer, PyLayerContext
+from oarlock.eager.autograd.switches import enable_grad, is_grad_enabled, no_grad, set_grad_enabled
+
+from .matrices import hessian, jacobian
+
+__all__ = [
+    "PyLayer",
+    "PyLayerContext",
+    "backward",
+    "enable_grad",
+    "grad",
+    "hessian",
+    "is_grad_enabled",
+    "jacobian",
+    "no_grad",
+    "set_grad_enabled",
+]

@@ -1,0 +1,30 @@
+"""Older paths to names that Paddle code still imports from `paddle.base`."""
+
+import sys
+
+from oarlock import framework
+from oarlock.framework import CPUPlace, CUDAPlace, ParamAttr, core, get_flags, in_dygraph_mode, set_flags
+from oarlock.utils import unique_name
+
+from . import dygraph, param_attr, wrapped_decorator
+
+__all__ = [
+    "CPUPlace",
+    "CUDAPlace",
+    "ParamAttr",
+    "core",
+    "dygraph",
+    "framework",
+    "get_flags",
+    "in_dygraph_mode",
+    "is_compiled_with_cuda",
+    "param_attr",
+    "set_flags",
+    "unique_name",
+    "wrapped_decorator",
+]
+
+is_compiled_with_cuda = core.is_compiled_with_cuda
+
+# `from paddle.base.core import ...` has to find the same modules.
+sys.modules.update({f"{__name__}.{name}": globals()[name] for name in ("core", "framework", "unique_name")})

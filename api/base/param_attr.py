@@ -1,0 +1,5 @@
+"""The older path to `ParamAttr`."""
+
+from oarlock.eager.layers import ParamAttr
+
+__all__ = ["ParamAttr"]

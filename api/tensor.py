@@ -1,0 +1,19 @@
+"""A second path to the tensor functions. As in Paddle, the module can be called: `tensor([1, 2])`."""
+
+# ruff: noqa: F403
+import sys
+from types import ModuleType
+
+from oarlock.eager.functions import creation, math, structure
+from oarlock.eager.functions.creation import *
+from oarlock.eager.functions.math import *
+from oarlock.eager.functions.structure import *
+
+__all__ = [*creation.__all__, *math.__all__, *structure.__all__]
+
+
+class _Callable(ModuleType):
+    __call__ = staticmethod(creation.as_tensor)
+
+
+sys.modules[__name__].__class__ = _Callable

@@ -1,0 +1,17 @@
+"""The release of Paddle whose API oarlock has. oarlock's own version is `oarlock.__version__`."""
+
+__all__ = ["cuda", "cudnn", "full_version", "major", "minor", "patch", "rc"]
+
+full_version = "3.3.1"
+major, minor, patch = full_version.split(".")
+rc = "0"
+
+
+def cuda() -> str:
+    """The version of CUDA in use. As in Paddle, it is the string "False" if there is none."""
+    return "False"
+
+
+def cudnn() -> str:
+    """The version of cuDNN in use, or "False"."""
+    return "False"

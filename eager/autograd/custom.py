@@ -1,0 +1,232 @@
+"""`PyLayer`: a function with a gradient written by the user, as one `Block` on the tape.
+
+What the user's methods return is copied, so the tape shares no memory with what they keep. The outputs
+that the context holds are the originals, which have no edges, so it does not keep its own block alive.
+"""
+
+from __future__ import annotations
+
+import weakref
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+from oarlock.runtime.ops import movement
+from oarlock.runtime.ops.arithmetic import cast
+from oarlock.runtime.ops.sources import full
+
+from ..core.base import TensorBase
+from ..core.dispatch import apply, wrap
+from ..core.mode import state
+from ..core.views import write
+from .engine import accumulate, reconnected
+from .switches import no_grad
+from .tape import Block, Edge, check_unchanged, current, tick, used_up
+
+if TYPE_CHECKING:
+    from ..tensor import Tensor
+
+__all__ = ["PyLayer", "PyLayerContext"]
+
+
+def _tensors_in(item: Any) -> Iterator[Any]:
+    if isinstance(item, TensorBase):
+        yield item
+    elif isinstance(item, list | tuple):
+        for part in item:
+            yield from _tensors_in(part)
+
+
+def _map_tensors(function: Callable[[Any], Any], item: Any) -> Any:
+    if isinstance(item, TensorBase):
+        return function(item)
+    if not isinstance(item, list | tuple) or next(_tensors_in(item), None) is None:
+        return item
+    parts = [_map_tensors(function, part) for part in item]
+    return type(item)(*parts) if hasattr(item, "_fields") else type(item)(parts)
+
+
+def _flattened(item: Any) -> list[Any]:
+    return [leaf for part in item for leaf in _flattened(part)] if isinstance(item, list | tuple) else [item]
+
+
+class PyLayerContext:
+    """What `forward` leaves for `backward`. Any attribute can be set on it."""
+
+    def __init__(self) -> None:
+        self._saved: tuple[Any, ...] = ()
+        self._non_differentiable: tuple[Any, ...] = ()
+        self._materialize = True
+
+    def save_for_backward(self, *tensors: Any) -> None:
+        """Keeps tensors for `saved_tensor`. Overwriting one before `backward` runs is an error."""
+        self._saved = tensors
+
+    def saved_tensor(self) -> tuple[Any, ...]:
+        """What was given to `save_for_backward`."""
+        return self._saved
+
+    def mark_non_differentiable(self, *args: Tensor) -> None:
+        """These outputs stop gradients. `backward` still has an argument for each."""
+        self._non_differentiable = args
+
+    def mark_not_inplace(self, *args: Tensor) -> None:
+        """Says that these inputs are returned unchanged. That is detected anyway: the output is a copy."""
+
+    def set_materialize_grads(self, value: bool) -> None:
+        """Whether `backward` gets zeros (the default) or None for an output that no gradient reached."""
+        self._materialize = bool(value)
+
+    def set_grad_in_dtype_consistent(self, flag: bool) -> None:
+        """Gradients always have the dtypes of their tensors, so only True is accepted."""
+        if not flag:
+            raise NotImplementedError("set_grad_in_dtype_consistent(False) is not supported")
+
+
+class _Slot:
+    """One tensor of a call: its type, and for an output its position and the tensor that `forward` made."""
+
+    def __init__(self, tensor: Tensor, index: int) -> None:
+        self.shape, self.dtype, self.index = tensor._dims, tensor.dtype, index
+        self.made = weakref.ref(tensor)
+        self.differentiable = False
+
+
+class _Call(Block):
+    def __init__(self, layer: type[PyLayer], context: PyLayerContext, operands: list[Tensor]) -> None:
+        super().__init__(tuple(x._current_edge() for x in operands))
+        self.layer, self.context = layer, context
+        self.operands = [_Slot(x, at) for at, x in enumerate(operands)]
+        self.outputs: list[_Slot] = []
+        self.layout: list[Any] = []  # a slot, or nested lists of them, for each argument of `backward`
+        self.saved_edges: list[Edge | None] = []
+        self.freed = False
+
+    def connect(self, returned: Any, overwritten: Sequence[Tensor]) -> Any:
+        """What `apply` gives for what `forward` returned."""
+
+        def output(made: Tensor) -> Tensor:
+            slot = _Slot(made, len(self.outputs))
+            self.outputs.append(slot)
+            excluded = any(made is x for x in self.context._non_differentiable)
+            slot.differentiable = made.dtype.differentiable and not excluded
+            out = wrap(made._array(self.layer.__name__).copy())
+            out._edge = self.port(slot.index) if slot.differentiable else None
+            if not any(made is x for x in overwritten):
+                return out
+            # The input itself moves behind this block, so the context has to let go of it.
+            stand_in = wrap(out._data)
+            slot.made = weakref.ref(stand_in)
+            self.context._saved = _map_tensors(lambda x: stand_in if x is made else x, self.context._saved)
+            write(made, out, self.layer.__name__)
+            return made
+
+        results = _map_tensors(output, returned)
+        slots = iter(self.outputs)
+        parts = returned if isinstance(returned, list | tuple) else [returned]
+        self.layout = [_map_tensors(lambda _: next(slots), part) for part in parts if list(_tensors_in(part))]
+        self.context._non_differentiable = ()
+        self.saved_edges = [x._current_edge() for x in _tensors_in(self.context._saved)]
+        return results
+
+    def _incoming(self, entry: Any, grads: Mapping[int, Tensor]) -> Any:
+        if not isinstance(entry, _Slot):
+            return (
+                [self._incoming(part, grads) for part in entry] if isinstance(entry, list | tuple) else None
+            )
+        if entry.index in grads:
+            return apply(movement.copy, grads[entry.index])
+        return (
+            apply(full, shape=entry.shape, value=0, dtype=entry.dtype) if self.context._materialize else None
+        )
+
+    def _call_backward(self, grads: Mapping[int, Tensor], create_graph: bool) -> list[Any]:
+        saved, edges = self.context._saved, iter(self.saved_edges)
+
+        def as_it_was(x: Tensor) -> Tensor:
+            check_unchanged(x._storage, self.seq, self.layer.__name__)
+            edge = next(edges)
+            return x if x._current_edge() is edge else reconnected(x, edge)
+
+        self.context._saved = _map_tensors(as_it_was, saved)
+        # For this call only, the tensors that `forward` returned take their places on the tape.
+        lent = []
+        for slot in self.outputs if create_graph else ():
+            made = slot.made()
+            is_input = any(made is operand.made() for operand in self.operands)
+            if slot.differentiable and made is not None and made._edge is None and not is_input:
+                made._edge = self.port(slot.index)
+                lent.append(made)
+        try:
+            results = self.layer.backward(self.context, *[self._incoming(e, grads) for e in self.layout])
+            return _flattened(_map_tensors(lambda x: apply(movement.copy, x), results))
+        finally:
+            self.context._saved = saved
+            for made in lent:
+                made._edge = None
+
+    def backward(
+        self,
+        grads: Mapping[int, Tensor],
+        sums: dict[Edge, Tensor],
+        wanted: Callable[[Edge], bool],
+        create_graph: bool,
+        retain: bool,
+    ) -> None:
+        name = self.layer.__name__
+        if self.freed:
+            raise used_up(name)
+        results = self._call_backward(grads, create_graph)
+        if not retain and self.saved_edges:
+            self.freed, self.context._saved, self.saved_edges = True, (), []
+        missing = self.inputs[len(results) :]
+        if len(results) > len(self.inputs) or any(missing):
+            raise ValueError(
+                f"{name}.backward returned {len(results)} gradients, "
+                f"but {name}.forward took {len(self.inputs)} tensors"
+            )
+        for slot, edge, grad in reversed(list(zip(self.operands, self.inputs, results))):
+            if grad is None or edge is None or not wanted(current(edge)):
+                continue
+            if not isinstance(grad, TensorBase) or grad._dims != slot.shape:
+                got = (
+                    f"the shape {grad.shape}" if isinstance(grad, TensorBase) else f"a {type(grad).__name__}"
+                )
+                raise ValueError(
+                    f"{name}.backward returned {got} for tensor {slot.index}, of the shape {list(slot.shape)}"
+                )
+            accumulate(sums, current(edge), cast(grad, dtype=slot.dtype))
+
+
+class PyLayer:
+    """Subclass it with static methods `forward(ctx, ...)` and `backward(ctx, *grads)`, and call `apply(...)`.
+
+    `backward` takes a gradient for each tensor that `forward` returned, and returns one, or None, for each
+    tensor that `forward` took. Under `create_graph` it is differentiated in turn, through the inputs and
+    outputs of `forward`; anything else that `forward` computed counts as a constant.
+    """
+
+    @staticmethod
+    def forward(ctx: Any, *args: Any, **kwargs: Any) -> Any:
+        raise NotImplementedError("A PyLayer needs a static method forward(ctx, ...)")
+
+    @staticmethod
+    def backward(ctx: Any, *args: Any) -> Any:
+        raise NotImplementedError("A PyLayer needs a static method backward(ctx, *grads)")
+
+    @classmethod
+    def apply(cls, *args: Any, **kwargs: Any) -> Any:
+        """Runs `forward` without recording it, and puts `backward` on the tape in its place."""
+        if state.tracer is not None:
+            return state.tracer.custom_function(cls, args, kwargs)
+        operands = list(_tensors_in([*args, *kwargs.values()]))
+        context, started = PyLayerContext(), tick()
+        with no_grad():
+            returned = cls.forward(context, *args, **kwargs)
+        if not list(_tensors_in(returned)):
+            raise ValueError(f"{cls.__name__}.forward must return at least one Tensor, not {returned!r}")
+        overwritten = [x for x in operands if x._storage is not None and x._storage.written > started]
+        if state.grad_enabled and any(x._current_edge() for x in operands):
+            return _Call(cls, context, operands).connect(returned, overwritten)
+        return _map_tensors(
+            lambda made: made if any(made is x for x in overwritten) else wrap(made._data.copy()), returned
+        )

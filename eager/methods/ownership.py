@@ -1,0 +1,186 @@
+"""Making, copying, moving and overwriting the memory of a tensor."""
+
+from __future__ import annotations
+
+import copy
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from oarlock.runtime.devices import Place
+from oarlock.runtime.dtypes import DTypeLike, as_dtype
+from oarlock.runtime.ops import movement
+
+from ..autograd.switches import no_grad
+from ..autograd.tape import Storage, tick
+from ..core.base import TensorBase
+from ..core.dispatch import apply
+from ..core.mode import settings, state
+from ..core.origin import user_location
+from ..core.views import view, write
+from ..functions.creation import discrete, from_data, random, zeros
+from ..functions.creation.arguments import PlaceLike, as_place, as_shape, as_tensor_argument, deliver
+from ..functions.creation.filled import filled
+
+if TYPE_CHECKING:
+    from ..tensor import Tensor
+
+_CORE_FIELDS = frozenset(TensorBase.__annotations__) | {"_rebased", "_strided"}
+
+
+def _rebuild(kind: type[TensorBase], array: np.ndarray, stop_gradient: bool) -> Any:
+    tensor = object.__new__(kind)
+    as_dtype(array.dtype)  # in a new process, this may be the first bfloat16
+    tensor._data, tensor.stop_gradient = array.copy(), stop_gradient
+    return tensor
+
+
+def _new_filled(name: str, value: int) -> Any:
+    def method(
+        var: Tensor,
+        size: Any,
+        *more: Any,
+        dtype: DTypeLike | None = None,
+        device: PlaceLike = None,
+        requires_grad: bool = False,
+        pin_memory: bool = False,
+    ) -> Tensor:
+        result = filled(
+            name, as_shape(name, (size, *more) if more else size), value, as_dtype(dtype or var.dtype)
+        )
+        return deliver(name, result, None, device, requires_grad, pin_memory)
+
+    method.__name__ = name
+    method.__doc__ = f"A tensor filled with {value}, by default of this one's dtype."
+    return method
+
+
+class OwnershipMethods(TensorBase):
+    clone = from_data.clone
+    bernoulli_ = discrete.bernoulli_
+    multinomial = discrete.multinomial
+    normal_ = random.normal_
+    uniform_ = random.uniform_
+    new_empty = _new_filled("new_empty", 0)
+    new_ones = _new_filled("new_ones", 1)
+    new_zeros = _new_filled("new_zeros", 0)
+
+    def __init__(
+        self, value: Any = (), *sizes: int, place: PlaceLike = None, stop_gradient: bool = True
+    ) -> None:
+        """A copy of an array or a tensor; of lists, in the default dtype; or zeros, given their sizes."""
+        if state.tracer is not None:
+            state.tracer.refuse("Tensor(...) cannot be called inside a graph; to_tensor(...) can")
+        if sizes or isinstance(value, int):
+            made = zeros([value, *sizes], device=place)
+        else:
+            dtype = settings.default_dtype if isinstance(value, list | tuple) else None
+            made = from_data.to_tensor(value, dtype, place)
+        self._data, self.stop_gradient = made._data, stop_gradient
+
+    def __reduce_ex__(self, protocol: Any) -> tuple[Any, ...]:
+        """A copy is a leaf with the same values and attributes. The tape, `.grad` and views stay behind."""
+        attributes = {key: value for key, value in vars(self).items() if key not in _CORE_FIELDS}
+        return _rebuild, (type(self), self._array("copying a tensor"), self.stop_gradient), attributes
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Any:
+        rebuild, arguments, attributes = self.__reduce_ex__(None)
+        twin = memo[id(self)] = rebuild(*arguments)
+        vars(twin).update(copy.deepcopy(attributes, memo))
+        return twin
+
+    def new_full(
+        self,
+        size: Any,
+        fill_value: Any,
+        *,
+        dtype: DTypeLike | None = None,
+        device: PlaceLike = None,
+        requires_grad: bool = False,
+        pin_memory: bool = False,
+    ) -> Tensor:
+        """A tensor filled with `fill_value`, by default of this one's dtype."""
+        result = filled("new_full", as_shape("new_full", size), fill_value, as_dtype(dtype or self.dtype))
+        return deliver("new_full", result, None, device, requires_grad, pin_memory)
+
+    @property
+    def device(self) -> str:
+        """The name of the device that the tensor lives on."""
+        return self.place.kind
+
+    def cpu(self: Any) -> Tensor:
+        """The tensor itself, which is on the CPU."""
+        return self
+
+    def cuda(self: Any, device_id: int | None = None, blocking: bool = True) -> Tensor:
+        """Raises an error, because GPUs are not supported."""
+        return self.to(f"gpu:{device_id or 0}")
+
+    def to(self: Any, *args: Any, **kwargs: Any) -> Tensor:
+        """The tensor on a device, in a dtype, or with those of another tensor. `copy=True` always copies."""
+        unknown = kwargs.keys() - {"device", "dtype", "other", "blocking", "non_blocking", "copy"}
+        if unknown or not (args or kwargs):
+            raise TypeError(
+                f"to() takes a device, a dtype or another tensor, not {sorted(unknown) or 'nothing'}"
+            )
+        as_place(kwargs.get("device"))
+        dtype = kwargs.get("dtype")
+        for item in (*args, kwargs.get("other")):
+            if isinstance(item, TensorBase):
+                dtype = item.dtype
+            elif isinstance(item, Place) or (isinstance(item, str) and _names_a_device(item)):
+                as_place(item)
+            elif item is not None and not isinstance(item, bool):  # nothing waits, so `blocking` always holds
+                dtype = item
+        result = self if dtype is None else self.astype(dtype)
+        return result.clone() if kwargs.get("copy") else result
+
+    def is_contiguous(self) -> bool:
+        """False for a view that skips or reorders elements."""
+        return not (self._strided if state.tracer is None else state.tracer.is_strided(self))
+
+    def contiguous(self: Any) -> Tensor:
+        """The tensor itself if it is contiguous, and otherwise a copy."""
+        return self if self.is_contiguous() else self.clone()
+
+    @property
+    def data(self: Any) -> Tensor:
+        """The same memory, off the tape. Assigning to it copies new values in, of any shape and dtype."""
+        return view(movement.detach, self)
+
+    @data.setter
+    def data(self: Any, value: Tensor) -> None:
+        if as_tensor_argument("data", value).dtype is self.dtype and value._has_shape(self._dims):
+            self.set_value(value)
+            return
+        array = value._array("changing a tensor's shape or dtype through .data")
+        if not self.is_leaf:
+            raise ValueError("data: only a leaf tensor can take values of another shape or dtype")
+        self._data, self._grad, self._view, self._strided = array.copy(), None, None, False
+        storage = self._storage = Storage()
+        storage.written, storage.writer, storage.location = tick(), "data", user_location()
+
+    def set_value(self: Any, value: Tensor | np.ndarray) -> None:
+        """Overwrites the values with ones of the same shape and dtype. The tape takes no note of it."""
+        if not isinstance(value, TensorBase | np.ndarray | np.generic):
+            raise TypeError(f"set_value takes a Tensor or a NumPy array, not a {type(value).__name__}")
+        with no_grad():
+            write(self, value if isinstance(value, TensorBase) else from_data.to_tensor(value), "set_value")
+
+    def copy_(self: Any, other: Tensor, blocking: bool = True) -> Tensor:
+        """Overwrites the values with those of `other`, which has this dtype and broadcasts to this shape."""
+        source = apply(movement.expand, as_tensor_argument("copy_", other), shape=self._dims)
+        from_data.overwrite("copy_", self, source)
+        return self
+
+    def fill_(self: Any, value: Any) -> Tensor:
+        """Overwrites every element with `value`."""
+        return from_data.replace("fill_", self, filled("fill_", self._dims, value, self.dtype))
+
+    def zero_(self: Any) -> Tensor:
+        """Overwrites every element with 0."""
+        return from_data.replace("zero_", self, movement.zeros(self, self._dims))
+
+
+def _names_a_device(text: str) -> bool:
+    return ":" in text or text.lower().endswith("pu") or text.lower() == "cuda"
