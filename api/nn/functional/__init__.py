@@ -3,5 +3,7 @@
 # ruff: noqa: F403
 from .activation import *
 from .affine import *
+from .conv import *
+from .pooling import *
 
 __all__ = sorted(name for name, value in globals().items() if name[0] != "_" and callable(value))

@@ -2,6 +2,8 @@
 
 # ruff: noqa: F403
 from .container import *
+from .conv import *
 from .linear import *
+from .pooling import *
 
 __all__ = sorted(name for name, value in globals().items() if name[0] != "_" and callable(value))
