@@ -14,6 +14,7 @@ import numpy as np
 from oarlock.runtime.dtypes import (
     FROM_NUMPY,
     DType,
+    as_dtype,
     bool_,
     complex64,
     complex128,
@@ -85,8 +86,7 @@ def tensor_or_number(name: str, x: Operand) -> Any:
     if isinstance(x, np.number | np.bool_):
         return x.item()
     if isinstance(x, np.ndarray):
-        if x.dtype not in FROM_NUMPY:
-            raise TypeError(f"{name}: an array of {x.dtype} cannot be an operand")
+        as_dtype(x.dtype)  # raises for a dtype that tensors do not have
         return from_array(x)
     if not isinstance(x, OPERAND_TYPES):
         raise ValueError(f"{name} takes tensors and numbers, not {type(x).__name__}")

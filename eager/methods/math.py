@@ -62,8 +62,6 @@ def _converter(dtype: DType) -> Callable[[Any], Tensor]:
 
 
 class MathMethods:
-    __array_priority__ = 100  # makes `ndarray + tensor` call the tensor's reflected operator
-
     __add__, __radd__ = _operators(arithmetic.add)
     __sub__, __rsub__ = _operators(arithmetic.subtract)
     __mul__, __rmul__ = _operators(arithmetic.multiply)
@@ -170,7 +168,15 @@ class MathMethods:
     cosh = math.cosh
     cosh_ = math.cosh_
     count_nonzero = math.count_nonzero
+    cummax = math.cummax
+    cummin = math.cummin
+    cumprod = math.cumprod
+    cumprod_ = math.cumprod_
+    cumsum = math.cumsum
+    cumsum_ = math.cumsum_
+    cumulative_trapezoid = math.cumulative_trapezoid
     deg2rad = math.deg2rad
+    diff = math.diff
     digamma = math.digamma
     digamma_ = math.digamma_
     div = math.div
@@ -232,6 +238,7 @@ class MathMethods:
     log2_ = math.log2_
     log_ = math.log_
     logaddexp = math.logaddexp
+    logcumsumexp = math.logcumsumexp
     logical_and = math.logical_and
     logical_and_ = math.logical_and_
     logical_not = math.logical_not
@@ -269,6 +276,7 @@ class MathMethods:
     polygamma = math.polygamma
     pow = math.pow
     pow_ = math.pow_
+    prod = math.prod
     rad2deg = math.rad2deg
     real = math.real
     reciprocal = math.reciprocal
@@ -306,6 +314,7 @@ class MathMethods:
     tan_ = math.tan_
     tanh = math.tanh
     tanh_ = math.tanh_
+    trapezoid = math.trapezoid
     true_divide = math.true_divide
     trunc = math.trunc
     trunc_ = math.trunc_

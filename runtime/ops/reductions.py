@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -39,12 +39,21 @@ def _movement() -> Any:
     return movement
 
 
-def _reduction(name: str, accepts: Accepts, reducer: Reducer, **record: Any) -> Op:
+def declare(
+    name: str,
+    accepts: Accepts,
+    reducer: Reducer,
+    takes_empty: bool = False,
+    more_samples: Sequence[Sample] = (),
+    **record: Any,
+) -> Op:
+    """A reduction op. With `takes_empty`, no elements give the reducer's identity rather than an error."""
+
     def infer(x: TensorType, *, axes: Axes, keep: bool) -> TensorType:
         if not 0 <= axes[0] <= axes[1] <= x.rank:
             raise ValueError(f"{name}: {x} has no axes {axes[0]} to {axes[1] - 1}")
         error = lambda: ValueError(f"{name}: {x} has no elements along the axes to reduce")
-        require(reducer.compensated or math.prod(x.shape[slice(*axes)]) > 0, error)
+        require(takes_empty or math.prod(x.shape[slice(*axes)]) > 0, error)
         return TensorType(reduced_shape(x.shape, axes, keep), common_dtype(name, accepts, x))
 
     def plan(plan: Plan, out: View, x: View, *, axes: Axes, keep: bool) -> None:
@@ -65,7 +74,7 @@ def _reduction(name: str, accepts: Accepts, reducer: Reducer, **record: Any) -> 
         Sample(mixed(2100, 2), axes=axes, keep=False, differentiable=False) for axes in ((0, 1), (0, 2))
     ]
     samples += [Sample(extremes(3, 3), axes=(1, 2), keep=False, differentiable=False)]
-    op = Op(name, infer=infer, plan=plan, exact=False, samples=samples, **record)
+    op = Op(name, infer=infer, plan=plan, exact=False, samples=[*samples, *more_samples], **record)
     REDUCERS[op] = reducer
     return op
 
@@ -77,10 +86,11 @@ def _complex_sum(xp: Any, x: Any, **attrs: Any) -> Any:
     return out
 
 
-sum = _reduction(
+sum = declare(
     "sum",
     NUMBERS,
     Reducer(arithmetic.add, lambda dtype: -0.0 if dtype.is_floating_point else 0, compensated=True),
+    takes_empty=True,
     kernel=_complex_sum,
     vjp=lambda grad, x_shape, axes, keep: _movement().expand(
         _with_kept_axes(grad, x_shape, axes, keep), shape=x_shape
@@ -105,5 +115,5 @@ def _extremum_vjp(grad: Operand, x: Operand, out: Operand, axes: Axes, keep: boo
     return arithmetic.keep_where(ties, grad / count)
 
 
-max = _reduction("max", ORDERED, Reducer(arithmetic.maximum, _end_of_range(False)), vjp=_extremum_vjp)
-min = _reduction("min", ORDERED, Reducer(arithmetic.minimum, _end_of_range(True)), vjp=_extremum_vjp)
+max = declare("max", ORDERED, Reducer(arithmetic.maximum, _end_of_range(False)), vjp=_extremum_vjp)
+min = declare("min", ORDERED, Reducer(arithmetic.minimum, _end_of_range(True)), vjp=_extremum_vjp)

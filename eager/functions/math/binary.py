@@ -46,7 +46,7 @@ def _weighted(op: Op, doc: str) -> Callable[..., Tensor]:
         x: Tensor, y: Operand, name: str | None = None, *, alpha: float = 1, out: Tensor | None = None
     ) -> Tensor:
         x, y = unify(op.name, x, y)
-        if not (type(alpha) is int and alpha == 1):
+        if alpha != 1:
             x, y = unify(op.name, x, y * alpha, axes_win=False)
         return deliver(op.name, apply(op, x, y), out)
 
@@ -71,7 +71,7 @@ def divide(
     rounding_mode: str | None = None,
     out: Tensor | None = None,
 ) -> Tensor:
-    """`x / y`, in float32 for integers. With a `rounding_mode`, "trunc" or "floor", integers stay integers."""
+    """`x / y`, in float32 for integers. A `rounding_mode`, "trunc" or "floor", keeps them integers."""
     x, y = unify("divide", x, y, to_inexact=rounding_mode is None)
     if rounding_mode is None:
         result = apply(arithmetic.divide, x, y)
@@ -139,7 +139,7 @@ def scale(
     else:
         # A bias that turns out to be 0 is added as -0.0, which alone changes nothing.
         offset = one_element("scale", bias, x)
-        offset = -(0 - offset) if x.dtype.is_floating_point else offset
+        offset = -(0 - offset) if x.dtype.differentiable else offset
         x = x * factor + offset if bias_after_scale else (x + offset) * factor
     return x if act is None else _ACTIVATIONS[act](x)
 

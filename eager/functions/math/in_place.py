@@ -10,7 +10,7 @@ from oarlock.runtime.ir.types import shape_text
 
 from ...core.views import in_place
 from ..operands import Operand, checked
-from . import binary, logic, selection, unary
+from . import binary, cumulative, logic, selection, unary
 from .results import named
 
 if TYPE_CHECKING:
@@ -74,6 +74,8 @@ scale_ = _in_place(binary.scale)
 lerp_ = _in_place(binary.lerp)
 hypot_ = _in_place(binary.hypot)
 copysign_ = _in_place(binary.copysign)
+cumsum_ = _in_place(cumulative.cumsum)
+cumprod_ = _in_place(cumulative.cumprod)
 clip_ = _in_place(selection.clip)
 masked_fill_ = _in_place(selection.masked_fill)
 nan_to_num_ = _in_place(selection.nan_to_num)

@@ -1,4 +1,4 @@
-"""Reductions over any axes. `axis` is an integer, a list of them, or None for all; `dim` is another name for it."""
+"""Reductions over any axes. `axis`, also called `dim`, is an integer, a list of them, or None for all."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 from oarlock.runtime.dtypes import DType, DTypeLike, as_dtype, bool_, float32, int32, int64
 from oarlock.runtime.ir.symbolic import known, require
-from oarlock.runtime.ops import arithmetic, elementary, movement, reductions
+from oarlock.runtime.ops import arithmetic, elementary, movement, reductions, scans
 from oarlock.runtime.ops.op import Op
 from oarlock.runtime.ops.sources import iota
 
@@ -73,6 +73,22 @@ def mean(
     return deliver("mean", converted(result, held), out)
 
 
+def prod(
+    x: Tensor,
+    axis: Axis = None,
+    keepdim: bool = False,
+    dtype: DTypeLike | None = None,
+    out: Tensor | None = None,
+    name: str | None = None,
+    *,
+    dim: Axis = None,
+) -> Tensor:
+    """The product, after converting to `dtype`. Its gradient is right at zeros too."""
+    axes = chosen_axes("prod", x, either("prod", axis, dim))
+    x = x if dtype is None else converted(x, as_dtype(dtype))
+    return deliver("prod", converted(reduce_runs(scans.prod, widened(x), axes, keepdim), x.dtype), out)
+
+
 def _extremum(label: str, op: Op, doc: str) -> Callable[..., Tensor]:
     def function(x: Tensor, axis: Axis = None, keepdim: bool = False, name: str | None = None) -> Tensor:
         return reduce_together(op, x, chosen_axes(label, x, axis), keepdim)
@@ -114,7 +130,7 @@ def _any(x: Tensor, axes: Sequence[int], keep: bool) -> Tensor:
 def _logsumexp(x: Tensor, axes: Sequence[int], keep: bool) -> Tensor:
     x = inexact("logsumexp", x)
     terms = widened(x)
-    if known(count(x, axes) == 0):
+    if count(x, axes) == 0:
         return converted(apply(elementary.log, total(terms, axes, keep)), x.dtype)
     peak = reduce_runs(reductions.max, terms.detach(), axes, True)
     peak = apply(arithmetic.where, abs(peak) < math.inf, peak, scalar(0, peak.dtype))

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from oarlock.runtime.dtypes import DType, bool_, float32, float64
-from oarlock.runtime.ir.symbolic import greatest, known, least, negate, require
+from oarlock.runtime.ir.symbolic import greatest, least, negate, require
 from oarlock.runtime.ops import arithmetic, movement, piecewise
 
 from ...core.base import TensorBase
@@ -28,7 +28,7 @@ def where(
     *,
     out: Tensor | None = None,
 ) -> Any:
-    """`x` where `condition` holds and `y` elsewhere. Without them, the true positions, a tensor for each axis."""
+    """`x` where `condition` holds and `y` elsewhere. Without them, `nonzero(condition, as_tuple=True)`."""
     if x is None or y is None:
         if x is not None or y is not None or out is not None:
             raise ValueError("where takes both x and y, or neither of them and no out")
@@ -58,7 +58,7 @@ def _bound(bound: Any, dtype: DType, side: int) -> Tensor:
     if bound is None:
         bound = _limits(dtype)[side]
     elif isinstance(bound, TensorBase):
-        if bound.ndim and known(math.prod(bound._dims) == 1):
+        if bound.ndim and math.prod(bound._dims) == 1:
             bound = apply(movement.reshape, bound, shape=())
     elif dtype.is_integer:  # a bound beyond the dtype's range must not wrap around
         bound = least(greatest(bound, _limits(dtype)[0]), _limits(dtype)[1])
@@ -68,7 +68,7 @@ def _bound(bound: Any, dtype: DType, side: int) -> Tensor:
 def clip(
     x: Tensor, min: Operand = None, max: Operand = None, name: str | None = None, *, out: Tensor | None = None
 ) -> Tensor:
-    """`x` limited to [min, max]. Either bound may be absent, or a tensor. A float bound makes integers float32."""
+    """`x` limited to [min, max]. A bound may be absent, or a tensor. A float makes integers float32."""
     low, high = (None if bound is None else tensor_or_number("clip", bound) for bound in (min, max))
     dtype = checked("clip", x).dtype
     if dtype.is_integer and any(map(_is_float, (low, high))):
