@@ -143,6 +143,7 @@ class _Call(Block):
         saved, edges = self.context._saved, iter(self.saved_edges)
 
         def as_it_was(x: Tensor) -> Tensor:
+            x = x._as_of(self.seq)
             check_unchanged(x._storage, self.seq, self.layer.__name__)
             edge = next(edges)
             return x if x._current_edge() is edge else reconnected(x, edge)

@@ -134,8 +134,10 @@ def _run_node(
     if kept is not None:
         if kept is FREED:
             raise used_up(op.name)
-        for tensor in kept:
+        for at, tensor in enumerate(kept):
             if tensor is not None and tensor._storage is not None:
+                if tensor._former is not None:
+                    tensor = kept[at] = tensor._as_of(node.seq)
                 check_unchanged(tensor._storage, node.seq, op.name)
         if create_graph:
             kept = [None if t is None else reconnected(t, edge) for t, edge in zip(kept, (*inputs, node))]

@@ -43,6 +43,7 @@ class TensorBase:
     _view: View | None = None
     _rebased = 0  # counts the writes that gave this tensor a new edge, which its views must follow
     _strided = False
+    _former: tuple[int, Any] | None = None  # when this object last changed shape in place, and what it was
 
     _apply: Callable[..., Any] = staticmethod(dispatch.apply)
 
@@ -61,6 +62,13 @@ class TensorBase:
         if self._view is not None and self._view.stamp != self._view.root._rebased:
             self._view.refresh(self)
         return self._edge
+
+    def _as_of(self, seq: Any) -> Any:
+        """What this object was when the tape stood at `seq`, before any later change of shape in place."""
+        tensor = self
+        while tensor._former is not None and tensor._former[0] > seq:
+            tensor = tensor._former[1]
+        return tensor
 
     def _array(self, what: str) -> np.ndarray:
         """The values themselves, for `what` to read. A graph has none, so a capture is refused."""

@@ -8,7 +8,7 @@ that led to its operand, never on strides, so a graph can tell too.
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 from oarlock.runtime.ir.symbolic import Shape, same, same_shape
@@ -33,8 +33,12 @@ class View:
     root: Tensor
     steps: Steps
     stamp: int
+    made: int = field(default_factory=tick)
 
     def refresh(self, tensor: Any) -> None:
+        self.root = self.root._as_of(self.made)
+        if self.stamp == self.root._rebased:
+            return
         self.stamp = self.root._rebased
         enabled, state.grad_enabled = state.grad_enabled, True
         try:
@@ -129,6 +133,7 @@ def write(target: Tensor, new: Tensor, name: str) -> None:
         raise ValueError(f"{name}: a result of {given} cannot be written in place into {held}")
     if state.tracer is not None:
         return state.tracer.write(target, new, name)
+    target._current_edge()  # a view finds its root again
     root, steps = (target, ()) if target._view is None else (target._view.root, target._view.steps)
     recorded = state.grad_enabled and (root._edge is not None or new._current_edge() is not None)
     if recorded and type(root._edge) is Leaf:
@@ -167,11 +172,12 @@ def become(x: Tensor, view_of: Callable[[Tensor], Tensor]) -> Tensor:
     if state.grad_enabled and type(x._edge) is Leaf:
         raise leaf_written("an in-place change of shape")
     former = wrap(None)
-    for field in _HANDLE:
-        setattr(former, field, getattr(shareable(x), field))
+    for member in (*_HANDLE, "_rebased", "_former"):
+        setattr(former, member, getattr(shareable(x), member))
     result, edge = view_of(former), x._edge
-    for field in _HANDLE:
-        setattr(x, field, getattr(result, field))
+    for member in _HANDLE:
+        setattr(x, member, getattr(result, member))
+    x._former, x._rebased = (tick(), former), x._rebased + 1  # the tape and older views go on with `former`
     if type(edge) is Leaf:
         x._edge = edge
     return x
