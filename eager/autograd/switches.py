@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable
+import inspect
+from collections.abc import Callable, Generator
 from typing import Any
 
 from ..core.mode import state
@@ -38,7 +39,22 @@ class _Switch:
             with _Switch(enabled):
                 return function(*args, **kwargs)
 
-        return switched
+        @functools.wraps(function)
+        def switched_generator(*args: Any, **kwargs: Any) -> Generator[Any, Any, Any]:
+            inner = function(*args, **kwargs)
+            resume, value = inner.send, None
+            while True:
+                try:
+                    with _Switch(enabled):
+                        item = resume(value)
+                except StopIteration as stop:
+                    return stop.value
+                try:
+                    resume, value = inner.send, (yield item)
+                except BaseException as error:  # `close()` too
+                    resume, value = inner.throw, error
+
+        return switched_generator if inspect.isgeneratorfunction(function) else switched
 
 
 def no_grad(func: Callable[..., Any] | None = None) -> Any:
