@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -74,17 +73,13 @@ class Parameter(Tensor):
             data = apply(full, shape=(0,), value=0, dtype=settings.default_dtype)
         if not isinstance(data, Tensor):
             raise TypeError(f"a Parameter is made from a Tensor, not from a {type(data).__name__}")
-        self._hold(data._array("Parameter()"), requires_grad)
+        super().__init__(data, stop_gradient=not requires_grad)
+        self.persistable = True
         self.name = name or unique_name.generate("_eager_param_base")
         self.optimize_attr = {"learning_rate": 1.0}
         self.regularizer: Any = None
         self.do_model_average = self.need_clip = True
         self.is_distributed = False
-
-    def _hold(self, array: np.ndarray, trainable: bool) -> None:
-        self._data = array.copy()
-        self.persistable = True
-        self.stop_gradient = not trainable
 
     @property
     def trainable(self) -> bool:
@@ -100,27 +95,13 @@ class Parameter(Tensor):
     def __repr__(self) -> str:
         return f"Parameter containing:\n{super().__repr__()}"
 
-    def __reduce_ex__(self, protocol: Any) -> tuple[Any, ...]:
-        options = {key: value for key, value in vars(self).items() if not key.startswith("_")}
-        options["name"] = self.name
-        return _restore, (type(self), self._array("copying a parameter"), self.trainable, options)
-
     def __deepcopy__(self, memo: dict[int, Any]) -> Parameter:
-        kind, array, trainable, options = self.__reduce_ex__(None)[1]
-        twin = memo[id(self)] = _restore(kind, array, trainable, copy.deepcopy(options, memo))
+        twin = super().__deepcopy__(memo)
         twin.name = self.name + unique_name.generate("_deepcopy")
         return twin
 
 
 EagerParamBase = Parameter
-
-
-def _restore(kind: type[Parameter], array: np.ndarray, trainable: bool, options: dict[str, Any]) -> Parameter:
-    parameter = object.__new__(kind)
-    parameter._hold(array, trainable)
-    for key, value in options.items():
-        setattr(parameter, key, value)
-    return parameter
 
 
 def make_parameter(
