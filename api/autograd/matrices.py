@@ -45,7 +45,7 @@ class Jacobian:
             raise ValueError(f"jacobian: the batch sizes of ys {ys.shape} and xs {xs.shape} differ")
         self._ys, self._xs = ys, xs
         self._rows: dict[int, Tensor] = {}
-        self.shape = type(ys.shape)([*ys.shape, *xs.shape[self._axis :]])  # type: ignore[call-arg]
+        self.shape = type(ys.shape)([*ys.shape, *xs.shape[self._axis :]])
 
     def _row(self, at: int) -> Tensor:
         if at not in self._rows:
@@ -86,7 +86,7 @@ class Jacobian:
     __floordiv__, __mod__ = _on_whole(operator.floordiv), _on_whole(operator.mod)
     __lt__, __le__ = _on_whole(operator.lt), _on_whole(operator.le)
     __gt__, __ge__ = _on_whole(operator.gt), _on_whole(operator.ge)
-    __eq__, __ne__ = _on_whole(operator.eq), _on_whole(operator.ne)  # type: ignore[assignment]
+    __eq__, __ne__ = _on_whole(operator.eq), _on_whole(operator.ne)
     __hash__ = object.__hash__
 
 

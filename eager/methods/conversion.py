@@ -80,14 +80,13 @@ class ConversionMethods(TensorBase):
         """The only element as a Python number, or the one at a flat position or at a full index."""
         if not args:
             return self._number("item()")
-        source = movement.reshape(self, shape=(math.prod(self._dims),)) if len(args) == 1 else self
+        source: Any = movement.reshape(self, shape=(math.prod(self._dims),)) if len(args) == 1 else self
         if len(args) != source.ndim:
             raise ValueError(
                 f"item() takes 1 or {self.ndim} indices for the shape {self.shape}, not {len(args)}"
             )
         index = [as_size("item()", at) for at in args]
-        window = tuple(at + size * (at < 0) for at, size in zip(index, source._dims))
-        return movement.window(source, window=window)._number("item()")
+        return source[tuple(index)]._number("item()")
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
         if copy is False:

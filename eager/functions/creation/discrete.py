@@ -27,7 +27,7 @@ _LARGEST = 2**63 - 1
 
 def _check(test: Any, message: str) -> None:
     """`test` is a number, or a tensor that has to be true throughout."""
-    holds = test.all()._number(message) if isinstance(test, TensorBase) else test
+    holds = test if isinstance(test, bool) else test.all()._number(message)
     require(holds, lambda: ValueError(message), standalone=True)
 
 

@@ -106,3 +106,40 @@ cases.table(
     },
     raises=TypeError,
 )
+cases.table(
+    {
+        "constructor": lambda: [paddle.Tensor(v) for v in ([1, 2], np.ones(2), np.ones(2, "int32"))],
+        "constructor_sizes": lambda: [paddle.Tensor(2, 3).shape, paddle.Tensor().shape],
+    },
+    eager_only="only to_tensor makes a tensor inside a graph",
+)
+cases.table(
+    {
+        "limits": lambda: [
+            [getattr(paddle.finfo(dtype), field) for field in ("min", "max", "eps", "tiny", "bits")]
+            for dtype in ("float16", "bfloat16", "float32", "float64", "complex64")
+        ],
+        "integer_limits": lambda: [(paddle.iinfo(d).min, paddle.iinfo(d).max) for d in ("uint8", "int64")],
+        "discrete_types": lambda: [
+            (x.shape, x.dtype)
+            for x in (
+                paddle.randint(3),
+                paddle.randperm(4, "int32"),
+                paddle.bernoulli(paddle.ones([2], "float64")),
+                paddle.multinomial(paddle.ones([2, 3]), 2),
+            )
+        ],
+        "called_module": lambda: paddle.tensor([1, 2]),
+        "device": lambda: [paddle.get_device(), paddle.ones([1]).device, str(paddle.CPUPlace())],
+        "one_process": lambda: [paddle.distributed.get_rank(), paddle.distributed.ParallelEnv().nranks],
+    }
+)
+cases.table(
+    {
+        "to": lambda x: [x.to("float64"), x.to("cpu", "float64") * 2, x.to(dtype=paddle.int32), x.cpu() * 2],
+        "contiguous": lambda x: [x.is_contiguous(), x.T.is_contiguous(), x.T.contiguous().is_contiguous()],
+        "data": lambda x: x.data * x,
+        "new_filled": lambda x: [x.new_zeros([2]), x.new_ones(2, 3), x.new_full([1], 3, dtype="int32")],
+    },
+    normal(2, 3),
+)

@@ -1,0 +1,158 @@
+"""Tensors that share memory, and the gradients of writes through them."""
+
+import numpy as np
+import pytest
+from differences import check_gradient, leaf
+
+import oarlock as paddle
+
+VIEWS = {
+    "itself": lambda x: x,
+    "row": lambda x: x[1],
+    "element": lambda x: x[1, 2],
+    "reversed_columns": lambda x: x[:, ::-2],
+    "transpose": lambda x: x.transpose([1, 0]),
+    "reshape": lambda x: x.reshape([2, 6]),
+    "new_axis": lambda x: x[None, 1:],
+    "chain": lambda x: x.reshape([2, 2, 3]).transpose([2, 0, 1])[1:, 0][None],
+}
+WRITES = {
+    "scale": lambda view, w: view.scale_(3),
+    "multiply": lambda view, w: view.multiply_(w),
+    "by_itself": lambda view, w: view.multiply_(view),
+    "assign": lambda view, w: view.__setitem__(..., w * w),
+    "fill": lambda view, w: view.fill_(2),
+}
+
+
+@pytest.mark.parametrize("name", VIEWS)
+def test_a_view_shares_memory_as_in_numpy(name):
+    array = np.arange(12.0).reshape(3, 4)
+    x = paddle.to_tensor(array)
+    view = VIEWS[name](x)
+    view.fill_(-1)
+    array.flat[np.ravel(VIEWS[name](array)).astype(int)] = -1
+    assert x.tolist() == array.tolist()
+    x.fill_(7)
+    assert (view.numpy() == 7).all()
+
+
+@pytest.mark.parametrize("order", [1, 2])
+@pytest.mark.parametrize("write", WRITES)
+@pytest.mark.parametrize("view", VIEWS)
+def test_gradient_of_a_write_through_a_view(rng, view, write, order):
+    def function(x, w):
+        root = x * w
+        sibling, target = root[:, 1:3], VIEWS[view](root)
+        WRITES[write](target, w)
+        return root * root, sibling * w, target.sin()
+
+    check_gradient(function, [rng.normal(size=(3, 4)), rng.normal(size=())], order)
+
+
+@pytest.mark.parametrize("order", [1, 2])
+def test_gradient_of_filling_a_constant_buffer_row_by_row(rng, order):
+    def function(x):
+        buffer = paddle.zeros([4, 2], "float64")
+        last = buffer[3]
+        for row in range(1, 4):
+            buffer[row] = buffer[row - 1].clone().sin() + x * x
+        return buffer, last
+
+    check_gradient(function, [rng.normal(size=2)], order)
+
+
+def test_gradient_of_an_overlapping_copy(rng):
+    def function(x):
+        y = x * 1
+        y[1:] = y[:-1]
+        return y * y
+
+    np.testing.assert_array_equal(function(leaf([1.0, 2, 3])), [1, 1, 4])
+    check_gradient(function, [rng.normal(size=5)])
+
+
+@pytest.mark.parametrize("written", [None, "reshaped", "older_view"])
+def test_gradient_after_a_change_of_shape_in_place(rng, written):
+    def function(x):
+        y = x * x
+        older, unwritten = y[1:], x * x
+        product = unwritten.sin()
+        for tensor in (y, unwritten):
+            tensor.reshape_([2, 2]).unsqueeze_(0)
+        if written:
+            (y[0, 1] if written == "reshaped" else older).multiply_(x[0])
+        return product, (y * y)[0], older * 2
+
+    check_gradient(function, [rng.normal(size=4)], 2)
+
+
+def test_a_view_made_under_no_grad_is_a_constant():
+    x = leaf([1.0, 2.0])
+    with paddle.no_grad():
+        view = x[:1]
+    view.scale_(3)
+    assert view.stop_gradient and x.tolist() == [3, 2] and x.is_leaf
+
+
+OVERWRITES = {
+    "operand": lambda x, y: x.scale_(2),
+    "view": lambda x, y: x[:1].scale_(2),
+    "detached": lambda x, y: x.detach().scale_(2),
+    "result": lambda x, y: y.scale_(2),
+    "without_tape": paddle.no_grad(lambda x, y: x.scale_(2)),
+}
+
+
+@pytest.mark.parametrize("name", OVERWRITES)
+def test_overwriting_a_kept_value_names_the_op_and_the_line(name):
+    x = leaf([1.0, 2.0]) * 1
+    y = leaf([3.0, 4.0]) / x
+    OVERWRITES[name](x, y)
+    with pytest.raises(RuntimeError, match=r"divide .* scale_ .*test_views.py:\d+"):
+        y.backward()
+
+
+def test_overwriting_is_noticed_by_a_gradient_of_second_order():
+    x = leaf([1.0])
+    (slope,) = paddle.grad(x.sin(), x, create_graph=True)
+    x.set_value(np.zeros(1))
+    with pytest.raises(RuntimeError, match="overwritten"):
+        slope.backward()
+
+
+def test_overwriting_a_value_that_no_rule_needs_is_fine():
+    x = leaf([1.0])
+    middle = x + 1
+    out = middle * 3
+    middle.zero_()
+    out.backward()
+    assert x.grad.item() == 3
+
+
+@pytest.mark.parametrize("name", VIEWS)
+def test_a_leaf_cannot_be_written_on_the_tape(name):
+    x = leaf(np.ones((3, 4)))
+    with pytest.raises(ValueError, match="leaf"):
+        VIEWS[name](x).scale_(2)
+    assert (x.numpy() == 1).all()
+
+
+COPIES = {
+    "clone": lambda x: x.clone(),
+    "assign": paddle.assign,
+    "to_tensor": paddle.to_tensor,
+    "list": lambda x: paddle.to_tensor([x]),
+    "constructor": paddle.Tensor,
+    "full": lambda x: paddle.full([], x),
+    "expand": lambda x: x.expand([1]),
+    "fancy_index": lambda x: x[[0]],
+    "to": lambda x: x.to("cpu", copy=True),
+}
+
+
+@pytest.mark.parametrize("name", COPIES)
+def test_copies_share_nothing(name):
+    x = paddle.ones([1])
+    COPIES[name](x).zero_()
+    assert x.item() == 1
