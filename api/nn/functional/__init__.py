@@ -4,6 +4,8 @@
 from .activation import *
 from .affine import *
 from .conv import *
+from .dropouts import *
+from .norm import *
 from .pooling import *
 
 __all__ = sorted(name for name, value in globals().items() if name[0] != "_" and callable(value))

@@ -1,0 +1,219 @@
+"""Normalisation. The four kinds differ only in the axes that their statistics and their weights cover."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from oarlock.eager import Tensor
+from oarlock.eager.autograd.switches import no_grad
+from oarlock.eager.core.dispatch import scalar
+from oarlock.eager.core.views import write
+from oarlock.eager.functions.creation.arguments import as_size
+from oarlock.runtime.ir.symbolic import Shape, convert, select
+from oarlock.runtime.ops import movement
+from oarlock.runtime.ops.arithmetic import sqrt
+from oarlock.runtime.ops.moments import mean_to, spread, standardize
+
+from .layouts import ANY_FORMAT, along, channels_last, in_dtype, require_rank, reshaped, widened
+
+__all__ = ["batch_norm", "group_norm", "instance_norm", "layer_norm", "local_response_norm"]
+
+
+def _fitted(name: str, role: str, vector: Any, x: Tensor, shape: Shape) -> Any:
+    """A weight, a bias or a stored statistic, checked and shaped to broadcast against `x`."""
+    if vector is None:
+        return None
+    vector, size = widened(name, vector), math.prod(shape)
+    if vector.ndim != 1 or vector._dims[0] != size:
+        raise ValueError(f"{name}: {role} must have the shape [{size}], not {vector.shape}")
+    if vector.dtype is not x.dtype:
+        raise ValueError(f"{name}: {role} is {vector.dtype.label}, but the input is {x.dtype.label}")
+    return vector if len(shape) == 1 else reshaped(vector, *shape)
+
+
+def _moments(x: Tensor, shape: Shape) -> tuple[Tensor, Tensor]:
+    mean = mean_to(x, shape)
+    return mean, spread(x, mean)
+
+
+def _normalized(
+    name: str,
+    x: Tensor,
+    moments: tuple[Tensor, Tensor],
+    epsilon: float,
+    weight: Tensor | None = None,
+    bias: Tensor | None = None,
+    channels: Shape = (),
+) -> Tensor:
+    """The weight joins the small scale, so that the data is swept once. `channels` is its shape."""
+    weight, bias = _fitted(name, "weight", weight, x, channels), _fitted(name, "bias", bias, x, channels)
+    scale = (scalar(1, x.dtype) if weight is None else weight) / sqrt(moments[1] + epsilon)
+    return standardize(x, moments[0], scale, scalar(-0.0, x.dtype) if bias is None else bias)
+
+
+def _stored(name: str, x: Tensor, mean: Any, variance: Any, shape: Shape) -> tuple[Tensor, Tensor]:
+    """The running statistics as constants, which a later update leaves alone."""
+    if mean is None or variance is None:
+        raise ValueError(f"{name} needs running_mean and running_var when it uses stored statistics")
+    with no_grad():
+        mean = movement.copy(_fitted(name, "running_mean", mean, x, shape))
+        return mean, movement.copy(_fitted(name, "running_var", variance, x, shape))
+
+
+def batch_norm(
+    x: Tensor,
+    running_mean: Tensor,
+    running_var: Tensor,
+    weight: Tensor | None = None,
+    bias: Tensor | None = None,
+    training: bool = False,
+    momentum: float = 0.9,
+    epsilon: float = 1e-5,
+    data_format: str = "NCHW",
+    use_global_stats: bool | None = None,
+    name: str | None = None,
+) -> Tensor:
+    """Normalises each channel over all other axes.
+
+    With `use_global_stats`, which defaults to `not training`, the running statistics are used. Otherwise the
+    batch's are, and the running ones move towards them in place; `momentum` is the share of the old value.
+    """
+    require_rank("batch_norm", x, 2)
+    last = channels_last("batch_norm", data_format, ANY_FORMAT)
+    dims, data = x._dims, widened("batch_norm", x)
+    if last:
+        data = reshaped(data, math.prod(dims[:-1]), dims[-1])
+    shape = along(1, data._dims[1], data.ndim)
+    if not training if use_global_stats is None else use_global_stats:
+        moments = _stored("batch_norm", data, running_mean, running_var, shape)
+        out = _normalized("batch_norm", data, moments, epsilon, weight, bias, shape)
+    else:
+        moments = _moments(data, shape)
+        out = _normalized("batch_norm", data, moments, epsilon, weight, bias, shape)
+        keep = select(math.prod(dims) > 0, convert(momentum, float), 1.0)
+        _track(running_mean, running_var, moments, keep)
+    return in_dtype(reshaped(out, *dims) if last else out, x.dtype)
+
+
+def _track(mean: Tensor, variance: Tensor, moments: tuple[Tensor, Tensor], keep: float) -> None:
+    flat = moments[0]._dims[1:2]
+    with no_grad():
+        updates = [
+            (running, _fitted("batch_norm", role, running, seen, flat), movement.reshape(seen, shape=flat))
+            for role, running, seen in zip(("running_mean", "running_var"), (mean, variance), moments)
+            if running is not None
+        ]
+        for running, old, seen in updates:
+            write(running, in_dtype(old * keep + seen * (1 - keep), running.dtype), "batch_norm")
+
+
+def layer_norm(
+    x: Tensor,
+    normalized_shape: int | Sequence[int],
+    weight: Tensor | None = None,
+    bias: Tensor | None = None,
+    epsilon: float = 1e-5,
+    name: str | None = None,
+) -> Tensor:
+    """Normalises over the last axes, which have `normalized_shape`. `weight` and `bias` are flat."""
+    if isinstance(normalized_shape, int | np.integer):
+        normalized_shape = [normalized_shape]
+    if not isinstance(normalized_shape, list | tuple) or not normalized_shape:
+        raise ValueError(f"layer_norm: normalized_shape must be an int or ints, not {normalized_shape!r}")
+    data = widened("layer_norm", x)
+    dims, count = x._dims, len(normalized_shape)
+    if count > len(dims) or any(a != b for a, b in zip(dims[-count:], normalized_shape)):
+        raise ValueError(f"layer_norm: {x.shape} does not end in normalized_shape {list(normalized_shape)}")
+    row = (math.prod(dims[-count:]),)
+    if count > 1:
+        data = reshaped(data, *dims[:-count], *row)
+    out = _normalized("layer_norm", data, _moments(data, (*dims[:-count], 1)), epsilon)
+    if weight is not None:
+        out = out * _fitted("layer_norm", "weight", weight, data, row)
+    if bias is not None:
+        out = out + _fitted("layer_norm", "bias", bias, data, row)
+    return in_dtype(reshaped(out, *dims) if count > 1 else out, x.dtype)
+
+
+def group_norm(
+    x: Tensor,
+    num_groups: int,
+    epsilon: float = 1e-5,
+    weight: Tensor | None = None,
+    bias: Tensor | None = None,
+    data_format: str = "NCHW",
+    name: str | None = None,
+) -> Tensor:
+    """Normalises each sample over each of `num_groups` groups of neighbouring channels."""
+    require_rank("group_norm", x, 2)
+    last = channels_last("group_norm", data_format, ANY_FORMAT)
+    dims, groups = x._dims, as_size("group_norm", num_groups)
+    channels = dims[-1 if last else 1]
+    if groups < 1 or channels % groups != 0:
+        raise ValueError(f"group_norm: the {channels} channels of {x.shape} do not make {groups} groups")
+    positions, split = math.prod(dims[1:-1] if last else dims[2:]), (groups, channels // groups)
+    if last:
+        layout, shape, each = (positions, *split), (1, groups, 1), (1, 1, *split)
+    else:
+        layout, shape, each = (*split, positions), (groups, 1, 1), (1, *split, 1)
+    data = reshaped(widened("group_norm", x), dims[0], *layout)
+    out = _normalized("group_norm", data, _moments(data, (dims[0], *shape)), epsilon, weight, bias, each)
+    return in_dtype(reshaped(out, *dims), x.dtype)
+
+
+def instance_norm(
+    x: Tensor,
+    running_mean: Tensor | None = None,
+    running_var: Tensor | None = None,
+    weight: Tensor | None = None,
+    bias: Tensor | None = None,
+    use_input_stats: bool = True,
+    momentum: float = 0.9,
+    eps: float = 1e-5,
+    data_format: str = "NCHW",
+    name: str | None = None,
+) -> Tensor:
+    """Normalises each channel of each sample; without `use_input_stats`, by the running statistics.
+
+    As in Paddle, the running statistics are never updated, so `momentum` has nothing to act on.
+    """
+    require_rank("instance_norm", x, 2)
+    axis = x.ndim - 1 if channels_last("instance_norm", data_format, ANY_FORMAT) else 1
+    data = widened("instance_norm", x)
+    each = along(axis, x._dims[axis], x.ndim)
+    if use_input_stats:
+        moments = _moments(data, (x._dims[0], *each[1:]))
+    else:
+        moments = _stored("instance_norm", data, running_mean, running_var, each)
+    return in_dtype(_normalized("instance_norm", data, moments, eps, weight, bias, each), x.dtype)
+
+
+def local_response_norm(
+    x: Tensor,
+    size: int,
+    alpha: float = 1e-4,
+    beta: float = 0.75,
+    k: float = 1.0,
+    data_format: str = "NCHW",
+    name: str | None = None,
+) -> Tensor:
+    """`x / (k + alpha * m) ** beta`, where `m` is the mean square over `size` neighbouring channels."""
+    require_rank("local_response_norm", x, 3)
+    axis = x.ndim - 1 if channels_last("local_response_norm", data_format, ANY_FORMAT) else 1
+    if size < 1:
+        raise ValueError(f"local_response_norm: size must be positive, not {size}")
+    data, dims = widened("local_response_norm", x), x._dims
+
+    def channels_from(start: int) -> movement.Window:
+        return tuple(movement.Span(start if at == axis else 0, n) for at, n in enumerate(dims))
+
+    padded = tuple(n + size - 1 if at == axis else n for at, n in enumerate(dims))
+    squares = movement.embed(data * data, shape=padded, window=channels_from(size // 2))
+    total = movement.window(squares, window=channels_from(0))
+    for start in range(1, size):
+        total = total + movement.window(squares, window=channels_from(start))
+    return in_dtype(data / (total * (alpha / size) + k) ** beta, x.dtype)
