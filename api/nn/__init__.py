@@ -4,6 +4,8 @@
 from oarlock.eager.layers import Layer, Parameter
 
 from . import functional, initializer
+from .clip import *
 from .layer import *
+from .layer import loss
 
 __all__ = sorted(name for name, value in globals().items() if name[0] != "_" and callable(value))

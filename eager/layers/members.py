@@ -1,4 +1,4 @@
-"""The parameters, buffers and sublayers of a layer. Each name lives in one of three dicts, or in `__dict__`."""
+"""A layer's parameters, buffers and sublayers. Each name lives in one of three dicts, or in `__dict__`."""
 
 from __future__ import annotations
 

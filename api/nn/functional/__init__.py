@@ -3,9 +3,12 @@
 # ruff: noqa: F403
 from .activation import *
 from .affine import *
+from .classification import *
 from .conv import *
 from .dropouts import *
+from .loss import *
 from .norm import *
 from .pooling import *
+from .vectors import *
 
 __all__ = sorted(name for name, value in globals().items() if name[0] != "_" and callable(value))

@@ -1,10 +1,13 @@
 """The layers, a module for each family."""
 
 # ruff: noqa: F403
+from .activation import *
 from .container import *
 from .conv import *
+from .distance import *
 from .dropouts import *
 from .linear import *
+from .loss import *
 from .norm import *
 from .pooling import *
 

@@ -13,7 +13,7 @@ __all__ = ["Flatten", "Identity", "Linear"]
 
 
 class Linear(Layer):
-    """`input @ weight + bias`. The weight is [in_features, out_features]; `bias_attr=False` drops the bias."""
+    """`input @ weight + bias`. The weight is [in_features, out_features]; `bias_attr` may be False."""
 
     def __init__(
         self,

@@ -1,0 +1,171 @@
+"""The limited-memory BFGS method. It treats all parameters as one flat vector."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from oarlock.eager import Tensor
+from oarlock.eager.autograd.switches import enable_grad, no_grad
+from oarlock.eager.core.views import write
+from oarlock.eager.functions.creation import to_tensor, zeros_like
+from oarlock.runtime.ops.movement import concat
+
+from .line_search import Trial, strong_wolfe
+from .optimizer import Optimizer, Parameters, Rate
+
+__all__ = ["LBFGS"]
+
+
+def _flat(tensors: list[Tensor]) -> Tensor:
+    return concat(*[tensor.reshape([-1]) for tensor in tensors], axis=0)
+
+
+def _dot(a: Tensor, b: Tensor) -> Tensor:
+    return (a * b).sum()
+
+
+def _largest(x: Tensor) -> float:
+    return float(x.abs().max())
+
+
+def _restored(entry: Any) -> Any:
+    if isinstance(entry, list):
+        return [_restored(item) for item in entry]
+    return to_tensor(entry) if hasattr(entry, "shape") else entry
+
+
+class LBFGS(Optimizer):
+    """A quasi-Newton method for losses without noise. `line_search_fn` is None or "strong_wolfe"."""
+
+    def __init__(
+        self,
+        learning_rate: Rate = 1.0,
+        max_iter: int = 20,
+        max_eval: int | None = None,
+        tolerance_grad: float = 1e-07,
+        tolerance_change: float = 1e-09,
+        history_size: int = 100,
+        line_search_fn: str | None = None,
+        parameters: Parameters = None,
+        weight_decay: Any = None,
+        grad_clip: Any = None,
+        name: str | None = None,
+    ) -> None:
+        if weight_decay or grad_clip is not None:
+            raise NotImplementedError("LBFGS needs the loss's true gradient: drop weight_decay and grad_clip")
+        if line_search_fn not in (None, "strong_wolfe"):
+            raise ValueError(f"LBFGS: line_search_fn must be None or 'strong_wolfe', not {line_search_fn!r}")
+        if history_size < 1:
+            raise ValueError(f"LBFGS: history_size must be positive, not {history_size}")
+        rate = float(learning_rate) if isinstance(learning_rate, int) else learning_rate
+        super().__init__(rate, parameters, name=name)
+        if any(set(group) - {"params"} for group, _ in self._groups):
+            raise NotImplementedError("LBFGS: a parameter group cannot have options of its own")
+        self.max_iter, self.max_eval = max_iter, max_iter * 5 // 4 if max_eval is None else max_eval
+        self.tolerance_grad, self.tolerance_change = tolerance_grad, tolerance_change
+        self.history_size, self.line_search_fn = history_size, line_search_fn
+        self.state: dict[str, Any] = {"func_evals": 0, "n_iter": 0, "old_yk": [], "old_sk": [], "ro": []}
+
+    def step(self, closure: Callable[[], Tensor]) -> Tensor:  # type: ignore[override]
+        """Runs up to `max_iter` iterations, and gives the loss from before them.
+
+        `closure` clears the gradients, computes the loss, calls `backward` on it and returns it.
+        """
+        parameters = [slot.parameter for slot in self._slots() if not slot.parameter.stop_gradient]
+        budget = self.state["func_evals"] + self.max_eval
+        with no_grad():
+            first, grad = self._evaluate(closure, parameters)
+            loss = float(first)
+            for iteration in range(self.max_iter):
+                if _largest(grad) <= self.tolerance_grad:
+                    break
+                direction, length = self._direction(grad), self.get_lr()
+                if self.state["n_iter"] == 0:
+                    length *= min(1.0, 1 / float(grad.abs().sum()))
+                self.state["n_iter"] += 1
+                self.state.update(d=direction, alpha=length, prev_flat_grad=grad, prev_loss=loss)
+                start = Trial(0.0, loss, grad, float(_dot(grad, direction)))
+                if start.slope > -self.tolerance_change:
+                    break
+                if self.line_search_fn is None and iteration + 1 == self.max_iter:
+                    self._move(parameters, _flat(parameters) + direction * length)  # no loss is needed there
+                    break
+                length, loss, grad, _ = self._search(closure, parameters, start, direction, length)
+                self.state["alpha"] = length
+                settled = _largest(direction * length) <= self.tolerance_change
+                if (
+                    settled
+                    or abs(loss - start.loss) < self.tolerance_change
+                    or self.state["func_evals"] >= budget
+                ):
+                    break
+        return first
+
+    def _evaluate(self, closure: Callable[[], Tensor], parameters: list[Tensor]) -> tuple[Tensor, Tensor]:
+        with enable_grad():
+            loss = closure()
+        self.state["func_evals"] += 1
+        return loss, _flat([zeros_like(p) if p.grad is None else p.grad for p in parameters])
+
+    def _move(self, parameters: list[Tensor], point: Tensor) -> None:
+        start = 0
+        for parameter in parameters:
+            end = start + parameter.size
+            write(parameter, point[start:end].reshape(parameter.shape), "optimizer.step")
+            start = end
+
+    def _search(
+        self, closure: Any, parameters: list[Tensor], start: Trial, direction: Tensor, length: float
+    ) -> Trial:
+        """Moves the parameters along `direction`, and tells what is there."""
+        origin = _flat(parameters)
+
+        def probe(length: float) -> Trial:
+            self._move(parameters, origin + direction * length)
+            loss, grad = self._evaluate(closure, parameters)
+            return Trial(length, float(loss), grad, float(_dot(grad, direction)))
+
+        if self.line_search_fn is None:
+            return probe(length)
+        found = strong_wolfe(probe, start, length, _largest(direction))
+        self._move(parameters, origin + direction * found.length)
+        return found
+
+    def _direction(self, grad: Tensor) -> Tensor:
+        """Learns from the last step, then applies the estimated inverse Hessian by the two-loop recursion."""
+        state = self.state
+        if state["n_iter"] > 0:
+            change, move = grad - state["prev_flat_grad"], state["d"] * state["alpha"]
+            curvature = _dot(change, move)
+            if curvature > 1e-10:
+                for key, entry in (("old_yk", change), ("old_sk", move), ("ro", 1 / curvature)):
+                    state[key] = [*state[key], entry][-self.history_size :]
+                state["H_diag"] = curvature / _dot(change, change)
+        history = list(zip(state["old_yk"], state["old_sk"], state["ro"]))
+        direction, weights = -grad, []
+        for change, move, inverse in reversed(history):
+            weights.append(_dot(move, direction) * inverse)
+            direction = direction - change * weights[-1]
+        direction = direction * state.get("H_diag", 1.0)
+        for (change, move, inverse), weight in zip(history, reversed(weights)):
+            direction = direction + move * (weight - _dot(change, direction) * inverse)
+        return direction
+
+    def minimize(self, *args: Any, **kwargs: Any) -> Any:
+        """Not available, since the method has to evaluate the loss again and again."""
+        raise NotImplementedError("LBFGS has no minimize(): use step(closure)")
+
+    def state_dict(self) -> dict[str, Any]:
+        """The history and the counters under the key "state", and the scheduler's state."""
+        return {"state": dict(self.state), **super().state_dict()}
+
+    def set_state_dict(self, state_dict: Mapping[str, Any]) -> None:
+        """Restores what `state_dict` gave."""
+        if "state" not in state_dict:
+            raise AssertionError("Nothing was loaded into the optimizer: 'state' is not in the provided dict")
+        super().set_state_dict({key: entry for key, entry in state_dict.items() if key != "state"})
+        self.state = {"func_evals": 0, "n_iter": 0, "old_yk": [], "old_sk": [], "ro": []}
+        self.state.update({key: _restored(entry) for key, entry in state_dict["state"].items()})
+
+    load_state_dict = set_state_dict

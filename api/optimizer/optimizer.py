@@ -1,0 +1,318 @@
+"""What all optimisers share.
+
+A step only writes into tensors that exist since construction, so it captures as one graph on its first call.
+"""
+
+from __future__ import annotations
+
+import re
+import warnings
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from oarlock.eager import Tensor
+from oarlock.eager.autograd.switches import no_grad
+from oarlock.eager.core.views import write
+from oarlock.eager.functions.creation import full
+from oarlock.eager.layers import loading
+from oarlock.runtime.dtypes import DType, float32
+
+from ..nn.clip import ClipGradBase
+from ..regularizer import L2Decay, WeightDecayRegularizer
+from .lr import LRScheduler
+
+__all__ = ["Optimizer"]
+
+Rate = float | LRScheduler
+Parameters = Iterable[Tensor] | Iterable[dict[str, Any]] | None
+Decay = float | WeightDecayRegularizer | None
+# An accumulator's name in checkpoints, its first value, and whether it is one number for the whole parameter.
+Accumulator = tuple[str, Any, bool]
+
+
+class Slot:
+    """A parameter with its group's options and its accumulators, which are made for the dtype `dtype`."""
+
+    def __init__(self, parameter: Tensor, group: dict[str, Any]) -> None:
+        self.parameter, self.group = parameter, group
+        self.dtype: DType | None = None
+        self.state: list[Tensor] = []
+        self.master: Tensor | None = None  # the float32 copy of a half-precision parameter
+
+
+def _as_regularizer(weight_decay: Any) -> Any:
+    if isinstance(weight_decay, int | float | np.floating):
+        return L2Decay(float(weight_decay)) if weight_decay else None
+    if weight_decay is not None and not isinstance(weight_decay, WeightDecayRegularizer):
+        raise TypeError(f"weight_decay must be a number or a regularizer, not {weight_decay!r}")
+    return weight_decay
+
+
+def _checked_clip(grad_clip: Any) -> ClipGradBase | None:
+    if grad_clip is not None and not isinstance(grad_clip, ClipGradBase):
+        raise TypeError(f"grad_clip must be one of the nn.ClipGradBy... classes, not {grad_clip!r}")
+    return grad_clip
+
+
+def _tensor_list(given: Any) -> list[Tensor]:
+    if isinstance(given, set):
+        raise TypeError("parameters must come in a fixed order, which a set does not have")
+    tensors = [given] if isinstance(given, Tensor) else list(given)
+    for tensor in tensors:
+        if not isinstance(tensor, Tensor):
+            raise TypeError(f"an optimizer updates Tensors, not a {type(tensor).__name__}")
+    return tensors
+
+
+class Optimizer:
+    """The base of the optimisers.
+
+    `parameters` lists tensors, or groups: dicts with "params" and any options that differ, where
+    "learning_rate" is a factor on the optimiser's. A gradient is clipped first and regularised after that.
+    A parameter's own regulariser takes the place of `weight_decay`. As in Paddle, a group overwrites its
+    parameters' own learning rates and regularisers, whether or not it names any.
+    """
+
+    _varying: tuple[str, ...] = ("_learning_rate",)
+    _multi_precision = False
+    _takes_complex = False
+
+    def __init__(
+        self,
+        learning_rate: Rate,
+        parameters: Parameters = None,
+        weight_decay: Decay = None,
+        grad_clip: ClipGradBase | None = None,
+        name: str | None = None,
+    ) -> None:
+        if parameters is None:
+            raise AttributeError(f"{type(self).__name__} needs parameters, such as model.parameters()")
+        if isinstance(parameters, Tensor | dict):
+            raise TypeError(f"parameters must be a list, not a single {type(parameters).__name__}")
+        if not isinstance(learning_rate, float | LRScheduler):
+            raise TypeError(f"learning_rate must be a float or an LRScheduler, not {learning_rate!r}")
+        self._learning_rate: Any = float(learning_rate) if isinstance(learning_rate, float) else learning_rate
+        self._name, self._grad_clip = name, _checked_clip(grad_clip)
+        self.regularization = _as_regularizer(weight_decay)
+        self._parameter_list: list[Any] = list(parameters)
+        self._groups: list[tuple[dict[str, Any], list[Slot]]] = []
+        if self._parameter_list and isinstance(self._parameter_list[0], dict):
+            self._param_groups: list[Any] = []
+            for group in self._parameter_list:
+                self._add_param_group(group)
+        else:
+            self._param_groups = _tensor_list(self._parameter_list)
+            self._add_slots(self._param_groups, {})
+
+    def _add_param_group(self, param_group: dict[str, Any]) -> None:
+        group = {**param_group, "params": _tensor_list(param_group["params"])}
+        if set(group["params"]) & {slot.parameter for slot in self._slots()}:
+            raise ValueError("a parameter cannot be in more than one group")
+        _checked_clip(group.get("grad_clip"))
+        self._impose_decay(group)
+        factor = group.get("learning_rate", 1.0)
+        for parameter in group["params"]:
+            if getattr(parameter, "optimize_attr", {}).get("learning_rate", 1) not in (1, factor):
+                warnings.warn("A group overrides a parameter's own learning_rate, as in Paddle", stacklevel=2)
+            parameter.optimize_attr = {"learning_rate": factor}
+        self._param_groups.append(group)
+        self._add_slots(group["params"], group)
+
+    def _impose_decay(self, group: dict[str, Any]) -> None:
+        regularizer = _as_regularizer(group.get("weight_decay", self.regularization))
+        for parameter in group["params"]:
+            parameter.regularizer = regularizer
+
+    def _add_slots(self, parameters: list[Tensor], group: dict[str, Any]) -> None:
+        slots = {parameter: Slot(parameter, group) for parameter in parameters}
+        for slot in slots.values():
+            if not slot.parameter.stop_gradient:
+                self._prepare(slot)
+        self._groups.append((group, [slots[parameter] for parameter in parameters]))
+
+    def _slots(self) -> list[Slot]:
+        return [slot for _, slots in self._groups for slot in slots]
+
+    def _accumulators(self, group: dict[str, Any]) -> Sequence[Accumulator]:
+        return ()
+
+    def _prepare(self, slot: Slot) -> None:
+        """Makes the accumulators, or casts them for a parameter that has been cast since."""
+        parameter = slot.parameter
+        if parameter.dtype.is_complex and not self._takes_complex:
+            raise TypeError(f"{type(self).__name__} cannot update a parameter of {parameter.dtype.label}")
+        dtype = float32 if parameter.dtype.is_half else parameter.dtype
+        if slot.dtype is None:
+            slot.state = [
+                full([1] if single else parameter.shape, start, dtype)
+                for _, start, single in self._accumulators(slot.group)
+            ]
+        else:
+            slot.state = [held.astype(dtype) for held in slot.state]
+        slot.dtype, slot.master = parameter.dtype, None
+
+    def get_lr(self) -> float:
+        """The current learning rate."""
+        rate = self._learning_rate
+        return rate() if isinstance(rate, LRScheduler) else rate
+
+    def set_lr(self, value: float) -> None:
+        """Changes a learning rate that no scheduler controls."""
+        if not isinstance(value, (int, float)):
+            raise TypeError(f"set_lr takes a number, not a {type(value).__name__}")
+        if isinstance(self._learning_rate, LRScheduler):
+            raise RuntimeError("set_lr cannot be used while an LRScheduler controls the learning rate")
+        self._learning_rate = float(value)
+
+    def set_lr_scheduler(self, scheduler: LRScheduler) -> None:
+        """Hands the learning rate to a scheduler."""
+        if not isinstance(scheduler, LRScheduler):
+            raise TypeError(f"set_lr_scheduler takes an LRScheduler, not a {type(scheduler).__name__}")
+        self._learning_rate = scheduler
+
+    def step(self) -> None:
+        """Updates every parameter that is not frozen and has a gradient."""
+        for group, slots in self._groups:
+            self._step(group, slots)
+
+    def _step(self, group: dict[str, Any], slots: list[Slot]) -> None:
+        rate, clip = self.get_lr(), group.get("grad_clip", self._grad_clip)
+        slots = [slot for slot in slots if not slot.parameter.stop_gradient]
+        with no_grad():
+            if clip is None:
+                for slot in slots:
+                    grad = slot.parameter.grad
+                    if grad is not None:
+                        self._update(slot, grad, rate)
+            else:
+                grads = clip._clip_all([(slot.parameter, slot.parameter.grad) for slot in slots])
+                for slot, grad in zip(slots, grads):
+                    if grad is not None:
+                        self._update(slot, grad, rate)
+
+    def _update(self, slot: Slot, grad: Tensor, rate: float) -> None:
+        parameter = value = slot.parameter
+        dtype = parameter.dtype
+        if slot.dtype is not dtype:
+            self._prepare(slot)
+        if dtype.is_half:
+            if self._multi_precision and slot.master is None:  # no sooner: weights may be loaded until now
+                slot.master = parameter.astype(float32)
+            value = parameter.astype(float32) if slot.master is None else slot.master
+            grad = grad.astype(float32)
+        if hasattr(parameter, "optimize_attr") and parameter.optimize_attr["learning_rate"] != 1:
+            rate = rate * parameter.optimize_attr["learning_rate"]
+        new = self._updated(slot, value, self._regularized(slot, value, grad), rate)
+        for held, changed in zip(slot.state, new[1:]):
+            if changed is not held:
+                write(held, changed, "optimizer.step")
+        value = new[0] if parameter.ndim else new[0].reshape([])  # single accumulators have one axis
+        if slot.master is not None:
+            write(slot.master, value, "optimizer.step")
+        write(parameter, value.astype(dtype) if dtype.is_half else value, "optimizer.step")
+
+    def _regularized(self, slot: Slot, value: Tensor, grad: Tensor) -> Tensor:
+        regularizer = getattr(slot.parameter, "regularizer", None)
+        if regularizer is None and "weight_decay" not in slot.group:
+            regularizer = self.regularization
+        return grad if regularizer is None else regularizer(value, grad)
+
+    def _updated(self, slot: Slot, value: Tensor, grad: Tensor, rate: float) -> Sequence[Tensor]:
+        """The parameter's new value, followed by those of the accumulators."""
+        raise NotImplementedError(f"{type(self).__name__} has no update rule")
+
+    def minimize(
+        self,
+        loss: Tensor,
+        startup_program: Any = None,
+        parameters: Iterable[Tensor] | None = None,
+        no_grad_set: Iterable[Tensor | str] | None = None,
+    ) -> tuple[list[Any], list[tuple[Tensor, Tensor]]]:
+        """`step` for `parameters`, less `no_grad_set`. As in Paddle, `loss.backward()` has to come first."""
+        if not isinstance(loss, Tensor):
+            raise AssertionError(f"minimize: the loss must be a Tensor, not a {type(loss).__name__}")
+        if startup_program is not None:
+            raise NotImplementedError("minimize: startup_program is not supported")
+        chosen = None if parameters is None else set(parameters)
+        if chosen and chosen - {slot.parameter for slot in self._slots()}:
+            raise ValueError("minimize: parameters holds a tensor that the optimizer was not given")
+        skipped = {item if isinstance(item, str) else item.name for item in no_grad_set or ()}
+        pairs = []
+        for group, slots in self._groups:
+            if chosen is not None:
+                slots = [slot for slot in slots if slot.parameter in chosen]
+            if skipped:
+                slots = [slot for slot in slots if slot.parameter.name not in skipped]
+            self._step(group, slots)
+            tensors = [slot.parameter for slot in slots if not slot.parameter.stop_gradient]
+            pairs += [(tensor, tensor.grad) for tensor in tensors if tensor.grad is not None]
+        return [], pairs
+
+    def clear_grad(self, set_to_zero: bool = True) -> None:
+        """Sets the gradients of the parameters that are not frozen to zeros, or to None."""
+        for _, slots in self._groups:
+            for slot in slots:
+                if not slot.parameter.stop_gradient:
+                    slot.parameter.clear_gradient(set_to_zero)
+
+    clear_gradients = clear_grad
+
+    def zero_grad(self, set_to_none: bool = True) -> None:
+        """`clear_grad`, with None as the default."""
+        self.clear_grad(not set_to_none)
+
+    def _keys(self, slot: Slot) -> list[str]:
+        return [f"{slot.parameter.name}_{name}_0" for name, _, _ in self._accumulators(slot.group)]
+
+    def state_dict(self) -> dict[str, Any]:
+        """The accumulators themselves, keyed by their parameters' names, and the scheduler's state."""
+        entries: dict[str, Any] = {}
+        for slot in self._slots():
+            for key, held in zip(self._keys(slot), slot.state):
+                if entries.setdefault(key, held) is not held:
+                    raise ValueError(f"two parameters are both named {slot.parameter.name!r}")
+            if slot.master is not None:
+                entries.setdefault("master_weights", {})[slot.parameter.name] = slot.master
+        if isinstance(self._learning_rate, LRScheduler):
+            entries["LR_Scheduler"] = self._learning_rate.state_dict()
+        return entries
+
+    def set_state_dict(self, state_dict: Mapping[str, Any]) -> None:
+        """Restores what `state_dict` gave. Entries that do not fit raise by key, before anything changes.
+
+        Paddle saves nothing for a parameter that never had a gradient; such a one starts afresh.
+        """
+        given = {re.sub(r"_fp32_master_\d+", "", re.sub(r"_\d+$", "_0", k)): v for k, v in state_dict.items()}
+        schedule, masters = given.pop("LR_Scheduler", None), given.pop("master_weights", {})
+        given.pop(loading.NAME_TABLE, None)
+        scheduled = isinstance(self._learning_rate, LRScheduler)
+        if scheduled and schedule is None:
+            raise AssertionError("The optimizer has an LRScheduler, but the state has no 'LR_Scheduler'")
+        slots = {slot.parameter.name: slot for slot in self._slots()}
+        saved = [slot for slot in slots.values() if any(key in given for key in self._keys(slot))]
+        fresh = [slot for slot in slots.values() if slot.state and slot not in saved]
+        for slot in saved + [slots[name] for name in masters if name in slots]:
+            if slot.dtype is not slot.parameter.dtype:
+                self._prepare(slot)
+        targets = {key: held for slot in saved for key, held in zip(self._keys(slot), slot.state)}
+        copies = {name: full(slots[name].parameter.shape, 0, float32) for name in masters if name in slots}
+        found = loading.match(targets | copies, {**given, **masters})
+        absent = [f"{key} is not found in the provided dict" for slot in fresh for key in self._keys(slot)]
+        if found.missing or (fresh and found.unexpected):
+            raise AssertionError(
+                "Nothing was loaded into the optimizer: " + "; ".join(absent + found.problems)
+            )
+        if found.problems or (saved and fresh):
+            warnings.warn("Skipped while loading: " + "; ".join(absent + found.problems), stacklevel=2)
+        if scheduled:
+            self._learning_rate.set_state_dict(schedule)
+        found.load()
+        for slot in fresh:
+            slot.dtype = None
+            self._prepare(slot)
+        for name, slot in slots.items():
+            slot.master = copies.get(name) if slot.parameter.dtype.is_half else None
+
+    load_state_dict = set_state_dict

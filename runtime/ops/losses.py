@@ -1,0 +1,125 @@
+"""What the losses cannot compose: a range check, a bounded gradient, and recurrences over a lattice."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from ..dtypes import FROM_NUMPY
+from ..ir.symbolic import require
+from ..ir.types import TensorType
+from .arithmetic import maximum, scalar
+from .elementary import log
+from .elementwise import FLOATS, REALS, broadcast, common_dtype
+from .movement import Span, concat, embed, reshape, window
+from .op import Op, Operand
+from .samples import Sample, between, mixed
+from .softmax import softmax
+
+
+class OutOfRange(IndexError, ValueError):
+    """A label or a probability lies outside its range. Paddle raises now one of the bases, now the other."""
+
+
+def _emit_within(b: Any, x: Any, low: Any, high: Any) -> Any:
+    b.fault((x < low) | (x > high))
+    return x
+
+
+def _out_of_range(x: Any, low: Any, high: Any, *, what: str) -> OutOfRange:
+    if FROM_NUMPY[x.dtype].is_half:
+        x, low, high = (array.astype(np.float32) for array in (x, low, high))
+    return OutOfRange(f"{what} must lie between {low} and {high}, but one is {x[(x < low) | (x > high)][0]}")
+
+
+within = Op(
+    "within",  # `x`, or a fault if an element lies outside the two 0-d bounds; NaN passes
+    infer=lambda x, low, high, *, what: TensorType(x.shape, common_dtype(what, REALS, x, low, high)),
+    emit=_emit_within,
+    cost=3,
+    vjp=(lambda grad: grad, None, None),
+    fault=_out_of_range,
+    samples=[Sample(between(1, 2, 2, 19), between(0.3, 0.6), between(3, 4), what="within: values")],
+)
+
+
+def _floored_log(x: Operand) -> Operand:
+    return maximum(log(x), scalar(x, -100))
+
+
+binary_cross_entropy = Op(
+    "binary_cross_entropy",  # finite, and of a finite gradient, at the probabilities 0 and 1
+    infer=lambda x, label: TensorType(
+        broadcast("binary_cross_entropy", x, label), common_dtype("binary_cross_entropy", FLOATS, x, label)
+    ),
+    expand=lambda x, label: (label - 1) * _floored_log(1 - x) - label * _floored_log(x),
+    vjp=(lambda grad, x, label: grad * (x - label) / maximum(x * (1 - x), scalar(x, 1e-12)), None),
+    samples=[Sample(between(0.1, 0.9, 2, 3), between(0, 1, 2, 3))],
+)
+
+# A lattice is [time, batch, state]. A path moves on by 0, 1 or 2 states at each time, and `moves[k, t, b, s]`
+# belongs to the move by `k` that ends at `[t, b, s]`. Whatever lies before the lattice counts as 0.
+MOVES = 3
+
+
+def _infer_lattice(x: TensorType, moves: TensorType, **_: Any) -> TensorType:
+    error = lambda: ValueError(f"the moves {moves} do not fit the lattice {x}")
+    require(x.rank == 3 and moves.rank == 4, error)
+    for given, wanted in zip(moves.shape, (MOVES, *x.shape)):
+        require(given == wanted, error)
+    return TensorType(x.shape, common_dtype("a lattice", FLOATS, x, moves))
+
+
+def _origins(x: Operand) -> Operand:
+    """For each move, the element of `x` at which it starts."""
+    times, batch, states = x._dims
+    inner = (Span(1, times), Span(0, batch), Span(MOVES - 1, states))
+    padded = embed(x, shape=(times + 1, batch, states + MOVES - 1), window=inner)
+    spans = [(Span(0, times), Span(0, batch), Span(MOVES - 1 - k, states)) for k in range(MOVES)]
+    return reshape(concat(*[window(padded, window=s) for s in spans], axis=0), shape=(MOVES, *x._dims))
+
+
+def _path_sum(xp: Any, x: Any, moves: Any, *, backwards: bool) -> Any:
+    out, states = x.copy(), x.shape[2]
+    for t in range(len(x) - 1, 0, -1) if backwards else range(1, len(x)):
+        for k in range(min(MOVES, states)):
+            start, end = out[t - 1, :, : states - k], out[t, :, k:]
+            source, target = (end, start) if backwards else (start, end)
+            target += moves[k, t, :, k:] * source
+    return out
+
+
+def _path_sum_moves_vjp(grad: Operand, moves: Operand, out: Operand, backwards: bool) -> Operand:
+    adjoint = path_sum(grad, moves, backwards=not backwards)
+    return out * _origins(adjoint) if backwards else adjoint * _origins(out)
+
+
+path_sum: Op = Op(
+    "path_sum",  # `x`, plus the results that lead here times their moves; `backwards` is the transpose
+    infer=lambda x, moves, *, backwards: _infer_lattice(x, moves),
+    kernel=_path_sum,
+    vjp=(lambda grad, moves, backwards: path_sum(grad, moves, backwards=not backwards), _path_sum_moves_vjp),
+    samples=[Sample(mixed(3, 1, 3), mixed(MOVES, 3, 1, 3), backwards=flag) for flag in (False, True)],
+)
+
+
+def _path_logsumexp(xp: Any, x: Any, moves: Any) -> Any:
+    times, batch, states = x.shape
+    padded = xp.zeros((times + 1, batch, states + MOVES - 1), x.dtype)
+    for t in range(times):
+        arrivals = [padded[t, :, MOVES - 1 - k :][:, :states] + moves[k, t] for k in range(MOVES)]
+        padded[t + 1, :, MOVES - 1 :] = x[t] + xp.logaddexp.reduce(arrivals)
+    return padded[1:, :, MOVES - 1 :].copy()
+
+
+path_logsumexp = Op(
+    "path_logsumexp",  # `x`, plus the log-sum-exp of the results that lead here plus their moves
+    infer=lambda x, moves: _infer_lattice(x, moves),
+    kernel=_path_logsumexp,
+    vjp=(
+        lambda grad, moves, out: path_sum(grad, softmax(_origins(out) + moves, axis=0), backwards=True),
+        None,
+    ),
+    samples=[Sample(mixed(3, 2, 3), mixed(MOVES, 3, 2, 3))],
+)
