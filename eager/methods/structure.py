@@ -1,7 +1,7 @@
 """Shape changes, indexing, searching and linear algebra as methods and operators."""
 
 from ..functions import linalg, structure
-from ..functions.linalg import products
+from ..functions.linalg import products, solvers
 from ..functions.structure import diagonals, indexing, patterns, shapes
 
 
@@ -93,4 +93,25 @@ class StructureMethods:
     fill_diagonal_ = diagonals.fill_diagonal_
     repeat = patterns.repeat
 
+    addmm = linalg.addmm
+    bmm = linalg.bmm
+    cholesky = linalg.cholesky
+    cross = linalg.cross
+    dist = linalg.dist
+    dot = linalg.dot
+    inner = linalg.inner
+    inverse = linalg.inverse
+    kron = linalg.kron
     matmul = linalg.matmul
+    mm = linalg.mm
+    mv = linalg.mv
+    norm = linalg.norm
+    outer = linalg.outer
+    tensordot = linalg.tensordot
+    cholesky_solve = solvers.cholesky_solve
+    eigvalsh = solvers.eigvalsh
+    matrix_power = solvers.matrix_power
+    pinv = solvers.pinv
+    qr = solvers.qr
+    slogdet = solvers.slogdet
+    solve = solvers.solve

@@ -2,21 +2,25 @@
 
 from __future__ import annotations
 
+import functools
 import math
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from oarlock.runtime.dtypes import FROM_NUMPY
-from oarlock.runtime.ir.symbolic import require
-from oarlock.runtime.ops import movement, products
+from oarlock.runtime.dtypes import FROM_NUMPY, bool_
+from oarlock.runtime.ir.symbolic import known, require
+from oarlock.runtime.ops import arithmetic, movement, products, reductions
 from oarlock.runtime.ops.elementwise import broadcast_shapes
 
 from ...core.base import TensorBase
-from ...core.dispatch import apply, from_array
-from ..structure.arguments import dims_of, into, type_of
-from ..structure.indexing import with_dtype
-from ..structure.shapes import expanded, matrix_transpose, reshaped
+from ...core.dispatch import apply, from_array, scalar
+from ..operands import converted
+from ..structure.arguments import axis_of, dims_of, flexible, into, tensor, type_of
+from ..structure.joining import stack
+from ..structure.shapes import expanded, matrix_transpose, require_broadcast, reshaped
+from ..structure.windows import along
 
 if TYPE_CHECKING:
     from ...tensor import Tensor
@@ -85,9 +89,115 @@ def matmul_operator(x: Tensor, y: Any) -> Tensor:
     left, right = x.dtype, y.dtype
     if left is not right:
         if right.is_complex and not left.is_complex:
-            x = with_dtype(x, right)
+            x = converted(x, right)
         elif left.differentiable or not right.differentiable:  # floats are never truncated
-            y = with_dtype(y, left)
+            y = converted(y, left)
     if len(x._dims) == 2 == len(y._dims):
         return apply(products.matmul, x, y)
     return product(x, y, "matmul")
+
+
+def _require_ranks(name: str, x: Tensor, y: Tensor, ranks: tuple[int, int]) -> None:
+    if (len(dims_of(x, name)), len(dims_of(y, name))) != ranks:
+        raise ValueError(f"{name} takes {ranks[0]} and {ranks[1]} axes, not {type_of(x)} and {type_of(y)}")
+
+
+def mm(input: Tensor, mat2: Tensor, name: str | None = None) -> Tensor:
+    """The matrix product, as `matmul` without its flags."""
+    return product(input, mat2, "mm")
+
+
+@flexible
+def bmm(x: Tensor, y: Tensor, name: str | None = None) -> Tensor:
+    """The products of two equally long batches of matrices."""
+    _require_ranks("bmm", x, y, (3, 3))
+    require((x._dims[0] == y._dims[0]) & (x._dims[2] == y._dims[1]), lambda: mismatch("bmm", x, y))
+    return apply(products.matmul, x, y)
+
+
+def mv(x: Tensor, vec: Tensor, name: str | None = None) -> Tensor:
+    """The product of a matrix and a vector."""
+    _require_ranks("mv", x, vec, (2, 1))
+    return product(x, vec, "mv")
+
+
+def addmm(
+    input: Tensor, x: Tensor, y: Tensor, beta: float = 1.0, alpha: float = 1.0, name: str | None = None
+) -> Tensor:
+    """`beta * input + alpha * (x @ y)` for matrices. If `beta` is 0, the values of `input` do not matter."""
+    _require_ranks("addmm", x, y, (2, 2))
+    result = product(x, y, "addmm")
+    require_broadcast(tensor(input, "addmm"), result._dims, "addmm")
+    same_dtype("addmm", input, x)
+    if not known(alpha == 1):
+        result = result * scalar(alpha, result.dtype)
+    if not known(beta == 1):
+        input = arithmetic.keep_where(scalar(beta != 0, bool_), input) * scalar(beta, input.dtype)
+    return result + expanded(input, result._dims)
+
+
+def _require_alike(name: str, x: Tensor, y: Tensor) -> None:
+    error = lambda: mismatch(name, x, y)
+    require(len(dims_of(x, name)) == len(dims_of(y, name)), error)
+    for a, b in zip(x._dims, y._dims):
+        require(a == b, error, standalone=True)
+    same_dtype(name, x, y)
+
+
+@flexible
+def dot(x: Tensor, y: Tensor, name: str | None = None) -> Tensor:
+    """The dot product of two vectors, or of each pair of rows of two matrices."""
+    _require_alike("dot", x, y)
+    if x.ndim not in (1, 2):
+        raise ValueError(f"dot takes vectors or matrices, not {type_of(x)}")
+    return apply(reductions.sum, x * y, axes=(x.ndim - 1, x.ndim), keep=False)
+
+
+@flexible
+def inner(x: Tensor, y: Tensor, name: str | None = None) -> Tensor:
+    """The dot product of each last axis of `x` with each of `y`; with a scalar, a plain product."""
+    if not (dims_of(x, "inner") and dims_of(y, "inner")):
+        return x * y
+    require(x._dims[-1] == y._dims[-1], lambda: mismatch("inner", x, y))
+    rows = reshaped(y, (math.prod(y._dims[:-1]), y._dims[-1]))
+    result = product(x, rows, "inner", transpose_y=True)
+    return apply(movement.reshape, result, shape=(*x._dims[:-1], *y._dims[:-1]))
+
+
+@flexible
+def outer(x: Tensor, y: Tensor, name: str | None = None) -> Tensor:
+    """The matrix of the products of each element of `x` with each of `y`."""
+    return reshaped(x, (math.prod(dims_of(x, "outer")), 1)) * reshaped(y, (math.prod(dims_of(y, "outer")),))
+
+
+def kron(x: Tensor, y: Tensor, name: str | None = None) -> Tensor:
+    """The Kronecker product: a block `x[i] * y` for each element of `x`."""
+    rank = max(len(dims_of(x, "kron")), len(dims_of(y, "kron")))
+    pairs = list(zip(*((1,) * (rank - t.ndim) + t._dims for t in (x, y))))
+    left = reshaped(x, tuple(size for a, _ in pairs for size in (a, 1)))
+    right = reshaped(y, tuple(size for _, b in pairs for size in (1, b)))
+    return apply(movement.reshape, left * right, shape=tuple(a * b for a, b in pairs))
+
+
+_FIRST_FITTING_AXIS = 9  # Paddle's stand-in for "no axis given"
+
+
+@flexible
+def cross(x: Tensor, y: Tensor, axis: int | None = _FIRST_FITTING_AXIS, name: str | None = None) -> Tensor:
+    """The cross product along `axis`, by default along the first axis of size 3."""
+    _require_alike("cross", x, y)
+    dims = x._dims
+    error = lambda: ValueError(f"cross needs an axis of size 3, and {type_of(x)} has none there")
+    if axis is None or axis == _FIRST_FITTING_AXIS:
+        axis = next((at for at, size in enumerate(dims) if size == 3), 0)
+    axis = axis_of(axis, len(dims), "cross")
+    require(dims[axis] == 3, error, standalone=True)
+    a, b = ([along(t, axis, at) for at in range(3)] for t in (x, y))
+    return stack([a[i] * b[j] - a[j] * b[i] for i, j in ((1, 2), (2, 0), (0, 1))], axis)
+
+
+def multi_dot(x: Sequence[Tensor], name: str | None = None) -> Tensor:
+    """The product of several matrices, from left to right. The first and the last may be vectors."""
+    if len(x) < 2:
+        raise ValueError(f"multi_dot needs at least two tensors, not {len(x)}")
+    return functools.reduce(lambda left, right: product(left, right, "multi_dot"), x)

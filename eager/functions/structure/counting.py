@@ -11,9 +11,9 @@ from oarlock.runtime.ops import arithmetic, indexed, movement, reductions, searc
 from oarlock.runtime.ops.sources import full, iota
 
 from ...core.dispatch import apply, scalar
+from ..operands import converted
 from .arguments import axis_of, dims_of, flexible, integer, tensor, type_of
 from .gathering import flat, index_tensor
-from .indexing import with_dtype
 from .joining import concat, stack
 from .shapes import moved, reshaped
 from .windows import along
@@ -28,7 +28,7 @@ def nonzero(x: Tensor, as_tuple: bool = False) -> Any:
     dims = dims_of(x, "nonzero")
     if not dims:
         raise ValueError(f"nonzero takes at least one axis, not {type_of(x)}")
-    rest, coordinates = apply(searching.nonzero, with_dtype(x, bool_)), []
+    rest, coordinates = apply(searching.nonzero, converted(x, bool_)), []
     for size in dims[:0:-1]:
         coordinates.append(apply(arithmetic.remainder, rest, scalar(size, int64)))
         rest = apply(arithmetic.floor_divide, rest, scalar(size, int64))
@@ -51,8 +51,8 @@ def _distinct(
 
     rows = apply(indexed.take, rows, order, axis=0)
     differs = apply(arithmetic.not_equal, rows, apply(indexed.take, rows, ranks - 1, axis=0))
-    changes = apply(reductions.sum, with_dtype(differs, int64), axes=(1, 2), keep=False)
-    starts = apply(searching.nonzero, with_dtype(changes, bool_) | (ranks == 0))
+    changes = apply(reductions.sum, converted(differs, int64), axes=(1, 2), keep=False)
+    starts = apply(searching.nonzero, converted(changes, bool_) | (ranks == 0))
     firsts = apply(indexed.take, order, starts, axis=0)
 
     def inverse() -> Tensor:
@@ -64,7 +64,7 @@ def _distinct(
         return along(edges, 0, slice(1, None)) - starts
 
     makers = (lambda: apply(movement.copy, firsts), inverse, counts)
-    extras = [with_dtype(make(), as_dtype(dtype)) for make, asked in zip(makers, wanted) if asked]
+    extras = [converted(make(), as_dtype(dtype)) for make, asked in zip(makers, wanted) if asked]
     values = apply(indexed.take, x, firsts, axis=axis)
     return (values, *extras) if extras else values
 
@@ -114,10 +114,10 @@ def bincount(x: Tensor, weights: Tensor | None = None, minlength: int = 0, name:
             f"bincount: {type_of(x)} and the weights {type_of(weights)} differ in shape"
         )
         require(len(dims_of(weights, "bincount")) == 1 and weights._dims[0] == dims[0], error)
-        weights = weights if weights.dtype is float32 else with_dtype(weights, float64)
+        weights = weights if weights.dtype is float32 else converted(weights, float64)
     # The extra 0 gives an empty vector a least and a greatest element too.
-    ends = concat([with_dtype(x, int64) + 1, apply(full, shape=(1,), value=0, dtype=int64)])
-    padded = concat([with_dtype(x, int64), apply(full, shape=(1,), value=0, dtype=int64)])
+    ends = concat([converted(x, int64) + 1, apply(full, shape=(1,), value=0, dtype=int64)])
+    padded = concat([converted(x, int64), apply(full, shape=(1,), value=0, dtype=int64)])
     lowest = apply(reductions.min, padded, axes=(0, 1), keep=False)._number("bincount")
     require(lowest >= 0, lambda: ValueError("bincount: the elements must not be negative"), standalone=True)
     length = greatest(apply(reductions.max, ends, axes=(0, 1), keep=False)._number("bincount"), least)

@@ -12,8 +12,9 @@ from oarlock.runtime.ops.sources import full, iota
 
 from ...core.base import TensorBase
 from ...core.dispatch import apply, scalar
+from ..operands import converted
 from .arguments import axis_of, dims_of, flexible, tensor, type_of
-from .indexing import flat_positions, with_dtype
+from .indexing import flat_positions
 from .shapes import common_shape, expanded, reshaped
 from .windows import along
 
@@ -66,7 +67,7 @@ def places_along(x: Tensor, index: Tensor, axis: int, broadcast: bool, name: str
     dims, index_dims = x._dims, index_tensor(index, name)._dims
     error = lambda: ValueError(f"{name}: the indices {type_of(index)} do not fit {type_of(x)} on axis {axis}")
     require(len(dims) == len(index_dims), error)
-    places = apply(searching.wrap_index, with_dtype(index, int64), scalar(dims[axis], int64))
+    places = apply(searching.wrap_index, converted(index, int64), scalar(dims[axis], int64))
     if axis < len(dims) - 1:
         places = apply(arithmetic.multiply, places, scalar(math.prod(dims[axis + 1 :]), int64))
     for at, (size, given) in enumerate(zip(dims, index_dims)):
@@ -133,7 +134,7 @@ def index_sample(x: Tensor, index: Tensor) -> Tensor:
 
 def take(x: Tensor, index: Tensor, mode: str = "raise", name: str | None = None) -> Tensor:
     """Elements of the flattened `x`. `mode` is what an index out of range does: raise, wrap or clip."""
-    row, index = flat(tensor(x, "take")), with_dtype(index_tensor(index, "take"), int64)
+    row, index = flat(tensor(x, "take")), converted(index_tensor(index, "take"), int64)
     count = greatest(row._dims[0], 1)
     if mode == "wrap":
         index = apply(arithmetic.remainder, index, scalar(count, int64))

@@ -21,6 +21,7 @@ from oarlock.runtime.ops.sources import full
 from ...core import views
 from ...core.base import TensorBase
 from ...core.dispatch import apply, from_array, scalar
+from ..operands import converted
 from .arguments import Integers, axis_of, dims_of, distinct_axes, integer, integers, type_of
 from .joining import stack
 from .shapes import common_shape, expanded, permuted, require_broadcast, reshaped
@@ -31,10 +32,6 @@ if TYPE_CHECKING:
 
 # An integer or bool tensor, and the first axis of the view that it indexes.
 Picker = tuple[int, "Tensor"]
-
-
-def with_dtype(x: Tensor, dtype: DType) -> Tensor:
-    return x if x.dtype is dtype else apply(arithmetic.cast, x, dtype=dtype)
 
 
 def _is_constant(item: Any) -> bool:
@@ -51,7 +48,7 @@ def _index_tensor(item: Any) -> Tensor:
         return apply(full, shape=(), value=item, dtype=FROM_NUMPY[np.dtype(item.kind)])
     if not _is_constant(item):
         parts = [_index_tensor(part) for part in item]
-        return stack([with_dtype(part, int64) if part.dtype.is_integer else part for part in parts])
+        return stack([converted(part, int64) if part.dtype.is_integer else part for part in parts])
     array = np.asarray(item)
     if not array.size and not isinstance(item, np.ndarray):
         array = array.astype(np.int64)
@@ -151,7 +148,7 @@ def flat_positions(indices: Sequence[Tensor], sizes: Shape, name: str) -> Tensor
         if not index.dtype.is_integer:
             raise TypeError(f"{name}: indices must be integers, not {type_of(index)}")
         length = scalar(size, int64)
-        within = apply(searching.wrap_index, with_dtype(index, int64), length)
+        within = apply(searching.wrap_index, converted(index, int64), length)
         flat = (
             within
             if flat is None
@@ -214,7 +211,7 @@ def fitted(value: Any, shape: Shape, dtype: DType, name: str) -> Tensor:
             value = from_array(array.astype(dtype.numpy))
         else:
             raise TypeError(f"{name}: {value!r} cannot be written into a {dtype.label} tensor")
-    value = with_dtype(value, dtype)
+    value = converted(value, dtype)
     if value._has_shape(shape):
         return value
     dims = value._dims

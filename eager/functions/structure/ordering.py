@@ -12,9 +12,9 @@ from oarlock.runtime.ops.movement import Span
 
 from ...core.base import TensorBase
 from ...core.dispatch import apply, scalar
+from ..operands import converted
 from .arguments import Integers, axis_of, dims_of, distinct_axes, flexible, integer, tensor, type_of
 from .gathering import pick_along
-from .indexing import with_dtype
 from .joining import stack
 from .shapes import permuted, replaced, reshaped
 from .windows import along
@@ -114,7 +114,7 @@ class _Ranked:
         self.shape = tuple(1 if at in axes else dims[at] for at in range(len(dims)) if keepdim or at in kept)
         lines = reshaped(permuted(x, (*kept, *axes)), (*[dims[at] for at in kept], self.count))
         self.lines, self.order, self.axis = _order(lines, -1, False, name)
-        numbers = with_dtype(apply(arithmetic.equal, lines, lines), int64)
+        numbers = converted(apply(arithmetic.equal, lines, lines), int64)
         self.first_nan = apply(reductions.sum, numbers, axes=(self.axis, self.axis + 1), keep=True)
 
     def at(self, rank: Any) -> tuple[Tensor, Tensor]:
@@ -127,7 +127,7 @@ class _Ranked:
     def between(self, low: Any, high: Any, weight: Any) -> Tensor:
         """The point that lies the share `weight` of the way between the elements of two ranks."""
         dtype = float64 if self.lines.dtype is float64 else float32
-        a, b = (with_dtype(self.at(rank)[0], dtype) for rank in (low, high))
+        a, b = (converted(self.at(rank)[0], dtype) for rank in (low, high))
         mix = a * scalar(1.0 - weight, dtype) + b * scalar(weight, dtype)
         return apply(arithmetic.where, scalar(low == high, bool_), a, mix)
 
@@ -202,9 +202,9 @@ def searchsorted(
         rows = pick_along(rows, sorter, -1, False, "searchsorted")
     if rows.dtype is not values.dtype:
         wide = float64 if rows.dtype.differentiable or values.dtype.differentiable else int64
-        rows, values = with_dtype(rows, wide), with_dtype(values, wide)
+        rows, values = converted(rows, wide), converted(values, wide)
     found = apply(searching.searchsorted, rows, values, right=bool(right) or side == "right")
-    return with_dtype(found, int32) if out_int32 else found
+    return converted(found, int32) if out_int32 else found
 
 
 @flexible

@@ -15,6 +15,7 @@ from oarlock.runtime.ops.sources import iota
 from ...core.base import TensorBase
 from ...core.dispatch import apply, scalar
 from .. import math as maths
+from ..operands import converted
 from .arguments import (
     Integers,
     axis_of,
@@ -28,7 +29,6 @@ from .arguments import (
     type_of,
 )
 from .gathering import flat, index_tensor
-from .indexing import with_dtype
 from .joining import concat
 from .shapes import permuted, replaced, reshaped
 from .windows import along
@@ -82,7 +82,7 @@ def repeat_interleave(
     x, axis = (flat(tensor(x, name)), 0) if axis is None else (x, axis_of(axis, len(dims_of(x, name)), name))
     dims = x._dims
     if isinstance(repeats, TensorBase) and repeats.ndim:
-        counts = with_dtype(index_tensor(repeats, name), int64)
+        counts = converted(index_tensor(repeats, name), int64)
         error = lambda: ValueError(f"{name}: {type_of(counts)} does not fit axis {axis} of {type_of(x)}")
         require(counts.ndim == 1 and counts._dims[0] == dims[axis], error, standalone=True)
         _require_count(maths.sum(apply(arithmetic.minimum, counts, scalar(0, int64)))._number(name), name)

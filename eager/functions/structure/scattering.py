@@ -17,9 +17,10 @@ from ...core import views
 from ...core.base import TensorBase
 from ...core.dispatch import apply, scalar
 from .. import math as maths
+from ..operands import converted
 from .arguments import Integers, axis_of, dims_of, flexible, integers, tensor, type_of
 from .gathering import axis_comes_first, flat, index_vector, masked_places, nd_rows, places_along
-from .indexing import fitted, index_put, with_dtype
+from .indexing import fitted, index_put
 from .shapes import replaced, reshaped
 
 if TYPE_CHECKING:
@@ -140,7 +141,7 @@ def _added(row: Tensor, places: Tensor, values: Tensor, axis: int, include_self:
 
 def _averaged(row: Tensor, places: Tensor, values: Tensor, axis: int, include_self: bool) -> Tensor:
     ones = [apply(full, shape=part._dims, value=1, dtype=int64) for part in (row, places)]
-    counts = with_dtype(_added(ones[0], places, ones[1], axis, include_self), row.dtype)
+    counts = converted(_added(ones[0], places, ones[1], axis, include_self), row.dtype)
     divide = arithmetic.divide if row.dtype.differentiable else arithmetic.floor_divide
     return apply(divide, _added(row, places, values, axis, include_self), counts)
 
@@ -158,7 +159,7 @@ def _multiplied(row: Tensor, places: Tensor, values: Tensor, axis: int, include_
     down, across = replaced(dims, axis, dims[axis], 1), replaced(dims, axis, 1, dims[axis])
     meet = apply(arithmetic.equal, reshaped(places, down), reshaped(places, across))
     factors = apply(arithmetic.where, meet, reshaped(values, across), scalar(1, row.dtype))
-    products = with_dtype(maths.prod(factors, axis + 1), row.dtype)
+    products = converted(maths.prod(factors, axis + 1), row.dtype)
     return _combined(arithmetic.multiply, row, places, products, include_self)
 
 

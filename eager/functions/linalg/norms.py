@@ -1,0 +1,121 @@
+"""Norms of vectors and matrices. At zero, where a norm has no derivative, its gradient is 0."""
+
+from __future__ import annotations
+
+import math
+from typing import TYPE_CHECKING, Any
+
+from oarlock.runtime.dtypes import DTypeLike, as_dtype, float32
+from oarlock.runtime.ir.symbolic import convert
+from oarlock.runtime.ops import arithmetic, movement
+
+from ...core.dispatch import apply, scalar
+from .. import math as maths
+from ..operands import converted
+from ..structure.arguments import Integers, distinct_axes, flexible, integers, into, tensor, type_of
+from ..structure.shapes import moveaxis
+from .solvers import svdvals
+
+if TYPE_CHECKING:
+    from ...tensor import Tensor
+
+
+def _prepared(x: Tensor, dtype: DTypeLike | None, name: str) -> Tensor:
+    x = tensor(x, name) if dtype is None else converted(tensor(x, name), as_dtype(dtype))
+    if not x.dtype.differentiable:
+        raise TypeError(f"{name} takes floating-point or complex tensors, not {type_of(x)}")
+    return x
+
+
+def _power(x: Tensor, exponent: float) -> Tensor:
+    """`x ** exponent` for a positive exponent, with derivatives of 0 rather than NaN where `x` is 0."""
+    vanishes = x == 0
+    safe = apply(arithmetic.where, vanishes, scalar(1, x.dtype), x)
+    return apply(arithmetic.where, vanishes, scalar(0, x.dtype), safe**exponent)
+
+
+def _p_norm(x: Tensor, p: float, axis: Integers, keepdim: bool) -> Tensor:
+    if x.dtype.is_half:  # the powers would overflow
+        return converted(_p_norm(converted(x, float32), p, axis, keepdim), x.dtype)
+    if p == 2:
+        return _power(
+            maths.sum(maths.square(abs(x) if x.dtype.is_complex else x), axis, keepdim=keepdim), 0.5
+        )
+    size = abs(x)
+    if p == 0:
+        return maths.sum(maths.sign(size), axis, keepdim=keepdim)
+    if p == 1:
+        return maths.sum(size, axis, keepdim=keepdim)
+    if abs(p) == math.inf:
+        return (maths.max if p > 0 else maths.min)(size, axis, keepdim)
+    total = maths.sum(_power(size, p) if 0 < p < 2 else size**p, axis, keepdim=keepdim)
+    return _power(total, 1 / p) if p > 0 else total ** (1 / p)
+
+
+@flexible
+def vector_norm(
+    x: Tensor,
+    p: float = 2.0,
+    axis: Integers = None,
+    keepdim: bool = False,
+    name: str | None = None,
+    *,
+    dtype: DTypeLike | None = None,
+) -> Tensor:
+    """The `p`-norm over `axis`, by default over all elements. For `p` = 0, the number that are not zero."""
+    x = _prepared(x, dtype, "norm")
+    if isinstance(p, str):
+        raise ValueError(f"norm: p must be a number for the norm of a vector, not {p!r}")
+    axes = None if axis is None else distinct_axes(axis, x.ndim or 1, "norm")
+    return _p_norm(x, convert(p, float), axes, keepdim)
+
+
+@flexible
+def matrix_norm(
+    x: Tensor,
+    p: float | str = "fro",
+    axis: Integers = (-2, -1),
+    keepdim: bool = False,
+    name: str | None = None,
+) -> Tensor:
+    """A norm of the matrices over two axes: "fro", "nuc", or the one induced by 1, 2 or inf.
+
+    -1, -2 and -inf take the least column sum, singular value and row sum instead of the greatest.
+    """
+    x = _prepared(x, None, "norm")
+    axes = distinct_axes(axis, x.ndim, "norm")
+    if len(axes) != 2 or p not in ("fro", "nuc", 1, -1, 2, -2, math.inf, -math.inf):
+        raise ValueError(f"norm: there is no matrix norm with p={p!r} over the axes {axis}")
+    if p == "fro":
+        return _p_norm(x, 2, axes, keepdim)
+    last: Any = maths.sum if isinstance(p, str) else maths.max if p > 0 else maths.min
+    if p in ("nuc", 2, -2):
+        result = last(svdvals(moveaxis(x, axes, (-2, -1))), -1)
+        shape = tuple(1 if at in axes else size for at, size in enumerate(x._dims))
+        return apply(movement.copy, apply(movement.reshape, result, shape=shape)) if keepdim else result
+    return last(maths.sum(abs(x), axes[p not in (1, -1)], keepdim=True), axes, keepdim)
+
+
+@flexible
+def norm(
+    x: Tensor,
+    p: float | str | None = None,
+    axis: Integers = None,
+    keepdim: bool = False,
+    out: Tensor | None = None,
+    dtype: DTypeLike | None = None,
+    name: str | None = None,
+) -> Tensor:
+    """`matrix_norm` if two axes are given, otherwise `vector_norm`. By default, the root of the sum of squares."""
+    x = _prepared(x, dtype, "norm")
+    axes = None if axis is None else integers(axis, "norm")
+    if p == "nuc" or (axes is not None and len(axes) == 2):
+        result = matrix_norm(x, "fro" if p is None else p, range(x.ndim) if axes is None else axes, keepdim)
+    else:
+        result = vector_norm(x, 2.0 if p is None or p == "fro" else p, axes, keepdim)  # type: ignore[arg-type]
+    return into(out, result, "norm")
+
+
+def dist(x: Tensor, y: Tensor, p: float = 2, name: str | None = None) -> Tensor:
+    """The `p`-norm of all of `x - y`."""
+    return vector_norm(tensor(x, "dist") - tensor(y, "dist"), p)

@@ -1,0 +1,179 @@
+"""Linear systems, determinants and factorisations, for a matrix or a batch of them along the leading axes."""
+
+from __future__ import annotations
+
+import operator
+from typing import TYPE_CHECKING, Any
+
+from oarlock.runtime.ir.symbolic import Shape, convert, require
+from oarlock.runtime.ops import arithmetic, factorizations, movement, products, triangles
+from oarlock.runtime.ops.elementwise import broadcast_shapes
+from oarlock.runtime.ops.sources import full
+
+from ...core.dispatch import apply, scalar
+from ..operands import converted
+from ..structure.arguments import dims_of, flexible, integer, tensor, type_of
+from ..structure.shapes import expanded, matrix_transpose, reshaped
+from .products import mismatch, same_dtype
+
+if TYPE_CHECKING:
+    from ...tensor import Tensor
+
+
+def _square(x: Tensor, name: str) -> Tensor:
+    factorizations.squares(name, type_of(tensor(x, name)))
+    return x
+
+
+def _adjoint(x: Tensor) -> Tensor:
+    return arithmetic.conj(matrix_transpose(x))
+
+
+def _solved(a: Tensor, b: Tensor, name: str) -> Tensor:
+    """The solution for matrices `b`, with the batch axes of both sides broadcast."""
+    error = lambda: mismatch(name, a, b)
+    require(len(dims_of(b, name)) >= 2 and a._dims[-1] == b._dims[-2], error)
+    same_dtype(name, a, b)
+    lead = broadcast_shapes([a._dims[:-2], b._dims[:-2]], error)
+    return apply(factorizations.solve, expanded(a, lead + a._dims[-2:]), expanded(b, lead + b._dims[-2:]))
+
+
+@flexible
+def solve(x: Tensor, y: Tensor, left: bool = True, name: str | None = None) -> Tensor:
+    """The `z` with `x @ z == y`, or without `left` with `z @ x == y`.
+
+    `y` holds vectors if it has one axis, or the shape of `x` without its last axis.
+    """
+    dims, given = _square(x, "solve")._dims, dims_of(y, "solve")
+    if not left:
+        return apply(movement.copy, matrix_transpose(solve(matrix_transpose(x), matrix_transpose(y))))
+    if len(given) == 1 or (len(given) == len(dims) - 1 and given == dims[:-1]):
+        columns = _solved(x, reshaped(y, (*given, 1)), "solve")
+        return apply(movement.copy, reshaped(columns, columns._dims[:-1]))
+    return _solved(x, y, "solve")
+
+
+def triangular_solve(
+    x: Tensor,
+    y: Tensor,
+    upper: bool = True,
+    transpose: bool = False,
+    unitriangular: bool = False,
+    name: str | None = None,
+) -> Tensor:
+    """Solves with one triangle of `x`, or its transpose. `unitriangular` takes the diagonal to be ones."""
+    a = triangles.triangle(_square(x, "triangular_solve"), bool(upper))
+    if unitriangular:
+        a = apply(arithmetic.where, triangles.on_diagonal(a), scalar(1, a.dtype), a)
+    return _solved(matrix_transpose(a) if transpose else a, y, "triangular_solve")
+
+
+def cholesky_solve(x: Tensor, y: Tensor, upper: bool = False, name: str | None = None) -> Tensor:
+    """The `z` with `a @ z == x`, where `y` is the Cholesky factor of `a`."""
+    factor = triangles.triangle(_square(y, "cholesky_solve"), bool(upper))
+    lower = _adjoint(factor) if upper else factor
+    return _solved(_adjoint(lower), _solved(lower, x, "cholesky_solve"), "cholesky_solve")
+
+
+@flexible
+def inverse(x: Tensor, name: str | None = None) -> Tensor:
+    """The inverse of a square matrix. A singular one is a ValueError."""
+    return apply(factorizations.inverse, tensor(x, "inverse"))
+
+
+inv = inverse
+
+
+def pinv(x: Tensor, rcond: float = 1e-15, hermitian: bool = False, name: str | None = None) -> Tensor:
+    """The pseudo-inverse. Singular values up to `rcond` times the greatest count as 0.
+
+    With `hermitian`, only the lower triangle is read.
+    """
+    x = factorizations.mirrored(_square(x, "pinv")) if hermitian else tensor(x, "pinv")
+    return apply(factorizations.pinv, x, rcond=convert(rcond, float))
+
+
+def matrix_power(x: Tensor, n: int, name: str | None = None) -> Tensor:
+    """A square matrix multiplied by itself `n` times; for a negative `n`, its inverse."""
+    dims, n = _square(x, "matrix_power")._dims, operator.index(integer(n, "matrix_power"))
+    if n == 0:
+        return apply(
+            arithmetic.where,
+            triangles.on_diagonal(x),
+            scalar(1, x.dtype),
+            apply(full, shape=dims, value=0, dtype=x.dtype),
+        )
+    base = inverse(x) if n < 0 else x
+    result = apply(movement.copy, base)
+    for bit in bin(abs(n))[3:]:
+        result = apply(products.matmul, result, result)
+        if bit == "1":
+            result = apply(products.matmul, result, base)
+    return result
+
+
+def det(x: Tensor, name: str | None = None) -> Tensor:
+    """The determinant."""
+    return apply(factorizations.det, tensor(x, "det"))
+
+
+def slogdet(x: Tensor, name: str | None = None) -> Tensor:
+    """The sign of a real determinant and the logarithm of its magnitude, along a new first axis."""
+    return apply(factorizations.slogdet, tensor(x, "slogdet"))
+
+
+def cholesky(x: Tensor, upper: bool = False, name: str | None = None) -> Tensor:
+    """The triangular factor of a positive definite matrix. Only the same triangle of `x` is read."""
+    if upper:
+        return apply(movement.copy, _adjoint(cholesky(_adjoint(_square(x, "cholesky")))))
+    return apply(factorizations.cholesky, tensor(x, "cholesky"))
+
+
+def _factors(packed: Tensor, shapes: list[Shape]) -> list[Tensor]:
+    return [apply(movement.copy, factor) for factor in factorizations.unpacked(packed, shapes)]
+
+
+def _real(x: Tensor) -> Tensor:
+    return converted(x, arithmetic.real_dtype(x.dtype))
+
+
+def eigh(x: Tensor, UPLO: str = "L", name: str | None = None) -> tuple[Tensor, Tensor]:
+    """The ascending eigenvalues of a Hermitian matrix, and its eigenvectors as columns.
+
+    `UPLO` says whether the lower or the upper triangle is read.
+    """
+    if UPLO not in ("L", "U"):
+        raise ValueError(f"eigh: UPLO must be 'L' or 'U', not {UPLO!r}")
+    lower = _square(x, "eigh") if UPLO == "L" else _adjoint(_square(x, "eigh"))
+    values, vectors = _factors(apply(factorizations.eigh, lower), factorizations.eigh_shapes(x._dims))
+    return _real(values), vectors
+
+
+def eigvalsh(x: Tensor, UPLO: str = "L", name: str | None = None) -> Tensor:
+    """The ascending eigenvalues of a Hermitian matrix."""
+    return eigh(x, UPLO)[0]
+
+
+def qr(x: Tensor, mode: str = "reduced", name: str | None = None) -> Any:
+    """An orthonormal `q` and an upper triangular `r` whose product is `x`.
+
+    With the mode "complete" `q` is square, and with "r" only `r` is returned.
+    """
+    if mode not in ("reduced", "complete", "r"):
+        raise ValueError(f"qr: mode must be 'reduced', 'complete' or 'r', not {mode!r}")
+    packed = apply(factorizations.qr, tensor(x, "qr"), complete=mode == "complete")
+    q, r = _factors(packed, factorizations.qr_shapes(x._dims, mode == "complete"))
+    return r if mode == "r" else (q, r)
+
+
+@flexible
+def svd(x: Tensor, full_matrices: bool = False, name: str | None = None) -> tuple[Tensor, Tensor, Tensor]:
+    """`u`, the descending singular values `s`, and `vh`, with `x == u @ diag(s) @ vh`."""
+    packed = apply(factorizations.svd, tensor(x, "svd"), complete=bool(full_matrices))
+    u, s, vh = _factors(packed, factorizations.svd_shapes(x._dims, bool(full_matrices)))
+    return u, _real(s), vh
+
+
+def svdvals(x: Tensor, name: str | None = None) -> Tensor:
+    """The singular values, in descending order."""
+    return svd(x)[1]
