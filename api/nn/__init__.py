@@ -3,7 +3,7 @@
 # ruff: noqa: F401, F403
 from oarlock.eager.layers import Layer, Parameter
 
-from . import functional, initializer
+from . import functional, initializer, utils
 from .clip import *
 from .layer import *
 from .layer import loss

@@ -3,12 +3,17 @@
 # ruff: noqa: F403
 from .activation import *
 from .affine import *
+from .attention import *
 from .classification import *
 from .conv import *
 from .dropouts import *
+from .lookup import *
 from .loss import *
 from .norm import *
+from .padding import *
 from .pooling import *
+from .resizing import *
 from .vectors import *
+from .vision import *
 
 __all__ = sorted(name for name, value in globals().items() if name[0] != "_" and callable(value))

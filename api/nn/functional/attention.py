@@ -1,0 +1,80 @@
+"""Scaled dot-product attention."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+from oarlock.eager import Tensor
+from oarlock.eager.core.dispatch import apply, scalar
+from oarlock.runtime.ops.arithmetic import where
+from oarlock.runtime.ops.movement import copy, expand
+from oarlock.runtime.ops.sources import iota
+
+from .activation import softmax
+from .dropouts import dropout
+from .layouts import in_dtype, require_rank, reshaped
+
+__all__ = ["scaled_dot_product_attention"]
+
+_NAME = "scaled_dot_product_attention"
+
+
+def _by_head(x: Tensor, heads: Any) -> Tensor:
+    """From [batch, length, groups, width] to [batch, heads, length, width]; heads of a group share a slice."""
+    batch, length, groups, width = x._dims
+    x = x.transpose([0, 2, 1, 3])
+    if groups == heads:
+        return x
+    shared = expand(x.unsqueeze(2), shape=(batch, groups, heads // groups, length, width))
+    return reshaped(shared, batch, heads, length, width)
+
+
+def _check_shapes(query: Tensor, key: Tensor, value: Tensor, enable_gqa: bool) -> None:
+    (batch, _, heads, width), groups = query._dims, key._dims[2]
+    fits = key.shape[:3] == value.shape[:3] and key._dims[0] == batch and key._dims[3] == width
+    if not fits or not (groups == heads or (enable_gqa and groups > 0 and heads % groups == 0)):
+        raise ValueError(
+            f"{_NAME}: query {query.shape}, key {key.shape} and value {value.shape} do not match"
+        )
+
+
+def scaled_dot_product_attention(
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    attn_mask: Tensor | None = None,
+    dropout_p: float = 0.0,
+    is_causal: bool = False,
+    training: bool = True,
+    backend: str | None = None,
+    scale: float | None = None,
+    enable_gqa: bool = True,
+    name: str | None = None,
+) -> Tensor:
+    """`softmax(query @ key.T * scale + mask) @ value` for each head of [batch, length, heads, width].
+
+    The batch axis may be left out. A bool mask is True where attention is allowed. `is_causal` takes the place
+    of the mask, as in Paddle. With `enable_gqa`, several query heads may share one head of `key` and `value`.
+    """
+    if backend is not None:
+        raise NotImplementedError(f"{_NAME}: backend={backend!r} is not supported; leave it out")
+    require_rank(_NAME, query, 3, 4)
+    rank = query.ndim
+    for operand in (key, value):
+        require_rank(_NAME, operand, rank, rank)
+    if rank == 3:
+        query, key, value = query.unsqueeze(0), key.unsqueeze(0), value.unsqueeze(0)
+    _check_shapes(query, key, value, enable_gqa)
+    _, length, heads, width = query._dims
+    query, key, value = (_by_head(x, heads) for x in (query, key, value))
+    scores = (query * (width**-0.5 if scale is None else scale)).matmul(key, transpose_y=True)
+    if is_causal:
+        attn_mask = apply(iota, shape=(key._dims[2],)) <= apply(iota, shape=(length, 1))
+    if attn_mask is not None and attn_mask.dtype.is_bool:
+        scores = where(attn_mask, scores, scalar(-math.inf, scores.dtype))
+    elif attn_mask is not None:
+        scores = scores + in_dtype(attn_mask, scores.dtype)
+    weights = dropout(softmax(scores), dropout_p if training else 0.0)
+    out = weights.matmul(value).transpose([0, 2, 1, 3])
+    return copy(out[0] if rank == 3 else out)
