@@ -1,0 +1,186 @@
+"""What the recorded cases cannot show: checkpoints, half precision, late changes and refusals."""
+
+import copy
+import math
+
+import numpy as np
+import pytest
+
+import oarlock as paddle
+from bits import assert_same_bits
+from oarlock import nn, optimizer
+from oarlock.optimizer import lr
+from oarlock.utils import unique_name
+
+KINDS = "SGD Momentum Adam AdamW RMSProp Adagrad Adadelta Adamax".split()
+
+
+def build(kind, **options):
+    paddle.seed(1)
+    with unique_name.guard():
+        net = nn.Linear(2, 2)
+    schedule = lr.LinearWarmup(lr.StepDecay(0.1, 2, 0.5), 2, 0.01, 0.1)
+    return net, getattr(optimizer, kind)(schedule, parameters=net.parameters(), **options)
+
+
+def run(net, chosen, steps):
+    def closure():
+        chosen.clear_grad()
+        loss = (net(paddle.eye(2, dtype=net.weight.dtype)) - 1).square().sum()
+        loss.backward()
+        return loss
+
+    for _ in range(steps):
+        if isinstance(chosen, optimizer.LBFGS):
+            chosen.step(closure)
+        else:
+            closure()
+            chosen.step()
+        chosen._learning_rate.step()
+    return net.state_dict()
+
+
+def one(value=1.0, dtype="float32"):
+    return nn.Parameter(paddle.full([1], value, dtype))
+
+
+@pytest.mark.parametrize("kind", [*KINDS, "LBFGS"])
+def test_resuming_gives_the_same_bits(kind):
+    options = {"max_iter": 2} if kind == "LBFGS" else {}
+    net, chosen = build(kind, **options)
+    weights, state = copy.deepcopy((run(net, chosen, 3), chosen.state_dict()))
+    other, resumed = build(kind, **options)
+    other.set_state_dict(weights)
+    resumed.set_state_dict({k: v.numpy() if paddle.is_tensor(v) else v for k, v in state.items()})
+    assert_same_bits(run(other, resumed, 3), run(net, chosen, 3))
+
+
+@pytest.mark.parametrize(
+    ("spoil", "match"),
+    [
+        (lambda state: state.pop("linear_0.b_0_moment2_0"), "linear_0.b_0_moment2_0 is not found"),
+        (lambda state: state.update({"linear_0.b_0_moment2_0": np.ones(5, "float32")}), r"moment2_0.*\[5\]"),
+        (lambda state: state.update({"linear_0.b_0_moment2_0": np.ones(2)}), "moment2_0.*float64"),
+        (lambda state: state.update({f"other.{k}": state.pop(k) for k in list(state)[:4]}), "other.linear_0"),
+        (lambda state: state.pop("LR_Scheduler"), "LR_Scheduler"),
+    ],
+)
+def test_a_state_that_does_not_fit_changes_nothing(spoil, match):
+    net, chosen = build("Adam")
+    state = copy.deepcopy(chosen.state_dict())
+    run(net, chosen, 2)
+    before = copy.deepcopy(chosen.state_dict())
+    spoil(state)
+    with pytest.raises(AssertionError, match=match):
+        chosen.set_state_dict(state)
+    assert_same_bits(chosen.state_dict(), before)
+
+
+def test_a_parameter_absent_from_the_state_starts_afresh_with_a_warning():
+    net, chosen = build("Momentum")
+    run(net, chosen, 2)
+    state = chosen.state_dict()
+    del state["linear_0.b_0_velocity_0"]
+    with pytest.warns(UserWarning, match="linear_0.b_0_velocity_0"):
+        chosen.set_state_dict(state)
+    assert [bool(held.any()) for held in list(chosen.state_dict().values())[:2]] == [True, False]
+
+
+@pytest.mark.parametrize(("multi_precision", "expected"), [(False, 1.0), (True, 0.998)])
+def test_master_weights_gather_steps_too_small_for_a_half(multi_precision, expected):
+    weight = one(5.0, "float16")
+    chosen = optimizer.Adam(1e-4, parameters=[weight], multi_precision=multi_precision)
+    weight.set_value(np.ones(1, "float16"))
+    for _ in range(20):
+        weight.grad = paddle.ones_like(weight)
+        chosen.step()
+        chosen.set_state_dict(copy.deepcopy(chosen.state_dict()))
+    assert weight.dtype is paddle.float16 and weight.item() == pytest.approx(expected, abs=3e-4)
+
+
+def test_parameters_can_be_cast_and_unfrozen_after_construction():
+    late, early = one(), one()
+    late.stop_gradient = True
+    chosen = optimizer.Adam(0.25, parameters=[late, early])
+    nn.ParameterList([late, early]).to(dtype="float64").requires_grad_()
+    (late + early).backward()
+    chosen.step()
+    assert [late.item(), early.item()] == pytest.approx([0.75, 0.75], 1e-4)
+
+
+def test_a_parameter_without_a_gradient_stays():
+    used, unused = one(), one()
+    chosen = optimizer.AdamW(0.1, parameters=[used, unused], grad_clip=nn.ClipGradByGlobalNorm(1.0))
+    used.backward()
+    chosen.step()
+    chosen.clear_grad()
+    assert used.item() < 1 == unused.item() and unused.grad is None and used.grad.item() == 0
+
+
+@pytest.mark.parametrize(
+    ("make", "expected"),
+    [
+        (lambda p: optimizer.Momentum(0.5, parameters=p, rescale_grad=0.25, weight_decay=0.5), 0.625),
+        (lambda p: optimizer.AdamW(0.5, parameters=p, weight_decay=0.2, lr_ratio=lambda _: 0.5), 0.7),
+        (lambda p: optimizer.Adam(0.5, paddle.to_tensor([0.5]), paddle.to_tensor(0.5), parameters=p), 0.5),
+        (lambda p: optimizer.SGD(0.5, p, grad_clip=nn.ClipGradByNorm(0.5)), 0.75),
+    ],
+)
+def test_one_step_by_hand(make, expected):
+    weight = one()
+    chosen = make([weight])
+    weight.backward()
+    chosen.step()
+    assert weight.item() == pytest.approx(expected)
+
+
+def test_set_lr_and_minimize_s_filters():
+    a, b, c = one(), one(), one()
+    chosen = optimizer.SGD(0.1, [a, b, c])
+    chosen.set_lr(0.5)
+    loss = a + b + c
+    loss.backward()
+    chosen.minimize(loss, parameters=[a, b], no_grad_set={b})
+    assert [p.item() for p in (a, b, c)] == [0.5, 1, 1] and chosen.get_lr() == 0.5
+
+
+def test_lbfgs_finds_the_minimum_of_the_rosenbrock_function():
+    x = paddle.to_tensor([-1.2, 1.0], "float64", stop_gradient=False)
+    chosen = optimizer.LBFGS(max_iter=60, line_search_fn="strong_wolfe", parameters=[x])
+
+    def closure():
+        chosen.clear_grad()
+        loss = 100 * (x[1] - x[0] ** 2) ** 2 + (1 - x[0]) ** 2
+        loss.backward()
+        return loss
+
+    chosen.step(closure)
+    np.testing.assert_allclose(x.numpy(), 1, 1e-4)
+
+
+def test_a_cosine_schedule_resumes_in_the_middle():
+    assert lr.CosineAnnealingDecay(1.0, 12, last_epoch=3)() == pytest.approx((1 + math.cos(math.pi / 3)) / 2)
+
+
+@pytest.mark.parametrize(
+    ("call", "error", "match"),
+    [
+        (lambda p: optimizer.SGD(0.1), AttributeError, "parameters"),
+        (lambda p: optimizer.SGD(0.1, p), TypeError, "list"),
+        (lambda p: optimizer.SGD(0.1, [nn.ReLU()]), TypeError, "ReLU"),
+        (lambda p: optimizer.SGD(1, [p]), TypeError, "learning_rate"),
+        (lambda p: optimizer.SGD(0.1, [p], grad_clip=1.0), TypeError, "grad_clip"),
+        (lambda p: optimizer.SGD(0.1, [{"params": [p]}, {"params": p}]), ValueError, "group"),
+        (lambda p: optimizer.SGD(lr.StepDecay(0.1, 1), [p]).set_lr(0.1), RuntimeError, "LRScheduler"),
+        (lambda p: optimizer.Adam(beta1=1.0, parameters=[p]), ValueError, "beta1"),
+        (lambda p: optimizer.Adam(parameters=[p], lazy_mode=True), NotImplementedError, "lazy_mode"),
+        (lambda p: optimizer.Adam(parameters=[one(1, "complex64")]), TypeError, "complex64"),
+        (lambda p: optimizer.LBFGS(parameters=[p], weight_decay=0.1), NotImplementedError, "weight_decay"),
+        (lambda p: lr.StepDecay(0.1, 1, gamma=1.5), ValueError, "gamma.*1.5"),
+        (lambda p: lr.PiecewiseDecay([1, 2], [0.1, 0.2]), ValueError, "values"),
+        (lambda p: lr.StepDecay(0.1, 1).set_state_dict({"last_lr": 1}), RuntimeError, "last_epoch"),
+    ],
+)
+def test_misuse_raises(call, error, match):
+    with pytest.raises(error, match=match):
+        call(one())
