@@ -21,7 +21,7 @@ _NAME = "scaled_dot_product_attention"
 
 
 def _by_head(x: Tensor, heads: Any) -> Tensor:
-    """From [batch, length, groups, width] to [batch, heads, length, width]; heads of a group share a slice."""
+    """From [batch, length, groups, width] to [batch, heads, length, width]; a group serves several heads."""
     batch, length, groups, width = x._dims
     x = x.transpose([0, 2, 1, 3])
     if groups == heads:
@@ -54,8 +54,8 @@ def scaled_dot_product_attention(
 ) -> Tensor:
     """`softmax(query @ key.T * scale + mask) @ value` for each head of [batch, length, heads, width].
 
-    The batch axis may be left out. A bool mask is True where attention is allowed. `is_causal` takes the place
-    of the mask, as in Paddle. With `enable_gqa`, several query heads may share one head of `key` and `value`.
+    The batch axis may be left out. A bool mask is True where attention is allowed. `is_causal` replaces
+    the mask, as in Paddle. With `enable_gqa`, query heads may share a head of `key` and `value`.
     """
     if backend is not None:
         raise NotImplementedError(f"{_NAME}: backend={backend!r} is not supported; leave it out")

@@ -63,8 +63,8 @@ def pad(
 ) -> Tensor:
     """Pads with a "constant", or by "reflect", "replicate" or "circular". `pad` holds (before, after) pairs.
 
-    A pair for each spatial axis goes from the last spatial axis back. Constant mode also takes a pair for every
-    axis, from the first on if `pad_from_left_axis`, and any other number of pairs, from the last axis back.
+    A pair for each spatial axis goes from the last spatial axis back. Constant mode also takes a pair for
+    every axis, from the first on if `pad_from_left_axis`, and any other number, from the last axis back.
     """
     if mode != "constant" and mode not in _SOURCES:
         raise ValueError(f"pad: mode must be one of constant, {', '.join(_SOURCES)}, not {mode!r}")

@@ -135,9 +135,9 @@ def interpolate(
 ) -> Tensor:
     """Resizes the spatial axes to `size`, or by `scale_factor`.
 
-    `mode` is "nearest", "area", "linear", "bilinear", "trilinear" or "bicubic". With `align_corners` the centres
-    of the corner elements coincide. Otherwise the outer edges do, or, in the linear modes with `align_mode=1`,
-    the centres of the first elements.
+    `mode` is "nearest", "area", "linear", "bilinear", "trilinear" or "bicubic". With `align_corners` the
+    centres of the corner elements coincide. Otherwise the outer edges do, or, in the linear modes with
+    `align_mode=1`, the centres of the first elements.
     """
     kind = mode.lower()
     if kind not in _RANKS:

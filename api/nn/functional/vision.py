@@ -154,7 +154,7 @@ def grid_sample(
         _neighbours(_pixel_position(points[:, :, -1 - axis], size, padding_mode, align_corners), size, mode)
         for axis, size in enumerate(sizes)
     ]
-    terms = []
+    terms: list[Any] = []
     for corner in itertools.product(*per_axis):
         row, valid, share = apply(iota, shape=(batch, 1, 1)), corner[0][1], None
         for size, (index, inside, weight) in zip(sizes, corner):

@@ -37,7 +37,7 @@ class RNNCellBase(Layer):
         init_value: float = 0.0,
         batch_dim_idx: int = 0,
     ) -> Any:
-        """Constant states for a batch as large as `batch_ref`'s, by default of `state_shape` and `state_dtype`."""
+        """Constant states for the batch of `batch_ref`, by default of `state_shape` and `state_dtype`."""
         while isinstance(batch_ref, list | tuple):
             batch_ref = batch_ref[0]
         shape = self.state_shape if shape is None else shape

@@ -195,8 +195,8 @@ class BatchNorm(Layer):
     """The older batch normalisation, of any rank, followed by the activation that `act` names.
 
     `is_test` uses the running statistics even in training mode, and `trainable_statistics` uses the batch's
-    even in evaluation mode or with `is_test`. `use_global_stats` overrides both. `in_place` allows, but does not
-    require, the reuse of the input's memory.
+    even in evaluation mode or with `is_test`. `use_global_stats` overrides both. `in_place` allows, but
+    does not require, the reuse of the input's memory.
     """
 
     def __init__(
@@ -301,8 +301,11 @@ class GroupNorm(Layer):
         channels_last("GroupNorm", data_format, ANY_FORMAT)
         self._num_groups, self._num_channels = num_groups, num_channels
         self._epsilon, self._data_format = epsilon, data_format
-        attrs = self._weight_attr, self._bias_attr = (weight_attr, bias_attr) if affine else (False, False)
-        self.weight, self.bias = _weight_and_bias(self, num_channels, *attrs, device)
+        self._weight_attr = weight_attr if affine else False
+        self._bias_attr = bias_attr if affine else False
+        self.weight, self.bias = _weight_and_bias(
+            self, num_channels, self._weight_attr, self._bias_attr, device
+        )
         for parameter in self.parameters():
             if parameter.optimize_attr["learning_rate"] == 0:  # as in Paddle, and in this layer only
                 parameter.stop_gradient = True

@@ -29,7 +29,7 @@ __all__ = [
 
 
 class Cache(NamedTuple):
-    """The keys and values of the positions so far, as [batch, heads, length, width]. Each call extends them."""
+    """The keys and values so far, as [batch, heads, length, width]. Each call extends them."""
 
     k: Tensor
     v: Tensor
@@ -63,7 +63,7 @@ def _convert_param_attr_to_list(param_attr: Any, n: int) -> list[Any]:
 
 
 class MultiHeadAttention(Layer):
-    """Attention with `num_heads` heads. Gives the output, then the weights and the cache if they are wanted."""
+    """Attention with `num_heads` heads. Gives the output, then the weights and the cache if wanted."""
 
     Cache, StaticCache = Cache, StaticCache
 
@@ -204,7 +204,7 @@ class _Block(Layer):
 
 
 class TransformerEncoderLayer(_Block):
-    """Self-attention, then a feed-forward net. A list of attributes has one for each of the two."""
+    """Self-attention, then a feed-forward net. Attributes may be lists of two."""
 
     _attentions = ("self_attn",)
 
@@ -219,7 +219,7 @@ class TransformerEncoderLayer(_Block):
 
 
 class TransformerDecoderLayer(_Block):
-    """Self-attention, attention to `memory`, then a feed-forward net. A list of attributes has one for each."""
+    """Self-attention, attention to `memory`, then a feed-forward net. Attributes may be lists of three."""
 
     _attentions = ("self_attn", "cross_attn")
 

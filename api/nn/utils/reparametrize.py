@@ -62,7 +62,7 @@ class WeightNorm(_Hook):
 
 
 def weight_norm(layer: Layer, name: str = "weight", dim: int | None = 0) -> Layer:
-    """Splits the parameter `name` into a direction `<name>_v` and lengths `<name>_g`, one per slice along `dim`.
+    """Splits `name` into a direction `<name>_v` and lengths `<name>_g`, one per slice along `dim`.
 
     With `dim` None, or as in Paddle -1, there is one length for the whole tensor.
     """

@@ -145,12 +145,12 @@ class ResNet(nn.Layer):
         return self.fc(x.flatten(1)) if self.num_classes > 0 else x
 
 
-def _variant(name: str, depth: int, **fixed: int) -> Callable[..., ResNet]:
+def _variant(name: str, depth: int, **fixed: Any) -> Callable[..., ResNet]:
     def build(pretrained: bool = False, **kwargs: Any) -> ResNet:
         if pretrained:
             raise NotImplementedError(
-                f"{name}: pretrained=True is not supported, because oarlock downloads nothing. Build the model "
-                "without it and pass Paddle's weights to set_state_dict: the keys are the same."
+                f"{name}: pretrained=True is not supported, because oarlock downloads nothing. Build the "
+                "model without it and pass Paddle's weights to set_state_dict: the keys are the same."
             )
         return ResNet(BasicBlock if depth < 50 else BottleneckBlock, depth, **kwargs | fixed)
 
