@@ -34,11 +34,11 @@ def _analytic(
     )
 
 
-exp = _analytic("exp", lambda grad, out: grad * out, 14)
-expm1 = _analytic("expm1", lambda grad, x: grad * exp(x))
-log = _analytic("log", lambda grad, x: grad / x, 22, positive)
-log1p = _analytic("log1p", lambda grad, x: grad / (1 + x), domain=positive)
-log2 = _analytic("log2", lambda grad, x: grad / (x * math.log(2)), domain=positive)
+exp = _analytic("exp", lambda grad, out: grad * out, 17)
+expm1 = _analytic("expm1", lambda grad, x: grad * exp(x), 20)
+log = _analytic("log", lambda grad, x: grad / x, 28, positive)
+log1p = _analytic("log1p", lambda grad, x: grad / (1 + x), 38, positive)
+log2 = _analytic("log2", lambda grad, x: grad / (x * math.log(2)), 28, positive)
 log10 = _analytic("log10", lambda grad, x: grad / (x * math.log(10)), domain=positive)
 
 sin = _analytic("sin", lambda grad, x: grad * cos(x), 24)
@@ -58,13 +58,13 @@ acosh = _analytic(
 atanh = _analytic("atanh", lambda grad, x: grad / ((1 - x) * (1 + x)), domain=_within_one, numpy="arctanh")
 
 sigmoid = unary(
-    "sigmoid", FLOATS, emit=formulas.sigmoid, cost=22, vjp=lambda grad, out: grad * out * (1 - out)
+    "sigmoid", FLOATS, emit=formulas.sigmoid, cost=19, vjp=lambda grad, out: grad * out * (1 - out)
 )
 erf = unary(
     "erf",
     FLOATS,
-    emit=lambda b, x: b.libm("erf", x),
-    cost=_LIBM_COST,
+    emit=formulas.erf,
+    cost=28,
     vjp=lambda grad, x: grad * (exp(-(x * x)) * (2 / math.sqrt(math.pi))),
 )
 lgamma = unary(
@@ -97,7 +97,7 @@ atan2 = binary(
 def _emit_power(b: Any, x: Any, y: Any) -> Any:
     """A negative integer exponent gives the reciprocal rounded towards zero, which is a fault for 0."""
     if x.dtype.is_floating_point:
-        return b.libm("pow", x, y)
+        return formulas.power(b, x, y)
     b.fault(x.equals(0) & (y < 0))
     with b.loop(0, 8 * x.dtype.itemsize, 1, [x.like(1), x, y]) as bit:
         product, square, rest = bit.values
