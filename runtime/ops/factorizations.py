@@ -175,8 +175,8 @@ def _cholesky_vjp(grad: Operand, out: Operand) -> Operand:
     return _hermitian_part(solve(adjoint(out), adjoint(solve(adjoint(out), middle))))
 
 
-# This op and `eigh` read one triangle of a matrix that they take to be Hermitian. As in Paddle, the gradient is
-# the one among Hermitian matrices, which finite differences in a single entry do not give.
+# This op and `eigh` read one triangle of a matrix that they take to be Hermitian. As in Paddle, the gradient
+# is the one among Hermitian matrices, which finite differences in a single entry do not give.
 cholesky = Op(
     "cholesky",
     infer=lambda x: squares("cholesky", x),
@@ -288,7 +288,7 @@ qr = Op(
 
 
 def _beyond_span(basis: Operand, grad: Operand, values: Operand) -> Operand:
-    """The part of `grad` outside the span of `basis`, over the singular values; none if that is everything."""
+    """The part of `grad` outside the span of `basis`, over the singular values; 0 if it spans all."""
     rows, columns = basis._dims[-2:]
     spans_all = full.like(basis, shape=(), value=rows == columns, dtype=bool_)
     return _quotient(grad - matmul(basis, matmul(adjoint(basis), grad)), values, spans_all)
@@ -307,7 +307,7 @@ def _svd_vjp(grad: Operand, out: Operand, x_shape: Shape, complete: bool) -> Ope
     # Split by sum and difference: equal singular values then spoil only a turn of u and v together.
     middle = _quotient(left + right, across - down, diagonal) * 0.5
     opposed = _quotient(left - right, across + down) * 0.5
-    middle = middle + opposed + keep_where(diagonal, _row(d_s))
+    middle = middle + opposed + keep_where(diagonal, _row((d_s + conj(d_s)) * 0.5))  # s is real
     from_u = matmul(u, middle) + _beyond_span(u, d_u, across)
     return matmul(from_u, adjoint(v)) + matmul(u, adjoint(_beyond_span(v, d_v, across)))
 

@@ -106,11 +106,14 @@ def norm(
     dtype: DTypeLike | None = None,
     name: str | None = None,
 ) -> Tensor:
-    """`matrix_norm` if two axes are given, otherwise `vector_norm`. By default, the root of the sum of squares."""
+    """`matrix_norm` if two axes are given, otherwise `vector_norm`.
+
+    As in Paddle, `p` is 2 by default, which over two axes is the greatest singular value and not "fro".
+    """
     x = _prepared(x, dtype, "norm")
     axes = None if axis is None else integers(axis, "norm")
     if p == "nuc" or (axes is not None and len(axes) == 2):
-        result = matrix_norm(x, "fro" if p is None else p, range(x.ndim) if axes is None else axes, keepdim)
+        result = matrix_norm(x, 2 if p is None else p, range(x.ndim) if axes is None else axes, keepdim)
     else:
         result = vector_norm(x, 2.0 if p is None or p == "fro" else p, axes, keepdim)  # type: ignore[arg-type]
     return into(out, result, "norm")
