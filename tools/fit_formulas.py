@@ -3,8 +3,8 @@
     python tools/fit_formulas.py > runtime/cpu/coefficients.py && make format
 
 Each fit minimises the largest relative error of the whole function, by Lawson's reweighted least squares.
-Coefficients are rounded one at a time, and those left are fitted again to make up for it. What is fitted is the
-small difference from a Taylor polynomial, whose coefficients are exact, so float64 suffices to fit for float64.
+Coefficients are rounded one at a time, and those left are fitted again to make up for it. What is fitted is
+the small difference from an exact Taylor polynomial, so float64 arithmetic suffices to fit for float64.
 """
 
 import math
@@ -73,32 +73,61 @@ def fit_erf(count: int) -> tuple[list[float], float]:
 
 
 HALF_STEP = math.log(2) / 2 * 1.001  # rounding can leave a reduced argument just outside its range
-# The name, what the polynomial P stands for, its series, its lengths in float32 and float64, its range, and the
-# relative error of the function for each unit of error in P.
-FITS = [
-    ("EXP", "exp(r) = 1 + r * P(r)", inverse_factorials(1), (5, 11), nodes(-HALF_STEP, HALF_STEP), lambda r: r / np.exp(r)),
-    ("EXPM1", "expm1(r) = r + r**2 * P(r)", inverse_factorials(2), (5, 11), nodes(-HALF_STEP, HALF_STEP), lambda r: r * r / np.expm1(r)),
-    ("TANH", "tanh(r) = r * (1 + r**2 * P(r**2))", tanh_series(), (2, 6), nodes(0, (HALF_STEP / 2) ** 2), lambda z: z),
-    ("LOG", "log((1 + s) / (1 - s)) = 2 * s + s**3 * P(s**2)", [Fraction(2, 2 * k + 3) for k in range(TERMS)], (3, 7), nodes(0, (3 - 8**0.5) ** 2), lambda z: z / 2),
-    ("SIN", "sin(r) = r + r**3 * P(r**2)", inverse_factorials(3, 2, -1), (3, 6), nodes(0, 0.8**2), lambda z: z / np.sinc(z**0.5 / np.pi)),
-    ("COS", "cos(r) = 1 + r**2 * P(r**2)", inverse_factorials(2, 2, -1), (4, 7), nodes(0, 0.8**2), lambda z: z / np.cos(z**0.5)),
-]  # fmt: skip
+AROUND_ZERO, OCTANT = nodes(-HALF_STEP, HALF_STEP), nodes(0, 0.8**2)
+# For each polynomial P: what it stands for, its series, its lengths in float32 and float64, the points to fit
+# at, and the relative error of the function for each unit of error in P.
+FITS = {
+    "EXP": ("exp(r) = 1 + r * P(r)", inverse_factorials(1), (5, 11), AROUND_ZERO, lambda r: r / np.exp(r)),
+    "EXPM1": (
+        "expm1(r) = r + r**2 * P(r)",
+        inverse_factorials(2),
+        (5, 11),
+        AROUND_ZERO,
+        lambda r: r * r / np.expm1(r),
+    ),
+    "TANH": (
+        "tanh(r) = r * (1 + r**2 * P(r**2))",
+        tanh_series(),
+        (2, 6),
+        nodes(0, (HALF_STEP / 2) ** 2),
+        lambda z: z,
+    ),
+    "LOG": (
+        "log((1 + s) / (1 - s)) = 2 * s + s**3 * P(s**2)",
+        [Fraction(2, 2 * k + 3) for k in range(TERMS)],
+        (3, 7),
+        nodes(0, (3 - 8**0.5) ** 2),
+        lambda z: z / 2,
+    ),
+    "SIN": (
+        "sin(r) = r + r**3 * P(r**2)",
+        inverse_factorials(3, 2, -1),
+        (3, 6),
+        OCTANT,
+        lambda z: z / np.sinc(z**0.5 / np.pi),
+    ),
+    "COS": (
+        "cos(r) = 1 + r**2 * P(r**2)",
+        inverse_factorials(2, 2, -1),
+        (4, 7),
+        OCTANT,
+        lambda z: z / np.cos(z**0.5),
+    ),
+}
 
 
 def show(name: str, meaning: str, fits: dict[type, tuple[list[float], float]]) -> None:
     errors = " and ".join(f"{error:.1e}" for _, error in fits.values())
-    print(f"# {meaning}, with a relative error of {errors}\n{name} = {{")
+    print(f"# {meaning}, fitted to {errors}\n{name} = {{")
     for dtype, (found, _) in fits.items():
         print(f"    {dtype.__name__}: ({', '.join(map(str, found))}),")
     print("}")
 
 
 def main() -> None:
-    print(
-        '"""Polynomials for formulas.py, from the constant term up. tools/fit_formulas.py writes this file."""'
-    )
+    print('"""Polynomials, from the constant term up. tools/fit_formulas.py writes this file."""')
     print("\nfrom ..dtypes import float32, float64\n")
-    for name, meaning, series, counts, at, weight in FITS:
+    for name, (meaning, series, counts, at, weight) in FITS.items():
         dtypes = zip((np.float32, np.float64), counts)
         show(name, meaning, {dtype: economise(series, count, at, weight, dtype) for dtype, count in dtypes})
     show("ERF", "erf(x) = tanh(x + x * P(x**2)) up to 4", {np.float32: fit_erf(8)})

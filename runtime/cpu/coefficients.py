@@ -1,8 +1,8 @@
-"""Polynomials for formulas.py, from the constant term up. tools/fit_formulas.py writes this file."""
+"""Polynomials, from the constant term up. tools/fit_formulas.py writes this file."""
 
 from ..dtypes import float32, float64
 
-# exp(r) = 1 + r * P(r), with a relative error of 9.2e-08 and 3.7e-18
+# exp(r) = 1 + r * P(r), fitted to 9.2e-08 and 3.7e-18
 EXP = {
     float32: (0.9999997, 0.49999148, 0.16667649, 0.041898247, 0.008289685),
     float64: (
@@ -19,7 +19,7 @@ EXP = {
         2.500553547835287e-08,
     ),
 }
-# expm1(r) = r + r**2 * P(r), with a relative error of 1.4e-08 and 2.8e-19
+# expm1(r) = r + r**2 * P(r), fitted to 1.4e-08 and 2.8e-19
 EXPM1 = {
     float32: (0.49999997, 0.16666546, 0.041667435, 0.008366273, 0.0013870707),
     float64: (
@@ -36,7 +36,7 @@ EXPM1 = {
         2.089397595047056e-09,
     ),
 }
-# tanh(r) = r * (1 + r**2 * P(r**2)), with a relative error of 5.5e-08 and 4.1e-18
+# tanh(r) = r * (1 + r**2 * P(r**2)), fitted to 5.5e-08 and 4.1e-18
 TANH = {
     float32: (-0.3333127, 0.13110404),
     float64: (
@@ -48,7 +48,7 @@ TANH = {
         0.003444604466396445,
     ),
 }
-# log((1 + s) / (1 - s)) = 2 * s + s**3 * P(s**2), with a relative error of 8.1e-10 and 1.2e-18
+# log((1 + s) / (1 - s)) = 2 * s + s**3 * P(s**2), fitted to 8.1e-10 and 1.2e-18
 LOG = {
     float32: (0.66666776, 0.39977583, 0.29870796),
     float64: (
@@ -61,7 +61,7 @@ LOG = {
         0.14795623848840772,
     ),
 }
-# sin(r) = r + r**3 * P(r**2), with a relative error of 4.6e-09 and 4.8e-18
+# sin(r) = r + r**3 * P(r**2), fitted to 4.6e-09 and 4.8e-18
 SIN = {
     float32: (-0.16666654, 0.008332095, -0.0001950554),
     float64: (
@@ -73,7 +73,7 @@ SIN = {
         1.5889891345613347e-10,
     ),
 }
-# cos(r) = 1 + r**2 * P(r**2), with a relative error of 1.5e-10 and 7.5e-20
+# cos(r) = 1 + r**2 * P(r**2), fitted to 1.5e-10 and 7.5e-20
 COS = {
     float32: (-0.5, 0.04166664, -0.001388713, 2.441208e-05),
     float64: (
@@ -86,7 +86,7 @@ COS = {
         -1.1354274858905296e-11,
     ),
 }
-# erf(x) = tanh(x + x * P(x**2)) up to 4, with a relative error of 8.0e-08
+# erf(x) = tanh(x + x * P(x**2)) up to 4, fitted to 8.0e-08
 ERF = {
     float32: (
         0.12837921,

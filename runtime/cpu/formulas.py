@@ -50,7 +50,7 @@ def _clamp(b: Function, x: Lanes, low: float, high: float) -> Lanes:
 
 
 def _reduce(b: Function, x: Lanes, step: Fraction, parts: int, offset: int = 0) -> tuple[Lanes, Lanes]:
-    """Takes the nearest multiple `n` of `step` from `x`. Gives what is left, and a word that ends in `n + offset`.
+    """What is left of `x` after the nearest multiple `n * step`, and a word that ends in `n + offset`.
 
     `step` is written as a sum of `parts` floats. The first product is exact, since it cancels against `x`.
     """

@@ -1,6 +1,6 @@
 """Convolution in any number of dimensions: three ops, which are each other's gradients.
 
-Images are `[batch, channel, *position]`, or channels last. A weight is `[out, in // groups, *tap]` for `convolve`.
+Images are `[batch, channel, *position]`, or channels last. A weight is `[out, in // groups, *tap]`.
 """
 
 from __future__ import annotations

@@ -42,14 +42,14 @@ log2 = _analytic("log2", lambda grad, x: grad / (x * math.log(2)), 28, positive)
 log10 = _analytic("log10", lambda grad, x: grad / (x * math.log(10)), domain=positive)
 
 sin = _analytic("sin", lambda grad, x: grad * cos(x), 24)
-cos = _analytic("cos", lambda grad, x: -grad * sin(x), 24)
+cos: Op = _analytic("cos", lambda grad, x: -grad * sin(x), 24)
 tan = _analytic("tan", lambda grad, out: grad * (1 + out * out), domain=_within_one)
 asin = _analytic("asin", lambda grad, x: grad / sqrt((1 - x) * (1 + x)), domain=_within_one, numpy="arcsin")
 acos = _analytic("acos", lambda grad, x: -grad / sqrt((1 - x) * (1 + x)), domain=_within_one, numpy="arccos")
 atan = _analytic("atan", lambda grad, x: grad / (1 + x * x), numpy="arctan")
 
 sinh = _analytic("sinh", lambda grad, x: grad * cosh(x))
-cosh = _analytic("cosh", lambda grad, x: grad * sinh(x))
+cosh: Op = _analytic("cosh", lambda grad, x: grad * sinh(x))
 tanh = _analytic("tanh", lambda grad, out: grad * (1 - out * out), 20)
 asinh = _analytic("asinh", lambda grad, out: grad / cosh(out), numpy="arcsinh")
 acosh = _analytic(

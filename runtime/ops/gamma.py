@@ -52,7 +52,7 @@ def _infer(x: TensorType, *, order: int) -> TensorType:
     return TensorType(x.shape, common_dtype("polygamma", FLOATS, x))
 
 
-polygamma = Op(
+polygamma: Op = Op(
     "polygamma",  # order 0 is the digamma function
     infer=_infer,
     kernel=_polygamma,

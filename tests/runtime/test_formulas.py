@@ -6,8 +6,8 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from bits import assert_same_bits
 
+from bits import assert_same_bits
 from oarlock.runtime.cpu.direct import Fault
 from oarlock.runtime.ops import elementary
 from oarlock.runtime.ops.gamma import polygamma

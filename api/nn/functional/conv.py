@@ -125,8 +125,8 @@ def conv2d(
 ) -> Tensor:
     """Slides filters [out, in // groups, height, width] over `x`, and adds a bias for each channel.
 
-    `padding` is one integer, one for each spatial axis, the two sides of each spatial axis in turn, a pair for
-    each axis of `x`, "VALID" for none, or "SAME", which keeps `ceil(size / stride)` positions and sets
+    `padding` is one integer, one for each spatial axis, the two sides of each spatial axis in turn, a pair
+    for each axis of `x`, "VALID" for none, or "SAME", which keeps `ceil(size / stride)` positions and sets
     `dilation` to 1.
     """
     geometry = _geometry("conv2d", 2, x, weight, stride, padding, dilation, groups, data_format)

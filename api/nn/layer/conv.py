@@ -50,7 +50,7 @@ class _ConvNd(Layer):
             raise AssertionError(f"{name} needs a weight, so weight_attr cannot be False")
         if groups < 1 or in_channels % groups or out_channels % groups:
             raise ValueError(
-                f"{name}: groups={groups} must divide in_channels={in_channels} and out_channels={out_channels}"
+                f"{name}: groups={groups} must divide both channel counts, {in_channels} and {out_channels}"
             )
         if padding_mode not in _PADDING_MODES:
             raise ValueError(f"{name}: padding_mode must be one of {_PADDING_MODES}, not {padding_mode!r}")
@@ -95,7 +95,7 @@ class _ConvNd(Layer):
 
 class _Conv(_ConvNd):
     def forward(self, x: Tensor) -> Tensor:
-        padding = self._padding
+        padding: Any = self._padding
         if self._padding_mode != "zeros":
             sides = [padding] * (2 * self._rank)
             x, padding = functional.pad(x, sides, self._padding_mode, data_format=self._data_format), 0
@@ -299,4 +299,5 @@ class Unfold(Layer):
         return conv.unfold(input, self.kernel_sizes, self.strides, self.paddings, self.dilations)
 
     def extra_repr(self) -> str:
-        return f"kernel_size={self.kernel_sizes}, dilation={self.dilations}, padding={self.paddings}, stride={self.strides}"
+        sizes = f"kernel_size={self.kernel_sizes}, dilation={self.dilations}"
+        return f"{sizes}, padding={self.paddings}, stride={self.strides}"

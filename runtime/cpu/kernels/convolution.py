@@ -1,28 +1,34 @@
 """Convolutions as products over views of overlapping patches. The patches are never written to memory.
 
 The order of additions is that of `contract`, over these axes:
-a result: input channel, then tap; a weight's gradient: image, then position;
-an input's gradient: output channel, then those taps that reach the element.
 
-Vectors run along the channels of a result. When a group has too few, they run across the groups instead.
-Neither that choice nor the operands' layout changes a bit.
+    a result                input channel, then tap
+    an input's gradient     output channel, then those taps that reach the element
+    a weight's gradient     image, then position
+
+Vectors run along the channels of a group, across the groups, or along a row of positions, whichever fills
+them best. Neither that choice nor the operands' layout changes a bit.
+
+Here images are `[image, group, channel, *position]`, and filters `[group, out, in, *tap]`.
 """
 
 from __future__ import annotations
 
+import enum
 import itertools
 import math
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-from ...ir.symbolic import Shape, Size, greatest, known, same
+from ...ir.symbolic import Shape, Size, greatest, same
 from ..kernel import chunks
-from ..plan import Plan, View
+from ..plan import Plan, View, coalesce
 from .copies import copy, fill
-from .matmul import contract, matmul
+from .matmul import contract
 
 Padding = tuple[tuple[Size, Size], ...]  # before and after each spatial axis
+_IMAGE_CHANNEL, _FILTER_CHANNEL = 2, 1  # the axis of the results' channel; the group's comes just before it
 
 
 class Geometry(NamedTuple):
@@ -35,67 +41,64 @@ class Geometry(NamedTuple):
     channels_last: bool = False
 
 
+class _Along(enum.Enum):
+    """What the lanes of a vector hold."""
+
+    CHANNELS, GROUPS, ROWS = range(3)
+
+
 def convolve(plan: Plan, out: View, x: View, weight: View, *, geometry: Geometry) -> None:
-    out, x = _grouped(out, geometry), _grouped(x, geometry)
-    weight = _split(weight, 0, geometry.groups)
-    if _multiply_planes(plan, out, x, weight, geometry):
-        return
-    across = _across_groups(plan, out)
-    patches = _patches(_padded(plan, x, geometry.padding, across), out.shape[3:], weight.shape[3:], geometry)
-    target = _with_dense_lanes(plan, out, 2, across)
-    _apply_filters(plan, target, patches, _laid_out(plan, weight, 1, across), across)
+    out, x, filters = _grouped(out, geometry), _grouped(x, geometry), _split(weight, 0, geometry.groups)
+    row = _row_length(out, x, filters, geometry) if geometry.stride[-1] == 1 else 0
+    along = _choose(plan, out, row)
+    x, filters = _padded(plan, x, geometry.padding, along), _laid_out(plan, filters, _FILTER_CHANNEL, along)
+    target = _room(plan, out, _IMAGE_CHANNEL, along)
+    patches = _patches(x, out.shape[3:], filters.shape[3:], geometry.stride, geometry.dilation)
+    _apply_filters(plan, target, patches, filters, along)
     if target is not out:
         copy(plan, out, target)
 
 
 def convolve_transposed(plan: Plan, out: View, x: View, weight: View, *, geometry: Geometry) -> None:
-    """The adjoint of `convolve`. Results a stride apart meet the same taps, so each such phase is a product."""
+    """The adjoint of `convolve`. Results a stride apart meet the same taps, so each phase is a product."""
     out, x = _grouped(out, geometry), _grouped(x, geometry)
-    weight = _swapped(_split(weight, 0, geometry.groups), 1, 2)
-    if _multiply_planes(plan, out, x, weight, geometry):
-        return
-    across = _across_groups(plan, out)
+    filters = _swapped(_split(weight, 0, geometry.groups), 1, 2)
+    along = _choose(plan, out, _row_length(out, x, filters, geometry) // geometry.stride[-1])
     margins, axes = [], []
     for size, given, taps, stride, (before, _), dilation in zip(
-        out.shape[3:], x.shape[3:], weight.shape[3:], *geometry[:3]
+        out.shape[3:], x.shape[3:], filters.shape[3:], geometry.stride, geometry.padding, geometry.dilation
     ):
         low = greatest(((taps - 1) * dilation - before) // stride, 0)
         margins.append((low, greatest((size - 1 + before) // stride - (given - 1), 0)))
-        axes.append([_phase(r, size, taps, stride, before, dilation, low) for r in range(stride)])
-    x, weight = _padded(plan, x, margins, across), _laid_out(plan, weight, 1, across)
-    target = _with_dense_lanes(plan, out, 2, across)
-    if any(phase is None for phases in axes for phase in phases):
-        fill(plan, _in_memory_order(target, 2, across), 0)
-    for phases in itertools.product(*([phase for phase in phases if phase] for phases in axes)):
-        part, filters = (
-            _spatial(target, [p.results for p in phases]),
-            _spatial(weight, [p.taps for p in phases]),
-        )
-        corner = _spatial(x, [(p.first_input, 0, 1) for p in phases])
-        backwards = Geometry((1,) * len(phases), (), tuple(-p.input_step for p in phases))
-        _apply_filters(
-            plan, part, _patches(corner, part.shape[3:], filters.shape[3:], backwards), filters, across
-        )
+        axes.append(_phases(size, taps, stride, before, dilation, low))
+    x, filters = _padded(plan, x, margins, along), _laid_out(plan, filters, _FILTER_CHANNEL, along)
+    target = _room(plan, out, _IMAGE_CHANNEL, along)
+    if math.prod(map(len, axes)) < math.prod(geometry.stride):
+        fill(plan, _in_memory_order(target, _IMAGE_CHANNEL, along), 0)
+    for phases in itertools.product(*axes):
+        results, tap_spans, first_inputs, input_steps = zip(*phases)
+        part, reaching = _spatial(target, results), _spatial(filters, tap_spans)
+        corner = _spatial(x, [(first, 0, 1) for first in first_inputs])
+        patches = _patches(corner, part.shape[3:], reaching.shape[3:], (1,) * len(phases), input_steps)
+        _apply_filters(plan, part, patches, reaching, along)
     if target is not out:
         copy(plan, out, target)
 
 
 def correlate(plan: Plan, out: View, x: View, grad: View, *, geometry: Geometry) -> None:
     """The gradient of the weight of `convolve`."""
-    x, grad = _grouped(x, geometry), _grouped(grad, geometry)
-    out = _split(out, 0, geometry.groups)
-    across = _across_groups(plan, grad)
-    patches = _patches(_padded(plan, x, geometry.padding, across), grad.shape[3:], out.shape[3:], geometry)
-    grad = _laid_out(plan, grad, 2, across)
-    target = _with_dense_lanes(plan, out, 1, across)
-    rank = len(geometry.stride)
-    positions, taps = range(3, 3 + rank), range(3 + rank, 3 + 2 * rank)
-    _contract(
+    out, x, grad = _split(out, 0, geometry.groups), _grouped(x, geometry), _grouped(grad, geometry)
+    along = _choose(plan, grad, 0)
+    x, grad = _padded(plan, x, geometry.padding, along), _laid_out(plan, grad, _IMAGE_CHANNEL, along)
+    target = _room(plan, out, _FILTER_CHANNEL, along)
+    patches = _patches(x, grad.shape[3:], out.shape[3:], geometry.stride, geometry.dilation)
+    positions, taps = range(3, len(x.shape)), range(len(x.shape), len(patches.shape))
+    _contract_channels(
         plan,
         target.transposed((0, 2, *positions, 1)),
         patches.transposed((1, 2, *taps, 0, *positions)),
         grad.transposed((1, 0, *positions, 2)),
-        across,
+        along,
     )
     if target is not out:
         copy(plan, out, target)
@@ -104,7 +107,7 @@ def correlate(plan: Plan, out: View, x: View, grad: View, *, geometry: Geometry)
 class _Phase(NamedTuple):
     """Along one axis: some results and the taps that reach them, as `(start, size, step)`.
 
-    Result `i` and tap `j` of these meet the padded input at `first_input + i - j * input_step`.
+    Result `i` and tap `j` of these meet the padded input at `first_input + i + j * input_step`.
     """
 
     results: tuple[Size, Size, int]
@@ -113,21 +116,19 @@ class _Phase(NamedTuple):
     input_step: int
 
 
-def _phase(
-    residue: int, size: Size, taps: Size, stride: int, before: Size, dilation: int, margin: Size
-) -> _Phase | None:
-    """The results whose padded position leaves `residue` when divided by the stride, if any tap reaches them."""
+def _phases(size: Size, taps: Size, stride: int, before: Size, dilation: int, margin: Size) -> list[_Phase]:
+    """One for each position modulo the stride that some tap reaches."""
     common = math.gcd(stride, dilation)
-    tap = next((t for t in range(stride // common) if t * dilation % stride == residue), None)
-    if tap is None or known(tap >= taps):
-        return None
-    start = (residue - before) % stride
-    return _Phase(
-        (start, chunks(size - start, stride), stride),
-        (tap, chunks(taps - tap, stride // common), stride // common),
-        margin + (start + before - tap * dilation) // stride,
-        dilation // common,
-    )
+    period, phases = stride // common, []
+    for tap in range(min(period, taps) if type(taps) is int else period):
+        start = (tap * dilation - before) % stride
+        results, reaching = (
+            (start, chunks(size - start, stride), stride),
+            (tap, chunks(taps - tap, period), period),
+        )
+        first_input = margin + (start + before - tap * dilation) // stride
+        phases.append(_Phase(results, reaching, first_input, -dilation // common))
+    return phases
 
 
 def _split(view: View, axis: int, groups: int) -> View:
@@ -145,7 +146,6 @@ def _swapped(view: View, a: int, b: int) -> View:
 
 
 def _grouped(images: View, geometry: Geometry) -> View:
-    """As `[image, group, channel, *position]`."""
     last = len(images.shape) - 1
     if geometry.channels_last:
         images = images.transposed((0, last, *range(1, last)))
@@ -156,101 +156,137 @@ def _spatial(view: View, spans: Sequence[tuple[Size, Size, Size]]) -> View:
     return view.windowed([*((0, size, 1) for size in view.shape[:3]), *spans])
 
 
-def _across_groups(plan: Plan, images: View) -> bool:
-    groups, channels = images.shape[1:3]
-    return type(channels) is int and channels < min(groups, plan.target.lanes(images.dtype) // 2)
+def _broadcast(view: View, axis: int, sizes: Shape) -> View:
+    """With more axes of these sizes, inserted before `axis`."""
+    shape, strides = list(view.shape), list(view.strides)
+    shape[axis:axis], strides[axis:axis] = sizes, [0] * len(sizes)
+    return replace(view, shape=tuple(shape), strides=tuple(strides))
 
 
-def _memory_order(rank: int, channel: int, across: bool) -> list[int]:
-    """Axes from the slowest to the fastest, when the group axis comes just before `channel`."""
-    lanes = [channel, channel - 1] if across else [channel - 1, channel]
-    return [axis for axis in range(rank) if axis not in lanes] + lanes
+def _patches(images: View, positions: Shape, taps: Shape, stride: Shape, dilation: Shape) -> View:
+    """As `[image, group, channel, *position, *tap]`."""
+    steps = [pitch * step for steps in (stride, dilation) for pitch, step in zip(images.strides[3:], steps)]
+    shape = (*images.shape[:3], *positions, *taps)
+    return replace(images, shape=shape, strides=(*images.strides[:3], *steps))
 
 
-def _in_memory_order(view: View, channel: int, across: bool) -> View:
-    return view.transposed(_memory_order(len(view.shape), channel, across))
+def _is_unpadded(padding: Sequence[tuple[Size, Size]]) -> bool:
+    return all(same(side, 0) for sides in padding for side in sides)
 
 
-def _empty_with_dense_lanes(plan: Plan, model: View, shape: Shape, channel: int, across: bool) -> View:
-    order = _memory_order(len(shape), channel, across)
+def _row_length(out: View, x: View, filters: View, geometry: Geometry) -> Size:
+    """How many positions lie side by side in both images: a whole plane, if the filters are points."""
+    if not (same(out.strides[-1], 1) and same(x.strides[-1], 1)):
+        return 0
+    if _is_unpadded(geometry.padding) and all(same(n, 1) for n in (*filters.shape[3:], *geometry.stride)):
+        return math.prod(coalesce(out.shape[3:], [out.strides[3:], x.strides[3:]])[0][-1:])
+    return out.shape[-1]
+
+
+def _choose(plan: Plan, results: View, row: Size) -> _Along:
+    width, (groups, channels) = plan.target.lanes(results.dtype), results.shape[1:3]
+
+    def filled(count: Size) -> float:
+        return count / (chunks(count, width) * width or 1) if type(count) is int else 0.9
+
+    if type(channels) is int and channels < min(groups, width // 2):
+        return _Along.GROUPS
+    # Rows need no transposing copies, which tips the balance when they are long.
+    bonus = 1.15 if type(row) is int and row >= 16 * width else 0.8
+    return _Along.ROWS if filled(row) * bonus > filled(channels) else _Along.CHANNELS
+
+
+def _memory_order(rank: int, channel: int, along: _Along) -> list[int]:
+    """Axes from the slowest to the fastest."""
+    last = {_Along.CHANNELS: [channel - 1, channel], _Along.GROUPS: [channel, channel - 1], _Along.ROWS: []}
+    return [axis for axis in range(rank) if axis not in last[along]] + last[along]
+
+
+def _in_memory_order(view: View, channel: int, along: _Along) -> View:
+    return view.transposed(_memory_order(len(view.shape), channel, along))
+
+
+def _empty(plan: Plan, model: View, shape: Shape, channel: int, along: _Along) -> View:
+    order = _memory_order(len(shape), channel, along)
     fresh = plan.empty(tuple(shape[axis] for axis in order), model.dtype)
     return fresh.transposed([order.index(axis) for axis in range(len(shape))])
 
 
-def _with_dense_lanes(plan: Plan, view: View, channel: int, across: bool) -> View:
-    """`view` if the axis that vectors run along is dense in it, or else room for its elements where it is."""
-    lanes = channel - across
-    if same(view.strides[lanes], 1) or same(view.shape[lanes], 1):
+def _room(plan: Plan, view: View, channel: int, along: _Along) -> View:
+    """`view` if the axis that vectors run along is dense in it, or else new memory in which it is."""
+    lanes = channel - (along is _Along.GROUPS)
+    if along is _Along.ROWS or same(view.strides[lanes], 1) or same(view.shape[lanes], 1):
         return view
-    return _empty_with_dense_lanes(plan, view, view.shape, channel, across)
+    return _empty(plan, view, view.shape, channel, along)
 
 
-def _laid_out(plan: Plan, view: View, channel: int, across: bool) -> View:
-    target = _with_dense_lanes(plan, view, channel, across)
+def _laid_out(plan: Plan, view: View, channel: int, along: _Along) -> View:
+    target = _room(plan, view, channel, along)
     if target is not view:
-        copy(plan, _in_memory_order(target, channel, across), _in_memory_order(view, channel, across))
+        copy(plan, _in_memory_order(target, channel, along), _in_memory_order(view, channel, along))
     return target
 
 
-def _padded(plan: Plan, images: View, padding: Sequence[tuple[Size, Size]], across: bool) -> View:
-    if all(same(side, 0) for sides in padding for side in sides):
-        return _laid_out(plan, images, 2, True) if across else images
+def _padded(plan: Plan, images: View, padding: Sequence[tuple[Size, Size]], along: _Along) -> View:
+    if along is _Along.CHANNELS and not same(images.strides[_IMAGE_CHANNEL], 1):
+        along = _Along.ROWS  # elements are then read one by one, so the images can keep their layout
+    if _is_unpadded(padding):
+        return _laid_out(plan, images, _IMAGE_CHANNEL, along)
     sizes = images.shape[3:]
     shape = (*images.shape[:3], *(size + sum(sides) for size, sides in zip(sizes, padding)))
-    inside = [(before, size, 1) for size, (before, _) in zip(sizes, padding)]
-    if across or same(images.strides[2], 1):
-        target = _empty_with_dense_lanes(plan, images, shape, 2, across)
-        fill(plan, _in_memory_order(target, 2, across), 0)
-        copy(plan, _in_memory_order(_spatial(target, inside), 2, across), _in_memory_order(images, 2, across))
-    else:
-        target = plan.empty(shape, images.dtype)
-        fill(plan, target, 0)
-        copy(plan, _spatial(target, inside), images)
+    target = _empty(plan, images, shape, _IMAGE_CHANNEL, along)
+    inside = _spatial(target, [(before, size, 1) for size, (before, _) in zip(sizes, padding)])
+    whole, inside, images = (_in_memory_order(v, _IMAGE_CHANNEL, along) for v in (target, inside, images))
+    fill(plan, whole, 0)
+    copy(plan, inside, images)
     return target
 
 
-def _patches(images: View, positions: Shape, taps: Shape, geometry: Geometry) -> View:
-    """As `[image, group, channel, *position, *tap]`."""
-    pitches = images.strides[3:]
-    steps = [
-        pitch * step for steps in (geometry.stride, geometry.dilation) for pitch, step in zip(pitches, steps)
-    ]
-    return replace(
-        images, shape=(*images.shape[:3], *positions, *taps), strides=(*images.strides[:3], *steps)
-    )
-
-
-def _apply_filters(plan: Plan, out: View, patches: View, filters: View, across: bool) -> None:
-    rank = len(out.shape) - 3
-    positions, taps = range(3, 3 + rank), range(3 + rank, 3 + 2 * rank)
-    _contract(
+def _apply_filters(plan: Plan, out: View, patches: View, filters: View, along: _Along) -> None:
+    if along is _Along.ROWS:
+        dense = same(out.strides[-1], 1)
+        target = out if dense else plan.empty(out.shape, out.dtype)
+        _contract_rows(plan, target, patches, filters)
+        if not dense:
+            copy(plan, out, target)
+        return
+    positions, taps = range(3, len(out.shape)), range(len(out.shape), len(patches.shape))
+    _contract_channels(
         plan,
         out.transposed((1, 0, *positions, 2)),
         patches.transposed((1, 0, *positions, 2, *taps)),
         filters.transposed((0, 2, *positions, 1)),
-        across,
+        along,
     )
 
 
-def _contract(plan: Plan, out: View, x: View, y: View, across: bool) -> None:
+def _contract_channels(plan: Plan, out: View, x: View, y: View, along: _Along) -> None:
     """Each operand starts with the group. `out` and `y` end with the channel, which `x` lacks."""
-    x = replace(x, shape=(*x.shape, out.shape[-1]), strides=(*x.strides, 0))
-    if across:
+    x = _broadcast(x, len(x.shape), out.shape[-1:])
+    if along is _Along.GROUPS:
         out, x, y = (_swapped(view, 0, len(view.shape) - 1) for view in (out, x, y))
     contract(plan, out, x, y, 1)
 
 
-def _multiply_planes(plan: Plan, out: View, x: View, filters: View, geometry: Geometry) -> bool:
-    """Does a pointwise convolution as a plain product, if vectors can run along whole planes of both sides."""
-    plane = math.prod(out.shape[3:])
-    pointwise = all(same(n, 1) for n in (*filters.shape[3:], *geometry.stride))
-    if not (pointwise and all(same(side, 0) for sides in geometry.padding for side in sides)):
-        return False
-    result, planes = (view.reshaped((*view.shape[:3], plane)) for view in (out, x))
-    if not (result and planes and same(result.strides[-1], 1) and same(planes.strides[-1], 1)):
-        return False
-    if known(plane < 4 * plan.target.lanes(out.dtype)):
-        return False
-    matrices = filters.windowed([*((0, size, 1) for size in filters.shape[:3]), *[0] * len(geometry.stride)])
-    matmul(plan, result, matrices.expanded((out.shape[0], *matrices.shape)), planes)
-    return True
+def _contract_rows(plan: Plan, out: View, patches: View, filters: View) -> None:
+    """For each row of positions, the filters times its patches."""
+    end = len(out.shape)
+    runs, steps = coalesce(out.shape[3:], [out.strides[3:], patches.strides[3:end]])
+    if not runs or not all(same(strides[-1], 1) for strides in steps):  # a row of one position was dropped
+        runs, steps = [*runs, 1], [[*strides, 1] for strides in steps]
+    out, patches = (
+        replace(
+            v, shape=(*v.shape[:3], *runs, *v.shape[end:]), strides=(*v.strides[:3], *s, *v.strides[end:])
+        )
+        for v, s in zip((out, patches), steps)
+    )
+    row = 2 + len(runs)
+    batch = (0, 1, *range(3, row))
+    filters = _broadcast(_broadcast(filters, 1, tuple(runs[:-1])), 0, out.shape[:1])
+    contract(
+        plan,
+        out.transposed((*batch, 2, row)),
+        _broadcast(filters, len(filters.shape), (runs[-1],)),
+        patches.transposed((*batch, 2, *range(row + 1, len(patches.shape)), row)),
+        len(batch),
+    )

@@ -41,8 +41,8 @@ def matmul(plan: Plan, out: View, x: View, y: View) -> None:
 def contract(plan: Plan, out: View, x: View, y: View, batch_rank: int) -> None:
     """`out[*batch, *row, n]` is the sum of `x[*batch, *row, *k, n] * y[*batch, *k, n]` over `k`, row-major.
 
-    The last axis is dense in `out` and `y`. In `x` it is dense or broadcast. The other strides are free and may
-    overlap, so the patches of a convolution are just a view.
+    The last axis is dense in `out` and `y`. In `x` it is dense or broadcast. The other strides are free and
+    may overlap, so the patches of a convolution are just a view.
     """
     split, n = len(out.shape) - 1, out.shape[-1]
     row_shape, depth_shape = out.shape[batch_rank:-1], y.shape[batch_rank:-1]
@@ -84,7 +84,7 @@ def _tile(plan: Plan, dtype: DType, m: Size, n: Size) -> tuple[int, int, int]:
         needed = max(chunks(n, width), 1)
         vectors = min(range(vectors, 0, -1), key=lambda v: chunks(needed, v) * (v + 0.4))
     rows = min((registers - vectors - 2) // vectors, 6 if vectors > 2 else 8)
-    if type(m) is int and (plan.exact_sizes or m == 1):
+    if type(m) is int and (plan.exact_sizes or m <= 4):
         rows = min(range(rows, 0, -1), key=lambda r: chunks(m, r) * (max(r * vectors, 8) + 1) + r / 100)
     return rows, vectors, width
 

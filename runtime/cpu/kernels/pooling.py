@@ -52,15 +52,19 @@ def pool(
     """
     order = range(len(x.shape)) if channels_last else (0, *range(2, len(x.shape)), 1)
     x = dense(plan, x.transposed(order))
-    out = out if mode == "argmax" else out.transposed(order)
-    target = out if out.is_dense else plan.empty(out.shape, out.dtype)
+    result = out if mode == "argmax" else out.transposed(order)
+    target = result if result.is_dense else plan.empty(result.shape, out.dtype)
     views = [x, target] if places is None else [x, target, dense(plan, places)]
     sizes = [*x.shape[1:], *(number for along in windows for number in along)]
     span = math.prod((w.stop - w.start) // greatest(w.divisor, 1) + 1 for w in windows)
     options = x.dtype, len(windows), mode
-    plan.launch(_pool, options, views, sizes, out.shape[0] * out.shape[1], out.size * span // 4)
-    if target is not out:
-        copy(plan, out, target)
+    plan.launch(_pool, options, views, sizes, result.shape[0] * result.shape[1], out.size * span // 4)
+    if target is not result:
+        copy(
+            plan,
+            out,
+            target if mode == "argmax" else target.transposed(list(map(order.index, sorted(order)))),
+        )
 
 
 def _bounds(k: Kernel, windows: Windows, number: Index, size: Index) -> tuple[Lanes, Lanes]:
@@ -103,7 +107,8 @@ def _pool(k: Kernel, dtype: DType, rank: int, mode: str) -> None:
     def fold(position: Sequence[Index], at: Index) -> list[Lanes]:
         if len(position) == rank:
             return element(dot(position, pitches), at)
-        with k.loop(*bounds[len(position)], 1, empty) as step:
+        start, stop = bounds[len(position)]
+        with k.loop(start, stop, 1, empty) as step:
             step.values = _merged(k, mode, step.values, fold([*position, step.index], at))
         return step.values
 

@@ -1,4 +1,4 @@
-"""Several axes walked as one, in row-major order: by a stride where they merge, else by a table of offsets."""
+"""Several axes walked as one, in row-major order: by a stride where they merge, else by a table."""
 
 from __future__ import annotations
 
