@@ -37,6 +37,7 @@ class ElementCount(int):
 class ConversionMethods(TensorBase):
     __array_priority__ = 100  # makes `ndarray + tensor` the tensor's operation
     persistable = False
+    block = None  # an eager tensor is in no program, but models call `initializer(param, param.block)`
 
     numel = queries.numel
     is_complex = queries.is_complex

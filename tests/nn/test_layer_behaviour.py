@@ -170,3 +170,9 @@ def test_resnet50_has_its_published_size():
 def test_pretrained_weights_are_refused():
     with pytest.raises(NotImplementedError, match="resnet34: pretrained=True"):
         models.resnet34(pretrained=True)
+
+
+def test_fused_linear_can_store_its_weight_transposed(rng):
+    layer, x = oarlock.incubate.nn.FusedLinear(3, 2, transpose_weight=True), normal(rng, 4, 3)
+    nn.initializer.Constant(1.0)(layer.bias, layer.bias.block)
+    np.testing.assert_allclose(layer(x), x.numpy() @ layer.weight.numpy().T + 1, 1e-5, 1e-6)

@@ -13,6 +13,7 @@ from .norm import *
 from .padding import *
 from .pooling import *
 from .resizing import *
+from .scattering import *
 from .vectors import *
 from .vision import *
 

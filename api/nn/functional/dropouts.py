@@ -11,6 +11,7 @@ from oarlock.eager.core.generator import draw_bits
 from oarlock.eager.core.views import in_place
 from oarlock.eager.functions.creation.arguments import as_number, as_tensor_argument
 from oarlock.eager.functions.creation.random import unit_interval
+from oarlock.eager.functions.structure.arguments import flexible
 from oarlock.runtime.dtypes import float32
 from oarlock.runtime.ir.symbolic import Shape, convert, select
 from oarlock.runtime.ops.arithmetic import keep_where, less_equal, where
@@ -46,6 +47,7 @@ def _mask_shape(x: Tensor, axis: Any) -> Shape:
     return tuple(size if at in axes else 1 for at, size in enumerate(x._dims))
 
 
+@flexible
 def dropout(
     x: Tensor,
     p: float | Tensor = 0.5,

@@ -9,6 +9,7 @@ from oarlock.eager.autograd.switches import no_grad
 from oarlock.eager.core.dispatch import apply, scalar
 from oarlock.eager.core.views import write
 from oarlock.eager.functions.creation.arguments import as_size, as_tensor_argument
+from oarlock.eager.functions.structure.arguments import flexible
 from oarlock.runtime.dtypes import DTypeLike, as_dtype, int64
 from oarlock.runtime.ir.symbolic import select
 from oarlock.runtime.ops import reductions
@@ -50,6 +51,7 @@ def _damped_by_frequency(rows: Tensor, ids: Tensor, count: int) -> Tensor:
     return fixed - moving / _column(cast(take(counts, ids, axis=0), dtype=rows.dtype))
 
 
+@flexible
 def embedding(
     x: Tensor,
     weight: Tensor,

@@ -13,6 +13,7 @@ from oarlock.eager.autograd.switches import no_grad
 from oarlock.eager.core.dispatch import scalar
 from oarlock.eager.core.views import write
 from oarlock.eager.functions.creation.arguments import as_size
+from oarlock.eager.functions.structure.arguments import flexible
 from oarlock.runtime.ir.symbolic import Shape, convert, select
 from oarlock.runtime.ops import movement
 from oarlock.runtime.ops.arithmetic import sqrt
@@ -111,6 +112,7 @@ def _track(mean: Tensor, variance: Tensor, moments: tuple[Tensor, Tensor], keep:
             write(running, in_dtype(old * keep + seen * (1 - keep), running.dtype), "batch_norm")
 
 
+@flexible
 def layer_norm(
     x: Tensor,
     normalized_shape: int | Sequence[int],

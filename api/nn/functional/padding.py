@@ -9,6 +9,7 @@ from oarlock.eager import Tensor
 from oarlock.eager.core.dispatch import apply, scalar
 from oarlock.eager.functions.creation.arguments import as_shape, as_tensor_argument
 from oarlock.eager.functions.creation.filled import filled
+from oarlock.eager.functions.structure.arguments import flexible
 from oarlock.runtime.dtypes import int64
 from oarlock.runtime.ir.symbolic import greatest, least, same
 from oarlock.runtime.ops import movement
@@ -52,6 +53,7 @@ def _with_constant(x: Tensor, margins: list[Any], shape: tuple[Any, ...], value:
     return movement.update(filled("pad", shape, value, x.dtype), inside, window=tuple(target))
 
 
+@flexible
 def pad(
     x: Tensor,
     pad: Sequence[int] | Tensor,

@@ -14,6 +14,7 @@ import numpy as np
 from oarlock.eager import Tensor
 from oarlock.eager.core.dispatch import apply, scalar
 from oarlock.eager.functions.creation.arguments import as_number
+from oarlock.eager.functions.structure.arguments import flexible
 from oarlock.runtime.dtypes import float32, int64
 from oarlock.runtime.ir.symbolic import convert, greatest, select
 from oarlock.runtime.ops import movement, reductions
@@ -121,6 +122,7 @@ def _averaged(x: Tensor, new: list[Any], last: bool) -> Tensor:
     return movement.copy(pool(x.moveaxis(-1, 1), new).moveaxis(1, -1)) if last else pool(x, new)
 
 
+@flexible
 def interpolate(
     x: Tensor,
     size: Any = None,

@@ -10,6 +10,7 @@ from typing import Any
 from oarlock.eager import Tensor
 from oarlock.eager.core.dispatch import apply, scalar
 from oarlock.eager.functions.creation.arguments import as_shape, as_size
+from oarlock.eager.functions.structure.arguments import flexible
 from oarlock.runtime.dtypes import DType, int64
 from oarlock.runtime.ir.symbolic import Shape, greatest
 from oarlock.runtime.ops.arithmetic import absolute, cast, floor, keep_where, rint, where
@@ -123,6 +124,7 @@ def _neighbours(at: Tensor, size: Any, mode: str) -> list[tuple[Tensor, Tensor, 
     return found
 
 
+@flexible
 def grid_sample(
     x: Tensor,
     grid: Tensor,

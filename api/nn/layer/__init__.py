@@ -14,6 +14,7 @@ from .norm import *
 from .padding import *
 from .pooling import *
 from .rnn import *
+from .scattering import *
 from .spectral import *
 from .transformer import *
 from .vision import *

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from oarlock.eager import Tensor
+from oarlock.eager.functions.structure.arguments import flexible
 from oarlock.eager.layers import Layer, ParamAttr
 from oarlock.eager.layers.initializers import Constant
 from oarlock.runtime.dtypes import DTypeLike, as_dtype
@@ -250,6 +251,7 @@ class BatchNorm(Layer):
 class LayerNorm(Layer):
     """Normalises over the last axes, which have `normalized_shape`."""
 
+    @flexible
     def __init__(
         self,
         normalized_shape: int | Sequence[int],
@@ -283,6 +285,7 @@ class LayerNorm(Layer):
 class GroupNorm(Layer):
     """Normalises each sample over each of `num_groups` groups of neighbouring channels."""
 
+    @flexible
     def __init__(
         self,
         num_groups: int,

@@ -40,6 +40,7 @@ _ALIASES = {
     "tensor": ("y",),
     "size": ("shape", "shape_or_dtype"),
     "ord": ("p",),
+    "eps": ("epsilon",),
     "source": ("value",),
 }
 

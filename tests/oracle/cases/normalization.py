@@ -40,7 +40,7 @@ cases.layers(
         "old_eval": evaluating(lambda: nn.BatchNorm(4)),
         "old_global": lambda: nn.BatchNorm(4, use_global_stats=True, trainable_statistics=True),
         "layer": lambda: nn.LayerNorm(2),
-        "layer_many": lambda: nn.LayerNorm([4, 3, 2], 1e-3),
+        "layer_many": lambda: nn.LayerNorm([4, 3, 2], eps=1e-3),
         "layer_plain": lambda: nn.LayerNorm([3, 2], elementwise_affine=False),
         "layer_no_bias": lambda: nn.LayerNorm([3, 2], bias=False),
         "group": lambda: nn.GroupNorm(2, 4),

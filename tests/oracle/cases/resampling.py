@@ -91,7 +91,19 @@ for corners in (True, False):
     cases.add(f"affine_{corners}", F.affine_grid, normal(2, 2, 3), [2, 1, 3, 4], corners)
     cases.add(f"affine_3d_{corners}", F.affine_grid, normal(2, 3, 4), [2, 1, 2, 3, 2], corners)
 
+# Scattering
+
+cases.add("fold", F.fold, normal(2, 8, 6), [3, 4], 2)
+cases.build("fold_padded", lambda: nn.Fold([4, 5], [2, 3], [2, 1], 1, 2), normal(1, 12, 6))
+for rank, shape in enumerate([(2, 2, 6), (2, 2, 4, 6), (1, 2, 2, 4, 4)], 1):
+    pool, unpool = getattr(F, f"max_pool{rank}d"), getattr(nn, f"MaxUnPool{rank}D")
+    cases.add(f"unpool_{rank}d", lambda x, p=pool, u=unpool: u(2)(*p(x, 2, return_mask=True)), normal(*shape))
+PLACES = array([[[[1, 9]], [[0, 3]]]], "int32")
+cases.add("unpool_sized", F.max_unpool2d, normal(1, 2, 1, 2), PLACES, 2, None, 0, "NCHW", [1, 2, 3, 5])
+cases.add("unpool_bad_index", F.max_unpool2d, normal(1, 2, 1, 2), PLACES, 2, raises=IndexError)
+
 for name, call, match in [
+    ("fold", lambda x: F.fold(x[0], [3, 3], 2), "4 patches of 4 pixels"),
     ("pad_mode", lambda x: F.pad(x, [1, 1, 1, 1], "edge"), "mode"),
     ("pad_amounts", lambda x: F.pad(x, [1, 1], "reflect"), "do not fit"),
     ("pad_reflection", lambda x: F.pad(x, [4, 0, 0, 0], "reflect"), "too short"),
