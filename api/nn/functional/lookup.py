@@ -15,6 +15,7 @@ from oarlock.runtime.ir.symbolic import select
 from oarlock.runtime.ops import reductions
 from oarlock.runtime.ops.arithmetic import cast, keep_where, less, not_equal, where
 from oarlock.runtime.ops.indexed import put, take
+from oarlock.runtime.ops.losses import within
 from oarlock.runtime.ops.movement import reshape
 from oarlock.runtime.ops.sources import full, iota
 
@@ -65,15 +66,14 @@ def embedding(
     """The rows of `weight` at the ids in `x`. The row `padding_idx` reads as zeros and gets no gradient.
 
     `max_norm` first shrinks the rows that are read, in place. With `sparse` the gradient has the same values,
-    and is stored as a dense tensor. An id outside the table, a negative one too, raises an IndexError.
+    and is stored as a dense tensor. An id outside the table, a negative one too, is an error.
     """
     if not as_tensor_argument("embedding", x).dtype.is_integer:
         raise TypeError(f"embedding: the ids must be integers, not {x.dtype.label}{x.shape}")
     if as_tensor_argument("embedding", weight).ndim != 2:
         raise ValueError(f"embedding: weight must be a matrix, not of the shape {weight.shape}")
-    count, ids = weight._dims[0], in_dtype(x, int64)
-    # `take` would count a negative id from the end, so move it to where `take` refuses it.
-    ids = where(less(ids, scalar(0, int64)), scalar(-count - 1, int64), ids)
+    count = weight._dims[0]
+    ids = within(in_dtype(x, int64), scalar(0, int64), scalar(count - 1, int64), what="embedding: the ids")
     if max_norm is not None:
         _limit_rows(weight, ids, max_norm, norm_type)
     rows = take(weight, ids, axis=0)

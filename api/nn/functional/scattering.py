@@ -9,8 +9,8 @@ from oarlock.eager import Tensor
 from oarlock.eager.core.dispatch import apply, scalar
 from oarlock.runtime.dtypes import int64
 from oarlock.runtime.ir.symbolic import Shape
-from oarlock.runtime.ops.arithmetic import where
 from oarlock.runtime.ops.indexed import put
+from oarlock.runtime.ops.losses import within
 from oarlock.runtime.ops.movement import copy, reshape, zeros
 from oarlock.runtime.ops.sources import iota
 
@@ -88,11 +88,11 @@ def _unpool(
         raise ValueError(
             f"{name}: indices must be integers of {x.shape}, not {indices.dtype.label}{indices.shape}"
         )
-    planes, pixels, at = x._dims[:2], math.prod(sizes), in_dtype(indices, int64)
-    total = math.prod(planes) * pixels
-    starts = apply(iota, shape=(*planes, *[1] * rank)) * pixels
-    # An index outside its own plane goes past the end, where `put` refuses it.
-    at = where((at >= 0) & (at < pixels), at + starts, scalar(total, int64))
+    planes, pixels = x._dims[:2], math.prod(sizes)
+    at = within(
+        in_dtype(indices, int64), scalar(0, int64), scalar(pixels - 1, int64), what=f"{name}: indices"
+    )
+    at, total = at + apply(iota, shape=(*planes, *[1] * rank)) * pixels, math.prod(planes) * pixels
     return reshape(put(zeros(x, (total,)), at, x, axis=0, add=False), shape=(*planes, *sizes))
 
 

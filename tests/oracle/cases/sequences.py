@@ -21,8 +21,17 @@ cases.layers(
     IDS,
 )
 cases.add("embedding_one_id", F.embedding, array(1, "int32"), normal(3, 2))
-cases.add("embedding_high_id", F.embedding, IDS, normal(4, 2), raises=IndexError, match="out of range")
-cases.add("embedding_negative_id", F.embedding, array([-2], "int64"), normal(4, 2), raises=IndexError)
+cases.add(
+    "embedding_high_id", F.embedding, IDS, normal(4, 2), raises=ValueError, match="0 and 3, but one is 4"
+)
+cases.add(
+    "embedding_negative_id",
+    F.embedding,
+    array([-2], "int64"),
+    normal(4, 2),
+    raises=ValueError,
+    match="one is -2",
+)
 cases.add("embedding_float_ids", F.embedding, normal(2), normal(4, 2), raises=TypeError, match="integers")
 cases.add("embedding_bad_padding", F.embedding, IDS, normal(5, 2), 5, raises=ValueError, match="padding_idx")
 cases.add("mask", F.sequence_mask, IDS)
