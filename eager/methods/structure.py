@@ -10,6 +10,7 @@ class StructureMethods:
     __setitem__ = indexing.setitem
     __iter__ = indexing.iterate
     __matmul__ = products.matmul_operator
+    __rmatmul__ = products.reflected_matmul_operator
     T = property(shapes.reverse_axes)
     mT = property(structure.matrix_transpose)
 
@@ -66,7 +67,7 @@ class StructureMethods:
     squeeze = structure.squeeze
     squeeze_ = structure.squeeze_
     strided_slice = structure.strided_slice
-    swapaxes = structure.swapaxes
+    swapaxes = structure.transpose
     t = structure.t
     t_ = structure.t_
     take = structure.take

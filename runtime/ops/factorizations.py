@@ -52,7 +52,7 @@ def _lapack(name: str, trouble: str, compute: Callable[..., Any]) -> Callable[..
 
 def _regular(*shape: int) -> Maker:
     """Matrices that are far from singular. For the ops that read one triangle, also positive definite."""
-    return lambda rng, dtype: (mixed(*shape)(rng, dtype) / 4 + 3 * np.eye(*shape[-2:])).astype(dtype)
+    return lambda rng, dtype: (mixed(*shape)(rng, dtype) / 4 + 3 * np.eye(shape[-2], shape[-1])).astype(dtype)
 
 
 def adjoint(x: Operand) -> Operand:
@@ -80,7 +80,7 @@ def _infer_solve(a: TensorType, b: TensorType) -> TensorType:
     return TensorType(b.shape, common_dtype("solve", WIDE, a, b))
 
 
-solve = Op(
+solve: Op = Op(
     "solve",  # with the same batch axes on both sides
     infer=_infer_solve,
     kernel=_lapack("solve", "a matrix is singular", lambda xp, a, b: xp.linalg.solve(a, b)),

@@ -28,7 +28,7 @@ def _fft(xp: Any, x: Any, *, axis: int, inverse: bool) -> Any:
     return xp.fft.ifft(x, axis=axis, norm="forward") if inverse else xp.fft.fft(x, axis=axis)
 
 
-fft = Op(
+fft: Op = Op(
     "fft",
     infer=lambda x, *, axis, inverse: _resized(
         "fft", x, axis, x.shape[axis], x.shape[axis], common_dtype("fft", COMPLEX, x)
@@ -51,7 +51,7 @@ def _infer_rfft(x: TensorType, *, axis: int) -> TensorType:
     return _resized("rfft", x, axis, x.shape[axis], x.shape[axis] // 2 + 1, dtype)
 
 
-rfft = Op(
+rfft: Op = Op(
     "rfft",  # the first half of the spectrum of a real signal
     infer=_infer_rfft,
     kernel=lambda xp, x, *, axis: xp.fft.rfft(xp.ascontiguousarray(x), axis=axis),
@@ -70,7 +70,7 @@ def _infer_irfft(x: TensorType, *, axis: int, points: Size) -> TensorType:
     return result
 
 
-irfft = Op(
+irfft: Op = Op(
     "irfft",
     infer=_infer_irfft,
     kernel=lambda xp, x, *, axis, points: xp.fft.irfft(xp.ascontiguousarray(x), points, axis, "forward"),

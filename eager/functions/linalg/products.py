@@ -97,6 +97,15 @@ def matmul_operator(x: Tensor, y: Any) -> Tensor:
     return product(x, y, "matmul")
 
 
+def reflected_matmul_operator(y: Tensor, x: Any) -> Tensor:
+    """`x @ y` for an ndarray `x`, which takes the dtype of `y`."""
+    if not isinstance(x, np.ndarray) or x.dtype not in FROM_NUMPY:
+        return NotImplemented
+    left = from_array(x)
+    keeps_all = y.dtype.differentiable and not left.dtype.is_complex
+    return matmul_operator(converted(left, y.dtype) if keeps_all else left, y)
+
+
 def _require_ranks(name: str, x: Tensor, y: Tensor, ranks: tuple[int, int]) -> None:
     if (len(dims_of(x, name)), len(dims_of(y, name))) != ranks:
         raise ValueError(f"{name} takes {ranks[0]} and {ranks[1]} axes, not {type_of(x)} and {type_of(y)}")

@@ -45,11 +45,7 @@ _ALIASES = {
 }
 
 
-def flexible(function: Function, *, spread: bool = False) -> Function:
-    """Lets `function` take keyword aliases such as `dim=`, and `out=`, a tensor or tensors to write into.
-
-    With `spread`, its second argument may also be given entry by entry, as in `x.reshape(2, 3)`.
-    """
+def _flexible(function: Function, spread: bool) -> Function:
     code, name = function.__code__, function.__name__
     own = code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]
     renamed = {alias: p for alias, meant in _ALIASES.items() for p in meant if p in own and alias not in own}
@@ -70,15 +66,21 @@ def flexible(function: Function, *, spread: bool = False) -> Function:
     return cast(Function, call)
 
 
+def flexible(function: Function) -> Function:
+    """Lets `function` take keyword aliases such as `dim=`, and `out=`, a tensor or tensors to write into."""
+    return _flexible(function, False)
+
+
 def spreading(function: Function) -> Function:
-    return flexible(function, spread=True)
+    """As `flexible`; the second argument may also be given entry by entry, as in `x.reshape(2, 3)`."""
+    return _flexible(function, True)
 
 
 def into(out: Any, result: Any, name: str) -> Any:
     """`result`, written into `out` if there is one."""
     if out is None:
         return result
-    pairs = [(out, result)] if isinstance(result, TensorBase) else zip(out, result, strict=True)
+    pairs: Any = [(out, result)] if isinstance(result, TensorBase) else zip(out, result, strict=True)
     for target, new in pairs:
         views.write(target, new, name)
     return out

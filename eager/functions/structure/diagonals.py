@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from oarlock.runtime.dtypes import int64
@@ -41,7 +42,8 @@ def triu(x: Tensor, diagonal: int = 0, name: str | None = None) -> Tensor:
     return _triangle(x, True, diagonal, "triu")
 
 
-tril_, triu_ = in_place(tril), in_place(triu)
+tril_: Callable[..., Tensor] = in_place(tril)
+triu_: Callable[..., Tensor] = in_place(triu)
 
 
 def _diagonal_span(rows: Size, columns: Size, offset: Size) -> Span:

@@ -71,7 +71,7 @@ def _entry(item: Any) -> Any:
     return index
 
 
-def _width(index: Tensor) -> int:
+def _width(index: TensorBase) -> int:
     """The number of axes that an index covers."""
     return index.ndim if index.dtype.is_bool else 1
 
@@ -80,7 +80,7 @@ def _select(x: Tensor, key: Any) -> tuple[Tensor, list[Picker]]:
     """The view that the positions, slices and new axes in `key` pick, and the indices that are left."""
     dims = x._dims
     items, spare, ellipses = [], len(dims), 0
-    for item in key if type(key) is tuple else (key,):
+    for item in key if isinstance(key, tuple) else (key,):
         kind = type(item)
         if kind is int or kind is slice:
             spare -= 1
@@ -163,7 +163,8 @@ class _Rows:
 
     def __init__(self, x: Tensor, pickers: list[Picker]) -> None:
         dims = x._dims
-        indices, sizes, covered = [], [], []
+        indices, sizes = [], []
+        covered: list[int] = []
         for first, index in pickers:
             end = first + _width(index)
             if index.dtype.is_bool:
@@ -232,7 +233,7 @@ def getitem(x: Tensor, key: Any) -> Tensor:
 
 def _is_single(value: Any) -> bool:
     if isinstance(value, TensorBase):
-        return value.ndim <= 1 and all(same(size, 1) for size in value._dims)
+        return value.ndim == 0
     return isinstance(value, int | float | complex | np.generic)
 
 

@@ -6,7 +6,7 @@ import operator
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
-from oarlock.runtime.ir.symbolic import Size, require, same
+from oarlock.runtime.ir.symbolic import Size, require, same, select
 from oarlock.runtime.ops import movement
 
 from ...core.base import TensorBase
@@ -121,6 +121,8 @@ def _split(x: Tensor, sections: Integers, axis: Any, name: str) -> list[Tensor]:
     free = next((at for at, length in enumerate(sizes) if same(length, -1)), None)
     if free is not None:
         sizes[free] = size - sum(sizes) - 1
+    elif not same(total := sum(sizes), size):  # a symbolic entry may turn out to be -1
+        sizes = [select(length == -1, size - total - 1, length) for length in sizes]
     for test in (sum(sizes) == size, *(length >= 0 for length in sizes)):
         require(test, error, standalone=True)
     return _pieces(x, axis, sizes)

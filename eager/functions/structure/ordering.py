@@ -172,7 +172,7 @@ def quantile(
         choices = ", ".join(_INTERPOLATIONS)
         raise ValueError(f"quantile: interpolation must be one of {choices}, not {interpolation!r}")
     ranked, results = _Ranked(x, axis, keepdim, "quantile"), []
-    for share in q if isinstance(q, list | tuple) or getattr(q, "ndim", 0) else [q]:
+    for share in q if isinstance(q, list | tuple) or getattr(q, "ndim", 0) > 0 else [q]:
         share = share._number("quantile") if isinstance(share, TensorBase) else convert(share, float)
         error = lambda: ValueError(f"quantile: q must lie between 0 and 1, not {q}")
         require((share >= 0) & (share <= 1), error, standalone=True)

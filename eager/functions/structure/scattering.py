@@ -229,6 +229,8 @@ def scatter_add(input: Tensor, dim: int, index: Tensor, src: Tensor) -> Tensor:
     return _put_along(input, index, src, dim, "add", True, False, "scatter_add")
 
 
-scatter_, index_add_, index_fill_, index_put_, put_along_axis_ = map(
-    in_place, (scatter, index_add, index_fill, index_put, put_along_axis)
-)
+scatter_: Callable[..., Tensor] = in_place(scatter)
+index_add_: Callable[..., Tensor] = in_place(index_add)
+index_fill_: Callable[..., Tensor] = in_place(index_fill)
+index_put_: Callable[..., Tensor] = in_place(index_put)
+put_along_axis_: Callable[..., Tensor] = in_place(put_along_axis)

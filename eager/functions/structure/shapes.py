@@ -261,9 +261,12 @@ def _in_place(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
     return method
 
 
-reshape_, flatten_, squeeze_, unsqueeze_, transpose_, t_ = map(
-    _in_place, (reshape, flatten, squeeze, unsqueeze, transpose, t)
-)
+reshape_: Callable[..., Tensor] = _in_place(reshape)
+flatten_: Callable[..., Tensor] = _in_place(flatten)
+squeeze_: Callable[..., Tensor] = _in_place(squeeze)
+unsqueeze_: Callable[..., Tensor] = _in_place(unsqueeze)
+transpose_: Callable[..., Tensor] = _in_place(transpose)
+t_: Callable[..., Tensor] = _in_place(t)
 
 
 @spreading
