@@ -4,12 +4,13 @@
 import sys
 from types import ModuleType
 
-from oarlock.eager.functions import creation, math, structure
+from oarlock.eager.functions import creation, linalg, math, structure
 from oarlock.eager.functions.creation import *
+from oarlock.eager.functions.linalg import *
 from oarlock.eager.functions.math import *
 from oarlock.eager.functions.structure import *
 
-__all__ = [*creation.__all__, *math.__all__, *structure.__all__]
+__all__ = [*creation.__all__, *linalg.__all__, *math.__all__, *structure.__all__]
 
 
 class _Callable(ModuleType):
