@@ -176,7 +176,6 @@ class MathMethods:
     cumsum_ = math.cumsum_
     cumulative_trapezoid = math.cumulative_trapezoid
     deg2rad = math.deg2rad
-    diff = math.diff
     digamma = math.digamma
     digamma_ = math.digamma_
     div = math.div

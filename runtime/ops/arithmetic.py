@@ -56,16 +56,28 @@ subtract = binary(
     holomorphic=False,
     checked=True,
 )
-multiply = binary(
+
+
+def _multiply(xp: Any, x: Any, y: Any) -> Any:
+    if x.dtype.kind != "c":
+        return xp.multiply(x, y)
+    # NumPy's complex product fuses its multiplications and additions for some strides and not for others.
+    real = x.real * y.real - x.imag * y.imag
+    out = xp.empty(real.shape, x.dtype)
+    out.real, out.imag = real, x.real * y.imag + x.imag * y.real
+    return out
+
+
+multiply: Op = binary(
     "multiply",
     ANY,
-    kernel=lambda xp, x, y: xp.multiply(x, y),
+    kernel=_multiply,
     emit=lambda b, x, y: x & y if x.dtype is bool_ else x * y,
     vjp=(lambda grad, y: multiply(grad, y), lambda grad, x: multiply(grad, x)),
     bilinear=True,
     checked=True,
 )
-divide = binary(
+divide: Op = binary(
     "divide",
     INEXACT,
     domain=positive,
@@ -75,7 +87,7 @@ divide = binary(
     vjp=(lambda grad, y: divide(grad, y), lambda grad, y, out: negative(multiply(divide(grad, y), out))),
     checked=True,
 )
-negative = unary(
+negative: Op = unary(
     "negative",
     NUMBERS,
     kernel=lambda xp, x: xp.negative(x),
@@ -97,7 +109,7 @@ sqrt = unary(
 square = unary(
     "square",
     ANY,
-    kernel=lambda xp, x: xp.multiply(x, x),
+    kernel=lambda xp, x: _multiply(xp, x, x),
     emit=lambda b, x: multiply.emit(b, x, x),  # type: ignore[misc]
     vjp=lambda grad, x: grad * (2 * x),
     checked=True,
@@ -119,7 +131,8 @@ absolute = unary(
     "abs",
     NUMBERS,
     result=real_dtype,
-    kernel=lambda xp, x: xp.abs(x),
+    # NumPy's own modulus depends on the strides.
+    kernel=lambda xp, x: xp.hypot(x.real, x.imag) if x.dtype.kind == "c" else xp.abs(x),
     emit=lambda b, x: b.intrinsic("fabs", x) if x.dtype.is_floating_point else b.select(x < 0, -x, x),
     vjp=_abs_vjp,
     holomorphic=False,
@@ -224,7 +237,7 @@ not_equal = binary(
     emit=lambda b, x, y: x.differs(y),
     checked=True,
 )
-less = binary("less", ORDERED, result=to_bool, emit=lambda b, x, y: x < y)
+less: Op = binary("less", ORDERED, result=to_bool, emit=lambda b, x, y: x < y)
 less_equal = binary("less_equal", ORDERED, result=to_bool, emit=lambda b, x, y: x <= y)
 
 bitwise_and = binary(
@@ -245,7 +258,7 @@ def _infer_where(test: TensorType, x: TensorType, y: TensorType) -> TensorType:
     return TensorType(broadcast("where", test, x, y), common_dtype("where", ANY, x, y))
 
 
-where = Op(
+where: Op = Op(
     "where",
     infer=_infer_where,
     kernel=lambda xp, test, x, y: xp.where(test, x, y),
@@ -275,7 +288,7 @@ def _cast(xp: Any, x: Any, *, dtype: DType) -> Any:
     return x.astype(dtype.numpy)
 
 
-cast = Op(
+cast: Op = Op(
     "cast",
     infer=lambda x, *, dtype: TensorType(x.shape, dtype),
     kernel=_cast,
@@ -289,7 +302,7 @@ cast = Op(
 )
 _cast_natively = direct.runner(cast, np.asarray)
 
-conjugate = unary(
+conjugate: Op = unary(
     "conjugate", COMPLEX, kernel=lambda xp, x: xp.conj(x), vjp=lambda grad: conjugate(grad), holomorphic=False
 )
 

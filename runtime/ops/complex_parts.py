@@ -7,6 +7,7 @@ from typing import Any
 from ..dtypes import DType, complex64, complex128, float32, float64
 from .arithmetic import cast, real_dtype, scalar
 from .elementwise import COMPLEX, binary, unary
+from .op import Op
 
 
 def complex_dtype(dtype: DType) -> DType:
@@ -27,7 +28,7 @@ imag = unary(
     vjp=lambda grad: join(scalar(grad, 0), grad),
     holomorphic=False,
 )
-join = binary(
+join: Op = binary(
     "complex",
     ("float32 or float64", lambda dtype: dtype in (float32, float64)),
     result=complex_dtype,

@@ -119,7 +119,7 @@ recurrence = _scan(
     holomorphic=True,
     samples=_samples(mixed),
 )
-cumsum = _running(
+cumsum: Op = _running(
     "cumsum",
     NUMBERS,
     arithmetic.add.emit,

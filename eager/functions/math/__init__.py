@@ -29,7 +29,7 @@ from .binary import (
     true_divide,
 )
 from .complex_numbers import angle, as_complex, as_real, complex, conj, imag, isreal, polar, real
-from .cumulative import cummax, cummin, cumprod, cumsum, cumulative_trapezoid, diff, logcumsumexp, trapezoid
+from .cumulative import cummax, cummin, cumprod, cumsum, cumulative_trapezoid, logcumsumexp, trapezoid
 from .in_place import (
     abs_,
     acos_,
@@ -206,13 +206,13 @@ __all__ = [
     "bitwise_left_shift", "bitwise_not", "bitwise_not_", "bitwise_or", "bitwise_or_", "bitwise_right_shift",
     "bitwise_xor", "bitwise_xor_", "cast", "ceil", "ceil_", "clamp", "clamp_", "clip", "clip_", "complex",
     "conj", "copysign", "copysign_", "cos", "cos_", "cosh", "cosh_", "count_nonzero", "cummax", "cummin",
-    "cumprod", "cumprod_", "cumsum", "cumsum_", "cumulative_trapezoid", "deg2rad", "diff", "digamma",
-    "digamma_", "div", "div_", "divide", "divide_", "eq", "equal", "equal_all", "erf", "erf_", "exp", "exp_",
-    "expm1", "expm1_", "floor", "floor_", "floor_divide", "floor_divide_", "floor_mod", "floor_mod_", "fmax",
-    "fmin", "frac", "frac_", "gammaln", "ge", "greater", "greater_equal", "greater_than", "gt", "heaviside",
-    "hypot", "hypot_", "imag", "increment", "isclose", "isfinite", "isinf", "isnan", "isneginf", "isposinf",
-    "isreal", "ldexp", "le", "lerp", "lerp_", "less", "less_equal", "less_than", "lgamma", "lgamma_", "log",
-    "log10", "log10_", "log1p", "log1p_", "log2", "log2_", "log_", "logaddexp", "logcumsumexp", "logical_and",
+    "cumprod", "cumprod_", "cumsum", "cumsum_", "cumulative_trapezoid", "deg2rad", "digamma", "digamma_",
+    "div", "div_", "divide", "divide_", "eq", "equal", "equal_all", "erf", "erf_", "exp", "exp_", "expm1",
+    "expm1_", "floor", "floor_", "floor_divide", "floor_divide_", "floor_mod", "floor_mod_", "fmax", "fmin",
+    "frac", "frac_", "gammaln", "ge", "greater", "greater_equal", "greater_than", "gt", "heaviside", "hypot",
+    "hypot_", "imag", "increment", "isclose", "isfinite", "isinf", "isnan", "isneginf", "isposinf", "isreal",
+    "ldexp", "le", "lerp", "lerp_", "less", "less_equal", "less_than", "lgamma", "lgamma_", "log", "log10",
+    "log10_", "log1p", "log1p_", "log2", "log2_", "log_", "logaddexp", "logcumsumexp", "logical_and",
     "logical_and_", "logical_not", "logical_not_", "logical_or", "logical_or_", "logical_xor", "logical_xor_",
     "logit", "logit_", "logsumexp", "lt", "masked_fill", "masked_fill_", "max", "maximum", "mean", "min",
     "minimum", "mod", "mod_", "mul", "mul_", "multiply", "multiply_", "nan_to_num", "nan_to_num_", "nanmean",

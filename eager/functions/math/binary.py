@@ -34,9 +34,11 @@ def _function(op: Op, doc: str, axes_win: bool = True) -> Callable[..., Tensor]:
     return named(function, label, doc)
 
 
-multiply = _function(arithmetic.multiply, "`x * y`.")
-remainder = _function(arithmetic.remainder, "`x % y`, which has the sign of `y`.")
-floor_divide = _function(arithmetic.floor_divide, "`x // y`: the quotient, rounded down.", False)
+multiply: Callable[..., Tensor] = _function(arithmetic.multiply, "`x * y`.")
+remainder: Callable[..., Tensor] = _function(arithmetic.remainder, "`x % y`, which has the sign of `y`.")
+floor_divide: Callable[..., Tensor] = _function(
+    arithmetic.floor_divide, "`x // y`: the quotient, rounded down.", False
+)
 maximum = _function(arithmetic.maximum, "The greater element, or NaN. Ties share the gradient.", False)
 minimum = _function(arithmetic.minimum, "The lesser element, or NaN. Ties share the gradient.", False)
 
@@ -53,8 +55,8 @@ def _weighted(op: Op, doc: str) -> Callable[..., Tensor]:
     return named(function, op.name, doc)
 
 
-add = _weighted(arithmetic.add, "`x + alpha * y`.")
-subtract = _weighted(arithmetic.subtract, "`x - alpha * y`.")
+add: Callable[..., Tensor] = _weighted(arithmetic.add, "`x + alpha * y`.")
+subtract: Callable[..., Tensor] = _weighted(arithmetic.subtract, "`x - alpha * y`.")
 
 
 def truncated_quotient(x: Tensor, y: Tensor) -> Tensor:
@@ -87,7 +89,7 @@ def divide(
 # Exponents with a formula that is cheaper than the general power, the commonest first.
 _WHOLE_POWERS: Sequence[tuple[float, Callable[[Tensor], Tensor]]] = (
     (2, unary.square),
-    (3, lambda x: unary.square(x) * x),
+    (3, lambda x: apply(arithmetic.multiply, unary.square(x), x)),
     (4, lambda x: unary.square(unary.square(x))),
     (1, lambda x: apply(movement.copy, x)),
 )

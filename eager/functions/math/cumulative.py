@@ -1,4 +1,4 @@
-"""Running results and differences along one axis. Where the axis may be None, that flattens the tensor."""
+"""Running results and integrals along one axis. Where the axis may be None, that flattens the tensor."""
 
 from __future__ import annotations
 
@@ -90,8 +90,12 @@ def _running_extremum(op: Op, doc: str) -> Callable[..., tuple[Tensor, Tensor]]:
     return named(function, op.name, doc)
 
 
-cummax = _running_extremum(scans.cummax, "The running maximum, and the latest position that holds it.")
-cummin = _running_extremum(scans.cummin, "The running minimum, and the latest position that holds it.")
+cummax: Callable[..., tuple[Tensor, Tensor]] = _running_extremum(
+    scans.cummax, "The running maximum, and the latest position that holds it."
+)
+cummin: Callable[..., tuple[Tensor, Tensor]] = _running_extremum(
+    scans.cummin, "The running minimum, and the latest position that holds it."
+)
 
 
 def _neighbours(x: Tensor, axis: int) -> tuple[Tensor, Tensor]:
@@ -104,45 +108,19 @@ def _neighbours(x: Tensor, axis: int) -> tuple[Tensor, Tensor]:
     return parts[0], parts[1]
 
 
-def _real_axis(name: str, x: Tensor, axis: int) -> int:
-    if not checked(name, x).ndim:
-        raise ValueError(f"{name} needs a tensor with at least one axis")
-    return one_axis(name, x, axis)
-
-
-def diff(
-    x: Tensor,
-    n: int = 1,
-    axis: int = -1,
-    prepend: Tensor | None = None,
-    append: Tensor | None = None,
-    name: str | None = None,
-    *,
-    out: Tensor | None = None,
-) -> Tensor:
-    """The `n`-th difference between neighbours, after joining on `prepend` and `append`. For bools, xor."""
-    if n < 1:
-        raise ValueError(f"diff: n must be at least 1, not {n}")
-    axis = _real_axis("diff", x, axis)
-    parts = [checked("diff", part) for part in (prepend, x, append) if part is not None]
-    x = apply(movement.concat, *parts, axis=axis) if len(parts) > 1 else x
-    for _ in range(n):
-        earlier, later = _neighbours(x, axis)
-        x = later ^ earlier if x.dtype.is_bool else later - earlier
-    return deliver("diff", x, out)
-
-
 def _trapezoids(name: str, y: Tensor, x: Tensor | None, dx: Any, axis: int) -> tuple[Tensor, int]:
     if x is not None and dx is not None:
         raise ValueError(f"{name}: give either x or dx, not both")
-    at = _real_axis(name, y, axis)
+    if not checked(name, y).ndim:
+        raise ValueError(f"{name} needs a tensor with at least one axis")
+    at = one_axis(name, y, axis)
     if x is None:
         width = 1.0 if dx is None else dx
     elif checked(name, x).ndim == 1:
-        gaps = diff(inexact(name, x))
+        gaps = inexact(name, x).diff()
         width = apply(movement.reshape, gaps, shape=(*gaps._dims, *[1] * (y.ndim - at - 1)))
     else:
-        width = diff(inexact(name, x), axis=axis)
+        width = inexact(name, x).diff(axis=axis)
     left, right = _neighbours(inexact(name, y), at)
     return (left + right) * width * 0.5, at
 

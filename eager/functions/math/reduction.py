@@ -43,7 +43,7 @@ def sum(
     if dtype is None and out is None and x.dtype is float32:
         return reduce_runs(reductions.sum, x, axes, keepdim)
     if isinstance(dtype, bool):  # Paddle also takes `sum(x, axis, keepdim, dtype)`
-        dtype, keepdim = keepdim or None, dtype  # type: ignore[assignment]
+        dtype, keepdim = keepdim or None, dtype
     target = as_dtype(dtype) if dtype is not None else int64 if x.dtype in (bool_, int32) else x.dtype
     terms = converted(x, target)
     terms = converted(terms, int64) if target is bool_ else widened(terms)
@@ -96,10 +96,12 @@ def _extremum(label: str, op: Op, doc: str) -> Callable[..., Tensor]:
     return named(function, label, doc)
 
 
-max = _extremum(
+max: Callable[..., Tensor] = _extremum(
     "max", reductions.max, "The greatest element, or NaN if there is one. Ties share the gradient."
 )
-min = _extremum("min", reductions.min, "The least element, or NaN if there is one. Ties share the gradient.")
+min: Callable[..., Tensor] = _extremum(
+    "min", reductions.min, "The least element, or NaN if there is one. Ties share the gradient."
+)
 
 
 def _reduction(label: str, body: Callable[..., Tensor], doc: str) -> Callable[..., Tensor]:
@@ -138,14 +140,22 @@ def _logsumexp(x: Tensor, axes: Sequence[int], keep: bool) -> Tensor:
     return converted(apply(elementary.log, sums) + apply(movement.reshape, peak, shape=sums._dims), x.dtype)
 
 
-amax = _reduction("amax", partial(reduce_together, reductions.max), "The same as `max`.")
-amin = _reduction("amin", partial(reduce_together, reductions.min), "The same as `min`.")
-any = _reduction("any", _any, "Whether any element is non-zero.")
-all = _reduction(
+amax: Callable[..., Tensor] = _reduction(
+    "amax", partial(reduce_together, reductions.max), "The same as `max`."
+)
+amin: Callable[..., Tensor] = _reduction(
+    "amin", partial(reduce_together, reductions.min), "The same as `min`."
+)
+any: Callable[..., Tensor] = _reduction("any", _any, "Whether any element is non-zero.")
+all: Callable[..., Tensor] = _reduction(
     "all", lambda x, axes, keep: ~_any(~converted(x, bool_), axes, keep), "Whether every element is non-zero."
 )
-count_nonzero = _reduction("count_nonzero", _count_nonzero, "The number of non-zero elements, as int64.")
-logsumexp = _reduction("logsumexp", _logsumexp, "`log(sum(exp(x)))`, without overflow.")
+count_nonzero: Callable[..., Tensor] = _reduction(
+    "count_nonzero", _count_nonzero, "The number of non-zero elements, as int64."
+)
+logsumexp: Callable[..., Tensor] = _reduction(
+    "logsumexp", _logsumexp, "`log(sum(exp(x)))`, without overflow."
+)
 
 
 def index_dtype(name: str, dtype: DTypeLike) -> DType:
@@ -185,9 +195,9 @@ def _position(label: str, op: Op, doc: str) -> Callable[..., Tensor]:
     return named(function, label, doc)
 
 
-argmax = _position(
+argmax: Callable[..., Tensor] = _position(
     "argmax", reductions.max, "The position of the first NaN, or else of the first greatest element."
 )
-argmin = _position(
+argmin: Callable[..., Tensor] = _position(
     "argmin", reductions.min, "The position of the first NaN, or else of the first least element."
 )
