@@ -1,0 +1,103 @@
+"""References for linear algebra and Fourier transforms, from their definitions, without LAPACK or an FFT."""
+
+import math
+
+import numpy as np
+
+from .precision import wide, widely
+
+
+def _adjoint(x):
+    return x.conj().mT
+
+
+def _det(x):
+    """Expands along the first row."""
+    return np.sum(x[..., 0, :] * _cofactors(x)[..., 0, :], -1) if x.shape[-1] else np.ones(x.shape[:-2])
+
+
+def _cofactors(x):
+    out = np.empty_like(x)
+    for row, column in np.ndindex(x.shape[-2:]):
+        out[..., row, column] = (-1) ** (row + column) * _det(np.delete(np.delete(x, row, -2), column, -1))
+    return out
+
+
+def _inverse(x):
+    return _cofactors(x).mT / _det(x)[..., None, None]
+
+
+def _pinv(x, *, rcond):
+    """Of a matrix of full rank."""
+    if x.shape[-2] < x.shape[-1]:
+        return _adjoint(_pinv(_adjoint(x), rcond=rcond))
+    return _inverse(_adjoint(x) @ x) @ _adjoint(x)
+
+
+def _cholesky(x):
+    out = np.zeros_like(x)
+    for i, j in zip(*np.tril_indices(x.shape[-1])):
+        rest = x[..., i, j] - np.sum(out[..., i, :j] * out[..., j, :j].conj(), -1)
+        out[..., i, j] = np.sqrt(rest.real) if i == j else rest / out[..., j, j]
+    return out
+
+
+def _dft(x, axis, frequencies, points, sign):
+    turns = np.outer(np.arange(x.shape[axis]), np.arange(frequencies)) % points / np.longdouble(points)
+    return np.moveaxis(np.moveaxis(x, axis, -1) @ np.exp(sign * 2j * np.pi * turns), -1, axis)
+
+
+def _irfft(x, *, axis, points):
+    """Each entry but the first, and the last of an even spectrum, also stands for its mirror image."""
+    number = np.arange(x.shape[axis]).reshape(-1, *[1] * (x.ndim - axis - 1))
+    return _dft(wide(x) * np.where(2 * number % points, 2, 1), axis, points, points, 1).real
+
+
+REFERENCES = {
+    "det": widely(_det),
+    "cofactors": widely(_cofactors),
+    "slogdet": widely(lambda x: [np.sign(_det(x)), np.log(np.abs(_det(x)))]),
+    "inverse": widely(_inverse),
+    "solve": widely(lambda a, b: _inverse(a) @ b),
+    "pinv": widely(_pinv),
+    "cholesky": widely(_cholesky),
+    "fft": widely(lambda x, *, axis, inverse: _dft(x, axis, x.shape[axis], x.shape[axis], 2 * inverse - 1)),
+    "rfft": widely(lambda x, *, axis: _dft(x, axis, x.shape[axis] // 2 + 1, x.shape[axis], -1)),
+    "irfft": _irfft,
+}
+
+
+def _factors(packed, *shapes):
+    parts = np.split(packed, np.cumsum([math.prod(shape) for shape in shapes])[:-1], -1)
+    return [part.reshape(*packed.shape[:-1], *shape) for part, shape in zip(parts, shapes)]
+
+
+def _orthonormal(columns):
+    return _adjoint(columns) @ columns, np.eye(columns.shape[-1])
+
+
+def _eigh(packed, x):
+    values, vectors = _factors(packed, (1, x.shape[-1]), x.shape[-2:])
+    lower = np.tril(x, -1)
+    hermitian = lower + _adjoint(lower) + x.real * np.eye(x.shape[-1])
+    product = vectors * values @ _adjoint(vectors)
+    return [(product, hermitian), _orthonormal(vectors), (values, np.sort(values.real))]
+
+
+def _qr(packed, x, *, complete):
+    rows, columns = x.shape[-2:]
+    inner = rows if complete else min(rows, columns)
+    q, r = _factors(packed, (rows, inner), (inner, columns))
+    return [(q @ r, x), _orthonormal(q), (r, np.triu(r))]
+
+
+def _svd(packed, x, *, complete):
+    (rows, columns), inner = x.shape[-2:], min(x.shape[-2:])
+    left, right = (rows, columns) if complete else (inner, inner)
+    u, s, vh = _factors(packed, (rows, left), (1, inner), (right, columns))
+    product = u[..., :inner] * s @ vh[..., :inner, :]
+    return [(product, x), _orthonormal(u), _orthonormal(_adjoint(vh)), (s, -np.sort(-np.abs(s)))]
+
+
+# Factors are not unique. From an op's result and its operand, these give pairs of arrays that must agree.
+FACTORISATIONS = {"eigh": _eigh, "qr": _qr, "svd": _svd}
