@@ -121,7 +121,7 @@ def shareable(x: Tensor) -> Tensor:
 
 def leaf_written(name: str) -> ValueError:
     return ValueError(
-        f"{name}: a leaf tensor that needs a gradient cannot be changed in place. "
+        f"{name}: a leaf tensor that needs a gradient takes no in-place change. "
         "Do it under no_grad(), or work on a clone()."
     )
 
