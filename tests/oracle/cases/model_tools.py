@@ -94,3 +94,9 @@ def bottleneck():
 
 
 cases.build("bottleneck", bottleneck, normal(2, 3, 5, 5), rtol=1e-3, atol=1e-4)
+
+
+@cases.case(normal(2, 3))
+def fp16_guard_in_eager_mode(x):
+    with paddle.static.amp.fp16_guard():
+        return x @ x.t()
