@@ -1,6 +1,8 @@
 """What the layers compute, as functions without state."""
 
 # ruff: noqa: F403
+from typing import TYPE_CHECKING
+
 from .activation import *
 from .affine import *
 from .attention import *
@@ -17,4 +19,5 @@ from .scattering import *
 from .vectors import *
 from .vision import *
 
-__all__ = sorted(name for name, value in globals().items() if name[0] != "_" and callable(value))
+if not TYPE_CHECKING:  # a type checker would read a computed list as an empty one
+    __all__ = sorted(name for name, value in globals().items() if name[0] != "_" and callable(value))

@@ -1,6 +1,8 @@
 """The layers, a module for each family."""
 
 # ruff: noqa: F403
+from typing import TYPE_CHECKING
+
 from .activation import *
 from .cells import *
 from .container import *
@@ -19,4 +21,5 @@ from .spectral import *
 from .transformer import *
 from .vision import *
 
-__all__ = sorted(name for name, value in globals().items() if name[0] != "_" and callable(value))
+if not TYPE_CHECKING:  # a type checker would read a computed list as an empty one
+    __all__ = sorted(name for name, value in globals().items() if name[0] != "_" and callable(value))

@@ -219,7 +219,7 @@ class BatchNorm(Layer):
         trainable_statistics: bool = False,
     ) -> None:
         super().__init__(dtype=_at_least_single(dtype))
-        if act is not None and _OLD_NAMES.get(act, act) not in F.__all__:
+        if act is not None and not callable(getattr(F, _OLD_NAMES.get(act, act), None)):
             raise ValueError(f"BatchNorm: act must name an activation, not {act!r}")
         self._act, self._is_test, self._momentum, self._epsilon = act, is_test, momentum, epsilon
         self._activation = act and getattr(F, _OLD_NAMES.get(act, act))

@@ -164,7 +164,7 @@ class _Block(Layer):
             raise AssertionError(
                 f"{type(self).__name__}: dim_feedforward must be positive, not {dim_feedforward}"
             )
-        if activation not in F.__all__:
+        if not callable(getattr(F, activation, None)):
             raise AttributeError(f"{type(self).__name__}: nn.functional has no activation {activation!r}")
         self._config, self.normalize_before = config, normalize_before
         self.activation: Callable[[Tensor], Tensor] = getattr(F, activation)
