@@ -45,6 +45,7 @@ class _Pooling(NamedTuple):
     sizes: Shape
     windows: Grid
     channels_last: bool
+    is_global: bool = False  # asked for by `output_size`, so that symbolic sizes need not be compared
 
 
 def _images(name: str, rank: int, x: Tensor, data_format: str | None) -> tuple[Shape, bool]:
@@ -84,15 +85,17 @@ def _adaptive(name: str, rank: int, x: Tensor, output_size: Any, data_format: st
     sizes, channels_last = _images(name, rank, x, data_format)
     error = lambda: ValueError(f"{name}: {type_of(x)} has an empty spatial axis")
     require(math.prod(sizes) > 0, error, standalone=True)
-    if isinstance(output_size, list | tuple) and len(output_size) == rank:
+    keeps_sizes = isinstance(output_size, list | tuple) and any(wanted is None for wanted in output_size)
+    if keeps_sizes and len(output_size) == rank:
         output_size = [size if wanted is None else wanted for wanted, size in zip(output_size, sizes)]
     totals = per_axis(name, "output_size", rank, output_size)
     windows = (Windows(total, size, 0, size + total - 1, total) for total, size in zip(totals, sizes))
-    return _Pooling(x, sizes, tuple(windows), channels_last)
+    is_global = not keeps_sizes and all(total == 1 for total in totals)
+    return _Pooling(x, sizes, tuple(windows), channels_last, is_global)
 
 
 def _maxima(pooling: _Pooling, return_mask: bool) -> Any:
-    x, _, windows, channels_last = pooling
+    x, _, windows, channels_last, _ = pooling
     out = apply(pool_max, x, windows=windows, channels_last=channels_last)
     if not return_mask:
         return out
@@ -105,7 +108,7 @@ def _maxima(pooling: _Pooling, return_mask: bool) -> Any:
 
 def _counts(pooling: _Pooling, exclusive: bool) -> Any:
     """How many elements each window holds, with or without its padding."""
-    x, sizes, windows, channels_last = pooling
+    x, sizes, windows, channels_last, _ = pooling
     if not exclusive:  # Paddle takes the padding after an axis to be as wide as that before it
         sizes = tuple(size - 2 * w.start for size, w in zip(sizes, windows))
         windows = tuple(w._replace(start=0, stop=w.stop - w.start) for w in windows)
@@ -119,11 +122,11 @@ def _counts(pooling: _Pooling, exclusive: bool) -> Any:
 
 
 def _means(pooling: _Pooling, exclusive: bool = True, divisor_override: float | None = None) -> Tensor:
-    x, sizes, windows, channels_last = pooling
+    x, sizes, windows, channels_last, is_global = pooling
     if x.dtype.is_half:  # a sum, or a count, could overflow
         wide = pooling._replace(x=apply(cast, x, dtype=float32))
         return apply(cast, _means(wide, exclusive, divisor_override), dtype=x.dtype)
-    if exclusive and all(w.total == 1 and w.start == 0 and w.stop == size for size, w in zip(sizes, windows)):
+    if is_global:
         batch, channels, _ = image_parts(x._dims, channels_last)
         planes = apply(reshape, x, shape=image_shape(batch, channels, (math.prod(sizes),), channels_last))
         sums = apply(reductions.sum, planes, axes=(1, 2) if channels_last else (2, 3), keep=False)
