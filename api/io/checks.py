@@ -1,0 +1,14 @@
+"""Argument checks. Paddle reports these mistakes as AssertionError; unlike `assert`, this survives `-O`."""
+
+from numbers import Integral
+
+__all__ = ["expect", "is_count"]
+
+
+def expect(condition: object, message: str) -> None:
+    if not condition:
+        raise AssertionError(message)
+
+
+def is_count(value: object, least: int = 1) -> bool:
+    return isinstance(value, Integral) and int(value) >= least

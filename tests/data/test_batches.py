@@ -1,0 +1,54 @@
+"""What a loader gives, where Paddle's answer is random, an error or a hang."""
+
+import numpy as np
+import pytest
+
+import oarlock
+from oarlock import io
+
+
+@pytest.mark.parametrize("make", [np.zeros, oarlock.zeros])
+def test_writing_to_a_batch_leaves_the_dataset_alone(make):
+    dataset = [make([2])]
+    next(iter(io.DataLoader(dataset, batch_size=None))).fill_(1)
+    assert dataset[0].tolist() == [0, 0]
+
+
+@pytest.mark.parametrize("options", [{"batch_size": 1}, {"batch_size": None}])
+def test_shuffle_is_a_permutation(options):
+    np.random.seed(0)
+    order = [int(at) for at in io.DataLoader(range(20), shuffle=True, **options)]
+    assert sorted(order) == list(range(20)) != order
+
+
+def test_text_passes_through():
+    ((names, labels),) = io.DataLoader([("a", np.array(["x"])), ("b", np.array(["y"]))], batch_size=2)
+    assert names == ["a", "b"] and labels.tolist() == [["x"], ["y"]]
+
+
+def test_splits_and_subset_samplers_follow_the_seed_and_lose_nothing():
+    def draw():
+        oarlock.seed(4)
+        parts = io.random_split(range(10, 30), [0.25, 0.75])
+        return [*parts[0], *parts[1]], list(io.SubsetRandomSampler(range(10, 30)))
+
+    assert draw() == draw()
+    for order in draw():
+        assert sorted(order) == list(range(10, 30)) != order
+
+
+@pytest.mark.parametrize(
+    ("call", "error", "match"),
+    [
+        (lambda: io.default_collate_fn([np.ones(2), np.ones(3)]), ValueError, r"\(2,\), \(3,\)"),
+        (lambda: io.default_collate_fn([(1, 2), (1,)]), RuntimeError, "numbers of fields"),
+        (lambda: io.random_split(range(3), [4, -1]), ValueError, "lengths"),
+        (lambda: io.random_split(range(3), [1, 2], generator=1), NotImplementedError, "generator"),
+        (lambda: io.DataLoader(range(3), feed_list=[]), NotImplementedError, "feed_list"),
+        (lambda: io.DataLoader(range(3), places=["cpu", "cpu"]), NotImplementedError, "places"),
+        (lambda: len(io.Dataset()), NotImplementedError, "__len__"),
+    ],
+)
+def test_bad_input(call, error, match):
+    with pytest.raises(error, match=match):
+        call()
