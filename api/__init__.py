@@ -27,7 +27,10 @@ from .framework import disable_static, get_flags, in_dynamic_mode, set_flags
 __version__ = "0.1.0"
 
 # Any subpackage is imported when it is first used, and so are these names, from the modules given.
-_LAZY_NAMES: dict[str, str] = {}
+_LAZY_NAMES: dict[str, str] = {
+    "Model": "oarlock.hapi",
+    "summary": "oarlock.hapi",
+}
 
 # Star imports hide builtins such as `sum` and `bool` in this module, so code here must not rely on them.
 __all__ = sorted(

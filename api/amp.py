@@ -1,0 +1,139 @@
+"""Mixed precision. As in Paddle, it has no effect on a CPU: code that uses it computes in full precision."""
+
+from __future__ import annotations
+
+import functools
+import warnings
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from oarlock.eager import Tensor
+from oarlock.eager.core.mode import state
+from oarlock.runtime.dtypes import DTypeLike, bfloat16, float16
+
+__all__ = ["GradScaler", "auto_cast", "decorate", "is_autocast_enabled"]
+
+
+def _warn_inactive(name: str) -> None:
+    if state.tracer is None:
+        warnings.warn(f"{name} has no effect on a CPU: everything runs in full precision", stacklevel=3)
+
+
+def _check_half(name: str, dtype: DTypeLike) -> None:
+    if dtype not in ("float16", "bfloat16", float16, bfloat16):
+        raise ValueError(f"{name}: dtype must be 'float16' or 'bfloat16', not {dtype!r}")
+
+
+class auto_cast:
+    """A context, or a decorator, in which an accelerator would run suitable ops in `dtype`."""
+
+    def __init__(
+        self,
+        enable: bool = True,
+        custom_white_list: Iterable[str] | None = None,
+        custom_black_list: Iterable[str] | None = None,
+        level: str = "O1",
+        dtype: DTypeLike = "float16",
+        use_promote: bool = True,
+    ) -> None:
+        if level.upper() not in ("O0", "OD", "O1", "O2"):
+            raise ValueError(f"auto_cast: level must be 'O0', 'OD', 'O1' or 'O2', not {level!r}")
+        both = set(custom_white_list or ()) & set(custom_black_list or ())
+        if both:
+            raise ValueError(f"auto_cast: {sorted(both)} are in both custom_white_list and custom_black_list")
+        if enable:
+            _check_half("auto_cast", dtype)
+            if level.upper() != "O0":
+                _warn_inactive("auto_cast")
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, *_: object) -> None:
+        pass
+
+    def __call__(self, function: Callable[..., Any]) -> Callable[..., Any]:
+        @functools.wraps(function)
+        def wrapped(*args: Any, **kwargs: Any) -> Any:
+            with self:
+                return function(*args, **kwargs)
+
+        return wrapped
+
+
+def is_autocast_enabled(device_type: str | None = None) -> bool:
+    """Whether ops are being cast to half precision, which on a CPU they never are."""
+    return state.autocast is not None
+
+
+def decorate(
+    models: Any,
+    optimizers: Any = None,
+    level: str = "O1",
+    dtype: DTypeLike = "float16",
+    master_weight: bool | None = None,
+    save_dtype: DTypeLike | None = None,
+    master_grad: bool = False,
+    excluded_layers: Any = None,
+) -> Any:
+    """Gives `models`, or `(models, optimizers)`. On a CPU parameters keep their dtype at either level."""
+    if level not in ("O1", "O2"):
+        raise ValueError(f"decorate: level must be 'O1' or 'O2', not {level!r}")
+    _check_half("decorate", dtype)
+    if level == "O2":
+        _warn_inactive("decorate")
+    return models if optimizers is None else (models, optimizers)
+
+
+class GradScaler:
+    """Loss scaling, which only half-precision gradients need. On a CPU it is off, and the scale is 1."""
+
+    def __init__(
+        self,
+        enable: bool = True,
+        init_loss_scaling: float = 65536.0,
+        incr_ratio: float = 2.0,
+        decr_ratio: float = 0.5,
+        incr_every_n_steps: int = 2000,
+        decr_every_n_nan_or_inf: int = 1,
+        use_dynamic_loss_scaling: bool = True,
+    ) -> None:
+        if enable:
+            _warn_inactive("GradScaler")
+
+    def is_enable(self) -> bool:
+        """Whether losses are scaled."""
+        return False
+
+    def is_use_dynamic_loss_scaling(self) -> bool:
+        """Whether the scale adapts to overflows."""
+        return False
+
+    def get_init_loss_scaling(self) -> float:
+        """The scale at the start."""
+        return 1.0
+
+    def scale(self, var: Tensor) -> Tensor:
+        """The loss times the scale."""
+        return var
+
+    def unscale_(self, optimizer: Any) -> None:
+        """Divides the optimiser's gradients by the scale, which leaves them as they are."""
+
+    def step(self, optimizer: Any) -> None:
+        """Takes the optimiser's step."""
+        optimizer.step()
+
+    def update(self) -> None:
+        """Adapts the scale, which stays 1."""
+
+    def minimize(self, optimizer: Any, *args: Any, **kwargs: Any) -> Any:
+        """Calls the optimiser's `minimize`."""
+        return optimizer.minimize(*args, **kwargs)
+
+    def state_dict(self) -> dict[str, Any]:
+        """The state of the scaling: empty, since it is off."""
+        return {}
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        """Accepts the state of any scaler, so that a run begun on an accelerator can go on."""

@@ -1,0 +1,6 @@
+"""The high-level API: training loops, and a table of a network's layers."""
+
+from .model import Model
+from .model_summary import summary
+
+__all__ = ["Model", "summary"]

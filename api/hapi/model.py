@@ -1,0 +1,328 @@
+"""`Model`: a network, with the loops that train, evaluate and apply it."""
+
+from __future__ import annotations
+
+import inspect
+import itertools
+import math
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+import oarlock
+from oarlock import amp
+from oarlock.callbacks import Callback, LRScheduler, ProgBarLogger
+from oarlock.eager import Tensor
+from oarlock.io import BatchSampler, DataLoader, Dataset, IterableDataset, SequenceSampler
+from oarlock.io.checks import expect, is_count
+from oarlock.metric import Metric
+from oarlock.nn import Layer
+
+from .model_summary import summary
+
+__all__ = ["Model"]
+
+Callbacks = Callback | Sequence[Callback] | None
+
+
+def _as_list(value: Any) -> list[Any]:
+    return [] if value is None else list(value) if isinstance(value, list | tuple) else [value]
+
+
+def _tensors(values: Any) -> list[Tensor]:
+    return [value if isinstance(value, Tensor) else oarlock.to_tensor(value) for value in _as_list(values)]
+
+
+def _fields(batch: Any) -> list[Any]:
+    if not isinstance(batch, dict | list | tuple):
+        return [batch]
+    members = [batch[key] for key in sorted(batch)] if isinstance(batch, dict) else batch
+    return [field for member in members for field in _fields(member)]
+
+
+class _EpochShuffle(SequenceSampler):
+    """As in Paddle, the order of each pass is seeded by its number alone."""
+
+    epoch = 0
+
+    def __iter__(self) -> Iterator[int]:
+        self.epoch += 1
+        return iter(np.random.RandomState(self.epoch - 1).permutation(len(self)).tolist())
+
+
+def _loader(
+    data: Any, batch_size: int, num_workers: int, shuffle: bool = False, drop_last: bool = False
+) -> Any:
+    if not isinstance(data, Dataset):
+        return data
+    if not shuffle or isinstance(data, IterableDataset):
+        return DataLoader(data, batch_size=batch_size, drop_last=drop_last, num_workers=num_workers)
+    batches = BatchSampler(sampler=_EpochShuffle(data), batch_size=batch_size, drop_last=drop_last)
+    return DataLoader(data, batch_sampler=batches, num_workers=num_workers)
+
+
+def _length(loader: Any) -> int | None:
+    try:
+        return len(loader)
+    except TypeError:
+        return None
+
+
+def _check_counts(**counts: int | None) -> None:
+    for name, count in counts.items():
+        expect(count is None or is_count(count), f"{name} must be a positive integer, not {count!r}")
+
+
+class _Events:
+    """Tells each callback of an event. Progress and the schedule have default callbacks."""
+
+    def __init__(self, model: Model, callbacks: Callbacks, log_freq: int, **params: Any) -> None:
+        self._callbacks = _as_list(callbacks)
+        if not any(isinstance(callback, ProgBarLogger) for callback in self._callbacks):
+            self._callbacks.insert(0, ProgBarLogger(log_freq, params["verbose"]))
+        if not any(isinstance(callback, LRScheduler) for callback in self._callbacks):
+            self._callbacks.append(LRScheduler())
+        for callback in self._callbacks:
+            callback.set_model(model)
+            callback.set_params({"batch_size": None, "epochs": None, "steps": None, **params})
+
+    def __call__(self, event: str, *args: Any) -> None:
+        for callback in self._callbacks:
+            getattr(callback, f"on_{event}")(*args)
+
+
+class Model:
+    """Trains and applies `network`. The leading fields of a batch are its inputs, and the rest are labels.
+
+    There are as many inputs as `inputs` has specs, or else as `network.forward` has named parameters.
+    """
+
+    def __init__(self, network: Layer, inputs: Any = None, labels: Any = None) -> None:
+        if not isinstance(network, Layer):
+            raise TypeError(f"Model takes a Layer, not a {type(network).__name__}")
+        self.network, self.stop_training = network, False
+        self._inputs, self._labels = _fields(_as_list(inputs)), _fields(_as_list(labels))
+        self._input_sizes: list[tuple[int, ...]] | None = None
+        self._input_dtypes: list[Any] | None = None
+        self.prepare()
+
+    def prepare(
+        self,
+        optimizer: Any = None,
+        loss: Callable[..., Any] | None = None,
+        metrics: Metric | Sequence[Metric] | None = None,
+        amp_configs: str | dict[str, Any] | None = None,
+    ) -> None:
+        """Sets the optimiser, the metrics, and the loss, which takes the outputs, then the labels."""
+        if loss is not None and not callable(loss):
+            raise TypeError(f"prepare: loss must be a Layer or a function, not a {type(loss).__name__}")
+        for metric in _as_list(metrics):
+            expect(isinstance(metric, Metric), f"prepare: a {type(metric).__name__} is not a Metric")
+        if amp_configs:
+            amp.auto_cast(
+                level=amp_configs if isinstance(amp_configs, str) else amp_configs.get("level", "O1")
+            )
+        self._optimizer, self._loss, self._metrics = optimizer, loss, _as_list(metrics)
+
+    def parameters(self, *args: Any, **kwargs: Any) -> list[Any]:
+        """The network's parameters."""
+        return self.network.parameters(*args, **kwargs)
+
+    def summary(self, input_size: Any = None, dtype: Any = None) -> dict[str, int]:
+        """Prints the network's layers, for `input_size`, else the input specs, else the last batch."""
+        if input_size is not None or self._inputs:
+            return summary(self.network, self._inputs if input_size is None else input_size, dtype)
+        return summary(self.network, self._input_sizes, dtype or self._input_dtypes)
+
+    def train_batch(self, inputs: Any, labels: Any = None, update: bool = True) -> Any:
+        """Adds one batch's gradients and, if `update`, steps. Gives the losses, or `(losses, metrics)`."""
+        return self._report(*self._train(inputs, labels, update))
+
+    def eval_batch(self, inputs: Any, labels: Any = None) -> Any:
+        """Measures one batch. Gives `(losses, metrics)`, or one of them if the other is empty."""
+        return self._report(*self._evaluate(inputs, labels))
+
+    def predict_batch(self, inputs: Any) -> list[np.ndarray]:
+        """The network's outputs for one batch."""
+        self.network.eval()
+        with oarlock.no_grad():
+            return [output.numpy() for output in self._forward(inputs)]
+
+    def fit(
+        self,
+        train_data: Any = None,
+        eval_data: Any = None,
+        batch_size: int | Sequence[int] = 1,
+        epochs: int = 1,
+        eval_freq: int = 1,
+        log_freq: int = 10,
+        save_dir: None = None,
+        save_freq: int = 1,
+        verbose: int = 2,
+        drop_last: bool = False,
+        shuffle: bool = True,
+        num_workers: int = 0,
+        callbacks: Callbacks = None,
+        accumulate_grad_batches: int = 1,
+        num_iters: int | None = None,
+    ) -> None:
+        """Trains on a Dataset or on batches, for `epochs` or else for `num_iters` batches.
+
+        `batch_size` may be `(training, evaluation)`. Accumulated gradients are summed, not averaged.
+        """
+        if save_dir is not None:
+            raise NotImplementedError("fit: `save_dir` is not supported, because a Model cannot be saved yet")
+        expect(train_data is not None, "fit needs train_data")
+        _check_counts(
+            eval_freq=eval_freq, accumulate_grad_batches=accumulate_grad_batches, num_iters=num_iters
+        )
+        train_size, eval_size = batch_size if isinstance(batch_size, Sequence) else (batch_size, batch_size)
+        loader = _loader(train_data, train_size, num_workers, shuffle, drop_last)
+        eval_loader = _loader(eval_data, eval_size, num_workers)
+        steps = _length(loader)
+        if num_iters is not None and steps:
+            epochs, steps = math.ceil(num_iters / steps), min(steps, num_iters)
+        events = _Events(
+            self, callbacks, log_freq, epochs=epochs, steps=steps, verbose=verbose, metrics=self._log_names()
+        )
+        self.stop_training, logs = False, {}
+        events("train_begin", None)
+        for epoch in range(epochs):
+            events("epoch_begin", epoch, None)
+            logs = self._measure_all("train", loader, events, num_iters, accumulate_grad_batches)
+            events("epoch_end", epoch, logs)
+            if eval_loader is not None and epoch % eval_freq == 0:
+                self._evaluate_all(eval_loader, events, None)
+            if num_iters is not None:
+                num_iters -= logs.get("step", -1) + 1
+            if self.stop_training or num_iters == 0:
+                break
+        events("train_end", logs)
+
+    def evaluate(
+        self,
+        eval_data: Any,
+        batch_size: int = 1,
+        log_freq: int = 10,
+        verbose: int = 2,
+        num_workers: int = 0,
+        callbacks: Callbacks = None,
+        num_iters: int | None = None,
+    ) -> dict[str, Any]:
+        """Gives each metric over all the data, and under "loss" the losses of the last batch."""
+        _check_counts(num_iters=num_iters)
+        events = _Events(self, callbacks, log_freq, verbose=verbose, metrics=self._log_names())
+        loader = _loader(eval_data, batch_size, num_workers)
+        logs = self._evaluate_all(loader, events, num_iters)
+        return {name: logs[name] for name in self._log_names() if name in logs}
+
+    def predict(
+        self,
+        test_data: Any,
+        batch_size: int = 1,
+        num_workers: int = 0,
+        stack_outputs: bool = False,
+        verbose: int = 1,
+        callbacks: Callbacks = None,
+    ) -> list[Any]:
+        """For each output of the network, a tuple with an array per batch, or those arrays stacked in one."""
+        loader = _loader(test_data, batch_size, num_workers)
+        events = _Events(self, callbacks, 1 if verbose == 1 else 10, verbose=verbose, metrics=[])
+        logs: dict[str, Any] = {}
+        events("predict_begin", {"steps": _length(loader)})
+        batches = [self.predict_batch(inputs) for inputs, _ in self._batches("predict", loader, events, logs)]
+        events("predict_end", logs)
+        return [np.vstack(output) if stack_outputs else output for output in zip(*batches)]
+
+    def _forward(self, inputs: Any) -> list[Any]:
+        inputs = _tensors(inputs)
+        self._input_sizes, self._input_dtypes = [tuple(x.shape) for x in inputs], [x.dtype for x in inputs]
+        return _as_list(self.network(*inputs))
+
+    def _measure(self, inputs: Any, labels: Any) -> tuple[list[Tensor], list[Any]]:
+        values = self._forward(inputs) + _tensors(labels)
+        losses = [] if self._loss is None else _as_list(self._loss(*values))
+        with oarlock.no_grad():
+            computed = [_as_list(metric.compute(*values)) for metric in self._metrics]
+        return losses, [
+            metric.update(*map(np.array, parts)) for metric, parts in zip(self._metrics, computed)
+        ]
+
+    def _train(self, inputs: Any, labels: Any, update: bool) -> tuple[list[Tensor], list[Any]]:
+        expect(
+            self._optimizer is not None and self._loss is not None, "prepare() an optimizer and a loss first"
+        )
+        self.network.train()
+        losses, metrics = self._measure(inputs, labels)
+        sum(losses[1:], losses[0]).backward()
+        if update:
+            self._step()
+        return losses, metrics
+
+    def _step(self) -> None:
+        self._optimizer.step()
+        self._optimizer.clear_grad()
+        self.network.clear_gradients()
+
+    def _evaluate(self, inputs: Any, labels: Any) -> tuple[list[Tensor], list[Any]]:
+        self.network.eval()
+        with oarlock.no_grad():
+            return self._measure(inputs, labels)
+
+    def _report(self, losses: list[Tensor], metrics: list[Any]) -> Any:
+        arrays = [loss.numpy() for loss in losses]
+        return (arrays, metrics) if arrays and metrics else arrays or metrics
+
+    def _log_names(self) -> list[str]:
+        names = [name for metric in self._metrics for name in _as_list(metric.name())]
+        return names if self._loss is None else ["loss", *names]
+
+    def _input_count(self) -> int:
+        parameters = inspect.signature(self.network.forward).parameters.values()
+        named = [p for p in parameters if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]
+        return len(self._inputs) or len(named) or 1
+
+    def _batches(
+        self, mode: str, loader: Any, events: _Events, logs: dict[str, Any], limit: int | None = None
+    ) -> Iterator[tuple[list[Any], list[Any]]]:
+        """Yields inputs and labels, each between the events that open and close its batch."""
+        count = self._input_count()
+        for step, batch in enumerate(itertools.islice(loader, limit)):
+            fields = _fields(batch)
+            events(f"{mode}_batch_begin", step, logs)
+            logs.update(step=step, batch_size=len(fields[0]))
+            yield fields[:count], fields[count:]
+            events(f"{mode}_batch_end", step, logs)
+
+    def _measure_all(
+        self, mode: str, loader: Any, events: _Events, limit: int | None, accumulate: int = 1
+    ) -> dict[str, Any]:
+        logs: dict[str, Any] = {}
+        last, update = _length(loader), True
+        self._reset_metrics()
+        for done, (inputs, labels) in enumerate(self._batches(mode, loader, events, logs, limit), 1):
+            if mode == "train":
+                update = done % accumulate == 0 or done == last
+                losses, _ = self._train(inputs, labels, update)
+            else:
+                losses, _ = self._evaluate(inputs, labels)
+            if losses:
+                logs["loss"] = [value for loss in losses for value in loss.numpy().ravel().tolist()]
+            for metric in self._metrics:
+                logs.update(zip(_as_list(metric.name()), _as_list(metric.accumulate())))
+        if not update:  # the end of the data was not known in advance
+            self._step()
+        self._reset_metrics()
+        return logs
+
+    def _reset_metrics(self) -> None:
+        for metric in self._metrics:
+            metric.reset()
+
+    def _evaluate_all(self, loader: Any, events: _Events, limit: int | None) -> dict[str, Any]:
+        steps = _length(loader)
+        events("eval_begin", {"steps": steps and min(steps, limit or steps), "metrics": self._log_names()})
+        logs = self._measure_all("eval", loader, events, limit)
+        events("eval_end", logs)
+        return logs

@@ -1,0 +1,101 @@
+"""`Model`, `summary` and `amp`: what they print, warn of and refuse."""
+
+import re
+
+import numpy as np
+import pytest
+
+import oarlock
+from oarlock import amp, nn
+from oarlock.io import IterableDataset, TensorDataset
+
+
+def prepared():
+    net = nn.Linear(2, 2)
+    model = oarlock.Model(net)
+    model.prepare(
+        oarlock.optimizer.SGD(0.5, net.parameters()), nn.CrossEntropyLoss(), oarlock.metric.Accuracy()
+    )
+    return model
+
+
+def separable():
+    return TensorDataset([np.tile(np.eye(2, dtype="float32"), (3, 1)), np.tile([0, 1], 3)])
+
+
+def test_fit_learns_and_reports(capsys):
+    prepared().fit(separable(), separable(), batch_size=2, epochs=6, eval_freq=5, log_freq=2)
+    lines = re.sub(r" - loss: \S+| - \d+ms/step", "", capsys.readouterr().out).splitlines()
+    steps = ["step 2/3 - acc: 1.0000", "step 3/3 - acc: 1.0000"]
+    assert lines[-7:] == ["Epoch 6/6", *steps, "Eval begin...", *steps, "Eval samples: 6"]
+    assert lines.count("Eval begin...") == 2
+
+
+def test_a_stream_applies_the_gradients_left_over_at_its_end():
+    class Stream(IterableDataset):
+        def __iter__(self):
+            return (separable()[at] for at in range(6))
+
+    weights = []
+    for data in (Stream(), separable()):
+        oarlock.seed(1)
+        model = prepared()
+        model.fit(data, batch_size=2, shuffle=False, verbose=0, accumulate_grad_batches=2)
+        weights.append(model.network.weight.tolist())
+    assert weights[0] == weights[1]
+
+
+class Branches(nn.Layer):
+    def __init__(self):
+        super().__init__()
+        self.table, self.norm = nn.Embedding(1000, 3), nn.BatchNorm1D(3)
+        self.gain = self.create_parameter([3])
+
+    def forward(self, ids, x):
+        return self.norm(self.table(ids) + x) * self.gain
+
+
+def test_summary_counts_every_parameter_and_changes_nothing(capsys):
+    net = Branches()
+    net.table.eval()
+    counts = oarlock.summary(net, [(None,), (4, 3)], ["int64", "float32"])
+    assert counts == {"total_params": 3015, "trainable_params": 3009}
+    rows = [re.split(r"\s{2,}", line.strip()) for line in capsys.readouterr().out.splitlines()[3:6]]
+    assert rows == [
+        ["Embedding-1", "[[1]]", "[1, 3]", "3,000"],
+        ["BatchNorm1D-1", "[[4, 3]]", "[4, 3]", "12"],
+        ["Branches-1", "[[1], [4, 3]]", "[4, 3]", "3"],
+    ]
+    assert (net.training, net.table.training, net.norm._mean.tolist()) == (True, False, [0, 0, 0])
+    assert not net.norm._forward_post_hooks
+
+
+def test_a_model_summarises_its_last_batch(capsys):
+    model = prepared()
+    model.predict_batch(np.ones((5, 2), "float32"))
+    assert model.summary()["total_params"] == 6 and "[[5, 2]]" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize(
+    ("call", "error", "match"),
+    [
+        (lambda: prepared().fit(separable(), save_dir="out"), NotImplementedError, "save_dir"),
+        (lambda: prepared().fit(separable(), num_iters=0), AssertionError, "num_iters"),
+        (lambda: oarlock.Model(nn.ReLU()).fit(separable(), verbose=0), AssertionError, "prepare"),
+        (lambda: prepared().summary(), ValueError, "input_size"),
+        (lambda: oarlock.metric.Auc("PR"), NotImplementedError, "PR"),
+        (lambda: oarlock.metric.Auc().update(np.array([[2.0, -1]]), np.ones(1)), ValueError, "probabilities"),
+        (lambda: oarlock.metric.Recall().update(np.ones(3), np.ones(2)), ValueError, "3 predictions for 2"),
+    ],
+)
+def test_bad_input(call, error, match):
+    with pytest.raises(error, match=match):
+        call()
+
+
+@pytest.mark.parametrize("make", [amp.auto_cast, amp.GradScaler])
+def test_mixed_precision_warns_only_if_it_is_asked_for(make, recwarn):
+    make(enable=False)
+    assert not recwarn
+    with pytest.warns(UserWarning, match="no effect on a CPU"):
+        make()
