@@ -1,0 +1,3 @@
+"""Internal: the folder that `oarlock run` puts on PYTHONPATH. Any module in it shadows one of that name."""
+
+__all__: list[str] = []
