@@ -37,7 +37,9 @@ __all__ = sorted(
     [name for name, value in globals().items() if name[0] != "_" and type(value) is not type(_importlib)]
 )
 
-if not _TYPE_CHECKING:
+if _TYPE_CHECKING:
+    from . import autograd, base, distributed, fft, linalg, nn, optimizer, regularizer, utils, version, vision
+else:
 
     def __getattr__(name: str) -> _Any:
         if name in _LAZY_NAMES:

@@ -1,5 +1,6 @@
 """Choosing a device. There is one: the CPU."""
 
+from oarlock.eager import Tensor
 from oarlock.eager.functions.creation.arguments import PlaceLike, as_place
 from oarlock.runtime.devices import CPUPlace, Place
 
@@ -36,9 +37,9 @@ def set_device(device: PlaceLike) -> Place:
     return as_place(device)
 
 
-def get_device() -> str:
-    """The name of the device that new tensors live on."""
-    return "cpu"
+def get_device(input: Tensor | None = None) -> str | int:
+    """The name of the current device. Given a tensor, the number of its GPU, which is -1 on the CPU."""
+    return "cpu" if input is None else -1
 
 
 def synchronize(device: PlaceLike = None) -> None:

@@ -3,24 +3,22 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, TypeVar, cast
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 
 from oarlock.runtime.devices import CPU, Place
 from oarlock.runtime.dtypes import DType, DTypeLike, as_dtype
-from oarlock.runtime.ir.symbolic import Shape, Sym, convert
-from oarlock.runtime.ops import movement
+from oarlock.runtime.ir.symbolic import Shape, Size, Sym, convert
 
 from ...core.base import TensorBase
 from ...core.mode import settings
 from ...core.views import write
+from ..structure.arguments import Function, integer, integers, tensor
 
 if TYPE_CHECKING:
     from ...tensor import Tensor
 
-Function = TypeVar("Function", bound=Callable[..., Any])
 PlaceLike = Place | str | None
 
 
@@ -42,28 +40,17 @@ def as_number(name: str, value: Any) -> Any:
     raise TypeError(f"{name} takes a number or a tensor of one element, not {value!r}")
 
 
-def as_size(name: str, value: Any) -> Any:
-    size = as_number(name, value)
-    if not isinstance(size, int):
-        raise TypeError(f"{name}: a size must be an integer, not {size!r}")
-    return convert(size, int)
+def as_size(name: str, value: Any) -> Size:
+    return integer(value, name)
 
 
 def as_shape(name: str, shape: Any) -> Shape:
     """Sizes from a sequence of integers and tensors, from a 1-d tensor or array, or from one integer."""
-    if isinstance(shape, TensorBase) and shape.ndim == 1:
-        shape = [movement.window(shape, window=(at,)) for at in range(shape._dims[0])]
-    elif isinstance(shape, np.ndarray):
-        shape = shape.tolist()
-    if not isinstance(shape, list | tuple):
-        shape = [shape]
-    return tuple([size if type(size) is int else as_size(name, size) for size in shape])
+    return tuple(integers(shape, name))
 
 
 def as_tensor_argument(name: str, x: Any) -> Tensor:
-    if not isinstance(x, TensorBase):
-        raise TypeError(f"{name} takes a Tensor, not a {type(x).__name__}")
-    return cast("Tensor", x)
+    return tensor(x, name)
 
 
 def as_place(device: PlaceLike) -> Place:

@@ -12,6 +12,7 @@ from oarlock.runtime.ops.movement import detach
 from ...core.base import TensorBase
 from ...core.dispatch import scalar
 from ...core.generator import draw_bits
+from ..structure.arguments import flexible
 from .arguments import PlaceLike, as_number, as_shape, as_size, as_tensor_argument, deliver
 from .from_data import replace
 from .queries import iinfo
@@ -42,6 +43,7 @@ def _integers(name: str, shape: Shape, low: Any, high: Any, dtype: DType) -> Ten
     return cast(add(offsets, scalar(low, int64)), dtype=dtype)
 
 
+@flexible
 def randint(
     low: Any = 0,
     high: Any = None,
@@ -91,6 +93,7 @@ def _coin_flips(name: str, x: Tensor, p: Any) -> Tensor:
     return cast(less(unit_interval(draw_bits(x._dims), working), chance), dtype=x.dtype)
 
 
+@flexible
 def bernoulli(x: Tensor, p: Any = None, name: str | None = None) -> Tensor:
     """1 with the probability in each element of `x`, or with `p` if that is given, and otherwise 0."""
     return _coin_flips("bernoulli", x, x if p is None else p)
@@ -101,6 +104,7 @@ def bernoulli_(x: Tensor, p: Any = 0.5, name: str | None = None) -> Tensor:
     return replace("bernoulli_", x, _coin_flips("bernoulli_", x, p))
 
 
+@flexible
 def multinomial(
     x: Tensor,
     num_samples: int = 1,

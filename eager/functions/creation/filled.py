@@ -11,6 +11,7 @@ from oarlock.runtime.ops import arithmetic, movement, sources
 
 from ...core.base import TensorBase
 from ...core.dispatch import apply
+from ..structure.arguments import flexible
 from .arguments import (
     PlaceLike,
     as_number,
@@ -66,6 +67,7 @@ def full(
     return deliver("full", result, out, device, requires_grad, pin_memory)
 
 
+@flexible
 def full_like(
     x: Tensor,
     fill_value: Any,
@@ -97,6 +99,7 @@ def zeros(
     return deliver("zeros", result, out, device, requires_grad, pin_memory)
 
 
+@flexible
 def zeros_like(
     x: Tensor,
     dtype: DTypeLike | None = None,
@@ -126,6 +129,7 @@ def ones(
     return deliver("ones", result, out, device, requires_grad, pin_memory)
 
 
+@flexible
 def ones_like(
     x: Tensor,
     dtype: DTypeLike | None = None,
@@ -155,6 +159,7 @@ def empty(
     return deliver("empty", result, out, device, requires_grad, pin_memory)
 
 
+@flexible
 def empty_like(
     x: Tensor,
     dtype: DTypeLike | None = None,

@@ -12,6 +12,7 @@ from oarlock.runtime.ops.sources import full
 
 from ...core.base import TensorBase
 from ...core.dispatch import apply
+from ..structure.arguments import flexible
 from .arguments import as_tensor_argument
 from .from_data import to_tensor
 
@@ -37,6 +38,7 @@ def is_tensor(x: Any) -> TypeGuard[Tensor]:
     return isinstance(x, TensorBase)
 
 
+@flexible
 def is_floating_point(x: Tensor) -> bool:
     """Whether `x` holds real floating-point numbers."""
     return as_tensor_argument("is_floating_point", x).dtype.is_floating_point
@@ -47,6 +49,7 @@ def is_integer(x: Tensor) -> bool:
     return as_tensor_argument("is_integer", x).dtype.is_integer
 
 
+@flexible
 def is_complex(x: Tensor) -> bool:
     """Whether `x` holds complex numbers."""
     return as_tensor_argument("is_complex", x).dtype.is_complex
@@ -62,6 +65,7 @@ def shape(input: Tensor) -> Tensor:
     return to_tensor(as_tensor_argument("shape", input)._dims, int64)
 
 
+@flexible
 def numel(x: Tensor, name: str | None = None) -> Tensor:
     """The number of elements, as a 0-d int64 tensor."""
     return apply(full, shape=(), value=math.prod(as_tensor_argument("numel", x)._dims), dtype=int64)

@@ -16,6 +16,7 @@ from oarlock.runtime.ops.sources import random_bits
 from ...core.base import TensorBase
 from ...core.dispatch import scalar
 from ...core.generator import draw_bits
+from ..structure.arguments import flexible
 from .arguments import (
     PlaceLike,
     as_number,
@@ -155,6 +156,7 @@ def standard_normal(
     return randn(shape, dtype, out=out, device=device, requires_grad=requires_grad)
 
 
+@flexible
 def randn_like(
     x: Tensor,
     dtype: DTypeLike | None = None,
@@ -168,6 +170,7 @@ def randn_like(
     return deliver("randn_like", result, None, device, requires_grad)
 
 
+@flexible
 def normal(
     mean: Any = 0.0, std: Any = 1.0, shape: Any = None, name: str | None = None, *, out: Tensor | None = None
 ) -> Tensor:

@@ -138,6 +138,11 @@ cases.table(
     {
         "to": lambda x: [x.to("float64"), x.to("cpu", "float64") * 2, x.to(dtype=paddle.int32), x.cpu() * 2],
         "contiguous": lambda x: [x.is_contiguous(), x.T.is_contiguous(), x.T.contiguous().is_contiguous()],
+        "keyword_aliases": lambda x: [
+            paddle.zeros_like(input=x),
+            paddle.clone(input=x),
+            paddle.get_device(x),
+        ],
         "data": lambda x: x.data * x,
         "new_filled": lambda x: [x.new_zeros([2]), x.new_ones(2, 3), x.new_full([1], 3, dtype="int32")],
     },
