@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import itertools
 import math
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -39,9 +40,9 @@ class ConversionMethods(TensorBase):
     persistable = False
     block = None  # an eager tensor is in no program, but models call `initializer(param, param.block)`
 
-    numel = queries.numel
-    is_complex = queries.is_complex
-    is_floating_point = queries.is_floating_point
+    numel: Callable[..., Any] = queries.numel
+    is_complex: Callable[..., bool] = queries.is_complex
+    is_floating_point: Callable[..., bool] = queries.is_floating_point
     is_integer = queries.is_integer
 
     @functools.cached_property

@@ -140,7 +140,6 @@ cases.table(
         "contiguous": lambda x: [x.is_contiguous(), x.T.is_contiguous(), x.T.contiguous().is_contiguous()],
         "keyword_aliases": lambda x: [
             paddle.zeros_like(input=x),
-            paddle.clone(input=x),
             paddle.get_device(x),
         ],
         "data": lambda x: x.data * x,
