@@ -28,20 +28,20 @@ if TYPE_CHECKING:
 __all__ = ["PyLayer", "PyLayerContext"]
 
 
-def _tensors_in(item: Any) -> Iterator[Any]:
+def tensors_in(item: Any) -> Iterator[Any]:
     if isinstance(item, TensorBase):
         yield item
     elif isinstance(item, list | tuple):
         for part in item:
-            yield from _tensors_in(part)
+            yield from tensors_in(part)
 
 
-def _map_tensors(function: Callable[[Any], Any], item: Any) -> Any:
+def map_tensors(function: Callable[[Any], Any], item: Any) -> Any:
     if isinstance(item, TensorBase):
         return function(item)
-    if not isinstance(item, list | tuple) or next(_tensors_in(item), None) is None:
+    if not isinstance(item, list | tuple) or next(tensors_in(item), None) is None:
         return item
-    parts = [_map_tensors(function, part) for part in item]
+    parts = [map_tensors(function, part) for part in item]
     return type(item)(*parts) if hasattr(item, "_fields") else type(item)(parts)
 
 
@@ -91,7 +91,7 @@ class _Slot:
         self.differentiable = False
 
 
-class _Call(Block):
+class Call(Block):
     def __init__(self, layer: type[PyLayer], context: PyLayerContext, operands: list[Tensor]) -> None:
         super().__init__(tuple(x._current_edge() for x in operands))
         self.layer, self.context = layer, context
@@ -116,16 +116,16 @@ class _Call(Block):
             # The input itself moves behind this block, so the context has to let go of it.
             stand_in = wrap(out._data)
             slot.made = weakref.ref(stand_in)
-            self.context._saved = _map_tensors(lambda x: stand_in if x is made else x, self.context._saved)
+            self.context._saved = map_tensors(lambda x: stand_in if x is made else x, self.context._saved)
             write(made, out, self.layer.__name__)
             return made
 
-        results = _map_tensors(output, returned)
+        results = map_tensors(output, returned)
         slots = iter(self.outputs)
         parts = returned if isinstance(returned, list | tuple) else [returned]
-        self.layout = [_map_tensors(lambda _: next(slots), part) for part in parts if list(_tensors_in(part))]
+        self.layout = [map_tensors(lambda _: next(slots), part) for part in parts if list(tensors_in(part))]
         self.context._non_differentiable = ()
-        self.saved_edges = [x._current_edge() for x in _tensors_in(self.context._saved)]
+        self.saved_edges = [x._current_edge() for x in tensors_in(self.context._saved)]
         return results
 
     def _incoming(self, entry: Any, grads: Mapping[int, Tensor]) -> Any:
@@ -148,7 +148,7 @@ class _Call(Block):
             edge = next(edges)
             return x if x._current_edge() is edge else reconnected(x, edge)
 
-        self.context._saved = _map_tensors(as_it_was, saved)
+        self.context._saved = map_tensors(as_it_was, saved)
         # For this call only, the tensors that `forward` returned take their places on the tape.
         lent = []
         for slot in self.outputs if create_graph else ():
@@ -159,7 +159,7 @@ class _Call(Block):
                 lent.append(made)
         try:
             results = self.layer.backward(self.context, *[self._incoming(e, grads) for e in self.layout])
-            return _flattened(_map_tensors(lambda x: apply(movement.copy, x), results))
+            return _flattened(map_tensors(lambda x: apply(movement.copy, x), results))
         finally:
             self.context._saved = saved
             for made in lent:
@@ -219,15 +219,15 @@ class PyLayer:
         """Runs `forward` without recording it, and puts `backward` on the tape in its place."""
         if state.tracer is not None:
             return state.tracer.custom_function(cls, args, kwargs)
-        operands = list(_tensors_in([*args, *kwargs.values()]))
+        operands = list(tensors_in([*args, *kwargs.values()]))
         context, started = PyLayerContext(), tick()
         with no_grad():
             returned = cls.forward(context, *args, **kwargs)
-        if not list(_tensors_in(returned)):
+        if not list(tensors_in(returned)):
             raise ValueError(f"{cls.__name__}.forward must return at least one Tensor, not {returned!r}")
         overwritten = [x for x in operands if x._storage is not None and x._storage.written > started]
         if state.grad_enabled and any(x._current_edge() for x in operands):
-            return _Call(cls, context, operands).connect(returned, overwritten)
-        return _map_tensors(
+            return Call(cls, context, operands).connect(returned, overwritten)
+        return map_tensors(
             lambda made: made if any(made is x for x in overwritten) else wrap(made._data.copy()), returned
         )

@@ -43,7 +43,7 @@ def run_backward(
         order = _reachable([current(edge) for edge, _ in seeds], stops)
         goals = {current(edge) for edge in targets or ()}
         needed = set(order) if targets is None else _leading_to(goals, order)
-        coarse = [edge for edge in order if isinstance(edge, Block) and edge in needed]
+        coarse = [edge for edge in order if isinstance(edge, Block)]
         if not any([block.refine(watched, create_graph) for block in coarse]):
             break
 
@@ -131,6 +131,8 @@ def _run_node(
     op, inputs, kept = node.op, node.inputs, node.kept
     if needed.isdisjoint(inputs):
         return
+    if node.stats is not None:
+        node.stats.host_ops += 1
     if kept is not None:
         if kept is FREED:
             raise used_up(op.name)

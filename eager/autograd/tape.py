@@ -50,6 +50,7 @@ class OpNode(Edge):
     shapes: list[tuple[int, ...]]
     dtypes: Any = None
     kept: Any = None
+    stats: Any = None  # of the captured function that ran this op at host level
 
 
 FREED = object()

@@ -28,6 +28,7 @@ class Kernel(Function):
         self.begin, self.end = Lanes(self, "%begin", int64), Lanes(self, "%end", int64)
         self.mask: Lanes | None = None  # the live lanes, in the last vector of a sweep
         self._args = Pointer(self, "%args", int64)
+        self.may_fault = False
         self._faulted = self.stack(bool_, 1)
         self._faulted.store(self.constant(False, bool_))
         self.sizes: list[Index] = [self._next_arg() if size is None else size for size in fixed]
@@ -48,6 +49,7 @@ class Kernel(Function):
         """Makes the kernel report a fault if `test` holds in a live lane. The kernel still runs on."""
         live = test & self.mask if self.mask and test.width else test
         self._faulted.store(self._faulted.load() | live.any())
+        self.may_fault = True
 
     def first_lanes(self, count: Index, width: int) -> Lanes:
         clipped = self.index(self.least(count, width)).to(int32)
@@ -113,20 +115,21 @@ def chunks(size: Any, chunk: Any) -> Any:
 class Compiled:
     """Machine code, which is unloaded when the last reference to this object goes."""
 
-    def __init__(self, source: str) -> None:
-        self._library = compiler.load(source, ["kernel"], {})
+    def __init__(self, kernel: Kernel) -> None:
+        self.may_fault = kernel.may_fault
+        self._library = compiler.load(kernel.finish(), ["kernel"], {})
         self.address: int = self._library["kernel"]
 
 
 _compiled: weakref.WeakValueDictionary[Any, Compiled] = weakref.WeakValueDictionary()
 
 
-def source(
+def generate(
     generator: Generator, options: tuple[Any, ...], fixed: tuple[int | None, ...], target: Target
-) -> str:
+) -> Kernel:
     kernel = Kernel(fixed, target)
     generator(kernel, *options)
-    return kernel.finish()
+    return kernel
 
 
 def compile_kernel(generator: Generator, options: tuple[Any, ...], fixed: tuple[int | None, ...]) -> Compiled:
@@ -135,5 +138,5 @@ def compile_kernel(generator: Generator, options: tuple[Any, ...], fixed: tuple[
     with compiler.lock:
         compiled = _compiled.get(key)
         if compiled is None:
-            compiled = _compiled[key] = Compiled(source(generator, options, fixed, host()))
+            compiled = _compiled[key] = Compiled(generate(generator, options, fixed, host()))
     return compiled

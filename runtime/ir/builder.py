@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 from . import instructions as ins
@@ -113,6 +113,37 @@ class Builder:
         inputs = [self.number(arg) for arg in args]
         return Sym.of(self.shared(ins.SCALAR, inputs, ScalarType(kind, nonnegative), function=function))
 
+    def branch(
+        self, test: Any, then: Callable[[], list[Value]], otherwise: Callable[[], list[Value]]
+    ) -> list[Value]:
+        """Appends a `cond`. The two functions fill its regions, and give results of the same types."""
+        regions = []
+        for fill in (then, otherwise):
+            with self.inside(Region()) as region:
+                region.results = fill()
+            regions.append(region)
+        results = [Value(value.type) for value in regions[0].results]
+        return self.append(ins.COND, [self.number(test)], results, regions=regions).results
+
+    def for_each(
+        self,
+        lists: Sequence[Value],
+        count: Any,
+        turn: Callable[..., list[Value]],
+        carried: Sequence[Value] = (),
+    ) -> list[Value]:
+        """Appends a loop over lists of `count` items, last first: `turn(position, *items, *carried)` is the body."""
+        initial = [self.number(count), *lists, *carried]
+        with self.inside(Region(Value(_widest(value.type)) for value in initial)) as body:
+            position, rests = Sym.of(body.params[0]) - 1, body.params[1 : 1 + len(lists)]
+            items = [self.emit(ins.LIST_GET, [rest, self.number(0)], rest.type.item) for rest in rests]
+            following = turn(position, *items, *body.params[1 + len(lists) :])
+            rests = [self.emit(ins.LIST_POP, [rest], rest.type) for rest in rests]
+            body.results = [self.number(position > 0), self.number(position), *rests, *following]
+        results = [Value(value.type) for value in body.params]
+        self.append(ins.LOOP, [self.number(count > 0), *initial], results, regions=[body])
+        return results[1 + len(lists) :]
+
     def learn(self, test: Value, truth: bool) -> None:
         """Notes that `test` is `truth` in the rest of the open region."""
         self.scopes[-1].facts[test] = truth
@@ -162,3 +193,7 @@ def _is_nonnegative(function: str, args: Sequence[Any]) -> bool:
     return function == "abs" or (
         function in ("min", "floordiv", "select", "add", "mul", "int") and all(signs)
     )
+
+
+def _widest(kind: Any) -> Any:
+    return ScalarType(kind.kind) if type(kind) is ScalarType else kind

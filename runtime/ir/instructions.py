@@ -39,7 +39,9 @@ LIST_STACK = Instruction("list_stack")  # (list of tensors of one shape)
 HOST_CALL = Instruction("host_call", pure=False, native=False)
 
 TRACKED = Instruction("tracked")  # (tensor) -> whether it needs a gradient
-LEAF = Instruction("leaf")  # (tensor) -> the same numbers as a new leaf that needs a gradient
+# (tensor) -> the same numbers as a new tensor that needs a gradient; if `recorded`, it passes that gradient on.
+LEAF = Instruction("leaf")
+GATE = Instruction("gate")  # (tensor, test) -> the tensor, detached unless the test holds
 OVERWRITE = Instruction("overwrite")  # (old, new) -> the numbers of `new` in the place of `old` on the tape
 # (*outputs, *cotangents, *inputs, *blocked) -> a gradient for each input, then whether each one is present.
 GRAD = Instruction("grad", pure=False)
@@ -49,5 +51,5 @@ GRAD = Instruction("grad", pure=False)
 CELL_NEW = Instruction("cell_new")  # (test) -> a new cell, or null
 CELL_ADDRESS = Instruction("cell_address")  # (cell) -> an integer that identifies it; 0 for null
 CELL_HAS = Instruction("cell_has")  # (cell, pass)
-CELL_TAKE = Instruction("cell_take", pure=False)  # (cell) -> its sum, leaving it empty
+CELL_TAKE = Instruction("cell_take", pure=False)  # (cell) -> its sum, leaving it empty unless `keep`
 CELL_PUT = Instruction("cell_put", pure=False)  # (cell, pass, sum)

@@ -55,7 +55,7 @@ def _is_number(value: object) -> bool:
 
 def _binary(name: str, swapped: bool = False) -> Callable[[Sym, Any], Any]:
     def method(self: Sym, other: Any) -> Any:
-        if isinstance(other, np.integer):
+        if type(other) not in (Sym, bool) and isinstance(other, int | np.integer):
             other = int(other)
         elif isinstance(other, np.generic | np.ndarray | complex):
             raise NeedsValue(f"arithmetic with a {type(other).__name__}", self.atoms())

@@ -181,7 +181,7 @@ minimum = binary(
 )
 
 
-def _divmod(b: Any, x: Any, y: Any) -> tuple[Any, Any]:
+def floored_divmod(b: Any, x: Any, y: Any) -> tuple[Any, Any]:
     """Python's `divmod`. An integer divisor of 0 is a fault."""
     if x.dtype.is_floating_point:
         rest = b.libm("fmod", x, y)
@@ -207,7 +207,7 @@ floor_divide = binary(
     "floor_divide",
     REALS,
     domain=positive,
-    emit=lambda b, x, y: _divmod(b, x, y)[0],
+    emit=lambda b, x, y: floored_divmod(b, x, y)[0],
     cost=100,
     fault=lambda x, y: ZeroDivisionError("floor_divide: integer division by zero"),
 )
@@ -215,7 +215,7 @@ remainder = binary(
     "remainder",
     REALS,
     domain=positive,
-    emit=lambda b, x, y: _divmod(b, x, y)[1],
+    emit=lambda b, x, y: floored_divmod(b, x, y)[1],
     cost=100,
     vjp=(lambda grad: grad, lambda grad, x, y: -grad * floor_divide(x, y)),
     fault=lambda x, y: ZeroDivisionError("remainder: integer division by zero"),

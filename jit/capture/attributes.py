@@ -1,0 +1,233 @@
+"""Python's attribute lookup, step by step, so that each step is guarded and each descriptor is followed."""
+
+from __future__ import annotations
+
+import functools
+import types
+from typing import Any
+
+import numpy as np
+
+from oarlock.eager import Tensor
+from oarlock.eager.core.mode import settings
+from oarlock.eager.core.mode import state as mode
+from oarlock.eager.core.origin import is_library
+from oarlock.runtime.ir.symbolic import NeedsValue, Sym
+
+from . import calls
+from .containers import instance_dict, lookup, or_else, store
+from .values import UNDEFINED, Choice, Opaque, Poison, current, is_fixed, is_plain, refuse
+
+_IMMUTABLE_TYPE = 1 << 8
+_C_METHODS = (types.MethodDescriptorType, types.WrapperDescriptorType)
+_LAYOUT_OF_ARRAYS = ("shape", "ndim", "dtype", "size")
+
+
+def on_class(kind: type, name: str, after: type | None = None) -> Any:
+    """What the classes of `kind` hold under `name`, or `UNDEFINED`. The library's own code needs no guard."""
+    bases = kind.__mro__ if after is None else kind.__mro__[kind.__mro__.index(after) + 1 :]
+    world = current().world
+    for base in bases:
+        found = vars(base).get(name, UNDEFINED)
+        is_ours = is_library(base.__module__) and (found is UNDEFINED or _is_library_code(found))
+        written = id(base) in world.objects and name in world.objects[id(base)].writes
+        if written or not (base.__flags__ & _IMMUTABLE_TYPE or is_ours):
+            found = lookup(base, name)
+        if found is not UNDEFINED:
+            return found
+    return UNDEFINED
+
+
+def _is_library_code(member: Any) -> bool:
+    return is_library(member.__module__) if type(member) is types.FunctionType else is_fixed(member)
+
+
+def special(obj: Any, name: str) -> Any:
+    """The special method of `obj`, bound, if it is Python code that capture must follow; else None."""
+    kind = type(obj)
+    if kind.__flags__ & _IMMUTABLE_TYPE or kind is Tensor or kind is Sym:
+        return None
+    found = on_class(kind, name)
+    if found is UNDEFINED or found is None or type(found) in _C_METHODS or calls.is_traced(found):
+        return None
+    return _bound(found, obj, kind)
+
+
+def _bound(found: Any, obj: Any, kind: type) -> Any:
+    """`found.__get__(obj, kind)`. `obj` is `UNDEFINED` for a lookup on the class itself."""
+    holder = type(found)
+    if holder is staticmethod:
+        return found.__func__
+    if holder is classmethod:
+        return types.MethodType(found.__func__, kind)
+    if holder is types.ClassMethodDescriptorType:
+        return found.__get__(None, kind)
+    if holder is types.FunctionType or holder in _C_METHODS or isinstance(found, calls.CACHED):
+        return found if obj is UNDEFINED else types.MethodType(found, obj)
+    if is_plain(found) or not hasattr(holder, "__get__"):
+        return found
+    if isinstance(found, calls.Inlined):
+        return found if obj is UNDEFINED else types.MethodType(found, obj)
+    if holder is property:
+        return found if obj is UNDEFINED else calls.call(found.fget, obj)
+    if holder is functools.cached_property and obj is not UNDEFINED:
+        value = calls.call(found.func, obj)
+        store(instance_dict(obj), found.attrname, value)
+        return value
+    getter = special(found, "__get__")
+    if getter is not None:
+        return calls.call(getter, None if obj is UNDEFINED else obj, kind)
+    return found if obj is UNDEFINED else _built_in(found, obj)
+
+
+def _built_in(descriptor: Any, obj: Any) -> Any:
+    """An attribute that C code keeps."""
+    name, world = getattr(descriptor, "__name__", ""), current().world
+    if name == "__class__":
+        return type(obj)
+    if name == "__dict__":
+        return instance_dict(obj)
+    if isinstance(obj, np.ndarray):
+        return getattr(obj, name) if name in _LAYOUT_OF_ARRAYS else calls.traced(getattr, (obj, name), {})
+    if "__slots__" in vars(getattr(descriptor, "__objclass__", object)):
+        return or_else(lookup(obj, name), lambda: _missing(obj, name))
+    outside = world.find(obj)
+    return descriptor.__get__(obj) if outside is None else world.part(outside, name)
+
+
+def _missing(obj: Any, name: str) -> Any:
+    raise AttributeError(f"{type(obj).__name__!r} object has no attribute {name!r}")
+
+
+def _is_data_descriptor(found: Any) -> bool:
+    return type(found) is not Sym and (hasattr(type(found), "__set__") or hasattr(type(found), "__delete__"))
+
+
+def plain_attribute(obj: Any, name: str, fallback: Any = None) -> Any:
+    """`object.__getattribute__`, with `fallback(name)` for a name that it does not find."""
+    kind = type(obj)
+    found = on_class(kind, name)
+    if found is not UNDEFINED and _is_data_descriptor(found):
+        return _bound(found, obj, kind)
+
+    def from_class() -> Any:
+        if found is not UNDEFINED:
+            return _bound(found, obj, kind)
+        return _missing(obj, name) if fallback is None else calls.call(fallback, name)
+
+    # A method of the library's own tensor class is not hidden by an attribute of one tensor.
+    own = None if issubclass(kind, Tensor) and calls.is_traced(found) else instance_dict(obj)
+    return from_class() if own is None else or_else(lookup(own, name), from_class)
+
+
+def _of_class(kind: type, name: str) -> Any:
+    found = (
+        UNDEFINED
+        if name in ("__name__", "__qualname__", "__mro__", "__doc__", "__class__")
+        else on_class(kind, name)
+    )
+    if found is UNDEFINED:
+        value = getattr(kind, name)
+        return types.MethodType(value.__func__, kind) if type(value) is types.MethodType else value
+    return _bound(found, UNDEFINED, kind)
+
+
+def _of_module(module: types.ModuleType, name: str) -> Any:
+    def computed() -> Any:
+        world = current().world
+        return world.adopt(
+            getattr(module, name), f"{world.constant(module)}.{name}", f"{module.__name__}.{name}"
+        )
+
+    if name not in vars(module) and hasattr(module, name) and name not in vars(module):
+        return computed()
+    return or_else(lookup(instance_dict(module), name), computed)
+
+
+def attribute(obj: Any, name: str) -> Any:
+    kind = type(obj)
+    if kind is Choice:
+        return current().paths.split(obj, lambda option: attribute(option, name))
+    if kind is Opaque:
+        return (
+            types.MethodType(calls.OpaqueMethod(name), obj)
+            if _is_method(name)
+            else current().host.call(getattr, (obj, name))
+        )
+    if kind is Poison:
+        obj._misused()
+    if kind is Sym:
+        if not hasattr(obj.kind, name):
+            return getattr(obj.kind(), name)
+        raise NeedsValue(f"the attribute `{name}` of a number", obj.atoms())
+    if obj is mode or obj is settings:
+        return getattr(obj, name)
+    if issubclass(kind, type):
+        return _of_class(obj, name)
+    if issubclass(kind, types.ModuleType):
+        return _of_module(obj, name)
+    if kind is super:
+        found = on_class(obj.__self_class__, name, after=obj.__thisclass__)
+        receiver = UNDEFINED if obj.__self__ is obj.__self_class__ else obj.__self__
+        return _missing(obj, name) if found is UNDEFINED else _bound(found, receiver, obj.__self_class__)
+    if isinstance(obj, calls.Inlined) or kind is types.MethodType:
+        if name in ("__name__", "__qualname__", "__self__", "__func__"):
+            return getattr(obj, name)
+        return (
+            attribute(obj.__func__, name)
+            if kind is types.MethodType
+            else refuse(f"`{name}` of a captured function is read")
+        )
+    if (is_fixed(obj) or is_plain(obj)) and type(on_class(kind, name)) not in _C_METHODS:
+        return getattr(obj, name)
+    if (custom := special(obj, "__getattribute__")) is not None:
+        return calls.call(custom, name)
+    return plain_attribute(obj, name, special(obj, "__getattr__") if hasattr(kind, "__getattr__") else None)
+
+
+def _is_method(name: str) -> bool:
+    """Whether an attribute of a run-time object is sure to be a method of a tensor or of a string."""
+    return any(callable(getattr(kind, name, None)) for kind in (Tensor, str)) or name == "remove"
+
+
+def plain_set(obj: Any, name: str, value: Any = UNDEFINED) -> None:
+    """`object.__setattr__`, or `object.__delattr__` without a value."""
+    found = on_class(type(obj), name)
+    given = () if value is UNDEFINED else (value,)
+    if found is UNDEFINED or not _is_data_descriptor(found):
+        holder = instance_dict(obj)
+    elif type(found) is property:
+        accessor = found.fset if given else found.fdel
+        if accessor is None:
+            raise AttributeError(f"property {name!r} of {type(obj).__name__!r} object cannot be changed")
+        return calls.call(accessor, obj, *given)
+    elif (accessor := special(found, "__set__" if given else "__delete__")) is not None:
+        return calls.call(accessor, obj, *given)
+    elif "__slots__" in vars(getattr(found, "__objclass__", object)):
+        holder = obj
+    elif isinstance(obj, BaseException | types.FunctionType) and current().world.find(obj) is None:
+        return setattr(obj, name, value)
+    else:
+        refuse(f"the built-in attribute `{name}` of a {type(obj).__name__} is changed")
+    if holder is None:
+        _missing(obj, name)
+    if not given:
+        or_else(lookup(holder, name), lambda: _missing(obj, name))
+    store(holder, name, value)
+
+
+def set_attribute(obj: Any, name: str, value: Any = UNDEFINED) -> None:
+    """`setattr`, or `delattr` without a value."""
+    if type(obj) is Choice:
+        return current().paths.split(obj, lambda option: set_attribute(option, name, value))
+    if type(obj) in (Opaque, Poison) or obj is settings:
+        refuse(f"the attribute `{name}` cannot be set on this object inside a graph")
+    if obj is mode:
+        current().journal.touch(vars(mode))
+        return setattr(obj, name, value)
+    if isinstance(obj, type | types.ModuleType):
+        return store(obj if isinstance(obj, type) else instance_dict(obj), name, value)
+    custom = special(obj, "__delattr__" if value is UNDEFINED else "__setattr__")
+    if custom is None:
+        return plain_set(obj, name, value)
+    calls.call(custom, name, *(() if value is UNDEFINED else (value,)))

@@ -1,0 +1,317 @@
+"""`grad`, `backward`, hooks and `PyLayer` inside a captured function.
+
+A backward pass becomes one `grad` node, which is expanded when its stretch is compiled. Hooks and a PyLayer's
+`backward` run as real Python on the real tape, so a pass that may meet one stays at host level.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any
+
+from oarlock.eager import Tensor
+from oarlock.eager.autograd import backward as eager
+from oarlock.eager.autograd import custom
+from oarlock.eager.autograd.backward import CLEARED, Request
+from oarlock.eager.autograd.tape import Leaf
+from oarlock.eager.core.dispatch import wrap
+from oarlock.eager.core.mode import state as mode
+from oarlock.eager.core.origin import user_location
+from oarlock.runtime.ir import instructions as ins
+from oarlock.runtime.ir.graph import Value
+from oarlock.runtime.ir.symbolic import Sym, select
+from oarlock.runtime.ir.types import BOOL, OBJECT, SIZE
+from oarlock.runtime.ops import arithmetic, movement
+
+from ..gradients.tracer import modes
+from . import calls, journal
+from .paths import RAISE
+from .tensors import HIDDEN, UNSEEN, Held, TensorState
+from .values import KEEP, Choice, Opaque, Poison, refuse
+from .world import Overlay
+
+if TYPE_CHECKING:
+    from .session import Capture
+
+
+def _as_leaf(x: Tensor) -> Tensor:
+    """`x` as it will be once its `stop_gradient` is switched off."""
+    x._parked = x._parked or Leaf(x)
+    twin = wrap(x._data)
+    twin._edge, twin._storage = x._parked, x._storage
+    return twin
+
+
+def _register_hook(x: Tensor, hook: Callable[..., Any]) -> list[Any]:
+    return [eager.register_hook(x, hook)]
+
+
+def _attach_backward(layer: Any, context: Any, operands: list[Tensor], returned: Any) -> list[Tensor]:
+    if not any(x._current_edge() for x in operands):
+        return [wrap(x._data.copy()) for x in custom.tensors_in(returned)]
+    return list(custom.tensors_in(custom.Call(layer, context, operands).connect(returned, [])))
+
+
+class Autograd:
+    def __init__(self, capture: Capture) -> None:
+        self.capture, self.tensors = capture, capture.tensors
+        self.callbacks: list[Callable[[], Any]] = []  # each traces what the tape will call
+        self.retaining: list[TensorState] = []
+
+    def former_place(self, state: TensorState) -> Held:
+        """What a tensor holds once it needs a gradient again, or an outside one for the first time."""
+        world, first = self.capture.world, state.first
+        if not first.may:
+            assert state.outside is not None
+            name, parked = state.outside.name, state.tensor._parked
+            world.fail_if(
+                f"{name}._parked and (type({name}._parked) is not {world.constant(Leaf)} or {name}._parked.hooks)"
+            )
+            if parked and (type(parked) is not Leaf or parked.hooks):
+                world.lines.pop()
+                refuse(
+                    f"`{state.outside.path}` is put back on the tape that it was taken off outside the function"
+                )
+            value = world.param(f"{world.constant(_as_leaf)}({name})", first.value.type)
+            bit = self.tensors.leaf_bit(state, value)
+            state.first, state.is_leaf, state.outside.reads[Leaf] = Held(value, bit, bit), True, True
+        first = state.first
+        return first._replace(
+            value=self.capture.emit(ins.OVERWRITE, [first.value, state.held.value], first.value.type)
+        )
+
+    def known_grad(self, state: TensorState, grad: Any) -> Any:
+        """`grad`, or for `KEEP` the gradient that an outside tensor came with."""
+        if grad is not KEEP:
+            return grad
+        outside, world = state.outside, self.capture.world
+        assert outside is not None
+        if "_grad" not in outside.reads:
+            expression = f"{outside.name}._grad"
+            if isinstance(state.tensor._grad, Tensor):
+                outside.reads["_grad"] = world.adopt(state.tensor._grad, expression, f"{outside.path}.grad")
+            else:  # a first step and the later ones share a graph
+                world.fail_if(f"{expression} is not None and {expression} is not {world.constant(CLEARED)}")
+                cleared = Sym.of(world.param(f"int({expression} is not None)", SIZE))
+                outside.reads["_grad"] = Choice(cleared, (None, CLEARED))
+        return outside.reads["_grad"]
+
+    def _grad_of(self, x: Tensor) -> Any:
+        state = self.tensors.state(x)
+        if state.twins:
+            self.tensors.needs_identities()
+        grad = self.known_grad(state, state.grad)
+        return grad._misused() if type(grad) is Poison else grad
+
+    def get_grad(self, x: Tensor) -> Any:
+        grad = self._grad_of(x)
+        grad = grad.pick() if isinstance(grad, Choice) else grad
+        if grad is CLEARED:
+            self.set_grad(x, grad := movement.zeros(x, x._dims))
+        return grad
+
+    def set_grad(self, x: Tensor, grad: Any) -> None:
+        state = self.tensors.state(x)
+        if state.twins:
+            self.tensors.needs_identities()
+        if grad is CLEARED:
+            held = self._grad_of(x)
+            if isinstance(held, Choice):
+                grad = Choice(held.tag, tuple(None if option is None else CLEARED for option in held.options))
+            elif held is None:
+                return
+        self.capture.journal.touch(state)
+        state.grad = grad
+
+    def _node(self, request: Request, inputs: Sequence[Value]) -> list[tuple[Tensor, Any]]:
+        """Appends a backward pass; gives each input's gradient and whether it is present."""
+        capture, tensors = self.capture, self.tensors
+        ends = [tensors.held(x) for x in (*request.outputs, *request.cotangents)]
+        may = 0
+        for held in ends:
+            may |= held.may
+        for state in tensors.outside:
+            if state.first.may & may:
+                tensors.guard_kind(state)
+        for callback in self.callbacks:
+            self._rehearse(callback)
+        operands = [
+            *(held.value for held in ends),
+            *inputs,
+            *(tensors.held(x).value for x in request.blocked),
+        ]
+        attrs = {
+            "outputs": len(request.outputs),
+            "retain": request.retain,
+            "create_graph": request.create_graph,
+        }
+        results = [*(Value(value.type) for value in inputs), *(Value(BOOL) for _ in inputs)]
+        capture.location = user_location()
+        capture.host.has_effects |= bool(self.callbacks)
+        capture.append(
+            ins.GRAD,
+            operands,
+            results,
+            attrs | {"on_host": bool(self.callbacks)},
+            recorded=request.create_graph,
+        )
+        masks = (may | UNSEEN, UNSEEN) if request.create_graph else ()
+        return [
+            (tensors.new(Held(total, *masks)), Sym.of(flag))
+            for total, flag in zip(results, results[len(inputs) :])
+        ]
+
+    def _rehearse(self, callback: Callable[[], Any]) -> None:
+        """A callback that runs inside the graph sees and changes the real objects, and the function their overlays.
+        So neither may touch what the other changes."""
+        capture, world = self.capture, self.capture.world
+        written = [outside for outside in world.changed if world.is_written(outside)]
+        dirty = any(state.dirty is not False for state in self.tensors.outside)
+        clock, draws, world.visited = capture.paths.clock(), capture.registers.draws, set()
+        outcome = capture.paths.rehearse(callback)
+        visited, world.visited = world.visited, None
+        changed = [obj for way, state in outcome.states.items() if way != RAISE for obj, _ in state.values()]
+        clash = not visited.isdisjoint(written) or (dirty and any(isinstance(o.obj, Tensor) for o in visited))
+        for obj in changed:
+            owner = (
+                obj.owner
+                if type(obj) is Overlay
+                else next((o for o in world.changed if obj is o.tail or obj is o.shadow), None)
+            )
+            if owner is not None:
+                owner.is_foreign = True
+            clash |= id(obj) in capture.host.handed or (type(obj) is TensorState and obj.born < clock)
+            clash |= obj is capture.registers and any(
+                s[id(obj)][1]["draws"] is not draws for s in outcome.states.values()
+            )
+        if clash:
+            refuse(
+                "a hook or a PyLayer's backward runs inside the function, and shares changing state with it"
+            )
+
+    def grad(self, request: Request) -> list[Any]:
+        tensors, results = self.tensors, []
+        for x in request.inputs:
+            tensors.guard_kind(tensors.state(x))
+        totals = self._node(request, [tensors.held(x).value for x in request.inputs])
+        for position, (x, (total, present)) in enumerate(zip(request.inputs, totals)):
+            state = tensors.state(x)
+            if not state.held.may:
+                present = False
+            elif state.is_leaf and not state.held.epoch:
+                present = self._presence(request, state.held.may, present)
+            if not request.allow_unused and present is not True:
+                if present is False:
+                    raise eager.unused_input(position)
+                self.capture.check(present, eager.unused_input(position))
+                present = True
+            results.append(
+                total
+                if present is True
+                else None
+                if present is False
+                else Choice(select(present, 1, 0), (None, total))
+            )
+        return results
+
+    def _presence(self, request: Request, bit: int, flag: Any) -> Any:
+        """Whether a gradient reaches a leaf, where that is already certain."""
+        helds = [self.tensors.held(x) for x in request.outputs]
+        if not any(held.may & (bit | HIDDEN) for held in helds):
+            return False
+        return flag if request.blocked or not any(held.must & bit for held in helds) else True
+
+    def backward(self, request: Request) -> None:
+        tensors, may = self.tensors, 0
+        for x in request.outputs:
+            may |= tensors.held(x).may
+        if may & HIDDEN:
+            refuse(
+                "backward() goes on into a part of the tape that was recorded outside the function, or in a branch"
+            )
+        reached = [
+            (state, value, 4 << at) for at, (state, value) in enumerate(tensors.leaves) if may & 4 << at
+        ]
+        reached += [(state, state.held.value, 0) for state in self.retaining if state.held.may & may]
+        if not reached:
+            return
+        for (state, _, bit), (total, flag) in zip(
+            reached, self._node(request, [value for _, value, _ in reached])
+        ):
+            present = self._presence(request, bit, flag) if bit else flag
+            self.capture.later.append(lambda s=state, t=total, p=present: self._accumulate(s.tensor, t, p))  # type: ignore[misc]
+
+    def _accumulate(self, x: Tensor, total: Tensor, present: Any) -> None:
+        def add(held: Any) -> None:
+            with modes(self.tensors, False):
+                self.set_grad(x, arithmetic.add(held, total) if isinstance(held, Tensor) else total)
+
+        def deposit() -> None:
+            held = self._grad_of(x)
+            if isinstance(held, Choice) and any(isinstance(option, Tensor) for option in held.options):
+                self.capture.paths.split(held, add)
+            else:
+                add(held)
+
+        self.capture.paths.cond(present, deposit, lambda: None)
+
+    def retain_grads(self, x: Tensor) -> None:
+        state = self.tensors.state(x)
+        if state.is_leaf or not self.tensors.held(x).may:
+            return
+        if state.outside is not None or self.capture.paths.entered_at:
+            refuse(
+                "retain_grads() is called inside a branch on a tensor, or on a tensor from outside the function"
+            )
+        state.retains = True
+        self.retaining.append(state)
+
+    def register_hook(self, x: Tensor, hook: Callable[..., Any]) -> Any:
+        self.capture.host.has_effects = True
+        (handle,) = self.capture.host.emit(_register_hook, [x, hook], [OBJECT], hand_over=True)
+        kind = self.tensors.held(x).value.type
+        self.callbacks.append(lambda: calls.call(hook, self.tensors.new(Held(Value(kind)))))
+        return Opaque(handle)
+
+    def custom_function(self, layer: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        capture, tensors = self.capture, self.tensors
+        operands, context = list(custom.tensors_in([*args, *kwargs.values()])), custom.PyLayerContext()
+        before, enabled = [tensors.held(x) for x in operands], mode.grad_enabled
+        mode.grad_enabled = False
+        try:
+            returned = calls.call_method(layer, "forward", context, *args, **kwargs)
+        finally:
+            mode.grad_enabled = enabled
+        made = list(custom.tensors_in(returned))
+        if not made or any(
+            tensors.state(x).dirty is not False and tensors.held(x) != held
+            for x, held in zip(operands, before)
+        ):
+            refuse(f"{layer.__name__}.forward changes its input in place, or returns no tensor of one kind")
+        may = must = 0
+        for held in before if enabled else ():
+            may, must = may | held.may, must | UNSEEN * bool(held.must)
+        if not may:
+            with modes(tensors, False):
+                return custom.map_tensors(movement.copy, returned)
+        kinds = [tensors.held(x).value.type for x in made]
+        values = capture.host.emit(_attach_backward, [layer, context, operands, returned], kinds)
+        stopped = [
+            not x.dtype.differentiable or any(x is y for y in context._non_differentiable) for x in made
+        ]
+        outputs = iter(
+            [
+                tensors.new(Held(value) if stop else Held(value, may, must))
+                for value, stop in zip(values, stopped)
+            ]
+        )
+        content = journal.read(vars(context))
+
+        def run_backward() -> None:
+            vars(rehearsed := custom.PyLayerContext()).update(content)
+            calls.call_method(
+                layer, "backward", rehearsed, *[tensors.new(Held(Value(kind))) for kind in kinds]
+            )
+
+        self.callbacks.append(run_backward)
+        return custom.map_tensors(lambda _: next(outputs), returned)

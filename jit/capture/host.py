@@ -1,0 +1,85 @@
+"""Calls that are made when the graph runs, with real values: printing, formatting, and whatever uses an `Opaque`."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any
+
+from oarlock.eager.core.generator import generator
+from oarlock.eager.core.mode import state as mode
+from oarlock.eager.core.origin import user_location
+from oarlock.runtime.ir import instructions as ins
+from oarlock.runtime.ir.graph import Value
+from oarlock.runtime.ir.symbolic import Sym
+from oarlock.runtime.ir.types import OBJECT, ScalarType
+
+from .recipes import Recipe
+from .values import Opaque
+from .world import Outside
+
+if TYPE_CHECKING:
+    from .session import Capture
+
+
+def _as_one(function: Callable[..., Any], args: Any, kwargs: Any) -> list[Any]:
+    draws = generator.draws
+    result = function(*args, **kwargs)
+    if generator.draws != draws:
+        raise RuntimeError(f"{function.__name__} drew random numbers from values that a graph cannot type")
+    return [result]
+
+
+class Host:
+    def __init__(self, capture: Capture) -> None:
+        self.capture = capture
+        self.handed: dict[
+            int, tuple[Any, Opaque]
+        ] = {}  # objects that now belong to code that runs with the graph
+        self.has_effects = False
+
+    def emit(
+        self,
+        function: Callable[..., list[Any]],
+        args: Sequence[Any],
+        kinds: Sequence[Any],
+        hand_over: bool = False,
+    ) -> list[Value]:
+        """Appends `function(*args)`, which gives a list with a value for each of `kinds`.
+
+        With `hand_over`, the function keeps the mutable objects among `args`, so they are made only this once.
+        """
+        capture = self.capture
+
+        def outside(record: Outside) -> str:
+            return (
+                record.name
+                if record.name in capture.world.constants
+                else recipe.operand(capture.world.param(f"({record.name})", OBJECT))
+            )
+
+        recipe = Recipe(capture, outside)
+        call = recipe.call(function, *map(recipe.of, args))
+        kept = recipe.rebuilt if hand_over else []
+        lines = [*recipe.lines, f"return [*{call}, {', '.join(map(recipe.of, kept))}]"]
+        results = [Value(kind) for kind in (*kinds, *[OBJECT] * len(kept))]
+        capture.location = user_location()
+        attrs = {"function": capture.world.compiled("host_call(*r)", lines)}
+        capture.append(ins.HOST_CALL, recipe.operands, results, attrs, recorded=mode.grad_enabled)
+        self.handed.update((id(obj), (obj, Opaque(value))) for obj, value in zip(kept, results[len(kinds) :]))
+        return results[: len(kinds)]
+
+    def call(
+        self, function: Callable[..., Any], args: Sequence[Any], kwargs: Any = None, kind: type | None = None
+    ) -> Any:
+        """The result of a call: a symbolic number if its `kind` is known to be one, else an `Opaque`."""
+        (value,) = self.emit(
+            _as_one, [function, tuple(args), dict(kwargs or {})], [ScalarType(kind) if kind else OBJECT]
+        )
+        return Sym.of(value) if kind else Opaque(value)
+
+    def effect(self, function: Callable[..., Any], args: Sequence[Any], kwargs: Any) -> None:
+        self.has_effects = True
+        self.call(function, args, kwargs)
+
+    def boxed(self, value: Any) -> Value:
+        return value.value if type(value) is Opaque else self.emit(list, [(value,)], [OBJECT])[0]

@@ -1,0 +1,464 @@
+"""Joins the Python states that several paths have left into one.
+
+What the paths agree on stays as it is. Where they differ, a number or a tensor becomes a hole, which the branch
+or loop fills; objects made on the way are rebuilt around their holes; and values of different kinds become a
+`Choice`. An object from before the paths parted keeps its identity.
+"""
+
+from __future__ import annotations
+
+import functools
+import gc
+import operator
+import types
+from collections.abc import Callable, Iterable, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from oarlock.eager import Tensor
+from oarlock.eager.core.mode import state as mode
+from oarlock.runtime.ir.graph import Value
+from oarlock.runtime.ir.symbolic import Sym, freeze, kind_of, select
+from oarlock.runtime.ir.types import OBJECT, SIZE, ScalarType, TensorType
+
+from . import journal, lists
+from .journal import Changes
+from .tensors import HIDDEN, UNSEEN, Held, Memory, TensorState, tick
+from .values import (
+    DEAD,
+    KEEP,
+    NUMBERS,
+    UNDEFINED,
+    Choice,
+    Container,
+    Opaque,
+    Poison,
+    fingerprint,
+    is_constant,
+    is_plain,
+)
+from .world import Overlay
+
+if TYPE_CHECKING:
+    from .session import Capture
+
+_MOST_STRINGS = 4  # more different strings than this in one variable make it a run-time object
+_HEAP_TYPE = 1 << 9
+
+
+class Fork(NamedTuple):
+    """The moment at which the paths parted."""
+
+    value_id: int
+    clock: int
+    leaves: int
+    roots: Sequence[Any]
+
+
+class Hole(NamedTuple):
+    """`fillers[i]()`, called inside path `i`, gives what that path puts in. It is None if that is never read."""
+
+    value: Value
+    fillers: list[Callable[[], Value] | None]
+
+
+def _live(values: Iterable[Any]) -> list[Any]:
+    return [value for value in values if value is not DEAD]
+
+
+def _each(function: Callable[[Any], Any], values: Iterable[Any]) -> list[Any]:
+    return [value if value is DEAD else function(value) for value in values]
+
+
+def blank(model: Any) -> Any:
+    """An empty object like `model`, or None if its class keeps state that Python cannot copy."""
+    kind = type(model)
+    native = next(
+        base for base in kind.__mro__ if not base.__flags__ & _HEAP_TYPE or base.__module__ == "collections"
+    )
+    if native.__name__ in ("deque", "defaultdict"):
+        made = native.__new__(kind)
+        native.__init__(
+            made, *(((), model.maxlen) if native.__name__ == "deque" else (model.default_factory,))
+        )
+        return made
+    if native is types.CellType:
+        return types.CellType()
+    if native in (object, list, dict, set, types.SimpleNamespace) or native.__module__ == "collections":
+        return native.__new__(kind)
+    return native.__new__(kind, *model.args) if issubclass(kind, BaseException) else None
+
+
+class Joiner:
+    """`form` describes the result, so that a loop can tell when another turn would change nothing."""
+
+    def __init__(self, capture: Capture, fork: Fork) -> None:
+        self.capture, self.fork = capture, fork
+        self.holes: list[Hole] = []
+        self.form: list[Any] = []
+        self._sides: Sequence[Changes | None] = ()
+        self._memo: dict[Any, Any] = {}
+        self._exported: dict[Memory, TensorState] = {}
+
+    @functools.cached_property
+    def _older(self) -> set[int]:
+        """The capture's own objects that could be reached when the paths parted."""
+        world, seen = self.capture.world, set()
+        pending = [*self.fork.roots, *world.roots(), self.capture.registers, vars(mode)]
+        while pending:
+            obj = pending.pop()
+            if (
+                id(obj) in seen
+                or id(obj) in world.objects
+                or type(obj) in (Sym, Value, lists.Run)
+                or is_constant(obj)
+            ):
+                continue
+            seen.add(id(obj))
+            if type(obj) is types.FunctionType:
+                pending += [obj.__closure__, obj.__defaults__, obj.__kwdefaults__, obj.__dict__]
+            elif isinstance(obj, Tensor):
+                seen.add(id(vars(obj)))
+            elif isinstance(obj, Overlay):
+                pending += obj.values()
+            elif not type(obj).__module__.startswith("oarlock.jit") or isinstance(obj, Container):
+                pending += [
+                    getattr(obj, "__dict__", None) if type(obj).__dictoffset__ else None,
+                    *gc.get_referents(obj),
+                ]
+        return seen
+
+    def _is_older(self, obj: Any) -> bool:
+        if isinstance(obj, Tensor):
+            obj = self.capture.tensors.state(obj)
+        if type(obj) is TensorState:
+            return obj.born < self.fork.clock
+        return id(obj) in self.capture.world.objects or type(obj) is Overlay or id(obj) in self._older
+
+    def _is_visible(self, item: Any) -> bool:
+        """Whether a number or a graph value is defined outside the paths."""
+        atoms = item.atoms() if type(item) is Sym else [item] if type(item) is Value else ()
+        return all(atom.id < self.fork.value_id or atom in self.capture.graph.params for atom in atoms)
+
+    def _content(self, obj: Any, side: int) -> Any:
+        changes = self._sides[side]
+        return changes[id(obj)][1] if changes and id(obj) in changes else journal.read(obj)
+
+    def _contents(self, objects: Sequence[Any]) -> list[Any]:
+        return [obj if obj is DEAD else self._content(obj, side) for side, obj in enumerate(objects)]
+
+    def states(self, sides: Sequence[Changes | None]) -> Changes:
+        """The joined changes. A side is None if its path does not end in this way."""
+        self._sides, self._memo, self._exported = sides, {}, {}
+        changed = {
+            key: obj for side in sides if side for key, (obj, _) in side.items() if self._is_older(obj)
+        }
+        joined = {}
+        for key, obj in changed.items():
+            self.form.append(key)
+            joined[key] = (
+                obj,
+                self._join_contents(obj, self._contents([DEAD if s is None else obj for s in sides])),
+            )
+        return joined
+
+    def _join_contents(self, obj: Any, contents: list[Any]) -> Any:
+        live = _live(contents)
+        if isinstance(live[0], frozenset):
+            alike = all(content == live[0] for content in live) and all(map(self._is_stable, live[0]))
+            return live[0] if alike else self._refuse("a set whose members depend on the path taken")
+        if isinstance(live[0], tuple):
+            return self._sequence(contents, type(obj) is list)
+        if type(obj) is TensorState:
+            return self._tensor_slots(obj, contents)
+        joined = {}
+        for key in dict.fromkeys(key for content in live for key in content):
+            if not self._is_stable(key):
+                self._refuse("a dict whose key is made on one path only")
+            missing = obj.owner.reads.get(key, KEEP) if type(obj) is Overlay else UNDEFINED
+            self.form.append(id(key) if isinstance(key, Tensor) else key)
+            joined[key] = self.join(_each(lambda content: content.get(key, missing), contents))  # noqa: B023
+        return joined
+
+    def _refuse(self, what: str) -> Any:
+        return Poison(f"{what} cannot be carried out of a branch or loop on a tensor")._misused()
+
+    def _tensor_slots(self, state: TensorState, contents: list[Any]) -> dict[str, Any]:
+        joined = journal.read(state)
+        helds = _each(operator.itemgetter("held"), contents)
+        if state.base is None or any(
+            held.epoch != state.held.epoch or held.may != state.held.may for held in _live(helds)
+        ):
+            # Otherwise it is a view, whose numbers are made again from its base when it is next used.
+            joined["held"] = self._held(_each(lambda _: state, contents))
+        grads = _each(operator.itemgetter("grad"), contents)
+        if any(grad is not KEEP for grad in _live(grads)):
+            grads = _each(lambda grad: self.capture.autograd.known_grad(state, grad), grads)
+        return joined | {
+            "grad": self.join(grads),
+            "dirty": self.number(_each(operator.itemgetter("dirty"), contents)),
+        }
+
+    def _is_stable(self, value: Any) -> bool:
+        kind = type(value)
+        if kind is Sym or kind is Opaque:
+            return self._is_visible(value if kind is Sym else value.value)
+        if kind is Choice:
+            return self._is_visible(value.tag) and all(map(self._is_stable, value.options))
+        if kind is lists.Run:
+            return self._is_visible(value.length) and all(map(self._is_visible, value.columns))
+        if kind is slice:
+            return self._is_stable((value.start, value.stop, value.step))
+        if issubclass(kind, tuple):
+            return all(map(self._is_stable, value))
+        return kind is Poison or is_constant(value) or self._is_older(value)
+
+    def join(self, values: Sequence[Any]) -> Any:
+        """One value that is `values[i]` on path `i`."""
+        live = _live(values)
+        if not live:
+            return DEAD
+        if all(value is live[0] for value in live) and self._is_stable(live[0]):
+            self.form.append(fingerprint(live[0]) if is_plain(live[0]) else id(live[0]))
+            return live[0]
+        options = [() if v is DEAD else v.options if type(v) is Choice else (v,) for v in values]
+        strings = {option for side in options for option in side if type(option) is str}
+        boxes = len(strings) > _MOST_STRINGS or any(
+            type(option) is Opaque for side in options for option in side
+        )
+        groups: dict[Any, list[Any]] = {}
+        places = []
+        for side, choices in enumerate(options):
+            keys: list[Any] = []
+            for option in choices:
+                kind = Opaque if boxes and type(option) is str else self._kind(option, side)
+                keys.append((kind, sum(key[0] == kind for key in keys)))
+                groups.setdefault(keys[-1], [DEAD] * len(values))[side] = option
+            places.append(keys)
+        order = list(groups)
+        joined = tuple(self._merge(key[0], members) for key, members in groups.items())
+        if len(joined) == 1:
+            return joined[0]
+
+        def tag(side: int) -> Any:
+            *rest, chosen = [order.index(key) for key in places[side]]
+            for index, place in enumerate(rest):
+                chosen = select(values[side].is_at(index), place, chosen)
+            return chosen
+
+        fillers = [functools.partial(tag, side) if keys else DEAD for side, keys in enumerate(places)]
+        return Choice(Sym.of(self._hole(SIZE, fillers, lambda make: self.capture.number(make()))), joined)
+
+    def _kind(self, value: Any, side: int) -> Any:
+        """Equal for values that can be merged into one."""
+        kind = type(value)
+        if kind is Sym or kind in NUMBERS:
+            return kind_of(value)
+        if is_plain(value):
+            return "same", fingerprint(value)
+        if kind is Poison:
+            return "same", Poison
+        if kind in (Opaque, slice, types.MethodType):
+            return kind
+        if issubclass(kind, tuple):
+            return kind, len(value)
+        if issubclass(kind, Tensor):
+            state = self.capture.tensors.state(value)
+            exact = self.capture.world.lessons.exact_tensors or kind is not Tensor and state.outside is None
+            if not (exact and self._is_older(value)):
+                return (
+                    Tensor,
+                    state.held.value.type.dtype,
+                    state.held.value.type.rank,
+                    exact and state.strided,
+                )
+        if self._is_stable(value):
+            return "same", id(value)
+        return (kind, value.__code__) if kind is types.FunctionType else (kind,)
+
+    def _merge(self, kind: Any, values: list[Any]) -> Any:
+        first = _live(values)[0]
+        self.form.append(kind)
+        if kind in NUMBERS:
+            return self.number(values)
+        if kind is Opaque:
+            return Opaque(self._hole(OBJECT, values, self.capture.host.boxed))
+        if kind is slice:
+            return slice(*self.join(_each(lambda part: (part.start, part.stop, part.step), values)))
+        if kind is types.MethodType:
+            return types.MethodType(
+                *self.join(_each(lambda method: (method.__func__, method.__self__), values))
+            )
+        if kind[0] == "same":
+            return first
+        if isinstance(first, tuple):
+            return tuple.__new__(type(first), self._sequence(values, False))
+        key = tuple(map(id, values))
+        if key in self._memo:
+            self.form.append(list(self._memo).index(key))
+        elif isinstance(first, Tensor):
+            stable = all(value is first for value in _live(values)) and self._is_older(first)
+            self._memo[key] = first if stable else self._tensor(values)
+        else:
+            self._rebuild(key, first, values)
+        return self._memo[key]
+
+    def _rebuild(self, key: Any, first: Any, values: list[Any]) -> None:
+        """Makes one object in the place of those that the paths made."""
+        parts = lambda *names: self.join(
+            _each(lambda obj: tuple(getattr(obj, name) for name in names), values)
+        )
+        made: Any
+        if type(first) is types.FunctionType:
+            self._memo[key] = Poison("a recursive function is made on a path that depends on a tensor")
+            closure, defaults, keywords = parts("__closure__", "__defaults__", "__kwdefaults__")
+            if any(type(cell) is not types.CellType for cell in closure or ()):
+                return
+            made = types.FunctionType(first.__code__, first.__globals__, first.__name__, defaults, closure)
+            made.__kwdefaults__, made.__qualname__ = keywords, first.__qualname__
+        elif isinstance(first, np.ndarray) and len({freeze(array) for array in _live(values)}) == 1:
+            made = first
+        elif (made := blank(first)) is None:
+            made = Poison(
+                f"a {type(first).__name__} made on a path that depends on a tensor is used after that path"
+            )
+        self._memo[key] = made
+        if type(made) in (Poison, np.ndarray):
+            return
+        if type(made) is not types.FunctionType:
+            journal.write(made, self._join_contents(made, self._contents(values)))
+        if isinstance(made, BaseException):
+            made.args, made.__cause__ = parts("args")[0], first.__cause__
+        if type(made).__dictoffset__:
+            vars(made).update(self._join_contents(None, self._contents(_each(vars, values))))
+
+    def _sequence(self, contents: list[Any], may_grow: bool) -> tuple[Any, ...]:
+        live = _live(contents)
+        runs = [run for content in live if (run := lists.run_in(content))]
+        if not runs and len({len(content) for content in live}) == 1:
+            self.form.append(len(live[0]))
+            return tuple(self.join(_each(operator.itemgetter(at), contents)) for at in range(len(live[0])))
+        plain = [(side, c) for side, c in enumerate(contents) if c is not DEAD and not lists.run_in(c)]
+        items = [
+            (item, functools.partial(self._held_on, side=side)) for side, content in plain for item in content
+        ]
+        forms = [run.form for run in runs] + [lists.form_of(item) for item, _ in items]
+        if not may_grow or forms[0] is None or any(form != forms[0] for form in forms):
+            self.form.append(Poison)
+            return (Poison(lists.UNLIKE),)
+        leaves = tuple(
+            lists.Leaf(
+                tuple(n if self._is_visible(n) else None for n in leaf.dims),
+                *self._masks(leaf.may, leaf.must),
+            )
+            for leaf in lists.common_leaves(
+                [run.leaves for run in runs] + [lists.leaves_of(*item) for item in items]
+            )
+        )
+        self.form += [forms[0], freeze(leaves)]
+
+        def columns(content: Any) -> Callable[[], Any]:
+            run = lists.run_in(content)
+            return functools.cache(lambda: run.columns if run else lists.columns_of(forms[0], content))
+
+        makers = _each(columns, contents)
+        kinds = enumerate(lists.column_types(forms[0]))
+        holes = tuple(self._hole(kind, makers, lambda make, at=at: make()[at]) for at, kind in kinds)  # type: ignore[misc]
+        lengths = _each(
+            lambda content: content[0].length if lists.run_in(content) else len(content), contents
+        )
+        return (lists.Run(forms[0], leaves, holes, self.number(lengths, SIZE)),)
+
+    def _hole(self, kind: Any, values: Sequence[Any], fill: Callable[[Any], Value]) -> Value:
+        self.holes.append(
+            Hole(Value(kind), [None if v is DEAD else functools.partial(fill, v) for v in values])
+        )
+        self.form.append(Hole)
+        return self.holes[-1].value
+
+    def number(self, values: Sequence[Any], kind: ScalarType | None = None) -> Any:
+        live = _live(values)
+        key = tuple(value if value is DEAD else freeze(value) for value in values)
+        if len(set(key) - {DEAD}) == 1 and self._is_visible(live[0]):
+            self.form.append(freeze(live[0]))
+            return live[0]
+        if kind is SIZE and (SIZE, key) in self._memo:  # sizes that are equal on every path stay equal
+            self.form.append(list(self._memo).index((SIZE, key)))
+        else:
+            self._memo[kind, key] = Sym.of(
+                self._hole(kind or ScalarType(kind_of(live[0])), values, self.capture.number)
+            )
+        return self._memo[kind, key]
+
+    def _masks(self, may: int, must: int) -> tuple[int, int]:
+        """A leaf that was made on one of the paths is out of reach after them."""
+        leaves = self.capture.tensors.leaves
+        lost = sum(4 << at for at in range(self.fork.leaves, len(leaves)) if leaves[at][0].outside is None)
+        return may & ~lost | HIDDEN * bool(may & lost), must & ~lost
+
+    def _held_on(self, state: TensorState, side: int) -> Held:
+        """Its masks cover what a view will have once it has caught up with its base."""
+        held = self._content(state, side)["held"]
+        if state.base is None or not state.linked:
+            return held
+        return held._replace(may=held.may | self._held_on(state.base, side).may)
+
+    def _held(self, states: list[Any], always: bool = False) -> Held:
+        helds = [state if state is DEAD else self._held_on(state, side) for side, state in enumerate(states)]
+        live = _live(helds)
+        if not always and all(held == live[0] for held in live) and self._is_visible(live[0].value):
+            self.form.append(live[0])
+            return live[0]
+        kind = live[0].value.type
+        shape = tuple(
+            self.number(_each(lambda h: h.value.type.shape[axis], helds), SIZE) for axis in range(kind.rank)
+        )  # noqa: B023
+        value = self._hole(
+            TensorType(shape, kind.dtype), states, lambda s: self.capture.tensors.held(s, False).value
+        )
+        may = functools.reduce(operator.or_, [held.may for held in live])
+        must = functools.reduce(operator.and_, [held.must | UNSEEN * bool(held.must) for held in live])
+        masks = self._masks(may, must)
+        self.form.append(masks)
+        return Held(value, *masks, live[0].epoch if len({held.epoch for held in live}) == 1 else tick())
+
+    def _tensor(self, values: list[Any]) -> Tensor:
+        tensors = self.capture.tensors
+        states = _each(tensors.state, values)
+        made = tensors.new(self._held(states, always=True)._replace(epoch=0))
+        joined = tensors.state(made)
+        joined.is_leaf = None if any(state.is_leaf is not False for state in _live(states)) else False
+        for side, state in enumerate(states):
+            if state is not DEAD:
+                self._inherit(joined, state, side)
+        if joined.twins:
+            joined.origin = self.number(
+                _each(lambda s: s.origin if self._is_older(s) or s.twins else -1, states)
+            )
+        self.form += [len(joined.twins), joined.memory.is_frozen, bool(joined.sources)]
+        return made
+
+    def _inherit(self, joined: TensorState, state: TensorState, side: int) -> None:
+        """Notes which memory `joined` may be, so that a write to either does not go unnoticed."""
+        root = state
+        while root.base is not None:
+            root = root.base
+        sources = [*root.sources, *([state.memory] if self._is_older(root) else [])]
+        if not self._is_older(root):
+            other = self._exported.setdefault(state.memory, joined)
+            if other is not joined:
+                sources.append(other.memory)
+                other.sources.append(joined.memory)
+        joined.sources = list(dict.fromkeys(joined.sources + sources))
+        joined.memory.is_frozen |= state.memory.is_frozen
+        joined.strided |= state.strided
+        if self.capture.tensors.is_stale(root):
+            joined.sources.append(gone := Memory())
+            gone.written = tick()
+        older = state.twins or [state]
+        joined.twins += [twin for twin in older if self._is_older(twin) and twin not in joined.twins]
+        if self._content(state, side)["grad"] is not None and not self._is_older(state):
+            joined.grad = Poison(
+                "the `.grad` of a tensor made on a path that depends on a tensor is read after it"
+            )

@@ -1,0 +1,176 @@
+"""Lists whose length depends on the data. The Python list stays, with one `Run` in it as its whole content."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+from oarlock.eager import Tensor
+from oarlock.eager.core.mode import state as mode
+from oarlock.runtime.ir import instructions as ins
+from oarlock.runtime.ir.graph import Value
+from oarlock.runtime.ir.symbolic import Sym, kind_of, require, same
+from oarlock.runtime.ir.types import OBJECT, SIZE, ListType, ScalarType, TensorType
+
+from .tensors import Held
+from .values import NUMBERS, Opaque, StandIn, current, is_constant, refuse
+
+
+class Leaf(NamedTuple):
+    """What the tensors in one position of all items have in common. A size that they do not share is None."""
+
+    dims: tuple[Any, ...]
+    may: int
+    must: int
+
+
+class Run(StandIn):
+    """Items of one `form`, as a graph list for each number, tensor and size in it. `leaves` is for the tensors."""
+
+    def __init__(self, form: Any, leaves: tuple[Leaf, ...], columns: tuple[Value, ...], length: Any) -> None:
+        self.form, self.leaves, self.columns, self.length = form, leaves, columns, length
+
+
+def run_in(obj: Any) -> Run | None:
+    return obj[0] if type(obj) in (list, tuple) and len(obj) == 1 and type(obj[0]) is Run else None
+
+
+def form_of(item: Any) -> Any:
+    """Equal for items that can share a list of the graph; None for one that can be in no such list."""
+    kind = type(item)
+    if issubclass(kind, Tensor):
+        return Tensor, item.dtype, item.ndim
+    if kind is Sym or kind in NUMBERS:
+        return (kind_of(item),)
+    if kind in (str, Opaque):
+        return (Opaque,)
+    if is_constant(item):
+        return None, item
+    if current().world.find(item) is None and (kind in (list, dict) or issubclass(kind, tuple)):
+        forms = tuple(map(form_of, item.values() if kind is dict else item))
+        return None if None in forms else (kind, forms, *(item if kind is dict else ()))
+    return None
+
+
+def _parts(item: Any) -> Iterator[Any]:
+    if isinstance(item, tuple | list | dict):
+        for part in item.values() if isinstance(item, dict) else item:
+            yield from _parts(part)
+    elif type(item) in (str, *NUMBERS) or not is_constant(item):
+        yield item
+
+
+def column_types(form: Any) -> list[ListType]:
+    kind = form[0]
+    if kind is Tensor:
+        return [*[ListType(SIZE)] * form[2], ListType(TensorType((None,) * form[2], form[1]))]
+    if kind in NUMBERS or kind is Opaque:
+        return [ListType(OBJECT if kind is Opaque else ScalarType(kind))]
+    return [] if kind is None else [column for part in form[1] for column in column_types(part)]
+
+
+def leaves_of(item: Any, held_by: Callable[[Any], Held] | None = None) -> tuple[Leaf, ...]:
+    tensors = current().tensors
+    states = [tensors.state(part) for part in _parts(item) if isinstance(part, Tensor)]
+    for state in states:
+        state.memory.is_frozen = True
+    return tuple(
+        Leaf(held.value.type.shape, held.may, held.must) for held in map(held_by or tensors.held, states)
+    )
+
+
+def common_leaves(each: Sequence[tuple[Leaf, ...]]) -> tuple[Leaf, ...]:
+    def common(first: Leaf, *rest: Leaf) -> Leaf:
+        for leaf in rest:
+            dims = tuple(
+                a if a is not None and b is not None and same(a, b) else None
+                for a, b in zip(first.dims, leaf.dims)
+            )
+            first = Leaf(dims, first.may | leaf.may, first.must & leaf.must)
+        return first
+
+    return tuple(common(*leaves) for leaves in zip(*each))
+
+
+def _cells(item: Any) -> Iterator[Value]:
+    """What an item puts in each column."""
+    capture = current()
+    for part in _parts(item):
+        if isinstance(part, Tensor):
+            value = capture.tensors.held(part).value
+            yield from (*map(capture.number, value.type.shape), value)
+        else:
+            yield capture.host.boxed(part) if type(part) in (str, Opaque) else capture.number(part)
+
+
+def columns_of(form: Any, items: Sequence[Any], columns: Sequence[Value] | None = None) -> tuple[Value, ...]:
+    """The columns of a list with these items, after those in `columns`."""
+    capture = current()
+    columns = (
+        [capture.emit(ins.LIST_NEW, [], kind) for kind in column_types(form)] if columns is None else columns
+    )
+    for item in items:
+        columns = [
+            capture.emit(ins.LIST_PUSH, pair, pair[0].type)
+            for pair in zip(columns, _cells(item), strict=True)
+        ]
+    return tuple(columns)
+
+
+UNLIKE = "a list whose length depends on the data holds items of different kinds"
+
+
+def appended(run: Run, item: Any) -> Run:
+    if form_of(item) != run.form:
+        refuse(UNLIKE)
+    leaves = common_leaves([run.leaves, leaves_of(item)])
+    return Run(run.form, leaves, columns_of(run.form, [item], run.columns), run.length + 1)
+
+
+def item_at(run: Run, index: Any, message: str = "list index out of range") -> Any:
+    capture = current()
+    require((index < run.length) & (index >= -run.length), lambda: IndexError(message), standalone=True)
+    distance = capture.number(-index - 1 if type(index) is int and index < 0 else (-index - 1) % run.length)
+    columns, leaves = iter(run.columns), iter(run.leaves)
+
+    def get(kind: Any = None) -> Value:
+        column = next(columns)
+        return capture.emit(ins.LIST_GET, [column, distance], kind or column.type.item)
+
+    def build(form: Any) -> Any:
+        if form[0] is Tensor:
+            leaf = next(leaves)
+            dims = tuple(Sym.of(got) if size is None else size for size in leaf.dims for got in [get()])
+            tensor = capture.tensors.new(Held(get(TensorType(dims, form[1])), leaf.may, leaf.must))
+            state = capture.tensors.state(tensor)
+            state.memory.is_frozen, state.is_leaf = True, None
+            return tensor
+        if form[0] in NUMBERS or form[0] is Opaque:
+            return Opaque(get()) if form[0] is Opaque else Sym.of(get())
+        return form[1] if form[0] is None else assembled(form, [build(part) for part in form[1]])
+
+    return build(run.form)
+
+
+def assembled(form: Any, parts: list[Any]) -> Any:
+    kind = form[0]
+    return (
+        dict(zip(form[2:], parts)) if kind is dict else parts if kind is list else tuple.__new__(kind, parts)
+    )
+
+
+def without_last(run: Run) -> Run:
+    columns = tuple(current().emit(ins.LIST_POP, [column], column.type) for column in run.columns)
+    return Run(run.form, run.leaves, columns, run.length - 1)
+
+
+def stacked(run: Run) -> Tensor | None:
+    """The items along a new first axis, if they are tensors of one shape."""
+    if run.form[0] is not Tensor or any(size is None for size in run.leaves[0].dims):
+        return None
+    capture, (leaf,) = current(), run.leaves
+    require(run.length > 0, lambda: ValueError("a list of tensors to join is empty"), standalone=True)
+    recorded = mode.grad_enabled and bool(leaf.may)
+    result = Value(TensorType((run.length, *leaf.dims), run.form[1]))
+    capture.append(ins.LIST_STACK, run.columns[-1:], [result], recorded=recorded)
+    return capture.tensors.new(Held(result, leaf.may, leaf.must) if recorded else Held(result))

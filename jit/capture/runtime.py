@@ -1,0 +1,377 @@
+"""What converted code calls: the `rt` of `fn.code`."""
+
+from __future__ import annotations
+
+import builtins
+import functools
+import sys
+import types
+from collections.abc import Callable
+from typing import Any
+
+from oarlock.eager.core.origin import is_library
+from oarlock.runtime.ir.symbolic import NeedsValue, Sym, negate
+
+from . import attributes, built_ins, calls, containers, iteration, operators
+from .attributes import attribute
+from .calls import call
+from .containers import as_key as key
+from .iteration import Generator, item, iterate, unpack
+from .operators import augmented, binary, truth, unary
+from .paths import BREAK, CONTINUE, NORMAL, RAISE, RETURN, WAYS, Deferred, nothing
+from .values import DEAD, UNDEFINED, Choice, Opaque, Poison, current, is_fixed, refuse
+
+__all__ = [
+    "Generator",
+    "attribute",
+    "augmented",
+    "binary",
+    "built_ins",
+    "call",
+    "item",
+    "iterate",
+    "key",
+    "truth",
+    "unary",
+    "unpack",
+]
+
+Block = Callable[..., Any]
+_MOST_TURNS_WITH_EXITS = 100
+_SWALLOWED = -1  # how a `with` block ends if its manager has handled an exception
+slice = builtins.slice
+not_ = negate
+unsupported = refuse
+
+
+class _Place:
+    """Something that can be assigned to, as the attribute `value`."""
+
+    def __init__(self, get: Callable[[], Any], put: Callable[[Any], None]) -> None:
+        self._get, self._put = get, put
+
+    value = property(
+        lambda self: self._get(), lambda self, value: self._put(value), lambda self: self._put(UNDEFINED)
+    )
+
+    def assign(self, value: Any) -> Any:
+        self._put(value)
+        return value
+
+
+def _unbound(name: str, kind: type[Exception] = NameError) -> Any:
+    raise kind(f"the variable {name!r} is not defined on this path")
+
+
+def bound(value: Any, name: str) -> Any:
+    if type(value) in (Choice, Poison) or value is DEAD:
+        return containers.or_else(value, lambda: _unbound(name, UnboundLocalError))
+    return value
+
+
+def cell(holder: Any) -> _Place:
+    (variable,), (name,) = holder.__closure__, holder.__code__.co_freevars
+    get = lambda: containers.or_else(containers.lookup(variable, 0), lambda: _unbound(name))
+    return _Place(get, functools.partial(containers.store, variable, 0))
+
+
+def global_(name: str) -> _Place:
+    namespace = sys._getframe(1).f_globals
+    module = namespace.get("__name__", "globals")
+
+    def built_in() -> Any:
+        if not hasattr(builtins, name):
+            raise NameError(f"name {name!r} is not defined")
+        return getattr(builtins, name)
+
+    def get() -> Any:
+        value = namespace.get(name, UNDEFINED)
+        if is_library(module) and (type(value) is types.FunctionType or is_fixed(value)):
+            return built_in() if value is UNDEFINED else value
+        current().world.hold(namespace, f"{module}.")
+        return containers.or_else(containers.lookup(namespace, name), built_in)
+
+    return _Place(
+        get, lambda value: containers.store(current().world.hold(namespace, f"{module}.").obj, name, value)
+    )
+
+
+def member(obj: Any, name: str) -> _Place:
+    return _Place(lambda: attribute(obj, name), functools.partial(attributes.set_attribute, obj, name))
+
+
+def entry(obj: Any, index: Any) -> _Place:
+    return _Place(lambda: item(obj, index), functools.partial(iteration.set_item, obj, index))
+
+
+def imported(module: str, level: int, name: str) -> Any:
+    return attribute(__import__(module, sys._getframe(1).f_globals, None, [name], level), name)
+
+
+def decorator(function: Any) -> Block:
+    return lambda decorated: call(function, decorated)
+
+
+def mapping(items: Any) -> dict[Any, Any]:
+    made = call(dict, items)
+    return (
+        containers.contents(made)
+        if type(made) is dict
+        else refuse("the keys of a dict depend on the path taken")
+    )
+
+
+def set_of(items: list[Any]) -> set[Any]:
+    return set(map(key, items))
+
+
+def collect(kind: str, generator: Generator) -> Any:
+    items = iteration.listed(generator)
+    return items if kind == "list" else call(set if kind == "set" else dict, items)
+
+
+def joined(*parts: Any) -> Any:
+    return (
+        "".join(parts)
+        if all(type(part) is str for part in parts)
+        else calls.traced(str.join, ("", parts), {})
+    )
+
+
+def formatted(value: Any, conversion: str | None, spec: Any) -> Any:
+    if conversion is not None:
+        value = call({"r": repr, "s": str, "a": ascii}[conversion], value)
+    return call(format, value, spec)
+
+
+def concrete(test: Any) -> bool:
+    """The truth of a test whose statement could not be converted."""
+    known = current().fact(test)
+    if known is None:
+        raise NeedsValue(
+            "a condition around a `yield`, or in a generator expression that is used step by step,",
+            test.atoms(),
+        )
+    return known
+
+
+def compare(a: Any, name: str, b: Any, *rest: tuple[str, Block]) -> Any:
+    result = operators.comparison(name, a, b)
+    return and_(result, lambda: compare(b, rest[0][0], rest[0][1](), *rest[1:])) if rest else result
+
+
+def choose(test: Any, then: Block, otherwise: Block) -> Any:
+    if type(test) is bool:
+        return then() if test else otherwise()
+    with current().paths.running(then, otherwise):
+        return current().paths.cond(test, then, otherwise)
+
+
+def and_(first: Any, rest: Block) -> Any:
+    return choose(truth(first), rest, lambda: False if isinstance(first, bool) else first)
+
+
+def or_(first: Any, rest: Block) -> Any:
+    return choose(truth(first), lambda: True if isinstance(first, bool) else first, rest)
+
+
+def if_(test: Any, then: Block, otherwise: Block | None = None) -> None:
+    choose(test, then, otherwise or nothing)
+
+
+def function(body: Any, private: tuple[str, ...]) -> Any:
+    """Runs a function's body. `private` are its variables that no closure shares, which die when it returns."""
+    paths = current().paths
+    cells = [cell for name, cell in zip(body.__code__.co_freevars, body.__closure__ or ()) if name in private]
+    outer, paths.private = paths.private, cells
+    try:
+        with paths.running(body):
+            return paths.scope(lambda: body() or return_(None), {RETURN: lambda value: value})
+    finally:
+        paths.private = outer
+
+
+def return_(value: Any) -> None:
+    paths = current().paths
+    for variable in paths.private if paths.journal.marks else ():
+        variable.cell_contents = DEAD
+    paths.jump(RETURN, value)
+
+
+def break_() -> None:
+    current().paths.jump(BREAK)
+
+
+def continue_() -> None:
+    current().paths.jump(CONTINUE)
+
+
+def raise_(error: Any, cause: Any = UNDEFINED) -> None:
+    if type(error) is Choice:
+        return current().paths.split(error, lambda option: raise_(option, cause))
+    if type(error) is Opaque:
+        refuse("which exception is raised is known only when the graph runs")
+    error = call(error) if isinstance(error, type) else error
+    if not isinstance(error, Exception) and isinstance(error, BaseException):
+        refuse(f"{type(error).__name__} is raised")
+    if cause is UNDEFINED:
+        raise error
+    raise error from cause
+
+
+def assert_(test: Any, message: Block | None) -> None:
+    def fail() -> None:
+        raise AssertionError(*[message()] if message else [])
+
+    choose(negate(test), fail, nothing)
+
+
+def _loop_statement(run: Block, otherwise: Block | None, *blocks: Block) -> None:
+    paths = current().paths
+    with paths.running(otherwise, *blocks):
+        paths.scope(run, {BREAK: nothing} | ({NORMAL: lambda _: otherwise()} if otherwise else {}))
+
+
+def while_(test: Block, turn: Block, otherwise: Block | None) -> None:
+    capture = current()
+    paths = capture.paths
+
+    def one_turn() -> Any:
+        paths.scope(turn, {CONTINUE: nothing})
+        return test()
+
+    def run() -> None:
+        depth, nodes, turns, again, may_roll = len(paths.open), capture.size, 0, test(), True
+        while type(again) is not Sym and again:
+            again, turns = one_turn(), turns + 1
+            left = (
+                sys.maxsize if len(paths.open) > depth else 0
+            )  # a tensor may end it, so it may never end by itself
+            if again is True and iteration.should_roll(turns, nodes, depth, left) and may_roll:
+                if paths.attempt(lambda: paths.loop(True, one_turn)):
+                    return
+                may_roll = False
+            if turns > _MOST_TURNS_WITH_EXITS and left:
+                return paths.loop(again, one_turn)
+            paths.flatten(depth)
+        if type(again) is Sym:
+            paths.loop(again, one_turn)
+
+    _loop_statement(run, otherwise, test, turn)
+
+
+def for_(items: Any, turn: Block, otherwise: Block | None) -> None:
+    one_turn = lambda value: current().paths.scope(lambda: turn(value), {CONTINUE: nothing})
+    _loop_statement(lambda: iteration.drive(items, one_turn), otherwise, turn)
+
+
+def each(items: Any, form: Any, use: Block) -> None:
+    """A `for` clause of a comprehension."""
+    iteration.drive(items, lambda value: use(*iteration.flat(value, form)))
+
+
+def _protected(code: Block, handlers: dict[int, Any]) -> Any:
+    """Runs code whose jumps and exceptions something is waiting for, which may read any variable."""
+    paths = current().paths
+
+    def run() -> Any:
+        private, paths.private = paths.private, []
+        paths.handlers += 1
+        try:
+            return code()
+        finally:
+            paths.private = private
+            paths.handlers -= 1
+
+    return paths.scope(run, handlers)
+
+
+def _handling(raised: Any, handle: Block) -> Any:
+    """Calls `handle(error)` as an `except` clause would, so that a bare `raise` finds the error."""
+    paths = current().paths
+    if type(raised[0]) is Choice:
+        return paths.split(raised[0], lambda error: _handling((error, raised[1]), handle))
+    try:
+        paths.jump(RAISE, raised)
+    except Exception as error:
+        return handle(error)
+
+
+def _finally(code: Block, finish: Block, on_error: dict[int, Any], ways: set[int]) -> None:
+    """Runs `finish` once, however `code` ends, and then goes on as `code` meant to."""
+    paths = current().paths
+    ended = _protected(
+        lambda: paths.deferred(code, ways, [way for way in WAYS if way not in on_error]), on_error
+    )
+    choose(_SWALLOWED not in ways or ended.way != _SWALLOWED, finish, nothing)
+    paths.proceed(ended, {max(way, NORMAL) for way in ways})
+
+
+def try_(attempt: Block, handlers: Any, otherwise: Block | None, finish: Block | None) -> None:
+    paths = current().paths
+
+    def handle(error: Exception) -> None:
+        for kinds, handler in handlers:
+            if kinds is None or isinstance(error, kinds()):
+                return handler(error)
+        raise error
+
+    def guarded() -> None:
+        paths.has_handlers |= bool(handlers)
+        after = {RAISE: lambda raised: _handling(raised, handle)} if handlers else {}
+        _protected(attempt, after | ({NORMAL: lambda _: otherwise()} if otherwise else {}))
+
+    with paths.running(attempt, otherwise, finish, *(handler for _, handler in handlers)):
+        _finally(guarded, finish, {}, set()) if finish else guarded()
+
+
+def with_(manager: Any, inside: Block) -> None:
+    paths = current().paths
+    if type(manager) is Choice:
+        return paths.split(manager, lambda option: with_(option, inside))
+    leave, ways = attribute(manager, "__exit__"), set[int]()
+    entered = calls.call_method(manager, "__enter__")
+
+    def handle(error: Exception) -> Any:
+        if not concrete(truth(call(leave, type(error), error, None))):
+            raise error
+        ways.add(_SWALLOWED)
+        return Deferred(_SWALLOWED, None)
+
+    with paths.running(inside):
+        on_error = {RAISE: lambda raised: _handling(raised, handle)}
+        if is_library(type(manager).__module__):  # it never looks at the exception
+            on_error = {}
+        _finally(lambda: inside(entered), lambda: call(leave, None, None, None), on_error, ways)
+
+
+class Managed:
+    """A context manager in a `with` statement that could not be converted."""
+
+    def __init__(self, manager: Any) -> None:
+        self.manager = manager
+
+    def __enter__(self) -> Any:
+        return calls.call_method(self.manager, "__enter__")
+
+    def __exit__(self, *error: Any) -> Any:
+        return concrete(truth(calls.call_method(self.manager, "__exit__", *error)))
+
+
+def match_(subject: Any, *cases: Any) -> None:
+    paths = current().paths
+    if type(subject) is Choice:
+        return paths.split(subject, lambda option: match_(option, *cases))
+    if not cases:
+        return
+    (fits, names, guard, block), *rest = cases
+    names()  # guards the constants and classes that the pattern names
+
+    def try_pattern() -> Any:
+        for variable in fits.__closure__ or ():
+            containers.change(variable)
+        return fits(calls.matchable(subject))
+
+    with paths.running(fits, block):
+        test = paths.forking(try_pattern)
+        choose(and_(test, guard) if guard else test, block, lambda: match_(subject, *rest))

@@ -1,0 +1,358 @@
+"""The capture's account of tensors, real and symbolic: the `Tracer` that eager functions turn to.
+
+A real tensor is used as itself, and never changed: its symbolic state is kept here. A write in place gives a
+tensor a new value; a view is made again from its base when that has changed.
+"""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from oarlock.eager import Tensor
+from oarlock.eager.autograd.tape import Leaf, current
+from oarlock.eager.core import views
+from oarlock.eager.core.dispatch import escaped, wrap
+from oarlock.eager.core.generator import generator
+from oarlock.eager.core.mode import state as mode
+from oarlock.eager.core.origin import user_location
+from oarlock.runtime.dtypes import FROM_NUMPY
+from oarlock.runtime.ir import instructions as ins
+from oarlock.runtime.ir.graph import Value
+from oarlock.runtime.ir.symbolic import Shape, Sym
+from oarlock.runtime.ir.types import BOOL, FLOAT, INT, SIZE, TensorType
+from oarlock.runtime.ops import movement
+from oarlock.runtime.ops.op import Op
+
+from ..gradients.tracer import modes
+from .values import KEEP, Restart, fingerprint, refuse
+from .world import Outside
+
+if TYPE_CHECKING:
+    from .session import Capture
+
+# Bits of a mask of leaves that stand for no one leaf: one whose `.grad` nobody can see, and one out of reach.
+UNSEEN, HIDDEN = 1, 2
+tick = itertools.count(1).__next__
+
+
+class Held(NamedTuple):
+    """A tensor's value. `may` and `must` are the leaves that its gradient can, and is sure to, reach."""
+
+    value: Value
+    may: int = 0
+    must: int = 0
+    epoch: int = 0  # changes when the tensor takes a new place on the tape
+
+
+class Memory:
+    """Shared by a tensor and its views. `written` is on the capture's clock, and no rollback resets it."""
+
+    written = 0
+    is_frozen = False  # the tensor has been put in a list of the graph, which cannot follow a write
+    outside: Outside | None = None
+
+
+class TensorState:
+    """The slots are what a branch can change."""
+
+    __slots__ = ("held", "grad", "seen", "dirty", "__dict__")
+
+    def __init__(self, tensor: Tensor, held: Held) -> None:
+        self.tensor, self.held, self.born = tensor, held, tick()
+        self.grad: Any = None
+        self.seen: Held | None = None  # for a view, what its base held when the view was last made
+        self.dirty: Any = False  # whether it has been written
+        self.memory = Memory()
+        self.base: TensorState | None = None
+        self.steps: views.Steps = ()
+        self.linked = self.strided = False  # `linked`: gradients flow from the view to its base
+        self.is_leaf: bool | None = False  # None: it depends on the path
+        self.outside: Outside | None = None
+        self.first = held
+        self.retains = self.toggled = False
+        # For a tensor that stands where paths meet: the memory that it may be, and which older tensor it is.
+        self.sources: list[Memory] = []
+        self.twins: list[TensorState] = []
+        self.origin: Any = self.born
+
+    @property
+    def has_new_grad(self) -> bool:
+        return self.grad is not KEEP
+
+
+class Registers:
+    __slots__ = ("draws", "payload")
+
+    def __init__(self) -> None:
+        self.draws: Any = 0
+        self.payload: Any = None
+
+
+class TensorTracer:
+    def __init__(self, capture: Capture) -> None:
+        self.capture = capture
+        self.states: dict[int, TensorState] = {}
+        self.leaves: list[tuple[TensorState, Value]] = []  # leaf `i` has the bit `4 << i`
+        self.history: list[Value] = []  # parameters that have a past on the tape
+        self.outside: list[TensorState] = []
+        self.shared_sizes: set[str] = set()
+        self.sizes: dict[int, tuple[Sym, str]] = {}
+
+    def new(self, held: Held) -> Tensor:
+        tensor = wrap(held.value)
+        self.states[id(tensor)] = TensorState(tensor, held)
+        return tensor
+
+    def leaf_bit(self, state: TensorState, value: Value) -> int:
+        self.leaves.append((state, value))
+        return 2 << len(self.leaves)
+
+    def adopt(self, outside: Outside) -> None:
+        """Makes an outside tensor a parameter of the graph, and guards its type."""
+        world, x, name = self.capture.world, outside.obj, outside.name
+        if type(x._data) is Value:
+            raise escaped()
+        shape = tuple(self._size(outside, axis, size) for axis, size in enumerate(x._data.shape))
+        if all(type(size) is int for size in shape):
+            world.fail_if(f"{name}._data.shape != {shape}")
+        else:
+            world.fail_if(f"{name}._data.ndim != {len(shape)}")
+            for axis, size in enumerate(shape):
+                if type(size) is int:
+                    world.fail_if(f"{name}._data.shape[{axis}] != {size}")
+        edge = x._current_edge()
+        fetch = f"({name}._edge if {name}._view is None else {name}._current_edge())"
+        world.fail_if(
+            f"{name}._data.dtype != {world.constant(x._data.dtype)} or {fetch} is {'not ' * (edge is None)}None"
+        )
+        world.observed[f"{outside.path}.dtype"] = x._data.dtype
+        world.observed[f"{outside.path}.stop_gradient"] = edge is None
+        value = world.param(name, TensorType(shape, FROM_NUMPY[x._data.dtype]))
+        state = self.states[id(x)] = TensorState(x, Held(value))
+        state.outside = state.memory.outside = outside
+        state.born, state.grad, state.strided = 0, KEEP, x._strided
+        state.is_leaf = type(edge) is Leaf
+        if edge is not None:
+            bit = self.leaf_bit(state, value) if state.is_leaf else HIDDEN
+            state.held = state.first = Held(value, bit, bit)
+            if not state.is_leaf:
+                self.history.append(value)
+        self.outside.append(state)
+
+    def _size(self, outside: Outside, axis: int, size: int) -> Any:
+        world, path = self.capture.world, f"{outside.path}.shape[{axis}]"
+        expression = f"{outside.name}._data.shape[{axis}]"
+        world.observed[path] = fingerprint(size)
+        if not world.lessons.varies(path, size, 2):
+            return size
+        world.observed[path] = int
+        if path in world.lessons.varying | world.lessons.shared_sizes or size not in self.sizes or size < 2:
+            symbol = Sym.of(world.param(expression, SIZE, path))
+            self.sizes.setdefault(size, (symbol, expression))
+            return symbol
+        # Sizes that change by themselves and are equal now, such as those of a batch, most likely stay equal.
+        world.fail_if(f"{expression} != {self.sizes[size][1]}")
+        self.shared_sizes.add(path)
+        return self.sizes[size][0]
+
+    def guard_kind(self, state: TensorState) -> None:
+        """Guards whether an outside tensor is a leaf, and that it has no hooks, for code that asks the tape."""
+        if state.outside is not None and state.first.may and Leaf not in state.outside.reads:
+            world, name = self.capture.world, state.outside.name
+            state.outside.reads[Leaf] = True
+            world.fail_if(f"type({name}._edge) is {'not ' * bool(state.is_leaf)}{world.constant(Leaf)}")
+            assert state.tensor._edge is not None
+            hooked = bool(current(state.tensor._edge).hooks)
+            world.fail_if(f"{'not ' * hooked}{world.constant(current)}({name}._edge).hooks")
+            if hooked:
+                refuse(
+                    f"`{state.outside.path}` has a hook from outside the function, which a graph would skip"
+                )
+
+    def state(self, x: Tensor) -> TensorState:
+        if id(x) not in self.states:  # reached through code that capture does not follow
+            self.adopt(self.capture.world.hold(x, f"tensor {len(self.states)}"))
+        return self.states[id(x)]
+
+    def held(self, x: Tensor | TensorState, check: bool = True) -> Held:
+        state = x if isinstance(x, TensorState) else self.states.get(id(x)) or self.state(x)
+        if check and state.sources and self.is_stale(state):
+            self.needs_identities()
+        if state.base is not None and (base := self.held(state.base, check)) is not state.seen:
+            assert state.seen is not None
+            moved = state.linked and base.epoch != state.seen.epoch
+            with modes(self, moved):
+                new = self.held(views.replay(self.new(base), state.steps))
+            self.capture.journal.touch(state)
+            state.held, state.seen = (
+                new._replace(epoch=tick()) if moved else self._overwritten(state.held, new),
+                base,
+            )
+        return state.held
+
+    @staticmethod
+    def is_stale(state: TensorState) -> bool:
+        return any(memory.written > state.born for memory in state.sources)
+
+    def needs_identities(self) -> None:
+        lessons = self.capture.world.lessons
+        if not lessons.exact_tensors:
+            lessons.exact_tensors = True
+            raise Restart
+        refuse(
+            "a tensor is changed in place, and which other tensors share its memory depends on the path taken"
+        )
+
+    def _overwritten(self, old: Held, new: Held) -> Held:
+        """The numbers of `new`, which is off the tape, in the place of `old`."""
+        if old.may:
+            return old._replace(
+                value=self.capture.emit(ins.OVERWRITE, [old.value, new.value], old.value.type)
+            )
+        return old._replace(value=new.value)
+
+    def apply(self, op: Op, operands: Sequence[Tensor], attrs: dict[str, Any]) -> Tensor:
+        capture, helds = self.capture, [self.held(x) for x in operands]
+        may = must = 0
+        if mode.grad_enabled and op.differentiable:
+            for at, held in enumerate(helds):
+                if held.may and op.rule(at):
+                    may, must = may | held.may, must | held.must
+        capture.location = user_location()
+        value = capture.apply(op, [held.value for held in helds], attrs, bool(may))
+        return self.new(Held(value, may, must) if value.type.dtype.differentiable else Held(value))
+
+    def dims(self, x: Tensor) -> Shape:
+        return (self.states.get(id(x)) or self.state(x)).held.value.type.shape
+
+    def number(self, x: Tensor) -> Any:
+        value = self.held(x).value
+        dtype = value.type.dtype
+        if dtype.is_complex:
+            refuse("a complex number cannot be taken out of a tensor inside a graph")
+        self.capture.location = user_location()
+        kind = BOOL if dtype.is_bool else INT if dtype.is_integer else FLOAT
+        return Sym.of(self.capture.shared(ins.ITEM, [value], kind))
+
+    def refuse(self, what: str, x: Tensor | None = None) -> Any:
+        if x is None:
+            refuse(what)
+        value = self.state(x).held.value
+        where = value.producer and value.producer.location
+        refuse(
+            f"{what}, which a graph does not have until it runs (it is {value.type}{f', from line {where.line}' if where else ''})"
+        )
+
+    def needs_grad(self, x: Tensor) -> Any:
+        held = self.held(x)
+        if held.must or not held.may:
+            return bool(held.must)
+        return Sym.of(self.capture.shared(ins.TRACKED, [held.value], BOOL))
+
+    def set_needs_grad(self, x: Tensor, wanted: bool) -> None:
+        state, held, capture = self.state(x), self.held(x), self.capture
+        wanted = bool(wanted)
+        if (held.must if wanted else not held.may) or (wanted and self.needs_grad(x)):
+            return
+        if state.twins:
+            self.needs_identities()
+        if state.linked:
+            state.linked = False
+        if not wanted:
+            with modes(self, False):
+                new = Held(self.held(movement.detach(x)).value)
+        elif state.first.may or state.outside is not None:
+            new = capture.autograd.former_place(state)
+        else:
+            value = capture.emit(ins.LEAF, [held.value], held.value.type)
+            bit = self.leaf_bit(state, value)
+            new, state.is_leaf = Held(value, bit, bit), True
+            state.first = new
+        capture.journal.touch(state)
+        state.held, state.toggled = new._replace(epoch=held.epoch), True
+
+    def is_leaf(self, x: Tensor) -> Any:
+        state = self.state(x)
+        self.guard_kind(state)
+        if state.is_leaf is None and self.held(x).may:
+            self.needs_identities()
+        return (state.is_leaf and not state.held.epoch) or self.needs_grad(x) ^ True
+
+    def is_strided(self, x: Tensor) -> bool:
+        state = self.state(x)
+        if state.outside is not None:
+            self.capture.reshaped_inputs[state] = None
+        return state.strided
+
+    def view(self, x: Tensor, op: Op, attrs: dict[str, Any]) -> Tensor:
+        out, base = self.apply(op, [x], attrs), self.state(x)
+        state = self.states[id(out)]
+        state.memory, state.linked = base.memory, mode.grad_enabled and op is not movement.detach
+        state.strided = base.strided or views.makes_strided(op, self.dims(x), attrs)
+        follows = state.linked and base.linked
+        state.base, state.steps = (
+            (base.base, (*base.steps, (op, attrs))) if follows else (base, ((op, attrs),))
+        )
+        assert state.base is not None
+        state.seen = state.base.held
+        return out
+
+    def snapshot(self, x: Tensor) -> Tensor:
+        held = self.held(x)
+        with modes(self, False):
+            return self.new(self._overwritten(held, self.held(movement.copy(x))))
+
+    def write(self, target: Tensor, new: Tensor, name: str) -> None:
+        state = self.state(target)
+        root, steps = (state.base, state.steps) if state.linked and state.base else (state, ())
+        old = self.held(root)
+        recorded = mode.grad_enabled and bool(old.may or self.held(new).may)
+        if recorded and self.needs_grad(root.tensor) and self.is_leaf(root.tensor):
+            raise views.leaf_written(name)
+        if state.memory.is_frozen:
+            refuse(f"{name} changes a tensor that is also in a list whose length depends on the data")
+        with modes(self, recorded):
+            written = self.held(views.scatter(self.new(old), steps, movement.copy(new)))
+        self._replace(root, written._replace(epoch=tick()) if recorded else self._overwritten(old, written))
+        state.memory.written = tick()
+
+    def _replace(self, state: TensorState, held: Held) -> None:
+        """Gives a tensor a new value, and the tensors whose memory it views the same numbers."""
+        if state.sources:
+            self.needs_identities()
+        self.capture.journal.touch(state)
+        state.held, state.dirty = held, True
+        if state.base is not None:
+            old = self.held(state.base)
+            with modes(self, False):
+                numbers = movement.detach(self.new(held))
+                written = self.held(views.scatter(self.new(old), state.steps, numbers))
+            self._replace(state.base, self._overwritten(old, written))
+            state.seen = state.base.held
+
+    def become(self, target: Tensor, view_of: Callable[[Tensor], Tensor]) -> None:
+        state = self.state(target)
+        if state.born < self.capture.paths.entered_at or state.outside is not None or state.sources:
+            refuse("the shape of a tensor from outside this branch or function is changed in place")
+        if mode.grad_enabled and state.is_leaf and state.held.may:
+            raise views.leaf_written("an in-place change of shape")
+        former = state.tensor = wrap(state.held.value)  # older views go on with the old state
+        self.states[id(former)] = state
+        new = self.states[id(target)] = self.state(result := view_of(former))
+        self.capture.keep_alive.append(result)
+        new.tensor, target._data = target, new.held.value
+
+    def next_draw(self) -> tuple[Any, Any]:
+        world, registers = self.capture.world, self.capture.registers
+        key, start = (
+            Sym.of(world.param(f"{world.constant(generator)}.{part}", INT)) for part in ("key", "draws")
+        )
+        self.capture.journal.touch(registers)
+        registers.draws += 1
+        return key, start + registers.draws - 1
+
+    def __getattr__(self, name: str) -> Any:
+        """The rest of `Tracer` is about gradients."""
+        return getattr(self.capture.autograd, name)

@@ -1,0 +1,372 @@
+"""Everything that a capture reads from outside, and the guards that check it on each later call.
+
+An outside object is never changed during capture. Writes go to an overlay, which later reads consult and which
+is replayed after every call. A guard finds objects by the way they were reached, not by identity, so a new
+object of the same form needs no new capture.
+"""
+
+from __future__ import annotations
+
+import collections
+import types
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from oarlock.eager import Tensor
+from oarlock.eager.core.origin import is_library
+from oarlock.runtime.ir.graph import Value
+from oarlock.runtime.ir.symbolic import Sym
+from oarlock.runtime.ir.types import ScalarType
+
+from . import journal
+from .values import KEEP, UNDEFINED, Restart, fingerprint, is_constant, is_fixed, is_plain, refuse
+
+if TYPE_CHECKING:
+    from .session import Capture
+
+
+MISS = object()  # what a call gives when its guards fail
+
+
+@dataclass
+class Lessons:
+    """What earlier captures of a function have shown. A path says how a value is reached: `args[0].shape[1]`."""
+
+    seen: dict[str, set[Any]] = field(default_factory=dict)  # the values that each path has had
+    varying: set[str] = field(default_factory=set)  # numbers and sizes to take as graph inputs
+    pinned: set[str] = field(default_factory=set)  # numbers and sizes whose values the function needs
+    read_lists: set[str] = field(default_factory=set)  # lists that are not only appended to
+    shared_sizes: set[str] = field(default_factory=set)  # sizes that were guarded to equal another
+    exact_tensors: bool = False  # tensors that meet after a branch must keep their identities
+
+    def varies(self, path: str, value: Any, patience: int) -> bool:
+        others = len(self.seen.get(path, set()) - {fingerprint(value)})
+        return path not in self.pinned and (path in self.varying or others >= patience)
+
+    def learn(self, lesson: set[str], *paths: str) -> None:
+        """Starts the capture again if any of this is news."""
+        if not lesson.issuperset(paths):
+            lesson.update(paths)
+            raise Restart
+
+
+class Overlay(dict[Any, Any]):
+    """The capture's writes to the keyed slots of an outside object. `UNDEFINED` is a deletion."""
+
+    owner: Outside
+
+
+class Outside:
+    """An outside object. `name` is the guard's variable for it."""
+
+    def __init__(self, obj: Any, name: str, path: str) -> None:
+        self.obj, self.name, self.path = obj, name, path
+        self.reads: dict[Any, Any] = {}
+        self.writes = Overlay()
+        self.writes.owner = self
+        self.has_keys = self.has_length = self.is_pinned = False
+        self.shadow: Any = None  # stands in for a list, a deque or a set once its content has been read
+        self.original: Any = None  # the shadow's first content
+        self.tail: list[Any] | None = None  # what was appended to a list whose content has not been read
+        self.varying: Any = ()  # keys whose numbers are graph inputs from the start
+        self.is_foreign = False  # a hook changes it while the graph runs
+
+
+class World:
+    def __init__(self, capture: Capture, lessons: Lessons) -> None:
+        self.capture, self.lessons = capture, lessons
+        self.lines: list[str] = []  # the guard: assignments, and `if ...: return MISS`
+        self.constants: dict[str, Any] = {"__name__": __name__, "MISS": MISS}
+        self.objects: dict[int, Outside] = {}
+        self.observed: dict[str, Any] = {}
+        self.arguments: list[str] = []  # for each parameter of the graph, the expression that gives it
+        self.sources: dict[Value, str] = {}  # the paths of the numbers among them
+        self.changed: dict[Outside, None] = {}
+        self.compares_identity = False
+        self.visited: Any = None  # while a hook is being rehearsed, the objects that it uses
+        self._names: dict[int, str] = {}
+        self._params: dict[str, Value] = {}
+
+    def constant(self, obj: Any) -> str:
+        """An expression for this very object."""
+        if type(obj) in (str, int, bool, type(None)):
+            return repr(obj)
+        name = self._names.setdefault(id(obj), f"c{len(self._names)}")
+        self.constants[name] = obj
+        return name
+
+    def compiled(self, signature: str, lines: list[str]) -> Any:
+        """A function with this body, which may name the constants."""
+        namespace: dict[str, Any] = {}
+        source = "\n    ".join([f"def {signature}:", *lines])
+        exec(compile(source, "<oarlock>", "exec"), self.constants, namespace)
+        return namespace.popitem()[1]
+
+    def reference(self, obj: Any) -> str:
+        return self.objects[id(obj)].name if id(obj) in self.objects else self.constant(obj)
+
+    def fail_if(self, test: str) -> None:
+        self.lines.append(f"if {test}: return MISS")
+
+    def bind(self, expression: str) -> str:
+        if expression.isidentifier():
+            return expression
+        name = f"v{len(self.lines)}"
+        self.lines.append(f"{name} = {expression}")
+        return name
+
+    def param(self, expression: str, kind: Any, path: str | None = None) -> Value:
+        if expression not in self._params:
+            self._params[expression] = value = Value(kind)
+            self.capture.graph.params.append(value)
+            self.arguments.append(expression)
+            if path is not None:
+                self.sources[value] = path
+        return self._params[expression]
+
+    def find(self, obj: Any) -> Outside | None:
+        """The record of an outside object. Classes and modules are outside wherever they were met."""
+        if id(obj) not in self.objects and isinstance(obj, type | types.ModuleType):
+            self.hold(obj, obj.__name__)
+        outside = self.objects.get(id(obj))
+        if outside is not None and self.visited is not None:
+            self.visited.add(outside)
+        elif outside is not None and outside.is_foreign:
+            refuse(f"`{outside.path}` is used by the function, and changed by a hook while the graph runs")
+        return outside
+
+    def hold(self, obj: Any, path: str) -> Outside:
+        """The record of an object that is the same one on every call."""
+        if id(obj) not in self.objects:
+            self.objects[id(obj)] = Outside(obj, self.constant(obj), path)
+            self.objects[id(obj)].is_pinned = True
+        return self.objects[id(obj)]
+
+    def pin(self, obj: Any) -> None:
+        """From here on, the capture depends on which object this is."""
+        outside = self.objects.get(id(obj))
+        if outside is not None and not outside.is_pinned:
+            outside.is_pinned = True
+            self.fail_if(f"{outside.name} is not {self.constant(obj)}")
+
+    def adopt(self, value: Any, expression: str, path: str, varying: bool = False) -> Any:
+        """Guards a value that has just been read from outside, and gives what the capture should work with."""
+        name, kind = self.bind(expression), type(value)
+        if is_plain(value):
+            return self._adopt_plain(value, name, path, varying)
+        self.observed[path] = id(value) if is_fixed(value) else kind
+        if is_fixed(value) or id(value) in self.objects:
+            if self.reference(value) != name:
+                self.fail_if(f"{name} is not {self.reference(value)}")
+            return value
+        if (
+            kind is types.FunctionType
+            and is_library(value.__globals__.get("__name__"))
+            and not value.__closure__
+        ):
+            self.fail_if(f"{name} is not {self.hold(value, path).name}")
+            return value
+        self.fail_if(f"type({name}) is not {self.constant(kind)}")
+        if kind is slice:
+            return slice(
+                *[
+                    self.adopt(getattr(value, p), f"{name}.{p}", f"{path}.{p}")
+                    for p in ("start", "stop", "step")
+                ]
+            )
+        if issubclass(kind, tuple):
+            self.fail_if(f"len({name}) != {len(value)}")
+            parts = [self.adopt(part, f"{name}[{at}]", f"{path}[{at}]") for at, part in enumerate(value)]
+            return value if all(a is b for a, b in zip(parts, value)) else tuple.__new__(kind, parts)
+        outside = self.objects[id(value)] = Outside(value, name, path)
+        if issubclass(kind, Tensor):
+            self.capture.tensors.adopt(outside)
+        elif kind is types.FunctionType:
+            self.observed[path] = value.__code__
+            code, namespace = self.constant(value.__code__), self.namespace(value).name
+            self.fail_if(f"{name}.__code__ is not {code} or {name}.__globals__ is not {namespace}")
+        elif kind in (types.MethodType, types.BuiltinMethodType):
+            self.part(outside, "__self__")
+            self.part(outside, "__func__" if kind is types.MethodType else "__name__")
+        elif issubclass(kind, np.ndarray):
+            self.fail_if(f"{name}.shape != {value.shape} or {name}.dtype != {self.constant(value.dtype)}")
+        return value
+
+    def _adopt_plain(self, value: Any, name: str, path: str, varying: bool) -> Any:
+        kind = type(value)
+        self.observed[path] = fingerprint(value)
+        if kind in (int, float) and path not in self.lessons.pinned:
+            if varying or self.lessons.varies(path, value, 2 if kind is int else 1):
+                self.fail_if(f"type({name}) is not {kind.__name__}")
+                self.observed[path] = kind
+                return Sym.of(self.param(name, ScalarType(kind), path))
+        if value is None or kind is bool:
+            self.fail_if(f"{name} is not {value}")
+        elif kind in (int, str) or (kind is float and abs(value) > 0):
+            self.fail_if(f"type({name}) is not {kind.__name__} or {name} != {self.constant(value)}")
+        else:  # zeros have a sign, and NaN does not equal itself
+            self.fail_if(f"{self.constant(fingerprint)}({name}) != {self.constant(fingerprint(value))}")
+        return value
+
+    def guard_content(self, array: np.ndarray) -> None:
+        outside = self.find(array)
+        if outside is not None and np.ndarray not in outside.reads:
+            outside.reads[np.ndarray] = self.observed[outside.path] = array.tobytes()
+            self.fail_if(f"{outside.name}.tobytes() != {self.constant(outside.reads[np.ndarray])}")
+
+    def namespace(self, function: types.FunctionType) -> Outside:
+        return self.hold(function.__globals__, f"{function.__globals__.get('__name__', 'globals')}.")
+
+    def part(self, outside: Outside, attribute: str) -> Any:
+        """An attribute that Python itself keeps, such as `__dict__`, `__closure__` or `__defaults__`."""
+        key = Outside, attribute
+        if key not in outside.reads:
+            value = object.__getattribute__(outside.obj, attribute)
+            path = outside.path if attribute == "__dict__" else f"{outside.path}.{attribute}"
+            outside.reads[key] = self.adopt(
+                value, f"{outside.name}.{attribute}", path + "." * (path is outside.path)
+            )
+            if attribute == "__dict__":
+                self.objects[id(value)].varying = getattr(type(outside.obj), "_varying", ())
+        return outside.reads[key]
+
+    # Keyed slots: the items of a dict, the attributes of a class or of `__slots__`, the content of a cell.
+
+    def key(self, key: Any) -> str:
+        if type(key) is tuple:
+            return f"({''.join(self.key(part) + ', ' for part in key)})"
+        if not is_constant(key) and id(key) not in self.objects:
+            refuse(f"a new {type(key).__name__} is used as a key of a dict from outside the function")
+        return self.reference(key)
+
+    def path(self, outside: Outside, key: Any) -> str:
+        if type(outside.obj) is types.CellType:
+            return outside.path
+        if outside.path.endswith(".") or not isinstance(outside.obj, dict):
+            return f"{outside.path.rstrip('.')}.{key}"
+        return f"{outside.path}[{self.objects[id(key)].path if id(key) in self.objects else repr(key)}]"
+
+    def original(self, outside: Outside, key: Any) -> Any:
+        """What the slot held when the call began, or `UNDEFINED`."""
+        if key not in outside.reads:
+            obj, name = outside.obj, outside.name
+            if isinstance(obj, dict | type):
+                holder = (
+                    name if isinstance(obj, dict) else self.constant(vars(obj)) if not outside.reads else None
+                )
+                holder = outside.reads.setdefault(Outside, holder)
+                value = (
+                    dict.get(obj, key, UNDEFINED) if isinstance(obj, dict) else vars(obj).get(key, UNDEFINED)
+                )
+                exact = type(obj) in (dict, collections.OrderedDict) or isinstance(obj, type)
+                present = (
+                    f"{self.key(key)} in {holder}" if exact else f"dict.__contains__({name}, {self.key(key)})"
+                )
+                expression = (
+                    f"{holder}[{self.key(key)}]" if exact else f"dict.get({name}, {self.key(key)}, MISS)"
+                )
+            else:
+                value = journal.read(obj).get(key, UNDEFINED)
+                present = f"{key!r} in {self.constant(journal.read)}({name})"
+                expression = f"{name}.{'cell_contents' if key == 0 else key}"
+            if value is UNDEFINED:
+                self.fail_if(present)
+                self.observed[self.path(outside, key)] = UNDEFINED
+            else:
+                value = self.adopt(value, expression, self.path(outside, key), key in outside.varying)
+            outside.reads[key] = value
+        return outside.reads[key]
+
+    def set(self, outside: Outside, key: Any, value: Any) -> None:
+        self.key(key)
+        self.changed[outside] = None
+        self.capture.journal.touch(outside.writes)
+        outside.writes[key] = value
+
+    def keys(self, outside: Outside) -> list[Any]:
+        """The keys that an outside dict began with."""
+        keys = list(journal.read(outside.obj))
+        if not outside.has_keys:
+            outside.has_keys = True
+            self.observed[f"len({outside.path})"] = len(keys)
+            if all(type(key) is str for key in keys):
+                self.fail_if(f"[*{outside.name}] != {self.constant(keys)}")
+            else:
+                self.adopt(tuple(keys), f"tuple({outside.name})", f"keys of {outside.path}")
+        return keys
+
+    def length(self, outside: Outside) -> int:
+        if not outside.has_length:
+            outside.has_length = True
+            self.observed[f"len({outside.path})"] = len(outside.obj)
+            self.fail_if(f"len({outside.name}) != {len(outside.obj)}")
+        return len(outside.obj)
+
+    def shadow(self, outside: Outside) -> Any:
+        """The capture's own copy of a list, a deque or a set."""
+        if outside.shadow is None:
+            if outside.tail is not None:
+                self.lessons.learn(self.lessons.read_lists, outside.path)
+            obj = outside.obj
+            self.length(outside)
+            name = (
+                outside.name if type(obj) is list else self.bind(f"{self.constant(_items)}({outside.name})")
+            )
+            items = [
+                self.adopt(item, f"{name}[{at}]", f"{outside.path}[{at}]")
+                for at, item in enumerate(_items(obj))
+            ]
+            if isinstance(obj, collections.deque):
+                outside.shadow = collections.deque(items, self.part(outside, "maxlen"))
+            else:
+                outside.shadow = set(items) if isinstance(obj, set) else items
+            outside.original = journal.read(outside.shadow)
+            self.changed[outside] = None
+        return outside.shadow
+
+    def appendable(self, outside: Outside) -> list[Any]:
+        """Where to append to a list. One that is only appended to needs no guard on its growing content."""
+        if outside.shadow is not None or outside.path in self.lessons.read_lists:
+            return self.shadow(outside)
+        if outside.tail is None:
+            outside.tail = []
+            self.changed[outside] = None
+        return outside.tail
+
+    def learn_counters(self) -> None:
+        """A number that the function reads and then changes will differ next time, so it becomes an input."""
+        paths = []
+        for outside in self.changed:
+            slots = [
+                (outside.reads.get(key), new, self.path(outside, key)) for key, new in outside.writes.items()
+            ]
+            if type(outside.shadow) is list:
+                slots += [
+                    (*pair, f"{outside.path}[{at}]")
+                    for at, pair in enumerate(zip(outside.original, outside.shadow))
+                ]
+            for old, new, path in slots:
+                if type(old) in (int, float) and (
+                    type(new) is Sym or (type(new) is type(old) and new != old)
+                ):
+                    paths.append(path)
+        self.lessons.learn(self.lessons.varying, *set(paths) - self.lessons.pinned)
+
+    def roots(self) -> list[Any]:
+        return [part for outside in self.changed for part in (outside.writes, outside.shadow, outside.tail)]
+
+    def has_effects(self) -> bool:
+        return any(self.is_written(outside) for outside in self.changed)
+
+    @staticmethod
+    def is_written(outside: Outside) -> bool:
+        rewritten = outside.shadow is not None and not journal.unchanged(
+            outside.original, journal.read(outside.shadow)
+        )
+        return rewritten or bool(outside.tail) or any(value is not KEEP for value in outside.writes.values())
+
+
+def _items(container: Any) -> tuple[Any, ...]:
+    return tuple(set.__iter__(container) if isinstance(container, set) else journal.read(container))

@@ -1,0 +1,157 @@
+"""From a function to its converted twin, which keeps the real globals, cells and line numbers."""
+
+from __future__ import annotations
+
+import __future__
+
+import ast
+import copy
+import functools
+import inspect
+from collections.abc import Callable
+from types import CellType, CodeType, FunctionType
+from typing import Any
+
+from . import source
+from .expressions import Names, Unconvertible
+from .statements import StatementRewriter
+from .trees import assign, bound_names, definition, literal, load, own_nodes, parameters
+
+Rewrite = Callable[[ast.FunctionDef, Names, CodeType], None]
+
+
+def for_capture(function: ast.FunctionDef, names: Names, code: CodeType) -> None:
+    """`def f(x): a` -> `def f(x): def body(): a; return rt.function(body)`"""
+    rewriter = StatementRewriter(names, bool(code.co_flags & inspect.CO_GENERATOR))
+    variables = [name for name in bound_names(function.body) if name in names.local]
+    if rewriter.in_place:
+        function.body = rewriter.block(function.body)
+    else:
+        statements, function.body = function.body, []
+        body = rewriter.outline("body", statements, function.body)
+        function.body.append(
+            ast.Return(rewriter.rt("function", body, sorted(set(code.co_varnames) - set(code.co_cellvars))))
+        )
+    if variables:  # never run, but it makes them this function's variables
+        function.body.append(
+            ast.If(literal(False), [ast.Delete([ast.Name(v, ast.Del()) for v in variables])], [])
+        )
+
+
+def for_fallback(function: ast.FunctionDef, names: Names, code: CodeType) -> None:
+    """`f(a)` -> `rt.callee(f)(a)`, and nothing else: the function runs eagerly, but its callees may be captured."""
+    for node in list(own_nodes(function.body)):
+        if isinstance(node, ast.Call):
+            callee = ast.Attribute(load(names.runtime), "callee", ast.Load())
+            node.func = ast.copy_location(ast.Call(callee, [node.func], []), node.func)
+
+
+def _names(function: ast.FunctionDef, owner: str, code: CodeType) -> Names:
+    args = function.args
+    ordered = [arg.arg for arg in (*args.posonlyargs, *args.args)]
+    given = {*ordered, *(arg.arg for arg in (*args.kwonlyargs, args.vararg, args.kwarg) if arg)}
+    nodes = list(own_nodes(function.body))
+    outer = {name for node in nodes if isinstance(node, ast.Global | ast.Nonlocal) for name in node.names}
+    deleted = {node.id for node in nodes if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Del)}
+    certain, seen = set(given), set()
+    for statement in function.body:  # bound for good by an assignment that every path runs before any other
+        if isinstance(statement, ast.Assign | ast.FunctionDef):
+            certain.update(set(bound_names([statement])) - seen)
+        seen.update(bound_names([statement]))
+    taken = {getattr(node, "id", None) or getattr(node, "arg", None) or "" for node in ast.walk(function)}
+    taken |= {*seen, *code.co_freevars}
+    names = Names(
+        "rt",
+        owner,
+        next(iter(ordered), None),
+        (given | seen) - outer,
+        set(code.co_freevars),
+        certain - deleted,
+        taken,
+    )
+    if "rt" in taken:
+        names.runtime = names.fresh("rt")
+    return names
+
+
+class Converted:
+    """The converted form of one code object."""
+
+    def __init__(self, code: CodeType, namespace: dict[str, Any], rewrite: Rewrite) -> None:
+        if code.co_flags & (inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR):
+            raise Unconvertible(f"`{code.co_qualname}` is asynchronous")
+        node, owner = source.find(code, namespace)
+        node = copy.deepcopy(node)
+        body = (
+            node.body
+            if isinstance(node.body, list)
+            else [ast.copy_location(ast.Return(node.body), node.body)]
+        )
+        node.args.defaults, node.args.kw_defaults = [], [None] * len(node.args.kwonlyargs)
+        for arg in ast.walk(node.args):
+            if isinstance(arg, ast.arg):
+                arg.annotation = None
+        self.tree = ast.copy_location(definition(getattr(node, "name", "lambda_"), node.args, body), node)
+        self.names = _names(self.tree, owner, code)
+        written = set(self.names.taken)
+        rewrite(self.tree, self.names, code)
+
+        # The class gives private names their meaning; the function around it makes the free variables free.
+        scope = ast.parse(f"class {owner}: pass").body[0]
+        assert isinstance(scope, ast.ClassDef)
+        scope.body = [self.tree]
+        outer = [assign(name, literal(None)) for name in (self.names.runtime, *code.co_freevars)]
+        if owner not in code.co_freevars:
+            outer.append(ast.Global([owner]))  # type: ignore[arg-type]
+        module = ast.Module([definition("outer", parameters(), [*outer, scope])], [])
+        flags = __future__.annotations.compiler_flag  # the annotations of nested functions are not evaluated
+        compiled = compile(
+            ast.fix_missing_locations(module), code.co_filename, "exec", flags, dont_inherit=True
+        )
+        found = list(source.code_objects(compiled))[3]
+        self.code = _renamed(found, code, self.names.taken - written).replace(co_name=code.co_name)
+        source.nested.update((id(inner), inner) for inner in source.code_objects(self.code))
+        self._free = code.co_freevars
+
+    def bind(self, function: FunctionType, runtime: Any) -> FunctionType:
+        cells = dict(zip(self._free, function.__closure__ or ())) | {self.names.runtime: CellType(runtime)}
+        closure = tuple(cells.get(name) or CellType() for name in self.code.co_freevars)
+        twin = FunctionType(
+            self.code, function.__globals__, function.__name__, function.__defaults__, closure
+        )
+        twin.__kwdefaults__, twin.__qualname__ = function.__kwdefaults__, function.__qualname__
+        return twin
+
+    @functools.cached_property
+    def text(self) -> str:
+        """The converted source. astor lays it out better, but does not know all of Python's syntax."""
+        plain = ast.unparse(self.tree)
+        try:
+            import astor
+
+            pretty = astor.to_source(self.tree)
+            return pretty if ast.unparse(ast.parse(pretty)) == plain else plain
+        except (ImportError, AttributeError, SyntaxError):
+            return plain
+
+
+def _renamed(code: CodeType, original: CodeType, generated: set[str]) -> CodeType:
+    """Gives the blocks of a function the function's own name, which is what a traceback should show."""
+    constants = [_renamed(c, original, generated) if isinstance(c, CodeType) else c for c in code.co_consts]
+    name = original.co_name if code.co_name in generated else code.co_name
+    qualname = f"{original.co_qualname}.<locals>.{code.co_name}"
+    return code.replace(co_consts=tuple(constants), co_name=name, co_qualname=qualname)
+
+
+_converted: dict[tuple[CodeType, str, Rewrite], Converted] = {}
+_MOST_CONVERTED = 4096
+
+
+def converted(function: FunctionType, rewrite: Rewrite = for_capture) -> Converted:
+    """Raises `NoSource` or `Unconvertible`."""
+    key = function.__code__, function.__code__.co_filename, rewrite
+    if key not in _converted:
+        if len(_converted) >= _MOST_CONVERTED:
+            _converted.clear()
+        _converted[key] = Converted(function.__code__, function.__globals__, rewrite)
+    return _converted[key]

@@ -1,0 +1,262 @@
+"""Rewrites expressions into calls of the runtime, which is `rt` in these examples."""
+
+from __future__ import annotations
+
+import ast
+import copy
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from .trees import literal, load, target_names, thunk, unpacking, yields
+
+OPERATORS = {
+    ast.Add: "add", ast.Sub: "sub", ast.Mult: "mul", ast.MatMult: "matmul", ast.Div: "truediv",
+    ast.FloorDiv: "floordiv", ast.Mod: "mod", ast.Pow: "pow", ast.LShift: "lshift", ast.RShift: "rshift",
+    ast.BitAnd: "and", ast.BitOr: "or", ast.BitXor: "xor", ast.USub: "neg", ast.UAdd: "pos", ast.Invert: "invert",
+    ast.Eq: "eq", ast.NotEq: "ne", ast.Lt: "lt", ast.LtE: "le", ast.Gt: "gt", ast.GtE: "ge",
+    ast.Is: "is", ast.IsNot: "is not", ast.In: "in", ast.NotIn: "not in",
+}  # fmt: skip
+
+
+class Unconvertible(Exception):
+    pass
+
+
+@dataclass
+class Names:
+    """What each name in a function refers to. One that is in none of these sets is global."""
+
+    runtime: str
+    owner: str
+    first_argument: str | None
+    local: set[str]
+    free: set[str]
+    always_bound: set[str]
+    taken: set[str] = field(default_factory=set)
+
+    def mangled(self, name: str) -> str:
+        private = name.startswith("__") and not name.endswith("__") and self.owner.strip("_")
+        return f"_{self.owner.lstrip('_')}{name}" if private else name
+
+    def fresh(self, stem: str) -> str:
+        name = next(name for n in range(1, len(self.taken) + 2) if (name := f"{stem}_{n}") not in self.taken)
+        self.taken.add(name)
+        return name
+
+
+class ExpressionRewriter(ast.NodeTransformer):
+    def __init__(self, names: Names) -> None:
+        self.names = names
+        self.inner: list[str] = []  # the variables of the comprehensions around this point
+
+    def visit(self, node: ast.AST) -> Any:
+        result = super().visit(node)
+        for part in result if isinstance(result, list) else [result]:
+            if part is not None and not hasattr(part, "lineno") and hasattr(node, "lineno"):
+                ast.copy_location(part, node)
+        return result
+
+    def rt(self, function: str, *args: Any) -> ast.Call:
+        return ast.Call(
+            ast.Attribute(load(self.names.runtime), function, ast.Load()), [literal(a) for a in args], []
+        )
+
+    def later(self, node: ast.expr) -> ast.Lambda:
+        return thunk(self.visit(node))
+
+    def test(self, node: ast.expr) -> ast.expr:
+        """An expression of which only the truth is wanted: `a and b` -> `rt.and_(rt.truth(a), lambda: ...)`"""
+        if isinstance(node, ast.BoolOp) and not yields(node):
+            return ast.copy_location(self._chain(node.op, [self.test(value) for value in node.values]), node)
+        return ast.copy_location(self.rt("truth", self.visit(node)), node)
+
+    def is_local(self, name: str) -> bool:
+        return name in self.inner or name in self.names.local
+
+    def place(self, name: str) -> ast.expr:
+        """An object whose attribute `value` is the global or nonlocal variable."""
+        if self.names.mangled(name) in self.names.free or name in self.names.local:
+            return self.rt("cell", thunk(load(name)))
+        return self.rt("global_", self.names.mangled(name))
+
+    def visit_Name(self, node: ast.Name) -> ast.expr:
+        """`x` -> `x`, `rt.bound(x, "x")` if only some paths assign it, or `rt.global_("x").value`"""
+        if not self.is_local(node.id):
+            return ast.Attribute(self.place(node.id), "value", node.ctx)
+        certain = node.id in self.inner or node.id in self.names.always_bound
+        return node if certain or not isinstance(node.ctx, ast.Load) else self.rt("bound", node, node.id)
+
+    def visit_NamedExpr(self, node: ast.NamedExpr) -> ast.expr:
+        """`(x := v)` -> `rt.cell(lambda: x).assign(v)`, which means the same inside a lambda"""
+        return ast.Call(
+            ast.Attribute(self.place(node.target.id), "assign", ast.Load()), [self.visit(node.value)], []
+        )
+
+    def visit_Attribute(self, node: ast.Attribute) -> ast.expr:
+        """`a.b` -> `rt.attribute(a, "b")`; as a target, `rt.member(a, "b").value`"""
+        args = self.visit(node.value), self.names.mangled(node.attr)
+        if isinstance(node.ctx, ast.Load):
+            return self.rt("attribute", *args)
+        return ast.Attribute(self.rt("member", *args), "value", node.ctx)
+
+    def visit_Subscript(self, node: ast.Subscript) -> ast.expr:
+        """`a[k]` -> `rt.item(a, k)`; as a target, `rt.entry(a, k).value`"""
+        args = self.visit(node.value), self.visit(node.slice)
+        if isinstance(node.ctx, ast.Load):
+            return self.rt("item", *args)
+        return ast.Attribute(self.rt("entry", *args), "value", node.ctx)
+
+    def visit_Slice(self, node: ast.Slice) -> ast.expr:
+        return self.rt("slice", *[part and self.visit(part) for part in (node.lower, node.upper, node.step)])
+
+    def visit_Starred(self, node: ast.Starred) -> ast.expr:
+        value = self.visit(node.value)
+        return ast.Starred(self.rt("iterate", value) if isinstance(node.ctx, ast.Load) else value, node.ctx)
+
+    def visit_Call(self, node: ast.Call) -> ast.expr:
+        """`f(a, **k)` -> `rt.call(f, a, **rt.mapping(k))`"""
+        if isinstance(node.func, ast.Name) and node.func.id == "super" and not node.args:
+            if self.names.first_argument is None or "__class__" not in self.names.free:
+                raise Unconvertible("super() without arguments is used outside a method")
+            node.args = [load("__class__"), load(self.names.first_argument)]
+        call = self.rt("call", self.visit(node.func), *map(self.visit, node.args))
+        for keyword in node.keywords:
+            value = self.visit(keyword.value)
+            call.keywords.append(
+                ast.keyword(keyword.arg, value if keyword.arg else self.rt("mapping", value))
+            )
+        return call
+
+    def visit_BinOp(self, node: ast.BinOp) -> ast.expr:
+        """`a + b` -> `rt.binary("add", a, b)`"""
+        return self.rt("binary", OPERATORS[type(node.op)], self.visit(node.left), self.visit(node.right))
+
+    def visit_UnaryOp(self, node: ast.UnaryOp) -> ast.expr:
+        if isinstance(node.op, ast.Not):
+            return self.rt("not_", self.test(node.operand))
+        if isinstance(node.operand, ast.Constant):
+            return node
+        return self.rt("unary", OPERATORS[type(node.op)], self.visit(node.operand))
+
+    def visit_Compare(self, node: ast.Compare) -> ast.expr:
+        """`a < b < c` -> `rt.compare(a, "lt", b, ("lt", lambda: c))`"""
+        (first, *ops), (second, *rest) = [OPERATORS[type(op)] for op in node.ops], node.comparators
+        if yields(*rest):
+            raise Unconvertible("`yield` stands inside a chained comparison")
+        return self.rt(
+            "compare", self.visit(node.left), first, self.visit(second), *zip(ops, map(self.later, rest))
+        )
+
+    def _chain(self, op: ast.boolop, values: list[ast.expr]) -> ast.expr:
+        first, *rest = values
+        name = "and_" if isinstance(op, ast.And) else "or_"
+        return self.rt(name, first, thunk(self._chain(op, rest))) if rest else first
+
+    def visit_BoolOp(self, node: ast.BoolOp) -> ast.expr:
+        """`a and b` -> `rt.and_(a, lambda: b)`"""
+        if yields(*node.values[1:]):
+            raise Unconvertible("`yield` stands after `and` or `or`")
+        return self._chain(node.op, [self.visit(value) for value in node.values])
+
+    def visit_IfExp(self, node: ast.IfExp) -> ast.expr:
+        """`a if test else b` -> `rt.choose(rt.truth(test), lambda: a, lambda: b)`"""
+        if yields(node.body, node.orelse):
+            return ast.IfExp(
+                self.rt("concrete", self.test(node.test)), self.visit(node.body), self.visit(node.orelse)
+            )
+        return self.rt("choose", self.test(node.test), self.later(node.body), self.later(node.orelse))
+
+    def visit_Lambda(self, node: ast.Lambda) -> ast.expr:
+        """A nested function stays as it is, so that it works wherever it ends up. It is converted when called."""
+        self.convert_defaults(node.args)
+        return node
+
+    def convert_defaults(self, args: ast.arguments) -> None:
+        args.defaults = [self.visit(default) for default in args.defaults]
+        args.kw_defaults = [default and self.visit(default) for default in args.kw_defaults]
+
+    def visit_JoinedStr(self, node: ast.JoinedStr) -> ast.expr:
+        """`f"a{b!r:c}"` -> `rt.joined("a", rt.formatted(b, "r", rt.joined("c")))`"""
+        return self.rt("joined", *map(self.visit, node.values))
+
+    def visit_FormattedValue(self, node: ast.FormattedValue) -> ast.expr:
+        conversion = chr(node.conversion) if node.conversion > 0 else None
+        return self.rt(
+            "formatted", self.visit(node.value), conversion, self.visit(node.format_spec or literal(""))
+        )
+
+    def visit_Dict(self, node: ast.Dict) -> ast.expr:
+        keys = [key and self._key(key) for key in node.keys]
+        values = [
+            self.visit(v) if key else self.rt("mapping", self.visit(v)) for key, v in zip(keys, node.values)
+        ]
+        return ast.Dict(keys, values)
+
+    def visit_Set(self, node: ast.Set) -> ast.expr:
+        return self.rt("set_of", ast.List([self.visit(element) for element in node.elts], ast.Load()))
+
+    def _key(self, node: ast.expr) -> ast.expr:
+        return node if isinstance(node, ast.Constant) else self.rt("key", self.visit(node))
+
+    def visit_YieldFrom(self, node: ast.YieldFrom) -> ast.expr:
+        return ast.YieldFrom(self.rt("iterate", self.visit(node.value)))
+
+    def visit_Await(self, node: ast.Await) -> ast.expr:
+        raise Unconvertible("`await` is not supported")
+
+    def unpacked(self, value: ast.expr, target: ast.AST) -> ast.expr:
+        form = unpacking(target)
+        return self.rt("unpack", value, form) if form is not None else value
+
+    def _comprehension(self, node: Any) -> ast.expr:
+        """`[e for x in xs if t]` -> `rt.collect("list", rt.Generator(xs, pulled, pushed))`
+
+        `pulled` makes an ordinary generator. `pushed` gives each element to a function instead, and so can
+        become a branch or a loop of the graph.
+        """
+        element = literal((node.key, node.value)) if isinstance(node, ast.DictComp) else node.elt
+        clauses, depth = node.generators, len(self.inner)
+        first, source, emit = (
+            self.visit(clauses[0].iter),
+            self.names.fresh("source"),
+            self.names.fresh("emit"),
+        )
+        names = [target_names(clause.target) for clause in clauses]
+        if any(clause.is_async for clause in clauses) or None in names:
+            raise Unconvertible("a comprehension is asynchronous, or assigns to something other than names")
+        iterables, tests = [], []
+        for clause, bound in zip(clauses, names):
+            iterables.append(load(source) if clause is clauses[0] else self.visit(clause.iter))
+            self.inner += bound or ()
+            tests.append([self.test(test) for test in clause.ifs])
+        # Closures share the loop's one variable, where `pushed` would give each a variable of its own.
+        closes = any(isinstance(part, ast.Lambda) for part in ast.walk(element))
+        element = self.visit(element)
+        del self.inner[depth:]
+        pushed = None if closes else self._pushed(clauses, copy.deepcopy((iterables, tests, element)), emit)
+        loops = [
+            ast.comprehension(
+                c.target, self.rt("iterate", it, unpacking(c.target)), [self.rt("concrete", t) for t in ts], 0
+            )
+            for c, it, ts in zip(clauses, iterables, tests)
+        ]
+        pulled = thunk(ast.GeneratorExp(element, loops), [source])
+        made = self.rt("Generator", first, pulled, pushed and thunk(pushed, [source, emit]))
+        kind = {ast.ListComp: "list", ast.SetComp: "set", ast.DictComp: "dict"}.get(type(node))
+        return self.rt("collect", kind, made) if kind else made
+
+    def _pushed(self, clauses: Sequence[ast.comprehension], parts: Any, emit: str) -> ast.expr:
+        iterables, tests, element = parts
+        body: ast.expr = ast.Call(load(emit), [element], [])
+        for clause, iterable, conditions in reversed(list(zip(clauses, iterables, tests))):
+            for condition in reversed(conditions):
+                body = self.rt("if_", condition, thunk(body))
+            names = target_names(clause.target) or []
+            names = [
+                self.names.fresh("_") if name in names[at + 1 :] else name for at, name in enumerate(names)
+            ]
+            body = self.rt("each", iterable, unpacking(clause.target), thunk(body, names))
+        return body
+
+    visit_ListComp = visit_SetComp = visit_DictComp = visit_GeneratorExp = _comprehension

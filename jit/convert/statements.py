@@ -1,0 +1,237 @@
+"""Rewrites statements. A block becomes a nested function over the same variables, which the runtime calls.
+
+In a generator, a statement that yields or jumps cannot move into another function. It stays, and its test must
+then be known during capture.
+"""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Sequence
+from typing import Any
+
+from .expressions import OPERATORS, ExpressionRewriter, Names, Unconvertible
+from .trees import (
+    assign,
+    bound_names,
+    definition,
+    jumps_out,
+    literal,
+    load,
+    parameters,
+    thunk,
+    unpacking,
+    yields,
+)
+
+
+class StatementRewriter(ExpressionRewriter):
+    def __init__(self, names: Names, is_generator: bool) -> None:
+        super().__init__(names)
+        self.in_place = is_generator  # these statements still stand directly in a generator
+
+    def block(self, body: Sequence[ast.stmt]) -> list[ast.stmt]:
+        parts = [self.visit(statement) for statement in body]
+        return [s for part in parts for s in (part if isinstance(part, list) else [part]) if s is not None]
+
+    def outline(
+        self, stem: str, body: Sequence[ast.stmt], out: list[ast.stmt], *args: str
+    ) -> ast.expr | None:
+        """Appends a function for `body` to `out`, and gives its name."""
+        if not body:
+            return None
+        in_place, self.in_place = self.in_place, False
+        self.inner += args
+        shared = [name for name in bound_names(body) if name in self.names.local]
+        statements = [ast.Nonlocal(shared)] * bool(shared) + self.block(body)
+        del self.inner[len(self.inner) - len(args) :]
+        self.in_place = in_place
+        name = self.names.fresh(stem)
+        out.append(definition(name, parameters(args), statements))  # type: ignore[arg-type]
+        return load(name)
+
+    def _stays(self, node: ast.stmt) -> bool:
+        return self.in_place and (yields(node) or jumps_out(node))
+
+    def _do(self, function: str, *args: Any) -> ast.stmt:
+        return ast.Expr(self.rt(function, *args))
+
+    @staticmethod
+    def _binding(target: ast.expr | None, name: str, at: ast.AST) -> list[ast.stmt]:
+        return [ast.copy_location(ast.Assign([target], load(name)), at)] if target else []
+
+    def visit_If(self, node: ast.If) -> Any:
+        """`if test: a else: b` -> `rt.if_(rt.truth(test), then, otherwise)`"""
+        test = self.test(node.test)
+        if self._stays(node):
+            return ast.If(
+                self.rt("concrete", test), self.block(node.body) or [ast.Pass()], self.block(node.orelse)
+            )
+        out: list[ast.stmt] = []
+        call = self._do(
+            "if_", test, self.outline("then", node.body, out), self.outline("otherwise", node.orelse, out)
+        )
+        return [*out, call]
+
+    def visit_While(self, node: ast.While) -> Any:
+        """`while test: a else: b` -> `rt.while_(lambda: rt.truth(test), turn, otherwise)`"""
+        test = self.test(node.test)
+        if self._stays(node):
+            return ast.While(self.rt("concrete", test), self.block(node.body), self.block(node.orelse))
+        out: list[ast.stmt] = []
+        blocks = self.outline("turn", node.body, out), self.outline("otherwise", node.orelse, out)
+        return [*out, self._do("while_", thunk(test), *blocks)]
+
+    def visit_For(self, node: ast.For) -> Any:
+        """`for x in xs: a else: b` -> `rt.for_(xs, turn, otherwise)`, where `turn(item)` begins `x = item`"""
+        items = self.visit(node.iter)
+        if self._stays(node):
+            items = self.rt("iterate", items, unpacking(node.target))
+            return ast.For(self.visit(node.target), items, self.block(node.body), self.block(node.orelse))
+        out: list[ast.stmt] = []
+        item = self.names.fresh("item")
+        turn = self.outline("turn", self._binding(node.target, item, node) + node.body, out, item)
+        otherwise = self.outline("otherwise", node.orelse, out)
+        return [*out, self._do("for_", items, turn, otherwise)]
+
+    def visit_Return(self, node: ast.Return) -> ast.stmt:
+        value = node.value and self.visit(node.value)
+        return ast.Return(value) if self.in_place else self._do("return_", value)
+
+    def visit_Break(self, node: ast.Break) -> ast.stmt:
+        return node if self.in_place else self._do("break_")
+
+    def visit_Continue(self, node: ast.Continue) -> ast.stmt:
+        return node if self.in_place else self._do("continue_")
+
+    def visit_Raise(self, node: ast.Raise) -> ast.stmt:
+        """`raise e from c` -> `rt.raise_(e, c)`"""
+        return (
+            self._do("raise_", *[self.visit(part) for part in (node.exc, node.cause) if part])
+            if node.exc
+            else node
+        )
+
+    def visit_Assert(self, node: ast.Assert) -> Any:
+        """`assert test, message` -> `rt.assert_(rt.truth(test), lambda: message)`"""
+        return (
+            self._do("assert_", self.test(node.test), node.msg and self.later(node.msg))
+            if __debug__
+            else ast.Pass()
+        )
+
+    def visit_Try(self, node: ast.Try) -> Any:
+        """`try: a except E as e: b else: c finally: d` -> `rt.try_(attempt, ((lambda: E, handle),), c, d)`"""
+        if self._stays(node):
+            return self.generic_visit(node)
+        out: list[ast.stmt] = []
+        attempt, handlers = self.outline("attempt", node.body, out), []
+        for handler in node.handlers:
+            error = self.names.fresh("error")
+            binding = self._binding(
+                ast.Name(handler.name, ast.Store()) if handler.name else None, error, handler
+            )
+            handlers.append(
+                (
+                    handler.type and self.later(handler.type),
+                    self.outline("handle", binding + handler.body, out, error),
+                )
+            )
+        rest = self.outline("otherwise", node.orelse, out), self.outline("finish", node.finalbody, out)
+        return [*out, self._do("try_", attempt, handlers, *rest)]
+
+    def visit_With(self, node: ast.With) -> Any:
+        """`with m as x: a` -> `rt.with_(m, inside)`, where `inside(entered)` begins `x = entered`"""
+        first, *rest = node.items
+        body: list[ast.stmt] = [ast.copy_location(ast.With(rest, node.body), node)] if rest else node.body
+        manager = self.visit(first.context_expr)
+        if self._stays(node):
+            target = first.optional_vars and self.visit(first.optional_vars)
+            return ast.With([ast.withitem(self.rt("Managed", manager), target)], self.block(body))
+        out: list[ast.stmt] = []
+        entered = self.names.fresh("entered")
+        inside = self.outline(
+            "inside", self._binding(first.optional_vars, entered, node) + body, out, entered
+        )
+        return [*out, self._do("with_", manager, inside)]
+
+    def visit_Match(self, node: ast.Match) -> Any:
+        """Each pattern becomes a function that tries it: `rt.match_(subject, (fits, names, guard, case), ...)`"""
+        if self._stays(node):
+            raise Unconvertible("a `match` statement yields or jumps inside a generator")
+        out: list[ast.stmt] = []
+        cases, subject = [], self.names.fresh("subject")
+        for case in node.cases:
+            captures = bound_names([case.pattern])
+            if not self.names.local.issuperset(captures):
+                raise Unconvertible("a pattern assigns to a global or nonlocal name")
+            parts = list(ast.walk(case.pattern))
+            read = [p.value for p in parts if isinstance(p, ast.MatchValue)] + [
+                p.cls for p in parts if isinstance(p, ast.MatchClass)
+            ]
+            names = thunk(
+                literal([self.visit(ast.parse(ast.unparse(part), mode="eval").body) for part in read])
+            )
+            trial = ast.Match(
+                load(subject), [ast.match_case(case.pattern, None, [ast.Return(literal(True))])]
+            )
+            body: list[Any] = [ast.Nonlocal(captures)] * bool(captures) + [trial, ast.Return(literal(False))]
+            out.append(fits := definition(self.names.fresh("fits"), parameters([subject]), body))
+            guard = case.guard and thunk(self.test(case.guard))
+            cases.append((load(fits.name), names, guard, self.outline("case", case.body, out)))
+        return [*out, self._do("match_", self.visit(node.subject), *cases)]
+
+    def visit_Assign(self, node: ast.Assign) -> Any:
+        """`a, b = v` -> `a, b = rt.unpack(v, (None, None))`"""
+        if len(node.targets) == 1:
+            return ast.Assign(
+                [self.visit(node.targets[0])], self.unpacked(self.visit(node.value), node.targets[0])
+            )
+        value = self.names.fresh("value")
+        steps = [
+            ast.Assign([self.visit(target)], self.unpacked(load(value), target)) for target in node.targets
+        ]
+        return [assign(value, self.visit(node.value)), *steps]
+
+    def visit_AnnAssign(self, node: ast.AnnAssign) -> Any:
+        return self.visit_Assign(ast.Assign([node.target], node.value)) if node.value else ast.Pass()
+
+    def visit_AugAssign(self, node: ast.AugAssign) -> Any:
+        """`a.b += v` -> `place = rt.member(a, "b"); place.value = rt.augmented("add", place.value, v)`"""
+        op, target, out = OPERATORS[type(node.op)], self.visit(node.target), []
+        if isinstance(target, ast.Name):
+            current = self.visit(ast.copy_location(load(target.id), node))
+        else:
+            place = self.names.fresh("place")
+            out.append(assign(place, target.value))
+            target, current = (ast.Attribute(load(place), "value", ctx) for ctx in (ast.Store(), ast.Load()))
+        return [*out, ast.Assign([target], self.rt("augmented", op, current, self.visit(node.value)))]
+
+    def visit_ImportFrom(self, node: ast.ImportFrom) -> Any:
+        """`from m import a` -> `a = rt.imported("m", 0, "a")`"""
+        targets = [self.visit(ast.Name(alias.asname or alias.name, ast.Store())) for alias in node.names]
+        values = [self.rt("imported", node.module or "", node.level, alias.name) for alias in node.names]
+        return [ast.Assign([target], value) for target, value in zip(targets, values)]
+
+    def visit_FunctionDef(self, node: ast.FunctionDef) -> ast.stmt:
+        if node.name not in self.names.local:
+            raise Unconvertible(f"the global or nonlocal name `{node.name}` is bound by a definition")
+        self.convert_defaults(node.args)
+        node.decorator_list = [
+            ast.copy_location(self.rt("decorator", self.visit(d)), d) for d in node.decorator_list
+        ]
+        return node
+
+    def visit_Global(self, node: ast.stmt) -> ast.stmt:
+        return ast.Pass()  # such names are reached through the runtime
+
+    visit_Nonlocal = visit_Global
+
+    def visit_ClassDef(self, node: ast.stmt) -> ast.stmt:
+        """Refused only if the line is reached."""
+        return self._do(
+            "unsupported",
+            f"`{ast.unparse(node).splitlines()[0]}` is a kind of statement that is not captured",
+        )
+
+    visit_TryStar = visit_AsyncFunctionDef = visit_ClassDef

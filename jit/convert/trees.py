@@ -1,0 +1,106 @@
+"""Building and inspecting syntax trees."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
+
+SCOPES = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda, ast.ClassDef)
+COMPREHENSIONS = (ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)
+
+
+def load(name: str) -> ast.Name:
+    return ast.Name(name, ast.Load())
+
+
+def literal(value: Any) -> ast.expr:
+    if isinstance(value, ast.expr):
+        return value
+    if isinstance(value, tuple | list):
+        return ast.Tuple([literal(part) for part in value], ast.Load())
+    return ast.Constant(value)
+
+
+def parameters(names: Iterable[str] = ()) -> ast.arguments:
+    return ast.arguments([], [ast.arg(name) for name in names], None, [], [], None, [])
+
+
+def thunk(body: ast.expr, names: Iterable[str] = ()) -> ast.Lambda:
+    return ast.Lambda(parameters(names), body)
+
+
+def assign(name: str, value: ast.expr) -> ast.Assign:
+    return ast.Assign([ast.Name(name, ast.Store())], value)
+
+
+def definition(name: str, args: ast.arguments, body: list[ast.stmt]) -> ast.FunctionDef:
+    node = ast.parse("def f(): pass").body[0]  # has whatever fields this version of Python asks for
+    assert isinstance(node, ast.FunctionDef)
+    node.name, node.args, node.body = name, args, body or [ast.Pass()]
+    for field in ("lineno", "col_offset", "end_lineno", "end_col_offset"):
+        delattr(node, field)
+    return node
+
+
+def own_nodes(nodes: Iterable[ast.AST]) -> Iterator[ast.AST]:
+    """These nodes and all below them, without the bodies of nested functions and classes."""
+    pending = list(nodes)
+    while pending:
+        node = pending.pop()
+        yield node
+        if not isinstance(node, SCOPES):
+            pending += ast.iter_child_nodes(node)
+
+
+def yields(*nodes: ast.AST) -> bool:
+    return any(isinstance(node, ast.Yield | ast.YieldFrom) for node in own_nodes(nodes))
+
+
+def jumps_out(node: ast.AST, in_loop: bool = False) -> bool:
+    """Whether a `return`, `break` or `continue` leaves this statement."""
+    if isinstance(node, ast.Return) or (isinstance(node, ast.Break | ast.Continue) and not in_loop):
+        return True
+    if isinstance(node, ast.For | ast.While):
+        return any(jumps_out(part, True) for part in node.body) or any(
+            jumps_out(p, in_loop) for p in node.orelse
+        )
+    return not isinstance(node, SCOPES) and any(
+        jumps_out(part, in_loop) for part in ast.iter_child_nodes(node)
+    )
+
+
+def bound_names(body: Sequence[ast.AST]) -> list[str]:
+    """The names that these statements bind or delete in their own scope."""
+    nodes = list(own_nodes(body))
+    private = {
+        name for node in nodes if isinstance(node, ast.comprehension) for name in ast.walk(node.target)
+    }
+    names = []
+    for node in nodes:
+        if isinstance(node, ast.Name) and not isinstance(node.ctx, ast.Load) and node not in private:
+            names.append(node.id)
+        elif isinstance(node, ast.alias):
+            names.append(node.asname or node.name.partition(".")[0])
+        elif not isinstance(node, ast.Name):
+            names += [
+                name for field in ("name", "rest") if isinstance(name := getattr(node, field, None), str)
+            ]
+    return sorted(set(names))
+
+
+def unpacking(target: ast.AST) -> Any:
+    """The form of an assignment target: None for a single one, "*" for a starred one, else a tuple of forms."""
+    if isinstance(target, ast.Tuple | ast.List):
+        return tuple(unpacking(part) for part in target.elts)
+    return "*" if isinstance(target, ast.Starred) else None
+
+
+def target_names(target: ast.AST) -> list[str] | None:
+    """The names of a target from left to right, or None if it holds anything else."""
+    if isinstance(target, ast.Starred):
+        return target_names(target.value)
+    if not isinstance(target, ast.Tuple | ast.List):
+        return [target.id] if isinstance(target, ast.Name) else None
+    parts = [target_names(part) for part in target.elts]
+    return None if None in parts else [name for part in parts for name in part or ()]

@@ -1,0 +1,34 @@
+"""What capture reports to the user."""
+
+from __future__ import annotations
+
+import linecache
+
+from oarlock.runtime.ir.graph import Location
+
+
+class CaptureError(RuntimeError):
+    """A function under `to_static(full_graph=True)` does something that a graph cannot do.
+
+    `cause` says what, and `location` gives the file, line and function.
+    """
+
+    def __init__(self, cause: str, location: Location | None = None) -> None:
+        super().__init__(cause, location)
+        self.cause, self.location = cause, location
+
+    def describe(self) -> str:
+        if self.location is None:
+            return f"{self.cause}."
+        text = linecache.getline(self.location.file, self.location.line).strip()
+        return f"{self.cause}.\n  {self.location}:  {text}"
+
+    def __str__(self) -> str:
+        return (
+            f"{self.describe()}\nWrite this step with tensor ops or move it out of the function, "
+            "or drop `full_graph=True` to let this one function run eagerly."
+        )
+
+
+class CaptureWarning(UserWarning):
+    """A function under `to_static` runs eagerly, or is being captured again and again."""

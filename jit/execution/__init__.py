@@ -1,0 +1,1 @@
+"""Runs graphs: native stretches where it can, and the host level around them."""

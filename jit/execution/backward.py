@@ -1,0 +1,245 @@
+"""A stretch as one node of the tape. Its backward pass is another stretch, so it differentiates again.
+
+The backward stretch starts from the running sums of the inputs, and so adds in the tape's order. Residuals are
+outputs of the node like any other, or second derivatives would miss the paths through them.
+"""
+
+from __future__ import annotations
+
+import weakref
+from collections.abc import Callable, Collection, Mapping, Sequence
+from fractions import Fraction
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from oarlock.eager import Tensor
+from oarlock.eager.autograd.tape import Block, Edge, Port, Storage, check_unchanged, current, tick, used_up
+from oarlock.eager.core.dispatch import wrap
+from oarlock.runtime.cpu import compiler
+from oarlock.runtime.ir.builder import Builder
+from oarlock.runtime.ir.graph import Node, Region, Value
+from oarlock.runtime.ir.types import TensorType
+
+from ..gradients.flow import closure
+from ..gradients.residuals import is_free_to_remake, wanted_from
+from ..gradients.reverse import Reverse
+from ..passes.cloning import Cloner, closed
+from . import program, stretch
+
+if TYPE_CHECKING:
+    from .stretch import Stretch, Variant
+
+_NAME = "a captured function"
+
+
+class _Pass(NamedTuple):
+    """A backward stretch. It takes the seeds, then the `residuals`; it gives a total and a flag for `inputs`."""
+
+    run: Stretch
+    residuals: list[int]
+    inputs: list[int]
+    consumed: frozenset[Node]
+
+
+class Backward:
+    """The backward passes of a variant, one for each set of arriving and of wanted gradients."""
+
+    def __init__(self, variant: Variant, outputs: list[Value]) -> None:
+        self._variant = weakref.proxy(variant)
+        self._passes: dict[Any, _Pass] = {}
+        self._replays: dict[Any, program.Program] = {}
+        inputs = [variant.graph.params[at] for at in variant.inputs]
+        region, seeds, _, self.consumed = self._reverse(Builder(), outputs, inputs, False, strict=False)
+        used = [value for free in (*seeds, *region.free()) for value in (*free.sizes(), free)]
+        self.residuals = dict.fromkeys(v for v in used if v not in seeds and not is_free_to_remake(v))
+
+    def _reverse(
+        self,
+        builder: Builder,
+        seeded: list[Value],
+        inputs: list[Value],
+        create_graph: bool,
+        strict: bool = True,
+    ) -> tuple[Region, list[Value], list[Value], frozenset[Node]]:
+        variant = self._variant
+        seeds = [Value(value.type) for value in seeded]
+        with builder.activated(), builder.inside(Region()) as region:
+            reverse = Reverse(
+                builder, variant.tape, variant.graph.nodes, seeded, inputs, (), create_graph, strict
+            )
+            totals = [(value, *total) for value, total in zip(inputs, reverse.run(list(zip(seeded, seeds))))]
+            reached = [entry for entry in totals if entry[1] is not None]
+            region.results = [
+                part for _, total, present in reached for part in (total, builder.number(present))
+            ]
+        return region, seeds, [value for value, *_ in reached], frozenset(reverse.consumed)
+
+    def prepared(self, seeded: tuple[int, ...], wanted: tuple[int, ...], create_graph: bool) -> _Pass:
+        key = seeded, wanted, create_graph
+        if key not in self._passes:
+            with compiler.lock:
+                self._passes[key] = self._prepare(*key)
+        return self._passes[key]
+
+    def _prepare(self, seeded: tuple[int, ...], wanted: tuple[int, ...], create_graph: bool) -> _Pass:
+        variant, builder = self._variant, Builder()
+        values = [[variant.values[at] for at in places] for places in (seeded, wanted)]
+        raw, seeds, reached, consumed = self._reverse(builder, values[0], values[1], create_graph)
+        with builder.activated(), builder.inside(Region()) as region:
+            cloner = Cloner(builder)
+            wanted_from(variant.graph, raw, cloner)
+            cloner.nodes(raw.nodes)
+            region.results = cloner.values(raw.results)
+        graph, outer = closed(region, seeds)
+        residuals, inputs = (
+            [variant.places[value] for value in part] for part in (outer[len(seeds) :], reached)
+        )
+        return _Pass(stretch.Stretch(graph, variant.stretch.stats), residuals, inputs, consumed)
+
+    def replay(self, cuts: frozenset[int]) -> tuple[program.Program, list[int]]:
+        """The forward pass in finer pieces, and the place that each of its results has in the original."""
+        variant = self._variant
+        if (
+            variant.is_dynamic
+        ):  # cells have no meaning at host level, so it starts from the graph without them
+            graph, places = variant.stretch.graph, variant.results
+        else:
+            places = [at for at in variant.owners.values() if variant.values[at] in variant.tape.tracked]
+            graph = variant.giving([variant.values[at] for at in places])
+        if cuts not in self._replays:
+            ends = [value for value, at in zip(graph.results, places) if at in cuts]
+            self._replays[cuts] = program.Program(
+                graph, variant.stretch.stats, program.Level.BLOCKS, cuts=ends
+            )
+        return self._replays[cuts], places
+
+    def decisive_inputs(self) -> list[int]:
+        """The places of the inputs on whose values something on the tape depends."""
+        variant = self._variant
+        start = [variant.values[output.place] for output in variant.outputs]
+        behind = closure(start, lambda value: value.producer.uses() if value.producer else ())
+        return [at for at in variant.stretch.tensors if variant.values[at] in behind]
+
+
+class StretchNode(Block):
+    """One call. Port `i` is the value at place `i`."""
+
+    span: Any = 1  # finer nodes that replace this one are numbered within `(seq - span, seq)`
+    spent: frozenset[Node] = frozenset()
+
+    def __init__(
+        self, variant: Variant, args: Sequence[Any], values: list[Any], edges: dict[int, Any]
+    ) -> None:
+        super().__init__(tuple([edges[at] for at in variant.inputs]))
+        assert variant.backward is not None
+        self.variant, self.passes, self.since = variant, variant.backward, self.seq
+        self.edges = edges
+        self.args, self.values = args, values
+        self.storages: dict[int, Storage] = {}
+
+    def connect(self, found: list[Any]) -> None:
+        variant, values = self.variant, self.values
+        named = {values[address]: self.edges[at] for address, at in variant.addresses if address is not None}
+        for place, owner, test, address in variant.outputs:
+            if test is None or values[test]:
+                edge = named.get(values[address]) if address is not None else None
+                found[place]._edge = edge = edge or self._edge(owner)
+                if address is not None:
+                    named[values[address]] = edge
+        for place in variant.leaves:
+            found[place]._edge.holder = weakref.ref(found[place])
+        self.storages = {at: found[at]._storage for at in variant.shared}
+
+    def _edge(self, place: int) -> Edge:
+        return current(self.edges[place]) if place in self.edges else self.port(place)
+
+    def _restored(self, place: int, on_tape: bool) -> Any:
+        variant, value = self.variant, self.values[place]
+        if type(variant.values[place].type) is not TensorType:
+            return value
+        tensor = wrap(value)
+        if on_tape:
+            if variant.values[place] in variant.tape.tracked:
+                tensor._edge = self._edge(variant.owner(place))
+            if place < len(self.args) and self.args[place]._storage is None:
+                self.args[place]._storage = Storage()
+            tensor._storage = self._storage(place)
+        return tensor
+
+    def _storage(self, place: int) -> Storage | None:
+        return (
+            getattr(self.args[place], "_storage", None)
+            if place < len(self.args)
+            else self.storages.get(place)
+        )
+
+    def backward(
+        self,
+        grads: Mapping[int, Tensor],
+        sums: dict[Edge, Tensor],
+        wanted: Callable[[Edge], bool],
+        create_graph: bool,
+        retain: bool,
+    ) -> None:
+        edges = {
+            at: edge
+            for at, edge in zip(self.variant.inputs, self.inputs)
+            if edge is not None and wanted(edge)
+        }
+        if not edges:
+            return
+        seeds = {at: sums[edge] for at, edge in edges.items() if edge in sums} | dict(sorted(grads.items()))
+        run, residuals, inputs, consumed = self.passes.prepared(tuple(seeds), tuple(edges), create_graph)
+        if self.spent and not self.spent.isdisjoint(consumed):
+            raise used_up(_NAME)
+        for place in residuals:
+            check_unchanged(self._storage(place), self.since, _NAME)
+        results = run([*seeds.values(), *[self._restored(place, create_graph) for place in residuals]])
+        for place, total, present in zip(inputs, results[::2], results[1::2]):
+            if present:
+                sums[edges[place]] = total
+        if consumed and not retain:
+            self.spent |= consumed
+            if len(self.spent) == len(self.passes.consumed):
+                kinds = [type(value.type) is TensorType for value in self.variant.values]
+                self.values = [None if is_tensor else value for is_tensor, value in zip(kinds, self.values)]
+                self.args = ()
+
+    def refine(self, targets: Collection[Edge], create_graph: bool) -> bool:
+        variant, ports = self.variant, self.live_ports()
+        watched = [port.index for port in ports if port.hooks or port.holder or port in targets]
+        cuts = frozenset(place for place in watched if place in variant.interior)
+        too_dynamic = create_graph and variant.is_dynamic
+        if not (cuts or too_dynamic) or len(self.args) < len(variant.graph.params):
+            return False
+        variant.stretch.host_control |= too_dynamic
+        for place in self.passes.decisive_inputs():
+            check_unchanged(self._storage(place), self.since, _NAME)
+        replay, places = self.passes.replay(cuts)
+        start = tick()
+        args = [self._restored(place, True) for place in range(len(self.args))]
+        edges = {
+            place: result._edge
+            for place, result in zip(places, replay.run(args))
+            if isinstance(result, Tensor)
+        }
+        self._number_within(edges.values(), start)
+        for port in ports:
+            edge = port.moved_to = edges[port.index]
+            edge.hooks, edge.holder = port.hooks, port.holder or edge.holder
+        return True
+
+    def _number_within(self, ends: Any, start: int) -> None:
+        """Gives the nodes made since `start` this node's place in the order of the tape."""
+        made: set[Any] = set()
+        pending = list(ends)
+        while pending:
+            edge = pending.pop()
+            if edge is not None and edge.seq > start and edge not in made:
+                made.add(edge)
+                pending += edge.inputs
+        nodes = sorted((edge for edge in made if type(edge) is not Port), key=lambda edge: edge.seq)
+        step = Fraction(self.span, len(nodes) + 1)
+        for count, node in enumerate(nodes, 1):
+            node.seq, node.span = self.seq - self.span + count * step, step
+            for port in node.live_ports() if isinstance(node, Block) else ():
+                port.seq = node.seq

@@ -1,0 +1,14 @@
+"""What a captured function has done so far."""
+
+from dataclasses import dataclass
+
+
+@dataclass
+class Stats:
+    """`native_calls` and `host_ops` count backward passes too."""
+
+    calls: int = 0
+    captures: int = 0
+    eager_calls: int = 0  # calls that fell back to running the function itself
+    native_calls: int = 0  # entries into compiled stretches
+    host_ops: int = 0  # tensor ops run one by one

@@ -1,0 +1,186 @@
+"""A graph that runs as one native call, compiled once for each pattern of inputs that need gradients."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from oarlock.eager.autograd.tape import Edge, Storage, current
+from oarlock.eager.core.dispatch import wrap
+from oarlock.runtime.cpu import compiler
+from oarlock.runtime.cpu.direct import Fault
+from oarlock.runtime.cpu.executable import Executable
+from oarlock.runtime.ir import instructions as ins
+from oarlock.runtime.ir.builder import Builder
+from oarlock.runtime.ir.graph import Region, Value
+from oarlock.runtime.ir.types import INT, OBJECT, TensorType
+from oarlock.runtime.ir.verifier import verify
+
+from ..gradients.flow import Flow, is_control, is_differentiable
+from ..gradients.reverse import NeedsHostControl, Tape
+from ..gradients.tracking import Tracker
+from ..passes.simplify import simplify
+from . import backward, program
+from .stats import Stats
+
+_TAPE_INSTRUCTIONS = (ins.GRAD, ins.LEAF, ins.TRACKED, ins.OVERWRITE)
+
+
+def is_object(value: Value) -> bool:
+    return value.type is OBJECT or (type(value.type) is TensorType and not value.type.dtype.is_native)
+
+
+class Stretch:
+    def __init__(self, graph: Region, stats: Stats) -> None:
+        self.graph, self.stats = graph, stats
+        nodes = list(graph.walk())
+        self.asks_tape = any(node.op in _TAPE_INSTRUCTIONS for node in nodes)
+        on_tape = self.asks_tape or any(node.recorded or is_control(node) for node in nodes)
+        uses_cells = any(node.op is ins.CELL_PUT for node in nodes)
+        self.tensors = [at for at, value in enumerate(graph.params) if type(value.type) is TensorType]
+        self.watched = [
+            at for at in self.tensors if on_tape and not uses_cells and is_differentiable(graph.params[at])
+        ]
+        self.host_control = False  # set once a higher order through its control flow has been asked for
+        self._variants: dict[tuple[Any, ...], Variant] = {}
+
+    @functools.cached_property
+    def blocks(self) -> program.Program:
+        return program.Program(self.graph, self.stats, program.Level.BLOCKS)
+
+    @functools.cached_property
+    def _reference(self) -> program.Program:
+        return program.Program(self.graph, self.stats, program.Level.REFERENCE)
+
+    def __call__(self, args: Sequence[Any]) -> list[Any]:
+        if self.host_control:
+            return self.blocks.run(args)
+        edges = [args[at]._current_edge() for at in self.watched]
+        pattern: tuple[Any, ...] = ()
+        if any(edges):
+            edges = [edge and current(edge) for edge in edges]
+            firsts: dict[Edge, int] = {}
+            pattern = tuple([edge and firsts.setdefault(edge, at) for at, edge in zip(self.watched, edges)])
+        variant = self._variants.get(pattern)
+        if variant is None:
+            try:
+                with compiler.lock:
+                    variant = self._variants[pattern] = self._variants.get(pattern) or Variant(self, pattern)
+            except NeedsHostControl:
+                self.host_control = True
+                return self.blocks.run(args)
+        values = list(args)
+        for at in self.tensors:
+            values[at] = args[at]._data
+        self.stats.native_calls += 1
+        try:
+            values += variant.executable(values)
+        except Fault:
+            pass
+        else:
+            return variant.finish(args, values, edges)
+        # A stretch has no effects, so eager mode can do it again: it raises its own error, or goes beyond int64.
+        return self._reference.run(args)
+
+
+class Output(NamedTuple):
+    """How a result that may be on the tape gets there. Each field but `owner` is a place among a call's values."""
+
+    place: int
+    owner: int  # the place of the value whose edge it shares: its own, or an input's
+    test: int | None  # says whether it is on the tape
+    address: int | None  # of its cell, which tells if it is the same tensor as another
+
+
+class Variant:
+    """A call's `values` are the parameters and then the results, residuals included; `places` finds them."""
+
+    def __init__(self, stretch: Stretch, pattern: tuple[Any, ...]) -> None:
+        self.stretch = stretch
+        graph, self.tape = stretch.graph, Tape()
+        given = {
+            graph.params[at]: graph.params[first]
+            for at, first in zip(stretch.watched, pattern)
+            if first is not None
+        }
+        if given or stretch.asks_tape:
+            tracker = Tracker(graph, given)
+            graph, self.tape = tracker.result, tracker.tape
+        self.graph = graph
+        self.places = {value: at for at, value in enumerate(graph.params)}
+        self.results = [self._place(value) for value in graph.results]
+        self.tensors = [
+            at for value, at in self.places.items() if at in self.results and type(value.type) is TensorType
+        ]
+        self.tensors = [at for at in self.tensors if at >= len(graph.params)]
+
+        tape = self.tape
+        tracked = [v for v in dict.fromkeys(graph.results) if v in tape.tracked and v not in graph.params]
+        self.inputs = [at for at, first in zip(stretch.watched, pattern) if first == at]
+        self.is_dynamic = bool(tape.cells) or any(test is not True for test in tape.tracked.values())
+        self.outputs = [self._output(value) for value in tracked]
+        self.addresses = [
+            (self._address(graph.params[at]), at)
+            for at in self.inputs
+            if tracked and graph.params[at] in tape.cells
+        ]
+        self.leaves = [
+            self.places[v]
+            for v in tracked
+            if v.producer and v.producer.op is ins.LEAF and not v.producer.recorded
+        ]
+        self.backward = backward.Backward(self, tracked) if tracked else None
+        for value in self.backward.residuals if self.backward else ():
+            self._place(value)
+        self.values = list(self.places)
+        self.owners: dict[Value, int] = {}
+        for value, at in self.places.items():
+            self.owners.setdefault(tape.owner(value), at)
+        self.outputs = [output._replace(owner=self.owner(output.place)) for output in self.outputs]
+        self.shared = [
+            at for at in self.tensors if self.backward and self.values[at] in self.backward.residuals
+        ]
+
+        compiled = simplify(self.giving(self.values[len(graph.params) :]))
+        verify(compiled)
+        self.executable = Executable(compiled)
+
+    def giving(self, results: Sequence[Value]) -> Region:
+        region = Region(self.graph.params)
+        region.nodes, region.results = self.graph.nodes, list(results)
+        return region
+
+    def owner(self, place: int) -> int:
+        return self.owners[self.tape.owner(self.values[place])]
+
+    @functools.cached_property
+    def interior(self) -> set[int]:
+        """The places of the tensors that receive gradients from inside the stretch too."""
+        flow = Flow(self.graph.nodes)
+        used = {self.tape.owner(parent) for value in flow.inside for parent in flow.parents(value)}
+        return {at for owner, at in self.owners.items() if owner in used or owner in self.tape.cells}
+
+    def _place(self, value: Value) -> int:
+        return self.places.setdefault(value, len(self.places))
+
+    def _address(self, value: Value) -> int | None:
+        cell = self.tape.cell(value)
+        return cell and self._place(Builder(self.graph).emit(ins.CELL_ADDRESS, [cell], INT))
+
+    def _output(self, value: Value) -> Output:
+        test = self.tape.tracked[value]
+        return Output(
+            self.places[value], -1, None if test is True else self._place(test.atom), self._address(value)
+        )
+
+    def finish(self, args: Sequence[Any], values: list[Any], edges: list[Any]) -> list[Any]:
+        """Makes tensors of a call's results, and puts them on the tape."""
+        found = [*args, *values[len(args) :]]
+        for at in self.tensors:
+            found[at] = wrap(values[at])
+        if self.backward is not None:
+            for at in self.shared:
+                found[at]._storage = Storage()
+            backward.StretchNode(self, args, values, dict(zip(self.stretch.watched, edges))).connect(found)
+        return [found[at] for at in self.results]

@@ -1,0 +1,135 @@
+"""Which values a gradient can flow between, and which may be one and the same tensor."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Iterable, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from oarlock.runtime.ir import instructions as ins
+from oarlock.runtime.ir.graph import Node, Region, Value
+from oarlock.runtime.ir.types import ListType, TensorType
+from oarlock.runtime.ops.op import Op
+
+LIST_INSTRUCTIONS = (ins.LIST_NEW, ins.LIST_PUSH, ins.LIST_POP, ins.LIST_GET, ins.LIST_STACK)
+
+
+class GradOperands(NamedTuple):
+    outputs: list[Value]
+    cotangents: list[Value]
+    inputs: list[Value]
+    blocked: list[Value]
+
+
+def grad_operands(node: Node) -> GradOperands:
+    outputs, end = node.attrs["outputs"], 2 * node.attrs["outputs"] + len(node.results) // 2
+    given = node.inputs
+    return GradOperands(given[:outputs], given[outputs : 2 * outputs], given[2 * outputs : end], given[end:])
+
+
+def is_differentiable(value: Value) -> bool:
+    kind = value.type.item if type(value.type) is ListType else value.type
+    return type(kind) is TensorType and kind.dtype.differentiable
+
+
+def is_control(node: Node) -> bool:
+    """Whether it passes tensors on, so that which tensor a result is can be known only at run time."""
+    return bool(node.regions) or node.op in LIST_INSTRUCTIONS
+
+
+def closure(start: Iterable[Value], step: Callable[[Value], Iterable[Value]]) -> set[Value]:
+    seen = set(start)
+    pending = list(seen)
+    while pending:
+        for value in step(pending.pop()):
+            if value not in seen:
+                seen.add(value)
+                pending.append(value)
+    return seen
+
+
+@dataclass
+class Path:
+    """The values between a gradient's inputs and outputs. `passed` are those whose producers it goes through."""
+
+    values: set[Value]
+    passed: set[Value]
+    frontier: set[Value]  # values from before the nodes in question that the outputs depend on
+    nodes: set[Node]
+
+    @property
+    def dynamic(self) -> bool:
+        """Whether only a run can tell where the gradient goes."""
+        return any(is_control(node) or node.op is ins.GATE for node in self.nodes)
+
+
+class Flow:
+    def __init__(self, nodes: Sequence[Node]) -> None:
+        region = Region()
+        region.nodes = list(nodes)
+        self.inside: set[Value] = set()
+        self.loop_of: dict[Value, Node] = {}
+        for node in region.walk():
+            self.inside.update(node.results)
+            if node.op is ins.LOOP:
+                self.loop_of.update(dict.fromkeys(node.regions[0].params, node))
+        self.inside.update(self.loop_of)
+
+    def sources(self, value: Value) -> list[Value]:
+        """The values that this one may be, unchanged."""
+        node = self.loop_of.get(value) or value.producer
+        if node is None:
+            return []
+        if node.op is ins.LOOP:
+            (body,) = node.regions
+            at = 1 + (body.params if value in self.loop_of else node.results).index(value)
+            return [node.inputs[at], body.results[at]]
+        if node.op is ins.COND:
+            at = node.results.index(value)
+            return [region.results[at] for region in node.regions]
+        if node.op is ins.LIST_PUSH:
+            return node.inputs
+        return node.inputs[:1] if node.op in (ins.LIST_POP, ins.LIST_GET, ins.OVERWRITE) else []
+
+    def parents(self, value: Value) -> list[Value]:
+        """The values that this one's gradient may go on to."""
+        node = value.producer
+        if not is_differentiable(value):
+            return []
+        if node is None or not node.recorded or node.regions:
+            return self.sources(value)
+        if isinstance(node.op, Op):
+            return [operand for at, operand in enumerate(node.inputs) if node.op.rule(at)]
+        return [operand for operand in node.inputs if is_differentiable(operand)]
+
+    def aliases(self, value: Value) -> set[Value]:
+        return closure([value], lambda v: self.sources(v) if v in self.inside else ())
+
+    def descendants(self, start: Iterable[Value], among: set[Value]) -> set[Value]:
+        children: dict[Value, list[Value]] = {}
+        for value in among & self.inside:
+            for parent in self.parents(value):
+                children.setdefault(parent, []).append(value)
+        return closure(start, lambda value: children.get(value, ()))
+
+    def path(
+        self, outputs: Sequence[Value], inputs: Sequence[Value], blocked: Collection[Value] = ()
+    ) -> Path:
+        def behind(start: Iterable[Value], stops: Collection[Value]) -> set[Value]:
+            return closure(start, lambda v: self.parents(v) if v in self.inside and v not in stops else ())
+
+        starts, stops = set(inputs), {*inputs, *blocked}
+        for value in inputs:
+            twins = self.aliases(value) - {value}
+            # The other names of an input matter only if the outputs reach one of them by another way.
+            if twins and not twins.isdisjoint(
+                behind([*outputs, *(set(inputs) - {value})], {value, *blocked})
+            ):
+                starts |= twins
+                stops.discard(value)
+        ancestors = behind(outputs, blocked) - set(blocked)
+        values = self.descendants(starts & ancestors, ancestors)
+        passed = {v for v in values if v in self.inside and not values.isdisjoint(self.parents(v))}
+        producers = [self.loop_of.get(value) or value.producer for value in passed | (set(inputs) - stops)]
+        nodes = {node for node in producers if node is not None and not self.inside.isdisjoint(node.results)}
+        return Path(values | set(inputs), passed, ancestors - self.inside, nodes)

@@ -1,0 +1,37 @@
+"""Lets code written for tensors, such as gradient rules and composites, append to a graph."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from oarlock.eager import Tensor
+from oarlock.eager.core.dispatch import wrap
+from oarlock.eager.core.mode import state
+from oarlock.runtime.ir.builder import Builder
+from oarlock.runtime.ir.symbolic import Shape
+from oarlock.runtime.ops.op import Op
+
+
+class OpTracer:
+    """The part of `Tracer` that code made of nothing but ops needs. A tensor's `_data` is its graph value."""
+
+    def __init__(self, builder: Builder) -> None:
+        self.builder = builder
+
+    def apply(self, op: Op, operands: Sequence[Tensor], attrs: dict[str, Any]) -> Tensor:
+        return wrap(self.builder.apply(op, [x._data for x in operands], attrs, state.grad_enabled))
+
+    def dims(self, x: Tensor) -> Shape:
+        return x._data.type.shape
+
+
+@contextlib.contextmanager
+def modes(tracer: Any, grad_enabled: bool, autocast: Any = None) -> Iterator[None]:
+    outer = state.tracer, state.grad_enabled, state.autocast
+    state.tracer, state.grad_enabled, state.autocast = tracer, grad_enabled, autocast
+    try:
+        yield
+    finally:
+        state.tracer, state.grad_enabled, state.autocast = outer

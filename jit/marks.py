@@ -1,0 +1,41 @@
+"""What the user has said about how particular functions are to be treated."""
+
+from __future__ import annotations
+
+import types
+import weakref
+from collections.abc import Callable, Iterable
+from typing import Any
+
+_as_is: weakref.WeakSet[Any] = weakref.WeakSet()
+_ignored_modules: set[str] = set()
+
+
+class Inlined:
+    """A callable that, inside a capture, is just its `dygraph_function`."""
+
+    dygraph_function: Callable[..., Any]
+
+
+def not_to_static(func: Any = None) -> Any:
+    """Marks a function to be traced as it is, without rewriting or guards.
+
+    Its Python runs only during capture, so whatever it reads from outside its arguments is fixed then.
+    """
+    if func is None:
+        return not_to_static
+    _as_is.add(getattr(func, "__func__", func))
+    return func
+
+
+def ignore_module(modules: Iterable[types.ModuleType]) -> None:
+    """Treats every function of these modules, and of their submodules, as marked `not_to_static`."""
+    modules = list(modules)
+    for module in modules:
+        if not isinstance(module, types.ModuleType):
+            raise TypeError(f"ignore_module takes a list of modules, but it holds {module!r}")
+    _ignored_modules.update(f"{module.__name__}." for module in modules)
+
+
+def is_marked_as_is(function: types.FunctionType) -> bool:
+    return function in _as_is or f"{function.__module__}.".startswith(tuple(_ignored_modules))

@@ -1,0 +1,146 @@
+"""What `to_static` can be told."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from oarlock.eager import Tensor
+from oarlock.eager.core.dispatch import wrap
+from oarlock.runtime.dtypes import DTypeLike, as_dtype
+
+from .capture.world import Lessons
+
+# Paddle's names for its own compilers all mean the native back end here.
+_BACKENDS = {None: "native", "native": "native", "CINN": "native", "PHI": "native", "reference": "reference"}
+
+
+class _Switches:
+    enabled = True
+
+
+switches = _Switches()
+
+
+def enable_to_static(enable_to_static_bool: bool) -> None:
+    """With False, every function under `to_static` runs eagerly until this is called with True."""
+    if not isinstance(enable_to_static_bool, bool):
+        raise TypeError(f"enable_to_static takes True or False, not {enable_to_static_bool!r}")
+    switches.enabled = enable_to_static_bool
+
+
+class InputSpec:
+    """The type of a tensor argument. A size of None or -1 may differ from call to call."""
+
+    def __init__(
+        self,
+        shape: Sequence[int | None],
+        dtype: DTypeLike = "float32",
+        name: str | None = None,
+        stop_gradient: bool = False,
+    ) -> None:
+        if not isinstance(shape, list | tuple):
+            raise TypeError(f"InputSpec: shape must be a list or a tuple, not {shape!r}")
+        for size in shape:
+            if size is not None and not (isinstance(size, int | np.integer) and size >= -1):
+                raise ValueError(f"InputSpec: {size!r} in the shape {shape} is not a size, None or -1")
+        self.shape = tuple(-1 if size is None else int(size) for size in shape)
+        self.dtype, self.name, self.stop_gradient = as_dtype(dtype), name, stop_gradient
+
+    @classmethod
+    def from_tensor(cls, tensor: Tensor, name: str | None = None) -> InputSpec:
+        return cls(tensor.shape, tensor.dtype, name or tensor.name)
+
+    @classmethod
+    def from_numpy(cls, ndarray: np.ndarray, name: str | None = None) -> InputSpec:
+        return cls(ndarray.shape, ndarray.dtype, name)
+
+    def batch(self, batch_size: int) -> InputSpec:
+        """Puts a batch axis in front, in place."""
+        self.shape = InputSpec([batch_size, *self.shape]).shape
+        return self
+
+    def unbatch(self) -> InputSpec:
+        """Drops the first axis, in place."""
+        if not self.shape:
+            raise ValueError("an InputSpec without axes has no batch axis to drop")
+        self.shape = self.shape[1:]
+        return self
+
+    @staticmethod
+    def examples(specs: Any) -> Any:
+        """`specs` with a tensor of zeros in the place of each `InputSpec`."""
+        if isinstance(specs, InputSpec):
+            tensor = wrap(np.zeros([2 if size < 0 else size for size in specs.shape], specs.dtype.numpy))
+            tensor.stop_gradient = specs.stop_gradient or not specs.dtype.differentiable
+            return tensor
+        if isinstance(specs, dict):
+            return {key: InputSpec.examples(spec) for key, spec in specs.items()}
+        return type(specs)(map(InputSpec.examples, specs)) if type(specs) in (list, tuple) else specs
+
+    def _key(self) -> tuple[Any, ...]:
+        return self.shape, self.dtype, self.name, self.stop_gradient
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, InputSpec) and self._key() == other._key()
+
+    def __hash__(self) -> int:
+        return hash(self._key())
+
+    def __repr__(self) -> str:
+        return "InputSpec(shape={}, dtype={}, name={}, stop_gradient={})".format(*self._key())
+
+
+class BuildStrategy:
+    """Paddle's switches for its graph passes. Here every exact pass always runs and no other ever does, so a
+    switch may be set and changes nothing."""
+
+    build_cinn_pass = False
+
+
+@dataclasses.dataclass(frozen=True)
+class Options:
+    input_spec: Sequence[Any] | None = None
+    backend: str = "native"
+    full_graph: bool = False
+    is_method: bool = False
+
+    @staticmethod
+    def checked(input_spec: Any, build_strategy: Any, backend: Any, full_graph: bool | None) -> Options:
+        if input_spec is not None and not isinstance(input_spec, list | tuple):
+            raise TypeError(f"input_spec must be a list or a tuple, not {input_spec!r}")
+        if build_strategy is not None and not isinstance(build_strategy, BuildStrategy):
+            raise TypeError(f"build_strategy must be a BuildStrategy, not {build_strategy!r}")
+        if backend not in _BACKENDS:
+            raise ValueError(f"backend must be one of {list(_BACKENDS)}, not {backend!r}")
+        return Options(input_spec, _BACKENDS[backend], bool(full_graph))
+
+    def for_method(self) -> Options:
+        return dataclasses.replace(self, is_method=True)
+
+
+def apply_specs(
+    specs: Any, names: list[str], is_method: bool, args: Any, kwargs: Any, lessons: Lessons
+) -> Iterator[str]:
+    """Marks the sizes that may vary, and describes each argument that does not fit its spec."""
+    for at, spec in enumerate(specs or (), is_method):
+        name = names[at] if at < len(names) else f"args[{at}]"
+        if at < len(args) or name in kwargs:
+            yield from _apply(spec, args[at] if at < len(args) else kwargs[name], name, lessons)
+
+
+def _apply(spec: Any, value: Any, path: str, lessons: Lessons) -> Iterator[str]:
+    if isinstance(spec, InputSpec) and isinstance(value, Tensor):
+        lessons.varying.update(f"{path}.shape[{axis}]" for axis, size in enumerate(spec.shape) if size < 0)
+        fits = len(spec.shape) == value.ndim and all(a in (-1, b) for a, b in zip(spec.shape, value.shape))
+        if not fits or spec.dtype is not value.dtype:
+            yield f"`{path}` is {value.dtype.label}{value.shape}, which does not fit {spec}; it is captured as it is"
+    elif isinstance(spec, dict) and isinstance(value, dict):
+        for key in spec.keys() & value.keys():
+            yield from _apply(spec[key], value[key], f"{path}[{key!r}]", lessons)
+    elif isinstance(spec, list | tuple) and isinstance(value, list | tuple):
+        for at, pair in enumerate(zip(spec, value)):
+            yield from _apply(*pair, f"{path}[{at}]", lessons)

@@ -1,0 +1,100 @@
+"""Copies nodes into the builder's open region. Passes are subclasses that copy some nodes differently."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from oarlock.runtime.ir import instructions as ins
+from oarlock.runtime.ir.builder import Builder
+from oarlock.runtime.ir.graph import Node, Region, Value
+from oarlock.runtime.ir.symbolic import Sym, compute, substitute
+from oarlock.runtime.ir.types import ScalarType, TensorType
+
+
+class Images(dict[Value, Any]):
+    """What stands for each old value: a number (plain or symbolic) for a scalar, else a value. Others stay."""
+
+    def __missing__(self, value: Value) -> Any:
+        return Sym.of(value) if type(value.type) is ScalarType else value
+
+
+class Cloner:
+    def __init__(self, builder: Builder) -> None:
+        self.builder = builder
+        self.images = Images()
+
+    def graph(self, old: Region) -> Region:
+        with self.builder.activated():
+            return self.region(old)
+
+    def region(self, old: Region) -> Region:
+        with self.builder.inside(Region(self.fresh(old.params))) as new:
+            self.nodes(old.nodes)
+            new.results = self.values(old.results)
+        return new
+
+    def nodes(self, nodes: Iterable[Node]) -> None:
+        outer = self.builder.location
+        for node in nodes:
+            self.builder.location = node.location
+            self.node(node)
+        self.builder.location = outer
+
+    def values(self, old: Iterable[Value]) -> list[Value]:
+        images = [self.images[value] for value in old]
+        return [image if type(image) is Value else self.builder.number(image) for image in images]
+
+    def bind(self, old: Value, new: Value) -> None:
+        self.images[old] = Sym.of(new) if type(new.type) is ScalarType else new
+
+    def type(self, old: Any) -> Any:
+        return TensorType(substitute(old.shape, self.images), old.dtype) if type(old) is TensorType else old
+
+    def fresh(self, old: Sequence[Value]) -> list[Value]:
+        """New values to stand for these, whose shapes may name one another."""
+        new = [Value(value.type) for value in old]
+        for value, image in zip(old, new):
+            self.bind(value, image)
+        for image in new:
+            image.type = self.type(image.type)
+        return new
+
+    def attrs(self, node: Node) -> dict[str, Any]:
+        return (
+            {name: substitute(item, self.images) for name, item in node.attrs.items()}
+            if node.sizes
+            else node.attrs
+        )
+
+    def node(self, node: Node) -> None:
+        """Numbers are computed afresh, which folds those that have become known."""
+        if node.op is ins.LITERAL:
+            self.images[node.result] = node.attrs["value"]
+        elif node.op is not ins.SCALAR or not self._folds(node):
+            self.copy(node)
+
+    def _folds(self, node: Node) -> bool:
+        function, args = node.attrs["function"], [self.images[value] for value in node.inputs]
+        try:
+            if function == "pow":  # its kind was settled when it was captured
+                self.images[node.result] = self.builder.scalar_op(function, args, node.result.type.kind)
+            else:
+                self.images[node.result] = compute(function, *args)
+        except (ArithmeticError, ValueError):  # raised again if a run gets here
+            return False
+        return True
+
+    def copy(self, node: Node) -> Node:
+        inputs, regions = self.values(node.inputs), [self.region(region) for region in node.regions]
+        attrs = self.attrs(node)
+        return self.builder.append(node.op, inputs, self.fresh(node.results), attrs, regions, node.recorded)
+
+
+def closed(region: Region, first: Sequence[Value] = ()) -> tuple[Region, list[Value]]:
+    """A copy of `region` as a graph of its own, and the outer values that its parameters stand for."""
+    used = dict.fromkeys([*first, *region.free()])
+    outer = list(used | dict.fromkeys(size for value in used for size in value.sizes()))
+    whole = Region(outer)
+    whole.nodes, whole.results = region.nodes, region.results
+    return Cloner(Builder()).graph(whole), outer

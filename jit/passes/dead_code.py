@@ -1,0 +1,81 @@
+"""Removes, in place, what no result needs: nodes, and the values that branches and loops carry."""
+
+from __future__ import annotations
+
+from oarlock.runtime.ir import instructions as ins
+from oarlock.runtime.ir.graph import Node, Region, Value
+
+_MAY_RAISE = {"truediv", "floordiv", "mod", "pow", "sqrt", "exp", "log", "log2", "log10", "log1p", "int"}
+
+
+def _must_stay(node: Node) -> bool:
+    """Whether running the node can be observed. Eager mode raises even where a result goes unused."""
+    if node.op is ins.SCALAR:
+        return node.attrs["function"] in _MAY_RAISE
+    if isinstance(node.op, ins.Instruction):
+        return not node.op.pure
+    return node.op.fault is not None or not (node.op.plan or node.op.view or node.op.expand)
+
+
+def remove_dead_code(graph: Region) -> Region:
+    live: set[Value] = set()
+    kept: set[Node] = set()
+
+    def need(values: list[Value]) -> None:
+        for value in values:
+            if value not in live:
+                live.add(value)
+                live.update(value.sizes())
+
+    def mark(region: Region) -> bool:
+        """Marks backwards through a region; whether any of its nodes stays."""
+        for node in reversed(region.nodes):
+            if node.regions:
+                mark_control(node)
+            elif node not in kept and (_must_stay(node) or not live.isdisjoint(node.results)):
+                kept.add(node)
+                need(node.inputs + node.sizes)
+        return not kept.isdisjoint(region.nodes)
+
+    def mark_control(node: Node) -> None:
+        size = -1
+        while size != len(live):  # a loop's live parameters make more of its body live
+            size = len(live)
+            carried = _carried(node, live)
+            for region in node.regions:
+                need([region.results[at + (node.op is ins.LOOP)] for at in carried])
+            if any([mark(region) for region in node.regions]) or carried:
+                kept.add(node)
+                need(node.inputs[:1] + [node.results[at] for at in carried])
+                if node.op is ins.LOOP:
+                    (body,) = node.regions
+                    need(
+                        [
+                            body.results[0],
+                            *(v for at in carried for v in (node.inputs[at + 1], body.params[at])),
+                        ]
+                    )
+
+    def sweep(region: Region) -> None:
+        region.nodes = [trimmed(node) if node.regions else node for node in region.nodes if node in kept]
+
+    def trimmed(node: Node) -> Node:
+        carried, inputs = _carried(node, live), node.inputs
+        yielded = [0, *(at + 1 for at in carried)] if node.op is ins.LOOP else carried
+        for region in node.regions:
+            region.results = [region.results[at] for at in yielded]
+            region.params = [region.params[at] for at in carried if region.params]
+            sweep(region)
+        inputs = [inputs[at] for at in yielded] if node.op is ins.LOOP else inputs
+        results = [node.results[at] for at in carried]
+        return Node(node.op, inputs, node.attrs, results, node.regions, node.recorded, node.location)
+
+    need(graph.results)
+    mark(graph)
+    sweep(graph)
+    return graph
+
+
+def _carried(node: Node, live: set[Value]) -> list[int]:
+    params = node.regions[0].params
+    return [at for at, value in enumerate(node.results) if value in live or (params and params[at] in live)]

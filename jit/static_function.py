@@ -1,0 +1,316 @@
+"""`to_static`, and the function that it makes."""
+
+from __future__ import annotations
+
+import copy
+import functools
+import inspect
+import types
+import warnings
+import weakref
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from oarlock.eager.core.mode import state
+from oarlock.eager.layers import Layer
+from oarlock.runtime.cpu import compiler
+from oarlock.runtime.ir.graph import Region
+from oarlock.runtime.ir.printer import graph_text
+
+from . import fallback
+from .capture.paths import Raised
+from .capture.session import Captured, capture_call
+from .capture.world import MISS, Lessons
+from .convert.conversion import converted
+from .errors import CaptureError, CaptureWarning
+from .execution.program import Level, Program
+from .execution.stats import Stats
+from .marks import Inlined
+from .options import BuildStrategy, InputSpec, Options, apply_specs, switches
+
+MOST_CAPTURES = 32  # kept for one function; the oldest goes first
+
+
+@dataclass
+class ConcreteProgram:
+    """One capture of a function. `str()` gives its graph."""
+
+    function: Callable[..., Any]
+    main_program: Region
+
+    def __str__(self) -> str:
+        return graph_text(self.main_program)
+
+
+class Cache:
+    """The captures of one function, or of one method on one instance."""
+
+    def __init__(self, options: Options) -> None:
+        self.options, self.stats, self.lessons = options, Stats(), Lessons()
+        self.calls: list[Callable[..., Any]] = []
+        self.latest: Region | None = None
+        self.is_rolled_back = False
+        self._observed: dict[str, Any] = {}
+        self._warned: set[str] = set()
+
+    def __call__(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        if state.tracer is not None or self.is_rolled_back or not switches.enabled:
+            return function(*args, **kwargs)
+        self.stats.calls += 1
+        tried = self.calls
+        for call in tried:
+            result = call(function, args, kwargs)
+            if result is not MISS:
+                return result
+        while True:
+            with compiler.lock:
+                fresh = [
+                    call for call in self.calls if call not in tried
+                ]  # another thread may have got here first
+                calls = fresh or [self._capture(function, args, kwargs)]
+                tried = self.calls
+            for call in calls:
+                result = call(function, args, kwargs)
+                if result is not MISS:
+                    return result
+            if not fresh:
+                error = CaptureError("what the function reads changed while it was being captured")
+                self.calls = [call for call in self.calls if call not in calls]
+                return self._refused(error, function, args, kwargs)
+
+    def capture(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Captured:
+        names = _parameter_names(function)
+        for problem in apply_specs(
+            self.options.input_spec, names, self.options.is_method, args, kwargs, self.lessons
+        ):
+            self._warn("input_spec", problem)
+        captured = capture_call(function, args, kwargs, names, self.lessons)
+        self.latest = captured.graph or self.latest
+        return captured
+
+    def _capture(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Callable[..., Any]:
+        captured = self.capture(function, args, kwargs)
+        if captured.graph is not None:
+            level = Level.REFERENCE if self.options.backend == "reference" else Level.NATIVE
+            program = Program(captured.graph, self.stats, level, captured.history)
+            call = captured.make(program.run, functools.partial(_failed, self.stats, captured.is_repeatable))
+            self.stats.captures += 1
+        else:
+            assert captured.error is not None
+            run = functools.partial(self._raises if captured.raises else self._refused, captured.error)
+            call = captured.make(run, None)
+            if captured.raises or self.options.full_graph:
+                return call
+        changed = [
+            path for path, value in captured.observed.items() if self._observed.get(path, value) != value
+        ]
+        self._observed = captured.observed
+        for path, value in captured.observed.items():
+            if len(seen := self.lessons.seen.setdefault(path, set())) < 4:
+                seen.add(value)
+        if len(self.calls) >= MOST_CAPTURES:
+            what = ", ".join(f"`{path}`" for path in changed[:5]) or "an object that it reads"
+            self._warn(
+                "cache",
+                f"{_name(function)} has been captured {MOST_CAPTURES} times, because this keeps changing: {what}",
+            )
+        self.calls = [*self.calls[1 - MOST_CAPTURES :], call]
+        return call
+
+    def _raises(self, error: CaptureError, function: Any, args: Any, kwargs: Any) -> Any:
+        """The call fails whatever its tensors hold. Eager mode gives the real error, traceback and effects."""
+        self.stats.eager_calls += 1
+        result = function(*args, **kwargs)
+        if self.options.full_graph:
+            raise error
+        self._warn("fallback", f"{_name(function)} runs eagerly: {error.describe()}")
+        return result
+
+    def _refused(self, error: CaptureError, function: Any, args: Any, kwargs: Any) -> Any:
+        if self.options.full_graph:
+            raise error from None
+        self._warn("fallback", f"{_name(function)} runs eagerly: {error.describe()}")
+        self.stats.eager_calls += 1
+        return self._callees.run(function, args, kwargs)
+
+    @functools.cached_property
+    def _callees(self) -> fallback.Callees:
+        def make() -> Cache:
+            cache = Cache(Options(backend=self.options.backend))
+            cache._warned = self._warned
+            cache.stats = fallback.SharedStats(self.stats)
+            return cache
+
+        return fallback.Callees(make)
+
+    def _warn(self, topic: str, message: str) -> None:
+        if topic not in self._warned:
+            self._warned.add(topic)
+            warnings.warn(message, CaptureWarning, stacklevel=fallback.user_stack_level())
+
+
+def _failed(
+    stats: Stats, is_repeatable: bool, error: Exception, function: Any, args: Any, kwargs: Any
+) -> Any:
+    """A run of the graph has raised. None of its effects has happened yet."""
+    if type(error) is Raised:
+        raise copy.copy(error.args[0]).with_traceback(error.__traceback__) from None
+    if not is_repeatable:
+        raise error
+    stats.eager_calls += 1  # eager mode gives the effects from before the error, and runs any handler for it
+    error.__traceback__ = None
+    return function(*args, **kwargs)
+
+
+def _name(function: Any) -> str:
+    return f"`{getattr(function, '__qualname__', type(function).__name__)}`"
+
+
+def _parameter_names(function: Any) -> list[str]:
+    try:
+        parameters = inspect.signature(function).parameters.values()
+    except (TypeError, ValueError):
+        return []
+    return [p.name for p in parameters if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]
+
+
+class _Captures(Inlined):
+    """What a captured function and a captured method have in common."""
+
+    _function: Any
+    _cache: Cache
+    _bound: tuple[Any, ...] = ()
+
+    @property
+    def stats(self) -> Stats:
+        """Counts of calls, captures, fallbacks, native calls and host-level ops."""
+        return self._cache.stats
+
+    @property
+    def code(self) -> str:
+        """The function's source after conversion."""
+        return converted(self._function).text
+
+    @property
+    def concrete_program(self) -> ConcreteProgram:
+        """The latest capture; before any call, one made from `input_spec`."""
+        if self._cache.latest is None:
+            specs = self._cache.options.input_spec
+            if specs is None:
+                raise ValueError(
+                    f"{_name(self._function)} has neither been called nor been given an input_spec"
+                )
+            with compiler.lock:
+                error = self._cache.capture(
+                    self._function, (*self._bound, *InputSpec.examples(specs)), {}
+                ).error
+            if error is not None:
+                raise error
+        assert self._cache.latest is not None
+        return ConcreteProgram(self.dygraph_function, self._cache.latest)
+
+    def rollback(self) -> Callable[..., Any]:
+        """Stops capturing, in sublayers too, and gives the original function."""
+        self._cache.is_rolled_back, self._cache.calls = True, []
+        for owner in self._bound:
+            if vars(owner).get(name := self._function.__name__) is self:
+                del vars(owner)[name]
+            for layer in owner.sublayers() if isinstance(owner, Layer) else ():
+                if isinstance(layer.forward, _Captures):
+                    layer.forward.rollback()
+        return self.dygraph_function
+
+
+class StaticFunction(_Captures):
+    """A function whose calls run as graphs. As a method, it keeps separate captures for each instance."""
+
+    def __init__(self, function: Callable[..., Any], options: Options) -> None:
+        functools.update_wrapper(self, function)
+        self._function = self.dygraph_function = function
+        self._cache = Cache(options)
+        self._instances: dict[int, Cache] = {}
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        return self._cache(self._function, args, kwargs)
+
+    def __get__(self, instance: Any, owner: type | None = None) -> Any:
+        if instance is None:
+            return self
+        cache = self._instances.get(id(instance))
+        if cache is None:
+            cache = Cache(self._cache.options.for_method())
+            try:
+                weakref.finalize(instance, self._instances.pop, id(instance), None).atexit = False
+                self._instances[id(instance)] = cache
+            except (
+                TypeError
+            ):  # it cannot be referred to weakly, so it shares its captures with others like it
+                cache = self._instances.setdefault(0, cache)
+        return StaticMethod(self._function, instance, cache)
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> StaticFunction:
+        return StaticFunction(self._function, self._cache.options)
+
+    def __reduce__(self) -> str:
+        return self._function.__qualname__
+
+
+class StaticMethod(_Captures):
+    def __init__(self, function: Callable[..., Any], instance: Any, cache: Cache) -> None:
+        self._function, self._bound, self._cache = function, (instance,), cache
+        self.__self__ = instance
+        self.__wrapped__ = self.dygraph_function = types.MethodType(function, instance)
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        return self._cache(self._function, (self.__self__, *args), kwargs)
+
+    def __getattr__(self, name: str) -> Any:
+        if name in ("__name__", "__qualname__"):
+            return getattr(self._function, name)
+        raise AttributeError(f"a captured method has no attribute {name!r}")
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A copy is bound to the copy of the instance, and captures afresh."""
+        return _bind, (self.__self__, self._function.__name__, self._cache.options)
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> StaticMethod:
+        return StaticMethod(self._function, copy.deepcopy(self.__self__, memo), Cache(self._cache.options))
+
+
+def _bind(instance: Any, name: str, options: Options) -> StaticMethod:
+    function = getattr(type(instance), name)
+    return StaticMethod(getattr(function, "dygraph_function", function), instance, Cache(options))
+
+
+def to_static(
+    function: Any = None,
+    input_spec: Sequence[Any] | None = None,
+    build_strategy: BuildStrategy | None = None,
+    backend: str | None = None,
+    *,
+    full_graph: bool | None = None,
+) -> Any:
+    """Makes a function, a method or a Layer run as a graph, with the results that it has in eager mode.
+
+    `input_spec` describes the arguments in order; a size given as None or -1 may differ between calls without
+    a new capture. With `full_graph=True`, what cannot be captured raises `CaptureError`; otherwise that
+    function runs eagerly, with one warning. `backend="reference"` runs the graph op by op on the eager kernels.
+    A Layer is changed in place and returned.
+    """
+    options = Options.checked(input_spec, build_strategy, backend, full_graph)
+
+    def decorate(target: Any) -> Any:
+        if isinstance(target, Layer):
+            target.forward = decorate(target.forward)  # type: ignore[method-assign]
+            return target
+        if isinstance(target, staticmethod | classmethod):
+            return type(target)(decorate(target.__func__))
+        if not callable(target) or isinstance(target, type):
+            raise TypeError(f"to_static takes a function, a method or a Layer, not {target!r}")
+        target = target.dygraph_function if isinstance(target, Inlined) else target
+        if isinstance(target, types.MethodType):
+            return StaticMethod(target.__func__, target.__self__, Cache(options.for_method()))
+        return StaticFunction(target, options)
+
+    return decorate if function is None else decorate(function)

@@ -1,0 +1,317 @@
+"""The function that runs a scheduled graph: control flow, numbers, lists and memory around the kernel launches.
+
+Its arguments are an array of words (the numbers and boxes among the graph's parameters, then those among its
+results), the workspace, and the external buffers. Every box that it holds is in a slot of one table, and the
+table is emptied on the way out, so a fault leaks nothing.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+from ..dtypes import bool_, float64, int64
+from ..ir import instructions as ins
+from ..ir.graph import Node, Value
+from ..ir.symbolic import Sym
+from .arena import Layout
+from .assembly import Lanes, Pointer
+from .kernel import Compiled, compile_kernel
+from .memory import ALIGNMENT
+from .numbers import DTYPES, Arithmetic
+from .plan import Buffer, Launch, View
+from .schedule import UNBOX, Block, Step
+from .support import FAULT, GRAIN, INTERRUPTED, OUT_OF_MEMORY
+
+_ITEM, _REST, _WORD = 2, 3, 4  # the words of a box's header
+
+
+class Driver(Arithmetic):
+    """Boxes and addresses are handled as int64, with 0 for null."""
+
+    def __init__(self, layout: Layout, external: list[Buffer]) -> None:
+        super().__init__()
+        self.layout = layout
+        self.kernels: dict[Compiled, str] = {}
+        self.numbers: dict[Value, Lanes] = {}
+        self.args = Pointer(self, "%args", int64)
+        self.words, self.workspace = self._at(self.args.load()), (self.args + 1).load()
+        self.external = {buffer: 2 + at for at, buffer in enumerate(external)}
+        self.slots: dict[Buffer, int] = {}
+        self.table = self.stack(int64, len(layout.boxed) + 1)
+        self.status, self.deadline = self.stack(int64, 1), self.stack(int64, 1)
+        self.call_args = Pointer(self, "%call_args", int64)
+        self._most_args = 1
+
+    def write(self, block: Block) -> str:
+        size = len(self.layout.boxed)
+        with self.loop(0, size) as slot:
+            (self.table + slot.index).store(self.index(0))
+        for word in (self.status, self.deadline):
+            word.store(self.index(0))
+        words = (self.words + at for at in range(len(block.params) + len(block.results)))
+        for place in block.params:
+            if place not in self.external:
+                self._assign(place, self._from_word(next(words).load(), place, retain=True))
+        for place, value in zip(block.results, self._block(block)):
+            if value is not None:
+                next(words).store(self._to_word(value))
+        self.jump("leave")
+        for label, status in (("fault", FAULT), ("interrupted", INTERRUPTED), ("exhausted", OUT_OF_MEMORY)):
+            self.start(label)
+            self.status.store(self.index(status))
+            self.jump("leave")
+        self.start("leave")
+        with self.loop(0, size) as slot:
+            self.invoke("box_release", [(self.table + slot.index).load()])
+        self.do(f"ret {self.status.load()}")
+        self.allocas.append(f"%call_args = alloca [{self._most_args} x i64]")
+        return self.text("i64 @driver(ptr %args, i64 %begin, i64 %end)")
+
+    def _leave_if(self, test: Lanes, label: str) -> None:
+        onward = self.fresh("onward")
+        self.branch(test, label, onward)
+        self.start(onward)
+
+    def fault(self, test: Lanes) -> None:
+        self._leave_if(test, "fault")
+
+    def _at(self, address: Lanes, dtype: Any = int64) -> Pointer:
+        return Pointer(self, self.name(f"inttoptr {address} to ptr"), dtype)
+
+    def _to_word(self, value: Lanes) -> Lanes:
+        return value.bits_as(int64) if value.dtype is float64 else value.to(int64)
+
+    def _from_word(self, word: Lanes, place: Any, retain: bool) -> Lanes:
+        if type(place) is Buffer:
+            return self._retain(word) if retain else word
+        return word.bits_as(float64) if place.type.kind is float else word.to(DTYPES[place.type.kind])
+
+    def _size(self, size: Any) -> Lanes:
+        if type(size) is not Sym:
+            return self.literal(size)
+        if size.atom is not None:
+            return self.numbers[size.atom]
+        total = None
+        for factors, weight in size.terms.items():
+            term = self.literal(weight)
+            for factor in factors:
+                term = self.checked("mul", term, self.numbers[factor])
+            total = term if total is None else self.checked("add", total, term)
+        assert total is not None
+        return total
+
+    # Boxes
+
+    def _slot(self, buffer: Buffer) -> Pointer:
+        return self.table + self.slots.setdefault(buffer, len(self.slots))
+
+    def _retain(self, box: Lanes) -> Lanes:
+        return self.call("box_retain", [box], int64)
+
+    def _new_box(self, size: Lanes) -> Lanes:
+        box = self.call("box_new", [size], int64)
+        self._leave_if(box.equals(0), "exhausted")
+        return box
+
+    def _bytes(self, buffer: Buffer) -> Lanes:
+        return self._size(buffer.size * buffer.dtype.itemsize)
+
+    def _read(self, place: Any) -> Lanes:
+        return self._slot(place).load() if type(place) is Buffer else self.numbers[place]
+
+    def _share(self, place: Any) -> Lanes:
+        """A number, or a new reference to a box."""
+        return self._retain(self._read(place)) if type(place) is Buffer else self._read(place)
+
+    def _assign(self, place: Any, value: Lanes) -> None:
+        if type(place) is Buffer:
+            self.invoke("slot_set", [self._slot(place), value])
+        else:
+            self.numbers[place] = value
+
+    def _address(self, buffer: Buffer, offset: Any = 0) -> Lanes:
+        if buffer in self.external:
+            base, skipped = (self.args + self.external[buffer]).load(), 0
+        elif buffer in self.layout.offsets:
+            base, skipped = self.workspace, self.layout.offsets[buffer]
+        else:
+            base, skipped = self._read(buffer), ALIGNMENT
+        distance = skipped + offset * buffer.dtype.itemsize
+        return base + (distance if type(distance) is int else self._size(distance))
+
+    def _copy(self, target: Lanes, source: Lanes, size: Lanes) -> None:
+        self.call("memcpy", [target, source, size], int64)
+
+    # Steps
+
+    def _allocate(self, moment: Any) -> None:
+        for buffer in self.layout.births.get(moment, ()):
+            self._assign(buffer, self._new_box(self._bytes(buffer)))
+
+    def _release(self, moment: Any) -> None:
+        for buffer in self.layout.deaths.get(moment, ()):
+            self._assign(buffer, self.index(0))
+
+    def _block(self, block: Block) -> list[Any]:
+        """Runs the steps. Gives the results, with a reference to each box among them."""
+        self._release(block)
+        for step in block.steps:
+            self._allocate(step)
+            if type(step) is Launch:
+                self._launch(step)
+            else:
+                self._instruction(step if type(step) is Step else Step(step, step.inputs, step.results, []))
+            self._release(step)
+        self._allocate((block,))
+        results = [None if place in self.external else self._share(place) for place in block.results]
+        self._release((block,))
+        return results
+
+    def _launch(self, launch: Launch) -> None:
+        fixed = tuple(None if type(size) is Sym else size for size in launch.sizes)
+        kernel = compile_kernel(launch.generator, launch.options, fixed)
+        name = self.kernels.setdefault(kernel, f"kernel{len(self.kernels)}")
+        words = [self._to_word(self._size(size)) for size in launch.sizes if type(size) is Sym]
+        words += [self._address(view.buffer, view.offset) for view in launch.views]
+        self._most_args = max(self._most_args, len(words))
+        for at, word in enumerate(words):
+            (self.call_args + at).store(word)
+        units = self._size(launch.units)
+        if type(launch.work) is int and launch.work < 2 * GRAIN:
+            status = self.call(name, [self.call_args, self.index(0), units], int64)
+        else:
+            self.declarations[name] = f"declare i64 @{name}(ptr, i64, i64)"
+            status = self.call(
+                "parallel", [f"ptr @{name}", self.call_args, units, self._size(launch.work)], int64
+            )
+        if kernel.may_fault:
+            self.fault(status.differs(0))
+
+    def _instruction(self, step: Step) -> None:
+        values = _INSTRUCTIONS[step.node.op](self, step, *step.operands)
+        for place, value in zip(step.results, values if isinstance(values, list) else [values]):
+            self._assign(place, value)
+
+    def _zero(self, place: Any) -> Lanes:
+        return self.index(0) if type(place) is Buffer else self.constant(0, DTYPES[place.type.kind])
+
+    def _cond(self, step: Step, test: Value) -> list[Lanes]:
+        labels, after = [self.fresh("branch") for _ in step.blocks], self.fresh("after")
+        self.branch(self.numbers[test], *labels)
+        arms = []
+        for label, block in zip(labels, step.blocks):
+            self.start(label)
+            arms.append([f"[{value.name}, %{self.block}]" for value in self._block(block)])
+            self.jump(after)
+        self.start(after)
+        zeros = [self._zero(place) for place in step.results]
+        return [self.value(f"phi {zero.type} {a}, {b}", zero.dtype) for zero, a, b in zip(zeros, *arms)]
+
+    def _loop(self, step: Step, *operands: Any) -> list[Lanes]:
+        (block,) = step.blocks
+        head, body, after = self.fresh("head"), self.fresh("body"), self.fresh("after")
+        initial = [self._share(place) for place in operands]
+        carried = [self.stack(value.dtype, 1) for value in initial]
+
+        def go_round(values: list[Lanes]) -> None:
+            for variable, value in zip(carried, values):
+                variable.store(value)
+            self.jump(head)
+
+        go_round(initial)
+        self.start(head)
+        test, *current = [variable.load() for variable in carried]
+        self.branch(test, body, after)
+        self.start(body)
+        for place, value in zip(block.params, current):
+            self._assign(place, value)
+        self._leave_if(self.call("poll", [self.deadline], bool_), "interrupted")
+        go_round(self._block(block))
+        self.start(after)
+        return current
+
+    def _item(self, step: Step, view: View) -> Lanes:
+        return (
+            self._at(self._address(view.buffer, view.offset), view.dtype)
+            .load()
+            .to(self._zero(step.results[0]).dtype)
+        )
+
+    def _unbox(self, step: Step, box: Buffer, out: Buffer) -> None:
+        with self.when(self._read(box).differs(0)):
+            self._copy(self._address(out), self._address(box), self._bytes(out))
+
+    def _field(self, box: Any, word: int) -> Pointer:
+        return self._at(box if isinstance(box, Lanes) else self._read(box)) + word
+
+    def _push(self, step: Step, rest: Buffer, item: Any) -> Lanes:
+        link = self._new_box(self.index(0))
+        self._field(link, _REST).store(self._share(rest))
+        self._field(link, _ITEM if type(item) is Buffer else _WORD).store(self._to_word(self._share(item)))
+        return link
+
+    def _get(self, step: Step, items: Buffer, distance: Value) -> Lanes:
+        with self.loop(0, self.numbers[distance], 1, [self._read(items)]) as walk:
+            walk.values = [self._field(walk.values[0], _REST).load()]
+        (place,) = step.results
+        return self._from_word(
+            self._field(walk.values[0], _ITEM if type(place) is Buffer else _WORD).load(), place, True
+        )
+
+    def _stack(self, step: Step, items: Buffer) -> Lanes:
+        node: Node = step.node
+        count, size = self._size(node.result.type.shape[0]), self._bytes(step.results[0])
+        self.fault(count < 1)
+        out, each = self._new_box(size), size // count
+        with self.loop(0, count, 1, [self._read(items)]) as walk:
+            (link,) = walk.values
+            target = out + ALIGNMENT + (count - 1 - walk.index) * each
+            self._copy(target, self._field(link, _ITEM).load() + ALIGNMENT, each)
+            walk.values = [self._field(link, _REST).load()]
+        return out
+
+    def _new_cell(self, step: Step, test: Value) -> Lanes:
+        with self.when(self.numbers[test], [self.index(0)]) as made:
+            made.values = [self._new_box(self.index(0))]
+        return made.values[0]
+
+    def _cell_has(self, step: Step, cell: Buffer, number: Value) -> Lanes:
+        with self.when(self._read(cell).differs(0), [self.constant(False, bool_)]) as found:
+            filled = self._field(cell, _ITEM).load().differs(0)
+            found.values = [filled & self._field(cell, _WORD).load().equals(self.numbers[number])]
+        return found.values[0]
+
+    def _cell_take(self, step: Step, cell: Buffer) -> Lanes:
+        total = self._field(cell, _ITEM).load()
+        if step.node.attrs["keep"]:
+            return self._retain(total)
+        self._field(cell, _ITEM).store(self.index(0))
+        return total
+
+    def _cell_put(self, step: Step, cell: Buffer, number: Value, total: Buffer) -> None:
+        with self.when(self._read(cell).differs(0)):
+            self.invoke("slot_set", [self._field(cell, _ITEM), self._share(total)])
+            self._field(cell, _WORD).store(self.numbers[number])
+
+
+_INSTRUCTIONS: dict[Any, Any] = {
+    ins.COND: Driver._cond,
+    ins.LOOP: Driver._loop,
+    ins.UNDEFINED: lambda d, step: d._zero(step.results[0]),
+    ins.LITERAL: lambda d, step: d.literal(step.node.attrs["value"]),
+    ins.SCALAR: lambda d, step, *args: d.compute(step.node.attrs["function"], [d.numbers[a] for a in args]),
+    ins.ITEM: Driver._item,
+    ins.CHECK: lambda d, step, test: d.fault(~d.numbers[test]),
+    ins.UNIQUE: lambda d, step: d.call("unique", [], int64),
+    ins.LIST_NEW: lambda d, step: d.index(0),
+    ins.LIST_PUSH: Driver._push,
+    ins.LIST_POP: lambda d, step, items: d._retain(d._field(items, _REST).load()),
+    ins.LIST_GET: Driver._get,
+    ins.LIST_STACK: Driver._stack,
+    ins.CELL_NEW: Driver._new_cell,
+    ins.CELL_ADDRESS: lambda d, step, cell: d._read(cell),
+    ins.CELL_HAS: Driver._cell_has,
+    ins.CELL_TAKE: Driver._cell_take,
+    ins.CELL_PUT: Driver._cell_put,
+    UNBOX: Driver._unbox,
+}
