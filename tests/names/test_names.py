@@ -1,0 +1,67 @@
+"""Each listed name exists, and takes every call that Paddle's signature allows, with the same defaults."""
+
+import pytest
+from signatures import describe, recorded, resolve
+
+from oarlock.eager.functions.structure.arguments import flexible
+
+RECORDED = recorded()
+
+NOT_BUILT = {
+    **dict.fromkeys(
+        ["paddle.save", "paddle.load", "paddle.jit.save", "paddle.jit.load"],
+        "saving and loading are not built",
+    ),
+    **dict.fromkeys(
+        ["paddle.DataParallel", "paddle.io.DistributedBatchSampler"],
+        "training in several processes is not built",
+    ),
+}
+# Keywords of Paddle's that are refused here, as unknown.
+LEFT_OUT = {"dump_backward_graph_path=None"}  # draws Paddle's own tape
+TAKES_OUT = flexible(lambda: None).__code__  # this wrapper adds `out=` without showing it
+
+
+def _split(words):
+    """The positional parameters and the keyword-only ones."""
+    end = next((at for at, word in enumerate(words) if word.startswith("*")), len(words))
+    keywords = {word for word in words[end:] if not word.startswith("*")}
+    return words[:end], keywords
+
+
+def _fits(ours, theirs):
+    """The same parameter. Ours may have a default where Paddle's has none, or one that is not plain data."""
+    return ours == theirs or (theirs.endswith("=...") or "=" not in theirs) and _name(ours) == _name(theirs)
+
+
+def _name(word):
+    return word.partition("=")[0]
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        pytest.param(name, marks=[pytest.mark.xfail(reason=NOT_BUILT[name])] if name in NOT_BUILT else [])
+        for name in RECORDED
+    ],
+)
+def test_name_and_signature(name):
+    item, theirs = resolve(name), RECORDED[name]
+    ours = describe(item)
+    if theirs is None:
+        return
+    assert ours is not None, f"{name} cannot be called"
+    skipped = int(name.startswith("Tensor."))  # the tensor itself is never passed by name
+    (positional, keywords), (wanted, wanted_keywords) = _split(ours[skipped:]), _split(theirs[skipped:])
+    if getattr(item, "__code__", None) is TAKES_OUT:
+        keywords.add("out=None")
+    if wanted[-1:] == ["out=None"] and "out=None" not in positional:  # here it goes by keyword only
+        wanted_keywords.add(wanted.pop())
+    context = f"ours ({', '.join(ours)}), Paddle's ({', '.join(theirs)})"
+    assert len(positional) >= len(wanted) and all(map(_fits, positional, wanted)), context
+    others = [*positional[len(wanted) :], *keywords]
+    for keyword in wanted_keywords - LEFT_OUT:
+        assert any(_fits(word, keyword) for word in others), context
+    if not any(word.startswith("*") and word != "*" for word in theirs):
+        required = {word for word in others if "=" not in word}
+        assert required <= wanted_keywords, context
