@@ -32,7 +32,8 @@ def _tanh(f: Any, x: Any) -> Any:
 
 def _tanh_slope(f: Any, x: Any) -> Any:
     t = _tanh(f, x)
-    return (t + 1.0 - x * (t * t - 1.0) * (x * x * (3 * _CUBIC) + _LINEAR)) * 0.5
+    bump = x * (t * t - 1.0)  # 0 far out, so it comes first in the product, where `x * x` could overflow
+    return (t + 1.0 - (bump * _LINEAR + bump * x * x * (3 * _CUBIC))) * 0.5
 
 
 def _tanh_curvature(f: Any, x: Any) -> Any:

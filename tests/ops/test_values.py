@@ -61,17 +61,7 @@ def has_reference(case):
     return reference_for(case.op) and not odd
 
 
-def with_known_gap(case):
-    overflows = case.op.name == "gelu_tanh_slope" and not case.sample.differentiable
-    reason = "beyond 1.8e19, x * x overflows float32 and the slope is NaN"
-    return pytest.param(
-        case, marks=pytest.mark.xfail(overflows and case.dtype in ("float32", "bfloat16"), reason=reason)
-    )
-
-
-@pytest.mark.parametrize(
-    "case", [with_known_gap(case) for case in op_cases() if has_reference(case)], ids=str
-)
+@pytest.mark.parametrize("case", [case for case in op_cases() if has_reference(case)], ids=str)
 def test_value_and_type(case):
     inputs, inferred = case.inputs(), case.result_type()
     with np.errstate(all="ignore"):

@@ -1,0 +1,46 @@
+"""A whole training step is one native graph from its first call on, however the rate changes."""
+
+import pytest
+
+import oarlock as paddle
+from bits import assert_same_bits
+from oarlock import nn
+from oarlock.optimizer import lr
+
+OPTIONS = {
+    **{kind: {} for kind in "SGD Adam RMSProp Adagrad Adadelta Adamax".split()},
+    "Momentum": {"weight_decay": 0.1},
+    "AdamW": {"grad_clip": nn.ClipGradByGlobalNorm(0.1)},
+}
+
+
+def train(kind, control, transform):
+    paddle.seed(0)
+    net, schedule = nn.Linear(3, 3), lr.CosineAnnealingDecay(0.1, 5)
+    rate = 0.1 if control == "set_lr" else schedule
+    optimizer = getattr(paddle.optimizer, kind)(rate, parameters=net.parameters(), **OPTIONS[kind])
+
+    @transform
+    def step(x, y):
+        nn.functional.cross_entropy(net(x), y).backward()
+        optimizer.step()
+        optimizer.clear_grad()
+        if control == "inside":
+            schedule.step()
+
+    for _ in range(4):
+        step(paddle.randn([4, 3]), paddle.to_tensor([0, 1, 2, 1]))
+        if control != "inside":
+            schedule.step()
+        if control == "set_lr":
+            optimizer.set_lr(schedule())
+    return step, (net.state_dict(), list(optimizer.state_dict().values()))
+
+
+@pytest.mark.parametrize(
+    ("kind", "control"), [*((kind, "outside") for kind in OPTIONS), ("Adam", "inside"), ("Adam", "set_lr")]
+)
+def test_one_capture_with_eager_s_bits(kind, control):
+    step, state = train(kind, control, lambda step: paddle.jit.to_static(step, full_graph=True))
+    assert_same_bits(state, train(kind, control, lambda step: step)[1])
+    assert (step.stats.captures, step.stats.native_calls, step.stats.host_ops) == (1, 4, 0)
