@@ -30,6 +30,9 @@ class Run(StandIn):
     def __init__(self, form: Any, leaves: tuple[Leaf, ...], columns: tuple[Value, ...], length: Any) -> None:
         self.form, self.leaves, self.columns, self.length = form, leaves, columns, length
 
+    def __bool__(self) -> bool:  # type: ignore[override]
+        return True
+
 
 def run_in(obj: Any) -> Run | None:
     return obj[0] if type(obj) in (list, tuple) and len(obj) == 1 and type(obj[0]) is Run else None
