@@ -25,6 +25,7 @@ class Storage:
     written = 0
     writer = ""
     location: Location | None = None
+    readers: weakref.WeakSet[Any] | None = None  # each is told, by `keep_copy(storage)`, before the next write
 
 
 class Edge:

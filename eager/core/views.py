@@ -139,10 +139,14 @@ def write(target: Tensor, new: Tensor, name: str) -> None:
     if recorded and type(root._edge) is Leaf:
         raise leaf_written(name)
     edge = scatter(root, steps, apply(movement.copy, new))._edge if recorded else None
+    storage = target._storage = target._storage or Storage()
+    if storage.readers is not None:
+        for reader in storage.readers:
+            reader.keep_copy(storage)
+        storage.readers = None
     target._array(name)[...] = new._data
     if recorded:
         root._edge, root._parked, root._rebased = edge, None, root._rebased + 1
-    storage = target._storage = target._storage or Storage()
     storage.written, storage.writer, storage.location = tick(), name, user_location()
 
 

@@ -199,6 +199,14 @@ def _adopt_call(
     return lambda: runtime.call(function, *given, **named)
 
 
+def _is_deliberate(error: Any) -> bool:
+    """Whether a `raise` or an `assert` made it. Any other error may be capture's own doing."""
+    entry = error.__traceback__ if isinstance(error, Exception) else None
+    while entry is not None and entry.tb_next is not None:
+        entry = entry.tb_next
+    return entry is None or entry.tb_frame.f_code.co_qualname.startswith(("raise_", "assert_."))
+
+
 def _finish(capture: Capture, run: Callable[[], Any]) -> Captured:
     world, modes_before, dtype = capture.world, (mode.grad_enabled, mode.autocast), settings.default_dtype
     try:
@@ -207,7 +215,7 @@ def _finish(capture: Capture, run: Callable[[], Any]) -> Captured:
         changed, settings.default_dtype = settings.default_dtype is not dtype, dtype
     if changed:
         refuse("the default dtype is changed")
-    if ways == {RAISE} and isinstance(ended.raised[0], Exception):
+    if ways == {RAISE} and not _is_deliberate(ended.raised[0]):
         error = CaptureError(
             f"capture raised {ended.raised[0]!r}, which eager mode does not", ended.raised[1]
         )

@@ -6,6 +6,7 @@ outputs of the node like any other, or second derivatives would miss the paths t
 
 from __future__ import annotations
 
+import functools
 import weakref
 from collections.abc import Callable, Collection, Mapping, Sequence
 from fractions import Fraction
@@ -21,9 +22,10 @@ from oarlock.runtime.ir.types import TensorType
 
 from ..gradients.flow import closure
 from ..gradients.residuals import is_free_to_remake, wanted_from
-from ..gradients.reverse import Reverse
+from ..gradients.reverse import NeedsHostControl, Reverse
 from ..passes.cloning import Cloner, closed
 from . import program, stretch
+from .partition import has_code
 
 if TYPE_CHECKING:
     from .stretch import Stretch, Variant
@@ -48,7 +50,10 @@ class Backward:
         self._passes: dict[Any, _Pass] = {}
         self._replays: dict[Any, program.Program] = {}
         inputs = [variant.graph.params[at] for at in variant.inputs]
-        region, seeds, _, self.consumed = self._reverse(Builder(), outputs, inputs, False, strict=False)
+        region, seeds, reached, self.consumed = self._reverse(Builder(), outputs, inputs, False, strict=False)
+        if variant.is_dynamic and not all(map(has_code, region.walk())):
+            raise NeedsHostControl
+        self.has_paths = bool(reached or variant.leaves)  # not so once `backward()` inside has freed the graph
         used = [value for free in (*seeds, *region.free()) for value in (*free.sizes(), free)]
         self.residuals = dict.fromkeys(v for v in used if v not in seeds and not is_free_to_remake(v))
 
@@ -112,10 +117,14 @@ class Backward:
             )
         return self._replays[cuts], places
 
-    def decisive_inputs(self) -> list[int]:
-        """The places of the inputs on whose values something on the tape depends."""
+    @functools.cached_property
+    def replayed_inputs(self) -> list[int]:
+        """The places of the inputs that a replay would need as they were, if there can be one."""
         variant = self._variant
-        start = [variant.values[output.place] for output in variant.outputs]
+        places = [output.place for output in variant.outputs]
+        if not self.has_paths or not (variant.is_dynamic or variant.interior.intersection(places)):
+            return []
+        start = [variant.values[at] for at in places]
         behind = closure(start, lambda value: value.producer.uses() if value.producer else ())
         return [at for at in variant.stretch.tensors if variant.values[at] in behind]
 
@@ -125,6 +134,7 @@ class StretchNode(Block):
 
     span: Any = 1  # finer nodes that replace this one are numbered within `(seq - span, seq)`
     spent: frozenset[Node] = frozenset()
+    copied: frozenset[int] = frozenset()
 
     def __init__(
         self, variant: Variant, args: Sequence[Any], values: list[Any], edges: dict[int, Any]
@@ -148,6 +158,17 @@ class StretchNode(Block):
         for place in variant.leaves:
             found[place]._edge.holder = weakref.ref(found[place])
         self.storages = {at: found[at]._storage for at in variant.shared}
+        for place in self.passes.replayed_inputs:
+            storage = self.args[place]._storage = self.args[place]._storage or Storage()
+            storage.readers = storage.readers or weakref.WeakSet()
+            storage.readers.add(self)
+
+    def keep_copy(self, storage: Storage) -> None:
+        """An input is about to be overwritten. Eager mode would not mind, but a replay needs the old values."""
+        for place in self.passes.replayed_inputs if self.args else ():
+            if self._storage(place) is storage and place not in self.copied:
+                self.values[place] = self.values[place].copy()
+                self.copied |= {place}
 
     def _edge(self, place: int) -> Edge:
         return current(self.edges[place]) if place in self.edges else self.port(place)
@@ -162,7 +183,7 @@ class StretchNode(Block):
                 tensor._edge = self._edge(variant.owner(place))
             if place < len(self.args) and self.args[place]._storage is None:
                 self.args[place]._storage = Storage()
-            tensor._storage = self._storage(place)
+            tensor._storage = None if place in self.copied else self._storage(place)
         return tensor
 
     def _storage(self, place: int) -> Storage | None:
@@ -212,8 +233,6 @@ class StretchNode(Block):
         if not (cuts or too_dynamic) or len(self.args) < len(variant.graph.params):
             return False
         variant.stretch.host_control |= too_dynamic
-        for place in self.passes.decisive_inputs():
-            check_unchanged(self._storage(place), self.since, _NAME)
         replay, places = self.passes.replay(cuts)
         start = tick()
         args = [self._restored(place, True) for place in range(len(self.args))]
@@ -224,7 +243,7 @@ class StretchNode(Block):
         }
         self._number_within(edges.values(), start)
         for port in ports:
-            edge = port.moved_to = edges[port.index]
+            edge = port.moved_to = edges[port.index] or Edge()  # none for a value of a path not taken
             edge.hooks, edge.holder = port.hooks, port.holder or edge.holder
         return True
 

@@ -18,7 +18,7 @@ def _has_native_type(value: Value) -> bool:
     return kind.dtype.is_native if type(kind) is TensorType else kind is not OBJECT
 
 
-def _has_code(node: Node) -> bool:
+def has_code(node: Node) -> bool:
     if isinstance(node.op, Op):
         return len(node.results) == 1 and node.op.is_native(v.type for v in (*node.inputs, node.result))
     typed = all(map(_has_native_type, (*node.inputs, *node.results)))
@@ -36,7 +36,7 @@ class Partition:
 
     def __init__(self, graph: Region, history: Collection[Value], native_control: bool) -> None:
         self.graph, self.history = graph, set(history)
-        self.host = {node for node in graph.walk() if not _has_code(node)}
+        self.host = {node for node in graph.walk() if not has_code(node)}
         if not native_control:
             self.host.update(node for node in graph.walk() if node.regions or node.op is ins.GRAD)
         self._paths: dict[Node, Path] = {}

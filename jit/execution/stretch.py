@@ -22,6 +22,7 @@ from ..gradients.reverse import NeedsHostControl, Tape
 from ..gradients.tracking import Tracker
 from ..passes.simplify import simplify
 from . import backward, program
+from .partition import has_code
 from .stats import Stats
 
 _TAPE_INSTRUCTIONS = (ins.GRAD, ins.LEAF, ins.TRACKED, ins.OVERWRITE)
@@ -143,6 +144,8 @@ class Variant:
         ]
 
         compiled = simplify(self.giving(self.values[len(graph.params) :]))
+        if not all(map(has_code, compiled.walk())):  # a gradient rule has brought in an op of the host level
+            raise NeedsHostControl
         verify(compiled)
         self.executable = Executable(compiled)
 

@@ -54,12 +54,11 @@ class Executable:
     """Raises `Fault` where eager mode would raise, and where a number leaves int64."""
 
     def __init__(self, graph: Region) -> None:
-        self._params, self._count = graph.params, len(graph.results)
+        self._params = graph.params
         given = set(graph.params)
         sizes = dict.fromkeys(size for value in graph.results for size in value.sizes() if size not in given)
         whole = Region(graph.params)
         whole.nodes, whole.results = graph.nodes, [*graph.results, *sizes]
-        self._results = whole.results
         direct = [type(v.type) is TensorType and given.issuperset(v.sizes()) for v in whole.results]
 
         scheduler = Scheduler(host())
@@ -82,6 +81,9 @@ class Executable:
         self._words_in = [at for at, value in enumerate(graph.params) if type(value.type) is not TensorType]
         self._direct = [value for value, is_direct in zip(whole.results, direct) if is_direct]
         self._words_out = [value for value, is_direct in zip(whole.results, direct) if not is_direct]
+        self._boxed = [at for at, value in enumerate(self._words_out) if type(value.type) is TensorType]
+        gathered = sorted(range(len(direct)), key=lambda at: not direct[at])
+        self._order = sorted(range(len(direct)), key=gathered.__getitem__)[: len(graph.results)]
         self._format_in = self._format([graph.params[at] for at in self._words_in])
         self._format_out = self._format(self._words_out)
         fixed = not any(any(value.sizes()) for value in self._direct)
@@ -112,22 +114,17 @@ class Executable:
             raise Fault from None
         outputs = [make() for make in (self._allocators(known) if self._makers is None else self._makers)]
         self._run(words, [args[at] for at in self._tensors], outputs)
-        known.update(zip(self._direct, outputs))
-        boxes = []
-        for value, word in zip(
-            self._words_out, self._format_out.unpack_from(words.data, self._format_in.size)
-        ):
-            if type(value.type) is ScalarType:
-                known[value] = value.type.kind(word)
-            else:
-                known[value] = Handle(word)
-                boxes.append(value)
-        for value in boxes:
-            if type(value.type) is TensorType:
-                known[value] = _unboxed(
-                    known[value], substitute(value.type.shape, known), value.type.dtype.numpy
-                )
-        return [known[value] for value in self._results[: self._count]]
+        unpacked = self._format_out.unpack_from(words.data, self._format_in.size)
+        others = [
+            value.type.kind(word) if type(value.type) is ScalarType else Handle(word)
+            for value, word in zip(self._words_out, unpacked)
+        ]
+        known.update(zip(self._words_out, others))
+        for at in self._boxed:  # each into an array of its own, although two may be one box
+            kind = self._words_out[at].type
+            others[at] = _unboxed(others[at], substitute(kind.shape, known), kind.dtype.numpy)
+        outputs += others
+        return [outputs[at] for at in self._order]
 
     def _run(self, words: np.ndarray, inputs: Sequence[np.ndarray], outputs: list[np.ndarray]) -> None:
         inputs = [array if array.flags.c_contiguous else array.copy() for array in inputs]

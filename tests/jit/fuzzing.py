@@ -1,0 +1,179 @@
+"""Random Python programs, run eagerly and captured. `python tests/jit/fuzzing.py FIRST END` tries many seeds."""
+
+import itertools
+import linecache
+import random
+import sys
+import types
+
+import numpy as np
+
+import oarlock as paddle
+
+TENSORS, NUMBERS = ["a", "b", "c"], ["k", "m"]
+PROLOGUE = """\
+def helper(v, limit):
+    if v.sum() > limit:
+        return v
+    return paddle.sin(v) * box.gain
+
+def program(x, y, n):
+    a, b, c, k, m, maybe, kept = x, y, x * box.weight, 0, 1, None, [y]
+"""
+
+
+class Writer:
+    """Every loop ends within a few turns, and values stay bounded often enough for the bits to mean something."""
+
+    def __init__(self, seed):
+        self.random, self.names = random.Random(seed), itertools.count()
+        self.budget = self.random.randint(3, 10)
+
+    def pick(self, *options):
+        """Chooses a template, and fills each `{kind}` in it afresh."""
+        text = self.random.choice(options)
+        while "{" in text:
+            before, _, rest = text.partition("{")
+            kind, _, after = rest.partition("}")
+            text = before + getattr(self, kind)() + after
+        return text
+
+    def name(self):
+        return self.random.choice(TENSORS)
+
+    def count(self):
+        return self.random.choice(NUMBERS)
+
+    def leaf(self):
+        return self.pick(*["{name}"] * 6, "x", "y", "box.weight", "box.total", "kept[-1]")
+
+    def tensor(self):
+        return self.pick(
+            "{leaf}", "{leaf}", "{leaf} + {leaf}", "{leaf} * {leaf}", "{leaf} * {leaf}", "paddle.tanh({leaf})",
+            "paddle.sin({leaf}) * {leaf}", "{leaf} - {leaf} * box.gain", "{leaf} * SCALE", "{leaf} * {count}",
+            "{leaf}.detach() * {leaf}", "helper({leaf}, {limit})", "({leaf} if {test} else {leaf})",
+            "{leaf} * {leaf}.sum()", "({leaf} if maybe is None else maybe * {leaf})",
+        )  # fmt: skip
+
+    def limit(self):
+        return self.random.choice(["-0.5", "0.0", "0.4", "1.0"])
+
+    def simple(self):
+        return self.pick(
+            "{name}.sum() > {limit}", "{name}.sum() > {limit}", "{name}[0] < {limit}", "{count} % 2 == 0",
+            "n > {count}", "box.flag", "len(kept) > 2",
+        )  # fmt: skip
+
+    def test(self):
+        return self.pick(*["{simple}"] * 4, "not {simple}", "({simple} and {simple})", "({simple} or {simple})")
+
+    def block(self, depth, in_loop):
+        lines = []
+        for _ in range(self.random.randint(1, 3)):
+            lines += self.statement(depth, in_loop)
+        return [f"    {line}" for line in lines]
+
+    def statement(self, depth, in_loop):
+        self.budget -= 1
+        roll, inner = self.random.random(), lambda loop=in_loop: self.block(depth + 1, loop)
+        if depth > 2 or self.budget < 0 or roll < 0.45:
+            return [self.effect()]
+        if roll < 0.62:
+            return [self.pick("if {test}:"), *inner(), *(["else:", *inner()] if self.random.random() < 0.5 else [])]
+        if roll < 0.74:
+            jumps = ["break", "continue"] * 2 * in_loop + ["return {tensor}, {leaf}, k", "raise ValueError('stop')"]
+            return [self.pick("if {test}:"), "    " + self.pick(*jumps)]
+        if roll < 0.8:
+            clause = self.random.choice(["finally:", "except ValueError:"])
+            return ["try:", *inner(), clause, "    " + self.effect()]
+        if roll < 0.82:
+            return ["with paddle.no_grad():", *inner()]
+        turn = f"i{next(self.names)}"
+        if roll < 0.92:
+            head = [f"for {turn} in " + self.pick("range(n):", "range(n):", "range(2):")]
+        else:
+            head = [f"{turn} = 0", f"while {turn} < 3 and " + self.pick("{test}:"), f"    {turn} += 1"]
+        return [*head, *inner(True), *(["else:", *inner()] if self.random.random() < 0.15 else [])]
+
+    def effect(self):
+        return self.pick(
+            *["{name} = {tensor}"] * 8, "a, b = b, {tensor}", "b, c = c, b", "{count} += 1", "maybe = {tensor}",
+            "kept.append({tensor})", "{name} = paddle.stack(kept).sum(0)", "box.total = ({tensor}).detach()",
+            "box.calls += 1", "log.append({count})", "box.buffer.add_({leaf}.detach())",
+            "{name} = {leaf} * box.buffer.clone()", "{name} = {leaf}.clone(); {name} = {name} * 1; c = c + 0; c[1] = {leaf}[0]",
+            "{name} = slope({leaf} * {leaf} * paddle.sin(x), x)",
+        )  # fmt: skip
+
+    def program(self):
+        body = []
+        while self.budget > 0:
+            body += self.statement(0, False)
+        body.append(self.pick("return {tensor} + a * b, {name}, k"))
+        return PROLOGUE + "".join(f"    {line}\n" for line in body)
+
+
+def slope(y, x):
+    (found,) = paddle.grad(y, x, create_graph=True, allow_unused=True)
+    return y if found is None else found
+
+
+def _bits(value):
+    if isinstance(value, paddle.Tensor):
+        array = value.numpy()
+        return value.stop_gradient, np.where(np.isnan(array), np.nan, array).tolist().__repr__()
+    return [_bits(part) for part in value] if isinstance(value, list | tuple) else repr(value)
+
+
+def _gradients(outputs, sources, order, rng):
+    """Each order differentiates a weighted sum of the one before, which also uses the sources directly."""
+    for level in range(1, order + 1):
+        terms = [out * paddle.to_tensor(rng.uniform(0.5, 1.5, 3).astype("float32")) for out in outputs if out is not None]
+        total = sum(terms, sources[0] * 0.3).sum()
+        outputs = paddle.grad(total, sources, create_graph=level < order, allow_unused=True)
+        yield outputs
+
+
+def observe(source, seed, wrap):
+    """Everything that can be seen of four calls, between which the outside state changes."""
+    rng, filename = np.random.default_rng(seed), f"<program {seed}>"
+    linecache.cache[filename] = len(source), None, source.splitlines(True), filename
+    new = lambda stop=False: paddle.to_tensor(rng.uniform(-1, 1, 3).astype("float32"), stop_gradient=stop)
+    box = types.SimpleNamespace(gain=0.5, flag=True, calls=0, weight=new(), total=new(True), buffer=new(True))
+    namespace = {"paddle": paddle, "box": box, "log": [], "SCALE": 0.75, "slope": slope}
+    exec(compile(source, filename, "exec"), namespace)
+    program, seen = wrap(namespace["program"]), []
+    change, order = rng.integers(8), 1 + seed % 3
+    for call in range(4):
+        x, y = new(), new(stop=seed % 5 == 0)
+        try:
+            *outputs, count = program(x, y, paddle.to_tensor(int(rng.integers(4))))
+        except ValueError as error:
+            seen.append(str(error))
+        else:
+            seen += [_bits([*outputs, count]), *map(_bits, _gradients(outputs, [x, y, box.weight], order, rng))]
+        seen.append(_bits([box.calls, box.total, box.buffer, namespace["log"]]))
+        box.weight = new()
+        if call == 1 and change < 3:
+            box.flag, box.gain, namespace["SCALE"] = change != 0, 0.5 - (change == 1), 0.75 + (change == 2)
+    return seen, program
+
+
+def check(seed, source=None):
+    source = source or Writer(seed).program()
+    expected, _ = observe(source, seed, lambda function: function)
+    actual, captured = observe(source, seed, paddle.jit.to_static(full_graph=True))
+    for step, (want, got) in enumerate(zip(expected, actual, strict=True)):
+        assert got == want, f"seed {seed}, observation {step}:\n{source}\neager    {want}\ncaptured {got}"
+    assert captured.stats.eager_calls == 0, f"seed {seed} fell back:\n{source}"
+
+
+if __name__ == "__main__":
+    failures = 0
+    for seed in range(int(sys.argv[1]), int(sys.argv[2])):
+        try:
+            check(seed)
+        except Exception as error:
+            failures += 1
+            print(f"seed {seed}: {type(error).__name__}: {str(error).splitlines()[0][:150]}", flush=True)
+    print(f"{failures} of {int(sys.argv[2]) - int(sys.argv[1])} programs differ")
+    sys.exit(failures > 0)
