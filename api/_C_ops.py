@@ -22,7 +22,7 @@ from oarlock.eager.functions.operands import checked as _checked
 from oarlock.nn import functional as _functional
 from oarlock.runtime.ir.symbolic import Shape
 from oarlock.runtime.ir.types import TensorType
-from oarlock.runtime.ops import arithmetic, elementary, movement, softmax
+from oarlock.runtime.ops import arithmetic, elementary, gamma, movement, softmax
 from oarlock.runtime.ops.gradients import pull_back as _pull_back
 from oarlock.runtime.ops.op import Op
 
@@ -138,7 +138,7 @@ asinh_grad = _of_input(elementary.asinh)
 acosh_grad = _of_input(elementary.acosh)
 atanh_grad = _of_input(elementary.atanh)
 erf_grad = _of_input(elementary.erf)
-lgamma_grad = _of_input(elementary.lgamma)
+lgamma_grad = _of_input(gamma.lgamma)
 floor_grad = _of_step("floor_grad", arithmetic.floor)
 ceil_grad = _of_step("ceil_grad", arithmetic.ceil)
 round_grad = _of_step("round_grad", arithmetic.rint)

@@ -10,7 +10,6 @@ from typing import Any
 from ..cpu import formulas
 from .arithmetic import bitwise_and, bitwise_or, equal, keep_where, less, scalar, sqrt, where
 from .elementwise import FLOATS, INEXACT, NUMBERS, REALS, binary, unary
-from .gamma import polygamma
 from .op import Op, Operand, Rule
 from .samples import Maker, between, mixed, positive
 
@@ -66,14 +65,6 @@ erf = unary(
     emit=formulas.erf,
     cost=28,
     vjp=lambda grad, x: grad * (exp(-(x * x)) * (2 / math.sqrt(math.pi))),
-)
-lgamma = unary(
-    "lgamma",
-    FLOATS,
-    domain=positive,
-    emit=lambda b, x: b.libm("lgamma", x),  # it also writes the global `signgam`, which nothing reads
-    cost=_LIBM_COST,
-    vjp=lambda grad, x: grad * polygamma(x, order=0),
 )
 relu = unary(
     "relu",

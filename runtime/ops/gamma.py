@@ -1,4 +1,7 @@
-"""The derivatives of the log-gamma function, which only NumPy computes."""
+"""The log-gamma function and its derivatives, which run at host level.
+
+The gradient of a native op has to be native too, so `lgamma` cannot have machine code while `polygamma` has none.
+"""
 
 from __future__ import annotations
 
@@ -6,12 +9,19 @@ import math
 from typing import Any
 
 from ..ir.types import TensorType
-from .elementwise import FLOATS, common_dtype
+from .elementwise import FLOATS, common_dtype, unary
 from .op import Op
 from .samples import Sample, between, extremes, positive
 
 _BERNOULLI = (1 / 6, -1 / 30, 1 / 42, -1 / 30, 5 / 66, -691 / 2730, 7 / 6, -3617 / 510)  # B2, B4, ...
 _MOST_ORDER = 100  # soon after, the factorials leave float64
+
+
+def _log_gamma(x: float) -> float:
+    try:
+        return math.lgamma(x)
+    except (ValueError, OverflowError):  # a pole, or beyond float64
+        return math.inf
 
 
 def _for_positive(xp: Any, x: Any, order: int) -> Any:
@@ -64,4 +74,11 @@ polygamma: Op = Op(
         Sample(between(-1.7, -1.3, 3), order=0),
         Sample(extremes(), order=1, differentiable=False),
     ],
+)
+lgamma = unary(
+    "lgamma",
+    FLOATS,
+    domain=positive,
+    kernel=lambda xp, x: xp.vectorize(_log_gamma, [xp.float64])(x.astype(xp.float64)).astype(x.dtype),
+    vjp=lambda grad, x: grad * polygamma(x, order=0),
 )

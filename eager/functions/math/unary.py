@@ -52,7 +52,7 @@ asinh = _function(elementary.asinh, "The inverse hyperbolic sine.")
 acosh = _function(elementary.acosh, "The inverse hyperbolic cosine.")
 atanh = _function(elementary.atanh, "The inverse hyperbolic tangent.")
 erf = _function(elementary.erf, "The error function.")
-lgamma = _function(elementary.lgamma, "The logarithm of the absolute value of the gamma function.")
+lgamma = _function(gamma.lgamma, "The logarithm of the absolute value of the gamma function.")
 
 
 def _rounding(op: Op, doc: str) -> Callable[..., Tensor]:
