@@ -62,11 +62,19 @@ class OpCase:
         return apply(self.op, *inputs, **self.sample.attrs)
 
 
+def spread_out(array):
+    """A dense tensor in which `view_of_spread` finds these values."""
+    return oarlock.to_tensor(np.repeat(array[..., ::-1], 2, axis=0).T.copy() if array.ndim else array)
+
+
+def view_of_spread(x):
+    return x.transpose(list(range(x.ndim))[::-1])[::2][..., ::-1] if x.ndim else x
+
+
 def strided(array):
     if not array.ndim:
         return oarlock.to_tensor(np.stack([array, array]))[1]
-    spread = np.repeat(array[..., ::-1], 2, axis=0).T
-    return oarlock.to_tensor(spread.copy()).transpose(list(range(array.ndim))[::-1])[::2][..., ::-1]
+    return view_of_spread(spread_out(array))
 
 
 @functools.cache
