@@ -1,6 +1,6 @@
 """The log-gamma function and its derivatives, which run at host level.
 
-The gradient of a native op has to be native too, so `lgamma` cannot have machine code while `polygamma` has none.
+A native op's gradient has to be native too, so `lgamma` cannot have machine code while `polygamma` has none.
 """
 
 from __future__ import annotations

@@ -1,4 +1,7 @@
-"""Reading and writing along one axis at the positions in an integer tensor. Negative positions count from the end."""
+"""Reading and writing along one axis at the positions in an integer tensor.
+
+Negative positions count from the end.
+"""
 
 from __future__ import annotations
 

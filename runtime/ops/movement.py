@@ -1,4 +1,4 @@
-"""Ops that move elements and do no arithmetic. Axes are non-negative and sizes explicit by the time they get here."""
+"""Ops that move elements and do no arithmetic. Here axes are non-negative and sizes explicit."""
 
 from __future__ import annotations
 

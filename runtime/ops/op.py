@@ -42,7 +42,7 @@ class Op:
         A result that is broadcast against its operand is summed down afterwards.
     holomorphic: on complex numbers, the gradient is the rule's result with the derivative conjugated.
     bilinear: each gradient stays connected to its own operand, so a second derivative is zeros, not None.
-    checked: `kernel` fails by itself wherever `infer` would, so eager mode calls `infer` only for the message.
+    checked: `kernel` fails by itself wherever `infer` would, so eager mode calls `infer` only to explain.
     fault: the exception that a fault in native code stands for.
     """
 
@@ -122,7 +122,7 @@ class Op:
 
 
 class BoundRule:
-    """A gradient rule, wired to what the tape keeps. `reads` lists the operands it needs; -1 is the result."""
+    """A gradient rule, wired to what the tape keeps. `reads`: the operands it needs; -1 is the result."""
 
     def __init__(self, rule: Rule, operands: list[str]) -> None:
         sources = {"grad": "grad", "out": "kept[-1]", "index": "index", "shapes": "shapes"}

@@ -12,7 +12,7 @@ Maker = Callable[[np.random.Generator, np.dtype], np.ndarray]
 
 
 class Sample:
-    """Operands and attributes. Not `differentiable`: it holds points where finite differences mean nothing."""
+    """Operands and attributes. Not `differentiable`: finite differences mean nothing there."""
 
     def __init__(self, *makers: Maker, differentiable: bool = True, **attrs: Any) -> None:
         self.makers, self.differentiable, self.attrs = makers, differentiable, attrs

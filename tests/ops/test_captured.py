@@ -9,6 +9,7 @@ import pytest
 
 import oarlock
 from bits import assert_same_bits
+from oarlock.runtime.ops.op import REGISTRY
 from oarlock.runtime.ops.samples import mixed
 
 from .cases import OPS, op_cases, spread_out, strided, view_of_spread
@@ -60,8 +61,8 @@ def test_on_views_made_in_the_graph(op):
     check(list(filter(runs, cases)), view_of_spread, spread_out)
 
 
-@pytest.mark.parametrize("op", [op for op in OPS if op.emit and op.fault], ids=lambda op: op.name)
-def test_an_integer_division_by_zero_raises(op):
+@pytest.mark.parametrize("name", ["floor_divide", "remainder", "power"])
+def test_an_integer_division_by_zero_raises(name):
     x, y = oarlock.to_tensor([0, 0]), oarlock.to_tensor([0, -1])
-    with pytest.raises(ZeroDivisionError, match=op.name):
-        oarlock.jit.to_static(lambda x, y: op(x, y), full_graph=True)(x, y)
+    with pytest.raises(ZeroDivisionError, match=name):
+        oarlock.jit.to_static(lambda x, y: REGISTRY[name](x, y), full_graph=True)(x, y)
