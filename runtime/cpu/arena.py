@@ -12,6 +12,9 @@ from .plan import Buffer, Launch, View
 from .schedule import Block, Step
 
 
+_PAGE = 4096
+
+
 @dataclass
 class Layout:
     """`births` and `deaths` list, for a step or a block's entry, the heap buffers to allocate and release."""
@@ -88,6 +91,8 @@ def _lay_out(block: Block, layout: Layout, taken: list[tuple[int, int]]) -> None
 
 def _first_fit(taken: list[tuple[int, int]], size: int) -> tuple[int, int]:
     size, start = -(-max(size, 1) // ALIGNMENT) * ALIGNMENT, 0
+    if size >= 4 * _PAGE and size % _PAGE == 0:  # or the streams of one loop would all fall in one cache set
+        size += 5 * ALIGNMENT
     for low, high in taken:
         if low - start >= size:
             break

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections import ChainMap, Counter
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -26,6 +26,8 @@ from .plan import Buffer, Plan, View, dense_strides
 from .target import Target
 
 _MOST_NODES, _MOST_LOADS = 96, 16  # of one fused loop: beyond them, registers and prefetchers run out
+_LARGE = 1 << 16  # elements, from which storing a value costs more than a little arithmetic does
+_MOST_RECOMPUTED_COST = 8
 UNBOX = ins.Instruction("unbox", pure=False)  # copies a box, if there is one, into a result
 
 
@@ -57,6 +59,13 @@ class _Group:
     axes: tuple[int, int] | None = None
 
 
+class _Formula(NamedTuple):
+    """What it takes to compute a value again: instructions, and the full-size values to be read."""
+
+    cost: int
+    streams: set[Value]
+
+
 def _squeezed(shape: Shape) -> Shape:
     return tuple(size for size in shape if not same(size, 1))
 
@@ -81,6 +90,8 @@ class Scheduler(Plan):
         self.views: ChainMap[Value, View] = ChainMap()
         self.handles: dict[Value, Buffer] = {}
         self.fills: dict[Value, Any] = {}  # values that are one number throughout
+        self.put_off: dict[Value, _Formula] = {}
+        self.needs_memory: set[Value] = set()  # used by something other than a loop of their own shape
         self.open: dict[Value, _Group] = {}
         self.uses: Counter[Value] = Counter()
 
@@ -159,8 +170,15 @@ class Scheduler(Plan):
 
     def _nodes(self, region: Region) -> None:
         self.uses.update(region.results)
+        self.needs_memory.update(region.results)
         for node in region.nodes:
-            self.uses.update(node.uses())
+            used = node.uses()
+            self.uses.update(used)
+            if isinstance(node.op, ins.Instruction) or not (node.op.emit or node.op in REDUCERS):
+                self.needs_memory.update(used)
+            elif node.op.emit:
+                shape = node.result.type.shape
+                self.needs_memory.update(v for v in node.inputs if not same_shape(v.type.shape, shape))
         for node in region.nodes:
             if isinstance(node.op, ins.Instruction):
                 self._instruction(node)
@@ -256,43 +274,88 @@ class Scheduler(Plan):
     def _close(self, group: _Group) -> None:
         for node in group.nodes:
             del self.open[node.result]
-        fused = Fused(group.shape, axes=group.axes or (0, 0))
-        registers: dict[Any, int] = {}
-
-        def register(value: Value, shape: Shape) -> int:
-            key = value if value in registers or value in self.fills else (value, freeze(shape))
-            if key not in registers:
-                if value in self.fills:
-                    registers[key] = fused.constant(self.fills[value], value.type.dtype)
-                else:
-                    registers[key] = fused.load(_without_ones(self.views[value].expanded(shape)))
-            return registers[key]
-
-        def store(value: Value) -> View:
-            self.views[value] = self.empty(value.type.shape, value.type.dtype)
-            return self.views[value]
-
+        loop = _Loop(self, group)
         reductions = [node for node in group.nodes if node.op in REDUCERS]
         for node in group.nodes:
-            op, result = node.op, node.result
-            if op in REDUCERS:
-                operand = register(node.inputs[0], node.inputs[0].type.shape)
-                fused.reductions.append((operand, REDUCERS[op], store(result)))
-                continue
-            args = [register(value, result.type.shape) for value in node.inputs]
-            if op is sources.iota:
-                registers[result] = fused.position()
+            if node.op in REDUCERS:
+                loop.reduce(node)
             else:
-                registers[result] = args[0] if op.view else fused.apply(op, args, result.type.dtype)
-            if self.uses[result]:
-                fused.stores.append((registers[result], _without_ones(store(result))))
-        if not reductions or fused.can_reduce(fused.axes):
-            return plan_fused(self, fused)
-        fused.reductions = []
+                loop.compute(node)
+                if not self._put_off(node) and self.uses[node.result]:
+                    loop.store(node.result)
+        if not reductions or loop.fused.can_reduce(loop.fused.axes):
+            return loop.launch()
+        loop.fused.reductions = []
         for source in dict.fromkeys(node.inputs[0] for node in reductions):
-            if source not in self.views and source not in self.fills:
-                fused.stores.append((registers[source], _without_ones(store(source))))
-        if fused.stores:
-            plan_fused(self, fused)
+            if source not in self.views and source in loop.registers:
+                loop.store(source)
+        loop.launch()
         for node in reductions:
             node.op.plan(self, self.views[node.result], self._view(node.inputs[0]), **node.attrs)
+
+    def _put_off(self, node: Node) -> bool:
+        """Leaves a large value to be computed again by the loops that use it, if that reads no more memory."""
+        size = node.result.type.size
+        if type(size) is not int or size < _LARGE or not node.op.emit or node.result in self.needs_memory:
+            return False
+        cost, streams = node.op.cost, set[Value]()
+        for value in node.inputs:
+            if value in self.put_off:
+                cost, streams = cost + self.put_off[value].cost, streams | self.put_off[value].streams
+            elif value in self.views:
+                streams |= {value} if same(value.type.size, size) else set()
+            elif value not in self.fills:
+                return False
+        if cost > _MOST_RECOMPUTED_COST or len(streams) > 1:
+            return False
+        self.put_off[node.result] = _Formula(cost, streams)
+        return True
+
+
+class _Loop:
+    """The fused loop of a group, while it is being written."""
+
+    def __init__(self, scheduler: Scheduler, group: _Group) -> None:
+        self.scheduler = scheduler
+        self.fused = Fused(group.shape, axes=group.axes or (0, 0))
+        self.registers: dict[Value, int] = {}
+        self._operands: dict[Any, int] = {}
+
+    def _register(self, value: Value, shape: Shape) -> int:
+        """`value`, as an operand that is broadcast to `shape`."""
+        scheduler = self.scheduler
+        if value not in self.registers and value in scheduler.put_off:
+            assert value.producer is not None
+            self.compute(value.producer)
+        if value in self.registers:
+            return self.registers[value]
+        key = value, freeze(shape)
+        if key not in self._operands:
+            if value in scheduler.fills:
+                self._operands[key] = self.fused.constant(scheduler.fills[value], value.type.dtype)
+            else:
+                self._operands[key] = self.fused.load(_without_ones(scheduler.views[value].expanded(shape)))
+        return self._operands[key]
+
+    def compute(self, node: Node) -> None:
+        op, result = node.op, node.result
+        args = [self._register(value, result.type.shape) for value in node.inputs]
+        if op is sources.iota:
+            self.registers[result] = self.fused.position()
+        else:
+            self.registers[result] = args[0] if op.view else self.fused.apply(op, args, result.type.dtype)
+
+    def _memory(self, value: Value) -> View:
+        view = self.scheduler.views[value] = self.scheduler.empty(value.type.shape, value.type.dtype)
+        return view
+
+    def store(self, value: Value) -> None:
+        self.fused.stores.append((self.registers[value], _without_ones(self._memory(value))))
+
+    def reduce(self, node: Node) -> None:
+        operand = self._register(node.inputs[0], node.inputs[0].type.shape)
+        self.fused.reductions.append((operand, REDUCERS[node.op], self._memory(node.result)))
+
+    def launch(self) -> None:
+        if self.fused.stores or self.fused.reductions:
+            plan_fused(self.scheduler, self.fused)

@@ -17,8 +17,24 @@ def helper(v, limit):
         return v
     return paddle.sin(v) * box.gain
 
+class Damp(paddle.autograd.PyLayer):
+    @staticmethod
+    def forward(ctx, v):
+        ctx.save_for_backward(v)
+        return v * 0.5
+
+    @staticmethod
+    def backward(ctx, grad):
+        return grad * paddle.cos(ctx.saved_tensor()[0])
+
 def program(x, y, n):
     a, b, c, k, m, maybe, kept = x, y, x * box.weight, 0, 1, None, [y]
+    rate, grown, table = 1, y[:1], dict(first=x)
+
+    def bump(v):
+        nonlocal b, m
+        b, m = b + v, m + 1
+
 """
 
 
@@ -97,10 +113,17 @@ class Writer:
 
     def effect(self):
         return self.pick(
-            *["{name} = {tensor}"] * 8, "a, b = b, {tensor}", "b, c = c, b", "{count} += 1", "maybe = {tensor}",
+            *["{name} = {tensor}"] * 14, "a, b = b, {tensor}", "b, c = c, b", "{count} += 1", "maybe = {tensor}",
             "kept.append({tensor})", "{name} = paddle.stack(kept).sum(0)", "box.total = ({tensor}).detach()",
             "box.calls += 1", "log.append({count})", "box.buffer.add_({leaf}.detach())",
-            "{name} = {leaf} * box.buffer.clone()", "{name} = {leaf}.clone(); {name} = {name} * 1; c = c + 0; c[1] = {leaf}[0]",
+            "{name} = {leaf} * box.buffer.clone()", "c = c + 0; c[1] = {leaf}[0]",
+            "rate = rate * 0.75; {name} = {leaf} * rate", "rate = float({leaf}.sum())", "bump({leaf})",
+            "grown = paddle.concat([grown, {leaf}[1:]]); {name} = {leaf} * grown.mean()",
+            "table['second'] = {tensor}", "{name} = table.get('second', table['first'])",
+            "{name} = {leaf} * {leaf}[{count} % 3]", "{name} = {leaf} + paddle.rand([3])", "{name} = Damp.apply({leaf})",
+            "{name} = {leaf} * max({leaf}.sum(), {leaf}[0])", "{name} = kept.pop() if len(kept) > 1 else {leaf}",
+            "{name} = sum([v * {leaf} for v in kept if v[0] > 0], {leaf})",
+            "c = {leaf} * 1; c[:2].add_({leaf}[1:]); c = c * 1",
             "{name} = slope({leaf} * {leaf} * paddle.sin(x), x)",
         )  # fmt: skip
 
@@ -141,6 +164,7 @@ def observe(source, seed, wrap):
     box = types.SimpleNamespace(gain=0.5, flag=True, calls=0, weight=new(), total=new(True), buffer=new(True))
     namespace = {"paddle": paddle, "box": box, "log": [], "SCALE": 0.75, "slope": slope}
     exec(compile(source, filename, "exec"), namespace)
+    paddle.seed(seed)
     program, seen = wrap(namespace["program"]), []
     change, order = rng.integers(8), 1 + seed % 3
     for call in range(4):

@@ -22,7 +22,7 @@ from ..kernel import Kernel, chunks, dot
 from ..plan import Plan, View, coalesce, dense_strides
 
 LANES, BLOCK = 16, 1024
-_CHUNK = 256  # elements in a unit of a flat loop, and columns in a unit of a reduction
+_CHUNK = 256  # elements in a unit of a flat loop
 
 
 class Step(NamedTuple):
@@ -119,7 +119,7 @@ def plan_fused(plan: Plan, fused: Fused) -> None:
     partials = [
         out if same(blocks, 1) else plan.empty(partial_shape, out.dtype) for *_, out in fused.reductions
     ]
-    units = math.prod(partial_shape[:-1]) * chunks(inner[-1], _CHUNK) if inner else math.prod(partial_shape)
+    units = math.prod(partial_shape[:-1]) * chunks(inner[-1], _columns(fused.reductions)) if inner else math.prod(partial_shape)
     reducers = tuple((register, reducer) for register, reducer, _ in fused.reductions)
     width = _width(plan, widest, inner[-1]) if inner else LANES
     sizes = [*outer, length, *inner, *sum(strides, []), *fused.numbers, *dense_strides(partial_shape)]
@@ -131,6 +131,11 @@ def plan_fused(plan: Plan, fused: Fused) -> None:
         for partial, (_, reducer, out) in zip(partials, fused.reductions):
             options = reducer, out.dtype, _width(plan, out.dtype, columns)
             plan.launch(_combine, options, [partial, out], [blocks, columns], rows, partial.size)
+
+
+def _columns(reductions: Sequence[Any]) -> int:
+    """The columns in a unit of a reduction down rows: long runs for the prefetcher, within a modest stack."""
+    return 1024 if len(reductions) <= 2 else 128
 
 
 def _width(plan: Plan, dtype: DType, extent: Size) -> int:
@@ -202,7 +207,7 @@ def _reduce(k: Kernel, spec: Any, rank: int, width: int, axis: int, reducers: An
     length, grid = body.shape[axis], list(body.shape)
     grid[axis] = chunks(length, BLOCK)
     if axis < rank - 1:
-        grid[-1] = chunks(grid[-1], _CHUNK)
+        grid[-1] = chunks(grid[-1], _columns(reducers))
     with k.loop(k.begin, k.end) as unit:
         place = k.unravel(unit.index, grid)
         start = place[axis] * BLOCK
@@ -252,10 +257,11 @@ def _reduce_columns(
 ) -> None:
     """Reads row after row, and keeps one row of running results for each lane."""
     width, extent, length = body.width, body.shape[-1], body.shape[axis]
+    columns = _columns(reducers)
     lanes = min(length, LANES) if type(length) is int else LANES
-    pitch = min(chunks(extent, width) * width, _CHUNK) if type(extent) is int else _CHUNK
-    first = place[-1] * _CHUNK
-    last = k.least(first + _CHUNK, extent)
+    pitch = min(chunks(extent, width) * width, columns) if type(extent) is int else columns
+    first = place[-1] * columns
+    last = k.least(first + columns, extent)
     tables = [k.stack(identity.dtype, LANES * pitch) + (0 - first) for identity in identities]
     with k.loop(0, lanes) as lane, k.loop(first, last, width) as column:
         for table, identity in zip(tables, identities):

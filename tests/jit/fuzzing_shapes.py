@@ -1,0 +1,99 @@
+"""Random straight-line graphs over awkward shapes, with fixed and with symbolic sizes, against eager mode."""
+
+import math
+import random
+import sys
+
+import numpy as np
+
+import oarlock as paddle
+from oarlock.static import InputSpec
+
+
+def _axis(x, pick):
+    return pick % x.ndim
+
+
+def _rotated(x, pick):
+    return x.transpose([(axis + pick) % x.ndim for axis in range(x.ndim)])
+
+
+def _sliced(x, pick):
+    part = (slice(1, None), slice(None, None, 2), slice(None, None, -1), slice(None, -1), slice(0, 1))[pick % 5]
+    return x[(slice(None),) * _axis(x, pick // 5) + (part,)]
+
+
+def _written(x, pick):
+    y = x * 2
+    _sliced(y, pick).add_(_sliced(x, pick))
+    return y
+
+
+def _gram(x, pick):
+    flipped = x.transpose([*range(x.ndim - 2), x.ndim - 1, x.ndim - 2]) if x.ndim > 1 else x
+    return (x @ flipped if pick % 2 else flipped @ x).unsqueeze(0) * 0.1
+
+
+UNARY = [
+    lambda x, pick: paddle.tanh(x),
+    lambda x, pick: x * 0.5 + 1,
+    lambda x, pick: 1 - x * x,
+    lambda x, pick: x.sum(_axis(x, pick), keepdim=True),
+    lambda x, pick: x - x.mean(_axis(x, pick), keepdim=True),
+    lambda x, pick: x * x.sum(list(range(_axis(x, pick), x.ndim)), keepdim=True),
+    lambda x, pick: x.sum(_axis(x, pick)).unsqueeze(0) + x.sum(),
+    lambda x, pick: x.unsqueeze(_axis(x, pick)) if x.ndim < 4 else x.flatten(0, 1),
+    lambda x, pick: x.flatten(_axis(x, pick)),
+    lambda x, pick: paddle.concat([x, paddle.sin(x)], _axis(x, pick)),
+    lambda x, pick: paddle.where(x > 0, x, x * 0.1),
+    lambda x, pick: x * paddle.arange(x.shape[-1]).astype(x.dtype),
+    lambda x, pick: x.astype("float64").exp().astype(x.dtype) / (x.shape[0] + 1),
+    _rotated,
+    _sliced,
+    _written,
+]
+SHAPES = [(3, 5), (1, 17), (4, 1, 6), (33, 2), (2, 3, 19), (1100, 3), (300, 256)]
+
+
+def _apply(steps, x, y):
+    values = [x, y, x * y]
+    for step, source, pick in steps:
+        a = values[source % len(values)]
+        if step is None:
+            values.append(a * paddle.sin(a) + a)
+        else:
+            values.append(step(a, pick))
+    return values[-3:]
+
+
+def _observe(function, arrays):
+    x, y = (paddle.to_tensor(array, stop_gradient=False) for array in arrays)
+    outputs = function(x, y)
+    total = sum((out * out).sum() for out in outputs)
+    first = paddle.grad(total, [x, y], create_graph=True, allow_unused=True)
+    second = paddle.grad(sum(g.sin().sum() for g in first if g is not None), [x, y], allow_unused=True)
+    results = [None if t is None else t.numpy() for t in (*outputs, *first, *second)]
+    return [r if r is None else (r.shape, np.where(np.isnan(r), np.nan, r).tobytes()) for r in results]
+
+
+def check(seed):
+    rng, chooser = np.random.default_rng(seed), random.Random(seed)
+    shape, symbolic = chooser.choice(SHAPES), seed % 2
+    options = [*UNARY, None, *[_gram] * (math.prod(shape) < 200)]
+    steps = [(chooser.choice(options), chooser.choice([-1, -1, -2, 0, 2]), chooser.randrange(60)) for _ in range(5)]
+    other = tuple(chooser.choice([1, size]) for size in shape)[chooser.randrange(2) :]
+    specs = [InputSpec([None] * len(dims)) for dims in (shape, other)] if symbolic else None
+    function = lambda x, y: _apply(steps, x, y)
+    captured = paddle.jit.to_static(function, specs, full_graph=True)
+    for dims in [(shape, other), (shape, shape[-len(other) :]), ((1, *shape[1:]), other)][: 1 + 2 * symbolic]:
+        arrays = [rng.uniform(-1, 1, size).astype("float32") for size in dims]
+        assert _observe(captured, arrays) == _observe(function, arrays), f"seed {seed}: {dims}"
+    assert (captured.stats.captures, captured.stats.host_ops) == (1, 0), f"seed {seed}: {captured.stats}"
+
+
+if __name__ == "__main__":
+    for seed in range(int(sys.argv[1]), int(sys.argv[2])):
+        try:
+            check(seed)
+        except Exception as error:
+            print(f"seed {seed}: {type(error).__name__}: {str(error).splitlines()[0][:150]}", flush=True)
