@@ -44,3 +44,22 @@ def test_one_capture_with_eager_s_bits(kind, control):
     step, state = train(kind, control, lambda step: paddle.jit.to_static(step, full_graph=True))
     assert_same_bits(state, train(kind, control, lambda step: step)[1])
     assert (step.stats.captures, step.stats.native_calls, step.stats.host_ops) == (1, 4, 0)
+
+
+def test_lbfgs_falls_back_to_eager_mode():
+    def fit(transform):
+        weight = nn.Parameter(paddle.to_tensor([1.0, -2.0, 0.5]))
+        optimizer = paddle.optimizer.LBFGS(0.5, max_iter=2, parameters=[weight])
+
+        def closure():
+            optimizer.clear_grad()
+            loss = weight.cosh().sum()
+            loss.backward()
+            return loss
+
+        step = transform(lambda: optimizer.step(closure))
+        return [step() for _ in range(3)], weight
+
+    with pytest.warns(paddle.jit.CaptureWarning, match="runs eagerly"):
+        captured = fit(paddle.jit.to_static)
+    assert_same_bits(captured, fit(lambda step: step))
