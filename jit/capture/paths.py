@@ -8,6 +8,7 @@ closes it. So `return`, `break`, `continue` and `raise` need no flags in the con
 from __future__ import annotations
 
 import contextlib
+import dis
 import types
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
@@ -20,6 +21,7 @@ from oarlock.runtime.ir.graph import Location, Region, Value
 from oarlock.runtime.ir.symbolic import NeedsValue, Sym, convert, negate
 from oarlock.runtime.ir.types import INT
 
+from ..errors import CaptureError
 from ..gradients.residuals import hollow
 from .joining import Fork, Hole, Joiner
 from .journal import Changes
@@ -139,6 +141,8 @@ class Paths:
                 "the calls are nested too deeply; a recursion whose end depends on a tensor is not captured"
             )
         except Exception as error:
+            if _is_internal(error):  # it must not pass for the function's own, which a handler could swallow
+                raise Refusal(CaptureError(f"capture failed on this line with {error!r}", user_line(error))) from error
             way, payload = RAISE, self._raised_at.get(id(error)) or (error, user_line(error))
         self._set_payload(payload)
         return Outcome(way, {way: {}})
@@ -409,6 +413,19 @@ class Paths:
             raise NeedsValue(f"a call that tests more than {forks} symbolic values", test.atoms())
         side = lambda truth: lambda: self.forking(code, [*taken, truth], forks + 1)
         return self.cond(test, side(True), side(False))
+
+
+def _is_internal(error: Exception) -> bool:
+    """Whether capture's own code tripped, as opposed to raising or passing on what Python would."""
+    entry = error.__traceback__
+    while entry is not None and entry.tb_next is not None:
+        entry = entry.tb_next
+    if entry is None or not str(entry.tb_frame.f_globals.get("__name__")).startswith("oarlock.jit."):
+        return False
+    code = entry.tb_frame.f_code
+    if isinstance(error, AssertionError):
+        return not code.co_qualname.startswith(("raise_", "assert_.", "Paths.jump"))
+    return dis.opname[code.co_code[entry.tb_lasti]].startswith(("LOAD_", "STORE_ATTR", "BINARY_OP", "UNPACK_"))
 
 
 def user_line(error: BaseException) -> Location | None:

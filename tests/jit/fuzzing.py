@@ -162,7 +162,7 @@ def observe(source, seed, wrap):
     linecache.cache[filename] = len(source), None, source.splitlines(True), filename
     new = lambda stop=False: paddle.to_tensor(rng.uniform(-1, 1, 3).astype("float32"), stop_gradient=stop)
     box = types.SimpleNamespace(gain=0.5, flag=True, calls=0, weight=new(), total=new(True), buffer=new(True))
-    namespace = {"paddle": paddle, "box": box, "log": [], "SCALE": 0.75, "slope": slope}
+    namespace = {"__name__": "fuzzed", "paddle": paddle, "box": box, "log": [], "SCALE": 0.75, "slope": slope}
     exec(compile(source, filename, "exec"), namespace)
     paddle.seed(seed)
     program, seen = wrap(namespace["program"]), []
