@@ -15,7 +15,7 @@ from ..dtypes import DType
 from ..ir.symbolic import Shape, require
 from ..ir.types import TensorType
 from . import arithmetic
-from .elementwise import NUMBERS, ORDERED, Accepts, common_dtype
+from .elementwise import FLOATS, NUMBERS, ORDERED, Accepts, common_dtype
 from .op import Op, Operand
 from .samples import Sample, extremes, mixed
 
@@ -116,4 +116,6 @@ def _extremum_vjp(grad: Operand, x: Operand, out: Operand, axes: Axes, keep: boo
 
 
 max = declare("max", ORDERED, Reducer(arithmetic.maximum, _end_of_range(False)), vjp=_extremum_vjp)
+# For the shift inside a softmax, whose axis may turn out to be empty only when a graph runs.
+supremum = declare("supremum", FLOATS, REDUCERS[max], takes_empty=True)
 min = declare("min", ORDERED, Reducer(arithmetic.minimum, _end_of_range(True)), vjp=_extremum_vjp)

@@ -17,7 +17,7 @@ def _total(x: Operand, axis: int) -> Operand:
 
 
 def _shifted(x: Operand, axis: int) -> Operand:
-    return x - reductions.max(x, axes=(axis, axis + 1), keep=True)
+    return x - reductions.supremum(x, axes=(axis, axis + 1), keep=True)
 
 
 def _softmax(x: Operand, *, axis: int) -> Operand:
@@ -37,6 +37,7 @@ def _along_axis(name: str, **record: Any) -> Op:
         samples=[
             Sample(mixed(2, 3), axis=1),
             Sample(mixed(3, 2, 2), axis=0),
+            Sample(mixed(2, 0), axis=1),
             Sample(extremes(3, 3), axis=1, differentiable=False),
         ],
         **record,

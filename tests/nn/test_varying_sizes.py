@@ -25,6 +25,11 @@ def written(x):
     return y
 
 
+class Padded(nn.LSTM):
+    def forward(self, x, state, ids):
+        return super().forward(x, (state, state * 2), ids.clip(1, x.shape[1]))
+
+
 LAYERS = {
     "linear": (lambda: nn.Linear(4, 3), STEPS),
     "embedding": (lambda: nn.Embedding(4, 3, padding_idx=0), IDS),
@@ -49,6 +54,7 @@ LAYERS = {
     "encoder": (lambda: nn.TransformerEncoderLayer(4, 2, 8), STEPS),
     "lstm": (lambda: nn.LSTM(4, 3), STEPS),
     "gru": (lambda: nn.GRU(4, 3, direction="bidirect"), STEPS),
+    "lstm_with_lengths": (lambda: Padded(4, 3, direction="bidirect"), STEPS, (2, "n", 3), (int, "n")),
 }
 FUNCTIONS = {
     "broadcast": (lambda x, y: x * y.unsqueeze(1) + y[0], STEPS, ROWS),
@@ -59,6 +65,7 @@ FUNCTIONS = {
     "variance": (lambda x: [x.var([1, 2]), paddle.linalg.norm(x)], STEPS),
     "cumsum": (lambda x: x.cumsum(1), STEPS),
     "softmax": (lambda x: [F.softmax(x, 1), F.log_softmax(x, 0)], STEPS),
+    "softmax_of_nothing": (lambda x: F.softmax(x[:, 1:], 1), STEPS),
     "causal_attention": (
         lambda x: F.scaled_dot_product_attention(x, x, x, is_causal=True),
         ("n", "t", 2, 4),

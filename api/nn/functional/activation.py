@@ -12,7 +12,6 @@ from oarlock.eager.functions.creation.arguments import as_tensor_argument, deliv
 from oarlock.eager.functions.creation.random import draw_uniform
 from oarlock.eager.functions.math import sigmoid, tanh
 from oarlock.runtime.dtypes import DTypeLike
-from oarlock.runtime.ir.symbolic import known
 from oarlock.runtime.ops import activations, elementary, movement
 from oarlock.runtime.ops import softmax as softmax_ops
 from oarlock.runtime.ops.arithmetic import where
@@ -256,7 +255,7 @@ def _along_axis(op: Op, x: Tensor, axis: int, dtype: DTypeLike | None) -> Tensor
     dims, axis = x._dims, checked_axis(op.name, x, axis)
     if not dims:
         return movement.reshape(apply(op, movement.reshape(x, shape=(1,)), axis=0), shape=())
-    return movement.copy(x) if known(dims[axis] == 0) else apply(op, x, axis=axis)
+    return apply(op, x, axis=axis)
 
 
 def softmax(

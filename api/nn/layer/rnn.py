@@ -28,8 +28,11 @@ def _map(function: Callable[..., Any], first: Any, *others: Any) -> Any:
         return {key: _map(function, first[key], *[other[key] for other in others]) for key in first}
     if not isinstance(first, list | tuple):
         return function(first, *others)
-    parts = [_map(function, *group) for group in zip(first, *others, strict=True)]
-    return type(first)(*parts) if hasattr(first, "_fields") else type(first)(parts)
+    return _like(first, [_map(function, *group) for group in zip(first, *others, strict=True)])
+
+
+def _like(model: Any, parts: list[Any]) -> Any:
+    return type(model)(*parts) if hasattr(model, "_fields") else type(model)(parts)
 
 
 def _leaves(nest: Any) -> list[Any]:
@@ -47,9 +50,13 @@ def _where_running(running: Tensor, new: Any, old: Any) -> Any:
 
 
 def _stacked(steps: list[Any], axis: int) -> Any:
-    if isinstance(steps[0], Tensor):
+    """Not `_map(..., *steps)`: in a graph, the number of steps may be known only at run time."""
+    first = steps[0]
+    if isinstance(first, dict):
+        return {key: _stacked([step[key] for step in steps], axis) for key in first}
+    if not isinstance(first, list | tuple):
         return stack(steps, axis)
-    return _map(lambda *parts: stack(list(parts), axis), *steps)
+    return _like(first, [_stacked([step[at] for step in steps], axis) for at in range(len(first))])
 
 
 def _unroll(
@@ -62,6 +69,8 @@ def _unroll(
         raise ValueError(f"RNN: the inputs of the shape {model.shape} have no time steps")
     if lengths is not None and lengths.shape != [batch]:
         raise ValueError(f"RNN: sequence_length must have the shape [{batch}], not {lengths.shape}")
+    if lengths is not None:
+        lengths = lengths.reshape([batch])  # tells a graph that the states keep their shape from step to step
     if states is None:
         states = cell.get_initial_states(batch_ref=model, batch_dim_idx=1 - time_axis)
     if not time_major:
@@ -182,7 +191,7 @@ class RNNBase(LayerList):
     def flatten_parameters(self) -> None:
         """Does nothing: it packs the weights for cuDNN, and the cells here read them where they are."""
 
-    def _check_states(self, states: Any, batch: int) -> None:
+    def _checked_states(self, states: Any, batch: int) -> Any:
         sizes = [self.proj_size or self.hidden_size, self.hidden_size][: self.state_components]
         wanted = [[self.num_layers * self.num_directions, batch, size] for size in sizes]
         given = [state.shape for state in _leaves(states)]
@@ -190,6 +199,9 @@ class RNNBase(LayerList):
             raise ValueError(
                 f"{type(self).__name__}: initial_states must have the shapes {wanted}, not {given}"
             )
+        # In a graph, this gives them the very batch size of the inputs, and not just an equal one.
+        parts = [state.reshape(shape) for state, shape in zip(_leaves(states), wanted)]
+        return tuple(parts) if self.state_components == 2 else parts[0]
 
     def forward(
         self, inputs: Tensor, initial_states: Any = None, sequence_length: Tensor | None = None
@@ -197,9 +209,7 @@ class RNNBase(LayerList):
         require_rank(type(self).__name__, inputs, 3, 3)
         time_axis, paired = 0 if self.time_major else 1, self.num_directions == 2
         if initial_states is not None:
-            self._check_states(initial_states, inputs.shape[1 - time_axis])
-            parts = _leaves(initial_states)
-            initial_states = tuple(parts) if self.state_components == 2 else parts[0]
+            initial_states = self._checked_states(initial_states, inputs.shape[1 - time_axis])
         out = inputs
         finals: list[Any] = []
         for depth, layer in enumerate(self):

@@ -21,7 +21,7 @@ def _scan(step):
 
 
 def _log_softmax(x, *, axis):
-    shifted = wide(x) - wide(x).max(axis, keepdims=True)
+    shifted = wide(x) - wide(x).max(axis, keepdims=True, initial=-np.inf)
     return shifted - np.log(np.exp(shifted).sum(axis, keepdims=True))
 
 
@@ -82,6 +82,7 @@ REFERENCES = {
     "sum": _reduction(np.add, initial=0),
     "prod": _reduction(np.multiply, initial=1),
     "max": _reduction(np.maximum),
+    "supremum": _reduction(np.maximum),
     "min": _reduction(np.minimum),
     "cumsum": _scan(lambda so_far, x: so_far + x),
     "cumprod": _scan(lambda so_far, x: so_far * x),
