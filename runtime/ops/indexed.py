@@ -88,7 +88,7 @@ def _rows_vjp(grad: Operand, index: Operand, base_shape: Shape, axis: int, add: 
     return keep_where(reshape(stayed, shape=(*index._dims, *[1] * (len(base_shape) - axis - 1))), picked)
 
 
-put = Op(
+put: Op = Op(
     "put",  # a copy of `base` with `rows` written, or added, in the order of the indices
     infer=_infer_put,
     kernel=_put,

@@ -62,7 +62,7 @@ def _infer_reshape(x: TensorType, *, shape: Shape) -> TensorType:
     return TensorType(shape, x.dtype)
 
 
-reshape = Op(
+reshape: Op = Op(
     "reshape",
     infer=_infer_reshape,
     kernel=lambda xp, x, *, shape: x.reshape(shape),
@@ -87,7 +87,7 @@ def inverse_permutation(perm: tuple[int, ...]) -> tuple[int, ...]:
     return tuple(map(perm.index, range(len(perm))))
 
 
-transpose = Op(
+transpose: Op = Op(
     "transpose",
     infer=_infer_transpose,
     kernel=lambda xp, x, *, perm: x.transpose(perm),
@@ -140,7 +140,7 @@ def _plan_embed(plan: Plan, out: View, x: View, *, shape: Shape, window: Window)
     copies.copy(plan, out.windowed(window), x)
 
 
-embed = Op(
+embed: Op = Op(
     "embed",  # zeros, with `x` in a window
     infer=_infer_embed,
     kernel=lambda xp, x, *, shape, window: _assigned(xp.zeros(shape, x.dtype), window, x),
@@ -161,7 +161,7 @@ def _plan_update(plan: Plan, out: View, base: View, x: View, *, window: Window) 
     copies.copy(plan, out.windowed(window), x)
 
 
-update = Op(
+update: Op = Op(
     "update",  # a copy of `base`, with `x` in a window
     infer=_infer_update,
     kernel=lambda xp, base, x, *, window: _assigned(base.copy(), window, x),

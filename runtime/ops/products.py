@@ -24,7 +24,7 @@ def swap_last(x: Operand) -> Operand:
     return transpose(x, perm=(*range(rank - 2), rank - 1, rank - 2))
 
 
-matmul = Op(
+matmul: Op = Op(
     "matmul",  # of operands with the same batch axes
     infer=_infer,
     kernel=lambda xp, x, y: xp.matmul(xp.ascontiguousarray(x), xp.ascontiguousarray(y)),
