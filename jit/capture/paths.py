@@ -142,7 +142,9 @@ class Paths:
             )
         except Exception as error:
             if _is_internal(error):  # it must not pass for the function's own, which a handler could swallow
-                raise Refusal(CaptureError(f"capture failed on this line with {error!r}", user_line(error))) from error
+                raise Refusal(
+                    CaptureError(f"capture failed on this line with {error!r}", user_line(error))
+                ) from error
             way, payload = RAISE, self._raised_at.get(id(error)) or (error, user_line(error))
         self._set_payload(payload)
         return Outcome(way, {way: {}})
@@ -425,7 +427,9 @@ def _is_internal(error: Exception) -> bool:
     code = entry.tb_frame.f_code
     if isinstance(error, AssertionError):
         return not code.co_qualname.startswith(("raise_", "assert_.", "Paths.jump"))
-    return dis.opname[code.co_code[entry.tb_lasti]].startswith(("LOAD_", "STORE_ATTR", "BINARY_OP", "UNPACK_"))
+    return dis.opname[code.co_code[entry.tb_lasti]].startswith(
+        ("LOAD_", "STORE_ATTR", "BINARY_OP", "UNPACK_")
+    )
 
 
 def user_line(error: BaseException) -> Location | None:

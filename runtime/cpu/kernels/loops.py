@@ -119,7 +119,11 @@ def plan_fused(plan: Plan, fused: Fused) -> None:
     partials = [
         out if same(blocks, 1) else plan.empty(partial_shape, out.dtype) for *_, out in fused.reductions
     ]
-    units = math.prod(partial_shape[:-1]) * chunks(inner[-1], _columns(fused.reductions)) if inner else math.prod(partial_shape)
+    units = (
+        math.prod(partial_shape[:-1]) * chunks(inner[-1], _columns(fused.reductions))
+        if inner
+        else math.prod(partial_shape)
+    )
     reducers = tuple((register, reducer) for register, reducer, _ in fused.reductions)
     width = _width(plan, widest, inner[-1]) if inner else LANES
     sizes = [*outer, length, *inner, *sum(strides, []), *fused.numbers, *dense_strides(partial_shape)]

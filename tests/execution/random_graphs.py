@@ -19,7 +19,9 @@ def _rotated(x, pick):
 
 
 def _sliced(x, pick):
-    part = (slice(1, None), slice(None, None, 2), slice(None, None, -1), slice(None, -1), slice(0, 1))[pick % 5]
+    part = (slice(1, None), slice(None, None, 2), slice(None, None, -1), slice(None, -1), slice(0, 1))[
+        pick % 5
+    ]
     return x[(slice(None),) * _axis(x, pick // 5) + (part,)]
 
 
@@ -80,7 +82,9 @@ def check(seed):
     rng, chooser = np.random.default_rng(seed), random.Random(seed)
     shape, symbolic = chooser.choice(SHAPES), seed % 2
     options = [*UNARY, None, *[_gram] * (math.prod(shape) < 200)]
-    steps = [(chooser.choice(options), chooser.choice([-1, -1, -2, 0, 2]), chooser.randrange(60)) for _ in range(5)]
+    steps = [
+        (chooser.choice(options), chooser.choice([-1, -1, -2, 0, 2]), chooser.randrange(60)) for _ in range(5)
+    ]
     other = tuple(chooser.choice([1, size]) for size in shape)[chooser.randrange(2) :]
     specs = [InputSpec([None] * len(dims)) for dims in (shape, other)] if symbolic else None
     function = lambda x, y: _apply(steps, x, y)

@@ -1,4 +1,4 @@
-"""Random Python programs, run eagerly and captured. `python tests/jit/fuzzing.py FIRST END` tries many seeds."""
+"""Random Python programs, run eagerly and captured. `python tests/execution/random_programs.py FIRST END` tries many seeds."""
 
 import itertools
 import linecache
@@ -81,7 +81,9 @@ class Writer:
         )  # fmt: skip
 
     def test(self):
-        return self.pick(*["{simple}"] * 4, "not {simple}", "({simple} and {simple})", "({simple} or {simple})")
+        return self.pick(
+            *["{simple}"] * 4, "not {simple}", "({simple} and {simple})", "({simple} or {simple})"
+        )
 
     def block(self, depth, in_loop):
         lines = []
@@ -95,9 +97,16 @@ class Writer:
         if depth > 2 or self.budget < 0 or roll < 0.45:
             return [self.effect()]
         if roll < 0.62:
-            return [self.pick("if {test}:"), *inner(), *(["else:", *inner()] if self.random.random() < 0.5 else [])]
+            return [
+                self.pick("if {test}:"),
+                *inner(),
+                *(["else:", *inner()] if self.random.random() < 0.5 else []),
+            ]
         if roll < 0.74:
-            jumps = ["break", "continue"] * 2 * in_loop + ["return {tensor}, {leaf}, k", "raise ValueError('stop')"]
+            jumps = ["break", "continue"] * 2 * in_loop + [
+                "return {tensor}, {leaf}, k",
+                "raise ValueError('stop')",
+            ]
             return [self.pick("if {test}:"), "    " + self.pick(*jumps)]
         if roll < 0.8:
             clause = self.random.choice(["finally:", "except ValueError:"])
@@ -150,7 +159,11 @@ def _bits(value):
 def _gradients(outputs, sources, order, rng):
     """Each order differentiates a weighted sum of the one before, which also uses the sources directly."""
     for level in range(1, order + 1):
-        terms = [out * paddle.to_tensor(rng.uniform(0.5, 1.5, 3).astype("float32")) for out in outputs if out is not None]
+        terms = [
+            out * paddle.to_tensor(rng.uniform(0.5, 1.5, 3).astype("float32"))
+            for out in outputs
+            if out is not None
+        ]
         total = sum(terms, sources[0] * 0.3).sum()
         outputs = paddle.grad(total, sources, create_graph=level < order, allow_unused=True)
         yield outputs
@@ -174,7 +187,10 @@ def observe(source, seed, wrap):
         except ValueError as error:
             seen.append(str(error))
         else:
-            seen += [_bits([*outputs, count]), *map(_bits, _gradients(outputs, [x, y, box.weight], order, rng))]
+            seen += [
+                _bits([*outputs, count]),
+                *map(_bits, _gradients(outputs, [x, y, box.weight], order, rng)),
+            ]
         seen.append(_bits([box.calls, box.total, box.buffer, namespace["log"]]))
         box.weight = new()
         if call == 1 and change < 3:
