@@ -162,7 +162,7 @@ def run_grad(request: Request) -> list[Any]:
     taken = set(map(_owner, request.cotangents))
     results: list[Any] = []
     for position, edge in enumerate(edges):
-        result = edge and found.get(current(edge))
+        result = None if edge is None else found.get(current(edge))
         if result is None:
             if not request.allow_unused:
                 raise unused_input(position)

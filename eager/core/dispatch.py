@@ -90,7 +90,7 @@ def _record(
     kept: Any = None
     for index, x in enumerate(operands):
         rule = None if x._edge is None else op.rule(index)
-        inputs.append(rule and x._edge)
+        inputs.append(None if rule is None else x._edge)
         if rule is not None and rule.reads:
             if kept is None:
                 kept = node.kept = [None] * (len(operands) + 1)

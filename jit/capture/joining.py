@@ -74,7 +74,7 @@ def _each(function: Callable[[Any], Any], values: Iterable[Any]) -> list[Any]:
 def blank(model: Any) -> Any:
     """An empty object like `model`, or None if its class keeps state that Python cannot copy."""
     kind = type(model)
-    native = next(
+    native: Any = next(
         base for base in kind.__mro__ if not base.__flags__ & _HEAP_TYPE or base.__module__ == "collections"
     )
     if native.__name__ in ("deque", "defaultdict"):

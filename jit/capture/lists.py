@@ -167,13 +167,30 @@ def without_last(run: Run) -> Run:
     return Run(run.form, run.leaves, columns, run.length - 1)
 
 
-def stacked(run: Run) -> Tensor | None:
-    """The items along a new first axis, if they are tensors of one shape."""
-    if run.form[0] is not Tensor or any(size is None for size in run.leaves[0].dims):
+def _common_size(sizes: Value, count: Any) -> Sym:
+    capture = current()
+    last = Sym.of(capture.emit(ins.LIST_GET, [sizes, capture.number(0)], SIZE))
+
+    def check(_: Any, size: Value) -> list[Value]:
+        error = lambda: ValueError("stack: the tensors in the list differ in shape")
+        require(Sym.of(size) == last, error, standalone=True)
+        return []
+
+    capture.for_each([sizes], count, check)
+    return last
+
+
+def stacked(run: Run, insist: bool = False) -> Tensor | None:
+    """The items along a new first axis, if they are tensors known to be of one shape.
+
+    With `insist`, sizes that are not known to agree are checked when the graph runs.
+    """
+    if run.form[0] is not Tensor or not (insist or all(size is not None for size in run.leaves[0].dims)):
         return None
     capture, (leaf,) = current(), run.leaves
     require(run.length > 0, lambda: ValueError("a list of tensors to join is empty"), standalone=True)
     recorded = mode.grad_enabled and bool(leaf.may)
-    result = Value(TensorType((run.length, *leaf.dims), run.form[1]))
+    dims = [_common_size(sizes, run.length) if n is None else n for n, sizes in zip(leaf.dims, run.columns)]
+    result = Value(TensorType((run.length, *dims), run.form[1]))
     capture.append(ins.LIST_STACK, run.columns[-1:], [result], recorded=recorded)
     return capture.tensors.new(Held(result, leaf.may, leaf.must) if recorded else Held(result))

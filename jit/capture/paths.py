@@ -330,7 +330,8 @@ class Paths:
         ending = types.CellType(Deferred(NORMAL, None))
         fork = self._fork(turn, ending)
         ends: list[Changes] = []
-        joiner, start, again = Joiner(capture, fork), {}, [False]
+        start: Changes = {}
+        joiner, again = Joiner(capture, fork), [False]
 
         def body() -> None:
             self.journal.apply(start)

@@ -74,7 +74,7 @@ class Backward:
                 builder, variant.tape, variant.graph.nodes, seeded, inputs, (), create_graph, strict
             )
             totals = [(value, *total) for value, total in zip(inputs, reverse.run(list(zip(seeded, seeds))))]
-            reached = [entry for entry in totals if entry[1] is not None]
+            reached = [(value, total, present) for value, total, present in totals if total is not None]
             region.results = [
                 part for _, total, present in reached for part in (total, builder.number(present))
             ]

@@ -169,7 +169,7 @@ class Variant:
 
     def _address(self, value: Value) -> int | None:
         cell = self.tape.cell(value)
-        return cell and self._place(Builder(self.graph).emit(ins.CELL_ADDRESS, [cell], INT))
+        return None if cell is None else self._place(Builder(self.graph).emit(ins.CELL_ADDRESS, [cell], INT))
 
     def _output(self, value: Value) -> Output:
         test = self.tape.tracked[value]

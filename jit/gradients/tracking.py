@@ -164,8 +164,8 @@ class Tracker(Cloner):
             if self._carries_cell(node.result):
                 self._receive(node.result, cell)
         elif node.result in self.possible:
-            cells, count = self._cell(node.inputs[0]), new.result.type.shape[0]
-            self.tape.tracked[new.result] = node.result in self.certain or self._any_cell(cells, count)
+            listed, count = self._cell(node.inputs[0]), new.result.type.shape[0]
+            self.tape.tracked[new.result] = node.result in self.certain or self._any_cell(listed, count)
 
     def _any_cell(self, cells: Value, count: Any) -> Sym:
         def turn(_: Any, cell: Value, found: Value) -> list[Value]:

@@ -11,7 +11,6 @@ from .memory import ALIGNMENT
 from .plan import Buffer, Launch, View
 from .schedule import Block, Step
 
-
 _PAGE = 4096
 
 

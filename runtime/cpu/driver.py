@@ -52,7 +52,7 @@ class Driver(Arithmetic):
         for place in block.params:
             if place not in self.external:
                 self._assign(place, self._from_word(next(words).load(), place, retain=True))
-        for place, value in zip(block.results, self._block(block)):
+        for value in self._block(block):
             if value is not None:
                 next(words).store(self._to_word(value))
         self.jump("leave")

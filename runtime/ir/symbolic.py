@@ -98,7 +98,7 @@ class Sym:
     def atoms(self) -> Iterator[Value]:
         return (atom for factors in self.terms for atom in factors)
 
-    @property  # type: ignore[misc]
+    @property
     def __class__(self) -> type:
         return self.kind
 
@@ -371,7 +371,7 @@ def atoms_in(item: Any) -> Iterator[Value]:
             yield from atoms_in(part)
 
 
-def substitute(item: Any, values: Mapping[Value, Any] | Any) -> Any:
+def substitute(item: Any, values: Mapping[Any, Any]) -> Any:
     """`item` with each graph value in it replaced by the number that `values` gives for it."""
     if type(item) is Sym:
         if item.kind is not int:

@@ -1,4 +1,4 @@
-"""Random Python programs, run eagerly and captured. `python tests/execution/random_programs.py FIRST END` tries many seeds."""
+"""Random Python programs, run eagerly and captured. Run this file with `FIRST END` to try a range of seeds."""
 
 import itertools
 import linecache

@@ -133,8 +133,8 @@ def plan_fused(plan: Plan, fused: Fused) -> None:
     if not same(blocks, 1):
         rows, columns = math.prod(outer), math.prod(inner)
         for partial, (_, reducer, out) in zip(partials, fused.reductions):
-            options = reducer, out.dtype, _width(plan, out.dtype, columns)
-            plan.launch(_combine, options, [partial, out], [blocks, columns], rows, partial.size)
+            how = reducer, out.dtype, _width(plan, out.dtype, columns)
+            plan.launch(_combine, how, [partial, out], [blocks, columns], rows, partial.size)
 
 
 def _columns(reductions: Sequence[Any]) -> int:
@@ -193,6 +193,7 @@ class _Body:
 def _map(k: Kernel, spec: Any, rank: int, width: int) -> None:
     body = _Body(k, spec, rank, width)
     extent = body.shape[-1]
+    start: Index
     with contextlib.ExitStack() as nest:
         if rank == 1:
             coordinates, start, stop = [], k.begin * _CHUNK, k.least(k.end * _CHUNK, extent)
