@@ -91,7 +91,7 @@ class MultiHeadAttention(Layer):
 
     def _by_head(self, x: Tensor) -> Tensor:
         require_rank("MultiHeadAttention", x, 3, 3)
-        return x.reshape([0, 0, self.num_heads, self.head_dim]).transpose([0, 2, 1, 3])
+        return x.reshape([*x.shape[:2], self.num_heads, self.head_dim]).transpose([0, 2, 1, 3])
 
     def compute_kv(self, key: Tensor, value: Tensor) -> tuple[Tensor, Tensor]:
         """The projected keys and values, as [batch, heads, length, width]."""
@@ -134,7 +134,7 @@ class MultiHeadAttention(Layer):
         weights = F.softmax(scores)
         if self.training:
             weights = F.dropout(weights, self.dropout)
-        out = self.out_proj(weights.matmul(v).transpose([0, 2, 1, 3]).reshape([0, 0, self.embed_dim]))
+        out = self.out_proj(weights.matmul(v).transpose([0, 2, 1, 3]).flatten(2))
         extras = [weights, *new_cache] if self.need_weights else new_cache
         return (out, *extras) if extras else out
 

@@ -69,6 +69,13 @@ def _left_over(dims: Shape, others: list[Size], error: Callable[[], Exception]) 
     return math.prod(rest) // divisor
 
 
+def _left_over_at_run_time(dims: Shape, sizes: list[Size]) -> Size:
+    """`_left_over`, when it is not yet known which of `sizes` is the -1, nor which are 0."""
+    zeros = [sum(size == 0 for size in shape) for shape in (dims, sizes)]
+    whole, taken = (math.prod(greatest(size, 1) for size in shape) for shape in (dims, sizes))
+    return select(zeros[0] > zeros[1], 0, whole // taken)
+
+
 def _resolved(x: Tensor, dims: Shape, wanted: list[Size]) -> Shape:
     """A shape with its 0 and -1 entries worked out."""
     total, product = math.prod(dims), math.prod(wanted)
@@ -96,7 +103,7 @@ def _resolved(x: Tensor, dims: Shape, wanted: list[Size]) -> Shape:
         sizes[free[0]] = _left_over(dims, sizes[: free[0]] + sizes[free[0] + 1 :], error)
     elif unknown and not same(product, total):
         require(sum(sizes[at] == -1 for at in unknown) <= 1, error, standalone=True)
-        rest = total // greatest(abs(math.prod(sizes)), 1)
+        rest = _left_over_at_run_time(dims, sizes)
         for at in unknown:
             sizes[at] = select(sizes[at] == -1, rest, sizes[at])
     require(math.prod(sizes) == total, error)

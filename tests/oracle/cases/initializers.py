@@ -50,7 +50,7 @@ def orthogonal():
     return wide @ wide.T, tall.T @ tall
 
 
-@cases.case()
+@cases.case(eager_only=None)
 def gains():
     plain = [
         float(init.calculate_gain(name)) for name in "linear conv2d sigmoid tanh relu leaky_relu selu".split()
@@ -58,4 +58,6 @@ def gains():
     return plain, init.calculate_gain("leaky_relu", 0.5)
 
 
-cases.add("unknown_gain", lambda: init.calculate_gain("gelu"), raises=ValueError, match="gelu")
+cases.add(
+    "unknown_gain", lambda: init.calculate_gain("gelu"), raises=ValueError, match="gelu", eager_only=None
+)

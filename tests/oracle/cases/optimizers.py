@@ -99,7 +99,7 @@ for kind in KINDS:
     cases.add(f"{kind}_state", state, kind, eager_only=OUTSIDE)
 
 
-@cases.case(normal(2), normal(), eager_only=OUTSIDE)
+@cases.case(normal(2), normal())
 def minimize_plain_tensors(x, y):
     x.stop_gradient = y.stop_gradient = False
     chosen = optimizer.Adam(0.1, parameters=[x, y])
@@ -178,7 +178,7 @@ for name, make in SCHEDULES.items():
     cases.build(f"lr_{name}", stepping(make), calls=4)
 
 
-@cases.case(eager_only=OUTSIDE)
+@cases.case()
 def lr_plateau():
     rates = []
     for options in (
