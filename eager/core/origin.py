@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import functools
 import sys
 from types import FrameType
 
 from oarlock.runtime.ir.graph import Location
 
 
+@functools.cache
 def is_library(module: object) -> bool:
     """Whether the module of this name is part of oarlock."""
     return isinstance(module, str) and (module == "oarlock" or module.startswith("oarlock."))

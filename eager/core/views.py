@@ -11,6 +11,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
+from oarlock.runtime.ir.graph import Location
 from oarlock.runtime.ir.symbolic import Shape, same, same_shape
 from oarlock.runtime.ops import movement
 from oarlock.runtime.ops.op import Op
@@ -139,15 +140,20 @@ def write(target: Tensor, new: Tensor, name: str) -> None:
     if recorded and type(root._edge) is Leaf:
         raise leaf_written(name)
     edge = scatter(root, steps, apply(movement.copy, new))._edge if recorded else None
+    overwrite(target, new, name, user_location())
+    if recorded:
+        root._edge, root._parked, root._rebased = edge, None, root._rebased + 1
+
+
+def overwrite(target: Tensor, new: Tensor, name: str, location: Location | None) -> None:
+    """Changes the numbers alone, and notes the write for whatever has kept the old ones."""
     storage = target._storage = target._storage or Storage()
     if storage.readers is not None:
         for reader in storage.readers:
             reader.keep_copy(storage)
         storage.readers = None
     target._array(name)[...] = new._data
-    if recorded:
-        root._edge, root._parked, root._rebased = edge, None, root._rebased + 1
-    storage.written, storage.writer, storage.location = tick(), name, user_location()
+    storage.written, storage.writer, storage.location = tick(), name, location
 
 
 def in_place(function: Callable[..., Tensor], name: str, x: Tensor, /, *args: Any, **kwargs: Any) -> Tensor:

@@ -411,9 +411,10 @@ class Joiner:
             self.form.append(live[0])
             return live[0]
         kind = live[0].value.type
+        shapes = _each(lambda held: held.value.type.shape, helds)
         shape = tuple(
-            self.number(_each(lambda h: h.value.type.shape[axis], helds), SIZE) for axis in range(kind.rank)
-        )  # noqa: B023
+            self.number(_each(operator.itemgetter(axis), shapes), SIZE) for axis in range(kind.rank)
+        )
         value = self._hole(
             TensorType(shape, kind.dtype), states, lambda s: self.capture.tensors.held(s, False).value
         )

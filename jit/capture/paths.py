@@ -418,11 +418,16 @@ class Paths:
         return self.cond(test, side(True), side(False))
 
 
-def _is_internal(error: Exception) -> bool:
-    """Whether capture's own code tripped, as opposed to raising or passing on what Python would."""
+def innermost_entry(error: BaseException) -> types.TracebackType | None:
     entry = error.__traceback__
     while entry is not None and entry.tb_next is not None:
         entry = entry.tb_next
+    return entry
+
+
+def _is_internal(error: Exception) -> bool:
+    """Whether capture's own code tripped, as opposed to raising or passing on what Python would."""
+    entry = innermost_entry(error)
     if entry is None or not str(entry.tb_frame.f_globals.get("__name__")).startswith("oarlock.jit."):
         return False
     code = entry.tb_frame.f_code

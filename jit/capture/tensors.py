@@ -241,9 +241,8 @@ class TensorTracer:
             refuse(what)
         value = self.state(x).held.value
         where = value.producer and value.producer.location
-        refuse(
-            f"{what}, which a graph does not have until it runs (it is {value.type}{f', from line {where.line}' if where else ''})"
-        )
+        origin = f", from line {where.line}" if where else ""
+        refuse(f"{what}, which a graph does not have until it runs (it is {value.type}{origin})")
 
     def needs_grad(self, x: Tensor) -> Any:
         held = self.held(x)

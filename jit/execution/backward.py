@@ -53,9 +53,8 @@ class Backward:
         region, seeds, reached, self.consumed = self._reverse(Builder(), outputs, inputs, False, strict=False)
         if variant.is_dynamic and not all(map(has_code, region.walk())):
             raise NeedsHostControl
-        self.has_paths = bool(
-            reached or variant.leaves
-        )  # not so once `backward()` inside has freed the graph
+        # There are none once a `backward()` inside has freed the graph.
+        self.has_paths = bool(reached or variant.leaves)
         used = [value for free in (*seeds, *region.free()) for value in (*free.sizes(), free)]
         self.residuals = dict.fromkeys(v for v in used if v not in seeds and not is_free_to_remake(v))
 

@@ -58,11 +58,7 @@ class View:
 
     def expanded(self, shape: Shape) -> View:
         extra = len(shape) - len(self.shape)
-        strides = [
-            stride if same(size, wanted) else 0 if same(size, 1) else stride if type(size) is int else
-            select(size == 1, 0, stride)
-            for size, stride, wanted in zip(self.shape, self.strides, shape[extra:])
-        ]  # fmt: skip
+        strides = map(_broadcast_stride, self.shape, self.strides, shape[extra:])
         return replace(self, shape=shape, strides=(*[0] * extra, *strides))
 
     def windowed(self, window: Sequence[Any]) -> View:
@@ -87,6 +83,11 @@ class View:
             if at >= 0 and same(covered, runs[at]):
                 at, covered = at - 1, 1
         return replace(self, shape=shape, strides=tuple(reversed(strides))) if at < 0 else None
+
+
+def _broadcast_stride(size: Size, stride: Size, wanted: Size) -> Size:
+    """0 along an axis that is broadcast, which for a symbolic size only a run can tell."""
+    return stride if same(size, wanted) else select(size == 1, 0, stride)
 
 
 def coalesce(shape: Shape, strides: Sequence[Shape]) -> tuple[list[Size], list[list[Size]]]:

@@ -27,11 +27,8 @@ def matmul(plan: Plan, out: View, x: View, y: View) -> None:
     """`out = x @ y`, for operands with equal batch axes. The rows of `out` are dense."""
     swap = (*range(len(out.shape) - 2), len(out.shape) - 1, len(out.shape) - 2)
     if same(out.shape[-1], 1) and same(x.strides[-2], 1) and same(out.strides[-2], 1):
-        out, x, y = (
-            out.transposed(swap),
-            y.transposed(swap),
-            x.transposed(swap),
-        )  # vectors along the long side
+        # Vectors then run along the long side.
+        out, x, y = out.transposed(swap), y.transposed(swap), x.transposed(swap)
     if not (same(y.strides[-1], 1) or same(y.shape[-1], 1)):
         y = copied(plan, y)
     batch = len(out.shape) - 2

@@ -1,0 +1,146 @@
+"""The one flat function that a capture leaves for each later call: the guards, the graph, then the effects."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from typing import TYPE_CHECKING, Any
+
+from oarlock.eager import Tensor
+from oarlock.eager.core import views
+from oarlock.eager.core.generator import generator
+from oarlock.eager.core.mode import state as mode
+from oarlock.eager.core.origin import user_location
+from oarlock.runtime.ir.graph import Location, Region
+from oarlock.runtime.ir.symbolic import Sym
+from oarlock.runtime.ops import movement
+
+from ..execution.host import traceback_at
+from ..gradients.tracer import modes
+from ..passes.dead_code import remove_dead_code
+from . import journal
+from .paths import RAISE, Deferred
+from .recipes import ResultRecipe
+from .values import DEAD, refuse
+from .world import World
+
+if TYPE_CHECKING:
+    from .session import Capture
+
+_WRITER = "a captured function"
+
+
+def _write_on_tape(target: Tensor, new: Tensor) -> None:
+    with modes(None, True):
+        views.write(target, new, _WRITER)
+
+
+def _write_off_tape(*writes: tuple[bool, Tensor, Tensor]) -> None:
+    location = user_location()
+    for happened, target, new in writes:
+        if happened:
+            views.overwrite(target, new, _WRITER, location)
+
+
+def _raise(error: BaseException, location: Location | None) -> None:
+    raise error.with_traceback(location and traceback_at(location))
+
+
+def _shares_memory(written: tuple[Tensor, ...], everything: tuple[Tensor, ...]) -> bool:
+    storages = [x._storage for x in everything if x._storage is not None]
+    return len(set(storages)) < len(storages) and any(
+        storages.count(x._storage) > 1 for x in written if x._storage
+    )
+
+
+def _listed(records: Iterable[Any]) -> str:
+    return f"({''.join(record.name + ', ' for record in records)})"
+
+
+def guard_aliasing(capture: Capture) -> None:
+    """Objects that were distinct must stay so, where the function could tell."""
+    world, states = capture.world, capture.tensors.outside
+    could_tell = world.compares_identity or world.has_effects()
+    distinct = [record for record in world.objects.values() if could_tell or isinstance(record.obj, Tensor)]
+    if len(distinct) == 2:
+        world.fail_if(f"{distinct[0].name} is {distinct[1].name}")
+    elif len(distinct) > 2:
+        world.fail_if(f"len({{*map(id, {_listed(distinct)})}}) != {len(distinct)}")
+    if written := [state for state in states if state.dirty is not False]:
+        shared = _shares_memory(*(tuple(state.tensor for state in part) for part in (written, states)))
+        groups = ", ".join(_listed(state.outside for state in part) for part in (written, states))
+        world.fail_if(f"{'not ' * shared}{world.constant(_shares_memory)}({groups})")
+        if shared:
+            refuse("a tensor that is changed in place shares its memory with another that the function uses")
+    for state in capture.reshaped_inputs:
+        assert state.outside is not None
+        world.fail_if(f"{state.outside.name}._strided is not {state.tensor._strided}")
+
+
+def _tensor_effects(capture: Capture, recipe: ResultRecipe) -> list[str]:
+    lines, plain_writes = [], []
+    for state in list(capture.tensors.outside):
+        assert state.outside is not None
+        name, value = state.outside.name, state.held.value
+        if state.dirty is not False and state.held.epoch:
+            lines.append(
+                f"if {recipe.of(state.dirty)}: {recipe.call(_write_on_tape, name, recipe.operand(value))}"
+            )
+        elif state.dirty is not False:
+            numbers = recipe.operand(capture.apply(movement.detach, [value], {}))
+            plain_writes.append(f"({recipe.of(state.dirty)}, {name}, {numbers})")
+        if state.toggled:
+            lines.append(f"{name}.stop_gradient = not {recipe.of(capture.tensors.needs_grad(state.tensor))}")
+        if state.has_new_grad:
+            lines.append(f"{name}._grad = {recipe.of(state.grad)}")
+    return lines + [recipe.call(_write_off_tape, *plain_writes)] * bool(plain_writes)
+
+
+def _object_effects(capture: Capture, recipe: ResultRecipe) -> list[str]:
+    world, draws, lines = capture.world, capture.registers.draws, []
+    for outside in list(world.changed):
+        name, shadow = outside.name, outside.shadow
+        lines += [recipe.store(name, *slot, type(outside.obj) is dict) for slot in outside.writes.items()]
+        if outside.tail:
+            lines.append(recipe.call(list.extend, name, recipe.of(outside.tail)))
+        elif shadow is not None and not journal.unchanged(outside.original, journal.read(shadow)):
+            lines.append(recipe.call(journal.write, name, recipe.of(list(shadow))))
+    if type(draws) is Sym or draws:
+        lines.append(f"{world.constant(generator)}.draws += {recipe.of(draws)}")
+    return lines
+
+
+def epilogue(capture: Capture, ended: Deferred, changed_modes: Iterable[str]) -> tuple[list[str], bool]:
+    """The lines that follow the graph's run, and whether they have effects. This completes the graph."""
+    recipe = ResultRecipe(capture)
+    last = [f"{recipe.constant(mode)}.{name} = {recipe.of(getattr(mode, name))}" for name in changed_modes]
+    if ended.raised is not DEAD:
+        last.append(
+            f"if {recipe.of(ended.way)} == {RAISE}: {recipe.call(_raise, '*' + recipe.of(ended.raised))}"
+        )
+    last.append(f"return {recipe.of(ended.value)}")
+    on_tensors, on_objects = _tensor_effects(capture, recipe), _object_effects(capture, recipe)
+    tying = recipe.view_lines()
+    capture.graph.results = list(recipe.operands)
+    return [*recipe.lines, *on_tensors, *tying, *on_objects, *last], bool(on_tensors or on_objects)
+
+
+def run_lines(capture: Capture) -> list[str]:
+    """The lines that run the graph, which loses the nodes and the parameters that it does not need."""
+    graph, body = remove_dead_code(capture.graph), Region()
+    body.nodes, body.results = graph.nodes, graph.results
+    used = set(body.free())
+    inputs = {value: text for value, text in zip(graph.params, capture.world.arguments) if value in used}
+    graph.params = list(inputs)
+    return [
+        "try:",
+        f"    r = run([{', '.join(inputs.values())}])",
+        "except Exception as error:",
+        "    return failed(error, function, args, kwargs)",
+    ]
+
+
+def assemble(world: World, body: list[str]) -> Callable[..., Any]:
+    """`make(run, failed)`, which gives `call(function, args, kwargs)`: `body` if the guards hold, else `MISS`."""
+    guard = ["try:", *(f"    {line}" for line in world.lines), "except Exception:", "    return MISS"]
+    lines = ["def call(function, args, kwargs):", *(f"    {line}" for line in (*guard, *body)), "return call"]
+    return world.compiled("make(run, failed)", lines)
