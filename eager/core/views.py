@@ -98,7 +98,10 @@ def view(op: Op, x: Tensor, /, **attrs: Any) -> Tensor:
         and op is movement.reshape
         and not same_shape(_without_ones(x._dims), _without_ones(attrs["shape"]))
     ):
-        return apply(op, apply(movement.copy, x), **attrs)
+        out = apply(op, apply(movement.copy, x), **attrs)
+        if tracer is not None:
+            tracer.copied_as_strided(out, x)
+        return out
     if tracer is not None:
         return tracer.view(x, op, attrs)
     out = apply(op, shareable(x), **attrs)

@@ -126,7 +126,7 @@ def epilogue(capture: Capture, ended: Deferred, changed_modes: Iterable[str]) ->
 
 def run_lines(capture: Capture) -> list[str]:
     """The lines that run the graph, which loses the nodes and the parameters that it does not need."""
-    graph, body = remove_dead_code(capture.graph), Region()
+    graph, body = remove_dead_code(capture.graph, for_host=True), Region()
     body.nodes, body.results = graph.nodes, graph.results
     used = set(body.free())
     inputs = {value: text for value, text in zip(graph.params, capture.world.arguments) if value in used}

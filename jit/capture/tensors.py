@@ -202,7 +202,7 @@ class TensorTracer:
             lessons.exact_tensors = True
             raise Restart
         refuse(
-            "a tensor is changed in place, and which other tensors share its memory depends on the path taken"
+            "a tensor is changed in place, and which others share its memory is known only when the graph runs"
         )
 
     def _overwritten(self, old: Held, new: Held) -> Held:
@@ -284,6 +284,14 @@ class TensorTracer:
         if state.outside is not None:
             self.capture.reshaped_inputs[state] = None
         return state.strided
+
+    def copied_as_strided(self, copy: Tensor, x: Tensor) -> None:
+        """A symbolic size may turn out to be 1. `x` may then be dense, and eager mode would give a view."""
+        state = root = self.state(x)
+        while root.base is not None:
+            root = root.base
+        if any(any(end.held.value.sizes()) for end in (state, root)):
+            self.state(copy).sources.append(state.memory)
 
     def view(self, x: Tensor, op: Op, attrs: dict[str, Any]) -> Tensor:
         out, base = self.apply(op, [x], attrs), self.state(x)

@@ -17,7 +17,18 @@ def _must_stay(node: Node) -> bool:
     return node.op.fault is not None or not (node.op.plan or node.op.view or node.op.expand)
 
 
-def remove_dead_code(graph: Region) -> Region:
+def _checked_ops(graph: Region) -> list[Node]:
+    """The ops whose shape rules have left a check, which at host level is silent: the op itself raises."""
+    found, pending = [], False
+    for node in graph.walk():
+        if pending and not isinstance(node.op, ins.Instruction):
+            found.append(node)
+            pending = False
+        pending |= node.op is ins.CHECK and node.attrs["error"] is None
+    return found
+
+
+def remove_dead_code(graph: Region, for_host: bool = False) -> Region:
     live: set[Value] = set()
     kept: set[Node] = set()
 
@@ -70,7 +81,7 @@ def remove_dead_code(graph: Region) -> Region:
         results = [node.results[at] for at in carried]
         return Node(node.op, inputs, node.attrs, results, node.regions, node.recorded, node.location)
 
-    need(graph.results)
+    need(graph.results + [node.result for node in _checked_ops(graph) if for_host])
     mark(graph)
     sweep(graph)
     return graph

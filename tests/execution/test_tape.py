@@ -250,3 +250,22 @@ def test_a_fault_raises_what_eager_mode_raises_and_the_function_works_afterwards
         with pytest.raises(error):
             f(x, paddle.to_tensor(1))
     assert_same_bits(captured(x, paddle.to_tensor(0)), function(x, paddle.to_tensor(0)))
+
+
+def test_sizes_that_do_not_fit_raise_even_if_the_result_is_unused():
+    def unused(x):
+        x.expand([2, 3])
+        return x + 1
+
+    with pytest.raises(ValueError, match="expand"):
+        paddle.jit.to_static(unused, [paddle.static.InputSpec([None, None])], full_graph=True)(leaf(0, 2, 6))
+
+
+def test_a_write_is_refused_where_aliasing_depends_on_a_symbolic_size():
+    def write(x):
+        y = x * 1
+        y.T.reshape([-1])[0] = 7  # a view if x has one row, else a copy
+        return y
+
+    with pytest.raises(paddle.jit.CaptureError, match="share its memory"):
+        paddle.jit.to_static(write, [paddle.static.InputSpec([None, 3])], full_graph=True)(leaf(0, 1, 3))
