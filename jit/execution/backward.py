@@ -53,8 +53,7 @@ class Backward:
         region, seeds, reached, self.consumed = self._reverse(Builder(), outputs, inputs, False, strict=False)
         if variant.is_dynamic and not all(map(has_code, region.walk())):
             raise NeedsHostControl
-        # There are none once a `backward()` inside has freed the graph.
-        self.has_paths = bool(reached or variant.leaves)
+        self._reaches_inputs = bool(reached)  # not so once a `backward()` inside has freed the graph
         used = [value for free in (*seeds, *region.free()) for value in (*free.sizes(), free)]
         self.residuals = dict.fromkeys(v for v in used if v not in seeds and not is_free_to_remake(v))
 
@@ -123,7 +122,8 @@ class Backward:
         """The places of the inputs that a replay would need as they were, if there can be one."""
         variant = self._variant
         places = [output.place for output in variant.outputs]
-        if not self.has_paths or not (variant.is_dynamic or variant.interior.intersection(places)):
+        may_refine = variant.is_dynamic or variant.interior.intersection(places)
+        if not (may_refine and (self._reaches_inputs or variant.leaves)):
             return []
         start = [variant.values[at] for at in places]
         behind = closure(start, lambda value: value.producer.uses() if value.producer else ())

@@ -32,6 +32,10 @@ def is_object(value: Value) -> bool:
     return value.type is OBJECT or (type(value.type) is TensorType and not value.type.dtype.is_native)
 
 
+def _is_leaf(value: Value) -> bool:
+    return value.producer is not None and value.producer.op is ins.LEAF and not value.producer.recorded
+
+
 class Stretch:
     def __init__(self, graph: Region, stats: Stats) -> None:
         self.graph, self.stats = graph, stats
@@ -111,43 +115,38 @@ class Variant:
         self.graph = graph
         self.places = {value: at for at, value in enumerate(graph.params)}
         self.results = [self._place(value) for value in graph.results]
-        self.tensors = [
-            at for value, at in self.places.items() if at in self.results and type(value.type) is TensorType
-        ]
-        self.tensors = [at for at in self.tensors if at >= len(graph.params)]
-
-        tape = self.tape
-        tracked = [v for v in dict.fromkeys(graph.results) if v in tape.tracked and v not in graph.params]
+        made = [value for value, at in self.places.items() if at >= len(graph.params)]
+        self.tensors = [self.places[value] for value in made if type(value.type) is TensorType]
         self.inputs = [at for at, first in zip(stretch.watched, pattern) if first == at]
-        self.is_dynamic = bool(tape.cells) or any(test is not True for test in tape.tracked.values())
-        self.outputs = [self._output(value) for value in tracked]
-        self.addresses = [
-            (self._address(graph.params[at]), at)
-            for at in self.inputs
-            if tracked and graph.params[at] in tape.cells
-        ]
-        self.leaves = [
-            self.places[v]
-            for v in tracked
-            if v.producer and v.producer.op is ins.LEAF and not v.producer.recorded
-        ]
-        self.backward = backward.Backward(self, tracked) if tracked else None
-        for value in self.backward.residuals if self.backward else ():
-            self._place(value)
+        self.is_dynamic = bool(self.tape.cells) or any(
+            test is not True for test in self.tape.tracked.values()
+        )
+        self.backward: backward.Backward | None = None
+        if tracked := [value for value in made if value in self.tape.tracked]:
+            self._prepare_for_tape(tracked)
         self.values = list(self.places)
-        self.owners: dict[Value, int] = {}
-        for value, at in self.places.items():
-            self.owners.setdefault(tape.owner(value), at)
-        self.outputs = [output._replace(owner=self.owner(output.place)) for output in self.outputs]
-        self.shared = [
-            at for at in self.tensors if self.backward and self.values[at] in self.backward.residuals
-        ]
 
         compiled = simplify(self.giving(self.values[len(graph.params) :]))
         if not all(map(has_code, compiled.walk())):  # a gradient rule has brought in an op of the host level
             raise NeedsHostControl
         verify(compiled)
         self.executable = Executable(compiled)
+
+    def _prepare_for_tape(self, tracked: list[Value]) -> None:
+        """Adds the results that a tape node needs: flags, the addresses of cells, and residuals."""
+        tape = self.tape
+        self.backward = backward.Backward(self, tracked)
+        for value in self.backward.residuals:
+            self._place(value)
+        self.shared = [
+            at for value, at in self.places.items() if at in self.tensors and value in self.backward.residuals
+        ]
+        self.owners: dict[Value, int] = {}
+        for value, at in self.places.items():
+            self.owners.setdefault(tape.owner(value), at)
+        self.outputs = [self._output(value) for value in tracked]
+        self.addresses = [(self._address(self.graph.params[at]), at) for at in self.inputs]
+        self.leaves = [self.places[value] for value in tracked if _is_leaf(value)]
 
     def giving(self, results: Sequence[Value]) -> Region:
         region = Region(self.graph.params)
@@ -173,9 +172,8 @@ class Variant:
 
     def _output(self, value: Value) -> Output:
         test = self.tape.tracked[value]
-        return Output(
-            self.places[value], -1, None if test is True else self._place(test.atom), self._address(value)
-        )
+        flag = None if test is True else self._place(test.atom)
+        return Output(self.places[value], self.owners[self.tape.owner(value)], flag, self._address(value))
 
     def finish(self, args: Sequence[Any], values: list[Any], edges: list[Any]) -> list[Any]:
         """Makes tensors of a call's results, and puts them on the tape."""

@@ -139,12 +139,10 @@ class Executable:
                 workspace = _new_workspace(self.workspace_bytes)
             status = self._launch(self._header, words, workspace, *inputs, *outputs, *self._constants)
             _idle_workspaces.append(workspace)
+        if status == OUT_OF_MEMORY:
+            raise MemoryError("a tensor inside a captured graph does not fit in memory")
         if status:
-            raise (
-                MemoryError("a tensor inside a captured graph does not fit in memory")
-                if status == OUT_OF_MEMORY
-                else Fault
-            )
+            raise Fault
 
 
 def _unboxed(box: Handle, shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
