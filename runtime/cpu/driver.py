@@ -19,10 +19,10 @@ from .kernel import Compiled, compile_kernel
 from .memory import ALIGNMENT
 from .numbers import DTYPES, Arithmetic
 from .plan import Buffer, Launch, View
-from .schedule import UNBOX, Block, Step
+from .schedule import TAKE_OVER, UNBOX, Block, Step
 from .support import FAULT, GRAIN, INTERRUPTED, OUT_OF_MEMORY
 
-_ITEM, _REST, _WORD = 2, 3, 4  # the words of a box's header
+_REFERENCES, _ITEM, _REST, _WORD = 0, 2, 3, 4  # the words of a box's header
 
 
 class Driver(Arithmetic):
@@ -241,6 +241,17 @@ class Driver(Arithmetic):
         with self.when(self._read(box).differs(0)):
             self._copy(self._address(out), self._address(box), self._bytes(out))
 
+    def _take_over(self, step: Step, box: Buffer) -> Lanes:
+        is_last_use = box in self.layout.deaths.get(step, ())
+        alone = self._field(box, _REFERENCES).load().equals(1) if is_last_use else self.constant(False, bool_)
+        with self.when(alone):
+            self._share(box)
+        with self.when(~alone, [self._read(box)]) as copied:
+            size = self._bytes(step.results[0])
+            copied.values = [self._new_box(size)]
+            self._copy(copied.values[0] + ALIGNMENT, self._address(box), size)
+        return copied.values[0]
+
     def _field(self, box: Any, word: int) -> Pointer:
         return self._at(box if isinstance(box, Lanes) else self._read(box)) + word
 
@@ -313,5 +324,6 @@ _INSTRUCTIONS: dict[Any, Any] = {
     ins.CELL_HAS: Driver._cell_has,
     ins.CELL_TAKE: Driver._cell_take,
     ins.CELL_PUT: Driver._cell_put,
+    TAKE_OVER: Driver._take_over,
     UNBOX: Driver._unbox,
 }

@@ -129,6 +129,10 @@ class Plan:
     def empty(self, shape: Shape, dtype: DType) -> View:
         return View(Buffer(math.prod(shape), dtype), shape, dense_strides(shape))
 
+    def takes_over(self, out: View, source: View) -> bool:
+        """Whether the plan will itself make `out` begin as `source`, perhaps without a copy."""
+        return False
+
     def launch(
         self,
         generator: Generator,

@@ -28,6 +28,9 @@ from .target import Target
 _MOST_NODES, _MOST_LOADS = 96, 16  # of one fused loop: beyond them, registers and prefetchers run out
 _LARGE = 1 << 16  # elements, from which storing a value costs more than a little arithmetic does
 _MOST_RECOMPUTED_COST = 8
+# Gives a box with the content of another: that very box, if nothing else will read it. So a write into a tensor
+# that a loop carries, such as a decoder's cache, costs only what is written.
+TAKE_OVER = ins.Instruction("take_over")
 UNBOX = ins.Instruction("unbox", pure=False)  # copies a box, if there is one, into a result
 
 
@@ -99,6 +102,13 @@ class Scheduler(Plan):
         view = super().empty(shape, dtype)
         self.block.owned.add(view.buffer)
         return view
+
+    def takes_over(self, out: View, source: View) -> bool:
+        if source.buffer not in self.boxed or not self._is_whole(source):
+            return False
+        self.boxed.add(out.buffer)
+        self.steps.append(Step(Node(TAKE_OVER, [], {}, []), [source.buffer], [out.buffer], []))
+        return True
 
     def run(self, graph: Region, direct: list[bool]) -> Block:
         """Schedules `graph`. A tensor result marked `direct` is written into an array from the caller."""

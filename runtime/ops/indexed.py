@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from ..cpu.kernels.copies import copy, dense
+from ..cpu.kernels.copies import dense, start_from
 from ..cpu.kernels.rows import move_rows
 from ..cpu.plan import Plan, View
 from ..ir.symbolic import Shape, require
@@ -74,7 +74,7 @@ def _put(xp: Any, base: Any, index: Any, rows: Any, *, axis: int, add: bool) -> 
 def _plan_put(
     plan: Plan, out: View, base: View, index: View, rows: View, *, axis: int, **attrs: bool
 ) -> None:
-    copy(plan, out, base)
+    start_from(plan, out, base)
     move_rows(plan, out, index, dense(plan, rows), axis, add if attrs["add"] else "put")
 
 

@@ -157,7 +157,7 @@ def _infer_update(base: TensorType, x: TensorType, *, window: Window) -> TensorT
 
 
 def _plan_update(plan: Plan, out: View, base: View, x: View, *, window: Window) -> None:
-    copies.copy(plan, out, base)
+    copies.start_from(plan, out, base)
     copies.copy(plan, out.windowed(window), x)
 
 

@@ -269,3 +269,23 @@ def test_a_write_is_refused_where_aliasing_depends_on_a_symbolic_size():
 
     with pytest.raises(paddle.jit.CaptureError, match="share its memory"):
         paddle.jit.to_static(write, [paddle.static.InputSpec([None, 3])], full_graph=True)(leaf(0, 1, 3))
+
+
+def test_writes_in_a_loop_leave_every_earlier_state_alone():
+    def fill(x, n):
+        table = x * 1
+        first, history = table.clone(), []
+        for at in range(n):
+            before = table.clone()
+            table[at] = paddle.sin(table[at - 1].clone()) * x[at]
+            table[paddle.stack([n - 1])] = table[0] + before[at]
+            if at == 1:
+                history.append(table.clone())
+        return first, table, history[0]
+
+    def observe(f):
+        x = leaf(0, 5, 3)
+        outputs = f(x, paddle.to_tensor(4))
+        return outputs, paddle.grad(outputs, x)
+
+    assert_same_bits(observe(paddle.jit.to_static(fill, full_graph=True)), observe(fill))

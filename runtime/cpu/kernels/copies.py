@@ -30,6 +30,12 @@ def copy(plan: Plan, target: View, source: View) -> None:
     plan_fused(plan, fused)
 
 
+def start_from(plan: Plan, out: View, base: View) -> None:
+    """Makes `out`, which nothing has written yet, equal to `base`, for an op that changes a part of it."""
+    if not plan.takes_over(out, base):
+        copy(plan, out, base)
+
+
 def fill(plan: Plan, target: View, value: Any) -> None:
     fused = Fused(target.shape)
     fused.stores.append((fused.constant(value, target.dtype), target))
