@@ -12,39 +12,17 @@ from oarlock.eager import Tensor
 from oarlock.eager.core.origin import is_library
 from oarlock.eager.layers import Layer
 
-from .capture.calls import is_traced
+from .capture.purity import is_traced
 from .convert.conversion import converted, for_fallback
 from .convert.expressions import Unconvertible
 from .convert.source import NoSource
-from .execution.stats import Stats
 from .marks import is_marked_as_is
 
 
-class SharedStats(Stats):
-    """A callee's captures and runs count for the function that fell back; its calls do not."""
-
-    def __init__(self, owner: Stats) -> None:
-        vars(self)["_owner"] = owner
-
-    def __getattribute__(self, name: str) -> Any:
-        return getattr(vars(self)["_owner"], name) if name in _SHARED else super().__getattribute__(name)
-
-    def __setattr__(self, name: str, value: int) -> None:
-        if name in _SHARED:
-            setattr(vars(self)["_owner"], name, value)
-
-
-_SHARED = ("captures", "native_calls", "host_ops")
-
-
-def _holds_tensor(values: Any) -> bool:
-    nested = lambda value: (
-        value.values() if type(value) is dict else value if type(value) in (list, tuple) else ()
-    )
-    return any(
-        isinstance(value, Tensor) or any(isinstance(part, Tensor) for part in nested(value))
-        for value in values
-    )
+def _holds_tensor(value: Any, depth: int = 2) -> bool:
+    if type(value) not in (dict, list, tuple) or not depth:
+        return isinstance(value, Tensor)
+    return any(_holds_tensor(part, depth - 1) for part in (value.values() if type(value) is dict else value))
 
 
 class Callees:

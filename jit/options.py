@@ -137,7 +137,8 @@ def _apply(spec: Any, value: Any, path: str, lessons: Lessons) -> Iterator[str]:
         lessons.varying.update(f"{path}.shape[{axis}]" for axis, size in enumerate(spec.shape) if size < 0)
         fits = len(spec.shape) == value.ndim and all(a in (-1, b) for a, b in zip(spec.shape, value.shape))
         if not fits or spec.dtype is not value.dtype:
-            yield f"`{path}` is {value.dtype.label}{value.shape}, which does not fit {spec}; it is captured as it is"
+            given = f"{value.dtype.label}{value.shape}"
+            yield f"`{path}` is {given}, which does not fit {spec}; it is captured as it is"
     elif isinstance(spec, dict) and isinstance(value, dict):
         for key in spec.keys() & value.keys():
             yield from _apply(spec[key], value[key], f"{path}[{key!r}]", lessons)

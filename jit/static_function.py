@@ -5,6 +5,7 @@ from __future__ import annotations
 import copy
 import functools
 import inspect
+import re
 import types
 import warnings
 import weakref
@@ -16,6 +17,7 @@ from oarlock.eager.core.mode import state
 from oarlock.eager.layers import Layer
 from oarlock.runtime.cpu import compiler
 from oarlock.runtime.ir.graph import Region
+from oarlock.runtime.ir.instructions import HOST_CALL
 from oarlock.runtime.ir.printer import graph_text
 
 from . import fallback
@@ -29,6 +31,8 @@ from .execution.stats import Stats
 from .marks import Inlined
 from .options import BuildStrategy, InputSpec, Options, apply_specs, switches
 
+_SYMBOL = re.compile(r"\bs\d+\b")
+_MOST_SEEN = 4  # values remembered for each path, to tell which keep changing
 MOST_CAPTURES = 32  # kept for one function; the oldest goes first
 
 
@@ -44,20 +48,25 @@ class ConcreteProgram:
 
 
 class Cache:
-    """The captures of one function, or of one method on one instance."""
+    """The captures of one function, or of one method on one instance.
 
-    def __init__(self, options: Options) -> None:
-        self.options, self.stats, self.lessons = options, Stats(), Lessons()
+    `caller` is the cache of a function that fell back, for which the captures and runs of this one count.
+    """
+
+    def __init__(self, options: Options, caller: Cache | None = None) -> None:
+        self.options, self.lessons = options, Lessons()
+        self.stats: Stats = caller.stats if caller else Stats()
+        self._counted = Stats() if caller else self.stats  # where calls count
         self.calls: list[Callable[..., Any]] = []
         self.latest: Region | None = None
         self.is_rolled_back = False
         self._observed: dict[str, Any] = {}
-        self._warned: set[str] = set()
+        self._warned: set[str] = caller._warned if caller else set()
 
     def __call__(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         if state.tracer is not None or self.is_rolled_back or not switches.enabled:
             return function(*args, **kwargs)
-        self.stats.calls += 1
+        self._counted.calls += 1
         tried = self.calls
         for call in tried:
             result = call(function, args, kwargs)
@@ -65,9 +74,8 @@ class Cache:
                 return result
         while True:
             with compiler.lock:
-                fresh = [
-                    call for call in self.calls if call not in tried
-                ]  # another thread may have got here first
+                # Another thread may have got here first.
+                fresh = [call for call in self.calls if call not in tried]
                 calls = fresh or [self._capture(function, args, kwargs)]
                 tried = self.calls
             for call in calls:
@@ -81,9 +89,8 @@ class Cache:
 
     def capture(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Captured:
         names = _parameter_names(function)
-        for problem in apply_specs(
-            self.options.input_spec, names, self.options.is_method, args, kwargs, self.lessons
-        ):
+        specs, is_method = self.options.input_spec, self.options.is_method
+        for problem in apply_specs(specs, names, is_method, args, kwargs, self.lessons):
             self._warn("input_spec", problem)
         captured = capture_call(function, args, kwargs, names, self.lessons)
         self.latest = captured.graph or self.latest
@@ -94,36 +101,45 @@ class Cache:
         if captured.graph is not None:
             level = Level.REFERENCE if self.options.backend == "reference" else Level.NATIVE
             program = Program(captured.graph, self.stats, level, captured.history)
-            call = captured.make(program.run, functools.partial(_failed, self.stats, captured.is_repeatable))
+            is_silent = all(node.op is not HOST_CALL for node in captured.graph.walk())
+            call = captured.make(
+                program.run, functools.partial(_failed, self._counted, captured.is_repeatable, is_silent)
+            )
             self.stats.captures += 1
         else:
             assert captured.error is not None
-            run = functools.partial(self._raises if captured.raises else self._refused, captured.error)
+            run: Any = functools.partial(self._refused, captured.error)
+            if captured.raises:
+                run = functools.partial(self._raises, captured)
             call = captured.make(run, None)
             if captured.raises or self.options.full_graph:
                 return call
-        changed = [
-            path for path, value in captured.observed.items() if self._observed.get(path, value) != value
-        ]
-        self._observed = captured.observed
-        for path, value in captured.observed.items():
-            if len(seen := self.lessons.seen.setdefault(path, set())) < 4:
-                seen.add(value)
-        if len(self.calls) >= MOST_CAPTURES:
-            what = ", ".join(f"`{path}`" for path in changed[:5]) or "an object that it reads"
-            self._warn(
-                "cache",
-                f"{_name(function)} has been captured {MOST_CAPTURES} times, because this keeps changing: {what}",
-            )
-        self.calls = [*self.calls[1 - MOST_CAPTURES :], call]
+        self._keep(call, captured.observed, function)
         return call
 
-    def _raises(self, error: CaptureError, function: Any, args: Any, kwargs: Any) -> Any:
+    def _keep(self, call: Callable[..., Any], observed: dict[str, Any], function: Any) -> None:
+        for path, value in observed.items():
+            if len(seen := self.lessons.seen.setdefault(path, set())) < _MOST_SEEN:
+                seen.add(value)
+        if len(self.calls) >= MOST_CAPTURES:
+            changed = [
+                f"`{path}`" for path, value in observed.items() if self._observed.get(path, value) != value
+            ]
+            what = ", ".join(changed[:5]) or "an object that it reads"
+            message = f"has been captured {MOST_CAPTURES} times, because this keeps changing: {what}"
+            self._warn("cache", f"{_name(function)} {message}")
+        self._observed, self.calls = observed, [*self.calls[1 - MOST_CAPTURES :], call]
+
+    def _raises(self, captured: Captured, function: Any, args: Any, kwargs: Any) -> Any:
         """The call fails whatever its tensors hold. Eager mode gives the real error, traceback and effects."""
-        self.stats.eager_calls += 1
+        self._counted.eager_calls += 1
         result = function(*args, **kwargs)
+        error = captured.error  # eager mode has not failed, so capture is at fault
+        assert error is not None
         if self.options.full_graph:
             raise error
+        error.__cause__ = None  # its traceback holds the arguments
+        self._keep(captured.make(functools.partial(self._refused, error), None), captured.observed, function)
         self._warn("fallback", f"{_name(function)} runs eagerly: {error.describe()}")
         return result
 
@@ -131,18 +147,12 @@ class Cache:
         if self.options.full_graph:
             raise error from None
         self._warn("fallback", f"{_name(function)} runs eagerly: {error.describe()}")
-        self.stats.eager_calls += 1
+        self._counted.eager_calls += 1
         return self._callees.run(function, args, kwargs)
 
     @functools.cached_property
     def _callees(self) -> fallback.Callees:
-        def make() -> Cache:
-            cache = Cache(Options(backend=self.options.backend))
-            cache._warned = self._warned
-            cache.stats = fallback.SharedStats(self.stats)
-            return cache
-
-        return fallback.Callees(make)
+        return fallback.Callees(lambda: Cache(Options(backend=self.options.backend), self))
 
     def _warn(self, topic: str, message: str) -> None:
         if topic not in self._warned:
@@ -151,13 +161,21 @@ class Cache:
 
 
 def _failed(
-    stats: Stats, is_repeatable: bool, error: Exception, function: Any, args: Any, kwargs: Any
+    stats: Stats,
+    is_repeatable: bool,
+    is_silent: bool,
+    error: Exception,
+    function: Any,
+    args: Any,
+    kwargs: Any,
 ) -> Any:
-    """A run of the graph has raised. None of its effects has happened yet."""
-    if type(error) is Raised:
-        raise copy.copy(error.args[0]).with_traceback(error.__traceback__) from None
-    if not is_repeatable:
-        raise error
+    """A run of the graph has raised. None of its effects has happened yet, unless it prints or runs hooks."""
+    # A message that was written during capture has symbols for the sizes, where eager mode has the numbers.
+    if not (is_silent and _SYMBOL.search(str(error))):
+        if type(error) is Raised:
+            raise copy.copy(error.args[0]).with_traceback(error.__traceback__) from None
+        if not is_repeatable:
+            raise error
     stats.eager_calls += 1  # eager mode gives the effects from before the error, and runs any handler for it
     error.__traceback__ = None
     return function(*args, **kwargs)
@@ -201,10 +219,9 @@ class _Captures(Inlined):
                 raise ValueError(
                     f"{_name(self._function)} has neither been called nor been given an input_spec"
                 )
+            examples = *self._bound, *InputSpec.examples(specs)
             with compiler.lock:
-                error = self._cache.capture(
-                    self._function, (*self._bound, *InputSpec.examples(specs)), {}
-                ).error
+                error = self._cache.capture(self._function, examples, {}).error
             if error is not None:
                 raise error
         assert self._cache.latest is not None
@@ -243,9 +260,7 @@ class StaticFunction(_Captures):
             try:
                 weakref.finalize(instance, self._instances.pop, id(instance), None).atexit = False
                 self._instances[id(instance)] = cache
-            except (
-                TypeError
-            ):  # it cannot be referred to weakly, so it shares its captures with others like it
+            except TypeError:  # it cannot be referred to weakly, so it shares its captures with its like
                 cache = self._instances.setdefault(0, cache)
         return StaticMethod(self._function, instance, cache)
 
@@ -287,7 +302,7 @@ def to_static(
     function: Any = None,
     input_spec: Sequence[Any] | None = None,
     build_strategy: BuildStrategy | None = None,
-    backend: str | None = None,
+    backend: str | None = "CINN",
     *,
     full_graph: bool | None = None,
 ) -> Any:

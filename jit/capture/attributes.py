@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import enum
 import functools
 import types
 from typing import Any
@@ -9,48 +10,81 @@ from typing import Any
 import numpy as np
 
 from oarlock.eager import Tensor
+from oarlock.eager.autograd import backward
 from oarlock.eager.core.mode import settings
 from oarlock.eager.core.mode import state as mode
 from oarlock.eager.core.origin import is_library
-from oarlock.runtime.ir.symbolic import NeedsValue, Sym
+from oarlock.runtime.ir.symbolic import Sym
 
-from . import calls
-from .containers import instance_dict, lookup, or_else, store
-from .values import UNDEFINED, Choice, Opaque, Poison, current, is_fixed, is_plain, refuse
+from ..marks import Inlined
+from . import calls, tracing
+from .containers import behind, instance_dict, lookup, or_else, store
+from .purity import is_traced
+from .values import (
+    UNDEFINED,
+    Choice,
+    Container,
+    Opaque,
+    Poison,
+    StandIn,
+    current,
+    is_built_in,
+    is_fixed,
+    is_plain,
+    refuse,
+)
 
-_IMMUTABLE_TYPE = 1 << 8
 _C_METHODS = (types.MethodDescriptorType, types.WrapperDescriptorType)
+_OF_MAPPINGS = (
+    "__getitem__",
+    "__len__",
+    "__iter__",
+    "__contains__",
+    "get",
+    "keys",
+    "values",
+    "items",
+    "copy",
+)
 _LAYOUT_OF_ARRAYS = ("shape", "ndim", "dtype", "size")
 
 
 def on_class(kind: type, name: str, after: type | None = None) -> Any:
     """What the classes of `kind` hold under `name`, or `UNDEFINED`. The library's own code needs no guard."""
-    bases = kind.__mro__ if after is None else kind.__mro__[kind.__mro__.index(after) + 1 :]
     world = current().world
-    for base in bases:
+    bases = kind.__mro__ if _is_settled(kind) else world.bases(kind)
+    for base in bases if after is None else bases[bases.index(after) + 1 :]:
         found = vars(base).get(name, UNDEFINED)
-        is_ours = is_library(base.__module__) and (found is UNDEFINED or _is_library_code(found))
+        is_code = found is UNDEFINED or is_fixed(found) or _is_library_function(found)
         written = id(base) in world.objects and name in world.objects[id(base)].writes
-        if written or not (base.__flags__ & _IMMUTABLE_TYPE or is_ours):
+        if written or not (is_built_in(base) or (is_code and _is_settled(base))):
             found = lookup(base, name)
         if found is not UNDEFINED:
             return found
     return UNDEFINED
 
 
-def _is_library_code(member: Any) -> bool:
-    return is_library(member.__module__) if type(member) is types.FunctionType else is_fixed(member)
+def _is_settled(kind: type) -> bool:
+    """Whether the code of this class is taken never to change."""
+    return is_built_in(kind) or is_library(kind.__module__) or is_traced(kind)
+
+
+def _is_library_function(member: Any) -> bool:
+    return type(member) is types.FunctionType and (is_library(member.__module__) or is_traced(member))
 
 
 def special(obj: Any, name: str) -> Any:
-    """The special method of `obj`, bound, if it is Python code that capture must follow; else None."""
+    """The special method of `obj`, bound, if it is code that capture must follow; else None."""
     kind = type(obj)
-    if kind.__flags__ & _IMMUTABLE_TYPE or kind is Tensor or kind is Sym:
+    if kind is types.MappingProxyType and name in _OF_MAPPINGS:
+        return attribute(behind(obj), name)
+    if is_built_in(kind) or kind is Tensor or kind is Sym or issubclass(kind, StandIn | Container):
         return None
     found = on_class(kind, name)
-    if found is UNDEFINED or found is None or type(found) in _C_METHODS or calls.is_traced(found):
+    if found is UNDEFINED or found is None or is_traced(found):
         return None
-    return _bound(found, obj, kind)
+    is_inherited = type(found) in _C_METHODS and found.__name__ == name
+    return None if is_inherited else _bound(found, obj, kind)
 
 
 def _bound(found: Any, obj: Any, kind: type) -> Any:
@@ -61,13 +95,15 @@ def _bound(found: Any, obj: Any, kind: type) -> Any:
     if holder is classmethod:
         return types.MethodType(found.__func__, kind)
     if holder is types.ClassMethodDescriptorType:
-        return found.__get__(None, kind)
-    if holder is types.FunctionType or holder in _C_METHODS or isinstance(found, calls.CACHED):
+        return types.MethodType(found, kind) if id(found) in calls.HANDLERS else found.__get__(None, kind)
+    if holder is types.FunctionType or holder in _C_METHODS or isinstance(found, calls.CACHED | Inlined):
         return found if obj is UNDEFINED else types.MethodType(found, obj)
     if is_plain(found) or not hasattr(holder, "__get__"):
         return found
-    if isinstance(found, calls.Inlined):
-        return found if obj is UNDEFINED else types.MethodType(found, obj)
+    if issubclass(holder, types.DynamicClassAttribute):
+        if obj is UNDEFINED or found.fget is None:
+            return found.__get__(None if obj is UNDEFINED else obj, kind)
+        return attribute(obj, "_value_") if found is vars(enum.Enum)["value"] else calls.call(found.fget, obj)
     if holder is property:
         return found if obj is UNDEFINED else calls.call(found.fget, obj)
     if holder is functools.cached_property and obj is not UNDEFINED:
@@ -88,7 +124,7 @@ def _built_in(descriptor: Any, obj: Any) -> Any:
     if name == "__dict__":
         return instance_dict(obj)
     if isinstance(obj, np.ndarray):
-        return getattr(obj, name) if name in _LAYOUT_OF_ARRAYS else calls.traced(getattr, (obj, name), {})
+        return getattr(obj, name) if name in _LAYOUT_OF_ARRAYS else tracing.traced(getattr, obj, name)
     if "__slots__" in vars(getattr(descriptor, "__objclass__", object)):
         return or_else(lookup(obj, name), lambda: _missing(obj, name))
     outside = world.find(obj)
@@ -116,29 +152,36 @@ def plain_attribute(obj: Any, name: str, fallback: Any = None) -> Any:
         return _missing(obj, name) if fallback is None else calls.call(fallback, name)
 
     # A method of the library's own tensor class is not hidden by an attribute of one tensor.
-    own = None if issubclass(kind, Tensor) and calls.is_traced(found) else instance_dict(obj)
+    own = None if issubclass(kind, Tensor) and is_traced(found) else instance_dict(obj)
     return from_class() if own is None else or_else(lookup(own, name), from_class)
 
 
 def _of_class(kind: type, name: str) -> Any:
-    found = (
-        UNDEFINED
-        if name in ("__name__", "__qualname__", "__mro__", "__doc__", "__class__")
-        else on_class(kind, name)
-    )
-    if found is UNDEFINED:
-        value = getattr(kind, name)
-        return types.MethodType(value.__func__, kind) if type(value) is types.MethodType else value
-    return _bound(found, UNDEFINED, kind)
+    """`type.__getattribute__`"""
+    on_metaclass = on_class(type(kind), name)
+    if type(on_metaclass) in (types.GetSetDescriptorType, types.MemberDescriptorType):
+        if name == "__dict__":
+            current().world.hold(behind(vars(kind)), f"{kind.__name__}.")
+        return getattr(kind, name)
+    if not _is_data_descriptor(on_metaclass) and (found := on_class(kind, name)) is not UNDEFINED:
+        return (
+            or_else(found, lambda: getattr(kind, name))
+            if type(found) is Choice
+            else _bound(found, UNDEFINED, kind)
+        )
+    if on_metaclass is not UNDEFINED:
+        return _bound(on_metaclass, kind, type(kind))
+    fallback = special(kind, "__getattr__")
+    return getattr(kind, name) if fallback is None else calls.call(fallback, name)
 
 
 def _of_module(module: types.ModuleType, name: str) -> Any:
     def computed() -> Any:
         world = current().world
-        return world.adopt(
-            getattr(module, name), f"{world.constant(module)}.{name}", f"{module.__name__}.{name}"
-        )
+        expression, path = f"{world.constant(module)}.{name}", f"{module.__name__}.{name}"
+        return world.adopt(getattr(module, name), expression, path)
 
+    # Asking may load the name for good, which should be over before the guard is written.
     if name not in vars(module) and hasattr(module, name) and name not in vars(module):
         return computed()
     return or_else(lookup(instance_dict(module), name), computed)
@@ -148,18 +191,12 @@ def attribute(obj: Any, name: str) -> Any:
     kind = type(obj)
     if kind is Choice:
         return current().paths.split(obj, lambda option: attribute(option, name))
-    if kind is Opaque:
-        return (
-            types.MethodType(calls.OpaqueMethod(name), obj)
-            if _is_method(name)
-            else current().host.call(getattr, (obj, name))
-        )
     if kind is Poison:
         obj._misused()
-    if kind is Sym:
-        if not hasattr(obj.kind, name):
-            return getattr(obj.kind(), name)
-        raise NeedsValue(f"the attribute `{name}` of a number", obj.atoms())
+    if kind is Opaque or kind is Sym:
+        return _of_run_time_value(obj, name)
+    if kind is types.MappingProxyType and name in _OF_MAPPINGS:
+        return special(obj, name)
     if obj is mode or obj is settings:
         return getattr(obj, name)
     if issubclass(kind, type):
@@ -170,24 +207,30 @@ def attribute(obj: Any, name: str) -> Any:
         found = on_class(obj.__self_class__, name, after=obj.__thisclass__)
         receiver = UNDEFINED if obj.__self__ is obj.__self_class__ else obj.__self__
         return _missing(obj, name) if found is UNDEFINED else _bound(found, receiver, obj.__self_class__)
-    if isinstance(obj, calls.Inlined) or kind is types.MethodType:
+    if isinstance(obj, Inlined) or kind is types.MethodType:
         if name in ("__name__", "__qualname__", "__self__", "__func__"):
             return getattr(obj, name)
-        return (
-            attribute(obj.__func__, name)
-            if kind is types.MethodType
-            else refuse(f"`{name}` of a captured function is read")
-        )
-    if (is_fixed(obj) or is_plain(obj)) and type(on_class(kind, name)) not in _C_METHODS:
+        if kind is not types.MethodType and name != "dygraph_function":
+            return attribute(current().world.kept(obj, "dygraph_function"), name)
+        return attribute(obj.__func__, name) if kind is types.MethodType else current().world.kept(obj, name)
+    is_stateless = (is_fixed(obj) or is_plain(obj)) and not isinstance(obj, enum.Enum)
+    if is_stateless and type(on_class(kind, name)) not in _C_METHODS:
         return getattr(obj, name)
     if (custom := special(obj, "__getattribute__")) is not None:
         return calls.call(custom, name)
     return plain_attribute(obj, name, special(obj, "__getattr__") if hasattr(kind, "__getattr__") else None)
 
 
-def _is_method(name: str) -> bool:
-    """Whether an attribute of a run-time object is sure to be a method of a tensor or of a string."""
-    return any(callable(getattr(kind, name, None)) for kind in (Tensor, str)) or name == "remove"
+def _of_run_time_value(obj: Any, name: str) -> Any:
+    """For an `Opaque`, only the methods of tensors and strings can be told from other attributes."""
+    if type(obj) is Sym and name == "__class__":
+        return obj.kind
+    kinds = [obj.kind] if type(obj) is Sym else [Tensor, str, backward.HookHandle]
+    if any(callable(getattr(kind, name, None)) for kind in kinds):
+        return types.MethodType(calls.OpaqueMethod(name), obj)
+    if type(obj) is Sym:
+        getattr(obj.kind(), name)
+    return current().host.call(getattr, (obj, name))
 
 
 def plain_set(obj: Any, name: str, value: Any = UNDEFINED) -> None:
@@ -195,7 +238,7 @@ def plain_set(obj: Any, name: str, value: Any = UNDEFINED) -> None:
     found = on_class(type(obj), name)
     given = () if value is UNDEFINED else (value,)
     if found is UNDEFINED or not _is_data_descriptor(found):
-        holder = instance_dict(obj)
+        holder = obj if isinstance(obj, type) else instance_dict(obj)
     elif type(found) is property:
         accessor = found.fset if given else found.fdel
         if accessor is None:
@@ -225,8 +268,6 @@ def set_attribute(obj: Any, name: str, value: Any = UNDEFINED) -> None:
     if obj is mode:
         current().journal.touch(vars(mode))
         return setattr(obj, name, value)
-    if isinstance(obj, type | types.ModuleType):
-        return store(obj if isinstance(obj, type) else instance_dict(obj), name, value)
     custom = special(obj, "__delattr__" if value is UNDEFINED else "__setattr__")
     if custom is None:
         return plain_set(obj, name, value)

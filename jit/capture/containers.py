@@ -3,16 +3,29 @@
 from __future__ import annotations
 
 import collections
+import gc
+import threading
 import types
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
-from oarlock.runtime.ir.symbolic import NeedsValue, Sym
-
 from . import journal
-from .values import DEAD, KEEP, UNDEFINED, Choice, Poison, StandIn, current, is_constant, refuse
+from .values import DEAD, KEEP, UNDEFINED, Choice, Poison, current, refuse
+from .world import is_move
 
 BUILT_IN = (dict, list, set, collections.deque)
+_BASES = (collections.OrderedDict, collections.defaultdict, tuple, *BUILT_IN)
+# The type of each view of a dict, and the method that makes it.
+VIEWS = {
+    type(getattr(kind(), name)()): name
+    for kind in (dict, collections.OrderedDict)
+    for name in ("keys", "values", "items")
+}
+
+
+def base_of(container: Any) -> Any:
+    """The built-in class that holds a container's items."""
+    return next(kind for kind in _BASES if isinstance(container, kind))
 
 
 def change(obj: Any) -> Any:
@@ -24,30 +37,12 @@ def change(obj: Any) -> Any:
     return obj
 
 
-def as_key(key: Any) -> Any:
-    """Checks that hashing `key` means the same on every call."""
-    if type(key) is Sym:
-        raise NeedsValue("using a number as a key", key.atoms())
-    if isinstance(key, StandIn):
-        refuse("a key of a dict or a member of a set is known only when the graph runs")
-    if isinstance(key, tuple):
-        for part in key:
-            as_key(part)
-    elif not is_constant(key):
-        current().world.compares_identity = True
-    return key
-
-
 def lookup(holder: Any, key: Any) -> Any:
     """The value in a keyed slot. It may be `UNDEFINED`, or a `Choice` with that among its options."""
     capture = current()
     outside = capture.world.find(holder)
     if outside is None:
-        return (
-            dict.get(holder, key, UNDEFINED)
-            if isinstance(holder, dict)
-            else journal.read(holder).get(key, UNDEFINED)
-        )
+        return dict.get(holder if isinstance(holder, dict) else journal.read(holder), key, UNDEFINED)
     value = outside.writes.get(key, KEEP)
     if type(value) is Choice and any(option is KEEP for option in value.options):
         original = capture.world.original(outside, key)
@@ -61,8 +56,6 @@ def store(holder: Any, key: Any, value: Any) -> None:
     outside = world.find(holder)
     if outside is None:
         journal.put(change(holder), key, value)
-    elif value is not UNDEFINED and outside.writes.get(key) is UNDEFINED and outside.has_keys:
-        refuse(f"a key of `{outside.path}` is deleted and set again, which changes the order of the keys")
     else:
         world.set(outside, key, value)
 
@@ -74,6 +67,16 @@ def is_present(value: Any) -> Any:
     return value.is_at(missing[0]) ^ True if missing else True
 
 
+def _if_present(value: Any) -> Any:
+    """The value of a slot, for use only where it is present."""
+    options = value.options if type(value) is Choice else ()
+    missing = next((at for at, option in enumerate(options) if option is UNDEFINED), None)
+    if missing is None:
+        return value
+    rest = options[:missing] + options[missing + 1 :]
+    return rest[0] if len(rest) == 1 else Choice(value.tag - (value.tag > missing), rest)
+
+
 def or_else(value: Any, otherwise: Callable[[], Any]) -> Any:
     """`value` where it is present, else what `otherwise` gives or raises."""
     if type(value) is Poison:
@@ -81,6 +84,51 @@ def or_else(value: Any, otherwise: Callable[[], Any]) -> Any:
     if type(value) is not Choice or is_present(value) is True:
         return otherwise() if value is UNDEFINED or value is DEAD else value
     return current().paths.split(value, lambda option: or_else(option, otherwise))
+
+
+def keys(mapping: Any) -> list[Any]:
+    """The keys that a dict has on any path, in order."""
+    world = current().world
+    outside = world.find(mapping)
+    if outside is None:
+        return list(journal.read(mapping))
+    found = dict.fromkeys(world.keys(outside))
+    for key, value in outside.writes.items():
+        if is_move(key) or value is UNDEFINED:
+            found.pop(key[1] if is_move(key) else key, None)
+        else:
+            found.setdefault(key)
+    return list(found)
+
+
+def entries(mapping: Any) -> Iterator[tuple[Any, Any, Any]]:
+    """Whether each key is present, the key, and its value if so. Each is read when its turn comes."""
+    for key in keys(mapping):
+        value = lookup(mapping, key)
+        yield is_present(value), key, _if_present(value)
+
+
+def _referent(view: Any) -> Any:
+    return gc.get_referents(view)[0]
+
+
+def behind(view: Any) -> Any:
+    """The mapping that a view of a dict, or a `MappingProxyType`, shows."""
+    world = current().world
+    outside = world.find(view)
+    if outside is None:
+        return _referent(view)
+    if _referent not in outside.reads:
+        expression = f"{world.constant(_referent)}({outside.name})"
+        outside.reads[_referent] = world.adopt(_referent(view), expression, outside.path)
+    return outside.reads[_referent]
+
+
+def _empty_like(container: Any) -> Any:
+    base, world = base_of(container), current().world
+    if base is collections.defaultdict:
+        return base(world.kept(container, "default_factory"))
+    return base((), world.kept(container, "maxlen")) if base is collections.deque else base()
 
 
 def contents(obj: Any, writable: bool = False) -> Any:
@@ -96,25 +144,57 @@ def contents(obj: Any, writable: bool = False) -> Any:
         return change(obj) if writable else obj
     if writable:
         refuse("this way of changing a dict from outside the function is not supported")
-    keys = dict.fromkeys(
-        journal.read(obj) if outside is None else [*capture.world.keys(outside), *outside.writes]
-    )
-    copy = collections.OrderedDict() if isinstance(obj, collections.OrderedDict) else {}
-    for key in keys:
-        value = lookup(obj, key)
-        present = is_present(value)
+    copy = _empty_like(obj)
+    for present, key, value in entries(obj):
         if capture.paths.decisions is None and capture.fact(present) is None:
             refuse("the keys of a dict depend on the path taken")
         if present:
-            copy[key] = value if present is True else value.pick()
+            copy[key] = value
+    return copy
+
+
+def shallow_copy(container: Any) -> Any:
+    """A new container, of the built-in class, with the same items."""
+    copy = _empty_like(container)
+    if isinstance(container, dict):
+        journal.write(copy, {key: lookup(container, key) for key in keys(container)})
+    else:
+        journal.write(copy, journal.read(contents(container)))
+    return copy
+
+
+def has_parts(value: Any) -> bool:
+    """Whether built-in code reads other values through this one."""
+    kind = type(value)
+    return issubclass(kind, _BASES) or kind in (slice, types.SimpleNamespace, types.MappingProxyType, *VIEWS)
+
+
+def mapped(function: Callable[[Any], Any], value: Any) -> Any:
+    """A copy of a value that `has_parts`, with `function` applied to each part."""
+    kind = type(value)
+    if kind is slice:
+        return slice(*map(function, (value.start, value.stop, value.step)))
+    if kind is types.SimpleNamespace:
+        return kind(**mapped(function, instance_dict(value)))
+    if kind is types.MappingProxyType:
+        return kind(function(behind(value)))
+    if kind in VIEWS:
+        return getattr(mapped(function, behind(value)), VIEWS[kind])()
+    if issubclass(kind, tuple):
+        parts = [function(part) for part in tuple.__iter__(value)]
+        return value if journal.unchanged(value, parts) else tuple.__new__(kind, parts)
+    copy, content = _empty_like(value), journal.read(contents(value))
+    if isinstance(content, dict):
+        journal.write(copy, {key: function(item) for key, item in content.items()})
+    else:
+        journal.write(copy, [function(item) for item in content])
     return copy
 
 
 def instance_dict(obj: Any) -> dict[str, Any] | None:
-    if isinstance(obj, types.ModuleType):
-        return current().world.hold(vars(obj), f"{obj.__name__}.").obj
-    if not type(obj).__dictoffset__:
-        return None
     world = current().world
-    outside = world.find(obj)
-    return object.__getattribute__(obj, "__dict__") if outside is None else world.part(outside, "__dict__")
+    if isinstance(obj, types.ModuleType):
+        return world.hold(vars(obj), f"{obj.__name__}.").obj
+    return (
+        world.kept(obj, "__dict__") if type(obj).__dictoffset__ or isinstance(obj, threading.local) else None
+    )

@@ -32,9 +32,8 @@ def _as_one(function: Callable[..., Any], args: Any, kwargs: Any) -> list[Any]:
 class Host:
     def __init__(self, capture: Capture) -> None:
         self.capture = capture
-        self.handed: dict[
-            int, tuple[Any, Opaque]
-        ] = {}  # objects that now belong to code that runs with the graph
+        # Objects that now belong to code that runs with the graph.
+        self.handed: dict[int, tuple[Any, Opaque]] = {}
         self.has_effects = False
 
     def emit(
@@ -51,11 +50,9 @@ class Host:
         capture = self.capture
 
         def outside(record: Outside) -> str:
-            return (
-                record.name
-                if record.name in capture.world.constants
-                else recipe.operand(capture.world.param(f"({record.name})", OBJECT))
-            )
+            if record.name in capture.world.constants:
+                return record.name
+            return recipe.operand(capture.world.param(f"({record.name})", OBJECT))
 
         recipe = Recipe(capture, outside)
         call = recipe.call(function, *map(recipe.of, args))

@@ -2,29 +2,52 @@
 
 from __future__ import annotations
 
-import collections
 import operator
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from oarlock.eager import Tensor
-from oarlock.runtime.ir.symbolic import Sym, convert, negate
+from oarlock.eager.core.origin import user_location
+from oarlock.runtime.ir.symbolic import NeedsValue, Sym, convert, kind_of, negate, require
 
-from . import attributes, calls, containers, iteration, lists, prelude
-from .values import PLAIN, Choice, Indexed, Opaque, Poison, current, is_constant, refuse
+from . import attributes, calls, containers, items, iteration, lists, methods, prelude, tracing
+from .paths import RAISE, nothing
+from .values import NUMBERS, PLAIN, Choice, Indexed, Opaque, Poison, StandIn, current, is_constant, refuse
 
 _MIRRORED = {"lt": "gt", "gt": "lt", "le": "ge", "ge": "le", "eq": "eq", "ne": "ne"}
+
+
+def check(test: Any, error: Exception) -> None:
+    """Raises `error` unless `test` holds. Where an `except` clause waits, that takes a real branch."""
+    paths = current().paths
+    if paths.handlers and paths.has_handlers:
+        paths.cond(test, nothing, lambda: paths.jump(RAISE, (error, user_location())))
+    else:
+        require(test, lambda: error, standalone=True)
+
+
+def as_key(key: Any) -> Any:
+    """Checks that hashing `key` means the same on every call."""
+    if type(key) is Sym:
+        raise NeedsValue("using a number as a key", key.atoms())
+    if isinstance(key, tuple):
+        for part in key:
+            as_key(part)
+    elif not is_constant(key):
+        current().world.compares_identity = True
+        method = attributes.special(key, "__hash__")  # which is followed to guard what it reads
+        if isinstance(key, StandIn) or (method is not None and type(calls.call(method)) is not int):
+            refuse("a key of a dict or a member of a set is known only when the graph runs")
+    return key
 
 
 def truth(value: Any) -> Any:
     """A plain or symbolic bool."""
     kind, capture = type(value), current()
     if kind is Sym or issubclass(kind, Tensor):
-        test = convert(
-            value if kind is Sym else calls.traced(Tensor._number, (value, "the truth of a tensor"), {}), bool
-        )
+        number = value if kind is Sym else tracing.traced(Tensor._number, value, "the truth of a tensor")
+        test = convert(number, bool)
         known = capture.fact(test)
         return test if known is None else known
     if kind in PLAIN:
@@ -35,100 +58,111 @@ def truth(value: Any) -> Any:
         return capture.host.call(bool, (value,), kind=bool)
     if (method := attributes.special(value, "__bool__")) is not None:
         return truth(calls.call(method))
-    if (
-        kind is Indexed
-        or issubclass(kind, (tuple, *containers.BUILT_IN))
-        or attributes.special(value, "__len__")
-    ):
+    is_sized = issubclass(kind, (Indexed, tuple, *containers.BUILT_IN, *containers.VIEWS))
+    if is_sized or attributes.special(value, "__len__"):
         return truth(iteration.length_of(value))
-    return calls.traced(bool, (value,), {}) if kind is Poison or issubclass(kind, np.ndarray) else bool(value)
-
-
-def _over_choices(function: Callable[..., Any], name: str, a: Any, b: Any) -> Any:
-    if type(a) is Choice:
-        return current().paths.split(a, lambda option: function(name, option, b))
-    return current().paths.split(b, lambda option: function(name, a, option))
+    return tracing.traced(bool, value) if hasattr(kind, "__len__") else bool(value)
 
 
 def unary(name: str, value: Any) -> Any:
     if type(value) is Choice:
         return current().paths.split(value, lambda option: unary(name, option))
     method = attributes.special(value, f"__{name}__")
-    return calls.traced(getattr(operator, name), (value,), {}) if method is None else calls.call(method)
+    return tracing.traced(getattr(operator, name), value) if method is None else calls.call(method)
 
 
 def binary(name: str, a: Any, b: Any) -> Any:
+    function = getattr(operator, f"__{name}__")
     if type(a) in PLAIN and type(b) in PLAIN:
-        return getattr(operator, f"__{name}__")(a, b)
+        return function(a, b)
     if Choice in (type(a), type(b)):
-        return _over_choices(binary, name, a, b)
-    names = [(a, f"__{name}__", b), (b, f"__{_MIRRORED[name]}__" if name in _MIRRORED else f"__r{name}__", a)]
-    if type(a) is not type(b) and isinstance(b, type(a)):
-        names.reverse()
-    methods = [attributes.special(obj, method) for obj, method, _ in names]
-    if name == "ne" and not any(methods) and attributes.special(a, "__eq__"):
+        return calls.over_choices(binary)(name, a, b)
+    reflected = _MIRRORED.get(name, f"r{name}")
+    attempts = [(a, f"__{name}__", b), (b, f"__{reflected}__", a)]
+    if type(a) is not type(b) and issubclass(type(b), type(a)):
+        attempts.reverse()
+    if any(attributes.special(obj, method) for obj, method, _ in attempts):
+        return _by_special_methods(name, attempts)
+    if name == "ne" and (attributes.special(a, "__eq__") or attributes.special(b, "__eq__")):
         return negate(truth(binary("eq", a, b)))
-    if any(methods):
-        for (obj, method_name, other), method in zip(names, methods):
-            built_in = isinstance(obj, Tensor) and getattr(type(obj), method_name, None)
-            result = (
-                calls.call(method, other) if method else built_in(obj, other) if built_in else NotImplemented
-            )
-            if result is not NotImplemented:
-                return result
-        if name in ("eq", "ne"):
-            return identical(a, b) ^ (name == "ne")
-        raise TypeError(
-            f"unsupported operand types for {name}: {type(a).__name__!r} and {type(b).__name__!r}"
-        )
-    sequences = [
-        obj if isinstance(obj, tuple) else containers.contents(obj)
-        for obj in (a, b)
-        if isinstance(obj, tuple | list)
-    ]
-    if name == "add" and len(sequences) == 2 and isinstance(a, tuple) == isinstance(b, tuple):
-        joined = (
-            calls.call(prelude.joined_lists, a, b)
-            if any(map(lists.run_in, sequences))
-            else [*sequences[0], *sequences[1]]
-        )
-        return tuple(joined) if isinstance(a, tuple) else joined
-    if name == "mul" and len(sequences) == 1 and int in (type(a), type(b)) and not lists.run_in(sequences[0]):
-        return sequences[0] * (a if type(a) is int else b)
-    return calls.traced(getattr(operator, name if name not in ("and", "or") else f"__{name}__"), (a, b), {})
+    if name in ("add", "mul") and (joined := _on_sequences(name, a, b)) is not None:
+        return joined
+    if name in ("truediv", "floordiv", "mod") and kind_of(a) in NUMBERS and type(b) is Sym:
+        _check_divisor(function, a, b)
+    return tracing.traced(function, a, b)
+
+
+def _by_special_methods(name: str, attempts: list[tuple[Any, str, Any]]) -> Any:
+    for obj, method_name, other in attempts:
+        method = attributes.special(obj, method_name)
+        if method is not None:
+            result = calls.call(method, other)
+        elif isinstance(obj, Tensor) and hasattr(Tensor, method_name):
+            result = getattr(obj, method_name)(other)
+        elif isinstance(obj, (tuple, *containers.BUILT_IN)) and isinstance(other, containers.base_of(obj)):
+            built_in = getattr(containers.base_of(obj), method_name, None)
+            result = NotImplemented if built_in is None else tracing.traced(built_in, obj, other)
+        else:
+            continue
+        if result is not NotImplemented:
+            return result
+    a, _, b = attempts[0]
+    if name in ("eq", "ne"):
+        return identical(a, b) ^ (name == "ne")
+    raise TypeError(
+        f"unsupported operand types for {name}: {kind_of(a).__name__!r} and {kind_of(b).__name__!r}"
+    )
+
+
+def _on_sequences(name: str, a: Any, b: Any) -> Any:
+    """`+` or `*` on lists or tuples, which leave the items alone; None for any other operands."""
+    if name == "mul" and type(a) is int:
+        a, b = b, a
+    base = containers.base_of(a) if isinstance(a, list | tuple) else None
+    if base is None or not (isinstance(b, base) if name == "add" else kind_of(b) is int):
+        return None
+    a, b = (containers.contents(side) if isinstance(side, list) else side for side in (a, b))
+    if not (lists.run_in(a) or lists.run_in(b) or type(b) is Sym):
+        return getattr(base, f"__{name}__")(a, b)
+    if type(b) is Sym:
+        current().specialise(b.atoms())
+    return base(calls.call(prelude.joined_lists if name == "add" else prelude.repeated_list, a, b))
+
+
+def _check_divisor(function: Any, a: Any, b: Sym) -> None:
+    paths = current().paths
+    if paths.handlers and paths.has_handlers:
+        try:
+            function(kind_of(a)(1), b.kind(0))
+        except ZeroDivisionError as error:
+            check(b != 0, error.with_traceback(None))
 
 
 def augmented(name: str, a: Any, b: Any) -> Any:
     """`a += b` and its kin."""
     if type(a) is Choice:
-        return _over_choices(augmented, name, a, b)
+        return current().paths.split(a, lambda option: augmented(name, option, b))
     method = attributes.special(a, f"__i{name}__")
     if method is not None and (result := calls.call(method, b)) is not NotImplemented:
         return result
-    if isinstance(a, list | collections.deque) and name == "add":
-        calls.call(prelude.LIST_METHODS["extend"], a, b)
-    elif isinstance(a, dict) and name == "or":
-        calls.call(prelude.DICT_METHODS["update"], a, b)
-    elif isinstance(a, containers.BUILT_IN):
-        getattr(operator, f"i{name}")(containers.contents(a, True), calls.detached(b))
-    elif isinstance(a, np.ndarray):
-        return calls.traced(getattr(operator, f"i{name}"), (a, b), {})
-    else:
-        return binary(name, a, b)
-    return a
+    if isinstance(a, containers.BUILT_IN) and hasattr(a, f"__i{name}__"):
+        return methods.in_place(name, a, b)
+    if isinstance(a, np.ndarray):
+        return tracing.traced(getattr(operator, f"i{name}"), a, b)
+    return binary(name, a, b)
 
 
 def identical(a: Any, b: Any) -> Any:
     capture = current()
     if Choice in (type(a), type(b)):
-        return _over_choices(lambda _, a, b: identical(a, b), "", a, b)
+        return calls.over_choices(identical)(a, b)
     if Opaque in (type(a), type(b)):
         return capture.host.call(operator.is_, (a, b), kind=bool)
     for value, other in ((a, b), (b, a)):
         if type(value) is Poison:
             value._misused()
         if type(value) is Sym and value is not other:
-            same_kind = isinstance(other, value.kind) and isinstance(other, bool) == (value.kind is bool)
+            same_kind = kind_of(other) is value.kind
             if same_kind and value.kind is not bool:
                 refuse("`is` compares two numbers")
             return same_kind and value == other
@@ -143,17 +177,19 @@ def identical(a: Any, b: Any) -> Any:
 
 def contains(container: Any, value: Any) -> Any:
     if Choice in (type(container), type(value)):
-        return _over_choices(lambda _, a, b: contains(a, b), "", container, value)
+        return calls.over_choices(contains)(container, value)
     if (method := attributes.special(container, "__contains__")) is not None:
         return truth(calls.call(method, value))
-    if isinstance(container, dict):
-        return containers.is_present(containers.lookup(container, containers.as_key(value)))
-    if isinstance(container, set | frozenset) and type(value) is not Sym:
-        return containers.as_key(value) in (
-            containers.contents(container) if isinstance(container, set) else container
-        )
-    if isinstance(container, str | range | Tensor | np.ndarray | Opaque) and type(value) is not Sym:
-        return truth(calls.traced(operator.contains, (container, value), {}))
+    if containers.VIEWS.get(type(container)) == "keys":
+        container = containers.behind(container)
+    if isinstance(container, dict) and type(value) is not Opaque:
+        return containers.is_present(items.entry_of(container, value))
+    if isinstance(container, set | frozenset) and type(value) not in (Sym, Opaque):
+        return as_key(value) in (containers.contents(container) if isinstance(container, set) else container)
+    if type(container) is range and container.step == 1 and kind_of(value) is int:
+        return (value >= container.start) & (value < container.stop)
+    if isinstance(container, str | bytes | range | Tensor | np.ndarray | Opaque | type):
+        return truth(tracing.traced(operator.contains, container, value))
     return calls.call(prelude.holds, container, value)
 
 

@@ -3,17 +3,41 @@ they come to work on tensors, and on lists and ranges whose length depends on th
 
 from __future__ import annotations
 
+import collections
+import math
+import sys
+from collections.abc import Iterator
 from typing import Any
 
 from oarlock.eager.functions.structure import concat
 
 NOTHING: Any = object()
+_EMPTY = "() iterable argument is empty" if sys.version_info >= (3, 12) else "() arg is an empty sequence"
 
 
 def sum_(items: Any, /, start: Any = 0) -> Any:
     for item in items:
         start = start + item
     return start
+
+
+def compensated_sum(items: Any, /, start: Any = 0) -> Any:
+    """From Python 3.12 on, `sum` carries the rounding error of a run of floats along (Neumaier's method)."""
+    total, error, is_run = start, 0.0, True
+    for item in items:
+        if is_run and type(total) is float and type(item) is float:
+            new = total + item
+            error += (total - new) + item if abs(total) >= abs(item) else (item - new) + total
+            total = new
+        elif is_run and type(item) in (int, bool, float):
+            total = total + item
+        else:
+            total, error, is_run = _corrected(total, error) + item, 0.0, False
+    return _corrected(total, error)
+
+
+def _corrected(total: Any, error: float) -> Any:
+    return total + error if type(total) is float and error and math.isfinite(error) else total
 
 
 def any_(items: Any, /) -> bool:
@@ -39,12 +63,79 @@ def extreme(is_max: bool, *args: Any, key: Any = None, default: Any = NOTHING) -
     if best is not NOTHING:
         return best
     if default is NOTHING:
-        raise ValueError(("max" if is_max else "min") + "() arg is an empty sequence")
+        raise ValueError(("max" if is_max else "min") + _EMPTY)
     return default
 
 
-def map_(function: Any, *iterables: Any) -> Any:
-    return (function(*items) for items in zip(*iterables))
+def map_(function: Any, items: Any) -> Any:
+    return (function(item) for item in items)
+
+
+def starmap(function: Any, rows: Any) -> Any:
+    return (function(*row) for row in rows)
+
+
+def enumerate_(items: Any, count: Any) -> Iterator[Any]:
+    for item in items:
+        yield count, item
+        count += 1
+
+
+def flattened(iterables: Any) -> Any:
+    return (item for items in iterables for item in items)
+
+
+def chain(*iterables: Any) -> Any:
+    return flattened(iterables)
+
+
+def takewhile(test: Any, items: Any) -> Iterator[Any]:
+    for item in items:
+        if not test(item):
+            break
+        yield item
+
+
+def accumulate(iterable: Any, func: Any = None, *, initial: Any = None) -> Iterator[Any]:
+    total = NOTHING if initial is None else initial
+    if initial is not None:
+        yield total
+    for item in iterable:
+        if total is NOTHING:
+            total = item
+        else:
+            total = total + item if func is None else func(total, item)
+        yield total
+
+
+def until(function: Any, sentinel: Any) -> Iterator[Any]:
+    while not _equal(item := function(), sentinel):
+        yield item
+
+
+def next_(iterator: Any, default: Any = NOTHING) -> Any:
+    try:
+        return iterator.__next__()
+    except StopIteration:
+        if default is NOTHING:
+            raise
+        return default
+
+
+def first(items: Any, default: Any = NOTHING) -> Any:
+    for item in items:
+        return item
+    if default is NOTHING:
+        raise StopIteration
+    return default
+
+
+def call_by_name(name: str, args: Any, kwargs: Any, obj: Any) -> Any:
+    return getattr(obj, name)(*args, **kwargs)
+
+
+def tolist(x: Any) -> Any:
+    return [tolist(row) for row in x.detach()] if x.ndim else x.item()
 
 
 def filter_(function: Any, items: Any) -> Any:
@@ -59,10 +150,8 @@ def reduce_(function: Any, items: Any, total: Any = NOTHING) -> Any:
     return total
 
 
-def sorted_(items: Any, /, *, key: Any, reverse: bool = False) -> list[Any]:
-    items = list(items)
-    ranks = [(key(item), -at if reverse else at) for at, item in enumerate(items)]
-    return [items[abs(at)] for _, at in sorted(ranks, reverse=reverse)]
+def rearranged(items: Any, order: Any) -> list[Any]:
+    return [items[order[at]] for at in range(len(items))]
 
 
 def sliced(items: Any, start: Any, stop: Any, step: int) -> list[Any]:
@@ -87,6 +176,20 @@ def replace_at(items: list[Any], index: Any, value: Any = NOTHING) -> None:
         items.append(later.pop())
 
 
+def replace_slice(items: list[Any], part: slice, values: Any = ()) -> None:
+    if part.step is not None:
+        raise NotImplementedError("a slice with a step is changed in a list whose length depends on the data")
+    before = items[: part.start] if part.start is not None else []
+    end = len(items) if part.stop is None else len(items[: part.stop])
+    content = before + list(values) + items[max(len(before), end) :]
+    items.clear()
+    items.extend(content)
+
+
+def repeated_list(items: Any, count: Any) -> list[Any]:
+    return [item for _ in range(count) for item in items]
+
+
 def joined_lists(first: Any, second: Any) -> list[Any]:
     result = list(first)
     result.extend(second)
@@ -102,7 +205,67 @@ def concat_one_by_one(parts: Any, axis: Any) -> Any:
 
 def _extend(self: Any, items: Any) -> None:
     for item in list(items) if items is self else items:
-        self.append(item)
+        (list if isinstance(self, list) else collections.deque).append(self, item)  # type: ignore[arg-type]
+
+
+def _equal(a: Any, b: Any) -> bool:
+    """As containers compare their items. Two numbers have no identity that a graph could keep."""
+    return (not isinstance(a, int | float | str) and a is b) or bool(a == b)
+
+
+def holds(items: Any, value: Any) -> bool:
+    found = False
+    for item in items:
+        found = found or _equal(item, value)
+    return found
+
+
+def _count(self: Any, value: Any) -> int:
+    return sum(_equal(item, value) for item in self)
+
+
+def _position(items: Any, value: Any) -> int:
+    for at, item in enumerate(items):
+        if _equal(item, value):
+            return at
+    return -1
+
+
+def _index(self: Any, value: Any, start: Any = 0, stop: Any = None) -> int:
+    items = list(self)
+    at = _position(items[start:stop], value)
+    if at < 0:
+        raise ValueError(f"{value!r} is not in {'list' if isinstance(self, list) else 'deque'}")
+    return at + len(items[:start])
+
+
+def _remove(self: Any, value: Any) -> None:
+    at = _position(self, value)
+    if at < 0:
+        raise ValueError(
+            "list.remove(x): x not in list" if isinstance(self, list) else f"{value!r} is not in deque"
+        )
+    del self[at]
+
+
+def _sort(self: list[Any], *, key: Any = None, reverse: bool = False) -> None:
+    items = sorted(self, key=key, reverse=reverse)
+    list.clear(self)
+    list.extend(self, items)
+
+
+def _insert(self: list[Any], index: Any, value: Any) -> None:
+    content = self[:index] + [value] + self[index:]
+    self.clear()
+    self.extend(content)
+
+
+def _pop_at(self: list[Any], index: Any) -> Any:
+    if not -len(self) <= index < len(self):
+        raise IndexError("pop index out of range" if self else "pop from empty list")
+    value = self[index]
+    del self[index]
+    return value
 
 
 def _reverse(self: list[Any]) -> None:
@@ -131,7 +294,12 @@ def _pop(self: Any, key: Any, default: Any = NOTHING) -> Any:
 
 
 def _update(self: Any, other: Any = (), /, **more: Any) -> None:
-    for key, value in ((key, other[key]) for key in other.keys()) if hasattr(other, "keys") else other:
+    pairs = other
+    if isinstance(other, dict):
+        pairs = dict.items(other)
+    elif hasattr(other, "keys"):
+        pairs = ((key, other[key]) for key in other.keys())
+    for key, value in pairs:
         dict.__setitem__(self, key, value)
     for key, value in more.items():
         dict.__setitem__(self, key, value)
@@ -142,19 +310,44 @@ def _clear(self: Any) -> None:
         dict.__delitem__(self, key)
 
 
-LIST_METHODS = {"extend": _extend, "reverse": _reverse}
+def _popitem(self: Any, last: bool = True) -> Any:
+    if not self:
+        raise KeyError("popitem(): dictionary is empty")
+    key = list(dict.keys(self))[-1 if last else 0]
+    return key, _pop(self, key)
+
+
+def _move_to_end(self: Any, key: Any, last: bool = True) -> None:
+    dict.__setitem__(self, key, _pop(self, key))
+    for other in () if last else list(dict.keys(self))[:-1]:
+        dict.__setitem__(self, other, _pop(self, other))
+
+
+def dict_(other: Any = (), /, **more: Any) -> dict[Any, Any]:
+    made: dict[Any, Any] = {}
+    _update(made, other, **more)
+    return made
+
+
+def without_keys(mapping: Any, keys: Any) -> dict[Any, Any]:
+    return {key: value for key, value in mapping.items() if key not in keys}
+
+
+def count_elements(counts: Any, items: Any) -> None:
+    for item in items:
+        counts[item] = counts.get(item, 0) + 1
+
+
+SEQUENCE_METHODS = {"extend": _extend, "index": _index, "count": _count, "remove": _remove, "sort": _sort}
+# For a list whose length, or a position in which, depends on the data.
+SYMBOLIC_LIST_METHODS = {"reverse": _reverse, "insert": _insert, "pop": _pop_at}
 DICT_METHODS = {
     "get": _get,
     "setdefault": _setdefault,
     "pop": _pop,
+    "popitem": _popitem,
+    "move_to_end": _move_to_end,
     "update": _update,
     "__init__": _update,
     "clear": _clear,
 }
-
-
-def holds(items: Any, value: Any) -> bool:
-    found = False
-    for item in items:
-        found = found or (not isinstance(value, int | float) and item is value) or bool(item == value)
-    return found

@@ -20,17 +20,17 @@ from oarlock.runtime.ir.graph import Value
 from oarlock.runtime.ir.symbolic import Sym
 
 from ..execution.host import unlinked
-from . import journal, lists
+from . import containers, journal, lists
 from .joining import blank
 from .tensors import TensorState
 from .values import KEEP, NUMBERS, UNDEFINED, Choice, Opaque, Poison, is_constant, is_made_inside, refuse
-from .world import Outside
+from .world import Outside, is_move
 
 if TYPE_CHECKING:
     from .session import Capture
 
 
-def _items(form: Any, *columns: Any) -> list[Any]:
+def _items(form: Any, length: int, *columns: Any) -> list[Any]:
     def build(form: Any, cells: Any) -> Any:
         if form[0] is Tensor:
             return [next(cells) for _ in range(form[2] + 1)][-1]
@@ -38,9 +38,8 @@ def _items(form: Any, *columns: Any) -> list[Any]:
             return next(cells)
         return form[1] if form[0] is None else lists.assembled(form, [build(part, cells) for part in form[1]])
 
-    return [build(form, iter(row)) for row in zip(*map(unlinked, columns[1:]))] or [
-        build(form, iter(())) for _ in range(columns[0])
-    ]
+    rows = zip(*map(unlinked, columns)) if columns else [()] * length
+    return [build(form, iter(row)) for row in rows]
 
 
 def _attach(tensor: Any, base: Any, steps: views.Steps, linked: bool, strided: bool) -> None:
@@ -91,11 +90,8 @@ class Recipe:
             return f"{self._tuple(value.options)}[{self.of(value.tag)}]"
         if kind is Poison:
             value._misused()
-        if is_constant(value) or (
-            kind is types.FunctionType
-            and not is_made_inside(value)
-            and id(value) not in capture.world.objects
-        ):
+        is_lasting = kind is types.FunctionType and not is_made_inside(value)
+        if is_constant(value) or (is_lasting and id(value) not in capture.world.objects):
             return self.constant(value)
         if id(value) in self._names:
             return self._names[id(value)]
@@ -107,11 +103,8 @@ class Recipe:
             return self.of(capture.host.handed[id(value)][1])
         if issubclass(kind, tuple):
             parts = self._tuple(value)
-            return (
-                parts
-                if kind is tuple and not lists.run_in(value)
-                else self.call(tuple.__new__, self.constant(kind), parts)
-            )
+            is_plain = kind is tuple and not lists.run_in(value)
+            return parts if is_plain else self.call(tuple.__new__, self.constant(kind), parts)
         return self._object(value)
 
     def _object(self, value: Any) -> str:
@@ -124,19 +117,14 @@ class Recipe:
             return self.call(
                 kind, self.of(value.func), f"*{self.of(value.args)}", f"**{self.of(value.keywords)}"
             )
+        if kind in containers.VIEWS:
+            return f"{self.of(containers.behind(value))}.{containers.VIEWS[kind]}()"
+        if kind is types.MappingProxyType:
+            return self.call(kind, self.of(containers.behind(value)))
         if kind is np.ndarray:
             return self._named(value, self.call(copy.copy, self.constant(value)))
         if kind is types.FunctionType:
-            cells = [cell for cell in value.__closure__ or () if self._start(cell)]
-            fixed = map(self.constant, (value.__code__, value.__globals__, value.__name__))
-            name = self._named(
-                value, self.call(kind, *fixed, self.of(value.__defaults__), self.of(value.__closure__))
-            )
-            self.lines.append(f"{name}.__kwdefaults__ = {self.of(value.__kwdefaults__)}")
-            for cell in cells:
-                self._fill(cell)
-            self._fill_dict(f"{name}.__dict__", vars(value))
-            return name
+            return self._function(value)
         if kind is list:
             self.rebuilt.append(value)
             name = self._named(value, "[]")
@@ -146,11 +134,22 @@ class Recipe:
             self._fill(value)
         return self._names[id(value)]
 
+    def _function(self, function: types.FunctionType) -> str:
+        cells = [cell for cell in function.__closure__ or () if self._start(cell)]
+        fixed = map(self.constant, (function.__code__, function.__globals__, function.__name__))
+        made = map(self.of, (function.__defaults__, function.__closure__))
+        name = self._named(function, self.call(types.FunctionType, *fixed, *made))
+        for part in ("__kwdefaults__", "__qualname__", "__doc__", "__module__"):
+            self.lines.append(f"{name}.{part} = {self.of(getattr(function, part))}")
+        for cell in cells:
+            self._fill(cell)
+        self._fill_dict(f"{name}.__dict__", vars(function))
+        return name
+
     def _start(self, value: Any) -> bool:
         """Makes an empty object, so that its content can refer to it; False if the object exists already."""
-        if any(
-            id(value) in made for made in (self._names, self.capture.world.objects, self.capture.host.handed)
-        ):
+        existing = self._names, self.capture.world.objects, self.capture.host.handed
+        if any(id(value) in made for made in existing):
             return False
         model = blank(value) if not isinstance(value, BaseException) else type(value).__new__(type(value))
         if model is None or type(value).__module__.startswith("oarlock.jit"):
@@ -177,6 +176,8 @@ class Recipe:
             self.lines.append(self.store(name, key, item, plain))
 
     def store(self, name: str, key: Any, item: Any, plain: bool) -> str:
+        if is_move(key):
+            key, item = key[1], UNDEFINED
         if plain and type(item) is not Choice and item is not UNDEFINED and item is not KEEP:
             return f"{name}[{self.of(key)}] = {self.of(item)}"
         return self.call(journal.put, name, self.of(key), self.of(item))

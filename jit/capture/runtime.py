@@ -3,23 +3,39 @@
 from __future__ import annotations
 
 import builtins
+import contextlib
 import functools
 import sys
 import types
 from collections.abc import Callable
 from typing import Any
 
-from oarlock.eager.core.origin import is_library
+from oarlock.eager.core.origin import is_library, user_location
 from oarlock.runtime.ir.symbolic import NeedsValue, Sym, negate
 
-from . import attributes, built_ins, calls, containers, iteration, operators
+from . import (
+    attributes,
+    built_ins,
+    calls,
+    containers,
+    generators,
+    items,
+    iteration,
+    library,
+    operators,
+    standard,
+    text,
+    tracing,
+)
 from .attributes import attribute
 from .calls import call
-from .containers import as_key as key
-from .iteration import Generator, item, iterate, unpack
+from .generators import Generator
+from .items import item
+from .iteration import iterate, unpack
 from .operators import augmented, binary, truth, unary
 from .paths import BREAK, CONTINUE, NORMAL, RAISE, RETURN, WAYS, Deferred, nothing
-from .values import DEAD, UNDEFINED, Choice, Opaque, Poison, current, is_fixed, refuse
+from .patterns import fits
+from .values import DEAD, UNDEFINED, Choice, Opaque, current, is_fixed, refuse
 
 __all__ = [
     "Generator",
@@ -30,7 +46,9 @@ __all__ = [
     "call",
     "item",
     "iterate",
-    "key",
+    "fits",
+    "library",
+    "standard",
     "truth",
     "unary",
     "unpack",
@@ -39,6 +57,7 @@ __all__ = [
 Block = Callable[..., Any]
 _MOST_TURNS_WITH_EXITS = 100
 _SWALLOWED = -1  # how a `with` block ends if its manager has handled an exception
+_GENERATOR_MANAGER = contextlib._GeneratorContextManager
 slice = builtins.slice
 not_ = negate
 unsupported = refuse
@@ -59,19 +78,31 @@ class _Place:
         return value
 
 
-def _unbound(name: str, kind: type[Exception] = NameError) -> Any:
-    raise kind(f"the variable {name!r} is not defined on this path")
+def _unbound(name: str) -> Any:
+    message = f"cannot access local variable {name!r} where it is not associated with a value"
+    current().paths.jump(RAISE, (UnboundLocalError(message), user_location()))
 
 
-def bound(value: Any, name: str) -> Any:
-    if type(value) in (Choice, Poison) or value is DEAD:
-        return containers.or_else(value, lambda: _unbound(name, UnboundLocalError))
-    return value
+def _unbound_outside(name: str) -> Any:
+    raise NameError(
+        f"cannot access free variable {name!r} where it is not associated with a value in enclosing scope"
+    )
+
+
+def _variable(holder: Any) -> tuple[types.CellType, str]:
+    """The one variable that the function `holder` reads, and its name."""
+    return holder.__closure__[0], holder.__code__.co_freevars[0]
+
+
+def local(holder: Any) -> Any:
+    """The value of a local variable that only some paths assign."""
+    variable, name = _variable(holder)
+    return containers.or_else(containers.lookup(variable, 0), lambda: _unbound(name))
 
 
 def cell(holder: Any) -> _Place:
-    (variable,), (name,) = holder.__closure__, holder.__code__.co_freevars
-    get = lambda: containers.or_else(containers.lookup(variable, 0), lambda: _unbound(name))
+    variable, name = _variable(holder)
+    get = lambda: containers.or_else(containers.lookup(variable, 0), lambda: _unbound_outside(name))
     return _Place(get, functools.partial(containers.store, variable, 0))
 
 
@@ -101,7 +132,7 @@ def member(obj: Any, name: str) -> _Place:
 
 
 def entry(obj: Any, index: Any) -> _Place:
-    return _Place(lambda: item(obj, index), functools.partial(iteration.set_item, obj, index))
+    return _Place(lambda: item(obj, index), functools.partial(items.set_item, obj, index))
 
 
 def imported(module: str, level: int, name: str) -> Any:
@@ -112,36 +143,32 @@ def decorator(function: Any) -> Block:
     return lambda decorated: call(function, decorated)
 
 
-def mapping(items: Any) -> dict[Any, Any]:
-    made = call(dict, items)
-    return (
-        containers.contents(made)
-        if type(made) is dict
-        else refuse("the keys of a dict depend on the path taken")
-    )
+def mapping(value: Any) -> dict[Any, Any]:
+    """The `value` of `**value`."""
+    return containers.contents(value if isinstance(value, dict) else call(dict, value))
 
 
-def set_of(items: list[Any]) -> set[Any]:
-    return set(map(key, items))
+def dict_of(*parts: tuple[Any, ...]) -> dict[Any, Any]:
+    """Each part is a key and a value, or a mapping alone."""
+    made: dict[Any, Any] = {}
+    for part in parts:
+        items.set_item(made, *part) if len(part) == 2 else calls.call_method(made, "update", *part)
+    return made
 
 
-def collect(kind: str, generator: Generator) -> Any:
-    items = iteration.listed(generator)
-    return items if kind == "list" else call(set if kind == "set" else dict, items)
+def collect(kind: str, values: Any) -> Any:
+    """A list, a set or a dict of these values."""
+    return call(getattr(builtins, kind), values)
 
 
 def joined(*parts: Any) -> Any:
-    return (
-        "".join(parts)
-        if all(type(part) is str for part in parts)
-        else calls.traced(str.join, ("", parts), {})
-    )
+    return "".join(parts) if all(type(part) is str for part in parts) else tracing.traced(str.join, "", parts)
 
 
 def formatted(value: Any, conversion: str | None, spec: Any) -> Any:
     if conversion is not None:
         value = call({"r": repr, "s": str, "a": ascii}[conversion], value)
-    return call(format, value, spec)
+    return text.formatted(value, spec)
 
 
 def concrete(test: Any) -> bool:
@@ -219,11 +246,12 @@ def raise_(error: Any, cause: Any = UNDEFINED) -> None:
     raise error from cause
 
 
-def assert_(test: Any, message: Block | None) -> None:
-    def fail() -> None:
-        raise AssertionError(*[message()] if message else [])
-
+def assert_(test: Any, fail: Block) -> None:
     choose(negate(test), fail, nothing)
+
+
+def failure(*message: Any) -> None:
+    raise_(AssertionError(*message))
 
 
 def _loop_statement(run: Block, otherwise: Block | None, *blocks: Block) -> None:
@@ -244,9 +272,8 @@ def while_(test: Block, turn: Block, otherwise: Block | None) -> None:
         depth, nodes, turns, again, may_roll = len(paths.open), capture.size, 0, test(), True
         while type(again) is not Sym and again:
             again, turns = one_turn(), turns + 1
-            left = (
-                sys.maxsize if len(paths.open) > depth else 0
-            )  # a tensor may end it, so it may never end by itself
+            # A loop that a tensor may end might never end by itself.
+            left = sys.maxsize if len(paths.open) > depth else 0
             if again is True and iteration.should_roll(turns, nodes, depth, left) and may_roll:
                 if paths.attempt(lambda: paths.loop(True, one_turn)):
                     return
@@ -260,14 +287,14 @@ def while_(test: Block, turn: Block, otherwise: Block | None) -> None:
     _loop_statement(run, otherwise, test, turn)
 
 
-def for_(items: Any, turn: Block, otherwise: Block | None) -> None:
+def for_(values: Any, turn: Block, otherwise: Block | None) -> None:
     one_turn = lambda value: current().paths.scope(lambda: turn(value), {CONTINUE: nothing})
-    _loop_statement(lambda: iteration.drive(items, one_turn), otherwise, turn)
+    _loop_statement(lambda: iteration.drive(values, one_turn), otherwise, turn)
 
 
-def each(items: Any, form: Any, use: Block) -> None:
+def each(values: Any, form: Any, use: Block) -> None:
     """A `for` clause of a comprehension."""
-    iteration.drive(items, lambda value: use(*iteration.flat(value, form)))
+    iteration.drive(values, lambda value: use(*iteration.flat(value, form)))
 
 
 def _protected(code: Block, handlers: dict[int, Any]) -> Any:
@@ -329,6 +356,11 @@ def with_(manager: Any, inside: Block) -> None:
     paths = current().paths
     if type(manager) is Choice:
         return paths.split(manager, lambda option: with_(option, inside))
+    if type(manager) is _GENERATOR_MANAGER and generators.can_be_pushed(
+        generator := attribute(manager, "gen")
+    ):
+        with paths.running(inside):
+            return generators.push_around(generator, inside)
     leave, ways = attribute(manager, "__exit__"), set[int]()
     entered = calls.call_method(manager, "__enter__")
 
@@ -356,22 +388,3 @@ class Managed:
 
     def __exit__(self, *error: Any) -> Any:
         return concrete(truth(calls.call_method(self.manager, "__exit__", *error)))
-
-
-def match_(subject: Any, *cases: Any) -> None:
-    paths = current().paths
-    if type(subject) is Choice:
-        return paths.split(subject, lambda option: match_(option, *cases))
-    if not cases:
-        return
-    (fits, names, guard, block), *rest = cases
-    names()  # guards the constants and classes that the pattern names
-
-    def try_pattern() -> Any:
-        for variable in fits.__closure__ or ():
-            containers.change(variable)
-        return fits(calls.matchable(subject))
-
-    with paths.running(fits, block):
-        test = paths.forking(try_pattern)
-        choose(and_(test, guard) if guard else test, block, lambda: match_(subject, *rest))

@@ -50,6 +50,7 @@ class Marker(enum.Enum):
     UNDEFINED = enum.auto()  # an unbound variable, a missing attribute or key
     DEAD = enum.auto()  # on this path, nothing will read the value
     KEEP = enum.auto()  # an outside slot that this path has not written
+    MOVED = enum.auto()  # `(MOVED, key)` among the writes to an outside dict: the key goes to the end
 
 
 UNDEFINED, DEAD, KEEP = Marker.UNDEFINED, Marker.DEAD, Marker.KEEP
@@ -111,6 +112,7 @@ class Indexed(Container):
     get: Callable[[Any], Any]
 
 
+_IMMUTABLE_TYPE, _HEAP_TYPE = 1 << 8, 1 << 9
 NUMBERS = (int, float, bool)
 # Equal ones are interchangeable.
 PLAIN = (type(None), str, bytes, complex, range, type(...), type(NotImplemented), *NUMBERS)
@@ -136,6 +138,11 @@ def is_fixed(value: Any) -> bool:
         or issubclass(kind, _FIXED)
         or kind.__module__ in ("typing", "re", "numpy._core.multiarray")
     )
+
+
+def is_built_in(kind: type) -> bool:
+    """Whether C code defines this class."""
+    return bool(kind.__flags__ & _IMMUTABLE_TYPE) or not kind.__flags__ & _HEAP_TYPE
 
 
 def is_constant(value: Any) -> bool:

@@ -8,6 +8,8 @@ object of the same form needs no new capture.
 from __future__ import annotations
 
 import collections
+import enum
+import threading
 import types
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
@@ -21,7 +23,7 @@ from oarlock.runtime.ir.symbolic import Sym
 from oarlock.runtime.ir.types import ScalarType
 
 from . import journal
-from .values import KEEP, UNDEFINED, Restart, fingerprint, is_constant, is_fixed, is_plain, refuse
+from .values import KEEP, UNDEFINED, Marker, Restart, fingerprint, is_constant, is_fixed, is_plain, refuse
 
 if TYPE_CHECKING:
     from .session import Capture
@@ -39,6 +41,7 @@ class Lessons:
     pinned: set[str] = field(default_factory=set)  # numbers and sizes whose values the function needs
     read_lists: set[str] = field(default_factory=set)  # lists that are not only appended to
     shared_sizes: set[str] = field(default_factory=set)  # sizes that were guarded to equal another
+    pushed: set[str] = field(default_factory=set)  # generators whose steps depend on a tensor
     exact_tensors: bool = False  # tensors that meet after a branch must keep their identities
 
     def varies(self, path: str, value: Any, patience: int) -> bool:
@@ -56,6 +59,10 @@ class Overlay(dict[Any, Any]):
     """The capture's writes to the keyed slots of an outside object. `UNDEFINED` is a deletion."""
 
     owner: Outside
+
+
+def is_move(key: Any) -> bool:
+    return type(key) is tuple and len(key) == 2 and key[0] is Marker.MOVED
 
 
 class Outside:
@@ -86,6 +93,7 @@ class World:
         self.changed: dict[Outside, None] = {}
         self.compares_identity = False
         self.visited: Any = None  # while a hook is being rehearsed, the objects that it uses
+        self.counts: dict[int, tuple[Sym, Tensor]] = {}  # each symbolic `x.size`, which can also be called
         self._names: dict[int, str] = {}
         self._params: dict[str, Value] = {}
 
@@ -127,9 +135,11 @@ class World:
         return self._params[expression]
 
     def find(self, obj: Any) -> Outside | None:
-        """The record of an outside object. Classes and modules are outside wherever they were met."""
+        """The record of an outside object. Classes, modules and enums are outside wherever they were met."""
         if id(obj) not in self.objects and isinstance(obj, type | types.ModuleType):
             self.hold(obj, obj.__name__)
+        elif id(obj) not in self.objects and isinstance(obj, enum.Enum):
+            self.hold(obj, f"{type(obj).__name__}.{obj._name_}")
         outside = self.objects.get(id(obj))
         if outside is not None and self.visited is not None:
             self.visited.add(outside)
@@ -170,16 +180,12 @@ class World:
             return value
         self.fail_if(f"type({name}) is not {self.constant(kind)}")
         if kind is slice:
-            return slice(
-                *[
-                    self.adopt(getattr(value, p), f"{name}.{p}", f"{path}.{p}")
-                    for p in ("start", "stop", "step")
-                ]
-            )
+            parts = ("start", "stop", "step")
+            return slice(*[self.adopt(getattr(value, p), f"{name}.{p}", f"{path}.{p}") for p in parts])
         if issubclass(kind, tuple):
             self.fail_if(f"len({name}) != {len(value)}")
-            parts = [self.adopt(part, f"{name}[{at}]", f"{path}[{at}]") for at, part in enumerate(value)]
-            return value if all(a is b for a, b in zip(parts, value)) else tuple.__new__(kind, parts)
+            items = [self.adopt(part, f"{name}[{at}]", f"{path}[{at}]") for at, part in enumerate(value)]
+            return value if journal.unchanged(value, items) else tuple.__new__(kind, items)
         outside = self.objects[id(value)] = Outside(value, name, path)
         if issubclass(kind, Tensor):
             self.capture.tensors.adopt(outside)
@@ -223,14 +229,26 @@ class World:
         """An attribute that Python itself keeps, such as `__dict__`, `__closure__` or `__defaults__`."""
         key = Outside, attribute
         if key not in outside.reads:
-            value = object.__getattribute__(outside.obj, attribute)
-            path = outside.path if attribute == "__dict__" else f"{outside.path}.{attribute}"
-            outside.reads[key] = self.adopt(
-                value, f"{outside.name}.{attribute}", path + "." * (path is outside.path)
+            value, path = (
+                _kept(outside.obj, attribute),
+                f"{outside.path}.{attribute}".removesuffix("__dict__"),
             )
+            outside.reads[key] = self.adopt(value, f"{outside.name}.{attribute}", path)
             if attribute == "__dict__":
                 self.objects[id(value)].varying = getattr(type(outside.obj), "_varying", ())
         return outside.reads[key]
+
+    def kept(self, obj: Any, attribute: str) -> Any:
+        """`part`, for an object that may be the capture's own."""
+        outside = self.find(obj)
+        return _kept(obj, attribute) if outside is None else self.part(outside, attribute)
+
+    def bases(self, kind: type) -> tuple[type, ...]:
+        outside = self.hold(kind, kind.__name__)
+        if (Outside, "__mro__") not in outside.reads:
+            outside.reads[Outside, "__mro__"] = kind.__mro__
+            self.fail_if(f"{outside.name}.__mro__ is not {self.constant(kind.__mro__)}")
+        return kind.__mro__
 
     # Keyed slots: the items of a dict, the attributes of a class or of `__slots__`, the content of a cell.
 
@@ -251,26 +269,7 @@ class World:
     def original(self, outside: Outside, key: Any) -> Any:
         """What the slot held when the call began, or `UNDEFINED`."""
         if key not in outside.reads:
-            obj, name = outside.obj, outside.name
-            if isinstance(obj, dict | type):
-                holder = (
-                    name if isinstance(obj, dict) else self.constant(vars(obj)) if not outside.reads else None
-                )
-                holder = outside.reads.setdefault(Outside, holder)
-                value = (
-                    dict.get(obj, key, UNDEFINED) if isinstance(obj, dict) else vars(obj).get(key, UNDEFINED)
-                )
-                exact = type(obj) in (dict, collections.OrderedDict) or isinstance(obj, type)
-                present = (
-                    f"{self.key(key)} in {holder}" if exact else f"dict.__contains__({name}, {self.key(key)})"
-                )
-                expression = (
-                    f"{holder}[{self.key(key)}]" if exact else f"dict.get({name}, {self.key(key)}, MISS)"
-                )
-            else:
-                value = journal.read(obj).get(key, UNDEFINED)
-                present = f"{key!r} in {self.constant(journal.read)}({name})"
-                expression = f"{name}.{'cell_contents' if key == 0 else key}"
+            value, present, expression = self._slot(outside, key)
             if value is UNDEFINED:
                 self.fail_if(present)
                 self.observed[self.path(outside, key)] = UNDEFINED
@@ -279,11 +278,40 @@ class World:
             outside.reads[key] = value
         return outside.reads[key]
 
+    def _slot(self, outside: Outside, key: Any) -> tuple[Any, str, str]:
+        """A slot's value, an expression that tells whether it has one, and an expression for the value."""
+        obj, name = outside.obj, outside.name
+        if not isinstance(obj, dict | type):
+            present = f"{key!r} in {self.constant(journal.read)}({name})"
+            attribute = "cell_contents" if type(obj) is types.CellType else key
+            return journal.read(obj).get(key, UNDEFINED), present, f"{name}.{attribute}"
+        text = self.key(key)
+        if isinstance(obj, type):
+            if Outside not in outside.reads:
+                outside.reads[Outside] = self.constant(vars(obj))
+            value, name = vars(obj).get(key, UNDEFINED), outside.reads[Outside]
+        else:
+            value = dict.get(obj, key, UNDEFINED)
+            if type(obj) not in (dict, collections.OrderedDict):  # past the methods of a subclass
+                return value, f"dict.__contains__({name}, {text})", f"dict.get({name}, {text}, MISS)"
+        return value, f"{text} in {name}", f"{name}[{text}]"
+
     def set(self, outside: Outside, key: Any, value: Any) -> None:
         self.key(key)
         self.changed[outside] = None
         self.capture.journal.touch(outside.writes)
+        if value is not UNDEFINED and outside.writes.get(key) is UNDEFINED and isinstance(outside.obj, dict):
+            self._move_to_end(outside, key)
         outside.writes[key] = value
+
+    def _move_to_end(self, outside: Outside, key: Any) -> None:
+        """A key that was deleted is set again. The order of the writes cannot depend on the path."""
+        if len(self.capture.scopes) == 1:
+            del outside.writes[key]
+            outside.writes.pop((Marker.MOVED, key), None)
+            outside.writes[Marker.MOVED, key] = None
+        elif outside.has_keys or not outside.path.endswith("."):  # the order of attributes hardly matters
+            refuse(f"a key of `{outside.path}` is deleted and set again on a path that depends on a tensor")
 
     def keys(self, outside: Outside) -> list[Any]:
         """The keys that an outside dict began with."""
@@ -311,8 +339,8 @@ class World:
                 self.lessons.learn(self.lessons.read_lists, outside.path)
             obj = outside.obj
             self.length(outside)
-            name = (
-                outside.name if type(obj) is list else self.bind(f"{self.constant(_items)}({outside.name})")
+            name = self.bind(
+                outside.name if type(obj) is list else f"{self.constant(_items)}({outside.name})"
             )
             items = [
                 self.adopt(item, f"{name}[{at}]", f"{outside.path}[{at}]")
@@ -347,11 +375,7 @@ class World:
                     (*pair, f"{outside.path}[{at}]")
                     for at, pair in enumerate(zip(outside.original, outside.shadow))
                 ]
-            for old, new, path in slots:
-                if type(old) in (int, float) and (
-                    type(new) is Sym or (type(new) is type(old) and new != old)
-                ):
-                    paths.append(path)
+            paths += [path for old, new, path in slots if _is_counted(old, new)]
         self.lessons.learn(self.lessons.varying, *set(paths) - self.lessons.pinned)
 
     def roots(self) -> list[Any]:
@@ -366,6 +390,14 @@ class World:
             outside.original, journal.read(outside.shadow)
         )
         return rewritten or bool(outside.tail) or any(value is not KEEP for value in outside.writes.values())
+
+
+def _kept(obj: Any, attribute: str) -> Any:
+    return vars(obj) if isinstance(obj, threading.local) else object.__getattribute__(obj, attribute)
+
+
+def _is_counted(old: Any, new: Any) -> bool:
+    return type(old) in (int, float) and (type(new) is Sym or (type(new) is type(old) and new != old))
 
 
 def _items(container: Any) -> tuple[Any, ...]:

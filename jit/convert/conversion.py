@@ -1,7 +1,6 @@
 """From a function to its converted twin, which keeps the real globals, cells and line numbers."""
 
 from __future__ import annotations
-
 import __future__
 
 import ast
@@ -22,20 +21,34 @@ Rewrite = Callable[[ast.FunctionDef, Names, CodeType], None]
 
 def for_capture(function: ast.FunctionDef, names: Names, code: CodeType) -> None:
     """`def f(x): a` -> `def f(x): def body(): a; return rt.function(body)`"""
-    rewriter = StatementRewriter(names, bool(code.co_flags & inspect.CO_GENERATOR))
+    _rewrite_body(function, StatementRewriter(names, bool(code.co_flags & inspect.CO_GENERATOR)), code)
+
+
+def for_pushing(function: ast.FunctionDef, names: Names, code: CodeType) -> None:
+    """A generator becomes a function that gives its elements to a new first parameter."""
+    emit = names.fresh("emit")
+    statements = {node.value for node in own_nodes(function.body) if isinstance(node, ast.Expr)}
+    if any(
+        isinstance(n, ast.Yield | ast.YieldFrom) and n not in statements for n in own_nodes(function.body)
+    ):
+        raise Unconvertible("the value of a `yield` is used")
+    function.args.posonlyargs.insert(0, ast.arg(emit))
+    _rewrite_body(function, StatementRewriter(names, False, emit), code)
+
+
+def _rewrite_body(function: ast.FunctionDef, rewriter: StatementRewriter, code: CodeType) -> None:
+    names = rewriter.names
     variables = [name for name in bound_names(function.body) if name in names.local]
     if rewriter.in_place:
         function.body = rewriter.block(function.body)
     else:
         statements, function.body = function.body, []
         body = rewriter.outline("body", statements, function.body)
-        function.body.append(
-            ast.Return(rewriter.rt("function", body, sorted(set(code.co_varnames) - set(code.co_cellvars))))
-        )
+        private = sorted(set(code.co_varnames) - set(code.co_cellvars))
+        function.body.append(ast.Return(rewriter.rt("function", body, private)))
     if variables:  # never run, but it makes them this function's variables
-        function.body.append(
-            ast.If(literal(False), [ast.Delete([ast.Name(v, ast.Del()) for v in variables])], [])
-        )
+        mention = ast.Delete([ast.Name(name, ast.Del()) for name in variables])
+        function.body.append(ast.If(literal(False), [mention], []))
 
 
 def for_fallback(function: ast.FunctionDef, names: Names, code: CodeType) -> None:
@@ -53,6 +66,7 @@ def _names(function: ast.FunctionDef, owner: str, code: CodeType) -> Names:
     nodes = list(own_nodes(function.body))
     outer = {name for node in nodes if isinstance(node, ast.Global | ast.Nonlocal) for name in node.names}
     deleted = {node.id for node in nodes if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Del)}
+    deleted |= {node.name for node in nodes if isinstance(node, ast.ExceptHandler) and node.name}
     certain, seen = set(given), set()
     for statement in function.body:  # bound for good by an assignment that every path runs before any other
         if isinstance(statement, ast.Assign | ast.FunctionDef):
@@ -60,15 +74,8 @@ def _names(function: ast.FunctionDef, owner: str, code: CodeType) -> Names:
         seen.update(bound_names([statement]))
     taken = {getattr(node, "id", None) or getattr(node, "arg", None) or "" for node in ast.walk(function)}
     taken |= {*seen, *code.co_freevars}
-    names = Names(
-        "rt",
-        owner,
-        next(iter(ordered), None),
-        (given | seen) - outer,
-        set(code.co_freevars),
-        certain - deleted,
-        taken,
-    )
+    first, local = next(iter(ordered), None), (given | seen) - outer
+    names = Names("rt", owner, first, local, set(code.co_freevars), certain - deleted, taken)
     if "rt" in taken:
         names.runtime = names.fresh("rt")
     return names
@@ -82,11 +89,9 @@ class Converted:
             raise Unconvertible(f"`{code.co_qualname}` is asynchronous")
         node, owner = source.find(code, namespace)
         node = copy.deepcopy(node)
-        body = (
-            node.body
-            if isinstance(node.body, list)
-            else [ast.copy_location(ast.Return(node.body), node.body)]
-        )
+        body: Any = node.body
+        if isinstance(node, ast.Lambda):
+            body = [ast.copy_location(ast.Return(body), body)]
         node.args.defaults, node.args.kw_defaults = [], [None] * len(node.args.kwonlyargs)
         for arg in ast.walk(node.args):
             if isinstance(arg, ast.arg):

@@ -45,6 +45,14 @@ class Names:
         return name
 
 
+class Rewritten(ast.expr):
+    """Holds an expression that needs no more rewriting."""
+
+    def __init__(self, expression: ast.expr | None = None) -> None:
+        super().__init__()
+        self.expression = expression
+
+
 class ExpressionRewriter(ast.NodeTransformer):
     def __init__(self, names: Names) -> None:
         self.names = names
@@ -80,12 +88,15 @@ class ExpressionRewriter(ast.NodeTransformer):
             return self.rt("cell", thunk(load(name)))
         return self.rt("global_", self.names.mangled(name))
 
+    def visit_Rewritten(self, node: Rewritten) -> Any:
+        return node.expression
+
     def visit_Name(self, node: ast.Name) -> ast.expr:
-        """`x` -> `x`, `rt.bound(x, "x")` if only some paths assign it, or `rt.global_("x").value`"""
+        """`x` -> `x`, `rt.local(lambda: x)` if only some paths assign it, or `rt.global_("x").value`"""
         if not self.is_local(node.id):
             return ast.Attribute(self.place(node.id), "value", node.ctx)
         certain = node.id in self.inner or node.id in self.names.always_bound
-        return node if certain or not isinstance(node.ctx, ast.Load) else self.rt("bound", node, node.id)
+        return node if certain or not isinstance(node.ctx, ast.Load) else self.rt("local", thunk(node))
 
     def visit_NamedExpr(self, node: ast.NamedExpr) -> ast.expr:
         """`(x := v)` -> `rt.cell(lambda: x).assign(v)`, which means the same inside a lambda"""
@@ -187,17 +198,14 @@ class ExpressionRewriter(ast.NodeTransformer):
         )
 
     def visit_Dict(self, node: ast.Dict) -> ast.expr:
-        keys = [key and self._key(key) for key in node.keys]
-        values = [
-            self.visit(v) if key else self.rt("mapping", self.visit(v)) for key, v in zip(keys, node.values)
-        ]
-        return ast.Dict(keys, values)
+        """`{k: v, **m}` -> `rt.dict_of((k, v), (m,))`, unless every key is a constant"""
+        if all(isinstance(key, ast.Constant) for key in node.keys):
+            return ast.Dict(node.keys, [self.visit(value) for value in node.values])
+        parts = [[self.visit(part) for part in pair if part] for pair in zip(node.keys, node.values)]
+        return self.rt("dict_of", *parts)
 
     def visit_Set(self, node: ast.Set) -> ast.expr:
-        return self.rt("set_of", ast.List([self.visit(element) for element in node.elts], ast.Load()))
-
-    def _key(self, node: ast.expr) -> ast.expr:
-        return node if isinstance(node, ast.Constant) else self.rt("key", self.visit(node))
+        return self.rt("collect", "set", [self.visit(element) for element in node.elts])
 
     def visit_YieldFrom(self, node: ast.YieldFrom) -> ast.expr:
         return ast.YieldFrom(self.rt("iterate", self.visit(node.value)))
@@ -217,11 +225,8 @@ class ExpressionRewriter(ast.NodeTransformer):
         """
         element = literal((node.key, node.value)) if isinstance(node, ast.DictComp) else node.elt
         clauses, depth = node.generators, len(self.inner)
-        first, source, emit = (
-            self.visit(clauses[0].iter),
-            self.names.fresh("source"),
-            self.names.fresh("emit"),
-        )
+        first = self.visit(clauses[0].iter)
+        source, emit = self.names.fresh("source"), self.names.fresh("emit")
         names = [target_names(clause.target) for clause in clauses]
         if any(clause.is_async for clause in clauses) or None in names:
             raise Unconvertible("a comprehension is asynchronous, or assigns to something other than names")

@@ -10,7 +10,8 @@ import ast
 from collections.abc import Sequence
 from typing import Any
 
-from .expressions import OPERATORS, ExpressionRewriter, Names, Unconvertible
+from .expressions import OPERATORS, ExpressionRewriter, Names, Rewritten, Unconvertible
+from .patterns import PatternRewriter
 from .trees import (
     assign,
     bound_names,
@@ -26,8 +27,9 @@ from .trees import (
 
 
 class StatementRewriter(ExpressionRewriter):
-    def __init__(self, names: Names, is_generator: bool) -> None:
+    def __init__(self, names: Names, is_generator: bool, emit: str | None = None) -> None:
         super().__init__(names)
+        self.emit = emit  # the function that takes what a generator would have yielded
         self.in_place = is_generator  # these statements still stand directly in a generator
 
     def block(self, body: Sequence[ast.stmt]) -> list[ast.stmt]:
@@ -43,11 +45,11 @@ class StatementRewriter(ExpressionRewriter):
         in_place, self.in_place = self.in_place, False
         self.inner += args
         shared = [name for name in bound_names(body) if name in self.names.local]
-        statements = [ast.Nonlocal(shared)] * bool(shared) + self.block(body)
+        statements = [*([ast.Nonlocal(shared)] if shared else []), *self.block(body)]
         del self.inner[len(self.inner) - len(args) :]
         self.in_place = in_place
         name = self.names.fresh(stem)
-        out.append(definition(name, parameters(args), statements))  # type: ignore[arg-type]
+        out.append(definition(name, parameters(args), statements))
         return load(name)
 
     def _stays(self, node: ast.stmt) -> bool:
@@ -59,6 +61,15 @@ class StatementRewriter(ExpressionRewriter):
     @staticmethod
     def _binding(target: ast.expr | None, name: str, at: ast.AST) -> list[ast.stmt]:
         return [ast.copy_location(ast.Assign([target], load(name)), at)] if target else []
+
+    def visit_Expr(self, node: ast.Expr) -> Any:
+        """To push a generator: `yield v` -> `emit(v)`, and `yield from vs` -> `rt.each(vs, None, emit)`"""
+        if self.emit is None or not isinstance(node.value, ast.Yield | ast.YieldFrom):
+            return self.generic_visit(node)
+        value = self.visit(node.value.value or literal(None))
+        if isinstance(node.value, ast.YieldFrom):
+            return self._do("each", value, None, load(self.emit))
+        return ast.Expr(ast.Call(load(self.emit), [value], []))
 
     def visit_If(self, node: ast.If) -> Any:
         """`if test: a else: b` -> `rt.if_(rt.truth(test), then, otherwise)`"""
@@ -106,19 +117,16 @@ class StatementRewriter(ExpressionRewriter):
 
     def visit_Raise(self, node: ast.Raise) -> ast.stmt:
         """`raise e from c` -> `rt.raise_(e, c)`"""
-        return (
-            self._do("raise_", *[self.visit(part) for part in (node.exc, node.cause) if part])
-            if node.exc
-            else node
-        )
+        parts = [self.visit(part) for part in (node.exc, node.cause) if part]
+        return self._do("raise_", *parts) if parts else node
 
     def visit_Assert(self, node: ast.Assert) -> Any:
-        """`assert test, message` -> `rt.assert_(rt.truth(test), lambda: message)`"""
-        return (
-            self._do("assert_", self.test(node.test), node.msg and self.later(node.msg))
-            if __debug__
-            else ast.Pass()
-        )
+        """`assert test, message` -> `def fail(): rt.failure(message)`, and `rt.assert_(rt.truth(test), fail)`"""
+        if not __debug__:
+            return ast.Pass()
+        message = [self.visit(node.msg)] if node.msg else []
+        fail = definition(self.names.fresh("fail"), parameters(), [self._do("failure", *message)])
+        return [fail, self._do("assert_", self.test(node.test), load(fail.name))]
 
     def visit_Try(self, node: ast.Try) -> Any:
         """`try: a except E as e: b else: c finally: d` -> `rt.try_(attempt, ((lambda: E, handle),), c, d)`"""
@@ -127,15 +135,13 @@ class StatementRewriter(ExpressionRewriter):
         out: list[ast.stmt] = []
         attempt, handlers = self.outline("attempt", node.body, out), []
         for handler in node.handlers:
-            error = self.names.fresh("error")
-            binding = self._binding(
-                ast.Name(handler.name, ast.Store()) if handler.name else None, error, handler
-            )
+            error, body = self.names.fresh("error"), handler.body
+            if handler.name:  # the name is deleted when the clause ends
+                bind = lambda: self._binding(ast.Name(handler.name, ast.Store()), error, handler)  # noqa: B023
+                unbind = ast.copy_location(ast.Delete([ast.Name(handler.name, ast.Del())]), handler)
+                body = [*bind(), *body, *bind(), unbind]
             handlers.append(
-                (
-                    handler.type and self.later(handler.type),
-                    self.outline("handle", binding + handler.body, out, error),
-                )
+                (handler.type and self.later(handler.type), self.outline("handle", body, out, error))
             )
         rest = self.outline("otherwise", node.orelse, out), self.outline("finish", node.finalbody, out)
         return [*out, self._do("try_", attempt, handlers, *rest)]
@@ -156,30 +162,16 @@ class StatementRewriter(ExpressionRewriter):
         return [*out, self._do("with_", manager, inside)]
 
     def visit_Match(self, node: ast.Match) -> Any:
-        """Each pattern becomes a function that tries it: `rt.match_(subject, (fits, names, guard, case), ...)`"""
-        if self._stays(node):
-            raise Unconvertible("a `match` statement yields or jumps inside a generator")
-        out: list[ast.stmt] = []
-        cases, subject = [], self.names.fresh("subject")
-        for case in node.cases:
-            captures = bound_names([case.pattern])
-            if not self.names.local.issuperset(captures):
-                raise Unconvertible("a pattern assigns to a global or nonlocal name")
-            parts = list(ast.walk(case.pattern))
-            read = [p.value for p in parts if isinstance(p, ast.MatchValue)] + [
-                p.cls for p in parts if isinstance(p, ast.MatchClass)
-            ]
-            names = thunk(
-                literal([self.visit(ast.parse(ast.unparse(part), mode="eval").body) for part in read])
-            )
-            trial = ast.Match(
-                load(subject), [ast.match_case(case.pattern, None, [ast.Return(literal(True))])]
-            )
-            body: list[Any] = [ast.Nonlocal(captures)] * bool(captures) + [trial, ast.Return(literal(False))]
-            out.append(fits := definition(self.names.fresh("fits"), parameters([subject]), body))
-            guard = case.guard and thunk(self.test(case.guard))
-            cases.append((load(fits.name), names, guard, self.outline("case", case.body, out)))
-        return [*out, self._do("match_", self.visit(node.subject), *cases)]
+        """`match v: case p if guard: a` -> `subject = v; if rt.fits(p, subject) and guard: a`"""
+        subject, chain = self.names.fresh("subject"), list[ast.stmt]()
+        first = assign(subject, self.visit(node.subject))
+        for case in reversed(node.cases):
+            fits = self.rt("fits", PatternRewriter(self).visit(case.pattern), load(subject))
+            test: ast.expr = ast.copy_location(Rewritten(fits), case.pattern)
+            if case.guard:
+                test = ast.copy_location(ast.BoolOp(ast.And(), [test, case.guard]), case.pattern)
+            chain = [ast.copy_location(ast.If(test, case.body, chain), case.pattern)]
+        return [first, *self.block(chain)]
 
     def visit_Assign(self, node: ast.Assign) -> Any:
         """`a, b = v` -> `a, b = rt.unpack(v, (None, None))`"""

@@ -175,7 +175,7 @@ def global_read_by_callee(t):
         return tempered(x) + 1
 
     g = t.jit(f)
-    for TEMPERATURE in (1.0, 4.0, 0.5, 1.0):
+    for TEMPERATURE in (1.0, 4.0, 0.5, 1.0):  # noqa: B007
         t.each(g, POS)
 
 

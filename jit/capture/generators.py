@@ -1,0 +1,162 @@
+"""Iterators and generators during capture.
+
+An iterator cannot be rolled back, so it may advance only on the path that made it. A generator therefore has a
+second form, which is *pushed*: it runs as a plain function and gives each element to its consumer. That form
+can branch and loop on tensors around a `yield`.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import itertools
+import types
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from oarlock.runtime.ir.builder import Scope
+from oarlock.runtime.ir.symbolic import NeedsValue
+
+from . import containers
+from .paths import NORMAL, RAISE, RETURN, WAYS, Deferred, nothing
+from .tensors import tick
+from .values import Container, current, refuse
+
+Use = Callable[[Any], Any]
+
+
+@dataclass
+class Progress:
+    born: int
+    scope: Scope  # where it last advanced
+    pushed: Callable[[Use], Any] | None = None  # its second form, until it has been started
+    is_abandoned: bool = False  # it was pushed, and perhaps not to its end
+
+
+class Generator(Container):
+    """A generator expression. `pulled(source)` makes an ordinary generator of it."""
+
+    def __init__(self, source: Any, pulled: Callable[[Any], Iterator[Any]], pushed: Any) -> None:
+        self.source, self.pulled, self.gi_code = source, pulled, pulled.__code__
+        self._started: Iterator[Any] | None = None
+        progress(self).pushed = pushed and (lambda use: pushed(source, use))
+
+    def __iter__(self) -> Generator:
+        return self
+
+    def __next__(self) -> Any:
+        if self._started is None:
+            self._started = self.pulled(self.source)
+        return next(self._started)
+
+    def close(self) -> None:
+        self._started = iter(())
+
+
+def progress(iterator: Any) -> Progress:
+    capture = current()
+    if id(iterator) not in capture.iterators:
+        capture.iterators[id(iterator)] = [iterator, Progress(tick(), capture.scopes[-1])]
+    return capture.iterators[id(iterator)][1]
+
+
+def consumed(iterator: Any) -> Any:
+    """Announces that an iterator is about to advance."""
+    capture = current()
+    if capture.world.find(iterator) is not None:
+        refuse(f"a {type(iterator).__name__} from outside the function is advanced")
+    record = progress(iterator)
+    if record.is_abandoned:
+        refuse("a generator is used again after a loop over it was left early")
+    if record.born < capture.paths.entered_at or record.scope not in capture.scopes:
+        refuse("an iterator is advanced inside a branch or a loop on a tensor, and was made outside it")
+    record.scope, record.pushed = capture.scopes[-1], None
+    return iterator
+
+
+def is_finite_iterator(value: Any) -> bool:
+    endless = itertools.count | itertools.repeat | itertools.cycle
+    return hasattr(type(value), "__next__") and not isinstance(value, endless)
+
+
+def can_be_pushed(value: Any) -> bool:
+    return type(value) in (Generator, types.GeneratorType) and progress(value).pushed is not None
+
+
+def _site(generator: Any) -> str:
+    return f"{generator.gi_code.co_filename}:{generator.gi_code.co_firstlineno}"
+
+
+def must_be_pushed(value: Any) -> bool:
+    return can_be_pushed(value) and _site(value) in current().world.lessons.pushed
+
+
+@contextlib.contextmanager
+def pulling(value: Any) -> Iterator[Callable[[], None]]:
+    """If `value` is a generator whose steps turn out to depend on a tensor, starts again in order to push it.
+
+    Gives a function that does so at once.
+    """
+    lessons, sites = current().world.lessons, [_site(value)] if can_be_pushed(value) else []
+    try:
+        yield lambda: lessons.learn(lessons.pushed, *sites)
+    except NeedsValue:
+        lessons.learn(lessons.pushed, *sites)
+        raise
+
+
+def _run_pushed(generator: Any, use: Use, held: Any, after: Callable[[Deferred], Any]) -> None:
+    """Runs a generator around `use`, whose jumps of the `held` ways must not be taken for the generator's own."""
+    paths, pushed = current().paths, progress(generator).pushed
+    assert pushed is not None
+    consumed(generator).close()
+    ending, ways, private = types.CellType(Deferred(NORMAL, False)), {NORMAL}, paths.private
+
+    def step(value: Any) -> bool:
+        own, paths.private = paths.private, private
+        try:
+            use(value)
+        finally:
+            paths.private = own
+        return False
+
+    def emit(value: Any) -> None:
+        ended = paths.deferred(lambda: step(value), ways, held)
+        containers.change(ending).cell_contents = ended
+        after(ended)
+
+    pushed(emit)
+    progress(generator).is_abandoned = len(ways) > 1
+    paths.proceed(ending.cell_contents, ways)
+
+
+def push(generator: Any, use: Use) -> None:
+    """Calls `use` on each element."""
+    paths, record = current().paths, progress(generator)
+    if type(generator) is not Generator:
+        leave = lambda ended: paths.cond(ended.way != NORMAL, lambda: paths.jump(RETURN), nothing)
+        _run_pushed(generator, use, WAYS, leave)
+        return
+    pushed, depth = record.pushed, len(paths.open)  # an expression has no statement that could catch a jump
+    assert pushed is not None
+    consumed(generator).close()
+    record.is_abandoned = True
+    pushed(use)
+    record.is_abandoned = len(paths.open) > depth
+
+
+def push_around(generator: Any, inside: Use) -> None:
+    """`with contextmanager(...)`: the block takes the place of the `yield`, where its errors are raised."""
+    paths, entered = current().paths, types.CellType(False)
+
+    def once(value: Any) -> None:
+        if entered.cell_contents is not False:
+            refuse("the generator of a context manager may yield twice")
+        containers.change(entered).cell_contents = True
+        inside(value)
+
+    def never() -> None:
+        raise RuntimeError("generator didn't yield")
+
+    _run_pushed(generator, once, set(WAYS) - {RAISE}, nothing)
+    paths.cond(entered.cell_contents, nothing, never)

@@ -1,0 +1,125 @@
+"""The methods of dicts, lists, sets and deques."""
+
+from __future__ import annotations
+
+import collections
+from typing import Any
+
+from . import calls, containers, items, iteration, lists, operators, prelude, tracing
+from .containers import contents
+from .values import Choice, current, refuse
+
+# They change a container without looking at its items.
+_REARRANGING = {"append", "appendleft", "insert", "pop", "popleft", "popitem", "clear", "reverse", "rotate"}
+_REARRANGING |= {"move_to_end"}
+_WITH_ITERABLES = {"__init__", "update", "extendleft"}
+_WITH_ITERABLES |= {f"{name}_update" for name in ("difference", "intersection", "symmetric_difference")}
+_IN_PLACE = {f"__i{name}__": name for name in ("add", "mul", "or", "and", "sub", "xor")}
+
+
+def append(obj: list[Any], value: Any) -> None:
+    capture = current()
+    outside = capture.world.find(obj)
+    own = obj if outside is None else capture.world.appendable(outside)
+    run = lists.run_in(own)
+    if run is None:
+        list.append(containers.change(own), value)
+    elif type(value) is Choice:
+        capture.paths.split(value, lambda option: append(obj, option))
+    else:
+        containers.change(own)[0] = lists.appended(run, value)
+
+
+def call_on_container(method: Any, obj: Any, /, *args: Any, **kwargs: Any) -> Any:
+    if type(obj) is Choice:
+        return current().paths.split(obj, lambda option: call_on_container(method, option, *args, **kwargs))
+    name = method.__name__
+    if name == "__getitem__":
+        return items.built_in_item(obj, *args)
+    if name in ("__setitem__", "__delitem__"):
+        return items.built_in_set_item(obj, *args)
+    if name == "__len__":
+        return iteration.built_in_length(obj)
+    if name == "__iter__":
+        return iteration.indexed(obj) or iteration.built_in_iterator(obj)
+    if name in _IN_PLACE:
+        return in_place(_IN_PLACE[name], obj, *args)
+    if name in ("copy", "__copy__"):
+        return containers.shallow_copy(obj)
+    call = _on_dict if isinstance(obj, dict) else _on_set if isinstance(obj, set) else _on_sequence
+    return call(method, obj, args, kwargs)
+
+
+def _on_dict(method: Any, obj: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+    name = method.__name__
+    if name == "__contains__":
+        return containers.is_present(items.entry_of(obj, *args))
+    if name in containers.VIEWS.values():
+        return method(obj)
+    if name == "__init__" and method.__objclass__ is collections.defaultdict:
+        method(obj, *args[:1])
+        args = args[1:]
+    is_own = current().world.find(obj) is None
+    if name in prelude.DICT_METHODS and not (is_own and name in ("clear", "move_to_end")):
+        return calls.call(prelude.DICT_METHODS[name], obj, *args, **kwargs)
+    return _directly(method, obj, args, kwargs)
+
+
+def _on_set(method: Any, obj: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+    if method.__name__ in ("add", "discard", "remove"):
+        return items.with_key(*args, lambda key: method(contents(obj, True), key))  # type: ignore[call-arg]
+    if method.__name__ in _WITH_ITERABLES:
+        return method(contents(obj, True), *[map(operators.as_key, iteration.iterate(arg)) for arg in args])
+    return _directly(method, obj, args, kwargs)
+
+
+def _on_sequence(method: Any, obj: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+    name = method.__name__
+    if method is list.append:
+        return append(obj, *args)
+    if name in prelude.SEQUENCE_METHODS:
+        return calls.call(prelude.SEQUENCE_METHODS[name], obj, *args, **kwargs)
+    if name in _WITH_ITERABLES and args:
+        return method(contents(obj, True), list(iteration.iterate(args[0])), *args[1:], **kwargs)
+    run = lists.run_in(contents(obj))
+    if run is not None and name == "pop" and (not args or type(args[0]) is int and args[0] == -1):
+        operators.check(run.length > 0, IndexError("pop from empty list"))
+        last = lists.item_at(run, -1)
+        contents(obj, True)[0] = lists.without_last(run)
+        return last
+    if name in ("pop", "insert") and args:
+        args = iteration.number_in(args[0]), *args[1:]
+    is_symbolic = run is not None or (name in ("pop", "insert") and args and type(args[0]) is not int)
+    if is_symbolic and name in prelude.SYMBOLIC_LIST_METHODS:
+        return calls.call(prelude.SYMBOLIC_LIST_METHODS[name], obj, *args)
+    return _directly(method, obj, args, kwargs)
+
+
+def _directly(method: Any, obj: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+    if method.__name__ in _REARRANGING or method.__name__ == "__init__":
+        return method(contents(obj, True), *args, **kwargs)
+    return tracing.traced(method, obj, *args, **kwargs)
+
+
+def in_place(name: str, obj: Any, other: Any) -> Any:
+    """`obj += other` and its kin."""
+    if isinstance(obj, list | collections.deque) and name == "add":
+        calls.call(prelude.SEQUENCE_METHODS["extend"], obj, other)
+    elif isinstance(obj, dict) and name == "or":
+        calls.call(prelude.DICT_METHODS["update"], obj, other)
+    else:
+        replace_content(obj, operators.binary(name, containers.shallow_copy(obj), other))
+    return obj
+
+
+def replace_content(obj: Any, content: Any) -> None:
+    """Gives a list, a set or a deque the items of another."""
+    if type(content) is Choice:
+        return current().paths.split(content, lambda option: replace_content(obj, option))
+    if not isinstance(content, containers.BUILT_IN):
+        content = iteration.listed(content)
+    own, base = contents(obj, True), containers.base_of(obj)
+    if base is not list and lists.run_in(content):
+        refuse(f"the length of a {base.__name__} depends on the data")
+    base.clear(own)
+    (base.update if base is set else base.extend)(own, content)

@@ -1,0 +1,69 @@
+"""Which code may run unconverted during capture, because it depends on its arguments alone."""
+
+from __future__ import annotations
+
+import types
+from typing import Any
+
+
+def _packages(names: str) -> tuple[str, ...]:
+    return tuple(f"{name}." for name in names.split())
+
+
+_TRACED = _packages(
+    """oarlock.runtime oarlock.eager.core oarlock.eager.functions oarlock.eager.methods oarlock.eager.tensor
+    oarlock.eager.autograd.backward oarlock.eager.layers.unique_name oarlock.nn.functional oarlock._C_ops
+    numpy typing enum re abc inspect"""
+)
+_PURE_IN_C = _packages(
+    """builtins math cmath _operator operator itertools _functools collections _collections _bisect _abc types
+    ml_dtypes decimal"""
+)
+# What is not pure in those packages.
+_IMPURE_NAMES = frozenset(
+    """open input exec eval locals globals breakpoint dir __import__ bytearray memoryview load save savez savetxt
+    savez_compressed loadtxt genfromtxt fromfile tofile dump memmap seterr set_printoptions""".split()
+)
+
+
+def module_of(function: Any) -> str:
+    if type(function) is types.FunctionType:
+        return function.__globals__.get("__name__") or ""
+    owner = getattr(function, "__objclass__", function)
+    return getattr(owner, "__module__", None) or type(function).__module__
+
+
+def _is_pure_among(function: Any, packages: tuple[str, ...]) -> bool:
+    module = f"{module_of(function)}."
+    if not module.startswith(packages):
+        return False
+    if module.startswith("oarlock."):
+        return True
+    receiver = type(getattr(function, "__self__", None))
+    draws = module.startswith("numpy.random.") or receiver.__module__.startswith("numpy.random")
+    return not draws and getattr(function, "__name__", "") not in _IMPURE_NAMES
+
+
+def is_traced(function: Any) -> bool:
+    """Whether this is a Python function or a class that is run as it is."""
+    kind = type(function)
+    return (kind is types.FunctionType or issubclass(kind, type)) and _is_pure_among(function, _TRACED)
+
+
+def is_pure(function: Any) -> bool:
+    """Whether a callable that cannot be converted may be run as it is."""
+    return _is_pure_among(function, _TRACED + _PURE_IN_C)
+
+
+def only_returns(function: Any) -> bool:
+    """Whether a traced function has no effect but its result, so that it can be called when the graph runs."""
+    name, module = getattr(function, "__name__", ""), module_of(function)
+    if (name.endswith("_") and not name.endswith("__")) or name in _CHANGE_TENSORS:
+        return False
+    return not any(word in module for word in ("random", "dropout", "functional.norm"))  # these keep state
+
+
+_CHANGE_TENSORS = frozenset(
+    """setitem __setitem__ delitem set_value backward grad assign write register_hook clear_gradient clear_grad
+    stop_gradient increment numpy retain_grads""".split()
+)

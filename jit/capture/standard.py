@@ -1,0 +1,217 @@
+"""The functions of the standard library that are written in C or have effects, as capture means them."""
+
+from __future__ import annotations
+
+import bisect
+import collections
+import contextvars
+import copy
+import functools
+import heapq
+import itertools
+import logging
+import math
+import operator
+import os
+import sys
+import types
+import warnings
+from typing import Any
+
+from oarlock.eager import Tensor
+from oarlock.eager.core.origin import is_library
+from oarlock.runtime.ir import symbolic
+from oarlock.runtime.ir.symbolic import Sym
+
+from ..convert.expressions import OPERATORS
+from . import attributes, containers, items, iteration, methods, operators, prelude, text, tracing
+from .calls import asked_on_every_call, call, handles, instantiate, over_choices, written_in_python
+from .values import Opaque, current, is_constant, refuse
+
+_PREDICATES = {
+    "isnan": lambda x: x != x,
+    "isinf": lambda x: abs(x) == math.inf,
+    "isfinite": lambda x: abs(x) < math.inf,
+    "fabs": abs,
+}
+_REAL_FUNCTIONS = """sqrt exp expm1 log log2 log10 log1p sin cos tan sinh cosh tanh pow hypot atan2 erf erfc acos
+    asin atan fmod copysign gamma lgamma""".split()
+
+
+def _of_floats(function: Any) -> Any:
+    @over_choices
+    def compute(*args: Any) -> Any:
+        args = tuple(call(float, arg) if isinstance(arg, Tensor | Opaque) else arg for arg in args)
+        name = function.__name__
+        if not any(type(arg) is Sym for arg in args):
+            return tracing.traced(function, *args)
+        if len(args) == 1 and name in _PREDICATES:
+            return _PREDICATES[name](symbolic.convert(args[0], float))
+        if len(args) == 1 and name in symbolic.FUNCTIONS:
+            return symbolic.compute(name, symbolic.convert(args[0], float))
+        return current().host.call(function, args, kind=float)
+
+    return compute
+
+
+@handles(operator.index)
+def _index(value: Any) -> Any:
+    number = iteration.number_in(value)
+    return number if symbolic.kind_of(number) is int else tracing.traced(operator.index, number)
+
+
+@handles(operator.itemgetter.__call__, operator.attrgetter.__call__)
+def _get(getter: Any, obj: Any) -> Any:
+    current().world.pin(getter)
+    kind, keys = getter.__reduce__()
+    by_name = lambda obj, name: functools.reduce(attributes.attribute, name.split("."), obj)
+    found = tuple((items.item if kind is operator.itemgetter else by_name)(obj, key) for key in keys)
+    return found[0] if len(found) == 1 else found
+
+
+@handles(operator.methodcaller)
+def _methodcaller(name: str, /, *args: Any, **kwargs: Any) -> Any:
+    return functools.partial(prelude.call_by_name, name, args, kwargs)
+
+
+def _lazy(function: Any, iterables: slice, callback: int | None = None) -> Any:
+    """A function of `itertools`, which only passes items on. The arguments say which parameter is what."""
+
+    @over_choices
+    def make(*args: Any, **kwargs: Any) -> Any:
+        given = list(args)
+        given[iterables] = map(iteration.iterate, given[iterables])
+        if callback is not None and callback < len(given) and given[callback] is not None:
+            given[callback] = functools.partial(call, given[callback])
+        if kwargs.get("key") is not None:
+            kwargs["key"] = functools.partial(call, kwargs["key"])
+        return function(*given, **kwargs)
+
+    return make
+
+
+def _on_a_copy(function: Any, values: list[Any], *args: Any, **kwargs: Any) -> Any:
+    values = list(values)
+    return function(values, *args, **kwargs), values
+
+
+def _rearranging(function: Any) -> Any:
+    """A function that changes the list that it is given first."""
+
+    def change(values: Any, /, *args: Any, **kwargs: Any) -> Any:
+        both = tracing.traced(_on_a_copy, function, values, *args, **kwargs)
+        result, changed = iteration.unpack(both, (None, None))
+        methods.replace_content(values, changed)
+        return result
+
+    return change
+
+
+@handles(copy.copy)
+@over_choices
+def _copy(obj: Any) -> Any:
+    if is_constant(obj) or isinstance(obj, tuple | Sym | types.FunctionType):
+        return obj
+    if (method := attributes.special(obj, "__copy__")) is not None:
+        return call(method)
+    if isinstance(obj, containers.BUILT_IN) and type(obj) is containers.base_of(obj):
+        return containers.shallow_copy(obj)
+    own = containers.instance_dict(obj)
+    is_plain = type(obj) is types.SimpleNamespace or type(obj).__new__ is object.__new__
+    if own is None or not is_plain or isinstance(obj, Tensor):
+        refuse(f"copy.copy of a {type(obj).__name__} is not supported")
+    made = type(obj).__new__(type(obj))
+    vars(made).update(containers.shallow_copy(own))
+    return made
+
+
+def _warn_at(namespace: dict[str, Any], file: str, line: int, message: Any, category: Any) -> None:
+    registry = namespace.setdefault("__warningregistry__", {})
+    warnings.warn_explicit(message, category or UserWarning, file, line, namespace.get("__name__"), registry)
+
+
+@handles(warnings.warn)
+def _warn(message: Any, category: Any = None, stacklevel: int = 1, source: Any = None) -> None:
+    """The warning names the line that gives it, since the frames around that will be gone."""
+    capture, frame = current(), sys._getframe()
+    while is_library(frame.f_globals.get("__name__")) and frame.f_back is not None:
+        frame = frame.f_back
+    namespace = capture.world.hold(frame.f_globals, f"{frame.f_globals.get('__name__')}.").obj
+    capture.host.effect(
+        _warn_at, [namespace, frame.f_code.co_filename, frame.f_lineno, message, category], {}
+    )
+
+
+def _logging(method: Any) -> Any:
+    def log(logger: Any, /, *args: Any, **kwargs: Any) -> None:
+        shown = [text.printable(arg) if tracing.is_followed(arg) else tracing.detached(arg) for arg in args]
+        current().host.effect(method, [logger, *shown], kwargs)
+
+    return log
+
+
+def _constructed(kind: type) -> Any:
+    return lambda *args, **kwargs: instantiate(kind, *args, **kwargs)
+
+
+_ALL, _FIRST, _SECOND = slice(None), slice(1), slice(1, 2)
+_UNARY, _OTHERS = ("neg", "pos", "invert"), ("is", "is not", "in", "not in")
+_BINARY = [name for name in OPERATORS.values() if name not in (*_UNARY, *_OTHERS)]
+_TABLE: list[tuple[Any, Any]] = [
+    *((getattr(math, name), _of_floats(getattr(math, name))) for name in (*_REAL_FUNCTIONS, *_PREDICATES)),
+    *((getattr(operator, name), functools.partial(operators.unary, name)) for name in (*_UNARY, "abs")),
+    *((getattr(operator, f"__{name}__"), functools.partial(operators.binary, name)) for name in _BINARY),
+    *(
+        (getattr(operator, f"i{name}"), functools.partial(operators.augmented, name))
+        for name in _BINARY
+        if hasattr(operator, f"i{name}")
+    ),
+    (operator.is_, operators.identical),
+    (operator.contains, operators.contains),
+    (operator.truth, operators.truth),
+    (operator.getitem, items.item),
+    (operator.setitem, items.set_item),
+    (operator.delitem, items.set_item),
+    (functools.reduce, written_in_python(prelude.reduce_)),
+    (itertools.accumulate, written_in_python(prelude.accumulate)),
+    (itertools.starmap, written_in_python(prelude.starmap)),
+    (itertools.takewhile, written_in_python(prelude.takewhile)),
+    (itertools.chain, written_in_python(prelude.chain)),
+    *(
+        (getattr(itertools, name), _lazy(getattr(itertools, name), _ALL))
+        for name in ("product", "zip_longest")
+    ),
+    *(
+        (getattr(itertools, name), _lazy(getattr(itertools, name), _FIRST))
+        for name in "islice cycle pairwise combinations combinations_with_replacement permutations".split()
+    ),
+    (itertools.groupby, _lazy(itertools.groupby, _FIRST, callback=1)),
+    (itertools.dropwhile, _lazy(itertools.dropwhile, _SECOND, callback=0)),
+    (itertools.filterfalse, _lazy(itertools.filterfalse, _SECOND, callback=0)),
+    (vars(itertools.chain)["from_iterable"], lambda _, iterables: call(prelude.flattened, iterables)),
+    *(
+        (kind, _constructed(kind))
+        for kind in (collections.OrderedDict, collections.defaultdict, collections.deque)
+    ),
+    (vars(collections)["_count_elements"], written_in_python(prelude.count_elements)),
+    *(
+        (function, _rearranging(function))
+        for function in (heapq.heappush, heapq.heappop, heapq.heapify, heapq.heapreplace, heapq.heappushpop)
+    ),
+    *((function, _rearranging(function)) for function in (bisect.insort_left, bisect.insort_right)),
+    (contextvars.ContextVar.get, functools.partial(asked_on_every_call, contextvars.ContextVar.get)),
+    (os.fspath, functools.partial(tracing.traced, os.fspath)),
+    *(
+        (getattr(logging.Logger, name), _logging(getattr(logging.Logger, name)))
+        for name in ("debug", "info", "warning", "error", "critical", "log")
+    ),
+    # These only keep their arguments, or look at none.
+    *(
+        (function, function)
+        for function in (types.SimpleNamespace, types.MappingProxyType, functools.partial, sys.exc_info)
+    ),
+    *((function, function) for function in (operator.itemgetter, operator.attrgetter, itertools.repeat)),
+    (types.MethodType, types.MethodType),
+]
+for _function, _handler in _TABLE:
+    handles(_function)(_handler)

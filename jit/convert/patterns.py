@@ -1,0 +1,47 @@
+"""Rewrites the patterns of `match` into the tuples that `jit.capture.patterns` tests."""
+
+from __future__ import annotations
+
+import ast
+from typing import Any
+
+from .expressions import ExpressionRewriter
+from .trees import literal, thunk
+
+
+class PatternRewriter(ast.NodeVisitor):
+    def __init__(self, expressions: ExpressionRewriter) -> None:
+        self._expressions = expressions
+
+    def _each(self, patterns: list[ast.pattern]) -> list[Any]:
+        return [self.visit(pattern) for pattern in patterns]
+
+    def _place(self, name: str | None) -> ast.expr | None:
+        return thunk(self._expressions.place(name)) if name else None
+
+    def visit_MatchValue(self, node: ast.MatchValue) -> Any:
+        return "compared", "eq", self._expressions.later(node.value)
+
+    def visit_MatchSingleton(self, node: ast.MatchSingleton) -> Any:
+        return "compared", "is", thunk(literal(node.value))
+
+    def visit_MatchAs(self, node: ast.MatchAs) -> Any:
+        return "named", node.pattern and self.visit(node.pattern), self._place(node.name)
+
+    def visit_MatchStar(self, node: ast.MatchStar) -> Any:
+        return "named", None, self._place(node.name)
+
+    def visit_MatchOr(self, node: ast.MatchOr) -> Any:
+        return "either", *self._each(node.patterns)
+
+    def visit_MatchSequence(self, node: ast.MatchSequence) -> Any:
+        stars = [at for at, pattern in enumerate(node.patterns) if isinstance(pattern, ast.MatchStar)]
+        return "sequence", self._each(node.patterns), stars[0] if stars else None
+
+    def visit_MatchMapping(self, node: ast.MatchMapping) -> Any:
+        keys = self._expressions.later(literal(node.keys))
+        return "mapping", keys, self._each(node.patterns), self._place(node.rest)
+
+    def visit_MatchClass(self, node: ast.MatchClass) -> Any:
+        patterns = self._each(node.patterns + node.kwd_patterns)
+        return "instance", self._expressions.later(node.cls), patterns, node.kwd_attrs
