@@ -43,7 +43,7 @@ from .world import Overlay
 if TYPE_CHECKING:
     from .session import Capture
 
-_MOST_STRINGS = 4  # more different strings than this in one variable make it a run-time object
+_MOST_OPTIONS = 4  # more strings or ranks than this in one variable make it a run-time object
 _HEAP_TYPE = 1 << 9
 
 
@@ -223,16 +223,13 @@ class Joiner:
             self.form.append(fingerprint(live[0]) if is_plain(live[0]) else id(live[0]))
             return live[0]
         options = [() if v is DEAD else v.options if type(v) is Choice else (v,) for v in values]
-        strings = {option for side in options for option in side if type(option) is str}
-        boxes = len(strings) > _MOST_STRINGS or any(
-            type(option) is Opaque for side in options for option in side
-        )
+        boxed = self._boxed_kinds([option for side in options for option in side])
         groups: dict[Any, list[Any]] = {}
         places = []
         for side, choices in enumerate(options):
             keys: list[Any] = []
             for option in choices:
-                kind = Opaque if boxes and type(option) is str else self._kind(option, side)
+                kind = Opaque if issubclass(type(option), boxed) else self._kind(option, side)
                 keys.append((kind, sum(key[0] == kind for key in keys)))
                 groups.setdefault(keys[-1], [DEAD] * len(values))[side] = option
             places.append(keys)
@@ -249,6 +246,15 @@ class Joiner:
 
         fillers = [functools.partial(tag, side) if keys else DEAD for side, keys in enumerate(places)]
         return Choice(Sym.of(self._hole(SIZE, fillers, lambda make: self.capture.number(make()))), joined)
+
+    def _boxed_kinds(self, options: list[Any]) -> tuple[type, ...]:
+        """The classes whose values are too various for a `Choice`, and so become run-time objects."""
+        strings = {option for option in options if type(option) is str}
+        ranks = {option.ndim for option in options if issubclass(type(option), Tensor)}
+        any_object = any(type(option) is Opaque for option in options)
+        return (str,) * (any_object or len(strings) > _MOST_OPTIONS) + (Tensor,) * (
+            len(ranks) > _MOST_OPTIONS
+        )
 
     def _kind(self, value: Any, side: int) -> Any:
         """Equal for values that can be merged into one."""
@@ -339,11 +345,14 @@ class Joiner:
         if not runs and len({len(content) for content in live}) == 1:
             self.form.append(len(live[0]))
             return tuple(self.join(_each(operator.itemgetter(at), contents)) for at in range(len(live[0])))
-        plain = [(side, c) for side, c in enumerate(contents) if c is not DEAD and not lists.run_in(c)]
-        items = [
-            (item, functools.partial(self._held_on, side=side)) for side, content in plain for item in content
-        ]
-        forms = [run.form for run in runs] + [lists.form_of(item) for item, _ in items]
+        forms, each = [run.form for run in runs], [run.leaves for run in runs]
+        for side, content in enumerate(contents):
+            if content is not DEAD and not lists.run_in(content):
+                with self.capture.journal.applied(self._sides[side] or {}):
+                    forms += map(lists.form_of, content)
+                    each += [
+                        lists.leaves_of(item, functools.partial(self._held_on, side=side)) for item in content
+                    ]
         if not may_grow or forms[0] is None or any(form != forms[0] for form in forms):
             self.form.append(Poison)
             return (Poison(lists.UNLIKE),)
@@ -352,9 +361,7 @@ class Joiner:
                 tuple(n if self._is_visible(n) else None for n in leaf.dims),
                 *self._masks(leaf.may, leaf.must),
             )
-            for leaf in lists.common_leaves(
-                [run.leaves for run in runs] + [lists.leaves_of(*item) for item in items]
-            )
+            for leaf in lists.common_leaves(each)
         )
         self.form += [forms[0], freeze(leaves)]
 

@@ -6,10 +6,12 @@ Whatever is about to change an object calls `touch` first. Outside objects are n
 from __future__ import annotations
 
 import collections
+import contextlib
 import types
+from collections.abc import Iterator
 from typing import Any
 
-from .values import KEEP, UNDEFINED
+from .values import KEEP, UNDEFINED, refuse
 
 # For each changed object, by its id: the object and its content.
 Changes = dict[int, tuple[Any, Any]]
@@ -73,8 +75,16 @@ def unchanged(old: Any, new: Any) -> bool:
 class Journal:
     def __init__(self) -> None:
         self.marks: list[Changes] = []  # for each mark, the contents as they were when it was set
+        self.frozen: dict[int, Any] = {}  # objects whose content a list of the graph has copied
 
     def touch(self, obj: Any) -> None:
+        if id(obj) in self.frozen:
+            refuse(
+                f"a {type(obj).__name__} is changed while it is in a list whose length depends on the data"
+            )
+        self._save(obj)
+
+    def _save(self, obj: Any) -> None:
         if self.marks and id(obj) not in self.marks[-1]:
             self.marks[-1][id(obj)] = obj, read(obj)
 
@@ -99,8 +109,18 @@ class Journal:
 
     def apply(self, changes: Changes) -> None:
         for obj, content in changes.values():
-            self.touch(obj)
+            self._save(obj)
             write(obj, content)
+
+    @contextlib.contextmanager
+    def applied(self, changes: Changes) -> Iterator[None]:
+        """The state at the end of a path, for the length of a `with` block."""
+        self.begin()
+        self.apply(changes)
+        try:
+            yield
+        finally:
+            self.undo()
 
 
 def put(obj: Any, key: Any, value: Any) -> None:

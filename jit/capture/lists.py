@@ -12,8 +12,9 @@ from oarlock.runtime.ir.graph import Value
 from oarlock.runtime.ir.symbolic import Sym, kind_of, require, same
 from oarlock.runtime.ir.types import OBJECT, SIZE, ListType, ScalarType, TensorType
 
+from . import journal
 from .tensors import Held
-from .values import NUMBERS, Opaque, StandIn, current, is_constant, refuse
+from .values import NUMBERS, Choice, Opaque, StandIn, current, is_constant, refuse
 
 
 class Leaf(NamedTuple):
@@ -41,6 +42,8 @@ def run_in(obj: Any) -> Run | None:
 def form_of(item: Any) -> Any:
     """Equal for items that can share a list of the graph; None for one that can be in no such list."""
     kind = type(item)
+    if current().world.lessons.object_lists:
+        return (Opaque,)
     if issubclass(kind, Tensor):
         return Tensor, item.dtype, item.ndim
     if kind is Sym or kind in NUMBERS:
@@ -55,12 +58,34 @@ def form_of(item: Any) -> Any:
     return None
 
 
+def _freeze(item: Any) -> None:
+    """The graph's list holds a copy of `item`, which would miss a later change to it."""
+    capture = current()
+    if isinstance(item, Tensor):
+        capture.tensors.state(item).memory.is_frozen = True
+    elif type(item) is Choice:
+        _freeze(item.options)
+    elif not (isinstance(item, StandIn | Sym) or is_constant(item) or capture.world.find(item)):
+        if id(item) not in capture.journal.frozen:
+            capture.journal.frozen[id(item)] = item
+            _freeze(getattr(item, "__dict__", None))
+            content = item if isinstance(item, tuple) else journal.read(item)
+            for part in content.values() if isinstance(content, dict) else content:
+                _freeze(part)
+
+
 def _parts(item: Any) -> Iterator[Any]:
-    if isinstance(item, tuple | list | dict):
+    if current().world.lessons.object_lists:
+        yield item
+    elif isinstance(item, tuple | list | dict):
         for part in item.values() if isinstance(item, dict) else item:
             yield from _parts(part)
     elif type(item) in (str, *NUMBERS) or not is_constant(item):
         yield item
+
+
+def _is_boxed(part: Any) -> bool:
+    return form_of(part) == (Opaque,)
 
 
 def column_types(form: Any) -> list[ListType]:
@@ -74,9 +99,10 @@ def column_types(form: Any) -> list[ListType]:
 
 def leaves_of(item: Any, held_by: Callable[[Any], Held] | None = None) -> tuple[Leaf, ...]:
     tensors = current().tensors
-    states = [tensors.state(part) for part in _parts(item) if isinstance(part, Tensor)]
-    for state in states:
-        state.memory.is_frozen = True
+    _freeze(item)
+    states = [
+        tensors.state(part) for part in _parts(item) if not _is_boxed(part) and isinstance(part, Tensor)
+    ]
     return tuple(
         Leaf(held.value.type.shape, held.may, held.must) for held in map(held_by or tensors.held, states)
     )
@@ -99,11 +125,13 @@ def _cells(item: Any) -> Iterator[Value]:
     """What an item puts in each column."""
     capture = current()
     for part in _parts(item):
-        if isinstance(part, Tensor):
+        if _is_boxed(part):
+            yield capture.host.boxed(part)
+        elif isinstance(part, Tensor):
             value = capture.tensors.held(part).value
             yield from (*map(capture.number, value.type.shape), value)
         else:
-            yield capture.host.boxed(part) if type(part) in (str, Opaque) else capture.number(part)
+            yield capture.number(part)
 
 
 def columns_of(form: Any, items: Sequence[Any], columns: Sequence[Value] | None = None) -> tuple[Value, ...]:
@@ -120,6 +148,7 @@ def columns_of(form: Any, items: Sequence[Any], columns: Sequence[Value] | None 
     return tuple(columns)
 
 
+# The capture then starts again, and keeps the items of such lists as run-time objects.
 UNLIKE = "a list whose length depends on the data holds items of different kinds"
 
 
@@ -145,14 +174,14 @@ def item_at(run: Run, index: Any, message: str = "list index out of range") -> A
             leaf = next(leaves)
             dims = tuple(Sym.of(got) if size is None else size for size in leaf.dims for got in [get()])
             tensor = capture.tensors.new(Held(get(TensorType(dims, form[1])), leaf.may, leaf.must))
-            state = capture.tensors.state(tensor)
-            state.memory.is_frozen, state.is_leaf = True, None
+            capture.tensors.state(tensor).is_leaf = None
             return tensor
         if form[0] in NUMBERS or form[0] is Opaque:
             return Opaque(get()) if form[0] is Opaque else Sym.of(get())
         return form[1] if form[0] is None else assembled(form, [build(part) for part in form[1]])
 
-    return build(run.form)
+    _freeze(found := build(run.form))
+    return found
 
 
 def assembled(form: Any, parts: list[Any]) -> Any:

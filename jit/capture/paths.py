@@ -183,21 +183,28 @@ class Paths:
         self, region: Region, code: Callable[[], Any], test: Sym | None = None, truth: bool = True
     ) -> Outcome:
         """Fills a region, and leaves the state as it was."""
-        outer, self.entered_at = self.entered_at, tick()
-        self._enter(region, test, truth)
-        depth = len(self.open)
-        outcome = self._close(depth, self._run(code)).after(self.journal.undo())
-        self.capture.scopes.pop()
-        self.entered_at = outer
-        return outcome
+        with self._undone():
+            self.entered_at, depth = tick(), len(self.open)
+            self._enter(region, test, truth)
+            return self._close(depth, self._run(code)).after(self.journal.undo())
+
+    @contextlib.contextmanager
+    def _undone(self) -> Iterator[None]:
+        """Leaves the regions and marks of a block, also if it is refused: its caller may try another way."""
+        scopes, marks, opened = len(self.capture.scopes), len(self.journal.marks), len(self.open)
+        counts = self.entered_at, self.loops
+        try:
+            yield
+        finally:
+            while len(self.journal.marks) > marks:
+                self.journal.undo()
+            del self.capture.scopes[scopes:], self.open[opened:]
+            self.entered_at, self.loops = counts
 
     def _fill(self, holes: Sequence[Hole], side: int, changes: Changes | None) -> list[Value]:
-        self.journal.begin()
-        self.journal.apply(changes or {})
         undefined = lambda hole: self.capture.emit(ins.UNDEFINED, [], hollow(hole.value.type))
-        values = [filler() if (filler := hole.fillers[side]) else undefined(hole) for hole in holes]
-        self.journal.undo()
-        return values
+        with self.journal.applied(changes or {}):
+            return [filler() if (filler := hole.fillers[side]) else undefined(hole) for hole in holes]
 
     def _merge(self, test: Sym, sides: Sequence[tuple[Outcome, Region]], fork: Fork) -> Outcome:
         capture, joiner, states = self.capture, Joiner(self.capture, fork), {}
@@ -253,11 +260,9 @@ class Paths:
             return None
         if any(node.op in (ins.HOST_CALL, ins.CHECK) for node in region.walk()):
             return None
-        self.journal.begin()
-        self.journal.apply(outcome.states[RAISE])
-        (error, location), busy = capture.registers.payload, capture.has_effects()
-        plain = isinstance(error, Exception) and all(map(is_plain, (*error.args, *vars(error).values())))
-        self.journal.undo()
+        with self.journal.applied(outcome.states[RAISE]):
+            (error, location), busy = capture.registers.payload, capture.has_effects()
+            plain = isinstance(error, Exception) and all(map(is_plain, (*error.args, *vars(error).values())))
         simple = plain and not busy and type(error).__module__ == "builtins" and error.__cause__ is None
         return (error, location) if simple and (location is None or all(map(is_plain, location))) else None
 
@@ -334,13 +339,13 @@ class Paths:
         joiner, again = Joiner(capture, fork), [False]
 
         def body() -> None:
+            self.loops += 1
             self.journal.apply(start)
             ended = self.deferred(turn, ways)
             again[0] = ended.value
             self.journal.touch(ending)
             ending.cell_contents = ended._replace(value=None)
 
-        self.loops += 1
         for _ in range(_MOST_ROUNDS):
             region, form = Region(hole.value for hole in joiner.holes), joiner.form
             ends.append(self._trace(region, body).states[NORMAL])
@@ -350,7 +355,6 @@ class Paths:
                 break
         else:
             refuse("a variable of this loop on a tensor changes its kind or rank in every turn")
-        self.loops -= 1
         with capture.inside(region):
             region.results = [
                 capture.number(convert(again[0], bool)),
@@ -361,20 +365,15 @@ class Paths:
         self.journal.apply(start)
         self.proceed(ending.cell_contents, ways)
 
-    def attempt(self, code: Callable[[], Any]) -> bool:
-        """Runs `code`, which must open no region that it does not close. If it is refused, nothing has happened."""
-        capture = self.capture
-        scopes, marks, nodes = len(capture.scopes), len(self.journal.marks), len(capture.region.nodes)
-        state = len(self.open), self.entered_at, self.loops, self.handlers
-        computed = dict(capture.scopes[-1].computed)
+    def attempt(self, loop: Callable[[], Any]) -> bool:
+        """Tries to make a loop of the graph. If its body is refused, nothing has happened."""
+        nodes = self.capture.region.nodes
+        count = len(nodes)
         try:
-            code()
+            loop()
         except (Refusal, NeedsValue):
-            while len(self.journal.marks) > marks:
-                self.journal.undo()
-            del capture.scopes[scopes:], capture.region.nodes[nodes:], self.open[state[0] :]
-            capture.scopes[-1].computed = computed
-            _, self.entered_at, self.loops, self.handlers = state
+            if any(node.op is ins.LOOP for node in nodes[count:]):  # it was what came after the loop
+                raise
             return False
         return True
 

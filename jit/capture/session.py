@@ -23,6 +23,7 @@ from ..gradients.tracer import modes
 from . import entry, journal, runtime
 from .autograd import Autograd
 from .host import Host
+from .lists import UNLIKE
 from .paths import RAISE, Paths, innermost_entry, user_line
 from .tensors import Registers, TensorState, TensorTracer
 from .values import Refusal, Restart, refuse
@@ -183,6 +184,9 @@ def _attempt(capture: Capture, function: Any, args: Any, kwargs: Any, names: lis
     try:
         captured = _finish(capture, _adopt_call(capture, function, args, kwargs, names))
     except Refusal as refusal:
+        if refusal.error.cause == UNLIKE and not capture.world.lessons.object_lists:
+            capture.world.lessons.object_lists = True
+            raise Restart from None
         captured = _guards_only(capture, refusal.error)
     except NeedsValue as lack:
         capture.specialise(lack.atoms)

@@ -42,6 +42,7 @@ class Lessons:
     read_lists: set[str] = field(default_factory=set)  # lists that are not only appended to
     shared_sizes: set[str] = field(default_factory=set)  # sizes that were guarded to equal another
     pushed: set[str] = field(default_factory=set)  # generators whose steps depend on a tensor
+    object_lists: bool = False  # lists whose length depends on the data hold items of any kind
     exact_tensors: bool = False  # tensors that meet after a branch must keep their identities
 
     def varies(self, path: str, value: Any, patience: int) -> bool:
