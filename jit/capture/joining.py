@@ -36,6 +36,7 @@ from .values import (
     Poison,
     fingerprint,
     is_constant,
+    is_made_inside,
     is_plain,
 )
 from .world import Overlay
@@ -265,8 +266,17 @@ class Joiner:
             return "same", fingerprint(value)
         if kind is Poison:
             return "same", Poison
-        if kind in (Opaque, slice, types.MethodType):
+        if kind in (Opaque, slice):
             return kind
+        if kind is types.MethodType:
+            function = value.__func__
+            if (
+                type(function) is types.FunctionType
+                and is_made_inside(function)
+                and not self._is_older(function)
+            ):
+                self._refuse("a method whose function is made on one path")
+            return kind, function
         if issubclass(kind, tuple):
             return kind, len(value)
         if issubclass(kind, Tensor):
@@ -292,10 +302,8 @@ class Joiner:
             return Opaque(self._hole(OBJECT, values, self.capture.host.boxed))
         if kind is slice:
             return slice(*self.join(_each(lambda part: (part.start, part.stop, part.step), values)))
-        if kind is types.MethodType:
-            return types.MethodType(
-                *self.join(_each(lambda method: (method.__func__, method.__self__), values))
-            )
+        if kind[0] is types.MethodType:
+            return types.MethodType(first.__func__, self.join(_each(operator.attrgetter("__self__"), values)))
         if kind[0] == "same":
             return first
         if isinstance(first, tuple):

@@ -430,6 +430,8 @@ def _is_internal(error: Exception) -> bool:
     if entry is None or not str(entry.tb_frame.f_globals.get("__name__")).startswith("oarlock.jit."):
         return False
     code = entry.tb_frame.f_code
+    if code.co_qualname.startswith(("Joiner.", "Journal.", "Recipe.")):
+        return True
     if isinstance(error, AssertionError):
         return not code.co_qualname.startswith(("raise_", "assert_.", "Paths.jump"))
     return dis.opname[code.co_code[entry.tb_lasti]].startswith(
