@@ -100,7 +100,7 @@ class Cache:
         captured = self.capture(function, args, kwargs)
         if captured.graph is not None:
             level = Level.REFERENCE if self.options.backend == "reference" else Level.NATIVE
-            program = Program(captured.graph, self.stats, level, captured.history)
+            program = Program(captured.graph, self.stats, level, list(captured.history))
             is_silent = all(node.op is not HOST_CALL for node in captured.graph.walk())
             call = captured.make(
                 program.run, functools.partial(_failed, self._counted, captured.is_repeatable, is_silent)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 import types
 from collections.abc import Callable, Iterator
@@ -155,6 +156,14 @@ def unpack(value: Any, form: Any) -> Any:
     if "*" not in form and (view := indexed(value)) is not None:
         operators.check(view.length == count, ValueError(f"expected {count} values to unpack"))
         parts = [view.get(at) for at in range(count)]
+    elif (view := indexed(value)) is not None:
+        before, after = form.index("*"), count - 1 - form.index("*")
+        operators.check(
+            view.length >= count - 1, ValueError(f"expected at least {count - 1} values to unpack")
+        )
+        end = view.length - after
+        middle = listed(Indexed(end - before, lambda at: view.get(before + at)))  # its one item is a `Run`
+        parts = [*map(view.get, range(before)), *middle, *(view.get(end + at) for at in range(after))]
     elif type(value) is Opaque and "*" not in form:
         value = current().host.call(_exactly, (value, count))
         parts = [items.item(value, at) for at in range(count)]
@@ -252,7 +261,7 @@ def _unroll(value: Any, use: Callable[[Any], Any], push_instead: Callable[[], No
         if len(paths.open) > depth:
             push_instead()
         if should_roll(turns, nodes, depth, 0 if view is None else view.length - turns) and view is not None:
-            if paths.attempt(lambda: graph_loop(view, turns, use)):  # noqa: B023
+            if paths.attempt(functools.partial(graph_loop, view, turns, use)):
                 return
             view = None
         paths.flatten(depth)

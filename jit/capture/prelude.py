@@ -205,7 +205,7 @@ def concat_one_by_one(parts: Any, axis: Any) -> Any:
 
 def _extend(self: Any, items: Any) -> None:
     for item in list(items) if items is self else items:
-        (list if isinstance(self, list) else collections.deque).append(self, item)  # type: ignore[arg-type]
+        (list if isinstance(self, list) else collections.deque).append(self, item)
 
 
 def _equal(a: Any, b: Any) -> bool:

@@ -29,6 +29,7 @@ from . import (
 )
 from .attributes import attribute
 from .calls import call
+from .displays import call_spread, collect, dict_of, sequence_of
 from .generators import Generator
 from .items import item
 from .iteration import iterate, unpack
@@ -46,6 +47,10 @@ __all__ = [
     "call",
     "item",
     "iterate",
+    "call_spread",
+    "collect",
+    "dict_of",
+    "sequence_of",
     "fits",
     "library",
     "standard",
@@ -143,24 +148,6 @@ def decorator(function: Any) -> Block:
     return lambda decorated: call(function, decorated)
 
 
-def mapping(value: Any) -> dict[Any, Any]:
-    """The `value` of `**value`."""
-    return containers.contents(value if isinstance(value, dict) else call(dict, value))
-
-
-def dict_of(*parts: tuple[Any, ...]) -> dict[Any, Any]:
-    """Each part is a key and a value, or a mapping alone."""
-    made: dict[Any, Any] = {}
-    for part in parts:
-        items.set_item(made, *part) if len(part) == 2 else calls.call_method(made, "update", *part)
-    return made
-
-
-def collect(kind: str, values: Any) -> Any:
-    """A list, a set or a dict of these values."""
-    return call(getattr(builtins, kind), values)
-
-
 def joined(*parts: Any) -> Any:
     return "".join(parts) if all(type(part) is str for part in parts) else tracing.traced(str.join, "", parts)
 
@@ -211,9 +198,14 @@ def function(body: Any, private: tuple[str, ...]) -> Any:
     paths = current().paths
     cells = [cell for name, cell in zip(body.__code__.co_freevars, body.__closure__ or ()) if name in private]
     outer, paths.private = paths.private, cells
+
+    def run() -> None:
+        body()
+        return_(None)
+
     try:
         with paths.running(body):
-            return paths.scope(lambda: body() or return_(None), {RETURN: lambda value: value})
+            return paths.scope(run, {RETURN: lambda value: value})
     finally:
         paths.private = outer
 

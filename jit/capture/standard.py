@@ -28,7 +28,7 @@ from . import attributes, containers, items, iteration, methods, operators, prel
 from .calls import asked_on_every_call, call, handles, instantiate, over_choices, written_in_python
 from .values import Opaque, current, is_constant, refuse
 
-_PREDICATES = {
+_PREDICATES: dict[str, Any] = {
     "isnan": lambda x: x != x,
     "isinf": lambda x: abs(x) == math.inf,
     "isfinite": lambda x: abs(x) < math.inf,
@@ -120,7 +120,8 @@ def _copy(obj: Any) -> Any:
     is_plain = type(obj) is types.SimpleNamespace or type(obj).__new__ is object.__new__
     if own is None or not is_plain or isinstance(obj, Tensor):
         refuse(f"copy.copy of a {type(obj).__name__} is not supported")
-    made = type(obj).__new__(type(obj))
+    kind: Any = type(obj)
+    made = kind.__new__(kind)
     vars(made).update(containers.shallow_copy(own))
     return made
 
@@ -208,7 +209,13 @@ _TABLE: list[tuple[Any, Any]] = [
     # These only keep their arguments, or look at none.
     *(
         (function, function)
-        for function in (types.SimpleNamespace, types.MappingProxyType, functools.partial, sys.exc_info)
+        for function in (
+            types.SimpleNamespace,
+            types.MappingProxyType,
+            functools.partial,
+            sys.exc_info,
+            sys.exception,
+        )
     ),
     *((function, function) for function in (operator.itemgetter, operator.attrgetter, itertools.repeat)),
     (types.MethodType, types.MethodType),

@@ -68,7 +68,7 @@ class _Proxy:
         return bool(self._do(operators.truth))
 
     def __eq__(self, other: object) -> bool:
-        return type(self._obj).__eq__(self._obj, self._exposure.restored(other))
+        return self._obj.__eq__(self._exposure.restored(other))
 
     def __hash__(self) -> int:
         return hash(operators.as_key(self._obj))

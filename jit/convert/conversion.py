@@ -67,7 +67,7 @@ def _names(function: ast.FunctionDef, owner: str, code: CodeType) -> Names:
     outer = {name for node in nodes if isinstance(node, ast.Global | ast.Nonlocal) for name in node.names}
     deleted = {node.id for node in nodes if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Del)}
     deleted |= {node.name for node in nodes if isinstance(node, ast.ExceptHandler) and node.name}
-    certain, seen = set(given), set()
+    certain, seen = set(given), set[str]()
     for statement in function.body:  # bound for good by an assignment that every path runs before any other
         if isinstance(statement, ast.Assign | ast.FunctionDef):
             certain.update(set(bound_names([statement])) - seen)

@@ -45,6 +45,10 @@ class Names:
         return name
 
 
+def _has_star(nodes: list[ast.expr]) -> bool:
+    return any(isinstance(node, ast.Starred) for node in nodes)
+
+
 class Rewritten(ast.expr):
     """Holds an expression that needs no more rewriting."""
 
@@ -121,22 +125,32 @@ class ExpressionRewriter(ast.NodeTransformer):
     def visit_Slice(self, node: ast.Slice) -> ast.expr:
         return self.rt("slice", *[part and self.visit(part) for part in (node.lower, node.upper, node.step)])
 
-    def visit_Starred(self, node: ast.Starred) -> ast.expr:
-        value = self.visit(node.value)
-        return ast.Starred(self.rt("iterate", value) if isinstance(node.ctx, ast.Load) else value, node.ctx)
+    def _marked(self, nodes: list[ast.expr]) -> list[tuple[str, ast.expr]]:
+        return [
+            ("*", self.visit(node.value)) if isinstance(node, ast.Starred) else ("", self.visit(node))
+            for node in nodes
+        ]
+
+    def visit_List(self, node: ast.List | ast.Tuple) -> Any:
+        """`[a, *b]` -> `rt.sequence_of("list", ("", a), ("*", b))`"""
+        if isinstance(node.ctx, ast.Load) and _has_star(node.elts):
+            return self.rt("sequence_of", type(node).__name__.lower(), *self._marked(node.elts))
+        return self.generic_visit(node)
+
+    visit_Tuple = visit_List
 
     def visit_Call(self, node: ast.Call) -> ast.expr:
-        """`f(a, **k)` -> `rt.call(f, a, **rt.mapping(k))`"""
+        """`f(a, k=b)` -> `rt.call(f, a, k=b)`, and `f(*a, k=b)` -> `rt.call_spread(f, ("*", a), ("k", b))`"""
         if isinstance(node.func, ast.Name) and node.func.id == "super" and not node.args:
             if self.names.first_argument is None or "__class__" not in self.names.free:
                 raise Unconvertible("super() without arguments is used outside a method")
             node.args = [load("__class__"), load(self.names.first_argument)]
-        call = self.rt("call", self.visit(node.func), *map(self.visit, node.args))
-        for keyword in node.keywords:
-            value = self.visit(keyword.value)
-            call.keywords.append(
-                ast.keyword(keyword.arg, value if keyword.arg else self.rt("mapping", value))
-            )
+        function = self.visit(node.func)
+        keywords = [(keyword.arg or "**", self.visit(keyword.value)) for keyword in node.keywords]
+        if _has_star(node.args) or "**" in dict(keywords):
+            return self.rt("call_spread", function, *self._marked(node.args), *keywords)
+        call = self.rt("call", function, *map(self.visit, node.args))
+        call.keywords = [ast.keyword(name, value) for name, value in keywords]
         return call
 
     def visit_BinOp(self, node: ast.BinOp) -> ast.expr:
@@ -205,7 +219,7 @@ class ExpressionRewriter(ast.NodeTransformer):
         return self.rt("dict_of", *parts)
 
     def visit_Set(self, node: ast.Set) -> ast.expr:
-        return self.rt("collect", "set", [self.visit(element) for element in node.elts])
+        return self.rt("collect", "set", self.visit_List(ast.List(node.elts, ast.Load())))
 
     def visit_YieldFrom(self, node: ast.YieldFrom) -> ast.expr:
         return ast.YieldFrom(self.rt("iterate", self.visit(node.value)))

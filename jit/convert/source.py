@@ -81,7 +81,7 @@ def _meaning(code: CodeType) -> list[Any]:
 def _contains(node: ast.expr, code: CodeType) -> bool:
     start, end = (node.lineno, node.col_offset), (node.end_lineno, node.end_col_offset)
     spans = [((line, column), (last, stop)) for line, last, column, stop in code.co_positions() if stop]
-    return all(start <= first and last <= end for first, last in spans)  # type: ignore[operator]
+    return all(start <= first and last <= end for first, last in spans)
 
 
 def find(code: CodeType, namespace: dict[str, Any]) -> Found:
@@ -98,9 +98,8 @@ def find(code: CodeType, namespace: dict[str, Any]) -> Found:
         if code.co_name == "<lambda>" and len(candidates) > 1:
             candidates = [found for found in candidates if _contains(found.node.body, code)]  # type: ignore[arg-type]
             candidates.sort(key=lambda found: -found.node.col_offset)
-        rewritten = any(
-            "@pytest_ar" in inner.co_names for inner in code_objects(code)
-        )  # by pytest, for `assert`
+        # pytest compiles a test's `assert` statements from a tree of its own.
+        rewritten = any("@pytest_ar" in inner.co_names for inner in code_objects(code))
         if candidates and (is_nested(code) or rewritten or file.holds(code)):
             return candidates[0]
         linecache.checkcache(filename)  # the file may have been edited and imported again

@@ -7,8 +7,10 @@ import contextlib
 import copy
 import dataclasses
 import enum
+import fractions
 import functools
 import heapq
+import inspect
 import itertools
 import math
 import operator
@@ -208,6 +210,24 @@ def copies(x):
     return state, shallow, deep
 
 
+@program
+def numpy_on_sizes(x):
+    y = x[x < 3.5]
+    return y / np.sqrt(y.shape[0]), y * float(np.log(len(y) + 1))
+
+
+@program
+def lambda_keys_and_dict_extremes(x):
+    scores = {"a": x[0], "b": x[1], "c": x[2]}
+    best = max(scores, key=scores.get)
+    return best, scores[best], sorted(scores.items(), key=lambda kv: -kv[1])[0]
+
+
+@program
+def fraction(x):
+    return x * float(fractions.Fraction(1, 2))
+
+
 # Functions
 
 
@@ -389,6 +409,133 @@ def imports_inside(x):
     from functools import reduce
 
     return x * m.pi, reduce(operator.add, x), os.path.join("a", "b")
+
+
+@program
+def endless_generator_left_by_a_tensor(x):
+    def doubled(y):
+        while True:
+            y = y * 2
+            yield y
+
+    for count, y in enumerate(doubled(x)):
+        if y.abs().sum() > 100:
+            return y, count
+
+
+@program
+def generator_closed_by_a_break(x):
+    log = []
+
+    def steps(y):
+        try:
+            for k in range(20):
+                yield from (y * k, y * -k)
+        finally:
+            log.append("closed")
+
+    for y in steps(x):
+        if y[0] < -3:
+            continue
+        if y[0] > 4:
+            break
+    else:
+        y = x
+    return y, log
+
+
+@program
+def generator_resumed_after_a_break(x):
+    steps = (lambda: (yield from range(5)))()
+    for k in steps:
+        if k == 1:
+            break
+    return x * next(steps), list(steps)
+
+
+@program
+def generator_expression_resumed_after_a_break(x):
+    steps = (x * k for k in range(5))
+    for _ in zip(range(2), steps):
+        pass
+    return next(steps), list(steps)
+
+
+@program
+def signature_of_a_function(x):
+    def f(a, b=2):
+        return a * b
+
+    return (
+        f(x),
+        list(inspect.signature(f).parameters),
+        "y" in inspect.signature(Vector(x).__call__).parameters,
+    )
+
+
+@program
+def keyword_arguments_that_depend_on_a_tensor(x):
+    options = {"scale": 2.0} if x.sum() > 0 else {"scale": 3.0, "bias": 1.0}
+    return paddle.scale(x, **options)
+
+
+@program
+def star_of_a_chosen_sequence(x):
+    dims = [3, 1] if x.sum() > 0 else [1, 1, 3]
+    return x.reshape([*dims]), paddle.maximum(*((x, -x) if x[0] > 1 else (x, x)))
+
+
+@program
+def star_of_a_grown_list(x):
+    found = [v for v in x if v < 3.5]
+    first, *rest = found
+    return paddle.stack([*found, x[0]]), first, rest
+
+
+@program
+def none_or_default(x):
+    best = None
+    for v in x:
+        if best is None or v > best:
+            best = v
+    mask = x if x[0] > 0 else None
+    return best, mask or 1 if mask is None else 2, [1, 2][x[0] > 0], "ab"[int(x[0] > 0)]
+
+
+@program
+def while_else_and_chained(x):
+    n = 0
+    while 0 <= n < 2 < x.abs().sum():
+        n += 1
+        if x[n] < -2:
+            break
+    else:
+        n = -n
+    return x * n, n
+
+
+@program
+def annotated(x):
+    y: paddle.Tensor = x * 2
+    z: int
+    z = 3
+    return (
+        y * z,
+        isinstance(y, paddle.Tensor | None),
+        isinstance([y], typing.Sequence),
+        isinstance({}, collections.abc.Mapping),
+    )
+
+
+@program
+def variable_deleted_on_one_path(x):
+    y = x * 2
+    if x.sum() > 0:
+        del y
+    try:
+        return y
+    except UnboundLocalError:
+        return x
 
 
 # Classes
@@ -637,6 +784,20 @@ def enum_as_a_key(x):
     return {Mode.UP: x, Mode.DOWN: -x}[mode], mode in (Mode.UP,), mode in {Mode.DOWN}, f"{mode}"
 
 
+@program
+def enum_classes(x):
+    return (
+        x,
+        Level(3),
+        Level.LOW < Level.HIGH,
+        x * Level.HIGH,
+        len(Mode),
+        Mode.UP in Mode,
+        str(Mode.UP),
+        [*Mode.__members__],
+    )
+
+
 # match
 
 
@@ -818,6 +979,61 @@ def gradient_modes(x):
     return y, z, paddle.is_grad_enabled()
 
 
+@contextlib.contextmanager
+def forgiving(log):
+    try:
+        yield
+    except KeyError:
+        log.append(1)
+    else:
+        log.append(2)
+
+
+@program
+def generator_context_manager_that_handles(x):
+    log = []
+    for k in range(3):
+        with forgiving(log):
+            if x[k] < 0:
+                raise KeyError
+            if x[k] > 4:
+                break
+            x = x + 1
+    return x, log
+
+
+@program
+def generator_context_manager_in_a_tensor_loop(x):
+    log = []
+    while x.abs().sum() > 1:
+        with forgiving(log), paddle.amp.auto_cast(enable=False):
+            assert x.sum() < 100
+            x = x / 2
+    return x, log
+
+
+@program
+def message_with_a_number(x):
+    try:
+        raise ValueError("bad", float(x[0]))
+    except ValueError as error:
+        return str(error), error.args[1], f"{error!r}"
+
+
+@program
+def notes_and_bare_raise(x):
+    try:
+        try:
+            if x.sum() > 0:
+                raise KeyError("k")
+        except KeyError as error:
+            error.add_note("n")
+            raise
+    except LookupError as error:
+        return -x, error.__notes__
+    return x, []
+
+
 # Containers
 
 
@@ -959,6 +1175,50 @@ def shapes_as_lists(x):
     )
 
 
+@program
+def tuple_that_grows_in_a_branch(x):
+    out = (x,)
+    if x.sum() > 0:
+        out += (x * 2,)
+    return out, out[-1], len(out), sum(out)
+
+
+@program
+def cast_keeps_identity(x):
+    items = [x]
+    typing.cast(list[paddle.Tensor], items).append(x)
+    return items
+
+
+@program
+def objects_as_keys(x):
+    a, b = Lazy(), Lazy()
+    d = dict.fromkeys([a, b], x)
+    return d[a], a in {a, b} - {b}, len({a, b, a}), [a, b].index(b), (a, 1) == (a, 1), hash(a) == hash(a)
+
+
+@program
+def histogram(x):
+    counts = [0] * 4
+    for v in x:
+        counts[min(int(abs(v)), 3)] += 1
+    return counts, counts.index(max(counts))
+
+
+@program
+def user_containers(x):
+    d, items = collections.UserDict(a=x), collections.UserList([x])
+    items.append(d["a"] * 2)
+    return dict(d), list(items), paddle.stack(list(items)), "a" in d
+
+
+@program
+def slices_and_ellipsis(x):
+    n = int(x[0] > 0)
+    items = [x, x * 2, x * 3]
+    return items[n:], x[..., n:], x[slice(n, None)], items[: n + 1][-1], (1, 2, 3)[n:]
+
+
 # Text
 
 
@@ -999,6 +1259,12 @@ def text_built_in_a_loop(x):
     return text, text == "++", "-" in text
 
 
+@program
+def text_of_layers_and_dtypes(x):
+    old = "%s" % Vector(x), "{0.v.shape}".format(Vector(x))  # noqa: UP030, UP031, UP032
+    return x, old, str(paddle.nn.ReLU()), str(x.dtype), f"{x.shape}", str(Point(1))
+
+
 @pytest.mark.parametrize("function", PROGRAMS, ids=lambda function: function.__name__)
 def test_program_matches_eager(function):
-    compare(lambda t: t.each(t.jit(function), *INPUTS), most_captures=1)
+    compare(lambda t: t.each(t.jit(function), *INPUTS), "reference", most_captures=1)
