@@ -25,7 +25,7 @@ class Layout:
     size: int = 0
 
 
-def _buffers(step: Any) -> Iterator[Buffer]:
+def buffers_of(step: Any) -> Iterator[Buffer]:
     if type(step) is Launch:
         yield from (view.buffer for view in step.views)
     elif type(step) is Step:
@@ -35,7 +35,7 @@ def _buffers(step: Any) -> Iterator[Buffer]:
                 yield place.buffer if type(place) is View else place
         for block in step.blocks:
             for nested in block.steps:
-                yield from _buffers(nested)
+                yield from buffers_of(nested)
 
 
 def lay_out(block: Block, boxed: set[Buffer]) -> Layout:
@@ -52,7 +52,7 @@ def _lay_out(block: Block, layout: Layout, taken: list[tuple[int, int]]) -> None
     for step in block.steps:
         if type(step) is Step:
             given.update(place for place in step.results if place in block.owned)
-        for buffer in _buffers(step):
+        for buffer in buffers_of(step):
             if buffer in block.owned:
                 first.setdefault(buffer, step)
                 last[buffer] = step
@@ -75,7 +75,7 @@ def _lay_out(block: Block, layout: Layout, taken: list[tuple[int, int]]) -> None
                 layout.boxed.add(buffer)
                 layout.births.setdefault(moment, []).append(buffer)
             else:
-                ranges[buffer] = _first_fit(taken, buffer.size * buffer.dtype.itemsize)
+                ranges[buffer] = first_fit(taken, buffer.size * buffer.dtype.itemsize)
                 layout.offsets[buffer] = ranges[buffer][0]
                 layout.size = max(layout.size, ranges[buffer][1])
         if type(moment) is Step:
@@ -88,7 +88,7 @@ def _lay_out(block: Block, layout: Layout, taken: list[tuple[int, int]]) -> None
                 layout.deaths.setdefault(moment, []).append(buffer)
 
 
-def _first_fit(taken: list[tuple[int, int]], size: int) -> tuple[int, int]:
+def first_fit(taken: list[tuple[int, int]], size: int) -> tuple[int, int]:
     size, start = -(-max(size, 1) // ALIGNMENT) * ALIGNMENT, 0
     if size >= 4 * _PAGE and size % _PAGE == 0:  # or the streams of one loop would all fall in one cache set
         size += 5 * ALIGNMENT

@@ -14,6 +14,7 @@ from ..ir.symbolic import substitute
 from ..ir.types import ScalarType, TensorType
 from . import compiler
 from .arena import lay_out
+from .bands import Bander
 from .direct import Fault
 from .driver import Driver
 from .memory import ALIGNMENT, allocator
@@ -63,6 +64,8 @@ class Executable:
 
         scheduler = Scheduler(host())
         block = scheduler.run(whole, direct)
+        bander = Bander(scheduler, support().threads)
+        bander.rewrite(block)
         layout = lay_out(block, scheduler.boxed)
         self.workspace_bytes = layout.size
         constants = {buffer: array for buffer, array in scheduler.external.items() if array is not None}
@@ -70,7 +73,7 @@ class Executable:
         driver = Driver(layout, [*passed, *constants])
         with scheduler.builder.activated():
             source = driver.write(block)
-        self._kernels = list(driver.kernels)
+        self._kernels = [*driver.kernels, *bander.kernels]
         imports = {name: kernel.address for kernel, name in driver.kernels.items()}
         self._library = compiler.load(source, ["driver"], support().symbols | imports, level=0)
         arrays = 2 + len(passed) + len(constants)

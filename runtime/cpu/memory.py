@@ -5,6 +5,7 @@ A block is handed out again only when no array refers to it, so a result owns it
 
 from __future__ import annotations
 
+import itertools
 import math
 import sys
 from collections.abc import Callable
@@ -15,9 +16,11 @@ import numpy as np
 ALIGNMENT = 64
 POOLED_BYTES = 1 << 15
 _MOST_HELD_BYTES = 1 << 30
+_LOOKS = 48
 
 _blocks: dict[int, list[tuple[np.ndarray, int]]] = {}
 _held_bytes = 0
+_turns = itertools.count()
 
 
 def _references(entry: tuple[np.ndarray, int]) -> int:
@@ -30,7 +33,13 @@ _UNUSED = _references((np.empty(0), 0))
 
 def _pooled(shape: tuple[int, ...], dtype: np.dtype, size: int) -> np.ndarray:
     global _held_bytes
-    for entry in _blocks.get(size, ()):
+    entries = _blocks.get(size, [])
+    if (
+        len(entries) > 2 * _LOOKS
+    ):  # the first are the warmest; the rest take turns, so that a look stays short
+        start = _LOOKS + next(_turns) * _LOOKS % (len(entries) - _LOOKS)
+        entries = entries[:_LOOKS] + entries[start : start + _LOOKS]
+    for entry in entries:
         block = entry[0]  # holding it makes every other thread see it as taken
         if sys.getrefcount(block) == _UNUSED:
             return np.ndarray(shape, dtype, block, entry[1])

@@ -9,12 +9,14 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 from ..dtypes import DType
 from ..ir.symbolic import Shape, Size, known, same, select
 from .kernel import Generator, dot
 from .target import Target
+
+TILE = 256  # rows that a band works on at a time: one block of a reduction, and of a matrix product's sum
 
 
 @dataclass(eq=False)
@@ -107,6 +109,27 @@ def coalesce(shape: Shape, strides: Sequence[Shape]) -> tuple[list[Size], list[l
     return sizes, merged
 
 
+class Split(NamedTuple):
+    """How a launch divides along its outermost axis: each `group` of units does `step` of the `extent` positions.
+
+    Group `g` touches view `i` only from `g * pitches[i]` up to the next group's start; a pitch of 0 promises
+    nothing. Without `has_rows`, the axis is a flat count of elements.
+    """
+
+    extent: int
+    step: int
+    group: int
+    pitches: Sequence[int]
+    has_rows: bool = True
+
+
+def row_pitch(offset: Size, shape: Sequence[Size], strides: Sequence[Size]) -> int:
+    """The stride of the first axis, if each position along it keeps to its own part of the buffer; else 0."""
+    if not all(type(n) is int and n >= 0 for n in (offset, *shape, *strides)):
+        return 0
+    return strides[0] if offset + dot([size - 1 for size in shape[1:]], strides[1:]) < strides[0] else 0
+
+
 @dataclass(frozen=True, eq=False)
 class Launch:
     """`generator(kernel, *options)` writes the code. `work` is a rough count of cycles, for threading."""
@@ -117,6 +140,8 @@ class Launch:
     sizes: Sequence[Size]
     units: Size
     work: Size
+    outputs: Sequence[int] = ()  # which views it writes, if it says; only then can it be moved
+    split: Split | None = None
 
 
 class Plan:
@@ -141,6 +166,8 @@ class Plan:
         sizes: Sequence[Size],
         units: Size,
         work: Size,
+        outputs: Sequence[int] = (),
+        split: Split | None = None,
     ) -> None:
         if not known(units == 0):
-            self.steps.append(Launch(generator, options, views, sizes, units, work))
+            self.steps.append(Launch(generator, options, views, sizes, units, work, outputs, split))

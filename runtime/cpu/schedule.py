@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..dtypes import int64
+from ..dtypes import FROM_NUMPY, int64
 from ..ir import instructions as ins
 from ..ir.builder import Builder
 from ..ir.graph import Node, Region, Value
@@ -101,6 +101,11 @@ class Scheduler(Plan):
     def empty(self, shape: Shape, dtype: Any) -> View:
         view = super().empty(shape, dtype)
         self.block.owned.add(view.buffer)
+        return view
+
+    def constant(self, array: np.ndarray) -> View:
+        view = self.empty(array.shape, FROM_NUMPY[array.dtype])
+        self._make_external(view.buffer, np.ascontiguousarray(array))
         return view
 
     def takes_over(self, out: View, source: View) -> bool:
@@ -226,8 +231,7 @@ class Scheduler(Plan):
         if op is sources.full:
             self.fills[result] = node.attrs["value"]
         elif op is sources.constant:
-            self.views[result] = self.empty(result.type.shape, result.type.dtype)
-            self._make_external(self.views[result].buffer, np.ascontiguousarray(node.attrs["value"]))
+            self.views[result] = self.constant(node.attrs["value"])
         elif op.view and source in self.fills:
             self.fills[result] = self.fills[source]
         elif op.emit or op is sources.iota or op in REDUCERS or self._only_adds_ones(node):

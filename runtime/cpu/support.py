@@ -18,7 +18,7 @@ from . import compiler
 from .target import host
 
 FAULT, INTERRUPTED, OUT_OF_MEMORY = 1, 2, 3
-GRAIN = 8000  # the least work, in cycles, that is worth handing to another thread
+GRAIN = 40_000  # the least work, in cycles, that is worth handing to another thread
 _SPIN_NANOSECONDS = 300_000
 _FUNCTIONS = ("parallel", "poll", "unique", "box_new", "box_retain", "box_release", "slot_set")
 _POOL_STATE = ("sleepers", "busy", "unclaimed")
@@ -61,7 +61,7 @@ class Support:
     """`launch(header, *arrays)` runs a kernel and gives its status; `symbols` is for generated code to link."""
 
     def __init__(self) -> None:
-        self._threads = thread_count()
+        self.threads = thread_count()
         exports = (*_FUNCTIONS, *_POOL_STATE, "launch", "worker", "threads", "mutex", "wakeup")
         self._library = compiler.load(_source(), exports, {})
         self.symbols = {name: self._library[name] for name in _FUNCTIONS}
@@ -92,8 +92,7 @@ class Support:
         blocked = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT, signal.SIGTERM, signal.SIGALRM})
         try:  # workers inherit the mask, which leaves these signals to Python's threads
             failures = [
-                libc.pthread_create(ctypes.byref(thread), None, worker, None)
-                for _ in range(self._threads - 1)
+                libc.pthread_create(ctypes.byref(thread), None, worker, None) for _ in range(self.threads - 1)
             ]
         finally:
             signal.pthread_sigmask(signal.SIG_SETMASK, blocked)

@@ -36,6 +36,11 @@ def _gram(x, pick):
     return (x @ flipped if pick % 2 else flipped @ x).unsqueeze(0) * 0.1
 
 
+def _mixed(x, pick):
+    """A long sum and a tall product, as in a layer and its weight's gradient."""
+    return paddle.tanh(x @ (x.T @ x[:, 1:61] * 0.01))
+
+
 UNARY = [
     lambda x, pick: paddle.tanh(x),
     lambda x, pick: x * 0.5 + 1,
@@ -54,7 +59,7 @@ UNARY = [
     _sliced,
     _written,
 ]
-SHAPES = [(3, 5), (1, 17), (4, 1, 6), (33, 2), (2, 3, 19), (1100, 3), (300, 256)]
+SHAPES = [(3, 5), (1, 17), (4, 1, 6), (33, 2), (2, 3, 19), (1100, 3), (300, 256), (2100, 130), (2304, 128)]
 
 
 def _apply(steps, x, y):
@@ -85,6 +90,8 @@ def check(seed):
     steps = [
         (chooser.choice(options), chooser.choice([-1, -1, -2, 0, 2]), chooser.randrange(60)) for _ in range(5)
     ]
+    if shape[0] > 2000:
+        steps.insert(0, (_mixed, 2, 0))
     other = tuple(chooser.choice([1, size]) for size in shape)[chooser.randrange(2) :]
     specs = [InputSpec([None] * len(dims)) for dims in (shape, other)] if symbolic else None
     function = lambda x, y: _apply(steps, x, y)

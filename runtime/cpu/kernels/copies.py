@@ -23,7 +23,9 @@ def copy(plan: Plan, target: View, source: View) -> None:
         shape, reads, writes = ([sizes[axis] for axis in order] for sizes in (shape, reads, writes))
         units = math.prod(shape[:-2]) * chunks(shape[-2], tile)
         options = target.dtype, len(shape), tile
-        plan.launch(_transpose, options, [source, target], [*shape, *reads, *writes], units, target.size // 2)
+        plan.launch(
+            _transpose, options, [source, target], [*shape, *reads, *writes], units, target.size // 2, [1]
+        )
         return
     fused = Fused(target.shape)
     fused.stores.append((fused.load(source), target))

@@ -19,9 +19,9 @@ from ...dtypes import DType, bool_, float64, int64
 from ...ir.symbolic import Shape, Size, Sym, known, same
 from ..assembly import Index, Lanes, Pointer
 from ..kernel import Kernel, chunks, dot
-from ..plan import Plan, View, coalesce, dense_strides
+from ..plan import Plan, Split, View, coalesce, dense_strides, row_pitch
 
-LANES, BLOCK = 16, 1024
+LANES, BLOCK = 16, 256
 _CHUNK = 256  # elements in a unit of a flat loop
 
 
@@ -76,9 +76,16 @@ class Fused:
     def apply(self, op: Any, args: Sequence[int], dtype: DType) -> int:
         return self._add(op, tuple(args), dtype)
 
+    @property
+    def views(self) -> list[View]:
+        return self.loads + [view for _, view in self.stores]
+
+    @property
+    def body(self) -> Any:
+        return tuple(self.steps), tuple((register, view.dtype) for register, view in self.stores)
+
     def strides(self) -> list[Shape]:
-        views = self.loads + [view for _, view in self.stores]
-        return [view.strides for view in views] + [dense_strides(self.shape)] * self.counts_positions
+        return [view.strides for view in self.views] + [dense_strides(self.shape)] * self.counts_positions
 
     @property
     def counts_positions(self) -> bool:
@@ -94,47 +101,64 @@ def plan_fused(plan: Plan, fused: Fused) -> None:
     """Adds the launches that run `fused`. Its reductions write dense views, and `can_reduce` holds for them."""
     cost = sum(getattr(step.kind, "cost", 1) for step in fused.steps) + 2 * len(fused.stores)
     work = math.prod(fused.shape) * (cost + 2 * len(fused.reductions)) // 8
-    views = fused.loads + [view for _, view in fused.stores]
-    body = tuple(fused.steps), tuple((register, view.dtype) for register, view in fused.stores)
     widest = max((step.dtype for step in fused.steps), key=lambda dtype: dtype.itemsize)
-    if not fused.reductions:
-        shape, strides = coalesce(fused.shape, fused.strides())
-        if not shape:
-            shape, strides = [1], [[1] for _ in strides]
-        units = chunks(shape[0], _CHUNK) if len(shape) == 1 else shape[0]
-        options = body, len(shape), _width(plan, widest, shape[-1])
-        plan.launch(_map, options, views, [*shape, *sum(strides, []), *fused.numbers], units, work)
-        return
+    (_plan_reduce if fused.reductions else _plan_map)(plan, fused, widest, work)
 
-    low, high = fused.axes
-    parts = [coalesce(fused.shape[run], [s[run] for s in fused.strides()]) for run in
-             (slice(low), slice(low, high), slice(high, None))]  # fmt: skip
-    (outer, _), (run, run_strides), (inner, _) = parts
-    if not run:
-        parts[1] = [1], [[1] for _ in run_strides]
-    length = parts[1][0][0]
-    strides = [sum(operand, []) for operand in zip(*(part[1] for part in parts))]
-    blocks = chunks(length, BLOCK)
-    partial_shape = (*outer, blocks, *inner)
-    partials = [
-        out if same(blocks, 1) else plan.empty(partial_shape, out.dtype) for *_, out in fused.reductions
-    ]
-    units = (
-        math.prod(partial_shape[:-1]) * chunks(inner[-1], _columns(fused.reductions))
-        if inner
-        else math.prod(partial_shape)
-    )
-    reducers = tuple((register, reducer) for register, reducer, _ in fused.reductions)
-    width = _width(plan, widest, inner[-1]) if inner else LANES
-    sizes = [*outer, length, *inner, *sum(strides, []), *fused.numbers, *dense_strides(partial_shape)]
+
+def _pitches(
+    views: Sequence[View], shape: Sequence[Size], strides: Sequence[Sequence[Size]], step: int
+) -> list[int]:
+    return [row_pitch(view.offset, shape, walk) * step for view, walk in zip(views, strides)]
+
+
+def _plan_map(plan: Plan, fused: Fused, widest: DType, work: Size) -> None:
+    shape, strides = coalesce(fused.shape, fused.strides())
+    if not shape:
+        shape, strides = [1], [[1] for _ in strides]
+    views, step = fused.views, _CHUNK if len(shape) == 1 else 1
+    options = fused.body, len(shape), _width(plan, widest, shape[-1])
+    sizes = [*shape, *sum(strides, []), *fused.numbers]
+    split = Split(shape[0], step, 1, _pitches(views, shape, strides, step), has_rows=len(shape) > 1)
     plan.launch(
-        _reduce, (body, len(partial_shape), width, len(outer), reducers), views + partials, sizes, units, work
+        _map, options, views, sizes, chunks(shape[0], step), work, range(len(fused.loads), len(views)), split
     )
-    if not same(blocks, 1):
-        rows, columns = math.prod(outer), math.prod(inner)
-        for partial, (_, reducer, out) in zip(partials, fused.reductions):
-            how = reducer, out.dtype, _width(plan, out.dtype, columns)
-            plan.launch(_combine, how, [partial, out], [blocks, columns], rows, partial.size)
+
+
+def _plan_reduce(plan: Plan, fused: Fused, widest: DType, work: Size) -> None:
+    low, high = fused.axes
+    runs = slice(low), slice(low, high), slice(high, None)
+    parts = [coalesce(fused.shape[run], [strides[run] for strides in fused.strides()]) for run in runs]
+    if not parts[1][0]:
+        parts[1] = [1], [[1] for _ in parts[1][1]]
+    (outer, _), ((length,), _), (inner, _) = parts
+    shape, strides = (
+        [*outer, length, *inner],
+        [sum(operand, []) for operand in zip(*(part[1] for part in parts))],
+    )
+    blocks = chunks(length, BLOCK)
+    grid = (*outer, blocks, *inner)
+    partials = [out if same(blocks, 1) else plan.empty(grid, out.dtype) for *_, out in fused.reductions]
+    unit_grid = [*grid[:-1], chunks(inner[-1], _columns(partials))] if inner else grid
+    reducers = tuple((register, reducer) for register, reducer, _ in fused.reductions)
+    options = fused.body, len(grid), _width(plan, widest, inner[-1]) if inner else LANES, len(outer), reducers
+    sizes = [*shape, *sum(strides, []), *fused.numbers, *dense_strides(grid)]
+    views, step = fused.views + partials, 1 if outer else BLOCK
+    pitches = _pitches(fused.views, shape, strides, step) + [math.prod(grid[1:])] * len(partials)
+    split = Split(shape[0], step, math.prod(unit_grid[1:]), pitches, has_rows=len(shape) > 1)
+    plan.launch(
+        _reduce, options, views, sizes, math.prod(unit_grid), work, range(len(fused.loads), len(views)), split
+    )
+    for partial, (_, reducer, out) in zip(partials, fused.reductions):
+        if partial is not out:
+            combine_blocks(plan, out, partial, (math.prod(outer), blocks, math.prod(inner)), reducer)
+
+
+def combine_blocks(plan: Plan, out: View, partials: View, shape: Shape, reducer: Reducer) -> None:
+    """Combines dense `partials` of `(rows, blocks, columns)` block after block, into dense `out`."""
+    rows, blocks, columns = shape
+    options = reducer, out.dtype, _width(plan, out.dtype, columns)
+    split = Split(rows, 1, 1, [blocks * columns, columns])
+    plan.launch(_combine, options, [partials, out], [blocks, columns], rows, partials.size, [1], split)
 
 
 def _columns(reductions: Sequence[Any]) -> int:

@@ -9,18 +9,21 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import replace
+from types import SimpleNamespace
 
 from ...dtypes import DType
-from ...ir.symbolic import Size, same
+from ...ir.symbolic import Size, known, same
 from ..assembly import Index, Lanes, Pointer
 from ..kernel import Kernel, chunks, dot
-from ..plan import Plan, View, coalesce
+from ..plan import TILE, Plan, Split, View, coalesce, row_pitch
 from .copies import copied
+from .loops import Reducer, combine_blocks
 from .walks import take_walk, walk
 
 DEPTH = 256
 _TILES_PER_UNIT = 24
 _PAGE = 4096
+_IN_ORDER = Reducer(SimpleNamespace(emit=lambda b, x, y: x + y), lambda dtype: -0.0)
 
 
 def matmul(plan: Plan, out: View, x: View, y: View) -> None:
@@ -32,22 +35,43 @@ def matmul(plan: Plan, out: View, x: View, y: View) -> None:
     if not (same(y.strides[-1], 1) or same(y.shape[-1], 1)):
         y = copied(plan, y)
     batch = len(out.shape) - 2
-    contract(plan, out, replace(x, shape=(*x.shape, y.shape[-1]), strides=(*x.strides, 0)), y, batch)
+    x = replace(x, shape=(*x.shape, y.shape[-1]), strides=(*x.strides, 0))
+    if not batch and _is_long_sum(plan, *x.shape) and out.is_dense:
+        return _contract_by_blocks(plan, out, x, y)
+    contract(plan, out, x, y, batch)
 
 
-def contract(plan: Plan, out: View, x: View, y: View, batch_rank: int) -> None:
+def _is_long_sum(plan: Plan, m: Size, depth: Size, n: Size) -> bool:
+    """A small result of many terms, such as a weight's gradient over a large batch."""
+    fixed = plan.exact_sizes and all(type(size) is int for size in (m, depth, n))
+    return fixed and depth > 4 * DEPTH and 0 < m * n <= DEPTH * DEPTH // 2
+
+
+def _contract_by_blocks(plan: Plan, out: View, x: View, y: View) -> None:
+    """Each block of the sum is work of its own, which reads its terms once and can be part of a band."""
+    m, depth, n = x.shape
+    blocks = chunks(depth, DEPTH)
+    partials = plan.empty((blocks, m, n), out.dtype)
+    x = replace(x, shape=(blocks, m, DEPTH, n), strides=(DEPTH * x.strides[1], *x.strides))
+    y = replace(y, shape=(blocks, DEPTH, n), strides=(DEPTH * y.strides[0], *y.strides))
+    contract(plan, partials, x, y, 1, whole_depth=depth)
+    combine_blocks(plan, out, partials, (1, blocks, m * n), _IN_ORDER)
+
+
+def contract(plan: Plan, out: View, x: View, y: View, batch_rank: int, whole_depth: int = 0) -> None:
     """`out[*batch, *row, n]` is the sum of `x[*batch, *row, *k, n] * y[*batch, *k, n]` over `k`, row-major.
 
     The last axis is dense in `out` and `y`. In `x` it is dense or broadcast. The other strides are free and
-    may overlap, so the patches of a convolution are just a view.
+    may overlap, so the patches of a convolution are just a view. With `whole_depth`, the batch is the blocks of one
+    sum of that length, so the last may be short.
     """
-    split, n = len(out.shape) - 1, out.shape[-1]
+    last, n = len(out.shape) - 1, out.shape[-1]
     row_shape, depth_shape = out.shape[batch_rank:-1], y.shape[batch_rank:-1]
     m, depth = math.prod(row_shape), math.prod(depth_shape)
     batch, strides = coalesce(out.shape[:batch_rank], [view.strides[:batch_rank] for view in (x, y, out)])
     walks = [
-        walk(plan, row_shape, x.strides[batch_rank:split]),
-        walk(plan, depth_shape, x.strides[split:-1]),
+        walk(plan, row_shape, x.strides[batch_rank:last]),
+        walk(plan, depth_shape, x.strides[last:-1]),
         walk(plan, depth_shape, y.strides[batch_rank:-1]),
         walk(plan, row_shape, out.strides[batch_rank:-1]),
     ]
@@ -56,6 +80,10 @@ def contract(plan: Plan, out: View, x: View, y: View, batch_rank: int) -> None:
     tiles = _TILES_PER_UNIT
     if all(type(size) is int for size in (m, n, *batch)) and 0 < math.prod(batch) * panels < 4:
         tiles = max(1, min(tiles, chunks(chunks(m, rows), 4)))  # enough units for the threads to share
+    is_plain = len(row_shape) == 1 and not batch
+    if is_plain and plan.exact_sizes and known(m > 4 * TILE) and known(n * depth <= DEPTH * DEPTH):
+        rows = 1 << (rows.bit_length() - 1)  # units that end where a band's tiles do
+        tiles = TILE // 2 // rows
     pitch = walks[2]
     scattered = (
         type(pitch) is not int or pitch * out.dtype.itemsize % (_PAGE // 4) == 0 or abs(pitch) > _PAGE // 4
@@ -68,8 +96,24 @@ def contract(plan: Plan, out: View, x: View, y: View, batch_rank: int) -> None:
     sizes += [way for way in walks if type(way) is not View]
     units = math.prod(batch) * chunks(m, tiles * rows) * panels
     work = math.prod(batch) * m * panels * vectors * (depth + 2)
-    options = out.dtype, len(batch), (rows, vectors, width), packed, even, tabled, same(x.strides[-1], 0)
-    plan.launch(_contract, options, views, sizes, units, work)
+    options = (
+        out.dtype,
+        len(batch),
+        (rows, vectors, width),
+        packed,
+        even,
+        tabled,
+        same(x.strides[-1], 0),
+        whole_depth,
+    )
+    split = None
+    if whole_depth or (is_plain and not any(tabled)):
+        step, extent = (DEPTH, whole_depth) if whole_depth else (tiles * rows, m)
+        axis, count = (0, 1) if whole_depth else (batch_rank, step)
+        pitches = [row_pitch(v.offset, v.shape[axis:], v.strides[axis:]) * count for v in (x, y, out)]
+        pitches[1] *= bool(whole_depth)  # every row reads all of `y`
+        split = Split(extent, step, panels * (chunks(m, tiles * rows) if whole_depth else 1), pitches)
+    plan.launch(_contract, options, views, sizes, units, work, [2], split)
 
 
 def _tile(plan: Plan, dtype: DType, m: Size, n: Size) -> tuple[int, int, int]:
@@ -95,6 +139,7 @@ def _contract(
     even: bool,
     tabled: tuple[bool, ...],
     broadcast: bool,
+    whole_depth: int,
 ) -> None:
     x, y, out = k.buffers(dtype, dtype, dtype)
     batch, (m, n, depth, unit_rows) = k.take_sizes(rank), k.take_sizes(4)
@@ -132,7 +177,7 @@ def _contract(
         # One block runs even when there is nothing to add, and writes the zeros.
         blocks_end = max(depth, 1) if type(depth) is int else k.intrinsic("smax", depth, 1)
         with k.loop(0, blocks_end, DEPTH) as block:
-            count = k.least(depth - block.index, DEPTH)
+            count = k.least(whole_depth - place[0] * DEPTH if whole_depth else depth - block.index, DEPTH)
             if pack is not None:
                 with k.loop(0, count) as line:
                     for v, value in enumerate(load_line(y + y_step(block.index + line.index), masks)):
