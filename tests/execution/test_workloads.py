@@ -7,6 +7,8 @@ import pytest
 
 import oarlock
 from bits import assert_same_bits
+from oarlock.runtime.cpu import executable
+from oarlock.runtime.cpu.support import support
 
 
 @pytest.mark.parametrize("name", ["mlp", "pinn", "lstm", "solver", "fusion"])
@@ -27,3 +29,18 @@ def test_a_step_is_one_native_call_with_the_bits_of_eager_mode(name, monkeypatch
         (1, 4, 0),
         (1, 2, 0),
     ]
+
+
+@pytest.mark.parametrize("rows", [4096, 4001])
+def test_a_row_wise_chain_needs_memory_for_a_tile_alone(rows, monkeypatch, rng):
+    def chain(x, w, kernel):
+        hidden = oarlock.tanh(oarlock.tanh(x @ w) @ w)
+        pixels = oarlock.nn.functional.conv2d(x.reshape([1, rows, 1, 96]), kernel, data_format="NHWC")
+        return oarlock.nn.functional.softmax(hidden).sum(0), hidden.T @ x, (pixels * 2).sum(-1)
+
+    sizes, lay_out = [], executable.lay_out
+    monkeypatch.setattr(support(), "threads", 1)
+    monkeypatch.setattr(executable, "lay_out", lambda *args: sizes.append(lay_out(*args)) or sizes[-1])
+    args = [oarlock.to_tensor(rng.normal(size=s), "float32") for s in ((rows, 96), (96, 96), (8, 96, 1, 1))]
+    assert_same_bits(oarlock.jit.to_static(chain, full_graph=True)(*args), chain(*args))
+    assert sizes[0].size < args[0].size * 4
