@@ -25,7 +25,8 @@ class Storage:
     written = 0
     writer = ""
     location: Location | None = None
-    readers: weakref.WeakSet[Any] | None = None  # each is told, by `keep_copy(storage)`, before the next write
+    # Each of these is told, by `keep_copy(storage)`, before the next write.
+    readers: weakref.WeakSet[Any] | None = None
 
 
 class Edge:

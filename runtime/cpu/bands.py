@@ -102,21 +102,23 @@ class Bander:
         uses = Counter(buffer for step in block.steps for buffer in buffers_of(step))
         steps: list[Any] = []
         band: _Band | None = None
-        for step in [*block.steps, None]:
-            if band is not None and _is_movable(step):
-                if band.admit(step):
-                    continue
-                if not self._rows_of(step):
-                    steps.append(step) if band.is_independent_of(step) else band.put_behind(step)
-                    continue
+        for step in block.steps:
+            movable = _is_movable(step)
+            rows = self._rows_of(step) if movable else 0
+            if band is not None and movable and band.admit(step):
+                continue
+            if band is not None and movable and not rows:
+                (steps.append if band.is_independent_of(step) else band.put_behind)(step)
+                continue
             if band is not None:
                 steps += self._finish(band, block, uses) + band.behind
-            band = _Band(rows) if _is_movable(step) and (rows := self._rows_of(step)) else None
-            if band is None or not band.admit(step):
-                steps, band = steps + [step] * (step is not None), None
+            band = _Band(rows)
+            if not (rows and band.admit(step)):
+                band = None
+                steps.append(step)
             for inner in step.blocks if type(step) is Step else ():
                 self.rewrite(inner)
-        block.steps = steps
+        block.steps = steps if band is None else steps + self._finish(band, block, uses) + band.behind
 
     def _rows_of(self, launch: Launch) -> int:
         """The rows of a band that this launch could begin; 0 if it has too few."""

@@ -98,7 +98,7 @@ class Sym:
     def atoms(self) -> Iterator[Value]:
         return (atom for factors in self.terms for atom in factors)
 
-    @property
+    @property  # type: ignore[misc]
     def __class__(self) -> type:
         return self.kind
 
@@ -116,7 +116,7 @@ class Sym:
     __rshift__, __rrshift__ = _binary("rshift"), _binary("rshift", True)
     __lt__, __gt__ = _binary("lt"), _binary("lt", True)
     __le__, __ge__ = _binary("le"), _binary("le", True)
-    __eq__, __ne__ = _binary("eq"), _binary("ne")  # type: ignore[assignment]
+    __eq__, __ne__ = _binary("eq"), _binary("ne")
     __index__ = __int__ = _needs_value("using a number as an index or a count")
     __float__ = __complex__ = __array__ = _needs_value("converting a number")
     __hash__ = _needs_value("using a number as a key")

@@ -131,10 +131,8 @@ def _plan_reduce(plan: Plan, fused: Fused, widest: DType, work: Size) -> None:
     if not parts[1][0]:
         parts[1] = [1], [[1] for _ in parts[1][1]]
     (outer, _), ((length,), _), (inner, _) = parts
-    shape, strides = (
-        [*outer, length, *inner],
-        [sum(operand, []) for operand in zip(*(part[1] for part in parts))],
-    )
+    shape = [*outer, length, *inner]
+    strides = [[*a, *b, *c] for a, b, c in zip(*(part[1] for part in parts))]
     blocks = chunks(length, BLOCK)
     grid = (*outer, blocks, *inner)
     partials = [out if same(blocks, 1) else plan.empty(grid, out.dtype) for *_, out in fused.reductions]
