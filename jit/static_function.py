@@ -24,7 +24,7 @@ from . import fallback
 from .capture.paths import Raised
 from .capture.session import Captured, capture_call
 from .capture.world import MISS, Lessons
-from .convert.conversion import converted
+from .convert.conversion import converted_text
 from .errors import CaptureError, CaptureWarning
 from .execution.program import Level, Program
 from .execution.stats import Stats
@@ -208,7 +208,7 @@ class _Captures(Inlined):
     @property
     def code(self) -> str:
         """The function's source after conversion."""
-        return converted(self._function).text
+        return converted_text(self._function)
 
     @property
     def concrete_program(self) -> ConcreteProgram:

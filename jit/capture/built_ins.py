@@ -119,7 +119,7 @@ def _sorted(values: Any, /, *, key: Any = None, reverse: Any = False) -> Any:
 def _enumerate(iterable: Any, start: Any = 0) -> Any:
     view, start = iteration.indexed(iterable), iteration.number_in(start)
     if view is not None:
-        return Indexed(view.length, lambda at: (start + at, view.get(at)))
+        return Indexed(view.length, lambda at: (start + at, view.get(at)), is_iterator=True)
     return call(prelude.enumerate_, iterable, start)
 
 
@@ -132,7 +132,7 @@ def _zip(*iterables: Any, strict: bool = False) -> Any:
     for view in views if strict else ():
         operators.check(view.length == views[0].length, ValueError("zip() arguments differ in length"))
     length = functools.reduce(symbolic.least, [view.length for view in views])
-    return Indexed(length, lambda at: tuple(view.get(at) for view in views))
+    return Indexed(length, lambda at: tuple(view.get(at) for view in views), is_iterator=True)
 
 
 @handles(map)
@@ -148,7 +148,7 @@ def _reversed(values: Any) -> Any:
     if (method := attributes.special(values, "__reversed__")) is not None:
         return call(method)
     if (view := iteration.indexed(values)) is not None:
-        return Indexed(view.length, lambda at: view.get(view.length - 1 - at))
+        return Indexed(view.length, lambda at: view.get(view.length - 1 - at), is_iterator=True)
     if isinstance(values, Tensor) or attributes.special(values, "__getitem__"):
         return (items.item(values, at) for at in reversed(range(iteration.length_of(values))))
     is_container = isinstance(values, (*containers.BUILT_IN, *containers.VIEWS)) and not isinstance(

@@ -200,7 +200,9 @@ def _construct(kind: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         return kind(*args, **kwargs)
     if is_traced(type(kind).__call__):  # an enum looks its member up
         return tracing.traced(kind, *args, **kwargs)
-    if is_built_in(kind) or is_traced(kind) or issubclass(kind, Tensor):
+    if issubclass(kind, Tensor) and not is_traced(kind):
+        refuse(f"a {kind.__name__} is made inside the function")
+    if is_built_in(kind) or is_traced(kind):
         return _call_built_in(kind, args, kwargs)
     return instantiate(kind, *args, **kwargs)
 

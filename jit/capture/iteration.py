@@ -15,6 +15,7 @@ from . import attributes, calls, containers, generators, items, lists, methods, 
 from .containers import contents
 from .paths import nothing
 from .values import Choice, Indexed, Opaque, Poison, current, refuse
+from .world import World
 
 _UNROLLED_WITH_EXITS = 8  # further turns of a range that a tensor may end, up to which it is unrolled
 _UNROLLED = 256  # turns of any other loop, after which it becomes a loop of the graph if it can
@@ -40,6 +41,9 @@ def number_in(value: Any) -> Any:
 def indexed(value: Any, always: bool = False) -> Indexed | None:
     """A view by position of something whose length is symbolic, or with `always` of any plain sequence."""
     if type(value) is Indexed:
+        if value.is_spent:
+            refuse("an iterator over something whose length depends on the data is used twice")
+        value.is_spent = value.is_iterator
         return value
     if isinstance(value, Tensor) and value.ndim:
         length = value._dims[0]
@@ -126,7 +130,10 @@ def built_in_iterator(value: Any) -> Iterator[Any]:
     if _is_dict_or_view(value):
         return (element for present, element in _dict_entries(value) if _is_there(present))
     if isinstance(value, containers.BUILT_IN):
-        return containers.base_of(value).__iter__(contents(value))
+        own, outside = contents(value), current().world.find(value)
+        if isinstance(value, set) and outside is not None and not World.is_written(outside):
+            own = value  # a copy of a set may have another order
+        return containers.base_of(value).__iter__(own)
     if isinstance(value, tuple):
         return tuple.__iter__(value)
     if hasattr(type(value), "__next__"):

@@ -273,13 +273,21 @@ def _reverse(self: list[Any]) -> None:
     self.extend(items)
 
 
+def _put(self: Any, key: Any, value: Any) -> None:
+    """Unlike those of `dict`, the methods of `OrderedDict` go through a subclass's `__setitem__`."""
+    if isinstance(self, collections.OrderedDict):
+        self[key] = value
+    else:
+        dict.__setitem__(self, key, value)
+
+
 def _get(self: Any, key: Any, default: Any = None) -> Any:
     return dict.__getitem__(self, key) if dict.__contains__(self, key) else default
 
 
 def _setdefault(self: Any, key: Any, default: Any = None) -> Any:
     if not dict.__contains__(self, key):
-        dict.__setitem__(self, key, default)
+        _put(self, key, default)
     return dict.__getitem__(self, key)
 
 
@@ -300,9 +308,9 @@ def _update(self: Any, other: Any = (), /, **more: Any) -> None:
     elif hasattr(other, "keys"):
         pairs = ((key, other[key]) for key in other.keys())
     for key, value in pairs:
-        dict.__setitem__(self, key, value)
+        _put(self, key, value)
     for key, value in more.items():
-        dict.__setitem__(self, key, value)
+        _put(self, key, value)
 
 
 def _clear(self: Any) -> None:

@@ -110,6 +110,8 @@ class Indexed(Container):
 
     length: Any
     get: Callable[[Any], Any]
+    is_iterator: bool = False  # it stands for a `zip` or the like, which gives its items once
+    is_spent: bool = False
 
 
 _IMMUTABLE_TYPE, _HEAP_TYPE = 1 << 8, 1 << 9

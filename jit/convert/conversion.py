@@ -5,7 +5,6 @@ import __future__
 
 import ast
 import copy
-import functools
 import inspect
 from collections.abc import Callable
 from types import CellType, CodeType, FunctionType
@@ -81,31 +80,44 @@ def _names(function: ast.FunctionDef, owner: str, code: CodeType) -> Names:
     return names
 
 
+def _rewritten(
+    code: CodeType, namespace: dict[str, Any], rewrite: Rewrite
+) -> tuple[ast.FunctionDef, Names, set[str]]:
+    """The converted tree, its names, and those among them that conversion made up."""
+    if code.co_flags & (inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR):
+        raise Unconvertible(f"`{code.co_qualname}` is asynchronous")
+    node, owner = source.find(code, namespace)
+    node = copy.deepcopy(node)
+    body: Any = node.body
+    if isinstance(node, ast.Lambda):
+        body = [ast.copy_location(ast.Return(body), body)]
+    node.args.defaults, node.args.kw_defaults = [], [None] * len(node.args.kwonlyargs)
+    for arg in ast.walk(node.args):
+        if isinstance(arg, ast.arg):
+            arg.annotation = None
+    tree = ast.copy_location(definition(getattr(node, "name", "lambda_"), node.args, body), node)
+    names = _names(tree, owner, code)
+    written = set(names.taken)
+    rewrite(tree, names, code)
+    for part in ast.walk(ast.fix_missing_locations(tree)):
+        # Python puts a method call on the last line of its attribute, which here would be that of a whole statement.
+        if isinstance(part, ast.Attribute):
+            part.end_lineno, part.end_col_offset = part.lineno, part.col_offset
+    return tree, names, names.taken - written
+
+
 class Converted:
-    """The converted form of one code object."""
+    """The converted form of one code object. It keeps no syntax tree, which would take far more memory."""
 
     def __init__(self, code: CodeType, namespace: dict[str, Any], rewrite: Rewrite) -> None:
-        if code.co_flags & (inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR):
-            raise Unconvertible(f"`{code.co_qualname}` is asynchronous")
-        node, owner = source.find(code, namespace)
-        node = copy.deepcopy(node)
-        body: Any = node.body
-        if isinstance(node, ast.Lambda):
-            body = [ast.copy_location(ast.Return(body), body)]
-        node.args.defaults, node.args.kw_defaults = [], [None] * len(node.args.kwonlyargs)
-        for arg in ast.walk(node.args):
-            if isinstance(arg, ast.arg):
-                arg.annotation = None
-        self.tree = ast.copy_location(definition(getattr(node, "name", "lambda_"), node.args, body), node)
-        self.names = _names(self.tree, owner, code)
-        written = set(self.names.taken)
-        rewrite(self.tree, self.names, code)
+        tree, names, generated = _rewritten(code, namespace, rewrite)
+        owner, self._runtime = names.owner, names.runtime
 
         # The class gives private names their meaning; the function around it makes the free variables free.
         scope = ast.parse(f"class {owner}: pass").body[0]
         assert isinstance(scope, ast.ClassDef)
-        scope.body = [self.tree]
-        outer = [assign(name, literal(None)) for name in (self.names.runtime, *code.co_freevars)]
+        scope.body = [tree]
+        outer = [assign(name, literal(None)) for name in (self._runtime, *code.co_freevars)]
         if owner not in code.co_freevars:
             outer.append(ast.Global([owner]))  # type: ignore[arg-type]
         module = ast.Module([definition("outer", parameters(), [*outer, scope])], [])
@@ -114,12 +126,12 @@ class Converted:
             ast.fix_missing_locations(module), code.co_filename, "exec", flags, dont_inherit=True
         )
         found = list(source.code_objects(compiled))[3]
-        self.code = _renamed(found, code, self.names.taken - written).replace(co_name=code.co_name)
+        self.code = _renamed(found, code, generated).replace(co_name=code.co_name)
         source.nested.update((id(inner), inner) for inner in source.code_objects(self.code))
         self._free = code.co_freevars
 
     def bind(self, function: FunctionType, runtime: Any) -> FunctionType:
-        cells = dict(zip(self._free, function.__closure__ or ())) | {self.names.runtime: CellType(runtime)}
+        cells = dict(zip(self._free, function.__closure__ or ())) | {self._runtime: CellType(runtime)}
         closure = tuple(cells.get(name) or CellType() for name in self.code.co_freevars)
         twin = FunctionType(
             self.code, function.__globals__, function.__name__, function.__defaults__, closure
@@ -127,17 +139,18 @@ class Converted:
         twin.__kwdefaults__, twin.__qualname__ = function.__kwdefaults__, function.__qualname__
         return twin
 
-    @functools.cached_property
-    def text(self) -> str:
-        """The converted source. astor lays it out better, but does not know all of Python's syntax."""
-        plain = ast.unparse(self.tree)
-        try:
-            import astor
 
-            pretty = astor.to_source(self.tree)
-            return pretty if ast.unparse(ast.parse(pretty)) == plain else plain
-        except (ImportError, AttributeError, SyntaxError):
-            return plain
+def converted_text(function: FunctionType) -> str:
+    """The converted source. astor lays it out better, but does not know all of Python's syntax."""
+    tree, _, _ = _rewritten(function.__code__, function.__globals__, for_capture)
+    plain = ast.unparse(tree)
+    try:
+        import astor
+
+        pretty = astor.to_source(tree)
+        return pretty if ast.unparse(ast.parse(pretty)) == plain else plain
+    except (ImportError, AttributeError, SyntaxError):
+        return plain
 
 
 def _renamed(code: CodeType, original: CodeType, generated: set[str]) -> CodeType:

@@ -1090,6 +1090,20 @@ def other_dicts(x):
     return groups, counts, counts.most_common(1), ordered, collections.ChainMap({"a": x}, {"b": 1})["a"]
 
 
+class Outputs(collections.OrderedDict):
+    def __setitem__(self, key, value):
+        super().__setitem__(key, value)
+        setattr(self, key, value)
+
+
+@program
+def subclass_of_an_ordered_dict(x):
+    outputs = Outputs(a=x * 2)
+    if x.sum() > 0:
+        outputs["b"] = x
+    return outputs, outputs.a, getattr(outputs, "b", None)
+
+
 @program
 def sets(x):
     seen = {1, 2}

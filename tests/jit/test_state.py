@@ -522,7 +522,7 @@ def notebook_cells(t):
 
 @pytest.mark.parametrize("run", SCENARIOS, ids=lambda run: run.__name__)
 def test_scenario_matches_eager(run):
-    compare(run)
+    compare(run, "reference")
 
 
 COUNTER, BUFFER, RANDOM = iter(range(100)), bytearray(1), random.Random(0)

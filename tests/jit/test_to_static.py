@@ -314,7 +314,27 @@ def calls_without_source(x):
     return eval("lambda x: x + 1")(x)  # here
 
 
+def uses_an_iterator_twice(x):
+    pairs = enumerate(x[x > 0])
+    first = [at for at, _ in pairs]
+    return first, list(pairs)  # here
+
+
+def makes_a_class(x):
+    class Box:  # here
+        value = x
+
+    return Box.value
+
+
+def makes_a_parameter(x):
+    return nn.Linear(3, 2)(x)  # here
+
+
 REFUSED = {
+    uses_an_iterator_twice: "used twice",
+    makes_a_class: "class Box",
+    makes_a_parameter: "Parameter is made inside",
     reads_values: "needs the tensor's values",
     writes_a_file: "open",
     recurses_on_a_tensor: "recursion",
