@@ -45,7 +45,9 @@ if TYPE_CHECKING:
     from .session import Capture
 
 _MOST_OPTIONS = 4  # more strings or ranks than this in one variable make it a run-time object
+_DICT_VIEWS = (type({}.keys()), type({}.values()), type({}.items()))
 _HEAP_TYPE = 1 << 9
+_GROWING = (tuple, None)  # the kind of a tuple whose length depends on the data
 
 
 class Fork(NamedTuple):
@@ -70,6 +72,17 @@ def _live(values: Iterable[Any]) -> list[Any]:
 
 def _each(function: Callable[[Any], Any], values: Iterable[Any]) -> list[Any]:
     return [value if value is DEAD else function(value) for value in values]
+
+
+def _agree_on_order(obj: Any, keys: Iterable[Any], contents: list[Any]) -> bool:
+    """Whether each path has added its keys to a dict in the order of `keys`. That of attributes does not matter."""
+    if type(obj) is Overlay:
+        if not isinstance(obj.owner.obj, dict) or obj.owner.path.endswith("."):
+            return True
+        keys = [key for key in keys if key not in obj.owner.obj]
+    places = {key: at for at, key in enumerate(keys)} if isinstance(obj, dict) else {}
+    orders = [[places[key] for key in content if key in places] for content in contents]
+    return all(order == sorted(order) for order in orders)
 
 
 def blank(model: Any) -> Any:
@@ -174,7 +187,10 @@ class Joiner:
         if type(obj) is TensorState:
             return self._tensor_slots(obj, contents)
         joined = {}
-        for key in dict.fromkeys(key for content in live for key in content):
+        keys = dict.fromkeys(key for content in live for key in content)
+        if not _agree_on_order(obj, keys, live):
+            self._refuse("a dict whose keys are added in an order that depends on the path taken")
+        for key in keys:
             if not self._is_stable(key):
                 self._refuse("a dict whose key is made on one path only")
             missing = obj.owner.reads.get(key, KEEP) if type(obj) is Overlay else UNDEFINED
@@ -223,14 +239,23 @@ class Joiner:
         if all(value is live[0] for value in live) and self._is_stable(live[0]):
             self.form.append(fingerprint(live[0]) if is_plain(live[0]) else id(live[0]))
             return live[0]
+        values = [self._listed(value, side) for side, value in enumerate(values)]
+        live = _live(values)
         options = [() if v is DEAD else v.options if type(v) is Choice else (v,) for v in values]
         boxed = self._boxed_kinds([option for side in options for option in side])
+        grows = self._is_growing_tuple(live)
         groups: dict[Any, list[Any]] = {}
         places = []
         for side, choices in enumerate(options):
             keys: list[Any] = []
             for option in choices:
-                kind = Opaque if issubclass(type(option), boxed) else self._kind(option, side)
+                kind = (
+                    Opaque
+                    if issubclass(type(option), boxed)
+                    else _GROWING
+                    if grows
+                    else self._kind(option, side)
+                )
                 keys.append((kind, sum(key[0] == kind for key in keys)))
                 groups.setdefault(keys[-1], [DEAD] * len(values))[side] = option
             places.append(keys)
@@ -247,6 +272,25 @@ class Joiner:
 
         fillers = [functools.partial(tag, side) if keys else DEAD for side, keys in enumerate(places)]
         return Choice(Sym.of(self._hole(SIZE, fillers, lambda make: self.capture.number(make()))), joined)
+
+    def _listed(self, value: Any, side: int) -> Any:
+        """A view of a dict that a path has made is carried as what it shows."""
+        if not issubclass(type(value), _DICT_VIEWS) or self._is_older(value):
+            return value
+        with self.capture.journal.applied(self._sides[side] or {}):
+            self.capture.keep_alive.append(items := list(value))
+        return items
+
+    def _is_growing_tuple(self, values: list[Any]) -> bool:
+        """Whether these are tuples of like items whose length a loop changes, so that they need a `Run`."""
+        if any(type(value) is not tuple for value in values):
+            return False
+        if any(map(lists.run_in, values)):
+            return True
+        if not self.capture.paths.loops or len({*map(len, values)}) == 1:
+            return False
+        forms = [lists.form_of(item) for value in values for item in value]
+        return forms[0] is not None and all(form == forms[0] for form in forms)
 
     def _boxed_kinds(self, options: list[Any]) -> tuple[type, ...]:
         """The classes whose values are too various for a `Choice`, and so become run-time objects."""
@@ -291,6 +335,10 @@ class Joiner:
                 )
         if self._is_stable(value):
             return "same", id(value)
+        if issubclass(kind, dict):  # the order of the keys is part of a dict
+            return kind, *(
+                fingerprint(key) if is_plain(key) else id(key) for key in self._content(value, side)
+            )
         return (kind, value.__code__) if kind is types.FunctionType else (kind,)
 
     def _merge(self, kind: Any, values: list[Any]) -> Any:
@@ -307,7 +355,7 @@ class Joiner:
         if kind[0] == "same":
             return first
         if isinstance(first, tuple):
-            return tuple.__new__(type(first), self._sequence(values, False))
+            return tuple.__new__(type(first), self._sequence(values, kind is _GROWING))
         key = tuple(map(id, values))
         if key in self._memo:
             self.form.append(list(self._memo).index(key))

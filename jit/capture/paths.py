@@ -14,7 +14,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 from oarlock.eager.core.mode import state as mode
-from oarlock.eager.core.origin import is_library
+from oarlock.eager.core.origin import is_library, user_location
 from oarlock.runtime.ir import instructions as ins
 from oarlock.runtime.ir.builder import Scope
 from oarlock.runtime.ir.graph import Location, Region, Value
@@ -145,7 +145,10 @@ class Paths:
                 raise Refusal(
                     CaptureError(f"capture failed on this line with {error!r}", user_line(error))
                 ) from error
-            way, payload = RAISE, self._raised_at.get(id(error)) or (error, user_line(error))
+            way, payload = (
+                RAISE,
+                self._raised_at.get(id(error)) or (error, user_line(error) or user_location()),
+            )
         self._set_payload(payload)
         return Outcome(way, {way: {}})
 
@@ -264,7 +267,8 @@ class Paths:
             (error, location), busy = capture.registers.payload, capture.has_effects()
             plain = isinstance(error, Exception) and all(map(is_plain, (*error.args, *vars(error).values())))
         simple = plain and not busy and type(error).__module__ == "builtins" and error.__cause__ is None
-        return (error, location) if simple and (location is None or all(map(is_plain, location))) else None
+        is_placed = location is None or (type(location) is Location and all(map(is_plain, location)))
+        return (error, location) if simple and is_placed else None
 
     def split(self, choice: Choice, use: Callable[[Any], T], low: int = 0, end: int | None = None) -> T:
         """`use(option)` for whichever option holds."""

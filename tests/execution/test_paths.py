@@ -226,6 +226,29 @@ def row_changed_in_the_list(x, n):
     return rows
 
 
+@program
+def tuple_grows(x, n):
+    steps = ()
+    for i in range(n + 1):
+        steps += (x * i,)
+    return paddle.stack(steps), len(steps)
+
+
+@program
+def keys_in_either_order(x, n):
+    made = {"a": x, "b": x * 2} if n > 1 else {"b": x * 3, "a": x}
+    return paddle.concat(list(made.values())), made
+
+
+def keys_added_in_either_order(x, n):
+    table = {}
+    if n > 1:
+        table["a"], table["b"] = x, x * 2
+    else:
+        table["b"], table["a"] = x, x * 2
+    return table
+
+
 def observe(function, seed):
     x = paddle.to_tensor(np.random.default_rng(seed).uniform(-1, 1, 3).astype("float32"), stop_gradient=False)
     result = function(x, paddle.to_tensor(seed))
@@ -247,6 +270,7 @@ def test_one_capture_gives_the_bits_of_eager_mode_to_second_order(function):
     ("function", "cause"),
     [
         (recursion, "recursion"),
+        (keys_added_in_either_order, "order"),
         (row_changed_after_appending, "list is changed while"),
         (row_changed_in_the_list, "dict is changed while"),
     ],

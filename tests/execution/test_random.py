@@ -27,7 +27,8 @@ FOUND = {
 }
 
 
-@pytest.mark.parametrize("seed", range(40))
+# 374: an error that is raised at one of two places, only one of which has a line.
+@pytest.mark.parametrize("seed", [*range(40), 374])
 def test_a_random_program_does_what_it_does_eagerly(seed):
     random_programs.check(seed)
 
