@@ -45,7 +45,7 @@ if TYPE_CHECKING:
     from .session import Capture
 
 _MOST_OPTIONS = 4  # more strings or ranks than this in one variable make it a run-time object
-_DICT_VIEWS = (type({}.keys()), type({}.values()), type({}.items()))
+_DICT_VIEWS: tuple[type, ...] = (type({}.keys()), type({}.values()), type({}.items()))
 _HEAP_TYPE = 1 << 9
 _GROWING = (tuple, None)  # the kind of a tuple whose length depends on the data
 

@@ -14,12 +14,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..dtypes import int64, uint8
-from .arena import buffers_of, first_fit
+from ..fusion.arena import buffers_of, first_fit
+from ..fusion.plan import TILE, Launch
+from ..fusion.schedule import Block, Scheduler, Step
+from ..fusion.views import Buffer, View, chunks
 from .assembly import Pointer
-from .kernel import Compiled, Kernel, chunks, compile_kernel
-from .kernels.copies import fill
-from .plan import TILE, Buffer, Launch, View
-from .schedule import Block, Scheduler, Step
+from .kernel import Compiled, Kernel, compile_kernel
 
 _TILES_PER_THREAD = 4  # with fewer, the threads would share the work unevenly
 _LEAST_SAVED_BYTES = 1 << 20
@@ -157,7 +157,7 @@ class Bander:
             scheduler.empty((self.threads,), int64),
             scheduler.empty((self.threads * size,), uint8),
         )
-        fill(scheduler, claims, 0)
+        scheduler.fill(claims, 0)
         views = [table, claims, scratch, *(View(buffer, (), ()) for buffer in shared)]
         options = tuple(calls), len(shared), self.threads, size
         scheduler.launch(

@@ -8,10 +8,12 @@ from typing import Any
 import numpy as np
 
 from ..dtypes import FROM_NUMPY
+from ..fusion.plan import Plan
+from ..fusion.views import Buffer, View
 from ..ir.types import TensorType
+from .backend import Processor
 from .kernel import Compiled, compile_kernel
 from .memory import allocator
-from .plan import Buffer, Plan, View
 from .support import header, support
 from .target import host
 
@@ -50,7 +52,7 @@ def _prepare(
         View(Buffer(t.size, t.dtype), t.shape, tuple(stride // t.dtype.itemsize for stride in array.strides))
         for t, array in zip(types, arrays)
     ]
-    plan = Plan(host(), exact_sizes=False)
+    plan = Plan(Processor(host()), exact_sizes=False)
     out = plan.empty(result.shape, result.dtype)
     op.plan(plan, out, *views, **attrs)
 

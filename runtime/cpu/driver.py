@@ -10,16 +10,17 @@ from __future__ import annotations
 from typing import Any
 
 from ..dtypes import bool_, float64, int64
+from ..fusion.arena import Layout
+from ..fusion.plan import Launch
+from ..fusion.schedule import TAKE_OVER, UNBOX, Block, Step
+from ..fusion.views import Buffer, View
 from ..ir import instructions as ins
 from ..ir.graph import Node, Value
 from ..ir.symbolic import Sym
-from .arena import Layout
 from .assembly import Lanes, Pointer
 from .kernel import Compiled, compile_kernel
 from .memory import ALIGNMENT
 from .numbers import DTYPES, Arithmetic
-from .plan import Buffer, Launch, View
-from .schedule import TAKE_OVER, UNBOX, Block, Step
 from .support import FAULT, GRAIN, INTERRUPTED, OUT_OF_MEMORY
 
 _REFERENCES, _ITEM, _REST, _WORD = 0, 2, 3, 4  # the words of a box's header

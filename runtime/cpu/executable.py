@@ -9,17 +9,18 @@ from typing import Any
 
 import numpy as np
 
+from ..fusion.arena import lay_out
+from ..fusion.plan import Launch
+from ..fusion.schedule import Block, Scheduler, Step
 from ..ir.graph import Region, Value
 from ..ir.symbolic import substitute
 from ..ir.types import ScalarType, TensorType
 from . import compiler
-from .arena import lay_out
+from .backend import Processor
 from .bands import Bander
 from .direct import Fault
 from .driver import Driver
 from .memory import ALIGNMENT, allocator
-from .plan import Launch
-from .schedule import Block, Scheduler, Step
 from .support import GRAIN, OUT_OF_MEMORY, header, support
 from .target import host
 
@@ -62,7 +63,7 @@ class Executable:
         whole.nodes, whole.results = graph.nodes, [*graph.results, *sizes]
         direct = [type(v.type) is TensorType and given.issuperset(v.sizes()) for v in whole.results]
 
-        scheduler = Scheduler(host())
+        scheduler = Scheduler(Processor(host()))
         block = scheduler.run(whole, direct)
         bander = Bander(scheduler, support().threads)
         bander.rewrite(block)

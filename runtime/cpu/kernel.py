@@ -12,11 +12,10 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from ..dtypes import DType, bool_, int32, int64
+from ..fusion.plan import Generator
 from . import compiler
 from .assembly import Function, Index, Lanes, Pointer
 from .target import Target, host
-
-Generator = Callable[..., None]
 
 
 class Kernel(Function):
@@ -97,19 +96,6 @@ class Kernel(Function):
     def finish(self) -> str:
         self.do(f"ret {self._faulted.load().to(int64)}")
         return self.text("i64 @kernel(ptr %args, i64 %begin, i64 %end)")
-
-
-def dot(coordinates: Sequence[Any], strides: Sequence[Any]) -> Any:
-    """The offset of a position, in plain, symbolic or register arithmetic."""
-    terms = [
-        (c, s) for c, s in zip(coordinates, strides) if not any(type(n) is int and n == 0 for n in (c, s))
-    ]
-    return sum(c * s for c, s in terms)
-
-
-def chunks(size: Any, chunk: Any) -> Any:
-    """How many pieces of `chunk` cover `size`."""
-    return (size + (chunk - 1)) // chunk
 
 
 class Compiled:

@@ -7,9 +7,9 @@ from __future__ import annotations
 
 from typing import Any
 
-from ..cpu.kernels.copies import dense, start_from
 from ..cpu.kernels.rows import move_rows
-from ..cpu.plan import Plan, View
+from ..fusion.plan import Plan
+from ..fusion.views import View
 from ..ir.symbolic import Shape, require
 from ..ir.types import TensorType, shape_text
 from .arithmetic import add, equal, keep_where
@@ -38,7 +38,7 @@ take = Op(
     "take",
     infer=_infer_take,
     kernel=lambda xp, x, index, *, axis: xp.take(x, index, axis),
-    plan=lambda plan, out, x, index, *, axis: move_rows(plan, dense(plan, x), index, out, axis, "take"),
+    plan=lambda plan, out, x, index, *, axis: move_rows(plan, plan.dense(x), index, out, axis, "take"),
     exact=False,
     vjp=(
         lambda grad, index, x_shape, axis: put(zeros(grad, x_shape), index, grad, axis=axis, add=True),
@@ -74,8 +74,8 @@ def _put(xp: Any, base: Any, index: Any, rows: Any, *, axis: int, add: bool) -> 
 def _plan_put(
     plan: Plan, out: View, base: View, index: View, rows: View, *, axis: int, **attrs: bool
 ) -> None:
-    start_from(plan, out, base)
-    move_rows(plan, out, index, dense(plan, rows), axis, add if attrs["add"] else "put")
+    plan.start_from(out, base)
+    move_rows(plan, out, index, plan.dense(rows), axis, add if attrs["add"] else "put")
 
 
 def _rows_vjp(grad: Operand, index: Operand, base_shape: Shape, axis: int, add: bool) -> Operand:

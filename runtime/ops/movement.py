@@ -5,8 +5,8 @@ from __future__ import annotations
 import math
 from typing import Any, NamedTuple
 
-from ..cpu.kernels import copies
-from ..cpu.plan import Plan, View
+from ..fusion.plan import Plan
+from ..fusion.views import View
 from ..ir.symbolic import Shape, Size, require, same, select
 from ..ir.types import TensorType, shape_text
 from . import reductions
@@ -136,8 +136,8 @@ def _assigned(out: Any, window: Window, x: Any) -> Any:
 
 
 def _plan_embed(plan: Plan, out: View, x: View, *, shape: Shape, window: Window) -> None:
-    copies.fill(plan, out, 0)
-    copies.copy(plan, out.windowed(window), x)
+    plan.fill(out, 0)
+    plan.copy(out.windowed(window), x)
 
 
 embed: Op = Op(
@@ -157,8 +157,8 @@ def _infer_update(base: TensorType, x: TensorType, *, window: Window) -> TensorT
 
 
 def _plan_update(plan: Plan, out: View, base: View, x: View, *, window: Window) -> None:
-    copies.start_from(plan, out, base)
-    copies.copy(plan, out.windowed(window), x)
+    plan.start_from(out, base)
+    plan.copy(out.windowed(window), x)
 
 
 update: Op = Op(
@@ -189,7 +189,7 @@ def _infer_expand(x: TensorType, *, shape: Shape) -> TensorType:
 expand = Op(
     "expand",
     infer=_infer_expand,
-    plan=lambda plan, out, x, *, shape: copies.copy(plan, out, x),
+    plan=lambda plan, out, x, *, shape: plan.copy(out, x),
     kernel=lambda xp, x, *, shape: xp.broadcast_to(x, shape).copy(),
     exact=False,  # the same bits, but slower
     view=lambda x, *, shape: x.expanded(shape),
@@ -234,7 +234,7 @@ def _part_window(shapes: list[Shape], index: int, axis: int) -> Window:
 def _plan_concat(plan: Plan, out: View, *parts: View, axis: int) -> None:
     shapes = [part.shape for part in parts]
     for index, part in enumerate(parts):
-        copies.copy(plan, out.windowed(_part_window(shapes, index, axis)), part)
+        plan.copy(out.windowed(_part_window(shapes, index, axis)), part)
 
 
 concat = Op(

@@ -10,9 +10,10 @@ from typing import Any
 import numpy as np
 
 from ..cpu import direct
-from ..cpu.kernels.loops import Fused, plan_fused
-from ..cpu.plan import Plan, View
 from ..dtypes import FROM_NUMPY
+from ..fusion.loops import Fused
+from ..fusion.plan import Plan
+from ..fusion.views import View
 from ..ir.types import TensorType
 from .samples import Sample
 
@@ -144,4 +145,4 @@ class BoundRule:
 def _plan_elementwise(op: Op, plan: Plan, out: View, *views: View, **_: Any) -> None:
     fused = Fused(out.shape)
     fused.stores.append((fused.apply(op, [fused.load(view) for view in views], out.dtype), out))
-    plan_fused(plan, fused)
+    plan.loop(fused)

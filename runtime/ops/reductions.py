@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from ..cpu.kernels.copies import dense
-from ..cpu.kernels.loops import Fused, Reducer, plan_fused
-from ..cpu.plan import Plan, View
 from ..dtypes import DType
+from ..fusion.loops import Fused, Reducer
+from ..fusion.plan import Plan
+from ..fusion.views import View
 from ..ir.symbolic import Shape, require
 from ..ir.types import TensorType
 from . import arithmetic
@@ -60,8 +60,8 @@ def declare(
         fused = Fused(x.shape, axes=axes)
         fused.reductions.append((fused.load(x), reducer, out))
         if not fused.can_reduce(axes):
-            fused.loads[0] = dense(plan, x)
-        plan_fused(plan, fused)
+            fused.loads[0] = plan.dense(x)
+        plan.loop(fused)
 
     cases = [
         ((2, 3, 4), (1, 2), False),

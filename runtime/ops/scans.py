@@ -9,9 +9,10 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-from ..cpu.kernels.loops import Reducer
 from ..cpu.kernels.scans import Step, scan
-from ..cpu.plan import Plan, View
+from ..fusion.loops import Reducer
+from ..fusion.plan import Plan
+from ..fusion.views import View
 from ..ir.symbolic import require
 from ..ir.types import TensorType
 from . import arithmetic, reductions

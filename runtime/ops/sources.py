@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from ..cpu.kernels.copies import fill
-from ..cpu.kernels.loops import Fused, plan_fused
-from ..cpu.plan import Plan, View
 from ..dtypes import FROM_NUMPY, DType, float32, int64
+from ..fusion.loops import Fused
+from ..fusion.plan import Plan
+from ..fusion.views import View
 from ..ir.symbolic import Shape, require
 from ..ir.types import TensorType, shape_text
 from .elementwise import binary
@@ -33,7 +33,7 @@ full = Op(
     "full",  # `value` is a Python number, plain or symbolic, and whole if the dtype is
     infer=lambda *, shape, value, dtype: TensorType(checked_shape("full", shape), dtype),
     kernel=_full,
-    plan=lambda plan, out, *, shape, value, dtype: fill(plan, out, value),
+    plan=lambda plan, out, *, shape, value, dtype: plan.fill(out, value),
     checked=True,
     samples=[Sample(shape=(2, 3), value=0.1, dtype=float32), Sample(shape=(), value=-7, dtype=int64)],
 )
@@ -42,7 +42,7 @@ full = Op(
 def _plan_iota(plan: Plan, out: View, **_: Any) -> None:
     fused = Fused(out.shape)
     fused.stores.append((fused.position(), out))
-    plan_fused(plan, fused)
+    plan.loop(fused)
 
 
 iota = Op(

@@ -82,6 +82,7 @@ FUNCTIONS = {
     "take_along_axis": (lambda x, y: paddle.take_along_axis(x, y.unsqueeze(2), 2), STEPS, IDS),
     "reshape": (lambda x: [x.reshape([-1, 2]), x.reshape([0, -1]), x.reshape([x.shape[1], -1, 4])], STEPS),
     "reshape_by_a_tensor": (lambda x: x[1:].reshape(paddle.to_tensor([0, 2, -1])), STEPS),
+    "size": (lambda x: x.reshape([x.size(0), -1]) / x.size, STEPS),
     "squeeze": (lambda x: x.unsqueeze(1).squeeze(1).flatten(1), STEPS),
     "join": (lambda x: [paddle.concat([x, x], 1), paddle.stack([x, x], 1)], STEPS),
     "split": (lambda x: [*x.split(2, -1), *x.unbind(2), *paddle.concat([x, x]).chunk(2)], STEPS),

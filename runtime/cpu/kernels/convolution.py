@@ -21,10 +21,9 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
+from ...fusion.plan import Plan
+from ...fusion.views import View, chunks, coalesce
 from ...ir.symbolic import Shape, Size, greatest, same
-from ..kernel import chunks
-from ..plan import Plan, View, coalesce
-from .copies import copy, fill
 from .matmul import contract
 
 Padding = tuple[tuple[Size, Size], ...]  # before and after each spatial axis
@@ -56,7 +55,7 @@ def convolve(plan: Plan, out: View, x: View, weight: View, *, geometry: Geometry
     patches = _patches(x, out.shape[3:], filters.shape[3:], geometry.stride, geometry.dilation)
     _apply_filters(plan, target, patches, filters, along)
     if target is not out:
-        copy(plan, out, target)
+        plan.copy(out, target)
 
 
 def convolve_transposed(plan: Plan, out: View, x: View, weight: View, *, geometry: Geometry) -> None:
@@ -74,7 +73,7 @@ def convolve_transposed(plan: Plan, out: View, x: View, weight: View, *, geometr
     x, filters = _padded(plan, x, margins, along), _laid_out(plan, filters, _FILTER_CHANNEL, along)
     target = _room(plan, out, _IMAGE_CHANNEL, along)
     if math.prod(map(len, axes)) < math.prod(geometry.stride):
-        fill(plan, _in_memory_order(target, _IMAGE_CHANNEL, along), 0)
+        plan.fill(_in_memory_order(target, _IMAGE_CHANNEL, along), 0)
     for phases in itertools.product(*axes):
         results, tap_spans, first_inputs, input_steps = zip(*phases)
         part, reaching = _spatial(target, results), _spatial(filters, tap_spans)
@@ -82,7 +81,7 @@ def convolve_transposed(plan: Plan, out: View, x: View, weight: View, *, geometr
         patches = _patches(corner, part.shape[3:], reaching.shape[3:], (1,) * len(phases), input_steps)
         _apply_filters(plan, part, patches, reaching, along)
     if target is not out:
-        copy(plan, out, target)
+        plan.copy(out, target)
 
 
 def correlate(plan: Plan, out: View, x: View, grad: View, *, geometry: Geometry) -> None:
@@ -101,7 +100,7 @@ def correlate(plan: Plan, out: View, x: View, grad: View, *, geometry: Geometry)
         along,
     )
     if target is not out:
-        copy(plan, out, target)
+        plan.copy(out, target)
 
 
 class _Phase(NamedTuple):
@@ -223,7 +222,7 @@ def _room(plan: Plan, view: View, channel: int, along: _Along) -> View:
 def _laid_out(plan: Plan, view: View, channel: int, along: _Along) -> View:
     target = _room(plan, view, channel, along)
     if target is not view:
-        copy(plan, _in_memory_order(target, channel, along), _in_memory_order(view, channel, along))
+        plan.copy(_in_memory_order(target, channel, along), _in_memory_order(view, channel, along))
     return target
 
 
@@ -237,8 +236,8 @@ def _padded(plan: Plan, images: View, padding: Sequence[tuple[Size, Size]], alon
     target = _empty(plan, images, shape, _IMAGE_CHANNEL, along)
     inside = _spatial(target, [(before, size, 1) for size, (before, _) in zip(sizes, padding)])
     whole, inside, images = (_in_memory_order(v, _IMAGE_CHANNEL, along) for v in (target, inside, images))
-    fill(plan, whole, 0)
-    copy(plan, inside, images)
+    plan.fill(whole, 0)
+    plan.copy(inside, images)
     return target
 
 
@@ -248,7 +247,7 @@ def _apply_filters(plan: Plan, out: View, patches: View, filters: View, along: _
         target = out if dense else plan.empty(out.shape, out.dtype)
         _contract_rows(plan, target, patches, filters)
         if not dense:
-            copy(plan, out, target)
+            plan.copy(out, target)
         return
     positions, taps = range(3, len(out.shape)), range(len(out.shape), len(patches.shape))
     _contract_channels(

@@ -3,18 +3,16 @@
 from __future__ import annotations
 
 import math
-from typing import Any
 
 from ...dtypes import DType
-from ...ir.symbolic import Shape, same
-from ..kernel import Kernel, chunks, dot
-from ..plan import Plan, View, coalesce
-from .loops import Fused, plan_fused
+from ...fusion.loops import Fused
+from ...fusion.plan import Plan
+from ...fusion.views import View, chunks, coalesce, dot
+from ...ir.symbolic import same
+from ..kernel import Kernel
 
 
-def copy(plan: Plan, target: View, source: View) -> None:
-    """Writes `source`, broadcast to the target's shape, into `target`."""
-    source = source.expanded(target.shape)
+def plan_copy(plan: Plan, target: View, source: View) -> None:
     shape, (reads, writes) = coalesce(target.shape, [source.strides, target.strides])
     across = [axis for axis, stride in enumerate(reads[:-1]) if same(stride, 1)]
     tile = plan.target.lanes(target.dtype)
@@ -29,36 +27,7 @@ def copy(plan: Plan, target: View, source: View) -> None:
         return
     fused = Fused(target.shape)
     fused.stores.append((fused.load(source), target))
-    plan_fused(plan, fused)
-
-
-def start_from(plan: Plan, out: View, base: View) -> None:
-    """Makes `out`, which nothing has written yet, equal to `base`, for an op that changes a part of it."""
-    if not plan.takes_over(out, base):
-        copy(plan, out, base)
-
-
-def fill(plan: Plan, target: View, value: Any) -> None:
-    fused = Fused(target.shape)
-    fused.stores.append((fused.constant(value, target.dtype), target))
-    plan_fused(plan, fused)
-
-
-def copied(plan: Plan, source: View) -> View:
-    """A dense copy in a buffer of its own."""
-    target = plan.empty(source.shape, source.dtype)
-    copy(plan, target, source)
-    return target
-
-
-def dense(plan: Plan, view: View) -> View:
-    return view if view.is_dense else copied(plan, view)
-
-
-def reshaped(plan: Plan, view: View, shape: Shape) -> View:
-    result = view.reshaped(shape) or copied(plan, view).reshaped(shape)
-    assert result is not None
-    return result
+    plan.loop(fused)
 
 
 def _transpose(k: Kernel, dtype: DType, rank: int, tile: int) -> None:

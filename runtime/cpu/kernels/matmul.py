@@ -12,12 +12,13 @@ from dataclasses import replace
 from types import SimpleNamespace
 
 from ...dtypes import DType
+from ...fusion.loops import Reducer
+from ...fusion.plan import TILE, Plan, Split, row_pitch
+from ...fusion.views import View, chunks, coalesce, dot
 from ...ir.symbolic import Size, known, same
 from ..assembly import Index, Lanes, Pointer
-from ..kernel import Kernel, chunks, dot
-from ..plan import TILE, Plan, Split, View, coalesce, row_pitch
-from .copies import copied
-from .loops import Reducer, combine_blocks
+from ..kernel import Kernel
+from .loops import combine_blocks
 from .walks import take_walk, walk
 
 DEPTH = 256
@@ -33,7 +34,7 @@ def matmul(plan: Plan, out: View, x: View, y: View) -> None:
         # Vectors then run along the long side.
         out, x, y = out.transposed(swap), y.transposed(swap), x.transposed(swap)
     if not (same(y.strides[-1], 1) or same(y.shape[-1], 1)):
-        y = copied(plan, y)
+        y = plan.copied(y)
     batch = len(out.shape) - 2
     x = replace(x, shape=(*x.shape, y.shape[-1]), strides=(*x.strides, 0))
     if not batch and _is_long_sum(plan, *x.shape) and out.is_dense:

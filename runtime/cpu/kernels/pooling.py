@@ -11,11 +11,11 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from ...dtypes import DType, int32
+from ...fusion.plan import Plan
+from ...fusion.views import View, dense_strides, dot
 from ...ir.symbolic import Size, greatest
 from ..assembly import Index, Lanes
-from ..kernel import Kernel, dot
-from ..plan import Plan, View, dense_strides
-from .copies import copy, dense
+from ..kernel import Kernel
 
 
 class Windows(NamedTuple):
@@ -51,17 +51,16 @@ def pool(
     positions the result's place stands.
     """
     order = range(len(x.shape)) if channels_last else (0, *range(2, len(x.shape)), 1)
-    x = dense(plan, x.transposed(order))
+    x = plan.dense(x.transposed(order))
     result = out if mode == "argmax" else out.transposed(order)
     target = result if result.is_dense else plan.empty(result.shape, out.dtype)
-    views = [x, target] if places is None else [x, target, dense(plan, places)]
+    views = [x, target] if places is None else [x, target, plan.dense(places)]
     sizes = [*x.shape[1:], *(number for along in windows for number in along)]
     span = math.prod((w.stop - w.start) // greatest(w.divisor, 1) + 1 for w in windows)
     options = x.dtype, len(windows), mode
     plan.launch(_pool, options, views, sizes, result.shape[0] * result.shape[1], out.size * span // 4)
     if target is not result:
-        copy(
-            plan,
+        plan.copy(
             out,
             target if mode == "argmax" else target.transposed(list(map(order.index, sorted(order)))),
         )

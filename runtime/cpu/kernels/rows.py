@@ -6,10 +6,10 @@ import math
 from typing import Any
 
 from ...dtypes import DType
+from ...fusion.plan import Plan
+from ...fusion.views import View
 from ..assembly import Index, Lanes
 from ..kernel import Kernel
-from ..plan import Plan, View
-from .copies import dense
 
 
 def move_rows(plan: Plan, table: View, index: View, rows: View, axis: int, mode: Any) -> None:
@@ -19,7 +19,7 @@ def move_rows(plan: Plan, table: View, index: View, rows: View, axis: int, mode:
     # Writes to one table go in the order of the indices, so they are one unit.
     units = outer * index.size if mode == "take" else outer
     options = table.dtype, index.dtype, mode
-    plan.launch(_move_rows, options, [table, dense(plan, index), rows], sizes, units, rows.size // 2)
+    plan.launch(_move_rows, options, [table, plan.dense(index), rows], sizes, units, rows.size // 2)
 
 
 def _move_rows(k: Kernel, dtype: DType, index_dtype: DType, mode: Any) -> None:

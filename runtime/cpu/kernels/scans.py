@@ -6,10 +6,10 @@ import math
 from collections.abc import Callable, Sequence
 
 from ...dtypes import DType, float32, float64
+from ...fusion.plan import Plan
+from ...fusion.views import View, chunks
 from ..assembly import Index, Lanes
-from ..kernel import Kernel, chunks
-from ..plan import Plan, View
-from .copies import dense
+from ..kernel import Kernel
 
 # `step(b, so_far, *elements)` gives the next result. The first result is the last operand's first element.
 Step = Callable[..., Lanes]
@@ -23,7 +23,7 @@ def scan(
     carried = float64 if wide and out.dtype is float32 else out.dtype
     width = 1 if type(inner) is int and inner == 1 else plan.target.lanes(carried)
     options = out.dtype, carried, len(views), width, reverse, step
-    buffers = [*[dense(plan, view) for view in views], out]
+    buffers = [*[plan.dense(view) for view in views], out]
     plan.launch(_scan, options, buffers, [out.shape[axis], inner], outer * chunks(inner, width), out.size)
 
 

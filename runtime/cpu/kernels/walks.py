@@ -6,10 +6,11 @@ import contextlib
 from collections.abc import Callable
 
 from ...dtypes import int64
+from ...fusion.plan import Plan
+from ...fusion.views import View, coalesce, dense_strides, dot
 from ...ir.symbolic import Shape, Size
 from ..assembly import Index, Lanes
-from ..kernel import Kernel, dot
-from ..plan import Plan, View, coalesce, dense_strides
+from ..kernel import Kernel
 
 
 def walk(plan: Plan, shape: Shape, strides: Shape) -> Size | View:

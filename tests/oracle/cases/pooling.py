@@ -64,7 +64,7 @@ cases.layers(
 )
 
 
-@cases.case(eager_only="it makes layers")
+@cases.case()
 def descriptions():
     layers = nn.MaxPool2D(2), nn.AvgPool1D(3, 2, 1), nn.AdaptiveAvgPool2D(1), nn.AdaptiveMaxPool2D([2, 3])
     return [repr(layer) for layer in layers]

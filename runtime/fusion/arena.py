@@ -7,10 +7,11 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
-from .memory import ALIGNMENT
-from .plan import Buffer, Launch, View
+from .plan import Launch
 from .schedule import Block, Step
+from .views import Buffer, View
 
+ALIGNMENT = 64
 _PAGE = 4096
 
 

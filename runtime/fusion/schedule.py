@@ -20,10 +20,9 @@ from ..ir.symbolic import Shape, freeze, same, same_shape
 from ..ir.types import ScalarType, TensorType
 from ..ops import movement, sources
 from ..ops.reductions import REDUCERS
-from .kernels import copies
-from .kernels.loops import Fused, plan_fused
-from .plan import Buffer, Plan, View, dense_strides
-from .target import Target
+from .loops import Fused
+from .plan import Backend, Plan
+from .views import Buffer, View, dense_strides
 
 _MOST_NODES, _MOST_LOADS = 96, 16  # of one fused loop: beyond them, registers and prefetchers run out
 _LARGE = 1 << 16  # elements, from which storing a value costs more than a little arithmetic does
@@ -84,8 +83,8 @@ def _whole(buffer: Buffer, shape: Shape) -> View:
 class Scheduler(Plan):
     """After `run`, `boxed` are the buffers that live on the heap and `external` those that the caller brings."""
 
-    def __init__(self, target: Target) -> None:
-        super().__init__(target, exact_sizes=True)
+    def __init__(self, backend: Backend) -> None:
+        super().__init__(backend, exact_sizes=True)
         self.builder = Builder()  # takes the arithmetic on sizes that planning does
         self.boxed: set[Buffer] = set()
         self.external: dict[Buffer, np.ndarray | None] = {}
@@ -145,7 +144,7 @@ class Scheduler(Plan):
             self.steps.append(Step(Node(UNBOX, [], {}, []), [view.buffer, out], [], []))
             return out
         if view.buffer in self.external or not (self._is_whole(view) and same(view.size, view.buffer.size)):
-            view = copies.copied(self, view)
+            view = self.copied(view)
         return self._make_external(view.buffer)
 
     @staticmethod
@@ -170,7 +169,7 @@ class Scheduler(Plan):
             return self.handles.get(value, value)
         view = self._view(value)
         if view.buffer in self.external or not self._is_whole(view):
-            view = self.views[value] = copies.copied(self, view)
+            view = self.views[value] = self.copied(view)
         self.boxed.add(view.buffer)
         return view.buffer
 
@@ -179,7 +178,7 @@ class Scheduler(Plan):
             self._close(self.open[value])
         if value not in self.views:
             one = self.empty((), value.type.dtype)
-            copies.fill(self, one, self.fills[value])
+            self.fill(one, self.fills[value])
             self.views[value] = one.expanded(value.type.shape)
         return self.views[value]
 
@@ -238,13 +237,11 @@ class Scheduler(Plan):
             self._fuse(node)
         elif op.view:
             view = self._view(node.inputs[0])
-            self.views[result] = op.view(view, **node.attrs) or op.view(
-                copies.copied(self, view), **node.attrs
-            )
+            self.views[result] = op.view(view, **node.attrs) or op.view(self.copied(view), **node.attrs)
         else:
             views = [self._view(value) for value in node.inputs]
             self.views[result] = self.empty(result.type.shape, result.type.dtype)
-            op.plan(self, self.views[result], *views, **node.attrs)
+            self.backend.op(self, op, self.views[result], views, node.attrs)
 
     def _only_adds_ones(self, node: Node) -> bool:
         if node.op not in (movement.reshape, movement.expand) or not self._in_register(node.inputs[0]):
@@ -305,7 +302,7 @@ class Scheduler(Plan):
                 loop.store(source)
         loop.launch()
         for node in reductions:
-            node.op.plan(self, self.views[node.result], self._view(node.inputs[0]), **node.attrs)
+            self.backend.op(self, node.op, self.views[node.result], [self._view(node.inputs[0])], node.attrs)
 
     def _put_off(self, node: Node) -> bool:
         """Leaves a large value to be computed again by the loops that use it, if that reads no more memory."""
@@ -372,4 +369,4 @@ class _Loop:
 
     def launch(self) -> None:
         if self.fused.stores or self.fused.reductions:
-            plan_fused(self.scheduler, self.fused)
+            self.scheduler.loop(self.fused)

@@ -1,22 +1,27 @@
-"""An op's work as a list of kernel launches over strided views.
-
-Eager mode and graphs make their plans with the same functions, which is why they agree. Sizes may be symbolic,
-so planning code tests them with `known` and `same`, and never branches on them.
-"""
+"""Strided views of buffers. Sizes may be symbolic, so code tests them with `known` and `same`, and never branches."""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from typing import Any
 
 from ..dtypes import DType
-from ..ir.symbolic import Shape, Size, known, same, select
-from .kernel import Generator, dot
-from .target import Target
+from ..ir.symbolic import Shape, Size, same, select
 
-TILE = 256  # rows that a band works on at a time: one block of a reduction, and of a matrix product's sum
+
+def dot(coordinates: Sequence[Any], strides: Sequence[Any]) -> Any:
+    """The offset of a position, in plain, symbolic or register arithmetic."""
+    terms = [
+        (c, s) for c, s in zip(coordinates, strides) if not any(type(n) is int and n == 0 for n in (c, s))
+    ]
+    return sum(c * s for c, s in terms)
+
+
+def chunks(size: Any, chunk: Any) -> Any:
+    """How many pieces of `chunk` cover `size`."""
+    return (size + (chunk - 1)) // chunk
 
 
 @dataclass(eq=False)
@@ -107,67 +112,3 @@ def coalesce(shape: Shape, strides: Sequence[Shape]) -> tuple[list[Size], list[l
         for done, given in zip(merged, strides):
             done.append(given[axis])
     return sizes, merged
-
-
-class Split(NamedTuple):
-    """How a launch divides along its outermost axis: each `group` of units does `step` of the `extent` positions.
-
-    Group `g` touches view `i` only from `g * pitches[i]` up to the next group's start; a pitch of 0 promises
-    nothing. Without `has_rows`, the axis is a flat count of elements.
-    """
-
-    extent: int
-    step: int
-    group: int
-    pitches: Sequence[int]
-    has_rows: bool = True
-
-
-def row_pitch(offset: Size, shape: Sequence[Size], strides: Sequence[Size]) -> int:
-    """The stride of the first axis, if each position along it keeps to its own part of the buffer; else 0."""
-    if not all(type(n) is int and n >= 0 for n in (offset, *shape, *strides)):
-        return 0
-    return strides[0] if offset + dot([size - 1 for size in shape[1:]], strides[1:]) < strides[0] else 0
-
-
-@dataclass(frozen=True, eq=False)
-class Launch:
-    """`generator(kernel, *options)` writes the code. `work` is a rough count of cycles, for threading."""
-
-    generator: Generator
-    options: tuple[Any, ...]
-    views: Sequence[View]
-    sizes: Sequence[Size]
-    units: Size
-    work: Size
-    outputs: Sequence[int] = ()  # which views it writes, if it says; only then can it be moved
-    split: Split | None = None
-
-
-class Plan:
-    """`exact_sizes` says that the kernels will be compiled for these very sizes and no others."""
-
-    def __init__(self, target: Target, exact_sizes: bool) -> None:
-        self.target, self.exact_sizes = target, exact_sizes
-        self.steps: list[Any] = []
-
-    def empty(self, shape: Shape, dtype: DType) -> View:
-        return View(Buffer(math.prod(shape), dtype), shape, dense_strides(shape))
-
-    def takes_over(self, out: View, source: View) -> bool:
-        """Whether the plan will itself make `out` begin as `source`, perhaps without a copy."""
-        return False
-
-    def launch(
-        self,
-        generator: Generator,
-        options: tuple[Any, ...],
-        views: Sequence[View],
-        sizes: Sequence[Size],
-        units: Size,
-        work: Size,
-        outputs: Sequence[int] = (),
-        split: Split | None = None,
-    ) -> None:
-        if not known(units == 0):
-            self.steps.append(Launch(generator, options, views, sizes, units, work, outputs, split))

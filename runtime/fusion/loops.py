@@ -1,0 +1,85 @@
+"""The body of a fused loop, as data that each device renders in its own way."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ..dtypes import DType, int64
+from ..ir.symbolic import Shape, Sym
+from .views import View, coalesce, dense_strides
+
+
+class Step(NamedTuple):
+    """One register of a loop body. `kind` is an op, or "load", "position", "constant" or "number"."""
+
+    kind: Any
+    args: tuple[Any, ...]
+    dtype: DType
+
+
+@dataclass(frozen=True, eq=False)
+class Reducer:
+    """`op` combines two elements; `identity(dtype)` changes nothing when combined."""
+
+    op: Any
+    identity: Callable[[DType], Any]
+    compensated: bool = False
+
+
+@dataclass
+class Fused:
+    """A loop body over `shape`, built step by step. Registers are named by their place in `steps`."""
+
+    shape: Shape
+    steps: list[Step] = field(default_factory=list)
+    loads: list[View] = field(default_factory=list)
+    numbers: list[Sym] = field(default_factory=list)
+    stores: list[tuple[int, View]] = field(default_factory=list)
+    reductions: list[tuple[int, Reducer, View]] = field(default_factory=list)
+    axes: tuple[int, int] = (0, 0)  # the run of axes that `reductions` cover
+
+    def _add(self, kind: Any, args: tuple[Any, ...], dtype: DType) -> int:
+        self.steps.append(Step(kind, args, dtype))
+        return len(self.steps) - 1
+
+    def load(self, view: View) -> int:
+        self.loads.append(view.expanded(self.shape))
+        return self._add("load", (len(self.loads) - 1,), view.dtype)
+
+    def position(self) -> int:
+        """The row-major number of the element."""
+        return self._add("position", (), int64)
+
+    def constant(self, value: Any, dtype: DType) -> int:
+        if type(value) is Sym:
+            self.numbers.append(value)
+            return self._add("number", (len(self.numbers) - 1, value.kind), dtype)
+        with np.errstate(all="ignore"):
+            return self._add("constant", (np.asarray(value).astype(dtype.numpy).tobytes(),), dtype)
+
+    def apply(self, op: Any, args: Sequence[int], dtype: DType) -> int:
+        return self._add(op, tuple(args), dtype)
+
+    @property
+    def views(self) -> list[View]:
+        return self.loads + [view for _, view in self.stores]
+
+    @property
+    def body(self) -> Any:
+        return tuple(self.steps), tuple((register, view.dtype) for register, view in self.stores)
+
+    def strides(self) -> list[Shape]:
+        return [view.strides for view in self.views] + [dense_strides(self.shape)] * self.counts_positions
+
+    @property
+    def counts_positions(self) -> bool:
+        return any(step.kind == "position" for step in self.steps)
+
+    def can_reduce(self, axes: tuple[int, int]) -> bool:
+        """Whether every operand walks through these axes as through one."""
+        run = slice(*axes)
+        return len(coalesce(self.shape[run], [strides[run] for strides in self.strides()])[0]) <= 1

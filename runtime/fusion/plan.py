@@ -1,0 +1,121 @@
+"""An op's work as a list of kernel launches over strided views.
+
+Eager mode and graphs make their plans with the same functions, which is why they agree.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple, Protocol
+
+from ..dtypes import DType
+from ..ir.symbolic import Shape, Size, known
+from .loops import Fused
+from .views import Buffer, View, dense_strides, dot
+
+TILE = 256  # rows that a band works on at a time: one block of a reduction, and of a matrix product's sum
+
+Generator = Callable[..., None]
+
+
+class Backend(Protocol):
+    """A device's kernels. Each method adds launches to the plan."""
+
+    target: Any
+
+    def loop(self, plan: Plan, fused: Fused) -> None: ...
+    def copy(self, plan: Plan, target: View, source: View) -> None: ...
+    def op(self, plan: Plan, op: Any, out: View, views: Sequence[View], attrs: dict[str, Any]) -> None: ...
+
+
+class Split(NamedTuple):
+    """How a launch divides along its outermost axis: each `group` of units does `step` of the `extent` positions.
+
+    Group `g` touches view `i` only from `g * pitches[i]` up to the next group's start; a pitch of 0 promises
+    nothing. Without `has_rows`, the axis is a flat count of elements.
+    """
+
+    extent: int
+    step: int
+    group: int
+    pitches: Sequence[int]
+    has_rows: bool = True
+
+
+def row_pitch(offset: Size, shape: Sequence[Size], strides: Sequence[Size]) -> int:
+    """The stride of the first axis, if each position along it keeps to its own part of the buffer; else 0."""
+    if not all(type(n) is int and n >= 0 for n in (offset, *shape, *strides)):
+        return 0
+    return strides[0] if offset + dot([size - 1 for size in shape[1:]], strides[1:]) < strides[0] else 0
+
+
+@dataclass(frozen=True, eq=False)
+class Launch:
+    """`generator(kernel, *options)` writes the code. `work` is a rough count of cycles, for threading."""
+
+    generator: Generator
+    options: tuple[Any, ...]
+    views: Sequence[View]
+    sizes: Sequence[Size]
+    units: Size
+    work: Size
+    outputs: Sequence[int] = ()  # which views it writes, if it says; only then can it be moved
+    split: Split | None = None
+
+
+class Plan:
+    """`exact_sizes` says that the kernels will be compiled for these very sizes and no others."""
+
+    def __init__(self, backend: Backend, exact_sizes: bool) -> None:
+        self.backend, self.target, self.exact_sizes = backend, backend.target, exact_sizes
+        self.steps: list[Any] = []
+
+    def empty(self, shape: Shape, dtype: DType) -> View:
+        return View(Buffer(math.prod(shape), dtype), shape, dense_strides(shape))
+
+    def takes_over(self, out: View, source: View) -> bool:
+        """Whether the plan will itself make `out` begin as `source`, perhaps without a copy."""
+        return False
+
+    def launch(
+        self,
+        generator: Generator,
+        options: tuple[Any, ...],
+        views: Sequence[View],
+        sizes: Sequence[Size],
+        units: Size,
+        work: Size,
+        outputs: Sequence[int] = (),
+        split: Split | None = None,
+    ) -> None:
+        if not known(units == 0):
+            self.steps.append(Launch(generator, options, views, sizes, units, work, outputs, split))
+
+    def loop(self, fused: Fused) -> None:
+        """Runs `fused`. Its reductions write dense views, and `can_reduce` holds for them."""
+        self.backend.loop(self, fused)
+
+    def copy(self, target: View, source: View) -> None:
+        """Writes `source`, broadcast to the target's shape, into `target`."""
+        self.backend.copy(self, target, source.expanded(target.shape))
+
+    def start_from(self, out: View, base: View) -> None:
+        """Makes `out`, which nothing has written yet, equal to `base`, for an op that changes a part of it."""
+        if not self.takes_over(out, base):
+            self.copy(out, base)
+
+    def fill(self, target: View, value: Any) -> None:
+        fused = Fused(target.shape)
+        fused.stores.append((fused.constant(value, target.dtype), target))
+        self.loop(fused)
+
+    def copied(self, source: View) -> View:
+        """A dense copy in a buffer of its own."""
+        target = self.empty(source.shape, source.dtype)
+        self.copy(target, source)
+        return target
+
+    def dense(self, view: View) -> View:
+        return view if view.is_dense else self.copied(view)
