@@ -30,5 +30,12 @@ class CaptureError(RuntimeError):
         )
 
 
+class ExportError(CaptureError):
+    """A model does something that a stored graph cannot do."""
+
+    def __str__(self) -> str:
+        return f"The model cannot be exported: {self.describe()}"
+
+
 class CaptureWarning(UserWarning):
     """A function under `to_static` runs eagerly, or is being captured again and again."""

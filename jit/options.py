@@ -12,7 +12,11 @@ from oarlock.eager import Tensor
 from oarlock.eager.core.dispatch import wrap
 from oarlock.runtime.dtypes import DTypeLike, as_dtype
 
+from .capture.values import is_plain
 from .capture.world import Lessons
+
+Arguments = tuple[tuple[Any, ...], dict[str, Any]]
+_MOST_DEPTH = 4  # of the containers in an argument that `specs_of` describes; one may hold itself
 
 # Paddle's names for its own compilers all mean the native back end here.
 _BACKENDS = {None: "native", "native": "native", "CINN": "native", "PHI": "native", "reference": "reference"}
@@ -145,3 +149,24 @@ def _apply(spec: Any, value: Any, path: str, lessons: Lessons) -> Iterator[str]:
     elif isinstance(spec, list | tuple) and isinstance(value, list | tuple):
         for at, pair in enumerate(zip(spec, value)):
             yield from _apply(*pair, f"{path}[{at}]", lessons)
+
+
+def specs_of(
+    names: list[str], is_method: bool, args: Any, kwargs: Any, observed: dict[str, Any]
+) -> Arguments:
+    """The form of a captured call's arguments. It keeps none of them alive: any other object is just its class."""
+
+    def spec(value: Any, path: str, depth: int = 0) -> Any:
+        if isinstance(value, Tensor):
+            sizes = enumerate(value.shape)
+            return InputSpec(
+                [-1 if observed.get(f"{path}.shape[{at}]") is int else n for at, n in sizes], value.dtype
+            )
+        if depth < _MOST_DEPTH and type(value) is dict and all(map(is_plain, value)):
+            return {key: spec(item, f"{path}[{key!r}]", depth + 1) for key, item in value.items()}
+        if depth < _MOST_DEPTH and type(value) in (list, tuple):
+            return type(value)(spec(item, f"{path}[{at}]", depth + 1) for at, item in enumerate(value))
+        return value if is_plain(value) else type(value)
+
+    given = [spec(arg, names[at] if at < len(names) else f"args[{at}]") for at, arg in enumerate(args)]
+    return tuple(given[is_method:]), {name: spec(arg, name) for name, arg in kwargs.items()}

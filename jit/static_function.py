@@ -29,7 +29,7 @@ from .errors import CaptureError, CaptureWarning
 from .execution.program import Level, Program
 from .execution.stats import Stats
 from .marks import Inlined
-from .options import BuildStrategy, InputSpec, Options, apply_specs, switches
+from .options import Arguments, BuildStrategy, InputSpec, Options, apply_specs, specs_of, switches
 
 _SYMBOL = re.compile(r"\bs\d+\b")
 _MOST_SEEN = 4  # values remembered for each path, to tell which keep changing
@@ -59,6 +59,7 @@ class Cache:
         self._counted = Stats() if caller else self.stats  # where calls count
         self.calls: list[Callable[..., Any]] = []
         self.latest: Region | None = None
+        self.latest_arguments: Arguments | None = None
         self.is_rolled_back = False
         self._observed: dict[str, Any] = {}
         self._warned: set[str] = caller._warned if caller else set()
@@ -88,12 +89,14 @@ class Cache:
                 return self._refused(error, function, args, kwargs)
 
     def capture(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Captured:
-        names = _parameter_names(function)
+        names = parameter_names(function)
         specs, is_method = self.options.input_spec, self.options.is_method
         for problem in apply_specs(specs, names, is_method, args, kwargs, self.lessons):
             self._warn("input_spec", problem)
         captured = capture_call(function, args, kwargs, names, self.lessons)
-        self.latest = captured.graph or self.latest
+        if captured.graph is not None:
+            self.latest = captured.graph
+            self.latest_arguments = specs_of(names, is_method, args, kwargs, captured.observed)
         return captured
 
     def _capture(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Callable[..., Any]:
@@ -185,7 +188,7 @@ def _name(function: Any) -> str:
     return f"`{getattr(function, '__qualname__', type(function).__name__)}`"
 
 
-def _parameter_names(function: Any) -> list[str]:
+def parameter_names(function: Any) -> list[str]:
     try:
         parameters = inspect.signature(function).parameters.values()
     except (TypeError, ValueError):
@@ -237,6 +240,18 @@ class _Captures(Inlined):
                 if isinstance(layer.forward, _Captures):
                     layer.forward.rollback()
         return self.dygraph_function
+
+
+def known_arguments(function: Any) -> Arguments | None:
+    """The `input_spec` that `to_static` was given for a function, or else the form of its latest capture."""
+    if not isinstance(function, _Captures):
+        return None
+    specs, latest = function._cache.options.input_spec, function._cache.latest_arguments
+    if specs is None:
+        return latest
+    args, kwargs = latest or ((), {})
+    covered = parameter_names(function)[: len(specs)]
+    return (*specs, *args[len(specs) :]), {name: spec for name, spec in kwargs.items() if name not in covered}
 
 
 class StaticFunction(_Captures):

@@ -268,7 +268,9 @@ class Autograd:
 
     def register_hook(self, x: Tensor, hook: Callable[..., Any]) -> Any:
         self.capture.host.has_effects = True
-        (handle,) = self.capture.host.emit(_register_hook, [x, hook], [OBJECT], hand_over=True)
+        what = f"the hook `{getattr(hook, '__name__', type(hook).__name__)}`"
+        (handle,) = self.capture.host.emit(_register_hook, [x, hook], [OBJECT], hand_over=True, what=what)
+        self.capture.host.effects.append(handle)
         kind = self.tensors.held(x).value.type
         self.callbacks.append(lambda: calls.call(hook, self.tensors.new(Held(Value(kind)))))
         return Opaque(handle)
@@ -295,7 +297,12 @@ class Autograd:
             with modes(tensors, False):
                 return custom.map_tensors(movement.copy, returned)
         kinds = [tensors.held(x).value.type for x in made]
-        values = capture.host.emit(_attach_backward, [layer, context, operands, returned], kinds)
+        values = capture.host.emit(
+            _attach_backward,
+            [layer, context, operands, returned],
+            kinds,
+            what=f"the PyLayer `{layer.__name__}`",
+        )
         stopped = [
             not x.dtype.differentiable or any(x is y for y in context._non_differentiable) for x in made
         ]

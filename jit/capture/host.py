@@ -35,6 +35,7 @@ class Host:
         # Objects that now belong to code that runs with the graph.
         self.handed: dict[int, tuple[Any, Opaque]] = {}
         self.has_effects = False
+        self.effects: list[Value] = []  # the results of the calls that do more than return
 
     def emit(
         self,
@@ -42,10 +43,12 @@ class Host:
         args: Sequence[Any],
         kinds: Sequence[Any],
         hand_over: bool = False,
+        what: str = "a value whose kind depends on the data",
     ) -> list[Value]:
         """Appends `function(*args)`, which gives a list with a value for each of `kinds`.
 
         With `hand_over`, the function keeps the mutable objects among `args`, so they are made only this once.
+        `what` names the call to the user.
         """
         capture = self.capture
 
@@ -61,6 +64,7 @@ class Host:
         results = [Value(kind) for kind in (*kinds, *[OBJECT] * len(kept))]
         capture.location = user_location()
         attrs = {"function": capture.world.compiled("host_call(*r)", lines)}
+        attrs["function"].__doc__ = what
         capture.append(ins.HOST_CALL, recipe.operands, results, attrs, recorded=mode.grad_enabled)
         self.handed.update((id(obj), (obj, Opaque(value))) for obj, value in zip(kept, results[len(kinds) :]))
         return results[: len(kinds)]
@@ -70,13 +74,16 @@ class Host:
     ) -> Any:
         """The result of a call: a symbolic number if its `kind` is known to be one, else an `Opaque`."""
         (value,) = self.emit(
-            _as_one, [function, tuple(args), dict(kwargs or {})], [ScalarType(kind) if kind else OBJECT]
+            _as_one,
+            [function, tuple(args), dict(kwargs or {})],
+            [ScalarType(kind) if kind else OBJECT],
+            what=f"the call of `{getattr(function, '__name__', type(function).__name__)}`",
         )
         return Sym.of(value) if kind else Opaque(value)
 
     def effect(self, function: Callable[..., Any], args: Sequence[Any], kwargs: Any) -> None:
         self.has_effects = True
-        self.call(function, args, kwargs)
+        self.effects.append(self.call(function, args, kwargs).value)
 
     def boxed(self, value: Any) -> Value:
         return value.value if type(value) is Opaque else self.emit(list, [(value,)], [OBJECT])[0]

@@ -31,7 +31,7 @@ from .world import Lessons, World
 
 _FRAMES_PER_CALL = 12  # that converted code takes for each frame of the original
 _MODES = ("grad_enabled", "autocast")
-_ESCAPED = (
+ESCAPED = (
     "a value made on a path that depends on a tensor is used after that path, "
     "by way of an iterator or of code that capture does not follow"
 )
@@ -103,6 +103,9 @@ class Captured:
     is_repeatable: bool = False
 
 
+Finish = Callable[[Capture, Callable[[], Any]], Captured]  # traces the call, and completes the graph
+
+
 def _adopt_call(
     capture: Capture, function: Any, args: Any, kwargs: Any, names: list[str]
 ) -> Callable[[], Any]:
@@ -151,7 +154,7 @@ def _finish(capture: Capture, run: Callable[[], Any]) -> Captured:
     try:
         verify(capture.graph)
     except InvalidGraph as error:
-        raise Refusal(CaptureError(_ESCAPED)) from error
+        raise Refusal(CaptureError(ESCAPED)) from error
     repeatable = not capture.host.has_effects and (has_effects or capture.paths.has_handlers)
     return Captured(make, world.observed, capture.graph, capture.tensors.history, is_repeatable=repeatable)
 
@@ -161,7 +164,9 @@ def _guards_only(capture: Capture, error: CaptureError, raises: bool = False) ->
     return Captured(make, capture.world.observed, error=error, raises=raises)
 
 
-def capture_call(function: Any, args: Any, kwargs: Any, names: list[str], lessons: Lessons) -> Captured:
+def capture_call(
+    function: Any, args: Any, kwargs: Any, names: list[str], lessons: Lessons, finish: Finish = _finish
+) -> Captured:
     """Captures a call without making it. `names` are those of the positional parameters."""
     limit = sys.getrecursionlimit()
     sys.setrecursionlimit(max(limit, min(limit * _FRAMES_PER_CALL, 6000)))
@@ -173,16 +178,18 @@ def capture_call(function: Any, args: Any, kwargs: Any, names: list[str], lesson
                 capture.activated(),
                 modes(capture.tensors, mode.grad_enabled, mode.autocast),
             ):
-                captured = _attempt(capture, function, args, kwargs, names)
+                captured = _attempt(capture, function, args, kwargs, names, finish)
                 lessons.shared_sizes |= capture.tensors.shared_sizes
                 return captured
     finally:
         sys.setrecursionlimit(limit)
 
 
-def _attempt(capture: Capture, function: Any, args: Any, kwargs: Any, names: list[str]) -> Captured:
+def _attempt(
+    capture: Capture, function: Any, args: Any, kwargs: Any, names: list[str], finish: Finish
+) -> Captured:
     try:
-        captured = _finish(capture, _adopt_call(capture, function, args, kwargs, names))
+        captured = finish(capture, _adopt_call(capture, function, args, kwargs, names))
     except Refusal as refusal:
         if refusal.error.cause == UNLIKE and not capture.world.lessons.object_lists:
             capture.world.lessons.object_lists = True
