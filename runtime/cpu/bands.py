@@ -8,10 +8,8 @@ one tile for each thread.
 from __future__ import annotations
 
 from collections import Counter
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
-
-import numpy as np
 
 from ..dtypes import int64, uint8
 from ..fusion.arena import buffers_of, first_fit
@@ -19,7 +17,9 @@ from ..fusion.plan import TILE, Launch
 from ..fusion.schedule import Block, Scheduler, Step
 from ..fusion.views import Buffer, View, chunks
 from .assembly import Pointer
-from .kernel import Compiled, Kernel, compile_kernel
+from .kernel import Kernel
+from .support import support
+from .table import KernelTable, kernel_of
 
 _TILES_PER_THREAD = 4  # with fewer, the threads would share the work unevenly
 _LEAST_SAVED_BYTES = 1 << 20
@@ -50,7 +50,12 @@ class _Band:
 
     def admit(self, launch: Launch) -> bool:
         split = launch.split
-        if split is None or split.extent % self.rows or self._must_wait(launch) or _kernel(launch).may_fault:
+        if (
+            split is None
+            or split.extent % self.rows
+            or self._must_wait(launch)
+            or kernel_of(launch).may_fault
+        ):
             return False
         groups, spare = divmod(split.extent // self.rows * TILE, split.step)
         pitches, written = dict(self.pitches), _written(launch)
@@ -87,16 +92,9 @@ def _is_movable(step: Any) -> bool:
     return all(type(size) is int for size in (*step.sizes, *(view.offset for view in step.views)))
 
 
-def _kernel(launch: Launch) -> Compiled:
-    return compile_kernel(launch.generator, launch.options, tuple(launch.sizes))
-
-
 class Bander:
-    """`kernels` are called through addresses in a table, so whoever runs the blocks must keep them alive."""
-
-    def __init__(self, scheduler: Scheduler, threads: int) -> None:
-        self.scheduler, self.threads = scheduler, threads
-        self.kernels: list[Compiled] = []
+    def __init__(self, scheduler: Scheduler, kernels: KernelTable, threads: int) -> None:
+        self.scheduler, self.kernels, self.threads = scheduler, kernels, threads
 
     def rewrite(self, block: Block) -> None:
         uses = Counter(buffer for step in block.steps for buffer in buffers_of(step))
@@ -150,9 +148,9 @@ class Bander:
                 for width in [v.dtype.itemsize]
             )
             calls.append((groups * launch.split.group, launch.units, addresses))
-        self.kernels += (kernels := [_kernel(launch) for launch in launches])
-        scheduler.block, scheduler.steps = block, []
-        table = scheduler.constant(np.array([kernel.address for kernel in kernels], np.int64))
+        first, *_ = map(self.kernels.add, launches)
+        scheduler.block, scheduler.steps, scheduler.origin = block, [], ()
+        table = View(self.kernels.buffer, (), (), first)
         claims, scratch = (
             scheduler.empty((self.threads,), int64),
             scheduler.empty((self.threads * size,), uint8),
@@ -163,6 +161,7 @@ class Bander:
         scheduler.launch(
             _run_tiles, options, views, [], chunks(band.rows, TILE), sum(x.work for x in launches)
         )
+        scheduler.steps[-1] = replace(scheduler.steps[-1], parts=launches)
         return scheduler.steps
 
 
@@ -185,6 +184,7 @@ def _lay_out_tiles(
 
 def _run_tiles(k: Kernel, calls: Any, shared: int, threads: int, size: int) -> None:
     table, claims, scratch, *buffers = k.buffers(int64, int64, *[uint8] * (1 + shared))
+    k.imports = support().symbols
     # No more than `threads` calls run at once, so one of the scratch areas is free, or is just being given up.
     look, found, slot = k.fresh("look"), k.fresh("found"), k.stack(int64, 1)
     slot.store(k.index(0))
@@ -204,6 +204,6 @@ def _run_tiles(k: Kernel, calls: Any, shared: int, threads: int, size: int) -> N
                     scratch + tile.index * -pitch if buffer is None else buffers[buffer]
                 ) + offset
                 k.do(f"store {address}, {args + place}")
-            begin, code = tile.index * units, k.name(f"load ptr, {table + at}")
-            k.name(f"call i64 {code}({args}, {begin}, {k.least(begin + units, total)})")
+            begin = tile.index * units
+            k.call("run_part", [table + at, args, begin, k.least(begin + units, total)], int64)
     k.do(f"store atomic i64 0, {claims + mine} release, align 8")

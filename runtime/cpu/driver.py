@@ -18,10 +18,10 @@ from ..ir import instructions as ins
 from ..ir.graph import Node, Value
 from ..ir.symbolic import Sym
 from .assembly import Lanes, Pointer
-from .kernel import Compiled, compile_kernel
 from .memory import ALIGNMENT
 from .numbers import DTYPES, Arithmetic
 from .support import FAULT, GRAIN, INTERRUPTED, OUT_OF_MEMORY
+from .table import KernelTable
 
 _REFERENCES, _ITEM, _REST, _WORD = 0, 2, 3, 4  # the words of a box's header
 
@@ -29,10 +29,10 @@ _REFERENCES, _ITEM, _REST, _WORD = 0, 2, 3, 4  # the words of a box's header
 class Driver(Arithmetic):
     """Boxes and addresses are handled as int64, with 0 for null."""
 
-    def __init__(self, layout: Layout, external: list[Buffer]) -> None:
+    def __init__(self, layout: Layout, external: list[Buffer], kernels: KernelTable) -> None:
         super().__init__()
         self.layout = layout
-        self.kernels: dict[Compiled, str] = {}
+        self.kernels = kernels
         self.numbers: dict[Value, Lanes] = {}
         self.args = Pointer(self, "%args", int64)
         self.words, self.workspace = self._at(self.args.load()), (self.args + 1).load()
@@ -169,9 +169,8 @@ class Driver(Arithmetic):
         return results
 
     def _launch(self, launch: Launch) -> None:
-        fixed = tuple(None if type(size) is Sym else size for size in launch.sizes)
-        kernel = compile_kernel(launch.generator, launch.options, fixed)
-        name = self.kernels.setdefault(kernel, f"kernel{len(self.kernels)}")
+        number = self.kernels.add(launch)
+        entry = self._address(self.kernels.buffer, number)
         words = [self._to_word(self._size(size)) for size in launch.sizes if type(size) is Sym]
         words += [self._address(view.buffer, view.offset) for view in launch.views]
         self._most_args = max(self._most_args, len(words))
@@ -179,13 +178,10 @@ class Driver(Arithmetic):
             (self.call_args + at).store(word)
         units = self._size(launch.units)
         if type(launch.work) is int and launch.work < 2 * GRAIN:
-            status = self.call(name, [self.call_args, self.index(0), units], int64)
+            status = self.call("run_part", [entry, self.call_args, self.index(0), units], int64)
         else:
-            self.declarations[name] = f"declare i64 @{name}(ptr, i64, i64)"
-            status = self.call(
-                "parallel", [f"ptr @{name}", self.call_args, units, self._size(launch.work)], int64
-            )
-        if kernel.may_fault:
+            status = self.call("run_all", [entry, self.call_args, units, self._size(launch.work)], int64)
+        if self.kernels.kernels[number].may_fault:
             self.fault(status.differs(0))
 
     def _instruction(self, step: Step) -> None:

@@ -22,6 +22,7 @@ from .direct import Fault
 from .driver import Driver
 from .memory import ALIGNMENT, allocator
 from .support import GRAIN, OUT_OF_MEMORY, header, support
+from .table import KernelTable
 from .target import host
 
 _WORD_FORMATS = {int: "q", bool: "q", float: "d"}
@@ -65,18 +66,17 @@ class Executable:
 
         scheduler = Scheduler(Processor(host()))
         block = scheduler.run(whole, direct)
-        bander = Bander(scheduler, support().threads)
-        bander.rewrite(block)
+        self.graph, self.kernels = graph, KernelTable()
+        Bander(scheduler, self.kernels, support().threads).rewrite(block)
         layout = lay_out(block, scheduler.boxed)
         self.workspace_bytes = layout.size
         constants = {buffer: array for buffer, array in scheduler.external.items() if array is not None}
         passed = [place for place in (*block.params, *block.results) if place in scheduler.external]
-        driver = Driver(layout, [*passed, *constants])
+        driver = Driver(layout, [*passed, *constants, self.kernels.buffer], self.kernels)
         with scheduler.builder.activated():
             source = driver.write(block)
-        self._kernels = [*driver.kernels, *bander.kernels]
-        imports = {name: kernel.address for kernel, name in driver.kernels.items()}
-        self._library = compiler.load(source, ["driver"], support().symbols | imports, level=0)
+        constants[self.kernels.buffer] = self.kernels.finish()
+        self._library = compiler.load(source, ["driver"], support().symbols, level=0)
         arrays = 2 + len(passed) + len(constants)
         self._header = header(self._library["driver"], 1, 0 if _is_brief(block) else GRAIN, [], [0] * arrays)
         self._constants, self._launch = list(constants.values()), support().launch

@@ -28,6 +28,7 @@ class Kernel(Function):
         self.mask: Lanes | None = None  # the live lanes, in the last vector of a sweep
         self._args = Pointer(self, "%args", int64)
         self.may_fault = False
+        self.imports: dict[str, int] = {}  # the addresses of the functions that it calls
         self._faulted = self.stack(bool_, 1)
         self._faulted.store(self.constant(False, bool_))
         self.sizes: list[Index] = [self._next_arg() if size is None else size for size in fixed]
@@ -103,7 +104,7 @@ class Compiled:
 
     def __init__(self, kernel: Kernel) -> None:
         self.may_fault = kernel.may_fault
-        self._library = compiler.load(kernel.finish(), ["kernel"], {})
+        self._library = compiler.load(kernel.finish(), ["kernel"], kernel.imports)
         self.address: int = self._library["kernel"]
 
 

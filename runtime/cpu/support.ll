@@ -4,6 +4,7 @@
 declare ptr @malloc(i64)
 declare void @free(ptr)
 declare i32 @sched_yield()
+declare i64 @pthread_self()
 declare i32 @clock_gettime(i32, ptr)
 declare i32 @pthread_mutex_lock(ptr)
 declare i32 @pthread_mutex_unlock(ptr)
@@ -109,7 +110,7 @@ sleep:
   br label %rested
 }
 
-define i64 @parallel(ptr %kernel, ptr %args, i64 %units, i64 %work) {
+define internal i64 @parallel(ptr %kernel, ptr %args, i64 %units, i64 %work) {
 entry:
   %threads = load i64, ptr @threads
   %worthwhile = sdiv i64 %work, $grain
@@ -165,6 +166,68 @@ leave:
   %faults = lshr i64 %report, 32
   %faulted = call i64 @llvm.smin.i64(i64 %faults, i64 1)
   ret i64 %faulted
+}
+
+; ---- Timing. While @events is not null, each launch adds four words to it: its tag, thread, start and end. ----
+; A tag is the address of a word that holds the address of the kernel.
+
+@events = global ptr null, align 64
+@event_count = global i64 0, align 64
+@event_room = global i64 0, align 64
+
+define internal void @record(ptr %events, ptr %tag, i64 %start) {
+entry:
+  %end = call i64 @now()
+  %at = atomicrmw add ptr @event_count, i64 1 monotonic
+  %room = load i64, ptr @event_room
+  %fits = icmp slt i64 %at, %room
+  br i1 %fits, label %write, label %done
+write:
+  %thread = call i64 @pthread_self()
+  %address = ptrtoint ptr %tag to i64
+  %tagged = insertelement <4 x i64> poison, i64 %address, i32 0
+  %owned = insertelement <4 x i64> %tagged, i64 %thread, i32 1
+  %started = insertelement <4 x i64> %owned, i64 %start, i32 2
+  %event = insertelement <4 x i64> %started, i64 %end, i32 3
+  %place = getelementptr <4 x i64>, ptr %events, i64 %at
+  store <4 x i64> %event, ptr %place, align 8
+  br label %done
+done:
+  ret void
+}
+
+; Runs a kernel on as many threads as its work is worth.
+define i64 @run_all(ptr %tag, ptr %args, i64 %units, i64 %work) {
+entry:
+  %kernel = load ptr, ptr %tag
+  %events = load ptr, ptr @events
+  %untimed = icmp eq ptr %events, null
+  br i1 %untimed, label %plain, label %timed
+plain:
+  %status = tail call i64 @parallel(ptr %kernel, ptr %args, i64 %units, i64 %work)
+  ret i64 %status
+timed:
+  %start = call i64 @now()
+  %result = call i64 @parallel(ptr %kernel, ptr %args, i64 %units, i64 %work)
+  call void @record(ptr %events, ptr %tag, i64 %start)
+  ret i64 %result
+}
+
+; Runs some units of a kernel on this thread.
+define i64 @run_part(ptr %tag, ptr %args, i64 %begin, i64 %end) {
+entry:
+  %kernel = load ptr, ptr %tag
+  %events = load ptr, ptr @events
+  %untimed = icmp eq ptr %events, null
+  br i1 %untimed, label %plain, label %timed
+plain:
+  %status = tail call i64 %kernel(ptr %args, i64 %begin, i64 %end)
+  ret i64 %status
+timed:
+  %start = call i64 @now()
+  %result = call i64 %kernel(ptr %args, i64 %begin, i64 %end)
+  call void @record(ptr %events, ptr %tag, i64 %start)
+  ret i64 %result
 }
 
 ; ---- The entry from Python: launch(header, *arrays), a METH_FASTCALL builtin. ----

@@ -20,7 +20,8 @@ from .target import host
 FAULT, INTERRUPTED, OUT_OF_MEMORY = 1, 2, 3
 GRAIN = 40_000  # the least work, in cycles, that is worth handing to another thread
 _SPIN_NANOSECONDS = 300_000
-_FUNCTIONS = ("parallel", "poll", "unique", "box_new", "box_retain", "box_release", "slot_set")
+_FUNCTIONS = ("run_all", "run_part", "poll", "unique", "box_new", "box_retain", "box_release", "slot_set")
+_TIMING = ("events", "event_count", "event_room")
 _POOL_STATE = ("sleepers", "busy", "unclaimed")
 _METH_FASTCALL = 0x80
 
@@ -62,7 +63,7 @@ class Support:
 
     def __init__(self) -> None:
         self.threads = thread_count()
-        exports = (*_FUNCTIONS, *_POOL_STATE, "launch", "worker", "threads", "mutex", "wakeup")
+        exports = (*_FUNCTIONS, *_TIMING, *_POOL_STATE, "launch", "worker", "threads", "mutex", "wakeup")
         self._library = compiler.load(_source(), exports, {})
         self.symbols = {name: self._library[name] for name in _FUNCTIONS}
         self._definition = _MethodDef(b"launch", self._library["launch"], _METH_FASTCALL, None)
@@ -79,13 +80,13 @@ class Support:
         self._start_pool()
         os.register_at_fork(after_in_child=self._start_pool)
 
-    def _word(self, name: str) -> ctypes.c_int64:
+    def word(self, name: str) -> ctypes.c_int64:
         return ctypes.c_int64.from_address(self._library[name])
 
     def _start_pool(self) -> None:
         libc: Any = ctypes.CDLL(None)
         for name in _POOL_STATE:
-            self._word(name).value = 0
+            self.word(name).value = 0
         libc.pthread_mutex_init(ctypes.c_void_p(self._library["mutex"]), None)
         libc.pthread_cond_init(ctypes.c_void_p(self._library["wakeup"]), None)
         worker, thread = ctypes.c_void_p(self._library["worker"]), ctypes.c_void_p()
@@ -96,7 +97,7 @@ class Support:
             ]
         finally:
             signal.pthread_sigmask(signal.SIG_SETMASK, blocked)
-        self._word("threads").value = 1 + failures.count(0)
+        self.word("threads").value = 1 + failures.count(0)
 
 
 _load = functools.cache(Support)

@@ -63,6 +63,8 @@ class Launch:
     work: Size
     outputs: Sequence[int] = ()  # which views it writes, if it says; only then can it be moved
     split: Split | None = None
+    origin: Sequence[Any] = ()  # the graph nodes that it works for
+    parts: Sequence[Launch] = ()  # the launches that it runs piece by piece
 
 
 class Plan:
@@ -71,6 +73,7 @@ class Plan:
     def __init__(self, backend: Backend, exact_sizes: bool) -> None:
         self.backend, self.target, self.exact_sizes = backend, backend.target, exact_sizes
         self.steps: list[Any] = []
+        self.origin: Sequence[Any] = ()
 
     def empty(self, shape: Shape, dtype: DType) -> View:
         return View(Buffer(math.prod(shape), dtype), shape, dense_strides(shape))
@@ -91,7 +94,9 @@ class Plan:
         split: Split | None = None,
     ) -> None:
         if not known(units == 0):
-            self.steps.append(Launch(generator, options, views, sizes, units, work, outputs, split))
+            self.steps.append(
+                Launch(generator, options, views, sizes, units, work, outputs, split, self.origin)
+            )
 
     def loop(self, fused: Fused) -> None:
         """Runs `fused`. Its reductions write dense views, and `can_reduce` holds for them."""

@@ -194,6 +194,7 @@ class Scheduler(Plan):
                 shape = node.result.type.shape
                 self.needs_memory.update(v for v in node.inputs if not same_shape(v.type.shape, shape))
         for node in region.nodes:
+            self.origin = [node]
             if isinstance(node.op, ins.Instruction):
                 self._instruction(node)
             else:
@@ -283,6 +284,11 @@ class Scheduler(Plan):
         self.open.update((member.result, group) for member in group.nodes)
 
     def _close(self, group: _Group) -> None:
+        outer, self.origin = self.origin, group.nodes
+        self._launch_group(group)
+        self.origin = outer
+
+    def _launch_group(self, group: _Group) -> None:
         for node in group.nodes:
             del self.open[node.result]
         loop = _Loop(self, group)

@@ -1,0 +1,48 @@
+"""The kernels of one graph. Generated code finds them in a table, so its text names no address and can be cached."""
+
+from __future__ import annotations
+
+import weakref
+
+import numpy as np
+
+from ..dtypes import int64
+from ..fusion.plan import Launch
+from ..fusion.views import Buffer
+from ..ir.symbolic import Sym
+from .kernel import Compiled, compile_kernel
+
+_tables: weakref.WeakSet[KernelTable] = weakref.WeakSet()
+
+
+def kernel_of(launch: Launch) -> Compiled:
+    fixed = tuple(None if type(size) is Sym else size for size in launch.sizes)
+    return compile_kernel(launch.generator, launch.options, fixed)
+
+
+class KernelTable:
+    """Has an entry for each launch, and keeps the machine code loaded. `buffer` stands for it in a plan."""
+
+    def __init__(self) -> None:
+        self.buffer = Buffer(0, int64)
+        self.launches: list[Launch] = []
+        self.kernels: list[Compiled] = []
+
+    def add(self, launch: Launch) -> int:
+        self.launches.append(launch)
+        self.kernels.append(kernel_of(launch))
+        return len(self.launches) - 1
+
+    def finish(self) -> np.ndarray:
+        self.addresses = np.array([kernel.address for kernel in self.kernels], np.int64)
+        _tables.add(self)
+        return self.addresses
+
+    @staticmethod
+    def all_launches() -> dict[int, Launch]:
+        """Every live launch, by the address of its entry."""
+        return {
+            table.addresses.ctypes.data + 8 * at: launch
+            for table in list(_tables)
+            for at, launch in enumerate(table.launches)
+        }
