@@ -89,7 +89,8 @@ def _written(launch: Launch) -> set[Buffer]:
 def _is_movable(step: Any) -> bool:
     if type(step) is not Launch or not step.outputs:
         return False
-    return all(type(size) is int for size in (*step.sizes, *(view.offset for view in step.views)))
+    numbers = (step.units, *step.sizes, *(view.offset for view in step.views))
+    return all(type(number) is int for number in numbers)
 
 
 class Bander:

@@ -138,3 +138,13 @@ def test_one_capture_serves_every_size(name):
     captured = paddle.jit.to_static(function, [spec_of(form) for form in forms], full_graph=True)
     assert_same_bits(observe(model, captured, forms), expected)
     assert (captured.stats.captures, captured.stats.eager_calls) == (1, 0)
+
+
+def test_long_rows_of_a_varying_count():
+    """Their kernel has no symbolic size but its number of rows."""
+    function = lambda x: paddle.nn.functional.layer_norm(x, [768]).sum(axis=1)
+    spec = paddle.static.InputSpec([None, 768])
+    captured = paddle.jit.to_static(function, input_spec=[spec], full_graph=True)
+    for rows in (1, 3):
+        x = paddle.randn([rows, 768])
+        assert_same_bits(captured(x), function(x))
