@@ -66,6 +66,14 @@ class Hole(NamedTuple):
     fillers: list[Callable[[], Value] | None]
 
 
+class Fold(NamedTuple):
+    """A branch for the end of a path, which fills `holes` from its first side if `tag` is `first`."""
+
+    tag: Any
+    first: int
+    holes: list[Hole]
+
+
 def _live(values: Iterable[Any]) -> list[Any]:
     return [value for value in values if value is not DEAD]
 
@@ -107,8 +115,11 @@ def blank(model: Any) -> Any:
 class Joiner:
     """`form` describes the result, so that a loop can tell when another turn would change nothing."""
 
-    def __init__(self, capture: Capture, fork: Fork) -> None:
-        self.capture, self.fork = capture, fork
+    def __init__(self, capture: Capture, fork: Fork, for_loop: bool = False) -> None:
+        self.capture, self.fork, self.for_loop = capture, fork, for_loop
+        self.folds: dict[int, list[Fold]] = {}  # by path; they run before its fillers
+        self._made_from: dict[int, list[Any]] = {}  # for what a fold has made, what it may be
+        self._copies: dict[tuple[int, int], Any] = {}  # by path and object, the first one rebuilt from it
         self.holes: list[Hole] = []
         self.form: list[Any] = []
         self._sides: Sequence[Changes | None] = ()
@@ -164,7 +175,7 @@ class Joiner:
 
     def states(self, sides: Sequence[Changes | None]) -> Changes:
         """The joined changes. A side is None if its path does not end in this way."""
-        self._sides, self._memo, self._exported = sides, {}, {}
+        self._sides, self._memo, self._exported, self._copies = sides, {}, {}, {}
         changed = {
             key: obj for side in sides if side for key, (obj, _) in side.items() if self._is_older(obj)
         }
@@ -239,7 +250,7 @@ class Joiner:
         if all(value is live[0] for value in live) and self._is_stable(live[0]):
             self.form.append(fingerprint(live[0]) if is_plain(live[0]) else id(live[0]))
             return live[0]
-        values = [self._listed(value, side) for side, value in enumerate(values)]
+        values = [self._folded(self._listed(value, side), side) for side, value in enumerate(values)]
         live = _live(values)
         options = [() if v is DEAD else v.options if type(v) is Choice else (v,) for v in values]
         boxed = self._boxed_kinds([option for side in options for option in side])
@@ -280,6 +291,31 @@ class Joiner:
         with self.capture.journal.applied(self._sides[side] or {}):
             self.capture.keep_alive.append(items := list(value))
         return items
+
+    def _folded(self, value: Any, side: int) -> Any:
+        """Makes one option of those that a turn has left of one kind, or each round would add another.
+
+        They come from `if test: items = [...]`, where the branch had to keep the identity of the earlier list.
+        """
+        if not self.for_loop or type(value) is not Choice:
+            return value
+        if len({self._kind(option, side) for option in value.options}) == len(value.options):
+            return value
+        merged = value.options[-1]
+        for index in reversed(range(len(value.options) - 1)):
+            inner = Joiner(self.capture, self.fork)
+            inner._sides, inner._older = [self._sides[side]] * 2, self._older
+            merged = inner.join([value.options[index], merged])
+            self.folds.setdefault(side, []).append(Fold(value.tag, index, inner.holes))
+            self._made_from |= inner._made_from
+            self.capture.keep_alive.append(inner)
+        return merged
+
+    def _originals(self, obj: Any) -> list[Any]:
+        """The objects of its path that `obj` may be."""
+        if id(obj) not in self._made_from:
+            return [obj]
+        return [original for part in self._made_from[id(obj)] for original in self._originals(part)]
 
     def _is_growing_tuple(self, values: list[Any]) -> bool:
         """Whether these are tuples of like items whose length a loop changes, so that they need a `Run`."""
@@ -366,6 +402,24 @@ class Joiner:
             self._rebuild(key, first, values)
         return self._memo[key]
 
+    def _guard_copy(self, made: Any, values: list[Any]) -> None:
+        """Names that share an object on some paths only get an object each, so neither may change."""
+        frozen = self.capture.journal.frozen
+
+        def forbid(obj: Any, reason: str) -> None:
+            for part in (obj, *([vars(obj)] if type(obj).__dictoffset__ else [])):
+                frozen[id(part)] = part, reason
+
+        for side, value in enumerate(values):
+            for original in () if value is DEAD else self._originals(value):
+                if id(original) in frozen:
+                    forbid(made, frozen[id(original)][1])
+                if (other := self._copies.setdefault((side, id(original)), made)) is not made:
+                    for obj in (made, other):
+                        forbid(obj, "a tensor decides whether another name refers to it too")
+        self.form.append(id(made) in frozen)
+        self._made_from[id(made)] = _live(values)
+
     def _rebuild(self, key: Any, first: Any, values: list[Any]) -> None:
         """Makes one object in the place of those that the paths made."""
         parts = lambda *names: self.join(
@@ -394,6 +448,7 @@ class Joiner:
             made.args, made.__cause__ = parts("args")[0], first.__cause__
         if type(made).__dictoffset__:
             vars(made).update(self._join_contents(None, self._contents(_each(vars, values))))
+        self._guard_copy(made, values)
 
     def _sequence(self, contents: list[Any], may_grow: bool) -> tuple[Any, ...]:
         live = _live(contents)
@@ -493,9 +548,10 @@ class Joiner:
         made = tensors.new(self._held(states, always=True)._replace(epoch=0))
         joined = tensors.state(made)
         joined.is_leaf = None if any(state.is_leaf is not False for state in _live(states)) else False
-        for side, state in enumerate(states):
-            if state is not DEAD:
-                self._inherit(joined, state, side)
+        for side, value in enumerate(values):
+            for original in () if value is DEAD else self._originals(value):
+                self._inherit(joined, tensors.state(original), side)
+        self._made_from[id(made)] = _live(values)
         if joined.twins:
             joined.origin = self.number(
                 _each(lambda s: s.origin if self._is_older(s) or s.twins else -1, states)

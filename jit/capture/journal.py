@@ -75,13 +75,12 @@ def unchanged(old: Any, new: Any) -> bool:
 class Journal:
     def __init__(self) -> None:
         self.marks: list[Changes] = []  # for each mark, the contents as they were when it was set
-        self.frozen: dict[int, Any] = {}  # objects whose content a list of the graph has copied
+        # Objects of which a copy stands for them elsewhere, each with the reason. The copy would miss a change.
+        self.frozen: dict[int, tuple[Any, str]] = {}
 
     def touch(self, obj: Any) -> None:
         if id(obj) in self.frozen:
-            refuse(
-                f"a {type(obj).__name__} is changed while it is in a list whose length depends on the data"
-            )
+            refuse(f"a {type(obj).__name__} is changed while {self.frozen[id(obj)][1]}")
         self._save(obj)
 
     def _save(self, obj: Any) -> None:

@@ -67,7 +67,7 @@ def _freeze(item: Any) -> None:
         _freeze(item.options)
     elif not (isinstance(item, StandIn | Sym) or is_constant(item) or capture.world.find(item)):
         if id(item) not in capture.journal.frozen:
-            capture.journal.frozen[id(item)] = item
+            capture.journal.frozen[id(item)] = item, "it is in a list whose length depends on the data"
             _freeze(getattr(item, "__dict__", None))
             content = item if isinstance(item, tuple) else journal.read(item)
             for part in content.values() if isinstance(content, dict) else content:

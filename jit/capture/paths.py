@@ -23,7 +23,7 @@ from oarlock.runtime.ir.types import INT
 
 from ..errors import CaptureError
 from ..gradients.residuals import hollow
-from .joining import Fork, Hole, Joiner
+from .joining import Fold, Fork, Hole, Joiner
 from .journal import Changes
 from .tensors import tick
 from .values import DEAD, Choice, Refusal, is_plain, refuse
@@ -209,6 +209,15 @@ class Paths:
         with self.journal.applied(changes or {}):
             return [filler() if (filler := hole.fillers[side]) else undefined(hole) for hole in holes]
 
+    def _fold(self, folds: Sequence[Fold], changes: Changes | None) -> None:
+        capture = self.capture
+        for tag, first, holes in folds:
+            test, regions = capture.number(tag == first), [Region(), Region()]
+            for side, region in enumerate(regions):
+                with capture.inside(region):
+                    region.results = self._fill(holes, side, changes)
+            capture.append(ins.COND, [test], [hole.value for hole in holes], regions=regions)
+
     def _merge(self, test: Sym, sides: Sequence[tuple[Outcome, Region]], fork: Fork) -> Outcome:
         capture, joiner, states = self.capture, Joiner(self.capture, fork), {}
         tag = joiner.number([outcome.tag for outcome, _ in sides])
@@ -353,17 +362,19 @@ class Paths:
         for _ in range(_MOST_ROUNDS):
             region, form = Region(hole.value for hole in joiner.holes), joiner.form
             ends.append(self._trace(region, body).states[NORMAL])
-            joiner = Joiner(capture, fork)
+            joiner = Joiner(capture, fork, for_loop=True)
             start = joiner.states([{}, *ends])
             if joiner.form == form:
                 break
         else:
             refuse("a variable of this loop on a tensor changes its kind or rank in every turn")
         with capture.inside(region):
+            self._fold(joiner.folds.get(len(ends), ()), ends[-1])
             region.results = [
                 capture.number(convert(again[0], bool)),
                 *self._fill(joiner.holes, -1, ends[-1]),
             ]
+        self._fold(joiner.folds.get(0, ()), None)
         inputs = [capture.number(test), *self._fill(joiner.holes, 0, None)]
         capture.append(ins.LOOP, inputs, [hole.value for hole in joiner.holes], regions=[region])
         self.journal.apply(start)

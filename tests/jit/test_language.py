@@ -1233,6 +1233,42 @@ def slices_and_ellipsis(x):
     return items[n:], x[..., n:], x[slice(n, None)], items[: n + 1][-1], (1, 2, 3)[n:]
 
 
+# Containers that a loop replaces on some turns
+
+
+@program
+def list_replaced_unless_the_loop_breaks(x):
+    cache = [(x, x * 2) for _ in range(2)]
+    while x.abs().sum() > 0.5:
+        if x[0] > 3:
+            break
+        x, cache = x / 2, [(paddle.concat([key, x]), value + x) for key, value in cache]
+    return x, cache
+
+
+@program
+def containers_replaced_on_some_turns(x):
+    best, state, turns = {"x": x, "at": [0]}, Vector(x), 0
+    while x.abs().sum() > 0.25:
+        x, turns = x * -0.5, turns + 1
+        if x[0] > 0:
+            best = {"x": best["x"] + x, "at": [turns]}
+        elif x[1] > 0:
+            best, state = {"x": x, "at": best["at"]}, Vector(state.v * x)
+    return best, state.v
+
+
+@program
+def list_replaced_on_some_turns_and_changed_on_others(x):
+    pair = [x, x + 1]
+    while x.abs().sum() > 0.25:
+        x = x * -0.5
+        if x[0] > 0:
+            pair = [pair[1], x]
+        pair[0] = pair[0] * 3
+    return pair
+
+
 # Text
 
 

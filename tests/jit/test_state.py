@@ -542,3 +542,21 @@ UNGUARDED = {
 def test_state_that_cannot_be_guarded_is_refused(name):
     with pytest.raises(paddle.jit.CaptureError):
         paddle.jit.to_static(UNGUARDED[name], full_graph=True)(paddle.ones([3]))
+
+
+@pytest.mark.parametrize("make", [lambda x: [x], lambda x: {0: x}], ids=["list", "dict"])
+def test_changing_an_object_that_two_names_share_on_one_path_is_refused(make):
+    def shared(x):
+        first = second = None
+        if x.sum() > 0:
+            first = second = make(x)
+        else:
+            first, second = make(x), make(x)
+        if x.max() > 5:  # a later join does not forget it
+            x = x + 1
+        first[0] = x * 2
+        return second[0]
+
+    with pytest.raises(paddle.jit.CaptureError, match="whether another name refers to it") as caught:
+        paddle.jit.to_static(shared, full_graph=True)(paddle.ones([3]))
+    assert "first[0] = x * 2" in str(caught.value)
