@@ -59,7 +59,7 @@ class Callees:
         site = site, type(args[0]) if args else None
         if site not in self._caches:
             self._caches[site] = self._make_cache()
-        return self._caches[site](function, args, kwargs)
+        return self._caches[site].call(function, args, kwargs)
 
 
 def user_stack_level() -> int:

@@ -64,7 +64,7 @@ class Cache:
         self._observed: dict[str, Any] = {}
         self._warned: set[str] = caller._warned if caller else set()
 
-    def __call__(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    def call(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         if state.tracer is not None or self.is_rolled_back or not switches.enabled:
             return function(*args, **kwargs)
         self._counted.calls += 1
@@ -106,7 +106,7 @@ class Cache:
             program = Program(captured.graph, self.stats, level, list(captured.history))
             is_silent = all(node.op is not HOST_CALL for node in captured.graph.walk())
             call = captured.make(
-                program.run, functools.partial(_failed, self._counted, captured.is_repeatable, is_silent)
+                program.entry, functools.partial(_failed, self._counted, captured.is_repeatable, is_silent)
             )
             self.stats.captures += 1
         else:
@@ -264,7 +264,7 @@ class StaticFunction(_Captures):
         self._instances: dict[int, Cache] = {}
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        return self._cache(self._function, args, kwargs)
+        return self._cache.call(self._function, args, kwargs)
 
     def __get__(self, instance: Any, owner: type | None = None) -> Any:
         if instance is None:
@@ -293,7 +293,7 @@ class StaticMethod(_Captures):
         self.__wrapped__ = self.dygraph_function = types.MethodType(function, instance)
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        return self._cache(self._function, (self.__self__, *args), kwargs)
+        return self._cache.call(self._function, (self.__self__, *args), kwargs)
 
     def __getattr__(self, name: str) -> Any:
         if name in ("__name__", "__qualname__"):

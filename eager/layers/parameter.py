@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from oarlock.runtime.cpu.memory import aligned_copy
 from oarlock.runtime.dtypes import DTypeLike, as_dtype
 from oarlock.runtime.ops.sources import full
 
@@ -74,6 +75,8 @@ class Parameter(Tensor):
         if not isinstance(data, Tensor):
             raise TypeError(f"a Parameter is made from a Tensor, not from a {type(data).__name__}")
         super().__init__(data, stop_gradient=not requires_grad)
+        if type(self._data) is np.ndarray:
+            self._data = aligned_copy(self._data)
         self.persistable = True
         self.name = name or unique_name.generate("_eager_param_base")
         self.optimize_attr = {"learning_rate": 1.0}

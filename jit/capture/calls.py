@@ -172,8 +172,8 @@ def _twin(function: types.FunctionType, rewrite: Rewrite) -> types.FunctionType:
         return twin
     for at, (name, cell) in enumerate(zip(function.__code__.co_freevars, function.__closure__ or ())):
         if (types.CellType, at) not in outside.reads and name != "__class__":
-            expression, path = f"{outside.name}.__closure__[{at}]", f"{name} in {outside.path}"
-            outside.reads[types.CellType, at] = world.adopt(cell, expression, path)
+            expression = world.bind(f"{outside.name}.__closure__") + f"[{at}]"
+            outside.reads[types.CellType, at] = world.adopt(cell, expression, f"{name} in {outside.path}")
     if not (outside.is_pinned and is_library(function.__module__)):
         if function.__defaults__:
             twin.__defaults__ = world.part(outside, "__defaults__")

@@ -10,6 +10,7 @@ from oarlock.eager.core import views
 from oarlock.eager.core.generator import generator
 from oarlock.eager.core.mode import state as mode
 from oarlock.eager.core.origin import user_location
+from oarlock.runtime.generated import listed
 from oarlock.runtime.ir.graph import Location, Region
 from oarlock.runtime.ir.symbolic import Sym
 from oarlock.runtime.ops import movement
@@ -53,7 +54,7 @@ def _shares_memory(written: tuple[Tensor, ...], everything: tuple[Tensor, ...]) 
 
 
 def _listed(records: Iterable[Any]) -> str:
-    return f"({''.join(record.name + ', ' for record in records)})"
+    return listed(record.name for record in records)
 
 
 def guard_aliasing(capture: Capture) -> None:
@@ -133,7 +134,7 @@ def run_lines(capture: Capture) -> list[str]:
     graph.params = list(inputs)
     return [
         "try:",
-        f"    r = run([{', '.join(inputs.values())}])",
+        f"    r = run.run([{', '.join(inputs.values())}])",
         "except Exception as error:",
         "    return failed(error, function, args, kwargs)",
     ]

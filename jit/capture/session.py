@@ -112,7 +112,8 @@ def _adopt_call(
     world = capture.world
     for name in _MODES:
         world.observed[name] = value = getattr(mode, name)
-        world.fail_if(f"{world.constant(mode)}.{name} != {world.constant(value)}")
+        differs = "is not" if value is None else "!="
+        world.fail_if(f"{world.constant(mode)}.{name} {differs} {world.constant(value)}")
     world.fail_if(f"{world.constant(settings)}.default_dtype is not {world.constant(settings.default_dtype)}")
     world.fail_if(f"len(args) != {len(args)} or " + (f"[*kwargs] != {list(kwargs)}" if kwargs else "kwargs"))
     world.observed["the arguments given"] = len(args), *kwargs

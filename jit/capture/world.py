@@ -18,6 +18,7 @@ import numpy as np
 
 from oarlock.eager import Tensor
 from oarlock.eager.core.origin import is_library
+from oarlock.runtime import generated
 from oarlock.runtime.ir.graph import Value
 from oarlock.runtime.ir.symbolic import Sym
 from oarlock.runtime.ir.types import ScalarType
@@ -96,6 +97,7 @@ class World:
         self.visited: Any = None  # while a hook is being rehearsed, the objects that it uses
         self.counts: dict[int, tuple[Sym, Tensor]] = {}  # each symbolic `x.size`, which can also be called
         self._names: dict[int, str] = {}
+        self._bound: dict[str, str] = {}
         self._params: dict[str, Value] = {}
 
     def constant(self, obj: Any) -> str:
@@ -108,10 +110,7 @@ class World:
 
     def compiled(self, signature: str, lines: list[str]) -> Any:
         """A function with this body, which may name the constants."""
-        namespace: dict[str, Any] = {}
-        source = "\n    ".join([f"def {signature}:", *lines])
-        exec(compile(source, "<oarlock>", "exec"), self.constants, namespace)
-        return namespace.popitem()[1]
+        return generated.function(signature, lines, self.constants)
 
     def reference(self, obj: Any) -> str:
         return self.objects[id(obj)].name if id(obj) in self.objects else self.constant(obj)
@@ -122,9 +121,10 @@ class World:
     def bind(self, expression: str) -> str:
         if expression.isidentifier():
             return expression
-        name = f"v{len(self.lines)}"
-        self.lines.append(f"{name} = {expression}")
-        return name
+        if expression not in self._bound:
+            self._bound[expression] = name = f"v{len(self.lines)}"
+            self.lines.append(f"{name} = {expression}")
+        return self._bound[expression]
 
     def param(self, expression: str, kind: Any, path: str | None = None) -> Value:
         if expression not in self._params:
@@ -179,7 +179,8 @@ class World:
         ):
             self.fail_if(f"{name} is not {self.hold(value, path).name}")
             return value
-        self.fail_if(f"type({name}) is not {self.constant(kind)}")
+        if kind is not types.CellType:  # a cell is found in a closure, which holds nothing else
+            self.fail_if(f"type({name}) is not {self.constant(kind)}")
         if kind is slice:
             parts = ("start", "stop", "step")
             return slice(*[self.adopt(getattr(value, p), f"{name}.{p}", f"{path}.{p}") for p in parts])

@@ -147,7 +147,8 @@ class StretchNode(Block):
         self.args, self.values = args, values
         self.storages: dict[int, Storage] = {}
 
-    def connect(self, found: list[Any]) -> None:
+    def connect(self, found: dict[int, Any]) -> None:
+        """Puts the results, given by their places, on the tape."""
         variant, values = self.variant, self.values
         named = {values[address]: self.edges[at] for address, at in variant.addresses if address is not None}
         for place, owner, test, address in variant.outputs:
@@ -158,7 +159,8 @@ class StretchNode(Block):
                     named[values[address]] = edge
         for place in variant.leaves:
             found[place]._edge.holder = weakref.ref(found[place])
-        self.storages = {at: found[at]._storage for at in variant.shared}
+        for place in variant.shared:
+            found[place]._storage = self.storages[place] = Storage()
         for place in self.passes.replayed_inputs:
             storage = self.args[place]._storage = self.args[place]._storage or Storage()
             storage.readers = storage.readers or weakref.WeakSet()
@@ -215,7 +217,7 @@ class StretchNode(Block):
             raise used_up(_NAME)
         for place in residuals:
             check_unchanged(self._storage(place), self.since, _NAME)
-        results = run([*seeds.values(), *[self._restored(place, create_graph) for place in residuals]])
+        results = run.run([*seeds.values(), *[self._restored(place, create_graph) for place in residuals]])
         for place, total, present in zip(inputs, results[::2], results[1::2]):
             if present:
                 sums[edges[place]] = total
@@ -233,7 +235,8 @@ class StretchNode(Block):
         too_dynamic = create_graph and variant.is_dynamic
         if not (cuts or too_dynamic) or len(self.args) < len(variant.graph.params):
             return False
-        variant.stretch.host_control |= too_dynamic
+        if too_dynamic:
+            variant.stretch.keep_control_on_host()
         replay, places = self.passes.replay(cuts)
         start = tick()
         args = [self._restored(place, True) for place in range(len(self.args))]

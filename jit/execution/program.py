@@ -55,7 +55,7 @@ class _Steps:
         for step, dead in self.steps:
             if type(step) is tuple:
                 compiled, inputs, outputs = step
-                env.update(zip(outputs, compiled([env[value] for value in inputs])))
+                env.update(zip(outputs, compiled.run([env[value] for value in inputs])))
             elif step.op is ins.COND:
                 env.update(zip(step.results, self.inner[step.regions[not env[step.inputs[0]]]].run(env, ())))
             elif step.op is ins.LOOP:
@@ -92,10 +92,14 @@ class Program:
         )
         runs = self.runs(graph)
         if len(runs) == 1 and runs[0][1] and not any(map(stretch.is_object, graph.params)):
-            self.run: Any = stretch.Stretch(graph, stats).__call__
+            self._whole: stretch.Stretch | None = stretch.Stretch(graph, stats)
         else:
-            self._steps = _Steps(graph, self)
-            self.run = self._run_steps
+            self._whole, self._steps = None, _Steps(graph, self)
+
+    @property
+    def entry(self) -> Program | stretch.Stretch:
+        """What has the `run` that takes the fewest steps."""
+        return self._whole or self
 
     def runs(self, region: Region) -> list[tuple[list[Node], bool]]:
         """The region's nodes in runs, each with whether it is to be compiled."""
@@ -112,7 +116,9 @@ class Program:
             found += [(run, not on_host and any(map(_is_worth_compiling, run))) for run in runs if run]
         return found
 
-    def _run_steps(self, args: Sequence[Any]) -> list[Any]:
+    def run(self, args: Sequence[Any]) -> list[Any]:
+        if self._whole is not None:
+            return self._whole.run(args)
         enabled, autocast, state.autocast = state.grad_enabled, state.autocast, None
         try:
             return self._steps.run({}, args)

@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
-from oarlock.eager.autograd.tape import Edge, Storage, current
-from oarlock.eager.core.dispatch import wrap
+from oarlock.eager import Tensor
+from oarlock.eager.autograd.tape import Edge, current
+from oarlock.runtime import generated
 from oarlock.runtime.cpu import compiler
 from oarlock.runtime.cpu.direct import Fault
 from oarlock.runtime.cpu.executable import Executable
+from oarlock.runtime.generated import listed
 from oarlock.runtime.ir import instructions as ins
 from oarlock.runtime.ir.builder import Builder
 from oarlock.runtime.ir.graph import Region, Value
@@ -49,6 +51,7 @@ class Stretch:
         ]
         self.host_control = False  # set once a higher order through its control flow has been asked for
         self._variants: dict[tuple[Any, ...], Variant] = {}
+        self.run: Callable[[Sequence[Any]], list[Any]] = self._run_any
 
     @functools.cached_property
     def blocks(self) -> program.Program:
@@ -58,34 +61,31 @@ class Stretch:
     def _reference(self) -> program.Program:
         return program.Program(self.graph, self.stats, program.Level.REFERENCE)
 
-    def __call__(self, args: Sequence[Any]) -> list[Any]:
+    def _run_any(self, args: Sequence[Any]) -> list[Any]:
+        """Finds the variant for these arguments. The next call tries that one first."""
         if self.host_control:
             return self.blocks.run(args)
         edges = [args[at]._current_edge() for at in self.watched]
-        pattern: tuple[Any, ...] = ()
-        if any(edges):
-            edges = [edge and current(edge) for edge in edges]
-            firsts: dict[Edge, int] = {}
-            pattern = tuple([edge and firsts.setdefault(edge, at) for at, edge in zip(self.watched, edges)])
+        firsts: dict[Edge, int] = {}
+        pattern = tuple(
+            [edge and firsts.setdefault(current(edge), at) for at, edge in zip(self.watched, edges)]
+        )
         variant = self._variants.get(pattern)
         if variant is None:
             try:
                 with compiler.lock:
                     variant = self._variants[pattern] = self._variants.get(pattern) or Variant(self, pattern)
             except NeedsHostControl:
-                self.host_control = True
+                self.keep_control_on_host()
                 return self.blocks.run(args)
-        values = list(args)
-        for at in self.tensors:
-            values[at] = args[at]._data
-        self.stats.native_calls += 1
-        try:
-            values += variant.executable(values)
-        except Fault:
-            pass
-        else:
-            return variant.finish(args, values, edges)
-        # A stretch has no effects, so eager mode can do it again: it raises its own error, or goes beyond int64.
+        self.run = run = variant.run
+        return run(args)
+
+    def keep_control_on_host(self) -> None:
+        self.host_control, self.run = True, self._run_any
+
+    def _run_node_by_node(self, args: Sequence[Any]) -> list[Any]:
+        """A stretch has no effects, so eager mode can do it again: it raises its own error, or goes beyond int64."""
         return self._reference.run(args)
 
 
@@ -116,7 +116,7 @@ class Variant:
         self.places = {value: at for at, value in enumerate(graph.params)}
         self.results = [self._place(value) for value in graph.results]
         made = [value for value, at in self.places.items() if at >= len(graph.params)]
-        self.tensors = [self.places[value] for value in made if type(value.type) is TensorType]
+        self.tensors = {self.places[value] for value in made if type(value.type) is TensorType}
         self.inputs = [at for at, first in zip(stretch.watched, pattern) if first == at]
         self.is_dynamic = bool(self.tape.cells) or any(
             test is not True for test in self.tape.tracked.values()
@@ -131,6 +131,7 @@ class Variant:
             raise NeedsHostControl
         verify(compiled)
         self.executable = Executable(compiled)
+        self.run = self._caller(pattern)
 
     def _prepare_for_tape(self, tracked: list[Value]) -> None:
         """Adds the results that a tape node needs: flags, the addresses of cells, and residuals."""
@@ -175,13 +176,38 @@ class Variant:
         flag = None if test is True else self._place(test.atom)
         return Output(self.places[value], self.owners[self.tape.owner(value)], flag, self._address(value))
 
-    def finish(self, args: Sequence[Any], values: list[Any], edges: list[Any]) -> list[Any]:
-        """Makes tensors of a call's results, and puts them on the tape."""
-        found = [*args, *values[len(args) :]]
-        for at in self.tensors:
-            found[at] = wrap(values[at])
+    def _caller(self, pattern: tuple[Any, ...]) -> Callable[[Sequence[Any]], list[Any]]:
+        """The function that does a call, or hands it on if other inputs need gradients than in `pattern`."""
+        stretch, count = self.stretch, len(self.graph.params)
+        lines, differs = [f"{listed(f't{at}' for at in range(count))} = args"], []
+        for at, first in zip(stretch.watched, pattern):
+            lines.append(f"e{at} = t{at}._edge if t{at}._view is None else t{at}._current_edge()")
+            if first is None:
+                differs.append(f"e{at} is not None")
+            else:
+                lines.append(f"if e{at} is not None and e{at}.moved_to is not None: e{at} = current(e{at})")
+                differs.append(f"e{at} is None" if first == at else f"e{at} is not e{first}")
+        if len(self.inputs) > 1:
+            differs.append(f"len({{{', '.join(f'e{at}' for at in self.inputs)}}}) != {len(self.inputs)}")
+        lines += [f"if {' or '.join(differs)}: return run_any(args)"] * bool(differs)
+        operands = ", ".join(f"t{at}" + "._data" * (at in stretch.tensors) for at in range(count))
+        lines += ["stats.native_calls += 1", f"given = [{operands}]"]
+        lines += [
+            "try: made = execute(given)",
+            "except Fault: made = None",
+            "if made is None: return redo(args)",
+        ]
+        for at in dict.fromkeys(self.results):
+            if at in self.tensors:
+                lines += [f"t{at} = new(Tensor)", f"t{at}._data = made[{at - count}]"]
+            elif at >= count:
+                lines.append(f"t{at} = made[{at - count}]")
         if self.backward is not None:
-            for at in self.shared:
-                found[at]._storage = Storage()
-            backward.StretchNode(self, args, values, dict(zip(self.stretch.watched, edges))).connect(found)
-        return [found[at] for at in self.results]
+            edges = ", ".join(f"{at}: e{at}" for at in stretch.watched)
+            found = ", ".join(f"{at}: t{at}" for at in dict.fromkeys(self.results))
+            lines.append(f"Node(variant, args, given + made, {{{edges}}}).connect({{{found}}})")
+        lines.append(f"return [{', '.join(f't{at}' for at in self.results)}]")
+        scope = {"current": current, "Fault": Fault, "new": object.__new__, "Tensor": Tensor, "variant": self}
+        scope |= {"stats": stretch.stats, "run_any": stretch._run_any, "redo": stretch._run_node_by_node}
+        scope |= {"execute": self.executable.run, "Node": backward.StretchNode}
+        return generated.function("run(args)", lines, scope)

@@ -7,10 +7,12 @@ table is emptied on the way out, so a fault leaks nothing.
 
 from __future__ import annotations
 
+from collections import Counter
+from collections.abc import Iterable, Sequence
 from typing import Any
 
-from ..dtypes import bool_, float64, int64
-from ..fusion.arena import Layout
+from ..dtypes import bool_, float64, int64, uint8
+from ..fusion.arena import Layout, buffers_of
 from ..fusion.plan import Launch
 from ..fusion.schedule import TAKE_OVER, UNBOX, Block, Step
 from ..fusion.views import Buffer, View
@@ -24,6 +26,7 @@ from .support import FAULT, GRAIN, INTERRUPTED, OUT_OF_MEMORY
 from .table import KernelTable
 
 _REFERENCES, _ITEM, _REST, _WORD = 0, 2, 3, 4  # the words of a box's header
+_MOST_STACK_BYTES = 1 << 14  # of a workspace on the stack
 
 
 class Driver(Arithmetic):
@@ -36,6 +39,10 @@ class Driver(Arithmetic):
         self.numbers: dict[Value, Lanes] = {}
         self.args = Pointer(self, "%args", int64)
         self.words, self.workspace = self._at(self.args.load()), (self.args + 1).load()
+        self.needs_workspace, self.has_loops = layout.size > _MOST_STACK_BYTES, False
+        if not self.needs_workspace:
+            self.workspace = self.value(f"ptrtoint {self.stack(uint8, layout.size + 1)} to i64", int64)
+        self.heap = self.call("heap_take", [], int64) if layout.boxed else self.index(0)
         self.external = {buffer: 2 + at for at, buffer in enumerate(external)}
         self.slots: dict[Buffer, int] = {}
         self.table = self.stack(int64, len(layout.boxed) + 1)
@@ -63,7 +70,9 @@ class Driver(Arithmetic):
             self.jump("leave")
         self.start("leave")
         with self.loop(0, size) as slot:
-            self.invoke("box_release", [(self.table + slot.index).load()])
+            self.invoke("box_release", [self.heap, (self.table + slot.index).load()])
+        if size:
+            self.invoke("heap_give_back", [self.heap])
         self.do(f"ret {self.status.load()}")
         self.allocas.append(f"%call_args = alloca [{self._most_args} x i64]")
         return self.text("i64 @driver(ptr %args, i64 %begin, i64 %end)")
@@ -110,7 +119,7 @@ class Driver(Arithmetic):
         return self.call("box_retain", [box], int64)
 
     def _new_box(self, size: Lanes) -> Lanes:
-        box = self.call("box_new", [size], int64)
+        box = self.call("box_new", [self.heap, size], int64)
         self._leave_if(box.equals(0), "exhausted")
         return box
 
@@ -120,13 +129,22 @@ class Driver(Arithmetic):
     def _read(self, place: Any) -> Lanes:
         return self._slot(place).load() if type(place) is Buffer else self.numbers[place]
 
-    def _share(self, place: Any) -> Lanes:
-        """A number, or a new reference to a box."""
-        return self._retain(self._read(place)) if type(place) is Buffer else self._read(place)
+    def _share(self, places: Sequence[Any], moment: Any, used: Iterable[Buffer] = ()) -> list[Lanes]:
+        """Numbers, and references to boxes. A slot that is in use for the last time gives up its own.
+
+        `used` are the buffers that this moment uses, each as often as it does, if there are more than `places`.
+        """
+        counts, shared = Counter(used or places), [self._read(place) for place in places]
+        for place, value in zip(places, shared):
+            if counts[place] == 1 and place in self.layout.deaths.get(moment, ()):
+                self._slot(place).store(self.index(0))
+            elif type(place) is Buffer:
+                self._retain(value)
+        return shared
 
     def _assign(self, place: Any, value: Lanes) -> None:
         if type(place) is Buffer:
-            self.invoke("slot_set", [self._slot(place), value])
+            self.invoke("slot_set", [self.heap, self._slot(place), value])
         else:
             self.numbers[place] = value
 
@@ -164,7 +182,8 @@ class Driver(Arithmetic):
                 self._instruction(step if type(step) is Step else Step(step, step.inputs, step.results, []))
             self._release(step)
         self._allocate((block,))
-        results = [None if place in self.external else self._share(place) for place in block.results]
+        shared = iter(self._share([p for p in block.results if p not in self.external], (block,)))
+        results = [None if place in self.external else next(shared) for place in block.results]
         self._release((block,))
         return results
 
@@ -207,7 +226,7 @@ class Driver(Arithmetic):
     def _loop(self, step: Step, *operands: Any) -> list[Lanes]:
         (block,) = step.blocks
         head, body, after = self.fresh("head"), self.fresh("body"), self.fresh("after")
-        initial = [self._share(place) for place in operands]
+        initial, self.has_loops = self._share(operands, step, buffers_of(step)), True
         carried = [self.stack(value.dtype, 1) for value in initial]
 
         def go_round(values: list[Lanes]) -> None:
@@ -242,7 +261,7 @@ class Driver(Arithmetic):
         is_last_use = box in self.layout.deaths.get(step, ())
         alone = self._field(box, _REFERENCES).load().equals(1) if is_last_use else self.constant(False, bool_)
         with self.when(alone):
-            self._share(box)
+            self._retain(self._read(box))
         with self.when(~alone, [self._read(box)]) as copied:
             size = self._bytes(step.results[0])
             copied.values = [self._new_box(size)]
@@ -254,8 +273,9 @@ class Driver(Arithmetic):
 
     def _push(self, step: Step, rest: Buffer, item: Any) -> Lanes:
         link = self._new_box(self.index(0))
-        self._field(link, _REST).store(self._share(rest))
-        self._field(link, _ITEM if type(item) is Buffer else _WORD).store(self._to_word(self._share(item)))
+        earlier, latest = self._share([rest, item], step)
+        self._field(link, _REST).store(earlier)
+        self._field(link, _ITEM if type(item) is Buffer else _WORD).store(self._to_word(latest))
         return link
 
     def _get(self, step: Step, items: Buffer, distance: Value) -> Lanes:
@@ -298,7 +318,7 @@ class Driver(Arithmetic):
 
     def _cell_put(self, step: Step, cell: Buffer, number: Value, total: Buffer) -> None:
         with self.when(self._read(cell).differs(0)):
-            self.invoke("slot_set", [self._field(cell, _ITEM), self._share(total)])
+            self.invoke("slot_set", [self.heap, self._field(cell, _ITEM), *self._share([total], step)])
             self._field(cell, _WORD).store(self.numbers[number])
 
 

@@ -16,6 +16,7 @@ import numpy as np
 ALIGNMENT = 64
 POOLED_BYTES = 1 << 15
 _MOST_HELD_BYTES = 1 << 30
+_LEAST_ALIGNED_BYTES = 1 << 11
 _LOOKS = 48
 
 _blocks: dict[int, list[tuple[np.ndarray, int]]] = {}
@@ -52,6 +53,21 @@ def _pooled(shape: tuple[int, ...], dtype: np.dtype, size: int) -> np.ndarray:
         _blocks.setdefault(size, []).append((block, offset))
         _held_bytes += size
     return np.ndarray(shape, dtype, block, offset)
+
+
+def aligned(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
+    """An uninitialised array in memory of its own, in which no vector straddles two cache lines."""
+    block = np.empty(math.prod(shape) * dtype.itemsize + ALIGNMENT, np.uint8)
+    return np.ndarray(shape, dtype, block, -block.ctypes.data % ALIGNMENT)
+
+
+def aligned_copy(array: np.ndarray) -> np.ndarray:
+    """A row-major copy, aligned if it is large enough for that to pay."""
+    if array.nbytes < _LEAST_ALIGNED_BYTES:
+        return array.copy()
+    copy = aligned(array.shape, array.dtype)
+    copy[...] = array
+    return copy
 
 
 def allocator(shape: tuple[int, ...], dtype: np.dtype) -> Callable[[], np.ndarray]:

@@ -18,6 +18,7 @@ declare i32 @PyErr_CheckSignals()
 declare ptr @PyErr_Occurred()
 declare ptr @PyLong_FromLongLong(i64)
 declare i64 @llvm.smin.i64(i64, i64)
+declare i64 @llvm.ctlz.i64(i64, i1)
 $pause_declaration
 
 ; ---- The pool. One job runs at a time; a caller that finds it busy does its work alone. ----
@@ -231,8 +232,8 @@ timed:
 }
 
 ; ---- The entry from Python: launch(header, *arrays), a METH_FASTCALL builtin. ----
-; The header is an int64 array: kernel, units, work, the count of sizes, the sizes, and a byte offset for each
-; array. The kernel receives the sizes and then the arrays' addresses.
+; The header is an int64 array: kernel, units, work, the flags that all arrays need, the count of sizes, the sizes,
+; and a byte offset for each array. The kernel receives the sizes and then the arrays' addresses.
 
 define internal ptr @data_of(ptr %objects, i64 %at) alwaysinline {
   %slot = getelementptr ptr, ptr %objects, i64 %at
@@ -250,9 +251,11 @@ entry:
   %units = load i64, ptr %units_at
   %work_at = getelementptr i64, ptr %header, i64 2
   %work = load i64, ptr %work_at
-  %sizes_at = getelementptr i64, ptr %header, i64 3
+  %needed_at = getelementptr i64, ptr %header, i64 3
+  %needed = load i64, ptr %needed_at
+  %sizes_at = getelementptr i64, ptr %header, i64 4
   %sizes = load i64, ptr %sizes_at
-  %words = getelementptr i64, ptr %header, i64 4
+  %words = getelementptr i64, ptr %header, i64 5
   %arrays = sub i64 %count, 1
   %total = add i64 %sizes, %arrays
   %args = alloca i64, i64 %total
@@ -272,7 +275,14 @@ address:
   %data = call ptr @data_of(ptr %objects, i64 %object)
   %base = ptrtoint ptr %data to i64
   %moved = add i64 %base, %word
-  br label %put
+  %slot = getelementptr ptr, ptr %objects, i64 %object
+  %array = load ptr, ptr %slot
+  %flags_at = getelementptr i8, ptr %array, i64 $flags_offset
+  %narrow = load i32, ptr %flags_at
+  %flags = zext i32 %narrow to i64
+  %met = and i64 %flags, %needed
+  %suits = icmp eq i64 %met, %needed
+  br i1 %suits, label %put, label %done
 put:
   %arg = phi i64 [%word, %fetch], [%moved, %address]
   %arg_at = getelementptr i64, ptr %args, i64 %at
@@ -290,7 +300,7 @@ releasing:
   call void @PyEval_RestoreThread(ptr %thread)
   br label %done
 done:
-  %status = phi i64 [%quick, %holding], [%slow, %releasing]
+  %status = phi i64 [%quick, %holding], [%slow, %releasing], [$not_dense, %address]
   %interrupted = icmp eq i64 %status, $interrupted
   br i1 %interrupted, label %raise, label %return
 raise:
@@ -330,23 +340,112 @@ define i64 @unique() {
   ret i64 %next
 }
 
-; ---- Boxes. A 64-byte header, then the data, aligned to 64. Header words: ----
-; 0 references, 1 the block from malloc, 2 an owned box, 3 the owned rest of a list, 4 a plain word.
+; ---- The heap: freed blocks by size class, eight classes to an octave, because fresh pages are slow. ----
+; One call at a time holds it. Any other gets null, and goes straight to malloc.
 
-define ptr @box_new(i64 %bytes) {
+@heap = global [$classes x ptr] zeroinitializer, align 64   ; the head of each class's list
+@heap_bytes = global i64 0, align 64
+@heap_taken = global i64 0, align 64
+
+define ptr @heap_take() {
+  %was_taken = atomicrmw xchg ptr @heap_taken, i64 1 acquire
+  %is_mine = icmp eq i64 %was_taken, 0
+  %heap = select i1 %is_mine, ptr @heap, ptr null
+  ret ptr %heap
+}
+
+; Past the limit it is emptied, so that it follows the sizes that are in use now.
+define void @heap_give_back(ptr %heap) {
 entry:
-  %padded = add i64 %bytes, 128
-  %block = call ptr @malloc(i64 %padded)
+  %absent = icmp eq ptr %heap, null
+  br i1 %absent, label %done, label %weigh
+weigh:
+  %held = load i64, ptr @heap_bytes
+  %heavy = icmp sgt i64 %held, $most_heap_bytes
+  br i1 %heavy, label %look, label %unlock
+look:
+  %class = phi i64 [0, %weigh], [%class, %drop], [%next, %onward]
+  %head = getelementptr ptr, ptr %heap, i64 %class
+  %box = load ptr, ptr %head
+  %empty = icmp eq ptr %box, null
+  br i1 %empty, label %onward, label %drop
+drop:
+  %following = load ptr, ptr %box
+  store ptr %following, ptr %head
+  call void @box_free(ptr %box)
+  br label %look
+onward:
+  %next = add i64 %class, 1
+  %more = icmp ult i64 %next, $classes
+  br i1 %more, label %look, label %emptied
+emptied:
+  store i64 0, ptr @heap_bytes
+  br label %unlock
+unlock:
+  store atomic i64 0, ptr @heap_taken release, align 8
+  br label %done
+done:
+  ret void
+}
+
+; ---- Boxes. A 64-byte header, then the data, aligned to 64. Header words: 0 references, 1 the block from ----
+; malloc, 2 an owned box, 3 the owned rest of a list, 4 a plain word, 5 the size class, 6 the block's size.
+
+define internal void @box_free(ptr %box) {
+  %block_at = getelementptr i64, ptr %box, i64 1
+  %block = load ptr, ptr %block_at
+  call void @free(ptr %block)
+  ret void
+}
+
+define ptr @box_new(ptr %heap, i64 %bytes) {
+entry:
+  %absurd = icmp ugt i64 %bytes, 281474976710656
+  br i1 %absurd, label %none, label %classify
+classify:
+  %padded = add i64 %bytes, 127
+  %zeros = call i64 @llvm.ctlz.i64(i64 %padded, i1 true)
+  %shift = sub i64 60, %zeros
+  %leading = lshr i64 %padded, %shift
+  %steps = add i64 %leading, 1
+  %size = shl i64 %steps, %shift
+  %octaves = shl i64 %shift, 3
+  %class = add i64 %octaves, %leading
+  %absent = icmp eq ptr %heap, null
+  br i1 %absent, label %fresh, label %look
+look:
+  %head = getelementptr ptr, ptr %heap, i64 %class
+  %used = load ptr, ptr %head
+  %empty = icmp eq ptr %used, null
+  br i1 %empty, label %fresh, label %reuse
+reuse:
+  %following = load ptr, ptr %used
+  store ptr %following, ptr %head
+  %held = load i64, ptr @heap_bytes
+  %left = sub i64 %held, %size
+  store i64 %left, ptr @heap_bytes
+  br label %clear
+fresh:
+  %block = call ptr @malloc(i64 %size)
   %failed = icmp eq ptr %block, null
   br i1 %failed, label %none, label %align
 align:
   %address = ptrtoint ptr %block to i64
   %negated = sub i64 0, %address
   %gap = and i64 %negated, 63
-  %box = getelementptr i8, ptr %block, i64 %gap
-  store <4 x i64> <i64 1, i64 0, i64 0, i64 0>, ptr %box
-  %block_at = getelementptr i64, ptr %box, i64 1
+  %new = getelementptr i8, ptr %block, i64 %gap
+  %block_at = getelementptr i64, ptr %new, i64 1
   store ptr %block, ptr %block_at
+  %class_at = getelementptr i64, ptr %new, i64 5
+  store i64 %class, ptr %class_at
+  %size_at = getelementptr i64, ptr %new, i64 6
+  store i64 %size, ptr %size_at
+  br label %clear
+clear:
+  %box = phi ptr [%used, %reuse], [%new, %align]
+  store i64 1, ptr %box
+  %links = getelementptr i64, ptr %box, i64 2
+  store <2 x i64> zeroinitializer, ptr %links
   %word_at = getelementptr i64, ptr %box, i64 4
   store i64 0, ptr %word_at
   ret ptr %box
@@ -365,35 +464,66 @@ done:
   ret ptr %box
 }
 
-define void @box_release(ptr %start) {
+define void @box_release(ptr %heap, ptr %start) {
 entry:
   br label %next
 next:
-  %box = phi ptr [%start, %entry], [%rest, %destroy]
+  %box = phi ptr [%start, %entry], [%rest, %destroyed]
   %absent = icmp eq ptr %box, null
-  br i1 %absent, label %done, label %count
+  br i1 %absent, label %done, label %peek
+peek:
+  %owners = load atomic i64, ptr %box acquire, align 8
+  %alone = icmp eq i64 %owners, 1
+  br i1 %alone, label %destroy, label %count
 count:
   %had = atomicrmw sub ptr %box, i64 1 acq_rel
   %last = icmp eq i64 %had, 1
   br i1 %last, label %destroy, label %done
 destroy:
-  %block_at = getelementptr i64, ptr %box, i64 1
-  %block = load ptr, ptr %block_at
   %item_at = getelementptr i64, ptr %box, i64 2
   %item = load ptr, ptr %item_at
   %rest_at = getelementptr i64, ptr %box, i64 3
   %rest = load ptr, ptr %rest_at
-  call void @free(ptr %block)
-  call void @box_release(ptr %item)
+  %no_heap = icmp eq ptr %heap, null
+  br i1 %no_heap, label %free, label %weigh
+weigh:
+  %held = load i64, ptr @heap_bytes
+  %heavy = icmp sgt i64 %held, $most_heap_bytes
+  br i1 %heavy, label %free, label %keep
+keep:
+  %class_at = getelementptr i64, ptr %box, i64 5
+  %class = load i64, ptr %class_at
+  %size_at = getelementptr i64, ptr %box, i64 6
+  %size = load i64, ptr %size_at
+  %head = getelementptr ptr, ptr %heap, i64 %class
+  %following = load ptr, ptr %head
+  store ptr %following, ptr %box
+  store ptr %box, ptr %head
+  %more = add i64 %held, %size
+  store i64 %more, ptr @heap_bytes
+  br label %destroyed
+free:
+  call void @box_free(ptr %box)
+  br label %destroyed
+destroyed:
+  call void @box_release(ptr %heap, ptr %item)
   br label %next
 done:
   ret void
 }
 
+; Releases a box from outside any graph.
+define void @box_drop(ptr %box) {
+  %heap = call ptr @heap_take()
+  call void @box_release(ptr %heap, ptr %box)
+  call void @heap_give_back(ptr %heap)
+  ret void
+}
+
 ; Puts %box, which the caller owned, into a slot, and releases what the slot held.
-define void @slot_set(ptr %slot, ptr %box) {
+define void @slot_set(ptr %heap, ptr %slot, ptr %box) {
   %old = load ptr, ptr %slot
   store ptr %box, ptr %slot
-  call void @box_release(ptr %old)
+  tail call void @box_release(ptr %heap, ptr %old)
   ret void
 }

@@ -17,13 +17,18 @@ import numpy as np
 from . import compiler
 from .target import host
 
-FAULT, INTERRUPTED, OUT_OF_MEMORY = 1, 2, 3
+FAULT, INTERRUPTED, OUT_OF_MEMORY, NOT_DENSE = 1, 2, 3, 4
 GRAIN = 40_000  # the least work, in cycles, that is worth handing to another thread
 _SPIN_NANOSECONDS = 300_000
-_FUNCTIONS = ("run_all", "run_part", "poll", "unique", "box_new", "box_retain", "box_release", "slot_set")
+_FUNCTIONS = (
+    *("run_all", "run_part", "poll", "unique"),
+    *("heap_take", "heap_give_back", "box_new", "box_retain", "box_release", "box_drop", "slot_set"),
+)
 _TIMING = ("events", "event_count", "event_room")
 _POOL_STATE = ("sleepers", "busy", "unclaimed")
+_MOST_HEAP_BYTES = 256 << 20
 _METH_FASTCALL = 0x80
+_CONTIGUOUS = 0x101  # the flags of a row-major, aligned array
 
 
 class _MethodDef(ctypes.Structure):
@@ -53,8 +58,12 @@ def _source() -> str:
         clock=time.CLOCK_MONOTONIC,
         spin_nanoseconds=_SPIN_NANOSECONDS,
         grain=GRAIN,
+        classes=8 * 48,  # box_new refuses more than 2**48 bytes
+        most_heap_bytes=_MOST_HEAP_BYTES,
         interrupted=INTERRUPTED,
         data_offset=object.__basicsize__,  # NumPy's C API fixes the data pointer as an array's first field
+        flags_offset=object.__basicsize__ + 48,  # and the flags as its seventh
+        not_dense=NOT_DENSE,
     )
 
 
@@ -74,7 +83,7 @@ class Support:
         )
         self.launch: Callable[..., int] = make(ctypes.addressof(self._definition), None, None)
         self.release: Callable[[int], None] = ctypes.PYFUNCTYPE(None, ctypes.c_void_p)(
-            self.symbols["box_release"]
+            self.symbols["box_drop"]
         )
         self.unique: Callable[[], int] = ctypes.PYFUNCTYPE(ctypes.c_int64)(self.symbols["unique"])
         self._start_pool()
@@ -108,6 +117,10 @@ def support() -> Support:
         return _load()
 
 
-def header(address: int, units: int, work: int, sizes: Sequence[int], offsets: Sequence[int]) -> np.ndarray:
-    """The first argument of `launch`."""
-    return np.array([address, units, min(work, 1 << 62), len(sizes), *sizes, *offsets], np.int64)
+def header(
+    address: int, units: int, work: int, sizes: Sequence[int], offsets: Sequence[int], dense: bool = False
+) -> np.ndarray:
+    """The first argument of `launch`. With `dense`, it gives `NOT_DENSE` unless all arrays are contiguous."""
+    return np.array(
+        [address, units, min(work, 1 << 62), _CONTIGUOUS * dense, len(sizes), *sizes, *offsets], np.int64
+    )

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from ..cpu.memory import aligned_copy
 from ..dtypes import FROM_NUMPY, DType, float32, int64
 from ..fusion.loops import Fused
 from ..fusion.plan import Plan
@@ -56,7 +57,7 @@ iota = Op(
 constant = Op(
     "constant",
     infer=lambda *, value: TensorType(value.shape, FROM_NUMPY[value.dtype]),
-    kernel=lambda xp, *, value: xp.array(value),
+    kernel=lambda xp, *, value: aligned_copy(value) if xp is np else xp.array(value),
     view=lambda **_: None,  # native code reads the array where it lies
     checked=True,
     samples=[Sample(value=np.arange(6.0).reshape(2, 3))],
