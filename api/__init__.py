@@ -28,6 +28,7 @@ __version__ = "0.1.0"
 
 # Any subpackage is imported when it is first used, and so are these names, from the modules given.
 _LAZY_NAMES: dict[str, str] = {
+    "DataParallel": "oarlock.distributed",
     "Model": "oarlock.hapi",
     "summary": "oarlock.hapi",
 }

@@ -26,7 +26,7 @@ from .capture.session import Captured, capture_call
 from .capture.world import MISS, Lessons
 from .convert.conversion import converted_text
 from .errors import CaptureError, CaptureWarning
-from .execution.program import Level, Program
+from .execution.program import AFTER_EFFECT, Level, Program
 from .execution.stats import Stats
 from .marks import Inlined
 from .options import Arguments, BuildStrategy, InputSpec, Options, apply_specs, specs_of, switches
@@ -172,7 +172,9 @@ def _failed(
     args: Any,
     kwargs: Any,
 ) -> Any:
-    """A run of the graph has raised. None of its effects has happened yet, unless it prints or runs hooks."""
+    """A run of the graph has raised. None of its effects has happened yet, except prints, hooks and collectives."""
+    if vars(error).pop(AFTER_EFFECT, False):
+        is_repeatable = is_silent = False
     # A message that was written during capture has symbols for the sizes, where eager mode has the numbers.
     if not (is_silent and _SYMBOL.search(str(error))):
         if type(error) is Raised:

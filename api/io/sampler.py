@@ -9,12 +9,14 @@ from typing import Any, Generic, TypeVar
 import numpy as np
 
 import oarlock
+from oarlock.runtime.mpi.placement import job_rank, job_size
 
 from .checks import expect, is_count
 from .dataset import IterableDataset
 
 __all__ = [
     "BatchSampler",
+    "DistributedBatchSampler",
     "RandomSampler",
     "Sampler",
     "SequenceSampler",
@@ -153,3 +155,59 @@ class BatchSampler(Sampler[list[int]]):
 
     def __len__(self) -> int:
         return (len(self.sampler) + (0 if self.drop_last else self.batch_size - 1)) // self.batch_size
+
+
+class DistributedBatchSampler(BatchSampler):
+    """One rank's batches. Together, the ranks' batches of a step are one batch of `num_replicas` times the size.
+
+    The first indices are repeated until all ranks have equally many. With `shuffle`, the order of a pass depends
+    only on its number, which counts up from 0 or from `set_epoch`.
+    """
+
+    def __init__(
+        self,
+        dataset: Any,
+        batch_size: int,
+        num_replicas: int | None = None,
+        rank: int | None = None,
+        shuffle: bool = False,
+        drop_last: bool = False,
+    ) -> None:
+        self.nranks = job_size() if num_replicas is None else num_replicas
+        self.local_rank = job_rank() if rank is None else rank
+        expect(
+            not isinstance(dataset, IterableDataset),
+            "DistributedBatchSampler cannot index an IterableDataset",
+        )
+        expect(is_count(batch_size), f"batch_size must be a positive integer, not {batch_size!r}")
+        expect(is_count(self.nranks), f"num_replicas must be a positive integer, not {num_replicas!r}")
+        expect(
+            isinstance(self.local_rank, int | np.integer) and 0 <= self.local_rank < self.nranks,
+            f"rank must be one of 0 to {self.nranks - 1}, not {self.local_rank!r}",
+        )
+        self.dataset, self.batch_size, self.shuffle, self.drop_last = dataset, batch_size, shuffle, drop_last
+        self.epoch = 0
+
+    @property
+    def num_samples(self) -> int:
+        return -(-len(self.dataset) // self.nranks)
+
+    @property
+    def total_size(self) -> int:
+        return self.num_samples * self.nranks
+
+    def set_epoch(self, epoch: int) -> None:
+        """Sets the number of the next pass, as a job that resumes must."""
+        self.epoch = epoch
+
+    def __iter__(self) -> Iterator[list[int]]:
+        order = np.resize(np.arange(len(self.dataset)), self.total_size)
+        if self.shuffle:
+            np.random.RandomState(self.epoch).shuffle(order)
+            self.epoch += 1
+        for step in in_batches(order.tolist(), self.batch_size * self.nranks, self.drop_last):
+            share = len(step) // self.nranks
+            yield step[self.local_rank * share : (self.local_rank + 1) * share]
+
+    def __len__(self) -> int:
+        return (self.num_samples + (0 if self.drop_last else self.batch_size - 1)) // self.batch_size

@@ -50,6 +50,23 @@ class Request:
     allow_unused: bool = False
 
 
+class Finisher:
+    """Work that ends each `backward` that gives any of `leaves` a gradient, once all gradients are in place.
+
+    Unlike a hook, it becomes part of a graph that calls `backward`. Several run in the order of their making.
+    """
+
+    exists = False  # until one does, a graph need not guard its leaves against them
+
+    def __init__(self, leaves: Sequence[Tensor]) -> None:
+        Finisher.exists, self.seq = True, tick()
+        for leaf in leaves:
+            leaf._finisher = self
+
+    def finish(self) -> None:
+        raise NotImplementedError
+
+
 def unused_input(position: int) -> ValueError:
     return ValueError(
         f"Input {position} of grad() does not lead to any output, or has stop_gradient=True. "
@@ -178,12 +195,17 @@ def run_grad(request: Request) -> list[Any]:
 
 def run_accumulation(request: Request) -> None:
     taken = set(map(_owner, request.cotangents))
-    for edge, total in _run(request, None).items():
+    totals = _run(request, None)
+    for edge, total in totals.items():
         holder = edge.holder()
         if holder is not None:
             held = holder._grad
             fresh = held is None or held is CLEARED
             holder._grad = _own(total, taken) if fresh else apply(add, wrap(held._data), wrap(total._data))
+    if Finisher.exists:
+        finishers = {leaf._finisher for edge in totals if (leaf := edge.holder()) is not None} - {None}
+        for finisher in sorted(finishers, key=lambda finisher: finisher.seq):
+            finisher.finish()
 
 
 def get_grad(x: Tensor) -> Tensor | None:

@@ -39,6 +39,7 @@ class TensorBase:
     _edge: Edge | None = None  # None is `stop_gradient`
     _parked: Edge | None = None  # the edge to go back to when `stop_gradient` is switched off again
     _grad: Any = None
+    _finisher: Any = None  # runs after each `backward` that reaches this leaf
     _storage: Storage | None = None  # made when the memory is first shared or written
     _view: View | None = None
     _rebased = 0  # counts the writes that gave this tensor a new edge, which its views must follow

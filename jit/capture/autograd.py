@@ -6,13 +6,14 @@ A backward pass becomes one `grad` node, which is expanded when its stretch is c
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
 from oarlock.eager import Tensor
 from oarlock.eager.autograd import backward as eager
 from oarlock.eager.autograd import custom
-from oarlock.eager.autograd.backward import CLEARED, Request
+from oarlock.eager.autograd.backward import CLEARED, Finisher, Request
 from oarlock.eager.autograd.tape import Leaf
 from oarlock.eager.core.dispatch import wrap
 from oarlock.eager.core.mode import state as mode
@@ -24,7 +25,7 @@ from oarlock.runtime.ir.types import BOOL, OBJECT, SIZE
 from oarlock.runtime.ops import arithmetic, movement
 
 from ..gradients.tracer import modes
-from . import calls, journal
+from . import attributes, calls, journal
 from .paths import RAISE
 from .tensors import HIDDEN, UNSEEN, Held, TensorState
 from .values import KEEP, Choice, Opaque, Poison, refuse
@@ -235,11 +236,25 @@ class Autograd:
         reached += [(state, state.held.value, 0) for state in self.retaining if state.held.may & may]
         if not reached:
             return
+        arrivals: dict[Finisher, Any] = {}
+        has_finishers = attributes.attribute(Finisher, "exists")
         for (state, _, bit), (total, flag) in zip(
             reached, self._node(request, [value for _, value, _ in reached])
         ):
             present = self._presence(request, bit, flag) if bit else flag
             self.capture.later.append(lambda s=state, t=total, p=present: self._accumulate(s.tensor, t, p))  # type: ignore[misc]
+            if has_finishers and state.outside is not None and present is not False:
+                if (finisher := self.capture.world.part(state.outside, "_finisher")) is not None:
+                    earlier = arrivals.get(finisher, False)
+                    arrivals[finisher] = True if earlier is True or present is True else earlier | present
+        if arrivals:
+            self.capture.later.append(lambda: self._finish(arrivals))
+
+    def _finish(self, arrivals: dict[Finisher, Any]) -> None:
+        """Runs each finisher, on the paths where a gradient has arrived at one of its leaves."""
+        for finisher in sorted(arrivals, key=lambda finisher: self.capture.world.kept(finisher, "seq")):
+            finish = functools.partial(calls.call_method, finisher, "finish")
+            self.capture.paths.cond(arrivals[finisher], finish, lambda: None)
 
     def _accumulate(self, x: Tensor, total: Tensor, present: Any) -> None:
         def add(held: Any) -> None:

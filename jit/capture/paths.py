@@ -270,7 +270,7 @@ class Paths:
         capture = self.capture
         if list(outcome.states) != [RAISE] or self.loops or self.handlers:
             return None
-        if any(node.op in (ins.HOST_CALL, ins.CHECK) for node in region.walk()):
+        if any(node.op in (ins.HOST_CALL, ins.CHECK) or node.op.effect for node in region.walk()):
             return None
         with self.journal.applied(outcome.states[RAISE]):
             (error, location), busy = capture.registers.payload, capture.has_effects()
@@ -411,7 +411,7 @@ class Paths:
 
     def forking(self, code: Callable[[], T], forced: Sequence[bool] = (), forks: int = 0) -> T:
         """Runs code that is not converted. If it branches on something symbolic, it runs again for each side."""
-        outer, depth = self.decisions, len(self.open)
+        outer, depth, last_effect = self.decisions, len(self.open), self.capture.last_effect
         taken, _ = self.decisions = [], forced
         self.journal.begin()
         marks = len(self.journal.marks)
@@ -426,6 +426,7 @@ class Paths:
                 refuse("a callback of a built-in function may raise, depending on a tensor")
             if len(self.journal.marks) == marks:
                 self.journal.commit()
+        self.capture.check_repeatable(last_effect)
         if forks == _MOST_DECISIONS:
             raise NeedsValue(f"a call that tests more than {forks} symbolic values", test.atoms())
         side = lambda truth: lambda: self.forking(code, [*taken, truth], forks + 1)

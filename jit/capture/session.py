@@ -48,12 +48,21 @@ class Capture(Builder):
         # Each iterator, with when it was made and the scope that last advanced it.
         self.iterators: dict[int, list[Any]] = {}
         self.reshaped_inputs: dict[TensorState, None] = {}
+        self.last_effect: Node | None = None
         self.later: list[Callable[[], Any]] = []
         self.keep_alive: list[Any] = []  # objects whose ids are in use as keys
 
     def append(self, *args: Any, **kwargs: Any) -> Node:
         self.size += 1
-        return super().append(*args, **kwargs)
+        node = super().append(*args, **kwargs)
+        if node.op.effect:
+            self.last_effect = node
+        return node
+
+    def check_repeatable(self, last_effect: Node | None) -> None:
+        """Unconverted code is about to run again. The nodes of its first try stay, so none may be an effect."""
+        if self.last_effect is not last_effect:
+            refuse("code that is not converted runs a collective, and then needs a value from a tensor")
 
     def decide(self, test: Sym) -> bool:
         return self.paths.decide(test)

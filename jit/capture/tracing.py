@@ -210,6 +210,7 @@ def _run(function: Any, args: Sequence[Any], kwargs: dict[str, Any], follow: boo
 
 def _now_or_later(now: Callable[[], Any], function: Any, args: Any, kwargs: Any, may_wait: bool) -> Any:
     capture = current()
+    last_effect = capture.last_effect
     try:
         result = capture.paths.forking(now)
     except (_Untyped, NeedsValue) as lack:
@@ -217,6 +218,7 @@ def _now_or_later(now: Callable[[], Any], function: Any, args: Any, kwargs: Any,
             capture.specialise(lack.atoms)
         if not may_wait:
             refuse(f"`{function.__name__}` needs a value that is known only when the graph runs")
+        capture.check_repeatable(last_effect)
         return capture.host.call(function, detached(tuple(args)), detached(kwargs))
     while capture.later:  # what must branch cannot run inside `forking`
         capture.later.pop(0)()

@@ -20,6 +20,8 @@ from .host import Environment, run_node, traceback_at
 from .partition import Partition, region_of
 from .stats import Stats
 
+AFTER_EFFECT = "_after_effect"  # marks the error of a run that must not be done again
+
 
 class Level(enum.Enum):
     NATIVE = enum.auto()  # as much as possible in machine code
@@ -120,8 +122,13 @@ class Program:
         if self._whole is not None:
             return self._whole.run(args)
         enabled, autocast, state.autocast = state.grad_enabled, state.autocast, None
+        effects = Op.effects_begun
         try:
             return self._steps.run({}, args)
+        except Exception as error:
+            if Op.effects_begun != effects:  # the graph's own, or a gradient's on the tape outside it
+                vars(error)[AFTER_EFFECT] = True
+            raise
         finally:
             state.grad_enabled, state.autocast = enabled, autocast
 

@@ -14,7 +14,8 @@ def _must_stay(node: Node) -> bool:
         return node.attrs["function"] in _MAY_RAISE
     if isinstance(node.op, ins.Instruction):
         return not node.op.pure
-    return node.op.fault is not None or not (node.op.plan or node.op.view or node.op.expand)
+    op = node.op
+    return op.effect or op.fault is not None or not (op.plan or op.view or op.expand)
 
 
 def _checked_ops(graph: Region) -> list[Node]:

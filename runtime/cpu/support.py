@@ -14,6 +14,7 @@ from typing import Any
 
 import numpy as np
 
+from ..mpi.placement import usable_cores
 from . import compiler
 from .target import host
 
@@ -41,13 +42,13 @@ class _MethodDef(ctypes.Structure):
 
 
 def thread_count() -> int:
-    """`OARLOCK_NUM_THREADS`, else `OMP_NUM_THREADS`, else the cores that this process may use."""
+    """`OARLOCK_NUM_THREADS`, else `OMP_NUM_THREADS`, else this process's share of the cores."""
     for name in ("OARLOCK_NUM_THREADS", "OMP_NUM_THREADS"):
         if text := os.environ.get(name, "").split(",")[0].strip():
             if not text.isdecimal() or int(text) < 1:
                 raise ValueError(f"{name} must be a positive whole number, not {os.environ[name]!r}")
             return int(text)
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return usable_cores()
 
 
 def _source() -> str:

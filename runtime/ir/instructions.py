@@ -14,6 +14,7 @@ class Instruction:
     name: str
     pure: bool = True
     native: bool = True
+    effect = False  # in the sense of `Op.effect`
 
 
 # (test) with a region for true and one for false.

@@ -45,7 +45,11 @@ class Op:
     bilinear: each gradient stays connected to its own operand, so a second derivative is zeros, not None.
     checked: `kernel` fails by itself wherever `infer` would, so eager mode calls `infer` only to explain.
     fault: the exception that a fault in native code stands for.
+    effect: running it is seen outside the process, so it runs exactly once and in its place. It has only a
+        `kernel`: that keeps it out of native stretches, whose ops may be merged, moved and run again.
     """
+
+    effects_begun = 0  # in this process; code that would be run again must not have moved this count
 
     def __init__(
         self,
@@ -65,14 +69,17 @@ class Op:
         bilinear: bool = False,
         checked: bool = False,
         fault: Callable[..., Exception] | None = None,
+        effect: bool = False,
     ) -> None:
+        if effect and (emit or plan or view or expand or not exact):
+            raise ValueError(f"{name!r} is an effect, so it can have nothing but a kernel")
         if name in REGISTRY:
             raise ValueError(f"an op named {name!r} is already declared")
         REGISTRY[name] = self
         self.name, self.infer, self.samples, self.kernel = name, infer, samples, kernel
         self.emit, self.cost, self.view, self.expand, self.fault = emit, cost, view, expand, fault
         self.plan = plan or (partial(_plan_elementwise, self) if emit else None)
-        self.holomorphic, self.bilinear = holomorphic, bilinear
+        self.holomorphic, self.bilinear, self.effect = holomorphic, bilinear, effect
 
         parameters = inspect.signature(infer).parameters.values()
         self.operands = [p.name for p in parameters if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]
@@ -83,7 +90,9 @@ class Op:
         self.needs_dtypes = any(rule.needs_dtypes for rule in self._rules if rule)
 
         self.run: Callable[..., Any]
-        if expand or (exact and kernel):
+        if effect:
+            self.run = self._run_effect
+        elif expand or (exact and kernel):
             self.run = partial(kernel, np) if checked and kernel else self._infer_then_run
         else:
             self.run = direct.runner(self, self._run_uncompiled)
@@ -111,6 +120,10 @@ class Op:
         self.infer(*[TensorType(array.shape, FROM_NUMPY[array.dtype]) for array in arrays], **attrs)
         assert self.kernel is not None
         return self.kernel(np, *arrays, **attrs)
+
+    def _run_effect(self, *arrays: np.ndarray, **attrs: Any) -> Any:
+        Op.effects_begun += 1
+        return self._infer_then_run(*arrays, **attrs)
 
     def _run_uncompiled(self, *arrays: np.ndarray, **attrs: Any) -> Any:
         types = [TensorType(array.shape, FROM_NUMPY[array.dtype]) for array in arrays]

@@ -95,9 +95,3 @@ def test_try_import():
     assert paddle.utils.try_import("sys") is sys
     with pytest.raises(ImportError, match="pip install no_such_package"):
         paddle.utils.try_import("no_such_package.part")
-
-
-def test_several_processes_are_refused(monkeypatch):
-    monkeypatch.setenv("PADDLE_TRAINERS_NUM", "2")
-    with pytest.raises(NotImplementedError, match="one process"):
-        paddle.distributed.get_rank()

@@ -12,10 +12,6 @@ NOT_BUILT = {
         ["paddle.save", "paddle.load", "paddle.jit.save", "paddle.jit.load"],
         "saving and loading are not built",
     ),
-    **dict.fromkeys(
-        ["paddle.DataParallel", "paddle.io.DistributedBatchSampler"],
-        "training in several processes is not built",
-    ),
 }
 # Keywords of Paddle's that are refused here, as unknown.
 LEFT_OUT = {"dump_backward_graph_path=None"}  # draws Paddle's own tape

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,10 +12,13 @@ from oarlock.eager import Tensor
 from oarlock.eager.autograd.switches import no_grad
 from oarlock.eager.core.dispatch import scalar
 from oarlock.eager.core.views import write
+from oarlock.eager.functions.creation import full
 from oarlock.eager.functions.creation.arguments import as_size
+from oarlock.eager.functions.math import where
+from oarlock.eager.functions.structure import stack
 from oarlock.eager.functions.structure.arguments import flexible
 from oarlock.runtime.ir.symbolic import Shape, convert, select
-from oarlock.runtime.ops import movement
+from oarlock.runtime.ops import collectives, movement
 from oarlock.runtime.ops.arithmetic import sqrt
 from oarlock.runtime.ops.moments import mean_to, spread, standardize
 
@@ -83,24 +86,62 @@ def batch_norm(
     With `use_global_stats`, which defaults to `not training`, the running statistics are used. Otherwise the
     batch's are, and the running ones move towards them in place; `momentum` is the share of the old value.
     """
+    stored = not training if use_global_stats is None else use_global_stats
+    measure = None if stored else _own_moments
+    return _batch_norm(x, running_mean, running_var, weight, bias, momentum, epsilon, data_format, measure)
+
+
+def sync_batch_norm(x: Tensor, **settings: Any) -> Tensor:
+    """`batch_norm` in training, over the batches of all ranks."""
+    return _batch_norm(x, **settings, measure=_pooled_moments)
+
+
+def _own_moments(data: Tensor, shape: Shape, momentum: float) -> tuple[tuple[Tensor, Tensor], Any]:
+    """The statistics, and the share that the running ones keep: all, if there is no data."""
+    return _moments(data, shape), select(math.prod(data._dims) > 0, momentum, 1.0)
+
+
+def _pooled_moments(data: Tensor, shape: Shape, momentum: float) -> tuple[tuple[Tensor, Tensor], Any]:
+    """Pools each rank's mean and spread by its count, which cancels nothing and takes one collective."""
+    count = full(shape, data._dims[0] * math.prod(data._dims[2:]), data.dtype)
+    rows = collectives.all_gather(stack([*_moments(data, shape), count]))
+    means, spreads, counts = rows[:, 0], rows[:, 1], rows[:, 2].detach()
+    total = counts.sum(0)
+    weights = counts / total.clip(min=1)
+    mean = (weights * means).sum(0)
+    variance = (weights * (spreads + (means - mean).square())).sum(0)
+    keep = where(total.flatten() > 0, scalar(momentum, data.dtype), scalar(1, data.dtype))
+    return (mean, variance), keep
+
+
+def _batch_norm(
+    x: Tensor,
+    running_mean: Tensor,
+    running_var: Tensor,
+    weight: Tensor | None,
+    bias: Tensor | None,
+    momentum: float,
+    epsilon: float,
+    data_format: str,
+    measure: Callable[..., tuple[tuple[Tensor, Tensor], Any]] | None,
+) -> Tensor:
     require_rank("batch_norm", x, 2)
     last = channels_last("batch_norm", data_format, ANY_FORMAT)
     dims, data = x._dims, widened("batch_norm", x)
     if last:
         data = reshaped(data, math.prod(dims[:-1]), dims[-1])
     shape = along(1, data._dims[1], data.ndim)
-    if not training if use_global_stats is None else use_global_stats:
+    if measure is None:
         moments = _stored("batch_norm", data, running_mean, running_var, shape)
         out = _normalized("batch_norm", data, moments, epsilon, weight, bias, shape)
     else:
-        moments = _moments(data, shape)
+        moments, keep = measure(data, shape, convert(momentum, float))
         out = _normalized("batch_norm", data, moments, epsilon, weight, bias, shape)
-        keep = select(math.prod(dims) > 0, convert(momentum, float), 1.0)
         _track(running_mean, running_var, moments, keep)
     return in_dtype(reshaped(out, *dims) if last else out, x.dtype)
 
 
-def _track(mean: Tensor, variance: Tensor, moments: tuple[Tensor, Tensor], keep: float) -> None:
+def _track(mean: Tensor, variance: Tensor, moments: tuple[Tensor, Tensor], keep: float | Tensor) -> None:
     flat = moments[0]._dims[1:2]
     with no_grad():
         updates = [

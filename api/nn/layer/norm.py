@@ -12,9 +12,11 @@ from oarlock.eager.functions.structure.arguments import flexible
 from oarlock.eager.layers import Layer, ParamAttr
 from oarlock.eager.layers.initializers import Constant
 from oarlock.runtime.dtypes import DTypeLike, as_dtype
+from oarlock.runtime.mpi.placement import job_size
 
 from .. import functional as F
 from ..functional.layouts import ANY_FORMAT, FORMATS, channels_last, require_rank
+from ..functional.norm import sync_batch_norm
 
 __all__ = [
     "BatchNorm",
@@ -148,7 +150,7 @@ class BatchNorm3D(_BatchNormBase):
 
 
 class SyncBatchNorm(_BatchNormBase):
-    """Batch normalisation of any rank. oarlock trains in one process, whose batch is the whole batch."""
+    """Batch normalisation over the batches of all ranks, which may differ in size. Evaluation is local."""
 
     def __init__(
         self,
@@ -172,7 +174,19 @@ class SyncBatchNorm(_BatchNormBase):
             self.bias = bias
 
     def forward(self, x: Tensor) -> Tensor:
-        return super().forward(x)
+        stored = not self.training if self._use_global_stats is None else self._use_global_stats
+        if stored or job_size() == 1:
+            return super().forward(x)
+        return sync_batch_norm(
+            x,
+            running_mean=self._mean,
+            running_var=self._variance,
+            weight=self.weight,
+            bias=self.bias,
+            momentum=self._momentum,
+            epsilon=self._epsilon,
+            data_format=self._data_format,
+        )
 
     @classmethod
     def convert_sync_batchnorm(cls, layer: Layer) -> Layer:

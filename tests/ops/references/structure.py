@@ -109,6 +109,13 @@ REFERENCES = {
     "concat": _concat,
     "take": lambda x, index, *, axis: x[(*[slice(None)] * axis, index)],
     "put": _put,
+    # Collectives, in a world of one
+    "all_sum": lambda x, *, average: x,
+    "all_fold": lambda x, *, how: x,
+    "all_gather": lambda x: [x],
+    "broadcast": lambda x, *, root: x,
+    "scatter_to_ranks": lambda rows, *, root: rows[0],
+    "barrier": lambda token: token,
     # Searching
     "nonzero": lambda mask: [at for at, held in enumerate(mask.flat) if held],
     "argsort": _argsort,

@@ -80,6 +80,17 @@ add("random_replacement", lambda: io.RandomSampler(range(3), True, 7))
 add("random_generator", lambda: io.RandomSampler(range(3), generator=iter([2, 2, 1, 0])), epochs=2)
 add("weighted", lambda: io.WeightedRandomSampler(np.array([1.0, 0, 3, 4]), 9))
 add("weighted_distinct", lambda: io.WeightedRandomSampler(np.array([1.0, 2, 3, 4]), 3, False))
+for count, size, ranks in ((10, 2, 3), (11, 3, 2), (2, 2, 5), (12, 2, 2)):
+    for shuffle, drop_last in ((False, False), (True, False), (True, True)):
+
+        def shares(given=(range(count), size, ranks), options=(shuffle, drop_last)):
+            samplers = [io.DistributedBatchSampler(*given, rank, *options) for rank in range(given[2])]
+            passes = [[len(sampler), list(sampler), list(sampler)] for sampler in samplers]
+            samplers[0].set_epoch(7)
+            return passes, list(samplers[0])
+
+        cases.add(f"distributed_{count}_{shuffle}_{drop_last}", shares)
+add("distributed_alone", lambda: io.DataLoader(FIVE, batch_sampler=io.DistributedBatchSampler(FIVE, 2)))
 add("batch_sampler", lambda: io.BatchSampler(sampler=io.SequenceSampler(FIVE), batch_size=2))
 
 
@@ -126,6 +137,8 @@ for name, (call, error, match) in {
     "rows": (lambda: io.TensorDataset([paddle.ones([2]), paddle.ones([3])]), AssertionError, r"\[2, 3\]"),
     "too_many": (lambda: io.RandomSampler(FIVE, num_samples=6), ValueError, "6 of 5"),
     "weights": (lambda: list(io.WeightedRandomSampler(np.array([1.0, -1]), 1)), AssertionError, "negative"),
+    "rank": (lambda: list(io.DistributedBatchSampler(FIVE, 1, 2, 2)), AssertionError, "0 to 1"),
+    "replicas": (lambda: io.DistributedBatchSampler(FIVE, 1, 0), AssertionError, "num_replicas"),
     "index": (lambda: io.ConcatDataset([FIVE])[5], IndexError, "5"),
 }.items():
     cases.add(f"bad_{name}", call, raises=error, match=match)

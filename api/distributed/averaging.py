@@ -1,0 +1,89 @@
+"""Averages a model's gradients over the ranks, at the end of each `backward()` that reaches the model.
+
+Capture converts this code like the user's. Where a gradient is known to exist, no branch is left of it.
+"""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+from oarlock.eager import Tensor
+from oarlock.eager.autograd.backward import Finisher
+from oarlock.eager.autograd.switches import no_grad
+from oarlock.eager.functions.creation import to_tensor, zeros
+from oarlock.runtime.ops import collectives, movement
+
+Bucket = list[tuple[str, Tensor]]
+
+
+def in_buckets(named: Bucket, first_limit: float, limit: float) -> list[Bucket]:
+    """Groups tensors of one dtype. A bucket is closed once it has its limit in bytes."""
+    buckets: list[Bucket] = []
+    filling: dict[Any, tuple[Bucket, float]] = {}
+    for name, tensor in named:
+        bucket, room = filling.get(tensor.dtype, ([], first_limit))
+        if not bucket:
+            buckets.append(bucket)
+        bucket.append((name, tensor))
+        room -= math.prod(tensor.shape) * tensor.element_size()
+        filling[tensor.dtype] = (bucket, room) if room > 0 else ([], limit)
+    return buckets
+
+
+def _packed(bucket: Bucket) -> Tensor:
+    """The gradients end to end, with zeros for an absent one, and then a 1 for each that is present."""
+    parts, flags = [], []
+    for _, parameter in bucket:
+        grad, size = parameter.grad, math.prod(parameter.shape)
+        if grad is None:
+            part, flag = zeros([size], parameter.dtype), 0.0
+        else:
+            part, flag = movement.reshape(grad, shape=(size,)), 1.0
+        parts.append(part)
+        flags.append(flag)
+    return movement.concat(*parts, to_tensor(flags, parts[0].dtype), axis=0)
+
+
+class Averaging(Finisher):
+    """It averages `.grad` itself, so what earlier passes have gathered on each rank is included."""
+
+    def __init__(self, parameters: Bucket, limits: tuple[float, float], allows_unused: bool) -> None:
+        super().__init__([parameter for _, parameter in parameters])
+        self.parameters, self.limits, self.allows_unused = parameters, limits, allows_unused
+        self.is_paused = False  # inside `no_sync`
+        self.was_paused = False  # during the latest forward pass
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """Copies of the parameters are averaged only if they came with a copy of the `DataParallel`."""
+        vars(self).update(state)
+        super().__init__([parameter for _, parameter in self.parameters])
+
+    def finish(self) -> None:
+        if self.is_paused or self.was_paused:
+            return
+        trained = [(name, parameter) for name, parameter in self.parameters if not parameter.stop_gradient]
+        buckets = in_buckets(trained, *self.limits)
+        with no_grad():  # three loops, so that a graph has all collectives between two native stretches
+            packs = [_packed(bucket) for bucket in buckets]
+            means = [collectives.all_sum(pack, average=True) for pack in packs]
+            for bucket, mean in zip(buckets, means):
+                self._unpack(bucket, mean)
+
+    def _unpack(self, bucket: Bucket, mean: Tensor) -> None:
+        """A gradient that no rank has stays absent, as it would in one process."""
+        start = 0
+        for at, (name, parameter) in enumerate(bucket):
+            size = math.prod(parameter.shape)
+            part = movement.window(mean, window=(movement.Span(start, size),))
+            part = movement.reshape(part, shape=tuple(parameter.shape))
+            start += size
+            if parameter.grad is not None:
+                parameter.grad = part
+            elif mean[at - len(bucket)] != 0:
+                if not self.allows_unused:
+                    raise RuntimeError(
+                        f"The parameter {name!r} has a gradient on another rank, but none on this one. "
+                        "If ranks may use different parameters, give DataParallel find_unused_parameters=True."
+                    )
+                parameter.grad = part

@@ -1,0 +1,150 @@
+"""This process's link to the other ranks. Whatever goes wrong in one rank, none is left waiting.
+
+Before each collective the ranks tell one another what they are about to do, and a rank that ends says so in
+the same way. So a disagreement is an error on every rank, where MPI alone would hang or mix up the data.
+"""
+
+from __future__ import annotations
+
+import atexit
+import contextlib
+import ctypes
+import functools
+import os
+import sys
+import threading
+import time
+import zlib
+from collections.abc import Iterator
+from typing import Any
+
+from .placement import job_rank, job_size
+
+_ENDING = "the end of its program"
+_NOTICE_BYTES = 128
+_SPIN_SECONDS, _LONGEST_NAP = 200e-6, 0.01
+_DRAIN_SECONDS = 0.2
+
+
+def _load_mpi() -> Any:
+    try:
+        from mpi4py import MPI
+    except (ImportError, RuntimeError) as error:  # mpi4py is missing, or finds no MPI library
+        raise ImportError(
+            f"A job of {job_size()} ranks needs mpi4py and an MPI library: pip install 'oarlock[mpi]'"
+        ) from error
+    return MPI
+
+
+def _notice(text: str) -> bytes:
+    """A checksum leads, so that notices which differ only beyond the cut still differ."""
+    return f"{zlib.crc32(text.encode()):08x}{text}".encode()[:_NOTICE_BYTES].ljust(_NOTICE_BYTES)
+
+
+class Connection:
+    def __init__(self) -> None:
+        self.mpi = _load_mpi()
+        self.rank, self.size = job_rank(), job_size()
+        world = self.mpi.COMM_WORLD
+        if (world.rank, world.size) != (self.rank, self.size):
+            library = self.mpi.Get_library_version().splitlines()[0]
+            raise RuntimeError(
+                f"The launcher made this process rank {self.rank} of {self.size}, but for the MPI library "
+                f"({' '.join(library.split())}) it is rank {world.rank} of {world.size}. "
+                "Start the job with the launcher that belongs to that library."
+            )
+        self._process, self._lock = os.getpid(), threading.Lock()
+        self._closed: str | None = None  # why no further collective is possible
+        self._report = sys.excepthook
+        sys.excepthook = self._on_uncaught
+        self.comm, request = world.Idup()  # the program may use mpi4py too
+        self._wait_for_others(request)
+        atexit.register(self._on_exit)
+
+    @functools.cached_property
+    def is_cuda_aware(self) -> bool:
+        """Whether the library takes GPU memory. Open MPI and MPICH answer through the same extension."""
+        query = getattr(ctypes.CDLL(self.mpi.__file__), "MPIX_Query_cuda_support", None)
+        return query is not None and query() == 1
+
+    @contextlib.contextmanager
+    def agreed(self, what: str) -> Iterator[None]:
+        """Enters the block once every rank has come to the same `what`."""
+        if os.getpid() != self._process:
+            raise RuntimeError(f"{what}: only a rank itself can communicate, not a process that it started")
+        with self._lock:
+            if self._closed:
+                raise RuntimeError(f"{what}: rank {self.rank} can no longer communicate, as {self._closed}")
+            self._closed = "an earlier collective was interrupted"
+            dissent = self._announce(what)
+            if dissent is None:
+                yield
+            self._closed = None
+        if dissent is not None:
+            raise RuntimeError(
+                f"Rank {self.rank} has come to {what}, but {dissent}. "
+                "All ranks must make the same collective calls, in the same order."
+            )
+
+    def complete(self, request: Any) -> None:
+        """Waits for a transfer that all ranks have begun. It advances only while they ask about it."""
+        while not request.Test():
+            os.sched_yield()
+
+    def _wait_for_others(self, request: Any) -> None:
+        """MPI's own wait spins. This one leaves the core to others, and oversleeps by a twentieth or so."""
+        start = time.monotonic()
+        while not request.Test():
+            waited = time.monotonic() - start
+            if waited < _SPIN_SECONDS:
+                os.sched_yield()
+            else:
+                time.sleep(min(waited / 20, _LONGEST_NAP))
+
+    def _announce(self, what: str) -> str | None:
+        """Describes the first rank that is doing something else, if there is one."""
+        own, notices = _notice(what), bytearray(_NOTICE_BYTES * self.size)
+        self._pending = self.comm.Iallgather(own, notices), own, notices  # MPI has them even after a Ctrl-C
+        self._wait_for_others(self._pending[0])
+        for rank in range(self.size):
+            notice = notices[rank * _NOTICE_BYTES : (rank + 1) * _NOTICE_BYTES]
+            if notice != own:
+                return f"rank {rank} to {notice[8:].decode().rstrip()}"
+        return None
+
+    def _on_uncaught(self, *error: Any) -> None:
+        try:
+            self._report(*error)
+        finally:
+            if os.getpid() == self._process:
+                self._abort(f"it raised {error[0].__name__}")
+
+    def _on_exit(self) -> None:
+        if os.getpid() != self._process or self.mpi.Is_finalized():
+            return
+        if sys.excepthook != self._on_uncaught and hasattr(sys, "last_type"):  # another hook has reported it
+            self._abort(f"it raised {sys.last_type.__name__}")  # type: ignore[union-attr]
+        if self._closed:
+            self._abort("it has ended in the middle of a collective")
+        self._closed = "its program has ended"
+        while self._announce(_ENDING) is not None:
+            pass  # each collective that the others still try fails there
+
+    def _abort(self, reason: str) -> None:
+        with contextlib.suppress(OSError, ValueError):  # a stream may be closed
+            print(f"Rank {self.rank} of {self.size} ends the job: {reason}.", file=sys.stderr, flush=True)
+            sys.stdout.flush()
+        time.sleep(_DRAIN_SECONDS)  # a launcher drops the output that it has not passed on yet
+        self.mpi.COMM_WORLD.Abort(1)
+
+
+_connect = functools.cache(Connection)
+
+
+def connection() -> Connection:
+    """Connects on the first call, which waits for all other ranks to do the same."""
+    return _connect()
+
+
+def is_connected() -> bool:
+    return _connect.cache_info().currsize > 0

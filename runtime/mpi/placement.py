@@ -1,0 +1,85 @@
+"""Where this process stands in its job. The launcher's variables tell, so asking never communicates."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import os
+import re
+from typing import NamedTuple
+
+
+class Placement(NamedTuple):
+    """The local rank and size count the ranks on this machine only."""
+
+    rank: int = 0
+    size: int = 1
+    local_rank: int = 0
+    local_size: int = 1
+
+
+# The variables for each field. An `mpiexec` comes first, because it may itself have been started by Slurm.
+_LAUNCHERS = (
+    (
+        "OMPI_COMM_WORLD_RANK",
+        "OMPI_COMM_WORLD_SIZE",
+        "OMPI_COMM_WORLD_LOCAL_RANK",
+        "OMPI_COMM_WORLD_LOCAL_SIZE",
+    ),
+    ("PMI_RANK", "PMI_SIZE", "MPI_LOCALRANKID", "MPI_LOCALNRANKS"),
+    ("PMI_RANK", "PMI_SIZE", "PMI_LOCAL_RANK", "PMI_LOCAL_SIZE"),
+)
+_SLURM = ("SLURM_PROCID", "SLURM_STEP_NUM_TASKS", "SLURM_LOCALID", "SLURM_NODEID")
+
+
+def _numbers(names: tuple[str, ...]) -> list[int] | None:
+    return [int(os.environ[name]) for name in names] if all(name in os.environ for name in names) else None
+
+
+def _tasks_per_node() -> list[int]:
+    """Slurm writes `2(x3),1` for three nodes with two tasks and a fourth with one."""
+    runs = re.findall(r"(\d+)(?:\(x(\d+)\))?", os.environ["SLURM_STEP_TASKS_PER_NODE"])
+    return [int(tasks) for tasks, nodes in runs for _ in range(int(nodes or 1))]
+
+
+def read_placement() -> Placement:
+    for names in _LAUNCHERS:
+        if found := _numbers(names):
+            return Placement(*found)
+    if found := _numbers(_SLURM):
+        rank, size, local_rank, node = found
+        return Placement(rank, size, local_rank, _tasks_per_node()[node])
+    if found := _numbers(("PMI_RANK", "PMI_SIZE")):  # such a launcher knows of one machine only
+        return Placement(*found, *found)
+    if (count := os.environ.get("PADDLE_TRAINERS_NUM", "1")) != "1":
+        raise RuntimeError(
+            f"PADDLE_TRAINERS_NUM is {count}, but no MPI launcher started this process. "
+            "Use mpiexec, or python -m oarlock.distributed.launch."
+        )
+    return Placement()
+
+
+_read_once = functools.cache(read_placement)
+
+
+def placement() -> Placement:
+    return _read_once()
+
+
+def job_rank() -> int:
+    return placement().rank
+
+
+def job_size() -> int:
+    return placement().size
+
+
+def usable_cores() -> int:
+    """This rank's share of the machine. Cores that the launcher has bound it to are its share already."""
+    ranks = placement().local_size
+    if not hasattr(os, "sched_getaffinity"):
+        return max(1, (os.cpu_count() or 1) // ranks)
+    own = shared = os.sched_getaffinity(0)
+    with contextlib.suppress(OSError):
+        shared = own | os.sched_getaffinity(os.getppid())
+    return max(1, min(len(own), len(shared) // ranks))
