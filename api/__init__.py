@@ -18,6 +18,7 @@ from oarlock.runtime.dtypes import DType as dtype
 from oarlock.runtime.dtypes import bool_ as bool
 from oarlock.runtime.dtypes import bfloat16, complex64, complex128, float16, float32, float64
 from oarlock.runtime.dtypes import int8, int16, int32, int64, uint8
+from oarlock.runtime.mpi.faults import watch as _watch_for_faults
 
 from .device import CPUPlace, CUDAPlace, get_device, set_device
 from .device import is_compiled_with_cinn, is_compiled_with_cuda, is_compiled_with_custom_device
@@ -25,6 +26,8 @@ from .device import is_compiled_with_distribute, is_compiled_with_rocm, is_compi
 from .framework import disable_static, get_flags, in_dynamic_mode, set_flags
 
 __version__ = "0.1.0"
+
+_watch_for_faults()  # a rank may fail before it connects to the others
 
 # Any subpackage is imported when it is first used, and so are these names, from the modules given.
 _LAZY_NAMES: dict[str, str] = {

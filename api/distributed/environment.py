@@ -34,10 +34,7 @@ def get_rank(group: Group | None = None) -> int:
 
 
 def init_parallel_env(nccl_config: None = None) -> Group | None:
-    """Connects to the other ranks. From here on, an exception that one of them does not catch ends them all.
-
-    A world of one has nothing to connect to, and gives None.
-    """
+    """Connects to the other ranks, as the first collective would. A world of one has none, and gives None."""
     if nccl_config is not None:
         raise NotImplementedError("nccl_config is not supported: the ranks communicate through MPI")
     if job_size() == 1:

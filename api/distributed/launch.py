@@ -22,7 +22,7 @@ def _wheel_mpiexec() -> Path | None:
     return next((Path(file.locate()).resolve() for file in files if file.name == "mpiexec"), None)
 
 
-def _find_mpiexec() -> tuple[str | None, dict[str, str]]:
+def find_mpiexec() -> tuple[str | None, dict[str, str]]:
     """The mpich wheel's, with the variable that makes mpi4py load the matching library; else the one on PATH."""
     program = _wheel_mpiexec()
     if program and "MPI4PY_LIBMPI" not in os.environ:
@@ -60,7 +60,7 @@ def main(argv: Sequence[str] | None = None) -> NoReturn:
     """Acts on `argv`, by default the command line. The job's exit status becomes this process's."""
     parser = _parser()
     options = parser.parse_args(argv)
-    mpiexec, variables = _find_mpiexec()
+    mpiexec, variables = find_mpiexec()
     if mpiexec is None:
         parser.error("there is no mpiexec: pip install 'oarlock[mpi]'")
     if not os.path.exists(options.training_script):
@@ -72,7 +72,8 @@ def main(argv: Sequence[str] | None = None) -> NoReturn:
     if options.devices:
         variables["CUDA_VISIBLE_DEVICES"] = ",".join(options.devices)
     # A rank writes to a pipe, so without -u its last lines would be lost when the job is ended.
-    command += [sys.executable, "-u", options.training_script, *options.training_script_args]
+    command += [sys.executable, "-u", "-m", "oarlock.runtime.mpi.rank"]
+    command += [options.training_script, *options.training_script_args]
     os.execve(mpiexec, command, os.environ | variables)
 
 

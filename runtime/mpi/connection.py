@@ -9,6 +9,7 @@ from __future__ import annotations
 import atexit
 import contextlib
 import ctypes
+import faulthandler
 import functools
 import os
 import sys
@@ -18,21 +19,26 @@ import zlib
 from collections.abc import Iterator
 from typing import Any
 
+from . import faults
 from .placement import job_rank, job_size
 
 _ENDING = "the end of its program"
 _NOTICE_BYTES = 128
 _SPIN_SECONDS, _LONGEST_NAP = 200e-6, 0.01
-_DRAIN_SECONDS = 0.2
+CONNECT_SECONDS = 1800.0
 
 
-def _load_mpi() -> Any:
+def _wait_for_all_ranks_to_connect() -> Any:
+    """Starts MPI. That holds the GIL and cannot tell if a rank has left, so a watchdog in C limits it."""
+    faulthandler.dump_traceback_later(CONNECT_SECONDS, file=2, exit=True)
     try:
         from mpi4py import MPI
     except (ImportError, RuntimeError) as error:  # mpi4py is missing, or finds no MPI library
         raise ImportError(
             f"A job of {job_size()} ranks needs mpi4py and an MPI library: pip install 'oarlock[mpi]'"
         ) from error
+    finally:
+        faulthandler.cancel_dump_traceback_later()
     return MPI
 
 
@@ -43,7 +49,7 @@ def _notice(text: str) -> bytes:
 
 class Connection:
     def __init__(self) -> None:
-        self.mpi = _load_mpi()
+        self.mpi = _wait_for_all_ranks_to_connect()
         self.rank, self.size = job_rank(), job_size()
         world = self.mpi.COMM_WORLD
         if (world.rank, world.size) != (self.rank, self.size):
@@ -55,8 +61,7 @@ class Connection:
             )
         self._process, self._lock = os.getpid(), threading.Lock()
         self._closed: str | None = None  # why no further collective is possible
-        self._report = sys.excepthook
-        sys.excepthook = self._on_uncaught
+        faults.watch()
         self.comm, request = world.Idup()  # the program may use mpi4py too
         self._wait_for_others(request)
         atexit.register(self._on_exit)
@@ -112,30 +117,16 @@ class Connection:
                 return f"rank {rank} to {notice[8:].decode().rstrip()}"
         return None
 
-    def _on_uncaught(self, *error: Any) -> None:
-        try:
-            self._report(*error)
-        finally:
-            if os.getpid() == self._process:
-                self._abort(f"it raised {error[0].__name__}")
-
     def _on_exit(self) -> None:
         if os.getpid() != self._process or self.mpi.Is_finalized():
             return
-        if sys.excepthook != self._on_uncaught and hasattr(sys, "last_type"):  # another hook has reported it
-            self._abort(f"it raised {sys.last_type.__name__}")  # type: ignore[union-attr]
+        if not faults.is_watching() and hasattr(sys, "last_type"):  # the program's own hook has reported it
+            faults.end_job(f"it raised {sys.last_type.__name__}")  # type: ignore[union-attr]
         if self._closed:
-            self._abort("it has ended in the middle of a collective")
+            faults.end_job("it has ended in the middle of a collective")
         self._closed = "its program has ended"
         while self._announce(_ENDING) is not None:
             pass  # each collective that the others still try fails there
-
-    def _abort(self, reason: str) -> None:
-        with contextlib.suppress(OSError, ValueError):  # a stream may be closed
-            print(f"Rank {self.rank} of {self.size} ends the job: {reason}.", file=sys.stderr, flush=True)
-            sys.stdout.flush()
-        time.sleep(_DRAIN_SECONDS)  # a launcher drops the output that it has not passed on yet
-        self.mpi.COMM_WORLD.Abort(1)
 
 
 _connect = functools.cache(Connection)

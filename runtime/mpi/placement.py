@@ -51,11 +51,6 @@ def read_placement() -> Placement:
         return Placement(rank, size, local_rank, _tasks_per_node()[node])
     if found := _numbers(("PMI_RANK", "PMI_SIZE")):  # such a launcher knows of one machine only
         return Placement(*found, *found)
-    if (count := os.environ.get("PADDLE_TRAINERS_NUM", "1")) != "1":
-        raise RuntimeError(
-            f"PADDLE_TRAINERS_NUM is {count}, but no MPI launcher started this process. "
-            "Use mpiexec, or python -m oarlock.distributed.launch."
-        )
     return Placement()
 
 
@@ -66,12 +61,22 @@ def placement() -> Placement:
     return _read_once()
 
 
+def _checked() -> Placement:
+    """Under Paddle's own launcher, each process would train alone and take itself for rank 0."""
+    if placement().size == 1 and (count := os.environ.get("PADDLE_TRAINERS_NUM", "1")) != "1":
+        raise RuntimeError(
+            f"PADDLE_TRAINERS_NUM is {count}, but no MPI launcher started this process. "
+            "Use mpiexec, or python -m oarlock.distributed.launch."
+        )
+    return placement()
+
+
 def job_rank() -> int:
-    return placement().rank
+    return _checked().rank
 
 
 def job_size() -> int:
-    return placement().size
+    return _checked().size
 
 
 def usable_cores() -> int:

@@ -7,17 +7,23 @@ from pathlib import Path
 
 import pytest
 
+from oarlock.distributed.launch import find_mpiexec
+
 HERE = Path(__file__).parent
 PATIENCE = 300  # seconds; only a job that hangs comes near it
 
 
-def run_job(ranks, script, *args, options=(), **variables):
-    """The finished process, with both of its streams in `stdout`."""
-    launcher = [sys.executable, "-m", "oarlock.distributed.launch", f"--nproc_per_node={ranks}", *options]
+def run_job(ranks, script, *args, launcher=None):
+    """The finished process, with both streams in `stdout`. With options for the `launcher` it goes through that."""
+    mpiexec, variables = find_mpiexec()
+    command = [mpiexec, "-n", str(ranks), sys.executable]
+    if launcher is not None:
+        command = [sys.executable, "-m", "oarlock.distributed.launch", f"--nproc_per_node={ranks}", *launcher]
+        variables = {}
     path = os.pathsep.join(filter(None, [str(HERE.parent), os.environ.get("PYTHONPATH")]))
     with subprocess.Popen(
-        [*launcher, str(HERE / script), *map(str, args)],
-        env=os.environ | {"PYTHONPATH": path, **variables},
+        [*command, str(HERE / script), *map(str, args)],
+        env=os.environ | variables | {"PYTHONPATH": path},
         stdin=subprocess.DEVNULL,
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,

@@ -99,7 +99,7 @@ def test_the_launchers_variables(monkeypatch, variables, expected):
 def test_paddles_own_launcher_is_refused(monkeypatch):
     monkeypatch.setenv("PADDLE_TRAINERS_NUM", "2")
     with pytest.raises(RuntimeError, match="no MPI launcher"):
-        placement.read_placement()
+        dist.get_rank()
 
 
 @pytest.mark.parametrize(
