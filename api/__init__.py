@@ -34,6 +34,8 @@ _LAZY_NAMES: dict[str, str] = {
     "DataParallel": "oarlock.distributed",
     "Model": "oarlock.hapi",
     "summary": "oarlock.hapi",
+    "load": "oarlock.jit.saving.checkpoints",
+    "save": "oarlock.jit.saving.checkpoints",
 }
 
 # Star imports hide builtins such as `sum` and `bool` in this module, so code here must not rely on them.

@@ -6,6 +6,7 @@ are Python's own. The redirection of `paddle` travels in PYTHONPATH, which is ho
 
 from __future__ import annotations
 
+import contextlib
 import os
 import subprocess
 import sys
@@ -19,9 +20,11 @@ __all__ = ["main"]
 USAGE = """\
 usage: oarlock run script.py [args]
        oarlock run -m module [args]
+       oarlock inspect [--graph] PATH
        oarlock --version
 
-Runs Python code in which `import paddle` gives oarlock, as it does in the processes that the code starts."""
+run      Runs Python code in which `import paddle` gives oarlock, as it does in the processes that the code starts.
+inspect  Describes a model from jit.save, or a checkpoint. With --graph it prints the model's graphs too."""
 
 _STARTUP = str(Path(__file__).resolve().parent / "compat" / "startup")
 _SKIP_STARTUP = ("-E", "-I", "-S")
@@ -32,15 +35,33 @@ def main() -> int:
     match sys.argv[1:]:
         case ["--version"]:
             print(f"oarlock {oarlock.__version__}")
-        case ["-h" | "--help"] | ["run", "-h" | "--help"]:
+        case ["-h" | "--help"] | ["run" | "inspect", "-h" | "--help"]:
             print(USAGE)
         case ["run", "-m", _, *_]:
             _run(sys.argv[2:])
         case ["run", script, *_] if not script.startswith("-"):
             _run(sys.argv[2:])
+        case ["inspect", "--graph", path] | ["inspect", path, "--graph"]:
+            return _inspect(path, with_graphs=True)
+        case ["inspect", path] if not path.startswith("-"):
+            return _inspect(path, with_graphs=False)
         case _:
             print(USAGE, file=sys.stderr)
             return 2
+    return 0
+
+
+def _inspect(path: str, with_graphs: bool) -> int:
+    from oarlock.jit.saving.describing import describe
+
+    try:
+        text = describe(path, with_graphs)
+    except (ValueError, OSError) as error:
+        print(f"oarlock inspect: {error}", file=sys.stderr)
+        return 1
+    encoding = sys.stdout.encoding or "utf-8"
+    with contextlib.suppress(BrokenPipeError):
+        print(text.encode(encoding, "backslashreplace").decode(encoding), flush=True)
     return 0
 
 

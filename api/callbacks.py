@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import os
 import sys
 import time
 import warnings
@@ -10,9 +11,17 @@ from typing import Any
 
 import numpy as np
 
+from oarlock import distributed
 from oarlock.optimizer import lr
 
-__all__ = ["Callback", "EarlyStopping", "LRScheduler", "ProgBarLogger", "ReduceLROnPlateau"]
+__all__ = [
+    "Callback",
+    "EarlyStopping",
+    "LRScheduler",
+    "ModelCheckpoint",
+    "ProgBarLogger",
+    "ReduceLROnPlateau",
+]
 
 Logs = dict[str, Any] | None
 
@@ -133,6 +142,28 @@ class LRScheduler(Callback):
             schedule.step()
 
 
+class ModelCheckpoint(Callback):
+    """Saves the model in `save_dir`, under the epoch's number every `save_freq` epochs, and as "final"."""
+
+    def __init__(self, save_freq: int = 1, save_dir: str | os.PathLike[str] | None = None) -> None:
+        if not isinstance(save_freq, int) or save_freq < 1:
+            raise ValueError(f"ModelCheckpoint: save_freq must be a positive integer, not {save_freq!r}")
+        self.save_freq, self.save_dir = save_freq, save_dir
+
+    def on_epoch_end(self, epoch: int, logs: Logs = None) -> None:
+        if epoch % self.save_freq == 0:
+            self._save(str(epoch))
+
+    def on_train_end(self, logs: Logs = None) -> None:
+        self._save("final")
+
+    def _save(self, name: str) -> None:
+        if self.save_dir is not None and distributed.get_rank() == 0:
+            path = os.path.join(self.save_dir, name)
+            print(f"save checkpoint at {os.path.abspath(path)}")
+            self.model.save(path)
+
+
 class _Monitor(Callback):
     """Follows one value of the evaluations. In the mode "auto", more is better if its name contains "acc"."""
 
@@ -168,8 +199,10 @@ class _Monitor(Callback):
 class EarlyStopping(_Monitor):
     """Ends training once `patience` evaluations in a row fail to improve on the best, or on `baseline`.
 
-    `save_best_model` concerns only a `fit` with a `save_dir`.
+    With `save_best_model`, a `fit` that has a `save_dir` saves each new best there as "best_model".
     """
+
+    save_dir: str | os.PathLike[str] | None = None
 
     def __init__(
         self,
@@ -190,6 +223,13 @@ class EarlyStopping(_Monitor):
             self.best_value = self.baseline
 
     def _react(self) -> None:
+        if (
+            not self._waited
+            and self.save_best_model
+            and self.save_dir is not None
+            and distributed.get_rank() == 0
+        ):
+            self.model.save(os.path.join(self.save_dir, "best_model"))
         if self._waited >= self.patience:
             self.model.stop_training = True
             if self.verbose:

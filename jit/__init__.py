@@ -1,4 +1,6 @@
-"""Graph capture: `to_static`. The modules below this package are internal."""
+"""Graph capture: `to_static`, `save` and `load`. The modules below this package are internal."""
+
+from typing import TYPE_CHECKING, Any
 
 from .errors import CaptureError, CaptureWarning
 from .marks import ignore_module, not_to_static
@@ -9,8 +11,22 @@ __all__ = [
     "CaptureError",
     "CaptureWarning",
     "StaticFunction",
+    "TranslatedLayer",
     "enable_to_static",
     "ignore_module",
+    "load",
     "not_to_static",
+    "save",
     "to_static",
 ]
+
+if TYPE_CHECKING:
+    from .saving.translated import TranslatedLayer, load, save
+else:
+
+    def __getattr__(name: str) -> Any:
+        if name not in ("TranslatedLayer", "load", "save"):
+            raise AttributeError(f"module 'oarlock.jit' has no attribute {name!r}")
+        from .saving import translated
+
+        return getattr(translated, name)

@@ -12,13 +12,16 @@ import numpy as np
 
 import oarlock
 from oarlock import amp
-from oarlock.callbacks import Callback, LRScheduler, ProgBarLogger
+from oarlock.callbacks import Callback, EarlyStopping, LRScheduler, ModelCheckpoint, ProgBarLogger
 from oarlock.eager import Tensor
 from oarlock.io import BatchSampler, DataLoader, Dataset, IterableDataset, SequenceSampler
 from oarlock.io.checks import expect, is_count
+from oarlock.jit.options import InputSpec
+from oarlock.jit.saving.files import PathLike
 from oarlock.metric import Metric
 from oarlock.nn import Layer
 
+from . import checkpoints
 from .model_summary import summary
 
 __all__ = ["Model"]
@@ -135,6 +138,21 @@ class Model:
             return summary(self.network, self._inputs if input_size is None else input_size, dtype)
         return summary(self.network, self._input_sizes, dtype or self._input_dtypes)
 
+    def save(self, path: PathLike, training: bool = True) -> None:
+        """Writes `path.pdparams` and, with an optimiser, `path.pdopt`; or for `training=False`, as `jit.save` does.
+
+        Its inputs are then the specs that the Model was given, or else like the last batch but of any length.
+        """
+        if training:
+            return checkpoints.save(path, self.network, self._optimizer)
+        batch = zip(self._input_sizes or (), self._input_dtypes or ())
+        specs = self._inputs or [InputSpec([None, *shape[1:]][: len(shape)], dtype) for shape, dtype in batch]
+        oarlock.jit.save(self.network, path, specs or None)
+
+    def load(self, path: PathLike, skip_mismatch: bool = False, reset_optimizer: bool = False) -> None:
+        """Reads what `save` wrote. An entry that is missing or misshapen raises, unless `skip_mismatch`."""
+        checkpoints.load(path, self.network, None if reset_optimizer else self._optimizer, skip_mismatch)
+
     def train_batch(self, inputs: Any, labels: Any = None, update: bool = True) -> Any:
         """Adds one batch's gradients and, if `update`, steps. Gives the losses, or `(losses, metrics)`."""
         return self._report(*self._train(inputs, labels, update))
@@ -157,7 +175,7 @@ class Model:
         epochs: int = 1,
         eval_freq: int = 1,
         log_freq: int = 10,
-        save_dir: None = None,
+        save_dir: PathLike | None = None,
         save_freq: int = 1,
         verbose: int = 2,
         drop_last: bool = False,
@@ -169,10 +187,9 @@ class Model:
     ) -> None:
         """Trains on a Dataset or on batches, for `epochs` or else for `num_iters` batches.
 
-        `batch_size` may be `(training, evaluation)`. Accumulated gradients are summed, not averaged.
+        `batch_size` may be `(training, evaluation)`. Accumulated gradients are summed, not averaged. With
+        `save_dir`, a checkpoint is written there every `save_freq` epochs and at the end.
         """
-        if save_dir is not None:
-            raise NotImplementedError("fit: `save_dir` is not supported, because a Model cannot be saved yet")
         expect(train_data is not None, "fit needs train_data")
         _check_counts(
             eval_freq=eval_freq, accumulate_grad_batches=accumulate_grad_batches, num_iters=num_iters
@@ -183,6 +200,12 @@ class Model:
         steps = _length(loader)
         if num_iters is not None and steps:
             epochs, steps = math.ceil(num_iters / steps), min(steps, num_iters)
+        callbacks = _as_list(callbacks)
+        if save_dir is not None and not any(isinstance(callback, ModelCheckpoint) for callback in callbacks):
+            callbacks.append(ModelCheckpoint(save_freq, save_dir))
+        for callback in callbacks:
+            if isinstance(callback, EarlyStopping):
+                callback.save_dir = save_dir
         events = _Events(
             self, callbacks, log_freq, epochs=epochs, steps=steps, verbose=verbose, metrics=self._log_names()
         )

@@ -18,6 +18,7 @@ from oarlock.runtime.ir.graph import Node, Region, Value
 from oarlock.runtime.ir.symbolic import Sym
 from oarlock.runtime.ir.types import CELL, INT, ListType
 from oarlock.runtime.ops.op import Op
+from oarlock.runtime.ops.sources import full
 
 from ..passes.cloning import Cloner
 from .flow import Flow, closure, grad_operands, is_control, is_differentiable
@@ -174,6 +175,10 @@ class Tracker(Cloner):
 
         return Sym.of(self.builder.for_each([cells], count, turn, [self.builder.number(False)])[0])
 
+    def _zeros(self, old: Value) -> list[Value]:
+        kind = self.type(old.type)
+        return [self.builder.apply(full, [], {"shape": kind.shape, "value": 0, "dtype": kind.dtype})]
+
     def _grad(self, node: Node) -> None:
         outputs, cotangents, inputs, blocked = map(self.values, grad_operands(node))
         create_graph = node.attrs["create_graph"]
@@ -184,8 +189,11 @@ class Tracker(Cloner):
         if not node.attrs["retain"]:
             self.tape.freed |= reverse.consumed
         for (total, present), result, flag in zip(totals, node.results, node.results[len(totals) :]):
+            zeros = functools.partial(self._zeros, result)  # what an absent gradient is at host level
             if total is None:
-                total = self.builder.emit(ins.UNDEFINED, [], self.type(result.type))
+                (total,) = zeros()
+            elif reverse.dynamic and present is not True:
+                (total,) = self.builder.branch(present, [total].copy, zeros)
             elif create_graph:
                 total = self.builder.append(ins.LEAF, [total], [Value(total.type)], recorded=True).result
                 self.tape.tracked[total] = True

@@ -37,7 +37,7 @@ from ..capture.world import Lessons, Outside
 from ..errors import CaptureError, ExportError
 from ..execution.partition import region_of
 from ..gradients.tracer import modes
-from ..options import InputSpec, apply_specs
+from ..options import Arguments, InputSpec, apply_specs
 from ..passes.dead_code import remove_dead_code
 from ..static_function import known_arguments, parameter_names
 from .structure import CONSTANTS, Either, Slot, mapped
@@ -120,7 +120,7 @@ def export(target: Any, input_spec: Sequence[Any] | None = None, *, training: bo
         mode.tracer.refuse("a model cannot be exported inside a graph")
     function = target.forward if isinstance(target, Layer) else target
     names = parameter_names(function)
-    specs, keyword_specs = _specs(function, input_spec)
+    specs, keyword_specs = _specs(function, input_spec, getattr(target, "_saved_arguments", None))
     exporter = _Exporter(layer_of(target), names, (specs, keyword_specs))
     lessons = Lessons()
     with compiler.lock, modes(None, True, mode.autocast), _in_mode(exporter.layer, training):
@@ -157,7 +157,9 @@ def _in_mode(layer: Layer | None, training: bool) -> Iterator[None]:
             part.training = was_training
 
 
-def _specs(function: Any, input_spec: Sequence[Any] | None) -> tuple[tuple[Any, ...], dict[str, Any]]:
+def _specs(function: Any, input_spec: Sequence[Any] | None, saved: Arguments | None) -> Arguments:
+    """`saved` are the arguments that a loaded model came with."""
+
     def spec(item: Any) -> Any:
         if isinstance(item, Tensor | np.ndarray):
             return InputSpec(list(item.shape), item.dtype)
@@ -171,7 +173,7 @@ def _specs(function: Any, input_spec: Sequence[Any] | None) -> tuple[tuple[Any, 
 
     if input_spec is not None and not isinstance(input_spec, list | tuple):
         raise TypeError(f"input_spec must be a list or a tuple, not {input_spec!r}")
-    known = known_arguments(function) if input_spec is None else (tuple(input_spec), {})
+    known = (known_arguments(function) or saved) if input_spec is None else (tuple(input_spec), {})
     if known is None and parameter_names(function):
         name = getattr(function, "__qualname__", type(function).__name__)
         raise ValueError(f"`{name}` needs an input_spec, as it has not been called under to_static")
@@ -216,7 +218,7 @@ class _Exporter:
             taken = {other.name for other in self.inputs}
             if spec.name in taken:
                 raise ValueError(f"input_spec names two inputs {spec.name!r}")
-            title = spec.name or _unused(name if is_single else f"{name}_{next(count)}", taken)
+            title = spec.name or unused_name(name if is_single else f"{name}_{next(count)}", taken)
             self.inputs.append(InputSpec(spec.shape, spec.dtype, title, spec.stop_gradient))
             return Slot(len(self.inputs) - 1)
 
@@ -427,7 +429,7 @@ class _Exporter:
             "parameter" if isinstance(x, Parameter) else "buffer" if is_written or id(x) in names else None
         )
         if id(x) not in names:
-            names[id(x)] = _unused(x.name if kind == "parameter" else kind or "constant", self._taken)
+            names[id(x)] = unused_name(x.name if kind == "parameter" else kind or "constant", self._taken)
             self._taken.add(names[id(x)])
         return Weight(names[id(x)], x, kind or "constant", x._current_edge() is not None)
 
@@ -449,7 +451,7 @@ def _used_params(graph: Region) -> set[Value]:
     return set(region_of(graph.nodes, graph.results).free())
 
 
-def _unused(name: str, taken: Any) -> str:
+def unused_name(name: str, taken: Any) -> str:
     candidates = itertools.chain([name], (f"{name}_{number}" for number in itertools.count(1)))
     return next(candidate for candidate in candidates if candidate not in taken)
 

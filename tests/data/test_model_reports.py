@@ -79,7 +79,7 @@ def test_a_model_summarises_its_last_batch(capsys):
 @pytest.mark.parametrize(
     ("call", "error", "match"),
     [
-        (lambda: prepared().fit(separable(), save_dir="out"), NotImplementedError, "save_dir"),
+        (lambda: prepared().fit(separable(), save_dir="out", save_freq=0), ValueError, "save_freq"),
         (lambda: prepared().fit(separable(), num_iters=0), AssertionError, "num_iters"),
         (lambda: oarlock.Model(nn.ReLU()).fit(separable(), verbose=0), AssertionError, "prepare"),
         (lambda: prepared().summary(), ValueError, "input_size"),

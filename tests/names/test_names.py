@@ -7,12 +7,7 @@ from oarlock.eager.functions.structure.arguments import flexible
 
 RECORDED = recorded()
 
-NOT_BUILT = {
-    **dict.fromkeys(
-        ["paddle.save", "paddle.load", "paddle.jit.save", "paddle.jit.load"],
-        "saving and loading are not built",
-    ),
-}
+NOT_BUILT: dict[str, str] = {}
 # Keywords of Paddle's that are refused here, as unknown.
 LEFT_OUT = {"dump_backward_graph_path=None"}  # draws Paddle's own tape
 TAKES_OUT = flexible(lambda: None).__code__  # this wrapper adds `out=` without showing it

@@ -55,6 +55,7 @@ def get_rng_state(device: PlaceLike = None) -> list[GeneratorState]:
 def set_rng_state(state_list: Sequence[GeneratorState], device: PlaceLike = None) -> None:
     """Takes the random generator back to a state from `get_rng_state`."""
     as_place(device)
-    if len(state_list) != 1 or not isinstance(state_list[0], GeneratorState):
+    state = state_list[0] if len(state_list) == 1 else None  # a checkpoint gives it back as a plain tuple
+    if not isinstance(state, tuple) or [type(part) for part in state] != [int, int]:
         raise ValueError(f"set_rng_state takes the list that get_rng_state gave, not {state_list!r}")
-    generator.set_state(*state_list[0])
+    generator.set_state(*state)

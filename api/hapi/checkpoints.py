@@ -1,0 +1,52 @@
+"""A `Model`'s pair of files: the network's state and the optimiser's."""
+
+from __future__ import annotations
+
+import os
+import re
+import warnings
+from typing import Any
+
+from oarlock.eager.layers import loading
+from oarlock.jit.saving import checkpoints
+from oarlock.jit.saving.files import PathLike, file_name, replacing
+from oarlock.nn import Layer
+
+
+def save(path: PathLike, network: Layer, optimizer: Any) -> None:
+    prefix = file_name(path, "Model.save")
+    states = {f"{prefix}.pdparams": network.state_dict()}
+    if optimizer is not None:
+        states[f"{prefix}.pdopt"] = optimizer.state_dict()
+    with replacing(*states) as streams:
+        for state, stream in zip(states.values(), streams):
+            checkpoints.write_pickle(state, stream)
+
+
+def load(path: PathLike, network: Layer, optimizer: Any, skip_mismatch: bool) -> None:
+    """Both files are read and checked before anything changes."""
+    prefix = re.sub(r"\.pd(params|opt)$", "", file_name(path, "Model.load"))
+    state, targets = checkpoints.load(f"{prefix}.pdparams"), network.state_dict()
+    found = loading.match(targets, state)
+    if found.missing and not skip_mismatch:
+        raise ValueError(f"Nothing was loaded from {prefix}.pdparams: " + "; ".join(found.problems))
+    if found.missing:
+        warnings.warn("Skipped while loading: " + "; ".join(found.problems), stacklevel=3)
+    if optimizer is not None and os.path.exists(f"{prefix}.pdopt"):
+        names = {saved.name: targets[key].name for key, saved in state.items() if key in targets}
+        optimizer.set_state_dict(_renamed(checkpoints.load(f"{prefix}.pdopt"), names))
+    found.load()
+
+
+def _renamed(state: dict[str, Any], names: dict[str, str]) -> dict[str, Any]:
+    """An optimiser's keys begin with the names of parameters, which depend on what else the process had built."""
+
+    def renamed(key: str) -> str:
+        ends = [match.start() for match in re.finditer("_|$", key)]
+        end = next((end for end in reversed(ends) if key[:end] in names), None)
+        return key if end is None else names[key[:end]] + key[end:]
+
+    return {
+        renamed(key): _renamed(item, names) if key == "master_weights" else item
+        for key, item in state.items()
+    }

@@ -1,0 +1,233 @@
+"""`save` and `load`: state dicts and other nests of tensors, in the files that Paddle writes and reads."""
+
+from __future__ import annotations
+
+import io
+import os
+import warnings
+from collections import OrderedDict
+from collections.abc import Callable, Mapping
+from typing import Any, BinaryIO
+
+import numpy as np
+
+from oarlock.eager import Tensor
+from oarlock.eager.core.dispatch import wrap
+from oarlock.eager.layers import Layer
+from oarlock.eager.layers.loading import NAME_TABLE
+from oarlock.runtime.dtypes import as_dtype, bfloat16
+
+from . import pickles, tensor_files
+from .files import Malformed, PathLike, blaming, file_name, reading, replacing
+from .model_files import SUFFIX, read_model
+
+MOST_DEPTH = 100
+_SPLIT_TABLE = (
+    "UnpackBigParamInfor@@"  # under pickle protocols 2 and 3, Paddle cuts a large array into slices
+)
+
+
+class _TooDeep(Exception):
+    pass
+
+
+def _rebuilt(obj: Any, leaf: Callable[[Any], Any], is_leaf: Callable[[Any], bool] = lambda _: False) -> Any:
+    """`obj` in plain containers, with `leaf(item)` for the rest. What is shared stays shared."""
+    done: dict[int, tuple[Any, Any]] = {}
+
+    def visit(item: Any, depth: int) -> Any:
+        if id(item) not in done:
+            if depth > MOST_DEPTH:
+                raise _TooDeep
+            done[id(item)] = item, make(item, depth + 1)
+        return done[id(item)][1]
+
+    def make(item: Any, depth: int) -> Any:
+        if isinstance(item, dict):
+            kind = OrderedDict if isinstance(item, OrderedDict) else dict
+            return kind([(key, visit(part, depth)) for key, part in item.items()])
+        if isinstance(item, list | tuple) and not is_leaf(item):
+            parts = [visit(part, depth) for part in item]
+            return parts if isinstance(item, list) else tuple(parts)
+        return leaf(item)
+
+    return visit(obj, 0)
+
+
+def _options(caller: str, configs: dict[str, Any], **defaults: bool) -> list[bool]:
+    for name, value in configs.items():
+        if name not in defaults:
+            raise ValueError(
+                f"{caller}: the option {name!r} is not supported; it takes {', '.join(defaults)}"
+            )
+        if not isinstance(value, bool | None):
+            raise TypeError(f"{caller}: {name} must be True or False, not {value!r}")
+    return [bool(configs.get(name, default)) for name, default in defaults.items()]
+
+
+def _as_paddle_stores(array: np.ndarray) -> np.ndarray:
+    return array.view(np.uint16) if array.dtype.name == "bfloat16" else array
+
+
+def _is_state_dict(obj: Any) -> bool:
+    def holds_tensors(item: Any) -> bool:
+        found: list[Any] = []
+        _rebuilt(item, found.append)
+        return any(isinstance(leaf, Tensor | Layer) for leaf in found)
+
+    return isinstance(obj, dict) and all(
+        isinstance(item, Tensor) or (isinstance(item, dict) and not holds_tensors(item))
+        for item in obj.values()
+    )
+
+
+def write_pickle(obj: Any, stream: BinaryIO, protocol: int = 4) -> None:
+    """A flat state dict holds arrays and a table of their names. Elsewhere a tensor is `(name, array)`."""
+    strangers: dict[str, None] = {}
+
+    def stored(item: Any) -> Any:
+        if isinstance(item, Layer):
+            raise ValueError(
+                f"save: a {type(item).__name__} is a Layer; save its state_dict(), or use jit.save"
+            )
+        if isinstance(item, Tensor):
+            array = _as_paddle_stores(item._array("save"))
+            return array if is_flat else (item.name, array)
+        item = _as_paddle_stores(item) if type(item) is np.ndarray else item
+        if not pickles.is_data(item):
+            strangers[f"{type(item).__module__}.{type(item).__qualname__}"] = None
+        return item
+
+    try:
+        is_flat = _is_state_dict(obj)
+        plain = _rebuilt(obj, stored)
+    except _TooDeep:
+        raise ValueError(f"save: the object holds itself, or is nested more than {MOST_DEPTH} deep") from None
+    if is_flat:
+        plain = {**plain, NAME_TABLE: {key: x.name for key, x in obj.items() if isinstance(x, Tensor)}}
+    if strangers:
+        message = (
+            f"save: `load` takes only arrays and plain containers, and will refuse {', '.join(strangers)}"
+        )
+        warnings.warn(message, stacklevel=3)
+    pickles.dump(plain, stream, protocol)
+
+
+def _write_safetensors(obj: Any, stream: BinaryIO) -> None:
+    if not isinstance(obj, Mapping):
+        raise TypeError(f"save: a safetensors file holds a dict of tensors, not a {type(obj).__name__}")
+    for key, item in obj.items():
+        if not isinstance(key, str) or not isinstance(item, Tensor | np.ndarray):
+            raise TypeError(
+                f"save: a safetensors file holds only tensors under names, but {key!r} is a "
+                f"{type(item).__name__}; use another suffix, such as .pdopt"
+            )
+    arrays = {key: x._array("save") if isinstance(x, Tensor) else x for key, x in obj.items()}
+    stream.write(tensor_files.packed(arrays, {}))
+
+
+def save(obj: Any, path: PathLike | io.BytesIO, protocol: int = 4, **configs: bool) -> None:
+    """Writes a state dict, a tensor, or lists, tuples and dicts of tensors and plain values.
+
+    The file is a pickle that Paddle reads, or safetensors if its name ends in `.safetensors` or with
+    `safetensors=True`. A failure leaves any earlier file at `path` as it was.
+    """
+    name = None if isinstance(path, io.BytesIO) else file_name(path, "save")
+    by_name = name is not None and name.endswith(".safetensors")
+    as_safetensors, is_binary = _options("save", configs, safetensors=by_name, use_binary_format=False)
+    if is_binary:
+        raise NotImplementedError(
+            "save: use_binary_format=True, Paddle's own tensor format, is not supported"
+        )
+    if type(protocol) is not int or not 2 <= protocol <= 4:
+        raise ValueError(f"save: protocol must be 2, 3 or 4, not {protocol!r}")
+    if isinstance(path, io.BytesIO):
+        _write_safetensors(obj, path) if as_safetensors else write_pickle(obj, path, protocol)
+        return
+    with replacing(str(name)) as (stream,):
+        _write_safetensors(obj, stream) if as_safetensors else write_pickle(obj, stream, protocol)
+
+
+def _tensor(array: np.ndarray, name: Any = None) -> Any:
+    """An array of a dtype that no tensor has stays an array."""
+    try:
+        as_dtype(array.dtype)
+    except TypeError:
+        return array
+    tensor = wrap(array)
+    if type(name) is str and name:
+        tensor.name = name
+    return tensor
+
+
+def _is_named_array(item: Any) -> bool:
+    return type(item) is tuple and len(item) == 2 and type(item[0]) is str and type(item[1]) is np.ndarray
+
+
+def _join_slices(state: dict[Any, Any]) -> None:
+    try:
+        for key, parts in state.pop(_SPLIT_TABLE).items():
+            state[key] = np.concatenate([state.pop(name) for name in parts["slices"]]).reshape(
+                parts["OriginShape"]
+            )
+    except (AttributeError, LookupError, TypeError, ValueError):
+        raise Malformed("it is damaged: the slices of a large array do not fit together") from None
+
+
+def _read_pickle(stream: BinaryIO, return_numpy: bool, keep_name_table: bool) -> Any:
+    """As in Paddle, bare arrays become tensors unless the file marks its tensors."""
+    leaves: list[Any] = []
+
+    def checked(item: Any) -> Any:
+        if problem := pickles.unfinished(item):
+            raise problem
+        leaves.append(item)
+        return item
+
+    def tensor(array: np.ndarray, name: Any = None) -> Any:
+        if return_numpy:
+            return array
+        array = array.copy() if id(array) in used else array  # each tensor owns its memory
+        used.add(id(array))
+        return _tensor(array.view(bfloat16.numpy) if array.dtype == np.uint16 else array, name)
+
+    used: set[int] = set()
+    try:
+        obj = _rebuilt(pickles.load(stream), checked, _is_named_array)
+    except _TooDeep:
+        raise Malformed(f"it holds itself, or is nested more than {MOST_DEPTH} deep") from None
+    if isinstance(obj, dict) and _SPLIT_TABLE in obj:
+        _join_slices(obj)
+    if isinstance(obj, dict) and isinstance(names := obj.get(NAME_TABLE), dict):
+        entries = [(key, item) for key, item in obj.items() if keep_name_table or key != NAME_TABLE]
+        return {key: tensor(x, names.get(key)) if type(x) is np.ndarray else x for key, x in entries}
+    if any(map(_is_named_array, leaves)):
+        return _rebuilt(obj, lambda x: tensor(x[1], x[0]) if _is_named_array(x) else x, _is_named_array)
+    return _rebuilt(obj, lambda x: tensor(x) if type(x) is np.ndarray else x)
+
+
+def _read(stream: BinaryIO, insist: bool, return_numpy: bool, keep_name_table: bool) -> Any:
+    start = stream.read(9)
+    stream.seek(-len(start), os.SEEK_CUR)
+    if not (insist or tensor_files.starts_like_one(start)):
+        return _read_pickle(stream, return_numpy, keep_name_table)
+    arrays, _ = tensor_files.unpacked(stream.read())
+    return arrays if return_numpy else {key: _tensor(array) for key, array in arrays.items()}
+
+
+def load(path: PathLike | io.BytesIO, **configs: bool) -> Any:
+    """Reads what `save` wrote, here or in Paddle, or a safetensors file, or the state dict of a `jit.save`.
+
+    It builds only arrays and plain containers, and runs no code from the file. With `return_numpy=True` tensors
+    come back as arrays; `keep_name_table=True` keeps Paddle's table of parameter names.
+    """
+    options = _options("load", configs, safetensors=False, return_numpy=False, keep_name_table=False)
+    if isinstance(path, io.BytesIO):
+        with blaming("The buffer"):
+            return _read(path, *options)
+    name = file_name(path, "load")
+    if name.endswith(SUFFIX) or (not os.path.isfile(name) and os.path.isfile(name + SUFFIX)):
+        state = read_model(name).state_dict()
+        return {key: x.numpy() if options[1] else x.detach() for key, x in state.items()}
+    with reading(name) as stream:
+        return _read(stream, *options)

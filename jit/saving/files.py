@@ -1,0 +1,88 @@
+"""Writing a file so that it is whole or not there, and the error for one that cannot be read."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import secrets
+import stat
+from collections.abc import Iterator
+from typing import Any, BinaryIO
+
+PathLike = str | os.PathLike[str]
+
+
+class Malformed(Exception):
+    """What is wrong with a file's content. `reading` adds the path."""
+
+
+class MissingFile(FileNotFoundError, ValueError):
+    """Paddle raises the one base, and Python the other."""
+
+
+def file_name(path: Any, caller: str) -> str:
+    if not isinstance(path, str | bytes | os.PathLike):
+        raise TypeError(f"{caller}: a path is a string or a pathlib.Path, not {path!r}")
+    name = os.fsdecode(path)
+    if not os.path.basename(name):
+        raise ValueError(f"{caller}: the path {name!r} names no file; give one such as 'folder/model'")
+    return name
+
+
+@contextlib.contextmanager
+def blaming(name: str) -> Iterator[None]:
+    try:
+        yield
+    except Malformed as problem:
+        raise ValueError(f"{name} cannot be loaded: {problem}") from None
+
+
+@contextlib.contextmanager
+def reading(path: str) -> Iterator[BinaryIO]:
+    if not os.path.exists(path):
+        raise MissingFile(f"{path} cannot be loaded: there is no such file")
+    if os.path.isdir(path):
+        raise ValueError(f"{path} cannot be loaded: it is a folder")
+    with blaming(path), open(path, "rb") as stream:
+        yield stream
+
+
+@contextlib.contextmanager
+def replacing(*paths: str) -> Iterator[list[BinaryIO]]:
+    """A stream for each path. No file changes until all are complete and on the disk."""
+    renames: list[tuple[str, str]] = []
+    try:
+        with contextlib.ExitStack() as stack:
+            streams = [stack.enter_context(_stand_in(os.path.realpath(path), renames)) for path in paths]
+            yield streams
+        for temporary, target in renames:
+            os.replace(temporary, target)
+    finally:
+        for temporary, _ in renames:
+            with contextlib.suppress(FileNotFoundError):
+                os.unlink(temporary)
+    for folder in {os.path.dirname(target) for _, target in renames}:
+        with contextlib.suppress(OSError):  # not every system can flush a folder
+            descriptor = os.open(folder, os.O_RDONLY)
+            try:
+                os.fsync(descriptor)
+            finally:
+                os.close(descriptor)
+
+
+@contextlib.contextmanager
+def _stand_in(target: str, renames: list[tuple[str, str]]) -> Iterator[BinaryIO]:
+    folder, exists = os.path.dirname(target), os.path.exists(target)
+    if exists and not os.path.isfile(target):  # a device or a pipe must not be replaced
+        with open(target, "wb") as stream:
+            yield stream
+        return
+    os.makedirs(folder, exist_ok=True)
+    temporary = os.path.join(folder, f".oarlock-{secrets.token_hex(8)}.tmp")
+    with open(temporary, "xb") as stream:
+        renames.append((temporary, target))
+        if exists:
+            os.chmod(temporary, stat.S_IMODE(os.stat(target).st_mode))
+        yield stream
+        stream.flush()
+        os.fsync(stream.fileno())

@@ -1,0 +1,180 @@
+"""Calls an exported graph. Native code trusts the types of its params, so every tensor is checked on the way in."""
+
+from __future__ import annotations
+
+import functools
+import warnings
+from collections.abc import Collection, Sequence
+from typing import Any
+
+import numpy as np
+
+from oarlock.eager import Tensor
+from oarlock.eager.core import views
+from oarlock.eager.core.dispatch import from_array, wrap
+from oarlock.eager.core.generator import generator
+from oarlock.eager.core.mode import state as mode
+from oarlock.eager.core.origin import user_location
+from oarlock.runtime.ir import instructions as ins
+from oarlock.runtime.ir.symbolic import require
+from oarlock.runtime.ir.types import ListType, shape_text
+
+from ..execution.host import twin, unlinked
+from ..execution.program import Level, Program
+from ..execution.stats import Stats
+from ..fallback import user_stack_level
+from ..options import InputSpec
+from .exported import Exported, Input, InputSize, Random, Weight
+from .structure import Slot, filled
+
+_WRITER = "a loaded model"
+
+
+def spec_text(spec: InputSpec) -> str:
+    return spec.dtype.label + shape_text(None if size < 0 else size for size in spec.shape)
+
+
+class Runner:
+    """`statistics` are the weights that some graph of the model writes, which no gradient is meant to reach."""
+
+    def __init__(
+        self, exported: Exported, stats: Stats, level: Level, statistics: Collection[Weight] = ()
+    ) -> None:
+        self.exported, self.stats, self.level, self.statistics = exported, stats, level, statistics
+        params = list(zip(exported.graph.params, exported.sources))
+        self.weights = tuple(source for _, source in params if isinstance(source, Weight))
+        self._types = [
+            (value.type.shape, value.dtype) for value, source in params if isinstance(source, Weight)
+        ]
+        self._makes_leaves = any(node.op in (ins.LEAF, ins.GRAD) for node in exported.graph.walk())
+
+    @functools.cached_property
+    def _program(self) -> Program:
+        return Program(self.exported.graph, self.stats, self.level)
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Runner:
+        return self
+
+    def inputs(self, args: Sequence[Any], kwargs: dict[str, Any]) -> list[Tensor]:
+        """The tensors of a call, given as they were when it was saved, or flat and in order, or by their names."""
+        specs, (forms, keyword_forms) = self.exported.inputs, self.exported.arguments
+        names, found = [spec.name for spec in specs], dict[int, Any]()
+        is_flat = all(isinstance(arg, Tensor | np.ndarray) for arg in args)
+        if len(args) > len(specs if is_flat else forms):
+            raise TypeError(f"the saved model takes the inputs {names}, but {len(args)} arguments are given")
+        for at, (arg, form) in enumerate(zip(args, map(Slot, range(len(specs))) if is_flat else forms)):
+            _match(form, arg, found, f"argument {at}")
+        for name, arg in kwargs.items():
+            if name not in keyword_forms and name not in names:
+                raise TypeError(f"the saved model has no argument {name!r}; its inputs are {names}")
+            _match(
+                keyword_forms[name] if name in keyword_forms else Slot(names.index(name)), arg, found, name
+            )
+        if len(found) < len(specs):
+            missing = [name for at, name in enumerate(names) if at not in found]
+            raise TypeError(f"the saved model takes the inputs {names}, but {missing} are not given")
+        return [_fitted(found[at], spec) for at, spec in enumerate(specs)]
+
+    def params(self, inputs: list[Tensor], weights: Sequence[Tensor], random: tuple[Any, Any]) -> list[Any]:
+        """What each param of the graph is, for these tensors and this state of the generator."""
+        for x, (shape, dtype), weight in zip(weights, self._types, self.weights, strict=True):
+            if not (isinstance(x, Tensor) and x._has_shape(shape) and x._data.dtype == dtype):
+                given = f"{x.dtype.label}{x.shape}" if isinstance(x, Tensor) else repr(x)
+                raise ValueError(f"`{weight.name}` was saved as {dtype}{list(shape)}, and is now {given}")
+        rest, values = iter(weights), list[Any]()
+        for source in self.exported.sources:
+            if type(source) is Weight:
+                values.append(next(rest))
+            elif type(source) is Input:
+                values.append(inputs[source.index])
+            elif type(source) is InputSize:
+                values.append(inputs[source.index]._dims[source.axis])
+            else:
+                values.append(random[source is Random.DRAWS])
+        return values
+
+    def takes_gradient(self, source: Any) -> bool:
+        """For a tensor that needs one. The graph has a complete path only to those that did when it was saved."""
+        if not mode.grad_enabled:
+            return False
+        if type(source) is Input:
+            return not self.exported.inputs[source.index].stop_gradient
+        if not source.trainable and source not in self.statistics:
+            message = f"`{source.name}` was frozen when the model was saved, so it gets no gradient"
+            warnings.warn(message, stacklevel=user_stack_level())
+        return source.trainable
+
+    def __call__(self, weights: Sequence[Tensor], args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+        exported, inputs = self.exported, self.inputs(args, kwargs)
+        given = self.params(inputs, weights, generator.get_state())
+        values = list(given)
+        for at, (x, source) in enumerate(zip(given, exported.sources)):
+            if type(x) is not int and x._current_edge() is not None and not self.takes_gradient(source):
+                values[at] = x.detach() if mode.grad_enabled else twin(x, None)
+        self.stats.calls += 1
+        results = self._program.run(values)
+        for at, value in enumerate(exported.graph.results):
+            results[at] = self._finished(results[at], value.type)
+        result_of = lambda item: results[item.index] if type(item) is Slot else item
+        if exported.writes:
+            targets = [given[write.param]._data for write in exported.writes]
+            results = [_apart_from(x, targets) for x in results]
+        for write in exported.writes:
+            if result_of(write.happened) and write.on_tape:
+                views.write(given[write.param], result_of(write.value), _WRITER)
+            elif result_of(write.happened):
+                views.overwrite(given[write.param], result_of(write.value), _WRITER, user_location())
+        if draws := result_of(exported.draws):
+            generator.draws += draws
+        return filled(exported.outputs, results.__getitem__)
+
+    def _finished(self, result: Any, kind: Any) -> Any:
+        if type(kind) is ListType:
+            return [self._finished(item, kind.item) for item in unlinked(result)]
+        is_stray = self._makes_leaves and not mode.grad_enabled and isinstance(result, Tensor)
+        return twin(result, None) if is_stray else result
+
+
+def _apart_from(x: Any, arrays: list[np.ndarray]) -> Any:
+    """A result may be an old value of a tensor that is about to be written."""
+    is_shared = isinstance(x, Tensor) and any(np.may_share_memory(x._data, array) for array in arrays)
+    return x.clone() if is_shared else x
+
+
+def _match(form: Any, given: Any, found: dict[int, Any], where: str) -> None:
+    if type(form) is Slot:
+        if form.index in found:
+            raise TypeError(f"{where} gives an input of the saved model a second time")
+        found[form.index] = given
+    elif isinstance(form, dict):
+        if not isinstance(given, dict) or given.keys() != form.keys():
+            raise TypeError(f"{where} was saved as a dict with the keys {list(form)}")
+        for key, part in form.items():
+            _match(part, given[key], found, f"{where}[{key!r}]")
+    elif isinstance(form, list | tuple):
+        if not isinstance(given, list | tuple) or len(given) != len(form):
+            raise TypeError(f"{where} was saved as a list of {len(form)} items")
+        for at, pair in enumerate(zip(form, given)):
+            _match(*pair, found, f"{where}[{at}]")
+    elif type(given) is not type(form) or repr(given) != repr(form):
+        raise ValueError(f"{where} was fixed to {form!r} when the model was saved, but {given!r} is given")
+
+
+def _fitted(x: Any, spec: InputSpec) -> Tensor:
+    if isinstance(x, np.ndarray) and x.dtype == spec.dtype.numpy:
+        x = wrap(x.copy()) if mode.tracer is None else from_array(x)
+    if not isinstance(x, Tensor):
+        given = f"an array of {x.dtype}" if isinstance(x, np.ndarray) else f"a {type(x).__name__}"
+        raise TypeError(f"the input {spec.name!r} must be a tensor of {spec_text(spec)}, not {given}")
+    dims = x._dims
+
+    def error() -> Exception:
+        return ValueError(
+            f"the input {spec.name!r} was saved as {spec_text(spec)}, but {x.dtype.label}{shape_text(dims)} is given. "
+            "A size may vary only if it is None in the input_spec that the model is saved with."
+        )
+
+    require(x.dtype is spec.dtype and len(dims) == len(spec.shape), error)
+    for size, fixed in zip(dims, spec.shape):
+        require(fixed < 0 or size == fixed, error, standalone=True)
+    return x

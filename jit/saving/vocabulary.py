@@ -1,0 +1,119 @@
+"""What version 1 of the model format may hold. A released file must open forever, so an entry never changes.
+
+A new op is added here. To rename or alter one, raise `VERSION` and translate the old form in `reading`.
+"""
+
+from __future__ import annotations
+
+import functools
+import importlib
+import pkgutil
+from typing import NamedTuple
+
+from oarlock.runtime import ops
+from oarlock.runtime.ops.op import REGISTRY, Op
+
+VERSION = 1
+
+MOST_VALUES = 200_000  # in one graph
+MOST_NESTING = 64  # of branches and loops, and of the containers among arguments and results
+MOST_AXES = 32
+MOST_ELEMENTS = 1 << 48  # of one tensor, an empty axis counting as 1
+MOST_BITS = 4096  # of an integer, and in the exponent of an integer power or a shift
+
+
+class Signature(NamedTuple):
+    """`operands` is None for one or more. `attributes` gives the kind of each: a method of `Attributes`."""
+
+    operands: int | None
+    attributes: dict[str, str]
+
+
+def _ops(names: str, operands: int | None, /, **attributes: str) -> dict[str, Signature]:
+    return dict.fromkeys(names.split(), Signature(operands, attributes))
+
+
+OPS = {
+    **_ops("full", 0, shape="shape", dtype="dtype", value="number"),
+    **_ops("iota", 0, shape="shape"),
+    **_ops("constant", 0, value="array"),
+    **_ops(
+        """negative sqrt square abs sign floor ceil trunc rint bitwise_not conjugate imag signbit copy detach
+        exp expm1 log log1p log2 log10 sin cos tan asin acos atan sinh cosh tanh asinh acosh atanh erf lgamma
+        sigmoid relu gelu gelu_slope gelu_tanh gelu_tanh_slope nonzero row_order
+        inverse cofactors det slogdet cholesky eigh""",
+        1,
+    ),
+    **_ops(
+        """add subtract multiply divide floor_divide remainder power atan2 copysign maximum minimum complex
+        equal not_equal less less_equal bitwise_and bitwise_or bitwise_xor shift_left shift_right
+        shift_right_unsigned random_bits wrap_index connect matmul solve spread binary_cross_entropy
+        path_logsumexp""",
+        2,
+    ),
+    **_ops("where clip", 3),
+    **_ops("standardize", 4),
+    **_ops("cast", 1, dtype="dtype"),
+    **_ops("sum prod max min supremum", 1, axes="axes", keep="flag"),
+    **_ops("reshape expand", 1, shape="shape"),
+    **_ops("transpose", 1, perm="integers"),
+    **_ops("window", 1, window="window"),
+    **_ops("embed", 1, shape="shape", window="window"),
+    **_ops("update", 2, window="window"),
+    **_ops("concat", None, axis="axis"),
+    **_ops("take", 2, axis="axis"),
+    **_ops("put", 3, axis="axis", add="flag"),
+    **_ops("argsort", 1, axis="axis", descending="flag"),
+    **_ops("searchsorted", 2, right="flag"),
+    **_ops("softmax log_softmax rfft", 1, axis="axis"),
+    **_ops("fft", 1, axis="axis", inverse="flag"),
+    **_ops("irfft", 1, axis="axis", points="size"),
+    **_ops("cumsum cumprod cummax cummin logcumsumexp", 1, axis="axis", reverse="flag"),
+    **_ops("recurrence", 2, axis="axis", reverse="flag"),
+    **_ops("polygamma", 1, order="integer"),
+    **_ops("pinv", 1, rcond="real"),
+    **_ops("qr svd", 1, complete="flag"),
+    **_ops("convolve", 2, geometry="geometry"),
+    **_ops("convolve_transposed correlate", 2, geometry="geometry", shape="shape"),
+    **_ops("pool_sum pool_max pool_argmax", 1, windows="grid", channels_last="flag"),
+    **_ops("pool_pick pool_route", 2, windows="grid", channels_last="flag"),
+    **_ops("within", 3, what="text"),
+    **_ops("path_sum", 2, backwards="flag"),
+}
+
+INSTRUCTIONS = frozenset(
+    """cond loop literal scalar item check list_new list_push list_pop list_get list_stack
+    tracked leaf overwrite grad""".split()
+)
+
+# The operations on numbers, with how many each takes.
+FUNCTIONS = {
+    **dict.fromkeys(
+        "neg abs not_ sqrt exp log log2 log10 log1p sin cos tan tanh floor ceil rint int float bool".split(),
+        1,
+    ),
+    **dict.fromkeys(
+        "add sub mul truediv floordiv mod pow lt le eq ne and_ or_ xor lshift rshift min max".split(), 2
+    ),
+    "select": 3,
+}
+
+DTYPES = frozenset(
+    "bool uint8 int8 int16 int32 int64 float16 bfloat16 float32 float64 complex64 complex128".split()
+)
+
+ERRORS: dict[str, type[Exception]] = {
+    kind.__name__: kind
+    for kind in (
+        ArithmeticError, AssertionError, Exception, FloatingPointError, IndexError, KeyError, LookupError,
+        NotImplementedError, OverflowError, RuntimeError, TypeError, ValueError, ZeroDivisionError,
+    )
+}  # fmt: skip
+
+
+@functools.cache
+def declared_ops() -> dict[str, Op]:
+    """The registry, with the ops of every module in it."""
+    for module in pkgutil.iter_modules(ops.__path__, f"{ops.__name__}."):
+        importlib.import_module(module.name)
+    return REGISTRY
