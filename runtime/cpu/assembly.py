@@ -227,6 +227,10 @@ class Pointer:
             loaded = f.call(name, [address, f"i32 {stored.itemsize}", *rest], stored, width)
         return loaded.to(self.dtype)
 
+    def prefetch(self) -> None:
+        """Asks for this cache line. Any address will do."""
+        self.function.invoke("llvm.prefetch.p0", [self, "i32 0", "i32 3", "i32 1"])
+
     def store(self, value: Lanes, mask: Lanes | None = None, stride: Index = 1) -> None:
         f, value, width = self.function, value.to(self.stored), value.width
         dense, kind = type(stride) is int and stride == 1, _suffix(self.stored, width)

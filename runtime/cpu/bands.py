@@ -12,9 +12,10 @@ from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 from ..dtypes import int64, uint8
-from ..fusion.arena import buffers_of, first_fit
+from ..fusion.arena import Shelf, buffers_of
+from ..fusion.blocks import Block, Step
 from ..fusion.plan import TILE, Launch
-from ..fusion.schedule import Block, Scheduler, Step
+from ..fusion.schedule import Scheduler
 from ..fusion.views import Buffer, View, chunks
 from .assembly import Pointer
 from .kernel import Kernel
@@ -170,17 +171,16 @@ def _lay_out_tiles(
     launches: list[Launch], local: set[Buffer], pitches: dict[Buffer, int]
 ) -> tuple[dict[Buffer, int], int]:
     last = {view.buffer: launch for launch in launches for view in launch.views}
-    taken: list[tuple[int, int]] = []
-    ranges: dict[Buffer, tuple[int, int]] = {}
+    shelf, offsets = Shelf(), dict[Buffer, int]()
     for launch in launches:
         used = [buffer for buffer in dict.fromkeys(view.buffer for view in launch.views) if buffer in local]
+        ending = [buffer for buffer in used if last[buffer] is launch]
         for buffer in used:
-            if buffer not in ranges:
-                ranges[buffer] = first_fit(taken, pitches[buffer] * buffer.dtype.itemsize)
-        for buffer in used:
-            if last[buffer] is launch:
-                taken.remove(ranges[buffer])
-    return {buffer: low for buffer, (low, _) in ranges.items()}, max(high for _, high in ranges.values())
+            if buffer not in offsets:
+                offsets[buffer] = shelf.place(buffer, pitches[buffer], launch, ending)
+        for buffer in ending:
+            shelf.free(buffer)
+    return offsets, shelf.size
 
 
 def _run_tiles(k: Kernel, calls: Any, shared: int, threads: int, size: int) -> None:

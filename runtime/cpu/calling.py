@@ -56,7 +56,7 @@ def _take_workspace(size: int) -> np.ndarray:
 
 def _recover(status: int, header: np.ndarray, *arrays: np.ndarray) -> None:
     if status == NOT_DENSE:  # nothing has run yet
-        status = support().launch(header, *[np.require(array, requirements="CA") for array in arrays])
+        status = support().launch(header, *[np.require(array, requirements=("C", "A")) for array in arrays])
     if status == OUT_OF_MEMORY:
         raise MemoryError("a tensor inside a captured graph does not fit in memory")
     if status:

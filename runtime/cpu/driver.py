@@ -13,8 +13,8 @@ from typing import Any
 
 from ..dtypes import bool_, float64, int64, uint8
 from ..fusion.arena import Layout, buffers_of
+from ..fusion.blocks import TAKE_OVER, UNBOX, Block, Step
 from ..fusion.plan import Launch
-from ..fusion.schedule import TAKE_OVER, UNBOX, Block, Step
 from ..fusion.views import Buffer, View
 from ..ir import instructions as ins
 from ..ir.graph import Node, Value

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from ..fusion.arena import lay_out
+from ..fusion.blocks import Block, Step
 from ..fusion.plan import Launch
-from ..fusion.schedule import Block, Scheduler, Step
+from ..fusion.schedule import Scheduler
 from ..ir.graph import Region
 from ..ir.types import TensorType
 from . import compiler

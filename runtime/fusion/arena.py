@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import bisect
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
+from .blocks import Block, Step
 from .plan import Launch
-from .schedule import Block, Step
 from .views import Buffer, View
 
 ALIGNMENT = 64
@@ -40,13 +40,13 @@ def buffers_of(step: Any) -> Iterator[Buffer]:
 
 
 def lay_out(block: Block, boxed: set[Buffer]) -> Layout:
-    layout = Layout(set(boxed))
-    _lay_out(block, layout, [])
+    layout, shelf = Layout(set(boxed)), Shelf()
+    _lay_out(block, layout, shelf)
+    layout.size = shelf.size
     return layout
 
 
-def _lay_out(block: Block, layout: Layout, taken: list[tuple[int, int]]) -> None:
-    """`taken` holds the workspace's occupied ranges, in order."""
+def _lay_out(block: Block, layout: Layout, shelf: Shelf) -> None:
     given = {place for place in block.params if place in block.owned}
     first: dict[Buffer, Any] = {}
     last: dict[Buffer, Any] = {place: block for place in block.params if place in given}
@@ -69,33 +69,51 @@ def _lay_out(block: Block, layout: Layout, taken: list[tuple[int, int]]) -> None
     for buffer, step in last.items():
         ends.setdefault(step, []).append(buffer)
 
-    ranges: dict[Buffer, tuple[int, int]] = {}
     for moment in (block, *block.steps, (block,)):
+        ending = ends.get(moment, ())
         for buffer in starts.get(moment, ()):
             if buffer in layout.boxed or type(buffer.size) is not int:
                 layout.boxed.add(buffer)
                 layout.births.setdefault(moment, []).append(buffer)
             else:
-                ranges[buffer] = first_fit(taken, buffer.size * buffer.dtype.itemsize)
-                layout.offsets[buffer] = ranges[buffer][0]
-                layout.size = max(layout.size, ranges[buffer][1])
+                layout.offsets[buffer] = shelf.place(buffer, buffer.size, moment, ending)
         if type(moment) is Step:
             for inner in moment.blocks:
-                _lay_out(inner, layout, taken)
-        for buffer in ends.get(moment, ()):
-            if buffer in ranges:
-                taken.remove(ranges.pop(buffer))
+                _lay_out(inner, layout, shelf)
+        for buffer in ending:
+            if buffer in layout.offsets:
+                shelf.free(buffer)
             else:
                 layout.deaths.setdefault(moment, []).append(buffer)
 
 
-def first_fit(taken: list[tuple[int, int]], size: int) -> tuple[int, int]:
-    size, start = -(-max(size, 1) // ALIGNMENT) * ALIGNMENT, 0
-    if size >= 4 * _PAGE and size % _PAGE == 0:  # or the streams of one loop would all fall in one cache set
-        size += 5 * ALIGNMENT
-    for low, high in taken:
-        if low - start >= size:
-            break
-        start = high
-    bisect.insort(taken, (start, start + size))
-    return start, start + size
+class Shelf:
+    """Gives buffers their offsets in one block of memory, which grows to `size` bytes."""
+
+    def __init__(self) -> None:
+        self.size = 0
+        self._ranges: dict[Buffer, tuple[int, int]] = {}
+        self._taken: list[tuple[int, int]] = []  # in order
+
+    def place(self, buffer: Buffer, elements: int, step: Any, ending: Collection[Buffer]) -> int:
+        """Where `step` is to write `buffer`: over one that it reads for the last time, or in the first gap."""
+        size, start = -(-max(elements * buffer.dtype.itemsize, 1) // ALIGNMENT) * ALIGNMENT, 0
+        for new, old in step.overlays if type(step) is Launch else ():
+            if new is buffer and old in ending and old in self._ranges:
+                self._ranges[buffer] = self._ranges.pop(old)
+                return self._ranges[buffer][0]
+        if (
+            size >= 4 * _PAGE and size % _PAGE == 0
+        ):  # or the streams of one loop would all fall in one cache set
+            size += 5 * ALIGNMENT
+        for low, high in self._taken:
+            if low - start >= size:
+                break
+            start = high
+        self._ranges[buffer], self.size = (start, start + size), max(self.size, start + size)
+        bisect.insort(self._taken, self._ranges[buffer])
+        return start
+
+    def free(self, buffer: Buffer) -> None:
+        if buffer in self._ranges:
+            self._taken.remove(self._ranges.pop(buffer))

@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..dtypes import DType, int64
-from ..ir.symbolic import Shape, Sym
-from .views import View, coalesce, dense_strides
+from ..ir.symbolic import Shape, Sym, same
+from .views import Buffer, View, coalesce, dense_strides
 
 
 class Step(NamedTuple):
@@ -79,7 +79,26 @@ class Fused:
     def counts_positions(self) -> bool:
         return any(step.kind == "position" for step in self.steps)
 
+    def overlays(self) -> list[tuple[Buffer, Buffer]]:
+        """Pairs of a result's buffer and an operand's whose elements are read just where the result's are written."""
+        forms: dict[Buffer, set[Any]] = {}
+        for view in self.loads:
+            forms.setdefault(view.buffer, set()).add(_form(view))
+        return [
+            (view.buffer, buffer)
+            for _, view in self.stores
+            if (form := _form(view)) is not None
+            for buffer, read in forms.items()
+            if read == {form}
+        ]
+
     def can_reduce(self, axes: tuple[int, int]) -> bool:
         """Whether every operand walks through these axes as through one."""
         run = slice(*axes)
         return len(coalesce(self.shape[run], [strides[run] for strides in self.strides()])[0]) <= 1
+
+
+def _form(view: View) -> Any:
+    """How a view covers all of its buffer; None if it does not."""
+    covers = view.is_fixed and same(view.size, view.buffer.size)
+    return (view.strides, view.offset, view.dtype.itemsize) if covers else None

@@ -5,7 +5,6 @@ Eager mode and graphs make their plans with the same functions, which is why the
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol
@@ -13,7 +12,7 @@ from typing import Any, NamedTuple, Protocol
 from ..dtypes import DType
 from ..ir.symbolic import Shape, Size, known
 from .loops import Fused
-from .views import Buffer, View, dense_strides, dot
+from .views import Buffer, View, dense_view, dot
 
 TILE = 256  # rows that a band works on at a time: one block of a reduction, and of a matrix product's sum
 
@@ -27,7 +26,13 @@ class Backend(Protocol):
 
     def loop(self, plan: Plan, fused: Fused) -> None: ...
     def copy(self, plan: Plan, target: View, source: View) -> None: ...
-    def op(self, plan: Plan, op: Any, out: View, views: Sequence[View], attrs: dict[str, Any]) -> None: ...
+
+    def op(self, plan: Plan, op: Any, out: View, views: Sequence[View], attrs: dict[str, Any]) -> View | None:
+        """Writes `out`. If the plan `takes_any_layout`, it may give other memory that holds the result instead."""
+
+    def op_and_loop(self, plan: Plan, op: Any, out: View, views: Sequence[View], fused: Fused) -> bool:
+        """Does an op that `leads_loop`, and `fused`, which loads its result `out`, in one pass; or answers False."""
+        return False
 
 
 class Split(NamedTuple):
@@ -64,6 +69,8 @@ class Launch:
     outputs: Sequence[int] = ()  # which views it writes, if it says; only then can it be moved
     split: Split | None = None
     origin: Sequence[Any] = ()  # the graph nodes that it works for
+    # Pairs of a buffer that it writes and one that it reads, which may be the same memory.
+    overlays: Sequence[tuple[Buffer, Buffer]] = ()
     parts: Sequence[Launch] = ()  # the launches that it runs piece by piece
 
 
@@ -74,9 +81,18 @@ class Plan:
         self.backend, self.target, self.exact_sizes = backend, backend.target, exact_sizes
         self.steps: list[Any] = []
         self.origin: Sequence[Any] = ()
+        self.takes_any_layout = False
 
     def empty(self, shape: Shape, dtype: DType) -> View:
-        return View(Buffer(math.prod(shape), dtype), shape, dense_strides(shape))
+        return dense_view(shape, dtype)
+
+    def recurs(self, view: View) -> bool:
+        """Whether this was asked of the view before, or a loop goes round with it: a `kept` copy then pays."""
+        return False
+
+    def kept(self, view: View, purpose: Any, make: Callable[[], View]) -> View:
+        """`make()`, which reads only `view`, done as seldom as can be."""
+        return make()
 
     def takes_over(self, out: View, source: View) -> bool:
         """Whether the plan will itself make `out` begin as `source`, perhaps without a copy."""
@@ -92,10 +108,11 @@ class Plan:
         work: Size,
         outputs: Sequence[int] = (),
         split: Split | None = None,
+        overlays: Sequence[tuple[Buffer, Buffer]] = (),
     ) -> None:
         if not known(units == 0):
             self.steps.append(
-                Launch(generator, options, views, sizes, units, work, outputs, split, self.origin)
+                Launch(generator, options, views, sizes, units, work, outputs, split, self.origin, overlays)
             )
 
     def loop(self, fused: Fused) -> None:

@@ -1,14 +1,12 @@
-"""Turns a graph into blocks of steps: kernel launches, and instructions that the driver does itself.
-
-Views cost nothing: they become strides. Elementwise ops of one shape gather in a group, which stays open until
-something needs one of its values in memory. An open group depends only on finished steps, so any two may merge.
-"""
+"""Turns a graph into blocks of steps. Views cost nothing: they become strides."""
 
 from __future__ import annotations
 
-from collections import ChainMap, Counter
+import contextlib
+from collections import ChainMap
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -16,72 +14,31 @@ from ..dtypes import FROM_NUMPY, int64
 from ..ir import instructions as ins
 from ..ir.builder import Builder
 from ..ir.graph import Node, Region, Value
-from ..ir.symbolic import Shape, freeze, same, same_shape
+from ..ir.symbolic import Shape, same
 from ..ir.types import ScalarType, TensorType
-from ..ops import movement, sources
-from ..ops.reductions import REDUCERS
+from ..ops import sources
+from .blocks import TAKE_OVER, UNBOX, Block, Step
+from .groups import Fuser
 from .loops import Fused
 from .plan import Backend, Plan
-from .views import Buffer, View, dense_strides
-
-_MOST_NODES, _MOST_LOADS = 96, 16  # of one fused loop: beyond them, registers and prefetchers run out
-_LARGE = 1 << 16  # elements, from which storing a value costs more than a little arithmetic does
-_MOST_RECOMPUTED_COST = 8
-# Gives a box with the content of another: that very box, if nothing else will read it. So a write into a tensor
-# that a loop carries, such as a decoder's cache, costs only what is written.
-TAKE_OVER = ins.Instruction("take_over")
-UNBOX = ins.Instruction("unbox", pure=False)  # copies a box, if there is one, into a result
+from .rooms import Room, Whole
+from .views import Buffer, View
+from .writing import is_across, store_in
 
 
-@dataclass(eq=False)
-class Block:
-    """A scheduled region. Among `params` and `results`, a number is its graph value and the rest are boxes."""
+@dataclass
+class _Frame:
+    """A block that is being filled, and the copies that have been made in it to be `kept`."""
 
-    params: list[Any] = field(default_factory=list)
-    steps: list[Any] = field(default_factory=list)
-    results: list[Any] = field(default_factory=list)
-    owned: set[Buffer] = field(default_factory=set)
-
-
-@dataclass(eq=False)
-class Step:
-    """An instruction whose tensors, lists and cells have been given buffers."""
-
-    node: Node
-    operands: list[Any]
-    results: list[Any]
-    blocks: list[Block]
-
-
-@dataclass(eq=False)
-class _Group:
-    shape: Shape
-    nodes: list[Node] = field(default_factory=list)
-    loads: set[Value] = field(default_factory=set)
-    axes: tuple[int, int] | None = None
-
-
-class _Formula(NamedTuple):
-    """What it takes to compute a value again: instructions, and the full-size values to be read."""
-
-    cost: int
-    streams: set[Value]
-
-
-def _squeezed(shape: Shape) -> Shape:
-    return tuple(size for size in shape if not same(size, 1))
-
-
-def _without_ones(view: View) -> View:
-    return view.windowed([0 if same(size, 1) else (0, size, 1) for size in view.shape])
-
-
-def _whole(buffer: Buffer, shape: Shape) -> View:
-    return View(buffer, shape, dense_strides(shape))
+    block: Block
+    repeats: bool
+    kept: dict[Any, View] = field(default_factory=dict)
 
 
 class Scheduler(Plan):
     """After `run`, `boxed` are the buffers that live on the heap and `external` those that the caller brings."""
+
+    fuser: Fuser
 
     def __init__(self, backend: Backend) -> None:
         super().__init__(backend, exact_sizes=True)
@@ -92,10 +49,8 @@ class Scheduler(Plan):
         self.views: ChainMap[Value, View] = ChainMap()
         self.handles: dict[Value, Buffer] = {}
         self.fills: dict[Value, Any] = {}  # values that are one number throughout
-        self.put_off: dict[Value, _Formula] = {}
-        self.needs_memory: set[Value] = set()  # used by something other than a loop of their own shape
-        self.open: dict[Value, _Group] = {}
-        self.uses: Counter[Value] = Counter()
+        self._frames = [_Frame(self.block, repeats=False)]
+        self._asked: set[Any] = set()
 
     def empty(self, shape: Shape, dtype: Any) -> View:
         view = super().empty(shape, dtype)
@@ -113,6 +68,41 @@ class Scheduler(Plan):
         self.boxed.add(out.buffer)
         self.steps.append(Step(Node(TAKE_OVER, [], {}, []), [source.buffer], [out.buffer], []))
         return True
+
+    def _home(self, view: View) -> _Frame:
+        """Where to work on `view`: ahead of the loops that do not change it. A box may be missing there."""
+        home = self._frames[-1]
+        for inner, outer in zip(self._frames[:0:-1], self._frames[-2::-1]):
+            if view.buffer in inner.block.owned or view.buffer in self.boxed:
+                break
+            home = outer if inner.repeats else home
+        return home
+
+    def recurs(self, view: View) -> bool:
+        if not view.is_fixed:
+            return False
+        known = view.key in self._asked or self._home(view) is not self._frames[-1]
+        self._asked.add(view.key)
+        return known
+
+    def kept(self, view: View, purpose: Any, make: Callable[[], View]) -> View:
+        if not view.is_fixed:
+            return make()
+        key = view.key, purpose
+        for frame in self._frames:
+            if key in frame.kept:
+                return frame.kept[key]
+        home, inner = self._home(view), self.block
+        self.block, self.steps = home.block, home.block.steps
+        home.kept[key] = make()
+        self.block, self.steps = inner, inner.steps
+        return home.kept[key]
+
+    @contextlib.contextmanager
+    def working_for(self, nodes: Sequence[Node]) -> Iterator[None]:
+        outer, self.origin = self.origin, nodes
+        yield
+        self.origin = outer
 
     def run(self, graph: Region, direct: list[bool]) -> Block:
         """Schedules `graph`. A tensor result marked `direct` is written into an array from the caller."""
@@ -136,10 +126,9 @@ class Scheduler(Plan):
         return buffer
 
     def _output(self, value: Value) -> Buffer:
-        view = self._view(value)
-        if view.buffer in self.boxed and self._is_whole(
-            view
-        ):  # it may be undefined, which a kernel must not read
+        view = self.view(value)
+        # A box may be undefined, and then a kernel must not read it.
+        if view.buffer in self.boxed and self._is_whole(view):
             out = self._make_external(self.empty(view.shape, view.dtype).buffer)
             self.steps.append(Step(Node(UNBOX, [], {}, []), [view.buffer, out], [], []))
             return out
@@ -167,15 +156,15 @@ class Scheduler(Plan):
         """A number, or a box that holds exactly this value."""
         if type(value.type) is not TensorType:
             return self.handles.get(value, value)
-        view = self._view(value)
+        view = self.view(value)
         if view.buffer in self.external or not self._is_whole(view):
             view = self.views[value] = self.copied(view)
         self.boxed.add(view.buffer)
         return view.buffer
 
-    def _view(self, value: Value) -> View:
-        if value in self.open:
-            self._close(self.open[value])
+    def view(self, value: Value) -> View:
+        """The value in memory."""
+        self.fuser.finish(value)
         if value not in self.views:
             one = self.empty((), value.type.dtype)
             self.fill(one, self.fills[value])
@@ -183,46 +172,39 @@ class Scheduler(Plan):
         return self.views[value]
 
     def _nodes(self, region: Region) -> None:
-        self.uses.update(region.results)
-        self.needs_memory.update(region.results)
-        for node in region.nodes:
-            used = node.uses()
-            self.uses.update(used)
-            if isinstance(node.op, ins.Instruction) or not (node.op.emit or node.op in REDUCERS):
-                self.needs_memory.update(used)
-            elif node.op.emit:
-                shape = node.result.type.shape
-                self.needs_memory.update(v for v in node.inputs if not same_shape(v.type.shape, shape))
+        fuser = self.fuser = Fuser(self, region)
         for node in region.nodes:
             self.origin = [node]
             if isinstance(node.op, ins.Instruction):
                 self._instruction(node)
-            else:
+            elif node in fuser.rooms.wholes:
+                self.views[node.result] = self._complete(fuser.rooms.wholes[node])
+            elif node not in fuser.rooms.absorbed:
                 self._op(node)
-        while self.open:
-            self._close(next(iter(self.open.values())))
+        fuser.finish_all()
 
     def _instruction(self, node: Node) -> None:
         for value in node.uses():
-            if value in self.open:
-                self._close(self.open[value])
+            self.fuser.finish(value)
         if node.op is ins.ITEM:
-            operands: list[Any] = [self._view(node.inputs[0])]
+            operands: list[Any] = [self.view(node.inputs[0])]
         else:
             operands = [self._operand(value) for value in node.inputs]
-        blocks = [self._region(region) for region in node.regions]
+        blocks = [self._region(region, node.op is ins.LOOP) for region in node.regions]
         self.steps.append(Step(node, operands, [self._define(value) for value in node.results], blocks))
 
-    def _region(self, region: Region) -> Block:
-        outer = self.block, self.steps, self.views, self.open, self.uses
-        block = self.block = Block()
-        self.views, self.open, self.uses = self.views.new_child(), {}, Counter()
+    def _region(self, region: Region, repeats: bool) -> Block:
+        outer = self.block, self.steps, self.views, self.fuser
+        block, self.views = Block(), self.views.new_child()
+        self._frames.append(_Frame(block, repeats))
         with self.builder.inside(Region()) as steps:
+            self.block = block
             self.steps = block.steps = steps.nodes
             block.params = [self._define(value) for value in region.params]
             self._nodes(region)
             block.results = [self._operand(value) for value in region.results]
-        self.block, self.steps, self.views, self.open, self.uses = outer
+        self._frames.pop()
+        self.block, self.steps, self.views, self.fuser = outer
         return block
 
     def _op(self, node: Node) -> None:
@@ -234,145 +216,42 @@ class Scheduler(Plan):
             self.views[result] = self.constant(node.attrs["value"])
         elif op.view and source in self.fills:
             self.fills[result] = self.fills[source]
-        elif op.emit or op is sources.iota or op in REDUCERS or self._only_adds_ones(node):
-            self._fuse(node)
+        elif self.fuser.take(node):
+            pass
         elif op.view:
-            view = self._view(node.inputs[0])
+            view = self.view(node.inputs[0])
             self.views[result] = op.view(view, **node.attrs) or op.view(self.copied(view), **node.attrs)
         else:
-            views = [self._view(value) for value in node.inputs]
-            self.views[result] = self.empty(result.type.shape, result.type.dtype)
-            self.backend.op(self, op, self.views[result], views, node.attrs)
+            self.run_op(node)
 
-    def _only_adds_ones(self, node: Node) -> bool:
-        if node.op not in (movement.reshape, movement.expand) or not self._in_register(node.inputs[0]):
-            return False
-        return same_shape(_squeezed(node.result.type.shape), _squeezed(node.inputs[0].type.shape))
+    def run_op(self, node: Node) -> None:
+        """Adds the kernels of an op that runs by itself."""
+        result, views = node.result, [self.view(value) for value in node.inputs]
+        out = self.empty(result.type.shape, result.type.dtype)
+        self.takes_any_layout = result not in self.fuser.results
+        self.views[result] = self.backend.op(self, node.op, out, views, node.attrs) or out
+        self.takes_any_layout = False
 
-    def _in_register(self, value: Value) -> bool:
-        return value in self.open and value.producer is not None and value.producer.op not in REDUCERS
+    def open_room(self, room: Room) -> None:
+        """Notes that the next launch fills this room."""
+        room.is_filled = True
+        if room.whole.has_gaps:
+            room.whole.has_gaps = False
+            self.fill(room.whole.view, 0)
 
-    def _fuse(self, node: Node) -> None:
-        reduces = node.op in REDUCERS
-        full_shape = (node.inputs[0] if reduces else node.result).type.shape
-        group = _Group(_squeezed(full_shape))
-        if reduces:
-            low, high = (len(_squeezed(full_shape[:axis])) for axis in node.attrs["axes"])
-            group.axes = low, high
-        key = freeze(group.shape)
-        for value in node.inputs:
-            if value in self.open and not (
-                self._in_register(value) and freeze(self.open[value].shape) == key
-            ):
-                self._close(self.open[value])
-        for other in dict.fromkeys(self.open[value] for value in node.inputs if value in self.open):
-            fits = (
-                len(group.nodes + other.nodes) < _MOST_NODES and len(group.loads | other.loads) < _MOST_LOADS
-            )
-            if fits and (group.axes is None or other.axes in (None, group.axes)):
-                group.nodes += other.nodes
-                group.loads |= other.loads
-                group.axes = group.axes or other.axes
+    def _complete(self, whole: Whole) -> View:
+        for room in whole.rooms:
+            self.fuser.finish(room.value)
+            if room.is_filled:
+                continue
+            source, place = self.view(room.value), room.view
+            self.open_room(room)
+            order = sorted(range(len(place.shape)), key=lambda axis: -abs(place.strides[axis]))
+            source, place = (view.transposed(order).without_ones() for view in (source, place))
+            if room.adds_zero:
+                fused = Fused(place.shape)
+                store_in(fused, fused.load(self.copied(source) if is_across(source) else source), room, place)
+                self.loop(fused)
             else:
-                self._close(other)
-        for value in node.inputs:
-            if value in self.open:
-                self.uses[value] -= 1
-            elif value not in self.fills:
-                group.loads.add(value)
-        group.nodes.append(node)
-        self.open.update((member.result, group) for member in group.nodes)
-
-    def _close(self, group: _Group) -> None:
-        outer, self.origin = self.origin, group.nodes
-        self._launch_group(group)
-        self.origin = outer
-
-    def _launch_group(self, group: _Group) -> None:
-        for node in group.nodes:
-            del self.open[node.result]
-        loop = _Loop(self, group)
-        reductions = [node for node in group.nodes if node.op in REDUCERS]
-        for node in group.nodes:
-            if node.op in REDUCERS:
-                loop.reduce(node)
-            else:
-                loop.compute(node)
-                if not self._put_off(node) and self.uses[node.result]:
-                    loop.store(node.result)
-        if not reductions or loop.fused.can_reduce(loop.fused.axes):
-            return loop.launch()
-        loop.fused.reductions = []
-        for source in dict.fromkeys(node.inputs[0] for node in reductions):
-            if source not in self.views and source in loop.registers:
-                loop.store(source)
-        loop.launch()
-        for node in reductions:
-            self.backend.op(self, node.op, self.views[node.result], [self._view(node.inputs[0])], node.attrs)
-
-    def _put_off(self, node: Node) -> bool:
-        """Leaves a large value to be computed again by the loops that use it, if that reads no more memory."""
-        size = node.result.type.size
-        if type(size) is not int or size < _LARGE or not node.op.emit or node.result in self.needs_memory:
-            return False
-        cost, streams = node.op.cost, set[Value]()
-        for value in node.inputs:
-            if value in self.put_off:
-                cost, streams = cost + self.put_off[value].cost, streams | self.put_off[value].streams
-            elif value in self.views:
-                streams |= {value} if same(value.type.size, size) else set()
-            elif value not in self.fills:
-                return False
-        if cost > _MOST_RECOMPUTED_COST or len(streams) > 1:
-            return False
-        self.put_off[node.result] = _Formula(cost, streams)
-        return True
-
-
-class _Loop:
-    """The fused loop of a group, while it is being written."""
-
-    def __init__(self, scheduler: Scheduler, group: _Group) -> None:
-        self.scheduler = scheduler
-        self.fused = Fused(group.shape, axes=group.axes or (0, 0))
-        self.registers: dict[Value, int] = {}
-        self._operands: dict[Any, int] = {}
-
-    def _register(self, value: Value, shape: Shape) -> int:
-        """`value`, as an operand that is broadcast to `shape`."""
-        scheduler = self.scheduler
-        if value not in self.registers and value in scheduler.put_off:
-            assert value.producer is not None
-            self.compute(value.producer)
-        if value in self.registers:
-            return self.registers[value]
-        key = value, freeze(shape)
-        if key not in self._operands:
-            if value in scheduler.fills:
-                self._operands[key] = self.fused.constant(scheduler.fills[value], value.type.dtype)
-            else:
-                self._operands[key] = self.fused.load(_without_ones(scheduler.views[value].expanded(shape)))
-        return self._operands[key]
-
-    def compute(self, node: Node) -> None:
-        op, result = node.op, node.result
-        args = [self._register(value, result.type.shape) for value in node.inputs]
-        if op is sources.iota:
-            self.registers[result] = self.fused.position()
-        else:
-            self.registers[result] = args[0] if op.view else self.fused.apply(op, args, result.type.dtype)
-
-    def _memory(self, value: Value) -> View:
-        view = self.scheduler.views[value] = self.scheduler.empty(value.type.shape, value.type.dtype)
-        return view
-
-    def store(self, value: Value) -> None:
-        self.fused.stores.append((self.registers[value], _without_ones(self._memory(value))))
-
-    def reduce(self, node: Node) -> None:
-        operand = self._register(node.inputs[0], node.inputs[0].type.shape)
-        self.fused.reductions.append((operand, REDUCERS[node.op], self._memory(node.result)))
-
-    def launch(self) -> None:
-        if self.fused.stores or self.fused.reductions:
-            self.scheduler.loop(self.fused)
+                self.copy(place, source)
+        return whole.view

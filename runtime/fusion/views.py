@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from ..dtypes import DType
-from ..ir.symbolic import Shape, Size, same, select
+from ..ir.symbolic import Shape, Size, same, same_shape, select
 
 
 def dot(coordinates: Sequence[Any], strides: Sequence[Any]) -> Any:
@@ -58,15 +58,32 @@ class View:
         pairs = zip(self.shape, self.strides, dense_strides(self.shape))
         return all(same(size, 1) or same(stride, dense) for size, stride, dense in pairs)
 
+    @property
+    def is_fixed(self) -> bool:
+        """Whether nothing about it is symbolic."""
+        return all(type(number) is int for number in (self.offset, *self.shape, *self.strides))
+
+    @property
+    def key(self) -> Any:
+        """Equal for two fixed views of the same elements in the same order."""
+        return self.buffer, self.shape, self.strides, self.offset
+
+    def without_ones(self) -> View:
+        kept = [axis for axis, size in enumerate(self.shape) if not same(size, 1)]
+        return self if len(kept) == len(self.shape) else self.transposed(kept)
+
     def transposed(self, perm: Sequence[int]) -> View:
-        return replace(
-            self, shape=tuple(self.shape[a] for a in perm), strides=tuple(self.strides[a] for a in perm)
+        shape, strides = self.shape, self.strides
+        return View(
+            self.buffer, tuple([shape[a] for a in perm]), tuple([strides[a] for a in perm]), self.offset
         )
 
     def expanded(self, shape: Shape) -> View:
+        if same_shape(shape, self.shape):
+            return self
         extra = len(shape) - len(self.shape)
         strides = map(_broadcast_stride, self.shape, self.strides, shape[extra:])
-        return replace(self, shape=shape, strides=(*[0] * extra, *strides))
+        return View(self.buffer, shape, (*[0] * extra, *strides), self.offset)
 
     def windowed(self, window: Sequence[Any]) -> View:
         """Each entry is an index, which drops its axis, or `(start, size, step)`."""
@@ -90,6 +107,11 @@ class View:
             if at >= 0 and same(covered, runs[at]):
                 at, covered = at - 1, 1
         return replace(self, shape=shape, strides=tuple(reversed(strides))) if at < 0 else None
+
+
+def dense_view(shape: Shape, dtype: DType) -> View:
+    """All of a new buffer."""
+    return View(Buffer(math.prod(shape), dtype), shape, dense_strides(shape))
 
 
 def _broadcast_stride(size: Size, stride: Size, wanted: Size) -> Size:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from typing import Any, NamedTuple
 
@@ -231,10 +232,18 @@ def _part_window(shapes: list[Shape], index: int, axis: int) -> Window:
     return tuple(entries)
 
 
+def part_windows(shapes: list[Shape], axis: int) -> list[Window]:
+    """Where each part of a concatenation lies."""
+    starts = itertools.accumulate((shape[axis] for shape in shapes), initial=0)
+    return [
+        (*whole(shape[:axis]), Span(start, shape[axis]), *whole(shape[axis + 1 :]))
+        for shape, start in zip(shapes, starts)
+    ]
+
+
 def _plan_concat(plan: Plan, out: View, *parts: View, axis: int) -> None:
-    shapes = [part.shape for part in parts]
-    for index, part in enumerate(parts):
-        plan.copy(out.windowed(_part_window(shapes, index, axis)), part)
+    for part, place in zip(parts, part_windows([part.shape for part in parts], axis)):
+        plan.copy(out.windowed(place), part)
 
 
 concat = Op(

@@ -33,6 +33,7 @@ class Op:
         the op is a `view`.
     emit: `(b, *lanes)`, the formula for one element, if the op fuses. `cost` is its rough instruction count.
     plan: `(plan, out, *views, **attrs)`, the native kernels of an op that does not fuse.
+    leads_loop: `(plan, out, *views, fused)`, a `plan` that also does a loop over `out`; False if it cannot.
     view: `(view, **attrs)`, for an op that only looks at its operand's memory in another way.
     exact: `kernel` gives the same bits as native code, and eager mode may use it. Otherwise eager mode runs
         the native code, on float32 for halves, and `kernel` is left with the complex dtypes.
@@ -60,7 +61,8 @@ class Op:
         kernel: Callable[..., Any] | None = None,
         emit: Callable[..., Any] | None = None,
         cost: int = 1,
-        plan: Callable[..., None] | None = None,
+        plan: Callable[..., View | None] | None = None,
+        leads_loop: Callable[..., bool] | None = None,
         view: Callable[..., View | None] | None = None,
         exact: bool = True,
         expand: Rule | None = None,
@@ -80,6 +82,7 @@ class Op:
         self.emit, self.cost, self.view, self.expand, self.fault = emit, cost, view, expand, fault
         self.plan = plan or (partial(_plan_elementwise, self) if emit else None)
         self.holomorphic, self.bilinear, self.effect = holomorphic, bilinear, effect
+        self.leads_loop = leads_loop
 
         parameters = inspect.signature(infer).parameters.values()
         self.operands = [p.name for p in parameters if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]

@@ -29,6 +29,7 @@ matmul: Op = Op(
     infer=_infer,
     kernel=lambda xp, x, y: xp.matmul(xp.ascontiguousarray(x), xp.ascontiguousarray(y)),
     plan=kernels.matmul,
+    leads_loop=kernels.matmul_and_loop,
     exact=False,
     vjp=(lambda grad, y: matmul(grad, swap_last(y)), lambda grad, x: matmul(swap_last(x), grad)),
     holomorphic=True,

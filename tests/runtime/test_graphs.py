@@ -97,7 +97,7 @@ def test_native_numbers_give_what_python_gives_or_fault(name, kinds):
     compiled = Executable(builder.region)
     for pair in itertools.product(*(NUMBERS[kind] for kind in kinds)):
         try:
-            (result,) = compiled(pair)
+            (result,) = compiled.run(pair)
         except Fault:
             assert pair[1] == 0 or any(type(n) is int and abs(n) > 2**53 for n in pair), pair
         else:

@@ -46,7 +46,7 @@ class _Along(enum.Enum):
     CHANNELS, GROUPS, ROWS = range(3)
 
 
-def convolve(plan: Plan, out: View, x: View, weight: View, *, geometry: Geometry) -> None:
+def convolve(plan: Plan, out: View, x: View, weight: View, *, geometry: Geometry) -> View | None:
     out, x, filters = _grouped(out, geometry), _grouped(x, geometry), _split(weight, 0, geometry.groups)
     row = _row_length(out, x, filters, geometry) if geometry.stride[-1] == 1 else 0
     along = _choose(plan, out, row)
@@ -54,11 +54,10 @@ def convolve(plan: Plan, out: View, x: View, weight: View, *, geometry: Geometry
     target = _room(plan, out, _IMAGE_CHANNEL, along)
     patches = _patches(x, out.shape[3:], filters.shape[3:], geometry.stride, geometry.dilation)
     _apply_filters(plan, target, patches, filters, along)
-    if target is not out:
-        plan.copy(out, target)
+    return _delivered(plan, out, target, geometry)
 
 
-def convolve_transposed(plan: Plan, out: View, x: View, weight: View, *, geometry: Geometry) -> None:
+def convolve_transposed(plan: Plan, out: View, x: View, weight: View, *, geometry: Geometry) -> View | None:
     """The adjoint of `convolve`. Results a stride apart meet the same taps, so each phase is a product."""
     out, x = _grouped(out, geometry), _grouped(x, geometry)
     filters = _swapped(_split(weight, 0, geometry.groups), 1, 2)
@@ -80,8 +79,18 @@ def convolve_transposed(plan: Plan, out: View, x: View, weight: View, *, geometr
         corner = _spatial(x, [(first, 0, 1) for first in first_inputs])
         patches = _patches(corner, part.shape[3:], reaching.shape[3:], (1,) * len(phases), input_steps)
         _apply_filters(plan, part, patches, reaching, along)
+    return _delivered(plan, out, target, geometry)
+
+
+def _delivered(plan: Plan, out: View, target: View, geometry: Geometry) -> View | None:
+    """Leaves images in the layout that they were computed in, if the ops that follow can take it."""
+    if target is not out and plan.takes_any_layout and target.is_fixed and not geometry.channels_last:
+        batch, groups, channels, *sizes = target.shape
+        if (images := target.reshaped((batch, groups * channels, *sizes))) is not None:
+            return images
     if target is not out:
         plan.copy(out, target)
+    return None
 
 
 def correlate(plan: Plan, out: View, x: View, grad: View, *, geometry: Geometry) -> None:
@@ -92,10 +101,12 @@ def correlate(plan: Plan, out: View, x: View, grad: View, *, geometry: Geometry)
     target = _room(plan, out, _FILTER_CHANNEL, along)
     patches = _patches(x, grad.shape[3:], out.shape[3:], geometry.stride, geometry.dilation)
     positions, taps = range(3, len(x.shape)), range(len(x.shape), len(patches.shape))
+    # Neighbouring rows of the product should read neighbouring elements.
+    by_channel = same(x.strides[_IMAGE_CHANNEL], 1)
     _contract_channels(
         plan,
-        target.transposed((0, 2, *positions, 1)),
-        patches.transposed((1, 2, *taps, 0, *positions)),
+        target.transposed((0, *positions, 2, 1) if by_channel else (0, 2, *positions, 1)),
+        patches.transposed((1, *taps, 2, 0, *positions) if by_channel else (1, 2, *taps, 0, *positions)),
         grad.transposed((1, 0, *positions, 2)),
         along,
     )

@@ -9,6 +9,7 @@ from ...fusion.loops import Fused
 from ...fusion.plan import Plan
 from ...fusion.views import View, chunks, coalesce, dot
 from ...ir.symbolic import same
+from ..assembly import Lanes
 from ..kernel import Kernel
 
 
@@ -30,6 +31,16 @@ def plan_copy(plan: Plan, target: View, source: View) -> None:
     plan.loop(fused)
 
 
+def transposed(lines: list[Lanes]) -> list[Lanes]:
+    """The columns of a square of vectors."""
+    size, half = len(lines), len(lines) // 2
+    low = [lane for i in range(half) for lane in (i, size + i)]
+    for _ in range(size.bit_length() - 1):
+        pairs = zip(lines[:half], lines[half:])
+        lines = [a.shuffle([lane + shift for lane in low], b) for a, b in pairs for shift in (0, half)]
+    return lines
+
+
 def _transpose(k: Kernel, dtype: DType, rank: int, tile: int) -> None:
     source, target = k.buffers(dtype, dtype)
     shape, reads, writes = (k.take_sizes(rank) for _ in range(3))
@@ -46,13 +57,7 @@ def _transpose(k: Kernel, dtype: DType, rank: int, tile: int) -> None:
             # Past an edge, the last line stands in. Stores go last line first, so the real one is written last.
             picks = [at + i if even_columns else k.least(at + i, columns - 1) for i in range(tile)]
             lines = [(source + pick * reads[-1]).load(tile, row_mask) for pick in picks]
-            half = tile // 2
-            low = [lane for i in range(half) for lane in (i, tile + i)]
-            for _ in range(tile.bit_length() - 1):
-                pairs = zip(lines[:half], lines[half:])
-                lines = [
-                    a.shuffle([lane + shift for lane in low], b) for a, b in pairs for shift in (0, half)
-                ]
+            lines = transposed(lines)
             for i in reversed(range(tile)):
                 line = row + i if even_rows else k.least(row + i, rows - 1)
                 (target + (line * writes[-2] + at)).store(lines[i], column_mask)

@@ -27,13 +27,16 @@ _CHUNK = 256  # elements in a unit of a flat loop
 
 
 def plan_fused(plan: Plan, fused: Fused) -> None:
-    cost = sum(getattr(step.kind, "cost", 1) for step in fused.steps) + 2 * len(fused.stores)
-    work = math.prod(fused.shape) * (cost + 2 * len(fused.reductions)) // 8
     widest = max((step.dtype for step in fused.steps), key=lambda dtype: dtype.itemsize)
-    (_plan_reduce if fused.reductions else _plan_map)(plan, fused, widest, work)
+    (_plan_reduce if fused.reductions else _plan_map)(plan, fused, widest, cycles(fused))
 
 
-def _pitches(
+def cycles(fused: Fused) -> Size:
+    cost = sum(getattr(step.kind, "cost", 1) for step in fused.steps)
+    return math.prod(fused.shape) * (cost + 2 * len(fused.stores) + 2 * len(fused.reductions)) // 8
+
+
+def tile_pitches(
     views: Sequence[View], shape: Sequence[Size], strides: Sequence[Sequence[Size]], step: int
 ) -> list[int]:
     return [row_pitch(view.offset, shape, walk) * step for view, walk in zip(views, strides)]
@@ -46,9 +49,17 @@ def _plan_map(plan: Plan, fused: Fused, widest: DType, work: Size) -> None:
     views, step = fused.views, _CHUNK if len(shape) == 1 else 1
     options = fused.body, len(shape), _width(plan, widest, shape[-1])
     sizes = [*shape, *sum(strides, []), *fused.numbers]
-    split = Split(shape[0], step, 1, _pitches(views, shape, strides, step), has_rows=len(shape) > 1)
+    split = Split(shape[0], step, 1, tile_pitches(views, shape, strides, step), has_rows=len(shape) > 1)
     plan.launch(
-        _map, options, views, sizes, chunks(shape[0], step), work, range(len(fused.loads), len(views)), split
+        _map,
+        options,
+        views,
+        sizes,
+        chunks(shape[0], step),
+        work,
+        range(len(fused.loads), len(views)),
+        split,
+        fused.overlays(),
     )
 
 
@@ -69,10 +80,18 @@ def _plan_reduce(plan: Plan, fused: Fused, widest: DType, work: Size) -> None:
     options = fused.body, len(grid), _width(plan, widest, inner[-1]) if inner else LANES, len(outer), reducers
     sizes = [*shape, *sum(strides, []), *fused.numbers, *dense_strides(grid)]
     views, step = fused.views + partials, 1 if outer else BLOCK
-    pitches = _pitches(fused.views, shape, strides, step) + [math.prod(grid[1:])] * len(partials)
+    pitches = tile_pitches(fused.views, shape, strides, step) + [math.prod(grid[1:])] * len(partials)
     split = Split(shape[0], step, math.prod(unit_grid[1:]), pitches, has_rows=len(shape) > 1)
     plan.launch(
-        _reduce, options, views, sizes, math.prod(unit_grid), work, range(len(fused.loads), len(views)), split
+        _reduce,
+        options,
+        views,
+        sizes,
+        math.prod(unit_grid),
+        work,
+        range(len(fused.loads), len(views)),
+        split,
+        fused.overlays(),
     )
     for partial, (_, reducer, out) in zip(partials, fused.reductions):
         if partial is not out:
@@ -98,7 +117,7 @@ def _width(plan: Plan, dtype: DType, extent: Size) -> int:
     return min(width, 4) if plan.exact_sizes and type(extent) is int and known(extent <= 4) else width
 
 
-class _Body:
+class Body:
     """Evaluates a fused body for one vector, and does its stores."""
 
     def __init__(self, k: Kernel, body: Any, rank: int, width: int) -> None:
@@ -141,7 +160,7 @@ class _Body:
 
 
 def _map(k: Kernel, spec: Any, rank: int, width: int) -> None:
-    body = _Body(k, spec, rank, width)
+    body = Body(k, spec, rank, width)
     extent = body.shape[-1]
     start: Index
     with contextlib.ExitStack() as nest:
@@ -155,7 +174,7 @@ def _map(k: Kernel, spec: Any, rank: int, width: int) -> None:
 
 
 def _reduce(k: Kernel, spec: Any, rank: int, width: int, axis: int, reducers: Any) -> None:
-    body = _Body(k, spec, rank, width)
+    body = Body(k, spec, rank, width)
     dtypes = [body.steps[register].dtype for register, _ in reducers]
     outs, out_strides = k.buffers(*dtypes), k.take_sizes(rank)
     identities = [k.constant(r.identity(dtype), dtype, width) for (_, r), dtype in zip(reducers, dtypes)]
@@ -178,7 +197,7 @@ def _reduce(k: Kernel, spec: Any, rank: int, width: int, axis: int, reducers: An
 
 def _reduce_row(
     k: Kernel,
-    body: _Body,
+    body: Body,
     place: list[Index],
     start: Index,
     stop: Index,
@@ -202,7 +221,7 @@ def _reduce_row(
 
 def _reduce_columns(
     k: Kernel,
-    body: _Body,
+    body: Body,
     place: list[Index],
     axis: int,
     rows: tuple[Index, Index],

@@ -1,8 +1,4 @@
-"""Matrix products in register tiles.
-
-An entry is a chain of fused multiply-adds over ascending `k` within blocks of `DEPTH`, and the blocks add in
-order. Tile sizes, packing and threads therefore change no bit.
-"""
+"""Plans matrix products: the shape of the tiles, the units of work, and how the right operand is read."""
 
 from __future__ import annotations
 
@@ -12,40 +8,68 @@ from dataclasses import replace
 from types import SimpleNamespace
 
 from ...dtypes import DType
-from ...fusion.loops import Reducer
+from ...fusion.loops import Fused, Reducer
 from ...fusion.plan import TILE, Plan, Split, row_pitch
-from ...fusion.views import View, chunks, coalesce, dot
+from ...fusion.views import View, chunks, coalesce
 from ...ir.symbolic import Size, known, same
-from ..assembly import Index, Lanes, Pointer
-from ..kernel import Kernel
-from .loops import combine_blocks
-from .walks import take_walk, walk
+from .loops import combine_blocks, cycles
+from .tiles import DEPTH, Reading, Recipe, Tile, multiply_tiles
+from .walks import walk
 
-DEPTH = 256
 _TILES_PER_UNIT = 24
 _PAGE = 4096
+_MOST_KEPT_BYTES = 1 << 20
 _IN_ORDER = Reducer(SimpleNamespace(emit=lambda b, x, y: x + y), lambda dtype: -0.0)
 
 
 def matmul(plan: Plan, out: View, x: View, y: View) -> None:
     """`out = x @ y`, for operands with equal batch axes. The rows of `out` are dense."""
-    swap = (*range(len(out.shape) - 2), len(out.shape) - 1, len(out.shape) - 2)
-    if same(out.shape[-1], 1) and same(x.strides[-2], 1) and same(out.strides[-2], 1):
-        # Vectors then run along the long side.
+    if _runs_down_columns(out, x):
+        swap = (*range(len(out.shape) - 2), len(out.shape) - 1, len(out.shape) - 2)
         out, x, y = out.transposed(swap), y.transposed(swap), x.transposed(swap)
-    if not (same(y.strides[-1], 1) or same(y.shape[-1], 1)):
+    if _is_long_sum(plan, out, x):
+        return _contract_by_blocks(plan, out, *_readable(plan, x, y))
+    contract(plan, out, *_readable(plan, x, y), len(out.shape) - 2)
+
+
+def matmul_and_loop(plan: Plan, out: View, x: View, y: View, fused: Fused) -> bool:
+    """Runs `fused` on each tile of `x @ y` as it is finished, in the place of loading `out`."""
+    if _runs_down_columns(out, x) or _is_long_sum(plan, out, x) or fused.counts_positions:
+        return False
+    views = [found for view in fused.views if (found := view.reshaped(out.shape)) is not None]
+    loads, stores = views[: len(fused.loads)], views[len(fused.loads) :]
+    if len(views) < len(fused.views) or not stores:
+        return False
+    if not same(out.shape[-1], 1) and not (
+        all(same(view.strides[-1], 1) for view in stores)
+        and all(same(view.strides[-1], 1) or same(view.strides[-1], 0) for view in loads)
+    ):
+        return False
+    x, y = _readable(plan, x, y)
+    if len(fused.steps) == len(stores) == 1:
+        contract(plan, stores[0], x, y, len(out.shape) - 2)
+    else:
+        written = [(register, view) for (register, _), view in zip(fused.stores, stores)]
+        loop = replace(fused, shape=out.shape, loads=loads, stores=written)
+        contract(plan, out, x, y, len(out.shape) - 2, loop=loop)
+    return True
+
+
+def _runs_down_columns(out: View, x: View) -> bool:
+    """Whether the result is one column, so that vectors had better run along the long side."""
+    return same(out.shape[-1], 1) and same(x.strides[-2], 1) and same(out.strides[-2], 1)
+
+
+def _readable(plan: Plan, x: View, y: View) -> tuple[View, View]:
+    if not any(same(number, 1) for number in (*y.strides[-2:], y.shape[-1])):
         y = plan.copied(y)
-    batch = len(out.shape) - 2
-    x = replace(x, shape=(*x.shape, y.shape[-1]), strides=(*x.strides, 0))
-    if not batch and _is_long_sum(plan, *x.shape) and out.is_dense:
-        return _contract_by_blocks(plan, out, x, y)
-    contract(plan, out, x, y, batch)
+    return replace(x, shape=(*x.shape, y.shape[-1]), strides=(*x.strides, 0)), y
 
 
-def _is_long_sum(plan: Plan, m: Size, depth: Size, n: Size) -> bool:
+def _is_long_sum(plan: Plan, out: View, x: View) -> bool:
     """A small result of many terms, such as a weight's gradient over a large batch."""
-    fixed = plan.exact_sizes and all(type(size) is int for size in (m, depth, n))
-    return fixed and depth > 4 * DEPTH and 0 < m * n <= DEPTH * DEPTH // 2
+    fixed = plan.exact_sizes and all(type(size) is int for size in (*out.shape, x.shape[-1]))
+    return fixed and len(out.shape) == 2 and x.shape[-1] > 4 * DEPTH and 0 < out.size <= DEPTH * DEPTH // 2
 
 
 def _contract_by_blocks(plan: Plan, out: View, x: View, y: View) -> None:
@@ -59,139 +83,129 @@ def _contract_by_blocks(plan: Plan, out: View, x: View, y: View) -> None:
     combine_blocks(plan, out, partials, (1, blocks, m * n), _IN_ORDER)
 
 
-def contract(plan: Plan, out: View, x: View, y: View, batch_rank: int, whole_depth: int = 0) -> None:
+def contract(
+    plan: Plan, out: View, x: View, y: View, batch_rank: int, whole_depth: int = 0, loop: Fused | None = None
+) -> None:
     """`out[*batch, *row, n]` is the sum of `x[*batch, *row, *k, n] * y[*batch, *k, n]` over `k`, row-major.
 
-    The last axis is dense in `out` and `y`. In `x` it is dense or broadcast. The other strides are free and
-    may overlap, so the patches of a convolution are just a view. With `whole_depth`, the batch is the blocks of one
-    sum of that length, so the last may be short.
+    The last axis is dense in `out`. In `x` it is dense or broadcast. In `y` it is dense, or else a single `k` is.
+    The other strides are free and may overlap, so the patches of a convolution are just a view. With `whole_depth`,
+    the batch is the blocks of one sum of that length, so the last may be short. With `loop`, which has the shape
+    of `out` and loads it, only the loop's results are written.
     """
     last, n = len(out.shape) - 1, out.shape[-1]
     row_shape, depth_shape = out.shape[batch_rank:-1], y.shape[batch_rank:-1]
     m, depth = math.prod(row_shape), math.prod(depth_shape)
-    batch, strides = coalesce(out.shape[:batch_rank], [view.strides[:batch_rank] for view in (x, y, out)])
+    is_transposed = not (same(y.strides[-1], 1) or same(n, 1))
+    tile = _tile(plan, out.dtype, m, n, narrow=is_transposed or loop is not None and len(loop.steps) > 8)
+    panels, panel_pitch = chunks(n, tile.columns), tile.columns * (y.strides[-1] if is_transposed else 1)
+    y_walk = walk(plan, depth_shape, y.strides[batch_rank:-1])
+    is_scattered = is_transposed or _is_scattered(y_walk, out.dtype)
+    if (
+        is_scattered
+        and len(y.shape) == 2
+        and known(y.size * y.dtype.itemsize <= _MOST_KEPT_BYTES)
+        and plan.recurs(y)
+    ):
+        y, y_walk, panel_pitch = _in_panels(plan, y, tile.columns), tile.columns, depth * tile.columns
+        is_scattered = is_transposed = False
+
+    looped = [] if loop is None else loop.views
+    batch, strides = coalesce(out.shape[:batch_rank], [v.strides[:batch_rank] for v in (x, y, out, *looped)])
+    is_plain = len(row_shape) == 1 and not batch
+    tile, unit_rows = _unit(plan, tile, math.prod(batch) * panels, m, n * depth if is_plain else None)
+    reading = Reading.TRANSPOSED if is_transposed else Reading.DIRECT
+    if is_transposed and type(m) is int and m <= _TILES_PER_UNIT * tile.rows:
+        unit_rows = _TILES_PER_UNIT * tile.rows  # or each unit would transpose the same panel again
+    elif is_scattered and not is_transposed and (type(m) is not int or min(m, unit_rows) > 4 * tile.rows):
+        reading = Reading.PACKED
     walks = [
         walk(plan, row_shape, x.strides[batch_rank:last]),
         walk(plan, depth_shape, x.strides[last:-1]),
-        walk(plan, depth_shape, y.strides[batch_rank:-1]),
+        y_walk,
         walk(plan, row_shape, out.strides[batch_rank:-1]),
     ]
-    rows, vectors, width = _tile(plan, out.dtype, m, n)
-    panels = chunks(n, vectors * width)
-    tiles = _TILES_PER_UNIT
-    if all(type(size) is int for size in (m, n, *batch)) and 0 < math.prod(batch) * panels < 4:
-        tiles = max(1, min(tiles, chunks(chunks(m, rows), 4)))  # enough units for the threads to share
-    is_plain = len(row_shape) == 1 and not batch
-    if is_plain and plan.exact_sizes and known(m > 4 * TILE) and known(n * depth <= DEPTH * DEPTH):
-        rows = 1 << (rows.bit_length() - 1)  # units that end where a band's tiles do
-        tiles = TILE // 2 // rows
-    pitch = walks[2]
-    scattered = (
-        type(pitch) is not int or pitch * out.dtype.itemsize % (_PAGE // 4) == 0 or abs(pitch) > _PAGE // 4
-    )
-    packed = scattered and (type(m) is not int or min(m, tiles * rows) > 4 * rows)
-    even = type(n) is int and n % (vectors * width) == 0
-    tabled = tuple(type(way) is View for way in walks)
-    views = [x, y, out, *(way for way in walks if type(way) is View)]
-    sizes = [*batch, m, n, depth, tiles * rows, *sum(strides, [])]
-    sizes += [way for way in walks if type(way) is not View]
-    units = math.prod(batch) * chunks(m, tiles * rows) * panels
-    work = math.prod(batch) * m * panels * vectors * (depth + 2)
-    options = (
+    tables = [way for way in walks if type(way) is View]
+    sizes = [*batch, m, n, depth, unit_rows, panel_pitch, y.strides[-1] if is_transposed else 1]
+    sizes += [*sum(strides[:3], []), *(way for way in walks if type(way) is not View)]
+    work = math.prod(batch) * m * panels * tile.vectors * (depth + 2)
+    views, outputs, overlays, epilogue = [x, y, out, *tables], [2], [], None
+    if loop is not None:
+        slot = [view.buffer for view in looped].index(out.buffer)
+        views = [x, y, looped[-1], *looped[:slot], looped[-1], *looped[slot + 1 :]]  # `out` never exists
+        outputs = [at for at, view in enumerate(views) if any(view is place for _, place in loop.stores)]
+        overlays = [pair for pair in loop.overlays() if pair[1] not in (x.buffer, y.buffer, out.buffer)]
+        sizes += [*batch, m, n, *(s for v, of in zip(looped, strides[3:]) for s in (*of, *v.strides[-2:]))]
+        sizes, work, epilogue = sizes + loop.numbers, work + cycles(loop), (loop.body, slot)
+    recipe = Recipe(
         out.dtype,
         len(batch),
-        (rows, vectors, width),
-        packed,
-        even,
-        tabled,
-        same(x.strides[-1], 0),
-        whole_depth,
+        tile,
+        reading,
+        even=type(n) is int and n % tile.columns == 0,
+        tabled=tuple(type(way) is View for way in walks),
+        broadcast=same(x.strides[-1], 0),
+        whole_depth=whole_depth,
+        epilogue=epilogue,
     )
     split = None
-    if whole_depth or (is_plain and not any(tabled)):
-        step, extent = (DEPTH, whole_depth) if whole_depth else (tiles * rows, m)
-        axis, count = (0, 1) if whole_depth else (batch_rank, step)
-        pitches = [row_pitch(v.offset, v.shape[axis:], v.strides[axis:]) * count for v in (x, y, out)]
-        pitches[1] *= bool(whole_depth)  # every row reads all of `y`
-        split = Split(extent, step, panels * (chunks(m, tiles * rows) if whole_depth else 1), pitches)
-    plan.launch(_contract, options, views, sizes, units, work, [2], split)
+    if whole_depth:
+        split = Split(whole_depth, DEPTH, panels * chunks(m, unit_rows), _pitches(views, 0, 1))
+    elif is_plain and not tables:
+        pitches = _pitches(views, batch_rank, unit_rows)
+        split = Split(m, unit_rows, panels, [pitches[0], 0, *pitches[2:]])  # every row reads all of `y`
+    units = math.prod(batch) * chunks(m, unit_rows) * panels
+    plan.launch(multiply_tiles, (recipe,), views, sizes, units, work, outputs, split, overlays)
 
 
-def _tile(plan: Plan, dtype: DType, m: Size, n: Size) -> tuple[int, int, int]:
-    """Rows, vectors and lanes of the tile that wastes least at the edges."""
+def _pitches(views: Sequence[View], axis: int, count: int) -> list[int]:
+    return [row_pitch(view.offset, view.shape[axis:], view.strides[axis:]) * count for view in views]
+
+
+def _is_scattered(pitch: Size | View, dtype: DType) -> bool:
+    """Whether rows this far apart would crowd a few sets of the cache, or span too many pages."""
+    return type(pitch) is not int or pitch * dtype.itemsize % (_PAGE // 4) == 0 or abs(pitch) > _PAGE // 4
+
+
+def _in_panels(plan: Plan, y: View, columns: int) -> View:
+    """A copy of `y` in which each run of `columns` columns is a dense matrix, one after the other."""
+    (depth, n), whole = y.shape, y.shape[1] // columns
+
+    def pack() -> View:
+        panels = plan.empty((chunks(n, columns), depth, columns), y.dtype)
+        source = replace(y, shape=(whole, depth, columns), strides=(columns * y.strides[1], *y.strides))
+        if whole:
+            plan.copy(panels.windowed([(0, whole, 1), (0, depth, 1), (0, columns, 1)]), source)
+        if rest := n - whole * columns:
+            source = y.windowed([(0, depth, 1), (n - rest, rest, 1)])
+            plan.copy(panels.windowed([whole, (0, depth, 1), (0, rest, 1)]), source)
+        return replace(panels, shape=y.shape, strides=(columns, 1))
+
+    return plan.kept(y, columns, pack)
+
+
+def _tile(plan: Plan, dtype: DType, m: Size, n: Size, narrow: bool) -> Tile:
+    """The tile that wastes least at the edges. A few rows take a wide one, which reads long runs of memory."""
     width, registers = plan.target.lanes(dtype), plan.target.registers
     vectors = 4 if registers == 32 else 2
+    if type(m) is int and 0 < m <= 2 and not narrow:
+        vectors = registers // 2 // m
     if type(n) is int:
         width = min(width, 4) if n <= 4 else width
         needed = max(chunks(n, width), 1)
         vectors = min(range(vectors, 0, -1), key=lambda v: chunks(needed, v) * (v + 0.4))
-    rows = min((registers - vectors - 2) // vectors, 6 if vectors > 2 else 8)
+    rows = max(min((registers - vectors - 2) // vectors, 6 if vectors > 2 else 8), 1)
     if type(m) is int and (plan.exact_sizes or m <= 4):
         rows = min(range(rows, 0, -1), key=lambda r: chunks(m, r) * (max(r * vectors, 8) + 1) + r / 100)
-    return rows, vectors, width
+    return Tile(rows, vectors, width)
 
 
-def _contract(
-    k: Kernel,
-    dtype: DType,
-    rank: int,
-    tile_shape: tuple[int, int, int],
-    packed: bool,
-    even: bool,
-    tabled: tuple[bool, ...],
-    broadcast: bool,
-    whole_depth: int,
-) -> None:
-    x, y, out = k.buffers(dtype, dtype, dtype)
-    batch, (m, n, depth, unit_rows) = k.take_sizes(rank), k.take_sizes(4)
-    x_strides, y_strides, out_strides = (k.take_sizes(rank) for _ in range(3))
-    x_row, x_step, y_step, out_row = (take_walk(k, table) for table in tabled)
-    rows, vectors, width = tile_shape
-    panel_width = vectors * width
-    pack = k.stack(dtype, DEPTH * panel_width) if packed else None
-    one_block = type(depth) is int and depth <= DEPTH
-    even_rows = type(m) is int and m % rows == 0
-
-    def load_line(line: Pointer, masks: Sequence[Lanes | None]) -> list[Lanes]:
-        return [(line + v * width).load(width, mask) for v, mask in enumerate(masks)]
-
-    def multiply(lines: list[Pointer], first: Index, count: Index) -> list[Lanes]:
-        with k.loop(0, count, 1, [k.constant(0, dtype, width)] * (rows * vectors)) as step:
-            if pack is not None:
-                right = load_line(pack + step.index * panel_width, [None] * vectors)
-            else:
-                right = load_line(y + y_step(first + step.index), masks)
-            along = x_step(first + step.index)
-            for row, line in enumerate(lines):
-                place = line + along
-                left = [place.load().spread(width)] * vectors if broadcast else load_line(place, masks)
-                for v in range(vectors):
-                    step.values[row * vectors + v] = k.fma(left[v], right[v], step.values[row * vectors + v])
-        return step.values
-
-    with k.loop(k.begin, k.end) as unit:
-        *place, top, column = k.unravel(unit.index, [*batch, chunks(m, unit_rows), chunks(n, panel_width)])
-        top, column = top * unit_rows, column * panel_width
-        x = x + (dot(place, x_strides) + (0 if broadcast else column))
-        y, out = y + (dot(place, y_strides) + column), out + (dot(place, out_strides) + column)
-        masks = [None if even else k.first_lanes(n - column - v * width, width) for v in range(vectors)]
-        # One block runs even when there is nothing to add, and writes the zeros.
-        blocks_end = max(depth, 1) if type(depth) is int else k.intrinsic("smax", depth, 1)
-        with k.loop(0, blocks_end, DEPTH) as block:
-            count = k.least(whole_depth - place[0] * DEPTH if whole_depth else depth - block.index, DEPTH)
-            if pack is not None:
-                with k.loop(0, count) as line:
-                    for v, value in enumerate(load_line(y + y_step(block.index + line.index), masks)):
-                        (pack + (line.index * panel_width + v * width)).store(value)
-            with k.loop(top, k.least(top + unit_rows, m), rows) as tile:
-                # Past the last row, that row is computed again and written again with the same values.
-                picks = [tile.index + r if even_rows else k.least(tile.index + r, m - 1) for r in range(rows)]
-                totals = multiply([x + x_row(r) for r in picks], block.index, count)
-                lines = [out + out_row(r) for r in picks]
-                if not one_block:
-                    with k.when(block.index > 0, totals) as later:
-                        earlier = [value for line in lines for value in load_line(line, masks)]
-                        later.values = [a + b for a, b in zip(earlier, totals)]
-                    totals = later.values
-                for at, total in enumerate(totals):
-                    (lines[at // vectors] + at % vectors * width).store(total, masks[at % vectors])
+def _unit(plan: Plan, tile: Tile, strips: Size, m: Size, y_size: Size | None) -> tuple[Tile, int]:
+    """The rows in a unit of work, of which there are `strips` side by side. `y_size` is given for one matrix."""
+    if y_size is not None and plan.exact_sizes and known(m > 4 * TILE) and known(y_size <= DEPTH * DEPTH):
+        rows = 1 << (tile.rows.bit_length() - 1)
+        return tile._replace(rows=rows), TILE // 2  # units that end where a band's tiles do
+    tiles = _TILES_PER_UNIT
+    if type(m) is int and type(strips) is int and 0 < strips < 4:
+        tiles = max(1, min(tiles, chunks(chunks(m, tile.rows), 4)))  # enough units for the threads to share
+    return tile, tiles * tile.rows
