@@ -44,7 +44,20 @@ __all__ = sorted(
 )
 
 if _TYPE_CHECKING:
-    from . import autograd, base, distributed, fft, linalg, nn, optimizer, regularizer, utils, version, vision
+    from . import (
+        autograd,
+        base,
+        distributed,
+        fft,
+        linalg,
+        nn,
+        onnx,
+        optimizer,
+        regularizer,
+        utils,
+        version,
+        vision,
+    )
 else:
 
     def __getattr__(name: str) -> _Any:

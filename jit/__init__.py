@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING, Any
 
-from .errors import CaptureError, CaptureWarning
+from .errors import CaptureError, CaptureWarning, ExportError
 from .marks import ignore_module, not_to_static
 from .options import enable_to_static
 from .static_function import StaticFunction, to_static
@@ -10,6 +10,7 @@ from .static_function import StaticFunction, to_static
 __all__ = [
     "CaptureError",
     "CaptureWarning",
+    "ExportError",
     "StaticFunction",
     "TranslatedLayer",
     "enable_to_static",

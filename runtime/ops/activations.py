@@ -13,6 +13,8 @@ from .op import Op
 # A formula is written once, for lanes and for tensors: `f(op, x)` applies an elementary function to either.
 Formula = Callable[[Callable[[Op, Any], Any], Any], Any]
 
+FORMULAS: dict[Op, Formula] = {}
+
 _DENSITY_AT_ZERO = 1 / math.sqrt(2 * math.pi)
 _LINEAR = math.sqrt(2 / math.pi)
 _CUBIC = 0.044715 * _LINEAR
@@ -47,7 +49,9 @@ def _with_slope(name: str, cost: int, value: Formula, slope: Formula, curvature:
 
     second = lambda grad, x: grad * curvature(Op.__call__, x)
     first = unary(f"{name}_slope", FLOATS, emit=on_lanes(slope), cost=cost + 20, vjp=second)
-    return unary(name, FLOATS, emit=on_lanes(value), cost=cost, vjp=lambda grad, x: grad * first(x))
+    op = unary(name, FLOATS, emit=on_lanes(value), cost=cost, vjp=lambda grad, x: grad * first(x))
+    FORMULAS.update({op: value, first: slope})
+    return op
 
 
 gelu = _with_slope(

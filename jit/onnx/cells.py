@@ -1,0 +1,97 @@
+"""The cells that hold running gradient sums through control flow. ONNX has no memory to write, so they are state.
+
+A cell is a position, with 0 for null. `Writer.state` holds the number of the backward pass that filled each cell,
+a sequence of sums for each dtype, and a count of passes; every branch and loop with cells in it passes them on.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from oarlock.eager.core.dispatch import wrap
+from oarlock.runtime.dtypes import DType, int64
+from oarlock.runtime.ir import instructions as ins
+from oarlock.runtime.ir.graph import Node, Region
+from oarlock.runtime.ir.symbolic import Sym, select
+from oarlock.runtime.ir.types import INT, ListType, TensorType
+
+from . import lists
+from .table import size_of
+from .writer import CONVERSIONS, Writer, dtype_of
+
+_STATEFUL = (ins.UNIQUE, ins.CELL_NEW, ins.CELL_HAS, ins.CELL_TAKE, ins.CELL_PUT)
+_MARKS = TensorType((None,), int64)
+
+
+def uses_state(*regions: Region) -> bool:
+    return any(node.op in _STATEFUL for region in regions for node in region.walk())
+
+
+def begin(g: Writer, graph: Region) -> None:
+    """Makes the state, with just the null cell."""
+    sums = [node.inputs[2] for node in graph.walk() if node.op is ins.CELL_PUT]
+    sums += [node.result for node in graph.walk() if node.op is ins.CELL_TAKE]
+    g.state = {"passes": g.named(g.name(0), INT), "marks": g.named(g.name(g.vector([0])), _MARKS)}
+    g.state |= {
+        dtype_of(v.type): lists.empty(g, ListType(TensorType((None,), dtype_of(v.type)))) for v in sums
+    }
+    _add_places(g)
+
+
+def _add_places(g: Writer) -> None:
+    for key, sums in g.state.items():
+        if isinstance(key, DType):
+            g.state[key] = lists.inserted(g, sums, g.constant(np.zeros(0, key.numpy)))
+
+
+def _mark(g: Writer, cell: Sym, number: Any) -> None:
+    g.state["marks"] = g.node(
+        "ScatterElements", [_MARKS], g.state["marks"], g.vector([cell]), g.vector([number])
+    )[0]
+
+
+def _unique(g: Writer, node: Node) -> list[Any]:
+    g.state["passes"] = g.number(Sym.of(g.state["passes"]) + 1)
+    return [g.state["passes"]]
+
+
+def _new(g: Writer, node: Node) -> list[Any]:
+    position = size_of(g, g.state["marks"], 0)
+    g.state["marks"] = g.node("Concat", [_MARKS], g.state["marks"], g.vector([0]), axis=0)[0]
+    _add_places(g)
+    return [select(Sym.of(node.inputs[0]), position, 0)]
+
+
+def _has(g: Writer, node: Node) -> list[Any]:
+    cell, number = node.inputs
+    return [Sym.of(g.node("Gather", [INT], g.state["marks"], cell)[0]) == Sym.of(number)]
+
+
+def _take(g: Writer, node: Node) -> list[Any]:
+    cell, kind = g.symbol(node.inputs[0]), node.result.type
+    if not node.attrs["keep"]:
+        _mark(g, cell, 0)
+    return [wrap(lists.item_at(g, g.state[kind.dtype], cell, kind))]
+
+
+def _put(g: Writer, node: Node) -> list[Any]:
+    cell, total = g.symbol(node.inputs[0]), node.inputs[2]
+    _mark(g, cell, select(cell == 0, 0, Sym.of(node.inputs[1])))
+    g.state[total.type.dtype] = lists.inserted(
+        g, lists.erased(g, g.state[total.type.dtype], cell), total, cell
+    )
+    return []
+
+
+CONVERSIONS.update(
+    {
+        ins.UNIQUE: _unique,
+        ins.CELL_NEW: _new,
+        ins.CELL_ADDRESS: lambda g, node: node.inputs,
+        ins.CELL_HAS: _has,
+        ins.CELL_TAKE: _take,
+        ins.CELL_PUT: _put,
+    }
+)
