@@ -12,11 +12,13 @@ from ...fusion.loops import Fused, Reducer
 from ...fusion.plan import TILE, Plan, Split, row_pitch
 from ...fusion.views import View, chunks, coalesce
 from ...ir.symbolic import Size, known, same
+from ..support import support
 from .loops import combine_blocks, cycles
 from .tiles import DEPTH, Reading, Recipe, Tile, multiply_tiles
 from .walks import walk
 
-_TILES_PER_UNIT = 24
+_MOST_UNIT_ROWS = 264  # enough to pay for packing a panel, few enough to stay in the cache for the next one
+_UNITS_PER_THREAD = 2
 _PAGE = 4096
 _MOST_KEPT_BYTES = 1 << 20
 _IN_ORDER = Reducer(SimpleNamespace(emit=lambda b, x, y: x + y), lambda dtype: -0.0)
@@ -105,7 +107,7 @@ def contract(
         is_scattered
         and len(y.shape) == 2
         and known(y.size * y.dtype.itemsize <= _MOST_KEPT_BYTES)
-        and plan.recurs(y)
+        and (plan.recurs(y) or known(m > 2 * _MOST_UNIT_ROWS))
     ):
         y, y_walk, panel_pitch = _in_panels(plan, y, tile.columns), tile.columns, depth * tile.columns
         is_scattered = is_transposed = False
@@ -115,9 +117,7 @@ def contract(
     is_plain = len(row_shape) == 1 and not batch
     tile, unit_rows = _unit(plan, tile, math.prod(batch) * panels, m, n * depth if is_plain else None)
     reading = Reading.TRANSPOSED if is_transposed else Reading.DIRECT
-    if is_transposed and type(m) is int and m <= _TILES_PER_UNIT * tile.rows:
-        unit_rows = _TILES_PER_UNIT * tile.rows  # or each unit would transpose the same panel again
-    elif is_scattered and not is_transposed and (type(m) is not int or min(m, unit_rows) > 4 * tile.rows):
+    if is_scattered and not is_transposed and (type(m) is not int or min(m, unit_rows) > 4 * tile.rows):
         reading = Reading.PACKED
     walks = [
         walk(plan, row_shape, x.strides[batch_rank:last]),
@@ -205,7 +205,8 @@ def _unit(plan: Plan, tile: Tile, strips: Size, m: Size, y_size: Size | None) ->
     if y_size is not None and plan.exact_sizes and known(m > 4 * TILE) and known(y_size <= DEPTH * DEPTH):
         rows = 1 << (tile.rows.bit_length() - 1)
         return tile._replace(rows=rows), TILE // 2  # units that end where a band's tiles do
-    tiles = _TILES_PER_UNIT
-    if type(m) is int and type(strips) is int and 0 < strips < 4:
-        tiles = max(1, min(tiles, chunks(chunks(m, tile.rows), 4)))  # enough units for the threads to share
-    return tile, tiles * tile.rows
+    if type(m) is not int or type(strips) is not int or not m * strips:
+        return tile, _MOST_UNIT_ROWS // 2 // tile.rows * tile.rows
+    shared = _UNITS_PER_THREAD * support().threads if m * strips > 16 * tile.rows else 1
+    units = max(chunks(m, _MOST_UNIT_ROWS), chunks(shared, strips))
+    return tile, chunks(chunks(m, units), tile.rows) * tile.rows

@@ -19,6 +19,7 @@ from .loops import Body
 from .walks import take_walk
 
 DEPTH = 256
+_LINES_AHEAD = 16  # of the one being packed, to prefetch
 
 
 class Tile(NamedTuple):
@@ -116,6 +117,9 @@ class _Product:
             return
         if self.recipe.reading is Reading.PACKED:
             with k.loop(0, count) as line:
+                ahead = self.y + self.y_step(k.least(first + line.index + _LINES_AHEAD, self.depth - 1))
+                for v in range(self.tile.vectors):
+                    (ahead + v * width).prefetch()
                 for v, value in enumerate(self._line(self.y + self.y_step(first + line.index), self.masks)):
                     (pack + (line.index * columns + v * width)).store(value)
             return
