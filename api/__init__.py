@@ -23,7 +23,7 @@ from oarlock.runtime.mpi.faults import watch as _watch_for_faults
 from .device import CPUPlace, CUDAPlace, get_device, set_device
 from .device import is_compiled_with_cinn, is_compiled_with_cuda, is_compiled_with_custom_device
 from .device import is_compiled_with_distribute, is_compiled_with_rocm, is_compiled_with_xpu
-from .framework import disable_static, get_flags, in_dynamic_mode, set_flags
+from .framework import disable_static, enable_static, get_flags, in_dynamic_mode, set_flags
 
 __version__ = "0.1.0"
 

@@ -3,14 +3,28 @@
 # ruff: noqa: F403
 import sys
 from types import ModuleType
+from typing import Any
 
+from oarlock.eager import Tensor
 from oarlock.eager.functions import creation, linalg, math, structure
 from oarlock.eager.functions.creation import *
 from oarlock.eager.functions.linalg import *
 from oarlock.eager.functions.math import *
 from oarlock.eager.functions.structure import *
 
-__all__ = [*creation.__all__, *linalg.__all__, *math.__all__, *structure.__all__]
+__all__ = ["fill_constant", *creation.__all__, *linalg.__all__, *math.__all__, *structure.__all__]
+
+
+def fill_constant(
+    shape: Any,
+    dtype: Any,
+    value: Any,
+    force_cpu: bool = False,
+    out: Tensor | None = None,
+    name: str | None = None,
+) -> Tensor:
+    """`full`, with the older order of arguments. The result is on the CPU in any case."""
+    return creation.full(shape, value, dtype, out=out)
 
 
 class _Callable(ModuleType):

@@ -1,5 +1,6 @@
 """Gradients: by the tape, by hand, and as whole matrices."""
 
+from oarlock._lazy import lazy_names
 from oarlock.eager.autograd.backward import backward, grad
 from oarlock.eager.autograd.custom import PyLayer, PyLayerContext
 from oarlock.eager.autograd.switches import enable_grad, is_grad_enabled, no_grad, set_grad_enabled
@@ -18,3 +19,5 @@ __all__ = [
     "no_grad",
     "set_grad_enabled",
 ]
+
+__getattr__ = lazy_names(__name__, {}, submodules="backward_utils ir_backward")

@@ -3,6 +3,7 @@
 import sys
 
 from oarlock import framework
+from oarlock._lazy import lazy_names
 from oarlock.framework import CPUPlace, CUDAPlace, ParamAttr, core, get_flags, in_dygraph_mode, set_flags
 from oarlock.utils import unique_name
 
@@ -23,6 +24,17 @@ __all__ = [
     "unique_name",
     "wrapped_decorator",
 ]
+
+__getattr__ = lazy_names(
+    __name__,
+    {
+        "oarlock.static": """BuildStrategy CompiledProgram Executor Program Scope Variable cpu_places
+            default_main_program default_startup_program device_guard global_scope gradients name_scope
+            program_guard scope_guard""",
+        "oarlock.base.data_feeder": "DataFeeder",
+    },
+    submodules="backward data_feeder executor libpaddle",
+)
 
 is_compiled_with_cuda = core.is_compiled_with_cuda
 

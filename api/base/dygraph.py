@@ -5,6 +5,7 @@ from contextlib import contextmanager
 
 from oarlock.eager.autograd.backward import grad
 from oarlock.eager.autograd.switches import no_grad
+from oarlock.eager.core.mode import eagerly
 from oarlock.eager.functions.creation.arguments import PlaceLike, as_place
 from oarlock.eager.layers import unique_name
 
@@ -15,5 +16,5 @@ __all__ = ["grad", "guard", "no_grad"]
 def guard(place: PlaceLike = None) -> Iterator[None]:
     """Runs a `with` block eagerly on `place`, with the numbering of parameter names restarted."""
     as_place(place)
-    with unique_name.guard():
+    with eagerly(), unique_name.guard():
         yield

@@ -1,5 +1,6 @@
 """Modes and switches, under the paths that Paddle code imports them from."""
 
+from oarlock._lazy import lazy_names
 from oarlock.device import CPUPlace, CUDAPlace
 from oarlock.eager.autograd.backward import grad
 from oarlock.eager.autograd.switches import no_grad
@@ -8,7 +9,15 @@ from oarlock.eager.layers import ParamAttr
 
 from . import core, random
 from .flags import get_flags, set_flags
-from .modes import disable_static, in_dygraph_mode, in_dynamic_mode, use_pir_api
+from .modes import (
+    disable_static,
+    enable_static,
+    in_dygraph_mode,
+    in_dynamic_mode,
+    in_dynamic_or_pir_mode,
+    in_pir_mode,
+    use_pir_api,
+)
 
 __all__ = [
     "CPUPlace",
@@ -16,11 +25,14 @@ __all__ = [
     "ParamAttr",
     "core",
     "disable_static",
+    "enable_static",
     "get_default_dtype",
     "get_flags",
     "grad",
     "in_dygraph_mode",
     "in_dynamic_mode",
+    "in_dynamic_or_pir_mode",
+    "in_pir_mode",
     "no_grad",
     "random",
     "seed",
@@ -28,3 +40,12 @@ __all__ = [
     "set_flags",
     "use_pir_api",
 ]
+
+__getattr__ = lazy_names(
+    __name__,
+    {
+        "oarlock.static": "Program Variable default_main_program default_startup_program name_scope program_guard",
+        "oarlock.static.program": "Block",
+        "oarlock.eager.layers.parameter": "EagerParamBase Parameter",
+    },
+)

@@ -1,5 +1,8 @@
 """The parts of Paddle's native module that its users call."""
 
+from typing import Any
+
+from oarlock._lazy import lazy_names
 from oarlock.device import (
     CPUPlace,
     CUDAPlace,
@@ -8,12 +11,15 @@ from oarlock.device import (
     is_compiled_with_rocm,
     is_compiled_with_xpu,
 )
+from oarlock.runtime import dtypes
 from oarlock.runtime.devices import Place
 
 __all__ = [
     "CPUPlace",
     "CUDAPlace",
+    "DataType",
     "Place",
+    "VarDesc",
     "is_compiled_with_cuda",
     "is_compiled_with_custom_device",
     "is_compiled_with_rocm",
@@ -21,6 +27,43 @@ __all__ = [
     "op_support_gpu",
     "set_prim_eager_enabled",
 ]
+
+
+__getattr__ = lazy_names(
+    __name__,
+    {
+        "oarlock.static.backward": "call_vjp has_vjp",
+        "oarlock.jit.static.scope": "DenseTensor Scope",
+        "oarlock.fluid.descriptions": "get_grad_op_desc",
+        "oarlock.static.prim": """_is_all_prim_enabled _is_bwd_prim_enabled _is_fwd_prim_enabled
+            _set_prim_all_enabled _set_prim_backward_enabled _set_prim_forward_enabled""",
+    },
+)
+
+
+class _Dtypes(type):
+    def __instancecheck__(cls, instance: Any) -> bool:
+        return isinstance(instance, dtypes.DType)
+
+
+class DataType(metaclass=_Dtypes):
+    """The dtypes, by the names of Paddle's enumeration."""
+
+    BOOL, UINT8, INT8, INT16 = dtypes.bool_, dtypes.uint8, dtypes.int8, dtypes.int16
+    INT32, INT64, COMPLEX64, COMPLEX128 = dtypes.int32, dtypes.int64, dtypes.complex64, dtypes.complex128
+    FLOAT16, BFLOAT16, FLOAT32, FLOAT64 = dtypes.float16, dtypes.bfloat16, dtypes.float32, dtypes.float64
+
+
+class VarDesc:
+    class VarType(DataType):
+        """The dtypes by their older names, and the one kind of variable that there is."""
+
+        FP16, BF16, FP32, FP64 = dtypes.float16, dtypes.bfloat16, dtypes.float32, dtypes.float64
+        DENSE_TENSOR = LOD_TENSOR = "dense tensor"
+
+
+def grad_var_suffix() -> str:
+    return "@GRAD"
 
 
 def op_support_gpu(op_type: str) -> bool:

@@ -16,7 +16,7 @@ _values: dict[str, Any] = {
     # Memory is freed as soon as nothing refers to it.
     "FLAGS_eager_delete_tensor_gb": 0.0,
     "FLAGS_allocator_strategy": "auto_growth",
-    # Eager mode does not depend on how static programs are represented.
+    # Static programs have one representation, which answers to both spellings.
     "FLAGS_enable_pir_api": True,
     # These concern only GPUs, and scripts set them on any machine.
     "FLAGS_cudnn_deterministic": False,

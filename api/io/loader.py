@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import itertools
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
+from oarlock.eager.core.mode import eagerly, static_tracer
 from oarlock.eager.functions.creation.arguments import as_place
 
 from .checks import expect, is_count
@@ -29,7 +30,7 @@ class DataLoader:
     def __init__(
         self,
         dataset: Any,
-        feed_list: None = None,
+        feed_list: Sequence[Any] | None = None,
         places: Any = None,
         return_list: bool = True,
         batch_sampler: Any = None,
@@ -46,8 +47,11 @@ class DataLoader:
         worker_init_fn: Callable[[int], Any] | None = None,
         persistent_workers: bool = False,
     ) -> None:
-        if feed_list is not None:
-            raise NotImplementedError("DataLoader does not support `feed_list`, which is for static programs")
+        # In static mode, `return_list=False` makes each batch a feed for `Executor.run`.
+        self.feed_list = None
+        if not return_list and static_tracer() is not None:
+            expect(bool(feed_list), "With return_list=False, feed_list must name the variables to feed")
+            self.feed_list = [item if isinstance(item, str) else item.name for item in feed_list or ()]
         self.places = [as_place(p) for p in (places if isinstance(places, list | tuple) else [places])]
         if len(self.places) != 1:
             raise NotImplementedError(f"DataLoader supports one of `places`, not {places}")
@@ -83,6 +87,7 @@ class DataLoader:
             raise Unsized("A DataLoader over an IterableDataset has no length")
         return len(self.dataset if self.batch_sampler is None else self.batch_sampler)
 
+    @eagerly()
     def __iter__(self) -> _Epoch:
         size = self.batch_size if self.batch_sampler is None else 1  # a sampler sets each batch's own size
         collate = self.collate_fn or (None if size is None else default_collate_fn)
@@ -122,17 +127,29 @@ class _Epoch(Iterator[Any]):
     def __bool__(self) -> bool:
         return True
 
+    @eagerly()  # data is read and batched now, in static mode too
+    def __next__(self) -> Any:
+        batch, names = as_tensors(self._read()), self._loader.feed_list
+        if names is None:
+            return batch
+        fields = batch if isinstance(batch, list) else [batch]
+        expect(len(fields) == len(names), f"A batch has {len(fields)} fields for the feed_list {names}")
+        return [dict(zip(names, fields))]
+
+    def _read(self) -> Any:
+        raise NotImplementedError
+
 
 class _LocalEpoch(_Epoch):
     def __init__(self, loader: DataLoader, reader: Reader) -> None:
         super().__init__(loader)
         self._reader = reader
 
-    def __next__(self) -> Any:
+    def _read(self) -> Any:
         batch = self._reader.read(next(self._indices))
         if batch is Exhausted:
             raise StopIteration
-        return as_tensors(batch)
+        return batch
 
 
 class _PooledEpoch(_Epoch):
@@ -150,7 +167,7 @@ class _PooledEpoch(_Epoch):
             self._pool.request(worker, indices)
             self._turns.append(worker)
 
-    def __next__(self) -> Any:
+    def _read(self) -> Any:
         while self._turns:
             if not self._pool.is_open:
                 raise RuntimeError("This iterator's workers have stopped; iterate over the DataLoader again")
@@ -162,7 +179,7 @@ class _PooledEpoch(_Epoch):
                 continue
             self._request(worker)
             if error is None:
-                return as_tensors(batch)
+                return batch
             try:
                 raise error
             finally:

@@ -5,15 +5,17 @@ A step only writes into tensors that exist since construction, so it captures as
 
 from __future__ import annotations
 
+import functools
 import re
 import warnings
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from oarlock.eager import Tensor
 from oarlock.eager.autograd.switches import no_grad
+from oarlock.eager.core.mode import static_tracer
 from oarlock.eager.core.views import write
 from oarlock.eager.functions.creation import full
 from oarlock.eager.layers import loading
@@ -66,6 +68,12 @@ def _tensor_list(given: Any) -> list[Tensor]:
     return tensors
 
 
+def _lasting(name: str, make: Callable[[], Tensor]) -> Tensor:
+    """State that a static program has to keep in its scope."""
+    program = static_tracer()
+    return make() if program is None else program.persistent(name, make)
+
+
 class Optimizer:
     """The base of the optimisers.
 
@@ -87,7 +95,8 @@ class Optimizer:
         grad_clip: ClipGradBase | None = None,
         name: str | None = None,
     ) -> None:
-        if parameters is None:
+        self._finds_parameters = parameters is None
+        if parameters is None and static_tracer() is None:
             raise AttributeError(f"{type(self).__name__} needs parameters, such as model.parameters()")
         if isinstance(parameters, Tensor | dict):
             raise TypeError(f"parameters must be a list, not a single {type(parameters).__name__}")
@@ -96,7 +105,7 @@ class Optimizer:
         self._learning_rate: Any = float(learning_rate) if isinstance(learning_rate, float) else learning_rate
         self._name, self._grad_clip = name, _checked_clip(grad_clip)
         self.regularization = _as_regularizer(weight_decay)
-        self._parameter_list: list[Any] = list(parameters)
+        self._parameter_list: list[Any] = list(() if parameters is None else parameters)
         self._groups: list[tuple[dict[str, Any], list[Slot]]] = []
         if self._parameter_list and isinstance(self._parameter_list[0], dict):
             self._param_groups: list[Any] = []
@@ -128,7 +137,7 @@ class Optimizer:
     def _add_slots(self, parameters: list[Tensor], group: dict[str, Any]) -> None:
         slots = {parameter: Slot(parameter, group) for parameter in parameters}
         for slot in slots.values():
-            if not slot.parameter.stop_gradient:
+            if not slot.parameter.stop_gradient and slot.parameter.block is None:
                 self._prepare(slot)
         self._groups.append((group, [slots[parameter] for parameter in parameters]))
 
@@ -146,8 +155,8 @@ class Optimizer:
         dtype = float32 if parameter.dtype.is_half else parameter.dtype
         if slot.dtype is None:
             slot.state = [
-                full([1] if single else parameter.shape, start, dtype)
-                for _, start, single in self._accumulators(slot.group)
+                _lasting(key, functools.partial(full, [1] if single else parameter.shape, start, dtype))
+                for key, (_, start, single) in zip(self._keys(slot), self._accumulators(slot.group))
             ]
         else:
             slot.state = [held.astype(dtype) for held in slot.state]
@@ -199,7 +208,7 @@ class Optimizer:
             self._prepare(slot)
         if dtype.is_half:
             if self._multi_precision and slot.master is None:  # no sooner: weights may be loaded until now
-                slot.master = parameter.astype(float32)
+                slot.master = _lasting(f"{parameter.name}_fp32_master_0", lambda: parameter.astype(float32))
             value = parameter.astype(float32) if slot.master is None else slot.master
             grad = grad.astype(float32)
         if hasattr(parameter, "optimize_attr") and parameter.optimize_attr["learning_rate"] != 1:
@@ -230,11 +239,17 @@ class Optimizer:
         parameters: Iterable[Tensor] | None = None,
         no_grad_set: Iterable[Tensor | str] | None = None,
     ) -> tuple[list[Any], list[tuple[Tensor, Tensor]]]:
-        """`step` for `parameters`, less `no_grad_set`. As in Paddle, `loss.backward()` has to come first."""
+        """`step` for `parameters`, less `no_grad_set`. As in Paddle, `loss.backward()` has to come first.
+
+        In a static program it appends both the gradients and the updates.
+        """
         if not isinstance(loss, Tensor):
             raise AssertionError(f"minimize: the loss must be a Tensor, not a {type(loss).__name__}")
+        if loss.block is not None:
+            pairs = self.backward(loss, startup_program, parameters, no_grad_set)
+            return self._apply_optimize(loss, startup_program, pairs), pairs
         if startup_program is not None:
-            raise NotImplementedError("minimize: startup_program is not supported")
+            raise NotImplementedError("minimize: startup_program is not supported in dynamic mode")
         chosen = None if parameters is None else set(parameters)
         if chosen and chosen - {slot.parameter for slot in self._slots()}:
             raise ValueError("minimize: parameters holds a tensor that the optimizer was not given")
@@ -249,6 +264,32 @@ class Optimizer:
             tensors = [slot.parameter for slot in slots if not slot.parameter.stop_gradient]
             pairs += [(tensor, tensor.grad) for tensor in tensors if tensor.grad is not None]
         return [], pairs
+
+    def backward(
+        self,
+        loss: Tensor,
+        startup_program: Any = None,
+        parameters: Iterable[Tensor | str] | None = None,
+        no_grad_set: Iterable[Tensor | str] | None = None,
+        callbacks: None = None,
+    ) -> list[tuple[Tensor, Tensor]]:
+        """The first half of `minimize` in a static program: appends the gradients, and pairs them up."""
+        from ..static.backward import append_backward
+
+        if parameters is None and not self._finds_parameters:
+            parameters = [slot.parameter for slot in self._slots()]
+        return append_backward(loss, parameters, no_grad_set, callbacks)
+
+    def apply_gradients(self, params_grads: Sequence[tuple[Tensor, Tensor]]) -> list[Any]:
+        """The second half: clips, regularises and appends the updates. Gives their operations."""
+        return self._apply_optimize(None, None, params_grads)
+
+    def _apply_optimize(
+        self, loss: Tensor | None, startup_program: Any, params_grads: Sequence[tuple[Tensor, Tensor]]
+    ) -> list[Any]:
+        from .programs import append_updates
+
+        return append_updates(self, startup_program, params_grads)
 
     def clear_grad(self, set_to_zero: bool = True) -> None:
         """Sets the gradients of the parameters that are not frozen to zeros, or to None."""

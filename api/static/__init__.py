@@ -1,7 +1,43 @@
-"""The names from Paddle's static-graph package that eager and captured models use."""
+"""Static programs: graphs that are built op by op, and run by an `Executor`."""
 
+from oarlock.eager.layers import create_parameter
 from oarlock.jit.options import BuildStrategy, InputSpec
+from oarlock.jit.static.values import Value as Variable
+from oarlock.metric import accuracy
 
-from . import amp
+from . import amp, nn
+from .backward import append_backward, gradients
+from .defaults import default_main_program, default_startup_program, program_guard
+from .executor import CompiledProgram, Executor, Scope, global_scope, scope_guard
+from .host import Print, py_func
+from .places import cpu_places, device_guard, name_scope
+from .program import Program
+from .variables import create_global_var, data
 
-__all__ = ["BuildStrategy", "InputSpec", "amp"]
+__all__ = [
+    "BuildStrategy",
+    "CompiledProgram",
+    "Executor",
+    "InputSpec",
+    "Print",
+    "Program",
+    "Scope",
+    "Variable",
+    "accuracy",
+    "amp",
+    "append_backward",
+    "cpu_places",
+    "create_global_var",
+    "create_parameter",
+    "data",
+    "default_main_program",
+    "default_startup_program",
+    "device_guard",
+    "global_scope",
+    "gradients",
+    "name_scope",
+    "nn",
+    "program_guard",
+    "py_func",
+    "scope_guard",
+]

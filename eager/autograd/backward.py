@@ -93,7 +93,7 @@ def _distinct(given: Any, name: str) -> list[Any]:
     return items
 
 
-def _cotangents(outputs: list[Tensor], given: Any, name: str, create_graph: bool) -> list[Tensor]:
+def cotangents_for(outputs: list[Tensor], given: Any, name: str, create_graph: bool) -> list[Tensor]:
     given = [] if given is None else _tensor_list(given, name, none_ok=True)
     if given and len(given) != len(outputs):
         raise AssertionError(f"{name} has {len(given)} entries for {len(outputs)} outputs")
@@ -136,7 +136,7 @@ def grad(
     if only_inputs is not True:
         raise AssertionError("only_inputs=False is not supported: use backward() to fill every .grad")
     blocked = [] if no_grad_vars is None else _tensor_list(no_grad_vars, "no_grad_vars")
-    cotangents = _cotangents(sources, grad_outputs, "grad_outputs", create_graph)
+    cotangents = cotangents_for(sources, grad_outputs, "grad_outputs", create_graph)
     request = Request(sources, cotangents, targets, blocked, retain, create_graph, allow_unused)
     return run_grad(request) if state.tracer is None else state.tracer.grad(request)
 
@@ -149,7 +149,7 @@ def backward(
     """Adds the gradient of `tensors`, weighted by `grad_tensors`, to the `.grad` of every leaf behind them."""
     outputs = _distinct(tensors, "tensors")
     request = Request(
-        outputs, _cotangents(outputs, grad_tensors, "grad_tensors", False), retain=bool(retain_graph)
+        outputs, cotangents_for(outputs, grad_tensors, "grad_tensors", False), retain=bool(retain_graph)
     )
     return run_accumulation(request) if state.tracer is None else state.tracer.backward(request)
 

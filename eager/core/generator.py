@@ -11,7 +11,7 @@ from oarlock.runtime.ir.symbolic import Shape
 from oarlock.runtime.ops.sources import iota, random_bits
 
 from .dispatch import apply, scalar
-from .mode import state
+from .mode import is_capturing, state
 
 if TYPE_CHECKING:
     from ..tensor import Tensor
@@ -24,12 +24,12 @@ class Generator:
         self._lock = threading.Lock()
 
     def set_state(self, key: int, draws: int = 0) -> None:
-        if state.tracer is not None:
+        if state.tracer is not None and is_capturing():
             state.tracer.refuse("seeding the random generator inside a graph is not supported")
         self.key, self.draws = (key + 2**63) % 2**64 - 2**63, draws
 
     def get_state(self) -> tuple[int, int]:
-        if state.tracer is not None:
+        if state.tracer is not None and is_capturing():
             state.tracer.refuse("reading the random generator's state inside a graph is not supported")
         return self.key, self.draws
 

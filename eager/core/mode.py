@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
+import abc
+import contextlib
 import contextvars
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, Protocol
 
 import numpy as np
 
 from oarlock.runtime.dtypes import DType, float32
-from oarlock.runtime.ir.symbolic import Shape
+from oarlock.runtime.ir.symbolic import Shape, active
 from oarlock.runtime.ops.op import Op
 
 AnyTensor = Any
@@ -46,6 +48,33 @@ class Tracer(Protocol):
     def next_draw(self) -> tuple[Any, Any]: ...
 
 
+class ProgramTracer(abc.ABC):
+    """The `Tracer` of static mode. Unlike a capture, it makes parameters, and it stays on between statements."""
+
+    draft: Any  # the main program
+    startup: Any
+
+    @abc.abstractmethod
+    def persistent(self, name: str, make: Callable[[], AnyTensor], kind: Any = None) -> AnyTensor:
+        """A variable of the scope, of the class `kind`, which the startup program sets to `make()`."""
+
+    @abc.abstractmethod
+    def parameter(self, name: str, make: Callable[[], AnyTensor], trainable: bool) -> AnyTensor:
+        """A persistent `Parameter`."""
+
+    @abc.abstractmethod
+    def initializing(self, x: AnyTensor) -> contextlib.AbstractContextManager[Any]:
+        """If `x` is persistent, sends ops to its startup program."""
+
+    @abc.abstractmethod
+    def varying(self, ask: Callable[[], float]) -> Any:
+        """A symbolic number that is asked for anew at each run."""
+
+    @abc.abstractmethod
+    def in_both_phases(self, compute: Callable[[bool], AnyTensor]) -> AnyTensor:
+        """`compute(True)`, for training. A clone for inference has `compute(False)` in its place."""
+
+
 class _ThreadState(threading.local):
     def __init__(self) -> None:
         self.grad_enabled = True
@@ -63,3 +92,25 @@ class _Settings:
 
 state = _ThreadState()
 settings = _Settings()
+
+
+def static_tracer() -> ProgramTracer | None:
+    """The tracer, if this thread is in static mode."""
+    tracer = state.tracer
+    return tracer if tracer is not None and isinstance(tracer, ProgramTracer) else None
+
+
+def is_capturing() -> bool:
+    return state.tracer is not None and static_tracer() is None
+
+
+@contextlib.contextmanager
+def eagerly() -> Iterator[None]:
+    """Leaves static mode for a `with` block. A capture goes on."""
+    outer = state.tracer, active.builder
+    if not is_capturing():
+        state.tracer = active.builder = None
+    try:
+        yield
+    finally:
+        state.tracer, active.builder = outer

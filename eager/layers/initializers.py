@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import math
 from typing import Any
 
@@ -15,6 +16,7 @@ from oarlock.runtime.ops.sources import full
 from ..autograd.switches import no_grad
 from ..core.dispatch import apply, from_array, scalar
 from ..core.generator import generator
+from ..core.mode import static_tracer
 from ..core.views import write
 from ..functions.creation.random import draw_normal, draw_uniform
 from ..tensor import Tensor
@@ -90,6 +92,12 @@ def _inverse_erf(y: Tensor) -> Tensor:
     return x - (elementary.erf(x) - y) * elementary.exp(x * x) * (math.sqrt(math.pi) / 2)
 
 
+def at_startup(param: Tensor) -> contextlib.AbstractContextManager[Any]:
+    """In static mode, a parameter is initialised by the startup program and not at every step."""
+    program = static_tracer()
+    return contextlib.nullcontext() if program is None else program.initializing(param)
+
+
 class Initializer:
     """The base of all initialisers. A subclass defines `forward`, or `__call__`, to fill a tensor."""
 
@@ -97,12 +105,12 @@ class Initializer:
         return self.forward(param, block)
 
     def forward(self, param: Tensor, block: Any = None) -> Any:
-        """Overwrites `param`. `block` is Paddle's handle on a static program, and must be None."""
+        """Overwrites `param`. `block` is Paddle's handle on a static program; the parameter knows its own."""
         if not isinstance(param, Tensor):
             raise TypeError(f"{type(self).__name__} fills a Tensor, not a {type(param).__name__}")
-        if block is not None:
-            raise NotImplementedError(f"{type(self).__name__}: block is not supported")
-        with no_grad():
+        if block is not None and param.block is None:
+            raise NotImplementedError(f"{type(self).__name__}: block is not supported in dynamic mode")
+        with no_grad(), at_startup(param):
             write(param, self._values(param._dims, param.dtype), type(self).__name__)
 
     def _values(self, shape: Shape, dtype: DType) -> Tensor:

@@ -12,7 +12,7 @@ from oarlock.runtime.dtypes import DTypeLike, as_dtype
 from oarlock.runtime.ops.sources import full
 
 from ..core.dispatch import apply
-from ..core.mode import settings, state
+from ..core.mode import settings, state, static_tracer
 from ..tensor import Tensor
 from . import initializers, unique_name
 
@@ -79,6 +79,9 @@ class Parameter(Tensor):
             self._data = aligned_copy(self._data)
         self.persistable = True
         self.name = name or unique_name.generate("_eager_param_base")
+        self._set_defaults()
+
+    def _set_defaults(self) -> None:
         self.optimize_attr = {"learning_rate": 1.0}
         self.regularizer: Any = None
         self.do_model_average = self.need_clip = True
@@ -123,15 +126,19 @@ def make_parameter(
         if not dtype.is_floating_point:
             raise TypeError(f"create_parameter: a parameter of {dtype.label} needs an initializer")
         initializer = initializers.XavierUniform()
-    zeros = apply(full, shape=dims, value=0, dtype=dtype)
-    parameter = Parameter(zeros, attr.trainable, name=owner)
-    kind = "b" if is_bias else "w"
-    parameter.name = unique_name.claim(attr.name) if attr.name else unique_name.generate(f"{owner}.{kind}")
+    zeros, program = lambda: apply(full, shape=dims, value=0, dtype=dtype), static_tracer()
+    numbered = lambda: unique_name.generate(f"{owner}.{'b' if is_bias else 'w'}")
+    if program is None:
+        parameter = Parameter(zeros(), attr.trainable, name=owner)
+        parameter.name = unique_name.claim(attr.name) if attr.name else numbered()
+    else:  # there, layers share a parameter by giving the same name
+        parameter = program.parameter(attr.name or numbered(), zeros, attr.trainable)
     parameter.optimize_attr["learning_rate"] = attr.learning_rate
     parameter.regularizer, parameter.need_clip = attr.regularizer, attr.need_clip
     parameter.do_model_average = attr.do_model_average
     if initializer is not None:
-        initializer(parameter, None)
+        with initializers.at_startup(parameter):
+            initializer(parameter, None)
     return parameter
 
 

@@ -177,6 +177,10 @@ class Builder:
             raise symbolic.NeedsValue("branching on a number", test.atoms())
         return truth
 
+    def lacks(self, what: str, atoms: Iterable[Value]) -> BaseException:
+        """What to raise when code asks for the value of a symbolic number."""
+        return symbolic.NeedsValue(what, atoms)
+
     def check(self, test: Sym, error: Exception | None) -> None:
         if self.fact(test) is not True:
             self.append(ins.CHECK, [self.number(test)], [], {"error": error})

@@ -49,6 +49,10 @@ class NeedsValue(BaseException):
         self.what, self.atoms = what, tuple(atoms)
 
 
+def _lacking(what: str, number: Sym) -> BaseException:
+    return (NeedsValue if active.builder is None else active.builder.lacks)(what, number.atoms())
+
+
 def _is_number(value: object) -> bool:
     return type(value) in (Sym, int, float, bool)
 
@@ -58,7 +62,7 @@ def _binary(name: str, swapped: bool = False) -> Callable[[Sym, Any], Any]:
         if type(other) not in (Sym, bool) and isinstance(other, int | np.integer):
             other = int(other)
         elif isinstance(other, np.generic | np.ndarray | complex):
-            raise NeedsValue(f"arithmetic with a {type(other).__name__}", self.atoms())
+            raise _lacking(f"arithmetic with a {type(other).__name__}", self)
         if not _is_number(other):
             return NotImplemented
         return compute(name, other, self) if swapped else compute(name, self, other)
@@ -68,7 +72,7 @@ def _binary(name: str, swapped: bool = False) -> Callable[[Sym, Any], Any]:
 
 def _needs_value(what: str) -> Callable[..., Any]:
     def method(self: Sym, *_: Any, **__: Any) -> Any:
-        raise NeedsValue(what, self.atoms())
+        raise _lacking(what, self)
 
     return method
 
@@ -144,7 +148,7 @@ class Sym:
 
     def __round__(self, digits: int | None = None) -> Any:
         if digits is not None:
-            raise NeedsValue("rounding to decimal places", self.atoms())
+            raise _lacking("rounding to decimal places", self)
         return convert(compute("rint", self) if self.kind is float else self, int)
 
     def __divmod__(self, other: Any) -> tuple[Any, Any]:

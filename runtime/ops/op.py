@@ -154,7 +154,8 @@ class BoundRule:
         self.needs_dtypes = any(f"{name}_dtype" in self.names for name in operands)
         arguments = ", ".join(sources.get(name, f"attrs[{name!r}]") for name in self.names)
         self.call = eval(
-            f"lambda grad, index, kept, shapes, dtypes, attrs: rule({arguments})", {"rule": rule}
+            f"lambda grad, index, kept, shapes, dtypes, attrs: rule({arguments})",
+            {"rule": rule, "__name__": __name__},
         )
 
 

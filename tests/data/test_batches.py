@@ -44,7 +44,6 @@ def test_splits_and_subset_samplers_follow_the_seed_and_lose_nothing():
         (lambda: io.default_collate_fn([(1, 2), (1,)]), RuntimeError, "numbers of fields"),
         (lambda: io.random_split(range(3), [4, -1]), ValueError, "lengths"),
         (lambda: io.random_split(range(3), [1, 2], generator=1), NotImplementedError, "generator"),
-        (lambda: io.DataLoader(range(3), feed_list=[]), NotImplementedError, "feed_list"),
         (lambda: io.DataLoader(range(3), places=["cpu", "cpu"]), NotImplementedError, "places"),
         (lambda: len(io.Dataset()), NotImplementedError, "__len__"),
     ],

@@ -8,6 +8,7 @@ from typing import Any
 from oarlock.eager import Tensor
 from oarlock.eager.core.dispatch import scalar
 from oarlock.eager.core.generator import draw_bits
+from oarlock.eager.core.mode import static_tracer
 from oarlock.eager.core.views import in_place
 from oarlock.eager.functions.creation.arguments import as_number, as_tensor_argument
 from oarlock.eager.functions.creation.random import unit_interval
@@ -68,6 +69,12 @@ def dropout(
         return x
     if inplace:
         return in_place(dropout, "dropout", x, rate, axis, training, False, mode)
+    if training and (program := static_tracer()):
+        return program.in_both_phases(lambda training: _dropped(x, rate, shape, training, mode))
+    return _dropped(x, rate, shape, training, mode)
+
+
+def _dropped(x: Tensor, rate: float, shape: Shape, training: bool, mode: str) -> Tensor:
     data, upscale = widened("dropout", x), mode == "upscale_in_train"
     if not training:
         return copy(x) if upscale else in_dtype(data * (1 - rate), x.dtype)
@@ -101,6 +108,12 @@ def alpha_dropout(x: Tensor, p: float = 0.5, training: bool = True, name: str | 
     data, rate = widened("alpha_dropout", x), _probability("alpha_dropout", p)
     if not training:
         return x
+    if program := static_tracer():
+        return program.in_both_phases(lambda training: _alpha_dropped(x, data, rate) if training else copy(x))
+    return _alpha_dropped(x, data, rate)
+
+
+def _alpha_dropped(x: Tensor, data: Tensor, rate: float) -> Tensor:
     scale = select(rate < 1, (1 - rate) * (1 + rate * _SELU_FLOOR**2), 1.0) ** -0.5
     dropped = where(_survivors(x._dims, rate), data, scalar(_SELU_FLOOR, data.dtype))
     return in_dtype((dropped - rate * _SELU_FLOOR) * scale, x.dtype)

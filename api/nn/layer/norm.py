@@ -206,6 +206,14 @@ class SyncBatchNorm(_BatchNormBase):
 _OLD_NAMES = {"hard_swish": "hardswish", "hard_sigmoid": "hardsigmoid", "logsigmoid": "log_sigmoid"}
 
 
+def activation_named(act: str) -> Any:
+    """The function that an `act` argument of the older layers names."""
+    function = getattr(F, _OLD_NAMES.get(act, act), None)
+    if not callable(function):
+        raise ValueError(f"act must name an activation, not {act!r}")
+    return function
+
+
 class BatchNorm(Layer):
     """The older batch normalisation, of any rank, followed by the activation that `act` names.
 
@@ -233,10 +241,8 @@ class BatchNorm(Layer):
         trainable_statistics: bool = False,
     ) -> None:
         super().__init__(dtype=_at_least_single(dtype))
-        if act is not None and not callable(getattr(F, _OLD_NAMES.get(act, act), None)):
-            raise ValueError(f"BatchNorm: act must name an activation, not {act!r}")
         self._act, self._is_test, self._momentum, self._epsilon = act, is_test, momentum, epsilon
-        self._activation = act and getattr(F, _OLD_NAMES.get(act, act))
+        self._activation = None if act is None else activation_named(act)
         self._param_attr, self._bias_attr = param_attr, bias_attr
         self._data_layout, self._in_place = data_layout, in_place
         self._use_global_stats, self._trainable_statistics = use_global_stats, trainable_statistics

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from oarlock.runtime.dtypes import DTypeLike, as_dtype
 
 from ...core.generator import Generator, generator
-from ...core.mode import settings, state
+from ...core.mode import is_capturing, settings, state
 from .arguments import PlaceLike, as_place
 
 __all__ = ["get_default_dtype", "get_rng_state", "seed", "set_default_dtype", "set_rng_state"]
@@ -35,7 +35,7 @@ def set_default_dtype(d: DTypeLike) -> None:
     dtype = as_dtype(d)
     if not dtype.is_floating_point:
         raise TypeError(f"set_default_dtype takes float16, bfloat16, float32 or float64, not {dtype.label}")
-    if state.tracer is not None:
+    if state.tracer is not None and is_capturing():
         state.tracer.refuse("changing the default dtype inside a graph is not supported")
     settings.default_dtype = dtype
 

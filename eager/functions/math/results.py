@@ -17,6 +17,7 @@ F = TypeVar("F", bound=Callable[..., Any])
 def named(function: F, name: str, doc: str) -> F:
     """Gives a function that a factory made the name and the docstring under which it is published."""
     function.__name__ = function.__qualname__ = name
+    function.__code__ = function.__code__.replace(co_name=name, co_qualname=name)  # what its frames show
     function.__doc__ = doc
     return function
 

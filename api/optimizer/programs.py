@@ -1,0 +1,41 @@
+"""An optimiser's step, appended to a static program. It is the eager step, with the rate read at each run."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+from oarlock.eager import Tensor
+from oarlock.eager.autograd.switches import no_grad
+from oarlock.jit.static.tracer import building
+
+from ..static.backward import draft_of
+from ..static.defaults import default_startup_program
+
+if TYPE_CHECKING:
+    from .optimizer import Optimizer
+
+
+def append_updates(optimizer: Optimizer, startup: Any, pairs: Sequence[tuple[Tensor, Tensor]]) -> list[Any]:
+    grads = {parameter: grad for parameter, grad in pairs if grad is not None}
+    if not grads:
+        return []
+    draft, operations = draft_of("apply_gradients", list(grads.values())), []
+    known = {slot.parameter for slot in optimizer._slots()}
+    if others := [parameter for parameter in grads if parameter not in known]:
+        optimizer._add_slots(others, {})
+    startup = startup or default_startup_program()
+    with building(draft, startup._draft) as tracer, draft.training_step(), no_grad():
+        rate = tracer.varying(optimizer.get_lr)
+        for group, slots in optimizer._groups:
+            slots = [slot for slot in slots if slot.parameter in grads]
+            given: list[Any] = [grads[slot.parameter] for slot in slots]
+            if (clip := group.get("grad_clip", optimizer._grad_clip)) is not None:
+                given = clip._clip_all([(slot.parameter, grad) for slot, grad in zip(slots, given)])
+            for slot, grad in zip(slots, given):
+                with draft.grouped(f"{type(optimizer).__name__.lower()}_") as operation:
+                    optimizer._update(slot, grad, rate)
+                operation.arguments = [draft.key_of(slot.parameter), draft.value_of(grad)]
+                operation.outputs = [draft.value_of(x) for x in (slot.parameter, *slot.state)]
+                operations.append(operation)
+    return operations

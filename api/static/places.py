@@ -1,0 +1,36 @@
+"""Where the operations of a program run, and how they are labelled."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterator
+
+from oarlock.device import CPUPlace
+from oarlock.eager.core.mode import static_tracer
+from oarlock.eager.functions.creation.arguments import as_place
+
+__all__ = ["cpu_places", "device_guard", "name_scope"]
+
+
+def cpu_places(device_count: int | None = None) -> list[CPUPlace]:
+    """The CPU, once or `device_count` times."""
+    return [CPUPlace() for _ in range(1 if device_count is None else device_count)]
+
+
+@contextlib.contextmanager
+def device_guard(device: str | None = None) -> Iterator[None]:
+    """Runs the operations of a `with` block on `device`, which has to be the CPU."""
+    as_place(device)
+    yield
+
+
+@contextlib.contextmanager
+def name_scope(prefix: str | None = None) -> Iterator[None]:
+    """Gives the operations of a `with` block the attribute "op_namescope"."""
+    tracer = static_tracer()
+    operations = tracer.draft.listings[-1].operations if tracer else []
+    count = len(operations)
+    yield
+    for operation in operations[count:] if prefix else ():
+        operation.attributes = {**operation.attributes}
+        operation.attributes["op_namescope"] = f"/{prefix}{operation.attributes.get('op_namescope', '/')}"

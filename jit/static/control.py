@@ -1,0 +1,239 @@
+"""Branches and loops of a static program. Each carries out, besides its results, the outer tensors that it writes."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Callable, Iterator, Sequence
+from typing import TYPE_CHECKING, Any
+
+from oarlock.eager import Tensor
+from oarlock.eager.core.dispatch import apply
+from oarlock.runtime.dtypes import as_dtype
+from oarlock.runtime.ir import graph as ir
+from oarlock.runtime.ir import instructions as ins
+from oarlock.runtime.ir.symbolic import Sym, convert, same
+from oarlock.runtime.ir.types import INT, SIZE, TensorType
+from oarlock.runtime.ops import movement, sources
+
+from .draft import Draft
+from .operations import Listing, declared_shape
+from .values import Value, at_user_line
+
+if TYPE_CHECKING:
+    from .tracer import StaticTracer
+
+
+def _matched(function: Callable[[Any, Any], Any], a: Any, b: Any, what: str) -> Any:
+    """`function` of each pair of leaves of two structures, in the form of the first."""
+    sequences = isinstance(a, list | tuple), isinstance(b, list | tuple)
+    mappings = isinstance(a, dict), isinstance(b, dict)
+    if all(sequences) and len(a) == len(b):
+        items = [_matched(function, *pair, what) for pair in zip(a, b)]
+        return type(a)(*items) if hasattr(a, "_fields") else type(a)(items)
+    if all(mappings) and a.keys() == b.keys():
+        return {key: _matched(function, a[key], b[key], what) for key in a}
+    if any(sequences + mappings):
+        raise ValueError(at_user_line(f"{what} differ in structure: {a!r} and {b!r}"))
+    return function(a, b)
+
+
+def _mapped(function: Callable[[Any], Any], item: Any) -> Any:
+    return _matched(lambda leaf, _: function(leaf), item, item, "")
+
+
+def truth(tracer: StaticTracer, test: Any, what: str) -> ir.Value:
+    if isinstance(test, bool):
+        return tracer.draft.number(test)
+    if not isinstance(test, Tensor):
+        raise TypeError(at_user_line(f"{what} must be a tensor of one element, not a {type(test).__name__}"))
+    if any(type(size) is int and size != 1 for size in test._dims):
+        raise ValueError(at_user_line(f"{what} must have one element, but is {test!r}"))
+    is_open = any(type(size) is Sym for size in test._dims)
+    return tracer.draft.number(
+        convert(tracer.number(movement.reshape(test, shape=()) if is_open else test), bool)
+    )
+
+
+def _as_value(tracer: StaticTracer, leaf: Any, what: str, other: Any = None) -> ir.Value:
+    """A Python number becomes a tensor, like `other` if that is one."""
+    if type(leaf) in (bool, int, float):
+        is_tensor = isinstance(other, Tensor) and all(same(size, 1) for size in other._dims)
+        shape, dtype = (other._dims, other.dtype) if is_tensor else ((), as_dtype(type(leaf)))
+        leaf = apply(sources.full, shape=shape, value=leaf, dtype=dtype)
+    if not isinstance(leaf, Tensor):
+        raise TypeError(at_user_line(f"{what} hold {leaf!r} where a tensor or a number is needed"))
+    return tracer.value(leaf)
+
+
+def _differing_axes(a: ir.Value, b: ir.Value, what: str) -> list[int]:
+    if type(a.type) is not TensorType:
+        return []
+    if a.type.dtype is not b.type.dtype or a.type.rank != b.type.rank:
+        first, second = (f"{v.type.dtype.label}{declared_shape(v.type)}" for v in (a, b))
+        raise ValueError(at_user_line(f"{what} differ in dtype or rank: {first} and {second}"))
+    return [axis for axis, sizes in enumerate(zip(a.type.shape, b.type.shape)) if not same(*sizes)]
+
+
+def _widened(
+    values: Sequence[ir.Value], loose: Sequence[Sequence[int]]
+) -> tuple[list[ir.Value], list[ir.Value]]:
+    """New sizes for the `loose` axes of each of `values`, and new values whose types name them."""
+    sizes, made = list[ir.Value](), []
+    for value, axes in zip(values, loose):
+        kind = value.type
+        if axes:
+            own = {axis: ir.Value(SIZE) for axis in axes}
+            kind = TensorType(
+                tuple(Sym.of(own[a]) if a in own else n for a, n in enumerate(kind.shape)), kind.dtype
+            )
+            sizes += own.values()
+        made.append(ir.Value(kind))
+    return sizes, made
+
+
+def _with_sizes(draft: Draft, values: Sequence[ir.Value], loose: Sequence[Sequence[int]]) -> list[ir.Value]:
+    return [*(draft.number(v.type.shape[axis]) for v, axes in zip(values, loose) for axis in axes), *values]
+
+
+class _Side:
+    """A region that is being filled, and what it does to the tensors from outside."""
+
+    def __init__(self, draft: Draft) -> None:
+        self.draft, self.region, self.listing = draft, ir.Region(), Listing()
+        self.before, self.first_id = dict(draft.current), ir.Value(INT).id
+        self.writes: dict[ir.Value, ir.Value] = {}
+        self.current = dict(self.before)
+
+    @contextlib.contextmanager
+    def opened(self) -> Iterator[None]:
+        draft = self.draft
+        outer, draft.current, draft.group = (draft.current, draft.group), self.current, None
+        try:
+            with draft.block(self.region, self.listing):
+                yield
+            self.writes = draft.changes(self.before, self.first_id)
+        finally:
+            draft.current, draft.group = outer
+
+
+def _append(
+    draft: Draft, op: Any, inputs: list[ir.Value], results: list[ir.Value], sides: Sequence[_Side]
+) -> None:
+    with draft.grouped("if" if op is ins.COND else "while") as operation:
+        draft.append(op, inputs, results, regions=[side.region for side in sides])
+        operation.inner += [side.listing for side in sides]
+
+
+def cond(tracer: StaticTracer, pred: Any, true_fn: Callable[[], Any], false_fn: Callable[[], Any]) -> Any:
+    draft, what = tracer.draft, "cond: the results of the two branches"
+    test, sides, returned = truth(tracer, pred, "cond: pred"), [_Side(draft), _Side(draft)], []
+    for side, function in zip(sides, (true_fn, false_fn)):
+        with side.opened():
+            returned.append(function())
+    pairs: list[list[ir.Value]] = []
+
+    def joined(*leaves: Any) -> Any:
+        if not any(isinstance(leaf, Tensor) for leaf in leaves) and _are_equal(*leaves):
+            return leaves[0]
+        pairs.append([])
+        for side, leaf, other in zip(sides, leaves, leaves[::-1]):
+            with side.opened():
+                pairs[-1].append(_as_value(tracer, leaf, what, other))
+        return _Place(len(pairs) - 1)
+
+    layout = _matched(joined, returned[0], returned[1], what)
+    written = list(sides[0].writes | sides[1].writes)
+    pairs += [[side.writes.get(key, draft.latest(key)) for side in sides] for key in written]
+    loose = [_differing_axes(a, b, what) for a, b in pairs]
+    for at, side in enumerate(sides):
+        with side.opened():
+            side.region.results = _with_sizes(draft, [pair[at] for pair in pairs], loose)
+    sizes, results = _widened([pair[0] for pair in pairs], loose)
+    _append(draft, ins.COND, [test], sizes + results, sides)
+    for key, result in zip(written[::-1], results[::-1]):
+        draft.assign(key, result)
+    return _mapped(lambda leaf: Value._of(draft, results[leaf]) if type(leaf) is _Place else leaf, layout)
+
+
+class _Place(int):
+    """Stands in a structure for one of a node's results."""
+
+
+def _are_equal(a: Any, b: Any) -> bool:
+    return a is b or (type(a) is type(b) and type(a) in (bool, int, float, str) and repr(a) == repr(b))
+
+
+def while_loop(
+    tracer: StaticTracer, test: Callable[..., Any], body: Callable[..., Any], start: Sequence[Any]
+) -> Any:
+    """The body is built again, with those sizes open, if it changes the shape of a loop variable."""
+    draft, what = tracer.draft, "while_loop: loop_vars and the results of the body"
+    initial: list[ir.Value] = []
+
+    def placed(leaf: Any) -> _Place:
+        initial.append(_as_value(tracer, leaf, "while_loop: loop_vars"))
+        return _Place(len(initial) - 1)
+
+    def holding(values: Sequence[ir.Value]) -> Any:
+        return _mapped(lambda place: Value._of(draft, values[place]), layout)
+
+    def paired(place: _Place, leaf: Any) -> None:
+        following.append(_as_value(tracer, leaf, what, Value._of(draft, params[place])))
+
+    layout = _mapped(placed, list(start))
+    first = truth(tracer, test(*holding(initial)), _LOOP_TEST)
+    loose: list[list[int]] = [[] for _ in initial]
+    while True:
+        side, following = _Side(draft), list[ir.Value]()
+        sizes, params = _widened(initial, loose)
+        draws = side.before[draft.draws] = side.current[draft.draws] = ir.Value(INT)
+        side.region.params = [*sizes, *params, draws]
+        with side.opened():
+            _own(draft, params)
+            _matched(paired, layout, body(*holding(params)), what)
+            again = truth(tracer, test(*holding(following)), _LOOP_TEST)
+            changed = [_differing_axes(*pair, what) for pair in zip(params, following)]
+            side.region.results = [again, *_with_sizes(draft, following, loose), draft.latest(draft.draws)]
+        if all(set(axes) <= set(known) for axes, known in zip(changed, loose)):
+            break
+        loose = [sorted({*axes, *known}) for axes, known in zip(changed, loose)]
+    written = [key for key in side.writes if key is not draft.draws]
+    _carry(draft, side, written)
+    outer = [draft.latest(key) for key in (draft.draws, *written)]
+    sizes, results = _widened(initial, loose)
+    afterwards = [ir.Value(value.type) for value in outer]
+    inputs = [first, *_with_sizes(draft, initial, loose), *outer]
+    _append(draft, ins.LOOP, inputs, sizes + results + afterwards, [side])
+    for key, result in zip((draft.draws, *written), afterwards):
+        if key in side.writes:
+            draft.assign(key, result)
+    return holding(results)
+
+
+_LOOP_TEST = "while_loop: the result of cond"
+
+
+def _own(draft: Draft, params: list[ir.Value]) -> None:
+    """The loop variables are results of an operation that is not listed. A later turn may bring any a gradient."""
+    operation = draft.new_operation("block_argument")
+    operation.outputs = list(params)
+    draft.listings[-1].hidden.append(operation)
+    draft.owners.update(dict.fromkeys(params, operation))
+    draft.tracked.update(value for value in params if value.type.dtype.differentiable)
+
+
+def _carry(draft: Draft, side: _Side, written: list[ir.Value]) -> None:
+    """Makes loop variables of the outer tensors that the body turned out to write."""
+    body = side.region
+    params = {draft.latest(key): ir.Value(draft.latest(key).type) for key in written}
+    for node in body.walk():
+        node.inputs = [params.get(value, value) for value in node.inputs]
+        for region in node.regions:
+            region.results = [params.get(value, value) for value in region.results]
+        for value in node.results:
+            if draft.for_test.get(value) in params:
+                draft.for_test[value] = params[draft.for_test[value]]
+    body.params += params.values()
+    body.results = [params.get(value, value) for value in body.results] + [
+        side.writes[key] for key in written
+    ]

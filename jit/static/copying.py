@@ -1,0 +1,85 @@
+"""Copies a program node for node. The copy knows the original's tensors, so that either can be fetched."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from oarlock.runtime.ir import graph as ir
+from oarlock.runtime.ir.builder import Builder
+
+from ..passes.cloning import Cloner
+from .draft import Draft
+from .operations import Listing, Operation
+
+
+class _Copier(Cloner):
+    """Each value in `instead` is still made, but its uses get the other."""
+
+    def __init__(self, draft: Draft, instead: Mapping[ir.Value, ir.Value]) -> None:
+        super().__init__(Builder(draft.graph))
+        self.draft, self.instead = draft, instead
+        self.copies: dict[ir.Node, ir.Node] = {}
+        self.owners: dict[Operation, Operation] = {}
+
+    def node(self, node: ir.Node) -> None:
+        self.copies[node] = self.copy(node)
+        for value in node.results:
+            if value in self.instead:
+                self.images[value] = self.images[self.instead[value]]
+
+    def made(self, old: Any) -> Any:
+        node = old and old.producer
+        return self.copies[node].results[node.results.index(old)] if node in self.copies else self.used(old)
+
+    def used(self, old: Any) -> Any:
+        return old and self.values([old])[0]
+
+    def all_made(self, old: Iterable[ir.Value]) -> set[ir.Value]:
+        return set(map(self.made, old))
+
+    def listing(self, old: Listing, new: Listing, for_test: bool) -> Listing:
+        hidden = set(old.hidden)
+        for operation in old.operations + old.hidden:
+            twin = self.owners[operation] = copy.copy(operation)
+            twin.draft, twin.listing = self.draft, new
+            twin.nodes = [self.copies[node] for node in operation.nodes]
+            twin.inner = [self.listing(inner, Listing(), for_test) for inner in operation.inner]
+            twin.arguments = self.values(operation.arguments)
+            twin.attribute_operands = self.values(operation.attribute_operands)
+            twin.outputs = operation.outputs and [self.made(value) for value in operation.outputs]
+            is_hidden = (for_test and operation.is_training) or operation in hidden
+            (new.hidden if is_hidden else new.operations).append(twin)
+        return new
+
+
+def copy_into(new: Draft, old: Draft, for_test: bool) -> None:
+    """Fills an empty draft. With `for_test`, dropout and batch norm act as in inference, and nothing is trained."""
+    if len(old.listings) > 1:
+        raise RuntimeError("a program cannot be cloned while one of its branches or loops is being built")
+    copier = _Copier(new, old.for_test if for_test else {})
+    with copier.builder.activated():
+        copier.nodes(old.graph.nodes)
+        copier.listing(old.listings[0], new.listings[0], for_test)
+        made, used = copier.made, copier.used
+        new.key, new.draws, new.numbers = old.key, old.draws, dict(old.numbers)
+        new.generator = old.generator
+        new.variables = {key: v if v.startup else copy.copy(v) for key, v in old.variables.items()}
+        owners = {value: op for value, op in old.owners.items() if op in copier.owners}
+        new.owners = {made(value): copier.owners[operation] for value, operation in owners.items()}
+        new.inherited = {first: used(key) for first, key in old.inherited.items()}
+        new.inherited |= {key: used(key) for key in owners if key not in old.variables}
+        new.current = {used(key): used(value) for key, value in old.current.items()}
+        new.current = {key: value for key, value in new.current.items() if key is not value}
+        new.names = {used(key): name for key, name in old.names.items()}
+        for flags in ("stored", "leaves", "stopped", "tracked", "settled"):
+            setattr(new, flags, set(map(used, getattr(old, flags))))
+        new.exposed = set(map(used, old.exposed))
+        if for_test:
+            new.unlisted = copier.all_made(old.for_test) | copier.all_made(
+                old.unlisted - {*old.for_test.values()}
+            )
+        else:
+            new.unlisted = copier.all_made(old.unlisted)
+            new.for_test = {made(value): made(other) for value, other in old.for_test.items()}

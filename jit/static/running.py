@@ -1,0 +1,140 @@
+"""Runs a program: its slice for the fetches, compiled for the shapes that are fed."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from oarlock.eager.core.dispatch import wrap
+from oarlock.eager.core.mode import eagerly
+from oarlock.runtime.ir import graph as ir
+from oarlock.runtime.ir.symbolic import Sym, same_shape
+
+from ..execution.program import Level, Program
+from ..execution.stats import Stats
+from . import slicing
+from .draft import Draft, Variable
+from .scope import Scope, as_array
+from .values import Value
+
+_MOST_SIGNATURES = 8  # after so many, one graph with open sizes serves all other shapes
+
+
+def _fetched(draft: Draft, target: Any) -> ir.Value:
+    if isinstance(target, str):
+        key = draft.named(target)
+        if key is None:
+            raise ValueError(f"fetch_list names {target!r}, which is not in this program")
+    else:
+        key = draft.inherited.get(target, target)
+    if draft.owners[key].listing is not draft.listings[0]:
+        raise ValueError(f"{draft.handle(key)!r} is made inside a branch or a loop, and cannot be fetched")
+    return draft.latest(key)
+
+
+class _Run:
+    """What a program does for one list of fetches and one set of feeds."""
+
+    def __init__(self, draft: Draft, targets: Sequence[Any], fed: Sequence[str], prune: bool) -> None:
+        self.draft, self.count = draft, len(targets)
+        written = [
+            key for key in draft.current if key in draft.variables and draft.variables[key].persistable
+        ]
+        kept = [key for key in draft.stored if draft.owners[key].listing is draft.listings[0]]
+        stores = {} if prune else {draft.name_of(key): draft.latest(key) for key in (*written, *kept)}
+        self.stores, self.draws = list(stores), draft.draws in draft.current
+        results = [*(_fetched(draft, target) for target in targets), *stores.values()]
+        self.slice = slicing.cut(draft, results + [draft.latest(draft.draws)] * self.draws, fed, not prune)
+        self.fed = {variable.name: variable for variable in draft.variables.values() if variable.name in fed}
+        self.fed |= {variable.name: variable for variable in self.slice.variables if variable.name in fed}
+        self.open = [
+            (at, axis)
+            for at, variable in enumerate(self.slice.variables)
+            for axis, size in enumerate(variable.value.type.shape)
+            if type(size) is Sym
+        ]
+        self.programs: dict[tuple[int, ...] | None, Program] = {}
+        # A startup program runs once, so compiling it would only cost time. The bits are the same.
+        self.level = Level.NATIVE if targets or self.slice.variables else Level.REFERENCE
+
+    def _array(self, variable: Variable, feeds: Mapping[str, np.ndarray], scope: Scope) -> np.ndarray:
+        name, kind = variable.name, variable.value.type
+        if name in feeds:
+            return (
+                feeds[name]
+                if self.fed[name] is variable
+                else as_array(feeds[name], kind, f"the feed {name!r}")
+            )
+        found = scope.find_var(name)
+        if variable.startup is None and (found is None or found.array is None):
+            raise MissingFeed(f"the feed has no {name!r}, which this run needs")
+        array = scope.held(name).array
+        assert array is not None
+        if array.dtype == variable.value.dtype and same_shape(array.shape, kind.shape):
+            return array
+        return as_array(array, kind, f"{name!r} in the scope")
+
+    def _program(self, arrays: list[np.ndarray], stats: Stats) -> tuple[Program, Sequence[int]]:
+        sizes = tuple([arrays[at].shape[axis] for at, axis in self.open])
+        key = sizes if sizes in self.programs or len(self.programs) < _MOST_SIGNATURES else None
+        if key not in self.programs:
+            graph = self.slice.graph(None if key is None else [array.shape for array in arrays])
+            self.programs[key] = Program(graph, stats, self.level)
+            stats.captures += 1
+        return self.programs[key], sizes if key is None else ()
+
+    def __call__(self, feed: Mapping[str, Any], scope: Scope, stats: Stats) -> list[np.ndarray]:
+        draft, generator = self.draft, self.draft.generator
+        feeds = {
+            name: as_array(feed[name], variable.value.type, f"the feed {name!r}")
+            for name, variable in self.fed.items()
+        }
+        arrays = [self._array(variable, feeds, scope) for variable in self.slice.variables]
+        program, sizes = self._program(arrays, stats)
+        random = {draft.key: generator.key, draft.draws: generator.draws}
+        numbers = [
+            random[value] if value in random else draft.numbers[value]() for value in self.slice.numbers
+        ]
+        results = program.run([*map(wrap, arrays), *numbers, *sizes])
+        if self.draws:
+            generator.draws = results.pop()
+        for name, array in feeds.items():
+            if self.fed[name].persistable:
+                scope.store(name, array)
+        for name, result in zip(self.stores, results[self.count :]):
+            scope.store(name, result._data)
+        return [result._data.copy() for result in results[: self.count]]
+
+
+class MissingFeed(KeyError, ValueError):
+    """A run needs a variable that was not fed. Paddle raises the one kind or the other, by its version."""
+
+    def __str__(self) -> str:
+        return self.args[0]
+
+
+def run(
+    draft: Draft,
+    feed: Mapping[str, Any],
+    fetches: Sequence[Value | str],
+    scope: Scope,
+    stats: Stats,
+    prune: bool,
+) -> list[np.ndarray]:
+    """Computes the fetches and, unless `prune`, every write and effect. A run that fails changes nothing."""
+    for target in fetches:
+        if not isinstance(target, str) and not draft.knows(target) and target._variable is None:
+            raise ValueError(f"fetch_list holds {target!r}, which belongs to another program")
+    targets = [t if isinstance(t, str) else t._data if draft.knows(t) else draft.key_of(t) for t in fetches]
+    key = (tuple(targets), tuple(feed), prune)
+    with eagerly():
+        prepared = draft.compiled.get(key)
+        if prepared is None:
+            prepared = draft.compiled[key] = _Run(draft, targets, list(feed), prune)
+            for name in feed.keys() - prepared.fed.keys():
+                warnings.warn(f"The feed {name!r} is no variable of this program", stacklevel=3)
+        stats.calls += 1
+        return prepared(feed, scope, stats)

@@ -1,0 +1,221 @@
+"""The `Tracer` of static mode: every tensor function appends to one program.
+
+As in Paddle, values do not share memory. A write changes the tensor that it is made on, and no view of it.
+"""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NoReturn
+
+import numpy as np
+
+from oarlock.eager import Tensor
+from oarlock.eager.autograd.backward import Request, unused_input
+from oarlock.eager.core import views
+from oarlock.eager.core.mode import ProgramTracer, state, static_tracer
+from oarlock.eager.layers.parameter import Parameter
+from oarlock.runtime.ir import graph as ir
+from oarlock.runtime.ir import instructions as ins
+from oarlock.runtime.ir import symbolic
+from oarlock.runtime.ir.symbolic import Shape, Sym, same_shape
+from oarlock.runtime.ir.types import BOOL, FLOAT, INT
+from oarlock.runtime.ops import movement, sources
+from oarlock.runtime.ops.op import Op
+
+from . import gradients, guessing, host_calls, slicing
+from .draft import Draft, Variable
+from .operations import running_call
+from .values import ParameterValue, Value, at_user_line
+
+
+def switch(tracer: StaticTracer | None) -> None:
+    """Puts this thread in static mode, or with None in eager mode."""
+    state.tracer, symbolic.active.builder = tracer, tracer.draft if tracer else None
+
+
+@contextlib.contextmanager
+def building(draft: Draft, startup: Draft | None = None) -> Iterator[StaticTracer]:
+    """Appends to `draft` inside a `with` block, whatever the mode and the default program."""
+    outer, current = (state.tracer, symbolic.active.builder), static_tracer()
+    switch(tracer := StaticTracer(draft, startup or (current.startup if current else draft)))
+    try:
+        yield tracer
+    finally:
+        state.tracer, symbolic.active.builder = outer
+
+
+def _is_real(x: Tensor) -> bool:
+    return type(x._data) is np.ndarray
+
+
+def _eager_only(what: str, hint: str) -> Any:
+    def refuse(*_: Any) -> NoReturn:
+        raise RuntimeError(at_user_line(f"{what} works only in dynamic mode; {hint}"))
+
+    return refuse
+
+
+class StaticTracer(ProgramTracer):
+    def __init__(self, draft: Draft, startup: Draft) -> None:
+        self.draft, self.startup = draft, startup
+
+    def value(self, x: Tensor) -> ir.Value:
+        """A tensor from eager mode is a constant."""
+        draft = self.draft
+        if _is_real(x):
+            if isinstance(x, Parameter) and x._edge is not None:
+                self.refuse(
+                    f"the parameter {x.name!r} was made in dynamic mode; build its layer in static mode"
+                )
+            with draft.grouped("assign_value"):
+                return draft.apply(sources.constant, [], {"value": x._data.copy()})
+        if draft is self.startup and isinstance(x, Value) and x._variable is None and not draft.knows(x):
+            return slicing.copied_into(draft, x._draft, x._draft.value_of(x))  # an initial value
+        return draft.value_of(x)
+
+    def apply(self, op: Op, operands: Sequence[Tensor], attrs: dict[str, Any]) -> Value:
+        inputs = [self.value(x) for x in operands]
+        return Value._of(self.draft, self.draft.apply(op, inputs, attrs, state.grad_enabled))
+
+    def dims(self, x: Tensor) -> Shape:
+        return x._data.shape if _is_real(x) else x._data.type.shape
+
+    def number(self, x: Tensor) -> Any:
+        if _is_real(x):
+            return x._data.item()
+        value, dtype = self.value(x), x.dtype
+        if dtype.is_complex:
+            self.refuse("a complex number cannot be taken out of a tensor in a static program")
+        loops = [scope.region.params[0].id for scope in self.draft.scopes if scope.region.params]
+        if (known := guessing.contents(value, max(loops, default=0))) is not None:
+            return known.flat[0]
+        kind = BOOL if dtype.is_bool else INT if dtype.is_integer else FLOAT
+        return Sym.of(self.draft.emit(ins.ITEM, [value], kind))
+
+    def refuse(self, what: str, x: Tensor | None = None) -> Any:
+        if x is not None and _is_real(x):
+            return x._data
+        raise RuntimeError(at_user_line(what))
+
+    def needs_grad(self, x: Tensor) -> bool:
+        return x._edge is not None if _is_real(x) else self.value(x) in self.draft.tracked
+
+    def set_needs_grad(self, x: Tensor, wanted: bool) -> None:
+        self.draft.set_needs_grad(self._key(x, "stop_gradient"), wanted)
+
+    def is_leaf(self, x: Tensor) -> bool:
+        return _is_real(x) or self.draft.place_of(self.draft.key_of(x)) in self.draft.leaves
+
+    def _key(self, x: Tensor, name: str) -> ir.Value:
+        if _is_real(x):
+            self.refuse(f"{name}: a static program cannot change a tensor that was made in dynamic mode")
+        return self.draft.key_of(x)
+
+    # Views and writes
+
+    def view(self, x: Tensor, op: Op, attrs: dict[str, Any]) -> Value:
+        out = self.apply(op, [x], attrs)
+        out._viewed = x, ((op, attrs),), running_call()[0]
+        return out
+
+    def is_strided(self, x: Tensor) -> bool:
+        return False
+
+    def copied_as_strided(self, copy: Tensor, x: Tensor) -> None:
+        raise AssertionError("no value of a static program is strided")
+
+    def snapshot(self, x: Tensor) -> Tensor:
+        return x
+
+    def write(self, target: Tensor, new: Tensor, name: str) -> None:
+        """A view that the running function has made itself, as `x[i] = y` does, passes the write on."""
+        base, steps, maker = getattr(target, "_viewed", None) or (None, (), None)
+        if base is not None and maker is not None and maker is running_call()[0]:
+            return self.write(base, views.scatter(base, steps, new), name)
+        draft, key = self.draft, self._key(target, name)
+        old = draft.latest(key)
+        if not same_shape(new._dims, old.type.shape):
+            new = movement.reshape(new, shape=old.type.shape)
+        value = self.value(new)
+        with draft.grouped("assign_out_") if running_call()[0] is None else contextlib.nullcontext():
+            if state.grad_enabled or old not in draft.tracked:
+                draft.assign(key, draft.apply(movement.copy, [value], {}, state.grad_enabled))
+            else:
+                draft.assign(key, draft.emit(ins.OVERWRITE, [old, value], old.type))
+
+    def become(self, target: Tensor, view_of: Callable[[Tensor], Tensor]) -> None:
+        key = self._key(target, "an in-place change of shape")
+        if key in self.draft.variables or self.draft.owners[key].listing is not self.draft.listings[-1]:
+            self.refuse(
+                "the shape of a variable, or of a tensor from outside this block, is changed in place"
+            )
+        self.draft.assign(key, self.value(movement.copy(view_of(target))))
+
+    # Gradients
+
+    def grad(self, request: Request) -> list[Any]:
+        """As in Paddle, the user's gradients can always be differentiated again."""
+        create_graph = request.create_graph or running_call()[0] is None
+        found = gradients.differentiate(self, request, create_graph)
+        for position, total in enumerate(found):
+            if total is None and not request.allow_unused:
+                raise unused_input(position)
+        return found
+
+    def set_grad(self, x: Tensor, grad: Any) -> None:
+        """Each run starts without gradients, so there are none to clear."""
+        if isinstance(grad, Tensor):
+            self.get_grad(x)
+
+    get_grad = _eager_only("`.grad`, and so optimizer.step(),", "use static.gradients or optimizer.minimize")
+    backward = _eager_only("backward()", "use static.append_backward or optimizer.minimize")
+    retain_grads = _eager_only("retain_grads()", "use static.gradients")
+    register_hook = _eager_only("register_hook()", "use a PyLayer")
+
+    def custom_function(self, layer: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        return host_calls.custom_function(self, layer, args, kwargs)
+
+    # What lasts from run to run
+
+    def next_draw(self) -> tuple[Any, Any]:
+        draft = self.draft
+        count = draft.latest(draft.draws)
+        draft.assign(draft.draws, draft.emit(ins.SCALAR, [count, draft.number(1)], INT, function="add"))
+        return Sym.of(draft.key), Sym.of(count)
+
+    def varying(self, ask: Callable[[], float]) -> Any:
+        value = ir.Value(FLOAT)
+        self.draft.numbers[value] = lambda: float(ask())
+        return Sym.of(value)
+
+    def persistent(self, name: str, make: Callable[[], Tensor], kind: Any = None) -> Any:
+        with building(self.startup, self.startup) as tracer:
+            first = make()
+            variable = Variable.of(name, first._dims, first.dtype, persistable=True, startup=self.startup)
+            handle = variable.handle = (kind or Value)._of(self.startup, variable.value)
+            handle._variable = variable
+            tracer.write(handle, first.detach(), name)
+        self.draft.key_of(handle)
+        handle._draft = self.draft
+        return handle
+
+    def parameter(self, name: str, make: Callable[[], Tensor], trainable: bool) -> Any:
+        parameter = self.persistent(name, make, ParameterValue)
+        parameter._set_defaults()
+        parameter.stop_gradient = not trainable
+        return parameter
+
+    def initializing(self, x: Tensor) -> contextlib.AbstractContextManager[Any]:
+        variable = getattr(x, "_variable", None)
+        return contextlib.nullcontext() if variable is None else building(variable.startup, variable.startup)
+
+    def in_both_phases(self, compute: Callable[[bool], Tensor]) -> Tensor:
+        draft = self.draft
+        inference = self.value(compute(False))
+        with draft.training_writes():
+            trained = compute(True)
+        draft.for_test[self.value(trained)] = inference
+        draft.unlisted.add(inference)
+        return trained

@@ -1,0 +1,228 @@
+"""The tensors of a static program, as the user holds them."""
+
+from __future__ import annotations
+
+import linecache
+import sys
+from typing import TYPE_CHECKING, Any
+
+from oarlock.eager import Tensor
+from oarlock.eager.core.base import ShapeList
+from oarlock.eager.core.mode import static_tracer
+from oarlock.eager.core.origin import is_library, user_location
+from oarlock.eager.layers import unique_name
+from oarlock.eager.layers.parameter import Parameter
+from oarlock.runtime.dtypes import DType
+from oarlock.runtime.ir import graph as ir
+from oarlock.runtime.ir.symbolic import Shape, Sym
+
+from .operations import Operation, declared_shape
+from .scope import global_scope
+
+if TYPE_CHECKING:
+    from .draft import Draft, Variable
+
+
+def at_user_line(message: str) -> str:
+    location = user_location()
+    if location is None:
+        return message
+    return f"{message}.\n  {location}:  {linecache.getline(location.file, location.line).strip()}"
+
+
+def _asked_by_library() -> bool:
+    """Tensor functions compute with open sizes, where the user sees Paddle's -1."""
+    return is_library(sys._getframe(2).f_globals.get("__name__"))
+
+
+def _for_library_only(name: str, hint: str) -> Any:
+    def method(self: Value) -> Any:
+        if not _asked_by_library():
+            raise TypeError(at_user_line(f"{name}() needs a value that exists only in a run; {hint}"))
+        return getattr(Tensor, f"__{name}__")(self)
+
+    return method
+
+
+class Value(Tensor):
+    """A tensor of a static program. It has a type, and numbers only in `Executor.run`."""
+
+    _draft: Draft
+    _variable: Variable | None = None  # set if any program may use it
+    _viewed: tuple[Tensor, Any, Any] | None = None  # what it is a view of, how, and the call that made it
+
+    def __init__(self) -> None:
+        raise TypeError("a Value comes from static.data or from an operation")
+
+    @classmethod
+    def _of(cls, draft: Draft, value: ir.Value) -> Any:
+        handle = object.__new__(cls)
+        handle._draft, handle._data = draft, value
+        return handle
+
+    def _home(self) -> tuple[Draft, ir.Value]:
+        """The program being built if it has this tensor, else the one that made it; and the key there."""
+        tracer = static_tracer()
+        draft = tracer.draft if tracer is not None and tracer.draft.knows(self) else self._draft
+        return draft, draft.inherited.get(self._data, self._data)
+
+    @property
+    def _latest(self) -> ir.Value:
+        draft, key = self._home()
+        return draft.latest(key)
+
+    @property
+    def _dims(self) -> Shape:
+        return self._latest.type.shape
+
+    @property
+    def shape(self) -> list[int]:
+        """With -1 for each size that only a run can tell."""
+        return ShapeList(self._dims if _asked_by_library() else declared_shape(self._latest.type))
+
+    @property
+    def dtype(self) -> DType:
+        return self._latest.type.dtype
+
+    @property
+    def size(self) -> Any:
+        """The number of elements; a Value, if only a run can tell."""
+        count = super().size
+        return self.numel() if type(count) is Sym and not _asked_by_library() else count
+
+    @property
+    def name(self) -> str:
+        draft, key = self._home()
+        return draft.name_of(key)
+
+    @name.setter
+    def name(self, name: str) -> None:
+        draft, key = self._home()
+        if key in draft.variables:
+            draft.variables[key].name = name
+        else:
+            draft.names[key] = name
+        draft.compiled.clear()
+
+    @property
+    def persistable(self) -> bool:
+        """Whether the scope keeps its numbers from run to run."""
+        draft, key = self._home()
+        return draft.variables[key].persistable if key in draft.variables else key in draft.stored
+
+    @persistable.setter
+    def persistable(self, persistable: bool) -> None:
+        draft, key = self._home()
+        if key in draft.variables:
+            draft.variables[key].persistable = bool(persistable)
+        else:
+            (draft.stored.add if persistable else draft.stored.discard)(key)
+        draft.compiled.clear()
+
+    @property
+    def stop_gradient(self) -> bool:
+        """Setting it stops the gradient for every use of this value, earlier ones too."""
+        draft, key = self._home()
+        return draft.latest(key) not in draft.tracked
+
+    @stop_gradient.setter
+    def stop_gradient(self, stop: bool) -> None:
+        draft, key = self._home()
+        draft.set_needs_grad(key, not stop)
+        if self._variable is not None:
+            self._variable.needs_grad = not stop
+
+    @property
+    def is_leaf(self) -> bool:
+        draft, key = self._home()
+        return self.stop_gradient or draft.place_of(key) in draft.leaves
+
+    @property
+    def is_parameter(self) -> bool:
+        return isinstance(self, Parameter)
+
+    @property
+    def block(self) -> Any:  # type: ignore[override]
+        """The block that defines it."""
+        return self.get_defining_op().get_parent_block()
+
+    def get_defining_op(self) -> Operation:
+        """The operation that gives it."""
+        draft, key = self._home()
+        value = key if key in draft.variables and draft.variables[key].startup else draft.latest(key)
+        draft.exposed.add(value)
+        return draft.owners[value]
+
+    def all_used_ops(self) -> list[Operation]:
+        """The operations that take it."""
+        draft, value = self._home()[0], self._latest
+        listed = draft.listings[0].walk()
+        return [op for op in listed if value in op.tensor_operands() or value in op.attribute_operands]
+
+    def use_empty(self) -> bool:
+        """Whether no operation takes it."""
+        return not self.all_used_ops()
+
+    def _identity(self) -> Any:
+        draft = self._draft
+        return self._variable or (draft, draft.latest(draft.inherited.get(self._data, self._data)))
+
+    def is_same(self, other: Value) -> bool:
+        """Whether the two stand for one value of one program. `==` compares elements."""
+        return isinstance(other, Value) and self._identity() == other._identity()
+
+    def get_value(self, scope: Any = None) -> Any:
+        """What the scope holds under this name."""
+        return (scope or global_scope()).held(self.name)
+
+    def set_value(self, value: Any, scope: Any = None) -> None:
+        """Sets a persistable variable in the scope. Until it is there, this sets what it starts as."""
+        scope, tracer = scope or global_scope(), static_tracer()
+        is_started = self._variable is None or scope.find_var(self.name) is not None
+        if tracer is None or (self.persistable and is_started and not isinstance(value, Value)):
+            scope.load({self.name: (self._latest.type, value)})
+        else:
+            with tracer.initializing(self):
+                super().set_value(value)
+
+    def item(self, *args: int) -> Any:
+        """As in Paddle, the element stays a Value."""
+        if _asked_by_library():
+            return super().item(*args)
+        return (self.flatten()[args[0]] if len(args) == 1 else self[args]).reshape([])
+
+    def _array(self, what: str) -> Any:
+        raise RuntimeError(
+            at_user_line(f"{what} needs numbers, which a static program has only in Executor.run; fetch them")
+        )
+
+    __bool__ = _for_library_only("bool", "use static.nn.cond or static.nn.while_loop")
+    __int__ = _for_library_only("int", "use astype, or fetch it")
+    __float__ = _for_library_only("float", "use astype, or fetch it")
+    __index__ = _for_library_only("index", "use static.nn.while_loop, or fetch it")
+
+    def __repr__(self) -> str:
+        draft, key = self._home()
+        kind = draft.latest(key).type
+        return (
+            f"Value(name={self.name}, define_op_name={draft.owners[key].name()}, "
+            f"dtype={kind.dtype.label}{declared_shape(kind)}, stop_gradient={self.stop_gradient})"
+        )
+
+    def __format__(self, format_spec: str) -> str:
+        return format(repr(self), format_spec)
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Any:
+        tracer = static_tracer()
+        if self._variable is None or tracer is None:
+            return self
+        name = self.name + unique_name.generate("_deepcopy")
+        twin = memo[id(self)] = tracer.persistent(name, self.clone, type(self))
+        own = ("_draft", "_data", "_variable")
+        twin.__dict__.update({key: item for key, item in vars(self).items() if key not in own})
+        twin.stop_gradient = self.stop_gradient
+        return twin
+
+
+class ParameterValue(Value, Parameter):
+    """A parameter of a static program."""
