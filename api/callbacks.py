@@ -91,7 +91,7 @@ class ProgBarLogger(Callback):
         self._end(logs or {}, f"Predict samples: {self._samples}\n")
 
     def _write(self, text: str) -> None:
-        if self.verbose:
+        if self.verbose and distributed.get_rank() == 0:
             print(text, end="", flush=True)
 
     def _redraws(self) -> bool:

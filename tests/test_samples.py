@@ -35,7 +35,8 @@ sys.exit(digits.main(["--epochs", "6", "--min-accuracy", "0.95"]))
 
 def test_every_sample_is_tested():
     pretrained = {"generate_text", "classify_photo"}  # in test_pretrained_samples.py
-    assert {path.stem for path in SAMPLES.glob("*.py")} == {"digits", *BRIEF_RUNS, *pretrained}
+    parallel = {"digits_parallel"}  # in distributed/test_jobs.py
+    assert {path.stem for path in SAMPLES.glob("*.py")} == {"digits", *BRIEF_RUNS, *pretrained, *parallel}
 
 
 @pytest.mark.parametrize("name", BRIEF_RUNS)

@@ -58,6 +58,11 @@ class _Redirect(MetaPathFinder, Loader):
         # The import system returns what it finds here afterwards, and leaves that module's attributes alone.
         sys.modules[module.__name__] = importlib.import_module(_our_name(module.__name__))
 
+    def get_code(self, fullname: str) -> Any:
+        """What `python -m paddle.x` runs."""
+        spec: Any = importlib.util.find_spec(_our_name(fullname))
+        return spec.loader.get_code(spec.name)
+
 
 def _our_name(name: str) -> str:
     return "oarlock" + name.removeprefix("paddle")

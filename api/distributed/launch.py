@@ -71,8 +71,7 @@ def main(argv: Sequence[str] | None = None) -> NoReturn:
         command += ["-host", ",".join(f"{host}:{each}" for host in options.ips)]
     if options.devices:
         variables["CUDA_VISIBLE_DEVICES"] = ",".join(options.devices)
-    # A rank writes to a pipe, so without -u its last lines would be lost when the job is ended.
-    command += [sys.executable, "-u", "-m", "oarlock.runtime.mpi.rank"]
+    command += [sys.executable, "-m", "oarlock.runtime.mpi.rank"]
     command += [options.training_script, *options.training_script_args]
     os.execve(mpiexec, command, os.environ | variables)
 

@@ -71,8 +71,10 @@ class DataParallel(Layer):
             self._averaging = Averaging(list(layers.named_parameters()), limits, bool(find_unused_parameters))
 
     def forward(self, *inputs: Any, **kwargs: Any) -> Any:
-        if self._averaging is not None and is_grad_enabled():
-            self._averaging.was_paused = self._averaging.is_paused
+        averaging = self._averaging
+        # An ordinary pass writes nothing, so that it can be exported.
+        if averaging is not None and is_grad_enabled() and (averaging.is_paused or averaging.was_paused):
+            averaging.was_paused = averaging.is_paused
         return self._layers(*inputs, **kwargs)
 
     @contextlib.contextmanager

@@ -13,8 +13,9 @@ import numpy as np
 import oarlock
 from oarlock import amp
 from oarlock.callbacks import Callback, EarlyStopping, LRScheduler, ModelCheckpoint, ProgBarLogger
+from oarlock.distributed import DataParallel, broadcast_object_list, get_world_size
 from oarlock.eager import Tensor
-from oarlock.io import BatchSampler, DataLoader, Dataset, IterableDataset, SequenceSampler
+from oarlock.io import DataLoader, Dataset, DistributedBatchSampler, IterableDataset
 from oarlock.io.checks import expect, is_count
 from oarlock.jit.options import InputSpec
 from oarlock.jit.saving.files import PathLike
@@ -44,24 +45,17 @@ def _fields(batch: Any) -> list[Any]:
     return [field for member in members for field in _fields(member)]
 
 
-class _EpochShuffle(SequenceSampler):
-    """As in Paddle, the order of each pass is seeded by its number alone."""
-
-    epoch = 0
-
-    def __iter__(self) -> Iterator[int]:
-        self.epoch += 1
-        return iter(np.random.RandomState(self.epoch - 1).permutation(len(self)).tolist())
-
-
-def _loader(
-    data: Any, batch_size: int, num_workers: int, shuffle: bool = False, drop_last: bool = False
-) -> Any:
+def _loader(data: Any, batch_size: int, num_workers: int, drop_last: bool = False) -> Any:
     if not isinstance(data, Dataset):
         return data
-    if not shuffle or isinstance(data, IterableDataset):
-        return DataLoader(data, batch_size=batch_size, drop_last=drop_last, num_workers=num_workers)
-    batches = BatchSampler(sampler=_EpochShuffle(data), batch_size=batch_size, drop_last=drop_last)
+    return DataLoader(data, batch_size=batch_size, drop_last=drop_last, num_workers=num_workers)
+
+
+def _training_loader(data: Any, batch_size: int, num_workers: int, shuffle: bool, drop_last: bool) -> Any:
+    """This rank's share. As in Paddle, the order of each pass is seeded by its number alone."""
+    if not isinstance(data, Dataset) or isinstance(data, IterableDataset):
+        return _loader(data, batch_size, num_workers, drop_last)
+    batches = DistributedBatchSampler(data, batch_size, shuffle=shuffle, drop_last=drop_last)
     return DataLoader(data, batch_sampler=batches, num_workers=num_workers)
 
 
@@ -126,6 +120,8 @@ class Model:
             amp.auto_cast(
                 level=amp_configs if isinstance(amp_configs, str) else amp_configs.get("level", "O1")
             )
+        if optimizer is not None and get_world_size() > 1 and not isinstance(self.network, DataParallel):
+            DataParallel(self.network)  # the averaging stays with the parameters
         self._optimizer, self._loss, self._metrics = optimizer, loss, _as_list(metrics)
 
     def parameters(self, *args: Any, **kwargs: Any) -> list[Any]:
@@ -195,7 +191,7 @@ class Model:
             eval_freq=eval_freq, accumulate_grad_batches=accumulate_grad_batches, num_iters=num_iters
         )
         train_size, eval_size = batch_size if isinstance(batch_size, Sequence) else (batch_size, batch_size)
-        loader = _loader(train_data, train_size, num_workers, shuffle, drop_last)
+        loader = _training_loader(train_data, train_size, num_workers, shuffle, drop_last)
         eval_loader = _loader(eval_data, eval_size, num_workers)
         steps = _length(loader)
         if num_iters is not None and steps:
@@ -216,7 +212,7 @@ class Model:
             logs = self._measure_all("train", loader, events, num_iters, accumulate_grad_batches)
             events("epoch_end", epoch, logs)
             if eval_loader is not None and epoch % eval_freq == 0:
-                self._evaluate_all(eval_loader, events, None)
+                self._evaluate_all(eval_loader, events, None, shared=True)
             if num_iters is not None:
                 num_iters -= logs.get("step", -1) + 1
             if self.stop_training or num_iters == 0:
@@ -343,9 +339,14 @@ class Model:
         for metric in self._metrics:
             metric.reset()
 
-    def _evaluate_all(self, loader: Any, events: _Events, limit: int | None) -> dict[str, Any]:
+    def _evaluate_all(
+        self, loader: Any, events: _Events, limit: int | None, shared: bool = False
+    ) -> dict[str, Any]:
         steps = _length(loader)
         events("eval_begin", {"steps": steps and min(steps, limit or steps), "metrics": self._log_names()})
         logs = self._measure_all("eval", loader, events, limit)
+        if shared and get_world_size() > 1:  # callbacks must stop, or change the rate, on all ranks alike
+            broadcast_object_list(found := [logs], 0)
+            logs = found[0]
         events("eval_end", logs)
         return logs

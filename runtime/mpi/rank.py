@@ -15,6 +15,7 @@ from .placement import job_size
 def main() -> None:
     del sys.argv[0]
     sys.path[0] = os.path.dirname(os.path.realpath(sys.argv[0]))
+    sys.stdout.reconfigure(line_buffering=True)  # type: ignore[union-attr]  # or a kill would lose output
     process = os.getpid()
     if job_size() > 1:
         connection()

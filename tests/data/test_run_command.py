@@ -90,3 +90,8 @@ def test_an_installed_paddle_is_passed_over_and_the_users_sitecustomize_still_ru
 def test_other_command_lines(command, arguments, status, text):
     done = command(*arguments)
     assert done.returncode == status and text in done.stdout + done.stderr
+
+
+def test_a_module_runs_under_paddles_name(command):
+    done = command("run", "-m", "paddle.distributed.launch", "--help")
+    assert done.returncode == 0 and "--nproc_per_node" in done.stdout, done.stderr

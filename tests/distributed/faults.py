@@ -1,7 +1,5 @@
 """A job whose rank 1 goes wrong: `python faults.py how when`. Rank 0 is busy for ever, or waits in a collective."""
 
-import os
-import signal
 import sys
 import time
 
@@ -15,8 +13,6 @@ how, when = sys.argv[1:]
 def fail():
     if how == "raise":
         raise KeyError("no such data set")
-    if how == "kill":
-        os.kill(os.getpid(), signal.SIGKILL)
     sys.exit(int(how))
 
 

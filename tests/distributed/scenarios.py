@@ -6,6 +6,7 @@ The independent answer is NumPy's for a collective, and for training that of one
 import copy
 import functools
 import sys
+import tempfile
 import time
 import types
 
@@ -278,6 +279,23 @@ def training_with_sync_batch_norm_matches_one_process():
 
 
 @scenario(2)
+def model_fit_shares_the_data_among_ranks_and_their_workers():
+    data, layers, alone = paddle.io.TensorDataset(next(batches(1, whole=True))), network(RANK), network(0)
+    model = paddle.Model(layers)
+    model.prepare(paddle.optimizer.SGD(0.05, layers.parameters()), nn.MSELoss())
+    model.fit(data, data, batch_size=2, epochs=2, verbose=0, num_workers=1)
+    optimizer = paddle.optimizer.SGD(0.05, alone.parameters())
+    sampler = paddle.io.DistributedBatchSampler(data, 2 * SIZE, 1, 0, shuffle=True)
+    for _ in range(2):
+        for x, y in paddle.io.DataLoader(data, batch_sampler=sampler):
+            nn.functional.mse_loss(alone(x), y).backward()
+            optimizer.step()
+            optimizer.clear_grad()
+    assert_same_everywhere(weights(layers))
+    assert_close(weights(layers), weights(alone))
+
+
+@scenario(2)
 def no_sync_gathers_gradients_on_each_rank():
     def gather(model, first, second):
         with model.no_sync():
@@ -362,7 +380,7 @@ def only_a_backward_pass_that_reaches_a_model_averages_it():
 
 
 @scenario(2)
-def a_capture_notices_the_wrapper_and_a_copy_keeps_it():
+def captures_copies_and_exports_follow_the_wrapper():
     layer, x = nn.Linear(1, 1), paddle.to_tensor([RANK + 1.0])
 
     def slope(layer):
@@ -377,6 +395,17 @@ def a_capture_notices_the_wrapper_and_a_copy_keeps_it():
     assert captured(copy.deepcopy(layer)) == RANK + 1
     with model.no_sync():
         assert captured(layer) == RANK + 1
+    with tempfile.TemporaryDirectory() as folder:
+        paddle.jit.save(model, f"{folder}/model", [paddle.static.InputSpec([1])])
+        assert_same_bits(paddle.jit.load(f"{folder}/model")(x), layer(x))
+    with model.no_sync():
+        out = model(x)
+    layer.weight.grad = None
+    out.backward()  # as in Paddle, the forward pass has decided
+    assert float(layer.weight.grad) == RANK + 1
+    layer.weight.grad = None
+    model(x).backward()
+    assert float(layer.weight.grad) == 1.5
 
 
 @scenario(3)
