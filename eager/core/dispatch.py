@@ -30,6 +30,7 @@ def wrap(data: Any) -> Tensor:
     """A tensor around `data`, which nothing else may go on using. For library code, `from_array` is the way."""
     out = _new(_public.Tensor)
     out._data = data
+    out._view = out._edge = None  # much quicker to read than the class's defaults
     return out
 
 
@@ -73,6 +74,7 @@ def apply(op: Op, /, *operands: Any, **attrs: Any) -> Tensor:
             _explain(op, arrays, attrs, error)
     out = _new(_public.Tensor)
     out._data = data if type(data) is np.ndarray else np.asarray(data)
+    out._view = out._edge = None
     if tracked and state.grad_enabled and op.differentiable and data.dtype.kind not in "biu":
         _record(op, operands, arrays, attrs, out)
     return out

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any
 
@@ -22,12 +23,13 @@ from . import journal
 from .paths import RAISE, Deferred
 from .recipes import ResultRecipe
 from .values import DEAD, refuse
-from .world import World
+from .world import Outside, World
 
 if TYPE_CHECKING:
     from .session import Capture
 
 _WRITER = "a captured function"
+_MOST_COMPARED_IN_PAIRS = 8
 
 
 def _write_on_tape(target: Tensor, new: Tensor) -> None:
@@ -57,15 +59,26 @@ def _listed(records: Iterable[Any]) -> str:
     return listed(record.name for record in records)
 
 
+def _guarded_form(record: Outside) -> Any:
+    """What the other guards fix about an object. Two that differ in it cannot be one."""
+    if not isinstance(record.obj, Tensor):
+        return type(record.obj)
+    return record.obj._data.dtype, record.obj._data.ndim
+
+
 def guard_aliasing(capture: Capture) -> None:
     """Objects that were distinct must stay so, where the function could tell."""
     world, states = capture.world, capture.tensors.outside
     could_tell = world.compares_identity or world.has_effects()
     distinct = [record for record in world.objects.values() if could_tell or isinstance(record.obj, Tensor)]
-    if len(distinct) == 2:
-        world.fail_if(f"{distinct[0].name} is {distinct[1].name}")
-    elif len(distinct) > 2:
-        world.fail_if(f"len({{*map(id, {_listed(distinct)})}}) != {len(distinct)}")
+    alike: dict[Any, list[Outside]] = {}
+    for record in distinct:
+        alike.setdefault(_guarded_form(record), []).append(record)
+    for records in alike.values():
+        if len(records) > _MOST_COMPARED_IN_PAIRS:
+            world.fail_if(f"len({{*map(id, {_listed(records)})}}) != {len(records)}")
+        elif len(records) > 1:
+            world.fail_if(" or ".join(f"{a.name} is {b.name}" for a, b in itertools.combinations(records, 2)))
     if written := [state for state in states if state.dirty is not False]:
         shared = _shares_memory(*(tuple(state.tensor for state in part) for part in (written, states)))
         groups = ", ".join(_listed(state.outside for state in part) for part in (written, states))

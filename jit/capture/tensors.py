@@ -165,7 +165,8 @@ class TensorTracer:
             world.fail_if(f"type({name}._edge) is {'not ' * bool(state.is_leaf)}{world.constant(Leaf)}")
             assert state.tensor._edge is not None
             hooked = bool(current(state.tensor._edge).hooks)
-            world.fail_if(f"{'not ' * hooked}{world.constant(current)}({name}._edge).hooks")
+            edge = f"{name}._edge" if state.is_leaf else f"{world.constant(current)}({name}._edge)"
+            world.fail_if(f"{'not ' * hooked}{edge}.hooks")
             if hooked:
                 refuse(
                     f"`{state.outside.path}` has a hook from outside the function, which a graph would skip"

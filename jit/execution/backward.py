@@ -21,6 +21,7 @@ from oarlock.runtime.ir.graph import Node, Region, Value
 from oarlock.runtime.ir.types import TensorType
 
 from ..gradients.flow import closure
+from ..gradients.remaking import Remaking
 from ..gradients.residuals import is_free_to_remake, wanted_from
 from ..gradients.reverse import NeedsHostControl, Reverse
 from ..passes.cloning import Cloner, closed
@@ -55,7 +56,9 @@ class Backward:
             raise NeedsHostControl
         self._reaches_inputs = bool(reached)  # not so once a `backward()` inside has freed the graph
         used = [value for free in (*seeds, *region.free()) for value in (*free.sizes(), free)]
-        self.residuals = dict.fromkeys(v for v in used if v not in seeds and not is_free_to_remake(v))
+        needed = dict.fromkeys(v for v in used if v not in seeds and not is_free_to_remake(v))
+        self.remaking = Remaking(variant.graph, region, () if variant.is_dynamic else needed)
+        self.residuals = [v for v in needed | self.remaking.sources if v not in self.remaking.remade]
 
     def _reverse(
         self,
@@ -92,6 +95,8 @@ class Backward:
         with builder.activated(), builder.inside(Region()) as region:
             cloner = Cloner(builder)
             wanted_from(variant.graph, raw, cloner)
+            if not create_graph:  # or their gradients would have to reach the forward pass's own
+                self._remake(raw.free(), cloner)
             cloner.nodes(raw.nodes)
             region.results = cloner.values(raw.results)
         graph, outer = closed(region, seeds)
@@ -99,6 +104,27 @@ class Backward:
             [variant.places[value] for value in part] for part in (outer[len(seeds) :], reached)
         )
         return _Pass(stretch.Stretch(graph, variant.stretch.stats), residuals, inputs, consumed)
+
+    def _remake(self, values: Collection[Value], cloner: Cloner) -> None:
+        """Makes `cloner` compute those of `values` that were not stored."""
+        own = set(self.remaking.nodes)
+        wanted = closure(
+            [value for value in values if value in self.remaking.remade],
+            lambda value: value.producer.inputs if value.producer in own else (),  # type: ignore[union-attr]
+        )
+        for node in self.remaking.nodes:
+            if node.result in wanted:
+                inputs, attrs = cloner.values(node.inputs), node.attrs
+                cloner.bind(node.result, cloner.builder.apply(node.op, inputs, attrs))
+
+    @functools.cached_property
+    def restorer(self) -> tuple[Stretch, list[int]]:
+        """What gives the residuals that were not stored, and the places of its arguments."""
+        cloner = Cloner(Builder())
+        self._remake(self.remaking.remade, cloner)
+        cloner.builder.region.results = cloner.values(self.remaking.remade)
+        graph, outer = closed(cloner.builder.region)
+        return stretch.Stretch(graph, self._variant.stretch.stats), [self._variant.places[v] for v in outer]
 
     def replay(self, cuts: frozenset[int]) -> tuple[program.Program, list[int]]:
         """The forward pass in finer pieces, and the place that each of its results has in the original."""
@@ -217,6 +243,10 @@ class StretchNode(Block):
             raise used_up(_NAME)
         for place in residuals:
             check_unchanged(self._storage(place), self.since, _NAME)
+        if create_graph and len(self.values) < len(self.variant.values):
+            restore, sources = self.passes.restorer
+            restored = restore.run([self._restored(place, False) for place in sources])
+            self.values = self.values + [tensor._data for tensor in restored]
         results = run.run([*seeds.values(), *[self._restored(place, create_graph) for place in residuals]])
         for place, total, present in zip(inputs, results[::2], results[1::2]):
             if present:

@@ -126,7 +126,8 @@ class Variant:
             self._prepare_for_tape(tracked)
         self.values = list(self.places)
 
-        compiled = simplify(self.giving(self.values[len(graph.params) :]))
+        remade = self.backward.remaking.remade if self.backward else ()
+        compiled = simplify(self.giving([v for v in self.values[len(graph.params) :] if v not in remade]))
         if not all(map(has_code, compiled.walk())):  # a gradient rule has brought in an op of the host level
             raise NeedsHostControl
         verify(compiled)
@@ -139,9 +140,9 @@ class Variant:
         self.backward = backward.Backward(self, tracked)
         for value in self.backward.residuals:
             self._place(value)
-        self.shared = [
-            at for value, at in self.places.items() if at in self.tensors and value in self.backward.residuals
-        ]
+        for value in self.backward.remaking.remade:  # last, because a call's values end before them
+            self._place(value)
+        self.shared = self.tensors.intersection(map(self.places.get, self.backward.residuals))
         self.owners: dict[Value, int] = {}
         for value, at in self.places.items():
             self.owners.setdefault(tape.owner(value), at)
@@ -199,7 +200,11 @@ class Variant:
         ]
         for at in dict.fromkeys(self.results):
             if at in self.tensors:
-                lines += [f"t{at} = new(Tensor)", f"t{at}._data = made[{at - count}]"]
+                lines += [
+                    f"t{at} = new(Tensor)",
+                    f"t{at}._data = made[{at - count}]",
+                    f"t{at}._view = t{at}._edge = None",
+                ]
             elif at >= count:
                 lines.append(f"t{at} = made[{at - count}]")
         if self.backward is not None:

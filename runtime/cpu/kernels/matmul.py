@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import functools
+import itertools
 import math
 from collections.abc import Sequence
 from dataclasses import replace
@@ -19,6 +21,8 @@ from .walks import walk
 
 _MOST_UNIT_ROWS = 264  # enough to pay for packing a panel, few enough to stay in the cache for the next one
 _UNITS_PER_THREAD = 2
+_MOST_TILE_ROWS = 8  # each takes a register for its address
+_MANY = 5040  # stands for a size that is not known; every tile divides it
 _PAGE = 4096
 _MOST_KEPT_BYTES = 1 << 20
 _IN_ORDER = Reducer(SimpleNamespace(emit=lambda b, x, y: x + y), lambda dtype: -0.0)
@@ -102,7 +106,7 @@ def contract(
     tile = _tile(plan, out.dtype, m, n, narrow=is_transposed or loop is not None and len(loop.steps) > 8)
     panels, panel_pitch = chunks(n, tile.columns), tile.columns * (y.strides[-1] if is_transposed else 1)
     y_walk = walk(plan, depth_shape, y.strides[batch_rank:-1])
-    is_scattered = is_transposed or _is_scattered(y_walk, out.dtype)
+    is_scattered = is_transposed or _is_scattered(y_walk, out.dtype, tile.width)
     if (
         is_scattered
         and len(y.shape) == 2
@@ -142,7 +146,7 @@ def contract(
         len(batch),
         tile,
         reading,
-        even=type(n) is int and n % tile.columns == 0,
+        whole_vectors=_whole_vectors(plan, tile, n),
         tabled=tuple(type(way) is View for way in walks),
         broadcast=same(x.strides[-1], 0),
         whole_depth=whole_depth,
@@ -158,13 +162,21 @@ def contract(
     plan.launch(multiply_tiles, (recipe,), views, sizes, units, work, outputs, split, overlays)
 
 
+def _whole_vectors(plan: Plan, tile: Tile, n: Size) -> int:
+    whole = ((n - 1) % tile.columns + 1) // tile.width if type(n) is int else 0
+    return whole if plan.exact_sizes or whole == tile.vectors else 0
+
+
 def _pitches(views: Sequence[View], axis: int, count: int) -> list[int]:
     return [row_pitch(view.offset, view.shape[axis:], view.strides[axis:]) * count for view in views]
 
 
-def _is_scattered(pitch: Size | View, dtype: DType) -> bool:
-    """Whether rows this far apart would crowd a few sets of the cache, or span too many pages."""
-    return type(pitch) is not int or pitch * dtype.itemsize % (_PAGE // 4) == 0 or abs(pitch) > _PAGE // 4
+def _is_scattered(pitch: Size | View, dtype: DType, width: int) -> bool:
+    """Whether rows this far apart would straddle cache lines, crowd a few of its sets, or span too many pages."""
+    if type(pitch) is not int:
+        return True
+    straddles = pitch > width and pitch % width != 0
+    return straddles or pitch * dtype.itemsize % (_PAGE // 4) == 0 or abs(pitch) > _PAGE // 4
 
 
 def _in_panels(plan: Plan, y: View, columns: int) -> View:
@@ -185,19 +197,33 @@ def _in_panels(plan: Plan, y: View, columns: int) -> View:
 
 
 def _tile(plan: Plan, dtype: DType, m: Size, n: Size, narrow: bool) -> Tile:
-    """The tile that wastes least at the edges. A few rows take a wide one, which reads long runs of memory."""
+    """The tile that takes the fewest cycles. Eager mode's kernels serve many sizes, so it has fewer to choose from."""
     width, registers = plan.target.lanes(dtype), plan.target.registers
-    vectors = 4 if registers == 32 else 2
-    if type(m) is int and 0 < m <= 2 and not narrow:
-        vectors = registers // 2 // m
-    if type(n) is int:
-        width = min(width, 4) if n <= 4 else width
-        needed = max(chunks(n, width), 1)
-        vectors = min(range(vectors, 0, -1), key=lambda v: chunks(needed, v) * (v + 0.4))
-    rows = max(min((registers - vectors - 2) // vectors, 6 if vectors > 2 else 8), 1)
-    if type(m) is int and (plan.exact_sizes or m <= 4):
-        rows = min(range(rows, 0, -1), key=lambda r: chunks(m, r) * (max(r * vectors, 8) + 1) + r / 100)
-    return Tile(rows, vectors, width)
+    width = min(width, 4) if known(n <= 4) else width
+    needed = max(chunks(n, width), 1) if type(n) is int else _MANY
+    height = max(m, 1) if type(m) is int and (plan.exact_sizes or m <= 4) else _MANY
+    if height <= 2 and not narrow:  # bound by memory, which is best read in long runs
+        widest = registers // 2 // height
+        return Tile(height, chunks(needed, chunks(needed, widest)), width)
+    widest = 7 if plan.exact_sizes and needed < _MANY else 4
+    return Tile(*_fastest(height, needed, registers, widest), width)
+
+
+@functools.cache
+def _fastest(height: int, needed: int, registers: int, widest: int) -> tuple[int, int]:
+    """The rows and vectors of a tile for a result of that many."""
+
+    def cost(shape: tuple[int, int]) -> float:
+        rows, vectors = shape
+        # Two multiply-adds start in a cycle and take four. Loading a vector costs more than an element.
+        return (
+            chunks(height, rows)
+            * chunks(needed, vectors)
+            * (max(rows * vectors, 8) + rows / 8 + vectors / 4 + 0.5)
+        )
+
+    shapes = itertools.product(range(1, _MOST_TILE_ROWS + 1), range(1, widest + 1))
+    return min((shape for shape in shapes if (shape[0] + 1) * shape[1] + 1 <= registers), key=cost)
 
 
 def _unit(plan: Plan, tile: Tile, strips: Size, m: Size, y_size: Size | None) -> tuple[Tile, int]:

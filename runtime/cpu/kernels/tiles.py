@@ -43,7 +43,7 @@ class Recipe(NamedTuple):
     rank: int  # of the batch
     tile: Tile
     reading: Reading
-    even: bool  # every panel is whole
+    whole_vectors: int  # that even the last panel fills
     tabled: tuple[bool, ...]
     broadcast: bool  # of the left operand along a vector
     whole_depth: int
@@ -66,6 +66,7 @@ class _Product:
         self.batch_strides = [k.take_sizes(rank) for _ in range(3)]
         self.x_row, self.x_step, self.y_step, self.out_row = (take_walk(k, table) for table in recipe.tabled)
         self.pack = None if recipe.reading is Reading.DIRECT else k.stack(dtype, DEPTH * self.tile.columns)
+        self.even = recipe.whole_vectors == self.tile.vectors
         self.one_block = type(self.depth) is int and self.depth <= DEPTH
         self.body = recipe.epilogue and Body(k, recipe.epilogue[0], rank + 2, self.tile.width)
 
@@ -80,7 +81,9 @@ class _Product:
             self.y += y_start + dot([panel], [self.panel_pitch])
             self.out += out_start + self.column
             self.masks = [
-                None if recipe.even else k.first_lanes(self.n - self.column - v * tile.width, tile.width)
+                None
+                if v < recipe.whole_vectors
+                else k.first_lanes(self.n - self.column - v * tile.width, tile.width)
                 for v in range(tile.vectors)
             ]
             if self.body:  # the sums then gather on the stack
@@ -127,16 +130,14 @@ class _Product:
         last = self.n - 1 - self.column
         with k.loop(0, k.least(columns, last + 1), width) as left:
             # Past the last column, that column stands in.
-            picks = [
-                left.index + i if self.recipe.even else k.least(left.index + i, last) for i in range(width)
-            ]
+            picks = [left.index + i if self.even else k.least(left.index + i, last) for i in range(width)]
             starts = [self.y + (pick * self.y_column + first) for pick in picks]
             with k.loop(0, count, width) as line:
                 mask = None if whole else k.first_lanes(count - line.index, width)
                 lines = transposed([(start + line.index).load(width, mask) for start in starts])
                 for i, value in enumerate(lines):
                     (pack + ((line.index + i) * columns + left.index)).store(value)
-        if not self.recipe.even:  # stale bits there could be subnormal, and slow
+        if not self.even:  # stale bits there could be subnormal, and slow
             with k.loop(chunks(last + 1, width) * width, columns, width) as left, k.loop(0, count) as line:
                 (pack + (line.index * columns + left.index)).store(k.constant(0, pack.dtype, width))
 
@@ -191,7 +192,7 @@ class _Product:
             self.out + (0 - self.column),
             [0] * self.recipe.rank + [tile.columns, 1],
         )
-        stop = self.column + tile.columns if self.recipe.even else k.least(self.column + tile.columns, self.n)
+        stop = self.column + tile.columns if self.even else k.least(self.column + tile.columns, self.n)
         with k.loop(top, k.least(top + tile.rows, self.m)) as row:
             evaluate = body.row([*self.place, row.index])
             k.sweep(self.column, stop, tile.width, self.n, lambda at, _: evaluate(at)[:0])
