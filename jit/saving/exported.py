@@ -375,11 +375,13 @@ class _Exporter:
         return writes
 
     def _remove_host_calls(self) -> None:
-        """Drops those that only made the message of an exception, and refuses any other."""
+        """Drops those that only made the message of an exception, and refuses any other, and any collective."""
         graph, effects = self.capture.graph, set(self.capture.host.effects)
         for node in graph.walk():
             if node.op is ins.HOST_CALL and effects.isdisjoint(node.results):
                 node.op = _PURE_CALL
+            elif node.op.effect:
+                raise _refusal(f"`{node.op.name}` needs the other ranks of a job", node.location)
         remove_dead_code(graph, for_host=True)
         if left := [node for node in graph.walk() if node.op in (ins.HOST_CALL, _PURE_CALL)]:
             node = min(left, key=lambda node: node.op is _PURE_CALL)

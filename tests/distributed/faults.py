@@ -19,7 +19,7 @@ def fail():
 if when == "unconnected" and dist.get_rank() == 1:
     fail()
 if (how, when) == ("0", "unconnected"):
-    connection.CONNECT_SECONDS = 1
+    connection.CONNECT_SECONDS = 0.3
 dist.init_parallel_env()
 if when == "rehooked":
     sys.excepthook = sys.__excepthook__

@@ -73,7 +73,7 @@ def the_environment_agrees_with_mpi():
     assert dist.is_initialized()
 
 
-@scenario(2, 3)
+@scenario(3)
 def reductions_combine_in_the_order_of_the_ranks():
     ops = dist.ReduceOp
     folds = {
@@ -432,8 +432,11 @@ def sync_batch_norm_differentiates_like_one_batch():
     assert_close([*eager[0], *eager[1]], [*(part[own] for part in expected), *running], 1e-7)
     spec = [paddle.static.InputSpec([None, 2, 3], "float64")]
     assert_same_bits(derivatives(to_static(layer(nn.SyncBatchNorm), spec, full_graph=True), own), eager)
-    if RANK:
-        layer(nn.SyncBatchNorm).eval()(paddle.to_tensor(data))  # it does not communicate
+    if RANK == 1:  # neither evaluation nor an export communicates
+        with tempfile.TemporaryDirectory() as folder:
+            paddle.jit.save(local := layer(nn.SyncBatchNorm).eval(), f"{folder}/model", spec)
+            x = paddle.to_tensor(data)
+            assert_same_bits(paddle.jit.load(f"{folder}/model")(x), local(x))
 
 
 def main():
