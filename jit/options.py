@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from oarlock.eager import Tensor
+from oarlock.eager.core import placement
 from oarlock.eager.core.dispatch import wrap
 from oarlock.runtime.dtypes import DTypeLike, as_dtype
 
@@ -79,6 +80,7 @@ class InputSpec:
         """`specs` with a tensor of zeros in the place of each `InputSpec`."""
         if isinstance(specs, InputSpec):
             tensor = wrap(np.zeros([2 if size < 0 else size for size in specs.shape], specs.dtype.numpy))
+            tensor = placement.placed(tensor, placement.default())
             tensor.stop_gradient = specs.stop_gradient or not specs.dtype.differentiable
             return tensor
         if isinstance(specs, dict):

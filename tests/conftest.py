@@ -11,6 +11,21 @@ import oarlock.compat
 oarlock.compat.install()
 
 
+def pytest_addoption(parser):
+    parser.addoption(
+        "--emulate-gpu", action="store_true", help="run the tests marked gpu, slowly, on the double of CuPy"
+    )
+
+
+@pytest.fixture
+def gpu(request):
+    """The real GPU, for a test that is marked `gpu`."""
+    from gpu.stages import real_gpu
+
+    with real_gpu(request.config):
+        yield oarlock.CUDAPlace(0)
+
+
 @pytest.fixture(autouse=True)
 def _fresh_switches():
     oarlock.seed(0)

@@ -1,8 +1,9 @@
-"""Choosing a device. There is one: the CPU."""
+"""Choosing a device: the CPU, or an NVIDIA GPU."""
 
 from oarlock.eager import Tensor
+from oarlock.eager.core import placement
 from oarlock.eager.functions.creation.arguments import PlaceLike, as_place
-from oarlock.runtime.devices import CPUPlace, Place
+from oarlock.runtime.devices import CPUPlace, CUDAPlace, Place
 
 from . import cuda
 
@@ -24,36 +25,37 @@ __all__ = [
 ]
 
 
-class CUDAPlace(Place):
-    """A GPU. Asking for one is an error, because GPUs are not supported."""
-
-    def __init__(self, device_id: int) -> None:
-        super().__init__("gpu", device_id)
-        as_place(self)
-
-
 def set_device(device: PlaceLike) -> Place:
-    """Chooses where new tensors live. Any device but "cpu" is an error."""
-    return as_place(device)
+    """Chooses where new tensors live: "cpu", "gpu" or "gpu:N". If a GPU cannot be used, the error says why."""
+    place = as_place(device)
+    placement.set_default(place)
+    return place
 
 
 def get_device(input: Tensor | None = None) -> str | int:
     """The name of the current device. Given a tensor, the number of its GPU, which is -1 on the CPU."""
-    return "cpu" if input is None else -1
+    if input is None:
+        return placement.default().name
+    return input.place.index if input.place.is_gpu_place() else -1
 
 
 def synchronize(device: PlaceLike = None) -> None:
-    """Waits for the work on `device`. On the CPU, every call has finished when it returns."""
-    as_place(device)
+    """Waits for the work on `device`, by default on the GPU if one is in use. The CPU's is always finished."""
+    placement.synchronize(None if device is None else as_place(device))
 
 
 def is_compiled_with_cuda() -> bool:
+    """Whether a GPU can be used: CuPy is installed, and finds one."""
+    return cuda.device_count() > 0
+
+
+def is_compiled_with_rocm() -> bool:
     """Whether there is a back end for this kind of hardware or compiler: there is none."""
     return False
 
 
-is_compiled_with_rocm = is_compiled_with_xpu = is_compiled_with_ipu = is_compiled_with_cuda
-is_compiled_with_cinn = is_compiled_with_distribute = is_compiled_with_cuda
+is_compiled_with_xpu = is_compiled_with_ipu = is_compiled_with_rocm
+is_compiled_with_cinn = is_compiled_with_distribute = is_compiled_with_rocm
 
 
 def get_all_custom_device_type() -> list[str]:

@@ -20,10 +20,12 @@ __all__ = [
     "DataType",
     "Place",
     "VarDesc",
+    "is_bfloat16_supported",
     "is_compiled_with_cuda",
     "is_compiled_with_custom_device",
     "is_compiled_with_rocm",
     "is_compiled_with_xpu",
+    "is_float16_supported",
     "op_support_gpu",
     "set_prim_eager_enabled",
 ]
@@ -67,8 +69,16 @@ def grad_var_suffix() -> str:
 
 
 def op_support_gpu(op_type: str) -> bool:
-    """Whether an op can run on a GPU. None can."""
+    """Whether an op can run on a GPU. Every op can, if there is one."""
     return is_compiled_with_cuda()
+
+
+def is_float16_supported(place: Place) -> bool:
+    """Whether `place` is a GPU. As in Paddle, the question is not about the CPU, which takes halves too."""
+    return place.is_gpu_place()
+
+
+is_bfloat16_supported = is_float16_supported
 
 
 def set_prim_eager_enabled(value: bool, print_flag: bool = False) -> None:

@@ -1,5 +1,6 @@
 """Eager and static mode. Each thread has its own; code under `to_static` sees eager mode."""
 
+from oarlock.eager.core import placement
 from oarlock.eager.core.mode import is_capturing, static_tracer
 from oarlock.eager.functions.creation.arguments import PlaceLike, as_place
 
@@ -44,8 +45,8 @@ def enable_static() -> None:
 
 
 def disable_static(place: PlaceLike = None) -> None:
-    """Chooses eager mode on `place`, which has to be the CPU."""
-    as_place(place)
+    """Chooses eager mode on `place`."""
+    placement.set_default(as_place(place))
     if static_tracer() is not None:
         from oarlock.jit.static.tracer import switch
 

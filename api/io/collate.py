@@ -52,8 +52,11 @@ def as_arrays(batch: Any) -> Any:
     return _map_arrays(np.asarray, batch)
 
 
-def as_tensors(batch: Any) -> Any:
+def as_tensors(batch: Any, place: Any = None) -> Any:
     """Copies, so that a write to a batch never reaches the dataset. Arrays of text or objects stay arrays."""
     return _map_arrays(
-        lambda x: x if isinstance(x, np.ndarray) and x.dtype.kind in "OSU" else oarlock.to_tensor(x), batch
+        lambda x: (
+            x if isinstance(x, np.ndarray) and x.dtype.kind in "OSU" else oarlock.to_tensor(x, place=place)
+        ),
+        batch,
     )

@@ -55,6 +55,7 @@ class DataLoader:
         self.places = [as_place(p) for p in (places if isinstance(places, list | tuple) else [places])]
         if len(self.places) != 1:
             raise NotImplementedError(f"DataLoader supports one of `places`, not {places}")
+        self._place = None if places is None else self.places[0]  # None follows `set_device`
         expect(is_count(num_workers, 0), f"num_workers must be a non-negative integer, not {num_workers!r}")
         expect(is_count(prefetch_factor), f"prefetch_factor must be positive, not {prefetch_factor!r}")
         expect(timeout >= 0, f"timeout must not be negative, but is {timeout!r}")
@@ -129,7 +130,7 @@ class _Epoch(Iterator[Any]):
 
     @eagerly()  # data is read and batched now, in static mode too
     def __next__(self) -> Any:
-        batch, names = as_tensors(self._read()), self._loader.feed_list
+        batch, names = as_tensors(self._read(), self._loader._place), self._loader.feed_list
         if names is None:
             return batch
         fields = batch if isinstance(batch, list) else [batch]

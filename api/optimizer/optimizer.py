@@ -17,7 +17,7 @@ from oarlock.eager import Tensor
 from oarlock.eager.autograd.switches import no_grad
 from oarlock.eager.core.mode import static_tracer
 from oarlock.eager.core.views import write
-from oarlock.eager.functions.creation import full
+from oarlock.eager.functions.creation import full, zeros_like
 from oarlock.eager.layers import loading
 from oarlock.runtime.dtypes import DType, float32
 
@@ -155,7 +155,12 @@ class Optimizer:
         dtype = float32 if parameter.dtype.is_half else parameter.dtype
         if slot.dtype is None:
             slot.state = [
-                _lasting(key, functools.partial(full, [1] if single else parameter.shape, start, dtype))
+                _lasting(
+                    key,
+                    functools.partial(
+                        full, [1] if single else parameter.shape, start, dtype, device=parameter.place
+                    ),
+                )
                 for key, (_, start, single) in zip(self._keys(slot), self._accumulators(slot.group))
             ]
         else:
@@ -338,7 +343,7 @@ class Optimizer:
             if slot.dtype is not slot.parameter.dtype:
                 self._prepare(slot)
         targets = {key: held for slot in saved for key, held in zip(self._keys(slot), slot.state)}
-        copies = {name: full(slots[name].parameter.shape, 0, float32) for name in masters if name in slots}
+        copies = {name: zeros_like(slots[name].parameter, float32) for name in masters if name in slots}
         found = loading.match(targets | copies, {**given, **masters})
         absent = [f"{key} is not found in the provided dict" for slot in fresh for key in self._keys(slot)]
         if found.missing or (fresh and found.unexpected):

@@ -19,7 +19,7 @@ def cpu_places(device_count: int | None = None) -> list[CPUPlace]:
 
 @contextlib.contextmanager
 def device_guard(device: str | None = None) -> Iterator[None]:
-    """Runs the operations of a `with` block on `device`, which has to be the CPU."""
+    """Checks that `device` exists. Its hint changes no result: a program runs wholly where its executor is."""
     as_place(device)
     yield
 

@@ -14,6 +14,7 @@ from oarlock.runtime.ops.sources import full
 from ..core.base import TensorBase
 from ..core.dispatch import apply, wrap
 from ..core.mode import state
+from ..core.placement import require_beside
 from .engine import run_backward
 from .switches import set_grad_enabled
 from .tape import Leaf, current, tick
@@ -100,14 +101,14 @@ def cotangents_for(outputs: list[Tensor], given: Any, name: str, create_graph: b
     cotangents = []
     for out, cotangent in zip(outputs, given or [None] * len(outputs)):
         if cotangent is None:
-            cotangent = apply(full, shape=out._dims, value=1, dtype=out.dtype)
+            cotangent = full.like(out, shape=out._dims, value=1, dtype=out.dtype)
         elif cotangent.dtype is not out.dtype or cotangent._dims != out._dims:
             if cotangent.dtype is not out.dtype or any(size != 1 for size in (*out._dims, *cotangent._dims)):
                 got, wanted = (f"{t.dtype.label}{t.shape}" for t in (cotangent, out))
                 raise ValueError(f"{name} holds {got} for an output of {wanted}")
             with set_grad_enabled(create_graph):
                 cotangent = movement.reshape(cotangent, shape=out._dims)
-        cotangents.append(cotangent)
+        cotangents.append(require_beside(f"an entry of {name}", cotangent, out.place))
     return cotangents
 
 
@@ -223,6 +224,7 @@ def set_grad(x: Tensor, value: Any) -> None:
             raise ValueError(
                 f"a gradient of {value.dtype.label}{value.shape} does not fit {x.dtype.label}{x.shape}"
             )
+        value = require_beside("a gradient", value, x.place)
     elif value is not None and value is not CLEARED:
         raise TypeError(f"a gradient must be a Tensor or None, not a {type(value).__name__}")
     if state.tracer is not None:

@@ -17,6 +17,7 @@ from oarlock.runtime.ops.sources import full
 from ..core.base import TensorBase
 from ..core.dispatch import apply, wrap
 from ..core.mode import state
+from ..core.placement import make, require_beside
 from ..core.views import write
 from .engine import accumulate, reconnected
 from .switches import no_grad
@@ -87,6 +88,7 @@ class _Slot:
 
     def __init__(self, tensor: Tensor, index: int) -> None:
         self.shape, self.dtype, self.index = tensor._dims, tensor.dtype, index
+        self.place = tensor.place
         self.made = weakref.ref(tensor)
         self.differentiable = False
 
@@ -109,7 +111,7 @@ class Call(Block):
             self.outputs.append(slot)
             excluded = any(made is x for x in self.context._non_differentiable)
             slot.differentiable = made.dtype.differentiable and not excluded
-            out = wrap(made._array(self.layer.__name__).copy())
+            out = wrap(made._memory(self.layer.__name__).copy())
             out._edge = self.port(slot.index) if slot.differentiable else None
             if not any(made is x for x in overwritten):
                 return out
@@ -135,9 +137,8 @@ class Call(Block):
             )
         if entry.index in grads:
             return apply(movement.copy, grads[entry.index])
-        return (
-            apply(full, shape=entry.shape, value=0, dtype=entry.dtype) if self.context._materialize else None
-        )
+        zeros = {"shape": entry.shape, "value": 0, "dtype": entry.dtype}
+        return make(full, zeros, entry.place) if self.context._materialize else None
 
     def _call_backward(self, grads: Mapping[int, Tensor], create_graph: bool) -> list[Any]:
         saved, edges = self.context._saved, iter(self.saved_edges)
@@ -195,6 +196,7 @@ class Call(Block):
                 raise ValueError(
                     f"{name}.backward returned {got} for tensor {slot.index}, of the shape {list(slot.shape)}"
                 )
+            grad = require_beside(f"the gradient that {name}.backward returned", grad, slot.place)
             accumulate(sums, current(edge), cast(grad, dtype=slot.dtype))
 
 

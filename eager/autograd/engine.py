@@ -15,6 +15,7 @@ from oarlock.runtime.ops.movement import connect, copy
 from ..core.base import TensorBase
 from ..core.dispatch import apply, wrap
 from ..core.mode import state
+from ..core.placement import require_beside
 from .tape import FREED, Block, Edge, OpNode, Port, Storage, check_unchanged, current, used_up
 
 if TYPE_CHECKING:
@@ -121,7 +122,7 @@ def _run_hooks(hooks: list[Callable[..., Any]], grad: Tensor) -> Tensor:
             raise ValueError(
                 f"{name} must return None or a tensor of {grad.dtype.label}{grad.shape}, not {result!r}"
             )
-        grad = apply(copy, result)
+        grad = apply(copy, require_beside("the gradient that a hook returned", result, grad.place))
     return grad
 
 

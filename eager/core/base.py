@@ -7,14 +7,15 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from oarlock.runtime.cuda import machine
 from oarlock.runtime.devices import CPU, Place
 from oarlock.runtime.dtypes import FROM_NUMPY, DType
 from oarlock.runtime.ir.symbolic import Shape, same_shape
 from oarlock.runtime.ir.types import shape_text
 
 from ..autograd.tape import Edge, Leaf, Storage
-from . import dispatch
-from .mode import state
+from . import dispatch, placement
+from .mode import settings, state
 
 if TYPE_CHECKING:
     from .views import View
@@ -35,7 +36,7 @@ class ShapeList(list[Any]):
 class TensorBase:
     """The state of a `Tensor`. While a graph is being built, the tracer answers in its place."""
 
-    _data: Any  # a NumPy array; a graph value in a tensor made by a tracer
+    _data: Any  # a NumPy or a CuPy array; a graph value in a tensor made by a tracer
     _edge: Edge | None = None  # None is `stop_gradient`
     _parked: Edge | None = None  # the edge to go back to when `stop_gradient` is switched off again
     _grad: Any = None
@@ -44,12 +45,17 @@ class TensorBase:
     _view: View | None = None
     _rebased = 0  # counts the writes that gave this tensor a new edge, which its views must follow
     _strided = False
+    _recipe: tuple[placement.Recipe, Any] | None = None  # if it is unplaced: how this `_data` was made
     _former: tuple[int, Any] | None = None  # when this object last changed shape in place, and what it was
 
     _apply: Callable[..., Any] = staticmethod(dispatch.apply)
 
     def _scalar(self, value: Any) -> Any:
         return dispatch.scalar(value, self.dtype)
+
+    def _make(self, op: Any, attrs: dict[str, Any]) -> Any:
+        """Applies an op without operands on this tensor's device."""
+        return placement.make(op, attrs, self.place)
 
     @property
     def _dims(self) -> Shape:
@@ -72,10 +78,18 @@ class TensorBase:
         return tensor
 
     def _array(self, what: str) -> np.ndarray:
-        """The values themselves, for `what` to read. A graph has none, so a capture is refused."""
+        """The values on the host, for `what` to read: the tensor's own memory only if it is on the CPU."""
+        data = self._memory(what)
+        if type(data) is not np.ndarray:
+            data = machine.current().download(data)
+            data.flags.writeable = False  # a write would be lost
+        return data
+
+    def _memory(self, what: str) -> Any:
+        """The tensor's own array, on its device. A graph has none, so a capture is refused."""
         if state.tracer is not None:
             return state.tracer.refuse(f"{what} needs the tensor's values", self)
-        if type(self._data) is not np.ndarray:
+        if type(self._data) is not np.ndarray and not machine.holds(self._data):
             raise dispatch.escaped()
         return self._data
 
@@ -102,7 +116,11 @@ class TensorBase:
 
     @property
     def place(self) -> Place:
-        return CPU
+        if settings.device is None:
+            return CPU
+        if state.tracer is not None:
+            state.tracer.dims(self)
+        return placement.device_of(self._data)
 
     @property
     def stop_gradient(self) -> bool:

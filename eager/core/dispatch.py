@@ -16,7 +16,8 @@ from oarlock.runtime.ops.op import Op
 from oarlock.runtime.ops.sources import constant, full
 
 from ..autograd.tape import OpNode, Storage, tick
-from .mode import state
+from . import placement
+from .mode import settings, state
 
 if TYPE_CHECKING:
     from ..tensor import Tensor
@@ -36,7 +37,7 @@ def wrap(data: Any) -> Tensor:
 
 def from_array(array: np.ndarray) -> Tensor:
     """A tensor with a copy of these values; in a graph, a constant."""
-    return apply(constant, value=array if state.tracer is None else array.copy())
+    return apply(constant, value=array if state.tracer is None and settings.device is None else array.copy())
 
 
 def scalar(value: Any, dtype: DType) -> Tensor:
@@ -52,10 +53,16 @@ def scalar(value: Any, dtype: DType) -> Tensor:
     return found
 
 
+def forget_scalars() -> None:
+    _scalars.clear()
+
+
 def apply(op: Op, /, *operands: Any, **attrs: Any) -> Tensor:
     """Applies `op` to tensors whose dtypes already agree. A view that this gives is not known as one."""
     if state.tracer is not None:
         return state.tracer.apply(op, operands, attrs)
+    if settings.device is not None:
+        return placement.apply(op, operands, attrs)
     arrays = []
     tracked = False
     for x in operands:

@@ -11,6 +11,7 @@ from typing import Any, Protocol
 
 import numpy as np
 
+from oarlock.runtime.devices import Place
 from oarlock.runtime.dtypes import DType, float32
 from oarlock.runtime.ir.symbolic import Shape, active
 from oarlock.runtime.ops.op import Op
@@ -87,7 +88,9 @@ class _ThreadState(threading.local):
 
 
 class _Settings:
-    default_dtype: DType = float32
+    def __init__(self) -> None:
+        self.default_dtype: DType = float32
+        self.device: Place | None = None  # where new tensors go; None until a GPU is asked for
 
 
 state = _ThreadState()

@@ -11,6 +11,9 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
+from oarlock.runtime.cuda import machine
 from oarlock.runtime.ir.graph import Location
 from oarlock.runtime.ir.symbolic import Shape, same, same_shape
 from oarlock.runtime.ops import movement
@@ -20,6 +23,7 @@ from ..autograd.tape import Leaf, Storage, tick
 from .dispatch import apply, wrap
 from .mode import state
 from .origin import user_location
+from .placement import beside
 
 if TYPE_CHECKING:
     from ..tensor import Tensor
@@ -116,7 +120,7 @@ def view(op: Op, x: Tensor, /, **attrs: Any) -> Tensor:
 
 def shareable(x: Tensor) -> Tensor:
     """Readies `x` to be viewed. NumPy lays some results out in another order, which reshaping would copy."""
-    if not x._strided and not x._array("a view").flags.c_contiguous:
+    if not x._strided and not x._memory("a view").flags.c_contiguous:
         x._data = x._data.copy()
     if x._storage is None:
         x._storage = Storage()
@@ -135,6 +139,7 @@ def write(target: Tensor, new: Tensor, name: str) -> None:
     if target.dtype is not new.dtype or target.ndim != new.ndim or target._dims != new._dims:
         given, held = (f"{t.dtype.label}{t.shape}" for t in (new, target))
         raise ValueError(f"{name}: a result of {given} cannot be written in place into {held}")
+    new = beside(new, target)
     if state.tracer is not None:
         return state.tracer.write(target, new, name)
     target._current_edge()  # a view finds its root again
@@ -155,7 +160,11 @@ def overwrite(target: Tensor, new: Tensor, name: str, location: Location | None)
         for reader in storage.readers:
             reader.keep_copy(storage)
         storage.readers = None
-    target._array(name)[...] = new._data
+    memory = target._memory(name)
+    if type(memory) is np.ndarray:
+        memory[...] = new._data
+    else:
+        machine.current().assign(memory, new._data)
     storage.written, storage.writer, storage.location = tick(), name, location
 
 
@@ -169,7 +178,7 @@ def in_place(function: Callable[..., Tensor], name: str, x: Tensor, /, *args: An
 def _snapshot(x: Tensor) -> Tensor:
     if state.tracer is not None:
         return state.tracer.snapshot(x)
-    twin = wrap(x._array("an in-place operation").copy())
+    twin = wrap(x._memory("an in-place operation").copy())
     twin._edge = x._current_edge()
     return twin
 

@@ -15,6 +15,8 @@ from oarlock.runtime.ops.sources import full
 
 from ..core.dispatch import apply, wrap
 from ..core.mode import settings
+from ..core.placement import placed
+from ..functions.creation.arguments import as_place
 from ..tensor import Tensor
 from . import loading, unique_name
 from .members import LayerMembers
@@ -149,8 +151,11 @@ class Layer(LayerMembers):
         device: Any = None,
     ) -> Parameter:
         """A new parameter, or None if `attr` is False. Assign it to an attribute to register it."""
-        _require_cpu(device)
-        return make_parameter(self._full_name, shape, dtype, attr, is_bias, default_initializer)
+        place = _place(device)
+        parameter = make_parameter(self._full_name, shape, dtype, attr, is_bias, default_initializer)
+        if parameter is not None:
+            _move(parameter, place)
+        return parameter
 
     def create_tensor(
         self, name: str | None = None, persistable: bool | None = None, dtype: DTypeLike | None = None
@@ -278,8 +283,11 @@ class Layer(LayerMembers):
         blocking: bool | None = None,
         non_blocking: bool | None = None,
     ) -> Self:
-        """Casts all parameters, gradients and buffers in place. On the CPU every transfer is blocking."""
-        _require_cpu(device)
+        """Moves and casts all parameters, gradients and buffers in place. Later work always sees that done."""
+        if device is not None:
+            place = _place(device)
+            for tensor in [*self.parameters(), *self.buffers()]:
+                _move(tensor, place)
         return self if dtype is None else self._cast(dtype, floats_only=False)
 
     def astype(self, dtype: DTypeLike | None = None) -> Self:
@@ -291,6 +299,10 @@ class Layer(LayerMembers):
     def cpu(self) -> Self:
         """Moves the layer to the CPU."""
         return self.to("cpu")
+
+    def cuda(self, device: int | Place | None = None) -> Self:
+        """Moves the layer to the GPU."""
+        return self.to("gpu" if device is None else f"gpu:{device}" if isinstance(device, int) else device)
 
     def float(self, excluded_layers: Any = None) -> Self:
         """Casts the floating-point tensors to float32, except in layers of the excluded classes."""
@@ -334,15 +346,25 @@ def retype(tensor: Tensor, dtype: DTypeLike) -> None:
     if tensor.dtype is dtype:
         return
     grad = tensor.grad
-    tensor._data = cast(wrap(tensor._array("casting a layer")), dtype=dtype)._data
+    tensor._data = cast(wrap(tensor._memory("casting a layer")), dtype=dtype)._data
     tensor._storage, tensor._view, tensor._strided = None, None, False
     if not (dtype.differentiable and tensor.is_leaf):
         tensor._edge = tensor._parked = None
     tensor.grad = None if grad is None or tensor.stop_gradient else cast(grad, dtype=dtype)
 
 
-def _require_cpu(device: Any) -> None:
+def _place(device: Any) -> Place:
     if device is not None and not isinstance(device, str | Place):
         raise ValueError(f"a device is a string or a Place, not {device!r}")
-    if device is not None and (device.kind if isinstance(device, Place) else device.split(":")[0]) != "cpu":
-        raise ValueError(f"the device {device!r} is not available: layers run on the CPU")
+    return as_place(device)
+
+
+def _move(tensor: Tensor, place: Place) -> None:
+    """Takes a tensor and its gradient to a device, while it stays the object that optimisers hold."""
+    if tensor.place is not place:
+        grad = tensor.grad
+        tensor._data = placed(wrap(tensor._memory("moving a layer")), place)._data
+        tensor._storage, tensor._view, tensor._strided = None, None, False
+        if not tensor.is_leaf:
+            tensor._edge = tensor._parked = None
+        tensor.grad = None if grad is None or tensor.stop_gradient else grad.detach().to(place)

@@ -143,4 +143,11 @@ class ConversionMethods(TensorBase):
         return dlpack.export(self, stream=stream, max_version=max_version, dl_device=dl_device, copy=copy)
 
     def __dlpack_device__(self) -> tuple[int, int]:
-        return dlpack.CPU_DEVICE
+        return dlpack.device_code(self.place)
+
+    @property
+    def __cuda_array_interface__(self: Any) -> dict[str, Any]:
+        """Describes the memory of a tensor on a GPU, for other libraries to share."""
+        if not self.place.is_gpu_place():
+            raise AttributeError("Only a tensor on a GPU has __cuda_array_interface__")
+        return dlpack.shared_memory(self).__cuda_array_interface__

@@ -14,9 +14,10 @@ from oarlock.runtime.ops import movement
 from ..autograd.switches import no_grad
 from ..autograd.tape import Storage, tick
 from ..core.base import TensorBase
-from ..core.dispatch import apply
+from ..core.dispatch import apply, wrap
 from ..core.mode import settings, state
 from ..core.origin import user_location
+from ..core.placement import placed
 from ..core.views import view, write
 from ..functions.creation import discrete, from_data, random, zeros
 from ..functions.creation.arguments import PlaceLike, as_place, as_shape, as_tensor_argument, deliver
@@ -28,10 +29,11 @@ if TYPE_CHECKING:
 _CORE_FIELDS = frozenset(TensorBase.__annotations__) | {"_rebased", "_strided"}
 
 
-def _rebuild(kind: type[TensorBase], array: np.ndarray, stop_gradient: bool) -> Any:
+def _rebuild(kind: type[TensorBase], array: np.ndarray, stop_gradient: bool, device: str = "cpu") -> Any:
     tensor = object.__new__(kind)
     as_dtype(array.dtype)  # in a new process, this may be the first bfloat16
-    tensor._data, tensor.stop_gradient = array.copy(), stop_gradient
+    tensor._data = placed(wrap(array.copy()), as_place(device))._data
+    tensor.stop_gradient = stop_gradient
     return tensor
 
 
@@ -48,7 +50,7 @@ def _new_filled(name: str, value: int) -> Any:
         result = filled(
             name, as_shape(name, (size, *more) if more else size), value, as_dtype(dtype or var.dtype)
         )
-        return deliver(name, result, None, device, requires_grad, pin_memory)
+        return deliver(name, result, None, device or var.place, requires_grad, pin_memory)
 
     method.__name__ = name
     method.__doc__ = f"A tensor filled with {value}, by default of this one's dtype."
@@ -75,13 +77,16 @@ class OwnershipMethods(TensorBase):
             made = zeros([value, *sizes], device=place)
         else:
             dtype = settings.default_dtype if isinstance(value, list | tuple) else None
-            made = from_data.to_tensor(value, dtype, place)
+            made = from_data.to_tensor(
+                value, dtype, place or (value.place if isinstance(value, TensorBase) else None)
+            )
         self._data, self.stop_gradient = made._data, stop_gradient
 
     def __reduce_ex__(self, protocol: Any) -> tuple[Any, ...]:
         """A copy is a leaf with the same values and attributes. The tape, `.grad` and views stay behind."""
         attributes = {key: value for key, value in vars(self).items() if key not in _CORE_FIELDS}
-        return _rebuild, (type(self), self._array("copying a tensor"), self.stop_gradient), attributes
+        array = self._array("copying a tensor")
+        return _rebuild, (type(self), array, self.stop_gradient, self.place.name), attributes
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Any:
         rebuild, arguments, attributes = self.__reduce_ex__(None)
@@ -101,20 +106,20 @@ class OwnershipMethods(TensorBase):
     ) -> Tensor:
         """A tensor filled with `fill_value`, by default of this one's dtype."""
         result = filled("new_full", as_shape("new_full", size), fill_value, as_dtype(dtype or self.dtype))
-        return deliver("new_full", result, None, device, requires_grad, pin_memory)
+        return deliver("new_full", result, None, device or self.place, requires_grad, pin_memory)
 
     @property
     def device(self) -> str:
         """The name of the device that the tensor lives on."""
-        return self.place.kind
+        return self.place.name.replace("gpu", "cuda")
 
     def cpu(self: Any) -> Tensor:
-        """The tensor itself, which is on the CPU."""
-        return self
+        """The tensor itself if it is on the CPU, and otherwise a copy there that gradients flow through."""
+        return self.to("cpu")
 
     def cuda(self: Any, device_id: int | None = None, blocking: bool = True) -> Tensor:
-        """Raises an error, because GPUs are not supported."""
-        return self.to(f"gpu:{device_id or 0}")
+        """The tensor itself if it is on the GPU, and otherwise a copy there that gradients flow through."""
+        return self.to("gpu" if device_id is None else f"gpu:{device_id}")
 
     def to(self: Any, *args: Any, **kwargs: Any) -> Tensor:
         """The tensor on a device, in a dtype, or with those of another tensor. `copy=True` always copies."""
@@ -123,16 +128,17 @@ class OwnershipMethods(TensorBase):
             raise TypeError(
                 f"to() takes a device, a dtype or another tensor, not {sorted(unknown) or 'nothing'}"
             )
-        as_place(kwargs.get("device"))
-        dtype = kwargs.get("dtype")
+        device, dtype = kwargs.get("device"), kwargs.get("dtype")
         for item in (*args, kwargs.get("other")):
             if isinstance(item, TensorBase):
-                dtype = item.dtype
+                device, dtype = item.place, item.dtype
             elif isinstance(item, Place) or (isinstance(item, str) and _names_a_device(item)):
-                as_place(item)
-            elif item is not None and not isinstance(item, bool):  # nothing waits, so `blocking` always holds
+                device = item
+            elif item is not None and not isinstance(item, bool):  # later work always sees a transfer done
                 dtype = item
         result = self if dtype is None else self.astype(dtype)
+        if device is not None and as_place(device) is not result.place:
+            return placed(result, as_place(device))
         return result.clone() if kwargs.get("copy") else result
 
     def is_contiguous(self) -> bool:
@@ -145,15 +151,19 @@ class OwnershipMethods(TensorBase):
 
     @property
     def data(self: Any) -> Tensor:
-        """The same memory, off the tape. Assigning to it copies new values in, of any shape and dtype."""
+        """The same memory, off the tape. Assigning to it copies new values in, of any shape, dtype and device."""
         return view(movement.detach, self)
 
     @data.setter
     def data(self: Any, value: Tensor) -> None:
-        if as_tensor_argument("data", value).dtype is self.dtype and value._has_shape(self._dims):
+        if (
+            as_tensor_argument("data", value).dtype is self.dtype
+            and value._has_shape(self._dims)
+            and value.place is self.place
+        ):
             self.set_value(value)
             return
-        array = value._array("changing a tensor's shape or dtype through .data")
+        array = value._memory("changing a tensor's shape or dtype through .data")
         if not self.is_leaf:
             raise ValueError("data: only a leaf tensor can take values of another shape or dtype")
         self._data, self._grad, self._view, self._strided = array.copy(), None, None, False
@@ -165,7 +175,11 @@ class OwnershipMethods(TensorBase):
         if not isinstance(value, TensorBase | np.ndarray | np.generic):
             raise TypeError(f"set_value takes a Tensor or a NumPy array, not a {type(value).__name__}")
         with no_grad():
-            write(self, value if isinstance(value, TensorBase) else from_data.to_tensor(value), "set_value")
+            write(
+                self,
+                value if isinstance(value, TensorBase) else from_data.to_tensor(value, place=self.place),
+                "set_value",
+            )
 
     def copy_(self: Any, other: Tensor, blocking: bool = True) -> Tensor:
         """Overwrites the values with those of `other`, which has this dtype and broadcasts to this shape."""

@@ -20,7 +20,7 @@ from oarlock.eager import Tensor
 from oarlock.eager.core.mode import state as mode
 from oarlock.runtime.ir.graph import Value
 from oarlock.runtime.ir.symbolic import Sym, freeze, kind_of, select
-from oarlock.runtime.ir.types import OBJECT, SIZE, ScalarType, TensorType
+from oarlock.runtime.ir.types import OBJECT, SIZE, ScalarType
 
 from . import journal, lists
 from .journal import Changes
@@ -367,6 +367,7 @@ class Joiner:
                     Tensor,
                     state.held.value.type.dtype,
                     state.held.value.type.rank,
+                    state.held.value.type.device,
                     exact and state.strided,
                 )
         if self._is_stable(value):
@@ -534,7 +535,7 @@ class Joiner:
             self.number(_each(operator.itemgetter(axis), shapes), SIZE) for axis in range(kind.rank)
         )
         value = self._hole(
-            TensorType(shape, kind.dtype), states, lambda s: self.capture.tensors.held(s, False).value
+            kind.with_shape(shape), states, lambda s: self.capture.tensors.held(s, False).value
         )
         may = functools.reduce(operator.or_, [held.may for held in live])
         must = functools.reduce(operator.and_, [held.must | UNSEEN * bool(held.must) for held in live])

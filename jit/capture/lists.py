@@ -45,7 +45,7 @@ def form_of(item: Any) -> Any:
     if current().world.lessons.object_lists:
         return (Opaque,)
     if issubclass(kind, Tensor):
-        return Tensor, item.dtype, item.ndim
+        return Tensor, item.dtype, item.ndim, item.place
     if kind is Sym or kind in NUMBERS:
         return (kind_of(item),)
     if kind in (str, Opaque):
@@ -91,7 +91,7 @@ def _is_boxed(part: Any) -> bool:
 def column_types(form: Any) -> list[ListType]:
     kind = form[0]
     if kind is Tensor:
-        return [*[ListType(SIZE)] * form[2], ListType(TensorType((None,) * form[2], form[1]))]
+        return [*[ListType(SIZE)] * form[2], ListType(TensorType((None,) * form[2], form[1], form[3]))]
     if kind in NUMBERS or kind is Opaque:
         return [ListType(OBJECT if kind is Opaque else ScalarType(kind))]
     return [] if kind is None else [column for part in form[1] for column in column_types(part)]
@@ -173,7 +173,7 @@ def item_at(run: Run, index: Any, message: str = "list index out of range") -> A
         if form[0] is Tensor:
             leaf = next(leaves)
             dims = tuple(Sym.of(got) if size is None else size for size in leaf.dims for got in [get()])
-            tensor = capture.tensors.new(Held(get(TensorType(dims, form[1])), leaf.may, leaf.must))
+            tensor = capture.tensors.new(Held(get(TensorType(dims, form[1], form[3])), leaf.may, leaf.must))
             capture.tensors.state(tensor).is_leaf = None
             return tensor
         if form[0] in NUMBERS or form[0] is Opaque:
@@ -220,6 +220,6 @@ def stacked(run: Run, insist: bool = False) -> Tensor | None:
     require(run.length > 0, lambda: ValueError("a list of tensors to join is empty"), standalone=True)
     recorded = mode.grad_enabled and bool(leaf.may)
     dims = [_common_size(sizes, run.length) if n is None else n for n, sizes in zip(leaf.dims, run.columns)]
-    result = Value(TensorType((run.length, *dims), run.form[1]))
+    result = Value(TensorType((run.length, *dims), run.form[1], run.form[3]))
     capture.append(ins.LIST_STACK, run.columns[-1:], [result], recorded=recorded)
     return capture.tensors.new(Held(result, leaf.may, leaf.must) if recorded else Held(result))

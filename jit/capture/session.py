@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
+from oarlock.eager.core import placement
 from oarlock.eager.core.mode import settings
 from oarlock.eager.core.mode import state as mode
 from oarlock.runtime.ir import instructions as ins
@@ -41,6 +42,7 @@ class Capture(Builder):
     def __init__(self, lessons: Lessons) -> None:
         super().__init__()
         self.graph, self.size = self.region, 0
+        self.device, self.knows_of_gpu = placement.default(), settings.device is not None
         self.journal, self.registers = journal.Journal(), Registers()
         self.world = World(self, lessons)
         self.tensors = TensorTracer(self)
@@ -124,6 +126,7 @@ def _adopt_call(
         differs = "is not" if value is None else "!="
         world.fail_if(f"{world.constant(mode)}.{name} {differs} {world.constant(value)}")
     world.fail_if(f"{world.constant(settings)}.default_dtype is not {world.constant(settings.default_dtype)}")
+    world.fail_if(f"{world.constant(settings)}.device is not {world.constant(settings.device)}")
     world.fail_if(f"len(args) != {len(args)} or " + (f"[*kwargs] != {list(kwargs)}" if kwargs else "kwargs"))
     world.observed["the arguments given"] = len(args), *kwargs
     function = world.adopt(function, "function", getattr(function, "__name__", "the function"))
@@ -189,6 +192,10 @@ def capture_call(
                 modes(capture.tensors, mode.grad_enabled, mode.autocast),
             ):
                 captured = _attempt(capture, function, args, kwargs, names, finish)
+                if capture.knows_of_gpu != (
+                    settings.device is not None
+                ):  # the function is the first to use one
+                    continue
                 lessons.shared_sizes |= capture.tensors.shared_sizes
                 return captured
     finally:

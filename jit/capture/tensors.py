@@ -15,8 +15,10 @@ from oarlock.eager.autograd.tape import Leaf, current
 from oarlock.eager.core import views
 from oarlock.eager.core.dispatch import escaped, wrap
 from oarlock.eager.core.generator import generator
+from oarlock.eager.core.mode import settings
 from oarlock.eager.core.mode import state as mode
 from oarlock.eager.core.origin import user_location
+from oarlock.eager.core.placement import device_of
 from oarlock.runtime.dtypes import FROM_NUMPY
 from oarlock.runtime.ir import instructions as ins
 from oarlock.runtime.ir.graph import Value
@@ -129,7 +131,10 @@ class TensorTracer:
         )
         world.observed[f"{outside.path}.dtype"] = x._data.dtype
         world.observed[f"{outside.path}.stop_gradient"] = edge is None
-        value = world.param(name, TensorType(shape, FROM_NUMPY[x._data.dtype]))
+        if settings.device is not None:  # else the guard on that says that every tensor is on the CPU
+            world.fail_if(f"type({name}._data) is not {world.constant(type(x._data))}")
+            world.observed[f"{outside.path}.place"] = device_of(x._data).name
+        value = world.param(name, TensorType(shape, FROM_NUMPY[x._data.dtype], device_of(x._data)))
         state = self.states[id(x)] = TensorState(x, Held(value))
         state.outside = state.memory.outside = outside
         state.born, state.grad, state.strided = 0, KEEP, x._strided

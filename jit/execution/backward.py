@@ -114,8 +114,9 @@ class Backward:
         )
         for node in self.remaking.nodes:
             if node.result in wanted:
-                inputs, attrs = cloner.values(node.inputs), node.attrs
-                cloner.bind(node.result, cloner.builder.apply(node.op, inputs, attrs))
+                cloner.builder.append(
+                    node.op, cloner.values(node.inputs), cloner.fresh(node.results), node.attrs
+                )
 
     @functools.cached_property
     def restorer(self) -> tuple[Stretch, list[int]]:

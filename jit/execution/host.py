@@ -10,13 +10,12 @@ from collections.abc import Callable
 from types import TracebackType
 from typing import Any
 
-import numpy as np
-
 from oarlock.eager import Tensor
 from oarlock.eager.autograd.backward import Request, run_grad
 from oarlock.eager.autograd.tape import OpNode
 from oarlock.eager.core.dispatch import apply, wrap
-from oarlock.eager.core.mode import state
+from oarlock.eager.core.mode import settings, state
+from oarlock.eager.core.placement import make, placed
 from oarlock.runtime.cpu.support import support
 from oarlock.runtime.ir import instructions as ins
 from oarlock.runtime.ir.graph import Location, Node, Value
@@ -24,6 +23,7 @@ from oarlock.runtime.ir.symbolic import FUNCTIONS, Sym, substitute
 from oarlock.runtime.ir.types import ScalarType, TensorType
 from oarlock.runtime.ops import movement
 from oarlock.runtime.ops.op import Op
+from oarlock.runtime.ops.sources import full
 
 from ..gradients.flow import grad_operands
 from .stats import Stats
@@ -39,7 +39,8 @@ def run_node(node: Node, env: Environment, stats: Stats) -> None:
         attrs = (
             {name: substitute(item, env) for name, item in node.attrs.items()} if node.sizes else node.attrs
         )
-        results = [_counted(apply(node.op, *args, **attrs), stats)]
+        made = apply(node.op, *args, **attrs) if args else make(node.op, attrs, node.result.type.device)
+        results = [_counted(made, stats)]
     else:
         if node.op is ins.LIST_STACK:
             stats.host_ops += 1
@@ -67,7 +68,9 @@ def twin(x: Tensor, edge: Any) -> Tensor:
 
 def placeholder(kind: Any, env: Environment) -> Any:
     if type(kind) is TensorType:
-        return wrap(np.zeros(substitute(kind.shape, env), kind.dtype.numpy))
+        return make(
+            full, {"shape": substitute(kind.shape, env), "value": 0, "dtype": kind.dtype}, kind.device
+        )
     return kind.kind() if type(kind) is ScalarType else None
 
 
@@ -102,6 +105,15 @@ def _leaf(node: Node, env: Environment, x: Tensor) -> list[Any]:
     return [result]
 
 
+def _host_call(node: Node, env: Environment, *args: Any) -> list[Any]:
+    """A program's function knows nothing of the device that the program runs on."""
+    results = node.attrs["function"](*args)
+    if settings.device is None:
+        return results
+    kinds = [value.type for value in node.results]
+    return [placed(x, kind.device) if type(kind) is TensorType else x for x, kind in zip(results, kinds)]
+
+
 def _grad(node: Node, env: Environment, *_: Tensor) -> list[Any]:
     outputs, cotangents, inputs, blocked = ([env[value] for value in part] for part in grad_operands(node))
     totals = run_grad(
@@ -125,7 +137,7 @@ _INSTRUCTIONS: dict[Any, Callable[..., list[Any]]] = {
     ins.LIST_POP: lambda node, env, items: [items[1]],
     ins.LIST_GET: _get,
     ins.LIST_STACK: _stack,
-    ins.HOST_CALL: lambda node, env, *args: node.attrs["function"](*args),
+    ins.HOST_CALL: _host_call,
     ins.TRACKED: lambda node, env, x: [x._current_edge() is not None],
     ins.LEAF: _leaf,
     ins.GATE: lambda node, env, x, test: [twin(x, x._current_edge() if test else None)],

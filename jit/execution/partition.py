@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
+from importlib import import_module
+from typing import Any
 
 from oarlock.runtime.ir import instructions as ins
 from oarlock.runtime.ir.graph import Node, Region, Value
@@ -25,6 +27,24 @@ def has_code(node: Node) -> bool:
     return typed and node.op.native and not node.attrs.get("on_host")
 
 
+def _devices(values: Iterable[Value]) -> set[str]:
+    return {value.type.device.kind for value in values if type(value.type) is TensorType}
+
+
+def uses_gpu(graph: Region) -> bool:
+    """If so, its stretches are the GPU's. Its control flow and its work on the CPU are then at host level."""
+    return "gpu" in _devices([*graph.params, *(value for node in graph.walk() for value in node.results)])
+
+
+def cuda() -> Any:
+    """The GPU's counterparts of `has_code` and `Executable`, which only a process that uses one loads."""
+    return import_module("oarlock.runtime.cuda.executable")
+
+
+def _runs_on_gpu(node: Node) -> bool:
+    return cuda().has_code(node) and "cpu" not in _devices((*node.inputs, *node.results))
+
+
 def region_of(nodes: list[Node], results: Collection[Value] = ()) -> Region:
     region = Region()
     region.nodes, region.results = nodes, list(results)
@@ -36,7 +56,8 @@ class Partition:
 
     def __init__(self, graph: Region, history: Collection[Value], native_control: bool) -> None:
         self.graph, self.history = graph, set(history)
-        self.host = {node for node in graph.walk() if not has_code(node)}
+        is_native = _runs_on_gpu if uses_gpu(graph) else has_code
+        self.host = {node for node in graph.walk() if not is_native(node)}
         if not native_control:
             self.host.update(node for node in graph.walk() if node.regions or node.op is ins.GRAD)
         self._paths: dict[Node, Path] = {}

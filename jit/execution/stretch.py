@@ -24,7 +24,7 @@ from ..gradients.reverse import NeedsHostControl, Tape
 from ..gradients.tracking import Tracker
 from ..passes.simplify import simplify
 from . import backward, program
-from .partition import has_code
+from .partition import cuda, has_code, uses_gpu
 from .stats import Stats
 
 _TAPE_INSTRUCTIONS = (ins.GRAD, ins.LEAF, ins.TRACKED, ins.OVERWRITE)
@@ -128,10 +128,11 @@ class Variant:
 
         remade = self.backward.remaking.remade if self.backward else ()
         compiled = simplify(self.giving([v for v in self.values[len(graph.params) :] if v not in remade]))
-        if not all(map(has_code, compiled.walk())):  # a gradient rule has brought in an op of the host level
+        holds, compile_ = (cuda().has_code, cuda().Executable) if uses_gpu(graph) else (has_code, Executable)
+        if not all(map(holds, compiled.walk())):  # a gradient rule has brought in an op of the host level
             raise NeedsHostControl
         verify(compiled)
-        self.executable = Executable(compiled)
+        self.executable: Any = compile_(compiled)
         self.run = self._caller(pattern)
 
     def _prepare_for_tape(self, tracked: list[Value]) -> None:

@@ -20,7 +20,7 @@ def hollow(kind: Any) -> Any:
     """A type that names no graph value: that of a list's items, or of a value that does not exist."""
     if type(kind) is not TensorType:
         return kind
-    return TensorType(tuple(0 if type(size) is Sym else size for size in kind.shape), kind.dtype)
+    return kind.with_shape(tuple(0 if type(size) is Sym else size for size in kind.shape))
 
 
 def is_free_to_remake(value: Value) -> bool:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from typing import Any
 
-import numpy as np
 import onnx
 from onnx import helper
 
@@ -74,7 +73,7 @@ def _bind_params(g: Writer, exported: Exported, graph: Region, weights: dict[Wei
             g.names[value] = str(exported.inputs[source.index].name)
         elif type(source) is Weight:
             g.names[value] = weights[source]
-            g.arrays[weights[source]] = np.asarray(source.tensor._data)
+            g.arrays[weights[source]] = source.tensor._array("export")
         elif type(source) is InputSize:
             given = g.named(str(exported.inputs[source.index].name), None)
             g.bind([value], [size_of(g, given, source.axis)])

@@ -50,6 +50,7 @@ table(
         "copy": lambda g, out, x: x,
         "detach": lambda g, out, x: x,
         "connect": lambda g, out, x, anchor: x,
+        "transfer": lambda g, out, x, source, target: x,
     },
     widen=unchanged,
 )

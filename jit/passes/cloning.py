@@ -49,7 +49,7 @@ class Cloner:
         self.images[old] = Sym.of(new) if type(new.type) is ScalarType else new
 
     def type(self, old: Any) -> Any:
-        return TensorType(substitute(old.shape, self.images), old.dtype) if type(old) is TensorType else old
+        return old.with_shape(substitute(old.shape, self.images)) if type(old) is TensorType else old
 
     def fresh(self, old: Sequence[Value]) -> list[Value]:
         """New values to stand for these, whose shapes may name one another."""

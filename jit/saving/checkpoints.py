@@ -12,6 +12,7 @@ from typing import Any, BinaryIO
 import numpy as np
 
 from oarlock.eager import Tensor
+from oarlock.eager.core import placement
 from oarlock.eager.core.dispatch import wrap
 from oarlock.eager.layers import Layer
 from oarlock.eager.layers.loading import NAME_TABLE
@@ -154,7 +155,7 @@ def _tensor(array: np.ndarray, name: Any = None) -> Any:
         as_dtype(array.dtype)
     except TypeError:
         return array
-    tensor = wrap(array)
+    tensor = placement.placed(wrap(array), placement.default())
     if type(name) is str and name:
         tensor.name = name
     return tensor

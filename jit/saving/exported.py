@@ -18,9 +18,11 @@ from oarlock.eager import Tensor
 from oarlock.eager.core.generator import generator
 from oarlock.eager.core.mode import state as mode
 from oarlock.eager.core.origin import user_location
+from oarlock.eager.core.placement import beside
 from oarlock.eager.layers import Layer
 from oarlock.eager.layers.parameter import Parameter
 from oarlock.runtime.cpu import compiler
+from oarlock.runtime.devices import CPU
 from oarlock.runtime.ir import instructions as ins
 from oarlock.runtime.ir.graph import Location, Node, Region, Value
 from oarlock.runtime.ir.symbolic import Sym, negate, same_shape
@@ -39,6 +41,7 @@ from ..execution.partition import region_of
 from ..gradients.tracer import modes
 from ..options import Arguments, InputSpec, apply_specs
 from ..passes.dead_code import remove_dead_code
+from ..passes.devices import on_device
 from ..static_function import known_arguments, parameter_names
 from .structure import CONSTANTS, Either, Slot, mapped
 
@@ -95,8 +98,8 @@ class Exported:
     `arguments` is `(args, kwargs)`, with a `Slot` for each of `inputs`, whose specs all have distinct names. In
     `outputs`, `writes` and `draws` (the number of random draws made), a `Slot` is one of `graph.results`.
 
-    The graph is as captured: not simplified, with `grad` nodes unexpanded. If it has any, every tensor that they
-    take to need a gradient passes through a `leaf` node, so they work on params that need none.
+    The graph is as captured, but typed for the CPU: not simplified, with `grad` nodes unexpanded. If it has any,
+    every tensor that they take to need a gradient passes through a `leaf` node, so they work on params that need none.
     """
 
     graph: Region
@@ -228,7 +231,9 @@ class _Exporter:
         """It is not a leaf of the tape, so that the function may write to it."""
         if type(leaf) is not Slot:
             return leaf
-        self.examples.append(movement.copy(InputSpec.examples(self.inputs[leaf.index])))
+        example = movement.copy(InputSpec.examples(self.inputs[leaf.index]))
+        weights = self.layer.parameters() if self.layer is not None else []
+        self.examples.append(beside(example, weights[0]) if weights else example)
         return self.examples[leaf.index]
 
     def finish(self, capture: Capture, run: Callable[[], Any]) -> Captured:
@@ -260,7 +265,9 @@ class _Exporter:
         except InvalidGraph as error:
             raise _refusal(ESCAPED) from error
         stores = tuple(Write(places[write[0]], *write[1:]) for write in writes)
-        self.result = Exported(graph, sources, tuple(self.inputs), self.arguments, outputs, stores, draws)
+        self.result = Exported(
+            on_device(graph, CPU), sources, tuple(self.inputs), self.arguments, outputs, stores, draws
+        )
         return Captured(run, {}, graph)
 
     def _param(self, state: TensorState) -> Value:

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from oarlock.eager import Tensor
+from oarlock.eager.core import placement
 from oarlock.eager.core.dispatch import wrap
 from oarlock.eager.layers import Layer, Parameter, unique_name
 from oarlock.runtime.ir.symbolic import freeze
@@ -76,7 +77,10 @@ class _Tensors:
     def weight_name(self, weight: Weight) -> str:
         if id(weight.tensor) not in self.weights:
             is_held = self.held.get(weight.name) is weight.tensor
-            self.weights[id(weight.tensor)] = self._add(weight.name, weight.tensor._data, is_held), weight
+            self.weights[id(weight.tensor)] = (
+                self._add(weight.name, weight.tensor._array("save"), is_held),
+                weight,
+            )
         return self.weights[id(weight.tensor)][0]
 
     def array_name(self, array: np.ndarray) -> str:
@@ -173,7 +177,7 @@ def _weight(name: str, data: Any, arrays: Mapping[str, np.ndarray], owner: str |
     kind: Any = fields.one_of(field(data, "kind"), _KINDS, "a kind of weight")
     array = arrays[fields.one_of(name, arrays, "the name of a tensor in the file")]
     trainable = field(data, "trainable", bool) & fields.dtype(array.dtype.name).differentiable
-    tensor = wrap(array)
+    tensor = wrap(array) if owner is None else placement.placed(wrap(array), placement.default())
     if kind == "parameter" and owner is not None:
         tensor = Parameter(tensor, trainable, name=f"{owner}.{name}")
     return Weight(name, tensor, kind, trainable)

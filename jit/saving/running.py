@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import warnings
 from collections.abc import Collection, Sequence
 from typing import Any
@@ -11,10 +10,13 @@ import numpy as np
 
 from oarlock.eager import Tensor
 from oarlock.eager.core import views
-from oarlock.eager.core.dispatch import from_array, wrap
+from oarlock.eager.core.dispatch import from_array
 from oarlock.eager.core.generator import generator
+from oarlock.eager.core.mode import settings
 from oarlock.eager.core.mode import state as mode
 from oarlock.eager.core.origin import user_location
+from oarlock.runtime.cuda import machine
+from oarlock.runtime.devices import CPU, Place
 from oarlock.runtime.ir import instructions as ins
 from oarlock.runtime.ir.symbolic import require
 from oarlock.runtime.ir.types import ListType, shape_text
@@ -24,6 +26,7 @@ from ..execution.program import Level, Program
 from ..execution.stats import Stats
 from ..fallback import user_stack_level
 from ..options import InputSpec
+from ..passes.devices import common_device, on_device
 from .exported import Exported, Input, InputSize, Random, Weight
 from .structure import Slot, filled
 
@@ -47,10 +50,13 @@ class Runner:
             (value.type.shape, value.dtype) for value, source in params if isinstance(source, Weight)
         ]
         self._makes_leaves = any(node.op in (ins.LEAF, ins.GRAD) for node in exported.graph.walk())
+        self._programs: dict[Place, Program] = {}
 
-    @functools.cached_property
-    def _program(self) -> Program:
-        return Program(self.exported.graph, self.stats, self.level)
+    def _program(self, values: Sequence[Any]) -> Program:
+        device = CPU if settings.device is None else common_device(_WRITER, values)
+        if device not in self._programs:
+            self._programs[device] = Program(on_device(self.exported.graph, device), self.stats, self.level)
+        return self._programs[device]
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Runner:
         return self
@@ -112,7 +118,7 @@ class Runner:
             if type(x) is not int and x._current_edge() is not None and not self.takes_gradient(source):
                 values[at] = x.detach() if mode.grad_enabled else twin(x, None)
         self.stats.calls += 1
-        results = self._program.run(values)
+        results = self._program(values).run(values)
         for at, value in enumerate(exported.graph.results):
             results[at] = self._finished(results[at], value.type)
         result_of = lambda item: results[item.index] if type(item) is Slot else item
@@ -135,9 +141,9 @@ class Runner:
         return twin(result, None) if is_stray else result
 
 
-def _apart_from(x: Any, arrays: list[np.ndarray]) -> Any:
+def _apart_from(x: Any, arrays: list[Any]) -> Any:
     """A result may be an old value of a tensor that is about to be written."""
-    is_shared = isinstance(x, Tensor) and any(np.may_share_memory(x._data, array) for array in arrays)
+    is_shared = isinstance(x, Tensor) and any(machine.may_share_memory(x._data, array) for array in arrays)
     return x.clone() if is_shared else x
 
 
@@ -162,7 +168,7 @@ def _match(form: Any, given: Any, found: dict[int, Any], where: str) -> None:
 
 def _fitted(x: Any, spec: InputSpec) -> Tensor:
     if isinstance(x, np.ndarray) and x.dtype == spec.dtype.numpy:
-        x = wrap(x.copy()) if mode.tracer is None else from_array(x)
+        x = from_array(x)
     if not isinstance(x, Tensor):
         given = f"an array of {x.dtype}" if isinstance(x, np.ndarray) else f"a {type(x).__name__}"
         raise TypeError(f"the input {spec.name!r} must be a tensor of {spec_text(spec)}, not {given}")

@@ -23,6 +23,7 @@ from ..capture.values import Choice, current, refuse
 from ..gradients.flow import is_differentiable
 from ..gradients.tracer import modes
 from ..passes.cloning import Cloner
+from ..passes.devices import common_device, on_device
 from .exported import Random
 from .running import Runner
 from .structure import Either, Slot, mapped
@@ -42,7 +43,10 @@ def _call(runner: Runner, weights: Any, args: Any, kwargs: Any) -> Any:
 
 def _splice(runner: Runner, weights: Sequence[Tensor], inputs: list[Tensor]) -> Any:
     capture, exported = current(), runner.exported
-    tensors, graph = capture.tensors, exported.graph
+    tensors, graph = (
+        capture.tensors,
+        on_device(exported.graph, common_device("a loaded model", [*weights, *inputs])),
+    )
     if any(type(value.type) is ListType for value in graph.results):
         refuse("a loaded model that returns a list whose length depends on the data cannot join a graph")
     is_random = Random.KEY in exported.sources or exported.draws != 0

@@ -10,11 +10,14 @@ import numpy as np
 
 from oarlock.eager.core.dispatch import wrap
 from oarlock.eager.core.mode import eagerly
+from oarlock.eager.core.placement import placed
+from oarlock.runtime.devices import Place
 from oarlock.runtime.ir import graph as ir
 from oarlock.runtime.ir.symbolic import Sym, same_shape
 
 from ..execution.program import Level, Program
 from ..execution.stats import Stats
+from ..passes.devices import on_device
 from . import slicing
 from .draft import Draft, Variable
 from .scope import Scope, as_array
@@ -38,8 +41,10 @@ def _fetched(draft: Draft, target: Any) -> ir.Value:
 class _Run:
     """What a program does for one list of fetches and one set of feeds."""
 
-    def __init__(self, draft: Draft, targets: Sequence[Any], fed: Sequence[str], prune: bool) -> None:
-        self.draft, self.count = draft, len(targets)
+    def __init__(
+        self, draft: Draft, targets: Sequence[Any], fed: Sequence[str], prune: bool, place: Place
+    ) -> None:
+        self.draft, self.count, self.place = draft, len(targets), place
         written = [
             key for key in draft.current if key in draft.variables and draft.variables[key].persistable
         ]
@@ -60,7 +65,7 @@ class _Run:
         # A startup program runs once, so compiling it would only cost time. The bits are the same.
         self.level = Level.NATIVE if targets or self.slice.variables else Level.REFERENCE
 
-    def _array(self, variable: Variable, feeds: Mapping[str, np.ndarray], scope: Scope) -> np.ndarray:
+    def _array(self, variable: Variable, feeds: Mapping[str, np.ndarray], scope: Scope) -> Any:
         name, kind = variable.name, variable.value.type
         if name in feeds:
             return (
@@ -69,20 +74,20 @@ class _Run:
                 else as_array(feeds[name], kind, f"the feed {name!r}")
             )
         found = scope.find_var(name)
-        if variable.startup is None and (found is None or found.array is None):
+        if variable.startup is None and (found is None or found.memory is None):
             raise MissingFeed(f"the feed has no {name!r}, which this run needs")
-        array = scope.held(name).array
-        assert array is not None
-        if array.dtype == variable.value.dtype and same_shape(array.shape, kind.shape):
-            return array
-        return as_array(array, kind, f"{name!r} in the scope")
+        held = scope.held(name)
+        if held.memory.dtype == variable.value.dtype and same_shape(held.memory.shape, kind.shape):
+            held.memory = placed(wrap(held.memory), self.place)._data  # and stays there for the next run
+            return held.memory
+        return as_array(held.array, kind, f"{name!r} in the scope")
 
     def _program(self, arrays: list[np.ndarray], stats: Stats) -> tuple[Program, Sequence[int]]:
         sizes = tuple([arrays[at].shape[axis] for at, axis in self.open])
         key = sizes if sizes in self.programs or len(self.programs) < _MOST_SIGNATURES else None
         if key not in self.programs:
             graph = self.slice.graph(None if key is None else [array.shape for array in arrays])
-            self.programs[key] = Program(graph, stats, self.level)
+            self.programs[key] = Program(on_device(graph, self.place), stats, self.level)
             stats.captures += 1
         return self.programs[key], sizes if key is None else ()
 
@@ -98,7 +103,7 @@ class _Run:
         numbers = [
             random[value] if value in random else draft.numbers[value]() for value in self.slice.numbers
         ]
-        results = program.run([*map(wrap, arrays), *numbers, *sizes])
+        results = program.run([*[placed(wrap(array), self.place) for array in arrays], *numbers, *sizes])
         if self.draws:
             generator.draws = results.pop()
         for name, array in feeds.items():
@@ -106,7 +111,7 @@ class _Run:
                 scope.store(name, array)
         for name, result in zip(self.stores, results[self.count :]):
             scope.store(name, result._data)
-        return [result._data.copy() for result in results[: self.count]]
+        return [result.numpy() for result in results[: self.count]]
 
 
 class MissingFeed(KeyError, ValueError):
@@ -123,17 +128,18 @@ def run(
     scope: Scope,
     stats: Stats,
     prune: bool,
+    place: Place,
 ) -> list[np.ndarray]:
     """Computes the fetches and, unless `prune`, every write and effect. A run that fails changes nothing."""
     for target in fetches:
         if not isinstance(target, str) and not draft.knows(target) and target._variable is None:
             raise ValueError(f"fetch_list holds {target!r}, which belongs to another program")
     targets = [t if isinstance(t, str) else t._data if draft.knows(t) else draft.key_of(t) for t in fetches]
-    key = (tuple(targets), tuple(feed), prune)
+    key = (tuple(targets), tuple(feed), prune, place)
     with eagerly():
         prepared = draft.compiled.get(key)
         if prepared is None:
-            prepared = draft.compiled[key] = _Run(draft, targets, list(feed), prune)
+            prepared = draft.compiled[key] = _Run(draft, targets, list(feed), prune, place)
             for name in feed.keys() - prepared.fed.keys():
                 warnings.warn(f"The feed {name!r} is no variable of this program", stacklevel=3)
         stats.calls += 1

@@ -7,12 +7,13 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Iterator, Mapping
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
 from oarlock.eager import Tensor
 from oarlock.eager.functions.creation.arguments import PlaceLike, as_place
+from oarlock.runtime.cuda import machine
 from oarlock.runtime.dtypes import as_dtype
 from oarlock.runtime.ir.types import TensorType
 
@@ -63,8 +64,17 @@ def _element_access(dtype: str) -> tuple[Any, Any]:
 class DenseTensor:
     """The numbers of a variable. `np.array(tensor)` reads them."""
 
-    def __init__(self, array: np.ndarray | None = None) -> None:
-        self.array = array
+    def __init__(self, array: Any = None) -> None:
+        self.memory = array  # NumPy's, or CuPy's since a run on a GPU
+
+    @property
+    def array(self) -> np.ndarray | None:
+        """The numbers on the host."""
+        return machine.current().download(self.memory) if machine.holds(self.memory) else self.memory
+
+    @array.setter
+    def array(self, array: Any) -> None:
+        self.memory = array
 
     def get_tensor(self) -> DenseTensor:
         """A variable of a scope is its tensor."""
@@ -78,12 +88,12 @@ class DenseTensor:
         self.array = copy
 
     def _values(self) -> np.ndarray:
-        if self.array is None:
+        if self.memory is None:
             raise RuntimeError("this tensor has not been set")
-        return self.array
+        return cast(np.ndarray, self.array)
 
     def _is_initialized(self) -> bool:
-        return self.array is not None
+        return self.memory is not None
 
     def shape(self) -> list[int]:
         return list(self._values().shape)
@@ -132,11 +142,11 @@ class Scope:
 
     def held(self, name: str) -> DenseTensor:
         found = self.find_var(name)
-        if found is None or found.array is None:
+        if found is None or found.memory is None:
             raise RuntimeError(f"{name!r} is not in the scope; run the startup program first")
         return found
 
-    def store(self, name: str, array: np.ndarray) -> None:
+    def store(self, name: str, array: Any) -> None:
         (self.find_var(name) or self.var(name)).array = array
 
     def load(self, entries: Mapping[str, tuple[TensorType, Tensor | np.ndarray]]) -> None:

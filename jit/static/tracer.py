@@ -9,8 +9,6 @@ import contextlib
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NoReturn
 
-import numpy as np
-
 from oarlock.eager import Tensor
 from oarlock.eager.autograd.backward import Request, unused_input
 from oarlock.eager.core import views
@@ -47,7 +45,7 @@ def building(draft: Draft, startup: Draft | None = None) -> Iterator[StaticTrace
 
 
 def _is_real(x: Tensor) -> bool:
-    return type(x._data) is np.ndarray
+    return type(x._data) is not ir.Value
 
 
 def _eager_only(what: str, hint: str) -> Any:
@@ -70,7 +68,7 @@ class StaticTracer(ProgramTracer):
                     f"the parameter {x.name!r} was made in dynamic mode; build its layer in static mode"
                 )
             with draft.grouped("assign_value"):
-                return draft.apply(sources.constant, [], {"value": x._data.copy()})
+                return draft.apply(sources.constant, [], {"value": x.numpy()})
         if draft is self.startup and isinstance(x, Value) and x._variable is None and not draft.knows(x):
             return slicing.copied_into(draft, x._draft, x._draft.value_of(x))  # an initial value
         return draft.value_of(x)

@@ -191,7 +191,7 @@ class Value(Tensor):
             return super().item(*args)
         return (self.flatten()[args[0]] if len(args) == 1 else self[args]).reshape([])
 
-    def _array(self, what: str) -> Any:
+    def _memory(self, what: str) -> Any:
         raise RuntimeError(
             at_user_line(f"{what} needs numbers, which a static program has only in Executor.run; fetch them")
         )

@@ -6,6 +6,7 @@ import contextlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
+from ..devices import CPU, Place, mixed_devices, named
 from . import instructions as ins
 from . import symbolic
 from .graph import Location, Node, Region, Value
@@ -26,6 +27,9 @@ class Builder:
     def __init__(self, region: Region | None = None) -> None:
         self.scopes = [Scope(region or Region())]
         self.location: Location | None = None
+        # What is made from no placed value is unplaced: it is on `device`, and is made again where it is needed.
+        self.device: Place = CPU
+        self._unplaced: set[Value] = set()
 
     @property
     def region(self) -> Region:
@@ -67,12 +71,37 @@ class Builder:
 
     def apply(self, op: Any, inputs: Sequence[Value], attrs: dict[str, Any], recorded: bool = False) -> Value:
         """Appends a tensor op. Each size that depends on the data becomes a further result of its node."""
+        placed = [value.type for value in inputs if value not in self._unplaced]
+        device = placed[0].device if placed else self.device
+        if any(kind.device is not device for kind in placed):
+            raise mixed_devices(op.name, [(TensorType(t.shape, t.dtype), t.device) for t in placed])
+        if op.name == "transfer":
+            source, device = device, named(attrs["target"])
+            if not placed or source is device:
+                self._unplaced.discard(value := self._made_on(inputs[0], device))
+                return value
+        else:
+            inputs = [self._made_on(value, device) for value in inputs]
         result = op.infer(*(value.type for value in inputs), **attrs)
         sizes = {axis: Value(SIZE) for axis, size in enumerate(result.shape) if size is None}
-        if sizes:
-            shape = tuple(Sym.of(sizes[a]) if a in sizes else size for a, size in enumerate(result.shape))
-            result = TensorType(shape, result.dtype)
-        return self.append(op, inputs, [Value(result), *sizes.values()], attrs, recorded=recorded).result
+        shape = tuple(Sym.of(sizes[a]) if a in sizes else size for a, size in enumerate(result.shape))
+        value = Value(TensorType(shape, result.dtype, device))
+        if not (placed or sizes or op.effect):
+            self._unplaced.add(value)
+        return self.append(op, inputs, [value, *sizes.values()], attrs, recorded=recorded).result
+
+    def _made_on(self, value: Value, device: Place) -> Value:
+        """`value`, which is on `device` or unplaced."""
+        if value.type.device is device:
+            return value
+        made, node = self.recall((value, device)), value.producer
+        if made is None:
+            assert node is not None
+            made = self.scopes[-1].computed[value, device] = Value(
+                TensorType(value.type.shape, value.type.dtype, device)
+            )
+            self.append(node.op, [self._made_on(part, device) for part in node.inputs], [made], node.attrs)
+        return made
 
     def recall(self, key: Any) -> Value | None:
         for scope in reversed(self.scopes):

@@ -6,6 +6,7 @@ import math
 from collections.abc import Iterable
 from dataclasses import dataclass
 
+from ..devices import CPU, Place
 from ..dtypes import DType
 from .symbolic import Shape, Size
 
@@ -15,12 +16,18 @@ def shape_text(shape: Iterable[Size]) -> str:
 
 
 class TensorType:
-    """A shape and a dtype. In a shape rule's result, `None` is a size that depends on the data."""
+    """A shape, a dtype and a device. In a shape rule's result, `None` is a size that depends on the data.
 
-    __slots__ = ("shape", "dtype")
+    Shape rules leave the device out: `Builder.apply` gives it.
+    """
 
-    def __init__(self, shape: Shape, dtype: DType) -> None:
-        self.shape, self.dtype = shape, dtype
+    __slots__ = ("shape", "dtype", "device")
+
+    def __init__(self, shape: Shape, dtype: DType, device: Place = CPU) -> None:
+        self.shape, self.dtype, self.device = shape, dtype, device
+
+    def with_shape(self, shape: Shape) -> TensorType:
+        return TensorType(shape, self.dtype, self.device)
 
     @property
     def rank(self) -> int:
@@ -31,7 +38,7 @@ class TensorType:
         return math.prod(self.shape)
 
     def __repr__(self) -> str:
-        return self.dtype.label + shape_text(self.shape)
+        return self.dtype.label + shape_text(self.shape) + f"@{self.device.name}" * (self.device is not CPU)
 
 
 @dataclass(frozen=True, repr=False)

@@ -303,7 +303,12 @@ cast: Op = Op(
 _cast_natively = direct.runner(cast, np.asarray)
 
 conjugate: Op = unary(
-    "conjugate", COMPLEX, kernel=lambda xp, x: xp.conj(x), vjp=lambda grad: conjugate(grad), holomorphic=False
+    "conjugate",
+    COMPLEX,
+    kernel=lambda xp, x: xp.conj(x),
+    vjp=lambda grad: conjugate(grad),
+    holomorphic=False,
+    portable=True,
 )
 
 

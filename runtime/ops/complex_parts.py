@@ -25,6 +25,7 @@ imag = unary(
     COMPLEX,
     result=real_dtype,
     kernel=lambda xp, x: x.imag.copy(),
+    portable=True,
     vjp=lambda grad: join(scalar(grad, 0), grad),
     holomorphic=False,
 )
@@ -33,6 +34,7 @@ join: Op = binary(
     ("float32 or float64", lambda dtype: dtype in (float32, float64)),
     result=complex_dtype,
     kernel=_join,
+    portable=True,
     vjp=(lambda grad: cast(grad, dtype=real_dtype(grad.dtype)), lambda grad: imag(grad)),
     holomorphic=False,
 )

@@ -34,6 +34,7 @@ fft: Op = Op(
         "fft", x, axis, x.shape[axis], x.shape[axis], common_dtype("fft", COMPLEX, x)
     ),
     kernel=_fft,
+    portable=True,
     vjp=lambda grad, axis, inverse: fft(grad, axis=axis, inverse=not inverse),
     samples=[Sample(mixed(2, 5), axis=1, inverse=False), Sample(mixed(4, 3), axis=0, inverse=True)],
 )
@@ -55,6 +56,7 @@ rfft: Op = Op(
     "rfft",  # the first half of the spectrum of a real signal
     infer=_infer_rfft,
     kernel=lambda xp, x, *, axis: xp.fft.rfft(xp.ascontiguousarray(x), axis=axis),
+    portable=True,
     vjp=lambda grad, x_shape, axis: irfft(
         _weighted(grad, axis, x_shape[axis], 0.5), axis=axis, points=x_shape[axis]
     ),
@@ -73,6 +75,7 @@ def _infer_irfft(x: TensorType, *, axis: int, points: Size) -> TensorType:
 irfft: Op = Op(
     "irfft",
     infer=_infer_irfft,
+    # Not portable: NumPy ignores the imaginary parts that a real signal cannot have, and cuFFT need not.
     kernel=lambda xp, x, *, axis, points: xp.fft.irfft(xp.ascontiguousarray(x), points, axis, "forward"),
     vjp=lambda grad, axis, points: _weighted(rfft(grad, axis=axis), axis, points, 2.0),
     samples=[Sample(mixed(2, 3), axis=1, points=5), Sample(mixed(3, 2), axis=0, points=4)],

@@ -282,3 +282,11 @@ connect = Op(
     checked=True,
     samples=[Sample(mixed(2, 3), mixed(2, 3))],
 )
+transfer: Op = Op(
+    "transfer",  # a copy on another device. Whoever runs it moves the data; `kernel` serves within one device.
+    infer=lambda x, *, source, target: x,
+    kernel=lambda xp, x, *, source, target: x.copy(),
+    vjp=lambda grad, source, target: transfer(grad, source=target, target=source),
+    portable=True,
+    samples=[Sample(mixed(2, 3), source="cpu", target="cpu")],
+)

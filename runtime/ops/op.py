@@ -46,6 +46,7 @@ class Op:
     bilinear: each gradient stays connected to its own operand, so a second derivative is zeros, not None.
     checked: `kernel` fails by itself wherever `infer` would, so eager mode calls `infer` only to explain.
     fault: the exception that a fault in native code stands for.
+    portable: `kernel` may be given CuPy, for what has no generated code. Otherwise a GPU's operands visit the host.
     effect: running it is seen outside the process, so it runs exactly once and in its place. It has only a
         `kernel`: that keeps it out of native stretches, whose ops may be merged, moved and run again.
     """
@@ -72,6 +73,7 @@ class Op:
         checked: bool = False,
         fault: Callable[..., Exception] | None = None,
         effect: bool = False,
+        portable: bool = False,
     ) -> None:
         if effect and (emit or plan or view or expand or not exact):
             raise ValueError(f"{name!r} is an effect, so it can have nothing but a kernel")
@@ -83,6 +85,7 @@ class Op:
         self.plan = plan or (partial(_plan_elementwise, self) if emit else None)
         self.holomorphic, self.bilinear, self.effect = holomorphic, bilinear, effect
         self.leads_loop = leads_loop
+        self.portable = portable
 
         parameters = inspect.signature(infer).parameters.values()
         self.operands = [p.name for p in parameters if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]
@@ -109,7 +112,7 @@ class Op:
 
     def like(self, model: Operand, **attrs: Any) -> Operand:
         """Applies an op without operands, in the mode and on the device of `model`."""
-        return model._apply(self, **attrs)
+        return model._make(self, attrs)
 
     def rule(self, index: int) -> BoundRule | None:
         return self._rules[0 if self._variadic else index] if self._rules else None

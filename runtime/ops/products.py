@@ -28,6 +28,7 @@ matmul: Op = Op(
     "matmul",  # of operands with the same batch axes
     infer=_infer,
     kernel=lambda xp, x, y: xp.matmul(xp.ascontiguousarray(x), xp.ascontiguousarray(y)),
+    portable=True,
     plan=kernels.matmul,
     leads_loop=kernels.matmul_and_loop,
     exact=False,

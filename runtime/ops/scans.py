@@ -24,6 +24,10 @@ from .op import Op, Operand
 from .samples import Maker, Sample, extremes, mixed
 from .sources import full
 
+SCANS: dict[
+    Op, tuple[Callable[..., Any], bool]
+] = {}  # the step of each, and whether it carries float32 as float64
+
 
 def _with_zeros(rng: Any, dtype: Any) -> Any:
     """Rows with one zero, with two, and with none."""
@@ -78,7 +82,9 @@ def _scan(
         result = on_arrays(xp, *(xp.moveaxis(array, axis, 0)[order].copy() for array in arrays))
         return xp.moveaxis(result[order], 0, axis).copy()
 
-    return Op(name, plan=plan, kernel=kernel if on_arrays else None, exact=False, **record)
+    op = Op(name, plan=plan, kernel=kernel if on_arrays else None, exact=False, **record)
+    SCANS[op] = step, wide
+    return op
 
 
 def _running(name: str, accepts: Accepts, step: Any, on_arrays: Any = None, **record: Any) -> Op:

@@ -51,6 +51,7 @@ nonzero = Op(
     "nonzero",  # the row-major positions at which a mask is true
     infer=_infer_nonzero,
     kernel=lambda xp, mask: xp.flatnonzero(mask).astype(xp.int64, copy=False),
+    portable=True,
     samples=[Sample(fixed([[True, False], [False, True]])), Sample(fixed(False))],
 )
 
@@ -76,6 +77,7 @@ argsort = Op(
     "argsort",  # stable in both directions; NaN is the greatest value
     infer=_infer_argsort,
     kernel=_argsort,
+    portable=True,
     samples=[
         Sample(mixed(3, 5), axis=1, descending=False),
         Sample(mixed(0, 2), axis=0, descending=True),
@@ -104,6 +106,7 @@ searchsorted = Op(
     "searchsorted",
     infer=_infer_searchsorted,
     kernel=_searchsorted,
+    portable=True,
     samples=[
         Sample(fixed([-1.0, 0.0, 0.0, 1.5]), fixed([[0.0, 2.0], [-3.0, 1.0]]), right=True),
         Sample(fixed([[1, 3], [2, 4]]), fixed([[3], [3]]), right=False),

@@ -63,14 +63,13 @@ def test_install_hides_an_installed_paddle_unless_that_is_imported(tmp_path):
 def test_import_leaves_heavy_modules_for_later(tmp_path):
     loaded = run("import oarlock, sys; print(*sys.modules)", tmp_path).stdout.split()
     assert "oarlock" in loaded
-    assert not {"ml_dtypes", "oarlock.vision", "oarlock.io", "oarlock.distribution"} & set(loaded)
+    assert not {"ml_dtypes", "oarlock.vision", "oarlock.io", "oarlock.distribution", "cupy"} & set(loaded)
 
 
 @pytest.mark.parametrize(
     "call",
     [
-        lambda: paddle.set_device("gpu"),
-        lambda: paddle.CUDAPlace(0),
+        lambda: paddle.set_device("npu"),
         lambda: paddle.device.synchronize("xpu:0"),
     ],
 )

@@ -101,7 +101,7 @@ def test_a_name_moves_between_tables():
         (lambda net: net.missing, AttributeError, "missing"),
         (lambda net: net.create_parameter([2], dtype="int32"), TypeError, "initializer"),
         (lambda net: net.create_parameter([-1]), ValueError, "-1"),
-        (lambda net: net.to("gpu"), ValueError, "gpu"),
+        (lambda net: net.to("xpu"), ValueError, "xpu"),
         (lambda net: net.rest[2], IndexError, "2"),
         (lambda net: nn.Layer()(1), NotImplementedError, "forward"),
         (lambda net: setattr(object.__new__(Net), "a", net), ValueError, "__init__"),

@@ -11,6 +11,7 @@ from oarlock.runtime.devices import CPU, Place
 from oarlock.runtime.dtypes import DType, DTypeLike, as_dtype
 from oarlock.runtime.ir.symbolic import Shape, Size, Sym, convert
 
+from ...core import placement
 from ...core.base import TensorBase
 from ...core.mode import settings
 from ...core.views import write
@@ -54,15 +55,17 @@ def as_tensor_argument(name: str, x: Any) -> Tensor:
 
 
 def as_place(device: PlaceLike) -> Place:
-    """The place that `device` names, which has to be the CPU."""
-    if device is not None and not isinstance(device, Place | str):
+    """The place that `device` names; for None, the default one. A GPU is made ready for work."""
+    if device is None:
+        return placement.default()
+    if not isinstance(device, Place | str):
         raise TypeError(f"a device is a Place or a string such as 'cpu', not {device!r}")
-    if (
-        device is None
-        or (device.kind if isinstance(device, Place) else device.lower().split(":")[0]) == "cpu"
-    ):
+    kind, colon, number = (device.name if isinstance(device, Place) else device.lower()).partition(":")
+    if kind == "cpu":
         return CPU
-    raise ValueError(f"The device {device!r} is not supported: oarlock runs on 'cpu' only, not on a GPU")
+    if kind not in ("gpu", "cuda") or (colon and not number.isdecimal()):
+        raise ValueError(f"The device {device!r} is not supported: choose 'cpu', 'gpu' or 'gpu:N'")
+    return placement.use(int(number) if colon else None)
 
 
 def deliver(
@@ -74,10 +77,10 @@ def deliver(
     pin_memory: bool = False,
 ) -> Tensor:
     """Applies the keywords that say where a new tensor goes."""
-    if device is not None:
-        as_place(device)
+    if device is not None or settings.device is not None:
+        result = placement.placed(result, result.place if device is None else as_place(device))
     if pin_memory:
-        raise ValueError(f"{name}: pin_memory=True needs a GPU, which is not supported")
+        raise ValueError(f"{name}: pin_memory=True is not supported")
     if out is not None:
         write(as_tensor_argument(name, out), result, name)
         result = out

@@ -80,7 +80,7 @@ def full_like(
 ) -> Tensor:
     """A tensor filled with `fill_value`, of the shape of `x` and by default of its dtype."""
     result = _like("full_like", x, fill_value, dtype)
-    return deliver("full_like", result, None, device, requires_grad, pin_memory)
+    return deliver("full_like", result, None, device or x.place, requires_grad, pin_memory)
 
 
 @loose_sizes
@@ -110,7 +110,9 @@ def zeros_like(
     pin_memory: bool = False,
 ) -> Tensor:
     """A tensor of zeros, of the shape of `x` and by default of its dtype."""
-    return deliver("zeros_like", _like("zeros_like", x, 0, dtype), None, device, requires_grad, pin_memory)
+    return deliver(
+        "zeros_like", _like("zeros_like", x, 0, dtype), None, device or x.place, requires_grad, pin_memory
+    )
 
 
 @loose_sizes
@@ -140,7 +142,9 @@ def ones_like(
     pin_memory: bool = False,
 ) -> Tensor:
     """A tensor of ones, of the shape of `x` and by default of its dtype."""
-    return deliver("ones_like", _like("ones_like", x, 1, dtype), None, device, requires_grad, pin_memory)
+    return deliver(
+        "ones_like", _like("ones_like", x, 1, dtype), None, device or x.place, requires_grad, pin_memory
+    )
 
 
 @loose_sizes
@@ -170,4 +174,6 @@ def empty_like(
     pin_memory: bool = False,
 ) -> Tensor:
     """A tensor to be overwritten, of the shape of `x` and by default of its dtype."""
-    return deliver("empty_like", _like("empty_like", x, 0, dtype), None, device, requires_grad, pin_memory)
+    return deliver(
+        "empty_like", _like("empty_like", x, 0, dtype), None, device or x.place, requires_grad, pin_memory
+    )

@@ -8,16 +8,17 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from oarlock.runtime import dtypes
+from oarlock.runtime.cuda import machine
 from oarlock.runtime.dtypes import FROM_NUMPY, DType, DTypeLike, as_dtype
 from oarlock.runtime.ir.symbolic import Sym
 from oarlock.runtime.ops import arithmetic, movement
 from oarlock.runtime.ops.sources import full
 
 from ...core.base import TensorBase
-from ...core.dispatch import apply, from_array
+from ...core.dispatch import apply, from_array, wrap
 from ...core.mode import settings, state
 from ...core.views import write
-from .arguments import PlaceLike, as_tensor_argument, deliver
+from .arguments import PlaceLike, as_place, as_tensor_argument, deliver
 
 if TYPE_CHECKING:
     from ...tensor import Tensor
@@ -111,6 +112,13 @@ def _assemble(name: str, data: Any, dtype: DType) -> Tensor:
 def _convert(name: str, data: Any, dtype: DType | None) -> Tensor:
     if isinstance(data, TensorBase):
         return _assemble(name, data, dtype or data.dtype)
+    if hasattr(data, "__cuda_array_interface__"):
+        as_place("gpu")
+        if state.tracer is not None:
+            state.tracer.refuse(f"{name} reads another library's array on the GPU")
+        array = machine.current().from_interface(data)
+        own = as_dtype(array.dtype)
+        return arithmetic.cast(wrap(array), dtype=dtype or own)
     if type(data) is Sym:
         return _assemble(name, data, dtype or _python_dtype(_own_dtype(data)))
     if isinstance(data, list | tuple):
@@ -129,7 +137,7 @@ def to_tensor(
 ) -> Tensor:
     """A new leaf tensor with a copy of `data`. Python floats take the default dtype; arrays keep theirs."""
     result = _convert("to_tensor", data, None if dtype is None else as_dtype(dtype))
-    return deliver("to_tensor", result, None, place, not stop_gradient)
+    return deliver("to_tensor", result, None, place or settings.device, not stop_gradient)
 
 
 def as_tensor(
@@ -140,7 +148,7 @@ def as_tensor(
     pin_memory: bool = False,
 ) -> Tensor:
     """`to_tensor` with PyTorch's argument names."""
-    return deliver("as_tensor", to_tensor(data, dtype), None, device, requires_grad, pin_memory)
+    return deliver("as_tensor", to_tensor(data, dtype, device), None, None, requires_grad, pin_memory)
 
 
 def clone(x: Tensor, name: str | None = None) -> Tensor:

@@ -102,7 +102,7 @@ def rand_like(
     """`rand` with the shape of `input`, and by default its dtype."""
     shape = as_tensor_argument("rand_like", input)._dims
     result = draw_uniform("rand_like", shape, as_dtype(dtype or input.dtype))
-    return deliver("rand_like", result, None, device, requires_grad)
+    return deliver("rand_like", result, None, device or input.place, requires_grad)
 
 
 def uniform(
@@ -167,7 +167,7 @@ def randn_like(
 ) -> Tensor:
     """`randn` with the shape of `x`, and by default its dtype."""
     result = draw_normal("randn_like", as_tensor_argument("randn_like", x)._dims, as_dtype(dtype or x.dtype))
-    return deliver("randn_like", result, None, device, requires_grad)
+    return deliver("randn_like", result, None, device or x.place, requires_grad)
 
 
 @flexible

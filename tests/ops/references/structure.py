@@ -98,6 +98,7 @@ REFERENCES = {
     "iota": lambda *, shape: build(shape, lambda *at: np.ravel_multi_index(at, shape)),
     "constant": lambda *, value: value,
     "copy": lambda x: x,
+    "transfer": lambda x, source, target: x,
     "detach": lambda x: x,
     "connect": lambda x, anchor: x,
     "reshape": lambda x, *, shape: build(shape, lambda *at: x.flat[np.ravel_multi_index(at, shape)]),

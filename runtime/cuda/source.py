@@ -1,0 +1,352 @@
+"""Writes CUDA C, one operation to a statement, with the meaning that `cpu.assembly` gives the same calls.
+
+Integers wrap around, so their arithmetic is done unsigned. Floats round after every operation as long as the
+code is compiled without contraction.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import hashlib
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ..dtypes import DType, bool_, float32, float64, int16, int32, int64, uint8
+from .machine import THREADS
+
+_TYPES = {
+    "bool": "bool",
+    "uint8": "unsigned char",
+    "int8": "signed char",
+    "int16": "short",
+    "int32": "int",
+    "int64": "i64",
+    "float16": "unsigned short",
+    "bfloat16": "unsigned short",
+    "float32": "float",
+    "float64": "double",
+}
+_REINTERPRET = {
+    (float32, int32): "(int)__float_as_uint({})",
+    (int32, float32): "__uint_as_float((unsigned){})",
+    (float64, int64): "__double_as_longlong({})",
+    (int64, float64): "__longlong_as_double({})",
+}
+_FUNCTIONS = {"roundeven": "rint"}
+# An `int`, or a `Scalar` of int64.
+Index = Any
+
+
+def computed(dtype: DType) -> DType:
+    """The dtype of the register that holds an element."""
+    return float32 if dtype.is_half else dtype
+
+
+class Word(NamedTuple):
+    """A size that the kernel takes at run time, as its argument of this number."""
+
+    number: int
+
+
+class Scalar:
+    """One element, with the operators of `cpu.assembly.Lanes`."""
+
+    __slots__ = ("kernel", "name", "dtype")
+
+    def __init__(self, kernel: Kernel, name: str, dtype: DType) -> None:
+        self.kernel, self.name, self.dtype = kernel, name, dtype
+
+    def __str__(self) -> str:
+        return self.name
+
+    def like(self, other: Any) -> Scalar:
+        return other if isinstance(other, Scalar) else self.kernel.constant(other, self.dtype)
+
+    def _plain(self, sign: str, other: Any) -> Scalar:
+        return self.kernel.value(f"{self} {sign} {self.like(other)}", self.dtype)
+
+    def _wrapping(self, sign: str, other: Any) -> Scalar:
+        if not self.dtype.is_integer:
+            return self._plain(sign, other)
+        if type(other) is int and other == (sign == "*"):
+            return self
+        unsigned = "u64" if self.dtype is int64 else "unsigned"
+        return self.kernel.value(f"({unsigned}){self} {sign} ({unsigned}){self.like(other)}", self.dtype)
+
+    def _compare(self, sign: str, other: Any) -> Scalar:
+        return self.kernel.value(f"{self} {sign} {self.like(other)}", bool_)
+
+    def __add__(self, other: Any) -> Scalar:
+        return self._wrapping("+", other)
+
+    def __sub__(self, other: Any) -> Scalar:
+        return self._wrapping("-", other)
+
+    def __rsub__(self, other: Any) -> Scalar:
+        return self.like(other) - self
+
+    def __mul__(self, other: Any) -> Scalar:
+        return self._wrapping("*", other)
+
+    def __truediv__(self, other: Any) -> Scalar:
+        return self._plain("/", other)
+
+    def __rtruediv__(self, other: Any) -> Scalar:
+        return self.like(other) / self
+
+    def __floordiv__(self, other: Any) -> Scalar:
+        """Rounds towards zero."""
+        return self._plain("/", other)
+
+    def __mod__(self, other: Any) -> Scalar:
+        """Takes the sign of the dividend."""
+        return self._plain("%", other)
+
+    def __and__(self, other: Any) -> Scalar:
+        return self._plain("&", other)
+
+    def __or__(self, other: Any) -> Scalar:
+        return self._plain("|", other)
+
+    def __xor__(self, other: Any) -> Scalar:
+        return self._plain("^", other)
+
+    def __lshift__(self, other: Any) -> Scalar:
+        return self._wrapping("<<", other)
+
+    def __rshift__(self, other: Any) -> Scalar:
+        return self._plain(">>", other)
+
+    def __invert__(self) -> Scalar:
+        return self ^ -1
+
+    def __neg__(self) -> Scalar:
+        return self.kernel.value(f"-{self}", self.dtype) if self.dtype.is_floating_point else 0 - self
+
+    def __lt__(self, other: Any) -> Scalar:
+        return self._compare("<", other)
+
+    def __le__(self, other: Any) -> Scalar:
+        return self._compare("<=", other)
+
+    def __gt__(self, other: Any) -> Scalar:
+        return self._compare(">", other)
+
+    def __ge__(self, other: Any) -> Scalar:
+        return self._compare(">=", other)
+
+    __radd__, __rmul__ = __add__, __mul__
+
+    def equals(self, other: Any) -> Scalar:
+        return self._compare("==", other)
+
+    def differs(self, other: Any) -> Scalar:
+        return self._compare("!=", other)
+
+    def shift_unsigned(self, count: Any) -> Scalar:
+        mask = (1 << 8 * self.dtype.itemsize) - 1
+        return self.kernel.value(f"((u64){self} & {mask}ULL) >> {self.like(count)}", self.dtype)
+
+    def bits_as(self, dtype: DType) -> Scalar:
+        return self.kernel.value(_REINTERPRET[self.dtype, dtype].format(self), dtype)
+
+    def to(self, dtype: DType) -> Scalar:
+        """Converts as `Lanes.to` does. For a half, the result is a float32 that has been rounded to it."""
+        if dtype.is_half:
+            return self.kernel.value(f"from_{dtype.label}(to_{dtype.label}({self.to(float32)}))", float32)
+        if dtype is self.dtype:
+            return self
+        if dtype is bool_:
+            return self.differs(0)
+        saturates = self.dtype.is_floating_point and dtype.is_integer
+        return self.kernel.value(f"saturated((double){self})" if saturates else self.name, dtype)
+
+    def as_element(self, dtype: DType) -> Scalar:
+        """The element whose bytes are the first of this int64."""
+        if dtype.is_half:
+            return self.kernel.value(f"from_{dtype.label}((unsigned short){self.to(int16)})", float32)
+        if dtype.is_floating_point:
+            return self.to(int32 if dtype is float32 else int64).bits_as(dtype)
+        return self.to(dtype)
+
+    def any(self) -> Scalar:
+        return self
+
+
+class Memory:
+    """An array of elements, in global or in shared memory."""
+
+    def __init__(self, kernel: Kernel, name: str, dtype: DType) -> None:
+        self.kernel, self.name, self.dtype = kernel, name, dtype
+
+    def __getitem__(self, at: Index) -> Scalar:
+        text = f"{self.name}[{self.kernel.index(at)}]"
+        widened = f"from_{self.dtype.label}({text})" if self.dtype.is_half else text
+        return self.kernel.value(widened, computed(self.dtype))
+
+    def __setitem__(self, at: Index, value: Scalar) -> None:
+        value = value.to(computed(self.dtype))
+        text = f"to_{self.dtype.label}({value})" if self.dtype.is_half else value
+        self.kernel.do(f"{self.name}[{self.kernel.index(at)}] = {text};")
+
+    def add_atomically(self, at: Index, amount: Index) -> Scalar:
+        """Adds to an int64, and gives what it was."""
+        k = self.kernel
+        return k.value(f"atomicAdd((u64*){self.name} + {k.index(at)}, (u64){k.index(amount)})", int64)
+
+
+class Loop:
+    """`values` is what is carried: assign the next values to it, and read the last after."""
+
+    def __init__(self, index: Index, values: list[Scalar]) -> None:
+        self.index, self.values = index, values
+
+
+class Kernel:
+    """A kernel being written, and the `b` that an op's formula receives. A thread does one `unit` of work.
+
+    Its one parameter is a structure of 8-byte words: the address of the run's header, the buffers' addresses,
+    and the sizes that are not fixed in the code. `fixed[0]` is the number of units. The header's first word is
+    set on a fault; the others hold numbers that change from run to run.
+    """
+
+    def __init__(self, fixed: Sequence[int | Word]) -> None:
+        self._lines: list[str] = []
+        self._members = ["i64* header;"]
+        self._shared: dict[DType, Memory] = {}
+        self._words = len({size for size in fixed if type(size) is Word})
+        self._count = 0
+        self.may_fault = self.reads_header = False
+        self.units, *self.sizes = [
+            Scalar(self, f"a.n[{size.number}]", int64) if isinstance(size, Word) else size for size in fixed
+        ]
+        self.block, self.thread = self.value("blockIdx.x", int64), self.value("threadIdx.x", int64)
+        self.unit = self.block * THREADS + self.thread
+
+    def finish(self) -> tuple[str, str]:
+        """The kernel's name, which only equal kernels share, and its definition."""
+        members = " ".join(self._members) + (f" i64 n[{self._words}];" if self._words else "")
+        shared = [f"__shared__ {_TYPES[m.dtype.label]} {m.name}[{THREADS}];" for m in self._shared.values()]
+        body = "\n".join([*shared, *self._lines])
+        name = "k" + hashlib.sha256((members + body).encode()).hexdigest()[:20]
+        head = f'extern "C" __global__ void __launch_bounds__({THREADS}) {name}({name}_args a)'
+        return name, f"struct {name}_args {{ {members} }};\n{head} {{\n{body}\n}}\n"
+
+    def buffers(self, *dtypes: DType) -> list[Memory]:
+        """The next buffers of the launch."""
+        found = []
+        for dtype in dtypes:
+            found.append(Memory(self, f"a.p{len(self._members)}", dtype))
+            self._members.append(f"{_TYPES[dtype.label]}* p{len(self._members)};")
+        return found
+
+    def take_sizes(self, count: int) -> list[Index]:
+        taken, self.sizes = self.sizes[:count], self.sizes[count:]
+        return taken
+
+    def shared(self, dtype: DType) -> Memory:
+        """The block's one array of this dtype, with an element for each thread."""
+        return self._shared.setdefault(dtype, Memory(self, f"shared_{dtype.label}", dtype))
+
+    def header(self) -> Memory:
+        self.reads_header = True
+        return Memory(self, "a.header", int64)
+
+    def fault(self, test: Scalar) -> None:
+        """Makes the run report a fault if `test` holds. The kernel still runs on."""
+        self.may_fault = True
+        self.do(f"if ({test}) a.header[0] = 1;")
+
+    def skip_surplus_threads(self) -> None:
+        """The last block may have more threads than there are units. Not for a kernel with a barrier."""
+        self.do(f"if ({self.unit} >= {self.index(self.units)}) return;")
+
+    def barrier(self) -> None:
+        self.do("__syncthreads();")
+
+    def unravel(self, flat: Scalar, shape: Sequence[Index]) -> list[Scalar]:
+        """The row-major coordinates of position `flat`, which lies within `shape`."""
+        coordinates = []
+        for size in reversed(shape[1:]):
+            divisor = max(size, 1) if type(size) is int else size  # with a size of 0, no thread gets here
+            rest = self.value(f"quotient({flat}, {self.index(divisor)})", int64)
+            coordinates.append(flat - rest * size)
+            flat = rest
+        return [flat, *reversed(coordinates)] if shape else []
+
+    def do(self, statement: str) -> None:
+        self._lines.append(statement)
+
+    def value(self, expression: str, dtype: DType, qualifier: str = "const ") -> Scalar:
+        self._count += 1
+        kind = _TYPES[dtype.label]
+        self.do(f"{qualifier}{kind} v{self._count} = ({kind})({expression});")
+        return Scalar(self, f"v{self._count}", dtype)
+
+    def constant(self, number: Any, dtype: DType) -> Scalar:
+        if dtype.is_floating_point:  # by its bits, which serve for infinities and NaN too
+            integer = int32 if dtype is float32 else int64
+            with np.errstate(over="ignore"):
+                bits = int(dtype.numpy.type(number).view(integer.numpy))
+            text = _REINTERPRET[integer, dtype].format(self.constant(bits, integer))
+        elif dtype is bool_:
+            text = "true" if number else "false"
+        else:
+            width = 8 * dtype.itemsize
+            word = int(number) % (1 << width)
+            is_negative = dtype is not uint8 and word >> (width - 1)
+            literal = f"(-{(1 << width) - word - 1}LL - 1)" if is_negative else f"{word}LL"
+            text = literal if dtype is int64 else f"(({_TYPES[dtype.label]}){literal})"
+        return Scalar(self, text, dtype)
+
+    def index(self, number: Index) -> Scalar:
+        return number if isinstance(number, Scalar) else self.constant(number, int64)
+
+    def intrinsic(self, name: str, *args: Any) -> Scalar:
+        """An exactly rounded function of floats, or `smin` or `smax` of integers, by its name in LLVM."""
+        model = next(arg for arg in args if isinstance(arg, Scalar))
+        values = [model.like(arg) for arg in args]
+        if name in ("smin", "smax"):
+            return self.select(values[0] < values[1], *(values if name == "smin" else values[::-1]))
+        function = _FUNCTIONS.get(name, name) + "f" * (model.dtype is float32)
+        return self.value(f"{function}({', '.join(map(str, values))})", model.dtype)
+
+    def fma(self, a: Any, b: Any, c: Any) -> Scalar:
+        integers = isinstance(a, Scalar) and a.dtype.is_integer
+        return a * b + c if integers else self.intrinsic("fma", a, b, c)
+
+    def select(self, test: Scalar, a: Any, b: Any) -> Scalar:
+        model = a if isinstance(a, Scalar) else b if isinstance(b, Scalar) else self.index(0)
+        return self.value(f"{test} ? {model.like(a)} : {model.like(b)}", model.dtype)
+
+    def least(self, a: Index, b: Index) -> Index:
+        return min(a, b) if type(a) is int and type(b) is int else self.intrinsic("smin", a, b)
+
+    def libm(self, name: str, *args: Scalar) -> Scalar:
+        """CUDA's float64 function `name`, rounded to the operands' dtype."""
+        wide = ", ".join(str(arg.to(float64)) for arg in args)
+        return self.value(f"{name}({wide})", float64).to(args[0].dtype)
+
+    @contextlib.contextmanager
+    def _scope(self, opening: str, index: Index, carried: Sequence[Scalar]) -> Iterator[Loop]:
+        variables = [self.value(value.name, value.dtype, "") for value in carried]
+        self.do(opening + " {")
+        state = Loop(index, [self.value(variable.name, variable.dtype) for variable in variables])
+        yield state
+        for variable, value in zip(variables, state.values, strict=True):
+            self.do(f"{variable} = {value};")
+        self.do("}")
+        state.values = variables
+
+    def when(self, test: Scalar, carried: Sequence[Scalar] = ()) -> contextlib.AbstractContextManager[Loop]:
+        return self._scope(f"if ({test})", 0, carried)
+
+    def loop(
+        self, start: Index, stop: Index, step: Index = 1, carried: Sequence[Scalar] = ()
+    ) -> contextlib.AbstractContextManager[Loop]:
+        self._count += 1
+        i, first, end, stride = f"turn{self._count}", self.index(start), self.index(stop), self.index(step)
+        opening = f"for (i64 {i} = {first}; {i} < {end}; {i} += {stride})"
+        return self._scope(opening, Scalar(self, i, int64), carried)

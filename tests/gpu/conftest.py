@@ -1,0 +1,17 @@
+import pytest
+
+from .stages import emulated_gpu, real_gpu
+
+
+@pytest.fixture
+def card():
+    """The double of a GPU, for a test that looks at what it is asked to do."""
+    with emulated_gpu() as card:
+        yield card
+
+
+@pytest.fixture(params=["emulated", pytest.param("real", marks=pytest.mark.gpu)])
+def either(request):
+    """Runs a test on the double, and on a real GPU. Gives whether the results have the CPU's bits throughout."""
+    with emulated_gpu() if request.param == "emulated" else real_gpu(request.config) as card:
+        yield card is not None

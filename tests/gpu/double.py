@@ -1,0 +1,391 @@
+"""A strict stand-in for CuPy and cuBLAS, over the emulation.
+
+It has only what oarlock is known to call, and checks each call against the installed packages. Its arrays refuse
+to become NumPy's or to mix with them. Fresh memory holds rubbish, and a write beside an array is noticed.
+"""
+
+import collections
+import ctypes
+import functools
+from types import SimpleNamespace
+
+import numpy as np
+
+from oarlock.runtime.ops.products import matmul
+
+from . import emulation
+from .installed import check_call, like, real, signature
+
+_MARGIN, _RUBBISH = 512, 0xCD
+_MOST_ARGUMENT_BYTES, _MOST_BLOCKS = 4096, 2**31 - 1
+_UFUNCS = """add subtract multiply divide negative sqrt hypot conj equal not_equal power exp expm1 log log1p log2 log10
+    sin cos tan arcsin arccos arctan sinh cosh tanh arcsinh arccosh arctanh"""
+_OTHERS = "where broadcast_to concatenate ascontiguousarray matmul argsort flip flatnonzero searchsorted"
+
+
+class Card:
+    """The state of the pretended GPU. `counts` has the launches, replays, waits, uploads and so on."""
+
+    def __init__(self):
+        self.queue, self.counts, self.products = emulation.Queue(), collections.Counter(), []
+        self.free, self.blocks = collections.defaultdict(list), []
+        self.default_stream, self.streams, self.is_capturing = Stream(), {}, False
+        self.streams[0] = self.default_stream
+        self.device, self.devices = 0, 2
+
+    def wait(self):
+        assert not self.is_capturing
+        self.counts["waits"] += 1
+        self.queue.finish()
+
+
+card = None
+
+
+def _check_margins(block, start, size):
+    margins = np.concatenate([block[start - _MARGIN : start], block[start + size :]])
+    assert (margins == _RUBBISH).all(), f"a kernel wrote outside its {size} bytes"
+
+
+class _Memory:
+    """From a pool. As in CuPy, a block is given out again while the work on it may still be queued."""
+
+    def __init__(self, size):
+        assert not card.is_capturing, "memory is allocated while a stream is captured"
+        self.card, self.size, self.device_id = card, size, card.device
+        self.rounded = -(-size // _MARGIN) * _MARGIN
+        if card.free[self.rounded]:
+            self.block = card.free[self.rounded].pop()
+        else:
+            self.block = np.empty(self.rounded + 3 * _MARGIN, np.uint8)
+            card.blocks.append(self.block)
+        self.start = -self.block.ctypes.data % _MARGIN + _MARGIN
+        card.queue.add(self.block.fill, _RUBBISH)
+
+    def __del__(self):
+        self.card.queue.add(_check_margins, self.block, self.start, self.size)
+        self.card.free[self.rounded].append(self.block)
+
+
+def _on_host(item):
+    """For an argument of a function."""
+    if isinstance(item, list | tuple):
+        return type(item)(map(_on_host, item))
+    if isinstance(item, np.ndarray):
+        raise TypeError("Unsupported type <class 'numpy.ndarray'>")
+    return item._values if isinstance(item, ndarray) else item
+
+
+def _on_card(values):
+    values = np.asarray(values)
+    out = ndarray._new(values.shape, values.dtype)
+    card.queue.add(np.copyto, out._values, values.copy())
+    return out
+
+
+def _function(path):
+    def call(*args, **kwargs):
+        check_call(path, args, kwargs)
+        card.counts[path] += 1
+        card.queue.finish()
+        return _on_card(functools.reduce(getattr, path.split(".")[1:], np)(*_on_host(args), **kwargs))
+
+    return call
+
+
+def _operators(name):
+    function = _function(f"cupy.{name}")
+    return (lambda x, y: function(x, y)), (lambda y, x: function(x, y))
+
+
+@like("cupy.ndarray")
+class ndarray:
+    __array_ufunc__ = __hash__ = None
+
+    @staticmethod
+    def _new(shape, dtype):
+        shape, dtype = tuple(shape), np.dtype(dtype)
+        assert all(type(size) is int and size >= 0 for size in shape), shape
+        out, memory = object.__new__(ndarray), _Memory(int(np.prod(shape)) * dtype.itemsize)
+        out._values, out._memory, out._base = (
+            np.ndarray(shape, dtype, memory.block, memory.start),
+            memory,
+            None,
+        )
+        return out
+
+    def _view(self, values):
+        if not (values.size == 0 or np.may_share_memory(values, self._values)):
+            return self.copy().reshape(values.shape)
+        out = object.__new__(ndarray)
+        out._values, out._memory, out._base = values, self._memory, self if self._base is None else self._base
+        return out
+
+    shape = property(lambda self: self._values.shape)
+    strides = property(lambda self: self._values.strides)
+    dtype = property(lambda self: self._values.dtype)
+    ndim = property(lambda self: self._values.ndim)
+    size = property(lambda self: self._values.size)
+    nbytes = property(lambda self: self._values.nbytes)
+    base = property(lambda self: self._base)
+    flags = property(lambda self: SimpleNamespace(c_contiguous=self._values.flags.c_contiguous))
+    real = property(lambda self: self._view(self._values.real), lambda self, x: self.real.__setitem__(..., x))
+    imag = property(lambda self: self._view(self._values.imag), lambda self, x: self.imag.__setitem__(..., x))
+
+    @property
+    def data(self):
+        return SimpleNamespace(
+            ptr=self._values.ctypes.data * bool(self.size), device_id=self._memory.device_id
+        )
+
+    @property
+    def __cuda_array_interface__(self):
+        return {**self._values.__array_interface__, "version": 3, "stream": 1, "owner": self}
+
+    def reshape(self, shape):
+        return self._view(self._values.reshape(shape))
+
+    def transpose(self, axes):
+        return self._view(self._values.transpose(axes))
+
+    def __getitem__(self, index):
+        index = index if isinstance(index, tuple) else (index,)
+        assert all(type(part) in (int, slice) or part is ... for part in index), index
+        return self._view(self._values[index if ... in index else (*index, ...)])
+
+    def __setitem__(self, index, source):
+        target = self[index]
+        assert type(source) is ndarray and not np.may_share_memory(target._values, source._values)
+        card.queue.add(np.copyto, target._values, source._values, "no")
+
+    def copy(self):
+        out = ndarray._new(self.shape, self.dtype)
+        out[...] = self
+        return out
+
+    def astype(self, dtype, copy=True):
+        card.queue.finish()
+        return _on_card(self._values.astype(dtype))
+
+    def get(self):
+        card.wait()
+        return self._values.copy()
+
+    def item(self):
+        return self.get().item()
+
+    def set(self, arr):
+        assert type(arr) is np.ndarray and (arr.shape, arr.dtype) == (self.shape, self.dtype)
+        assert self.flags.c_contiguous and not card.is_capturing
+        card.counts["uploads"] += 1
+        card.queue.add(np.copyto, self._values, arr.copy())
+
+    def __array__(self, *args, **kwargs):
+        raise TypeError("Implicit conversion to a NumPy array is not allowed")
+
+    def __bool__(self):
+        raise TypeError("the truth of an array would wait for the GPU")
+
+    def __dlpack__(self, **options):
+        check_call("cupy.ndarray.__dlpack__", (self,), options)
+        return _Exported(self)
+
+    def __dlpack_device__(self):
+        return 2, self._memory.device_id
+
+    __add__, __radd__ = _operators("add")
+    __sub__, __rsub__ = _operators("subtract")
+    __mul__, __rmul__ = _operators("multiply")
+    __ne__, __eq__ = _operators("not_equal")[0], _operators("equal")[0]
+
+
+_Exported = collections.namedtuple("_Exported", "array")
+
+
+@like("cupy.cuda.Stream")
+class Stream:
+    def __init__(self, **options):
+        check_call("cupy.cuda.Stream", (), options)
+        vars(self).update(ptr=len(card.streams) if options else 0, options=options, captured=None)
+        if options:
+            card.streams[self.ptr] = self
+
+    def begin_capture(self):
+        assert self.options == {"non_blocking": True}  # else it would clash with the default stream
+        self.captured, card.is_capturing = [], True
+
+    def end_capture(self):
+        graph, self.captured, card.is_capturing = Graph(self.captured), None, False
+        card.counts["recordings"] += 1
+        return graph
+
+    def _add(self, *task):
+        if self.captured is None:
+            assert self is card.default_stream and not card.is_capturing
+            card.counts["launches"] += 1
+            card.queue.add(*task)
+        else:
+            self.captured.append(task)
+
+
+@like("cupy.cuda.Graph")
+class Graph:
+    def __init__(self, tasks):
+        self._tasks = tasks
+
+    def launch(self, stream):
+        assert stream is card.default_stream
+        card.counts["replays"] += 1
+        for task in self._tasks:
+            card.queue.add(*task)
+
+
+def _launch(name, grid, block, args, stream):
+    (blocks,), (threads,), (argument,) = grid, block, args
+    assert type(blocks) is int and 0 < blocks <= _MOST_BLOCKS
+    assert argument.size == 1 and argument.nbytes <= _MOST_ARGUMENT_BYTES
+    stream._add(emulation.run, name, blocks, threads, argument.tobytes())
+
+
+@like("cupy.cuda.Module")
+class Module:
+    def load(self, cubin):
+        self._names = emulation.register(cubin.decode())
+
+    def get_function(self, name):
+        assert name in self._names
+        return functools.partial(_launch, name)
+
+
+@like("cupy.cuda.Device")
+class Device:
+    compute_capability = "emulated"
+
+    def __init__(self, device):
+        assert 0 <= device < card.devices
+
+    def synchronize(self):
+        card.wait()
+
+
+@like("cupy.cuda.runtime")
+class _Runtime:
+    def getDeviceCount(self):
+        return card.devices
+
+    def getDevice(self):
+        return card.device
+
+    def setDevice(self, device):
+        card.device = device
+
+
+@like("cupy.cuda.compiler")
+class _Compiler:
+    def compile_using_nvrtc(self, source, options):
+        return source.encode(), None
+
+
+@like("cupy.cuda.nvrtc")
+class _Nvrtc:
+    def getVersion(self):
+        return 0, 0
+
+
+@like("cupy.cuda")
+class _Cuda:
+    Stream, Module, Device = Stream, Module, Device
+    runtime, compiler, nvrtc = _Runtime(), _Compiler(), _Nvrtc()
+
+    def get_current_stream(self):
+        return card.default_stream
+
+
+@like("cupy")
+class _Cupy:
+    __version__ = real("cupy.__version__")
+    ndarray, cuda = ndarray, _Cuda()
+    fft = SimpleNamespace(**{name: _function(f"cupy.fft.{name}") for name in ("fft", "ifft", "rfft")})
+    int64, float32, complex64 = real("cupy.int64"), real("cupy.float32"), real("cupy.complex64")
+
+    def __getattr__(self, name):
+        if name not in f"{_UFUNCS} {_OTHERS}".split():
+            raise AttributeError(f"cupy.{name} is not among the functions that were checked for use")
+        return _function(f"cupy.{name}")
+
+    def empty(self, shape, dtype):
+        return ndarray._new(shape, dtype)
+
+    def zeros(self, shape, dtype):
+        return _on_card(np.zeros(shape, dtype))
+
+    def asarray(self, a):
+        if hasattr(a, "__cuda_array_interface__"):
+            return a.__cuda_array_interface__["owner"][...]
+        return _on_card(a)
+
+    def from_dlpack(self, array):
+        return array.__dlpack__(stream=1, max_version=(1, 0), copy=None).array[...]
+
+    def may_share_memory(self, a, b):
+        return np.may_share_memory(a._values, b._values)
+
+    def broadcast_shapes(self, *shapes):
+        return np.broadcast_shapes(*shapes)
+
+    def result_type(self, *dtypes):
+        return np.result_type(*dtypes)
+
+
+def _by_columns(dtype, address, rows, columns, pitch, stride, count):
+    """A batch of matrices as cuBLAS reads them."""
+    assert pitch >= rows > 0 and columns > 0 and count > 0
+    size = ((count - 1) * stride + (columns - 1) * pitch + rows) * dtype.itemsize
+    memory, steps = (ctypes.c_char * size).from_address(address), (stride, 1, pitch)
+    return np.ndarray((count, rows, columns), dtype, memory, 0, [step * dtype.itemsize for step in steps])
+
+
+def _gemm(out, a, b):
+    """In the CPU back end's order of additions, so that whole programs can be compared with it bit for bit."""
+    out.mT[...] = matmul.run(b.mT, a.mT)
+
+
+@like("nvmath.bindings.cublas")
+class _Blas:
+    def create(self):
+        return 1
+
+    def set_stream(self, handle, stream_id):
+        self._stream, self._workspace = card.streams[stream_id], None
+
+    def set_workspace(self, handle, workspace, size):
+        assert workspace % 256 == 0
+        self._workspace = size
+
+    def sgemm_strided_batched(self, *args):
+        self._multiply(np.dtype(np.float32), signature_of="sgemm_strided_batched", args=args)
+
+    def dgemm_strided_batched(self, *args):
+        self._multiply(np.dtype(np.float64), signature_of="dgemm_strided_batched", args=args)
+
+    def _multiply(self, dtype, signature_of, args):
+        """Takes the arguments by the names that the real function gives them."""
+        given = SimpleNamespace(**signature(f"nvmath.bindings.cublas.{signature_of}").bind(*args).arguments)
+        plain = real("nvmath.bindings.cublas.Operation").N
+        assert all(type(arg) is int for arg in args) and given.transa == given.transb == plain
+        factors = [_by_columns(dtype, at, 1, 1, 1, 0, 1).item() for at in (given.alpha, given.beta)]
+        assert factors == [1, 0] and self._workspace
+        m, n, k, count = given.m, given.n, given.k, given.batch_count
+        a = _by_columns(dtype, given.a, m, k, given.lda, given.stride_a, count)
+        b = _by_columns(dtype, given.b, k, n, given.ldb, given.stride_b, count)
+        c = _by_columns(dtype, given.c, m, n, given.ldc, given.stride_c, count)
+        layouts = [(x.shape, x.strides, x.ctypes.data % 256) for x in (a, b, c)]
+        card.products.append((dtype.name, *layouts, self._workspace))
+        self._stream._add(_gemm, c, a, b)
+
+
+def install():
+    """A fresh card, and the function that gives its modules by name."""
+    global card
+    card = Card()
+    return card, {"cupy": _Cupy(), "nvmath.bindings.cublas": _Blas()}.__getitem__
