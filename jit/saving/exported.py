@@ -240,7 +240,7 @@ class _Exporter:
         self.capture, self.results = capture, dict[Value, int]()
         changed = capture.world.changed = _FirstLines()
         before = mode.grad_enabled, mode.autocast
-        ended = capture.paths.deferred(run, ways := set[int]())
+        ended = capture.paths.deferred(lambda: (run(),), ways := set[int]())
         if ways == {RAISE} and isinstance(ended.raised[0], BaseException):
             raise ended.raised[0]
         if mode.grad_enabled is not before[0] or mode.autocast is not before[1]:
@@ -248,7 +248,7 @@ class _Exporter:
         replaced = self._replaced_tensors(changed)
         self._check_errors(ended)
         outputs, writes, draws = (
-            self._outputs(ended.value),
+            self._outputs(_returned(ended)),
             self._writes(),
             self._outputs(capture.registers.draws),
         )
@@ -454,6 +454,12 @@ class _Exporter:
 
 
 _PURE_CALL = ins.Instruction("host_call", native=False)
+
+
+def _returned(ended: Deferred) -> Any:
+    """The result, out of the tuple that tells it from the False which stands for it on the paths that raise."""
+    options = ended.value.options if type(ended.value) is Choice else (ended.value,)
+    return next((option[0] for option in options if type(option) is tuple), None)
 
 
 def _used_params(graph: Region) -> set[Value]:
