@@ -33,7 +33,9 @@ def begin(g: Writer, graph: Region) -> None:
     """Makes the state, with just the null cell."""
     sums = [node.inputs[2] for node in graph.walk() if node.op is ins.CELL_PUT]
     sums += [node.result for node in graph.walk() if node.op is ins.CELL_TAKE]
-    g.state = {"passes": g.named(g.name(0), INT), "marks": g.named(g.name(g.vector([0])), _MARKS)}
+    # A zero that onnxruntime cannot fold. It loses an `If`'s result that becomes a constant of unforeseen size.
+    zero = lists.length(g, lists.empty(g, ListType(INT)))
+    g.state = {"passes": g.number(zero), "marks": g.named(g.name(g.vector([zero])), _MARKS)}
     g.state |= {
         dtype_of(v.type): lists.empty(g, ListType(TensorType((None,), dtype_of(v.type)))) for v in sums
     }

@@ -8,6 +8,7 @@ import onnx
 from onnx import helper
 
 from oarlock.runtime.dtypes import float64, int64
+from oarlock.runtime.ir import instructions as ins
 from oarlock.runtime.ir.graph import Region, Value
 from oarlock.runtime.ir.symbolic import Size, Sym
 from oarlock.runtime.ir.types import TensorType
@@ -15,7 +16,7 @@ from oarlock.runtime.ir.types import TensorType
 from ..errors import ExportError
 from ..gradients.tracer import OpTracer, modes
 from ..saving.exported import Exported, Input, InputSize, Random, Weight
-from ..saving.structure import Either, Slot, leaves
+from ..saving.structure import Either, Slot, leaves, mapped
 from . import cells, elementary, images, numbers, reductions  # noqa: F401  # each registers its conversions
 from .control import write_region
 from .preparing import prepared
@@ -34,8 +35,8 @@ def to_model(exported: Exported, least_opset: int) -> onnx.ModelProto:
             raise ExportError(
                 f"the function changes `{source.name}`, and an ONNX model keeps no state", location
             )
-    outputs = _outputs(exported.outputs)
     graph, opset = prepared(exported.graph), max(least_opset, OPSETS[0])
+    outputs = _outputs(_settled(exported.outputs, graph))
     while True:
         try:
             return _written(exported, graph, outputs, opset)
@@ -43,6 +44,21 @@ def to_model(exported: Exported, least_opset: int) -> onnx.ModelProto:
             opset = needed.version
         except Unsupported as error:
             raise ExportError(str(error)) from None
+
+
+def _settled(tree: Any, graph: Region) -> Any:
+    """Whether a gradient is None, as `allow_unused` permits, is known once its ops are in the graph."""
+
+    def settle(leaf: Any) -> Any:
+        if type(leaf) is not Either:
+            return leaf
+        tag = graph.results[leaf.tag.index].producer
+        if tag is None or tag.op is not ins.LITERAL:
+            cause = "the form of the function's result depends on the data, and ONNX's outputs are fixed"
+            raise ExportError(cause, tag and tag.location)
+        return _settled(leaf.options[tag.attrs["value"]], graph)
+
+    return mapped(settle, tree)
 
 
 def _outputs(tree: Any) -> dict[str, Any]:
@@ -53,10 +69,6 @@ def _outputs(tree: Any) -> dict[str, Any]:
         items = [leaf for leaf in leaves(part) if leaf is not None]
         for at, leaf in enumerate(items):
             name = stem if len(items) == 1 else f"{stem}_{at}"
-            if type(leaf) is Either:
-                raise ExportError(
-                    "the form of the function's result depends on the data, and ONNX's outputs are fixed"
-                )
             if type(leaf) is str:
                 raise ExportError(f"the function returns the string {leaf!r}, and only numbers go into ONNX")
             if name in found:
@@ -73,7 +85,6 @@ def _bind_params(g: Writer, exported: Exported, graph: Region, weights: dict[Wei
             g.names[value] = str(exported.inputs[source.index].name)
         elif type(source) is Weight:
             g.names[value] = weights[source]
-            g.arrays[weights[source]] = source.tensor._array("export")
         elif type(source) is InputSize:
             given = g.named(str(exported.inputs[source.index].name), None)
             g.bind([value], [size_of(g, given, source.axis)])
@@ -106,6 +117,7 @@ def _written(exported: Exported, graph: Region, outputs: dict[str, Any], opset: 
         return f"{exported.inputs[source.index].name}_{source.axis}" if type(source) is InputSize else None
 
     g = Writer(opset, taken)
+    g.arrays.update((name, weight.tensor._array("export")) for weight, name in weights.items())
     with g.activated(), modes(OpTracer(g), False):
         _bind_params(g, exported, graph, weights)
         cells.begin(g, graph)

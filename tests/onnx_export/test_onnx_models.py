@@ -194,6 +194,46 @@ def test_gradient_through_control_flow(function, tmp_path):
         exported.check(x)
 
 
+def test_gradient_through_a_branch_that_the_runtime_folds(tmp_path):
+    weight = paddle.to_tensor(0.5, stop_gradient=False)
+
+    def function(x):
+        if x[0] > 0:
+            x = x * (weight.sin() if weight > 0 else weight)
+        return x.square().sum()
+
+    def slopes(x):
+        return paddle.grad(function(x) * weight, weight)
+
+    exported = Exported(slopes, VECTOR, tmp_path)
+    for x in VECTORS:
+        exported.check(x)
+
+
+def test_gradients_that_may_be_absent(tmp_path):
+    def function(x):
+        x.stop_gradient, other = False, paddle.ones([2])
+        other.stop_gradient = False
+        return paddle.grad(x.square().sum(), [other, x], allow_unused=True)
+
+    (slope,) = Exported(function, VECTOR, tmp_path)(VECTORS[1])
+    assert slope.tolist() == [6, -2, 5]
+
+
+def test_raise_in_a_loop_with_several_results(tmp_path):
+    def function(x):
+        while x.abs().sum() > 1:
+            if x.max() > 30:
+                raise ValueError("too large")
+            x = x / 2
+        return x, x.sum()
+
+    exported = Exported(function, VECTOR, tmp_path)
+    exported.check(VECTORS[1])
+    with pytest.raises(Exception, match="ValueError: too large"):
+        exported(VECTORS[3])
+
+
 def test_gradient_inside_a_loop(tmp_path):
     def relax(x):
         while x.abs().max() > 0.5:
