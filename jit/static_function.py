@@ -74,7 +74,7 @@ class Cache:
             if result is not MISS:
                 return result
         while True:
-            with compiler.lock:
+            with compiler.at_work():
                 # Another thread may have got here first.
                 fresh = [call for call in self.calls if call not in tried]
                 calls = fresh or [self._capture(function, args, kwargs)]
@@ -225,7 +225,7 @@ class _Captures(Inlined):
                     f"{_name(self._function)} has neither been called nor been given an input_spec"
                 )
             examples = *self._bound, *InputSpec.examples(specs)
-            with compiler.lock:
+            with compiler.at_work():
                 error = self._cache.capture(self._function, examples, {}).error
             if error is not None:
                 raise error

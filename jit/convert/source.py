@@ -42,16 +42,23 @@ def code_objects(code: CodeType) -> Iterator[CodeType]:
 class _File:
     def __init__(self, text: str, filename: str) -> None:
         self.tree, self.filename = ast.parse(text, filename), filename
-        self.definitions: dict[tuple[str, int], list[Found]] = {}
-        pending: list[tuple[ast.AST, str]] = [(self.tree, "_")]
+
+    def definitions(self, name: str, line: int) -> list[Found]:
+        """Those of this name that start on this line."""
+        found = []
+        pending: list[tuple[Any, str]] = [(self.tree, "_")]
         while pending:
             node, owner = pending.pop()
-            if isinstance(node, Definition):
-                line = min(part.lineno for part in (node, *getattr(node, "decorator_list", ())))
-                key = getattr(node, "name", "<lambda>"), line
-                self.definitions.setdefault(key, []).append(Found(node, owner))
+            first = min(
+                getattr(part, "lineno", line) for part in (node, *getattr(node, "decorator_list", ()))
+            )
+            if not first <= line <= getattr(node, "end_lineno", line):
+                continue
+            if isinstance(node, Definition) and (getattr(node, "name", "<lambda>"), first) == (name, line):
+                found.append(Found(node, owner))
             owner = node.name if isinstance(node, ast.ClassDef) else owner
             pending += [(child, owner) for child in ast.iter_child_nodes(node)]
+        return found
 
     @functools.cached_property
     def compiled(self) -> list[CodeType]:
@@ -94,7 +101,7 @@ def find(code: CodeType, namespace: dict[str, Any]) -> Found:
             file = _parse("".join(linecache.getlines(filename, namespace)), filename)
         except SyntaxError:
             file = _parse("", filename)
-        candidates = file.definitions.get((code.co_name, code.co_firstlineno), [])
+        candidates = file.definitions(code.co_name, code.co_firstlineno)
         if code.co_name == "<lambda>" and len(candidates) > 1:
             candidates = [found for found in candidates if _contains(found.node.body, code)]  # type: ignore[arg-type]
             candidates.sort(key=lambda found: -found.node.col_offset)
@@ -103,5 +110,5 @@ def find(code: CodeType, namespace: dict[str, Any]) -> Found:
         if candidates and (is_nested(code) or rewritten or file.holds(code)):
             return candidates[0]
         linecache.checkcache(filename)  # the file may have been edited and imported again
-    cause = "has changed since it was imported" if file.definitions else "cannot be found"
+    cause = "has changed since it was imported" if file.tree.body else "cannot be found"
     raise NoSource(f"the source of `{code.co_qualname}` {cause}")

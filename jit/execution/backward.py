@@ -84,7 +84,7 @@ class Backward:
     def prepared(self, seeded: tuple[int, ...], wanted: tuple[int, ...], create_graph: bool) -> _Pass:
         key = seeded, wanted, create_graph
         if key not in self._passes:
-            with compiler.lock:
+            with compiler.at_work():
                 self._passes[key] = self._prepare(*key)
         return self._passes[key]
 

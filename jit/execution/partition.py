@@ -115,11 +115,15 @@ class Partition:
 
     def _independent(self, frontier: set[Value], names: set[Value]) -> bool:
         """Whether no gradient goes on from one of `frontier` to another value among `names`."""
-        flow = self._flow
+        flow, all_given = self._flow, names.issubset(self.graph.params)
         for value in frontier:
-            if value.producer is None and value not in flow.inside and value not in self.history:
-                if all(name in self.graph.params for name in names):
-                    continue
+            if (
+                all_given
+                and value.producer is None
+                and value not in flow.inside
+                and value not in self.history
+            ):
+                continue
             for name in names - {value}:
                 loop = flow.loop_of.get(value)
                 if loop is not None and loop is flow.loop_of.get(name):  # compare them turn by turn

@@ -73,7 +73,7 @@ class Stretch:
         variant = self._variants.get(pattern)
         if variant is None:
             try:
-                with compiler.lock:
+                with compiler.at_work():
                     variant = self._variants[pattern] = self._variants.get(pattern) or Variant(self, pattern)
             except NeedsHostControl:
                 self.keep_control_on_host()
@@ -192,7 +192,8 @@ class Variant:
         if len(self.inputs) > 1:
             differs.append(f"len({{{', '.join(f'e{at}' for at in self.inputs)}}}) != {len(self.inputs)}")
         lines += [f"if {' or '.join(differs)}: return run_any(args)"] * bool(differs)
-        operands = ", ".join(f"t{at}" + "._data" * (at in stretch.tensors) for at in range(count))
+        kinds = [type(value.type) for value in self.graph.params]
+        operands = ", ".join(f"t{at}" + "._data" * (kind is TensorType) for at, kind in enumerate(kinds))
         lines += ["stats.native_calls += 1", f"given = [{operands}]"]
         lines += [
             "try: made = execute(given)",

@@ -171,16 +171,17 @@ def _lay_out_tiles(
     launches: list[Launch], local: set[Buffer], pitches: dict[Buffer, int]
 ) -> tuple[dict[Buffer, int], int]:
     last = {view.buffer: launch for launch in launches for view in launch.views}
-    shelf, offsets = Shelf(), dict[Buffer, int]()
+    shelf, placed = Shelf(), set[Buffer]()
     for launch in launches:
         used = [buffer for buffer in dict.fromkeys(view.buffer for view in launch.views) if buffer in local]
         ending = [buffer for buffer in used if last[buffer] is launch]
         for buffer in used:
-            if buffer not in offsets:
-                offsets[buffer] = shelf.place(buffer, pitches[buffer], launch, ending)
+            if buffer not in placed:
+                placed.add(buffer)
+                shelf.place(buffer, pitches[buffer], launch, ending)
         for buffer in ending:
             shelf.free(buffer)
-    return offsets, shelf.size
+    return shelf.arranged()
 
 
 def _run_tiles(k: Kernel, calls: Any, shared: int, threads: int, size: int) -> None:

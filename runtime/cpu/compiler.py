@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import contextlib
 import ctypes
 import functools
+import gc
 import hashlib
 import itertools
 import os
 import threading
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from . import cache
@@ -17,6 +19,20 @@ from .target import Target, host
 # Held across `fork`, so that a child never inherits LLVM in the middle of a compilation.
 lock = threading.RLock()
 os.register_at_fork(before=lock.acquire, after_in_parent=lock.release, after_in_child=lock.release)
+
+
+@contextlib.contextmanager
+def at_work() -> Iterator[None]:
+    """Holds `lock` while a graph is built. Its objects all live on, so the garbage collector rests meanwhile."""
+    with lock:
+        was_enabled = gc.isenabled()
+        gc.disable()
+        try:
+            yield
+        finally:
+            if was_enabled:
+                gc.enable()
+
 
 _library_numbers = itertools.count()  # LLJIT must never see a library name twice
 

@@ -2,17 +2,20 @@
 
 from __future__ import annotations
 
-import bisect
+import itertools
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
+import numpy as np
+
 from .blocks import Block, Step
 from .plan import Launch
-from .views import Buffer, View
+from .views import Buffer, View, chunks
 
 ALIGNMENT = 64
 _PAGE = 4096
+_MOST_BYTES = 1 << 62
 
 
 @dataclass
@@ -42,7 +45,7 @@ def buffers_of(step: Any) -> Iterator[Buffer]:
 def lay_out(block: Block, boxed: set[Buffer]) -> Layout:
     layout, shelf = Layout(set(boxed)), Shelf()
     _lay_out(block, layout, shelf)
-    layout.size = shelf.size
+    layout.offsets, layout.size = shelf.arranged()
     return layout
 
 
@@ -76,44 +79,71 @@ def _lay_out(block: Block, layout: Layout, shelf: Shelf) -> None:
                 layout.boxed.add(buffer)
                 layout.births.setdefault(moment, []).append(buffer)
             else:
-                layout.offsets[buffer] = shelf.place(buffer, buffer.size, moment, ending)
+                shelf.place(buffer, buffer.size, moment, ending)
         if type(moment) is Step:
             for inner in moment.blocks:
                 _lay_out(inner, layout, shelf)
         for buffer in ending:
-            if buffer in layout.offsets:
-                shelf.free(buffer)
-            else:
+            if buffer in layout.boxed:
                 layout.deaths.setdefault(moment, []).append(buffer)
+            else:
+                shelf.free(buffer)
+
+
+@dataclass(eq=False)
+class _Lease:
+    """Some bytes for a while. A buffer that is written over another takes over its lease."""
+
+    size: int
+    begins: int
+    ends: int = 0
+    offset: int = 0
 
 
 class Shelf:
-    """Gives buffers their offsets in one block of memory, which grows to `size` bytes."""
+    """Fits buffers into one block of memory. Tell it, in the order of the steps, when each comes and goes."""
 
     def __init__(self) -> None:
-        self.size = 0
-        self._ranges: dict[Buffer, tuple[int, int]] = {}
-        self._taken: list[tuple[int, int]] = []  # in order
+        self._leases: dict[Buffer, _Lease] = {}
+        self._held: set[Buffer] = set()
+        self._tick = itertools.count().__next__
 
-    def place(self, buffer: Buffer, elements: int, step: Any, ending: Collection[Buffer]) -> int:
-        """Where `step` is to write `buffer`: over one that it reads for the last time, or in the first gap."""
-        size, start = -(-max(elements * buffer.dtype.itemsize, 1) // ALIGNMENT) * ALIGNMENT, 0
+    def place(self, buffer: Buffer, elements: int, step: Any, ending: Collection[Buffer]) -> None:
+        """`step` begins to write `buffer`, and is the last to use the buffers in `ending`."""
+        self._held.add(buffer)
         for new, old in step.overlays if type(step) is Launch else ():
-            if new is buffer and old in ending and old in self._ranges:
-                self._ranges[buffer] = self._ranges.pop(old)
-                return self._ranges[buffer][0]
+            if new is buffer and old in ending and old in self._held:
+                self._held.remove(old)
+                self._leases[buffer] = self._leases[old]
+                return
+        size = chunks(max(elements * buffer.dtype.itemsize, 1), ALIGNMENT) * ALIGNMENT
         if (
             size >= 4 * _PAGE and size % _PAGE == 0
         ):  # or the streams of one loop would all fall in one cache set
             size += 5 * ALIGNMENT
-        for low, high in self._taken:
-            if low - start >= size:
-                break
-            start = high
-        self._ranges[buffer], self.size = (start, start + size), max(self.size, start + size)
-        bisect.insort(self._taken, self._ranges[buffer])
-        return start
+        self._leases[buffer] = _Lease(size, self._tick())
 
     def free(self, buffer: Buffer) -> None:
-        if buffer in self._ranges:
-            self._taken.remove(self._ranges.pop(buffer))
+        if buffer in self._held:
+            self._held.remove(buffer)
+            self._leases[buffer].ends = self._tick()
+
+    def arranged(self) -> tuple[dict[Buffer, int], int]:
+        """The offsets, and the size of the block. The largest go first, each into the lowest gap that lasts."""
+        leases = sorted(dict.fromkeys(self._leases.values()), key=lambda lease: -lease.size)
+        if sum(lease.size for lease in leases) > _MOST_BYTES:
+            raise MemoryError("a tensor inside a captured graph does not fit in memory")
+        begins, ends, lows, highs = np.zeros((4, len(leases)), np.int64)
+        for at, lease in enumerate(leases):
+            (others,) = ((begins[:at] < lease.ends) & (ends[:at] > lease.begins)).nonzero()
+            others = others[lows[others].argsort()]
+            floors = np.maximum.accumulate(np.append(0, highs[others]))
+            fits = np.append(lows[others] - floors[:-1] >= lease.size, True)
+            lease.offset = int(floors[fits.argmax()])
+            begins[at], ends[at], lows[at], highs[at] = (
+                lease.begins,
+                lease.ends,
+                lease.offset,
+                lease.offset + lease.size,
+            )
+        return {buffer: lease.offset for buffer, lease in self._leases.items()}, int(highs.max(initial=0))

@@ -324,13 +324,13 @@ def known(test: Any) -> bool:
 
 def same(a: Size, b: Size) -> bool:
     """Whether two sizes are the same by their form. Unlike `==`, this never adds to the graph."""
-    return (
-        a.terms == b.terms if type(a) is Sym and type(b) is Sym else Sym not in (type(a), type(b)) and a == b
-    )
+    if type(a) is Sym:
+        return type(b) is Sym and a.terms == b.terms
+    return type(b) is not Sym and a == b
 
 
 def same_shape(a: Shape, b: Shape) -> bool:
-    return len(a) == len(b) and all(map(same, a, b))
+    return a is b or len(a) == len(b) and all(map(same, a, b))
 
 
 def select(test: Any, a: Any, b: Any) -> Any:
@@ -372,7 +372,8 @@ def atoms_in(item: Any) -> Iterator[Value]:
         yield from item.atoms()
     elif isinstance(item, tuple):
         for part in item:
-            yield from atoms_in(part)
+            if type(part) is not int:
+                yield from atoms_in(part)
 
 
 def substitute(item: Any, values: Mapping[Any, Any]) -> Any:
@@ -392,7 +393,7 @@ def freeze(item: Any) -> Any:
     if type(item) is Sym:
         return Sym, frozenset(item.terms.items())
     if isinstance(item, tuple):
-        return type(item), *map(freeze, item)
+        return type(item), *[part if type(part) is int else freeze(part) for part in item]
     if isinstance(item, np.ndarray):
         return item.dtype, item.shape, item.tobytes()
     if isinstance(item, float | complex):

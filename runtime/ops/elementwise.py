@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 from ..dtypes import DType, bool_
-from ..ir.symbolic import Shape, require, same, select
+from ..ir.symbolic import Shape, require, same, same_shape, select
 from ..ir.types import TensorType
 from .op import Op
 from .samples import Maker, Sample, extremes, mixed
@@ -38,6 +38,8 @@ def common_dtype(name: str, accepts: Accepts, *types: TensorType) -> DType:
 
 
 def broadcast_shapes(shapes: list[Shape], error: Callable[[], Exception]) -> Shape:
+    if len(shapes) == 2 and (not shapes[1] or same_shape(*shapes)):
+        return shapes[0]
     rank = max(map(len, shapes))
     result: list[Any] = [1] * rank
     for shape in shapes:
