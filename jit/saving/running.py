@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import warnings
+from collections import Counter
 from collections.abc import Collection, Sequence
 from typing import Any
 
@@ -18,6 +19,8 @@ from oarlock.eager.core.origin import user_location
 from oarlock.runtime.cuda import machine
 from oarlock.runtime.devices import CPU, Place
 from oarlock.runtime.ir import instructions as ins
+from oarlock.runtime.ir.builder import Builder
+from oarlock.runtime.ir.graph import Node, Region
 from oarlock.runtime.ir.symbolic import require
 from oarlock.runtime.ir.types import ListType, shape_text
 
@@ -26,6 +29,7 @@ from ..execution.program import Level, Program
 from ..execution.stats import Stats
 from ..fallback import user_stack_level
 from ..options import InputSpec
+from ..passes.cloning import Cloner
 from ..passes.devices import common_device, on_device
 from .exported import Exported, Input, InputSize, Random, Weight
 from .structure import Slot, filled
@@ -35,6 +39,30 @@ _WRITER = "a loaded model"
 
 def spec_text(spec: InputSpec) -> str:
     return spec.dtype.label + shape_text(None if size < 0 else size for size in spec.shape)
+
+
+def entrances(graph: Region) -> set[Node]:
+    """The `leaf` nodes through which params enter a graph that takes gradients.
+
+    A tensor that is on the tape already goes around its own, or its gradient would be summed in two parts.
+    """
+    uses = Counter([*graph.results, *(value for node in graph.nodes for value in node.uses())])
+    leaves = [node for node in graph.nodes if node.op is ins.LEAF and node.recorded]
+    return {node for node in leaves if node.inputs[0].producer is None and uses[node.inputs[0]] == 1}
+
+
+class Bypassing(Cloner):
+    """Leaves out some nodes, each of which gives its one operand."""
+
+    def __init__(self, builder: Builder, bypassed: Collection[Node]) -> None:
+        super().__init__(builder)
+        self.bypassed = bypassed
+
+    def node(self, node: Node) -> None:
+        if node in self.bypassed:
+            self.images[node.result] = self.images[node.inputs[0]]
+        else:
+            super().node(node)
 
 
 class Runner:
@@ -50,13 +78,20 @@ class Runner:
             (value.type.shape, value.dtype) for value, source in params if isinstance(source, Weight)
         ]
         self._makes_leaves = any(node.op in (ins.LEAF, ins.GRAD) for node in exported.graph.walk())
-        self._programs: dict[Place, Program] = {}
+        self._entrances = entrances(exported.graph)
+        entering = {node.inputs[0] for node in self._entrances}
+        self._on_tape = [at for at, (value, _) in enumerate(params) if value in entering]
+        self._programs: dict[tuple[Place, tuple[int, ...]], Program] = {}
 
     def _program(self, values: Sequence[Any]) -> Program:
+        """Which params have a past on the tape matters only to a `grad` node."""
         device = CPU if settings.device is None else common_device(_WRITER, values)
-        if device not in self._programs:
-            self._programs[device] = Program(on_device(self.exported.graph, device), self.stats, self.level)
-        return self._programs[device]
+        history = tuple(at for at in self._on_tape if not values[at].is_leaf)
+        if (device, history) not in self._programs:
+            graph = on_device(Bypassing(Builder(), self._entrances).graph(self.exported.graph), device)
+            with_past = [graph.params[at] for at in history]
+            self._programs[device, history] = Program(graph, self.stats, self.level, with_past)
+        return self._programs[device, history]
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Runner:
         return self
@@ -117,6 +152,10 @@ class Runner:
         for at, (x, source) in enumerate(zip(given, exported.sources)):
             if type(x) is not int and x._current_edge() is not None and not self.takes_gradient(source):
                 values[at] = x.detach() if mode.grad_enabled else twin(x, None)
+        for at in self._on_tape:
+            if values[at]._current_edge() is None:
+                values[at] = values[at].detach()
+                values[at].stop_gradient = False
         self.stats.calls += 1
         results = self._program(values).run(values)
         for at, value in enumerate(exported.graph.results):

@@ -20,12 +20,12 @@ from ..capture import tracing
 from ..capture.calls import handles
 from ..capture.tensors import UNSEEN, Held
 from ..capture.values import Choice, current, refuse
+from ..execution.partition import region_of
 from ..gradients.flow import is_differentiable
 from ..gradients.tracer import modes
-from ..passes.cloning import Cloner
 from ..passes.devices import common_device, on_device
 from .exported import Random
-from .running import Runner
+from .running import Bypassing, Runner, entrances
 from .structure import Either, Slot, mapped
 
 Masks = tuple[int, int]  # the `may` and `must` of a `Held`
@@ -51,13 +51,14 @@ def _splice(runner: Runner, weights: Sequence[Tensor], inputs: list[Tensor]) -> 
         refuse("a loaded model that returns a list whose length depends on the data cannot join a graph")
     is_random = Random.KEY in exported.sources or exported.draws != 0
     given = runner.params(inputs, weights, generator.next_draw() if is_random else (0, 0))
-    cloner, masks = Cloner(capture), defaultdict[Value, Masks](lambda: (0, 0))
+    cloner, masks = Bypassing(capture, ()), defaultdict[Value, Masks](lambda: (0, 0))
     for param, source, x in zip(graph.params, exported.sources, given):
         if type(param.type) is TensorType:
             is_cut = tensors.held(x).may and not runner.takes_gradient(source)
             x, may, must, _ = tensors.held(movement.detach(x) if is_cut else x)
             masks[param] = may, must
         cloner.images[param] = x
+    cloner.bypassed = {node for node in entrances(graph) if masks[node.inputs[0]][1]}
     cloner.nodes(graph.nodes)
     for node in graph.nodes:
         masks.update(dict.fromkeys(filter(is_differentiable, node.results), _masks(node, masks)))
@@ -95,7 +96,7 @@ def _masks(node: Node, masks: dict[Value, Masks]) -> Masks:
         may |= masks[value][0]
     if node.op is ins.LEAF:
         return may | UNSEEN, masks[node.inputs[0]][1] | UNSEEN
-    inner = [node, *(part for region in node.regions for part in region.walk())]
-    return may | UNSEEN * any(
-        part.op in (ins.LEAF, ins.GRAD) and part.recorded | (part.op is ins.LEAF) for part in inner
-    ), 0
+    makes_leaves = any(
+        part.op is ins.LEAF or (part.op is ins.GRAD and part.recorded) for part in region_of([node]).walk()
+    )
+    return may | UNSEEN * makes_leaves, 0
