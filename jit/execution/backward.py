@@ -110,7 +110,7 @@ class Backward:
         own = set(self.remaking.nodes)
         wanted = closure(
             [value for value in values if value in self.remaking.remade],
-            lambda value: value.producer.inputs if value.producer in own else (),  # type: ignore[union-attr]
+            lambda value: value.producer.inputs if value.producer in own else (),
         )
         for node in self.remaking.nodes:
             if node.result in wanted:
