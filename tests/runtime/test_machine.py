@@ -61,6 +61,7 @@ def test_threads_and_vector_width_change_no_bit(run):
     expected = run(OARLOCK_NUM_THREADS="1")
     assert run(OARLOCK_NUM_THREADS="3") == expected
     assert run(OARLOCK_DISABLE_CPU_FEATURES="avx512") == expected
+    assert run(OARLOCK_DISABLE_CPU_FEATURES="avx,fma,f16c") == expected  # four lanes, as NEON has
 
 
 def test_a_forked_child_computes(run):
