@@ -10,6 +10,7 @@ from .backward import append_backward, gradients
 from .defaults import default_main_program, default_startup_program, program_guard
 from .executor import CompiledProgram, Executor, Scope, global_scope, scope_guard
 from .host import Print, py_func
+from .io import load, load_inference_model, save, save_inference_model
 from .places import cpu_places, device_guard, name_scope
 from .program import Program
 from .variables import create_global_var, data
@@ -35,9 +36,13 @@ __all__ = [
     "device_guard",
     "global_scope",
     "gradients",
+    "load",
+    "load_inference_model",
     "name_scope",
     "nn",
     "program_guard",
     "py_func",
+    "save",
+    "save_inference_model",
     "scope_guard",
 ]

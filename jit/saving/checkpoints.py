@@ -14,10 +14,12 @@ import numpy as np
 from oarlock.eager import Tensor
 from oarlock.eager.core import placement
 from oarlock.eager.core.dispatch import wrap
+from oarlock.eager.core.mode import eagerly
 from oarlock.eager.layers import Layer
 from oarlock.eager.layers.loading import NAME_TABLE
 from oarlock.runtime.dtypes import as_dtype, bfloat16
 
+from ..static.scope import DenseTensor
 from . import pickles, tensor_files
 from .files import Malformed, PathLike, blaming, file_name, reading, replacing
 from .model_files import SUFFIX, read_model
@@ -84,6 +86,8 @@ def _is_state_dict(obj: Any) -> bool:
 
 def write_pickle(obj: Any, stream: BinaryIO, protocol: int = 4) -> None:
     """A flat state dict holds arrays and a table of their names. Elsewhere a tensor is `(name, array)`."""
+    if type(protocol) is not int or not 2 <= protocol <= 4:
+        raise ValueError(f"save: protocol must be 2, 3 or 4, not {protocol!r}")
     strangers: dict[str, None] = {}
 
     def stored(item: Any) -> Any:
@@ -94,6 +98,7 @@ def write_pickle(obj: Any, stream: BinaryIO, protocol: int = 4) -> None:
         if isinstance(item, Tensor):
             array = _as_paddle_stores(item._array("save"))
             return array if is_flat else (item.name, array)
+        item = np.array(item) if isinstance(item, DenseTensor) else item
         item = _as_paddle_stores(item) if type(item) is np.ndarray else item
         if not pickles.is_data(item):
             strangers[f"{type(item).__module__}.{type(item).__qualname__}"] = None
@@ -140,8 +145,6 @@ def save(obj: Any, path: PathLike | io.BytesIO, protocol: int = 4, **configs: bo
         raise NotImplementedError(
             "save: use_binary_format=True, Paddle's own tensor format, is not supported"
         )
-    if type(protocol) is not int or not 2 <= protocol <= 4:
-        raise ValueError(f"save: protocol must be 2, 3 or 4, not {protocol!r}")
     if isinstance(path, io.BytesIO):
         _write_safetensors(obj, path) if as_safetensors else write_pickle(obj, path, protocol)
         return
@@ -216,6 +219,7 @@ def _read(stream: BinaryIO, insist: bool, return_numpy: bool, keep_name_table: b
     return arrays if return_numpy else {key: _tensor(array) for key, array in arrays.items()}
 
 
+@eagerly()
 def load(path: PathLike | io.BytesIO, **configs: bool) -> Any:
     """Reads what `save` wrote, here or in Paddle, or a safetensors file, or the state dict of a `jit.save`.
 

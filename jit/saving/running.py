@@ -146,6 +146,8 @@ class Runner:
         return source.trainable
 
     def __call__(self, weights: Sequence[Tensor], args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+        if mode.tracer is not None:  # converted code does not get here: see `splicing`
+            mode.tracer.refuse("a loaded model cannot be called in static mode or under not_to_static")
         exported, inputs = self.exported, self.inputs(args, kwargs)
         given = self.params(inputs, weights, generator.get_state())
         values = list(given)

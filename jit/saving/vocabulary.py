@@ -81,8 +81,8 @@ OPS = {
     **_ops("path_sum", 2, backwards="flag"),
 }
 
-# These exchange tensors with other processes, which a model from a file must never do.
-NEVER_STORED = frozenset("all_fold all_gather all_sum barrier broadcast scatter_to_ranks".split())
+# A model from a file runs on the device of its weights, and exchanges nothing with other processes.
+NEVER_STORED = frozenset("transfer all_fold all_gather all_sum barrier broadcast scatter_to_ranks".split())
 
 INSTRUCTIONS = frozenset(
     """cond loop literal scalar item check list_new list_push list_pop list_get list_stack

@@ -123,8 +123,6 @@ class _Writer:
         return node.op is not ins.UNDEFINED and (node.op is not ins.CHECK or node.attrs["error"] is not None)
 
     def node(self, node: Node) -> dict[str, Any]:
-        if node.op.name in vocabulary.NEVER_STORED:
-            raise ExportError(f"`{node.op.name}` needs the other processes of this job", node.location)
         if node.op.name not in (vocabulary.OPS if isinstance(node.op, Op) else vocabulary.INSTRUCTIONS):
             raise ExportError(f"the model format has no op `{node.op.name}`", node.location)
         data: dict[str, Any] = {"op": node.op.name, "in": self.listed(node.inputs)}

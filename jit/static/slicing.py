@@ -34,10 +34,10 @@ class Slice:
     variables: list[Variable]
     numbers: list[ir.Value]  # of `draft.numbers`, `draft.key` and `draft.draws`
 
-    def graph(self, shapes: Sequence[Sequence[int]] | None = None) -> ir.Region:
+    def graph(self, shapes: Sequence[Sequence[int]] | None = None, taped: bool = False) -> ir.Region:
         """It takes the variables, then the numbers; and without `shapes`, then each of the variables' open sizes.
 
-        No result is on the tape, and no parameter has to be.
+        No parameter has to be on the tape, and unless `taped` no result is.
         """
         tensors, fixed = [variable.value for variable in self.variables], dict[Any, int]()
         for value, shape in zip(tensors, shapes or ()):
@@ -45,7 +45,7 @@ class Slice:
         sizes = [size for value in tensors for size in value.sizes() if size not in fixed]
         whole = region_of(self.nodes, self.results)
         whole.params = tensors + self.numbers + sizes
-        return _Closer(self.draft, whole, fixed).closed(whole)
+        return _Closer(self.draft, whole, fixed, taped).closed(whole)
 
 
 def _has_effect(node: ir.Node) -> bool:
@@ -89,17 +89,20 @@ def cut(draft: Draft, results: Sequence[ir.Value], fed: Collection[str] = (), ef
 class _Closer(Cloner):
     """Puts in the sizes that are known. For `grad` nodes, it spells out where gradients start and stop."""
 
-    def __init__(self, draft: Draft, whole: ir.Region, sizes: Mapping[Any, int]) -> None:
+    def __init__(self, draft: Draft, whole: ir.Region, sizes: Mapping[Any, int], taped: bool) -> None:
         super().__init__(Builder())
         self.images.update(sizes)
         grads = [node for node in whole.walk() if node.op is ins.GRAD]
-        self.on_tape = bool(grads)
+        self.on_tape, self.taped = bool(grads), taped
         self.leaves = {value for node in grads for value in grad_operands(node).inputs}
         self.leaves |= (draft.leaves - draft.stopped) if grads else set()
-        self.stopped = {value for value in draft.stopped & draft.settled if grads} - self.leaves
+        stopped = draft.stopped if taped else draft.stopped & draft.settled if grads else set()
+        self.stopped = stopped - self.leaves
 
     def closed(self, whole: ir.Region) -> ir.Region:
         graph = self.graph(whole)
+        if self.taped:
+            return remove_dead_code(graph, for_host=True)
         if self.on_tape:
             builder = Builder(graph)
             graph.results = [

@@ -7,7 +7,6 @@ from oarlock.eager.functions.structure.arguments import flexible
 
 RECORDED = recorded()
 
-NOT_BUILT: dict[str, str] = {}
 # Keywords of Paddle's that are refused here, as unknown.
 LEFT_OUT = {"dump_backward_graph_path=None"}  # draws Paddle's own tape
 TAKES_OUT = flexible(lambda: None).__code__  # this wrapper adds `out=` without showing it
@@ -29,13 +28,7 @@ def _name(word):
     return word.partition("=")[0]
 
 
-@pytest.mark.parametrize(
-    "name",
-    [
-        pytest.param(name, marks=[pytest.mark.xfail(reason=NOT_BUILT[name])] if name in NOT_BUILT else [])
-        for name in RECORDED
-    ],
-)
+@pytest.mark.parametrize("name", RECORDED)
 def test_name_and_signature(name):
     item, theirs = resolve(name), RECORDED[name]
     ours = describe(item)

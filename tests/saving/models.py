@@ -1,9 +1,13 @@
 """Small models of each kind, with their input specs and some calls."""
 
+import contextlib
+
 import numpy as np
 
 import oarlock as paddle
 from oarlock import nn
+from oarlock.eager.core.dispatch import apply
+from oarlock.jit.saving.vocabulary import declared_ops
 from oarlock.static import InputSpec
 from oarlock.vision.models.resnet import BasicBlock
 
@@ -81,4 +85,40 @@ def forces():
     return ForceField(), [InputSpec([None, 3])], [(tensor(4, 3),)]
 
 
-MODELS = {make.__name__: make for make in (mlp, resnet, transformer, loop, forces)}
+class Pruning(nn.Layer):
+    """Lists that grow and shrink, sizes that depend on the data, writes in place and a `raise` in a loop."""
+
+    def forward(self, x, count):
+        rows = [x[0]]
+        for at in range(count):
+            if at >= x.shape[0]:
+                raise IndexError(f"there is no row {at}")
+            rows.append(x[at, ::-1] + rows[-1])
+        if len(rows) > 2:
+            rows.pop()
+        marked = x * 2
+        with paddle.no_grad():
+            marked[0, 1:] = 0
+        return rows[len(rows) // 2], marked[marked > 0], len(rows)
+
+
+def lists():
+    calls = [(tensor(3, 4), paddle.to_tensor(count)) for count in (3, 0)]
+    return Pruning(), [InputSpec([None, 4]), InputSpec([], "int64")], calls
+
+
+MODELS = {make.__name__: make for make in (mlp, resnet, transformer, loop, forces, lists)}
+
+
+def every_op(names):
+    """A function without arguments that applies each op to its first sample."""
+    calls = {}
+    for name in names:
+        op = declared_ops()[name]
+        for dtype in ("float32", "int64", "complex64"):
+            rng, sample = np.random.default_rng(0), op.samples[0]
+            operands = [paddle.to_tensor(np.asarray(make(rng, np.dtype(dtype)))) for make in sample.makers]
+            with contextlib.suppress(TypeError):
+                apply(op, *operands, **sample.attrs)
+                calls.setdefault(name, (op, operands, sample.attrs))
+    return lambda: {name: apply(op, *operands, **attrs) for name, (op, operands, attrs) in calls.items()}
