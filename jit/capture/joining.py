@@ -137,6 +137,7 @@ class Joiner:
                 id(obj) in seen
                 or id(obj) in world.objects
                 or type(obj) in (Sym, Value, lists.Run)
+                or type(obj) is types.TracebackType  # its frames lead to whatever has been made since
                 or is_constant(obj)
             ):
                 continue

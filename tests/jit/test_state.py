@@ -560,3 +560,22 @@ def test_changing_an_object_that_two_names_share_on_one_path_is_refused(make):
     with pytest.raises(paddle.jit.CaptureError, match="whether another name refers to it") as caught:
         paddle.jit.to_static(shared, full_graph=True)(paddle.ones([3]))
     assert "first[0] = x * 2" in str(caught.value)
+
+
+def checked_square(x):
+    with paddle.no_grad():
+        if x.sum() > 1e6:
+            raise ValueError("too large")
+    return x * x, x
+
+
+def test_a_list_made_after_a_possible_raise_belongs_to_its_path():
+    """The exception's traceback reaches that list, which must not make it count as older than the branch."""
+
+    def function(x):
+        x.stop_gradient = False
+        a, b = checked_square(x)
+        return a, b, [a * 2]
+
+    captured = paddle.jit.to_static(function, backend="reference", full_graph=True)
+    assert captured(paddle.full([1], 3.0))[2][0].item() == 18
