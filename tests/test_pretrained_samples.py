@@ -87,6 +87,24 @@ def test_generation_is_one_native_call_for_any_prompt_and_stops_early(gpt2):
     assert (stats.captures, stats.native_calls, stats.host_ops) == (1, len(calls) + 1, 0)
 
 
+def test_a_loop_that_starts_without_a_cache_is_one_native_call_too(gpt2):
+    model, _ = text.load(gpt2[0])
+
+    @paddle.jit.to_static(full_graph=True)
+    @paddle.no_grad()
+    def generate(ids, most):
+        new, cache = ids, None
+        for _ in range(most):
+            scores, cache = model(new, cache)
+            new = scores.argmax(-1, keepdim=True)
+            ids = paddle.concat([ids, new], 1)
+        return ids[0, 3:]
+
+    tokens = generate(paddle.to_tensor([[1, 2, 3]]), paddle.to_tensor(6))
+    assert tokens.tolist() == continued(gpt2[1], [1, 2, 3], 6, -1)
+    assert (generate.stats.native_calls, generate.stats.host_ops) == (1, 0)
+
+
 def test_generate_text_prints_the_continuation(gpt2, capsys):
     assert text.main(["oar boat lake", "--model", str(gpt2[0]), "--tokens", "5"]) == 0
     tokens = [1, 2, 3, *continued(gpt2[1], [1, 2, 3], 5, 0)]

@@ -7,6 +7,7 @@ from typing import Any
 
 from oarlock.eager import Tensor
 from oarlock.eager.core.dispatch import apply, scalar
+from oarlock.runtime.ir.symbolic import require
 from oarlock.runtime.ops.arithmetic import where
 from oarlock.runtime.ops.movement import copy, expand
 from oarlock.runtime.ops.sources import iota
@@ -32,11 +33,14 @@ def _by_head(x: Tensor, heads: Any) -> Tensor:
 
 def _check_shapes(query: Tensor, key: Tensor, value: Tensor, enable_gqa: bool) -> None:
     (batch, _, heads, width), groups = query._dims, key._dims[2]
-    fits = key.shape[:3] == value.shape[:3] and key._dims[0] == batch and key._dims[3] == width
-    if not fits or not (groups == heads or (enable_gqa and groups > 0 and heads % groups == 0)):
-        raise ValueError(
-            f"{_NAME}: query {query.shape}, key {key.shape} and value {value.shape} do not match"
-        )
+    error = lambda: ValueError(
+        f"{_NAME}: query {query.shape}, key {key.shape} and value {value.shape} do not match"
+    )
+    # A check, unlike a `raise`, adds no path to a captured loop whose key/value cache grows.
+    for a, b in (*zip(key._dims[:3], value._dims), (key._dims[0], batch), (key._dims[3], width)):
+        require(a == b, error, standalone=True)
+    if not (groups == heads or (enable_gqa and groups > 0 and heads % groups == 0)):
+        raise error()
 
 
 def scaled_dot_product_attention(
