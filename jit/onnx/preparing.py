@@ -39,8 +39,9 @@ def _expand_gradients(graph: Region) -> Region:
     for node in grads:
         if node in on_host:
             raise ExportError(
-                "this gradient needs the tape while the graph runs: it meets a hook, is not in float32 or float64, "
-                "or leaves the branch or loop in which it is taken",
+                "this gradient needs the tape while the graph runs: it is taken inside a branch or loop, or after a "
+                "possible `raise` or `return`, of what was computed before that; or it meets a hook; or it is not in "
+                "float32 or float64",
                 node.location,
             )
     # Nothing differentiates the model afterwards, so `create_graph` matters only to another gradient inside it.

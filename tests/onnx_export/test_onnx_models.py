@@ -316,7 +316,13 @@ def hooked(x):
     return y.sum()
 
 
+def gradient_in_a_branch(x):
+    y = x.square().sum()
+    return paddle.grad(y, x)[0] if y > 1 else x
+
+
 REFUSALS = {
+    "taken inside a branch or loop": (gradient_in_a_branch, "if y > 1 else x"),
     "changes `seen`, and an ONNX model keeps no state": (Counting(), "self.seen.add_"),
     "gradient of a gradient that passes through": (second_order_through_a_loop, "paddle.grad(y, x"),
     "needs Python|meets a hook": (with_slope(hooked), ""),
