@@ -126,7 +126,7 @@ def export(target: Any, input_spec: Sequence[Any] | None = None, *, training: bo
     specs, keyword_specs = _specs(function, input_spec, getattr(target, "_saved_arguments", None))
     exporter = _Exporter(layer_of(target), names, (specs, keyword_specs))
     lessons = Lessons()
-    with compiler.lock, modes(None, True, mode.autocast), _in_mode(exporter.layer, training):
+    with compiler.at_work(), modes(None, True, mode.autocast), _in_mode(exporter.layer, training):
         args, kwargs = mapped(exporter.example, exporter.arguments)
         list(apply_specs(specs, names, False, args, {}, lessons))
         for name, spec in keyword_specs.items():

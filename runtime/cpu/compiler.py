@@ -16,15 +16,16 @@ from typing import Any
 from . import cache
 from .target import Target, host
 
-# Held across `fork`, so that a child never inherits LLVM in the middle of a compilation.
-lock = threading.RLock()
-os.register_at_fork(before=lock.acquire, after_in_parent=lock.release, after_in_child=lock.release)
+# One guards LLVM. The other is held, and taken first, while a graph is built; eager code never waits for it.
+lock, _building = threading.RLock(), threading.RLock()
+for _held in (lock, _building):  # across `fork` too, so that a child never inherits work that is half done
+    os.register_at_fork(before=_held.acquire, after_in_parent=_held.release, after_in_child=_held.release)
 
 
 @contextlib.contextmanager
 def at_work() -> Iterator[None]:
-    """Holds `lock` while a graph is built. Its objects all live on, so the garbage collector rests meanwhile."""
-    with lock:
+    """Lets one thread build a graph. Its objects all live on, so the garbage collector rests meanwhile."""
+    with _building:
         was_enabled = gc.isenabled()
         gc.disable()
         try:

@@ -44,11 +44,11 @@ def run(tmp_path):
 def test_the_state_of_the_cache_changes_no_result(run, tmp_path):
     cache = tmp_path / "cache"
     cold = run(OARLOCK_CACHE_DIR=str(cache))
-    entries = {path: (path.read_bytes(), path.stat().st_ino) for path in cache.iterdir()}
+    entries = {path: (path.read_bytes(), path.stat().st_ino) for path in cache.glob("*/*")}
     assert entries and cache.stat().st_mode & 0o077 == 0
     assert run(OARLOCK_CACHE_DIR=str(cache)) == cold
     assert {
-        path: (path.read_bytes(), path.stat().st_ino) for path in cache.iterdir()
+        path: (path.read_bytes(), path.stat().st_ino) for path in cache.glob("*/*")
     } == entries  # all were hits
     for at, (path, (code, _)) in enumerate(entries.items()):
         path.write_bytes(code[: len(code) // 2] if at % 2 else code[:-9] + bytes([code[-9] ^ 1]) + code[-8:])
