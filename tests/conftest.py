@@ -17,6 +17,15 @@ def pytest_addoption(parser):
     )
 
 
+def pytest_collection_modifyitems(config, items):
+    from gpu.stages import missing
+
+    marked = [item for item in items if item.get_closest_marker("gpu")]
+    if marked and not config.getoption("--emulate-gpu") and missing():
+        for item in marked:
+            item.add_marker(pytest.mark.skip(reason=missing()))
+
+
 @pytest.fixture
 def gpu(request):
     """The real GPU, for a test that is marked `gpu`."""

@@ -211,9 +211,13 @@ class Optimizer:
         dtype = parameter.dtype
         if slot.dtype is not dtype:
             self._prepare(slot)
+        if slot.state and slot.state[0].place is not parameter.place:  # the layer has been moved since
+            slot.state = [held.to(parameter.place) for held in slot.state]
         if dtype.is_half:
             if self._multi_precision and slot.master is None:  # no sooner: weights may be loaded until now
                 slot.master = _lasting(f"{parameter.name}_fp32_master_0", lambda: parameter.astype(float32))
+            if slot.master is not None and slot.master.place is not parameter.place:
+                slot.master = slot.master.to(parameter.place)
             value = parameter.astype(float32) if slot.master is None else slot.master
             grad = grad.astype(float32)
         if hasattr(parameter, "optimize_attr") and parameter.optimize_attr["learning_rate"] != 1:

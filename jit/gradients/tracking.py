@@ -177,7 +177,8 @@ class Tracker(Cloner):
 
     def _zeros(self, old: Value) -> list[Value]:
         kind = self.type(old.type)
-        return [self.builder.apply(full, [], {"shape": kind.shape, "value": 0, "dtype": kind.dtype})]
+        zeros = {"shape": kind.shape, "value": 0, "dtype": kind.dtype}
+        return self.builder.append(full, [], [Value(kind)], zeros).results[:1]
 
     def _grad(self, node: Node) -> None:
         outputs, cotangents, inputs, blocked = map(self.values, grad_operands(node))

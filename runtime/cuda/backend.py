@@ -61,7 +61,7 @@ def route(op: Op, types: Iterable[TensorType]) -> Route:
         return Route.GENERATED
     if op is arithmetic.cast and dtypes[-1].is_integer:  # its kernel saturates in the processor's code
         return Route.HOST
-    return Route.CUPY if op.kernel and (op.portable or op.emit or op.view or op in _MOVERS) else Route.HOST
+    return Route.CUPY if op.kernel and (op.portable or op in _MOVERS) else Route.HOST
 
 
 def visits_host(node: Node) -> bool:

@@ -49,8 +49,13 @@ def _prepare(gpu: Gpu, op: Op, layouts: list[Any], attrs: dict[str, Any]) -> Rea
     # CuPy's libraries refuse some empty operands. With no elements to copy, the host costs nothing.
     if way is Route.HOST or (op.view is None and any(t.size == 0 for t in types)):
         return lambda arrays, _: gpu.upload(np.asarray(op.run(*map(gpu.download, arrays), **attrs)))
-    assert kernel is not None
-    return lambda arrays, _: kernel(gpu.cupy, *arrays, **attrs)
+
+    def with_cupy(arrays: Sequence[Any], _: list[int]) -> Any:
+        assert kernel is not None
+        Op.effects_begun += op.effect
+        return kernel(gpu.cupy, *arrays, **attrs)
+
+    return with_cupy
 
 
 def _planned(

@@ -28,6 +28,9 @@ from .source import Kernel, Word
 
 _HEADER_WORDS = 32  # that one launch writes
 _MOST_BINDINGS, _MOST_GRAPHS, _MOST_SEEN = 256, 64, 256
+_MISSES_PER_GRAPH = (
+    16  # before all are dropped for new ones, so that recording stays a small part of the time
+)
 _LEAST_GRAPH = 3  # launches; fewer cost no more than a graph's one
 _WORD = np.dtype(np.int64)
 
@@ -126,6 +129,7 @@ class Launches:
         self._records = exact and len(launches) >= _LEAST_GRAPH
         self._graphs: dict[Any, Any] = {}
         self._seen: set[Any] = set()
+        self._misses = 0
 
     def _offsets(self, known: Mapping[Value, Any]) -> tuple[dict[Buffer, int], int]:
         """Where each of the plan's own buffers lies in the workspace, by liveness, and the workspace's size."""
@@ -212,6 +216,11 @@ class Launches:
                 self._seen.clear()
             self._seen.add(key)
             return None
+        if len(self._graphs) >= _MOST_GRAPHS:  # the addresses have drifted, or they never settle
+            self._misses += 1
+            if self._misses < _MISSES_PER_GRAPH * _MOST_GRAPHS:
+                return None
+            self._graphs, self._misses = {}, 0
         try:
             graph = self._gpu.record(lambda stream: self._enqueue(binding, bases, blas, stream))
         except Exception as error:  # the same launches have run before, so only the recording is at fault
@@ -220,8 +229,5 @@ class Launches:
                 f"No CUDA graph could be recorded, so kernels launch one by one: {error}", stacklevel=1
             )
             return None
-        if len(self._graphs) >= _MOST_GRAPHS:  # the addresses have drifted, or they never settle
-            self._graphs.clear()
-            self._seen.clear()
         self._graphs[key] = graph
         return graph

@@ -28,6 +28,7 @@ all_sum: Op = Op(
     kernel=lambda xp, x, *, average: exchange.all_reduce(xp, x, "avg" if average else "sum"),
     vjp=lambda grad, average: all_sum(grad, average=average),
     effect=True,
+    portable=True,
     samples=[Sample(mixed(2, 3), average=False), Sample(mixed(), average=True)],
 )
 
@@ -43,6 +44,7 @@ all_fold = Op(
     infer=_infer_fold,
     kernel=lambda xp, x, *, how: exchange.all_reduce(xp, x, how),
     effect=True,
+    portable=True,
     samples=[Sample(mixed(2, 3), how="max")],
 )
 
@@ -58,6 +60,7 @@ all_gather = Op(
     kernel=exchange.all_gather,
     vjp=_gather_vjp,
     effect=True,
+    portable=True,
     samples=[Sample(mixed(2, 3)), Sample(mixed())],
 )
 
@@ -75,6 +78,7 @@ broadcast = Op(
     kernel=exchange.broadcast,
     vjp=_broadcast_vjp,
     effect=True,
+    portable=True,
     samples=[Sample(mixed(2, 3), root=0)],
 )
 
@@ -91,6 +95,7 @@ scatter = Op(
     infer=_infer_scatter,
     kernel=exchange.scatter,
     effect=True,
+    portable=True,
     samples=[Sample(mixed(1, 3), root=0), Sample(mixed(1), root=0)],
 )
 
@@ -100,4 +105,6 @@ def _wait(xp: Any, token: Any) -> Any:
     return token.copy()
 
 
-barrier = Op("barrier", infer=lambda token: token, kernel=_wait, effect=True, samples=[Sample(mixed(0))])
+barrier = Op(
+    "barrier", infer=lambda token: token, kernel=_wait, effect=True, portable=True, samples=[Sample(mixed(0))]
+)

@@ -28,6 +28,7 @@ def _analytic(
         kernel=lambda xp, x: getattr(xp, numpy or name)(x),
         emit=getattr(formulas, name, None) or (lambda b, x: b.libm(name, x)),
         exact=False,
+        portable=name not in ("expm1", "log1p"),  # CuPy adds the 1, and so loses what is small
         cost=cost,
         vjp=vjp,
     )

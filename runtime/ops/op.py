@@ -46,7 +46,8 @@ class Op:
     bilinear: each gradient stays connected to its own operand, so a second derivative is zeros, not None.
     checked: `kernel` fails by itself wherever `infer` would, so eager mode calls `infer` only to explain.
     fault: the exception that a fault in native code stands for.
-    portable: `kernel` may be given CuPy, for what has no generated code. Otherwise a GPU's operands visit the host.
+    portable: `kernel` may be given CuPy, for what has no generated code; by default, if it has `emit` or `view`.
+        Otherwise a GPU's operands visit the host.
     effect: running it is seen outside the process, so it runs exactly once and in its place. It has only a
         `kernel`: that keeps it out of native stretches, whose ops may be merged, moved and run again.
     """
@@ -73,7 +74,7 @@ class Op:
         checked: bool = False,
         fault: Callable[..., Exception] | None = None,
         effect: bool = False,
-        portable: bool = False,
+        portable: bool | None = None,
     ) -> None:
         if effect and (emit or plan or view or expand or not exact):
             raise ValueError(f"{name!r} is an effect, so it can have nothing but a kernel")
@@ -85,7 +86,7 @@ class Op:
         self.plan = plan or (partial(_plan_elementwise, self) if emit else None)
         self.holomorphic, self.bilinear, self.effect = holomorphic, bilinear, effect
         self.leads_loop = leads_loop
-        self.portable = portable
+        self.portable = bool(emit or view) if portable is None else portable
 
         parameters = inspect.signature(infer).parameters.values()
         self.operands = [p.name for p in parameters if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]

@@ -18,7 +18,7 @@ from .installed import check_call, like, real, signature
 
 _MARGIN, _RUBBISH = 512, 0xCD
 _MOST_ARGUMENT_BYTES, _MOST_BLOCKS = 4096, 2**31 - 1
-_UFUNCS = """add subtract multiply divide negative sqrt hypot conj equal not_equal power exp expm1 log log1p log2 log10
+_UFUNCS = """add subtract multiply divide negative sqrt hypot conj equal not_equal power exp log log2 log10
     sin cos tan arcsin arccos arctan sinh cosh tanh arcsinh arccosh arctanh"""
 _OTHERS = "where broadcast_to concatenate ascontiguousarray matmul argsort flip flatnonzero searchsorted"
 
@@ -150,7 +150,7 @@ class ndarray:
 
     def __getitem__(self, index):
         index = index if isinstance(index, tuple) else (index,)
-        assert all(type(part) in (int, slice) or part is ... for part in index), index
+        assert all(type(part) in (int, slice) or part in (..., None) for part in index), index
         return self._view(self._values[index if ... in index else (*index, ...)])
 
     def __setitem__(self, index, source):

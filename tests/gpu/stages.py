@@ -21,8 +21,8 @@ def _forgotten():
 
 @contextlib.contextmanager
 def emulated_gpu():
-    """Gives the double's card."""
-    from . import double
+    """Gives the double's card. At the end, NVRTC compiles every kernel that the test has generated."""
+    from . import double, nvrtc
 
     card, import_module = double.install()
     with _forgotten(), pytest.MonkeyPatch.context() as patch:
@@ -30,10 +30,12 @@ def emulated_gpu():
         patch.setattr(machine, "_started", None)
         yield card
         card.queue.finish()
+    nvrtc.compile_new()
 
 
 @functools.cache
-def _missing():
+def missing():
+    """Why there is no real GPU, or None."""
     try:
         machine.require(0)
     except machine.Unavailable as error:
@@ -41,9 +43,5 @@ def _missing():
 
 
 def real_gpu(config):
-    """Gives None, as there is no card to look into."""
-    if config.getoption("--emulate-gpu"):
-        return emulated_gpu()
-    if _missing():
-        pytest.skip(_missing())
-    return _forgotten()
+    """For a test marked `gpu`, which is skipped where there is none."""
+    return emulated_gpu() if config.getoption("--emulate-gpu") else _forgotten()

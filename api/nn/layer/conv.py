@@ -76,7 +76,7 @@ class _ConvNd(Layer):
         self.weight = self.create_parameter(
             channels + self._kernel_size, weight_attr, default_initializer=initializer, device=device
         )
-        self.bias = self.create_parameter([out_channels], bias_attr, is_bias=True)
+        self.bias = self.create_parameter([out_channels], bias_attr, is_bias=True, device=device)
 
     def extra_repr(self) -> str:
         ones = [1] * self._rank
