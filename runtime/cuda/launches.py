@@ -13,7 +13,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..cpu import compiler
 from ..cpu.direct import Fault
 from ..dtypes import DType, int64
 from ..fusion import arena
@@ -117,7 +116,7 @@ class Launches:
             if launch.generator is not CUBLAS:
                 fixed, self._passed[launch] = _split_sizes(launch, exact)
                 keys[launch] = launch.generator, launch.options, fixed
-        with compiler.lock:
+        with gpu.lock:
             self._header, *kernels = _compiled(gpu, [_HEADER_KEY, *keys.values()])
         self._functions = {launch: kernel.function for launch, kernel in zip(keys, kernels)}
         self._may_fault = any(kernel.may_fault for kernel in kernels)
@@ -125,31 +124,36 @@ class Launches:
         self._header_words = chunks(1 + len(numbers), _HEADER_WORDS) * _HEADER_WORDS * needs_header
         sizes = [(one.units, *one.sizes, *[(v.offset, v.buffer.size) for v in one.views]) for one in launches]
         self._atoms = list(dict.fromkeys(atoms_in(tuple(sizes))))
+        self._last_uses = {
+            v.buffer: one for one in launches for v in one.views if v.buffer not in self._slots
+        }
+        self._layout: tuple[tuple[int, ...], dict[Buffer, int], int] | None = None
         self._bindings: dict[Any, _Binding] = {}
         self._records = exact and len(launches) >= _LEAST_GRAPH
         self._graphs: dict[Any, Any] = {}
         self._seen: set[Any] = set()
         self._misses = 0
 
-    def _offsets(self, known: Mapping[Value, Any]) -> tuple[dict[Buffer, int], int]:
-        """Where each of the plan's own buffers lies in the workspace, by liveness, and the workspace's size."""
+    def _lay_out(self, sizes: tuple[int, ...]) -> tuple[dict[Buffer, int], int]:
+        """Where the plan's own buffers, of these sizes, lie in the workspace; and the workspace's size."""
         # The shelf aligns less strictly, so it is given each buffer at a smaller scale.
-        shelf, scale, offsets = arena.Shelf(), ALIGNMENT // arena.ALIGNMENT, dict[Buffer, int]()
-        last = {view.buffer: launch for launch in self._launches for view in launch.views}
-        start = chunks(8 * self._header_words, ALIGNMENT) * ALIGNMENT
+        shelf, scale, waiting = arena.Shelf(), ALIGNMENT // arena.ALIGNMENT, dict(zip(self._last_uses, sizes))
         for launch in self._launches:
-            own = dict.fromkeys(view.buffer for view in launch.views if view.buffer not in self._slots)
+            own = [view.buffer for view in launch.views if view.buffer in self._last_uses]
             for buffer in own:
-                if buffer not in offsets:
-                    elements = chunks(substitute(buffer.size, known), scale)
-                    offsets[buffer] = start + shelf.place(buffer, elements, launch, ()) * scale
+                if buffer in waiting:
+                    shelf.place(buffer, chunks(waiting.pop(buffer), scale), launch, ())
             for buffer in own:
-                if last[buffer] is launch:
+                if self._last_uses[buffer] is launch:
                     shelf.free(buffer)
-        return offsets, start + shelf.size * scale
+        (offsets, size), start = shelf.arranged(), chunks(8 * self._header_words, ALIGNMENT) * ALIGNMENT
+        return {buffer: start + offset * scale for buffer, offset in offsets.items()}, start + size * scale
 
     def _bind(self, known: Mapping[Value, Any]) -> _Binding:
-        offsets, size = self._offsets(known)
+        extents, layout = tuple([substitute(buffer.size, known) for buffer in self._last_uses]), self._layout
+        if layout is None or layout[0] != extents:  # in a loop over a sequence, only offsets change
+            layout = self._layout = extents, *self._lay_out(extents)
+        _, offsets, size = layout
         calls = []
         for launch in self._launches:
             units = substitute(launch.units, known)
@@ -178,7 +182,7 @@ class Launches:
         bases, stream = [0 if workspace is None else gpu.address(workspace), *addresses], gpu.stream()
         if self._header_words:
             self._fill_header(bases[0], known, stream)
-        with compiler.lock:  # there is one cuBLAS handle
+        with gpu.lock:
             blas = gpu.blas_workspace(stream) if binding.uses_blas else 0
             graph = self._graph((sizes, blas, *bases), binding, bases, blas) if self._records else None
             if graph is None:

@@ -10,6 +10,7 @@ import functools
 import hashlib
 import operator
 import os
+import threading
 from collections.abc import Callable, Sequence
 from importlib import import_module
 from pathlib import Path
@@ -81,6 +82,7 @@ class Gpu:
         self.cupy = require(index)
         self.index, self.ndarray, self._cuda = index, self.cupy.ndarray, self.cupy.cuda
         self.is_inherited = False
+        self.lock = threading.RLock()  # for `kernels`, and for the one cuBLAS handle
         self.enter()
         try:
             self._compiler = self._cuda.nvrtc.getVersion()
