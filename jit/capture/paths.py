@@ -100,6 +100,7 @@ class Paths:
         self.private: list[types.CellType] = []  # the variables that die if the running function returns now
         self.decisions: tuple[list[bool], Sequence[bool]] | None = None
         self._raised_at: dict[int, tuple[BaseException, Any]] = {}
+        self.errors_keep_effects = True  # whether what was done before an exception must outlast it
 
     @contextlib.contextmanager
     def running(self, *blocks: Any) -> Iterator[None]:
@@ -268,12 +269,13 @@ class Paths:
     def _plain_error(self, outcome: Outcome, region: Region) -> Any:
         """The exception of a branch that only raises, if nothing can see more of it than a failed check."""
         capture = self.capture
-        if list(outcome.states) != [RAISE] or self.loops or self.handlers:
+        if list(outcome.states) != [RAISE] or self.handlers:
             return None
         if any(node.op in (ins.HOST_CALL, ins.CHECK) or node.op.effect for node in region.walk()):
             return None
         with self.journal.applied(outcome.states[RAISE]):
-            (error, location), busy = capture.registers.payload, capture.has_effects()
+            error, location = capture.registers.payload
+            busy = self.errors_keep_effects and (self.loops or capture.has_effects())
             plain = isinstance(error, Exception) and all(map(is_plain, (*error.args, *vars(error).values())))
         simple = plain and not busy and type(error).__module__ == "builtins" and error.__cause__ is None
         is_placed = location is None or (type(location) is Location and all(map(is_plain, location)))

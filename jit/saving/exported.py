@@ -239,6 +239,7 @@ class _Exporter:
     def finish(self, capture: Capture, run: Callable[[], Any]) -> Captured:
         self.capture, self.results = capture, dict[Value, int]()
         changed = capture.world.changed = _FirstLines()
+        capture.paths.errors_keep_effects = False  # a stored graph that fails writes nothing
         before = mode.grad_enabled, mode.autocast
         ended = capture.paths.deferred(lambda: (run(),), ways := set[int]())
         if ways == {RAISE} and isinstance(ended.raised[0], BaseException):
