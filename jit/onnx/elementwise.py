@@ -29,7 +29,7 @@ def is_nan(g: Writer, x: Tensor) -> Tensor:
 
 
 def fail_if_any(g: Writer, wrong: Tensor, message: str) -> None:
-    count = reductions.sum(as_dtype(wrong, int64), axes=(0, wrong.ndim), keep=False)
+    count = reductions.sum(as_dtype(wrong, float32), axes=(0, wrong.ndim), keep=False)
     g.fail_if(count > 0, message)
 
 
@@ -101,22 +101,26 @@ def _cast(g: Writer, out: TensorType, x: Tensor, *, dtype: DType) -> Tensor:
     return as_dtype(choose(x >= 2.0**63, 2**63 - 1, choose(x <= -(2.0**63), -(2**63), whole)), dtype)
 
 
+def _float_divmod(g: Writer, out: TensorType, x: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
+    rest = g.op("Mod", out, x, y, fmod=1)
+    quotient, overshoots = arithmetic.rint((x - rest) / y), (rest != 0) & ((rest < 0) ^ (y < 0))
+    return choose(y == 0, x / y, quotient - as_dtype(overshoots, out.dtype)), choose(
+        overshoots, rest + y, rest
+    )
+
+
 def _divmod(g: Writer, out: TensorType, x: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
-    """Python's."""
+    """Python's. No `Mul` may follow the `Div`: onnxruntime makes `1 / a * b` into `b / a`, for integers too."""
     if out.dtype.is_floating_point:
-        rest = g.op("Mod", out, x, y, fmod=1)
-        quotient = (x - rest) / y
-    elif (fixed := g.known(y)) is not None and (fixed > 0).all():
-        quotient = g.op("Div", out, x, y)
-        return quotient - as_dtype(x < quotient * y, out.dtype), g.op("Mod", out, x, y)
-    else:
-        fail_if_any(g, y == 0, "integer division by zero")
-        safe = choose((y == 0) | (y == -1), 1, y)  # the least integer divided by -1 would trap
-        quotient = g.op("Div", out, x, safe)
-        quotient, rest = choose(y == -1, -x, quotient), x - quotient * safe
-    overshoots = (rest != 0) & ((rest < 0) ^ (y < 0))
-    quotient, rest = choose(overshoots, quotient - 1, quotient), choose(overshoots, rest + y, rest)
-    return choose(y == 0, x / y, arithmetic.rint(quotient)) if out.dtype.is_floating_point else quotient, rest
+        return _float_divmod(g, out, x, y)
+    if (fixed := g.known(y)) is not None and (fixed > 0).all():
+        rest = g.op("Mod", out, x, y)
+        return g.op("Div", out, x, y) - as_dtype((rest != 0) & (x < 0), out.dtype), rest
+    fail_if_any(g, y == 0, "integer division by zero")
+    safe = choose((y == 0) | (y == -1), 1, y)  # the least integer divided by -1 would trap
+    rest = g.op("Mod", out, x, safe)
+    quotient = g.op("Div", out, x, safe) - as_dtype((rest != 0) & ((x < 0) ^ (y < 0)), out.dtype)
+    return choose(y == -1, -x, quotient), rest
 
 
 table({"floor_divide": lambda *given: _divmod(*given)[0], "remainder": lambda *given: _divmod(*given)[1]})

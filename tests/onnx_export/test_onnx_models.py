@@ -107,7 +107,20 @@ def growing(x):
 
 def counting(x):
     n, v = len(x), float(x[0])
-    rounded = round(v), math.floor(v), int(v), v // 2, v % 2, v / n, -7 // n, n << 2, n >> 1, n ^ 5
+    rounded = (
+        round(v),
+        math.floor(v),
+        int(v),
+        v // 2,
+        v % 2,
+        v / n,
+        -7 // n,
+        1 % n,
+        1 // n * 3,
+        n << 2,
+        n >> 1,
+        n ^ 5,
+    )
     return *rounded, min(v, 1.0), max(n, 2), math.sqrt(n), math.tanh(v), v > n, not v < 0 and n != 3, 7, 0.5
 
 
@@ -141,6 +154,7 @@ class ForceField(nn.Layer):
         messages = (
             self.radial(distances) * self.kinds(kinds)[second] * (paddle.cos(distances * math.pi / 2) + 1)
         )
+        assert (distances > 1e-4).all(), "two atoms overlap"
         energy = paddle.zeros([len(kinds), 4], positions.dtype).index_add(first, 0, messages).tanh().sum()
         (slope,) = paddle.grad(energy, positions, create_graph=True)
         (stiffness,) = paddle.grad(slope.square().sum(), positions)
@@ -174,6 +188,8 @@ def looping(x):
     while y.abs().sum() > 1:
         y = (y * 0.5).sin() * x.tanh() if y[0] > 0 else y / 3
         kept.append(y)
+        if len(kept) > 50:
+            raise RuntimeError("it does not settle")
     return paddle.stack(kept).square().sum() + y.sum()
 
 
@@ -223,8 +239,9 @@ def test_gradients_that_may_be_absent(tmp_path):
 def test_raise_in_a_loop_with_several_results(tmp_path):
     def function(x):
         while x.abs().sum() > 1:
-            if x.max() > 30:
-                raise ValueError("too large")
+            with paddle.no_grad():
+                if x.max() > 30:
+                    raise ValueError("too large")
             x = x / 2
         return x, x.sum()
 
