@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import warnings
 from collections import Counter
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
 import numpy as np
@@ -77,6 +77,14 @@ class Runner:
         self._types = [
             (value.type.shape, value.dtype) for value, source in params if isinstance(source, Weight)
         ]
+        tensors = [at for at, (_, source) in enumerate(params) if isinstance(source, Input | Weight)]
+        inputs = [at for at in tensors if isinstance(exported.sources[at], Input)]
+        self._kept_apart = [
+            (write.param, at)
+            for write in exported.writes
+            for at in (tensors if write.param in inputs else inputs)
+            if at != write.param
+        ]
         self._makes_leaves = any(node.op in (ins.LEAF, ins.GRAD) for node in exported.graph.walk())
         self._entrances = entrances(exported.graph)
         entering = {node.inputs[0] for node in self._entrances}
@@ -134,6 +142,14 @@ class Runner:
                 values.append(random[source is Random.DRAWS])
         return values
 
+    def check_apart(self, given: list[Any], share_memory: Callable[[Any, Any], bool]) -> None:
+        """The graph was captured for distinct tensors, so a write to one would not show in the other."""
+        for written, other in self._kept_apart:
+            if share_memory(given[written], given[other]):
+                raise ValueError(
+                    "the saved model changes a tensor in place that shares its memory with another input"
+                )
+
     def takes_gradient(self, source: Any) -> bool:
         """For a tensor that needs one. The graph has a complete path only to those that did when it was saved."""
         if not mode.grad_enabled:
@@ -150,6 +166,7 @@ class Runner:
             mode.tracer.refuse("a loaded model cannot be called in static mode or under not_to_static")
         exported, inputs = self.exported, self.inputs(args, kwargs)
         given = self.params(inputs, weights, generator.get_state())
+        self.check_apart(given, lambda x, y: machine.may_share_memory(x._data, y._data))
         values = list(given)
         for at, (x, source) in enumerate(zip(given, exported.sources)):
             if type(x) is not int and x._current_edge() is not None and not self.takes_gradient(source):
@@ -164,7 +181,7 @@ class Runner:
             results[at] = self._finished(results[at], value.type)
         result_of = lambda item: results[item.index] if type(item) is Slot else item
         if exported.writes:
-            targets = [given[write.param]._data for write in exported.writes]
+            targets = {_owner(given[write.param]) for write in exported.writes}
             results = [_apart_from(x, targets) for x in results]
         for write in exported.writes:
             if result_of(write.happened) and write.on_tape:
@@ -182,10 +199,15 @@ class Runner:
         return twin(result, None) if is_stray else result
 
 
-def _apart_from(x: Any, arrays: list[Any]) -> Any:
+def _owner(x: Tensor) -> int:
+    return id(x._data if x._data.base is None else x._data.base)
+
+
+def _apart_from(x: Any, owners: set[int]) -> Any:
     """A result may be an old value of a tensor that is about to be written."""
-    is_shared = isinstance(x, Tensor) and any(machine.may_share_memory(x._data, array) for array in arrays)
-    return x.clone() if is_shared else x
+    if type(x) is list:
+        return [_apart_from(item, owners) for item in x]
+    return x.clone() if isinstance(x, Tensor) and _owner(x) in owners else x
 
 
 def _match(form: Any, given: Any, found: dict[int, Any], where: str) -> None:

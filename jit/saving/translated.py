@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from oarlock.eager import Tensor
+from oarlock.eager.core.mode import eagerly
 from oarlock.eager.layers import Layer, Parameter
 
 from ..errors import ExportError
@@ -153,6 +154,7 @@ def _modes(target: Any, input_spec: Sequence[Any] | None) -> Modes:
         return Modes(for_eval, cause)
 
 
+@eagerly()
 def save(layer: Any, path: PathLike, input_spec: Sequence[Any] | None = None, **configs: Any) -> None:
     """Writes a Layer, a method or a function, graph and weights, to the one file `path + ".oarlock.safetensors"`.
 
@@ -176,6 +178,7 @@ def save(layer: Any, path: PathLike, input_spec: Sequence[Any] | None = None, **
     write_model(prefix, functions, layer_of(layer))
 
 
+@eagerly()
 def load(path: PathLike, **configs: Any) -> TranslatedLayer:
     """Reads what `jit.save` wrote to `path`. It needs none of the model's source, and runs no code from the file.
 

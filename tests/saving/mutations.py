@@ -1,6 +1,6 @@
 """Edits saved graphs at random, with valid checksums. `python tests/saving/mutations.py 0 5000` tries many.
 
-A mutant must be refused by `jit.load`, or raise when it runs, or give in machine code what it gives op by op.
+A mutant must be refused by `jit.load`, or do in machine code what it does op by op, which may be to raise.
 """
 
 import contextlib
@@ -135,9 +135,7 @@ def check(seed, content, call, compiles=True):
             return "endless"
         if compiles:
             actual = _observe(content, Level.NATIVE, seed % 3 == 0, call)
-            assert actual == expected or None in (actual, expected), (
-                f"seed {seed}: {actual} is not {expected}"
-            )
+            assert actual == expected, f"seed {seed}: {actual} is not {expected}"
     return "raised" if expected is None else "ran"
 
 

@@ -233,6 +233,8 @@ def test_state_and_writes_to_arguments_carry_over(reloaded):
         xs = [tensor(3, 2, seed=seed) for seed in range(2)]
         seen.append(([model(x) for x in xs], xs, dict(model.state_dict())))
     assert_same_bits(*seen)
+    with pytest.raises(ValueError, match="shares its memory"):
+        loaded(loaded.previous.reshape([1, 2]))
 
 
 @pytest.mark.parametrize("dtype", ["float16", "bfloat16", "float64", "complex128", "int8", "bool"])
