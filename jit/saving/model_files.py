@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import os
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -130,6 +131,11 @@ def write_model(prefix: str, functions: Mapping[str, Modes], layer: Layer | None
 
 
 def read_model(prefix: str) -> Model:
+    if os.path.exists(f"{prefix}.pdiparams") and not os.path.exists(model_file(prefix)):
+        raise ValueError(
+            f"{prefix} cannot be loaded: it is a graph in Paddle's own format. Save its state_dict() there, and "
+            "load that into the model's source here"
+        )
     with reading(model_file(prefix)) as stream:
         return model_from(stream.read())
 

@@ -84,6 +84,12 @@ def test_a_bad_file_is_named_with_the_cause(tmp_path, content, cause):
         jit.load(tmp_path / "bad")
 
 
+def test_a_graph_of_paddles_is_recognised(tmp_path):
+    (tmp_path / "model.pdiparams").touch()
+    with pytest.raises(ValueError, match="Paddle's own format"):
+        jit.load(tmp_path / "model")
+
+
 # Graphs written by hand, over the params 0: the size n, 1: float32[n], 2: an int64[] that holds 1000.
 N, BIG = {"value": 0}, {"value": 3}
 ANY, ONE = {"list": {"dtype": "float32", "shape": [None]}}, {"dtype": "float32", "shape": [N]}
