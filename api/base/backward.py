@@ -7,6 +7,9 @@ __all__ = ["append_backward", "calc_gradient", "gradients"]
 calc_gradient, _as_list = gradients, as_list
 
 
-def _append_grad_suffix_(name: str) -> str:
+def grad_var_name(name: str) -> str:
     """The name of a variable's gradient."""
     return name + GRAD_SUFFIX
+
+
+_append_grad_suffix_ = grad_var_name

@@ -197,7 +197,7 @@ def add_all(X: Any) -> Outputs:
 
 
 # These choose among kernels or label an op, and change no result.
-_INERT = {"use_mkldnn", "use_onednn", "use_cudnn", "mkldnn_data_type", "op_role", "op_namescope", "op_device"}
+INERT = {"use_mkldnn", "use_onednn", "use_cudnn", "mkldnn_data_type", "op_role", "op_namescope", "op_device"}
 
 
 def run_described(type: str, inputs: dict[str, Any], attrs: dict[str, Any]) -> Outputs:
@@ -208,7 +208,7 @@ def run_described(type: str, inputs: dict[str, Any], attrs: dict[str, Any]) -> O
         )
     function, given = (
         OPS[type].function,
-        inputs | {key: item for key, item in attrs.items() if key not in _INERT},
+        inputs | {key: item for key, item in attrs.items() if key not in INERT},
     )
     try:
         inspect.signature(function).bind(**given)

@@ -46,6 +46,7 @@ __getattr__ = lazy_names(
     {
         "oarlock.static": "Program Variable default_main_program default_startup_program name_scope program_guard",
         "oarlock.static.program": "Block",
+        "oarlock.base.backward": "grad_var_name",
         "oarlock.eager.layers.parameter": "EagerParamBase Parameter",
     },
 )

@@ -1,6 +1,6 @@
 """A second path to the default programs."""
 
 from oarlock.framework.core import DataType
-from oarlock.static import create_parameter, default_main_program, default_startup_program, program_guard
+from oarlock.static import default_main_program, default_startup_program, program_guard
 
-__all__ = ["DataType", "create_parameter", "default_main_program", "default_startup_program", "program_guard"]
+__all__ = ["DataType", "default_main_program", "default_startup_program", "program_guard"]

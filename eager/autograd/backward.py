@@ -5,15 +5,17 @@ from __future__ import annotations
 import weakref
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
+from oarlock.runtime.ir.symbolic import require
 from oarlock.runtime.ops import movement
 from oarlock.runtime.ops.arithmetic import add
 from oarlock.runtime.ops.sources import full
 
 from ..core.base import TensorBase
 from ..core.dispatch import apply, wrap
-from ..core.mode import state
+from ..core.mode import state, static_tracer
 from ..core.placement import require_beside
 from .engine import run_backward
 from .switches import set_grad_enabled
@@ -94,6 +96,11 @@ def _distinct(given: Any, name: str) -> list[Any]:
     return items
 
 
+def _misfit(cotangent: Tensor, out: Tensor, name: str) -> ValueError:
+    got, wanted = (f"{t.dtype.label}{t.shape}" for t in (cotangent, out))
+    return ValueError(f"{name} holds {got} for an output of {wanted}")
+
+
 def cotangents_for(outputs: list[Tensor], given: Any, name: str, create_graph: bool) -> list[Tensor]:
     given = [] if given is None else _tensor_list(given, name, none_ok=True)
     if given and len(given) != len(outputs):
@@ -102,10 +109,14 @@ def cotangents_for(outputs: list[Tensor], given: Any, name: str, create_graph: b
     for out, cotangent in zip(outputs, given or [None] * len(outputs)):
         if cotangent is None:
             cotangent = full.like(out, shape=out._dims, value=1, dtype=out.dtype)
+        elif cotangent.dtype is out.dtype and cotangent.ndim == out.ndim and static_tracer() is not None:
+            for size, due in zip(cotangent._dims, out._dims):  # either may be left open
+                require(size == due, partial(_misfit, cotangent, out, name), standalone=True)
+            if not cotangent._has_shape(out._dims):
+                cotangent = movement.reshape(cotangent, shape=out._dims)
         elif cotangent.dtype is not out.dtype or cotangent._dims != out._dims:
             if cotangent.dtype is not out.dtype or any(size != 1 for size in (*out._dims, *cotangent._dims)):
-                got, wanted = (f"{t.dtype.label}{t.shape}" for t in (cotangent, out))
-                raise ValueError(f"{name} holds {got} for an output of {wanted}")
+                raise _misfit(cotangent, out, name)
             with set_grad_enabled(create_graph):
                 cotangent = movement.reshape(cotangent, shape=out._dims)
         cotangents.append(require_beside(f"an entry of {name}", cotangent, out.place))

@@ -72,6 +72,10 @@ class ProgramTracer(abc.ABC):
         """A symbolic number that is asked for anew at each run."""
 
     @abc.abstractmethod
+    def scan(self, count: Any, turn: Callable[[Any, Any], tuple[Any, Any]], state: Any) -> tuple[Any, Any]:
+        """A loop of `output, state = turn(position, state)`. Gives the outputs stacked, and the last state."""
+
+    @abc.abstractmethod
     def in_both_phases(self, compute: Callable[[bool], AnyTensor]) -> AnyTensor:
         """`compute(True)`, for training. A clone for inference has `compute(False)` in its place."""
 

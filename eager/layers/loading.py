@@ -12,6 +12,7 @@ from oarlock.runtime.dtypes import bfloat16
 
 from ..autograd.switches import no_grad
 from ..core.dispatch import from_array
+from ..core.mode import eagerly
 from ..core.views import write
 from ..tensor import Tensor
 
@@ -24,7 +25,9 @@ def entry_as_tensor(key: str, value: Any, target: Tensor) -> Tensor:
         array = np.asarray(value)
         # Paddle's files hold bfloat16 as its bit patterns.
         is_bits = target.dtype is bfloat16 and array.dtype == np.uint16
-        value = from_array(array.view(bfloat16.numpy) if is_bits else array)
+        array = array.view(bfloat16.numpy) if is_bits else array
+        with eagerly():  # it is no constant of a static program
+            value = from_array(array)
     if not isinstance(value, Tensor):
         raise TypeError(f"the entry {key!r} must be a Tensor or an array, not a {type(value).__name__}")
     if value.dtype is not target.dtype:
@@ -46,6 +49,10 @@ class Match:
     misshapen: bool = False
 
     def load(self) -> None:
+        if any(target.block is not None for target, _ in self.pairs):  # a static program's, set in its scope
+            for target, value in self.pairs:
+                target.set_value(value)
+            return
         with no_grad():
             # An entry may itself be one of the targets, so all are read before any is written.
             values = [value.clone() for _, value in self.pairs]

@@ -96,7 +96,9 @@ def write_pickle(obj: Any, stream: BinaryIO, protocol: int = 4) -> None:
                 f"save: a {type(item).__name__} is a Layer; save its state_dict(), or use jit.save"
             )
         if isinstance(item, Tensor):
-            array = _as_paddle_stores(item._array("save"))
+            array = _as_paddle_stores(
+                item._array("save") if item.block is None else np.array(item.get_value())
+            )
             return array if is_flat else (item.name, array)
         item = np.array(item) if isinstance(item, DenseTensor) else item
         item = _as_paddle_stores(item) if type(item) is np.ndarray else item

@@ -8,13 +8,15 @@ from typing import TYPE_CHECKING, Any
 
 from oarlock.eager import Tensor
 from oarlock.eager.core.dispatch import apply
+from oarlock.eager.core.mode import state as mode
 from oarlock.runtime.dtypes import as_dtype
 from oarlock.runtime.ir import graph as ir
 from oarlock.runtime.ir import instructions as ins
-from oarlock.runtime.ir.symbolic import Sym, convert, same
-from oarlock.runtime.ir.types import INT, SIZE, TensorType
+from oarlock.runtime.ir.symbolic import Sym, atoms_in, convert, require, same
+from oarlock.runtime.ir.types import INT, SIZE, ListType, TensorType
 from oarlock.runtime.ops import movement, sources
 
+from ..gradients.residuals import hollow
 from .draft import Draft
 from .operations import Listing, declared_shape
 from .values import Value, at_user_line
@@ -164,9 +166,16 @@ def _are_equal(a: Any, b: Any) -> bool:
 
 
 def while_loop(
-    tracer: StaticTracer, test: Callable[..., Any], body: Callable[..., Any], start: Sequence[Any]
+    tracer: StaticTracer,
+    test: Callable[..., Any],
+    body: Callable[..., Any],
+    start: Sequence[Any],
+    collected: list[Any] | None = None,
 ) -> Any:
-    """The body is built again, with those sizes open, if it changes the shape of a loop variable."""
+    """The body is built again, with those sizes open, if it changes the shape of a loop variable.
+
+    Each tensor that the body leaves in `collected` is replaced there by the list of its turns, and its sizes.
+    """
     draft, what = tracer.draft, "while_loop: loop_vars and the results of the body"
     initial: list[ir.Value] = []
 
@@ -200,6 +209,7 @@ def while_loop(
     written = [key for key in side.writes if key is not draft.draws]
     _carry(draft, side, written)
     outer = [draft.latest(key) for key in (draft.draws, *written)]
+    outer += [start for item in collected or () for start in _collect(tracer, side, item)]
     sizes, results = _widened(initial, loose)
     afterwards = [ir.Value(value.type) for value in outer]
     inputs = [first, *_with_sizes(draft, initial, loose), *outer]
@@ -207,7 +217,57 @@ def while_loop(
     for key, result in zip((draft.draws, *written), afterwards):
         if key in side.writes:
             draft.assign(key, result)
+    if collected:
+        collected[:] = afterwards[1 + len(written) :]
     return holding(results)
+
+
+def _collect(tracer: StaticTracer, side: _Side, item: Tensor) -> list[ir.Value]:
+    """Makes the body push `item` on a list, and keep its sizes, which must be the same in every turn.
+
+    Gives what these further loop variables start as.
+    """
+    draft, body = tracer.draft, side.region
+    with side.opened():
+        value = tracer.value(item)
+        body.params.append(items := ir.Value(ListType(hollow(value.type))))
+        body.results.append(draft.emit(ins.LIST_PUSH, [items, value], items.type))
+        for size in value.type.shape:
+            body.params.append(earlier := ir.Value(INT))
+            body.results.append(draft.number(size))
+            error = lambda: ValueError(at_user_line("the shape of a step's output changes from step to step"))
+            require((Sym.of(earlier) < 0) | (Sym.of(earlier) == size), error, standalone=True)
+    return [draft.emit(ins.LIST_NEW, [], items.type), *[draft.number(-1)] * value.type.rank]
+
+
+def scan(tracer: StaticTracer, count: Any, turn: Callable[[Any, Any], tuple[Any, Any]], state: Any) -> Any:
+    """Runs `output, state = turn(position, state)` for `count` positions, at least one.
+
+    Gives the outputs along a new first axis, and the last state.
+    """
+    draft, collected, outputs = tracer.draft, list[Any](), list[Any]()
+
+    def body(position: Tensor, state: Any) -> list[Any]:
+        output, state = turn(tracer.number(position), state)
+        collected.clear()
+        outputs[:] = [output]
+        _mapped(collected.append, output)
+        return [position + 1, state]
+
+    def stacked(item: Value) -> Value:
+        kind, items = item._data.type, collected.pop(0)
+        sizes = [(size, Sym.of(collected.pop(0))) for size in kind.shape]
+        shape = [size if all(atom.id < first_id for atom in atoms_in(size)) else last for size, last in sizes]
+        result = ir.Value(kind.with_shape((count, *shape)))
+        with draft.grouped("array_to_tensor"):
+            draft.append(ins.LIST_STACK, [items], [result], recorded=mode.grad_enabled)
+        if item._data in draft.tracked:
+            draft.tracked.add(result)
+        return Value._of(draft, result)
+
+    first_id = ir.Value(INT).id
+    _, state = while_loop(tracer, lambda position, _: position < count, body, [0, state], collected)
+    return _mapped(stacked, outputs[0]), state
 
 
 _LOOP_TEST = "while_loop: the result of cond"

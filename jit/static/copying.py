@@ -64,7 +64,7 @@ def copy_into(new: Draft, old: Draft, for_test: bool) -> None:
         copier.listing(old.listings[0], new.listings[0], for_test)
         made, used = copier.made, copier.used
         new.key, new.draws, new.numbers = old.key, old.draws, dict(old.numbers)
-        new.generator = old.generator
+        new.generator, new.lineage = old.generator, old.lineage + new.lineage
         new.variables = {key: v if v.startup else copy.copy(v) for key, v in old.variables.items()}
         owners = {value: op for value, op in old.owners.items() if op in copier.owners}
         new.owners = {made(value): copier.owners[operation] for value, operation in owners.items()}

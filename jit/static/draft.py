@@ -45,6 +45,7 @@ class Variable:
     needs_grad: bool = False
     handle: Value | None = None
     startup: Draft | None = None
+    is_started: bool = False  # a run has set it
 
     @staticmethod
     def of(name: str, shape: Sequence[int], dtype: DType, **fields: Any) -> Variable:
@@ -57,6 +58,7 @@ class Draft(Builder):
     def __init__(self, view: Any) -> None:
         super().__init__()
         self.view = view  # the `Program`
+        self.lineage = [object()]  # a token for each program that this is a clone of, and last its own
         self.graph, self.listings = self.region, [Listing()]
         self.variables: dict[ir.Value, Variable] = {}
         self.owners: dict[ir.Value, Operation] = {}
@@ -118,11 +120,13 @@ class Draft(Builder):
         return {variable.name: variable for variable in self.variables.values() if variable.persistable}
 
     def knows(self, x: Tensor) -> bool:
-        return self.inherited.get(x._data, x._data) in self.owners
+        """A clone knows the tensors of its original, but not the other way round."""
+        is_foreign = isinstance(x, Value) and x._variable is None and x._draft.lineage[-1] not in self.lineage
+        return not is_foreign and self.inherited.get(x._data, x._data) in self.owners
 
     def key_of(self, x: Tensor) -> ir.Value:
         key = self.inherited.get(x._data, x._data)
-        if key not in self.owners:
+        if not self.knows(x):
             variable = getattr(x, "_variable", None)
             if variable is None:
                 raise ValueError(at_user_line(f"{x!r} belongs to another program"))

@@ -53,6 +53,7 @@ class _Run:
         self.stores, self.draws = list(stores), draft.draws in draft.current
         results = [*(_fetched(draft, target) for target in targets), *stores.values()]
         self.slice = slicing.cut(draft, results + [draft.latest(draft.draws)] * self.draws, fed, not prune)
+        self.starts = [draft.variables[key] for key in written if not prune]
         self.fed = {variable.name: variable for variable in draft.variables.values() if variable.name in fed}
         self.fed |= {variable.name: variable for variable in self.slice.variables if variable.name in fed}
         self.open = [
@@ -111,6 +112,8 @@ class _Run:
                 scope.store(name, array)
         for name, result in zip(self.stores, results[self.count :]):
             scope.store(name, result._data)
+        while self.starts:
+            self.starts.pop().is_started = True
         return [result.numpy() for result in results[: self.count]]
 
 

@@ -49,7 +49,9 @@ class Slice:
 
 
 def _has_effect(node: ir.Node) -> bool:
-    return any(inner.attrs.get("effect") for inner in region_of([node]).walk())
+    return any(
+        inner.attrs.get("effect") or getattr(inner.op, "effect", False) for inner in region_of([node]).walk()
+    )
 
 
 def _needed(nodes: Sequence[ir.Node], results: Iterable[ir.Value], roots: Collection[ir.Node]) -> Any:

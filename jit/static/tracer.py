@@ -22,7 +22,7 @@ from oarlock.runtime.ir.types import BOOL, FLOAT, INT
 from oarlock.runtime.ops import movement, sources
 from oarlock.runtime.ops.op import Op
 
-from . import gradients, guessing, host_calls, slicing
+from . import control, gradients, guessing, host_calls, slicing
 from .draft import Draft, Variable
 from .operations import running_call
 from .values import ParameterValue, Value, at_user_line
@@ -208,6 +208,9 @@ class StaticTracer(ProgramTracer):
     def initializing(self, x: Tensor) -> contextlib.AbstractContextManager[Any]:
         variable = getattr(x, "_variable", None)
         return contextlib.nullcontext() if variable is None else building(variable.startup, variable.startup)
+
+    def scan(self, count: Any, turn: Callable[[Any, Any], tuple[Any, Any]], state: Any) -> tuple[Any, Any]:
+        return control.scan(self, count, turn, state)
 
     def in_both_phases(self, compute: Callable[[bool], Tensor]) -> Tensor:
         draft = self.draft

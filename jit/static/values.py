@@ -6,10 +6,13 @@ import linecache
 import sys
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 from oarlock.eager import Tensor
 from oarlock.eager.core.base import ShapeList
 from oarlock.eager.core.mode import static_tracer
 from oarlock.eager.core.origin import is_library, user_location
+from oarlock.eager.functions.creation import to_tensor
 from oarlock.eager.layers import unique_name
 from oarlock.eager.layers.parameter import Parameter
 from oarlock.runtime.dtypes import DType
@@ -17,7 +20,7 @@ from oarlock.runtime.ir import graph as ir
 from oarlock.runtime.ir.symbolic import Shape, Sym
 
 from .operations import Operation, declared_shape
-from .scope import global_scope
+from .scope import DenseTensor, global_scope
 
 if TYPE_CHECKING:
     from .draft import Draft, Variable
@@ -176,14 +179,24 @@ class Value(Tensor):
         return (scope or global_scope()).held(self.name)
 
     def set_value(self, value: Any, scope: Any = None) -> None:
-        """Sets a persistable variable in the scope. Until it is there, this sets what it starts as."""
-        scope, tracer = scope or global_scope(), static_tracer()
-        is_started = self._variable is None or scope.find_var(self.name) is not None
-        if tracer is None or (self.persistable and is_started and not isinstance(value, Value)):
-            scope.load({self.name: (self._latest.type, value)})
-        else:
+        """Sets a persistable variable in the scope. Before its startup program has run, sets what it starts as."""
+        scope, variable, tracer = scope or global_scope(), self._variable, static_tracer()
+        if not self.persistable:
+            return super().set_value(value)
+        if variable is not None and not variable.is_started and tracer is None:
+            scope.held(self.name)  # or the startup program would undo this
+        elif variable is not None and not variable.is_started and tracer is not None:
             with tracer.initializing(self):
-                super().set_value(value)
+                super().set_value(to_tensor(np.array(value)) if isinstance(value, DenseTensor) else value)
+            if isinstance(value, Value) or scope.find_var(self.name) is None:
+                return
+        if isinstance(value, Value) and not value.persistable:
+            raise ValueError(
+                at_user_line("set_value acts at once, and takes an array; assign() acts in each run")
+            )
+        scope.load(
+            {self.name: (self._latest.type, value.get_value(scope) if isinstance(value, Value) else value)}
+        )
 
     def item(self, *args: int) -> Any:
         """As in Paddle, the element stays a Value."""

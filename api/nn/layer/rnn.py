@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 from oarlock.eager import Tensor
+from oarlock.eager.core.mode import static_tracer
 from oarlock.eager.functions.creation import zeros_like
 from oarlock.eager.functions.math import where
 from oarlock.eager.functions.structure import concat, stack
@@ -75,13 +76,22 @@ def _unroll(
         states = cell.get_initial_states(batch_ref=model, batch_dim_idx=1 - time_axis)
     if not time_major:
         inputs = _map(lambda x: x.moveaxis(1, 0), inputs)
-    outputs = []
-    for step in range(steps):
+
+    def turn(step: int, states: Any) -> tuple[Any, Any]:
         time = steps - 1 - step if is_reverse else step
         output, moved = cell(_at(inputs, time), states, **kwargs)
-        states = moved if lengths is None else _where_running(lengths > time, moved, states)
-        outputs.append(output)
-    result = _stacked(outputs, time_axis)
+        return output, moved if lengths is None else _where_running(lengths > time, moved, states)
+
+    program = static_tracer()
+    if program is not None and type(steps) is not int:
+        result, states = program.scan(steps, turn, states)
+        result = _map(lambda x: x.moveaxis(0, time_axis), result)
+    else:
+        outputs = []
+        for step in range(steps):
+            output, states = turn(step, states)
+            outputs.append(output)
+        result = _stacked(outputs, time_axis)
     return _map(lambda x: x.flip([time_axis]), result) if is_reverse else result, states
 
 

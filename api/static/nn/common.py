@@ -253,9 +253,9 @@ def group_norm(
     data_layout: str = "NCHW",
     name: str | None = None,
 ) -> Tensor:
-    """Normalises each sample over each of `groups` groups of channels."""
+    """Normalises each sample over groups of channels. As in Paddle, only an attribute given makes a parameter."""
     maker = _Maker("group_norm", name, input)
-    weight, bias = maker.affine(maker.channels(data_layout), param_attr, bias_attr)
+    weight, bias = maker.affine(maker.channels(data_layout), param_attr or False, bias_attr or False)
     return activated(F.group_norm(input, groups, epsilon, weight, bias, data_layout), act)
 
 
@@ -266,9 +266,9 @@ def instance_norm(
     bias_attr: Any = None,
     name: str | None = None,
 ) -> Tensor:
-    """Normalises each channel of each sample."""
+    """Normalises each channel of each sample. As in Paddle, only an attribute given makes a parameter."""
     maker = _Maker("instance_norm", name, input)
-    weight, bias = maker.affine(maker.channels("NCHW"), param_attr, bias_attr)
+    weight, bias = maker.affine(maker.channels("NCHW"), param_attr or False, bias_attr or False)
     return F.instance_norm(input, weight=weight, bias=bias, eps=epsilon)
 
 
@@ -282,8 +282,10 @@ def prelu(
         return where(x > 0, x, x * maker.weight([1, *x._dims[1:]], param_attr, start))
     if mode not in ("all", "channel"):
         raise ValueError(f"prelu: mode must be 'all', 'channel' or 'element', not {mode!r}")
-    slopes = maker.weight([1 if mode == "all" else maker.channels(data_format)], param_attr, start)
-    return F.prelu(x, slopes, data_format)
+    shape = [1] * (1 if mode == "all" else 4)
+    if mode == "channel":
+        shape[-1 if data_format.endswith("C") else 1] = maker.channels(data_format)
+    return F.prelu(x, maker.weight(shape, param_attr, start).flatten(), data_format)
 
 
 def bilinear_tensor_product(
