@@ -5,10 +5,11 @@ import weakref
 
 import numpy as np
 import pytest
-from differences import check_gradient, leaf
+from leaves import leaf
 
 import oarlock as paddle
 from oarlock.autograd import PyLayer
+from oarlock.testing import check_gradient
 
 
 def custom(forward, backward):

@@ -6,10 +6,11 @@ import weakref
 
 import numpy as np
 import pytest
-from differences import check_gradient, leaf
+from leaves import leaf
 
 import oarlock as paddle
 from bits import assert_same_bits
+from oarlock.testing import check_gradient
 
 
 @pytest.fixture

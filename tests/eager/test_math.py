@@ -6,12 +6,13 @@ from math import inf, nan
 
 import numpy as np
 import pytest
-from differences import check_gradient, leaf
+from leaves import leaf
 
 import oarlock
 from bits import assert_same_bits
 from oarlock import _C_ops, to_tensor
 from oarlock.eager.functions import math as functions
+from oarlock.testing import check_gradient
 
 # name: (function, the values of its inputs)
 MATRIX, ZEROS = [[0.3, -1.2, 0.8], [1.7, 0.5, -0.4]], [[2.0, 0.0, 3.0], [0.0, 0.5, 0.0]]

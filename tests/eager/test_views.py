@@ -2,9 +2,10 @@
 
 import numpy as np
 import pytest
-from differences import check_gradient, leaf
+from leaves import leaf
 
 import oarlock as paddle
+from oarlock.testing import check_gradient
 
 VIEWS = {
     "itself": lambda x: x,

@@ -1,11 +1,11 @@
 """Gradients of the composite layers against finite differences, where Paddle has none or a wrong one."""
 
 import pytest
-from differences import check_gradient
 
 import oarlock
 import oarlock.nn.functional as F
 from oarlock import nn
+from oarlock.testing import check_gradient
 
 
 def batch_norm(**options):

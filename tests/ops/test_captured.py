@@ -11,6 +11,7 @@ import oarlock
 from bits import assert_same_bits
 from oarlock.runtime.ops.op import REGISTRY
 from oarlock.runtime.ops.samples import mixed
+from oarlock.testing import assert_parity
 
 from .cases import OPS, op_cases, spread_out, strided, view_of_spread
 
@@ -39,26 +40,29 @@ def observe(function, cases, make_input):
     }
 
 
-def check(cases, prepare, *input_makers):
+def applying(cases, prepare=lambda x: x):
     def function(inputs):
         return [case.call(*[prepare(x) for x in operands]) for case, operands in zip(cases, inputs)]
 
-    captured = oarlock.jit.to_static(function, full_graph=True)
-    expected = observe(function, cases, input_makers[0])
-    for make_input in input_makers:
-        assert_same_bits(observe(captured, cases, make_input), expected)
-    assert (captured.stats.captures, captured.stats.eager_calls) == (1, 0)
+    return function
 
 
 @pytest.mark.parametrize("op", OPS, ids=lambda op: op.name)
 def test_on_dense_and_strided_arguments(op):
-    check(list(filter(runs, op_cases(ops=[op]))), lambda x: x, oarlock.to_tensor, strided)
+    cases = list(filter(runs, op_cases(ops=[op])))
+    captured = oarlock.jit.to_static(applying(cases), full_graph=True)
+    expected = observe(applying(cases), cases, oarlock.to_tensor)
+    for make_input in (oarlock.to_tensor, strided):
+        assert_same_bits(observe(captured, cases, make_input), expected)
+    assert (captured.stats.captures, captured.stats.eager_calls) == (1, 0)
 
 
 @pytest.mark.parametrize("op", [op for op in OPS if op.plan or op.view or op.expand], ids=lambda op: op.name)
 def test_on_views_made_in_the_graph(op):
     cases = [case for case in op_cases(ops=[op]) if case.dtype == op_cases(ops=[op])[0].dtype]
-    check(list(filter(runs, cases)), view_of_spread, spread_out)
+    cases = list(filter(runs, cases))
+    inputs = [[spread_out(array) for array in case.arrays()] for case in cases]
+    assert_parity(applying(cases, view_of_spread), inputs)
 
 
 @pytest.mark.parametrize("name", ["floor_divide", "remainder", "power"])

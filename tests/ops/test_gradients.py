@@ -1,11 +1,15 @@
 """Each op's gradient rule, to the third order."""
 
 import pytest
-from differences import check_gradient
 
+from oarlock import static, to_tensor
+from oarlock.jit.execution.program import Level, Program
+from oarlock.jit.static import running
+from oarlock.pir_utils import IrGuard
 from oarlock.runtime.ops.samples import mixed
+from oarlock.testing import check_gradient, triple_grad_check_for_dygraph
 
-from .cases import op_cases
+from .cases import OPS, op_cases
 
 
 @pytest.mark.parametrize("order", [1, 2, 3])
@@ -22,3 +26,24 @@ def test_gradient_matches_finite_differences(case, order):
 
     weight = mixed(*result.shape)(case.rng(), result.dtype.numpy)
     check_gradient(weighted, [weight, *[arrays[at] for at in varied]], order)
+
+
+@pytest.mark.parametrize(
+    "op", [op for op in OPS if op_cases(("float64",), True, [op])], ids=lambda op: op.name
+)
+def test_a_static_program_gives_eager_gradients_to_the_third_order(op, monkeypatch):
+    """Node by node: that compiled code agrees with this is what `test_captured.py` checks."""
+    monkeypatch.setattr(running, "Program", lambda graph, stats, _: Program(graph, stats, Level.REFERENCE))
+    case = op_cases(("float64",), True, [op])[0]
+    arrays = case.arrays()
+    varied = {at: array for at, array in enumerate(arrays) if array.dtype.kind == "f" and op.rule(at)}
+
+    def function(values):
+        given = dict(zip(varied, values))
+        return case.call(*[given[at] if at in given else to_tensor(x) for at, x in enumerate(arrays)])
+
+    with IrGuard(), static.program_guard(static.Program()):
+        xs = [static.data(f"x{at}", array.shape, array.dtype) for at, array in varied.items()]
+        assert triple_grad_check_for_dygraph(
+            function, xs, function(xs), list(varied.values()), atol=0, rtol=0
+        )

@@ -2,10 +2,11 @@
 
 import numpy as np
 import pytest
-from differences import check_gradient, leaf
+from leaves import leaf
 
 import oarlock
 from oarlock import fft, linalg
+from oarlock.testing import check_gradient
 
 
 def adjoint(x):

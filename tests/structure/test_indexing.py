@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from differences import leaf
+from leaves import leaf
 
 import oarlock
 from bits import assert_same_bits

@@ -4,10 +4,11 @@ import itertools
 
 import numpy as np
 import pytest
-from differences import check_gradient, leaf
+from leaves import leaf
 
 import oarlock as paddle
 import oarlock.nn.functional as F
+from oarlock.testing import check_gradient
 
 T = paddle.to_tensor
 FUNCTIONS = {

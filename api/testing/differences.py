@@ -1,0 +1,90 @@
+"""Eager gradients of any order against central differences, at the cost of a few calls."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+import oarlock
+from oarlock.eager import Tensor
+from oarlock.eager.core.mode import eagerly
+
+from .mismatch import Mismatch, index_of, same_draws, worst_miss
+
+Function = Callable[..., Any]
+
+
+def _leaf(values: Any) -> Tensor:
+    return oarlock.to_tensor(np.asarray(values), stop_gradient=False)
+
+
+def _random_like(rng: np.random.Generator, tensor: Tensor) -> np.ndarray:
+    parts = rng.normal(size=(2, *tensor.shape))
+    return np.asarray(parts[0] + 1j * parts[1] if tensor.is_complex() else parts[0])
+
+
+def _weighted_gradients(function: Function, seed: int) -> Function:
+    """Gives a random weighting of the outputs, and its gradient for each input."""
+
+    def gradients(*inputs: Tensor) -> tuple[float, list[Tensor]]:
+        returned = function(*inputs)
+        outputs = list(returned) if isinstance(returned, list | tuple) else [returned]
+        outputs, rng = [out for out in outputs if out.dtype.differentiable], np.random.default_rng(seed)
+        weights = [oarlock.to_tensor(_random_like(rng, out), out.dtype) for out in outputs]
+        found = oarlock.grad(outputs, list(inputs), weights, create_graph=True, allow_unused=True)
+        pairing = sum(np.vdot(w.numpy(), out.numpy()).real for w, out in zip(weights, outputs))
+        return pairing, [oarlock.zeros_like(x) if g is None else g for x, g in zip(inputs, found)]
+
+    return gradients
+
+
+def _gradient_function(function: Function, seed: int) -> Function:
+    inner = _weighted_gradients(function, seed)
+    return lambda *inputs: inner(*inputs)[1]
+
+
+@eagerly()
+def check_gradient(
+    function: Function,
+    inputs: Sequence[Any],
+    order: int = 1,
+    eps: float = 1e-6,
+    atol: float = 1e-6,
+    rtol: float = 1e-5,
+) -> None:
+    """Checks the derivative of this order of `function(*inputs)`, for float64 or complex128 arrays.
+
+    It compares along one random direction for each input. Only if that fails does it go through the elements,
+    to raise `Mismatch` for the worst. Lower orders are taken on trust.
+    """
+    arrays = [np.asarray(x) for x in inputs]
+    if order < 1 or not arrays or any(array.dtype not in (np.float64, np.complex128) for array in arrays):
+        raise ValueError("check_gradient takes an order of 1 or more, and arrays of float64 or complex128")
+    for seed in range(1, order):
+        function = _gradient_function(function, seed)
+    weighted, rng, rewind = _weighted_gradients(function, order), np.random.default_rng(0), same_draws()
+
+    def evaluate(at: int = -1, shift: Any = 0) -> Any:
+        rewind()
+        return weighted(*[_leaf(array + shift if i == at else array) for i, array in enumerate(arrays)])
+
+    def slope(at: int, direction: np.ndarray) -> float:
+        return (evaluate(at, eps * direction)[0] - evaluate(at, -eps * direction)[0]) / (2 * eps)
+
+    for at, gradient in enumerate(evaluate()[1]):
+        direction, analytical = _random_like(rng, gradient), gradient.numpy()
+        if worst_miss(np.vdot(analytical, direction).real, slope(at, direction), atol, rtol, True) is None:
+            continue
+        numerical = np.zeros_like(analytical)
+        for flat in range(numerical.size):
+            for part in (1, 1j)[: 1 + gradient.is_complex()]:
+                unit = np.zeros_like(analytical)
+                unit.flat[flat] = part
+                numerical.flat[flat] += part * slope(at, unit)
+        flat = worst_miss(analytical, numerical, 0, 0) or 0
+        raise Mismatch(
+            f"Gradient mismatch of order {order} for input {at} at {index_of(flat, analytical.shape)}: "
+            f"analytical {analytical.flat[flat]}, numerical {numerical.flat[flat]}"
+        )

@@ -1,0 +1,143 @@
+"""`assert_parity`: a function gives under `to_static` the bits that it gives eagerly."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+import oarlock
+from oarlock.eager import Tensor
+from oarlock.eager.autograd.custom import map_tensors
+from oarlock.eager.core.mode import eagerly
+from oarlock.eager.layers import Layer
+from oarlock.jit.options import switches
+
+from . import locating
+from .mismatch import Mismatch, bit_difference, same_draws
+
+Seen = dict[str, Any]  # arrays and Python values, by what they are
+
+
+def _leaves(title: str, item: Any) -> Iterator[tuple[str, Any]]:
+    if isinstance(item, dict | list | tuple) and item:
+        for key, part in item.items() if isinstance(item, dict) else enumerate(item):
+            yield from _leaves(f"{title}[{key!r}]", part)
+    else:
+        yield title, item
+
+
+def _with_gradients(results: dict[str, Any], sources: dict[str, Tensor], order: int) -> Seen:
+    """The results, and for each order the gradients of a random weighting of the order below."""
+    sources = dict({id(x): (title, x) for title, x in sources.items()}.values())  # tied weights count once
+    rng, level, seen = np.random.default_rng(0), results, dict(results)
+    for n in range(1, order + 1):
+        connected = {id(x): x for x in level.values() if isinstance(x, Tensor) and not x.stop_gradient}
+        if not connected or not sources:
+            break
+        outputs = list(connected.values())
+        weights = [oarlock.to_tensor(rng.normal(size=x.shape)).astype(x.dtype) for x in outputs]
+        found = oarlock.grad(outputs, list(sources.values()), weights, True, n < order, allow_unused=True)
+        level = {f"the gradient of order {n} of {title}": grad for title, grad in zip(sources, found)}
+        seen |= level
+    seen |= {
+        f"{title}.stop_gradient": x.stop_gradient for title, x in results.items() if isinstance(x, Tensor)
+    }
+    return {title: x.numpy() if isinstance(x, Tensor) else x for title, x in seen.items()}
+
+
+def _difference(actual: Seen, expected: Seen) -> str | None:
+    for title in expected | actual:
+        pair: Any = [seen.get(title, "nothing") for seen in (actual, expected)]
+        if all(isinstance(item, np.ndarray | np.generic | float | complex) for item in pair):
+            found = bit_difference(*map(np.asarray, pair))
+        else:
+            is_same = type(pair[0]) is type(pair[1]) and pair[0] == pair[1]
+            found = None if is_same else ("in kind or value", repr(pair[0]), repr(pair[1]))
+        if found is not None:
+            return "{} differs {}: captured {}, eager {}".format(title, *found)
+    return None
+
+
+class _Trial:
+    """Calls of one function that all start from the same inputs, random state and state of its Layer."""
+
+    def __init__(self, fn: Any, inputs: Sequence[Any], order: int) -> None:
+        owner = getattr(fn, "__self__", fn)
+        self.state = owner.to_static_state_dict() if isinstance(owner, Layer) else {}
+        self.saved = {name: tensor.numpy() for name, tensor in self.state.items()}
+        self.inputs = [oarlock.to_tensor(x) if isinstance(x, np.ndarray) else x for x in inputs]
+        self.order, self.rewind = order, same_draws()
+
+    def restore(self) -> None:
+        self.rewind()
+        for name, tensor in self.state.items():
+            if bit_difference(tensor.numpy(), self.saved[name]):
+                tensor.set_value(self.saved[name])
+
+    def observe(self, function: Callable[..., Any], is_captured: bool = True) -> Seen:
+        self.restore()
+        leaves: dict[int, Tensor] = {}
+        given: dict[int, Tensor] = {}
+
+        def fresh(x: Tensor) -> Tensor:
+            if id(x) not in leaves:
+                leaves[id(x)] = oarlock.to_tensor(
+                    x, stop_gradient=not (self.order and x.dtype.differentiable)
+                )
+                given[id(x)] = leaves[id(x)].clone()  # which may be written in place
+            return given[id(x)]
+
+        enabled, switches.enabled = switches.enabled, is_captured
+        try:
+            results = dict(_leaves("the output", function(*map_tensors(fresh, self.inputs))))
+        finally:
+            switches.enabled = enabled
+        sources = {f"input {at}": leaf for at, leaf in enumerate(leaves.values())} | self.state
+        sources = {title: x for title, x in sources.items() if not x.stop_gradient}
+        seen = _with_gradients(results, sources, self.order)
+        after = {f"input {at}": x for at, x in enumerate(given.values())} | self.state
+        return seen | {f"{title} after the call": x.numpy() for title, x in after.items()}
+
+    def graph_differs(self, runs: Sequence[Callable[..., list[Any]]], args: Sequence[Any]) -> list[bool]:
+        """For each result of a graph, whether two ways to run it disagree on it or on its gradients."""
+        sources = {str(at): x for at, x in enumerate(args) if isinstance(x, Tensor) and not x.stop_gradient}
+        results = [run(args) for run in runs]
+        observed = lambda x: _with_gradients({"": x}, sources, self.order)
+        return [_difference(observed(a), observed(b)) is not None for a, b in zip(*results)]
+
+
+@eagerly()
+def assert_parity(fn: Callable[..., Any], *inputs: Any, order: int = 1) -> None:
+    """Raises `Mismatch` unless `fn(*inputs)` gives the same bits captured as eagerly, with gradients to `order`.
+
+    Arrays become tensors, and every floating-point tensor gets gradients, as do the parameters if `fn` is a Layer
+    or its method. The message names the first op that differs, and its line. `fn` is called more than once, and
+    one that cannot be captured raises `CaptureError`.
+    """
+    if not isinstance(order, int) or order < 0:
+        raise ValueError(f"assert_parity: order must be an integer from 0, not {order!r}")
+    trial = _Trial(fn, inputs, order)
+
+    def call(*args: Any) -> Any:
+        return fn(*args)
+
+    try:
+        expected = trial.observe(call, is_captured=False)
+        problem = _difference(trial.observe(oarlock.jit.to_static(call, full_graph=True)), expected)
+        if problem is None:
+            return
+        reference = oarlock.jit.to_static(call, backend="reference", full_graph=True)
+        with locating.Watch() as eager:
+            trial.observe(call, is_captured=False)
+        with locating.Watch() as captured:
+            is_native_fault = _difference(trial.observe(reference), expected) is None
+        trial.restore()
+        if is_native_fault:
+            culprit = locating.first_miscompiled(captured, trial.graph_differs)
+        else:
+            culprit = locating.first_unmatched(eager, captured)
+    finally:
+        trial.restore()
+    raise Mismatch(f"Captured and eager mismatch: {problem}.\n{culprit}")
