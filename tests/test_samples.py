@@ -12,6 +12,7 @@ SAMPLES = Path(__file__).parents[1] / "samples"
 # Each sample fails by itself when it misses the bound.
 BRIEF_RUNS = {
     "digits_conv": "--epochs 2 --min-accuracy 0.9",
+    "digits_static": "--epochs 2 --min-accuracy 0.85",
     "maml": "--steps 300 --max-error 2.5",
     "pinn": "--steps 300 --max-error 0.1",
 }
