@@ -55,7 +55,7 @@ def _settled(tree: Any, graph: Region) -> Any:
         tag = graph.results[leaf.tag.index].producer
         if tag is None or tag.op is not ins.LITERAL:
             cause = "the form of the function's result depends on the data, and ONNX's outputs are fixed"
-            raise ExportError(cause, tag and tag.location)
+            raise ExportError(cause, None if tag is None else tag.location)
         return _settled(leaf.options[tag.attrs["value"]], graph)
 
     return mapped(settle, tree)
