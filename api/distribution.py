@@ -124,7 +124,9 @@ class Normal(Distribution):
         return self.sample(shape)
 
     def entropy(self) -> Tensor:
-        return self.scale.log() + oarlock.full(list(self.batch_shape), 0.5 + _LOG_ROOT_TWO_PI, self.dtype)
+        return self.scale.log() + self.scale.new_full(
+            list(self.batch_shape), 0.5 + _LOG_ROOT_TWO_PI, dtype=self.dtype
+        )
 
     def log_prob(self, value: Tensor) -> Tensor:
         z = (_like(self.loc, value) - self.loc) / self.scale
@@ -147,7 +149,7 @@ class Uniform(Distribution):
 
     def sample(self, shape: Sequence[int] = (), seed: int = 0) -> Tensor:
         """Draws, which gradients flow through. A non-zero `seed` gives the same ones every time."""
-        unit = oarlock.uniform([*shape, *self.batch_shape], self.dtype, 0.0, 1.0, seed)
+        unit = oarlock.uniform([*shape, *self.batch_shape], self.dtype, 0.0, 1.0, seed, device=self.low.place)
         return self.low + unit * (self.high - self.low)
 
     def entropy(self) -> Tensor:

@@ -10,7 +10,7 @@ from typing import Any
 from oarlock.eager import Tensor
 from oarlock.eager.autograd.backward import grad
 from oarlock.eager.autograd.switches import enable_grad
-from oarlock.eager.functions.creation import zeros, zeros_like
+from oarlock.eager.functions.creation import zeros_like
 from oarlock.eager.functions.structure import stack
 
 __all__ = ["Hessian", "Jacobian", "hessian", "jacobian"]
@@ -70,7 +70,7 @@ class Jacobian:
                 ([rows[chosen]], 0) if isinstance(chosen, int) else (rows[chosen], slice(None))
             )
         if not rows:
-            return zeros([*self.shape[:axis], 0, *self.shape[axis + 1 :]], self._xs.dtype)[tuple(entries)]
+            return self._xs.new_zeros([*self.shape[:axis], 0, *self.shape[axis + 1 :]])[tuple(entries)]
         return stack([self._row(at) for at in rows], axis)[tuple(entries)]
 
     def __getattr__(self, name: str) -> Any:

@@ -11,7 +11,7 @@ from typing import Any
 from oarlock.eager import Tensor
 from oarlock.eager.autograd.backward import Finisher
 from oarlock.eager.autograd.switches import no_grad
-from oarlock.eager.functions.creation import to_tensor, zeros
+from oarlock.eager.functions.creation import to_tensor
 from oarlock.runtime.ops import collectives, movement
 
 Bucket = list[tuple[str, Tensor]]
@@ -37,12 +37,12 @@ def _packed(bucket: Bucket) -> Tensor:
     for _, parameter in bucket:
         grad, size = parameter.grad, math.prod(parameter.shape)
         if grad is None:
-            part, flag = zeros([size], parameter.dtype), 0.0
+            part, flag = parameter.new_zeros([size]), 0.0
         else:
             part, flag = movement.reshape(grad, shape=(size,)), 1.0
         parts.append(part)
         flags.append(flag)
-    return movement.concat(*parts, to_tensor(flags, parts[0].dtype), axis=0)
+    return movement.concat(*parts, to_tensor(flags, parts[0].dtype, parts[0].place), axis=0)
 
 
 class Averaging(Finisher):

@@ -29,17 +29,17 @@ from .mode import settings, state, static_tracer
 if TYPE_CHECKING:
     from ..tensor import Tensor
 
-_MOST_STEPS = 200  # in a recipe; a tensor with a longer past stays where it is
+_MOST_DEPTH = 100  # of a recipe; a tensor with a longer past stays where it is
 
 
 class Recipe:
     """How to make an unplaced tensor again."""
 
-    __slots__ = ("op", "parts", "attrs", "steps", "numbers")
+    __slots__ = ("op", "parts", "attrs", "depth", "numbers")
 
     def __init__(self, op: Op, parts: list[Recipe], attrs: dict[str, Any]) -> None:
         self.op, self.parts, self.attrs = op, parts, attrs
-        self.steps: int = 1 + sum(part.steps for part in parts)
+        self.depth: int = 1 + max([part.depth for part in parts], default=0)
         self.numbers: dict[Place, Tensor] = {}  # a number is an operand again and again
 
     def made_on(self, device: Place, made: dict[Recipe, Tensor]) -> Tensor:
@@ -121,7 +121,7 @@ def apply(op: Op, operands: Sequence[Tensor], attrs: dict[str, Any], device: Pla
     out = dispatch.wrap(_computed(op, arrays, attrs, device))
     if is_unplaced:
         recipe = Recipe(op, [part for part in recipes if part], attrs)
-        out._recipe = (recipe, out._data) if recipe.steps <= _MOST_STEPS else None
+        out._recipe = (recipe, out._data) if recipe.depth <= _MOST_DEPTH else None
     elif tracked and state.grad_enabled and op.differentiable and out._data.dtype.kind not in "biu":
         dispatch._record(op, operands, arrays, attrs, out)
     return out

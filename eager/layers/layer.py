@@ -14,7 +14,7 @@ from oarlock.runtime.ops.arithmetic import cast
 from oarlock.runtime.ops.sources import full
 
 from ..core.dispatch import apply, wrap
-from ..core.mode import settings
+from ..core.mode import settings, static_tracer
 from ..core.placement import placed
 from ..functions.creation.arguments import as_place
 from ..tensor import Tensor
@@ -361,7 +361,7 @@ def _place(device: Any) -> Place:
 
 def _move(tensor: Tensor, place: Place) -> None:
     """Takes a tensor and its gradient to a device, while it stays the object that optimisers hold."""
-    if tensor.place is not place:
+    if tensor.place is not place and static_tracer() is None:  # a program runs where its executor is
         grad = tensor.grad
         tensor._data = placed(wrap(tensor._memory("moving a layer")), place)._data
         tensor._storage, tensor._view, tensor._strided = None, None, False

@@ -140,14 +140,15 @@ def test_a_gradient_on_the_wrong_device_is_refused(card):
 @pytest.mark.parametrize(("default", "device"), [("cpu", "gpu:0"), ("gpu", "cpu")])
 def test_functions_follow_their_operands_and_not_the_default(mode, default, device, card):
     def function(x, labels):
-        loss = F.cross_entropy(F.dropout(x).tril() + 1, labels) + x[[0, 2]].sum()
-        return loss, paddle.grad(loss, x)[0], F.one_hot(labels, 3), x.argmax(1)
+        loss = F.cross_entropy(F.dropout(x).tril() + 1, labels) + x[[0, 2]][[True, False]].sum()
+        return loss, paddle.grad(loss, x)[0], F.one_hot(labels, 3), x.argmax(1), cell.get_initial_states(x)
 
     def results(device, mode):
         paddle.seed(0)
         x = paddle.to_tensor(np.arange(9.0).reshape(3, 3), place=device, stop_gradient=False)
         return mode(function)(x, paddle.to_tensor([0, 2, 1], place=device))
 
+    cell = nn.GRUCell(3, 2)
     expected = results("cpu", lambda f: f)
     paddle.set_device(default)
     assert set(places(*(found := results(device, mode)))) == {device}
@@ -250,13 +251,14 @@ def test_an_executor_runs_on_its_place_and_keeps_the_state_there(card):
         paddle.seed(0)
         main, startup, scope = paddle.static.Program(), paddle.static.Program(), paddle.static.Scope()
         with paddle.static.program_guard(main, startup):
-            loss = paddle.static.nn.fc(paddle.static.data("x", [None, 2]), 3).square().mean()
+            loss = nn.Linear(2, 3)(paddle.static.data("x", [None, 2])).square().mean()
             paddle.optimizer.SGD(0.1).minimize(loss)
         executor = paddle.static.Executor(place)
         executor.run(startup, scope=scope)
         card.counts.clear()
         return [executor.run(main, {"x": np.eye(2, dtype="float32")}, [loss], scope=scope) for _ in range(3)]
 
+    paddle.set_device("gpu")
     paddle.enable_static()
     try:
         expected = losses(paddle.CPUPlace())

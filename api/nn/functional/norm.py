@@ -111,7 +111,7 @@ def _own_moments(data: Tensor, shape: Shape, momentum: float) -> tuple[tuple[Ten
 
 def _pooled_moments(data: Tensor, shape: Shape, momentum: float) -> tuple[tuple[Tensor, Tensor], Any]:
     """Pools each rank's mean and spread by its count, which cancels nothing and takes one collective."""
-    count = full(shape, data._dims[0] * math.prod(data._dims[2:]), data.dtype)
+    count = full(shape, data._dims[0] * math.prod(data._dims[2:]), data.dtype, device=data.place)
     rows = collectives.all_gather(stack([*_moments(data, shape), count]))
     means, spreads, counts = rows[:, 0], rows[:, 1], rows[:, 2].detach()
     total = counts.sum(0)

@@ -16,13 +16,13 @@ from ..functional.activation import relu, sigmoid, tanh
 __all__ = ["GRUCell", "LSTMCell", "RNNCellBase", "SimpleRNNCell"]
 
 
-def _filled_states(shape: Any, dtype: Any, batch: int, value: float) -> Any:
+def _filled_states(shape: Any, dtype: Any, batch: int, value: float, device: Any) -> Any:
     """Follows the nesting of `shape`, whose leaves are lists of sizes. `dtype` is one, or nested alike."""
     if not any(isinstance(part, list | tuple) for part in shape):
         sizes = shape[1:] if shape and shape[0] == -1 else shape
-        return full([batch, *sizes], value, dtype)
+        return full([batch, *sizes], value, dtype, device=device)
     dtypes = dtype if isinstance(dtype, list | tuple) else [dtype] * len(shape)
-    states = [_filled_states(part, kind, batch, value) for part, kind in zip(shape, dtypes)]
+    states = [_filled_states(part, kind, batch, value, device) for part, kind in zip(shape, dtypes)]
     return states if isinstance(shape, list) else tuple(states)
 
 
@@ -42,7 +42,7 @@ class RNNCellBase(Layer):
             batch_ref = batch_ref[0]
         shape = self.state_shape if shape is None else shape
         dtype = self.state_dtype if dtype is None else dtype
-        return _filled_states(shape, dtype, batch_ref.shape[batch_dim_idx], init_value)
+        return _filled_states(shape, dtype, batch_ref.shape[batch_dim_idx], init_value, batch_ref.place)
 
     @property
     def state_shape(self) -> Any:

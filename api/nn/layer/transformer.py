@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from oarlock.eager import Tensor
-from oarlock.eager.functions.creation import full, zeros
+from oarlock.eager.functions.creation import full
 from oarlock.eager.functions.structure import concat, triu
 from oarlock.eager.layers import Layer
 
@@ -104,7 +104,7 @@ class MultiHeadAttention(Layer):
         if value is not None:
             return Cache(key, value)
         shape = [key.shape[0], self.num_heads, 0, self.head_dim]
-        return Cache(zeros(shape, key.dtype), zeros(shape, key.dtype))
+        return Cache(key.new_zeros(shape), key.new_zeros(shape))
 
     def _prepare_qkv(self, query: Tensor, key: Tensor, value: Tensor, cache: Any = None) -> tuple[Any, ...]:
         q = self._by_head(self.q_proj(query))

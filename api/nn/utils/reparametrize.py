@@ -126,6 +126,8 @@ def spectral_norm(
     layer.add_parameter(f"{name}_orig", weight)
     setattr(layer, name, weight * 1.0)
     for suffix, size in zip("uv", as_matrix(weight, dim).shape):
-        layer.register_buffer(f"{name}_{suffix}", unit_vector(randn([size], weight.dtype), eps))
+        layer.register_buffer(
+            f"{name}_{suffix}", unit_vector(randn([size], weight.dtype, device=weight.place), eps)
+        )
     layer.register_forward_pre_hook(SpectralNorm(name, dim, n_power_iterations, eps))
     return layer

@@ -33,7 +33,7 @@ def _as_batch(function: Callable[[Tensor], Tensor], img: Tensor) -> Tensor:
 
 
 def _per_channel(values: Any, img: Tensor) -> Tensor:
-    return oarlock.to_tensor(values, img.dtype).reshape([-1, 1, 1])
+    return oarlock.to_tensor(values, img.dtype, img.place).reshape([-1, 1, 1])
 
 
 def to_tensor(img: Tensor, data_format: str) -> Tensor:
@@ -63,7 +63,7 @@ def pad(img: Tensor, sides: Sequence[int], fill: Any, mode: str) -> Tensor:
         return F.pad(img, [0, 0] * (img.ndim - 2) + [top, bottom, left, right], value=fill)
     for axis, ends in ((-2, (top, bottom)), (-1, (left, right))):
         sources = np.pad(np.arange(img.shape[axis]), ends, mode)  # type: ignore[call-overload]
-        img = oarlock.index_select(img, oarlock.to_tensor(sources), axis=img.ndim + axis)
+        img = oarlock.index_select(img, oarlock.to_tensor(sources, place=img.place), axis=img.ndim + axis)
     return img
 
 
@@ -83,7 +83,7 @@ def rotate(img: Tensor, angle: float, method: str, expand: bool, center: Any, fi
     places = np.stack([(2 * columns + 1) / width - 1, (2 * rows + 1) / height - 1], axis=-1)
 
     def turn(batch: Tensor) -> Tensor:
-        grid = oarlock.to_tensor(places, batch.dtype).expand([batch.shape[0], *places.shape])
+        grid = oarlock.to_tensor(places, batch.dtype, batch.place).expand([batch.shape[0], *places.shape])
         turned, covered = (
             F.grid_sample(source, grid, mode=method, align_corners=False)
             for source in (batch, oarlock.ones_like(batch[:, :1]))
@@ -96,7 +96,7 @@ def rotate(img: Tensor, angle: float, method: str, expand: bool, center: Any, fi
 def erase(img: Tensor, top: int, left: int, height: int, width: int, value: Any, inplace: bool) -> Tensor:
     img = img if inplace else img.clone()
     patch = value if isinstance(value, Tensor) else oarlock.to_tensor(value)
-    img[..., top : top + height, left : left + width] = patch.astype(img.dtype)
+    img[..., top : top + height, left : left + width] = patch.to(img)
     return img
 
 

@@ -62,7 +62,7 @@ def is_empty(x: Tensor, name: str | None = None) -> Tensor:
 
 def shape(input: Tensor) -> Tensor:
     """The sizes of `input`, as an int64 tensor."""
-    return to_tensor(as_tensor_argument("shape", input)._dims, int64)
+    return to_tensor(as_tensor_argument("shape", input)._dims, int64, input.place)
 
 
 @flexible

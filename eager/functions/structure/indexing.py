@@ -21,6 +21,7 @@ from oarlock.runtime.ops.sources import full
 from ...core import views
 from ...core.base import TensorBase
 from ...core.dispatch import apply, from_array, scalar
+from ...core.placement import beside
 from ..operands import converted
 from .arguments import Integers, axis_of, dims_of, distinct_axes, integer, integers, type_of
 from .joining import stack
@@ -169,7 +170,7 @@ class _Rows:
             end = first + _width(index)
             if index.dtype.is_bool:
                 _check_mask(index, dims, first)
-                index = apply(searching.nonzero, index)
+                index = apply(searching.nonzero, beside(index, x))
             indices.append(index)
             sizes.append(math.prod(dims[first:end]))
             covered += range(first, end)
