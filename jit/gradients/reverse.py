@@ -15,7 +15,7 @@ from oarlock.eager.autograd.tape import used_up
 from oarlock.eager.core.dispatch import wrap
 from oarlock.runtime.ir import instructions as ins
 from oarlock.runtime.ir.builder import Builder
-from oarlock.runtime.ir.graph import Node, Region, Value
+from oarlock.runtime.ir.graph import Node, Region, Value, gradient_of
 from oarlock.runtime.ir.symbolic import Sym
 from oarlock.runtime.ir.types import BOOL, CELL, INT, TensorType
 from oarlock.runtime.ops import arithmetic, movement
@@ -175,7 +175,7 @@ class Reverse:
         pending = [node for node in nodes if self._is_on_path(node)]
         while pending:
             node = pending.pop()
-            self.builder.location = node.location
+            self.builder.location = gradient_of(node.location)
             if node.regions:
                 self._spill([value for region in node.regions for value in region.free()])
                 (self._branches if node.op is ins.COND else self._loop)(node, home)
@@ -212,7 +212,7 @@ class Reverse:
             certain = set(self.certain)
             for node in group:
                 if node is first or node.result in self.sums:
-                    self.builder.location = node.location
+                    self.builder.location = gradient_of(node.location)
                     self._pull(node, self._sum_of(node.result))
             self.certain = certain
             return []

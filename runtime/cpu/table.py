@@ -23,6 +23,8 @@ def kernel_of(launch: Launch) -> Compiled:
 class KernelTable:
     """Has an entry for each launch, and keeps the machine code loaded. `buffer` stands for it in a plan."""
 
+    held: list[KernelTable] | None = None  # while kernels are timed, so that no address comes to mean another
+
     def __init__(self) -> None:
         self.buffer = Buffer(0, int64)
         self.launches: list[Launch] = []
@@ -36,7 +38,13 @@ class KernelTable:
     def finish(self) -> np.ndarray:
         self.addresses = np.array([kernel.address for kernel in self.kernels], np.int64)
         _tables.add(self)
+        if (held := KernelTable.held) is not None:
+            held.append(self)
         return self.addresses
+
+    @staticmethod
+    def hold_all() -> None:
+        KernelTable.held = list(_tables)
 
     @staticmethod
     def all_launches() -> dict[int, Launch]:

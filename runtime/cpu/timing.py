@@ -31,7 +31,7 @@ class Event(NamedTuple):
 @dataclass
 class Recording:
     events: list[Event] = field(default_factory=list)
-    dropped: int = 0  # beyond `MOST_EVENTS`, or of graphs that were freed meanwhile
+    dropped: int = 0  # beyond `MOST_EVENTS`
 
 
 # Never freed: a kernel on another thread may still write to it after a recording has ended.
@@ -46,6 +46,7 @@ def recording() -> Iterator[Recording]:
         raise RuntimeError("kernels are already being timed")
     native, result = support(), Recording()
     try:
+        KernelTable.hold_all()
         _words = _words if len(_words) else np.empty((MOST_EVENTS, 4), np.int64)
         native.word("event_count").value, native.word("event_room").value = 0, MOST_EVENTS
         native.word("events").value = _words.ctypes.data
@@ -56,4 +57,5 @@ def recording() -> Iterator[Recording]:
         rows = _words[:count].tolist()
         result.events = [Event(launches[tag], *rest) for tag, *rest in rows if tag in launches]
         result.dropped = count - len(result.events)
+        KernelTable.held = None
         _lock.release()

@@ -40,7 +40,8 @@ class Executable:
     """Raises `Fault` where eager mode would raise."""
 
     def __init__(self, graph: Region) -> None:
-        self._graph, self._gpu = graph, machine.current()
+        self.graph, self._gpu = graph, machine.current()
+        self.launches: list[Launch] = []
         # A tensor is undefined after a check that cannot pass, or on a path that makes no use of it.
         self._declines = any(node.op is ins.UNDEFINED for node in graph.nodes)
         if self._declines:
@@ -49,7 +50,7 @@ class Executable:
         backend = Graphics()
         scheduler = Scheduler(backend)
         block = scheduler.run(graph, [type(value.type) is TensorType for value in graph.results])
-        launches = [step for step in block.steps if type(step) is Launch]
+        launches = self.launches = [step for step in block.steps if type(step) is Launch]
         self._nodes = [s.node if type(s) is Step else s for s in block.steps if type(s) is not Launch]
         used = {view.buffer for launch in launches for view in launch.views}
         self._numbers = [(at, v) for at, v in enumerate(graph.params) if type(v.type) is ScalarType]
@@ -83,7 +84,7 @@ class Executable:
         inputs = [args[at] for at in self._inputs]
         inputs = [x if x.flags.c_contiguous and gpu.address(x) % ALIGNMENT == 0 else x.copy() for x in inputs]
         results, outputs = [], []
-        for value in self._graph.results:
+        for value in self.graph.results:
             if type(value.type) is TensorType:
                 outputs.append(gpu.empty(substitute(value.type.shape, known), value.type.dtype.numpy))
             results.append(outputs[-1] if type(value.type) is TensorType else known[value])

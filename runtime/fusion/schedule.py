@@ -126,6 +126,7 @@ class Scheduler(Plan):
         return buffer
 
     def _output(self, value: Value) -> Buffer:
+        self.origin = [value.producer] if value.producer else []
         view = self.view(value)
         # A box may be undefined, and then a kernel must not read it.
         if view.buffer in self.boxed and self._is_whole(view):

@@ -27,6 +27,16 @@ class Location(NamedTuple):
         return f"{self.file}:{self.line}, in {self.function}"
 
 
+class GradientLocation(Location):
+    """Of a node that works out the gradient of this line."""
+
+    __slots__ = ()
+
+
+def gradient_of(location: Location | None) -> Location | None:
+    return location and GradientLocation(*location)
+
+
 class Value:
     """The result of a node, or a parameter of a region (then `producer` is None)."""
 
