@@ -1,5 +1,6 @@
-"""Graph capture: `to_static`, `save` and `load`. The modules below this package are internal."""
+"""Graph capture: `to_static`, `save`, `load`, `explain` and `profile`. The modules below this package are internal."""
 
+from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from .errors import CaptureError, CaptureWarning, ExportError
@@ -14,20 +15,24 @@ __all__ = [
     "StaticFunction",
     "TranslatedLayer",
     "enable_to_static",
+    "explain",
     "ignore_module",
     "load",
     "not_to_static",
+    "profile",
     "save",
     "to_static",
 ]
 
 if TYPE_CHECKING:
+    from .inspection.explanation import explain
+    from .inspection.profiling import profile
     from .saving.translated import TranslatedLayer, load, save
 else:
+    _HOMES = dict.fromkeys(("TranslatedLayer", "load", "save"), ".saving.translated")
+    _HOMES |= {"explain": ".inspection.explanation", "profile": ".inspection.profiling"}
 
     def __getattr__(name: str) -> Any:
-        if name not in ("TranslatedLayer", "load", "save"):
+        if name not in _HOMES:
             raise AttributeError(f"module 'oarlock.jit' has no attribute {name!r}")
-        from .saving import translated
-
-        return getattr(translated, name)
+        return getattr(import_module(_HOMES[name], __name__), name)

@@ -32,6 +32,10 @@ class Callees:
         self._make_cache = make_cache
         self._caches: dict[Any, Any] = {}
 
+    @property
+    def caches(self) -> list[Any]:
+        return list(self._caches.values())
+
     def run(self, function: Any, args: Any, kwargs: Any) -> Any:
         if type(function) is types.FunctionType:
             try:

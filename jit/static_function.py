@@ -28,6 +28,7 @@ from .convert.conversion import converted_text
 from .errors import CaptureError, CaptureWarning
 from .execution.program import AFTER_EFFECT, Level, Program
 from .execution.stats import Stats
+from .inspection.history import History, Record
 from .marks import Inlined
 from .options import Arguments, BuildStrategy, InputSpec, Options, apply_specs, specs_of, switches
 
@@ -54,7 +55,7 @@ class Cache:
     """
 
     def __init__(self, options: Options, caller: Cache | None = None) -> None:
-        self.options, self.lessons = options, Lessons()
+        self.options, self.lessons, self.history = options, Lessons(), History()
         self.stats: Stats = caller.stats if caller else Stats()
         self._counted = Stats() if caller else self.stats  # where calls count
         self.calls: list[Callable[..., Any]] = []
@@ -86,6 +87,7 @@ class Cache:
             if not fresh:
                 error = CaptureError("what the function reads changed while it was being captured")
                 self.calls = [call for call in self.calls if call not in calls]
+                self.history.add_fallback(self._counted.calls, error)
                 return self._refused(error, function, args, kwargs)
 
     def capture(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Captured:
@@ -100,11 +102,12 @@ class Cache:
         return captured
 
     def _capture(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Callable[..., Any]:
+        cause = self.history.cause(self.calls, function, args, kwargs)
         captured = self.capture(function, args, kwargs)
-        if captured.graph is not None:
-            level = Level.REFERENCE if self.options.backend == "reference" else Level.NATIVE
-            program = Program(captured.graph, self.stats, level, list(captured.history))
-            is_silent = all(node.op is not HOST_CALL for node in captured.graph.walk())
+        program = self.program(captured)
+        record = self.history.add(self._counted.calls, cause, captured, program, function, args)
+        if program is not None:
+            is_silent = all(node.op is not HOST_CALL for node in program.graph.walk())
             call = captured.make(
                 program.entry, functools.partial(_failed, self._counted, captured.is_repeatable, is_silent)
             )
@@ -113,14 +116,20 @@ class Cache:
             assert captured.error is not None
             run: Any = functools.partial(self._refused, captured.error)
             if captured.raises:
-                run = functools.partial(self._raises, captured)
+                run = functools.partial(self._raises, captured, record)
             call = captured.make(run, None)
             if captured.raises or self.options.full_graph:
                 return call
-        self._keep(call, captured.observed, function)
+        self._keep(call, record, captured.observed, function)
         return call
 
-    def _keep(self, call: Callable[..., Any], observed: dict[str, Any], function: Any) -> None:
+    def program(self, captured: Captured) -> Program | None:
+        level = Level.REFERENCE if self.options.backend == "reference" else Level.NATIVE
+        graph = captured.graph
+        return None if graph is None else Program(graph, self.stats, level, list(captured.history))
+
+    def _keep(self, call: Any, record: Record, observed: dict[str, Any], function: Any) -> None:
+        call.record = record
         for path, value in observed.items():
             if len(seen := self.lessons.seen.setdefault(path, set())) < _MOST_SEEN:
                 seen.add(value)
@@ -133,7 +142,7 @@ class Cache:
             self._warn("cache", f"{_name(function)} {message}")
         self._observed, self.calls = observed, [*self.calls[1 - MOST_CAPTURES :], call]
 
-    def _raises(self, captured: Captured, function: Any, args: Any, kwargs: Any) -> Any:
+    def _raises(self, captured: Captured, record: Record, function: Any, args: Any, kwargs: Any) -> Any:
         """The call fails whatever its tensors hold. Eager mode gives the real error, traceback and effects."""
         self._counted.eager_calls += 1
         result = function(*args, **kwargs)
@@ -142,7 +151,8 @@ class Cache:
         if self.options.full_graph:
             raise error
         error.__cause__ = None  # its traceback holds the arguments
-        self._keep(captured.make(functools.partial(self._refused, error), None), captured.observed, function)
+        call = captured.make(functools.partial(self._refused, error), None)
+        self._keep(call, record, captured.observed, function)
         self._warn("fallback", f"{_name(function)} runs eagerly: {error.describe()}")
         return result
 
@@ -156,6 +166,10 @@ class Cache:
     @functools.cached_property
     def _callees(self) -> fallback.Callees:
         return fallback.Callees(lambda: Cache(Options(backend=self.options.backend), self))
+
+    def callee_caches(self) -> list[Cache]:
+        """Those of the functions that this one has called while it ran eagerly."""
+        return self._callees.caches if "_callees" in vars(self) else []
 
     def _warn(self, topic: str, message: str) -> None:
         if topic not in self._warned:
@@ -213,7 +227,7 @@ class _Captures(Inlined):
     @property
     def code(self) -> str:
         """The function's source after conversion."""
-        return converted_text(self._function)
+        return converted_text(self._function.__code__, self._function.__globals__)
 
     @property
     def concrete_program(self) -> ConcreteProgram:

@@ -165,6 +165,7 @@ def _twin(function: types.FunctionType, rewrite: Rewrite) -> types.FunctionType:
     """The converted function, with guards on the way to its cells and on its defaults."""
     twin = converted(function, rewrite).bind(function, sys.modules[f"{__package__}.runtime"])
     world = current().world
+    world.converted[function.__code__] = function.__globals__
     outside = (
         world.find(function) if is_made_inside(function) else world.hold(function, function.__qualname__)
     )

@@ -6,7 +6,7 @@ import contextlib
 import inspect
 import sys
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from oarlock.eager.core import placement
@@ -28,7 +28,7 @@ from .lists import UNLIKE
 from .paths import RAISE, Paths, innermost_entry, user_line
 from .tensors import Registers, TensorState, TensorTracer
 from .values import Refusal, Restart, refuse
-from .world import Lessons, World
+from .world import Basis, Lessons, World
 
 _FRAMES_PER_CALL = 12  # that converted code takes for each frame of the original
 _MODES = ("grad_enabled", "autocast")
@@ -59,6 +59,12 @@ class Capture(Builder):
         node = super().append(*args, **kwargs)
         if node.op.effect:
             self.last_effect = node
+        elif node.regions:  # it is appended after its body, and belongs to the line of its test
+            tests = node.inputs[0], *node.regions[0].results[: node.op is ins.LOOP]
+            makers = (
+                test.producer for test in tests if test.producer and test.producer.op is not ins.LITERAL
+            )
+            node.location = next(makers, node).location
         return node
 
     def check_repeatable(self, last_effect: Node | None) -> None:
@@ -112,6 +118,7 @@ class Captured:
     raises: bool = False  # the function raised whatever its tensors held
     # After a failed run, eager mode can do the call again, and would leave a trace of it.
     is_repeatable: bool = False
+    basis: Basis = field(init=False)
 
 
 Finish = Callable[[Capture, Callable[[], Any]], Captured]  # traces the call, and completes the graph
@@ -197,6 +204,7 @@ def capture_call(
                 ):  # the function is the first to use one
                     continue
                 lessons.shared_sizes |= capture.tensors.shared_sizes
+                captured.basis = capture.world.basis()
                 return captured
     finally:
         sys.setrecursionlimit(limit)

@@ -12,7 +12,7 @@ import enum
 import threading
 import types
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -57,6 +57,17 @@ class Lessons:
             raise Restart
 
 
+class Basis(NamedTuple):
+    """What a capture rests on, for `explain`. It holds no object that the guard does not hold anyway."""
+
+    guard: str  # its lines
+    constants: dict[str, Any]
+    paths: dict[str, str]  # of the guard's variables and constants
+    inputs: dict[Value, str]  # the expression for each parameter of the graph
+    varying: list[str]  # the paths of the numbers among them
+    converted: dict[types.CodeType, dict[str, Any]]  # each function that was converted, with its globals
+
+
 class Overlay(dict[Any, Any]):
     """The capture's writes to the keyed slots of an outside object. `UNDEFINED` is a deletion."""
 
@@ -96,9 +107,16 @@ class World:
         self.compares_identity = False
         self.visited: Any = None  # while a hook is being rehearsed, the objects that it uses
         self.counts: dict[int, tuple[Sym, Tensor]] = {}  # each symbolic `x.size`, which can also be called
+        self.converted: dict[types.CodeType, dict[str, Any]] = {}
+        self._paths: dict[str, str] = {}
         self._names: dict[int, str] = {}
         self._bound: dict[str, str] = {}
         self._params: dict[str, Value] = {}
+
+    def basis(self) -> Basis:
+        paths = {outside.name: outside.path for outside in self.objects.values()} | self._paths
+        inputs, varying = {value: text for text, value in self._params.items()}, list(self.sources.values())
+        return Basis("\n".join(self.lines), self.constants, paths, inputs, varying, self.converted)
 
     def constant(self, obj: Any) -> str:
         """An expression for this very object."""
@@ -165,6 +183,7 @@ class World:
     def adopt(self, value: Any, expression: str, path: str, varying: bool = False) -> Any:
         """Guards a value that has just been read from outside, and gives what the capture should work with."""
         name, kind = self.bind(expression), type(value)
+        self._paths.setdefault(name, path)
         if is_plain(value):
             return self._adopt_plain(value, name, path, varying)
         self.observed[path] = id(value) if is_fixed(value) else kind
@@ -291,6 +310,7 @@ class World:
         if isinstance(obj, type):
             if Outside not in outside.reads:
                 outside.reads[Outside] = self.constant(vars(obj))
+                self._paths[outside.reads[Outside]] = f"{obj.__name__}."
             value, name = vars(obj).get(key, UNDEFINED), outside.reads[Outside]
         else:
             value = dict.get(obj, key, UNDEFINED)

@@ -140,9 +140,9 @@ class Converted:
         return twin
 
 
-def converted_text(function: FunctionType) -> str:
+def converted_text(code: CodeType, namespace: dict[str, Any]) -> str:
     """The converted source. astor lays it out better, but does not know all of Python's syntax."""
-    tree, _, _ = _rewritten(function.__code__, function.__globals__, for_capture)
+    tree, _, _ = _rewritten(code, namespace, for_capture)
     plain = ast.unparse(tree)
     try:
         import astor

@@ -17,7 +17,7 @@ from oarlock.eager.autograd.tape import Block, Edge, Port, Storage, check_unchan
 from oarlock.eager.core.dispatch import wrap
 from oarlock.runtime.cpu import compiler
 from oarlock.runtime.ir.builder import Builder
-from oarlock.runtime.ir.graph import Node, Region, Value
+from oarlock.runtime.ir.graph import Node, Region, Value, gradient_of
 from oarlock.runtime.ir.types import TensorType
 
 from ..gradients.flow import closure
@@ -54,7 +54,7 @@ class Backward:
         region, seeds, reached, self.consumed = self._reverse(Builder(), outputs, inputs, False, strict=False)
         if variant.is_dynamic and not all(map(has_code, region.walk())):
             raise NeedsHostControl
-        self._reaches_inputs = bool(reached)  # not so once a `backward()` inside has freed the graph
+        self.reaches_inputs = bool(reached)  # not so once a `backward()` inside has freed the graph
         used = [value for free in (*seeds, *region.free()) for value in (*free.sizes(), free)]
         needed = dict.fromkeys(v for v in used if v not in seeds and not is_free_to_remake(v))
         self.remaking = Remaking(variant.graph, region, () if variant.is_dynamic else needed)
@@ -114,6 +114,7 @@ class Backward:
         )
         for node in self.remaking.nodes:
             if node.result in wanted:
+                cloner.builder.location = gradient_of(node.location)
                 cloner.builder.append(
                     node.op, cloner.values(node.inputs), cloner.fresh(node.results), node.attrs
                 )
@@ -150,7 +151,7 @@ class Backward:
         variant = self._variant
         places = [output.place for output in variant.outputs]
         may_refine = variant.is_dynamic or variant.interior.intersection(places)
-        if not (may_refine and (self._reaches_inputs or variant.leaves)):
+        if not (may_refine and (self.reaches_inputs or variant.leaves)):
             return []
         start = [variant.values[at] for at in places]
         behind = closure(start, lambda value: value.producer.uses() if value.producer else ())

@@ -89,6 +89,7 @@ class Program:
         cuts: Collection[Value] = (),
     ) -> None:
         self.graph, self.stats, self._cuts = graph, stats, set(cuts)
+        self.level = level
         self._partition = (
             None if level is Level.REFERENCE else Partition(graph, history, level is Level.NATIVE)
         )
@@ -102,6 +103,14 @@ class Program:
     def entry(self) -> Program | stretch.Stretch:
         """What has the `run` that takes the fewest steps."""
         return self._whole or self
+
+    @property
+    def body(self) -> stretch.Stretch | _Steps:
+        return self._whole or self._steps
+
+    def needs_host(self, node: Node) -> bool:
+        """Any other node that runs at host level is in a run that is not worth compiling."""
+        return self._partition is None or node in self._partition.host
 
     def runs(self, region: Region) -> list[tuple[list[Node], bool]]:
         """The region's nodes in runs, each with whether it is to be compiled."""

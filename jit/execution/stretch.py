@@ -70,6 +70,17 @@ class Stretch:
         pattern = tuple(
             [edge and firsts.setdefault(current(edge), at) for at, edge in zip(self.watched, edges)]
         )
+        variant = self.variant(pattern)
+        if variant is None:
+            return self.blocks.run(args)
+        self.run = run = variant.run
+        return run(args)
+
+    def variant(self, pattern: tuple[int | None, ...]) -> Variant | None:
+        """`pattern` has, for each of `watched` that needs a gradient, the first place of that same tensor.
+
+        None means that `blocks` runs instead.
+        """
         variant = self._variants.get(pattern)
         if variant is None:
             try:
@@ -77,9 +88,7 @@ class Stretch:
                     variant = self._variants[pattern] = self._variants.get(pattern) or Variant(self, pattern)
             except NeedsHostControl:
                 self.keep_control_on_host()
-                return self.blocks.run(args)
-        self.run = run = variant.run
-        return run(args)
+        return variant
 
     def keep_control_on_host(self) -> None:
         self.host_control, self.run = True, self._run_any

@@ -1,0 +1,45 @@
+"""`jit.explain`."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from oarlock.eager.core.mode import state
+
+from ..saving.files import PathLike, file_name, replacing
+from .findings import Findings, find
+from .page import as_frame, as_page
+from .text import as_text
+
+
+class Explanation:
+    """What a call would do. `str()` gives it as text, and a notebook shows its page."""
+
+    def __init__(self, findings: Findings) -> None:
+        self._findings = findings
+
+    def __repr__(self) -> str:
+        return as_text(self._findings)
+
+    def html(self) -> str:
+        """One page, with a drawing of the graph, that needs no script and no other file."""
+        return as_page(self._findings)
+
+    def save(self, path: PathLike) -> None:
+        """Writes the page."""
+        with replacing(file_name(path, "Explanation.save")) as (stream,):
+            stream.write(self.html().encode())
+
+    def _repr_html_(self) -> str:
+        return as_frame(self._findings)
+
+
+def explain(function: Any, /, *args: Any, **kwargs: Any) -> Explanation:
+    """Says what `function(*args, **kwargs)` would do under `to_static`, and why its past captures happened.
+
+    It takes a function, a method or a Layer, decorated or not. The call is captured and compiled but not made,
+    so none of its side effects happens, and the function's `stats` and captures stay as they are.
+    """
+    if state.tracer is not None:
+        raise RuntimeError("explain cannot be called inside a captured function or a static program")
+    return Explanation(find(function, args, kwargs))

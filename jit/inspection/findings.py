@@ -1,0 +1,276 @@
+"""Finds out what a call would do, without making it. The text and the page both say what is found here."""
+
+from __future__ import annotations
+
+import copy
+import inspect
+import itertools
+import textwrap
+import types
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple
+
+from oarlock.eager import Tensor
+from oarlock.eager.autograd.tape import current
+from oarlock.eager.core.origin import is_library
+from oarlock.eager.layers import Layer
+from oarlock.runtime.cpu import compiler
+from oarlock.runtime.ir.graph import Location, Node
+from oarlock.runtime.ir.types import TensorType
+
+from ..capture.world import Lessons
+from ..convert.conversion import converted_text
+from ..convert.expressions import Unconvertible
+from ..convert.source import NoSource, is_nested
+from ..execution.program import Program
+from ..execution.stats import Stats
+from ..marks import Inlined
+from ..options import switches
+from ..saving.translated import TranslatedLayer
+from ..static_function import Cache, parameter_names, to_static
+from .guards import Guard, Guards, Topic
+from .history import Event, Record, record_of, records, title_of
+from .kernels import Kernel
+from .listing import Line, Names, graph_listing, is_constant, listing, region_titles, where
+from .outline import Hosted, Native, Outliner, Step, all_steps
+from .wording import counted, shown
+
+
+class Past(NamedTuple):
+    """The captures of a function. At a `depth` above 0, the one before it with less called it while running eagerly."""
+
+    title: str
+    depth: int
+    events: list[Event]
+    forgotten: int
+
+
+class Source(NamedTuple):
+    name: str
+    location: Location
+    written: list[str]
+    converted: str
+
+
+class HostLine(NamedTuple):
+    """The host-level nodes that one line has for one reason."""
+
+    location: Location | None
+    reason: str
+    ops: list[str]
+
+
+@dataclass
+class Findings:
+    title: str
+    arguments: list[tuple[str, str]]
+    verdict: str
+    this: Event
+    stats: Stats
+    notes: list[str]
+    pasts: list[Past]
+    guards: dict[Topic, list[Guard]]
+    sources: list[Source]
+    library: list[str]  # oarlock's own functions that were converted
+    names: Names = field(default_factory=lambda: Names({}))
+    program: Program | None = None
+    steps: list[Step] = field(default_factory=list)
+    before: list[Line] = field(default_factory=list)
+    after: list[Line] = field(default_factory=list)
+
+    @property
+    def passes(self) -> list[Sequence[Step]]:
+        """The call's own steps, then those of each backward pass."""
+        natives = [step for step in all_steps(self.steps) if isinstance(step, Native)]
+        return [self.steps, *(native.backward for native in natives if native.backward)]
+
+    @property
+    def natives(self) -> list[Native]:
+        return [step for steps in self.passes for step in all_steps(steps) if isinstance(step, Native)]
+
+    @property
+    def kernels(self) -> list[Kernel]:
+        return [kernel for native in self.natives for kernel in native.kernels]
+
+    @property
+    def host_lines(self) -> list[HostLine]:
+        lines: dict[Any, HostLine] = {}
+        for step in all_steps([step for steps in self.passes for step in steps]):
+            if isinstance(step, Hosted) and not is_constant(step.node):
+                key = step.node.location, step.reason
+                lines.setdefault(key, HostLine(*key, [])).ops.append(self.names.call(step.node)[0])
+        return list(lines.values())
+
+    @property
+    def figures(self) -> list[tuple[int, str]]:
+        """Of the call itself, without its backward passes."""
+        if self.program is None:
+            return []
+        steps = list(all_steps(self.steps))
+        natives = [step for step in steps if isinstance(step, Native)]
+        hosted = [step.node for step in steps if isinstance(step, Hosted)]
+        count = lambda nodes: sum(not is_constant(node) for node in nodes)
+        return [
+            (count(self.program.graph.walk()), "captured node"),
+            (count(hosted) + sum(count(native.graph.walk()) for native in natives), "optimised node"),
+            (sum(len(native.kernels) for native in natives), "kernel"),
+            (len(natives), "native stretch"),
+            (count(hosted), "host-level node"),
+            (sum(map(len, self.guards.values())), "guard"),
+        ]
+
+
+class _Scratch(Cache):
+    """Captures as `cache` would, but learns nothing for it, and turns warnings into notes."""
+
+    def __init__(self, cache: Cache, notes: list[str]) -> None:
+        super().__init__(cache.options)
+        self.lessons, self._notes = (
+            Lessons(**{k: copy.copy(v) for k, v in vars(cache.lessons).items()}),
+            notes,
+        )
+
+    def _warn(self, topic: str, message: str) -> None:
+        self._notes.append(f"{message}.")
+
+
+def _as_captured(target: Any, notes: list[str]) -> Any:
+    """`target` under `to_static`. It is not changed, and a plain one has no captures."""
+    if isinstance(target, TranslatedLayer) or isinstance(getattr(target, "__self__", None), TranslatedLayer):
+        notes.append(
+            "This is a loaded model, shown as `to_static` would capture it. Called by itself it runs the same "
+            "graph, and checks only its inputs and weights."
+        )
+    if isinstance(target, Layer):
+        if target._forward_pre_hooks or target._forward_post_hooks:
+            notes.append("The layer's own hooks run eagerly around `forward`, and are not shown.")
+        target = target.forward
+    if not callable(target) or isinstance(target, type):
+        raise TypeError(f"explain takes a function, a method or a Layer, not {shown(target)}")
+    return target if isinstance(target, Inlined) else to_static(target)
+
+
+def _record_for(
+    cache: Cache, function: Any, args: Any, kwargs: Any, notes: list[str]
+) -> tuple[Record, dict[str, Any], bool]:
+    """The capture that the call would use, its guard's variables, and whether the function has it already."""
+    for record in records(cache.calls):
+        trial = Guards(record.basis).trial(function, args, kwargs)
+        if trial.failure is None:
+            return record, trial.scope, True
+    cause = cache.history.cause(cache.calls, function, args, kwargs)
+    scratch = _Scratch(cache, notes)
+    captured = scratch.capture(function, args, kwargs)
+    record = record_of(Event(cache.history.count + 1, 0, None, cause), captured, scratch.program(captured))
+    trial = Guards(record.basis).trial(function, args, kwargs)
+    if trial.failure is not None:
+        refusal = f"what the function reads changed while it was being captured: {trial.failure}"
+        record = Record(record.event._replace(refusal=refusal), record.basis, None)
+    return record, trial.scope, False
+
+
+def _verdict(cache: Cache, event: Event, is_kept: bool) -> str:
+    if event.refusal is not None:
+        outcome = "raise an error" if cache.options.full_graph else "run eagerly"
+        return f"This call would {outcome}, because it cannot be captured."
+    if is_kept:
+        return f"This call would run the graph of capture {event.number}, whose guards hold."
+    return f"This call would make capture {event.number}, and run its graph."
+
+
+def _pasts(cache: Cache, depth: int = 0) -> Iterator[Past]:
+    history = cache.history
+    if events := list(history.events):
+        yield Past(history.title, depth, events, events[0].number - 1)
+    for callee in cache.callee_caches():
+        yield from _pasts(callee, depth + 1)
+
+
+def _source(code: types.CodeType, namespace: dict[str, Any]) -> Source | None:
+    try:
+        written, first = inspect.getsourcelines(code)
+        location = Location(code.co_filename, first, code.co_name)
+        lines = textwrap.dedent("".join(written)).splitlines()
+        return Source(code.co_qualname, location, lines, converted_text(code, namespace))
+    except (OSError, NoSource, Unconvertible):  # the file has gone or changed since the capture
+        return None
+
+
+def _sources(record: Record, notes: list[str]) -> tuple[list[Source], list[str]]:
+    """A function that is defined inside another is shown with that one."""
+    sources, library = [], []
+    for code, namespace in record.basis.converted.items():
+        if is_library(namespace.get("__name__")):
+            library.append(code.co_qualname)
+        elif not is_nested(code):
+            if source := _source(code, namespace):
+                sources.append(source)
+            else:
+                notes.append(f"The source of `{code.co_qualname}` has changed or gone since it was captured.")
+    return sources, list(dict.fromkeys(library))
+
+
+def _step_lines(steps: Sequence[Step], names: Names, depth: int = 0) -> Iterator[Line]:
+    for step in steps:
+        if isinstance(step, Native):
+            labels = {node: kernel.label for kernel in step.kernels for node in kernel.nodes}
+            yield Line(depth, f"{step.title}:", counted(len(step.kernels), "kernel"))
+            yield from listing(step.graph, names, labels, depth + 1)
+        elif not is_constant(step.node):
+            yield Line(depth, names.statement(step.node), f"host {where(step.node)}".strip())
+            yield from _region_lines(step.node, step.regions, names, depth + 1)
+
+
+def _region_lines(node: Node, regions: list[list[Step]], names: Names, depth: int) -> Iterator[Line]:
+    for region, steps, title in zip(node.regions, regions, region_titles(node)):
+        yield Line(depth, names.heading(title, region))
+        yield from _step_lines(steps, names, depth + 1)
+        yield Line(depth + 1, names.results(region))
+
+
+def _add_graphs(findings: Findings, program: Program, guards: Guards, scope: dict[str, Any]) -> None:
+    graph, expressions = program.graph, guards.basis.inputs
+    given = {value: guards.input_name(expressions[value]) for value in graph.params}
+    tensors: dict[Any, Tensor] = {
+        value: eval(expressions[value], scope) for value in graph.params if type(value.type) is TensorType
+    }
+    edges = {value: current(edge) for value, x in tensors.items() if (edge := x._current_edge()) is not None}
+    findings.program, findings.names = program, Names(given)
+    findings.steps = Outliner(findings.names).outline(program, edges)
+    findings.before = graph_listing(graph, Names(given), {})
+    findings.after = [line for steps in findings.passes for line in _step_lines(steps, findings.names)]
+
+
+def find(target: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Findings:
+    notes: list[str] = []
+    captures = _as_captured(target, notes)
+    cache, function, bound = captures._cache, captures._function, captures._bound
+    args = (*bound, *args)
+    if cache.is_rolled_back or not switches.enabled:
+        switch = "rollback()" if cache.is_rolled_back else "enable_to_static(False)"
+        notes.append(f"Calls run eagerly since `{switch}`. All else here is what would happen without that.")
+    with compiler.at_work():
+        record, scope, is_kept = _record_for(cache, function, args, kwargs, notes)
+        guards = Guards(record.basis)
+        demands = list(dict.fromkeys(guard._replace(probe=None) for guard in guards))
+        names = itertools.chain(parameter_names(function), itertools.repeat(""))
+        arguments = [*zip(names, args), *kwargs.items()][len(bound) :]
+        findings = Findings(
+            title_of(function, args),
+            [(name, shown(value).removeprefix("a Tensor of ")) for name, value in arguments],
+            _verdict(cache, record.event, is_kept),
+            record.event,
+            replace(cache.stats),
+            notes,
+            list(_pasts(cache)),
+            {topic: [guard for guard in demands if guard.topic is topic] for topic in Topic},
+            *_sources(record, notes),
+        )
+        if record.program is not None:
+            _add_graphs(findings, record.program, guards, scope)
+        elif not cache.options.full_graph and not cache.callee_caches():
+            notes.append(
+                "The functions that it calls are captured one by one, and are listed here once it has run."
+            )
+    return findings

@@ -1,0 +1,111 @@
+"""Tells, from a compiled graph's launches, which nodes each kernel computes."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from oarlock.runtime.fusion.plan import Launch
+from oarlock.runtime.ir.graph import GradientLocation, Location, Node, Region
+from oarlock.runtime.ops.op import Op
+
+_UNKNOWN_SIZE = 64  # stands for a symbolic size in an estimate
+_MOST_NAMED = 6
+
+
+@dataclass(eq=False)
+class Kernel:
+    """Nodes that are computed together. Besides their own launch, there may be some that copy or pack operands."""
+
+    nodes: Sequence[Node]
+    launches: list[Launch] = field(default_factory=list)
+    number: int = 0
+    band: list[Kernel] = field(default_factory=list)  # those that it takes turns with, tile by tile
+
+    @property
+    def label(self) -> str:
+        return f"k{self.number}"
+
+    @property
+    def routines(self) -> str:
+        return ", ".join(dict.fromkeys(map(routine, self.launches)))
+
+
+def routine(launch: Launch) -> str:
+    """The name of the code generator that a launch comes from."""
+    return getattr(launch.generator, "__name__", "cublas").strip("_")
+
+
+def nodes_of(launch: Launch) -> tuple[Node, ...]:
+    """A plain loop over a group that begins with a product has left the product to a launch of its own."""
+    is_loop = getattr(launch.generator, "__module__", "").endswith(".loops")
+    rest = tuple(node for node in launch.origin if not getattr(node.op, "leads_loop", None))
+    return rest if is_loop and rest else tuple(launch.origin)
+
+
+def title(nodes: Sequence[Node]) -> str:
+    """Such as `matmul+add+tanh`."""
+    working = [node for node in nodes if isinstance(node.op, Op) and not node.op.view]
+    if not working:
+        return f"copy for {nodes[0].op.name}" if nodes else "other copies and fills"
+    names = [node.op.name for node in working]
+    if len(names) <= _MOST_NAMED:
+        return "+".join(names)
+    return "+".join([*list(dict.fromkeys(names))[: _MOST_NAMED - 2], "…"]) + f" ({len(names)} ops)"
+
+
+def lines_of(nodes: Iterable[Node]) -> list[Location]:
+    return list(dict.fromkeys(node.location for node in nodes if node.location is not None))
+
+
+def is_backward(node: Node) -> bool:
+    return type(node.location) is GradientLocation
+
+
+def _cost(node: Node) -> float:
+    """Roughly, the instructions for one element of the result."""
+    op = node.op
+    if not isinstance(op, Op) or op.view:
+        return 0
+    if op.emit or not op.leads_loop:
+        return op.cost
+    terms = node.inputs[0].type.shape[-1]  # of each of a product's sums
+    return terms if type(terms) is int else _UNKNOWN_SIZE
+
+
+def shares(nodes: Sequence[Node]) -> list[float]:
+    """An estimate of each node's part in the time of their kernel. They add up to 1."""
+    costs = [_cost(node) for node in nodes]
+    total = sum(costs)
+    return [cost / total if total else 1 / len(nodes) for cost in costs]
+
+
+def launches_of(executable: Any) -> Sequence[Launch]:
+    """On the processor or on a GPU."""
+    return getattr(executable, "kernels", executable).launches
+
+
+def kernels_of(graph: Region, launches: Sequence[Launch], numbers: itertools.count[int]) -> list[Kernel]:
+    """In the order of the graph. No node is in two; one that is in none needs no pass over memory."""
+    owners: dict[Node, Kernel] = {}
+    kernels: dict[Launch, Kernel] = {}
+    for launch in sorted(launches, key=lambda launch: -len(nodes_of(launch))):
+        if nodes := nodes_of(launch):
+            kernel = kernels[launch] = owners.get(nodes[-1]) or Kernel([n for n in nodes if n not in owners])
+            owners.update(dict.fromkeys(kernel.nodes, kernel))
+    order = {node: at for at, node in enumerate(graph.walk())}
+    for launch in launches:
+        if launch in kernels:
+            kernels[launch].launches.append(launch)
+        band = list(dict.fromkeys(kernels[part] for part in launch.parts if part in kernels))
+        for kernel in band:
+            kernel.band = band
+    found = list(dict.fromkeys(kernels.values()))
+    for kernel in found:
+        kernel.nodes = sorted(kernel.nodes, key=order.__getitem__)
+    found.sort(key=lambda kernel: order[kernel.nodes[-1]])
+    for kernel, number in zip(found, numbers):
+        kernel.number = number
+    return found

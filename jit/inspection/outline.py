@@ -1,0 +1,202 @@
+"""A program as it would run: native stretches with their kernels, and host-level nodes with their reasons.
+
+It compiles what a call would compile, and runs none of it.
+"""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from importlib import import_module
+from typing import Any
+
+from oarlock.runtime.cpu import compiler
+from oarlock.runtime.ir import instructions as ins
+from oarlock.runtime.ir.graph import Node, Region, Value
+from oarlock.runtime.ir.types import OBJECT, ListType, TensorType
+from oarlock.runtime.ops.op import Op
+
+from ..execution.partition import uses_gpu
+from ..execution.program import Level, Program
+from ..execution.stretch import Stretch, Variant
+from ..gradients.flow import Flow, is_differentiable
+from .kernels import Kernel, kernels_of, launches_of
+from .listing import Names
+
+
+@dataclass(eq=False)
+class Native:
+    """One call into machine code. `graph` is the optimised one; it also gives what `backward` needs kept."""
+
+    title: str
+    graph: Region
+    kernels: list[Kernel]
+    workspace_bytes: int | None
+    backward: list[Step] = field(default_factory=list)
+
+
+@dataclass(eq=False)
+class Hosted:
+    """A node that Python runs. `regions` are the steps of its regions."""
+
+    node: Node
+    reason: str
+    regions: list[list[Step]]
+
+
+Step = Native | Hosted
+
+
+def all_steps(steps: Sequence[Step]) -> Iterator[Step]:
+    """Those inside host-level regions too, but not backward passes."""
+    for step in steps:
+        yield step
+        for region in step.regions if isinstance(step, Hosted) else ():
+            yield from all_steps(region)
+
+
+def _op_reason(node: Node, on_gpu: bool) -> str:
+    kinds = [value.type for value in (*node.inputs, node.result)]
+    if node.op.effect:
+        return "it is seen outside the process, so it runs exactly once and in its place"
+    if on_gpu and node.op.name == "transfer":
+        return "it copies between devices"
+    if on_gpu and import_module("oarlock.runtime.cuda.backend").visits_host(node):
+        return "it has no GPU kernel: its operands are copied to the CPU, and its result back"
+    if on_gpu:
+        is_on_gpu = node.result.type.device.is_gpu_place()
+        return "it runs as a call of CuPy" if is_on_gpu else "it works on the CPU, in a graph that uses a GPU"
+    if len(node.results) > 1:
+        return "the size of its result depends on the data"
+    if dtype := next((kind.dtype for kind in kinds if not kind.dtype.is_native), None):
+        return f"there is no machine code for {dtype.label}"
+    return "it has only a NumPy kernel"
+
+
+def _reason(node: Node, program: Program, on_gpu: bool) -> str:
+    kinds = [value.type for value in (*node.inputs, *node.results)]
+    if program.level is Level.REFERENCE:
+        return 'backend="reference" runs every node by itself'
+    if node.op is ins.HOST_CALL:
+        return f"{node.attrs['function'].__doc__} needs Python"
+    if not program.needs_host(node):
+        return "it is too little work between host-level steps to be worth a native call"
+    if isinstance(node.op, Op):
+        return _op_reason(node, on_gpu)
+    if program.level is Level.BLOCKS and (node.regions or node.op is ins.GRAD):
+        return "a gradient through this code needs the tape: one of a higher order, or with a host-level op"
+    if node.op is ins.GRAD:
+        if node.attrs.get("on_host"):
+            return "the gradient may call a hook or a PyLayer, so it runs on the tape"
+        return "the gradient's path is not within one native stretch, so it runs on the tape"
+    if on_gpu:
+        return "on a GPU, Python steers branches, loops and lists, and waits for each value that it tests"
+    if any(program.needs_host(part) for region in node.regions for part in region.nodes):
+        return "it holds a step that runs at host level"
+    if any(type(kind) is ListType for kind in kinds):
+        return "its list is also used at host level"
+    if dtype := next((k.dtype for k in kinds if type(k) is TensorType and not k.dtype.is_native), None):
+        return f"there is no machine code for {dtype.label}"
+    return "it handles a Python object" if OBJECT in kinds else "it uses a list from host level"
+
+
+def _on_tape(graph: Region, given: Mapping[Value, Any]) -> dict[Value, Any]:
+    """`given`, and each value that may need a gradient because they do."""
+    flow = Flow(graph.nodes)
+    makers = [n for n in graph.walk() if n.op is ins.LEAF or (n.op is ins.GRAD and n.attrs["create_graph"])]
+    leaves = [value for node in makers for value in node.results if is_differentiable(value)]
+    return {value: value for value in flow.descendants([*given, *leaves], flow.inside)} | dict(given)
+
+
+class Outliner:
+    """Gives the values of the compiled graphs the `names` that they have in the program."""
+
+    def __init__(self, names: Names) -> None:
+        self.names = names
+        self._stretches, self._kernels = itertools.count(1), itertools.count(1)
+        self._pending: list[tuple[Native, Variant]] = []
+
+    def outline(self, program: Program, edges: Mapping[Value, Any]) -> list[Step]:
+        """`edges` has the place on the tape of each parameter that needs a gradient."""
+        steps = self._program(program, edges, None)
+        pending, self._pending = self._pending, []
+        for native, variant in pending:
+            native.backward = self._backward(native, variant)
+        return steps
+
+    def _program(self, program: Program, edges: Mapping[Value, Any], title: str | None) -> list[Step]:
+        graph, body = program.graph, program.body
+        if isinstance(body, Stretch):
+            return self._stretch(body, graph.params, graph.results, edges, title)
+        tracked, on_gpu = _on_tape(graph, edges), uses_gpu(graph)
+
+        def steps_of(host: Any) -> list[Step]:
+            steps: list[Step] = []
+            for step, _ in host.steps:
+                if type(step) is tuple:
+                    steps += self._stretch(*step, tracked, title)  # type: ignore[call-arg]
+                else:
+                    inner = [steps_of(host.inner[region]) for region in step.regions]
+                    steps.append(Hosted(step, _reason(step, program, on_gpu), inner))
+            return steps
+
+        return steps_of(body)
+
+    def _stretch(
+        self,
+        stretch: Stretch,
+        inputs: Sequence[Value],
+        outputs: Sequence[Value],
+        edges: Mapping[Value, Any],
+        title: str | None,
+    ) -> list[Step]:
+        firsts: dict[Any, int] = {}
+        pattern = tuple(
+            firsts.setdefault(edges[inputs[at]], at) if inputs[at] in edges else None
+            for at in stretch.watched
+        )
+        variant = None if stretch.host_control else stretch.variant(pattern)
+        if variant is None:
+            self._join(stretch.graph.params, inputs, stretch.graph.results, outputs)
+            given = {own: edges[value] for own, value in zip(stretch.graph.params, inputs) if value in edges}
+            return self._program(stretch.blocks, given, title)
+        graph = variant.executable.graph
+        values = [*graph.params, *graph.results]
+        self._join(graph.params, inputs, [values[at] for at in variant.results], outputs)
+        kernels = kernels_of(graph, launches_of(variant.executable), self._kernels)
+        workspace = getattr(variant.executable, "workspace_bytes", None)
+        native = Native(title or f"Stretch {next(self._stretches)}", graph, kernels, workspace)
+        if variant.backward is not None:
+            self._pending.append((native, variant))
+        return [native]
+
+    def _join(
+        self,
+        params: Sequence[Value],
+        inputs: Sequence[Value],
+        results: Sequence[Value],
+        outputs: Sequence[Value],
+    ) -> None:
+        for own, outer in zip(params, inputs):
+            self.names.alias(own, outer)
+        for own, outer in zip(results, outputs):
+            self.names.alias(outer, own)
+
+    def _backward(self, native: Native, variant: Variant) -> list[Step]:
+        """The pass that takes a gradient for every result, and gives one for every input."""
+        assert variant.backward is not None
+        owners = {output.owner for output in variant.outputs}
+        seeded = tuple(sorted(at for at in owners if at >= len(variant.graph.params)))
+        if not (seeded and variant.inputs and variant.backward.reaches_inputs):
+            return []
+        with compiler.at_work():
+            backward = variant.backward.prepared(seeded, tuple(variant.inputs), False)
+        values, graph = [*native.graph.params, *native.graph.results], backward.run.graph
+        for param, at in zip(graph.params, seeded):
+            self.names.gradient(param, values[at])
+        for param, at in zip(graph.params[len(seeded) :], backward.residuals):
+            self.names.alias(param, values[at])
+        return self._stretch(
+            backward.run, graph.params, graph.results, {}, f"Backward of {native.title.lower()}"
+        )
