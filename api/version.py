@@ -1,5 +1,7 @@
 """The release of Paddle whose API oarlock has. oarlock's own version is `oarlock.__version__`."""
 
+from oarlock.runtime.cuda import machine
+
 __all__ = ["cuda", "cudnn", "full_version", "major", "minor", "patch", "rc"]
 
 full_version = "3.3.1"
@@ -9,7 +11,7 @@ rc = "0"
 
 def cuda() -> str:
     """The version of CUDA in use. As in Paddle, it is the string "False" if there is none."""
-    return "False"
+    return machine.cuda_version() or "False"
 
 
 def cudnn() -> str:

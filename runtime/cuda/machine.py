@@ -69,6 +69,14 @@ def device_count() -> int:
         return 0
 
 
+def cuda_version() -> str | None:
+    """That of CuPy's runtime, such as "12.9", if there is a GPU."""
+    if not device_count():
+        return None
+    major, rest = divmod(require(0).cuda.runtime.runtimeGetVersion(), 1000)
+    return f"{major}.{rest // 10}"
+
+
 def require(index: int) -> Any:
     """CuPy, if it has a GPU of this number."""
     cupy, count = _cupy_and_count()

@@ -1,6 +1,12 @@
+import sys
+
 import pytest
 
 from .stages import emulated_gpu, real_gpu
+
+collect_ignore_glob = (
+    [] if sys.platform == "linux" else ["test_*.py"]
+)  # the emulation and its packages are for Linux
 
 
 @pytest.fixture

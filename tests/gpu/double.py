@@ -273,6 +273,9 @@ class _Runtime:
     def getDeviceCount(self):
         return card.devices
 
+    def runtimeGetVersion(self):
+        return 12090
+
     def getDevice(self):
         return card.device
 

@@ -56,6 +56,7 @@ def test_asking_for_a_gpu_says_what_is_missing(import_module, message, card, mon
     for ask in (paddle.set_device, paddle.ones([1]).to, nn.Linear(1, 1).to, lambda _: paddle.CUDAPlace(0)):
         with pytest.raises(ValueError, match=message):
             ask("gpu")
+    assert paddle.version.cuda() == "False"
     assert paddle.get_device() == "cpu" and places(paddle.ones([1])) == ["cpu"]
 
 
@@ -67,6 +68,8 @@ def test_a_missing_library_is_named(card, monkeypatch):
 
 
 def test_a_process_uses_one_gpu_of_any_number(card):
+    assert (paddle.is_compiled_with_cuda(), paddle.device.cuda.device_count()) == (True, 2)
+    assert paddle.version.cuda() == "12.9" and not paddle.is_compiled_with_rocm()
     with pytest.raises(ValueError, match="no gpu:2: CUDA sees 2 GPUs"):
         paddle.set_device("gpu:2")
     assert paddle.set_device("gpu:1") == paddle.CUDAPlace(1) != paddle.CUDAPlace(0)
