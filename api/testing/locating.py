@@ -63,7 +63,7 @@ class Watch:
         self._lines[result._edge] = location
         if name not in _BOOKKEEPING:
             self.steps.append(
-                Step(title, location, (name, result._data.shape, hash(bits(result._data).tobytes())))
+                Step(title, location, (name, result._data.shape, hash(bits(result._array(name)).tobytes())))
             )
 
     def _origin(self, frame: FrameType, title: str) -> tuple[str, Location | None]:
