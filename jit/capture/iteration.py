@@ -19,6 +19,7 @@ from .world import World
 
 _UNROLLED_WITH_EXITS = 8  # further turns of a range that a tensor may end, up to which it is unrolled
 _UNROLLED = 256  # turns of any other loop, after which it becomes a loop of the graph if it can
+_LARGE, _UNROLLED_IF_LARGE = 40_000, 16  # the same, for a loop that would unroll into more ops than that
 MOST_NODES = 200_000
 
 
@@ -226,7 +227,8 @@ def should_roll(turns: int, nodes: int, depth: int, left: int) -> bool:
         refuse(f"this loop unrolls into more than {MOST_NODES} ops, and cannot become a loop of the graph")
     if len(capture.paths.open) > depth:
         return left > _UNROLLED_WITH_EXITS
-    return capture.size > nodes and turns + left > _UNROLLED
+    expected = (capture.size - nodes) * (turns + left) // turns
+    return expected > 0 and turns + left > (_UNROLLED_IF_LARGE if expected > _LARGE else _UNROLLED)
 
 
 def drive(value: Any, use: Callable[[Any], Any]) -> None:

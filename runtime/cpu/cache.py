@@ -12,6 +12,7 @@ import os
 import re
 import stat
 import tempfile
+import time
 from pathlib import Path
 
 MAGIC = b"oarlock-object-1"
@@ -54,7 +55,7 @@ def load(key: str) -> bytes | None:
     if stored != _entry(key, code):
         return None
     with contextlib.suppress(OSError):
-        os.utime(path)
+        os.utime(path, ns=(time.time_ns(),) * 2)
     return code
 
 

@@ -10,6 +10,7 @@ import hashlib
 import itertools
 import os
 import threading
+import weakref
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
@@ -36,6 +37,8 @@ def at_work() -> Iterator[None]:
 
 
 _library_numbers = itertools.count()  # LLJIT must never see a library name twice
+_LIBRARIES_PER_LINKER = 128
+_dropped: list[list[Any]] = []
 
 
 @functools.cache
@@ -48,14 +51,13 @@ def _machine(target: Target, level: int) -> Any:
     return family.create_target_machine(target.cpu, target.features, level, "pic", "small")
 
 
-@functools.cache
-def _linker() -> Any:
+@functools.lru_cache(maxsize=1)
+def _linker(generation: int) -> Any:
+    """A linker keeps some memory for each library that it has ever had, so each serves only a few."""
     import llvmlite.binding as llvm
 
     _machine(host(), 0)
-    linker = llvm.create_lljit_compiler(use_jit_link=True)
-    immortal(linker)
-    return linker
+    return llvm.create_lljit_compiler(use_jit_link=True)
 
 
 def immortal(item: object) -> None:
@@ -66,16 +68,43 @@ def immortal(item: object) -> None:
 def object_code(source: str, level: int, target: Target) -> bytes:
     import llvmlite.binding as llvm
 
-    with lock:
+    with lock, llvm.create_context() as context, llvm.parse_assembly(source, context) as module:
         machine = _machine(target, level)
-        with llvm.parse_assembly(source, llvm.create_context()) as module:
-            module.triple, module.data_layout = target.triple, str(machine.target_data)
-            module.verify()
-            return machine.emit_object(module)
+        with machine.target_data as layout:
+            module.triple, module.data_layout = target.triple, str(layout)
+        module.verify()
+        return machine.emit_object(module)
 
 
-def load(source: str, exports: Iterable[str], imports: Mapping[str, int], level: int = 2) -> Any:
-    """Compiles and links `source`. The result maps each export to its address, and owns the machine code."""
+class Library:
+    """Maps each export to its address. The machine code is unloaded when this object goes."""
+
+    def __init__(self, code: Any) -> None:
+        with lock:
+            number = next(_library_numbers)
+            linker = _linker(number // _LIBRARIES_PER_LINKER)
+            self._tracker = weakref.proxy(tracker := code.link(linker, f"oarlock{number}"))
+        weakref.finalize(self, _unload, [linker, tracker]).atexit = False
+
+    def __getitem__(self, name: str) -> int:
+        return self._tracker[name]
+
+
+def _unload(owners: list[Any]) -> None:
+    """The garbage collector may call this on any thread, at any time. If LLVM is busy, the next call does the work."""
+    _dropped.append(owners)
+    if lock.acquire(blocking=False):
+        try:
+            while _dropped:
+                owners = _dropped.pop()
+                owners.pop().close()  # the code first, while its linker is still there
+                owners.clear()
+        finally:
+            lock.release()
+
+
+def load(source: str, exports: Iterable[str], imports: Mapping[str, int], level: int = 2) -> Library:
+    """Compiles and links `source`."""
     import llvmlite.binding as llvm
 
     key = hashlib.sha256(f"{llvm.llvm_version_info}{host()}{level}{source}".encode()).hexdigest()
@@ -88,5 +117,4 @@ def load(source: str, exports: Iterable[str], imports: Mapping[str, int], level:
         library.export_symbol(name)
     for name, address in imports.items():
         library.import_symbol(name, address)
-    with lock:
-        return library.link(_linker(), f"oarlock{next(_library_numbers)}")
+    return Library(library)

@@ -52,6 +52,7 @@ def _prepare(
         View(Buffer(t.size, t.dtype), t.shape, tuple(stride // t.dtype.itemsize for stride in array.strides))
         for t, array in zip(types, arrays)
     ]
+    launch = support().launch
     plan = Plan(Processor(host()), exact_sizes=False)
     out = plan.empty(result.shape, result.dtype)
     op.plan(plan, out, *views, **attrs)
@@ -74,7 +75,7 @@ def _prepare(
                 [slots[v.buffer] for v in step.views],
             )
         )
-    launch, make = support().launch, makers[0]
+    make = makers[0]
 
     def run_one(*arrays: np.ndarray) -> np.ndarray:
         out = make()

@@ -141,6 +141,10 @@ class LoopWriter:
             self._fill_rooms(node.result)
             if not fuser.puts_off(node) and fuser.uses[node.result] and node.result not in scheduler.views:
                 self._store(node.result)
+        if not (fused.stores or reductions):  # eager mode raises even where a result goes unused
+            for node in self.group.nodes:
+                if node.op.fault:
+                    self._store(node.result)
         if not reductions or fused.can_reduce(fused.axes):
             return self._launch()
         fused.reductions = []

@@ -52,7 +52,7 @@ def test_threads_and_vector_width_change_no_bit(run):
 def test_the_thread_count_follows_the_environment(monkeypatch, ours, omp, expected):
     monkeypatch.setenv("OARLOCK_NUM_THREADS", ours)
     monkeypatch.setenv("OMP_NUM_THREADS", omp)
-    monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(7), raising=False)
+    monkeypatch.setattr(os, "sched_getaffinity", lambda _: set(range(7)), raising=False)
     assert support.thread_count() == (expected or 7)
 
 

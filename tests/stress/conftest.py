@@ -1,4 +1,6 @@
+import contextlib
 import os
+import signal
 import subprocess
 import sys
 import textwrap
@@ -16,13 +18,14 @@ def start(tmp_path):
         script.write_text(
             "import os, signal, sys, threading, time\nimport oarlock\n" + textwrap.dedent(source)
         )
-        pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+        pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True, "process_group": 0}
         children.append(subprocess.Popen([sys.executable, script], env=os.environ | variables, **pipes))
         return children[-1]
 
     yield start
     for child in children:
-        child.kill()
+        with contextlib.suppress(ProcessLookupError):
+            os.killpg(child.pid, signal.SIGKILL)
         child.communicate()
 
 
@@ -32,7 +35,7 @@ def run(start):
 
     def run(source, **variables):
         child = start(source, **variables)
-        out, errors = child.communicate(timeout=120)
+        out, errors = child.communicate(timeout=90)
         assert (child.returncode, errors) == (0, "")
         return out.strip()
 

@@ -60,7 +60,7 @@ def test_eight_threads_call_and_capture_one_function(restless):
 
 
 def test_eager_code_runs_on_while_another_thread_captures():
-    layer, x = oarlock.nn.Linear(3, 3), oarlock.ones([2, 3])
+    layer, x, count = oarlock.nn.Linear(3, 3), oarlock.ones([2, 3]), oarlock.zeros([])
     inside, done = threading.Event(), threading.Event()
 
     @oarlock.jit.not_to_static
@@ -70,7 +70,7 @@ def test_eager_code_runs_on_while_another_thread_captures():
 
     @oarlock.jit.to_static(full_graph=True)
     def function(x):
-        layer.seen = True
+        count.add_(oarlock.ones([]))
         with oarlock.no_grad():
             y = layer(x)
             pause()
@@ -82,16 +82,16 @@ def test_eager_code_runs_on_while_another_thread_captures():
         assert inside.wait(60)
         meanwhile = layer(x)
         meanwhile.astype("float64").erf().cumprod(1).sum().backward()  # with kernels to compile
-        untouched = not hasattr(layer, "seen")
+        count_meanwhile = float(count)
         done.set()
         assert_same_bits(captured.result().numpy(), expected.numpy())
     assert_same_bits(meanwhile, expected)
-    assert untouched and layer.seen and layer.weight.grad is not None
+    assert (count_meanwhile, float(count)) == (0, 1) and layer.weight.grad is not None
 
 
 def test_a_forked_child_computes_whatever_other_threads_were_doing(run):
     script = """
-    import warnings
+    import oarlock.jit, warnings  # Python cannot fork in the middle of an import
     warnings.simplefilter("ignore", DeprecationWarning)  # about forking with threads
 
     def work(size):

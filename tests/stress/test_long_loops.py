@@ -7,6 +7,7 @@ import pytest
 import oarlock
 from bits import assert_same_bits
 from oarlock.jit import CaptureError
+from oarlock.jit.capture import iteration
 
 TURNS = 20_000
 
@@ -59,7 +60,9 @@ def test_a_long_loop_becomes_a_loop_of_the_graph(function):
     assert (captured.stats.native_calls, captured.stats.host_ops) == (1, 0)
 
 
-def test_a_long_loop_that_cannot_is_refused_at_its_line():
+def test_a_long_loop_that_cannot_is_refused_at_its_line(monkeypatch):
+    monkeypatch.setattr(iteration, "MOST_NODES", 3000)
+
     def function(x):
         for factor in itertools.cycle([0.5, 2.0]):
             x = x * factor
