@@ -83,7 +83,7 @@ class Library:
         with lock:
             number = next(_library_numbers)
             linker = _linker(number // _LIBRARIES_PER_LINKER)
-            self._tracker = weakref.proxy(tracker := code.link(linker, f"oarlock{number}"))
+            self._tracker: Any = weakref.proxy(tracker := code.link(linker, f"oarlock{number}"))
         weakref.finalize(self, _unload, [linker, tracker]).atexit = False
 
     def __getitem__(self, name: str) -> int:

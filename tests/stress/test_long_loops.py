@@ -56,7 +56,7 @@ def over_rows(x):
 def test_a_long_loop_becomes_a_loop_of_the_graph(function):
     captured, x = oarlock.jit.to_static(function, full_graph=True), oarlock.ones([2])
     assert_same_bits(captured(x), function(x))
-    assert len(list(captured.concrete_program.main_program.walk())) < 5000
+    assert len(list(captured.concrete_program.main_program.walk())) < TURNS // 2
     assert (captured.stats.native_calls, captured.stats.host_ops) == (1, 0)
 
 
