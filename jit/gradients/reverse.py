@@ -22,7 +22,7 @@ from oarlock.runtime.ops import arithmetic, movement
 from oarlock.runtime.ops.gradients import pull_back
 
 from ..passes.cloning import Cloner
-from .flow import Flow, is_control
+from .flow import Flow, is_control, is_differentiable
 from .residuals import Exports, hollow, wanted_from
 from .tracer import OpTracer, modes
 
@@ -235,6 +235,9 @@ class Reverse:
                 return
             self.consumed.add(node)
         kept = [wrap(value) for value in (*node.inputs, node.result)]
+        for at in {at for rule in rules if rule and self.create_graph for at in rule.reads}:
+            if at >= 0 and op.rule(at) is None and is_differentiable(node.inputs[at]):
+                kept[at] = movement.detach(kept[at])  # without a rule, it is a constant at every order
         shapes, dtypes = [v.type.shape for v in node.inputs], [v.type.dtype for v in node.inputs]
         for at, value in reversed(list(enumerate(node.inputs))):
             if rules[at] and self._needs(value):
