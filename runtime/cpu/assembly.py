@@ -237,6 +237,9 @@ class Pointer:
         if dense and mask is None:
             f.do(f"store {value}, {self}, align {self.stored.itemsize}")
             return
+        if mask is not None and self.stored.is_integer and self.stored is not int64:
+            # Where LLVM sees that just one lane is live, it stores that lane as wide as it was before a `trunc`.
+            mask = mask & f.hidden_true().spread(width)
         name = f"llvm.masked.store.{kind}.p0" if dense else f"llvm.masked.scatter.{kind}.v{width}p0"
         address = str(self) if dense else self._scattered(stride, width)
         f.invoke(
@@ -301,6 +304,12 @@ class Function:
         pointer = Pointer(self, self.fresh(), dtype)
         self.allocas.append(f"{pointer.name} = alloca [{count} x {type_text(pointer.stored)}], align 64")
         return pointer
+
+    def hidden_true(self) -> Lanes:
+        """True, in a way that LLVM cannot fold."""
+        place = self.stack(int8, 1)
+        place.store(self.constant(1, int8))
+        return self.value(f"load volatile i8, {place}", int8).to(bool_)
 
     def invoke(self, name: str, args: Sequence[Any], returns: str = "void") -> str:
         """Calls, and declares, an external function. Each argument prints as its type and its value."""
