@@ -68,9 +68,8 @@ def twin(x: Tensor, edge: Any) -> Tensor:
 
 def placeholder(kind: Any, env: Environment) -> Any:
     if type(kind) is TensorType:
-        return make(
-            full, {"shape": substitute(kind.shape, env), "value": 0, "dtype": kind.dtype}, kind.device
-        )
+        shape = tuple(max(size, 0) for size in substitute(kind.shape, env))
+        return make(full, {"shape": shape, "value": 0, "dtype": kind.dtype}, kind.device)
     return kind.kind() if type(kind) is ScalarType else None
 
 

@@ -12,11 +12,13 @@ from typing import Any
 from oarlock.eager.core.mode import state
 from oarlock.runtime.ir import instructions as ins
 from oarlock.runtime.ir.graph import Node, Region, Value
+from oarlock.runtime.ir.symbolic import substitute
+from oarlock.runtime.ir.types import TensorType
 from oarlock.runtime.ops.op import Op
 
 from ..passes.cloning import closed
 from . import stretch
-from .host import Environment, run_node, traceback_at
+from .host import Environment, placeholder, run_node, traceback_at
 from .partition import Partition, region_of
 from .stats import Stats
 
@@ -33,7 +35,7 @@ class _Steps:
     """A region at host level. Each step is a node or `(stretch, inputs, outputs)`, with the values dead after it."""
 
     def __init__(self, region: Region, program: Program) -> None:
-        self.region, self.stats = region, program.stats
+        self.region, self.stats, self.is_nested = region, program.stats, region is not program.graph
         self.inner: dict[Region, _Steps] = {}
         self.steps: list[tuple[Any, list[Value]]] = []
         own, later = region.defined(), set(region.results)
@@ -54,17 +56,21 @@ class _Steps:
 
     def run(self, env: Environment, args: Sequence[Any]) -> list[Any]:
         env.update(zip(self.region.params, args))
+        if self.is_nested:
+            _fill_out(self.region.params, env)
         for step, dead in self.steps:
             if type(step) is tuple:
                 compiled, inputs, outputs = step
                 env.update(zip(outputs, compiled.run([env[value] for value in inputs])))
             elif step.op is ins.COND:
                 env.update(zip(step.results, self.inner[step.regions[not env[step.inputs[0]]]].run(env, ())))
+                _fill_out(step.results, env)
             elif step.op is ins.LOOP:
                 test, *carried = [env[value] for value in step.inputs]
                 while test:
                     test, *carried = self.inner[step.regions[0]].run(env, carried)
                 env.update(zip(step.results, carried))
+                _fill_out(step.results, env)
             else:
                 try:
                     run_node(step, env, self.stats)
@@ -75,6 +81,14 @@ class _Steps:
             for value in dead:
                 del env[value]
         return [env[value] for value in self.region.results]
+
+
+def _fill_out(values: Sequence[Value], env: Environment) -> None:
+    """A tensor that does not exist on this path arrives empty, but native code may copy it at its declared size."""
+    for value in values:
+        if type(value.type) is TensorType and not env[value]._data.size and any(value.sizes()):
+            if env[value]._data.shape != substitute(value.type.shape, env):
+                env[value] = placeholder(value.type, env)
 
 
 class Program:

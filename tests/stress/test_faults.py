@@ -123,3 +123,19 @@ def test_more_than_two_to_the_31_elements_index_correctly(mode):
     function = oarlock.jit.to_static(look, full_graph=True) if mode == "captured" else look
     found = function(x, oarlock.to_tensor([count - 1, 2**31, 2**31 - 1, -1]))
     assert [part.tolist() for part in found] == [[9, 5, 0, 9], 9, [0, 9], [0, 9], 9, [1, 1, 10]]
+
+
+def test_a_variable_that_a_host_level_branch_left_unbound_is_not_read(run):
+    script = """
+    @oarlock.jit.to_static(input_spec=[oarlock.static.InputSpec([None])], full_graph=True)
+    def function(x, turns):
+        if x[0] > 0:
+            y = x * 2
+            print(end="")
+        while turns > 0:
+            y, turns = x + turns, turns - 1
+        return y.max()
+
+    print(float(function(-oarlock.ones([30_000_000]), oarlock.ones([]))))
+    """
+    assert run(script) == "0.0"
