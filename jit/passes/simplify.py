@@ -21,6 +21,7 @@ from oarlock.runtime.ops.op import Op
 from ..gradients.tracer import OpTracer, modes
 from .cloning import Cloner
 from .dead_code import remove_dead_code
+from .invariants import hoist_invariants
 
 Rewrite = Callable[..., Value | None]
 _REWRITES: dict[Op, Rewrite] = {}
@@ -130,4 +131,4 @@ def simplify(graph: Region) -> Region:
     """For graphs that are native throughout."""
     builder = _SharingBuilder()
     with modes(OpTracer(builder), False):
-        return remove_dead_code(_Simplifier(builder).graph(graph))
+        return hoist_invariants(remove_dead_code(_Simplifier(builder).graph(graph)))
