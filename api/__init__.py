@@ -8,6 +8,8 @@ from typing import Any as _Any
 from oarlock.eager import Tensor
 from oarlock.eager.autograd.backward import grad
 from oarlock.eager.autograd.switches import enable_grad, is_grad_enabled, no_grad, set_grad_enabled
+from oarlock.eager.functions import creation as _creation, linalg as _linalg
+from oarlock.eager.functions import math as _math, structure as _structure
 from oarlock.eager.functions.creation import *
 from oarlock.eager.functions.linalg import *
 from oarlock.eager.functions.math import *
@@ -38,26 +40,27 @@ _LAZY_NAMES: dict[str, str] = {
     "save": "oarlock.jit.saving.checkpoints",
 }
 
-# Star imports hide builtins such as `sum` and `bool` in this module, so code here must not rely on them.
-__all__ = sorted(
-    [name for name, value in globals().items() if name[0] != "_" and type(value) is not type(_importlib)]
-)
+__all__ = [
+    "CPUPlace", "CUDAPlace", "DataParallel", "Model", "ParamAttr", "Tensor", "bfloat16", "bool", "complex128",
+    "complex64", "create_parameter", "disable_static", "dtype", "enable_grad", "enable_static", "float16",
+    "float32", "float64", "get_device", "get_flags", "grad", "in_dynamic_mode", "int16", "int32", "int64",
+    "int8", "is_compiled_with_cinn", "is_compiled_with_cuda", "is_compiled_with_custom_device",
+    "is_compiled_with_distribute", "is_compiled_with_rocm", "is_compiled_with_xpu", "is_grad_enabled", "load",
+    "no_grad", "save", "set_device", "set_flags", "set_grad_enabled", "set_printoptions", "summary", "uint8",
+]  # fmt: skip
+__all__ += _creation.__all__
+__all__ += _linalg.__all__
+__all__ += _math.__all__
+__all__ += _structure.__all__
 
+# Star imports hide builtins such as `sum` and `bool` in this module, so code here must not rely on them.
 if _TYPE_CHECKING:
-    from . import (
-        autograd,
-        base,
-        distributed,
-        fft,
-        linalg,
-        nn,
-        onnx,
-        optimizer,
-        regularizer,
-        utils,
-        version,
-        vision,
-    )
+    from . import amp, autograd, base, callbacks, compat, distributed, distribution, fft, fluid, hapi
+    from . import incubate, io, jit, linalg, metric, nn, onnx, optimizer, pir, pir_utils, regularizer
+    from . import static, tensor, testing, utils, version, vision
+    from .distributed import DataParallel
+    from .hapi import Model, summary
+    from .jit.saving.checkpoints import load, save
 else:
 
     def __getattr__(name: str) -> _Any:

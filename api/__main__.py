@@ -15,8 +15,6 @@ from typing import NoReturn
 
 import oarlock
 
-__all__ = ["main"]
-
 USAGE = """\
 usage: oarlock run script.py [args]
        oarlock run -m module [args]

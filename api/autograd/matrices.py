@@ -13,8 +13,6 @@ from oarlock.eager.autograd.switches import enable_grad
 from oarlock.eager.functions.creation import zeros_like
 from oarlock.eager.functions.structure import stack
 
-__all__ = ["Hessian", "Jacobian", "hessian", "jacobian"]
-
 
 def _slope(y: Tensor, x: Tensor) -> Tensor:
     """The gradient of the sum of `y`; zeros if it does not depend on `x`."""

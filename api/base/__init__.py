@@ -10,20 +10,12 @@ from oarlock.utils import unique_name
 from . import dygraph, param_attr, wrapped_decorator
 
 __all__ = [
-    "CPUPlace",
-    "CUDAPlace",
-    "ParamAttr",
-    "core",
-    "dygraph",
-    "framework",
-    "get_flags",
-    "in_dygraph_mode",
-    "is_compiled_with_cuda",
-    "param_attr",
-    "set_flags",
-    "unique_name",
-    "wrapped_decorator",
-]
+    "BuildStrategy", "CPUPlace", "CUDAPlace", "CompiledProgram", "DataFeeder", "Executor", "ParamAttr",
+    "Program", "Scope", "Variable", "core", "cpu_places", "default_main_program", "default_startup_program",
+    "device_guard", "dygraph", "framework", "get_flags", "global_scope", "gradients", "in_dygraph_mode",
+    "is_compiled_with_cuda", "name_scope", "param_attr", "program_guard", "scope_guard", "set_flags",
+    "unique_name", "wrapped_decorator",
+]  # fmt: skip
 
 __getattr__ = lazy_names(
     __name__,

@@ -1,6 +1,5 @@
 """`paddle.fluid`, the spelling of Paddle 1 and 2: a thin adapter over the rest of the library."""
 
-# ruff: noqa: F401
 import sys
 
 from oarlock import regularizer
@@ -47,13 +46,14 @@ from .dygraph import Layer
 
 _SHARED = "backward core executor framework param_attr regularizer unique_name wrapped_decorator".split()
 
-__all__ = (
-    """BuildStrategy CPUPlace CUDAPlace CompiledProgram DataFeeder Executor Layer ParamAttr Program Scope Variable
-    cpu_places data default_main_program default_startup_program disable_dygraph dygraph embedding enable_dygraph
-    get_flags global_scope gradients in_dygraph_mode initializer is_compiled_with_cuda layers name_scope optimizer
-    program_guard scope_guard set_flags""".split()
-    + _SHARED
-)
+__all__ = [
+    "BuildStrategy", "CPUPlace", "CUDAPlace", "CompiledProgram", "DataFeeder", "Executor", "Layer",
+    "ParamAttr", "Program", "Scope", "Variable", "backward", "core", "cpu_places", "data",
+    "default_main_program", "default_startup_program", "disable_dygraph", "dygraph", "embedding",
+    "enable_dygraph", "executor", "framework", "get_flags", "global_scope", "gradients", "in_dygraph_mode",
+    "initializer", "is_compiled_with_cuda", "layers", "name_scope", "optimizer", "param_attr",
+    "program_guard", "regularizer", "scope_guard", "set_flags", "unique_name", "wrapped_decorator",
+]  # fmt: skip
 
 # `from paddle.fluid.core import ...` has to find the same modules.
 sys.modules.update({f"{__name__}.{name}": globals()[name] for name in _SHARED})

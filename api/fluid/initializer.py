@@ -4,7 +4,10 @@ from __future__ import annotations
 
 from oarlock.nn import initializer as _new
 
-__all__ = ["MSRA", "Constant", "Normal", "NumpyArrayInitializer", "Uniform", "Xavier"]
+__all__ = [
+    "Constant", "ConstantInitializer", "MSRA", "MSRAInitializer", "Normal", "NormalInitializer",
+    "NumpyArrayInitializer", "Uniform", "UniformInitializer", "Xavier", "XavierInitializer",
+]  # fmt: skip
 
 
 def _unseeded(name: str, seed: int) -> None:

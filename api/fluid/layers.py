@@ -1,5 +1,6 @@
 """Tensor functions and layers, with their older names and arguments."""
 
+# ruff: noqa: F822
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
@@ -14,6 +15,16 @@ from oarlock.runtime.dtypes import DTypeLike
 from oarlock.static.nn.common import activated
 
 from .ops import run_described
+
+__all__ = [
+    "Print", "abs", "accuracy", "argmax", "assign", "batch_norm", "case", "cast", "concat", "cond", "conv2d",
+    "conv2d_transpose", "conv3d", "cos", "create_global_var", "create_parameter", "cross_entropy", "data",
+    "dropout", "elementwise_add", "elementwise_div", "elementwise_mul", "elementwise_sub", "exp", "fc",
+    "fill_constant", "group_norm", "increment", "instance_norm", "layer_norm", "log", "matmul", "mean",
+    "ones", "pow", "prelu", "py_func", "reduce_max", "reduce_mean", "reduce_min", "reduce_sum", "relu",
+    "reshape", "scale", "shape", "sigmoid", "sin", "softmax", "sqrt", "square", "square_error_cost", "stack",
+    "sum", "sums", "switch_case", "tanh", "transpose", "while_loop", "zeros",
+]  # fmt: skip
 
 # These have kept their arguments.
 __getattr__ = lazy_names(

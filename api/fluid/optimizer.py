@@ -6,7 +6,10 @@ from typing import Any
 
 from oarlock import optimizer as _new
 
-__all__ = ["SGD", "Adagrad", "Adam", "Momentum", "RMSProp"]
+__all__ = [
+    "Adagrad", "AdagradOptimizer", "Adam", "AdamOptimizer", "Momentum", "MomentumOptimizer", "RMSProp",
+    "RMSPropOptimizer", "SGD", "SGDOptimizer",
+]  # fmt: skip
 
 
 def _older(base: Any) -> Any:

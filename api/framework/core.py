@@ -1,5 +1,6 @@
 """The parts of Paddle's native module that its users call."""
 
+# ruff: noqa: F822
 from typing import Any
 
 from oarlock._lazy import lazy_names
@@ -15,21 +16,11 @@ from oarlock.runtime import dtypes
 from oarlock.runtime.devices import Place
 
 __all__ = [
-    "CPUPlace",
-    "CUDAPlace",
-    "DataType",
-    "Place",
-    "VarDesc",
-    "is_bfloat16_supported",
-    "is_compiled_with_cuda",
-    "is_compiled_with_custom_device",
-    "is_compiled_with_rocm",
-    "is_compiled_with_xpu",
-    "is_float16_supported",
-    "op_support_gpu",
-    "set_prim_eager_enabled",
-]
-
+    "CPUPlace", "CUDAPlace", "DataType", "DenseTensor", "Place", "Scope", "VarDesc", "call_vjp",
+    "get_grad_op_desc", "grad_var_suffix", "has_vjp", "is_bfloat16_supported", "is_compiled_with_cuda",
+    "is_compiled_with_custom_device", "is_compiled_with_rocm", "is_compiled_with_xpu", "is_float16_supported",
+    "op_support_gpu", "set_prim_eager_enabled",
+]  # fmt: skip
 
 __getattr__ = lazy_names(
     __name__,

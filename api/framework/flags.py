@@ -5,8 +5,6 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-__all__ = ["get_flags", "set_flags"]
-
 _values: dict[str, Any] = {
     # Gradients are always added up in one order, and every kernel is deterministic.
     "FLAGS_sort_sum_gradient": False,

@@ -6,16 +6,6 @@ from oarlock.eager.functions.creation.arguments import PlaceLike, as_place
 
 from .flags import get_flags
 
-__all__ = [
-    "disable_static",
-    "enable_static",
-    "in_dygraph_mode",
-    "in_dynamic_mode",
-    "in_dynamic_or_pir_mode",
-    "in_pir_mode",
-    "use_pir_api",
-]
-
 
 def in_dynamic_mode() -> bool:
     """False in static mode. True while a function is captured, so that it takes its eager branches."""

@@ -7,8 +7,6 @@ import selectors
 import socket
 from collections.abc import Callable
 
-__all__ = ["hang_up", "receive", "send"]
-
 _HEADER = 8
 _POLL_SECONDS = 0.1
 

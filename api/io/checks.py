@@ -2,8 +2,6 @@
 
 from numbers import Integral
 
-__all__ = ["expect", "is_count"]
-
 
 def expect(condition: object, message: str) -> None:
     if not condition:

@@ -13,17 +13,6 @@ import oarlock
 
 from .checks import expect
 
-__all__ = [
-    "ChainDataset",
-    "ComposeDataset",
-    "ConcatDataset",
-    "Dataset",
-    "IterableDataset",
-    "Subset",
-    "TensorDataset",
-    "random_split",
-]
-
 T = TypeVar("T")
 
 

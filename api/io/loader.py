@@ -17,8 +17,6 @@ from .pool import WorkerPool
 from .reader import Exhausted, Reader
 from .sampler import BatchSampler, RandomSampler, SequenceSampler
 
-__all__ = ["DataLoader"]
-
 
 class DataLoader:
     """Batches of tensors from a dataset, read in this process or ahead of time by `num_workers` others.

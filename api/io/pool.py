@@ -20,8 +20,6 @@ from . import channel
 from .reader import Reader
 from .worker import GRACE_SECONDS, WorkerInfo, serve
 
-__all__ = ["WorkerPool"]
-
 
 class WorkerPool:
     """Each worker has a socket of its own, so replies come in order and a death blocks no other."""

@@ -9,8 +9,6 @@ from typing import Any
 from .dataset import IterableDataset
 from .sampler import in_batches
 
-__all__ = ["Exhausted", "Reader"]
-
 
 class Exhausted:
     """The class itself stands in for a batch when a stream has run out."""

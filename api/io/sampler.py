@@ -14,16 +14,6 @@ from oarlock.runtime.mpi.placement import job_rank, job_size
 from .checks import expect, is_count
 from .dataset import IterableDataset
 
-__all__ = [
-    "BatchSampler",
-    "DistributedBatchSampler",
-    "RandomSampler",
-    "Sampler",
-    "SequenceSampler",
-    "SubsetRandomSampler",
-    "WeightedRandomSampler",
-]
-
 T = TypeVar("T")
 
 

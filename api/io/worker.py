@@ -29,8 +29,6 @@ from . import channel
 from .collate import as_arrays
 from .reader import Reader
 
-__all__ = ["WorkerInfo", "get_worker_info"]
-
 GRACE_SECONDS = 0.5  # how long a dismissed worker may take to end by itself
 
 

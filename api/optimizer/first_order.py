@@ -11,8 +11,6 @@ from ..nn.clip import ClipGradBase
 from . import rules
 from .optimizer import Accumulator, Decay, Optimizer, Parameters, Rate, Slot
 
-__all__ = ["SGD", "Adadelta", "Adagrad", "Adam", "AdamW", "Adamax", "Momentum", "RMSProp"]
-
 
 def _at_least_zero(name: str, value: Any, below: float = float("inf")) -> Any:
     if value is None or not (isinstance(value, Tensor) or 0 <= value < below):

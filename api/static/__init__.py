@@ -2,13 +2,14 @@
 
 from oarlock.eager.layers import create_parameter
 from oarlock.jit.options import BuildStrategy, InputSpec
+from oarlock.jit.static.scope import Scope, global_scope, scope_guard
 from oarlock.jit.static.values import Value as Variable
 from oarlock.metric import accuracy
 
 from . import amp, nn
 from .backward import append_backward, gradients
 from .defaults import default_main_program, default_startup_program, program_guard
-from .executor import CompiledProgram, Executor, Scope, global_scope, scope_guard
+from .executor import CompiledProgram, Executor
 from .host import Print, py_func
 from .io import load, load_inference_model, save, save_inference_model
 from .places import cpu_places, device_guard, name_scope

@@ -16,8 +16,6 @@ from oarlock.jit.static.operations import Operation
 from oarlock.jit.static.tracer import building
 from oarlock.jit.static.values import Value
 
-__all__ = ["append_backward", "call_vjp", "gradients", "has_vjp"]
-
 GRAD_SUFFIX = grad_var_suffix()
 
 

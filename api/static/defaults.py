@@ -10,8 +10,6 @@ from oarlock.jit.static.tracer import StaticTracer, switch
 
 from .program import Program
 
-__all__ = ["default_main_program", "default_startup_program", "program_guard"]
-
 _programs = [(Program(), Program())]
 
 

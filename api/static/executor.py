@@ -9,13 +9,11 @@ from oarlock.eager.functions.creation.arguments import PlaceLike, as_place
 from oarlock.jit.execution.stats import Stats
 from oarlock.jit.options import BuildStrategy
 from oarlock.jit.static import running
-from oarlock.jit.static.scope import DenseTensor, Scope, global_scope, scope_guard
+from oarlock.jit.static.scope import DenseTensor, Scope, global_scope
 from oarlock.jit.static.values import Value
 
 from .defaults import default_main_program
 from .program import Program
-
-__all__ = ["CompiledProgram", "Executor", "Scope", "global_scope", "scope_guard"]
 
 
 class CompiledProgram:

@@ -17,8 +17,6 @@ from oarlock.jit.static.operations import declared_shape
 from .backward import as_list
 from .defaults import current_tracer
 
-__all__ = ["Print", "py_func"]
-
 
 def _tensors(returned: Any) -> list[Any]:
     return [None if item is None else to_tensor(np.array(item)) for item in as_list(returned)]

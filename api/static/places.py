@@ -9,8 +9,6 @@ from oarlock.device import CPUPlace
 from oarlock.eager.core.mode import static_tracer
 from oarlock.eager.functions.creation.arguments import as_place
 
-__all__ = ["cpu_places", "device_guard", "name_scope"]
-
 
 def cpu_places(device_count: int | None = None) -> list[CPUPlace]:
     """The CPU, once or `device_count` times."""

@@ -16,8 +16,6 @@ from oarlock.jit.static.scope import DenseTensor, Scope, global_scope
 from oarlock.jit.static.values import Value
 from oarlock.runtime.dtypes import DTypeLike, as_dtype
 
-__all__ = ["Block", "Program"]
-
 
 class Block:
     """The operations of a program, of a branch or of a loop's body."""

@@ -15,8 +15,6 @@ from oarlock.runtime.dtypes import DTypeLike
 from .defaults import current_tracer
 from .program import checked_shape
 
-__all__ = ["create_global_var", "data"]
-
 
 def data(name: str, shape: Sequence[int | None], dtype: DTypeLike | None = None, lod_level: int = 0) -> Value:
     """An input of the default main program, to be fed by name. A size of None or -1 may differ between runs."""

@@ -3,8 +3,6 @@
 import importlib
 from types import ModuleType
 
-__all__ = ["try_import"]
-
 _DISTRIBUTIONS = {"cv2": "opencv-python", "PIL": "pillow", "sklearn": "scikit-learn", "yaml": "pyyaml"}
 
 

@@ -8,8 +8,6 @@ from importlib.machinery import ModuleSpec, PathFinder
 from importlib.util import module_from_spec
 from types import ModuleType
 
-__all__: list[str] = []
-
 
 class _InstallOnImport:
     def find_spec(self, name: str, path: object = None, target: object = None) -> ModuleSpec | None:

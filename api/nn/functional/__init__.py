@@ -1,23 +1,36 @@
 """What the layers compute, as functions without state."""
 
-# ruff: noqa: F403
-from typing import TYPE_CHECKING
-
+# ruff: noqa: F403, F405
 from .activation import *
-from .affine import *
-from .attention import *
-from .classification import *
+from .affine import linear
+from .attention import scaled_dot_product_attention
+from .classification import cross_entropy, ctc_loss, nll_loss, softmax_with_cross_entropy
 from .conv import *
-from .dropouts import *
-from .lookup import *
+from .dropouts import alpha_dropout, dropout, dropout2d, dropout3d
+from .lookup import embedding, sequence_mask
 from .loss import *
 from .norm import *
-from .padding import *
+from .padding import pad, zeropad2d
 from .pooling import *
-from .resizing import *
-from .scattering import *
-from .vectors import *
+from .resizing import interpolate, upsample
+from .scattering import fold, max_unpool1d, max_unpool2d, max_unpool3d
+from .vectors import cosine_similarity, label_smooth, normalize, one_hot, pairwise_distance
 from .vision import *
 
-if not TYPE_CHECKING:  # a type checker would read a computed list as an empty one
-    __all__ = sorted(name for name, value in globals().items() if name[0] != "_" and callable(value))
+__all__ = [
+    "adaptive_avg_pool1d", "adaptive_avg_pool2d", "adaptive_avg_pool3d", "adaptive_max_pool1d",
+    "adaptive_max_pool2d", "adaptive_max_pool3d", "affine_grid", "alpha_dropout", "avg_pool1d", "avg_pool2d",
+    "avg_pool3d", "batch_norm", "binary_cross_entropy", "binary_cross_entropy_with_logits", "celu",
+    "channel_shuffle", "conv1d", "conv1d_transpose", "conv2d", "conv2d_transpose", "conv3d",
+    "conv3d_transpose", "cosine_embedding_loss", "cosine_similarity", "cross_entropy", "ctc_loss", "dropout",
+    "dropout2d", "dropout3d", "elu", "elu_", "embedding", "fold", "gelu", "glu", "grid_sample", "group_norm",
+    "gumbel_softmax", "hardshrink", "hardsigmoid", "hardswish", "hardtanh", "hinge_embedding_loss",
+    "instance_norm", "interpolate", "kl_div", "l1_loss", "label_smooth", "layer_norm", "leaky_relu", "linear",
+    "local_response_norm", "log_loss", "log_sigmoid", "log_softmax", "margin_ranking_loss", "max_pool1d",
+    "max_pool2d", "max_pool3d", "max_unpool1d", "max_unpool2d", "max_unpool3d", "maxout", "mish", "mse_loss",
+    "nll_loss", "normalize", "one_hot", "pad", "pairwise_distance", "pixel_shuffle", "pixel_unshuffle",
+    "prelu", "relu", "relu6", "relu_", "scaled_dot_product_attention", "selu", "sequence_mask", "sigmoid",
+    "sigmoid_focal_loss", "silu", "smooth_l1_loss", "soft_margin_loss", "softmax",
+    "softmax_with_cross_entropy", "softplus", "softshrink", "softsign", "square_error_cost", "swish", "tanh",
+    "tanhshrink", "thresholded_relu", "triplet_margin_loss", "unfold", "upsample", "zeropad2d",
+]  # fmt: skip

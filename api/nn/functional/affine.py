@@ -10,8 +10,6 @@ from oarlock.runtime.ops.arithmetic import add
 from oarlock.runtime.ops.movement import reshape
 from oarlock.runtime.ops.products import matmul
 
-__all__ = ["linear"]
-
 
 def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None, name: str | None = None) -> Tensor:
     """`x @ weight + bias`, with `weight` of the shape [in, out]."""

@@ -16,8 +16,6 @@ from .activation import softmax
 from .dropouts import dropout
 from .layouts import in_dtype, require_rank, reshaped
 
-__all__ = ["scaled_dot_product_attention"]
-
 _NAME = "scaled_dot_product_attention"
 
 

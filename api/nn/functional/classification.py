@@ -19,8 +19,6 @@ from .activation import checked_axis, log_softmax, require_float, softmax
 from .loss import checked_reduction, reduced
 from .vectors import as_int64, at_most
 
-__all__ = ["cross_entropy", "ctc_loss", "nll_loss", "softmax_with_cross_entropy"]
-
 _NEVER = -1e30  # the logarithm of 0, finite so that differences of it are not NaN
 
 

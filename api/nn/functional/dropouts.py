@@ -20,8 +20,6 @@ from oarlock.runtime.ops.movement import copy
 
 from .layouts import FORMATS, channels_last, in_dtype, require_rank, widened
 
-__all__ = ["alpha_dropout", "dropout", "dropout2d", "dropout3d"]
-
 _MODES = ("upscale_in_train", "downscale_in_infer")
 _SELU_FLOOR = -1.0507009873554805 * 1.6732632423543772
 

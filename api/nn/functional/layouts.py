@@ -12,8 +12,6 @@ from oarlock.runtime.ir.symbolic import Shape
 from oarlock.runtime.ops import movement
 from oarlock.runtime.ops.arithmetic import cast
 
-__all__: list[str] = []
-
 # By rank: the format with the channels first, and the one with the channels last.
 FORMATS = {3: ("NCL", "NLC"), 4: ("NCHW", "NHWC"), 5: ("NCDHW", "NDHWC")}
 ANY_FORMAT = ("NC", *FORMATS[3], *FORMATS[4], *FORMATS[5])

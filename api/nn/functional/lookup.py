@@ -21,8 +21,6 @@ from oarlock.runtime.ops.sources import full, iota
 
 from .layouts import in_dtype, widened
 
-__all__ = ["embedding", "sequence_mask"]
-
 
 def padding_row(name: str, padding_idx: Any, rows: int) -> int:
     index = as_size(name, padding_idx)

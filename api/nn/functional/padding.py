@@ -20,8 +20,6 @@ from oarlock.runtime.ops.sources import iota
 
 from .layouts import FORMATS, channels_last, require_rank
 
-__all__ = ["pad", "zeropad2d"]
-
 # Which element a position takes, given the positions (some outside the axis) and the last valid one.
 _SOURCES = {
     "reflect": lambda at, last: last - absolute(last - absolute(at)),

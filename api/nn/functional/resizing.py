@@ -26,8 +26,6 @@ from oarlock.runtime.ops.sources import iota
 from . import pooling
 from .layouts import FORMATS, along, channels_last, in_dtype, require_rank, reshaped
 
-__all__ = ["interpolate", "upsample"]
-
 _RANKS = {
     "nearest": (3, 5),
     "area": (3, 5),

@@ -18,8 +18,6 @@ from .conv import unfold
 from .layouts import FORMATS, channels_last, in_dtype, require_rank, reshaped
 from .sliding import PaddingLike, Sizes, per_axis, read_padding, spatial_sizes
 
-__all__ = ["fold", "max_unpool1d", "max_unpool2d", "max_unpool3d"]
-
 
 def fold(
     x: Tensor,

@@ -11,8 +11,6 @@ from oarlock.runtime.cpu.kernels.convolution import Padding
 from oarlock.runtime.ir.symbolic import Shape, Size, greatest, require
 from oarlock.runtime.ops.convolution import image_parts
 
-__all__: list[str] = []
-
 Sizes = int | Sequence[int]  # one for all spatial axes, or one for each
 PaddingLike = str | int | Sequence[int] | Sequence[Sequence[int]]
 

@@ -15,8 +15,6 @@ from oarlock.runtime.ops.sources import iota
 
 from .activation import checked_axis, require_float
 
-__all__ = ["cosine_similarity", "label_smooth", "normalize", "one_hot", "pairwise_distance"]
-
 
 def as_int64(x: Tensor) -> Tensor:
     return x if x.dtype is int64 else arithmetic.cast(x, dtype=int64)

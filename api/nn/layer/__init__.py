@@ -1,25 +1,40 @@
 """The layers, a module for each family."""
 
-# ruff: noqa: F403
-from typing import TYPE_CHECKING
-
+# ruff: noqa: F403, F405
 from .activation import *
-from .cells import *
+from .cells import GRUCell, LSTMCell, RNNCellBase, SimpleRNNCell
 from .container import *
 from .conv import *
 from .distance import *
-from .dropouts import *
-from .linear import *
-from .lookup import *
+from .dropouts import AlphaDropout, Dropout, Dropout2D, Dropout3D
+from .linear import Flatten, Identity, Linear
+from .lookup import Embedding
 from .loss import *
 from .norm import *
-from .padding import *
+from .padding import Pad1D, Pad2D, Pad3D, ZeroPad1D, ZeroPad2D, ZeroPad3D
 from .pooling import *
 from .rnn import *
-from .scattering import *
-from .spectral import *
+from .scattering import Fold, MaxUnPool1D, MaxUnPool2D, MaxUnPool3D
+from .spectral import SpectralNorm
 from .transformer import *
 from .vision import *
 
-if not TYPE_CHECKING:  # a type checker would read a computed list as an empty one
-    __all__ = sorted(name for name, value in globals().items() if name[0] != "_" and callable(value))
+__all__ = [
+    "AdaptiveAvgPool1D", "AdaptiveAvgPool2D", "AdaptiveAvgPool3D", "AdaptiveMaxPool1D", "AdaptiveMaxPool2D",
+    "AdaptiveMaxPool3D", "AlphaDropout", "AvgPool1D", "AvgPool2D", "AvgPool3D", "BCELoss",
+    "BCEWithLogitsLoss", "BatchNorm", "BatchNorm1D", "BatchNorm2D", "BatchNorm3D", "BiRNN", "CELU", "CTCLoss",
+    "ChannelShuffle", "Conv1D", "Conv1DTranspose", "Conv2D", "Conv2DTranspose", "Conv3D", "Conv3DTranspose",
+    "CosineEmbeddingLoss", "CosineSimilarity", "CrossEntropyLoss", "Dropout", "Dropout2D", "Dropout3D", "ELU",
+    "Embedding", "Flatten", "Fold", "GELU", "GLU", "GRU", "GRUCell", "GroupNorm", "Hardshrink", "Hardsigmoid",
+    "Hardswish", "Hardtanh", "HingeEmbeddingLoss", "Identity", "InstanceNorm1D", "InstanceNorm2D",
+    "InstanceNorm3D", "KLDivLoss", "L1Loss", "LSTM", "LSTMCell", "LayerDict", "LayerList", "LayerNorm",
+    "LeakyReLU", "Linear", "LocalResponseNorm", "LogSigmoid", "LogSoftmax", "MSELoss", "MarginRankingLoss",
+    "MaxPool1D", "MaxPool2D", "MaxPool3D", "MaxUnPool1D", "MaxUnPool2D", "MaxUnPool3D", "Maxout", "Mish",
+    "MultiHeadAttention", "NLLLoss", "PReLU", "Pad1D", "Pad2D", "Pad3D", "PairwiseDistance", "ParameterDict",
+    "ParameterList", "PixelShuffle", "PixelUnshuffle", "RNN", "RNNCellBase", "ReLU", "ReLU6", "SELU",
+    "Sequential", "Sigmoid", "Silu", "SimpleRNN", "SimpleRNNCell", "SmoothL1Loss", "SoftMarginLoss",
+    "Softmax", "Softplus", "Softshrink", "Softsign", "SpectralNorm", "Swish", "SyncBatchNorm", "Tanh",
+    "Tanhshrink", "ThresholdedReLU", "Transformer", "TransformerDecoder", "TransformerDecoderLayer",
+    "TransformerEncoder", "TransformerEncoderLayer", "TripletMarginLoss", "Unfold", "Upsample",
+    "UpsamplingBilinear2D", "UpsamplingNearest2D", "ZeroPad1D", "ZeroPad2D", "ZeroPad3D",
+]  # fmt: skip

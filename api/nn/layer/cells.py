@@ -13,8 +13,6 @@ from oarlock.runtime.dtypes import DTypeLike
 
 from ..functional.activation import relu, sigmoid, tanh
 
-__all__ = ["GRUCell", "LSTMCell", "RNNCellBase", "SimpleRNNCell"]
-
 
 def _filled_states(shape: Any, dtype: Any, batch: int, value: float, device: Any) -> Any:
     """Follows the nesting of `shape`, whose leaves are lists of sizes. `dtype` is one, or nested alike."""

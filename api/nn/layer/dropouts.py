@@ -9,8 +9,6 @@ from oarlock.eager.layers import Layer
 
 from ..functional.dropouts import alpha_dropout, dropout, dropout2d, dropout3d
 
-__all__ = ["AlphaDropout", "Dropout", "Dropout2D", "Dropout3D"]
-
 
 class Dropout(Layer):
     """Zeroes each element with probability `p`; see `functional.dropout`."""

@@ -9,8 +9,6 @@ from oarlock.eager.layers import Layer
 
 from ..functional.affine import linear
 
-__all__ = ["Flatten", "Identity", "Linear"]
-
 
 class Linear(Layer):
     """`input @ weight + bias`. The weight is [in_features, out_features]; `bias_attr` may be False."""

@@ -11,8 +11,6 @@ from oarlock.runtime.dtypes import DTypeLike
 
 from ..functional.lookup import embedding, padding_row
 
-__all__ = ["Embedding"]
-
 
 class Embedding(Layer):
     """A trainable row for each of `num_embeddings` ids; see `functional.embedding`."""

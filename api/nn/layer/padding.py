@@ -9,8 +9,6 @@ from oarlock.eager.layers import Layer
 
 from ..functional.padding import pad
 
-__all__ = ["Pad1D", "Pad2D", "Pad3D", "ZeroPad1D", "ZeroPad2D", "ZeroPad3D"]
-
 Padding = int | Sequence[int] | Tensor
 
 

@@ -11,8 +11,6 @@ from oarlock.eager.layers import Layer
 from ..functional.scattering import fold, max_unpool1d, max_unpool2d, max_unpool3d
 from ..functional.sliding import PaddingLike, Sizes
 
-__all__ = ["Fold", "MaxUnPool1D", "MaxUnPool2D", "MaxUnPool3D"]
-
 
 class Fold(Layer):
     """Adds patches into images; see `functional.fold`."""

@@ -11,8 +11,6 @@ from oarlock.eager.layers import Layer, ParamAttr
 from oarlock.eager.layers.initializers import Normal
 from oarlock.runtime.dtypes import DTypeLike
 
-__all__ = ["SpectralNorm"]
-
 
 def as_matrix(weight: Tensor, dim: int) -> Tensor:
     return weight.moveaxis(dim, 0).reshape([weight.shape[dim], -1])

@@ -1,14 +1,32 @@
 """Image transforms, as classes and as functions, for PIL images, HWC arrays and CHW tensors."""
 
-# ruff: noqa: F403
-from . import base, colour, functional, geometry
-from .base import *
-from .colour import *
+# ruff: noqa: F403, F405
+from .base import BaseTransform, Compose, Normalize, ToTensor, Transpose
+from .colour import (
+    BrightnessTransform,
+    ColorJitter,
+    ContrastTransform,
+    Grayscale,
+    HueTransform,
+    RandomErasing,
+    SaturationTransform,
+)
 from .functional import *
-from .geometry import *
+from .geometry import (
+    CenterCrop,
+    Pad,
+    RandomCrop,
+    RandomHorizontalFlip,
+    RandomResizedCrop,
+    RandomRotation,
+    RandomVerticalFlip,
+    Resize,
+)
 
-__all__ = []
-__all__ += base.__all__
-__all__ += colour.__all__
-__all__ += functional.__all__
-__all__ += geometry.__all__
+__all__ = [
+    "BaseTransform", "BrightnessTransform", "CenterCrop", "ColorJitter", "Compose", "ContrastTransform",
+    "Grayscale", "HueTransform", "Normalize", "Pad", "RandomCrop", "RandomErasing", "RandomHorizontalFlip",
+    "RandomResizedCrop", "RandomRotation", "RandomVerticalFlip", "Resize", "SaturationTransform", "ToTensor",
+    "Transpose", "adjust_brightness", "adjust_contrast", "adjust_hue", "adjust_saturation", "center_crop",
+    "crop", "erase", "hflip", "normalize", "pad", "resize", "rotate", "to_grayscale", "to_tensor", "vflip",
+]  # fmt: skip

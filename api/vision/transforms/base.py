@@ -13,8 +13,6 @@ from oarlock.eager import Tensor
 from . import functional as F
 from .functional import Image
 
-__all__ = ["BaseTransform", "Compose", "Normalize", "ToTensor", "Transpose"]
-
 Keys = Sequence[str] | None
 
 

@@ -17,16 +17,6 @@ from .base import BaseTransform, Compose, Keys
 from .functional import Image
 from .geometry import ATTEMPTS, draw_sides, interval, probability
 
-__all__ = [
-    "BrightnessTransform",
-    "ColorJitter",
-    "ContrastTransform",
-    "Grayscale",
-    "HueTransform",
-    "RandomErasing",
-    "SaturationTransform",
-]
-
 Jitter = float | Sequence[float]
 
 

@@ -15,17 +15,6 @@ from . import functional as F
 from .base import BaseTransform, Keys
 from .functional import Image, Size
 
-__all__ = [
-    "CenterCrop",
-    "Pad",
-    "RandomCrop",
-    "RandomHorizontalFlip",
-    "RandomResizedCrop",
-    "RandomRotation",
-    "RandomVerticalFlip",
-    "Resize",
-]
-
 ATTEMPTS = 10  # how often a random box is drawn before giving up on one that fits
 
 

@@ -16,8 +16,6 @@ from oarlock.eager import Tensor
 from . import resampling
 from .rotation import expanded_size, source_positions
 
-__all__: list[str] = []
-
 RESIZE_METHODS = resampling.METHODS
 ROTATE_METHODS = resampling.WARP_METHODS
 

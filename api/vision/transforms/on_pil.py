@@ -12,8 +12,6 @@ from oarlock.eager import Tensor
 
 from . import on_arrays
 
-__all__: list[str] = []
-
 ROTATE_METHODS = ("nearest", "bilinear", "bicubic")
 RESIZE_METHODS = (*ROTATE_METHODS, "box", "lanczos", "hamming")
 

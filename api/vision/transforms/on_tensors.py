@@ -13,8 +13,6 @@ from oarlock.nn import functional as F
 
 from .rotation import expanded_size, source_positions
 
-__all__: list[str] = []
-
 ROTATE_METHODS = ("nearest", "bilinear")
 RESIZE_METHODS = (*ROTATE_METHODS, "bicubic", "area")
 

@@ -7,8 +7,6 @@ from typing import Any
 
 import numpy as np
 
-__all__ = ["METHODS", "WARP_METHODS", "resize", "rounded", "warp"]
-
 
 def _cubic(distance: np.ndarray) -> np.ndarray:
     """Keys' kernel, with a = -0.75."""

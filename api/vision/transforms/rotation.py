@@ -7,8 +7,6 @@ from collections.abc import Sequence
 
 import numpy as np
 
-__all__ = ["expanded_size", "source_positions"]
-
 Size = tuple[int, int]
 
 
