@@ -17,7 +17,7 @@ from oarlock.runtime.ops.movement import Span, Window
 
 from . import fields
 from .files import Malformed
-from .vocabulary import MOST_AXES, MOST_BITS, MOST_ELEMENTS, OPS
+from .vocabulary import MOST_AXES, MOST_BITS, MOST_ELEMENTS, signature
 
 _MOST_TERMS = 64
 _MOST_STRIDE = 1 << 16
@@ -41,7 +41,10 @@ class Attributes:
         self.operands: Sequence[TensorType] = ()
 
     def of(self, name: str, operands: Sequence[TensorType], data: Any) -> dict[str, Any]:
-        count, kinds = OPS[name]
+        form = signature(name)
+        if form is None:
+            raise Malformed("this oarlock has no such op; a newer one may")
+        count, kinds = form
         if len(operands) != (max(len(operands), 1) if count is None else count):
             raise Malformed(f"it has {len(operands)} operands")
         if fields.of_kind(data, dict).keys() != kinds.keys():

@@ -228,8 +228,6 @@ class _Reader:
         recorded = fields.of_kind(data.get("recorded", False), bool)
         if name in vocabulary.INSTRUCTIONS:
             return getattr(self, f"_{name}")(ids, data, recorded)
-        if name not in vocabulary.OPS:
-            raise Malformed("this oarlock has no such op; a newer one may")
         inputs = list(map(self.tensor, ids))
         attrs = self.attributes.of(name, [value.type for value in inputs], data.get("attrs", {}))
         return self.builder.op(vocabulary.declared_ops()[name], inputs, attrs, recorded)

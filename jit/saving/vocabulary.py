@@ -1,12 +1,14 @@
 """What version 1 of the model format may hold. A released file must open forever, so an entry never changes.
 
-A new op is added here. To rename or alter one, raise `VERSION` and translate the old form in `reading`.
+A new op needs an entry at once only if `signature` cannot read one from its declaration, and otherwise by the next
+release. To rename or alter one, raise `VERSION` and translate the old form in `reading`.
 """
 
 from __future__ import annotations
 
 import functools
 import importlib
+import inspect
 import pkgutil
 from typing import NamedTuple
 
@@ -81,6 +83,14 @@ OPS = {
     **_ops("path_sum", 2, backwards="flag"),
 }
 
+# What an attribute's name says of its kind, for an op that has no entry yet.
+_PLAIN_KINDS = {
+    key: kind
+    for _, kinds in OPS.values()
+    for key, kind in kinds.items()
+    if kind in ("axis", "axes", "dtype", "flag", "integer", "real")
+}
+
 # A model from a file runs on the device of its weights, and exchanges nothing with other processes.
 NEVER_STORED = frozenset("transfer all_fold all_gather all_sum barrier broadcast scatter_to_ranks".split())
 
@@ -120,3 +130,27 @@ def declared_ops() -> dict[str, Op]:
     for module in pkgutil.iter_modules(ops.__path__, f"{ops.__name__}."):
         importlib.import_module(module.name)
     return REGISTRY
+
+
+def declared_form(op: Op) -> tuple[int | None, list[str]]:
+    """How many operands an op takes, as in a `Signature`, and the names of its attributes."""
+    parameters = inspect.signature(op.infer).parameters.values()
+    is_variadic = any(p.kind is p.VAR_POSITIONAL for p in parameters)
+    return None if is_variadic else len(op.operands), [p.name for p in parameters if p.kind is p.KEYWORD_ONLY]
+
+
+def signature(name: str) -> Signature | None:
+    """The form of an op in a file; None if no file may hold it.
+
+    An op without an entry is stored as it is declared, if it is elementwise or has only a NumPy kernel, and its
+    attributes have names of a known kind. Any other would address memory by what a file claims.
+    """
+    if name in OPS:
+        return OPS[name]
+    op = declared_ops().get(name)
+    if op is None or op.effect or name in NEVER_STORED or op.view or op.expand or (op.plan and not op.emit):
+        return None
+    operands, attributes = declared_form(op)
+    if operands == 0 or not _PLAIN_KINDS.keys() >= set(attributes):
+        return None
+    return Signature(operands, {key: _PLAIN_KINDS[key] for key in attributes})

@@ -123,11 +123,12 @@ class _Writer:
         return node.op is not ins.UNDEFINED and (node.op is not ins.CHECK or node.attrs["error"] is not None)
 
     def node(self, node: Node) -> dict[str, Any]:
-        if node.op.name not in (vocabulary.OPS if isinstance(node.op, Op) else vocabulary.INSTRUCTIONS):
-            raise ExportError(f"the model format has no op `{node.op.name}`", node.location)
-        data: dict[str, Any] = {"op": node.op.name, "in": self.listed(node.inputs)}
+        name = node.op.name
+        if not (vocabulary.signature(name) if isinstance(node.op, Op) else name in vocabulary.INSTRUCTIONS):
+            raise ExportError(f"the model format has no op `{name}`", node.location)
+        data: dict[str, Any] = {"op": name, "in": self.listed(node.inputs)}
         if isinstance(node.op, Op) and node.attrs:
-            data["attrs"] = {name: self.attribute(item) for name, item in node.attrs.items()}
+            data["attrs"] = {key: self.attribute(item) for key, item in node.attrs.items()}
         elif not isinstance(node.op, Op):
             data |= self.instruction(node)
         data["out"] = self.listed(node.results)

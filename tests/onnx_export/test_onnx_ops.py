@@ -16,11 +16,12 @@ import oarlock as paddle
 from oarlock.eager.core.dispatch import apply
 from oarlock.jit import ExportError
 from oarlock.jit.onnx import model, numbers
+from oarlock.jit.onnx.writer import CONVERSIONS
+from oarlock.jit.saving import vocabulary
 from oarlock.runtime.ir import symbolic
 from oarlock.static import InputSpec
 
-REFUSED = """all_fold all_gather all_sum barrier broadcast cholesky cofactors complex conjugate det eigh fft imag
-inverse irfft lgamma path_logsumexp path_sum pinv polygamma qr rfft scatter_to_ranks slogdet solve svd""".split()
+REFUSED = [op.name for op in OPS if op not in CONVERSIONS and not op.expand]
 # onnxruntime's own kernels do not spread a NaN as far as eager mode does. The manual says so.
 LOSE_NANS = ("pool_max", "log_softmax")
 CONVERTED = [op for op in OPS if op.name not in REFUSED]
@@ -87,10 +88,12 @@ def test_op_is_refused_by_name_at_the_users_line(op, tmp_path):
 
 
 def test_the_manual_lists_the_refused_ops():
+    """So no conversion is lost unnoticed. A new op need not be listed until it is released."""
     page = (Path(__file__).parents[2] / "docs" / "onnx.md").read_text(encoding="utf-8")
     table = page.partition("| Ops |")[2].partition("\n\n")[0]
     rows = [line.split("|")[1] for line in table.splitlines()[2:]]
-    assert sorted(re.findall(r"`(\w+)`", "".join(rows))) == REFUSED
+    listed, released = set(re.findall(r"`(\w+)`", "".join(rows))), {*vocabulary.OPS, *vocabulary.NEVER_STORED}
+    assert released.intersection(REFUSED) <= listed <= set(REFUSED)
 
 
 def test_every_function_of_numbers_has_a_conversion():

@@ -1,6 +1,5 @@
 """The model format: old files open, and no file gets past the reader with a claim that native code would trust."""
 
-import inspect
 import random
 import re
 from collections import Counter
@@ -21,19 +20,38 @@ from oarlock.runtime.ir.symbolic import FUNCTIONS
 from oarlock.static import InputSpec
 
 MLP = (FILES / "mlp.oarlock.safetensors").read_bytes()
+LAST_RELEASE = "0.1.0"
 
 
 def test_the_format_holds_the_ops_as_they_are_declared():
-    """If this fails for a new op, add it to the vocabulary. A changed one needs a new version, and a translation."""
-    declared = {}
-    for name, op in vocabulary.declared_ops().items():
-        parameters = inspect.signature(op.infer).parameters.values()
-        is_variadic = any(p.kind is p.VAR_POSITIONAL for p in parameters)
-        attributes = {p.name for p in parameters if p.kind is p.KEYWORD_ONLY}
-        if name not in vocabulary.NEVER_STORED:
-            declared[name] = None if is_variadic else len(op.operands), attributes
-    assert declared == {name: (count, set(kinds)) for name, (count, kinds) in vocabulary.OPS.items()}
+    """A changed or removed op needs a new version, and a translation."""
+    for name, (count, kinds) in vocabulary.OPS.items():
+        operands, attributes = vocabulary.declared_form(vocabulary.declared_ops()[name])
+        assert (operands, set(attributes)) == (count, set(kinds)), name
     assert vocabulary.FUNCTIONS.keys() == FUNCTIONS.keys()
+
+
+def test_every_op_can_be_stored_and_has_its_entry_by_the_next_release():
+    unlisted = vocabulary.declared_ops().keys() - vocabulary.OPS.keys() - vocabulary.NEVER_STORED
+    waiting = set(filter(vocabulary.signature, unlisted)) if paddle.__version__ == LAST_RELEASE else set()
+    assert unlisted == waiting, "add these to vocabulary.OPS; then, for a release, raise LAST_RELEASE"
+
+
+@pytest.mark.parametrize(
+    "name, call", [("copysign", lambda x: paddle.copysign(x, -x)), ("argsort", lambda x: x.argsort(0, True))]
+)
+def test_a_plain_op_is_stored_without_an_entry(tmp_path, monkeypatch, name, call):
+    entry, x = vocabulary.OPS[name], paddle.to_tensor([1.0, -2.0, 3.0])
+    monkeypatch.delitem(vocabulary.OPS, name)
+    assert vocabulary.signature(name) == entry
+    jit.save(call, tmp_path / "model", [x])
+    assert jit.load(tmp_path / "model")(x).tolist() == call(x).tolist()
+
+
+@pytest.mark.parametrize("name", ["take", "transpose", "softmax", "irfft"])
+def test_any_other_op_needs_an_entry(monkeypatch, name):
+    monkeypatch.delitem(vocabulary.OPS, name)
+    assert vocabulary.signature(name) is None
 
 
 def test_the_specification_lists_every_op():
