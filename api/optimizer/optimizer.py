@@ -97,7 +97,9 @@ class Optimizer:
     ) -> None:
         self._finds_parameters = parameters is None
         if parameters is None and static_tracer() is None:
-            raise AttributeError(f"{type(self).__name__} needs parameters, such as model.parameters()")
+            raise AttributeError(
+                f"{type(self).__name__} needs parameters: pass parameters=model.parameters()"
+            )
         if isinstance(parameters, Tensor | dict):
             raise TypeError(f"parameters must be a list, not a single {type(parameters).__name__}")
         if not isinstance(learning_rate, float | LRScheduler):

@@ -73,7 +73,8 @@ class Finisher:
 def unused_input(position: int) -> ValueError:
     return ValueError(
         f"Input {position} of grad() does not lead to any output, or has stop_gradient=True. "
-        "Pass allow_unused=True to get None for it."
+        "Set its stop_gradient to False before computing the outputs; if they are gradients themselves, "
+        "take those with create_graph=True. Or pass allow_unused=True to get None for it."
     )
 
 

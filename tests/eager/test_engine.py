@@ -238,3 +238,10 @@ COMPLEX = {
 @pytest.mark.parametrize("name", COMPLEX)
 def test_complex_gradients(rng, name, order):
     check_gradient(COMPLEX[name], (rng.uniform(0.3, 1, (2, 2, 2)) @ np.array([1, 1j])), order)
+
+
+def test_a_gradient_taken_without_create_graph_says_so_when_differentiated():
+    x = paddle.to_tensor([1.0, 2.0], stop_gradient=False)
+    (slope,) = paddle.grad(x**3, x)
+    with pytest.raises(ValueError, match="create_graph=True"):
+        paddle.grad(slope, x)

@@ -184,3 +184,9 @@ def test_a_cosine_schedule_resumes_in_the_middle():
 def test_misuse_raises(call, error, match):
     with pytest.raises(error, match=match):
         call(one())
+
+
+@pytest.mark.parametrize("kind", ["SGD", "Adam"])
+def test_parameters_in_the_place_of_the_rate_are_told_their_keyword(kind):
+    with pytest.raises(AttributeError, match="parameters=model"):
+        getattr(optimizer, kind)(nn.Linear(2, 2).parameters())
