@@ -1,22 +1,21 @@
-"""Mixed precision. As in Paddle, it has no effect on a CPU: code that uses it computes in full precision."""
+"""Paddle's switches for mixed precision. Asking for it warns, and on every device nothing is cast."""
 
 from __future__ import annotations
 
 import functools
-import warnings
 from collections.abc import Callable, Iterable
 from typing import Any
 
 from oarlock.eager import Tensor
 from oarlock.eager.core.mode import state
+from oarlock.eager.core.origin import warn_user
 from oarlock.runtime.dtypes import DTypeLike, bfloat16, float16
 
 __all__ = ["GradScaler", "auto_cast", "decorate", "is_autocast_enabled"]
 
 
 def _warn_inactive(name: str) -> None:
-    if state.tracer is None:
-        warnings.warn(f"{name} has no effect on a CPU: everything runs in full precision", stacklevel=3)
+    warn_user(f"{name} has no effect: oarlock casts nothing, on a CPU or a GPU")
 
 
 def _check_half(name: str, dtype: DTypeLike) -> None:
@@ -25,7 +24,7 @@ def _check_half(name: str, dtype: DTypeLike) -> None:
 
 
 class auto_cast:
-    """A context, or a decorator, in which an accelerator would run suitable ops in `dtype`."""
+    """A context, or a decorator, in which Paddle on a GPU would run suitable ops in `dtype`."""
 
     def __init__(
         self,
@@ -62,7 +61,7 @@ class auto_cast:
 
 
 def is_autocast_enabled(device_type: str | None = None) -> bool:
-    """Whether ops are being cast to half precision, which on a CPU they never are."""
+    """Whether ops are being cast to half precision, which they never are."""
     return state.autocast is not None
 
 
@@ -76,7 +75,7 @@ def decorate(
     master_grad: bool = False,
     excluded_layers: Any = None,
 ) -> Any:
-    """Gives `models`, or `(models, optimizers)`. On a CPU parameters keep their dtype at either level."""
+    """Gives `models`, or `(models, optimizers)`. Parameters keep their dtype at either level."""
     if level not in ("O1", "O2"):
         raise ValueError(f"decorate: level must be 'O1' or 'O2', not {level!r}")
     _check_half("decorate", dtype)
@@ -86,7 +85,7 @@ def decorate(
 
 
 class GradScaler:
-    """Loss scaling, which only half-precision gradients need. On a CPU it is off, and the scale is 1."""
+    """Loss scaling, which only half-precision gradients need. It is always off, and the scale is 1."""
 
     def __init__(
         self,

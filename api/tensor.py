@@ -11,6 +11,7 @@ from oarlock.eager.functions.creation import *
 from oarlock.eager.functions.linalg import *
 from oarlock.eager.functions.math import *
 from oarlock.eager.functions.structure import *
+from oarlock.framework import in_dynamic_mode
 
 __all__ = ["fill_constant", *creation.__all__, *linalg.__all__, *math.__all__, *structure.__all__]
 
@@ -23,8 +24,9 @@ def fill_constant(
     out: Tensor | None = None,
     name: str | None = None,
 ) -> Tensor:
-    """`full`, with the older order of arguments. The result is on the CPU in any case."""
-    return creation.full(shape, value, dtype, out=out)
+    """`full`, with the older order of arguments. In a static program, the executor chooses the device."""
+    device = "cpu" if force_cpu and in_dynamic_mode() else None
+    return creation.full(shape, value, dtype, out=out, device=device)
 
 
 class _Callable(ModuleType):

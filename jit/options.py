@@ -21,6 +21,10 @@ _MOST_DEPTH = 4  # of the containers in an argument that `specs_of` describes; o
 
 # Paddle's names for its own compilers all mean the native back end here.
 _BACKENDS = {None: "native", "native": "native", "CINN": "native", "PHI": "native", "reference": "reference"}
+_INSTEAD = {
+    "debug_graphviz_path": "jit.explain",
+    "sync_batch_norm": "nn.SyncBatchNorm.convert_sync_batchnorm",
+}
 
 
 class _Switches:
@@ -100,11 +104,46 @@ class InputSpec:
         return "InputSpec(shape={}, dtype={}, name={}, stop_gradient={})".format(*self._key())
 
 
+@dataclasses.dataclass(slots=True)
 class BuildStrategy:
-    """Paddle's switches for its graph passes. Here every exact pass always runs and no other ever does, so a
-    switch may be set and changes nothing."""
+    """Paddle's switches for its graph passes. One that would change a result is refused.
 
-    build_cinn_pass = False
+    The others allow a rewrite for speed or memory. Here every exact pass always runs and no other ever does, so
+    they may have any value.
+    """
+
+    allow_cuda_graph_capture: bool = False
+    build_cinn_pass: bool = False
+    cache_runtime_context: bool = False
+    enable_addto: bool = False
+    enable_auto_fusion: bool = False
+    enable_backward_optimizer_op_deps: bool = True
+    enable_inplace: bool = True
+    fuse_adamw: bool = False
+    fuse_all_optimizer_ops: bool = False
+    fuse_all_reduce_ops: bool = True
+    fuse_bn_act_ops: bool = False
+    fuse_bn_add_act_ops: bool = True
+    fuse_broadcast_ops: bool = True
+    fuse_dot_product_attention: bool = False
+    fuse_elewise_add_act_ops: bool = False
+    fuse_gemm_epilogue: bool = False
+    fuse_relu_depthwise_conv: bool = False
+    fuse_resunit: bool = False
+    fused_attention: bool = False
+    fused_feedforward: bool = False
+    memory_optimize: bool | None = None
+    sequential_run: bool = False
+    # These cannot be turned on.
+    debug_graphviz_path: str = ""
+    sync_batch_norm: bool = False
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name not in self.__slots__:
+            raise AttributeError(f"BuildStrategy has no switch {name!r} in oarlock")
+        if value and name in _INSTEAD:
+            raise NotImplementedError(f"BuildStrategy.{name} is not supported: use {_INSTEAD[name]}")
+        object.__setattr__(self, name, value)
 
 
 @dataclasses.dataclass(frozen=True)

@@ -16,6 +16,7 @@ def _unseeded(name: str, seed: int) -> None:
 
 
 def Constant(value: float = 0.0, force_cpu: bool = False) -> _new.Initializer:
+    """`force_cpu` does not move a parameter, which is made on the current device."""
     return _new.Constant(value)
 
 

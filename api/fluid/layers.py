@@ -89,7 +89,7 @@ def dropout(
 
 
 def softmax(input: Tensor, use_cudnn: bool = True, name: str | None = None, axis: int = -1) -> Tensor:
-    """`nn.functional.softmax`. `use_cudnn` concerns only GPUs."""
+    """`nn.functional.softmax`. `use_cudnn` chooses among Paddle's kernels, and there is one here."""
     return F.softmax(input, axis)
 
 

@@ -35,7 +35,10 @@ def create_global_var(
     force_cpu: bool = False,
     name: str | None = None,
 ) -> Value:
-    """A tensor filled with `value`, on the CPU. A `persistable` one keeps what is written to it between runs."""
+    """A tensor filled with `value`. A `persistable` one keeps what is written to it between runs.
+
+    The executor chooses the device for a whole program, so `force_cpu` changes no result.
+    """
     tracer, name = current_tracer("create_global_var"), name or unique_name.generate("generated_var")
     if persistable:
         return tracer.persistent(name, lambda: full(shape, value, dtype))

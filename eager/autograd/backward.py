@@ -97,6 +97,11 @@ def _distinct(given: Any, name: str) -> list[Any]:
     return items
 
 
+def _refuse_drawing(path: object) -> None:
+    if path is not None:
+        raise NotImplementedError("dump_backward_graph_path is not supported: jit.explain draws graphs")
+
+
 def _misfit(cotangent: Tensor, out: Tensor, name: str) -> ValueError:
     got, wanted = (f"{t.dtype.label}{t.shape}" for t in (cotangent, out))
     return ValueError(f"{name} holds {got} for an output of {wanted}")
@@ -133,6 +138,8 @@ def grad(
     only_inputs: bool = True,
     allow_unused: bool = False,
     no_grad_vars: Tensor | Sequence[Tensor] | set[Tensor] | None = None,
+    *,
+    dump_backward_graph_path: None = None,
 ) -> list[Any]:
     """The gradient of `outputs`, weighted by `grad_outputs` (ones by default), with respect to each input.
 
@@ -140,6 +147,7 @@ def grad(
     Nothing flows through `no_grad_vars`. An input that no gradient reaches is an error, or None with
     `allow_unused`. No tensor's `.grad` changes.
     """
+    _refuse_drawing(dump_backward_graph_path)
     sources, targets = _distinct(outputs, "outputs"), _distinct(inputs, "inputs")
     retain = create_graph if retain_graph is None else retain_graph
     flags = {"create_graph": create_graph, "retain_graph": retain, "allow_unused": allow_unused}
@@ -158,8 +166,11 @@ def backward(
     tensors: Tensor | Sequence[Tensor],
     grad_tensors: Tensor | Sequence[Tensor | None] | None = None,
     retain_graph: bool = False,
+    *,
+    dump_backward_graph_path: None = None,
 ) -> None:
     """Adds the gradient of `tensors`, weighted by `grad_tensors`, to the `.grad` of every leaf behind them."""
+    _refuse_drawing(dump_backward_graph_path)
     outputs = _distinct(tensors, "tensors")
     request = Request(
         outputs, cotangents_for(outputs, grad_tensors, "grad_tensors", False), retain=bool(retain_graph)

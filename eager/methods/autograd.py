@@ -42,9 +42,17 @@ class AutogradMethods:
         self.requires_grad = requires_grad
         return self
 
-    def backward(self: Any, grad_tensor: Tensor | None = None, retain_graph: bool = False) -> None:
+    def backward(
+        self: Any,
+        grad_tensor: Tensor | None = None,
+        retain_graph: bool = False,
+        *,
+        dump_backward_graph_path: None = None,
+    ) -> None:
         """Adds this tensor's gradient, weighted by `grad_tensor`, to the `.grad` of every leaf behind it."""
-        gradients.backward([self], [grad_tensor], retain_graph)
+        gradients.backward(
+            [self], [grad_tensor], retain_graph, dump_backward_graph_path=dump_backward_graph_path
+        )
 
     def gradient(self) -> np.ndarray | None:
         """`.grad` as a NumPy array, or None."""

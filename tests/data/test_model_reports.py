@@ -97,5 +97,5 @@ def test_bad_input(call, error, match):
 def test_mixed_precision_warns_only_if_it_is_asked_for(make, recwarn):
     make(enable=False)
     assert not recwarn
-    with pytest.warns(UserWarning, match="no effect on a CPU"):
+    with pytest.warns(UserWarning, match="has no effect"):
         make()

@@ -7,8 +7,6 @@ from oarlock.eager.functions.structure.arguments import flexible
 
 RECORDED = recorded()
 
-# Keywords of Paddle's that are refused here, as unknown.
-LEFT_OUT = {"dump_backward_graph_path=None"}  # draws Paddle's own tape
 TAKES_OUT = flexible(lambda: None).__code__  # this wrapper adds `out=` without showing it
 
 
@@ -44,7 +42,7 @@ def test_name_and_signature(name):
     context = f"ours ({', '.join(ours)}), Paddle's ({', '.join(theirs)})"
     assert len(positional) >= len(wanted) and all(map(_fits, positional, wanted)), context
     others = [*positional[len(wanted) :], *keywords]
-    for keyword in wanted_keywords - LEFT_OUT:
+    for keyword in wanted_keywords:
         assert any(_fits(word, keyword) for word in others), context
     if not any(word.startswith("*") and word != "*" for word in theirs):
         required = {word for word in others if "=" not in word}
