@@ -185,13 +185,14 @@ def _run(request: Request, targets: Any) -> dict[Any, Tensor]:
     return run_backward(seeds, targets, blocked, request.create_graph, request.retain)
 
 
-def _owner(tensor: Tensor) -> int:
+def memory_id(tensor: Tensor) -> int:
+    """The same number for all tensors that share memory."""
     return id(tensor._data if tensor._data.base is None else tensor._data.base)
 
 
 def _own(grad: Tensor, taken: set[int]) -> Tensor:
     """`grad` in memory that no cotangent and no other result shares."""
-    owner = _owner(grad)
+    owner = memory_id(grad)
     shared = owner in taken or not grad._data.flags.c_contiguous
     taken.add(owner)
     return wrap(grad._data.copy() if shared else grad._data)
@@ -200,7 +201,7 @@ def _own(grad: Tensor, taken: set[int]) -> Tensor:
 def run_grad(request: Request) -> list[Any]:
     edges = [tensor._current_edge() for tensor in request.inputs]
     found = _run(request, [edge for edge in edges if edge])
-    taken = set(map(_owner, request.cotangents))
+    taken = set(map(memory_id, request.cotangents))
     results: list[Any] = []
     for position, edge in enumerate(edges):
         result = None if edge is None else found.get(current(edge))
@@ -218,7 +219,7 @@ def run_grad(request: Request) -> list[Any]:
 
 
 def run_accumulation(request: Request) -> None:
-    taken = set(map(_owner, request.cotangents))
+    taken = set(map(memory_id, request.cotangents))
     totals = _run(request, None)
     for edge, total in totals.items():
         holder = edge.holder()

@@ -16,7 +16,7 @@ from oarlock.runtime.dtypes import DType
 from oarlock.runtime.ir import instructions as ins
 from oarlock.runtime.ir.builder import Builder
 from oarlock.runtime.ir.graph import Value
-from oarlock.runtime.ir.symbolic import Shape, Sym, greatest, kind_of
+from oarlock.runtime.ir.symbolic import Shape, Sym, greatest, is_number, kind_of
 from oarlock.runtime.ir.types import SIZE, ListType, ScalarType, TensorType
 from oarlock.runtime.ops import movement, sources
 from oarlock.runtime.ops.op import Op
@@ -38,10 +38,6 @@ class Stack:
     items: Value
     length: Any
     sizes: tuple[Value, ...]
-
-
-def is_number(image: Any) -> bool:
-    return type(image) in (Sym, int, float, bool)
 
 
 def is_tensor(image: Any) -> bool:

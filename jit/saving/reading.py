@@ -11,14 +11,14 @@ import numpy as np
 
 from oarlock.runtime.ir import instructions as ins
 from oarlock.runtime.ir.graph import Location, Region, Value
-from oarlock.runtime.ir.symbolic import NeedsValue, Sym, compute, kind_of
+from oarlock.runtime.ir.symbolic import NeedsValue, Sym, compute, is_number, kind_of
 from oarlock.runtime.ir.types import BOOL, FLOAT, INT, SIZE, ListType, ScalarType, TensorType
 
 from ..options import InputSpec
 from ..passes.dead_code import remove_dead_code
 from . import fields, vocabulary
 from .attributes import Attributes, bounded
-from .checked import Carried, CheckedBuilder, Stack, is_number, is_tensor
+from .checked import Carried, CheckedBuilder, Stack, is_tensor
 from .exported import Exported, Input, InputSize, Random, Source, Weight, Write
 from .fields import field, items
 from .files import Malformed

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from oarlock.eager import Tensor
+from oarlock.eager.autograd.backward import memory_id
 from oarlock.eager.core import views
 from oarlock.eager.core.dispatch import from_array
 from oarlock.eager.core.generator import generator
@@ -181,7 +182,7 @@ class Runner:
             results[at] = self._finished(results[at], value.type)
         result_of = lambda item: results[item.index] if type(item) is Slot else item
         if exported.writes:
-            targets = {_owner(given[write.param]) for write in exported.writes}
+            targets = {memory_id(given[write.param]) for write in exported.writes}
             results = [_apart_from(x, targets) for x in results]
         for write in exported.writes:
             if result_of(write.happened) and write.on_tape:
@@ -199,15 +200,11 @@ class Runner:
         return twin(result, None) if is_stray else result
 
 
-def _owner(x: Tensor) -> int:
-    return id(x._data if x._data.base is None else x._data.base)
-
-
 def _apart_from(x: Any, owners: set[int]) -> Any:
     """A result may be an old value of a tensor that is about to be written."""
     if type(x) is list:
         return [_apart_from(item, owners) for item in x]
-    return x.clone() if isinstance(x, Tensor) and _owner(x) in owners else x
+    return x.clone() if isinstance(x, Tensor) and memory_id(x) in owners else x
 
 
 def _match(form: Any, given: Any, found: dict[int, Any], where: str) -> None:

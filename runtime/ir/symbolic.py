@@ -53,7 +53,7 @@ def _lacking(what: str, number: Sym) -> BaseException:
     return (NeedsValue if active.builder is None else active.builder.lacks)(what, number.atoms())
 
 
-def _is_number(value: object) -> bool:
+def is_number(value: object) -> bool:
     return type(value) in (Sym, int, float, bool)
 
 
@@ -63,7 +63,7 @@ def _binary(name: str, swapped: bool = False) -> Callable[[Sym, Any], Any]:
             other = int(other)
         elif isinstance(other, np.generic | np.ndarray | complex):
             raise _lacking(f"arithmetic with a {type(other).__name__}", self)
-        if not _is_number(other):
+        if not is_number(other):
             return NotImplemented
         return compute(name, other, self) if swapped else compute(name, self, other)
 

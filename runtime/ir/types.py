@@ -72,8 +72,6 @@ class HandleType:
         return self.name
 
 
-Type = TensorType | ScalarType | ListType | HandleType
-
 INT, FLOAT, BOOL = ScalarType(int), ScalarType(float), ScalarType(bool)
 SIZE = ScalarType(int, nonnegative=True)
 OBJECT = HandleType("object")  # any Python object; exists only at host level

@@ -8,8 +8,8 @@ from typing import Any
 from oarlock.eager import Tensor
 from oarlock.eager.core.dispatch import apply, scalar
 from oarlock.eager.functions.creation.arguments import as_tensor_argument
+from oarlock.eager.functions.structure.shapes import replaced, result_shaped
 from oarlock.runtime.dtypes import float32, int64
-from oarlock.runtime.ir.symbolic import Shape
 from oarlock.runtime.ops import arithmetic, elementary, losses, movement, reductions
 from oarlock.runtime.ops.arithmetic import keep_where, where
 from oarlock.runtime.ops.indexed import take
@@ -20,14 +20,6 @@ from .loss import checked_reduction, reduced
 from .vectors import as_int64, at_most
 
 _NEVER = -1e30  # the logarithm of 0, finite so that differences of it are not NaN
-
-
-def _shaped(x: Tensor, shape: Shape) -> Tensor:
-    return x if x._has_shape(shape) else apply(movement.reshape, x, shape=shape)
-
-
-def _with_size(shape: Shape, axis: int, *size: Any) -> Shape:
-    return (*shape[:axis], *size, *shape[axis + 1 :])
 
 
 def _class_axis(name: str, input: Tensor, axis: int, weight: Tensor | None) -> int:
@@ -44,7 +36,7 @@ def _class_axis(name: str, input: Tensor, axis: int, weight: Tensor | None) -> i
 def _classes(name: str, input: Tensor, label: Tensor, axis: int, ignored: int) -> tuple[Tensor, Tensor]:
     """The labels, with 0 for the ignored ones, and a mask of those that count."""
     dims = input._dims
-    expected = _with_size(dims, axis, *[1] * (as_tensor_argument(name, label).ndim == len(dims)))
+    expected = replaced(dims, axis, *[1] * (as_tensor_argument(name, label).ndim == len(dims)))
     if label.ndim != len(expected) or label._dims != expected:
         raise ValueError(
             f"{name}: labels of the shape {label.shape} do not fit an input of {input.shape} "
@@ -62,7 +54,7 @@ def _pick(x: Tensor, classes: Tensor, axis: int) -> Tensor:
     position = rows * dims[axis] + classes
     if axis < len(dims) - 1:
         position = position * math.prod(dims[axis + 1 :]) + apply(iota, shape=dims[axis + 1 :])
-    return apply(take, _shaped(x, (math.prod(dims),)), position, axis=0)
+    return apply(take, result_shaped(x, (math.prod(dims),)), position, axis=0)
 
 
 def _weighted_mean(loss: Tensor, weights: Tensor) -> Tensor:
@@ -72,7 +64,7 @@ def _weighted_mean(loss: Tensor, weights: Tensor) -> Tensor:
 
 
 def _class_weights(weight: Tensor, classes: Tensor, counted: Tensor) -> Tensor:
-    return keep_where(counted, take(_shaped(weight, (math.prod(weight._dims),)), classes, axis=0))
+    return keep_where(counted, take(result_shaped(weight, (math.prod(weight._dims),)), classes, axis=0))
 
 
 def _log_of_probability(x: Tensor) -> Tensor:
@@ -116,7 +108,7 @@ def cross_entropy(
             shares = arithmetic.cast(movement.detach(label), dtype=input.dtype)
         elif smoothed:
             classes, counted = _classes("cross_entropy", input, label, axis, ignore_index)
-            classes, counted = (_shaped(x, _with_size(dims, axis, 1)) for x in (classes, counted))
+            classes, counted = (result_shaped(x, replaced(dims, axis, 1)) for x in (classes, counted))
             numbers = apply(iota, shape=(dims[axis], *[1] * (len(dims) - axis - 1)))
             shares = arithmetic.cast(arithmetic.equal(classes, numbers), dtype=input.dtype)
         else:
@@ -129,7 +121,9 @@ def cross_entropy(
         logs = log_softmax(input, axis) if use_softmax else _log_of_probability(input)
         loss = -_total(keep_where(shares != 0, shares * logs), axis)
         if weight is not None:
-            weights = _total(shares * _shaped(weight, (dims[axis], *[1] * (len(dims) - axis - 1))), axis)
+            weights = _total(
+                shares * result_shaped(weight, (dims[axis], *[1] * (len(dims) - axis - 1))), axis
+            )
     else:
         classes, counted = _classes("cross_entropy", input, label, axis, ignore_index)
         if use_softmax:
@@ -162,7 +156,7 @@ def softmax_with_cross_entropy(
     The computation is always the stable one, as Paddle's is on a CPU.
     """
     loss = cross_entropy(logits, label, None, ignore_index, "none", soft_label, axis)
-    loss = _shaped(loss, _with_size(logits._dims, axis % logits.ndim, 1))
+    loss = result_shaped(loss, replaced(logits._dims, axis % logits.ndim, 1))
     return (loss, softmax(logits, axis)) if return_softmax else loss
 
 
@@ -177,7 +171,7 @@ def nll_loss(
     """Minus the log-probability at each label, with the classes on axis 1. Ignored labels do not count."""
     axis = _class_axis("nll_loss", input, 1, weight)
     classes, counted = _classes("nll_loss", input, label, axis, ignore_index)
-    classes, counted = (_shaped(x, _with_size(input._dims, axis)) for x in (classes, counted))
+    classes, counted = (result_shaped(x, replaced(input._dims, axis)) for x in (classes, counted))
     loss = keep_where(counted, -_pick(input, classes, axis))
     if weight is None:
         weights = arithmetic.cast(counted, dtype=loss.dtype)
@@ -199,7 +193,7 @@ def _alignments(logs: Tensor, labels: Tensor, fresh: Tensor, blank: int) -> Tens
     times, batch, classes = logs._dims
     symbols = _interleaved(scalar(blank, int64), labels)
     position = apply(iota, shape=(batch, 1)) * classes + symbols
-    emitted = take(_shaped(logs, (times, batch * classes)), position, axis=1)
+    emitted = take(result_shaped(logs, (times, batch * classes)), position, axis=1)
     move, time = apply(iota, shape=(losses.MOVES, 1, 1, 1)), apply(iota, shape=(times, 1, 1))
     state = apply(iota, shape=symbols._dims[1:])
     skips_blank = _interleaved(fresh._scalar(False), fresh)
@@ -238,14 +232,14 @@ def ctc_loss(
     durations = at_most("ctc_loss: input_lengths", as_int64(input_lengths), times)
     lengths = at_most("ctc_loss: label_lengths", as_int64(label_lengths), longest)
     place = apply(iota, shape=(longest,))
-    present = place < _shaped(lengths, (batch, 1))
+    present = place < result_shaped(lengths, (batch, 1))
     labels = at_most("ctc_loss: labels", keep_where(present, as_int64(labels)), classes - 1)
     fresh = (place == 0) | (labels != take(labels, place - 1, axis=1))  # a repeat needs a blank before it
     logs = log_softmax(log_probs, 2, float32 if log_probs.dtype.is_half else None)
 
     spelled = _alignments(logs, labels, fresh, blank)
     end = ((durations - 1) * batch + apply(iota, shape=(batch,))) * (2 * longest + 1) + 2 * lengths
-    flat, has_label = _shaped(spelled, (math.prod(spelled._dims),)), lengths > 0
+    flat, has_label = result_shaped(spelled, (math.prod(spelled._dims),)), lengths > 0
     on_blank = take(flat, end, axis=0)
     on_label = where(has_label, take(flat, end - as_int64(has_label), axis=0), logs._scalar(_NEVER))
     peak = movement.detach(arithmetic.maximum(on_blank, on_label))

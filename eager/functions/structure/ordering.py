@@ -16,7 +16,7 @@ from ..operands import converted
 from .arguments import Integers, axis_of, dims_of, distinct_axes, flexible, integer, tensor, type_of
 from .gathering import pick_along
 from .joining import stack
-from .shapes import permuted, replaced, reshaped
+from .shapes import permuted, replaced, reshaped, result_shaped
 from .windows import along
 
 if TYPE_CHECKING:
@@ -37,15 +37,11 @@ def _order(x: Tensor, axis: Any, descending: bool, name: str) -> tuple[Tensor, T
     return x, apply(searching.argsort, x, axis=axis, descending=bool(descending)), axis
 
 
-def _shaped(result: Tensor, shape: Shape) -> Tensor:
-    return result if result._has_shape(shape) else apply(movement.reshape, result, shape=shape)
-
-
 def _with_positions(
     x: Tensor, positions: Tensor, axis: int, shape: Shape, name: str
 ) -> tuple[Tensor, Tensor]:
     values = pick_along(x, positions, axis, False, name)
-    return _shaped(values, shape), _shaped(apply(movement.copy, positions), shape)
+    return result_shaped(values, shape), result_shaped(apply(movement.copy, positions), shape)
 
 
 @flexible
@@ -53,7 +49,7 @@ def argsort(
     x: Tensor, axis: int = -1, descending: bool = False, stable: bool = False, name: str | None = None
 ) -> Tensor:
     """The positions that sort `x` along `axis`. The order is stable even if that is not asked for."""
-    return _shaped(_order(x, axis, descending, "argsort")[1], x._dims)
+    return result_shaped(_order(x, axis, descending, "argsort")[1], x._dims)
 
 
 @flexible
@@ -61,7 +57,7 @@ def sort(
     x: Tensor, axis: int = -1, descending: bool = False, stable: bool = False, name: str | None = None
 ) -> Tensor:
     """The values of `x` in order along `axis`. The order is stable even if that is not asked for."""
-    return _shaped(pick_along(*_order(x, axis, descending, "sort"), False, "sort"), x._dims)
+    return result_shaped(pick_along(*_order(x, axis, descending, "sort"), False, "sort"), x._dims)
 
 
 def _checked_count(k: Any, x: Tensor, axis: int, name: str) -> Any:

@@ -30,6 +30,11 @@ def reshaped(x: Tensor, shape: Shape) -> Tensor:
     return x if x._has_shape(shape) else views.view(movement.reshape, x, shape=shape)
 
 
+def result_shaped(result: Tensor, shape: Shape) -> Tensor:
+    """Like `reshaped`, for a result that nothing else refers to, which therefore need not be a view."""
+    return result if result._has_shape(shape) else apply(movement.reshape, result, shape=shape)
+
+
 def permuted(x: Tensor, perm: Sequence[int]) -> Tensor:
     """Like `reshaped`, for an order of the axes."""
     perm = tuple(perm)
