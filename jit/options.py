@@ -13,8 +13,8 @@ from oarlock.eager.core import placement
 from oarlock.eager.core.dispatch import wrap
 from oarlock.runtime.dtypes import DTypeLike, as_dtype
 
+from .capture.lessons import Lessons
 from .capture.values import is_plain
-from .capture.world import Lessons
 
 Arguments = tuple[tuple[Any, ...], dict[str, Any]]
 _MOST_DEPTH = 4  # of the containers in an argument that `specs_of` describes; one may hold itself

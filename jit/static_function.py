@@ -21,9 +21,10 @@ from oarlock.runtime.ir.instructions import HOST_CALL
 from oarlock.runtime.ir.printer import graph_text
 
 from . import fallback
+from .capture.lessons import Lessons
 from .capture.paths import Raised
 from .capture.session import Captured, capture_call
-from .capture.world import MISS, Lessons
+from .capture.world import MISS
 from .convert.conversion import converted_text
 from .errors import CaptureError, CaptureWarning
 from .execution.program import AFTER_EFFECT, Level, Program

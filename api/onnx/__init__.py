@@ -7,7 +7,7 @@ import warnings
 from collections.abc import Sequence
 from typing import Any
 
-from oarlock.jit.saving import exported, files
+from oarlock.jit.saving import exporting, files
 from oarlock.utils import try_import
 
 __all__ = ["export"]
@@ -40,7 +40,7 @@ def export(
         )
     name = files.file_name(path, "onnx.export") + ".onnx"
 
-    model = to_model(exported.export(layer, input_spec), opset_version)
+    model = to_model(exporting.export(layer, input_spec), opset_version)
     version, content = model.opset_import[0].version, model.SerializeToString()
     if checks:
         onnx.checker.check_model(content)

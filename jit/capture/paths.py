@@ -8,13 +8,12 @@ closes it. So `return`, `break`, `continue` and `raise` need no flags in the con
 from __future__ import annotations
 
 import contextlib
-import dis
 import types
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 from oarlock.eager.core.mode import state as mode
-from oarlock.eager.core.origin import is_library, user_location
+from oarlock.eager.core.origin import user_location
 from oarlock.runtime.ir import instructions as ins
 from oarlock.runtime.ir.builder import Scope
 from oarlock.runtime.ir.graph import Location, Region, Value
@@ -26,6 +25,7 @@ from ..gradients.residuals import hollow
 from .joining import Fold, Fork, Hole, Joiner
 from .journal import Changes
 from .tensors import tick
+from .tracebacks import is_internal, user_line
 from .values import DEAD, Choice, Refusal, is_plain, refuse
 
 if TYPE_CHECKING:
@@ -142,7 +142,7 @@ class Paths:
                 "the calls are nested too deeply; a recursion whose end depends on a tensor is not captured"
             )
         except Exception as error:
-            if _is_internal(error):  # it must not pass for the function's own, which a handler could swallow
+            if is_internal(error):  # it must not pass for the function's own, which a handler could swallow
                 raise Refusal(
                     CaptureError(f"capture failed on this line with {error!r}", user_line(error))
                 ) from error
@@ -433,35 +433,3 @@ class Paths:
             raise NeedsValue(f"a call that tests more than {forks} symbolic values", test.atoms())
         side = lambda truth: lambda: self.forking(code, [*taken, truth], forks + 1)
         return self.cond(test, side(True), side(False))
-
-
-def innermost_entry(error: BaseException) -> types.TracebackType | None:
-    entry = error.__traceback__
-    while entry is not None and entry.tb_next is not None:
-        entry = entry.tb_next
-    return entry
-
-
-def _is_internal(error: Exception) -> bool:
-    """Whether capture's own code tripped, as opposed to raising or passing on what Python would."""
-    entry = innermost_entry(error)
-    if entry is None or not str(entry.tb_frame.f_globals.get("__name__")).startswith("oarlock.jit."):
-        return False
-    code = entry.tb_frame.f_code
-    if code.co_qualname.startswith(("Joiner.", "Journal.", "Recipe.")):
-        return True
-    if isinstance(error, AssertionError):
-        return not code.co_qualname.startswith(("raise_", "assert_.", "Paths.jump"))
-    return dis.opname[code.co_code[entry.tb_lasti]].startswith(
-        ("LOAD_", "STORE_ATTR", "BINARY_OP", "UNPACK_")
-    )
-
-
-def user_line(error: BaseException) -> Location | None:
-    found, entry = None, error.__traceback__
-    while entry is not None:
-        frame = entry.tb_frame
-        if not is_library(frame.f_globals.get("__name__")):
-            found = Location(frame.f_code.co_filename, entry.tb_lineno, frame.f_code.co_name)
-        entry = entry.tb_next
-    return found

@@ -24,11 +24,13 @@ from ..gradients.tracer import modes
 from . import entry, journal, runtime
 from .autograd import Autograd
 from .host import Host
+from .lessons import Lessons
 from .lists import UNLIKE
-from .paths import RAISE, Paths, innermost_entry, user_line
+from .paths import RAISE, Paths
 from .tensors import Registers, TensorState, TensorTracer
+from .tracebacks import innermost_entry, user_line
 from .values import Refusal, Restart, refuse
-from .world import Basis, Lessons, World
+from .world import Basis, World
 
 _FRAMES_PER_CALL = 12  # that converted code takes for each frame of the original
 _MODES = ("grad_enabled", "autocast")

@@ -11,7 +11,6 @@ import collections
 import enum
 import threading
 import types
-from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -24,37 +23,14 @@ from oarlock.runtime.ir.symbolic import Sym
 from oarlock.runtime.ir.types import ScalarType
 
 from . import journal
-from .values import KEEP, UNDEFINED, Marker, Restart, fingerprint, is_constant, is_fixed, is_plain, refuse
+from .lessons import Lessons
+from .values import KEEP, UNDEFINED, Marker, fingerprint, is_constant, is_fixed, is_plain, refuse
 
 if TYPE_CHECKING:
     from .session import Capture
 
 
 MISS = object()  # what a call gives when its guards fail
-
-
-@dataclass
-class Lessons:
-    """What earlier captures of a function have shown. A path says how a value is reached: `args[0].shape[1]`."""
-
-    seen: dict[str, set[Any]] = field(default_factory=dict)  # the values that each path has had
-    varying: set[str] = field(default_factory=set)  # numbers and sizes to take as graph inputs
-    pinned: set[str] = field(default_factory=set)  # numbers and sizes whose values the function needs
-    read_lists: set[str] = field(default_factory=set)  # lists that are not only appended to
-    shared_sizes: set[str] = field(default_factory=set)  # sizes that were guarded to equal another
-    pushed: set[str] = field(default_factory=set)  # generators whose steps depend on a tensor
-    object_lists: bool = False  # lists whose length depends on the data hold items of any kind
-    exact_tensors: bool = False  # tensors that meet after a branch must keep their identities
-
-    def varies(self, path: str, value: Any, patience: int) -> bool:
-        others = len(self.seen.get(path, set()) - {fingerprint(value)})
-        return path not in self.pinned and (path in self.varying or others >= patience)
-
-    def learn(self, lesson: set[str], *paths: str) -> None:
-        """Starts the capture again if any of this is news."""
-        if not lesson.issuperset(paths):
-            lesson.update(paths)
-            raise Restart
 
 
 class Basis(NamedTuple):

@@ -19,7 +19,7 @@ from oarlock.runtime.cpu import compiler
 from oarlock.runtime.ir.graph import Location, Node
 from oarlock.runtime.ir.types import TensorType
 
-from ..capture.world import Lessons
+from ..capture.lessons import Lessons
 from ..convert.conversion import converted_text
 from ..convert.expressions import Unconvertible
 from ..convert.source import NoSource, is_nested

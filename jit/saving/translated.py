@@ -16,7 +16,8 @@ from ..execution.stats import Stats
 from ..marks import Inlined
 from ..static_function import known_arguments
 from . import splicing  # noqa: F401  # teaches capture to call a loaded model
-from .exported import Exported, Weight, export, layer_of
+from .exported import Exported, Weight
+from .exporting import export, layer_of
 from .files import PathLike, file_name
 from .model_files import Model, Modes, read_model, write_model
 from .running import Runner
