@@ -152,9 +152,8 @@ def dropout(
     )
     if is_test:
         return {"Out": inference, "Mask": ones_like(X, "uint8")}
-    fixed = (
-        2 * as_number("dropout", Seed) + 1 if Seed is not None else 2 * seed + 1 if fix_seed else 0
-    )  # never 0
+    # A seed becomes an odd number, since 0 means that there is none.
+    fixed = 2 * as_number("dropout", Seed) + 1 if Seed is not None else 2 * seed + 1 if fix_seed else 0
     kept = unit_interval(draw_bits(X._dims, fixed), float32) >= scalar(dropout_prob, float32)
     out = where(kept, X / (1 - dropout_prob) if upscale and dropout_prob < 1 else X, scalar(0, X.dtype))
     if program := static_tracer():

@@ -201,9 +201,8 @@ def capture_call(
                 modes(capture.tensors, mode.grad_enabled, mode.autocast),
             ):
                 captured = _attempt(capture, function, args, kwargs, names, finish)
-                if capture.knows_of_gpu != (
-                    settings.device is not None
-                ):  # the function is the first to use one
+                # They differ if the function is the first to use a GPU.
+                if capture.knows_of_gpu != (settings.device is not None):
                     continue
                 lessons.shared_sizes |= capture.tensors.shared_sizes
                 captured.basis = capture.world.basis()

@@ -93,9 +93,8 @@ def _settle(row: list[_Slot], wishes: list[float], half_width: float) -> None:
     for left, right in zip(row, row[1:]):
         gap = _BOX_GAP if left.width and right.width else _LANE_GAP
         offsets.append(offsets[-1] + (left.width + right.width) / 2 + gap)
-    pools: list[
-        tuple[float, float, int]
-    ] = []  # the position, the weight and the count of each run that touches
+    # The position, the weight and the count of each run that touches.
+    pools: list[tuple[float, float, int]] = []
     for slot, wish, offset in zip(row, wishes, offsets):
         weight, count = 1.0 if slot.width else _LANE_WEIGHT, 1
         position = wish - offset

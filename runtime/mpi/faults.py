@@ -24,9 +24,8 @@ def end_job(reason: str, status: int = 1) -> None:
     mpi: Any = sys.modules.get("mpi4py.MPI")
     if mpi is not None and mpi.Is_initialized() and not mpi.Is_finalized():
         mpi.COMM_WORLD.Abort(status)
-    os.kill(
-        os.getpid(), signal.SIGKILL
-    )  # before MPI has started, only a signal makes a launcher end the rest
+    # Before MPI has started, only a signal makes a launcher end the rest.
+    os.kill(os.getpid(), signal.SIGKILL)
 
 
 class _Hook:

@@ -24,9 +24,8 @@ from .op import Op, Operand
 from .samples import Maker, Sample, extremes, mixed
 from .sources import full
 
-SCANS: dict[
-    Op, tuple[Callable[..., Any], bool]
-] = {}  # the step of each, and whether it carries float32 as float64
+# The step of each, and whether it carries float32 as float64.
+SCANS: dict[Op, tuple[Callable[..., Any], bool]] = {}
 
 
 def _with_zeros(rng: Any, dtype: Any) -> Any:

@@ -478,9 +478,8 @@ def test_an_error_is_that_of_eager_mode_at_the_users_line(function, spec):
         with pytest.raises(expected.type) as caught:
             f(ramp(3))
         assert caught.type is expected.type
-        end = (
-            ":" if function in WORDED_BY_A_PRIMITIVE else "\nassert"
-        )  # pytest adds to an assertion's message
+        # pytest adds to an assertion's message.
+        end = ":" if function in WORDED_BY_A_PRIMITIVE else "\nassert"
         assert str(caught.value).partition(end)[0] == str(expected.value).partition(end)[0]
         frames = [frame for frame in traceback.extract_tb(caught.tb) if frame.filename == __file__]
         assert (frames[-1].name, frames[-1].lineno) == (function.__name__, line_of(function, "# here"))

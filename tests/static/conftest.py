@@ -1,3 +1,5 @@
+"""Fixtures for the tests of static programs."""
+
 import pytest
 
 import oarlock

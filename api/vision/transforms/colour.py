@@ -130,9 +130,8 @@ class RandomErasing(BaseTransform):
         if not noisy:
             return np.asarray(self.value)
         noise = np.random.normal(size=(height, width, *np.shape(img)[2:])) * 255
-        return (
-            noise if np.asarray(img).dtype.kind == "f" else noise.astype(np.int64)
-        )  # which then wraps round
+        # Integers wrap round when they are written into the image.
+        return noise if np.asarray(img).dtype.kind == "f" else noise.astype(np.int64)
 
     def _apply_image(self, img: Image) -> Image:
         rows, columns = F.image_size("RandomErasing", img)

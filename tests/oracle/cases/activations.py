@@ -1,3 +1,5 @@
+"""Activations, as functions and as layers."""
+
 import paddle
 import paddle.nn.functional as F
 from paddle import nn

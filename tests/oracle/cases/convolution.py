@@ -1,3 +1,5 @@
+"""Convolutions, their transposes, and patches."""
+
 import paddle
 import paddle.nn.functional as F
 from paddle import nn

@@ -1,3 +1,5 @@
+"""Probability distributions."""
+
 import numpy as np
 from paddle.distribution import Categorical, Normal, Uniform, kl_divergence
 

@@ -1,3 +1,5 @@
+"""Initialisers."""
+
 import numpy as np
 import paddle
 from paddle.nn import initializer as init

@@ -1,3 +1,5 @@
+"""Losses, as functions and as layers."""
+
 import paddle.nn.functional as F
 from paddle import nn
 

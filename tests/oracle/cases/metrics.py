@@ -1,3 +1,5 @@
+"""Metrics."""
+
 import numpy as np
 import paddle
 from paddle import metric

@@ -1,3 +1,5 @@
+"""Helpers for building and training models."""
+
 import numpy as np
 import paddle
 from paddle import nn

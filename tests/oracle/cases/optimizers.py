@@ -1,3 +1,5 @@
+"""Optimisers and learning-rate schedules."""
+
 import paddle
 from paddle import nn, optimizer, regularizer
 from paddle.optimizer import lr

@@ -1,3 +1,5 @@
+"""Pooling, as functions and as layers."""
+
 import paddle.nn.functional as F
 from paddle import nn
 

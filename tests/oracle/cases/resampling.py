@@ -1,3 +1,5 @@
+"""Padding, resizing, sampling and folding of images."""
+
 import itertools
 
 import paddle.nn.functional as F

@@ -1,3 +1,5 @@
+"""Embeddings, recurrent layers and attention."""
+
 import functools
 
 import paddle
