@@ -6,12 +6,12 @@ import math
 import os
 import sys
 import time
-import warnings
 from typing import Any
 
 import numpy as np
 
 from oarlock import distributed
+from oarlock.eager.core.origin import warn_user
 from oarlock.optimizer import lr
 
 __all__ = [
@@ -183,7 +183,7 @@ class _Monitor(Callback):
     def on_eval_end(self, logs: Logs = None) -> None:
         if logs is None or self.monitor not in logs:
             name, known = type(self).__name__, list(logs or ())
-            warnings.warn(f"{name} cannot monitor {self.monitor!r}: the logs hold {known}", stacklevel=2)
+            warn_user(f"{name} cannot monitor {self.monitor!r}: the logs hold {known}")
             return
         value = float(np.ravel(logs[self.monitor])[0])
         improved = self._sign * (self.best_value - value) > self.min_delta

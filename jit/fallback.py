@@ -64,11 +64,3 @@ class Callees:
         if site not in self._caches:
             self._caches[site] = self._make_cache()
         return self._caches[site].call(function, args, kwargs)
-
-
-def user_stack_level() -> int:
-    """The `stacklevel` at which a warning from the caller points at the user's code."""
-    frame, level = sys._getframe(1), 1
-    while frame.f_back is not None and is_library(frame.f_globals.get("__name__")):
-        frame, level = frame.f_back, level + 1
-    return level

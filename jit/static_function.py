@@ -7,13 +7,13 @@ import functools
 import inspect
 import re
 import types
-import warnings
 import weakref
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from oarlock.eager.core.mode import state
+from oarlock.eager.core.origin import warn_user
 from oarlock.eager.layers import Layer
 from oarlock.runtime.cpu import compiler
 from oarlock.runtime.ir.graph import Region
@@ -175,7 +175,7 @@ class Cache:
     def _warn(self, topic: str, message: str) -> None:
         if topic not in self._warned:
             self._warned.add(topic)
-            warnings.warn(message, CaptureWarning, stacklevel=fallback.user_stack_level())
+            warn_user(message, CaptureWarning)
 
 
 def _failed(

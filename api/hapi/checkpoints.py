@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import os
 import re
-import warnings
 from typing import Any
 
+from oarlock.eager.core.origin import warn_user
 from oarlock.eager.layers import loading
 from oarlock.jit.saving import checkpoints
 from oarlock.jit.saving.files import PathLike, file_name, replacing
@@ -31,7 +31,7 @@ def load(path: PathLike, network: Layer, optimizer: Any, skip_mismatch: bool) ->
     if found.missing and not skip_mismatch:
         raise ValueError(f"Nothing was loaded from {prefix}.pdparams: " + "; ".join(found.problems))
     if found.missing:
-        warnings.warn("Skipped while loading: " + "; ".join(found.problems), stacklevel=3)
+        warn_user("Skipped while loading: " + "; ".join(found.problems))
     if optimizer is not None and os.path.exists(f"{prefix}.pdopt"):
         names = {saved.name: targets[key].name for key, saved in state.items() if key in targets}
         optimizer.set_state_dict(_renamed(checkpoints.load(f"{prefix}.pdopt"), names))

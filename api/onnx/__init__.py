@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import os
-import warnings
 from collections.abc import Sequence
 from typing import Any
 
+from oarlock.eager.core.origin import warn_user
 from oarlock.jit.saving import exporting, files
 from oarlock.utils import try_import
 
@@ -48,6 +48,6 @@ def export(
         message = (
             f"onnx.export: the model is written in opset {version}, because it cannot be in {opset_version}"
         )
-        warnings.warn(message, stacklevel=2)
+        warn_user(message)
     with files.replacing(name) as (stream,):
         stream.write(content)

@@ -7,7 +7,6 @@ from __future__ import annotations
 
 import functools
 import re
-import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
@@ -16,6 +15,7 @@ import numpy as np
 from oarlock.eager import Tensor
 from oarlock.eager.autograd.switches import no_grad
 from oarlock.eager.core.mode import static_tracer
+from oarlock.eager.core.origin import warn_user
 from oarlock.eager.core.views import write
 from oarlock.eager.functions.creation import full, zeros_like
 from oarlock.eager.layers import loading
@@ -126,7 +126,7 @@ class Optimizer:
         factor = group.get("learning_rate", 1.0)
         for parameter in group["params"]:
             if getattr(parameter, "optimize_attr", {}).get("learning_rate", 1) not in (1, factor):
-                warnings.warn("A group overrides a parameter's own learning_rate, as in Paddle", stacklevel=2)
+                warn_user("A group overrides a parameter's own learning_rate, as in Paddle")
             parameter.optimize_attr = {"learning_rate": factor}
         self._param_groups.append(group)
         self._add_slots(group["params"], group)
@@ -357,7 +357,7 @@ class Optimizer:
                 "Nothing was loaded into the optimizer: " + "; ".join(absent + found.problems)
             )
         if found.problems or (saved and fresh):
-            warnings.warn("Skipped while loading: " + "; ".join(absent + found.problems), stacklevel=2)
+            warn_user("Skipped while loading: " + "; ".join(absent + found.problems))
         if scheduled:
             self._learning_rate.set_state_dict(schedule)
         found.load()

@@ -10,7 +10,7 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
-from oarlock.jit.saving.files import PathLike, file_name, replacing
+from oarlock.jit.saving.files import PathLike, file_name, refuse_options, replacing
 from oarlock.jit.static.scope import global_scope
 from oarlock.jit.static.values import Value
 
@@ -33,12 +33,6 @@ def _checked(caller: str, given: Any, kind: type) -> Any:
     return given
 
 
-def _refuse_options(caller: str, options: dict[str, Any]) -> None:
-    for name, value in options.items():
-        if value is not None:
-            raise ValueError(f"{caller}: the option {name}={value!r} is not supported")
-
-
 def save_inference_model(
     path_prefix: PathLike, feed_vars: Any, fetch_vars: Any, executor: Executor, **kwargs: Any
 ) -> None:
@@ -55,7 +49,7 @@ def save_inference_model(
         raise ValueError("save_inference_model: fetch_vars is empty")
     program = kwargs.pop("program", None) or fetches[0]._home()[0].view
     kwargs.pop("clip_extra", None)  # no op has attributes that only training needs
-    _refuse_options("save_inference_model", kwargs)
+    refuse_options("save_inference_model", kwargs)
     for_test = _checked("save_inference_model", program, Program).clone(for_test=True)
     programs.save_slice(prefix, for_test._draft, feeds, fetches, global_scope())
 
@@ -69,7 +63,7 @@ def load_inference_model(path_prefix: PathLike, executor: Executor, **kwargs: An
 
     prefix, program = file_name(path_prefix, "load_inference_model"), Program()
     _checked("load_inference_model", executor, Executor)
-    _refuse_options("load_inference_model", kwargs)
+    refuse_options("load_inference_model", kwargs)
     return [program, *programs.load_into(prefix, program._draft, Program()._draft, global_scope())]
 
 
@@ -79,7 +73,7 @@ def save(program: Program, model_path: PathLike, protocol: int = 4, **configs: A
 
     prefix = file_name(model_path, "static.save")
     _checked("static.save", program, Program)
-    _refuse_options("static.save", configs)
+    refuse_options("static.save", configs)
     with replacing(f"{prefix}.pdparams", f"{prefix}.pdopt") as streams:
         for mode, stream in zip(("param", "opt"), streams):
             checkpoints.write_pickle(program.state_dict(mode), stream, protocol)

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 from oarlock.eager.core.generator import Generator, generator
+from oarlock.eager.core.origin import warn_user
 from oarlock.eager.layers import unique_name
 from oarlock.framework.core import VarDesc
 from oarlock.jit.static.copying import copy_into
@@ -215,7 +215,7 @@ class Program:
         renamed = state_dict.get("StructuredToParameterName@@", {})
         given = {renamed.get(name, name): array for name, array in given.items()}
         if unknown := [name for name in given if name not in variables]:
-            warnings.warn(f"Skipped while loading: the program has no {', '.join(unknown)}", stacklevel=2)
+            warn_user(f"Skipped while loading: the program has no {', '.join(unknown)}")
         entries = {name: (variables[name].value.type, given[name]) for name in given if name in variables}
         (scope or global_scope()).load(entries)
 

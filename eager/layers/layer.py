@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import re
-import warnings
 from collections import OrderedDict
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple, Self
@@ -15,6 +14,7 @@ from oarlock.runtime.ops.sources import full
 
 from ..core.dispatch import apply, wrap
 from ..core.mode import settings, static_tracer
+from ..core.origin import warn_user
 from ..core.placement import placed
 from ..functions.creation.arguments import as_place
 from ..tensor import Tensor
@@ -258,7 +258,7 @@ class Layer(LayerMembers):
             targets = {tensor.name: tensor for tensor in targets.values()}
         found = loading.match(targets, state_dict)
         if found.problems:
-            warnings.warn("Skipped while loading: " + "; ".join(found.problems), stacklevel=2)
+            warn_user("Skipped while loading: " + "; ".join(found.problems))
         found.load()
         return found.missing, found.unexpected
 

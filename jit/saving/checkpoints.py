@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import io
 import os
-import warnings
 from collections import OrderedDict
 from collections.abc import Callable, Mapping
 from typing import Any, BinaryIO
@@ -15,6 +14,7 @@ from oarlock.eager import Tensor
 from oarlock.eager.core import placement
 from oarlock.eager.core.dispatch import wrap
 from oarlock.eager.core.mode import eagerly
+from oarlock.eager.core.origin import warn_user
 from oarlock.eager.layers import Layer
 from oarlock.eager.layers.loading import NAME_TABLE
 from oarlock.runtime.dtypes import as_dtype, bfloat16
@@ -117,7 +117,7 @@ def write_pickle(obj: Any, stream: BinaryIO, protocol: int = 4) -> None:
         message = (
             f"save: `load` takes only arrays and plain containers, and will refuse {', '.join(strangers)}"
         )
-        warnings.warn(message, stacklevel=3)
+        warn_user(message)
     pickles.dump(plain, stream, protocol)
 
 

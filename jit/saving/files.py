@@ -6,7 +6,7 @@ import contextlib
 import os
 import secrets
 import stat
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any, BinaryIO
 
 PathLike = str | os.PathLike[str]
@@ -18,6 +18,13 @@ class Malformed(Exception):
 
 class MissingFile(FileNotFoundError, ValueError):
     """Paddle raises the one base, and Python the other."""
+
+
+def refuse_options(caller: str, options: Mapping[str, object]) -> None:
+    """Raises for any of the options that `caller` has not taken, unless it is None."""
+    for name, value in options.items():
+        if value is not None:
+            raise ValueError(f"{caller}: the option {name}={value!r} is not supported")
 
 
 def file_name(path: Any, caller: str) -> str:

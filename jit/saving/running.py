@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
 from collections import Counter
 from collections.abc import Callable, Collection, Sequence
 from typing import Any
@@ -16,7 +15,7 @@ from oarlock.eager.core.dispatch import from_array
 from oarlock.eager.core.generator import generator
 from oarlock.eager.core.mode import settings
 from oarlock.eager.core.mode import state as mode
-from oarlock.eager.core.origin import user_location
+from oarlock.eager.core.origin import user_location, warn_user
 from oarlock.runtime.cuda import machine
 from oarlock.runtime.devices import CPU, Place
 from oarlock.runtime.ir import instructions as ins
@@ -28,7 +27,6 @@ from oarlock.runtime.ir.types import ListType, shape_text
 from ..execution.host import twin, unlinked
 from ..execution.program import Level, Program
 from ..execution.stats import Stats
-from ..fallback import user_stack_level
 from ..options import InputSpec
 from ..passes.cloning import Cloner
 from ..passes.devices import common_device, on_device
@@ -159,7 +157,7 @@ class Runner:
             return not self.exported.inputs[source.index].stop_gradient
         if not source.trainable and source not in self.statistics:
             message = f"`{source.name}` was frozen when the model was saved, so it gets no gradient"
-            warnings.warn(message, stacklevel=user_stack_level())
+            warn_user(message)
         return source.trainable
 
     def __call__(self, weights: Sequence[Tensor], args: Sequence[Any], kwargs: dict[str, Any]) -> Any:

@@ -18,7 +18,7 @@ from ..static_function import known_arguments
 from . import splicing  # noqa: F401  # teaches capture to call a loaded model
 from .exported import Exported, Weight
 from .exporting import export, layer_of
-from .files import PathLike, file_name
+from .files import PathLike, file_name, refuse_options
 from .model_files import Model, Modes, read_model, write_model
 from .running import Runner
 from .structure import filled
@@ -164,9 +164,9 @@ def save(layer: Any, path: PathLike, input_spec: Sequence[Any] | None = None, **
     and with `skip_forward=True` only they. What a graph cannot hold raises `CaptureError`.
     """
     prefix, skips_forward = file_name(path, "jit.save"), configs.pop("skip_forward", False)
-    for name, value in configs.items():
-        if value is not None and name not in _LAYOUT_OPTIONS and (name, value) != ("with_hook", True):
-            raise ValueError(f"jit.save: the option {name}={value!r} is not supported")
+    if configs.get("with_hook"):  # hooks are always saved
+        del configs["with_hook"]
+    refuse_options("jit.save", {name: configs[name] for name in configs if name not in _LAYOUT_OPTIONS})
     others = _other_methods(layer) if isinstance(layer, Layer) else {}
     functions = {}
     if not others or (_has_forward(layer) and not skips_forward):
@@ -188,7 +188,5 @@ def load(path: PathLike, **configs: Any) -> TranslatedLayer:
     backend = configs.pop("backend", "native")
     if backend not in _LEVELS:
         raise ValueError(f"jit.load: backend must be one of {list(_LEVELS)}, not {backend!r}")
-    for name, value in configs.items():
-        if value is not None:
-            raise ValueError(f"jit.load: the option {name}={value!r} is not supported")
+    refuse_options("jit.load", configs)
     return TranslatedLayer(read_model(file_name(path, "jit.load")), _LEVELS[backend])

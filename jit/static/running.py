@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -10,6 +9,7 @@ import numpy as np
 
 from oarlock.eager.core.dispatch import wrap
 from oarlock.eager.core.mode import eagerly
+from oarlock.eager.core.origin import warn_user
 from oarlock.eager.core.placement import placed
 from oarlock.runtime.devices import Place
 from oarlock.runtime.ir import graph as ir
@@ -144,6 +144,6 @@ def run(
         if prepared is None:
             prepared = draft.compiled[key] = _Run(draft, targets, list(feed), prune, place)
             for name in feed.keys() - prepared.fed.keys():
-                warnings.warn(f"The feed {name!r} is no variable of this program", stacklevel=3)
+                warn_user(f"The feed {name!r} is no variable of this program")
         stats.calls += 1
         return prepared(feed, scope, stats)
