@@ -13,9 +13,10 @@ class CaptureError(RuntimeError):
     `cause` says what, and `location` gives the file, line and function.
     """
 
-    def __init__(self, cause: str, location: Location | None = None) -> None:
+    def __init__(self, cause: str, location: Location | None = None, way_out: str | None = None) -> None:
         super().__init__(cause, location)
         self.cause, self.location = cause, location
+        self._way_out = way_out or "Write this step with tensor ops or move it out of the function"
 
     def describe(self) -> str:
         if self.location is None:
@@ -25,7 +26,7 @@ class CaptureError(RuntimeError):
 
     def __str__(self) -> str:
         return (
-            f"{self.describe()}\nWrite this step with tensor ops or move it out of the function, "
+            f"{self.describe()}\n{self._way_out}, "
             "or drop `full_graph=True` to let this one function run eagerly."
         )
 

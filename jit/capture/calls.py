@@ -139,7 +139,9 @@ def _call_python(function: types.FunctionType, args: tuple[Any, ...], kwargs: di
         return meaning(*args, **kwargs)
     try:
         result = _run(_twin(function, for_capture), args, kwargs)
-    except (NoSource, Unconvertible) as error:
+    except NoSource as error:
+        refuse(str(error), "Define it in a file or a notebook cell, and reload that after an edit")
+    except Unconvertible as error:
         refuse(str(error))
     if inspect.isgeneratorfunction(function):
         _offer_pushing(result, function, args, kwargs)

@@ -42,8 +42,8 @@ class Restart(BaseException):
     """The capture has learnt something that it should have known from the start."""
 
 
-def refuse(cause: str) -> NoReturn:
-    raise Refusal(CaptureError(cause, user_location()))
+def refuse(cause: str, way_out: str | None = None) -> NoReturn:
+    raise Refusal(CaptureError(cause, user_location(), way_out))
 
 
 class Marker(enum.Enum):

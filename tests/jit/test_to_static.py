@@ -238,7 +238,7 @@ def test_ignore_module_needs_no_source():
     module = types.ModuleType("without_source")
     exec("def double(x): return x * 2", vars(module))
     f = to_static(lambda x: module.double(x), full_graph=True)
-    with pytest.raises(CaptureError, match="source of `double`"):
+    with pytest.raises(CaptureError, match="(?s)source of `double`.*Define it in a file"):
         f(ramp(3))
     paddle.jit.ignore_module([module])
     assert_same_bits(f(ramp(3)), ramp(3) * 2)
