@@ -1,4 +1,4 @@
-"""The Python examples of each page run, in order and in one namespace."""
+"""The Python examples of each page run, in order and in one namespace, and its links lead somewhere."""
 
 import re
 import subprocess
@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-ROOT = Path(__file__).parents[1]
+ROOT = Path(__file__).resolve().parents[1]
 
 
 def script_of(page):
@@ -21,14 +21,48 @@ def script_of(page):
     return "\n".join(lines)
 
 
-PAGES = [page for page in (ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))) if script_of(page).strip()]
+PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/**/*.md")])
+WITH_EXAMPLES = [page for page in PAGES if script_of(page).strip()]
 
 
-def test_examples_are_found():
-    assert ROOT / "docs" / "data.md" in PAGES
+def prose_of(page):
+    return re.sub(r"(?ms)^ *```.*?^ *```", "", page.read_text(encoding="utf-8"))
+
+
+def links_of(page):
+    """Each link within the repository, as a path and an anchor."""
+    links = re.findall(r"\]\((?!\w+:)([^)#]*)#?([^)]*)\)", prose_of(page))
+    return [((page.parent / path).resolve() if path else page, anchor) for path, anchor in links]
+
+
+def anchors_of(page):
+    headings = re.findall(r"(?m)^#+ (.*)", prose_of(page))
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
+def test_the_readme_links_to_every_page():
+    assert {*ROOT.glob("docs/**/*.md")} <= {path for path, _ in links_of(ROOT / "README.md")}
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_and_cited_paths_exist(page):
+    for path, anchor in links_of(page):
+        if path.name == "performance.md" and not path.exists():
+            continue  # not written yet
+        assert path.exists() and (not anchor or anchor in anchors_of(path)), f"{path}#{anchor}"
+    folders = "api|eager|jit|runtime|tests|samples|benchmarks|tools"
+    cited = re.findall(rf"(?<![\w/.])(?:{folders})/[\w/.]*\w", page.read_text(encoding="utf-8"))
+    assert [path for path in cited if not (ROOT / path).exists()] == []
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_every_block_is_run_or_is_not_python(page):
+    fences = re.findall(r"(?m)^ *```(.*)", page.read_text(encoding="utf-8"))
+    assert set(fences[::2]) <= {"python", "sh", "text"}
+    assert ("python" in fences) == (page in WITH_EXAMPLES)
+
+
+@pytest.mark.parametrize("page", WITH_EXAMPLES, ids=lambda page: page.name)
 def test_examples_run(page, tmp_path):
     script = tmp_path / f"{page.stem}_examples.py"  # a real file, in which to_static finds the source
     script.write_text(script_of(page), encoding="utf-8")
