@@ -6,6 +6,7 @@ import gc
 import inspect
 import itertools
 import re
+import sys
 import warnings
 import weakref
 from collections import Counter
@@ -296,6 +297,7 @@ def test_a_second_order_through_a_loop_shows_at_host_level():
     assert expected in section(jit.explain(grow, x), "Host level")
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="the emulated GPU and its packages are for Linux")
 def test_on_a_gpu_it_names_the_ops_that_visit_the_host():
     from gpu.stages import emulated_gpu
 
