@@ -150,7 +150,7 @@ def _run_node(
         edge = inputs[index]
         if edge in needed:
             assert edge is not None
-            part = pull_back(op, index, grad, kept, node.shapes, node.dtypes, node.attrs)
+            part = pull_back(op, index, grad, kept, node.shapes, node.dtypes, node.attrs, create_graph)
             if create_graph and op.bilinear and None not in inputs:
                 part = apply(connect, part, kept[index])
             earlier = sums.get(edge)

@@ -241,7 +241,7 @@ class Reverse:
         shapes, dtypes = [v.type.shape for v in node.inputs], [v.type.dtype for v in node.inputs]
         for at, value in reversed(list(enumerate(node.inputs))):
             if rules[at] and self._needs(value):
-                part = pull_back(op, at, wrap(grad), kept, shapes, dtypes, node.attrs)
+                part = pull_back(op, at, wrap(grad), kept, shapes, dtypes, node.attrs, self.create_graph)
                 if self.create_graph and op.bilinear and all(rules):
                     part = movement.connect(part, wrap(self._anchor(value, tracked[node.inputs[1 - at]])))
                 self._contribute(value, part._data)

@@ -7,7 +7,7 @@ from typing import Any
 
 from ..ir.symbolic import Shape
 from .arithmetic import conjugate
-from .movement import sum_to
+from .movement import reshape, sum_to
 from .op import Op, Operand
 
 
@@ -19,6 +19,7 @@ def pull_back(
     shapes: Sequence[Shape],
     dtypes: Any,
     attrs: dict[str, Any],
+    create_graph: bool = False,
 ) -> Operand:
     """The gradient of operand `index`. `kept` holds the operands that its rule reads, then the result."""
     rule = op.rule(index)
@@ -27,4 +28,9 @@ def pull_back(
         result = conjugate(rule.call(conjugate(grad), index, kept, shapes, dtypes, attrs))
     else:
         result = rule.call(grad, index, kept, shapes, dtypes, attrs)
-    return result if result._has_shape(shapes[index]) else sum_to(result, shapes[index])
+    if not result._has_shape(shapes[index]):
+        return sum_to(result, shapes[index])
+    if create_graph and result is grad and op.emit and len(shapes) > 1:
+        # With open sizes there would be a sum here. A node in its place makes the next order add in the same groups.
+        return reshape(grad, shape=shapes[index])
+    return result
