@@ -42,13 +42,13 @@ def _items(form: Any, length: int, *columns: Any) -> list[Any]:
     return [build(form, iter(row)) for row in rows]
 
 
-def _attach(tensor: Any, base: Any, steps: views.Steps, linked: bool, strided: bool) -> None:
-    """Makes a result the view that it is in eager mode."""
+def _attach(tensor: Any, base: Any, steps: views.Steps, linked: bool, strided: bool, stale: bool) -> None:
+    """Makes a result the view that it is in eager mode. A `stale` one takes its place on the tape when next used."""
     tensor._data = views.replay(wrap(views.shareable(base)._data), steps)._data
     tensor._storage, tensor._strided = base._storage, strided or base._strided
     if linked:
         root, earlier = (base, ()) if base._view is None else (base._view.root, base._view.steps)
-        tensor._view = views.View(root, (*earlier, *steps), root._rebased)
+        tensor._view = views.View(root, (*earlier, *steps), root._rebased - stale)
 
 
 class Recipe:
@@ -192,11 +192,14 @@ class ResultRecipe(Recipe):
 
     def __init__(self, capture: Capture) -> None:
         super().__init__(capture, lambda outside: outside.name)
+        self._stale: set[TensorState] = set()  # views that have not been used since their base was written
 
     def _tensor(self, tensor: Tensor) -> str:
         state = self.capture.tensors.state(tensor)
         if state.outside is not None:
             return state.outside.name
+        if state.linked and state.base and state.seen and state.base.held.epoch != state.seen.epoch:
+            self._stale.add(state)
         name = super()._tensor(tensor)
         self._tensors.append(state)
         outer = [twin for twin in state.twins if twin.outside is not None]
@@ -222,6 +225,7 @@ class ResultRecipe(Recipe):
             state = pending.pop()
             if state.base is not None and state.born not in lines:
                 names = self.of(state.tensor), self.of(state.base.tensor), self.of(state.steps)
-                lines[state.born] = self.call(_attach, *names, str(state.linked), str(state.strided))
+                flags = state.linked, state.strided, state in self._stale
+                lines[state.born] = self.call(_attach, *names, *map(str, flags))
                 pending.append(state.base)
         return [lines[born] for born in sorted(lines)]
