@@ -1,7 +1,6 @@
-"""A seeded slice of the two fuzzers, and the programs on which they once found a difference."""
+"""A seeded slice of the random Python programs, and those that once showed a difference."""
 
 import pytest
-import random_graphs
 import random_programs
 
 # seed: body. The seed chooses the inputs and the order of the gradients.
@@ -36,8 +35,3 @@ def test_a_random_program_does_what_it_does_eagerly(seed):
 @pytest.mark.parametrize("seed", FOUND)
 def test_a_program_that_once_differed(seed):
     random_programs.check(seed, random_programs.PROLOGUE + FOUND[seed])
-
-
-@pytest.mark.parametrize("seed", range(12))
-def test_a_random_graph_gives_the_bits_of_eager_mode(seed):
-    random_graphs.check(seed)

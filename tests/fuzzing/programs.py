@@ -1,0 +1,127 @@
+"""A program under test. Its `repr` is its reproducer."""
+
+import contextlib
+import linecache
+import zlib
+from typing import NamedTuple
+from unittest import mock
+
+import numpy as np
+from ops.cases import REGISTRY, apply, strided
+
+import oarlock as paddle
+from oarlock.jit.gradients import remaking
+from oarlock.runtime.cpu import bands, memory
+from oarlock.runtime.cpu.kernels import matmul
+from oarlock.runtime.dtypes import as_dtype
+from oarlock.runtime.fusion import groups, writing
+
+_SPECIAL = [0.0, -0.0, 1.0, -1.0, np.inf, -np.inf, np.nan, 1e-40, 3e38]
+# With these, small tensors are planned as large ones are. None of them may change a result.
+_LOW_THRESHOLDS = {
+    groups: {"_LARGE": 4},
+    remaking: {"_LARGE": 4},
+    writing: {"_LEAST_RUN": 2},
+    bands: {"_TILES_PER_THREAD": 2, "_LEAST_SAVED_BYTES": 0},
+    matmul: {"_MOST_UNIT_ROWS": 16},
+    memory: {"POOLED_BYTES": 16},
+}
+
+
+class Input(NamedTuple):
+    """`values` is "plain", "positive", "special", a bound for indices, or `(op, sample, operand)`."""
+
+    shape: tuple
+    dtype: str
+    values: object = "plain"
+    layout: str = "dense"  # or "strided", or "broadcast"
+    needs_grad: bool = False
+
+    def array(self, rng, resized):
+        dtype = as_dtype(self.dtype).numpy
+        if isinstance(self.values, tuple):
+            name, number, at = self.values
+            return np.asarray(REGISTRY[name].samples[number].makers[at](rng, dtype))
+        shape = [resized.get(size, size) for size in self.shape]
+        if isinstance(self.values, int):
+            return rng.integers(0, max(resized.get(self.values, self.values), 1), shape).astype(dtype)
+        drawn = rng.uniform(0.25 if self.values == "positive" else -1.5, 1.5, shape)
+        if dtype.kind == "b":
+            return np.asarray(drawn > 0)
+        special = _SPECIAL
+        if dtype.kind in "iu":
+            drawn, special = np.int64(drawn * 4), [np.iinfo(dtype).min, np.iinfo(dtype).max, 0, -1]
+        if self.values == "special":
+            drawn = np.where(rng.random(shape) < 0.25, rng.choice(special, shape), drawn)
+        if dtype.kind == "c":
+            drawn = drawn + 1j * rng.uniform(-1, 1, shape)
+        with np.errstate(all="ignore"):
+            return np.asarray(drawn).astype(dtype)
+
+    def tensor(self, rng, resized):
+        array = self.array(rng, resized)
+        if self.layout == "broadcast" and array.ndim and array.size:
+            x = paddle.to_tensor(array[:1]).expand(array.shape)
+        else:
+            x = strided(array) if self.layout == "strided" else paddle.to_tensor(array)
+        x = x.detach()
+        x.stop_gradient = not self.needs_grad
+        return x
+
+    def declared_shape(self, open_sizes):
+        is_sample = isinstance(self.values, tuple)
+        return [None if size in open_sizes and not is_sample else size for size in self.shape]
+
+
+class Program(NamedTuple):
+    """`body` is that of a function of `inputs`, which returns a list of tensors.
+
+    The sizes that are keys of `resized` are declared open, and the second call has the values in their place.
+    """
+
+    body: str
+    inputs: dict
+    order: int = 0
+    modes: tuple = ("captured", "inside", "static", "saved")
+    resized: dict = {}
+    low_thresholds: bool = False
+    summed: bool = False  # whether gradients are those of one number
+
+    def __repr__(self):
+        inputs = "".join(f"        {name!r}: {given},\n" for name, given in self.inputs.items())
+        rest = ", ".join(f"{name}={getattr(self, name)!r}" for name in self._fields[2:] if getattr(self, name))
+        return f'Program(\n    """\n{self.body.strip()}\n""",\n    {{\n{inputs}    }},\n    {rest},\n)'
+
+    def arguments(self, call):
+        """New tensors for the first or the second call. An input's values do not depend on the other inputs."""
+        return [
+            given.tensor(np.random.default_rng([zlib.crc32(name.encode()), call]), self.resized if call else {})
+            for name, given in self.inputs.items()
+        ]
+
+    def function(self):
+        lines = [f"def program({', '.join(self.inputs)}):", *self.body.strip().splitlines()]
+        source = "\n    ".join(lines) + "\n"
+        path, scope = f"<program {zlib.crc32(source.encode())}>", namespace()
+        linecache.cache[path] = len(source), None, source.splitlines(keepends=True), path
+        exec(compile(source, path, "exec"), scope)
+        return scope["program"]
+
+    @contextlib.contextmanager
+    def thresholds(self):
+        with contextlib.ExitStack() as stack:
+            for module, values in _LOW_THRESHOLDS.items() if self.low_thresholds else ():
+                stack.enter_context(mock.patch.multiple(module, **values))
+            yield
+
+
+def sample(name, number, *operands):
+    """An op of the registry, with the attributes of one of its samples."""
+    op = REGISTRY[name]
+    return apply(op, *operands, **op.samples[number].attrs)
+
+
+def namespace():
+    """What a program's text may use."""
+    scope = {"paddle": paddle, "F": paddle.nn.functional, "sample": paddle.jit.not_to_static(sample)}
+    return scope | {"__name__": "fuzzed", "inf": np.inf, "nan": np.nan}
