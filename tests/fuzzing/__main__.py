@@ -5,10 +5,14 @@ import sys
 
 from .running import run
 
-parser = argparse.ArgumentParser(prog="python -m fuzzing", description="Compares random programs across modes.")
+parser = argparse.ArgumentParser(
+    prog="python -m fuzzing", description="Compares random programs across modes."
+)
 parser.add_argument("first", type=int, help="the first seed")
 parser.add_argument("end", type=int, help="the seed after the last")
-parser.add_argument("--guard", action="store_true", help="put guard pages after (even seeds) or before each buffer")
+parser.add_argument(
+    "--guard", action="store_true", help="put guard pages after (even seeds) or before each buffer"
+)
 parser.add_argument("--no-shrink", action="store_true", help="report failures without a reproducer")
 options = parser.parse_args()
 

@@ -214,7 +214,9 @@ def generate(seed):
         while not d.names:
             d.step()
         if d.random() < 0.05:
-            d.add(d.choice(vocabulary.IDIOMS + vocabulary.ALGEBRA + [d.choice(list(ENTRIES.values()))]), 1, True)
+            d.add(
+                d.choice(vocabulary.IDIOMS + vocabulary.ALGEBRA + [d.choice(list(ENTRIES.values()))]), 1, True
+            )
     sizes = sorted({size for given in d.inputs.values() for size in given.shape})
     is_open = sizes and d.random() < (0.2 if d.is_dense_algebra else 0.4)
     opened = d.sample(sizes, d.randint(1, min(len(sizes), 2))) if is_open else []

@@ -85,7 +85,9 @@ class Guards:
                 offset = self._offset(slot, high - low)
                 ctypes.memmove(base + offset, low, high - low)
                 extents.append((low, base + offset, ctypes.string_at(low, high - low)))
-                copies[slot] = np.ndarray(array.shape, array.dtype, self._operands, offset + start - low, array.strides)
+                copies[slot] = np.ndarray(
+                    array.shape, array.dtype, self._operands, offset + start - low, array.strides
+                )
         status = self._launch(header, *copies)
         for original, copy, before in extents:
             if ctypes.string_at(copy, len(before)) != before:

@@ -111,7 +111,10 @@ def _outcome(run, program, call):
     except Exception as error:
         return error
     as_array = lambda y: y.numpy() if isinstance(y, paddle.Tensor) else y
-    return {"orders": [list(map(as_array, level)) for level in levels], "arguments": list(map(as_array, arguments))}
+    return {
+        "orders": [list(map(as_array, level)) for level in levels],
+        "arguments": list(map(as_array, arguments)),
+    }
 
 
 def _kind(outcome):
@@ -122,13 +125,14 @@ def _kind(outcome):
 
 def _as_static_gives(expected, actual):
     """A feed is never written. A gradient that is absent only on the path taken is zeros, and goes on as such."""
-    for level, (ours, theirs) in enumerate(zip(expected["orders"], actual["orders"])):
+    levels = []
+    for ours, theirs in zip(expected["orders"], actual["orders"]):
         ours = ours or [None] * len(theirs)
-        absent = [at for at, (a, b) in enumerate(zip(ours, theirs)) if a is None and b is not None]
-        if absent:
-            ours = [np.zeros_like(theirs[at]) if at in absent else y for at, y in enumerate(ours)]
-            return [*expected["orders"][:level], ours], actual["orders"][: level + 1]
-    return expected["orders"], actual["orders"]
+        filled = [np.zeros_like(b) if a is None and b is not None else a for a, b in zip(ours, theirs)]
+        levels.append(filled + ours[len(filled) :])
+        if any(a is not b for a, b in zip(ours, filled)):
+            break
+    return levels, actual["orders"][: len(levels)]
 
 
 _OVERWRITTEN = "needs for its gradient was overwritten"
@@ -192,7 +196,11 @@ def _check_mode(program, mode, counts):
         return _compare(mode, error, expected[0])
     for call, outcome in enumerate(expected):
         actual = _outcome(run, program, call)
-        if mode == "static" and _kind(actual) == "a result" != _kind(outcome) and not _says(outcome, _OVERWRITTEN):
+        if (
+            mode == "static"
+            and _kind(actual) == "a result" != _kind(outcome)
+            and not _says(outcome, _OVERWRITTEN)
+        ):
             whole = with_every_variable_returned(program)
             actual = _outcome(_static(whole), whole, call)
         if _says(outcome, _OVERWRITTEN) and not _says(actual, _OVERWRITTEN):

@@ -89,13 +89,17 @@ class Program(NamedTuple):
 
     def __repr__(self):
         inputs = "".join(f"        {name!r}: {given},\n" for name, given in self.inputs.items())
-        rest = ", ".join(f"{name}={getattr(self, name)!r}" for name in self._fields[2:] if getattr(self, name))
+        rest = ", ".join(
+            f"{name}={getattr(self, name)!r}" for name in self._fields[2:] if getattr(self, name)
+        )
         return f'Program(\n    """\n{self.body.strip()}\n""",\n    {{\n{inputs}    }},\n    {rest},\n)'
 
     def arguments(self, call):
         """New tensors for the first or the second call. An input's values do not depend on the other inputs."""
         return [
-            given.tensor(np.random.default_rng([zlib.crc32(name.encode()), call]), self.resized if call else {})
+            given.tensor(
+                np.random.default_rng([zlib.crc32(name.encode()), call]), self.resized if call else {}
+            )
             for name, given in self.inputs.items()
         ]
 

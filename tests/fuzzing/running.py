@@ -93,7 +93,10 @@ def run(seeds, guarded=False, shrinks=True):
         counts["programs"] += 1
         if _is_failure(answer):
             counts["failures"] += 1
-            print(f"seed {seed}{f', with guard pages {side}' * guarded}: {answer[1].splitlines()[0]}", flush=True)
+            print(
+                f"seed {seed}{f', with guard pages {side}' * guarded}: {answer[1].splitlines()[0]}",
+                flush=True,
+            )
             if shrinks and answer is not program:
                 print(f"{_reproducer(worker, program, side, answer[0])}\n", flush=True)
         else:

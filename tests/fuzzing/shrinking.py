@@ -21,7 +21,9 @@ def _edits(node):
 def _bodies(body):
     tree = ast.parse(body)
     for name in dict.fromkeys(node.targets[0].id for node in tree.body if _names_a_value(node)):
-        at = max(at for at, node in enumerate(tree.body) if _names_a_value(node) and node.targets[0].id == name)
+        at = max(
+            at for at, node in enumerate(tree.body) if _names_a_value(node) and node.targets[0].id == name
+        )
         yield "\n".join([*map(ast.unparse, tree.body[: at + 1]), f"return [{name}]"])
     for node in ast.walk(tree):
         for field, value in list(_edits(node)):
@@ -47,7 +49,10 @@ def _simpler(program):
             names = [node for node in ast.walk(ast.parse(body)) if isinstance(node, ast.Name)]
         except SyntaxError:  # an empty block
             continue
-        used, bound = {name.id for name in names}, {name.id for name in names if isinstance(name.ctx, ast.Store)}
+        used, bound = (
+            {name.id for name in names},
+            {name.id for name in names if isinstance(name.ctx, ast.Store)},
+        )
         if len(body) < len(program.body) and all(name in bound for name in used if name[0] == "v"):
             yield program._replace(body=body, inputs={k: x for k, x in program.inputs.items() if k in used})
     for name, x in program.inputs.items():

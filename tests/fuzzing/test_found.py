@@ -43,7 +43,9 @@ def test_a_program_that_once_differed(name):
     assert sum(count for what, count in counts.items() if " ran, " in what) == len(FOUND[name].modes)
 
 
-@pytest.mark.xfail(raises=Difference, reason="the view joins the tape again at another moment, which regroups a sum")
+@pytest.mark.xfail(
+    raises=Difference, reason="the view joins the tape again at another moment, which regroups a sum"
+)
 @pytest.mark.parametrize(
     "mode, body",
     [

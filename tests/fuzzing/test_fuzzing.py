@@ -30,7 +30,9 @@ def test_a_random_program_is_the_same_in_every_mode(seed):
     try:
         check(program)
     except Difference as difference:
-        pytest.fail(f"{difference}\n{program!r}\nTo shrink it: cd tests && python -m fuzzing {seed} {seed + 1}")
+        pytest.fail(
+            f"{difference}\n{program!r}\nTo shrink it: cd tests && python -m fuzzing {seed} {seed + 1}"
+        )
 
 
 def test_random_programs_stay_inside_their_buffers():

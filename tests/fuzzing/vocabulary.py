@@ -12,7 +12,12 @@ from ops.cases import DTYPES, OPS, op_cases
 
 import oarlock as paddle
 
-MODULES = {"paddle": paddle, "F": paddle.nn.functional, "paddle.linalg": paddle.linalg, "paddle.fft": paddle.fft}
+MODULES = {
+    "paddle": paddle,
+    "F": paddle.nn.functional,
+    "paddle.linalg": paddle.linalg,
+    "paddle.fft": paddle.fft,
+}
 LEFT_OUT = {
     "it sets or reads a switch, and computes nothing": """disable_static enable_static enable_grad no_grad seed
         get_default_dtype set_default_dtype get_device set_device get_flags set_flags get_rng_state set_rng_state
@@ -38,7 +43,9 @@ def _permutation(d, x):
 
 
 def _reshaped(d, x):
-    return d.choice([[-1], x.shape[::-1], [*x.shape[-1:], -1], [-1, 1, *x.shape[:1]], d.sample(x.shape, x.ndim)])
+    return d.choice(
+        [[-1], x.shape[::-1], [*x.shape[-1:], -1], [-1, 1, *x.shape[:1]], d.sample(x.shape, x.ndim)]
+    )
 
 
 def _like(d, x):
@@ -143,7 +150,9 @@ def _positive_definite(d, x):
 # Where a name alone does not tell what fits: arguments in the place of those above, or the whole call.
 _OWN = {
     """add_n broadcast_tensors cat concat column_stack dstack hstack vstack stack""": {0: _several},
-    "all amax amin any count_nonzero flip logsumexp max mean min nanmean nansum prod std sum var": {"axis": _axes},
+    "all amax amin any count_nonzero flip logsumexp max mean min nanmean nansum prod std sum var": {
+        "axis": _axes
+    },
     "matmul bmm solve triangular_solve": {"y": _matrix},
     "linear": {"weight": _matrix},
     "conv1d conv2d conv3d conv1d_transpose conv2d_transpose conv3d_transpose": {"weight": _filters},
@@ -186,7 +195,9 @@ _OWN = {
         "mode": one_of("'reflect'", "'replicate'", "'circular'"),
     },
     "interpolate upsample": lambda d, x: "F.interpolate({}, scale_factor={}, mode={!r})".format(
-        x, d.choice([2, 1.5, 0.5]), d.choice(["nearest", "linear", "bilinear", "bicubic", "trilinear", "area"])
+        x,
+        d.choice([2, 1.5, 0.5]),
+        d.choice(["nearest", "linear", "bilinear", "bicubic", "trilinear", "area"]),
     ),
     "fold": lambda d, x: f"F.fold(F.unfold({x}, 2), {x.shape[2:]}, 2)",
     "affine_grid": lambda d, x: f"F.affine_grid({d.new([2, 2, 3], x.dtype)}, [2, 1, 3, 5])",
@@ -240,7 +251,9 @@ def window(d, x):
 
 
 def _subscript(d, x):
-    return d.choice([window, window, window, _mask, _indices, lambda d, x: f"..., {_indices(d, x, [2])}"])(d, x)
+    return d.choice([window, window, window, _mask, _indices, lambda d, x: f"..., {_indices(d, x, [2])}"])(
+        d, x
+    )
 
 
 def _operator(d, x):
@@ -264,7 +277,9 @@ def _layer(d, x):
     shape = [x.shape[-1], d.choice([d.size(), x.shape[-1]])]
     weight = d.choice([f"{d.operand(shape, x.dtype)}", f"{d.operand(shape[::-1], x.dtype)}.T"])
     product = d.peek(f"({x} @ {weight})")
-    return d.choice(["{}", "{} + {}", "paddle.tanh({} + {})", "F.relu({}) * {}"]).format(product, d.like(product))
+    return d.choice(["{}", "{} + {}", "paddle.tanh({} + {})", "F.relu({}) * {}"]).format(
+        product, d.like(product)
+    )
 
 
 def _gated(d, x):
