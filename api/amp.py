@@ -7,7 +7,6 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 from oarlock.eager import Tensor
-from oarlock.eager.core.mode import state
 from oarlock.eager.core.origin import warn_user
 from oarlock.runtime.dtypes import DTypeLike, bfloat16, float16
 
@@ -62,7 +61,7 @@ class auto_cast:
 
 def is_autocast_enabled(device_type: str | None = None) -> bool:
     """Whether ops are being cast to half precision, which they never are."""
-    return state.autocast is not None
+    return False
 
 
 def decorate(

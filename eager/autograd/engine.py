@@ -51,12 +51,7 @@ def run_backward(
     sums: dict[Edge, Tensor] = {}
     found: dict[Edge, Tensor] = {}
     arrived: dict[Edge, dict[int, Tensor]] = {}
-    enabled, autocast, state.grad_enabled, state.autocast = (
-        state.grad_enabled,
-        state.autocast,
-        create_graph,
-        None,
-    )
+    enabled, state.grad_enabled = state.grad_enabled, create_graph
     try:
         for edge, seed in seeds:
             if current(edge) in needed:
@@ -77,7 +72,7 @@ def run_backward(
             elif type(edge) is Port and edge.block in needed:
                 arrived.setdefault(edge.block, {})[edge.index] = grad
     finally:
-        state.grad_enabled, state.autocast = enabled, autocast
+        state.grad_enabled = enabled
     return found
 
 

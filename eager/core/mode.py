@@ -84,7 +84,6 @@ class _ThreadState(threading.local):
     def __init__(self) -> None:
         self.grad_enabled = True
         self.tracer: Tracer | None = None
-        self.autocast: Any = None  # an immutable, comparable description of mixed precision, if it is on
         # Calls a function with NumPy's floating-point warnings off, at a tenth of the cost of `np.errstate`.
         context = contextvars.Context()
         context.run(np.seterr, all="ignore")

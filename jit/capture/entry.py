@@ -123,10 +123,10 @@ def _object_effects(capture: Capture, recipe: ResultRecipe) -> list[str]:
     return lines
 
 
-def epilogue(capture: Capture, ended: Deferred, changed_modes: Iterable[str]) -> tuple[list[str], bool]:
+def epilogue(capture: Capture, ended: Deferred, switches_grad: bool) -> tuple[list[str], bool]:
     """The lines that follow the graph's run, and whether they have effects. This completes the graph."""
     recipe = ResultRecipe(capture)
-    last = [f"{recipe.constant(mode)}.{name} = {recipe.of(getattr(mode, name))}" for name in changed_modes]
+    last = [f"{recipe.constant(mode)}.grad_enabled = {recipe.of(mode.grad_enabled)}"] if switches_grad else []
     if ended.raised is not DEAD:
         last.append(
             f"if {recipe.of(ended.way)} == {RAISE}: {recipe.call(_raise, '*' + recipe.of(ended.raised))}"

@@ -33,7 +33,6 @@ from .values import Refusal, Restart, refuse
 from .world import Basis, World
 
 _FRAMES_PER_CALL = 12  # that converted code takes for each frame of the original
-_MODES = ("grad_enabled", "autocast")
 ESCAPED = (
     "a value made on a path that depends on a tensor is used after that path, "
     "by way of an iterator or of code that capture does not follow"
@@ -130,10 +129,8 @@ def _adopt_call(
     capture: Capture, function: Any, args: Any, kwargs: Any, names: list[str]
 ) -> Callable[[], Any]:
     world = capture.world
-    for name in _MODES:
-        world.observed[name] = value = getattr(mode, name)
-        differs = "is not" if value is None else "!="
-        world.fail_if(f"{world.constant(mode)}.{name} {differs} {world.constant(value)}")
+    world.observed["grad_enabled"] = mode.grad_enabled
+    world.fail_if(f"{world.constant(mode)}.grad_enabled != {mode.grad_enabled}")
     world.fail_if(f"{world.constant(settings)}.default_dtype is not {world.constant(settings.default_dtype)}")
     world.fail_if(f"{world.constant(settings)}.device is not {world.constant(settings.device)}")
     world.fail_if(f"len(args) != {len(args)} or " + (f"[*kwargs] != {list(kwargs)}" if kwargs else "kwargs"))
@@ -155,7 +152,7 @@ def _is_deliberate(error: Any) -> bool:
 
 def _finish(capture: Capture, run: Callable[[], Any]) -> Captured:
     world, dtype = capture.world, settings.default_dtype
-    modes_before = {name: getattr(mode, name) for name in _MODES}
+    grad_was_enabled = mode.grad_enabled
     try:
         ended = capture.paths.deferred(run, ways := set[int]())
     finally:
@@ -170,8 +167,7 @@ def _finish(capture: Capture, run: Callable[[], Any]) -> Captured:
         return _guards_only(capture, error, raises=True)
     world.learn_counters()
     entry.guard_aliasing(capture)
-    changed_modes = [name for name, before in modes_before.items() if getattr(mode, name) is not before]
-    after, has_effects = entry.epilogue(capture, ended, changed_modes)
+    after, has_effects = entry.epilogue(capture, ended, mode.grad_enabled is not grad_was_enabled)
     make = entry.assemble(world, entry.run_lines(capture) + after)
     try:
         verify(capture.graph)
@@ -198,7 +194,7 @@ def capture_call(
             with (
                 contextlib.suppress(Restart),
                 capture.activated(),
-                modes(capture.tensors, mode.grad_enabled, mode.autocast),
+                modes(capture.tensors, mode.grad_enabled),
             ):
                 captured = _attempt(capture, function, args, kwargs, names, finish)
                 # They differ if the function is the first to use a GPU.

@@ -131,9 +131,8 @@ class Backward:
     def replay(self, cuts: frozenset[int]) -> tuple[program.Program, list[int]]:
         """The forward pass in finer pieces, and the place that each of its results has in the original."""
         variant = self._variant
-        if (
-            variant.is_dynamic
-        ):  # cells have no meaning at host level, so it starts from the graph without them
+        if variant.is_dynamic:
+            # Cells have no meaning at host level, so it starts from the graph without them.
             graph, places = variant.stretch.graph, variant.results
         else:
             places = [at for at in variant.owners.values() if variant.values[at] in variant.tape.tracked]

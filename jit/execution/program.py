@@ -144,7 +144,7 @@ class Program:
     def run(self, args: Sequence[Any]) -> list[Any]:
         if self._whole is not None:
             return self._whole.run(args)
-        enabled, autocast, state.autocast = state.grad_enabled, state.autocast, None
+        enabled = state.grad_enabled
         effects = Op.effects_begun
         try:
             return self._steps.run({}, args)
@@ -153,7 +153,7 @@ class Program:
                 vars(error)[AFTER_EFFECT] = True
             raise
         finally:
-            state.grad_enabled, state.autocast = enabled, autocast
+            state.grad_enabled = enabled
 
 
 def _is_worth_compiling(node: Node) -> bool:

@@ -28,10 +28,10 @@ class OpTracer:
 
 
 @contextlib.contextmanager
-def modes(tracer: Any, grad_enabled: bool, autocast: Any = None) -> Iterator[None]:
-    outer = state.tracer, state.grad_enabled, state.autocast
-    state.tracer, state.grad_enabled, state.autocast = tracer, grad_enabled, autocast
+def modes(tracer: Any, grad_enabled: bool) -> Iterator[None]:
+    outer = state.tracer, state.grad_enabled
+    state.tracer, state.grad_enabled = tracer, grad_enabled
     try:
         yield
     finally:
-        state.tracer, state.grad_enabled, state.autocast = outer
+        state.tracer, state.grad_enabled = outer

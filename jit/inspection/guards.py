@@ -31,7 +31,6 @@ _FAILURES = {
 }
 _GLOBAL_STATE = {
     (id(state), "grad_enabled"): "is_grad_enabled()",
-    (id(state), "autocast"): "amp.auto_cast",
     (id(settings), "default_dtype"): "get_default_dtype()",
     (id(settings), "device"): "set_device",
     (id(generator), "key"): "random_key",

@@ -119,10 +119,8 @@ class _Simplifier(Cloner):
     def _op(self, node: Node) -> None:
         try:
             self.images[node.result] = self.builder.apply(node.op, self.values(node.inputs), self.attrs(node))
-        except (
-            ValueError,
-            IndexError,
-        ):  # sizes that became known cannot fit: a run that gets here must fault
+        except (ValueError, IndexError):
+            # Sizes that became known cannot fit: a run that gets here must fault.
             self.builder.append(ins.CHECK, [self.builder.number(False)], [], {"error": None})
             self.images[node.result] = self.builder.emit(ins.UNDEFINED, [], self.type(node.result.type))
 

@@ -61,7 +61,7 @@ def export(target: Any, input_spec: Sequence[Any] | None = None, *, training: bo
     specs, keyword_specs = _specs(function, input_spec, getattr(target, "_saved_arguments", None))
     exporter = _Exporter(layer_of(target), names, (specs, keyword_specs))
     lessons = Lessons()
-    with compiler.at_work(), modes(None, True, mode.autocast), _in_mode(exporter.layer, training):
+    with compiler.at_work(), modes(None, True), _in_mode(exporter.layer, training):
         args, kwargs = mapped(exporter.example, exporter.arguments)
         list(apply_specs(specs, names, False, args, {}, lessons))
         for name, spec in keyword_specs.items():
@@ -175,12 +175,12 @@ class _Exporter:
         self.capture, self.results = capture, dict[Value, int]()
         changed = capture.world.changed = _FirstLines()
         capture.paths.errors_keep_effects = False  # a stored graph that fails writes nothing
-        before = mode.grad_enabled, mode.autocast
+        before = mode.grad_enabled
         ended = capture.paths.deferred(lambda: (run(),), ways := set[int]())
         if ways == {RAISE} and isinstance(ended.raised[0], BaseException):
             raise ended.raised[0]
-        if mode.grad_enabled is not before[0] or mode.autocast is not before[1]:
-            raise _refusal("the function leaves the gradient mode or auto_cast changed")
+        if mode.grad_enabled is not before:
+            raise _refusal("the function leaves the gradient mode changed")
         replaced = self._replaced_tensors(changed)
         self._check_errors(ended)
         outputs, writes, draws = (

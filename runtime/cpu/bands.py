@@ -38,9 +38,8 @@ class _Band:
     rows: int
     members: list[_Member] = field(default_factory=list)
     behind: list[Launch] = field(default_factory=list)
-    pitches: dict[Buffer, int] = field(
-        default_factory=dict
-    )  # for each buffer that it writes, a tile's elements
+    # For each buffer that it writes, a tile's elements.
+    pitches: dict[Buffer, int] = field(default_factory=dict)
     read: set[Buffer] = field(default_factory=set)
     used_behind: set[Buffer] = field(default_factory=set)
     written_behind: set[Buffer] = field(default_factory=set)

@@ -35,9 +35,8 @@ _UNUSED = _references((np.empty(0), 0))
 def _pooled(shape: tuple[int, ...], dtype: np.dtype, size: int) -> np.ndarray:
     global _held_bytes
     entries = _blocks.get(size, [])
-    if (
-        len(entries) > 2 * _LOOKS
-    ):  # the first are the warmest; the rest take turns, so that a look stays short
+    if len(entries) > 2 * _LOOKS:
+        # The first are the warmest; the rest take turns, so that a look stays short.
         start = _LOOKS + next(_turns) * _LOOKS % (len(entries) - _LOOKS)
         entries = entries[:_LOOKS] + entries[start : start + _LOOKS]
     for entry in entries:

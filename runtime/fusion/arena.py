@@ -117,9 +117,8 @@ class Shelf:
                 self._leases[buffer] = self._leases[old]
                 return
         size = chunks(max(elements * buffer.dtype.itemsize, 1), ALIGNMENT) * ALIGNMENT
-        if (
-            size >= 4 * _PAGE and size % _PAGE == 0
-        ):  # or the streams of one loop would all fall in one cache set
+        if size >= 4 * _PAGE and size % _PAGE == 0:
+            # Or the streams of one loop would all fall in one cache set.
             size += 5 * ALIGNMENT
         self._leases[buffer] = _Lease(size, self._tick())
 

@@ -163,9 +163,8 @@ class LoopWriter:
             if not fused.reductions and backend.op_and_loop(scheduler, product.op, out, operands, fused):
                 return
             for at, (register, place) in enumerate(fused.stores):
-                if (
-                    register == self.registers[product.result] and place.is_dense
-                ):  # the product goes there itself
+                if register == self.registers[product.result] and place.is_dense:
+                    # The product goes there itself.
                     fused.loads[fused.steps[register].args[0]] = fused.stores.pop(at)[1]
                     out = replace(out, buffer=place.buffer, offset=place.offset)
                     break

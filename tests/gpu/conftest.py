@@ -4,9 +4,8 @@ import pytest
 
 from .stages import emulated_gpu, real_gpu
 
-collect_ignore_glob = (
-    [] if sys.platform == "linux" else ["test_*.py"]
-)  # the emulation and its packages are for Linux
+# The emulation and its packages are for Linux.
+collect_ignore_glob = [] if sys.platform == "linux" else ["test_*.py"]
 
 
 @pytest.fixture

@@ -8,7 +8,7 @@ from __future__ import annotations
 import contextlib
 import math
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from ...dtypes import DType, int32
 from ...fusion.plan import Plan
@@ -72,7 +72,8 @@ def _bounds(k: Kernel, windows: Windows, number: Index, size: Index) -> tuple[La
     return k.intrinsic("smax", start, 0), k.intrinsic("smin", stop, size)
 
 
-def _merged(k: Kernel, mode: str, earlier: list[Lanes], later: list[Lanes]) -> list[Lanes]:
+def merged(k: Any, mode: str, earlier: list[Any], later: list[Any]) -> list[Any]:
+    """One step of a window, in the registers of any device."""
     if mode not in ("max", "argmax"):
         return [earlier[0] + later[0]]
     wins = ~(later[0] <= earlier[0]) & earlier[0].equals(earlier[0])  # the first NaN, or the first maximum
@@ -108,7 +109,7 @@ def _pool(k: Kernel, dtype: DType, rank: int, mode: str) -> None:
             return element(dot(position, pitches), at)
         start, stop = bounds[len(position)]
         with k.loop(start, stop, 1, empty) as step:
-            step.values = _merged(k, mode, step.values, fold([*position, step.index], at))
+            step.values = merged(k, mode, step.values, fold([*position, step.index], at))
         return step.values
 
     def vector(at: Index, _: list[Lanes]) -> list[Lanes]:

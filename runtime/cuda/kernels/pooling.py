@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
-from ...cpu.kernels.pooling import Windows
+from ...cpu.kernels.pooling import Windows, merged
 from ...dtypes import DType, int32
 from ...fusion.plan import Plan
 from ...fusion.views import View, dense_strides, dot
@@ -31,15 +31,6 @@ def pool(
     sizes = [*views[0].shape[1:], *(number for along in windows for number in along)]
     sizes += [stride for view in views for stride in view.strides]
     plan.launch(_pool, (x.dtype, rank, mode, result_has_channels_last), [out, *views], sizes, out.size, 0)
-
-
-def _merged(k: Kernel, mode: str, earlier: list[Scalar], later: list[Scalar]) -> list[Scalar]:
-    if mode not in ("max", "argmax"):
-        return [earlier[0] + later[0]]
-    wins = ~(later[0] <= earlier[0]) & earlier[0].equals(earlier[0])  # the first NaN, or the first maximum
-    if mode == "argmax":
-        wins = wins | (earlier[1] < 0)
-    return [k.select(wins, new, old) for old, new in zip(earlier, later)]
 
 
 def _pool(k: Kernel, dtype: DType, rank: int, mode: str, channels_last: bool) -> None:
@@ -79,7 +70,7 @@ def _pool(k: Kernel, dtype: DType, rank: int, mode: str, channels_last: bool) ->
             (numbers[axis] * along.step + edge) // along.divisor for edge in (along.start, along.stop)
         )
         with k.loop(k.intrinsic("smax", start, 0), k.least(stop, sizes[axis]), 1, empty) as step:
-            step.values = _merged(k, mode, step.values, fold([*position, step.index]))
+            step.values = merged(k, mode, step.values, fold([*position, step.index]))
         return step.values
 
     out[k.unit] = fold([])[-1]
