@@ -91,12 +91,13 @@ def _resolved(x: Tensor, dims: Shape, wanted: list[Size]) -> Shape:
             wanted[wanted.index(-1)] = total // -product
             return tuple(wanted)
 
-    error = lambda: ValueError(f"reshape: {type_of(x)} does not fit the shape {shape_text(wanted)}")
-    ambiguous = lambda: ValueError(f"{error()}: with open sizes, 0 keeps a size even if the tensor is empty")
+    is_ambiguous = type(total) is Sym and any(same(size, 0) for size in wanted)
+    hint = "; with open sizes, 0 keeps a size even if the tensor is empty" * is_ambiguous
+    error = lambda: ValueError(f"reshape: {type_of(x)} does not fit the shape {shape_text(wanted)}{hint}")
     sizes = list(wanted)
     for axis, size in enumerate(wanted[: len(dims)]):
         if same(size, 0) and not same(total, 0):  # in an empty tensor, 0 is a size like any other
-            require((total != 0) | (dims[axis] == 0), ambiguous, standalone=True)
+            require((total != 0) | (dims[axis] == 0), error, standalone=True)
             sizes[axis] = dims[axis]
     unknown = [at for at, size in enumerate(sizes) if type(size) is Sym and not _is_plain_size(size, dims)]
     for at in unknown:
