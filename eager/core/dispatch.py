@@ -41,16 +41,25 @@ def from_array(array: np.ndarray) -> Tensor:
 
 
 def scalar(value: Any, dtype: DType) -> Tensor:
-    """A Python number as a 0-d operand. It may be shared, so it must never be handed to the user."""
+    """A Python number as a 0-d operand. It may be shared, so it must never be handed to the user.
+
+    A tensor in the place of a number stands for the one element that it holds now.
+    """
     if state.tracer is not None or type(value) is Sym:
-        return apply(full, shape=(), value=value, dtype=dtype)
+        return apply(full, shape=(), value=_number(value), dtype=dtype)
     key = (value or repr(value), dtype)  # 0.0 and -0.0 are equal as keys
     found = _scalars.get(key)
     if found is None:
+        if isinstance(value, _public.Tensor):
+            return scalar(value.item(), dtype)
         if len(_scalars) >= _MOST_SCALARS:
             _scalars.clear()
         found = _scalars[key] = apply(full, shape=(), value=value, dtype=dtype)
     return found
+
+
+def _number(value: Any) -> Any:
+    return value.item() if isinstance(value, _public.Tensor) else value
 
 
 def forget_scalars() -> None:

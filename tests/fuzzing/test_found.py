@@ -28,6 +28,11 @@ FOUND = {
         modes=("captured", "inside"),
         summed=True,
     ),
+    "a tensor in the place of a number is read at each call": Program(
+        "v1 = x1 * 1\nv2 = F.thresholded_relu(x0, value=v1)\nv1 += 1\n"
+        "return [v2, F.thresholded_relu(x0, value=v1), F.thresholded_relu(x0, value=x1)]",
+        {"x0": Input((5,), "float32"), "x1": Input((), "float32")},
+    ),
     "a narrowing store of one lane leaves its neighbours alone": Program(
         "return [paddle.concat([(x0 * 9).astype('int8'), (x1 * 9).astype('int8')][::-1], 1), "
         "paddle.concat([(x1 * 9).astype('int32'), (x0 * 9).astype('int32')][::-1])]",
