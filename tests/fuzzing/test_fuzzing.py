@@ -79,6 +79,9 @@ def test_a_fault_of_the_scheduler_is_found_and_shrunk(monkeypatch):
 
 # Kernels are pointed one element past, or one element before, the buffers of one kind.
 OVERRUNS = """
+import os
+os.environ["OARLOCK_NUM_THREADS"] = "1"  # with more, so few rows would make no band
+
 from dataclasses import replace
 from fuzzing.programs import Input, Program
 from fuzzing.running import Worker
