@@ -195,9 +195,10 @@ class _Writer:
         def size_data(size: Any, value: Value) -> Any:
             if type(size) is not Sym:
                 return size
+            if value in self.perhaps_undefined:
+                return None
             if size.atom in places:
                 return {"carried": places[size.atom]}
-            is_open = value in self.perhaps_undefined or not places.keys().isdisjoint(size.atoms())
-            return None if is_open else self.attribute(size)
+            return self.attribute(size) if places.keys().isdisjoint(size.atoms()) else None
 
         return [self.type(value.type, lambda size: size_data(size, value)) for value in values]  # noqa: B023

@@ -144,6 +144,7 @@ _REFUSALS = {
     "from outside this b": "the shape of an outside tensor is changed in place",
     "give static.data fixed sizes": "an open size decides the rank",
     "0 keeps a size even if": "a 0 in the new shape of an empty tensor with open sizes",
+    "is left open by input_spec": "an open size decides the rank",
     "holds items of different kinds": "a file holds no list of unlike items",
 }
 

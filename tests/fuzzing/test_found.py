@@ -33,6 +33,13 @@ FOUND = {
         "return [v2, F.thresholded_relu(x0, value=v1), F.thresholded_relu(x0, value=x1)]",
         {"x0": Input((5,), "float32"), "x1": Input((), "float32")},
     ),
+    "a tensor that exists on some paths only is saved with sizes of its own": Program(
+        "return [paddle.squeeze(x0)]",
+        {"x0": Input((5, 2), "float32", needs_grad=True)},
+        1,
+        ("saved",),
+        {5: 1, 2: 4},
+    ),
     "a narrowing store of one lane leaves its neighbours alone": Program(
         "return [paddle.concat([(x0 * 9).astype('int8'), (x1 * 9).astype('int8')][::-1], 1), "
         "paddle.concat([(x1 * 9).astype('int32'), (x0 * 9).astype('int32')][::-1])]",
