@@ -61,6 +61,8 @@ class Draft(random.Random):
 
     def new(self, shape, dtype, values=None):
         """A further input."""
+        if math.prod(shape) > 4 * _MOST_ELEMENTS:
+            raise ValueError("not a small tensor")
         name = f"x{len(self.inputs)}"
         values = self.choice(["plain"] * 4 + ["positive", "special"]) if values is None else values
         layout = self.choice(["dense"] * 5 + ["strided", "strided", "broadcast"])

@@ -145,6 +145,7 @@ _REFUSALS = {
     "give static.data fixed sizes": "an open size decides the rank",
     "0 keeps a size even if": "a 0 in the new shape of an empty tensor with open sizes",
     "is left open by input_spec": "an open size decides the rank",
+    "give static.data a fixed size": "an open size decides the number of results",
     "holds items of different kinds": "a file holds no list of unlike items",
 }
 
@@ -204,6 +205,9 @@ def _check_mode(program, mode, counts):
         ):
             whole = with_every_variable_returned(program)
             actual = _outcome(_static(whole), whole, call)
+        if mode == "static" and call and _kind(actual) == "ValueError" != _kind(outcome):
+            if any(_kind(_outcome(eager, program, other)) == "ValueError" for other in range(2, 12)):
+                raise Inexpressible("the fed shapes do not fit a branch that is not taken")
         if _says(outcome, _OVERWRITTEN) and not _says(actual, _OVERWRITTEN):
             with _tape_of_copies():
                 outcome = _outcome(eager, program, call)
