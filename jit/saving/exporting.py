@@ -67,7 +67,12 @@ def export(target: Any, input_spec: Sequence[Any] | None = None, *, training: bo
         for name, spec in keyword_specs.items():
             list(apply_specs([spec], [name], False, [kwargs[name]], {}, lessons))
         exporter.call, open_sizes = (target, args, kwargs), set(lessons.varying)
-        error = capture_call(target, args, kwargs, names, lessons, exporter.finish).error
+        try:
+            error = capture_call(target, args, kwargs, names, lessons, exporter.finish).error
+        except Exception:
+            if open_sizes.isdisjoint(lessons.pinned):
+                raise
+            error = None  # it comes of the example's size, which the user never gave
     if error is not None:
         raise ExportError(error.cause, error.location) from None
     if fixed := sorted(open_sizes & lessons.pinned):

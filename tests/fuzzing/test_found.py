@@ -71,3 +71,9 @@ def test_a_program_that_once_differed(name):
 )
 def test_the_last_bit_of_a_gradient_through_a_view_of_a_written_tensor(mode, body):
     check(Program(body, {"x0": Input((5, 17), "float32", needs_grad=True)}, 1, (mode,), summed=True))
+
+
+def test_saving_names_the_open_size_that_it_needs_and_not_the_error_of_its_example():
+    inputs = {"x0": Input((5, 3), "float32"), "x1": Input((2, 1), "int64", 5), "x2": Input((2, 3), "float32")}
+    program = Program("return [paddle.scatter_nd_add(x0, x1, x2)]", inputs, 0, ("saved",), {1: 1})
+    assert check(program) == {"saved skipped: an open size decides the rank": 1}
