@@ -52,7 +52,8 @@ class LoopWriter:
     def _memory_order(self) -> tuple[int, ...]:
         group, views, fuser = self.group, self.scheduler.views, self.fuser
         logical = tuple(range(len(group.shape)))
-        if group.product or any(node.op is sources.iota for node in group.nodes):
+        is_empty = any(same(size, 0) for size in group.shape)
+        if is_empty or group.product or any(node.op is sources.iota for node in group.nodes):
             return logical
         votes = Counter({logical: sum(node.result in fuser.results for node in group.nodes if node.op.emit)})
         for load in group.loads:

@@ -146,6 +146,7 @@ _REFUSALS = {
     "0 keeps a size even if": "a 0 in the new shape of an empty tensor with open sizes",
     "is left open by input_spec": "an open size decides the rank",
     "give static.data a fixed size": "an open size decides the number of results",
+    "a complex number cannot be taken out": "a complex tensor stands for a number",
     "holds items of different kinds": "a file holds no list of unlike items",
 }
 

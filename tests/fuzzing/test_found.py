@@ -40,6 +40,11 @@ FOUND = {
         ("saved",),
         {5: 1, 2: 4},
     ),
+    "an empty loop follows no operand's layout": Program(
+        "v1 = x0.T.reshape([-1, 1, 3])\nreturn [(v1 * paddle.sin(v1[:, 1::3])) @ x1.T]",
+        {"x0": Input((3, 5), "float32"), "x1": Input((2, 3), "float32")},
+        low_thresholds=True,
+    ),
     "a narrowing store of one lane leaves its neighbours alone": Program(
         "return [paddle.concat([(x0 * 9).astype('int8'), (x1 * 9).astype('int8')][::-1], 1), "
         "paddle.concat([(x1 * 9).astype('int32'), (x0 * 9).astype('int32')][::-1])]",
