@@ -24,7 +24,8 @@ from .placement import job_rank, job_size
 
 _ENDING = "the end of its program"
 _NOTICE_BYTES = 128
-_SPIN_SECONDS, _NAP_IN_TRANSFER, _LONGEST_NAP = 100e-6, 50e-6, 0.01
+_SPIN_SECONDS, _LONGEST_NAP = 100e-6, 0.01
+_SPIN_IN_TRANSFER, _NAP_IN_TRANSFER = 1e-3, 50e-6
 CONNECT_SECONDS = 1800.0
 
 
@@ -42,7 +43,7 @@ def _wait_for_all_ranks_to_connect() -> Any:
     return MPI
 
 
-def _wait(request: Any, longest_nap: float) -> None:
+def _wait(request: Any) -> None:
     """MPI's own wait spins. This one leaves the core to others, and oversleeps by a twentieth or so.
 
     It does not use `sched_yield`, which on a busy machine gives up a whole time slice for each poll.
@@ -50,7 +51,7 @@ def _wait(request: Any, longest_nap: float) -> None:
     start = time.monotonic()
     while not request.Test():
         if (waited := time.monotonic() - start) > _SPIN_SECONDS:
-            time.sleep(min(waited / 20, longest_nap))
+            time.sleep(min(waited / 20, _LONGEST_NAP))
 
 
 def _notice(text: str) -> bytes:
@@ -74,7 +75,7 @@ class Connection:
         self._closed: str | None = None  # why no further collective is possible
         faults.watch()
         self.comm, request = world.Idup()  # the program may use mpi4py too
-        _wait(request, _LONGEST_NAP)
+        _wait(request)
         atexit.register(self._on_exit)
 
     @functools.cached_property
@@ -104,13 +105,18 @@ class Connection:
 
     def complete(self, request: Any) -> None:
         """Waits for a transfer that all ranks have begun. It advances only while they ask about it."""
-        _wait(request, _NAP_IN_TRANSFER)
+        while True:
+            end = time.monotonic() + _SPIN_IN_TRANSFER
+            while time.monotonic() < end:
+                if request.Test():
+                    return
+            time.sleep(_NAP_IN_TRANSFER)  # for a rank that shares this core
 
     def _announce(self, what: str) -> str | None:
         """Describes the first rank that is doing something else, if there is one."""
         own, notices = _notice(what), bytearray(_NOTICE_BYTES * self.size)
         self._pending = self.comm.Iallgather(own, notices), own, notices  # MPI has them even after a Ctrl-C
-        _wait(self._pending[0], _LONGEST_NAP)
+        _wait(self._pending[0])
         for rank in range(self.size):
             notice = notices[rank * _NOTICE_BYTES : (rank + 1) * _NOTICE_BYTES]
             if notice != own:
