@@ -47,8 +47,6 @@ def test_the_readme_links_to_every_page():
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_and_cited_paths_exist(page):
     for path, anchor in links_of(page):
-        if path.name == "performance.md" and not path.exists():
-            continue  # not written yet
         assert path.exists() and (not anchor or anchor in anchors_of(path)), f"{path}#{anchor}"
     folders = "api|eager|jit|runtime|tests|samples|benchmarks|tools"
     cited = re.findall(rf"(?<![\w/.])(?:{folders})/[\w/.]*\w", page.read_text(encoding="utf-8"))
