@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from ..cpu.memory import allocator
 from ..dtypes import FROM_NUMPY
 from ..ir.types import TensorType
 from .connection import Connection, connection
@@ -28,6 +29,10 @@ class _Transfer:
 
     def given(self, x: Any) -> Any:
         return self.xp.ascontiguousarray(x if self.xp is self._home else x.get()).reshape(x.shape)
+
+    def empty(self, shape: tuple[int, ...], dtype: Any) -> Any:
+        """From the pool, because fresh pages cost more than the transfer."""
+        return allocator(shape, dtype)() if self.xp is np else self.xp.empty(shape, dtype)
 
     def result(self, x: Any) -> Any:
         return self._home.asarray(x)
@@ -68,7 +73,7 @@ def all_reduce(xp: Any, x: Any, how: str) -> Any:
         starts = [cut * x.itemsize for cut in cuts]
         slices = [end - start for start, end in zip(starts, starts[1:])], starts[:-1]
         low, high = cuts[link.rank : link.rank + 2]
-        rows, out = xp.empty((link.size, high - low), x.dtype), xp.empty(x.size, x.dtype)
+        rows, out = transfer.empty((link.size, high - low), x.dtype), transfer.empty((x.size,), x.dtype)
         received = [transfer.raw(rows), slices[0][link.rank], link.mpi.BYTE]
         link.complete(link.comm.Ialltoallv([transfer.raw(x), slices, link.mpi.BYTE], received))
         _fold(xp, rows, how, out[low:high])
