@@ -13,7 +13,8 @@ from functools import partial
 
 import numpy as np
 
-ALIGNMENT = 64
+from ..fusion.arena import ALIGNMENT
+
 POOLED_BYTES = 1 << 15
 _MOST_HELD_BYTES = 1 << 30
 _LEAST_ALIGNED_BYTES = 1 << 11

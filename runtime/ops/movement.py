@@ -226,19 +226,19 @@ def _infer_concat(*parts: TensorType, axis: int) -> TensorType:
     return TensorType(shape, common_dtype("concat", ANY, *parts))
 
 
-def _part_window(shapes: list[Shape], index: int, axis: int) -> Window:
-    entries = whole(shapes[index])
-    entries[axis] = Span(sum(shape[axis] for shape in shapes[:index]), shapes[index][axis])
-    return tuple(entries)
+def _part_window(shape: Shape, start: Size, axis: int) -> Window:
+    return (*whole(shape[:axis]), Span(start, shape[axis]), *whole(shape[axis + 1 :]))
 
 
 def part_windows(shapes: list[Shape], axis: int) -> list[Window]:
     """Where each part of a concatenation lies."""
     starts = itertools.accumulate((shape[axis] for shape in shapes), initial=0)
-    return [
-        (*whole(shape[:axis]), Span(start, shape[axis]), *whole(shape[axis + 1 :]))
-        for shape, start in zip(shapes, starts)
-    ]
+    return [_part_window(shape, start, axis) for shape, start in zip(shapes, starts)]
+
+
+def _concat_vjp(grad: Operand, index: int, shapes: list[Shape], axis: int) -> Operand:
+    start = sum(shape[axis] for shape in shapes[:index])
+    return _window(grad, window=_part_window(shapes[index], start, axis))
 
 
 def _plan_concat(plan: Plan, out: View, *parts: View, axis: int) -> None:
@@ -251,7 +251,7 @@ concat = Op(
     infer=_infer_concat,
     kernel=lambda xp, *parts, axis: xp.concatenate(parts, axis, casting="no"),
     plan=_plan_concat,
-    vjp=lambda grad, index, shapes, axis: _window(grad, window=_part_window(shapes, index, axis)),
+    vjp=_concat_vjp,
     checked=True,
     samples=[Sample(mixed(2, 3), mixed(2, 0), mixed(2, 1), axis=1), Sample(mixed(2, 3), mixed(1, 3), axis=0)],
 )
