@@ -130,7 +130,9 @@ def sigmoid_focal_loss(
     loss = binary_cross_entropy_with_logits(logit, label, reduction="none")
     probability = elementary.sigmoid(logit)
     miss = probability * (1 - label) + (1 - probability) * label
-    loss = loss * (label * alpha + (1 - label) * (1 - alpha)) * miss**gamma
+    certain = miss == 0  # the sigmoid has saturated, and a derivative of the power may be infinite
+    focus = where(certain, miss._scalar(0) ** gamma, where(certain, miss._scalar(1), miss) ** gamma)
+    loss = loss * (label * alpha + (1 - label) * (1 - alpha)) * focus
     return reduced("sigmoid_focal_loss", loss if normalizer is None else loss / normalizer, reduction)
 
 

@@ -34,13 +34,20 @@ def _power(x: Tensor, exponent: float) -> Tensor:
     return apply(arithmetic.where, vanishes, scalar(0, x.dtype), safe**exponent)
 
 
+def _squares(x: Tensor) -> Tensor:
+    """`abs(x) ** 2`. That is smooth at 0, but by way of `abs` its second derivative there would be 0."""
+    if x.dtype.is_complex:
+        return maths.square(maths.real(x)) + maths.square(maths.imag(x))
+    return maths.square(x)
+
+
 def _p_norm(x: Tensor, p: float, axis: Integers, keepdim: bool) -> Tensor:
     if x.dtype.is_half:  # the powers would overflow
         return converted(_p_norm(converted(x, float32), p, axis, keepdim), x.dtype)
     if p == 2:
-        return _power(
-            maths.sum(maths.square(abs(x) if x.dtype.is_complex else x), axis, keepdim=keepdim), 0.5
-        )
+        return _power(maths.sum(_squares(x), axis, keepdim=keepdim), 0.5)
+    if 0 < p < math.inf and p % 2 == 0:
+        return _power(maths.sum(_squares(x) ** (p / 2), axis, keepdim=keepdim), 1 / p)
     size = abs(x)
     if p == 0:
         return maths.sum(maths.sign(size), axis, keepdim=keepdim)

@@ -149,10 +149,12 @@ def stanh(x: Tensor, scale_a: float = 0.67, scale_b: float = 1.7159, name: str |
 def sinc(x: Tensor, name: str | None = None) -> Tensor:
     """`sin(pi * x) / (pi * x)`, and 1 at 0."""
     angle = inexact("sinc", x) * math.pi
-    near = abs(angle) < 0.01  # the quotient's derivatives cancel here, and the series does not
+    near = abs(angle) < 1  # the quotient's derivatives cancel here, and the series does not
     small = square(apply(arithmetic.where, near, angle, scalar(0, angle.dtype)))
     large = apply(arithmetic.where, near, scalar(1, angle.dtype), angle)
-    series = 1 - small / 6 * (1 - small / 20 * (1 - small / 42))
+    series = 1 - small / (20 * 21)
+    for power in range(18, 0, -2):
+        series = 1 - small / (power * (power + 1)) * series
     return apply(arithmetic.where, near, series, sin(large) / large)
 
 
