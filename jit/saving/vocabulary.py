@@ -50,7 +50,7 @@ OPS = {
         """add subtract multiply divide floor_divide remainder power atan2 copysign maximum minimum complex
         equal not_equal less less_equal bitwise_and bitwise_or bitwise_xor shift_left shift_right
         shift_right_unsigned random_bits wrap_index connect matmul solve spread binary_cross_entropy
-        path_logsumexp""",
+        path_logsumexp tell listen""",
         2,
     ),
     **_ops("where clip", 3),
@@ -73,6 +73,7 @@ OPS = {
     **_ops("cumsum cumprod cummax cummin logcumsumexp", 1, axis="axis", reverse="flag"),
     **_ops("recurrence", 2, axis="axis", reverse="flag"),
     **_ops("polygamma", 1, order="integer"),
+    **_ops("cofactors_along", 2, order="integer"),
     **_ops("pinv", 1, rcond="real"),
     **_ops("qr svd", 1, complete="flag"),
     **_ops("convolve", 2, geometry="geometry"),

@@ -10,7 +10,7 @@ from ..ir.types import TensorType
 from .arithmetic import bitwise_or, equal, real_dtype, scalar, where
 from .complex_parts import complex_dtype
 from .elementwise import COMPLEX, common_dtype
-from .factorizations import WIDE_REALS
+from .matrices import WIDE_REALS
 from .op import Op, Operand
 from .samples import Sample, mixed
 from .sources import iota

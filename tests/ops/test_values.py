@@ -9,8 +9,9 @@ from bits import assert_same_bits
 from .cases import OPS, op_cases
 from .references import FACTORISATIONS, reference_for, wide
 
-# Their input must be Hermitian, or their result has an arbitrary phase, so other tests differentiate them.
-NO_FREE_DIRECTIONS = ("cholesky", "eigh", "svd")
+# Their input must be Hermitian, their result has an arbitrary phase, or they are a part of such an op's rule.
+# So other tests differentiate them.
+NO_FREE_DIRECTIONS = ("cholesky", "eigh", "svd", "tell", "listen")
 # Terms cancel, in the op or in its reference: the error is small, but not relative to the result.
 CANCELLING = ("lgamma", "standardize", "gelu", "gelu_slope", "gelu_tanh", "gelu_tanh_slope")
 

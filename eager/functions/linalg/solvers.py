@@ -5,13 +5,12 @@ from __future__ import annotations
 import operator
 from typing import TYPE_CHECKING, Any
 
-from oarlock.runtime.ir.symbolic import Shape, convert, require
-from oarlock.runtime.ops import arithmetic, factorizations, movement, products, triangles
+from oarlock.runtime.ir.symbolic import convert, require
+from oarlock.runtime.ops import arithmetic, factorizations, matrices, movement, products, solvers, triangles
 from oarlock.runtime.ops.elementwise import broadcast_shapes
 from oarlock.runtime.ops.sources import full
 
 from ...core.dispatch import apply, scalar
-from ..operands import converted
 from ..structure.arguments import dims_of, flexible, integer, tensor, type_of
 from ..structure.shapes import expanded, matrix_transpose, reshaped
 from .products import mismatch, same_dtype
@@ -21,7 +20,7 @@ if TYPE_CHECKING:
 
 
 def _square(x: Tensor, name: str) -> Tensor:
-    factorizations.squares(name, type_of(tensor(x, name)))
+    matrices.squares(name, type_of(tensor(x, name)))
     return x
 
 
@@ -35,7 +34,7 @@ def _solved(a: Tensor, b: Tensor, name: str) -> Tensor:
     require(len(dims_of(b, name)) >= 2 and a._dims[-1] == b._dims[-2], error)
     same_dtype(name, a, b)
     lead = broadcast_shapes([a._dims[:-2], b._dims[:-2]], error)
-    return apply(factorizations.solve, expanded(a, lead + a._dims[-2:]), expanded(b, lead + b._dims[-2:]))
+    return apply(solvers.solve, expanded(a, lead + a._dims[-2:]), expanded(b, lead + b._dims[-2:]))
 
 
 @flexible
@@ -78,7 +77,7 @@ def cholesky_solve(x: Tensor, y: Tensor, upper: bool = False, name: str | None =
 @flexible
 def inverse(x: Tensor, name: str | None = None) -> Tensor:
     """The inverse of a square matrix. A singular one is a ValueError."""
-    return apply(factorizations.inverse, tensor(x, "inverse"))
+    return apply(solvers.inverse, tensor(x, "inverse"))
 
 
 inv = inverse
@@ -89,7 +88,7 @@ def pinv(x: Tensor, rcond: float = 1e-15, hermitian: bool = False, name: str | N
 
     With `hermitian`, only the lower triangle is read.
     """
-    x = factorizations.mirrored(_square(x, "pinv")) if hermitian else tensor(x, "pinv")
+    x = matrices.mirrored(_square(x, "pinv")) if hermitian else tensor(x, "pinv")
     return apply(factorizations.pinv, x, rcond=convert(rcond, float))
 
 
@@ -114,12 +113,12 @@ def matrix_power(x: Tensor, n: int, name: str | None = None) -> Tensor:
 
 def det(x: Tensor, name: str | None = None) -> Tensor:
     """The determinant."""
-    return apply(factorizations.det, tensor(x, "det"))
+    return apply(solvers.det, tensor(x, "det"))
 
 
 def slogdet(x: Tensor, name: str | None = None) -> Tensor:
     """The sign of a real determinant and the logarithm of its magnitude, along a new first axis."""
-    return apply(factorizations.slogdet, tensor(x, "slogdet"))
+    return apply(solvers.slogdet, tensor(x, "slogdet"))
 
 
 def cholesky(x: Tensor, upper: bool = False, name: str | None = None) -> Tensor:
@@ -127,14 +126,6 @@ def cholesky(x: Tensor, upper: bool = False, name: str | None = None) -> Tensor:
     if upper:
         return apply(movement.copy, _adjoint(cholesky(_adjoint(_square(x, "cholesky")))))
     return apply(factorizations.cholesky, tensor(x, "cholesky"))
-
-
-def _factors(packed: Tensor, shapes: list[Shape]) -> list[Tensor]:
-    return [apply(movement.copy, factor) for factor in factorizations.unpacked(packed, shapes)]
-
-
-def _real(x: Tensor) -> Tensor:
-    return converted(x, arithmetic.real_dtype(x.dtype))
 
 
 def eigh(x: Tensor, UPLO: str = "L", name: str | None = None) -> tuple[Tensor, Tensor]:
@@ -145,8 +136,7 @@ def eigh(x: Tensor, UPLO: str = "L", name: str | None = None) -> tuple[Tensor, T
     if UPLO not in ("L", "U"):
         raise ValueError(f"eigh: UPLO must be 'L' or 'U', not {UPLO!r}")
     lower = _square(x, "eigh") if UPLO == "L" else _adjoint(_square(x, "eigh"))
-    values, vectors = _factors(apply(factorizations.eigh, lower), factorizations.eigh_shapes(x._dims))
-    return _real(values), vectors
+    return factorizations.eigh_factors(apply(factorizations.eigh, lower), x._dims)
 
 
 def eigvalsh(x: Tensor, UPLO: str = "L", name: str | None = None) -> Tensor:
@@ -162,7 +152,8 @@ def qr(x: Tensor, mode: str = "reduced", name: str | None = None) -> Any:
     if mode not in ("reduced", "complete", "r"):
         raise ValueError(f"qr: mode must be 'reduced', 'complete' or 'r', not {mode!r}")
     packed = apply(factorizations.qr, tensor(x, "qr"), complete=mode == "complete")
-    q, r = _factors(packed, factorizations.qr_shapes(x._dims, mode == "complete"))
+    shapes = factorizations.qr_shapes(x._dims, mode == "complete")
+    q, r = (apply(movement.copy, factor) for factor in factorizations.unpacked(packed, shapes))
     return r if mode == "r" else (q, r)
 
 
@@ -170,8 +161,7 @@ def qr(x: Tensor, mode: str = "reduced", name: str | None = None) -> Any:
 def svd(x: Tensor, full_matrices: bool = False, name: str | None = None) -> tuple[Tensor, Tensor, Tensor]:
     """`u`, the descending singular values `s`, and `vh`, with `x == u @ diag(s) @ vh`."""
     packed = apply(factorizations.svd, tensor(x, "svd"), complete=bool(full_matrices))
-    u, s, vh = _factors(packed, factorizations.svd_shapes(x._dims, bool(full_matrices)))
-    return u, _real(s), vh
+    return factorizations.svd_factors(packed, x._dims, bool(full_matrices))
 
 
 def svdvals(x: Tensor, name: str | None = None) -> Tensor:

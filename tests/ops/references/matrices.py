@@ -23,6 +23,17 @@ def _cofactors(x):
     return out
 
 
+def _cofactors_along(x, directions, *, order):
+    """A polynomial's slope is a mean over a circle, exactly if there are more points than its degree."""
+    if not order:
+        return _cofactors(x)
+    points = np.exp(2j * np.arccos(np.longdouble(-1)) * np.arange(8) / 8)
+    slope = (
+        sum(_cofactors_along(x + t * directions[0], directions[1:], order=order - 1) / t for t in points) / 8
+    )
+    return slope if x.dtype.kind == "c" else slope.real
+
+
 def _inverse(x):
     return _cofactors(x).mT / _det(x)[..., None, None]
 
@@ -56,6 +67,9 @@ def _irfft(x, *, axis, points):
 REFERENCES = {
     "det": widely(_det),
     "cofactors": widely(_cofactors),
+    "cofactors_along": widely(_cofactors_along),
+    "tell": lambda x, listener: x,
+    "listen": lambda values, with_zero: [values, values, values],
     "slogdet": widely(lambda x: [np.sign(_det(x)), np.log(np.abs(_det(x)))]),
     "inverse": widely(_inverse),
     "solve": widely(lambda a, b: _inverse(a) @ b),

@@ -1,0 +1,178 @@
+"""Linear systems, inverses and determinants."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from ..ir.symbolic import require
+from ..ir.types import TensorType
+from .elementwise import common_dtype, operand_list
+from .matrices import WIDE, WIDE_REALS, adjoint, as_matrices, lapack, regular, squares
+from .movement import concat, reshape, update, whole, window
+from .op import Op, Operand
+from .products import matmul, swap_last
+from .samples import Sample, mixed
+
+_MOST_CANCELLATION = 1e4  # the factor by which a shortcut may magnify float64's rounding
+
+
+def _infer_solve(a: TensorType, b: TensorType) -> TensorType:
+    error = lambda: ValueError(f"solve: the shapes of {operand_list((a, b))} do not match")
+    require(squares("solve", a).rank == b.rank, error)
+    for left, right in zip(a.shape[:-1], b.shape):
+        require(left == right, error)
+    return TensorType(b.shape, common_dtype("solve", WIDE, a, b))
+
+
+solve: Op = Op(
+    "solve",  # with the same batch axes on both sides
+    infer=_infer_solve,
+    kernel=lapack("solve", "a matrix is singular", lambda xp, a, b: xp.linalg.solve(a, b)),
+    vjp=(
+        lambda grad, a, out: -matmul(solve(adjoint(a), grad), adjoint(out)),
+        lambda grad, a: solve(adjoint(a), grad),
+    ),
+    samples=[Sample(regular(2, 3, 3), mixed(2, 3, 2)), Sample(regular(0, 0), mixed(0, 2))],
+)
+inverse = Op(
+    "inverse",
+    infer=lambda x: squares("inverse", x),
+    kernel=lapack("inverse", "a matrix is singular", lambda xp, x: xp.linalg.inv(x)),
+    vjp=lambda grad, out: -matmul(matmul(adjoint(out), grad), adjoint(out)),
+    samples=[Sample(regular(2, 3, 3)), Sample(regular(0, 2, 2))],
+)
+
+
+def _all_but_one(xp: Any, values: Any) -> Any:
+    """For each value along the last axis, the product of the others."""
+    before, after = xp.ones_like(values), xp.ones_like(values)
+    before[..., 1:], after[..., :-1] = values[..., :-1].cumprod(-1), values[..., :0:-1].cumprod(-1)[..., ::-1]
+    return before * after
+
+
+def _cofactors(xp: Any, x: Any) -> Any:
+    try:
+        return xp.linalg.det(x)[..., None, None] * xp.linalg.inv(x).mT
+    except np.linalg.LinAlgError:  # a singular matrix has cofactors all the same
+        u, s, vh = xp.linalg.svd(x)
+        return xp.linalg.det(u @ vh)[..., None, None] * ((u * _all_but_one(xp, s)[..., None, :]) @ vh).conj()
+
+
+def _by_svd(xp: Any, x: Any, direction: Any) -> Any:
+    """In the bases that make `x` diagonal, each entry has the product of all but two singular values."""
+    finite = xp.isfinite(x).all((-2, -1), keepdims=True)
+    u, s, vh = xp.linalg.svd(xp.where(finite, x, 0))
+    diagonal = xp.eye(s.shape[-1], dtype=bool)
+    others = xp.where(diagonal, 0, _all_but_one(xp, xp.where(diagonal, 1, s[..., None, :])))
+    turned = u.conj().mT @ direction @ vh.conj().mT
+    slopes = xp.where(diagonal, others @ turned.diagonal(0, -2, -1)[..., None], -others * turned.mT)
+    return xp.where(finite, xp.linalg.det(u @ vh)[..., None, None] * (u.conj() @ slopes @ vh.conj()), xp.nan)
+
+
+def _by_rows(xp: Any, x: Any, directions: Any) -> Any:
+    """A determinant is linear in each row, so a direction takes the place of each row in turn."""
+    if len(directions) == 1:
+        return _by_svd(xp, x, directions[0])
+    sizes = [xp.abs(t).max((-2, -1), initial=0, keepdims=True) for t in (x, directions[0])]
+    scale = xp.divide(*[xp.where(size == 0, 1, size) for size in sizes])  # or the SVD would lose small rows
+    total = xp.zeros_like(x)
+    for row in xp.eye(x.shape[-1], dtype=bool)[..., None]:
+        part = _by_rows(xp, xp.where(row, directions[0] * scale, x), xp.where(row, 0, directions[1:]))
+        total += xp.where(row, 0, part)
+    return total / scale
+
+
+def _by_inverse(xp: Any, det: Any, inverted: Any, directions: list[Any]) -> Any:
+    """The transposed derivative, by differentiating `x @ adjugate == det * eye`."""
+    if not directions:
+        return det * inverted
+    terms = [
+        direction @ _by_inverse(xp, det, inverted, directions[:at] + directions[at + 1 :])
+        for at, direction in enumerate(directions)
+    ]
+    return xp.linalg.trace(terms[0])[..., None, None] * inverted - inverted @ sum(terms)
+
+
+def _cofactors_along(xp: Any, x: Any, directions: Any, *, order: int) -> Any:
+    """The inverse is far cheaper, but its terms cancel to noise near a singular matrix, where `det` is smooth."""
+    dtype, size = x.dtype, x.shape[-1]
+    x, directions = (t.astype(xp.result_type(dtype, xp.float64), order="C") for t in (x, directions))
+    with xp.errstate(all="ignore"):
+        det = xp.linalg.det(x)[..., None, None]
+        inverted = xp.linalg.inv(xp.where(det == 0, xp.eye(size), x))
+        out = _by_inverse(xp, det, inverted, list(directions)).mT
+        condition = xp.linalg.norm(x, axis=(-2, -1)) * xp.linalg.norm(inverted, axis=(-2, -1)) / size
+        risky = (det[..., 0, 0] == 0) | ~(condition**order < _MOST_CANCELLATION)
+        if risky.any():
+            out[risky] = _by_rows(xp, x[risky], directions[:, risky])
+        return out.astype(dtype, order="C")
+
+
+def _infer_cofactors_along(x: TensorType, directions: TensorType, *, order: int) -> TensorType:
+    error = lambda: ValueError(f"det: {directions} is not {order} directions for {x}")
+    require(order > 0 and directions.rank == squares("det", x).rank + 1, error)
+    for given, wanted in zip(directions.shape, (order, *x.shape)):
+        require(given == wanted, error)
+    return TensorType(x.shape, common_dtype("det", WIDE, x, directions))
+
+
+def _singular(rng: np.random.Generator, dtype: np.dtype) -> np.ndarray:
+    """A matrix with two equal rows, beside a regular one."""
+    values = regular(2, 3, 3)(rng, dtype)
+    values[0, 1] = values[0, 2]
+    return values
+
+
+def _stacked(*parts: Operand) -> Operand:
+    return concat(*[reshape(part, shape=(1, *part._dims)) for part in parts], axis=0)
+
+
+def _directions_vjp(grad: Operand, x: Operand, directions: Operand, order: int) -> Operand:
+    """A derivative is symmetric in its directions, and `grad` is one more of them."""
+    swapped = (update(directions, grad, window=(at, *whole(x._dims))) for at in range(order))
+    return _stacked(*[cofactors_along(x, others, order=order) for others in swapped])
+
+
+cofactors_along: Op = Op(
+    "cofactors_along",  # the derivative of `cofactors` along each of `order` directions in turn
+    infer=_infer_cofactors_along,
+    kernel=lapack("det", "the SVD did not converge", _cofactors_along),
+    vjp=(
+        lambda grad, x, directions, order: cofactors_along(
+            x, concat(directions, _stacked(grad), axis=0), order=order + 1
+        ),
+        _directions_vjp,
+    ),
+    holomorphic=True,
+    samples=[
+        Sample(mixed(2, 4, 4), mixed(1, 2, 4, 4), order=1),
+        Sample(mixed(3, 3), mixed(2, 3, 3), order=2),
+        Sample(_singular, mixed(2, 2, 3, 3), order=2),
+        Sample(mixed(0, 0), mixed(2, 0, 0), order=2),
+    ],
+)
+cofactors = Op(
+    "cofactors",  # the derivative of the determinant
+    infer=lambda x: squares("det", x),
+    kernel=lapack("det", "the SVD did not converge", _cofactors),
+    vjp=lambda grad, x: cofactors_along(x, _stacked(grad), order=1),
+    holomorphic=True,
+    samples=[Sample(regular(2, 3, 3))],
+)
+det = Op(
+    "det",
+    infer=lambda x: TensorType(squares("det", x).shape[:-2], x.dtype),
+    kernel=lambda xp, x: xp.linalg.det(x),
+    vjp=lambda grad, x: as_matrices(grad) * cofactors(x),
+    holomorphic=True,
+    samples=[Sample(regular(2, 3, 3)), Sample(regular(1, 1))],
+)
+slogdet = Op(
+    "slogdet",  # the signs, then the logarithms
+    infer=lambda x: TensorType((2, *squares("slogdet", x, WIDE_REALS).shape[:-2]), x.dtype),
+    kernel=lambda xp, x: xp.stack(xp.linalg.slogdet(x)),
+    vjp=lambda grad, x: as_matrices(window(grad, window=(1, *whole(x._dims[:-2])))) * swap_last(inverse(x)),
+    samples=[Sample(regular(2, 3, 3)), Sample(regular(2, 2))],
+)

@@ -1,0 +1,106 @@
+"""Keeps the derivatives of `eigh` and `svd` from being silently wrong where values repeat.
+
+Their rules divide by the gap between two values, and take 0 / 0 as 0. That is right if only the values are used, or
+only the vectors, or neither of the pair. Otherwise the limit is a derivative of the code that *follows*, which no
+rule can see, and the answer has to be NaN. The gradients alone do not say which case it is, since a factor that is
+used may well receive zeros. So each factor `tell`s of its use, and a node that `listen`s decides.
+
+Neither op changes a number, and neither has the gradient that finite differences would give.
+"""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from ..dtypes import DType, bool_
+from ..ir.types import TensorType
+from . import reductions
+from .arithmetic import absolute, cast, keep_where, scalar, where
+from .elementwise import common_dtype
+from .matrices import WIDE, WIDE_REALS, as_row
+from .movement import whole, window
+from .op import Op, Operand
+from .products import swap_last
+from .samples import Sample, fixed, mixed
+from .triangles import on_diagonal
+
+
+def _tell_vjp(grad: Operand, listener_dtype: DType) -> Operand:
+    """Once summed: positive if `x` is used at all, and infinite if its gradient is not all zeros."""
+    one = cast(scalar(grad, 1), dtype=listener_dtype)
+    return where(grad == 0, one, one * math.inf)
+
+
+def _infer_tell(x: TensorType, listener: TensorType) -> TensorType:
+    common_dtype("tell", WIDE_REALS, listener)
+    return TensorType(x.shape, common_dtype("tell", WIDE, x))
+
+
+tell = Op(
+    "tell",  # a copy of `x`; `listener` broadcasts against it
+    infer=_infer_tell,
+    kernel=lambda xp, x, listener: x.copy(),
+    portable=True,
+    vjp=(lambda grad: grad, _tell_vjp),
+    samples=[Sample(mixed(2, 3), mixed(1, 3), differentiable=False)],
+)
+
+
+def _without_derivative(x: Operand, source: Operand, at: Operand) -> Operand:
+    """`x`. Differentiating it gives NaN to the elements `at` of `source`, and so to whatever they depend on."""
+    return tell(x, keep_where(at, source) * math.nan)
+
+
+def _greatest(x: Operand, keep: bool = False) -> Operand:
+    return reductions.supremum(x, axes=(len(x._dims) - 1, len(x._dims)), keep=keep)
+
+
+def negligible(values: Operand) -> Operand:
+    """For each spectrum, the size up to which a value or a gap may be nothing but rounding."""
+    return _greatest(absolute(values), keep=True) * rounding(values.dtype)
+
+
+def rounding(dtype: DType) -> float:
+    """A bound on the error of a computed value, as a share of the greatest."""
+    return 32 * float(np.finfo(dtype.numpy).eps)
+
+
+def _ties(values: Operand, with_zero: Operand) -> tuple[Operand, Operand]:
+    """Which values equal another, and which differ from another by rounding alone."""
+    row, far = as_row(values), scalar(values, math.inf)
+    gaps = row - swap_last(row)
+    gaps = absolute(where(on_diagonal(gaps), where(with_zero, row, far), gaps))
+    return _greatest(-gaps) == 0, -_greatest(-where(gaps == 0, far, gaps)) <= negligible(values)
+
+
+def rows(stack: Operand) -> list[Operand]:
+    """The parts of what `listen` gives: the values, their listener, and that of the vectors."""
+    return [window(stack, window=(at, *whole(stack._dims[1:]))) for at in range(3)]
+
+
+def _listen_vjp(grad: Operand, values: Operand, with_zero: Operand) -> Operand:
+    slopes, of_values, of_vectors = rows(grad)
+    equal, blurred = _ties(values, with_zero)
+    turns, matters = of_vectors > 0, of_values + of_vectors == math.inf
+    slopes = where(equal & matters & turns & (of_values > 0), scalar(slopes, math.nan), slopes)
+    # A tie in the values alone harms the next order only if their slopes vary, as those of a plain sum do not.
+    slopes = _without_derivative(slopes, slopes, equal | blurred)
+    return _without_derivative(slopes, values, (equal & turns) | (blurred & (turns | matters)))
+
+
+def _infer_listen(values: TensorType, with_zero: TensorType) -> TensorType:
+    if with_zero.dtype is not bool_ or with_zero.rank or not values.rank:
+        raise TypeError(f"listen takes rows of values and one bool, not {values} and {with_zero}")
+    return TensorType((3, *values.shape), common_dtype("listen", WIDE_REALS, values))
+
+
+listen = Op(
+    "listen",  # `values`, three times; `with_zero` says that a value of 0 is tied even if it is the only one
+    infer=_infer_listen,
+    kernel=lambda xp, values, with_zero: xp.stack([values] * 3),
+    portable=True,
+    vjp=(_listen_vjp, None),
+    samples=[Sample(mixed(2, 3), fixed(True), differentiable=False)],
+)
