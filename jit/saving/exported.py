@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import enum
 import itertools
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from oarlock.eager import Tensor
 from oarlock.runtime.ir.graph import Region
+from oarlock.runtime.ops.op import Op
 
 from ..options import InputSpec
 from .structure import Slot
@@ -59,12 +60,56 @@ class Write:
     on_tape: bool = False
 
 
+class Contiguous(enum.Enum):
+    """When the graph holds only for a contiguous input."""
+
+    ALWAYS = "always"
+    FOR_GRADIENT = "gradient"  # for any other, the terms of its gradient are grouped differently
+
+
+@dataclass(frozen=True)
+class Given:
+    """The tensor given for `graph.params[param]`. Like each `Alias`, it is returned in the place of `result`."""
+
+    result: Slot | None
+    param: int
+
+
+@dataclass(frozen=True)
+class Made:
+    """A result as the graph gives it. It is `strided` if in eager mode it is not contiguous."""
+
+    result: Slot
+    strided: bool
+
+
+@dataclass(frozen=True)
+class View:
+    """`op(aliases[base], **attrs)`, with a `Slot` for each size that is not fixed.
+
+    Gradients pass it if it is `linked`. A `stale` one has not been used since its memory was written.
+    """
+
+    result: Slot | None
+    base: int
+    op: Op
+    attrs: dict[str, Any]
+    linked: bool = False
+    stale: bool = False
+
+
+Alias = Given | Made | View
+
+
 @dataclass(frozen=True)
 class Exported:
     """`sources[i]` says what `graph.params[i]` is. Every input and open size is a param, used or not.
 
     `arguments` is `(args, kwargs)`, with a `Slot` for each of `inputs`, whose specs all have distinct names. In
     `outputs`, `writes` and `draws` (the number of random draws made), a `Slot` is one of `graph.results`.
+
+    `contiguous` has the places of the inputs whose layout the capture relied on. If the tensors must be `distinct`,
+    it relied on none being given twice.
 
     The graph is as captured, but typed for the CPU: not simplified, with `grad` nodes unexpanded. If it has any,
     every tensor that they take to need a gradient passes through a `leaf` node, so they work on params that need none.
@@ -77,6 +122,9 @@ class Exported:
     outputs: Any
     writes: tuple[Write, ...] = ()
     draws: Slot | int = 0
+    aliases: tuple[Alias, ...] = ()
+    contiguous: dict[int, Contiguous] = field(default_factory=dict)
+    distinct: bool = False
 
 
 def unused_name(name: str, taken: Any) -> str:

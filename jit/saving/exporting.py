@@ -6,6 +6,7 @@ Whatever the function read from outside is fixed now or is a named weight. What 
 from __future__ import annotations
 
 import contextlib
+import dataclasses
 import itertools
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
@@ -42,7 +43,20 @@ from ..options import Arguments, InputSpec, apply_specs
 from ..passes.dead_code import remove_dead_code
 from ..passes.devices import on_device
 from ..static_function import known_arguments, parameter_names
-from .exported import Exported, Input, InputSize, Random, Source, Weight, Write, unused_name
+from .aliases import AliasFinder
+from .exported import (
+    Contiguous,
+    Exported,
+    Given,
+    Input,
+    InputSize,
+    Random,
+    Source,
+    Weight,
+    Write,
+    unused_name,
+)
+from .layouts import LayoutTracer
 from .structure import CONSTANTS, Either, Slot, mapped
 
 
@@ -177,7 +191,8 @@ class _Exporter:
         return self.examples[leaf.index]
 
     def finish(self, capture: Capture, run: Callable[[], Any]) -> Captured:
-        self.capture, self.results = capture, dict[Value, int]()
+        self.capture, self.results = capture, dict[tuple[Value, Any], int]()
+        self.finder, layouts = AliasFinder(capture, self._slot), LayoutTracer.take_over(capture.tensors)
         changed = capture.world.changed = _FirstLines()
         capture.paths.errors_keep_effects = False  # a stored graph that fails writes nothing
         before = mode.grad_enabled
@@ -194,22 +209,45 @@ class _Exporter:
             self._outputs(capture.registers.draws),
         )
         entry.guard_aliasing(capture)
-        graph = capture.graph
-        graph.results = list(self.results)
+        graph, outside = capture.graph, {state: self._param(state) for state in capture.tensors.outside}
+        dropped = {old for old, *_ in replaced}
+        aliases = self.finder.aliases({state: old for state, old in outside.items() if old not in dropped})
+        graph.results = [value for value, _ in self.results]
         writes += self._carried_over(replaced)
         self._remove_host_calls()
-        sources = self._sources({value for value, *_ in writes})
-        places = {value: at for at, value in enumerate(graph.params)}
+        viewed: set[Any] = {alias.param for alias in aliases if isinstance(alias, Given)}
+        sources = self._sources({value for value, *_ in writes}, viewed)
+        places: dict[Any, int] = {value: at for at, value in enumerate(graph.params)}
         self._add_leaves(sources)
         try:
             verify(graph)
         except InvalidGraph as error:
             raise _refusal(ESCAPED) from error
         stores = tuple(Write(places[write[0]], *write[1:]) for write in writes)
+        aliases = [
+            dataclasses.replace(alias, param=places[alias.param]) if isinstance(alias, Given) else alias
+            for alias in aliases
+        ]
+        distinct = capture.world.compares_identity or any(state.toggled for state in outside)
         self.result = Exported(
-            on_device(graph, CPU), sources, tuple(self.inputs), self.arguments, outputs, stores, draws
+            on_device(graph, CPU),
+            sources,
+            tuple(self.inputs),
+            self.arguments,
+            outputs,
+            stores,
+            draws,
+            tuple(aliases),
+            self._contiguous(layouts, distinct),
+            distinct,
         )
         return Captured(run, {}, graph)
+
+    def _contiguous(self, layouts: LayoutTracer, distinct: bool) -> dict[int, Contiguous]:
+        tells_copies = distinct or any(node.op is ins.GRAD for node in self.capture.graph.walk())
+        returned = {state.memory for state in self.finder.returned}
+        needs = [layouts.need(x, tells_copies or layouts.state(x).memory in returned) for x in self.examples]
+        return {at: need for at, need in enumerate(needs) if need is not None}
 
     def _param(self, state: TensorState) -> Value:
         assert state.outside is not None
@@ -246,11 +284,12 @@ class _Exporter:
                 if new.may:
                     raise refusal
                 writes.append((old, self._slot(new.value), True, False))
-        graph.results = list(self.results)
+        graph.results = [value for value, _ in self.results]
         return writes
 
-    def _slot(self, value: Value) -> Slot:
-        return Slot(self.results.setdefault(value, len(self.results)))
+    def _slot(self, value: Value, owner: TensorState | None = None) -> Slot:
+        """Each tensor that is returned has a result of its own."""
+        return Slot(self.results.setdefault((value, owner), len(self.results)))
 
     def _outputs(self, value: Any) -> Any:
         capture, kind = self.capture, type(value)
@@ -265,7 +304,7 @@ class _Exporter:
         if kind in CONSTANTS or value is DEAD:
             return None if value is DEAD else value
         if issubclass(kind, Tensor):
-            return self._slot(capture.tensors.held(value).value)
+            return self.finder.result(capture.tensors.state(value))
         if issubclass(kind, np.number | np.bool_):
             return self._outputs(value.item())
         if issubclass(kind, list | dict):
@@ -337,7 +376,7 @@ class _Exporter:
                 f"{node.attrs['function'].__doc__} needs Python while the graph runs", node.location
             )
 
-    def _sources(self, written: set[Value]) -> tuple[Source, ...]:
+    def _sources(self, written: set[Value], viewed: set[Value]) -> tuple[Source, ...]:
         """Says what each param is. One that stands for nothing from outside becomes a node."""
         world, graph, tensors = self.capture.world, self.capture.graph, self.capture.tensors
         given = entry.assemble(world, [f"return [{', '.join(world.arguments)}]"])
@@ -349,7 +388,7 @@ class _Exporter:
             found.update(
                 (size.atom, InputSize(index, at)) for at, size in sizes if type(size) is Sym and size.atom
             )
-        used = _used_params(graph) | written
+        used = _used_params(graph) | written | viewed
         put_on_tape = {state.first.value: self._param(state) for state in tensors.outside if state.toggled}
         names, random = self._weight_names(), {f"{world.constant(generator)}.{r.value}": r for r in Random}
         first: list[Node] = []

@@ -19,12 +19,26 @@ from ..passes.dead_code import remove_dead_code
 from . import fields, vocabulary
 from .attributes import Attributes, bounded
 from .checked import Carried, CheckedBuilder, Stack, is_tensor
-from .exported import Exported, Input, InputSize, Random, Source, Weight, Write
+from .exported import (
+    Alias,
+    Contiguous,
+    Exported,
+    Given,
+    Input,
+    InputSize,
+    Made,
+    Random,
+    Source,
+    View,
+    Weight,
+    Write,
+)
 from .fields import field, items
 from .files import Malformed
-from .structure import Either, Slot, leaves
+from .structure import Either, Slot, leaves, mapped
 
 _NUMBERS = {"bool": BOOL, "int": INT, "float": FLOAT, "size": SIZE}
+_VIEWS = ("reshape", "transpose", "window", "detach")
 _MOST_LINES = 1_000_000
 
 
@@ -42,6 +56,15 @@ def _spec(data: Any) -> InputSpec:
     shape = [fields.integer(size, -1) for size in items(field(data, "shape"), most=vocabulary.MOST_AXES)]
     dtype = fields.dtype(field(data, "dtype"))
     return InputSpec(shape, dtype, field(data, "name", str), field(data, "stop_gradient", bool))
+
+
+def _contiguous(inputs: list[Any]) -> dict[int, Contiguous]:
+    names = [need.value for need in Contiguous]
+    return {
+        at: Contiguous(fields.one_of(data["contiguous"], names, " or ".join(names)))
+        for at, data in enumerate(inputs)
+        if "contiguous" in data
+    }
 
 
 def _source(data: Any, inputs: Sequence[InputSpec], weights: Mapping[str, Weight]) -> Source:
@@ -88,10 +111,14 @@ class _Reader:
         self.check_tags(outputs, results)
         writes = tuple(self.write(entry, results) for entry in field(data, "writes", list))
         draws = self.number_or_slot(field(data, "draws"), INT, results)
+        aliases = self.aliases(items(data.get("aliases", []), most=vocabulary.MOST_VALUES), results)
+        assumed = _contiguous(data["inputs"]), fields.of_kind(data.get("distinct", False), bool)
         graph.results = [
             x.items if type(x) is Stack else x if is_tensor(x) else builder.number(x) for x in results
         ]
-        return Exported(remove_dead_code(graph), sources, inputs, arguments, outputs, writes, draws)
+        return Exported(
+            remove_dead_code(graph), sources, inputs, arguments, outputs, writes, draws, aliases, *assumed
+        )
 
     def params(self, data: list[Any], inputs: Sequence[InputSpec], weights: Mapping[str, Weight]) -> Any:
         sources = tuple(_source(entry, inputs, weights) for entry in data)
@@ -143,6 +170,40 @@ class _Reader:
         return Write(
             param, value, self.number_or_slot(field(data, "if"), BOOL, results), field(data, "taped", bool)
         )
+
+    def aliases(self, data: list[Any], results: list[Any]) -> tuple[Alias, ...]:
+        """Each must have the type of the result whose gradient it takes. The sizes that they need join `results`."""
+        params, count = self.builder.region.params, len(results)
+        aliases: list[Alias] = []
+        values: list[Any] = []
+
+        def as_result(size: Any) -> Any:
+            if type(size) is not Sym:
+                return size
+            results.append(size)
+            return Slot(len(results) - 1)
+
+        for entry in data:
+            result = None if field(entry, "result") is None else fields.slot(entry["result"], count)
+            if "param" in entry:
+                aliases.append(Given(result, param := fields.integer(entry["param"], 0, len(params) - 1)))
+                values.append(params[param])
+            elif "base" in entry:
+                base = fields.integer(entry["base"], 0, len(values) - 1)
+                op = vocabulary.declared_ops()[fields.one_of(field(entry, "op"), _VIEWS, "a view")]
+                attrs = self.attributes.of(op.name, [values[base].type], field(entry, "attrs"))
+                flags = field(entry, "linked", bool), field(entry, "stale", bool)
+                aliases.append(View(result, base, op, mapped(as_result, attrs), *flags))
+                values += self.builder.op(op, [values[base]], attrs)
+            else:
+                result = fields.slot(entry["result"], count)
+                aliases.append(Made(result, field(entry, "strided", bool)))
+                values.append(results[result.index])
+            if not is_tensor(values[-1]) or type(values[-1].type) is not TensorType:
+                raise Malformed("something other than a tensor shares memory")
+            if result is not None:
+                self.builder.fit(results[result.index], values[-1].type)
+        return tuple(aliases)
 
     # Values
 

@@ -30,7 +30,8 @@ from ..execution.stats import Stats
 from ..options import InputSpec
 from ..passes.cloning import Cloner
 from ..passes.devices import common_device, on_device
-from .exported import Exported, Input, InputSize, Random, Weight
+from .aliases import rebuilt
+from .exported import Contiguous, Exported, Input, InputSize, Random, Weight
 from .structure import Slot, filled
 
 _WRITER = "a loaded model"
@@ -88,6 +89,14 @@ class Runner:
         self._entrances = entrances(exported.graph)
         entering = {node.inputs[0] for node in self._entrances}
         self._on_tape = [at for at, (value, _) in enumerate(params) if value in entering]
+        self._contiguous = [
+            (exported.sources.index(Input(at)), need) for at, need in exported.contiguous.items()
+        ]
+        # A tensor that needs no gradient gets a leaf for each place at which it enters.
+        told_apart = tensors if exported.distinct else self._on_tape
+        self._distinct = [
+            (at, other) for at in inputs if at in told_apart for other in told_apart if other != at
+        ]
         self._programs: dict[tuple[Place, tuple[int, ...]], Program] = {}
 
     def _program(self, values: Sequence[Any]) -> Program:
@@ -141,13 +150,37 @@ class Runner:
                 values.append(random[source is Random.DRAWS])
         return values
 
-    def check_apart(self, given: list[Any], share_memory: Callable[[Any, Any], bool]) -> None:
-        """The graph was captured for distinct tensors, so a write to one would not show in the other."""
+    def check_memory(self, given: list[Any], share_memory: Callable[[Any, Any], bool]) -> None:
+        """The graph was captured for contiguous tensors with memory of their own. Raises where that matters."""
         for written, other in self._kept_apart:
             if share_memory(given[written], given[other]):
                 raise ValueError(
-                    "the saved model changes a tensor in place that shares its memory with another input"
+                    f"the saved model changes {self._name(written)} in place, which shares its memory with "
+                    f"{self._name(other)}, and it was saved for tensors that do not. Pass a clone()."
                 )
+        for at, need in self._contiguous:
+            x, name = given[at], self._name(at)
+            if need is Contiguous.ALWAYS and not x.is_contiguous():
+                cause = "what the model does depends on that, as a write in place through a reshape does"
+            elif mode.grad_enabled and not x.stop_gradient and x.contiguous() is not x:
+                cause = "the order in which its gradient is summed depends on that"
+            else:
+                continue
+            raise ValueError(
+                f"{name} is not contiguous, but the model was saved for a tensor that is, and {cause}. "
+                "Pass its contiguous()."
+            )
+        for at, other in self._distinct:
+            if given[at] is given[other] and (self.exported.distinct or given[at].stop_gradient):
+                raise ValueError(
+                    f"{self._name(at)} and {self._name(other)} are one tensor, but the model was saved for two, and "
+                    "it compares their identities or takes gradients. Pass a clone() for one."
+                )
+
+    def _name(self, param: int) -> str:
+        source: Any = self.exported.sources[param]
+        is_input = type(source) is Input
+        return f"the input {self.exported.inputs[source.index].name!r}" if is_input else f"`{source.name}`"
 
     def takes_gradient(self, source: Any) -> bool:
         """For a tensor that needs one. The graph has a complete path only to those that did when it was saved."""
@@ -165,11 +198,12 @@ class Runner:
             mode.tracer.refuse("a loaded model cannot be called in static mode or under not_to_static")
         exported, inputs = self.exported, self.inputs(args, kwargs)
         given = self.params(inputs, weights, generator.get_state())
-        self.check_apart(given, lambda x, y: machine.may_share_memory(x._data, y._data))
-        values = list(given)
+        self.check_memory(given, lambda x, y: machine.may_share_memory(x._data, y._data))
+        values, cut = list(given), []
         for at, (x, source) in enumerate(zip(given, exported.sources)):
             if type(x) is not int and x._current_edge() is not None and not self.takes_gradient(source):
                 values[at] = x.detach() if mode.grad_enabled else twin(x, None)
+                cut += [at] * mode.grad_enabled
         for at in self._on_tape:
             if values[at]._current_edge() is None:
                 values[at] = values[at].detach()
@@ -189,6 +223,8 @@ class Runner:
                 views.overwrite(given[write.param], result_of(write.value), _WRITER, user_location())
         if draws := result_of(exported.draws):
             generator.draws += draws
+        if exported.aliases:
+            results = rebuilt(exported.aliases, results, given, cut, _mark_strided, _put_on_tape)
         return filled(exported.outputs, results.__getitem__)
 
     def _finished(self, result: Any, kind: Any) -> Any:
@@ -196,6 +232,17 @@ class Runner:
             return [self._finished(item, kind.item) for item in unlinked(result)]
         is_stray = self._makes_leaves and not mode.grad_enabled and isinstance(result, Tensor)
         return twin(result, None) if is_stray else result
+
+
+def _mark_strided(x: Tensor) -> None:
+    x._strided = True
+
+
+def _put_on_tape(view: Tensor, x: Tensor | None) -> None:
+    if x is not None:
+        view._edge = x._current_edge()
+    elif view._view is not None:
+        view._view.stamp -= 1
 
 
 def _apart_from(x: Any, owners: set[int]) -> Any:

@@ -24,6 +24,7 @@ from ..execution.partition import region_of
 from ..gradients.flow import is_differentiable
 from ..gradients.tracer import modes
 from ..passes.devices import common_device, on_device
+from .aliases import rebuilt
 from .exported import Random
 from .running import Bypassing, Runner, entrances
 from .structure import Either, Slot, mapped
@@ -51,13 +52,16 @@ def _splice(runner: Runner, weights: Sequence[Tensor], inputs: list[Tensor]) -> 
         refuse("a loaded model that returns a list whose length depends on the data cannot join a graph")
     is_random = Random.KEY in exported.sources or exported.draws != 0
     given = runner.params(inputs, weights, generator.next_draw() if is_random else (0, 0))
-    runner.check_apart(given, lambda x, y: tensors.state(x).memory is tensors.state(y).memory)
+    runner.check_memory(given, lambda x, y: tensors.state(x).memory is tensors.state(y).memory)
+    capture.world.compares_identity |= exported.distinct
     cloner, masks = Bypassing(capture, ()), defaultdict[Value, Masks](lambda: (0, 0))
-    for param, source, x in zip(graph.params, exported.sources, given):
+    cut = []
+    for at, (param, source, x) in enumerate(zip(graph.params, exported.sources, given)):
         if type(param.type) is TensorType:
             is_cut = tensors.held(x).may and not runner.takes_gradient(source)
             x, may, must, _ = tensors.held(movement.detach(x) if is_cut else x)
             masks[param] = may, must
+            cut += [at] * bool(is_cut and mode.grad_enabled)
         cloner.images[param] = x
     cloner.bypassed = {node for node in entrances(graph) if masks[node.inputs[0]][1]}
     cloner.nodes(graph.nodes)
@@ -83,7 +87,21 @@ def _splice(runner: Runner, weights: Sequence[Tensor], inputs: list[Tensor]) -> 
         if filled(write.happened):
             with modes(tensors, mode.grad_enabled and write.on_tape):
                 views.write(given[write.param], filled(write.value), "a loaded model")
+    results = rebuilt(exported.aliases, results, given, cut, _mark_strided, _put_on_tape)
     return mapped(filled, exported.outputs)
+
+
+def _mark_strided(x: Tensor) -> None:
+    current().tensors.state(x).strided = True
+
+
+def _put_on_tape(view: Tensor, x: Tensor | None) -> None:
+    tensors = current().tensors
+    state = tensors.state(view)
+    if x is not None:
+        state.held = tensors.held(x)
+    elif state.seen is not None:
+        state.seen = state.seen._replace(epoch=-1)
 
 
 def _masks(node: Node, masks: dict[Value, Masks]) -> Masks:

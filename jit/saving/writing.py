@@ -22,8 +22,8 @@ from ..capture.paths import Raised
 from ..errors import ExportError
 from ..gradients.flow import closure, grad_operands
 from . import vocabulary
-from .exported import Exported, Input, InputSize, Source, Weight
-from .structure import Either, Slot
+from .exported import Alias, Exported, Given, Input, InputSize, Made, Source, Weight
+from .structure import Either, Slot, filled
 
 _SYMBOL = re.compile(r"\bs\d+\b")
 
@@ -37,8 +37,10 @@ def graph_data(
         "inputs": [
             {"name": spec.name, "dtype": spec.dtype.label, "shape": list(spec.shape)}
             | {"stop_gradient": bool(spec.stop_gradient)}
-            for spec in exported.inputs
+            | ({"contiguous": exported.contiguous[at].value} if at in exported.contiguous else {})
+            for at, spec in enumerate(exported.inputs)
         ],
+        "distinct": exported.distinct,
         "arguments": _tree(exported.arguments),
         "params": [
             {"id": writer.id(value), **_source(source, weight_name)}
@@ -56,6 +58,7 @@ def graph_data(
             for write in exported.writes
         ],
         "draws": _tree(exported.draws),
+        "aliases": [writer.alias(alias, graph) for alias in exported.aliases],
     }
 
 
@@ -166,6 +169,21 @@ class _Writer:
                 counts = dict(zip(("outputs", "inputs"), map(len, grad_operands(node)[::2])))
                 return counts | {flag: bool(node.attrs[flag]) for flag in ("retain", "create_graph")}
         return {}
+
+    def alias(self, alias: Alias, graph: Region) -> dict[str, Any]:
+        data = {"result": _tree(alias.result)}
+        if isinstance(alias, Given):
+            return data | {"param": alias.param}
+        if isinstance(alias, Made):
+            return data | {"strided": alias.strided}
+        attrs = filled(alias.attrs, lambda at: Sym.of(graph.results[at]))
+        return data | {
+            "base": alias.base,
+            "op": alias.op.name,
+            "attrs": {key: self.attribute(item) for key, item in attrs.items()},
+            "linked": alias.linked,
+            "stale": alias.stale,
+        }
 
     def attribute(self, item: Any) -> Any:
         if type(item) is Sym:

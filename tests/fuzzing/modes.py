@@ -15,7 +15,7 @@ from oarlock.eager.core import dispatch, views
 from oarlock.jit import CaptureError
 from oarlock.pir_utils import IrGuard
 
-from .translating import Inexpressible, for_saved, for_static, with_every_variable_returned
+from .translating import Inexpressible, for_static, with_every_variable_returned
 
 
 class Difference(AssertionError):
@@ -148,6 +148,7 @@ _REFUSALS = {
     "give static.data a fixed size": "an open size decides the number of results",
     "a complex number cannot be taken out": "a complex tensor stands for a number",
     "holds items of different kinds": "a file holds no list of unlike items",
+    "is not contiguous, but the model was saved": "a file holds for a contiguous argument only",
 }
 
 
@@ -225,10 +226,9 @@ def check(program):
     """Raises `Difference`, or counts what was compared and what was skipped."""
     counts = Counter()
     for mode in program.modes:
-        translate = {"static": for_static, "saved": for_saved}.get(mode, lambda program: program)
         try:
             with warnings.catch_warnings(action="ignore"), program.thresholds():
-                _check_mode(translate(program), mode, counts)
+                _check_mode(for_static(program) if mode == "static" else program, mode, counts)
             counts[f"{mode} ran, with {'open' if program.resized else 'fixed'} sizes"] += 1
         except Inexpressible as reason:
             if str(reason) == _PATH_DEPENDENT_OUTPUTS and not program.summed:

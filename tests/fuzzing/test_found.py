@@ -25,7 +25,7 @@ FOUND = {
         "v1 = x0 * 3\nv2 = v1.reshape([-1]).scale_(0.5)\nreturn [v1, v2]",
         {"x0": Input((5, 17), "float32", needs_grad=True)},
         order=1,
-        modes=("captured", "inside"),
+        modes=("captured", "inside", "saved"),
         summed=True,
     ),
     "a tensor in the place of a number is read at each call": Program(
@@ -66,7 +66,6 @@ def test_a_program_that_once_differed(name):
 @pytest.mark.parametrize(
     "mode, body",
     [
-        ("saved", "v1 = x0 * 3\nv2 = v1.reshape([-1]).scale_(0.5)\nreturn [v1, v2]"),
         (
             "captured",
             "v1 = (x0 * 3).T\nv2 = x0.T\nif x0.abs().sum() > 0:\n    v1[0] = 1.0\n    v2 = v1 - v1.sum(0)\n"

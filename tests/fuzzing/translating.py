@@ -61,10 +61,3 @@ def with_every_variable_returned(program):
     targets = [node.targets[0] for node in statements if isinstance(node, ast.Assign)]
     last.value.elts = [target for target in targets if isinstance(target, ast.Name)] + last.value.elts
     return program._replace(body="\n".join(map(ast.unparse, [*statements, last])), order=0)
-
-
-def for_saved(program):
-    """A model is saved for dense arguments, and whether a write reaches through a reshape depends on that."""
-    if not _writes(program):
-        return program
-    return program._replace(inputs={name: x._replace(layout="dense") for name, x in program.inputs.items()})

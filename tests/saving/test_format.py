@@ -142,12 +142,12 @@ def looping(kind, first, following, nodes=()):
     return step("loop", 4, first, types=[kind], params=[30], body=body)
 
 
-def by_hand(path, nodes):
+def by_hand(path, nodes, aliases=()):
     """The model gives twice value 20, so that native code reads all of it."""
 
     def edit(model):
         graph = model["functions"]["forward"]["eval"]
-        graph.update(nodes=[*START, *nodes, op("add", 20, 20, out=21)], results=[21])
+        graph.update(nodes=[*START, *nodes, op("add", 20, 20, out=21)], results=[21], aliases=aliases)
 
     jit.save(lambda x, count: x, path, [InputSpec([None]), InputSpec([], "int64")])
     file = path.with_suffix(".oarlock.safetensors")
@@ -237,6 +237,21 @@ def test_a_value_that_does_not_exist_reads_as_zeros(tmp_path, name):
     model = by_hand(tmp_path / "model", ZEROS[name])
     result = model(paddle.ones([3]), paddle.to_tensor(1000)).numpy()
     assert result.size and not result.any() and not model.stats.host_ops
+
+
+@pytest.mark.parametrize(
+    "alias, cause",
+    [
+        ({"param": 0}, "other than a tensor"),
+        ({"base": 1, "op": "detach", "attrs": {}}, "from 0 to 0"),
+        ({"base": 0, "op": "abs", "attrs": {}}, "a view is expected"),
+        ({"base": 0, "op": "window", "attrs": {"window": [0]}}, "is declared"),
+    ],
+)
+def test_a_result_shares_memory_only_with_a_view_of_its_own_type(tmp_path, alias, cause):
+    aliases = [{"result": None, "param": 1}, {"result": {"slot": 0}, "linked": True, "stale": False, **alias}]
+    with pytest.raises(ValueError, match=f"the graph of 'forward' is invalid: .*{cause}"):
+        by_hand(tmp_path / "model", [op("abs", 1)], aliases)
 
 
 def test_edited_graphs_give_only_clean_errors():
