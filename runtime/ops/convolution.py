@@ -11,7 +11,7 @@ from ..cpu.kernels import convolution as kernels
 from ..cpu.kernels.convolution import Geometry
 from ..ir.symbolic import Shape, Size, require
 from ..ir.types import TensorType, shape_text
-from .elementwise import FLOATS, common_dtype
+from .elementwise import FLOATS, common_dtype, require_shape
 from .op import Op
 from .samples import Sample, extremes, mixed
 
@@ -54,9 +54,7 @@ def _require_result(name: str, given: TensorType, images: Shape, weight: Shape, 
         f"{name}: images of the shape {shape_text(images)} and a weight of the shape {shape_text(weight)} "
         f"go with the shape {shape_text(expected)}, not with {given}"
     )
-    require(given.rank == len(expected), error)
-    for size, wanted in zip(given.shape, expected):
-        require(size == wanted, error)
+    require_shape(given.shape, expected, error)
 
 
 def _infer(x: TensorType, weight: TensorType, *, geometry: Geometry) -> TensorType:

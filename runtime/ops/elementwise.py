@@ -37,6 +37,12 @@ def common_dtype(name: str, accepts: Accepts, *types: TensorType) -> DType:
     return dtype
 
 
+def require_shape(given: Shape, wanted: Shape, error: Callable[[], Exception]) -> None:
+    require(len(given) == len(wanted), error)
+    for size, expected in zip(given, wanted):
+        require(size == expected, error)
+
+
 def broadcast_shapes(shapes: list[Shape], error: Callable[[], Exception]) -> Shape:
     if len(shapes) == 2 and (not shapes[1] or same_shape(*shapes)):
         return shapes[0]

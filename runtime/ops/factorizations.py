@@ -26,7 +26,7 @@ from .matrices import (
     regular,
     squares,
 )
-from .movement import Span, concat, detach, embed, reshape, whole, window
+from .movement import Span, concat, copy, detach, embed, reshape, whole, window
 from .op import Op, Operand
 from .products import matmul, swap_last
 from .samples import Sample, mixed
@@ -51,17 +51,17 @@ cholesky = Op(
 )
 
 
-def eigh_shapes(dims: Shape) -> list[Shape]:
+def _eigh_shapes(dims: Shape) -> list[Shape]:
     return [dims[-1:], dims[-2:]]
 
 
-def qr_shapes(dims: Shape, complete: bool) -> list[Shape]:
+def _qr_shapes(dims: Shape, complete: bool) -> list[Shape]:
     rows, columns = dims[-2:]
     inner = rows if complete else least(rows, columns)
     return [(rows, inner), (inner, columns)]
 
 
-def svd_shapes(dims: Shape, complete: bool) -> list[Shape]:
+def _svd_shapes(dims: Shape, complete: bool) -> list[Shape]:
     rows, columns = dims[-2:]
     inner = least(rows, columns)
     return [(rows, rows if complete else inner), (inner,), (columns if complete else inner, columns)]
@@ -76,7 +76,7 @@ def _packed(xp: Any, x: Any, factors: Sequence[Any]) -> Any:
     return xp.concatenate([f.reshape(*lead, math.prod(f.shape[len(lead) :])) for f in factors], -1)
 
 
-def unpacked(packed: Operand, shapes: list[Shape]) -> list[Operand]:
+def _unpacked(packed: Operand, shapes: list[Shape]) -> list[Operand]:
     """The factors, of these shapes for each matrix. They share the memory of `packed`."""
     lead, factors, start = packed._dims[:-1], [], 0
     for shape in shapes:
@@ -114,14 +114,19 @@ def _per_column(listener: Operand, columns: Any) -> Operand:
 
 def eigh_factors(packed: Operand, dims: Shape) -> tuple[Operand, Operand]:
     """Copies of the values and the vectors, whose gradients heed ties."""
-    values, vectors = unpacked(packed, eigh_shapes(dims))
+    values, vectors = _unpacked(packed, _eigh_shapes(dims))
     values, listener = _listened(values, False)
     return values, ties.tell(vectors, as_row(listener))
 
 
+def qr_factors(packed: Operand, dims: Shape, complete: bool) -> list[Operand]:
+    """Copies of `q` and `r`."""
+    return [copy(factor) for factor in _unpacked(packed, _qr_shapes(dims, complete))]
+
+
 def svd_factors(packed: Operand, dims: Shape, complete: bool) -> tuple[Operand, Operand, Operand]:
     """Copies of `u`, `s` and `vh`, whose gradients heed ties."""
-    u, s, vh = unpacked(packed, svd_shapes(dims, complete))
+    u, s, vh = _unpacked(packed, _svd_shapes(dims, complete))
     # The vectors of a single 0 are fixed up to their sign only if the matrix is real and square.
     s, listener = _listened(s, packed.dtype.is_complex or dims[-2] != dims[-1])
     across, down = _per_column(listener, u._dims[-1]), swap_last(_per_column(listener, vh._dims[-2]))
@@ -129,7 +134,7 @@ def svd_factors(packed: Operand, dims: Shape, complete: bool) -> tuple[Operand, 
 
 
 def _eigh_vjp(grad: Operand, out: Operand, x_shape: Shape) -> Operand:
-    (values, _), (d_values, d_vectors) = (unpacked(t, eigh_shapes(x_shape)) for t in (out, grad))
+    (values, _), (d_values, d_vectors) = (_unpacked(t, _eigh_shapes(x_shape)) for t in (out, grad))
     _, vectors = eigh_factors(out, x_shape)
     turn = matmul(adjoint(vectors), d_vectors)
     diagonal, values = on_diagonal(turn), as_row(values)
@@ -139,7 +144,7 @@ def _eigh_vjp(grad: Operand, out: Operand, x_shape: Shape) -> Operand:
 
 eigh = Op(
     "eigh",
-    infer=lambda x: _packed_type(squares("eigh", x), eigh_shapes),
+    infer=lambda x: _packed_type(squares("eigh", x), _eigh_shapes),
     kernel=lapack("eigh", "the iteration did not converge", lambda xp, x: _packed(xp, x, xp.linalg.eigh(x))),
     vjp=_eigh_vjp,
     samples=[Sample(regular(2, 3, 3), differentiable=False)],
@@ -158,7 +163,7 @@ def _leading_columns(basis: Operand, grad: Operand, count: Any) -> tuple[Operand
 
 
 def _qr_vjp(grad: Operand, out: Operand, x_shape: Shape, complete: bool) -> Operand:
-    (q, r), (d_q, d_r) = (unpacked(t, qr_shapes(x_shape, complete)) for t in (out, grad))
+    (q, r), (d_q, d_r) = (_unpacked(t, _qr_shapes(x_shape, complete)) for t in (out, grad))
     inner = least(*x_shape[-2:])
     if complete:
         q, d_q = _leading_columns(q, d_q, inner)
@@ -173,7 +178,7 @@ def _qr_vjp(grad: Operand, out: Operand, x_shape: Shape, complete: bool) -> Oper
 
 qr = Op(
     "qr",
-    infer=lambda x, *, complete: _packed_type(matrices("qr", x), qr_shapes, complete=complete),
+    infer=lambda x, *, complete: _packed_type(matrices("qr", x), _qr_shapes, complete=complete),
     kernel=lambda xp, x, *, complete: _packed(xp, x, xp.linalg.qr(x, "complete" if complete else "reduced")),
     vjp=_qr_vjp,
     samples=[
@@ -192,7 +197,7 @@ def _beyond_span(basis: Operand, grad: Operand, values: Operand) -> Operand:
 
 
 def _svd_vjp(grad: Operand, out: Operand, x_shape: Shape, complete: bool) -> Operand:
-    (_, s, _), (d_u, d_s, d_v) = (unpacked(t, svd_shapes(x_shape, complete)) for t in (out, grad))
+    (_, s, _), (d_u, d_s, d_v) = (_unpacked(t, _svd_shapes(x_shape, complete)) for t in (out, grad))
     u, _, v = svd_factors(out, x_shape, complete)
     v, d_v = adjoint(v), adjoint(d_v)
     if complete:
@@ -212,7 +217,7 @@ def _svd_vjp(grad: Operand, out: Operand, x_shape: Shape, complete: bool) -> Ope
 
 svd = Op(
     "svd",
-    infer=lambda x, *, complete: _packed_type(matrices("svd", x), svd_shapes, complete=complete),
+    infer=lambda x, *, complete: _packed_type(matrices("svd", x), _svd_shapes, complete=complete),
     kernel=lapack(
         "svd",
         "the iteration did not converge",

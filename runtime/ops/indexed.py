@@ -10,10 +10,10 @@ from typing import Any
 from ..cpu.kernels.rows import move_rows
 from ..fusion.plan import Plan
 from ..fusion.views import View
-from ..ir.symbolic import Shape, require
+from ..ir.symbolic import Shape
 from ..ir.types import TensorType, shape_text
 from .arithmetic import add, equal, keep_where
-from .elementwise import ANY, common_dtype
+from .elementwise import ANY, common_dtype, require_shape
 from .movement import reshape, zeros
 from .op import Op, Operand
 from .samples import Sample, fixed, mixed
@@ -56,9 +56,7 @@ take = Op(
 def _infer_put(base: TensorType, index: TensorType, rows: TensorType, *, axis: int, add: bool) -> TensorType:
     expected = _infer_take(base, index, axis=axis).shape
     error = lambda: ValueError(f"{rows} cannot be written at positions of the shape {shape_text(expected)}")
-    require(rows.rank == len(expected), error)
-    for given, wanted in zip(rows.shape, expected):
-        require(given == wanted, error)
+    require_shape(rows.shape, expected, error)
     return TensorType(base.shape, common_dtype("put", ANY, base, rows))
 
 

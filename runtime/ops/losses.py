@@ -11,7 +11,7 @@ from ..ir.symbolic import require
 from ..ir.types import TensorType
 from .arithmetic import maximum, scalar
 from .elementary import log
-from .elementwise import FLOATS, REALS, broadcast, common_dtype
+from .elementwise import FLOATS, REALS, broadcast, common_dtype, require_shape
 from .movement import Span, concat, embed, reshape, window
 from .op import Op, Operand
 from .samples import Sample, between, mixed
@@ -65,9 +65,8 @@ MOVES = 3
 
 def _infer_lattice(x: TensorType, moves: TensorType, **_: Any) -> TensorType:
     error = lambda: ValueError(f"the moves {moves} do not fit the lattice {x}")
-    require(x.rank == 3 and moves.rank == 4, error)
-    for given, wanted in zip(moves.shape, (MOVES, *x.shape)):
-        require(given == wanted, error)
+    require(x.rank == 3, error)
+    require_shape(moves.shape, (MOVES, *x.shape), error)
     return TensorType(x.shape, common_dtype("a lattice", FLOATS, x, moves))
 
 

@@ -11,7 +11,7 @@ from ..fusion.views import View
 from ..ir.symbolic import Shape, Size, require, same, select
 from ..ir.types import TensorType, shape_text
 from . import reductions
-from .elementwise import ANY, common_dtype, operand_list
+from .elementwise import ANY, common_dtype, operand_list, require_shape
 from .op import Op, Operand
 from .samples import Sample, mixed
 from .sources import checked_shape, full
@@ -121,9 +121,7 @@ _window = window
 def _fitted(name: str, x: TensorType, shape: Shape, window: Window) -> None:
     expected = _window_shape(shape, window)
     error = lambda: ValueError(f"{name}: {x} does not fit a window of the shape {shape_text(expected)}")
-    require(len(expected) == x.rank, error)
-    for given, wanted in zip(x.shape, expected):
-        require(given == wanted, error)
+    require_shape(x.shape, expected, error)
 
 
 def _infer_embed(x: TensorType, *, shape: Shape, window: Window) -> TensorType:

@@ -12,7 +12,7 @@ from ..dtypes import int32
 from ..ir.symbolic import Shape, require
 from ..ir.types import TensorType
 from .convolution import image_parts, image_shape
-from .elementwise import FLOATS, common_dtype
+from .elementwise import FLOATS, common_dtype, require_shape
 from .op import Op, Operand
 from .samples import Sample, extremes, fixed, mixed
 
@@ -46,9 +46,8 @@ def _filtered(places_match_result: bool) -> Callable[..., TensorType]:
         result = _infer(x, windows=windows, channels_last=channels_last)
         expected = _places_type(result.shape if places_match_result else x.shape, channels_last)
         error = lambda: ValueError(f"pooling: the places for {x} must be {expected}, not {places}")
-        require(places.dtype is int32 and places.rank == x.rank, error)
-        for size, wanted in zip(places.shape, expected.shape):
-            require(size == wanted, error)
+        require(places.dtype is int32, error)
+        require_shape(places.shape, expected.shape, error)
         return result
 
     return infer

@@ -13,12 +13,11 @@ from ..cpu.kernels.scans import Step, scan
 from ..fusion.loops import Reducer
 from ..fusion.plan import Plan
 from ..fusion.views import View
-from ..ir.symbolic import require
 from ..ir.types import TensorType
 from . import arithmetic, reductions
 from .arithmetic import equal, scalar, where
 from .elementary import exp, log1p
-from .elementwise import FLOATS, NUMBERS, ORDERED, Accepts, common_dtype, operand_list
+from .elementwise import FLOATS, NUMBERS, ORDERED, Accepts, common_dtype, operand_list, require_shape
 from .movement import Span, concat, reshape, whole, window
 from .op import Op, Operand
 from .samples import Maker, Sample, extremes, mixed
@@ -61,9 +60,7 @@ def _checked(name: str, accepts: Accepts, axis: int, *types: TensorType) -> Tens
         raise ValueError(f"{name}: {first} has no axis {axis}")
     error = lambda: ValueError(f"{name}: the shapes of {operand_list(types)} differ")
     for other in types[1:]:
-        require(other.rank == first.rank, error)
-        for a, b in zip(first.shape, other.shape):
-            require(a == b, error)
+        require_shape(first.shape, other.shape, error)
     return TensorType(first.shape, common_dtype(name, accepts, *types))
 
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from ..ir.symbolic import require
 from ..ir.types import TensorType
-from .elementwise import common_dtype, operand_list
+from .elementwise import common_dtype, operand_list, require_shape
 from .matrices import WIDE, WIDE_REALS, adjoint, as_matrices, lapack, regular, squares
 from .movement import concat, reshape, update, whole, window
 from .op import Op, Operand
@@ -20,9 +20,7 @@ _MOST_CANCELLATION = 1e4  # the factor by which a shortcut may magnify float64's
 
 def _infer_solve(a: TensorType, b: TensorType) -> TensorType:
     error = lambda: ValueError(f"solve: the shapes of {operand_list((a, b))} do not match")
-    require(squares("solve", a).rank == b.rank, error)
-    for left, right in zip(a.shape[:-1], b.shape):
-        require(left == right, error)
+    require_shape(squares("solve", a).shape[:-1], b.shape[:-1], error)
     return TensorType(b.shape, common_dtype("solve", WIDE, a, b))
 
 
@@ -112,9 +110,8 @@ def _cofactors_along(xp: Any, x: Any, directions: Any, *, order: int) -> Any:
 
 def _infer_cofactors_along(x: TensorType, directions: TensorType, *, order: int) -> TensorType:
     error = lambda: ValueError(f"det: {directions} is not {order} directions for {x}")
-    require(order > 0 and directions.rank == squares("det", x).rank + 1, error)
-    for given, wanted in zip(directions.shape, (order, *x.shape)):
-        require(given == wanted, error)
+    require(order > 0, error)
+    require_shape(directions.shape, (order, *squares("det", x).shape), error)
     return TensorType(x.shape, common_dtype("det", WIDE, x, directions))
 
 

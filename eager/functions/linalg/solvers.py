@@ -152,8 +152,7 @@ def qr(x: Tensor, mode: str = "reduced", name: str | None = None) -> Any:
     if mode not in ("reduced", "complete", "r"):
         raise ValueError(f"qr: mode must be 'reduced', 'complete' or 'r', not {mode!r}")
     packed = apply(factorizations.qr, tensor(x, "qr"), complete=mode == "complete")
-    shapes = factorizations.qr_shapes(x._dims, mode == "complete")
-    q, r = (apply(movement.copy, factor) for factor in factorizations.unpacked(packed, shapes))
+    q, r = factorizations.qr_factors(packed, x._dims, mode == "complete")
     return r if mode == "r" else (q, r)
 
 
