@@ -5,6 +5,7 @@ from __future__ import annotations
 import enum
 import functools
 import types
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -19,6 +20,7 @@ from oarlock.runtime.ir.symbolic import Sym
 from ..marks import Inlined
 from . import calls, tracing
 from .containers import behind, instance_dict, lookup, or_else, store
+from .paths import RAISE
 from .purity import is_traced
 from .values import (
     UNDEFINED,
@@ -52,19 +54,19 @@ _LAYOUT_OF_ARRAYS = ("shape", "ndim", "dtype", "size")
 def on_class(kind: type, name: str, after: type | None = None) -> Any:
     """What the classes of `kind` hold under `name`, or `UNDEFINED`. The library's own code needs no guard."""
     world = current().world
-    bases = kind.__mro__ if _is_settled(kind) else world.bases(kind)
+    bases = kind.__mro__ if is_settled(kind) else world.bases(kind)
     for base in bases if after is None else bases[bases.index(after) + 1 :]:
         found = vars(base).get(name, UNDEFINED)
         is_code = found is UNDEFINED or is_fixed(found) or _is_library_function(found)
         written = id(base) in world.objects and name in world.objects[id(base)].writes
-        if written or not (is_built_in(base) or (is_code and _is_settled(base))):
+        if written or not (is_built_in(base) or (is_code and is_settled(base))):
             found = lookup(base, name)
         if found is not UNDEFINED:
             return found
     return UNDEFINED
 
 
-def _is_settled(kind: type) -> bool:
+def is_settled(kind: type) -> bool:
     """Whether the code of this class is taken never to change."""
     return is_built_in(kind) or is_library(kind.__module__) or is_traced(kind)
 
@@ -116,6 +118,11 @@ def _bound(found: Any, obj: Any, kind: type) -> Any:
     return found if obj is UNDEFINED else _built_in(found, obj)
 
 
+def described(descriptor: Any, obj: Any, kind: Any = None) -> Any:
+    """`descriptor.__get__(obj, kind)`, for the descriptors that are written in C."""
+    return _bound(descriptor, UNDEFINED if obj is None else obj, kind or type(obj))
+
+
 def _built_in(descriptor: Any, obj: Any) -> Any:
     """An attribute that C code keeps."""
     name, world = getattr(descriptor, "__name__", ""), current().world
@@ -139,18 +146,51 @@ def _is_data_descriptor(found: Any) -> bool:
     return type(found) is not Sym and (hasattr(type(found), "__set__") or hasattr(type(found), "__delete__"))
 
 
-def plain_attribute(obj: Any, name: str, fallback: Any = None) -> Any:
-    """`object.__getattribute__`, with `fallback(name)` for a name that it does not find."""
+def unless_missing(get: Callable[[], Any], otherwise: Callable[[], Any]) -> Any:
+    """`get()`, or `otherwise()` where that raises `AttributeError`."""
+    paths = current().paths
+
+    def attempt() -> Any:
+        paths.handlers += 1
+        try:
+            return get()
+        finally:
+            paths.handlers -= 1
+
+    def failed(raised: Any) -> Any:
+        if type(raised[0]) is Choice:
+            return paths.split(raised[0], lambda error: failed((error, raised[1])))
+        return otherwise() if isinstance(raised[0], AttributeError) else paths.jump(RAISE, raised)
+
+    return paths.scope(attempt, {RAISE: failed})
+
+
+def _or_computed(obj: Any, name: str, get: Callable[[], Any]) -> Any:
+    """If a descriptor or `__getattribute__` finds nothing, `__getattr__` is asked."""
+    if not hasattr(type(obj), "__getattr__"):
+        return get()
+    return unless_missing(get, lambda: _computed(obj, name))
+
+
+def _computed(obj: Any, name: str) -> Any:
+    fallback = special(obj, "__getattr__")
+    return _missing(obj, name) if fallback is None else calls.call(fallback, name)
+
+
+def plain_attribute(obj: Any, name: str, or_computed: bool = False) -> Any:
+    """`object.__getattribute__`, and with `or_computed` the `__getattr__` that Python tries after it."""
     kind = type(obj)
     found = on_class(kind, name)
-    if found is not UNDEFINED and _is_data_descriptor(found):
-        return _bound(found, obj, kind)
 
     def from_class() -> Any:
-        if found is not UNDEFINED:
-            return _bound(found, obj, kind)
-        return _missing(obj, name) if fallback is None else calls.call(fallback, name)
+        if found is UNDEFINED:
+            return (_computed if or_computed else _missing)(obj, name)
+        if or_computed and type(found) is not types.FunctionType and hasattr(type(found), "__get__"):
+            return _or_computed(obj, name, lambda: _bound(found, obj, kind))
+        return _bound(found, obj, kind)
 
+    if found is not UNDEFINED and _is_data_descriptor(found):
+        return from_class()
     # A method of the library's own tensor class is not hidden by an attribute of one tensor.
     own = None if issubclass(kind, Tensor) and is_traced(found) else instance_dict(obj)
     return from_class() if own is None else or_else(lookup(own, name), from_class)
@@ -217,8 +257,8 @@ def attribute(obj: Any, name: str) -> Any:
     if is_stateless and type(on_class(kind, name)) not in _C_METHODS:
         return getattr(obj, name)
     if (custom := special(obj, "__getattribute__")) is not None:
-        return calls.call(custom, name)
-    return plain_attribute(obj, name, special(obj, "__getattr__") if hasattr(kind, "__getattr__") else None)
+        return _or_computed(obj, name, lambda: calls.call(custom, name))
+    return plain_attribute(obj, name, or_computed=True)
 
 
 def _of_run_time_value(obj: Any, name: str) -> Any:

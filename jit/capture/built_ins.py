@@ -2,9 +2,13 @@
 
 from __future__ import annotations
 
+import abc
+import collections
 import functools
+import inspect
 import sys
 import types
+import typing
 from typing import Any
 
 from oarlock.eager import Tensor
@@ -12,16 +16,59 @@ from oarlock.runtime.ir import symbolic
 from oarlock.runtime.ir.symbolic import Sym, kind_of
 
 from . import attributes, containers, generators, items, iteration, operators, prelude, text, tracing
-from .calls import call, handles, instantiate, over_choices, written_in_python
-from .paths import RAISE
-from .values import Choice, Indexed, Opaque, Poison, current, is_constant, refuse
+from .calls import asked_on_every_call, call, handles, instantiate, over_choices, written_in_python
+from .values import UNDEFINED, Choice, Indexed, Opaque, Poison, current, is_built_in, is_constant, refuse
 
 
 def _type_of(value: Any) -> Any:
     if type(value) is Poison:
         value._misused()
+    if generators.is_iterator(value) and (kind := generators.progress(value).stands_for):
+        return kind
     stand_ins: dict[type, type] = {Indexed: range, generators.Generator: types.GeneratorType}
     return stand_ins.get(type(value)) or kind_of(value)
+
+
+def _is_any(test: Any, value: Any, kinds: Any) -> Any:
+    """`test(value, kind)` for each class of nested tuples and unions, until one holds."""
+    if type(kinds) is Choice:
+        return current().paths.split(kinds, lambda option: _is_any(test, value, option))
+    if typing.get_origin(kinds) in (types.UnionType, typing.Union):
+        kinds = typing.get_args(kinds)
+    if type(kinds) is not tuple:
+        return test(value, kinds)
+    if not kinds:
+        return False
+    first, rest = _is_any(test, value, kinds[0]), lambda: _is_any(test, value, kinds[1:])
+    return current().paths.cond(first, lambda: True, rest)
+
+
+def _is_subclass(kind: Any, base: Any) -> Any:
+    if (custom := attributes.special(base, "__subclasscheck__")) is not None:
+        return operators.truth(call(custom, kind))
+    if issubclass(kind, base):
+        return True
+    # A class can be registered with an abstract one at any time.
+    may_change = isinstance(typing.get_origin(base) or base, abc.ABCMeta) and not attributes.is_settled(kind)
+    return may_change and asked_on_every_call(issubclass, kind, base)
+
+
+def _is_instance(value: Any, base: Any) -> Any:
+    kind = _type_of(value)
+    if kind is base:
+        return True
+    if (custom := attributes.special(base, "__instancecheck__")) is not None:
+        return operators.truth(call(custom, value))
+    if _is_checked_protocol(base) and base not in kind.__mro__ and kind is type(value):
+        members = vars(base).get("__protocol_attrs__") or vars(typing)["_get_protocol_attrs"](base)
+        return call(prelude.has_members, value, base, sorted(members))
+    if isinstance(base, abc.ABCMeta) or kind is not type(value):
+        return _is_subclass(kind, base)
+    return isinstance(value, base)
+
+
+def _is_checked_protocol(kind: Any) -> bool:
+    return isinstance(kind, type) and vars(kind).get("_is_protocol") and kind._is_runtime_protocol  # type: ignore[attr-defined,return-value]
 
 
 @handles(isinstance)
@@ -29,7 +76,7 @@ def _type_of(value: Any) -> Any:
 def _isinstance(value: Any, kinds: Any) -> Any:
     if type(value) is Opaque:
         return current().host.call(isinstance, (value, kinds), kind=bool)
-    return isinstance(value, kinds) if _type_of(value) is type(value) else issubclass(_type_of(value), kinds)
+    return _is_any(_is_instance, value, kinds)
 
 
 @handles(type)
@@ -127,6 +174,10 @@ def _enumerate(iterable: Any, start: Any = 0) -> Any:
 @over_choices
 def _zip(*iterables: Any, strict: bool = False) -> Any:
     views = [view for iterable in iterables if (view := iteration.indexed(iterable, always=True))]
+    if len(iterables) == 2 and not strict and len(views) == 1:  # as in `zip(range(most), steps())`
+        for at, (counts, steps) in enumerate((iterables, iterables[::-1])):
+            if type(counts) in (range, Indexed) and generators.can_be_pushed(steps):
+                return call(prelude.counted, Indexed(views[0].length, views[0].get), steps, at == 0)
     if len(views) < len(iterables) or not any(type(view.length) is Sym for view in views):
         return zip(*map(iteration.iterate, iterables), strict=strict)
     for view in views if strict else ():
@@ -151,10 +202,9 @@ def _reversed(values: Any) -> Any:
         return Indexed(view.length, lambda at: view.get(view.length - 1 - at), is_iterator=True)
     if isinstance(values, Tensor) or attributes.special(values, "__getitem__"):
         return (items.item(values, at) for at in reversed(range(iteration.length_of(values))))
-    is_container = isinstance(values, (*containers.BUILT_IN, *containers.VIEWS)) and not isinstance(
-        values, set
-    )
-    return reversed(list(iteration.iterate(values)) if is_container else values)
+    if isinstance(values, list | collections.deque):
+        return reversed(containers.contents(values))
+    return reversed(list(iteration.iterate(values)) if iteration.is_dict_or_view(values) else values)
 
 
 @handles(iter)
@@ -213,16 +263,7 @@ def _getattr(obj: Any, name: Any, *default: Any) -> Any:
         return attributes.attribute(obj, name)
     if type(obj) is Opaque:
         return current().host.call(getattr, (obj, name, *default))
-    paths = current().paths
-
-    def failed(raised: Any) -> Any:
-        return default[0] if isinstance(raised[0], AttributeError) else paths.jump(RAISE, raised)
-
-    paths.handlers += 1
-    try:
-        return paths.scope(lambda: attributes.attribute(obj, name), {RAISE: failed})
-    finally:
-        paths.handlers -= 1
+    return attributes.unless_missing(lambda: attributes.attribute(obj, name), lambda: default[0])
 
 
 @handles(hasattr)
@@ -244,15 +285,19 @@ def _str(*args: Any, **kwargs: Any) -> Any:
     return text.as_str(*args) if len(args) == 1 and not kwargs else NotImplemented
 
 
-@handles(print)
-def _print(*values: Any, **options: Any) -> None:
-    current().host.effect(print, [text.printable(value) for value in values], options)
-
-
 @handles(callable)
 @over_choices
 def _callable(value: Any) -> Any:
-    return current().host.call(callable, (value,), kind=bool) if type(value) is Opaque else callable(value)
+    if type(value) is Opaque:
+        return current().host.call(callable, (value,), kind=bool)
+    kind = _type_of(value)
+    return callable(value) if is_built_in(kind) else attributes.on_class(kind, "__call__") is not UNDEFINED
+
+
+def _init(obj: Any, /, *args: Any, **kwargs: Any) -> None:
+    kind = type(obj)
+    if (args or kwargs) and (kind.__init__ is not object.__init__ or kind.__new__ is object.__new__):
+        raise TypeError(f"{kind.__name__}() takes no arguments")
 
 
 _TABLE: list[tuple[Any, Any]] = [
@@ -267,13 +312,20 @@ _TABLE: list[tuple[Any, Any]] = [
     (dict, written_in_python(prelude.dict_)),
     (frozenset, lambda *values: frozenset(_set(*values))),
     (slice, slice),
+    (issubclass, over_choices(functools.partial(_is_any, _is_subclass))),
+    (inspect.isgenerator, lambda value: _isinstance(value, types.GeneratorType)),
+    (type.__subclasses__, functools.partial(asked_on_every_call, type.__subclasses__)),
+    *(
+        (kind.__get__, attributes.described)
+        for kind in (types.FunctionType, property, staticmethod, classmethod)
+    ),
     (super, over_choices(super)),
     (vars, lambda obj: attributes.attribute(obj, "__dict__")),
     (type.__call__, instantiate),
-    (object.__getattribute__, attributes.plain_attribute),
+    (object.__getattribute__, lambda obj, name: attributes.plain_attribute(obj, name)),
     (object.__setattr__, attributes.plain_set),
     (object.__delattr__, attributes.plain_set),
-    (object.__init__, lambda *args: None),
+    (object.__init__, _init),
     (max, _extreme(max)),
     (min, _extreme(min)),
     (any, written_in_python(prelude.any_)),

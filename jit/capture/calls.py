@@ -4,14 +4,17 @@ anything else is refused, because its effects would happen during capture and ne
 from __future__ import annotations
 
 import contextlib
+import enum
 import functools
 import inspect
 import sys
 import types
+import typing
 from collections.abc import Callable, Iterator
 from typing import Any
 
 from oarlock.eager import Tensor
+from oarlock.eager.core.mode import state as mode
 from oarlock.eager.core.origin import is_library
 from oarlock.eager.methods.conversion import ElementCount
 from oarlock.runtime.ir.symbolic import kind_of
@@ -21,7 +24,7 @@ from ..convert.expressions import Unconvertible
 from ..convert.source import NoSource
 from ..gradients.tracer import modes
 from ..marks import Inlined, is_marked_as_is
-from . import attributes, containers, generated, generators, journal, methods, operators, tracing
+from . import attributes, containers, generated, generators, journal, methods, operators, prelude, tracing
 from .purity import is_pure, is_traced, module_of
 from .values import (
     UNDEFINED,
@@ -92,8 +95,10 @@ def call(function: Any, /, *args: Any, **kwargs: Any) -> Any:
     result = NotImplemented if handler is None else handler(*args, **kwargs)
     if result is NotImplemented:
         result = _call(function, args, kwargs)
-    if hasattr(type(result), "__next__"):
-        generators.progress(result)
+    if generators.is_iterator(result):
+        record = generators.progress(result)
+        if handler is not None and kind is type and function is not reversed:
+            record.stands_for = function
     return result
 
 
@@ -110,6 +115,8 @@ def _call(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         return call(part("func"), *part("args"), *args, **containers.contents(part("keywords")) | kwargs)
     if kind is CACHED:
         return asked_on_every_call(function, *args, **kwargs)
+    if isinstance(origin := typing.get_origin(function), type):
+        return call(prelude.of_alias, function, origin, args, kwargs)
     if kind is OpaqueMethod:
         return tracing.traced(world.hold(function, function.__name__).obj, *args, **kwargs)
     if kind in (types.BuiltinMethodType, types.MethodWrapperType) and not is_constant(function):
@@ -158,9 +165,12 @@ def _run(twin: types.FunctionType, args: tuple[Any, ...], kwargs: dict[str, Any]
     paths = current().paths
     decisions, paths.decisions = paths.decisions, None
     try:
-        return twin(*args, **kwargs)
+        result = twin(*args, **kwargs)
     finally:
         paths.decisions = decisions
+    if not paths.frames:  # the outermost function has returned
+        generators.check_finished()
+    return result
 
 
 def _twin(function: types.FunctionType, rewrite: Rewrite) -> types.FunctionType:
@@ -168,11 +178,13 @@ def _twin(function: types.FunctionType, rewrite: Rewrite) -> types.FunctionType:
     twin = converted(function, rewrite).bind(function, sys.modules[f"{__package__}.runtime"])
     world = current().world
     world.converted[function.__code__] = function.__globals__
-    outside = (
-        world.find(function) if is_made_inside(function) else world.hold(function, function.__qualname__)
-    )
-    if outside is None:
+    outside = world.find(function)
+    if outside is None and is_made_inside(function):
         return twin
+    if outside is None:  # it was not read from anywhere: a property holds it, say
+        outside = world.hold(function, function.__qualname__)
+        if not is_library(function.__module__):
+            world.part(outside, "__code__")
     for at, (name, cell) in enumerate(zip(function.__code__.co_freevars, function.__closure__ or ())):
         if (types.CellType, at) not in outside.reads and name != "__class__":
             expression = world.bind(f"{outside.name}.__closure__") + f"[{at}]"
@@ -190,7 +202,7 @@ def asked_on_every_call(function: Any, /, *args: Any, **kwargs: Any) -> Any:
     world = current().world
     keys = [world.key(operators.as_key(arg)) for arg in args]
     keys += [f"{name}={world.key(operators.as_key(arg))}" for name, arg in kwargs.items()]
-    with modes(None, True):
+    with modes(None, mode.grad_enabled):
         value = function(*args, **kwargs)
     given = f"({', '.join(keys)})"
     return world.adopt(value, world.reference(function) + given, function.__name__ + given)
@@ -202,6 +214,8 @@ def _construct(kind: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     if issubclass(kind, BaseException) and kind.__module__ == "builtins":
         return kind(*args, **kwargs)
     if is_traced(type(kind).__call__):  # an enum looks its member up
+        if issubclass(kind, enum.Enum) and len(args) == 1 and not is_traced(kind._missing_.__func__):
+            return call(prelude.member_with_value, kind, *args)
         return tracing.traced(kind, *args, **kwargs)
     if issubclass(kind, Tensor) and not is_traced(kind):
         refuse(f"a {kind.__name__} is made inside the function")
@@ -212,10 +226,15 @@ def _construct(kind: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
 
 def instantiate(kind: type, /, *args: Any, **kwargs: Any) -> Any:
     """`type.__call__`"""
+    if hasattr(kind, "__del__"):
+        refuse(f"a {kind.__name__} is made inside the function, and its `__del__` would not run on each call")
     new = attributes.attribute(kind, "__new__")
     obj = call(new, kind, *args, **kwargs) if type(new) is types.FunctionType else _allocate(new, kind, *args)
-    if isinstance(obj, kind) and (init := attributes.on_class(type(obj), "__init__")) is not object.__init__:
-        call(init, obj, *args, **kwargs)
+    if (
+        isinstance(obj, kind)
+        and call(attributes.on_class(type(obj), "__init__"), obj, *args, **kwargs) is not None
+    ):
+        raise TypeError("__init__() should return None")
     return obj
 
 
@@ -243,6 +262,10 @@ def _call_built_in(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any])
         refuse(
             f"`{module.lstrip('_')}.{name}` is neither Python code that can be converted nor known to be pure"
         )
+    if (outside := current().world.find(function)) is not None and not isinstance(function, type):
+        if not (is_built_in(type(function)) or is_library(module)):  # such as a polynomial of NumPy's
+            refuse(f"`{outside.path}` is called, a {type(function).__name__}, whose state cannot be guarded")
+        current().world.pin(function)
     if hasattr(owner, "__next__"):
         return function(generators.consumed(args[0]), *args[1:])
     return tracing.traced(function, *args, **kwargs)

@@ -57,7 +57,7 @@ def call_spread(function: Any, *parts: Part) -> Any:
     named: list[tuple[Any, str, Any]] = []
     for mark, value in parts:
         if mark == "**":
-            named += containers.entries(value if isinstance(value, dict) else calls.call(dict, value))
+            named += containers.entries(value if type(value) is dict else calls.call(dict, value))
         elif mark in ("", "*"):
             args += iteration.iterate(value) if mark else [value]
         else:

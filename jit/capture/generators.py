@@ -11,16 +11,19 @@ import contextlib
 import itertools
 import types
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
+from oarlock.eager.core.origin import user_location
 from oarlock.runtime.ir.builder import Scope
+from oarlock.runtime.ir.graph import Location
 from oarlock.runtime.ir.symbolic import NeedsValue
 
+from ..errors import CaptureError
 from . import containers
 from .paths import NORMAL, RAISE, RETURN, WAYS, Deferred, nothing
 from .tensors import tick
-from .values import Container, current, refuse
+from .values import Container, Indexed, Refusal, current, refuse
 
 Use = Callable[[Any], Any]
 
@@ -29,8 +32,10 @@ Use = Callable[[Any], Any]
 class Progress:
     born: int
     scope: Scope  # where it last advanced
+    made_at: Location | None = field(default_factory=user_location)
     pushed: Callable[[Use], Any] | None = None  # its second form, until it has been started
     is_abandoned: bool = False  # it was pushed, and perhaps not to its end
+    stands_for: type | None = None  # the class that it would have in eager mode, such as `map`
 
 
 class Generator(Container):
@@ -55,6 +60,8 @@ class Generator(Container):
 
 def progress(iterator: Any) -> Progress:
     capture = current()
+    if id(iterator) in capture.world.objects:  # it must not be closed when the capture ends
+        return Progress(0, capture.scopes[0])
     if id(iterator) not in capture.iterators:
         capture.iterators[id(iterator)] = [iterator, Progress(tick(), capture.scopes[-1])]
     return capture.iterators[id(iterator)][1]
@@ -74,6 +81,27 @@ def consumed(iterator: Any) -> Any:
     return iterator
 
 
+def check_finished() -> None:
+    """Python closes a generator when its last reference goes, a moment that capture cannot tell."""
+    for iterator, _ in list(current().iterators.values()):
+        if type(iterator) is types.GeneratorType and iterator.gi_suspended:
+            at = user_location(iterator.gi_frame)
+            if _cleans_up(iterator):
+                cause = "a generator is left unfinished here, inside a `with` or a `try`"
+                raise Refusal(CaptureError(cause, at, "Call its `close()` when it is no longer needed"))
+
+
+def _cleans_up(generator: Any) -> bool:
+    capture = current()
+    effects = lambda: (len(capture.host.effects), capture.last_effect)
+    before = effects()
+    return any(capture.paths.rehearse(generator.close).states.values()) or effects() != before
+
+
+def is_iterator(value: Any) -> bool:
+    return value.is_iterator if type(value) is Indexed else hasattr(type(value), "__next__")
+
+
 def is_finite_iterator(value: Any) -> bool:
     endless = itertools.count | itertools.repeat | itertools.cycle
     return hasattr(type(value), "__next__") and not isinstance(value, endless)
@@ -84,7 +112,7 @@ def can_be_pushed(value: Any) -> bool:
 
 
 def _site(generator: Any) -> str:
-    return f"{generator.gi_code.co_filename}:{generator.gi_code.co_firstlineno}"
+    return f"{generator.gi_code.co_filename}:{generator.gi_code.co_firstlineno} {progress(generator).made_at}"
 
 
 def must_be_pushed(value: Any) -> bool:

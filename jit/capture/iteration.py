@@ -91,14 +91,19 @@ def _dict_entries(value: Any) -> Iterator[tuple[Any, Any]]:
     """For a dict or a view of one, each element with whether it is there."""
     part = containers.VIEWS.get(type(value), "keys")
     mapping = value if isinstance(value, dict) else containers.behind(value)
-    count = len(containers.keys(mapping))
+    count = _count_of_keys(mapping)
     for present, key, item in containers.entries(mapping):
         yield present, {"keys": key, "values": item, "items": (key, item)}[part]
-    if len(containers.keys(mapping)) != count:
-        raise RuntimeError("dictionary changed size during iteration")
+        if _count_of_keys(mapping) != count:
+            raise RuntimeError("dictionary changed size during iteration")
 
 
-def _is_dict_or_view(value: Any) -> bool:
+def _count_of_keys(mapping: Any) -> int:
+    outside = current().world.find(mapping)
+    return len(containers.keys(mapping)) if outside is not None and outside.writes else dict.__len__(mapping)
+
+
+def is_dict_or_view(value: Any) -> bool:
     return isinstance(value, dict) or type(value) in containers.VIEWS
 
 
@@ -128,7 +133,7 @@ def built_in_iterator(value: Any) -> Iterator[Any]:
         refuse("what is iterated over or unpacked here is known only when the graph runs")
     if (view := indexed(value)) is not None:
         raise NeedsValue("iterating over this, other than in a `for` statement,", view.length.atoms())
-    if _is_dict_or_view(value):
+    if is_dict_or_view(value):
         return (element for present, element in _dict_entries(value) if _is_there(present))
     if isinstance(value, containers.BUILT_IN):
         own, outside = contents(value), current().world.find(value)
@@ -246,7 +251,7 @@ def drive(value: Any, use: Callable[[Any], Any]) -> None:
         return generators.push(value, use)
     if (view := indexed(value)) is not None:
         return graph_loop(view, 0, use, value if type(value) is list else None)
-    if _is_dict_or_view(value):
+    if is_dict_or_view(value):
         for present, element in _dict_entries(value):
             paths.cond(present, lambda: nothing(use(element)), nothing)  # noqa: B023
         return None

@@ -45,6 +45,10 @@ def call_on_container(method: Any, obj: Any, /, *args: Any, **kwargs: Any) -> An
     if name in _IN_PLACE:
         return in_place(_IN_PLACE[name], obj, *args)
     if name in ("copy", "__copy__"):
+        if type(obj) is not containers.base_of(obj) and method.__objclass__.__module__ == "collections":
+            return calls.call(prelude.copy_of_subclass, obj)
+        if method is dict.copy and type(obj) is not dict:
+            return calls.call(dict, obj)
         return containers.shallow_copy(obj)
     call = _on_dict if isinstance(obj, dict) else _on_set if isinstance(obj, set) else _on_sequence
     return call(method, obj, args, kwargs)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import collections
 import operator
 from typing import Any
 
@@ -16,6 +17,7 @@ from .paths import RAISE, nothing
 from .values import NUMBERS, PLAIN, Choice, Indexed, Opaque, Poison, StandIn, current, is_constant, refuse
 
 _MIRRORED = {"lt": "gt", "gt": "lt", "le": "ge", "ge": "le", "eq": "eq", "ne": "ne"}
+_SEQUENCES = (str, bytes, list, tuple, collections.deque)
 
 
 def check(test: Any, error: Exception) -> None:
@@ -77,12 +79,9 @@ def binary(name: str, a: Any, b: Any) -> Any:
         return function(a, b)
     if Choice in (type(a), type(b)):
         return calls.over_choices(binary)(name, a, b)
-    reflected = _MIRRORED.get(name, f"r{name}")
-    attempts = [(a, f"__{name}__", b), (b, f"__{reflected}__", a)]
-    if type(a) is not type(b) and issubclass(type(b), type(a)):
-        attempts.reverse()
+    attempts = _attempts(name, a, b)
     if any(attributes.special(obj, method) for obj, method, _ in attempts):
-        return _by_special_methods(name, attempts)
+        return _by_special_methods(name, a, b, attempts)
     if name == "ne" and (attributes.special(a, "__eq__") or attributes.special(b, "__eq__")):
         return negate(truth(binary("eq", a, b)))
     if name in ("add", "mul") and (joined := _on_sequences(name, a, b)) is not None:
@@ -92,21 +91,43 @@ def binary(name: str, a: Any, b: Any) -> Any:
     return tracing.traced(function, a, b)
 
 
-def _by_special_methods(name: str, attempts: list[tuple[Any, str, Any]]) -> Any:
+def _attempts(name: str, a: Any, b: Any) -> list[tuple[Any, str, Any]]:
+    """The receiver, the method and the argument of each call that Python tries for an operator, in its order."""
+    direct, reflected = (a, f"__{name}__", b), (b, f"__{_MIRRORED.get(name, f'r{name}')}__", a)
+    left, right = kind_of(a), kind_of(b)
+    if left is right:
+        return [direct, reflected] if name in _MIRRORED else [direct]
+    if issubclass(right, left):
+        overrides = getattr(right, reflected[1], None) is not getattr(left, reflected[1], None)
+        if overrides or name in _MIRRORED:
+            return [reflected, direct]
+    # Joining and repeating a sequence is a last resort.
+    is_last = name in ("add", "mul") and isinstance(a, _SEQUENCES) and not attributes.special(a, direct[1])
+    return [reflected, direct] if is_last else [direct, reflected]
+
+
+def _by_built_in_method(obj: Any, name: str, other: Any) -> Any:
+    """An operator's method that is not the user's, where the other operand's is."""
+    kind = kind_of(obj)
+    if isinstance(obj, Tensor):
+        return getattr(obj, name)(other) if hasattr(Tensor, name) else NotImplemented
+    if isinstance(obj, np.ndarray) and getattr(type(other), "__array_ufunc__", True) is not None:
+        refuse(f"NumPy would apply an operator of a {type(other).__name__} to each element of an array")
+    if isinstance(obj, (tuple, *containers.BUILT_IN)):
+        kind = containers.base_of(obj)
+        applies = isinstance(other, int if name in ("__mul__", "__rmul__") else kind)
+    else:
+        applies = isinstance(obj, str | bytes | np.generic) or isinstance(other, int | float | complex)
+    method = getattr(kind, name, None) if applies else None
+    return NotImplemented if method is None else tracing.traced(method, obj, other)
+
+
+def _by_special_methods(name: str, a: Any, b: Any, attempts: list[tuple[Any, str, Any]]) -> Any:
     for obj, method_name, other in attempts:
         method = attributes.special(obj, method_name)
-        if method is not None:
-            result = calls.call(method, other)
-        elif isinstance(obj, Tensor) and hasattr(Tensor, method_name):
-            result = getattr(obj, method_name)(other)
-        elif isinstance(obj, (tuple, *containers.BUILT_IN)) and isinstance(other, containers.base_of(obj)):
-            built_in = getattr(containers.base_of(obj), method_name, None)
-            result = NotImplemented if built_in is None else tracing.traced(built_in, obj, other)
-        else:
-            continue
+        result = _by_built_in_method(obj, method_name, other) if method is None else calls.call(method, other)
         if result is not NotImplemented:
             return result
-    a, _, b = attempts[0]
     if name in ("eq", "ne"):
         return identical(a, b) ^ (name == "ne")
     raise TypeError(
@@ -190,7 +211,8 @@ def contains(container: Any, value: Any) -> Any:
         return (value >= container.start) & (value < container.stop)
     if isinstance(container, str | bytes | range | Tensor | np.ndarray | Opaque | type):
         return truth(tracing.traced(operator.contains, container, value))
-    return calls.call(prelude.holds, container, value)
+    is_sequence = isinstance(container, _SEQUENCES)
+    return calls.call(prelude.holds if is_sequence else prelude.reaches, container, value)
 
 
 def comparison(name: str, a: Any, b: Any) -> Any:

@@ -4,6 +4,7 @@ they come to work on tensors, and on lists and ranges whose length depends on th
 from __future__ import annotations
 
 import collections
+import copyreg
 import math
 import sys
 from collections.abc import Iterator
@@ -55,6 +56,8 @@ def all_(items: Any, /) -> bool:
 
 
 def extreme(is_max: bool, *args: Any, key: Any = None, default: Any = NOTHING) -> Any:
+    if len(args) != 1 and (not args or default is not NOTHING):
+        raise TypeError(f"{'max' if is_max else 'min'}() takes an iterable, or several values and no default")
     best = best_rank = NOTHING
     for item in args[0] if len(args) == 1 else args:
         rank = item if key is None else key(item)
@@ -96,6 +99,49 @@ def takewhile(test: Any, items: Any) -> Iterator[Any]:
         yield item
 
 
+def dropwhile(test: Any, items: Any) -> Iterator[Any]:
+    has_begun = False
+    for item in items:
+        has_begun = has_begun or not test(item)
+        if has_begun:
+            yield item
+
+
+def filterfalse(test: Any, items: Any) -> Any:
+    return (item for item in items if not (item if test is None else test(item)))
+
+
+def pairwise(items: Any) -> Iterator[Any]:
+    last = NOTHING
+    for item in items:
+        if last is not NOTHING:
+            yield last, item
+        last = item
+
+
+def islice(items: Any, *bounds: Any) -> Iterator[Any]:
+    part, at = slice(*bounds), 0
+    start, stop, step = part.start or 0, part.stop, part.step or 1
+    for item in () if start == stop == 0 else items:
+        if at >= start and (stop is None or at < stop) and (at - start) % step == 0:
+            yield item
+        at += 1
+        if stop is not None and at >= max(start, stop):
+            break
+
+
+def counted(counts: Any, items: Any, counts_first: bool) -> Iterator[Any]:
+    """`zip` of a range and an iterator. The one that comes first is asked first."""
+    at = 0
+    for item in () if counts_first and not counts else items:
+        if not counts_first and at == len(counts):
+            break
+        yield (counts[at], item) if counts_first else (item, counts[at])
+        at += 1
+        if counts_first and at == len(counts):
+            break
+
+
 def accumulate(iterable: Any, func: Any = None, *, initial: Any = None) -> Iterator[Any]:
     total = NOTHING if initial is None else initial
     if initial is not None:
@@ -132,6 +178,64 @@ def first(items: Any, default: Any = NOTHING) -> Any:
 
 def call_by_name(name: str, args: Any, kwargs: Any, obj: Any) -> Any:
     return getattr(obj, name)(*args, **kwargs)
+
+
+def of_alias(alias: Any, origin: Any, args: Any, kwargs: Any) -> Any:
+    """`Box[int](...)`"""
+    made = origin(*args, **kwargs)
+    try:
+        made.__orig_class__ = alias
+    except AttributeError:
+        pass
+    return made
+
+
+def has_members(obj: Any, protocol: Any, names: Any) -> bool:
+    """`isinstance` with a protocol. A method that is set to None is missing."""
+    for name in names:
+        member = getattr(obj, name, NOTHING)
+        if member is NOTHING or (member is None and callable(getattr(protocol, name, None))):
+            return False
+    return True
+
+
+def member_with_value(kind: Any, value: Any) -> Any:
+    """`kind(value)`, for an enum with a `_missing_` of its own."""
+    for member in kind.__members__.values():
+        if member is value or member.value == value:
+            return member
+    if (member := kind._missing_(value)) is None:
+        raise ValueError(f"{value!r} is not a valid {kind.__qualname__}")
+    return member
+
+
+def reduced(obj: Any) -> Any:
+    """`object.__reduce_ex__`, for a class without a `__reduce__` of its own."""
+    kind = type(obj)
+    args, kwargs = obj.__getnewargs__() if hasattr(kind, "__getnewargs__") else (), {}
+    if hasattr(kind, "__getnewargs_ex__"):
+        args, kwargs = obj.__getnewargs_ex__()
+    items = iter(obj) if isinstance(obj, list) else None
+    entries = iter(obj.items()) if isinstance(obj, dict) else None
+    return vars(copyreg)["__newobj_ex__"], (kind, args, kwargs), obj.__getstate__(), items, entries
+
+
+def state_of(obj: Any, own: Any, slots: Any) -> Any:
+    """`object.__getstate__`, given the object's `__dict__` and the names of its slots."""
+    filled = {name: getattr(obj, name) for name in slots if hasattr(obj, name)}
+    return (own or None, filled) if filled else own or None
+
+
+def copy_of_subclass(obj: Any) -> Any:
+    """Unlike those of `dict` and `list`, the `copy` methods in `collections` keep the class."""
+    if isinstance(obj, collections.defaultdict):
+        return type(obj)(obj.default_factory, obj)
+    if isinstance(obj, collections.deque):
+        return type(obj)(obj) if obj.maxlen is None else type(obj)(obj, obj.maxlen)
+    made = type(obj)()
+    for key in obj:
+        made[key] = obj[key]
+    return made
 
 
 def tolist(x: Any) -> Any:
@@ -220,6 +324,14 @@ def holds(items: Any, value: Any) -> bool:
     return found
 
 
+def reaches(items: Any, value: Any) -> bool:
+    """`holds`, for an iterator, which must go no further than the value."""
+    for item in items:
+        if _equal(item, value):
+            return True
+    return False
+
+
 def _count(self: Any, value: Any) -> int:
     return sum(_equal(item, value) for item in self)
 
@@ -303,7 +415,8 @@ def _pop(self: Any, key: Any, default: Any = NOTHING) -> Any:
 
 def _update(self: Any, other: Any = (), /, **more: Any) -> None:
     pairs = other
-    if isinstance(other, dict):
+    kind = type(other)
+    if isinstance(other, dict) and (kind is collections.OrderedDict or kind.__iter__ is dict.__iter__):
         pairs = dict.items(other)
     elif hasattr(other, "keys"):
         pairs = ((key, other[key]) for key in other.keys())

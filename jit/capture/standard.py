@@ -5,28 +5,25 @@ from __future__ import annotations
 import bisect
 import collections
 import contextvars
-import copy
 import functools
 import heapq
 import itertools
-import logging
 import math
 import operator
 import os
 import sys
 import types
-import warnings
+import weakref
 from typing import Any
 
 from oarlock.eager import Tensor
-from oarlock.eager.core.origin import is_library
 from oarlock.runtime.ir import symbolic
 from oarlock.runtime.ir.symbolic import Sym
 
 from ..convert.expressions import OPERATORS
-from . import attributes, containers, items, iteration, methods, operators, prelude, text, tracing
+from . import attributes, copies, generators, items, iteration, messages, methods, operators, prelude, tracing
 from .calls import asked_on_every_call, call, handles, instantiate, over_choices, written_in_python
-from .values import Opaque, current, is_constant, refuse
+from .values import Indexed, Opaque, current
 
 _PREDICATES: dict[str, Any] = {
     "isnan": lambda x: x != x,
@@ -74,20 +71,40 @@ def _methodcaller(name: str, /, *args: Any, **kwargs: Any) -> Any:
     return functools.partial(prelude.call_by_name, name, args, kwargs)
 
 
-def _lazy(function: Any, iterables: slice, callback: int | None = None) -> Any:
-    """A function of `itertools`, which only passes items on. The arguments say which parameter is what."""
+def _lazy(name: str, iterables: slice, callback: int | None = None) -> tuple[Any, Any]:
+    """A function of `itertools`, which only passes items on. The arguments say which parameter is what.
+
+    Where the prelude has it too, that serves an iterable whose steps may depend on a tensor.
+    """
+    function, in_python = getattr(itertools, name), getattr(prelude, name, None)
 
     @over_choices
     def make(*args: Any, **kwargs: Any) -> Any:
         given = list(args)
+        if in_python and any(map(_may_depend_on_tensors, given[iterables])):
+            given[iterables] = [()]
+            function(
+                *(1 if type(arg) is Sym else arg for arg in given), **kwargs
+            )  # checks the other arguments
+            for count, least in zip(args[1:], (0, 0, 1)):
+                if type(count) is Sym:
+                    operators.check(count >= least, ValueError(f"an argument of {name}() is below {least}"))
+            return call(in_python, *args)
         given[iterables] = map(iteration.iterate, given[iterables])
         if callback is not None and callback < len(given) and given[callback] is not None:
             given[callback] = functools.partial(call, given[callback])
         if kwargs.get("key") is not None:
             kwargs["key"] = functools.partial(call, kwargs["key"])
-        return function(*given, **kwargs)
+        made = function(*given, **kwargs)
+        for iterator in made if type(made) is tuple else ():
+            generators.progress(iterator)
+        return made
 
-    return make
+    return function, make
+
+
+def _may_depend_on_tensors(iterable: Any) -> bool:
+    return type(iterable) is Indexed or generators.can_be_pushed(iterable)
 
 
 def _on_a_copy(function: Any, values: list[Any], *args: Any, **kwargs: Any) -> Any:
@@ -107,55 +124,13 @@ def _rearranging(function: Any) -> Any:
     return change
 
 
-@handles(copy.copy)
-@over_choices
-def _copy(obj: Any) -> Any:
-    if is_constant(obj) or isinstance(obj, tuple | Sym | types.FunctionType):
-        return obj
-    if (method := attributes.special(obj, "__copy__")) is not None:
-        return call(method)
-    if isinstance(obj, containers.BUILT_IN) and type(obj) is containers.base_of(obj):
-        return containers.shallow_copy(obj)
-    own = containers.instance_dict(obj)
-    is_plain = type(obj) is types.SimpleNamespace or type(obj).__new__ is object.__new__
-    if own is None or not is_plain or isinstance(obj, Tensor):
-        refuse(f"copy.copy of a {type(obj).__name__} is not supported")
-    kind: Any = type(obj)
-    made = kind.__new__(kind)
-    vars(made).update(containers.shallow_copy(own))
-    return made
-
-
-def _warn_at(namespace: dict[str, Any], file: str, line: int, message: Any, category: Any) -> None:
-    registry = namespace.setdefault("__warningregistry__", {})
-    warnings.warn_explicit(message, category or UserWarning, file, line, namespace.get("__name__"), registry)
-
-
-@handles(warnings.warn)
-def _warn(message: Any, category: Any = None, stacklevel: int = 1, source: Any = None) -> None:
-    """The warning names the line that gives it, since the frames around that will be gone."""
-    capture, frame = current(), sys._getframe()
-    while is_library(frame.f_globals.get("__name__")) and frame.f_back is not None:
-        frame = frame.f_back
-    namespace = capture.world.hold(frame.f_globals, f"{frame.f_globals.get('__name__')}.").obj
-    capture.host.effect(
-        _warn_at, [namespace, frame.f_code.co_filename, frame.f_lineno, message, category], {}
-    )
-
-
-def _logging(method: Any) -> Any:
-    def log(logger: Any, /, *args: Any, **kwargs: Any) -> None:
-        shown = [text.printable(arg) if tracing.is_followed(arg) else tracing.detached(arg) for arg in args]
-        current().host.effect(method, [logger, *shown], kwargs)
-
-    return log
-
-
 def _constructed(kind: type) -> Any:
     return lambda *args, **kwargs: instantiate(kind, *args, **kwargs)
 
 
 _ALL, _FIRST, _SECOND = slice(None), slice(1), slice(1, 2)
+_OF_ONE_ITERABLE = """islice cycle pairwise tee batched combinations combinations_with_replacement
+    permutations""".split()
 _UNARY, _OTHERS = ("neg", "pos", "invert"), ("is", "is not", "in", "not in")
 _BINARY = [name for name in OPERATORS.values() if name not in (*_UNARY, *_OTHERS)]
 _TABLE: list[tuple[Any, Any]] = [
@@ -168,6 +143,7 @@ _TABLE: list[tuple[Any, Any]] = [
         if hasattr(operator, f"i{name}")
     ),
     (operator.is_, operators.identical),
+    (operator.is_not, functools.partial(operators.comparison, "is not")),
     (operator.contains, operators.contains),
     (operator.truth, operators.truth),
     (operator.getitem, items.item),
@@ -178,17 +154,10 @@ _TABLE: list[tuple[Any, Any]] = [
     (itertools.starmap, written_in_python(prelude.starmap)),
     (itertools.takewhile, written_in_python(prelude.takewhile)),
     (itertools.chain, written_in_python(prelude.chain)),
-    *(
-        (getattr(itertools, name), _lazy(getattr(itertools, name), _ALL))
-        for name in ("product", "zip_longest")
-    ),
-    *(
-        (getattr(itertools, name), _lazy(getattr(itertools, name), _FIRST))
-        for name in "islice cycle pairwise combinations combinations_with_replacement permutations".split()
-    ),
-    (itertools.groupby, _lazy(itertools.groupby, _FIRST, callback=1)),
-    (itertools.dropwhile, _lazy(itertools.dropwhile, _SECOND, callback=0)),
-    (itertools.filterfalse, _lazy(itertools.filterfalse, _SECOND, callback=0)),
+    *(_lazy(name, _ALL) for name in ("product", "zip_longest", "compress")),
+    *(_lazy(name, _FIRST) for name in _OF_ONE_ITERABLE if hasattr(itertools, name)),
+    _lazy("groupby", _FIRST, callback=1),
+    *(_lazy(name, _SECOND, callback=0) for name in ("dropwhile", "filterfalse")),
     (vars(itertools.chain)["from_iterable"], lambda _, iterables: call(prelude.flattened, iterables)),
     *(
         (kind, _constructed(kind))
@@ -200,12 +169,11 @@ _TABLE: list[tuple[Any, Any]] = [
         for function in (heapq.heappush, heapq.heappop, heapq.heapify, heapq.heapreplace, heapq.heappushpop)
     ),
     *((function, _rearranging(function)) for function in (bisect.insort_left, bisect.insort_right)),
-    (contextvars.ContextVar.get, functools.partial(asked_on_every_call, contextvars.ContextVar.get)),
-    (os.fspath, functools.partial(tracing.traced, os.fspath)),
     *(
-        (getattr(logging.Logger, name), _logging(getattr(logging.Logger, name)))
-        for name in ("debug", "info", "warning", "error", "critical", "log")
+        (function, functools.partial(asked_on_every_call, function))
+        for function in (contextvars.ContextVar.get, weakref.ref.__call__)
     ),
+    *((function, functools.partial(tracing.traced, function)) for function in (os.fspath, sys.intern)),
     # These only keep their arguments, or look at none.
     *(
         (function, function)
@@ -219,6 +187,8 @@ _TABLE: list[tuple[Any, Any]] = [
     ),
     *((function, function) for function in (operator.itemgetter, operator.attrgetter, itertools.repeat)),
     (types.MethodType, types.MethodType),
+    *copies.TABLE,
+    *messages.TABLE,
 ]
 for _function, _handler in _TABLE:
     handles(_function)(_handler)

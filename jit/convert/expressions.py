@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from .trees import literal, load, target_names, thunk, unpacking, yields
+from .trees import closes_over, literal, load, target_names, thunk, unpacking, yields
 
 OPERATORS = {
     ast.Add: "add", ast.Sub: "sub", ast.Mult: "mul", ast.MatMult: "matmul", ast.Div: "truediv",
@@ -244,13 +244,13 @@ class ExpressionRewriter(ast.NodeTransformer):
         names = [target_names(clause.target) for clause in clauses]
         if any(clause.is_async for clause in clauses) or None in names:
             raise Unconvertible("a comprehension is asynchronous, or assigns to something other than names")
+        # Closures share the loop's one variable, where `pushed` would give each a variable of its own.
+        closes = closes_over(element, {name for bound in names for name in bound or ()})
         iterables, tests = [], []
         for clause, bound in zip(clauses, names):
             iterables.append(load(source) if clause is clauses[0] else self.visit(clause.iter))
             self.inner += bound or ()
             tests.append([self.test(test) for test in clause.ifs])
-        # Closures share the loop's one variable, where `pushed` would give each a variable of its own.
-        closes = any(isinstance(part, ast.Lambda) for part in ast.walk(element))
         element = self.visit(element)
         del self.inner[depth:]
         pushed = None if closes else self._pushed(clauses, copy.deepcopy((iterables, tests, element)), emit)

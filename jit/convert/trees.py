@@ -56,6 +56,21 @@ def yields(*nodes: ast.AST) -> bool:
     return any(isinstance(node, ast.Yield | ast.YieldFrom) for node in own_nodes(nodes))
 
 
+def closes_over(node: ast.AST, names: set[str]) -> bool:
+    """Whether this makes a lambda or a generator that may read one of `names` later.
+
+    A generator expression that is an argument is taken to be used up by the call.
+    """
+    parts = list(ast.walk(node))
+    arguments = {arg for part in parts if isinstance(part, ast.Call) for arg in part.args}
+    closures = [
+        part
+        for part in parts
+        if isinstance(part, ast.Lambda) or (isinstance(part, ast.GeneratorExp) and part not in arguments)
+    ]
+    return any(getattr(part, "id", None) in names for closure in closures for part in ast.walk(closure))
+
+
 def jumps_out(node: ast.AST, in_loop: bool = False) -> bool:
     """Whether a `return`, `break` or `continue` leaves this statement."""
     if isinstance(node, ast.Return) or (isinstance(node, ast.Break | ast.Continue) and not in_loop):

@@ -1,0 +1,75 @@
+"""`print`, warnings and logging, which happen when the graph runs, as if from the line that asked for them."""
+
+from __future__ import annotations
+
+import functools
+import logging
+import sys
+import types
+import warnings
+from typing import Any
+
+from oarlock.eager.core.origin import is_library
+
+from . import attributes, text, tracing
+from .calls import asked_on_every_call, over_choices
+from .values import current
+
+# On one line, so that a copy of its code can take any line's number.
+_FORWARD = (lambda function, args, kwargs: function(*args, **kwargs)).__code__
+
+
+def _call_from(code: types.CodeType, namespace: dict[str, Any], *call: Any) -> None:
+    types.FunctionType(code, namespace)(*call)
+
+
+def _from_this_line(function: Any, /, *args: Any, **kwargs: Any) -> None:
+    """The frames around that line will be gone, so there is no `stacklevel` but the first."""
+    capture, frame = current(), sys._getframe()
+    while frame.f_back and (is_library(module := frame.f_globals.get("__name__")) or module == "logging"):
+        frame = frame.f_back
+    namespace = capture.world.hold(frame.f_globals, f"{frame.f_globals.get('__name__')}.").obj
+    code = _FORWARD.replace(
+        co_filename=frame.f_code.co_filename, co_name=frame.f_code.co_name, co_firstlineno=frame.f_lineno
+    )
+    kwargs.pop("stacklevel", None)
+    capture.host.effect(_call_from, [code, namespace, function, args, kwargs], {})
+
+
+def _print(*values: Any, file: Any = None, **options: Any) -> None:
+    capture, shown = current(), [text.printable(value) for value in values]
+
+    def write(stream: Any) -> None:
+        if stream is not None:
+            capture.host.effect(print, shown, {"file": stream, **options})
+
+    system = capture.world.find(vars(sys))
+    if file is not None:
+        write(file)
+    elif system is not None and "stdout" in system.writes:  # the function has redirected it
+        over_choices(write)(attributes.attribute(sys, "stdout"))
+    else:
+        capture.host.effect(print, shown, options)
+
+
+def _warn(message: Any, category: Any = None, stacklevel: int = 1, source: Any = None) -> None:
+    _from_this_line(warnings.warn, message, category)
+
+
+def _log(method: Any, logger: Any, /, *args: Any, **kwargs: Any) -> None:
+    shown = [text.printable(arg) if tracing.is_followed(arg) else tracing.detached(arg) for arg in args]
+    if kwargs.get("exc_info") is True:
+        kwargs["exc_info"] = sys.exception() or True
+    _from_this_line(method, logger, *shown, **kwargs)
+
+
+_LEVELS = [getattr(logging.Logger, name) for name in "debug info warning error critical log".split()]
+TABLE: list[tuple[Any, Any]] = [
+    (print, _print),
+    (warnings.warn, _warn),
+    *((method, functools.partial(_log, method)) for method in _LEVELS),
+    *(
+        (function, functools.partial(asked_on_every_call, function))
+        for function in (logging.getLogger, logging.Logger.isEnabledFor)
+    ),
+]

@@ -1,0 +1,202 @@
+"""Exceptions and context managers."""
+
+import contextlib
+
+from language import matches_eager
+from trial import table
+
+import oarlock as paddle
+
+PROGRAMS, program = table()
+
+
+class Diverged(ArithmeticError):
+    def __init__(self, value):
+        super().__init__("diverged")
+        self.value = value
+
+
+@program
+def handlers(x):
+    log = []
+    try:
+        try:
+            if x.sum() > 5:
+                raise Diverged(x * 2)
+            if x.sum() < -1:
+                raise KeyError("low")
+        except (KeyError, IndexError) as error:
+            raise ValueError("wrapped") from error
+        else:
+            log.append(1)
+        finally:
+            log.append(2)
+    except Diverged as error:
+        return error.value, log, str(error)
+    except ValueError as error:
+        return x, log, repr(error.__cause__)
+    return -x, log, ""
+
+
+@program
+def errors_from_python_itself(x):
+    out = []
+    for attempt in (lambda: {}["k"], lambda: [][0], lambda: None.v, lambda: int("x"), lambda: x.reshape([2])):
+        try:
+            attempt()
+        except Exception as error:
+            out.append((type(error), str(error)))
+    return out
+
+
+@program
+def division_by_a_zero_from_a_tensor(x):
+    try:
+        return x * (1 / int(x[0]))
+    except ZeroDivisionError:
+        return x
+
+
+@program
+def index_from_a_tensor_out_of_range(x):
+    try:
+        return [x, -x][int(x[0])]
+    except IndexError:
+        return x * 0
+
+
+@program
+def finally_and_jumps(x):
+    for v in x:
+        try:
+            if v < 0:
+                continue
+            if v > 2:
+                break
+            x = x + v
+        finally:
+            x = x * 2
+    return x
+
+
+@program
+def name_of_an_error_is_deleted(x):
+    error = None
+    try:
+        raise ValueError
+    except ValueError as error:  # noqa: F841
+        pass
+    try:
+        return error
+    except NameError:
+        return x
+
+
+@contextlib.contextmanager
+def logged(log, name):
+    log.append(name)
+    try:
+        yield len(log)
+    finally:
+        log.append(f"/{name}")
+
+
+@program
+def generator_context_managers(x):
+    log = []
+    with logged(log, "a") as depth, logged(log, "b"), contextlib.nullcontext(3) as k:
+        if x.sum() > 0:
+            return x * depth * k, log
+    return x, log
+
+
+@program
+def error_through_a_generator_context_manager(x):
+    log = []
+    try:
+        with logged(log, "a"):
+            if x.sum() > 0:
+                raise ValueError
+    except ValueError:
+        x = -x
+    return x, log
+
+
+@program
+def suppress_and_exit_stack(x):
+    log = []
+    with contextlib.suppress(KeyError):
+        if x.sum() > 0:
+            raise KeyError
+        x = x * 2
+    with contextlib.ExitStack() as stack:
+        stack.enter_context(logged(log, "a"))
+        stack.callback(log.append, "done")
+    return x, log
+
+
+@program
+def gradient_modes(x):
+    with paddle.no_grad():
+        y = x * 2 if x.sum() > 0 else x * 3
+        with paddle.enable_grad():
+            z = x * y
+    return y, z, paddle.is_grad_enabled()
+
+
+@contextlib.contextmanager
+def forgiving(log):
+    try:
+        yield
+    except KeyError:
+        log.append(1)
+    else:
+        log.append(2)
+
+
+@program
+def generator_context_manager_that_handles(x):
+    log = []
+    for k in range(3):
+        with forgiving(log):
+            if x[k] < 0:
+                raise KeyError
+            if x[k] > 4:
+                break
+            x = x + 1
+    return x, log
+
+
+@program
+def generator_context_manager_in_a_tensor_loop(x):
+    log = []
+    while x.abs().sum() > 1:
+        with forgiving(log), paddle.amp.auto_cast(enable=False):
+            assert x.sum() < 100
+            x = x / 2
+    return x, log
+
+
+@program
+def message_with_a_number(x):
+    try:
+        raise ValueError("bad", float(x[0]))
+    except ValueError as error:
+        return str(error), error.args[1], f"{error!r}"
+
+
+@program
+def notes_and_bare_raise(x):
+    try:
+        try:
+            if x.sum() > 0:
+                raise KeyError("k")
+        except KeyError as error:
+            error.add_note("n")
+            raise
+    except LookupError as error:
+        return -x, error.__notes__
+    return x, []
+
+
+test_program_matches_eager = matches_eager(PROGRAMS)
