@@ -17,6 +17,7 @@ from oarlock.runtime.ir.symbolic import Sym, require, same_shape
 from oarlock.runtime.ir.types import BOOL
 from oarlock.runtime.ir.verifier import compatible
 from oarlock.runtime.ops import movement, sources
+from oarlock.runtime.ops.op import Op
 
 from ..gradients.flow import Flow, closure, is_control, is_differentiable
 from ..gradients.reverse import NeedsHostControl, Reverse, Tape
@@ -110,11 +111,25 @@ def differentiate(tracer: StaticTracer, request: Request, create_graph: bool = T
     return _handles(draft, [found.get(value) for value in inputs], first_id, create_graph)
 
 
+def _read_since(draft: Draft, first_id: int) -> set[ir.Value]:
+    """What the newest nodes or their rules read. The user's gradients for it must be summed apart from theirs."""
+    read: set[ir.Value] = set()
+    for node in reversed(draft.region.nodes):
+        if node.results and node.result.id < first_id:
+            break
+        read.update(node.inputs)
+        rules = map(node.op.rule, range(len(node.inputs))) if isinstance(node.op, Op) else ()
+        if any(rule and -1 in rule.reads for rule in rules):
+            read.add(node.result)
+    return read
+
+
 def _handles(draft: Draft, totals: list[Any], first_id: int, create_graph: bool) -> list[Value | None]:
     """As in eager mode, each gradient is a tensor of its own, and with `create_graph` needs a gradient itself."""
     handles: list[Value | None] = []
+    read = _read_since(draft, first_id) if create_graph else set()
     for total in totals:
-        if total is not None and (total.id < first_id or totals.count(total) > 1):
+        if total is not None and (total.id < first_id or totals.count(total) > 1 or total in read):
             total = draft.apply(movement.copy, [total], {}, create_graph)
         if total is not None:
             draft.exposed.add(total)

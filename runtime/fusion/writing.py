@@ -111,7 +111,7 @@ class LoopWriter:
         elif op is sources.iota:
             self.registers[result] = self.fused.position()
         elif op.view:
-            self.registers[result] = self.registers[node.inputs[0]]
+            self.registers[result] = self._register(node.inputs[0], node.inputs[0].type.shape)
         else:
             args = [self._register(value, result.type.shape) for value in node.inputs]
             self.registers[result] = self.fused.apply(op, args, result.type.dtype)

@@ -19,7 +19,7 @@ from oarlock.runtime.fusion import groups, writing
 _SPECIAL = [0.0, -0.0, 1.0, -1.0, np.inf, -np.inf, np.nan, 1e-40, 3e38]
 # With these, small tensors are planned as large ones are. None of them may change a result.
 _LOW_THRESHOLDS = {
-    groups: {"_LARGE": 4},
+    groups: {"_LARGE": 4, "_MOST_NODES": 7, "_MOST_LOADS": 4},
     remaking: {"_LARGE": 4},
     writing: {"_LEAST_RUN": 2},
     bands: {"_TILES_PER_THREAD": 2, "_LEAST_SAVED_BYTES": 0},
