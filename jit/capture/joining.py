@@ -220,14 +220,14 @@ class Joiner:
             held.epoch != state.held.epoch or held.may != state.held.may for held in _live(helds)
         ):
             # Otherwise it is a view, whose numbers are made again from its base when it is next used.
-            joined["held"] = self._held(_each(lambda _: state, contents))
+            joined["held"] = self._held(_each(lambda _: state, contents), catches_up=not state.linked)
         grads = _each(operator.itemgetter("grad"), contents)
         if any(grad is not KEEP for grad in _live(grads)):
             grads = _each(lambda grad: self.capture.autograd.known_grad(state, grad), grads)
-        return joined | {
-            "grad": self.join(grads),
-            "dirty": self.number(_each(operator.itemgetter("dirty"), contents)),
-        }
+        joined["grad"] = self.join(grads)
+        for slot in ("dirty", "rebased"):
+            joined[slot] = self.number(_each(operator.itemgetter(slot), contents))
+        return joined
 
     def _is_stable(self, value: Any) -> bool:
         kind = type(value)
@@ -524,7 +524,7 @@ class Joiner:
             return held
         return held._replace(may=held.may | self._held_on(state.base, side).may)
 
-    def _held(self, states: list[Any], always: bool = False) -> Held:
+    def _held(self, states: list[Any], always: bool = False, catches_up: bool = True) -> Held:
         helds = [state if state is DEAD else self._held_on(state, side) for side, state in enumerate(states)]
         live = _live(helds)
         if not always and all(held == live[0] for held in live) and self._is_visible(live[0].value):
@@ -535,9 +535,8 @@ class Joiner:
         shape = tuple(
             self.number(_each(operator.itemgetter(axis), shapes), SIZE) for axis in range(kind.rank)
         )
-        value = self._hole(
-            kind.with_shape(shape), states, lambda s: self.capture.tensors.held(s, False).value
-        )
+        fill = lambda state: (self.capture.tensors.held(state, False) if catches_up else state.held).value
+        value = self._hole(kind.with_shape(shape), states, fill)
         may = functools.reduce(operator.or_, [held.may for held in live])
         must = functools.reduce(operator.and_, [held.must | UNSEEN * bool(held.must) for held in live])
         masks = self._masks(may, must)
@@ -547,6 +546,8 @@ class Joiner:
     def _tensor(self, values: list[Any]) -> Tensor:
         tensors = self.capture.tensors
         states = _each(tensors.state, values)
+        if any(state is not DEAD and self._may_be_behind(state, side) for side, state in enumerate(states)):
+            tensors.needs_identities()
         made = tensors.new(self._held(states, always=True)._replace(epoch=0))
         joined = tensors.state(made)
         joined.is_leaf = None if any(state.is_leaf is not False for state in _live(states)) else False
@@ -560,6 +561,13 @@ class Joiner:
             )
         self.form += [len(joined.twins), joined.memory.is_frozen, bool(joined.sources)]
         return made
+
+    def _may_be_behind(self, state: TensorState, side: int) -> bool:
+        """Whether this is an older view that takes a new place on the tape at its next use, under any name."""
+        if not (state.linked and self._is_older(state)):
+            return False
+        own, due = (freeze(self._content(part, side)["rebased"]) for part in (state, state.base))
+        return own != due
 
     def _inherit(self, joined: TensorState, state: TensorState, side: int) -> None:
         """Notes which memory `joined` may be, so that a write to either does not go unnoticed."""

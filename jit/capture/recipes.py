@@ -192,14 +192,13 @@ class ResultRecipe(Recipe):
 
     def __init__(self, capture: Capture) -> None:
         super().__init__(capture, lambda outside: outside.name)
-        self._stale: set[TensorState] = set()  # views that have not been used since their base was written
+        self._stale: dict[TensorState, Any] = {}  # whether a view has gone unused since its base was written
 
     def _tensor(self, tensor: Tensor) -> str:
         state = self.capture.tensors.state(tensor)
         if state.outside is not None:
             return state.outside.name
-        if state.linked and state.base and state.seen and state.base.held.epoch != state.seen.epoch:
-            self._stale.add(state)
+        self._stale[state] = self.capture.tensors.is_behind(state)
         name = super()._tensor(tensor)
         self._tensors.append(state)
         outer = [twin for twin in state.twins if twin.outside is not None]
@@ -225,7 +224,7 @@ class ResultRecipe(Recipe):
             state = pending.pop()
             if state.base is not None and state.born not in lines:
                 names = self.of(state.tensor), self.of(state.base.tensor), self.of(state.steps)
-                flags = state.linked, state.strided, state in self._stale
-                lines[state.born] = self.call(_attach, *names, *map(str, flags))
+                flags = state.linked, state.strided, self._stale.get(state, False)
+                lines[state.born] = self.call(_attach, *names, *map(self.of, flags))
                 pending.append(state.base)
         return [lines[born] for born in sorted(lines)]

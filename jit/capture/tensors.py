@@ -59,13 +59,14 @@ class Memory:
 class TensorState:
     """The slots are what a branch can change."""
 
-    __slots__ = ("held", "grad", "seen", "dirty", "__dict__")
+    __slots__ = ("held", "grad", "seen", "dirty", "rebased", "__dict__")
 
     def __init__(self, tensor: Tensor, held: Held) -> None:
         self.tensor, self.held, self.born = tensor, held, tick()
         self.grad: Any = None
         self.seen: Held | None = None  # for a view, what its base held when the view was last made
         self.dirty: Any = False  # whether it has been written
+        self.rebased: Any = 0  # its writes on the tape; for a view, those of its base that it has followed
         self.memory = Memory()
         self.base: TensorState | None = None
         self.steps: views.Steps = ()
@@ -187,16 +188,37 @@ class TensorTracer:
         if check and state.sources and self.is_stale(state):
             self.needs_identities()
         if state.base is not None and (base := self.held(state.base, check)) is not state.seen:
-            assert state.seen is not None
-            moved = state.linked and base.epoch != state.seen.epoch
-            with modes(self, moved):
-                new = self.held(views.replay(self.new(base), state.steps))
+            held = self._caught_up(state, base)
             self.capture.journal.touch(state)
-            state.held, state.seen = (
-                new._replace(epoch=tick()) if moved else self._overwritten(state.held, new),
-                base,
-            )
+            state.held, state.seen = held, base
+            state.rebased = state.base.rebased if state.linked else state.rebased
         return state.held
+
+    def is_behind(self, state: TensorState) -> Any:
+        """Whether a view has yet to take its place on the tape behind a write. The path may decide that."""
+        if state.base is None or not state.linked:
+            return False
+        test = state.rebased != state.base.rebased
+        known = self.capture.fact(test)
+        return test if known is None else known
+
+    def _caught_up(self, state: TensorState, base: Held) -> Held:
+        """What a view holds once its base holds `base`."""
+
+        def replayed(on_tape: bool) -> Held:
+            with modes(self, on_tape):
+                return self.held(views.replay(self.new(base), state.steps))
+
+        is_behind = self.is_behind(state)
+        if is_behind is True:
+            return replayed(True)._replace(epoch=tick())
+        kept = self._overwritten(state.held, replayed(False))
+        if is_behind is False:
+            return kept
+        moved = replayed(True)
+        (value,) = self.capture.branch(is_behind, [moved.value].copy, [kept.value].copy)
+        must = moved.must & kept.must | UNSEEN * bool(moved.must and kept.must)
+        return Held(value, moved.may | kept.may, must, tick())
 
     @staticmethod
     def is_stale(state: TensorState) -> bool:
@@ -309,7 +331,7 @@ class TensorTracer:
             (base.base, (*base.steps, (op, attrs))) if follows else (base, ((op, attrs),))
         )
         assert state.base is not None
-        state.seen = state.base.held
+        state.seen, state.rebased = state.base.held, state.base.rebased
         return out
 
     def snapshot(self, x: Tensor) -> Tensor:
@@ -321,7 +343,7 @@ class TensorTracer:
         state = self.state(target)
         root, steps = (state.base, state.steps) if state.linked and state.base else (state, ())
         old = self.held(root)
-        recorded = mode.grad_enabled and bool(old.may or self.held(new).may)
+        recorded = bool(mode.grad_enabled and (old.may or self.held(new).may))
         if recorded and self.needs_grad(root.tensor) and self.is_leaf(root.tensor):
             raise views.leaf_written(name)
         if state.memory.is_frozen:
@@ -329,6 +351,7 @@ class TensorTracer:
         with modes(self, recorded):
             written = self.held(views.scatter(self.new(old), steps, movement.copy(new)))
         self._replace(root, written._replace(epoch=tick()) if recorded else self._overwritten(old, written))
+        root.rebased += recorded
         state.memory.written = tick()
 
     def _replace(self, state: TensorState, held: Held) -> None:

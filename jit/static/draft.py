@@ -23,7 +23,7 @@ from oarlock.runtime.dtypes import DType, float32
 from oarlock.runtime.ir import graph as ir
 from oarlock.runtime.ir import instructions as ins
 from oarlock.runtime.ir.builder import Builder
-from oarlock.runtime.ir.symbolic import Sym, negate
+from oarlock.runtime.ir.symbolic import Sym, negate, same_shape
 from oarlock.runtime.ir.types import INT, SIZE, TensorType
 from oarlock.runtime.ops import movement, sources
 from oarlock.runtime.ops.op import Op
@@ -286,8 +286,8 @@ class Draft(Builder):
                 operation.type = spelled(node.op.name)
             return operation
         listed = self.listings[-1].operations
-        if outermost is None and node.op.name == "connect" and listed:  # Paddle has no op that does nothing
-            return listed[-1]
+        if outermost is None and listed and _only_marks_tape(node, listed[-1]):
+            return listed[-1]  # Paddle has no op that does nothing
         name, frame = named.f_code.co_name if named else node.op.name, named or outermost
         operation, given = self.new_operation(spelled(name)), _arguments(frame) if frame else node.attrs
         tensors = [x for x in tensors_in(list(given.values())) if type(x._data) is ir.Value and self.knows(x)]
@@ -340,6 +340,12 @@ class Draft(Builder):
 
 def tensor_inputs(node: ir.Node) -> list[ir.Value]:
     return [value for value in node.inputs if type(value.type) is TensorType]
+
+
+def _only_marks_tape(node: ir.Node, last: Operation) -> bool:
+    if node.op is movement.reshape and node.inputs[0].producer in last.nodes:
+        return same_shape(node.inputs[0].type.shape, node.result.type.shape)
+    return node.op is movement.connect
 
 
 def _gradient_sources(node: ir.Node) -> list[ir.Value]:

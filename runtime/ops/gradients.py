@@ -7,7 +7,7 @@ from typing import Any
 
 from ..ir.symbolic import Shape
 from .arithmetic import conjugate
-from .movement import reshape, sum_to
+from .movement import expand, reshape, sum_to
 from .op import Op, Operand
 
 
@@ -30,7 +30,8 @@ def pull_back(
         result = rule.call(grad, index, kept, shapes, dtypes, attrs)
     if not result._has_shape(shapes[index]):
         return sum_to(result, shapes[index])
-    if create_graph and result is grad and op.emit and len(shapes) > 1:
-        # With open sizes there would be a sum here. A node in its place makes the next order add in the same groups.
-        return reshape(grad, shape=shapes[index])
+    if create_graph and not op.bilinear and (op is expand or sum(map(bool, shapes)) > 1):
+        # With open sizes there could be a sum here. A node in its place makes the next order add in the same groups,
+        # as a product does by itself.
+        return reshape(result, shape=shapes[index])
     return result

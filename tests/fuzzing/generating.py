@@ -228,4 +228,5 @@ def generate(seed):
         resized={size: d.choice([0, 1, 4, 4, 19, size]) for size in opened},
         low_thresholds=d.random() < (0.8 if d.is_dense_algebra else 0.3),
         summed=d.random() < 0.15,
+        reused=d.random() < 0.5,
     )

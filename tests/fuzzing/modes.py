@@ -49,7 +49,7 @@ def _with_gradients(function, program, grad=paddle.grad):
 
     def run(*arguments):
         leaves = [x for x in arguments if not x.stop_gradient]
-        found = [function(*arguments)]
+        found = [function(*arguments) + [x * x for x in leaves if program.reused]]
         for level in range(order if leaves else 0):
             found.append(differentiate(found[-1], leaves, grad, level + 1 < order))
         return found

@@ -86,6 +86,7 @@ class Program(NamedTuple):
     resized: dict = {}
     low_thresholds: bool = False
     summed: bool = False  # whether gradients are those of one number
+    reused: bool = False  # whether the leaves have a further use, which shows how their sums are grouped
 
     def __repr__(self):
         inputs = "".join(f"        {name!r}: {given},\n" for name, given in self.inputs.items())

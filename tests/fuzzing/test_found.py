@@ -2,8 +2,13 @@
 
 import pytest
 
-from .modes import Difference, check
+from .modes import check
 from .programs import Input, Program
+
+
+def leaf(*shape):
+    return Input(shape, "float32", needs_grad=True)
+
 
 FOUND = {
     "an operand without a rule is a constant in higher orders too": Program(
@@ -51,6 +56,44 @@ FOUND = {
         {"x0": Input((1, 1), "float32"), "x1": Input((1, 1), "float32")},
         modes=("captured",),
     ),
+    "a gradient that its own rule reads is summed apart from the user's uses of it": Program(
+        "return [paddle.asin(x0 / 2)]", {"x0": leaf(5, 17)}, 3, ("static",), summed=True
+    ),
+    "a reshape begins a loop when that of its operand is full": Program(
+        "return [F.cosine_similarity(x0, x0)]", {"x0": leaf(17, 3, 2, 3)}, 3, ("captured",)
+    ),
+    "a view moves on the tape only on the path that writes its base": Program(
+        "v1 = (x0 * 3).T\nv2 = x0.T\nif x1:\n    v1[0] = 1.0\n    v2 = v1 - v1.sum(0)\nreturn [v1, v2]",
+        {"x0": leaf(5, 17), "x1": Input((), "bool")},
+        1,
+        ("captured", "inside"),
+        summed=True,
+    ),
+    "a view moves on the tape only if a turn writes its base": Program(
+        "v1 = (x0 - x0.sum()).T\nv2 = v1 - v1.max(-1)\nfor _ in range(x2):\n    v1.scale_(0.5)\n"
+        "return [F.relu(v1 @ v1.T) * v2]",
+        {"x0": leaf(5, 5), "x2": Input((), "int64", 4)},
+        1,
+        ("captured", "saved"),
+    ),
+    "a view that is behind its base moves once, under either of its names": Program(
+        "v1 = x0 * 3\nv2 = v1.T\nv3 = x0.T\nif x0.abs().sum() > 0:\n    v1[0] = 1.0\n    v3 = v2\n"
+        "return [v1 + 1, v2 - v2.sum(0), v3 - v3.sum(0), v2 + 2]",
+        {"x0": leaf(5, 17)},
+        1,
+        ("captured",),
+    ),
+} | {
+    f"an open size that is not broadcast regroups no sum in {text}": Program(
+        f"return [{text}]", {"x0": leaf(*shape), "x1": leaf(*shape)}, order, ("captured",), {17: 17}
+    )
+    for text, shape, order in [
+        ("(x0 * x0) / x1", (17, 5), 3),
+        ("(x0 * x0).expand_as(x1) / x0", (17, 5), 3),
+        ("x0 @ x1 * x0", (17, 5, 5), 2),
+        ("paddle.linalg.solve(x0, x1) * x0", (17, 5, 5), 2),
+        ("F.cosine_similarity(x0, x1) * x0[:, 0]", (17, 5), 1),
+    ]
 }
 
 
@@ -58,23 +101,6 @@ FOUND = {
 def test_a_program_that_once_differed(name):
     counts = check(FOUND[name])
     assert sum(count for what, count in counts.items() if " ran, " in what) == len(FOUND[name].modes)
-
-
-@pytest.mark.xfail(
-    raises=Difference, reason="the view joins the tape again at another moment, which regroups a sum"
-)
-@pytest.mark.parametrize(
-    "mode, body",
-    [
-        (
-            "captured",
-            "v1 = (x0 * 3).T\nv2 = x0.T\nif x0.abs().sum() > 0:\n    v1[0] = 1.0\n    v2 = v1 - v1.sum(0)\n"
-            "return [v1, v2]",
-        ),
-    ],
-)
-def test_the_last_bit_of_a_gradient_through_a_view_of_a_written_tensor(mode, body):
-    check(Program(body, {"x0": Input((5, 17), "float32", needs_grad=True)}, 1, (mode,), summed=True))
 
 
 def test_saving_names_the_open_size_that_it_needs_and_not_the_error_of_its_example():

@@ -7,6 +7,7 @@ from typing import Any
 from oarlock.eager import Tensor
 from oarlock.eager.core.dispatch import apply, scalar
 from oarlock.eager.functions.creation.arguments import as_size, as_tensor_argument, deliver
+from oarlock.eager.functions.structure.shapes import expanded
 from oarlock.runtime.dtypes import float32, int64
 from oarlock.runtime.ops import arithmetic, movement
 from oarlock.runtime.ops.elementwise import broadcast_shapes
@@ -67,7 +68,7 @@ def cosine_similarity(x1: Tensor, x2: Tensor, axis: int = 1, eps: float = 1e-08)
     """The cosine between vectors along `axis`. The product of their lengths counts as at least `eps`."""
     error = lambda: ValueError(f"cosine_similarity: the shapes {x1.shape} and {x2.shape} do not broadcast")
     shape = broadcast_shapes([require_float("cosine_similarity", x)._dims for x in (x1, x2)], error)
-    a, b = (x if x._has_shape(shape) else movement.expand(x, shape=shape) for x in (x1, x2))
+    a, b = expanded(x1, shape), expanded(x2, shape)
     return (a * b).sum(axis) / ((a * a).sum(axis) * (b * b).sum(axis)).clip(min=eps * eps).sqrt()
 
 

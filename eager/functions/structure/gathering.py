@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import operator
 from typing import TYPE_CHECKING, Any
 
 from oarlock.runtime.dtypes import int64
@@ -50,7 +51,7 @@ def axis_comes_first(index: Any, axis: Any) -> bool:
 def nd_rows(x: Tensor, index: Tensor, name: str) -> tuple[Tensor, Tensor]:
     """`x` with the axes merged that the last axis of `index` lists positions for, and the rows it picks."""
     dims, index_dims = dims_of(x, name), index_tensor(index, name)._dims
-    if not index_dims or index_dims[-1] > len(dims):
+    if not index_dims or operator.index(index_dims[-1]) > len(dims):  # it decides the result's rank
         raise ValueError(f"{name}: the last axis of {type_of(index)} must fit the rank of {type_of(x)}")
     columns = [along(index, len(index_dims) - 1, at) for at in range(index_dims[-1])]
     table = reshaped(x, (math.prod(dims[: len(columns)]), *dims[len(columns) :]))

@@ -16,6 +16,7 @@ from oarlock.runtime.ops.elementwise import broadcast_shapes
 
 from ...core import views
 from ...core.dispatch import apply
+from ...core.mode import state
 from .arguments import Integers, axis_of, dims_of, distinct_axes, flexible, integers, spreading, type_of
 
 if TYPE_CHECKING:
@@ -42,8 +43,14 @@ def permuted(x: Tensor, perm: Sequence[int]) -> Tensor:
 
 
 def expanded(x: Tensor, shape: Shape) -> Tensor:
-    """Like `reshaped`, for broadcasting."""
-    return x if x._has_shape(shape) else apply(movement.expand, x, shape=shape)
+    """Like `reshaped`, for broadcasting.
+
+    It is a node of the tape even where it changes nothing: a graph with open sizes cannot tell that, and the
+    gradients of its uses must be summed in the same groups there.
+    """
+    if not x._has_shape(shape):
+        return apply(movement.expand, x, shape=shape)
+    return views.view(movement.reshape, x, shape=shape) if state.grad_enabled and shape else x
 
 
 def moved(x: Tensor, source: int, destination: int) -> Tensor:
