@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import sys
 import types
@@ -25,6 +26,26 @@ def _holds_tensor(value: Any, depth: int = 2) -> bool:
     return any(_holds_tensor(part, depth - 1) for part in (value.values() if type(value) is dict else value))
 
 
+def function_of(target: Any) -> tuple[Any, tuple[Any, ...]]:
+    """The function that a call of `target` runs and its first arguments, or None if capture would not convert it."""
+    function, bound = target, ()
+    if type(target) is types.MethodType:
+        function, bound = target.__func__, (target.__self__,)  # type: ignore[assignment]
+    elif isinstance(target, Layer):
+        function, bound = type(target).__call__, (target,)  # type: ignore[assignment]
+    if type(function) is not types.FunctionType or is_traced(function) or is_marked_as_is(function):
+        return None, ()
+    return function, bound
+
+
+def run_converted(rt: Any, function: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """Runs `function` eagerly, with each of its calls made through `rt.callee`."""
+    if type(function) is types.FunctionType:
+        with contextlib.suppress(NoSource, Unconvertible):
+            function = converted(function, for_fallback).bind(function, rt)
+    return function(*args, **kwargs)
+
+
 class Callees:
     """The `rt` of a function converted for fallback. Each call site has a cache of its own."""
 
@@ -36,21 +57,9 @@ class Callees:
     def caches(self) -> list[Any]:
         return list(self._caches.values())
 
-    def run(self, function: Any, args: Any, kwargs: Any) -> Any:
-        if type(function) is types.FunctionType:
-            try:
-                function = converted(function, for_fallback).bind(function, self)
-            except (NoSource, Unconvertible):
-                pass
-        return function(*args, **kwargs)
-
     def callee(self, target: Any) -> Any:
-        function, bound = target, ()
-        if isinstance(target, Layer):
-            function, bound = type(target).__call__, (target,)  # type: ignore[assignment]
-        elif type(target) is types.MethodType:
-            function, bound = target.__func__, (target.__self__,)  # type: ignore[assignment]
-        if type(function) is not types.FunctionType or is_traced(function) or is_marked_as_is(function):
+        function, bound = function_of(target)
+        if function is None:
             return target
         is_layers = bound and isinstance(bound[0], Layer) and function.__name__ in ("__call__", "forward")
         if is_library(function.__module__) and not is_layers:

@@ -5,7 +5,6 @@ from __future__ import annotations
 import copy
 import functools
 import inspect
-import re
 import types
 import weakref
 from collections.abc import Callable, Sequence
@@ -17,23 +16,21 @@ from oarlock.eager.core.origin import warn_user
 from oarlock.eager.layers import Layer
 from oarlock.runtime.cpu import compiler
 from oarlock.runtime.ir.graph import Region
-from oarlock.runtime.ir.instructions import HOST_CALL
 from oarlock.runtime.ir.printer import graph_text
 
 from . import fallback
 from .capture.lessons import Lessons
-from .capture.paths import Raised
 from .capture.session import Captured, capture_call
 from .capture.world import MISS
 from .convert.conversion import converted_text
 from .errors import CaptureError, CaptureWarning
-from .execution.program import AFTER_EFFECT, Level, Program
+from .execution.program import Level, Program
 from .execution.stats import Stats
 from .inspection.history import History, Record
 from .marks import Inlined
 from .options import Arguments, BuildStrategy, InputSpec, Options, apply_specs, specs_of, switches
+from .repeating import after_failure
 
-_SYMBOL = re.compile(r"\bs\d+\b")
 _MOST_SEEN = 4  # values remembered for each path, to tell which keep changing
 MOST_CAPTURES = 32  # kept for one function; the oldest goes first
 
@@ -108,10 +105,8 @@ class Cache:
         program = self.program(captured)
         record = self.history.add(self._counted.calls, cause, captured, program, function, args)
         if program is not None:
-            is_silent = all(node.op is not HOST_CALL for node in program.graph.walk())
-            call = captured.make(
-                program.entry, functools.partial(_failed, self._counted, captured.is_repeatable, is_silent)
-            )
+            failed = functools.partial(after_failure, self._counted, captured.has_more_to_do)
+            call = captured.make(program.entry, failed)
             self.stats.captures += 1
         else:
             assert captured.error is not None
@@ -162,7 +157,7 @@ class Cache:
             raise error from None
         self._warn("fallback", f"{_name(function)} runs eagerly: {error.describe()}")
         self._counted.eager_calls += 1
-        return self._callees.run(function, args, kwargs)
+        return fallback.run_converted(self._callees, function, *args, **kwargs)
 
     @functools.cached_property
     def _callees(self) -> fallback.Callees:
@@ -176,29 +171,6 @@ class Cache:
         if topic not in self._warned:
             self._warned.add(topic)
             warn_user(message, CaptureWarning)
-
-
-def _failed(
-    stats: Stats,
-    is_repeatable: bool,
-    is_silent: bool,
-    error: Exception,
-    function: Any,
-    args: Any,
-    kwargs: Any,
-) -> Any:
-    """A run of the graph has raised. None of its effects has happened yet, except prints, hooks and collectives."""
-    if vars(error).pop(AFTER_EFFECT, False):
-        is_repeatable = is_silent = False
-    # A message that was written during capture has symbols for the sizes, where eager mode has the numbers.
-    if not (is_silent and _SYMBOL.search(str(error))):
-        if type(error) is Raised:
-            raise copy.copy(error.args[0]).with_traceback(error.__traceback__) from None
-        if not is_repeatable:
-            raise error
-    stats.eager_calls += 1  # eager mode gives the effects from before the error, and runs any handler for it
-    error.__traceback__ = None
-    return function(*args, **kwargs)
 
 
 def _name(function: Any) -> str:

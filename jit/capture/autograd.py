@@ -148,7 +148,6 @@ class Autograd:
         }
         results = [*(Value(value.type) for value in inputs), *(Value(BOOL) for _ in inputs)]
         capture.location = user_location()
-        capture.host.has_effects |= bool(self.callbacks)
         capture.append(
             ins.GRAD,
             operands,
@@ -282,10 +281,12 @@ class Autograd:
         self.retaining.append(state)
 
     def register_hook(self, x: Tensor, hook: Callable[..., Any]) -> Any:
-        self.capture.host.has_effects = True
         what = f"the hook `{getattr(hook, '__name__', type(hook).__name__)}`"
         (handle,) = self.capture.host.emit(_register_hook, [x, hook], [OBJECT], hand_over=True, what=what)
         self.capture.host.effects.append(handle)
+        state = self.tensors.state(x)
+        assert handle.producer is not None
+        handle.producer.attrs["lasts"] = state.outside is not None or bool(state.twins)
         kind = self.tensors.held(x).value.type
         self.callbacks.append(lambda: calls.call(hook, self.tensors.new(Held(Value(kind)))))
         return Opaque(handle)

@@ -34,7 +34,6 @@ class Host:
         self.capture = capture
         # Objects that now belong to code that runs with the graph.
         self.handed: dict[int, tuple[Any, Opaque]] = {}
-        self.has_effects = False
         self.effects: list[Value] = []  # the results of the calls that do more than return
 
     def emit(
@@ -82,8 +81,9 @@ class Host:
         return Sym.of(value) if kind else Opaque(value)
 
     def effect(self, function: Callable[..., Any], args: Sequence[Any], kwargs: Any) -> None:
-        self.has_effects = True
-        self.effects.append(self.call(function, args, kwargs).value)
+        """A call that prints, logs or warns."""
+        self.effects.append(value := self.call(function, args, kwargs).value)
+        value.producer.attrs["shows"] = True
 
     def boxed(self, value: Any) -> Value:
         return value.value if type(value) is Opaque else self.emit(list, [(value,)], [OBJECT])[0]

@@ -35,6 +35,7 @@ from .values import (
     Opaque,
     Poison,
     fingerprint,
+    is_built_in,
     is_constant,
     is_made_inside,
     is_plain,
@@ -46,7 +47,6 @@ if TYPE_CHECKING:
 
 _MOST_OPTIONS = 4  # more strings or ranks than this in one variable make it a run-time object
 _DICT_VIEWS: tuple[type, ...] = (type({}.keys()), type({}.values()), type({}.items()))
-_HEAP_TYPE = 1 << 9
 _GROWING = (tuple, None)  # the kind of a tuple whose length depends on the data
 
 
@@ -96,9 +96,7 @@ def _agree_on_order(obj: Any, keys: Iterable[Any], contents: list[Any]) -> bool:
 def blank(model: Any) -> Any:
     """An empty object like `model`, or None if its class keeps state that Python cannot copy."""
     kind = type(model)
-    native: Any = next(
-        base for base in kind.__mro__ if not base.__flags__ & _HEAP_TYPE or base.__module__ == "collections"
-    )
+    native: Any = next(base for base in kind.__mro__ if is_built_in(base) or base.__module__ == "collections")
     if native.__name__ in ("deque", "defaultdict"):
         made = native.__new__(kind)
         native.__init__(
@@ -377,6 +375,8 @@ class Joiner:
             return kind, *(
                 fingerprint(key) if is_plain(key) else id(key) for key in self._content(value, side)
             )
+        if kind is functools.partial and self._is_stable(value.func):
+            return kind, id(value.func), len(value.args), *value.keywords
         return (kind, value.__code__) if kind is types.FunctionType else (kind,)
 
     def _merge(self, kind: Any, values: list[Any]) -> Any:
@@ -390,9 +390,14 @@ class Joiner:
             return slice(*self.join(_each(lambda part: (part.start, part.stop, part.step), values)))
         if kind[0] is types.MethodType:
             return types.MethodType(first.__func__, self.join(_each(operator.attrgetter("__self__"), values)))
+        if kind[0] is functools.partial and len(kind) > 1:
+            args, named = self.join(_each(lambda made: (made.args, (*made.keywords.values(),)), values))
+            return functools.partial(first.func, *args, **dict(zip(first.keywords, named)))
         if kind[0] == "same":
             return first
         if isinstance(first, tuple):
+            if type(first).__dictoffset__ and any(_live(self._contents(_each(vars, values)))):
+                return Poison("a tuple with attributes of its own is made on a path that depends on a tensor")
             return tuple.__new__(type(first), self._sequence(values, kind is _GROWING))
         key = tuple(map(id, values))
         if key in self._memo:
@@ -468,7 +473,7 @@ class Joiner:
                     ]
         if not may_grow or forms[0] is None or any(form != forms[0] for form in forms):
             self.form.append(Poison)
-            return (Poison(lists.UNLIKE),)
+            return (Poison(lists.UNLIKE if may_grow else "the length of a deque depends on the data"),)
         leaves = tuple(
             lists.Leaf(
                 tuple(n if self._is_visible(n) else None for n in leaf.dims),

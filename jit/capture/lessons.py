@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -24,6 +25,12 @@ class Lessons:
     def varies(self, path: str, value: Any, patience: int) -> bool:
         others = len(self.seen.get(path, set()) - {fingerprint(value)})
         return path not in self.pinned and (path in self.varying or others >= patience)
+
+    def with_pinned(self, paths: list[str]) -> Lessons:
+        """A copy, in which a capture may try whether it does better with these numbers fixed."""
+        other = Lessons(**{name: copy.copy(lesson) for name, lesson in vars(self).items()})
+        other.pinned.update(paths)
+        return other
 
     def learn(self, lesson: set[str], *paths: str) -> None:
         """Starts the capture again if any of this is news."""

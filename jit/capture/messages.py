@@ -64,6 +64,7 @@ def _log(method: Any, logger: Any, /, *args: Any, **kwargs: Any) -> None:
 
 
 _LEVELS = [getattr(logging.Logger, name) for name in "debug info warning error critical log".split()]
+OUTPUTS = (print, warnings.warn, *_LEVELS)
 TABLE: list[tuple[Any, Any]] = [
     (print, _print),
     (warnings.warn, _warn),

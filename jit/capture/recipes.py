@@ -104,7 +104,11 @@ class Recipe:
         if issubclass(kind, tuple):
             parts = self._tuple(value)
             is_plain = kind is tuple and not lists.run_in(value)
-            return parts if is_plain else self.call(tuple.__new__, self.constant(kind), parts)
+            made = parts if is_plain else self.call(tuple.__new__, self.constant(kind), parts)
+            if kind.__dictoffset__:
+                made = self._named(value, made)
+                self.lines.append(self.call(object.__setattr__, made, "'__dict__'", self.of(vars(value))))
+            return made
         return self._object(value)
 
     def _object(self, value: Any) -> str:
@@ -193,6 +197,16 @@ class ResultRecipe(Recipe):
     def __init__(self, capture: Capture) -> None:
         super().__init__(capture, lambda outside: outside.name)
         self._stale: dict[TensorState, Any] = {}  # whether a view has gone unused since its base was written
+        self._arrays: list[np.ndarray] = []
+
+    def _object(self, value: Any) -> str:
+        if type(value) is np.ndarray:
+            outer = [record.obj for record in self.capture.world.objects.values()]
+            others = [other for other in (*outer, *self._arrays) if isinstance(other, np.ndarray)]
+            if any(np.may_share_memory(value, other) for other in others):
+                refuse("a NumPy array that shares memory with another outlives the call", "Copy it")
+            self._arrays.append(value)
+        return super()._object(value)
 
     def _tensor(self, tensor: Tensor) -> str:
         state = self.capture.tensors.state(tensor)

@@ -94,6 +94,10 @@ def _unbound_outside(name: str) -> Any:
     )
 
 
+def _undefined(name: str) -> Any:
+    raise NameError(f"name {name!r} is not defined")
+
+
 def _variable(holder: Any) -> tuple[types.CellType, str]:
     """The one variable that the function `holder` reads, and its name."""
     return holder.__closure__[0], holder.__code__.co_freevars[0]
@@ -105,10 +109,16 @@ def local(holder: Any) -> Any:
     return containers.or_else(containers.lookup(variable, 0), lambda: _unbound(name))
 
 
+def _assign(holder: Any, key: Any, name: str, value: Any) -> None:
+    if value is UNDEFINED:
+        containers.or_else(containers.lookup(holder, key), lambda: _undefined(name))
+    containers.store(holder, key, value)
+
+
 def cell(holder: Any) -> _Place:
     variable, name = _variable(holder)
     get = lambda: containers.or_else(containers.lookup(variable, 0), lambda: _unbound_outside(name))
-    return _Place(get, functools.partial(containers.store, variable, 0))
+    return _Place(get, functools.partial(_assign, variable, 0, name))
 
 
 def global_(name: str) -> _Place:
@@ -117,7 +127,7 @@ def global_(name: str) -> _Place:
 
     def built_in() -> Any:
         if not hasattr(builtins, name):
-            raise NameError(f"name {name!r} is not defined")
+            _undefined(name)
         return getattr(builtins, name)
 
     def get() -> Any:
@@ -128,7 +138,7 @@ def global_(name: str) -> _Place:
         return containers.or_else(containers.lookup(namespace, name), built_in)
 
     return _Place(
-        get, lambda value: containers.store(current().world.hold(namespace, f"{module}.").obj, name, value)
+        get, lambda value: _assign(current().world.hold(namespace, f"{module}.").obj, name, name, value)
     )
 
 

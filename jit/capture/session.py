@@ -29,10 +29,11 @@ from .lists import UNLIKE
 from .paths import RAISE, Paths
 from .tensors import Registers, TensorState, TensorTracer
 from .tracebacks import innermost_entry, user_line
-from .values import Refusal, Restart, refuse
+from .values import NEEDS_VALUE, Refusal, Restart, refuse
 from .world import Basis, World
 
 _FRAMES_PER_CALL = 12  # that converted code takes for each frame of the original
+_MOST_PINNED_ALONE = 4
 ESCAPED = (
     "a value made on a path that depends on a tensor is used after that path, "
     "by way of an iterator or of code that capture does not follow"
@@ -117,8 +118,7 @@ class Captured:
     history: Iterable[Value] = ()
     error: CaptureError | None = None
     raises: bool = False  # the function raised whatever its tensors held
-    # After a failed run, eager mode can do the call again, and would leave a trace of it.
-    is_repeatable: bool = False
+    has_more_to_do: bool = False  # than raise, if an op fails: it has effects or handlers
     basis: Basis = field(init=False)
 
 
@@ -173,8 +173,8 @@ def _finish(capture: Capture, run: Callable[[], Any]) -> Captured:
         verify(capture.graph)
     except InvalidGraph as error:
         raise Refusal(CaptureError(ESCAPED)) from error
-    repeatable = not capture.host.has_effects and (has_effects or capture.paths.has_handlers)
-    return Captured(make, world.observed, capture.graph, capture.tensors.history, is_repeatable=repeatable)
+    has_more = has_effects or capture.paths.has_handlers
+    return Captured(make, world.observed, capture.graph, capture.tensors.history, has_more_to_do=has_more)
 
 
 def _guards_only(capture: Capture, error: CaptureError, raises: bool = False) -> Captured:
@@ -188,23 +188,36 @@ def capture_call(
     """Captures a call without making it. `names` are those of the positional parameters."""
     limit = sys.getrecursionlimit()
     sys.setrecursionlimit(max(limit, min(limit * _FRAMES_PER_CALL, 6000)))
+    attempt = lambda capture: _attempt(capture, function, args, kwargs, names, finish)
     try:
-        while True:
-            capture = Capture(lessons)
-            with (
-                contextlib.suppress(Restart),
-                capture.activated(),
-                modes(capture.tensors, mode.grad_enabled),
-            ):
-                captured = _attempt(capture, function, args, kwargs, names, finish)
-                # They differ if the function is the first to use a GPU.
-                if capture.knows_of_gpu != (settings.device is not None):
-                    continue
+        captured = _until_done(attempt, lessons)
+        # A number that became an input because it had changed must not cost the function its graph.
+        for paths in _to_pin(captured.basis.varying, lessons) if captured.error else ():
+            trial = lessons.with_pinned(paths)
+            if (fixed := _until_done(attempt, trial)).error is None:
+                vars(lessons).update(vars(trial))
+                return fixed
+        return captured
+    finally:
+        sys.setrecursionlimit(limit)
+
+
+def _to_pin(varying: list[str], lessons: Lessons) -> list[list[str]]:
+    guessed = [path for path in varying if path in lessons.seen and path not in lessons.varying]
+    alone = [[path] for path in guessed] if len(guessed) <= _MOST_PINNED_ALONE else []
+    return alone + [guessed] * (len(guessed) > 1)
+
+
+def _until_done(attempt: Callable[[Capture], Captured], lessons: Lessons) -> Captured:
+    while True:
+        capture = Capture(lessons)
+        with contextlib.suppress(Restart), capture.activated(), modes(capture.tensors, mode.grad_enabled):
+            captured = attempt(capture)
+            # They differ if the function is the first to use a GPU.
+            if capture.knows_of_gpu == (settings.device is not None):
                 lessons.shared_sizes |= capture.tensors.shared_sizes
                 captured.basis = capture.world.basis()
                 return captured
-    finally:
-        sys.setrecursionlimit(limit)
 
 
 def _attempt(
@@ -213,13 +226,16 @@ def _attempt(
     try:
         captured = finish(capture, _adopt_call(capture, function, args, kwargs, names))
     except Refusal as refusal:
-        if refusal.error.cause == UNLIKE and not capture.world.lessons.object_lists:
-            capture.world.lessons.object_lists = True
+        error, lessons = refusal.error, capture.world.lessons
+        if error.cause == UNLIKE and not lessons.object_lists:
+            lessons.object_lists = True
             raise Restart from None
-        captured = _guards_only(capture, refusal.error)
+        if lessons.object_lists and error.cause.endswith(NEEDS_VALUE):
+            error.cause += f", perhaps because {UNLIKE}"
+        captured = _guards_only(capture, error)
     except NeedsValue as lack:
         capture.specialise(lack.atoms)
-        cause = f"{lack.what} needs a value that is known only when the graph runs"
+        cause = f"{lack.what} {NEEDS_VALUE}"
         captured = _guards_only(capture, CaptureError(cause, user_line(lack)))
     finally:
         # A `finally` in a generator must not run after the capture.

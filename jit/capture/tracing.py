@@ -15,7 +15,7 @@ from oarlock.runtime.ir.symbolic import NeedsValue, Sym
 
 from . import attributes, calls, containers, generators, iteration, journal, lists, operators, text
 from .purity import is_traced, only_returns
-from .values import Choice, Indexed, Opaque, Poison, current, is_built_in, is_constant, refuse
+from .values import NEEDS_VALUE, Choice, Indexed, Opaque, Poison, current, is_built_in, is_constant, refuse
 
 _TEXTUAL = {"str", "repr", "ascii", "format", "format_map", "__str__", "__repr__", "__format__"}
 _ARITHMETIC = "add sub mul matmul truediv floordiv mod divmod pow and or xor lshift rshift".split()
@@ -98,6 +98,10 @@ def _proxy_class(names: tuple[str, ...]) -> type:
     return type("Proxy", (_Proxy,), members)
 
 
+def _may_change(kind: type) -> bool:
+    return kind.__hash__ is None or (kind.__hash__ is object.__hash__ and not is_traced(kind))
+
+
 class _Exposure:
     """Gives unconverted code plain containers, and with `follow` proxies for the user's objects."""
 
@@ -155,7 +159,7 @@ class _Exposure:
         outside = world.find(obj)
         if isinstance(obj, BaseException):
             self.of(attributes.attribute(obj, "args"))
-        elif outside is not None and kind.__hash__ in (None, object.__hash__) and not is_traced(kind):
+        elif outside is not None and _may_change(kind):
             refuse(f"built-in code uses `{outside.path}`, a {kind.__name__}, whose state cannot be guarded")
         else:
             world.pin(obj)  # what hashes by its value does not change
@@ -217,7 +221,7 @@ def _now_or_later(now: Callable[[], Any], function: Any, args: Any, kwargs: Any,
         if isinstance(lack, NeedsValue):
             capture.specialise(lack.atoms)
         if not may_wait:
-            refuse(f"`{function.__name__}` needs a value that is known only when the graph runs")
+            refuse(f"`{function.__name__}` {NEEDS_VALUE}")
         capture.check_repeatable(last_effect)
         return capture.host.call(function, detached(tuple(args)), detached(kwargs))
     while capture.later:  # what must branch cannot run inside `forking`

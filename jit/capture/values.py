@@ -42,6 +42,9 @@ class Restart(BaseException):
     """The capture has learnt something that it should have known from the start."""
 
 
+NEEDS_VALUE = "needs a value that is known only when the graph runs"
+
+
 def refuse(cause: str, way_out: str | None = None) -> NoReturn:
     raise Refusal(CaptureError(cause, user_location(), way_out))
 

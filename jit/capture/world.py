@@ -182,7 +182,10 @@ class World:
         if issubclass(kind, tuple):
             self.fail_if(f"len({name}) != {len(value)}")
             items = [self.adopt(part, f"{name}[{at}]", f"{path}[{at}]") for at, part in enumerate(value)]
-            return value if journal.unchanged(value, items) else tuple.__new__(kind, items)
+            made = value if journal.unchanged(value, items) else tuple.__new__(kind, items)
+            if kind.__dictoffset__:
+                object.__setattr__(made, "__dict__", self.adopt(vars(value), f"{name}.__dict__", f"{path}."))
+            return made
         outside = self.objects[id(value)] = Outside(value, name, path)
         if issubclass(kind, Tensor):
             self.capture.tensors.adopt(outside)
@@ -207,6 +210,11 @@ class World:
                 return Sym.of(self.param(name, ScalarType(kind), path))
         if value is None or kind is bool:
             self.fail_if(f"{name} is not {value}")
+        elif isinstance(value, frozenset) and not all(map(is_constant, value)):
+            self.fail_if(f"type({name}) is not {self.constant(kind)}")
+            for at, member in enumerate(value):
+                self.adopt(member, f"{self.bind(f'tuple({name})')}[{at}]", f"{path}[{at}]")
+            self.fail_if(f"{name} != {self.constant(value)}")
         elif kind in (int, str) or (kind is float and abs(value) > 0):
             self.fail_if(f"type({name}) is not {kind.__name__} or {name} != {self.constant(value)}")
         else:  # zeros have a sign, and NaN does not equal itself
@@ -216,6 +224,8 @@ class World:
     def guard_content(self, array: np.ndarray) -> None:
         outside = self.find(array)
         if outside is not None and np.ndarray not in outside.reads:
+            if type(array) not in (np.ndarray, np.memmap) or array.dtype.hasobject:
+                refuse(f"`{outside.path}` is a {type(array).__name__} that holds more than numbers")
             outside.reads[np.ndarray] = self.observed[outside.path] = array.tobytes()
             self.fail_if(f"{outside.name}.tobytes() != {self.constant(outside.reads[np.ndarray])}")
 

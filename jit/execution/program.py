@@ -6,7 +6,9 @@ The host level runs under the ordinary tape, so gradients follow the path that w
 from __future__ import annotations
 
 import enum
+from collections import Counter
 from collections.abc import Collection, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 from oarlock.eager.core.mode import state
@@ -22,7 +24,15 @@ from .host import Environment, placeholder, run_node, traceback_at
 from .partition import Partition, region_of
 from .stats import Stats
 
-AFTER_EFFECT = "_after_effect"  # marks the error of a run that must not be done again
+TRACE: Any = "_trace"  # the key of a run's `Trace` in its environment, and then among its error's attributes
+
+
+@dataclass
+class Trace:
+    """What a run has done that others can see."""
+
+    shown: Counter[Any] = field(default_factory=Counter)  # how often each line has printed, logged or warned
+    is_final: bool = False  # it has begun what must not be done twice: a hook, or a collective
 
 
 class Level(enum.Enum):
@@ -72,12 +82,16 @@ class _Steps:
                 env.update(zip(step.results, carried))
                 _fill_out(step.results, env)
             else:
+                if step.attrs.get("on_host") or step.attrs.get("lasts"):
+                    env.setdefault(TRACE, Trace()).is_final = True
                 try:
                     run_node(step, env, self.stats)
                 except Exception as error:
                     if step.location is not None:
                         error.__traceback__ = traceback_at(step.location, error.__traceback__)
                     raise
+                if step.attrs.get("shows"):
+                    env.setdefault(TRACE, Trace()).shown[step.location] += 1
             for value in dead:
                 del env[value]
         return [env[value] for value in self.region.results]
@@ -145,12 +159,14 @@ class Program:
         if self._whole is not None:
             return self._whole.run(args)
         enabled = state.grad_enabled
-        effects = Op.effects_begun
+        effects, env = Op.effects_begun, Environment()
         try:
-            return self._steps.run({}, args)
+            return self._steps.run(env, args)
         except Exception as error:
-            if Op.effects_begun != effects:  # the graph's own, or a gradient's on the tape outside it
-                vars(error)[AFTER_EFFECT] = True
+            trace = vars(error)[TRACE] = env.get(TRACE) or Trace()
+            trace.is_final |= (
+                Op.effects_begun != effects
+            )  # the graph's, or a gradient's on the tape outside it
             raise
         finally:
             state.grad_enabled = enabled

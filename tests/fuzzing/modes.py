@@ -147,7 +147,7 @@ _REFUSALS = {
     "is left open by input_spec": "an open size decides the rank",
     "give static.data a fixed size": "an open size decides the number of results",
     "a complex number cannot be taken out": "a complex tensor stands for a number",
-    "holds items of different kinds": "a file holds no list of unlike items",
+    "holds items of different kinds": "a list of unlike items, whose length only a run can tell",
     "is not contiguous, but the model was saved": "a file holds for a contiguous argument only",
 }
 

@@ -53,6 +53,67 @@ def global_written_in_a_branch(t):
 
 
 @scenario
+def global_deleted_twice(t):
+    def f(x):
+        global PASSING
+        try:
+            del PASSING
+        except NameError:
+            return -x
+        return x
+
+    after_each(t, f, lambda: globals().update(PASSING=1))
+
+
+@scenario
+def attributes_of_a_tuple(t):
+    class Pair(collections.namedtuple("Pair", "first second")):
+        pass
+
+    def f(x):
+        pair.calls += 1
+        made = Pair(x, pair.first)
+        made.scale = pair.scale
+        kept.append(made)
+        return x * pair.scale
+
+    pair, kept = Pair(1, 2), []
+    pair.scale, pair.calls = 2.0, 0
+    after_each(t, f, setter(pair, "scale", 3.0))
+    t.see([pair.calls, [made.scale for made in kept]])
+
+
+@scenario
+def members_of_a_frozenset(t):
+    class Term:
+        weight = 2.0
+
+    terms = frozenset([term := Term()])
+    after_each(t, lambda x: x * sum(each.weight for each in terms), setter(term, "weight", 3.0))
+
+
+@scenario
+def a_changing_number_that_the_function_needs(t):
+    def f(x):
+        return {at: getattr(holder, f"w{at}") * x for at in range(holder.depth)}
+
+    holder = types.SimpleNamespace(depth=1, w0=2.0, w1=3.0, w2=5.0, w3=7.0)
+    after_each(t, f, *[setter(holder, "depth", depth) for depth in (2, 3, 4)])
+
+
+@scenario
+def a_partial_made_in_a_branch(t):
+    def f(x):
+        if x.sum() > 0:
+            step = functools.partial(paddle.scale, x * 2, bias=1.0)
+        else:
+            step = functools.partial(paddle.scale, x, bias=2.0)
+        return step(3.0)
+
+    after_each(t, f)
+
+
+@scenario
 def builtin_shadowed_later(t):
     after_each(
         t, lambda x: x * round(2.6), lambda: globals().update(round=int), lambda: globals().pop("round")
@@ -579,3 +640,16 @@ def test_a_list_made_after_a_possible_raise_belongs_to_its_path():
 
     captured = paddle.jit.to_static(function, backend="reference", full_graph=True)
     assert captured(paddle.full([1], 3.0))[2][0].item() == 18
+
+
+@pytest.mark.parametrize("array", [np.array([[1], 2], object), np.ma.array([1.0, 2.0], mask=[0, 1])])
+def test_an_array_that_holds_more_than_numbers_is_refused(array):
+    with pytest.raises(paddle.jit.CaptureError, match="holds more than numbers"):
+        paddle.jit.to_static(lambda: array.tolist(), full_graph=True)()
+
+
+def test_a_numpy_view_does_not_leave_as_a_copy():
+    array = np.zeros(3)
+    with pytest.raises(paddle.jit.CaptureError, match="shares memory with another"):
+        paddle.jit.to_static(lambda: array[:2], full_graph=True)()
+    assert paddle.jit.to_static(lambda: array[:2] + 1, full_graph=True)().tolist() == [1, 1]

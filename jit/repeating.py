@@ -1,0 +1,64 @@
+"""Does a call again eagerly after its graph has raised, so that handlers run and earlier effects are kept.
+
+The graph's effects on objects and tensors have not happened yet. What it has printed, logged or warned is left out.
+"""
+
+from __future__ import annotations
+
+import copy
+import functools
+import re
+import types
+from collections import Counter
+from typing import Any
+
+from oarlock.eager.core.origin import user_location
+
+from .capture.messages import OUTPUTS
+from .capture.paths import Raised
+from .execution.program import TRACE, Trace
+from .execution.stats import Stats
+from .fallback import function_of, run_converted
+from .marks import Inlined
+
+_SYMBOL = re.compile(r"\bs\d+\b")
+
+
+def after_failure(
+    stats: Stats, has_more_to_do: bool, error: Exception, function: Any, args: Any, kwargs: Any
+) -> Any:
+    """`has_more_to_do`: the function has effects or handlers."""
+    trace = vars(error).pop(TRACE, None) or Trace()
+    # A message that was written during capture has symbols for the sizes, where eager mode has the numbers.
+    is_vague = _SYMBOL.search(str(error)) is not None
+    if type(error) is Raised and (trace.is_final or not is_vague):
+        raise copy.copy(error.args[0]).with_traceback(error.__traceback__) from None
+    if trace.is_final or not (has_more_to_do or is_vague):
+        raise error
+    stats.eager_calls += 1
+    error.__traceback__ = None
+    return _Muted(trace.shown).callee(function)(*args, **kwargs)
+
+
+class _Muted:
+    """The `rt` of functions converted for fallback. It skips as many outputs of each line as `shown` counts."""
+
+    def __init__(self, shown: Counter[Any]) -> None:
+        self._shown = shown
+
+    def callee(self, target: Any) -> Any:
+        if not self._shown.total():
+            return target
+        if isinstance(target, Inlined):
+            return self.callee(target.dygraph_function)
+        if type(target) is functools.partial:
+            return functools.partial(self.callee(target.func), *target.args, **target.keywords)
+        plain = target.__func__ if type(target) is types.MethodType else target
+        if any(plain is output for output in OUTPUTS):
+            location = user_location()
+            if not self._shown[location]:
+                return target
+            self._shown[location] -= 1
+            return lambda *args, **kwargs: None
+        function, bound = function_of(target)
+        return target if function is None else functools.partial(run_converted, self, function, *bound)
