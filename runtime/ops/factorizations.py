@@ -19,6 +19,7 @@ from .matrices import (
     as_matrices,
     as_row,
     block,
+    finite,
     hermitian_part,
     lapack,
     matrices,
@@ -215,13 +216,14 @@ def _svd_vjp(grad: Operand, out: Operand, x_shape: Shape, complete: bool) -> Ope
     return matmul(from_u, adjoint(v)) + matmul(u, adjoint(_beyond_span(v, d_v, across)))
 
 
+_NO_SVD = "the SVD did not converge, or a matrix holds NaN or an infinity"
 svd = Op(
     "svd",
     infer=lambda x, *, complete: _packed_type(matrices("svd", x), _svd_shapes, complete=complete),
     kernel=lapack(
         "svd",
-        "the iteration did not converge",
-        lambda xp, x, *, complete: _packed(xp, x, xp.linalg.svd(x, complete)),
+        _NO_SVD,
+        lambda xp, x, *, complete: _packed(xp, x, xp.linalg.svd(finite(xp, x), complete)),
     ),
     vjp=_svd_vjp,
     # Singular vectors have an arbitrary phase, so only functions that do not depend on it have a derivative.
@@ -260,7 +262,7 @@ def _pinv_vjp(grad: Operand, x: Operand, out: Operand, rcond: Any) -> Operand:
 pinv = Op(
     "pinv",
     infer=lambda x, *, rcond: TensorType((*matrices("pinv", x).shape[:-2], *x.shape[:-3:-1]), x.dtype),
-    kernel=lapack("pinv", "the SVD did not converge", lambda xp, x, *, rcond: xp.linalg.pinv(x, rcond)),
+    kernel=lapack("pinv", _NO_SVD, lambda xp, x, *, rcond: xp.linalg.pinv(finite(xp, x), rcond)),
     vjp=_pinv_vjp,
     samples=[Sample(regular(2, 3, 2), rcond=1e-6), Sample(regular(2, 3), rcond=1e-15)],
 )

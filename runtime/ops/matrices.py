@@ -44,6 +44,13 @@ def lapack(name: str, trouble: str, compute: Callable[..., Any]) -> Callable[...
     return kernel
 
 
+def finite(xp: Any, x: Any) -> Any:
+    """`x`, for an SVD. LAPACK's may never return if it meets an infinity."""
+    if not xp.isfinite(x).all():
+        raise np.linalg.LinAlgError
+    return x
+
+
 def regular(*shape: int) -> Maker:
     """Matrices that are far from singular. For the ops that read one triangle, also positive definite."""
     return lambda rng, dtype: (mixed(*shape)(rng, dtype) / 4 + 3 * np.eye(shape[-2], shape[-1])).astype(dtype)

@@ -54,8 +54,10 @@ def _cofactors(xp: Any, x: Any) -> Any:
     try:
         return xp.linalg.det(x)[..., None, None] * xp.linalg.inv(x).mT
     except np.linalg.LinAlgError:  # a singular matrix has cofactors all the same
-        u, s, vh = xp.linalg.svd(x)
-        return xp.linalg.det(u @ vh)[..., None, None] * ((u * _all_but_one(xp, s)[..., None, :]) @ vh).conj()
+        finite = xp.isfinite(x).all((-2, -1), keepdims=True)
+        u, s, vh = xp.linalg.svd(xp.where(finite, x, 0))
+        unsigned = ((u * _all_but_one(xp, s)[..., None, :]) @ vh).conj()
+        return xp.where(finite, xp.linalg.det(u @ vh)[..., None, None] * unsigned, xp.nan)
 
 
 def _by_svd(xp: Any, x: Any, direction: Any) -> Any:

@@ -139,3 +139,15 @@ def test_a_variable_that_a_host_level_branch_left_unbound_is_not_read(run):
     print(float(function(-oarlock.ones([30_000_000]), oarlock.ones([]))))
     """
     assert run(script) == "0.0"
+
+
+def test_an_infinity_does_not_hang_an_svd(run):
+    script = """
+    x = oarlock.to_tensor([[float("inf"), 2, 3], [4, 5, 6], [7, 8, 10]])
+    for function in (oarlock.linalg.svd, oarlock.linalg.pinv, lambda x: oarlock.linalg.norm(x, "nuc", [0, 1])):
+        try:
+            function(x)
+        except ValueError as error:
+            print("infinity" in str(error), end=" ")
+    """
+    assert run(script) == "True True True"
