@@ -9,18 +9,16 @@ from typing import Any
 from oarlock.eager.core.origin import warn_user
 from oarlock.eager.layers import loading
 from oarlock.jit.saving import checkpoints
-from oarlock.jit.saving.files import PathLike, file_name, replacing
+from oarlock.jit.saving.files import PathLike, file_name
 from oarlock.nn import Layer
 
 
 def save(path: PathLike, network: Layer, optimizer: Any) -> None:
     prefix = file_name(path, "Model.save")
-    states = {f"{prefix}.pdparams": network.state_dict()}
-    if optimizer is not None:
-        states[f"{prefix}.pdopt"] = optimizer.state_dict()
-    with replacing(*states) as streams:
-        for state, stream in zip(states.values(), streams):
-            checkpoints.write_pickle(state, stream)
+    if optimizer is None:
+        checkpoints.save(network.state_dict(), f"{prefix}.pdparams")
+    else:
+        checkpoints.save_pair(prefix, network.state_dict(), optimizer.state_dict())
 
 
 def load(path: PathLike, network: Layer, optimizer: Any, skip_mismatch: bool) -> None:
@@ -33,6 +31,7 @@ def load(path: PathLike, network: Layer, optimizer: Any, skip_mismatch: bool) ->
     if found.missing:
         warn_user("Skipped while loading: " + "; ".join(found.problems))
     if optimizer is not None and os.path.exists(f"{prefix}.pdopt"):
+        checkpoints.check_pair(prefix, "Pass reset_optimizer=True to load the weights alone.")
         names = {saved.name: targets[key].name for key, saved in state.items() if key in targets}
         optimizer.set_state_dict(_renamed(checkpoints.load(f"{prefix}.pdopt"), names))
     found.load()

@@ -66,6 +66,14 @@ def _length(loader: Any) -> int | None:
         return None
 
 
+def _check_mode() -> None:
+    if not oarlock.in_dynamic_mode():
+        raise NotImplementedError(
+            "Model does not work in static mode. Call disable_static() before the network is built; "
+            "to compile the network, give Model `jit.to_static(network)`."
+        )
+
+
 def _check_counts(**counts: int | None) -> None:
     for name, count in counts.items():
         expect(count is None or is_count(count), f"{name} must be a positive integer, not {count!r}")
@@ -96,6 +104,7 @@ class Model:
     """
 
     def __init__(self, network: Layer, inputs: Any = None, labels: Any = None) -> None:
+        _check_mode()
         if not isinstance(network, Layer):
             raise TypeError(f"Model takes a Layer, not a {type(network).__name__}")
         self.network, self.stop_training = network, False
@@ -255,6 +264,7 @@ class Model:
         return [np.vstack(output) if stack_outputs else output for output in zip(*batches)]
 
     def _forward(self, inputs: Any) -> list[Any]:
+        _check_mode()
         inputs = _tensors(inputs)
         self._input_sizes, self._input_dtypes = [tuple(x.shape) for x in inputs], [x.dtype for x in inputs]
         return _as_list(self.network(*inputs))

@@ -10,7 +10,7 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
-from oarlock.jit.saving.files import PathLike, file_name, refuse_options, replacing
+from oarlock.jit.saving.files import PathLike, file_name, refuse_options
 from oarlock.jit.static.scope import global_scope
 from oarlock.jit.static.values import Value
 
@@ -74,9 +74,7 @@ def save(program: Program, model_path: PathLike, protocol: int = 4, **configs: A
     prefix = file_name(model_path, "static.save")
     _checked("static.save", program, Program)
     refuse_options("static.save", configs)
-    with replacing(f"{prefix}.pdparams", f"{prefix}.pdopt") as streams:
-        for mode, stream in zip(("param", "opt"), streams):
-            checkpoints.write_pickle(program.state_dict(mode), stream, protocol)
+    checkpoints.save_pair(prefix, program.state_dict("param"), program.state_dict("opt"), protocol)
 
 
 def load(
@@ -94,10 +92,12 @@ def load(
         _checked("static.load", executor, Executor)
     if var_list is not None:
         names = [value.name for value in _values(var_list, "var_list")]
-    files = [f"{prefix}.pdparams", *filter(os.path.exists, [f"{prefix}.pdopt"])]
-    state = {
-        name: array for file in files for name, array in checkpoints.load(file, return_numpy=True).items()
-    }
+    files = [f"{prefix}.pdparams"]
+    state = checkpoints.load(files[0], return_numpy=True)
+    if not state.keys() >= set(names) and os.path.exists(f"{prefix}.pdopt"):
+        checkpoints.check_pair(prefix, "Pass var_list=program.all_parameters() to load the weights alone.")
+        files.append(f"{prefix}.pdopt")
+        state |= checkpoints.load(files[1], return_numpy=True)
     if missing := [name for name in names if name not in state]:
         raise ValueError(f"Nothing was loaded: {' and '.join(files)} lack {', '.join(missing)}")
     program.set_state_dict({name: state[name] for name in names})

@@ -84,7 +84,7 @@ def _is_state_dict(obj: Any) -> bool:
     )
 
 
-def write_pickle(obj: Any, stream: BinaryIO, protocol: int = 4) -> None:
+def _write_pickle(obj: Any, stream: BinaryIO, protocol: int, partner: str | None = None) -> str:
     """A flat state dict holds arrays and a table of their names. Elsewhere a tensor is `(name, array)`."""
     if type(protocol) is not int or not 2 <= protocol <= 4:
         raise ValueError(f"save: protocol must be 2, 3 or 4, not {protocol!r}")
@@ -118,7 +118,7 @@ def write_pickle(obj: Any, stream: BinaryIO, protocol: int = 4) -> None:
             f"save: `load` takes only arrays and plain containers, and will refuse {', '.join(strangers)}"
         )
         warn_user(message)
-    pickles.dump(plain, stream, protocol)
+    return pickles.dump(plain, stream, protocol, partner)
 
 
 def _write_safetensors(obj: Any, stream: BinaryIO) -> None:
@@ -148,10 +148,25 @@ def save(obj: Any, path: PathLike | io.BytesIO, protocol: int = 4, **configs: bo
             "save: use_binary_format=True, Paddle's own tensor format, is not supported"
         )
     if isinstance(path, io.BytesIO):
-        _write_safetensors(obj, path) if as_safetensors else write_pickle(obj, path, protocol)
+        _write_safetensors(obj, path) if as_safetensors else _write_pickle(obj, path, protocol)
         return
     with replacing(str(name)) as (stream,):
-        _write_safetensors(obj, stream) if as_safetensors else write_pickle(obj, stream, protocol)
+        _write_safetensors(obj, stream) if as_safetensors else _write_pickle(obj, stream, protocol)
+
+
+def save_pair(prefix: str, parameters: Any, optimizer: Any, protocol: int = 4) -> None:
+    """Writes `prefix.pdparams` and `prefix.pdopt`. The second names the first, so it is the first to be renamed."""
+    with replacing(f"{prefix}.pdopt", f"{prefix}.pdparams") as (second, first):
+        _write_pickle(optimizer, second, protocol, _write_pickle(parameters, first, protocol))
+
+
+def check_pair(prefix: str, way_out: str) -> None:
+    with reading(f"{prefix}.pdparams") as first, reading(f"{prefix}.pdopt") as second:
+        if pickles.checksums(second)[0] not in (None, pickles.checksums(first)[1]):
+            raise Malformed(
+                f"it was saved with other weights than {prefix}.pdparams holds. Those were saved on their own, or "
+                f"a save was interrupted and left the right ones in a file .oarlock-*.tmp. {way_out}"
+            )
 
 
 def _tensor(array: np.ndarray, name: Any = None) -> Any:

@@ -24,7 +24,7 @@ from oarlock.runtime.cpu import compiler
 from oarlock.runtime.devices import CPU
 from oarlock.runtime.ir import instructions as ins
 from oarlock.runtime.ir.graph import Location, Node, Region, Value
-from oarlock.runtime.ir.symbolic import Sym, negate, same_shape
+from oarlock.runtime.ir.symbolic import NeedsValue, Sym, negate, same_shape
 from oarlock.runtime.ir.types import OBJECT
 from oarlock.runtime.ir.verifier import InvalidGraph, verify
 from oarlock.runtime.ops import movement
@@ -84,7 +84,7 @@ def export(target: Any, input_spec: Sequence[Any] | None = None, *, training: bo
         try:
             error = capture_call(target, args, kwargs, names, lessons, exporter.finish).error
         except Exception:
-            if open_sizes.isdisjoint(lessons.pinned):
+            if exporter.always_raises or open_sizes.isdisjoint(lessons.pinned):
                 raise
             error = None  # it comes of the example's size, which the user never gave
     if error is not None:
@@ -155,6 +155,7 @@ def _refusal(cause: str, location: Location | None = None) -> Refusal:
 class _Exporter:
     call: tuple[Any, Any, Any]
     result: Exported
+    always_raises = False  # whatever the open sizes are
 
     def __init__(self, layer: Layer | None, names: list[str], specs: tuple[Any, dict[str, Any]]) -> None:
         self.layer = layer
@@ -198,7 +199,7 @@ class _Exporter:
         before = mode.grad_enabled
         ended = capture.paths.deferred(lambda: (run(),), ways := set[int]())
         if ways == {RAISE} and isinstance(ended.raised[0], BaseException):
-            raise ended.raised[0]
+            raise self._printable(*ended.raised)
         if mode.grad_enabled is not before:
             raise _refusal("the function leaves the gradient mode changed")
         replaced = self._replaced_tensors(changed)
@@ -242,6 +243,16 @@ class _Exporter:
             distinct,
         )
         return Captured(run, {}, graph)
+
+    def _printable(self, error: BaseException, location: Any) -> BaseException:
+        """An error's message may be made of values that only a run has, such as the open sizes."""
+        with contextlib.suppress(Refusal, NeedsValue):
+            str(error)
+            return error
+        lessons = self.capture.world.lessons
+        self.always_raises |= lessons.varying.isdisjoint(lessons.pinned)
+        lessons.learn(lessons.pinned, *lessons.varying)  # starts again, with the example's sizes
+        return _built_in_class(error)(f"{_UNKNOWN_MESSAGE}, at {location}")
 
     def _contiguous(self, layouts: LayoutTracer, distinct: bool) -> dict[int, Contiguous]:
         tells_copies = distinct or any(node.op is ins.GRAD for node in self.capture.graph.walk())
@@ -334,12 +345,12 @@ class _Exporter:
         if ended.raised is DEAD:
             return
         for raised, (error, location) in _cases(ended.way == RAISE, ended.raised):
-            kind = next(base for base in type(error).__mro__ if base.__module__ == "builtins")
+            kind = _built_in_class(error)
             is_plain = type(location) is Location and all(type(part) in CONSTANTS for part in location)
             self.capture.location = location if is_plain else None
             for test, args in _cases(raised, error.args):
                 # A message that is made from run-time values cannot be stored.
-                told = [arg if type(arg) in CONSTANTS else "a check in the model failed" for arg in args]
+                told = [arg if type(arg) in CONSTANTS else _UNKNOWN_MESSAGE for arg in args]
                 self.capture.append(
                     ins.CHECK, [self.capture.number(negate(test))], [], {"error": Raised(kind(*told))}
                 )
@@ -434,6 +445,11 @@ class _Exporter:
 
 
 _PURE_CALL = ins.Instruction("host_call", native=False)
+_UNKNOWN_MESSAGE = "a check in the model failed"
+
+
+def _built_in_class(error: BaseException) -> Any:
+    return next(base for base in type(error).__mro__ if base.__module__ == "builtins")
 
 
 def _returned(ended: Deferred) -> Any:

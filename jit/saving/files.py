@@ -20,6 +20,16 @@ class MissingFile(FileNotFoundError, ValueError):
     """Paddle raises the one base, and Python the other."""
 
 
+def checked_version(text: str, newest: int) -> int:
+    if not (text.isascii() and text.isdigit() and len(text) < 10 and int(text)):
+        raise Malformed("it is damaged: it does not say which version of the format it has")
+    if int(text) > newest:
+        raise Malformed(
+            f"it has version {text} of the format, and this oarlock reads up to {newest}; upgrade it"
+        )
+    return int(text)
+
+
 def refuse_options(caller: str, options: Mapping[str, object]) -> None:
     """Raises for any of the options that `caller` has not taken, unless it is None."""
     for name, value in options.items():
@@ -65,9 +75,12 @@ def replacing(*paths: str) -> Iterator[list[BinaryIO]]:
         for temporary, target in renames:
             os.replace(temporary, target)
     finally:
-        for temporary, _ in renames:
-            with contextlib.suppress(FileNotFoundError):
-                os.unlink(temporary)
+        if renames and os.path.exists(
+            renames[0][0]
+        ):  # once one is in place, the others are needed to match it
+            for temporary, _ in renames:
+                with contextlib.suppress(FileNotFoundError):
+                    os.unlink(temporary)
     for folder in {os.path.dirname(target) for _, target in renames}:
         with contextlib.suppress(OSError):  # not every system can flush a folder
             descriptor = os.open(folder, os.O_RDONLY)

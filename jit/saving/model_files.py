@@ -25,7 +25,7 @@ from .reading import graph_from
 from .writing import graph_data
 
 SUFFIX = ".oarlock.safetensors"
-_VERSION, _MODEL = "oarlock.version", "oarlock.model"
+_MODEL = "oarlock.model"
 _KINDS = ("parameter", "buffer", "constant")
 
 
@@ -121,7 +121,7 @@ def model_bytes(functions: Mapping[str, Modes], layer: Layer | None = None) -> b
         _model_from(json.loads(text), tensors.arrays, vocabulary.VERSION, None)
     except Malformed as problem:
         raise ExportError(f"it exceeds what the model format holds: {problem}") from None
-    return tensor_files.packed(tensors.arrays, {_VERSION: str(vocabulary.VERSION), _MODEL: text})
+    return tensor_files.packed(tensors.arrays, {_MODEL: text})
 
 
 def write_model(prefix: str, functions: Mapping[str, Modes], layer: Layer | None = None) -> None:
@@ -141,15 +141,10 @@ def read_model(prefix: str) -> Model:
 
 
 def model_from(content: bytes) -> Model:
-    version = tensor_files.metadata_of(content).get(_VERSION, "")
-    if not (version.isascii() and version.isdigit() and len(version) < 10 and int(version)):
-        raise Malformed("it is damaged, or holds tensors but no model")
-    if int(version) > vocabulary.VERSION:
-        raise Malformed(
-            f"it has version {version} of the format, and this oarlock reads up to {vocabulary.VERSION}; upgrade it"
-        )
     arrays, metadata = tensor_files.unpacked(content)
-    data = tensor_files.parsed(metadata.get(_MODEL, ""), "its graph")
+    if not metadata.keys() >= {_MODEL, tensor_files.VERSION_KEY}:
+        raise Malformed("it holds tensors but no model")
+    data, version = tensor_files.parsed(metadata[_MODEL], "its graph"), metadata[tensor_files.VERSION_KEY]
     return _model_from(data, arrays, int(version), unique_name.generate("translated_layer"))
 
 

@@ -19,10 +19,14 @@ from typing import Any, BinaryIO
 
 import numpy as np
 
-from .files import Malformed
+from .files import Malformed, checked_version
 
 # Our files end by pushing and dropping this text and a checksum, which other readers pass over.
 _SEAL, _VERSION = "oarlock-pickle-", 1
+_PARTNER = (
+    "oarlock-partner:"  # before that, in the same way: the checksum of a file that belongs with this one
+)
+_ENDING = re.compile(rf"(?:{_PARTNER}(\w{{8}})0.{{5}})?{_SEAL}\d+:(\w{{8}})0\.\Z".encode(), re.DOTALL)
 _CHUNK = 1 << 26
 _MOST_KEY_PARTS = 64
 _PLAIN = (type(None), bool, int, float, complex, str, bytes, np.generic)
@@ -43,14 +47,26 @@ class _Sealing:
             self.held = bytes(view[-1:])
 
 
-def dump(obj: Any, stream: BinaryIO, protocol: int) -> None:
+def _dropped(text: str) -> bytes:
+    return pickle.BINUNICODE + len(text).to_bytes(4, "little") + text.encode() + pickle.POP
+
+
+def dump(obj: Any, stream: BinaryIO, protocol: int, partner: str | None = None) -> str:
+    """Gives the checksum. `partner` is that of another file."""
     sealing = _Sealing(stream)
     pickle.Pickler(sealing, protocol).dump(obj)
     filler = pickle.NONE + pickle.POP  # its first byte takes the place of STOP in the last frame
-    seal = f"{_SEAL}{_VERSION}:{zlib.crc32(filler, sealing.checksum):08x}".encode()
-    stream.write(
-        filler + pickle.BINUNICODE + len(seal).to_bytes(4, "little") + seal + pickle.POP + pickle.STOP
-    )
+    filler += _dropped(_PARTNER + partner) if partner else b""
+    checksum = f"{zlib.crc32(filler, sealing.checksum):08x}"
+    stream.write(filler + _dropped(f"{_SEAL}{_VERSION}:{checksum}") + pickle.STOP)
+    return checksum
+
+
+def checksums(stream: BinaryIO) -> tuple[bytes | None, bytes | None]:
+    """Those that a file ends with: its partner's and its own."""
+    stream.seek(max(stream.seek(0, io.SEEK_END) - 100, 0))
+    found = _ENDING.search(stream.read())
+    return (found[1], found[2]) if found else (None, None)
 
 
 class _Source:
@@ -320,10 +336,7 @@ def load(stream: BinaryIO) -> Any:
 def _check_seal(text: str, checksum: int) -> None:
     if text.startswith(_SEAL):
         version, _, expected = text.removeprefix(_SEAL).partition(":")
-        if version != str(_VERSION):
-            raise Malformed(
-                f"it has version {version} of the format, and this oarlock reads up to {_VERSION}"
-            )
+        checked_version(version, _VERSION)
         _expect(
             expected == f"{checksum:08x}", "its content does not have the checksum that it was saved with"
         )

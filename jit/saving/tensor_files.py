@@ -13,9 +13,10 @@ import safetensors.numpy
 
 from oarlock.runtime.dtypes import bfloat16
 
-from .files import Malformed
+from .files import Malformed, checked_version
+from .vocabulary import VERSION
 
-_LAYOUT, _CHECKSUM = "oarlock.tensors", "oarlock.crc32"
+VERSION_KEY, _LAYOUT, _CHECKSUM = "oarlock.version", "oarlock.tensors", "oarlock.crc32"
 _DTYPES = {
     "BOOL": "bool", "U8": "uint8", "U16": "uint16", "U32": "uint32", "U64": "uint64",
     "I8": "int8", "I16": "int16", "I32": "int32", "I64": "int64",
@@ -46,11 +47,11 @@ def packed(arrays: Mapping[str, np.ndarray], metadata: Mapping[str, str]) -> byt
             raise TypeError(f"a safetensors file cannot hold {name!r}, an array of {array.dtype}")
         stored[name] = np.asarray(array, array.dtype.newbyteorder("="), order="C")
     layout = {name: "complex" if array.dtype.kind == "c" else "plain" for name, array in arrays.items()}
-    metadata = {**metadata, _LAYOUT: json.dumps(layout)}
+    metadata = {VERSION_KEY: str(VERSION), **metadata, _LAYOUT: json.dumps(layout)}
     return safetensors.numpy.save(stored, {**metadata, _CHECKSUM: _checksum(stored, metadata)})
 
 
-def metadata_of(content: bytes) -> dict[str, str]:
+def _metadata(content: bytes) -> dict[str, str]:
     if not starts_like_one(content):
         raise Malformed("it is cut short" if len(content) < 9 else "it is not a safetensors file")
     end = 8 + int.from_bytes(content[:8], "little")
@@ -73,13 +74,16 @@ def parsed(text: str | bytes, what: str) -> dict[str, Any]:
 
 
 def unpacked(content: bytes) -> tuple[dict[str, np.ndarray], dict[str, str]]:
-    metadata = metadata_of(content)
+    metadata = _metadata(content)
+    is_ours = not metadata.keys().isdisjoint((VERSION_KEY, _LAYOUT, _CHECKSUM))
+    if is_ours:
+        checked_version(metadata.get(VERSION_KEY, ""), VERSION)
     try:
         entries = sorted(safetensors.deserialize(content), key=lambda entry: entry[0])
     except safetensors.SafetensorError as error:
         raise Malformed(f"it is cut short or damaged: {error}") from None
     arrays = {name: _array(name, **entry) for name, entry in entries}
-    if _CHECKSUM not in metadata and _LAYOUT not in metadata:
+    if not is_ours:
         return _with_plain_bools(arrays), metadata
     layout = parsed(metadata.get(_LAYOUT, ""), "its list of tensors")
     if metadata.get(_CHECKSUM) != _checksum(arrays, metadata) or layout.keys() != arrays.keys():

@@ -107,7 +107,20 @@ def lists():
     return Pruning(), [InputSpec([None, 4]), InputSpec([], "int64")], calls
 
 
-MODELS = {make.__name__: make for make in (mlp, resnet, transformer, loop, forces, lists)}
+class Viewing(nn.Layer):
+    """Writes through a reshape of an argument, and returns views."""
+
+    def forward(self, x, y):
+        x.reshape([-1])[0] = 1
+        total = x if x is y else x + y
+        return x[-1], total, total.T.detach()
+
+
+def views():
+    return Viewing(), [InputSpec([None, 2])] * 2, [(tensor(3, 2), tensor(3, 2, seed=1))]
+
+
+MODELS = {make.__name__: make for make in (mlp, resnet, transformer, loop, forces, lists, views)}
 
 
 def every_op(names):

@@ -143,7 +143,7 @@ def subjects():
     answers = oarlock.load(FILES / "answers.pdparams")
     return [
         ((FILES / f"{name}.oarlock.safetensors").read_bytes(), answers[name][0][0])
-        for name in ("mlp", "loop", "forces", "lists", "resnet")
+        for name in ("mlp", "loop", "forces", "lists", "views", "resnet")
     ]
 
 

@@ -61,12 +61,13 @@ def in_oarlock(folder):
     paddle.seed(0)
     net, optimizer, schedule = setup(paddle)
     train(paddle, net, optimizer, schedule)
-    paddle.save(net.state_dict(), f"{folder}/version1.pdparams")
+    model = paddle.Model(net)
+    model.prepare(optimizer)
+    model.save(f"{folder}/version1")
     paddle.save(net.state_dict(), f"{folder}/version1.safetensors")
-    paddle.save(optimizer.state_dict(), f"{folder}/version1.pdopt")
     paddle.save(nest(paddle), f"{folder}/version1.nest")
     answers = {}
-    for name in ("mlp", "resnet", "loop", "forces", "lists"):
+    for name in ("mlp", "resnet", "loop", "forces", "lists", "views"):
         layer, specs, calls = models.MODELS[name]()
         paddle.jit.save(layer, f"{folder}/{name}", specs)
         answers[name] = [(call, layer.eval()(*call)) for call in calls]

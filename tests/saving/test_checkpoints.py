@@ -5,9 +5,11 @@ import io
 import os
 import pickle
 import random
+import shutil
 import subprocess
 import sys
 from collections import OrderedDict
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -311,3 +313,32 @@ def test_a_kill_in_the_middle_of_a_save_leaves_the_old_files(tmp_path):
     assert [path.stat().st_size for path in tmp_path.glob(".oarlock-*")] == [3000] * 3
     for name in ("model", "state.pdparams"):
         assert_same_bits(paddle.load(tmp_path / name), layer.state_dict())
+
+
+@pytest.mark.parametrize("writer", ["version1", "paddle"])
+def test_an_interruption_between_the_renames_of_a_pair_is_noticed(tmp_path, writer):
+    for suffix in ("pdparams", "pdopt"):
+        shutil.copy(FILES / f"{writer}.{suffix}", tmp_path / f"state.{suffix}")
+    net, optimizer, schedule = record.setup(paddle)
+    (model := paddle.Model(net)).prepare(optimizer)
+    model.load(tmp_path / "state")
+    record.train(paddle, net, optimizer, schedule)
+    renames = [os.replace, mock.Mock(side_effect=KeyboardInterrupt)]
+    with mock.patch("os.replace", lambda *paths: renames.pop(0)(*paths)), pytest.raises(KeyboardInterrupt):
+        model.save(tmp_path / "state")
+    trained = {key: x.clone() for key, x in net.state_dict().items()}
+    with pytest.raises(ValueError, match=r"state.pdopt cannot be loaded: .* other weights.*reset_optimizer"):
+        model.load(tmp_path / "state")
+    assert_same_bits(dict(net.state_dict()), trained)
+    model.load(tmp_path / "state", reset_optimizer=True)
+    next(tmp_path.glob(".oarlock-*.tmp")).rename(tmp_path / "state.pdparams")
+    model.load(tmp_path / "state")
+    assert_same_bits(dict(net.state_dict()), trained)
+
+
+def test_a_model_refuses_static_mode_at_once():
+    model = paddle.Model(nn.Linear(2, 2))
+    with paddle.pir_utils.IrGuard():
+        for call in (lambda: paddle.Model(model.network), lambda: model.predict_batch(np.ones((1, 2)))):
+            with pytest.raises(NotImplementedError, match="disable_static"):
+                call()

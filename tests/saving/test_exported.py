@@ -117,3 +117,27 @@ def test_what_a_graph_cannot_carry_is_refused_at_its_line(function, name):
 def test_an_open_size_is_never_silently_fixed():
     with pytest.raises(ExportError, match=r"x.shape\[0\]"):
         export(lambda x: paddle.stack(x.unbind(0)[::-1]), ROWS)
+
+
+class Misfit(ValueError):
+    def __str__(self):
+        return f"misfit: {self.args[0]}"
+
+
+def raises_with_a_value(x):
+    raise Misfit(f"{x.sum().item()}")
+
+
+@pytest.mark.parametrize(
+    "function, message",
+    [
+        (
+            lambda x: paddle.autograd.jacobian(x.sin(), x)[:],
+            r"jacobian: xs must have .* not the shape \[2, 2\]",
+        ),
+        (raises_with_a_value, "a check in the model failed, at .*raises_with_a_value"),
+    ],
+)
+def test_an_error_that_is_made_of_run_time_values_can_be_printed(function, message):
+    with pytest.raises(ValueError, match=message):
+        export(function, ROWS)

@@ -59,7 +59,7 @@ def test_the_specification_lists_every_op():
     assert {*vocabulary.OPS, *vocabulary.INSTRUCTIONS, *vocabulary.FUNCTIONS} <= set(re.findall(r"\w+", page))
 
 
-@pytest.mark.parametrize("name", ["mlp", "resnet", "loop", "forces", "lists", "every_op"])
+@pytest.mark.parametrize("name", ["mlp", "resnet", "loop", "forces", "lists", "views", "every_op"])
 def test_files_of_version_1_mean_what_they_meant(name):
     model = jit.load(FILES / name, backend="reference")
     for call, expected in paddle.load(FILES / "answers.pdparams")[name]:
@@ -68,6 +68,15 @@ def test_files_of_version_1_mean_what_they_meant(name):
                 np.testing.assert_allclose(got.numpy(), wanted.numpy(), rtol=1e-4, atol=1e-5, strict=True)
             else:
                 assert got == wanted
+
+
+def test_a_file_of_version_1_says_what_shares_memory():
+    model, x, y = jit.load(FILES / "views", backend="reference"), paddle.zeros([2, 2]), paddle.zeros([2, 2])
+    last_row, total, transposed = model(x, y)
+    last_row[0], transposed[1, 0] = 2, 3
+    assert (x.tolist(), total.tolist()) == ([[1, 0], [2, 0]], [[1, 3], [0, 0]])
+    with pytest.raises(ValueError, match="'x' is not contiguous"):
+        model(x.T, y)
 
 
 def test_the_file_is_safetensors():
@@ -100,6 +109,12 @@ def test_a_bad_file_is_named_with_the_cause(tmp_path, content, cause):
     (path := tmp_path / "bad.oarlock.safetensors").write_bytes(content)
     with pytest.raises(ValueError, match=f"{re.escape(str(path))} cannot be loaded: .*{cause}"):
         jit.load(tmp_path / "bad")
+
+
+def test_a_newer_checkpoint_is_refused(tmp_path):
+    (path := tmp_path / "new.safetensors").write_bytes(tensor_files.packed({}, {"oarlock.version": "2"}))
+    with pytest.raises(ValueError, match=r"version 2 of the format.*upgrade"):
+        paddle.load(path)
 
 
 def test_a_graph_of_paddles_is_recognised(tmp_path):
@@ -255,8 +270,8 @@ def test_a_result_shares_memory_only_with_a_view_of_its_own_type(tmp_path, alias
 
 
 def test_edited_graphs_give_only_clean_errors():
-    subjects = mutations.subjects()[:4]
-    outcomes = Counter(mutations.check(seed, *subjects[seed % 4], compiles=seed < 24) for seed in range(300))
+    subjects = mutations.subjects()[:5]
+    outcomes = Counter(mutations.check(seed, *subjects[seed % 5], compiles=seed < 24) for seed in range(300))
     assert outcomes["refused"] > 100 and outcomes["ran"] > 10
 
 

@@ -101,6 +101,10 @@ def test_training_resumes_bit_for_bit(executor, tmp_path):
         paddle.seed(4)
         results.append([step(), step()])
     assert_same_bits(results[1:], results[:1] * 2)
+    paddle.save(program.state_dict("param"), tmp_path / "run.pdparams")
+    with pytest.raises(ValueError, match="saved with other weights.*var_list"):
+        static.load(program, tmp_path / "run")
+    static.load(program, tmp_path / "run", var_list=program.all_parameters())
     (tmp_path / "run.pdopt").unlink()
     with pytest.raises(ValueError, match="Nothing was loaded.*velocity"):
         static.load(program, tmp_path / "run")
