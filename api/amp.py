@@ -8,13 +8,24 @@ from typing import Any
 
 from oarlock.eager import Tensor
 from oarlock.eager.core.origin import warn_user
+from oarlock.optimizer import Optimizer
 from oarlock.runtime.dtypes import DTypeLike, bfloat16, float16
 
 __all__ = ["GradScaler", "auto_cast", "decorate", "is_autocast_enabled"]
 
 
-def _warn_inactive(name: str) -> None:
-    warn_user(f"{name} has no effect: oarlock casts nothing, on a CPU or a GPU")
+def _warn_inactive(name: str, instead: str) -> None:
+    warn_user(f"{name} has no effect in oarlock, even on a GPU, where it has one in Paddle: {instead}")
+
+
+def _refuse_underflow(optimizer: Any) -> None:
+    """Without scaling, the small gradients of float16 parameters would silently be 0."""
+    for slot in optimizer._slots() if isinstance(optimizer, Optimizer) else ():
+        if slot.parameter.dtype is float16 and slot.parameter.place.is_gpu_place():
+            raise NotImplementedError(
+                f"GradScaler does not scale the loss, which the float16 parameter {slot.parameter.name} on the "
+                "GPU needs. Train in float32 or bfloat16, or scale it yourself and pass enable=False."
+            )
 
 
 def _check_half(name: str, dtype: DTypeLike) -> None:
@@ -42,7 +53,7 @@ class auto_cast:
         if enable:
             _check_half("auto_cast", dtype)
             if level.upper() != "O0":
-                _warn_inactive("auto_cast")
+                _warn_inactive("auto_cast", "ops run in the dtypes of their operands")
 
     def __enter__(self) -> None:
         pass
@@ -79,7 +90,7 @@ def decorate(
         raise ValueError(f"decorate: level must be 'O1' or 'O2', not {level!r}")
     _check_half("decorate", dtype)
     if level == "O2":
-        _warn_inactive("decorate")
+        _warn_inactive("decorate", "parameters, gradients and checkpoints keep their dtypes")
     return models if optimizers is None else (models, optimizers)
 
 
@@ -96,8 +107,9 @@ class GradScaler:
         decr_every_n_nan_or_inf: int = 1,
         use_dynamic_loss_scaling: bool = True,
     ) -> None:
+        self._is_asked_for = enable
         if enable:
-            _warn_inactive("GradScaler")
+            _warn_inactive("GradScaler", "the loss is not scaled, and no step is skipped for an overflow")
 
     def is_enable(self) -> bool:
         """Whether losses are scaled."""
@@ -120,6 +132,8 @@ class GradScaler:
 
     def step(self, optimizer: Any) -> None:
         """Takes the optimiser's step."""
+        if self._is_asked_for:
+            _refuse_underflow(optimizer)
         optimizer.step()
 
     def update(self) -> None:
@@ -127,6 +141,8 @@ class GradScaler:
 
     def minimize(self, optimizer: Any, *args: Any, **kwargs: Any) -> Any:
         """Calls the optimiser's `minimize`."""
+        if self._is_asked_for:
+            _refuse_underflow(optimizer)
         return optimizer.minimize(*args, **kwargs)
 
     def state_dict(self) -> dict[str, Any]:

@@ -303,3 +303,16 @@ def test_the_manual_lists_the_ops_that_visit_the_host():
     for title, wanted in (("Always", {True}), ("For complex numbers", {True, False})):
         listed = re.findall(r"`(\w+)`", re.search(rf"^\| {title} \|(.*)", page, re.MULTILINE)[1])
         assert sorted(listed) == [name for name, found in ways.items() if found == wanted]
+
+
+def test_a_scaler_refuses_float16_parameters_on_the_gpu(card):
+    weight = paddle.ones([2], "float16", device="gpu", requires_grad=True)
+    weight.sum().backward()
+    optimizer = paddle.optimizer.SGD(0.5, [weight])
+    with pytest.warns(UserWarning, match="even on a GPU"):
+        scaler = paddle.amp.GradScaler()
+    for step in (lambda: scaler.step(optimizer), lambda: scaler.minimize(optimizer, weight)):
+        with pytest.raises(NotImplementedError, match="does not scale the loss"):
+            step()
+    paddle.amp.GradScaler(enable=False).step(optimizer)
+    assert weight.tolist() == [0.5, 0.5]
