@@ -9,6 +9,7 @@ from oarlock.eager import Tensor
 from oarlock.eager.autograd.switches import enable_grad, no_grad
 from oarlock.eager.core.views import write
 from oarlock.eager.functions.creation import to_tensor, zeros_like
+from oarlock.eager.functions.refusing import refuse_in_graph
 from oarlock.runtime.ops.movement import concat
 
 from .line_search import Trial, strong_wolfe
@@ -72,6 +73,10 @@ class LBFGS(Optimizer):
 
         `closure` clears the gradients, computes the loss, calls `backward` on it and returns it.
         """
+        refuse_in_graph(
+            "`LBFGS.step` keeps a history whose length depends on the data: "
+            "call it eagerly, and put `to_static` on the loss that its closure computes"
+        )
         parameters = [slot.parameter for slot in self._slots() if not slot.parameter.stop_gradient]
         budget = self.state["func_evals"] + self.max_eval
         with no_grad():
@@ -105,6 +110,8 @@ class LBFGS(Optimizer):
     def _evaluate(self, closure: Callable[[], Tensor], parameters: list[Tensor]) -> tuple[Tensor, Tensor]:
         with enable_grad():
             loss = closure()
+        if not hasattr(loss, "__float__"):
+            raise TypeError(f"LBFGS.step: the closure must return the loss, not a {type(loss).__name__}")
         self.state["func_evals"] += 1
         return loss, _flat([zeros_like(p) if p.grad is None else p.grad for p in parameters])
 

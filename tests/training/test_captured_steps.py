@@ -63,3 +63,5 @@ def test_lbfgs_falls_back_to_eager_mode():
     with pytest.warns(paddle.jit.CaptureWarning, match="runs eagerly"):
         captured = fit(paddle.jit.to_static)
     assert_same_bits(captured, fit(lambda step: step))
+    with pytest.raises(paddle.jit.CaptureError, match="`LBFGS.step`.*the loss that its closure computes"):
+        fit(lambda step: paddle.jit.to_static(step, full_graph=True))
