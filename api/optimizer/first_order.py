@@ -42,6 +42,7 @@ class SGD(Optimizer):
 class Momentum(Optimizer):
     """Gradient descent along a decaying sum of the gradients. `use_multi_tensor` changes no result."""
 
+    _group_options = ("momentum", "use_nesterov", "rescale_grad")
     _takes_complex = True
 
     def __init__(
@@ -94,6 +95,8 @@ class Adam(_Moments):
 
     `amsgrad` uses the greatest running square so far. `use_multi_tensor` changes no result.
     """
+
+    _group_options = ("beta1", "beta2", "epsilon", "lazy_mode")
 
     def __init__(
         self,
@@ -180,6 +183,8 @@ class AdamW(Adam):
 class Adamax(_Moments):
     """Adam, with a decaying maximum of the gradient's magnitude in place of its root mean square."""
 
+    _group_options = ("beta1", "beta2", "epsilon")
+
     def __init__(
         self,
         learning_rate: Rate = 0.001,
@@ -203,6 +208,8 @@ class Adamax(_Moments):
 
 class RMSProp(Optimizer):
     """Divides the gradient by the root of `epsilon` plus its running square, or variance if `centered`."""
+
+    _group_options = ("rho", "epsilon", "momentum", "centered")
 
     def __init__(
         self,
@@ -233,6 +240,8 @@ class RMSProp(Optimizer):
 class Adagrad(Optimizer):
     """Divides the gradient by the root of the sum of all its squares so far."""
 
+    _group_options = ("epsilon", "initial_accumulator_value")
+
     def __init__(
         self,
         learning_rate: Rate,
@@ -258,6 +267,8 @@ class Adagrad(Optimizer):
 
 class Adadelta(Optimizer):
     """Scales the gradient by the running root mean square of the updates over that of the gradient."""
+
+    _group_options = ("rho", "epsilon")
 
     def __init__(
         self,

@@ -44,6 +44,14 @@ class Slot:
         self.master: Tensor | None = None  # the float32 copy of a half-precision parameter
 
 
+Groups = list[tuple[dict[str, Any], list[Slot]]]
+
+
+def _with_gradients(groups: Groups) -> list[tuple[Tensor, Tensor]]:
+    tensors = [slot.parameter for _, slots in groups for slot in slots if not slot.parameter.stop_gradient]
+    return [(tensor, tensor.grad) for tensor in tensors if tensor.grad is not None]
+
+
 def _as_regularizer(weight_decay: Any) -> Any:
     if isinstance(weight_decay, int | float | np.floating):
         return L2Decay(float(weight_decay)) if weight_decay else None
@@ -84,6 +92,7 @@ class Optimizer:
     """
 
     _varying: tuple[str, ...] = ("_learning_rate",)
+    _group_options: tuple[str, ...] = ()
     _multi_precision = False
     _takes_complex = False
 
@@ -108,7 +117,7 @@ class Optimizer:
         self._name, self._grad_clip = name, _checked_clip(grad_clip)
         self.regularization = _as_regularizer(weight_decay)
         self._parameter_list: list[Any] = list(() if parameters is None else parameters)
-        self._groups: list[tuple[dict[str, Any], list[Slot]]] = []
+        self._groups: Groups = []
         if self._parameter_list and isinstance(self._parameter_list[0], dict):
             self._param_groups: list[Any] = []
             for group in self._parameter_list:
@@ -122,6 +131,9 @@ class Optimizer:
         if set(group["params"]) & {slot.parameter for slot in self._slots()}:
             raise ValueError("a parameter cannot be in more than one group")
         _checked_clip(group.get("grad_clip"))
+        known = ("params", "learning_rate", "weight_decay", "grad_clip", *self._group_options)
+        if unknown := [key for key in group if key not in known]:  # not an error: scripts label their groups
+            warn_user(f"{type(self).__name__} ignores {unknown} in a group, which can set {list(known[1:])}")
         self._impose_decay(group)
         factor = group.get("learning_rate", 1.0)
         for parameter in group["params"]:
@@ -261,20 +273,24 @@ class Optimizer:
             return self._apply_optimize(loss, startup_program, pairs), pairs
         if startup_program is not None:
             raise NotImplementedError("minimize: startup_program is not supported in dynamic mode")
+        groups = self._chosen(parameters, no_grad_set)
+        for group, slots in groups:
+            self._step(group, slots)
+        return [], _with_gradients(groups)
+
+    def _chosen(self, parameters: Iterable[Any] | None, no_grad_set: Iterable[Tensor | str] | None) -> Groups:
         chosen = None if parameters is None else set(parameters)
         if chosen and chosen - {slot.parameter for slot in self._slots()}:
-            raise ValueError("minimize: parameters holds a tensor that the optimizer was not given")
+            raise ValueError("The parameters hold a tensor that the optimizer was not given")
         skipped = {item if isinstance(item, str) else item.name for item in no_grad_set or ()}
-        pairs = []
+        groups = []
         for group, slots in self._groups:
             if chosen is not None:
                 slots = [slot for slot in slots if slot.parameter in chosen]
             if skipped:
                 slots = [slot for slot in slots if slot.parameter.name not in skipped]
-            self._step(group, slots)
-            tensors = [slot.parameter for slot in slots if not slot.parameter.stop_gradient]
-            pairs += [(tensor, tensor.grad) for tensor in tensors if tensor.grad is not None]
-        return [], pairs
+            groups.append((group, slots))
+        return groups
 
     def backward(
         self,
@@ -284,7 +300,11 @@ class Optimizer:
         no_grad_set: Iterable[Tensor | str] | None = None,
         callbacks: None = None,
     ) -> list[tuple[Tensor, Tensor]]:
-        """The first half of `minimize` in a static program: appends the gradients, and pairs them up."""
+        """The first half of `minimize`: pairs the parameters with their gradients, which a program appends."""
+        if isinstance(loss, Tensor) and loss.block is None:
+            if startup_program is not None or callbacks is not None:
+                raise NotImplementedError("backward: startup_program and callbacks need a static program")
+            return _with_gradients(self._chosen(parameters, no_grad_set))
         from ..static.backward import append_backward
 
         if parameters is None and not self._finds_parameters:
@@ -292,8 +312,20 @@ class Optimizer:
         return append_backward(loss, parameters, no_grad_set, callbacks)
 
     def apply_gradients(self, params_grads: Sequence[tuple[Tensor, Tensor]]) -> list[Any]:
-        """The second half: clips, regularises and appends the updates. Gives their operations."""
-        return self._apply_optimize(None, None, params_grads)
+        """The second half: clips, regularises and updates. In a static program, gives the operations."""
+        grads = {parameter: grad for parameter, grad in params_grads if grad is not None}
+        if any([grad.block is not None for grad in grads.values()]):
+            return self._apply_optimize(None, None, list(grads.items()))
+        with no_grad():
+            for group, slots in self._chosen(grads, None):
+                for slot, grad in zip(slots, self._clipped(group, slots, grads)):
+                    self._update(slot, grad, self.get_lr())
+        return []
+
+    def _clipped(self, group: dict[str, Any], slots: list[Slot], grads: Mapping[Tensor, Tensor]) -> list[Any]:
+        pairs = [(slot.parameter, grads[slot.parameter]) for slot in slots]
+        clip = group.get("grad_clip", self._grad_clip)
+        return [grad for _, grad in pairs] if clip is None else clip._clip_all(pairs)
 
     def _apply_optimize(
         self, loss: Tensor | None, startup_program: Any, params_grads: Sequence[tuple[Tensor, Tensor]]
@@ -308,8 +340,6 @@ class Optimizer:
             for slot in slots:
                 if not slot.parameter.stop_gradient:
                     slot.parameter.clear_gradient(set_to_zero)
-
-    clear_gradients = clear_grad
 
     def zero_grad(self, set_to_none: bool = True) -> None:
         """`clear_grad`, with None as the default."""

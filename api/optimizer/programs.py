@@ -29,10 +29,7 @@ def append_updates(optimizer: Optimizer, startup: Any, pairs: Sequence[tuple[Ten
         rate = tracer.varying(optimizer.get_lr)
         for group, slots in optimizer._groups:
             slots = [slot for slot in slots if slot.parameter in grads]
-            given: list[Any] = [grads[slot.parameter] for slot in slots]
-            if (clip := group.get("grad_clip", optimizer._grad_clip)) is not None:
-                given = clip._clip_all([(slot.parameter, grad) for slot, grad in zip(slots, given)])
-            for slot, grad in zip(slots, given):
+            for slot, grad in zip(slots, optimizer._clipped(group, slots, grads)):
                 with draft.grouped(f"{type(optimizer).__name__.lower()}_") as operation:
                     optimizer._update(slot, grad, rate)
                 operation.arguments = [draft.key_of(slot.parameter), draft.value_of(grad)]

@@ -110,6 +110,18 @@ def minimize_plain_tensors(x, y):
     return chosen.minimize(loss)[1]
 
 
+@cases.case(normal(2), normal(), grad=0)
+def the_halves_of_minimize(x, y):
+    x.stop_gradient = y.stop_gradient = False
+    clip = paddle.nn.ClipGradByGlobalNorm(0.5)
+    chosen = optimizer.Momentum(0.1, parameters=[x, y], weight_decay=0.25, grad_clip=clip)
+    loss = (x * y).sum()
+    loss.backward()
+    pairs = chosen.backward(loss)
+    chosen.apply_gradients([(parameter, grad * 3 + 1) for parameter, grad in pairs])
+    return pairs
+
+
 def rosenbrock(x, options):
     x.stop_gradient = False
     chosen = optimizer.LBFGS(parameters=[x], **options)
