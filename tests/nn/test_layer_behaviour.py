@@ -7,6 +7,7 @@ import pytest
 
 import oarlock
 import oarlock.nn.functional as F
+from bits import assert_same_bits
 from oarlock import nn
 from oarlock.vision import models
 
@@ -176,3 +177,22 @@ def test_fused_linear_can_store_its_weight_transposed(rng):
     layer, x = oarlock.incubate.nn.FusedLinear(3, 2, transpose_weight=True), normal(rng, 4, 3)
     nn.initializer.Constant(1.0)(layer.bias, layer.bias.block)
     np.testing.assert_allclose(layer(x), x.numpy() @ layer.weight.numpy().T + 1, 1e-5, 1e-6)
+
+
+@pytest.mark.parametrize(
+    ("make", "setting", "before", "after"),
+    [
+        (nn.Pad1D, "padding", 1, [2, 0]),
+        (nn.MaxPool1D, "kernel_size", 1, 2),
+        (nn.AdaptiveAvgPool1D, "output_size", 1, 2),
+        (lambda mask: nn.AdaptiveMaxPool1D(1, mask), "return_mask", False, True),
+        (lambda row: nn.Embedding(2, 1, row, _weight=oarlock.ones([2, 1])), "padding_idx", None, 1),
+    ],
+)
+def test_an_assignment_to_a_setting_reaches_the_next_call(make, setting, before, after):
+    layer = make(before)
+    x = oarlock.ones([1, 1, 4], "int64" if isinstance(layer, nn.Embedding) else "float32")
+    call = oarlock.jit.to_static(lambda: (layer(x), getattr(layer, setting)), full_graph=True)
+    call()
+    setattr(layer, setting, after)
+    assert_same_bits(call(), (make(after)(x), after))

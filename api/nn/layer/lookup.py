@@ -10,6 +10,7 @@ from oarlock.eager.layers import Layer, Parameter
 from oarlock.runtime.dtypes import DTypeLike
 
 from ..functional.lookup import embedding, padding_row
+from .aliases import alias
 
 
 class Embedding(Layer):
@@ -51,6 +52,8 @@ class Embedding(Layer):
             self.weight = _weight if isinstance(_weight, Parameter) else Parameter(_weight)
         if _freeze:
             self.weight.stop_gradient = True
+
+    padding_idx = alias("_padding_idx")
 
     def forward(self, x: Tensor) -> Tensor:
         options = self._max_norm, self._norm_type, self._sparse, self._scale_grad_by_freq

@@ -8,6 +8,7 @@ from oarlock.eager import Tensor
 from oarlock.eager.layers import Layer
 
 from ..functional.padding import pad
+from .aliases import alias
 
 Padding = int | Sequence[int] | Tensor
 
@@ -17,6 +18,8 @@ class _Pad(Layer):
         super().__init__()
         self._pad = [padding] * (2 * axes) if isinstance(padding, int) else padding
         self._mode, self.value, self._data_format = mode, value, data_format
+
+    padding = alias("_pad")
 
     def forward(self, x: Tensor) -> Tensor:
         return pad(x, self._pad, self._mode, self.value, self._data_format, pad_from_left_axis=False)

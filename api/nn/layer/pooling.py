@@ -10,6 +10,7 @@ from oarlock.eager.layers import Layer
 from ..functional import pooling
 from ..functional.pooling import OutputSizes
 from ..functional.sliding import PaddingLike, Sizes
+from .aliases import alias
 
 __all__ = [
     "AdaptiveAvgPool1D",
@@ -40,9 +41,7 @@ class _SlidingPool(Layer):
         self.ksize, self.stride, self.padding = kernel_size, stride, padding
         self.ceil_mode, self.name = ceil_mode, name
 
-    @property
-    def kernel_size(self) -> Sizes:
-        return self.ksize
+    kernel_size = alias("ksize")
 
     def extra_repr(self) -> str:
         return f"kernel_size={self.ksize}, stride={self.stride}, padding={self.padding}"
@@ -53,9 +52,7 @@ class _AdaptivePool(Layer):
         super().__init__()
         self._output_size, self._name = output_size, name
 
-    @property
-    def output_size(self) -> OutputSizes:
-        return self._output_size
+    output_size = alias("_output_size")
 
     def extra_repr(self) -> str:
         return f"output_size={self._output_size}"
@@ -65,6 +62,8 @@ class _AdaptiveMaxPool(_AdaptivePool):
     def __init__(self, output_size: OutputSizes, return_mask: bool = False, name: str | None = None) -> None:
         super().__init__(output_size, name)
         self._return_mask = return_mask
+
+    return_mask = alias("_return_mask")
 
     def extra_repr(self) -> str:
         return f"{super().extra_repr()}, return_mask={self._return_mask}"
