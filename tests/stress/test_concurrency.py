@@ -91,7 +91,7 @@ def test_eager_code_runs_on_while_another_thread_captures():
 
 def test_a_forked_child_computes_whatever_other_threads_were_doing(run):
     script = """
-    import oarlock.jit, warnings  # Python cannot fork in the middle of an import
+    import warnings
     warnings.simplefilter("ignore", DeprecationWarning)  # about forking with threads
 
     def work(size):
@@ -111,6 +111,28 @@ def test_a_forked_child_computes_whatever_other_threads_were_doing(run):
     busy = False
     """
     assert run(script, OARLOCK_NUM_THREADS="2") == "000000"
+
+
+def test_a_fork_waits_for_a_module_that_another_thread_has_asked_for(run):
+    script = """
+    import warnings
+    warnings.simplefilter("ignore", DeprecationWarning)  # about forking with threads
+    importing = threading.Event()
+
+    class Watch:
+        def find_spec(self, name, path, target=None):
+            if name == "oarlock.nn.clip":
+                importing.set()
+
+    sys.meta_path.insert(0, Watch())
+    threading.Thread(target=lambda: oarlock.hapi).start()
+    importing.wait()
+    if not os.fork():
+        signal.alarm(30)
+        os._exit(not (oarlock.nn.Linear and oarlock.Model))
+    print(os.wait()[1])
+    """
+    assert run(script) == "0"
 
 
 def test_ctrl_c_stops_an_endless_native_loop(start):
