@@ -1,10 +1,11 @@
 """oarlock: eager tensors with PaddlePaddle's API, and a JIT that gives the same answers bit for bit."""
 
 # ruff: noqa: F401, F403, F405, I001
-import importlib as _importlib
 from typing import TYPE_CHECKING as _TYPE_CHECKING
 from typing import Any as _Any
 
+# First, so that `fork` waits for imports last: a thread that holds the compiler's locks may need one.
+from oarlock._lazy import load as _load
 from oarlock.eager import Tensor
 from oarlock.eager.autograd.backward import grad
 from oarlock.eager.autograd.switches import enable_grad, is_grad_enabled, no_grad, set_grad_enabled
@@ -16,13 +17,14 @@ from oarlock.eager.functions.math import *
 from oarlock.eager.functions.printing import set_printoptions
 from oarlock.eager.functions.structure import *
 from oarlock.eager.layers import ParamAttr, create_parameter
+from oarlock.runtime.devices import CPUPlace, CUDAPlace
 from oarlock.runtime.dtypes import DType as dtype
 from oarlock.runtime.dtypes import bool_ as bool
 from oarlock.runtime.dtypes import bfloat16, complex64, complex128, float16, float32, float64
 from oarlock.runtime.dtypes import int8, int16, int32, int64, uint8
 from oarlock.runtime.mpi.faults import watch as _watch_for_faults
 
-from .device import CPUPlace, CUDAPlace, get_device, set_device
+from .device import get_device, set_device
 from .device import is_compiled_with_cinn, is_compiled_with_cuda, is_compiled_with_custom_device
 from .device import is_compiled_with_distribute, is_compiled_with_rocm, is_compiled_with_xpu
 from .framework import disable_static, enable_static, get_flags, in_dynamic_mode, set_flags
@@ -65,10 +67,10 @@ else:
 
     def __getattr__(name: str) -> _Any:
         if name in _LAZY_NAMES:
-            value = globals()[name] = getattr(_importlib.import_module(_LAZY_NAMES[name]), name)
+            value = globals()[name] = getattr(_load(_LAZY_NAMES[name]), name)
             return value
         if name.isidentifier() and not name.startswith("__") and name in _submodules():
-            return _importlib.import_module(f"oarlock.{name}")
+            return _load(f"oarlock.{name}")
         raise AttributeError(f"module 'oarlock' has no attribute {name!r}: oarlock lacks this Paddle name")
 
 

@@ -3,13 +3,11 @@
 from oarlock.eager import Tensor
 from oarlock.eager.core import placement
 from oarlock.eager.functions.creation.arguments import PlaceLike, as_place
-from oarlock.runtime.devices import CPUPlace, CUDAPlace, Place
+from oarlock.runtime.devices import Place
 
 from . import cuda
 
 __all__ = [
-    "CPUPlace",
-    "CUDAPlace",
     "cuda",
     "get_all_custom_device_type",
     "get_device",

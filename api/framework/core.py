@@ -5,15 +5,13 @@ from typing import Any
 
 from oarlock._lazy import lazy_names
 from oarlock.device import (
-    CPUPlace,
-    CUDAPlace,
     is_compiled_with_cuda,
     is_compiled_with_custom_device,
     is_compiled_with_rocm,
     is_compiled_with_xpu,
 )
 from oarlock.runtime import dtypes
-from oarlock.runtime.devices import Place
+from oarlock.runtime.devices import CPUPlace, CUDAPlace, Place
 
 __all__ = [
     "CPUPlace", "CUDAPlace", "DataType", "DenseTensor", "Place", "Scope", "VarDesc", "call_vjp",

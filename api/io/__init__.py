@@ -1,6 +1,5 @@
 """Datasets, samplers and the loader that turns them into batches of tensors."""
 
-from .collate import default_collate_fn
 from .dataset import (
     ChainDataset,
     ComposeDataset,
@@ -39,7 +38,6 @@ __all__ = [
     "SubsetRandomSampler",
     "TensorDataset",
     "WeightedRandomSampler",
-    "default_collate_fn",
     "get_worker_info",
     "random_split",
 ]

@@ -11,7 +11,7 @@ from oarlock.eager.core.mode import eagerly, static_tracer
 from oarlock.eager.functions.creation.arguments import as_place
 
 from .checks import expect, is_count
-from .collate import as_tensors, default_collate_fn
+from .dataloader.collate import as_tensors, default_collate_fn
 from .dataset import IterableDataset, Unsized
 from .pool import WorkerPool
 from .reader import Exhausted, Reader
@@ -47,6 +47,10 @@ class DataLoader:
     ) -> None:
         # In static mode, `return_list=False` makes each batch a feed for `Executor.run`.
         self.feed_list = None
+        if not isinstance(feed_list, list | tuple | None):
+            raise TypeError(
+                f"DataLoader: feed_list must be a list, not {feed_list!r}; give batch_size by name"
+            )
         if not return_list and static_tracer() is not None:
             expect(bool(feed_list), "With return_list=False, feed_list must name the variables to feed")
             self.feed_list = [item if isinstance(item, str) else item.name for item in feed_list or ()]

@@ -26,7 +26,7 @@ import numpy as np
 import oarlock
 
 from . import channel
-from .collate import as_arrays
+from .dataloader.collate import as_arrays
 from .reader import Reader
 
 GRACE_SECONDS = 0.5  # how long a dismissed worker may take to end by itself

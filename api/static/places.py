@@ -5,9 +5,9 @@ from __future__ import annotations
 import contextlib
 from collections.abc import Iterator
 
-from oarlock.device import CPUPlace
 from oarlock.eager.core.mode import static_tracer
 from oarlock.eager.functions.creation.arguments import as_place
+from oarlock.runtime.devices import CPUPlace
 
 
 def cpu_places(device_count: int | None = None) -> list[CPUPlace]:

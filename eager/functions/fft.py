@@ -15,6 +15,7 @@ from oarlock.runtime.ops.sources import iota
 
 from ..core.dispatch import apply, scalar
 from ..core.mode import settings
+from .creation.arguments import PlaceLike, deliver
 from .math.results import named
 from .operands import converted
 from .structure.arguments import Integers, dims_of, distinct_axes, flexible, integer, integers, type_of
@@ -138,15 +139,31 @@ def _frequencies(n: Any, d: float, dtype: DTypeLike | None, half: bool, name: st
 
 
 @flexible
-def fftfreq(n: int, d: float = 1.0, dtype: DTypeLike | None = None, name: str | None = None) -> Tensor:
+def fftfreq(
+    n: int,
+    d: float = 1.0,
+    dtype: DTypeLike | None = None,
+    name: str | None = None,
+    *,
+    device: PlaceLike = None,
+    requires_grad: bool = False,
+) -> Tensor:
     """The frequency of each entry of `fft`, for `n` samples that lie `d` apart."""
-    return _frequencies(n, d, dtype, False, "fftfreq")
+    return deliver("fftfreq", _frequencies(n, d, dtype, False, "fftfreq"), None, device, requires_grad)
 
 
 @flexible
-def rfftfreq(n: int, d: float = 1.0, dtype: DTypeLike | None = None, name: str | None = None) -> Tensor:
+def rfftfreq(
+    n: int,
+    d: float = 1.0,
+    dtype: DTypeLike | None = None,
+    name: str | None = None,
+    *,
+    device: PlaceLike = None,
+    requires_grad: bool = False,
+) -> Tensor:
     """The frequency of each entry of `rfft`, for `n` samples that lie `d` apart."""
-    return _frequencies(n, d, dtype, True, "rfftfreq")
+    return deliver("rfftfreq", _frequencies(n, d, dtype, True, "rfftfreq"), None, device, requires_grad)
 
 
 def _shifted(x: Tensor, axes: Integers, sign: int, name: str) -> Tensor:

@@ -116,8 +116,15 @@ class LayerMembers:
         self._sub_layers[name] = sublayer
         return sublayer
 
-    register_parameter = add_parameter
-    add_module = register_module = add_sublayer
+    def register_parameter(self, name: str, param: Any) -> Any:
+        """`add_parameter`, as PyTorch spells it."""
+        return self.add_parameter(name, param)
+
+    def add_module(self, name: str, module: Any) -> Any:
+        """`add_sublayer`, as PyTorch spells it."""
+        return self.add_sublayer(name, module)
+
+    register_module = add_module
 
     def register_buffer(self, name: str, tensor: Tensor | None, persistable: bool = True) -> None:
         """Registers a tensor that is not trained. If `persistable`, it is part of `state_dict`."""

@@ -14,6 +14,7 @@ from ..core.base import TensorBase
 from ..core.dispatch import apply, scalar
 from ..core.mode import state
 from ..functions import math
+from ..functions.math import in_place
 from ..functions.math.binary import power
 from ..functions.operands import OPERAND_TYPES, Operand, checked, converted, tensor_or_number, unify
 
@@ -122,7 +123,7 @@ class MathMethods:
     acosh = math.acosh
     acosh_ = math.acosh_
     add = math.add
-    add_ = math.add_
+    add_ = in_place.add_
     all = math.all
     allclose = math.allclose
     amax = math.amax
@@ -155,11 +156,11 @@ class MathMethods:
     bitwise_xor_ = math.bitwise_xor_
     cast = math.cast
     ceil = math.ceil
-    ceil_ = math.ceil_
+    ceil_ = in_place.ceil_
     clamp = math.clamp
-    clamp_ = math.clamp_
+    clamp_ = in_place.clamp_
     clip = math.clip
-    clip_ = math.clip_
+    clip_ = in_place.clip_
     conj = math.conj
     copysign = math.copysign
     copysign_ = math.copysign_
@@ -186,13 +187,11 @@ class MathMethods:
     equal = math.equal
     equal_all = math.equal_all
     erf = math.erf
-    erf_ = math.erf_
     exp = math.exp
-    exp_ = math.exp_
+    exp_ = in_place.exp_
     expm1 = math.expm1
-    expm1_ = math.expm1_
     floor = math.floor
-    floor_ = math.floor_
+    floor_ = in_place.floor_
     floor_divide = math.floor_divide
     floor_divide_ = math.floor_divide_
     floor_mod = math.floor_mod
@@ -222,7 +221,7 @@ class MathMethods:
     ldexp = math.ldexp
     le = math.le
     lerp = math.lerp
-    lerp_ = math.lerp_
+    lerp_ = in_place.lerp_
     less = math.less
     less_equal = math.less_equal
     less_than = math.less_than
@@ -260,7 +259,7 @@ class MathMethods:
     mod = math.mod
     mod_ = math.mod_
     mul = math.mul
-    mul_ = math.mul_
+    mul_ = in_place.mul_
     multiply = math.multiply
     multiply_ = math.multiply_
     nan_to_num = math.nan_to_num
@@ -279,18 +278,18 @@ class MathMethods:
     rad2deg = math.rad2deg
     real = math.real
     reciprocal = math.reciprocal
-    reciprocal_ = math.reciprocal_
+    reciprocal_ = in_place.reciprocal_
     remainder = math.remainder
     remainder_ = math.remainder_
     round = math.round
-    round_ = math.round_
+    round_ = in_place.round_
     rsqrt = math.rsqrt
-    rsqrt_ = math.rsqrt_
+    rsqrt_ = in_place.rsqrt_
     scale = math.scale
-    scale_ = math.scale_
+    scale_ = in_place.scale_
     sgn = math.sgn
     sigmoid = math.sigmoid
-    sigmoid_ = math.sigmoid_
+    sigmoid_ = in_place.sigmoid_
     sign = math.sign
     signbit = math.signbit
     sin = math.sin
@@ -299,7 +298,7 @@ class MathMethods:
     sinh = math.sinh
     sinh_ = math.sinh_
     sqrt = math.sqrt
-    sqrt_ = math.sqrt_
+    sqrt_ = in_place.sqrt_
     square = math.square
     square_ = math.square_
     stanh = math.stanh

@@ -139,7 +139,8 @@ class OwnershipMethods(TensorBase):
         result = self if dtype is None else self.astype(dtype)
         if device is not None and as_place(device) is not result.place:
             return placed(result, as_place(device))
-        return result.clone() if kwargs.get("copy") else result
+        flags = [item for item in args if isinstance(item, bool)]  # `blocking`, then `copy`
+        return result.clone() if kwargs.get("copy") or any(flags[1:]) else result
 
     def is_contiguous(self) -> bool:
         """False for a view that skips or reorders elements."""

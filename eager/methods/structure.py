@@ -2,7 +2,7 @@
 
 from ..functions import linalg, structure
 from ..functions.linalg import products, solvers
-from ..functions.structure import diagonals, indexing, patterns, shapes
+from ..functions.structure import diagonals, indexing, patterns, scattering, shapes
 
 
 class StructureMethods:
@@ -49,7 +49,7 @@ class StructureMethods:
     nonzero = structure.nonzero
     permute = structure.permute
     put_along_axis = structure.put_along_axis
-    put_along_axis_ = structure.put_along_axis_
+    put_along_axis_ = scattering.put_along_axis_
     quantile = structure.quantile
     ravel = structure.ravel
     repeat_interleave = structure.repeat_interleave

@@ -54,3 +54,41 @@ def test_mixed_precision_warns_when_it_is_captured_and_leaves_nothing_in_the_gra
     assert "auto_cast has no effect" in str(warning.message) and warning.filename == __file__
     paddle.jit.save(double, str(tmp_path / "double"))
     assert paddle.jit.load(str(tmp_path / "double"))(paddle.ones([1])).item() == 2
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda x: paddle.io.DataLoader([1, 2, 3], 2), "batch_size by name"),
+        (lambda x: paddle.nn.Sequential([paddle.nn.ReLU(), paddle.nn.Tanh()]), r"Sequential\(\*layers\)"),
+        (lambda x: paddle.nn.functional.nll_loss(x, x[0]), "integer labels, not float32"),
+        (lambda x: paddle.nn.functional.cross_entropy(x, x.argmax(1), [1.0, 2.0]), "tensors, not a list"),
+        (lambda x: paddle.optimizer.LBFGS(parameters=[x]).step(lambda: None), "must return the loss"),
+    ],
+)
+def test_a_common_slip_is_named(call, message):
+    with pytest.raises(TypeError, match=message):
+        call(paddle.eye(2))
+
+
+def test_a_key_that_a_parameter_group_cannot_set_is_warned_of(recwarn):
+    weight = paddle.create_parameter([1], "float32")
+    paddle.optimizer.AdamW(parameters=[{"params": [weight], "learning_rate": 2.0, "beta1": 0.5}])
+    assert not recwarn
+    with pytest.warns(UserWarning, match=r"SGD ignores \['lr', 'beta1'\]"):
+        paddle.optimizer.SGD(parameters=[{"params": [paddle.ones([1])], "lr": 2.0, "beta1": 0.5}])
+
+
+def test_to_takes_copy_by_position():
+    x = paddle.ones([1])
+    assert x.to("float32", True) is x and x.to("float32", False, True) is not x
+
+
+def test_the_later_arguments_of_paddle_s_signatures():
+    assert paddle.to_tensor([1.5, 2.0]).cumprod(0, "int64").tolist() == [1, 2]
+    assert not paddle.fft.rfftfreq(4, device="cpu", requires_grad=True).stop_gradient
+    with pytest.raises(ValueError, match="npu"):
+        paddle.tensor.fill_constant([1], "float32", 1, place="npu")
+    first, second, third = (paddle.nn.Identity() for _ in range(3))
+    net = paddle.nn.Sequential().append(module=second).insert(0, module=first).extend(sequential=[third])
+    assert list(net) == [first, second, third]

@@ -5,6 +5,7 @@ import pytest
 
 import oarlock
 from oarlock import io
+from oarlock.io.dataloader.collate import default_collate_fn
 
 
 @pytest.mark.parametrize("make", [np.zeros, oarlock.zeros])
@@ -40,8 +41,8 @@ def test_splits_and_subset_samplers_follow_the_seed_and_lose_nothing():
 @pytest.mark.parametrize(
     ("call", "error", "match"),
     [
-        (lambda: io.default_collate_fn([np.ones(2), np.ones(3)]), ValueError, r"\(2,\), \(3,\)"),
-        (lambda: io.default_collate_fn([(1, 2), (1,)]), RuntimeError, "numbers of fields"),
+        (lambda: default_collate_fn([np.ones(2), np.ones(3)]), ValueError, r"\(2,\), \(3,\)"),
+        (lambda: default_collate_fn([(1, 2), (1,)]), RuntimeError, "numbers of fields"),
         (lambda: io.random_split(range(3), [4, -1]), ValueError, "lengths"),
         (lambda: io.random_split(range(3), [1, 2], generator=1), NotImplementedError, "generator"),
         (lambda: io.DataLoader(range(3), places=["cpu", "cpu"]), NotImplementedError, "places"),

@@ -181,7 +181,7 @@ def test_bad_input_is_named(error, match, function):
 
 
 def test_every_function_is_documented_and_a_method():
-    not_methods = {"add_n", "complex", "polar", "positive", "where_"}
+    not_methods = {"add_n", "complex", "erf_", "expm1_", "polar", "positive", "where_"}
     for name in functions.__all__:
         function = getattr(oarlock, name)
         assert inspect.getdoc(function), name

@@ -166,7 +166,7 @@ _OWN = {
     "masked_fill masked_fill_ index_fill index_fill_ increment pad": {"value": _NUMBER},
     "index_add index_add_": {"value": _updates},
     "index_put index_put_": {"indices": lambda d, x: [_indices(d, x, [2])], "value": _updates},
-    "lerp lerp_": {"weight": _like},
+    "lerp": {"weight": _like},
     "where where_": {0: _mask, "x": _like},
     "addmm": {"x": _like, "y": _matrix},
     "bucketize": {"sorted_sequence": lambda d, x: d.text(f"{d.new([5], x.dtype)}.sort()")},

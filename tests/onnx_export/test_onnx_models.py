@@ -43,7 +43,7 @@ def test_mlp_has_named_ends_and_plain_ops(tmp_path, rng):
 
 
 def test_resnet_with_open_batch_height_and_width(tmp_path, rng):
-    block = paddle.vision.models.BottleneckBlock
+    block = paddle.vision.models.resnet.BottleneckBlock
     shortcut = nn.Sequential(nn.Conv2D(4, 8, 1, 2, bias_attr=False), nn.BatchNorm2D(8))
     stem = nn.Conv2D(3, 4, 7, 2, 3), nn.BatchNorm2D(4), nn.ReLU(), nn.MaxPool2D(3, 2, 1)
     head = nn.AdaptiveAvgPool2D(1), nn.Flatten(), nn.Linear(8, 5)

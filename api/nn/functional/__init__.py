@@ -6,6 +6,7 @@ from .affine import linear
 from .attention import scaled_dot_product_attention
 from .classification import cross_entropy, ctc_loss, nll_loss, softmax_with_cross_entropy
 from .conv import *
+from .conv import unfold
 from .dropouts import alpha_dropout, dropout, dropout2d, dropout3d
 from .lookup import embedding, sequence_mask
 from .loss import *

@@ -11,6 +11,7 @@ from oarlock.eager.core.views import in_place
 from oarlock.eager.functions.creation.arguments import as_tensor_argument, deliver
 from oarlock.eager.functions.creation.random import draw_uniform
 from oarlock.eager.functions.math import sigmoid, tanh
+from oarlock.eager.functions.structure.arguments import flexible
 from oarlock.runtime.dtypes import DTypeLike
 from oarlock.runtime.ops import activations, elementary, movement
 from oarlock.runtime.ops import softmax as softmax_ops
@@ -226,6 +227,7 @@ def softshrink(x: Tensor, threshold: float = 0.5, name: str | None = None) -> Te
     return _unless(small, 0, where(x > 0, x - threshold, x + threshold))
 
 
+@flexible
 def glu(x: Tensor, axis: int = -1, name: str | None = None) -> Tensor:
     """The first half of `x` along `axis`, times the sigmoid of the second."""
     axis = checked_axis("glu", require_float("glu", x), axis)
@@ -258,6 +260,7 @@ def _along_axis(op: Op, x: Tensor, axis: int, dtype: DTypeLike | None) -> Tensor
     return apply(op, x, axis=axis)
 
 
+@flexible
 def softmax(
     x: Tensor,
     axis: int = -1,

@@ -26,7 +26,7 @@ def _class_axis(name: str, input: Tensor, axis: int, weight: Tensor | None) -> i
     if not require_float(name, input).ndim:
         raise ValueError(f"{name}: the input needs an axis of classes")
     axis = checked_axis(name, input, axis)
-    if weight is not None and math.prod(weight._dims) != input._dims[axis]:
+    if weight is not None and math.prod(as_tensor_argument(name, weight)._dims) != input._dims[axis]:
         raise ValueError(
             f"{name}: a weight of the shape {weight.shape} does not fit {input._dims[axis]} classes"
         )
@@ -170,6 +170,8 @@ def nll_loss(
 ) -> Tensor:
     """Minus the log-probability at each label, with the classes on axis 1. Ignored labels do not count."""
     axis = _class_axis("nll_loss", input, 1, weight)
+    if not as_tensor_argument("nll_loss", label).dtype.is_integer:
+        raise TypeError(f"nll_loss takes integer labels, not {label.dtype.label}{label.shape}")
     classes, counted = _classes("nll_loss", input, label, axis, ignore_index)
     classes, counted = (result_shaped(x, replaced(input._dims, axis)) for x in (classes, counted))
     loss = keep_where(counted, -_pick(input, classes, axis))

@@ -16,7 +16,7 @@ from oarlock.runtime.ops.movement import Span, concat, embed, reshape, whole, wi
 
 from .sliding import PaddingLike, Sizes, is_channels_last, per_axis, read_padding, same_padding, spatial_sizes
 
-__all__ = ["conv1d", "conv1d_transpose", "conv2d", "conv2d_transpose", "conv3d", "conv3d_transpose", "unfold"]
+__all__ = ["conv1d", "conv1d_transpose", "conv2d", "conv2d_transpose", "conv3d", "conv3d_transpose"]
 
 
 def _geometry(

@@ -7,6 +7,7 @@ from typing import Any
 from oarlock.eager import Tensor
 from oarlock.eager.core.dispatch import apply, scalar
 from oarlock.eager.functions.creation.arguments import as_size, as_tensor_argument, deliver
+from oarlock.eager.functions.structure.arguments import flexible
 from oarlock.eager.functions.structure.shapes import expanded
 from oarlock.runtime.dtypes import float32, int64
 from oarlock.runtime.ops import arithmetic, movement
@@ -51,6 +52,7 @@ def label_smooth(
     return label * (1 - epsilon) + movement.reshape(movement.detach(prior_dist), shape=(classes,)) * epsilon
 
 
+@flexible
 def normalize(
     x: Tensor,
     p: float = 2,
@@ -72,6 +74,7 @@ def cosine_similarity(x1: Tensor, x2: Tensor, axis: int = 1, eps: float = 1e-08)
     return (a * b).sum(axis) / ((a * a).sum(axis) * (b * b).sum(axis)).clip(min=eps * eps).sqrt()
 
 
+@flexible
 def pairwise_distance(
     x: Tensor,
     y: Tensor,

@@ -5,7 +5,8 @@ from .activation import *
 from .cells import GRUCell, LSTMCell, RNNCellBase, SimpleRNNCell
 from .container import *
 from .conv import *
-from .distance import *
+from .conv import Unfold
+from .distance import CosineSimilarity, PairwiseDistance
 from .dropouts import AlphaDropout, Dropout, Dropout2D, Dropout3D
 from .linear import Flatten, Identity, Linear
 from .lookup import Embedding
@@ -18,6 +19,7 @@ from .scattering import Fold, MaxUnPool1D, MaxUnPool2D, MaxUnPool3D
 from .spectral import SpectralNorm
 from .transformer import *
 from .vision import *
+from .vision import Upsample, UpsamplingBilinear2D, UpsamplingNearest2D
 
 __all__ = [
     "AdaptiveAvgPool1D", "AdaptiveAvgPool2D", "AdaptiveAvgPool3D", "AdaptiveMaxPool1D", "AdaptiveMaxPool2D",

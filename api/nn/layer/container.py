@@ -69,6 +69,10 @@ class Sequential(_LayerSequence):
         if len(layers) == 1 and isinstance(layers[0], Mapping):
             layers = tuple(layers[0].items())
         for position, layer in enumerate(layers):
+            if isinstance(layer, list | tuple) and layer and isinstance(layer[0], Layer):
+                raise TypeError(
+                    "Sequential takes its layers one by one, not in a list: write Sequential(*layers)"
+                )
             name, layer = _pairs([layer])[0] if isinstance(layer, list | tuple) else (str(position), layer)
             self.add_sublayer(name, layer)
 
@@ -76,6 +80,16 @@ class Sequential(_LayerSequence):
         for layer in self._sub_layers.values():
             input = layer(input)
         return input
+
+    # Paddle names the arguments of these three differently here than in `LayerList`.
+    def append(self, module: Layer) -> Self:
+        return super().append(module)
+
+    def extend(self, sequential: Iterable[Layer]) -> Self:
+        return super().extend(sequential)
+
+    def insert(self, index: int, module: Layer) -> Self:
+        return super().insert(index, module)
 
     def _key(self, name: Any) -> str:
         return name if isinstance(name, str) else _key_at(self._sub_layers, name)

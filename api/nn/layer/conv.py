@@ -15,7 +15,7 @@ from .. import functional
 from ..functional import conv
 from ..functional.sliding import PaddingLike, Sizes, is_channels_last, per_axis, read_padding
 
-__all__ = ["Conv1D", "Conv1DTranspose", "Conv2D", "Conv2DTranspose", "Conv3D", "Conv3DTranspose", "Unfold"]
+__all__ = ["Conv1D", "Conv1DTranspose", "Conv2D", "Conv2DTranspose", "Conv3D", "Conv3DTranspose"]
 
 _PADDING_MODES = ("zeros", "reflect", "replicate", "circular")
 

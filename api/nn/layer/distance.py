@@ -7,7 +7,7 @@ from oarlock.eager.layers import Layer
 
 from .. import functional as F
 
-__all__ = ["CosineSimilarity", "PairwiseDistance"]
+__all__ = ["PairwiseDistance"]
 
 
 class CosineSimilarity(Layer):

@@ -244,7 +244,7 @@ class BatchNorm(Layer):
         self._act, self._is_test, self._momentum, self._epsilon = act, is_test, momentum, epsilon
         self._activation = None if act is None else activation_named(act)
         self._param_attr, self._bias_attr = param_attr, bias_attr
-        self._data_layout, self._in_place = data_layout, in_place
+        self._data_layout = data_layout
         self._use_global_stats, self._trainable_statistics = use_global_stats, trainable_statistics
         self.weight, self.bias = _weight_and_bias(self, num_channels, param_attr, bias_attr)
         self._mean, self._variance = _running_statistics(

@@ -38,9 +38,9 @@ class _MaxUnPool(Layer):
         self._function = function
         self.ksize, self.stride, self.padding, self.data_format, self.output_size = options
 
-    def forward(self, x: Tensor, indices: Tensor) -> Tensor:
-        options = self.ksize, self.stride, self.padding, self.data_format, self.output_size
-        return self._function(x, indices, *options)
+    def forward(self, x: Tensor, indices: Tensor, output_size: Sequence[int] | None = None) -> Tensor:
+        size = self.output_size if output_size is None else output_size
+        return self._function(x, indices, self.ksize, self.stride, self.padding, self.data_format, size)
 
 
 class MaxUnPool1D(_MaxUnPool):

@@ -11,14 +11,7 @@ from ..functional.layouts import FORMATS, channels_last
 from ..functional.resizing import interpolate
 from ..functional.vision import channel_shuffle, pixel_shuffle, pixel_unshuffle
 
-__all__ = [
-    "ChannelShuffle",
-    "PixelShuffle",
-    "PixelUnshuffle",
-    "Upsample",
-    "UpsamplingBilinear2D",
-    "UpsamplingNearest2D",
-]
+__all__ = ["ChannelShuffle", "PixelShuffle", "PixelUnshuffle"]
 
 
 class Upsample(Layer):

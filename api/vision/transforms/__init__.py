@@ -1,6 +1,5 @@
 """Image transforms, as classes and as functions, for PIL images, HWC arrays and CHW tensors."""
 
-# ruff: noqa: F403, F405
 from .base import BaseTransform, Compose, Normalize, ToTensor, Transpose
 from .colour import (
     BrightnessTransform,
@@ -11,7 +10,22 @@ from .colour import (
     RandomErasing,
     SaturationTransform,
 )
-from .functional import *
+from .functional import (
+    adjust_brightness,
+    adjust_contrast,
+    adjust_hue,
+    center_crop,
+    crop,
+    erase,
+    hflip,
+    normalize,
+    pad,
+    resize,
+    rotate,
+    to_grayscale,
+    to_tensor,
+    vflip,
+)
 from .geometry import (
     CenterCrop,
     Pad,
@@ -27,6 +41,6 @@ __all__ = [
     "BaseTransform", "BrightnessTransform", "CenterCrop", "ColorJitter", "Compose", "ContrastTransform",
     "Grayscale", "HueTransform", "Normalize", "Pad", "RandomCrop", "RandomErasing", "RandomHorizontalFlip",
     "RandomResizedCrop", "RandomRotation", "RandomVerticalFlip", "Resize", "SaturationTransform", "ToTensor",
-    "Transpose", "adjust_brightness", "adjust_contrast", "adjust_hue", "adjust_saturation", "center_crop",
-    "crop", "erase", "hflip", "normalize", "pad", "resize", "rotate", "to_grayscale", "to_tensor", "vflip",
+    "Transpose", "adjust_brightness", "adjust_contrast", "adjust_hue", "center_crop", "crop", "erase", "hflip",
+    "normalize", "pad", "resize", "rotate", "to_grayscale", "to_tensor", "vflip",
 ]  # fmt: skip

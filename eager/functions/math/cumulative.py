@@ -58,10 +58,10 @@ def cumsum(
 def cumprod(
     x: Tensor,
     dim: int | None = None,
-    *,
     dtype: DTypeLike | None = None,
-    out: Tensor | None = None,
     name: str | None = None,
+    *,
+    out: Tensor | None = None,
 ) -> Tensor:
     """The running product, after converting to `dtype`."""
     x = converted(checked("cumprod", x), x.dtype if dtype is None else as_dtype(dtype))

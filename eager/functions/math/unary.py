@@ -102,7 +102,7 @@ def neg(x: Tensor, name: str | None = None) -> Tensor:
     return apply(arithmetic.negative, checked("neg", x))
 
 
-def positive(x: Tensor) -> Tensor:
+def positive(x: Tensor, name: str | None = None) -> Tensor:
     """`+x`, which is `x` itself."""
     if checked("positive", x).dtype.is_bool:
         raise TypeError("positive takes numeric tensors, not bool")

@@ -13,10 +13,10 @@ from oarlock.runtime.ops.sources import iota
 
 from ...core import views
 from ...core.dispatch import apply, scalar
+from ..math.in_place import in_place_form
 from .arguments import dims_of, distinct_axes, flexible, integer, tensor, type_of
 from .gathering import flat
 from .indexing import fitted
-from .scattering import in_place
 from .shapes import moveaxis, moved, reshaped
 from .windows import along, window_along
 
@@ -42,8 +42,8 @@ def triu(x: Tensor, diagonal: int = 0, name: str | None = None) -> Tensor:
     return _triangle(x, True, diagonal, "triu")
 
 
-tril_: Callable[..., Tensor] = in_place(tril)
-triu_: Callable[..., Tensor] = in_place(triu)
+tril_: Callable[..., Tensor] = in_place_form(tril)
+triu_: Callable[..., Tensor] = in_place_form(triu)
 
 
 def _diagonal_span(rows: Size, columns: Size, offset: Size) -> Span:

@@ -17,6 +17,7 @@ from ...core import views
 from ...core.base import TensorBase
 from ...core.dispatch import apply, scalar
 from .. import math as maths
+from ..math.in_place import in_place_form
 from ..operands import converted
 from .arguments import Integers, axis_of, dims_of, flexible, integers, tensor, type_of
 from .gathering import axis_comes_first, flat, index_vector, masked_places, nd_rows, places_along
@@ -25,19 +26,6 @@ from .shapes import replaced, reshaped
 
 if TYPE_CHECKING:
     from ...tensor import Tensor
-
-
-def in_place(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
-    """The form of `function` that writes its result into its first argument."""
-    name = f"{function.__name__}_"
-
-    @functools.wraps(function)
-    def method(x: Tensor, *args: Any, **kwargs: Any) -> Tensor:
-        return views.in_place(function, name, tensor(x, name), *args, **kwargs)
-
-    method.__name__ = method.__qualname__ = name
-    method.__doc__ = f"Like `{function.__name__}`, but writes the result into its first argument."
-    return method
 
 
 def _put(x: Tensor, index: Tensor, rows: Tensor, axis: int, add: bool, name: str) -> Tensor:
@@ -229,8 +217,8 @@ def scatter_add(input: Tensor, dim: int, index: Tensor, src: Tensor) -> Tensor:
     return _put_along(input, index, src, dim, "add", True, False, "scatter_add")
 
 
-scatter_: Callable[..., Tensor] = in_place(scatter)
-index_add_: Callable[..., Tensor] = in_place(index_add)
-index_fill_: Callable[..., Tensor] = in_place(index_fill)
-index_put_: Callable[..., Tensor] = in_place(index_put)
-put_along_axis_: Callable[..., Tensor] = in_place(put_along_axis)
+scatter_: Callable[..., Tensor] = in_place_form(scatter)
+index_add_: Callable[..., Tensor] = in_place_form(index_add)
+index_fill_: Callable[..., Tensor] = in_place_form(index_fill)
+index_put_: Callable[..., Tensor] = in_place_form(index_put)
+put_along_axis_: Callable[..., Tensor] = in_place_form(put_along_axis)

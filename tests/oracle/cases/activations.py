@@ -88,3 +88,13 @@ cases.add("prelu_channels_differ", F.prelu, normal(2, 3), normal(2), raises=Asse
 cases.add("linear_mismatch", F.linear, normal(2, 3), normal(4, 2), raises=ValueError, match="matmul")
 cases.add("one_hot_high", lambda x: F.one_hot(x, 2), array([0, 2]), raises=ValueError, match="one is 2")
 cases.add("one_hot_negative", lambda x: F.one_hot(x, 2), array([0, -1]), raises=ValueError, match="one is -1")
+
+
+@cases.case(normal(2, 4))
+def other_keywords(x):
+    return [
+        F.softmax(x, dim=0),
+        F.glu(input=x, dim=0),
+        F.normalize(x, dim=0, eps=2.0),
+        F.pairwise_distance(x, x * x, eps=0.5),
+    ]

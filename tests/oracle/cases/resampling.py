@@ -102,6 +102,12 @@ for rank, shape in enumerate([(2, 2, 6), (2, 2, 4, 6), (1, 2, 2, 4, 4)], 1):
     cases.add(f"unpool_{rank}d", lambda x, p=pool, u=unpool: u(2)(*p(x, 2, return_mask=True)), normal(*shape))
 PLACES = array([[[[1, 9]], [[0, 3]]]], "int32")
 cases.add("unpool_sized", F.max_unpool2d, normal(1, 2, 1, 2), PLACES, 2, None, 0, "NCHW", [1, 2, 3, 5])
+cases.add(
+    "unpool_sized_in_the_call",
+    lambda x, at: nn.MaxUnPool2D(2)(x, at, [1, 2, 3, 5]),
+    normal(1, 2, 1, 2),
+    PLACES,
+)
 cases.add("unpool_bad_index", F.max_unpool2d, normal(1, 2, 1, 2), PLACES, 2, raises=IndexError)
 
 for name, call, match in [

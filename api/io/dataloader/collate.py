@@ -11,6 +11,8 @@ import numpy as np
 import oarlock
 from oarlock.eager import Tensor
 
+__all__ = ["default_collate_fn"]
+
 
 def default_collate_fn(batch: Sequence[Any]) -> Any:
     """Stacks each field of the samples along a new first axis. Strings stay a list."""
