@@ -1,16 +1,30 @@
 """The public surface: a module is public if it defines `__all__`, and that lists its public names.
 
-After adding a name, run this file to add it to public.json. It never takes one out.
+After adding a name or a parameter, run this file. It adds them to public.json and parameters.json, and never
+takes one out or changes it.
 """
 
 import importlib
+import inspect
 import json
 import pkgutil
 from pathlib import Path
 
+from parameters import describe, keeps
+
 import oarlock
 
 RECORD = Path(__file__).with_name("public.json")
+PARAMETERS = Path(__file__).with_name("parameters.json")
+CLASSES = "oarlock.Tensor", "oarlock.nn.Layer"
+# Methods that are neither in Paddle nor in the manual.
+_INTERNAL = {
+    "CaptureError": ["describe"],
+    "ExportError": ["describe"],
+    "InputSpec": ["examples"],
+    "Operation": ["result_values", "tensor_operands"],
+    "Scope": ["held", "load", "store"],
+}
 _STARTUP = "oarlock.compat.startup.sitecustomize"  # importing it changes the process
 
 
@@ -29,7 +43,7 @@ def _members(cls):
 def surface():
     """The public names of each public module, and of the two classes that every program uses."""
     found = {module.__name__: module.__all__ for module in modules() if "__all__" in vars(module)}
-    found |= {"oarlock.Tensor": _members(oarlock.Tensor), "oarlock.nn.Layer": _members(oarlock.nn.Layer)}
+    found |= {path: _members(resolve(path)) for path in CLASSES}
     return {owner: set(names) for owner, names in found.items()}
 
 
@@ -37,7 +51,56 @@ def recorded():
     return {owner: set(names.split()) for owner, names in json.loads(RECORD.read_text()).items()}
 
 
-if __name__ == "__main__":
+def resolve(path):
+    return pkgutil.resolve_name(path if path.startswith("oarlock.") else f"oarlock.{path}")
+
+
+def _is_ours(item):
+    return callable(item) and str(getattr(item, "__module__", "")).startswith("oarlock")
+
+
+def callables():
+    """Every public function, class and method, under its shortest path less `oarlock.`. Base classes go first."""
+    found = []
+    for owner, names in surface().items():
+        for path in (f"{owner}.{name}" for name in names):
+            item = resolve(path)
+            found.append((owner in CLASSES, path, item))
+            for name in _members(item) if inspect.isclass(item) else ():
+                if name not in _INTERNAL.get(item.__name__, ()):
+                    found.append((len(item.__mro__), f"{path}.{name}", getattr(item, name)))
+    first = {}
+    for _, path, item in sorted(found, key=lambda row: (row[0], row[1].count("."), len(row[1]), row[1])):
+        if _is_ours(item):
+            first.setdefault(getattr(item, "__func__", item), (path.removeprefix("oarlock."), item))
+    return dict(first.values())
+
+
+def recorded_parameters():
+    """The file lists each signature once, with the paths that have it."""
+    rows = json.loads(PARAMETERS.read_text())
+    return {
+        path: words.split("; ") if words else [] for words, paths in rows.items() for path in paths.split()
+    }
+
+
+def _record_names():
     old, new = recorded(), surface()
     rows = {owner: " ".join(sorted({*old.get(owner, ()), *new.get(owner, ())})) for owner in old | new}
     RECORD.write_text(json.dumps(rows, indent=0, sort_keys=True) + "\n")
+
+
+def _record_parameters():
+    old, rows = recorded_parameters(), {}
+    for path in sorted({*old, *callables()}):
+        words = describe(resolve(path))
+        words = words if path not in old or keeps(old[path], words) else old[path]
+        rows.setdefault("; ".join(words), []).append(path)
+    PARAMETERS.write_text(
+        json.dumps({words: " ".join(paths) for words, paths in rows.items()}, indent=0) + "\n"
+    )
+
+
+if __name__ == "__main__":
+    _record_names()
+    _record_parameters()

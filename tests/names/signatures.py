@@ -3,12 +3,12 @@
 To add a name, put it in signatures.json with the value null, and run this file with Paddle installed.
 """
 
-import inspect
 import json
 import sys
 from pathlib import Path
 
 import paddle
+from parameters import describe
 
 RECORD = Path(__file__).with_name("signatures.json")
 
@@ -18,29 +18,6 @@ def resolve(name):
     for part in name.removeprefix("paddle.").split("."):
         found = getattr(found, part)
     return found
-
-
-def _default(value):
-    if isinstance(value, list | tuple):
-        return f"[{', '.join(map(_default, value))}]"
-    if isinstance(value, bool | str | None):
-        return repr(value)
-    return repr(float(value)).removesuffix(".0") if isinstance(value, int | float) else "..."
-
-
-def describe(item):
-    """The parameters as text, such as `x`, `axis=None`, `*` or `**kwargs`; None if there is no signature."""
-    try:
-        parameters = inspect.signature(item.__init__ if inspect.isclass(item) else item).parameters.values()
-    except (TypeError, ValueError):
-        return None
-    words = []
-    for p in list(parameters)[inspect.isclass(item) :]:
-        if p.kind is p.KEYWORD_ONLY and not any(word.startswith("*") for word in words):
-            words.append("*")
-        stars = {p.VAR_POSITIONAL: "*", p.VAR_KEYWORD: "**"}.get(p.kind, "")
-        words.append(stars + p.name + ("" if p.default is p.empty else f"={_default(p.default)}"))
-    return words
 
 
 def recorded():

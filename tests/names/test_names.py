@@ -1,7 +1,8 @@
 """Each listed name exists, and takes every call that Paddle's signature allows, with the same defaults."""
 
 import pytest
-from signatures import describe, recorded, resolve
+from parameters import describe, name_of, split
+from signatures import recorded, resolve
 
 from oarlock.eager.functions.structure.arguments import flexible
 
@@ -10,20 +11,11 @@ RECORDED = recorded()
 TAKES_OUT = flexible(lambda: None).__code__  # this wrapper adds `out=` without showing it
 
 
-def _split(words):
-    """The positional parameters and the keyword-only ones."""
-    end = next((at for at, word in enumerate(words) if word.startswith("*")), len(words))
-    keywords = {word for word in words[end:] if not word.startswith("*")}
-    return words[:end], keywords
-
-
 def _fits(ours, theirs):
     """The same parameter. Ours may have a default where Paddle's has none, or one that is not plain data."""
-    return ours == theirs or (theirs.endswith("=...") or "=" not in theirs) and _name(ours) == _name(theirs)
-
-
-def _name(word):
-    return word.partition("=")[0]
+    return (
+        ours == theirs or (theirs.endswith("=...") or "=" not in theirs) and name_of(ours) == name_of(theirs)
+    )
 
 
 @pytest.mark.parametrize("name", RECORDED)
@@ -34,7 +26,7 @@ def test_name_and_signature(name):
         return
     assert ours is not None, f"{name} cannot be called"
     skipped = int(name.startswith("Tensor."))  # the tensor itself is never passed by name
-    (positional, keywords), (wanted, wanted_keywords) = _split(ours[skipped:]), _split(theirs[skipped:])
+    (positional, keywords), (wanted, wanted_keywords) = split(ours[skipped:]), split(theirs[skipped:])
     if getattr(item, "__code__", None) is TAKES_OUT:
         keywords.add("out=None")
     if wanted[-1:] == ["out=None"] and "out=None" not in positional:  # here it goes by keyword only
