@@ -44,7 +44,9 @@ def _leaf_types(data: Any) -> set[type]:
 
 
 def _python_dtype(found: np.dtype) -> DType:
-    """The dtype for Python numbers, whose own width means nothing."""
+    """The dtype for Python numbers, whose own width means nothing. Lists of narrow NumPy integers keep theirs."""
+    if found in (np.uint8, np.int8, np.int16):
+        return FROM_NUMPY[found]
     if found.kind in "biu":
         return dtypes.bool_ if found.kind == "b" else dtypes.int64
     if found.kind == "c":

@@ -147,3 +147,8 @@ cases.table(
     },
     normal(2, 3),
 )
+
+
+@cases.case()
+def lists_of_arrays():
+    return [paddle.to_tensor([np.ones(2, kind)]) for kind in ("uint8", "int8", "int16", "int32", "float64")]
