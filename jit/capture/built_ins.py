@@ -144,6 +144,8 @@ def _extreme(function: Any) -> Any:
 
 @handles(sum)
 def _sum(values: Any, /, start: Any = 0) -> Any:
+    if isinstance(start, str | bytes):
+        return NotImplemented  # Python refuses it
     compensates = sys.version_info >= (3, 12) and kind_of(start) in (int, float)
     return call(prelude.compensated_sum if compensates else prelude.sum_, values, start)
 
@@ -204,7 +206,9 @@ def _reversed(values: Any) -> Any:
         return (items.item(values, at) for at in reversed(range(iteration.length_of(values))))
     if isinstance(values, list | collections.deque):
         return reversed(containers.contents(values))
-    return reversed(list(iteration.iterate(values)) if iteration.is_dict_or_view(values) else values)
+    if iteration.is_dict_or_view(values):
+        return reversed(list(iteration.iterate(values)))
+    return reversed(values) if isinstance(values, tuple) else NotImplemented
 
 
 @handles(iter)
@@ -259,6 +263,7 @@ def _set(values: Any = (), /) -> Any:
 def _getattr(obj: Any, name: Any, *default: Any) -> Any:
     if type(name) is Opaque:
         refuse("the name of an attribute is known only when the graph runs")
+    operators.as_key(name)
     if not default:
         return attributes.attribute(obj, name)
     if type(obj) is Opaque:
@@ -277,7 +282,7 @@ def _hasattr(obj: Any, name: str) -> Any:
 def _setattr(obj: Any, name: Any, *value: Any) -> None:
     if type(name) is Choice:
         return current().paths.split(name, lambda option: _setattr(obj, option, *value))
-    attributes.set_attribute(obj, name, *value)
+    attributes.set_attribute(obj, operators.as_key(name), *value)
 
 
 @handles(str)

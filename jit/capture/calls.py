@@ -25,7 +25,7 @@ from ..convert.source import NoSource
 from ..gradients.tracer import modes
 from ..marks import Inlined, is_marked_as_is
 from . import attributes, containers, generated, generators, journal, methods, operators, prelude, tracing
-from .purity import is_pure, is_traced, module_of
+from .purity import is_pure, is_traced, module_of, writes_to_array
 from .values import (
     UNDEFINED,
     Choice,
@@ -120,7 +120,8 @@ def _call(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     if kind is OpaqueMethod:
         return tracing.traced(world.hold(function, function.__name__).obj, *args, **kwargs)
     if kind in (types.BuiltinMethodType, types.MethodWrapperType) and not is_constant(function):
-        return call(getattr(type(function.__self__), function.__name__), function.__self__, *args, **kwargs)
+        receiver = part("__self__")
+        return call(getattr(type(receiver), part("__name__")), receiver, *args, **kwargs)
     if (method := attributes.special(function, "__call__")) is not None:
         return call(method, *args, **kwargs)
     if kind is Poison or kind is Opaque:
@@ -136,7 +137,7 @@ def _call(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
 
 def _call_python(function: types.FunctionType, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     if is_traced(function):
-        return tracing.traced(function, *args, **kwargs)
+        return _traced(function, args, kwargs)
     if is_marked_as_is(function):
         with _overlays_applied():
             return tracing.traced_as_is(function, args, kwargs)
@@ -257,6 +258,8 @@ def _call_built_in(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any])
     if issubclass(owner, containers.BUILT_IN):
         return methods.call_on_container(function, *args, **kwargs)
     if issubclass(owner, BaseException) and name in ("__init__", "add_note", "with_traceback"):
+        if current().world.find(args[0]) is not None:
+            refuse(f"`{name}` changes an exception from outside the function")
         return function(*args, **kwargs)
     if not is_pure(function):
         refuse(
@@ -268,6 +271,12 @@ def _call_built_in(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any])
         current().world.pin(function)
     if hasattr(owner, "__next__"):
         return function(generators.consumed(args[0]), *args[1:])
+    return _traced(function, args, kwargs)
+
+
+def _traced(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    if writes_to_array(function, args, kwargs):  # so it cannot wait until the graph runs
+        return tracing.traced_as_is(function, args, kwargs)
     return tracing.traced(function, *args, **kwargs)
 
 

@@ -21,11 +21,12 @@ from oarlock.runtime.ir.symbolic import NeedsValue
 
 from ..errors import CaptureError
 from . import containers
-from .paths import NORMAL, RAISE, RETURN, WAYS, Deferred, nothing
+from .paths import NORMAL, RAISE, RETURN, WAYS, Deferred, Exit, Undecided, nothing
 from .tensors import tick
-from .values import Container, Indexed, Refusal, current, refuse
+from .values import Container, Indexed, Refusal, Restart, current, refuse
 
 Use = Callable[[Any], Any]
+SIGNALS = Refusal, Restart, NeedsValue, Exit, Undecided  # capture's own, which no bare `except` may take
 
 
 @dataclass
@@ -79,6 +80,36 @@ def consumed(iterator: Any) -> Any:
         refuse("an iterator is advanced inside a branch or a loop on a tensor, and was made outside it")
     record.scope, record.pushed = capture.scopes[-1], None
     return iterator
+
+
+class Watch:
+    """Stands inside a `try` or a `with` around a `yield`. Those stay Python's own, and see only sure errors.
+
+    If an error depends on a tensor, the generator has to be pushed.
+    """
+
+    def __init__(self) -> None:
+        self._paths, self._depth = current().paths, -1
+
+    def __enter__(self) -> Watch:
+        return self.resumed(self)
+
+    def __exit__(self, kind: Any, error: Any, traceback: Any) -> None:
+        self.suspended(None, isinstance(error, Exit))
+
+    def resumed(self, value: Any) -> Any:
+        self._paths.handlers += 1
+        self._paths.has_handlers, self._depth = True, len(self._paths.open)
+        return value
+
+    def suspended(self, value: Any, has_exited: bool = False) -> Any:
+        depth, self._depth = self._depth, -1
+        if depth >= 0:
+            self._paths.handlers -= 1
+            if (opened := self._paths.open[depth:]) or has_exited:
+                atoms = [atom for region in opened for atom in region.test.atoms()]
+                raise NeedsValue("a `try` or a `with` in a generator that is used step by step", atoms)
+        return value
 
 
 def check_finished() -> None:

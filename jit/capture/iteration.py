@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import itertools
+import operator
 import types
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -11,10 +12,10 @@ from typing import Any
 from oarlock.eager import Tensor
 from oarlock.runtime.ir.symbolic import NeedsValue, Sym, convert, greatest
 
-from . import attributes, calls, containers, generators, items, lists, methods, operators, tracing
+from . import attributes, calls, containers, generators, items, lists, methods, operators, prelude, tracing
 from .containers import contents
 from .paths import nothing
-from .values import Choice, Indexed, Opaque, Poison, current, refuse
+from .values import Choice, Indexed, Opaque, Poison, current, is_plain, refuse
 from .world import World
 
 _UNROLLED_WITH_EXITS = 8  # further turns of a range that a tensor may end, up to which it is unrolled
@@ -35,8 +36,10 @@ def number_in(value: Any) -> Any:
         return current().paths.split(value, number_in)
     if isinstance(value, Tensor):
         return tracing.traced(Tensor.__index__, value)
-    method = attributes.special(value, "__index__")
-    return value if method is None else calls.call(method)
+    if (method := attributes.special(value, "__index__")) is not None:
+        return calls.call(method)
+    is_known = type(value) is Sym or is_plain(value) or not hasattr(type(value), "__index__")
+    return value if is_known else tracing.traced(operator.index, value)
 
 
 def indexed(value: Any, always: bool = False) -> Indexed | None:
@@ -113,13 +116,14 @@ def _is_there(present: Any) -> bool:
 
 
 def _resolved(value: Any) -> Any:
-    """What the user's `__iter__` gives, if there is one."""
-    method = attributes.special(value, "__iter__")
-    if method is None:
-        return value
-    iterator = calls.call(method)
-    step = attributes.special(iterator, "__next__")
-    return iterator if step is None else _until(StopIteration, lambda _: calls.call(step))
+    """An iterator that follows the user's `__iter__` or `__getitem__`, if there is one."""
+    if (method := attributes.special(value, "__iter__")) is not None:
+        iterator = calls.call(method)
+        is_followed = attributes.special(iterator, "__next__") is not None
+        return calls.call(prelude.steps, iterator) if is_followed else iterator
+    if not hasattr(type(value), "__iter__") and attributes.special(value, "__getitem__") is not None:
+        return calls.call(prelude.by_index, value)
+    return value
 
 
 def iterate(value: Any, form: Any = None) -> Iterator[Any]:
@@ -144,19 +148,8 @@ def built_in_iterator(value: Any) -> Iterator[Any]:
         return tuple.__iter__(value)
     if hasattr(type(value), "__next__"):
         return generators.consumed(value)
-    if not hasattr(type(value), "__iter__"):
-        get = attributes.special(value, "__getitem__")
-        return iter(value) if get is None else _until(IndexError, lambda at: calls.call(get, at))
-    return iter(value) if isinstance(value, Tensor) else tracing.traced(iter, value)
-
-
-def _until(end: type[Exception], step: Callable[[int], Any]) -> Iterator[Any]:
-    for at in itertools.count():
-        try:
-            value = step(at)
-        except end:
-            return
-        yield value
+    is_guarded = isinstance(value, Tensor) or not hasattr(type(value), "__iter__")
+    return iter(value) if is_guarded else tracing.traced(iter, value)
 
 
 def unpack(value: Any, form: Any) -> Any:

@@ -14,7 +14,19 @@ from oarlock.runtime.ir.symbolic import NeedsValue, Sym, convert, kind_of, negat
 
 from . import attributes, calls, containers, items, iteration, lists, methods, prelude, tracing
 from .paths import RAISE, nothing
-from .values import NUMBERS, PLAIN, Choice, Indexed, Opaque, Poison, StandIn, current, is_constant, refuse
+from .values import (
+    NUMBERS,
+    PLAIN,
+    Choice,
+    Indexed,
+    Opaque,
+    Poison,
+    StandIn,
+    current,
+    is_constant,
+    is_plain,
+    refuse,
+)
 
 _MIRRORED = {"lt": "gt", "gt": "lt", "le": "ge", "ge": "le", "eq": "eq", "ne": "ne"}
 _SEQUENCES = (str, bytes, list, tuple, collections.deque)
@@ -41,6 +53,8 @@ def as_key(key: Any) -> Any:
         method = attributes.special(key, "__hash__")  # which is followed to guard what it reads
         if isinstance(key, StandIn) or (method is not None and type(calls.call(method)) is not int):
             refuse("a key of a dict or a member of a set is known only when the graph runs")
+        if method is None and not isinstance(key, Tensor) and type(key).__hash__ is not object.__hash__:
+            current().world.pin(key)  # C code hashes it by a value that no guard has read
     return key
 
 
@@ -52,8 +66,10 @@ def truth(value: Any) -> Any:
         test = convert(number, bool)
         known = capture.fact(test)
         return test if known is None else known
-    if kind in PLAIN:
+    if is_plain(value):
         return bool(value)
+    if kind is Poison:
+        value._misused()
     if kind is Choice:
         return capture.paths.split(value, truth)
     if kind is Opaque:
@@ -63,7 +79,7 @@ def truth(value: Any) -> Any:
     is_sized = issubclass(kind, (Indexed, tuple, *containers.BUILT_IN, *containers.VIEWS))
     if is_sized or attributes.special(value, "__len__"):
         return truth(iteration.length_of(value))
-    return tracing.traced(bool, value) if hasattr(kind, "__len__") else bool(value)
+    return tracing.traced(bool, value) if hasattr(kind, "__len__") or hasattr(kind, "__bool__") else True
 
 
 def unary(name: str, value: Any) -> Any:
@@ -169,7 +185,9 @@ def augmented(name: str, a: Any, b: Any) -> Any:
     if isinstance(a, containers.BUILT_IN) and hasattr(a, f"__i{name}__"):
         return methods.in_place(name, a, b)
     if isinstance(a, np.ndarray):
-        return tracing.traced(getattr(operator, f"i{name}"), a, b)
+        return tracing.traced_as_is(getattr(operator, f"i{name}"), (a, b), {})
+    if type(a) is Opaque and not tracing.is_followed(b):
+        return current().host.call(getattr(operator, f"i{name}"), (a, tracing.detached(b)))
     return binary(name, a, b)
 
 

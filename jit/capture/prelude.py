@@ -159,6 +159,26 @@ def until(function: Any, sentinel: Any) -> Iterator[Any]:
         yield item
 
 
+def steps(iterator: Any) -> Iterator[Any]:
+    while True:
+        try:
+            item = iterator.__next__()
+        except StopIteration:
+            return
+        yield item
+
+
+def by_index(items: Any) -> Iterator[Any]:
+    at = 0
+    while True:
+        try:
+            item = items[at]
+        except (IndexError, StopIteration):
+            return
+        yield item
+        at += 1
+
+
 def next_(iterator: Any, default: Any = NOTHING) -> Any:
     try:
         return iterator.__next__()

@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import inspect
 import types
 from typing import Any
+
+import numpy as np
 
 
 def _packages(names: str) -> tuple[str, ...]:
@@ -22,7 +25,12 @@ _PURE_IN_C = _packages(
 # What is not pure in those packages.
 _IMPURE_NAMES = frozenset(
     """open input exec eval locals globals breakpoint dir __import__ bytearray memoryview load save savez savetxt
-    savez_compressed loadtxt genfromtxt fromfile tofile dump memmap seterr set_printoptions""".split()
+    savez_compressed loadtxt genfromtxt fromfile tofile dump memmap seterr set_printoptions geterr
+    get_printoptions currentframe""".split()
+)
+_WRITE_TO_ARRAYS = frozenset(
+    """fill sort partition put resize setfield byteswap at copyto place putmask put_along_axis fill_diagonal
+    nan_to_num""".split()
 )
 
 
@@ -41,7 +49,9 @@ def _is_pure_among(function: Any, packages: tuple[str, ...]) -> bool:
         return True
     receiver = type(getattr(function, "__self__", None))
     draws = module.startswith("numpy.random.") or receiver.__module__.startswith("numpy.random")
-    return not draws and getattr(function, "__name__", "") not in _IMPURE_NAMES
+    return (
+        not draws and function is not inspect.stack and getattr(function, "__name__", "") not in _IMPURE_NAMES
+    )
 
 
 def is_traced(function: Any) -> bool:
@@ -53,6 +63,16 @@ def is_traced(function: Any) -> bool:
 def is_pure(function: Any) -> bool:
     """Whether a callable that cannot be converted may be run as it is."""
     return _is_pure_among(function, _TRACED + _PURE_IN_C)
+
+
+def writes_to_array(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
+    """Whether this call of NumPy's may change an array that it is given."""
+    if not module_of(function).startswith("numpy"):
+        return False
+    outputs = [kwargs.get("out"), *(args[function.nin :] if type(function) is np.ufunc else ())]
+    if getattr(function, "__name__", "") in _WRITE_TO_ARRAYS:
+        outputs += args[:2]
+    return any(isinstance(output, np.ndarray | tuple) for output in outputs)
 
 
 def only_returns(function: Any) -> bool:

@@ -80,6 +80,8 @@ def _lazy(name: str, iterables: slice, callback: int | None = None) -> tuple[Any
 
     @over_choices
     def make(*args: Any, **kwargs: Any) -> Any:
+        if iterables is _FIRST and callback is None:  # the rest are counts
+            args = (*args[:1], *map(iteration.number_in, args[1:]))
         given = list(args)
         if in_python and any(map(_may_depend_on_tensors, given[iterables])):
             given[iterables] = [()]
@@ -101,6 +103,16 @@ def _lazy(name: str, iterables: slice, callback: int | None = None) -> tuple[Any
         return made
 
     return function, make
+
+
+@handles(itertools.repeat)
+def _repeat(object: Any, times: Any = prelude.NOTHING) -> Any:
+    if times is prelude.NOTHING:
+        return itertools.repeat(object)
+    times = iteration.number_in(times)
+    if type(times) is Sym and times.kind is int:
+        return Indexed(symbolic.greatest(times, 0), lambda _: object, is_iterator=True)
+    return itertools.repeat(object, times)
 
 
 def _may_depend_on_tensors(iterable: Any) -> bool:
@@ -185,7 +197,7 @@ _TABLE: list[tuple[Any, Any]] = [
             sys.exception,
         )
     ),
-    *((function, function) for function in (operator.itemgetter, operator.attrgetter, itertools.repeat)),
+    *((function, function) for function in (operator.itemgetter, operator.attrgetter)),
     (types.MethodType, types.MethodType),
     *copies.TABLE,
     *messages.TABLE,

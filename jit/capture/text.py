@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
+import numpy as np
+
 from . import attributes, calls, containers, tracing
 from .values import Choice, current
 
@@ -23,6 +25,8 @@ def _with_parts_shown(value: Any) -> Any:
             return _Shown([as_repr(part)])
         return _with_parts_shown(part)
 
+    if type(value) is np.ndarray and current().world.find(value) is None:
+        return value.copy()  # the function may change it before the graph runs
     if not containers.has_parts(value):
         return value
     return current().paths.forking(lambda: containers.mapped(shown, value))

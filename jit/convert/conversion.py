@@ -13,7 +13,7 @@ from typing import Any
 from . import source
 from .expressions import Names, Unconvertible
 from .statements import StatementRewriter
-from .trees import assign, bound_names, definition, literal, load, own_nodes, parameters
+from .trees import assign, bound_names, definition, invoke, literal, load, member, own_nodes, parameters
 
 Rewrite = Callable[[ast.FunctionDef, Names, CodeType], None]
 
@@ -54,8 +54,7 @@ def for_fallback(function: ast.FunctionDef, names: Names, code: CodeType) -> Non
     """`f(a)` -> `rt.callee(f)(a)`, and nothing else: the function runs eagerly, but its callees may be captured."""
     for node in list(own_nodes(function.body)):
         if isinstance(node, ast.Call):
-            callee = ast.Attribute(load(names.runtime), "callee", ast.Load())
-            node.func = ast.copy_location(ast.Call(callee, [node.func], []), node.func)
+            node.func = ast.copy_location(invoke(member(load(names.runtime), "callee"), node.func), node.func)
 
 
 def _names(function: ast.FunctionDef, owner: str, code: CodeType) -> Names:

@@ -8,7 +8,18 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from .trees import closes_over, literal, load, target_names, thunk, unpacking, yields
+from .trees import (
+    closes_over,
+    invoke,
+    literal,
+    load,
+    member,
+    own_nodes,
+    target_names,
+    thunk,
+    unpacking,
+    yields,
+)
 
 OPERATORS = {
     ast.Add: "add", ast.Sub: "sub", ast.Mult: "mul", ast.MatMult: "matmul", ast.Div: "truediv",
@@ -70,9 +81,7 @@ class ExpressionRewriter(ast.NodeTransformer):
         return result
 
     def rt(self, function: str, *args: Any) -> ast.Call:
-        return ast.Call(
-            ast.Attribute(load(self.names.runtime), function, ast.Load()), [literal(a) for a in args], []
-        )
+        return invoke(member(load(self.names.runtime), function), *map(literal, args))
 
     def later(self, node: ast.expr) -> ast.Lambda:
         return thunk(self.visit(node))
@@ -104,9 +113,7 @@ class ExpressionRewriter(ast.NodeTransformer):
 
     def visit_NamedExpr(self, node: ast.NamedExpr) -> ast.expr:
         """`(x := v)` -> `rt.cell(lambda: x).assign(v)`, which means the same inside a lambda"""
-        return ast.Call(
-            ast.Attribute(self.place(node.target.id), "assign", ast.Load()), [self.visit(node.value)], []
-        )
+        return invoke(member(self.place(node.target.id), "assign"), self.visit(node.value))
 
     def visit_Attribute(self, node: ast.Attribute) -> ast.expr:
         """`a.b` -> `rt.attribute(a, "b")`; as a target, `rt.member(a, "b").value`"""
@@ -125,10 +132,17 @@ class ExpressionRewriter(ast.NodeTransformer):
     def visit_Slice(self, node: ast.Slice) -> ast.expr:
         return self.rt("slice", *[part and self.visit(part) for part in (node.lower, node.upper, node.step)])
 
-    def _marked(self, nodes: list[ast.expr]) -> list[tuple[str, ast.expr]]:
+    def _spread(self, kind: str, node: ast.expr, later: Sequence[ast.AST]) -> ast.expr:
+        """What stands after `*` or `**`. Python takes its items at once, before a later call can change them."""
+        may_change = any(isinstance(part, ast.Call) for part in own_nodes(later))
+        return self.rt("collect", kind, self.visit(node)) if may_change else self.visit(node)
+
+    def _marked(self, nodes: list[ast.expr], later: Sequence[ast.AST] = ()) -> list[tuple[str, ast.expr]]:
         return [
-            ("*", self.visit(node.value)) if isinstance(node, ast.Starred) else ("", self.visit(node))
-            for node in nodes
+            ("*", self._spread("tuple", node.value, [*nodes[at + 1 :], *later]))
+            if isinstance(node, ast.Starred)
+            else ("", self.visit(node))
+            for at, node in enumerate(nodes)
         ]
 
     def visit_List(self, node: ast.List | ast.Tuple) -> Any:
@@ -146,10 +160,16 @@ class ExpressionRewriter(ast.NodeTransformer):
                 raise Unconvertible("super() without arguments is used outside a method")
             node.args = [load("__class__"), load(self.names.first_argument)]
         function = self.visit(node.func)
-        keywords = [(keyword.arg or "**", self.visit(keyword.value)) for keyword in node.keywords]
+        args = self._marked(node.args, node.keywords if len(node.args) > 1 else ())
+        keywords = [
+            (part.arg, self.visit(part.value))
+            if part.arg
+            else ("**", self._spread("dict", part.value, node.keywords[at + 1 :]))
+            for at, part in enumerate(node.keywords)
+        ]
         if _has_star(node.args) or "**" in dict(keywords):
-            return self.rt("call_spread", function, *self._marked(node.args), *keywords)
-        call = self.rt("call", function, *map(self.visit, node.args))
+            return self.rt("call_spread", function, *args, *keywords)
+        call = self.rt("call", function, *(value for _, value in args))
         call.keywords = [ast.keyword(name, value) for name, value in keywords]
         return call
 
@@ -215,7 +235,13 @@ class ExpressionRewriter(ast.NodeTransformer):
         """`{k: v, **m}` -> `rt.dict_of((k, v), (m,))`, unless every key is a constant"""
         if all(isinstance(key, ast.Constant) for key in node.keys):
             return ast.Dict(node.keys, [self.visit(value) for value in node.values])
-        parts = [[self.visit(part) for part in pair if part] for pair in zip(node.keys, node.values)]
+        pairs = list(zip(node.keys, node.values))
+        parts = [
+            [self.visit(key), self.visit(value)]
+            if key
+            else [self._spread("dict", value, [part for pair in pairs[at + 1 :] for part in pair if part])]
+            for at, (key, value) in enumerate(pairs)
+        ]
         return self.rt("dict_of", *parts)
 
     def visit_Set(self, node: ast.Set) -> ast.expr:
@@ -267,7 +293,7 @@ class ExpressionRewriter(ast.NodeTransformer):
 
     def _pushed(self, clauses: Sequence[ast.comprehension], parts: Any, emit: str) -> ast.expr:
         iterables, tests, element = parts
-        body: ast.expr = ast.Call(load(emit), [element], [])
+        body: ast.expr = invoke(load(emit), element)
         for clause, iterable, conditions in reversed(list(zip(clauses, iterables, tests))):
             for condition in reversed(conditions):
                 body = self.rt("if_", condition, thunk(body))

@@ -13,17 +13,36 @@ from typing import Any
 from .expressions import OPERATORS, ExpressionRewriter, Names, Rewritten, Unconvertible
 from .patterns import PatternRewriter
 from .trees import (
+    SCOPES,
     assign,
     bound_names,
     definition,
+    invoke,
     jumps_out,
     literal,
     load,
+    member,
     parameters,
     thunk,
     unpacking,
     yields,
 )
+
+
+class _Suspending(ast.NodeTransformer):
+    """Tells a `Watch` of each `yield`."""
+
+    def __init__(self, watch: str) -> None:
+        self._watch = watch
+
+    def visit(self, node: ast.AST) -> Any:
+        if isinstance(node, SCOPES):
+            return node
+        self.generic_visit(node)
+        if not isinstance(node, ast.Yield):
+            return node
+        node.value = invoke(member(load(self._watch), "suspended"), node.value or literal(None))
+        return invoke(member(load(self._watch), "resumed"), node)
 
 
 class StatementRewriter(ExpressionRewriter):
@@ -69,7 +88,7 @@ class StatementRewriter(ExpressionRewriter):
         value = self.visit(node.value.value or literal(None))
         if isinstance(node.value, ast.YieldFrom):
             return self._do("each", value, None, load(self.emit))
-        return ast.Expr(ast.Call(load(self.emit), [value], []))
+        return ast.Expr(invoke(load(self.emit), value))
 
     def visit_If(self, node: ast.If) -> Any:
         """`if test: a else: b` -> `rt.if_(rt.truth(test), then, otherwise)`"""
@@ -131,7 +150,10 @@ class StatementRewriter(ExpressionRewriter):
     def visit_Try(self, node: ast.Try) -> Any:
         """`try: a except E as e: b else: c finally: d` -> `rt.try_(attempt, ((lambda: E, handle),), c, d)`"""
         if self._stays(node):
-            return self.generic_visit(node)
+            body, node.body = self._watched(node.body), []
+            self.generic_visit(node)
+            signals = ast.ExceptHandler(self._of_generators("SIGNALS"), None, [ast.Raise()])
+            return ast.Try(body, [signals, *node.handlers], node.orelse, node.finalbody)
         out: list[ast.stmt] = []
         attempt, handlers = self.outline("attempt", node.body, out), []
         for handler in node.handlers:
@@ -146,6 +168,15 @@ class StatementRewriter(ExpressionRewriter):
         rest = self.outline("otherwise", node.orelse, out), self.outline("finish", node.finalbody, out)
         return [*out, self._do("try_", attempt, handlers, *rest)]
 
+    def _of_generators(self, name: str) -> ast.expr:
+        return member(member(load(self.names.runtime), "generators"), name)
+
+    def _watched(self, body: Sequence[ast.stmt]) -> list[ast.stmt]:
+        """`yield v` -> `with rt.generators.Watch() as watch: watch.resumed((yield watch.suspended(v)))`"""
+        name = self.names.fresh("watch")
+        item = ast.withitem(invoke(self._of_generators("Watch")), ast.Name(name, ast.Store()))
+        return [ast.With([item], [_Suspending(name).visit(statement) for statement in self.block(body)])]
+
     def visit_With(self, node: ast.With) -> Any:
         """`with m as x: a` -> `rt.with_(m, inside)`, where `inside(entered)` begins `x = entered`"""
         first, *rest = node.items
@@ -153,7 +184,7 @@ class StatementRewriter(ExpressionRewriter):
         manager = self.visit(first.context_expr)
         if self._stays(node):
             target = first.optional_vars and self.visit(first.optional_vars)
-            return ast.With([ast.withitem(self.rt("Managed", manager), target)], self.block(body))
+            return ast.With([ast.withitem(self.rt("Managed", manager), target)], self._watched(body))
         out: list[ast.stmt] = []
         entered = self.names.fresh("entered")
         inside = self.outline(

@@ -13,6 +13,14 @@ def load(name: str) -> ast.Name:
     return ast.Name(name, ast.Load())
 
 
+def member(value: ast.expr, name: str) -> ast.Attribute:
+    return ast.Attribute(value, name, ast.Load())
+
+
+def invoke(function: ast.expr, *args: ast.expr) -> ast.Call:
+    return ast.Call(function, list(args), [])
+
+
 def literal(value: Any) -> ast.expr:
     if isinstance(value, ast.expr):
         return value

@@ -2,6 +2,7 @@
 
 import bisect
 import collections
+import contextlib
 import copy
 import fractions
 import functools
@@ -243,7 +244,11 @@ def itertools_over_a_generator_that_a_tensor_stops(x):
 @program
 def itertools_over_a_range_from_a_tensor(x):
     n = int(x.abs().sum())
-    return list(itertools.pairwise(range(n))), list(itertools.islice(range(n), n // 2, None))
+    return (
+        list(itertools.pairwise(range(n))),
+        list(itertools.islice(range(n), n // 2, None)),
+        list(itertools.repeat(x, n - 3)),
+    )
 
 
 @program
@@ -271,11 +276,11 @@ def types_of_iterators(x):
 
 
 @program
-def extreme_with_a_needless_default(x):
-    try:
-        return max(x[0], x[1], default=x)
-    except TypeError:
-        return x
+def arguments_that_python_refuses(x):
+    for call in (lambda: max(x[0], x[1], default=x), lambda: sum(["a"], "")):
+        with contextlib.suppress(TypeError):
+            return call()
+    return x
 
 
 @program

@@ -333,6 +333,35 @@ def copies_of_objects(x):
     return x, shallow, deep, dataclasses.asdict(settings), vars(copy.copy(Forgetful())), copy.copy(np.ones(2))
 
 
+class Halving:
+    def __init__(self, x):
+        self.x = x
+
+    def __iter__(self):
+        return self
+
+    def __next__(self):
+        if self.x.abs().max() < 0.3:
+            raise StopIteration
+        self.x = self.x / 2
+        return self.x
+
+
+class Rows:
+    def __init__(self, x):
+        self.x = x
+
+    def __getitem__(self, at):
+        if at >= len(self.x):
+            raise IndexError(at)
+        return self.x[at] * 2
+
+
+@program
+def iterator_classes_that_a_tensor_ends(x):
+    return sum(Halving(x)), [at for at, _ in enumerate(Halving(x))], list(Rows(x[x > 0.6]))
+
+
 @program
 def match_on_numbers(x):
     match int(x[0]):

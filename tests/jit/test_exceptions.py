@@ -199,4 +199,26 @@ def notes_and_bare_raise(x):
     return x, []
 
 
+def positive(value):
+    if value < 0:
+        raise ValueError("negative")
+    return value
+
+
+@program
+def generators_handle_errors_that_depend_on_a_tensor(x):
+    def handled():
+        for value in x:
+            try:
+                yield positive(value)
+            except ValueError:
+                yield value * 0
+
+    def suppressed():
+        with contextlib.suppress(ValueError):
+            yield positive(x[1])
+
+    return list(handled()), next(handled()), list(suppressed())
+
+
 test_program_matches_eager = matches_eager(PROGRAMS)

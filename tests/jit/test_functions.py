@@ -344,4 +344,12 @@ def generator_closed_by_hand(x):
     return first, x * first
 
 
+@program
+def starred_values_are_taken_before_later_calls(x):
+    items, options, named = [x, x * 2, x * 3], {"a": x, "b": 1}, lambda *args, **kwargs: (args, kwargs)
+    chosen = (x,) if x.sum() > 0 else (x, x)
+    sequences = [*items, items.pop()], named(*items, items.pop()), named(*chosen, abs(x))
+    return sequences, {**options, "c": options.pop("a")}, named(**options, d=options.pop("b"))
+
+
 test_program_matches_eager = matches_eager(PROGRAMS)

@@ -2,9 +2,12 @@
 
 import abc
 import contextlib
+import decimal
 import enum
 import functools
+import inspect
 import io
+import itertools
 import logging
 import types
 import typing
@@ -126,6 +129,36 @@ def test_a_change_is_seen(make):
         assert captured() == read() != before
 
 
+class Count(int):
+    pass
+
+
+class Name(str):
+    pass
+
+
+READ_BY_C = {
+    "truth": (lambda v: 1 if v else 0, decimal.Decimal(1), decimal.Decimal(0)),
+    "index": (lambda v: [1, 2][v], Count(0), Count(1)),
+    "range": (lambda v: len(range(v)), np.array(1), np.array(2)),
+    "islice": (lambda v: list(itertools.islice("abc", v)), Count(1), Count(2)),
+    "repeat": (lambda v: list(itertools.repeat("a", v)), Count(1), Count(2)),
+    "key": (lambda v: {"a": 1, "b": 2}[v], Name("a"), Name("b")),
+    "attribute": (lambda v: getattr(types.SimpleNamespace(a=1, b=2), v), Name("a"), Name("b")),
+    "reversed": (lambda v: list(reversed(v)), np.array([1, 2]), np.array([3, 4])),
+    "receiver": (lambda v: v(1), [1].__contains__, [2].__contains__),
+    "method": (lambda v: v(1), (2).__add__, (2).__sub__),
+}
+
+
+@pytest.mark.parametrize("name", READ_BY_C)
+def test_a_value_that_c_code_reads_is_guarded(name):
+    use, *values = READ_BY_C[name]
+    captured = to_static(use, backend="reference", full_graph=True)
+    assert [captured(value) for value in values] == [use(value) for value in values]
+    assert use(values[0]) != use(values[1])
+
+
 def test_a_cached_function_runs_in_the_callers_gradient_mode():
     def scenario(t):
         weight = t.x([1.0])
@@ -197,12 +230,39 @@ def without_gradients():
         yield 2
 
 
-POLYNOMIAL = np.polynomial.Polynomial([1.0, 2.0])
+def swallows_everything(x):
+    try:
+        yield x.numpy()
+    except:  # noqa: E722
+        yield x
+
+
+def cleans_up_after_a_check(x):
+    try:
+        assert x.sum() > 0
+        yield x
+    finally:
+        print("done")
+
+
+def accumulates(x):
+    total = np.zeros(2)
+    total += x.sum().item()
+
+
+POLYNOMIAL, ERROR = np.polynomial.Polynomial([1.0, 2.0]), KeyError()
 REFUSED = {
     "__del__": lambda x: Finalised() and x,
     "left unfinished": lambda x: x * next(without_gradients()),
     "each element": lambda x: np.ones(2) * Unit(),
     "cannot be guarded": lambda x: x * float(POLYNOMIAL(2.0)),
+    "numpy": lambda x: list(swallows_everything(x)),
+    "step by step": lambda x: list(zip(cleans_up_after_a_check(x), "ab")),
+    "`iadd` needs": accumulates,
+    "`fill` needs": lambda x: np.zeros(2).fill(x.sum().item()),
+    "`add` needs": lambda x: np.add(1, x.sum().item(), out=np.zeros(2)),
+    "exception from outside": lambda x: ERROR.add_note("again"),
+    "_getframe": lambda x: len(inspect.stack()),
 }
 
 

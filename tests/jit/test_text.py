@@ -2,6 +2,7 @@
 
 import contextlib
 
+import numpy as np
 from language import Point, Vector, matches_eager
 from trial import table
 
@@ -59,6 +60,21 @@ def printing_while_redirected(x):
         print("hidden")
     print("shown")
     return x
+
+
+@program
+def printing_an_array_that_changes_later(x):
+    counts = np.zeros(2)
+    print(counts, [counts])
+    counts[0] = 1
+    return x, counts
+
+
+@program
+def run_time_objects_changed_in_place(x):
+    words = alias = f"{float(x[0])} a".split()
+    words += ["z"]
+    return x, alias
 
 
 test_program_matches_eager = matches_eager(PROGRAMS)
