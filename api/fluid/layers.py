@@ -30,8 +30,8 @@ __all__ = [
 __getattr__ = lazy_names(
     __name__,
     {
-        "oarlock": """abs argmax assign cast concat cos create_parameter exp increment log mean ones pow reshape
-            scale shape sin sqrt square stack tanh transpose zeros""",
+        "oarlock": """abs assign cast cos create_parameter exp log mean ones reshape scale
+            shape sin sqrt square stack tanh transpose zeros""",
         "oarlock.tensor": "fill_constant",
         "oarlock.nn.functional": "relu sigmoid square_error_cost",
         "oarlock.static": "Print accuracy create_global_var py_func",
@@ -96,6 +96,26 @@ def softmax(input: Tensor, use_cudnn: bool = True, name: str | None = None, axis
 def cross_entropy(input: Tensor, label: Tensor, soft_label: bool = False, ignore_index: int = -100) -> Tensor:
     """The loss of each row of probabilities."""
     return F.cross_entropy(input, label, None, ignore_index, "none", soft_label, use_softmax=False)
+
+
+def argmax(x: Tensor, axis: int = 0) -> Tensor:
+    """Along the first axis by default, where `paddle.argmax` flattens."""
+    return oarlock.argmax(x, axis)
+
+
+def concat(input: Sequence[Tensor], axis: int = 0, name: str | None = None) -> Tensor:
+    """`paddle.concat`."""
+    return oarlock.concat(input, axis)
+
+
+def increment(x: Tensor, value: float = 1.0, in_place: bool = True) -> Tensor:
+    """Adds `value` to the one element of `x`, or of a copy."""
+    return oarlock.increment(x if in_place else x.clone(), value)
+
+
+def pow(x: Tensor, factor: Any = 1.0, name: str | None = None) -> Tensor:
+    """`x ** factor`."""
+    return oarlock.pow(x, factor)
 
 
 def matmul(

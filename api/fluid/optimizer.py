@@ -17,7 +17,10 @@ def _older(base: Any) -> Any:
         def __init__(
             self, *args: Any, parameter_list: Any = None, regularization: Any = None, **kwargs: Any
         ) -> None:
-            super().__init__(*args, parameters=parameter_list, weight_decay=regularization, **kwargs)
+            renamed = {"parameters": parameter_list, "weight_decay": regularization}
+            super().__init__(
+                *args, **{key: item for key, item in renamed.items() if item is not None}, **kwargs
+            )
 
         def minimize(
             self, loss: Any, startup_program: Any = None, parameter_list: Any = None, no_grad_set: Any = None

@@ -100,7 +100,8 @@ class _Events:
 class Model:
     """Trains and applies `network`. The leading fields of a batch are its inputs, and the rest are labels.
 
-    There are as many inputs as `inputs` has specs, or else as `network.forward` has named parameters.
+    There are as many inputs as `inputs` has specs, or else as `network.forward` has named parameters. The specs
+    in `labels` serve Paddle's static mode, and as in its dynamic mode make no difference.
     """
 
     def __init__(self, network: Layer, inputs: Any = None, labels: Any = None) -> None:
@@ -108,7 +109,7 @@ class Model:
         if not isinstance(network, Layer):
             raise TypeError(f"Model takes a Layer, not a {type(network).__name__}")
         self.network, self.stop_training = network, False
-        self._inputs, self._labels = _fields(_as_list(inputs)), _fields(_as_list(labels))
+        self._inputs = _fields(_as_list(inputs))
         self._input_sizes: list[tuple[int, ...]] | None = None
         self._input_dtypes: list[Any] | None = None
         self.prepare()

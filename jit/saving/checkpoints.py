@@ -65,7 +65,7 @@ def _options(caller: str, configs: dict[str, Any], **defaults: bool) -> list[boo
             )
         if not isinstance(value, bool | None):
             raise TypeError(f"{caller}: {name} must be True or False, not {value!r}")
-    return [bool(configs.get(name, default)) for name, default in defaults.items()]
+    return [default if configs.get(name) is None else configs[name] for name, default in defaults.items()]
 
 
 def _as_paddle_stores(array: np.ndarray) -> np.ndarray:

@@ -109,7 +109,7 @@ class Exported:
     `outputs`, `writes` and `draws` (the number of random draws made), a `Slot` is one of `graph.results`.
 
     `contiguous` has the places of the inputs whose layout the capture relied on. If the tensors must be `distinct`,
-    it relied on none being given twice.
+    it relied on none being given twice; and if the arguments are `ordered`, on the order of their dicts' keys.
 
     The graph is as captured, but typed for the CPU: not simplified, with `grad` nodes unexpanded. If it has any,
     every tensor that they take to need a gradient passes through a `leaf` node, so they work on params that need none.
@@ -125,6 +125,7 @@ class Exported:
     aliases: tuple[Alias, ...] = ()
     contiguous: dict[int, Contiguous] = field(default_factory=dict)
     distinct: bool = False
+    ordered: bool = False
 
 
 def unused_name(name: str, taken: Any) -> str:

@@ -16,7 +16,7 @@ import numpy as np
 from oarlock.eager import Tensor
 from oarlock.eager.core.generator import generator
 from oarlock.eager.core.mode import state as mode
-from oarlock.eager.core.origin import user_location
+from oarlock.eager.core.origin import user_location, warn_user
 from oarlock.eager.core.placement import beside
 from oarlock.eager.layers import Layer
 from oarlock.eager.layers.parameter import Parameter
@@ -57,7 +57,7 @@ from .exported import (
     unused_name,
 )
 from .layouts import LayoutTracer
-from .structure import CONSTANTS, Either, Slot, mapped
+from .structure import CONSTANTS, Either, Slot, dicts, mapped
 
 
 def export(target: Any, input_spec: Sequence[Any] | None = None, *, training: bool = False) -> Exported:
@@ -103,7 +103,14 @@ def layer_of(target: Any) -> Layer | None:
 
 @contextlib.contextmanager
 def _in_mode(layer: Layer | None, training: bool) -> Iterator[None]:
-    """A layer that is training already keeps the modes of its parts, such as a frozen batch norm's."""
+    """A layer that is training already keeps the modes of its parts, such as a frozen batch norm's.
+
+    The user's own `train` and `eval` may do anything, such as merge weights, so they could not be undone.
+    """
+    if layer is not None and layer.training and not training and type(layer).eval is not Layer.eval:
+        warn_user(
+            f"{type(layer).__name__} has an eval() of its own, which saving does not call; call it first"
+        )
     before = {part: part.training for part in layer.sublayers(include_self=True)} if layer is not None else {}
     if layer is not None and not (training and layer.training):
         Layer.train(layer, training)
@@ -241,6 +248,7 @@ class _Exporter:
             tuple(aliases),
             self._contiguous(layouts, distinct),
             distinct,
+            any(found.has_keys for found in map(capture.world.find, dicts(self.call[1:])) if found),
         )
         return Captured(run, {}, graph)
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import os
+from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -13,6 +14,7 @@ import numpy as np
 from oarlock.eager import Tensor
 from oarlock.eager.core import placement
 from oarlock.eager.core.dispatch import wrap
+from oarlock.eager.core.origin import warn_user
 from oarlock.eager.layers import Layer, Parameter, unique_name
 from oarlock.runtime.ir.symbolic import freeze
 
@@ -90,6 +92,17 @@ class _Tensors:
             self._constants[key] = self._add(f"@{len(self._constants)}", array)
         return self._constants[key]
 
+    def warn_of_ties(self) -> None:
+        """A file holds each tensor on its own, as a leaf."""
+        weights = [weight for _, weight in self.weights.values()]
+        sharers = Counter(weight.tensor._storage for weight in weights if weight.tensor._storage)
+        is_derived = lambda x: not x.is_leaf or sharers[x._storage] > 1
+        if derived := [f"`{weight.name}`" for weight in weights if is_derived(weight.tensor)]:
+            warn_user(
+                f"{', '.join(derived)}: tied to other tensors outside the function, as a view or on the tape. A file "
+                "holds each on its own, so after loading no update or gradient passes between them."
+            )
+
     def data(self) -> dict[str, Any]:
         stored = self.weights.values()
         members = [
@@ -116,6 +129,7 @@ def model_bytes(functions: Mapping[str, Modes], layer: Layer | None = None) -> b
             modes.train if isinstance(modes.train, str) else data(modes.train),
         )
         stored[name] = {"eval": for_eval, "train": None if for_train == for_eval else for_train}
+    tensors.warn_of_ties()
     text = json.dumps({**tensors.data(), "functions": stored}, allow_nan=False, separators=(",", ":"))
     try:  # so that no file is written that cannot be read
         _model_from(json.loads(text), tensors.arrays, vocabulary.VERSION, None)

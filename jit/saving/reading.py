@@ -112,12 +112,23 @@ class _Reader:
         writes = tuple(self.write(entry, results) for entry in field(data, "writes", list))
         draws = self.number_or_slot(field(data, "draws"), INT, results)
         aliases = self.aliases(items(data.get("aliases", []), most=vocabulary.MOST_VALUES), results)
-        assumed = _contiguous(data["inputs"]), fields.of_kind(data.get("distinct", False), bool)
+        contiguous = _contiguous(data["inputs"])
+        distinct, ordered = (fields.of_kind(data.get(flag, False), bool) for flag in ("distinct", "ordered"))
         graph.results = [
             x.items if type(x) is Stack else x if is_tensor(x) else builder.number(x) for x in results
         ]
         return Exported(
-            remove_dead_code(graph), sources, inputs, arguments, outputs, writes, draws, aliases, *assumed
+            remove_dead_code(graph),
+            sources,
+            inputs,
+            arguments,
+            outputs,
+            writes,
+            draws,
+            aliases,
+            contiguous,
+            distinct,
+            ordered,
         )
 
     def params(self, data: list[Any], inputs: Sequence[InputSpec], weights: Mapping[str, Weight]) -> Any:

@@ -120,17 +120,41 @@ class Runner:
         if len(args) > len(specs if is_flat else forms):
             raise TypeError(f"the saved model takes the inputs {names}, but {len(args)} arguments are given")
         for at, (arg, form) in enumerate(zip(args, map(Slot, range(len(specs))) if is_flat else forms)):
-            _match(form, arg, found, f"argument {at}")
+            self._match(form, arg, found, f"argument {at}")
         for name, arg in kwargs.items():
             if name not in keyword_forms and name not in names:
                 raise TypeError(f"the saved model has no argument {name!r}; its inputs are {names}")
-            _match(
+            self._match(
                 keyword_forms[name] if name in keyword_forms else Slot(names.index(name)), arg, found, name
             )
         if len(found) < len(specs):
             missing = [name for at, name in enumerate(names) if at not in found]
             raise TypeError(f"the saved model takes the inputs {names}, but {missing} are not given")
         return [_fitted(found[at], spec) for at, spec in enumerate(specs)]
+
+    def _match(self, form: Any, given: Any, found: dict[int, Any], where: str) -> None:
+        if type(form) is Slot:
+            if form.index in found:
+                raise TypeError(f"{where} gives an input of the saved model a second time")
+            found[form.index] = given
+        elif isinstance(form, dict):
+            if not isinstance(given, dict) or given.keys() != form.keys():
+                raise TypeError(f"{where} was saved as a dict with the keys {list(form)}")
+            if self.exported.ordered and list(given) != list(form):
+                raise ValueError(
+                    f"{where} must have its keys in the order {list(form)}, as the model goes through them"
+                )
+            for key, part in form.items():
+                self._match(part, given[key], found, f"{where}[{key!r}]")
+        elif isinstance(form, list | tuple):
+            if not isinstance(given, list | tuple) or len(given) != len(form):
+                raise TypeError(f"{where} was saved as a list of {len(form)} items")
+            for at, pair in enumerate(zip(form, given)):
+                self._match(*pair, found, f"{where}[{at}]")
+        elif type(given) is not type(form) or repr(given) != repr(form):
+            raise ValueError(
+                f"{where} was fixed to {form!r} when the model was saved, but {given!r} is given"
+            )
 
     def params(self, inputs: list[Tensor], weights: Sequence[Tensor], random: tuple[Any, Any]) -> list[Any]:
         """What each param of the graph is, for these tensors and this state of the generator."""
@@ -250,25 +274,6 @@ def _apart_from(x: Any, owners: set[int]) -> Any:
     if type(x) is list:
         return [_apart_from(item, owners) for item in x]
     return x.clone() if isinstance(x, Tensor) and memory_id(x) in owners else x
-
-
-def _match(form: Any, given: Any, found: dict[int, Any], where: str) -> None:
-    if type(form) is Slot:
-        if form.index in found:
-            raise TypeError(f"{where} gives an input of the saved model a second time")
-        found[form.index] = given
-    elif isinstance(form, dict):
-        if not isinstance(given, dict) or given.keys() != form.keys():
-            raise TypeError(f"{where} was saved as a dict with the keys {list(form)}")
-        for key, part in form.items():
-            _match(part, given[key], found, f"{where}[{key!r}]")
-    elif isinstance(form, list | tuple):
-        if not isinstance(given, list | tuple) or len(given) != len(form):
-            raise TypeError(f"{where} was saved as a list of {len(form)} items")
-        for at, pair in enumerate(zip(form, given)):
-            _match(*pair, found, f"{where}[{at}]")
-    elif type(given) is not type(form) or repr(given) != repr(form):
-        raise ValueError(f"{where} was fixed to {form!r} when the model was saved, but {given!r} is given")
 
 
 def _fitted(x: Any, spec: InputSpec) -> Tensor:

@@ -47,12 +47,11 @@ def leaves(tree: Any) -> list[Any]:
     return found
 
 
-def slots(tree: Any) -> Iterator[Slot]:
-    for leaf in leaves(tree):
-        if type(leaf) is Either:
-            yield from slots((leaf.tag, leaf.options))
-        elif type(leaf) is Slot:
-            yield leaf
+def dicts(tree: Any) -> Iterator[dict[Any, Any]]:
+    if isinstance(tree, dict):
+        yield tree
+    for item in tree.values() if isinstance(tree, dict) else tree if isinstance(tree, list | tuple) else ():
+        yield from dicts(item)
 
 
 def filled(tree: Any, value_of: Callable[[int], Any]) -> Any:

@@ -145,9 +145,11 @@ def _has_forward(layer: Layer) -> bool:
 
 
 def _modes(target: Any, input_spec: Sequence[Any] | None) -> Modes:
-    for_eval = export(target, input_spec)
-    if layer_of(target) is None:
+    for_eval, layer = export(target, input_spec), layer_of(target)
+    if layer is None:
         return Modes(for_eval, for_eval)
+    if not layer.training and type(layer).train is not Layer.train:
+        return Modes(for_eval, f"{type(layer).__name__} has a train() of its own; call that before saving")
     try:
         return Modes(for_eval, export(target, input_spec, training=True))
     except Exception as error:  # training may need what inference does not, such as labels

@@ -41,6 +41,7 @@ def graph_data(
             for at, spec in enumerate(exported.inputs)
         ],
         "distinct": exported.distinct,
+        "ordered": exported.ordered,
         "arguments": _tree(exported.arguments),
         "params": [
             {"id": writer.id(value), **_source(source, weight_name)}

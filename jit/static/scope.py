@@ -19,6 +19,9 @@ from oarlock.runtime.ir.types import TensorType
 
 from .operations import declared_shape
 
+# The kinds of Python numbers that a kind of dtype takes, unless it is a float.
+_NUMBERS_FOR = {"b": "biu", "i": "biu", "u": "biu", "c": "biufc"}
+
 
 def as_array(given: Any, kind: TensorType, title: str) -> np.ndarray:
     """A copy of `given` that fits `kind`. Python numbers take its dtype; arrays must have it."""
@@ -30,12 +33,10 @@ def as_array(given: Any, kind: TensorType, title: str) -> np.ndarray:
     wanted, shape = kind.dtype.numpy, declared_shape(kind)
     if array.dtype == np.uint16 and kind.dtype.label == "bfloat16":  # Paddle keeps it in NumPy as its bits
         array = array.view(wanted)
-    elif (
-        not has_dtype
-        and array.dtype.kind in "biufc"
-        and (array.dtype.kind != "f" or wanted.kind not in "biu")
-    ):
-        array = array.astype(wanted)
+    elif not has_dtype and array.dtype.kind in _NUMBERS_FOR.get(wanted.kind, "biuf"):
+        numbers, array = array, array.astype(wanted)
+        if wanted.kind in "biu" and (lost := numbers[numbers != array]).size:
+            raise ValueError(f"{title} must be {kind.dtype.label}{shape}, which cannot hold {lost[0]}")
     fits = array.ndim == len(shape) and all(size in (-1, n) for size, n in zip(shape, array.shape))
     if not fits or array.dtype != wanted:
         raise ValueError(

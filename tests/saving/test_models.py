@@ -314,3 +314,35 @@ def test_bad_input_writes_nothing(tmp_path, call, error, message):
     with pytest.raises(error, match=message):
         call(tmp_path / "model")
     assert not list(tmp_path.iterdir())
+
+
+def test_a_dict_keeps_its_order_if_the_function_goes_through_it(reloaded):
+    joined, a, b = lambda parts: paddle.concat(list(parts.values())), tensor(1), tensor(2)
+    loaded = reloaded(joined, [{"b": b, "a": a}])
+    assert_same_bits(loaded({"b": b, "a": a}), joined({"b": b, "a": a}))
+    with pytest.raises(ValueError, match=r"keys in the order \['b', 'a'\]"):
+        loaded({"a": a, "b": b})
+
+
+@pytest.mark.parametrize("tie", [lambda weight: weight * 2, lambda weight: weight.detach().T])
+def test_saving_warns_of_a_tie_that_a_file_cannot_hold(reloaded, tie):
+    layer = nn.Linear(2, 2)
+    tied = tie(layer.weight)
+    with pytest.warns(UserWarning, match="`constant`.*: tied to other tensors"):
+        reloaded(lambda x: layer(x) @ tied, ROWS)
+
+
+def test_a_layers_own_train_and_eval_are_not_silently_passed_over(reloaded):
+    class FrozenNorm(nn.Sequential):
+        def train(self):
+            return super().train()[0].eval()
+
+        def eval(self):
+            return super().eval()
+
+    layer, x = FrozenNorm(nn.BatchNorm1D(2)).eval(), tensor(3, 2)
+    with pytest.raises(RuntimeError, match=r"FrozenNorm has a train\(\) of its own"):
+        reloaded(layer, ROWS).train()(x)
+    layer.train()
+    with pytest.warns(UserWarning, match=r"FrozenNorm has an eval\(\) of its own"):
+        assert_same_bits(reloaded(layer, ROWS).train()(x), layer(x))

@@ -277,3 +277,25 @@ def test_a_clones_inputs_are_its_own(executor):
     twin.stop_gradient = False
     assert x.stop_gradient and static.gradients(twin, twin)[0].block is twin.block
     assert names(x.block) == ["data"]
+
+
+@pytest.mark.parametrize(
+    "dtype, numbers", [("int32", [2**40]), ("uint8", [-1]), ("bool", [2]), ("float32", [1j])]
+)
+def test_a_python_number_that_the_dtype_cannot_hold_is_not_fed(executor, dtype, numbers):
+    x = static.data("x", [1], dtype)
+    assert executor.run(feed={"x": [1]}, fetch_list=[x])[0] == 1
+    with pytest.raises(ValueError, match=f"the feed 'x' must be {dtype}"):
+        executor.run(feed={"x": numbers}, fetch_list=[x])
+
+
+def test_older_functions_keep_their_own_arguments(executor):
+    from paddle import fluid
+
+    layers, x, count = fluid.layers, static.data("x", [2, 2]), static.data("count", [1])
+    fetches = [layers.argmax(x), layers.concat(input=[x[0], layers.pow(x[1], factor=2.0)])]
+    fetches += [layers.increment(count, 2, False), count]
+    found = executor.run(feed={"x": [[1, 5], [3, 2]], "count": [1]}, fetch_list=fetches)
+    assert [array.tolist() for array in found] == [[1, 0], [1, 5, 9, 4], [3], [1]]
+    weight = static.create_parameter([1], "float32")
+    assert fluid.optimizer.SGD(0.1, [weight])._parameter_list[0] is weight
