@@ -50,25 +50,29 @@ def _all_but_one(xp: Any, values: Any) -> Any:
     return before * after
 
 
+def _diagonalised(xp: Any, x: Any) -> tuple[Any, Any, Any, Any]:
+    """The SVD, and the determinant of its bases: NaN for a matrix that is not finite, which could hang LAPACK."""
+    finite = xp.isfinite(x).all((-2, -1), keepdims=True)
+    u, s, vh = xp.linalg.svd(xp.where(finite, x, 0))
+    return u, s, vh, xp.where(finite, xp.linalg.det(u @ vh)[..., None, None], xp.nan)
+
+
 def _cofactors(xp: Any, x: Any) -> Any:
     try:
         return xp.linalg.det(x)[..., None, None] * xp.linalg.inv(x).mT
     except np.linalg.LinAlgError:  # a singular matrix has cofactors all the same
-        finite = xp.isfinite(x).all((-2, -1), keepdims=True)
-        u, s, vh = xp.linalg.svd(xp.where(finite, x, 0))
-        unsigned = ((u * _all_but_one(xp, s)[..., None, :]) @ vh).conj()
-        return xp.where(finite, xp.linalg.det(u @ vh)[..., None, None] * unsigned, xp.nan)
+        u, s, vh, phase = _diagonalised(xp, x)
+        return phase * ((u * _all_but_one(xp, s)[..., None, :]) @ vh).conj()
 
 
 def _by_svd(xp: Any, x: Any, direction: Any) -> Any:
     """In the bases that make `x` diagonal, each entry has the product of all but two singular values."""
-    finite = xp.isfinite(x).all((-2, -1), keepdims=True)
-    u, s, vh = xp.linalg.svd(xp.where(finite, x, 0))
+    u, s, vh, phase = _diagonalised(xp, x)
     diagonal = xp.eye(s.shape[-1], dtype=bool)
     others = xp.where(diagonal, 0, _all_but_one(xp, xp.where(diagonal, 1, s[..., None, :])))
     turned = u.conj().mT @ direction @ vh.conj().mT
     slopes = xp.where(diagonal, others @ turned.diagonal(0, -2, -1)[..., None], -others * turned.mT)
-    return xp.where(finite, xp.linalg.det(u @ vh)[..., None, None] * (u.conj() @ slopes @ vh.conj()), xp.nan)
+    return phase * (u.conj() @ slopes @ vh.conj())
 
 
 def _by_rows(xp: Any, x: Any, directions: Any) -> Any:

@@ -267,3 +267,12 @@ def test_a_tie_spoils_only_its_own_matrix():
     (found,) = derivative(lambda x: eigenvalues(x).square().sum(), [[np.eye(2), np.diag([1.0, 2.0])]], 2)
     assert np.isnan(found[0]).all()
     np.testing.assert_allclose(found[1], [[10, 13], [13, 16]])
+
+
+@pytest.mark.parametrize("order", [1, 2, 3])
+@pytest.mark.parametrize("value", [inf, np.nan])
+def test_a_determinant_that_is_not_finite_spoils_only_its_own_matrix(value, order):
+    matrices = np.ones((2, 3, 3))
+    matrices[0, 0, 0] = value
+    (found,) = derivative(linalg.det, [matrices], order)
+    assert np.isnan(found[0]).all() and np.isfinite(found[1]).all()
