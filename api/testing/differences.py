@@ -12,6 +12,7 @@ from oarlock.eager import Tensor
 from oarlock.eager.core.mode import eagerly
 
 from .mismatch import Mismatch, index_of, same_draws, worst_miss
+from .nests import leaves
 
 Function = Callable[..., Any]
 
@@ -29,9 +30,10 @@ def _weighted_gradients(function: Function, seed: int) -> Function:
     """Gives a random weighting of the outputs, and its gradient for each input."""
 
     def gradients(*inputs: Tensor) -> tuple[float, list[Tensor]]:
-        returned = function(*inputs)
-        outputs = list(returned) if isinstance(returned, list | tuple) else [returned]
-        outputs, rng = [out for out in outputs if out.dtype.differentiable], np.random.default_rng(seed)
+        returned, rng = leaves("", function(*inputs)), np.random.default_rng(seed)
+        outputs = [out for _, out in returned if isinstance(out, Tensor) and out.dtype.differentiable]
+        if not outputs:
+            raise ValueError("check_gradient: the function gives no floating-point or complex tensor")
         weights = [oarlock.to_tensor(_random_like(rng, out), out.dtype) for out in outputs]
         found = oarlock.grad(outputs, list(inputs), weights, create_graph=True, allow_unused=True)
         pairing = sum(np.vdot(w.numpy(), out.numpy()).real for w, out in zip(weights, outputs))
@@ -46,6 +48,7 @@ def _gradient_function(function: Function, seed: int) -> Function:
 
 
 @eagerly()
+@oarlock.enable_grad()
 def check_gradient(
     function: Function,
     inputs: Sequence[Any],
@@ -73,9 +76,15 @@ def check_gradient(
     def slope(at: int, direction: np.ndarray) -> float:
         return (evaluate(at, eps * direction)[0] - evaluate(at, -eps * direction)[0]) / (2 * eps)
 
-    for at, gradient in enumerate(evaluate()[1]):
+    pairing, gradients = evaluate()
+    if not np.isfinite(pairing):  # then so is every difference, whatever the gradients are
+        what = "result" if order == 1 else f"derivative of order {order - 1}"
+        raise ValueError(
+            f"check_gradient: the {what} is not finite at these inputs, so it has no differences"
+        )
+    for at, gradient in enumerate(gradients):
         direction, analytical = _random_like(rng, gradient), gradient.numpy()
-        if worst_miss(np.vdot(analytical, direction).real, slope(at, direction), atol, rtol, True) is None:
+        if worst_miss(np.vdot(analytical, direction).real, slope(at, direction), atol, rtol) is None:
             continue
         numerical = np.zeros_like(analytical)
         for flat in range(numerical.size):

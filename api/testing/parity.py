@@ -2,30 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
 import oarlock
 from oarlock.eager import Tensor
-from oarlock.eager.autograd.custom import map_tensors
 from oarlock.eager.core.mode import eagerly
 from oarlock.eager.layers import Layer
 from oarlock.jit.options import switches
 
-from . import locating
+from . import locating, nests
 from .mismatch import Mismatch, bit_difference, same_draws
 
 Seen = dict[str, Any]  # arrays and Python values, by what they are
-
-
-def _leaves(title: str, item: Any) -> Iterator[tuple[str, Any]]:
-    if isinstance(item, dict | list | tuple) and item:
-        for key, part in item.items() if isinstance(item, dict) else enumerate(item):
-            yield from _leaves(f"{title}[{key!r}]", part)
-    else:
-        yield title, item
 
 
 def _with_gradients(results: dict[str, Any], sources: dict[str, Tensor], order: int) -> Seen:
@@ -52,6 +43,11 @@ def _difference(actual: Seen, expected: Seen) -> str | None:
         pair: Any = [seen.get(title, "nothing") for seen in (actual, expected)]
         if all(isinstance(item, np.ndarray | np.generic | float | complex) for item in pair):
             found = bit_difference(*map(np.asarray, pair))
+        elif pair[0] is not pair[1] and all(type(item).__eq__ is object.__eq__ for item in pair):
+            kind = type(pair[1]).__name__
+            raise TypeError(
+                f"assert_parity cannot compare {title}, a {kind}: return its tensors, or a dataclass"
+            )
         else:
             is_same = type(pair[0]) is type(pair[1]) and pair[0] == pair[1]
             found = None if is_same else ("in kind or value", repr(pair[0]), repr(pair[1]))
@@ -91,7 +87,7 @@ class _Trial:
 
         enabled, switches.enabled = switches.enabled, is_captured
         try:
-            results = dict(_leaves("the output", function(*map_tensors(fresh, self.inputs))))
+            results = dict(nests.leaves("the output", function(*nests.with_tensors(fresh, self.inputs))))
         finally:
             switches.enabled = enabled
         sources = {f"input {at}": leaf for at, leaf in enumerate(leaves.values())} | self.state

@@ -19,21 +19,18 @@ from .values import current
 _FORWARD = (lambda function, args, kwargs: function(*args, **kwargs)).__code__
 
 
-def _call_from(code: types.CodeType, namespace: dict[str, Any], *call: Any) -> None:
-    types.FunctionType(code, namespace)(*call)
-
-
 def _from_this_line(function: Any, /, *args: Any, **kwargs: Any) -> None:
     """The frames around that line will be gone, so there is no `stacklevel` but the first."""
     capture, frame = current(), sys._getframe()
     while frame.f_back and (is_library(module := frame.f_globals.get("__name__")) or module == "logging"):
         frame = frame.f_back
-    namespace = capture.world.hold(frame.f_globals, f"{frame.f_globals.get('__name__')}.").obj
     code = _FORWARD.replace(
         co_filename=frame.f_code.co_filename, co_name=frame.f_code.co_name, co_firstlineno=frame.f_lineno
     )
     kwargs.pop("stacklevel", None)
-    capture.host.effect(_call_from, [code, namespace, function, args, kwargs], {})
+    capture.host.effect(
+        types.FunctionType(code, frame.f_globals, function.__name__), [function, args, kwargs], {}
+    )
 
 
 def _print(*values: Any, file: Any = None, **options: Any) -> None:

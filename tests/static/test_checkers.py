@@ -1,5 +1,7 @@
 """`oarlock.testing` passes what is right, and fails on what is wrong at just one order, saying where."""
 
+import dataclasses
+
 import numpy as np
 import pytest
 
@@ -179,3 +181,38 @@ def test_parity_names_an_op_that_is_miscompiled(monkeypatch):
 def test_parity_does_not_pass_a_fallback():
     with pytest.raises(paddle.jit.CaptureError):
         assert_parity(lambda x: x * x.numpy().sum(), X)
+
+
+@dataclasses.dataclass(frozen=True)
+class Batch:
+    x: object
+
+
+def test_check_gradient_refuses_what_it_cannot_check():
+    with pytest.raises(ValueError, match="result is not finite"):
+        check_gradient(paddle.sqrt, [X - 0.5])
+    with pytest.raises(ValueError, match="no floating-point"):
+        check_gradient(paddle.argmax, [X])
+
+
+def test_check_gradient_looks_into_results_and_turns_gradients_on():
+    with paddle.no_grad():
+        check_gradient(lambda x: {"a": Batch(x.sin()), "b": None}, [X])
+    with pytest.raises(Mismatch):
+        check_gradient(lambda x: (x, {"a": Batch(sine_wrong_at(1)(x))}), [X])
+
+
+def test_assert_parity_looks_into_arguments_and_results():
+    factors = iter(range(1, 100))
+    factor = paddle.jit.not_to_static(lambda: next(factors))
+
+    def only_the_gradient_differs(batches):
+        x = batches["train"].x
+        return Batch((x - x.detach()) * factor())
+
+    batches = {"train": Batch(paddle.to_tensor(X))}
+    assert_parity(lambda batches: Batch(batches["train"].x.sin()), batches)
+    with pytest.raises(Mismatch, match="gradient of order 1 of input 0"):
+        assert_parity(only_the_gradient_differs, batches)
+    with pytest.raises(TypeError, match="cannot compare the output, a ReLU"):
+        assert_parity(lambda x: nn.ReLU(), X)
