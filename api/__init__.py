@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING as _TYPE_CHECKING
 from typing import Any as _Any
 
 # First, so that `fork` waits for imports last: a thread that holds the compiler's locks may need one.
-from oarlock._lazy import load as _load
+from oarlock.runtime.importing import load as _load
 from oarlock.eager import Tensor
 from oarlock.eager.autograd.backward import grad
 from oarlock.eager.autograd.switches import enable_grad, is_grad_enabled, no_grad, set_grad_enabled
@@ -75,9 +75,7 @@ else:
 
 
 def _submodules() -> list[str]:
-    import pkgutil
-
-    return ["jit", *(module.name for module in pkgutil.iter_modules(__path__))]
+    return ["jit", *(module.name for module in _load("pkgutil").iter_modules(__path__))]
 
 
 def __dir__() -> list[str]:

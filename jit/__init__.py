@@ -1,7 +1,8 @@
 """Graph capture: `to_static`, `save`, `load`, `explain` and `profile`. The modules below this package are internal."""
 
-from importlib import import_module
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
+
+from oarlock.runtime.importing import lazy_names
 
 from .errors import CaptureError, CaptureWarning, ExportError
 from .marks import ignore_module, not_to_static
@@ -29,10 +30,11 @@ if TYPE_CHECKING:
     from .inspection.profiling import profile
     from .saving.translated import TranslatedLayer, load, save
 else:
-    _HOMES = dict.fromkeys(("TranslatedLayer", "load", "save"), ".saving.translated")
-    _HOMES |= {"explain": ".inspection.explanation", "profile": ".inspection.profiling"}
-
-    def __getattr__(name: str) -> Any:
-        if name not in _HOMES:
-            raise AttributeError(f"module 'oarlock.jit' has no attribute {name!r}")
-        return getattr(import_module(_HOMES[name], __name__), name)
+    __getattr__ = lazy_names(
+        __name__,
+        {
+            "oarlock.jit.inspection.explanation": "explain",
+            "oarlock.jit.inspection.profiling": "profile",
+            "oarlock.jit.saving.translated": "TranslatedLayer load save",
+        },
+    )

@@ -1,9 +1,9 @@
 """Gradients: by the tape, by hand, and as whole matrices."""
 
-from oarlock._lazy import lazy_names
 from oarlock.eager.autograd.backward import backward, grad
 from oarlock.eager.autograd.custom import PyLayer, PyLayerContext
 from oarlock.eager.autograd.switches import enable_grad, is_grad_enabled, no_grad, set_grad_enabled
+from oarlock.runtime.importing import lazy_names
 
 from .matrices import hessian, jacobian
 

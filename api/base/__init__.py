@@ -3,8 +3,8 @@
 import sys
 
 from oarlock import framework
-from oarlock._lazy import lazy_names
 from oarlock.framework import CPUPlace, CUDAPlace, ParamAttr, core, get_flags, in_dygraph_mode, set_flags
+from oarlock.runtime.importing import lazy_names
 from oarlock.utils import unique_name
 
 from . import dygraph, param_attr, wrapped_decorator

@@ -8,10 +8,10 @@ from typing import Any
 
 import oarlock
 from oarlock import static
-from oarlock._lazy import lazy_names
 from oarlock.eager import Tensor
 from oarlock.nn import functional as F
 from oarlock.runtime.dtypes import DTypeLike
+from oarlock.runtime.importing import lazy_names
 from oarlock.static.nn.common import activated
 
 from .ops import run_described

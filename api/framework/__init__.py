@@ -1,11 +1,11 @@
 """Modes and switches, under the paths that Paddle code imports them from."""
 
-from oarlock._lazy import lazy_names
 from oarlock.eager.autograd.backward import grad
 from oarlock.eager.autograd.switches import no_grad
 from oarlock.eager.functions.creation import get_default_dtype, seed, set_default_dtype
 from oarlock.eager.layers import ParamAttr
 from oarlock.runtime.devices import CPUPlace, CUDAPlace
+from oarlock.runtime.importing import lazy_names
 
 from . import core, random
 from .flags import get_flags, set_flags

@@ -3,7 +3,6 @@
 # ruff: noqa: F822
 from typing import Any
 
-from oarlock._lazy import lazy_names
 from oarlock.device import (
     is_compiled_with_cuda,
     is_compiled_with_custom_device,
@@ -12,6 +11,7 @@ from oarlock.device import (
 )
 from oarlock.runtime import dtypes
 from oarlock.runtime.devices import CPUPlace, CUDAPlace, Place
+from oarlock.runtime.importing import lazy_names
 
 __all__ = [
     "CPUPlace", "CUDAPlace", "DataType", "DenseTensor", "Place", "Scope", "VarDesc", "call_vjp",

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
@@ -22,7 +23,22 @@ if TYPE_CHECKING:
 
 
 class ShapeList(list[Any]):
-    """A tensor's shape: a list that also equals the tuple of the same sizes."""
+    """A tensor's shape: a list that also equals, and can be joined with, a tuple of sizes."""
+
+    def __getitem__(self, key: Any) -> Any:
+        found = list.__getitem__(self, key)
+        return ShapeList(found) if type(key) is slice else found
+
+    def __add__(self, other: Any) -> Any:
+        return ShapeList([*self, *other]) if isinstance(other, list | tuple) else NotImplemented
+
+    def __radd__(self, other: Any) -> Any:
+        """A list keeps its own `+=`, which this method would come before."""
+        return ShapeList([*other, *self]) if isinstance(other, tuple) else NotImplemented
+
+    def numel(self) -> Any:
+        """The product of the sizes."""
+        return math.prod(self)
 
     def __eq__(self, other: object) -> bool:
         return list.__eq__(self, list(other) if isinstance(other, tuple) else other)

@@ -9,6 +9,8 @@ import types
 from collections.abc import Callable, Iterator
 from typing import Any
 
+from oarlock.eager.core.base import ShapeList
+
 from . import journal
 from .values import DEAD, KEEP, UNDEFINED, Choice, Poison, current, refuse
 from .world import is_move
@@ -125,7 +127,7 @@ def behind(view: Any) -> Any:
 
 
 def _empty_like(container: Any) -> Any:
-    base, world = base_of(container), current().world
+    base, world = ShapeList if type(container) is ShapeList else base_of(container), current().world
     if base is collections.defaultdict:
         return base(world.kept(container, "default_factory"))
     return base((), world.kept(container, "maxlen")) if base is collections.deque else base()

@@ -7,6 +7,7 @@ import operator
 from collections.abc import Callable
 from typing import Any
 
+from oarlock.eager.core.base import ShapeList
 from oarlock.runtime.ir.symbolic import Sym, select
 
 from . import attributes, calls, containers, iteration, lists, operators, prelude, tracing
@@ -50,6 +51,8 @@ def _at_position(index: Any, own: Any, use: Callable[[int], Any], what: str = ""
 def item(obj: Any, key: Any) -> Any:
     if Choice in (type(obj), type(key)):
         return calls.over_choices(item)(obj, key)
+    if type(obj) is ShapeList and type(key) is slice:
+        return lists.as_shape(built_in_item(obj, key))
     if (method := attributes.special(obj, "__getitem__")) is not None:
         return calls.call(method, key)
     if isinstance(obj, type) and type(attributes.on_class(obj, "__class_getitem__")) is classmethod:

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from oarlock.eager import Tensor
+from oarlock.eager.core.base import ShapeList
 from oarlock.eager.core.mode import state as mode
 from oarlock.runtime.ir import instructions as ins
 from oarlock.runtime.ir.graph import Value
@@ -37,6 +38,11 @@ class Run(StandIn):
 
 def run_in(obj: Any) -> Run | None:
     return obj[0] if type(obj) in (list, tuple) and len(obj) == 1 and type(obj[0]) is Run else None
+
+
+def as_shape(items: list[Any]) -> list[Any]:
+    """A part of a shape, or a sum with one, is a shape too, unless only a run can tell its length."""
+    return items if run_in(items) else ShapeList(items)
 
 
 def form_of(item: Any) -> Any:

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from oarlock.eager import Tensor
+from oarlock.eager.core.base import ShapeList
 from oarlock.eager.core.origin import user_location
 from oarlock.runtime.ir.symbolic import NeedsValue, Sym, convert, kind_of, negate, require
 
@@ -155,6 +156,10 @@ def _on_sequences(name: str, a: Any, b: Any) -> Any:
     """`+` or `*` on lists or tuples, which leave the items alone; None for any other operands."""
     if name == "mul" and type(a) is int:
         a, b = b, a
+    left, right = type(a) is ShapeList, type(b) is ShapeList
+    if name == "add" and ((left and isinstance(b, list | tuple)) or (right and isinstance(a, tuple))):
+        sides = (list(side if isinstance(side, tuple) else containers.contents(side)) for side in (a, b))
+        return lists.as_shape(_on_sequences(name, *sides))
     base = containers.base_of(a) if isinstance(a, list | tuple) else None
     if base is None or not (isinstance(b, base) if name == "add" else kind_of(b) is int):
         return None

@@ -17,6 +17,7 @@ MODULES = {
     "F": paddle.nn.functional,
     "paddle.linalg": paddle.linalg,
     "paddle.fft": paddle.fft,
+    "paddle.tensor": paddle.tensor,  # for the in-place forms that only it has
 }
 LEFT_OUT = {
     "it sets or reads a switch, and computes nothing": """disable_static enable_static enable_grad no_grad seed
@@ -166,7 +167,7 @@ _OWN = {
     "masked_fill masked_fill_ index_fill index_fill_ increment pad": {"value": _NUMBER},
     "index_add index_add_": {"value": _updates},
     "index_put index_put_": {"indices": lambda d, x: [_indices(d, x, [2])], "value": _updates},
-    "lerp": {"weight": _like},
+    "lerp lerp_": {"weight": _like},
     "where where_": {0: _mask, "x": _like},
     "addmm": {"x": _like, "y": _matrix},
     "bucketize": {"sorted_sequence": lambda d, x: d.text(f"{d.new([5], x.dtype)}.sort()")},
@@ -227,7 +228,8 @@ def _call(path, parameters, own, d, x):
 def _functions():
     left_out = " ".join(LEFT_OUT.values()).split()
     for prefix, module in MODULES.items():
-        for name in sorted(set(module.__all__) - set(left_out)):
+        elsewhere = {*paddle.__all__, "fill_constant"} if module is paddle.tensor else set()
+        for name in sorted(set(module.__all__) - set(left_out) - elsewhere):
             function = getattr(module, name)
             if inspect.isfunction(function) and name not in ("save", "load", "summary", "flops", "batch"):
                 first, *rest = inspect.signature(function).parameters.values()

@@ -13,6 +13,20 @@ PROGRAMS, program = table()
 
 
 @program
+def shapes_join_tuples(x):
+    rows = x.reshape(x.shape[:-1] + (1, -1))
+    sizes = same = [2]
+    sizes += rows.shape
+    shapes = (1,) + rows.shape[1:], rows.shape + [4], [4] + rows.shape, rows.shape[: int(x.sum() > 0)] + [1]
+    return rows, [list(shape) for shape in shapes], shapes[0].numel(), shapes[1] == (1, 3, 4), same
+
+
+@program
+def shapes_equal_tuples(x):
+    return x.shape == (3,), (3,) != x.shape, x.shape in [(2,), (3,)], [x.shape[:1]] == [(3,)], x.shape == [3]
+
+
+@program
 def dict_methods(x):
     d = dict.fromkeys("ab", x) | {"c": x * 2}
     d.update(d=-x)
