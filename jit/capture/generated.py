@@ -35,7 +35,8 @@ def _init(owner: Any, obj: Any, /, *args: Any, **kwargs: Any) -> None:
         value = given.get(field.name, field.default)
         if field.name not in given and field.default_factory is not dataclasses.MISSING:
             value = calls.call(field.default_factory)
-        if field in stored and value is not dataclasses.MISSING:
+        stays_on_class = not field.init and value is field.default and "__slots__" not in vars(owner)
+        if field in stored and value is not dataclasses.MISSING and not stays_on_class:
             store(obj, field.name, value)
         elif field not in stored and field.name in signature.parameters:
             extras.append(value)

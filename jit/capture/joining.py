@@ -110,6 +110,18 @@ def blank(model: Any) -> Any:
     return native.__new__(kind, *model.args) if issubclass(kind, BaseException) else None
 
 
+def fields_of(error: BaseException) -> dict[str, Any]:
+    """What a built-in exception holds besides its arguments, such as `errno`."""
+    kinds = [
+        kind for kind in type(error).__mro__ if kind.__module__ == "builtins" and kind is not BaseException
+    ]
+    names = [
+        n for kind in kinds for n, item in vars(kind).items() if type(item) is types.MemberDescriptorType
+    ]
+    is_fixed = isinstance(error, BaseExceptionGroup)
+    return {name: item for name in names if not is_fixed and (item := getattr(error, name)) is not None}
+
+
 class Joiner:
     """`form` describes the result, so that a loop can tell when another turn would change nothing."""
 
@@ -453,6 +465,8 @@ class Joiner:
             journal.write(made, self._join_contents(made, self._contents(values)))
         if isinstance(made, BaseException):
             made.args, made.__cause__ = parts("args")[0], first.__cause__
+            for name in dict.fromkeys(name for error in _live(values) for name in fields_of(error)):
+                setattr(made, name, parts(name)[0])
         if type(made).__dictoffset__:
             vars(made).update(self._join_contents(None, self._contents(_each(vars, values))))
         self._guard_copy(made, values)
@@ -564,6 +578,8 @@ class Joiner:
             joined.origin = self.number(
                 _each(lambda s: s.origin if self._is_older(s) or s.twins else -1, states)
             )
+        joined.may_be_dense &= joined.strided
+        self.form += [joined.strided, joined.may_be_dense]
         self.form += [len(joined.twins), joined.memory.is_frozen, bool(joined.sources)]
         return made
 
@@ -576,9 +592,7 @@ class Joiner:
 
     def _inherit(self, joined: TensorState, state: TensorState, side: int) -> None:
         """Notes which memory `joined` may be, so that a write to either does not go unnoticed."""
-        root = state
-        while root.base is not None:
-            root = root.base
+        root = state.root
         sources = [*root.sources, *([state.memory] if self._is_older(root) else [])]
         if not self._is_older(root):
             other = self._exported.setdefault(state.memory, joined)
@@ -588,6 +602,7 @@ class Joiner:
         joined.sources = list(dict.fromkeys(joined.sources + sources))
         joined.memory.is_frozen |= state.memory.is_frozen
         joined.strided |= state.strided
+        joined.may_be_dense |= root.may_be_dense or not state.strided
         if self.capture.tensors.is_stale(root):
             joined.sources.append(gone := Memory())
             gone.written = tick()

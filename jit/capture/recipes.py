@@ -21,7 +21,7 @@ from oarlock.runtime.ir.symbolic import Sym
 
 from ..execution.host import unlinked
 from . import containers, journal, lists
-from .joining import blank
+from .joining import blank, fields_of
 from .tensors import TensorState
 from .values import KEEP, NUMBERS, UNDEFINED, Choice, Opaque, Poison, is_constant, is_made_inside, refuse
 from .world import Outside, is_move
@@ -170,6 +170,7 @@ class Recipe:
             self.lines.append(self.call(journal.write, name, self._tuple(tuple(content))))
         if isinstance(value, BaseException):
             self.lines.append(f"{name}.args = {self.of(value.args)}")
+            self.lines += [f"{name}.{field} = {self.of(item)}" for field, item in fields_of(value).items()]
             if value.__cause__ is not None:
                 self.lines.append(f"{name}.__cause__ = {self.of(value.__cause__)}")
         if type(value).__dictoffset__:

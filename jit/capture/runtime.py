@@ -245,6 +245,8 @@ def raise_(error: Any, cause: Any = UNDEFINED) -> None:
         refuse(f"{type(error).__name__} is raised")
     if cause is UNDEFINED:
         raise error
+    if current().world.find(error) is not None:
+        refuse("an exception from outside the function is given a cause", "Raise a new one")
     raise error from cause
 
 

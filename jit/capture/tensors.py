@@ -79,6 +79,11 @@ class TensorState:
         self.sources: list[Memory] = []
         self.twins: list[TensorState] = []
         self.origin: Any = self.born
+        self.may_be_dense = False  # although it counts as strided
+
+    @property
+    def root(self) -> TensorState:
+        return self if self.base is None else self.base.root
 
     @property
     def has_new_grad(self) -> bool:
@@ -314,12 +319,11 @@ class TensorTracer:
         return state.strided
 
     def copied_as_strided(self, copy: Tensor, x: Tensor) -> None:
-        """A symbolic size may turn out to be 1. `x` may then be dense, and eager mode would give a view."""
-        state = root = self.state(x)
-        while root.base is not None:
-            root = root.base
-        if any(any(end.held.value.sizes()) for end in (state, root)):
-            self.state(copy).sources.append(state.memory)
+        """`x` may be dense on some path, or if a symbolic size is 1. Eager mode would then give a view."""
+        state = self.state(x)
+        root = state.root
+        if root.may_be_dense or any(any(end.held.value.sizes()) for end in (state, root)):
+            self.state(copy).sources += [state.memory, *root.sources]
 
     def view(self, x: Tensor, op: Op, attrs: dict[str, Any]) -> Tensor:
         out, base = self.apply(op, [x], attrs), self.state(x)

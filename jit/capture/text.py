@@ -25,10 +25,8 @@ def _with_parts_shown(value: Any) -> Any:
             return _Shown([as_repr(part)])
         return _with_parts_shown(part)
 
-    if type(value) is np.ndarray and current().world.find(value) is None:
-        return value.copy()  # the function may change it before the graph runs
     if not containers.has_parts(value):
-        return value
+        return tracing.detached(value) if type(value) is np.ndarray else value
     return current().paths.forking(lambda: containers.mapped(shown, value))
 
 

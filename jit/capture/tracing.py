@@ -258,6 +258,8 @@ def detached(value: Any) -> Any:
     """`value` for a call at run time, when outside objects do not yet hold what the function wrote to them."""
     if type(value) is Choice:
         return Choice(value.tag, detached(value.options))
+    if type(value) is np.ndarray and current().world.find(value) is None:
+        return value.copy()  # the function may change it before the graph runs
     if lists.run_in(containers.contents(value) if type(value) is list else value):
         return containers.contents(value) if type(value) is list else value
     if containers.has_parts(value):

@@ -24,7 +24,7 @@ from oarlock.runtime.ir.types import ScalarType
 
 from . import journal
 from .lessons import Lessons
-from .values import KEEP, UNDEFINED, Marker, fingerprint, is_constant, is_fixed, is_plain, refuse
+from .values import KEEP, UNDEFINED, Marker, fingerprint, is_built_in, is_constant, is_fixed, is_plain, refuse
 
 if TYPE_CHECKING:
     from .session import Capture
@@ -181,6 +181,8 @@ class World:
             return slice(*[self.adopt(getattr(value, p), f"{name}.{p}", f"{path}.{p}") for p in parts])
         if issubclass(kind, tuple):
             self.fail_if(f"len({name}) != {len(value)}")
+            if kind is not tuple and is_built_in(kind):  # it cannot be rebuilt around numbers that vary
+                self.lessons.pinned.update(f"{path}[{at}]" for at in range(len(value)))
             items = [self.adopt(part, f"{name}[{at}]", f"{path}[{at}]") for at, part in enumerate(value)]
             made = value if journal.unchanged(value, items) else tuple.__new__(kind, items)
             if kind.__dictoffset__:

@@ -2,6 +2,7 @@
 
 import contextlib
 
+import pytest
 from language import matches_eager
 from trial import table
 
@@ -222,3 +223,23 @@ def generators_handle_errors_that_depend_on_a_tensor(x):
 
 
 test_program_matches_eager = matches_eager(PROGRAMS)
+
+
+def test_an_exception_leaves_with_its_fields():
+    def function(x):
+        error = OSError(2, "absent", "a") if x.sum() > 0 else OSError(13, "denied", "b")
+        return error, StopIteration(3), ImportError("no", name="c")
+
+    error, stop, missing = paddle.jit.to_static(function, full_graph=True)(paddle.ones([2]))
+    assert (error.errno, error.filename, stop.value, missing.name) == (2, "a", 3, "c")
+
+
+def test_an_outside_exception_is_not_given_a_cause_during_capture():
+    def function(x):
+        if x.sum() > 0:
+            raise error from ValueError()
+
+    error = KeyError(1)
+    with pytest.raises(paddle.jit.CaptureError, match="is given a cause"):
+        paddle.jit.to_static(function, full_graph=True)(-paddle.ones([2]))
+    assert error.__cause__ is None

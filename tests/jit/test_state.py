@@ -10,6 +10,7 @@ import logging
 import os
 import random
 import threading
+import time
 import types
 import warnings
 
@@ -81,6 +82,24 @@ def attributes_of_a_tuple(t):
     pair.scale, pair.calls = 2.0, 0
     after_each(t, f, setter(pair, "scale", 3.0))
     t.see([pair.calls, [made.scale for made in kept]])
+
+
+@scenario
+def fields_of_a_built_in_tuple(t):
+    holder = types.SimpleNamespace(now=time.gmtime(0))
+    after_each(
+        t, lambda x: x * holder.now.tm_sec, *[setter(holder, "now", time.gmtime(n)) for n in (1, 2, 3)]
+    )
+
+
+@scenario
+def a_field_that_stays_on_its_class(t):
+    @dataclasses.dataclass
+    class Options:
+        scale: float
+        turns: int = dataclasses.field(default=2, init=False)
+
+    after_each(t, lambda x: (x * Options(2.0).turns, vars(Options(2.0))))
 
 
 @scenario
