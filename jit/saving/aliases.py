@@ -26,13 +26,12 @@ class AliasFinder:
     def __init__(self, capture: Capture, slot: Callable[..., Slot]) -> None:
         self.capture, self.slot = capture, slot
         self.returned: dict[TensorState, Slot] = {}
-        self._stale: set[TensorState] = set()
+        self._stale: dict[TensorState, Any] = {}
         self._aliases: list[Alias] = []
         self._places: dict[Any, int] = {}
 
     def result(self, state: TensorState) -> Slot:
-        if state.linked and state.base and state.seen and state.base.held.epoch != state.seen.epoch:
-            self._stale.add(state)
+        self._stale.setdefault(state, self.capture.tensors.is_behind(state))  # before this uses it
         return self.returned.setdefault(state, self.slot(self.capture.tensors.held(state).value, state))
 
     def aliases(self, given: dict[TensorState, Any]) -> list[Alias]:
@@ -61,15 +60,14 @@ class AliasFinder:
             return self._add(state, Made(self.result(state), state.strided))
         place = self._place(state.base, given)
         for step in state.steps:  # views of one view share its steps
-            view = View(None, place, step[0], mapped(self._size, step[1]), state.linked)
+            view = View(None, place, step[0], mapped(self._number, step[1]), state.linked)
             place = self._add((id(step), state.linked), view)
-        self._aliases[place] = dataclasses.replace(
-            view, result=self.result(state), stale=state in self._stale
-        )
+        result, stale = self.result(state), self._number(self._stale[state])
+        self._aliases[place] = dataclasses.replace(view, result=result, stale=stale)
         return place
 
-    def _size(self, size: Any) -> Any:
-        return self.slot(self.capture.number(size)) if type(size) is Sym else size
+    def _number(self, number: Any) -> Any:
+        return self.slot(self.capture.number(number)) if type(number) is Sym else number
 
 
 def rebuilt(
@@ -78,11 +76,11 @@ def rebuilt(
     params: Sequence[Any],
     cut: Collection[int],
     mark_strided: Callable[[Tensor], None],
-    put_on_tape: Callable[[Tensor, Tensor | None], None],
+    put_on_tape: Callable[[Tensor, Tensor, Any], None],
 ) -> list[Any]:
     """`results`, sharing what they share in eager mode. No gradient may reach the `params` at the places `cut`.
 
-    `put_on_tape(view, x)` gives a view the place of `x`, or for None has it take a new one when it is next used.
+    `put_on_tape(view, x, stale)` gives a view the place of `x`. A stale one takes a new place when it is next used.
     """
     made: list[Tensor] = []
     for alias in aliases:
@@ -101,6 +99,6 @@ def rebuilt(
     for alias, x in zip(aliases, made):  # only now, because making a view of a view uses it
         if alias.result is not None:
             if isinstance(alias, View):
-                put_on_tape(x, None if alias.stale else results[alias.result.index])
+                put_on_tape(x, results[alias.result.index], filled(alias.stale, results.__getitem__))
             tied[alias.result.index] = x
     return tied

@@ -95,7 +95,7 @@ class View:
     op: Op
     attrs: dict[str, Any]
     linked: bool = False
-    stale: bool = False
+    stale: Slot | bool = False
 
 
 Alias = Given | Made | View

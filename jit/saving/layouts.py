@@ -36,7 +36,10 @@ class LayoutTracer(TensorTracer):
             if asker.f_back and asker.f_back.f_code is Tensor.contiguous.__code__:
                 self.uncopied[state.memory] = self.uncopied.get(state.memory) or bool(self.held(x).may)
             else:
-                self.needed.add(state.memory)
+                root = state
+                while root.base is not None:
+                    root = root.base
+                self.needed.update([state.memory, *root.sources])
         return super().is_strided(x)
 
     def view(self, x: Tensor, op: Op, attrs: dict[str, Any]) -> Tensor:

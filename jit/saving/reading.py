@@ -203,7 +203,10 @@ class _Reader:
                 base = fields.integer(entry["base"], 0, len(values) - 1)
                 op = vocabulary.declared_ops()[fields.one_of(field(entry, "op"), _VIEWS, "a view")]
                 attrs = self.attributes.of(op.name, [values[base].type], field(entry, "attrs"))
-                flags = field(entry, "linked", bool), field(entry, "stale", bool)
+                flags = (
+                    field(entry, "linked", bool),
+                    self.number_or_slot(field(entry, "stale"), BOOL, results),
+                )
                 aliases.append(View(result, base, op, mapped(as_result, attrs), *flags))
                 values += self.builder.op(op, [values[base]], attrs)
             else:

@@ -262,11 +262,10 @@ def _mark_strided(x: Tensor) -> None:
     x._strided = True
 
 
-def _put_on_tape(view: Tensor, x: Tensor | None) -> None:
-    if x is not None:
-        view._edge = x._current_edge()
-    elif view._view is not None:
-        view._view.stamp -= 1
+def _put_on_tape(view: Tensor, x: Tensor, stale: bool) -> None:
+    view._edge = x._current_edge()
+    if view._view is not None:
+        view._view.stamp -= stale
 
 
 def _apart_from(x: Any, owners: set[int]) -> Any:

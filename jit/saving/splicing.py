@@ -12,6 +12,7 @@ from oarlock.eager.core.generator import generator
 from oarlock.eager.core.mode import state as mode
 from oarlock.runtime.ir import instructions as ins
 from oarlock.runtime.ir.graph import Node, Value
+from oarlock.runtime.ir.symbolic import convert
 from oarlock.runtime.ir.types import ListType, TensorType
 from oarlock.runtime.ops import movement
 from oarlock.runtime.ops.op import Op
@@ -95,13 +96,12 @@ def _mark_strided(x: Tensor) -> None:
     current().tensors.state(x).strided = True
 
 
-def _put_on_tape(view: Tensor, x: Tensor | None) -> None:
+def _put_on_tape(view: Tensor, x: Tensor, stale: Any) -> None:
     tensors = current().tensors
     state = tensors.state(view)
-    if x is not None:
-        state.held = tensors.held(x)
-    elif state.seen is not None:
-        state.seen = state.seen._replace(epoch=-1)
+    state.held = tensors.held(x)
+    if state.linked and stale is not False:
+        state.seen, state.rebased = None, state.rebased - convert(stale, int)
 
 
 def _masks(node: Node, masks: dict[Value, Masks]) -> Masks:

@@ -183,7 +183,7 @@ class _Writer:
             "op": alias.op.name,
             "attrs": {key: self.attribute(item) for key, item in attrs.items()},
             "linked": alias.linked,
-            "stale": alias.stale,
+            "stale": _tree(alias.stale),
         }
 
     def attribute(self, item: Any) -> Any:

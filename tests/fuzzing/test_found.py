@@ -66,7 +66,7 @@ FOUND = {
         "v1 = (x0 * 3).T\nv2 = x0.T\nif x1:\n    v1[0] = 1.0\n    v2 = v1 - v1.sum(0)\nreturn [v1, v2]",
         {"x0": leaf(5, 17), "x1": Input((), "bool")},
         1,
-        ("captured", "inside"),
+        ("captured", "inside", "saved"),
         summed=True,
     ),
     "a view moves on the tape only if a turn writes its base": Program(

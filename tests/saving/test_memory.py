@@ -69,6 +69,14 @@ def views_of_a_hidden_result(x):
     return [y[:, :2], y.T]
 
 
+def views_after_a_branch(x):
+    y = x * 3
+    used, written = y[1:].tanh_(), y.T
+    if x[0, 1] > x[1, 0]:
+        return [y, used, written, used.sin()]
+    return [y, used, written, written.scale_(0.3) * 2]
+
+
 def copies_for_a_reshape(x):
     return [x.T.contiguous().reshape([-1]) * 2]
 
@@ -82,6 +90,7 @@ def copies_for_a_reshape(x):
         writes_through_a_new_axis,
         views_of_a_written_result,
         views_of_a_hidden_result,
+        views_after_a_branch,
         copies_for_a_reshape,
     ],
 )
@@ -122,6 +131,11 @@ def asks(x):
     return [x * (2 if x[0].is_contiguous() else 3)]
 
 
+def asks_after_a_branch(x):
+    y = x if x.sum() < 100 else x * 2
+    return [y * (2 if y.is_contiguous() else 3)]
+
+
 @pytest.mark.parametrize(
     "function",
     [
@@ -131,6 +145,7 @@ def asks(x):
         writes_what_may_be_a_copy,
         returns_what_may_be_a_copy,
         asks,
+        asks_after_a_branch,
     ],
 )
 def test_a_layout_that_the_graph_depends_on_is_checked(reloaded, function):
