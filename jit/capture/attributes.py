@@ -37,6 +37,7 @@ from .values import (
 )
 
 _C_METHODS = (types.MethodDescriptorType, types.WrapperDescriptorType)
+_WRAPPERS = (property, staticmethod, classmethod)
 _OF_MAPPINGS = (
     "__getitem__",
     "__len__",
@@ -92,10 +93,8 @@ def special(obj: Any, name: str) -> Any:
 def _bound(found: Any, obj: Any, kind: type) -> Any:
     """`found.__get__(obj, kind)`. `obj` is `UNDEFINED` for a lookup on the class itself."""
     holder = type(found)
-    if holder is staticmethod:
-        return found.__func__
-    if holder is classmethod:
-        return types.MethodType(found.__func__, kind)
+    if isinstance(found, _WRAPPERS) and special(found, "__get__") is None:
+        return _unwrapped(found, obj, kind)
     if holder is types.ClassMethodDescriptorType:
         return types.MethodType(found, kind) if id(found) in calls.HANDLERS else found.__get__(None, kind)
     if holder is types.FunctionType or holder in _C_METHODS or isinstance(found, calls.CACHED | Inlined):
@@ -106,8 +105,6 @@ def _bound(found: Any, obj: Any, kind: type) -> Any:
         if obj is UNDEFINED or found.fget is None:
             return found.__get__(None if obj is UNDEFINED else obj, kind)
         return attribute(obj, "_value_") if found is vars(enum.Enum)["value"] else calls.call(found.fget, obj)
-    if holder is property:
-        return found if obj is UNDEFINED else calls.call(found.fget, obj)
     if holder is functools.cached_property and obj is not UNDEFINED:
         value = calls.call(found.func, obj)
         store(instance_dict(obj), found.attrname, value)
@@ -118,9 +115,16 @@ def _bound(found: Any, obj: Any, kind: type) -> Any:
     return found if obj is UNDEFINED else _built_in(found, obj)
 
 
+def _unwrapped(wrapper: Any, obj: Any, kind: type) -> Any:
+    if isinstance(wrapper, property):
+        return wrapper if obj is UNDEFINED else calls.call(wrapper.fget, obj)
+    return wrapper.__func__ if isinstance(wrapper, staticmethod) else types.MethodType(wrapper.__func__, kind)
+
+
 def described(descriptor: Any, obj: Any, kind: Any = None) -> Any:
-    """`descriptor.__get__(obj, kind)`, for the descriptors that are written in C."""
-    return _bound(descriptor, UNDEFINED if obj is None else obj, kind or type(obj))
+    """The `__get__` of a function, a property, a static method or a class method."""
+    bind = _unwrapped if isinstance(descriptor, _WRAPPERS) else _bound
+    return bind(descriptor, UNDEFINED if obj is None else obj, kind or type(obj))
 
 
 def _built_in(descriptor: Any, obj: Any) -> Any:
@@ -279,12 +283,12 @@ def plain_set(obj: Any, name: str, value: Any = UNDEFINED) -> None:
     given = () if value is UNDEFINED else (value,)
     if found is UNDEFINED or not _is_data_descriptor(found):
         holder = obj if isinstance(obj, type) else instance_dict(obj)
-    elif type(found) is property:
+    elif (accessor := special(found, "__set__" if given else "__delete__")) is not None:
+        return calls.call(accessor, obj, *given)
+    elif isinstance(found, property):
         accessor = found.fset if given else found.fdel
         if accessor is None:
             raise AttributeError(f"property {name!r} of {type(obj).__name__!r} object cannot be changed")
-        return calls.call(accessor, obj, *given)
-    elif (accessor := special(found, "__set__" if given else "__delete__")) is not None:
         return calls.call(accessor, obj, *given)
     elif "__slots__" in vars(getattr(found, "__objclass__", object)):
         holder = obj

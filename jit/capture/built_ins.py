@@ -205,7 +205,7 @@ def _reversed(values: Any) -> Any:
     if isinstance(values, Tensor) or attributes.special(values, "__getitem__"):
         return (items.item(values, at) for at in reversed(range(iteration.length_of(values))))
     if isinstance(values, list | collections.deque):
-        return reversed(containers.contents(values))
+        return iteration.of_known_length(own := containers.contents(values), reversed(own))
     if iteration.is_dict_or_view(values):
         return reversed(list(iteration.iterate(values)))
     return reversed(values) if isinstance(values, tuple) else NotImplemented

@@ -63,6 +63,7 @@ def over_choices(handler: Any) -> Any:
             return handler(*args, **kwargs)
         return current().paths.split(args[at], lambda one: split(*args[:at], one, *args[at + 1 :], **kwargs))
 
+    split.splits = True  # type: ignore[attr-defined]
     return split
 
 
@@ -88,10 +89,15 @@ def call_method(obj: Any, name: str, /, *args: Any, **kwargs: Any) -> Any:
 def call(function: Any, /, *args: Any, **kwargs: Any) -> Any:
     kind = type(function)
     if kind is types.MethodType:
-        return call(function.__func__, function.__self__, *args, **kwargs)
+        method, receiver = function.__func__, function.__self__
+        if type(receiver) is Choice and type(method) is not types.FunctionType:
+            return current().paths.split(receiver, lambda option: call(method, option, *args, **kwargs))
+        return call(method, receiver, *args, **kwargs)
     if kind is Choice:
         return current().paths.split(function, lambda option: call(option, *args, **kwargs))
     handler = HANDLERS.get(id(function))
+    if hasattr(handler, "splits") and Choice in map(type, args):  # each option may get the usual treatment
+        return over_choices(functools.partial(call, function))(*args, **kwargs)
     result = NotImplemented if handler is None else handler(*args, **kwargs)
     if result is NotImplemented:
         result = _call(function, args, kwargs)
@@ -243,11 +249,18 @@ def _allocate(new: Any, kind: type, *args: Any) -> Any:
     """The `__new__` of a built-in base class. Only that of an immutable one uses its arguments."""
     if issubclass(kind, BaseException):
         return new(kind, *args)
+    if not is_pure(new.__self__):
+        _refuse_impure(new.__self__)
     if issubclass(kind, tuple) and args:
         return new(kind, call(list, *args))
     if issubclass(kind, int | float | str | frozenset):
         return tracing.traced(new, kind, *args)
     return new(kind)
+
+
+def _refuse_impure(function: Any) -> None:
+    name = f"{module_of(function).lstrip('_')}.{getattr(function, '__name__', type(function).__name__)}"
+    refuse(f"`{name}` is neither Python code that can be converted nor known to be pure")
 
 
 def _call_built_in(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
@@ -262,9 +275,7 @@ def _call_built_in(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any])
             refuse(f"`{name}` changes an exception from outside the function")
         return function(*args, **kwargs)
     if not is_pure(function):
-        refuse(
-            f"`{module.lstrip('_')}.{name}` is neither Python code that can be converted nor known to be pure"
-        )
+        _refuse_impure(function)
     if (outside := current().world.find(function)) is not None and not isinstance(function, type):
         if not (is_built_in(type(function)) or is_library(module)):  # such as a polynomial of NumPy's
             refuse(f"`{outside.path}` is called, a {type(function).__name__}, whose state cannot be guarded")

@@ -10,20 +10,20 @@ from oarlock.runtime.ir.symbolic import Sym
 
 from . import attributes, containers, journal, prelude
 from .calls import call, over_choices
-from .values import is_built_in, is_plain, refuse
+from .values import is_built_in, is_constant, refuse
 
 
-def _copy(obj: Any) -> Any:
-    if type(obj) in containers.BUILT_IN:
-        return containers.shallow_copy(obj)
-    if isinstance(obj, Tensor) and attributes.special(obj, "__copy__") is None:
+def _copy(x: Any) -> Any:
+    if isinstance(x, containers.BUILT_IN) and type(x) is containers.base_of(x):
+        return containers.shallow_copy(x)
+    if isinstance(x, Tensor) and attributes.special(x, "__copy__") is None:
         refuse("copy.copy of a tensor is not supported", "Use `clone()`")
-    return _itself(obj)
+    return _itself(x)
 
 
-def _itself(obj: Any, memo: Any = None) -> Any:
-    """A number has no identity for `deepcopy` to note."""
-    return obj if type(obj) is Sym or (is_plain(obj) and type(obj) is not frozenset) else NotImplemented
+def _itself(x: Any, memo: Any = None) -> Any:
+    """What never changes is its own copy. A symbolic number has no identity for `deepcopy` to note."""
+    return x if type(x) is Sym or (is_constant(x) and type(x) is not frozenset) else NotImplemented
 
 
 def _reduced(obj: Any, protocol: int) -> Any:

@@ -36,6 +36,7 @@ class Progress:
     made_at: Location | None = field(default_factory=user_location)
     pushed: Callable[[Use], Any] | None = None  # its second form, until it has been started
     is_abandoned: bool = False  # it was pushed, and perhaps not to its end
+    reader: Any = None  # what last advanced it, if that was `stepwise`
     stands_for: type | None = None  # the class that it would have in eager mode, such as `map`
 
 
@@ -78,8 +79,27 @@ def consumed(iterator: Any) -> Any:
         refuse("a generator is used again after a loop over it was left early")
     if record.born < capture.paths.entered_at or record.scope not in capture.scopes:
         refuse("an iterator is advanced inside a branch or a loop on a tensor, and was made outside it")
-    record.scope, record.pushed = capture.scopes[-1], None
+    record.scope, record.pushed, record.reader = capture.scopes[-1], None, None
     return iterator
+
+
+def checked(iterator: Any, check: Callable[[], Any]) -> Iterator[Any]:
+    """`iterator`, with `check()` before each step. It is made of C code, like the iterators that it stands for."""
+    made = map(lambda _, item: item, iter(check, object()), iterator)
+    progress(made).stands_for = type(iterator)
+    return made
+
+
+def stepwise(iterator: Any) -> Iterator[Any]:
+    """For a loop, or for another iterator that draws on this one: each of its steps is announced."""
+    capture, record, reader = current(), progress(consumed(iterator)), object()
+
+    def announce() -> None:
+        if record.reader is not reader:
+            consumed(iterator)
+        record.scope, record.reader = capture.scopes[-1], reader
+
+    return checked(iterator, announce)
 
 
 class Watch:

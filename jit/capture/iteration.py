@@ -132,6 +132,22 @@ def iterate(value: Any, form: Any = None) -> Iterator[Any]:
     return iterator if form is None else (unpack(item, form) for item in iterator)
 
 
+def delegate(value: Any) -> Iterator[Any]:
+    """For `yield from`, which passes on what a generator is sent and gives what it returns."""
+    value = _resolved(value)
+    return generators.consumed(value) if type(value) is types.GeneratorType else built_in_iterator(value)
+
+
+def of_known_length(own: Any, iterator: Iterator[Any]) -> Iterator[Any]:
+    """An iterator over a list must stop the capture if a tensor comes to decide the list's length."""
+
+    def check() -> None:
+        if lists.run_in(contents(own)):
+            refuse("a list changes its length, depending on a tensor, while a loop goes through it")
+
+    return generators.checked(iterator, check) if isinstance(own, list) else iterator
+
+
 def built_in_iterator(value: Any) -> Iterator[Any]:
     if isinstance(value, Choice | Opaque | Poison):
         refuse("what is iterated over or unpacked here is known only when the graph runs")
@@ -143,11 +159,11 @@ def built_in_iterator(value: Any) -> Iterator[Any]:
         own, outside = contents(value), current().world.find(value)
         if isinstance(value, set) and outside is not None and not World.is_written(outside):
             own = value  # a copy of a set may have another order
-        return containers.base_of(value).__iter__(own)
+        return of_known_length(own, containers.base_of(value).__iter__(own))
     if isinstance(value, tuple):
         return tuple.__iter__(value)
     if hasattr(type(value), "__next__"):
-        return generators.consumed(value)
+        return generators.stepwise(value)
     is_guarded = isinstance(value, Tensor) or not hasattr(type(value), "__iter__")
     return iter(value) if is_guarded else tracing.traced(iter, value)
 
@@ -262,8 +278,6 @@ def _unroll(value: Any, use: Callable[[Any], Any], push_instead: Callable[[], No
         generators.progress(value).is_abandoned = True
         value = itertools.count(first, second - first)
     for turns, item in enumerate(built_in_iterator(value), 1):
-        if type(item) is lists.Run:
-            refuse("a list changes its length, depending on a tensor, while a loop goes through it")
         use(item)
         if len(paths.open) > depth:
             push_instead()
@@ -272,8 +286,6 @@ def _unroll(value: Any, use: Callable[[Any], Any], push_instead: Callable[[], No
                 return
             view = None
         paths.flatten(depth)
-    if hasattr(type(value), "__next__"):
-        generators.progress(value).scope = capture.scopes[-1]
 
 
 def symbolic_range(*args: Any) -> Any:

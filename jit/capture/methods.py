@@ -83,6 +83,8 @@ def _on_sequence(method: Any, obj: Any, args: Any, kwargs: dict[str, Any]) -> An
         return append(obj, *args)
     if name in prelude.SEQUENCE_METHODS:
         return calls.call(prelude.SEQUENCE_METHODS[name], obj, *args, **kwargs)
+    if name == "__init__" and "iterable" in kwargs and not args:
+        args = (kwargs.pop("iterable"),)
     if name in _WITH_ITERABLES and args:
         return method(contents(obj, True), list(iteration.iterate(args[0])), *args[1:], **kwargs)
     run = lists.run_in(contents(obj))

@@ -18,6 +18,7 @@ from .paths import RAISE, nothing
 from .values import (
     NUMBERS,
     PLAIN,
+    UNDEFINED,
     Choice,
     Indexed,
     Opaque,
@@ -80,7 +81,8 @@ def truth(value: Any) -> Any:
     is_sized = issubclass(kind, (Indexed, tuple, *containers.BUILT_IN, *containers.VIEWS))
     if is_sized or attributes.special(value, "__len__"):
         return truth(iteration.length_of(value))
-    return tracing.traced(bool, value) if hasattr(kind, "__len__") or hasattr(kind, "__bool__") else True
+    has_truth = any(attributes.on_class(kind, name) is not UNDEFINED for name in ("__bool__", "__len__"))
+    return tracing.traced(bool, value) if has_truth else True
 
 
 def unary(name: str, value: Any) -> Any:

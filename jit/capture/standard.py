@@ -14,6 +14,7 @@ import os
 import sys
 import types
 import weakref
+from collections.abc import Callable
 from typing import Any
 
 from oarlock.eager import Tensor
@@ -71,6 +72,13 @@ def _methodcaller(name: str, /, *args: Any, **kwargs: Any) -> Any:
     return functools.partial(prelude.call_by_name, name, args, kwargs)
 
 
+_KEYWORDS: dict[str, Callable[[Any], Any]] = {
+    "key": lambda function: None if function is None else functools.partial(call, function),
+    **dict.fromkeys(("iterable", "data", "selectors"), iteration.iterate),
+    **dict.fromkeys(("r", "n", "repeat"), iteration.number_in),
+}
+
+
 def _lazy(name: str, iterables: slice, callback: int | None = None) -> tuple[Any, Any]:
     """A function of `itertools`, which only passes items on. The arguments say which parameter is what.
 
@@ -95,8 +103,8 @@ def _lazy(name: str, iterables: slice, callback: int | None = None) -> tuple[Any
         given[iterables] = map(iteration.iterate, given[iterables])
         if callback is not None and callback < len(given) and given[callback] is not None:
             given[callback] = functools.partial(call, given[callback])
-        if kwargs.get("key") is not None:
-            kwargs["key"] = functools.partial(call, kwargs["key"])
+        for keyword in kwargs.keys() & _KEYWORDS:
+            kwargs[keyword] = _KEYWORDS[keyword](kwargs[keyword])
         made = function(*given, **kwargs)
         for iterator in made if type(made) is tuple else ():
             generators.progress(iterator)

@@ -80,8 +80,14 @@ class ExpressionRewriter(ast.NodeTransformer):
                 ast.copy_location(part, node)
         return result
 
+    def of_runtime(self, path: str) -> ast.expr:
+        found: ast.expr = load(self.names.runtime)
+        for name in path.split("."):
+            found = member(found, name)
+        return found
+
     def rt(self, function: str, *args: Any) -> ast.Call:
-        return invoke(member(load(self.names.runtime), function), *map(literal, args))
+        return invoke(self.of_runtime(function), *map(literal, args))
 
     def later(self, node: ast.expr) -> ast.Lambda:
         return thunk(self.visit(node))
@@ -248,7 +254,7 @@ class ExpressionRewriter(ast.NodeTransformer):
         return self.rt("collect", "set", self.visit_List(ast.List(node.elts, ast.Load())))
 
     def visit_YieldFrom(self, node: ast.YieldFrom) -> ast.expr:
-        return ast.YieldFrom(self.rt("iterate", self.visit(node.value)))
+        return ast.YieldFrom(self.rt("iteration.delegate", self.visit(node.value)))
 
     def visit_Await(self, node: ast.Await) -> ast.expr:
         raise Unconvertible("`await` is not supported")

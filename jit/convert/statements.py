@@ -152,7 +152,7 @@ class StatementRewriter(ExpressionRewriter):
         if self._stays(node):
             body, node.body = self._watched(node.body), []
             self.generic_visit(node)
-            signals = ast.ExceptHandler(self._of_generators("SIGNALS"), None, [ast.Raise()])
+            signals = ast.ExceptHandler(self.of_runtime("generators.SIGNALS"), None, [ast.Raise()])
             return ast.Try(body, [signals, *node.handlers], node.orelse, node.finalbody)
         out: list[ast.stmt] = []
         attempt, handlers = self.outline("attempt", node.body, out), []
@@ -168,13 +168,10 @@ class StatementRewriter(ExpressionRewriter):
         rest = self.outline("otherwise", node.orelse, out), self.outline("finish", node.finalbody, out)
         return [*out, self._do("try_", attempt, handlers, *rest)]
 
-    def _of_generators(self, name: str) -> ast.expr:
-        return member(member(load(self.names.runtime), "generators"), name)
-
     def _watched(self, body: Sequence[ast.stmt]) -> list[ast.stmt]:
         """`yield v` -> `with rt.generators.Watch() as watch: watch.resumed((yield watch.suspended(v)))`"""
         name = self.names.fresh("watch")
-        item = ast.withitem(invoke(self._of_generators("Watch")), ast.Name(name, ast.Store()))
+        item = ast.withitem(self.rt("generators.Watch"), ast.Name(name, ast.Store()))
         return [ast.With([item], [_Suspending(name).visit(statement) for statement in self.block(body)])]
 
     def visit_With(self, node: ast.With) -> Any:

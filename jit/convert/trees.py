@@ -71,12 +71,18 @@ def closes_over(node: ast.AST, names: set[str]) -> bool:
     """
     parts = list(ast.walk(node))
     arguments = {arg for part in parts if isinstance(part, ast.Call) for arg in part.args}
-    closures = [
-        part
-        for part in parts
-        if isinstance(part, ast.Lambda) or (isinstance(part, ast.GeneratorExp) and part not in arguments)
-    ]
-    return any(getattr(part, "id", None) in names for closure in closures for part in ast.walk(closure))
+    for part in parts:
+        if isinstance(part, ast.Lambda):
+            own = {arg.arg for arg in ast.walk(part.args) if isinstance(arg, ast.arg)}
+            if _mentions(part.body, names - own):
+                return True
+        elif isinstance(part, ast.GeneratorExp) and part not in arguments and _mentions(part, names):
+            return True
+    return False
+
+
+def _mentions(node: ast.AST, names: set[str]) -> bool:
+    return any(isinstance(part, ast.Name) and part.id in names for part in ast.walk(node))
 
 
 def jumps_out(node: ast.AST, in_loop: bool = False) -> bool:

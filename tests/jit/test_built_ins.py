@@ -288,4 +288,12 @@ def pure_paths(x):
     return x, (pathlib.PurePosixPath("runs") / "best.pdparams").suffix
 
 
+@program
+def long_zip_that_a_tensor_leaves(x):
+    for k, _ in zip(iter([*range(40)]), itertools.islice(iter(range(50)), 45)):
+        if x.sum() * k > 50:
+            break
+    return x * k
+
+
 test_program_matches_eager = matches_eager(PROGRAMS)

@@ -363,6 +363,42 @@ def iterator_classes_that_a_tensor_ends(x):
 
 
 @program
+def copies_of_what_a_tensor_has_chosen(x):
+    state = Settings([x], 0.5)
+    while state.sizes[0].abs().sum() > 1:
+        state = copy.copy(state)
+        state.sizes = [state.sizes[0] / 2]
+    either, key = ([x], (1, 2)) if x.sum() > 0 else (state, "key")
+    return state, copy.copy(either), hash(key) == hash((1, 2)), copy.deepcopy([x.dtype, Mode.__name__])
+
+
+class Incremented(property):
+    def __get__(self, obj, kind=None):
+        return super().__get__(obj, kind) + 1
+
+
+class Renamed(property):
+    pass
+
+
+class Sized(type):
+    def __len__(cls):
+        return 0
+
+
+class WithProperties(metaclass=Sized):
+    incremented = Incremented(lambda self: self.value)
+    renamed = Renamed(lambda self: self.value, lambda self, value: setattr(self, "value", value * 2))
+
+
+@program
+def subclasses_of_property(x):
+    obj = WithProperties()
+    obj.renamed = x
+    return obj.incremented, obj.renamed, bool(obj), bool(WithProperties)
+
+
+@program
 def match_on_numbers(x):
     match int(x[0]):
         case 0:

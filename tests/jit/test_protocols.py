@@ -1,6 +1,7 @@
 """What Python looks up behind the scenes is guarded like any other read, or refused."""
 
 import abc
+import collections
 import contextlib
 import decimal
 import enum
@@ -8,6 +9,7 @@ import functools
 import inspect
 import io
 import itertools
+import json
 import logging
 import types
 import typing
@@ -146,6 +148,8 @@ READ_BY_C = {
     "key": (lambda v: {"a": 1, "b": 2}[v], Name("a"), Name("b")),
     "attribute": (lambda v: getattr(types.SimpleNamespace(a=1, b=2), v), Name("a"), Name("b")),
     "reversed": (lambda v: list(reversed(v)), np.array([1, 2]), np.array([3, 4])),
+    "keyword": (lambda v: list(itertools.combinations(iterable=v, r=1)), [1], [2]),
+    "deque": (lambda v: collections.deque(iterable=v), [1], [2]),
     "receiver": (lambda v: v(1), [1].__contains__, [2].__contains__),
     "method": (lambda v: v(1), (2).__add__, (2).__sub__),
 }
@@ -250,6 +254,21 @@ def accumulates(x):
     total += x.sum().item()
 
 
+def resumes_what_a_wrapper_advanced(x):
+    numbers = iter(range(5))
+    for k in itertools.islice(numbers, 4):
+        if x.sum() * k > 4:
+            break
+    return list(numbers)
+
+
+def zips_a_growing_list(x):
+    items = [x, x]
+    for _ in zip(items, "abc"):
+        if x.sum() > 0:
+            items.append(x)
+
+
 POLYNOMIAL, ERROR = np.polynomial.Polynomial([1.0, 2.0]), KeyError()
 REFUSED = {
     "__del__": lambda x: Finalised() and x,
@@ -258,10 +277,13 @@ REFUSED = {
     "cannot be guarded": lambda x: x * float(POLYNOMIAL(2.0)),
     "numpy": lambda x: list(swallows_everything(x)),
     "step by step": lambda x: list(zip(cleans_up_after_a_check(x), "ab")),
+    "iterator is advanced": resumes_what_a_wrapper_advanced,
+    "list changes its length": zips_a_growing_list,
     "`iadd` needs": accumulates,
     "`fill` needs": lambda x: np.zeros(2).fill(x.sum().item()),
     "`add` needs": lambda x: np.add(1, x.sum().item(), out=np.zeros(2)),
     "exception from outside": lambda x: ERROR.add_note("again"),
+    "json.Encoder": lambda x: json.dumps({}),
     "_getframe": lambda x: len(inspect.stack()),
 }
 
