@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any
@@ -85,11 +86,17 @@ def _splice(runner: Runner, weights: Sequence[Tensor], inputs: list[Tensor]) -> 
     if is_random:
         capture.registers.draws += filled(exported.draws) - 1
     for write in exported.writes:
-        if filled(write.happened):
-            with modes(tensors, mode.grad_enabled and write.on_tape):
-                views.write(given[write.param], filled(write.value), "a loaded model")
+        store = functools.partial(_write, given[write.param], filled(write.value), write.on_tape)
+        capture.paths.cond(
+            filled(write.happened), store, lambda: None
+        )  # the results stay outside this branch
     results = rebuilt(exported.aliases, results, given, cut, _mark_strided, _put_on_tape)
     return mapped(filled, exported.outputs)
+
+
+def _write(target: Tensor, new: Tensor, on_tape: bool) -> None:
+    with modes(mode.tracer, mode.grad_enabled and on_tape):
+        views.write(target, new, "a loaded model")
 
 
 def _mark_strided(x: Tensor) -> None:

@@ -77,6 +77,13 @@ def views_after_a_branch(x):
     return [y, used, written, written.scale_(0.3) * 2]
 
 
+def writes_on_one_path(x):
+    row = x[0]
+    if x[0, 1] > x[1, 0]:
+        x.scale_(0.7)
+    return [row, x.T, x]
+
+
 def copies_for_a_reshape(x):
     return [x.T.contiguous().reshape([-1]) * 2]
 
@@ -91,6 +98,7 @@ def copies_for_a_reshape(x):
         views_of_a_written_result,
         views_of_a_hidden_result,
         views_after_a_branch,
+        writes_on_one_path,
         copies_for_a_reshape,
     ],
 )
