@@ -12,7 +12,7 @@ from ops.cases import DTYPES, INEXACT
 
 import oarlock as paddle
 
-from . import vocabulary
+from . import aliasing, vocabulary
 from .programs import Input, Program, namespace
 
 ENTRIES = vocabulary.FUNCTIONS | vocabulary.SAMPLES
@@ -203,7 +203,9 @@ class Draft(random.Random):
 
 
 def generate(seed):
-    """Every third seed is dense algebra. The others go through `ENTRIES` in turn, with more statements around."""
+    """Every third seed is dense algebra or aliasing. The others go through `ENTRIES`, with more statements around."""
+    if seed % 9 == 0:
+        return aliasing.generate(seed)
     d = Draft(seed, is_dense_algebra=seed % 3 == 0)
     paddle.seed(seed)
     with warnings.catch_warnings(action="ignore"):

@@ -1,0 +1,74 @@
+"""Draws programs of views, writes and control flow alone. Every variable is 3 by 3, so any statement fits."""
+
+import random
+
+from .programs import Input, Program
+
+_VIEWS = [
+    *["{}"] * 3,
+    *["{}.T"] * 2,
+    "{}.reshape([9]).reshape([3, 3])",
+    "{}[::-1]",
+    "{}[None][0]",
+    "{}.detach()",
+]
+_VALUES = ["{} + {}", "{} - {} * 0.3", "{} * 1.7", "{}.clone()", "{} - {}.sum(0)"]
+_WRITES = [
+    "{}[0] = 0.5",
+    "{}[1] = {}[2] * 0.7",
+    "{}.scale_(0.6)",
+    "{}.add_({} * 0.9)",
+    "{}.T[2].add_({}[0])",
+    "{}.reshape([9])[4] = 2.5",
+    "with paddle.no_grad(): {}.scale_(1.3)",
+]
+
+
+class _Draft(random.Random):
+    def __init__(self, seed):
+        super().__init__(seed)
+        self.names, self.inputs = ["v0", "v1", "v2"], {}
+        self.has_inner_view = self.is_regrouped = False
+
+    def new(self, *form, **options):
+        self.inputs[name := f"x{len(self.inputs)}"] = Input(*form, **options)
+        return name
+
+    def start(self):
+        needs_grad, layout = self.random() < 0.7, self.choice(["dense", "dense", "strided"])
+        name = self.new((3, 3), "float32", layout=layout, needs_grad=needs_grad)
+        return f"{name} * 1.1" if needs_grad or self.random() < 0.4 else name
+
+    def filled(self, forms):
+        return self.choice(forms).format(*self.choices(self.names, k=2))
+
+    def statement(self, depth):
+        chance = self.random()
+        self.has_inner_view &= depth > 0
+        if chance < 0.25 and depth < 2:
+            body = lambda: [
+                "    " + line for _ in range(self.randint(1, 3)) for line in self.statement(depth + 1)
+            ]
+            if chance < 0.08:
+                return [f"for _ in range({self.new((), 'int64', 3)}):", *body()]
+            return [f"if {self.new((), 'bool')}:", *body(), *(["else:", *body()] if chance < 0.15 else [])]
+        if chance < 0.5:
+            self.is_regrouped |= self.has_inner_view
+            return [self.filled(_WRITES)]
+        self.has_inner_view |= chance < 0.8 and depth > 0
+        return [f"{self.choice(self.names)} = {self.filled(_VIEWS if chance < 0.8 else _VALUES)}"]
+
+
+def generate(seed):
+    d = _Draft(seed)
+    lines = [f"v0 = {d.start()}", f"v1 = {d.start()}", f"v2 = {d.choice(_VIEWS).format('v0')}"]
+    lines += [line for _ in range(d.randint(2, 6)) for line in d.statement(0)]
+    results = [d.filled(["{}", *_VALUES]) for _ in range(d.randint(1, 4))]
+    return Program(
+        "\n".join([*lines, f"return [{', '.join(dict.fromkeys(results))}]"]),
+        d.inputs,
+        order=0 if d.is_regrouped else d.choice([1, 1, 2]),  # an exception in docs/exactness.md
+        modes=(d.choice(["captured", "captured", "inside", "saved"]),),
+        summed=d.random() < 0.7,
+        reused=d.random() < 0.5,
+    )
