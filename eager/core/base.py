@@ -36,6 +36,9 @@ class ShapeList(list[Any]):
         """A list keeps its own `+=`, which this method would come before."""
         return ShapeList([*other, *self]) if isinstance(other, tuple) else NotImplemented
 
+    def copy(self) -> ShapeList:
+        return ShapeList(self)
+
     def numel(self) -> Any:
         """The product of the sizes."""
         return math.prod(self)

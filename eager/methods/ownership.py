@@ -144,11 +144,12 @@ class OwnershipMethods(TensorBase):
 
     def is_contiguous(self) -> bool:
         """False for a view that skips or reorders elements."""
-        return not (self._strided if state.tracer is None else state.tracer.is_strided(self))
+        return not self._strided if state.tracer is None else state.tracer.is_contiguous(self, False)
 
     def contiguous(self: Any) -> Tensor:
         """The tensor itself if it is contiguous, and otherwise a copy."""
-        return self if self.is_contiguous() else self.clone()
+        is_dense = not self._strided if state.tracer is None else state.tracer.is_contiguous(self, True)
+        return self if is_dense else self.clone()
 
     @property
     def data(self: Any) -> Tensor:

@@ -222,6 +222,8 @@ class ResultRecipe(Recipe):
             self.lines.append(f"if {self.of(state.origin)} == {twin.origin}: {name} = {twin.outside.name}")
         if state.grad is not None and type(state.grad) is not Poison:
             self.lines.append(f"{name}._grad = {self.of(state.grad)}")
+        if state.strided and not state.root.may_be_dense:
+            self.lines.append(f"{name}._strided = True")
         if state.retains:
             self.lines.append(self.call(retain_grads, name))
         own = {

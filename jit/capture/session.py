@@ -41,13 +41,13 @@ ESCAPED = (
 
 
 class Capture(Builder):
-    def __init__(self, lessons: Lessons) -> None:
+    def __init__(self, lessons: Lessons, tracer: type[TensorTracer]) -> None:
         super().__init__()
         self.graph, self.size = self.region, 0
         self.device, self.knows_of_gpu = placement.default(), settings.device is not None
         self.journal, self.registers = journal.Journal(), Registers()
         self.world = World(self, lessons)
-        self.tensors = TensorTracer(self)
+        self.tensors = tracer(self)
         self.paths, self.host, self.autograd = Paths(self), Host(self), Autograd(self)
         # Each iterator, with when it was made and the scope that last advanced it.
         self.iterators: dict[int, list[Any]] = {}
@@ -183,18 +183,24 @@ def _guards_only(capture: Capture, error: CaptureError, raises: bool = False) ->
 
 
 def capture_call(
-    function: Any, args: Any, kwargs: Any, names: list[str], lessons: Lessons, finish: Finish = _finish
+    function: Any,
+    args: Any,
+    kwargs: Any,
+    names: list[str],
+    lessons: Lessons,
+    finish: Finish = _finish,
+    tracer: type[TensorTracer] = TensorTracer,
 ) -> Captured:
     """Captures a call without making it. `names` are those of the positional parameters."""
     limit = sys.getrecursionlimit()
     sys.setrecursionlimit(max(limit, min(limit * _FRAMES_PER_CALL, 6000)))
     attempt = lambda capture: _attempt(capture, function, args, kwargs, names, finish)
     try:
-        captured = _until_done(attempt, lessons)
+        captured = _until_done(attempt, lessons, tracer)
         # A number that became an input because it had changed must not cost the function its graph.
         for paths in _to_pin(captured.basis.varying, lessons) if captured.error else ():
             trial = lessons.with_pinned(paths)
-            if (fixed := _until_done(attempt, trial)).error is None:
+            if (fixed := _until_done(attempt, trial, tracer)).error is None:
                 vars(lessons).update(vars(trial))
                 return fixed
         return captured
@@ -208,9 +214,11 @@ def _to_pin(varying: list[str], lessons: Lessons) -> list[list[str]]:
     return alone + [guessed] * (len(guessed) > 1)
 
 
-def _until_done(attempt: Callable[[Capture], Captured], lessons: Lessons) -> Captured:
+def _until_done(
+    attempt: Callable[[Capture], Captured], lessons: Lessons, tracer: type[TensorTracer]
+) -> Captured:
     while True:
-        capture = Capture(lessons)
+        capture = Capture(lessons, tracer)
         with contextlib.suppress(Restart), capture.activated(), modes(capture.tensors, mode.grad_enabled):
             captured = attempt(capture)
             # They differ if the function is the first to use a GPU.

@@ -313,10 +313,16 @@ class TensorTracer:
         return (state.is_leaf and not state.held.epoch) or self.needs_grad(x) ^ True
 
     def is_strided(self, x: Tensor) -> bool:
+        """Whether it is so on some path."""
         state = self.state(x)
-        if state.outside is not None:
-            self.capture.reshaped_inputs[state] = None
+        outer = [self.state(memory.outside.obj) for memory in state.sources if memory.outside is not None]
+        self.capture.reshaped_inputs.update(dict.fromkeys([state] if state.outside is not None else outer))
         return state.strided
+
+    def is_contiguous(self, x: Tensor, else_copied: bool) -> bool:
+        if self.state(x).root.may_be_dense:
+            self.needs_identities()
+        return not self.is_strided(x)
 
     def copied_as_strided(self, copy: Tensor, x: Tensor) -> None:
         """`x` may be dense on some path, or if a symbolic size is 1. Eager mode would then give a view."""

@@ -82,7 +82,7 @@ def export(target: Any, input_spec: Sequence[Any] | None = None, *, training: bo
             list(apply_specs([spec], [name], False, [kwargs[name]], {}, lessons))
         exporter.call, open_sizes = (target, args, kwargs), set(lessons.varying)
         try:
-            error = capture_call(target, args, kwargs, names, lessons, exporter.finish).error
+            error = capture_call(target, args, kwargs, names, lessons, exporter.finish, LayoutTracer).error
         except Exception:
             if exporter.always_raises or open_sizes.isdisjoint(lessons.pinned):
                 raise
@@ -200,7 +200,8 @@ class _Exporter:
 
     def finish(self, capture: Capture, run: Callable[[], Any]) -> Captured:
         self.capture, self.results = capture, dict[tuple[Value, Any], int]()
-        self.finder, layouts = AliasFinder(capture, self._slot), LayoutTracer.take_over(capture.tensors)
+        self.finder, layouts = AliasFinder(capture, self._slot), capture.tensors
+        assert isinstance(layouts, LayoutTracer)
         changed = capture.world.changed = _FirstLines()
         capture.paths.errors_keep_effects = False  # a stored graph that fails writes nothing
         before = mode.grad_enabled

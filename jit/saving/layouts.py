@@ -5,42 +5,34 @@ A reshape of a contiguous tensor is a view, and of any other a copy. That shows 
 
 from __future__ import annotations
 
-import sys
 from typing import Any
 
 from oarlock.eager import Tensor
-from oarlock.eager.core import views
 from oarlock.runtime.ir.symbolic import same, same_shape
 from oarlock.runtime.ops import movement
 from oarlock.runtime.ops.op import Op
 
+from ..capture.session import Capture
 from ..capture.tensors import Held, Memory, TensorState, TensorTracer
 from .exported import Contiguous
 
 
 class LayoutTracer(TensorTracer):
-    reshaped: dict[TensorState, int]  # each view that could have been a copy, and since when
-    needed: set[Memory]
-    # Where `contiguous()` gave its operand and could have given a copy; and whether a gradient passed there.
-    uncopied: dict[Memory, bool]
+    def __init__(self, capture: Capture) -> None:
+        super().__init__(capture)
+        self.reshaped: dict[TensorState, int] = {}  # each view that could have been a copy, and since when
+        self.needed: set[Memory] = set()
+        # Where `contiguous()` gave its operand and could have given a copy; and whether a gradient passed there.
+        self.uncopied: dict[Memory, bool] = {}
 
-    @classmethod
-    def take_over(cls, tracer: Any) -> LayoutTracer:
-        """The parts of a capture hold its tracer already, so that object stays."""
-        tracer.__class__, tracer.reshaped, tracer.needed, tracer.uncopied = cls, {}, set(), {}
-        return tracer
-
-    def is_strided(self, x: Tensor) -> bool:
-        state, asker = self.state(x), sys._getframe(1)
-        if not (state.strided or state in self.reshaped or asker.f_code is views.view.__code__):
-            if asker.f_back and asker.f_back.f_code is Tensor.contiguous.__code__:
+    def is_contiguous(self, x: Tensor, else_copied: bool) -> bool:
+        state = self.state(x)
+        if not (state.strided or state in self.reshaped):
+            if else_copied:
                 self.uncopied[state.memory] = self.uncopied.get(state.memory) or bool(self.held(x).may)
             else:
-                root = state
-                while root.base is not None:
-                    root = root.base
-                self.needed.update([state.memory, *root.sources])
-        return super().is_strided(x)
+                self.needed.update([state.memory, *state.root.sources])
+        return super().is_contiguous(x, else_copied)
 
     def view(self, x: Tensor, op: Op, attrs: dict[str, Any]) -> Tensor:
         out = super().view(x, op, attrs)

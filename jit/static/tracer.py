@@ -121,6 +121,9 @@ class StaticTracer(ProgramTracer):
     def is_strided(self, x: Tensor) -> bool:
         return False
 
+    def is_contiguous(self, x: Tensor, else_copied: bool) -> bool:
+        return True
+
     def copied_as_strided(self, copy: Tensor, x: Tensor) -> None:
         raise AssertionError("no value of a static program is strided")
 

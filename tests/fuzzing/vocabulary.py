@@ -244,6 +244,8 @@ def _sample(op, d, x):
         d.new(array.shape, array.dtype.name, (op.name, case.number, at))
         for at, array in enumerate(case.arrays())
     ]
+    if op.name == "transfer":  # a graph drops one that stays on its device, which no public function makes
+        operands = [f"{operands[0]}.clone()"]
     return f"sample({', '.join(map(str, [repr(op.name), case.number, *operands]))})"
 
 
