@@ -22,7 +22,7 @@ from oarlock.runtime.ir.graph import Value
 from oarlock.runtime.ir.symbolic import Sym, freeze, kind_of, select
 from oarlock.runtime.ir.types import OBJECT, SIZE, ScalarType
 
-from . import journal, lists
+from . import containers, journal, lists
 from .journal import Changes
 from .tensors import HIDDEN, UNSEEN, Held, Memory, TensorState, tick
 from .values import (
@@ -46,7 +46,6 @@ if TYPE_CHECKING:
     from .session import Capture
 
 _MOST_OPTIONS = 4  # more strings or ranks than this in one variable make it a run-time object
-_DICT_VIEWS: tuple[type, ...] = (type({}.keys()), type({}.values()), type({}.items()))
 _GROWING = (tuple, None)  # the kind of a tuple whose length depends on the data
 
 
@@ -297,7 +296,7 @@ class Joiner:
 
     def _listed(self, value: Any, side: int) -> Any:
         """A view of a dict that a path has made is carried as what it shows."""
-        if not issubclass(type(value), _DICT_VIEWS) or self._is_older(value):
+        if type(value) not in containers.VIEWS or self._is_older(value):
             return value
         with self.capture.journal.applied(self._sides[side] or {}):
             self.capture.keep_alive.append(items := list(value))

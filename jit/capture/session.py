@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import inspect
 import sys
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -87,13 +87,6 @@ class Capture(Builder):
             or type(self.registers.draws) is Sym
             or self.registers.draws != 0
         )
-
-    def atoms_among(self, items: Iterable[Any]) -> Iterator[Value]:
-        for item in items:
-            if type(item) is Sym:
-                yield from item.atoms()
-            elif isinstance(item, list | tuple):
-                yield from self.atoms_among(item)
 
     def specialise(self, atoms: Iterable[Value]) -> None:
         """If these numbers follow from inputs that were only guessed to vary, starts again with those fixed."""

@@ -11,7 +11,7 @@ import numpy as np
 
 from oarlock.eager import Tensor
 from oarlock.eager.core.origin import is_library
-from oarlock.runtime.ir.symbolic import NeedsValue, Sym
+from oarlock.runtime.ir.symbolic import NeedsValue, Sym, atoms_in
 
 from . import attributes, calls, containers, generators, iteration, journal, lists, operators, text
 from .purity import is_traced, only_returns
@@ -205,7 +205,7 @@ def _run(function: Any, args: Sequence[Any], kwargs: dict[str, Any], follow: boo
     except (TypeError, AttributeError) as error:
         if "Sym" not in str(error):  # else it is C code that checks for an exact type
             raise
-        raise NeedsValue(f"the call of {name}", current().atoms_among((*given, *named.values()))) from None
+        raise NeedsValue(f"the call of {name}", atoms_in((*given, *named.values()))) from None
     if is_textual and exposure.is_symbolic:  # it has come upon the value through a proxy
         raise _Untyped
     exposure.check_unchanged(name)

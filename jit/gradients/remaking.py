@@ -7,6 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Collection
 
+from oarlock.runtime.fusion import groups
 from oarlock.runtime.ir.graph import Node, Region, Value
 from oarlock.runtime.ir.types import TensorType
 from oarlock.runtime.ops.op import Op
@@ -14,12 +15,11 @@ from oarlock.runtime.ops.reductions import REDUCERS
 
 from .residuals import is_free_to_remake
 
-_LARGE = 1 << 16  # elements
 _MOST_COST = 40  # instructions for an element
 
 
 def _is_large(value: Value) -> bool:
-    return type(value.type) is TensorType and type(value.type.size) is int and value.type.size >= _LARGE
+    return type(value.type) is TensorType and type(value.type.size) is int and value.type.size >= groups.LARGE
 
 
 def _is_elementwise(node: Node) -> bool:

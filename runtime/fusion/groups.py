@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     from .schedule import Scheduler
 
 _MOST_NODES, _MOST_LOADS = 96, 16  # of one fused loop: beyond them, registers and prefetchers run out
-_LARGE = 1 << 16  # elements, from which storing a value costs more than a little arithmetic does
+LARGE = 1 << 16  # elements, from which storing a value costs more than a little arithmetic does
 _MOST_RECOMPUTED_COST = 8
 _MOST_WAIT = 24  # nodes, for a product's next use: meanwhile its operands would stay alive and grow cold
 
@@ -164,7 +164,7 @@ class Fuser:
     def puts_off(self, node: Node) -> bool:
         """Leaves a large value to be computed again by the loops that use it, if that reads no more memory."""
         size, scheduler = node.result.type.size, self.scheduler
-        if type(size) is not int or size < _LARGE or not node.op.emit or node.result in self._needs_memory:
+        if type(size) is not int or size < LARGE or not node.op.emit or node.result in self._needs_memory:
             return False
         cost, streams = node.op.cost, set[Value]()
         for value in node.inputs:

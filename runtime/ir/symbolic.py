@@ -367,10 +367,10 @@ def require(test: Any, error: Callable[[], Exception], standalone: bool = False)
 
 
 def atoms_in(item: Any) -> Iterator[Value]:
-    """The graph values named by a number or by nested tuples of numbers."""
+    """The graph values named by a number or by nested tuples or lists of numbers."""
     if type(item) is Sym:
         yield from item.atoms()
-    elif isinstance(item, tuple):
+    elif isinstance(item, (tuple, list)):
         for part in item:
             if type(part) is not int:
                 yield from atoms_in(part)

@@ -99,7 +99,7 @@ def _infer_listen(values: TensorType, with_zero: TensorType) -> TensorType:
 listen = Op(
     "listen",  # `values`, three times; `with_zero` says that a value of 0 is tied even if it is the only one
     infer=_infer_listen,
-    kernel=lambda xp, values, with_zero: xp.stack([values] * 3),
+    kernel=lambda xp, values, with_zero: xp.concatenate([values[None]] * 3),
     portable=True,
     vjp=(_listen_vjp, None),
     samples=[Sample(mixed(2, 3), fixed(True), differentiable=False)],
