@@ -33,6 +33,10 @@ class Generator:
             state.tracer.refuse("reading the random generator's state inside a graph is not supported")
         return self.key, self.draws
 
+    def initial_seed(self) -> int:
+        """The latest seed, as an unsigned number."""
+        return self.get_state()[0] % 2**64
+
     def next_draw(self) -> tuple[int, int]:
         if state.tracer is not None:
             return state.tracer.next_draw()

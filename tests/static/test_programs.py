@@ -299,3 +299,36 @@ def test_older_functions_keep_their_own_arguments(executor):
     assert [array.tolist() for array in found] == [[1, 0], [1, 5, 9, 4], [3], [1]]
     weight = static.create_parameter([1], "float32")
     assert fluid.optimizer.SGD(0.1, [weight])._parameter_list[0] is weight
+
+
+def test_a_branch_knows_its_operation(executor):
+    x = static.data("x", [2])
+    cond(x.sum() > 0, lambda: x * 2, lambda: x)
+    program = static.default_main_program()
+    (branch,) = [op for op in program.global_block().ops if op.name() == "pd_op.if"]
+    assert [block.parent_op for block in branch.blocks()] == [branch, branch]
+    assert program.num_blocks == 3
+
+
+def test_a_tensor_of_a_scope_gives_its_elements():
+    tensor = static.Scope().var("a").get_tensor()
+    assert not tensor._is_initialized()
+    tensor.set(np.array([1, 2], "float32"), paddle.CPUPlace())
+    assert tensor._is_initialized() and tensor._get_float_element(1) == 2
+
+
+def test_the_switches_for_primitives():
+    asked = lambda: (core._is_bwd_prim_enabled(), core._is_fwd_prim_enabled(), core._is_all_prim_enabled())
+    seen = [asked()]
+    try:
+        core._set_prim_all_enabled(True)
+        seen.append(asked())
+        core._set_prim_forward_enabled(False)
+        seen.append(asked())
+    finally:
+        core._set_prim_all_enabled(False)
+    assert seen == [(False, False, False), (True, True, True), (True, False, False)]
+
+
+def test_the_generator_tells_its_seed():
+    assert paddle.seed(5).initial_seed() == paddle.get_rng_state()[0].current_seed() == 5
