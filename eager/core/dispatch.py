@@ -67,7 +67,7 @@ def forget_scalars() -> None:
 
 
 def apply(op: Op, /, *operands: Any, **attrs: Any) -> Tensor:
-    """Applies `op` to tensors whose dtypes already agree. A view that this gives is not known as one."""
+    """Applies `op` to tensors whose dtypes already agree. A view that this gives does not follow writes on the tape."""
     if state.tracer is not None:
         return state.tracer.apply(op, operands, attrs)
     if settings.device is not None:
@@ -91,9 +91,16 @@ def apply(op: Op, /, *operands: Any, **attrs: Any) -> Tensor:
     out = _new(_public.Tensor)
     out._data = data if type(data) is np.ndarray else np.asarray(data)
     out._view = out._edge = None
+    if op.shares and state.grad_enabled:
+        note_sharing(out, operands[0])
     if tracked and state.grad_enabled and op.differentiable and data.dtype.kind not in "biu":
         _record(op, operands, arrays, attrs, out)
     return out
+
+
+def note_sharing(out: Tensor, x: Tensor) -> None:
+    """The tape may keep `out`, and must then notice a write to `x`, or the other way round."""
+    out._storage = x._storage = x._storage or Storage()
 
 
 def _record(

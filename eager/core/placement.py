@@ -119,6 +119,8 @@ def apply(op: Op, operands: Sequence[Tensor], attrs: dict[str, Any], device: Pla
     ]
     arrays = [x._data for x in operands]
     out = dispatch.wrap(_computed(op, arrays, attrs, device))
+    if op.shares and state.grad_enabled:
+        dispatch.note_sharing(out, operands[0])
     if is_unplaced:
         recipe = Recipe(op, [part for part in recipes if part], attrs)
         out._recipe = (recipe, out._data) if recipe.depth <= _MOST_DEPTH else None

@@ -15,7 +15,7 @@ import numpy as np
 
 from oarlock.runtime.cuda import machine
 from oarlock.runtime.ir.graph import Location
-from oarlock.runtime.ir.symbolic import Shape, same, same_shape
+from oarlock.runtime.ir.symbolic import Shape, require, same, same_shape
 from oarlock.runtime.ops import movement
 from oarlock.runtime.ops.op import Op
 
@@ -121,7 +121,7 @@ def view(op: Op, x: Tensor, /, **attrs: Any) -> Tensor:
 def shareable(x: Tensor) -> Tensor:
     """Readies `x` to be viewed. NumPy lays some results out in another order, which reshaping would copy."""
     if not x._strided and not x._memory("a view").flags.c_contiguous:
-        x._data = x._data.copy()
+        x._data, x._storage = x._data.copy(), None
     if x._storage is None:
         x._storage = Storage()
     return x
@@ -134,11 +134,20 @@ def leaf_written(name: str) -> ValueError:
     )
 
 
+def _require_fit(target: Tensor, new: Tensor, name: str) -> None:
+    def misfit() -> ValueError:
+        given, held = (f"{t.dtype.label}{t.shape}" for t in (new, target))
+        return ValueError(f"{name}: a result of {given} cannot be written in place into {held}")
+
+    require(target.dtype is new.dtype and target.ndim == new.ndim, misfit)
+    for size, due in zip(new._dims, target._dims):
+        require(size == due, misfit, standalone=True)
+
+
 def write(target: Tensor, new: Tensor, name: str) -> None:
     """Makes `target` hold `new`, a tensor of the same type, for the operation `name`."""
-    if target.dtype is not new.dtype or target.ndim != new.ndim or target._dims != new._dims:
-        given, held = (f"{t.dtype.label}{t.shape}" for t in (new, target))
-        raise ValueError(f"{name}: a result of {given} cannot be written in place into {held}")
+    if target.dtype is not new.dtype or not new._has_shape(target._dims):
+        _require_fit(target, new, name)
     new = beside(new, target)
     if state.tracer is not None:
         return state.tracer.write(target, new, name)

@@ -17,6 +17,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from oarlock.eager import Tensor
+from oarlock.eager.core.base import ShapeList
 from oarlock.eager.core.mode import state as mode
 from oarlock.runtime.ir.graph import Value
 from oarlock.runtime.ir.symbolic import Sym, freeze, kind_of, select
@@ -382,6 +383,8 @@ class Joiner:
                 )
         if self._is_stable(value):
             return "same", id(value)
+        if kind is ShapeList:
+            return kind, len(self._content(value, side))
         if issubclass(kind, dict):  # the order of the keys is part of a dict
             return kind, *(
                 fingerprint(key) if is_plain(key) else id(key) for key in self._content(value, side)
@@ -486,7 +489,13 @@ class Joiner:
                     ]
         if not may_grow or forms[0] is None or any(form != forms[0] for form in forms):
             self.form.append(Poison)
-            return (Poison(lists.UNLIKE if may_grow else "the length of a deque depends on the data"),)
+            return (
+                Poison(
+                    lists.UNLIKE
+                    if may_grow
+                    else "a deque or a subclass of list has a length that depends on the data"
+                ),
+            )
         leaves = tuple(
             lists.Leaf(
                 tuple(n if self._is_visible(n) else None for n in leaf.dims),

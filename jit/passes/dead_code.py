@@ -19,13 +19,17 @@ def _must_stay(node: Node) -> bool:
 
 
 def _checked_ops(graph: Region) -> list[Node]:
-    """The ops whose shape rules have left a check, which at host level is silent: the op itself raises."""
-    found, pending = [], False
+    """The ops whose shape rules have left a check, which at host level is silent: the op itself raises.
+
+    A function may check ahead of its op, so that is the next one or any later one from the same line.
+    """
+    found, pending, line = [], False, None
     for node in graph.walk():
-        if pending and not isinstance(node.op, ins.Instruction):
+        if node.op is ins.CHECK and node.attrs["error"] is None:
+            pending, line = True, node.location
+        elif not isinstance(node.op, ins.Instruction) and (pending or (line and node.location == line)):
             found.append(node)
             pending = False
-        pending |= node.op is ins.CHECK and node.attrs["error"] is None
     return found
 
 

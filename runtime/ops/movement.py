@@ -68,6 +68,7 @@ reshape: Op = Op(
     infer=_infer_reshape,
     kernel=lambda xp, x, *, shape: x.reshape(shape),
     view=lambda x, *, shape: x.reshaped(shape),
+    shares=True,
     vjp=lambda grad, x_shape: reshape(grad, shape=x_shape),
     checked=True,
     samples=[
@@ -93,6 +94,7 @@ transpose: Op = Op(
     infer=_infer_transpose,
     kernel=lambda xp, x, *, perm: x.transpose(perm),
     view=lambda x, *, perm: x.transposed(perm),
+    shares=True,
     vjp=lambda grad, perm: transpose(grad, perm=inverse_permutation(perm)),
     checked=True,
     samples=[
@@ -107,6 +109,7 @@ window = Op(
     infer=lambda x, *, window: TensorType(_window_shape(x.shape, window), x.dtype),
     kernel=lambda xp, x, *, window: x[numpy_index(window)],
     view=lambda x, *, window: x.windowed(window),
+    shares=True,
     vjp=lambda grad, x_shape, window: embed(grad, shape=x_shape, window=window),
     checked=True,
     samples=[
@@ -268,6 +271,7 @@ detach = Op(
     infer=lambda x: x,
     kernel=lambda xp, x: x,
     view=lambda x: x,
+    shares=True,
     checked=True,
     samples=[Sample(mixed(2, 3))],
 )
@@ -276,6 +280,7 @@ connect = Op(
     infer=lambda x, anchor: x,
     kernel=lambda xp, x, anchor: x,
     view=lambda x, anchor: x,
+    shares=True,
     vjp=(lambda grad: grad, lambda grad, anchor_shape: zeros(grad, anchor_shape)),
     checked=True,
     samples=[Sample(mixed(2, 3), mixed(2, 3))],

@@ -30,7 +30,7 @@ class Op:
     infer: the result's type from the operands' types; raises for operands that do not fit. Its positional
         parameters name the operands. Sizes may be symbolic: check them with `require`.
     kernel: `(xp, *arrays, **attrs)`, with `xp` NumPy or a module like it. It returns a new array, unless
-        the op is a `view`.
+        the op `shares` the memory of its first operand.
     emit: `(b, *lanes)`, the formula for one element, if the op fuses. `cost` is its rough instruction count.
     plan: `(plan, out, *views, **attrs)`, the native kernels of an op that does not fuse.
     leads_loop: `(plan, out, *views, fused)`, a `plan` that also does a loop over `out`; False if it cannot.
@@ -66,6 +66,7 @@ class Op:
         plan: Callable[..., View | None] | None = None,
         leads_loop: Callable[..., bool] | None = None,
         view: Callable[..., View | None] | None = None,
+        shares: bool = False,
         exact: bool = True,
         expand: Rule | None = None,
         vjp: Rule | Sequence[Rule | None] | None = None,
@@ -85,7 +86,7 @@ class Op:
         self.emit, self.cost, self.view, self.expand, self.fault = emit, cost, view, expand, fault
         self.plan = plan or (partial(_plan_elementwise, self) if emit else None)
         self.holomorphic, self.bilinear, self.effect = holomorphic, bilinear, effect
-        self.leads_loop = leads_loop
+        self.leads_loop, self.shares = leads_loop, shares
         self.portable = bool(emit or view) if portable is None else portable
 
         parameters = inspect.signature(infer).parameters.values()

@@ -157,3 +157,20 @@ def test_copies_share_nothing(name):
     x = paddle.ones([1])
     COPIES[name](x).zero_()
     assert x.item() == 1
+
+
+def test_overwriting_is_noticed_through_a_function_s_own_view():
+    x, label = paddle.to_tensor([0.2, 0.7], stop_gradient=False), paddle.ones([2])
+    loss = paddle.nn.functional.log_loss(x, label)
+    label[0] = 0
+    with pytest.raises(RuntimeError, match="overwritten"):
+        loss.backward()
+
+
+def test_overwriting_is_noticed_through_a_view_that_a_rule_has_made():
+    x, weight = paddle.to_tensor([[0.2, 0.7]], stop_gradient=False), paddle.ones([2, 2])
+    y = x @ weight
+    (slope,) = paddle.grad(y, x, grad_outputs=x * 2, create_graph=True)
+    weight[0] = 0
+    with pytest.raises(RuntimeError, match="overwritten"):
+        slope.backward()

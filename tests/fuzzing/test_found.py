@@ -83,6 +83,15 @@ FOUND = {
         1,
         ("captured",),
     ),
+    "a shape whose length depends on the path": Program(
+        "return [paddle.uniform(paddle.squeeze(x0).shape)]", {"x0": leaf(1, 3, 2)}, 0, ("captured",), {3: 1}
+    ),
+    "an unused product of sizes that only a run can tell still raises": Program(
+        "v1 = x0[x0 > 0] @ x1.T\nreturn []", {"x0": leaf(5), "x1": leaf(2, 9)}, 0, ("captured",)
+    ),
+    "a write of an open size into a fixed size of 1": Program(
+        "v1 = paddle.zeros([1, 3])\nv1.add_(x0)\nreturn [v1]", {"x0": leaf(1, 3)}, 1, resized={1: 4}
+    ),
 } | {
     f"an open size that is not broadcast regroups no sum in {text}": Program(
         f"return [{text}]", {"x0": leaf(*shape), "x1": leaf(*shape)}, order, ("captured",), {17: 17}
