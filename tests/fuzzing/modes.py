@@ -146,6 +146,7 @@ _REFUSALS = {
     "0 keeps a size even if": "a 0 in the new shape of an empty tensor with open sizes",
     "is left open by input_spec": "an open size decides the rank",
     "give static.data a fixed size": "an open size decides the number of results",
+    "needs Python while the graph runs": "a file holds no list of as many tensors as the data decide",
     "a complex number cannot be taken out": "a complex tensor stands for a number",
     "holds items of different kinds": "a list of unlike items, whose length only a run can tell",
     "is not contiguous, but the model was saved": "a file holds for a contiguous argument only",

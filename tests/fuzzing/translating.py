@@ -52,7 +52,8 @@ def for_static(program):
     for node in ast.walk(tree) if _writes(program) else ():
         if isinstance(node, ast.Assign) and isinstance(node.targets[0], ast.Name):
             node.value = ast.parse(f"paddle.clone({ast.unparse(node.value)})", mode="eval").body
-    return program._replace(body=ast.unparse(_AsFunctions().visit(tree)))
+    fed = {name: x._replace(layout="dense") for name, x in program.inputs.items()}  # a feed is a dense copy
+    return program._replace(body=ast.unparse(_AsFunctions().visit(tree)), inputs=fed)
 
 
 def with_every_variable_returned(program):
