@@ -118,7 +118,7 @@ class _Reader:
             x.items if type(x) is Stack else x if is_tensor(x) else builder.number(x) for x in results
         ]
         return Exported(
-            remove_dead_code(graph),
+            remove_dead_code(graph, for_host=True),
             sources,
             inputs,
             arguments,

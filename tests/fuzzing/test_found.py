@@ -92,6 +92,9 @@ FOUND = {
     "a write of an open size into a fixed size of 1": Program(
         "v1 = paddle.zeros([1, 3])\nv1.add_(x0)\nreturn [v1]", {"x0": leaf(1, 3)}, 1, resized={1: 4}
     ),
+    "an unused reshape that does not fit still raises": Program(
+        "v1 = x0.T.reshape([15])\nreturn []", {"x0": leaf(3, 5)}, resized={5: 19}
+    ),
 } | {
     f"an open size that is not broadcast regroups no sum in {text}": Program(
         f"return [{text}]", {"x0": leaf(*shape), "x1": leaf(*shape)}, order, ("captured",), {17: 17}
