@@ -19,10 +19,11 @@ from ..fusion.views import Buffer, View
 from ..ir import instructions as ins
 from ..ir.graph import Node, Value
 from ..ir.symbolic import Sym
+from . import sharing
 from .assembly import Lanes, Pointer
 from .memory import ALIGNMENT
 from .numbers import DTYPES, Arithmetic
-from .support import FAULT, GRAIN, INTERRUPTED, OUT_OF_MEMORY
+from .support import FAULT, INTERRUPTED, OUT_OF_MEMORY
 from .table import KernelTable
 
 _REFERENCES, _ITEM, _REST, _WORD = 0, 2, 3, 4  # the words of a box's header
@@ -49,8 +50,12 @@ class Driver(Arithmetic):
         self.status, self.deadline = self.stack(int64, 1), self.stack(int64, 1)
         self.call_args = Pointer(self, "%call_args", int64)
         self._most_args = 1
+        self._timing: Pointer | None = None
 
-    def write(self, block: Block) -> str:
+    def write(self, block: Block, times_itself: bool) -> str:
+        if times_itself:
+            self._timing = self.stack(int64, sharing.CALL_WORDS)
+            self.invoke("sharing_begin", ["ptr @sharing", self._timing])
         size = len(self.layout.boxed)
         with self.loop(0, size) as slot:
             (self.table + slot.index).store(self.index(0))
@@ -63,6 +68,8 @@ class Driver(Arithmetic):
         for value in self._block(block):
             if value is not None:
                 next(words).store(self._to_word(value))
+        if times_itself:
+            self.invoke("sharing_end", ["ptr @sharing", self._timing])
         self.jump("leave")
         for label, status in (("fault", FAULT), ("interrupted", INTERRUPTED), ("exhausted", OUT_OF_MEMORY)):
             self.start(label)
@@ -75,7 +82,7 @@ class Driver(Arithmetic):
             self.invoke("heap_give_back", [self.heap])
         self.do(f"ret {self.status.load()}")
         self.allocas.append(f"%call_args = alloca [{self._most_args} x i64]")
-        return self.text("i64 @driver(ptr %args, i64 %begin, i64 %end)")
+        return sharing.RECORD * times_itself + self.text("i64 @driver(ptr %args, i64 %begin, i64 %end)")
 
     def _leave_if(self, test: Lanes, label: str) -> None:
         onward = self.fresh("onward")
@@ -196,10 +203,13 @@ class Driver(Arithmetic):
         for at, word in enumerate(words):
             (self.call_args + at).store(word)
         units = self._size(launch.units)
-        if type(launch.work) is int and launch.work < 2 * GRAIN:
+        if type(launch.work) is int and launch.work < 2 * (
+            sharing.FINE_GRAIN if self._timing else sharing.GRAIN
+        ):
             status = self.call("run_part", [entry, self.call_args, self.index(0), units], int64)
         else:
-            status = self.call("run_all", [entry, self.call_args, units, self._size(launch.work)], int64)
+            name, state = ("sharing_run", [self._timing]) if self._timing else ("run_all", [])
+            status = self.call(name, [*state, entry, self.call_args, units, self._size(launch.work)], int64)
         if self.kernels.kernels[number].may_fault:
             self.fault(status.differs(0))
 

@@ -13,7 +13,8 @@ from .backend import Processor
 from .bands import Bander
 from .calling import Signature, caller
 from .driver import Driver
-from .support import GRAIN, header, support
+from .sharing import GRAIN, is_in_doubt
+from .support import header, support
 from .table import KernelTable
 from .target import host
 
@@ -52,7 +53,7 @@ class Executable:
         passed = [place for place in (*block.params, *block.results) if place in scheduler.external]
         driver = Driver(layout, [*passed, *constants, self.kernels.buffer], self.kernels)
         with scheduler.builder.activated():
-            source = driver.write(block)
+            source = driver.write(block, support().threads > 1 and is_in_doubt(block))
         level = int(driver.has_loops and len(driver.lines) < _MOST_OPTIMISED_LINES)
         library = compiler.load(source, ["driver"], support().symbols, level)
 

@@ -15,14 +15,13 @@ from typing import Any
 import numpy as np
 
 from ..mpi.placement import usable_cores
-from . import compiler
+from . import compiler, sharing
 from .target import host
 
 FAULT, INTERRUPTED, OUT_OF_MEMORY, NOT_DENSE = 1, 2, 3, 4
-GRAIN = 40_000  # the least work, in cycles, that is worth handing to another thread
 _SPIN_NANOSECONDS = 300_000
 _FUNCTIONS = (
-    *("run_all", "run_part", "poll", "unique"),
+    *("run_all", "run_part", "poll", "unique", *sharing.FUNCTIONS),
     *("heap_take", "heap_give_back", "box_new", "box_retain", "box_release", "box_drop", "slot_set"),
 )
 _TIMING = ("events", "event_count", "event_room")
@@ -53,12 +52,16 @@ def thread_count() -> int:
 
 def _source() -> str:
     on_x86 = host().triple.startswith("x86")
-    return string.Template(resources.files(__package__).joinpath("support.ll").read_text()).substitute(
+    text = "".join(
+        resources.files(__package__).joinpath(name).read_text() for name in ("support.ll", "sharing.ll")
+    )
+    return string.Template(text).substitute(
+        sharing.SETTINGS,
         pause_declaration="declare void @llvm.x86.sse2.pause()" * on_x86,
         pause="call void @llvm.x86.sse2.pause()" * on_x86,
         clock=time.CLOCK_MONOTONIC,
         spin_nanoseconds=_SPIN_NANOSECONDS,
-        grain=GRAIN,
+        grain=sharing.GRAIN,
         classes=8 * 48,  # box_new refuses more than 2**48 bytes
         most_heap_bytes=_MOST_HEAP_BYTES,
         interrupted=INTERRUPTED,

@@ -6,6 +6,8 @@ import signal
 import time
 from collections import Counter
 
+from oarlock.runtime.cpu import sharing
+
 from .generating import generate
 from .guards import Guards
 from .modes import Difference, check
@@ -20,6 +22,8 @@ def side_of(seed):
 
 
 def _serve(connection, guarded):
+    if guarded:  # no kernel has run yet, so this also has the threads share the smallest ones
+        sharing.GRAIN, sharing.FINE_GRAIN = 16, 1
     guards = Guards() if guarded else None
     while True:
         task, side = connection.recv()

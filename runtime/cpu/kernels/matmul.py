@@ -233,6 +233,6 @@ def _unit(plan: Plan, tile: Tile, strips: Size, m: Size, y_size: Size | None) ->
         return tile._replace(rows=rows), TILE // 2  # units that end where a band's tiles do
     if type(m) is not int or type(strips) is not int or not m * strips:
         return tile, _MOST_UNIT_ROWS // 2 // tile.rows * tile.rows
-    shared = _UNITS_PER_THREAD * support().threads if m * strips > 16 * tile.rows else 1
+    shared = support().threads * (_UNITS_PER_THREAD if m * strips > 16 * tile.rows else 1)
     units = max(chunks(m, _MOST_UNIT_ROWS), chunks(shared, strips))
     return tile, chunks(chunks(m, units), tile.rows) * tile.rows
