@@ -8,78 +8,41 @@ or loop fills; objects made on the way are rebuilt around their holes; and value
 from __future__ import annotations
 
 import functools
-import gc
 import operator
 import types
 from collections.abc import Callable, Iterable, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from oarlock.eager import Tensor
 from oarlock.eager.core.base import ShapeList
-from oarlock.eager.core.mode import state as mode
-from oarlock.runtime.ir.graph import Value
 from oarlock.runtime.ir.symbolic import Sym, freeze, kind_of, select
-from oarlock.runtime.ir.types import OBJECT, SIZE, ScalarType
+from oarlock.runtime.ir.types import OBJECT, SIZE
 
 from . import containers, journal, lists
+from .blanks import blank, fields_of
+from .joining_tensors import TensorJoiner
 from .journal import Changes
-from .tensors import HIDDEN, UNSEEN, Held, Memory, TensorState, tick
+from .sides import Fold, alive, each_alive
+from .tensors import TensorState
 from .values import (
     DEAD,
     KEEP,
     NUMBERS,
     UNDEFINED,
     Choice,
-    Container,
     Opaque,
     Poison,
     fingerprint,
-    is_built_in,
     is_constant,
     is_made_inside,
     is_plain,
 )
 from .world import Overlay
 
-if TYPE_CHECKING:
-    from .session import Capture
-
 _MOST_OPTIONS = 4  # more strings or ranks than this in one variable make it a run-time object
 _GROWING = (tuple, None)  # the kind of a tuple whose length depends on the data
-
-
-class Fork(NamedTuple):
-    """The moment at which the paths parted."""
-
-    value_id: int
-    clock: int
-    leaves: int
-    roots: Sequence[Any]
-
-
-class Hole(NamedTuple):
-    """`fillers[i]()`, called inside path `i`, gives what that path puts in. It is None if that is never read."""
-
-    value: Value
-    fillers: list[Callable[[], Value] | None]
-
-
-class Fold(NamedTuple):
-    """A branch for the end of a path, which fills `holes` from its first side if `tag` is `first`."""
-
-    tag: Any
-    first: int
-    holes: list[Hole]
-
-
-def _live(values: Iterable[Any]) -> list[Any]:
-    return [value for value in values if value is not DEAD]
-
-
-def _each(function: Callable[[Any], Any], values: Iterable[Any]) -> list[Any]:
-    return [value if value is DEAD else function(value) for value in values]
 
 
 def _agree_on_order(obj: Any, keys: Iterable[Any], contents: list[Any]) -> bool:
@@ -93,97 +56,7 @@ def _agree_on_order(obj: Any, keys: Iterable[Any], contents: list[Any]) -> bool:
     return all(order == sorted(order) for order in orders)
 
 
-def blank(model: Any) -> Any:
-    """An empty object like `model`, or None if its class keeps state that Python cannot copy."""
-    kind = type(model)
-    native: Any = next(base for base in kind.__mro__ if is_built_in(base) or base.__module__ == "collections")
-    if native.__name__ in ("deque", "defaultdict"):
-        made = native.__new__(kind)
-        native.__init__(
-            made, *(((), model.maxlen) if native.__name__ == "deque" else (model.default_factory,))
-        )
-        return made
-    if native is types.CellType:
-        return types.CellType()
-    if native in (object, list, dict, set, types.SimpleNamespace) or native.__module__ == "collections":
-        return native.__new__(kind)
-    return native.__new__(kind, *model.args) if issubclass(kind, BaseException) else None
-
-
-def fields_of(error: BaseException) -> dict[str, Any]:
-    """What a built-in exception holds besides its arguments, such as `errno`."""
-    kinds = [
-        kind for kind in type(error).__mro__ if kind.__module__ == "builtins" and kind is not BaseException
-    ]
-    names = [
-        n for kind in kinds for n, item in vars(kind).items() if type(item) is types.MemberDescriptorType
-    ]
-    is_fixed = isinstance(error, BaseExceptionGroup)
-    return {name: item for name in names if not is_fixed and (item := getattr(error, name)) is not None}
-
-
-class Joiner:
-    """`form` describes the result, so that a loop can tell when another turn would change nothing."""
-
-    def __init__(self, capture: Capture, fork: Fork, for_loop: bool = False) -> None:
-        self.capture, self.fork, self.for_loop = capture, fork, for_loop
-        self.folds: dict[int, list[Fold]] = {}  # by path; they run before its fillers
-        self._made_from: dict[int, list[Any]] = {}  # for what a fold has made, what it may be
-        self._copies: dict[tuple[int, int], Any] = {}  # by path and object, the first one rebuilt from it
-        self.holes: list[Hole] = []
-        self.form: list[Any] = []
-        self._sides: Sequence[Changes | None] = ()
-        self._memo: dict[Any, Any] = {}
-        self._exported: dict[Memory, TensorState] = {}
-
-    @functools.cached_property
-    def _older(self) -> set[int]:
-        """The capture's own objects that could be reached when the paths parted."""
-        world, seen = self.capture.world, set()
-        pending = [*self.fork.roots, *world.roots(), self.capture.registers, vars(mode)]
-        while pending:
-            obj = pending.pop()
-            if (
-                id(obj) in seen
-                or id(obj) in world.objects
-                or type(obj) in (Sym, Value, lists.Run)
-                or type(obj) is types.TracebackType  # its frames lead to whatever has been made since
-                or is_constant(obj)
-            ):
-                continue
-            seen.add(id(obj))
-            if type(obj) is types.FunctionType:
-                pending += [obj.__closure__, obj.__defaults__, obj.__kwdefaults__, obj.__dict__]
-            elif isinstance(obj, Tensor):
-                seen.add(id(vars(obj)))
-            elif isinstance(obj, Overlay):
-                pending += obj.values()
-            elif not type(obj).__module__.startswith("oarlock.jit") or isinstance(obj, Container):
-                pending += [
-                    getattr(obj, "__dict__", None) if type(obj).__dictoffset__ else None,
-                    *gc.get_referents(obj),
-                ]
-        return seen
-
-    def _is_older(self, obj: Any) -> bool:
-        if isinstance(obj, Tensor):
-            obj = self.capture.tensors.state(obj)
-        if type(obj) is TensorState:
-            return obj.born < self.fork.clock
-        return id(obj) in self.capture.world.objects or type(obj) is Overlay or id(obj) in self._older
-
-    def _is_visible(self, item: Any) -> bool:
-        """Whether a number or a graph value is defined outside the paths."""
-        atoms = item.atoms() if type(item) is Sym else [item] if type(item) is Value else ()
-        return all(atom.id < self.fork.value_id or atom in self.capture.graph.params for atom in atoms)
-
-    def _content(self, obj: Any, side: int) -> Any:
-        changes = self._sides[side]
-        return changes[id(obj)][1] if changes and id(obj) in changes else journal.read(obj)
-
-    def _contents(self, objects: Sequence[Any]) -> list[Any]:
-        return [obj if obj is DEAD else self._content(obj, side) for side, obj in enumerate(objects)]
-
+class Joiner(TensorJoiner):
     def states(self, sides: Sequence[Changes | None]) -> Changes:
         """The joined changes. A side is None if its path does not end in this way."""
         self._sides, self._memo, self._exported, self._copies = sides, {}, {}, {}
@@ -200,7 +73,7 @@ class Joiner:
         return joined
 
     def _join_contents(self, obj: Any, contents: list[Any]) -> Any:
-        live = _live(contents)
+        live = alive(contents)
         if isinstance(live[0], frozenset):
             alike = all(content == live[0] for content in live) and all(map(self._is_stable, live[0]))
             return live[0] if alike else self._refuse("a set whose members depend on the path taken")
@@ -217,7 +90,7 @@ class Joiner:
                 self._refuse("a dict whose key is made on one path only")
             missing = obj.owner.reads.get(key, KEEP) if type(obj) is Overlay else UNDEFINED
             self.form.append(id(key) if isinstance(key, Tensor) else key)
-            joined[key] = self.join(_each(lambda content: content.get(key, missing), contents))  # noqa: B023
+            joined[key] = self.join(each_alive(lambda content: content.get(key, missing), contents))  # noqa: B023
         return joined
 
     def _refuse(self, what: str) -> Any:
@@ -225,18 +98,18 @@ class Joiner:
 
     def _tensor_slots(self, state: TensorState, contents: list[Any]) -> dict[str, Any]:
         joined = journal.read(state)
-        helds = _each(operator.itemgetter("held"), contents)
+        helds = each_alive(operator.itemgetter("held"), contents)
         if state.base is None or any(
-            held.epoch != state.held.epoch or held.may != state.held.may for held in _live(helds)
+            held.epoch != state.held.epoch or held.may != state.held.may for held in alive(helds)
         ):
             # Otherwise it is a view, whose numbers are made again from its base when it is next used.
-            joined["held"] = self._held(_each(lambda _: state, contents), catches_up=not state.linked)
-        grads = _each(operator.itemgetter("grad"), contents)
-        if any(grad is not KEEP for grad in _live(grads)):
-            grads = _each(lambda grad: self.capture.autograd.known_grad(state, grad), grads)
+            joined["held"] = self._held(each_alive(lambda _: state, contents), catches_up=not state.linked)
+        grads = each_alive(operator.itemgetter("grad"), contents)
+        if any(grad is not KEEP for grad in alive(grads)):
+            grads = each_alive(lambda grad: self.capture.autograd.known_grad(state, grad), grads)
         joined["grad"] = self.join(grads)
         for slot in ("dirty", "rebased"):
-            joined[slot] = self.number(_each(operator.itemgetter(slot), contents))
+            joined[slot] = self.number(each_alive(operator.itemgetter(slot), contents))
         return joined
 
     def _is_stable(self, value: Any) -> bool:
@@ -255,14 +128,14 @@ class Joiner:
 
     def join(self, values: Sequence[Any]) -> Any:
         """One value that is `values[i]` on path `i`."""
-        live = _live(values)
+        live = alive(values)
         if not live:
             return DEAD
         if all(value is live[0] for value in live) and self._is_stable(live[0]):
             self.form.append(fingerprint(live[0]) if is_plain(live[0]) else id(live[0]))
             return live[0]
         values = [self._folded(self._listed(value, side), side) for side, value in enumerate(values)]
-        live = _live(values)
+        live = alive(values)
         options = [() if v is DEAD else v.options if type(v) is Choice else (v,) for v in values]
         boxed = self._boxed_kinds([option for side in options for option in side])
         grows = self._is_growing_tuple(live)
@@ -321,12 +194,6 @@ class Joiner:
             self._made_from |= inner._made_from
             self.capture.keep_alive.append(inner)
         return merged
-
-    def _originals(self, obj: Any) -> list[Any]:
-        """The objects of its path that `obj` may be."""
-        if id(obj) not in self._made_from:
-            return [obj]
-        return [original for part in self._made_from[id(obj)] for original in self._originals(part)]
 
     def _is_growing_tuple(self, values: list[Any]) -> bool:
         """Whether these are tuples of like items whose length a loop changes, so that they need a `Run`."""
@@ -394,30 +261,32 @@ class Joiner:
         return (kind, value.__code__) if kind is types.FunctionType else (kind,)
 
     def _merge(self, kind: Any, values: list[Any]) -> Any:
-        first = _live(values)[0]
+        first = alive(values)[0]
         self.form.append(kind)
         if kind in NUMBERS:
             return self.number(values)
         if kind is Opaque:
             return Opaque(self._hole(OBJECT, values, self.capture.host.boxed))
         if kind is slice:
-            return slice(*self.join(_each(lambda part: (part.start, part.stop, part.step), values)))
+            return slice(*self.join(each_alive(lambda part: (part.start, part.stop, part.step), values)))
         if kind[0] is types.MethodType:
-            return types.MethodType(first.__func__, self.join(_each(operator.attrgetter("__self__"), values)))
+            return types.MethodType(
+                first.__func__, self.join(each_alive(operator.attrgetter("__self__"), values))
+            )
         if kind[0] is functools.partial and len(kind) > 1:
-            args, named = self.join(_each(lambda made: (made.args, (*made.keywords.values(),)), values))
+            args, named = self.join(each_alive(lambda made: (made.args, (*made.keywords.values(),)), values))
             return functools.partial(first.func, *args, **dict(zip(first.keywords, named)))
         if kind[0] == "same":
             return first
         if isinstance(first, tuple):
-            if type(first).__dictoffset__ and any(_live(self._contents(_each(vars, values)))):
+            if type(first).__dictoffset__ and any(alive(self._contents(each_alive(vars, values)))):
                 return Poison("a tuple with attributes of its own is made on a path that depends on a tensor")
             return tuple.__new__(type(first), self._sequence(values, kind is _GROWING))
         key = tuple(map(id, values))
         if key in self._memo:
             self.form.append(list(self._memo).index(key))
         elif isinstance(first, Tensor):
-            stable = all(value is first for value in _live(values)) and self._is_older(first)
+            stable = all(value is first for value in alive(values)) and self._is_older(first)
             self._memo[key] = first if stable else self._tensor(values)
         else:
             self._rebuild(key, first, values)
@@ -439,12 +308,12 @@ class Joiner:
                     for obj in (made, other):
                         forbid(obj, "a tensor decides whether another name refers to it too")
         self.form.append(id(made) in frozen)
-        self._made_from[id(made)] = _live(values)
+        self._made_from[id(made)] = alive(values)
 
     def _rebuild(self, key: Any, first: Any, values: list[Any]) -> None:
         """Makes one object in the place of those that the paths made."""
         parts = lambda *names: self.join(
-            _each(lambda obj: tuple(getattr(obj, name) for name in names), values)
+            each_alive(lambda obj: tuple(getattr(obj, name) for name in names), values)
         )
         made: Any
         if type(first) is types.FunctionType:
@@ -454,7 +323,7 @@ class Joiner:
                 return
             made = types.FunctionType(first.__code__, first.__globals__, first.__name__, defaults, closure)
             made.__kwdefaults__, made.__qualname__ = keywords, first.__qualname__
-        elif isinstance(first, np.ndarray) and len({freeze(array) for array in _live(values)}) == 1:
+        elif isinstance(first, np.ndarray) and len({freeze(array) for array in alive(values)}) == 1:
             made = first
         elif (made := blank(first)) is None:
             made = Poison(
@@ -467,18 +336,20 @@ class Joiner:
             journal.write(made, self._join_contents(made, self._contents(values)))
         if isinstance(made, BaseException):
             made.args, made.__cause__ = parts("args")[0], first.__cause__
-            for name in dict.fromkeys(name for error in _live(values) for name in fields_of(error)):
+            for name in dict.fromkeys(name for error in alive(values) for name in fields_of(error)):
                 setattr(made, name, parts(name)[0])
         if type(made).__dictoffset__:
-            vars(made).update(self._join_contents(None, self._contents(_each(vars, values))))
+            vars(made).update(self._join_contents(None, self._contents(each_alive(vars, values))))
         self._guard_copy(made, values)
 
     def _sequence(self, contents: list[Any], may_grow: bool) -> tuple[Any, ...]:
-        live = _live(contents)
+        live = alive(contents)
         runs = [run for content in live if (run := lists.run_in(content))]
         if not runs and len({len(content) for content in live}) == 1:
             self.form.append(len(live[0]))
-            return tuple(self.join(_each(operator.itemgetter(at), contents)) for at in range(len(live[0])))
+            return tuple(
+                self.join(each_alive(operator.itemgetter(at), contents)) for at in range(len(live[0]))
+            )
         forms, each = [run.form for run in runs], [run.leaves for run in runs]
         for side, content in enumerate(contents):
             if content is not DEAD and not lists.run_in(content):
@@ -509,114 +380,10 @@ class Joiner:
             run = lists.run_in(content)
             return functools.cache(lambda: run.columns if run else lists.columns_of(forms[0], content))
 
-        makers = _each(columns, contents)
+        makers = each_alive(columns, contents)
         kinds = enumerate(lists.column_types(forms[0]))
         holes = tuple(self._hole(kind, makers, lambda make, at=at: make()[at]) for at, kind in kinds)  # type: ignore[misc]
-        lengths = _each(
+        lengths = each_alive(
             lambda content: content[0].length if lists.run_in(content) else len(content), contents
         )
         return (lists.Run(forms[0], leaves, holes, self.number(lengths, SIZE)),)
-
-    def _hole(self, kind: Any, values: Sequence[Any], fill: Callable[[Any], Value]) -> Value:
-        self.holes.append(
-            Hole(Value(kind), [None if v is DEAD else functools.partial(fill, v) for v in values])
-        )
-        self.form.append(Hole)
-        return self.holes[-1].value
-
-    def number(self, values: Sequence[Any], kind: ScalarType | None = None) -> Any:
-        live = _live(values)
-        key = tuple(value if value is DEAD else freeze(value) for value in values)
-        if len(set(key) - {DEAD}) == 1 and self._is_visible(live[0]):
-            self.form.append(freeze(live[0]))
-            return live[0]
-        if kind is SIZE and (SIZE, key) in self._memo:  # sizes that are equal on every path stay equal
-            self.form.append(list(self._memo).index((SIZE, key)))
-        else:
-            self._memo[kind, key] = Sym.of(
-                self._hole(kind or ScalarType(kind_of(live[0])), values, self.capture.number)
-            )
-        return self._memo[kind, key]
-
-    def _masks(self, may: int, must: int) -> tuple[int, int]:
-        """A leaf that was made on one of the paths is out of reach after them."""
-        leaves = self.capture.tensors.leaves
-        lost = sum(4 << at for at in range(self.fork.leaves, len(leaves)) if leaves[at][0].outside is None)
-        return may & ~lost | HIDDEN * bool(may & lost), must & ~lost
-
-    def _held_on(self, state: TensorState, side: int) -> Held:
-        """Its masks cover what a view will have once it has caught up with its base."""
-        held = self._content(state, side)["held"]
-        if state.base is None or not state.linked:
-            return held
-        return held._replace(may=held.may | self._held_on(state.base, side).may)
-
-    def _held(self, states: list[Any], always: bool = False, catches_up: bool = True) -> Held:
-        helds = [state if state is DEAD else self._held_on(state, side) for side, state in enumerate(states)]
-        live = _live(helds)
-        if not always and all(held == live[0] for held in live) and self._is_visible(live[0].value):
-            self.form.append(live[0])
-            return live[0]
-        kind = live[0].value.type
-        shapes = _each(lambda held: held.value.type.shape, helds)
-        shape = tuple(
-            self.number(_each(operator.itemgetter(axis), shapes), SIZE) for axis in range(kind.rank)
-        )
-        fill = lambda state: (self.capture.tensors.held(state, False) if catches_up else state.held).value
-        value = self._hole(kind.with_shape(shape), states, fill)
-        may = functools.reduce(operator.or_, [held.may for held in live])
-        must = functools.reduce(operator.and_, [held.must | UNSEEN * bool(held.must) for held in live])
-        masks = self._masks(may, must)
-        self.form.append(masks)
-        return Held(value, *masks, live[0].epoch if len({held.epoch for held in live}) == 1 else tick())
-
-    def _tensor(self, values: list[Any]) -> Tensor:
-        tensors = self.capture.tensors
-        states = _each(tensors.state, values)
-        if any(state is not DEAD and self._may_be_behind(state, side) for side, state in enumerate(states)):
-            tensors.needs_identities()
-        made = tensors.new(self._held(states, always=True)._replace(epoch=0))
-        joined = tensors.state(made)
-        joined.is_leaf = None if any(state.is_leaf is not False for state in _live(states)) else False
-        for side, value in enumerate(values):
-            for original in () if value is DEAD else self._originals(value):
-                self._inherit(joined, tensors.state(original), side)
-        self._made_from[id(made)] = _live(values)
-        if joined.twins:
-            joined.origin = self.number(
-                _each(lambda s: s.origin if self._is_older(s) or s.twins else -1, states)
-            )
-        joined.may_be_dense &= joined.strided
-        self.form += [joined.strided, joined.may_be_dense]
-        self.form += [len(joined.twins), joined.memory.is_frozen, bool(joined.sources)]
-        return made
-
-    def _may_be_behind(self, state: TensorState, side: int) -> bool:
-        """Whether this is an older view that takes a new place on the tape at its next use, under any name."""
-        if not (state.linked and self._is_older(state)):
-            return False
-        own, due = (freeze(self._content(part, side)["rebased"]) for part in (state, state.base))
-        return own != due
-
-    def _inherit(self, joined: TensorState, state: TensorState, side: int) -> None:
-        """Notes which memory `joined` may be, so that a write to either does not go unnoticed."""
-        root = state.root
-        sources = [*root.sources, *([state.memory] if self._is_older(root) else [])]
-        if not self._is_older(root):
-            other = self._exported.setdefault(state.memory, joined)
-            if other is not joined:
-                sources.append(other.memory)
-                other.sources.append(joined.memory)
-        joined.sources = list(dict.fromkeys(joined.sources + sources))
-        joined.memory.is_frozen |= state.memory.is_frozen
-        joined.strided |= state.strided
-        joined.may_be_dense |= root.may_be_dense or not state.strided
-        if self.capture.tensors.is_stale(root):
-            joined.sources.append(gone := Memory())
-            gone.written = tick()
-        older = state.twins or [state]
-        joined.twins += [twin for twin in older if self._is_older(twin) and twin not in joined.twins]
-        if self._content(state, side)["grad"] is not None and not self._is_older(state):
-            joined.grad = Poison(
-                "the `.grad` of a tensor made on a path that depends on a tensor is read after it"
-            )

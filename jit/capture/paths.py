@@ -22,8 +22,9 @@ from oarlock.runtime.ir.types import INT
 
 from ..errors import CaptureError
 from ..gradients.residuals import hollow
-from .joining import Fold, Fork, Hole, Joiner
+from .joining import Joiner
 from .journal import Changes
+from .sides import Fold, Fork, Hole
 from .tensors import tick
 from .tracebacks import is_internal, user_line
 from .values import DEAD, Choice, Refusal, is_plain, refuse

@@ -21,7 +21,7 @@ from oarlock.runtime.ir.symbolic import Sym
 
 from ..execution.host import unlinked
 from . import containers, journal, lists
-from .joining import blank, fields_of
+from .blanks import blank, fields_of
 from .tensors import TensorState
 from .values import KEEP, NUMBERS, UNDEFINED, Choice, Opaque, Poison, is_constant, is_made_inside, refuse
 from .world import Outside, is_move
