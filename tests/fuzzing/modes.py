@@ -209,6 +209,8 @@ def _check_mode(program, mode, counts):
             whole = with_every_variable_returned(program)
             actual = _outcome(_static(whole), whole, call)
         if mode == "static" and call and _kind(actual) == "ValueError" != _kind(outcome):
+            if program.resized and isinstance(outcome, IndexError):
+                raise Inexpressible("the fed shapes are checked before an earlier index is")
             if any(_kind(_outcome(eager, program, other)) == "ValueError" for other in range(2, 12)):
                 raise Inexpressible("the fed shapes do not fit a branch that is not taken")
         if _says(outcome, _OVERWRITTEN) and not _says(actual, _OVERWRITTEN):

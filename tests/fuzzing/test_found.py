@@ -95,6 +95,9 @@ FOUND = {
     "an unused reshape that does not fit still raises": Program(
         "v1 = x0.T.reshape([15])\nreturn []", {"x0": leaf(3, 5)}, resized={5: 19}
     ),
+    "an empty operand with an open size is not packed": Program(
+        "return [x0 @ x1.T]", {"x0": leaf(1280, 17), "x1": Input((0, 17), "float32")}, 1, ("saved",), {17: 1}
+    ),
 } | {
     f"an open size that is not broadcast regroups no sum in {text}": Program(
         f"return [{text}]", {"x0": leaf(*shape), "x1": leaf(*shape)}, order, ("captured",), {17: 17}

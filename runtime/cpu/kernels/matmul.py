@@ -110,7 +110,8 @@ def contract(
     if (
         is_scattered
         and len(y.shape) == 2
-        and known(y.size * y.dtype.itemsize <= _MOST_KEPT_BYTES)
+        and all(type(size) is int for size in y.shape)
+        and y.size * y.dtype.itemsize <= _MOST_KEPT_BYTES
         and (plan.recurs(y) or known(m > 2 * _MOST_UNIT_ROWS))
     ):
         y, y_walk, panel_pitch = _in_panels(plan, y, tile.columns), tile.columns, depth * tile.columns
