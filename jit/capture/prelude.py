@@ -492,3 +492,12 @@ DICT_METHODS = {
     "__init__": _update,
     "clear": _clear,
 }
+
+
+def dispatching(descriptor: Any, obj: Any, kind: Any = None) -> Any:
+    """A bound `singledispatchmethod`. Some versions of Python keep theirs in a weak dictionary."""
+
+    def method(first: Any, /, *args: Any, **kwargs: Any) -> Any:
+        return descriptor.dispatcher.dispatch(first.__class__).__get__(obj, kind)(first, *args, **kwargs)
+
+    return method

@@ -149,6 +149,7 @@ def _constructed(kind: type) -> Any:
 
 
 _ALL, _FIRST, _SECOND = slice(None), slice(1), slice(1, 2)
+_OF_PATHS = [getattr(os.path, name) for name in ("normpath", "splitroot") if hasattr(os.path, name)]
 _OF_ONE_ITERABLE = """islice cycle pairwise tee batched combinations combinations_with_replacement
     permutations""".split()
 _UNARY, _OTHERS = ("neg", "pos", "invert"), ("is", "is not", "in", "not in")
@@ -193,7 +194,11 @@ _TABLE: list[tuple[Any, Any]] = [
         (function, functools.partial(asked_on_every_call, function))
         for function in (contextvars.ContextVar.get, weakref.ref.__call__)
     ),
-    *((function, functools.partial(tracing.traced, function)) for function in (os.fspath, sys.intern)),
+    *(
+        (function, functools.partial(tracing.traced, function))
+        for function in (os.fspath, sys.intern, *_OF_PATHS)
+    ),
+    (functools.singledispatchmethod.__get__, written_in_python(prelude.dispatching)),
     # These only keep their arguments, or look at none.
     *(
         (function, function)

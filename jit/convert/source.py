@@ -110,5 +110,6 @@ def find(code: CodeType, namespace: dict[str, Any]) -> Found:
         if candidates and (is_nested(code) or rewritten or file.holds(code)):
             return candidates[0]
         linecache.checkcache(filename)  # the file may have been edited and imported again
-    cause = "has changed since it was imported" if file.tree.body else "cannot be found"
+    is_its_file = file.tree.body and filename != "<string>"  # from Python 3.13, `python -c` has that name too
+    cause = "has changed since it was imported" if is_its_file else "cannot be found"
     raise NoSource(f"the source of `{code.co_qualname}` {cause}")
