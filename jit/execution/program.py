@@ -164,9 +164,8 @@ class Program:
             return self._steps.run(env, args)
         except Exception as error:
             trace = vars(error)[TRACE] = env.get(TRACE) or Trace()
-            trace.is_final |= (
-                Op.effects_begun != effects
-            )  # the graph's, or a gradient's on the tape outside it
+            if Op.effects_begun != effects:  # the graph's own, or a gradient's on the tape outside it
+                trace.is_final = True
             raise
         finally:
             state.grad_enabled = enabled

@@ -203,13 +203,13 @@ class Driver(Arithmetic):
         for at, word in enumerate(words):
             (self.call_args + at).store(word)
         units = self._size(launch.units)
-        if type(launch.work) is int and launch.work < 2 * (
-            sharing.FINE_GRAIN if self._timing else sharing.GRAIN
-        ):
-            status = self.call("run_part", [entry, self.call_args, self.index(0), units], int64)
+        call, grain = [entry, self.call_args], sharing.FINE_GRAIN if self._timing else sharing.GRAIN
+        if type(launch.work) is int and launch.work < 2 * grain:
+            status = self.call("run_part", [*call, self.index(0), units], int64)
+        elif self._timing:
+            status = self.call("sharing_run", [self._timing, *call, units, self._size(launch.work)], int64)
         else:
-            name, state = ("sharing_run", [self._timing]) if self._timing else ("run_all", [])
-            status = self.call(name, [*state, entry, self.call_args, units, self._size(launch.work)], int64)
+            status = self.call("run_all", [*call, units, self._size(launch.work)], int64)
         if self.kernels.kernels[number].may_fault:
             self.fault(status.differs(0))
 

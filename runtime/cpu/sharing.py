@@ -34,9 +34,7 @@ SETTINGS = {
 
 def is_in_doubt(block: Block) -> bool:
     """Whether any kernel is, or may be, of a size for which the choice matters."""
-    return any(
-        any(map(is_in_doubt, step.blocks))
-        if type(step) is Step
-        else type(step) is Launch and (type(step.work) is not int or FINE_GRAIN <= step.work // 2 < GRAIN)
-        for step in block.steps
-    )
+    works = [step.work for step in block.steps if type(step) is Launch]
+    if any(type(work) is not int or FINE_GRAIN <= work // 2 < GRAIN for work in works):
+        return True
+    return any(is_in_doubt(inner) for step in block.steps if type(step) is Step for inner in step.blocks)
