@@ -243,3 +243,22 @@ def test_an_outside_exception_is_not_given_a_cause_during_capture():
     with pytest.raises(paddle.jit.CaptureError, match="is given a cause"):
         paddle.jit.to_static(function, full_graph=True)(-paddle.ones([2]))
     assert error.__cause__ is None
+
+
+def checked_square(x):
+    with paddle.no_grad():
+        if x.sum() > 1e6:
+            raise ValueError("too large")
+    return x * x, x
+
+
+def test_a_list_made_after_a_possible_raise_belongs_to_its_path():
+    """The exception's traceback reaches that list, which must not make it count as older than the branch."""
+
+    def function(x):
+        x.stop_gradient = False
+        a, b = checked_square(x)
+        return a, b, [a * 2]
+
+    captured = paddle.jit.to_static(function, backend="reference", full_graph=True)
+    assert captured(paddle.full([1], 3.0))[2][0].item() == 18

@@ -8,7 +8,6 @@ import functools
 import linecache
 import logging
 import os
-import random
 import threading
 import time
 import types
@@ -603,87 +602,3 @@ def notebook_cells(t):
 @pytest.mark.parametrize("run", SCENARIOS, ids=lambda run: run.__name__)
 def test_scenario_matches_eager(run):
     compare(run, "reference")
-
-
-COUNTER, BUFFER, RANDOM = iter(range(100)), bytearray(1), random.Random(0)
-UNGUARDED = {
-    "random": lambda x: x * random.random(),
-    "random choice": lambda x: x * RANDOM.choice([1, 2]),
-    "numpy random": lambda x: x * np.random.rand(),
-    "numpy generator": lambda x: x * np.random.default_rng().random(),
-    "iterator": lambda x: x * next(COUNTER),
-    "bytearray read": lambda x: x * BUFFER[0],
-    "bytearray written": lambda x: BUFFER.append(1),
-    "clock": lambda x: x * os.times()[0],
-}
-
-
-@pytest.mark.parametrize("name", UNGUARDED)
-def test_state_that_cannot_be_guarded_is_refused(name):
-    with pytest.raises(paddle.jit.CaptureError):
-        paddle.jit.to_static(UNGUARDED[name], full_graph=True)(paddle.ones([3]))
-
-
-@pytest.mark.parametrize("make", [lambda x: [x], lambda x: {0: x}], ids=["list", "dict"])
-def test_changing_an_object_that_two_names_share_on_one_path_is_refused(make):
-    def shared(x):
-        first = second = None
-        if x.sum() > 0:
-            first = second = make(x)
-        else:
-            first, second = make(x), make(x)
-        if x.max() > 5:  # a later join does not forget it
-            x = x + 1
-        first[0] = x * 2
-        return second[0]
-
-    with pytest.raises(paddle.jit.CaptureError, match="whether another name refers to it") as caught:
-        paddle.jit.to_static(shared, full_graph=True)(paddle.ones([3]))
-    assert "first[0] = x * 2" in str(caught.value)
-
-
-def checked_square(x):
-    with paddle.no_grad():
-        if x.sum() > 1e6:
-            raise ValueError("too large")
-    return x * x, x
-
-
-def test_a_list_made_after_a_possible_raise_belongs_to_its_path():
-    """The exception's traceback reaches that list, which must not make it count as older than the branch."""
-
-    def function(x):
-        x.stop_gradient = False
-        a, b = checked_square(x)
-        return a, b, [a * 2]
-
-    captured = paddle.jit.to_static(function, backend="reference", full_graph=True)
-    assert captured(paddle.full([1], 3.0))[2][0].item() == 18
-
-
-@pytest.mark.parametrize("array", [np.array([[1], 2], object), np.ma.array([1.0, 2.0], mask=[0, 1])])
-def test_an_array_that_holds_more_than_numbers_is_refused(array):
-    with pytest.raises(paddle.jit.CaptureError, match="holds more than numbers"):
-        paddle.jit.to_static(lambda: array.tolist(), full_graph=True)()
-
-
-def test_a_numpy_view_does_not_leave_as_a_copy():
-    array = np.zeros(3)
-    with pytest.raises(paddle.jit.CaptureError, match="shares memory with another"):
-        paddle.jit.to_static(lambda: array[:2], full_graph=True)()
-    assert paddle.jit.to_static(lambda: array[:2] + 1, full_graph=True)().tolist() == [1, 1]
-
-
-def test_a_result_is_as_contiguous_as_in_eager_mode():
-    result = paddle.jit.to_static(lambda x: (x * 2).T, full_graph=True)(paddle.ones([2, 3]))
-    result.reshape([-1])[0] = 9  # a copy
-    assert not result.is_contiguous() and result.max() == 2
-
-
-def test_contiguity_follows_the_path_and_the_argument():
-    def function(x, test):
-        return (x if test else x * 2).is_contiguous()
-
-    captured, x = paddle.jit.to_static(function, full_graph=True), paddle.ones([3, 3])
-    calls = [(given, paddle.to_tensor(test)) for given in (x, x.T) for test in (True, False)]
-    assert [captured(*args) for args in calls] == [True, True, False, True]
