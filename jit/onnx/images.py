@@ -11,9 +11,9 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from oarlock.eager import Tensor
-from oarlock.runtime.cpu.kernels.convolution import Geometry
 from oarlock.runtime.cpu.kernels.pooling import Windows
 from oarlock.runtime.dtypes import float32, int32, int64
+from oarlock.runtime.fusion.patches import Geometry
 from oarlock.runtime.ir.symbolic import Shape, Size, greatest
 from oarlock.runtime.ir.types import TensorType
 from oarlock.runtime.ops import convolution, reductions

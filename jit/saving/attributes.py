@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from oarlock.runtime.cpu.kernels.convolution import Geometry
 from oarlock.runtime.cpu.kernels.pooling import Windows
 from oarlock.runtime.dtypes import DType
+from oarlock.runtime.fusion.patches import Geometry
 from oarlock.runtime.ir.symbolic import Shape, Size, Sym, kind_of
 from oarlock.runtime.ir.types import TensorType
 from oarlock.runtime.ops.movement import Span, Window

@@ -10,8 +10,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .. import generated
+from ..fusion.blocks import Block
+from ..fusion.schedule import Scheduler
 from ..generated import listed
-from ..ir.graph import Value
+from ..ir.graph import Region, Value
 from ..ir.symbolic import Size, Sym
 from ..ir.types import ScalarType, TensorType
 from .direct import Fault
@@ -29,6 +31,19 @@ class Signature(NamedTuple):
     results: list[Value]
     direct: list[bool]
     returned: int
+
+    @staticmethod
+    def of(graph: Region) -> Signature:
+        given = set(graph.params)
+        sizes = dict.fromkeys(size for value in graph.results for size in value.sizes() if size not in given)
+        results = [*graph.results, *sizes]
+        direct = [type(value.type) is TensorType and given.issuperset(value.sizes()) for value in results]
+        return Signature(graph.params, results, direct, len(graph.results))
+
+    def schedule(self, graph: Region, scheduler: Scheduler) -> Block:
+        whole = Region(self.params)
+        whole.nodes, whole.results = graph.nodes, self.results
+        return scheduler.run(whole, self.direct)
 
 
 class Handle:
@@ -57,6 +72,10 @@ def _take_workspace(size: int) -> np.ndarray:
 def _recover(status: int, header: np.ndarray, *arrays: np.ndarray) -> None:
     if status == NOT_DENSE:  # nothing has run yet
         status = support().launch(header, *[np.require(array, requirements=("C", "A")) for array in arrays])
+    raise_for(status)
+
+
+def raise_for(status: int) -> None:
     if status == OUT_OF_MEMORY:
         raise MemoryError("a tensor inside a captured graph does not fit in memory")
     if status:
@@ -70,15 +89,75 @@ def _unboxed(box: Handle, shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray
     return array
 
 
-def _format(values: Sequence[Value]) -> struct.Struct:
-    return struct.Struct("".join(_WORD_FORMATS[getattr(value.type, "kind", int)] for value in values))
+def _format(values: Sequence[Value]) -> str:
+    return "".join(_WORD_FORMATS[getattr(value.type, "kind", int)] for value in values)
 
 
-def _size_text(size: Size, names: dict[Value, str]) -> str:
-    if type(size) is not Sym:
-        return str(size)
-    terms = ["*".join([str(weight), *map(names.__getitem__, atoms)]) for atoms, weight in size.terms.items()]
-    return f"max({' + '.join(terms)}, 0)"
+class CallWriter:
+    """The parts of a calling function that are the same for every device. Its parameter is `args`.
+
+    The driver's `words` are the numbers and boxes among the parameters, and then the results that are not direct.
+    """
+
+    def __init__(
+        self, signature: Signature, unboxed: Callable[[Handle, tuple[int, ...], np.dtype], Any]
+    ) -> None:
+        params, results, direct, returned = signature
+        given = {value: f"a{at}" for at, value in enumerate(params)}
+        made = [(f"r{at}", value) for at, value in enumerate(results)]
+        self._names = {value: name for name, value in made} | given
+        self._returned = [name for name, _ in made[:returned]]
+        self.tensors = [name for value, name in given.items() if type(value.type) is TensorType]
+        self.direct = [pair for pair, is_direct in zip(made, direct) if is_direct]
+        self._words_in = [value for value in params if type(value.type) is not TensorType]
+        self._words_out = [pair for pair, is_direct in zip(made, direct) if not is_direct]
+        self.word_count = len(self._words_in) + len(self._words_out)
+        self.lines = [f"{listed(given.values())} = args"]
+        self.scope: dict[str, Any] = {
+            "empty": np.empty,
+            "int64": np.dtype(np.int64),
+            "Unpackable": struct.error,
+        }
+        self.scope |= {"Fault": Fault, "Handle": Handle, "unboxed": unboxed}
+
+    def size_text(self, size: Size) -> str:
+        if type(size) is not Sym:
+            return str(size)
+        terms = ["*".join([str(n), *map(self._names.__getitem__, atoms)]) for atoms, n in size.terms.items()]
+        return f"max({' + '.join(terms)}, 0)"
+
+    def type_text(self, name: str, value: Value) -> str:
+        """A result's shape and dtype, as two arguments."""
+        self.scope[f"{name}_dtype"] = value.dtype
+        return f"{listed(map(self.size_text, value.type.shape))}, {name}_dtype"
+
+    def pack_words(self, addresses: Sequence[str] = ()) -> None:
+        """Makes the array `words`, with these expressions after the driver's own."""
+        packed = [
+            self._names[value] if type(value.type) is ScalarType else f"{self._names[value]}.address"
+            for value in self._words_in
+        ]
+        layout = f"{_format(self._words_in)}{8 * len(self._words_out)}x{len(addresses)}q"
+        self.scope["pack"] = struct.Struct(layout).pack_into
+        self.lines += [
+            f"words = empty({self.word_count + len(addresses)}, int64)",
+            f"try: pack(words, 0, {', '.join([*packed, *addresses])})",
+            "except Unpackable: raise Fault from None",
+        ]
+
+    def finish(self) -> Callable[[Sequence[Any]], list[Any]]:
+        """Adds the lines that read the results out of `words`."""
+        lines, results = self.lines, self._words_out
+        if results:
+            self.scope["unpack"] = struct.Struct(_format([value for _, value in results])).unpack_from
+            lines.append(f"{listed(name for name, _ in results)} = unpack(words, {8 * len(self._words_in)})")
+        for name, value in results:
+            if (kind := getattr(value.type, "kind", Handle)) in (bool, Handle):
+                lines.append(f"{name} = {kind.__name__}({name})")
+        for name, value in results:
+            if type(value.type) is TensorType:  # each into an array of its own, although two may be one box
+                lines.append(f"{name} = unboxed({name}, {self.type_text(name, value)})")
+        return generated.function("run(args)", [*lines, f"return [{', '.join(self._returned)}]"], self.scope)
 
 
 def caller(
@@ -89,53 +168,26 @@ def caller(
     owners: Any,
 ) -> Callable[[Sequence[Any]], list[Any]]:
     """The driver takes the words, the workspace, the tensors given, the direct results and then `constants`."""
-    params, results, direct, returned = signature
-    given = {value: f"a{at}" for at, value in enumerate(params)}
-    made = [f"r{at}" for at in range(len(results))]
-    names = dict(zip(results, made)) | given
-    words_in = [value for value in params if type(value.type) is not TensorType]
-    words_out = [(name, value) for name, value, is_direct in zip(made, results, direct) if not is_direct]
-    format_in, format_out = _format(words_in), _format([value for _, value in words_out])
-    scope: dict[str, Any] = {f"c{at}": array for at, array in enumerate(constants)}
-    arrays = [name for value, name in given.items() if type(value.type) is TensorType]
-    arrays += [*(name for name, is_direct in zip(made, direct) if is_direct), *scope]
-    scope |= {"header": header, "launch": support().launch, "owners": owners, "recover": _recover}
-    scope |= {
-        "empty": np.empty,
-        "allocator": allocator,
-        "Fault": Fault,
-        "Handle": Handle,
-        "unboxed": _unboxed,
-    }
-    scope |= {"pack": format_in.pack_into, "unpack": format_out.unpack_from, "Unpackable": struct.error}
-    scope |= {"take": _take_workspace, "give_back": _idle_workspaces.append, "int64": np.dtype(np.int64)}
-
-    def type_text(name: str, value: Value) -> str:
-        scope[f"{name}_dtype"] = value.dtype
-        return f"{listed(_size_text(size, names) for size in value.type.shape)}, {name}_dtype"
-
-    lines, words = [f"{listed(given.values())} = args"], "header"
-    if words_in or words_out:
-        words = "words"
-        packed = [given[value] + ".address" * (type(value.type) is not ScalarType) for value in words_in]
-        lines += [f"words = empty({len(words_in) + len(words_out)}, int64)"]
-        lines += [f"try: pack(words, 0, {', '.join(packed)})", "except Unpackable: raise Fault from None"]
-    for name, value, is_direct in zip(made, results, direct):
-        if is_direct and any(value.sizes()):
-            lines.append(f"{name} = allocator({type_text(name, value)})()")
-        elif is_direct:
+    writer = CallWriter(signature, _unboxed)
+    lines, scope = writer.lines, writer.scope
+    fixed = {f"c{at}": array for at, array in enumerate(constants)}
+    scope |= fixed | {"header": header, "launch": support().launch, "owners": owners, "recover": _recover}
+    scope |= {"allocator": allocator, "take": _take_workspace, "give_back": _idle_workspaces.append}
+    if writer.word_count:
+        writer.pack_words()
+    for name, value in writer.direct:
+        if any(value.sizes()):
+            lines.append(f"{name} = allocator({writer.type_text(name, value)})()")
+        else:
             scope[f"make_{name}"] = allocator(value.type.shape, value.dtype)
             lines.append(f"{name} = make_{name}()")
-    operands = ", ".join(["header", words, "workspace" if workspace_bytes else "header", *arrays])
-    lines += [f"workspace = take({workspace_bytes})"] * bool(workspace_bytes)
-    lines += [f"if status := launch({operands}): recover(status, {operands})"]
-    lines += ["give_back(workspace)"] * bool(workspace_bytes)
-    if words_out:
-        lines.append(f"{listed(name for name, _ in words_out)} = unpack(words, {format_in.size})")
-    for name, value in words_out:
-        if (kind := getattr(value.type, "kind", Handle)) in (bool, Handle):
-            lines.append(f"{name} = {kind.__name__}({name})")
-    for name, value in words_out:
-        if type(value.type) is TensorType:  # each into an array of its own, although two may be one box
-            lines.append(f"{name} = unboxed({name}, {type_text(name, value)})")
-    return generated.function("run(args)", [*lines, f"return [{', '.join(made[:returned])}]"], scope)
+    words, workspace = (
+        "words" if writer.word_count else "header",
+        "workspace" if workspace_bytes else "header",
+    )
+    operands = ", ".join(["header", words, workspace, *writer.tensors, *dict(writer.direct), *fixed])
+    call = f"if status := launch({operands}): recover(status, {operands})"
+    lines += (
+        [f"workspace = take({workspace_bytes})", call, "give_back(workspace)"] if workspace_bytes else [call]
+    )
+    return writer.finish()

@@ -8,7 +8,7 @@ table is emptied on the way out, so a fault leaks nothing.
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from ..dtypes import bool_, float64, int64, uint8
@@ -28,10 +28,15 @@ from .table import KernelTable
 
 _REFERENCES, _ITEM, _REST, _WORD = 0, 2, 3, 4  # the words of a box's header
 _MOST_STACK_BYTES = 1 << 14  # of a workspace on the stack
+_MOST_OPTIMISED_LINES = 4000
 
 
 class Driver(Arithmetic):
-    """Boxes and addresses are handled as int64, with 0 for null."""
+    """Boxes and addresses are handled as int64, with 0 for null.
+
+    Another device replaces what touches the tensors' memory: `_find_memory`, `_new_data`, `_data`, `_copy`,
+    `_launch`, `_item` and `_finish`.
+    """
 
     def __init__(self, layout: Layout, external: list[Buffer], kernels: KernelTable) -> None:
         super().__init__()
@@ -39,18 +44,23 @@ class Driver(Arithmetic):
         self.kernels = kernels
         self.numbers: dict[Value, Lanes] = {}
         self.args = Pointer(self, "%args", int64)
-        self.words, self.workspace = self._at(self.args.load()), (self.args + 1).load()
-        self.needs_workspace, self.has_loops = layout.size > _MOST_STACK_BYTES, False
-        if not self.needs_workspace:
-            self.workspace = self.value(f"ptrtoint {self.stack(uint8, layout.size + 1)} to i64", int64)
+        self.words, self.has_loops = self._at(self.args.load()), False
+        self.workspace, self.addresses = self._find_memory()
         self.heap = self.call("heap_take", [], int64) if layout.boxed else self.index(0)
-        self.external = {buffer: 2 + at for at, buffer in enumerate(external)}
+        self.external = {buffer: at for at, buffer in enumerate(external)}
         self.slots: dict[Buffer, int] = {}
         self.table = self.stack(int64, len(layout.boxed) + 1)
         self.status, self.deadline = self.stack(int64, 1), self.stack(int64, 1)
         self.call_args = Pointer(self, "%call_args", int64)
         self._most_args = 1
         self._timing: Pointer | None = None
+
+    def _find_memory(self) -> tuple[Lanes, Pointer]:
+        """The workspace, and the table of the external buffers' addresses."""
+        self.needs_workspace = self.layout.size > _MOST_STACK_BYTES
+        if self.needs_workspace:
+            return (self.args + 1).load(), self.args + 2
+        return self.value(f"ptrtoint {self.stack(uint8, self.layout.size + 1)} to i64", int64), self.args + 2
 
     def write(self, block: Block, times_itself: bool) -> str:
         if times_itself:
@@ -65,11 +75,9 @@ class Driver(Arithmetic):
         for place in block.params:
             if place not in self.external:
                 self._assign(place, self._from_word(next(words).load(), place, retain=True))
-        for value in self._block(block):
+        for value in self._block(block, self._finish):
             if value is not None:
                 next(words).store(self._to_word(value))
-        if times_itself:
-            self.invoke("sharing_end", ["ptr @sharing", self._timing])
         self.jump("leave")
         for label, status in (("fault", FAULT), ("interrupted", INTERRUPTED), ("exhausted", OUT_OF_MEMORY)):
             self.start(label)
@@ -83,6 +91,16 @@ class Driver(Arithmetic):
         self.do(f"ret {self.status.load()}")
         self.allocas.append(f"%call_args = alloca [{self._most_args} x i64]")
         return sharing.RECORD * times_itself + self.text("i64 @driver(ptr %args, i64 %begin, i64 %end)")
+
+    @property
+    def optimisation_level(self) -> int:
+        """A driver without loops runs each line once, so it is compiled in haste. So is a very long one."""
+        return int(self.has_loops and len(self.lines) < _MOST_OPTIMISED_LINES)
+
+    def _finish(self) -> None:
+        """Comes after the last step."""
+        if self._timing:
+            self.invoke("sharing_end", ["ptr @sharing", self._timing])
 
     def _leave_if(self, test: Lanes, label: str) -> None:
         onward = self.fresh("onward")
@@ -130,6 +148,13 @@ class Driver(Arithmetic):
         self._leave_if(box.equals(0), "exhausted")
         return box
 
+    def _new_data(self, size: Lanes) -> Lanes:
+        """A box for a tensor of `size` bytes."""
+        return self._new_box(size)
+
+    def _data(self, box: Lanes) -> Lanes:
+        return box + ALIGNMENT
+
     def _bytes(self, buffer: Buffer) -> Lanes:
         return self._size(buffer.size * buffer.dtype.itemsize)
 
@@ -157,11 +182,11 @@ class Driver(Arithmetic):
 
     def _address(self, buffer: Buffer, offset: Any = 0) -> Lanes:
         if buffer in self.external:
-            base, skipped = (self.args + self.external[buffer]).load(), 0
+            base, skipped = (self.addresses + self.external[buffer]).load(), 0
         elif buffer in self.layout.offsets:
             base, skipped = self.workspace, self.layout.offsets[buffer]
         else:
-            base, skipped = self._read(buffer), ALIGNMENT
+            base, skipped = self._data(self._read(buffer)), 0
         distance = skipped + offset * buffer.dtype.itemsize
         return base + (distance if type(distance) is int else self._size(distance))
 
@@ -172,14 +197,14 @@ class Driver(Arithmetic):
 
     def _allocate(self, moment: Any) -> None:
         for buffer in self.layout.births.get(moment, ()):
-            self._assign(buffer, self._new_box(self._bytes(buffer)))
+            self._assign(buffer, self._new_data(self._bytes(buffer)))
 
     def _release(self, moment: Any) -> None:
         for buffer in self.layout.deaths.get(moment, ()):
             self._assign(buffer, self.index(0))
 
-    def _block(self, block: Block) -> list[Any]:
-        """Runs the steps. Gives the results, with a reference to each box among them."""
+    def _block(self, block: Block, finish: Callable[[], None] = lambda: None) -> list[Any]:
+        """Runs the steps, and then `finish`. Gives the results, with a reference to each box among them."""
         self._release(block)
         for step in block.steps:
             self._allocate(step)
@@ -188,6 +213,7 @@ class Driver(Arithmetic):
             else:
                 self._instruction(step if type(step) is Step else Step(step, step.inputs, step.results, []))
             self._release(step)
+        finish()
         self._allocate((block,))
         shared = iter(self._share([p for p in block.results if p not in self.external], (block,)))
         results = [None if place in self.external else next(shared) for place in block.results]
@@ -274,8 +300,8 @@ class Driver(Arithmetic):
             self._retain(self._read(box))
         with self.when(~alone, [self._read(box)]) as copied:
             size = self._bytes(step.results[0])
-            copied.values = [self._new_box(size)]
-            self._copy(copied.values[0] + ALIGNMENT, self._address(box), size)
+            copied.values = [self._new_data(size)]
+            self._copy(self._data(copied.values[0]), self._address(box), size)
         return copied.values[0]
 
     def _field(self, box: Any, word: int) -> Pointer:
@@ -300,11 +326,11 @@ class Driver(Arithmetic):
         node: Node = step.node
         count, size = self._size(node.result.type.shape[0]), self._bytes(step.results[0])
         self.fault(count < 1)
-        out, each = self._new_box(size), size // count
+        out, each = self._new_data(size), size // count
         with self.loop(0, count, 1, [self._read(items)]) as walk:
             (link,) = walk.values
-            target = out + ALIGNMENT + (count - 1 - walk.index) * each
-            self._copy(target, self._field(link, _ITEM).load() + ALIGNMENT, each)
+            target = self._data(out) + (count - 1 - walk.index) * each
+            self._copy(target, self._data(self._field(link, _ITEM).load()), each)
             walk.values = [self._field(link, _REST).load()]
         return out
 
@@ -338,7 +364,7 @@ _INSTRUCTIONS: dict[Any, Any] = {
     ins.UNDEFINED: lambda d, step: d._zero(step.results[0]),
     ins.LITERAL: lambda d, step: d.literal(step.node.attrs["value"]),
     ins.SCALAR: lambda d, step, *args: d.compute(step.node.attrs["function"], [d.numbers[a] for a in args]),
-    ins.ITEM: Driver._item,
+    ins.ITEM: lambda d, step, view: d._item(step, view),
     ins.CHECK: lambda d, step, test: d.fault(~d.numbers[test]),
     ins.UNIQUE: lambda d, step: d.call("unique", [], int64),
     ins.LIST_NEW: lambda d, step: d.index(0),

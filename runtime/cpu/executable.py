@@ -7,7 +7,6 @@ from ..fusion.blocks import Block, Step
 from ..fusion.plan import Launch
 from ..fusion.schedule import Scheduler
 from ..ir.graph import Region
-from ..ir.types import TensorType
 from . import compiler
 from .backend import Processor
 from .bands import Bander
@@ -17,10 +16,6 @@ from .sharing import GRAIN, is_in_doubt
 from .support import header, support
 from .table import KernelTable
 from .target import host
-
-_MOST_OPTIMISED_LINES = (
-    4000  # of a driver with loops; any other runs each line once, so it is compiled in haste
-)
 
 
 def _is_brief(block: Block) -> bool:
@@ -37,14 +32,8 @@ class Executable:
     """
 
     def __init__(self, graph: Region) -> None:
-        given = set(graph.params)
-        sizes = dict.fromkeys(size for value in graph.results for size in value.sizes() if size not in given)
-        whole = Region(graph.params)
-        whole.nodes, whole.results = graph.nodes, [*graph.results, *sizes]
-        direct = [type(v.type) is TensorType and given.issuperset(v.sizes()) for v in whole.results]
-
-        scheduler = Scheduler(Processor(host()))
-        block = scheduler.run(whole, direct)
+        signature, scheduler = Signature.of(graph), Scheduler(Processor(host()))
+        block = signature.schedule(graph, scheduler)
         self.graph, self.kernels = graph, KernelTable()
         Bander(scheduler, self.kernels, support().threads).rewrite(block)
         layout = lay_out(block, scheduler.boxed)
@@ -54,12 +43,10 @@ class Executable:
         driver = Driver(layout, [*passed, *constants, self.kernels.buffer], self.kernels)
         with scheduler.builder.activated():
             source = driver.write(block, support().threads > 1 and is_in_doubt(block))
-        level = int(driver.has_loops and len(driver.lines) < _MOST_OPTIMISED_LINES)
-        library = compiler.load(source, ["driver"], support().symbols, level)
+        library = compiler.load(source, ["driver"], support().symbols, driver.optimisation_level)
 
         fixed = [*constants.values(), self.kernels.finish()]
         work, offsets = 0 if _is_brief(block) else GRAIN, [0] * (2 + len(passed) + len(fixed))
-        signature = Signature(graph.params, whole.results, direct, len(graph.results))
         self.run = caller(
             signature,
             header(library["driver"], 1, work, [], offsets, dense=True),

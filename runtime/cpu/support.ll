@@ -17,6 +17,7 @@ declare void @PyGILState_Release(i32)
 declare i32 @PyErr_CheckSignals()
 declare ptr @PyErr_Occurred()
 declare ptr @PyLong_FromLongLong(i64)
+declare void @Py_DecRef(ptr)
 declare i64 @llvm.smin.i64(i64, i64)
 declare i64 @llvm.ctlz.i64(i64, i1)
 $pause_declaration
@@ -389,7 +390,8 @@ done:
 }
 
 ; ---- Boxes. A 64-byte header, then the data, aligned to 64. Header words: 0 references, 1 the block from ----
-; malloc, 2 an owned box, 3 the owned rest of a list, 4 a plain word, 5 the size class, 6 the block's size.
+; malloc, 2 an owned box, 3 the owned rest of a list, 4 a plain word, 5 the size class, 6 the block's size,
+; 7 an owned Python object, which holds the data if that is on another device.
 
 define internal void @box_free(ptr %box) {
   %block_at = getelementptr i64, ptr %box, i64 1
@@ -448,6 +450,8 @@ clear:
   store <2 x i64> zeroinitializer, ptr %links
   %word_at = getelementptr i64, ptr %box, i64 4
   store i64 0, ptr %word_at
+  %object_at = getelementptr i64, ptr %box, i64 7
+  store ptr null, ptr %object_at
   ret ptr %box
 none:
   ret ptr null
@@ -480,6 +484,16 @@ count:
   %last = icmp eq i64 %had, 1
   br i1 %last, label %destroy, label %done
 destroy:
+  %object_at = getelementptr i64, ptr %box, i64 7
+  %object = load ptr, ptr %object_at
+  %is_plain = icmp eq ptr %object, null
+  br i1 %is_plain, label %unlink, label %disown
+disown:
+  %state = call i32 @PyGILState_Ensure()
+  call void @Py_DecRef(ptr %object)
+  call void @PyGILState_Release(i32 %state)
+  br label %unlink
+unlink:
   %item_at = getelementptr i64, ptr %box, i64 2
   %item = load ptr, ptr %item_at
   %rest_at = getelementptr i64, ptr %box, i64 3

@@ -9,8 +9,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..dtypes import DType, int64
-from ..ir.symbolic import Shape, Sym, same
+from ..ir.symbolic import Shape, Size, Sym, same
 from .views import Buffer, View, coalesce, dense_strides
+
+# A reduction has this many lanes in a block, elements in a block, and blocks in a group.
+LANES, BLOCK, GROUP = 16, 256, 256
 
 
 class Step(NamedTuple):
@@ -28,6 +31,29 @@ class Reducer:
     op: Any
     identity: Callable[[DType], Any]
     compensated: bool = False
+
+
+def has_groups(blocks: Size) -> bool:
+    """Whether a reduction may have more than one group. Combining the result of a single one changes nothing."""
+    return type(blocks) is not int or blocks > GROUP
+
+
+def combined(
+    k: Any, reducer: Reducer, identity: Any, zero: Any, part: Callable[[Any], Any], start: Any, stop: Any
+) -> Any:
+    """Writes into either device's kernel `k` a loop that combines `part(start)` up to `part(stop - 1)`, in order."""
+    if not (reducer.compensated and zero.dtype.is_floating_point):
+        with k.loop(start, stop, 1, [identity]) as loop:
+            loop.values = [reducer.op.emit(k, loop.values[0], part(loop.index))]
+        return loop.values[0]
+    initial = k.select(k.index(stop).equals(start), zero, identity)  # an empty sum is +0.0
+    with k.loop(start, stop, 1, [initial, zero]) as loop:
+        (before, error), term = loop.values, part(loop.index)
+        total = before + term
+        added = total - before  # Knuth's two-sum: exactly what this addition rounded away
+        loop.values = [total, error + ((before - (total - added)) + (term - added))]
+    total, error = loop.values
+    return k.select((error < 0) | (error > 0), total + error, total)  # the error is NaN after an overflow
 
 
 @dataclass

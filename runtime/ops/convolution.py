@@ -8,7 +8,7 @@ from __future__ import annotations
 from typing import Any
 
 from ..cpu.kernels import convolution as kernels
-from ..cpu.kernels.convolution import Geometry
+from ..fusion.patches import Geometry
 from ..ir.symbolic import Shape, Size, require
 from ..ir.types import TensorType, shape_text
 from .elementwise import FLOATS, common_dtype, require_shape

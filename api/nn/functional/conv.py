@@ -9,7 +9,7 @@ import operator
 from oarlock.eager import Tensor
 from oarlock.eager.core.dispatch import apply
 from oarlock.eager.functions.structure.arguments import flexible, integer, tensor, type_of
-from oarlock.runtime.cpu.kernels.convolution import Geometry
+from oarlock.runtime.fusion.patches import Geometry
 from oarlock.runtime.ir.symbolic import Shape, require
 from oarlock.runtime.ops.convolution import convolve, convolve_transposed, image_shape
 from oarlock.runtime.ops.movement import Span, concat, embed, reshape, whole, window

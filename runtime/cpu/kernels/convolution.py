@@ -7,37 +7,34 @@ The order of additions is that of `contract`, over these axes:
     a weight's gradient     image, then position
 
 Vectors run along the channels of a group, across the groups, or along a row of positions, whichever fills
-them best. Neither that choice nor the operands' layout changes a bit.
-
-Here images are `[image, group, channel, *position]`, and filters `[group, out, in, *tap]`.
+them best. Neither that choice nor the operands' layout changes a bit. Images and filters have the axes
+of `fusion.patches`.
 """
 
 from __future__ import annotations
 
 import enum
-import itertools
 import math
-from collections.abc import Sequence
 from dataclasses import replace
-from typing import NamedTuple
 
+from ...fusion.patches import (
+    Adjoint,
+    Geometry,
+    Padding,
+    grouped,
+    interior,
+    is_unpadded,
+    padded_shape,
+    patches_of,
+    split,
+    swapped,
+)
 from ...fusion.plan import Plan
 from ...fusion.views import View, chunks, coalesce
-from ...ir.symbolic import Shape, Size, greatest, same
+from ...ir.symbolic import Shape, Size, same
 from .matmul import contract
 
-Padding = tuple[tuple[Size, Size], ...]  # before and after each spatial axis
 _IMAGE_CHANNEL, _FILTER_CHANNEL = 2, 1  # the axis of the results' channel; the group's comes just before it
-
-
-class Geometry(NamedTuple):
-    """How a filter slides over an image. Only `padding` may be symbolic."""
-
-    stride: tuple[int, ...]
-    padding: Padding
-    dilation: tuple[int, ...]
-    groups: int = 1
-    channels_last: bool = False
 
 
 class _Along(enum.Enum):
@@ -47,37 +44,27 @@ class _Along(enum.Enum):
 
 
 def convolve(plan: Plan, out: View, x: View, weight: View, *, geometry: Geometry) -> View | None:
-    out, x, filters = _grouped(out, geometry), _grouped(x, geometry), _split(weight, 0, geometry.groups)
+    out, x, filters = grouped(out, geometry), grouped(x, geometry), split(weight, 0, geometry.groups)
     row = _row_length(out, x, filters, geometry) if geometry.stride[-1] == 1 else 0
     along = _choose(plan, out, row)
     x, filters = _padded(plan, x, geometry.padding, along), _laid_out(plan, filters, _FILTER_CHANNEL, along)
     target = _room(plan, out, _IMAGE_CHANNEL, along)
-    patches = _patches(x, out.shape[3:], filters.shape[3:], geometry.stride, geometry.dilation)
+    patches = patches_of(x, out.shape[3:], filters.shape[3:], geometry.stride, geometry.dilation)
     _apply_filters(plan, target, patches, filters, along)
     return _delivered(plan, out, target, geometry)
 
 
 def convolve_transposed(plan: Plan, out: View, x: View, weight: View, *, geometry: Geometry) -> View | None:
-    """The adjoint of `convolve`. Results a stride apart meet the same taps, so each phase is a product."""
-    out, x = _grouped(out, geometry), _grouped(x, geometry)
-    filters = _swapped(_split(weight, 0, geometry.groups), 1, 2)
+    """The adjoint of `convolve`."""
+    out, x = grouped(out, geometry), grouped(x, geometry)
+    filters = swapped(split(weight, 0, geometry.groups), 1, 2)
     along = _choose(plan, out, _row_length(out, x, filters, geometry) // geometry.stride[-1])
-    margins, axes = [], []
-    for size, given, taps, stride, (before, _), dilation in zip(
-        out.shape[3:], x.shape[3:], filters.shape[3:], geometry.stride, geometry.padding, geometry.dilation
-    ):
-        low = greatest(((taps - 1) * dilation - before) // stride, 0)
-        margins.append((low, greatest((size - 1 + before) // stride - (given - 1), 0)))
-        axes.append(_phases(size, taps, stride, before, dilation, low))
-    x, filters = _padded(plan, x, margins, along), _laid_out(plan, filters, _FILTER_CHANNEL, along)
+    adjoint = Adjoint(out, x, filters, geometry)
+    x, filters = _padded(plan, x, adjoint.margins, along), _laid_out(plan, filters, _FILTER_CHANNEL, along)
     target = _room(plan, out, _IMAGE_CHANNEL, along)
-    if math.prod(map(len, axes)) < math.prod(geometry.stride):
+    if adjoint.has_gaps:
         plan.fill(_in_memory_order(target, _IMAGE_CHANNEL, along), 0)
-    for phases in itertools.product(*axes):
-        results, tap_spans, first_inputs, input_steps = zip(*phases)
-        part, reaching = _spatial(target, results), _spatial(filters, tap_spans)
-        corner = _spatial(x, [(first, 0, 1) for first in first_inputs])
-        patches = _patches(corner, part.shape[3:], reaching.shape[3:], (1,) * len(phases), input_steps)
+    for part, patches, reaching in adjoint.convolutions(target, x, filters):
         _apply_filters(plan, part, patches, reaching, along)
     return _delivered(plan, out, target, geometry)
 
@@ -95,11 +82,11 @@ def _delivered(plan: Plan, out: View, target: View, geometry: Geometry) -> View 
 
 def correlate(plan: Plan, out: View, x: View, grad: View, *, geometry: Geometry) -> None:
     """The gradient of the weight of `convolve`."""
-    out, x, grad = _split(out, 0, geometry.groups), _grouped(x, geometry), _grouped(grad, geometry)
+    out, x, grad = split(out, 0, geometry.groups), grouped(x, geometry), grouped(grad, geometry)
     along = _choose(plan, grad, 0)
     x, grad = _padded(plan, x, geometry.padding, along), _laid_out(plan, grad, _IMAGE_CHANNEL, along)
     target = _room(plan, out, _FILTER_CHANNEL, along)
-    patches = _patches(x, grad.shape[3:], out.shape[3:], geometry.stride, geometry.dilation)
+    patches = patches_of(x, grad.shape[3:], out.shape[3:], geometry.stride, geometry.dilation)
     positions, taps = range(3, len(x.shape)), range(len(x.shape), len(patches.shape))
     # Neighbouring rows of the product should read neighbouring elements.
     by_channel = same(x.strides[_IMAGE_CHANNEL], 1)
@@ -114,58 +101,6 @@ def correlate(plan: Plan, out: View, x: View, grad: View, *, geometry: Geometry)
         plan.copy(out, target)
 
 
-class _Phase(NamedTuple):
-    """Along one axis: some results and the taps that reach them, as `(start, size, step)`.
-
-    Result `i` and tap `j` of these meet the padded input at `first_input + i + j * input_step`.
-    """
-
-    results: tuple[Size, Size, int]
-    taps: tuple[int, Size, int]
-    first_input: Size
-    input_step: int
-
-
-def _phases(size: Size, taps: Size, stride: int, before: Size, dilation: int, margin: Size) -> list[_Phase]:
-    """One for each position modulo the stride that some tap reaches."""
-    common = math.gcd(stride, dilation)
-    period, phases = stride // common, []
-    for tap in range(min(period, taps) if type(taps) is int else period):
-        start = (tap * dilation - before) % stride
-        results, reaching = (
-            (start, chunks(size - start, stride), stride),
-            (tap, chunks(taps - tap, period), period),
-        )
-        first_input = margin + (start + before - tap * dilation) // stride
-        phases.append(_Phase(results, reaching, first_input, -dilation // common))
-    return phases
-
-
-def _split(view: View, axis: int, groups: int) -> View:
-    """One axis as two: the group, and the place within it."""
-    size, stride = view.shape[axis] // groups, view.strides[axis]
-    return replace(
-        view,
-        shape=(*view.shape[:axis], groups, size, *view.shape[axis + 1 :]),
-        strides=(*view.strides[:axis], size * stride, stride, *view.strides[axis + 1 :]),
-    )
-
-
-def _swapped(view: View, a: int, b: int) -> View:
-    return view.transposed([b if axis == a else a if axis == b else axis for axis in range(len(view.shape))])
-
-
-def _grouped(images: View, geometry: Geometry) -> View:
-    last = len(images.shape) - 1
-    if geometry.channels_last:
-        images = images.transposed((0, last, *range(1, last)))
-    return _split(images, 1, geometry.groups)
-
-
-def _spatial(view: View, spans: Sequence[tuple[Size, Size, Size]]) -> View:
-    return view.windowed([*((0, size, 1) for size in view.shape[:3]), *spans])
-
-
 def _broadcast(view: View, axis: int, sizes: Shape) -> View:
     """With more axes of these sizes, inserted before `axis`."""
     shape, strides = list(view.shape), list(view.strides)
@@ -173,22 +108,11 @@ def _broadcast(view: View, axis: int, sizes: Shape) -> View:
     return replace(view, shape=tuple(shape), strides=tuple(strides))
 
 
-def _patches(images: View, positions: Shape, taps: Shape, stride: Shape, dilation: Shape) -> View:
-    """As `[image, group, channel, *position, *tap]`."""
-    steps = [pitch * step for steps in (stride, dilation) for pitch, step in zip(images.strides[3:], steps)]
-    shape = (*images.shape[:3], *positions, *taps)
-    return replace(images, shape=shape, strides=(*images.strides[:3], *steps))
-
-
-def _is_unpadded(padding: Sequence[tuple[Size, Size]]) -> bool:
-    return all(same(side, 0) for sides in padding for side in sides)
-
-
 def _row_length(out: View, x: View, filters: View, geometry: Geometry) -> Size:
     """How many positions lie side by side in both images: a whole plane, if the filters are points."""
     if not (same(out.strides[-1], 1) and same(x.strides[-1], 1)):
         return 0
-    if _is_unpadded(geometry.padding) and all(same(n, 1) for n in (*filters.shape[3:], *geometry.stride)):
+    if is_unpadded(geometry.padding) and all(same(n, 1) for n in (*filters.shape[3:], *geometry.stride)):
         return math.prod(coalesce(out.shape[3:], [out.strides[3:], x.strides[3:]])[0][-1:])
     return out.shape[-1]
 
@@ -237,15 +161,13 @@ def _laid_out(plan: Plan, view: View, channel: int, along: _Along) -> View:
     return target
 
 
-def _padded(plan: Plan, images: View, padding: Sequence[tuple[Size, Size]], along: _Along) -> View:
+def _padded(plan: Plan, images: View, padding: Padding, along: _Along) -> View:
     if along is _Along.CHANNELS and not same(images.strides[_IMAGE_CHANNEL], 1):
         along = _Along.ROWS  # elements are then read one by one, so the images can keep their layout
-    if _is_unpadded(padding):
+    if is_unpadded(padding):
         return _laid_out(plan, images, _IMAGE_CHANNEL, along)
-    sizes = images.shape[3:]
-    shape = (*images.shape[:3], *(size + sum(sides) for size, sides in zip(sizes, padding)))
-    target = _empty(plan, images, shape, _IMAGE_CHANNEL, along)
-    inside = _spatial(target, [(before, size, 1) for size, (before, _) in zip(sizes, padding)])
+    target = _empty(plan, images, padded_shape(images, padding), _IMAGE_CHANNEL, along)
+    inside = interior(target, images, padding)
     whole, inside, images = (_in_memory_order(v, _IMAGE_CHANNEL, along) for v in (target, inside, images))
     plan.fill(whole, 0)
     plan.copy(inside, images)
@@ -274,7 +196,7 @@ def _contract_channels(plan: Plan, out: View, x: View, y: View, along: _Along) -
     """Each operand starts with the group. `out` and `y` end with the channel, which `x` lacks."""
     x = _broadcast(x, len(x.shape), out.shape[-1:])
     if along is _Along.GROUPS:
-        out, x, y = (_swapped(view, 0, len(view.shape) - 1) for view in (out, x, y))
+        out, x, y = (swapped(view, 0, len(view.shape) - 1) for view in (out, x, y))
     contract(plan, out, x, y, 1)
 
 

@@ -1,8 +1,8 @@
 """Fused elementwise loops, with reductions over one run of axes.
 
 The order of a reduction depends on its length alone. Elements go in blocks of `BLOCK`; within a block, element
-`i` joins lane `i % LANES`, and the lanes fold in halves. Block results then combine in order, sums with
-error compensation, so that a long sum is at least as accurate as a pairwise one.
+`i` joins lane `i % LANES`, and the lanes fold in halves. The results of each `GROUP` of blocks then combine in order,
+and so do those of the groups. Sums do that with error compensation, so a long one is as accurate as a pairwise one.
 """
 
 from __future__ import annotations
@@ -14,15 +14,14 @@ from typing import Any
 
 import numpy as np
 
-from ...dtypes import DType, bool_, float64
-from ...fusion.loops import Fused, Reducer
+from ...dtypes import DType, float64
+from ...fusion.loops import BLOCK, GROUP, LANES, Fused, Reducer, combined, has_groups
 from ...fusion.plan import Plan, Split, row_pitch
 from ...fusion.views import View, chunks, coalesce, dense_strides, dot
 from ...ir.symbolic import Shape, Size, known, same
 from ..assembly import Index, Lanes, Pointer
 from ..kernel import Kernel
 
-LANES, BLOCK = 16, 256
 _CHUNK = 256  # elements in a unit of a flat loop
 
 
@@ -95,13 +94,16 @@ def _plan_reduce(plan: Plan, fused: Fused, widest: DType, work: Size) -> None:
     )
     for partial, (_, reducer, out) in zip(partials, fused.reductions):
         if partial is not out:
-            combine_blocks(plan, out, partial, (math.prod(outer), blocks, math.prod(inner)), reducer)
+            grid = math.prod(outer), blocks, math.prod(inner)
+            combine_blocks(plan, out, partial, grid, reducer, in_groups=has_groups(blocks))
 
 
-def combine_blocks(plan: Plan, out: View, partials: View, shape: Shape, reducer: Reducer) -> None:
+def combine_blocks(
+    plan: Plan, out: View, partials: View, shape: Shape, reducer: Reducer, in_groups: bool = False
+) -> None:
     """Combines dense `partials` of `(rows, blocks, columns)` block after block, into dense `out`."""
     rows, blocks, columns = shape
-    options = reducer, out.dtype, _width(plan, out.dtype, columns)
+    options = reducer, out.dtype, _width(plan, out.dtype, columns), in_groups
     split = Split(rows, 1, 1, [blocks * columns, columns])
     plan.launch(_combine, options, [partials, out], [blocks, columns], rows, partials.size, [1], split)
 
@@ -264,28 +266,22 @@ def _reduce_columns(
     k.sweep(first, last, width, extent, fold)
 
 
-def _combine(k: Kernel, reducer: Reducer, dtype: DType, width: int) -> None:
+def _combine(k: Kernel, reducer: Reducer, dtype: DType, width: int, in_groups: bool) -> None:
     partials, out = k.buffers(dtype, dtype)
     blocks, columns = k.sizes
-    compensated = reducer.compensated and dtype.is_floating_point
-    zero = k.constant(0, dtype, width)
-    nothing = k.constant(blocks == 0, bool_) if type(blocks) is int else blocks.equals(0)
-    identity = k.constant(reducer.identity(dtype), dtype, width)
-    initial = [k.select(nothing, zero, identity), zero] if compensated else [identity]  # an empty sum is +0.0
+    zero, identity = k.constant(0, dtype, width), k.constant(reducer.identity(dtype), dtype, width)
     with k.loop(k.begin, k.end) as row:
 
         def combine(at: Index, _: list[Lanes]) -> list[Lanes]:
-            with k.loop(0, blocks, 1, initial) as block:
-                part = (partials + ((row.index * blocks + block.index) * columns + at)).load(width, k.mask)
-                before = block.values[0]
-                block.values[0] = total = reducer.op.emit(k, before, part)
-                if compensated:  # Knuth's two-sum: exactly what this addition rounded away
-                    added = total - before
-                    block.values[1] = block.values[1] + ((before - (total - added)) + (part - added))
-            total = block.values[0]
-            if compensated:
-                error = block.values[1]
-                total = k.select((error < 0) | (error > 0), total + error, total)  # NaN after an overflow
+            def of_block(block: Index) -> Lanes:
+                return (partials + ((row.index * blocks + block) * columns + at)).load(width, k.mask)
+
+            def of_group(number: Index) -> Lanes:
+                first = number * GROUP
+                return combined(k, reducer, identity, zero, of_block, first, k.least(first + GROUP, blocks))
+
+            part, count = (of_group, chunks(blocks, GROUP)) if in_groups else (of_block, blocks)
+            total = combined(k, reducer, identity, zero, part, 0, count)
             (out + (row.index * columns + at)).store(total, k.mask)
             return []
 

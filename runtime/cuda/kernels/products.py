@@ -11,8 +11,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-from ...cpu.kernels.convolution import Geometry
 from ...dtypes import DType
+from ...fusion.patches import Geometry
 from ...fusion.plan import Plan
 from ...fusion.views import View, dot
 from ...ir.symbolic import Shape, Size, least, same, select
