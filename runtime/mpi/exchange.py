@@ -18,6 +18,7 @@ from .connection import Connection, connection
 from .placement import job_size
 
 _UFUNCS = {"sum": "add", "avg": "add", "max": "maximum", "min": "minimum", "prod": "multiply"}
+PIECE_BYTES = 1 << 30  # the most in one call. Before MPI 4, counts and offsets have 31 bits.
 
 
 class _Transfer:
@@ -51,6 +52,12 @@ def _transfer(xp: Any, what: str, shape: tuple[int, ...], dtype: Any) -> Iterato
         yield _Transfer(link, xp)
 
 
+def _pieces(x: Any, rows: int = 1) -> list[slice]:
+    """Cuts the last axis of `x`, so that one call can take that many rows of a piece."""
+    step = max(1, PIECE_BYTES // (rows * x.itemsize))
+    return [slice(start, start + step) for start in range(0, x.shape[-1], step)]
+
+
 def _fold(xp: Any, rows: Any, how: str, out: Any) -> None:
     """Half precision is rounded once, at the end."""
     total = xp.empty(out.shape, np.float32) if FROM_NUMPY[out.dtype].is_half else out
@@ -63,21 +70,28 @@ def _fold(xp: Any, rows: Any, how: str, out: Any) -> None:
         out[...] = total
 
 
-def all_reduce(xp: Any, x: Any, how: str) -> Any:
+def _reduce_piece(transfer: _Transfer, x: Any, how: str, out: Any) -> None:
     """Each rank combines one slice of the elements, and the slices are then passed round."""
+    link = transfer.link
+    cuts = [x.size * rank // link.size for rank in range(link.size + 1)]
+    starts = [cut * x.itemsize for cut in cuts]
+    slices = [end - start for start, end in zip(starts, starts[1:])], starts[:-1]
+    low, high = cuts[link.rank : link.rank + 2]
+    rows = transfer.empty((link.size, high - low), x.dtype)
+    received = [transfer.raw(rows), slices[0][link.rank], link.mpi.BYTE]
+    link.complete(link.comm.Ialltoallv([transfer.raw(x), slices, link.mpi.BYTE], received))
+    _fold(transfer.xp, rows, how, out[low:high])
+    link.complete(link.comm.Iallgatherv(link.mpi.IN_PLACE, [transfer.raw(out), slices, link.mpi.BYTE]))
+
+
+def all_reduce(xp: Any, x: Any, how: str) -> Any:
     if job_size() == 1:
         return x.copy()
     with _transfer(xp, f"all_reduce ({how})", x.shape, x.dtype) as transfer:
-        link, x, xp = transfer.link, transfer.given(x), transfer.xp
-        cuts = [x.size * rank // link.size for rank in range(link.size + 1)]
-        starts = [cut * x.itemsize for cut in cuts]
-        slices = [end - start for start, end in zip(starts, starts[1:])], starts[:-1]
-        low, high = cuts[link.rank : link.rank + 2]
-        rows, out = transfer.empty((link.size, high - low), x.dtype), transfer.empty((x.size,), x.dtype)
-        received = [transfer.raw(rows), slices[0][link.rank], link.mpi.BYTE]
-        link.complete(link.comm.Ialltoallv([transfer.raw(x), slices, link.mpi.BYTE], received))
-        _fold(xp, rows, how, out[low:high])
-        link.complete(link.comm.Iallgatherv(link.mpi.IN_PLACE, [transfer.raw(out), slices, link.mpi.BYTE]))
+        own = transfer.given(x).reshape(-1)
+        out = transfer.empty(own.shape, x.dtype)
+        for piece in _pieces(own):
+            _reduce_piece(transfer, own[piece], how, out[piece])
         return transfer.result(out.reshape(x.shape))
 
 
@@ -85,9 +99,15 @@ def all_gather(xp: Any, x: Any) -> Any:
     if job_size() == 1:
         return x[None].copy()
     with _transfer(xp, "all_gather", x.shape, x.dtype) as transfer:
-        link, out = transfer.link, transfer.xp.empty((transfer.link.size, *x.shape), x.dtype)
-        link.complete(link.comm.Iallgather(transfer.raw(transfer.given(x)), transfer.raw(out)))
-        return transfer.result(out)
+        link, own = transfer.link, transfer.given(x).reshape(-1)
+        out = transfer.xp.empty((link.size, own.size), x.dtype)
+        pieces = _pieces(own, link.size)
+        for piece in pieces:
+            rows = out if len(pieces) == 1 else transfer.empty(out[:, piece].shape, x.dtype)
+            link.complete(link.comm.Iallgather(transfer.raw(own[piece]), transfer.raw(rows)))
+            if rows is not out:
+                out[:, piece] = rows
+        return transfer.result(out.reshape((link.size, *x.shape)))
 
 
 def broadcast(xp: Any, x: Any, root: int) -> Any:
@@ -96,7 +116,9 @@ def broadcast(xp: Any, x: Any, root: int) -> Any:
     with _transfer(xp, f"broadcast from rank {root}", x.shape, x.dtype) as transfer:
         link = transfer.link
         out = transfer.given(x).copy() if link.rank == root else transfer.xp.empty(x.shape, x.dtype)
-        link.complete(link.comm.Ibcast(transfer.raw(out), root))
+        raw = transfer.raw(out)
+        for piece in _pieces(raw):
+            link.complete(link.comm.Ibcast(raw[piece], root))
         return transfer.result(out)
 
 
@@ -106,8 +128,11 @@ def scatter(xp: Any, rows: Any, root: int) -> Any:
         return rows[0, ...].copy()
     with _transfer(xp, f"scatter from rank {root}", rows.shape[1:], rows.dtype) as transfer:
         link, out = transfer.link, transfer.xp.empty(rows.shape[1:], rows.dtype)
-        sent = transfer.raw(transfer.given(rows)) if link.rank == root else None
-        link.complete(link.comm.Iscatter(sent, transfer.raw(out), root))
+        own = out.reshape(-1)
+        table = transfer.given(rows).reshape((link.size, own.size)) if link.rank == root else None
+        for piece in _pieces(own, link.size):
+            sent = None if table is None else transfer.raw(transfer.xp.ascontiguousarray(table[:, piece]))
+            link.complete(link.comm.Iscatter(sent, transfer.raw(own[piece]), root))
         return transfer.result(out)
 
 
