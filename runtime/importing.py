@@ -10,6 +10,12 @@ from collections.abc import Callable, Mapping
 from types import ModuleType
 from typing import Any
 
+if not hasattr(os, "register_at_fork"):  # oarlock imports this module first
+    raise ImportError(
+        "oarlock does not run on Windows, or on any other system without POSIX threads and fork. "
+        "On Windows, install it inside WSL 2."
+    )
+
 # A child that is forked in the middle of another thread's import waits for that module for ever. So `fork`
 # waits for the imports. They do not exclude one another, which could deadlock with Python's own module locks.
 _gate = threading.Condition()
