@@ -2,8 +2,13 @@
 
 from __future__ import annotations
 
+import os
+
+from oarlock.device import cuda, set_device
 from oarlock.runtime.mpi.connection import connection, is_connected
-from oarlock.runtime.mpi.placement import job_rank, job_size, placement
+from oarlock.runtime.mpi.placement import job_rank, job_size, rank_gpu
+
+ON_GPUS = "OARLOCK_LAUNCHED_ON_GPUS"  # the launcher sets it for --devices
 
 
 class Group:
@@ -34,9 +39,14 @@ def get_rank(group: Group | None = None) -> int:
 
 
 def init_parallel_env(nccl_config: None = None) -> Group | None:
-    """Connects to the other ranks, as the first collective would. A world of one has none, and gives None."""
+    """Connects to the other ranks, as the first collective would. A world of one has none, and gives None.
+
+    In a job that was launched with `--devices`, this rank's GPU becomes the default device.
+    """
     if nccl_config is not None:
         raise NotImplementedError("nccl_config is not supported: the ranks communicate through MPI")
+    if os.environ.get(ON_GPUS) and cuda.device_count():
+        set_device("gpu")
     if job_size() == 1:
         return None
     connection()
@@ -49,10 +59,16 @@ def is_initialized() -> bool:
 
 
 class ParallelEnv:
-    """This process's place in the job. As in Paddle, `local_rank` is `rank`; `device_id` counts on one machine."""
+    """This process's place in the job. As in Paddle, `local_rank` is `rank`."""
 
     def __init__(self) -> None:
         self.world_size = self.nranks = job_size()
         self.rank = self.local_rank = job_rank()
-        self.device_id = self.dev_id = placement().local_rank
         self.current_endpoint, self.trainer_endpoints = "", [""] * self.nranks  # MPI has no addresses
+
+    @property
+    def device_id(self) -> int:
+        """The number of this rank's GPU: its number on its machine, modulo the GPUs that it sees, if any."""
+        return rank_gpu(cuda.device_count())
+
+    dev_id = device_id

@@ -9,6 +9,7 @@ import numpy as np
 
 from oarlock.runtime.devices import Place
 from oarlock.runtime.dtypes import DTypeLike, as_dtype
+from oarlock.runtime.mpi.placement import job_size
 from oarlock.runtime.ops import movement
 
 from ..autograd.switches import no_grad
@@ -32,6 +33,8 @@ _CORE_FIELDS = frozenset(TensorBase.__annotations__) | {"_rebased", "_strided"}
 def _rebuild(kind: type[TensorBase], array: np.ndarray, stop_gradient: bool, device: str = "cpu") -> Any:
     tensor = object.__new__(kind)
     as_dtype(array.dtype)  # in a new process, this may be the first bfloat16
+    if device != "cpu" and job_size() > 1:
+        device = "gpu"  # this rank's, since the pickle may come from another
     tensor._data = placed(wrap(array.copy()), as_place(device))._data
     tensor.stop_gradient = stop_gradient
     return tensor

@@ -20,6 +20,7 @@ import numpy as np
 
 from ..cpu import cache
 from ..dtypes import DType, float32
+from ..mpi.placement import rank_gpu
 
 THREADS = 256  # in a block
 # CuPy's RawModule would add -ftz=true. With subnormals flushed, `x * 1` is not `x`, and no rewrite is exact.
@@ -218,10 +219,10 @@ _started: Gpu | None = None
 
 
 def start(index: int | None) -> Gpu:
-    """The GPU of this number, which becomes the process's only one. None is that one, or else the first."""
+    """The GPU of this number, which becomes the process's only one. None is that one, or else this rank's."""
     global _started
     if _started is None:
-        _started = Gpu(index or 0)
+        _started = Gpu(rank_gpu(device_count()) if index is None else index)
     elif index not in (None, _started.index):
         raise Unavailable(f"A process uses one GPU: this one is on gpu:{_started.index}, not on gpu:{index}")
     return _started

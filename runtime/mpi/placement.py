@@ -8,6 +8,8 @@ import os
 import re
 from typing import NamedTuple
 
+from .quota import cpu_quota
+
 
 class Placement(NamedTuple):
     """The local rank and size count the ranks on this machine only."""
@@ -79,12 +81,17 @@ def job_size() -> int:
     return _checked().size
 
 
+def rank_gpu(count: int) -> int:
+    """This rank's GPU, of the `count` that it sees. A scheduler may show each rank only one."""
+    return placement().local_rank % count if count else placement().local_rank
+
+
 def usable_cores() -> int:
-    """This rank's share of the machine. Cores that the launcher has bound it to are its share already."""
-    ranks = placement().local_size
-    if not hasattr(os, "sched_getaffinity"):
-        return max(1, (os.cpu_count() or 1) // ranks)
-    own = shared = os.sched_getaffinity(0)
-    with contextlib.suppress(OSError):
-        shared = own | os.sched_getaffinity(os.getppid())
-    return max(1, min(len(own), len(shared) // ranks))
+    """This rank's share of the machine and of its quota. Cores that it is bound to are its share already."""
+    own = shared = set(range(os.cpu_count() or 1))
+    if hasattr(os, "sched_getaffinity"):
+        own = shared = os.sched_getaffinity(0)
+        with contextlib.suppress(OSError):
+            shared = own | os.sched_getaffinity(os.getppid())
+    total = int(min(len(shared), cpu_quota()))
+    return max(1, min(len(own), total // placement().local_size))

@@ -17,6 +17,7 @@ def run_job(ranks, script, *args, launcher=None):
     """The finished process, with both streams in `stdout`. With options for the `launcher` it goes through that."""
     mpiexec, variables = find_mpiexec()
     command = [mpiexec, "-n", str(ranks), sys.executable]
+    variables["PRTE_MCA_rmaps_default_mapping_policy"] = ":oversubscribe"  # Open MPI: more ranks than cores
     if launcher is not None:
         command = [sys.executable, "-m", "oarlock.distributed.launch", f"--nproc_per_node={ranks}", *launcher]
         variables = {}

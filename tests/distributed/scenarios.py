@@ -69,7 +69,10 @@ def the_environment_agrees_with_mpi():
 
     group, env = dist.init_parallel_env(), dist.ParallelEnv()
     assert (MPI.COMM_WORLD.rank, MPI.COMM_WORLD.size) == (RANK, SIZE) == (env.rank, env.nranks)
-    assert (dist.get_rank(group), group.ranks, env.device_id) == (RANK, list(range(SIZE)), RANK)
+    assert (dist.get_rank(group), group.ranks) == (RANK, list(range(SIZE)))
+    gpus = paddle.device.cuda.device_count() or SIZE
+    # With more ranks than cores, Open MPI numbers a machine's ranks in an order of its own.
+    assert sorted(gathered(env.device_id)) == sorted(rank % gpus for rank in range(SIZE))
     assert dist.is_initialized()
 
 
@@ -125,6 +128,33 @@ def collectives_give_the_same_eagerly_and_captured():
         function = captured if call >= RANK else every_collective  # the ranks capture at different calls
         assert_same_bits(function(paddle.to_tensor(own)), expected)
     assert (captured.stats.captures, captured.stats.eager_calls) == (1, 0)
+
+
+@scenario(2, 3)
+def large_arrays_travel_in_pieces():
+    class Metered:
+        """Notes how many bytes each array that MPI is given has."""
+
+        def __getattr__(self, name):
+            def call(*args):
+                arrays = [arg[0] if isinstance(arg, list) else arg for arg in args]
+                sizes.extend(array.nbytes for array in arrays if isinstance(array, np.ndarray))
+                return getattr(comm, name)(*args)
+
+            return call
+
+    sizes, comm = [], exchange.connection().comm
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(exchange, "PIECE_BYTES", 48)
+        patch.setattr(exchange.connection(), "comm", Metered())
+        for count in (0, 1, 12, 13, 50):
+            arrays = [draw(rank, count, 2)[:, ::-1] for rank in range(SIZE)]
+            own, total = arrays[RANK], functools.reduce(np.add, arrays)
+            greatest = np.max(arrays, 0) if RANK == 1 else own
+            expected = arrays[LAST], greatest, arrays[1] * RANK, arrays, np.stack([own, total], 1)
+            assert_same_bits(every_collective(paddle.to_tensor(own)), expected)
+    # The slices of a piece of `all_reduce` are rounded up to whole elements.
+    assert 48 <= max(sizes) < 48 + 4 * SIZE
 
 
 @scenario(3)

@@ -1,6 +1,8 @@
 """Each scenario passes in jobs of real MPI processes."""
 
+import os
 import runpy
+import sys
 from pathlib import Path
 
 import pytest
@@ -39,6 +41,21 @@ def test_a_fault_in_one_rank_ends_the_job(how, when, launcher, messages):
     job = run_job(2, "faults.py", how, when, launcher=launcher)
     assert job.returncode != 0 and all(message in job.stdout for message in messages), job.stdout
     assert how != "3" or job.returncode == 3
+
+
+@pytest.mark.skipif(not hasattr(os, "sched_getaffinity"), reason="this system binds no process to cores")
+@pytest.mark.parametrize("ranks", [1, 3])
+def test_the_launcher_binds_no_rank_to_a_core(ranks, tmp_path):
+    script = tmp_path / "cores.py"
+    script.write_text(f"import os\nassert os.sched_getaffinity(0) == {os.sched_getaffinity(0)}")
+    job = run_job(ranks, script, launcher=[])
+    assert job.returncode == 0, job.stdout
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="the emulation of a GPU is for Linux")
+def test_each_rank_takes_a_gpu_of_its_own():
+    job = run_job(3, "devices.py", launcher=["--gpus=0,1"])
+    assert job.returncode == 0, job.stdout
 
 
 def test_a_killed_job_resumes_from_its_checkpoint(tmp_path):

@@ -1,6 +1,8 @@
 """What needs no job: a world of one, the checks of arguments, and how the launcher's variables are read."""
 
 import os
+import subprocess
+from math import inf
 
 import pytest
 
@@ -103,12 +105,24 @@ def test_paddles_own_launcher_is_refused(monkeypatch):
 
 
 @pytest.mark.parametrize(
-    "ranks, own, chosen, threads",
-    [(1, 8, "", 8), (3, 8, "", 2), (9, 8, "", 1), (2, 4, "", 4), (4, 8, "5", 5)],
+    "ranks, own, quota, chosen, threads",
+    [
+        (1, 8, inf, "", 8),
+        (3, 8, inf, "", 2),
+        (9, 8, inf, "", 1),
+        (2, 4, inf, "", 4),
+        (4, 8, inf, "5", 5),
+        (1, 8, 2.5, "", 2),
+        (1, 8, 0.5, "", 1),
+        (2, 8, 6, "", 3),
+        (1, 4, 20, "", 4),
+        (1, 8, 2, "5", 5),
+    ],
 )
-def test_ranks_divide_a_machine_of_eight_cores(monkeypatch, ranks, own, chosen, threads):
+def test_ranks_divide_a_machine_of_eight_cores(monkeypatch, ranks, own, quota, chosen, threads):
     set_variables(monkeypatch, f"OARLOCK_NUM_THREADS={chosen} OMP_NUM_THREADS=")
     monkeypatch.setattr(placement, "placement", lambda: placement.Placement(0, 2 * ranks, 0, ranks))
+    monkeypatch.setattr(placement, "cpu_quota", lambda: quota)
     monkeypatch.setattr(os, "sched_getaffinity", lambda pid: set(range(8 if pid else own)), raising=False)
     assert thread_count() == threads
 
@@ -123,7 +137,20 @@ def test_the_launcher_builds_one_mpiexec_command(monkeypatch):
         "--ips",
         "mine",
     ]
-    assert variables["CUDA_VISIBLE_DEVICES"] == "2,3"
+    assert variables["PRTE_MCA_hwloc_default_binding_policy"] == "none"
+
+
+def test_the_ranks_settings_reach_a_machine_that_gets_no_environment(monkeypatch, tmp_path):
+    calls, script = [], tmp_path / "settings.py"
+    names = ["CUDA_VISIBLE_DEVICES", "OARLOCK_NUM_THREADS", "PYTHONPATH", "PASSWORD"]
+    script.write_text(f"import os\nprint([os.environ.get(name) for name in {names}])")
+    set_variables(monkeypatch, "CUDA_VISIBLE_DEVICES=7 OARLOCK_NUM_THREADS=5 PASSWORD=secret")
+    monkeypatch.setenv("PYTHONPATH", "a folder", prepend=os.pathsep)
+    monkeypatch.setattr(os, "execve", lambda *call: calls.append(call))
+    launch.main(["--nproc_per_node=1", "--gpus=2,3", str(script)])
+    ((_, command, _),) = calls
+    printed = subprocess.check_output(command[3:], env={}, text=True)  # what follows `mpiexec -n 1`
+    assert printed.strip() == str(["2,3", "5", os.environ["PYTHONPATH"], None])
 
 
 @pytest.mark.parametrize(

@@ -53,6 +53,7 @@ def test_the_thread_count_follows_the_environment(monkeypatch, ours, omp, expect
     monkeypatch.setenv("OARLOCK_NUM_THREADS", ours)
     monkeypatch.setenv("OMP_NUM_THREADS", omp)
     monkeypatch.setattr(os, "sched_getaffinity", lambda _: set(range(7)), raising=False)
+    monkeypatch.setattr("oarlock.runtime.mpi.placement.cpu_quota", lambda: 100)
     assert support.thread_count() == (expected or 7)
 
 
