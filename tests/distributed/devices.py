@@ -2,10 +2,10 @@
 
 import pytest
 from gpu.stages import emulated_gpu
-from oarlock.runtime.mpi.placement import placement
 
 import oarlock as paddle
 import oarlock.distributed as dist
+from oarlock.runtime.mpi.placement import placement
 
 own = ["gpu:0", "gpu:1", "gpu:0"][placement().local_rank]
 

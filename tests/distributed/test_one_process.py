@@ -23,6 +23,11 @@ def test_without_a_launcher_the_world_is_one_process():
     assert (x.tolist(), [row.tolist() for row in rows], objects) == ([2, 4], [[1, 2]], ["one"])
 
 
+def test_a_graph_may_ask_for_its_place_in_the_job():
+    place = lambda x: x + dist.ParallelEnv().dev_id + dist.ParallelEnv().nranks
+    assert paddle.jit.to_static(place, full_graph=True)(paddle.zeros([])).item() == 1
+
+
 def test_the_wrapper_has_the_keys_that_paddle_gives_it():
     layer = paddle.nn.Linear(2, 2)
     model = paddle.DataParallel(layer)
