@@ -148,6 +148,4 @@ class ConversionMethods(TensorBase):
     @property
     def __cuda_array_interface__(self: Any) -> dict[str, Any]:
         """Describes the memory of a tensor on a GPU, for other libraries to share."""
-        if not self.place.is_gpu_place():
-            raise AttributeError("Only a tensor on a GPU has __cuda_array_interface__")
-        return dlpack.shared_memory(self).__cuda_array_interface__
+        return dlpack.cuda_array_interface(self)

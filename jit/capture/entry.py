@@ -11,6 +11,7 @@ from oarlock.eager.core import views
 from oarlock.eager.core.generator import generator
 from oarlock.eager.core.mode import state as mode
 from oarlock.eager.core.origin import user_location
+from oarlock.eager.functions.creation import dlpack
 from oarlock.runtime.generated import listed
 from oarlock.runtime.ir.graph import Location, Region
 from oarlock.runtime.ir.symbolic import Sym
@@ -49,6 +50,8 @@ def _raise(error: BaseException, location: Location | None) -> None:
 
 
 def _shares_memory(written: tuple[Tensor, ...], everything: tuple[Tensor, ...]) -> bool:
+    if dlpack.exchanges_overlap(written, everything):
+        return True
     storages = [x._storage for x in everything if x._storage is not None]
     return len(set(storages)) < len(storages) and any(
         storages.count(x._storage) > 1 for x in written if x._storage

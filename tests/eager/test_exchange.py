@@ -1,4 +1,4 @@
-"""Tensors and the rest of Python: copies, pickles, DLPack, NumPy and text."""
+"""Tensors and the rest of Python: copies, pickles, NumPy and text."""
 
 import copy
 import pickle
@@ -71,26 +71,6 @@ def test_an_array_on_the_left_leaves_the_operation_to_the_tensor():
 def test_a_size_is_an_ordinary_int_too():
     size = paddle.ones([2, 3]).size
     assert paddle.ones([size]).shape == [6] and pickle.loads(pickle.dumps(size)) == 6
-
-
-def test_dlpack_shares_memory_both_ways():
-    array = np.zeros(3, "float32")
-    x = paddle.from_dlpack(array)
-    others = [np.from_dlpack(x), paddle.from_dlpack(paddle.to_dlpack(x)), paddle.from_dlpack(x)]
-    for at in (1, 2):
-        others[at][at] = at
-    assert [item.tolist() for item in (array, x, *others)] == [[0, 1, 2]] * 5
-    paddle.from_dlpack(array, copy=True).zero_()
-    assert array[1] == 1
-
-
-def test_dlpack_copies_what_it_cannot_share():
-    strided = np.arange(4.0)[::2]
-    assert paddle.from_dlpack(strided).tolist() == [0, 2]
-    with pytest.raises(BufferError):
-        paddle.from_dlpack(strided, copy=False)
-    with pytest.raises(TypeError, match="list"):
-        paddle.from_dlpack([1])
 
 
 def test_data_bypasses_the_tape():

@@ -11,6 +11,7 @@ from types import SimpleNamespace
 
 import numpy as np
 
+from oarlock.runtime import capsules
 from oarlock.runtime.ops.products import matmul
 
 from . import emulation
@@ -188,7 +189,13 @@ class ndarray:
 
     def __dlpack__(self, **options):
         check_call("cupy.ndarray.__dlpack__", (self,), options)
-        return _Exported(self)
+        if options.get("copy"):
+            raise BufferError("CuPy copies only to the CPU")
+        capsule = capsules.to_capsule(self._values, max_version=options.get("max_version"))
+        tensor = capsules.header(capsule).tensor
+        tensor.device_kind, tensor.device_index = self.__dlpack_device__()
+        _exported[id(capsule)] = self
+        return capsule
 
     def __dlpack_device__(self):
         return 2, self._memory.device_id
@@ -199,7 +206,7 @@ class ndarray:
     __ne__, __eq__ = _operators("not_equal")[0], _operators("equal")[0]
 
 
-_Exported = collections.namedtuple("_Exported", "array")
+_exported = {}  # the array of each unused capsule, by its id
 
 
 @like("cupy.cuda.Stream")
@@ -328,7 +335,9 @@ class _Cupy:
         return _on_card(a)
 
     def from_dlpack(self, array):
-        return array.__dlpack__(stream=1, max_version=(1, 0), copy=None).array[...]
+        if hasattr(array, "__dlpack_device__"):
+            array = array.__dlpack__(stream=1, max_version=(1, 0), copy=None)
+        return _exported.pop(id(array))[...]
 
     def may_share_memory(self, a, b):
         return np.may_share_memory(a._values, b._values)

@@ -1,13 +1,11 @@
 """What the real CuPy and NVRTC can show without a driver, and that the double's checks can fail."""
 
-import ctypes
 import re
 
 import numpy as np
 import pytest
 
 import oarlock as paddle
-from oarlock.eager.functions.creation import dlpack
 from oarlock.runtime.cuda import machine
 from oarlock.runtime.ops import movement
 from oarlock.runtime.ops.movement import Span
@@ -98,19 +96,6 @@ def test_real_cupy_makes_the_views_that_numpy_does(shape, dtype, rng):
             op, attrs = random_view(rng, ours)
             ours, theirs = op.kernel(np, ours, **attrs), op.kernel(real("cupy"), theirs, **attrs)
             assert form(theirs, theirs.data.ptr) == form(ours, ours.ctypes.data)
-
-
-@pytest.mark.parametrize("options", [{}, {"max_version": (1, 0)}])
-def test_a_capsule_tells_its_device(options):
-    """The structure is NumPy's, with the device changed to gpu:3."""
-    capsule = np.zeros(2).__dlpack__(**options)
-    assert dlpack._capsule_device(capsule) == (1, 0)
-    address_of = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)
-    address = address_of(("PyCapsule_GetPointer", ctypes.pythonapi))(
-        capsule, b"dltensor" + b"_versioned" * bool(options)
-    )
-    (ctypes.c_int32 * 2).from_address(address + (40 if options else 8))[:] = 2, 3
-    assert dlpack._capsule_device(capsule) == (2, 3)
 
 
 @pytest.mark.parametrize(

@@ -2,20 +2,21 @@
 
 from __future__ import annotations
 
-import ctypes
-from types import SimpleNamespace
+import weakref
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
-
+from oarlock.runtime import capsules
 from oarlock.runtime.cuda import machine
 from oarlock.runtime.devices import Place
-from oarlock.runtime.dtypes import as_dtype
+from oarlock.runtime.dtypes import bfloat16
 from oarlock.runtime.ops import movement
 
+from ...autograd.tape import Storage
 from ...core.base import TensorBase
 from ...core.dispatch import wrap
 from ...core.mode import state
+from ...core.origin import warn_user
 from ...core.placement import placed
 from ...core.views import shareable, view
 from .arguments import PlaceLike, as_place, as_tensor_argument
@@ -25,82 +26,151 @@ if TYPE_CHECKING:
 
 __all__ = ["from_dlpack", "to_dlpack"]
 
-_ON_CPU, _ON_GPU = 1, 2  # DLPack's kinds of device
+# The storages that have been exported or imported. Unlike any others, two of these may be the same memory.
+_exchanged: weakref.WeakSet[Storage] = weakref.WeakSet()
+
+
+def exchanges_overlap(written: Sequence[Tensor], everything: Sequence[Tensor]) -> bool:
+    """Whether a write to one of `written` may reach another of `everything` by way of another library."""
+    return bool(_exchanged) and any(
+        y is not x and y.place is x.place and machine.may_share_memory(x._data, y._data)
+        for x in written
+        if x._storage in _exchanged
+        for y in everything
+        if y._storage in _exchanged
+    )
+
+
+def _exchange(x: Tensor) -> Tensor:
+    storage = shareable(x)._storage
+    assert storage is not None
+    _exchanged.add(storage)
+    return x
 
 
 def device_code(place: Place) -> tuple[int, int]:
-    return _ON_GPU if place.is_gpu_place() else _ON_CPU, place.index
+    return capsules.ON_GPU if place.is_gpu_place() else capsules.ON_CPU, place.index
 
 
-def shared_memory(x: Tensor) -> Any:
+def _shared_memory(x: Tensor) -> Any:
     x._memory("sharing memory with another library")
-    return shareable(placed(x, x.place))._data
+    return _exchange(placed(x, x.place))._data
 
 
-def export(x: Tensor, **options: Any) -> Any:
-    return shared_memory(x).__dlpack__(**options)
+def cuda_array_interface(x: Tensor) -> dict[str, Any]:
+    """Raises `AttributeError` where there is none, since other libraries ask with `hasattr`."""
+    if not x.place.is_gpu_place():
+        raise AttributeError("Only a tensor on a GPU has __cuda_array_interface__")
+    if x.dtype is bfloat16:
+        raise AttributeError("__cuda_array_interface__ has no type for bfloat16. Use DLPack, which has.")
+    return _shared_memory(x).__cuda_array_interface__
+
+
+def export(x: Tensor, copy: bool | None = None, **options: Any) -> Any:
+    """No capsule has a negative stride: given one, PyTorch aborts the process."""
+    array = _shared_memory(x)
+    reversed_axes = [axis for axis, stride in enumerate(array.strides) if stride < 0]
+    if not copy and array.size and any(array.shape[axis] > 1 for axis in reversed_axes):
+        problem = "A view with a negative step cannot share its memory through DLPack"
+        if copy is not None:
+            raise BufferError(f"{problem}, so copy=False cannot be honoured")
+        warn_user(f"{problem}, so it is copied. Export its contiguous(), or pass copy=True.")
+        copy = True
+    if copy:
+        capsule = capsules.to_capsule(movement.copy(wrap(array))._data, **options)
+        capsules.header(capsule).flags |= capsules.IS_COPIED
+        return capsule
+    if reversed_axes:  # they are too short to have an order
+        array = array[tuple(slice(None, None, -1 if stride < 0 else 1) for stride in array.strides)]
+    return capsules.to_capsule(array, copy=copy, **options)
 
 
 def to_dlpack(x: Tensor) -> Any:
-    """A DLPack capsule that shares the memory of `x`."""
+    """A DLPack capsule that shares the memory of `x`. A view with a negative step is copied, with a warning."""
     return export(as_tensor_argument("to_dlpack", x))
 
 
-def _from_capsule(capsule: Any) -> np.ndarray:
-    """A bare capsule cannot say that its memory is writable, which it is, so NumPy assumes otherwise."""
-    producer: Any = SimpleNamespace(__dlpack__=lambda **_: capsule, __dlpack_device__=lambda: (_ON_CPU, 0))
-    array = np.from_dlpack(producer)
-    interface = {**array.__array_interface__, "data": (array.ctypes.data, False)}
-    return np.asarray(SimpleNamespace(__array_interface__=interface, owner=array))
+def _gpu_for(kind: int, index: int) -> machine.Gpu | None:
+    """The GPU that has memory of this kind, ready for work, or None for the host."""
+    if kind in (capsules.ON_CPU, capsules.PINNED):
+        return None
+    if kind not in (capsules.ON_GPU, capsules.MANAGED):
+        raise BufferError(f"The memory is on a device of DLPack's kind {kind}: not the CPU or an NVIDIA GPU")
+    as_place(f"gpu:{index}" if kind == capsules.ON_GPU else "gpu")  # managed memory need not give its GPU
+    machine.current().enter()
+    return machine.current()
 
 
-def _capsule_device(capsule: Any) -> tuple[int, int]:
-    """Reads DLPack's own structures: a tensor begins with its address, and a versioned one has 32 bytes before it."""
-    is_named = ctypes.PYFUNCTYPE(ctypes.c_int, ctypes.py_object, ctypes.c_char_p)
-    address_of = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)
-    for name, offset in ((b"dltensor", 8), (b"dltensor_versioned", 40)):
-        if is_named(("PyCapsule_IsValid", ctypes.pythonapi))(capsule, name):
-            address = address_of(("PyCapsule_GetPointer", ctypes.pythonapi))(capsule, name)
-            kind, index = (ctypes.c_int32 * 2).from_address(address + offset)
-            return kind, index
-    return _ON_CPU, 0  # it has been used up, which NumPy reports
-
-
-def _shared_array(producer: Any) -> Any:
-    is_capsule = type(producer).__name__ == "PyCapsule"
-    if not (is_capsule or hasattr(producer, "__dlpack__")):
-        raise TypeError(
-            f"from_dlpack takes a capsule or an object with __dlpack__, not a {type(producer).__name__}"
+def _request(producer: Any, copy: bool | None) -> Any:
+    """Asks for a capsule whose memory is ready for the work that oarlock queues from now on."""
+    if hasattr(producer, "resolve_neg") and producer.is_neg():  # PyTorch would export it with the wrong sign
+        raise BufferError(
+            "The tensor is a negated view, which DLPack cannot describe. Pass its resolve_neg()."
         )
-    if is_capsule:
-        kind, index = _capsule_device(producer)
-    else:
-        kind, index = producer.__dlpack_device__() if hasattr(producer, "__dlpack_device__") else (_ON_CPU, 0)
-    if kind == _ON_GPU:
-        as_place(f"gpu:{index}")
-        return machine.current().from_dlpack(producer)
-    return _from_capsule(producer) if is_capsule else np.from_dlpack(producer)
+    gpu = _gpu_for(*producer.__dlpack_device__()) if hasattr(producer, "__dlpack_device__") else None
+    options = {} if gpu is None else {"stream": gpu.stream().ptr or 1}  # DLPack calls the default stream 1
+    try:
+        return producer.__dlpack__(max_version=capsules.VERSION, copy=copy, **options)
+    except TypeError:  # from before DLPack 1.0
+        return producer.__dlpack__(**options)
+
+
+def _is_capsule(item: Any) -> bool:
+    return type(item).__name__ == "PyCapsule"
+
+
+def _overlaps_itself(array: Any) -> bool:
+    """Whether two elements may have one address, as in a broadcast."""
+    extent = array.dtype.itemsize
+    for stride, size in sorted(zip(map(abs, array.strides), array.shape)):
+        if size > 1 and stride < extent:
+            return array.size > 0
+        extent += stride * (size - 1)
+    return False
+
+
+def borrow(name: str, source: Any, copy: bool | None = None) -> tuple[Tensor, str | None]:
+    """A tensor over the memory of a capsule or its producer, and why it may only be read, if that is so."""
+    if state.tracer is not None:
+        state.tracer.refuse(f"{name} reads the memory of an object outside the graph")
+    capsule = source if _is_capsule(source) else _request(source, copy)
+    header = capsules.header(capsule)
+    is_read_only = header.flags & capsules.READ_ONLY
+    capsules.dtype_of(capsule)  # CuPy would take dtypes that no tensor has
+    gpu = _gpu_for(header.tensor.device_kind, header.tensor.device_index)
+    array = capsules.to_numpy(capsule) if gpu is None else gpu.from_dlpack(capsule)
+    address = array.ctypes.data if gpu is None else gpu.address(array)
+    if array.size and address % array.dtype.alignment:
+        if gpu is not None:
+            raise BufferError(f"{name}: the GPU's memory is not aligned for {array.dtype}")
+        return wrap(array.copy()), "is not aligned"
+    borrowed = wrap(array)
+    borrowed._strided = not array.flags.c_contiguous
+    if is_read_only:
+        return borrowed, "is read-only"
+    return borrowed, "has elements that overlap" if _overlaps_itself(array) else None
 
 
 def from_dlpack(dlpack: Any, *, device: PlaceLike = None, copy: bool | None = None) -> Tensor:
-    """A tensor over the memory of a capsule or of an object with `__dlpack__`.
+    """A tensor over the memory of a capsule or of an object with `__dlpack__`, with the same strides.
 
-    Memory that is read-only, not dense or not on `device` is copied, unless `copy=False` makes that an error.
+    Memory that is read-only, not aligned, broadcast or not on `device` is copied, unless `copy=False` makes that
+    an error.
     """
+    target = None if device is None else as_place(device)
     if isinstance(dlpack, TensorBase):
-        shared, usable = view(movement.detach, as_tensor_argument("from_dlpack", dlpack)), True
+        shared, obstacle = view(movement.detach, as_tensor_argument("from_dlpack", dlpack)), None
+    elif _is_capsule(dlpack) or hasattr(dlpack, "__dlpack__"):
+        shared, obstacle = borrow("from_dlpack", dlpack, False if copy is False else None)
+        _exchange(shared)
     else:
-        if state.tracer is not None:
-            state.tracer.refuse("from_dlpack shares memory with an object outside the graph")
-        array = _shared_array(dlpack)
-        as_dtype(array.dtype)
-        shared, flags = wrap(array), array.flags
-        usable = flags.c_contiguous and (machine.holds(array) or (flags.writeable and flags.aligned))
-    target = shared.place if device is None else as_place(device)
-    if copy is False and not (usable and target is shared.place):
-        raise BufferError(
-            "from_dlpack: the memory is read-only, not dense or on another device, so copy=False cannot be honoured"
+        raise TypeError(
+            f"from_dlpack takes a capsule or an object with __dlpack__, not a {type(dlpack).__name__}"
         )
+    target = target or shared.place
+    if copy is False and (obstacle or target is not shared.place):
+        reason = obstacle or "is on another device"
+        raise BufferError(f"from_dlpack: the memory {reason}, so copy=False cannot be honoured")
     if target is not shared.place:
         return placed(shared, target)
-    return shared if usable and not copy else movement.copy(shared)
+    return movement.copy(shared) if copy or obstacle else shared

@@ -19,6 +19,7 @@ from ...core.dispatch import apply, from_array, wrap
 from ...core.mode import settings, state
 from ...core.views import write
 from .arguments import PlaceLike, as_place, as_tensor_argument, deliver
+from .dlpack import borrow
 
 if TYPE_CHECKING:
     from ...tensor import Tensor
@@ -56,8 +57,10 @@ def _python_dtype(found: np.dtype) -> DType:
 
 def _as_array(name: str, data: Any) -> np.ndarray:
     if not isinstance(data, np.ndarray | np.generic | list | tuple | int | float | complex):
+        kind = f"{type(data).__module__}.{type(data).__name__}".removeprefix("builtins.")
         raise TypeError(
-            f"{name} takes a number, a list, a tuple, a NumPy array or a Tensor, not a {type(data).__name__}"
+            f"{name} takes a number, a list, a tuple, a NumPy array, a Tensor or an object with __dlpack__, "
+            f"not a {kind}"
         )
     try:
         array = np.asarray(data)
@@ -114,6 +117,9 @@ def _assemble(name: str, data: Any, dtype: DType) -> Tensor:
 def _convert(name: str, data: Any, dtype: DType | None) -> Tensor:
     if isinstance(data, TensorBase):
         return _assemble(name, data, dtype or data.dtype)
+    if not isinstance(data, np.ndarray | np.generic) and hasattr(data, "__dlpack__"):
+        borrowed, _ = borrow(name, data)
+        return arithmetic.cast(borrowed, dtype=dtype or borrowed.dtype)
     if hasattr(data, "__cuda_array_interface__"):
         as_place("gpu")
         if state.tracer is not None:
