@@ -16,8 +16,8 @@ from .environment import ON_GPUS
 
 __all__ = ["main"]
 
-# Left alone, Open MPI binds a rank to a single core, and starts no more ranks than there are cores. The
-# environment can override these, and other launchers ignore them. The first two are for version 5, the rest for 4.
+# Left alone, Open MPI binds a rank to a single core, and starts no more ranks than there are cores. Other launchers
+# ignore these. The first two are for version 5, the rest for 4. They interact, so a user who sets one gets none.
 _OPEN_MPI_DEFAULTS = {
     "PRTE_MCA_hwloc_default_binding_policy": "none",
     "PRTE_MCA_rmaps_default_mapping_policy": ":oversubscribe",
@@ -86,7 +86,9 @@ def main(argv: Sequence[str] | None = None) -> NoReturn:
         command += ["-host", ",".join(f"{host}:{each}" for host in options.ips)]
     if options.devices:
         variables |= {"CUDA_VISIBLE_DEVICES": ",".join(options.devices), ON_GPUS: "1"}
-    environment = _OPEN_MPI_DEFAULTS | dict(os.environ) | variables
+    if _OPEN_MPI_DEFAULTS.keys().isdisjoint(os.environ):
+        variables |= _OPEN_MPI_DEFAULTS
+    environment = os.environ | variables
     command += [
         "env",
         *(f"{name}={text}" for name, text in environment.items() if name.startswith(_FORWARDED)),

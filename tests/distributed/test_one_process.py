@@ -143,6 +143,9 @@ def test_the_launcher_builds_one_mpiexec_command(monkeypatch):
         "mine",
     ]
     assert variables["PRTE_MCA_hwloc_default_binding_policy"] == "none"
+    monkeypatch.setenv("PRTE_MCA_hwloc_default_binding_policy", "core")
+    launch.main([__file__])
+    assert "PRTE_MCA_rmaps_default_mapping_policy" not in calls[1][2]  # it would turn the binding off
 
 
 def test_the_ranks_settings_reach_a_machine_that_gets_no_environment(monkeypatch, tmp_path):
