@@ -4,12 +4,18 @@ from oarlock.eager.core import placement
 from oarlock.eager.functions.creation.arguments import PlaceLike, as_place
 from oarlock.runtime.cuda import machine
 
-__all__ = ["device_count", "synchronize"]
+__all__ = ["device_count", "empty_cache", "synchronize"]
 
 
 def device_count() -> int:
     """The number of GPUs that CUDA sees; 0 without CuPy or a driver."""
     return machine.device_count()
+
+
+def empty_cache() -> None:
+    """Gives the GPU back the memory that no tensor is using, and that captured functions work in."""
+    if (gpu := machine.started()) is not None:
+        gpu.empty_cache()
 
 
 def synchronize(device: PlaceLike | int = None) -> None:

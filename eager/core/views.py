@@ -7,13 +7,12 @@ that led to its operand, never on strides, so a graph can tell too.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from oarlock.runtime.cuda import machine
 from oarlock.runtime.ir.graph import Location
 from oarlock.runtime.ir.symbolic import Shape, require, same, same_shape
 from oarlock.runtime.ops import movement
@@ -164,17 +163,28 @@ def write(target: Tensor, new: Tensor, name: str) -> None:
 
 def overwrite(target: Tensor, new: Tensor, name: str, location: Location | None) -> None:
     """Changes the numbers alone, and notes the write for whatever has kept the old ones."""
-    storage = target._storage = target._storage or Storage()
-    if storage.readers is not None:
-        for reader in storage.readers:
-            reader.keep_copy(storage)
-        storage.readers = None
-    memory = target._memory(name)
-    if type(memory) is np.ndarray:
-        memory[...] = new._data
-    else:
-        machine.current().assign(memory, new._data)
-    storage.written, storage.writer, storage.location = tick(), name, location
+    overwrite_all([(target, new)], name, location)
+
+
+def overwrite_all(writes: Iterable[tuple[Tensor, Tensor]], name: str, location: Location | None) -> None:
+    """`overwrite` for each target and its new values in turn. A GPU does them all in one launch."""
+    on_gpu = []
+    for target, new in writes:
+        storage = target._storage = target._storage or Storage()
+        if storage.readers is not None:
+            for reader in storage.readers:
+                reader.keep_copy(storage)
+            storage.readers = None
+        memory = target._memory(name)
+        if type(memory) is np.ndarray:
+            memory[...] = new._data
+        else:
+            on_gpu.append((memory, new._data))
+        storage.written, storage.writer, storage.location = tick(), name, location
+    if on_gpu:
+        from oarlock.runtime.cuda.writes import assign_all  # only a process that uses a GPU loads its kernels
+
+        assign_all(on_gpu)
 
 
 def in_place(function: Callable[..., Tensor], name: str, x: Tensor, /, *args: Any, **kwargs: Any) -> Tensor:

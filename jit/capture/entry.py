@@ -39,10 +39,9 @@ def _write_on_tape(target: Tensor, new: Tensor) -> None:
 
 
 def _write_off_tape(*writes: tuple[bool, Tensor, Tensor]) -> None:
-    location = user_location()
-    for happened, target, new in writes:
-        if happened:
-            views.overwrite(target, new, _WRITER, location)
+    views.overwrite_all(
+        [(target, new) for happened, target, new in writes if happened], _WRITER, user_location()
+    )
 
 
 def _raise(error: BaseException, location: Location | None) -> None:

@@ -26,7 +26,7 @@ from ..gradients.residuals import is_free_to_remake, wanted_from
 from ..gradients.reverse import NeedsHostControl, Reverse
 from ..passes.cloning import Cloner, closed
 from . import program, stretch
-from .partition import has_code
+from .partition import has_code_throughout
 
 if TYPE_CHECKING:
     from .stretch import Stretch, Variant
@@ -52,7 +52,7 @@ class Backward:
         self._replays: dict[Any, program.Program] = {}
         inputs = [variant.graph.params[at] for at in variant.inputs]
         region, seeds, reached, self.consumed = self._reverse(Builder(), outputs, inputs, False, strict=False)
-        if variant.is_dynamic and not all(map(has_code, region.walk())):
+        if variant.is_dynamic and not has_code_throughout(region, variant.graph):
             raise NeedsHostControl
         self.reaches_inputs = bool(reached)  # not so once a `backward()` inside has freed the graph
         used = [value for free in (*seeds, *region.free()) for value in (*free.sizes(), free)]

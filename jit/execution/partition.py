@@ -28,11 +28,12 @@ def has_code(node: Node) -> bool:
 
 
 def _devices(values: Iterable[Value]) -> set[str]:
-    return {value.type.device.kind for value in values if type(value.type) is TensorType}
+    kinds = [value.type.item if type(value.type) is ListType else value.type for value in values]
+    return {kind.device.kind for kind in kinds if type(kind) is TensorType}
 
 
 def uses_gpu(graph: Region) -> bool:
-    """If so, its stretches are the GPU's. Its control flow and its work on the CPU are then at host level."""
+    """If so, its stretches are the GPU's. Its work on the CPU is then at host level."""
     return "gpu" in _devices([*graph.params, *(value for node in graph.walk() for value in node.results)])
 
 
@@ -43,6 +44,11 @@ def cuda() -> Any:
 
 def _runs_on_gpu(node: Node) -> bool:
     return cuda().has_code(node) and "cpu" not in _devices((*node.inputs, *node.results))
+
+
+def has_code_throughout(region: Region, stretch: Region) -> bool:
+    """Whether the device of `stretch` has code for all of `region`, which gradient rules have made from it."""
+    return all(map(cuda().has_code if uses_gpu(stretch) else has_code, region.walk()))
 
 
 def region_of(nodes: list[Node], results: Collection[Value] = ()) -> Region:

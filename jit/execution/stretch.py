@@ -24,14 +24,17 @@ from ..gradients.reverse import NeedsHostControl, Tape
 from ..gradients.tracking import Tracker
 from ..passes.simplify import simplify
 from . import backward, program
-from .partition import cuda, has_code, uses_gpu
+from .partition import cuda, has_code_throughout, uses_gpu
 from .stats import Stats
 
 _TAPE_INSTRUCTIONS = (ins.GRAD, ins.LEAF, ins.TRACKED, ins.OVERWRITE)
 
 
 def is_object(value: Value) -> bool:
-    return value.type is OBJECT or (type(value.type) is TensorType and not value.type.dtype.is_native)
+    kind = value.type
+    if type(kind) is not TensorType:
+        return kind is OBJECT
+    return not (kind.dtype.is_native or (kind.dtype.is_half and kind.device.is_gpu_place()))
 
 
 def _is_leaf(value: Value) -> bool:
@@ -137,11 +140,10 @@ class Variant:
 
         remade = self.backward.remaking.remade if self.backward else ()
         compiled = simplify(self.giving([v for v in self.values[len(graph.params) :] if v not in remade]))
-        holds, compile_ = (cuda().has_code, cuda().Executable) if uses_gpu(graph) else (has_code, Executable)
-        if not all(map(holds, compiled.walk())):  # a gradient rule has brought in an op of the host level
-            raise NeedsHostControl
+        if not has_code_throughout(compiled, graph):
+            raise NeedsHostControl  # a gradient rule has brought in an op of the host level
         verify(compiled)
-        self.executable: Any = compile_(compiled)
+        self.executable: Any = cuda().Executable(compiled) if uses_gpu(graph) else Executable(compiled)
         self.run = self._caller(pattern)
 
     def _prepare_for_tape(self, tracked: list[Value]) -> None:

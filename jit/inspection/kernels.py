@@ -84,7 +84,7 @@ def shares(nodes: Sequence[Node]) -> list[float]:
 
 def launches_of(executable: Any) -> Sequence[Launch]:
     """On the processor or on a GPU."""
-    return getattr(executable, "kernels", executable).launches
+    return executable.launches
 
 
 def kernels_of(graph: Region, launches: Sequence[Launch], numbers: itertools.count[int]) -> list[Kernel]:

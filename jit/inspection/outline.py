@@ -90,12 +90,12 @@ def _reason(node: Node, program: Program, on_gpu: bool) -> str:
         if node.attrs.get("on_host"):
             return "the gradient may call a hook or a PyLayer, so it runs on the tape"
         return "the gradient's path is not within one native stretch, so it runs on the tape"
-    if on_gpu:
-        return "on a GPU, Python steers branches, loops and lists, and waits for each value that it tests"
     if any(program.needs_host(part) for region in node.regions for part in region.nodes):
         return "it holds a step that runs at host level"
     if any(type(kind) is ListType for kind in kinds):
         return "its list is also used at host level"
+    if on_gpu:
+        return "it works on the CPU or on complex numbers, in a graph that uses a GPU"
     if dtype := next((k.dtype for k in kinds if type(k) is TensorType and not k.dtype.is_native), None):
         return f"there is no machine code for {dtype.label}"
     return "it handles a Python object" if OBJECT in kinds else "it uses a list from host level"

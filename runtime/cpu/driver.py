@@ -26,7 +26,7 @@ from .numbers import DTYPES, Arithmetic
 from .support import FAULT, INTERRUPTED, OUT_OF_MEMORY
 from .table import KernelTable
 
-_REFERENCES, _ITEM, _REST, _WORD = 0, 2, 3, 4  # the words of a box's header
+_REFERENCES, _ITEM, _REST, PLAIN_WORD = 0, 2, 3, 4  # the words of a box's header
 _MOST_STACK_BYTES = 1 << 14  # of a workspace on the stack
 _MOST_OPTIMISED_LINES = 4000
 
@@ -220,14 +220,16 @@ class Driver(Arithmetic):
         self._release((block,))
         return results
 
-    def _launch(self, launch: Launch) -> None:
-        number = self.kernels.add(launch)
-        entry = self._address(self.kernels.buffer, number)
-        words = [self._to_word(self._size(size)) for size in launch.sizes if type(size) is Sym]
-        words += [self._address(view.buffer, view.offset) for view in launch.views]
+    def _put_args(self, numbers: Sequence[Lanes], views: Sequence[View]) -> None:
+        words = [*map(self._to_word, numbers), *[self._address(view.buffer, view.offset) for view in views]]
         self._most_args = max(self._most_args, len(words))
         for at, word in enumerate(words):
             (self.call_args + at).store(word)
+
+    def _launch(self, launch: Launch) -> None:
+        number = self.kernels.add(launch)
+        entry = self._address(self.kernels.buffer, number)
+        self._put_args([self._size(size) for size in launch.sizes if type(size) is Sym], launch.views)
         units = self._size(launch.units)
         call, grain = [entry, self.call_args], sharing.FINE_GRAIN if self._timing else sharing.GRAIN
         if type(launch.work) is int and launch.work < 2 * grain:
@@ -311,7 +313,7 @@ class Driver(Arithmetic):
         link = self._new_box(self.index(0))
         earlier, latest = self._share([rest, item], step)
         self._field(link, _REST).store(earlier)
-        self._field(link, _ITEM if type(item) is Buffer else _WORD).store(self._to_word(latest))
+        self._field(link, _ITEM if type(item) is Buffer else PLAIN_WORD).store(self._to_word(latest))
         return link
 
     def _get(self, step: Step, items: Buffer, distance: Value) -> Lanes:
@@ -319,7 +321,7 @@ class Driver(Arithmetic):
             walk.values = [self._field(walk.values[0], _REST).load()]
         (place,) = step.results
         return self._from_word(
-            self._field(walk.values[0], _ITEM if type(place) is Buffer else _WORD).load(), place, True
+            self._field(walk.values[0], _ITEM if type(place) is Buffer else PLAIN_WORD).load(), place, True
         )
 
     def _stack(self, step: Step, items: Buffer) -> Lanes:
@@ -342,7 +344,7 @@ class Driver(Arithmetic):
     def _cell_has(self, step: Step, cell: Buffer, number: Value) -> Lanes:
         with self.when(self._read(cell).differs(0), [self.constant(False, bool_)]) as found:
             filled = self._field(cell, _ITEM).load().differs(0)
-            found.values = [filled & self._field(cell, _WORD).load().equals(self.numbers[number])]
+            found.values = [filled & self._field(cell, PLAIN_WORD).load().equals(self.numbers[number])]
         return found.values[0]
 
     def _cell_take(self, step: Step, cell: Buffer) -> Lanes:
@@ -355,7 +357,7 @@ class Driver(Arithmetic):
     def _cell_put(self, step: Step, cell: Buffer, number: Value, total: Buffer) -> None:
         with self.when(self._read(cell).differs(0)):
             self.invoke("slot_set", [self.heap, self._field(cell, _ITEM), *self._share([total], step)])
-            self._field(cell, _WORD).store(self.numbers[number])
+            self._field(cell, PLAIN_WORD).store(self.numbers[number])
 
 
 _INSTRUCTIONS: dict[Any, Any] = {

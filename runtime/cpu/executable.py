@@ -47,6 +47,7 @@ class Executable:
 
         fixed = [*constants.values(), self.kernels.finish()]
         work, offsets = 0 if _is_brief(block) else GRAIN, [0] * (2 + len(passed) + len(fixed))
+        self.launches = self.kernels.launches
         self.run = caller(
             signature,
             header(library["driver"], 1, work, [], offsets, dense=True),

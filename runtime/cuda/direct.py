@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
+from ..cpu.direct import Fault
 from ..dtypes import FROM_NUMPY
 from ..fusion.plan import Plan
 from ..fusion.views import Buffer, View
@@ -14,10 +16,11 @@ from ..ir.symbolic import freeze
 from ..ir.types import TensorType
 from ..ops import sources
 from ..ops.op import Op
-from . import machine
-from .backend import Graphics, Route, route
-from .launches import Launches
-from .machine import ALIGNMENT, Gpu
+from . import libraries, machine
+from .backend import Graphics, Route, has_plan, route
+from .cublas import ALIGNMENT
+from .launches import Launches, compile_kernels, enqueue
+from .machine import Gpu
 
 _MOST_SIGNATURES = 8192
 Ready = Callable[[Sequence[Any], list[int]], Any]  # takes the operands and their addresses
@@ -43,17 +46,16 @@ def run(op: Op, arrays: Sequence[Any], attrs: dict[str, Any]) -> Any:
 def _prepare(gpu: Gpu, op: Op, layouts: list[Any], attrs: dict[str, Any]) -> Ready:
     types = [TensorType(shape, FROM_NUMPY[dtype]) for shape, _, dtype, _ in layouts]
     result = op.infer(*types, **attrs)
-    way, kernel = route(op, [*types, result]), op.kernel
-    if way is Route.GENERATED and op.plan is not None:
+    way = route(op, [*types, result])
+    if way is Route.GENERATED and has_plan(op):
         return _planned(gpu, op, types, layouts, result, attrs)
     # CuPy's libraries refuse some empty operands. With no elements to copy, the host costs nothing.
     if way is Route.HOST or (op.view is None and any(t.size == 0 for t in types)):
         return lambda arrays, _: gpu.upload(np.asarray(op.run(*map(gpu.download, arrays), **attrs)))
 
     def with_cupy(arrays: Sequence[Any], _: list[int]) -> Any:
-        assert kernel is not None
         Op.effects_begun += op.effect
-        return kernel(gpu.cupy, *arrays, **attrs)
+        return libraries.run(op, gpu.cupy, arrays, attrs)
 
     return with_cupy
 
@@ -72,12 +74,28 @@ def _planned(
     plan = Plan(Graphics(), exact_sizes=False)
     out = plan.empty(result.shape, result.dtype)
     plan.backend.op(plan, op, out, views, attrs)
-    launches = Launches(gpu, plan.steps, [view.buffer for view in (*views, out)])
-    shape, dtype = result.shape, result.dtype.numpy
+    given = {view.buffer: slot for slot, view in enumerate([*views, out], 1)}
+    kernels = compile_kernels(gpu, plan.steps, exact=False)
+    launches = Launches(plan.steps, kernels, given)
+    binding, shape, dtype = launches.bind({}), result.shape, result.dtype.numpy
 
     def launch(_: Sequence[Any], addresses: list[int]) -> Any:
-        array = gpu.empty(shape, dtype)
-        launches.run([*[at - shift for at, shift in zip(addresses, shifts)], gpu.address(array)], {})
+        array, stream = gpu.empty(shape, dtype), gpu.stream()
+        workspace = gpu.allocate(binding.size) if binding.size else None
+        mailbox = gpu.take_mailbox() if launches.may_fault else None
+        bases = [
+            0 if workspace is None else workspace.ptr,
+            *map(operator.sub, addresses, shifts),
+            gpu.address(array),
+        ]
+        for call in binding.calls:
+            enqueue(gpu, call, bases, mailbox.address if mailbox else 0, stream)
+        if mailbox:
+            stream.synchronize()
+            has_faulted = mailbox.fault.value
+            gpu.idle_mailboxes.append(mailbox)
+            if has_faulted:
+                raise Fault
         return array
 
     return launch

@@ -1,29 +1,29 @@
-"""A graph without control flow as launches on the GPU, callable on CuPy arrays and numbers.
-
-Its numbers never depend on a tensor, so the host computes them all before the first launch.
-"""
+"""A graph compiled for the GPU: a driver in machine code, which replays the runs of launches between its own steps."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import ctypes
+import functools
+from collections.abc import Callable, Sequence
 from typing import Any
 
-from ..cpu.direct import Fault
-from ..fusion.blocks import Step
-from ..fusion.plan import Launch
+import numpy as np
+
+from ..cpu import compiler
+from ..cpu.calling import CallWriter, Handle, Signature, raise_for
+from ..cpu.driver import PLAIN_WORD
+from ..cpu.sharing import GRAIN
+from ..cpu.support import header, support
+from ..fusion.arena import lay_out
 from ..fusion.schedule import Scheduler
-from ..ir import instructions as ins
-from ..ir.graph import Node, Region, Value
-from ..ir.symbolic import FUNCTIONS, substitute
-from ..ir.types import ScalarType, TensorType
+from ..ir.graph import Node, Region
+from ..ir.types import OBJECT, ListType, TensorType
 from ..ops.op import Op
 from . import machine
 from .backend import Graphics, Route, route
-from .launches import Launches
-from .machine import ALIGNMENT
-
-_ON_NUMBERS = (ins.LITERAL, ins.SCALAR, ins.CHECK)
-_ON_THE_TAPE = (ins.GRAD, ins.LEAF, ins.TRACKED, ins.OVERWRITE)  # gone by the time that a graph is compiled
+from .driver import GpuDriver, symbols
+from .machine import Gpu, Mailbox
+from .segments import Segmenter
 
 
 def has_code(node: Node) -> bool:
@@ -31,62 +31,85 @@ def has_code(node: Node) -> bool:
     if isinstance(node.op, Op):
         types = [value.type for value in (*node.inputs, node.result)]
         return len(node.results) == 1 and route(node.op, types) is Route.GENERATED
-    kinds = [value.type for value in (*node.inputs, *node.results)]
-    typed = all(type(t) is ScalarType or (type(t) is TensorType and not t.dtype.is_complex) for t in kinds)
-    return typed and node.op in (*_ON_NUMBERS, *_ON_THE_TAPE, ins.UNDEFINED) and not node.attrs.get("on_host")
+    kinds = [v.type.item if type(v.type) is ListType else v.type for v in (*node.inputs, *node.results)]
+    typed = not any(kind is OBJECT or (type(kind) is TensorType and kind.dtype.is_complex) for kind in kinds)
+    return typed and node.op.native and not node.attrs.get("on_host")
 
 
 class Executable:
-    """Raises `Fault` where eager mode would raise."""
+    """`run(args)` takes and gives CuPy arrays, numbers and `Handle`s. It raises `Fault` where eager mode would."""
 
     def __init__(self, graph: Region) -> None:
-        self.graph, self._gpu = graph, machine.current()
-        self.launches: list[Launch] = []
-        # A tensor is undefined after a check that cannot pass, or on a path that makes no use of it.
-        self._declines = any(node.op is ins.UNDEFINED for node in graph.nodes)
-        if self._declines:
-            return
-        self._gpu.enter()
-        backend = Graphics()
-        scheduler = Scheduler(backend)
-        block = scheduler.run(graph, [type(value.type) is TensorType for value in graph.results])
-        launches = self.launches = [step for step in block.steps if type(step) is Launch]
-        self._nodes = [s.node if type(s) is Step else s for s in block.steps if type(s) is not Launch]
-        used = {view.buffer for launch in launches for view in launch.views}
-        self._numbers = [(at, v) for at, v in enumerate(graph.params) if type(v.type) is ScalarType]
-        self._inputs = [at for at, place in enumerate(block.params) if place in used]
-        constants = {b: array for b, array in scheduler.external.items() if array is not None and b in used}
-        self._constants = [self._gpu.upload(array) for array in constants.values()]
-        outputs = [place for place in block.results if type(place) is not Value]
-        given = [*[block.params[at] for at in self._inputs], *constants, *outputs]
-        self._launches = Launches(self._gpu, launches, given, backend.numbers, exact=True)
-
-    def _computed(self, args: Sequence[Any]) -> dict[Value, Any]:
-        known = {value: args[at] for at, value in self._numbers}
-        for node in self._nodes:
-            operands = [known[value] for value in node.inputs]
-            if node.op is ins.LITERAL:
-                known[node.result] = node.attrs["value"]
-            elif node.op is ins.SCALAR:
-                try:
-                    known[node.result] = FUNCTIONS[node.attrs["function"]](*operands)
-                except (ArithmeticError, ValueError):
-                    raise Fault from None
-            elif not operands[0]:
-                raise Fault
-        return known
-
-    def run(self, args: Sequence[Any]) -> list[Any]:
-        if self._declines:
-            raise Fault
-        gpu, known = self._gpu, self._computed(args)
+        self.graph, gpu = graph, machine.current()
         gpu.enter()
-        inputs = [args[at] for at in self._inputs]
-        inputs = [x if x.flags.c_contiguous and gpu.address(x) % ALIGNMENT == 0 else x.copy() for x in inputs]
-        results, outputs = [], []
-        for value in self.graph.results:
-            if type(value.type) is TensorType:
-                outputs.append(gpu.empty(substitute(value.type.shape, known), value.type.dtype.numpy))
-            results.append(outputs[-1] if type(value.type) is TensorType else known[value])
-        self._launches.run([gpu.address(x) for x in (*inputs, *self._constants, *outputs)], known)
-        return results
+        signature, scheduler = Signature.of(graph), Scheduler(Graphics())
+        block, segmenter = signature.schedule(graph, scheduler), Segmenter(gpu, scheduler)
+        segmenter.rewrite(block)
+        self.launches = segmenter.launches
+
+        layout, writer = (
+            lay_out(block, scheduler.boxed),
+            CallWriter(signature, functools.partial(_unboxed, gpu)),
+        )
+        constants = {b: gpu.upload(array) for b, array in scheduler.external.items() if array is not None}
+        passed = [place for place in (*block.params, *block.results) if place in scheduler.external]
+        mailed = [view.buffer for view in (segmenter.fault, *segmenter.items.values())]
+        driver = GpuDriver(
+            gpu, layout, [*passed, *constants, *mailed], writer.word_count, segmenter.fault.buffer
+        )
+        with scheduler.builder.activated():
+            source = driver.write(block, times_itself=False)
+        library = compiler.load(source, ["driver"], symbols(), driver.optimisation_level)
+
+        # Only a loop gives up the GIL. Any other driver is in Python for nearly all of its time.
+        entry = header(library["driver"], 1, GRAIN if driver.has_loops else 0, [], [0, 0])
+        writer.scope |= {
+            "header": entry,
+            "table": driver.function_table(),
+            "owners": (library, driver.functions, constants),
+        }
+        fixed = [str(gpu.address(array)) for array in constants.values()]
+        if driver.waits:
+            fixed += ["mailbox.address", *["mailbox.address + 8"] * len(segmenter.items)]
+        self.run = _caller(gpu, writer, layout.size, fixed, driver.waits)
+
+
+def _unboxed(gpu: Gpu, box: Handle, shape: tuple[int, ...], dtype: np.dtype) -> Any:
+    array = gpu.empty(shape, dtype)
+    if box.address and array.size:
+        gpu.copy(
+            gpu.address(array), ctypes.c_int64.from_address(box.address + 8 * PLAIN_WORD).value, array.nbytes
+        )
+    return array
+
+
+def _give_up(gpu: Gpu, status: int, mailbox: Mailbox | None) -> None:
+    if mailbox is not None:
+        gpu.stream().synchronize()
+        gpu.idle_mailboxes.append(mailbox)
+    raise_for(status)
+
+
+def _caller(
+    gpu: Gpu, writer: CallWriter, workspace_bytes: int, fixed: list[str], has_mailbox: bool
+) -> Callable[[Sequence[Any]], list[Any]]:
+    """The results are made arrays last, while the GPU is at work."""
+    lines = writer.lines
+    writer.scope |= {"gpu": gpu, "launch": support().launch, "give_up": _give_up}
+    writer.scope |= {"allocate": gpu.allocate, "address": gpu.address, "ndarray": gpu.ndarray}
+    lines.append("gpu.enter()")
+    lines += [f"if not {name}.flags.c_contiguous: {name} = {name}.copy()" for name in writer.tensors]
+    for name, value in writer.direct:
+        size = "*".join([str(value.type.dtype.itemsize), *map(writer.size_text, value.type.shape)])
+        lines.append(f"{name} = allocate({size})")
+    if workspace_bytes:
+        lines.append(f"workspace = allocate({workspace_bytes})")
+    lines.append("mailbox = gpu.take_mailbox()" if has_mailbox else "mailbox = None")
+    given = [f"address({name})" for name in writer.tensors]
+    made = [f"{name}.ptr" for name, _ in writer.direct]
+    writer.pack_words(["workspace.ptr" if workspace_bytes else "0", *given, *made, *fixed])
+    lines.append("if status := launch(header, words, table): give_up(gpu, status, mailbox)")
+    if has_mailbox:
+        lines.append("gpu.idle_mailboxes.append(mailbox)")
+    lines += [f"{name} = ndarray({writer.type_text(name, value)}, {name})" for name, value in writer.direct]
+    return writer.finish()

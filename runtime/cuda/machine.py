@@ -1,4 +1,4 @@
-"""The process's one GPU. Apart from ops' own kernels, every call into CuPy and cuBLAS is here.
+"""The process's one GPU. Apart from ops' own kernels and a stream's methods, every call into CuPy is here.
 
 All work goes to CuPy's current stream, so it is ordered with CuPy's own and with its memory pool.
 """
@@ -12,29 +12,27 @@ import operator
 import os
 import threading
 from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from importlib import import_module
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from ..cpu import cache
-from ..dtypes import DType, float32
-from ..mpi.placement import rank_gpu
+from ..mpi.placement import rank_gpu, usable_cores
+from .cublas import Cublas
 
 THREADS = 256  # in a block
 # CuPy's RawModule would add -ftz=true. With subnormals flushed, `x * 1` is not `x`, and no rewrite is exact.
 OPTIONS = ("--fmad=false", "--ftz=false", "--prec-div=true", "--prec-sqrt=true")
-# cuBLAS picks its algorithm, and so its order of additions, by alignment and workspace too.
-ALIGNMENT = 256
-BLAS_WORKSPACE_BYTES = 32 << 20
 _LEAST_CUPY = 14
 _INSTALL = 'pip install "oarlock[cuda12]", or "oarlock[cuda13]" for CUDA 13'
-_NOT_TRANSPOSED = 0
-_FACTORS: dict[str, Any] = {
-    "float32": (ctypes.c_float * 2)(1, 0),
-    "float64": (ctypes.c_double * 2)(1, 0),
-}  # alpha and beta
+_UPLOAD, _ON_DEVICE = 1, 3  # kinds of memcpy
+_PER_THREAD = 2  # the handle that stands for each thread's own default stream
+_KERNELS_PER_MODULE = 12
+_MOST_SCRATCHES = 8
+_LARGE_SCRATCH_BYTES = 64 << 20
 
 
 class Unavailable(ValueError):
@@ -43,7 +41,8 @@ class Unavailable(ValueError):
 
 @functools.cache
 def prelude() -> str:
-    return Path(__file__).with_name("prelude.cuh").read_text(encoding="utf-8")
+    names = "prelude.cuh", "products.cuh"
+    return "".join(Path(__file__).with_name(name).read_text(encoding="utf-8") for name in names)
 
 
 def _cupy_and_count() -> tuple[Any, int]:
@@ -86,21 +85,43 @@ def require(index: int) -> Any:
     return cupy
 
 
+class Scratch(NamedTuple):
+    """Memory that all graphs on one stream work in, one after another. CUDA graphs have its address built in."""
+
+    memory: Any
+    address: int
+    size: int
+    key: Any
+
+
+class Mailbox:
+    """Two words of the host's memory that kernels can write: whether there was a fault, and a tensor's one element."""
+
+    def __init__(self, memory: Any) -> None:
+        self._memory, self.address = memory, memory.ptr
+        self.fault = ctypes.c_int64.from_address(self.address)
+
+
 class Gpu:
     def __init__(self, index: int) -> None:
         self.cupy = require(index)
         self.index, self.ndarray, self._cuda = index, self.cupy.ndarray, self.cupy.cuda
         self.is_inherited = False
-        self.lock = threading.RLock()  # for `kernels`, and for the one cuBLAS handle
+        self.lock = threading.RLock()  # for `kernels`, the scratches, the cuBLAS handle, and while recording
         self.enter()
         try:
             self._compiler = self._cuda.nvrtc.getVersion()
-            self._blas = import_module("nvmath.bindings.cublas")
-            self._handle = self._blas.create()
+            self.blas = Cublas(import_module("nvmath.bindings.cublas"))
         except Exception as error:
             raise Unavailable(f"A GPU needs CUDA's NVRTC and cuBLAS ({error}): {_INSTALL}") from error
         self._architecture = self._cuda.Device(index).compute_capability
-        self._blas_workspaces: dict[int, Any] = {}
+        self.allocate = self._cuda.alloc  # takes a number of bytes, from CuPy's pool
+        self.stream = self._cuda.get_current_stream
+        self._scratches: dict[Any, Scratch] = {}
+        self._mailboxes: list[
+            Mailbox
+        ] = []  # all, since a kernel may write to one that an exception has orphaned
+        self.idle_mailboxes: list[Mailbox] = []
         # By what each is made from. They stay loaded, since a launch may be in flight or part of a CUDA graph.
         self.kernels: dict[Any, Any] = {}
         self.eager: dict[Any, Callable[..., Any]] = {}
@@ -112,12 +133,10 @@ class Gpu:
         if self._cuda.runtime.getDevice() != self.index:
             self._cuda.runtime.setDevice(self.index)
 
-    def stream(self) -> Any:
-        return self._cuda.get_current_stream()
-
     def synchronize(self) -> None:
         self.enter()
-        self._cuda.Device(self.index).synchronize()
+        with self.lock:  # it would spoil another thread's recording
+            self._cuda.Device(self.index).synchronize()
 
     def empty(self, shape: tuple[int, ...], dtype: np.dtype) -> Any:
         return self.cupy.empty(shape, dtype)
@@ -143,7 +162,56 @@ class Gpu:
         """`target[...] = source`. CuPy does that with a memcpy where it can, which must not overlap."""
         self.enter()
         if target.size:
-            target[...] = source.copy() if self.cupy.may_share_memory(target, source) else source
+            target[...] = source.copy() if self.overlap(target, source) else source
+
+    def checking_matrices(self) -> Any:
+        """A context in which CuPy raises for a singular matrix and the like, and does not just go on."""
+        return import_module("cupyx").errstate(linalg="raise")
+
+    def overlap(self, a: Any, b: Any) -> bool:
+        """By their bounds. CuPy's `may_share_memory` takes two imports of the same memory to be apart."""
+        (a_low, a_high), (b_low, b_high) = map(self.cupy.byte_bounds, (a, b))
+        return bool(a.size and b.size) and a_low < b_high and b_low < a_high
+
+    def copy(self, target: int, source: int, size: int) -> None:
+        self._cuda.runtime.memcpyAsync(target, source, size, _ON_DEVICE, self.stream().ptr)
+
+    def send(self, target: int, source: int, size: int, stream: Any) -> None:
+        """From the host's memory, which is read before this returns."""
+        self._cuda.runtime.memcpyAsync(target, source, size, _UPLOAD, stream.ptr)
+
+    def take_scratch(self, stream: Any, size: int) -> Scratch:
+        """Hold the lock until it is given back. Meanwhile a signal handler would get another."""
+        key = (stream.ptr, threading.get_ident()) if stream.ptr == _PER_THREAD else stream.ptr
+        scratch = self._scratches.pop(key, None)
+        if scratch is not None and scratch.size >= size:
+            return scratch
+        if scratch is not None and scratch.size > _LARGE_SCRATCH_BYTES:
+            del scratch  # the pool would keep it beside its successor
+            self.cupy.get_default_memory_pool().free_all_blocks()
+        if len(self._scratches) >= _MOST_SCRATCHES:
+            del self._scratches[next(iter(self._scratches))]
+        size += min(size // 8 + (1 << 20), _LARGE_SCRATCH_BYTES)  # each move has all graphs recorded again
+        memory = self.allocate(size)
+        return Scratch(memory, memory.ptr, size, key)
+
+    def give_back(self, scratch: Scratch) -> None:
+        self._scratches[scratch.key] = scratch
+
+    def empty_cache(self) -> None:
+        with self.lock:
+            self.enter()
+            self._scratches.clear()
+            self.cupy.get_default_memory_pool().free_all_blocks()
+
+    def take_mailbox(self) -> Mailbox:
+        """Add it to `idle_mailboxes` once the work that may write to it is done."""
+        try:
+            mailbox = self.idle_mailboxes.pop()
+        except IndexError:
+            self._mailboxes.append(mailbox := Mailbox(self._cuda.alloc_pinned_memory(16)))
+        mailbox.fault.value = 0
+        return mailbox
 
     def from_dlpack(self, producer: Any) -> Any:
         self.enter()
@@ -154,65 +222,55 @@ class Gpu:
         self.enter()
         return self.cupy.asarray(producer)
 
-    def load(self, definitions: dict[str, str]) -> dict[str, Any]:
-        """Compiles kernels together, and gives the function for each name."""
-        source = "\n".join([prelude(), *definitions.values()])
+    def _compile(self, definitions: Sequence[str]) -> bytes:
+        source = "\n".join([prelude(), *definitions])
         identity = repr((self.cupy.__version__, self._compiler, self._architecture, OPTIONS, source))
         key = hashlib.sha256(identity.encode()).hexdigest()
         code = cache.load(key)
         if code is None:
+            self.enter()
             code, _ = self._cuda.compiler.compile_using_nvrtc(source, OPTIONS)
             cache.store(key, code)
-        module = self._cuda.Module()
-        module.load(code)
-        return {name: module.get_function(name) for name in definitions}
+        return code
+
+    def load(self, definitions: dict[str, str]) -> dict[str, Any]:
+        """Compiles kernels, on several cores if they are many, and gives the function for each name."""
+        names, count = list(definitions), -(-len(definitions) // _KERNELS_PER_MODULE)
+        modules = [names[first::count] for first in range(count)]
+        sources = [[definitions[name] for name in module] for module in modules]
+        if count == 1:
+            codes = [self._compile(*sources)]
+        else:
+            with ThreadPoolExecutor(usable_cores()) as pool:
+                codes = list(pool.map(self._compile, sources))
+        functions: dict[str, Any] = {}
+        for members, code in zip(modules, codes):
+            module = self._cuda.Module()
+            module.load(code)
+            functions |= {name: module.get_function(name) for name in members}
+        return functions
 
     def launch(self, function: Any, blocks: int, words: Sequence[int], stream: Any) -> None:
         # CuPy passes a NumPy array of one element by value.
         argument = np.array(words, np.int64).view(f"V{8 * len(words)}")
         function((blocks,), (THREADS,), (argument,), stream=stream)
 
-    def blas_workspace(self, stream: Any) -> int:
-        if stream.ptr not in self._blas_workspaces:
-            self._blas_workspaces[stream.ptr] = self.empty((BLAS_WORKSPACE_BYTES,), np.dtype(np.uint8))
-        return self.address(self._blas_workspaces[stream.ptr])
-
-    def multiply(
-        self, dtype: DType, sizes: Sequence[int], addresses: Sequence[int], workspace: int, stream: Any
-    ) -> None:
-        """`out = x @ y` for batches of dense matrices. The handle is not for two threads at once.
-
-        CuPy's own wrappers of cuBLAS refuse to run while a stream is captured, so this uses NVIDIA's.
-        """
-        (batch, m, k, n), (out, x, y), blas = sizes, addresses, self._blas
-        if max(sizes) >> 31:
-            raise ValueError(f"cuBLAS takes sizes below 2**31, not {batch} products of {m} x {k} x {n}")
-        blas.set_stream(self._handle, stream.ptr)
-        blas.set_workspace(self._handle, workspace, BLAS_WORKSPACE_BYTES)  # setting the stream has reset it
-        gemm = blas.sgemm_strided_batched if dtype is float32 else blas.dgemm_strided_batched
-        one = ctypes.addressof(_FACTORS[dtype.label])
-        # cuBLAS reads columns, and so sees each matrix transposed: the operands change places.
-        left, right, result = (y, n, k * n), (x, k, m * k), (out, n, m * n)
-        zero = one + dtype.itemsize
-        gemm(
-            self._handle, _NOT_TRANSPOSED, _NOT_TRANSPOSED, n, m, k, one, *left, *right, zero, *result, batch
-        )
-
-    def record(self, enqueue: Callable[[Any], None]) -> Any:
-        """A CUDA graph of what `enqueue(stream)` launches, none of which runs now. It must not allocate."""
-        stream = self._cuda.Stream(non_blocking=True)
-        stream.begin_capture()
+    def record(self, lanes: int, enqueue: Callable[[list[Any]], None]) -> Any:
+        """A CUDA graph of what `enqueue(streams)` launches, none of which runs now. It must not allocate."""
+        main, *sides = streams = [self._cuda.Stream(non_blocking=True) for _ in range(lanes)]
+        main.begin_capture()
         try:
-            enqueue(stream)
+            for side in sides:
+                side.wait_event(main.record())
+            enqueue(streams)
+            for side in sides:
+                main.wait_event(side.record())
         finally:
             try:
-                graph = stream.end_capture()
+                graph = main.end_capture()
             finally:
-                self._blas.set_stream(self._handle, self.stream().ptr)  # the other is about to be destroyed
+                self.blas.use(self.stream())  # the others are about to be destroyed
         return graph
-
-    def replay(self, graph: Any, stream: Any) -> None:
-        graph.launch(stream)
 
 
 _started: Gpu | None = None
@@ -228,6 +286,10 @@ def start(index: int | None) -> Gpu:
     return _started
 
 
+def started() -> Gpu | None:
+    return _started
+
+
 def current() -> Gpu:
     assert _started is not None
     return _started
@@ -240,7 +302,7 @@ def holds(data: Any) -> bool:
 
 def may_share_memory(a: Any, b: Any) -> bool:
     """For two arrays on one device."""
-    return (current().cupy if holds(a) else np).may_share_memory(a, b)
+    return current().overlap(a, b) if holds(a) else np.may_share_memory(a, b)
 
 
 def _after_fork() -> None:

@@ -2,6 +2,19 @@
 typedef long long i64;
 typedef unsigned long long u64;
 
+// An address with its top bit set is indirect: a word of the header from bit 44 on, and below that an offset from it.
+template <class T> __device__ inline T* located(const i64* header, T* address) {
+    i64 word = (i64)address;
+    if (word < 0) address = (T*)(__ldg(header + ((word >> 44) & 0x7ffff)) + (word & 0xfffffffffffLL));
+    __builtin_assume(__isGlobal(address));
+    return address;
+}
+
+// What a kernel never writes may be loaded ahead of its stores.
+template <class T> __device__ inline T load(T* address) { return *address; }
+template <class T> __device__ inline T load(const T* address) { return __ldg(address); }
+__device__ inline bool load(const bool* address) { return __ldg((const unsigned char*)address); }
+
 // Of numbers that are not negative. A flat loop never divides, and a 64-bit division is a long routine.
 __device__ inline i64 quotient(i64 a, i64 b) {
     if (a < b) return 0;
@@ -25,18 +38,16 @@ __device__ inline unsigned short to_bfloat16(float x) {
     return (unsigned short)((bits + 0x7fffu + ((bits >> 16) & 1u)) >> 16);
 }
 
+#ifdef __CUDA_ARCH__  // the tests, which run all this on a CPU, have their own
 __device__ inline float from_float16(unsigned short bits) {
-    unsigned sign = (unsigned)(bits & 0x8000u) << 16, rest = (unsigned)(bits & 0x7fffu);
-    if (rest >= 0x7c00u) return __uint_as_float(sign | 0x7f800000u | (rest << 13));
-    if (rest >= 0x400u) return __uint_as_float(sign | ((rest << 13) + 0x38000000u));
-    return __uint_as_float(sign | __float_as_uint((float)rest * __uint_as_float(0x33800000u)));  // times 2^-24
+    float x;
+    asm("cvt.f32.f16 %0, %1;" : "=f"(x) : "h"(bits));
+    return x;
 }
 
 __device__ inline unsigned short to_float16(float x) {
-    unsigned sign = (__float_as_uint(x) >> 16) & 0x8000u, size = __float_as_uint(x) & 0x7fffffffu, rest;
-    if (size > 0x7f800000u) rest = 0x7e00u;
-    else if (size >= 0x47800000u) rest = 0x7c00u;
-    else if (size >= 0x38800000u) rest = (size - 0x38000000u + 0xfffu + ((size >> 13) & 1u)) >> 13;
-    else rest = __float_as_uint(__uint_as_float(size) + 0.5f) - 0x3f000000u;  // beside 0.5, a step is 2^-24
-    return (unsigned short)(sign | rest);
+    unsigned short bits;
+    asm("cvt.rn.f16.f32 %0, %1;" : "=h"(bits) : "f"(x));
+    return bits;
 }
+#endif

@@ -8,7 +8,8 @@ from __future__ import annotations
 
 import contextlib
 import hashlib
-from collections.abc import Iterator, Sequence
+import math
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -37,6 +38,10 @@ _REINTERPRET = {
 _FUNCTIONS = {"roundeven": "rint"}
 # An `int`, or a `Scalar` of int64.
 Index = Any
+
+
+def type_name(dtype: DType) -> str:
+    return _TYPES[dtype.label]
 
 
 def computed(dtype: DType) -> DType:
@@ -180,20 +185,21 @@ class Memory:
 
     def __init__(self, kernel: Kernel, name: str, dtype: DType) -> None:
         self.kernel, self.name, self.dtype = kernel, name, dtype
+        self.is_written = False
 
     def __getitem__(self, at: Index) -> Scalar:
-        text = f"{self.name}[{self.kernel.index(at)}]"
+        text = f"load({self.name} + {self.kernel.index(at)})"
         widened = f"from_{self.dtype.label}({text})" if self.dtype.is_half else text
         return self.kernel.value(widened, computed(self.dtype))
 
     def __setitem__(self, at: Index, value: Scalar) -> None:
-        value = value.to(computed(self.dtype))
+        value, self.is_written = value.to(computed(self.dtype)), True
         text = f"to_{self.dtype.label}({value})" if self.dtype.is_half else value
         self.kernel.do(f"{self.name}[{self.kernel.index(at)}] = {text};")
 
     def add_atomically(self, at: Index, amount: Index) -> Scalar:
         """Adds to an int64, and gives what it was."""
-        k = self.kernel
+        k, self.is_written = self.kernel, True
         return k.value(f"atomicAdd((u64*){self.name} + {k.index(at)}, (u64){k.index(amount)})", int64)
 
 
@@ -207,71 +213,90 @@ class Loop:
 class Kernel:
     """A kernel being written, and the `b` that an op's formula receives. A thread does one `unit` of work.
 
-    Its one parameter is a structure of 8-byte words: the address of the run's header, the buffers' addresses,
-    and the sizes that are not fixed in the code. `fixed[0]` is the number of units. The header's first word is
-    set on a fault; the others hold numbers that change from run to run.
+    Its one parameter is a structure of 8-byte words: the address of the run's header, that of the word to set on a
+    fault, the buffers' addresses, and the sizes that are not fixed in the code. `fixed[0]` is the number of units.
+    The header holds what changes from run to run: numbers, and the addresses that `indirect` ones stand for.
     """
 
     def __init__(self, fixed: Sequence[int | Word]) -> None:
         self._lines: list[str] = []
-        self._members = ["i64* header;"]
-        self._shared: dict[DType, Memory] = {}
+        self._buffers: list[Memory] = []
+        self._shared: dict[str, Memory] = {}
         self._words = len({size for size in fixed if type(size) is Word})
         self._count = 0
-        self.may_fault = self.reads_header = False
+        self.may_fault = False
+        self.least_resident = 1  # blocks on a multiprocessor, which limits a thread's registers
+        self.unrolling = 1  # of the counted loops from here on
         self.units, *self.sizes = [
             Scalar(self, f"a.n[{size.number}]", int64) if isinstance(size, Word) else size for size in fixed
         ]
         self.block, self.thread = self.value("blockIdx.x", int64), self.value("threadIdx.x", int64)
         self.unit = self.block * THREADS + self.thread
 
+    @property
+    def writes(self) -> list[bool]:
+        """For each buffer."""
+        return [buffer.is_written for buffer in self._buffers]
+
     def finish(self) -> tuple[str, str]:
         """The kernel's name, which only equal kernels share, and its definition."""
-        members = " ".join(self._members) + (f" i64 n[{self._words}];" if self._words else "")
-        shared = [f"__shared__ {_TYPES[m.dtype.label]} {m.name}[{THREADS}];" for m in self._shared.values()]
-        body = "\n".join([*shared, *self._lines])
-        name = "k" + hashlib.sha256((members + body).encode()).hexdigest()[:20]
-        head = f'extern "C" __global__ void __launch_bounds__({THREADS}) {name}({name}_args a)'
-        return name, f"struct {name}_args {{ {members} }};\n{head} {{\n{body}\n}}\n"
+        members, lines = ["i64* header;", "i64* fault;"], list(self._shared)
+        for buffer in self._buffers:
+            kind = type_name(buffer.dtype) if buffer.is_written else f"const {type_name(buffer.dtype)}"
+            members.append(f"{kind}* {buffer.name};")
+            lines.append(f"{kind}* {buffer.name} = located(a.header, a.{buffer.name});")
+        if self._words:
+            members.append(f"i64 n[{self._words}];")
+        fields, body = " ".join(members), "\n".join([*lines, *self._lines])
+        name = "k" + hashlib.sha256((fields + body).encode()).hexdigest()[:20]
+        bounds = f"__launch_bounds__({THREADS}, {self.least_resident})"
+        head = f'extern "C" __global__ void {bounds} {name}({name}_args a)'
+        return name, f"struct {name}_args {{ {fields} }};\n{head} {{\n{body}\n}}\n"
 
     def buffers(self, *dtypes: DType) -> list[Memory]:
         """The next buffers of the launch."""
-        found = []
-        for dtype in dtypes:
-            found.append(Memory(self, f"a.p{len(self._members)}", dtype))
-            self._members.append(f"{_TYPES[dtype.label]}* p{len(self._members)};")
+        found = [Memory(self, f"p{at}", dtype) for at, dtype in enumerate(dtypes, len(self._buffers))]
+        self._buffers += found
         return found
 
     def take_sizes(self, count: int) -> list[Index]:
         taken, self.sizes = self.sizes[:count], self.sizes[count:]
         return taken
 
-    def shared(self, dtype: DType) -> Memory:
-        """The block's one array of this dtype, with an element for each thread."""
-        return self._shared.setdefault(dtype, Memory(self, f"shared_{dtype.label}", dtype))
+    def shared(self, dtype: DType, size: int = THREADS) -> Memory:
+        """The block's one array of this dtype."""
+        memory = Memory(self, f"shared_{dtype.label}", dtype)
+        return self._shared.setdefault(f"__shared__ {type_name(dtype)} {memory.name}[{size}];", memory)
 
     def header(self) -> Memory:
-        self.reads_header = True
-        return Memory(self, "a.header", int64)
+        return Memory(self, "(const i64*)a.header", int64)
 
     def fault(self, test: Scalar) -> None:
         """Makes the run report a fault if `test` holds. The kernel still runs on."""
         self.may_fault = True
-        self.do(f"if ({test}) a.header[0] = 1;")
+        self.do(f"if ({test}) *located(a.header, a.fault) = 1;")
 
     def skip_surplus_threads(self) -> None:
         """The last block may have more threads than there are units. Not for a kernel with a barrier."""
         self.do(f"if ({self.unit} >= {self.index(self.units)}) return;")
+
+    def leave_loop_if(self, test: Scalar) -> None:
+        """What the loop carries stays as it was when this turn began."""
+        self.do(f"if ({test}) break;")
 
     def barrier(self) -> None:
         self.do("__syncthreads();")
 
     def unravel(self, flat: Scalar, shape: Sequence[Index]) -> list[Scalar]:
         """The row-major coordinates of position `flat`, which lies within `shape`."""
-        coordinates = []
+        coordinates, bounds = [], [self.units] if flat is self.unit else shape
+        is_narrow = all(type(size) is int for size in bounds) and math.prod(bounds) < 1 << 32
         for size in reversed(shape[1:]):
             divisor = max(size, 1) if type(size) is int else size  # with a size of 0, no thread gets here
-            rest = self.value(f"quotient({flat}, {self.index(divisor)})", int64)
+            if is_narrow and type(size) is int:
+                rest = self.value(f"(unsigned){flat} / (unsigned){divisor}", int64)
+            else:
+                rest = self.value(f"quotient({flat}, {self.index(divisor)})", int64)
             coordinates.append(flat - rest * size)
             flat = rest
         return [flat, *reversed(coordinates)] if shape else []
@@ -281,9 +306,19 @@ class Kernel:
 
     def value(self, expression: str, dtype: DType, qualifier: str = "const ") -> Scalar:
         self._count += 1
-        kind = _TYPES[dtype.label]
+        kind = type_name(dtype)
         self.do(f"{qualifier}{kind} v{self._count} = ({kind})({expression});")
         return Scalar(self, f"v{self._count}", dtype)
+
+    def function(self, dtypes: Sequence[DType], body: Callable[..., Index | None]) -> str:
+        """The name of a closure for a template to call. `body` writes it, and gives its result, if it has one."""
+        self._count += 1
+        name = f"function{self._count}"
+        parameters = [Scalar(self, f"{name}_{at}", dtype) for at, dtype in enumerate(dtypes)]
+        self.do(f"auto {name} = [&]({', '.join(f'{type_name(p.dtype)} {p}' for p in parameters)}) {{")
+        result = body(*parameters)
+        self.do("};" if result is None else f"return {self.index(result)}; }};")
+        return name
 
     def constant(self, number: Any, dtype: DType) -> Scalar:
         if dtype.is_floating_point:  # by its bits, which serve for infinities and NaN too
@@ -298,7 +333,7 @@ class Kernel:
             word = int(number) % (1 << width)
             is_negative = dtype is not uint8 and word >> (width - 1)
             literal = f"(-{(1 << width) - word - 1}LL - 1)" if is_negative else f"{word}LL"
-            text = literal if dtype is int64 else f"(({_TYPES[dtype.label]}){literal})"
+            text = literal if dtype is int64 else f"(({type_name(dtype)}){literal})"
         return Scalar(self, text, dtype)
 
     def index(self, number: Index) -> Scalar:
@@ -349,4 +384,6 @@ class Kernel:
         self._count += 1
         i, first, end, stride = f"turn{self._count}", self.index(start), self.index(stop), self.index(step)
         opening = f"for (i64 {i} = {first}; {i} < {end}; {i} += {stride})"
+        if self.unrolling > 1:  # so that several loads are under way at once
+            opening = f"#pragma unroll {self.unrolling}\n{opening}"
         return self._scope(opening, Scalar(self, i, int64), carried)

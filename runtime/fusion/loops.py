@@ -8,12 +8,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..dtypes import DType, int64
+from ..dtypes import DType, float32, float64, int64
 from ..ir.symbolic import Shape, Size, Sym, same
 from .views import Buffer, View, coalesce, dense_strides
 
 # A reduction has this many lanes in a block, elements in a block, and blocks in a group.
 LANES, BLOCK, GROUP = 16, 256, 256
+SCAN_BLOCK = 1024
 
 
 class Step(NamedTuple):
@@ -31,6 +32,42 @@ class Reducer:
     op: Any
     identity: Callable[[DType], Any]
     compensated: bool = False
+
+
+class Scan(NamedTuple):
+    """Running results. `step(b, so_far, *elements)` gives the next; the first is the last operand's first element.
+
+    With `wide`, float32 is carried as float64, so that rounding errors do not pile up. Elements join strictly in order,
+    except `in_blocks`: then each `SCAN_BLOCK` of them begins anew, and its results join the last of the block before.
+    """
+
+    step: Callable[..., Any]
+    wide: bool = False
+    in_blocks: bool = False
+
+    def carried(self, dtype: DType) -> DType:
+        return float64 if self.wide and dtype is float32 else dtype
+
+    def write(
+        self,
+        k: Any,
+        start: Any,
+        stop: Any,
+        elements: Callable[[Any], list[Any]],
+        store: Callable[[Any, Any], None],
+        before: Any = None,
+    ) -> Any:
+        """Writes into either device's kernel `k` the scan of one block, which is not empty. Gives its last result."""
+
+        def joined(own: Any) -> Any:
+            return own if before is None else self.step(k, before, own)
+
+        first = elements(start)[-1]
+        store(start, joined(first))
+        with k.loop(start + 1, stop, 1, [first]) as loop:
+            loop.values = [self.step(k, loop.values[0], *elements(loop.index))]
+            store(loop.index, joined(loop.values[0]))
+        return joined(loop.values[0])
 
 
 def has_groups(blocks: Size) -> bool:

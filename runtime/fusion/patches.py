@@ -14,14 +14,14 @@ from typing import NamedTuple
 from ..ir.symbolic import Shape, Size, greatest, same
 from .views import View, chunks
 
-Padding = Sequence[tuple[Size, Size]]  # before and after each spatial axis
+Padding = tuple[tuple[Size, Size], ...]  # before and after each spatial axis
 
 
 class Geometry(NamedTuple):
     """How a filter slides over an image. Only `padding` may be symbolic."""
 
     stride: tuple[int, ...]
-    padding: tuple[tuple[Size, Size], ...]
+    padding: Padding
     dilation: tuple[int, ...]
     groups: int = 1
     channels_last: bool = False
@@ -106,7 +106,7 @@ class Adjoint:
     """
 
     def __init__(self, out: View, x: View, filters: View, geometry: Geometry) -> None:
-        self.margins: list[tuple[Size, Size]] = []
+        self.margins: Padding = ()
         self._axes = []
         for size, given, taps, stride, (before, _), dilation in zip(
             out.shape[3:],
@@ -117,7 +117,7 @@ class Adjoint:
             geometry.dilation,
         ):
             low = greatest(((taps - 1) * dilation - before) // stride, 0)
-            self.margins.append((low, greatest((size - 1 + before) // stride - (given - 1), 0)))
+            self.margins += ((low, greatest((size - 1 + before) // stride - (given - 1), 0)),)
             self._axes.append(_phases(size, taps, stride, before, dilation, low))
         self.has_gaps = math.prod(map(len, self._axes)) < math.prod(geometry.stride)
 

@@ -75,7 +75,6 @@ def _infer_irfft(x: TensorType, *, axis: int, points: Size) -> TensorType:
 irfft: Op = Op(
     "irfft",
     infer=_infer_irfft,
-    # Not portable: NumPy ignores the imaginary parts that a real signal cannot have, and cuFFT need not.
     kernel=lambda xp, x, *, axis, points: xp.fft.irfft(xp.ascontiguousarray(x), points, axis, "forward"),
     vjp=lambda grad, axis, points: _weighted(rfft(grad, axis=axis), axis, points, 2.0),
     samples=[Sample(mixed(2, 3), axis=1, points=5), Sample(mixed(3, 2), axis=0, points=4)],

@@ -34,12 +34,16 @@ def squares(name: str, x: TensorType, accepts: Accepts = WIDE) -> TensorType:
     return x
 
 
+def failure(name: str, trouble: str, x: Any) -> ValueError:
+    return ValueError(f"{name}: {trouble} (the input has the shape {list(x.shape)})")
+
+
 def lapack(name: str, trouble: str, compute: Callable[..., Any]) -> Callable[..., Any]:
     def kernel(xp: Any, *arrays: Any, **attrs: Any) -> Any:
         try:
             return compute(xp, *arrays, **attrs)
         except np.linalg.LinAlgError:
-            raise ValueError(f"{name}: {trouble} (the input has the shape {list(arrays[0].shape)})") from None
+            raise failure(name, trouble, arrays[0]) from None
 
     return kernel
 

@@ -9,8 +9,8 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-from ..cpu.kernels.scans import Step, scan
-from ..fusion.loops import Reducer
+from ..cpu.kernels.scans import scan
+from ..fusion.loops import Reducer, Scan
 from ..fusion.plan import Plan
 from ..fusion.views import View
 from ..ir.types import TensorType
@@ -23,8 +23,7 @@ from .op import Op, Operand
 from .samples import Maker, Sample, extremes, mixed
 from .sources import full
 
-# The step of each, and whether it carries float32 as float64.
-SCANS: dict[Op, tuple[Callable[..., Any], bool]] = {}
+SCANS: dict[Op, Scan] = {}
 
 
 def _with_zeros(rng: Any, dtype: Any) -> Any:
@@ -64,13 +63,11 @@ def _checked(name: str, accepts: Accepts, axis: int, *types: TensorType) -> Tens
     return TensorType(first.shape, common_dtype(name, accepts, *types))
 
 
-def _scan(
-    name: str, step: Step, on_arrays: Callable[..., Any] | None, wide: bool = False, **record: Any
-) -> Op:
+def _scan(name: str, how: Scan, on_arrays: Callable[..., Any] | None, **record: Any) -> Op:
     """`on_arrays(xp, *arrays)` scans complex numbers along their first axis."""
 
     def plan(plan: Plan, out: View, *views: View, axis: int, reverse: bool) -> None:
-        scan(plan, out, views, axis, reverse, step, wide)
+        scan(plan, out, views, axis, reverse, how)
 
     def kernel(xp: Any, *arrays: Any, axis: int, reverse: bool) -> Any:
         assert on_arrays is not None
@@ -79,13 +76,18 @@ def _scan(
         return xp.moveaxis(result[order], 0, axis).copy()
 
     op = Op(name, plan=plan, kernel=kernel if on_arrays else None, exact=False, **record)
-    SCANS[op] = step, wide
+    SCANS[op] = how
     return op
 
 
-def _running(name: str, accepts: Accepts, step: Any, on_arrays: Any = None, **record: Any) -> Op:
+def _running(name: str, accepts: Accepts, how: Scan, on_arrays: Any = None, **record: Any) -> Op:
     infer = lambda x, *, axis, reverse: _checked(name, accepts, axis, x)
-    return _scan(name, step, on_arrays, infer=infer, samples=_samples(), **record)
+    return _scan(name, how, on_arrays, infer=infer, samples=_samples(), **record)
+
+
+def _formula(op: Op) -> Callable[..., Any]:
+    assert op.emit is not None
+    return op.emit
 
 
 def _previous(x: Operand, axis: int, reverse: bool, fill: float) -> Operand:
@@ -110,7 +112,7 @@ def _recur(xp: Any, factor: Any, term: Any) -> Any:
 
 recurrence = _scan(
     "recurrence",  # out[0] = term[0]; out[i] = factor[i] * out[i - 1] + term[i]
-    lambda b, so_far, factor, term: factor * so_far + term,
+    Scan(lambda b, so_far, factor, term: factor * so_far + term),
     _recur,
     infer=lambda factor, term, *, axis, reverse: _checked("recurrence", NUMBERS, axis, factor, term),
     vjp=(
@@ -125,15 +127,14 @@ recurrence = _scan(
 cumsum: Op = _running(
     "cumsum",
     NUMBERS,
-    arithmetic.add.emit,
+    Scan(_formula(arithmetic.add), wide=True, in_blocks=True),
     lambda xp, x: xp.cumsum(x, 0),
-    wide=True,
     vjp=lambda grad, axis, reverse: cumsum(grad, axis=axis, reverse=not reverse),
 )
 cumprod = _running(
     "cumprod",
     NUMBERS,
-    arithmetic.multiply.emit,
+    Scan(_formula(arithmetic.multiply)),  # in blocks, one's overflow could meet another's zero
     lambda xp, x: xp.cumprod(x, 0),
     vjp=lambda grad, x, out, axis, reverse: (
         _carried_back(x, grad, axis, reverse) * _previous(out, axis, reverse, 1)
@@ -141,8 +142,8 @@ cumprod = _running(
     holomorphic=True,
 )
 # These two have no gradient: the public functions take their values from the positions that win.
-cummax = _running("cummax", ORDERED, arithmetic.maximum.emit)
-cummin = _running("cummin", ORDERED, arithmetic.minimum.emit)
+cummax = _running("cummax", ORDERED, Scan(_formula(arithmetic.maximum), in_blocks=True))
+cummin = _running("cummin", ORDERED, Scan(_formula(arithmetic.minimum), in_blocks=True))
 
 
 def _add_logarithms(b: Any, x: Any, y: Any) -> Any:
@@ -157,7 +158,7 @@ def _logcumsumexp_vjp(grad: Operand, x: Operand, out: Operand, axis: int, revers
     return _carried_back(shrink, grad, axis, reverse) * exp(x - level)
 
 
-logcumsumexp = _running("logcumsumexp", FLOATS, _add_logarithms, wide=True, vjp=_logcumsumexp_vjp)
+logcumsumexp = _running("logcumsumexp", FLOATS, Scan(_add_logarithms, wide=True), vjp=_logcumsumexp_vjp)
 
 
 def _prod_vjp(grad: Operand, x: Operand, axes: reductions.Axes) -> Operand:

@@ -106,7 +106,6 @@ searchsorted = Op(
     "searchsorted",
     infer=_infer_searchsorted,
     kernel=_searchsorted,
-    portable=True,
     samples=[
         Sample(fixed([-1.0, 0.0, 0.0, 1.5]), fixed([[0.0, 2.0], [-3.0, 1.0]]), right=True),
         Sample(fixed([[1, 3], [2, 4]]), fixed([[3], [3]]), right=False),

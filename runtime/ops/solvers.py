@@ -9,7 +9,7 @@ import numpy as np
 from ..ir.symbolic import require
 from ..ir.types import TensorType
 from .elementwise import common_dtype, operand_list, require_shape
-from .matrices import WIDE, WIDE_REALS, adjoint, as_matrices, lapack, regular, squares
+from .matrices import WIDE, WIDE_REALS, adjoint, as_matrices, failure, lapack, regular, squares
 from .movement import concat, reshape, update, whole, window
 from .op import Op, Operand
 from .products import matmul, swap_last
@@ -28,6 +28,7 @@ solve: Op = Op(
     "solve",  # with the same batch axes on both sides
     infer=_infer_solve,
     kernel=lapack("solve", "a matrix is singular", lambda xp, a, b: xp.linalg.solve(a, b)),
+    fault=lambda a, b: failure("solve", "a matrix is singular", a),
     vjp=(
         lambda grad, a, out: -matmul(solve(adjoint(a), grad), adjoint(out)),
         lambda grad, a: solve(adjoint(a), grad),

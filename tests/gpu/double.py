@@ -2,14 +2,19 @@
 
 It has only what oarlock is known to call, and checks each call against the installed packages. Its arrays refuse
 to become NumPy's or to mix with them. Fresh memory holds rubbish, and a write beside an array is noticed.
+Its pool gives out free blocks in no order, as CuPy's may, and a graph's kernels run as far out of order as they may.
 """
 
 import collections
+import contextlib
 import ctypes
 import functools
+import graphlib
+import random
 from types import SimpleNamespace
 
 import numpy as np
+from ml_dtypes import bfloat16
 
 from oarlock.runtime import capsules
 from oarlock.runtime.ops.products import matmul
@@ -21,7 +26,7 @@ _MARGIN, _RUBBISH = 512, 0xCD
 _MOST_ARGUMENT_BYTES, _MOST_BLOCKS = 4096, 2**31 - 1
 _UFUNCS = """add subtract multiply divide negative sqrt hypot conj equal not_equal power exp log log2 log10
     sin cos tan arcsin arccos arctan sinh cosh tanh arcsinh arccosh arctanh"""
-_OTHERS = "where broadcast_to concatenate ascontiguousarray matmul argsort flip flatnonzero searchsorted"
+_OTHERS = "where broadcast_to concatenate ascontiguousarray matmul argsort flip flatnonzero"
 
 
 class Card:
@@ -32,7 +37,7 @@ class Card:
         self.free, self.blocks = collections.defaultdict(list), []
         self.default_stream, self.streams, self.is_capturing = Stream(), {}, False
         self.streams[0] = self.default_stream
-        self.device, self.devices = 0, 2
+        self.device, self.devices, self.random = 0, 2, random.Random(0)
 
     def wait(self):
         assert not self.is_capturing
@@ -55,13 +60,17 @@ class _Memory:
         assert not card.is_capturing, "memory is allocated while a stream is captured"
         self.card, self.size, self.device_id = card, size, card.device
         self.rounded = -(-size // _MARGIN) * _MARGIN
-        if card.free[self.rounded]:
-            self.block = card.free[self.rounded].pop()
+        if free := card.free[self.rounded]:
+            self.block = free.pop(card.random.randrange(len(free)))
         else:
             self.block = np.empty(self.rounded + 3 * _MARGIN, np.uint8)
             card.blocks.append(self.block)
         self.start = -self.block.ctypes.data % _MARGIN + _MARGIN
+        self.ptr = self.block.ctypes.data + self.start
         card.queue.add(self.block.fill, _RUBBISH)
+
+    def __int__(self):
+        return self.ptr
 
     def __del__(self):
         self.card.queue.add(_check_margins, self.block, self.start, self.size)
@@ -103,17 +112,18 @@ def _operators(name):
 class ndarray:
     __array_ufunc__ = __hash__ = None
 
-    @staticmethod
-    def _new(shape, dtype):
-        shape, dtype = tuple(shape), np.dtype(dtype)
+    def __init__(self, shape, dtype, memptr):
         assert all(type(size) is int and size >= 0 for size in shape), shape
-        out, memory = object.__new__(ndarray), _Memory(int(np.prod(shape)) * dtype.itemsize)
-        out._values, out._memory, out._base = (
-            np.ndarray(shape, dtype, memory.block, memory.start),
-            memory,
+        self._values, self._memory, self._base = (
+            np.ndarray(shape, dtype, memptr.block, memptr.start),
+            memptr,
             None,
         )
-        return out
+        assert self.nbytes == memptr.size
+
+    @staticmethod
+    def _new(shape, dtype):
+        return ndarray(tuple(shape), dtype, _Memory(int(np.prod(shape)) * np.dtype(dtype).itemsize))
 
     def _view(self, values):
         if not (values.size == 0 or np.may_share_memory(values, self._values)):
@@ -211,28 +221,45 @@ _exported = {}  # the array of each unused capsule, by its id
 
 @like("cupy.cuda.Stream")
 class Stream:
+    """While it is captured, `_graph` has the tasks with those that each comes after, and `_last` are its own ends."""
+
     def __init__(self, **options):
         check_call("cupy.cuda.Stream", (), options)
-        vars(self).update(ptr=len(card.streams) if options else 0, options=options, captured=None)
+        vars(self).update(ptr=len(card.streams) if options else 0, options=options, _graph=None, _last=set())
         if options:
             card.streams[self.ptr] = self
 
     def begin_capture(self):
         assert self.options == {"non_blocking": True}  # else it would clash with the default stream
-        self.captured, card.is_capturing = [], True
+        self._graph, card.is_capturing = [], True
 
     def end_capture(self):
-        graph, self.captured, card.is_capturing = Graph(self.captured), None, False
+        tasks, self._graph, card.is_capturing = self._graph, None, False
+        assert self._last.union(*(before for _, before in tasks)) == set(range(len(tasks))), (
+            "a stream is not joined"
+        )
         card.counts["recordings"] += 1
-        return graph
+        return Graph(tasks)
+
+    def record(self):
+        assert self._graph is not None
+        return self._graph, set(self._last)
+
+    def wait_event(self, event):
+        self._graph = event[0]
+        self._last |= event[1]
+
+    def synchronize(self):
+        card.wait()
 
     def _add(self, *task):
-        if self.captured is None:
+        if self._graph is None:
             assert self is card.default_stream and not card.is_capturing
             card.counts["launches"] += 1
             card.queue.add(*task)
         else:
-            self.captured.append(task)
+            self._graph.append((task, self._last))
+            self._last = {len(self._graph) - 1}
 
 
 @like("cupy.cuda.Graph")
@@ -241,10 +268,18 @@ class Graph:
         self._tasks = tasks
 
     def launch(self, stream):
+        """Of the tasks that are ready, the one that was recorded last goes first."""
         assert stream is card.default_stream
         card.counts["replays"] += 1
-        for task in self._tasks:
-            card.queue.add(*task)
+        order, ready = (
+            graphlib.TopologicalSorter({at: before for at, (_, before) in enumerate(self._tasks)}),
+            [],
+        )
+        order.prepare()
+        while order.is_active():
+            ready = sorted([*ready, *order.get_ready()])
+            card.queue.add(*self._tasks[ready[-1]][0])
+            order.done(ready.pop())
 
 
 def _launch(name, grid, block, args, stream):
@@ -289,6 +324,12 @@ class _Runtime:
     def setDevice(self, device):
         card.device = device
 
+    def memcpyAsync(self, dst, src, size, kind, stream):
+        assert stream == 0 and kind in (1, 3) and not card.is_capturing
+        assert kind == 1 or abs(dst - src) >= size > 0
+        card.counts["headers" if kind == 1 else "copies"] += 1
+        card.queue.add(ctypes.memmove, dst, ctypes.string_at(src, size) if kind == 1 else src, size)
+
 
 @like("cupy.cuda.compiler")
 class _Compiler:
@@ -310,12 +351,24 @@ class _Cuda:
     def get_current_stream(self):
         return card.default_stream
 
+    def alloc(self, size):
+        return _Memory(size)
+
+    def alloc_pinned_memory(self, size):
+        block = np.full(size, _RUBBISH, np.uint8)
+        return SimpleNamespace(ptr=block.ctypes.data, block=block)
+
 
 @like("cupy")
 class _Cupy:
     __version__ = real("cupy.__version__")
     ndarray, cuda = ndarray, _Cuda()
-    fft = SimpleNamespace(**{name: _function(f"cupy.fft.{name}") for name in ("fft", "ifft", "rfft")})
+    fft = SimpleNamespace(
+        **{name: _function(f"cupy.fft.{name}") for name in ("fft", "ifft", "rfft", "irfft")}
+    )
+    linalg = SimpleNamespace(
+        **{name: _function(f"cupy.linalg.{name}") for name in ("solve", "cholesky", "inv")}
+    )
     int64, float32, complex64 = real("cupy.int64"), real("cupy.float32"), real("cupy.complex64")
 
     def __getattr__(self, name):
@@ -339,8 +392,11 @@ class _Cupy:
             array = array.__dlpack__(stream=1, max_version=(1, 0), copy=None)
         return _exported.pop(id(array))[...]
 
-    def may_share_memory(self, a, b):
-        return np.may_share_memory(a._values, b._values)
+    def byte_bounds(self, a):
+        return np.lib.array_utils.byte_bounds(a._values)
+
+    def get_default_memory_pool(self):
+        return SimpleNamespace(free_all_blocks=card.free.clear)
 
     def broadcast_shapes(self, *shapes):
         return np.broadcast_shapes(*shapes)
@@ -359,7 +415,7 @@ def _by_columns(dtype, address, rows, columns, pitch, stride, count):
 
 def _gemm(out, a, b):
     """In the CPU back end's order of additions, so that whole programs can be compared with it bit for bit."""
-    out.mT[...] = matmul.run(b.mT, a.mT)
+    out.mT[...] = matmul.run(b.mT, a.mT)  # halves are added up as float32
 
 
 @like("nvmath.bindings.cublas")
@@ -380,12 +436,27 @@ class _Blas:
     def dgemm_strided_batched(self, *args):
         self._multiply(np.dtype(np.float64), signature_of="dgemm_strided_batched", args=args)
 
+    def set_math_mode(self, handle, mode):
+        self._mode = real("nvmath.bindings.cublas.Math")(mode).name
+
+    def gemm_strided_batched_ex(self, *args):
+        given = signature("nvmath.bindings.cublas.gemm_strided_batched_ex").bind(*args).arguments
+        (kind,) = {given[name] for name in ("atype", "btype", "ctype")}
+        assert given["compute_type"] == real("nvmath.bindings.cublas.ComputeType").COMPUTE_32F
+        assert self._mode == "DISALLOW_REDUCED_PRECISION_REDUCTION"
+        halves = {
+            real("cupy.cuda.runtime.CUDA_R_16F"): np.float16,
+            real("cupy.cuda.runtime.CUDA_R_16BF"): bfloat16,
+        }
+        self._multiply(np.dtype(halves[kind]), signature_of="gemm_strided_batched_ex", args=args)
+
     def _multiply(self, dtype, signature_of, args):
         """Takes the arguments by the names that the real function gives them."""
         given = SimpleNamespace(**signature(f"nvmath.bindings.cublas.{signature_of}").bind(*args).arguments)
         plain = real("nvmath.bindings.cublas.Operation").N
         assert all(type(arg) is int for arg in args) and given.transa == given.transb == plain
-        factors = [_by_columns(dtype, at, 1, 1, 1, 0, 1).item() for at in (given.alpha, given.beta)]
+        wide = np.promote_types(dtype, np.float32)
+        factors = [_by_columns(wide, at, 1, 1, 1, 0, 1).item() for at in (given.alpha, given.beta)]
         assert factors == [1, 0] and self._workspace
         m, n, k, count = given.m, given.n, given.k, given.batch_count
         a = _by_columns(dtype, given.a, m, k, given.lda, given.stride_a, count)
@@ -400,4 +471,8 @@ def install():
     """A fresh card, and the function that gives its modules by name."""
     global card
     card = Card()
-    return card, {"cupy": _Cupy(), "nvmath.bindings.cublas": _Blas()}.__getitem__
+    return card, {
+        "cupy": _Cupy(),
+        "cupyx": SimpleNamespace(errstate=lambda linalg: contextlib.nullcontext()),
+        "nvmath.bindings.cublas": _Blas(),
+    }.__getitem__

@@ -56,7 +56,8 @@ def _compile_new():
     library = _library("\n".join(parts), "-O0", "-nodefaultlibs", "-Wl,--no-as-needed", "-lm")
     for name in names:
         size = ctypes.c_int.in_dll(library, f"{name}_size").value
-        _entries[name] = library[f"{name}_entry"], size, "__syncthreads" in DEFINITIONS[name]
+        has_barriers = any(call in DEFINITIONS[name] for call in ("__syncthreads", "multiply_tile"))
+        _entries[name] = library[f"{name}_entry"], size, has_barriers
 
 
 def run(name, blocks, threads, argument):

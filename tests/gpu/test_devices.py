@@ -3,6 +3,7 @@
 import copy
 import pickle
 import re
+import threading
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -268,7 +269,7 @@ def test_an_executor_runs_on_its_place_and_keeps_the_state_there(card):
         assert_same_bits(losses(paddle.CUDAPlace(0)), expected)
     finally:
         paddle.disable_static()
-    assert card.counts["launches"] and card.counts["uploads"] == card.counts["waits"] == 3
+    assert card.counts["replays"] and card.counts["uploads"] == card.counts["waits"] == 3
 
 
 class Noise(paddle.io.Dataset):
@@ -284,6 +285,28 @@ def test_workers_make_their_tensors_on_the_cpu(card):
     for options, device in (({"num_workers": 1}, "gpu:0"), ({"places": "cpu"}, "cpu")):
         (batch,) = paddle.io.DataLoader(Noise(), batch_size=2, **options)
         assert places(batch) == [device] and batch.tolist() == [[1, 1], [2, 2]]
+
+
+def test_two_imports_of_one_buffer_are_seen_to_overlap(either):
+    whole = paddle.arange(5000.0).cuda()
+    early, late = (paddle.from_dlpack(part) for part in (whole._data[:-1], whole._data[1:]))
+    assert machine.may_share_memory(early._data, late._data)
+    late[:] = early
+    assert whole.tolist() == [0, *range(4999)]
+
+
+def test_each_thread_has_a_scratch_of_its_own_on_its_own_default_stream(card):
+    gpu, per_thread, found = machine.start(0), SimpleNamespace(ptr=2), []
+
+    def work():
+        for stream in (per_thread, gpu.stream()):
+            gpu.give_back(scratch := gpu.take_scratch(stream, 8))
+            found.append(scratch.address)
+
+    work()
+    (thread := threading.Thread(target=work)).start()
+    thread.join()
+    assert found[0] != found[2] and found[1] == found[3]
 
 
 def test_the_nodes_that_visit_the_host_are_known(card):

@@ -1,5 +1,7 @@
 """Whole programs on the GPU, and what a captured one asks of it."""
 
+import gc
+import itertools
 import threading
 from pathlib import Path
 
@@ -10,7 +12,8 @@ import oarlock as paddle
 from bits import assert_same_bits
 from oarlock import nn
 from oarlock.nn import functional as F
-from oarlock.runtime.cuda import launches
+from oarlock.runtime.cuda import machine, replay
+from oarlock.runtime.cuda.kernels import products
 from oarlock.static import InputSpec
 
 from . import double
@@ -71,15 +74,15 @@ def test_training_gives_the_same_weights_in_both_modes_and_on_both_devices(eithe
     "name",
     [
         pytest.param(name, marks=pytest.mark.gpu)
-        for name in "mlp pinn lstm solver fusion transformer resnet".split()
+        for name in "mlp pinn lstm solver fusion transformer resnet kalman sampler halves".split()
     ],
 )
 def test_the_benchmark_gives_eager_bits(name, gpu, monkeypatch):
     monkeypatch.syspath_prepend(Path(__file__).parents[2] / "benchmarks")
     from frameworks import make_step
-    from workloads import WORKLOADS
+    from run import SUITES
 
-    work = WORKLOADS[name](np.random.default_rng(0), 1)
+    work = (SUITES["core"] | SUITES["field"])[name](np.random.default_rng(0), 1)
     eager, forward, step = (
         make_step(f"oarlock-{mode}", work, "gpu") for mode in ("eager", "forward", "step")
     )
@@ -129,6 +132,78 @@ def test_control_flow_differentiates_twice_with_straight_runs_as_stretches(eithe
     assert function.stats.captures == 2 and function.stats.native_calls > 10
 
 
+def steered(x, w, table):
+    rows, z = [], x
+    for t in range(table.shape[0]):
+        if z.sum() > 0:
+            z = (z @ w).tanh() - table[t]
+        else:
+            z = z * 0.5 + t
+        rows.append(z)
+    cache, count = paddle.zeros([4, *x.shape], x.dtype), 0
+    while z.abs().max().astype("float32") > 0.3 and count < 4:
+        cache[count] = z
+        z, count = z * 0.5, count + 1
+    return paddle.stack(rows).sum(0) + cache.sum(0) + z, count
+
+
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
+def test_branches_loops_and_lists_are_one_native_call_each_way(dtype, either, rng):
+    def results(function, arrays):
+        x, w, table = (paddle.to_tensor(array, dtype, stop_gradient=False) for array in arrays)
+        out, count = function(x, w, table)
+        return out, count, paddle.grad(out.square().sum(), [x, w, table], allow_unused=True)
+
+    paddle.set_device("gpu")
+    specs = [InputSpec(shape, dtype) for shape in ([2, 3], [3, 3], [None, 3])]
+    compiled = captured(steered, input_spec=specs)
+    for steps in (5, 1, 8):
+        arrays = [rng.normal(size=shape) for shape in ((2, 3), (3, 3), (steps, 3))]
+        assert_same_bits(results(compiled, arrays), results(steered, arrays))
+    assert (compiled.stats.captures, compiled.stats.native_calls, compiled.stats.host_ops) == (1, 6, 0)
+
+
+def test_a_fault_ends_a_loop_that_its_rubbish_would_keep_going(either):
+    def walk(table, at):
+        while at != 0:
+            at = table[at]
+        return at
+
+    paddle.set_device("gpu")
+    function, table = captured(walk), paddle.to_tensor([0, 0, 1, 7])
+    with pytest.raises(IndexError, match="index 7 is out of range"):
+        function(table, paddle.to_tensor(3))
+    assert function(table, paddle.to_tensor(2)).item() == 0
+
+
+@pytest.mark.parametrize("member", ["alloc", "synchronize"])
+def test_an_exception_under_the_driver_reaches_the_caller_and_frees_the_boxes(member, card, monkeypatch):
+    def shrink(x):
+        while x.sum() > 1:
+            x = x * 0.5
+        return x
+
+    def failing(*args):
+        if next(calls) == 5:
+            raise KeyboardInterrupt
+        return original(*args)
+
+    def live_blocks():
+        gc.collect()
+        return len(card.blocks) - sum(map(len, card.free.values()))
+
+    owner, calls = double._Cuda if member == "alloc" else double.Stream, itertools.count(-1000)
+    original = getattr(owner, member)
+    monkeypatch.setattr(owner, member, failing)
+    paddle.set_device("gpu")
+    function, x = captured(shrink), paddle.full([3], 1000.0)
+    expected, calls, before = function(x), itertools.count(), live_blocks()
+    with pytest.raises(KeyboardInterrupt):
+        function(x)
+    assert live_blocks() == before
+    assert_same_bits(function(x), expected)
+
+
 def test_one_capture_serves_every_size_empty_ones_too(either, rng):
     def function(x, w):
         return (x.T @ x + w).tanh().sum(0), x[1:].sum(0), F.softmax(x, 0), x.cumsum(0)
@@ -138,46 +213,6 @@ def test_one_capture_serves_every_size_empty_ones_too(either, rng):
     arguments = [tensors(rng, (rows, 3), (3, 3)) for rows in (5, 0, 1, 700)]
     assert_same_bits([compiled(*args) for args in arguments], [function(*args) for args in arguments])
     assert (compiled.stats.captures, compiled.stats.host_ops) == (1, 0)
-
-
-@pytest.mark.parametrize("dtype", ["float32", "float16"])
-def test_long_reductions_have_the_bits_of_the_cpu(dtype, either, rng):
-    values = rng.normal(size=(3, 1031, 19)) * 10 ** rng.uniform(-2, 1, (3, 1031, 19))
-
-    def reductions(x):
-        return [x.sum(), x.sum(1), x.sum(-1), x.transpose([0, 2, 1]).sum(-1), (x * x).sum(1), (x * x).max(1)]
-
-    on_cpu, on_gpu = on_each_device(lambda: reductions(paddle.to_tensor(values, dtype)))
-    assert_same_bits([on_gpu, captured(reductions)(paddle.to_tensor(values, dtype))], [on_cpu, on_cpu])
-
-
-def test_writes_to_repeated_indices_go_in_order(either, rng):
-    index, rows = rng.integers(-9, 9, 1000), rng.normal(size=(1000, 3)) * 10 ** rng.uniform(-3, 3, (1000, 1))
-
-    def written():
-        at, new, table = paddle.to_tensor(index), paddle.to_tensor(rows, "float32"), paddle.ones([11, 3])
-        added = paddle.index_put(table, (at,), new, accumulate=True)
-        return added, paddle.index_put(table, (at,), new)
-
-    assert_same_bits(*on_each_device(written))
-
-
-@pytest.mark.parametrize("half", ["float16", "bfloat16"])
-def test_every_half_and_every_tie_between_two_converts_as_on_the_cpu(half, either):
-    every = np.arange(1 << 16, dtype=np.uint16).view(getattr(paddle, half).numpy)
-    with np.errstate(all="ignore"):
-        wide = every.astype(np.float32)
-        ties = np.append((wide[:-1].astype(np.float64) + wide[1:]) / 2, [65520, -65520]).astype(np.float32)
-        near = np.concatenate([wide, ties, np.nextafter(ties, np.inf), np.nextafter(ties, -np.inf)])
-    convert = lambda: [paddle.to_tensor(every).astype("float32"), paddle.to_tensor(near).astype(half)]
-    assert_same_bits(*on_each_device(convert))
-
-
-def test_subnormal_numbers_survive(either):
-    paddle.set_device("gpu")
-    tiny = np.float32([1e-40, -3e-45])
-    for function in (lambda x: x * 1.0 + x, captured(lambda x: x * 1.0 + x)):
-        assert_same_bits(function(paddle.to_tensor(tiny)), tiny + tiny)
 
 
 @pytest.mark.parametrize(
@@ -211,15 +246,47 @@ def test_replays_follow_new_values_and_leave_old_results_alone(either, rng):
     assert_same_bits(*zip(*kept))
 
 
-def test_a_steady_loop_replays_one_graph_and_never_waits(card, rng):
+def test_a_loop_replays_one_graph_and_never_waits_whatever_it_keeps(card, rng):
     paddle.set_device("gpu")
-    function, (x, w) = captured(chain), tensors(rng, (4, 3), (3, 3))
-    for turn in range(8):
-        function(x, w, 0.5 + turn)
+    function, (w, *batches) = captured(chain), tensors(rng, (3, 3), *[(4, 3)] * 7)
+    kept = [function(x, w, 0.5 + turn) for turn, x in enumerate(batches[:2])]
     card.counts.clear()
-    for turn in range(5):
-        function(x, w, 0.25 + turn)
-    assert card.counts == {"replays": 5, "launches": 5}  # the one launch brings the number
+    kept += [function(x, w, 0.5 + turn) for turn, x in enumerate(batches[2:], 2)]
+    assert card.counts == {"replays": 5, "headers": 5}
+    assert_same_bits(kept, [chain(x, w, 0.5 + turn) for turn, x in enumerate(batches)])
+
+
+def test_a_step_with_its_optimiser_is_a_replay_and_one_launch_from_its_third_call(card):
+    paddle.set_device("gpu")
+    net = nn.Sequential(nn.Conv2D(1, 2, 3), nn.BatchNorm2D(2), nn.Flatten(), nn.Linear(8, 3))
+    optimizer = paddle.optimizer.AdamW(0.1, parameters=net.parameters())
+
+    @captured
+    def step(x):
+        loss = net(x).square().mean()
+        loss.backward()
+        optimizer.step()
+        optimizer.clear_grad()
+        return loss.detach()
+
+    batches = [paddle.rand([2, 1, 4, 4]) for _ in range(6)]
+    losses = [step(x) for x in batches[:2]]
+    card.counts.clear()
+    losses += [step(x) for x in batches[2:]]
+    assert card.counts == {"replays": 4, "launches": 4, "headers": 8}
+    assert losses[-1] < losses[0]
+
+
+def test_graphs_share_one_scratch_and_survive_losing_it(card, rng):
+    paddle.set_device("gpu")
+    function, (w, small, large) = captured(chain), tensors(rng, (3, 3), (4, 3), (5, 3))
+    expected = [chain(x, w, 2.0) for x in (small, large)]
+    for recordings in (2, 4):
+        assert_same_bits([function(x, w, 2.0) for x in (small, large) * 2], expected * 2)
+        assert (len(machine.current()._scratches), card.counts["recordings"]) == (1, recordings)
+        held = dict(machine.current()._scratches)  # so that the next one lies elsewhere
+        paddle.device.cuda.empty_cache()
+        assert held and not machine.current()._scratches
 
 
 def test_kernels_launch_one_by_one_if_recording_fails(card, rng, monkeypatch):
@@ -235,28 +302,36 @@ def test_kernels_launch_one_by_one_if_recording_fails(card, rng, monkeypatch):
     assert len(warnings) == 1 and not card.counts["replays"]
 
 
-def test_graphs_are_bounded_where_addresses_never_settle(card, rng, monkeypatch):
+def test_open_sizes_are_recorded_when_they_come_again_and_only_so_many(card, rng, monkeypatch):
     paddle.set_device("gpu")
-    monkeypatch.setattr(launches, "_MOST_GRAPHS", 2)
-    function, (w, *batches) = captured(chain), tensors(rng, (3, 3), *[(4, 3)] * 5)
-    for x in batches * 20:
-        function(x, w, 2.0)
-    assert card.counts["recordings"] <= 10 < card.counts["replays"]
+    monkeypatch.setattr(replay, "_MOST_BINDINGS", 3)
+    function = captured(lambda x: x.exp().sum(0), input_spec=[InputSpec([None, 3])])
+    for rows, recordings in ((2, 0), (3, 0), (2, 1), (2, 1), (4, 1), (5, 1), (2, 1), (2, 2)):
+        (x,) = tensors(rng, (rows, 3))
+        assert_same_bits(function(x), x.exp().sum(0))
+        assert card.counts["recordings"] == recordings
 
 
-def test_both_modes_give_cublas_the_same_problems(card, rng):
-    def products(x, w):
+@pytest.mark.parametrize("open_rows", [False, True])
+def test_both_modes_give_cublas_the_same_problems(open_rows, card, rng, monkeypatch):
+    def products_of(x, w):
         halves = x.astype("float16")[1:].T @ x.astype("float16")[1:]
-        return paddle.concat([x[1:] @ w.T, (x.T.T[::-1] * 2) @ w, x.clone()[:2] @ w]), halves
+        return paddle.concat([x[1:] @ w.T, (x.T.T[::-1] * 2) @ w, x.clone()[:2] @ w]), halves, x @ w
 
+    monkeypatch.setattr(products, "_LARGE", (3, 1))
+    monkeypatch.setattr(products, "_LARGE_HALVES", (3, 1))
     paddle.set_device("gpu")
-    x, w = tensors(rng, (5, 3), (3, 3))
-    asked = []
-    for function in (products, captured(products)):
-        card.products.clear()
-        asked.append((function(x, w), sorted(card.products)))
-    assert_same_bits(*asked)
-    assert len(card.products) == 4
+    compiled = captured(
+        products_of, input_spec=[InputSpec([None, 3]), InputSpec([3, 3])] if open_rows else None
+    )
+    for rows, dtypes in ((5, ["float16", "float32", "float32", "float32"]), (2, [])):
+        x, w = tensors(rng, (rows, 3), (3, 3))
+        asked = []
+        for function in (products_of, compiled):
+            card.products.clear()
+            asked.append((function(x, w), sorted(card.products)))
+        assert_same_bits(*asked)
+        assert sorted(dtype for dtype, *_ in card.products) == dtypes
 
 
 def test_threads_share_a_captured_function(either, rng):

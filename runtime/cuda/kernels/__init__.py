@@ -1,1 +1,1 @@
-"""The generated kernels. Each gives the bits of its namesake in `cpu.kernels`, apart from cuBLAS products."""
+"""The generated kernels. Each gives the bits of its namesake in `cpu.kernels`, where that has one."""

@@ -1,27 +1,36 @@
 """Fused elementwise loops, with reductions in the order of `cpu.kernels.loops`.
 
-A thread does one element, or one lane of one block of a reduction.
+A thread does one element or a few, or one lane of one block of a reduction.
 """
 
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from ...cpu.kernels.loops import BLOCK, LANES
 from ...dtypes import DType
-from ...fusion.loops import Fused, Reducer, Step
+from ...fusion.loops import BLOCK, GROUP, LANES, Fused, Reducer, Step, combined, has_groups
 from ...fusion.plan import Plan
 from ...fusion.views import View, chunks, coalesce, dot
-from ...ir.symbolic import Size, Sym, same
+from ...ir.symbolic import Size, Sym, greatest, same
 from ..machine import THREADS
 from ..source import Index, Kernel, Scalar, computed
 
 _PER_BLOCK = THREADS // LANES  # results that a block of threads gives
+_MANY = 1 << 19  # elements, from which a thread does several, to have enough loads under way
+_PER_THREAD = 4
+_MOST_UNROLLED_COST = 256  # rough instructions
 Walk = tuple[list[Size], list[list[Size]]]  # sizes, and each operand's strides
+
+
+class Number(NamedTuple):
+    """Among a launch's sizes, a number that changes from run to run. The kernel gets its place in the header."""
+
+    value: Sym
+    dtype: DType
 
 
 def as_word(value: Any, dtype: DType) -> int:
@@ -34,21 +43,34 @@ def _word(element: bytes) -> int:
     return int.from_bytes(element.ljust(8, b"\0"), "little", signed=True)
 
 
-def plan_fused(plan: Plan, fused: Fused, place_of: Callable[[Sym, DType], int]) -> None:
-    """`place_of` says which word of the run's header holds a number."""
-    steps, words = [], []
+def _body(fused: Fused) -> tuple[Any, list[int | Number]]:
+    """The loop's steps and stores without its numbers, so that equal loops share a kernel; and the numbers."""
+    steps = []
+    words: list[int | Number] = []
     for step in fused.steps:
         if step.kind == "constant":
             words.append(_word(step.args[0]))
         elif step.kind == "number":
-            words.append(place_of(fused.numbers[step.args[0]], step.dtype))
+            words.append(Number(fused.numbers[step.args[0]], step.dtype))
         steps.append(step._replace(args=()) if step.kind in ("constant", "number") else step)
-    body = tuple(steps), tuple((register, view.dtype) for register, view in fused.stores)
+    return (tuple(steps), tuple((register, view.dtype) for register, view in fused.stores)), words
+
+
+def describe(plan: Plan, fused: Fused) -> tuple[tuple[Any, int], list[Any]]:
+    """The arguments of the `Body` of a loop without reductions, and the sizes that it takes."""
+    (body, words), (shape, strides) = _body(fused), _walk(plan, fused, slice(None), 4)
+    return (body, len(shape)), [*shape, *sum(strides, []), *words]
+
+
+def plan_fused(plan: Plan, fused: Fused) -> None:
     if fused.reductions:
-        return _plan_reduce(plan, fused, body, words)
-    shape, strides = _walk(plan, fused, slice(None), 4)
-    sizes = [*shape, *sum(strides, []), *words]
-    plan.launch(_map, (body, len(shape)), fused.views, sizes, math.prod(fused.shape), 0)
+        return _plan_reduce(plan, fused, *_body(fused))
+    (options, sizes), count = describe(plan, fused), math.prod(fused.shape)
+    if type(count) is int and count >= _MANY:
+        units = chunks(count, _PER_THREAD * THREADS) * THREADS
+        plan.launch(_map_several, options, fused.views, [*sizes, count], units, 0)
+    else:
+        plan.launch(_map, options, fused.views, sizes, count, 0)
 
 
 def _walk(plan: Plan, fused: Fused, run: slice, usual_rank: int) -> Walk:
@@ -58,7 +80,7 @@ def _walk(plan: Plan, fused: Fused, run: slice, usual_rank: int) -> Walk:
     return [*[1] * missing, *shape], [[*[0] * missing, *steps] for steps in strides]
 
 
-def _plan_reduce(plan: Plan, fused: Fused, body: Any, words: list[int]) -> None:
+def _plan_reduce(plan: Plan, fused: Fused, body: Any, words: list[int | Number]) -> None:
     low, high = fused.axes
     (outer, before), (inner, after) = (_walk(plan, fused, run, 2) for run in (slice(low), slice(high, None)))
     reduced, along = _walk(plan, fused, slice(low, high), 0)
@@ -75,11 +97,21 @@ def _plan_reduce(plan: Plan, fused: Fused, body: Any, words: list[int]) -> None:
     options = body, len(outer) + 1 + len(inner), len(outer), reducers
     plan.launch(_reduce, options, fused.views + partials, sizes, chunks(count, _PER_BLOCK) * THREADS, 0)
     for partial, (_, reducer, out) in zip(partials, fused.reductions):
+        if partial is not out and has_groups(blocks):
+            groups = plan.empty((rows, greatest(chunks(blocks, GROUP), 1), columns), partial.dtype)
+            _plan_combine(plan, groups, partial, reducer, groups.shape[1], GROUP)
+            partial = groups
         if partial is not out:
-            plan.launch(_combine, (reducer, out.dtype), [partial, out], [blocks, columns], rows * columns, 0)
+            _plan_combine(plan, out, partial, reducer, 1, partial.shape[1])
 
 
-class _Body:
+def _plan_combine(plan: Plan, out: View, partials: View, reducer: Reducer, groups: Size, group: Size) -> None:
+    rows, blocks, columns = partials.shape
+    sizes = [blocks, groups, group, columns]
+    plan.launch(_combine, (reducer, out.dtype), [partials, out], sizes, rows * groups * columns, 0)
+
+
+class Body:
     """Evaluates a fused body for one element, and does its stores."""
 
     def __init__(self, k: Kernel, body: Any, rank: int) -> None:
@@ -93,7 +125,12 @@ class _Body:
         self.strides = [k.take_sizes(rank) for _ in range(operands)]
         self.words = k.take_sizes(sum(step.kind in ("constant", "number") for step in self.steps))
 
-    def evaluate(self, coordinates: Sequence[Index]) -> list[Scalar]:
+    def unrolling(self, most: int) -> int:
+        cost = sum(getattr(step.kind, "cost", 1) for step in self.steps)
+        return next(count for count in (most, 4, 2, 1) if count == 1 or count * cost <= _MOST_UNROLLED_COST)
+
+    def evaluate(self, coordinates: Sequence[Index], product: Scalar | None = None) -> list[Scalar]:
+        """`product` is the value of the step of that kind."""
         k, words = self.k, iter(self.words)
         offsets = {key: dot(coordinates, key) for key in dict.fromkeys(map(tuple, self.strides))}
         places = [offsets[tuple(strides)] for strides in self.strides]
@@ -101,6 +138,9 @@ class _Body:
         for kind, args, dtype in self.steps:
             if kind == "load":
                 value = self.buffers[args[0]][places[args[0]]]
+            elif kind == "product":
+                assert product is not None
+                value = product.to(dtype)
             elif kind == "position":
                 value = k.index(places[-1])
             elif kind == "constant":
@@ -116,13 +156,22 @@ class _Body:
 
 
 def _map(k: Kernel, spec: Any, rank: int) -> None:
-    body = _Body(k, spec, rank)
+    body = Body(k, spec, rank)
     k.skip_surplus_threads()
     body.evaluate(k.unravel(k.unit, body.shape))
 
 
+def _map_several(k: Kernel, spec: Any, rank: int) -> None:
+    body, (count,) = Body(k, spec, rank), k.take_sizes(1)
+    k.unrolling = body.unrolling(_PER_THREAD)
+    with k.loop(0, _PER_THREAD) as turn:
+        # Past the end, the last element is done again, since a branch would keep the loads apart.
+        flat = k.least((k.block * _PER_THREAD + turn.index) * THREADS + k.thread, count - 1)
+        body.evaluate(k.unravel(flat, body.shape))
+
+
 def _reduce(k: Kernel, spec: Any, rank: int, axis: int, reducers: Any) -> None:
-    body = _Body(k, spec, rank)
+    body = Body(k, spec, rank)
     dtypes = [computed(body.steps[register].dtype) for register, _ in reducers]
     outs, (count, blocks, along_rows) = k.buffers(*dtypes), k.take_sizes(3)
     # Neighbouring threads read neighbouring elements: the lanes of one row, or one lane of several columns.
@@ -133,9 +182,14 @@ def _reduce(k: Kernel, spec: Any, rank: int, axis: int, reducers: Any) -> None:
     identities = [k.constant(r.identity(dtype), dtype) for (_, r), dtype in zip(reducers, dtypes)]
     with k.when(result < count, identities) as live:
         place = k.unravel(result, [*body.shape[:axis], blocks, *body.shape[axis + 1 :]])
-        start = place[axis] * BLOCK
-        with k.loop(start + lane, k.least(start + BLOCK, body.shape[axis]), LANES, live.values) as turn:
-            registers = body.evaluate([*place[:axis], turn.index, *place[axis + 1 :]])
+        first, length = place[axis] * BLOCK + lane, body.shape[axis]
+        if type(length) is int and length % (BLOCK if length > BLOCK else LANES) == 0:
+            turns = min(length, BLOCK) // LANES
+        else:
+            turns = k.least(chunks(k.index(length) - first, LANES), BLOCK // LANES)
+        k.unrolling = body.unrolling(8)
+        with k.loop(0, turns, 1, live.values) as turn:
+            registers = body.evaluate([*place[:axis], first + turn.index * LANES, *place[axis + 1 :]])
             pairs = zip(reducers, turn.values)
             turn.values = [r.op.emit(k, total, registers[register]) for (register, r), total in pairs]
         live.values = turn.values
@@ -154,27 +208,10 @@ def _reduce(k: Kernel, spec: Any, rank: int, axis: int, reducers: Any) -> None:
 
 def _combine(k: Kernel, reducer: Reducer, dtype: DType) -> None:
     wide = computed(dtype)
-    (partials, out), (blocks, columns) = k.buffers(wide, dtype), k.sizes
+    (partials, out), (blocks, groups, group, columns) = k.buffers(wide, dtype), k.sizes
     k.skip_surplus_threads()
-    row, column = k.unravel(k.unit, [None, columns])
-    compensated = reducer.compensated and dtype.is_floating_point
-    zero, identity = k.constant(0, wide), k.constant(reducer.identity(wide), wide)
-    initial = [k.select(k.index(blocks).equals(0), zero, identity), zero] if compensated else [identity]
-    with k.loop(0, blocks, 1, initial) as block:
-        part, before = partials[(row * blocks + block.index) * columns + column], block.values[0]
-        block.values[0] = total = reducer.op.emit(k, before, part)
-        if compensated:
-            added = total - before
-            block.values[1] = block.values[1] + ((before - (total - added)) + (part - added))
-    total = block.values[0]
-    if compensated:
-        error = block.values[1]
-        total = k.select((error < 0) | (error > 0), total + error, total)
-    out[k.unit] = total
-
-
-def plan_copy(plan: Plan, target: View, source: View) -> None:
-    """Also converts between a half and float32."""
-    fused = Fused(target.shape)
-    fused.stores.append((fused.load(source), target))
-    plan.loop(fused)
+    row, number, column = k.unravel(k.unit, [None, groups, columns])
+    identity, zero, first = k.constant(reducer.identity(wide), wide), k.constant(0, wide), number * group
+    stop, k.unrolling = k.least(first + group, blocks), 32
+    part = lambda block: partials[(row * blocks + block) * columns + column]
+    out[k.unit] = combined(k, reducer, identity, zero, part, first, stop)

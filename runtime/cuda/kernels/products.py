@@ -1,152 +1,141 @@
-"""Matrix products by cuBLAS, and convolutions as such products.
+"""Matrix products and convolutions: large ones by cuBLAS, the others by `contraction`.
 
-cuBLAS chooses its order of additions by sizes, layout and alignment. It is therefore given nothing but dense,
-aligned, untransposed matrices, whatever the operands' strides are, and eager mode and graphs agree.
+Which of the two depends on the dtype and the sizes alone. cuBLAS chooses its order of additions by layout and alignment
+too, so it is given nothing but dense, aligned, untransposed matrices. Eager mode and graphs therefore agree.
 """
 
 from __future__ import annotations
 
-import math
-from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-from ...dtypes import DType
-from ...fusion.patches import Geometry
+from ...dtypes import DType, uint8
+from ...fusion import patches
+from ...fusion.loops import Fused, Step
+from ...fusion.patches import Geometry, Padding
 from ...fusion.plan import Plan
-from ...fusion.views import View, dot
-from ...ir.symbolic import Shape, Size, least, same, select
-from ..source import Index, Kernel, Scalar
+from ...fusion.views import View
+from ...ir.symbolic import Shape, Size, known, least, negate, same, select
+from ..cublas import WORKSPACE_BYTES
+from .contraction import Operands, contract, storing
 
 CUBLAS: Any = object()  # in the place of a launch's generator
+# The least side and the least multiplications from which cuBLAS gains more than copying its operands costs.
+_LARGE, _LARGE_HALVES = (256, 1 << 30), (16, 1 << 23)
 
 
-def _for_cublas(plan: Plan, view: View) -> View:
-    """Every buffer is aligned, so a view that starts where its buffer does is too."""
-    return view if view.is_dense and same(view.offset, 0) else plan.copied(view)
+def _is_large(dtype: DType, batch: Size, rows: Size, terms: Size, columns: Size) -> Any:
+    """A bool, which may be symbolic."""
+    side, work = _LARGE_HALVES if dtype.is_half else _LARGE
+    if not dtype.is_floating_point or any(type(n) is int and n < side for n in (rows, terms, columns)):
+        return False
+    return (least(least(rows, terms), columns) >= side) & (batch * rows * terms * columns >= work)
 
 
-def _multiply(plan: Plan, out: View, x: View, y: View, sizes: Sequence[Size]) -> None:
-    """`sizes` is `(batch, m, k, n)`. The views have the matrices' elements in row-major order, in any shape."""
-    batch, m, k, n = sizes
-    if not out.dtype.is_floating_point:
-        views = [out, plan.dense(x), plan.dense(y)]
-        return plan.launch(_multiply_integers, (out.dtype,), views, [m, k, n], out.size, 0)
-    target = out if same(out.offset, 0) else plan.empty(out.shape, out.dtype)
-    views = [target, _for_cublas(plan, x), _for_cublas(plan, y)]
-    plan.launch(CUBLAS, (out.dtype,), views, sizes, out.size * least(k, 1), 0)
-    plan.fill(View(target.buffer, (select(k == 0, batch * m * n, 0),), (1,)), 0)  # a sum of no terms
+def _only_if(test: Any, view: View) -> View:
+    """With one more axis in front, which is empty unless `test` holds."""
+    return replace(view, shape=(select(test, 1, 0), *view.shape), strides=(view.size, *view.strides))
+
+
+def _multiply(plan: Plan, out: View, operands: Operands) -> None:
+    """`out` is `[*batch, *row, *column]`."""
+    is_large = _is_large(out.dtype, *operands.sizes())
+    for test, method in ((is_large, _by_cublas), (negate(is_large), _by_own_kernel)):
+        if known(test):
+            method(plan, out, operands)
+        elif not known(negate(test)):
+            x, y = _only_if(test, operands.x), _only_if(test, operands.y)
+            method(plan, _only_if(test, out), Operands(x, y, operands.batch_rank + 1, operands.term_rank))
+
+
+def _by_own_kernel(plan: Plan, out: View, operands: Operands) -> None:
+    contract(plan, operands, storing(out, out.dtype))
+
+
+def _by_cublas(plan: Plan, out: View, operands: Operands) -> None:
+    def fits(view: View) -> bool:
+        return view.is_dense and same(view.offset, 0)  # a buffer counts as aligned
+
+    x, y = (view if fits(view) else plan.copied(view) for view in (operands.x, operands.y))
+    target = out if fits(out) else plan.empty(out.shape, out.dtype)
+    flat = [View(view.buffer, (view.size,), (1,)) for view in (target, x, y)]
+    workspace = plan.empty((WORKSPACE_BYTES * least(out.size, 1),), uint8)
+    plan.launch(CUBLAS, (out.dtype,), [*flat, workspace], operands.sizes(), out.size, 0)
     if target is not out:
         plan.copy(out, target)
 
 
-def _multiply_integers(k: Kernel, dtype: DType) -> None:
-    (out, x, y), (m, depth, n) = k.buffers(dtype, dtype, dtype), k.sizes
-    k.skip_surplus_threads()
-    batch, row, column = k.unravel(k.unit, [None, m, n])
-    with k.loop(0, depth, 1, [k.constant(0, dtype)]) as term:
-        left, right = x[(batch * m + row) * depth + term.index], y[(batch * depth + term.index) * n + column]
-        term.values = [term.values[0] + left * right]
-    out[k.unit] = term.values[0]
-
-
 def matmul(plan: Plan, out: View, x: View, y: View) -> None:
-    _multiply(plan, out, x, y, (math.prod(x.shape[:-2]), *x.shape[-2:], y.shape[-1]))
+    _multiply(plan, out, Operands(x, y, len(out.shape) - 2, 1))
 
 
-def _by_channel(images: View, geometry: Geometry) -> View:
-    """As `[channel, image, *position]`."""
-    last = len(images.shape) - 1
-    return images.transposed((last, *range(last)) if geometry.channels_last else (1, 0, *range(2, last + 1)))
+def matmul_and_loop(plan: Plan, out: View, x: View, y: View, fused: Fused) -> bool:
+    """Runs `fused` on each entry of `x @ y` as it is finished, in the place of loading `out`."""
+    operands = Operands(x, y, len(out.shape) - 2, 1)
+    if not fused.stores or not known(negate(_is_large(out.dtype, *operands.sizes()))):
+        return False
+    epilogue = replace(fused, steps=[], loads=[])
+    for step in fused.steps:
+        if step.kind != "load":
+            epilogue.steps.append(step)
+        elif (view := fused.loads[step.args[0]]).buffer is out.buffer:
+            epilogue.steps.append(Step("product", (), out.dtype))
+        else:
+            epilogue.load(view)
+    contract(plan, operands, epilogue)
+    return True
 
 
-def _patches(plan: Plan, x: View, taps: Shape, positions: Shape, geometry: Geometry) -> View:
-    """`[channel, *tap, image, *position]`, a view of `x` or of a padded copy."""
-    if not all(same(margin, 0) for pair in geometry.padding for margin in pair):
-        margins = [(0, 0), (0, 0), *geometry.padding]
-        padded = plan.empty(tuple(size + a + b for size, (a, b) in zip(x.shape, margins)), x.dtype)
-        plan.fill(padded, 0)
-        plan.copy(padded.windowed([(a, size, 1) for size, (a, _) in zip(x.shape, margins)]), x)
-        x = padded
-    between_taps, between_positions = (
-        [stride * step for stride, step in zip(x.strides[2:], steps)]
-        for steps in (geometry.dilation, geometry.stride)
+def _padded(plan: Plan, images: View, padding: Padding, geometry: Geometry) -> View:
+    if patches.is_unpadded(padding):
+        return images
+    image, groups, channels, *sizes = shape = patches.padded_shape(images, padding)
+    stored = (
+        (image, *sizes, groups * channels) if geometry.channels_last else (image, groups * channels, *sizes)
     )
-    strides = (x.strides[0], *between_taps, x.strides[1], *between_positions)
-    return replace(x, shape=(x.shape[0], *taps, x.shape[1], *positions), strides=strides)
+    whole = plan.empty(stored, images.dtype)
+    plan.fill(whole, 0)
+    target = replace(patches.grouped(whole, geometry), shape=shape)
+    order = (0, *range(3, len(shape)), 1, 2) if geometry.channels_last else range(len(shape))
+    plan.copy(patches.interior(target, images, padding).transposed(order), images.transposed(order))
+    return target
 
 
-def _grouped(view: View, groups: int) -> View:
-    """With the first axis split into the group and the place within it."""
-    size, stride = view.shape[0] // groups, view.strides[0]
-    return replace(view, shape=(groups, size, *view.shape[1:]), strides=(size * stride, *view.strides))
-
-
-def _product_sizes(weight: View, results: View, groups: int) -> tuple[Size, Size, Size]:
-    """In one group: the results' channels, the terms of one result, and the results of one channel."""
-    return weight.shape[0] // groups, math.prod(weight.shape[1:]), math.prod(results.shape[1:])
+def _apply_filters(plan: Plan, out: View, windows: View, filters: View, channels_last: bool) -> None:
+    """The product's columns are what lies side by side in `out`: the positions, or else the channels."""
+    positions, taps = range(3, len(out.shape)), range(len(out.shape), len(windows.shape))
+    if channels_last:
+        out = out.transposed((1, 0, *positions, 2))
+        x, y = windows.transposed((1, 0, *positions, 2, *taps)), filters.transposed((0, 2, *positions, 1))
+    else:
+        out = out.transposed((1, 2, 0, *positions))
+        x, y = filters, windows.transposed((1, 2, *taps, 0, *positions))
+    _multiply(plan, out, Operands(x, y, 1, 1 + len(taps)))
 
 
 def convolve(plan: Plan, out: View, x: View, weight: View, *, geometry: Geometry) -> None:
-    out, x = _by_channel(out, geometry), _by_channel(x, geometry)
-    patches, product = (
-        _patches(plan, x, weight.shape[2:], out.shape[2:], geometry),
-        plan.empty(out.shape, x.dtype),
-    )
-    _multiply(
-        plan, product, weight, patches, (geometry.groups, *_product_sizes(weight, out, geometry.groups))
-    )
-    plan.copy(out, product)
-
-
-def correlate(plan: Plan, out: View, x: View, grad: View, *, geometry: Geometry, shape: Shape) -> None:
-    grad, x, groups = _by_channel(grad, geometry), _by_channel(x, geometry), geometry.groups
-    patches = _grouped(_patches(plan, x, shape[2:], grad.shape[2:], geometry), groups)
-    patches = patches.transposed((0, *range(len(shape), len(patches.shape)), *range(1, len(shape))))
-    channels, terms, results = _product_sizes(out, grad, groups)
-    _multiply(plan, out, grad, patches, (groups, channels, results, terms))
+    out, filters = patches.grouped(out, geometry), patches.split(weight, 0, geometry.groups)
+    x = _padded(plan, patches.grouped(x, geometry), geometry.padding, geometry)
+    windows = patches.patches_of(x, out.shape[3:], filters.shape[3:], geometry.stride, geometry.dilation)
+    _apply_filters(plan, out, windows, filters, geometry.channels_last)
 
 
 def convolve_transposed(
     plan: Plan, out: View, x: View, weight: View, *, geometry: Geometry, shape: Shape
 ) -> None:
-    """A product gives the gradient of each patch. Each element of the images then gathers its own."""
-    x, images, groups = _by_channel(x, geometry), _by_channel(out, geometry), geometry.groups
-    filters = _grouped(weight, groups).transposed((0, *range(2, len(shape) + 1), 1))
-    patches = plan.empty((images.shape[0], *weight.shape[2:], *x.shape[1:]), x.dtype)
-    channels, terms, results = _product_sizes(weight, x, groups)
-    _multiply(plan, patches, filters, x, (groups, terms, channels, results))
-    sizes = [*images.shape, *images.strides, *patches.strides]
-    for axis, (before, _) in enumerate(geometry.padding):
-        sizes += [
-            weight.shape[2 + axis],
-            x.shape[2 + axis],
-            geometry.stride[axis],
-            geometry.dilation[axis],
-            before,
-        ]
-    plan.launch(_gather_patches, (x.dtype, len(shape) - 2), [images, patches], sizes, out.size, 0)
+    images, x = patches.grouped(out, geometry), patches.grouped(x, geometry)
+    filters = patches.swapped(patches.split(weight, 0, geometry.groups), 1, 2)
+    adjoint = patches.Adjoint(images, x, filters, geometry)
+    if adjoint.has_gaps:
+        plan.fill(out, 0)
+    for part in adjoint.convolutions(images, _padded(plan, x, adjoint.margins, geometry), filters):
+        _apply_filters(plan, *part, geometry.channels_last)
 
 
-def _gather_patches(k: Kernel, dtype: DType, rank: int) -> None:
-    images, patches = k.buffers(dtype, dtype)
-    shape, strides, patch_strides = k.take_sizes(rank + 2), k.take_sizes(rank + 2), k.take_sizes(2 * rank + 2)
-    axes = [k.take_sizes(5) for _ in range(rank)]
-    k.skip_surplus_threads()
-    channel, image, *place = coordinates = k.unravel(k.unit, shape)
-
-    def added(total: Scalar, taps: list[Index], positions: list[Index]) -> Scalar:
-        if len(taps) == rank:
-            return total + patches[dot([channel, *taps, image, *positions], patch_strides)]
-        count, size, stride, dilation, before = axes[len(taps)]
-        with k.loop(0, count, 1, [total]) as tap:
-            reach = place[len(taps)] + before - tap.index * dilation
-            position = reach // stride
-            with k.when(
-                (reach >= 0) & (position * stride).equals(reach) & (position < size), tap.values
-            ) as hit:
-                hit.values = [added(hit.values[0], [*taps, tap.index], [*positions, position])]
-            tap.values = hit.values
-        return tap.values[0]
-
-    images[dot(coordinates, strides)] = added(k.constant(0, dtype), [], [])
+def correlate(plan: Plan, out: View, x: View, grad: View, *, geometry: Geometry, shape: Shape) -> None:
+    out, grad = patches.split(out, 0, geometry.groups), patches.grouped(grad, geometry)
+    x = _padded(plan, patches.grouped(x, geometry), geometry.padding, geometry)
+    windows = patches.patches_of(x, grad.shape[3:], out.shape[3:], geometry.stride, geometry.dilation)
+    positions, taps = range(3, len(x.shape)), range(len(x.shape), len(windows.shape))
+    left, right = grad.transposed((1, 2, 0, *positions)), windows.transposed((1, 0, *positions, 2, *taps))
+    _multiply(plan, out, Operands(left, right, 1, 1 + len(positions)))

@@ -1,8 +1,7 @@
 """Reading and writing slices that a tensor of indices picks. An index out of range is a fault, and is skipped.
 
-Writes to one slice have to go in the order of the indices. So the positions are hashed into buckets by their
-index, each bucket is sorted, and one thread goes through it. Atomic additions only lay the buckets out: which
-thread comes first changes no result.
+Writes to one slice have to go in the order of the indices. So the positions are sorted by their index, with a stable
+merge sort, and a thread for each element of the slice goes through those that share one.
 """
 
 from __future__ import annotations
@@ -14,9 +13,15 @@ from ...fusion.plan import Plan
 from ...fusion.views import View
 from ...ir.symbolic import greatest
 from ...ops.arithmetic import add as addition
+from ..machine import THREADS
 from ..source import Index, Kernel, Memory, Scalar
+from .searching import bisect
 
-_GOLDEN = 0x9E3779B97F4A7C15
+_FIRST_RUN, _WAYS = (
+    THREADS,
+    8,
+)  # of the sort: the positions that are ranked by counting, and the runs in one merge
+_MOST_INDICES = 1 << 38  # more than any GPU holds
 
 
 def _position(k: Kernel, indices: Memory, at: Index, length: Index) -> tuple[Scalar, Scalar]:
@@ -45,63 +50,72 @@ def _take(k: Kernel, dtype: DType, index_dtype: DType) -> None:
 
 def put(plan: Plan, out: View, base: View, index: View, rows: View, *, axis: int, add: bool) -> None:
     outer, inner = math.prod(base.shape[:axis]), math.prod(base.shape[axis + 1 :])
-    length, count, index = base.shape[axis], index.size, plan.dense(index)
-    tallies = plan.empty((count + 1,), int64)  # the size of each bucket, then the room given out so far
-    buckets, slots, starts, members, ordered = (plan.empty((count,), int64) for _ in range(5))
+    length, count, run = base.shape[axis], index.size, _FIRST_RUN
+    ordered, spare = (plan.empty((count, 2), int64) for _ in range(2))  # pairs of an index and its position
     plan.start_from(out, base)
-    plan.fill(tallies, 0)
-    plan.launch(_enter, (index.dtype,), [index, tallies, buckets, slots], [length, outer], count, 0)
-    plan.launch(_reserve, (), [tallies, starts], [], count, 0)
-    plan.launch(_list, (), [starts, buckets, slots, members], [], count, 0)
-    plan.launch(_sort, (), [tallies, starts, buckets, members, ordered], [], count, 0)
-    views = [tallies, starts, ordered, index, plan.dense(rows), out]
-    plan.launch(_write, (out.dtype, index.dtype, add), views, [length, count, inner], rows.size, 0)
+    plan.launch(_rank, (index.dtype,), [plan.dense(index), ordered], [length, outer], count, 0)
+    while run < (count if type(count) is int else _MOST_INDICES):
+        plan.launch(_merge, (), [ordered, spare], [run], count, 0)
+        ordered, spare, run = spare, ordered, run * _WAYS
+    views = [ordered, plan.dense(rows), out]
+    plan.launch(_write, (out.dtype, add), views, [length, count, inner], rows.size, 0)
 
 
-def _enter(k: Kernel, index_dtype: DType) -> None:
-    (indices, tallies, buckets, slots), (length, outer) = k.buffers(index_dtype, *[int64] * 3), k.sizes
+def _rank(k: Kernel, index_dtype: DType) -> None:
+    (indices, ordered), (length, outer) = k.buffers(index_dtype, int64), k.sizes
     k.skip_surplus_threads()
     index, inside = _position(k, indices, k.unit, length)
     k.fault(~inside & (k.index(outer) > 0))
-    buckets[k.unit] = bucket = (index * _GOLDEN).shift_unsigned(24) % k.units
-    slots[k.unit] = tallies.add_atomically(bucket, 1)
+    start, k.unrolling = k.unit - k.thread, 16
+    with k.loop(start, k.least(start + _FIRST_RUN, k.units), 1, [start]) as other:
+        rival, _ = _position(k, indices, other.index, length)
+        is_before = (rival < index) | (rival.equals(index) & (other.index < k.unit))
+        other.values = [other.values[0] + is_before.to(int64)]
+    ordered[2 * other.values[0]], ordered[2 * other.values[0] + 1] = index, k.unit
 
 
-def _reserve(k: Kernel) -> None:
-    tallies, starts = k.buffers(int64, int64)
+def _merge(k: Kernel) -> None:
+    """A pair's new place is the number of pairs before it in all the runs. They are searched side by side."""
+    (ordered, merged), (run,) = k.buffers(int64, int64), k.sizes
     k.skip_surplus_threads()
-    starts[k.unit] = tallies.add_atomically(k.units, tallies[k.unit])
+    index, position = ordered[2 * k.unit], ordered[2 * k.unit + 1]
+    first = k.unit - k.unit % (run * _WAYS)
+    starts = [k.least(first + way * run, k.units) for way in range(_WAYS + 1)]
+    with k.loop(
+        0, 64, 1, starts[:-1]
+    ) as halving:  # each value is past the pairs that are known to come before
+        step = k.index(run) >> halving.index
+        k.leave_loop_if(step.equals(0))
+        for way, (passed, stop) in enumerate(zip(halving.values, starts[1:])):
+            at = k.least(passed + step, k.units) - 1
+            rival = ordered[2 * at]
+            is_before = (passed + step <= stop) & ((rival < index) | (rival.equals(index) & (at < k.unit)))
+            halving.values[way] = k.select(is_before, passed + step, passed)
+    place = first + sum(passed - start for passed, start in zip(halving.values, starts))
+    merged[2 * place], merged[2 * place + 1] = index, position
 
 
-def _list(k: Kernel) -> None:
-    starts, buckets, slots, members = k.buffers(*[int64] * 4)
-    k.skip_surplus_threads()
-    members[starts[buckets[k.unit]] + slots[k.unit]] = k.unit
-
-
-def _sort(k: Kernel) -> None:
-    tallies, starts, buckets, members, ordered = k.buffers(*[int64] * 5)
-    k.skip_surplus_threads()
-    bucket = buckets[k.unit]
-    start = starts[bucket]
-    with k.loop(start, start + tallies[bucket], 1, [start]) as other:
-        other.values = [other.values[0] + (members[other.index] < k.unit).to(int64)]
-    ordered[other.values[0]] = k.unit
-
-
-def _write(k: Kernel, dtype: DType, index_dtype: DType, add: bool) -> None:
-    tallies, starts, ordered, indices, rows, table = k.buffers(*[int64] * 3, index_dtype, dtype, dtype)
-    length, count, inner = k.sizes
+def _write(k: Kernel, dtype: DType, add: bool) -> None:
+    (ordered, rows, table), (length, count, inner) = k.buffers(int64, dtype, dtype), k.sizes
     assert addition.emit is not None
     k.skip_surplus_threads()
-    outer, bucket, column = k.unravel(k.unit, [None, count, inner])
-    start = starts[bucket]
-    with k.loop(start, start + tallies[bucket]) as member:
-        at = ordered[member.index]
-        index, inside = _position(k, indices, at, length)
-        with k.when(inside):
-            target, value = (
-                (outer * length + index) * inner + column,
-                rows[(outer * count + at) * inner + column],
-            )
-            table[target] = addition.emit(k, table[target], value) if add else value
+    outer, first, column = k.unravel(k.unit, [None, count, inner])
+    index = ordered[2 * first]
+    is_first = first.equals(0) | ordered[2 * k.intrinsic("smax", first - 1, 0)].differs(index)
+
+    def row(at: Scalar) -> Scalar:
+        return rows[(outer * count + ordered[2 * at + 1]) * inner + column]
+
+    with k.when(is_first & (index >= 0) & (index < length)):
+        repeats = ordered[2 * k.least(first + 1, count - 1)].equals(index)
+        stop = bisect(
+            k, first + 1, k.select(repeats, count, first + 1), lambda at: ordered[2 * at].equals(index)
+        )
+        target = (outer * length + index) * inner + column
+        if not add:
+            table[target] = row(stop - 1)
+            return
+        k.unrolling = 16
+        with k.loop(first, stop, 1, [table[target]]) as member:
+            member.values = [addition.emit(k, member.values[0], row(member.index))]
+        table[target] = member.values[0]

@@ -1,0 +1,234 @@
+"""Matrix products over strided views, in the order of additions of `cpu.kernels.matmul`, with a loop fused after them.
+
+A row, a term and a column may each span several axes, so the patches of a convolution are just a view. How the work is
+cut up changes no bit, and is chosen by a rough model of the time.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+from ...dtypes import DType, int32, int64
+from ...fusion.loops import Fused, Step
+from ...fusion.plan import Plan
+from ...fusion.views import View, chunks, coalesce, dot
+from ...ir.symbolic import Shape, Size, greatest, known, least, same
+from ..machine import THREADS
+from ..source import Index, Kernel, Memory, Scalar, computed, type_name
+from .loops import Body, describe
+
+CHAIN = 256  # terms, after which a sum begins anew
+_UNKNOWN = 1024  # stands for a size that only a run can tell
+_MULTIPROCESSORS = 132
+_BLOCK_CYCLES, _LAUNCH_CYCLES, _BYTES_PER_CYCLE = 600, 3000, 1200
+_MOST_UNTILED_TERMS = 8
+
+
+class Tile(NamedTuple):
+    """`own_rows` by `own_columns` are one thread's. `depth` terms of float32 fit in shared memory at a time."""
+
+    rows: int
+    columns: int
+    own_rows: int
+    own_columns: int
+    depth: int
+    cycles: int  # for one term
+
+
+_TILES = (
+    Tile(16, 16, 1, 1, 128, 10),
+    Tile(32, 32, 2, 2, 64, 20),
+    Tile(64, 64, 4, 4, 32, 44),
+    Tile(32, 128, 4, 4, 16, 48),
+    Tile(128, 32, 4, 4, 16, 48),
+    Tile(128, 64, 8, 4, 16, 80),
+    Tile(64, 128, 4, 8, 16, 80),
+)
+_MOST_RESULT_BYTES = 32 << 10  # of a tile
+
+
+class Operands(NamedTuple):
+    """`x` is `[*batch, *row, *term]` and `y` is `[*batch, *term, *column]`."""
+
+    x: View
+    y: View
+    batch_rank: int
+    term_rank: int
+
+    def parts(self) -> list[tuple[Shape, Shape]]:
+        """The sizes and strides of the batch, rows and terms of `x`, and of the batch, columns and terms of `y`."""
+        batch, terms = self.batch_rank, self.term_rank
+        x_runs = slice(batch), slice(batch, -terms), slice(-terms, None)
+        y_runs = slice(batch), slice(batch + terms, None), slice(batch, batch + terms)
+        pairs = (self.x, x_runs), (self.y, y_runs)
+        return [(view.shape[run], view.strides[run]) for view, runs in pairs for run in runs]
+
+    def sizes(self) -> tuple[Size, Size, Size, Size]:
+        """The batch, the rows, the terms and the columns."""
+        batch, rows, terms, _, columns, _ = (math.prod(shape) for shape, _ in self.parts())
+        return batch, rows, terms, columns
+
+
+class _Recipe(NamedTuple):
+    dtype: DType
+    ranks: tuple[int, ...]  # of the operands' `parts`
+    epilogue: tuple[Any, int]
+    is_split: bool  # each chain of a sum is work of its own
+
+
+def _guess(size: Size) -> int:
+    return size if type(size) is int else _UNKNOWN
+
+
+def _cut(dtype: DType, batch: int, rows: int, terms: int, columns: int) -> tuple[Tile | None, bool]:
+    """The tile, or None for a thread to an entry; and whether to split the sums."""
+    is_sparse = rows * columns * 8 < chunks(rows, 16) * chunks(columns, 16) * THREADS
+    if not dtype.is_floating_point or terms <= _MOST_UNTILED_TERMS:
+        return None, False
+    if is_sparse and terms <= 64:  # such as a depthwise convolution
+        return None, False
+    chains = chunks(terms, CHAIN)
+
+    def cycles(tile: Tile, is_split: bool) -> float:
+        blocks = batch * chunks(rows, tile.rows) * chunks(columns, tile.columns) * (chains if is_split else 1)
+        each = tile.cycles * (CHAIN if is_split else terms) + _BLOCK_CYCLES
+        adding = _LAUNCH_CYCLES + 2 * dtype.itemsize * batch * rows * columns * chains / _BYTES_PER_CYCLE
+        return chunks(blocks, _MULTIPROCESSORS) * each + (adding if is_split else 0)
+
+    fitting = [tile for tile in _TILES if tile.rows * tile.columns * dtype.itemsize <= _MOST_RESULT_BYTES]
+    return min(
+        [(tile, is_split) for tile in fitting for is_split in (False, True)], key=lambda way: cycles(*way)
+    )
+
+
+def _coalescing(shape: Sequence[Size], strides: Sequence[Size]) -> float:
+    """How much of what is fetched is used, if neighbouring threads go along these axes."""
+    return min(_guess(shape[-1]), 8) / min(max(abs(_guess(strides[-1])), 1), 8) - 8 * same(strides[-1], 0)
+
+
+def _is_narrow(view: View) -> bool:
+    """Whether its positions and offsets have 31 bits."""
+    return (
+        view.is_fixed and max(view.size, dot(view.shape, [abs(s) for s in view.strides])) < (1 << 31) - CHAIN
+    )
+
+
+def storing(out: View, dtype: DType) -> Fused:
+    """The loop that only stores a product of this dtype."""
+    return Fused(out.shape, steps=[Step("product", (), dtype)], stores=[(0, out)])
+
+
+def contract(plan: Plan, operands: Operands, epilogue: Fused) -> None:
+    """Runs `epilogue` on the entries of the product, which it counts in row-major order."""
+    dtype, (batch, rows, terms, columns) = operands.x.dtype, operands.sizes()
+    tile, is_split = _cut(computed(dtype), *map(_guess, (batch, rows, terms, columns)))
+    if not is_split:
+        return _launch(plan, operands, epilogue, tile, None)
+    chains, count = greatest(chunks(terms, CHAIN), 1), batch * rows * columns
+    partials = plan.empty((chains, count), computed(dtype))
+    _launch(plan, operands, storing(partials, partials.dtype), tile, chains)
+    options, sizes = describe(plan, epilogue)
+    plan.launch(
+        _add_chains, (partials.dtype, options), [partials, *epilogue.views], [chains, *sizes], count, 0
+    )
+
+
+def _launch(plan: Plan, operands: Operands, epilogue: Fused, tile: Tile | None, chains: Size | None) -> None:
+    x, y, (batch, rows, terms, columns) = operands.x, operands.y, operands.sizes()
+    walks = [coalesce(shape, [strides]) for shape, strides in operands.parts()]
+    parts = [(shape or [1], strides or [0]) for shape, (strides,) in walks]
+    options, looped = describe(plan, epilogue)
+    recipe = _Recipe(x.dtype, tuple(len(shape) for shape, _ in parts), options, chains is not None)
+    sizes = [
+        batch,
+        rows,
+        terms,
+        columns,
+        *(n for part in parts for numbers in part for n in numbers),
+        *looped,
+    ]
+    views, sums = [x, y, *epilogue.views], batch if chains is None else batch * chains
+    if tile is None:
+        return plan.launch(_multiply_entries, (recipe,), views, sizes, sums * rows * columns, 0)
+    depth = tile.depth * 4 // computed(x.dtype).itemsize
+    while plan.exact_sizes and depth > 16 and depth >= 2 * _guess(terms):
+        depth //= 2
+    by_term = tuple(_coalescing(*parts[at + 1]) > _coalescing(*parts[at]) for at in (1, 4))
+    is_one_chain = chains is not None or (type(terms) is int and terms <= CHAIN)
+    how = tile._replace(depth=depth), by_term, is_one_chain, _is_narrow(x) and _is_narrow(y)
+    has_terms = least(terms, 1)  # a tile reads one at least
+    tiles = sums * chunks(rows, tile.rows) * chunks(columns, tile.columns)
+    plan.launch(_multiply_tiles, (recipe, *how), views, sizes, tiles * has_terms * THREADS, 0)
+    if not known(has_terms):
+        plan.launch(_multiply_entries, (recipe,), views, sizes, sums * rows * columns * (1 - has_terms), 0)
+
+
+class _Product:
+    """What a kernel takes: the operands, the offsets of their parts, and the epilogue."""
+
+    def __init__(self, k: Kernel, recipe: _Recipe) -> None:
+        self.k = k
+        self.x, self.y = k.buffers(recipe.dtype, recipe.dtype)
+        self.batch, self.rows, self.terms, self.columns = k.take_sizes(4)
+        offsets = [self._offset(k.take_sizes(rank), k.take_sizes(rank)) for rank in recipe.ranks]
+        self.x_batch, self.x_row, self.x_term, self.y_batch, self.y_column, self.y_term = offsets
+        self._body = Body(k, *recipe.epilogue)
+
+    def _offset(self, shape: list[Index], strides: list[Index]) -> Callable[[Scalar], Index]:
+        return lambda flat: dot(self.k.unravel(flat, shape), strides)
+
+    def finish(self, flat: Scalar, total: Scalar) -> None:
+        self._body.evaluate(self.k.unravel(flat, self._body.shape), total)
+
+
+def _multiply_entries(k: Kernel, recipe: _Recipe) -> None:
+    p, dtype = _Product(k, recipe), computed(recipe.dtype)
+    k.skip_surplus_threads()
+    _, matrix, row, column = k.unravel(k.unit, [None, p.batch, p.rows, p.columns])
+    x_start, y_start = p.x_batch(matrix) + p.x_row(row), p.y_batch(matrix) + p.y_column(column)
+    k.unrolling = 8
+    with k.loop(0, p.terms, 1, [k.constant(0, dtype)]) as term:  # floats come here with less than one chain
+        left, right = p.x[x_start + p.x_term(term.index)], p.y[y_start + p.y_term(term.index)]
+        term.values = [k.fma(left, right, term.values[0])]
+    p.finish(k.unit, term.values[0])
+
+
+def _multiply_tiles(
+    k: Kernel, recipe: _Recipe, tile: Tile, by_term: tuple[bool, bool], is_one_chain: bool, is_narrow: bool
+) -> None:
+    p, dtype, index = _Product(k, recipe), computed(recipe.dtype), int32 if is_narrow else int64
+    grid = [p.batch, chunks(p.rows, tile.rows), chunks(p.columns, tile.columns)]
+    chain, matrix, down, across = k.unravel(k.block, [chunks(p.terms, CHAIN), *grid])
+    first, stop = (
+        (chain * CHAIN, k.least(chain * CHAIN + CHAIN, p.terms)) if recipe.is_split else (0, p.terms)
+    )
+
+    def functions(memory: Memory, start: Index, *offsets: Callable[[Scalar], Index]) -> list[str]:
+        moved = Memory(k, f"({memory.name} + {k.index(start)})", memory.dtype)
+        return [k.function([int64], body) for body in (*offsets, moved.__getitem__)]
+
+    def finish(row: Scalar, column: Scalar, total: Scalar) -> None:
+        p.finish(((chain * p.batch + matrix) * p.rows + row) * p.columns + column, total)
+
+    bounds = down * tile.rows, p.rows, across * tile.columns, p.columns, first, stop
+    arguments = [k.index(number).to(index).name for number in bounds]
+    arguments += functions(p.x, p.x_batch(matrix), p.x_row, p.x_term)
+    arguments += functions(p.y, p.y_batch(matrix), p.y_column, p.y_term)
+    arguments.append(k.function([int64, int64, dtype], finish))
+    sides = zip((tile.rows, tile.columns), (tile.own_rows, tile.own_columns), by_term)
+    options = [type_name(dtype), type_name(index)]
+    options += [f"Side<{lines}, {own}, {tile.depth}, {int(along)}>" for lines, own, along in sides]
+    k.least_resident = 2 if dtype.itemsize == 4 else 1
+    k.do(f"multiply_tile<{', '.join(options)}, {tile.depth}, {int(is_one_chain)}>({', '.join(arguments)});")
+
+
+def _add_chains(k: Kernel, dtype: DType, epilogue: tuple[Any, int]) -> None:
+    (partials,), (chains,) = k.buffers(dtype), k.take_sizes(1)
+    body = Body(k, *epilogue)
+    k.skip_surplus_threads()
+    k.unrolling = 32
+    with k.loop(0, chains, 1, [k.constant(-0.0, dtype)]) as chain:
+        chain.values = [chain.values[0] + partials[chain.index * k.units + k.unit]]
+    body.evaluate(k.unravel(k.unit, body.shape), chain.values[0])

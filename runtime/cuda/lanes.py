@@ -1,0 +1,73 @@
+"""Spreads kernels over several streams while they are recorded, so that a replay does independent ones at once."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from ..fusion.views import Buffer
+
+LANES = 8
+
+
+class Use(NamedTuple):
+    """The buffers that a kernel touches."""
+
+    reads: Sequence[Buffer]
+    writes: Sequence[Buffer]
+
+
+class Turn(NamedTuple):
+    """A kernel's lane, and the kernels in other lanes that it has to wait for."""
+
+    lane: int
+    waits: list[int]
+
+
+def _dependencies(uses: Sequence[Use], spans: Mapping[Buffer, tuple[int, int]]) -> list[set[int]]:
+    """For each kernel, earlier ones that have to come first. Buffers whose `spans` meet share their memory."""
+    writers: dict[Buffer, list[int]] = {}  # the last, or none
+    readers: dict[Buffer, list[int]] = {}  # since then
+    placed: list[Buffer] = []
+    lows, highs = np.zeros((2, len(spans)), np.int64)
+    found = []
+    for at, (reads, writes) in enumerate(uses):
+        overwritten = list(writes)
+        for buffer in writes:
+            if buffer in spans and buffer not in writers:
+                (low, high), count = spans[buffer], len(placed)
+                overwritten += [
+                    placed[i] for i in np.flatnonzero((lows[:count] < high) & (highs[:count] > low))
+                ]
+                lows[count], highs[count], writers[buffer] = low, high, []
+                placed.append(buffer)
+        before = {earlier for buffer in (*reads, *overwritten) for earlier in writers.get(buffer, ())}
+        found.append(before.union(*(readers.get(buffer, ()) for buffer in overwritten)))
+        for buffer in reads:
+            readers.setdefault(buffer, []).append(at)
+        for buffer in writes:
+            writers[buffer], readers[buffer] = [at], []
+    return found
+
+
+def assign_lanes(uses: Sequence[Use], spans: Mapping[Buffer, tuple[int, int]]) -> list[Turn]:
+    """A kernel follows one that it depends on if it can. Otherwise it takes the lane that has been idle longest."""
+    # For each kernel, the last of each lane that is over when it is. The row past the end is for an empty lane.
+    over = np.full((len(uses) + 1, LANES), -1)
+    tails = [-1] * LANES
+    turns: list[Turn] = []
+    for at, before in enumerate(_dependencies(uses, spans)):
+        needed = over[[-1, *before]].max(axis=0).tolist()
+        following = [lane for lane in range(LANES) if 0 <= tails[lane] == needed[lane]]
+        lane = max(following, key=tails.__getitem__) if following else tails.index(min(tails))
+        known, waits = over[tails[lane]], []
+        for last in sorted(needed, reverse=True):
+            if last >= 0 and known[turns[last].lane] < last:
+                waits.append(last)
+                known = np.maximum(known, over[last])
+        over[at] = known
+        over[at, lane] = tails[lane] = at
+        turns.append(Turn(lane, waits))
+    return turns

@@ -1,0 +1,113 @@
+"""Gathers a scheduled graph's launches into runs that are as long as can be. Each run replays as one CUDA graph."""
+
+from __future__ import annotations
+
+from collections import Counter
+from dataclasses import replace
+from typing import Any
+
+from ..dtypes import DType, int64
+from ..fusion.arena import buffers_of
+from ..fusion.blocks import TAKE_OVER, UNBOX, Block, Step
+from ..fusion.plan import Launch, Plan
+from ..fusion.schedule import Scheduler
+from ..fusion.views import Buffer, View, dense_view
+from ..ir import instructions as ins
+from ..ir.symbolic import atoms_in
+from .kernels.copies import copy_flat
+from .kernels.products import CUBLAS
+from .launches import compile_kernels
+from .machine import Gpu
+from .replay import Replay
+from .source import computed
+
+REPLAY: Any = object()  # in the place of a launch's generator; its one option is a `Replay`
+_READ_TENSORS = (ins.ITEM, ins.LIST_STACK, TAKE_OVER, UNBOX)
+
+
+def _ends_run(step: Any) -> bool:
+    """Any other step works on numbers or on references to boxes, and may go ahead of the launches before it."""
+    if type(step) is not Step:
+        return type(step) is Launch
+    return step.node.op in _READ_TENSORS or any(_ends_run(s) for block in step.blocks for s in block.steps)
+
+
+class Segmenter:
+    """`fault` and `items` stand for the two words of a mailbox. `launches` are all that the runs are made of."""
+
+    def __init__(self, gpu: Gpu, scheduler: Scheduler) -> None:
+        self._gpu, self._scheduler = gpu, scheduler
+        self.fault = dense_view((), int64)
+        self.items: dict[DType, View] = {}
+        self.launches: list[Launch] = []
+        self._runs: list[tuple[Block, int, list[Launch], set[Buffer]]] = []
+
+    def rewrite(self, block: Block) -> None:
+        self._post_items(block)
+        self._uses = Counter(
+            [*(buffer for step in block.steps for buffer in buffers_of(step)), *block.results]
+        )
+        self._gather(block)
+        kernels = compile_kernels(self._gpu, self.launches, exact=True)
+        for home, at, launches, own in self._runs:
+            replay = Replay(self._gpu, launches, kernels, own, self.fault)
+            home.steps[at] = Launch(REPLAY, (replay,), replay.views, replay.sizes, 1, 0)
+
+    def _post_items(self, block: Block) -> None:
+        """Has a kernel copy each element that the driver reads to the host's memory."""
+        plan = Plan(self._scheduler.backend, exact_sizes=True)
+        for step in block.steps:
+            for inner in step.blocks if type(step) is Step else ():
+                self._post_items(inner)
+            if type(step) is Step and step.node.op is ins.ITEM:
+                element = replace(step.operands[0], shape=(), strides=())
+                dtype = computed(element.dtype)
+                step.operands = [self.items.setdefault(dtype, dense_view((), dtype))]
+                plan.copy(step.operands[0], element)
+            plan.steps.append(step)
+        block.steps = plan.steps
+
+    def _gather(self, block: Block) -> None:
+        steps, block.steps = block.steps, []
+        run: list[Launch] = []
+        for step in steps:
+            if type(step) is Launch:
+                run.append(step)
+                continue
+            if _ends_run(step):
+                self._close(block, run)
+                run = []
+            for inner in step.blocks if type(step) is Step else ():
+                self._gather(inner)
+            block.steps.append(step)
+        self._close(block, run)
+
+    def _close(self, block: Block, run: list[Launch]) -> None:
+        if not run:
+            return
+        views = [view for launch in run for view in launch.views]
+        counts = Counter(view.buffer for view in views)
+        own = {b for b, count in counts.items() if count == self._uses[b] and b in block.owned}
+        own -= self._scheduler.boxed
+        # An offset that changes from turn to turn of a loop has to come through the header.
+        own -= {v.buffer for v in views if not set(atoms_in(v.offset)) <= set(atoms_in(v.buffer.size))}
+        launches = [part for launch in run for part in _staged(launch, own)]
+        self.launches += launches
+        self._runs.append((block, len(block.steps), launches, own))
+        block.steps.append(None)
+
+
+def _staged(launch: Launch, own: set[Buffer]) -> list[Launch]:
+    """cuBLAS cannot read an address from the header, so it works on copies in new buffers, which join `own`."""
+    if launch.generator is not CUBLAS:
+        return [launch]
+    views, launches = list(launch.views), []
+    for at, view in enumerate(launch.views):
+        if view.buffer not in own:
+            views[at] = copy = replace(view, buffer=Buffer(view.shape[0], view.dtype))
+            own.add(copy.buffer)
+            pair = [view, copy] if at == 0 else [copy, view]  # the first is the result
+            staging = Launch(copy_flat, (view.dtype,), pair, [], view.shape[0], 0, origin=launch.origin)
+            launches.append(staging)
+    product = replace(launch, views=views)
+    return [*launches, product] if views[0] is launch.views[0] else [*launches[1:], product, launches[0]]
