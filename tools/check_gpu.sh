@@ -13,14 +13,14 @@ LOGS=${LOGS:-build/gpu}
 mkdir -p "$LOGS"
 
 tests() {
-    OARLOCK_NUM_THREADS=1 timeout 200 "$PYTHON" -m pytest -q -m gpu -n auto --maxprocesses 16 \
+    OARLOCK_NUM_THREADS=1 timeout -s INT -k 5 190 "$PYTHON" -m pytest -q --tb=short -m gpu -n auto --maxprocesses 16 \
         tests/gpu tests/acceptance
 }
 
 sanitizer() {
     local tool status=0 jobs=()
     for tool in memcheck racecheck; do
-        timeout 90 compute-sanitizer --tool "$tool" --error-exitcode 1 \
+        timeout -s INT -k 5 85 compute-sanitizer --tool "$tool" --error-exitcode 1 \
             "$PYTHON" -m pytest -q -m gpu tests/gpu/test_kernels.py &
         jobs+=($!)
     done
@@ -29,7 +29,7 @@ sanitizer() {
 }
 
 benchmarks() {
-    timeout 240 "$PYTHON" benchmarks/run.py --device gpu --together \
+    timeout 250 "$PYTHON" benchmarks/run.py --device gpu --together 190 \
         --only call,mlp,pinn,lstm,solver,kalman,sampler,fusion,transformer,resnet,halves \
         --frameworks torch-eager,torch-compile,torch-graphs,jax,oarlock-step
 }

@@ -34,8 +34,7 @@ _MOST_OPTIMISED_LINES = 4000
 class Driver(Arithmetic):
     """Boxes and addresses are handled as int64, with 0 for null.
 
-    Another device replaces what touches the tensors' memory: `_find_memory`, `_new_data`, `_data`, `_copy`,
-    `_launch`, `_item` and `_finish`.
+    Another device replaces what touches the tensors' memory: see `cuda.driver`.
     """
 
     def __init__(self, layout: Layout, external: list[Buffer], kernels: KernelTable) -> None:
@@ -66,8 +65,7 @@ class Driver(Arithmetic):
         if times_itself:
             self._timing = self.stack(int64, sharing.CALL_WORDS)
             self.invoke("sharing_begin", ["ptr @sharing", self._timing])
-        size = len(self.layout.boxed)
-        with self.loop(0, size) as slot:
+        with self.loop(0, len(self.layout.boxed)) as slot:
             (self.table + slot.index).store(self.index(0))
         for word in (self.status, self.deadline):
             word.store(self.index(0))
@@ -84,10 +82,7 @@ class Driver(Arithmetic):
             self.status.store(self.index(status))
             self.jump("leave")
         self.start("leave")
-        with self.loop(0, size) as slot:
-            self.invoke("box_release", [self.heap, (self.table + slot.index).load()])
-        if size:
-            self.invoke("heap_give_back", [self.heap])
+        self._clean_up()
         self.do(f"ret {self.status.load()}")
         self.allocas.append(f"%call_args = alloca [{self._most_args} x i64]")
         return sharing.RECORD * times_itself + self.text("i64 @driver(ptr %args, i64 %begin, i64 %end)")
@@ -101,6 +96,13 @@ class Driver(Arithmetic):
         """Comes after the last step."""
         if self._timing:
             self.invoke("sharing_end", ["ptr @sharing", self._timing])
+
+    def _clean_up(self) -> None:
+        """Comes last on every way out."""
+        with self.loop(0, len(self.layout.boxed)) as slot:
+            self.invoke("box_release", [self.heap, (self.table + slot.index).load()])
+        if self.layout.boxed:
+            self.invoke("heap_give_back", [self.heap])
 
     def _leave_if(self, test: Lanes, label: str) -> None:
         onward = self.fresh("onward")
@@ -220,16 +222,18 @@ class Driver(Arithmetic):
         self._release((block,))
         return results
 
-    def _put_args(self, numbers: Sequence[Lanes], views: Sequence[View]) -> None:
-        words = [*map(self._to_word, numbers), *[self._address(view.buffer, view.offset) for view in views]]
-        self._most_args = max(self._most_args, len(words))
-        for at, word in enumerate(words):
-            (self.call_args + at).store(word)
+    def _launch_words(self, numbers: Sequence[Lanes], views: Sequence[View]) -> list[Lanes]:
+        return [*map(self._to_word, numbers), *[self._address(view.buffer, view.offset) for view in views]]
 
     def _launch(self, launch: Launch) -> None:
         number = self.kernels.add(launch)
         entry = self._address(self.kernels.buffer, number)
-        self._put_args([self._size(size) for size in launch.sizes if type(size) is Sym], launch.views)
+        words = self._launch_words(
+            [self._size(size) for size in launch.sizes if type(size) is Sym], launch.views
+        )
+        self._most_args = max(self._most_args, len(words))
+        for at, word in enumerate(words):
+            (self.call_args + at).store(word)
         units = self._size(launch.units)
         call, grain = [entry, self.call_args], sharing.FINE_GRAIN if self._timing else sharing.GRAIN
         if type(launch.work) is int and launch.work < 2 * grain:
@@ -379,6 +383,6 @@ _INSTRUCTIONS: dict[Any, Any] = {
     ins.CELL_HAS: Driver._cell_has,
     ins.CELL_TAKE: Driver._cell_take,
     ins.CELL_PUT: Driver._cell_put,
-    TAKE_OVER: Driver._take_over,
+    TAKE_OVER: lambda d, step, box: d._take_over(step, box),
     UNBOX: Driver._unbox,
 }

@@ -6,6 +6,7 @@ declare ptr @PyObject_CallFunction(ptr, ptr, ...)
 declare i64 @PyLong_AsLongLong(ptr)
 declare ptr @PyNumber_Long(ptr)
 declare void @Py_DecRef(ptr)
+declare void @box_release(ptr, ptr)
 
 @formats = private constant [4 x i8] c"LLL\00"
 
@@ -62,4 +63,39 @@ read:
   ret i64 %address
 none:
   ret i64 0
+}
+
+; Has %play, if there is one, run the queue's segments, and releases their boxes. %counts are the lengths of its parts.
+define i1 @flush(ptr %play, ptr %heap, ptr %counts, ptr %header, ptr %key, ptr %boxes) {
+entry:
+  %key_words_at = getelementptr i64, ptr %counts, i64 1
+  %key_words = load i64, ptr %key_words_at
+  %held_at = getelementptr i64, ptr %counts, i64 2
+  %held = load i64, ptr %held_at
+  store <3 x i64> zeroinitializer, ptr %counts, align 8
+  %has_work = icmp ne i64 %key_words, 0
+  %has_player = icmp ne ptr %play, null
+  %plays = and i1 %has_work, %has_player
+  br i1 %plays, label %run, label %played
+run:
+  %header_address = ptrtoint ptr %header to i64
+  %key_address = ptrtoint ptr %key to i64
+  %key_bytes = shl i64 %key_words, 3
+  %ran = call i1 @call_python(ptr %play, i64 3, i64 %header_address, i64 %key_address, i64 %key_bytes)
+  br label %played
+played:
+  %worked = phi i1 [true, %entry], [%ran, %run]
+  br label %test
+test:
+  %at = phi i64 [0, %played], [%next, %release]
+  %more = icmp ult i64 %at, %held
+  br i1 %more, label %release, label %done
+release:
+  %box_at = getelementptr ptr, ptr %boxes, i64 %at
+  %box = load ptr, ptr %box_at
+  call void @box_release(ptr %heap, ptr %box)
+  %next = add i64 %at, 1
+  br label %test
+done:
+  ret i1 %worked
 }

@@ -89,7 +89,7 @@ def _planned(
             gpu.address(array),
         ]
         for call in binding.calls:
-            enqueue(gpu, call, bases, mailbox.address if mailbox else 0, stream)
+            enqueue(gpu, call, bases, 0, mailbox.address if mailbox else 0, stream)
         if mailbox:
             stream.synchronize()
             has_faulted = mailbox.fault.value

@@ -1,7 +1,9 @@
 """The processor's driver, steering a GPU: the same control flow, numbers, lists and boxes, round replays.
 
-A box's header stays on the host, and owns memory from CuPy's pool. That may be given out again while work on it is
-still queued, since whatever comes next goes to the same stream.
+It queues the segments that it meets, and hands them to a `Player` when it needs their work, or has enough.
+
+A box's header stays on the host, and owns memory from CuPy's pool. The queue holds the boxes that it uses. After
+that the memory may be given out again at once, since whatever comes next goes to the same stream.
 """
 
 from __future__ import annotations
@@ -24,14 +26,20 @@ from ..fusion.blocks import Step
 from ..fusion.plan import Launch
 from ..fusion.views import Buffer, View
 from .machine import Gpu
+from .replay import Player
 
-_CALLBACKS = ("call_python", "box_fill", "box_address")
+_CALLBACKS = ("call_python", "box_fill", "box_address", "flush")
+_MOST_QUEUED_WORDS = 256
+# A segment with this many kernels, or with a box this large, is handed over at once.
+_MANY_KERNELS, _LARGE_BOX_BYTES = 32, 1 << 20
 
 
 @functools.cache
 def symbols() -> dict[str, int]:
     """What a driver links."""
-    library = compiler.load(resources.files(__package__).joinpath("callbacks.ll").read_text(), _CALLBACKS, {})
+    library = compiler.load(
+        resources.files(__package__).joinpath("callbacks.ll").read_text(), _CALLBACKS, support().symbols
+    )
     compiler.immortal(library)
     return support().symbols | {name: library[name] for name in _CALLBACKS}
 
@@ -44,13 +52,25 @@ class GpuDriver(Driver):
     """
 
     def __init__(
-        self, gpu: Gpu, layout: Layout, external: list[Buffer], word_count: int, fault: Buffer
+        self,
+        gpu: Gpu,
+        layout: Layout,
+        external: list[Buffer],
+        word_count: int,
+        fault: Buffer,
+        most_header_words: int,
     ) -> None:
         self._gpu, self._word_count, self._fault = gpu, word_count, fault
         self.functions: dict[Callable[..., Any], int] = {}  # that it calls, with their places in the table
         self.waits = self._may_fault = False
         self._synchronize = lambda: gpu.stream().synchronize()
+        self._player = Player(gpu)
         super().__init__(layout, external, KernelTable())
+        # The queue has the segments' headers, their key and their boxes. `_counts` are how much of each.
+        self._counts = self.stack(int64, 3)
+        self._queue = [self.stack(int64, _MOST_QUEUED_WORDS + most_header_words + 1) for _ in range(3)]
+        for at in range(3):
+            (self._counts + at).store(self.index(0))
 
     def function_table(self) -> np.ndarray:
         """It is valid as long as `functions` lives."""
@@ -81,17 +101,48 @@ class GpuDriver(Driver):
         return self.call("box_address", [box], int64)
 
     def _copy(self, target: Lanes, source: Lanes, size: Lanes) -> None:
+        self._flush()
         with self.when(size > 0):
             self._call(self._gpu.copy, target, source, size)
 
+    def _take_over(self, step: Step, box: Buffer) -> Lanes:
+        self._flush()  # or the queue would count as another reader
+        return super()._take_over(step, box)
+
     def _launch(self, launch: Launch) -> None:
-        (replay,) = launch.options
-        self._may_fault |= replay.may_fault
-        self._put_args([self._size(size) for size in launch.sizes], launch.views)
-        self._call(replay.run, self.value(f"ptrtoint {self.call_args} to i64", int64))
+        (segment,) = launch.options
+        self._may_fault |= segment.may_fault
+        header = self._launch_words([self._size(size) for size in launch.sizes], launch.views)
+        key = [self.index(len(self._player.segments)), *header[: len(segment.atoms)]]
+        self._player.segments.append(segment)
+        boxes = dict.fromkeys(view.buffer for view in launch.views if view.buffer in self.layout.boxed)
+        entries = header, key, [self._retain(self._read(box)) for box in boxes]
+        for at, (queue, words) in enumerate(zip(self._queue, entries)):
+            count = (self._counts + at).load()
+            for place, word in enumerate(words):
+                (queue + (count + place)).store(word)
+            (self._counts + at).store(count + len(words))
+        if len(launch.parts) >= _MANY_KERNELS:
+            return self._flush()
+        is_full = self._counts.load() + (self._counts + 1).load() >= _MOST_QUEUED_WORDS
+        for box in boxes:
+            is_full = is_full | (self._bytes(box) >= _LARGE_BOX_BYTES)
+        with self.when(is_full):
+            self._flush()
+
+    def _empty_queue(self, function: Lanes) -> Lanes:
+        return self.call("flush", [function, self.heap, self._counts, *self._queue], bool_)
+
+    def _flush(self) -> None:
+        self._leave_if(~self._empty_queue(self._function(self._player.play)), "interrupted")
+
+    def _clean_up(self) -> None:
+        self._empty_queue(self.index(0))
+        super()._clean_up()
 
     def _wait(self) -> None:
         self.waits = True
+        self._flush()
         self._call(self._synchronize)
         self.fault(self._at(self._address(self._fault)).load().differs(0))
 
@@ -100,5 +151,6 @@ class GpuDriver(Driver):
         return super()._item(step, view)
 
     def _finish(self) -> None:
+        self._flush()
         if self._may_fault:
             self._wait()

@@ -54,9 +54,8 @@ class Executable:
         constants = {b: gpu.upload(array) for b, array in scheduler.external.items() if array is not None}
         passed = [place for place in (*block.params, *block.results) if place in scheduler.external]
         mailed = [view.buffer for view in (segmenter.fault, *segmenter.items.values())]
-        driver = GpuDriver(
-            gpu, layout, [*passed, *constants, *mailed], writer.word_count, segmenter.fault.buffer
-        )
+        external, fault = [*passed, *constants, *mailed], segmenter.fault.buffer
+        driver = GpuDriver(gpu, layout, external, writer.word_count, fault, segmenter.most_header_words)
         with scheduler.builder.activated():
             source = driver.write(block, times_itself=False)
         library = compiler.load(source, ["driver"], symbols(), driver.optimisation_level)

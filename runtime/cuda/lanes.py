@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -52,13 +52,22 @@ def _dependencies(uses: Sequence[Use], spans: Mapping[Buffer, tuple[int, int]]) 
     return found
 
 
-def assign_lanes(uses: Sequence[Use], spans: Mapping[Buffer, tuple[int, int]]) -> list[Turn]:
-    """A kernel follows one that it depends on if it can. Otherwise it takes the lane that has been idle longest."""
+def assign_lanes(stages: Sequence[tuple[Sequence[Use], Mapping[Buffer, tuple[int, int]]]]) -> list[Turn]:
+    """Each stage has its kernels' uses and its buffers' spans, and begins when those before it are over.
+
+    A kernel follows one that it depends on if it can. Otherwise it takes the lane that has been idle longest.
+    """
+    dependencies: list[Collection[int]] = []
+    ends: set[int] = set()
+    for stage in stages:
+        start, found = len(dependencies), _dependencies(*stage)
+        dependencies += [[start + earlier for earlier in before] or ends for before in found]
+        ends = {start + at for at in set(range(len(found))).difference(*found)} or ends
     # For each kernel, the last of each lane that is over when it is. The row past the end is for an empty lane.
-    over = np.full((len(uses) + 1, LANES), -1)
+    over = np.full((len(dependencies) + 1, LANES), -1)
     tails = [-1] * LANES
     turns: list[Turn] = []
-    for at, before in enumerate(_dependencies(uses, spans)):
+    for at, before in enumerate(dependencies):
         needed = over[[-1, *before]].max(axis=0).tolist()
         following = [lane for lane in range(LANES) if 0 <= tails[lane] == needed[lane]]
         lane = max(following, key=tails.__getitem__) if following else tails.index(min(tails))

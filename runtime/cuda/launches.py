@@ -88,8 +88,7 @@ class Binding(NamedTuple):
 class Launches:
     """`slots` number the buffers that the caller brings, from 1. Slot 0 is the workspace, which has all the others.
 
-    `numbers` gives the place of each `Number` in the header, by its frozen form. The header lies at the start of the
-    workspace, and has `header_bytes`.
+    `numbers` gives the place of each `Number` in the header, by its frozen form.
     """
 
     def __init__(
@@ -98,10 +97,8 @@ class Launches:
         kernels: Mapping[Launch, Compiled],
         slots: Mapping[Buffer, int],
         numbers: Mapping[Any, int] | None = None,
-        header_bytes: int = 0,
     ) -> None:
         self._launches, self._kernels, self._slots, self._numbers = launches, kernels, slots, numbers or {}
-        self._start = chunks(header_bytes, ALIGNMENT) * ALIGNMENT
         self._last_uses = {v.buffer: one for one in launches for v in one.views if v.buffer not in slots}
         self.may_fault = any(kernels[launch].may_fault for launch in launches)
 
@@ -128,8 +125,8 @@ class Launches:
         for buffer in resting:
             shelf.free(buffer)
         offsets, size = shelf.arranged()
-        starts = {buffer: self._start + offset * scale for buffer, offset in offsets.items()}
-        return {b: (start, start + sizes[b]) for b, start in starts.items()}, self._start + size * scale
+        starts = {buffer: offset * scale for buffer, offset in offsets.items()}
+        return {b: (start, start + sizes[b]) for b, start in starts.items()}, size * scale
 
     def bind(self, known: Mapping[Value, int]) -> Binding:
         spans, size = self._lay_out(known)
@@ -150,11 +147,11 @@ class Launches:
         return Binding(calls, spans, size)
 
 
-def enqueue(gpu: Gpu, call: Call, bases: Sequence[int], fault: int, stream: Any) -> None:
+def enqueue(gpu: Gpu, call: Call, bases: Sequence[int], header: int, fault: int, stream: Any) -> None:
     """`bases` has an address for each slot, and `fault` is that of the word to set on a fault."""
     addresses = [bases[slot] + offset for slot, offset in call.places]
     if call.function is not None:
-        return gpu.launch(call.function, call.blocks, [bases[0], fault, *addresses, *call.sizes], stream)
+        return gpu.launch(call.function, call.blocks, [header, fault, *addresses, *call.sizes], stream)
     dtype: DType = call.launch.options[0]
     with gpu.lock:
         gpu.blas.multiply(dtype, call.sizes, addresses, stream)

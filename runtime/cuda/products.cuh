@@ -39,24 +39,25 @@ __device__ inline void find_lines(I (&starts)[S::FETCHES], I first, I count, Off
     }
 }
 
+// Nothing here uses the values, so the loads are under way while the terms before them are multiplied.
 template <class S, class T, class I, class Offset, class Element>
 __device__ inline void fetch(
-    T (&values)[S::FETCHES], I (&starts)[S::FETCHES], I first, I stop, T filler, Offset of_term, Element element
+    T (&values)[S::FETCHES], I (&starts)[S::FETCHES], I first, I stop, Offset of_term, Element element
 ) {
 #pragma unroll
     for (int turn = 0; turn < S::FETCHES; turn++) {
         I term = first + fetched_term<S>(turn), along = of_term(term < stop ? term : stop - 1);
-        T value = element(starts[turn] + along);
-        values[turn] = term < stop ? value : filler;
+        values[turn] = element(starts[turn] + along);
     }
 }
 
-template <class S, class T> __device__ inline void stash(Quad<T>* quads, T (&values)[S::FETCHES]) {
+template <class S, class T, class I>
+__device__ inline void stash(Quad<T>* quads, T (&values)[S::FETCHES], I terms, T filler) {
 #pragma unroll
     for (int turn = 0; turn < S::FETCHES; turn++) {
         int line = fetched_line<S>(turn), term = fetched_term<S>(turn);
         Quad<T>& quad = quads[term / S::QUAD_TERMS * S::PITCH + line / S::QUAD_LINES];
-        quad.at[line % S::QUAD_LINES * S::QUAD_TERMS + term % S::QUAD_TERMS] = values[turn];
+        quad.at[line % S::QUAD_LINES * S::QUAD_TERMS + term % S::QUAD_TERMS] = term < terms ? values[turn] : filler;
     }
 }
 
@@ -95,9 +96,9 @@ __device__ inline void multiply_tile(
     T x_next[X::FETCHES], y_next[Y::FETCHES], totals[X::OWN][Y::OWN];
     find_lines<X>(x_starts, top, rows, x_row);
     find_lines<Y>(y_starts, left, columns, y_column);
-    auto fetch_both = [&](I from) {  // the fillers' product is -0.0, which changes no sum
-        fetch<X>(x_next, x_starts, from, stop, (T)-0.0, x_term, x_element);
-        fetch<Y>(y_next, y_starts, from, stop, (T)0.0, y_term, y_element);
+    auto fetch_both = [&](I from) {
+        fetch<X>(x_next, x_starts, from, stop, x_term, x_element);
+        fetch<Y>(y_next, y_starts, from, stop, y_term, y_element);
     };
     fetch_both(first);
     int stage = 0;
@@ -106,8 +107,8 @@ __device__ inline void multiply_tile(
         const bool is_first = term == first;
         T sums[X::OWN][Y::OWN] = {};
         do {
-            stash<X>(shared.stages[stage].x, x_next);
-            stash<Y>(shared.stages[stage].y, y_next);
+            stash<X>(shared.stages[stage].x, x_next, stop - term, (T)-0.0);  // a product of -0.0 changes no sum
+            stash<Y>(shared.stages[stage].y, y_next, stop - term, (T)0.0);
             __syncthreads();
             term += DEPTH;
             if (term < stop) fetch_both(term);

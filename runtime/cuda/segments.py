@@ -1,8 +1,9 @@
-"""Gathers a scheduled graph's launches into runs that are as long as can be. Each run replays as one CUDA graph."""
+"""Gathers a scheduled graph's launches into segments that are as long as can be, for `replay`."""
 
 from __future__ import annotations
 
 from collections import Counter
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -13,15 +14,16 @@ from ..fusion.plan import Launch, Plan
 from ..fusion.schedule import Scheduler
 from ..fusion.views import Buffer, View, dense_view
 from ..ir import instructions as ins
-from ..ir.symbolic import atoms_in
+from ..ir.symbolic import Sym, atoms_in, freeze
 from .kernels.copies import copy_flat
+from .kernels.loops import Number
 from .kernels.products import CUBLAS
-from .launches import compile_kernels
+from .lanes import Use
+from .launches import Compiled, Launches, compile_kernels
 from .machine import Gpu
-from .replay import Replay
 from .source import computed
 
-REPLAY: Any = object()  # in the place of a launch's generator; its one option is a `Replay`
+SEGMENT: Any = object()  # in the place of a launch's generator; its one option is a `Segment`
 _READ_TENSORS = (ins.ITEM, ins.LIST_STACK, TAKE_OVER, UNBOX)
 
 
@@ -32,14 +34,67 @@ def _ends_run(step: Any) -> bool:
     return step.node.op in _READ_TENSORS or any(_ends_run(s) for block in step.blocks for s in block.steps)
 
 
+class Segment:
+    """Launches that follow one another whatever happens. The buffers in `own` are used by nothing else.
+
+    Its header has the values of `atoms`, then those of `numbers`, and then the addresses of `views`. The last of those
+    is `fault` if a kernel may set it.
+    """
+
+    def __init__(
+        self, launches: Sequence[Launch], kernels: Mapping[Launch, Compiled], own: set[Buffer], fault: View
+    ) -> None:
+        self.views: list[View] = []
+        starts: dict[Any, Buffer] = {}  # each stands for a buffer from some offset on
+
+        def relative(view: View) -> View:
+            if view.buffer in own:
+                return view
+            offset = (
+                view.offset if type(view.offset) is Sym else 0
+            )  # in a loop it changes, and the graph must not
+            key = view.buffer, freeze(offset)
+            if key not in starts:
+                starts[key] = Buffer(0, view.dtype)
+                self.views.append(View(view.buffer, (), (), offset))
+            return replace(view, buffer=starts[key], offset=0 if type(offset) is Sym else view.offset)
+
+        moved = {replace(one, views=[relative(view) for view in one.views]): one for one in launches}
+        self.uses = {new: _use(old, kernels[old]) for new, old in moved.items()}
+        self.may_fault = any(kernels[launch].may_fault for launch in launches)
+        if self.may_fault:
+            relative(fault)
+
+        passed = [size for launch in launches for size in (launch.units, *kernels[launch].sizes)]
+        numbers = {freeze(size): size for size in passed if type(size) is Number}
+        extents = [(view.offset, view.buffer.size) for one in moved for view in one.views]
+        self.atoms = list(dict.fromkeys(atoms_in([*(n for n in passed if type(n) is Sym), *extents])))
+        self.numbers = list(numbers.values())
+        self.header_words = len(self.atoms) + len(self.numbers) + len(self.views)
+        self.launches = Launches(
+            list(moved),
+            {new: kernels[old] for new, old in moved.items()},
+            {buffer: slot for slot, buffer in enumerate(starts.values(), 1)},
+            {key: at for at, key in enumerate(numbers, len(self.atoms))},
+        )
+
+
+def _use(launch: Launch, kernel: Compiled) -> Use:
+    pairs = list(zip(launch.views, kernel.writes, strict=True))
+    return Use(
+        [v.buffer for v, written in pairs if not written], [v.buffer for v, written in pairs if written]
+    )
+
+
 class Segmenter:
-    """`fault` and `items` stand for the two words of a mailbox. `launches` are all that the runs are made of."""
+    """`fault` and `items` stand for the two words of a mailbox. `launches` are all that the segments are made of."""
 
     def __init__(self, gpu: Gpu, scheduler: Scheduler) -> None:
         self._gpu, self._scheduler = gpu, scheduler
         self.fault = dense_view((), int64)
         self.items: dict[DType, View] = {}
         self.launches: list[Launch] = []
+        self.most_header_words = 0
         self._runs: list[tuple[Block, int, list[Launch], set[Buffer]]] = []
 
     def rewrite(self, block: Block) -> None:
@@ -50,8 +105,10 @@ class Segmenter:
         self._gather(block)
         kernels = compile_kernels(self._gpu, self.launches, exact=True)
         for home, at, launches, own in self._runs:
-            replay = Replay(self._gpu, launches, kernels, own, self.fault)
-            home.steps[at] = Launch(REPLAY, (replay,), replay.views, replay.sizes, 1, 0)
+            segment = Segment(launches, kernels, own, self.fault)
+            self.most_header_words = max(self.most_header_words, segment.header_words)
+            sizes = [*map(Sym.of, segment.atoms), *(number.value for number in segment.numbers)]
+            home.steps[at] = Launch(SEGMENT, (segment,), segment.views, sizes, 1, 0, parts=launches)
 
     def _post_items(self, block: Block) -> None:
         """Has a kernel copy each element that the driver reads to the host's memory."""

@@ -163,6 +163,21 @@ def test_branches_loops_and_lists_are_one_native_call_each_way(dtype, either, rn
     assert (compiled.stats.captures, compiled.stats.native_calls, compiled.stats.host_ops) == (1, 6, 0)
 
 
+def test_a_loop_that_waits_for_nothing_becomes_a_few_replays(card, rng):
+    def relaxed(x, w, turns):
+        for turn in range(turns):
+            x = (x @ w).tanh() if turn % 3 else x * 0.9 + turn
+        return x
+
+    paddle.set_device("gpu")
+    function, (x, w), turns = captured(relaxed), tensors(rng, (2, 3), (3, 3)), paddle.to_tensor(200)
+    expected = relaxed(x, w, turns)
+    for _ in range(3):
+        card.counts.clear()
+        assert_same_bits(function(x, w, turns), expected)
+    assert card.counts["replays"] < 10 and not card.counts["recordings"]
+
+
 def test_a_fault_ends_a_loop_that_its_rubbish_would_keep_going(either):
     def walk(table, at):
         while at != 0:
@@ -304,7 +319,7 @@ def test_kernels_launch_one_by_one_if_recording_fails(card, rng, monkeypatch):
 
 def test_open_sizes_are_recorded_when_they_come_again_and_only_so_many(card, rng, monkeypatch):
     paddle.set_device("gpu")
-    monkeypatch.setattr(replay, "_MOST_BINDINGS", 3)
+    monkeypatch.setattr(replay, "_MOST_TRACES", 2)
     function = captured(lambda x: x.exp().sum(0), input_spec=[InputSpec([None, 3])])
     for rows, recordings in ((2, 0), (3, 0), (2, 1), (2, 1), (4, 1), (5, 1), (2, 1), (2, 2)):
         (x,) = tensors(rng, (rows, 3))
