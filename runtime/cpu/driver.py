@@ -26,7 +26,7 @@ from .numbers import DTYPES, Arithmetic
 from .support import FAULT, INTERRUPTED, OUT_OF_MEMORY
 from .table import KernelTable
 
-_REFERENCES, _ITEM, _REST, PLAIN_WORD = 0, 2, 3, 4  # the words of a box's header
+_REFERENCES, OWNED_BOX, _REST, PLAIN_WORD = 0, 2, 3, 4  # the words of a box's header
 _MOST_STACK_BYTES = 1 << 14  # of a workspace on the stack
 _MOST_OPTIMISED_LINES = 4000
 
@@ -317,7 +317,7 @@ class Driver(Arithmetic):
         link = self._new_box(self.index(0))
         earlier, latest = self._share([rest, item], step)
         self._field(link, _REST).store(earlier)
-        self._field(link, _ITEM if type(item) is Buffer else PLAIN_WORD).store(self._to_word(latest))
+        self._field(link, OWNED_BOX if type(item) is Buffer else PLAIN_WORD).store(self._to_word(latest))
         return link
 
     def _get(self, step: Step, items: Buffer, distance: Value) -> Lanes:
@@ -325,7 +325,9 @@ class Driver(Arithmetic):
             walk.values = [self._field(walk.values[0], _REST).load()]
         (place,) = step.results
         return self._from_word(
-            self._field(walk.values[0], _ITEM if type(place) is Buffer else PLAIN_WORD).load(), place, True
+            self._field(walk.values[0], OWNED_BOX if type(place) is Buffer else PLAIN_WORD).load(),
+            place,
+            True,
         )
 
     def _stack(self, step: Step, items: Buffer) -> Lanes:
@@ -336,7 +338,7 @@ class Driver(Arithmetic):
         with self.loop(0, count, 1, [self._read(items)]) as walk:
             (link,) = walk.values
             target = self._data(out) + (count - 1 - walk.index) * each
-            self._copy(target, self._data(self._field(link, _ITEM).load()), each)
+            self._copy(target, self._data(self._field(link, OWNED_BOX).load()), each)
             walk.values = [self._field(link, _REST).load()]
         return out
 
@@ -347,20 +349,20 @@ class Driver(Arithmetic):
 
     def _cell_has(self, step: Step, cell: Buffer, number: Value) -> Lanes:
         with self.when(self._read(cell).differs(0), [self.constant(False, bool_)]) as found:
-            filled = self._field(cell, _ITEM).load().differs(0)
+            filled = self._field(cell, OWNED_BOX).load().differs(0)
             found.values = [filled & self._field(cell, PLAIN_WORD).load().equals(self.numbers[number])]
         return found.values[0]
 
     def _cell_take(self, step: Step, cell: Buffer) -> Lanes:
-        total = self._field(cell, _ITEM).load()
+        total = self._field(cell, OWNED_BOX).load()
         if step.node.attrs["keep"]:
             return self._retain(total)
-        self._field(cell, _ITEM).store(self.index(0))
+        self._field(cell, OWNED_BOX).store(self.index(0))
         return total
 
     def _cell_put(self, step: Step, cell: Buffer, number: Value, total: Buffer) -> None:
         with self.when(self._read(cell).differs(0)):
-            self.invoke("slot_set", [self.heap, self._field(cell, _ITEM), *self._share([total], step)])
+            self.invoke("slot_set", [self.heap, self._field(cell, OWNED_BOX), *self._share([total], step)])
             self._field(cell, PLAIN_WORD).store(self.numbers[number])
 
 

@@ -17,19 +17,21 @@ import numpy as np
 
 from ..cpu import compiler
 from ..cpu.assembly import Lanes, Pointer
-from ..cpu.driver import Driver
+from ..cpu.driver import OWNED_BOX, PLAIN_WORD, Driver
 from ..cpu.support import support
 from ..cpu.table import KernelTable
 from ..dtypes import bool_, int64
 from ..fusion.arena import Layout
 from ..fusion.blocks import Step
 from ..fusion.plan import Launch
-from ..fusion.views import Buffer, View
+from ..fusion.views import Buffer, View, chunks
 from .machine import Gpu
 from .replay import Player
 
 _CALLBACKS = ("call_python", "box_fill", "box_address", "flush")
 _MOST_QUEUED_WORDS = 256
+# One box that lives on keeps its whole slab, so a call has only so many.
+_SLAB_BYTES, _MOST_SLABS, _MOST_PART_BYTES, _PART_ALIGNMENT = 128 << 10, 16, 16 << 10, 256
 # A segment with this many kernels, or with a box this large, is handed over at once.
 _MANY_KERNELS, _LARGE_BOX_BYTES = 32, 1 << 20
 
@@ -69,8 +71,12 @@ class GpuDriver(Driver):
         # The queue has the segments' headers, their key and their boxes. `_counts` are how much of each.
         self._counts = self.stack(int64, 3)
         self._queue = [self.stack(int64, _MOST_QUEUED_WORDS + most_header_words + 1) for _ in range(3)]
-        for at in range(3):
-            (self._counts + at).store(self.index(0))
+        self._slab, self._slab_bytes = (
+            self.stack(int64, 1),
+            self.stack(int64, 1),
+        )  # the last, and all that are used
+        for word in (self._slab, self._slab_bytes, *(self._counts + at for at in range(3))):
+            word.store(self.index(0))
 
     def function_table(self) -> np.ndarray:
         """It is valid as long as `functions` lives."""
@@ -88,7 +94,7 @@ class GpuDriver(Driver):
         padded = map(self.index, [len(numbers), *numbers, *[0] * (3 - len(numbers))])
         self._leave_if(~self.call("call_python", [self._function(function), *padded], bool_), "interrupted")
 
-    def _new_data(self, size: Lanes) -> Lanes:
+    def _allocate_box(self, size: Lanes) -> Lanes:
         self._leave_if((size < 0) | (size > 1 << 48), "exhausted")
         box = self._new_box(self.index(0))
         is_filled = self.call("box_fill", [box, self._function(self._gpu.allocate), size], bool_)
@@ -96,6 +102,24 @@ class GpuDriver(Driver):
             self.invoke("box_release", [self.heap, box])
         self._leave_if(~is_filled, "interrupted")
         return box
+
+    def _new_data(self, size: Lanes) -> Lanes:
+        """Asking the pool takes microseconds, so a call's first small boxes are parts of slabs, which they own."""
+        used = self._slab_bytes.load()
+        is_part = (size >= 0) & (size <= _MOST_PART_BYTES) & (used < _MOST_SLABS * _SLAB_BYTES)
+        with self.when(~is_part, [self.index(0)]) as whole:
+            whole.values = [self._allocate_box(size)]
+        with self.when(is_part, whole.values) as part:
+            room, left = chunks(size + 1, _PART_ALIGNMENT) * _PART_ALIGNMENT, (0 - used) & (_SLAB_BYTES - 1)
+            with self.when(left < room, [used]) as start:
+                self.invoke("slot_set", [self.heap, self._slab, self._allocate_box(self.index(_SLAB_BYTES))])
+                start.values = [used + left]
+            self._slab_bytes.store(start.values[0] + room)
+            box, slab = self._new_box(self.index(0)), self._slab.load()
+            self._field(box, OWNED_BOX).store(self._retain(slab))
+            self._field(box, PLAIN_WORD).store(self._data(slab) + (start.values[0] & (_SLAB_BYTES - 1)))
+            part.values = [box]
+        return part.values[0]
 
     def _data(self, box: Lanes) -> Lanes:
         return self.call("box_address", [box], int64)
@@ -138,6 +162,7 @@ class GpuDriver(Driver):
 
     def _clean_up(self) -> None:
         self._empty_queue(self.index(0))
+        self.invoke("box_release", [self.heap, self._slab.load()])
         super()._clean_up()
 
     def _wait(self) -> None:

@@ -12,7 +12,7 @@ import oarlock as paddle
 from bits import assert_same_bits
 from oarlock import nn
 from oarlock.nn import functional as F
-from oarlock.runtime.cuda import machine, replay
+from oarlock.runtime.cuda import driver, machine, replay
 from oarlock.runtime.cuda.kernels import products
 from oarlock.static import InputSpec
 
@@ -178,6 +178,22 @@ def test_a_loop_that_waits_for_nothing_becomes_a_few_replays(card, rng):
     assert card.counts["replays"] < 10 and not card.counts["recordings"]
 
 
+def test_small_boxes_outlast_their_slabs(either, monkeypatch):
+    def powers(x, count):
+        kept = []
+        for _ in range(count):
+            x = x * 1.01
+            kept.append(x)
+        return paddle.stack(kept)
+
+    monkeypatch.setattr(driver, "_SLAB_BYTES", 1024)
+    monkeypatch.setattr(driver, "_MOST_PART_BYTES", 512)
+    paddle.set_device("gpu")
+    for width in (5, 128, 150):  # four to a slab, one with room to spare, and too large for one
+        x, count = paddle.rand([width]), paddle.to_tensor(100)
+        assert_same_bits(captured(powers)(x, count), powers(x, count))
+
+
 def test_a_fault_ends_a_loop_that_its_rubbish_would_keep_going(either):
     def walk(table, at):
         while at != 0:
@@ -211,7 +227,7 @@ def test_an_exception_under_the_driver_reaches_the_caller_and_frees_the_boxes(me
     original = getattr(owner, member)
     monkeypatch.setattr(owner, member, failing)
     paddle.set_device("gpu")
-    function, x = captured(shrink), paddle.full([3], 1000.0)
+    function, x = captured(shrink), paddle.full([5000], 1.0)
     expected, calls, before = function(x), itertools.count(), live_blocks()
     with pytest.raises(KeyboardInterrupt):
         function(x)
