@@ -127,13 +127,17 @@ class Segmenter:
     def _gather(self, block: Block) -> None:
         steps, block.steps = block.steps, []
         run: list[Launch] = []
+        used: set[Buffer] = set()
+        has_lent = False  # a box of the run to a step, so that it may come back under another name
         for step in steps:
             if type(step) is Launch:
                 run.append(step)
+                used.update(buffers_of(step))
                 continue
-            if _ends_run(step):
+            has_lent = has_lent or not used.isdisjoint(buffers_of(step))
+            if _ends_run(step) or (has_lent and any(type(place) is Buffer for place in step.results)):
                 self._close(block, run)
-                run = []
+                run, used, has_lent = [], set(), False
             for inner in step.blocks if type(step) is Step else ():
                 self._gather(inner)
             block.steps.append(step)

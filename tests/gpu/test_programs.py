@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from execution import random_programs
 
 import oarlock as paddle
 from bits import assert_same_bits
@@ -378,3 +379,9 @@ def test_threads_share_a_captured_function(either, rng):
     for thread in threads:
         thread.join()
     assert_same_bits([results[at] for at in range(3)], [chain(x, w, 2.0) for x in batches])
+
+
+@pytest.mark.parametrize("seed", [*range(6), 115, 143])
+def test_random_programs_have_eager_bits(seed, either):
+    paddle.set_device("gpu")
+    random_programs.check(seed)
