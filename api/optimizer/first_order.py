@@ -168,7 +168,7 @@ class AdamW(Adam):
             raise TypeError(f"AdamW: weight_decay must be a number or a Tensor, not {weight_decay!r}")
         return weight_decay
 
-    def _impose_decay(self, group: dict[str, Any]) -> None:
+    def _impose_decay(self, group: dict[str, Any], parameter: Tensor) -> None:
         self._checked_decay(group.get("weight_decay", 0))  # it is no regulariser, and `_updated` reads it
 
     def _updated(self, slot: Slot, value: Tensor, grad: Tensor, rate: float) -> Sequence[Tensor]:

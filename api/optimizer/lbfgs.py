@@ -30,6 +30,10 @@ def _largest(x: Tensor) -> float:
     return float(x.abs().max())
 
 
+def _fresh_state() -> dict[str, Any]:
+    return {"func_evals": 0, "n_iter": 0, "old_yk": [], "old_sk": [], "ro": []}
+
+
 def _restored(entry: Any) -> Any:
     if isinstance(entry, list):
         return [_restored(item) for item in entry]
@@ -38,6 +42,8 @@ def _restored(entry: Any) -> Any:
 
 class LBFGS(Optimizer):
     """A quasi-Newton method for losses without noise. `line_search_fn` is None or "strong_wolfe"."""
+
+    _trained: list[Tensor] | None = None  # the parameters that the history is about
 
     def __init__(
         self,
@@ -61,23 +67,29 @@ class LBFGS(Optimizer):
             raise ValueError(f"LBFGS: history_size must be positive, not {history_size}")
         rate = float(learning_rate) if isinstance(learning_rate, int) else learning_rate
         super().__init__(rate, parameters, name=name)
-        if any(set(group) - {"params"} for group, _ in self._groups):
-            raise NotImplementedError("LBFGS: a parameter group cannot have options of its own")
         self.max_iter, self.max_eval = max_iter, max_iter * 5 // 4 if max_eval is None else max_eval
         self.tolerance_grad, self.tolerance_change = tolerance_grad, tolerance_change
         self.history_size, self.line_search_fn = history_size, line_search_fn
-        self.state: dict[str, Any] = {"func_evals": 0, "n_iter": 0, "old_yk": [], "old_sk": [], "ro": []}
+        self.state = _fresh_state()
+
+    def _check_options(self, group: dict[str, Any]) -> None:
+        if set(group) - {"params"}:
+            raise NotImplementedError("LBFGS: a parameter group cannot have options of its own")
 
     def step(self, closure: Callable[[], Tensor]) -> Tensor:  # type: ignore[override]
         """Runs up to `max_iter` iterations, and gives the loss from before them.
 
-        `closure` clears the gradients, computes the loss, calls `backward` on it and returns it.
+        `closure` clears the gradients, computes the loss, calls `backward` on it and returns it. The history starts
+        afresh when parameters have been added, removed or frozen.
         """
         refuse_in_graph(
             "`LBFGS.step` keeps a history whose length depends on the data: "
             "call it eagerly, and put `to_static` on the loss that its closure computes"
         )
         parameters = [slot.parameter for slot in self._slots() if not slot.parameter.stop_gradient]
+        if self._trained is not None and list(map(id, self._trained)) != list(map(id, parameters)):
+            self.state = _fresh_state()
+        self._trained = parameters
         budget = self.state["func_evals"] + self.max_eval
         with no_grad():
             first, grad = self._evaluate(closure, parameters)
@@ -172,7 +184,7 @@ class LBFGS(Optimizer):
         if "state" not in state_dict:
             raise AssertionError("Nothing was loaded into the optimizer: 'state' is not in the provided dict")
         super().set_state_dict({key: entry for key, entry in state_dict.items() if key != "state"})
-        self.state = {"func_evals": 0, "n_iter": 0, "old_yk": [], "old_sk": [], "ro": []}
+        self.state, self._trained = _fresh_state(), None
         self.state.update({key: _restored(entry) for key, entry in state_dict["state"].items()})
 
     load_state_dict = set_state_dict

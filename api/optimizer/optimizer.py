@@ -76,6 +76,31 @@ def _tensor_list(given: Any) -> list[Tensor]:
     return tensors
 
 
+def _own_group(group: dict[str, Any]) -> dict[str, Any]:
+    return {**group, "params": _tensor_list(group["params"])}
+
+
+def _listed(entries: list[Any]) -> list[tuple[dict[str, Any], Any]]:
+    """Each group with its parameters. The tensors that stand on their own come first, in an empty one."""
+    loose = [entry for entry in entries if not isinstance(entry, dict)]
+    groups = [(entry, entry["params"]) for entry in entries if isinstance(entry, dict)]
+    return [({}, loose), *groups] if loose else groups
+
+
+def _agree(known: Groups, listed: list[tuple[dict[str, Any], Any]]) -> bool:
+    if len(known) != len(listed):
+        return False
+    for (group, slots), (given, parameters) in zip(known, listed):
+        if (group or given) and group is not given:
+            return False
+        if not isinstance(parameters, list) or len(slots) != len(parameters):
+            return False
+        for slot, parameter in zip(slots, parameters):
+            if slot.parameter is not parameter:
+                return False
+    return True
+
+
 def _lasting(name: str, make: Callable[[], Tensor]) -> Tensor:
     """State that a static program has to keep in its scope."""
     program = static_tracer()
@@ -116,47 +141,79 @@ class Optimizer:
         self._learning_rate: Any = float(learning_rate) if isinstance(learning_rate, float) else learning_rate
         self._name, self._grad_clip = name, _checked_clip(grad_clip)
         self.regularization = _as_regularizer(weight_decay)
-        self._parameter_list: list[Any] = list(() if parameters is None else parameters)
+        self._param_groups: list[Any] = []
         self._groups: Groups = []
-        if self._parameter_list and isinstance(self._parameter_list[0], dict):
-            self._param_groups: list[Any] = []
-            for group in self._parameter_list:
-                self._add_param_group(group)
-        else:
-            self._param_groups = _tensor_list(self._parameter_list)
-            self._add_slots(self._param_groups, {})
+        for entry in () if parameters is None else parameters:
+            self._param_groups.append(_own_group(entry) if isinstance(entry, dict) else entry)
+        self._regroup()
+
+    @property
+    def _parameter_list(self) -> list[Any]:
+        """Another name for `_param_groups`, the tensors and groups to train. Scripts edit both, as in Paddle."""
+        return self._param_groups
+
+    @_parameter_list.setter
+    def _parameter_list(self, entries: Iterable[Any]) -> None:
+        self._param_groups = entries if isinstance(entries, list) else list(entries)
 
     def _add_param_group(self, param_group: dict[str, Any]) -> None:
-        group = {**param_group, "params": _tensor_list(param_group["params"])}
-        if set(group["params"]) & {slot.parameter for slot in self._slots()}:
-            raise ValueError("a parameter cannot be in more than one group")
+        self._param_groups.append(_own_group(param_group))
+        try:
+            self._regroup()
+        except Exception:
+            self._param_groups.pop()
+            raise
+
+    def _current_groups(self) -> Groups:
+        """Each group with its slots, as `_param_groups` now lists them."""
+        if not _agree(self._groups, _listed(self._param_groups)):
+            self._regroup()
+        return self._groups
+
+    def _regroup(self) -> None:
+        """Follows a change of `_param_groups`. A parameter that stays keeps its accumulators."""
+        slots = {slot.parameter: slot for _, members in self._groups for slot in members}
+        listed, seen = [], set[Tensor]()
+        for group, given in _listed(self._param_groups):
+            parameters = _tensor_list(given)
+            if not seen.isdisjoint(parameters):
+                raise ValueError("a parameter cannot be in more than one group")
+            seen.update(parameters)
+            if group:
+                group["params"] = given if isinstance(given, list) else parameters
+                if not any([group is known for known, _ in self._groups]):
+                    self._check_options(group)
+            listed.append((group, parameters))
+        for group, parameters in listed:
+            for parameter in parameters:
+                slot = slots.get(parameter)
+                if group and (slot is None or slot.group is not group):
+                    self._impose(group, parameter)
+                if slot is None:
+                    slot = slots[parameter] = Slot(parameter, group)
+                    if not parameter.stop_gradient and parameter.block is None:
+                        self._prepare(slot)
+                slot.group = group
+        self._groups = [(group, [slots[p] for p in parameters]) for group, parameters in listed]
+
+    def _check_options(self, group: dict[str, Any]) -> None:
         _checked_clip(group.get("grad_clip"))
         known = ("params", "learning_rate", "weight_decay", "grad_clip", *self._group_options)
         if unknown := [key for key in group if key not in known]:  # not an error: scripts label their groups
             warn_user(f"{type(self).__name__} ignores {unknown} in a group, which can set {list(known[1:])}")
-        self._impose_decay(group)
+
+    def _impose(self, group: dict[str, Any], parameter: Tensor) -> None:
+        self._impose_decay(group, parameter)
         factor = group.get("learning_rate", 1.0)
-        for parameter in group["params"]:
-            if getattr(parameter, "optimize_attr", {}).get("learning_rate", 1) not in (1, factor):
-                warn_user("A group overrides a parameter's own learning_rate, as in Paddle")
-            parameter.optimize_attr = {"learning_rate": factor}
-        self._param_groups.append(group)
-        self._add_slots(group["params"], group)
+        if getattr(parameter, "optimize_attr", {}).get("learning_rate", 1) not in (1, factor):
+            warn_user("A group overrides a parameter's own learning_rate, as in Paddle")
+        parameter.optimize_attr = {"learning_rate": factor}
 
-    def _impose_decay(self, group: dict[str, Any]) -> None:
-        regularizer = _as_regularizer(group.get("weight_decay", self.regularization))
-        for parameter in group["params"]:
-            parameter.regularizer = regularizer
-
-    def _add_slots(self, parameters: list[Tensor], group: dict[str, Any]) -> None:
-        slots = {parameter: Slot(parameter, group) for parameter in parameters}
-        for slot in slots.values():
-            if not slot.parameter.stop_gradient and slot.parameter.block is None:
-                self._prepare(slot)
-        self._groups.append((group, [slots[parameter] for parameter in parameters]))
+    def _impose_decay(self, group: dict[str, Any], parameter: Tensor) -> None:
+        parameter.regularizer = _as_regularizer(group.get("weight_decay", self.regularization))
 
     def _slots(self) -> list[Slot]:
-        return [slot for _, slots in self._groups for slot in slots]
+        return [slot for _, slots in self._current_groups() for slot in slots]
 
     def _accumulators(self, group: dict[str, Any]) -> Sequence[Accumulator]:
         return ()
@@ -202,7 +259,7 @@ class Optimizer:
 
     def step(self) -> None:
         """Updates every parameter that is not frozen and has a gradient."""
-        for group, slots in self._groups:
+        for group, slots in self._current_groups():
             self._step(group, slots)
 
     def _step(self, group: dict[str, Any], slots: list[Slot]) -> None:
@@ -284,7 +341,7 @@ class Optimizer:
             raise ValueError("The parameters hold a tensor that the optimizer was not given")
         skipped = {item if isinstance(item, str) else item.name for item in no_grad_set or ()}
         groups = []
-        for group, slots in self._groups:
+        for group, slots in self._current_groups():
             if chosen is not None:
                 slots = [slot for slot in slots if slot.parameter in chosen]
             if skipped:
@@ -336,7 +393,7 @@ class Optimizer:
 
     def clear_grad(self, set_to_zero: bool = True) -> None:
         """Sets the gradients of the parameters that are not frozen to zeros, or to None."""
-        for _, slots in self._groups:
+        for _, slots in self._current_groups():
             for slot in slots:
                 if not slot.parameter.stop_gradient:
                     slot.parameter.clear_gradient(set_to_zero)

@@ -23,11 +23,11 @@ def append_updates(optimizer: Optimizer, startup: Any, pairs: Sequence[tuple[Ten
     draft, operations = draft_of("apply_gradients", list(grads.values())), []
     known = {slot.parameter for slot in optimizer._slots()}
     if others := [parameter for parameter in grads if parameter not in known]:
-        optimizer._add_slots(others, {})
+        optimizer._param_groups.extend(others)
     startup = startup or default_startup_program()
     with building(draft, startup._draft) as tracer, draft.training_step(), no_grad():
         rate = tracer.varying(optimizer.get_lr)
-        for group, slots in optimizer._groups:
+        for group, slots in optimizer._current_groups():
             slots = [slot for slot in slots if slot.parameter in grads]
             for slot, grad in zip(slots, optimizer._clipped(group, slots, grads)):
                 with draft.grouped(f"{type(optimizer).__name__.lower()}_") as operation:

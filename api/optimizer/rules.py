@@ -66,7 +66,8 @@ def rmsprop(
 ) -> Update:
     square = _average(state[1], grad * grad, rho)
     mean = _average(state[2], grad, rho) if centered else state[2]
-    variance = square - mean * mean if centered else square
+    # Under a steady gradient, rounding can make the difference negative by more than `epsilon`.
+    variance = maximum(square - mean * mean, square._scalar(0)) if centered else square
     velocity = state[0] * decay + grad * rate / sqrt(variance + epsilon)
     return value - velocity, velocity, square, mean
 

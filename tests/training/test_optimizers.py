@@ -190,3 +190,103 @@ def test_misuse_raises(call, error, match):
 def test_parameters_in_the_place_of_the_rate_are_told_their_keyword(kind):
     with pytest.raises(AttributeError, match="parameters=model"):
         getattr(optimizer, kind)(nn.Linear(2, 2).parameters())
+
+
+@pytest.mark.parametrize("in_groups", [False, True])
+def test_parameters_added_to_an_optimizer_are_trained(in_groups):
+    body, head = nn.Linear(2, 2), nn.Linear(2, 2)
+    if in_groups:
+        optimizer = paddle.optimizer.SGD(0.1, [{"params": head.parameters()}])
+        optimizer._param_groups[0]["params"].extend(body.parameters())
+    else:
+        optimizer = paddle.optimizer.SGD(0.1, head.parameters())
+        optimizer._parameter_list.extend(body.parameters())
+    head(body(paddle.ones([2]))).sum().backward()
+    expected = body.weight.numpy() - 0.1 * body.weight.grad.numpy()
+    optimizer.step()
+    np.testing.assert_allclose(body.weight.numpy(), expected, atol=1e-6)
+
+
+def in_a_list(old):
+    return [old]
+
+
+def in_a_group(old):
+    return [{"params": [old]}]
+
+
+# name: (the first parameters, how `new` joins them)
+ADDITIONS = {
+    "list": (in_a_list, lambda chosen, old, new: chosen._parameter_list.append(new)),
+    "other_name": (in_a_list, lambda chosen, old, new: chosen._param_groups.insert(0, new)),
+    "new_list": (in_a_list, lambda chosen, old, new: setattr(chosen, "_parameter_list", [new, old])),
+    "group": (in_a_group, lambda chosen, old, new: chosen._param_groups[0]["params"].append(new)),
+    "group's_list": (in_a_group, lambda chosen, old, new: chosen._param_groups[0].update(params=(old, new))),
+    "new_group": (in_a_group, lambda chosen, old, new: chosen._param_groups.append({"params": [new]})),
+    "method": (in_a_list, lambda chosen, old, new: chosen._add_param_group({"params": [new]})),
+}
+
+
+def descend(chosen, *weights):
+    sum(weight.cosh().sum() for weight in weights).backward()
+    chosen.step()
+    chosen.clear_grad()
+
+
+@pytest.mark.parametrize(
+    ("kind", "addition", "captured"),
+    [(kind, "list", False) for kind in KINDS]
+    + [("Momentum", addition, captured) for addition in ADDITIONS for captured in (False, True)],
+)
+def test_an_added_parameter_starts_afresh_and_the_others_go_on(kind, addition, captured):
+    def alone(steps):
+        chosen = make([weight := nn.Parameter(paddle.ones([2]))])
+        for _ in range(steps):
+            descend(chosen, weight)
+        return weight
+
+    make = lambda parameters: getattr(optimizer, kind)(0.1, parameters=parameters, weight_decay=0.1)
+    (first, add), (old, new) = ADDITIONS[addition], (nn.Parameter(paddle.ones([2])) for _ in range(2))
+    chosen, step = make(first(old)), paddle.jit.to_static(descend, full_graph=True) if captured else descend
+    for turn in range(6):
+        if turn == 3:
+            add(chosen, old, new)
+            new.clear_gradient(False)
+        step(chosen, old, new)
+    assert_same_bits([old, new], [alone(6), alone(3)])
+
+
+@pytest.mark.parametrize("captured", [False, True])
+def test_a_replaced_parameter_is_no_longer_trained(captured):
+    old, new = (nn.Parameter(paddle.ones([2])) for _ in range(2))
+    chosen = optimizer.SGD(0.1, [old])
+    step = paddle.jit.to_static(descend, full_graph=True) if captured else descend
+    step(chosen, old, new)
+    step(chosen, old, new)
+    chosen._parameter_list[0], trained = new, old.clone()
+    step(chosen, old, new)
+    assert_same_bits(old, trained)
+    assert (new < 1).all()
+
+
+def test_lbfgs_takes_up_an_added_parameter():
+    def closure():
+        chosen.clear_grad()
+        (loss := old.cosh().sum() + new.cosh().sum()).backward()
+        return loss
+
+    old, new = (nn.Parameter(paddle.ones([size])) for size in (2, 3))
+    chosen = optimizer.LBFGS(parameters=[old])
+    chosen.step(closure)
+    chosen._parameter_list.append(new)
+    chosen.step(closure)
+    assert new.abs().max() < 1e-3
+
+
+def test_centered_rmsprop_survives_a_steady_gradient():
+    weight = nn.Parameter(paddle.zeros([50]))
+    chosen = optimizer.RMSProp(0.01, 0.6, centered=True, parameters=[weight])
+    for _ in range(50):
+        weight.grad = paddle.linspace(100, 200, 50)
+        chosen.step()
+    assert weight.isfinite().all()
