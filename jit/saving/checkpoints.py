@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import io
 import os
-from collections import OrderedDict
+from collections import Counter, OrderedDict, defaultdict, deque
 from collections.abc import Callable, Mapping
 from typing import Any, BinaryIO
 
@@ -20,22 +20,32 @@ from oarlock.eager.layers.loading import NAME_TABLE
 from oarlock.runtime.dtypes import as_dtype, bfloat16
 
 from ..static.scope import DenseTensor
-from . import pickles, tensor_files
+from . import pickles, rebuilding, tensor_files
 from .files import Malformed, PathLike, blaming, file_name, reading, replacing
 from .model_files import SUFFIX, read_model
+from .pickles import as_paddle_stores, is_named_array, stored_array
 
 MOST_DEPTH = 100
 _SPLIT_TABLE = (
     "UnpackBigParamInfor@@"  # under pickle protocols 2 and 3, Paddle cuts a large array into slices
 )
+_SLICE_BYTES = 2**30 - 1
 
 
 class _TooDeep(Exception):
     pass
 
 
+def _standard_dict(model: dict[Any, Any], entries: dict[Any, Any]) -> dict[Any, Any]:
+    if isinstance(model, defaultdict) and rebuilding.default_factory(model.default_factory):
+        return defaultdict(model.default_factory, entries)
+    if isinstance(model, Counter):
+        return Counter(entries)
+    return OrderedDict(entries) if isinstance(model, OrderedDict) else entries
+
+
 def _rebuilt(obj: Any, leaf: Callable[[Any], Any], is_leaf: Callable[[Any], bool] = lambda _: False) -> Any:
-    """`obj` in plain containers, with `leaf(item)` for the rest. What is shared stays shared."""
+    """`obj` in standard containers, with `leaf(item)` for the rest. What is shared stays shared."""
     done: dict[int, tuple[Any, Any]] = {}
 
     def visit(item: Any, depth: int) -> Any:
@@ -47,8 +57,9 @@ def _rebuilt(obj: Any, leaf: Callable[[Any], Any], is_leaf: Callable[[Any], bool
 
     def make(item: Any, depth: int) -> Any:
         if isinstance(item, dict):
-            kind = OrderedDict if isinstance(item, OrderedDict) else dict
-            return kind([(key, visit(part, depth)) for key, part in item.items()])
+            return _standard_dict(item, {key: visit(part, depth) for key, part in item.items()})
+        if isinstance(item, deque):
+            return deque([visit(part, depth) for part in item], item.maxlen)
         if isinstance(item, list | tuple) and not is_leaf(item):
             parts = [visit(part, depth) for part in item]
             return parts if isinstance(item, list) else tuple(parts)
@@ -68,10 +79,6 @@ def _options(caller: str, configs: dict[str, Any], **defaults: bool) -> list[boo
     return [default if configs.get(name) is None else configs[name] for name, default in defaults.items()]
 
 
-def _as_paddle_stores(array: np.ndarray) -> np.ndarray:
-    return array.view(np.uint16) if array.dtype.name == "bfloat16" else array
-
-
 def _is_state_dict(obj: Any) -> bool:
     def holds_tensors(item: Any) -> bool:
         found: list[Any] = []
@@ -88,7 +95,6 @@ def _write_pickle(obj: Any, stream: BinaryIO, protocol: int, partner: str | None
     """A flat state dict holds arrays and a table of their names. Elsewhere a tensor is `(name, array)`."""
     if type(protocol) is not int or not 2 <= protocol <= 4:
         raise ValueError(f"save: protocol must be 2, 3 or 4, not {protocol!r}")
-    strangers: dict[str, None] = {}
 
     def stored(item: Any) -> Any:
         if isinstance(item, Layer):
@@ -96,15 +102,9 @@ def _write_pickle(obj: Any, stream: BinaryIO, protocol: int, partner: str | None
                 f"save: a {type(item).__name__} is a Layer; save its state_dict(), or use jit.save"
             )
         if isinstance(item, Tensor):
-            array = _as_paddle_stores(
-                item._array("save") if item.block is None else np.array(item.get_value())
-            )
-            return array if is_flat else (item.name, array)
+            return stored_array(item) if is_flat else (item.name, stored_array(item))
         item = np.array(item) if isinstance(item, DenseTensor) else item
-        item = _as_paddle_stores(item) if type(item) is np.ndarray else item
-        if not pickles.is_data(item):
-            strangers[f"{type(item).__module__}.{type(item).__qualname__}"] = None
-        return item
+        return as_paddle_stores(item) if type(item) is np.ndarray else item
 
     try:
         is_flat = _is_state_dict(obj)
@@ -113,12 +113,43 @@ def _write_pickle(obj: Any, stream: BinaryIO, protocol: int, partner: str | None
         raise ValueError(f"save: the object holds itself, or is nested more than {MOST_DEPTH} deep") from None
     if is_flat:
         plain = {**plain, NAME_TABLE: {key: x.name for key, x in obj.items() if isinstance(x, Tensor)}}
-    if strangers:
-        message = (
-            f"save: `load` takes only arrays and plain containers, and will refuse {', '.join(strangers)}"
-        )
-        warn_user(message)
-    return pickles.dump(plain, stream, protocol, partner)
+    if protocol < 4 and isinstance(plain, dict):
+        _cut_slices(plain)
+    try:
+        _rehearse_loading(plain, protocol)
+        return pickles.dump(plain, stream, protocol, partner)
+    except OverflowError as error:
+        raise ValueError(
+            f"save: protocol {protocol} cannot hold an array this large; use protocol=4"
+        ) from error
+
+
+def _cut_slices(state: dict[Any, Any]) -> None:
+    """Protocols 2 and 3 hold no array of 4 GiB. The key keeps its place, which the joined slices will take."""
+    for key, item in list(state.items()):
+        if type(key) is str and type(item) is np.ndarray and item.nbytes > _SLICE_BYTES:
+            flat, step = item.reshape(-1), _SLICE_BYTES // item.itemsize
+            slices = {f"{key}@@.{n}": flat[at : at + step] for n, at in enumerate(range(0, flat.size, step))}
+            state.update({key: None, **slices})
+            state.setdefault(_SPLIT_TABLE, {})[key] = {"OriginShape": item.shape, "slices": list(slices)}
+
+
+def _rehearse_loading(plain: Any, protocol: int) -> None:
+    """Reads back all but the arrays of numbers, so that no file which `load` refuses replaces a good one."""
+    skeleton = _rebuilt(plain, lambda x: None if type(x) is np.ndarray and x.dtype.kind in "biufc" else x)
+    pickles.dump(skeleton, buffer := io.BytesIO(), protocol)
+    buffer.seek(0)
+    try:
+        _, names = pickles.load(buffer, lambda array, name: None)
+    except Malformed as problem:
+        raise ValueError(f"save: nothing was written, since `load` would refuse it: {problem}") from None
+    if names:
+        warn_user(f"save: `load` runs no code, and will give placeholders for {_listed(names)}")
+
+
+def _listed(names: list[str]) -> str:
+    """They come from a file, and must not steer the terminal."""
+    return ", ".join(ascii(name[:200])[1:-1] for name in names[:20])
 
 
 def _write_safetensors(obj: Any, stream: BinaryIO) -> None:
@@ -138,7 +169,7 @@ def save(obj: Any, path: PathLike | io.BytesIO, protocol: int = 4, **configs: bo
     """Writes a state dict, a tensor, or lists, tuples and dicts of tensors and plain values.
 
     The file is a pickle that Paddle reads, or safetensors if its name ends in `.safetensors` or with
-    `safetensors=True`. A failure leaves any earlier file at `path` as it was.
+    `safetensors=True`, which Paddle reads only with that option. A failure leaves any earlier file at `path` as it was.
     """
     name = None if isinstance(path, io.BytesIO) else file_name(path, "save")
     by_name = name is not None and name.endswith(".safetensors")
@@ -181,10 +212,6 @@ def _tensor(array: np.ndarray, name: Any = None) -> Any:
     return tensor
 
 
-def _is_named_array(item: Any) -> bool:
-    return type(item) is tuple and len(item) == 2 and type(item[0]) is str and type(item[1]) is np.ndarray
-
-
 def _join_slices(state: dict[Any, Any]) -> None:
     try:
         for key, parts in state.pop(_SPLIT_TABLE).items():
@@ -197,13 +224,6 @@ def _join_slices(state: dict[Any, Any]) -> None:
 
 def _read_pickle(stream: BinaryIO, return_numpy: bool, keep_name_table: bool) -> Any:
     """As in Paddle, bare arrays become tensors unless the file marks its tensors."""
-    leaves: list[Any] = []
-
-    def checked(item: Any) -> Any:
-        if problem := pickles.unfinished(item):
-            raise problem
-        leaves.append(item)
-        return item
 
     def tensor(array: np.ndarray, name: Any = None) -> Any:
         if return_numpy:
@@ -213,17 +233,21 @@ def _read_pickle(stream: BinaryIO, return_numpy: bool, keep_name_table: bool) ->
         return _tensor(array.view(bfloat16.numpy) if array.dtype == np.uint16 else array, name)
 
     used: set[int] = set()
+    obj, placeholders = pickles.load(stream, tensor)
+    leaves: list[Any] = []
     try:
-        obj = _rebuilt(pickles.load(stream), checked, _is_named_array)
+        _rebuilt(obj, leaves.append, is_named_array)
     except _TooDeep:
         raise Malformed(f"it holds itself, or is nested more than {MOST_DEPTH} deep") from None
+    if placeholders:
+        warn_user(f"load: no code from a file runs, so placeholders stand for {_listed(placeholders)}")
     if isinstance(obj, dict) and _SPLIT_TABLE in obj:
         _join_slices(obj)
     if isinstance(obj, dict) and isinstance(names := obj.get(NAME_TABLE), dict):
         entries = [(key, item) for key, item in obj.items() if keep_name_table or key != NAME_TABLE]
         return {key: tensor(x, names.get(key)) if type(x) is np.ndarray else x for key, x in entries}
-    if any(map(_is_named_array, leaves)):
-        return _rebuilt(obj, lambda x: tensor(x[1], x[0]) if _is_named_array(x) else x, _is_named_array)
+    if any(is_named_array(x) or isinstance(x, Tensor) for x in leaves):
+        return _rebuilt(obj, lambda x: tensor(x[1], x[0]) if is_named_array(x) else x, is_named_array)
     return _rebuilt(obj, lambda x: tensor(x) if type(x) is np.ndarray else x)
 
 
@@ -240,8 +264,9 @@ def _read(stream: BinaryIO, insist: bool, return_numpy: bool, keep_name_table: b
 def load(path: PathLike | io.BytesIO, **configs: bool) -> Any:
     """Reads what `save` wrote, here or in Paddle, or a safetensors file, or the state dict of a `jit.save`.
 
-    It builds only arrays and plain containers, and runs no code from the file. With `return_numpy=True` tensors
-    come back as arrays; `keep_name_table=True` keeps Paddle's table of parameter names.
+    It runs no code from the file: any object but an array or a harmless standard one comes back as an inert
+    placeholder with its data. With `return_numpy=True` tensors come back as arrays; `keep_name_table=True` keeps
+    Paddle's table of parameter names.
     """
     options = _options("load", configs, safetensors=False, return_numpy=False, keep_name_table=False)
     if isinstance(path, io.BytesIO):

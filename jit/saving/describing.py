@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import os
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -20,6 +20,7 @@ from . import checkpoints
 from .exported import Exported
 from .files import file_name
 from .model_files import SUFFIX, model_file, read_model
+from .rebuilding import NAMESPACES
 from .running import spec_text
 from .structure import Either, Slot
 
@@ -91,7 +92,7 @@ def _checkpoint(name: str) -> Iterator[str]:
 
 
 def _entries(obj: Any, path: str) -> Iterator[tuple[str, Any]]:
-    if isinstance(obj, Mapping | list | tuple) and obj:
+    if isinstance(obj, Mapping | list | tuple | deque) and obj:
         for key, item in obj.items() if isinstance(obj, Mapping) else enumerate(obj):
             yield from _entries(item, f"{path}/{key}" if path else str(key))
     else:
@@ -102,7 +103,9 @@ def _table(rows: list[tuple[str, Any, str]]) -> Iterator[str]:
     def text(item: Any) -> str:
         if isinstance(item, Tensor | np.ndarray):
             return f"{item.dtype.label if isinstance(item, Tensor) else item.dtype}{shape_text(item.shape)}"
-        return "a large integer" if type(item) is int and item.bit_length() > 128 else repr(item)[:40]
+        if isinstance(item, NAMESPACES):  # it may hold one container many times over
+            return type(item).__name__
+        return "a large integer" if type(item) is int and item.bit_length() > 128 else repr(item)[:60]
 
     cells = [(name, text(item), note) for name, item, note in rows]
     widths = [min(max((len(row[at]) for row in cells), default=0), 60) for at in (0, 1)]

@@ -7,19 +7,24 @@ pointers, and a deeply nested key overflows the C stack.
 from __future__ import annotations
 
 import io
-import math
 import pickle
 import pickletools
+import pkgutil
 import re
 import zlib
-from collections import OrderedDict
+from collections import deque
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Any, BinaryIO
 
 import numpy as np
 
+from oarlock.eager import Tensor
+from oarlock.runtime.dtypes import DType
+
+from . import rebuilding
 from .files import Malformed, checked_version
+from .placeholder import Placeholder
+from .rebuilding import expect, key
 
 # Our files end by pushing and dropping this text and a checksum, which other readers pass over.
 _SEAL, _VERSION = "oarlock-pickle-", 1
@@ -28,9 +33,10 @@ _PARTNER = (
 )
 _ENDING = re.compile(rf"(?:{_PARTNER}(\w{{8}})0.{{5}})?{_SEAL}\d+:(\w{{8}})0\.\Z".encode(), re.DOTALL)
 _CHUNK = 1 << 26
-_MOST_KEY_PARTS = 64
-_PLAIN = (type(None), bool, int, float, complex, str, bytes, np.generic)
-_DTYPE_CODE = re.compile(r"[biufcSU]\d{1,6}")
+_PLACEHOLDER = f"{Placeholder.__module__}.Placeholder"
+_TENSOR = "oarlock.eager.methods.ownership._rebuild"  # how `pickle` itself writes a tensor
+
+MakeTensor = Callable[[np.ndarray, str | None], Any]
 
 
 class _Sealing:
@@ -47,6 +53,29 @@ class _Sealing:
             self.held = bytes(view[-1:])
 
 
+def as_paddle_stores(array: np.ndarray) -> np.ndarray:
+    return array.view(np.uint16) if array.dtype.name == "bfloat16" else array
+
+
+def stored_array(x: Tensor) -> np.ndarray:
+    return as_paddle_stores(x._array("save") if x.block is None else np.array(x.get_value()))
+
+
+def is_named_array(item: Any) -> bool:
+    return type(item) is tuple and len(item) == 2 and type(item[0]) is str and type(item[1]) is np.ndarray
+
+
+class _Pickler(pickle.Pickler):
+    """Writes a dtype, and a tensor inside an object, so that Paddle reads them without oarlock."""
+
+    def reducer_override(self, obj: Any) -> Any:
+        if isinstance(obj, Tensor):
+            return tuple, ((obj.name, stored_array(obj)),)
+        if isinstance(obj, DType):
+            return pkgutil.resolve_name, (f"paddle:{obj.label}",)
+        return NotImplemented
+
+
 def _dropped(text: str) -> bytes:
     return pickle.BINUNICODE + len(text).to_bytes(4, "little") + text.encode() + pickle.POP
 
@@ -54,7 +83,7 @@ def _dropped(text: str) -> bytes:
 def dump(obj: Any, stream: BinaryIO, protocol: int, partner: str | None = None) -> str:
     """Gives the checksum. `partner` is that of another file."""
     sealing = _Sealing(stream)
-    pickle.Pickler(sealing, protocol).dump(obj)
+    _Pickler(sealing, protocol).dump(obj)
     filler = pickle.NONE + pickle.POP  # its first byte takes the place of STOP in the last frame
     filler += _dropped(_PARTNER + partner) if partner else b""
     checksum = f"{zlib.crc32(filler, sealing.checksum):08x}"
@@ -97,118 +126,9 @@ class _Source:
         return self._counted(self.stream.readline(4096))
 
 
-@dataclass(frozen=True)
-class _Named:
-    """A callable that a pickle has named, with what it means here."""
-
-    name: str
-    meaning: Callable[..., Any] | None
-
-
-class _Unbuilt:
-    """An array or a dtype that waits for its state. `places` are where the memo holds it."""
-
-    def __init__(self, build: Callable[..., Any]) -> None:
-        self.build = build
-        self.places: list[int] = []
-
-
-def _expect(holds: bool, what: str) -> None:
-    if not holds:
-        raise Malformed(f"it is damaged: {what}")
-
-
-def _dtype(code: Any, *_: Any) -> _Unbuilt:
-    _expect(type(code) is str, "a dtype has no name")
-    if not _DTYPE_CODE.fullmatch(code):
-        raise Malformed(f"it holds an array of the dtype {code!r}; only numbers and text are loaded")
-
-    def build(version: Any, order: Any, *_: Any) -> np.dtype:
-        _expect(type(order) is str and order in ("<", ">", "|", "="), "a dtype has no byte order")
-        return np.dtype(order + code)
-
-    return _Unbuilt(build)
-
-
-def _from_buffer(data: Any, dtype: Any, shape: Any, order: Any) -> np.ndarray:
-    _expect(isinstance(dtype, np.dtype) and type(data) is bytes, "an array has no dtype or no data")
-    _expect(type(shape) is tuple and len(shape) <= 64, "an array has no shape")
-    _expect(all(type(size) is int and 0 <= size < 1 << 63 for size in shape), "an array has no shape")
-    _expect(math.prod(shape) * dtype.itemsize == len(data), "an array's data does not fit its shape")
-    array = np.frombuffer(data, dtype) if data else np.empty(0, dtype)
-    if dtype.kind == "U":
-        _expect(not (array.view(f"{dtype.byteorder}u4") > 0x10FFFF).any(), "an array's text is not Unicode")
-    array = array.view(np.uint8) != 0 if dtype.kind == "b" else array
-    return array.reshape(shape, order="F" if order == "F" else "C").astype(dtype.newbyteorder("="), order="C")
-
-
-def _array(*_: Any) -> _Unbuilt:
-    return _Unbuilt(
-        lambda version, shape, dtype, fortran, data: _from_buffer(
-            data, dtype, shape, "F" if fortran is True else "C"
-        )
-    )
-
-
-def _key(item: Any) -> Any:
-    """Hashing recurses without a limit, so a key's size is counted first."""
-    pending = [item]
-    for part in pending:
-        if type(part) in (tuple, frozenset):
-            pending += part
-        else:
-            _expect(isinstance(part, _PLAIN), f"a {type(part).__name__} is used as a key")
-        _expect(len(pending) <= _MOST_KEY_PARTS, f"a key has more than {_MOST_KEY_PARTS} parts")
-    return item
-
-
-def _items(items: Any) -> Any:
-    _expect(type(items) in (list, tuple), "a container is made from something other than a list")
-    return items
-
-
-def _latin(text: Any, encoding: Any) -> bytes:
-    _expect(type(text) is str and type(encoding) is str and encoding == "latin1", "bytes are not in Latin-1")
-    return text.encode("latin1")
-
-
-def _complex(real: Any, imag: Any) -> complex:
-    _expect(type(real) is float and type(imag) is float, "a complex number is not made of two floats")
-    return complex(real, imag)
-
-
-def _variable(name: Any, variables: Any) -> np.ndarray:
-    """Paddle pickles a static program's tensor as `eval("data", {"data": array})`."""
-    is_paddles = type(name) is str and name == "data" and type(variables) is dict
-    if not (is_paddles and type(variables.get("data")) is np.ndarray):
-        raise _refused("builtins.eval")
-    return variables["data"]
-
-
-def _refused(name: str) -> Malformed:
-    return Malformed(f"it names `{name}`, and a checkpoint may hold only arrays and plain containers")
-
-
-_MEANINGS: dict[str, Callable[..., Any] | None] = {
-    "numpy.ndarray": None,
-    "numpy.dtype": _dtype,
-    "numpy._core.multiarray._reconstruct": _array,
-    "numpy._core.multiarray.scalar": lambda dtype, data: _from_buffer(data, dtype, (), "C")[()],
-    "numpy._core.numeric._frombuffer": _from_buffer,
-    "collections.OrderedDict": lambda pairs=(): OrderedDict(
-        (_key(k), v) for k, v in map(_items, _items(pairs))
-    ),
-    "builtins.tuple": lambda items: tuple(_items(items)),
-    "builtins.set": lambda items=(): set(map(_key, _items(items))),
-    "builtins.frozenset": lambda items=(): frozenset(map(_key, _items(items))),
-    "builtins.complex": _complex,
-    "builtins.bytes": lambda: b"",
-    "builtins.eval": _variable,
-    "_codecs.encode": _latin,
-}
 _LITERALS = frozenset(
     """INT BININT BININT1 BININT2 LONG LONG1 LONG4 FLOAT BINFLOAT UNICODE SHORT_BINUNICODE BINUNICODE BINUNICODE8
-    SHORT_BINSTRING BINSTRING SHORT_BINBYTES BINBYTES BINBYTES8 NONE""".split()
+    STRING SHORT_BINSTRING BINSTRING SHORT_BINBYTES BINBYTES BINBYTES8 NONE""".split()
 )
 _FRESH: dict[str, Callable[[], Any]] = {
     "NEWTRUE": lambda: True,
@@ -220,19 +140,16 @@ _FRESH: dict[str, Callable[[], Any]] = {
 }
 
 
-def _named(module: Any, name: Any) -> _Named:
-    _expect(type(module) is str and type(name) is str, "a name is not text")
-    full = f"{module}.{name}".replace("__builtin__.", "builtins.").replace("numpy.core.", "numpy._core.")
-    if full not in _MEANINGS:
-        raise _refused(f"{module}.{name}")
-    return _Named(full, _MEANINGS[full])
-
-
 class _Machine:
-    def __init__(self) -> None:
+    """Whatever a pickle names or makes is a `Placeholder` until `rebuilding` has a meaning for it."""
+
+    def __init__(self, make_tensor: MakeTensor) -> None:
+        self.make_tensor = make_tensor
         self.stack: list[Any] = []
         self.marked: list[list[Any]] = []
         self.memo: dict[int, Any] = {}
+        # The placeholders that nothing has used up, with the places where the memo holds each.
+        self.left: dict[Placeholder, list[int]] = {}
 
     def since_mark(self) -> list[Any]:
         items, self.stack = self.stack, self.marked.pop()
@@ -241,11 +158,69 @@ class _Machine:
     def last(self, count: int) -> list[Any]:
         return [self.stack.pop() for _ in range(count)][::-1]
 
-    def top(self, kind: type) -> Any:
-        _expect(
-            isinstance(self.stack[-1], kind), f"items are added to something that is not a {kind.__name__}"
+    def placeholder(self, name: str, args: tuple[Any, ...] | None = None) -> Placeholder:
+        self.left[made := Placeholder(name, args)] = []
+        return made
+
+    def replace_top(self, built: Any) -> None:
+        self.memo.update(dict.fromkeys(self.left.pop(self.stack[-1], ()), built))
+        self.stack[-1] = built
+
+    def container(self, kind: type, *others: type) -> Any:
+        """The object that items are added to. That of a subclass becomes a plain one, as `save` would make it."""
+        if type(self.stack[-1]) is Placeholder:
+            self.replace_top(kind())
+        top = self.stack[-1]
+        expect(
+            isinstance(top, (kind, *others)), f"items are added to something that is not a {kind.__name__}"
         )
-        return self.stack[-1]
+        return top
+
+    def named(self, module: Any, name: Any) -> Any:
+        expect(type(module) is str and type(name) is str, "a name is not text")
+        full = rebuilding.usual_spelling(f"{module}.{name}")
+        return rebuilding.VALUES[full] if full in rebuilding.VALUES else self.placeholder(full)
+
+    def call(self, callee: Any, args: Any) -> Any:
+        if type(callee) is Placeholder:
+            name: str | None = callee.saved_type
+            self.left.pop(callee, None)
+        else:
+            name = rebuilding.NAMES.get(id(callee))
+        if name is None or type(args) is not tuple:
+            raise Malformed("it is damaged: a call has no function")
+        made = rebuilding.CALLS[name](*args) if name in rebuilding.CALLS else NotImplemented
+        if type(made) is Placeholder:  # a member of a class, which is all that the class was named for
+            self.left.pop(args[0], None)
+            return self.placeholder(made.saved_type)
+        if is_named_array(made):
+            return self.make_tensor(made[1], made[0])
+        if name == _TENSOR and type(args[1]) is np.ndarray:
+            self.left.pop(key(args[0]), None)  # its class
+            return self.make_tensor(args[1], None)
+        if name == _PLACEHOLDER and type(args[0]) is str and type(args[1]) in (tuple, type(None)):
+            return self.placeholder(*args)
+        return self.placeholder(name, args) if made is NotImplemented else made
+
+    def give_state(self, state: Any) -> None:
+        """Anything but a namespace or a placeholder goes without, as a state dict does without its `_metadata`."""
+        owner = self.stack[-1]
+        if type(owner) in rebuilding.NAMESPACES and type(state) is dict:
+            vars(owner).update({name: item for name, item in state.items() if type(name) is str})
+        elif type(owner) is Placeholder:
+            owner.saved_state = state
+            if build := rebuilding.STATES.get(owner.saved_type):
+                built = build(owner.saved_args, state)
+                if built is not NotImplemented:
+                    self.replace_top(built)
+
+    def names_left(self) -> list[str]:
+        for item in self.left:
+            is_empty_array = item.saved_type == rebuilding.ARRAY and item.saved_state is None
+            expect(not is_empty_array, "an array has no content")
+        names = dict.fromkeys(item.saved_type for item in self.left)
+        names.pop("numpy.ndarray", None)  # every array names it
+        return list(names)
 
     def step(self, opcode: str, arg: Any) -> None:
         if opcode in _LITERALS:
@@ -255,22 +230,26 @@ class _Machine:
         elif opcode in ("MEMOIZE", "PUT", "BINPUT", "LONG_BINPUT"):
             place = len(self.memo) if arg is None else arg
             self.memo[place] = self.stack[-1]
-            if type(self.stack[-1]) is _Unbuilt:
-                self.stack[-1].places.append(place)
+            if type(self.stack[-1]) is Placeholder and self.stack[-1] in self.left:
+                self.left[self.stack[-1]].append(place)
         elif opcode == "MARK":
             self.marked.append(self.stack)
             self.stack = []
         elif opcode == "POP":
             self.stack.pop()
+        elif opcode == "POP_MARK":
+            self.since_mark()
+        elif opcode == "BUILD":
+            self.give_state(self.stack.pop())
         elif opcode in ("APPEND", "APPENDS"):
             items = self.last(1) if opcode == "APPEND" else self.since_mark()
-            self.top(list).extend(items)
+            self.container(list, deque).extend(items)
         elif opcode in ("SETITEM", "SETITEMS"):
             items = self.last(2) if opcode == "SETITEM" else self.since_mark()
-            self.top(dict).update(zip(map(_key, items[::2]), items[1::2], strict=True))
+            self.container(dict).update(zip(map(key, items[::2]), items[1::2], strict=True))
         elif opcode == "ADDITEMS":
             items = self.since_mark()
-            self.top(set).update(map(_key, items))
+            self.container(set).update(map(key, items))
         elif opcode not in ("PROTO", "FRAME"):
             made = self.made_by(opcode, arg)
             self.stack.append(made)
@@ -289,35 +268,29 @@ class _Machine:
                 return self.since_mark()
             case "DICT":
                 items = self.since_mark()
-                return dict(zip(map(_key, items[::2]), items[1::2], strict=True))
+                return dict(zip(map(key, items[::2]), items[1::2], strict=True))
             case "FROZENSET":
-                return frozenset(map(_key, self.since_mark()))
+                return frozenset(map(key, self.since_mark()))
             case "GLOBAL":
-                return _named(*arg.split(" ", 1))
+                return self.named(*arg.split(" ", 1))
             case "STACK_GLOBAL":
-                return _named(*self.last(2))
+                return self.named(*self.last(2))
+            case "REDUCE" | "NEWOBJ":
+                return self.call(*self.last(2))
+            case "NEWOBJ_EX":
+                callee, args, keywords = self.last(3)
+                return self.call(callee, (*args, keywords) if type(args) is tuple else args)
             case "INST":
-                raise _refused(arg.replace(" ", "."))
-            case "REDUCE":
-                function, args = self.last(2)
-                _expect(type(function) is _Named and type(args) is tuple, "a call has no function")
-                if function.meaning is None:
-                    raise _refused(function.name)
-                return function.meaning(*args)
-            case "BUILD":
-                unbuilt, state = self.last(2)
-                if type(unbuilt) is OrderedDict:  # attributes, such as the `_metadata` of a state dict
-                    return unbuilt
-                _expect(type(unbuilt) is _Unbuilt and type(state) is tuple, "a state has no owner")
-                built = unbuilt.build(*state)
-                self.memo.update(dict.fromkeys(unbuilt.places, built))
-                return built
-        raise Malformed(f"it is damaged or holds an object: a checkpoint has no use for the opcode {opcode}")
+                return self.call(self.named(*arg.split(" ", 1)), tuple(self.since_mark()))
+            case "OBJ":
+                callee, *args = self.since_mark()
+                return self.call(callee, tuple(args))
+        raise Malformed(f"it is damaged, or is not a checkpoint: one has no use for the opcode {opcode}")
 
 
-def load(stream: BinaryIO) -> Any:
-    """The next pickle in `stream`. Each of its leaves must still be shown to `unfinished`."""
-    machine, source, before = _Machine(), _Source(stream), 0
+def load(stream: BinaryIO, make_tensor: MakeTensor) -> tuple[Any, list[str]]:
+    """The next pickle in `stream`, and the names that its placeholders stand for."""
+    machine, source, before = _Machine(make_tensor), _Source(stream), 0
     previous: Any = None
     try:
         for opcode, arg, _ in pickletools.genops(source):  # type: ignore[arg-type]
@@ -329,28 +302,12 @@ def load(stream: BinaryIO) -> Any:
             previous, before = (arg, before), source.checksum
     except (ValueError, TypeError, LookupError, OverflowError, DeprecationWarning) as error:
         raise Malformed(f"it is damaged, or is not a checkpoint ({type(error).__name__}: {error})") from None
-    _expect(len(machine.stack) == 1 and not machine.marked, "it does not hold exactly one object")
-    return machine.stack[0]
+    expect(len(machine.stack) == 1 and not machine.marked, "it does not hold exactly one object")
+    return machine.stack[0], machine.names_left()
 
 
 def _check_seal(text: str, checksum: int) -> None:
     if text.startswith(_SEAL):
         version, _, expected = text.removeprefix(_SEAL).partition(":")
         checked_version(version, _VERSION)
-        _expect(
-            expected == f"{checksum:08x}", "its content does not have the checksum that it was saved with"
-        )
-
-
-def is_data(leaf: Any) -> bool:
-    """Whether `load` gives such a value, apart from lists, tuples and dicts."""
-    if isinstance(leaf, np.ndarray | np.generic | np.dtype):
-        dtype = leaf if isinstance(leaf, np.dtype) else leaf.dtype
-        return dtype.kind in "biufcSU" and (type(leaf) is np.ndarray or not isinstance(leaf, np.ndarray))
-    return all(map(is_data, leaf)) if type(leaf) in (set, frozenset, tuple) else type(leaf) in _PLAIN
-
-
-def unfinished(leaf: Any) -> Malformed | None:
-    if type(leaf) is _Named:
-        return _refused(leaf.name)
-    return Malformed("it is damaged: an array has no content") if type(leaf) is _Unbuilt else None
+        expect(expected == f"{checksum:08x}", "its content does not have the checksum that it was saved with")

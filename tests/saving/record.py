@@ -2,8 +2,11 @@
 
 python tests/saving/record.py oarlock FOLDER    # version 1 of our formats
 python tests/saving/record.py paddle FOLDER     # with Paddle 3.3.1: resumes our checkpoint, and saves its own
+python tests/saving/record.py objects FOLDER    # with Paddle 3.3.1: a checkpoint that holds more than tensors
 """
 
+import argparse
+import pathlib
 import sys
 
 import numpy as np
@@ -52,6 +55,29 @@ def in_paddle(folder):
     paddle.save(paddle.load(f"{folder}/version1.nest"), f"{folder}/paddle.nest", protocol=2)
 
 
+class Config(dict):
+    pass
+
+
+class Averager:
+    def __init__(self, shadow):
+        self.decay, self.shadow = 0.5, shadow
+
+
+def objects_in_paddle(folder):
+    import paddle
+
+    paddle.seed(7)
+    state = {
+        "weight": paddle.to_tensor([1.0, 2.0]),
+        "random": paddle.get_rng_state(),
+        "dtypes": [paddle.bfloat16, paddle.int8, paddle.base.core.VarDesc.VarType.FP16],
+        "options": argparse.Namespace(folder=pathlib.PurePosixPath("runs"), config=Config(rate=0.1)),
+        "averager": Averager(paddle.to_tensor([3.0])),
+    }
+    paddle.save(state, f"{folder}/paddle.objects", protocol=2)
+
+
 def in_oarlock(folder):
     import models
 
@@ -78,4 +104,4 @@ def in_oarlock(folder):
 
 
 if __name__ == "__main__":
-    {"oarlock": in_oarlock, "paddle": in_paddle}[sys.argv[1]](sys.argv[2])
+    {"oarlock": in_oarlock, "paddle": in_paddle, "objects": objects_in_paddle}[sys.argv[1]](sys.argv[2])

@@ -8,6 +8,7 @@ import random
 import shutil
 import subprocess
 import sys
+import warnings
 from collections import OrderedDict
 from unittest import mock
 
@@ -19,6 +20,7 @@ from mutations import FILES
 import oarlock as paddle
 from bits import assert_same_bits
 from oarlock import nn
+from oarlock.jit.saving import checkpoints
 from oarlock.optimizer import lr
 from oarlock.static import InputSpec
 
@@ -194,12 +196,15 @@ def test_no_callable_in_a_pickle_runs(tmp_path, protocol):
         (Calls(eval, f"open({str(made)!r}, 'w')", {}), "eval"),
         (Calls(np.ndarray, (3,)), "numpy.ndarray"),
         (np.dtype, "numpy.dtype"),
-        (np.array([None]), "dtype 'O8'"),
+        (np.array([None]), "numpy._core.multiarray._reconstruct"),
         (argparse.Namespace, "argparse.Namespace"),
     ]:
         (tmp_path / "file").write_bytes(pickle.dumps({"weight": [obj]}, protocol))
-        with pytest.raises(ValueError, match=f"file cannot be loaded: .*{name}"):
-            paddle.load(tmp_path / "file")
+        with warnings.catch_warnings(action="ignore"):
+            (inert,) = paddle.load(tmp_path / "file")["weight"]
+            paddle.save(inert, again := io.BytesIO())
+        assert name in repr(inert) and not callable(inert)
+        assert repr(pickle.loads(again.getvalue())) == repr(inert)  # saving it again arms nothing
     assert not made.exists()
 
 
@@ -235,7 +240,7 @@ def test_a_bad_file_is_named_with_the_cause(tmp_path, content, cause):
 @pytest.mark.parametrize(
     "name", ["version1.pdopt", "version1.safetensors", "paddle.nest", "paddle.safetensors"]
 )
-@pytest.mark.filterwarnings("ignore:invalid escape")
+@pytest.mark.filterwarnings("ignore:invalid escape", "ignore:load")
 def test_damaged_bytes_give_only_clean_errors(name):
     """Our own files have checksums, so what does load is what was saved."""
     rng, whole, refused = random.Random(name), (FILES / name).read_bytes(), 0
@@ -261,6 +266,7 @@ def test_damaged_bytes_give_only_clean_errors(name):
     [
         ({"net": nn.ReLU()}, "file", {}, ValueError, "state_dict"),
         (cyclic(), "file", {}, ValueError, "holds itself"),
+        ({tuple(range(99)): 1}, "file", {}, ValueError, "would refuse it: a key has more"),
         ([1], "file", {"protocol": 5}, ValueError, "protocol"),
         ([1], "file", {"compress": True}, ValueError, "compress"),
         ({"epoch": 1}, "file.safetensors", {}, TypeError, "'epoch' is a int"),
@@ -273,9 +279,14 @@ def test_a_save_that_fails_leaves_the_old_file(tmp_path, obj, name, options, err
     assert os.listdir(tmp_path) == [name] and (tmp_path / name).read_bytes() == b"old"
 
 
-def test_saving_what_load_would_refuse_is_warned_of():
-    with pytest.warns(UserWarning, match="will refuse argparse.Namespace"):
-        paddle.save({"options": argparse.Namespace()}, io.BytesIO())
+@pytest.mark.parametrize("protocol", [2, 3])
+def test_a_large_array_is_cut_into_paddles_slices(monkeypatch, protocol):
+    monkeypatch.setattr(checkpoints, "_SLICE_BYTES", 16)
+    state = {"large": paddle.arange(10.0).reshape([2, 5]).T, "small": paddle.ones([4])}
+    paddle.save(state, buffer := io.BytesIO(), protocol)
+    table = pickle.loads(buffer.getvalue())["UnpackBigParamInfor@@"]
+    assert table == {"large": {"OriginShape": (5, 2), "slices": ["large@@.0", "large@@.1", "large@@.2"]}}
+    assert_same_bits(paddle.load(io.BytesIO(buffer.getvalue())), state)
 
 
 def test_a_save_keeps_links_and_permissions(tmp_path):
