@@ -202,14 +202,14 @@ class Optimizer:
         if unknown := [key for key in group if key not in known]:  # not an error: scripts label their groups
             warn_user(f"{type(self).__name__} ignores {unknown} in a group, which can set {list(known[1:])}")
 
-    def _impose(self, group: dict[str, Any], parameter: Tensor) -> None:
+    def _impose(self, group: dict[str, Any], parameter: Any) -> None:
         self._impose_decay(group, parameter)
         factor = group.get("learning_rate", 1.0)
         if getattr(parameter, "optimize_attr", {}).get("learning_rate", 1) not in (1, factor):
             warn_user("A group overrides a parameter's own learning_rate, as in Paddle")
         parameter.optimize_attr = {"learning_rate": factor}
 
-    def _impose_decay(self, group: dict[str, Any], parameter: Tensor) -> None:
+    def _impose_decay(self, group: dict[str, Any], parameter: Any) -> None:
         parameter.regularizer = _as_regularizer(group.get("weight_decay", self.regularization))
 
     def _slots(self) -> list[Slot]:

@@ -73,6 +73,13 @@ relu = unary(
     emit=lambda b, x: b.select(x <= 0, 0, x),
     vjp=lambda grad, out: keep_where(less(scalar(out, 0), out), grad),
 )
+
+
+def _squared_radius(x: Operand, y: Operand) -> Operand:
+    """1 at the origin, where the gradient of an angle is taken to be 0."""
+    return where(bitwise_and(_is_zero(x), _is_zero(y)), scalar(x, 1), x * x + y * y)
+
+
 atan2 = binary(
     "atan2",  # the angle of the point with abscissa `y` and ordinate `x`
     FLOATS,
@@ -80,8 +87,8 @@ atan2 = binary(
     emit=lambda b, x, y: b.libm("atan2", x, y),
     cost=_LIBM_COST,
     vjp=(
-        lambda grad, x, y: grad * (y / (x * x + y * y)),
-        lambda grad, x, y: -grad * (x / (x * x + y * y)),
+        lambda grad, x, y: grad * (y / _squared_radius(x, y)),
+        lambda grad, x, y: -grad * (x / _squared_radius(x, y)),
     ),
 )
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from ..dtypes import FROM_NUMPY
+from ..dtypes import FROM_NUMPY, float16
 from ..ir.symbolic import require
 from ..ir.types import TensorType
 from .arithmetic import maximum, scalar
@@ -48,13 +48,19 @@ def _floored_log(x: Operand) -> Operand:
     return maximum(log(x), scalar(x, -100))
 
 
+def _binary_cross_entropy_vjp(grad: Operand, x: Operand, label: Operand) -> Operand:
+    # The floor bounds the slope by its own reciprocal, which the dtype has to hold.
+    floor = 2.0**-14 if x.dtype is float16 else 1e-12
+    return grad * (x - label) / maximum(x * (1 - x), scalar(x, floor))
+
+
 binary_cross_entropy = Op(
     "binary_cross_entropy",  # finite, and of a finite gradient, at the probabilities 0 and 1
     infer=lambda x, label: TensorType(
         broadcast("binary_cross_entropy", x, label), common_dtype("binary_cross_entropy", FLOATS, x, label)
     ),
     expand=lambda x, label: (label - 1) * _floored_log(1 - x) - label * _floored_log(x),
-    vjp=(lambda grad, x, label: grad * (x - label) / maximum(x * (1 - x), scalar(x, 1e-12)), None),
+    vjp=(_binary_cross_entropy_vjp, None),
     samples=[Sample(between(0.1, 0.9, 2, 3), between(0, 1, 2, 3))],
 )
 

@@ -4,8 +4,10 @@ from __future__ import annotations
 
 from typing import Any
 
+from ..dtypes import float32
 from ..ir.types import TensorType
 from . import reductions
+from .arithmetic import cast
 from .elementary import exp, log
 from .elementwise import FLOATS, common_dtype
 from .op import Op, Operand
@@ -21,11 +23,15 @@ def _shifted(x: Operand, axis: int) -> Operand:
 
 
 def _softmax(x: Operand, *, axis: int) -> Operand:
+    if x.dtype.is_half:  # the total of a long axis would overflow
+        return cast(_softmax(cast(x, dtype=float32), axis=axis), dtype=x.dtype)
     weights = exp(_shifted(x, axis))
     return weights / _total(weights, axis)
 
 
 def _log_softmax(x: Operand, *, axis: int) -> Operand:
+    if x.dtype.is_half:
+        return cast(_log_softmax(cast(x, dtype=float32), axis=axis), dtype=x.dtype)
     shifted = _shifted(x, axis)
     return shifted - log(_total(exp(shifted), axis))
 

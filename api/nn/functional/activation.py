@@ -13,10 +13,13 @@ from oarlock.eager.functions.creation.random import draw_uniform
 from oarlock.eager.functions.math import sigmoid, tanh
 from oarlock.eager.functions.structure.arguments import flexible
 from oarlock.runtime.dtypes import DTypeLike
+from oarlock.runtime.ir.symbolic import convert, least
 from oarlock.runtime.ops import activations, elementary, movement
 from oarlock.runtime.ops import softmax as softmax_ops
 from oarlock.runtime.ops.arithmetic import where
 from oarlock.runtime.ops.op import Op
+
+from .layouts import in_dtype, widened
 
 __all__ = [
     "celu",
@@ -50,6 +53,8 @@ __all__ = [
     "tanhshrink",
     "thresholded_relu",
 ]
+
+_SOFTPLUS_IS_LINEAR = 40.0  # beyond this, even in float64; and `exp` is far from overflowing float32
 
 
 def require_float(name: str, x: Any) -> Tensor:
@@ -174,12 +179,12 @@ def log_sigmoid(x: Tensor, name: str | None = None) -> Tensor:
 
 def softplus(x: Tensor, beta: float = 1, threshold: float = 20, name: str | None = None) -> Tensor:
     """`log(1 + exp(beta * x)) / beta`, or `x` where `beta * x` exceeds `threshold`."""
-    require_float("softplus", x)
+    data = widened("softplus", x)
     unscaled = type(beta) in (int, float) and beta == 1
-    scaled = x if unscaled else x * beta
-    linear = scaled > threshold
+    scaled = data if unscaled else data * beta
+    linear = scaled > least(convert(threshold, float), _SOFTPLUS_IS_LINEAR)
     curve = elementary.log1p(elementary.exp(_unless(linear, 0, scaled)))
-    return where(linear, x, curve if unscaled else curve / beta)
+    return in_dtype(where(linear, data, curve if unscaled else curve / beta), x.dtype)
 
 
 def mish(x: Tensor, name: str | None = None) -> Tensor:
@@ -211,7 +216,8 @@ def hardsigmoid(x: Tensor, slope: float = 0.1666667, offset: float = 0.5, name: 
 
 def hardswish(x: Tensor, name: str | None = None) -> Tensor:
     """`x * relu6(x + 3) / 6`."""
-    return x * _clamp(require_float("hardswish", x) + 3, 0, 6) / 6
+    data = widened("hardswish", x)
+    return in_dtype(data * _clamp(data + 3, 0, 6) / 6, x.dtype)
 
 
 def hardshrink(x: Tensor, threshold: float = 0.5, name: str | None = None) -> Tensor:
@@ -285,8 +291,9 @@ def gumbel_softmax(
     """A relaxed sample of classes with the logits `x`. `hard` makes it one-hot, with the same gradient."""
     if temperature <= 0:
         raise ValueError(f"gumbel_softmax: temperature must be positive, not {temperature}")
-    drawn = draw_uniform("gumbel_softmax", require_float("gumbel_softmax", x)._dims, x.dtype)
-    soft = softmax((x - elementary.log(-elementary.log(drawn))) / temperature, axis)
+    data = widened("gumbel_softmax", x)
+    drawn = draw_uniform("gumbel_softmax", data._dims, data.dtype)
+    soft = in_dtype(softmax((data - elementary.log(-elementary.log(drawn))) / temperature, axis), x.dtype)
     if not hard:
         return soft
     peaks = soft == soft.max(axis, keepdim=True)

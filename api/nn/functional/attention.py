@@ -8,7 +8,7 @@ from typing import Any
 from oarlock.eager import Tensor
 from oarlock.eager.core.dispatch import apply, scalar
 from oarlock.runtime.ir.symbolic import require
-from oarlock.runtime.ops.arithmetic import where
+from oarlock.runtime.ops.arithmetic import keep_where, where
 from oarlock.runtime.ops.movement import copy, expand
 from oarlock.runtime.ops.sources import iota
 
@@ -41,6 +41,25 @@ def _check_shapes(query: Tensor, key: Tensor, value: Tensor, enable_gqa: bool) -
         raise error()
 
 
+def _masked(scores: Tensor, mask: Tensor) -> Tensor:
+    if mask.dtype.is_bool:
+        return where(mask, scores, scalar(-math.inf, scores.dtype))
+    return scores + mask
+
+
+def masked_scores(scores: Tensor, mask: Tensor) -> tuple[Tensor, Tensor]:
+    """The scores under a bool or additive mask, and which queries may attend to any key.
+
+    The softmax of a fully masked row would be NaN. So such a row stays unmasked, and the caller zeroes its result.
+    """
+    if mask.dtype.is_bool:
+        attends = mask.any(-1, keepdim=True)
+        return _masked(scores, mask | ~attends), attends
+    mask = in_dtype(mask, scores.dtype)
+    attends = (mask != -math.inf).any(-1, keepdim=True)
+    return _masked(scores, keep_where(attends, mask)), attends
+
+
 def scaled_dot_product_attention(
     query: Tensor,
     key: Tensor,
@@ -58,6 +77,7 @@ def scaled_dot_product_attention(
 
     The batch axis may be left out. A bool mask is True where attention is allowed. `is_causal` replaces
     the mask, as in Paddle. With `enable_gqa`, query heads may share a head of `key` and `value`.
+    A query whose keys are all masked gives zeros.
     """
     if backend is not None:
         raise NotImplementedError(f"{_NAME}: backend={backend!r} is not supported; leave it out")
@@ -71,12 +91,13 @@ def scaled_dot_product_attention(
     _, length, heads, width = query._dims
     query, key, value = (_by_head(x, heads) for x in (query, key, value))
     scores = (query * (width**-0.5 if scale is None else scale)).matmul(key, transpose_y=True)
+    attends = None
     if is_causal:
-        attn_mask = apply(iota, shape=(key._dims[2],)) <= apply(iota, shape=(length, 1))
-    if attn_mask is not None and attn_mask.dtype.is_bool:
-        scores = where(attn_mask, scores, scalar(-math.inf, scores.dtype))
+        scores = _masked(scores, apply(iota, shape=(key._dims[2],)) <= apply(iota, shape=(length, 1)))
     elif attn_mask is not None:
-        scores = scores + in_dtype(attn_mask, scores.dtype)
-    weights = dropout(softmax(scores), dropout_p if training else 0.0)
-    out = weights.matmul(value).transpose([0, 2, 1, 3])
+        scores, attends = masked_scores(scores, attn_mask)
+    out = dropout(softmax(scores), dropout_p if training else 0.0).matmul(value)
+    if attends is not None:
+        out = keep_where(attends, out)
+    out = out.transpose([0, 2, 1, 3])
     return copy(out[0] if rank == 3 else out)

@@ -8,6 +8,7 @@ from typing import Any
 from oarlock.eager import Tensor
 from oarlock.eager.core.dispatch import apply, scalar
 from oarlock.eager.functions.creation.arguments import as_tensor_argument
+from oarlock.eager.functions.math.reduction import widened
 from oarlock.eager.functions.structure.shapes import replaced, result_shaped
 from oarlock.runtime.dtypes import float32, int64
 from oarlock.runtime.ops import arithmetic, elementary, losses, movement, reductions
@@ -16,6 +17,7 @@ from oarlock.runtime.ops.indexed import take
 from oarlock.runtime.ops.sources import iota
 
 from .activation import checked_axis, log_softmax, require_float, softmax
+from .layouts import in_dtype
 from .loss import checked_reduction, reduced
 from .vectors import as_int64, at_most
 
@@ -59,8 +61,9 @@ def _pick(x: Tensor, classes: Tensor, axis: int) -> Tensor:
 
 def _weighted_mean(loss: Tensor, weights: Tensor) -> Tensor:
     """0 if nothing has weight."""
-    total = weights.sum()
-    return loss.sum() / where(total == 0, total._scalar(1), total)
+    total = widened(weights).sum()
+    mean = widened(loss).sum() / where(total == 0, total._scalar(1), total)
+    return in_dtype(mean, loss.dtype)
 
 
 def _class_weights(weight: Tensor, classes: Tensor, counted: Tensor) -> Tensor:
@@ -92,8 +95,7 @@ def cross_entropy(
 
     `label` holds class numbers, with that axis left out or of size 1; or with `soft_label` distributions,
     which receive no gradient. `weight` has a factor for each class, and "mean" divides by the sum of the
-    samples' weights. A label equal to `ignore_index` adds no loss. As in Paddle, it still counts towards
-    the divisor of an unweighted mean if `ignore_index` is negative.
+    samples' weights. A label equal to `ignore_index` adds no loss, and does not count in the mean.
     """
     checked_reduction("cross_entropy", reduction)
     axis = _class_axis("cross_entropy", input, axis, weight)
@@ -137,7 +139,7 @@ def cross_entropy(
         loss = loss * weights
         if reduction == "mean":
             return _weighted_mean(loss, weights)
-    elif reduction == "mean" and counted is not None and ignore_index >= 0:
+    elif reduction == "mean" and counted is not None:
         return _weighted_mean(loss, arithmetic.cast(counted, dtype=loss.dtype))
     return reduced("cross_entropy", loss, reduction)
 

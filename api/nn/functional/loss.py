@@ -5,14 +5,18 @@ As in Paddle, the labels of the losses on probabilities are constants: no gradie
 
 from __future__ import annotations
 
+import math
+
 from oarlock.eager import Tensor
 from oarlock.eager.functions.creation.arguments import as_tensor_argument
+from oarlock.eager.functions.operands import promote_types
 from oarlock.runtime.ops import arithmetic, elementary, losses
 from oarlock.runtime.ops.arithmetic import keep_where, where
 from oarlock.runtime.ops.movement import detach
 
 from .activation import log_sigmoid, require_float
-from .vectors import at_most, pairwise_distance
+from .layouts import in_dtype, widened
+from .vectors import at_most, flat_at_zero, pairwise_distance
 
 __all__ = [
     "binary_cross_entropy",
@@ -139,8 +143,9 @@ def sigmoid_focal_loss(
 def log_loss(input: Tensor, label: Tensor, epsilon: float = 0.0001, name: str | None = None) -> Tensor:
     """The cross-entropy of each probability, with `epsilon` added inside both logarithms."""
     _require_alike("log_loss", input, label)
-    label = detach(label)
-    return (label - 1) * elementary.log(1 - input + epsilon) - label * elementary.log(input + epsilon)
+    label, data = detach(label), widened("log_loss", input)
+    loss = (label - 1) * elementary.log(1 - data + epsilon) - label * elementary.log(data + epsilon)
+    return in_dtype(loss, promote_types(input.dtype, label.dtype))
 
 
 def kl_div(
@@ -150,11 +155,11 @@ def kl_div(
     _require_alike("kl_div", input, label)
     label = detach(label)
     if log_target:
-        loss = elementary.exp(label) * (label - input)
+        loss = keep_where(label != -math.inf, elementary.exp(label) * (label - input))
     else:
         loss = keep_where(~(label <= 0), label * (elementary.log(label) - input))
     if checked_reduction("kl_div", reduction, "batchmean") == "batchmean":
-        return loss.sum() / (input._dims[0] if input.ndim else 1)
+        return in_dtype(widened("kl_div", loss).sum() / (input._dims[0] if input.ndim else 1), loss.dtype)
     return reduced("kl_div", loss, reduction)
 
 
@@ -200,8 +205,10 @@ def cosine_embedding_loss(
     _require_alike("cosine_embedding_loss", input1, input2)
     if label.ndim != 1 or input1.ndim > 2:
         raise ValueError(f"cosine_embedding_loss takes rows and labels, not {input1.shape} and {label.shape}")
-    squares = [(x * x).sum(-1) + 1e-11 for x in (input1, input2)]
-    cosine = (input1 * input2).sum(-1) / (squares[0] * squares[1]).sqrt()
+    a, b = (widened("cosine_embedding_loss", x) for x in (input1, input2))
+    squares = [(x * x).sum(-1) for x in (a, b)]
+    cosine = (a * b).sum(-1) / ((squares[0] + 1e-11) * (squares[1] + 1e-11)).sqrt()
+    cosine = flat_at_zero(cosine, promote_types(input1.dtype, input2.dtype), *squares)
     loss = keep_where(label == 1, 1 - cosine) + keep_where(label == -1, elementary.relu(cosine - margin))
     return reduced("cosine_embedding_loss", loss, reduction)
 

@@ -104,9 +104,13 @@ def sync_batch_norm(x: Tensor, **settings: Any) -> Tensor:
     return _batch_norm(x, **settings, measure=_pooled_moments)
 
 
+def _kept_share(data: Tensor, momentum: float) -> Any:
+    """The share that the running statistics keep: all, if there is no data."""
+    return select(math.prod(data._dims) > 0, convert(momentum, float), 1.0)
+
+
 def _own_moments(data: Tensor, shape: Shape, momentum: float) -> tuple[tuple[Tensor, Tensor], Any]:
-    """The statistics, and the share that the running ones keep: all, if there is no data."""
-    return _moments(data, shape), select(math.prod(data._dims) > 0, momentum, 1.0)
+    return _moments(data, shape), _kept_share(data, momentum)
 
 
 def _pooled_moments(data: Tensor, shape: Shape, momentum: float) -> tuple[tuple[Tensor, Tensor], Any]:
@@ -145,20 +149,26 @@ def _batch_norm(
     else:
         moments, keep = measure(data, shape, convert(momentum, float))
         out = _normalized("batch_norm", data, moments, epsilon, weight, bias, shape)
-        _track(running_mean, running_var, moments, keep)
+        _track("batch_norm", running_mean, running_var, moments, keep)
     return in_dtype(reshaped(out, *dims) if last else out, x.dtype)
 
 
-def _track(mean: Tensor, variance: Tensor, moments: tuple[Tensor, Tensor], keep: float | Tensor) -> None:
+def _track(
+    name: str,
+    mean: Tensor | None,
+    variance: Tensor | None,
+    moments: tuple[Tensor, Tensor],
+    keep: float | Tensor,
+) -> None:
     flat = moments[0]._dims[1:2]
     with no_grad():
         updates = [
-            (running, _fitted("batch_norm", role, running, seen, flat), movement.reshape(seen, shape=flat))
+            (running, _fitted(name, role, running, seen, flat), movement.reshape(seen, shape=flat))
             for role, running, seen in zip(("running_mean", "running_var"), (mean, variance), moments)
             if running is not None
         ]
         for running, old, seen in updates:
-            write(running, in_dtype(old * keep + seen * (1 - keep), running.dtype), "batch_norm")
+            write(running, in_dtype(old * keep + seen * (1 - keep), running.dtype), name)
 
 
 @flexible
@@ -230,7 +240,7 @@ def instance_norm(
 ) -> Tensor:
     """Normalises each channel of each sample; without `use_input_stats`, by the running statistics.
 
-    As in Paddle, the running statistics are never updated, so `momentum` has nothing to act on.
+    With it, running statistics that are given move towards the mean of the samples' own, as in `batch_norm`.
     """
     require_rank("instance_norm", x, 2)
     axis = x.ndim - 1 if channels_last("instance_norm", data_format, ANY_FORMAT) else 1
@@ -240,7 +250,11 @@ def instance_norm(
         moments = _moments(data, (x._dims[0], *each[1:]))
     else:
         moments = _stored("instance_norm", data, running_mean, running_var, each)
-    return in_dtype(_normalized("instance_norm", data, moments, eps, weight, bias, each), x.dtype)
+    out = _normalized("instance_norm", data, moments, eps, weight, bias, each)
+    if use_input_stats and (running_mean is not None or running_var is not None):
+        mean, variance = (reshaped(mean_to(part, each), 1, x._dims[axis]) for part in moments)
+        _track("instance_norm", running_mean, running_var, (mean, variance), _kept_share(data, momentum))
+    return in_dtype(out, x.dtype)
 
 
 def local_response_norm(

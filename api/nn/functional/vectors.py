@@ -7,15 +7,17 @@ from typing import Any
 from oarlock.eager import Tensor
 from oarlock.eager.core.dispatch import apply, scalar
 from oarlock.eager.functions.creation.arguments import as_size, as_tensor_argument, deliver
+from oarlock.eager.functions.operands import promote_types
 from oarlock.eager.functions.structure.arguments import flexible
 from oarlock.eager.functions.structure.shapes import expanded
-from oarlock.runtime.dtypes import float32, int64
+from oarlock.runtime.dtypes import DType, float16, float32, int64
 from oarlock.runtime.ops import arithmetic, movement
 from oarlock.runtime.ops.elementwise import broadcast_shapes
 from oarlock.runtime.ops.losses import within
 from oarlock.runtime.ops.sources import iota
 
 from .activation import checked_axis, require_float
+from .layouts import in_dtype, widened
 
 
 def as_int64(x: Tensor) -> Tensor:
@@ -52,6 +54,15 @@ def label_smooth(
     return label * (1 - epsilon) + movement.reshape(movement.detach(prior_dist), shape=(classes,)) * epsilon
 
 
+def flat_at_zero(quotient: Tensor, dtype: DType, *sizes: Tensor) -> Tensor:
+    """`quotient` in `dtype`. Where one of `sizes` is 0 it has the slope `1 / epsilon`, which would overflow
+    float16. That dtype gets a slope of 0 there, as a norm does."""
+    if dtype is float16:
+        for size in sizes:
+            quotient = arithmetic.where(size == 0, movement.detach(quotient), quotient)
+    return in_dtype(quotient, dtype)
+
+
 @flexible
 def normalize(
     x: Tensor,
@@ -62,16 +73,19 @@ def normalize(
     name: str | None = None,
 ) -> Tensor:
     """`x` over its `p`-norm along `axis`, or over `epsilon` if that is greater."""
-    axis = checked_axis("normalize", require_float("normalize", x), axis)
-    return deliver("normalize", x / x.norm(p, axis, keepdim=True).clip(min=epsilon), out)
+    data = widened("normalize", x)
+    size = data.norm(p, checked_axis("normalize", x, axis), keepdim=True)
+    return deliver("normalize", flat_at_zero(data / size.clip(min=epsilon), x.dtype, size), out)
 
 
 def cosine_similarity(x1: Tensor, x2: Tensor, axis: int = 1, eps: float = 1e-08) -> Tensor:
     """The cosine between vectors along `axis`. The product of their lengths counts as at least `eps`."""
     error = lambda: ValueError(f"cosine_similarity: the shapes {x1.shape} and {x2.shape} do not broadcast")
     shape = broadcast_shapes([require_float("cosine_similarity", x)._dims for x in (x1, x2)], error)
-    a, b = expanded(x1, shape), expanded(x2, shape)
-    return (a * b).sum(axis) / ((a * a).sum(axis) * (b * b).sum(axis)).clip(min=eps * eps).sqrt()
+    a, b = (expanded(widened("cosine_similarity", x), shape) for x in (x1, x2))
+    product, squares = (a * b).sum(axis), (a * a).sum(axis) * (b * b).sum(axis)
+    cosine = product / squares.clip(min=eps * eps).sqrt()
+    return flat_at_zero(cosine, promote_types(x1.dtype, x2.dtype), squares)
 
 
 @flexible

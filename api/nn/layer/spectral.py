@@ -10,6 +10,9 @@ from oarlock.eager.autograd.switches import no_grad
 from oarlock.eager.layers import Layer, ParamAttr
 from oarlock.eager.layers.initializers import Normal
 from oarlock.runtime.dtypes import DTypeLike
+from oarlock.runtime.ops.arithmetic import where
+
+from ..functional.vectors import normalize
 
 
 def as_matrix(weight: Tensor, dim: int) -> Tensor:
@@ -17,7 +20,12 @@ def as_matrix(weight: Tensor, dim: int) -> Tensor:
 
 
 def unit_vector(x: Tensor, eps: float) -> Tensor:
-    return x / x.norm().clip(min=eps)
+    return normalize(x, axis=0, epsilon=eps)
+
+
+def _refined(estimate: Tensor, product: Tensor, eps: float) -> Tensor:
+    """A weight of zeros leaves the estimate alone: one of zeros would never recover."""
+    return where(product.any(), unit_vector(product, eps), estimate)
 
 
 def power_iteration(
@@ -28,9 +36,10 @@ def power_iteration(
     with no_grad():
         u, v = u.clone(), v.clone()
         for _ in range(steps):
-            v = unit_vector(u.matmul(matrix), eps)
-            u = unit_vector(matrix.matmul(v), eps)
-    return weight / u.matmul(matrix.matmul(v)), u, v
+            v = _refined(v, u.matmul(matrix), eps)
+            u = _refined(u, matrix.matmul(v), eps)
+    largest = u.matmul(matrix.matmul(v))
+    return weight / where(largest == 0, largest._scalar(1), largest), u, v
 
 
 class SpectralNorm(Layer):

@@ -10,8 +10,10 @@ from oarlock.eager import Tensor
 from oarlock.eager.functions.creation import full
 from oarlock.eager.functions.structure import concat, triu
 from oarlock.eager.layers import Layer
+from oarlock.runtime.ops.arithmetic import keep_where
 
 from .. import functional as F
+from ..functional.attention import masked_scores
 from ..functional.layouts import require_rank
 from .container import LayerList
 from .dropouts import Dropout
@@ -129,12 +131,17 @@ class MultiHeadAttention(Layer):
         key, value = query if key is None else key, query if value is None else value
         q, k, v, *new_cache = self._prepare_qkv(query, key, value, cache)
         scores = (q * self.head_dim**-0.5).matmul(k, transpose_y=True)
+        attends = None
         if attn_mask is not None:
-            scores = scores + _convert_attention_mask(attn_mask, scores.dtype)
+            scores, attends = masked_scores(scores, _convert_attention_mask(attn_mask, scores.dtype))
         weights = F.softmax(scores)
         if self.training:
             weights = F.dropout(weights, self.dropout)
-        out = self.out_proj(weights.matmul(v).transpose([0, 2, 1, 3]).flatten(2))
+        out = weights.matmul(v)
+        if attends is not None:
+            out = keep_where(attends, out)
+            weights = keep_where(attends, weights) if self.need_weights else weights
+        out = self.out_proj(out.transpose([0, 2, 1, 3]).flatten(2))
         extras = [weights, *new_cache] if self.need_weights else new_cache
         return (out, *extras) if extras else out
 

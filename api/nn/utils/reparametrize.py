@@ -10,6 +10,7 @@ from oarlock.eager.functions.creation import randn
 from oarlock.eager.layers import Layer, ParamAttr, Parameter
 from oarlock.eager.layers.initializers import Assign
 
+from ..functional.layouts import in_dtype, widened
 from ..layer.conv import Conv1DTranspose, Conv2DTranspose, Conv3DTranspose
 from ..layer.linear import Linear
 from ..layer.spectral import as_matrix, power_iteration, unit_vector
@@ -57,8 +58,9 @@ def _lengths(v: Tensor, dim: int | None) -> Tensor:
 class WeightNorm(_Hook):
     def compute_weight(self, layer: Layer) -> Tensor:
         v, g = getattr(layer, f"{self.name}_v"), getattr(layer, f"{self.name}_g")
-        lengths = _lengths(v, self.dim)
-        return v * (g.reshape(lengths.shape) / lengths)
+        data = widened("weight_norm", v)
+        lengths = _lengths(data, self.dim)
+        return in_dtype(data * (widened("weight_norm", g).reshape(lengths.shape) / lengths), v.dtype)
 
 
 def weight_norm(layer: Layer, name: str = "weight", dim: int | None = 0) -> Layer:
@@ -68,7 +70,8 @@ def weight_norm(layer: Layer, name: str = "weight", dim: int | None = 0) -> Laye
     """
     weight = _weight("weight_norm", layer, name, dim)
     hook = WeightNorm(name, None if dim is None or dim == -1 else dim % weight.ndim)
-    lengths = _lengths(weight, hook.dim).reshape([] if hook.dim is None else [-1])
+    lengths = _lengths(widened("weight_norm", weight), hook.dim)
+    lengths = in_dtype(lengths, weight.dtype).reshape([] if hook.dim is None else [-1])
     delattr(layer, name)
     layer.add_parameter(f"{name}_v", _parameter(layer, weight, weight.trainable))
     layer.add_parameter(f"{name}_g", _parameter(layer, lengths, weight.trainable))

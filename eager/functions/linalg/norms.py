@@ -7,10 +7,11 @@ from typing import TYPE_CHECKING, Any
 
 from oarlock.runtime.dtypes import DTypeLike, as_dtype, float32
 from oarlock.runtime.ir.symbolic import convert
-from oarlock.runtime.ops import arithmetic, movement
+from oarlock.runtime.ops import movement
 
-from ...core.dispatch import apply, scalar
+from ...core.dispatch import apply
 from .. import math as maths
+from ..math.binary import power_flat_at_zero
 from ..operands import converted
 from ..structure.arguments import Integers, distinct_axes, flexible, integers, into, tensor, type_of
 from ..structure.shapes import moveaxis
@@ -27,13 +28,6 @@ def _prepared(x: Tensor, dtype: DTypeLike | None, name: str) -> Tensor:
     return x
 
 
-def _power(x: Tensor, exponent: float) -> Tensor:
-    """`x ** exponent` for a positive exponent, with derivatives of 0 rather than NaN where `x` is 0."""
-    vanishes = x == 0
-    safe = apply(arithmetic.where, vanishes, scalar(1, x.dtype), x)
-    return apply(arithmetic.where, vanishes, scalar(0, x.dtype), safe**exponent)
-
-
 def _squares(x: Tensor) -> Tensor:
     """`abs(x) ** 2`. That is smooth at 0, but by way of `abs` its second derivative there would be 0."""
     if x.dtype.is_complex:
@@ -45,9 +39,9 @@ def _p_norm(x: Tensor, p: float, axis: Integers, keepdim: bool) -> Tensor:
     if x.dtype.is_half:  # the powers would overflow
         return converted(_p_norm(converted(x, float32), p, axis, keepdim), x.dtype)
     if p == 2:
-        return _power(maths.sum(_squares(x), axis, keepdim=keepdim), 0.5)
+        return power_flat_at_zero(maths.sum(_squares(x), axis, keepdim=keepdim), 0.5)
     if 0 < p < math.inf and p % 2 == 0:
-        return _power(maths.sum(_squares(x) ** (p / 2), axis, keepdim=keepdim), 1 / p)
+        return power_flat_at_zero(maths.sum(_squares(x) ** (p / 2), axis, keepdim=keepdim), 1 / p)
     size = abs(x)
     if p == 0:
         return maths.sum(maths.sign(size), axis, keepdim=keepdim)
@@ -55,8 +49,11 @@ def _p_norm(x: Tensor, p: float, axis: Integers, keepdim: bool) -> Tensor:
         return maths.sum(size, axis, keepdim=keepdim)
     if abs(p) == math.inf:
         return (maths.max if p > 0 else maths.min)(size, axis, keepdim)
-    total = maths.sum(_power(size, p) if 0 < p < 2 else size**p, axis, keepdim=keepdim)
-    return _power(total, 1 / p) if p > 0 else total ** (1 / p)
+    total = maths.sum(power_flat_at_zero(size, p) if p < 2 else size**p, axis, keepdim=keepdim)
+    if p > 0:
+        return power_flat_at_zero(total, 1 / p)
+    has_zero = maths.any(size == 0, axis, keepdim)
+    return maths.masked_fill(power_flat_at_zero(total, 1 / p), has_zero, 0)
 
 
 @flexible

@@ -108,6 +108,13 @@ def power(x: Operand, y: Operand) -> Tensor:
     return apply(elementary.power, x, y)
 
 
+def power_flat_at_zero(x: Tensor, exponent: float) -> Tensor:
+    """`x ** exponent`, but where `x` is 0 it is 0, with derivatives of 0 rather than NaN."""
+    vanishes = x == 0
+    safe = apply(arithmetic.where, vanishes, scalar(1, x.dtype), x)
+    return apply(arithmetic.where, vanishes, scalar(0, x.dtype), power(safe, exponent))
+
+
 def pow(x: Tensor, y: Operand, name: str | None = None, *, out: Tensor | None = None) -> Tensor:
     """`x` to the power `y`. Integers stay integers unless `y` has a fractional part."""
     y = tensor_or_number("pow", y)

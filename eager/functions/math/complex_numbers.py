@@ -40,7 +40,6 @@ def angle(x: Tensor, name: str | None = None) -> Tensor:
     x = inexact("angle", x)
     if not x.dtype.is_complex:
         return apply(arithmetic.where, x < 0, scalar(math.pi, x.dtype), abs(apply(arithmetic.sign, x)) * 0)
-    x = apply(arithmetic.where, x == 0, x.detach(), x)
     return atan2(imag(x), real(x))
 
 

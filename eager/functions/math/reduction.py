@@ -135,8 +135,10 @@ def _logsumexp(x: Tensor, axes: Sequence[int], keep: bool) -> Tensor:
     if count(x, axes) == 0:
         return converted(apply(elementary.log, total(terms, axes, keep)), x.dtype)
     peak = reduce_runs(reductions.max, terms.detach(), axes, True)
-    peak = apply(arithmetic.where, abs(peak) < math.inf, peak, scalar(0, peak.dtype))
-    sums = total(apply(elementary.exp, terms - peak), axes, keep)
+    shift = apply(arithmetic.where, abs(peak) < math.inf, peak, scalar(0, peak.dtype))
+    sums = total(apply(elementary.exp, terms - shift), axes, keep)
+    # Where all terms are -inf the peak is the result, and the gradient of `log(0)` would be NaN.
+    sums = apply(arithmetic.where, sums == 0, scalar(1, sums.dtype), sums)
     return converted(apply(elementary.log, sums) + apply(movement.reshape, peak, shape=sums._dims), x.dtype)
 
 
@@ -154,7 +156,7 @@ count_nonzero: Callable[..., Tensor] = _reduction(
     "count_nonzero", _count_nonzero, "The number of non-zero elements, as int64."
 )
 logsumexp: Callable[..., Tensor] = _reduction(
-    "logsumexp", _logsumexp, "`log(sum(exp(x)))`, without overflow."
+    "logsumexp", _logsumexp, "`log(sum(exp(x)))`, without overflow. A term of -inf gets a gradient of 0."
 )
 
 

@@ -9,10 +9,11 @@ from oarlock.runtime.ir.symbolic import convert, greatest
 
 from ..operands import checked, converted, inexact
 from .axes import Axis, chosen_axes, count, either, total
+from .binary import power_flat_at_zero
 from .reduction import count_nonzero, sum, widened
 from .results import deliver
 from .selection import masked_fill
-from .unary import sqrt, square
+from .unary import square
 
 if TYPE_CHECKING:
     from ...tensor import Tensor
@@ -59,11 +60,10 @@ def std(
     *,
     dim: Axis = None,
 ) -> Tensor:
-    """The standard deviation: the square root of `var`."""
+    """The standard deviation: the square root of `var`. Where it is 0, so is its gradient."""
     x = inexact("std", x)
-    return converted(
-        sqrt(_variance("std", x, either("std", axis, dim), 1 if unbiased else 0, keepdim)), x.dtype
-    )
+    variance = _variance("std", x, either("std", axis, dim), 1 if unbiased else 0, keepdim)
+    return converted(power_flat_at_zero(variance, 0.5), x.dtype)
 
 
 def nansum(

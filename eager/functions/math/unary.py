@@ -6,13 +6,13 @@ import math
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
-from oarlock.runtime.dtypes import DTypeLike, as_dtype
+from oarlock.runtime.dtypes import DTypeLike, as_dtype, float32
 from oarlock.runtime.ir.symbolic import known
 from oarlock.runtime.ops import arithmetic, elementary, gamma, movement, piecewise
 from oarlock.runtime.ops.op import Op
 
 from ...core.dispatch import apply, scalar
-from ..operands import checked, inexact
+from ..operands import checked, converted, inexact
 from .results import deliver, named
 
 if TYPE_CHECKING:
@@ -136,6 +136,8 @@ def sigmoid(x: Tensor, name: str | None = None, *, out: Tensor | None = None) ->
 def logit(x: Tensor, eps: float | None = None, name: str | None = None) -> Tensor:
     """`log(x / (1 - x))`, the inverse of `sigmoid`. With `eps`, `x` is first clipped to [eps, 1 - eps]."""
     x = inexact("logit", x)
+    if x.dtype.is_half:  # `1 - eps` would round to 1
+        return converted(logit(converted(x, float32), eps), x.dtype)
     if eps is not None and eps != 0:
         x = apply(piecewise.clip, x, scalar(eps, x.dtype), scalar(1 - eps, x.dtype))
     return log(x / (1 - x))

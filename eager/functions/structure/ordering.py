@@ -60,12 +60,12 @@ def sort(
     return result_shaped(pick_along(*_order(x, axis, descending, "sort"), False, "sort"), x._dims)
 
 
-def _checked_count(k: Any, x: Tensor, axis: int, name: str) -> Any:
+def _checked_count(k: Any, x: Tensor, axis: int, name: str, lowest: int) -> Any:
     count = integer(k, name)
     error = lambda: ValueError(
-        f"{name}: k={count} is not between 1 and the size of axis {axis} of {type_of(x)}"
+        f"{name}: k={count} is not between {lowest} and the size of axis {axis} of {type_of(x)}"
     )
-    require((count >= 1) & (count <= x._dims[axis]), error, standalone=True)
+    require((count >= lowest) & (count <= x._dims[axis]), error, standalone=True)
     return count
 
 
@@ -80,8 +80,9 @@ def topk(
 ) -> TopK:
     """The `k` greatest or least elements along `axis`, in order even if that is not asked for."""
     whole, order, axis = _order(x, axis, largest, "topk")
-    positions = along(order, axis, Span(0, _checked_count(k, whole, axis, "topk")))
-    return TopK(*_with_positions(whole, positions, axis, positions._dims if x.ndim else (), "topk"))
+    positions = along(order, axis, Span(0, _checked_count(k, whole, axis, "topk", 0)))
+    shape = positions._dims if x.ndim or positions._dims[0] == 0 else ()
+    return TopK(*_with_positions(whole, positions, axis, shape, "topk"))
 
 
 def _reduced(x: Tensor, axis: int, keepdim: bool) -> Shape:
@@ -94,7 +95,7 @@ def kthvalue(
 ) -> tuple[Tensor, Tensor]:
     """The `k`-th least element along `axis`, counting from 1, and its position."""
     whole, order, axis = _order(x, axis, False, "kthvalue")
-    positions = along(order, axis, Span(_checked_count(k, whole, axis, "kthvalue") - 1, 1))
+    positions = along(order, axis, Span(_checked_count(k, whole, axis, "kthvalue", 1) - 1, 1))
     return _with_positions(whole, positions, axis, _reduced(x, axis, keepdim), "kthvalue")
 
 

@@ -49,7 +49,7 @@ cases.table(
         "ce_float64": (ce, normal(4, 3, dtype="float64"), CLASSES),
         "ce_one_sample": (lambda x, y: ce(x, y, reduction="none"), normal(3), array(1)),
         "ce_ignored": lambda x, y: ce(x, y, ignore_index=2),
-        "ce_ignored_by_default": (ce, LOGITS, array([2, -100, 1, -100])),
+        "ce_ignored_by_default": (lambda x, y: ce(x, y, reduction="sum"), LOGITS, array([2, -100, 1, -100])),
         "ce_all_ignored": lambda x, y: ce(x, y * 0, ignore_index=0),
         "ce_channels_first": (lambda x, y: ce(x, y, axis=1), normal(2, 3, 2, 4), integers(2, 2, 4, high=3)),
         "ce_axis_kept": (
