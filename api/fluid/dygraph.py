@@ -40,7 +40,11 @@ __all__ = [
 def to_variable(
     value: Any, name: str | None = None, zero_copy: bool | None = None, dtype: Any = None
 ) -> Tensor:
-    """A tensor as it is, or a copy of an array. `zero_copy` allows, but does not require, sharing its memory."""
+    """A tensor as it is, or a copy of an array."""
+    if zero_copy:
+        raise NotImplementedError(
+            "to_variable: zero_copy=True is not supported; from_dlpack shares an array's memory"
+        )
     if isinstance(value, Tensor):
         return value if dtype is None else value.astype(dtype)
     tensor = to_tensor(value, dtype)

@@ -16,6 +16,7 @@ from oarlock.runtime.ops.sources import full
 from ..core.base import TensorBase
 from ..core.dispatch import apply, wrap
 from ..core.mode import state, static_tracer
+from ..core.origin import warn_user
 from ..core.placement import require_beside
 from .engine import run_backward
 from .switches import set_grad_enabled
@@ -51,6 +52,7 @@ class Request:
     retain: bool = False
     create_graph: bool = False
     allow_unused: bool = False
+    accumulates: bool = False  # the gradients are meant for `.grad`
 
 
 class Finisher:
@@ -75,6 +77,13 @@ def unused_input(position: int) -> ValueError:
         f"Input {position} of grad() does not lead to any output, or has stop_gradient=True. "
         "Set its stop_gradient to False before computing the outputs; if they are gradients themselves, "
         "take those with create_graph=True. Or pass allow_unused=True to get None for it."
+    )
+
+
+def warn_of_constant_loss() -> None:
+    warn_user(
+        "backward() reaches no tensor, since its own has stop_gradient=True. If that was computed from a result of "
+        "grad(), take the gradient with create_graph=True; otherwise look for no_grad(), detach() or frozen parameters."
     )
 
 
@@ -172,9 +181,8 @@ def backward(
     """Adds the gradient of `tensors`, weighted by `grad_tensors`, to the `.grad` of every leaf behind them."""
     _refuse_drawing(dump_backward_graph_path)
     outputs = _distinct(tensors, "tensors")
-    request = Request(
-        outputs, cotangents_for(outputs, grad_tensors, "grad_tensors", False), retain=bool(retain_graph)
-    )
+    cotangents = cotangents_for(outputs, grad_tensors, "grad_tensors", False)
+    request = Request(outputs, cotangents, retain=bool(retain_graph), accumulates=True)
     return run_accumulation(request) if state.tracer is None else state.tracer.backward(request)
 
 
@@ -182,7 +190,7 @@ def _run(request: Request, targets: Any) -> dict[Any, Tensor]:
     pairs = zip(request.outputs, request.cotangents)
     seeds = [(edge, cotangent) for out, cotangent in pairs if (edge := out._current_edge())]
     blocked = [edge for tensor in request.blocked if (edge := tensor._current_edge())]
-    return run_backward(seeds, targets, blocked, request.create_graph, request.retain)
+    return run_backward(seeds, targets, blocked, request.create_graph, request.retain, request.accumulates)
 
 
 def memory_id(tensor: Tensor) -> int:
@@ -221,6 +229,8 @@ def run_grad(request: Request) -> list[Any]:
 def run_accumulation(request: Request) -> None:
     taken = set(map(memory_id, request.cotangents))
     totals = _run(request, None)
+    if not totals and not any(out._edge for out in request.outputs):
+        warn_of_constant_loss()
     for edge, total in totals.items():
         holder = edge.holder()
         if holder is not None:
@@ -286,8 +296,9 @@ def register_hook(x: Tensor, hook: Callable[[Tensor], Tensor | None]) -> HookHan
 
 
 def retain_grads(x: Tensor) -> None:
-    """Makes `backward` fill the `.grad` of `x` although it is not a leaf."""
+    """Makes `backward` fill the `.grad` of `x` although it is not a leaf. Later hooks do not change it."""
     if state.tracer is not None:
         state.tracer.retain_grads(x)
     elif (edge := x._current_edge()) is not None and type(edge) is not Leaf:
-        current(edge).holder = weakref.ref(x)
+        edge = current(edge)
+        edge.holder, edge.retained_at = weakref.ref(x), edge.retained_at or tick()

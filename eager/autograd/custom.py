@@ -21,7 +21,7 @@ from ..core.placement import make, require_beside
 from ..core.views import write
 from .engine import accumulate, reconnected
 from .switches import no_grad
-from .tape import Block, Edge, check_unchanged, current, tick, used_up
+from .tape import Block, Edge, current, kept_values, tick, used_up
 
 if TYPE_CHECKING:
     from ..tensor import Tensor
@@ -145,7 +145,8 @@ class Call(Block):
 
         def as_it_was(x: Tensor) -> Tensor:
             x = x._as_of(self.seq)
-            check_unchanged(x._storage, self.seq, self.layer.__name__)
+            values = kept_values(x._data, x._storage, self.seq, self.era, self.layer.__name__)
+            x = x if values is x._data else wrap(values)
             edge = next(edges)
             return x if x._current_edge() is edge else reconnected(x, edge)
 
@@ -179,7 +180,7 @@ class Call(Block):
             raise used_up(name)
         results = self._call_backward(grads, create_graph)
         if not retain and self.saved_edges:
-            self.freed, self.context._saved, self.saved_edges = True, (), []
+            self.freed, self.context._saved, self.saved_edges, self.era = True, (), [], None
         missing = self.inputs[len(results) :]
         if len(results) > len(self.inputs) or any(missing):
             raise ValueError(

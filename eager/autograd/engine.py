@@ -16,7 +16,7 @@ from ..core.base import TensorBase
 from ..core.dispatch import apply, wrap
 from ..core.mode import state
 from ..core.placement import require_beside
-from .tape import FREED, Block, Edge, OpNode, Port, Storage, check_unchanged, current, used_up
+from .tape import FREED, Block, Edge, OpNode, Port, Storage, current, kept_values, used_up
 
 if TYPE_CHECKING:
     from ..tensor import Tensor
@@ -33,10 +33,12 @@ def run_backward(
     blocked: Collection[Edge],
     create_graph: bool,
     retain: bool,
+    accumulates: bool = False,
 ) -> dict[Edge, Tensor]:
     """The total gradient of each edge of `targets` that one reaches; of each that has a holder, if None.
 
-    The results may share memory with one another and with the seeds.
+    The results may share memory with one another and with the seeds. With `accumulates` they are meant for `.grad`,
+    which takes a retained gradient before the hooks that were registered later.
     """
     watched = [*(targets or ()), *blocked]
     while True:
@@ -63,10 +65,14 @@ def run_backward(
                     assert isinstance(edge, Block)
                     edge.backward(arrived.pop(edge), sums, needed.__contains__, create_graph, retain)
                 continue
+            later = None
             if edge.hooks:
-                grad = _run_hooks(list(edge.hooks.values()), grad)
+                hooks, later = _split_hooks(edge.hooks, edge.retained_at if accumulates else None)
+                grad = _run_hooks(hooks, grad)
             if edge in goals if targets is not None else edge.holder is not None:
                 found[edge] = grad
+            if later:
+                grad = _run_hooks(later, grad)
             if type(edge) is OpNode:
                 _run_node(edge, grad, sums, needed, create_graph, retain)
             elif type(edge) is Port and edge.block in needed:
@@ -94,6 +100,13 @@ def _reachable(roots: list[Edge], stops: set[Edge]) -> list[Edge]:
                 pending.append(operand)
     order.sort(key=lambda edge: (edge.seq, edge.index if type(edge) is Port else -1))
     return order
+
+
+def _split_hooks(hooks: dict[int, Any], time: int | None) -> tuple[list[Any], list[Any]]:
+    """Those registered before `time`, which None makes all, and those after it."""
+    count = len(hooks) if time is None else sum(key < time for key in hooks)
+    ordered = list(hooks.values())
+    return ordered[:count], ordered[count:]
 
 
 def _leading_to(goals: set[Edge], order: list[Edge]) -> set[Edge]:
@@ -136,11 +149,13 @@ def _run_node(
             if tensor is not None and tensor._storage is not None:
                 if tensor._former is not None:
                     tensor = kept[at] = tensor._as_of(node.seq)
-                check_unchanged(tensor._storage, node.seq, op.name)
+                values = kept_values(tensor._data, tensor._storage, node.seq, node.era, op.name)
+                if values is not tensor._data:
+                    kept[at] = wrap(values)
         if create_graph:
             kept = [None if t is None else reconnected(t, edge) for t, edge in zip(kept, (*inputs, node))]
         if not retain:
-            node.kept = FREED
+            node.kept, node.era = FREED, None
     for index in range(len(inputs) - 1, -1, -1):
         edge = inputs[index]
         if edge in needed:

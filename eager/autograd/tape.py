@@ -13,6 +13,8 @@ from typing import TYPE_CHECKING, Any
 from oarlock.runtime.ir.graph import Location
 from oarlock.runtime.ops.op import Op
 
+from . import eras
+
 if TYPE_CHECKING:
     from ..tensor import Tensor
 
@@ -37,6 +39,8 @@ class Edge:
     hooks: dict[int, Callable[..., Any]] | None = None
     holder: weakref.ref[Tensor] | None = None  # the tensor whose `.grad` receives this edge's gradient
     moved_to: Edge | None = None  # set when a `Block` is replaced by finer nodes
+    retained_at: int | None = None  # when `retain_grads` was called; later hooks do not change `.grad`
+    era: eras.Era | None = None  # held while this node keeps tensors
 
 
 class Leaf(Edge):
@@ -62,7 +66,7 @@ class Block(Edge):
     """A node with several results, each reached through a `Port`."""
 
     def __init__(self, inputs: tuple[Edge | None, ...]) -> None:
-        self.seq, self.inputs = tick(), inputs
+        self.seq, self.inputs, self.era = tick(), inputs, eras.present
         self._ports: dict[int, weakref.ref[Port]] = {}
 
     def port(self, index: int) -> Port:
@@ -109,9 +113,15 @@ def used_up(name: str) -> RuntimeError:
     )
 
 
-def check_unchanged(storage: Storage | None, since: Any, name: str) -> None:
-    if storage is not None and storage.written > since:
+def kept_values(array: Any, storage: Storage | None, since: Any, era: eras.Era | None, name: str) -> Any:
+    """What `array` held at the time `since`. Only `set_value` keeps old values, so any other write is an error."""
+    if storage is None or storage.written <= since:
+        return array
+    replaced = era.replaced.get(storage) if era else None
+    values = replaced.values_of(array) if replaced and replaced.written <= since else None
+    if values is None:
         raise RuntimeError(
             f"A tensor that {name} needs for its gradient was overwritten in place by {storage.writer} "
             f"({storage.location}). Use the out-of-place form there, or clone() the tensor first."
         )
+    return values

@@ -15,6 +15,7 @@ from oarlock.runtime.ir.types import TensorType
 from oarlock.runtime.ops.op import Op
 from oarlock.runtime.ops.sources import constant, full
 
+from ..autograd import eras
 from ..autograd.tape import OpNode, Storage, tick
 from . import placement
 from .mode import settings, state
@@ -119,6 +120,7 @@ def _record(
         if rule is not None and rule.reads:
             if kept is None:
                 kept = node.kept = [None] * (len(operands) + 1)
+                node.era = eras.present
             for at in rule.reads:
                 if at >= 0:
                     kept[at] = operands[at]

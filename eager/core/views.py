@@ -19,6 +19,7 @@ from oarlock.runtime.ir.symbolic import Shape, require, same, same_shape
 from oarlock.runtime.ops import movement
 from oarlock.runtime.ops.op import Op
 
+from ..autograd import eras
 from ..autograd.tape import Leaf, Storage, tick
 from .dispatch import apply, wrap
 from .mode import state
@@ -29,6 +30,7 @@ if TYPE_CHECKING:
     from ..tensor import Tensor
 
 Steps = tuple[tuple[Op, dict[str, Any]], ...]
+SET_VALUE = "set_value"  # the one writer whose old values are kept for the tape
 
 
 @dataclass
@@ -170,6 +172,8 @@ def overwrite(target: Tensor, new: Tensor, name: str, location: Location | None)
             reader.keep_copy(storage)
         storage.readers = None
     memory = target._memory(name)
+    if name == SET_VALUE:
+        eras.keep_values(storage, memory)
     if type(memory) is np.ndarray:
         memory[...] = new._data
     else:

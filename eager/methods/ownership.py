@@ -18,7 +18,7 @@ from ..core.dispatch import apply, wrap
 from ..core.mode import settings, state
 from ..core.origin import user_location
 from ..core.placement import placed
-from ..core.views import view, write
+from ..core.views import SET_VALUE, view, write
 from ..functions.creation import discrete, from_data, random, zeros
 from ..functions.creation.arguments import PlaceLike, as_place, as_shape, as_tensor_argument, deliver
 from ..functions.creation.filled import filled
@@ -173,14 +173,17 @@ class OwnershipMethods(TensorBase):
         storage.written, storage.writer, storage.location = tick(), "data", user_location()
 
     def set_value(self: Any, value: Tensor | np.ndarray) -> None:
-        """Overwrites the values with ones of the same shape and dtype. The tape takes no note of it."""
+        """Overwrites the values with ones of the same shape and dtype, off the tape.
+
+        The gradient of an earlier result is still computed from the old values.
+        """
         if not isinstance(value, TensorBase | np.ndarray | np.generic):
             raise TypeError(f"set_value takes a Tensor or a NumPy array, not a {type(value).__name__}")
         with no_grad():
             write(
                 self,
                 value if isinstance(value, TensorBase) else from_data.to_tensor(value, place=self.place),
-                "set_value",
+                SET_VALUE,
             )
 
     def copy_(self: Any, other: Tensor, blocking: bool = True) -> Tensor:

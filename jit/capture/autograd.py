@@ -43,7 +43,9 @@ def _as_leaf(x: Tensor) -> Tensor:
     return twin
 
 
-def _register_hook(x: Tensor, hook: Callable[..., Any]) -> list[Any]:
+def _register_hook(x: Tensor, hook: Callable[..., Any], retains: bool) -> list[Any]:
+    if retains:  # that takes its place among the hooks
+        eager.retain_grads(x)
     return [eager.register_hook(x, hook)]
 
 
@@ -152,7 +154,7 @@ class Autograd:
             ins.GRAD,
             operands,
             results,
-            attrs | {"on_host": bool(self.callbacks)},
+            attrs | {"on_host": bool(self.callbacks), "accumulates": request.accumulates},
             recorded=request.create_graph,
         )
         masks = (may | UNSEEN, UNSEEN) if request.create_graph else ()
@@ -225,6 +227,8 @@ class Autograd:
         tensors, may = self.tensors, 0
         for x in request.outputs:
             may |= tensors.held(x).may
+        if not may:
+            self.capture.host.effect(eager.warn_of_constant_loss, (), {})
         if may & HIDDEN:
             refuse(
                 "backward() goes on into a part of the tape that was recorded outside the function, or in a branch"
@@ -282,7 +286,8 @@ class Autograd:
 
     def register_hook(self, x: Tensor, hook: Callable[..., Any]) -> Any:
         what = f"the hook `{getattr(hook, '__name__', type(hook).__name__)}`"
-        (handle,) = self.capture.host.emit(_register_hook, [x, hook], [OBJECT], hand_over=True, what=what)
+        args = [x, hook, self.tensors.state(x).retains]
+        (handle,) = self.capture.host.emit(_register_hook, args, [OBJECT], hand_over=True, what=what)
         self.capture.host.effects.append(handle)
         state = self.tensors.state(x)
         assert handle.producer is not None

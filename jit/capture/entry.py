@@ -37,11 +37,11 @@ def _write_on_tape(target: Tensor, new: Tensor) -> None:
         views.write(target, new, _WRITER)
 
 
-def _write_off_tape(*writes: tuple[bool, Tensor, Tensor]) -> None:
+def _write_off_tape(*writes: tuple[bool, Tensor, Tensor, str]) -> None:
     location = user_location()
-    for happened, target, new in writes:
+    for happened, target, new, writer in writes:
         if happened:
-            views.overwrite(target, new, _WRITER, location)
+            views.overwrite(target, new, writer, location)
 
 
 def _raise(error: BaseException, location: Location | None) -> None:
@@ -101,7 +101,8 @@ def _tensor_effects(capture: Capture, recipe: ResultRecipe) -> list[str]:
             )
         elif state.dirty is not False:
             numbers = recipe.operand(capture.apply(movement.detach, [value], {}))
-            plain_writes.append(f"({recipe.of(state.dirty)}, {name}, {numbers})")
+            writer = views.SET_VALUE if state.memory.by_set_value else _WRITER
+            plain_writes.append(f"({recipe.of(state.dirty)}, {name}, {numbers}, {writer!r})")
         if state.toggled:
             lines.append(f"{name}.stop_gradient = not {recipe.of(capture.tensors.needs_grad(state.tensor))}")
         if state.has_new_grad:

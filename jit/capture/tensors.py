@@ -52,6 +52,7 @@ class Memory:
     """Shared by a tensor and its views. `written` is on the capture's clock, and no rollback resets it."""
 
     written = 0
+    by_set_value = False  # whether one of the writes is
     is_frozen = False  # the tensor has been put in a list of the graph, which cannot follow a write
     outside: Outside | None = None
 
@@ -363,6 +364,7 @@ class TensorTracer:
         self._replace(root, written._replace(epoch=tick()) if recorded else self._overwritten(old, written))
         root.rebased += recorded
         state.memory.written = tick()
+        state.memory.by_set_value |= name == views.SET_VALUE
 
     def _replace(self, state: TensorState, held: Held) -> None:
         """Gives a tensor a new value, and the tensors whose memory it views the same numbers."""

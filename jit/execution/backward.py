@@ -13,7 +13,7 @@ from fractions import Fraction
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from oarlock.eager import Tensor
-from oarlock.eager.autograd.tape import Block, Edge, Port, Storage, check_unchanged, current, tick, used_up
+from oarlock.eager.autograd.tape import Block, Edge, Port, Storage, current, kept_values, tick, used_up
 from oarlock.eager.core.dispatch import wrap
 from oarlock.runtime.cpu import compiler
 from oarlock.runtime.ir.builder import Builder
@@ -163,6 +163,7 @@ class StretchNode(Block):
     span: Any = 1  # finer nodes that replace this one are numbered within `(seq - span, seq)`
     spent: frozenset[Node] = frozenset()
     copied: frozenset[int] = frozenset()
+    recovered: frozenset[int] = frozenset()
 
     def __init__(
         self, variant: Variant, args: Sequence[Any], values: list[Any], edges: dict[int, Any]
@@ -199,6 +200,15 @@ class StretchNode(Block):
             if self._storage(place) is storage and place not in self.copied:
                 self.values[place] = self.values[place].copy()
                 self.copied |= {place}
+
+    def _recover(self, place: int) -> None:
+        """Takes up a residual's old values if `set_value` has replaced them, and raises for any other write."""
+        if place not in self.recovered:
+            array = self.args[place]._data if place in self.copied else self.values[place]
+            values = kept_values(array, self._storage(place), self.since, self.era, _NAME)
+            if values is not array:
+                self.values[place] = values
+                self.copied, self.recovered = self.copied | {place}, self.recovered | {place}
 
     def _edge(self, place: int) -> Edge:
         return current(self.edges[place]) if place in self.edges else self.port(place)
@@ -243,7 +253,7 @@ class StretchNode(Block):
         if self.spent and not self.spent.isdisjoint(consumed):
             raise used_up(_NAME)
         for place in residuals:
-            check_unchanged(self._storage(place), self.since, _NAME)
+            self._recover(place)
         if create_graph and len(self.values) < len(self.variant.values):
             restore, sources = self.passes.restorer
             restored = restore.run([self._restored(place, False) for place in sources])
@@ -257,7 +267,7 @@ class StretchNode(Block):
             if len(self.spent) == len(self.passes.consumed):
                 kinds = [type(value.type) is TensorType for value in self.variant.values]
                 self.values = [None if is_tensor else value for is_tensor, value in zip(kinds, self.values)]
-                self.args = ()
+                self.args, self.era = (), None
 
     def refine(self, targets: Collection[Edge], create_graph: bool) -> bool:
         variant, ports = self.variant, self.live_ports()
@@ -279,6 +289,7 @@ class StretchNode(Block):
         self._number_within(edges.values(), start)
         for port in ports:
             edge = port.moved_to = edges[port.index] or Edge()  # none for a value of a path not taken
+            edge.retained_at = port.retained_at
             edge.hooks, edge.holder = port.hooks, port.holder or edge.holder
         return True
 

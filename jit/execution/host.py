@@ -115,9 +115,8 @@ def _host_call(node: Node, env: Environment, *args: Any) -> list[Any]:
 
 def _grad(node: Node, env: Environment, *_: Tensor) -> list[Any]:
     outputs, cotangents, inputs, blocked = ([env[value] for value in part] for part in grad_operands(node))
-    totals = run_grad(
-        Request(outputs, cotangents, inputs, blocked, node.attrs["retain"], node.attrs["create_graph"], True)
-    )
+    options = node.attrs["retain"], node.attrs["create_graph"], True, node.attrs.get("accumulates", False)
+    totals = run_grad(Request(outputs, cotangents, inputs, blocked, *options))
     filled = [
         placeholder(value.type, env) if total is None else total for value, total in zip(node.results, totals)
     ]

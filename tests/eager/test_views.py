@@ -117,7 +117,7 @@ def test_overwriting_a_kept_value_names_the_op_and_the_line(name):
 def test_overwriting_is_noticed_by_a_gradient_of_second_order():
     x = leaf([1.0])
     (slope,) = paddle.grad(x.sin(), x, create_graph=True)
-    x.set_value(np.zeros(1))
+    x.detach().zero_()
     with pytest.raises(RuntimeError, match="overwritten"):
         slope.backward()
 

@@ -1,0 +1,64 @@
+"""Keeps the values that `set_value` replaces, for as long as a backward pass may still need them.
+
+Each `set_value` ends an era. A node that keeps tensors holds the era in which it was made, and an era owns the copies
+that its nodes may need. So nothing is copied unless such a node is alive, and the copies go when the nodes do.
+"""
+
+from __future__ import annotations
+
+import weakref
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from oarlock.runtime.cuda import machine
+
+if TYPE_CHECKING:
+    from .tape import Storage
+
+
+def _address(array: Any) -> int:
+    return array.ctypes.data if type(array) is np.ndarray else machine.current().address(array)
+
+
+class Replaced:
+    """What `memory` held from the time `written` until it was replaced."""
+
+    def __init__(self, memory: Any, written: int) -> None:
+        self.memory, self.values, self.written = memory, memory.copy(), written
+
+    def values_of(self, array: Any) -> Any:
+        """The old values of `array`; None unless it is the memory, or a view of a part of it."""
+        if array is self.memory or not array.size:
+            return self.values if array.size else array
+        if not self.memory.flags.c_contiguous:
+            return None
+        on_host = type(array) is np.ndarray
+        values = self.values if on_host else machine.current().download(self.values)
+        buffer, offset = values.reshape(-1).view(np.uint8), _address(array) - _address(self.memory)
+        try:
+            found = np.ndarray(array.shape, array.dtype, buffer, offset, array.strides).copy()
+        except (TypeError, ValueError):  # it reaches beyond the buffer
+            return None
+        return found if on_host else machine.current().upload(found)
+
+
+class Era:
+    def __init__(self) -> None:
+        self.replaced: weakref.WeakKeyDictionary[Storage, Replaced] = weakref.WeakKeyDictionary()
+
+
+present = Era()
+_past: list[weakref.ref[Era]] = []
+
+
+def keep_values(storage: Storage, memory: Any) -> None:
+    """Called before `set_value` overwrites `memory`."""
+    global present, _past
+    ended, present = weakref.ref(present), Era()
+    alive = [era for ref in (*_past, ended) if (era := ref()) is not None]
+    _past = [weakref.ref(era) for era in alive]
+    if lacking := [era for era in alive if storage not in era.replaced]:
+        replaced = Replaced(memory, storage.written)
+        for era in lacking:
+            era.replaced[storage] = replaced
