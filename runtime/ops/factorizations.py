@@ -13,7 +13,18 @@ from ..dtypes import DType, bool_
 from ..ir.symbolic import Shape, known, least
 from ..ir.types import TensorType
 from . import reductions, ties
-from .arithmetic import bitwise_and, bitwise_or, cast, conj, equal, keep_where, real_dtype, scalar, where
+from .arithmetic import (
+    absolute,
+    bitwise_and,
+    bitwise_or,
+    cast,
+    conj,
+    equal,
+    keep_where,
+    real_dtype,
+    scalar,
+    where,
+)
 from .matrices import (
     adjoint,
     as_matrices,
@@ -100,6 +111,13 @@ def _as_dtype(x: Operand, dtype: DType) -> Operand:
     return x if x.dtype is dtype else cast(x, dtype=dtype)
 
 
+def _turn_rates(pull: Operand, sizes: Operand, values: Operand, slopes: Operand) -> Operand:
+    """The gradient of turning each pair of vectors in their plane."""
+    row = as_row(values)
+    rates = _quotient(pull, row - swap_last(row), on_diagonal(pull))
+    return ties.turn_rates(rates, pull, sizes, _as_dtype(values, sizes.dtype), slopes)
+
+
 def _listened(values: Operand, with_zero: Any) -> tuple[Operand, Operand]:
     """The real values, and the listener for their vectors."""
     with_zero = full.like(values, shape=(), value=with_zero, dtype=bool_)
@@ -138,15 +156,20 @@ def _eigh_vjp(grad: Operand, out: Operand, x_shape: Shape) -> Operand:
     (values, _), (d_values, d_vectors) = (_unpacked(t, _eigh_shapes(x_shape)) for t in (out, grad))
     _, vectors = eigh_factors(out, x_shape)
     turn = matmul(adjoint(vectors), d_vectors)
-    diagonal, values = on_diagonal(turn), as_row(values)
-    turn = _quotient((turn - adjoint(turn)) * 0.5, values - swap_last(values), diagonal)
-    return hermitian_part(matmul(matmul(vectors, where(diagonal, as_row(d_values), turn)), adjoint(vectors)))
+    rates = _turn_rates((turn - adjoint(turn)) * 0.5, absolute(turn), values, d_values)
+    middle = where(on_diagonal(turn), as_row(d_values), rates)
+    return hermitian_part(matmul(matmul(vectors, middle), adjoint(vectors)))
+
+
+def _eigh(xp: Any, x: Any) -> Any:
+    values, vectors = xp.linalg.eigh(x)
+    return _packed(xp, x, (values, ties.in_general_position(xp, vectors, values)))
 
 
 eigh = Op(
     "eigh",
     infer=lambda x: _packed_type(squares("eigh", x), _eigh_shapes),
-    kernel=lapack("eigh", "the iteration did not converge", lambda xp, x: _packed(xp, x, xp.linalg.eigh(x))),
+    kernel=lapack("eigh", "the iteration did not converge", _eigh),
     vjp=_eigh_vjp,
     samples=[Sample(regular(2, 3, 3), differentiable=False)],
 )
@@ -206,25 +229,28 @@ def _svd_vjp(grad: Operand, out: Operand, x_shape: Shape, complete: bool) -> Ope
     across = as_row(s)
     down = swap_last(across)
     left, right = matmul(adjoint(u), d_u), matmul(adjoint(v), d_v)
+    sizes = absolute(left) + absolute(right)
     left, right = left - adjoint(left), right - adjoint(right)
     diagonal = on_diagonal(left)
     # Split by sum and difference: equal singular values then spoil only a turn of u and v together.
-    middle = _quotient(left + right, across - down, diagonal) * 0.5
+    middle = _turn_rates((left + right) * 0.5, sizes, s, d_s)
     opposed = _quotient(left - right, across + down) * 0.5
     middle = middle + opposed + keep_where(diagonal, as_row((d_s + conj(d_s)) * 0.5))  # s is real
     from_u = matmul(u, middle) + _beyond_span(u, d_u, across)
     return matmul(from_u, adjoint(v)) + matmul(u, adjoint(_beyond_span(v, d_v, across)))
 
 
+def _svd(xp: Any, x: Any, *, complete: bool) -> Any:
+    u, s, vh = xp.linalg.svd(finite(xp, x), complete)
+    u, v = (ties.in_general_position(xp, basis, s, with_zero=True) for basis in (u, vh.swapaxes(-1, -2)))
+    return _packed(xp, x, (u, s, v.swapaxes(-1, -2)))
+
+
 _NO_SVD = "the SVD did not converge, or a matrix holds NaN or an infinity"
 svd = Op(
     "svd",
     infer=lambda x, *, complete: _packed_type(matrices("svd", x), _svd_shapes, complete=complete),
-    kernel=lapack(
-        "svd",
-        _NO_SVD,
-        lambda xp, x, *, complete: _packed(xp, x, xp.linalg.svd(finite(xp, x), complete)),
-    ),
+    kernel=lapack("svd", _NO_SVD, _svd),
     vjp=_svd_vjp,
     # Singular vectors have an arbitrary phase, so only functions that do not depend on it have a derivative.
     samples=[Sample(mixed(2, 3, 2), complete=complete, differentiable=False) for complete in (False, True)],

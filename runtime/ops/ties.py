@@ -6,11 +6,15 @@ rule can see, and the answer has to be NaN. The gradients alone do not say which
 used may well receive zeros. So each factor `tell`s of its use, and a node that `listen`s decides.
 
 Neither op changes a number, and neither has the gradient that finite differences would give.
+
+Two more cases hide a tie from them. `in_general_position` sees to gradients that are zero by coincidence, and
+`turn_rates` to values that differ only by rounding.
 """
 
 from __future__ import annotations
 
 import math
+from typing import Any
 
 import numpy as np
 
@@ -25,6 +29,8 @@ from .op import Op, Operand
 from .products import swap_last
 from .samples import Sample, fixed, mixed
 from .triangles import on_diagonal
+
+_ROUNDING_STEPS = 32
 
 
 def _tell_vjp(grad: Operand, listener_dtype: DType) -> Operand:
@@ -64,7 +70,7 @@ def negligible(values: Operand) -> Operand:
 
 def rounding(dtype: DType) -> float:
     """A bound on the error of a computed value, as a share of the greatest."""
-    return 32 * float(np.finfo(dtype.numpy).eps)
+    return _ROUNDING_STEPS * float(np.finfo(dtype.numpy).eps)
 
 
 def _ties(values: Operand, with_zero: Operand) -> tuple[Operand, Operand]:
@@ -73,6 +79,50 @@ def _ties(values: Operand, with_zero: Operand) -> tuple[Operand, Operand]:
     gaps = row - swap_last(row)
     gaps = absolute(where(on_diagonal(gaps), where(with_zero, row, far), gaps))
     return _greatest(-gaps) == 0, -_greatest(-where(gaps == 0, far, gaps)) <= negligible(values)
+
+
+def in_general_position(xp: Any, vectors: Any, values: Any, with_zero: bool = False) -> Any:
+    """`vectors`, with the exact zeros in the columns of tied values moved by far less than rounding.
+
+    An entry such as `log(I)[1, 0]` sends only zeros back to the unit vectors and their values, just as if they were
+    not used. With a basis in general position, the values get a gradient wherever their function has a slope.
+    """
+    count, limits = values.shape[-1], xp.finfo(values.dtype)
+    leading = vectors[..., :count]
+    if leading.all():
+        return vectors
+    row = values[..., None, :]
+    blur = abs(row).max(-1, keepdims=True) * (_ROUNDING_STEPS * limits.eps)
+    tied = (abs(row - values[..., None]) <= blur) & ~xp.eye(count, dtype=bool)
+    vanishing = (row == 0) & with_zero
+    if not (tied.any() or vanishing.any()):
+        return vectors
+    # Irregular, so that sums do not cancel; antisymmetric, so that the columns stay orthogonal.
+    pattern = xp.sin(xp.arange(vectors.shape[-2])[:, None] - xp.arange(count)).astype(values.dtype)
+    # A vector moves only within its own space. That of a 0 takes in whatever the others do not span.
+    beyond = pattern - leading @ (leading.conj().swapaxes(-1, -2) @ pattern)
+    specks = (leading @ (pattern[:count] * tied) + beyond * vanishing) * math.sqrt(limits.tiny)
+    vectors = vectors.copy()
+    vectors[..., :count] = xp.where((leading == 0) & (specks != 0), specks, leading)
+    return vectors
+
+
+def turn_rates(rates: Operand, pull: Operand, sizes: Operand, values: Operand, slopes: Operand) -> Operand:
+    """`rates`, which is `pull` over the gaps between `values`, mended where both of those are only rounding.
+
+    `sizes` are the magnitudes of the terms that cancelled in `pull`, and `slopes` the values' gradient. A pair whose
+    slopes are 0 does not turn. Any other gets NaN if rounding would swamp the slopes of its cluster.
+    """
+    share, row, slopes = rounding(values.dtype), as_row(values), as_row(absolute(slopes))
+    gaps, by_column = absolute(row - swap_last(row)), as_row(_greatest(swap_last(sizes)))
+    cluster = gaps <= as_row(negligible(values))
+    close, steepest = cluster & ~on_diagonal(gaps), _greatest(keep_where(cluster, slopes), keep=True)
+    is_flat = (slopes == 0) & (swap_last(slopes) == 0)
+    at_rest = close & is_flat & (absolute(pull) <= _greatest(by_column, keep=True) * share)
+    noise = (by_column + swap_last(by_column)) * (share / 2)
+    swamped = (noise > gaps * steepest) | ((noise > 0) & (gaps <= absolute(row) * share))
+    rates = where(close & ~is_flat & swamped, scalar(rates, math.nan), rates)
+    return where(at_rest, scalar(rates, 0), rates)
 
 
 def rows(stack: Operand) -> list[Operand]:

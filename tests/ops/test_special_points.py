@@ -229,6 +229,14 @@ REPEATED = {
     "square_root": (by_eigh(oarlock.sqrt), EYE, 0),
     "entry_of_a_square_root": (lambda x: by_eigh(oarlock.sqrt)(x)[0, 1], EYE, 0),
     "logarithm": (by_eigh(oarlock.log), EYE, 0),
+    "entry_of_a_logarithm": (lambda x: by_eigh(oarlock.log)(x)[1, 0], EYE, 0),
+    "tied_entry_and_another": (lambda x: by_eigh(oarlock.log)(x)[[2, 0], [1, 0]].sum(), ONE_APART, 0),
+    "entry_beyond_the_tie": (lambda x: by_eigh(oarlock.sqrt)(x)[0, 0], ONE_APART, 1),
+    "flat_at_the_tie": (by_eigh(lambda values: F.relu(values - 2)), ONE_APART, 1),
+    "root_tied_up_to_rounding": (by_eigh(oarlock.sqrt), TURN * [1, 1 + 1e-15, 2, 3] @ TURN.T, 0),
+    "exponential_of_low_rank": (by_eigh(oarlock.exp), of_rank(2) @ of_rank(2).T, 0),
+    "cube_of_low_rank": (by_eigh(lambda values: values**3), TURN * [0, 3e-15, 2, 3] @ TURN.T, 1),
+    "space_tied_up_to_rounding": (top_space, TURN * [1, 2, 2, 2] @ TURN.T, 1),
     "singular_squares": (lambda x: linalg.svdvals(x).square().sum(), np.eye(3, 2), 1),
     "single_zero_of_a_tall_matrix": (lambda x: linalg.svdvals(x).square().sum(), np.eye(3, 2) * [2, 0], 1),
     "single_complex_zero": (lambda x: linalg.svdvals(x).square().sum(), np.diag([2j, 0]), 1),
@@ -238,6 +246,9 @@ REPEATED = {
     "spectral_norm": (lambda x: linalg.matrix_norm(x, 2), ONE_APART, 2),
     "top_singular_triple": (top_singular_triple, np.eye(4, 3) * [3, 0, 0], 1),
     "polar_factor": (polar_factor, EYE, 1),
+    "polar_factor_of_a_rotation": (polar_factor, TURN, 1),
+    "entry_by_singular_values": (lambda x: by_svd(oarlock.log)(x)[1, 0], EYE, 0),
+    "entry_at_a_zero": (lambda x: by_svd(lambda s: s)(x)[2, 1], np.eye(3, 2) * [2, 0], 0),
     "product_of_the_factors": (by_svd(lambda s: s), EYE, 0),
     "product_at_a_zero": (by_svd(lambda s: s, full=True), np.eye(2, 3) * [2, 0, 0], 0),
 }
@@ -261,6 +272,14 @@ def test_a_graph_heeds_ties_as_eager_mode_does(name):
     captured = oarlock.jit.to_static(function, full_graph=True)
     for order in (1, 2, 3):
         np.testing.assert_array_equal(derivative(captured, [at], order), derivative(function, [at], order))
+
+
+def test_the_gradient_of_the_matrix_logarithm_at_the_identity_is_right_or_nan():
+    matrix = leaf(np.eye(3))
+    values, vectors = linalg.eigh(matrix)
+    ((vectors * values.log()) @ vectors.T)[1, 0].backward()
+    slope = matrix.grad.sum().item()  # log(I + E) = E + ..., so along a matrix of ones it is 1
+    assert np.isnan(slope) or slope == pytest.approx(1)
 
 
 def test_a_tie_spoils_only_its_own_matrix():
