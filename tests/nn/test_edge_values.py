@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose
 
 import oarlock as paddle
 from bits import assert_same_bits
-from oarlock import nn
+from oarlock import fluid, nn
 from oarlock.nn import functional as F
 
 
@@ -216,3 +216,8 @@ def test_instance_norm_updates_the_running_statistics_that_it_is_given(layout):
     F.instance_norm(given, mean, variance, momentum=0.75, data_format=layout)
     assert_allclose(mean.numpy(), x.mean((0, 2)) / 4, rtol=1e-5)
     assert_allclose(variance.numpy(), 0.75 + x.var(2).mean(0) / 4, rtol=1e-5)
+
+
+def test_to_variable_refuses_to_share_memory():
+    with pytest.raises(NotImplementedError, match="zero_copy"):
+        fluid.dygraph.to_variable(np.ones(2), zero_copy=True)

@@ -391,3 +391,24 @@ def test_paths_opsets_and_the_spec_of_to_static(tmp_path):
 def test_bad_arguments(name, options, message, tmp_path):
     with pytest.raises(ValueError, match=message):
         paddle.onnx.export(F.relu, f"{tmp_path}/{name}", VECTOR, **options)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float16"])
+def test_edge_values_stay_finite(tmp_path, dtype):
+    def edges(x):
+        tokens, allowed = x.reshape([1, -1, 1, 2]), x[:, :1] > x[:, 0]
+        labels = paddle.where(x[:, 0] > 0, 1, -100).astype("int64")
+        return (
+            F.scaled_dot_product_attention(tokens, tokens, tokens, allowed),
+            F.scaled_dot_product_attention(tokens, tokens, tokens, allowed.astype(dtype).log()),
+            F.cross_entropy(x, labels),
+            F.normalize(x),
+            F.cosine_similarity(x, x),
+            F.softplus(x, 50, 1000),
+            x.std(1),
+            x.log().logsumexp(1).exp(),
+        )
+
+    exported, x = Exported(edges, [InputSpec([None, 2], dtype)], tmp_path), np.array([[0, 0], [3, 4]], dtype)
+    exported.check(x)
+    assert all(np.isfinite(result).all() for result in exported(x))
