@@ -203,12 +203,11 @@ class StretchNode(Block):
 
     def _recover(self, place: int) -> None:
         """Takes up a residual's old values if `set_value` has replaced them, and raises for any other write."""
-        if place not in self.recovered:
+        storage = self._storage(place)
+        if storage is not None and storage.written > self.since and place not in self.recovered:
             array = self.args[place]._data if place in self.copied else self.values[place]
-            values = kept_values(array, self._storage(place), self.since, self.era, _NAME)
-            if values is not array:
-                self.values[place] = values
-                self.copied, self.recovered = self.copied | {place}, self.recovered | {place}
+            self.values[place] = kept_values(array, storage, self.since, self.era, _NAME)
+            self.copied, self.recovered = self.copied | {place}, self.recovered | {place}
 
     def _edge(self, place: int) -> Edge:
         return current(self.edges[place]) if place in self.edges else self.port(place)

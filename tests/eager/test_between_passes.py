@@ -167,3 +167,10 @@ def test_old_values_do_not_pile_up():
     finally:
         tracemalloc.stop()
     assert held < 1_500_000 and paddle.grad(stray, x)[0].item() == 1
+
+
+def test_a_residual_that_is_computed_again_is_not_looked_for():
+    x = leaf(np.ones(1 << 20))
+    y = captured(lambda x: x * paddle.arange(x.shape[0]).astype("float32"))(x)
+    (slope,) = paddle.grad(y, x, create_graph=True)
+    assert_same_bits(slope, np.arange(1 << 20, dtype="float32"))
