@@ -18,6 +18,7 @@ from oarlock.runtime.ir.symbolic import Shape, require, same, same_shape
 from oarlock.runtime.ops import movement
 from oarlock.runtime.ops.op import Op
 
+from ..autograd import eras
 from ..autograd.tape import Leaf, Storage, tick
 from .dispatch import apply, wrap
 from .mode import state
@@ -28,6 +29,7 @@ if TYPE_CHECKING:
     from ..tensor import Tensor
 
 Steps = tuple[tuple[Op, dict[str, Any]], ...]
+SET_VALUE = "set_value"  # the one writer whose old values are kept for the tape
 
 
 @dataclass
@@ -163,19 +165,21 @@ def write(target: Tensor, new: Tensor, name: str) -> None:
 
 def overwrite(target: Tensor, new: Tensor, name: str, location: Location | None) -> None:
     """Changes the numbers alone, and notes the write for whatever has kept the old ones."""
-    overwrite_all([(target, new)], name, location)
+    overwrite_all([(target, new, name)], location)
 
 
-def overwrite_all(writes: Iterable[tuple[Tensor, Tensor]], name: str, location: Location | None) -> None:
-    """`overwrite` for each target and its new values in turn. A GPU does them all in one launch."""
+def overwrite_all(writes: Iterable[tuple[Tensor, Tensor, str]], location: Location | None) -> None:
+    """`overwrite` for each target, its new values and its writer in turn. A GPU does them all in one launch."""
     on_gpu = []
-    for target, new in writes:
+    for target, new, name in writes:
         storage = target._storage = target._storage or Storage()
         if storage.readers is not None:
             for reader in storage.readers:
                 reader.keep_copy(storage)
             storage.readers = None
         memory = target._memory(name)
+        if name == SET_VALUE:
+            eras.keep_values(storage, memory)
         if type(memory) is np.ndarray:
             memory[...] = new._data
         else:

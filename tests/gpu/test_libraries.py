@@ -60,6 +60,13 @@ def test_cusolver_agrees_with_lapack(name, shape, dtype, gpu, rng):
 
 
 @pytest.mark.gpu
+@pytest.mark.parametrize("name", ["eigh", "svd"])
+def test_cusolver_takes_repeated_values(name, gpu):
+    found = _FACTORED[name](paddle.eye(130, dtype="float64").cuda())
+    np.testing.assert_allclose(found.numpy(), np.e * np.eye(130), atol=1e-12)
+
+
+@pytest.mark.gpu
 @pytest.mark.parametrize("name", ["solve", "inv", "cholesky"])
 @pytest.mark.parametrize("shape", [(140, 140), (200, 10, 10)])
 def test_cusolver_refuses_what_lapack_does(name, shape, gpu):
