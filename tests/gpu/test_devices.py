@@ -15,7 +15,7 @@ import oarlock as paddle
 from bits import assert_same_bits
 from oarlock import nn
 from oarlock.nn import functional as F
-from oarlock.runtime.cuda import machine
+from oarlock.runtime.cuda import libraries, machine
 from oarlock.runtime.cuda.backend import Route, route, visits_host
 from oarlock.runtime.dtypes import as_dtype
 from oarlock.runtime.ir.types import TensorType
@@ -323,9 +323,15 @@ def test_the_manual_lists_the_ops_that_visit_the_host():
 
     ways = {op.name: set(map(is_on_host, op_cases(ops=[op]))) for op in OPS}
     page = (Path(__file__).parents[2] / "docs" / "gpu.md").read_text(encoding="utf-8")
-    for title, wanted in (("Always", {True}), ("For complex numbers", {True, False})):
+    by_size = sorted(op.name for op in libraries._CUSOLVER)
+    always, at_times = (
+        [name for name, found in ways.items() if found == wanted and name not in by_size]
+        for wanted in ({True}, {True, False})
+    )
+    fewer = f"With fewer than {libraries._LEAST_FOR_CUSOLVER:,} elements"
+    for title, names in (("Always", always), ("For complex numbers", at_times), (fewer, by_size)):
         listed = re.findall(r"`(\w+)`", re.search(rf"^\| {title} \|(.*)", page, re.MULTILINE)[1])
-        assert sorted(listed) == [name for name, found in ways.items() if found == wanted]
+        assert sorted(listed) == names
 
 
 def test_a_scaler_refuses_float16_parameters_on_the_gpu(card):
