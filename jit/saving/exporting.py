@@ -42,7 +42,7 @@ from ..gradients.tracer import modes
 from ..options import Arguments, InputSpec, apply_specs
 from ..passes.dead_code import remove_dead_code
 from ..passes.devices import on_device
-from ..static_function import known_arguments, parameter_names
+from ..static_function import known_arguments, parameter_names, parameters_of
 from .aliases import AliasFinder
 from .exported import (
     Contiguous,
@@ -57,7 +57,7 @@ from .exported import (
     unused_name,
 )
 from .layouts import LayoutTracer
-from .structure import CONSTANTS, Either, Slot, dicts, mapped
+from .structure import CONSTANTS, Either, Slot, dicts, filled, mapped
 
 
 def export(target: Any, input_spec: Sequence[Any] | None = None, *, training: bool = False) -> Exported:
@@ -76,7 +76,7 @@ def export(target: Any, input_spec: Sequence[Any] | None = None, *, training: bo
     exporter = _Exporter(layer_of(target), names, (specs, keyword_specs))
     lessons = Lessons()
     with compiler.at_work(), modes(None, True), _in_mode(exporter.layer, training):
-        args, kwargs = mapped(exporter.example, exporter.arguments)
+        args, kwargs = exporter.example_arguments()
         list(apply_specs(specs, names, False, args, {}, lessons))
         for name, spec in keyword_specs.items():
             list(apply_specs([spec], [name], False, [kwargs[name]], {}, lessons))
@@ -141,7 +141,14 @@ def _specs(function: Any, input_spec: Sequence[Any] | None, saved: Arguments | N
     if known is None and parameter_names(function):
         name = getattr(function, "__qualname__", type(function).__name__)
         raise ValueError(f"`{name}` needs an input_spec, as it has not been called under to_static")
-    return mapped(spec, known or ((), {}))
+    specs, keyword_specs = mapped(spec, known or ((), {}))
+    return specs, _in_signature_order(function, keyword_specs)
+
+
+def _in_signature_order(function: Any, keywords: dict[str, Any]) -> dict[str, Any]:
+    """The inputs are numbered in this order. Those that go to `**kwargs` come last, in the order of the call."""
+    named = [p.name for p in parameters_of(function) if p.name in keywords and p.kind is not p.VAR_KEYWORD]
+    return {name: keywords[name] for name in (*named, *keywords)}
 
 
 class _FirstLines(dict[Outside, None]):
@@ -189,14 +196,13 @@ class _Exporter:
 
         return mapped(slot, argument)
 
-    def example(self, leaf: Any) -> Any:
-        """It is not a leaf of the tape, so that the function may write to it."""
-        if type(leaf) is not Slot:
-            return leaf
-        example = movement.copy(InputSpec.examples(self.inputs[leaf.index]))
+    def example_arguments(self) -> Arguments:
+        """The tensors are not leaves of the tape, so that the function may write to them."""
         weights = self.layer.parameters() if self.layer is not None else []
-        self.examples.append(beside(example, weights[0]) if weights else example)
-        return self.examples[leaf.index]
+        for spec in self.inputs:
+            example = movement.copy(InputSpec.examples(spec))
+            self.examples.append(beside(example, weights[0]) if weights else example)
+        return filled(self.arguments, self.examples.__getitem__)
 
     def finish(self, capture: Capture, run: Callable[[], Any]) -> Captured:
         self.capture, self.results = capture, dict[tuple[Value, Any], int]()
