@@ -20,6 +20,7 @@ declare ptr @PyLong_FromLongLong(i64)
 declare i64 @llvm.smin.i64(i64, i64)
 declare i64 @llvm.ctlz.i64(i64, i1)
 $pause_declaration
+$float_mode_functions
 
 ; ---- The pool. One job runs at a time; a caller that finds it busy does its work alone. ----
 
@@ -31,7 +32,7 @@ $pause_declaration
 ; The unclaimed chunks: the first in the low half, the end in the high half. The caller claims from the front
 ; and workers from the back, so that a thread tends to meet the same rows in one kernel after another.
 @unclaimed = global i64 0, align 64
-@job = global [4 x i64] zeroinitializer, align 64   ; kernel, args, units, chunks
+@job = global [5 x i64] zeroinitializer, align 64   ; kernel, args, units, chunks, the caller's float mode
 @finished = global i64 0, align 64                  ; chunks done in the low half, faults in the high half
 
 define internal i64 @now() {
@@ -72,6 +73,17 @@ run:
   %through = add i64 %before, %units
   %begin = udiv i64 %before, %chunks
   %stop = udiv i64 %through, %chunks
+  br i1 %from_front, label %work, label %compare
+compare:
+  ; A worker rounds, and flushes to zero, as the caller does now. Any library may have changed that.
+  %wanted = load i64, ptr getelementptr (i64, ptr @job, i64 4)
+  %own = call i64 @float_mode()
+  %agrees = icmp eq i64 %own, %wanted
+  br i1 %agrees, label %work, label %adopt
+adopt:
+  call void @set_float_mode(i64 %wanted)
+  br label %work
+work:
   %fault = call i64 %kernel(ptr %args, i64 %begin, i64 %stop)
   %faults = shl i64 %fault, 32
   %report = add i64 %faults, 1
@@ -133,6 +145,8 @@ post:
   store ptr %args, ptr getelementptr (i64, ptr @job, i64 1)
   store i64 %units, ptr getelementptr (i64, ptr @job, i64 2)
   store i64 %chunks, ptr getelementptr (i64, ptr @job, i64 3)
+  %mode = call i64 @float_mode()
+  store i64 %mode, ptr getelementptr (i64, ptr @job, i64 4)
   store atomic i64 0, ptr @finished monotonic, align 8
   %word = shl i64 %chunks, 32
   store atomic i64 %word, ptr @unclaimed release, align 8

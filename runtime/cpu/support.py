@@ -30,6 +30,33 @@ _MOST_HEAP_BYTES = 256 << 20
 _METH_FASTCALL = 0x80
 _CONTIGUOUS = 0x101  # the flags of a row-major, aligned array
 
+# A thread's rounding and flush-to-zero settings, as one word: the control bits of MXCSR, or FPCR.
+_X86_FLOAT_MODE = """
+define internal i64 @float_mode() {
+  %slot = alloca i32
+  call void @llvm.x86.sse.stmxcsr(ptr %slot)
+  %register = load i32, ptr %slot
+  %control = and i32 %register, -64
+  %mode = zext i32 %control to i64
+  ret i64 %mode
+}
+define internal void @set_float_mode(i64 %mode) {
+  %slot = alloca i32
+  %register = trunc i64 %mode to i32
+  store i32 %register, ptr %slot
+  call void @llvm.x86.sse.ldmxcsr(ptr %slot)
+  ret void
+}"""
+_AARCH64_FLOAT_MODE = """
+define internal i64 @float_mode() {
+  %mode = call i64 @llvm.aarch64.get.fpcr()
+  ret i64 %mode
+}
+define internal void @set_float_mode(i64 %mode) {
+  call void @llvm.aarch64.set.fpcr(i64 %mode)
+  ret void
+}"""
+
 
 class _MethodDef(ctypes.Structure):
     _fields_ = [
@@ -59,6 +86,7 @@ def _source() -> str:
         sharing.SETTINGS,
         pause_declaration="declare void @llvm.x86.sse2.pause()" * on_x86,
         pause="call void @llvm.x86.sse2.pause()" * on_x86,
+        float_mode_functions=_X86_FLOAT_MODE if on_x86 else _AARCH64_FLOAT_MODE,
         clock=time.CLOCK_MONOTONIC,
         spin_nanoseconds=_SPIN_NANOSECONDS,
         grain=sharing.GRAIN,
