@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-import contextlib
+import abc
 import functools
 import sys
 import types
+import weakref
 from collections.abc import Callable
 from typing import Any
 
@@ -14,7 +15,7 @@ from oarlock.eager.core.origin import is_library
 from oarlock.eager.layers import Layer
 
 from .capture.purity import is_traced
-from .convert.conversion import converted, for_fallback
+from .convert.conversion import converted, for_fallback, with_code, with_runtime
 from .convert.expressions import Unconvertible
 from .convert.source import NoSource
 from .marks import is_marked_as_is
@@ -38,18 +39,49 @@ def function_of(target: Any) -> tuple[Any, tuple[Any, ...]]:
     return function, bound
 
 
-def run_converted(rt: Any, function: Any, /, *args: Any, **kwargs: Any) -> Any:
-    """Runs `function` eagerly, with each of its calls made through `rt.callee`."""
-    if type(function) is types.FunctionType:
-        with contextlib.suppress(NoSource, Unconvertible):
-            function = converted(function, for_fallback).bind(function, rt)
-    return function(*args, **kwargs)
+class _Link:
+    """Stands in converted code for a `Runtime`. The garbage collector cannot see a cycle through a code object."""
+
+    def __init__(self, runtime: Runtime) -> None:
+        self._runtime = weakref.ref(runtime)
+
+    @property
+    def callee(self) -> Callable[[Any], Any]:
+        runtime = self._runtime()
+        return runtime.callee if runtime else lambda target: target
 
 
-class Callees:
-    """The `rt` of a function converted for fallback. Each call site has a cache of its own."""
+class Runtime(abc.ABC):
+    """The `rt` of functions converted for fallback."""
+
+    def __init__(self) -> None:
+        self._codes: dict[tuple[types.CodeType, str], types.CodeType] = {}
+
+    @abc.abstractmethod
+    def callee(self, target: Any) -> Any:
+        """What to call in the place of `target`."""
+
+    def run(self, function: Any, /, *args: Any, **kwargs: Any) -> Any:
+        """Runs `function` eagerly, with each of its calls made through `callee`."""
+        if type(function) is types.FunctionType:
+            function = with_code(function, self._code(function), {})
+        return function(*args, **kwargs)
+
+    def _code(self, function: types.FunctionType) -> types.CodeType:
+        key = function.__code__, function.__code__.co_filename
+        if key not in self._codes:
+            try:
+                self._codes[key] = with_runtime(converted(function, for_fallback).code, _Link(self))
+            except (NoSource, Unconvertible):
+                self._codes[key] = function.__code__
+        return self._codes[key]
+
+
+class Callees(Runtime):
+    """Captures the callees. Each call site has a cache of its own."""
 
     def __init__(self, make_cache: Callable[[], Any]) -> None:
+        super().__init__()
         self._make_cache = make_cache
         self._caches: dict[Any, Any] = {}
 

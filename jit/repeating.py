@@ -18,7 +18,7 @@ from .capture.messages import OUTPUTS
 from .capture.paths import Raised
 from .execution.program import TRACE, Trace
 from .execution.stats import Stats
-from .fallback import function_of, run_converted
+from .fallback import Runtime, function_of
 from .marks import Inlined
 
 _SYMBOL = re.compile(r"\bs\d+\b")
@@ -40,10 +40,11 @@ def after_failure(
     return _Muted(trace.shown).callee(function)(*args, **kwargs)
 
 
-class _Muted:
-    """The `rt` of functions converted for fallback. It skips as many outputs of each line as `shown` counts."""
+class _Muted(Runtime):
+    """Skips as many outputs of each line as `shown` counts."""
 
     def __init__(self, shown: Counter[Any]) -> None:
+        super().__init__()
         self._shown = shown
 
     def callee(self, target: Any) -> Any:
@@ -61,4 +62,4 @@ class _Muted:
             self._shown[location] -= 1
             return lambda *args, **kwargs: None
         function, bound = function_of(target)
-        return target if function is None else functools.partial(run_converted, self, function, *bound)
+        return target if function is None else functools.partial(self.run, function, *bound)

@@ -157,7 +157,7 @@ class Cache:
             raise error from None
         self._warn("fallback", f"{_name(function)} runs eagerly: {error.describe()}")
         self._counted.eager_calls += 1
-        return fallback.run_converted(self._callees, function, *args, **kwargs)
+        return self._callees.run(function, *args, **kwargs)
 
     @functools.cached_property
     def _callees(self) -> fallback.Callees:
@@ -177,12 +177,16 @@ def _name(function: Any) -> str:
     return f"`{getattr(function, '__qualname__', type(function).__name__)}`"
 
 
-def parameter_names(function: Any) -> list[str]:
+def parameters_of(function: Any) -> list[inspect.Parameter]:
     try:
-        parameters = inspect.signature(function).parameters.values()
+        return list(inspect.signature(function).parameters.values())
     except (TypeError, ValueError):
         return []
-    return [p.name for p in parameters if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]
+
+
+def parameter_names(function: Any) -> list[str]:
+    """Of those that can be given by position."""
+    return [p.name for p in parameters_of(function) if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]
 
 
 class _Captures(Inlined):

@@ -285,6 +285,13 @@ def _setattr(obj: Any, name: Any, *value: Any) -> None:
     attributes.set_attribute(obj, operators.as_key(name), *value)
 
 
+@handles(vars)
+def _vars(obj: Any = UNDEFINED, /) -> Any:
+    if obj is UNDEFINED:
+        refuse("`vars()` reads the function's variables by name")
+    return attributes.attribute(obj, "__dict__")
+
+
 @handles(str)
 def _str(*args: Any, **kwargs: Any) -> Any:
     return text.as_str(*args) if len(args) == 1 and not kwargs else NotImplemented
@@ -325,7 +332,6 @@ _TABLE: list[tuple[Any, Any]] = [
         for kind in (types.FunctionType, property, staticmethod, classmethod)
     ),
     (super, over_choices(super)),
-    (vars, lambda obj: attributes.attribute(obj, "__dict__")),
     (type.__call__, instantiate),
     (object.__getattribute__, lambda obj, name: attributes.plain_attribute(obj, name)),
     (object.__setattr__, attributes.plain_set),

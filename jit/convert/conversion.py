@@ -6,6 +6,9 @@ import __future__
 import ast
 import copy
 import inspect
+import operator
+import sys
+import traceback
 from collections.abc import Callable
 from types import CellType, CodeType, FunctionType
 from typing import Any
@@ -16,6 +19,7 @@ from .statements import StatementRewriter
 from .trees import assign, bound_names, definition, invoke, literal, load, member, own_nodes, parameters
 
 Rewrite = Callable[[ast.FunctionDef, Names, CodeType], None]
+_RUNTIME = "<the runtime of a fallback>"
 
 
 def for_capture(function: ast.FunctionDef, names: Names, code: CodeType) -> None:
@@ -51,10 +55,26 @@ def _rewrite_body(function: ast.FunctionDef, rewriter: StatementRewriter, code: 
 
 
 def for_fallback(function: ast.FunctionDef, names: Names, code: CodeType) -> None:
-    """`f(a)` -> `rt.callee(f)(a)`, and nothing else: the function runs eagerly, but its callees may be captured."""
+    """`f(a)` -> `rt.callee(f)(a)`, and nothing else: the function runs eagerly, but its callees may be captured.
+
+    Here `rt` is a constant of the code, which `with_runtime` fills in. A variable would show in `locals()`.
+    """
     for node in list(own_nodes(function.body)):
         if isinstance(node, ast.Call):
-            node.func = ast.copy_location(invoke(member(load(names.runtime), "callee"), node.func), node.func)
+            node.func = ast.copy_location(invoke(member(literal(_RUNTIME), "callee"), node.func), node.func)
+
+
+def with_runtime(code: CodeType, runtime: object) -> CodeType:
+    """Completes code from `for_fallback`."""
+
+    def filled(constant: object) -> object:
+        if isinstance(constant, CodeType):
+            return with_runtime(constant, runtime)
+        return runtime if type(constant) is str and constant == _RUNTIME else constant
+
+    constants = tuple(map(filled, code.co_consts))
+    is_same = all(map(operator.is_, constants, code.co_consts))  # a nested function must keep its identity
+    return code if is_same else code.replace(co_consts=constants)
 
 
 def _names(function: ast.FunctionDef, owner: str, code: CodeType) -> Names:
@@ -79,14 +99,11 @@ def _names(function: ast.FunctionDef, owner: str, code: CodeType) -> Names:
     return names
 
 
-def _rewritten(
-    code: CodeType, namespace: dict[str, Any], rewrite: Rewrite
-) -> tuple[ast.FunctionDef, Names, set[str]]:
+def _rewritten(code: CodeType, found: source.Found, rewrite: Rewrite) -> tuple[ast.FunctionDef, Names, set[str]]:
     """The converted tree, its names, and those among them that conversion made up."""
     if code.co_flags & (inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR):
         raise Unconvertible(f"`{code.co_qualname}` is asynchronous")
-    node, owner = source.find(code, namespace)
-    node = copy.deepcopy(node)
+    node = copy.deepcopy(found.node)
     body: Any = node.body
     if isinstance(node, ast.Lambda):
         body = [ast.copy_location(ast.Return(body), body)]
@@ -95,7 +112,7 @@ def _rewritten(
         if isinstance(arg, ast.arg):
             arg.annotation = None
     tree = ast.copy_location(definition(getattr(node, "name", "lambda_"), node.args, body), node)
-    names = _names(tree, owner, code)
+    names = _names(tree, found.owner, code)
     written = set(names.taken)
     rewrite(tree, names, code)
     for part in ast.walk(ast.fix_missing_locations(tree)):
@@ -109,7 +126,8 @@ class Converted:
     """The converted form of one code object. It keeps no syntax tree, which would take far more memory."""
 
     def __init__(self, code: CodeType, namespace: dict[str, Any], rewrite: Rewrite) -> None:
-        tree, names, generated = _rewritten(code, namespace, rewrite)
+        found = source.find(code, namespace)
+        tree, names, generated = _rewritten(code, found, rewrite)
         owner, self._runtime = names.owner, names.runtime
 
         # The class gives private names their meaning; the function around it makes the free variables free.
@@ -120,28 +138,33 @@ class Converted:
         if owner not in code.co_freevars:
             outer.append(ast.Global([owner]))  # type: ignore[arg-type]
         module = ast.Module([definition("outer", parameters(), [*outer, scope])], [])
-        flags = __future__.annotations.compiler_flag  # the annotations of nested functions are not evaluated
+        flags = __future__.annotations.compiler_flag  # capture does not evaluate those of nested functions
+        if rewrite is for_fallback:
+            flags &= code.co_flags
         compiled = compile(
             ast.fix_missing_locations(module), code.co_filename, "exec", flags, dont_inherit=True
         )
-        found = list(source.code_objects(compiled))[3]
-        self.code = _renamed(found, code, generated).replace(co_name=code.co_name)
-        source.nested.update((id(inner), inner) for inner in source.code_objects(self.code))
-        self._free = code.co_freevars
+        twin = list(source.code_objects(compiled))[3]
+        self.code = _renamed(twin, code, generated).replace(co_name=code.co_name)
+        for inner in source.code_objects(self.code):
+            source.note_nested(inner, found.text)
 
     def bind(self, function: FunctionType, runtime: Any) -> FunctionType:
-        cells = dict(zip(self._free, function.__closure__ or ())) | {self._runtime: CellType(runtime)}
-        closure = tuple(cells.get(name) or CellType() for name in self.code.co_freevars)
-        twin = FunctionType(
-            self.code, function.__globals__, function.__name__, function.__defaults__, closure
-        )
-        twin.__kwdefaults__, twin.__qualname__ = function.__kwdefaults__, function.__qualname__
-        return twin
+        return with_code(function, self.code, {self._runtime: CellType(runtime)})
+
+
+def with_code(function: FunctionType, code: CodeType, more_cells: dict[str, CellType]) -> FunctionType:
+    """A function that runs `code` with the globals, cells and defaults of `function`."""
+    cells = dict(zip(function.__code__.co_freevars, function.__closure__ or ())) | more_cells
+    closure = tuple(cells.get(name) or CellType() for name in code.co_freevars)
+    twin = FunctionType(code, function.__globals__, function.__name__, function.__defaults__, closure)
+    twin.__kwdefaults__, twin.__qualname__ = function.__kwdefaults__, function.__qualname__
+    return twin
 
 
 def converted_text(code: CodeType, namespace: dict[str, Any]) -> str:
     """The converted source. astor lays it out better, but does not know all of Python's syntax."""
-    tree, _, _ = _rewritten(code, namespace, for_capture)
+    tree, _, _ = _rewritten(code, source.find(code, namespace), for_capture)
     plain = ast.unparse(tree)
     try:
         import astor
@@ -164,11 +187,21 @@ _converted: dict[tuple[CodeType, str, Rewrite], Converted] = {}
 _MOST_CONVERTED = 4096
 
 
+def _is_deep_in_calls() -> bool:
+    """Whether the callers have used up most of the recursion limit."""
+    return sum(1 for _ in traceback.walk_stack(sys._getframe())) > sys.getrecursionlimit() // 2
+
+
 def converted(function: FunctionType, rewrite: Rewrite = for_capture) -> Converted:
     """Raises `NoSource` or `Unconvertible`."""
     key = function.__code__, function.__code__.co_filename, rewrite
     if key not in _converted:
         if len(_converted) >= _MOST_CONVERTED:
             _converted.clear()
-        _converted[key] = Converted(function.__code__, function.__globals__, rewrite)
+        try:
+            _converted[key] = Converted(function.__code__, function.__globals__, rewrite)
+        except RecursionError:
+            if _is_deep_in_calls():
+                raise
+            raise Unconvertible(f"the code of `{function.__qualname__}` is nested too deeply") from None
     return _converted[key]

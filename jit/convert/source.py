@@ -3,9 +3,13 @@
 from __future__ import annotations
 
 import ast
+import bisect
 import dis
 import functools
+import inspect
 import linecache
+import os
+import time
 import weakref
 from collections.abc import Iterator
 from types import CodeType
@@ -14,13 +18,20 @@ from typing import Any, NamedTuple
 Definition = ast.FunctionDef | ast.Lambda
 # Instructions that differ with where a function was compiled (a module, a notebook cell), not with what it says.
 _INCIDENTAL = {"PUSH_NULL", "PRECALL", "NOP", "EXTENDED_ARG", "RESUME"}
+_CALLING_FLAGS = inspect.CO_VARARGS | inspect.CO_VARKEYWORDS | inspect.CO_GENERATOR | inspect.CO_COROUTINE
+_IMPORTED_AT = time.time()
 
-# Functions defined inside converted code, whose source was checked with that of the function around them.
-nested: weakref.WeakValueDictionary[int, CodeType] = weakref.WeakValueDictionary()
+# For each function defined inside converted code, by the id of its code: the text that it was converted from.
+_nested: dict[int, str] = {}
+
+
+def note_nested(code: CodeType, text: str) -> None:
+    _nested[id(code)] = text
+    weakref.finalize(code, _nested.pop, id(code), None).atexit = False
 
 
 def is_nested(code: CodeType) -> bool:
-    return id(code) in nested
+    return id(code) in _nested
 
 
 class NoSource(Exception):
@@ -30,6 +41,7 @@ class NoSource(Exception):
 class Found(NamedTuple):
     node: Definition
     owner: str  # the innermost class around it, whose name private names are mangled with
+    text: str  # of the whole file
 
 
 def code_objects(code: CodeType) -> Iterator[CodeType]:
@@ -41,7 +53,7 @@ def code_objects(code: CodeType) -> Iterator[CodeType]:
 
 class _File:
     def __init__(self, text: str, filename: str) -> None:
-        self.tree, self.filename = ast.parse(text, filename), filename
+        self.text, self.filename, self.tree = text, filename, ast.parse(text, filename)
 
     def definitions(self, name: str, line: int) -> list[Found]:
         """Those of this name that start on this line."""
@@ -55,40 +67,60 @@ class _File:
             if not first <= line <= getattr(node, "end_lineno", line):
                 continue
             if isinstance(node, Definition) and (getattr(node, "name", "<lambda>"), first) == (name, line):
-                found.append(Found(node, owner))
+                found.append(Found(node, owner, self.text))
             owner = node.name if isinstance(node, ast.ClassDef) else owner
             pending += [(child, owner) for child in ast.iter_child_nodes(node)]
         return found
 
     @functools.cached_property
     def compiled(self) -> list[CodeType]:
-        module = compile(self.tree, self.filename, "exec", ast.PyCF_ALLOW_TOP_LEVEL_AWAIT, dont_inherit=True)
+        module = compile(self.text, self.filename, "exec", ast.PyCF_ALLOW_TOP_LEVEL_AWAIT, dont_inherit=True)
         return list(code_objects(module))
 
-    def holds(self, code: CodeType) -> bool:
-        twins = [
-            c for c in self.compiled if (c.co_name, c.co_firstlineno) == (code.co_name, code.co_firstlineno)
-        ]
-        return code in twins or _meaning(code) in map(_meaning, twins)
+    def twin(self, code: CodeType) -> CodeType | None:
+        """The code in this file that starts on the same line as `code` and does the same."""
+        start = code.co_name, code.co_firstlineno
+        alike = [other for other in self.compiled if (other.co_name, other.co_firstlineno) == start]
+        if code in alike:
+            return code
+        meaning = _meaning(code)
+        return next((other for other in alike if _meaning(other) == meaning), None)
 
 
 _parse = functools.lru_cache(maxsize=64)(_File)
 
 
-def _meaning(code: CodeType) -> list[Any]:
-    def operand(step: dis.Instruction) -> Any:
-        if isinstance(step.argval, CodeType):
-            return _meaning(step.argval)
-        return None if step.opcode in dis.hasjrel else step.argval
+def _meaning(code: CodeType) -> tuple[Any, ...]:
+    """The parameters, instructions and exception handlers. A place in the code is a count of instructions."""
+    bytecode = dis.Bytecode(code)
+    steps = [step for step in bytecode if step.opname not in _INCIDENTAL]
+    place = functools.partial(bisect.bisect_left, [step.offset for step in steps])
 
-    steps = [step for step in dis.get_instructions(code) if step.opname not in _INCIDENTAL]
-    return [(step.opname.replace("METHOD", "ATTR"), repr(operand(step))) for step in steps]
+    def operand(step: dis.Instruction) -> Any:
+        if step.opcode in dis.hasjrel:
+            return place(step.argval)
+        value = code.co_consts[step.arg or 0] if step.opcode in dis.hasconst else step.argval
+        return _meaning(value) if isinstance(value, CodeType) else repr(value)
+
+    counts, flags = (code.co_posonlyargcount, code.co_argcount), code.co_flags & _CALLING_FLAGS
+    instructions = [(step.opname.replace("METHOD", "ATTR"), operand(step)) for step in steps]
+    entries = bytecode.exception_entries  # type: ignore[attr-defined]
+    handlers = [(place(entry.start), place(entry.end), place(entry.target)) for entry in entries]
+    return inspect.getargs(code), counts, flags, instructions, handlers
 
 
 def _contains(node: ast.expr, code: CodeType) -> bool:
     start, end = (node.lineno, node.col_offset), (node.end_lineno, node.end_col_offset)
     spans = [((line, column), (last, stop)) for line, last, column, stop in code.co_positions() if stop]
     return all(start <= first and last <= end for first, last in spans)
+
+
+def _is_unedited_test(code: CodeType) -> bool:
+    """pytest compiles a test's `assert` statements from a tree of its own, so only the file's age can tell."""
+    if not any("@pytest_ar" in inner.co_names for inner in code_objects(code)):
+        return False
+    is_file = os.path.exists(code.co_filename)
+    return is_file and not _IMPORTED_AT < os.path.getmtime(code.co_filename) <= time.time()
 
 
 def find(code: CodeType, namespace: dict[str, Any]) -> Found:
@@ -98,16 +130,15 @@ def find(code: CodeType, namespace: dict[str, Any]) -> Found:
         filename = namespace.get("__file__", filename)
     for _ in range(2):
         try:
-            file = _parse("".join(linecache.getlines(filename, namespace)), filename)
+            file = _parse(_nested.get(id(code)) or "".join(linecache.getlines(filename, namespace)), filename)
         except SyntaxError:
             file = _parse("", filename)
         candidates = file.definitions(code.co_name, code.co_firstlineno)
-        if code.co_name == "<lambda>" and len(candidates) > 1:
-            candidates = [found for found in candidates if _contains(found.node.body, code)]  # type: ignore[arg-type]
+        twin = code if not candidates or is_nested(code) or _is_unedited_test(code) else file.twin(code)
+        if twin is not None and code.co_name == "<lambda>" and len(candidates) > 1:
+            candidates = [found for found in candidates if _contains(found.node.body, twin)]  # type: ignore[arg-type]
             candidates.sort(key=lambda found: -found.node.col_offset)
-        # pytest compiles a test's `assert` statements from a tree of its own.
-        rewritten = any("@pytest_ar" in inner.co_names for inner in code_objects(code))
-        if candidates and (is_nested(code) or rewritten or file.holds(code)):
+        if twin is not None and candidates:
             return candidates[0]
         linecache.checkcache(filename)  # the file may have been edited and imported again
     is_its_file = file.tree.body and filename != "<string>"  # from Python 3.13, `python -c` has that name too
