@@ -40,3 +40,7 @@ class ExportError(CaptureError):
 
 class CaptureWarning(UserWarning):
     """A function under `to_static` runs eagerly, or is being captured again and again."""
+
+
+class Overtaken(Exception):
+    """Internal. While a graph ran, other code changed the state that the call was about to update."""

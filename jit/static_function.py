@@ -14,11 +14,10 @@ from typing import Any
 from oarlock.eager.core.mode import state
 from oarlock.eager.core.origin import warn_user
 from oarlock.eager.layers import Layer
-from oarlock.runtime.cpu import compiler
 from oarlock.runtime.ir.graph import Region
 from oarlock.runtime.ir.printer import graph_text
 
-from . import fallback
+from . import building, fallback, turns
 from .capture.lessons import Lessons
 from .capture.session import Captured, capture_call
 from .capture.world import MISS
@@ -32,6 +31,7 @@ from .options import Arguments, BuildStrategy, InputSpec, Options, apply_specs, 
 from .repeating import after_failure
 
 _MOST_SEEN = 4  # values remembered for each path, to tell which keep changing
+_MOST_OVERTAKEN = 16  # captures for one call that other threads' calls may make useless
 MOST_CAPTURES = 32  # kept for one function; the oldest goes first
 
 
@@ -72,8 +72,9 @@ class Cache:
             result = call(function, args, kwargs)
             if result is not MISS:
                 return result
+        ended, patience = turns.ended, _MOST_OVERTAKEN
         while True:
-            with compiler.at_work():
+            with building.at_work():
                 # Another thread may have got here first.
                 fresh = [call for call in self.calls if call not in tried]
                 calls = fresh or [self._capture(function, args, kwargs)]
@@ -82,7 +83,9 @@ class Cache:
                 result = call(function, args, kwargs)
                 if result is not MISS:
                     return result
-            if not fresh:
+            if not fresh and patience and turns.is_contended(ended):
+                tried, patience = [], patience - 1
+            elif not fresh:
                 error = CaptureError("what the function reads changed while it was being captured")
                 self.calls = [call for call in self.calls if call not in calls]
                 self.history.add_fallback(self._counted.calls, error)
@@ -216,7 +219,7 @@ class _Captures(Inlined):
                     f"{_name(self._function)} has neither been called nor been given an input_spec"
                 )
             examples = *self._bound, *InputSpec.examples(specs)
-            with compiler.at_work():
+            with building.at_work():
                 error = self._cache.capture(self._function, examples, {}).error
             if error is not None:
                 raise error

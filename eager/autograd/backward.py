@@ -223,10 +223,13 @@ def run_accumulation(request: Request) -> None:
     totals = _run(request, None)
     for edge, total in totals.items():
         holder = edge.holder()
-        if holder is not None:
+        while holder is not None:
             held = holder._grad
             fresh = held is None or held is CLEARED
-            holder._grad = _own(total, taken) if fresh else apply(add, wrap(held._data), wrap(total._data))
+            new = _own(total, taken) if fresh else apply(add, wrap(held._data), wrap(total._data))
+            if holder._grad is held:  # else another thread has added its own meanwhile
+                holder._grad = new
+                break
     if Finisher.exists:
         finishers = {leaf._finisher for edge in totals if (leaf := edge.holder()) is not None} - {None}
         for finisher in sorted(finishers, key=lambda finisher: finisher.seq):

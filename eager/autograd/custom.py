@@ -10,6 +10,7 @@ import weakref
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
+from oarlock.runtime.once import once
 from oarlock.runtime.ops import movement
 from oarlock.runtime.ops.arithmetic import cast
 from oarlock.runtime.ops.sources import full
@@ -177,7 +178,7 @@ class Call(Block):
         name = self.layer.__name__
         if self.freed:
             raise used_up(name)
-        results = self._call_backward(grads, create_graph)
+        results = once(name, lambda: self._call_backward(grads, create_graph), is_reusable=not create_graph)
         if not retain and self.saved_edges:
             self.freed, self.context._saved, self.saved_edges = True, (), []
         missing = self.inputs[len(results) :]

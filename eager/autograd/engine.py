@@ -5,9 +5,11 @@ That order fixes how gradients are added up, and captured graphs keep to it.
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Collection, Sequence
 from typing import TYPE_CHECKING, Any
 
+from oarlock.runtime.once import once
 from oarlock.runtime.ops.arithmetic import add
 from oarlock.runtime.ops.gradients import pull_back
 from oarlock.runtime.ops.movement import connect, copy
@@ -64,7 +66,8 @@ def run_backward(
                     edge.backward(arrived.pop(edge), sums, needed.__contains__, create_graph, retain)
                 continue
             if edge.hooks:
-                grad = _run_hooks(list(edge.hooks.values()), grad)
+                run_hooks = functools.partial(_run_hooks, list(edge.hooks.values()), grad)
+                grad = once(("a hook", grad._data.shape), run_hooks, is_reusable=not create_graph)
             if edge in goals if targets is not None else edge.holder is not None:
                 found[edge] = grad
             if type(edge) is OpNode:

@@ -2,26 +2,30 @@
 
 from __future__ import annotations
 
+import os
 import secrets
 import threading
-from typing import TYPE_CHECKING
+from collections.abc import Callable
+from typing import TYPE_CHECKING, TypeVar
 
 from oarlock.runtime.dtypes import int64
 from oarlock.runtime.ir.symbolic import Shape
 from oarlock.runtime.ops.sources import iota, random_bits
 
 from .dispatch import apply, scalar
-from .mode import is_capturing, state
+from .mode import NeedsEagerRun, is_capturing, state
 
 if TYPE_CHECKING:
     from ..tensor import Tensor
+
+T = TypeVar("T")
 
 
 class Generator:
     def __init__(self) -> None:
         self.key, self.draws = secrets.randbits(63), 0
         self.program_seed = 0  # unless it is 0, each initialiser draws with this seed
-        self._lock = threading.Lock()
+        self._lock = threading.RLock()  # a signal handler may draw too
 
     def set_state(self, key: int, draws: int = 0) -> None:
         if state.tracer is not None and is_capturing():
@@ -40,12 +44,47 @@ class Generator:
     def next_draw(self) -> tuple[int, int]:
         if state.tracer is not None:
             return state.tracer.next_draw()
+        if state.must_be_pure:
+            raise NeedsEagerRun
+        return self.reserve(1)
+
+    def reserve(self, count: int) -> tuple[int, int]:
+        """The key, and the first of `count` draws that no other thread gets."""
         with self._lock:
-            self.draws += 1
-            return self.key, self.draws - 1
+            self.draws += count
+            return self.key, self.draws - count
+
+    def claim(self, key: int, draws: int, count: int) -> bool:
+        """Moves on by `count` from this state. False if another thread has drawn since."""
+        with self._lock:
+            if self.key != key or self.draws != draws:
+                return count == 0
+            self.draws += count
+            return True
+
+    def run_drawing(self, run: Callable[[int, int], tuple[T, int]], count: int | None) -> T:
+        """`run(key, first)` gives a result and how many draws it has used, which `count` may tell beforehand.
+
+        If it does not, other threads wait to draw until the run is over.
+        """
+        if count is None:
+            with self._lock:
+                result, used = run(self.key, self.draws)
+                self.draws += used
+            return result
+        key, first = self.reserve(count)
+        try:
+            return run(key, first)[0]
+        except Exception:
+            self.claim(key, first + count, -count)
+            raise
+
+    def _unlock_in_child(self) -> None:
+        self._lock = threading.RLock()
 
 
 generator = Generator()
+os.register_at_fork(after_in_child=generator._unlock_in_child)
 
 
 def draw_bits(shape: Shape, seed: int = 0) -> Tensor:

@@ -7,7 +7,7 @@ import contextlib
 import contextvars
 import threading
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, Protocol
+from typing import Any, Protocol, TypeVar
 
 import numpy as np
 
@@ -17,6 +17,7 @@ from oarlock.runtime.ir.symbolic import Shape, active
 from oarlock.runtime.ops.op import Op
 
 AnyTensor = Any
+Function = TypeVar("Function", bound=Callable[..., Any])
 
 
 class Tracer(Protocol):
@@ -81,10 +82,24 @@ class ProgramTracer(abc.ABC):
         """`compute(True)`, for training. A clone for inference has `compute(False)` in its place."""
 
 
+class NeedsEagerRun(Exception):
+    """A running graph has come to something that only eager mode does right, so its call has to be done again."""
+
+
+def has_effects(function: Function) -> Function:
+    """Marks a tensor function that draws random numbers or updates statistics.
+
+    A graph has to know of such effects, so capture never puts off a call of it until the graph runs.
+    """
+    function.has_effects = True  # type: ignore[attr-defined]
+    return function
+
+
 class _ThreadState(threading.local):
     def __init__(self) -> None:
         self.grad_enabled = True
         self.tracer: Tracer | None = None
+        self.must_be_pure = False  # a graph is calling a function that it takes to draw and write nothing
         # Calls a function with NumPy's floating-point warnings off, at a tenth of the cost of `np.errstate`.
         context = contextvars.Context()
         context.run(np.seterr, all="ignore")

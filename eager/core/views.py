@@ -21,7 +21,7 @@ from oarlock.runtime.ops.op import Op
 
 from ..autograd.tape import Leaf, Storage, tick
 from .dispatch import apply, wrap
-from .mode import state
+from .mode import NeedsEagerRun, state
 from .origin import user_location
 from .placement import beside
 
@@ -151,6 +151,8 @@ def write(target: Tensor, new: Tensor, name: str) -> None:
     new = beside(new, target)
     if state.tracer is not None:
         return state.tracer.write(target, new, name)
+    if state.must_be_pure:
+        raise NeedsEagerRun
     target._current_edge()  # a view finds its root again
     root, steps = (target, ()) if target._view is None else (target._view.root, target._view.steps)
     recorded = state.grad_enabled and (root._edge is not None or new._current_edge() is not None)

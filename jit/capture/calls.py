@@ -77,6 +77,7 @@ class OpaqueMethod:
 
     def __init__(self, name: str) -> None:
         self.__name__ = name
+        self.has_effects = hasattr(getattr(Tensor, name, None), "has_effects")
 
     def __call__(self, receiver: Any, *args: Any, **kwargs: Any) -> Any:
         return getattr(receiver, self.__name__)(*args, **kwargs)

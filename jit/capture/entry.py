@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Iterable
+import threading
+import weakref
+from collections.abc import Callable, Collection, Iterable
 from typing import TYPE_CHECKING, Any
 
 from oarlock.eager import Tensor
@@ -12,16 +14,22 @@ from oarlock.eager.core.generator import generator
 from oarlock.eager.core.mode import state as mode
 from oarlock.eager.core.origin import user_location
 from oarlock.runtime.generated import listed
-from oarlock.runtime.ir.graph import Location, Region
+from oarlock.runtime.ir import instructions as ins
+from oarlock.runtime.ir.graph import Location, Node, Region
 from oarlock.runtime.ir.symbolic import Sym
+from oarlock.runtime.once import Log
 from oarlock.runtime.ops import movement
+from oarlock.runtime.signals import is_from_handler
 
+from .. import turns
+from ..errors import Overtaken
 from ..execution.host import traceback_at
 from ..gradients.tracer import modes
 from ..passes.dead_code import remove_dead_code
 from . import journal
 from .paths import RAISE, Deferred
 from .recipes import ResultRecipe
+from .updates import Updates
 from .values import DEAD, refuse
 from .world import Outside, World
 
@@ -110,22 +118,20 @@ def _tensor_effects(capture: Capture, recipe: ResultRecipe) -> list[str]:
 
 
 def _object_effects(capture: Capture, recipe: ResultRecipe) -> list[str]:
-    world, draws, lines = capture.world, capture.registers.draws, []
-    for outside in list(world.changed):
+    lines = []
+    for outside in list(capture.world.changed):
         name, shadow = outside.name, outside.shadow
         lines += [recipe.store(name, *slot, type(outside.obj) is dict) for slot in outside.writes.items()]
         if outside.tail:
             lines.append(recipe.call(list.extend, name, recipe.of(outside.tail)))
-        elif shadow is not None and not journal.unchanged(outside.original, journal.read(shadow)):
+        elif outside.is_rewritten():
             lines.append(recipe.call(journal.write, name, recipe.of(list(shadow))))
-    if type(draws) is Sym or draws:
-        lines.append(f"{world.constant(generator)}.draws += {recipe.of(draws)}")
     return lines
 
 
-def epilogue(capture: Capture, ended: Deferred, switches_grad: bool) -> tuple[list[str], bool]:
-    """The lines that follow the graph's run, and whether they have effects. This completes the graph."""
-    recipe = ResultRecipe(capture)
+def complete(capture: Capture, ended: Deferred, switches_grad: bool) -> tuple[Callable[..., Any], bool]:
+    """Completes the graph. Gives what `assemble` does, and whether a call has effects."""
+    recipe, draws = ResultRecipe(capture), capture.registers.draws
     last = [f"{recipe.constant(mode)}.grad_enabled = {recipe.of(mode.grad_enabled)}"] if switches_grad else []
     if ended.raised is not DEAD:
         last.append(
@@ -134,27 +140,87 @@ def epilogue(capture: Capture, ended: Deferred, switches_grad: bool) -> tuple[li
     last.append(f"return {recipe.of(ended.value)}")
     on_tensors, on_objects = _tensor_effects(capture, recipe), _object_effects(capture, recipe)
     tying = recipe.view_lines()
+    count_of_draws = recipe.of(draws)
     capture.graph.results = list(recipe.operands)
-    return [*recipe.lines, *on_tensors, *tying, *on_objects, *last], bool(on_tensors or on_objects)
+    updates = Updates(capture)
+    lines = _run_lines(capture, updates, count_of_draws)
+    lines += [*recipe.lines, *on_tensors, *tying, *on_objects, *last]
+    has_effects = bool(on_tensors or on_objects) or count_of_draws != "0"
+    return assemble(capture.world, lines, updates.objects), has_effects
 
 
-def run_lines(capture: Capture) -> list[str]:
-    """The lines that run the graph, which loses the nodes and the parameters that it does not need."""
+def _indented(lines: Iterable[str]) -> list[str]:
+    return [f"    {line}" for line in lines]
+
+
+def _inputs(capture: Capture) -> list[str]:
+    """An expression for each parameter of the graph, which loses the nodes and the parameters that it does not need."""
     graph, body = remove_dead_code(capture.graph, for_host=True), Region()
     body.nodes, body.results = graph.nodes, graph.results
     used = set(body.free())
     inputs = {value: text for value, text in zip(graph.params, capture.world.arguments) if value in used}
     graph.params = list(inputs)
-    return [
+    return list(inputs.values())
+
+
+def _is_logged(node: Node) -> bool:
+    """Whether it may do what others can see."""
+    return node.op.effect or node.op in (ins.GRAD, ins.HOST_CALL)
+
+
+def _run_lines(capture: Capture, updates: Updates, count_of_draws: str) -> list[str]:
+    """The lines that run the graph, and that leave the call to `failed` unless its results can be used.
+
+    A known number of random draws is reserved before the run. Any other is claimed after it.
+    """
+    world, draws = capture.world, capture.registers.draws
+    source = world.constant(generator)
+    random = {f"{source}.key": "key", f"{source}.draws": "first"}
+    before, changed, undo = list(updates.before), list(updates.changed), []
+    if type(draws) is Sym:
+        before.append(f"key, first = {source}.reserve(0)")
+        changed.append(f"not {source}.claim(key, first, {count_of_draws})")
+    elif draws:
+        before.append(f"key, first = {source}.reserve({draws})")
+        undo.append(f"{source}.claim(key, first + {draws}, -{draws})")
+    else:
+        random = {}
+    run, log = [f"r = run.run([{', '.join(random.get(text, text) for text in _inputs(capture))}])"], "None"
+    if any(map(_is_logged, capture.graph.walk())):
+        before.append(f"log = {world.constant(Log)}()")
+        run, log = ["with log:", *_indented(run)], "log"
+    if changed:
+        run.append(f"if {' or '.join(changed)}: raise {world.constant(Overtaken)}")
+    failure = [*undo, f"return failed(error, {log}, function, args, kwargs)"]
+    return [*before, "try:", *_indented(run), "except Exception as error:", *_indented(failure)]
+
+
+def _in_turn(world: World, objects: Iterable[str], lines: list[str]) -> list[str]:
+    """A call that has had to wait for its turn starts again from its guards, with the turn held."""
+    queue, new_lock = world.constant(turns), world.constant(threading.Lock)
+    wait = f"if {queue}.begin(lock, {listed(objects)}, ended): return itself()(function, args, kwargs)"
+    body = ["try:", *_indented([wait, *lines]), "finally:", f"    {queue}.end(lock)"]
+    return [f"with (lock := {new_lock}()):", *_indented(body)]
+
+
+def assemble(world: World, body: list[str], updated: Collection[str] = ()) -> Callable[..., Any]:
+    """`make(run, failed)`, which gives `call(function, args, kwargs)`: `body` if the guards hold, else `MISS`.
+
+    `updated` are the outside objects that `body` reads and then writes.
+    """
+    guard = [
         "try:",
-        f"    r = run.run([{', '.join(inputs.values())}])",
+        *_indented(world.lines),
         "except Exception as error:",
-        "    return failed(error, function, args, kwargs)",
+        f"    if {world.constant(is_from_handler)}(error): raise",
+        "    return MISS",
     ]
-
-
-def assemble(world: World, body: list[str]) -> Callable[..., Any]:
-    """`make(run, failed)`, which gives `call(function, args, kwargs)`: `body` if the guards hold, else `MISS`."""
-    guard = ["try:", *(f"    {line}" for line in world.lines), "except Exception:", "    return MISS"]
-    lines = ["def call(function, args, kwargs):", *(f"    {line}" for line in (*guard, *body)), "return call"]
+    if updated:
+        guard.insert(0, f"ended = {world.constant(turns)}.ended")
+        body = _in_turn(world, updated, body)
+    lines = ["def call(function, args, kwargs):", *_indented([*guard, *body])]
+    lines += [
+        f"itself = {world.constant(weakref.ref)}(call)",
+        "return call",
+    ]  # a cycle would keep machine code loaded
     return world.compiled("make(run, failed)", lines)

@@ -18,6 +18,7 @@ from oarlock.eager.core.origin import user_location
 from oarlock.runtime.ir.builder import Scope
 from oarlock.runtime.ir.graph import Location
 from oarlock.runtime.ir.symbolic import NeedsValue
+from oarlock.runtime.signals import Interruption
 
 from ..errors import CaptureError
 from . import containers
@@ -26,7 +27,8 @@ from .tensors import tick
 from .values import Container, Indexed, Refusal, Restart, current, refuse
 
 Use = Callable[[Any], Any]
-SIGNALS = Refusal, Restart, NeedsValue, Exit, Undecided  # capture's own, which no bare `except` may take
+# No bare `except` may take these, which are not the function's own.
+SIGNALS = Refusal, Restart, NeedsValue, Exit, Undecided, Interruption, KeyboardInterrupt
 
 
 @dataclass

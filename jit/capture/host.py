@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
-from oarlock.eager.core.generator import generator
 from oarlock.eager.core.mode import state as mode
 from oarlock.eager.core.origin import user_location
 from oarlock.runtime.ir import instructions as ins
@@ -22,11 +21,11 @@ if TYPE_CHECKING:
 
 
 def _as_one(function: Callable[..., Any], args: Any, kwargs: Any) -> list[Any]:
-    draws = generator.draws
-    result = function(*args, **kwargs)
-    if generator.draws != draws:
-        raise RuntimeError(f"{function.__name__} drew random numbers from values that a graph cannot type")
-    return [result]
+    outer, mode.must_be_pure = mode.must_be_pure, True
+    try:
+        return [function(*args, **kwargs)]
+    finally:
+        mode.must_be_pure = outer
 
 
 class Host:

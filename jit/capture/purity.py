@@ -77,10 +77,9 @@ def writes_to_array(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]
 
 def only_returns(function: Any) -> bool:
     """Whether a traced function has no effect but its result, so that it can be called when the graph runs."""
-    name, module = getattr(function, "__name__", ""), module_of(function)
-    if (name.endswith("_") and not name.endswith("__")) or name in _CHANGE_TENSORS:
-        return False
-    return not any(word in module for word in ("random", "dropout", "functional.norm"))  # these keep state
+    name = getattr(function, "__name__", "")
+    is_in_place = name.endswith("_") and not name.endswith("__")
+    return not (getattr(function, "has_effects", False) or is_in_place or name in _CHANGE_TENSORS)
 
 
 _CHANGE_TENSORS = frozenset(

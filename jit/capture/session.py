@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import inspect
-import sys
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import Any
@@ -32,7 +31,6 @@ from .tracebacks import innermost_entry, user_line
 from .values import NEEDS_VALUE, Refusal, Restart, refuse
 from .world import Basis, World
 
-_FRAMES_PER_CALL = 12  # that converted code takes for each frame of the original
 _MOST_PINNED_ALONE = 4
 ESCAPED = (
     "a value made on a path that depends on a tensor is used after that path, "
@@ -160,8 +158,7 @@ def _finish(capture: Capture, run: Callable[[], Any]) -> Captured:
         return _guards_only(capture, error, raises=True)
     world.learn_counters()
     entry.guard_aliasing(capture)
-    after, has_effects = entry.epilogue(capture, ended, mode.grad_enabled is not grad_was_enabled)
-    make = entry.assemble(world, entry.run_lines(capture) + after)
+    make, has_effects = entry.complete(capture, ended, mode.grad_enabled is not grad_was_enabled)
     try:
         verify(capture.graph)
     except InvalidGraph as error:
@@ -184,21 +181,16 @@ def capture_call(
     finish: Finish = _finish,
     tracer: type[TensorTracer] = TensorTracer,
 ) -> Captured:
-    """Captures a call without making it. `names` are those of the positional parameters."""
-    limit = sys.getrecursionlimit()
-    sys.setrecursionlimit(max(limit, min(limit * _FRAMES_PER_CALL, 6000)))
+    """Captures a call without making it, inside `building.at_work`. `names` are those of the positional parameters."""
     attempt = lambda capture: _attempt(capture, function, args, kwargs, names, finish)
-    try:
-        captured = _until_done(attempt, lessons, tracer)
-        # A number that became an input because it had changed must not cost the function its graph.
-        for paths in _to_pin(captured.basis.varying, lessons) if captured.error else ():
-            trial = lessons.with_pinned(paths)
-            if (fixed := _until_done(attempt, trial, tracer)).error is None:
-                vars(lessons).update(vars(trial))
-                return fixed
-        return captured
-    finally:
-        sys.setrecursionlimit(limit)
+    captured = _until_done(attempt, lessons, tracer)
+    # A number that became an input because it had changed must not cost the function its graph.
+    for paths in _to_pin(captured.basis.varying, lessons) if captured.error else ():
+        trial = lessons.with_pinned(paths)
+        if (fixed := _until_done(attempt, trial, tracer)).error is None:
+            vars(lessons).update(vars(trial))
+            return fixed
+    return captured
 
 
 def _to_pin(varying: list[str], lessons: Lessons) -> list[list[str]]:

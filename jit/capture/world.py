@@ -69,6 +69,9 @@ class Outside:
         self.varying: Any = ()  # keys whose numbers are graph inputs from the start
         self.is_foreign = False  # a hook changes it while the graph runs
 
+    def is_rewritten(self) -> bool:
+        return self.shadow is not None and not journal.unchanged(self.original, journal.read(self.shadow))
+
 
 class World:
     def __init__(self, capture: Capture, lessons: Lessons) -> None:
@@ -278,7 +281,7 @@ class World:
     def original(self, outside: Outside, key: Any) -> Any:
         """What the slot held when the call began, or `UNDEFINED`."""
         if key not in outside.reads:
-            value, present, expression = self._slot(outside, key)
+            value, present, expression = self.slot(outside, key)
             if value is UNDEFINED:
                 self.fail_if(present)
                 self.observed[self.path(outside, key)] = UNDEFINED
@@ -287,7 +290,7 @@ class World:
             outside.reads[key] = value
         return outside.reads[key]
 
-    def _slot(self, outside: Outside, key: Any) -> tuple[Any, str, str]:
+    def slot(self, outside: Outside, key: Any) -> tuple[Any, str, str]:
         """A slot's value, an expression that tells whether it has one, and an expression for the value."""
         obj, name = outside.obj, outside.name
         if not isinstance(obj, dict | type):
@@ -350,11 +353,11 @@ class World:
             obj = outside.obj
             self.length(outside)
             name = self.bind(
-                outside.name if type(obj) is list else f"{self.constant(_items)}({outside.name})"
+                outside.name if type(obj) is list else f"{self.constant(items_of)}({outside.name})"
             )
             items = [
                 self.adopt(item, f"{name}[{at}]", f"{outside.path}[{at}]")
-                for at, item in enumerate(_items(obj))
+                for at, item in enumerate(items_of(obj))
             ]
             if isinstance(obj, collections.deque):
                 outside.shadow = collections.deque(items, self.part(outside, "maxlen"))
@@ -396,10 +399,8 @@ class World:
 
     @staticmethod
     def is_written(outside: Outside) -> bool:
-        rewritten = outside.shadow is not None and not journal.unchanged(
-            outside.original, journal.read(outside.shadow)
-        )
-        return rewritten or bool(outside.tail) or any(value is not KEEP for value in outside.writes.values())
+        has_writes = any(value is not KEEP for value in outside.writes.values())
+        return has_writes or bool(outside.tail) or outside.is_rewritten()
 
 
 def _kept(obj: Any, attribute: str) -> Any:
@@ -410,5 +411,5 @@ def _is_counted(old: Any, new: Any) -> bool:
     return type(old) in (int, float) and (type(new) is Sym or (type(new) is type(old) and new != old))
 
 
-def _items(container: Any) -> tuple[Any, ...]:
+def items_of(container: Any) -> tuple[Any, ...]:
     return tuple(set.__iter__(container) if isinstance(container, set) else journal.read(container))

@@ -16,7 +16,7 @@ from typing import Any
 from . import source
 from .expressions import Names, Unconvertible
 from .statements import StatementRewriter
-from .trees import assign, bound_names, definition, invoke, literal, load, member, own_nodes, parameters
+from .trees import assign, bound_names, definition, invoke, literal, member, own_nodes, parameters
 
 Rewrite = Callable[[ast.FunctionDef, Names, CodeType], None]
 _RUNTIME = "<the runtime of a fallback>"
@@ -99,7 +99,9 @@ def _names(function: ast.FunctionDef, owner: str, code: CodeType) -> Names:
     return names
 
 
-def _rewritten(code: CodeType, found: source.Found, rewrite: Rewrite) -> tuple[ast.FunctionDef, Names, set[str]]:
+def _rewritten(
+    code: CodeType, found: source.Found, rewrite: Rewrite
+) -> tuple[ast.FunctionDef, Names, set[str]]:
     """The converted tree, its names, and those among them that conversion made up."""
     if code.co_flags & (inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR):
         raise Unconvertible(f"`{code.co_qualname}` is asynchronous")

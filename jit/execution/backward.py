@@ -15,11 +15,11 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from oarlock.eager import Tensor
 from oarlock.eager.autograd.tape import Block, Edge, Port, Storage, check_unchanged, current, tick, used_up
 from oarlock.eager.core.dispatch import wrap
-from oarlock.runtime.cpu import compiler
 from oarlock.runtime.ir.builder import Builder
 from oarlock.runtime.ir.graph import Node, Region, Value, gradient_of
 from oarlock.runtime.ir.types import TensorType
 
+from .. import building
 from ..gradients.flow import closure
 from ..gradients.remaking import Remaking
 from ..gradients.residuals import is_free_to_remake, wanted_from
@@ -84,7 +84,7 @@ class Backward:
     def prepared(self, seeded: tuple[int, ...], wanted: tuple[int, ...], create_graph: bool) -> _Pass:
         key = seeded, wanted, create_graph
         if key not in self._passes:
-            with compiler.at_work():
+            with building.at_work():
                 self._passes[key] = self._prepare(*key)
         return self._passes[key]
 

@@ -6,12 +6,11 @@ The host level runs under the ordinary tape, so gradients follow the path that w
 from __future__ import annotations
 
 import enum
-from collections import Counter
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass, field
 from typing import Any
 
 from oarlock.eager.core.mode import state
+from oarlock.runtime import once
 from oarlock.runtime.ir import instructions as ins
 from oarlock.runtime.ir.graph import Node, Region, Value
 from oarlock.runtime.ir.symbolic import substitute
@@ -23,16 +22,6 @@ from . import stretch
 from .host import Environment, placeholder, run_node, traceback_at
 from .partition import Partition, region_of
 from .stats import Stats
-
-TRACE: Any = "_trace"  # the key of a run's `Trace` in its environment, and then among its error's attributes
-
-
-@dataclass
-class Trace:
-    """What a run has done that others can see."""
-
-    shown: Counter[Any] = field(default_factory=Counter)  # how often each line has printed, logged or warned
-    is_final: bool = False  # it has begun what must not be done twice: a hook, or a collective
 
 
 class Level(enum.Enum):
@@ -82,19 +71,24 @@ class _Steps:
                 env.update(zip(step.results, carried))
                 _fill_out(step.results, env)
             else:
-                if step.attrs.get("on_host") or step.attrs.get("lasts"):
-                    env.setdefault(TRACE, Trace()).is_final = True
                 try:
                     run_node(step, env, self.stats)
                 except Exception as error:
                     if step.location is not None:
                         error.__traceback__ = traceback_at(step.location, error.__traceback__)
                     raise
-                if step.attrs.get("shows"):
-                    env.setdefault(TRACE, Trace()).shown[step.location] += 1
+                if step.op is ins.HOST_CALL and once.thread.log is not None:
+                    _note(step, env, once.thread.log)
             for value in dead:
                 del env[value]
         return [env[value] for value in self.region.results]
+
+
+def _note(call: Node, env: Environment, log: once.Log) -> None:
+    if call.attrs.get("shows"):
+        log.shown[call.location] += 1
+    elif call.attrs.get("lasts"):  # it has put a hook on an outside tensor
+        log.undo.append(env[call.result].remove)
 
 
 def _fill_out(values: Sequence[Value], env: Environment) -> None:
@@ -159,14 +153,8 @@ class Program:
         if self._whole is not None:
             return self._whole.run(args)
         enabled = state.grad_enabled
-        effects, env = Op.effects_begun, Environment()
         try:
-            return self._steps.run(env, args)
-        except Exception as error:
-            trace = vars(error)[TRACE] = env.get(TRACE) or Trace()
-            if Op.effects_begun != effects:  # the graph's own, or a gradient's on the tape outside it
-                trace.is_final = True
-            raise
+            return self._steps.run(Environment(), args)
         finally:
             state.grad_enabled = enabled
 

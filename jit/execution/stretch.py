@@ -9,7 +9,6 @@ from typing import Any, NamedTuple
 from oarlock.eager import Tensor
 from oarlock.eager.autograd.tape import Edge, current
 from oarlock.runtime import generated
-from oarlock.runtime.cpu import compiler
 from oarlock.runtime.cpu.direct import Fault
 from oarlock.runtime.cpu.executable import Executable
 from oarlock.runtime.generated import listed
@@ -19,6 +18,7 @@ from oarlock.runtime.ir.graph import Region, Value
 from oarlock.runtime.ir.types import INT, OBJECT, TensorType
 from oarlock.runtime.ir.verifier import verify
 
+from .. import building
 from ..gradients.flow import Flow, is_control, is_differentiable
 from ..gradients.reverse import NeedsHostControl, Tape
 from ..gradients.tracking import Tracker
@@ -84,7 +84,7 @@ class Stretch:
         variant = self._variants.get(pattern)
         if variant is None:
             try:
-                with compiler.at_work():
+                with building.at_work():
                     variant = self._variants[pattern] = self._variants.get(pattern) or Variant(self, pattern)
             except NeedsHostControl:
                 self.keep_control_on_host()

@@ -15,10 +15,10 @@ from oarlock.eager import Tensor
 from oarlock.eager.autograd.tape import current
 from oarlock.eager.core.origin import is_library
 from oarlock.eager.layers import Layer
-from oarlock.runtime.cpu import compiler
 from oarlock.runtime.ir.graph import Location, Node
 from oarlock.runtime.ir.types import TensorType
 
+from .. import building
 from ..capture.lessons import Lessons
 from ..convert.conversion import converted_text
 from ..convert.expressions import Unconvertible
@@ -250,7 +250,7 @@ def find(target: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Findings
     if cache.is_rolled_back or not switches.enabled:
         switch = "rollback()" if cache.is_rolled_back else "enable_to_static(False)"
         notes.append(f"Calls run eagerly since `{switch}`. All else here is what would happen without that.")
-    with compiler.at_work():
+    with building.at_work():
         record, scope, is_kept = _record_for(cache, function, args, kwargs, notes)
         guards = Guards(record.basis)
         demands = list(dict.fromkeys(guard._replace(probe=None) for guard in guards))

@@ -11,12 +11,12 @@ from dataclasses import dataclass, field
 from importlib import import_module
 from typing import Any
 
-from oarlock.runtime.cpu import compiler
 from oarlock.runtime.ir import instructions as ins
 from oarlock.runtime.ir.graph import Node, Region, Value
 from oarlock.runtime.ir.types import OBJECT, ListType, TensorType
 from oarlock.runtime.ops.op import Op
 
+from .. import building
 from ..execution.partition import uses_gpu
 from ..execution.program import Level, Program
 from ..execution.stretch import Stretch, Variant
@@ -190,7 +190,7 @@ class Outliner:
         seeded = tuple(sorted(at for at in owners if at >= len(variant.graph.params)))
         if not (seeded and variant.inputs and variant.backward.reaches_inputs):
             return []
-        with compiler.at_work():
+        with building.at_work():
             backward = variant.backward.prepared(seeded, tuple(variant.inputs), False)
         values, graph = [*native.graph.params, *native.graph.results], backward.run.graph
         for param, at in zip(graph.params, seeded):

@@ -20,7 +20,6 @@ from oarlock.eager.core.origin import user_location, warn_user
 from oarlock.eager.core.placement import beside
 from oarlock.eager.layers import Layer
 from oarlock.eager.layers.parameter import Parameter
-from oarlock.runtime.cpu import compiler
 from oarlock.runtime.devices import CPU
 from oarlock.runtime.ir import instructions as ins
 from oarlock.runtime.ir.graph import Location, Node, Region, Value
@@ -29,6 +28,7 @@ from oarlock.runtime.ir.types import OBJECT
 from oarlock.runtime.ir.verifier import InvalidGraph, verify
 from oarlock.runtime.ops import movement
 
+from .. import building
 from ..capture import containers, entry, lists
 from ..capture.lessons import Lessons
 from ..capture.paths import RAISE, Deferred, Raised
@@ -75,7 +75,7 @@ def export(target: Any, input_spec: Sequence[Any] | None = None, *, training: bo
     specs, keyword_specs = _specs(function, input_spec, getattr(target, "_saved_arguments", None))
     exporter = _Exporter(layer_of(target), names, (specs, keyword_specs))
     lessons = Lessons()
-    with compiler.at_work(), modes(None, True), _in_mode(exporter.layer, training):
+    with building.at_work(), modes(None, True), _in_mode(exporter.layer, training):
         args, kwargs = exporter.example_arguments()
         list(apply_specs(specs, names, False, args, {}, lessons))
         for name, spec in keyword_specs.items():

@@ -85,6 +85,7 @@ class Runner:
             for at in (tensors if write.param in inputs else inputs)
             if at != write.param
         ]
+        self._random = [(at, source) for at, source in enumerate(exported.sources) if type(source) is Random]
         self._makes_leaves = any(node.op in (ins.LEAF, ins.GRAD) for node in exported.graph.walk())
         self._entrances = entrances(exported.graph)
         entering = {node.inputs[0] for node in self._entrances}
@@ -221,7 +222,7 @@ class Runner:
         if mode.tracer is not None:  # converted code does not get here: see `splicing`
             mode.tracer.refuse("a loaded model cannot be called in static mode or under not_to_static")
         exported, inputs = self.exported, self.inputs(args, kwargs)
-        given = self.params(inputs, weights, generator.get_state())
+        given = self.params(inputs, weights, (0, 0))
         self.check_memory(given, lambda x, y: machine.may_share_memory(x._data, y._data))
         values, cut = list(given), []
         for at, (x, source) in enumerate(zip(given, exported.sources)):
@@ -233,7 +234,7 @@ class Runner:
                 values[at] = values[at].detach()
                 values[at].stop_gradient = False
         self.stats.calls += 1
-        results = self._program(values).run(values)
+        results = self._results(values)
         for at, value in enumerate(exported.graph.results):
             results[at] = self._finished(results[at], value.type)
         result_of = lambda item: results[item.index] if type(item) is Slot else item
@@ -245,11 +246,23 @@ class Runner:
                 views.write(given[write.param], result_of(write.value), _WRITER)
             elif result_of(write.happened):
                 views.overwrite(given[write.param], result_of(write.value), _WRITER, user_location())
-        if draws := result_of(exported.draws):
-            generator.draws += draws
         if exported.aliases:
             results = rebuilt(exported.aliases, results, given, cut, _mark_strided, _put_on_tape)
         return filled(exported.outputs, results.__getitem__)
+
+    def _results(self, values: list[Any]) -> list[Any]:
+        """Runs the graph, with random numbers that no other thread gets."""
+        program, draws = self._program(values), self.exported.draws
+        if not self._random and draws == 0:
+            return program.run(values)
+
+        def run(key: int, first: int) -> tuple[list[Any], int]:
+            for at, source in self._random:
+                values[at] = key if source is Random.KEY else first
+            results = program.run(values)
+            return results, filled(draws, results.__getitem__)
+
+        return generator.run_drawing(run, draws if type(draws) is int else None)
 
     def _finished(self, result: Any, kind: Any) -> Any:
         if type(kind) is ListType:

@@ -9,6 +9,7 @@ from typing import Any
 from oarlock.eager import Tensor
 from oarlock.eager.core.mode import eagerly
 from oarlock.eager.layers import Layer, Parameter
+from oarlock.runtime.signals import is_from_handler
 
 from ..errors import ExportError
 from ..execution.program import Level
@@ -153,6 +154,8 @@ def _modes(target: Any, input_spec: Sequence[Any] | None) -> Modes:
     try:
         return Modes(for_eval, export(target, input_spec, training=True))
     except Exception as error:  # training may need what inference does not, such as labels
+        if is_from_handler(error):
+            raise
         cause = error.cause if isinstance(error, ExportError) else f"{type(error).__name__}: {error}"
         return Modes(for_eval, cause)
 

@@ -13,6 +13,7 @@ from oarlock.eager.core.origin import warn_user
 from oarlock.eager.core.placement import placed
 from oarlock.runtime.devices import Place
 from oarlock.runtime.ir import graph as ir
+from oarlock.runtime.ir import instructions as ins
 from oarlock.runtime.ir.symbolic import Sym, same_shape
 
 from ..execution.program import Level, Program
@@ -38,6 +39,17 @@ def _fetched(draft: Draft, target: Any) -> ir.Value:
     return draft.latest(key)
 
 
+def _count_of_draws(draft: Draft) -> int | None:
+    """How many random draws each run makes; None if only a run can tell."""
+    count, value = 0, draft.latest(draft.draws)
+    while value.producer is not None and value.producer.attrs.get("function") == "add":
+        value, step = value.producer.inputs
+        if step.producer is None or step.producer.op is not ins.LITERAL:
+            return None
+        count += step.producer.attrs["value"]
+    return count if value is draft.draws else None
+
+
 class _Run:
     """What a program does for one list of fetches and one set of feeds."""
 
@@ -53,6 +65,7 @@ class _Run:
         self.stores, self.draws = list(stores), draft.draws in draft.current
         results = [*(_fetched(draft, target) for target in targets), *stores.values()]
         self.slice = slicing.cut(draft, results + [draft.latest(draft.draws)] * self.draws, fed, not prune)
+        self.count_of_draws = _count_of_draws(draft)
         self.starts = [draft.variables[key] for key in written if not prune]
         self.fed = {variable.name: variable for variable in draft.variables.values() if variable.name in fed}
         self.fed |= {variable.name: variable for variable in self.slice.variables if variable.name in fed}
@@ -93,20 +106,24 @@ class _Run:
         return self.programs[key], sizes if key is None else ()
 
     def __call__(self, feed: Mapping[str, Any], scope: Scope, stats: Stats) -> list[np.ndarray]:
-        draft, generator = self.draft, self.draft.generator
+        draft = self.draft
         feeds = {
             name: as_array(feed[name], variable.value.type, f"the feed {name!r}")
             for name, variable in self.fed.items()
         }
         arrays = [self._array(variable, feeds, scope) for variable in self.slice.variables]
         program, sizes = self._program(arrays, stats)
-        random = {draft.key: generator.key, draft.draws: generator.draws}
-        numbers = [
-            random[value] if value in random else draft.numbers[value]() for value in self.slice.numbers
-        ]
-        results = program.run([*[placed(wrap(array), self.place) for array in arrays], *numbers, *sizes])
-        if self.draws:
-            generator.draws = results.pop()
+        operands = [placed(wrap(array), self.place) for array in arrays]
+
+        def run(key: int, first: int) -> tuple[list[Any], int]:
+            random = {draft.key: key, draft.draws: first}
+            numbers = [
+                random[value] if value in random else draft.numbers[value]() for value in self.slice.numbers
+            ]
+            results = program.run([*operands, *numbers, *sizes])
+            return results, results.pop() - first if self.draws else 0
+
+        results = draft.generator.run_drawing(run, self.count_of_draws)
         for name, array in feeds.items():
             if self.fed[name].persistable:
                 scope.store(name, array)

@@ -14,6 +14,7 @@ import weakref
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
+from .. import signals
 from . import cache
 from .target import Target, host
 
@@ -108,10 +109,11 @@ def load(source: str, exports: Iterable[str], imports: Mapping[str, int], level:
     import llvmlite.binding as llvm
 
     key = hashlib.sha256(f"{llvm.llvm_version_info}{host()}{level}{source}".encode()).hexdigest()
-    code = cache.load(key)
-    if code is None:
-        code = object_code(source, level, host())
-        cache.store(key, code)
+    with signals.passing_through():  # the cache ignores each `OSError`, and `TimeoutError` is one
+        code = cache.load(key)
+        if code is None:
+            code = object_code(source, level, host())
+            cache.store(key, code)
     library = llvm.JITLibraryBuilder().add_object_img(code).add_current_process()
     for name in exports:
         library.export_symbol(name)

@@ -12,6 +12,7 @@ from ..fusion.plan import Plan
 from ..fusion.views import Buffer, View
 from ..ir.symbolic import freeze
 from ..ir.types import TensorType
+from ..once import once
 from ..ops import sources
 from ..ops.op import Op
 from . import machine
@@ -52,7 +53,8 @@ def _prepare(gpu: Gpu, op: Op, layouts: list[Any], attrs: dict[str, Any]) -> Rea
 
     def with_cupy(arrays: Sequence[Any], _: list[int]) -> Any:
         assert kernel is not None
-        Op.effects_begun += op.effect
+        if op.effect:
+            return once(op.name, lambda: kernel(gpu.cupy, *arrays, **attrs))
         return kernel(gpu.cupy, *arrays, **attrs)
 
     return with_cupy

@@ -15,6 +15,7 @@ from ..fusion.loops import Fused
 from ..fusion.plan import Plan
 from ..fusion.views import View
 from ..ir.types import TensorType
+from ..once import once
 from .samples import Sample
 
 # A tensor, real or symbolic. Rules use its `shape`, its `dtype`, its operators, and ops.
@@ -51,8 +52,6 @@ class Op:
     effect: running it is seen outside the process, so it runs exactly once and in its place. It has only a
         `kernel`: that keeps it out of native stretches, whose ops may be merged, moved and run again.
     """
-
-    effects_begun = 0  # in this process; code that would be run again must not have moved this count
 
     def __init__(
         self,
@@ -130,8 +129,7 @@ class Op:
         return self.kernel(np, *arrays, **attrs)
 
     def _run_effect(self, *arrays: np.ndarray, **attrs: Any) -> Any:
-        Op.effects_begun += 1
-        return self._infer_then_run(*arrays, **attrs)
+        return once(self.name, lambda: self._infer_then_run(*arrays, **attrs))
 
     def _run_uncompiled(self, *arrays: np.ndarray, **attrs: Any) -> Any:
         types = [TensorType(array.shape, FROM_NUMPY[array.dtype]) for array in arrays]

@@ -7,6 +7,7 @@ from typing import Any
 
 from oarlock.eager import Tensor
 from oarlock.eager.core.dispatch import apply
+from oarlock.eager.core.mode import has_effects
 from oarlock.eager.core.views import in_place
 from oarlock.eager.functions.creation.arguments import as_tensor_argument, deliver
 from oarlock.eager.functions.creation.random import draw_uniform
@@ -279,6 +280,7 @@ def log_softmax(x: Tensor, axis: int = -1, dtype: DTypeLike | None = None, name:
     return _along_axis(softmax_ops.log_softmax, x, axis, dtype)
 
 
+@has_effects
 def gumbel_softmax(
     x: Tensor, temperature: float = 1.0, hard: bool = False, axis: int = -1, name: str | None = None
 ) -> Tensor:

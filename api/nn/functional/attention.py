@@ -7,6 +7,7 @@ from typing import Any
 
 from oarlock.eager import Tensor
 from oarlock.eager.core.dispatch import apply, scalar
+from oarlock.eager.core.mode import has_effects
 from oarlock.runtime.ir.symbolic import require
 from oarlock.runtime.ops.arithmetic import where
 from oarlock.runtime.ops.movement import copy, expand
@@ -41,6 +42,7 @@ def _check_shapes(query: Tensor, key: Tensor, value: Tensor, enable_gqa: bool) -
         raise error()
 
 
+@has_effects
 def scaled_dot_product_attention(
     query: Tensor,
     key: Tensor,

@@ -8,7 +8,7 @@ from typing import Any
 from oarlock.eager import Tensor
 from oarlock.eager.core.dispatch import scalar
 from oarlock.eager.core.generator import draw_bits
-from oarlock.eager.core.mode import static_tracer
+from oarlock.eager.core.mode import has_effects, static_tracer
 from oarlock.eager.core.views import in_place
 from oarlock.eager.functions.creation.arguments import as_number, as_tensor_argument
 from oarlock.eager.functions.creation.random import unit_interval
@@ -46,6 +46,7 @@ def _mask_shape(x: Tensor, axis: Any) -> Shape:
     return tuple(size if at in axes else 1 for at, size in enumerate(x._dims))
 
 
+@has_effects
 @flexible
 def dropout(
     x: Tensor,
@@ -87,6 +88,7 @@ def _drop_channels(name: str, rank: int, x: Tensor, p: float, training: bool, da
     return dropout(x, p, [0, axis], training)
 
 
+@has_effects
 def dropout2d(
     x: Tensor, p: float = 0.5, training: bool = True, data_format: str = "NCHW", name: str | None = None
 ) -> Tensor:
@@ -94,6 +96,7 @@ def dropout2d(
     return _drop_channels("dropout2d", 4, x, p, training, data_format)
 
 
+@has_effects
 def dropout3d(
     x: Tensor, p: float = 0.5, training: bool = True, data_format: str = "NCDHW", name: str | None = None
 ) -> Tensor:
@@ -101,6 +104,7 @@ def dropout3d(
     return _drop_channels("dropout3d", 5, x, p, training, data_format)
 
 
+@has_effects
 def alpha_dropout(x: Tensor, p: float = 0.5, training: bool = True, name: str | None = None) -> Tensor:
     """Dropout for SELU networks: it keeps a mean of 0 and a variance of 1."""
     data, rate = widened("alpha_dropout", x), _probability("alpha_dropout", p)

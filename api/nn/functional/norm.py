@@ -11,7 +11,7 @@ import numpy as np
 from oarlock.eager import Tensor
 from oarlock.eager.autograd.switches import no_grad
 from oarlock.eager.core.dispatch import scalar
-from oarlock.eager.core.mode import static_tracer
+from oarlock.eager.core.mode import has_effects, static_tracer
 from oarlock.eager.core.views import write
 from oarlock.eager.functions.creation import full
 from oarlock.eager.functions.creation.arguments import as_size
@@ -69,6 +69,7 @@ def _stored(name: str, x: Tensor, mean: Any, variance: Any, shape: Shape) -> tup
         return mean, movement.copy(_fitted(name, "running_var", variance, x, shape))
 
 
+@has_effects
 def batch_norm(
     x: Tensor,
     running_mean: Tensor,
@@ -96,6 +97,7 @@ def batch_norm(
     return _batch_norm(*given, None if stored else _own_moments)
 
 
+@has_effects
 def sync_batch_norm(x: Tensor, **settings: Any) -> Tensor:
     """`batch_norm` in training, over the batches of all ranks."""
     if program := static_tracer():

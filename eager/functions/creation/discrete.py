@@ -12,6 +12,7 @@ from oarlock.runtime.ops.movement import detach
 from ...core.base import TensorBase
 from ...core.dispatch import scalar
 from ...core.generator import draw_bits
+from ...core.mode import has_effects
 from ..structure.arguments import flexible
 from .arguments import PlaceLike, as_number, as_shape, as_size, as_tensor_argument, deliver
 from .from_data import replace
@@ -43,6 +44,7 @@ def _integers(name: str, shape: Shape, low: Any, high: Any, dtype: DType) -> Ten
     return cast(add(offsets, scalar(low, int64)), dtype=dtype)
 
 
+@has_effects
 @flexible
 def randint(
     low: Any = 0,
@@ -58,6 +60,7 @@ def randint(
     return _integers("randint", as_shape("randint", shape), low, high, target)
 
 
+@has_effects
 def randint_like(
     x: Tensor, low: Any = 0, high: Any = None, dtype: DTypeLike | None = None, name: str | None = None
 ) -> Tensor:
@@ -66,6 +69,7 @@ def randint_like(
     return _integers("randint_like", shape, low, high, as_dtype(dtype or x.dtype))
 
 
+@has_effects
 def randperm(
     n: Any,
     dtype: DTypeLike = "int64",
@@ -93,17 +97,20 @@ def _coin_flips(name: str, x: Tensor, p: Any) -> Tensor:
     return cast(less(unit_interval(draw_bits(x._dims), working), chance), dtype=x.dtype)
 
 
+@has_effects
 @flexible
 def bernoulli(x: Tensor, p: Any = None, name: str | None = None) -> Tensor:
     """1 with the probability in each element of `x`, or with `p` if that is given, and otherwise 0."""
     return _coin_flips("bernoulli", x, x if p is None else p)
 
 
+@has_effects
 def bernoulli_(x: Tensor, p: Any = 0.5, name: str | None = None) -> Tensor:
     """Overwrites each element of `x` with 1, with the probability `p`, or else with 0."""
     return replace("bernoulli_", x, _coin_flips("bernoulli_", x, p))
 
 
+@has_effects
 @flexible
 def multinomial(
     x: Tensor,

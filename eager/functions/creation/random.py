@@ -16,6 +16,7 @@ from oarlock.runtime.ops.sources import random_bits
 from ...core.base import TensorBase
 from ...core.dispatch import scalar
 from ...core.generator import draw_bits
+from ...core.mode import has_effects
 from ..structure.arguments import flexible
 from .arguments import (
     PlaceLike,
@@ -54,6 +55,7 @@ def _spread(values: Tensor, scale: Any, offset: Any, dtype: DType) -> Tensor:
     return values if values.dtype is dtype else cast(values, dtype=dtype)
 
 
+@has_effects
 def draw_uniform(
     name: str, shape: Shape, dtype: DType, low: Any = 0.0, high: Any = 1.0, seed: int = 0
 ) -> Tensor:
@@ -62,6 +64,7 @@ def draw_uniform(
     return _spread(unit_interval(draw_bits(shape, seed), dtype), high - low, low, dtype)
 
 
+@has_effects
 def draw_normal(
     name: str, shape: Shape, dtype: DType, mean: Any = 0.0, std: Any = 1.0, seed: int = 0
 ) -> Tensor:
@@ -75,6 +78,7 @@ def draw_normal(
     return _spread(multiply(radius, cos(multiply(turn, scalar(2 * math.pi, working)))), std, mean, dtype)
 
 
+@has_effects
 @loose_sizes
 def rand(
     shape: Any,
@@ -91,6 +95,7 @@ def rand(
     return deliver("rand", result, out, device, requires_grad, pin_memory)
 
 
+@has_effects
 def rand_like(
     input: Tensor,
     name: str | None = None,
@@ -105,6 +110,7 @@ def rand_like(
     return deliver("rand_like", result, None, device or input.place, requires_grad)
 
 
+@has_effects
 def uniform(
     shape: Any,
     dtype: DTypeLike | None = None,
@@ -122,11 +128,13 @@ def uniform(
     return deliver("uniform", result, out, device, requires_grad)
 
 
+@has_effects
 def uniform_(x: Tensor, min: Any = 0, max: Any = 1.0, seed: int = 0, name: str | None = None) -> Tensor:
     """Overwrites `x` with values drawn uniformly between `min` and `max`."""
     return replace("uniform_", x, draw_uniform("uniform_", x._dims, x.dtype, min, max, seed))
 
 
+@has_effects
 @loose_sizes
 def randn(
     shape: Any,
@@ -143,6 +151,7 @@ def randn(
     return deliver("randn", result, out, device, requires_grad, pin_memory)
 
 
+@has_effects
 def standard_normal(
     shape: Any,
     dtype: DTypeLike | None = None,
@@ -156,6 +165,7 @@ def standard_normal(
     return randn(shape, dtype, out=out, device=device, requires_grad=requires_grad)
 
 
+@has_effects
 @flexible
 def randn_like(
     x: Tensor,
@@ -170,6 +180,7 @@ def randn_like(
     return deliver("randn_like", result, None, device or x.place, requires_grad)
 
 
+@has_effects
 @flexible
 def normal(
     mean: Any = 0.0, std: Any = 1.0, shape: Any = None, name: str | None = None, *, out: Tensor | None = None
@@ -194,6 +205,7 @@ def normal(
     return deliver("normal", add(multiply(noise, std), mean), out)
 
 
+@has_effects
 def normal_(x: Tensor, mean: Any = 0.0, std: Any = 1.0, name: str | None = None) -> Tensor:
     """Overwrites `x` with normally distributed values."""
     return replace("normal_", x, draw_normal("normal_", x._dims, x.dtype, mean, std))

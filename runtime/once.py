@@ -1,0 +1,87 @@
+"""Steps that must not happen twice, such as a collective or a user's hook.
+
+When a graph fails, its call is done again eagerly. The graph's run has logged the outcome of each such step, and
+the second run is given that outcome in the place of the step.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import threading
+from collections import Counter, deque
+from collections.abc import Callable, Hashable, Iterator
+from typing import Any, NamedTuple, TypeVar
+
+T = TypeVar("T")
+
+
+class Outcome(NamedTuple):
+    label: Hashable  # says which step it was
+    result: Any
+    error: Exception | None
+
+
+class Log:
+    """What the run of a graph, inside a `with` block, has done that others can see."""
+
+    def __init__(self) -> None:
+        self.outcomes: list[Outcome] = []
+        self.shown: Counter[Any] = Counter()  # how often each line has printed, logged or warned
+        self.undo: list[Callable[[], Any]] = []  # each takes a step back
+        self.is_final = False  # an outcome is of no use to another run
+
+    def __enter__(self) -> Log:
+        self._outer, thread.log = thread.log, self
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        thread.log = self._outer
+
+    @contextlib.contextmanager
+    def replayed(self) -> Iterator[None]:
+        """For the second run, which may itself be part of one."""
+        for undo in self.undo:
+            undo()
+        later = len(thread.replay)
+        thread.replay.extendleft(reversed(self.outcomes))
+        try:
+            yield
+        finally:
+            while len(thread.replay) > later:
+                thread.replay.popleft()
+
+
+class _Thread(threading.local):
+    def __init__(self) -> None:
+        self.log: Log | None = None
+        self.replay: deque[Outcome] = deque()
+
+
+thread = _Thread()
+
+
+def once(label: Hashable, step: Callable[[], T], is_reusable: bool = True) -> T:
+    """`step()`, unless the failed run of a graph has done it. A result on that run's tape is not reusable."""
+    log = thread.log
+    if thread.replay:
+        outcome = thread.replay.popleft()
+        if outcome.label != label:
+            raise RuntimeError(
+                f"a call that is done again eagerly runs {label}, where it ran {outcome.label}"
+            )
+    elif log is None:
+        return step()
+    else:
+        thread.log = None  # the steps inside this one are part of its outcome
+        try:
+            outcome = Outcome(label, step(), None)
+        except Exception as error:
+            outcome = Outcome(label, None, error)
+        finally:
+            thread.log = log
+    if log is not None:
+        log.outcomes.append(outcome)
+        log.is_final |= not is_reusable
+    if outcome.error is not None:
+        raise outcome.error
+    return outcome.result
