@@ -207,7 +207,8 @@ class _Captures(Inlined):
     @property
     def code(self) -> str:
         """The function's source after conversion."""
-        return converted_text(self._function.__code__, self._function.__globals__)
+        with building.at_work():
+            return converted_text(self._function.__code__, self._function.__globals__)
 
     @property
     def concrete_program(self) -> ConcreteProgram:

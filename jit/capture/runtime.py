@@ -7,7 +7,7 @@ import contextlib
 import functools
 import sys
 import types
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from oarlock.eager.core.origin import is_library, user_location
@@ -205,6 +205,38 @@ def if_(test: Any, then: Block, otherwise: Block | None = None) -> None:
     choose(test, then, otherwise or nothing)
 
 
+def first_of(cases: Sequence[tuple[Block, Block]], otherwise: Block | None) -> Any:
+    """Runs the block of the first test that holds. The graph finds its number, and then searches for it by halves."""
+    paths, reached = current().paths, list[Block]()
+
+    def select(block: Block) -> None:
+        reached.append(block)
+        paths.jump(RETURN, len(reached) - 1)
+
+    def search() -> None:
+        start = depth()
+        for test, block in cases:
+            paths.cond(test(), functools.partial(select, block), nothing)
+            flatten(start)
+        select(otherwise or nothing)
+
+    blocks = [block for case in (*cases, [otherwise or nothing]) for block in case]
+    holders = {
+        id(cell): block for block in blocks for cell in block.__closure__ or ()
+    }  # one for each variable
+    with paths.running(*holders.values()):
+        position = paths.scope(search, {RETURN: lambda position: position})
+        return paths.split(Choice(position, tuple(reached)), lambda block: block())
+
+
+def depth() -> int:
+    return len(current().paths.open)
+
+
+def flatten(depth: int) -> None:
+    current().paths.flatten(depth)
+
+
 def function(body: Any, private: tuple[str, ...]) -> Any:
     """Runs a function's body. `private` are its variables that no closure shares, which die when it returns."""
     paths = current().paths
@@ -371,7 +403,7 @@ def with_(manager: Any, inside: Block) -> None:
     entered = calls.call_method(manager, "__enter__")
 
     def handle(error: Exception) -> Any:
-        if not concrete(truth(call(leave, type(error), error, None))):
+        if not concrete(truth(call(leave, type(error), error, error.__traceback__))):
             raise error
         ways.add(_SWALLOWED)
         return Deferred(_SWALLOWED, None)

@@ -7,12 +7,11 @@ import ast
 import copy
 import inspect
 import operator
-import sys
-import traceback
 from collections.abc import Callable
 from types import CellType, CodeType, FunctionType
 from typing import Any
 
+from .. import building
 from . import source
 from .expressions import Names, Unconvertible
 from .statements import StatementRewriter
@@ -187,11 +186,7 @@ def _renamed(code: CodeType, original: CodeType, generated: set[str]) -> CodeTyp
 
 _converted: dict[tuple[CodeType, str, Rewrite], Converted] = {}
 _MOST_CONVERTED = 4096
-
-
-def _is_deep_in_calls() -> bool:
-    """Whether the callers have used up most of the recursion limit."""
-    return sum(1 for _ in traceback.walk_stack(sys._getframe())) > sys.getrecursionlimit() // 2
+_FRAMES = 30_000  # several for each level of the deepest expression that Python compiles
 
 
 def converted(function: FunctionType, rewrite: Rewrite = for_capture) -> Converted:
@@ -201,9 +196,8 @@ def converted(function: FunctionType, rewrite: Rewrite = for_capture) -> Convert
         if len(_converted) >= _MOST_CONVERTED:
             _converted.clear()
         try:
-            _converted[key] = Converted(function.__code__, function.__globals__, rewrite)
+            with building.at_work(), building.recursion_limit(_FRAMES):
+                _converted[key] = Converted(function.__code__, function.__globals__, rewrite)
         except RecursionError:
-            if _is_deep_in_calls():
-                raise
             raise Unconvertible(f"the code of `{function.__qualname__}` is nested too deeply") from None
     return _converted[key]

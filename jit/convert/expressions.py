@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import ast
 import copy
-from collections.abc import Sequence
+import itertools
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -28,6 +29,8 @@ OPERATORS = {
     ast.Eq: "eq", ast.NotEq: "ne", ast.Lt: "lt", ast.LtE: "le", ast.Gt: "gt", ast.GtE: "ge",
     ast.Is: "is", ast.IsNot: "is not", ast.In: "in", ast.NotIn: "not in",
 }  # fmt: skip
+# Each link of a chain of `elif`, `and` or `or` nests one level deeper. A longer chain is given a shallow form.
+LONG_CHAIN = 16
 
 
 class Unconvertible(Exception):
@@ -45,13 +48,15 @@ class Names:
     free: set[str]
     always_bound: set[str]
     taken: set[str] = field(default_factory=set)
+    _numbers: dict[str, Iterator[int]] = field(default_factory=dict)  # for each stem of a fresh name
 
     def mangled(self, name: str) -> str:
         private = name.startswith("__") and not name.endswith("__") and self.owner.strip("_")
         return f"_{self.owner.lstrip('_')}{name}" if private else name
 
     def fresh(self, stem: str) -> str:
-        name = next(name for n in range(1, len(self.taken) + 2) if (name := f"{stem}_{n}") not in self.taken)
+        numbers = self._numbers.setdefault(stem, itertools.count(1))
+        name = next(name for n in numbers if (name := f"{stem}_{n}") not in self.taken)
         self.taken.add(name)
         return name
 
@@ -200,9 +205,11 @@ class ExpressionRewriter(ast.NodeTransformer):
         )
 
     def _chain(self, op: ast.boolop, values: list[ast.expr]) -> ast.expr:
-        first, *rest = values
+        if len(values) == 1:
+            return values[0]
+        cut = len(values) // 2 if len(values) > LONG_CHAIN else 1
         name = "and_" if isinstance(op, ast.And) else "or_"
-        return self.rt(name, first, thunk(self._chain(op, rest))) if rest else first
+        return self.rt(name, self._chain(op, values[:cut]), thunk(self._chain(op, values[cut:])))
 
     def visit_BoolOp(self, node: ast.BoolOp) -> ast.expr:
         """`a and b` -> `rt.and_(a, lambda: b)`"""
@@ -212,6 +219,12 @@ class ExpressionRewriter(ast.NodeTransformer):
 
     def visit_IfExp(self, node: ast.IfExp) -> ast.expr:
         """`a if test else b` -> `rt.choose(rt.truth(test), lambda: a, lambda: b)`"""
+        links = [node]
+        while isinstance(links[-1].orelse, ast.IfExp):
+            links.append(links[-1].orelse)
+        if len(links) > LONG_CHAIN and not yields(node):
+            cases = [(thunk(self.test(link.test)), self.later(link.body)) for link in links]
+            return self.rt("first_of", cases, self.later(links[-1].orelse))
         if yields(node.body, node.orelse):
             return ast.IfExp(
                 self.rt("concrete", self.test(node.test)), self.visit(node.body), self.visit(node.orelse)
@@ -277,7 +290,14 @@ class ExpressionRewriter(ast.NodeTransformer):
         if any(clause.is_async for clause in clauses) or None in names:
             raise Unconvertible("a comprehension is asynchronous, or assigns to something other than names")
         # Closures share the loop's one variable, where `pushed` would give each a variable of its own.
-        closes = closes_over(element, {name for bound in names for name in bound or ()})
+        own = {name for bound in names for name in bound or ()}
+        parts = [
+            element,
+            *(clause.iter for clause in clauses[1:]),
+            *(t for clause in clauses for t in clause.ifs),
+        ]
+        used_up = [clause.iter for clause in clauses]
+        closes = any(closes_over(part, own, used_up) for part in parts)
         iterables, tests = [], []
         for clause, bound in zip(clauses, names):
             iterables.append(load(source) if clause is clauses[0] else self.visit(clause.iter))

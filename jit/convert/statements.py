@@ -10,7 +10,7 @@ import ast
 from collections.abc import Sequence
 from typing import Any
 
-from .expressions import OPERATORS, ExpressionRewriter, Names, Rewritten, Unconvertible
+from .expressions import LONG_CHAIN, OPERATORS, ExpressionRewriter, Names, Rewritten, Unconvertible
 from .patterns import PatternRewriter
 from .trees import (
     SCOPES,
@@ -52,7 +52,14 @@ class StatementRewriter(ExpressionRewriter):
         self.in_place = is_generator  # these statements still stand directly in a generator
 
     def block(self, body: Sequence[ast.stmt]) -> list[ast.stmt]:
-        parts = [self.visit(statement) for statement in body]
+        """After each of many early exits comes `rt.flatten(depth)`, or the code after them would nest as deep."""
+        exits = {s for s in body if jumps_out(s)} if len(body) > LONG_CHAIN and not self.in_place else set()
+        depth = self.names.fresh("depth") if len(exits) > LONG_CHAIN else None
+        parts: list[Any] = [assign(depth, self.rt("depth"))] if depth else []
+        for statement in body:
+            parts.append(self.visit(statement))
+            if depth and statement in exits:
+                parts.append(ast.copy_location(self._do("flatten", load(depth)), statement))
         return [s for part in parts for s in (part if isinstance(part, list) else [part]) if s is not None]
 
     def outline(
@@ -92,6 +99,11 @@ class StatementRewriter(ExpressionRewriter):
 
     def visit_If(self, node: ast.If) -> Any:
         """`if test: a else: b` -> `rt.if_(rt.truth(test), then, otherwise)`"""
+        links = [node]
+        while len(links[-1].orelse) == 1 and isinstance(links[-1].orelse[0], ast.If):
+            links.append(links[-1].orelse[0])
+        if len(links) > LONG_CHAIN and not self._stays(node):
+            return self._long_if(links)
         test = self.test(node.test)
         if self._stays(node):
             return ast.If(
@@ -101,6 +113,13 @@ class StatementRewriter(ExpressionRewriter):
         call = self._do(
             "if_", test, self.outline("then", node.body, out), self.outline("otherwise", node.orelse, out)
         )
+        return [*out, call]
+
+    def _long_if(self, links: list[ast.If]) -> list[ast.stmt]:
+        """`if t: a elif u: b else: c` -> `rt.first_of(((lambda: rt.truth(t), a), (lambda: rt.truth(u), b)), c)`"""
+        out: list[ast.stmt] = []
+        cases = [(thunk(self.test(link.test)), self.outline("then", link.body, out)) for link in links]
+        call = self._do("first_of", cases, self.outline("otherwise", links[-1].orelse, out))
         return [*out, call]
 
     def visit_While(self, node: ast.While) -> Any:

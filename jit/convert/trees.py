@@ -64,13 +64,13 @@ def yields(*nodes: ast.AST) -> bool:
     return any(isinstance(node, ast.Yield | ast.YieldFrom) for node in own_nodes(nodes))
 
 
-def closes_over(node: ast.AST, names: set[str]) -> bool:
+def closes_over(node: ast.AST, names: set[str], used_up: Sequence[ast.AST]) -> bool:
     """Whether this makes a lambda or a generator that may read one of `names` later.
 
-    A generator expression that is an argument is taken to be used up by the call.
+    A generator expression that is an argument is taken to be used up at once, like those in `used_up`.
     """
     parts = list(ast.walk(node))
-    arguments = {arg for part in parts if isinstance(part, ast.Call) for arg in part.args}
+    arguments = {*used_up, *(arg for part in parts if isinstance(part, ast.Call) for arg in part.args)}
     for part in parts:
         if isinstance(part, ast.Lambda):
             own = {arg.arg for arg in ast.walk(part.args) if isinstance(arg, ast.arg)}
