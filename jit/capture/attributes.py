@@ -53,22 +53,37 @@ _LAYOUT_OF_ARRAYS = ("shape", "ndim", "dtype", "size")
 
 
 def on_class(kind: type, name: str, after: type | None = None) -> Any:
-    """What the classes of `kind` hold under `name`, or `UNDEFINED`. The library's own code needs no guard."""
+    """What the classes of `kind` hold under `name`, or `UNDEFINED`."""
     world = current().world
     bases = kind.__mro__ if is_settled(kind) else world.bases(kind)
-    for base in bases if after is None else bases[bases.index(after) + 1 :]:
+    searched = bases if after is None else bases[bases.index(after) + 1 :]
+    for base in searched:
         found = vars(base).get(name, UNDEFINED)
         is_code = found is UNDEFINED or is_fixed(found) or _is_library_function(found)
         written = id(base) in world.objects and name in world.objects[id(base)].writes
         if written or not (is_built_in(base) or (is_code and is_settled(base))):
             found = lookup(base, name)
+        elif found is not UNDEFINED and is_library(base.__module__):
+            _guard_member(searched, base, name)
         if found is not UNDEFINED:
             return found
     return UNDEFINED
 
 
+def _guard_member(searched: tuple[type, ...], owner: type, name: str) -> None:
+    """A method of the library's may be patched, on its own class or on one between. One test covers them all."""
+    world, member = current().world, vars(owner)[name]
+    inheriting = [base for base in searched if is_library(base.__module__) and issubclass(base, owner)]
+    outside = world.hold(inheriting[0], inheriting[0].__name__)
+    if getattr(outside.obj, name) is not member:  # as for a class method
+        lookup(owner, name)
+    elif (on_class, name) not in outside.reads:
+        outside.reads[on_class, name] = member
+        world.fail_if(f"{outside.name}.{name} is not {world.constant(member)}")
+
+
 def is_settled(kind: type) -> bool:
-    """Whether the code of this class is taken never to change."""
+    """Whether this class is taken never to gain a member or a base."""
     return is_built_in(kind) or is_library(kind.__module__) or is_traced(kind)
 
 
@@ -81,10 +96,15 @@ def special(obj: Any, name: str) -> Any:
     kind = type(obj)
     if kind is types.MappingProxyType and name in _OF_MAPPINGS:
         return attribute(behind(obj), name)
-    if is_built_in(kind) or kind is Tensor or kind is Sym or issubclass(kind, StandIn | Container):
+    if is_built_in(kind) or kind is Sym or issubclass(kind, StandIn | Container):
         return None
     found = on_class(kind, name)
-    if found is UNDEFINED or found is None or is_traced(found):
+    if (
+        found is UNDEFINED
+        or found is None
+        or is_traced(found)
+        or (kind is Tensor and _is_library_function(found))
+    ):
         return None
     is_inherited = type(found) in _C_METHODS and found.__name__ == name
     return None if is_inherited else _bound(found, obj, kind)

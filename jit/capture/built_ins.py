@@ -12,6 +12,7 @@ import typing
 from typing import Any
 
 from oarlock.eager import Tensor
+from oarlock.eager.core.mode import NeedsEagerRun
 from oarlock.runtime.ir import symbolic
 from oarlock.runtime.ir.symbolic import Sym, kind_of
 
@@ -255,7 +256,7 @@ def _tuple(values: Any = (), /) -> Any:
 @handles(set)
 @over_choices
 def _set(values: Any = (), /) -> Any:
-    return set(map(operators.as_key, iteration.iterate(values)))
+    return set(iteration.members(values))
 
 
 @handles(getattr)
@@ -292,6 +293,17 @@ def _vars(obj: Any = UNDEFINED, /) -> Any:
     return attributes.attribute(obj, "__dict__")
 
 
+@handles(prelude.not_both_nan)
+@over_choices
+def _not_both_nan(a: Any, b: Any) -> None:
+    if any(type(number) is not Sym and number == number for number in (a, b)):
+        return
+    cause = "a NaN is looked for in a container that holds one"
+    if Sym not in (type(a), type(b)):
+        refuse(cause)
+    current().check((a == a) | (b == b), NeedsEagerRun(cause))
+
+
 @handles(str)
 def _str(*args: Any, **kwargs: Any) -> Any:
     return text.as_str(*args) if len(args) == 1 and not kwargs else NotImplemented
@@ -322,7 +334,7 @@ _TABLE: list[tuple[Any, Any]] = [
     (format, text.formatted),
     (range, iteration.symbolic_range),
     (dict, written_in_python(prelude.dict_)),
-    (frozenset, lambda *values: frozenset(_set(*values))),
+    (frozenset, over_choices(lambda values=(), /: frozenset(iteration.members(values)))),
     (slice, slice),
     (issubclass, over_choices(functools.partial(_is_any, _is_subclass))),
     (inspect.isgenerator, lambda value: _isinstance(value, types.GeneratorType)),

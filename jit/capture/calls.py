@@ -24,7 +24,18 @@ from ..convert.expressions import Unconvertible
 from ..convert.source import NoSource
 from ..gradients.tracer import modes
 from ..marks import Inlined, is_marked_as_is
-from . import attributes, containers, generated, generators, journal, methods, operators, prelude, tracing
+from . import (
+    attributes,
+    caches,
+    containers,
+    generated,
+    generators,
+    journal,
+    methods,
+    operators,
+    prelude,
+    tracing,
+)
 from .purity import is_pure, is_traced, module_of, writes_to_array
 from .values import (
     UNDEFINED,
@@ -121,7 +132,7 @@ def _call(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     if kind is functools.partial:
         return call(part("func"), *part("args"), *args, **containers.contents(part("keywords")) | kwargs)
     if kind is CACHED:
-        return asked_on_every_call(function, *args, **kwargs)
+        return caches.call_cached(function, args, kwargs)
     if isinstance(origin := typing.get_origin(function), type):
         return call(prelude.of_alias, function, origin, args, kwargs)
     if kind is OpaqueMethod:
@@ -205,15 +216,27 @@ def _twin(function: types.FunctionType, rewrite: Rewrite) -> types.FunctionType:
     return twin
 
 
-def asked_on_every_call(function: Any, /, *args: Any, **kwargs: Any) -> Any:
-    """Calls a function that looks up outside state, such as a cache. The guard asks it again."""
+def argument_text(args: tuple[Any, ...], kwargs: dict[str, Any]) -> str:
+    """The arguments of a call that the guard makes, in brackets."""
     world = current().world
     keys = [world.key(operators.as_key(arg)) for arg in args]
     keys += [f"{name}={world.key(operators.as_key(arg))}" for name, arg in kwargs.items()]
-    with modes(None, mode.grad_enabled):
-        value = function(*args, **kwargs)
-    given = f"({', '.join(keys)})"
-    return world.adopt(value, world.reference(function) + given, function.__name__ + given)
+    return f"({', '.join(keys)})"
+
+
+def _call_eagerly(grad_enabled: bool, function: Any, /, *args: Any, **kwargs: Any) -> Any:
+    with modes(None, grad_enabled):
+        return function(*args, **kwargs)
+
+
+def asked_on_every_call(function: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """Calls a function that looks up outside state, such as a cache. The guard asks it again."""
+    world, given = current().world, argument_text(args, kwargs)
+    ask = functools.partial(_call_eagerly, mode.grad_enabled, function)
+    callee = world.reference(function)
+    if type(function) is CACHED and mode.grad_enabled is not world.observed["grad_enabled"]:
+        callee = world.constant(ask)
+    return world.adopt(ask(*args, **kwargs), callee + given, function.__name__ + given)
 
 
 def _construct(kind: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:

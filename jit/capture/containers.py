@@ -12,7 +12,7 @@ from typing import Any
 from oarlock.eager.core.base import ShapeList
 
 from . import journal
-from .values import DEAD, KEEP, UNDEFINED, Choice, Poison, current, refuse
+from .values import DEAD, KEEP, UNDEFINED, Choice, Poison, current, is_constant, refuse
 from .world import is_move
 
 BUILT_IN = (dict, list, set, collections.deque)
@@ -45,6 +45,8 @@ def lookup(holder: Any, key: Any) -> Any:
     outside = capture.world.find(holder)
     if outside is None:
         return dict.get(holder if isinstance(holder, dict) else journal.read(holder), key, UNDEFINED)
+    if capture.world.looked_up is not None:
+        capture.world.looked_up.append((outside, key))
     value = outside.writes.get(key, KEEP)
     if type(value) is Choice and any(option is KEEP for option in value.options):
         original = capture.world.original(outside, key)
@@ -155,8 +157,16 @@ def contents(obj: Any, writable: bool = False) -> Any:
     return copy
 
 
+def set_in_order(obj: set[Any]) -> set[Any]:
+    """`contents`, to read. A copy of a set may have another order, so this is the set itself where it can be."""
+    own, outside = contents(obj), current().world.find(obj)
+    return own if outside is None or outside.is_rewritten() else obj
+
+
 def shallow_copy(container: Any) -> Any:
     """A new container, of the built-in class, with the same items."""
+    if type(container) is set:
+        return set_in_order(container).copy()
     copy = _empty_like(container)
     if isinstance(container, dict):
         journal.write(copy, {key: lookup(container, key) for key in keys(container)})
@@ -185,6 +195,8 @@ def mapped(function: Callable[[Any], Any], value: Any) -> Any:
     if issubclass(kind, tuple):
         parts = [function(part) for part in tuple.__iter__(value)]
         return value if journal.unchanged(value, parts) else tuple.__new__(kind, parts)
+    if kind is set and all(map(is_constant, contents(value))):
+        return set_in_order(value)
     copy, content = _empty_like(value), journal.read(contents(value))
     if isinstance(content, dict):
         journal.write(copy, {key: function(item) for key, item in content.items()})

@@ -31,6 +31,13 @@ def sequence_of(kind: str, *parts: Part) -> Any:
     return collect(kind, made)
 
 
+def set_of(*parts: Part) -> set[Any]:
+    made: set[Any] = set()
+    for mark, value in parts:
+        calls.call_method(made, "update" if mark else "add", value)
+    return made
+
+
 def dict_of(*parts: tuple[Any, ...]) -> dict[Any, Any]:
     """Here each part is a key and a value, or a mapping alone."""
     made: dict[Any, Any] = {}

@@ -144,7 +144,8 @@ def complete(capture: Capture, ended: Deferred, switches_grad: bool) -> tuple[Ca
     capture.graph.results = list(recipe.operands)
     updates = Updates(capture)
     lines = _run_lines(capture, updates, count_of_draws)
-    lines += [*recipe.lines, *on_tensors, *tying, *on_objects, *last]
+    # Objects come first, straight after the check: writing a large tensor lets other threads run.
+    lines += [*recipe.lines, *on_objects, *on_tensors, *tying, *last]
     has_effects = bool(on_tensors or on_objects) or count_of_draws != "0"
     return assemble(capture.world, lines, updates.objects), has_effects
 

@@ -6,7 +6,7 @@ import functools
 import itertools
 import operator
 import types
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 from oarlock.eager import Tensor
@@ -16,7 +16,6 @@ from . import attributes, calls, containers, generators, items, lists, methods, 
 from .containers import contents
 from .paths import nothing
 from .values import Choice, Indexed, Opaque, Poison, current, is_plain, refuse
-from .world import World
 
 _UNROLLED_WITH_EXITS = 8  # further turns of a range that a tensor may end, up to which it is unrolled
 _UNROLLED = 256  # turns of any other loop, after which it becomes a loop of the graph if it can
@@ -106,6 +105,16 @@ def _count_of_keys(mapping: Any) -> int:
     return len(containers.keys(mapping)) if outside is not None and outside.writes else dict.__len__(mapping)
 
 
+def members(values: Any) -> Iterable[Any]:
+    """What a set is filled from. Python takes a set or a dict as a whole, which decides the order of the result."""
+    keys = [operators.as_key(key) for key in iterate(values)]
+    if type(values) is set:
+        return containers.set_in_order(values)
+    if type(values) is dict:
+        return dict.fromkeys(keys)
+    return values if type(values) is frozenset else keys
+
+
 def is_dict_or_view(value: Any) -> bool:
     return isinstance(value, dict) or type(value) in containers.VIEWS
 
@@ -156,9 +165,7 @@ def built_in_iterator(value: Any) -> Iterator[Any]:
     if is_dict_or_view(value):
         return (element for present, element in _dict_entries(value) if _is_there(present))
     if isinstance(value, containers.BUILT_IN):
-        own, outside = contents(value), current().world.find(value)
-        if isinstance(value, set) and outside is not None and not World.is_written(outside):
-            own = value  # a copy of a set may have another order
+        own = containers.set_in_order(value) if isinstance(value, set) else contents(value)
         return of_known_length(own, containers.base_of(value).__iter__(own))
     if isinstance(value, tuple):
         return tuple.__iter__(value)

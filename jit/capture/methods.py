@@ -12,8 +12,13 @@ from .values import Choice, current, refuse
 # They change a container without looking at its items.
 _REARRANGING = {"append", "appendleft", "insert", "pop", "popleft", "popitem", "clear", "reverse", "rotate"}
 _REARRANGING |= {"move_to_end"}
-_WITH_ITERABLES = {"__init__", "update", "extendleft"}
-_WITH_ITERABLES |= {f"{name}_update" for name in ("difference", "intersection", "symmetric_difference")}
+_SET_UPDATES = {
+    "or": "update",
+    "and": "intersection_update",
+    "sub": "difference_update",
+    "xor": "symmetric_difference_update",
+}
+_WITH_ITERABLES = {"__init__", "extendleft", *_SET_UPDATES.values()}
 _IN_PLACE = {f"__i{name}__": name for name in ("add", "mul", "or", "and", "sub", "xor")}
 
 
@@ -73,7 +78,7 @@ def _on_set(method: Any, obj: Any, args: Any, kwargs: dict[str, Any]) -> Any:
     if method.__name__ in ("add", "discard", "remove"):
         return items.with_key(*args, lambda key: method(contents(obj, True), key))  # type: ignore[call-arg]
     if method.__name__ in _WITH_ITERABLES:
-        return method(contents(obj, True), *[map(operators.as_key, iteration.iterate(arg)) for arg in args])
+        return method(contents(obj, True), *map(iteration.members, args))
     return _directly(method, obj, args, kwargs)
 
 
@@ -113,6 +118,8 @@ def in_place(name: str, obj: Any, other: Any) -> Any:
         calls.call(prelude.SEQUENCE_METHODS["extend"], obj, other)
     elif isinstance(obj, dict) and name == "or":
         calls.call(prelude.DICT_METHODS["update"], obj, other)
+    elif type(obj) is set and type(other) in (set, frozenset) and name in _SET_UPDATES:
+        calls.call_method(obj, _SET_UPDATES[name], other)
     else:
         replace_content(obj, operators.binary(name, containers.shallow_copy(obj), other))
     return obj

@@ -31,6 +31,7 @@ from .values import (
 )
 
 _MIRRORED = {"lt": "gt", "gt": "lt", "le": "ge", "ge": "le", "eq": "eq", "ne": "ne"}
+_EXACT_IN_INT64 = ("add", "sub", "mul", "floordiv", "mod", "and", "or", "xor")
 _SEQUENCES = (str, bytes, list, tuple, collections.deque)
 
 
@@ -98,6 +99,8 @@ def binary(name: str, a: Any, b: Any) -> Any:
         return function(a, b)
     if Choice in (type(a), type(b)):
         return calls.over_choices(binary)(name, a, b)
+    if Sym in (type(a), type(b)) and _is_numpys_arithmetic(name, a, b):
+        return current().host.call(function, (a, b))
     attempts = _attempts(name, a, b)
     if any(attributes.special(obj, method) for obj, method, _ in attempts):
         return _by_special_methods(name, a, b, attempts)
@@ -108,6 +111,14 @@ def binary(name: str, a: Any, b: Any) -> Any:
     if name in ("truediv", "floordiv", "mod") and kind_of(a) in NUMBERS and type(b) is Sym:
         _check_divisor(function, a, b)
     return tracing.traced(function, a, b)
+
+
+def _is_numpys_arithmetic(name: str, a: Any, b: Any) -> bool:
+    """Whether a NumPy integer gives another answer than the `int` that a symbolic number would take it for."""
+    integer, other = (a, b) if type(b) is Sym else (b, a)
+    if not isinstance(integer, np.integer) or name in _MIRRORED:
+        return False
+    return type(integer) is not np.int64 or other.kind is float or name not in _EXACT_IN_INT64
 
 
 def _attempts(name: str, a: Any, b: Any) -> list[tuple[Any, str, Any]]:

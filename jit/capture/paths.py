@@ -38,6 +38,7 @@ MOST_NESTING = 200
 _MOST_OPEN = 16
 _MOST_ROUNDS = 12
 _MOST_DECISIONS = 10
+_ENDLESS = "nothing inside the function ends this loop, and a graph does not see what another thread changes"
 
 
 class Outcome:
@@ -371,6 +372,8 @@ class Paths:
                 break
         else:
             refuse("a variable of this loop on a tensor changes its kind or rank in every turn")
+        if again[0] is True and ways == {NORMAL}:
+            refuse(_ENDLESS)
         with capture.inside(region):
             self._fold(joiner.folds.get(len(ends), ()), ends[-1])
             region.results = [
@@ -389,7 +392,9 @@ class Paths:
         count = len(nodes)
         try:
             loop()
-        except (Refusal, NeedsValue):
+        except (Refusal, NeedsValue) as failure:
+            if type(failure) is Refusal and failure.error.cause == _ENDLESS:
+                raise
             if any(node.op is ins.LOOP for node in nodes[count:]):  # it was what came after the loop
                 raise
             return False

@@ -334,7 +334,13 @@ def _extend(self: Any, items: Any) -> None:
 
 def _equal(a: Any, b: Any) -> bool:
     """As containers compare their items. Two numbers have no identity that a graph could keep."""
+    if isinstance(a, float) and isinstance(b, float):
+        not_both_nan(a, b)
     return (not isinstance(a, int | float | str) and a is b) or bool(a == b)
+
+
+def not_both_nan(a: float, b: float) -> None:
+    """A NaN is in a container if it is the very object. Capture leaves that case to eager mode."""
 
 
 def holds(items: Any, value: Any) -> bool:

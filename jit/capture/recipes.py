@@ -5,6 +5,7 @@ from __future__ import annotations
 import collections
 import copy
 import functools
+import sys
 import types
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
@@ -28,6 +29,10 @@ from .world import Outside, is_move
 
 if TYPE_CHECKING:
     from .session import Capture
+
+_ANNOTATIONS = (
+    ("__annotations__",) if sys.version_info < (3, 14) else ()
+)  # from then on, reading evaluates them
 
 
 def _items(form: Any, length: int, *columns: Any) -> list[Any]:
@@ -143,7 +148,7 @@ class Recipe:
         fixed = map(self.constant, (function.__code__, function.__globals__, function.__name__))
         made = map(self.of, (function.__defaults__, function.__closure__))
         name = self._named(function, self.call(types.FunctionType, *fixed, *made))
-        for part in ("__kwdefaults__", "__qualname__", "__doc__", "__module__"):
+        for part in ("__kwdefaults__", "__qualname__", "__doc__", "__module__", *_ANNOTATIONS):
             self.lines.append(f"{name}.{part} = {self.of(getattr(function, part))}")
         for cell in cells:
             self._fill(cell)

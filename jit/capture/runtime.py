@@ -29,7 +29,7 @@ from . import (
 )
 from .attributes import attribute
 from .calls import call
-from .displays import call_spread, collect, dict_of, sequence_of
+from .displays import call_spread, collect, dict_of, sequence_of, set_of
 from .generators import Generator
 from .items import item
 from .iteration import iterate, unpack
@@ -53,6 +53,7 @@ __all__ = [
     "collect",
     "dict_of",
     "sequence_of",
+    "set_of",
     "fits",
     "library",
     "standard",
@@ -128,9 +129,11 @@ def global_(name: str) -> _Place:
     module = namespace.get("__name__", "globals")
 
     def built_in() -> Any:
-        if not hasattr(builtins, name):
-            _undefined(name)
-        return getattr(builtins, name)
+        if is_library(module):
+            return getattr(builtins, name)
+        return containers.or_else(
+            containers.lookup(containers.instance_dict(builtins), name), lambda: _undefined(name)
+        )
 
     def get() -> Any:
         value = namespace.get(name, UNDEFINED)

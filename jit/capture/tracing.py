@@ -172,6 +172,8 @@ class _Exposure:
         kind = type(value)
         if self._originals and kind is dict:
             return {self.restored(key): self.restored(item) for key, item in value.items()}
+        if kind in (set, frozenset) and all(map(is_constant, value)):
+            return value  # in its own order
         if self._originals and kind in (tuple, list, set, frozenset):
             return kind(map(self.restored, value))
         return value

@@ -85,6 +85,9 @@ class World:
         self.changed: dict[Outside, None] = {}
         self.compares_identity = False
         self.visited: Any = None  # while a hook is being rehearsed, the objects that it uses
+        self.looked_up: list[tuple[Outside, Any]] | None = (
+            None  # likewise the slots that a cached function reads
+        )
         self.counts: dict[int, tuple[Sym, Tensor]] = {}  # each symbolic `x.size`, which can also be called
         self.converted: dict[types.CodeType, dict[str, Any]] = {}
         self._paths: dict[str, str] = {}

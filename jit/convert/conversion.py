@@ -7,6 +7,7 @@ import ast
 import copy
 import inspect
 import operator
+import sys
 from collections.abc import Callable
 from types import CellType, CodeType, FunctionType
 from typing import Any
@@ -93,6 +94,8 @@ def _names(function: ast.FunctionDef, owner: str, code: CodeType) -> Names:
     taken |= {*seen, *code.co_freevars}
     first, local = next(iter(ordered), None), (given | seen) - outer
     names = Names("rt", owner, first, local, set(code.co_freevars), certain - deleted, taken)
+    is_postponed = code.co_flags & __future__.annotations.compiler_flag or sys.version_info >= (3, 14)
+    names.evaluates_annotations = not is_postponed
     if "rt" in taken:
         names.runtime = names.fresh("rt")
     return names
@@ -139,9 +142,7 @@ class Converted:
         if owner not in code.co_freevars:
             outer.append(ast.Global([owner]))  # type: ignore[arg-type]
         module = ast.Module([definition("outer", parameters(), [*outer, scope])], [])
-        flags = __future__.annotations.compiler_flag  # capture does not evaluate those of nested functions
-        if rewrite is for_fallback:
-            flags &= code.co_flags
+        flags = code.co_flags & __future__.annotations.compiler_flag
         compiled = compile(
             ast.fix_missing_locations(module), code.co_filename, "exec", flags, dont_inherit=True
         )

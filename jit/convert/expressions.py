@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import contextlib
 import copy
 import itertools
 from collections.abc import Iterator, Sequence
@@ -48,6 +49,7 @@ class Names:
     free: set[str]
     always_bound: set[str]
     taken: set[str] = field(default_factory=set)
+    evaluates_annotations: bool = False  # a `def` does, as it runs
     _numbers: dict[str, Iterator[int]] = field(default_factory=dict)  # for each stem of a fresh name
 
     def mangled(self, name: str) -> str:
@@ -264,6 +266,11 @@ class ExpressionRewriter(ast.NodeTransformer):
         return self.rt("dict_of", *parts)
 
     def visit_Set(self, node: ast.Set) -> ast.expr:
+        with contextlib.suppress(ValueError, TypeError):
+            ast.literal_eval(node)
+            return node  # Python builds a set of literals in a way of its own, which decides its order
+        if _has_star(node.elts):
+            return self.rt("set_of", *self._marked(node.elts))
         return self.rt("collect", "set", self.visit_List(ast.List(node.elts, ast.Load())))
 
     def visit_YieldFrom(self, node: ast.YieldFrom) -> ast.expr:

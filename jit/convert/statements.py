@@ -256,6 +256,11 @@ class StatementRewriter(ExpressionRewriter):
         if node.name not in self.names.local:
             raise Unconvertible(f"the global or nonlocal name `{node.name}` is bound by a definition")
         self.convert_defaults(node.args)
+        if self.names.evaluates_annotations and not getattr(node, "type_params", None):
+            for arg in ast.iter_child_nodes(node.args):
+                if isinstance(arg, ast.arg) and arg.annotation:
+                    arg.annotation = self.visit(arg.annotation)
+            node.returns = node.returns and self.visit(node.returns)
         node.decorator_list = [
             ast.copy_location(self.rt("decorator", self.visit(d)), d) for d in node.decorator_list
         ]
