@@ -1,5 +1,7 @@
 """Makes `import paddle` mean oarlock, and keeps global state from leaking between tests."""
 
+import importlib
+import sys
 import zlib
 
 import numpy as np
@@ -47,3 +49,21 @@ def _fresh_switches():
 def rng(request):
     """NumPy random numbers that differ from test to test but not from run to run."""
     return np.random.default_rng(zlib.crc32(request.node.name.encode()))
+
+
+@pytest.fixture
+def module_from(tmp_path, monkeypatch):
+    """Writes source to a file and imports it, since capture reads a function's source."""
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.setattr(sys, "dont_write_bytecode", True)
+    names = []
+
+    def load(source):
+        names.append(f"generated_{len(names)}")
+        (tmp_path / f"{names[-1]}.py").write_text(source)
+        importlib.invalidate_caches()
+        return importlib.import_module(names[-1])
+
+    yield load
+    for name in names:
+        sys.modules.pop(name, None)

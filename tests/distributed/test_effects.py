@@ -53,7 +53,7 @@ def before_a_raise_in_a_branch(x):
 
 
 def before_a_fault(x):
-    x.grad = x * 0  # with a side effect, a call that fails is otherwise done again eagerly
+    x.grad = x * 0  # with a side effect, a call that fails is done again eagerly
     return total(x)[x.astype("int64")]
 
 
@@ -63,6 +63,14 @@ def after_a_fault_that_is_handled(x):
     except IndexError:
         x = -x
     return total(x)
+
+
+def before_a_fault_that_is_handled(x):
+    x = total(x)
+    try:
+        return x[x.astype("int64")]
+    except IndexError:
+        return total(-x)
 
 
 def before_a_number_beyond_int64(x):
@@ -111,6 +119,7 @@ def observe(function, sent, value):
         before_a_raise_in_a_branch,
         before_a_fault,
         after_a_fault_that_is_handled,
+        before_a_fault_that_is_handled,
         before_a_number_beyond_int64,
         in_a_backward_pass,
         around_a_stretch_that_is_replayed,

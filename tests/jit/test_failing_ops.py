@@ -88,3 +88,41 @@ def test_a_hook_on_an_outside_tensor_is_never_registered_twice():
         paddle.jit.to_static(function, full_graph=True)(x, paddle.to_tensor(5), [])
     x.sum().backward()
     assert x.grad.tolist() == [3, 3]
+
+
+@pytest.mark.parametrize("backend", [None, "reference"])
+def test_a_failure_after_a_hook_and_a_pylayer_keeps_the_effects_and_runs_each_once(backend):
+    def observe(wrap):
+        ran, state, x = [], {"steps": 0}, paddle.to_tensor([1.0, 2.0], stop_gradient=False)
+
+        class Triple(paddle.autograd.PyLayer):
+            forward = staticmethod(lambda ctx, x: x * 3)
+            backward = staticmethod(lambda ctx, grad: ran.append("layer") or grad * 3)
+
+        @wrap
+        def step(at):
+            hidden = x * x
+            hidden.register_hook(lambda grad: ran.append("hook") or grad / 2)
+            Triple.apply(hidden).sum().backward()
+            state["steps"] += 1
+            try:
+                return x.grad[at]
+            except IndexError:
+                return x.grad.sum()
+
+        return [step(paddle.to_tensor(at)) for at in (0, 5, 1)], ran, state, x.grad
+
+    captured = functools.partial(paddle.jit.to_static, backend=backend, full_graph=True)
+    assert_same_bits(observe(captured), observe(lambda function: function))
+
+
+def test_a_call_that_cannot_be_done_again_says_that_its_writes_are_lost():
+    def function(x, at, log):
+        hidden = x * x
+        hidden.register_hook(lambda grad: grad * 2)
+        log.append(at)
+        return paddle.grad(hidden.sum(), x, create_graph=True)[0][at]
+
+    x = paddle.to_tensor([1.0, 2.0], stop_gradient=False)
+    with pytest.raises(RuntimeError, match="IndexError.*writes are dropped"):
+        paddle.jit.to_static(function, full_graph=True)(x, paddle.to_tensor(5), [])

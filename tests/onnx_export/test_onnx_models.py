@@ -391,3 +391,12 @@ def test_paths_opsets_and_the_spec_of_to_static(tmp_path):
 def test_bad_arguments(name, options, message, tmp_path):
     with pytest.raises(ValueError, match=message):
         paddle.onnx.export(F.relu, f"{tmp_path}/{name}", VECTOR, **options)
+
+
+@pytest.mark.parametrize("order", [("total", "part"), ("part", "total")], ids="-".join)
+def test_inputs_are_in_the_order_of_the_signature_after_a_keyword_call(order, tmp_path):
+    function = paddle.jit.to_static(lambda total, part: total - part, full_graph=True)
+    function(**{name: paddle.ones([1]) for name in order})
+    exported = Exported(function, None, tmp_path)
+    assert [given.name for given in exported.session.get_inputs()] == ["total", "part"]
+    exported.check(np.float32([5]), np.float32([2]))

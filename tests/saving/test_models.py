@@ -346,3 +346,27 @@ def test_a_layers_own_train_and_eval_are_not_silently_passed_over(reloaded):
     layer.train()
     with pytest.warns(UserWarning, match=r"FrozenNorm has an eval\(\) of its own"):
         assert_same_bits(reloaded(layer, ROWS).train()(x), layer(x))
+
+
+@pytest.mark.parametrize("order", [("total", "part"), ("part", "total")], ids="-".join)
+def test_a_model_saved_after_a_keyword_call_takes_arguments_in_the_order_of_its_signature(order, tmp_path):
+    class Difference(nn.Layer):
+        def forward(self, total, part):
+            return total - part
+
+    net, given = (
+        jit.to_static(Difference(), full_graph=True),
+        {"total": paddle.to_tensor([5.0]), "part": paddle.to_tensor([2.0])},
+    )
+    net(**{name: given[name] for name in order})
+    paddle.jit.save(net, str(tmp_path / "model"))
+    assert paddle.jit.load(str(tmp_path / "model"))(given["total"], given["part"]).tolist() == [3]
+
+
+def test_keyword_inputs_of_different_types_keep_their_names(reloaded):
+    function = jit.to_static(lambda x, weight, *, index, bias: (x * weight)[index] + bias, full_graph=True)
+    x, weight, index, bias = tensor(2), tensor(2, 1), paddle.to_tensor(1), tensor(1)
+    expected = function(x, bias=bias, index=index, weight=weight)
+    loaded = reloaded(function)
+    assert_same_bits(loaded(x, weight, index, bias), expected)
+    assert_same_bits(loaded(x, index=index, weight=weight, bias=bias), expected)

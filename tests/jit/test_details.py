@@ -1,0 +1,184 @@
+"""Corners of Python, and of patching, in which a graph could give other numbers."""
+
+import builtins
+import math
+import threading
+
+import numpy as np
+import pytest
+from language import matches_eager
+from trial import table
+
+import oarlock as paddle
+from bits import assert_same_bits
+from oarlock import nn
+from oarlock.jit import CaptureError, CaptureWarning, to_static
+
+may_run_eagerly = pytest.mark.filterwarnings("ignore::oarlock.jit.CaptureWarning")
+PROGRAMS, program = table()
+SPARSE = {*range(0, 800, 8)}
+SPARSE -= {*range(40, 760)}
+
+
+@program
+def orders_of_sets(x):
+    grown = set(SPARSE)
+    grown |= {3, 64, 128}
+    made = [{32, 8, 16, 0, 24, 40, 1}, {*SPARSE, 5}, frozenset(SPARSE), SPARSE.copy(), SPARSE - {8}, grown]
+    made += [set(dict.fromkeys([64, 8, 16, 0, 24, 128])), frozenset([64, 8, 16, 0, 24]), grown & SPARSE]
+    return [list(members) for members in made]
+
+
+@program
+def lambda_in_the_test_of_a_comprehension(x):
+    kept = []
+    [k for k in (1, 2) if not kept.append(lambda: k)]  # noqa: B023
+    return [x * get() for get in kept]
+
+
+@program
+def annotations_of_a_nested_function(x):
+    def shift(by: float, other: paddle.Tensor | None = None) -> int: ...
+
+    return x + shift.__annotations__["return"](2.5)
+
+
+class Transaction:
+    def __enter__(self):
+        return self
+
+    def __exit__(self, kind, error, traceback):
+        self.factor = 1 if traceback is None else 0
+        return True
+
+
+@program
+def exit_is_given_a_traceback(x):
+    with Transaction() as transaction:
+        raise KeyError
+    return x * transaction.factor
+
+
+@program
+def numpy_integers_keep_their_type(x):
+    count = int(x.sum() > 0) + 100
+    return np.uint8(200) + count, count / np.int64(3), np.int32(7) * count
+
+
+test_program_matches_eager = pytest.mark.filterwarnings("ignore:overflow")(matches_eager(PROGRAMS))
+
+
+@may_run_eagerly
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x: math.nan in [math.nan],
+        lambda x: (v := x.item()) in [1.0, v],
+        lambda x: x.item() in [x.item()],
+    ],
+)
+def test_a_nan_is_found_by_its_identity(function):
+    captured = to_static(function)
+    for x in map(paddle.to_tensor, (2.0, math.nan)):
+        assert captured(x) == function(x)
+
+
+@pytest.mark.parametrize(
+    "owner, name, replacement",
+    [
+        (nn.Linear, "forward", lambda self, x: x * 3),
+        (nn.Linear, "__call__", lambda self, x: x * 5),
+        (nn.functional, "relu", lambda x, name=None: x - 7),
+        (paddle.Tensor, "cumsum", lambda x, axis: x),
+        (paddle.Tensor, "__truediv__", lambda x, y: x),
+        (paddle.Tensor, "__getitem__", lambda x, at: x),
+        (np, "sqrt", lambda value: 9.0),
+        (builtins, "round", lambda value, *_: 11),
+    ],
+)
+def test_a_patch_after_the_first_call_counts_while_it_lasts(owner, name, replacement):
+    net, x = nn.Sequential(nn.Linear(2, 2), nn.ReLU()), paddle.ones([2])
+
+    def function(x):
+        return (net(x) + 1).cumsum(0)[1:] / 3 + float(np.sqrt(2)) + round(2.2)
+
+    captured = to_static(function, full_graph=True)
+    before = captured(x)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(owner, name, replacement)
+        patched = captured(x), function(x)
+    assert_same_bits(*patched)
+    assert patched[0].tolist() != before.tolist()
+    assert_same_bits(captured(x), before)
+
+
+def test_a_loop_that_only_another_thread_can_end_runs_eagerly():
+    state = {"stop": False, "turns": 0}
+
+    def spin(x):
+        while not state["stop"]:
+            x, state["turns"] = x.tanh(), state["turns"] + 1
+        return x
+
+    def stop():
+        while not state["turns"]:
+            pass
+        state["stop"] = True
+
+    threading.Thread(target=stop, daemon=True).start()
+    with pytest.warns(CaptureWarning, match="nothing inside the function ends this loop"):
+        to_static(spin)(paddle.ones([2]))
+
+
+@may_run_eagerly
+def test_a_random_op_on_a_value_whose_type_only_a_run_can_tell_draws_as_in_eager_mode():
+    def noise_like_the_first(x):
+        mixed = []
+        while x.sum() < 5:
+            mixed += [x, "label"]
+            x = x + 1
+        return paddle.randn_like(mixed[0])
+
+    def draws(function):
+        paddle.seed(0)
+        return [function(paddle.ones([1])).item() for _ in range(3)]
+
+    assert draws(paddle.jit.to_static(noise_like_the_first)) == draws(noise_like_the_first)
+
+
+def on_an_untyped_value(use):
+    def function(x):
+        mixed = []
+        while x.sum() < 5:
+            mixed += [x, "label"]
+            x = x + 1
+        return use(mixed[0]), paddle.rand([1]), mixed[0]
+
+    return function
+
+
+@pytest.mark.parametrize(
+    "use", [paddle.bernoulli, nn.functional.gumbel_softmax, nn.functional.dropout, lambda x: x.multinomial()]
+)
+def test_a_function_with_effects_is_not_put_off(use):
+    with pytest.raises(CaptureError, match="known only when the graph runs"):
+        to_static(on_an_untyped_value(use), full_graph=True)(paddle.ones([1]))
+
+
+@pytest.mark.parametrize(
+    "use",
+    [
+        lambda x: paddle.rand_like(x),
+        lambda x: paddle.clip(x, 0, 1, out=x),
+        lambda x: paddle.exp(x, out=x),
+    ],
+)
+def test_an_effect_that_has_no_mark_has_the_call_done_again(use, monkeypatch):
+    monkeypatch.delattr(paddle.rand_like, "has_effects")
+    function = on_an_untyped_value(use)
+
+    def observe(function):
+        paddle.seed(0)
+        return function(x := -paddle.ones([1])), x, paddle.rand([1])
+
+    assert_same_bits(observe(to_static(function, full_graph=True)), observe(function))
