@@ -5,6 +5,7 @@ from __future__ import annotations
 import copy
 import functools
 import inspect
+import threading
 import types
 import weakref
 from collections.abc import Callable, Sequence
@@ -31,7 +32,7 @@ from .options import Arguments, BuildStrategy, InputSpec, Options, apply_specs, 
 from .repeating import after_failure
 
 _MOST_SEEN = 4  # values remembered for each path, to tell which keep changing
-_MOST_OVERTAKEN = 16  # captures for one call that other threads' calls may make useless
+_MOST_OVERTAKEN = 16  # times that one call tries its guards again, because other threads' calls came between
 MOST_CAPTURES = 32  # kept for one function; the oldest goes first
 
 
@@ -72,10 +73,22 @@ class Cache:
             result = call(function, args, kwargs)
             if result is not MISS:
                 return result
-        ended, patience = turns.ended, _MOST_OVERTAKEN
+        return self._after_miss(tried, function, args, kwargs)
+
+    def _again(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        self._counted.calls -= 1
+        return self.call(function, args, kwargs)
+
+    def _after_miss(
+        self, tried: list[Any], function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> Any:
+        """Captures, unless other threads have done so, or have made the guards fail only for a moment."""
+        if threading.active_count() > 1:
+            tried = []
+        overtaken = 0
         while True:
+            ended = turns.ended
             with building.at_work():
-                # Another thread may have got here first.
                 fresh = [call for call in self.calls if call not in tried]
                 calls = fresh or [self._capture(function, args, kwargs)]
                 tried = self.calls
@@ -83,8 +96,8 @@ class Cache:
                 result = call(function, args, kwargs)
                 if result is not MISS:
                     return result
-            if not fresh and patience and turns.is_contended(ended):
-                tried, patience = [], patience - 1
+            if overtaken < _MOST_OVERTAKEN and turns.is_contended(ended):
+                tried, overtaken = [], overtaken + 1
             elif not fresh:
                 error = CaptureError("what the function reads changed while it was being captured")
                 self.calls = [call for call in self.calls if call not in calls]
@@ -109,7 +122,7 @@ class Cache:
         record = self.history.add(self._counted.calls, cause, captured, program, function, args)
         if program is not None:
             failed = functools.partial(after_failure, self._counted, captured.has_more_to_do)
-            call = captured.make(program.entry, failed)
+            call = captured.make(program.entry, failed, functools.partial(Cache._again, weakref.proxy(self)))
             self.stats.captures += 1
         else:
             assert captured.error is not None

@@ -48,5 +48,6 @@ def end(lock: threading.Lock) -> None:
 
 
 def is_contended(ended_before: int) -> bool:
-    """Whether any call has had a turn since the count was `ended_before`, or has one now."""
-    return ended != ended_before or bool(_queue)
+    """Whether any call has had a turn since the count was `ended_before`, or another thread has one now."""
+    thread = threading.get_ident()
+    return ended != ended_before or any(other != thread for other, _ in _queue.copy().values())

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import itertools
 import threading
-import weakref
 from collections.abc import Callable, Collection, Iterable
 from typing import TYPE_CHECKING, Any
 
@@ -197,15 +196,15 @@ def _run_lines(capture: Capture, updates: Updates, count_of_draws: str) -> list[
 
 
 def _in_turn(world: World, objects: Iterable[str], lines: list[str]) -> list[str]:
-    """A call that has had to wait for its turn starts again from its guards, with the turn held."""
+    """A call that has had to wait for its turn starts again with the turn held, as another capture may fit now."""
     queue, new_lock = world.constant(turns), world.constant(threading.Lock)
-    wait = f"if {queue}.begin(lock, {listed(objects)}, ended): return itself()(function, args, kwargs)"
+    wait = f"if {queue}.begin(lock, {listed(objects)}, ended): return again(function, args, kwargs)"
     body = ["try:", *_indented([wait, *lines]), "finally:", f"    {queue}.end(lock)"]
     return [f"with (lock := {new_lock}()):", *_indented(body)]
 
 
 def assemble(world: World, body: list[str], updated: Collection[str] = ()) -> Callable[..., Any]:
-    """`make(run, failed)`, which gives `call(function, args, kwargs)`: `body` if the guards hold, else `MISS`.
+    """`make(run, failed, again)`, which gives `call(function, args, kwargs)`: `body` if the guards hold, or `MISS`.
 
     `updated` are the outside objects that `body` reads and then writes.
     """
@@ -219,9 +218,5 @@ def assemble(world: World, body: list[str], updated: Collection[str] = ()) -> Ca
     if updated:
         guard.insert(0, f"ended = {world.constant(turns)}.ended")
         body = _in_turn(world, updated, body)
-    lines = ["def call(function, args, kwargs):", *_indented([*guard, *body])]
-    lines += [
-        f"itself = {world.constant(weakref.ref)}(call)",
-        "return call",
-    ]  # a cycle would keep machine code loaded
-    return world.compiled("make(run, failed)", lines)
+    lines = ["def call(function, args, kwargs):", *_indented([*guard, *body]), "return call"]
+    return world.compiled("make(run, failed, again=None)", lines)

@@ -101,7 +101,7 @@ class Capture(Builder):
 
 @dataclass
 class Captured:
-    """`make(run, failed)` gives the function that does a call, or answers `MISS`. Without a graph, it only guards."""
+    """`make` gives the function that does a call, or answers `MISS`. Without a graph, it only guards."""
 
     make: Callable[..., Any]
     observed: dict[str, Any]

@@ -133,6 +133,19 @@ def test_two_functions_that_share_state_take_turns(update):
     assert state.read() == 40 and [step.stats.eager_calls for step in steps] == [0, 0]
 
 
+def test_a_call_that_has_waited_finds_the_capture_that_fits_by_then():
+    state, x = {"side": "left"}, paddle.ones([400, 400])
+
+    @captured
+    def flip():
+        state["side"] = "right" if state["side"] == "left" else "left"
+        return state["side"], x @ x
+
+    flip(), flip()
+    assert [side for side, _ in forty_overlapping_calls(flip)].count("left") == 20
+    assert (flip.stats.captures, flip.stats.eager_calls) == (2, 0)
+
+
 def test_calls_that_share_nothing_do_not_wait_for_each_other(midway):
     first, second = State(), State()
     step = captured(lambda state: (LOG.warning("now"), state.bump()))
