@@ -8,6 +8,7 @@ from __future__ import annotations
 from collections.abc import Callable, Collection, Sequence
 from typing import TYPE_CHECKING, Any
 
+from oarlock.runtime.once import once
 from oarlock.runtime.ops.arithmetic import add
 from oarlock.runtime.ops.gradients import pull_back
 from oarlock.runtime.ops.movement import connect, copy
@@ -68,11 +69,11 @@ def run_backward(
             later = None
             if edge.hooks:
                 hooks, later = _split_hooks(edge.hooks, edge.retained_at if accumulates else None)
-                grad = _run_hooks(hooks, grad)
+                grad = _run_hooks_once(hooks, grad, create_graph)
             if edge in goals if targets is not None else edge.holder is not None:
                 found[edge] = grad
             if later:
-                grad = _run_hooks(later, grad)
+                grad = _run_hooks_once(later, grad, create_graph)
             if type(edge) is OpNode:
                 _run_node(edge, grad, sums, needed, create_graph, retain)
             elif type(edge) is Port and edge.block in needed:
@@ -115,6 +116,10 @@ def _leading_to(goals: set[Edge], order: list[Edge]) -> set[Edge]:
         if edge in goals or not needed.isdisjoint(edge.inputs):
             needed.add(edge)
     return needed
+
+
+def _run_hooks_once(hooks: list[Any], grad: Tensor, create_graph: bool) -> Tensor:
+    return once(("a hook", grad._data.shape), lambda: _run_hooks(hooks, grad), is_reusable=not create_graph)
 
 
 def _run_hooks(hooks: list[Callable[..., Any]], grad: Tensor) -> Tensor:

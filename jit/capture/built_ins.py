@@ -12,6 +12,7 @@ import typing
 from typing import Any
 
 from oarlock.eager import Tensor
+from oarlock.eager.core.mode import NeedsEagerRun
 from oarlock.runtime.ir import symbolic
 from oarlock.runtime.ir.symbolic import Sym, kind_of
 
@@ -255,7 +256,7 @@ def _tuple(values: Any = (), /) -> Any:
 @handles(set)
 @over_choices
 def _set(values: Any = (), /) -> Any:
-    return set(map(operators.as_key, iteration.iterate(values)))
+    return set(iteration.members(values))
 
 
 @handles(getattr)
@@ -283,6 +284,24 @@ def _setattr(obj: Any, name: Any, *value: Any) -> None:
     if type(name) is Choice:
         return current().paths.split(name, lambda option: _setattr(obj, option, *value))
     attributes.set_attribute(obj, operators.as_key(name), *value)
+
+
+@handles(vars)
+def _vars(obj: Any = UNDEFINED, /) -> Any:
+    if obj is UNDEFINED:
+        refuse("`vars()` reads the function's variables by name")
+    return attributes.attribute(obj, "__dict__")
+
+
+@handles(prelude.not_both_nan)
+@over_choices
+def _not_both_nan(a: Any, b: Any) -> None:
+    if any(type(number) is not Sym and number == number for number in (a, b)):
+        return
+    cause = "a NaN is looked for in a container that holds one"
+    if Sym not in (type(a), type(b)):
+        refuse(cause)
+    current().check((a == a) | (b == b), NeedsEagerRun(cause))
 
 
 @handles(str)
@@ -315,7 +334,7 @@ _TABLE: list[tuple[Any, Any]] = [
     (format, text.formatted),
     (range, iteration.symbolic_range),
     (dict, written_in_python(prelude.dict_)),
-    (frozenset, lambda *values: frozenset(_set(*values))),
+    (frozenset, over_choices(lambda values=(), /: frozenset(iteration.members(values)))),
     (slice, slice),
     (issubclass, over_choices(functools.partial(_is_any, _is_subclass))),
     (inspect.isgenerator, lambda value: _isinstance(value, types.GeneratorType)),
@@ -325,7 +344,6 @@ _TABLE: list[tuple[Any, Any]] = [
         for kind in (types.FunctionType, property, staticmethod, classmethod)
     ),
     (super, over_choices(super)),
-    (vars, lambda obj: attributes.attribute(obj, "__dict__")),
     (type.__call__, instantiate),
     (object.__getattribute__, lambda obj, name: attributes.plain_attribute(obj, name)),
     (object.__setattr__, attributes.plain_set),

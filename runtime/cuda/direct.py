@@ -14,6 +14,7 @@ from ..fusion.plan import Plan
 from ..fusion.views import Buffer, View
 from ..ir.symbolic import freeze
 from ..ir.types import TensorType
+from ..once import once
 from ..ops import sources
 from ..ops.op import Op
 from . import libraries, machine
@@ -54,7 +55,8 @@ def _prepare(gpu: Gpu, op: Op, layouts: list[Any], attrs: dict[str, Any]) -> Rea
         return lambda arrays, _: gpu.upload(np.asarray(op.run(*map(gpu.download, arrays), **attrs)))
 
     def with_cupy(arrays: Sequence[Any], _: list[int]) -> Any:
-        Op.effects_begun += op.effect
+        if op.effect:
+            return once(op.name, lambda: libraries.run(op, gpu.cupy, arrays, attrs))
         return libraries.run(op, gpu.cupy, arrays, attrs)
 
     return with_cupy

@@ -412,3 +412,12 @@ def test_edge_values_stay_finite(tmp_path, dtype):
     exported, x = Exported(edges, [InputSpec([None, 2], dtype)], tmp_path), np.array([[0, 0], [3, 4]], dtype)
     exported.check(x)
     assert all(np.isfinite(result).all() for result in exported(x))
+
+
+@pytest.mark.parametrize("order", [("total", "part"), ("part", "total")], ids="-".join)
+def test_inputs_are_in_the_order_of_the_signature_after_a_keyword_call(order, tmp_path):
+    function = paddle.jit.to_static(lambda total, part: total - part, full_graph=True)
+    function(**{name: paddle.ones([1]) for name in order})
+    exported = Exported(function, None, tmp_path)
+    assert [given.name for given in exported.session.get_inputs()] == ["total", "part"]
+    exported.check(np.float32([5]), np.float32([2]))

@@ -7,6 +7,7 @@ from typing import Any
 
 from oarlock.eager import Tensor
 from oarlock.eager.core.dispatch import apply, scalar
+from oarlock.eager.core.mode import has_effects
 from oarlock.runtime.ir.symbolic import require
 from oarlock.runtime.ops.arithmetic import keep_where, where
 from oarlock.runtime.ops.movement import copy, expand
@@ -60,6 +61,7 @@ def masked_scores(scores: Tensor, mask: Tensor) -> tuple[Tensor, Tensor]:
     return _masked(scores, keep_where(attends, mask)), attends
 
 
+@has_effects
 def scaled_dot_product_attention(
     query: Tensor,
     key: Tensor,
