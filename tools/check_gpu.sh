@@ -29,7 +29,7 @@ sanitizer() {
 }
 
 benchmarks() {
-    timeout 250 "$PYTHON" benchmarks/run.py --device gpu --together 190 \
+    timeout 240 "$PYTHON" benchmarks/run.py --device gpu --together 170 \
         --only call,mlp,pinn,lstm,solver,kalman,sampler,fusion,transformer,resnet,halves \
         --frameworks torch-eager,torch-compile,torch-graphs,jax,oarlock-step
 }

@@ -112,8 +112,10 @@ __device__ inline void multiply_tile(
             __syncthreads();
             term += DEPTH;
             if (term < stop) fetch_both(term);
+            const bool is_idle = X::OWN == 1 && top + down >= rows;  // which leaves shared memory to the others
 #pragma unroll
             for (int four = 0; four < DEPTH; four += 4) {
+                if (is_idle) break;
                 T x[4][X::OWN], y[4][Y::OWN];
                 read_four<X>(x, shared.stages[stage].x, four, down);
                 read_four<Y>(y, shared.stages[stage].y, four, across);

@@ -9,8 +9,9 @@ import pytest
 import oarlock as paddle
 from bits import assert_same_bits
 from oarlock.nn import functional as F
-from oarlock.runtime.cuda import writes
+from oarlock.runtime.cuda import replay, writes
 from oarlock.runtime.cuda.kernels import contraction, loops
+from oarlock.static import InputSpec
 
 from .test_programs import captured, on_each_device
 
@@ -42,6 +43,31 @@ def test_a_products_tile_changes_no_bit(tile, either, rng, monkeypatch):
 def test_products_in_other_dtypes_and_in_batches(dtype, either, rng):
     x, y = (normal(rng, 2, 3, *shape, dtype=dtype) for shape in ((17, 270), (19, 270)))
     assert_as_on_the_cpu(lambda x, y: (x @ y.mT * 3, x[..., :5].mT @ y[..., :17, :2]), x, y)
+
+
+@pytest.mark.parametrize("terms", [5, 24, 700])
+def test_products_with_a_vector(terms, either, rng):
+    shapes = (2, 41, terms), (2, terms, 1), (2, 41, 1)
+    products = lambda x, v, w: ((x @ v).tanh(), v.mT @ x.mT, x.mT @ w)
+    assert_as_on_the_cpu(products, *(normal(rng, *shape) for shape in shapes))
+
+
+def test_open_sizes_take_the_tile_that_suits_each_run(either, rng, monkeypatch):
+    calls, tiles, enqueue = [], [], replay.enqueue
+    monkeypatch.setattr(
+        replay, "enqueue", lambda gpu, call, *rest: (calls.append(call), enqueue(gpu, call, *rest))
+    )
+    function = lambda x, w: ((x @ w).tanh(), x.T @ x)
+    paddle.set_device("gpu")
+    compiled = captured(function, input_spec=[InputSpec([None, 20]), InputSpec([20, 260])])
+    for rows in (0, 1, 40, 600):
+        x, w = (paddle.to_tensor(normal(rng, *shape)) for shape in ((rows, 20), (20, 260)))
+        assert_same_bits(compiled(x, w), function(x.cpu(), w.cpu()))
+        tiles.append(
+            {call.launch.options[1] for call in calls if call.launch.generator is contraction._multiply_tiles}
+        )
+        calls.clear()
+    assert tiles[1] != tiles[3]
 
 
 def test_a_product_that_underflows_keeps_the_sign_of_its_zero(either):

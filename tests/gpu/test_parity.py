@@ -1,5 +1,7 @@
 """The cases recorded from Paddle, on a GPU: against the record, and captured against eager."""
 
+import re
+
 import pytest
 
 import oarlock
@@ -8,10 +10,11 @@ from oracle import test_recorded as recorded
 
 pytestmark = pytest.mark.gpu
 NAME_THE_CPU = ("creation.device", "creation.to", "creation.keyword_aliases")
+ONLY_PILLOW = re.compile(r"transforms\.resize_\w+_(pil|grey)")  # they run no op, and depend on its version
 
 
 def on_any_device(rows):
-    return [row for row in rows if row.id not in NAME_THE_CPU]
+    return [row for row in rows if row.id not in NAME_THE_CPU and not ONLY_PILLOW.fullmatch(row.id)]
 
 
 @pytest.fixture(autouse=True)

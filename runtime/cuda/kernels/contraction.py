@@ -7,23 +7,26 @@ cut up changes no bit, and is chosen by a rough model of the time.
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from ...dtypes import DType, int32, int64
 from ...fusion.loops import Fused, Step
 from ...fusion.plan import Plan
 from ...fusion.views import View, chunks, coalesce, dot
-from ...ir.symbolic import Shape, Size, greatest, known, least, same
+from ...ir.symbolic import Shape, Size, negate, same, select, substitute
 from ..machine import THREADS
 from ..source import Index, Kernel, Memory, Scalar, computed, type_name
 from .loops import Body, describe
 
 CHAIN = 256  # terms, after which a sum begins anew
 _UNKNOWN = 1024  # stands for a size that only a run can tell
+_TYPICAL = (2, 32, 512, 8192)
+_MOST_UNTILED_TERMS, _MOST_SPARSE_TERMS = 8, 64
+# The model of the time was fitted on an H100.
 _MULTIPROCESSORS = 132
-_BLOCK_CYCLES, _LAUNCH_CYCLES, _BYTES_PER_CYCLE = 600, 3000, 1200
-_MOST_UNTILED_TERMS = 8
+_NANOSECONDS_TO_FINISH, _NANOSECONDS_TO_LAUNCH, _BYTES_PER_NANOSECOND = 40, 1100, 4000
 
 
 class Tile(NamedTuple):
@@ -34,17 +37,17 @@ class Tile(NamedTuple):
     own_rows: int
     own_columns: int
     depth: int
-    cycles: int  # for one term
+    nanoseconds: int  # for one term
 
 
 _TILES = (
-    Tile(16, 16, 1, 1, 128, 10),
-    Tile(32, 32, 2, 2, 64, 20),
-    Tile(64, 64, 4, 4, 32, 44),
-    Tile(32, 128, 4, 4, 16, 48),
-    Tile(128, 32, 4, 4, 16, 48),
-    Tile(128, 64, 8, 4, 16, 80),
-    Tile(64, 128, 4, 8, 16, 80),
+    Tile(16, 16, 1, 1, 128, 7),
+    Tile(32, 32, 2, 2, 64, 15),
+    Tile(64, 64, 4, 4, 32, 36),
+    Tile(32, 128, 4, 4, 16, 40),
+    Tile(128, 32, 4, 4, 16, 40),
+    Tile(128, 64, 8, 4, 16, 65),
+    Tile(64, 128, 4, 8, 16, 65),
 )
 _MOST_RESULT_BYTES = 32 << 10  # of a tile
 
@@ -70,6 +73,24 @@ class Operands(NamedTuple):
         batch, rows, terms, _, columns, _ = (math.prod(shape) for shape, _ in self.parts())
         return batch, rows, terms, columns
 
+    def walks(self) -> list[tuple[list[Size], list[Size]]]:
+        """`parts`, each with as few axes as it can have, but one at least."""
+        merged = [coalesce(shape, [strides]) for shape, strides in self.parts()]
+        return [(shape or [1], strides or [0]) for shape, (strides,) in merged]
+
+    def by_term(self) -> tuple[bool, bool]:
+        """For each operand, whether neighbouring threads should fetch neighbouring terms rather than lines."""
+        _, rows, x_terms, _, columns, y_terms = (_coalescing(*walk) for walk in self.walks())
+        return x_terms > rows, y_terms > columns
+
+    def transposed(self) -> Operands:
+        """Those of the transposed product."""
+        batch, terms = self.batch_rank, self.term_rank
+        x_axes, y_axes = list(range(len(self.x.shape))), list(range(len(self.y.shape)))
+        x = self.y.transposed(y_axes[:batch] + y_axes[batch + terms :] + y_axes[batch : batch + terms])
+        y = self.x.transposed(x_axes[:batch] + x_axes[-terms:] + x_axes[batch:-terms])
+        return self._replace(x=x, y=y)
+
 
 class _Recipe(NamedTuple):
     dtype: DType
@@ -82,24 +103,36 @@ def _guess(size: Size) -> int:
     return size if type(size) is int else _UNKNOWN
 
 
-def _cut(dtype: DType, batch: int, rows: int, terms: int, columns: int) -> tuple[Tile | None, bool]:
-    """The tile, or None for a thread to an entry; and whether to split the sums."""
-    is_sparse = rows * columns * 8 < chunks(rows, 16) * chunks(columns, 16) * THREADS
-    if not dtype.is_floating_point or terms <= _MOST_UNTILED_TERMS:
-        return None, False
-    if is_sparse and terms <= 64:  # such as a depthwise convolution
-        return None, False
+def _is_untiled(operands: Operands) -> bool:
+    """Whether a thread had better do an entry by itself. Floats then have less than one chain of terms."""
+    _, rows, terms, _ = map(_guess, operands.sizes())
+    if not operands.x.dtype.is_floating_point or terms <= _MOST_UNTILED_TERMS:
+        return True
+    return (
+        rows == 1 and terms <= _MOST_SPARSE_TERMS and not operands.by_term()[1]
+    )  # as in a depthwise convolution
+
+
+def _cut(dtype: DType, batch: int, rows: int, terms: int, columns: int) -> tuple[Tile, bool]:
+    """The tile, and whether to split the sums."""
     chains = chunks(terms, CHAIN)
 
-    def cycles(tile: Tile, is_split: bool) -> float:
-        blocks = batch * chunks(rows, tile.rows) * chunks(columns, tile.columns) * (chains if is_split else 1)
-        each = tile.cycles * (CHAIN if is_split else terms) + _BLOCK_CYCLES
-        adding = _LAUNCH_CYCLES + 2 * dtype.itemsize * batch * rows * columns * chains / _BYTES_PER_CYCLE
+    def nanoseconds(tile: Tile, is_split: bool) -> float:
+        parts = chains if is_split else 1
+        blocks = batch * chunks(rows, tile.rows) * chunks(columns, tile.columns) * parts
+        each = tile.nanoseconds * terms / parts + _NANOSECONDS_TO_FINISH * (
+            1 + tile.own_rows * tile.own_columns
+        )
+        adding = (
+            _NANOSECONDS_TO_LAUNCH
+            + 2 * dtype.itemsize * batch * rows * columns * chains / _BYTES_PER_NANOSECOND
+        )
         return chunks(blocks, _MULTIPROCESSORS) * each + (adding if is_split else 0)
 
     fitting = [tile for tile in _TILES if tile.rows * tile.columns * dtype.itemsize <= _MOST_RESULT_BYTES]
     return min(
-        [(tile, is_split) for tile in fitting for is_split in (False, True)], key=lambda way: cycles(*way)
+        [(tile, is_split) for tile in fitting for is_split in (False, True)],
+        key=lambda way: nanoseconds(*way),
     )
 
 
@@ -120,27 +153,51 @@ def storing(out: View, dtype: DType) -> Fused:
     return Fused(out.shape, steps=[Step("product", (), dtype)], stores=[(0, out)])
 
 
-def contract(plan: Plan, operands: Operands, epilogue: Fused) -> None:
-    """Runs `epilogue` on the entries of the product, which it counts in row-major order."""
-    dtype, (batch, rows, terms, columns) = operands.x.dtype, operands.sizes()
-    tile, is_split = _cut(computed(dtype), *map(_guess, (batch, rows, terms, columns)))
-    if not is_split:
-        return _launch(plan, operands, epilogue, tile, None)
-    chains, count = greatest(chunks(terms, CHAIN), 1), batch * rows * columns
-    partials = plan.empty((chains, count), computed(dtype))
-    _launch(plan, operands, storing(partials, partials.dtype), tile, chains)
-    options, sizes = describe(plan, epilogue)
-    plan.launch(
-        _add_chains, (partials.dtype, options), [partials, *epilogue.views], [chains, *sizes], count, 0
-    )
+def _cuts(dtype: DType, sizes: Sequence[Size]) -> Iterator[tuple[Tile, bool, Any]]:
+    """Each way to cut the work, with the test for taking it. Open sizes get a way for each of `_TYPICAL`."""
+
+    def sizes_at(typical: int) -> list[int]:
+        return [max(substitute(size, defaultdict(lambda: typical)), 1) for size in sizes]
+
+    ways = [_cut(dtype, *sizes_at(typical)) for typical in _TYPICAL]
+    is_left = True
+    for way, following, typical in zip(ways, ways[1:], _TYPICAL):
+        if way != following:
+            is_small = math.prod(sizes) <= math.prod(sizes_at(4 * typical))
+            yield *way, is_left & is_small
+            is_left = is_left & negate(is_small)
+    yield *ways[-1], is_left
 
 
-def _launch(plan: Plan, operands: Operands, epilogue: Fused, tile: Tile | None, chains: Size | None) -> None:
+def contract(plan: Plan, operands: Operands, epilogue: Fused, test: Any = True) -> None:
+    """If `test` holds, runs `epilogue` on the entries of the product, which it counts in row-major order."""
+    dtype, (batch, rows, terms, columns) = computed(operands.x.dtype), operands.sizes()
+    if same(columns, 1) and not same(rows, 1):  # a tile skips the rows that are not there
+        return contract(plan, operands.transposed(), epilogue, test)
+    if _is_untiled(operands):
+        return _launch(plan, operands, epilogue, None, select(test, 1, 0))
+    if type(terms) is not int:  # a tile reads one term at least
+        _launch(plan, operands, epilogue, None, select(test & (terms == 0), 1, 0))
+        test = test & (terms > 0)
+    for tile, is_split, is_chosen in _cuts(dtype, operands.sizes()):
+        runs = select(test & is_chosen, 1, 0)
+        if not is_split:
+            _launch(plan, operands, epilogue, tile, runs)
+            continue
+        chains, count = chunks(terms, CHAIN), batch * rows * columns * runs
+        partials = plan.empty((chains, count), dtype)
+        _launch(plan, operands, storing(partials, dtype), tile, chains * runs, is_split=True)
+        options, sizes = describe(plan, epilogue)
+        plan.launch(_add_chains, (dtype, options), [partials, *epilogue.views], [chains, *sizes], count, 0)
+
+
+def _launch(
+    plan: Plan, operands: Operands, epilogue: Fused, tile: Tile | None, repeats: Size, is_split: bool = False
+) -> None:
+    """The grid covers the result `repeats` times: once, not at all, or for each chain of a split sum."""
     x, y, (batch, rows, terms, columns) = operands.x, operands.y, operands.sizes()
-    walks = [coalesce(shape, [strides]) for shape, strides in operands.parts()]
-    parts = [(shape or [1], strides or [0]) for shape, (strides,) in walks]
-    options, looped = describe(plan, epilogue)
-    recipe = _Recipe(x.dtype, tuple(len(shape) for shape, _ in parts), options, chains is not None)
+    parts, (options, looped) = operands.walks(), describe(plan, epilogue)
+    recipe = _Recipe(x.dtype, tuple(len(shape) for shape, _ in parts), options, is_split)
     sizes = [
         batch,
         rows,
@@ -149,20 +206,16 @@ def _launch(plan: Plan, operands: Operands, epilogue: Fused, tile: Tile | None, 
         *(n for part in parts for numbers in part for n in numbers),
         *looped,
     ]
-    views, sums = [x, y, *epilogue.views], batch if chains is None else batch * chains
+    views = [x, y, *epilogue.views]
     if tile is None:
-        return plan.launch(_multiply_entries, (recipe,), views, sizes, sums * rows * columns, 0)
+        return plan.launch(_multiply_entries, (recipe,), views, sizes, repeats * batch * rows * columns, 0)
     depth = tile.depth * 4 // computed(x.dtype).itemsize
     while plan.exact_sizes and depth > 16 and depth >= 2 * _guess(terms):
         depth //= 2
-    by_term = tuple(_coalescing(*parts[at + 1]) > _coalescing(*parts[at]) for at in (1, 4))
-    is_one_chain = chains is not None or (type(terms) is int and terms <= CHAIN)
-    how = tile._replace(depth=depth), by_term, is_one_chain, _is_narrow(x) and _is_narrow(y)
-    has_terms = least(terms, 1)  # a tile reads one at least
-    tiles = sums * chunks(rows, tile.rows) * chunks(columns, tile.columns)
-    plan.launch(_multiply_tiles, (recipe, *how), views, sizes, tiles * has_terms * THREADS, 0)
-    if not known(has_terms):
-        plan.launch(_multiply_entries, (recipe,), views, sizes, sums * rows * columns * (1 - has_terms), 0)
+    is_one_chain = is_split or (type(terms) is int and terms <= CHAIN)
+    how = tile._replace(depth=depth), operands.by_term(), is_one_chain, _is_narrow(x) and _is_narrow(y)
+    tiles = repeats * batch * chunks(rows, tile.rows) * chunks(columns, tile.columns)
+    plan.launch(_multiply_tiles, (recipe, *how), views, sizes, tiles * THREADS, 0)
 
 
 class _Product:
@@ -186,10 +239,10 @@ class _Product:
 def _multiply_entries(k: Kernel, recipe: _Recipe) -> None:
     p, dtype = _Product(k, recipe), computed(recipe.dtype)
     k.skip_surplus_threads()
-    _, matrix, row, column = k.unravel(k.unit, [None, p.batch, p.rows, p.columns])
+    matrix, row, column = k.unravel(k.unit, [p.batch, p.rows, p.columns])
     x_start, y_start = p.x_batch(matrix) + p.x_row(row), p.y_batch(matrix) + p.y_column(column)
     k.unrolling = 8
-    with k.loop(0, p.terms, 1, [k.constant(0, dtype)]) as term:  # floats come here with less than one chain
+    with k.loop(0, p.terms, 1, [k.constant(0, dtype)]) as term:
         left, right = p.x[x_start + p.x_term(term.index)], p.y[y_start + p.y_term(term.index)]
         term.values = [k.fma(left, right, term.values[0])]
     p.finish(k.unit, term.values[0])

@@ -15,7 +15,7 @@ from ...fusion.loops import Fused, Step
 from ...fusion.patches import Geometry, Padding
 from ...fusion.plan import Plan
 from ...fusion.views import View
-from ...ir.symbolic import Shape, Size, known, least, negate, same, select
+from ...ir.symbolic import Shape, Size, Sym, known, least, negate, same, select
 from ..cublas import WORKSPACE_BYTES
 from .contraction import Operands, contract, storing
 
@@ -40,16 +40,12 @@ def _only_if(test: Any, view: View) -> View:
 def _multiply(plan: Plan, out: View, operands: Operands) -> None:
     """`out` is `[*batch, *row, *column]`."""
     is_large = _is_large(out.dtype, *operands.sizes())
-    for test, method in ((is_large, _by_cublas), (negate(is_large), _by_own_kernel)):
-        if known(test):
-            method(plan, out, operands)
-        elif not known(negate(test)):
-            x, y = _only_if(test, operands.x), _only_if(test, operands.y)
-            method(plan, _only_if(test, out), Operands(x, y, operands.batch_rank + 1, operands.term_rank))
-
-
-def _by_own_kernel(plan: Plan, out: View, operands: Operands) -> None:
-    contract(plan, operands, storing(out, out.dtype))
+    if known(is_large):
+        return _by_cublas(plan, out, operands)
+    contract(plan, operands, storing(out, out.dtype), negate(is_large))
+    if type(is_large) is Sym:
+        x, y = _only_if(is_large, operands.x), _only_if(is_large, operands.y)
+        _by_cublas(plan, _only_if(is_large, out), Operands(x, y, operands.batch_rank + 1, operands.term_rank))
 
 
 def _by_cublas(plan: Plan, out: View, operands: Operands) -> None:
