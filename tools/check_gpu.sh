@@ -10,17 +10,18 @@ set -uo pipefail
 cd "$(dirname "$0")/.."
 PYTHON=${PYTHON:-python3}
 LOGS=${LOGS:-build/gpu}
+FRAMEWORKS=jax,torch-compile,torch-graphs,oarlock-forward,oarlock-step
 mkdir -p "$LOGS"
 
 tests() {
-    OARLOCK_NUM_THREADS=1 timeout -s INT -k 5 190 "$PYTHON" -m pytest -q --tb=short -m gpu -n auto --maxprocesses 16 \
+    OARLOCK_NUM_THREADS=1 timeout --foreground -s INT -k 5 190 "$PYTHON" -m pytest -q --tb=short -m gpu -n auto --maxprocesses 16 \
         tests/gpu tests/acceptance
 }
 
 sanitizer() {
     local tool status=0 jobs=()
     for tool in memcheck racecheck; do
-        timeout -s INT -k 5 85 compute-sanitizer --tool "$tool" --error-exitcode 1 \
+        timeout --foreground -s INT -k 5 85 compute-sanitizer --tool "$tool" --error-exitcode 1 --report-api-errors no \
             "$PYTHON" -m pytest -q -m gpu tests/gpu/test_kernels.py &
         jobs+=($!)
     done
@@ -31,14 +32,28 @@ sanitizer() {
 benchmarks() {
     timeout 240 "$PYTHON" benchmarks/run.py --device gpu --together 170 \
         --only call,mlp,pinn,lstm,solver,kalman,sampler,fusion,transformer,resnet,halves \
-        --frameworks torch-eager,torch-compile,torch-graphs,jax,oarlock-step
+        --frameworks "$FRAMEWORKS"
+}
+
+# A row for each workload, in microseconds a step, and then the line with the ratios.
+table() {
+    awk -v listed="$FRAMEWORKS" '
+        function row(first, cells,   at) {
+            printf "%-12s", first
+            for (at = 1; at <= count; at++) printf "%17s", (names[at] in cells ? cells[names[at]] : "-")
+            print ""
+        }
+        BEGIN { count = split(listed, names, ","); for (at in names) times[names[at]] = names[at] }
+        /^ / { times[$1] = ($2 == "too" ? "late" : $2); next }
+        { row(workload, times); split("", times); workload = $1 }
+        /^fastest peer/ { print }' "$1"
 }
 
 summary() {
     case $1 in
         tests) tail -n 1 "$2" ;;
         sanitizer) grep -E "SUMMARY|passed|failed" "$2" ;;
-        benchmarks) sed -E 's/ +peak .*//; s/ +/ /g' "$2" | awk '/^ /{printf ";%s", $0; next} {printf "\n%s", $0} END{print ""}' ;;
+        benchmarks) table "$2" ;;
     esac
 }
 
