@@ -280,9 +280,10 @@ def register_hook(x: Tensor, hook: Callable[[Tensor], Tensor | None]) -> HookHan
         return state.tracer.register_hook(x, hook)
     assert x._edge is not None
     edge, key = current(x._edge), tick()
-    edge.hooks = {} if edge.hooks is None else edge.hooks
-    edge.hooks[key] = hook
-    return HookHandle(edge.hooks, key)
+    hooks = {} if edge.hooks is None else edge.hooks
+    hooks[key] = hook
+    edge.set_hooks(hooks)
+    return HookHandle(hooks, key)
 
 
 def retain_grads(x: Tensor) -> None:

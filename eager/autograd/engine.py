@@ -38,14 +38,13 @@ def run_backward(
 
     The results may share memory with one another and with the seeds.
     """
-    watched = [*(targets or ()), *blocked]
     while True:
         stops = {current(edge) for edge in blocked}
         order = _reachable([current(edge) for edge, _ in seeds], stops)
         goals = {current(edge) for edge in targets or ()}
         needed = set(order) if targets is None else _leading_to(goals, order)
         coarse = [edge for edge in order if isinstance(edge, Block)]
-        if not any([block.refine(watched, create_graph) for block in coarse]):
+        if not any([block.refine(goals | stops, create_graph) for block in coarse]):
             break
 
     sums: dict[Edge, Tensor] = {}

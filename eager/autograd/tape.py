@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from ..tensor import Tensor
 
 tick = itertools.count(1).__next__
+Hooks = dict[int, Callable[..., Any]]
 
 
 class Storage:
@@ -34,14 +35,17 @@ class Edge:
 
     seq: Any = 0
     inputs: tuple[Edge | None, ...] = ()
-    hooks: dict[int, Callable[..., Any]] | None = None
+    hooks: Hooks | None = None
     holder: weakref.ref[Tensor] | None = None  # the tensor whose `.grad` receives this edge's gradient
     moved_to: Edge | None = None  # set when a `Block` is replaced by finer nodes
+
+    def set_hooks(self, hooks: Hooks) -> None:
+        self.hooks = hooks
 
 
 class Leaf(Edge):
     def __init__(self, tensor: Tensor) -> None:
-        self.holder = weakref.ref(tensor)
+        self.seq, self.holder = tick(), weakref.ref(tensor)
 
 
 class OpNode(Edge):
@@ -59,11 +63,15 @@ FREED = object()
 
 
 class Block(Edge):
-    """A node with several results, each reached through a `Port`."""
+    """A node with several results, each reached through a `Port`.
+
+    A port dies with its tensor. Its hooks stay here, because the block's other results may depend on that one.
+    """
 
     def __init__(self, inputs: tuple[Edge | None, ...]) -> None:
         self.seq, self.inputs = tick(), inputs
         self._ports: dict[int, weakref.ref[Port]] = {}
+        self.port_hooks: dict[int, Hooks] = {}
 
     def port(self, index: int) -> Port:
         port = self._ports[index]() if index in self._ports else None
@@ -73,7 +81,8 @@ class Block(Edge):
         return port
 
     def live_ports(self) -> list[Port]:
-        return [port for ref in self._ports.values() if (port := ref()) is not None]
+        """Those that a tensor, a node or a hook still needs."""
+        return [self.port(at) for at, ref in self._ports.items() if ref() is not None or at in self.port_hooks]
 
     def refine(self, targets: Collection[Edge], create_graph: bool) -> bool:
         """If this node is too coarse for a pass that watches `targets`, moves its ports to finer ones."""
@@ -94,6 +103,11 @@ class Block(Edge):
 class Port(Edge):
     def __init__(self, block: Block, index: int) -> None:
         self.seq, self.inputs, self.block, self.index = block.seq, (block,), block, index
+        if block.port_hooks:
+            self.hooks = block.port_hooks.get(index)
+
+    def set_hooks(self, hooks: Hooks) -> None:
+        self.hooks = self.block.port_hooks[self.index] = hooks
 
 
 def current(edge: Edge) -> Edge:

@@ -279,7 +279,9 @@ class StretchNode(Block):
         self._number_within(edges.values(), start)
         for port in ports:
             edge = port.moved_to = edges[port.index] or Edge()  # none for a value of a path not taken
-            edge.hooks, edge.holder = port.hooks, port.holder or edge.holder
+            edge.holder = port.holder or edge.holder
+            if port.hooks is not None:
+                edge.set_hooks(port.hooks)
         return True
 
     def _number_within(self, ends: Any, start: int) -> None:

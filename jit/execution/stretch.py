@@ -123,7 +123,9 @@ class Variant:
             graph, self.tape = tracker.result, tracker.tape
         self.graph = graph
         self.places = {value: at for at, value in enumerate(graph.params)}
-        self.results = [self._place(value) for value in graph.results]
+        for value in sorted(graph.results, key=lambda value: value.id):  # their hooks run in the tape's order
+            self._place(value)
+        self.results = [self.places[value] for value in graph.results]
         made = [value for value, at in self.places.items() if at >= len(graph.params)]
         self.tensors = {self.places[value] for value in made if type(value.type) is TensorType}
         self.inputs = [at for at, first in zip(stretch.watched, pattern) if first == at]

@@ -17,6 +17,7 @@ from oarlock.runtime.ir.builder import Builder
 from oarlock.runtime.ir.graph import Node, Region, Value
 from oarlock.runtime.ir.symbolic import Sym
 from oarlock.runtime.ir.types import CELL, INT, ListType
+from oarlock.runtime.ops.movement import copy
 from oarlock.runtime.ops.op import Op
 from oarlock.runtime.ops.sources import full
 
@@ -198,6 +199,8 @@ class Tracker(Cloner):
             elif create_graph:
                 total = self.builder.append(ins.LEAF, [total], [Value(total.type)], recorded=True).result
                 self.tape.tracked[total] = True
+            else:  # a total may be a seed, or another input's too. This costs nothing unless both are handed out.
+                total = self.builder.apply(copy, [total], {})
             self.images[result], self.images[flag] = total, present
 
 
