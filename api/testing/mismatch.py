@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+import itertools
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
 
+from oarlock.eager import Tensor
+from oarlock.eager.autograd.backward import memory_id
 from oarlock.eager.core.generator import generator
+from oarlock.runtime.cuda import machine
 
 
 class Mismatch(AssertionError, RuntimeError):
@@ -55,6 +59,21 @@ def bit_difference(actual: np.ndarray, expected: np.ndarray) -> tuple[str, str, 
         return None
     at = int(differing[0])
     return f"at {index_of(at, actual.shape)}", repr(actual.flat[at].item()), repr(expected.flat[at].item())
+
+
+def shared_memory(values: Mapping[str, Any]) -> dict[str, str]:
+    """For each two of the tensors among `values` that have an element in common, how they are related."""
+    found = {}
+    tensors = [(title, x) for title, x in values.items() if isinstance(x, Tensor)]
+    by_owner: dict[int, list[tuple[str, Tensor]]] = {}
+    for title, x in tensors:
+        by_owner.setdefault(memory_id(x), []).append((title, x))
+    for group in by_owner.values():
+        for (first, a), (second, b) in itertools.combinations(group, 2):
+            overlap = np.shares_memory if isinstance(a._data, np.ndarray) else machine.may_share_memory
+            if a is b or overlap(a._data, b._data):
+                found[f"the memory of {first} and {second}"] = "one tensor" if a is b else "shared"
+    return dict(sorted(found.items()))
 
 
 def same_draws() -> Callable[[], None]:

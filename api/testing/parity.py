@@ -2,24 +2,47 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+import contextlib
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
+from unittest import mock
 
 import numpy as np
 
 import oarlock
 from oarlock.eager import Tensor
+from oarlock.eager.autograd import engine
 from oarlock.eager.core.mode import eagerly
 from oarlock.eager.layers import Layer
+from oarlock.jit.errors import CaptureError
 from oarlock.jit.options import switches
 
 from . import locating, nests
-from .mismatch import Mismatch, bit_difference, same_draws
+from .mismatch import Mismatch, bit_difference, same_draws, shared_memory
+from .outside import PLAIN, Outside
 
 Seen = dict[str, Any]  # arrays and Python values, by what they are
 
 
-def _with_gradients(results: dict[str, Any], sources: dict[str, Tensor], order: int) -> Seen:
+def _as_arrays(values: dict[str, Any]) -> Seen:
+    return {title: x.numpy() if isinstance(x, Tensor) else x for title, x in values.items()}
+
+
+@contextlib.contextmanager
+def _hooks_noted() -> Iterator[Seen]:
+    """Notes each run of a tensor's hooks, with the gradient that they are given."""
+    seen, run_hooks = Seen(), engine.run_hooks
+
+    def noting(hooks: list[Callable[..., Any]], grad: Tensor) -> Tensor:
+        names = ", ".join(f"`{getattr(hook, '__name__', type(hook).__name__)}`" for hook in hooks)
+        seen[f"the gradient given in run {len(seen)} of a hook, to {names},"] = grad.numpy()
+        return run_hooks(hooks, grad)
+
+    with mock.patch.object(engine, "run_hooks", noting):
+        yield seen
+
+
+def _with_gradients(results: dict[str, Any], sources: dict[str, Tensor], order: int) -> dict[str, Any]:
     """The results, and for each order the gradients of a random weighting of the order below."""
     sources = dict({id(x): (title, x) for title, x in sources.items()}.values())  # tied weights count once
     rng, level, seen = np.random.default_rng(0), results, dict(results)
@@ -35,7 +58,7 @@ def _with_gradients(results: dict[str, Any], sources: dict[str, Tensor], order: 
     seen |= {
         f"{title}.stop_gradient": x.stop_gradient for title, x in results.items() if isinstance(x, Tensor)
     }
-    return {title: x.numpy() if isinstance(x, Tensor) else x for title, x in seen.items()}
+    return seen
 
 
 def _difference(actual: Seen, expected: Seen) -> str | None:
@@ -57,20 +80,19 @@ def _difference(actual: Seen, expected: Seen) -> str | None:
 
 
 class _Trial:
-    """Calls of one function that all start from the same inputs, random state and state of its Layer."""
+    """Calls of one function that all start from the same inputs, random state and outside state."""
 
     def __init__(self, fn: Any, inputs: Sequence[Any], order: int) -> None:
         owner = getattr(fn, "__self__", fn)
         self.state = owner.to_static_state_dict() if isinstance(owner, Layer) else {}
-        self.saved = {name: tensor.numpy() for name, tensor in self.state.items()}
         self.inputs = [oarlock.to_tensor(x) if isinstance(x, np.ndarray) else x for x in inputs]
         self.order, self.rewind = order, same_draws()
+        self.outside = Outside(fn, self.inputs)
+        self.error: Exception | None = None  # of the latest call, or of its gradients
 
     def restore(self) -> None:
         self.rewind()
-        for name, tensor in self.state.items():
-            if bit_difference(tensor.numpy(), self.saved[name]):
-                tensor.set_value(self.saved[name])
+        self.outside.restore()
 
     def observe(self, function: Callable[..., Any], is_captured: bool = True) -> Seen:
         self.restore()
@@ -85,32 +107,42 @@ class _Trial:
                 given[id(x)] = leaves[id(x)].clone()  # which may be written in place
             return given[id(x)]
 
-        enabled, switches.enabled = switches.enabled, is_captured
-        try:
-            results = dict(nests.leaves("the output", function(*nests.with_tensors(fresh, self.inputs))))
-        finally:
-            switches.enabled = enabled
-        sources = {f"input {at}": leaf for at, leaf in enumerate(leaves.values())} | self.state
-        sources = {title: x for title, x in sources.items() if not x.stop_gradient}
-        seen = _with_gradients(results, sources, self.order)
-        after = {f"input {at}": x for at, x in enumerate(given.values())} | self.state
-        return seen | {f"{title} after the call": x.numpy() for title, x in after.items()}
+        arguments = nests.with_tensors(fresh, self.inputs)
+        inputs = {f"input {at}": leaf for at, leaf in enumerate(leaves.values())}
+        seen, self.error = {}, None
+        with _hooks_noted() as hook_runs:
+            try:
+                with mock.patch.object(switches, "enabled", is_captured):
+                    results = dict(nests.leaves("the output", function(*arguments)))
+                sources = {title: x for title, x in (inputs | self.state).items() if not x.stop_gradient}
+                seen = _with_gradients(results, sources, self.order)
+            except CaptureError:
+                raise
+            except Exception as error:
+                self.error = error
+        after = dict(zip(inputs, given.values())) | self.state | self.outside.tensors
+        after |= {f"{title}.grad": x.grad for title, x in (after | inputs).items()}
+        after |= {title: x for title, x in nests.leaves("inputs", arguments) if isinstance(x, PLAIN)}
+        seen |= {f"{title} after the call": x for title, x in (after | self.outside.changes()).items()}
+        kind = self.error and type(self.error).__name__
+        return {"the error": kind} | _as_arrays(seen) | hook_runs | shared_memory(seen)
 
     def graph_differs(self, runs: Sequence[Callable[..., list[Any]]], args: Sequence[Any]) -> list[bool]:
         """For each result of a graph, whether two ways to run it disagree on it or on its gradients."""
         sources = {str(at): x for at, x in enumerate(args) if isinstance(x, Tensor) and not x.stop_gradient}
         results = [run(args) for run in runs]
-        observed = lambda x: _with_gradients({"": x}, sources, self.order)
+        observed = lambda x: _as_arrays(_with_gradients({"": x}, sources, self.order))
         return [_difference(observed(a), observed(b)) is not None for a, b in zip(*results)]
 
 
 @eagerly()
 def assert_parity(fn: Callable[..., Any], *inputs: Any, order: int = 1) -> None:
-    """Raises `Mismatch` unless `fn(*inputs)` gives the same bits captured as eagerly, with gradients to `order`.
+    """Raises `Mismatch` unless `fn(*inputs)` does the same captured as eagerly, with gradients to `order`.
 
-    Arrays become tensors, and every floating-point tensor gets gradients, as do the parameters if `fn` is a Layer
-    or its method. The message names the first op that differs, and its line. `fn` is called more than once, and
-    one that cannot be captured raises `CaptureError`.
+    That covers the bits, which tensors share memory, the hooks that run, outside state and errors. Arrays become
+    tensors, and every floating-point tensor gets gradients, as do the parameters if `fn` is a Layer or its method.
+    The message names the first op that differs, and its line. `fn` is called more than once. One that cannot be
+    captured raises `CaptureError`, and an error that both modes give is raised as it is.
     """
     if not isinstance(order, int) or order < 0:
         raise ValueError(f"assert_parity: order must be an integer from 0, not {order!r}")
@@ -122,6 +154,8 @@ def assert_parity(fn: Callable[..., Any], *inputs: Any, order: int = 1) -> None:
     try:
         expected = trial.observe(call, is_captured=False)
         problem = _difference(trial.observe(oarlock.jit.to_static(call, full_graph=True)), expected)
+        if problem is None and trial.error is not None:
+            raise trial.error
         if problem is None:
             return
         reference = oarlock.jit.to_static(call, backend="reference", full_graph=True)

@@ -63,7 +63,7 @@ def run_backward(
                     edge.backward(arrived.pop(edge), sums, needed.__contains__, create_graph, retain)
                 continue
             if edge.hooks:
-                grad = _run_hooks(list(edge.hooks.values()), grad)
+                grad = run_hooks(list(edge.hooks.values()), grad)
             if edge in goals if targets is not None else edge.holder is not None:
                 found[edge] = grad
             if type(edge) is OpNode:
@@ -103,7 +103,7 @@ def _leading_to(goals: set[Edge], order: list[Edge]) -> set[Edge]:
     return needed
 
 
-def _run_hooks(hooks: list[Callable[..., Any]], grad: Tensor) -> Tensor:
+def run_hooks(hooks: list[Callable[..., Any]], grad: Tensor) -> Tensor:
     for hook in hooks:
         given = apply(copy, grad)  # the hook may keep it, or write into it
         result = hook(given)

@@ -3,12 +3,17 @@
 import itertools
 import linecache
 import random
+import re
+import signal
 import sys
 import types
+from collections import Counter
 
 import numpy as np
 
 import oarlock as paddle
+from oarlock.testing.mismatch import shared_memory
+from oarlock.testing.nests import leaves
 
 TENSORS, NUMBERS = ["a", "b", "c"], ["k", "m"]
 PROLOGUE = """\
@@ -27,15 +32,64 @@ class Damp(paddle.autograd.PyLayer):
     def backward(ctx, grad):
         return grad * paddle.cos(ctx.saved_tensor()[0])
 
+class Probe(paddle.autograd.PyLayer):
+    @staticmethod
+    def forward(ctx, v, options, log):
+        ctx.options, ctx.log = options, log
+        return v * 1
+
+    @staticmethod
+    def backward(ctx, grad):
+        ctx.log.append(grad)
+        return grad * ctx.options["scale"]
+
+def hook(v, function):
+    if not v.stop_gradient:
+        v.register_hook(function)
+
+def watcher(name):
+    return lambda grad: seen.append((name, grad))
+
+def descend(loss, retain):
+    if not loss.stop_gradient:
+        loss.sum().backward(retain_graph=retain)
+
 def program(x, y, n):
     a, b, c, k, m, maybe, kept = x, y, x * box.weight, 0, 1, None, [y]
     rate, grown, table = 1, y[:1], dict(first=x)
+    gain, mask, options, notes = 0.5, paddle.ones([3]), dict(scale=0.75), []
 
     def bump(v):
         nonlocal b, m
         b, m = b + v, m + 1
 
 """
+
+# A program has statements of up to two of these topics.
+HOOKS = [
+    *["hook({name}, watcher({label}))"] * 3, "hook({leaf}, watcher({label}))", "hook({name}, lambda g: g * gain)",
+    "hook({name}, lambda g: g * mask)", "hook({name}, lambda g: g * options['scale'])", "hook({name}, notes.append)",
+    "hook({name}, lambda g, held=mask: g * held)", "hook({name}, lambda g: g * c.detach())",
+    "{name} = Probe.apply({leaf}, options, seen)", "{name} = Probe.apply({leaf}, options, notes)",
+    "gain = gain + 0.25", "gain = {leaf}.detach().tanh()", "mask[{count} % 3] = 0.25", "options['scale'] *= 1.5",
+    "options = dict(scale=2.0)", "notes.append({count})",
+]  # fmt: skip
+SHARING = [
+    "{name} = {leaf}[::-1]", "{name} = {leaf}.reshape([1, 3])[0]", "{name} = {leaf}.detach()",
+    "{name} = box.rows[{count} % 2]", "{name} = {leaf}.clone()", "box.last = {leaf}", "notes.append({leaf})",
+    "{name}, c = paddle.stack([{leaf}, {leaf}])", "{count} += {leaf} is {leaf}",
+    "a, b = slopes({leaf} + {leaf}, [x, box.weight])", "descend(x + box.weight, True)",
+    "c = paddle.tanh({leaf}); c[0] = 0.5", "box.rows[0] = {leaf}.detach()",
+]  # fmt: skip
+GRADIENTS = [
+    "{name} = slope({leaf} * {leaf}, {name})", "{name} = slope({name}, {name})",
+    "a = {leaf} * 1; b = a * a * {leaf}", "c = slope(b, a) if {test} else {leaf}", "b = slope(c, a)",
+    "a, b = slopes({leaf} * {leaf}, [{name}, {name}])", "a, b = slopes([{name}, {name}], [x, box.weight])",
+]  # fmt: skip
+TRAINING = [
+    *["descend({tensor}, {flag})"] * 3, "descend(x * box.weight, False); box.optimizer.step()", "box.optimizer.step()",
+    "box.optimizer.clear_grad()", "c = {leaf} * box.weight", "box.last = box.weight.grad",
+]  # fmt: skip
 
 
 class Writer:
@@ -44,6 +98,7 @@ class Writer:
     def __init__(self, seed):
         self.random, self.names = random.Random(seed), itertools.count()
         self.budget = self.random.randint(3, 10)
+        self.topics = self.random.sample([HOOKS, SHARING, GRADIENTS, TRAINING], self.random.choice([0, 1, 1, 1, 2]))
 
     def pick(self, *options):
         """Chooses a template, and fills each `{kind}` in it afresh."""
@@ -70,6 +125,12 @@ class Writer:
             "{leaf}.detach() * {leaf}", "helper({leaf}, {limit})", "({leaf} if {test} else {leaf})",
             "{leaf} * {leaf}.sum()", "({leaf} if maybe is None else maybe * {leaf})",
         )  # fmt: skip
+
+    def label(self):
+        return str(next(self.names))
+
+    def flag(self):
+        return self.random.choice(["True", "False"])
 
     def limit(self):
         return self.random.choice(["-0.5", "0.0", "0.4", "1.0"])
@@ -104,7 +165,7 @@ class Writer:
             ]
         if roll < 0.74:
             jumps = ["break", "continue"] * 2 * in_loop + [
-                "return {tensor}, {leaf}, k",
+                "return {tensor}, {leaf}, (k, notes)",
                 "raise ValueError('stop')",
             ]
             return [self.pick("if {test}:"), "    " + self.pick(*jumps)]
@@ -121,11 +182,14 @@ class Writer:
         return [*head, *inner(True), *(["else:", *inner()] if self.random.random() < 0.15 else [])]
 
     def effect(self):
+        if self.topics and self.random.random() < 0.55:
+            return self.pick(*self.random.choice(self.topics))
         return self.pick(
             *["{name} = {tensor}"] * 14, "a, b = b, {tensor}", "b, c = c, b", "{count} += 1", "maybe = {tensor}",
             "kept.append({tensor})", "{name} = paddle.stack(kept).sum(0)", "box.total = ({tensor}).detach()",
             "box.calls += 1", "log.append({count})", "box.buffer.add_({leaf}.detach())",
-            "{name} = {leaf} * box.buffer.clone()", "c = c + 0; c[1] = {leaf}[0]",
+            "{name} = {leaf} * box.buffer.clone()", "{name} = {leaf} * box.buffer",
+            "c = c + 0; c[1] = {leaf}[0]",
             "rate = rate * 0.75; {name} = {leaf} * rate", "rate = float({leaf}.sum())", "bump({leaf})",
             "grown = paddle.concat([grown, {leaf}[1:]]); {name} = {leaf} * grown.mean()",
             "table['second'] = {tensor}", "{name} = table.get('second', table['first'])",
@@ -133,7 +197,7 @@ class Writer:
             "{name} = Damp.apply({leaf})",
             "{name} = {leaf} * max({leaf}.sum(), {leaf}[0])", "{name} = kept.pop() if len(kept) > 1 else {leaf}",
             "{name} = sum([v * {leaf} for v in kept if v[0] > 0], {leaf})",
-            "c = {leaf} * 1; c[:2].add_({leaf}[1:]); c = c * 1",
+            "c = {leaf} * 1; c[:2].add_({leaf}[1:])",
             "{name} = slope({leaf} * {leaf} * paddle.sin(x), x)",
         )  # fmt: skip
 
@@ -141,13 +205,17 @@ class Writer:
         body = []
         while self.budget > 0:
             body += self.statement(0, False)
-        body.append(self.pick("return {tensor} + a * b, {name}, k"))
+        body.append(self.pick("return {tensor} + a * b, {name}, (k, notes)"))
         return PROLOGUE + "".join(f"    {line}\n" for line in body)
 
 
 def slope(y, x):
     (found,) = paddle.grad(y, x, create_graph=True, allow_unused=True)
     return y if found is None else found
+
+
+def slopes(y, xs):
+    return [x if found is None else found for x, found in zip(xs, paddle.grad(y, xs, None, True, allow_unused=True))]
 
 
 def _bits(value):
@@ -170,51 +238,85 @@ def _gradients(outputs, sources, order, rng):
         yield outputs
 
 
+def _observed(values):
+    """The bits of some values, and which of the tensors among them share memory."""
+    return _bits(values), shared_memory(dict(leaves("", values)))
+
+
 def observe(source, seed, wrap):
     """Everything that can be seen of four calls, between which the outside state changes."""
     rng, filename = np.random.default_rng(seed), f"<program {seed}>"
     linecache.cache[filename] = len(source), None, source.splitlines(True), filename
     new = lambda stop=False: paddle.to_tensor(rng.uniform(-1, 1, 3).astype("float32"), stop_gradient=stop)
-    box = types.SimpleNamespace(gain=0.5, flag=True, calls=0, weight=new(), total=new(True), buffer=new(True))
-    namespace = {"__name__": "fuzzed", "paddle": paddle, "box": box, "log": [], "SCALE": 0.75, "slope": slope}
+    box = types.SimpleNamespace(gain=0.5, flag=True, calls=0, total=new(True), buffer=new(True), last=None)
+    box.rows = paddle.stack([new(True), new(True)])
+    namespace = {"__name__": "fuzzed", "paddle": paddle, "box": box, "log": [], "seen": [], "SCALE": 0.75}
+    namespace |= {"slope": slope, "slopes": slopes}
     exec(compile(source, filename, "exec"), namespace)
     paddle.seed(seed)
     program, seen = wrap(namespace["program"]), []
     change, order = rng.integers(8), 1 + seed % 3
     for call in range(4):
-        x, y = new(), new(stop=seed % 5 == 0)
+        box.weight = paddle.nn.Parameter(new())
+        if "optimizer" in source:
+            box.optimizer = paddle.optimizer.SGD(0.25, [box.weight])
+        x, y, results = new(), new(stop=seed % 5 == 0), []
         try:
-            *outputs, count = program(x, y, paddle.to_tensor(int(rng.integers(4))))
-        except ValueError as error:
-            seen.append(str(error))
-        else:
-            seen += [
-                _bits([*outputs, count]),
-                *map(_bits, _gradients(outputs, [x, y, box.weight], order, rng)),
-            ]
-        seen.append(_bits([box.calls, box.total, box.buffer, namespace["log"]]))
-        box.weight = new()
+            results += program(x, y, paddle.to_tensor(int(rng.integers(4))))
+            results += _gradients(results[:2], [x, y, box.weight], order, rng)
+        except paddle.jit.CaptureError:
+            raise
+        except (ValueError, RuntimeError) as error:
+            seen.append(str(error) if error.args == ("stop",) else type(error).__name__)
+            if seen[-1] != "stop" and (results or re.search(r"hook\(|\.apply\(", source[len(PROLOGUE) :])):
+                # Which hooks a failing backward pass has reached, and what a call keeps after one, is not promised.
+                return [*seen, _observed(results[:2])], program
+        state = [box.calls, box.total, box.buffer, box.rows, box.last, namespace["log"], namespace["seen"]]
+        seen.append(_observed([results, state, [(v, v.grad) for v in (x, y, box.weight)]]))
         if call == 1 and change < 3:
             box.flag, box.gain, namespace["SCALE"] = change != 0, 0.5 - (change == 1), 0.75 + (change == 2)
     return seen, program
 
 
 def check(seed, source=None):
+    """Raises `CaptureError` if the program is refused."""
     source = source or Writer(seed).program()
     expected, _ = observe(source, seed, lambda function: function)
     actual, captured = observe(source, seed, paddle.jit.to_static(full_graph=True))
-    for step, (want, got) in enumerate(zip(expected, actual, strict=True)):
-        assert got == want, f"seed {seed}, observation {step}:\n{source}\neager    {want}\ncaptured {got}"
-    assert captured.stats.eager_calls == 0, f"seed {seed} fell back:\n{source}"
+    for step, (want, got) in enumerate(itertools.zip_longest(expected, actual)):
+        body = source[len(PROLOGUE) :]
+        assert got == want, f"seed {seed}, observation {step}:\n{body}\neager    {want}\ncaptured {got}"
+    assert captured.stats.eager_calls <= sum(want in ("ValueError", "RuntimeError") for want in expected)
+
+
+class TooSlow(BaseException):
+    """Gradients of gradients in loops can grow without bound, in eager mode too."""
+
+
+def _give_up(*_):
+    raise TooSlow
+
+
+def main(seeds):
+    counts = Counter(programs=len(seeds), differ=0)
+    signal.signal(signal.SIGPROF, _give_up)
+    for seed in seeds:
+        signal.setitimer(signal.ITIMER_PROF, 20)
+        try:
+            check(seed)
+        except paddle.jit.CaptureError as error:
+            counts[f"refused: {error.cause[:90]}"] += 1
+        except TooSlow:
+            counts["too slow"] += 1
+            print(f"seed {seed} is too slow", flush=True)
+        except Exception as error:
+            counts["differ"] += 1
+            print(f"seed {seed}: {type(error).__name__}: {str(error).partition(chr(10))[0][:150]}", flush=True)
+    signal.setitimer(signal.ITIMER_PROF, 0)
+    for name, count in sorted(counts.items()):
+        print(f"{count:7} {name}")
+    return counts["differ"] > 0
 
 
 if __name__ == "__main__":
-    failures = 0
-    for seed in range(int(sys.argv[1]), int(sys.argv[2])):
-        try:
-            check(seed)
-        except Exception as error:
-            failures += 1
-            print(f"seed {seed}: {type(error).__name__}: {str(error).splitlines()[0][:150]}", flush=True)
-    print(f"{failures} of {int(sys.argv[2]) - int(sys.argv[1])} programs differ")
-    sys.exit(failures > 0)
+    sys.exit(main(range(int(sys.argv[1]), int(sys.argv[2]))))

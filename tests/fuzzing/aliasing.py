@@ -13,6 +13,7 @@ _VIEWS = [
     "{}.detach()",
 ]
 _VALUES = ["{} + {}", "{} - {} * 0.3", "{} * 1.7", "{}.clone()", "{} - {}.sum(0)"]
+_KEEPING = ["{} * {}", "{}.tanh()", "{} @ {}"]  # a later write to what these keep spoils the gradient
 _WRITES = [
     "{}[0] = 0.5",
     "{}[1] = {}[2] * 0.7",
@@ -28,7 +29,7 @@ class _Draft(random.Random):
     def __init__(self, seed):
         super().__init__(seed)
         self.names, self.inputs = ["v0", "v1", "v2"], {}
-        self.has_inner_view = self.is_regrouped = False
+        self.has_list = self.random() < 0.25
 
     def new(self, *form, **options):
         self.inputs[name := f"x{len(self.inputs)}"] = Input(*form, **options)
@@ -36,15 +37,22 @@ class _Draft(random.Random):
 
     def start(self):
         needs_grad, layout = self.random() < 0.7, self.choice(["dense", "dense", "strided"])
+        if self.random() < 0.2:
+            return self.new((3, 3), "float32", needs_grad=needs_grad, passed=self.choice(_VIEWS))
         name = self.new((3, 3), "float32", layout=layout, needs_grad=needs_grad)
         return f"{name} * 1.1" if needs_grad or self.random() < 0.4 else name
 
-    def filled(self, forms):
-        return self.choice(forms).format(*self.choices(self.names, k=2))
+    def filled(self, forms, names=None):
+        return self.choice(forms).format(*self.choices(names or self.names, k=2))
+
+    def value(self):
+        chance = self.random()
+        if chance < 0.2 and self.has_list:
+            return self.choice(["kept[-1]", "kept[0]"])
+        return self.filled(_VIEWS if chance < 0.6 else _VALUES if chance < 0.88 else _KEEPING)
 
     def statement(self, depth):
         chance = self.random()
-        self.has_inner_view &= depth > 0
         if chance < 0.25 and depth < 2:
             body = lambda: [
                 "    " + line for _ in range(self.randint(1, 3)) for line in self.statement(depth + 1)
@@ -53,22 +61,26 @@ class _Draft(random.Random):
                 return [f"for _ in range({self.new((), 'int64', 3)}):", *body()]
             return [f"if {self.new((), 'bool')}:", *body(), *(["else:", *body()] if chance < 0.15 else [])]
         if chance < 0.5:
-            self.is_regrouped |= self.has_inner_view
             return [self.filled(_WRITES)]
-        self.has_inner_view |= chance < 0.8 and depth > 0
-        return [f"{self.choice(self.names)} = {self.filled(_VIEWS if chance < 0.8 else _VALUES)}"]
+        if chance < 0.6 and self.has_list:
+            return [f"kept.append({self.value()})"]
+        return [f"{self.choice(self.names)} = {self.value()}"]
 
 
 def generate(seed):
     d = _Draft(seed)
     lines = [f"v0 = {d.start()}", f"v1 = {d.start()}", f"v2 = {d.choice(_VIEWS).format('v0')}"]
+    if d.has_list:
+        lines.append("kept = [v1 * 0.8]")
     lines += [line for _ in range(d.randint(2, 6)) for line in d.statement(0)]
-    results = [d.filled(["{}", *_VALUES]) for _ in range(d.randint(1, 4))]
+    results = [d.filled(["{}", "{}", *d.choice([_VIEWS, _VALUES])]) for _ in range(d.randint(1, 4))]
+    rest = " + kept" if d.has_list and d.random() < 0.5 else ""
     return Program(
-        "\n".join([*lines, f"return [{', '.join(dict.fromkeys(results))}]"]),
+        "\n".join([*lines, f"return [{', '.join(dict.fromkeys(results))}]{rest}"]),
         d.inputs,
-        order=0 if d.is_regrouped else d.choice([1, 1, 2]),  # an exception in docs/exactness.md
+        order=d.choice([1, 1, 2]),
         modes=(d.choice(["captured", "captured", "inside", "saved"]),),
         summed=d.random() < 0.7,
         reused=d.random() < 0.5,
+        afterwards="\n".join(d.filled(_WRITES, ["r[0]", "r[-1]"]) for _ in range(d.choice([0, 0, 1, 2]))),
     )

@@ -203,8 +203,8 @@ class Draft(random.Random):
 
 
 def generate(seed):
-    """Every third seed is dense algebra or aliasing. The others go through `ENTRIES`, with more statements around."""
-    if seed % 9 == 0:
+    """Every third seed is aliasing or dense algebra. The others go through `ENTRIES`, with more statements around."""
+    if seed % 9 in (0, 3):
         return aliasing.generate(seed)
     d = Draft(seed, is_dense_algebra=seed % 3 == 0)
     paddle.seed(seed)

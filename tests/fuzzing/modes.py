@@ -14,6 +14,7 @@ from oarlock import static
 from oarlock.eager.core import dispatch, views
 from oarlock.jit import CaptureError
 from oarlock.pir_utils import IrGuard
+from oarlock.testing.mismatch import shared_memory
 
 from .translating import Inexpressible, for_static, with_every_variable_returned
 
@@ -46,6 +47,7 @@ def _summed(values, leaves, grad, create_graph):
 def _with_gradients(function, program, grad=paddle.grad):
     """A function that gives a list of tensors for each order."""
     order, differentiate = program.order, _summed if program.summed else _weighted
+    function = program.caller(function)
 
     def run(*arguments):
         leaves = [x for x in arguments if not x.stop_gradient]
@@ -103,7 +105,7 @@ MODES = {"captured": _captured, "inside": _inside, "static": _static, "saved": _
 
 
 def _outcome(run, program, call):
-    """What a call gives and what it leaves in its arguments, or its error."""
+    """What a call gives and leaves in its arguments, and which of those tensors share memory; or its error."""
     arguments = program.arguments(call)
     paddle.seed(call)
     try:
@@ -111,7 +113,9 @@ def _outcome(run, program, call):
     except Exception as error:
         return error
     as_array = lambda y: y.numpy() if isinstance(y, paddle.Tensor) else y
+    named = {f"result {n}.{at}": y for n, level in enumerate(levels) for at, y in enumerate(level)}
     return {
+        "shared": sorted(shared_memory(named | dict(zip(program.inputs, arguments))).items()),
         "orders": [list(map(as_array, level)) for level in levels],
         "arguments": list(map(as_array, arguments)),
     }
@@ -168,6 +172,8 @@ def _compare(mode, actual, expected):
     if not isinstance(expected, Exception):
         if mode == "static":
             expected, actual = _as_static_gives(expected, actual)
+        elif actual["shared"] != expected["shared"]:
+            raise Difference(f"{mode} shares other memory", f"{actual['shared']}, not {expected['shared']}")
         try:
             assert_same_bits(actual, expected)
         except AssertionError as error:
@@ -175,7 +181,7 @@ def _compare(mode, actual, expected):
 
 
 def _tape_of_copies():
-    """Makes the tape keep copies, as a graph in effect does, so that no write can spoil a gradient."""
+    """Makes the tape keep copies, as a program or a file in effect does, so that no write can spoil a gradient."""
     record = dispatch._record
 
     def record_copies(op, operands, arrays, attrs, out):
@@ -189,7 +195,7 @@ def _tape_of_copies():
 def _check_mode(program, mode, counts):
     eager = _with_gradients(program.function(), program)
     expected = [_outcome(eager, program, call) for call in (0, 1)]
-    if any(_says(outcome, "outputs holds duplicate") for outcome in expected):
+    if mode == "static" and any(_says(outcome, "outputs holds duplicate") for outcome in expected):
         raise Inexpressible(_PATH_DEPENDENT_OUTPUTS)
     try:
         run = MODES[mode](program)
@@ -213,13 +219,15 @@ def _check_mode(program, mode, counts):
                 raise Inexpressible("the fed shapes are checked before an earlier index is")
             if any(_kind(_outcome(eager, program, other)) == "ValueError" for other in range(2, 12)):
                 raise Inexpressible("the fed shapes do not fit a branch that is not taken")
-        if _says(outcome, _OVERWRITTEN) and not _says(actual, _OVERWRITTEN):
+        if mode in ("static", "saved") and _says(outcome, _OVERWRITTEN) and not _says(actual, _OVERWRITTEN):
             with _tape_of_copies():
                 outcome = _outcome(eager, program, call)
-            counts["calls whose gradient eager mode gives only if the tape keeps copies"] += 1
+            counts[f"{mode} calls whose gradient eager mode gives only if the tape keeps copies"] += 1
         _compare(mode, actual, outcome)
         if isinstance(outcome, Exception):
             counts[f"calls that raise {_kind(outcome)}"] += 1
+            if _says(outcome, "outputs holds duplicate") and not program.summed and not call:
+                _check_mode(program._replace(summed=True), mode, counts)
         else:
             order = sum(any(y is not None for y in level) for level in outcome["orders"][1:])
             counts[f"calls compared to order {order}"] += 1

@@ -34,6 +34,7 @@ class Input(NamedTuple):
     values: object = "plain"
     layout: str = "dense"  # or "strided", or "broadcast"
     needs_grad: bool = False
+    passed: str = ""  # if given, the argument is this view of a tensor that the caller computes from the input
 
     def array(self, rng, resized):
         dtype = as_dtype(self.dtype).numpy
@@ -85,6 +86,7 @@ class Program(NamedTuple):
     low_thresholds: bool = False
     summed: bool = False  # whether gradients are those of one number
     reused: bool = False  # whether the leaves have a further use, which shows how their sums are grouped
+    afterwards: str = ""  # what the caller does to the list of results, `r`
 
     def __repr__(self):
         inputs = "".join(f"        {name!r}: {given},\n" for name, given in self.inputs.items())
@@ -103,9 +105,21 @@ class Program(NamedTuple):
         ]
 
     def function(self):
-        lines = [f"def program({', '.join(self.inputs)}):", *self.body.strip().splitlines()]
-        source = "\n    ".join(lines) + "\n"
-        path, scope = f"<program {zlib.crc32(source.encode())}>", namespace()
+        return self._defined(self.body.strip().splitlines(), namespace())
+
+    def caller(self, function):
+        """A function that calls `function`, and gives its results and then the bases of its arguments."""
+        bases = {name: given.passed.format(f"{name}_base") for name, given in self.inputs.items() if given.passed}
+        if not (bases or self.afterwards):
+            return function
+        lines = [f"{name}_base = {name} * 1.1" for name in bases]
+        lines += [f"r = callee({', '.join(bases.get(name, name) for name in self.inputs)})"]
+        lines += [*self.afterwards.splitlines(), f"return r + [{', '.join(f'{name}_base' for name in bases)}]"]
+        return self._defined(lines, namespace() | {"callee": function})
+
+    def _defined(self, lines, scope):
+        source = "\n    ".join([f"def program({', '.join(self.inputs)}):", *lines]) + "\n"
+        path = f"<program {zlib.crc32(source.encode())}>"
         linecache.cache[path] = len(source), None, source.splitlines(keepends=True), path
         exec(compile(source, path, "exec"), scope)
         return scope["program"]

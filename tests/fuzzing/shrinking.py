@@ -44,6 +44,9 @@ def _simpler(program):
     yield program._replace(resized={})
     yield program._replace(summed=False)
     yield program._replace(low_thresholds=False)
+    yield program._replace(reused=False)
+    for line in program.afterwards.splitlines(keepends=True):
+        yield program._replace(afterwards=program.afterwards.replace(line, "", 1))
     for body in _bodies(program.body):
         try:
             names = [node for node in ast.walk(ast.parse(body)) if isinstance(node, ast.Name)]
@@ -57,8 +60,8 @@ def _simpler(program):
             yield program._replace(body=body, inputs={k: x for k, x in program.inputs.items() if k in used})
     for name, x in program.inputs.items():
         values = "plain" if isinstance(x.values, str) else x.values
-        for plainer in (x._replace(layout="dense", values=values), x._replace(needs_grad=False)):
-            yield program._replace(inputs=program.inputs | {name: plainer})
+        for change in ({"layout": "dense", "values": values}, {"needs_grad": False}, {"passed": ""}):
+            yield program._replace(inputs=program.inputs | {name: x._replace(**change)})
 
 
 def shrink(program, still_fails):
