@@ -32,7 +32,9 @@ def _has_own_state(kind: type) -> bool:
     """Whether this is a class of the user's, or one like a Layer or an optimiser."""
     module = kind.__module__
     is_machinery = module.startswith(("oarlock.jit", "oarlock.runtime"))
-    return kind is types.SimpleNamespace or not (is_machinery or module.split(".")[0] in sys.stdlib_module_names)
+    return kind is types.SimpleNamespace or not (
+        is_machinery or module.split(".")[0] in sys.stdlib_module_names
+    )
 
 
 class Outside:
@@ -71,7 +73,9 @@ class Outside:
         elif not isinstance(obj, type) and _has_own_state(type(obj)) and hasattr(obj, "__dict__"):
             yield f"{title}.", vars(obj)
             methods = [item for kind in type(obj).__mro__ for item in vars(kind).items()]
-            yield from ((f"{title}.{name}", item) for name, item in methods if type(item) is types.FunctionType)
+            yield from (
+                (f"{title}.{name}", item) for name, item in methods if type(item) is types.FunctionType
+            )
 
     def _changed(self) -> Iterator[tuple[str, Any, Any]]:
         for title, obj, content in self._holders.values():

@@ -78,6 +78,10 @@ def unused_input(position: int) -> ValueError:
     )
 
 
+def duplicates(name: str) -> RuntimeError:
+    return RuntimeError(f"{name} holds duplicate tensors")
+
+
 def _tensor_list(given: Any, name: str, none_ok: bool = False) -> list[Any]:
     items = list(given) if isinstance(given, list | tuple | set) else [given]
     for item in items:
@@ -93,7 +97,7 @@ def _distinct(given: Any, name: str) -> list[Any]:
     if not items:
         raise AssertionError(f"{name} cannot be empty")
     if len({id(item) for item in items}) < len(items):
-        raise RuntimeError(f"{name} holds duplicate tensors")
+        raise duplicates(name)
     return items
 
 

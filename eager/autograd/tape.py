@@ -82,7 +82,9 @@ class Block(Edge):
 
     def live_ports(self) -> list[Port]:
         """Those that a tensor, a node or a hook still needs."""
-        return [self.port(at) for at, ref in self._ports.items() if ref() is not None or at in self.port_hooks]
+        return [
+            self.port(at) for at, ref in self._ports.items() if ref() is not None or at in self.port_hooks
+        ]
 
     def refine(self, targets: Collection[Edge], create_graph: bool) -> bool:
         """If this node is too coarse for a pass that watches `targets`, moves its ports to finer ones."""

@@ -93,15 +93,16 @@ def makes_strided(op: Op, shape: Shape, attrs: dict[str, Any]) -> bool:
     return False
 
 
+def copies_if_strided(op: Op, shape: Shape, attrs: dict[str, Any]) -> bool:
+    """Whether this is a reshape that does more than add or drop axes of size 1."""
+    return op is movement.reshape and not same_shape(_without_ones(shape), _without_ones(attrs["shape"]))
+
+
 def view(op: Op, x: Tensor, /, **attrs: Any) -> Tensor:
     """Applies `reshape`, `transpose`, `window` or `detach`, and makes the result share the memory of `x`."""
     tracer = state.tracer
     strided = x._strided if tracer is None else tracer.is_strided(x)
-    if (
-        strided
-        and op is movement.reshape
-        and not same_shape(_without_ones(x._dims), _without_ones(attrs["shape"]))
-    ):
+    if strided and copies_if_strided(op, x._dims, attrs):
         out = apply(op, apply(movement.copy, x), **attrs)
         if tracer is not None:
             tracer.copied_as_strided(out, x)

@@ -7,7 +7,8 @@ A backward pass becomes one `grad` node, which is expanded when its stretch is c
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Sequence
+import itertools
+from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
 from oarlock.eager import Tensor
@@ -20,12 +21,12 @@ from oarlock.eager.core.mode import state as mode
 from oarlock.eager.core.origin import user_location
 from oarlock.runtime.ir import instructions as ins
 from oarlock.runtime.ir.graph import Value
-from oarlock.runtime.ir.symbolic import Sym, select
+from oarlock.runtime.ir.symbolic import Sym, negate, select
 from oarlock.runtime.ir.types import BOOL, OBJECT, SIZE
 from oarlock.runtime.ops import arithmetic, movement
 
 from ..gradients.tracer import modes
-from . import attributes, calls, journal
+from . import attributes, calls, containers, lists
 from .paths import RAISE
 from .tensors import HIDDEN, UNSEEN, Held, TensorState
 from .values import KEEP, Choice, Opaque, Poison, refuse
@@ -43,11 +44,32 @@ def _as_leaf(x: Tensor) -> Tensor:
     return twin
 
 
-def _register_hook(x: Tensor, hook: Callable[..., Any]) -> list[Any]:
+def _register_hook(x: Tensor, holder: list[Callable[..., Any]]) -> list[Any]:
+    """The hook in `holder` is made again whenever what it holds may have changed."""
+
+    def hook(grad: Tensor) -> Any:
+        return holder[0](grad)
+
+    hook.__name__ = getattr(holder[0], "__name__", type(holder[0]).__name__)
     return [eager.register_hook(x, hook)]
 
 
-def _attach_backward(layer: Any, context: Any, operands: list[Tensor], returned: Any) -> list[Tensor]:
+def _operands(item: Any) -> Iterator[Tensor]:
+    """The tensors among the arguments of a PyLayer."""
+    if type(item) is Choice or type(item) is lists.Run:
+        if list(_operands(item.options)) if type(item) is Choice else item.leaves:
+            refuse("which tensors a PyLayer is given is known only when the graph runs")
+    elif isinstance(item, list | tuple):
+        for part in containers.contents(item) if isinstance(item, list) else item:
+            yield from _operands(part)
+    elif isinstance(item, Tensor):
+        yield item
+
+
+def _attach_backward(
+    layer: Any, context: Any, own: dict[str, Any], operands: list[Tensor], returned: Any
+) -> list[Tensor]:
+    vars(context).update(own)
     if not any(x._current_edge() for x in operands):
         return [wrap(x._data.copy()) for x in custom.tensors_in(returned)]
     return list(custom.tensors_in(custom.Call(layer, context, operands).connect(returned, [])))
@@ -136,6 +158,7 @@ class Autograd:
                 tensors.guard_kind(state)
         for callback in self.callbacks:
             self._rehearse(callback)
+        capture.handed.before_backward()
         operands = [
             *(held.value for held in ends),
             *inputs,
@@ -180,7 +203,7 @@ class Autograd:
             )
             if owner is not None:
                 owner.is_foreign = True
-            clash |= id(obj) in capture.host.handed or (type(obj) is TensorState and obj.born < clock)
+            clash |= obj in capture.handed or (type(obj) is TensorState and obj.born < clock)
             clash |= obj is capture.registers and any(
                 s[id(obj)][1]["draws"] is not draws for s in outcome.states.values()
             )
@@ -189,8 +212,18 @@ class Autograd:
                 "a hook or a PyLayer's backward runs inside the function, and shares changing state with it"
             )
 
+    def _check_distinct(self, items: Sequence[Tensor], name: str) -> None:
+        """Two names that differ now may be one tensor on some paths."""
+        chosen = [x for x in items if self.tensors.state(x).chosen is not None]
+        for x, other in itertools.product(chosen, items):
+            if x is not other and (are_one := self.tensors.are_one(x, other)) is not False:
+                self.capture.location = user_location()
+                self.capture.check(negate(are_one), eager.duplicates(name))
+
     def grad(self, request: Request) -> list[Any]:
         tensors, results = self.tensors, []
+        self._check_distinct(request.outputs, "outputs")
+        self._check_distinct(request.inputs, "inputs")
         for x in request.inputs:
             tensors.guard_kind(tensors.state(x))
         totals = self._node(request, [tensors.held(x).value for x in request.inputs])
@@ -223,6 +256,7 @@ class Autograd:
 
     def backward(self, request: Request) -> None:
         tensors, may = self.tensors, 0
+        self._check_distinct(request.outputs, "tensors")
         for x in request.outputs:
             may |= tensors.held(x).may
         if may & HIDDEN:
@@ -282,7 +316,8 @@ class Autograd:
 
     def register_hook(self, x: Tensor, hook: Callable[..., Any]) -> Any:
         what = f"the hook `{getattr(hook, '__name__', type(hook).__name__)}`"
-        (handle,) = self.capture.host.emit(_register_hook, [x, hook], [OBJECT], hand_over=True, what=what)
+        holder = self.capture.handed.give([hook], what)
+        (handle,) = self.capture.host.emit(_register_hook, [x, holder], [OBJECT], what)
         self.capture.host.effects.append(handle)
         state = self.tensors.state(x)
         assert handle.producer is not None
@@ -293,7 +328,7 @@ class Autograd:
 
     def custom_function(self, layer: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         capture, tensors = self.capture, self.tensors
-        operands, context = list(custom.tensors_in([*args, *kwargs.values()])), custom.PyLayerContext()
+        operands, context = list(_operands((*args, *kwargs.values()))), custom.PyLayerContext()
         before, enabled = [tensors.held(x) for x in operands], mode.grad_enabled
         mode.grad_enabled = False
         try:
@@ -313,22 +348,21 @@ class Autograd:
             with modes(tensors, False):
                 return custom.map_tensors(movement.copy, returned)
         kinds = [tensors.held(x).value.type for x in made]
-        values = capture.host.emit(
-            _attach_backward,
-            [layer, context, operands, returned],
-            kinds,
-            what=f"the PyLayer `{layer.__name__}`",
-        )
         stopped = [
             not x.dtype.differentiable or any(x is y for y in context._non_differentiable) for x in made
         ]
+        # Unlike the user's attributes, these are the tape's from now on.
+        own = {name: vars(context).pop(name) for name in ("_saved", "_non_differentiable")}
+        what = f"the PyLayer `{layer.__name__}`"
+        given = [layer, capture.handed.give(context, what), own, operands, returned]
+        values = capture.host.emit(_attach_backward, given, kinds, what)
         outputs = iter(
             [
                 tensors.new(Held(value) if stop else Held(value, may, must))
                 for value, stop in zip(values, stopped)
             ]
         )
-        content = journal.read(vars(context))
+        content = vars(context) | own
 
         def run_backward() -> None:
             vars(rehearsed := custom.PyLayerContext()).update(content)

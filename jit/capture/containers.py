@@ -32,10 +32,7 @@ def base_of(container: Any) -> Any:
 
 def change(obj: Any) -> Any:
     """Announces a change to an object of the capture's own."""
-    capture = current()
-    if id(obj) in capture.host.handed and capture.world.visited is None:
-        refuse(f"a {type(obj).__name__} is changed after a hook has been given it")
-    capture.journal.touch(obj)
+    current().journal.touch(obj)
     return obj
 
 

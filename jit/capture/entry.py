@@ -21,7 +21,7 @@ from ..gradients.tracer import modes
 from ..passes.dead_code import remove_dead_code
 from . import journal
 from .paths import RAISE, Deferred
-from .recipes import ResultRecipe
+from .results import ResultRecipe
 from .values import DEAD, refuse
 from .world import Outside, World
 
@@ -133,9 +133,11 @@ def epilogue(capture: Capture, ended: Deferred, switches_grad: bool) -> tuple[li
         )
     last.append(f"return {recipe.of(ended.value)}")
     on_tensors, on_objects = _tensor_effects(capture, recipe), _object_effects(capture, recipe)
-    tying = recipe.view_lines()
+    for obj in capture.handed.objects():
+        recipe.of(obj)
+    naming, tying = recipe.sharing_lines()
     capture.graph.results = list(recipe.operands)
-    return [*recipe.lines, *on_tensors, *tying, *on_objects, *last], bool(on_tensors or on_objects)
+    return [*naming, *recipe.lines, *on_tensors, *tying, *on_objects, *last], bool(on_tensors or on_objects)
 
 
 def run_lines(capture: Capture) -> list[str]:

@@ -29,11 +29,21 @@ def _as_one(function: Callable[..., Any], args: Any, kwargs: Any) -> list[Any]:
     return [result]
 
 
+class HostRecipe(Recipe):
+    """For a call that is made while the graph runs, to which outside objects come as operands."""
+
+    def __init__(self, capture: Capture) -> None:
+        super().__init__(capture, self._operand_for)
+
+    def _operand_for(self, record: Outside) -> str:
+        if record.name in self.capture.world.constants:
+            return record.name
+        return self.operand(self.capture.world.param(f"({record.name})", OBJECT))
+
+
 class Host:
     def __init__(self, capture: Capture) -> None:
         self.capture = capture
-        # Objects that now belong to code that runs with the graph.
-        self.handed: dict[int, tuple[Any, Opaque]] = {}
         self.effects: list[Value] = []  # the results of the calls that do more than return
 
     def emit(
@@ -41,32 +51,22 @@ class Host:
         function: Callable[..., list[Any]],
         args: Sequence[Any],
         kinds: Sequence[Any],
-        hand_over: bool = False,
         what: str = "a value whose kind depends on the data",
     ) -> list[Value]:
-        """Appends `function(*args)`, which gives a list with a value for each of `kinds`.
+        """Appends `function(*args)`, which gives a list with a value for each of `kinds`."""
+        recipe = HostRecipe(self.capture)
+        return self.append(recipe, recipe.call(function, *map(recipe.of, args)), kinds, what)
 
-        With `hand_over`, the function keeps the mutable objects among `args`, so they are made only this once.
-        `what` names the call to the user.
-        """
-        capture = self.capture
-
-        def outside(record: Outside) -> str:
-            if record.name in capture.world.constants:
-                return record.name
-            return recipe.operand(capture.world.param(f"({record.name})", OBJECT))
-
-        recipe = Recipe(capture, outside)
-        call = recipe.call(function, *map(recipe.of, args))
-        kept = recipe.rebuilt if hand_over else []
-        lines = [*recipe.lines, f"return [*{call}, {', '.join(map(recipe.of, kept))}]"]
-        results = [Value(kind) for kind in (*kinds, *[OBJECT] * len(kept))]
+    def append(self, recipe: HostRecipe, returned: str, kinds: Sequence[Any], what: str) -> list[Value]:
+        """Appends the recipe's lines as a call, which `what` names to the user."""
+        capture, results = self.capture, [Value(kind) for kind in kinds]
         capture.location = user_location()
-        attrs = {"function": capture.world.compiled("host_call(*r)", lines)}
-        attrs["function"].__doc__ = what
-        capture.append(ins.HOST_CALL, recipe.operands, results, attrs, recorded=mode.grad_enabled)
-        self.handed.update((id(obj), (obj, Opaque(value))) for obj, value in zip(kept, results[len(kinds) :]))
-        return results[: len(kinds)]
+        function = capture.world.compiled("host_call(*r)", [*recipe.lines, f"return {returned}"])
+        function.__doc__ = what
+        capture.append(
+            ins.HOST_CALL, recipe.operands, results, {"function": function}, recorded=mode.grad_enabled
+        )
+        return results
 
     def call(
         self, function: Callable[..., Any], args: Sequence[Any], kwargs: Any = None, kind: type | None = None

@@ -60,9 +60,7 @@ class Joiner(TensorJoiner):
     def states(self, sides: Sequence[Changes | None]) -> Changes:
         """The joined changes. A side is None if its path does not end in this way."""
         self._sides, self._memo, self._exported, self._copies = sides, {}, {}, {}
-        changed = {
-            key: obj for side in sides if side for key, (obj, _) in side.items() if self._is_older(obj)
-        }
+        changed = {key: obj for side in sides if side for key, (obj, _) in side.items() if self.is_older(obj)}
         joined = {}
         for key, obj in changed.items():
             self.form.append(key)
@@ -124,7 +122,7 @@ class Joiner(TensorJoiner):
             return self._is_stable((value.start, value.stop, value.step))
         if issubclass(kind, tuple):
             return all(map(self._is_stable, value))
-        return kind is Poison or is_constant(value) or self._is_older(value)
+        return kind is Poison or is_constant(value) or self.is_older(value)
 
     def join(self, values: Sequence[Any]) -> Any:
         """One value that is `values[i]` on path `i`."""
@@ -170,7 +168,7 @@ class Joiner(TensorJoiner):
 
     def _listed(self, value: Any, side: int) -> Any:
         """A view of a dict that a path has made is carried as what it shows."""
-        if type(value) not in containers.VIEWS or self._is_older(value):
+        if type(value) not in containers.VIEWS or self.is_older(value):
             return value
         with self.capture.journal.applied(self._sides[side] or {}):
             self.capture.keep_alive.append(items := list(value))
@@ -231,7 +229,7 @@ class Joiner(TensorJoiner):
             if (
                 type(function) is types.FunctionType
                 and is_made_inside(function)
-                and not self._is_older(function)
+                and not self.is_older(function)
             ):
                 self._refuse("a method whose function is made on one path")
             return kind, function
@@ -240,7 +238,7 @@ class Joiner(TensorJoiner):
         if issubclass(kind, Tensor):
             state = self.capture.tensors.state(value)
             exact = self.capture.world.lessons.exact_tensors or kind is not Tensor and state.outside is None
-            if not (exact and self._is_older(value)):
+            if not (exact and self.is_older(value)):
                 return (
                     Tensor,
                     state.held.value.type.dtype,
@@ -286,7 +284,7 @@ class Joiner(TensorJoiner):
         if key in self._memo:
             self.form.append(list(self._memo).index(key))
         elif isinstance(first, Tensor):
-            stable = all(value is first for value in alive(values)) and self._is_older(first)
+            stable = all(value is first for value in alive(values)) and self.is_older(first)
             self._memo[key] = first if stable else self._tensor(values)
         else:
             self._rebuild(key, first, values)
@@ -325,6 +323,11 @@ class Joiner(TensorJoiner):
             made.__kwdefaults__, made.__qualname__ = keywords, first.__qualname__
         elif isinstance(first, np.ndarray) and len({freeze(array) for array in alive(values)}) == 1:
             made = first
+        elif any(value in self.capture.handed for value in alive(values)):
+            made = Poison(
+                f"a {type(first).__name__} made on a path that depends on a tensor is given to a hook or a PyLayer, "
+                "and is used after that path"
+            )
         elif (made := blank(first)) is None:
             made = Poison(
                 f"a {type(first).__name__} made on a path that depends on a tensor is used after that path"
@@ -371,10 +374,12 @@ class Joiner(TensorJoiner):
             lists.Leaf(
                 tuple(n if self._is_visible(n) else None for n in leaf.dims),
                 *self._masks(leaf.may, leaf.must),
+                leaf.group,
+                leaf.strided,
             )
             for leaf in lists.common_leaves(each)
         )
-        self.form += [forms[0], freeze(leaves)]
+        self.form += [forms[0], *(freeze(leaf._replace(group=None)) for leaf in leaves)]
 
         def columns(content: Any) -> Callable[[], Any]:
             run = lists.run_in(content)

@@ -7,12 +7,21 @@ import operator
 from typing import Any
 
 from oarlock.eager import Tensor
-from oarlock.runtime.ir.symbolic import freeze
-from oarlock.runtime.ir.types import SIZE
+from oarlock.runtime.dtypes import int64
+from oarlock.runtime.ir.graph import Value
+from oarlock.runtime.ir.symbolic import Sym, freeze
+from oarlock.runtime.ir.types import INT, SIZE, TensorType
 
 from .sides import Sides, alive, each_alive
 from .tensors import HIDDEN, UNSEEN, Held, Memory, TensorState, tick
 from .values import DEAD, Poison
+
+
+def _written_now() -> Memory:
+    """As a source of a tensor, it makes any use of that tensor ask for exact identities."""
+    memory = Memory()
+    memory.written = tick()
+    return memory
 
 
 class TensorJoiner(Sides):
@@ -51,8 +60,8 @@ class TensorJoiner(Sides):
     def _tensor(self, values: list[Any]) -> Tensor:
         tensors = self.capture.tensors
         states = each_alive(tensors.state, values)
-        if any(state is not DEAD and self._may_be_behind(state, side) for side, state in enumerate(states)):
-            tensors.needs_identities()
+        if any(self._is_behind(state, side) and self.is_older(state) for side, state in enumerate(states)):
+            tensors.needs_identities()  # it takes a new place on the tape at its next use, under any name
         made = tensors.new(self._held(states, always=True)._replace(epoch=0))
         joined = tensors.state(made)
         joined.is_leaf = None if any(state.is_leaf is not False for state in alive(states)) else False
@@ -60,18 +69,23 @@ class TensorJoiner(Sides):
             for original in () if value is DEAD else self._originals(value):
                 self._inherit(joined, tensors.state(original), side)
         self._made_from[id(made)] = alive(values)
-        if joined.twins:
-            joined.origin = self.number(
-                each_alive(lambda s: s.origin if self._is_older(s) or s.twins else -1, states)
-            )
+        joined.chosen = Sym.of(self._hole(INT, states, lambda state: self.capture.number(state.identity)))
+        if self.capture.world.lessons.lineages and any(state.may_be_view for state in alive(states)):
+            joined.lineage = self._lineage(states)
         joined.may_be_dense &= joined.strided
         self.form += [joined.strided, joined.may_be_dense]
-        self.form += [len(joined.twins), joined.memory.is_frozen, bool(joined.sources)]
+        self.form += [len(joined.twins), joined.memory.frozen, bool(joined.sources)]
         return made
 
-    def _may_be_behind(self, state: TensorState, side: int) -> bool:
-        """Whether this is an older view that takes a new place on the tape at its next use, under any name."""
-        if not (state.linked and self._is_older(state)):
+    def _lineage(self, states: list[Any]) -> Value:
+        lineage_of = functools.cache(lambda side: self.capture.tensors.lineage(states[side]))
+        sides = [state if state is DEAD else side for side, state in enumerate(states)]
+        size = self._hole(SIZE, sides, lambda side: self.capture.number(lineage_of(side).type.shape[0]))
+        return self._hole(TensorType((Sym.of(size),), int64, self.capture.device), sides, lineage_of)
+
+    def _is_behind(self, state: Any, side: int) -> bool:
+        """Whether this is a view that may have gone unused since its base was written on the tape."""
+        if state is DEAD or not state.linked:
             return False
         own, due = (freeze(self._content(part, side)["rebased"]) for part in (state, state.base))
         return own != due
@@ -79,22 +93,30 @@ class TensorJoiner(Sides):
     def _inherit(self, joined: TensorState, state: TensorState, side: int) -> None:
         """Notes which memory `joined` may be, so that a write to either does not go unnoticed."""
         root = state.root
-        sources = [*root.sources, *([state.memory] if self._is_older(root) else [])]
-        if not self._is_older(root):
-            other = self._exported.setdefault(state.memory, joined)
-            if other is not joined:
+        sources = [*root.sources, *([state.memory] if self.is_older(root) else [])]
+        is_behind = self._is_behind(state, side)
+        if is_behind:
+            self._caught_up.add(joined)
+        for memory in [] if self.is_older(root) else [state.memory, *root.sources]:
+            others = self._exported.setdefault(memory, [])
+            for other in others if joined not in others else ():
                 sources.append(other.memory)
                 other.sources.append(joined.memory)
+                for one in self._caught_up & {joined, other} if memory is state.memory else ():
+                    one.sources.append(_written_now())
+            others.append(joined)
         joined.sources = list(dict.fromkeys(joined.sources + sources))
-        joined.memory.is_frozen |= state.memory.is_frozen
+        joined.memory.frozen = joined.memory.frozen or state.memory.frozen
+        joined.group.merge(state.group)
+        joined.group.has_views |= state.may_be_view
         joined.strided |= state.strided
         joined.may_be_dense |= root.may_be_dense or not state.strided
-        if self.capture.tensors.is_stale(root):
-            joined.sources.append(gone := Memory())
-            gone.written = tick()
+        # A view catches up here, but in eager mode at its next use. That shows in the sum of a base with other uses.
+        if self.capture.tensors.is_stale(root) or (is_behind and self.is_older(root)):
+            joined.sources.append(_written_now())
         older = state.twins or [state]
-        joined.twins += [twin for twin in older if self._is_older(twin) and twin not in joined.twins]
-        if self._content(state, side)["grad"] is not None and not self._is_older(state):
+        joined.twins += [twin for twin in older if self.is_older(twin) and twin not in joined.twins]
+        if self._content(state, side)["grad"] is not None and not self.is_older(state):
             joined.grad = Poison(
                 "the `.grad` of a tensor made on a path that depends on a tensor is read after it"
             )

@@ -106,6 +106,10 @@ class Journal:
         if self.marks and saved:
             self.marks[-1] = saved | self.marks[-1]
 
+    def as_at(self, mark: int) -> Changes:
+        """The changes that lead back to where a mark was set."""
+        return {key: saved for changes in reversed(self.marks[mark:]) for key, saved in changes.items()}
+
     def apply(self, changes: Changes) -> None:
         for obj, content in changes.values():
             self._save(obj)

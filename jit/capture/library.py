@@ -82,11 +82,12 @@ handles(concat)(_joining(concat))
 
 
 @handles(vars(PyLayer)["apply"].__func__)
+@over_choices
 def _apply(layer: Any, /, *args: Any, **kwargs: Any) -> Any:
-    own = [containers.contents(arg) if type(arg) is list else arg for arg in args]
-    return current().autograd.custom_function(layer, tuple(own), kwargs)
+    return current().autograd.custom_function(layer, args, kwargs)
 
 
 @handles(backward.register_hook)
+@over_choices
 def _register_hook(x: Tensor, hook: Any) -> Any:
     return current().paths.forking(lambda: backward.register_hook(x, hook))

@@ -8,13 +8,14 @@ from typing import Any, NamedTuple
 from oarlock.eager import Tensor
 from oarlock.eager.core.base import ShapeList
 from oarlock.eager.core.mode import state as mode
+from oarlock.runtime.dtypes import int64
 from oarlock.runtime.ir import instructions as ins
 from oarlock.runtime.ir.graph import Value
 from oarlock.runtime.ir.symbolic import Sym, kind_of, require, same
-from oarlock.runtime.ir.types import OBJECT, SIZE, ListType, ScalarType, TensorType
+from oarlock.runtime.ir.types import INT, OBJECT, SIZE, ListType, ScalarType, TensorType
 
 from . import journal
-from .tensors import Held
+from .tensors import Group, Held
 from .values import NUMBERS, Choice, Opaque, StandIn, current, is_constant, refuse
 
 
@@ -24,10 +25,15 @@ class Leaf(NamedTuple):
     dims: tuple[Any, ...]
     may: int
     must: int
+    group: Group
+    strided: bool  # one of them is
 
 
 class Run(StandIn):
-    """Items of one `form`, as a graph list for each number, tensor and size in it. `leaves` is for the tensors."""
+    """Items of one `form`, as a graph list for each number in it, and several for each tensor.
+
+    Those are for its sizes, its identity, perhaps its lineage with its length, and itself. `leaves` is for the tensors.
+    """
 
     def __init__(self, form: Any, leaves: tuple[Leaf, ...], columns: tuple[Value, ...], length: Any) -> None:
         self.form, self.leaves, self.columns, self.length = form, leaves, columns, length
@@ -68,7 +74,7 @@ def _freeze(item: Any) -> None:
     """The graph's list holds a copy of `item`, which would miss a later change to it."""
     capture = current()
     if isinstance(item, Tensor):
-        capture.tensors.state(item).memory.is_frozen = True
+        capture.tensors.state(item).freeze("is also in a list whose length depends on the data")
     elif type(item) is Choice:
         _freeze(item.options)
     elif not (isinstance(item, StandIn | Sym) or is_constant(item) or capture.world.find(item)):
@@ -97,7 +103,10 @@ def _is_boxed(part: Any) -> bool:
 def column_types(form: Any) -> list[ListType]:
     kind = form[0]
     if kind is Tensor:
-        return [*[ListType(SIZE)] * form[2], ListType(TensorType((None,) * form[2], form[1], form[3]))]
+        capture = current()
+        lineage = [SIZE, TensorType((None,), int64, capture.device)] if capture.world.lessons.lineages else []
+        kinds: list[Any] = [*[SIZE] * form[2], INT, *lineage, TensorType((None,) * form[2], form[1], form[3])]
+        return [ListType(kind) for kind in kinds]
     if kind in NUMBERS or kind is Opaque:
         return [ListType(OBJECT if kind is Opaque else ScalarType(kind))]
     return [] if kind is None else [column for part in form[1] for column in column_types(part)]
@@ -109,8 +118,11 @@ def leaves_of(item: Any, held_by: Callable[[Any], Held] | None = None) -> tuple[
     states = [
         tensors.state(part) for part in _parts(item) if not _is_boxed(part) and isinstance(part, Tensor)
     ]
+    for state in states:
+        state.group.has_views |= state.may_be_view
     return tuple(
-        Leaf(held.value.type.shape, held.may, held.must) for held in map(held_by or tensors.held, states)
+        Leaf(held.value.type.shape, held.may, held.must, state.group, state.strided)
+        for state, held in zip(states, map(held_by or tensors.held, states))
     )
 
 
@@ -121,7 +133,9 @@ def common_leaves(each: Sequence[tuple[Leaf, ...]]) -> tuple[Leaf, ...]:
                 a if a is not None and b is not None and same(a, b) else None
                 for a, b in zip(first.dims, leaf.dims)
             )
-            first = Leaf(dims, first.may | leaf.may, first.must & leaf.must)
+            leaf.group.merge(first.group)
+            masks = first.may | leaf.may, first.must & leaf.must
+            first = Leaf(dims, *masks, first.group, first.strided or leaf.strided)
         return first
 
     return tuple(common(*leaves) for leaves in zip(*each))
@@ -134,8 +148,12 @@ def _cells(item: Any) -> Iterator[Value]:
         if _is_boxed(part):
             yield capture.host.boxed(part)
         elif isinstance(part, Tensor):
-            value = capture.tensors.held(part).value
-            yield from (*map(capture.number, value.type.shape), value)
+            state, value = capture.tensors.state(part), capture.tensors.held(part).value
+            yield from map(capture.number, (*value.type.shape, state.identity))
+            if capture.world.lessons.lineages:
+                lineage = capture.tensors.lineage(state)
+                yield from (capture.number(lineage.type.shape[0]), lineage)
+            yield value
         else:
             yield capture.number(part)
 
@@ -179,8 +197,14 @@ def item_at(run: Run, index: Any, message: str = "list index out of range") -> A
         if form[0] is Tensor:
             leaf = next(leaves)
             dims = tuple(Sym.of(got) if size is None else size for size in leaf.dims for got in [get()])
+            identity, lineage = Sym.of(get()), None
+            if capture.world.lessons.lineages:
+                lineage = get(TensorType((Sym.of(get()),), int64, capture.device))
             tensor = capture.tensors.new(Held(get(TensorType(dims, form[1], form[3])), leaf.may, leaf.must))
-            capture.tensors.state(tensor).is_leaf = None
+            state = capture.tensors.state(tensor)
+            state.is_leaf, state.chosen, state.lineage = None, identity, lineage
+            state.strided = state.may_be_dense = leaf.strided
+            state.group.merge(leaf.group)
             return tensor
         if form[0] in NUMBERS or form[0] is Opaque:
             return Opaque(get()) if form[0] is Opaque else Sym.of(get())

@@ -214,10 +214,8 @@ def identical(a: Any, b: Any) -> Any:
             return same_kind and value == other
     if not (is_constant(a) or is_constant(b)):
         capture.world.compares_identity = True
-        if isinstance(a, Tensor) and isinstance(b, Tensor) and a is not b:
-            states = [capture.tensors.state(a), capture.tensors.state(b)]
-            if any(other.memory in state.sources for state, other in (states, states[::-1])):
-                capture.tensors.needs_identities()
+        if isinstance(a, Tensor) and isinstance(b, Tensor):
+            return capture.tensors.are_one(a, b)
     return a is b
 
 

@@ -24,7 +24,7 @@ from ..errors import CaptureError
 from ..gradients.residuals import hollow
 from .joining import Joiner
 from .journal import Changes
-from .sides import Fold, Fork, Hole
+from .sides import Fold, Fork, Hole, Sides
 from .tensors import tick
 from .tracebacks import is_internal, user_line
 from .values import DEAD, Choice, Refusal, is_plain, refuse
@@ -100,6 +100,9 @@ class Paths:
         self.has_handlers = False
         self.private: list[types.CellType] = []  # the variables that die if the running function returns now
         self.decisions: tuple[list[bool], Sequence[bool]] | None = None
+        self._entries: dict[
+            Scope, tuple[Sides, int]
+        ] = {}  # when each region began, and at which of the journal's marks
         self._raised_at: dict[int, tuple[BaseException, Any]] = {}
         self.errors_keep_effects = True  # whether what was done before an exception must outlast it
 
@@ -166,32 +169,47 @@ class Paths:
                 if id(cell) not in self.capture.world.objects:
                     self.journal.touch(cell)
 
-    def _enter(self, region: Region, test: Sym | None = None, truth: bool = True) -> None:
+    def _enter(self, region: Region, fork: Fork, test: Sym | None = None, truth: bool = True) -> None:
         capture = self.capture
         if len(capture.scopes) > MOST_NESTING:
             refuse(
                 f"branches on tensors are nested more than {MOST_NESTING} deep, as in a recursion that a tensor ends"
             )
-        self._mark()
         capture.scopes.append(Scope(region))
+        self._entries[capture.scopes[-1]] = Sides(capture, fork), len(self.journal.marks)
+        self._mark()
         if test is not None:
             capture.learn(capture.number(test), truth)
+
+    def home_of(self, obj: Any) -> Scope:
+        """The open region in which an object of the capture's own was made."""
+        for scope in self.capture.scopes[:0:-1]:
+            sides, marks = self._entries[scope]
+            with self.journal.applied(self.journal.as_at(marks)):
+                if not sides.is_older(obj):
+                    return scope
+        return self.capture.scopes[0]
+
+    def _leave(self, outcome: Outcome) -> Outcome:
+        """Undoes what the innermost region has done, which becomes part of its outcome."""
+        self.capture.handed.leave_region(outcome.states.values())
+        return outcome.after(self.journal.undo())
 
     def _close(self, depth: int, outcome: Outcome) -> Outcome:
         while len(self.open) > depth:
             test, jumped, fork = self.open.pop()
-            went_on = outcome.after(self.journal.undo()), self.capture.scopes.pop().region
+            went_on = self._leave(outcome), self.capture.scopes.pop().region
             outcome = self._merge(test, [went_on, (jumped, Region())], fork)
         return outcome
 
     def _trace(
-        self, region: Region, code: Callable[[], Any], test: Sym | None = None, truth: bool = True
+        self, region: Region, fork: Fork, code: Callable[[], Any], test: Sym | None = None, truth: bool = True
     ) -> Outcome:
         """Fills a region, and leaves the state as it was."""
         with self._undone():
             self.entered_at, depth = tick(), len(self.open)
-            self._enter(region, test, truth)
-            return self._close(depth, self._run(code)).after(self.journal.undo())
+            self._enter(region, fork, test, truth)
+            return self._leave(self._close(depth, self._run(code)))
 
     @contextlib.contextmanager
     def _undone(self) -> Iterator[None]:
@@ -203,6 +221,7 @@ class Paths:
         finally:
             while len(self.journal.marks) > marks:
                 self.journal.undo()
+            self.capture.handed.forget(self.capture.scopes[scopes:])
             del self.capture.scopes[scopes:], self.open[opened:]
             self.entered_at, self.loops = counts
 
@@ -246,7 +265,7 @@ class Paths:
                 raise Exit(outcome)
             test = outcome.tag == NORMAL
             self.open.append(_Open(test, outcome.only(*set(ways) - {NORMAL}), self._fork(*roots)))
-            self._enter(Region(), test)
+            self._enter(Region(), self.open[-1].fork, test)
         way = NORMAL if NORMAL in ways else ways[0]
         self.journal.apply(outcome.states[way])
         return self.jump(way, self._take_payload())
@@ -259,7 +278,7 @@ class Paths:
             return then() if known else otherwise()
         fork, sides = self._fork(then, otherwise), []
         for truth, code, other in ((True, then, otherwise), (False, otherwise, then)):
-            sides.append((self._trace(region := Region(), code, test, truth), region))
+            sides.append((self._trace(region := Region(), fork, code, test, truth), region))
             if error := self._plain_error(*sides[-1]):
                 location, capture.location = capture.location, error[1]
                 capture.check(negate(test) if truth else test, Raised(error[0].with_traceback(None)))
@@ -357,6 +376,8 @@ class Paths:
         def body() -> None:
             self.loops += 1
             self.journal.apply(start)
+            self.journal.touch(capture.registers)
+            capture.registers.turns += 1
             ended = self.deferred(turn, ways)
             again[0] = ended.value
             self.journal.touch(ending)
@@ -364,7 +385,7 @@ class Paths:
 
         for _ in range(_MOST_ROUNDS):
             region, form = Region(hole.value for hole in joiner.holes), joiner.form
-            ends.append(self._trace(region, body).states[NORMAL])
+            ends.append(self._trace(region, fork, body).states[NORMAL])
             joiner = Joiner(capture, fork, for_loop=True)
             start = joiner.states([{}, *ends])
             if joiner.form == form:
@@ -397,7 +418,7 @@ class Paths:
 
     def rehearse(self, code: Callable[[], Any]) -> Outcome:
         """Traces `code` to see what it would do, and keeps nothing of it but its guards."""
-        return self._trace(Region(), code)
+        return self._trace(Region(), self._fork(code), code)
 
     def decide(self, test: Sym) -> bool:
         if self.decisions is None:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import collections
 import copy
 import functools
 import types
@@ -12,17 +11,13 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from oarlock.eager import Tensor
-from oarlock.eager.autograd.backward import retain_grads
-from oarlock.eager.core import views
-from oarlock.eager.core.base import TensorBase
-from oarlock.eager.core.dispatch import wrap
+from oarlock.eager.autograd.custom import PyLayerContext
 from oarlock.runtime.ir.graph import Value
 from oarlock.runtime.ir.symbolic import Sym
 
 from ..execution.host import unlinked
 from . import containers, journal, lists
 from .blanks import blank, fields_of
-from .tensors import TensorState
 from .values import KEEP, NUMBERS, UNDEFINED, Choice, Opaque, Poison, is_constant, is_made_inside, refuse
 from .world import Outside, is_move
 
@@ -30,10 +25,15 @@ if TYPE_CHECKING:
     from .session import Capture
 
 
-def _items(form: Any, length: int, *columns: Any) -> list[Any]:
+def _items(
+    form: Any, length: int, width: int, tensor: Callable[..., Tensor] | None, *columns: Any
+) -> list[Any]:
+    """`tensor` gives each tensor from the last `width` of its cells, which are those after its sizes."""
+
     def build(form: Any, cells: Any) -> Any:
         if form[0] is Tensor:
-            return [next(cells) for _ in range(form[2] + 1)][-1]
+            own = [next(cells) for _ in range(form[2] + width)]
+            return own[-1] if tensor is None else tensor(*own[-width:])
         if form[0] in NUMBERS or form[0] is Opaque:
             return next(cells)
         return form[1] if form[0] is None else lists.assembled(form, [build(part, cells) for part in form[1]])
@@ -42,13 +42,10 @@ def _items(form: Any, length: int, *columns: Any) -> list[Any]:
     return [build(form, iter(row)) for row in rows]
 
 
-def _attach(tensor: Any, base: Any, steps: views.Steps, linked: bool, strided: bool, stale: bool) -> None:
-    """Makes a result the view that it is in eager mode. A `stale` one takes its place on the tape when next used."""
-    tensor._data = views.replay(wrap(views.shareable(base)._data), steps)._data
-    tensor._storage, tensor._strided = base._storage, strided or base._strided
-    if linked:
-        root, earlier = (base, ()) if base._view is None else (base._view.root, base._view.steps)
-        tensor._view = views.View(root, (*earlier, *steps), root._rebased - stale)
+def _empty(obj: Any) -> None:
+    journal.write(obj, {})
+    if type(obj).__dictoffset__ and type(obj) is not PyLayerContext:  # that has the tape's own attributes too
+        vars(obj).clear()
 
 
 class Recipe:
@@ -59,9 +56,7 @@ class Recipe:
         self.constant = capture.world.constant
         self.lines: list[str] = []
         self.operands: dict[Value, int] = {}
-        self.rebuilt: list[Any] = []  # the mutable objects that it makes
         self._names: dict[int, str] = {}
-        self._tensors: list[TensorState] = []
 
     def operand(self, value: Value) -> str:
         return f"r[{self.operands.setdefault(value, len(self.operands))}]"
@@ -69,17 +64,24 @@ class Recipe:
     def call(self, function: Any, *args: str) -> str:
         return f"{self.constant(function)}({', '.join(args)})"
 
-    def _named(self, obj: Any, expression: str) -> str:
+    def _name(self, obj: Any) -> str:
         name = self._names[id(obj)] = f"o{len(self._names)}"
         self.capture.keep_alive.append(obj)
+        return name
+
+    def _named(self, obj: Any, expression: str) -> str:
+        name = self._name(obj)
         self.lines.append(f"{name} = {expression}")
         return name
 
     def _tuple(self, parts: Any) -> str:
         if run := lists.run_in(parts):
-            columns = map(self.operand, run.columns)
-            return self.call(_items, self.constant(run.form), self.of(run.length), *columns)
+            return self._run(run)
         return f"({''.join(self.of(part) + ', ' for part in parts)})"
+
+    def _run(self, run: lists.Run, tensor: str = "None") -> str:
+        form, width = self.constant(run.form), "4" if self.capture.world.lessons.lineages else "2"
+        return self.call(_items, form, self.of(run.length), width, tensor, *map(self.operand, run.columns))
 
     def of(self, value: Any) -> str:
         """An expression for `value`, valid after the lines written so far."""
@@ -99,8 +101,6 @@ class Recipe:
             return self._tensor(value)
         if id(value) in capture.world.objects:
             return self._outside(capture.world.objects[id(value)])
-        if id(value) in capture.host.handed:
-            return self.of(capture.host.handed[id(value)][1])
         if issubclass(kind, tuple):
             parts = self._tuple(value)
             is_plain = kind is tuple and not lists.run_in(value)
@@ -129,13 +129,8 @@ class Recipe:
             return self._named(value, self.call(copy.copy, self.constant(value)))
         if kind is types.FunctionType:
             return self._function(value)
-        if kind is list:
-            self.rebuilt.append(value)
-            name = self._named(value, "[]")
-            self.lines.append(f"{name} += {self._tuple(value)}")
-        else:
-            self._start(value)
-            self._fill(value)
+        self._start(value)
+        self._fill(value)
         return self._names[id(value)]
 
     def _function(self, function: types.FunctionType) -> str:
@@ -152,20 +147,28 @@ class Recipe:
 
     def _start(self, value: Any) -> bool:
         """Makes an empty object, so that its content can refer to it; False if the object exists already."""
-        existing = self._names, self.capture.world.objects, self.capture.host.handed
-        if any(id(value) in made for made in existing):
+        if id(value) in self._names or id(value) in self.capture.world.objects:
             return False
         model = blank(value) if not isinstance(value, BaseException) else type(value).__new__(type(value))
         if model is None or type(value).__module__.startswith("oarlock.jit"):
             refuse(f"a {type(value).__name__} that is made inside the function cannot leave it")
-        self.rebuilt.append(value)
-        self._named(value, "{}" if type(value) is dict else self.call(blank, self.constant(model)))
+        if (existing := self._existing(value, model)) is None:
+            is_plain = type(value) in (dict, list)
+            self._named(value, repr(model) if is_plain else self.call(blank, self.constant(model)))
+        else:
+            self.lines.append(self.call(_empty, self._named(value, existing)))
         return True
+
+    def _existing(self, value: Any, model: Any) -> str | None:
+        """An expression for the object that stands for `value`, if it is not this recipe's to make."""
+        return None
 
     def _fill(self, value: Any) -> None:
         name, content = self._names[id(value)], journal.read(value)
         if isinstance(content, dict):
             self._fill_dict(name, content, type(value) is dict)
+        elif type(value) is list:
+            self.lines.append(f"{name} += {self._tuple(content)}")
         else:
             self.lines.append(self.call(journal.write, name, self._tuple(tuple(content))))
         if isinstance(value, BaseException):
@@ -190,58 +193,3 @@ class Recipe:
     def _tensor(self, tensor: Tensor) -> str:
         state = self.capture.tensors.state(tensor)
         return self._named(tensor, self.operand(self.capture.tensors.held(state).value))
-
-
-class ResultRecipe(Recipe):
-    """For what outlives the call. A tensor is then also an identity, a gradient, and perhaps a view."""
-
-    def __init__(self, capture: Capture) -> None:
-        super().__init__(capture, lambda outside: outside.name)
-        self._stale: dict[TensorState, Any] = {}  # whether a view has gone unused since its base was written
-        self._arrays: list[np.ndarray] = []
-
-    def _object(self, value: Any) -> str:
-        if type(value) is np.ndarray:
-            outer = [record.obj for record in self.capture.world.objects.values()]
-            others = [other for other in (*outer, *self._arrays) if isinstance(other, np.ndarray)]
-            if any(np.may_share_memory(value, other) for other in others):
-                refuse("a NumPy array that shares memory with another outlives the call", "Copy it")
-            self._arrays.append(value)
-        return super()._object(value)
-
-    def _tensor(self, tensor: Tensor) -> str:
-        state = self.capture.tensors.state(tensor)
-        if state.outside is not None:
-            return state.outside.name
-        self._stale[state] = self.capture.tensors.is_behind(state)
-        name = super()._tensor(tensor)
-        self._tensors.append(state)
-        outer = [twin for twin in state.twins if twin.outside is not None]
-        for twin in outer:
-            assert twin.outside is not None
-            self.lines.append(f"if {self.of(state.origin)} == {twin.origin}: {name} = {twin.outside.name}")
-        if state.grad is not None and type(state.grad) is not Poison:
-            self.lines.append(f"{name}._grad = {self.of(state.grad)}")
-        if state.strided and not state.root.may_be_dense:
-            self.lines.append(f"{name}._strided = True")
-        if state.retains:
-            self.lines.append(self.call(retain_grads, name))
-        own = {
-            key: item for key, item in vars(tensor).items() if key != "_data" and not hasattr(TensorBase, key)
-        }
-        self._fill_dict(f"{name}.__dict__", own)
-        return name
-
-    def view_lines(self) -> list[str]:
-        """Ties each view among the results to its base, where anything else can see that memory."""
-        counts = collections.Counter(state.memory for state in self._tensors)
-        pending = [state for state in self._tensors if state.memory.outside or counts[state.memory] > 1]
-        lines = {}
-        while pending:
-            state = pending.pop()
-            if state.base is not None and state.born not in lines:
-                names = self.of(state.tensor), self.of(state.base.tensor), self.of(state.steps)
-                flags = state.linked, state.strided, self._stale.get(state, False)
-                lines[state.born] = self.call(_attach, *names, *map(self.of, flags))
-                pending.append(state.base)
-        return [lines[born] for born in sorted(lines)]

@@ -23,6 +23,7 @@ from ..gradients.flow import closure
 from ..gradients.tracer import modes
 from . import entry, journal, runtime
 from .autograd import Autograd
+from .handed import Handed
 from .host import Host
 from .lessons import Lessons
 from .lists import UNLIKE
@@ -49,6 +50,7 @@ class Capture(Builder):
         self.world = World(self, lessons)
         self.tensors = tracer(self)
         self.paths, self.host, self.autograd = Paths(self), Host(self), Autograd(self)
+        self.handed = Handed(self)
         # Each iterator, with when it was made and the scope that last advanced it.
         self.iterators: dict[int, list[Any]] = {}
         self.reshaped_inputs: dict[TensorState, None] = {}

@@ -68,7 +68,8 @@ class Sides:
         self.form: list[Any] = []
         self._sides: Sequence[Changes | None] = ()
         self._memo: dict[Any, Any] = {}
-        self._exported: dict[Memory, TensorState] = {}
+        self._exported: dict[Memory, list[TensorState]] = {}  # the joined tensors that may be each memory
+        self._caught_up: set[TensorState] = set()  # those made from a view that was behind its base
 
     @functools.cached_property
     def _older(self) -> set[int]:
@@ -99,7 +100,7 @@ class Sides:
                 ]
         return seen
 
-    def _is_older(self, obj: Any) -> bool:
+    def is_older(self, obj: Any) -> bool:
         if isinstance(obj, Tensor):
             obj = self.capture.tensors.state(obj)
         if type(obj) is TensorState:

@@ -6,6 +6,7 @@ tensor a new value; a view is made again from its base when that has changed.
 
 from __future__ import annotations
 
+import functools
 import itertools
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -19,14 +20,16 @@ from oarlock.eager.core.mode import settings
 from oarlock.eager.core.mode import state as mode
 from oarlock.eager.core.origin import user_location
 from oarlock.eager.core.placement import device_of
-from oarlock.runtime.dtypes import FROM_NUMPY
+from oarlock.runtime.dtypes import FROM_NUMPY, int64
 from oarlock.runtime.ir import instructions as ins
 from oarlock.runtime.ir.graph import Value
-from oarlock.runtime.ir.symbolic import Shape, Sym
+from oarlock.runtime.ir.symbolic import Shape, Sym, atoms_in
 from oarlock.runtime.ir.types import BOOL, FLOAT, INT, SIZE, TensorType
 from oarlock.runtime.ops import movement
 from oarlock.runtime.ops.op import Op
+from oarlock.runtime.ops.sources import full
 
+from ..execution.aliasing import Link
 from ..gradients.tracer import modes
 from .values import KEEP, Restart, fingerprint, refuse
 from .world import Outside
@@ -37,6 +40,7 @@ if TYPE_CHECKING:
 # Bits of a mask of leaves that stand for no one leaf: one whose `.grad` nobody can see, and one out of reach.
 UNSEEN, HIDDEN = 1, 2
 tick = itertools.count(1).__next__
+_MOST_TENSORS = 1 << 24  # in one capture
 
 
 class Held(NamedTuple):
@@ -48,12 +52,39 @@ class Held(NamedTuple):
     epoch: int = 0  # changes when the tensor takes a new place on the tape
 
 
+class Group:
+    """Memories that have met where paths do. Tensors of two groups never share memory."""
+
+    def __init__(self) -> None:
+        self._merged_into: Group | None = None
+        self.has_views = False  # one of them has met the others as a view
+
+    @property
+    def whole(self) -> Group:
+        group = self
+        while group._merged_into is not None:
+            group = group._merged_into
+        if group is not self:
+            self._merged_into = group
+        return group
+
+    def merge(self, other: Group) -> None:
+        own, theirs = self.whole, other.whole
+        if own is not theirs:
+            own._merged_into = theirs
+            theirs.has_views |= own.has_views
+
+
 class Memory:
     """Shared by a tensor and its views. `written` is on the capture's clock, and no rollback resets it."""
 
     written = 0
-    is_frozen = False  # the tensor has been put in a list of the graph, which cannot follow a write
+    frozen = ""  # why a write could not be followed
     outside: Outside | None = None
+
+    @functools.cached_property
+    def group(self) -> Group:
+        return Group()
 
 
 class TensorState:
@@ -61,8 +92,9 @@ class TensorState:
 
     __slots__ = ("held", "grad", "seen", "dirty", "rebased", "__dict__")
 
-    def __init__(self, tensor: Tensor, held: Held) -> None:
+    def __init__(self, tensor: Tensor, held: Held, serial: int, turn: Any = 0) -> None:
         self.tensor, self.held, self.born = tensor, held, tick()
+        self.serial, self.turn = serial, turn
         self.grad: Any = None
         self.seen: Held | None = None  # for a view, what its base held when the view was last made
         self.dirty: Any = False  # whether it has been written
@@ -78,7 +110,10 @@ class TensorState:
         # For a tensor that stands where paths meet: the memory that it may be, and which older tensor it is.
         self.sources: list[Memory] = []
         self.twins: list[TensorState] = []
-        self.origin: Any = self.born
+        self.chosen: Any = None  # the identity of the one that it is
+        self.lineage: Value | None = None  # of that one, if it may be a view
+        # For the result of a reshape that only may have to copy: its operand, and whether gradients were enabled.
+        self.reshaped: tuple[TensorState, bool] | None = None
         self.may_be_dense = False  # although it counts as strided
 
     @property
@@ -86,16 +121,39 @@ class TensorState:
         return self if self.base is None else self.base.root
 
     @property
+    def group(self) -> Group:
+        return self.memory.group.whole
+
+    @property
+    def identity(self) -> Any:
+        """A number that is equal for two states just when they are one tensor."""
+        return self.serial + self.turn * _MOST_TENSORS if self.chosen is None else self.chosen
+
+    @property
+    def is_uncertain(self) -> bool:
+        """Whether only a run can tell whose memory it is."""
+        return self.root.chosen is not None or self.root.reshaped is not None
+
+    @property
+    def may_be_view(self) -> bool:
+        return not (self.base is self.reshaped is self.lineage is None)
+
+    def freeze(self, reason: str) -> None:
+        for memory in (self.memory, *self.root.sources):
+            memory.frozen = reason
+
+    @property
     def has_new_grad(self) -> bool:
         return self.grad is not KEEP
 
 
 class Registers:
-    __slots__ = ("draws", "payload")
+    __slots__ = ("draws", "payload", "turns")
 
     def __init__(self) -> None:
         self.draws: Any = 0
         self.payload: Any = None
+        self.turns: Any = 0  # of all the graph's loops so far
 
 
 class TensorTracer:
@@ -107,10 +165,12 @@ class TensorTracer:
         self.outside: list[TensorState] = []
         self.shared_sizes: set[str] = set()
         self.sizes: dict[int, tuple[Sym, str]] = {}
+        self.links: list[Link] = []  # what the lineages refer to
 
     def new(self, held: Held) -> Tensor:
         tensor = wrap(held.value)
-        self.states[id(tensor)] = TensorState(tensor, held)
+        turn = self.capture.registers.turns if self.capture.paths.loops else 0
+        self.states[id(tensor)] = TensorState(tensor, held, len(self.states), turn)
         return tensor
 
     def leaf_bit(self, state: TensorState, value: Value) -> int:
@@ -141,7 +201,7 @@ class TensorTracer:
             world.fail_if(f"type({name}._data) is not {world.constant(type(x._data))}")
             world.observed[f"{outside.path}.place"] = device_of(x._data).name
         value = world.param(name, TensorType(shape, FROM_NUMPY[x._data.dtype], device_of(x._data)))
-        state = self.states[id(x)] = TensorState(x, Held(value))
+        state = self.states[id(x)] = TensorState(x, Held(value), len(self.states))
         state.outside = state.memory.outside = outside
         state.born, state.grad, state.strided = 0, KEEP, x._strided
         state.is_leaf = type(edge) is Leaf
@@ -229,6 +289,29 @@ class TensorTracer:
     def is_stale(state: TensorState) -> bool:
         return any(memory.written > state.born for memory in state.sources)
 
+    def are_one(self, a: Tensor, b: Tensor) -> Any:
+        """`a is b`, which the path may decide."""
+        first, second = self.state(a), self.state(b)
+        if a is b or first.group is not second.group or first.chosen is second.chosen is None:
+            return a is b
+        return first.identity == second.identity
+
+    def lineage(self, state: TensorState) -> Value:
+        """The views that lead to a tensor, in the form that `execution.aliasing` describes."""
+        numbers: list[Any] = []
+        while state.base is not None or state.reshaped is not None:
+            base, linked = state.reshaped or (state.base, state.linked)
+            assert base is not None
+            steps = state.steps or ((movement.reshape, {"shape": state.held.value.type.shape}),)
+            shape = base.held.value.type.shape
+            atoms = tuple(dict.fromkeys(atoms_in([shape, *(tuple(attrs.values()) for _, attrs in steps)])))
+            numbers[:0] = len(self.links), base.identity, *map(Sym.of, atoms)
+            self.links.append(Link(shape, steps, linked, atoms))
+            state = base
+        filled = lambda size, n: self.capture.apply(full, [], {"shape": (size,), "value": n, "dtype": int64})
+        parts = [state.lineage or filled(0, 0), *(filled(1, number) for number in numbers)]
+        return self.capture.apply(movement.concat, parts, {"axis": 0}) if numbers else parts[0]
+
     def needs_identities(self) -> None:
         lessons = self.capture.world.lessons
         if not lessons.exact_tensors:
@@ -315,8 +398,11 @@ class TensorTracer:
     def is_strided(self, x: Tensor) -> bool:
         """Whether it is so on some path."""
         state = self.state(x)
-        outer = [self.state(memory.outside.obj) for memory in state.sources if memory.outside is not None]
-        self.capture.reshaped_inputs.update(dict.fromkeys([state] if state.outside is not None else outer))
+        root = state.root
+        outer = (
+            [other for other in self.outside if other.group is root.group] if root.is_uncertain else [root]
+        )
+        self.capture.reshaped_inputs.update({other: None for other in outer if other.outside is not None})
         return state.strided
 
     def is_contiguous(self, x: Tensor, else_copied: bool) -> bool:
@@ -329,7 +415,11 @@ class TensorTracer:
         state = self.state(x)
         root = state.root
         if root.may_be_dense or any(any(end.held.value.sizes()) for end in (state, root)):
-            self.state(copy).sources += [state.memory, *root.sources]
+            made = self.state(copy)
+            made.sources += [state.memory, *root.sources]
+            made.reshaped = state, mode.grad_enabled
+            made.group.merge(state.group)
+            made.group.has_views = True
 
     def view(self, x: Tensor, op: Op, attrs: dict[str, Any]) -> Tensor:
         out, base = self.apply(op, [x], attrs), self.state(x)
@@ -356,8 +446,8 @@ class TensorTracer:
         recorded = bool(mode.grad_enabled and (old.may or self.held(new).may))
         if recorded and self.needs_grad(root.tensor) and self.is_leaf(root.tensor):
             raise views.leaf_written(name)
-        if state.memory.is_frozen:
-            refuse(f"{name} changes a tensor that is also in a list whose length depends on the data")
+        if state.memory.frozen:
+            refuse(f"{name} changes a tensor that {state.memory.frozen}")
         with modes(self, recorded):
             written = self.held(views.scatter(self.new(old), steps, movement.copy(new)))
         self._replace(root, written._replace(epoch=tick()) if recorded else self._overwritten(old, written))

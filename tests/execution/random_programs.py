@@ -98,7 +98,9 @@ class Writer:
     def __init__(self, seed):
         self.random, self.names = random.Random(seed), itertools.count()
         self.budget = self.random.randint(3, 10)
-        self.topics = self.random.sample([HOOKS, SHARING, GRADIENTS, TRAINING], self.random.choice([0, 1, 1, 1, 2]))
+        self.topics = self.random.sample(
+            [HOOKS, SHARING, GRADIENTS, TRAINING], self.random.choice([0, 1, 1, 1, 2])
+        )
 
     def pick(self, *options):
         """Chooses a template, and fills each `{kind}` in it afresh."""
@@ -215,7 +217,10 @@ def slope(y, x):
 
 
 def slopes(y, xs):
-    return [x if found is None else found for x, found in zip(xs, paddle.grad(y, xs, None, True, allow_unused=True))]
+    return [
+        x if found is None else found
+        for x, found in zip(xs, paddle.grad(y, xs, None, True, allow_unused=True))
+    ]
 
 
 def _bits(value):
@@ -311,7 +316,9 @@ def main(seeds):
             print(f"seed {seed} is too slow", flush=True)
         except Exception as error:
             counts["differ"] += 1
-            print(f"seed {seed}: {type(error).__name__}: {str(error).partition(chr(10))[0][:150]}", flush=True)
+            print(
+                f"seed {seed}: {type(error).__name__}: {str(error).partition(chr(10))[0][:150]}", flush=True
+            )
     signal.setitimer(signal.ITIMER_PROF, 0)
     for name, count in sorted(counts.items()):
         print(f"{count:7} {name}")

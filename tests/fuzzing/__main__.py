@@ -14,7 +14,9 @@ parser.add_argument(
     "--guard", action="store_true", help="put guard pages after (even seeds) or before each buffer"
 )
 parser.add_argument("--no-shrink", action="store_true", help="report failures without a reproducer")
-parser.add_argument("--step", type=int, default=1, help="9, from 0 or 3, gives only programs of views and writes")
+parser.add_argument(
+    "--step", type=int, default=1, help="9, from 0 or 3, gives only programs of views and writes"
+)
 options = parser.parse_args()
 
 counts = run(range(options.first, options.end, options.step), options.guard, not options.no_shrink)

@@ -34,7 +34,9 @@ class Input(NamedTuple):
     values: object = "plain"
     layout: str = "dense"  # or "strided", or "broadcast"
     needs_grad: bool = False
-    passed: str = ""  # if given, the argument is this view of a tensor that the caller computes from the input
+    passed: str = (
+        ""  # if given, the argument is this view of a tensor that the caller computes from the input
+    )
 
     def array(self, rng, resized):
         dtype = as_dtype(self.dtype).numpy
@@ -109,12 +111,17 @@ class Program(NamedTuple):
 
     def caller(self, function):
         """A function that calls `function`, and gives its results and then the bases of its arguments."""
-        bases = {name: given.passed.format(f"{name}_base") for name, given in self.inputs.items() if given.passed}
+        bases = {
+            name: given.passed.format(f"{name}_base") for name, given in self.inputs.items() if given.passed
+        }
         if not (bases or self.afterwards):
             return function
         lines = [f"{name}_base = {name} * 1.1" for name in bases]
         lines += [f"r = callee({', '.join(bases.get(name, name) for name in self.inputs)})"]
-        lines += [*self.afterwards.splitlines(), f"return r + [{', '.join(f'{name}_base' for name in bases)}]"]
+        lines += [
+            *self.afterwards.splitlines(),
+            f"return r + [{', '.join(f'{name}_base' for name in bases)}]",
+        ]
         return self._defined(lines, namespace() | {"callee": function})
 
     def _defined(self, lines, scope):

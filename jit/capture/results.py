@@ -1,0 +1,140 @@
+"""The recipe for what outlives a call. This is where it is decided which tensors share memory."""
+
+from __future__ import annotations
+
+import collections
+import functools
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from oarlock.eager import Tensor
+from oarlock.eager.autograd.backward import retain_grads
+from oarlock.eager.core.base import TensorBase
+
+from ..execution import aliasing
+from . import lists
+from .recipes import Recipe
+from .tensors import Group, TensorState
+from .values import Poison, Restart, refuse
+
+if TYPE_CHECKING:
+    from .session import Capture
+
+
+class ResultRecipe(Recipe):
+    """A tensor is here also an identity, a gradient, and perhaps a view."""
+
+    def __init__(self, capture: Capture) -> None:
+        super().__init__(capture, lambda outside: outside.name)
+        self._tensors: dict[TensorState, str] = {}  # each with its operand
+        self._stale: dict[TensorState, Any] = {}  # whether a view has gone unused since its base was written
+        self._listed: list[lists.Leaf] = []  # the tensors in lists of the graph
+        self._arrays: list[np.ndarray] = []
+
+    def _object(self, value: Any) -> str:
+        if type(value) is np.ndarray:
+            outer = [record.obj for record in self.capture.world.objects.values()]
+            others = [other for other in (*outer, *self._arrays) if isinstance(other, np.ndarray)]
+            if any(np.may_share_memory(value, other) for other in others):
+                refuse("a NumPy array that shares memory with another outlives the call", "Copy it")
+            self._arrays.append(value)
+        return super()._object(value)
+
+    def _existing(self, value: Any, model: Any) -> str | None:
+        entry = self.capture.handed.live.get(id(value))
+        return entry and self.operand(entry.value)
+
+    def _run(self, run: lists.Run, tensor: str = "None") -> str:
+        self._listed += run.leaves
+        return super()._run(run, "identified" if run.leaves else tensor)
+
+    def _tensor(self, tensor: Tensor) -> str:
+        state = self.capture.tensors.state(tensor)
+        if state.outside is not None:
+            return state.outside.name
+        self._stale[state] = self.capture.tensors.is_behind(state)
+        self._tensors[state] = self.operand(self.capture.tensors.held(state).value)
+        name = self._name(tensor)
+        if state.grad is not None and type(state.grad) is not Poison:
+            self.lines.append(f"{name}._grad = {self.of(state.grad)}")
+        if state.strided and not state.root.may_be_dense:
+            self.lines.append(f"{name}._strided = True")
+        if state.retains:
+            self.lines.append(self.call(retain_grads, name))
+        own = {
+            key: item for key, item in vars(tensor).items() if key != "_data" and not hasattr(TensorBase, key)
+        }
+        self._fill_dict(f"{name}.__dict__", own)
+        return name
+
+    def sharing_lines(self) -> tuple[list[str], list[str]]:
+        """The lines that name the tensors, which come before all others, and those that tie views to their bases."""
+        shared = self._shared_groups()
+        tying = self._view_lines(shared)
+        uncertain = {state.group for state in self._tensors if state.is_uncertain} & shared
+        uncertain |= {leaf.group.whole for leaf in self._listed}
+        lessons = self.capture.world.lessons
+        has_views = any(group.has_views for group in uncertain)
+        if has_views and not lessons.lineages:
+            lessons.lineages = True
+            raise Restart
+
+        chosen = [
+            state
+            for state in self._tensors
+            if state.group in uncertain and state.is_uncertain and state.base is None
+        ]
+        naming = [f"{self.of(state.tensor)} = {operand}" for state, operand in self._tensors.items()]
+        if not uncertain:
+            return naming, tying
+        certain = [
+            s
+            for s in (*self.capture.tensors.outside, *self._tensors)
+            if s.group in uncertain and s not in chosen
+        ]
+        naming.append(
+            f"known = {{{', '.join(f'{self.of(s.identity)}: {self.of(s.tensor)}' for s in certain)}}}"
+        )
+        if lessons.lineages:
+            naming.append("pending = []")
+            naming.append(
+                f"identified = {self.call(functools.partial, self.constant(aliasing.identified), 'known', 'pending')}"
+            )
+            tying.insert(
+                0,
+                self.call(
+                    aliasing.attach_pending, "known", "pending", self.constant(self.capture.tensors.links)
+                ),
+            )
+        else:
+            naming.append("identified = known.setdefault")
+        for state in sorted(chosen, key=lambda state: state.chosen is not None):
+            name = self.of(state.tensor)
+            lineage = f"0, {self.operand(self.capture.tensors.lineage(state))}, " if lessons.lineages else ""
+            naming.append(f"{name} = identified({self.of(state.identity)}, {lineage}{name})")
+        return naming, tying
+
+    def _shared_groups(self) -> set[Group]:
+        """Those in which the caller can tell a view from a copy."""
+        counts = collections.Counter(state.group for state in (*self.capture.tensors.outside, *self._tensors))
+        shared = {group for group, count in counts.items() if count > 1}
+        shared |= {state.group for state in self._tensors if state.root.may_be_dense}  # by `is_contiguous`
+        return shared | {leaf.group.whole for leaf in self._listed}
+
+    def _view_lines(self, shared: set[Group]) -> list[str]:
+        """For the views whose bases are known now. Those bases become results too."""
+        pending, lines = [state for state in self._tensors if state.group in shared], {}
+        while pending:
+            state = pending.pop()
+            if state.base is not None and state.born not in lines:
+                parts = (
+                    state.tensor,
+                    state.base.tensor,
+                    state.steps,
+                    state.linked,
+                    self._stale.get(state, False),
+                )
+                lines[state.born] = self.call(aliasing.attach, *map(self.of, parts))
+                pending.append(state.base)
+        return [lines[born] for born in sorted(lines)]

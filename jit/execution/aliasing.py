@@ -1,0 +1,112 @@
+"""Makes a call's results share memory as they do in eager mode. A graph gives each result memory of its own.
+
+Where only a run can tell, the graph also gives a result's *identity*, a number that is equal for two names of one
+tensor, and its *lineage*, the views that lead to it. A lineage is a flat tensor of integers that holds, for each
+view, the place of its `Link`, the identity of its base, and the values of the link's `atoms`.
+"""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from oarlock.eager import Tensor
+from oarlock.eager.core import views
+from oarlock.eager.core.dispatch import wrap
+from oarlock.runtime.dtypes import float32
+from oarlock.runtime.ir.graph import Value
+from oarlock.runtime.ir.symbolic import Shape, substitute
+from oarlock.runtime.ir.types import TensorType
+from oarlock.runtime.ops import movement
+
+from ..gradients.tracer import modes
+
+
+class Link(NamedTuple):
+    """From a base of this `shape` to a view. Gradients pass it if it is `linked`."""
+
+    shape: Shape
+    steps: views.Steps
+    linked: bool
+    atoms: tuple[Value, ...] = ()  # the numbers in `shape` and `steps` that only a run has
+
+
+class _Route(NamedTuple):
+    """The `links` from the owner of some memory to a view of it, each with the identity of its base."""
+
+    view: Tensor
+    links: list[tuple[int, Link]]
+    is_strided: bool
+
+
+def _follow(shape: Shape, steps: views.Steps, is_strided: bool) -> tuple[bool, bool]:
+    """Whether these steps end in a strided tensor, and whether that is a copy."""
+    for op, attrs in steps:
+        if is_strided and views.copies_if_strided(op, shape, attrs):
+            return False, True
+        is_strided = is_strided or views.makes_strided(op, shape, attrs)
+        shape = op.infer(TensorType(shape, float32), **attrs).shape
+    return is_strided, False
+
+
+def attach(view: Tensor, base: Tensor, steps: views.Steps, linked: bool, stale: bool = False) -> None:
+    """Makes a result a view of `base`. A `stale` one takes a new place on the tape when it is next used."""
+    view._data = views.replay(wrap(views.shareable(base)._data), steps)._data
+    view._storage, view._strided = base._storage, _follow(base._dims, steps, base._strided)[0]
+    if linked:
+        root, earlier = (base, ()) if base._view is None else (base._view.root, base._view.steps)
+        view._view = views.View(root, (*earlier, *steps), root._rebased - stale)
+
+
+def _route(view: Tensor, lineage: Tensor, links: Sequence[Link], known: dict[int, Tensor]) -> _Route:
+    numbers, found, is_strided = iter(lineage.tolist()), list[tuple[int, Link]](), False
+    for place in numbers:
+        link, base = links[place], next(numbers)
+        values = dict(zip(link.atoms, numbers))
+        steps = tuple(
+            (op, {key: substitute(a, values) for key, a in attrs.items()}) for op, attrs in link.steps
+        )
+        link = Link(substitute(link.shape, values), steps, link.linked)
+        if not found:
+            is_strided = base in known and known[base]._strided
+        is_strided, is_copy = _follow(link.shape, steps, is_strided)
+        found = [] if is_copy else [*found, (base, link)]
+    return _Route(view, found, is_strided)
+
+
+def _assembled(routes: list[_Route]) -> Tensor:
+    """A base for views whose own has not left the graph. It holds what they show of it, on the tape too."""
+    owner = movement.zeros(routes[0].view, routes[0].links[0][1].shape)
+    with modes(None, True):
+        for route in sorted(routes, key=lambda route: not route.view.stop_gradient):
+            steps = itertools.chain.from_iterable(link.steps for _, link in route.links)
+            owner = views.scatter(owner, tuple(steps), route.view)
+        return movement.copy(owner)
+
+
+def identified(
+    known: dict[int, Tensor], pending: list[Any], identity: int, _: int, lineage: Tensor, x: Tensor
+) -> Tensor:
+    """The tensor with this identity, which is `x` if it is not yet `known`. Then `x` is `pending`, as it may be a view."""
+    if identity not in known:
+        pending.append((x, lineage))
+    return known.setdefault(identity, x)
+
+
+def attach_pending(known: dict[int, Tensor], pending: list[Any], links: Sequence[Link]) -> None:
+    """`known` has each tensor that the caller can see, by its identity."""
+    by_owner: dict[int, list[_Route]] = {}
+    for view, lineage in pending:
+        if (route := _route(view, lineage, links, known)).links:
+            by_owner.setdefault(route.links[0][0], []).append(route)
+    for identity, routes in by_owner.items():
+        if identity not in known and len(routes) == 1:
+            routes[0].view._strided = routes[0].is_strided
+            continue
+        owner = known[identity] if identity in known else _assembled(routes)
+        for route in routes:
+            base, between = owner, [known.setdefault(identity, wrap(None)) for identity, _ in route.links[1:]]
+            for (_, link), view in zip(route.links, [*between, route.view]):
+                attach(view, base, link.steps, link.linked)
+                base = view
