@@ -23,11 +23,26 @@ Hooks = dict[int, Callable[..., Any]]
 class Storage:
     """Shared by the tensors that view the same memory. Remembers the last write into it."""
 
-    written = 0
+    written: float = 0
     writer = ""
     location: Location | None = None
     # Each of these is told, by `keep_copy(storage)`, before the next write.
     readers: weakref.WeakSet[Any] | None = None
+    # A graph's copies of this memory, for which the next write counts too.
+    copies: weakref.WeakSet[Storage] | None = None
+
+    def note_write(self, writer: str, location: Location | None, when: float | None = None) -> None:
+        self.written, self.writer, self.location = when or tick(), writer, location
+        if self.copies is not None:
+            copies, self.copies = self.copies, None
+            for copy in copies:
+                copy.note_write(writer, location, self.written)
+
+    def add_copy(self, copy: Storage | None) -> None:
+        if copy is not None and copy is not self:
+            if self.copies is None:
+                self.copies = weakref.WeakSet()
+            self.copies.add(copy)
 
 
 class Edge:

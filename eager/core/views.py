@@ -175,7 +175,7 @@ def overwrite(target: Tensor, new: Tensor, name: str, location: Location | None)
         memory[...] = new._data
     else:
         machine.current().assign(memory, new._data)
-    storage.written, storage.writer, storage.location = tick(), name, location
+    storage.note_write(name, location)
 
 
 def in_place(function: Callable[..., Tensor], name: str, x: Tensor, /, *args: Any, **kwargs: Any) -> Tensor:

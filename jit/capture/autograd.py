@@ -356,6 +356,9 @@ class Autograd:
         what = f"the PyLayer `{layer.__name__}`"
         given = [layer, capture.handed.give(context, what), own, operands, returned]
         values = capture.host.emit(_attach_backward, given, kinds, what)
+        node, saved = values[0].producer, {tensors.held(x).value for x in custom.tensors_in(own["_saved"])}
+        assert node is not None
+        node.attrs["keeps"] = tuple(at for at, value in enumerate(node.inputs) if value in saved)
         outputs = iter(
             [
                 tensors.new(Held(value) if stop else Held(value, may, must))

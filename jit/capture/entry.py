@@ -16,7 +16,9 @@ from oarlock.runtime.ir.graph import Location, Region
 from oarlock.runtime.ir.symbolic import Sym
 from oarlock.runtime.ops import movement
 
+from ..execution.aliasing import catch_up, stands_for
 from ..execution.host import traceback_at
+from ..gradients.overwrites import remove_harmless_writes
 from ..gradients.tracer import modes
 from ..passes.dead_code import remove_dead_code
 from . import journal
@@ -35,6 +37,7 @@ _MOST_COMPARED_IN_PAIRS = 8
 def _write_on_tape(target: Tensor, new: Tensor) -> None:
     with modes(None, True):
         views.write(target, new, _WRITER)
+    stands_for(new, target)
 
 
 def _write_off_tape(*writes: tuple[bool, Tensor, Tensor]) -> None:
@@ -42,6 +45,8 @@ def _write_off_tape(*writes: tuple[bool, Tensor, Tensor]) -> None:
     for happened, target, new in writes:
         if happened:
             views.overwrite(target, new, _WRITER, location)
+            if new._storage is not None:
+                stands_for(new, target)
 
 
 def _raise(error: BaseException, location: Location | None) -> None:
@@ -68,7 +73,7 @@ def _guarded_form(record: Outside) -> Any:
 
 def guard_aliasing(capture: Capture) -> None:
     """Objects that were distinct must stay so, where the function could tell."""
-    world, states = capture.world, capture.tensors.outside
+    world, states = capture.world, [state for state in capture.tensors.outside if state.base is None]
     could_tell = world.compares_identity or world.has_effects()
     distinct = [record for record in world.objects.values() if could_tell or isinstance(record.obj, Tensor)]
     alike: dict[Any, list[Outside]] = {}
@@ -106,6 +111,13 @@ def _tensor_effects(capture: Capture, recipe: ResultRecipe) -> list[str]:
             lines.append(f"{name}.stop_gradient = not {recipe.of(capture.tensors.needs_grad(state.tensor))}")
         if state.has_new_grad:
             lines.append(f"{name}._grad = {recipe.of(state.grad)}")
+    for state in list(capture.tensors.outside):
+        if state.linked and state.base is not None:
+            tests = recipe.of(state.base.rebased), recipe.of(capture.tensors.is_behind(state))
+            used = recipe.operand(capture.tensors.held(state).value)
+            lines.append(
+                f"if {tests[0]} and not {tests[1]}: {recipe.call(catch_up, recipe.of(state.tensor), used)}"
+            )
     return lines + [recipe.call(_write_off_tape, *plain_writes)] * bool(plain_writes)
 
 
@@ -142,6 +154,7 @@ def epilogue(capture: Capture, ended: Deferred, switches_grad: bool) -> tuple[li
 
 def run_lines(capture: Capture) -> list[str]:
     """The lines that run the graph, which loses the nodes and the parameters that it does not need."""
+    remove_harmless_writes(capture.graph)
     graph, body = remove_dead_code(capture.graph, for_host=True), Region()
     body.nodes, body.results = graph.nodes, graph.results
     used = set(body.free())

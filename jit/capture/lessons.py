@@ -18,6 +18,9 @@ class Lessons:
     pinned: set[str] = field(default_factory=set)  # numbers and sizes whose values the function needs
     read_lists: set[str] = field(default_factory=set)  # lists that are not only appended to
     shared_sizes: set[str] = field(default_factory=set)  # sizes that were guarded to equal another
+    views: set[str] = field(
+        default_factory=set
+    )  # tensors to take as views, since they are written on the tape
     pushed: set[str] = field(default_factory=set)  # generators whose steps depend on a tensor
     object_lists: bool = False  # lists whose length depends on the data hold items of any kind
     exact_tensors: bool = False  # tensors that meet after a branch must keep their identities

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import collections
 import functools
+from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -11,8 +12,11 @@ import numpy as np
 from oarlock.eager import Tensor
 from oarlock.eager.autograd.backward import retain_grads
 from oarlock.eager.core.base import TensorBase
+from oarlock.runtime.ir.graph import Value
 
 from ..execution import aliasing
+from ..gradients.flow import closure, is_control
+from ..gradients.overwrites import viewed
 from . import lists
 from .recipes import Recipe
 from .tensors import Group, TensorState
@@ -20,6 +24,26 @@ from .values import Poison, Restart, refuse
 
 if TYPE_CHECKING:
     from .session import Capture
+
+
+def summed_with_others(capture: Capture, states: Iterable[TensorState]) -> list[TensorState]:
+    """The views among `states` whose bases have other uses on the tape.
+
+    A write through one goes to its base, which changes the order of that sum. So the base must leave the graph too.
+    """
+    views = [state for state in states if state.linked and state.base is not None and state.base.held.may]
+    uses = collections.Counter[Value]()
+    for node in capture.graph.walk() if views else ():
+        uses.update(node.inputs if node.recorded or is_control(node) else ())
+        uses.update(value for region in node.regions for value in region.results)
+
+    def has_other_uses(state: Any) -> bool:
+        chain = closure(
+            [state.held.value], lambda v: filter(None, [v is not state.base.held.value and viewed(v)])
+        )
+        return state.is_uncertain or sum(uses[value] for value in chain) >= len(chain)
+
+    return list(filter(has_other_uses, views))
 
 
 class ResultRecipe(Recipe):
@@ -85,7 +109,12 @@ class ResultRecipe(Recipe):
             for state in self._tensors
             if state.group in uncertain and state.is_uncertain and state.base is None
         ]
-        naming = [f"{self.of(state.tensor)} = {operand}" for state, operand in self._tensors.items()]
+        naming = []
+        for state, operand in self._tensors.items():
+            is_tied = state.base is not None and state.group in shared
+            naming.append(
+                f"{self.of(state.tensor)} = {self.call(aliasing.handle, operand) if is_tied else operand}"
+            )
         if not uncertain:
             return naming, tying
         certain = [
@@ -120,6 +149,7 @@ class ResultRecipe(Recipe):
         counts = collections.Counter(state.group for state in (*self.capture.tensors.outside, *self._tensors))
         shared = {group for group, count in counts.items() if count > 1}
         shared |= {state.group for state in self._tensors if state.root.may_be_dense}  # by `is_contiguous`
+        shared |= {state.group for state in summed_with_others(self.capture, self._tensors)}
         return shared | {leaf.group.whole for leaf in self._listed}
 
     def _view_lines(self, shared: set[Group]) -> list[str]:
@@ -127,7 +157,7 @@ class ResultRecipe(Recipe):
         pending, lines = [state for state in self._tensors if state.group in shared], {}
         while pending:
             state = pending.pop()
-            if state.base is not None and state.born not in lines:
+            if state.base is not None and state.outside is None and state.born not in lines:
                 parts = (
                     state.tensor,
                     state.base.tensor,

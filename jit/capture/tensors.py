@@ -31,6 +31,7 @@ from oarlock.runtime.ops.sources import full
 
 from ..execution.aliasing import Link
 from ..gradients.tracer import modes
+from . import given_views
 from .values import KEEP, Restart, fingerprint, refuse
 from .world import Outside
 
@@ -211,6 +212,8 @@ class TensorTracer:
             if not state.is_leaf:
                 self.history.append(value)
         self.outside.append(state)
+        if outside.path in world.lessons.views and x._view is not None:
+            given_views.adopt_base(self.capture, state, x._view)
 
     def _size(self, outside: Outside, axis: int, size: int) -> Any:
         world, path = self.capture.world, f"{outside.path}.shape[{axis}]"
@@ -446,18 +449,23 @@ class TensorTracer:
         recorded = bool(mode.grad_enabled and (old.may or self.held(new).may))
         if recorded and self.needs_grad(root.tensor) and self.is_leaf(root.tensor):
             raise views.leaf_written(name)
+        if recorded and root.outside is not None:
+            given_views.before_write(self.capture, root)
         if state.memory.frozen:
             refuse(f"{name} changes a tensor that {state.memory.frozen}")
         with modes(self, recorded):
             written = self.held(views.scatter(self.new(old), steps, movement.copy(new)))
-        self._replace(root, written._replace(epoch=tick()) if recorded else self._overwritten(old, written))
+        self._replace(
+            root, written._replace(epoch=tick()) if recorded else self._overwritten(old, written), name
+        )
         root.rebased += recorded
         state.memory.written = tick()
 
-    def _replace(self, state: TensorState, held: Held) -> None:
+    def _replace(self, state: TensorState, held: Held, writer: str) -> None:
         """Gives a tensor a new value, and the tensors whose memory it views the same numbers."""
         if state.sources:
             self.needs_identities()
+        self.spoil(state.held.value, writer)
         self.capture.journal.touch(state)
         state.held, state.dirty = held, True
         if state.base is not None:
@@ -465,8 +473,11 @@ class TensorTracer:
             with modes(self, False):
                 numbers = movement.detach(self.new(held))
                 written = self.held(views.scatter(self.new(old), state.steps, numbers))
-            self._replace(state.base, self._overwritten(old, written))
-            state.seen = state.base.held
+            self._replace(state.base, self._overwritten(old, written), writer)
+
+    def spoil(self, old: Value, writer: str) -> None:
+        self.capture.location = user_location()
+        self.capture.append(ins.SPOIL, [old], [], {"writer": writer})
 
     def become(self, target: Tensor, view_of: Callable[[Tensor], Tensor]) -> None:
         state = self.state(target)

@@ -8,10 +8,12 @@ view, the place of its `Link`, the identity of its base, and the values of the l
 from __future__ import annotations
 
 import itertools
+import weakref
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from oarlock.eager import Tensor
+from oarlock.eager.autograd.tape import Storage, current
 from oarlock.eager.core import views
 from oarlock.eager.core.dispatch import wrap
 from oarlock.runtime.dtypes import float32
@@ -21,6 +23,7 @@ from oarlock.runtime.ir.types import TensorType
 from oarlock.runtime.ops import movement
 
 from ..gradients.tracer import modes
+from .host import twin
 
 
 class Link(NamedTuple):
@@ -50,9 +53,31 @@ def _follow(shape: Shape, steps: views.Steps, is_strided: bool) -> tuple[bool, b
     return is_strided, False
 
 
+def stands_for(copy: Tensor, x: Tensor) -> None:
+    """A gradient that needs `copy` would need `x` in eager mode, so a later write to `x` must spoil it."""
+    if copy._storage is not None:
+        x._storage = x._storage or Storage()
+        x._storage.add_copy(copy._storage)
+
+
+def handle(x: Tensor) -> Tensor:
+    """Another object for a result that is about to be attached. The tape may keep `x`, and needs it as it is."""
+    made = twin(x, x._edge)
+    if x._edge is not None and (edge := current(x._edge)).holder is not None and edge.holder() is x:
+        edge.holder = weakref.ref(made)
+    return made
+
+
+def catch_up(view: Tensor, x: Tensor) -> None:
+    """Gives a view from outside the place on the tape that it has taken during the call, which is that of `x`."""
+    assert view._view is not None
+    view._edge, view._view.stamp = x._edge, view._view.root._rebased
+
+
 def attach(view: Tensor, base: Tensor, steps: views.Steps, linked: bool, stale: bool = False) -> None:
     """Makes a result a view of `base`. A `stale` one takes a new place on the tape when it is next used."""
     view._data = views.replay(wrap(views.shareable(base)._data), steps)._data
+    stands_for(view, base)
     view._storage, view._strided = base._storage, _follow(base._dims, steps, base._strided)[0]
     if linked:
         root, earlier = (base, ()) if base._view is None else (base._view.root, base._view.steps)
@@ -89,8 +114,8 @@ def identified(
     known: dict[int, Tensor], pending: list[Any], identity: int, _: int, lineage: Tensor, x: Tensor
 ) -> Tensor:
     """The tensor with this identity, which is `x` if it is not yet `known`. Then `x` is `pending`, as it may be a view."""
-    if identity not in known:
-        pending.append((x, lineage))
+    if identity not in known and lineage.size:
+        pending.append((x := handle(x), lineage))
     return known.setdefault(identity, x)
 
 

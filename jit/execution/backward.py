@@ -7,6 +7,7 @@ outputs of the node like any other, or second derivatives would miss the paths t
 from __future__ import annotations
 
 import functools
+import math
 import weakref
 from collections.abc import Callable, Collection, Mapping, Sequence
 from fractions import Fraction
@@ -21,6 +22,7 @@ from oarlock.runtime.ir.graph import Node, Region, Value, gradient_of
 from oarlock.runtime.ir.types import TensorType
 
 from ..gradients.flow import closure
+from ..gradients.overwrites import has_writes
 from ..gradients.remaking import Remaking
 from ..gradients.residuals import is_free_to_remake, wanted_from
 from ..gradients.reverse import NeedsHostControl, Reverse
@@ -41,6 +43,7 @@ class _Pass(NamedTuple):
     residuals: list[int]
     inputs: list[int]
     consumed: frozenset[Node]
+    kept: list[int]  # the places of the tensors that must not have been overwritten
 
 
 class Backward:
@@ -51,7 +54,9 @@ class Backward:
         self._passes: dict[Any, _Pass] = {}
         self._replays: dict[Any, program.Program] = {}
         inputs = [variant.graph.params[at] for at in variant.inputs]
-        region, seeds, reached, self.consumed = self._reverse(Builder(), outputs, inputs, False, strict=False)
+        region, seeds, reached, reverse = self._reverse(Builder(), outputs, inputs, False, strict=False)
+        self.consumed, self.kept = frozenset(reverse.consumed), reverse.kept
+        self.has_writes = has_writes(variant.graph)
         if variant.is_dynamic and not all(map(has_code, region.walk())):
             raise NeedsHostControl
         self.reaches_inputs = bool(reached)  # not so once a `backward()` inside has freed the graph
@@ -67,7 +72,7 @@ class Backward:
         inputs: list[Value],
         create_graph: bool,
         strict: bool = True,
-    ) -> tuple[Region, list[Value], list[Value], frozenset[Node]]:
+    ) -> tuple[Region, list[Value], list[Value], Reverse]:
         variant = self._variant
         seeds = [Value(value.type) for value in seeded]
         with builder.activated(), builder.inside(Region()) as region:
@@ -79,7 +84,7 @@ class Backward:
             region.results = [
                 part for _, total, present in reached for part in (total, builder.number(present))
             ]
-        return region, seeds, [value for value, *_ in reached], frozenset(reverse.consumed)
+        return region, seeds, [value for value, *_ in reached], reverse
 
     def prepared(self, seeded: tuple[int, ...], wanted: tuple[int, ...], create_graph: bool) -> _Pass:
         key = seeded, wanted, create_graph
@@ -91,7 +96,7 @@ class Backward:
     def _prepare(self, seeded: tuple[int, ...], wanted: tuple[int, ...], create_graph: bool) -> _Pass:
         variant, builder = self._variant, Builder()
         values = [[variant.values[at] for at in places] for places in (seeded, wanted)]
-        raw, seeds, reached, consumed = self._reverse(builder, values[0], values[1], create_graph)
+        raw, seeds, reached, reverse = self._reverse(builder, values[0], values[1], create_graph)
         with builder.activated(), builder.inside(Region()) as region:
             cloner = Cloner(builder)
             wanted_from(variant.graph, raw, cloner)
@@ -103,7 +108,8 @@ class Backward:
         residuals, inputs = (
             [variant.places[value] for value in part] for part in (outer[len(seeds) :], reached)
         )
-        return _Pass(stretch.Stretch(graph, variant.stretch.stats), residuals, inputs, consumed)
+        run = stretch.Stretch(graph, variant.stretch.stats)
+        return _Pass(run, residuals, inputs, frozenset(reverse.consumed), variant.sharing_with(reverse.kept))
 
     def _remake(self, values: Collection[Value], cloner: Cloner) -> None:
         """Makes `cloner` compute those of `values` that were not stored."""
@@ -136,6 +142,7 @@ class Backward:
             graph, places = variant.stretch.graph, variant.results
         else:
             places = [at for at in variant.owners.values() if variant.values[at] in variant.tape.tracked]
+            places += variant.shared.difference(places)
             graph = variant.giving([variant.values[at] for at in places])
         if cuts not in self._replays:
             ends = [value for value, at in zip(graph.results, places) if at in cuts]
@@ -148,6 +155,8 @@ class Backward:
     def replayed_inputs(self) -> list[int]:
         """The places of the inputs that a replay would need as they were, if there can be one."""
         variant = self._variant
+        if self.has_writes:
+            return variant.stretch.tensors
         places = [output.place for output in variant.outputs]
         may_refine = variant.is_dynamic or variant.interior.intersection(places)
         if not (may_refine and (self.reaches_inputs or variant.leaves)):
@@ -187,7 +196,7 @@ class StretchNode(Block):
         for place in variant.leaves:
             found[place]._edge.holder = weakref.ref(found[place])
         for place in variant.shared:
-            found[place]._storage = self.storages[place] = Storage()
+            found[place]._storage = self.storages[place] = found[place]._storage or Storage()
         for place in self.passes.replayed_inputs:
             storage = self.args[place]._storage = self.args[place]._storage or Storage()
             storage.readers = storage.readers or weakref.WeakSet()
@@ -211,10 +220,23 @@ class StretchNode(Block):
         if on_tape:
             if variant.values[place] in variant.tape.tracked:
                 tensor._edge = self._edge(variant.owner(place))
-            if place < len(self.args) and self.args[place]._storage is None:
-                self.args[place]._storage = Storage()
-            tensor._storage = None if place in self.copied else self._storage(place)
         return tensor
+
+    def _follow(self, tensor: Any, place: int) -> None:
+        """Makes the writes to the memory at `place` count for `tensor`, also those that are past."""
+        first = self.variant.first_sharing(self.variant.values[place])
+        if first is None:
+            return
+        if first < len(self.args) and self.args[first]._storage is None:
+            self.args[first]._storage = Storage()
+        if (storage := self._storage(first)) is not None:
+            own = tensor._storage = tensor._storage or Storage()
+            storage.add_copy(own)
+            if storage.written > self.since:
+                own.note_write(storage.writer, storage.location, when=math.inf)
+
+    def _is_overwritten(self, place: int) -> bool:
+        return (storage := self._storage(place)) is not None and storage.written > self.since
 
     def _storage(self, place: int) -> Storage | None:
         return (
@@ -239,16 +261,21 @@ class StretchNode(Block):
         if not edges:
             return
         seeds = {at: sums[edge] for at, edge in edges.items() if edge in sums} | dict(sorted(grads.items()))
-        run, residuals, inputs, consumed = self.passes.prepared(tuple(seeds), tuple(edges), create_graph)
+        run, residuals, inputs, consumed, kept = self.passes.prepared(
+            tuple(seeds), tuple(edges), create_graph
+        )
         if self.spent and not self.spent.isdisjoint(consumed):
             raise used_up(_NAME)
-        for place in residuals:
+        for place in kept:
             check_unchanged(self._storage(place), self.since, _NAME)
         if create_graph and len(self.values) < len(self.variant.values):
             restore, sources = self.passes.restorer
             restored = restore.run([self._restored(place, False) for place in sources])
             self.values = self.values + [tensor._data for tensor in restored]
-        results = run.run([*seeds.values(), *[self._restored(place, create_graph) for place in residuals]])
+        given = [self._restored(place, create_graph) for place in residuals]
+        for place, residual in zip(residuals, given) if create_graph else ():
+            self._follow(residual, place)
+        results = run.run([*seeds.values(), *given])
         for place, total, present in zip(inputs, results[::2], results[1::2]):
             if present:
                 sums[edges[place]] = total
@@ -264,18 +291,23 @@ class StretchNode(Block):
         watched = [port.index for port in ports if port.hooks or port.holder or port in targets]
         cuts = frozenset(place for place in watched if place in variant.interior)
         too_dynamic = create_graph and variant.is_dynamic
-        if not (cuts or too_dynamic) or len(self.args) < len(variant.graph.params):
+        # Whether the gradient needs what was overwritten depends on the path, which only the tape can follow.
+        in_doubt = self.passes.has_writes or (
+            variant.is_dynamic and any(map(self._is_overwritten, variant.kept))
+        )
+        if not (cuts or too_dynamic or in_doubt) or len(self.args) < len(variant.graph.params):
             return False
         if too_dynamic:
             variant.stretch.keep_control_on_host()
         replay, places = self.passes.replay(cuts)
         start = tick()
         args = [self._restored(place, True) for place in range(len(self.args))]
-        edges = {
-            place: result._edge
-            for place, result in zip(places, replay.run(args))
-            if isinstance(result, Tensor)
-        }
+        results = {place: x for place, x in zip(places, replay.run(args)) if isinstance(x, Tensor)}
+        for place, x in (
+            dict(enumerate(args)) | results
+        ).items():  # only now: a pass inside came before those writes
+            self._follow(x, place)
+        edges = {place: x._edge and current(x._edge) for place, x in results.items()}
         self._number_within(edges.values(), start)
         for port in ports:
             edge = port.moved_to = edges[port.index] or Edge()  # none for a value of a path not taken
@@ -292,7 +324,7 @@ class StretchNode(Block):
             edge = pending.pop()
             if edge is not None and edge.seq > start and edge not in made:
                 made.add(edge)
-                pending += edge.inputs
+                pending += [operand and current(operand) for operand in edge.inputs]
         nodes = sorted((edge for edge in made if type(edge) is not Port), key=lambda edge: edge.seq)
         step = Fraction(self.span, len(nodes) + 1)
         for count, node in enumerate(nodes, 1):

@@ -12,8 +12,8 @@ from typing import Any
 
 from oarlock.eager import Tensor
 from oarlock.eager.autograd.backward import Request, run_grad
-from oarlock.eager.autograd.tape import OpNode
-from oarlock.eager.core.dispatch import apply, wrap
+from oarlock.eager.autograd.tape import OpNode, Storage
+from oarlock.eager.core.dispatch import apply, note_sharing, wrap
 from oarlock.eager.core.mode import settings, state
 from oarlock.eager.core.placement import make, placed
 from oarlock.runtime.cpu.support import support
@@ -40,6 +40,8 @@ def run_node(node: Node, env: Environment, stats: Stats) -> None:
             {name: substitute(item, env) for name, item in node.attrs.items()} if node.sizes else node.attrs
         )
         made = apply(node.op, *args, **attrs) if args else make(node.op, attrs, node.result.type.device)
+        if node.op.shares:
+            note_sharing(made, args[0])
         results = [_counted(made, stats)]
     else:
         if node.op is ins.LIST_STACK:
@@ -62,7 +64,8 @@ def _counted(result: Tensor, stats: Stats) -> Tensor:
 def twin(x: Tensor, edge: Any) -> Tensor:
     """The memory of `x` at another place on the tape."""
     result = wrap(x._data)
-    result._edge, result._storage = edge, x._storage
+    result._edge = edge
+    note_sharing(result, x)
     return result
 
 
@@ -99,9 +102,15 @@ def _stack(node: Node, env: Environment, items: Any) -> list[Any]:
 
 
 def _leaf(node: Node, env: Environment, x: Tensor) -> list[Any]:
-    result = apply(movement.copy, x)
+    result = apply(movement.copy, x) if node.recorded else twin(x, None)
     result.stop_gradient = False
     return [result]
+
+
+def _spoil(node: Node, env: Environment, x: Tensor) -> list[Any]:
+    x._storage = x._storage or Storage()
+    x._storage.note_write(node.attrs["writer"], node.location)
+    return []
 
 
 def _host_call(node: Node, env: Environment, *args: Any) -> list[Any]:
@@ -141,6 +150,7 @@ _INSTRUCTIONS: dict[Any, Callable[..., list[Any]]] = {
     ins.LEAF: _leaf,
     ins.GATE: lambda node, env, x, test: [twin(x, x._current_edge() if test else None)],
     ins.OVERWRITE: lambda node, env, old, new: [twin(new, old._current_edge())],
+    ins.SPOIL: _spoil,
     ins.GRAD: _grad,
 }
 

@@ -13,6 +13,7 @@ from oarlock.runtime.ir.types import OBJECT, ListType, TensorType
 from oarlock.runtime.ops.op import Op
 
 from ..gradients.flow import Flow, Path, closure, grad_operands
+from ..gradients.overwrites import has_writes, seen_by_the_tape
 
 
 def _has_native_type(value: Value) -> bool:
@@ -51,6 +52,11 @@ def region_of(nodes: list[Node], results: Collection[Value] = ()) -> Region:
     return region
 
 
+def _needs_more_than_a_stretch(graph: Region) -> bool:
+    has_lists = any(type(value.type) is ListType for value in graph.results)
+    return has_lists or any(node.op is ins.GRAD for node in graph.walk())
+
+
 class Partition:
     """`history` are the parameters that may descend from one another on the tape outside the graph."""
 
@@ -60,6 +66,9 @@ class Partition:
         self.host = {node for node in graph.walk() if not is_native(node)}
         if not native_control:
             self.host.update(node for node in graph.walk() if node.regions or node.op is ins.GRAD)
+        # A graph that is one stretch, and takes no gradient itself, can leave this to a replay.
+        if has_writes(graph) and (self.host or not native_control or _needs_more_than_a_stretch(graph)):
+            self.host |= seen_by_the_tape(graph)
         self._paths: dict[Node, Path] = {}
         if any(node.op is ins.GRAD and node not in self.host for node in graph.walk()):
             self._flow = Flow(graph.nodes)

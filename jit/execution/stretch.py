@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import Any, NamedTuple
 
 from oarlock.eager import Tensor
 from oarlock.eager.autograd.tape import Edge, current
+from oarlock.eager.core.dispatch import note_sharing
 from oarlock.runtime import generated
 from oarlock.runtime.cpu import compiler
 from oarlock.runtime.cpu.direct import Fault
@@ -20,6 +21,7 @@ from oarlock.runtime.ir.types import INT, OBJECT, TensorType
 from oarlock.runtime.ir.verifier import verify
 
 from ..gradients.flow import Flow, is_control, is_differentiable
+from ..gradients.overwrites import memories, owner_of_memory, viewed
 from ..gradients.reverse import NeedsHostControl, Tape
 from ..gradients.tracking import Tracker
 from ..passes.simplify import simplify
@@ -154,7 +156,8 @@ class Variant:
             self._place(value)
         for value in self.backward.remaking.remade:  # last, because a call's values end before them
             self._place(value)
-        self.shared = self.tensors.intersection(map(self.places.get, self.backward.residuals))
+        self.kept = self.sharing_with(self.backward.kept)
+        self.shared = self.tensors.intersection(self.kept)
         self.owners: dict[Value, int] = {}
         for value, at in self.places.items():
             self.owners.setdefault(tape.owner(value), at)
@@ -166,6 +169,28 @@ class Variant:
         region = Region(self.graph.params)
         region.nodes, region.results = self.graph.nodes, list(results)
         return region
+
+    @functools.cached_property
+    def _visible(self) -> dict[Value, list[int]]:
+        """For each value, the places of the params and the results that may share its memory."""
+        flow, found = Flow(self.graph.nodes), dict[Value, list[int]]()
+        for value, at in self.places.items():
+            if at in self.tensors or at in self.stretch.tensors:
+                for memory in memories(flow, [value]):
+                    found.setdefault(memory, []).append(at)
+        return found
+
+    def sharing_with(self, values: Collection[Value]) -> list[int]:
+        """The places of the params and the results through which the caller may overwrite these values."""
+        own = memories(Flow(self.graph.nodes), values)
+        return sorted({at for memory in own for at in self._visible.get(memory, ())})
+
+    def first_sharing(self, value: Value) -> int | None:
+        """The first of those that shares the memory of `value` on every path."""
+        owner = owner_of_memory(value)
+        return next(
+            (at for at in self._visible.get(owner, ()) if owner_of_memory(self.values[at]) is owner), None
+        )
 
     def owner(self, place: int) -> int:
         return self.owners[self.tape.owner(self.values[place])]
@@ -220,6 +245,9 @@ class Variant:
                 ]
             elif at >= count:
                 lines.append(f"t{at} = made[{at - count}]")
+        for at in sorted(self.tensors):
+            if viewed(self.values[at]) and (first := self.first_sharing(self.values[at])) != at:
+                lines.append(f"note_sharing(t{at}, t{first})")
         if self.backward is not None:
             edges = ", ".join(f"{at}: e{at}" for at in stretch.watched)
             found = ", ".join(f"{at}: t{at}" for at in dict.fromkeys(self.results))
@@ -227,5 +255,5 @@ class Variant:
         lines.append(f"return [{', '.join(f't{at}' for at in self.results)}]")
         scope = {"current": current, "Fault": Fault, "new": object.__new__, "Tensor": Tensor, "variant": self}
         scope |= {"stats": stretch.stats, "run_any": stretch._run_any, "redo": stretch._run_node_by_node}
-        scope |= {"execute": self.executable.run, "Node": backward.StretchNode}
+        scope |= {"execute": self.executable.run, "Node": backward.StretchNode, "note_sharing": note_sharing}
         return generated.function("run(args)", lines, scope)

@@ -89,6 +89,7 @@ class Reverse:
             raise NeedsHostControl
         self.keep = any(flow.sources(value) for value in self.inputs)  # an input may be any tensor behind it
         self.consumed: set[Node] = set()
+        self.kept: set[Value] = set()  # what the tape would keep for those
         self.sums: dict[Value, Value] = {}
         self.spilled: dict[Value, Value] = {}
         self.certain: set[Value] = set()  # in a cell, and known to be there
@@ -234,6 +235,7 @@ class Reverse:
                     raise used_up(op.name)
                 return
             self.consumed.add(node)
+            self.kept.update([*node.inputs, node.result][at] for rule in rules if rule for at in rule.reads)
         kept = [wrap(value) for value in (*node.inputs, node.result)]
         for at in {at for rule in rules if rule and self.create_graph for at in rule.reads}:
             if at >= 0 and op.rule(at) is None and is_differentiable(node.inputs[at]):

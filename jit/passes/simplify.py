@@ -113,7 +113,7 @@ class _Simplifier(Cloner):
         elif op is ins.CHECK:
             if test is not True:
                 self.builder.learn(self.copy(node).inputs[0], True)
-        else:
+        elif op is not ins.SPOIL:
             super().node(node)
 
     def _op(self, node: Node) -> None:

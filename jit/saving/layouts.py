@@ -8,6 +8,7 @@ from __future__ import annotations
 from typing import Any
 
 from oarlock.eager import Tensor
+from oarlock.runtime.ir.graph import Value
 from oarlock.runtime.ir.symbolic import same, same_shape
 from oarlock.runtime.ops import movement
 from oarlock.runtime.ops.op import Op
@@ -53,6 +54,9 @@ class LayoutTracer(TensorTracer):
         if (state := self.state(target)) in self.reshaped:
             self.needed.add(state.memory)
         super().write(target, new, name)
+
+    def spoil(self, old: Value, writer: str) -> None:
+        """A file has no such node: its gradients are those of the values from before a write."""
 
     def need(self, x: Tensor, tells_copies: bool) -> Contiguous | None:
         """`tells_copies` says whether the function could tell `x` from a copy, other than by a write."""

@@ -174,13 +174,26 @@ class Runner:
                 values.append(random[source is Random.DRAWS])
         return values
 
-    def check_memory(self, given: list[Any], share_memory: Callable[[Any, Any], bool]) -> None:
+    def check_memory(
+        self, given: list[Any], share_memory: Callable[[Any, Any], bool], is_view: Callable[[Any], bool]
+    ) -> None:
         """The graph was captured for contiguous tensors with memory of their own. Raises where that matters."""
         for written, other in self._kept_apart:
             if share_memory(given[written], given[other]):
                 raise ValueError(
                     f"the saved model changes {self._name(written)} in place, which shares its memory with "
                     f"{self._name(other)}, and it was saved for tensors that do not. Pass a clone()."
+                )
+        for write in self.exported.writes:
+            if (
+                write.on_tape
+                and mode.grad_enabled
+                and is_view(x := given[write.param])
+                and not x.stop_gradient
+            ):
+                raise ValueError(
+                    f"the saved model changes {self._name(write.param)} in place, which is a view and needs a gradient. "
+                    "The order in which that is summed depends on its base, which a file does not know. Pass a clone()."
                 )
         for at, need in self._contiguous:
             x, name = given[at], self._name(at)
@@ -222,7 +235,9 @@ class Runner:
             mode.tracer.refuse("a loaded model cannot be called in static mode or under not_to_static")
         exported, inputs = self.exported, self.inputs(args, kwargs)
         given = self.params(inputs, weights, generator.get_state())
-        self.check_memory(given, lambda x, y: machine.may_share_memory(x._data, y._data))
+        self.check_memory(
+            given, lambda x, y: machine.may_share_memory(x._data, y._data), lambda x: x._view is not None
+        )
         values, cut = list(given), []
         for at, (x, source) in enumerate(zip(given, exported.sources)):
             if type(x) is not int and x._current_edge() is not None and not self.takes_gradient(source):

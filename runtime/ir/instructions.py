@@ -44,6 +44,8 @@ TRACKED = Instruction("tracked")  # (tensor) -> whether it needs a gradient
 LEAF = Instruction("leaf")
 GATE = Instruction("gate")  # (tensor, test) -> the tensor, detached unless the test holds
 OVERWRITE = Instruction("overwrite")  # (old, new) -> the numbers of `new` in the place of `old` on the tape
+# (tensor), whose memory eager mode overwrites here, so that no gradient may use it from now on; attrs: writer
+SPOIL = Instruction("spoil", pure=False)
 # (*outputs, *cotangents, *inputs, *blocked) -> a gradient for each input, then whether each one is present.
 GRAD = Instruction("grad", pure=False)
 

@@ -1,6 +1,7 @@
 """Runs a program in each mode, and compares what it gives with what eager mode gives."""
 
 import contextlib
+import re
 import tempfile
 import warnings
 from collections import Counter
@@ -154,6 +155,7 @@ _REFUSALS = {
     "needs Python while the graph runs": "a file holds no list of as many tensors as the data decide",
     "a complex number cannot be taken out": "a complex tensor stands for a number",
     "holds items of different kinds": "a list of unlike items, whose length only a run can tell",
+    "which is a view and needs a gradient": "a file writes on the tape to no view",
     "is not contiguous, but the model was saved": "a file holds for a contiguous argument only",
 }
 
@@ -193,7 +195,24 @@ def _tape_of_copies():
     return mock.patch.object(dispatch, "_record", record_copies)
 
 
+def _copies_selected_results(program):
+    """Whether a file gives a copy for a result that control flow selects, as docs/saving.md says it may."""
+    bare = program._replace(order=0, afterwards="", reused=False)
+    if not re.search(r"\b(if|for)\b", program.body):
+        return False
+    try:
+        runs = _saved(bare), _with_gradients(bare.function(), bare)
+        pairs = [[_outcome(run, bare, call)["shared"] for run in runs] for call in (0, 1)]
+    except Exception:  # the full check meets it again
+        return False
+    return any(ours != theirs for ours, theirs in pairs)
+
+
 def _check_mode(program, mode, counts):
+    may_copy = mode == "saved" and _copies_selected_results(program)
+    if may_copy:
+        counts["saved programs with a result that control flow selects, and that is a copy"] += 1
+        program = program._replace(afterwards="", summed=True)
     eager = _with_gradients(program.function(), program)
     expected = [_outcome(eager, program, call) for call in (0, 1)]
     if mode == "static" and any(_says(outcome, "outputs holds duplicate") for outcome in expected):
@@ -224,6 +243,9 @@ def _check_mode(program, mode, counts):
             with _tape_of_copies():
                 outcome = _outcome(eager, program, call)
             counts[f"{mode} calls whose gradient eager mode gives only if the tape keeps copies"] += 1
+        if may_copy and _kind(actual) == _kind(outcome) == "a result":
+            if dict(actual["shared"]).keys() <= dict(outcome["shared"]).keys():
+                actual["shared"] = outcome["shared"]
         _compare(mode, actual, outcome)
         if isinstance(outcome, Exception):
             counts[f"calls that raise {_kind(outcome)}"] += 1
