@@ -104,7 +104,7 @@ class Outside:
 
 def _titled(title: str, holder: Any, content: Any) -> dict[str, Any]:
     if isinstance(holder, types.CellType):
-        return {title: item for item in content.values()}
+        return {title: content[0]} if content else {}
     if isinstance(content, frozenset):
         return {f"{item!r} in {title}": True for item in content}
     if title.endswith("."):

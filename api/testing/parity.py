@@ -120,7 +120,7 @@ class _Trial:
                 raise
             except Exception as error:
                 self.error = error
-        after = dict(zip(inputs, given.values())) | self.state | self.outside.tensors
+        after: dict[str, Any] = dict(zip(inputs, given.values())) | self.state | self.outside.tensors
         after |= {f"{title}.grad": x.grad for title, x in (after | inputs).items()}
         after |= {title: x for title, x in nests.leaves("inputs", arguments) if isinstance(x, PLAIN)}
         seen |= {f"{title} after the call": x for title, x in (after | self.outside.changes()).items()}

@@ -56,9 +56,8 @@ def _register_hook(x: Tensor, holder: list[Callable[..., Any]]) -> list[Any]:
 
 def _operands(item: Any) -> Iterator[Tensor]:
     """The tensors among the arguments of a PyLayer."""
-    if type(item) is Choice or type(item) is lists.Run:
-        if list(_operands(item.options)) if type(item) is Choice else item.leaves:
-            refuse("which tensors a PyLayer is given is known only when the graph runs")
+    if (type(item) is Choice and list(_operands(item.options))) or (type(item) is lists.Run and item.leaves):
+        refuse("which tensors a PyLayer is given is known only when the graph runs")
     elif isinstance(item, list | tuple):
         for part in containers.contents(item) if isinstance(item, list) else item:
             yield from _operands(part)

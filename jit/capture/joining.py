@@ -238,6 +238,8 @@ class Joiner(TensorJoiner):
         if issubclass(kind, Tensor):
             state = self.capture.tensors.state(value)
             exact = self.capture.world.lessons.exact_tensors or kind is not Tensor and state.outside is None
+            if exact and self._can_stay_a_view(state):
+                return TensorState, state
             if not (exact and self.is_older(value)):
                 return (
                     Tensor,
@@ -276,6 +278,8 @@ class Joiner(TensorJoiner):
             return functools.partial(first.func, *args, **dict(zip(first.keywords, named)))
         if kind[0] == "same":
             return first
+        if kind[0] is TensorState:
+            return self._view(kind[1], [value is not DEAD for value in values]).tensor
         if isinstance(first, tuple):
             if type(first).__dictoffset__ and any(alive(self._contents(each_alive(vars, values)))):
                 return Poison("a tuple with attributes of its own is made on a path that depends on a tensor")
@@ -379,7 +383,7 @@ class Joiner(TensorJoiner):
             )
             for leaf in lists.common_leaves(each)
         )
-        self.form += [forms[0], *(freeze(leaf._replace(group=None)) for leaf in leaves)]
+        self.form += [forms[0], *(freeze((leaf.dims, leaf.may, leaf.must, leaf.strided)) for leaf in leaves)]
 
         def columns(content: Any) -> Callable[[], Any]:
             run = lists.run_in(content)

@@ -9,7 +9,7 @@ from typing import Any
 from oarlock.eager import Tensor
 from oarlock.runtime.dtypes import int64
 from oarlock.runtime.ir.graph import Value
-from oarlock.runtime.ir.symbolic import Sym, freeze
+from oarlock.runtime.ir.symbolic import Sym, atoms_in, freeze
 from oarlock.runtime.ir.types import INT, SIZE, TensorType
 
 from .sides import Sides, alive, each_alive
@@ -76,6 +76,29 @@ class TensorJoiner(Sides):
         self.form += [joined.strided, joined.may_be_dense]
         self.form += [len(joined.twins), joined.memory.frozen, bool(joined.sources)]
         return made
+
+    def _can_stay_a_view(self, state: TensorState) -> bool:
+        """Whether a branch has made this view of an older tensor, by steps that can be taken again after it."""
+        if self.for_loop or state.base is None or self.is_older(state) or state.toggled:
+            return False
+        numbers = atoms_in([tuple(attrs.values()) for _, attrs in state.steps])
+        return all(map(self._is_visible, numbers)) and (
+            self.is_older(state.base) or self._can_stay_a_view(state.base)
+        )
+
+    def _view(self, state: TensorState, exists: list[bool]) -> TensorState:
+        """That view for after the branch, where it `exists` on one path. It follows its base as any other does."""
+        if self.is_older(state):
+            return state
+        if state not in self._memo:
+            assert state.base is not None
+            tensors, states = self.capture.tensors, [state if is_here else DEAD for is_here in exists]
+            held = self._held(states, always=True, catches_up=not state.linked)
+            made = self._memo[state] = tensors.state(tensors.new(held))
+            made.base, made.steps, made.memory = self._view(state.base, exists), state.steps, state.memory
+            made.linked, made.strided = state.linked, state.strided
+            made.rebased = self.number(each_alive(operator.itemgetter("rebased"), self._contents(states)))
+        return self._memo[state]
 
     def _lineage(self, states: list[Any]) -> Value:
         lineage_of = functools.cache(lambda side: self.capture.tensors.lineage(states[side]))

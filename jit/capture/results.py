@@ -15,7 +15,7 @@ from oarlock.eager.core.base import TensorBase
 from oarlock.runtime.ir.graph import Value
 
 from ..execution import aliasing
-from ..gradients.flow import closure, is_control
+from ..gradients.flow import is_control
 from ..gradients.overwrites import viewed
 from . import lists
 from .recipes import Recipe
@@ -38,9 +38,9 @@ def summed_with_others(capture: Capture, states: Iterable[TensorState]) -> list[
         uses.update(value for region in node.regions for value in region.results)
 
     def has_other_uses(state: Any) -> bool:
-        chain = closure(
-            [state.held.value], lambda v: filter(None, [v is not state.base.held.value and viewed(v)])
-        )
+        chain = [state.held.value]
+        while chain[-1] is not state.base.held.value and (operand := viewed(chain[-1])) is not None:
+            chain.append(operand)
         return state.is_uncertain or sum(uses[value] for value in chain) >= len(chain)
 
     return list(filter(has_other_uses, views))
@@ -67,7 +67,7 @@ class ResultRecipe(Recipe):
 
     def _existing(self, value: Any, model: Any) -> str | None:
         entry = self.capture.handed.live.get(id(value))
-        return entry and self.operand(entry.value)
+        return None if entry is None else self.operand(entry.value)
 
     def _run(self, run: lists.Run, tensor: str = "None") -> str:
         self._listed += run.leaves

@@ -113,7 +113,7 @@ def _assembled(routes: list[_Route]) -> Tensor:
 def identified(
     known: dict[int, Tensor], pending: list[Any], identity: int, _: int, lineage: Tensor, x: Tensor
 ) -> Tensor:
-    """The tensor with this identity, which is `x` if it is not yet `known`. Then `x` is `pending`, as it may be a view."""
+    """The tensor with this identity, which is `x` if it is not yet `known`. One that is a view is then `pending`."""
     if identity not in known and lineage.size:
         pending.append((x := handle(x), lineage))
     return known.setdefault(identity, x)

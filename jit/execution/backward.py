@@ -56,6 +56,7 @@ class Backward:
         inputs = [variant.graph.params[at] for at in variant.inputs]
         region, seeds, reached, reverse = self._reverse(Builder(), outputs, inputs, False, strict=False)
         self.consumed, self.kept = frozenset(reverse.consumed), reverse.kept
+        self.meets_freed = reverse.meets_freed
         self.has_writes = has_writes(variant.graph)
         if variant.is_dynamic and not all(map(has_code, region.walk())):
             raise NeedsHostControl
@@ -161,7 +162,13 @@ class Backward:
         may_refine = variant.is_dynamic or variant.interior.intersection(places)
         if not (may_refine and (self.reaches_inputs or variant.leaves)):
             return []
-        start = [variant.values[at] for at in places]
+        return self.inputs_behind
+
+    @functools.cached_property
+    def inputs_behind(self) -> list[int]:
+        """The places of the inputs that the results on the tape depend on."""
+        variant = self._variant
+        start = [variant.values[output.place] for output in variant.outputs]
         behind = closure(start, lambda value: value.producer.uses() if value.producer else ())
         return [at for at in variant.stretch.tensors if variant.values[at] in behind]
 
@@ -286,16 +293,21 @@ class StretchNode(Block):
                 self.values = [None if is_tensor else value for is_tensor, value in zip(kinds, self.values)]
                 self.args = ()
 
+    def _may_raise(self) -> bool:
+        """Whether the path that was taken decides if a value is overwritten or freed. Only the tape can follow that."""
+        variant, passes = self.variant, self.passes
+        if passes.has_writes or not variant.is_dynamic:
+            return passes.has_writes
+        if passes.meets_freed:  # a training step keeps no copy of its weights for this
+            return self.copied.issuperset(filter(self._is_overwritten, passes.inputs_behind))
+        return any(map(self._is_overwritten, variant.kept))
+
     def refine(self, targets: Collection[Edge], create_graph: bool) -> bool:
         variant, ports = self.variant, self.live_ports()
         watched = [port.index for port in ports if port.hooks or port.holder or port in targets]
         cuts = frozenset(place for place in watched if place in variant.interior)
         too_dynamic = create_graph and variant.is_dynamic
-        # Whether the gradient needs what was overwritten depends on the path, which only the tape can follow.
-        in_doubt = self.passes.has_writes or (
-            variant.is_dynamic and any(map(self._is_overwritten, variant.kept))
-        )
-        if not (cuts or too_dynamic or in_doubt) or len(self.args) < len(variant.graph.params):
+        if not (cuts or too_dynamic or self._may_raise()) or len(self.args) < len(variant.graph.params):
             return False
         if too_dynamic:
             variant.stretch.keep_control_on_host()

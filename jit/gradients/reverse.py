@@ -90,6 +90,7 @@ class Reverse:
         self.keep = any(flow.sources(value) for value in self.inputs)  # an input may be any tensor behind it
         self.consumed: set[Node] = set()
         self.kept: set[Value] = set()  # what the tape would keep for those
+        self.meets_freed = False
         self.sums: dict[Value, Value] = {}
         self.spilled: dict[Value, Value] = {}
         self.certain: set[Value] = set()  # in a cell, and known to be there
@@ -233,6 +234,7 @@ class Reverse:
             if node in self.tape.freed:
                 if self.strict:
                     raise used_up(op.name)
+                self.meets_freed = True
                 return
             self.consumed.add(node)
             self.kept.update([*node.inputs, node.result][at] for rule in rules if rule for at in rule.reads)

@@ -23,7 +23,7 @@ from oarlock.runtime.ops.sources import full
 
 from ..passes.cloning import Cloner
 from .flow import Flow, closure, grad_operands, is_control, is_differentiable
-from .reverse import Reverse, Tape
+from .reverse import NeedsHostControl, Reverse, Tape
 
 
 def _anywhere(tests: list[Any]) -> Any:
@@ -185,9 +185,11 @@ class Tracker(Cloner):
         outputs, cotangents, inputs, blocked = map(self.values, grad_operands(node))
         create_graph = node.attrs["create_graph"]
         reverse = Reverse(
-            self.builder, self.tape, self.builder.region.nodes, outputs, inputs, blocked, create_graph
+            self.builder, self.tape, self.builder.region.nodes, outputs, inputs, blocked, create_graph, strict=False
         )
         totals = reverse.run(list(zip(outputs, cotangents)))
+        if reverse.meets_freed:  # whether a run does depends on its path, and the tape raises if so
+            raise NeedsHostControl
         if not node.attrs["retain"]:
             self.tape.freed |= reverse.consumed
         for (total, present), result, flag in zip(totals, node.results, node.results[len(totals) :]):

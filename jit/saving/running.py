@@ -192,8 +192,8 @@ class Runner:
                 and not x.stop_gradient
             ):
                 raise ValueError(
-                    f"the saved model changes {self._name(write.param)} in place, which is a view and needs a gradient. "
-                    "The order in which that is summed depends on its base, which a file does not know. Pass a clone()."
+                    f"the saved model changes {self._name(write.param)} in place, which is a view and needs a "
+                    "gradient. The order in which that is summed depends on its base. Pass a clone()."
                 )
         for at, need in self._contiguous:
             x, name = given[at], self._name(at)

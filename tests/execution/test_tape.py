@@ -289,3 +289,15 @@ def test_writes_in_a_loop_leave_every_earlier_state_alone():
         return outputs, paddle.grad(outputs, x)
 
     assert_same_bits(observe(paddle.jit.to_static(fill, full_graph=True)), observe(fill))
+
+
+def test_a_gradient_taken_in_a_branch_depends_on_what_came_before_the_branch():
+    def curvature(a):
+        x = a * 1
+        z = x * 1
+        y = z * z * z
+        slope = paddle.grad(y, z, create_graph=True)[0] if x > 0 else x
+        return paddle.grad(slope, x, create_graph=True, allow_unused=True)[0]
+
+    result = paddle.jit.to_static(curvature, full_graph=True)(paddle.to_tensor(2.0, stop_gradient=False))
+    assert result is not None and result.item() == 12

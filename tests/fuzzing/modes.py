@@ -155,7 +155,7 @@ _REFUSALS = {
     "needs Python while the graph runs": "a file holds no list of as many tensors as the data decide",
     "a complex number cannot be taken out": "a complex tensor stands for a number",
     "holds items of different kinds": "a list of unlike items, whose length only a run can tell",
-    "which is a view and needs a gradient": "a file writes on the tape to no view",
+    "in place, which is a view": "a file writes on the tape to no view",
     "is not contiguous, but the model was saved": "a file holds for a contiguous argument only",
 }
 
