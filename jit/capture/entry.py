@@ -16,7 +16,7 @@ from oarlock.runtime.ir.graph import Location, Region
 from oarlock.runtime.ir.symbolic import Sym
 from oarlock.runtime.ops import movement
 
-from ..execution.aliasing import catch_up, stands_for
+from ..execution.aliasing import catch_up, stands_for, write_on_tape
 from ..execution.host import traceback_at
 from ..gradients.overwrites import remove_harmless_writes
 from ..gradients.tracer import modes
@@ -36,8 +36,7 @@ _MOST_COMPARED_IN_PAIRS = 8
 
 def _write_on_tape(target: Tensor, new: Tensor) -> None:
     with modes(None, True):
-        views.write(target, new, _WRITER)
-    stands_for(new, target)
+        write_on_tape(target, new, _WRITER)
 
 
 def _write_off_tape(*writes: tuple[bool, Tensor, Tensor]) -> None:
@@ -45,8 +44,7 @@ def _write_off_tape(*writes: tuple[bool, Tensor, Tensor]) -> None:
     for happened, target, new in writes:
         if happened:
             views.overwrite(target, new, _WRITER, location)
-            if new._storage is not None:
-                stands_for(new, target)
+            stands_for(new, target)
 
 
 def _raise(error: BaseException, location: Location | None) -> None:

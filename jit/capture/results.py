@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import collections
 import functools
-from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -12,11 +11,8 @@ import numpy as np
 from oarlock.eager import Tensor
 from oarlock.eager.autograd.backward import retain_grads
 from oarlock.eager.core.base import TensorBase
-from oarlock.runtime.ir.graph import Value
 
 from ..execution import aliasing
-from ..gradients.flow import is_control
-from ..gradients.overwrites import viewed
 from . import lists
 from .recipes import Recipe
 from .tensors import Group, TensorState
@@ -24,26 +20,6 @@ from .values import Poison, Restart, refuse
 
 if TYPE_CHECKING:
     from .session import Capture
-
-
-def summed_with_others(capture: Capture, states: Iterable[TensorState]) -> list[TensorState]:
-    """The views among `states` whose bases have other uses on the tape.
-
-    A write through one goes to its base, which changes the order of that sum. So the base must leave the graph too.
-    """
-    views = [state for state in states if state.linked and state.base is not None and state.base.held.may]
-    uses = collections.Counter[Value]()
-    for node in capture.graph.walk() if views else ():
-        uses.update(node.inputs if node.recorded or is_control(node) else ())
-        uses.update(value for region in node.regions for value in region.results)
-
-    def has_other_uses(state: Any) -> bool:
-        chain = [state.held.value]
-        while chain[-1] is not state.base.held.value and (operand := viewed(chain[-1])) is not None:
-            chain.append(operand)
-        return state.is_uncertain or sum(uses[value] for value in chain) >= len(chain)
-
-    return list(filter(has_other_uses, views))
 
 
 class ResultRecipe(Recipe):
@@ -149,7 +125,6 @@ class ResultRecipe(Recipe):
         counts = collections.Counter(state.group for state in (*self.capture.tensors.outside, *self._tensors))
         shared = {group for group, count in counts.items() if count > 1}
         shared |= {state.group for state in self._tensors if state.root.may_be_dense}  # by `is_contiguous`
-        shared |= {state.group for state in summed_with_others(self.capture, self._tensors)}
         return shared | {leaf.group.whole for leaf in self._listed}
 
     def _view_lines(self, shared: set[Group]) -> list[str]:

@@ -13,9 +13,11 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from oarlock.eager import Tensor
-from oarlock.eager.autograd.tape import Storage, current
+from oarlock.eager.autograd.tape import Leaf, Storage, current
 from oarlock.eager.core import views
 from oarlock.eager.core.dispatch import wrap
+from oarlock.eager.core.mode import state
+from oarlock.eager.core.origin import user_location
 from oarlock.runtime.dtypes import float32
 from oarlock.runtime.ir.graph import Value
 from oarlock.runtime.ir.symbolic import Shape, substitute
@@ -58,6 +60,18 @@ def stands_for(copy: Tensor, x: Tensor) -> None:
     if copy._storage is not None:
         x._storage = x._storage or Storage()
         x._storage.add_copy(copy._storage)
+
+
+def write_on_tape(target: Tensor, new: Tensor, writer: str) -> None:
+    """Gives a tensor from outside the numbers of `new`, and its very place on the tape, which other results depend on."""
+    old, edge = (x._edge and current(x._edge) for x in (target, new))
+    if target._view is not None or not state.grad_enabled or (type(old) is Leaf and edge is not old):
+        views.write(target, new, writer)
+    else:
+        views.overwrite(target, new, writer, user_location())
+        if edge is not old:
+            target._edge, target._parked, target._rebased = edge, None, target._rebased + 1
+    stands_for(new, target)
 
 
 def handle(x: Tensor) -> Tensor:

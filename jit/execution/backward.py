@@ -135,22 +135,21 @@ class Backward:
         graph, outer = closed(cloner.builder.region)
         return stretch.Stretch(graph, self._variant.stretch.stats), [self._variant.places[v] for v in outer]
 
-    def replay(self, cuts: frozenset[int]) -> tuple[program.Program, list[int]]:
+    def replay(self, cuts: frozenset[int], from_source: bool) -> tuple[program.Program, list[int]]:
         """The forward pass in finer pieces, and the place that each of its results has in the original."""
         variant = self._variant
-        if variant.is_dynamic:
-            # Cells have no meaning at host level, so it starts from the graph without them.
+        if from_source:
             graph, places = variant.stretch.graph, variant.results
         else:
             places = [at for at in variant.owners.values() if variant.values[at] in variant.tape.tracked]
             places += variant.shared.difference(places)
             graph = variant.giving([variant.values[at] for at in places])
-        if cuts not in self._replays:
+        if (cuts, from_source) not in self._replays:
             ends = [value for value, at in zip(graph.results, places) if at in cuts]
-            self._replays[cuts] = program.Program(
+            self._replays[cuts, from_source] = program.Program(
                 graph, variant.stretch.stats, program.Level.BLOCKS, cuts=ends
             )
-        return self._replays[cuts], places
+        return self._replays[cuts, from_source], places
 
     @functools.cached_property
     def replayed_inputs(self) -> list[int]:
@@ -311,7 +310,10 @@ class StretchNode(Block):
             return False
         if too_dynamic:
             variant.stretch.keep_control_on_host()
-        replay, places = self.passes.replay(cuts)
+        # The stretch's own graph has no cells, which mean nothing at host level, and its passes free the tape again.
+        # But it does not give the residuals, which have ports once a higher order has used them.
+        frees = bool(variant.tape.freed) and all(port.index in variant.results for port in ports)
+        replay, places = self.passes.replay(cuts, from_source=variant.is_dynamic or frees)
         start = tick()
         args = [self._restored(place, True) for place in range(len(self.args))]
         results = {place: x for place, x in zip(places, replay.run(args)) if isinstance(x, Tensor)}

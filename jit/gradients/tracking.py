@@ -185,7 +185,14 @@ class Tracker(Cloner):
         outputs, cotangents, inputs, blocked = map(self.values, grad_operands(node))
         create_graph = node.attrs["create_graph"]
         reverse = Reverse(
-            self.builder, self.tape, self.builder.region.nodes, outputs, inputs, blocked, create_graph, strict=False
+            self.builder,
+            self.tape,
+            self.builder.region.nodes,
+            outputs,
+            inputs,
+            blocked,
+            create_graph,
+            strict=False,
         )
         totals = reverse.run(list(zip(outputs, cotangents)))
         if reverse.meets_freed:  # whether a run does depends on its path, and the tape raises if so

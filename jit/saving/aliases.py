@@ -13,7 +13,6 @@ from oarlock.eager.core.mode import state as mode
 from oarlock.runtime.ir.symbolic import Sym
 from oarlock.runtime.ops import movement
 
-from ..capture.results import summed_with_others
 from ..capture.session import Capture
 from ..capture.tensors import TensorState
 from ..gradients.tracer import modes
@@ -38,9 +37,8 @@ class AliasFinder:
     def aliases(self, given: dict[TensorState, Any]) -> list[Alias]:
         """`given` has what to put in `Given.param`, for each outside tensor that keeps its memory."""
         counts = collections.Counter(state.memory for state in self.returned)
-        summed = summed_with_others(self.capture, self.returned)
         for state, slot in list(self.returned.items()):
-            if state.memory.outside or counts[state.memory] > 1 or state in summed:
+            if state.memory.outside or counts[state.memory] > 1:
                 self._place(state, given)
             elif state.strided:  # nothing else can see its base
                 self._add(state, Made(slot, True))

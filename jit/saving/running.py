@@ -24,6 +24,7 @@ from oarlock.runtime.ir.graph import Node, Region
 from oarlock.runtime.ir.symbolic import require
 from oarlock.runtime.ir.types import ListType, shape_text
 
+from ..execution.aliasing import write_on_tape
 from ..execution.host import twin, unlinked
 from ..execution.program import Level, Program
 from ..execution.stats import Stats
@@ -174,26 +175,13 @@ class Runner:
                 values.append(random[source is Random.DRAWS])
         return values
 
-    def check_memory(
-        self, given: list[Any], share_memory: Callable[[Any, Any], bool], is_view: Callable[[Any], bool]
-    ) -> None:
+    def check_memory(self, given: list[Any], share_memory: Callable[[Any, Any], bool]) -> None:
         """The graph was captured for contiguous tensors with memory of their own. Raises where that matters."""
         for written, other in self._kept_apart:
             if share_memory(given[written], given[other]):
                 raise ValueError(
                     f"the saved model changes {self._name(written)} in place, which shares its memory with "
                     f"{self._name(other)}, and it was saved for tensors that do not. Pass a clone()."
-                )
-        for write in self.exported.writes:
-            if (
-                write.on_tape
-                and mode.grad_enabled
-                and is_view(x := given[write.param])
-                and not x.stop_gradient
-            ):
-                raise ValueError(
-                    f"the saved model changes {self._name(write.param)} in place, which is a view and needs a "
-                    "gradient. The order in which that is summed depends on its base. Pass a clone()."
                 )
         for at, need in self._contiguous:
             x, name = given[at], self._name(at)
@@ -235,9 +223,7 @@ class Runner:
             mode.tracer.refuse("a loaded model cannot be called in static mode or under not_to_static")
         exported, inputs = self.exported, self.inputs(args, kwargs)
         given = self.params(inputs, weights, generator.get_state())
-        self.check_memory(
-            given, lambda x, y: machine.may_share_memory(x._data, y._data), lambda x: x._view is not None
-        )
+        self.check_memory(given, lambda x, y: machine.may_share_memory(x._data, y._data))
         values, cut = list(given), []
         for at, (x, source) in enumerate(zip(given, exported.sources)):
             if type(x) is not int and x._current_edge() is not None and not self.takes_gradient(source):
@@ -257,7 +243,7 @@ class Runner:
             results = [_apart_from(x, targets) for x in results]
         for write in exported.writes:
             if result_of(write.happened) and write.on_tape:
-                views.write(given[write.param], result_of(write.value), _WRITER)
+                write_on_tape(given[write.param], result_of(write.value), _WRITER)
             elif result_of(write.happened):
                 views.overwrite(given[write.param], result_of(write.value), _WRITER, user_location())
         if draws := result_of(exported.draws):

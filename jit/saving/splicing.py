@@ -54,8 +54,7 @@ def _splice(runner: Runner, weights: Sequence[Tensor], inputs: list[Tensor]) -> 
         refuse("a loaded model that returns a list whose length depends on the data cannot join a graph")
     is_random = Random.KEY in exported.sources or exported.draws != 0
     given = runner.params(inputs, weights, generator.next_draw() if is_random else (0, 0))
-    share_memory = lambda x, y: tensors.state(x).memory is tensors.state(y).memory
-    runner.check_memory(given, share_memory, lambda x: tensors.state(x).linked)
+    runner.check_memory(given, lambda x, y: tensors.state(x).memory is tensors.state(y).memory)
     capture.world.compares_identity |= exported.distinct
     cloner, masks = Bypassing(capture, ()), defaultdict[Value, Masks](lambda: (0, 0))
     cut = []

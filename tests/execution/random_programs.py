@@ -291,7 +291,7 @@ def check(seed, source=None):
     for step, (want, got) in enumerate(itertools.zip_longest(expected, actual)):
         body = source[len(PROLOGUE) :]
         assert got == want, f"seed {seed}, observation {step}:\n{body}\neager    {want}\ncaptured {got}"
-    assert captured.stats.eager_calls <= sum(want in ("ValueError", "RuntimeError") for want in expected)
+    assert captured.stats.eager_calls <= sum(type(want) is str for want in expected), f"seed {seed} fell back"
 
 
 class TooSlow(BaseException):

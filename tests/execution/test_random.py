@@ -23,11 +23,57 @@ FOUND = {
         a, b = b, box.total * x
     return c + a * b, c, k
 """,
+    # An error is raised at one of two places, only one of which has a line.
+    374: """\
+    a = c * box.weight[k % 3]
+    try:
+        if (c[0] < 0.4 or len(kept) > 2):
+            if (m % 2 == 0 or n > m):
+                c = paddle.stack(kept).sum(0)
+            else:
+                kept.append(box.total + c)
+            if (b.sum() > 0.0 and box.flag):
+                raise ValueError('stop')
+        for i0 in range(2):
+            c = b * b[m % 3]
+            rate = float(c.sum())
+            c = kept[-1] * 1; c[:2].add_(a[1:]); c = c * 1
+    except ValueError:
+        maybe = a * SCALE
+    return kept[-1].detach() * x + a * b, c, k
+""",
+    # A replay whose own pass refines one of its stretches left those nodes out of the tape's order.
+    146: """\
+    a = a * 1
+    b = a * a
+    return b, slope(a, a), k
+""",
+    # The pass inside a replay came before the optimiser's write.
+    191: """\
+    descend(x * box.weight, False)
+    box.optimizer.step()
+    for i0 in range(n):
+        a = box.weight
+    return x * a, b, k
+""",
+    # A pass frees only the nodes on the path taken.
+    921: """\
+    for i0 in range(n):
+        b = c
+    descend(box.weight if c.sum() > 0.0 else c, False)
+    return b - y, b, k
+""",
+    # A replay forgot what a pass inside had freed.
+    2641: """\
+    descend(c * SCALE, False)
+    hook(c, lambda g: g)
+    return a, c, k
+""",
 }
+REFUSED = {34}  # a hook that runs inside the function shares changing state with it
 
 
-# 374: an error that is raised at one of two places, only one of which has a line.
-@pytest.mark.parametrize("seed", [*range(40), 374])
+@pytest.mark.parametrize("seed", sorted(set(range(60)) - REFUSED))
 def test_a_random_program_does_what_it_does_eagerly(seed):
     random_programs.check(seed)
 

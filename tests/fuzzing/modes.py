@@ -155,7 +155,6 @@ _REFUSALS = {
     "needs Python while the graph runs": "a file holds no list of as many tensors as the data decide",
     "a complex number cannot be taken out": "a complex tensor stands for a number",
     "holds items of different kinds": "a list of unlike items, whose length only a run can tell",
-    "in place, which is a view": "a file writes on the tape to no view",
     "is not contiguous, but the model was saved": "a file holds for a contiguous argument only",
 }
 
@@ -196,16 +195,43 @@ def _tape_of_copies():
 
 
 def _copies_selected_results(program):
-    """Whether a file gives a copy for a result that control flow selects, as docs/saving.md says it may."""
-    bare = program._replace(order=0, afterwards="", reused=False)
-    if not re.search(r"\b(if|for)\b", program.body):
+    """Whether a file gives a copy for a result that control flow or an open size selects, as docs/saving.md allows."""
+    if not (program.resized or re.search(r"\b(if|for)\b", program.body)):
         return False
+    bare = program._replace(order=0, afterwards="", reused=False)
     try:
         runs = _saved(bare), _with_gradients(bare.function(), bare)
         pairs = [[_outcome(run, bare, call)["shared"] for run in runs] for call in (0, 1)]
     except Exception:  # the full check meets it again
         return False
     return any(ours != theirs for ours, theirs in pairs)
+
+
+def _writes_past_the_graph(program, mode, call):
+    """Whether a write on the tape goes to a base that only one side of the call can see.
+
+    That is the one case in which docs/exactness.md lets the terms of a gradient be added in another order.
+    """
+    given, returned = [], []
+
+    def noting(*arguments):
+        results = program.function()(*arguments)
+        given.extend(arguments)
+        returned.extend((y._view.root, y._view.root._rebased) for y in results if y._view is not None)
+        return results
+
+    visible = program.caller(noting)(*(arguments := program.arguments(call))) + arguments + given
+    hidden = [(root, count) for root, count in returned if not any(root is x for x in visible)]
+    if mode != "inside" and any(root._rebased > count for root, count in hidden):
+        return True
+    return mode == "saved" and any(x._view is not None and x._view.root._rebased for x in given)
+
+
+def _forgive_last_bits(actual, expected):
+    for ours, theirs in zip(actual["orders"][1:], expected["orders"][1:]):
+        for at, (a, b) in enumerate(zip(ours, theirs)):
+            if a is not None and b is not None and np.allclose(a, b, 0, 1e-5 * abs(b).max()):
+                ours[at] = b
 
 
 def _check_mode(program, mode, counts):
@@ -246,6 +272,14 @@ def _check_mode(program, mode, counts):
         if may_copy and _kind(actual) == _kind(outcome) == "a result":
             if dict(actual["shared"]).keys() <= dict(outcome["shared"]).keys():
                 actual["shared"] = outcome["shared"]
+        is_aliasing = program.afterwards or any(x.passed for x in program.inputs.values())
+        if (
+            is_aliasing
+            and _kind(actual) == _kind(outcome) == "a result"
+            and _writes_past_the_graph(program, mode, call)
+        ):
+            counts["calls that write to a base out of sight, whose gradients need only be close"] += 1
+            _forgive_last_bits(actual, outcome)
         _compare(mode, actual, outcome)
         if isinstance(outcome, Exception):
             counts[f"calls that raise {_kind(outcome)}"] += 1

@@ -62,7 +62,10 @@ def test_on_views_made_in_the_graph(op):
     cases = [case for case in op_cases(ops=[op]) if case.dtype == op_cases(ops=[op])[0].dtype]
     cases = list(filter(runs, cases))
     inputs = [[spread_out(array) for array in case.arrays()] for case in cases]
-    assert_parity(applying(cases, view_of_spread), inputs)
+    function = applying(cases, view_of_spread)
+    assert_parity(
+        lambda inputs: [y.clone() for y in function(inputs)], inputs
+    )  # a raw view is not known as one
 
 
 @pytest.mark.parametrize("name", ["floor_divide", "remainder", "power"])
