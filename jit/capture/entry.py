@@ -94,11 +94,15 @@ def guard_aliasing(capture: Capture) -> None:
 
 
 def _tensor_effects(capture: Capture, recipe: ResultRecipe) -> list[str]:
-    lines, plain_writes = [], []
+    lines, catching_up, plain_writes = [], [], []
     for state in list(capture.tensors.outside):
         assert state.outside is not None
         name, value = state.outside.name, state.held.value
-        if state.dirty is not False and state.held.epoch:
+        if state.linked:  # its base takes the writes
+            tests = recipe.of(state.root.rebased), recipe.of(capture.tensors.is_behind(state))
+            used = recipe.operand(capture.tensors.held(state).value)
+            catching_up.append(f"if {tests[0]} and not {tests[1]}: {recipe.call(catch_up, name, used)}")
+        elif state.dirty is not False and state.held.epoch:
             lines.append(
                 f"if {recipe.of(state.dirty)}: {recipe.call(_write_on_tape, name, recipe.operand(value))}"
             )
@@ -109,14 +113,7 @@ def _tensor_effects(capture: Capture, recipe: ResultRecipe) -> list[str]:
             lines.append(f"{name}.stop_gradient = not {recipe.of(capture.tensors.needs_grad(state.tensor))}")
         if state.has_new_grad:
             lines.append(f"{name}._grad = {recipe.of(state.grad)}")
-    for state in list(capture.tensors.outside):
-        if state.linked and state.base is not None:
-            tests = recipe.of(state.base.rebased), recipe.of(capture.tensors.is_behind(state))
-            used = recipe.operand(capture.tensors.held(state).value)
-            lines.append(
-                f"if {tests[0]} and not {tests[1]}: {recipe.call(catch_up, recipe.of(state.tensor), used)}"
-            )
-    return lines + [recipe.call(_write_off_tape, *plain_writes)] * bool(plain_writes)
+    return lines + catching_up + [recipe.call(_write_off_tape, *plain_writes)] * bool(plain_writes)
 
 
 def _object_effects(capture: Capture, recipe: ResultRecipe) -> list[str]:

@@ -51,10 +51,12 @@ def before_write(capture: Capture, state: TensorState) -> None:
     """Guards that the tensor is no view, or starts the capture again to take it as one."""
     world, outside = capture.world, state.outside
     assert outside is not None
-    if state.tensor._view is not None and not state.toggled:
+    if state.toggled:  # which has cut it off from any base
+        return
+    if state.tensor._view is not None:
         _pin_sizes(capture, state.tensor, outside.path)
         world.lessons.learn(world.lessons.views, outside.path)
-    elif state.tensor._view is None and View not in outside.reads:
+    elif View not in outside.reads:
         outside.reads[View] = None
         world.fail_if(f"{outside.name}._view is not None")
 

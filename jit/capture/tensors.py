@@ -376,6 +376,10 @@ class TensorTracer:
             return
         if state.twins:
             self.needs_identities()
+        if state.linked and state.outside is not None:
+            refuse(
+                f"`{state.outside.path}` is a view that is changed in place, and its `stop_gradient` is set too"
+            )
         if state.linked:
             state.linked = False
         if not wanted:

@@ -94,6 +94,12 @@ FOUND = {
         2,
         ("captured", "saved"),
     ),
+    "a given view that is written on and off the tape": Program(
+        "v2 = x1.detach()\nv2[0] = 0.5\nx1.scale_(0.6)\nreturn []",
+        {"x1": leaf(3, 3)._replace(passed="{}[None][0]")},
+        1,
+        ("captured",),
+    ),
     "a shape whose length depends on the path": Program(
         "return [paddle.uniform(paddle.squeeze(x0).shape)]", {"x0": leaf(1, 3, 2)}, 0, ("captured",), {3: 1}
     ),
