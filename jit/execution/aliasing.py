@@ -128,7 +128,7 @@ def identified(
     known: dict[int, Tensor], pending: list[Any], identity: int, _: int, lineage: Tensor, x: Tensor
 ) -> Tensor:
     """The tensor with this identity, which is `x` if it is not yet `known`. One that is a view is then `pending`."""
-    if identity not in known and lineage.size:
+    if identity not in known and lineage._data.size:
         pending.append((x := handle(x), lineage))
     return known.setdefault(identity, x)
 
