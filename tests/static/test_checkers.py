@@ -7,6 +7,7 @@ import pytest
 
 import oarlock as paddle
 from oarlock import nn, static, testing
+from oarlock.eager.core.mode import state
 from oarlock.runtime.ops import elementwise
 from oarlock.runtime.ops.op import REGISTRY
 from oarlock.testing import Mismatch, assert_parity, check_gradient
@@ -176,6 +177,45 @@ def test_parity_names_an_op_that_is_miscompiled(monkeypatch):
     assert_parity(lambda x: function(faulty_gradient, x), X, order=0)
     with pytest.raises(Mismatch, match="(?s)gradient of order 1 of input 0 differs.*`faulty_gradient`"):
         assert_parity(lambda x: function(faulty_gradient, x), X)
+
+
+def only_eagerly(action):
+    """A function that does `action` in eager mode alone, so that the two modes differ by it."""
+    return paddle.jit.not_to_static(lambda *args: None if state.tracer else action(*args))
+
+
+def test_parity_compares_which_tensors_share_memory():
+    view = only_eagerly(lambda x: x[:])
+    with pytest.raises(Mismatch, match="memory of the output and input 0 .* eager 'shared'"):
+        assert_parity(lambda x: x.clone() if (y := view(x)) is None else y, X)
+
+
+def test_parity_compares_the_hooks_that_run():
+    watch = only_eagerly(lambda y: y.register_hook(abs))
+    with pytest.raises(Mismatch, match="run 0 of a hook, to `abs`"):
+        assert_parity(lambda x: [y := x * x, watch(y)][0].exp(), X)
+
+
+def test_parity_compares_outside_state_and_puts_it_back():
+    log, counts = [], {"calls": 0}
+    note = only_eagerly(lambda: log.append("eager"))
+
+    def counting(x):
+        counts["calls"] += 1
+        return x * counts["calls"]
+
+    assert_parity(counting, X)
+    with pytest.raises(Mismatch, match=r"log\[0\] after the call differs"):
+        assert_parity(lambda x: (x * len([log]), note())[0], X)
+    assert (log, counts) == ([], {"calls": 0})
+
+
+def test_parity_compares_errors():
+    fail = only_eagerly(lambda: 1 / 0)
+    with pytest.raises(Mismatch, match="the error differs.*captured None, eager 'ZeroDivisionError'"):
+        assert_parity(lambda x: (x, fail()), X)
+    with pytest.raises(IndexError):
+        assert_parity(lambda x: x[5], X)
 
 
 def test_parity_does_not_pass_a_fallback():
