@@ -5,6 +5,7 @@ from __future__ import annotations
 import copy
 import functools
 import inspect
+import threading
 import types
 import weakref
 from collections.abc import Callable, Sequence
@@ -14,11 +15,10 @@ from typing import Any
 from oarlock.eager.core.mode import state
 from oarlock.eager.core.origin import warn_user
 from oarlock.eager.layers import Layer
-from oarlock.runtime.cpu import compiler
 from oarlock.runtime.ir.graph import Region
 from oarlock.runtime.ir.printer import graph_text
 
-from . import fallback
+from . import building, fallback, turns
 from .capture.lessons import Lessons
 from .capture.session import Captured, capture_call
 from .capture.world import MISS
@@ -32,6 +32,7 @@ from .options import Arguments, BuildStrategy, InputSpec, Options, apply_specs, 
 from .repeating import after_failure
 
 _MOST_SEEN = 4  # values remembered for each path, to tell which keep changing
+_MOST_OVERTAKEN = 16  # times that one call tries its guards again, because other threads' calls came between
 MOST_CAPTURES = 32  # kept for one function; the oldest goes first
 
 
@@ -72,9 +73,22 @@ class Cache:
             result = call(function, args, kwargs)
             if result is not MISS:
                 return result
+        return self._after_miss(tried, function, args, kwargs)
+
+    def _again(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        self._counted.calls -= 1
+        return self.call(function, args, kwargs)
+
+    def _after_miss(
+        self, tried: list[Any], function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> Any:
+        """Captures, unless other threads have done so, or have made the guards fail only for a moment."""
+        if threading.active_count() > 1:
+            tried = []
+        overtaken = 0
         while True:
-            with compiler.at_work():
-                # Another thread may have got here first.
+            ended = turns.ended
+            with building.at_work():
                 fresh = [call for call in self.calls if call not in tried]
                 calls = fresh or [self._capture(function, args, kwargs)]
                 tried = self.calls
@@ -82,7 +96,9 @@ class Cache:
                 result = call(function, args, kwargs)
                 if result is not MISS:
                     return result
-            if not fresh:
+            if overtaken < _MOST_OVERTAKEN and turns.is_contended(ended):
+                tried, overtaken = [], overtaken + 1
+            elif not fresh:
                 error = CaptureError("what the function reads changed while it was being captured")
                 self.calls = [call for call in self.calls if call not in calls]
                 self.history.add_fallback(self._counted.calls, error)
@@ -106,7 +122,7 @@ class Cache:
         record = self.history.add(self._counted.calls, cause, captured, program, function, args)
         if program is not None:
             failed = functools.partial(after_failure, self._counted, captured.has_more_to_do)
-            call = captured.make(program.entry, failed)
+            call = captured.make(program.entry, failed, functools.partial(Cache._again, weakref.proxy(self)))
             self.stats.captures += 1
         else:
             assert captured.error is not None
@@ -157,7 +173,7 @@ class Cache:
             raise error from None
         self._warn("fallback", f"{_name(function)} runs eagerly: {error.describe()}")
         self._counted.eager_calls += 1
-        return fallback.run_converted(self._callees, function, *args, **kwargs)
+        return self._callees.run(function, *args, **kwargs)
 
     @functools.cached_property
     def _callees(self) -> fallback.Callees:
@@ -177,12 +193,16 @@ def _name(function: Any) -> str:
     return f"`{getattr(function, '__qualname__', type(function).__name__)}`"
 
 
-def parameter_names(function: Any) -> list[str]:
+def parameters_of(function: Any) -> list[inspect.Parameter]:
     try:
-        parameters = inspect.signature(function).parameters.values()
+        return list(inspect.signature(function).parameters.values())
     except (TypeError, ValueError):
         return []
-    return [p.name for p in parameters if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]
+
+
+def parameter_names(function: Any) -> list[str]:
+    """Of those that can be given by position."""
+    return [p.name for p in parameters_of(function) if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]
 
 
 class _Captures(Inlined):
@@ -200,7 +220,8 @@ class _Captures(Inlined):
     @property
     def code(self) -> str:
         """The function's source after conversion."""
-        return converted_text(self._function.__code__, self._function.__globals__)
+        with building.at_work():
+            return converted_text(self._function.__code__, self._function.__globals__)
 
     @property
     def concrete_program(self) -> ConcreteProgram:
@@ -212,7 +233,7 @@ class _Captures(Inlined):
                     f"{_name(self._function)} has neither been called nor been given an input_spec"
                 )
             examples = *self._bound, *InputSpec.examples(specs)
-            with compiler.at_work():
+            with building.at_work():
                 error = self._cache.capture(self._function, examples, {}).error
             if error is not None:
                 raise error

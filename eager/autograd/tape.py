@@ -13,6 +13,8 @@ from typing import TYPE_CHECKING, Any
 from oarlock.runtime.ir.graph import Location
 from oarlock.runtime.ops.op import Op
 
+from . import eras
+
 if TYPE_CHECKING:
     from ..tensor import Tensor
 
@@ -23,7 +25,8 @@ Hooks = dict[int, Callable[..., Any]]
 class Storage:
     """Shared by the tensors that view the same memory. Remembers the last write into it."""
 
-    written: float = 0
+    written = 0
+    spoiled = 0  # when eager mode would have written into it, where a graph has left it as it was
     writer = ""
     location: Location | None = None
     # Each of these is told, by `keep_copy(storage)`, before the next write.
@@ -31,12 +34,22 @@ class Storage:
     # A graph's copies of this memory, for which the next write counts too.
     copies: weakref.WeakSet[Storage] | None = None
 
-    def note_write(self, writer: str, location: Location | None, when: float | None = None) -> None:
-        self.written, self.writer, self.location = when or tick(), writer, location
-        if self.copies is not None:
-            copies, self.copies = self.copies, None
-            for copy in copies:
-                copy.note_write(writer, location, self.written)
+    def spoil(self, writer: str, location: Location | None, when: int) -> None:
+        self.spoiled, self.writer, self.location = when, writer, location
+        self.release_copies(are_spoiled=True)
+
+    def release_copies(self, are_spoiled: bool) -> None:
+        copies, self.copies = self.copies or (), None
+        for copy in copies if are_spoiled else ():
+            copy.spoil(self.writer, self.location, max(self.written, self.spoiled))
+
+    def changed_since(self, since: Any) -> bool:
+        return self.written > since or self.spoiled > since
+
+    def replaced_since(self, since: Any, era: eras.Era | None) -> eras.Replaced | None:
+        """The old values, if the first write since then was by `set_value`."""
+        replaced = era.replaced.get(self) if era else None
+        return replaced if replaced and replaced.written <= since and self.spoiled <= since else None
 
     def add_copy(self, copy: Storage | None) -> None:
         if copy is not None and copy is not self:
@@ -53,6 +66,8 @@ class Edge:
     hooks: Hooks | None = None
     holder: weakref.ref[Tensor] | None = None  # the tensor whose `.grad` receives this edge's gradient
     moved_to: Edge | None = None  # set when a `Block` is replaced by finer nodes
+    retained_at: int | None = None  # when `retain_grads` was called; later hooks do not change `.grad`
+    era: eras.Era | None = None  # held while this node keeps tensors
 
     def set_hooks(self, hooks: Hooks) -> None:
         self.hooks = hooks
@@ -84,7 +99,7 @@ class Block(Edge):
     """
 
     def __init__(self, inputs: tuple[Edge | None, ...]) -> None:
-        self.seq, self.inputs = tick(), inputs
+        self.seq, self.inputs, self.era = tick(), inputs, eras.present
         self._ports: dict[int, weakref.ref[Port]] = {}
         self.port_hooks: dict[int, Hooks] = {}
 
@@ -140,9 +155,15 @@ def used_up(name: str) -> RuntimeError:
     )
 
 
-def check_unchanged(storage: Storage | None, since: Any, name: str) -> None:
-    if storage is not None and storage.written > since:
+def kept_values(array: Any, storage: Storage | None, since: Any, era: eras.Era | None, name: str) -> Any:
+    """What `array` held at the time `since`. Only `set_value` keeps old values, so any other write is an error."""
+    if storage is None or not storage.changed_since(since):
+        return array
+    replaced = storage.replaced_since(since, era)
+    values = replaced and replaced.values_of(array)
+    if values is None:
         raise RuntimeError(
             f"A tensor that {name} needs for its gradient was overwritten in place by {storage.writer} "
             f"({storage.location}). Use the out-of-place form there, or clone() the tensor first."
         )
+    return values

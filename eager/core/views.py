@@ -7,21 +7,21 @@ that led to its operand, never on strides, so a graph can tell too.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from oarlock.runtime.cuda import machine
 from oarlock.runtime.ir.graph import Location
 from oarlock.runtime.ir.symbolic import Shape, require, same, same_shape
 from oarlock.runtime.ops import movement
 from oarlock.runtime.ops.op import Op
 
+from ..autograd import eras
 from ..autograd.tape import Leaf, Storage, tick
 from .dispatch import apply, wrap
-from .mode import state
+from .mode import NeedsEagerRun, state
 from .origin import user_location
 from .placement import beside
 
@@ -29,6 +29,7 @@ if TYPE_CHECKING:
     from ..tensor import Tensor
 
 Steps = tuple[tuple[Op, dict[str, Any]], ...]
+SET_VALUE = "set_value"  # the one writer whose old values are kept for the tape
 
 
 @dataclass
@@ -152,6 +153,8 @@ def write(target: Tensor, new: Tensor, name: str) -> None:
     new = beside(new, target)
     if state.tracer is not None:
         return state.tracer.write(target, new, name)
+    if state.must_be_pure:
+        raise NeedsEagerRun
     target._current_edge()  # a view finds its root again
     root, steps = (target, ()) if target._view is None else (target._view.root, target._view.steps)
     recorded = state.grad_enabled and (root._edge is not None or new._current_edge() is not None)
@@ -165,17 +168,32 @@ def write(target: Tensor, new: Tensor, name: str) -> None:
 
 def overwrite(target: Tensor, new: Tensor, name: str, location: Location | None) -> None:
     """Changes the numbers alone, and notes the write for whatever has kept the old ones."""
-    storage = target._storage = target._storage or Storage()
-    if storage.readers is not None:
-        for reader in storage.readers:
-            reader.keep_copy(storage)
-        storage.readers = None
-    memory = target._memory(name)
-    if type(memory) is np.ndarray:
-        memory[...] = new._data
-    else:
-        machine.current().assign(memory, new._data)
-    storage.note_write(name, location)
+    overwrite_all([(target, new, name)], location)
+
+
+def overwrite_all(writes: Iterable[tuple[Tensor, Tensor, str]], location: Location | None) -> None:
+    """`overwrite` for each target, its new values and its writer in turn. A GPU does them all in one launch."""
+    on_gpu = []
+    for target, new, name in writes:
+        storage = target._storage = target._storage or Storage()
+        if storage.readers is not None:
+            for reader in storage.readers:
+                reader.keep_copy(storage)
+            storage.readers = None
+        memory = target._memory(name)
+        if name == SET_VALUE:
+            eras.keep_values(storage, memory)
+        if type(memory) is np.ndarray:
+            memory[...] = new._data
+        else:
+            on_gpu.append((memory, new._data))
+        storage.written, storage.writer, storage.location = tick(), name, location
+        if storage.copies is not None:
+            storage.release_copies(are_spoiled=name != SET_VALUE)
+    if on_gpu:
+        from oarlock.runtime.cuda.writes import assign_all  # only a process that uses a GPU loads its kernels
+
+        assign_all(on_gpu)
 
 
 def in_place(function: Callable[..., Tensor], name: str, x: Tensor, /, *args: Any, **kwargs: Any) -> Tensor:

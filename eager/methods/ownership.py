@@ -9,6 +9,7 @@ import numpy as np
 
 from oarlock.runtime.devices import Place
 from oarlock.runtime.dtypes import DTypeLike, as_dtype
+from oarlock.runtime.mpi.placement import job_size
 from oarlock.runtime.ops import movement
 
 from ..autograd.switches import no_grad
@@ -18,7 +19,7 @@ from ..core.dispatch import apply, wrap
 from ..core.mode import settings, state
 from ..core.origin import user_location
 from ..core.placement import placed
-from ..core.views import view, write
+from ..core.views import SET_VALUE, view, write
 from ..functions.creation import discrete, from_data, random, zeros
 from ..functions.creation.arguments import PlaceLike, as_place, as_shape, as_tensor_argument, deliver
 from ..functions.creation.filled import filled
@@ -32,6 +33,8 @@ _CORE_FIELDS = frozenset(TensorBase.__annotations__) | {"_rebased", "_strided"}
 def _rebuild(kind: type[TensorBase], array: np.ndarray, stop_gradient: bool, device: str = "cpu") -> Any:
     tensor = object.__new__(kind)
     as_dtype(array.dtype)  # in a new process, this may be the first bfloat16
+    if device != "cpu" and job_size() > 1:
+        device = "gpu"  # this rank's, since the pickle may come from another
     tensor._data = placed(wrap(array.copy()), as_place(device))._data
     tensor.stop_gradient = stop_gradient
     return tensor
@@ -173,14 +176,17 @@ class OwnershipMethods(TensorBase):
         storage.written, storage.writer, storage.location = tick(), "data", user_location()
 
     def set_value(self: Any, value: Tensor | np.ndarray) -> None:
-        """Overwrites the values with ones of the same shape and dtype. The tape takes no note of it."""
+        """Overwrites the values with ones of the same shape and dtype, off the tape.
+
+        The gradient of an earlier result is still computed from the old values.
+        """
         if not isinstance(value, TensorBase | np.ndarray | np.generic):
             raise TypeError(f"set_value takes a Tensor or a NumPy array, not a {type(value).__name__}")
         with no_grad():
             write(
                 self,
                 value if isinstance(value, TensorBase) else from_data.to_tensor(value, place=self.place),
-                "set_value",
+                SET_VALUE,
             )
 
     def copy_(self: Any, other: Tensor, blocking: bool = True) -> Tensor:

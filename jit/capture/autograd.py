@@ -44,13 +44,15 @@ def _as_leaf(x: Tensor) -> Tensor:
     return twin
 
 
-def _register_hook(x: Tensor, holder: list[Callable[..., Any]]) -> list[Any]:
+def _register_hook(x: Tensor, holder: list[Callable[..., Any]], retains: bool) -> list[Any]:
     """The hook in `holder` is made again whenever what it holds may have changed."""
 
     def hook(grad: Tensor) -> Any:
         return holder[0](grad)
 
     hook.__name__ = getattr(holder[0], "__name__", type(holder[0]).__name__)
+    if retains:  # that takes its place among the hooks
+        eager.retain_grads(x)
     return [eager.register_hook(x, hook)]
 
 
@@ -174,7 +176,7 @@ class Autograd:
             ins.GRAD,
             operands,
             results,
-            attrs | {"on_host": bool(self.callbacks)},
+            attrs | {"on_host": bool(self.callbacks), "accumulates": request.accumulates},
             recorded=request.create_graph,
         )
         masks = (may | UNSEEN, UNSEEN) if request.create_graph else ()
@@ -258,6 +260,8 @@ class Autograd:
         self._check_distinct(request.outputs, "tensors")
         for x in request.outputs:
             may |= tensors.held(x).may
+        if not may:
+            self.capture.host.effect(eager.warn_of_constant_loss, (), {})
         if may & HIDDEN:
             refuse(
                 "backward() goes on into a part of the tape that was recorded outside the function, or in a branch"
@@ -316,7 +320,9 @@ class Autograd:
     def register_hook(self, x: Tensor, hook: Callable[..., Any]) -> Any:
         what = f"the hook `{getattr(hook, '__name__', type(hook).__name__)}`"
         holder = self.capture.handed.give([hook], what)
-        (handle,) = self.capture.host.emit(_register_hook, [x, holder], [OBJECT], what)
+        (handle,) = self.capture.host.emit(
+            _register_hook, [x, holder, self.tensors.state(x).retains], [OBJECT], what
+        )
         self.capture.host.effects.append(handle)
         state = self.tensors.state(x)
         assert handle.producer is not None

@@ -80,6 +80,7 @@ class Memory:
     """Shared by a tensor and its views. `written` is on the capture's clock, and no rollback resets it."""
 
     written = 0
+    by_set_value = False  # whether one of the writes is
     frozen = ""  # why a write could not be followed
     outside: Outside | None = None
 
@@ -464,12 +465,14 @@ class TensorTracer:
         )
         root.rebased += recorded
         state.memory.written = tick()
+        state.memory.by_set_value |= name == views.SET_VALUE
 
     def _replace(self, state: TensorState, held: Held, writer: str) -> None:
         """Gives a tensor a new value, and the tensors whose memory it views the same numbers."""
         if state.sources:
             self.needs_identities()
-        self.spoil(state.held.value, writer)
+        if writer != views.SET_VALUE:
+            self.spoil(state.held.value, writer)
         self.capture.journal.touch(state)
         state.held, state.dirty = held, True
         if state.base is not None:

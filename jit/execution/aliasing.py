@@ -63,7 +63,7 @@ def stands_for(copy: Tensor, x: Tensor) -> None:
 
 
 def write_on_tape(target: Tensor, new: Tensor, writer: str) -> None:
-    """Gives a tensor from outside the numbers of `new`, and its very place on the tape, which other results depend on."""
+    """Gives a tensor from outside the numbers of `new`, and its very place on the tape, on which results depend."""
     old, edge = (x._edge and current(x._edge) for x in (target, new))
     if target._view is not None or not state.grad_enabled or (type(old) is Leaf and edge is not old):
         views.write(target, new, writer)

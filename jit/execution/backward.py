@@ -7,20 +7,19 @@ outputs of the node like any other, or second derivatives would miss the paths t
 from __future__ import annotations
 
 import functools
-import math
 import weakref
 from collections.abc import Callable, Collection, Mapping, Sequence
 from fractions import Fraction
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from oarlock.eager import Tensor
-from oarlock.eager.autograd.tape import Block, Edge, Port, Storage, check_unchanged, current, tick, used_up
+from oarlock.eager.autograd.tape import Block, Edge, Port, Storage, current, kept_values, tick, used_up
 from oarlock.eager.core.dispatch import wrap
-from oarlock.runtime.cpu import compiler
 from oarlock.runtime.ir.builder import Builder
 from oarlock.runtime.ir.graph import Node, Region, Value, gradient_of
 from oarlock.runtime.ir.types import TensorType
 
+from .. import building
 from ..gradients.flow import closure
 from ..gradients.overwrites import has_writes
 from ..gradients.remaking import Remaking
@@ -28,7 +27,7 @@ from ..gradients.residuals import is_free_to_remake, wanted_from
 from ..gradients.reverse import NeedsHostControl, Reverse
 from ..passes.cloning import Cloner, closed
 from . import program, stretch
-from .partition import has_code
+from .partition import has_code_throughout
 
 if TYPE_CHECKING:
     from .stretch import Stretch, Variant
@@ -58,7 +57,7 @@ class Backward:
         self.consumed, self.kept = frozenset(reverse.consumed), reverse.kept
         self.meets_freed = reverse.meets_freed
         self.has_writes = has_writes(variant.graph)
-        if variant.is_dynamic and not all(map(has_code, region.walk())):
+        if variant.is_dynamic and not has_code_throughout(region, variant.graph):
             raise NeedsHostControl
         self.reaches_inputs = bool(reached)  # not so once a `backward()` inside has freed the graph
         used = [value for free in (*seeds, *region.free()) for value in (*free.sizes(), free)]
@@ -90,7 +89,7 @@ class Backward:
     def prepared(self, seeded: tuple[int, ...], wanted: tuple[int, ...], create_graph: bool) -> _Pass:
         key = seeded, wanted, create_graph
         if key not in self._passes:
-            with compiler.at_work():
+            with building.at_work():
                 self._passes[key] = self._prepare(*key)
         return self._passes[key]
 
@@ -178,6 +177,7 @@ class StretchNode(Block):
     span: Any = 1  # finer nodes that replace this one are numbered within `(seq - span, seq)`
     spent: frozenset[Node] = frozenset()
     copied: frozenset[int] = frozenset()
+    recovered: frozenset[int] = frozenset()
 
     def __init__(
         self, variant: Variant, args: Sequence[Any], values: list[Any], edges: dict[int, Any]
@@ -215,6 +215,13 @@ class StretchNode(Block):
                 self.values[place] = self.values[place].copy()
                 self.copied |= {place}
 
+    def _recover(self, place: int) -> None:
+        """Takes up a residual's old values if `set_value` has replaced them, and raises for any other write."""
+        if self._is_overwritten(place) and place not in self.recovered:
+            array = self.args[place]._data if place in self.copied else self.values[place]
+            self.values[place] = kept_values(array, self._storage(place), self.since, self.era, _NAME)
+            self.copied, self.recovered = self.copied | {place}, self.recovered | {place}
+
     def _edge(self, place: int) -> Edge:
         return current(self.edges[place]) if place in self.edges else self.port(place)
 
@@ -226,23 +233,28 @@ class StretchNode(Block):
         if on_tape:
             if variant.values[place] in variant.tape.tracked:
                 tensor._edge = self._edge(variant.owner(place))
+            if (storage := self._memory(place)) is not None and not storage.changed_since(self.since):
+                tensor._storage = storage
         return tensor
 
-    def _follow(self, tensor: Any, place: int) -> None:
-        """Makes the writes to the memory at `place` count for `tensor`, also those that are past."""
+    def _memory(self, place: int) -> Storage | None:
+        """Of the input or the result through which the caller can overwrite the value at `place`."""
         first = self.variant.first_sharing(self.variant.values[place])
-        if first is None:
-            return
-        if first < len(self.args) and self.args[first]._storage is None:
+        if first is not None and first < len(self.args) and self.args[first]._storage is None:
             self.args[first]._storage = Storage()
-        if (storage := self._storage(first)) is not None:
+        return None if first is None else self._storage(first)
+
+    def _follow(self, tensor: Tensor, place: int) -> None:
+        """Makes the writes to the memory at `place` count for a replay's `tensor`, also those that are past."""
+        if (storage := self._memory(place)) is not None:
             own = tensor._storage = tensor._storage or Storage()
-            storage.add_copy(own)
-            if storage.written > self.since:
-                own.note_write(storage.writer, storage.location, when=math.inf)
+            if not storage.changed_since(self.since):
+                storage.add_copy(own)
+            elif storage.replaced_since(self.since, self.era) is None:
+                own.spoil(storage.writer, storage.location, tick())
 
     def _is_overwritten(self, place: int) -> bool:
-        return (storage := self._storage(place)) is not None and storage.written > self.since
+        return (storage := self._storage(place)) is not None and storage.changed_since(self.since)
 
     def _storage(self, place: int) -> Storage | None:
         return (
@@ -273,15 +285,12 @@ class StretchNode(Block):
         if self.spent and not self.spent.isdisjoint(consumed):
             raise used_up(_NAME)
         for place in kept:
-            check_unchanged(self._storage(place), self.since, _NAME)
+            self._recover(place)
         if create_graph and len(self.values) < len(self.variant.values):
             restore, sources = self.passes.restorer
             restored = restore.run([self._restored(place, False) for place in sources])
             self.values = self.values + [tensor._data for tensor in restored]
-        given = [self._restored(place, create_graph) for place in residuals]
-        for place, residual in zip(residuals, given) if create_graph else ():
-            self._follow(residual, place)
-        results = run.run([*seeds.values(), *given])
+        results = run.run([*seeds.values(), *[self._restored(place, create_graph) for place in residuals]])
         for place, total, present in zip(inputs, results[::2], results[1::2]):
             if present:
                 sums[edges[place]] = total
@@ -290,7 +299,7 @@ class StretchNode(Block):
             if len(self.spent) == len(self.passes.consumed):
                 kinds = [type(value.type) is TensorType for value in self.variant.values]
                 self.values = [None if is_tensor else value for is_tensor, value in zip(kinds, self.values)]
-                self.args = ()
+                self.args, self.era = (), None
 
     def _may_raise(self) -> bool:
         """Whether the path that was taken decides if a value is overwritten or freed. Only the tape can follow that."""
@@ -298,7 +307,7 @@ class StretchNode(Block):
         if passes.has_writes or not variant.is_dynamic:
             return passes.has_writes
         if passes.meets_freed:  # a training step keeps no copy of its weights for this
-            return self.copied.issuperset(filter(self._is_overwritten, passes.inputs_behind))
+            return all(at in self.copied or not self._is_overwritten(at) for at in passes.inputs_behind)
         return any(map(self._is_overwritten, variant.kept))
 
     def refine(self, targets: Collection[Edge], create_graph: bool) -> bool:
@@ -317,14 +326,14 @@ class StretchNode(Block):
         start = tick()
         args = [self._restored(place, True) for place in range(len(self.args))]
         results = {place: x for place, x in zip(places, replay.run(args)) if isinstance(x, Tensor)}
-        for place, x in (
-            dict(enumerate(args)) | results
-        ).items():  # only now: a pass inside came before those writes
-            self._follow(x, place)
+        for place, x in (*enumerate(args), *results.items()):
+            if isinstance(x, Tensor):  # only now, since a pass inside the replay came before those writes
+                self._follow(x, place)
         edges = {place: x._edge and current(x._edge) for place, x in results.items()}
         self._number_within(edges.values(), start)
         for port in ports:
             edge = port.moved_to = edges[port.index] or Edge()  # none for a value of a path not taken
+            edge.retained_at = port.retained_at
             edge.holder = port.holder or edge.holder
             if port.hooks is not None:
                 edge.set_hooks(port.hooks)

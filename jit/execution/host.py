@@ -12,7 +12,7 @@ from typing import Any
 
 from oarlock.eager import Tensor
 from oarlock.eager.autograd.backward import Request, run_grad
-from oarlock.eager.autograd.tape import OpNode, Storage
+from oarlock.eager.autograd.tape import OpNode, Storage, tick
 from oarlock.eager.core.dispatch import apply, note_sharing, wrap
 from oarlock.eager.core.mode import settings, state
 from oarlock.eager.core.placement import make, placed
@@ -109,7 +109,7 @@ def _leaf(node: Node, env: Environment, x: Tensor) -> list[Any]:
 
 def _spoil(node: Node, env: Environment, x: Tensor) -> list[Any]:
     x._storage = x._storage or Storage()
-    x._storage.note_write(node.attrs["writer"], node.location)
+    x._storage.spoil(node.attrs["writer"], node.location, tick())
     return []
 
 
@@ -124,9 +124,8 @@ def _host_call(node: Node, env: Environment, *args: Any) -> list[Any]:
 
 def _grad(node: Node, env: Environment, *_: Tensor) -> list[Any]:
     outputs, cotangents, inputs, blocked = ([env[value] for value in part] for part in grad_operands(node))
-    totals = run_grad(
-        Request(outputs, cotangents, inputs, blocked, node.attrs["retain"], node.attrs["create_graph"], True)
-    )
+    options = node.attrs["retain"], node.attrs["create_graph"], True, node.attrs.get("accumulates", False)
+    totals = run_grad(Request(outputs, cotangents, inputs, blocked, *options))
     filled = [
         placeholder(value.type, env) if total is None else total for value, total in zip(node.results, totals)
     ]

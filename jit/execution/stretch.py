@@ -10,7 +10,6 @@ from oarlock.eager import Tensor
 from oarlock.eager.autograd.tape import Edge, current
 from oarlock.eager.core.dispatch import note_sharing
 from oarlock.runtime import generated
-from oarlock.runtime.cpu import compiler
 from oarlock.runtime.cpu.direct import Fault
 from oarlock.runtime.cpu.executable import Executable
 from oarlock.runtime.generated import listed
@@ -20,20 +19,24 @@ from oarlock.runtime.ir.graph import Region, Value
 from oarlock.runtime.ir.types import INT, OBJECT, TensorType
 from oarlock.runtime.ir.verifier import verify
 
+from .. import building
 from ..gradients.flow import Flow, is_control, is_differentiable
 from ..gradients.overwrites import memories, owner_of_memory, viewed
 from ..gradients.reverse import NeedsHostControl, Tape
 from ..gradients.tracking import Tracker
 from ..passes.simplify import simplify
 from . import backward, program
-from .partition import cuda, has_code, uses_gpu
+from .partition import cuda, has_code_throughout, uses_gpu
 from .stats import Stats
 
 _TAPE_INSTRUCTIONS = (ins.GRAD, ins.LEAF, ins.TRACKED, ins.OVERWRITE)
 
 
 def is_object(value: Value) -> bool:
-    return value.type is OBJECT or (type(value.type) is TensorType and not value.type.dtype.is_native)
+    kind = value.type
+    if type(kind) is not TensorType:
+        return kind is OBJECT
+    return not (kind.dtype.is_native or (kind.dtype.is_half and kind.device.is_gpu_place()))
 
 
 def _is_leaf(value: Value) -> bool:
@@ -86,7 +89,7 @@ class Stretch:
         variant = self._variants.get(pattern)
         if variant is None:
             try:
-                with compiler.at_work():
+                with building.at_work():
                     variant = self._variants[pattern] = self._variants.get(pattern) or Variant(self, pattern)
             except NeedsHostControl:
                 self.keep_control_on_host()
@@ -141,11 +144,10 @@ class Variant:
 
         remade = self.backward.remaking.remade if self.backward else ()
         compiled = simplify(self.giving([v for v in self.values[len(graph.params) :] if v not in remade]))
-        holds, compile_ = (cuda().has_code, cuda().Executable) if uses_gpu(graph) else (has_code, Executable)
-        if not all(map(holds, compiled.walk())):  # a gradient rule has brought in an op of the host level
-            raise NeedsHostControl
+        if not has_code_throughout(compiled, graph):
+            raise NeedsHostControl  # a gradient rule has brought in an op of the host level
         verify(compiled)
-        self.executable: Any = compile_(compiled)
+        self.executable: Any = cuda().Executable(compiled) if uses_gpu(graph) else Executable(compiled)
         self.run = self._caller(pattern)
 
     def _prepare_for_tape(self, tracked: list[Value]) -> None:

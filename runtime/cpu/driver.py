@@ -8,7 +8,7 @@ table is emptied on the way out, so a fault leaks nothing.
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from ..dtypes import bool_, float64, int64, uint8
@@ -26,12 +26,16 @@ from .numbers import DTYPES, Arithmetic
 from .support import FAULT, INTERRUPTED, OUT_OF_MEMORY
 from .table import KernelTable
 
-_REFERENCES, _ITEM, _REST, _WORD = 0, 2, 3, 4  # the words of a box's header
+_REFERENCES, OWNED_BOX, _REST, PLAIN_WORD = 0, 2, 3, 4  # the words of a box's header
 _MOST_STACK_BYTES = 1 << 14  # of a workspace on the stack
+_MOST_OPTIMISED_LINES = 4000
 
 
 class Driver(Arithmetic):
-    """Boxes and addresses are handled as int64, with 0 for null."""
+    """Boxes and addresses are handled as int64, with 0 for null.
+
+    Another device replaces what touches the tensors' memory: see `cuda.driver`.
+    """
 
     def __init__(self, layout: Layout, external: list[Buffer], kernels: KernelTable) -> None:
         super().__init__()
@@ -39,12 +43,10 @@ class Driver(Arithmetic):
         self.kernels = kernels
         self.numbers: dict[Value, Lanes] = {}
         self.args = Pointer(self, "%args", int64)
-        self.words, self.workspace = self._at(self.args.load()), (self.args + 1).load()
-        self.needs_workspace, self.has_loops = layout.size > _MOST_STACK_BYTES, False
-        if not self.needs_workspace:
-            self.workspace = self.value(f"ptrtoint {self.stack(uint8, layout.size + 1)} to i64", int64)
+        self.words, self.has_loops = self._at(self.args.load()), False
+        self.workspace, self.addresses = self._find_memory()
         self.heap = self.call("heap_take", [], int64) if layout.boxed else self.index(0)
-        self.external = {buffer: 2 + at for at, buffer in enumerate(external)}
+        self.external = {buffer: at for at, buffer in enumerate(external)}
         self.slots: dict[Buffer, int] = {}
         self.table = self.stack(int64, len(layout.boxed) + 1)
         self.status, self.deadline = self.stack(int64, 1), self.stack(int64, 1)
@@ -52,12 +54,18 @@ class Driver(Arithmetic):
         self._most_args = 1
         self._timing: Pointer | None = None
 
+    def _find_memory(self) -> tuple[Lanes, Pointer]:
+        """The workspace, and the table of the external buffers' addresses."""
+        self.needs_workspace = self.layout.size > _MOST_STACK_BYTES
+        if self.needs_workspace:
+            return (self.args + 1).load(), self.args + 2
+        return self.value(f"ptrtoint {self.stack(uint8, self.layout.size + 1)} to i64", int64), self.args + 2
+
     def write(self, block: Block, times_itself: bool) -> str:
         if times_itself:
             self._timing = self.stack(int64, sharing.CALL_WORDS)
             self.invoke("sharing_begin", ["ptr @sharing", self._timing])
-        size = len(self.layout.boxed)
-        with self.loop(0, size) as slot:
+        with self.loop(0, len(self.layout.boxed)) as slot:
             (self.table + slot.index).store(self.index(0))
         for word in (self.status, self.deadline):
             word.store(self.index(0))
@@ -65,24 +73,36 @@ class Driver(Arithmetic):
         for place in block.params:
             if place not in self.external:
                 self._assign(place, self._from_word(next(words).load(), place, retain=True))
-        for value in self._block(block):
+        for value in self._block(block, self._finish):
             if value is not None:
                 next(words).store(self._to_word(value))
-        if times_itself:
-            self.invoke("sharing_end", ["ptr @sharing", self._timing])
         self.jump("leave")
         for label, status in (("fault", FAULT), ("interrupted", INTERRUPTED), ("exhausted", OUT_OF_MEMORY)):
             self.start(label)
             self.status.store(self.index(status))
             self.jump("leave")
         self.start("leave")
-        with self.loop(0, size) as slot:
-            self.invoke("box_release", [self.heap, (self.table + slot.index).load()])
-        if size:
-            self.invoke("heap_give_back", [self.heap])
+        self._clean_up()
         self.do(f"ret {self.status.load()}")
         self.allocas.append(f"%call_args = alloca [{self._most_args} x i64]")
         return sharing.RECORD * times_itself + self.text("i64 @driver(ptr %args, i64 %begin, i64 %end)")
+
+    @property
+    def optimisation_level(self) -> int:
+        """A driver without loops runs each line once, so it is compiled in haste. So is a very long one."""
+        return int(self.has_loops and len(self.lines) < _MOST_OPTIMISED_LINES)
+
+    def _finish(self) -> None:
+        """Comes after the last step."""
+        if self._timing:
+            self.invoke("sharing_end", ["ptr @sharing", self._timing])
+
+    def _clean_up(self) -> None:
+        """Comes last on every way out."""
+        with self.loop(0, len(self.layout.boxed)) as slot:
+            self.invoke("box_release", [self.heap, (self.table + slot.index).load()])
+        if self.layout.boxed:
+            self.invoke("heap_give_back", [self.heap])
 
     def _leave_if(self, test: Lanes, label: str) -> None:
         onward = self.fresh("onward")
@@ -130,6 +150,13 @@ class Driver(Arithmetic):
         self._leave_if(box.equals(0), "exhausted")
         return box
 
+    def _new_data(self, size: Lanes) -> Lanes:
+        """A box for a tensor of `size` bytes."""
+        return self._new_box(size)
+
+    def _data(self, box: Lanes) -> Lanes:
+        return box + ALIGNMENT
+
     def _bytes(self, buffer: Buffer) -> Lanes:
         return self._size(buffer.size * buffer.dtype.itemsize)
 
@@ -157,11 +184,11 @@ class Driver(Arithmetic):
 
     def _address(self, buffer: Buffer, offset: Any = 0) -> Lanes:
         if buffer in self.external:
-            base, skipped = (self.args + self.external[buffer]).load(), 0
+            base, skipped = (self.addresses + self.external[buffer]).load(), 0
         elif buffer in self.layout.offsets:
             base, skipped = self.workspace, self.layout.offsets[buffer]
         else:
-            base, skipped = self._read(buffer), ALIGNMENT
+            base, skipped = self._data(self._read(buffer)), 0
         distance = skipped + offset * buffer.dtype.itemsize
         return base + (distance if type(distance) is int else self._size(distance))
 
@@ -172,14 +199,14 @@ class Driver(Arithmetic):
 
     def _allocate(self, moment: Any) -> None:
         for buffer in self.layout.births.get(moment, ()):
-            self._assign(buffer, self._new_box(self._bytes(buffer)))
+            self._assign(buffer, self._new_data(self._bytes(buffer)))
 
     def _release(self, moment: Any) -> None:
         for buffer in self.layout.deaths.get(moment, ()):
             self._assign(buffer, self.index(0))
 
-    def _block(self, block: Block) -> list[Any]:
-        """Runs the steps. Gives the results, with a reference to each box among them."""
+    def _block(self, block: Block, finish: Callable[[], None] = lambda: None) -> list[Any]:
+        """Runs the steps, and then `finish`. Gives the results, with a reference to each box among them."""
         self._release(block)
         for step in block.steps:
             self._allocate(step)
@@ -188,17 +215,22 @@ class Driver(Arithmetic):
             else:
                 self._instruction(step if type(step) is Step else Step(step, step.inputs, step.results, []))
             self._release(step)
+        finish()
         self._allocate((block,))
         shared = iter(self._share([p for p in block.results if p not in self.external], (block,)))
         results = [None if place in self.external else next(shared) for place in block.results]
         self._release((block,))
         return results
 
+    def _launch_words(self, numbers: Sequence[Lanes], views: Sequence[View]) -> list[Lanes]:
+        return [*map(self._to_word, numbers), *[self._address(view.buffer, view.offset) for view in views]]
+
     def _launch(self, launch: Launch) -> None:
         number = self.kernels.add(launch)
         entry = self._address(self.kernels.buffer, number)
-        words = [self._to_word(self._size(size)) for size in launch.sizes if type(size) is Sym]
-        words += [self._address(view.buffer, view.offset) for view in launch.views]
+        words = self._launch_words(
+            [self._size(size) for size in launch.sizes if type(size) is Sym], launch.views
+        )
         self._most_args = max(self._most_args, len(words))
         for at, word in enumerate(words):
             (self.call_args + at).store(word)
@@ -274,8 +306,8 @@ class Driver(Arithmetic):
             self._retain(self._read(box))
         with self.when(~alone, [self._read(box)]) as copied:
             size = self._bytes(step.results[0])
-            copied.values = [self._new_box(size)]
-            self._copy(copied.values[0] + ALIGNMENT, self._address(box), size)
+            copied.values = [self._new_data(size)]
+            self._copy(self._data(copied.values[0]), self._address(box), size)
         return copied.values[0]
 
     def _field(self, box: Any, word: int) -> Pointer:
@@ -285,7 +317,7 @@ class Driver(Arithmetic):
         link = self._new_box(self.index(0))
         earlier, latest = self._share([rest, item], step)
         self._field(link, _REST).store(earlier)
-        self._field(link, _ITEM if type(item) is Buffer else _WORD).store(self._to_word(latest))
+        self._field(link, OWNED_BOX if type(item) is Buffer else PLAIN_WORD).store(self._to_word(latest))
         return link
 
     def _get(self, step: Step, items: Buffer, distance: Value) -> Lanes:
@@ -293,18 +325,20 @@ class Driver(Arithmetic):
             walk.values = [self._field(walk.values[0], _REST).load()]
         (place,) = step.results
         return self._from_word(
-            self._field(walk.values[0], _ITEM if type(place) is Buffer else _WORD).load(), place, True
+            self._field(walk.values[0], OWNED_BOX if type(place) is Buffer else PLAIN_WORD).load(),
+            place,
+            True,
         )
 
     def _stack(self, step: Step, items: Buffer) -> Lanes:
         node: Node = step.node
         count, size = self._size(node.result.type.shape[0]), self._bytes(step.results[0])
         self.fault(count < 1)
-        out, each = self._new_box(size), size // count
+        out, each = self._new_data(size), size // count
         with self.loop(0, count, 1, [self._read(items)]) as walk:
             (link,) = walk.values
-            target = out + ALIGNMENT + (count - 1 - walk.index) * each
-            self._copy(target, self._field(link, _ITEM).load() + ALIGNMENT, each)
+            target = self._data(out) + (count - 1 - walk.index) * each
+            self._copy(target, self._data(self._field(link, OWNED_BOX).load()), each)
             walk.values = [self._field(link, _REST).load()]
         return out
 
@@ -315,21 +349,21 @@ class Driver(Arithmetic):
 
     def _cell_has(self, step: Step, cell: Buffer, number: Value) -> Lanes:
         with self.when(self._read(cell).differs(0), [self.constant(False, bool_)]) as found:
-            filled = self._field(cell, _ITEM).load().differs(0)
-            found.values = [filled & self._field(cell, _WORD).load().equals(self.numbers[number])]
+            filled = self._field(cell, OWNED_BOX).load().differs(0)
+            found.values = [filled & self._field(cell, PLAIN_WORD).load().equals(self.numbers[number])]
         return found.values[0]
 
     def _cell_take(self, step: Step, cell: Buffer) -> Lanes:
-        total = self._field(cell, _ITEM).load()
+        total = self._field(cell, OWNED_BOX).load()
         if step.node.attrs["keep"]:
             return self._retain(total)
-        self._field(cell, _ITEM).store(self.index(0))
+        self._field(cell, OWNED_BOX).store(self.index(0))
         return total
 
     def _cell_put(self, step: Step, cell: Buffer, number: Value, total: Buffer) -> None:
         with self.when(self._read(cell).differs(0)):
-            self.invoke("slot_set", [self.heap, self._field(cell, _ITEM), *self._share([total], step)])
-            self._field(cell, _WORD).store(self.numbers[number])
+            self.invoke("slot_set", [self.heap, self._field(cell, OWNED_BOX), *self._share([total], step)])
+            self._field(cell, PLAIN_WORD).store(self.numbers[number])
 
 
 _INSTRUCTIONS: dict[Any, Any] = {
@@ -338,7 +372,7 @@ _INSTRUCTIONS: dict[Any, Any] = {
     ins.UNDEFINED: lambda d, step: d._zero(step.results[0]),
     ins.LITERAL: lambda d, step: d.literal(step.node.attrs["value"]),
     ins.SCALAR: lambda d, step, *args: d.compute(step.node.attrs["function"], [d.numbers[a] for a in args]),
-    ins.ITEM: Driver._item,
+    ins.ITEM: lambda d, step, view: d._item(step, view),
     ins.CHECK: lambda d, step, test: d.fault(~d.numbers[test]),
     ins.UNIQUE: lambda d, step: d.call("unique", [], int64),
     ins.LIST_NEW: lambda d, step: d.index(0),
@@ -351,6 +385,6 @@ _INSTRUCTIONS: dict[Any, Any] = {
     ins.CELL_HAS: Driver._cell_has,
     ins.CELL_TAKE: Driver._cell_take,
     ins.CELL_PUT: Driver._cell_put,
-    TAKE_OVER: Driver._take_over,
+    TAKE_OVER: lambda d, step, box: d._take_over(step, box),
     UNBOX: Driver._unbox,
 }

@@ -17,9 +17,11 @@ declare void @PyGILState_Release(i32)
 declare i32 @PyErr_CheckSignals()
 declare ptr @PyErr_Occurred()
 declare ptr @PyLong_FromLongLong(i64)
+declare void @Py_DecRef(ptr)
 declare i64 @llvm.smin.i64(i64, i64)
 declare i64 @llvm.ctlz.i64(i64, i1)
 $pause_declaration
+$float_mode_functions
 
 ; ---- The pool. One job runs at a time; a caller that finds it busy does its work alone. ----
 
@@ -31,7 +33,7 @@ $pause_declaration
 ; The unclaimed chunks: the first in the low half, the end in the high half. The caller claims from the front
 ; and workers from the back, so that a thread tends to meet the same rows in one kernel after another.
 @unclaimed = global i64 0, align 64
-@job = global [4 x i64] zeroinitializer, align 64   ; kernel, args, units, chunks
+@job = global [5 x i64] zeroinitializer, align 64   ; kernel, args, units, chunks, the caller's float mode
 @finished = global i64 0, align 64                  ; chunks done in the low half, faults in the high half
 
 define internal i64 @now() {
@@ -72,6 +74,17 @@ run:
   %through = add i64 %before, %units
   %begin = udiv i64 %before, %chunks
   %stop = udiv i64 %through, %chunks
+  br i1 %from_front, label %work, label %compare
+compare:
+  ; A worker rounds, and flushes to zero, as the caller does now. Any library may have changed that.
+  %wanted = load i64, ptr getelementptr (i64, ptr @job, i64 4)
+  %own = call i64 @float_mode()
+  %agrees = icmp eq i64 %own, %wanted
+  br i1 %agrees, label %work, label %adopt
+adopt:
+  call void @set_float_mode(i64 %wanted)
+  br label %work
+work:
   %fault = call i64 %kernel(ptr %args, i64 %begin, i64 %stop)
   %faults = shl i64 %fault, 32
   %report = add i64 %faults, 1
@@ -133,6 +146,8 @@ post:
   store ptr %args, ptr getelementptr (i64, ptr @job, i64 1)
   store i64 %units, ptr getelementptr (i64, ptr @job, i64 2)
   store i64 %chunks, ptr getelementptr (i64, ptr @job, i64 3)
+  %mode = call i64 @float_mode()
+  store i64 %mode, ptr getelementptr (i64, ptr @job, i64 4)
   store atomic i64 0, ptr @finished monotonic, align 8
   %word = shl i64 %chunks, 32
   store atomic i64 %word, ptr @unclaimed release, align 8
@@ -389,7 +404,8 @@ done:
 }
 
 ; ---- Boxes. A 64-byte header, then the data, aligned to 64. Header words: 0 references, 1 the block from ----
-; malloc, 2 an owned box, 3 the owned rest of a list, 4 a plain word, 5 the size class, 6 the block's size.
+; malloc, 2 an owned box, 3 the owned rest of a list, 4 a plain word, 5 the size class, 6 the block's size,
+; 7 an owned Python object, which holds the data if that is on another device.
 
 define internal void @box_free(ptr %box) {
   %block_at = getelementptr i64, ptr %box, i64 1
@@ -448,6 +464,8 @@ clear:
   store <2 x i64> zeroinitializer, ptr %links
   %word_at = getelementptr i64, ptr %box, i64 4
   store i64 0, ptr %word_at
+  %object_at = getelementptr i64, ptr %box, i64 7
+  store ptr null, ptr %object_at
   ret ptr %box
 none:
   ret ptr null
@@ -480,6 +498,16 @@ count:
   %last = icmp eq i64 %had, 1
   br i1 %last, label %destroy, label %done
 destroy:
+  %object_at = getelementptr i64, ptr %box, i64 7
+  %object = load ptr, ptr %object_at
+  %is_plain = icmp eq ptr %object, null
+  br i1 %is_plain, label %unlink, label %disown
+disown:
+  %state = call i32 @PyGILState_Ensure()
+  call void @Py_DecRef(ptr %object)
+  call void @PyGILState_Release(i32 %state)
+  br label %unlink
+unlink:
   %item_at = getelementptr i64, ptr %box, i64 2
   %item = load ptr, ptr %item_at
   %rest_at = getelementptr i64, ptr %box, i64 3

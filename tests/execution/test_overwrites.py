@@ -90,6 +90,12 @@ def kept_by_what_has_no_gradient(x, table, n):
     return y
 
 
+def replaced_by_set_value(x, table, n):
+    y = x * table.T[0] if n > 0 else x * table[0]
+    table.set_value(table * 2)
+    return y
+
+
 def outcome(function, n, afterwards=lambda table, y: None):
     x, table = leaf(), paddle.ones([2, 2])
     try:
@@ -111,6 +117,7 @@ WRITES = {
     kept_on_one_path_and_written_on_another: [],
     saved_by_a_pylayer: [1, 2],
     kept_by_what_has_no_gradient: [],
+    replaced_by_set_value: [],
 }
 
 
@@ -124,6 +131,7 @@ def test_a_write_inside_the_function(function, inside):
     compiled = captured(plain)
     assert [n for n in range(3) if outcome(plain, n) == "raises"] == WRITES[function]
     assert_same_bits([outcome(compiled, n) for n in range(3)], [outcome(plain, n) for n in range(3)])
+    assert compiled.stats.eager_calls <= len(WRITES[function]) * inside
 
 
 @pytest.mark.parametrize("written", ["the argument", "the result"])
@@ -137,6 +145,16 @@ def test_a_write_after_the_call_counts_on_the_path_taken(written):
     expected, compiled = [outcome(function, n, write) for n in range(3)], captured(function)
     assert expected.count("raises") == 1
     assert_same_bits([outcome(compiled, n, write) for n in range(3)], expected)
+
+
+@pytest.mark.parametrize("function", [lambda x, table, n: (x * table.T[0]).tanh(), a_view_of_an_argument])
+def test_set_value_after_the_call_leaves_the_old_values_to_the_gradient(function):
+    def replace(table, y):
+        table.set_value(table * 2)
+        y.set_value(y * 2)
+
+    assert outcome(function, 0, replace) != "raises"
+    assert_same_bits(outcome(captured(function), 0, replace), outcome(function, 0, replace))
 
 
 def test_a_forward_pass_with_such_writes_is_one_native_call():

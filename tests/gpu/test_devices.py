@@ -3,6 +3,7 @@
 import copy
 import pickle
 import re
+import threading
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -14,7 +15,7 @@ import oarlock as paddle
 from bits import assert_same_bits
 from oarlock import nn
 from oarlock.nn import functional as F
-from oarlock.runtime.cuda import machine
+from oarlock.runtime.cuda import libraries, machine
 from oarlock.runtime.cuda.backend import Route, route, visits_host
 from oarlock.runtime.dtypes import as_dtype
 from oarlock.runtime.ir.types import TensorType
@@ -268,7 +269,7 @@ def test_an_executor_runs_on_its_place_and_keeps_the_state_there(card):
         assert_same_bits(losses(paddle.CUDAPlace(0)), expected)
     finally:
         paddle.disable_static()
-    assert card.counts["launches"] and card.counts["uploads"] == card.counts["waits"] == 3
+    assert card.counts["replays"] and card.counts["uploads"] == card.counts["waits"] == 3
 
 
 class Noise(paddle.io.Dataset):
@@ -286,6 +287,28 @@ def test_workers_make_their_tensors_on_the_cpu(card):
         assert places(batch) == [device] and batch.tolist() == [[1, 1], [2, 2]]
 
 
+def test_two_imports_of_one_buffer_are_seen_to_overlap(either):
+    whole = paddle.arange(5000.0).cuda()
+    early, late = (paddle.from_dlpack(part) for part in (whole._data[:-1], whole._data[1:]))
+    assert machine.may_share_memory(early._data, late._data)
+    late[:] = early
+    assert whole.tolist() == [0, *range(4999)]
+
+
+def test_each_thread_has_a_scratch_of_its_own_on_its_own_default_stream(card):
+    gpu, per_thread, found = machine.start(0), SimpleNamespace(ptr=2), []
+
+    def work():
+        for stream in (per_thread, gpu.stream()):
+            gpu.give_back(scratch := gpu.take_scratch(stream, 8))
+            found.append(scratch.address)
+
+    work()
+    (thread := threading.Thread(target=work)).start()
+    thread.join()
+    assert found[0] != found[2] and found[1] == found[3]
+
+
 def test_the_nodes_that_visit_the_host_are_known(card):
     function = captured(lambda x: (paddle.linalg.inv(x.exp()).sort(), x.cpu().lgamma()))
     function(paddle.eye(2).cuda())
@@ -300,9 +323,15 @@ def test_the_manual_lists_the_ops_that_visit_the_host():
 
     ways = {op.name: set(map(is_on_host, op_cases(ops=[op]))) for op in OPS}
     page = (Path(__file__).parents[2] / "docs" / "gpu.md").read_text(encoding="utf-8")
-    for title, wanted in (("Always", {True}), ("For complex numbers", {True, False})):
+    by_size = sorted(op.name for op in libraries._CUSOLVER)
+    always, at_times = (
+        [name for name, found in ways.items() if found == wanted and name not in by_size]
+        for wanted in ({True}, {True, False})
+    )
+    fewer = f"With fewer than {libraries._LEAST_FOR_CUSOLVER:,} elements"
+    for title, names in (("Always", always), ("For complex numbers", at_times), (fewer, by_size)):
         listed = re.findall(r"`(\w+)`", re.search(rf"^\| {title} \|(.*)", page, re.MULTILINE)[1])
-        assert sorted(listed) == [name for name, found in ways.items() if found == wanted]
+        assert sorted(listed) == names
 
 
 def test_a_scaler_refuses_float16_parameters_on_the_gpu(card):

@@ -191,8 +191,8 @@ def test_parity_compares_which_tensors_share_memory():
 
 
 def test_parity_compares_the_hooks_that_run():
-    watch = only_eagerly(lambda y: y.register_hook(abs))
-    with pytest.raises(Mismatch, match="run 0 of a hook, to `abs`"):
+    watch = only_eagerly(lambda y: y.register_hook(paddle.clone))
+    with pytest.raises(Mismatch, match="run 0 of a hook, to `clone`"):
         assert_parity(lambda x: [y := x * x, watch(y)][0].exp(), X)
 
 

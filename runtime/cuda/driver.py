@@ -1,0 +1,181 @@
+"""The processor's driver, steering a GPU: the same control flow, numbers, lists and boxes, round replays.
+
+It queues the segments that it meets, and hands them to a `Player` when it needs their work, or has enough.
+
+A box's header stays on the host, and owns memory from CuPy's pool. The queue holds the boxes that it uses. After
+that the memory may be given out again at once, since whatever comes next goes to the same stream.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from importlib import resources
+from typing import Any
+
+import numpy as np
+
+from ..cpu import compiler
+from ..cpu.assembly import Lanes, Pointer
+from ..cpu.driver import OWNED_BOX, PLAIN_WORD, Driver
+from ..cpu.support import support
+from ..cpu.table import KernelTable
+from ..dtypes import bool_, int64
+from ..fusion.arena import Layout
+from ..fusion.blocks import Step
+from ..fusion.plan import Launch
+from ..fusion.views import Buffer, View, chunks
+from .machine import Gpu
+from .replay import Player
+
+_CALLBACKS = ("call_python", "box_fill", "box_address", "flush")
+_MOST_QUEUED_WORDS = 256
+# One box that lives on keeps its whole slab, so a call has only so many.
+_SLAB_BYTES, _MOST_SLABS, _MOST_PART_BYTES, _PART_ALIGNMENT = 128 << 10, 16, 16 << 10, 256
+# A segment with this many kernels, or with a box this large, is handed over at once.
+_MANY_KERNELS, _LARGE_BOX_BYTES = 32, 1 << 20
+
+
+@functools.cache
+def symbols() -> dict[str, int]:
+    """What a driver links."""
+    library = compiler.load(
+        resources.files(__package__).joinpath("callbacks.ll").read_text(), _CALLBACKS, support().symbols
+    )
+    compiler.immortal(library)
+    return support().symbols | {name: library[name] for name in _CALLBACKS}
+
+
+class GpuDriver(Driver):
+    """It takes the words and the `function_table()`.
+
+    After its own `word_count` words come the addresses of the workspace and of the `external` buffers. One of those is
+    `fault`, in the host's memory.
+    """
+
+    def __init__(
+        self,
+        gpu: Gpu,
+        layout: Layout,
+        external: list[Buffer],
+        word_count: int,
+        fault: Buffer,
+        most_header_words: int,
+    ) -> None:
+        self._gpu, self._word_count, self._fault = gpu, word_count, fault
+        self.functions: dict[Callable[..., Any], int] = {}  # that it calls, with their places in the table
+        self.waits = self._may_fault = False
+        self._synchronize = lambda: gpu.stream().synchronize()
+        self._player = Player(gpu)
+        super().__init__(layout, external, KernelTable())
+        # The queue has the segments' headers, their key and their boxes. `_counts` are how much of each.
+        self._counts = self.stack(int64, 3)
+        self._queue = [self.stack(int64, _MOST_QUEUED_WORDS + most_header_words + 1) for _ in range(3)]
+        self._slab, self._slab_bytes = (
+            self.stack(int64, 1),
+            self.stack(int64, 1),
+        )  # the last, and all that are used
+        for word in (self._slab, self._slab_bytes, *(self._counts + at for at in range(3))):
+            word.store(self.index(0))
+
+    def function_table(self) -> np.ndarray:
+        """It is valid as long as `functions` lives."""
+        return np.array([id(function) for function in self.functions], np.int64)
+
+    def _find_memory(self) -> tuple[Lanes, Pointer]:
+        return (self.words + self._word_count).load(), self.words + (self._word_count + 1)
+
+    def _function(self, function: Callable[..., Any]) -> Lanes:
+        return (
+            self._at((self.args + 1).load()) + self.functions.setdefault(function, len(self.functions))
+        ).load()
+
+    def _call(self, function: Callable[..., Any], *numbers: Lanes) -> None:
+        padded = map(self.index, [len(numbers), *numbers, *[0] * (3 - len(numbers))])
+        self._leave_if(~self.call("call_python", [self._function(function), *padded], bool_), "interrupted")
+
+    def _allocate_box(self, size: Lanes) -> Lanes:
+        self._leave_if((size < 0) | (size > 1 << 48), "exhausted")
+        box = self._new_box(self.index(0))
+        is_filled = self.call("box_fill", [box, self._function(self._gpu.allocate), size], bool_)
+        with self.when(~is_filled):
+            self.invoke("box_release", [self.heap, box])
+        self._leave_if(~is_filled, "interrupted")
+        return box
+
+    def _new_data(self, size: Lanes) -> Lanes:
+        """Asking the pool takes microseconds, so a call's first small boxes are parts of slabs, which they own."""
+        used = self._slab_bytes.load()
+        is_part = (size >= 0) & (size <= _MOST_PART_BYTES) & (used < _MOST_SLABS * _SLAB_BYTES)
+        with self.when(~is_part, [self.index(0)]) as whole:
+            whole.values = [self._allocate_box(size)]
+        with self.when(is_part, whole.values) as part:
+            room, left = chunks(size + 1, _PART_ALIGNMENT) * _PART_ALIGNMENT, (0 - used) & (_SLAB_BYTES - 1)
+            with self.when(left < room, [used]) as start:
+                self.invoke("slot_set", [self.heap, self._slab, self._allocate_box(self.index(_SLAB_BYTES))])
+                start.values = [used + left]
+            self._slab_bytes.store(start.values[0] + room)
+            box, slab = self._new_box(self.index(0)), self._slab.load()
+            self._field(box, OWNED_BOX).store(self._retain(slab))
+            self._field(box, PLAIN_WORD).store(self._data(slab) + (start.values[0] & (_SLAB_BYTES - 1)))
+            part.values = [box]
+        return part.values[0]
+
+    def _data(self, box: Lanes) -> Lanes:
+        return self.call("box_address", [box], int64)
+
+    def _copy(self, target: Lanes, source: Lanes, size: Lanes) -> None:
+        self._flush()
+        with self.when(size > 0):
+            self._call(self._gpu.copy, target, source, size)
+
+    def _take_over(self, step: Step, box: Buffer) -> Lanes:
+        self._flush()  # or the queue would count as another reader
+        return super()._take_over(step, box)
+
+    def _launch(self, launch: Launch) -> None:
+        (segment,) = launch.options
+        self._may_fault |= segment.may_fault
+        header = self._launch_words([self._size(size) for size in launch.sizes], launch.views)
+        key = [self.index(len(self._player.segments)), *header[: len(segment.atoms)]]
+        self._player.segments.append(segment)
+        boxes = dict.fromkeys(view.buffer for view in launch.views if view.buffer in self.layout.boxed)
+        entries = header, key, [self._retain(self._read(box)) for box in boxes]
+        for at, (queue, words) in enumerate(zip(self._queue, entries)):
+            count = (self._counts + at).load()
+            for place, word in enumerate(words):
+                (queue + (count + place)).store(word)
+            (self._counts + at).store(count + len(words))
+        if len(launch.parts) >= _MANY_KERNELS:
+            return self._flush()
+        is_full = self._counts.load() + (self._counts + 1).load() >= _MOST_QUEUED_WORDS
+        for box in boxes:
+            is_full = is_full | (self._bytes(box) >= _LARGE_BOX_BYTES)
+        with self.when(is_full):
+            self._flush()
+
+    def _empty_queue(self, function: Lanes) -> Lanes:
+        return self.call("flush", [function, self.heap, self._counts, *self._queue], bool_)
+
+    def _flush(self) -> None:
+        self._leave_if(~self._empty_queue(self._function(self._player.play)), "interrupted")
+
+    def _clean_up(self) -> None:
+        self._empty_queue(self.index(0))
+        self.invoke("box_release", [self.heap, self._slab.load()])
+        super()._clean_up()
+
+    def _wait(self) -> None:
+        self.waits = True
+        self._flush()
+        self._call(self._synchronize)
+        self.fault(self._at(self._address(self._fault)).load().differs(0))
+
+    def _item(self, step: Step, view: View) -> Lanes:
+        self._wait()
+        return super()._item(step, view)
+
+    def _finish(self) -> None:
+        self._flush()
+        if self._may_fault:
+            self._wait()
