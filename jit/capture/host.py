@@ -13,11 +13,14 @@ from oarlock.runtime.ir.symbolic import Sym
 from oarlock.runtime.ir.types import OBJECT, ScalarType
 
 from .recipes import Recipe
+from .tensors import TensorState
 from .values import Opaque
 from .world import Outside
 
 if TYPE_CHECKING:
     from .session import Capture
+
+_UNTYPED = "a value whose kind depends on the data"
 
 
 def _as_one(function: Callable[..., Any], args: Any, kwargs: Any) -> list[Any]:
@@ -44,13 +47,14 @@ class Host:
     def __init__(self, capture: Capture) -> None:
         self.capture = capture
         self.effects: list[Value] = []  # the results of the calls that do more than return
+        self.boxed_tensors: list[TensorState] = []  # those inside run-time objects
 
     def emit(
         self,
         function: Callable[..., list[Any]],
         args: Sequence[Any],
         kinds: Sequence[Any],
-        what: str = "a value whose kind depends on the data",
+        what: str = _UNTYPED,
     ) -> list[Value]:
         """Appends `function(*args)`, which gives a list with a value for each of `kinds`."""
         recipe = HostRecipe(self.capture)
@@ -85,4 +89,9 @@ class Host:
         value.producer.attrs["shows"] = True
 
     def boxed(self, value: Any) -> Value:
-        return value.value if type(value) is Opaque else self.emit(list, [(value,)], [OBJECT])[0]
+        if type(value) is Opaque:
+            return value.value
+        recipe = HostRecipe(self.capture)
+        (result,) = self.append(recipe, f"[{recipe.of(value)}]", [OBJECT], _UNTYPED)
+        self.boxed_tensors += recipe.tensors
+        return result

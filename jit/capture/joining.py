@@ -238,7 +238,7 @@ class Joiner(TensorJoiner):
         if issubclass(kind, Tensor):
             state = self.capture.tensors.state(value)
             exact = self.capture.world.lessons.exact_tensors or kind is not Tensor and state.outside is None
-            if exact and self._can_stay_a_view(state):
+            if self.capture.world.lessons.exact_views and self._can_stay_a_view(state):
                 return TensorState, state
             if not (exact and self.is_older(value)):
                 return (

@@ -78,13 +78,11 @@ class TensorJoiner(Sides):
         return made
 
     def _can_stay_a_view(self, state: TensorState) -> bool:
-        """Whether a branch has made this view of an older tensor, by steps that can be taken again after it."""
-        if self.for_loop or state.base is None or self.is_older(state) or state.toggled:
+        """Whether a branch has made this view of an older tensor, by steps that can be taken again on any path."""
+        if self.for_loop or state.base is None or self.is_older(state) or state.toggled or state.is_uncertain:
             return False
-        numbers = atoms_in([tuple(attrs.values()) for _, attrs in state.steps])
-        return all(map(self._is_visible, numbers)) and (
-            self.is_older(state.base) or self._can_stay_a_view(state.base)
-        )
+        numbers = [state.base.held.value.type.shape, *(tuple(attrs.values()) for _, attrs in state.steps)]
+        return not any(atoms_in(numbers)) and (self.is_older(state.base) or self._can_stay_a_view(state.base))
 
     def _view(self, state: TensorState, exists: list[bool]) -> TensorState:
         """That view for after the branch, where it `exists` on one path. It follows its base as any other does."""
@@ -94,9 +92,7 @@ class TensorJoiner(Sides):
             assert state.base is not None
             tensors, states = self.capture.tensors, [state if is_here else DEAD for is_here in exists]
             held = self._held(states, always=True, catches_up=not state.linked)
-            made = self._memo[state] = tensors.state(tensors.new(held))
-            made.base, made.steps, made.memory = self._view(state.base, exists), state.steps, state.memory
-            made.linked, made.strided = state.linked, state.strided
+            made = self._memo[state] = tensors.view_like(state, self._view(state.base, exists), held)
             made.rebased = self.number(each_alive(operator.itemgetter("rebased"), self._contents(states)))
         return self._memo[state]
 

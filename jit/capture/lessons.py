@@ -24,6 +24,7 @@ class Lessons:
     pushed: set[str] = field(default_factory=set)  # generators whose steps depend on a tensor
     object_lists: bool = False  # lists whose length depends on the data hold items of any kind
     exact_tensors: bool = False  # tensors that meet after a branch must keep their identities
+    exact_views: bool = False  # and so must the views that a branch makes of older tensors
     lineages: bool = False  # a result may be a view on some paths, so tensors carry their lineage
 
     def varies(self, path: str, value: Any, patience: int) -> bool:

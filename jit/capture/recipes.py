@@ -19,6 +19,7 @@ from oarlock.runtime.ir.symbolic import Sym
 from ..execution.host import unlinked
 from . import containers, journal, lists
 from .blanks import blank, fields_of
+from .tensors import TensorState
 from .values import KEEP, NUMBERS, UNDEFINED, Choice, Opaque, Poison, is_constant, is_made_inside, refuse
 from .world import Outside, is_move
 
@@ -61,6 +62,7 @@ class Recipe:
         self.constant = capture.world.constant
         self.lines: list[str] = []
         self.operands: dict[Value, int] = {}
+        self.tensors: list[TensorState] = []  # those that it gives as operands
         self._names: dict[int, str] = {}
 
     def operand(self, value: Value) -> str:
@@ -196,5 +198,5 @@ class Recipe:
         return self.call(journal.put, name, self.of(key), self.of(item))
 
     def _tensor(self, tensor: Tensor) -> str:
-        state = self.capture.tensors.state(tensor)
+        self.tensors.append(state := self.capture.tensors.state(tensor))
         return self._named(tensor, self.operand(self.capture.tensors.held(state).value))

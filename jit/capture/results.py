@@ -11,6 +11,7 @@ import numpy as np
 from oarlock.eager import Tensor
 from oarlock.eager.autograd.backward import retain_grads
 from oarlock.eager.core.base import TensorBase
+from oarlock.runtime.ir.types import OBJECT, ListType
 
 from ..execution import aliasing
 from . import lists
@@ -70,6 +71,7 @@ class ResultRecipe(Recipe):
 
     def sharing_lines(self) -> tuple[list[str], list[str]]:
         """The lines that name the tensors, which come before all others, and those that tie views to their bases."""
+        self._check_boxed()
         shared = self._shared_groups()
         tying = self._view_lines(shared)
         uncertain = {state.group for state in self._tensors if state.is_uncertain} & shared
@@ -119,6 +121,17 @@ class ResultRecipe(Recipe):
             lineage = f"0, {self.operand(self.capture.tensors.lineage(state))}, " if lessons.lineages else ""
             naming.append(f"{name} = identified({self.of(state.identity)}, {lineage}{name})")
         return naming, tying
+
+    def _check_boxed(self) -> None:
+        """A tensor inside a run-time object is as the graph has made it, so it cannot be tied to another."""
+        boxed = self.capture.host.boxed_tensors
+        if any(value.type in (OBJECT, ListType(OBJECT)) for value in self.operands):
+            visible = {*boxed, *self.capture.tensors.outside, *self._tensors}
+            counts = collections.Counter(state.group for state in visible)
+            if any(counts[state.group] > 1 and (state.base or state.is_uncertain) for state in boxed):
+                refuse(
+                    "a tensor that may share its memory is returned among items of different kinds", "Copy it"
+                )
 
     def _shared_groups(self) -> set[Group]:
         """Those in which the caller can tell a view from a copy."""

@@ -128,7 +128,7 @@ class TensorState:
 
     @property
     def identity(self) -> Any:
-        """A number that is equal for two states just when they are one tensor."""
+        """A number that is equal for two states just when they are one tensor. 0 is for one that does not exist."""
         return self.serial + self.turn * _MOST_TENSORS if self.chosen is None else self.chosen
 
     @property
@@ -172,7 +172,7 @@ class TensorTracer:
     def new(self, held: Held) -> Tensor:
         tensor = wrap(held.value)
         turn = self.capture.registers.turns if self.capture.paths.loops else 0
-        self.states[id(tensor)] = TensorState(tensor, held, len(self.states), turn)
+        self.states[id(tensor)] = TensorState(tensor, held, len(self.states) + 1, turn)
         return tensor
 
     def leaf_bit(self, state: TensorState, value: Value) -> int:
@@ -203,7 +203,7 @@ class TensorTracer:
             world.fail_if(f"type({name}._data) is not {world.constant(type(x._data))}")
             world.observed[f"{outside.path}.place"] = device_of(x._data).name
         value = world.param(name, TensorType(shape, FROM_NUMPY[x._data.dtype], device_of(x._data)))
-        state = self.states[id(x)] = TensorState(x, Held(value), len(self.states))
+        state = self.states[id(x)] = TensorState(x, Held(value), len(self.states) + 1)
         state.outside = state.memory.outside = outside
         state.born, state.grad, state.strided = 0, KEEP, x._strided
         state.is_leaf = type(edge) is Leaf
@@ -318,8 +318,8 @@ class TensorTracer:
 
     def needs_identities(self) -> None:
         lessons = self.capture.world.lessons
-        if not lessons.exact_tensors:
-            lessons.exact_tensors = True
+        if not lessons.exact_views:
+            lessons.exact_tensors, lessons.exact_views = True, lessons.exact_tensors
             raise Restart
         refuse(
             "a tensor is changed in place, and which others share its memory is known only when the graph runs"
@@ -441,6 +441,12 @@ class TensorTracer:
         assert state.base is not None
         state.seen, state.rebased = state.base.held, state.base.rebased
         return out
+
+    def view_like(self, view: TensorState, base: TensorState, held: Held) -> TensorState:
+        state = self.state(self.new(held))
+        state.base, state.steps, state.memory = base, view.steps, view.memory
+        state.linked, state.strided = view.linked, view.strided
+        return state
 
     def snapshot(self, x: Tensor) -> Tensor:
         held = self.held(x)

@@ -44,6 +44,12 @@ class LayoutTracer(TensorTracer):
             self.reshaped[state] = state.born
         return out
 
+    def view_like(self, view: TensorState, base: TensorState, held: Held) -> TensorState:
+        state = super().view_like(view, base, held)
+        if view in self.reshaped:
+            self.reshaped[state] = self.reshaped[view]
+        return state
+
     def held(self, x: Tensor | TensorState, check: bool = True) -> Held:
         state = x if isinstance(x, TensorState) else self.state(x)
         if state in self.reshaped and state.memory.written > self.reshaped[state]:

@@ -3,7 +3,6 @@
 import itertools
 import linecache
 import random
-import re
 import signal
 import sys
 import types
@@ -273,9 +272,8 @@ def observe(source, seed, wrap):
             raise
         except (ValueError, RuntimeError) as error:
             seen.append(str(error) if error.args == ("stop",) else type(error).__name__)
-            if seen[-1] != "stop" and (results or re.search(r"hook\(|\.apply\(", source[len(PROLOGUE) :])):
-                # Which hooks a failing backward pass has reached, and what a call keeps after one, is not promised.
-                return [*seen, _observed(results[:2])], program
+            if "cannot be done again eagerly" in str(error):
+                raise paddle.jit.CaptureError("an op fails after a hook with create_graph=True") from None
         state = [box.calls, box.total, box.buffer, box.rows, box.last, namespace["log"], namespace["seen"]]
         seen.append(_observed([results, state, [(v, v.grad) for v in (x, y, box.weight)]]))
         if call == 1 and change < 3:

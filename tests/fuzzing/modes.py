@@ -147,6 +147,7 @@ _REFUSALS = {
     "`grad` needs a value that is known only": _PATH_DEPENDENT_OUTPUTS,
     "which others share its memory is known only": "a write whose aliases only a run can tell",
     "also in a list whose length depends": "a write to a tensor in a list whose length only a run can tell",
+    "is returned among items of different": "a view in a list of unlike items",
     "from outside this b": "the shape of an outside tensor is changed in place",
     "give static.data fixed sizes": "an open size decides the rank",
     "0 keeps a size even if": "a 0 in the new shape of an empty tensor with open sizes",
