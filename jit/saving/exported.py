@@ -58,6 +58,7 @@ class Write:
     value: Slot
     happened: Slot | Literal[True] = True
     on_tape: bool = False
+    by_set_value: bool = False  # which leaves the old values to the tape
 
 
 class Contiguous(enum.Enum):

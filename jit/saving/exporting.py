@@ -298,7 +298,7 @@ class _Exporter:
 
     def _carried_over(
         self, replaced: list[tuple[Value, Held, Refusal]]
-    ) -> list[tuple[Value, Slot, Any, bool]]:
+    ) -> list[tuple[Value, Slot, Any, bool, bool]]:
         """Where the old tensor is read, as in `self.total += x`, the new one is a write to it.
 
         Otherwise no later call can tell, as with the weight that `weight_norm` computes before each.
@@ -309,7 +309,7 @@ class _Exporter:
             if old in read:
                 if new.may:
                     raise refusal
-                writes.append((old, self._slot(new.value), True, False))
+                writes.append((old, self._slot(new.value), True, False, True))
         graph.results = [value for value, _ in self.results]
         return writes
 
@@ -370,7 +370,7 @@ class _Exporter:
                     ins.CHECK, [self.capture.number(negate(test))], [], {"error": Raised(kind(*told))}
                 )
 
-    def _writes(self) -> list[tuple[Value, Slot, Any, bool]]:
+    def _writes(self) -> list[tuple[Value, Slot, Any, bool, bool]]:
         capture, writes = self.capture, []
         for state in list(capture.tensors.outside):
             assert state.outside is not None
@@ -384,7 +384,8 @@ class _Exporter:
             if state.dirty is not False:
                 value, on_tape = state.held.value, bool(state.held.epoch)
                 value = value if on_tape else capture.apply(movement.detach, [value], {})
-                writes.append((self._param(state), self._slot(value), self._outputs(state.dirty), on_tape))
+                flags = self._outputs(state.dirty), on_tape, state.memory.by_set_value
+                writes.append((self._param(state), self._slot(value), *flags))
         return writes
 
     def _remove_host_calls(self) -> None:

@@ -179,7 +179,11 @@ class _Reader:
             raise Malformed("a number is written to")
         self.builder.fit(results[value.index], params[param].type)
         return Write(
-            param, value, self.number_or_slot(field(data, "if"), BOOL, results), field(data, "taped", bool)
+            param,
+            value,
+            self.number_or_slot(field(data, "if"), BOOL, results),
+            field(data, "taped", bool),
+            fields.of_kind(data.get("set", False), bool),
         )
 
     def aliases(self, data: list[Any], results: list[Any]) -> tuple[Alias, ...]:

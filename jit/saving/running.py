@@ -246,7 +246,8 @@ class Runner:
             if result_of(write.happened) and write.on_tape:
                 write_on_tape(given[write.param], result_of(write.value), _WRITER)
             elif result_of(write.happened):
-                views.overwrite(given[write.param], result_of(write.value), _WRITER, user_location())
+                writer = views.SET_VALUE if write.by_set_value else _WRITER
+                views.overwrite(given[write.param], result_of(write.value), writer, user_location())
         if exported.aliases:
             results = rebuilt(exported.aliases, results, given, cut, _mark_strided, _put_on_tape)
         return filled(exported.outputs, results.__getitem__)

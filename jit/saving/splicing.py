@@ -27,7 +27,7 @@ from ..gradients.flow import is_differentiable
 from ..gradients.tracer import modes
 from ..passes.devices import common_device, on_device
 from .aliases import rebuilt
-from .exported import Random
+from .exported import Random, Write
 from .running import Bypassing, Runner, entrances
 from .structure import Either, Slot, mapped
 
@@ -86,7 +86,7 @@ def _splice(runner: Runner, weights: Sequence[Tensor], inputs: list[Tensor]) -> 
     if is_random:
         capture.registers.draws += filled(exported.draws) - 1
     for write in exported.writes:
-        store = functools.partial(_write, given[write.param], filled(write.value), write.on_tape)
+        store = functools.partial(_write, given[write.param], filled(write.value), write)
         capture.paths.cond(
             filled(write.happened), store, lambda: None
         )  # the results stay outside this branch
@@ -94,9 +94,9 @@ def _splice(runner: Runner, weights: Sequence[Tensor], inputs: list[Tensor]) -> 
     return mapped(filled, exported.outputs)
 
 
-def _write(target: Tensor, new: Tensor, on_tape: bool) -> None:
-    with modes(mode.tracer, mode.grad_enabled and on_tape):
-        views.write(target, new, "a loaded model")
+def _write(target: Tensor, new: Tensor, write: Write) -> None:
+    with modes(mode.tracer, mode.grad_enabled and write.on_tape):
+        views.write(target, new, views.SET_VALUE if write.by_set_value else "a loaded model")
 
 
 def _mark_strided(x: Tensor) -> None:

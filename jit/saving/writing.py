@@ -55,6 +55,7 @@ def graph_data(
                 "value": _tree(write.value),
                 "if": _tree(write.happened),
                 "taped": write.on_tape,
+                **({"set": True} if write.by_set_value else {}),
             }
             for write in exported.writes
         ],

@@ -6,6 +6,7 @@ import random
 import signal
 import sys
 import types
+import warnings
 from collections import Counter
 
 import numpy as np
@@ -302,6 +303,7 @@ def _give_up(*_):
 
 def main(seeds):
     counts = Counter(programs=len(seeds), differ=0)
+    warnings.filterwarnings("ignore", r"backward\(\) reaches no tensor")
     signal.signal(signal.SIGPROF, _give_up)
     for seed in seeds:
         signal.setitimer(signal.ITIMER_PROF, 20)

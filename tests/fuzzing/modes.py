@@ -200,9 +200,14 @@ def _copies_selected_results(program):
     if not (program.resized or re.search(r"\b(if|for)\b", program.body)):
         return False
     bare = program._replace(order=0, afterwards="", reused=False)
+
+    def layout(run, call):
+        results = run(*bare.arguments(call))[0] if program.afterwards else []
+        return [y.is_contiguous() for y in results], _outcome(run, bare, call)["shared"]
+
     try:
         runs = _saved(bare), _with_gradients(bare.function(), bare)
-        pairs = [[_outcome(run, bare, call)["shared"] for run in runs] for call in (0, 1)]
+        pairs = [[layout(run, call) for run in runs] for call in (0, 1)]
     except Exception:  # the full check meets it again
         return False
     return any(ours != theirs for ours, theirs in pairs)
@@ -266,7 +271,8 @@ def _check_mode(program, mode, counts):
                 raise Inexpressible("the fed shapes are checked before an earlier index is")
             if any(_kind(_outcome(eager, program, other)) == "ValueError" for other in range(2, 12)):
                 raise Inexpressible("the fed shapes do not fit a branch that is not taken")
-        if mode in ("static", "saved") and _says(outcome, _OVERWRITTEN) and not _says(actual, _OVERWRITTEN):
+        may_keep = mode in ("static", "saved") or _says(outcome, "in place by set_value")  # on a view
+        if may_keep and _says(outcome, _OVERWRITTEN) and not _says(actual, _OVERWRITTEN):
             with _tape_of_copies():
                 outcome = _outcome(eager, program, call)
             counts[f"{mode} calls whose gradient eager mode gives only if the tape keeps copies"] += 1
