@@ -95,6 +95,8 @@ class _Slot:
 
 
 class Call(Block):
+    calls_back = True
+
     def __init__(self, layer: type[PyLayer], context: PyLayerContext, operands: list[Tensor]) -> None:
         super().__init__(tuple(x._current_edge() for x in operands))
         self.layer, self.context = layer, context

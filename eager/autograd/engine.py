@@ -5,7 +5,7 @@ That order fixes how gradients are added up, and captured graphs keep to it.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Container, Sequence
 from typing import TYPE_CHECKING, Any
 
 from oarlock.runtime.once import once
@@ -47,7 +47,11 @@ def run_backward(
         goals = {current(edge) for edge in targets or ()}
         needed = set(order) if targets is None else _leading_to(goals, order)
         coarse = [edge for edge in order if isinstance(edge, Block)]
-        if not any([block.refine(goals | stops, create_graph) for block in coarse]):
+        # The user's code must run only where it leads to a target, which a coarse node may not know.
+        is_watched = targets is not None and coarse and any(edge.hooks or edge.calls_back for edge in needed)
+        if not any(
+            [block.refine(goals | stops, create_graph, needed if is_watched else None) for block in coarse]
+        ):
             break
 
     sums: dict[Edge, Tensor] = {}
@@ -111,10 +115,26 @@ def _split_hooks(hooks: dict[int, Any], time: int | None) -> tuple[list[Any], li
 
 def _leading_to(goals: set[Edge], order: list[Edge]) -> set[Edge]:
     needed: set[Edge] = set()
+    dead_ends: Container[int] = ()  # among the ports of the latest block, which follow it
     for edge in order:
         if edge in goals or not needed.isdisjoint(edge.inputs):
+            if type(edge) is Port and edge.index in dead_ends and edge not in goals:
+                continue
             needed.add(edge)
+            if isinstance(edge, Block):
+                dead_ends = edge.dead_ends(needed)
     return needed
+
+
+def free(roots: list[Edge], goals: set[Edge], stops: set[Edge]) -> None:
+    """Frees what a pass from `roots` to `goals` would, as far as `stops`, without making that pass."""
+    order = _reachable(roots, stops)
+    needed = _leading_to(goals, [*goals, *order])
+    for edge in order:
+        if type(edge) is OpNode and edge in needed and edge.kept is not None:
+            edge.kept = FREED
+        elif isinstance(edge, Block) and edge in needed:
+            edge.free([port.index for port in edge.live_ports() if port in needed], needed)
 
 
 def _run_hooks_once(hooks: list[Any], grad: Tensor, create_graph: bool) -> Tensor:

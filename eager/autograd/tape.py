@@ -68,6 +68,7 @@ class Edge:
     moved_to: Edge | None = None  # set when a `Block` is replaced by finer nodes
     retained_at: int | None = None  # when `retain_grads` was called; later hooks do not change `.grad`
     era: eras.Era | None = None  # held while this node keeps tensors
+    calls_back = False  # its gradient is the user's code
 
     def set_hooks(self, hooks: Hooks) -> None:
         self.hooks = hooks
@@ -116,9 +117,19 @@ class Block(Edge):
             self.port(at) for at, ref in self._ports.items() if ref() is not None or at in self.port_hooks
         ]
 
-    def refine(self, targets: Collection[Edge], create_graph: bool) -> bool:
-        """If this node is too coarse for a pass that watches `targets`, moves its ports to finer ones."""
+    def dead_ends(self, needed: Collection[Edge]) -> Collection[int]:
+        """The ports from which no gradient goes to an input that is `needed`."""
+        return ()
+
+    def refine(self, targets: Collection[Edge], create_graph: bool, needed: Collection[Edge] | None) -> bool:
+        """If this node is too coarse for a pass that watches `targets`, moves its ports to finer ones.
+
+        If `needed` is given, `dead_ends` must be exact for it.
+        """
         return False
+
+    def free(self, ports: list[int], needed: Collection[Edge]) -> None:
+        """Frees what a pass from these ports to the inputs that are `needed` would."""
 
     def backward(
         self,

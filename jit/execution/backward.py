@@ -13,6 +13,7 @@ from fractions import Fraction
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from oarlock.eager import Tensor
+from oarlock.eager.autograd import engine
 from oarlock.eager.autograd.tape import Block, Edge, Port, Storage, current, kept_values, tick, used_up
 from oarlock.eager.core.dispatch import wrap
 from oarlock.runtime.ir.builder import Builder
@@ -24,7 +25,7 @@ from ..gradients.flow import closure
 from ..gradients.overwrites import has_writes
 from ..gradients.remaking import Remaking
 from ..gradients.residuals import is_free_to_remake, wanted_from
-from ..gradients.reverse import NeedsHostControl, Reverse
+from ..gradients.reverse import NeedsHostControl, Reverse, TapeFlow
 from ..passes.cloning import Cloner, closed
 from . import program, stretch
 from .partition import has_code_throughout
@@ -52,6 +53,7 @@ class Backward:
         self._variant = weakref.proxy(variant)
         self._passes: dict[Any, _Pass] = {}
         self._replays: dict[Any, program.Program] = {}
+        self._independent: dict[tuple[int, ...], set[int]] = {}
         inputs = [variant.graph.params[at] for at in variant.inputs]
         region, seeds, reached, reverse = self._reverse(Builder(), outputs, inputs, False, strict=False)
         self.consumed, self.kept = frozenset(reverse.consumed), reverse.kept
@@ -85,6 +87,15 @@ class Backward:
                 part for _, total, present in reached for part in (total, builder.number(present))
             ]
         return region, seeds, [value for value, *_ in reached], reverse
+
+    def independent_of(self, inputs: tuple[int, ...]) -> set[int]:
+        """The places of the values whose gradients cannot reach the inputs at these places."""
+        if inputs not in self._independent:
+            variant = self._variant
+            flow = TapeFlow(variant.graph.nodes, variant.tape)
+            dependent = flow.descendants([variant.values[at] for at in inputs], flow.inside)
+            self._independent[inputs] = {at for value, at in variant.places.items() if value not in dependent}
+        return self._independent[inputs]
 
     def prepared(self, seeded: tuple[int, ...], wanted: tuple[int, ...], create_graph: bool) -> _Pass:
         key = seeded, wanted, create_graph
@@ -176,6 +187,7 @@ class StretchNode(Block):
 
     span: Any = 1  # finer nodes that replace this one are numbered within `(seq - span, seq)`
     spent: frozenset[Node] = frozenset()
+    freed_by: tuple[tuple[tuple[int, ...], tuple[int, ...]], ...] = ()  # each pass's ports and inputs
     copied: frozenset[int] = frozenset()
     recovered: frozenset[int] = frozenset()
 
@@ -295,27 +307,49 @@ class StretchNode(Block):
             if present:
                 sums[edges[place]] = total
         if consumed and not retain:
-            self.spent |= consumed
-            if len(self.spent) == len(self.passes.consumed):
-                kinds = [type(value.type) is TensorType for value in self.variant.values]
-                self.values = [None if is_tensor else value for is_tensor, value in zip(kinds, self.values)]
-                self.args, self.era = (), None
+            self._spend(consumed, tuple(grads), tuple(edges))
+
+    def _spend(self, consumed: frozenset[Node], ports: tuple[int, ...], inputs: tuple[int, ...]) -> None:
+        self.spent |= consumed
+        self.freed_by += ((ports, inputs),)
+        if len(self.spent) == len(self.passes.consumed):
+            kinds = [type(value.type) is TensorType for value in self.variant.values]
+            self.values = [None if is_tensor else value for is_tensor, value in zip(kinds, self.values)]
+            self.args, self.era = (), None
+
+    def _inputs_among(self, needed: Collection[Edge]) -> tuple[int, ...]:
+        return tuple([at for at, edge in zip(self.variant.inputs, self.inputs) if edge in needed])
+
+    def dead_ends(self, needed: Collection[Edge]) -> Collection[int]:
+        return self.passes.independent_of(self._inputs_among(needed))
+
+    def free(self, ports: list[int], needed: Collection[Edge]) -> None:
+        inputs = self._inputs_among(needed)
+        if ports and (consumed := self.passes.prepared(tuple(sorted(ports)), inputs, False).consumed):
+            self._spend(consumed, tuple(ports), inputs)
 
     def _may_raise(self) -> bool:
         """Whether the path that was taken decides if a value is overwritten or freed. Only the tape can follow that."""
         variant, passes = self.variant, self.passes
         if passes.has_writes or not variant.is_dynamic:
             return passes.has_writes
-        if passes.meets_freed:  # a training step keeps no copy of its weights for this
+        if passes.meets_freed or self.spent:  # a training step keeps no copy of its weights for this
             return all(at in self.copied or not self._is_overwritten(at) for at in passes.inputs_behind)
         return any(map(self._is_overwritten, variant.kept))
 
-    def refine(self, targets: Collection[Edge], create_graph: bool) -> bool:
+    def refine(self, targets: Collection[Edge], create_graph: bool, needed: Collection[Edge] | None) -> bool:
         variant, ports = self.variant, self.live_ports()
         watched = [port.index for port in ports if port.hooks or port.holder or port in targets]
         cuts = frozenset(place for place in watched if place in variant.interior)
         too_dynamic = create_graph and variant.is_dynamic
-        if not (cuts or too_dynamic or self._may_raise()) or len(self.args) < len(variant.graph.params):
+        is_vague = (
+            needed is not None
+            and variant.is_dynamic
+            and 0 < len(self._inputs_among(needed)) < len(self.inputs)
+        )
+        if not (cuts or too_dynamic or is_vague or self._may_raise()) or len(self.args) < len(
+            variant.graph.params
+        ):
             return False
         if too_dynamic:
             variant.stretch.keep_control_on_host()
@@ -331,6 +365,12 @@ class StretchNode(Block):
                 self._follow(x, place)
         edges = {place: x._edge and current(x._edge) for place, x in results.items()}
         self._number_within(edges.values(), start)
+        for seeded, wanted in self.freed_by:
+            roots, goals = (
+                [edge for at in seeded if (edge := edges.get(at))],
+                {self._edge(at) for at in wanted},
+            )
+            engine.free(roots, goals, stops={self._edge(at) for at in variant.inputs})
         for port in ports:
             edge = port.moved_to = edges[port.index] or Edge()  # none for a value of a path not taken
             edge.retained_at = port.retained_at

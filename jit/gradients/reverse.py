@@ -48,7 +48,7 @@ class Tape:
         return self.cells.get(self.owner(value))
 
 
-class _TapeFlow(Flow):
+class TapeFlow(Flow):
     def __init__(self, nodes: Sequence[Node], tape: Tape) -> None:
         super().__init__(nodes)
         self.tape = tape
@@ -81,7 +81,7 @@ class Reverse:
         self.builder, self.tape, self.nodes = builder, tape, nodes
         self.create_graph, self.strict = create_graph, strict
         self.inputs = [tape.owner(value) for value in inputs]
-        flow = _TapeFlow(nodes, tape)
+        flow = TapeFlow(nodes, tape)
         ends = [[tape.owner(v) for v in values if v in tape.tracked] for values in (outputs, inputs, blocked)]
         self.path = flow.path(*ends)
         self.dynamic = self.path.dynamic

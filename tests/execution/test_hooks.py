@@ -220,6 +220,14 @@ def test_a_hook_from_a_branch_appends_to_the_list_that_is_returned():
     assert (seen[0], seen[1].tolist()) == ("forward", [2, 2])
 
 
+def test_grad_runs_no_hook_that_does_not_lead_to_its_inputs():
+    x, w, seen = leaf(), leaf(), []
+    by_x, by_w = captured(lambda x, w: (x.sin(), w.sin()))(x, w)
+    by_w.register_hook(seen.append)
+    paddle.grad(by_x * by_w, x)
+    assert seen == []
+
+
 def test_a_hook_outlives_the_result_that_it_was_put_on():
     x = leaf()
     hidden, y = captured(lambda x: (hidden := x * 3, hidden * hidden))(x)

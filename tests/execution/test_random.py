@@ -63,6 +63,19 @@ FOUND = {
     descend(box.weight if c.sum() > 0.0 else c, False)
     return b - y, b, k
 """,
+    # A hook ran on a result that does not lead to the input of grad().
+    5751: """\
+    b = y * 2 if n > 0 else x * 2
+    hook(b, watcher(4))
+    return slope(b * paddle.sin(x), x), c, k
+""",
+    # A replay forgot what an earlier pass had freed.
+    5741: """\
+    if c.sum() > 0.0:
+        return box.weight * box.gain, y, k
+    descend(a - c, False)
+    return y if k == 0 else c, c, k
+""",
     # A replay forgot what a pass inside had freed.
     2641: """\
     descend(c * SCALE, False)
