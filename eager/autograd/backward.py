@@ -80,6 +80,10 @@ def unused_input(position: int) -> ValueError:
     )
 
 
+def duplicates(name: str) -> RuntimeError:
+    return RuntimeError(f"{name} holds duplicate tensors")
+
+
 def warn_of_constant_loss() -> None:
     warn_user(
         "backward() reaches no tensor, since its own has stop_gradient=True. If that was computed from a result of "
@@ -102,7 +106,7 @@ def _distinct(given: Any, name: str) -> list[Any]:
     if not items:
         raise AssertionError(f"{name} cannot be empty")
     if len({id(item) for item in items}) < len(items):
-        raise RuntimeError(f"{name} holds duplicate tensors")
+        raise duplicates(name)
     return items
 
 
@@ -293,9 +297,10 @@ def register_hook(x: Tensor, hook: Callable[[Tensor], Tensor | None]) -> HookHan
         return state.tracer.register_hook(x, hook)
     assert x._edge is not None
     edge, key = current(x._edge), tick()
-    edge.hooks = {} if edge.hooks is None else edge.hooks
-    edge.hooks[key] = hook
-    return HookHandle(edge.hooks, key)
+    hooks = {} if edge.hooks is None else edge.hooks
+    hooks[key] = hook
+    edge.set_hooks(hooks)
+    return HookHandle(hooks, key)
 
 
 def retain_grads(x: Tensor) -> None:

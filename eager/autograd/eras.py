@@ -21,6 +21,10 @@ def _address(array: Any) -> int:
     return array.ctypes.data if type(array) is np.ndarray else machine.current().address(array)
 
 
+def _owner(array: Any) -> Any:
+    return array if array.base is None else array.base
+
+
 class Replaced:
     """What `memory` held from the time `written` until it was replaced."""
 
@@ -31,6 +35,8 @@ class Replaced:
         """The old values of `array`; None unless it is the memory, or a view of a part of it."""
         if array is self.memory or not array.size:
             return self.values if array.size else array
+        if _owner(array) is not _owner(self.memory):  # a graph's copy of it
+            return array
         if not self.memory.flags.c_contiguous:
             return None
         on_host = type(array) is np.ndarray

@@ -19,16 +19,43 @@ if TYPE_CHECKING:
     from ..tensor import Tensor
 
 tick = itertools.count(1).__next__
+Hooks = dict[int, Callable[..., Any]]
 
 
 class Storage:
     """Shared by the tensors that view the same memory. Remembers the last write into it."""
 
     written = 0
+    spoiled = 0  # when eager mode would have written into it, where a graph has left it as it was
     writer = ""
     location: Location | None = None
     # Each of these is told, by `keep_copy(storage)`, before the next write.
     readers: weakref.WeakSet[Any] | None = None
+    # A graph's copies of this memory, for which the next write counts too.
+    copies: weakref.WeakSet[Storage] | None = None
+
+    def spoil(self, writer: str, location: Location | None, when: int) -> None:
+        self.spoiled, self.writer, self.location = when, writer, location
+        self.release_copies(are_spoiled=True)
+
+    def release_copies(self, are_spoiled: bool) -> None:
+        copies, self.copies = self.copies or (), None
+        for copy in copies if are_spoiled else ():
+            copy.spoil(self.writer, self.location, max(self.written, self.spoiled))
+
+    def changed_since(self, since: Any) -> bool:
+        return self.written > since or self.spoiled > since
+
+    def replaced_since(self, since: Any, era: eras.Era | None) -> eras.Replaced | None:
+        """The old values, if the first write since then was by `set_value`."""
+        replaced = era.replaced.get(self) if era else None
+        return replaced if replaced and replaced.written <= since and self.spoiled <= since else None
+
+    def add_copy(self, copy: Storage | None) -> None:
+        if copy is not None and copy is not self:
+            if self.copies is None:
+                self.copies = weakref.WeakSet()
+            self.copies.add(copy)
 
 
 class Edge:
@@ -36,16 +63,20 @@ class Edge:
 
     seq: Any = 0
     inputs: tuple[Edge | None, ...] = ()
-    hooks: dict[int, Callable[..., Any]] | None = None
+    hooks: Hooks | None = None
     holder: weakref.ref[Tensor] | None = None  # the tensor whose `.grad` receives this edge's gradient
     moved_to: Edge | None = None  # set when a `Block` is replaced by finer nodes
     retained_at: int | None = None  # when `retain_grads` was called; later hooks do not change `.grad`
     era: eras.Era | None = None  # held while this node keeps tensors
+    calls_back = False  # its gradient is the user's code
+
+    def set_hooks(self, hooks: Hooks) -> None:
+        self.hooks = hooks
 
 
 class Leaf(Edge):
     def __init__(self, tensor: Tensor) -> None:
-        self.holder = weakref.ref(tensor)
+        self.seq, self.holder = tick(), weakref.ref(tensor)
 
 
 class OpNode(Edge):
@@ -63,11 +94,15 @@ FREED = object()
 
 
 class Block(Edge):
-    """A node with several results, each reached through a `Port`."""
+    """A node with several results, each reached through a `Port`.
+
+    A port dies with its tensor. Its hooks stay here, because the block's other results may depend on that one.
+    """
 
     def __init__(self, inputs: tuple[Edge | None, ...]) -> None:
         self.seq, self.inputs, self.era = tick(), inputs, eras.present
         self._ports: dict[int, weakref.ref[Port]] = {}
+        self.port_hooks: dict[int, Hooks] = {}
 
     def port(self, index: int) -> Port:
         port = self._ports[index]() if index in self._ports else None
@@ -77,11 +112,24 @@ class Block(Edge):
         return port
 
     def live_ports(self) -> list[Port]:
-        return [port for ref in self._ports.values() if (port := ref()) is not None]
+        """Those that a tensor, a node or a hook still needs."""
+        return [
+            self.port(at) for at, ref in self._ports.items() if ref() is not None or at in self.port_hooks
+        ]
 
-    def refine(self, targets: Collection[Edge], create_graph: bool) -> bool:
-        """If this node is too coarse for a pass that watches `targets`, moves its ports to finer ones."""
+    def dead_ends(self, needed: Collection[Edge]) -> Collection[int]:
+        """The ports from which no gradient goes to an input that is `needed`."""
+        return ()
+
+    def refine(self, targets: Collection[Edge], create_graph: bool, needed: Collection[Edge] | None) -> bool:
+        """If this node is too coarse for a pass that watches `targets`, moves its ports to finer ones.
+
+        If `needed` is given, `dead_ends` must be exact for it.
+        """
         return False
+
+    def free(self, ports: list[int], needed: Collection[Edge]) -> None:
+        """Frees what a pass from these ports to the inputs that are `needed` would."""
 
     def backward(
         self,
@@ -98,6 +146,11 @@ class Block(Edge):
 class Port(Edge):
     def __init__(self, block: Block, index: int) -> None:
         self.seq, self.inputs, self.block, self.index = block.seq, (block,), block, index
+        if block.port_hooks:
+            self.hooks = block.port_hooks.get(index)
+
+    def set_hooks(self, hooks: Hooks) -> None:
+        self.hooks = self.block.port_hooks[self.index] = hooks
 
 
 def current(edge: Edge) -> Edge:
@@ -115,10 +168,10 @@ def used_up(name: str) -> RuntimeError:
 
 def kept_values(array: Any, storage: Storage | None, since: Any, era: eras.Era | None, name: str) -> Any:
     """What `array` held at the time `since`. Only `set_value` keeps old values, so any other write is an error."""
-    if storage is None or storage.written <= since:
+    if storage is None or not storage.changed_since(since):
         return array
-    replaced = era.replaced.get(storage) if era else None
-    values = replaced.values_of(array) if replaced and replaced.written <= since else None
+    replaced = storage.replaced_since(since, era)
+    values = replaced and replaced.values_of(array)
     if values is None:
         raise RuntimeError(
             f"A tensor that {name} needs for its gradient was overwritten in place by {storage.writer} "

@@ -23,12 +23,14 @@ from oarlock.runtime.signals import is_from_handler
 
 from .. import turns
 from ..errors import Overtaken
+from ..execution.aliasing import catch_up, stands_for, write_on_tape
 from ..execution.host import traceback_at
+from ..gradients.overwrites import remove_harmless_writes
 from ..gradients.tracer import modes
 from ..passes.dead_code import remove_dead_code
 from . import journal
 from .paths import RAISE, Deferred
-from .recipes import ResultRecipe
+from .results import ResultRecipe
 from .updates import Updates
 from .values import DEAD, refuse
 from .world import Outside, World
@@ -42,11 +44,14 @@ _MOST_COMPARED_IN_PAIRS = 8
 
 def _write_on_tape(target: Tensor, new: Tensor) -> None:
     with modes(None, True):
-        views.write(target, new, _WRITER)
+        write_on_tape(target, new, _WRITER)
 
 
 def _write_off_tape(*writes: tuple[bool, Tensor, Tensor, str]) -> None:
     views.overwrite_all([write[1:] for write in writes if write[0]], user_location())
+    for happened, target, new, _ in writes:
+        if happened and new._storage is not None:
+            stands_for(new, target)
 
 
 def _raise(error: BaseException, location: Location | None) -> None:
@@ -75,7 +80,7 @@ def _guarded_form(record: Outside) -> Any:
 
 def guard_aliasing(capture: Capture) -> None:
     """Objects that were distinct must stay so, where the function could tell."""
-    world, states = capture.world, capture.tensors.outside
+    world, states = capture.world, [state for state in capture.tensors.outside if state.base is None]
     could_tell = world.compares_identity or world.has_effects()
     distinct = [record for record in world.objects.values() if could_tell or isinstance(record.obj, Tensor)]
     alike: dict[Any, list[Outside]] = {}
@@ -98,11 +103,15 @@ def guard_aliasing(capture: Capture) -> None:
 
 
 def _tensor_effects(capture: Capture, recipe: ResultRecipe) -> list[str]:
-    lines, plain_writes = [], []
+    lines, catching_up, plain_writes = [], [], []
     for state in list(capture.tensors.outside):
         assert state.outside is not None
         name, value = state.outside.name, state.held.value
-        if state.dirty is not False and state.held.epoch:
+        if state.linked:  # its base takes the writes
+            tests = recipe.of(state.root.rebased), recipe.of(capture.tensors.is_behind(state))
+            used = recipe.operand(capture.tensors.held(state).value)
+            catching_up.append(f"if {tests[0]} and not {tests[1]}: {recipe.call(catch_up, name, used)}")
+        elif state.dirty is not False and state.held.epoch:
             lines.append(
                 f"if {recipe.of(state.dirty)}: {recipe.call(_write_on_tape, name, recipe.operand(value))}"
             )
@@ -114,7 +123,7 @@ def _tensor_effects(capture: Capture, recipe: ResultRecipe) -> list[str]:
             lines.append(f"{name}.stop_gradient = not {recipe.of(capture.tensors.needs_grad(state.tensor))}")
         if state.has_new_grad:
             lines.append(f"{name}._grad = {recipe.of(state.grad)}")
-    return lines + [recipe.call(_write_off_tape, *plain_writes)] * bool(plain_writes)
+    return lines + catching_up + [recipe.call(_write_off_tape, *plain_writes)] * bool(plain_writes)
 
 
 def _object_effects(capture: Capture, recipe: ResultRecipe) -> list[str]:
@@ -139,13 +148,15 @@ def complete(capture: Capture, ended: Deferred, switches_grad: bool) -> tuple[Ca
         )
     last.append(f"return {recipe.of(ended.value)}")
     on_tensors, on_objects = _tensor_effects(capture, recipe), _object_effects(capture, recipe)
-    tying = recipe.view_lines()
+    for obj in capture.handed.objects():
+        recipe.of(obj)
+    naming, tying = recipe.sharing_lines()
     count_of_draws = recipe.of(draws)
     capture.graph.results = list(recipe.operands)
     updates = Updates(capture)
     lines = _run_lines(capture, updates, count_of_draws)
     # Objects come first, straight after the check: writing a large tensor lets other threads run.
-    lines += [*recipe.lines, *on_objects, *on_tensors, *tying, *last]
+    lines += [*naming, *recipe.lines, *on_objects, *on_tensors, *tying, *last]
     has_effects = bool(on_tensors or on_objects) or count_of_draws != "0"
     return assemble(capture.world, lines, updates.objects), has_effects
 
@@ -156,6 +167,7 @@ def _indented(lines: Iterable[str]) -> list[str]:
 
 def _inputs(capture: Capture) -> list[str]:
     """An expression for each parameter of the graph, which loses the nodes and the parameters that it does not need."""
+    remove_harmless_writes(capture.graph)
     graph, body = remove_dead_code(capture.graph, for_host=True), Region()
     body.nodes, body.results = graph.nodes, graph.results
     used = set(body.free())

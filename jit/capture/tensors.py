@@ -6,6 +6,7 @@ tensor a new value; a view is made again from its base when that has changed.
 
 from __future__ import annotations
 
+import functools
 import itertools
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -19,15 +20,18 @@ from oarlock.eager.core.mode import settings
 from oarlock.eager.core.mode import state as mode
 from oarlock.eager.core.origin import user_location
 from oarlock.eager.core.placement import device_of
-from oarlock.runtime.dtypes import FROM_NUMPY
+from oarlock.runtime.dtypes import FROM_NUMPY, int64
 from oarlock.runtime.ir import instructions as ins
 from oarlock.runtime.ir.graph import Value
-from oarlock.runtime.ir.symbolic import Shape, Sym
+from oarlock.runtime.ir.symbolic import Shape, Sym, atoms_in
 from oarlock.runtime.ir.types import BOOL, FLOAT, INT, SIZE, TensorType
 from oarlock.runtime.ops import movement
 from oarlock.runtime.ops.op import Op
+from oarlock.runtime.ops.sources import full
 
+from ..execution.aliasing import Link
 from ..gradients.tracer import modes
+from . import given_views
 from .values import KEEP, Restart, fingerprint, refuse
 from .world import Outside
 
@@ -37,6 +41,7 @@ if TYPE_CHECKING:
 # Bits of a mask of leaves that stand for no one leaf: one whose `.grad` nobody can see, and one out of reach.
 UNSEEN, HIDDEN = 1, 2
 tick = itertools.count(1).__next__
+_MOST_TENSORS = 1 << 24  # in one capture
 
 
 class Held(NamedTuple):
@@ -48,13 +53,40 @@ class Held(NamedTuple):
     epoch: int = 0  # changes when the tensor takes a new place on the tape
 
 
+class Group:
+    """Memories that have met where paths do. Tensors of two groups never share memory."""
+
+    def __init__(self) -> None:
+        self._merged_into: Group | None = None
+        self.has_views = False  # one of them has met the others as a view
+
+    @property
+    def whole(self) -> Group:
+        group = self
+        while group._merged_into is not None:
+            group = group._merged_into
+        if group is not self:
+            self._merged_into = group
+        return group
+
+    def merge(self, other: Group) -> None:
+        own, theirs = self.whole, other.whole
+        if own is not theirs:
+            own._merged_into = theirs
+            theirs.has_views |= own.has_views
+
+
 class Memory:
     """Shared by a tensor and its views. `written` is on the capture's clock, and no rollback resets it."""
 
     written = 0
     by_set_value = False  # whether one of the writes is
-    is_frozen = False  # the tensor has been put in a list of the graph, which cannot follow a write
+    frozen = ""  # why a write could not be followed
     outside: Outside | None = None
+
+    @functools.cached_property
+    def group(self) -> Group:
+        return Group()
 
 
 class TensorState:
@@ -62,8 +94,9 @@ class TensorState:
 
     __slots__ = ("held", "grad", "seen", "dirty", "rebased", "__dict__")
 
-    def __init__(self, tensor: Tensor, held: Held) -> None:
+    def __init__(self, tensor: Tensor, held: Held, serial: int, turn: Any = 0) -> None:
         self.tensor, self.held, self.born = tensor, held, tick()
+        self.serial, self.turn = serial, turn
         self.grad: Any = None
         self.seen: Held | None = None  # for a view, what its base held when the view was last made
         self.dirty: Any = False  # whether it has been written
@@ -79,7 +112,10 @@ class TensorState:
         # For a tensor that stands where paths meet: the memory that it may be, and which older tensor it is.
         self.sources: list[Memory] = []
         self.twins: list[TensorState] = []
-        self.origin: Any = self.born
+        self.chosen: Any = None  # the identity of the one that it is
+        self.lineage: Value | None = None  # of that one, if it may be a view
+        # For the result of a reshape that only may have to copy: its operand, and whether gradients were enabled.
+        self.reshaped: tuple[TensorState, bool] | None = None
         self.may_be_dense = False  # although it counts as strided
 
     @property
@@ -87,16 +123,39 @@ class TensorState:
         return self if self.base is None else self.base.root
 
     @property
+    def group(self) -> Group:
+        return self.memory.group.whole
+
+    @property
+    def identity(self) -> Any:
+        """A number that is equal for two states just when they are one tensor. 0 is for one that does not exist."""
+        return self.serial + self.turn * _MOST_TENSORS if self.chosen is None else self.chosen
+
+    @property
+    def is_uncertain(self) -> bool:
+        """Whether only a run can tell whose memory it is."""
+        return self.root.chosen is not None or self.root.reshaped is not None
+
+    @property
+    def may_be_view(self) -> bool:
+        return not (self.base is self.reshaped is self.lineage is None)
+
+    def freeze(self, reason: str) -> None:
+        for memory in (self.memory, *self.root.sources):
+            memory.frozen = reason
+
+    @property
     def has_new_grad(self) -> bool:
         return self.grad is not KEEP
 
 
 class Registers:
-    __slots__ = ("draws", "payload")
+    __slots__ = ("draws", "payload", "turns")
 
     def __init__(self) -> None:
         self.draws: Any = 0
         self.payload: Any = None
+        self.turns: Any = 0  # of all the graph's loops so far
 
 
 class TensorTracer:
@@ -108,10 +167,12 @@ class TensorTracer:
         self.outside: list[TensorState] = []
         self.shared_sizes: set[str] = set()
         self.sizes: dict[int, tuple[Sym, str]] = {}
+        self.links: list[Link] = []  # what the lineages refer to
 
     def new(self, held: Held) -> Tensor:
         tensor = wrap(held.value)
-        self.states[id(tensor)] = TensorState(tensor, held)
+        turn = self.capture.registers.turns if self.capture.paths.loops else 0
+        self.states[id(tensor)] = TensorState(tensor, held, len(self.states) + 1, turn)
         return tensor
 
     def leaf_bit(self, state: TensorState, value: Value) -> int:
@@ -142,7 +203,7 @@ class TensorTracer:
             world.fail_if(f"type({name}._data) is not {world.constant(type(x._data))}")
             world.observed[f"{outside.path}.place"] = device_of(x._data).name
         value = world.param(name, TensorType(shape, FROM_NUMPY[x._data.dtype], device_of(x._data)))
-        state = self.states[id(x)] = TensorState(x, Held(value))
+        state = self.states[id(x)] = TensorState(x, Held(value), len(self.states) + 1)
         state.outside = state.memory.outside = outside
         state.born, state.grad, state.strided = 0, KEEP, x._strided
         state.is_leaf = type(edge) is Leaf
@@ -152,6 +213,8 @@ class TensorTracer:
             if not state.is_leaf:
                 self.history.append(value)
         self.outside.append(state)
+        if outside.path in world.lessons.views and x._view is not None:
+            given_views.adopt_base(self.capture, state, x._view)
 
     def _size(self, outside: Outside, axis: int, size: int) -> Any:
         world, path = self.capture.world, f"{outside.path}.shape[{axis}]"
@@ -230,10 +293,33 @@ class TensorTracer:
     def is_stale(state: TensorState) -> bool:
         return any(memory.written > state.born for memory in state.sources)
 
+    def are_one(self, a: Tensor, b: Tensor) -> Any:
+        """`a is b`, which the path may decide."""
+        first, second = self.state(a), self.state(b)
+        if a is b or first.group is not second.group or first.chosen is second.chosen is None:
+            return a is b
+        return first.identity == second.identity
+
+    def lineage(self, state: TensorState) -> Value:
+        """The views that lead to a tensor, in the form that `execution.aliasing` describes."""
+        numbers: list[Any] = []
+        while state.base is not None or state.reshaped is not None:
+            base, linked = state.reshaped or (state.base, state.linked)
+            assert base is not None
+            steps = state.steps or ((movement.reshape, {"shape": state.held.value.type.shape}),)
+            shape = base.held.value.type.shape
+            atoms = tuple(dict.fromkeys(atoms_in([shape, *(tuple(attrs.values()) for _, attrs in steps)])))
+            numbers[:0] = len(self.links), base.identity, *map(Sym.of, atoms)
+            self.links.append(Link(shape, steps, linked, atoms))
+            state = base
+        filled = lambda size, n: self.capture.apply(full, [], {"shape": (size,), "value": n, "dtype": int64})
+        parts = [state.lineage or filled(0, 0), *(filled(1, number) for number in numbers)]
+        return self.capture.apply(movement.concat, parts, {"axis": 0}) if numbers else parts[0]
+
     def needs_identities(self) -> None:
         lessons = self.capture.world.lessons
-        if not lessons.exact_tensors:
-            lessons.exact_tensors = True
+        if not lessons.exact_views:
+            lessons.exact_tensors, lessons.exact_views = True, lessons.exact_tensors
             raise Restart
         refuse(
             "a tensor is changed in place, and which others share its memory is known only when the graph runs"
@@ -291,6 +377,10 @@ class TensorTracer:
             return
         if state.twins:
             self.needs_identities()
+        if state.linked and state.outside is not None:
+            refuse(
+                f"`{state.outside.path}` is a view that is changed in place, and its `stop_gradient` is set too"
+            )
         if state.linked:
             state.linked = False
         if not wanted:
@@ -316,8 +406,11 @@ class TensorTracer:
     def is_strided(self, x: Tensor) -> bool:
         """Whether it is so on some path."""
         state = self.state(x)
-        outer = [self.state(memory.outside.obj) for memory in state.sources if memory.outside is not None]
-        self.capture.reshaped_inputs.update(dict.fromkeys([state] if state.outside is not None else outer))
+        root = state.root
+        outer = (
+            [other for other in self.outside if other.group is root.group] if root.is_uncertain else [root]
+        )
+        self.capture.reshaped_inputs.update({other: None for other in outer if other.outside is not None})
         return state.strided
 
     def is_contiguous(self, x: Tensor, else_copied: bool) -> bool:
@@ -330,7 +423,11 @@ class TensorTracer:
         state = self.state(x)
         root = state.root
         if root.may_be_dense or any(any(end.held.value.sizes()) for end in (state, root)):
-            self.state(copy).sources += [state.memory, *root.sources]
+            made = self.state(copy)
+            made.sources += [state.memory, *root.sources]
+            made.reshaped = state, mode.grad_enabled
+            made.group.merge(state.group)
+            made.group.has_views = True
 
     def view(self, x: Tensor, op: Op, attrs: dict[str, Any]) -> Tensor:
         out, base = self.apply(op, [x], attrs), self.state(x)
@@ -345,6 +442,12 @@ class TensorTracer:
         state.seen, state.rebased = state.base.held, state.base.rebased
         return out
 
+    def view_like(self, view: TensorState, base: TensorState, held: Held) -> TensorState:
+        state = self.state(self.new(held))
+        state.base, state.steps, state.memory = base, view.steps, view.memory
+        state.linked, state.strided = view.linked, view.strided
+        return state
+
     def snapshot(self, x: Tensor) -> Tensor:
         held = self.held(x)
         with modes(self, False):
@@ -357,19 +460,25 @@ class TensorTracer:
         recorded = bool(mode.grad_enabled and (old.may or self.held(new).may))
         if recorded and self.needs_grad(root.tensor) and self.is_leaf(root.tensor):
             raise views.leaf_written(name)
-        if state.memory.is_frozen:
-            refuse(f"{name} changes a tensor that is also in a list whose length depends on the data")
+        if recorded and root.outside is not None:
+            given_views.before_write(self.capture, root)
+        if state.memory.frozen:
+            refuse(f"{name} changes a tensor that {state.memory.frozen}")
         with modes(self, recorded):
             written = self.held(views.scatter(self.new(old), steps, movement.copy(new)))
-        self._replace(root, written._replace(epoch=tick()) if recorded else self._overwritten(old, written))
+        self._replace(
+            root, written._replace(epoch=tick()) if recorded else self._overwritten(old, written), name
+        )
         root.rebased += recorded
         state.memory.written = tick()
         state.memory.by_set_value |= name == views.SET_VALUE
 
-    def _replace(self, state: TensorState, held: Held) -> None:
+    def _replace(self, state: TensorState, held: Held, writer: str) -> None:
         """Gives a tensor a new value, and the tensors whose memory it views the same numbers."""
         if state.sources:
             self.needs_identities()
+        if writer != views.SET_VALUE:
+            self.spoil(state.held.value, writer)
         self.capture.journal.touch(state)
         state.held, state.dirty = held, True
         if state.base is not None:
@@ -377,8 +486,11 @@ class TensorTracer:
             with modes(self, False):
                 numbers = movement.detach(self.new(held))
                 written = self.held(views.scatter(self.new(old), state.steps, numbers))
-            self._replace(state.base, self._overwritten(old, written))
-            state.seen = state.base.held
+            self._replace(state.base, self._overwritten(old, written), writer)
+
+    def spoil(self, old: Value, writer: str) -> None:
+        self.capture.location = user_location()
+        self.capture.append(ins.SPOIL, [old], [], {"writer": writer})
 
     def become(self, target: Tensor, view_of: Callable[[Tensor], Tensor]) -> None:
         state = self.state(target)

@@ -13,6 +13,7 @@ from fractions import Fraction
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from oarlock.eager import Tensor
+from oarlock.eager.autograd import engine
 from oarlock.eager.autograd.tape import Block, Edge, Port, Storage, current, kept_values, tick, used_up
 from oarlock.eager.core.dispatch import wrap
 from oarlock.runtime.ir.builder import Builder
@@ -21,9 +22,10 @@ from oarlock.runtime.ir.types import TensorType
 
 from .. import building
 from ..gradients.flow import closure
+from ..gradients.overwrites import has_writes
 from ..gradients.remaking import Remaking
 from ..gradients.residuals import is_free_to_remake, wanted_from
-from ..gradients.reverse import NeedsHostControl, Reverse
+from ..gradients.reverse import NeedsHostControl, Reverse, TapeFlow
 from ..passes.cloning import Cloner, closed
 from . import program, stretch
 from .partition import has_code_throughout
@@ -41,6 +43,7 @@ class _Pass(NamedTuple):
     residuals: list[int]
     inputs: list[int]
     consumed: frozenset[Node]
+    kept: list[int]  # the places of the tensors that must not have been overwritten
 
 
 class Backward:
@@ -50,8 +53,12 @@ class Backward:
         self._variant = weakref.proxy(variant)
         self._passes: dict[Any, _Pass] = {}
         self._replays: dict[Any, program.Program] = {}
+        self._independent: dict[tuple[int, ...], set[int]] = {}
         inputs = [variant.graph.params[at] for at in variant.inputs]
-        region, seeds, reached, self.consumed = self._reverse(Builder(), outputs, inputs, False, strict=False)
+        region, seeds, reached, reverse = self._reverse(Builder(), outputs, inputs, False, strict=False)
+        self.consumed, self.kept = frozenset(reverse.consumed), reverse.kept
+        self.meets_freed = reverse.meets_freed
+        self.has_writes = has_writes(variant.graph)
         if variant.is_dynamic and not has_code_throughout(region, variant.graph):
             raise NeedsHostControl
         self.reaches_inputs = bool(reached)  # not so once a `backward()` inside has freed the graph
@@ -67,7 +74,7 @@ class Backward:
         inputs: list[Value],
         create_graph: bool,
         strict: bool = True,
-    ) -> tuple[Region, list[Value], list[Value], frozenset[Node]]:
+    ) -> tuple[Region, list[Value], list[Value], Reverse]:
         variant = self._variant
         seeds = [Value(value.type) for value in seeded]
         with builder.activated(), builder.inside(Region()) as region:
@@ -79,7 +86,16 @@ class Backward:
             region.results = [
                 part for _, total, present in reached for part in (total, builder.number(present))
             ]
-        return region, seeds, [value for value, *_ in reached], frozenset(reverse.consumed)
+        return region, seeds, [value for value, *_ in reached], reverse
+
+    def independent_of(self, inputs: tuple[int, ...]) -> set[int]:
+        """The places of the values whose gradients cannot reach the inputs at these places."""
+        if inputs not in self._independent:
+            variant = self._variant
+            flow = TapeFlow(variant.graph.nodes, variant.tape)
+            dependent = flow.descendants([variant.values[at] for at in inputs], flow.inside)
+            self._independent[inputs] = {at for value, at in variant.places.items() if value not in dependent}
+        return self._independent[inputs]
 
     def prepared(self, seeded: tuple[int, ...], wanted: tuple[int, ...], create_graph: bool) -> _Pass:
         key = seeded, wanted, create_graph
@@ -91,7 +107,7 @@ class Backward:
     def _prepare(self, seeded: tuple[int, ...], wanted: tuple[int, ...], create_graph: bool) -> _Pass:
         variant, builder = self._variant, Builder()
         values = [[variant.values[at] for at in places] for places in (seeded, wanted)]
-        raw, seeds, reached, consumed = self._reverse(builder, values[0], values[1], create_graph)
+        raw, seeds, reached, reverse = self._reverse(builder, values[0], values[1], create_graph)
         with builder.activated(), builder.inside(Region()) as region:
             cloner = Cloner(builder)
             wanted_from(variant.graph, raw, cloner)
@@ -103,7 +119,8 @@ class Backward:
         residuals, inputs = (
             [variant.places[value] for value in part] for part in (outer[len(seeds) :], reached)
         )
-        return _Pass(stretch.Stretch(graph, variant.stretch.stats), residuals, inputs, consumed)
+        run = stretch.Stretch(graph, variant.stretch.stats)
+        return _Pass(run, residuals, inputs, frozenset(reverse.consumed), variant.sharing_with(reverse.kept))
 
     def _remake(self, values: Collection[Value], cloner: Cloner) -> None:
         """Makes `cloner` compute those of `values` that were not stored."""
@@ -128,31 +145,39 @@ class Backward:
         graph, outer = closed(cloner.builder.region)
         return stretch.Stretch(graph, self._variant.stretch.stats), [self._variant.places[v] for v in outer]
 
-    def replay(self, cuts: frozenset[int]) -> tuple[program.Program, list[int]]:
+    def replay(self, cuts: frozenset[int], from_source: bool) -> tuple[program.Program, list[int]]:
         """The forward pass in finer pieces, and the place that each of its results has in the original."""
         variant = self._variant
-        if variant.is_dynamic:
-            # Cells have no meaning at host level, so it starts from the graph without them.
+        if from_source:
             graph, places = variant.stretch.graph, variant.results
         else:
             places = [at for at in variant.owners.values() if variant.values[at] in variant.tape.tracked]
+            places += variant.shared.difference(places)
             graph = variant.giving([variant.values[at] for at in places])
-        if cuts not in self._replays:
+        if (cuts, from_source) not in self._replays:
             ends = [value for value, at in zip(graph.results, places) if at in cuts]
-            self._replays[cuts] = program.Program(
+            self._replays[cuts, from_source] = program.Program(
                 graph, variant.stretch.stats, program.Level.BLOCKS, cuts=ends
             )
-        return self._replays[cuts], places
+        return self._replays[cuts, from_source], places
 
     @functools.cached_property
     def replayed_inputs(self) -> list[int]:
         """The places of the inputs that a replay would need as they were, if there can be one."""
         variant = self._variant
+        if self.has_writes:
+            return variant.stretch.tensors
         places = [output.place for output in variant.outputs]
         may_refine = variant.is_dynamic or variant.interior.intersection(places)
         if not (may_refine and (self.reaches_inputs or variant.leaves)):
             return []
-        start = [variant.values[at] for at in places]
+        return self.inputs_behind
+
+    @functools.cached_property
+    def inputs_behind(self) -> list[int]:
+        """The places of the inputs that the results on the tape depend on."""
+        variant = self._variant
+        start = [variant.values[output.place] for output in variant.outputs]
         behind = closure(start, lambda value: value.producer.uses() if value.producer else ())
         return [at for at in variant.stretch.tensors if variant.values[at] in behind]
 
@@ -162,6 +187,7 @@ class StretchNode(Block):
 
     span: Any = 1  # finer nodes that replace this one are numbered within `(seq - span, seq)`
     spent: frozenset[Node] = frozenset()
+    freed_by: tuple[tuple[tuple[int, ...], tuple[int, ...]], ...] = ()  # each pass's ports and inputs
     copied: frozenset[int] = frozenset()
     recovered: frozenset[int] = frozenset()
 
@@ -188,7 +214,7 @@ class StretchNode(Block):
         for place in variant.leaves:
             found[place]._edge.holder = weakref.ref(found[place])
         for place in variant.shared:
-            found[place]._storage = self.storages[place] = Storage()
+            found[place]._storage = self.storages[place] = found[place]._storage or Storage()
         for place in self.passes.replayed_inputs:
             storage = self.args[place]._storage = self.args[place]._storage or Storage()
             storage.readers = storage.readers or weakref.WeakSet()
@@ -203,10 +229,9 @@ class StretchNode(Block):
 
     def _recover(self, place: int) -> None:
         """Takes up a residual's old values if `set_value` has replaced them, and raises for any other write."""
-        storage = self._storage(place)
-        if storage is not None and storage.written > self.since and place not in self.recovered:
+        if self._is_overwritten(place) and place not in self.recovered:
             array = self.args[place]._data if place in self.copied else self.values[place]
-            self.values[place] = kept_values(array, storage, self.since, self.era, _NAME)
+            self.values[place] = kept_values(array, self._storage(place), self.since, self.era, _NAME)
             self.copied, self.recovered = self.copied | {place}, self.recovered | {place}
 
     def _edge(self, place: int) -> Edge:
@@ -220,10 +245,28 @@ class StretchNode(Block):
         if on_tape:
             if variant.values[place] in variant.tape.tracked:
                 tensor._edge = self._edge(variant.owner(place))
-            if place < len(self.args) and self.args[place]._storage is None:
-                self.args[place]._storage = Storage()
-            tensor._storage = None if place in self.copied else self._storage(place)
+            if (storage := self._memory(place)) is not None and not storage.changed_since(self.since):
+                tensor._storage = storage
         return tensor
+
+    def _memory(self, place: int) -> Storage | None:
+        """Of the input or the result through which the caller can overwrite the value at `place`."""
+        first = self.variant.first_sharing(self.variant.values[place])
+        if first is not None and first < len(self.args) and self.args[first]._storage is None:
+            self.args[first]._storage = Storage()
+        return None if first is None else self._storage(first)
+
+    def _follow(self, tensor: Tensor, place: int) -> None:
+        """Makes the writes to the memory at `place` count for a replay's `tensor`, also those that are past."""
+        if (storage := self._memory(place)) is not None:
+            own = tensor._storage = tensor._storage or Storage()
+            if not storage.changed_since(self.since):
+                storage.add_copy(own)
+            elif storage.replaced_since(self.since, self.era) is None:
+                own.spoil(storage.writer, storage.location, tick())
+
+    def _is_overwritten(self, place: int) -> bool:
+        return (storage := self._storage(place)) is not None and storage.changed_since(self.since)
 
     def _storage(self, place: int) -> Storage | None:
         return (
@@ -248,10 +291,12 @@ class StretchNode(Block):
         if not edges:
             return
         seeds = {at: sums[edge] for at, edge in edges.items() if edge in sums} | dict(sorted(grads.items()))
-        run, residuals, inputs, consumed = self.passes.prepared(tuple(seeds), tuple(edges), create_graph)
+        run, residuals, inputs, consumed, kept = self.passes.prepared(
+            tuple(seeds), tuple(edges), create_graph
+        )
         if self.spent and not self.spent.isdisjoint(consumed):
             raise used_up(_NAME)
-        for place in residuals:
+        for place in kept:
             self._recover(place)
         if create_graph and len(self.values) < len(self.variant.values):
             restore, sources = self.passes.restorer
@@ -262,34 +307,76 @@ class StretchNode(Block):
             if present:
                 sums[edges[place]] = total
         if consumed and not retain:
-            self.spent |= consumed
-            if len(self.spent) == len(self.passes.consumed):
-                kinds = [type(value.type) is TensorType for value in self.variant.values]
-                self.values = [None if is_tensor else value for is_tensor, value in zip(kinds, self.values)]
-                self.args, self.era = (), None
+            self._spend(consumed, tuple(grads), tuple(edges))
 
-    def refine(self, targets: Collection[Edge], create_graph: bool) -> bool:
+    def _spend(self, consumed: frozenset[Node], ports: tuple[int, ...], inputs: tuple[int, ...]) -> None:
+        self.spent |= consumed
+        self.freed_by += ((ports, inputs),)
+        if len(self.spent) == len(self.passes.consumed):
+            kinds = [type(value.type) is TensorType for value in self.variant.values]
+            self.values = [None if is_tensor else value for is_tensor, value in zip(kinds, self.values)]
+            self.args, self.era = (), None
+
+    def _inputs_among(self, needed: Collection[Edge]) -> tuple[int, ...]:
+        return tuple([at for at, edge in zip(self.variant.inputs, self.inputs) if edge in needed])
+
+    def dead_ends(self, needed: Collection[Edge]) -> Collection[int]:
+        return self.passes.independent_of(self._inputs_among(needed))
+
+    def free(self, ports: list[int], needed: Collection[Edge]) -> None:
+        inputs = self._inputs_among(needed)
+        if ports and (consumed := self.passes.prepared(tuple(sorted(ports)), inputs, False).consumed):
+            self._spend(consumed, tuple(ports), inputs)
+
+    def _may_raise(self) -> bool:
+        """Whether the path that was taken decides if a value is overwritten or freed. Only the tape can follow that."""
+        variant, passes = self.variant, self.passes
+        if passes.has_writes or not variant.is_dynamic:
+            return passes.has_writes
+        if passes.meets_freed or self.spent:  # a training step keeps no copy of its weights for this
+            return all(at in self.copied or not self._is_overwritten(at) for at in passes.inputs_behind)
+        return any(map(self._is_overwritten, variant.kept))
+
+    def refine(self, targets: Collection[Edge], create_graph: bool, needed: Collection[Edge] | None) -> bool:
         variant, ports = self.variant, self.live_ports()
         watched = [port.index for port in ports if port.hooks or port.holder or port in targets]
         cuts = frozenset(place for place in watched if place in variant.interior)
         too_dynamic = create_graph and variant.is_dynamic
-        if not (cuts or too_dynamic) or len(self.args) < len(variant.graph.params):
+        is_vague = (
+            needed is not None
+            and variant.is_dynamic
+            and 0 < len(self._inputs_among(needed)) < len(self.inputs)
+        )
+        if not (cuts or too_dynamic or is_vague or self._may_raise()) or len(self.args) < len(
+            variant.graph.params
+        ):
             return False
         if too_dynamic:
             variant.stretch.keep_control_on_host()
-        replay, places = self.passes.replay(cuts)
+        # The stretch's own graph has no cells, which mean nothing at host level, and its passes free the tape again.
+        # But it does not give the residuals, which have ports once a higher order has used them.
+        frees = bool(variant.tape.freed) and all(port.index in variant.results for port in ports)
+        replay, places = self.passes.replay(cuts, from_source=variant.is_dynamic or frees)
         start = tick()
         args = [self._restored(place, True) for place in range(len(self.args))]
-        edges = {
-            place: result._edge
-            for place, result in zip(places, replay.run(args))
-            if isinstance(result, Tensor)
-        }
+        results = {place: x for place, x in zip(places, replay.run(args)) if isinstance(x, Tensor)}
+        for place, x in (*enumerate(args), *results.items()):
+            if isinstance(x, Tensor):  # only now, since a pass inside the replay came before those writes
+                self._follow(x, place)
+        edges = {place: x._edge and current(x._edge) for place, x in results.items()}
         self._number_within(edges.values(), start)
+        for seeded, wanted in self.freed_by:
+            roots, goals = (
+                [edge for at in seeded if (edge := edges.get(at))],
+                {self._edge(at) for at in wanted},
+            )
+            engine.free(roots, goals, stops={self._edge(at) for at in variant.inputs})
         for port in ports:
             edge = port.moved_to = edges[port.index] or Edge()  # none for a value of a path not taken
             edge.retained_at = port.retained_at
-            edge.hooks, edge.holder = port.hooks, port.holder or edge.holder
+            edge.holder = port.holder or edge.holder
+            if port.hooks is not None:
+                edge.set_hooks(port.hooks)
         return True
 
     def _number_within(self, ends: Any, start: int) -> None:
@@ -300,7 +387,7 @@ class StretchNode(Block):
             edge = pending.pop()
             if edge is not None and edge.seq > start and edge not in made:
                 made.add(edge)
-                pending += edge.inputs
+                pending += [operand and current(operand) for operand in edge.inputs]
         nodes = sorted((edge for edge in made if type(edge) is not Port), key=lambda edge: edge.seq)
         step = Fraction(self.span, len(nodes) + 1)
         for count, node in enumerate(nodes, 1):

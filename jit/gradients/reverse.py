@@ -48,7 +48,7 @@ class Tape:
         return self.cells.get(self.owner(value))
 
 
-class _TapeFlow(Flow):
+class TapeFlow(Flow):
     def __init__(self, nodes: Sequence[Node], tape: Tape) -> None:
         super().__init__(nodes)
         self.tape = tape
@@ -81,7 +81,7 @@ class Reverse:
         self.builder, self.tape, self.nodes = builder, tape, nodes
         self.create_graph, self.strict = create_graph, strict
         self.inputs = [tape.owner(value) for value in inputs]
-        flow = _TapeFlow(nodes, tape)
+        flow = TapeFlow(nodes, tape)
         ends = [[tape.owner(v) for v in values if v in tape.tracked] for values in (outputs, inputs, blocked)]
         self.path = flow.path(*ends)
         self.dynamic = self.path.dynamic
@@ -89,6 +89,8 @@ class Reverse:
             raise NeedsHostControl
         self.keep = any(flow.sources(value) for value in self.inputs)  # an input may be any tensor behind it
         self.consumed: set[Node] = set()
+        self.kept: set[Value] = set()  # what the tape would keep for those
+        self.meets_freed = False
         self.sums: dict[Value, Value] = {}
         self.spilled: dict[Value, Value] = {}
         self.certain: set[Value] = set()  # in a cell, and known to be there
@@ -232,8 +234,10 @@ class Reverse:
             if node in self.tape.freed:
                 if self.strict:
                     raise used_up(op.name)
+                self.meets_freed = True
                 return
             self.consumed.add(node)
+            self.kept.update([*node.inputs, node.result][at] for rule in rules if rule for at in rule.reads)
         kept = [wrap(value) for value in (*node.inputs, node.result)]
         for at in {at for rule in rules if rule and self.create_graph for at in rule.reads}:
             if at >= 0 and op.rule(at) is None and is_differentiable(node.inputs[at]):

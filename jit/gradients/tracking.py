@@ -17,12 +17,13 @@ from oarlock.runtime.ir.builder import Builder
 from oarlock.runtime.ir.graph import Node, Region, Value
 from oarlock.runtime.ir.symbolic import Sym
 from oarlock.runtime.ir.types import CELL, INT, ListType
+from oarlock.runtime.ops.movement import copy
 from oarlock.runtime.ops.op import Op
 from oarlock.runtime.ops.sources import full
 
 from ..passes.cloning import Cloner
 from .flow import Flow, closure, grad_operands, is_control, is_differentiable
-from .reverse import Reverse, Tape
+from .reverse import NeedsHostControl, Reverse, Tape
 
 
 def _anywhere(tests: list[Any]) -> Any:
@@ -184,9 +185,18 @@ class Tracker(Cloner):
         outputs, cotangents, inputs, blocked = map(self.values, grad_operands(node))
         create_graph = node.attrs["create_graph"]
         reverse = Reverse(
-            self.builder, self.tape, self.builder.region.nodes, outputs, inputs, blocked, create_graph
+            self.builder,
+            self.tape,
+            self.builder.region.nodes,
+            outputs,
+            inputs,
+            blocked,
+            create_graph,
+            strict=False,
         )
         totals = reverse.run(list(zip(outputs, cotangents)))
+        if reverse.meets_freed:  # whether a run does depends on its path, and the tape raises if so
+            raise NeedsHostControl
         if not node.attrs["retain"]:
             self.tape.freed |= reverse.consumed
         for (total, present), result, flag in zip(totals, node.results, node.results[len(totals) :]):
@@ -198,6 +208,8 @@ class Tracker(Cloner):
             elif create_graph:
                 total = self.builder.append(ins.LEAF, [total], [Value(total.type)], recorded=True).result
                 self.tape.tracked[total] = True
+            else:  # a total may be a seed, or another input's too. This costs nothing unless both are handed out.
+                total = self.builder.apply(copy, [total], {})
             self.images[result], self.images[flag] = total, present
 
 

@@ -8,6 +8,7 @@ from __future__ import annotations
 from typing import Any
 
 from oarlock.eager import Tensor
+from oarlock.runtime.ir.graph import Value
 from oarlock.runtime.ir.symbolic import same, same_shape
 from oarlock.runtime.ops import movement
 from oarlock.runtime.ops.op import Op
@@ -43,6 +44,12 @@ class LayoutTracer(TensorTracer):
             self.reshaped[state] = state.born
         return out
 
+    def view_like(self, view: TensorState, base: TensorState, held: Held) -> TensorState:
+        state = super().view_like(view, base, held)
+        if view in self.reshaped:
+            self.reshaped[state] = self.reshaped[view]
+        return state
+
     def held(self, x: Tensor | TensorState, check: bool = True) -> Held:
         state = x if isinstance(x, TensorState) else self.state(x)
         if state in self.reshaped and state.memory.written > self.reshaped[state]:
@@ -53,6 +60,9 @@ class LayoutTracer(TensorTracer):
         if (state := self.state(target)) in self.reshaped:
             self.needed.add(state.memory)
         super().write(target, new, name)
+
+    def spoil(self, old: Value, writer: str) -> None:
+        """A file has no such node: its gradients are those of the values from before a write."""
 
     def need(self, x: Tensor, tells_copies: bool) -> Contiguous | None:
         """`tells_copies` says whether the function could tell `x` from a copy, other than by a write."""

@@ -24,6 +24,7 @@ from oarlock.runtime.ir.graph import Node, Region
 from oarlock.runtime.ir.symbolic import require
 from oarlock.runtime.ir.types import ListType, shape_text
 
+from ..execution.aliasing import write_on_tape
 from ..execution.host import twin, unlinked
 from ..execution.program import Level, Program
 from ..execution.stats import Stats
@@ -243,9 +244,10 @@ class Runner:
             results = [_apart_from(x, targets) for x in results]
         for write in exported.writes:
             if result_of(write.happened) and write.on_tape:
-                views.write(given[write.param], result_of(write.value), _WRITER)
+                write_on_tape(given[write.param], result_of(write.value), _WRITER)
             elif result_of(write.happened):
-                views.overwrite(given[write.param], result_of(write.value), _WRITER, user_location())
+                writer = views.SET_VALUE if write.by_set_value else _WRITER
+                views.overwrite(given[write.param], result_of(write.value), writer, user_location())
         if exported.aliases:
             results = rebuilt(exported.aliases, results, given, cut, _mark_strided, _put_on_tape)
         return filled(exported.outputs, results.__getitem__)

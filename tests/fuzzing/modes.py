@@ -1,6 +1,7 @@
 """Runs a program in each mode, and compares what it gives with what eager mode gives."""
 
 import contextlib
+import re
 import tempfile
 import warnings
 from collections import Counter
@@ -14,6 +15,7 @@ from oarlock import static
 from oarlock.eager.core import dispatch, views
 from oarlock.jit import CaptureError
 from oarlock.pir_utils import IrGuard
+from oarlock.testing.mismatch import shared_memory
 
 from .translating import Inexpressible, for_static, with_every_variable_returned
 
@@ -46,6 +48,7 @@ def _summed(values, leaves, grad, create_graph):
 def _with_gradients(function, program, grad=paddle.grad):
     """A function that gives a list of tensors for each order."""
     order, differentiate = program.order, _summed if program.summed else _weighted
+    function = program.caller(function)
 
     def run(*arguments):
         leaves = [x for x in arguments if not x.stop_gradient]
@@ -103,7 +106,7 @@ MODES = {"captured": _captured, "inside": _inside, "static": _static, "saved": _
 
 
 def _outcome(run, program, call):
-    """What a call gives and what it leaves in its arguments, or its error."""
+    """What a call gives and leaves in its arguments, and which of those tensors share memory; or its error."""
     arguments = program.arguments(call)
     paddle.seed(call)
     try:
@@ -111,7 +114,9 @@ def _outcome(run, program, call):
     except Exception as error:
         return error
     as_array = lambda y: y.numpy() if isinstance(y, paddle.Tensor) else y
+    named = {f"result {n}.{at}": y for n, level in enumerate(levels) for at, y in enumerate(level)}
     return {
+        "shared": sorted(shared_memory(named | dict(zip(program.inputs, arguments))).items()),
         "orders": [list(map(as_array, level)) for level in levels],
         "arguments": list(map(as_array, arguments)),
     }
@@ -141,6 +146,8 @@ _PATH_DEPENDENT_OUTPUTS = "what `grad` is given depends on the path"
 _REFUSALS = {
     "`grad` needs a value that is known only": _PATH_DEPENDENT_OUTPUTS,
     "which others share its memory is known only": "a write whose aliases only a run can tell",
+    "also in a list whose length depends": "a write to a tensor in a list whose length only a run can tell",
+    "is returned among items of different": "a view in a list of unlike items",
     "from outside this b": "the shape of an outside tensor is changed in place",
     "give static.data fixed sizes": "an open size decides the rank",
     "0 keeps a size even if": "a 0 in the new shape of an empty tensor with open sizes",
@@ -168,6 +175,8 @@ def _compare(mode, actual, expected):
     if not isinstance(expected, Exception):
         if mode == "static":
             expected, actual = _as_static_gives(expected, actual)
+        elif actual["shared"] != expected["shared"]:
+            raise Difference(f"{mode} shares other memory", f"{actual['shared']}, not {expected['shared']}")
         try:
             assert_same_bits(actual, expected)
         except AssertionError as error:
@@ -175,7 +184,7 @@ def _compare(mode, actual, expected):
 
 
 def _tape_of_copies():
-    """Makes the tape keep copies, as a graph in effect does, so that no write can spoil a gradient."""
+    """Makes the tape keep copies, as a program or a file in effect does, so that no write can spoil a gradient."""
     record = dispatch._record
 
     def record_copies(op, operands, arrays, attrs, out):
@@ -186,10 +195,59 @@ def _tape_of_copies():
     return mock.patch.object(dispatch, "_record", record_copies)
 
 
+def _copies_selected_results(program):
+    """Whether a file gives a copy for a result that control flow or an open size selects, as docs/saving.md allows."""
+    if not (program.resized or re.search(r"\b(if|for)\b", program.body)):
+        return False
+    bare = program._replace(order=0, afterwards="", reused=False)
+
+    def layout(run, call):
+        results = run(*bare.arguments(call))[0] if program.afterwards else []
+        return [y.is_contiguous() for y in results], _outcome(run, bare, call)["shared"]
+
+    try:
+        runs = _saved(bare), _with_gradients(bare.function(), bare)
+        pairs = [[layout(run, call) for run in runs] for call in (0, 1)]
+    except Exception:  # the full check meets it again
+        return False
+    return any(ours != theirs for ours, theirs in pairs)
+
+
+def _writes_past_the_graph(program, mode, call):
+    """Whether a write on the tape goes to a base that only one side of the call can see.
+
+    That is the one case in which docs/exactness.md lets the terms of a gradient be added in another order.
+    """
+    given, returned = [], []
+
+    def noting(*arguments):
+        results = program.function()(*arguments)
+        given.extend(arguments)
+        returned.extend((y._view.root, y._view.root._rebased) for y in results if y._view is not None)
+        return results
+
+    visible = program.caller(noting)(*(arguments := program.arguments(call))) + arguments + given
+    hidden = [(root, count) for root, count in returned if not any(root is x for x in visible)]
+    if mode != "inside" and any(root._rebased > count for root, count in hidden):
+        return True
+    return mode == "saved" and any(x._view is not None and x._view.root._rebased for x in given)
+
+
+def _forgive_last_bits(actual, expected):
+    for ours, theirs in zip(actual["orders"][1:], expected["orders"][1:]):
+        for at, (a, b) in enumerate(zip(ours, theirs)):
+            if a is not None and b is not None and np.allclose(a, b, 0, 1e-5 * abs(b).max()):
+                ours[at] = b
+
+
 def _check_mode(program, mode, counts):
+    may_copy = mode == "saved" and _copies_selected_results(program)
+    if may_copy:
+        counts["saved programs with a result that control flow selects, and that is a copy"] += 1
+        program = program._replace(afterwards="", summed=True)
     eager = _with_gradients(program.function(), program)
     expected = [_outcome(eager, program, call) for call in (0, 1)]
-    if any(_says(outcome, "outputs holds duplicate") for outcome in expected):
+    if mode == "static" and any(_says(outcome, "outputs holds duplicate") for outcome in expected):
         raise Inexpressible(_PATH_DEPENDENT_OUTPUTS)
     try:
         run = MODES[mode](program)
@@ -213,13 +271,27 @@ def _check_mode(program, mode, counts):
                 raise Inexpressible("the fed shapes are checked before an earlier index is")
             if any(_kind(_outcome(eager, program, other)) == "ValueError" for other in range(2, 12)):
                 raise Inexpressible("the fed shapes do not fit a branch that is not taken")
-        if _says(outcome, _OVERWRITTEN) and not _says(actual, _OVERWRITTEN):
+        may_keep = mode in ("static", "saved") or _says(outcome, "in place by set_value")  # on a view
+        if may_keep and _says(outcome, _OVERWRITTEN) and not _says(actual, _OVERWRITTEN):
             with _tape_of_copies():
                 outcome = _outcome(eager, program, call)
-            counts["calls whose gradient eager mode gives only if the tape keeps copies"] += 1
+            counts[f"{mode} calls whose gradient eager mode gives only if the tape keeps copies"] += 1
+        if may_copy and _kind(actual) == _kind(outcome) == "a result":
+            if dict(actual["shared"]).keys() <= dict(outcome["shared"]).keys():
+                actual["shared"] = outcome["shared"]
+        is_aliasing = program.afterwards or any(x.passed for x in program.inputs.values())
+        if (
+            is_aliasing
+            and _kind(actual) == _kind(outcome) == "a result"
+            and _writes_past_the_graph(program, mode, call)
+        ):
+            counts["calls that write to a base out of sight, whose gradients need only be close"] += 1
+            _forgive_last_bits(actual, outcome)
         _compare(mode, actual, outcome)
         if isinstance(outcome, Exception):
             counts[f"calls that raise {_kind(outcome)}"] += 1
+            if _says(outcome, "outputs holds duplicate") and not program.summed and not call:
+                _check_mode(program._replace(summed=True), mode, counts)
         else:
             order = sum(any(y is not None for y in level) for level in outcome["orders"][1:])
             counts[f"calls compared to order {order}"] += 1
