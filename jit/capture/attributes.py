@@ -63,27 +63,15 @@ def on_class(kind: type, name: str, after: type | None = None) -> Any:
         written = id(base) in world.objects and name in world.objects[id(base)].writes
         if written or not (is_built_in(base) or (is_code and is_settled(base))):
             found = lookup(base, name)
-        elif found is not UNDEFINED and is_library(base.__module__):
-            _guard_member(searched, base, name)
+        elif not is_built_in(base):
+            world.watch.rely_on(base, name, found)
         if found is not UNDEFINED:
             return found
     return UNDEFINED
 
 
-def _guard_member(searched: tuple[type, ...], owner: type, name: str) -> None:
-    """A method of the library's may be patched, on its own class or on one between. One test covers them all."""
-    world, member = current().world, vars(owner)[name]
-    inheriting = [base for base in searched if is_library(base.__module__) and issubclass(base, owner)]
-    outside = world.hold(inheriting[0], inheriting[0].__name__)
-    if getattr(outside.obj, name) is not member:  # as for a class method
-        lookup(owner, name)
-    elif (on_class, name) not in outside.reads:
-        outside.reads[on_class, name] = member
-        world.fail_if(f"{outside.name}.{name} is not {world.constant(member)}")
-
-
 def is_settled(kind: type) -> bool:
-    """Whether this class is taken never to gain a member or a base."""
+    """Whether this class is taken never to gain a base, and seldom a member."""
     return is_built_in(kind) or is_library(kind.__module__) or is_traced(kind)
 
 

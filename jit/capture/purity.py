@@ -13,10 +13,12 @@ def _packages(names: str) -> tuple[str, ...]:
     return tuple(f"{name}." for name in names.split())
 
 
-_TRACED = _packages(
-    """oarlock.runtime oarlock.eager.core oarlock.eager.functions oarlock.eager.methods oarlock.eager.tensor
-    oarlock.eager.autograd.backward oarlock.eager.layers.unique_name oarlock.nn.functional oarlock._C_ops
-    numpy typing enum re abc inspect"""
+TENSOR_CODE = _packages(
+    """oarlock.eager.core oarlock.eager.functions oarlock.eager.methods oarlock.eager.tensor
+    oarlock.eager.autograd.backward oarlock.nn.functional oarlock._C_ops"""
+)
+_TRACED = TENSOR_CODE + _packages(
+    "oarlock.runtime oarlock.eager.layers.unique_name numpy typing enum re abc inspect"
 )
 _PURE_IN_C = _packages(
     """builtins math cmath _operator operator itertools _functools collections _collections _bisect _abc types

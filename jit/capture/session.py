@@ -20,12 +20,13 @@ from oarlock.runtime.ir.verifier import InvalidGraph, verify
 from ..errors import CaptureError
 from ..gradients.flow import closure
 from ..gradients.tracer import modes
-from . import entry, journal, runtime
+from . import calls, entry, journal, runtime
 from .autograd import Autograd
 from .handed import Handed
 from .host import Host
 from .lessons import Lessons
 from .lists import UNLIKE
+from .patches import Patches
 from .paths import RAISE, Paths
 from .tensors import Registers, TensorState, TensorTracer
 from .tracebacks import innermost_entry, user_line
@@ -45,7 +46,7 @@ class Capture(Builder):
         self.graph, self.size = self.region, 0
         self.device, self.knows_of_gpu = placement.default(), settings.device is not None
         self.journal, self.registers = journal.Journal(), Registers()
-        self.world = World(self, lessons)
+        self.world, self.patches = World(self, lessons), Patches(calls.call)
         self.tensors = tracer(self)
         self.paths, self.host, self.autograd = Paths(self), Host(self), Autograd(self)
         self.handed = Handed(self)
@@ -211,6 +212,7 @@ def _until_done(
             # They differ if the function is the first to use a GPU.
             if capture.knows_of_gpu == (settings.device is not None):
                 lessons.shared_sizes |= capture.tensors.shared_sizes
+                capture.world.watch.start()
                 captured.basis = capture.world.basis()
                 return captured
 

@@ -203,7 +203,7 @@ def _run(function: Any, args: Sequence[Any], kwargs: dict[str, Any], follow: boo
     if is_textual and exposure.is_symbolic:
         raise _Untyped
     try:
-        result = function(*given, **named)
+        result = current().patches.relayed(function, *given, **named) if follow else function(*given, **named)
     except (TypeError, AttributeError) as error:
         if "Sym" not in str(error):  # else it is C code that checks for an exact type
             raise

@@ -24,6 +24,7 @@ from oarlock.runtime.ir.types import ScalarType
 
 from . import journal
 from .lessons import Lessons
+from .patches import Watch
 from .values import KEEP, UNDEFINED, Marker, fingerprint, is_built_in, is_constant, is_fixed, is_plain, refuse
 
 if TYPE_CHECKING:
@@ -94,6 +95,9 @@ class World:
         self._names: dict[int, str] = {}
         self._bound: dict[str, str] = {}
         self._params: dict[str, Value] = {}
+        self.watch = Watch()
+        watch = self.constant(self.watch)
+        self.fail_if(f"{watch}.version() != {watch}.seen and {watch}.is_outdated()")
 
     def basis(self) -> Basis:
         paths = {outside.name: outside.path for outside in self.objects.values()} | self._paths
@@ -314,6 +318,8 @@ class World:
 
     def set(self, outside: Outside, key: Any, value: Any) -> None:
         self.key(key)
+        if outside.is_pinned:
+            self.capture.patches.check_write(outside.obj, key, value)
         self.changed[outside] = None
         self.capture.journal.touch(outside.writes)
         if value is not UNDEFINED and outside.writes.get(key) is UNDEFINED and isinstance(outside.obj, dict):

@@ -28,6 +28,7 @@ _FAILURES = {
     "not in": "`{1}` now has {0}",
     "is not": "`{0}` and `{1}` are now one object",
     "has": "the content of `{0}` has changed",
+    "are": "a class or a tensor function of oarlock has been patched",
 }
 _GLOBAL_STATE = {
     (id(state), "grad_enabled"): "is_grad_enabled()",
@@ -169,6 +170,8 @@ class Guards:
         match failing:
             case ast.Name("kwargs"):
                 return Guard(Topic.MODE, "keywords of the call", "==", "[]", "[*kwargs]")
+            case ast.BoolOp(ast.And(), [_, ast.Call(ast.Attribute(_, "is_outdated"))]):
+                return Guard(Topic.STRUCTURE, "oarlock's classes and tensor functions", "are", "as they were")
             case ast.Compare(ast.IfExp(ast.Compare(ast.Attribute(x))) as edge, [relation]):
                 subject, stops = f"{self.name(x)}.stop_gradient", isinstance(relation, ast.IsNot)
                 return Guard(Topic.TENSOR, subject, "is", str(stops), f"({ast.unparse(edge)}) is None")

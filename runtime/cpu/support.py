@@ -25,6 +25,8 @@ _FUNCTIONS = (
     *("heap_take", "heap_give_back", "box_new", "box_retain", "box_release", "box_drop", "slot_set"),
 )
 _TIMING = ("events", "event_count", "event_room")
+_BUILTINS = ("launch", "sum_of_words")
+_DICT_WATCHER = ("dict_changes", "count_dict_change")
 _POOL_STATE = ("sleepers", "busy", "unclaimed")
 _MOST_HEAP_BYTES = 256 << 20
 _METH_FASTCALL = 0x80
@@ -80,7 +82,7 @@ def thread_count() -> int:
 def _source() -> str:
     on_x86 = host().triple.startswith("x86")
     text = "".join(
-        resources.files(__package__).joinpath(name).read_text() for name in ("support.ll", "sharing.ll")
+        resources.files(__package__).joinpath(name).read_text() for name in ("support.ll", "sharing.ll", "versions.ll")
     )
     return string.Template(text).substitute(
         sharing.SETTINGS,
@@ -96,6 +98,7 @@ def _source() -> str:
         data_offset=object.__basicsize__,  # NumPy's C API fixes the data pointer as an array's first field
         flags_offset=object.__basicsize__ + 48,  # and the flags as its seventh
         not_dense=NOT_DENSE,
+        bytes_offset=bytes.__basicsize__ - 1,
     )
 
 
@@ -104,22 +107,30 @@ class Support:
 
     def __init__(self) -> None:
         self.threads = thread_count()
-        exports = (*_FUNCTIONS, *_TIMING, *_POOL_STATE, "launch", "worker", "threads", "mutex", "wakeup")
+        exports = (*_FUNCTIONS, *_TIMING, *_POOL_STATE, *_BUILTINS, *_DICT_WATCHER, "worker", "threads", "mutex", "wakeup")
         self._library = compiler.load(_source(), exports, {})
         self.symbols = {name: self._library[name] for name in _FUNCTIONS}
-        self._definition = _MethodDef(b"launch", self._library["launch"], _METH_FASTCALL, None)
+        self._definitions = {
+            name: _MethodDef(name.encode(), self._library[name], _METH_FASTCALL, None) for name in _BUILTINS
+        }
         compiler.immortal(self)
-        # As a builtin, a call costs a tenth of what it does through ctypes.
-        make = ctypes.PYFUNCTYPE(ctypes.py_object, *[ctypes.c_void_p] * 3)(
-            ("PyCFunction_NewEx", ctypes.pythonapi)
-        )
-        self.launch: Callable[..., int] = make(ctypes.addressof(self._definition), None, None)
+        self.launch = self.builtin("launch")
         self.release: Callable[[int], None] = ctypes.PYFUNCTYPE(None, ctypes.c_void_p)(
             self.symbols["box_drop"]
         )
         self.unique: Callable[[], int] = ctypes.PYFUNCTYPE(ctypes.c_int64)(self.symbols["unique"])
         self._start_pool()
         os.register_at_fork(after_in_child=self._start_pool)
+
+    def builtin(self, name: str, receiver: Any = None) -> Callable[..., int]:
+        """As a builtin, a call costs a tenth of what it does through ctypes."""
+        make = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_void_p, ctypes.py_object, ctypes.c_void_p)(
+            ("PyCFunction_NewEx", ctypes.pythonapi)
+        )
+        return make(ctypes.addressof(self._definitions[name]), receiver, None)
+
+    def address(self, name: str) -> int:
+        return self._library[name]
 
     def word(self, name: str) -> ctypes.c_int64:
         return ctypes.c_int64.from_address(self._library[name])
