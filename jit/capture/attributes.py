@@ -20,6 +20,7 @@ from oarlock.runtime.ir.symbolic import Sym
 from ..marks import Inlined
 from . import calls, tracing
 from .containers import behind, instance_dict, lookup, or_else, store
+from .numpy_scalars import type_of
 from .paths import RAISE
 from .purity import is_traced
 from .values import (
@@ -276,12 +277,12 @@ def attribute(obj: Any, name: str) -> Any:
 def _of_run_time_value(obj: Any, name: str) -> Any:
     """For an `Opaque`, only the methods of tensors and strings can be told from other attributes."""
     if type(obj) is Sym and name == "__class__":
-        return obj.kind
-    kinds = [obj.kind] if type(obj) is Sym else [Tensor, str, backward.HookHandle]
+        return type_of(obj)
+    kinds = [type_of(obj)] if type(obj) is Sym else [Tensor, str, backward.HookHandle]
     if any(callable(getattr(kind, name, None)) for kind in kinds):
         return types.MethodType(calls.OpaqueMethod(name), obj)
     if type(obj) is Sym:
-        getattr(obj.kind(), name)
+        getattr(type_of(obj)(), name)
     return current().host.call(getattr, (obj, name))
 
 

@@ -16,7 +16,19 @@ from oarlock.eager.core.mode import NeedsEagerRun
 from oarlock.runtime.ir import symbolic
 from oarlock.runtime.ir.symbolic import Sym, kind_of
 
-from . import attributes, containers, generators, items, iteration, operators, prelude, text, tracing
+from . import (
+    attributes,
+    containers,
+    generators,
+    items,
+    iteration,
+    numpy_scalars,
+    operators,
+    prelude,
+    sets,
+    text,
+    tracing,
+)
 from .calls import asked_on_every_call, call, handles, instantiate, over_choices, written_in_python
 from .values import UNDEFINED, Choice, Indexed, Opaque, Poison, current, is_built_in, is_constant, refuse
 
@@ -27,7 +39,7 @@ def _type_of(value: Any) -> Any:
     if generators.is_iterator(value) and (kind := generators.progress(value).stands_for):
         return kind
     stand_ins: dict[type, type] = {Indexed: range, generators.Generator: types.GeneratorType}
-    return stand_ins.get(type(value)) or kind_of(value)
+    return stand_ins.get(type(value)) or numpy_scalars.type_of(value)
 
 
 def _is_any(test: Any, value: Any, kinds: Any) -> Any:
@@ -136,7 +148,7 @@ def _number(kind: type) -> Any:
 
 def _extreme(function: Any) -> Any:
     def choose(*args: Any, **kwargs: Any) -> Any:
-        if len(args) == 2 and not kwargs and set(map(kind_of, args)) in ({int}, {float}):
+        if len(args) == 2 and not kwargs and set(map(numpy_scalars.type_of, args)) in ({int}, {float}):
             return symbolic.compute(function.__name__, *args)
         return call(prelude.extreme, function is max, *args, **kwargs)
 
@@ -158,6 +170,8 @@ def _order(ranks: list[Any], reverse: bool) -> list[int]:
 @handles(sorted)
 def _sorted(values: Any, /, *, key: Any = None, reverse: Any = False) -> Any:
     """Where the order depends on the data, Python itself finds it when the graph runs."""
+    if type(values) is set and key is None and {*map(type, containers.contents(values))} in ({int}, {str}):
+        values = list(containers.contents(values))  # no two are equal, so their order does not matter
     values = _list(values)
     ranks = values if key is None else iteration.listed(call(prelude.map_, key, values))
     order = tracing.traced_without_forks(_order, ranks, reverse)
@@ -256,7 +270,7 @@ def _tuple(values: Any = (), /) -> Any:
 @handles(set)
 @over_choices
 def _set(values: Any = (), /) -> Any:
-    return set(iteration.members(values))
+    return sets.made(set, values)
 
 
 @handles(getattr)
@@ -334,7 +348,7 @@ _TABLE: list[tuple[Any, Any]] = [
     (format, text.formatted),
     (range, iteration.symbolic_range),
     (dict, written_in_python(prelude.dict_)),
-    (frozenset, over_choices(lambda values=(), /: frozenset(iteration.members(values)))),
+    (frozenset, over_choices(lambda values=(), /: sets.made(frozenset, values))),
     (slice, slice),
     (issubclass, over_choices(functools.partial(_is_any, _is_subclass))),
     (inspect.isgenerator, lambda value: _isinstance(value, types.GeneratorType)),

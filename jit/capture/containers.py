@@ -11,8 +11,8 @@ from typing import Any
 
 from oarlock.eager.core.base import ShapeList
 
-from . import journal
-from .values import DEAD, KEEP, UNDEFINED, Choice, Poison, current, is_constant, refuse
+from . import journal, set_order
+from .values import DEAD, KEEP, UNDEFINED, Choice, Poison, current, refuse
 from .world import is_move
 
 BUILT_IN = (dict, list, set, collections.deque)
@@ -154,16 +154,10 @@ def contents(obj: Any, writable: bool = False) -> Any:
     return copy
 
 
-def set_in_order(obj: set[Any]) -> set[Any]:
-    """`contents`, to read. A copy of a set may have another order, so this is the set itself where it can be."""
-    own, outside = contents(obj), current().world.find(obj)
-    return own if outside is None or outside.is_rewritten() else obj
-
-
 def shallow_copy(container: Any) -> Any:
     """A new container, of the built-in class, with the same items."""
-    if type(container) is set:
-        return set_in_order(container).copy()
+    if isinstance(container, set):
+        return set_order.copy_of(container)
     copy = _empty_like(container)
     if isinstance(container, dict):
         journal.write(copy, {key: lookup(container, key) for key in keys(container)})
@@ -192,8 +186,11 @@ def mapped(function: Callable[[Any], Any], value: Any) -> Any:
     if issubclass(kind, tuple):
         parts = [function(part) for part in tuple.__iter__(value)]
         return value if journal.unchanged(value, parts) else tuple.__new__(kind, parts)
-    if kind is set and all(map(is_constant, contents(value))):
-        return set_in_order(value)
+    if issubclass(kind, set):
+        members = set_order.in_order(value)
+        parts = [function(member) for member in set.__iter__(members)]
+        is_same = type(members) is set and journal.unchanged(tuple(members), parts)
+        return members if is_same else set(parts)
     copy, content = _empty_like(value), journal.read(contents(value))
     if isinstance(content, dict):
         journal.write(copy, {key: function(item) for key, item in content.items()})

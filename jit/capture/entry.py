@@ -133,6 +133,8 @@ def _object_effects(capture: Capture, recipe: ResultRecipe) -> list[str]:
         lines += [recipe.store(name, *slot, type(outside.obj) is dict) for slot in outside.writes.items()]
         if outside.tail:
             lines.append(recipe.call(list.extend, name, recipe.of(outside.tail)))
+        elif outside.is_rewritten() and isinstance(shadow, set):
+            lines += recipe.set_changes(name, shadow)
         elif outside.is_rewritten():
             lines.append(recipe.call(journal.write, name, recipe.of(list(shadow))))
     return lines
@@ -221,6 +223,7 @@ def assemble(world: World, body: list[str], updated: Collection[str] = ()) -> Ca
 
     `updated` are the outside objects that `body` reads and then writes.
     """
+    world.watch.start()
     guard = [
         "try:",
         *_indented(world.lines),

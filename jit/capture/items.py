@@ -10,7 +10,7 @@ from typing import Any
 from oarlock.eager.core.base import ShapeList
 from oarlock.runtime.ir.symbolic import Sym, select
 
-from . import attributes, calls, containers, iteration, lists, operators, prelude, tracing
+from . import attributes, calls, containers, iteration, lists, numpy_scalars, operators, prelude, tracing
 from .containers import contents, lookup, or_else, store
 from .values import NUMBERS, UNDEFINED, Choice, Indexed, Opaque, current
 
@@ -18,7 +18,8 @@ from .values import NUMBERS, UNDEFINED, Choice, Indexed, Opaque, current
 def with_key(key: Any, use: Callable[[Any], Any]) -> Any:
     """`use(key)` for a key of a dict or a member of a set, which may be one of a few."""
     if type(key) is Sym and key.kind is bool:
-        return current().paths.cond(key, lambda: use(True), lambda: use(False))
+        kind = numpy_scalars.type_of(key)
+        return current().paths.cond(key, lambda: use(kind(True)), lambda: use(kind(False)))
     if type(key) is Choice:
         return current().paths.split(key, lambda option: with_key(option, use))
     return use(operators.as_key(key))

@@ -6,13 +6,26 @@ import functools
 import itertools
 import operator
 import types
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from oarlock.eager import Tensor
 from oarlock.runtime.ir.symbolic import NeedsValue, Sym, convert, greatest
 
-from . import attributes, calls, containers, generators, items, lists, methods, operators, prelude, tracing
+from . import (
+    attributes,
+    calls,
+    containers,
+    generators,
+    items,
+    lists,
+    methods,
+    numpy_scalars,
+    operators,
+    prelude,
+    set_order,
+    tracing,
+)
 from .containers import contents
 from .paths import nothing
 from .values import Choice, Indexed, Opaque, Poison, current, is_plain, refuse
@@ -20,7 +33,7 @@ from .values import Choice, Indexed, Opaque, Poison, current, is_plain, refuse
 _UNROLLED_WITH_EXITS = 8  # further turns of a range that a tensor may end, up to which it is unrolled
 _UNROLLED = 256  # turns of any other loop, after which it becomes a loop of the graph if it can
 _LARGE, _UNROLLED_IF_LARGE = 40_000, 16  # the same, for a loop that would unroll into more ops than that
-MOST_NODES = 200_000
+MOST_NODES = MOST_TURNS = 200_000
 
 
 def listed(value: Any) -> list[Any]:
@@ -37,6 +50,8 @@ def number_in(value: Any) -> Any:
         return tracing.traced(Tensor.__index__, value)
     if (method := attributes.special(value, "__index__")) is not None:
         return calls.call(method)
+    if numpy_scalars.is_symbolic(value):
+        return numpy_scalars.item(value)
     is_known = type(value) is Sym or is_plain(value) or not hasattr(type(value), "__index__")
     return value if is_known else tracing.traced(operator.index, value)
 
@@ -105,16 +120,6 @@ def _count_of_keys(mapping: Any) -> int:
     return len(containers.keys(mapping)) if outside is not None and outside.writes else dict.__len__(mapping)
 
 
-def members(values: Any) -> Iterable[Any]:
-    """What a set is filled from. Python takes a set or a dict as a whole, which decides the order of the result."""
-    keys = [operators.as_key(key) for key in iterate(values)]
-    if type(values) is set:
-        return containers.set_in_order(values)
-    if type(values) is dict:
-        return dict.fromkeys(keys)
-    return values if type(values) is frozenset else keys
-
-
 def is_dict_or_view(value: Any) -> bool:
     return isinstance(value, dict) or type(value) in containers.VIEWS
 
@@ -165,7 +170,7 @@ def built_in_iterator(value: Any) -> Iterator[Any]:
     if is_dict_or_view(value):
         return (element for present, element in _dict_entries(value) if _is_there(present))
     if isinstance(value, containers.BUILT_IN):
-        own = containers.set_in_order(value) if isinstance(value, set) else contents(value)
+        own = set_order.in_order(value) if isinstance(value, set) else contents(value)
         return of_known_length(own, containers.base_of(value).__iter__(own))
     if isinstance(value, tuple):
         return tuple.__iter__(value)
@@ -241,6 +246,12 @@ def graph_loop(view: Indexed, start: int, use: Callable[[Any], Any], growing: An
     current().paths.loop(start < length(), turn)
 
 
+def count_turn(turns: int) -> None:
+    """For a loop whose end is not in sight."""
+    if turns > MOST_TURNS:
+        refuse(f"this loop has not ended after {MOST_TURNS} turns, and may be waiting for another thread")
+
+
 def should_roll(turns: int, nodes: int, depth: int, left: int) -> bool:
     """Whether to try the rest of a Python loop as a loop of the graph. It is asked after each turn."""
     capture = current()
@@ -279,6 +290,7 @@ def _unroll(value: Any, use: Callable[[Any], Any], push_instead: Callable[[], No
     capture = current()
     paths, nodes, depth = capture.paths, capture.size, len(capture.paths.open)
     view = None if isinstance(value, list | tuple) else indexed(value, always=True)
+    may_be_endless = hasattr(type(value), "__next__")
     if type(value) is itertools.count:
         first, second = next(generators.consumed(value)), next(value)
         view = Indexed(2**62, lambda at: first + at * (second - first))
@@ -286,6 +298,8 @@ def _unroll(value: Any, use: Callable[[Any], Any], push_instead: Callable[[], No
         value = itertools.count(first, second - first)
     for turns, item in enumerate(built_in_iterator(value), 1):
         use(item)
+        if may_be_endless:
+            count_turn(turns)
         if len(paths.open) > depth:
             push_instead()
         if should_roll(turns, nodes, depth, 0 if view is None else view.length - turns) and view is not None:

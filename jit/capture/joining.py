@@ -17,13 +17,14 @@ import numpy as np
 
 from oarlock.eager import Tensor
 from oarlock.eager.core.base import ShapeList
-from oarlock.runtime.ir.symbolic import Sym, freeze, kind_of, select
+from oarlock.runtime.ir.symbolic import Sym, freeze, select
 from oarlock.runtime.ir.types import OBJECT, SIZE
 
-from . import containers, journal, lists
+from . import containers, journal, lists, numpy_scalars
 from .blanks import blank, fields_of
 from .joining_tensors import TensorJoiner
 from .journal import Changes
+from .set_histories import Members, are_same
 from .sides import Fold, alive, each_alive
 from .tensors import TensorState
 from .values import (
@@ -72,9 +73,8 @@ class Joiner(TensorJoiner):
 
     def _join_contents(self, obj: Any, contents: list[Any]) -> Any:
         live = alive(contents)
-        if isinstance(live[0], frozenset):
-            alike = all(content == live[0] for content in live) and all(map(self._is_stable, live[0]))
-            return live[0] if alike else self._refuse("a set whose members depend on the path taken")
+        if type(live[0]) is Members:
+            return self._members(live)
         if isinstance(live[0], tuple):
             return self._sequence(contents, type(obj) is list)
         if type(obj) is TensorState:
@@ -90,6 +90,14 @@ class Joiner(TensorJoiner):
             self.form.append(id(key) if isinstance(key, Tensor) else key)
             joined[key] = self.join(each_alive(lambda content: content.get(key, missing), contents))  # noqa: B023
         return joined
+
+    def _members(self, contents: list[Members]) -> Members:
+        first = contents[0]
+        if any(content != first for content in contents) or not all(map(self._is_stable, first)):
+            self._refuse("a set whose members depend on the path taken")
+        is_ordered = all(are_same(content.history, first.history) for content in contents)
+        self.form.append(is_ordered)
+        return first if is_ordered else Members.of(first, None)
 
     def _refuse(self, what: str) -> Any:
         return Poison(f"{what} cannot be carried out of a branch or loop on a tensor")._misused()
@@ -217,7 +225,7 @@ class Joiner(TensorJoiner):
         """Equal for values that can be merged into one."""
         kind = type(value)
         if kind is Sym or kind in NUMBERS:
-            return kind_of(value)
+            return numpy_scalars.type_of(value)
         if is_plain(value):
             return "same", fingerprint(value)
         if kind is Poison:
@@ -265,6 +273,8 @@ class Joiner(TensorJoiner):
         self.form.append(kind)
         if kind in NUMBERS:
             return self.number(values)
+        if kind in tuple(numpy_scalars.KINDS):
+            return numpy_scalars.of(self.number(values))
         if kind is Opaque:
             return Opaque(self._hole(OBJECT, values, self.capture.host.boxed))
         if kind is slice:
@@ -340,7 +350,7 @@ class Joiner(TensorJoiner):
         if type(made) in (Poison, np.ndarray):
             return
         if type(made) is not types.FunctionType:
-            journal.write(made, self._join_contents(made, self._contents(values)))
+            self.capture.journal.write(made, self._join_contents(made, self._contents(values)))
         if isinstance(made, BaseException):
             made.args, made.__cause__ = parts("args")[0], first.__cause__
             for name in dict.fromkeys(name for error in alive(values) for name in fields_of(error)):

@@ -11,6 +11,7 @@ import types
 from collections.abc import Iterator
 from typing import Any
 
+from .set_histories import Histories, Members, are_same
 from .values import KEEP, UNDEFINED, refuse
 
 # For each changed object, by its id: the object and its content.
@@ -65,6 +66,8 @@ def write(obj: Any, content: Any) -> None:
 
 
 def unchanged(old: Any, new: Any) -> bool:
+    if type(old) is Members:
+        return old == new and are_same(old.history, new.history)
     if isinstance(old, frozenset):
         return old == new
     if isinstance(old, dict):
@@ -77,6 +80,16 @@ class Journal:
         self.marks: list[Changes] = []  # for each mark, the contents as they were when it was set
         # Objects of which a copy stands for them elsewhere, each with the reason. The copy would miss a change.
         self.frozen: dict[int, tuple[Any, str]] = {}
+        self.sets = Histories()
+
+    def read(self, obj: Any) -> Any:
+        """For an object of the capture's own. The content of a set comes with its history."""
+        return Members.of(read(obj), self.sets.of(obj)) if isinstance(obj, set) else read(obj)
+
+    def write(self, obj: Any, content: Any) -> None:
+        write(obj, content)
+        if type(content) is Members:
+            self.sets.note(obj, content.history, is_stand_in=True)
 
     def touch(self, obj: Any) -> None:
         if id(obj) in self.frozen:
@@ -85,7 +98,7 @@ class Journal:
 
     def _save(self, obj: Any) -> None:
         if self.marks and id(obj) not in self.marks[-1]:
-            self.marks[-1][id(obj)] = obj, read(obj)
+            self.marks[-1][id(obj)] = obj, self.read(obj)
 
     def begin(self) -> None:
         self.marks.append({})
@@ -94,10 +107,10 @@ class Journal:
         """Goes back to the last mark, and gives what had changed since."""
         changes = {}
         for key, (obj, old) in self.marks.pop().items():
-            new = read(obj)
+            new = self.read(obj)
             if not unchanged(old, new):
                 changes[key] = obj, new
-                write(obj, old)
+                self.write(obj, old)
         return changes
 
     def commit(self) -> None:
@@ -113,7 +126,7 @@ class Journal:
     def apply(self, changes: Changes) -> None:
         for obj, content in changes.values():
             self._save(obj)
-            write(obj, content)
+            self.write(obj, content)
 
     @contextlib.contextmanager
     def applied(self, changes: Changes) -> Iterator[None]:

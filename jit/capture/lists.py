@@ -14,7 +14,7 @@ from oarlock.runtime.ir.graph import Value
 from oarlock.runtime.ir.symbolic import Sym, kind_of, require, same
 from oarlock.runtime.ir.types import INT, OBJECT, SIZE, ListType, ScalarType, TensorType
 
-from . import journal
+from . import journal, numpy_scalars
 from .tensors import Group, Held
 from .values import NUMBERS, Choice, Opaque, StandIn, current, is_constant, refuse
 
@@ -59,7 +59,7 @@ def form_of(item: Any) -> Any:
     if issubclass(kind, Tensor):
         return Tensor, item.dtype, item.ndim, item.place
     if kind is Sym or kind in NUMBERS:
-        return (kind_of(item),)
+        return kind_of(item), numpy_scalars.type_of(item)
     if kind in (str, Opaque):
         return (Opaque,)
     if is_constant(item):
@@ -206,8 +206,10 @@ def item_at(run: Run, index: Any, message: str = "list index out of range") -> A
             state.strided = state.may_be_dense = leaf.strided
             state.group.merge(leaf.group)
             return tensor
-        if form[0] in NUMBERS or form[0] is Opaque:
-            return Opaque(get()) if form[0] is Opaque else Sym.of(get())
+        if form[0] in NUMBERS:
+            return Sym.of(get()) if form[1] is form[0] else numpy_scalars.of(Sym.of(get()))
+        if form[0] is Opaque:
+            return Opaque(get())
         return form[1] if form[0] is None else assembled(form, [build(part) for part in form[1]])
 
     _freeze(found := build(run.form))

@@ -5,7 +5,7 @@ from __future__ import annotations
 import collections
 from typing import Any
 
-from . import calls, containers, items, iteration, lists, operators, prelude, tracing
+from . import calls, containers, items, iteration, lists, operators, prelude, sets, tracing
 from .containers import contents
 from .values import Choice, current, refuse
 
@@ -75,10 +75,15 @@ def _on_dict(method: Any, obj: Any, args: Any, kwargs: dict[str, Any]) -> Any:
 
 
 def _on_set(method: Any, obj: Any, args: Any, kwargs: dict[str, Any]) -> Any:
-    if method.__name__ in ("add", "discard", "remove"):
-        return items.with_key(*args, lambda key: method(contents(obj, True), key))  # type: ignore[call-arg]
-    if method.__name__ in _WITH_ITERABLES:
-        return method(contents(obj, True), *map(iteration.members, args))
+    name = method.__name__
+    if name in ("add", "discard", "remove"):
+        return items.with_key(*args, lambda key: sets.change_member(method, obj, key))  # type: ignore[call-arg]
+    if name in _WITH_ITERABLES or name == "clear":
+        return sets.update(method, obj, *args, **kwargs)
+    if name == "pop":
+        return sets.pop(obj, *args, **kwargs)
+    if name in sets.COMBINING or name in sets.COMPARING:
+        return (sets.made if name in sets.COMBINING else sets.compared)(method, obj, *args, **kwargs)
     return _directly(method, obj, args, kwargs)
 
 
@@ -118,8 +123,8 @@ def in_place(name: str, obj: Any, other: Any) -> Any:
         calls.call(prelude.SEQUENCE_METHODS["extend"], obj, other)
     elif isinstance(obj, dict) and name == "or":
         calls.call(prelude.DICT_METHODS["update"], obj, other)
-    elif type(obj) is set and type(other) in (set, frozenset) and name in _SET_UPDATES:
-        calls.call_method(obj, _SET_UPDATES[name], other)
+    elif isinstance(obj, set) and isinstance(other, set | frozenset) and name in _SET_UPDATES:
+        sets.update(getattr(set, _SET_UPDATES[name]), obj, other)
     else:
         replace_content(obj, operators.binary(name, containers.shallow_copy(obj), other))
     return obj
@@ -131,8 +136,10 @@ def replace_content(obj: Any, content: Any) -> None:
         return current().paths.split(content, lambda option: replace_content(obj, option))
     if not isinstance(content, containers.BUILT_IN):
         content = iteration.listed(content)
+    if isinstance(obj, set):
+        return sets.update(set.__init__, obj, content)
     own, base = contents(obj, True), containers.base_of(obj)
     if base is not list and lists.run_in(content):
         refuse(f"the length of a {base.__name__} depends on the data")
     base.clear(own)
-    (base.update if base is set else base.extend)(own, content)
+    base.extend(own, content)

@@ -13,7 +13,19 @@ from oarlock.eager.core.base import ShapeList
 from oarlock.eager.core.origin import user_location
 from oarlock.runtime.ir.symbolic import NeedsValue, Sym, convert, kind_of, negate, require
 
-from . import attributes, calls, containers, items, iteration, lists, methods, prelude, tracing
+from . import (
+    attributes,
+    calls,
+    containers,
+    items,
+    iteration,
+    lists,
+    methods,
+    numpy_scalars,
+    prelude,
+    sets,
+    tracing,
+)
 from .paths import RAISE, nothing
 from .values import (
     NUMBERS,
@@ -31,7 +43,6 @@ from .values import (
 )
 
 _MIRRORED = {"lt": "gt", "gt": "lt", "le": "ge", "ge": "le", "eq": "eq", "ne": "ne"}
-_EXACT_IN_INT64 = ("add", "sub", "mul", "floordiv", "mod", "and", "or", "xor")
 _SEQUENCES = (str, bytes, list, tuple, collections.deque)
 
 
@@ -89,6 +100,8 @@ def truth(value: Any) -> Any:
 def unary(name: str, value: Any) -> Any:
     if type(value) is Choice:
         return current().paths.split(value, lambda option: unary(name, option))
+    if numpy_scalars.is_symbolic(value):
+        return numpy_scalars.unary(name, value)
     method = attributes.special(value, f"__{name}__")
     return tracing.traced(getattr(operator, name), value) if method is None else calls.call(method)
 
@@ -99,8 +112,10 @@ def binary(name: str, a: Any, b: Any) -> Any:
         return function(a, b)
     if Choice in (type(a), type(b)):
         return calls.over_choices(binary)(name, a, b)
-    if Sym in (type(a), type(b)) and _is_numpys_arithmetic(name, a, b):
-        return current().host.call(function, (a, b))
+    if numpy_scalars.are_operands(a, b):
+        return numpy_scalars.binary(name, a, b)
+    if (result := sets.binary(name, a, b)) is not NotImplemented:
+        return result
     attempts = _attempts(name, a, b)
     if any(attributes.special(obj, method) for obj, method, _ in attempts):
         return _by_special_methods(name, a, b, attempts)
@@ -111,14 +126,6 @@ def binary(name: str, a: Any, b: Any) -> Any:
     if name in ("truediv", "floordiv", "mod") and kind_of(a) in NUMBERS and type(b) is Sym:
         _check_divisor(function, a, b)
     return tracing.traced(function, a, b)
-
-
-def _is_numpys_arithmetic(name: str, a: Any, b: Any) -> bool:
-    """Whether a NumPy integer gives another answer than the `int` that a symbolic number would take it for."""
-    integer, other = (a, b) if type(b) is Sym else (b, a)
-    if not isinstance(integer, np.integer) or name in _MIRRORED:
-        return False
-    return type(integer) is not np.int64 or other.kind is float or name not in _EXACT_IN_INT64
 
 
 def _attempts(name: str, a: Any, b: Any) -> list[tuple[Any, str, Any]]:
@@ -219,10 +226,10 @@ def identical(a: Any, b: Any) -> Any:
         if type(value) is Poison:
             value._misused()
         if type(value) is Sym and value is not other:
-            same_kind = kind_of(other) is value.kind
+            same_kind = numpy_scalars.type_of(other) is numpy_scalars.type_of(value)
             if same_kind and value.kind is not bool:
                 refuse("`is` compares two numbers")
-            return same_kind and value == other
+            return same_kind and value == numpy_scalars.item(other)
     if not (is_constant(a) or is_constant(b)):
         capture.world.compares_identity = True
         if isinstance(a, Tensor) and isinstance(b, Tensor):

@@ -39,7 +39,9 @@ def _code_in(owner: Any) -> dict[str, Any]:
     if isinstance(owner, type):
         return {name: item for name, item in members if callable(item) or hasattr(type(item), "__get__")}
     return {
-        name: item for name, item in members if not name.startswith("__") and not _is_submodule(owner, name, item)
+        name: item
+        for name, item in members
+        if not name.startswith("__") and not _is_submodule(owner, name, item)
     }
 
 
@@ -68,7 +70,9 @@ class _TensorCode:
 
     def __init__(self) -> None:
         self.modules_loaded = len(sys.modules)
-        modules = [module for name, module in sys.modules.copy().items() if f"{name}.".startswith(TENSOR_CODE)]
+        modules = [
+            module for name, module in sys.modules.copy().items() if f"{name}.".startswith(TENSOR_CODE)
+        ]
         self.owners = [*modules, *Tensor.__mro__[1:-1], *_with_subclasses(Tensor)]
         self.namespaces = [*map(_namespace, self.owners)]
         self._version = version_of(self.namespaces)
@@ -138,7 +142,9 @@ class Patches:
 
     def __init__(self, call: Callable[..., Any]) -> None:
         self._code, self._call, self._thread = _tensor_code(), call, threading.get_ident()
-        self._relays = [self._relay(member, isinstance(owner, type)) for owner, _, member in self._code.patches]
+        self._relays = [
+            self._relay(member, isinstance(owner, type)) for owner, _, member in self._code.patches
+        ]
 
     def check_write(self, holder: Any, name: Any, value: Any) -> None:
         """Unconverted code would not see the overlay that this write goes to."""

@@ -421,6 +421,9 @@ class Paths:
             return False
         return True
 
+    def refuse_if_endless(self, turn: Callable[[], Any]) -> None:
+        self.rehearse(lambda: self.attempt(lambda: self.loop(True, turn)))
+
     def rehearse(self, code: Callable[[], Any]) -> Outcome:
         """Traces `code` to see what it would do, and keeps nothing of it but its guards."""
         return self._trace(Region(), self._fork(code), code)

@@ -17,7 +17,7 @@ from oarlock.runtime.ir.graph import Value
 from oarlock.runtime.ir.symbolic import Sym
 
 from ..execution.host import unlinked
-from . import containers, journal, lists
+from . import containers, journal, lists, numpy_scalars, set_order
 from .blanks import blank, fields_of
 from .tensors import TensorState
 from .values import KEEP, NUMBERS, UNDEFINED, Choice, Opaque, Poison, is_constant, is_made_inside, refuse
@@ -40,7 +40,9 @@ def _items(
         if form[0] is Tensor:
             own = [next(cells) for _ in range(form[2] + width)]
             return own[-1] if tensor is None else tensor(*own[-width:])
-        if form[0] in NUMBERS or form[0] is Opaque:
+        if form[0] in NUMBERS:
+            return form[1](next(cells))
+        if form[0] is Opaque:
             return next(cells)
         return form[1] if form[0] is None else lists.assembled(form, [build(part, cells) for part in form[1]])
 
@@ -93,6 +95,8 @@ class Recipe:
     def of(self, value: Any) -> str:
         """An expression for `value`, valid after the lines written so far."""
         kind, capture = type(value), self.capture
+        if numpy_scalars.is_symbolic(value):
+            return self.call(numpy_scalars.type_of(value), self.of(numpy_scalars.item(value)))
         if kind is Sym or kind is Opaque:
             return self.operand(capture.number(value) if kind is Sym else value.value)
         if kind is Choice:
@@ -136,8 +140,8 @@ class Recipe:
             return self._named(value, self.call(copy.copy, self.constant(value)))
         if kind is types.FunctionType:
             return self._function(value)
-        self._start(value)
-        self._fill(value)
+        if self._start(value):
+            self._fill(value)
         return self._names[id(value)]
 
     def _function(self, function: types.FunctionType) -> str:
@@ -153,13 +157,19 @@ class Recipe:
         return name
 
     def _start(self, value: Any) -> bool:
-        """Makes an empty object, so that its content can refer to it; False if the object exists already."""
+        """Makes an empty object, so that its content can refer to it; False if there is nothing to fill."""
         if id(value) in self._names or id(value) in self.capture.world.objects:
             return False
         model = blank(value) if not isinstance(value, BaseException) else type(value).__new__(type(value))
         if model is None or type(value).__module__.startswith("oarlock.jit"):
             refuse(f"a {type(value).__name__} that is made inside the function cannot leave it")
-        if (existing := self._existing(value, model)) is None:
+        existing = self._existing(value, model)
+        if isinstance(value, set) and (whole := set_order.expression(value, self.of)) is not None:
+            if existing is not None or id(value) in self._names:
+                refuse("a set that an operator has made is given to a hook, or held by its own member")
+            self._named(value, whole)
+            return False
+        if existing is None:
             is_plain = type(value) in (dict, list)
             self._named(value, repr(model) if is_plain else self.call(blank, self.constant(model)))
         else:
@@ -176,6 +186,9 @@ class Recipe:
             self._fill_dict(name, content, type(value) is dict)
         elif type(value) is list:
             self.lines.append(f"{name} += {self._tuple(content)}")
+        elif isinstance(value, set):
+            changes = self.set_changes(name, value)  # which may add lines
+            self.lines += changes
         else:
             self.lines.append(self.call(journal.write, name, self._tuple(tuple(content))))
         if isinstance(value, BaseException):
@@ -185,6 +198,9 @@ class Recipe:
                 self.lines.append(f"{name}.__cause__ = {self.of(value.__cause__)}")
         if type(value).__dictoffset__:
             self._fill_dict(f"{name}.__dict__", vars(value))
+
+    def set_changes(self, name: str, own: set[Any]) -> list[str]:
+        return set_order.changes(own, name, self.of, lambda text: self._named(object(), text))
 
     def _fill_dict(self, name: str, content: dict[Any, Any], plain: bool = True) -> None:
         for key, item in content.items():

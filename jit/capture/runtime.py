@@ -64,6 +64,7 @@ __all__ = [
 
 Block = Callable[..., Any]
 _MOST_TURNS_WITH_EXITS = 100
+_TURNS_BEFORE_DOUBT = 1000  # of a loop that makes no ops, and so is not tried as a loop of the graph
 _SWALLOWED = -1  # how a `with` block ends if its manager has handled an exception
 _GENERATOR_MANAGER = contextlib._GeneratorContextManager
 slice = builtins.slice
@@ -319,6 +320,9 @@ def while_(test: Block, turn: Block, otherwise: Block | None) -> None:
                 if paths.attempt(lambda: paths.loop(True, one_turn)):
                     return
                 may_roll = False
+            if again is True and turns == _TURNS_BEFORE_DOUBT and may_roll:
+                paths.refuse_if_endless(one_turn)
+            iteration.count_turn(turns)
             if turns > _MOST_TURNS_WITH_EXITS and left:
                 return paths.loop(again, one_turn)
             paths.flatten(depth)

@@ -212,7 +212,6 @@ def _until_done(
             # They differ if the function is the first to use a GPU.
             if capture.knows_of_gpu == (settings.device is not None):
                 lessons.shared_sizes |= capture.tensors.shared_sizes
-                capture.world.watch.start()
                 captured.basis = capture.world.basis()
                 return captured
 

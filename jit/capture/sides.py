@@ -14,7 +14,7 @@ from oarlock.runtime.ir.graph import Value
 from oarlock.runtime.ir.symbolic import Sym, freeze, kind_of
 from oarlock.runtime.ir.types import SIZE, ScalarType
 
-from . import journal, lists
+from . import lists
 from .journal import Changes
 from .tensors import Memory, TensorState
 from .values import DEAD, Container, is_constant
@@ -114,7 +114,7 @@ class Sides:
 
     def _content(self, obj: Any, side: int) -> Any:
         changes = self._sides[side]
-        return changes[id(obj)][1] if changes and id(obj) in changes else journal.read(obj)
+        return changes[id(obj)][1] if changes and id(obj) in changes else self.capture.journal.read(obj)
 
     def _contents(self, objects: Sequence[Any]) -> list[Any]:
         return [obj if obj is DEAD else self._content(obj, side) for side, obj in enumerate(objects)]

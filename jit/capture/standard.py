@@ -22,7 +22,19 @@ from oarlock.runtime.ir import symbolic
 from oarlock.runtime.ir.symbolic import Sym
 
 from ..convert.expressions import OPERATORS
-from . import attributes, copies, generators, items, iteration, messages, methods, operators, prelude, tracing
+from . import (
+    attributes,
+    copies,
+    generators,
+    items,
+    iteration,
+    messages,
+    methods,
+    numpy_scalars,
+    operators,
+    prelude,
+    tracing,
+)
 from .calls import asked_on_every_call, call, handles, instantiate, over_choices, written_in_python
 from .values import Indexed, Opaque, current
 
@@ -56,6 +68,23 @@ def _of_floats(function: Any) -> Any:
 def _index(value: Any) -> Any:
     number = iteration.number_in(value)
     return number if symbolic.kind_of(number) is int else tracing.traced(operator.index, number)
+
+
+@handles(divmod)
+@over_choices
+def _divmod(a: Any, b: Any, /) -> Any:
+    if not numpy_scalars.are_operands(a, b):
+        return NotImplemented
+    return operators.binary("floordiv", a, b), operators.binary("mod", a, b)
+
+
+@handles(math.prod)
+@over_choices
+def _prod(values: Any, /, *, start: Any = 1) -> Any:
+    factors = iteration.listed(values)
+    if any(map(numpy_scalars.is_integer, (start, *factors))):
+        return call(prelude.reduce_, operator.mul, factors, start)
+    return tracing.traced(math.prod, factors, start=start)
 
 
 @handles(operator.itemgetter.__call__, operator.attrgetter.__call__)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 import types
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -13,11 +14,23 @@ from oarlock.eager import Tensor
 from oarlock.eager.core.origin import is_library
 from oarlock.runtime.ir.symbolic import NeedsValue, Sym, atoms_in
 
-from . import attributes, calls, containers, generators, iteration, journal, lists, operators, text
-from .purity import is_traced, only_returns
+from . import (
+    attributes,
+    calls,
+    containers,
+    generators,
+    iteration,
+    journal,
+    lists,
+    numpy_scalars,
+    operators,
+    text,
+)
+from .purity import is_traced, module_of, only_returns
 from .values import NEEDS_VALUE, Choice, Indexed, Opaque, Poison, current, is_built_in, is_constant, refuse
 
 _TEXTUAL = {"str", "repr", "ascii", "format", "format_map", "__str__", "__repr__", "__format__"}
+_TO_INT = (math.ceil, math.floor, round)
 _ARITHMETIC = "add sub mul matmul truediv floordiv mod divmod pow and or xor lshift rshift".split()
 _FORWARDED = [
     f"__{name}__"
@@ -107,6 +120,7 @@ class _Exposure:
 
     def __init__(self, follow: bool) -> None:
         self.follow, self.is_symbolic = follow, False
+        self.numbers: list[Any] = []  # those that are symbolic or NumPy's
         self._arrays: list[tuple[np.ndarray, np.ndarray]] = []
         self._contents: list[tuple[Any, Any]] = []
         self._exposed: dict[int, Any] = {}
@@ -114,9 +128,11 @@ class _Exposure:
 
     def of(self, value: Any) -> Any:
         kind = type(value)
+        if kind is Sym or issubclass(kind, np.integer):
+            self.numbers.append(value)
         if kind is Sym or issubclass(kind, Tensor):
             self.is_symbolic = True
-            return value
+            return numpy_scalars.item(value) if kind is Sym else value
         if is_constant(value):
             return value
         if id(value) not in self._exposed:
@@ -196,12 +212,26 @@ def _check_array_write(array: np.ndarray, before: np.ndarray) -> None:
         refuse("a NumPy array is changed in place, in a branch on a tensor or outside the function")
 
 
+def _check_numpy_scalars(function: Any, args: Sequence[Any], numbers: list[Any]) -> None:
+    """Unconverted code takes NumPy's scalars for Python's when they meet symbolic ones. Some code cannot tell."""
+    symbolic = [number for number in numbers if type(number) is Sym]
+    if not symbolic or all(type(number) is Sym and not number.is_numpy for number in numbers):
+        return
+    module = module_of(function)
+    is_operator = module == "_operator" and any(isinstance(arg, Tensor) for arg in args)
+    takes_sizes = is_library(module) and is_traced(function)
+    has_only_sizes = all(number.kind is int or not number.is_numpy for number in symbolic)
+    if not (is_operator or function in _TO_INT or (takes_sizes and has_only_sizes)):
+        raise NeedsValue("this use of a NumPy scalar", atoms_in(symbolic))
+
+
 def _run(function: Any, args: Sequence[Any], kwargs: dict[str, Any], follow: bool) -> Any:
     exposure, name = _Exposure(follow), getattr(function, "__name__", "")
     given, named = [exposure.of(arg) for arg in args], {key: exposure.of(arg) for key, arg in kwargs.items()}
     is_textual = name in _TEXTUAL or (name == "mod" and type(given[0]) is str)
     if is_textual and exposure.is_symbolic:
         raise _Untyped
+    _check_numpy_scalars(function, given, exposure.numbers)
     try:
         result = current().patches.relayed(function, *given, **named) if follow else function(*given, **named)
     except (TypeError, AttributeError) as error:

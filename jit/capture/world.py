@@ -11,6 +11,7 @@ import collections
 import enum
 import threading
 import types
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -25,6 +26,7 @@ from oarlock.runtime.ir.types import ScalarType
 from . import journal
 from .lessons import Lessons
 from .patches import Watch
+from .set_histories import History, from_outside
 from .values import KEEP, UNDEFINED, Marker, fingerprint, is_built_in, is_constant, is_fixed, is_plain, refuse
 
 if TYPE_CHECKING:
@@ -66,12 +68,13 @@ class Outside:
         self.has_keys = self.has_length = self.is_pinned = False
         self.shadow: Any = None  # stands in for a list, a deque or a set once its content has been read
         self.original: Any = None  # the shadow's first content
+        self.read: Callable[[Any], Any] = journal.read  # gives the shadow's content
         self.tail: list[Any] | None = None  # what was appended to a list whose content has not been read
         self.varying: Any = ()  # keys whose numbers are graph inputs from the start
         self.is_foreign = False  # a hook changes it while the graph runs
 
     def is_rewritten(self) -> bool:
-        return self.shadow is not None and not journal.unchanged(self.original, journal.read(self.shadow))
+        return self.shadow is not None and not journal.unchanged(self.original, self.read(self.shadow))
 
 
 class World:
@@ -370,9 +373,12 @@ class World:
             ]
             if isinstance(obj, collections.deque):
                 outside.shadow = collections.deque(items, self.part(outside, "maxlen"))
+            elif isinstance(obj, set):
+                outside.shadow, outside.read = set(items), self.capture.journal.read
+                self.capture.journal.sets.note(outside.shadow, History((from_outside, obj)), is_stand_in=True)
             else:
-                outside.shadow = set(items) if isinstance(obj, set) else items
-            outside.original = journal.read(outside.shadow)
+                outside.shadow = items
+            outside.original = outside.read(outside.shadow)
             self.changed[outside] = None
         return outside.shadow
 

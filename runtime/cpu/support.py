@@ -82,7 +82,8 @@ def thread_count() -> int:
 def _source() -> str:
     on_x86 = host().triple.startswith("x86")
     text = "".join(
-        resources.files(__package__).joinpath(name).read_text() for name in ("support.ll", "sharing.ll", "versions.ll")
+        resources.files(__package__).joinpath(name).read_text()
+        for name in ("support.ll", "sharing.ll", "versions.ll")
     )
     return string.Template(text).substitute(
         sharing.SETTINGS,
@@ -107,7 +108,17 @@ class Support:
 
     def __init__(self) -> None:
         self.threads = thread_count()
-        exports = (*_FUNCTIONS, *_TIMING, *_POOL_STATE, *_BUILTINS, *_DICT_WATCHER, "worker", "threads", "mutex", "wakeup")
+        exports = (
+            *_FUNCTIONS,
+            *_TIMING,
+            *_POOL_STATE,
+            *_BUILTINS,
+            *_DICT_WATCHER,
+            "worker",
+            "threads",
+            "mutex",
+            "wakeup",
+        )
         self._library = compiler.load(_source(), exports, {})
         self.symbols = {name: self._library[name] for name in _FUNCTIONS}
         self._definitions = {

@@ -78,13 +78,16 @@ def _needs_value(what: str) -> Callable[..., Any]:
 
 
 class Sym:
-    """A symbolic `int`, `float` or `bool`. `isinstance` takes it for its `kind`; `type(x) is Sym` tells."""
+    """A symbolic `int`, `float` or `bool`. `isinstance` takes it for its `kind`; `type(x) is Sym` tells.
 
-    __slots__ = ("kind", "terms")
+    One that `is_numpy` stands for NumPy's scalar of that kind. Only capture heeds that, and no result here has it.
+    """
+
+    __slots__ = ("is_numpy", "kind", "terms")
     __array_ufunc__ = None
 
-    def __init__(self, kind: type, terms: Terms) -> None:
-        self.kind, self.terms = kind, terms
+    def __init__(self, kind: type, terms: Terms, is_numpy: bool = False) -> None:
+        self.kind, self.terms, self.is_numpy = kind, terms, is_numpy
 
     @staticmethod
     def of(value: Value) -> Sym:
@@ -199,7 +202,9 @@ def convert(number: Any, kind: type) -> Any:
     """`int(number)`, `float(number)` or `bool(number)`."""
     if type(number) is not Sym:
         return kind(number)
-    return number if number.kind is kind else builder().scalar_op(kind.__name__, (number,), kind)
+    if number.kind is not kind:
+        return builder().scalar_op(kind.__name__, (number,), kind)
+    return Sym(kind, number.terms) if number.is_numpy else number
 
 
 def compute(name: str, *args: Any) -> Any:

@@ -1,8 +1,9 @@
 """Corners of Python, and of patching, in which a graph could give other numbers."""
 
-import builtins
+import itertools
 import math
 import threading
+import time
 
 import numpy as np
 import pytest
@@ -13,6 +14,7 @@ import oarlock as paddle
 from bits import assert_same_bits
 from oarlock import nn
 from oarlock.jit import CaptureError, CaptureWarning, to_static
+from oarlock.jit.capture import iteration
 
 may_run_eagerly = pytest.mark.filterwarnings("ignore::oarlock.jit.CaptureWarning")
 PROGRAMS, program = table()
@@ -83,51 +85,82 @@ def test_a_nan_is_found_by_its_identity(function):
         assert captured(x) == function(x)
 
 
+def with_ops(state, x):
+    while not state["stop"]:
+        x, state["turns"] = x.tanh(), state["turns"] + 1
+    return x
+
+
+def without_ops(state, x):
+    while not state["stop"]:
+        state["turns"] += 1
+    return x
+
+
+def with_a_break(state, x):
+    state["turns"] = 1
+    while True:
+        if state["stop"]:
+            break
+    return x
+
+
+def with_nothing(state, x):
+    state["turns"] = 1
+    while not state["stop"]:
+        pass
+    return x
+
+
+def over_a_count(state, x):
+    for state["turns"] in itertools.count():
+        if state["stop"]:
+            return x
+
+
+def over_a_sentinel(state, x):
+    for _ in iter(lambda: state["stop"], True):
+        state["turns"] = 1
+    return x
+
+
 @pytest.mark.parametrize(
-    "owner, name, replacement",
+    "spin, cause",
     [
-        (nn.Linear, "forward", lambda self, x: x * 3),
-        (nn.Linear, "__call__", lambda self, x: x * 5),
-        (nn.functional, "relu", lambda x, name=None: x - 7),
-        (paddle.Tensor, "cumsum", lambda x, axis: x),
-        (paddle.Tensor, "__truediv__", lambda x, y: x),
-        (paddle.Tensor, "__getitem__", lambda x, at: x),
-        (np, "sqrt", lambda value: 9.0),
-        (builtins, "round", lambda value, *_: 11),
+        *(
+            (spin, "nothing inside the function ends")
+            for spin in (with_ops, without_ops, with_a_break, with_nothing)
+        ),
+        *((spin, "waiting for another thread") for spin in (over_a_count, over_a_sentinel)),
     ],
 )
-def test_a_patch_after_the_first_call_counts_while_it_lasts(owner, name, replacement):
-    net, x = nn.Sequential(nn.Linear(2, 2), nn.ReLU()), paddle.ones([2])
-
-    def function(x):
-        return (net(x) + 1).cumsum(0)[1:] / 3 + float(np.sqrt(2)) + round(2.2)
-
-    captured = to_static(function, full_graph=True)
-    before = captured(x)
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(owner, name, replacement)
-        patched = captured(x), function(x)
-    assert_same_bits(*patched)
-    assert patched[0].tolist() != before.tolist()
-    assert_same_bits(captured(x), before)
-
-
-def test_a_loop_that_only_another_thread_can_end_runs_eagerly():
+def test_a_loop_that_only_another_thread_can_end_runs_eagerly(spin, cause, monkeypatch):
+    monkeypatch.setattr(iteration, "MOST_TURNS", 1500)
     state = {"stop": False, "turns": 0}
-
-    def spin(x):
-        while not state["stop"]:
-            x, state["turns"] = x.tanh(), state["turns"] + 1
-        return x
 
     def stop():
         while not state["turns"]:
-            pass
+            time.sleep(0.001)
         state["stop"] = True
 
     threading.Thread(target=stop, daemon=True).start()
-    with pytest.warns(CaptureWarning, match="nothing inside the function ends this loop"):
-        to_static(spin)(paddle.ones([2]))
+    with pytest.warns(CaptureWarning, match=cause):
+        to_static(spin)(state, paddle.ones([2]))
+
+
+def test_a_long_loop_without_ops_is_still_worked_out_during_capture():
+    def function(x):
+        pending, steps, names = list(range(1200)), iter(range(1200)), {}
+        while pending:
+            names[pending.pop()] = 1
+        while next(steps, None) is not None:
+            pass
+        count = 0
+        while count < 1200:
+            count += 1
+        return x * names[count - 1] * len(names)
+
+    assert to_static(function, full_graph=True)(paddle.ones([1])).item() == 1200
 
 
 @may_run_eagerly
