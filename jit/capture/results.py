@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import collections
-import functools
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -74,53 +73,40 @@ class ResultRecipe(Recipe):
         self._check_boxed()
         shared = self._shared_groups()
         tying = self._view_lines(shared)
-        uncertain = {state.group for state in self._tensors if state.is_uncertain} & shared
-        uncertain |= {leaf.group.whole for leaf in self._listed}
-        lessons = self.capture.world.lessons
-        has_views = any(group.has_views for group in uncertain)
-        if has_views and not lessons.lineages:
-            lessons.lineages = True
-            raise Restart
-
-        chosen = [
-            state
-            for state in self._tensors
-            if state.group in uncertain and state.is_uncertain and state.base is None
-        ]
         naming = []
         for state, operand in self._tensors.items():
             is_tied = state.base is not None and state.group in shared
-            naming.append(
-                f"{self.of(state.tensor)} = {self.call(aliasing.handle, operand) if is_tied else operand}"
-            )
-        if not uncertain:
-            return naming, tying
-        certain = [
-            s
-            for s in (*self.capture.tensors.outside, *self._tensors)
-            if s.group in uncertain and s not in chosen
-        ]
-        naming.append(
-            f"known = {{{', '.join(f'{self.of(s.identity)}: {self.of(s.tensor)}' for s in certain)}}}"
-        )
-        if lessons.lineages:
-            naming.append("pending = []")
-            naming.append(
-                f"identified = {self.call(functools.partial, self.constant(aliasing.identified), 'known', 'pending')}"
-            )
-            tying.insert(
-                0,
-                self.call(
-                    aliasing.attach_pending, "known", "pending", self.constant(self.capture.tensors.links)
-                ),
-            )
-        else:
-            naming.append("identified = known.setdefault")
-        for state in sorted(chosen, key=lambda state: state.chosen is not None):
-            name = self.of(state.tensor)
-            lineage = f"0, {self.operand(self.capture.tensors.lineage(state))}, " if lessons.lineages else ""
-            naming.append(f"{name} = identified({self.of(state.identity)}, {lineage}{name})")
+            made = self.call(aliasing.handle, operand) if is_tied else operand
+            naming.append(f"{self.of(state.tensor)} = {made}")
+        uncertain = {state.group for state in self._tensors if state.is_uncertain} & shared
+        uncertain |= {leaf.group.whole for leaf in self._listed}
+        if uncertain:
+            naming += self._identity_lines(uncertain)
+            if self.capture.world.lessons.lineages:
+                tying.insert(0, f"known.attach_pending({self.constant(self.capture.tensors.links)})")
         return naming, tying
+
+    def _identity_lines(self, groups: set[Group]) -> list[str]:
+        """Names that turn out to be one tensor get one object: that of a certain name, if there is one."""
+        tensors, lessons = self.capture.tensors, self.capture.world.lessons
+        if not lessons.lineages and any(group.has_views for group in groups):
+            lessons.lineages = True
+            raise Restart
+        states = [state for state in (*tensors.outside, *self._tensors) if state.group in groups]
+        chosen = [state for state in states if state.is_uncertain and state.base is None]
+        certain = [f"{self.of(s.identity)}: {self.of(s.tensor)}" for s in states if s not in chosen]
+        known = f"{{{', '.join(certain)}}}"
+        if lessons.lineages:
+            lines = [f"known = {self.call(aliasing.Visible, known)}", "identified = known.identified"]
+        else:
+            lines = [f"identified = {known}.setdefault"]
+        for state in sorted(chosen, key=lambda state: state.chosen is not None):
+            name, cells = self.of(state.tensor), [self.of(state.identity)]
+            if lessons.lineages:  # as in a list of the graph
+                lineage = tensors.lineage(state)
+                cells += self.of(lineage.type.shape[0]), self.operand(lineage)
+            lines.append(f"{name} = identified({', '.join(cells)}, {name})")
+        return lines
 
     def _check_boxed(self) -> None:
         """A tensor inside a run-time object is as the graph has made it, so it cannot be tied to another."""

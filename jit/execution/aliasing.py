@@ -10,7 +10,7 @@ from __future__ import annotations
 import itertools
 import weakref
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from oarlock.eager import Tensor
 from oarlock.eager.autograd.tape import Leaf, Storage, current
@@ -124,28 +124,34 @@ def _assembled(routes: list[_Route]) -> Tensor:
         return movement.copy(owner)
 
 
-def identified(
-    known: dict[int, Tensor], pending: list[Any], identity: int, _: int, lineage: Tensor, x: Tensor
-) -> Tensor:
-    """The tensor with this identity, which is `x` if it is not yet `known`. One that is a view is then `pending`."""
-    if identity not in known and lineage._data.size:
-        pending.append((x := handle(x), lineage))
-    return known.setdefault(identity, x)
+class Visible:
+    """The tensors that the caller of one call can see, by their identities."""
 
+    def __init__(self, known: dict[int, Tensor]) -> None:
+        self._known = known
+        self._pending: list[tuple[Tensor, Tensor]] = []  # views, each with its lineage
 
-def attach_pending(known: dict[int, Tensor], pending: list[Any], links: Sequence[Link]) -> None:
-    """`known` has each tensor that the caller can see, by its identity."""
-    by_owner: dict[int, list[_Route]] = {}
-    for view, lineage in pending:
-        if (route := _route(view, lineage, links, known)).links:
-            by_owner.setdefault(route.links[0][0], []).append(route)
-    for identity, routes in by_owner.items():
-        if identity not in known and len(routes) == 1:
-            routes[0].view._strided = routes[0].is_strided
-            continue
-        owner = known[identity] if identity in known else _assembled(routes)
-        for route in routes:
-            base, between = owner, [known.setdefault(identity, wrap(None)) for identity, _ in route.links[1:]]
-            for (_, link), view in zip(route.links, [*between, route.view]):
-                attach(view, base, link.steps, link.linked)
-                base = view
+    def identified(self, identity: int, length: int, lineage: Tensor, x: Tensor) -> Tensor:
+        """The tensor with this identity, which is `x` if there is none yet. `length` is that of `lineage`."""
+        if identity not in self._known and length:
+            self._pending.append((x := handle(x), lineage))
+        return self._known.setdefault(identity, x)
+
+    def attach_pending(self, links: Sequence[Link]) -> None:
+        known, by_owner = self._known, dict[int, list[_Route]]()
+        for view, lineage in self._pending:
+            if (route := _route(view, lineage, links, known)).links:
+                by_owner.setdefault(route.links[0][0], []).append(route)
+        for identity, routes in by_owner.items():
+            if identity in known or len(routes) > 1:
+                owner = known[identity] if identity in known else _assembled(routes)
+                for route in routes:
+                    self._attach(route, owner)
+            else:
+                routes[0].view._strided = routes[0].is_strided
+
+    def _attach(self, route: _Route, base: Tensor) -> None:
+        between = [self._known.setdefault(identity, wrap(None)) for identity, _ in route.links[1:]]
+        for (_, link), view in zip(route.links, [*between, route.view]):
+            attach(view, base, link.steps, link.linked)
+            base = view

@@ -291,9 +291,11 @@ class StretchNode(Block):
         if not edges:
             return
         seeds = {at: sums[edge] for at, edge in edges.items() if edge in sums} | dict(sorted(grads.items()))
-        run, residuals, inputs, consumed, kept = self.passes.prepared(
-            tuple(seeds), tuple(edges), create_graph
-        )
+        try:
+            prepared = self.passes.prepared(tuple(seeds), tuple(edges), create_graph)
+        except NeedsHostControl:  # `refine` has not seen to that, as the values are gone
+            raise used_up(_NAME) from None
+        run, residuals, inputs, consumed, kept = prepared
         if self.spent and not self.spent.isdisjoint(consumed):
             raise used_up(_NAME)
         for place in kept:
@@ -358,12 +360,7 @@ class StretchNode(Block):
         frees = bool(variant.tape.freed) and all(port.index in variant.results for port in ports)
         replay, places = self.passes.replay(cuts, from_source=variant.is_dynamic or frees)
         start = tick()
-        args = [self._restored(place, True) for place in range(len(self.args))]
-        results = {place: x for place, x in zip(places, replay.run(args)) if isinstance(x, Tensor)}
-        for place, x in (*enumerate(args), *results.items()):
-            if isinstance(x, Tensor):  # only now, since a pass inside the replay came before those writes
-                self._follow(x, place)
-        edges = {place: x._edge and current(x._edge) for place, x in results.items()}
+        edges = self._replayed(replay, places)
         self._number_within(edges.values(), start)
         for seeded, wanted in self.freed_by:
             roots, goals = (
@@ -378,6 +375,21 @@ class StretchNode(Block):
             if port.hooks is not None:
                 edge.set_hooks(port.hooks)
         return True
+
+    def _replayed(self, replay: program.Program, places: list[int]) -> dict[int, Edge | None]:
+        """The edges of a replay's results. A pass inside it must see no hook and no write that has come since."""
+        args = [self._restored(place, True) for place in range(len(self.args))]
+        stand_ins: dict[Edge, Edge] = {}
+        for x in args:
+            if isinstance(x, Tensor) and x._edge is not None:
+                x._edge = stand_ins.setdefault(x._edge, Edge())
+        results = {place: x for place, x in zip(places, replay.run(args)) if isinstance(x, Tensor)}
+        for edge, stand_in in stand_ins.items():
+            stand_in.moved_to = edge
+        for place, x in (*enumerate(args), *results.items()):
+            if isinstance(x, Tensor):
+                self._follow(x, place)
+        return {place: x._edge and current(x._edge) for place, x in results.items()}
 
     def _number_within(self, ends: Any, start: int) -> None:
         """Gives the nodes made since `start` this node's place in the order of the tape."""

@@ -76,6 +76,22 @@ FOUND = {
     descend(a - c, False)
     return y if k == 0 else c, c, k
 """,
+    # The pass inside a replay ran a hook that had come after it.
+    6236: """\
+    c = paddle.stack(kept).sum(0)
+    descend(c * y, False)
+    box.optimizer.step()
+    hook(y, watcher(0))
+    return c, b, k
+""",
+    # A higher order through a stretch with control flow that a pass had freed.
+    6538: """\
+    for i0 in range(3):
+        b = slope(y * paddle.sin(x), x)
+        box.optimizer.step()
+    descend(paddle.sin(b) * box.weight, False)
+    return b, a, k
+""",
     # A replay forgot what a pass inside had freed.
     2641: """\
     descend(c * SCALE, False)
