@@ -29,7 +29,7 @@ from ..gradients.tracer import modes
 from . import attributes, calls, containers, lists
 from .paths import RAISE
 from .tensors import HIDDEN, UNSEEN, Held, TensorState
-from .values import KEEP, Choice, Opaque, Poison, refuse
+from .values import KEEP, Choice, Opaque, Poison, current, refuse
 from .world import Overlay
 
 if TYPE_CHECKING:
@@ -58,7 +58,11 @@ def _register_hook(x: Tensor, holder: list[Callable[..., Any]], retains: bool) -
 
 def _operands(item: Any) -> Iterator[Tensor]:
     """The tensors among the arguments of a PyLayer."""
-    if (type(item) is Choice and list(_operands(item.options))) or (type(item) is lists.Run and item.leaves):
+    may_hide = type(item) in (lists.Run, Opaque) and current().host.boxed_tensors
+    is_chosen = (type(item) is Choice and list(_operands(item.options))) or (
+        type(item) is lists.Run and item.leaves
+    )
+    if may_hide or is_chosen:
         refuse("which tensors a PyLayer is given is known only when the graph runs")
     elif isinstance(item, list | tuple):
         for part in containers.contents(item) if isinstance(item, list) else item:

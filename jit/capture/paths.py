@@ -159,7 +159,8 @@ class Paths:
         return Outcome(way, {way: {}})
 
     def _fork(self, *roots: Any) -> Fork:
-        return Fork(Value(INT).id, tick(), len(self.capture.tensors.leaves), [*self.frames, *roots])
+        reachable = [*self.frames, *roots, *self.capture.handed.objects()]
+        return Fork(Value(INT).id, tick(), len(self.capture.tensors.leaves), reachable)
 
     def _mark(self) -> None:
         """Converted code assigns its variables, and the modes, without telling the journal."""

@@ -92,6 +92,18 @@ FOUND = {
     descend(paddle.sin(b) * box.weight, False)
     return b, a, k
 """,
+    # A variable that only a hook still holds was not joined where the function's ways of ending meet.
+    11444: """\
+    box.calls += 1
+    if n > 1:
+        c = y * 2
+    hook(b, lambda g: c.detach())
+    if n > 2:
+        c = y * 3
+        raise ValueError('stop')
+    c = y * 4
+    return y, c, k
+""",
     # A replay forgot what a pass inside had freed.
     2641: """\
     descend(c * SCALE, False)
