@@ -7,7 +7,7 @@ from typing import Any
 
 from . import calls, containers, items, iteration, lists, operators, prelude, sets, tracing
 from .containers import contents
-from .values import Choice, current, refuse
+from .values import Choice, Opaque, current, refuse
 
 # They change a container without looking at its items.
 _REARRANGING = {"append", "appendleft", "insert", "pop", "popleft", "popitem", "clear", "reverse", "rotate"}
@@ -82,8 +82,9 @@ def _on_set(method: Any, obj: Any, args: Any, kwargs: dict[str, Any]) -> Any:
         return sets.update(method, obj, *args, **kwargs)
     if name == "pop":
         return sets.pop(obj, *args, **kwargs)
-    if name in sets.COMBINING or name in sets.COMPARING:
-        return (sets.made if name in sets.COMBINING else sets.compared)(method, obj, *args, **kwargs)
+    if name in (*sets.COMBINING, *sets.COMPARING) and Opaque not in map(type, args):
+        apply = calls.over_choices(sets.made if name in sets.COMBINING else sets.compared)
+        return apply(method, obj, *args, **kwargs)
     return _directly(method, obj, args, kwargs)
 
 

@@ -50,8 +50,9 @@ def _is_submodule(module: types.ModuleType, name: str, member: Any) -> bool:
 
 
 def _with_subclasses(kind: type) -> list[type]:
-    subclasses = [subclass for subclass in kind.__subclasses__() if is_library(subclass.__module__)]
-    return [kind, *itertools.chain.from_iterable(map(_with_subclasses, subclasses))]
+    subclasses: list[type] = kind.__subclasses__()
+    own = [subclass for subclass in subclasses if is_library(subclass.__module__)]
+    return [kind, *itertools.chain.from_iterable(map(_with_subclasses, own))]
 
 
 def _is_users(member: Any) -> bool:
@@ -73,7 +74,7 @@ class _TensorCode:
         modules = [
             module for name, module in sys.modules.copy().items() if f"{name}.".startswith(TENSOR_CODE)
         ]
-        self.owners = [*modules, *Tensor.__mro__[1:-1], *_with_subclasses(Tensor)]
+        self.owners: list[Any] = [*modules, *Tensor.__mro__[1:-1], *_with_subclasses(Tensor)]
         self.namespaces = [*map(_namespace, self.owners)]
         self._version = version_of(self.namespaces)
         self._verdict = self._version(), True

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from . import containers, iteration, operators
@@ -13,7 +13,7 @@ from .values import current
 
 COMBINING = ("union", "intersection", "difference", "symmetric_difference")
 COMPARING = ("issubset", "issuperset", "isdisjoint")
-_DICT_KEYS = type({}.keys())
+_DICT_KEYS: type = type({}.keys())
 
 
 def _keys(keys: tuple[Any, ...]) -> Any:
@@ -40,10 +40,23 @@ def _has_stand_in(operands: Any) -> bool:
     return not current().journal.sets.stand_ins.isdisjoint(map(id, operands))
 
 
+def _with_repeats(first: Any, function: Any, places: tuple[int, ...], *rest: Any) -> Any:
+    operands = first, *rest
+    return function(*(operands[at] for at in places))
+
+
+def _step(function: Any, given: Sequence[Any], kept: Sequence[Any]) -> tuple[Any, ...]:
+    """Python takes short cuts where two operands are one set, so they must be one in a replay too."""
+    places = tuple([*map(id, given)].index(id(operand)) for operand in given)
+    if len(set(places)) == len(places):
+        return function, *kept
+    return _with_repeats, kept[0], function, places, *kept[1:]
+
+
 def made(function: Callable[..., Any], *operands: Any) -> Any:
     """The new set or frozenset that `function` makes of these iterables."""
     given, kept = zip(*map(_operand, operands))
-    result, history = function(*given), None if None in kept else History((function, *kept))
+    result, history = function(*given), None if None in kept else History(_step(function, given, kept))
     if type(result) is frozenset:
         return replayed(history) if len(result) > 1 and _has_stand_in(given) else result
     if history is not None and function is set:
@@ -80,12 +93,9 @@ def update(method: Any, obj: set[Any], *operands: Any) -> None:
     own, history = containers.contents(obj, True), history_of(obj)
     count = set.__len__(own)
     method(own, *given)
-    is_one_by_one = method in (set.update, set.difference_update) and all(
-        type(part) is tuple for part in given
-    )
-    if any(operand is own for operand in given):  # Python has short cuts for that
-        _extend(own, None if own else history, set.clear, ())
-    elif not is_one_by_one or count != set.__len__(own):
+    is_one_by_one = method is set.update and all(type(part) is tuple for part in given)
+    if not is_one_by_one or count != set.__len__(own):
+        method, _, *kept = _step(method, [own, *given], [history, *kept])
         _extend(own, history, method, kept, _has_stand_in(given))
 
 
