@@ -147,7 +147,7 @@ class Converted:
             ast.fix_missing_locations(module), code.co_filename, "exec", flags, dont_inherit=True
         )
         twin = list(source.code_objects(compiled))[3]
-        self.code = _renamed(twin, code, generated).replace(co_name=code.co_name)
+        self.code = _renamed(_with_sets_of(twin, code), code, generated).replace(co_name=code.co_name)
         for inner in source.code_objects(self.code):
             source.note_nested(inner, found.text)
 
@@ -175,6 +175,19 @@ def converted_text(code: CodeType, namespace: dict[str, Any]) -> str:
         return pretty if ast.unparse(ast.parse(pretty)) == plain else plain
     except (ImportError, AttributeError, SyntaxError):
         return plain
+
+
+def _with_sets_of(code: CodeType, original: CodeType) -> CodeType:
+    """A constant set has another order if it comes from a `.pyc` file, so this takes the original's own."""
+    constants = list(code.co_consts)
+    for at, constant in enumerate(constants):
+        if isinstance(constant, CodeType):
+            constants[at] = _with_sets_of(constant, original)
+        elif type(constant) is frozenset:
+            others = (other for inner in source.code_objects(original) for other in inner.co_consts)
+            same = (o for o in others if type(o) is frozenset and {*map(repr, o)} == {*map(repr, constant)})
+            constants[at] = next(same, constant)
+    return code.replace(co_consts=tuple(constants))
 
 
 def _renamed(code: CodeType, original: CodeType, generated: set[str]) -> CodeType:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import ast
-import contextlib
 import copy
 import itertools
 from collections.abc import Iterator, Sequence
@@ -61,6 +60,20 @@ class Names:
         name = next(name for n in numbers if (name := f"{stem}_{n}") not in self.taken)
         self.taken.add(name)
         return name
+
+
+_FOLDABLE = (ast.Constant, ast.Tuple, ast.UnaryOp, ast.BinOp, ast.unaryop, ast.operator, ast.Load)
+
+
+def _folded_set(node: ast.expr) -> frozenset[Any] | None:
+    """The members of a set display, if Python's compiler works them all out."""
+    if not isinstance(node, ast.Set) or not all(
+        isinstance(part, _FOLDABLE) for part in ast.walk(node) if part is not node
+    ):
+        return None
+    test = ast.Expression(ast.Compare(ast.Constant(0), [ast.In()], [node]))
+    constants = compile(ast.fix_missing_locations(test), "<set>", "eval").co_consts
+    return next((constant for constant in constants if type(constant) is frozenset), None)
 
 
 def _has_star(nodes: list[ast.expr]) -> bool:
@@ -266,12 +279,16 @@ class ExpressionRewriter(ast.NodeTransformer):
         return self.rt("dict_of", *parts)
 
     def visit_Set(self, node: ast.Set) -> ast.expr:
-        with contextlib.suppress(ValueError, TypeError):
-            ast.literal_eval(node)
-            return node  # Python builds a set of literals in a way of its own, which decides its order
+        if _folded_set(node) is not None:
+            return node  # Python builds a set of constants in a way of its own, which decides its order
         if _has_star(node.elts):
             return self.rt("set_of", *self._marked(node.elts))
         return self.rt("collect", "set", self.visit_List(ast.List(node.elts, ast.Load())))
+
+    def iterable(self, node: ast.expr) -> ast.expr:
+        """What a `for` goes through. Python puts a frozenset in the place of a set of constants."""
+        members = _folded_set(node)
+        return self.visit(node) if members is None else ast.Constant(members)  # type: ignore[arg-type]
 
     def visit_YieldFrom(self, node: ast.YieldFrom) -> ast.expr:
         return ast.YieldFrom(self.rt("iteration.delegate", self.visit(node.value)))
@@ -291,7 +308,7 @@ class ExpressionRewriter(ast.NodeTransformer):
         """
         element = literal((node.key, node.value)) if isinstance(node, ast.DictComp) else node.elt
         clauses, depth = node.generators, len(self.inner)
-        first = self.visit(clauses[0].iter)
+        first = self.iterable(clauses[0].iter)
         source, emit = self.names.fresh("source"), self.names.fresh("emit")
         names = [target_names(clause.target) for clause in clauses]
         if any(clause.is_async for clause in clauses) or None in names:
@@ -307,7 +324,7 @@ class ExpressionRewriter(ast.NodeTransformer):
         closes = any(closes_over(part, own, used_up) for part in parts)
         iterables, tests = [], []
         for clause, bound in zip(clauses, names):
-            iterables.append(load(source) if clause is clauses[0] else self.visit(clause.iter))
+            iterables.append(load(source) if clause is clauses[0] else self.iterable(clause.iter))
             self.inner += bound or ()
             tests.append([self.test(test) for test in clause.ifs])
         element = self.visit(element)

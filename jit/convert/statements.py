@@ -133,7 +133,7 @@ class StatementRewriter(ExpressionRewriter):
 
     def visit_For(self, node: ast.For) -> Any:
         """`for x in xs: a else: b` -> `rt.for_(xs, turn, otherwise)`, where `turn(item)` begins `x = item`"""
-        items = self.visit(node.iter)
+        items = self.iterable(node.iter)
         if self._stays(node):
             items = self.rt("iterate", items, unpacking(node.target))
             return ast.For(self.visit(node.target), items, self.block(node.body), self.block(node.orelse))
