@@ -58,7 +58,7 @@ def _register_hook(x: Tensor, holder: list[Callable[..., Any]], retains: bool) -
 
 def _operands(item: Any) -> Iterator[Tensor]:
     """The tensors among the arguments of a PyLayer."""
-    may_hide = type(item) in (lists.Run, Opaque) and current().host.boxed_tensors
+    may_hide = type(item) in (lists.Run, Opaque) and current().world.lessons.object_lists
     is_chosen = (type(item) is Choice and list(_operands(item.options))) or (
         type(item) is lists.Run and item.leaves
     )
