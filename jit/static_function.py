@@ -19,6 +19,7 @@ from oarlock.runtime.ir.graph import Region
 from oarlock.runtime.ir.printer import graph_text
 
 from . import building, fallback, turns
+from .capture import patches
 from .capture.lessons import Lessons
 from .capture.session import Captured, capture_call
 from .capture.world import MISS
@@ -91,12 +92,12 @@ class Cache:
             with building.at_work():
                 fresh = [call for call in self.calls if call not in tried]
                 calls = fresh or [self._capture(function, args, kwargs)]
-                tried = self.calls
+                tried, swaps = self.calls, patches.swaps
             for call in calls:
                 result = call(function, args, kwargs)
                 if result is not MISS:
                     return result
-            if overtaken < _MOST_OVERTAKEN and turns.is_contended(ended):
+            if overtaken < _MOST_OVERTAKEN and (turns.is_contended(ended) or patches.swaps != swaps):
                 tried, overtaken = [], overtaken + 1
             elif not fresh:
                 error = CaptureError("what the function reads changed while it was being captured")

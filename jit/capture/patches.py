@@ -26,6 +26,7 @@ from .purity import TENSOR_CODE, module_of
 from .values import UNDEFINED, refuse
 
 _NOT_THE_USERS = sys.stdlib_module_names - {"unittest"} | {"oarlock", "numpy", "ml_dtypes"}
+swaps = 0  # of a patch and its relay. Meanwhile the guards of other threads fail, and are worth another try.
 
 
 def _namespace(owner: Any) -> dict[str, Any]:
@@ -162,16 +163,16 @@ class Patches:
 
     @contextlib.contextmanager
     def _showing(self, relays: bool) -> Iterator[None]:
-        swaps = []
+        undoing = []
         try:
             for (owner, name, patch), relay in zip(self._code.patches, self._relays):
                 old, new = (patch, relay) if relays else (relay, patch)
-                swaps.append((owner, name, new, old))
+                undoing.append((owner, name, new, old))
                 if not _swap(owner, name, old, new):
-                    swaps.pop()
+                    undoing.pop()
             yield
         finally:
-            for swap in swaps:
+            for swap in undoing:
                 _swap(*swap)
 
     def _relay(self, member: Any, is_on_class: bool = False) -> Any:
@@ -191,7 +192,9 @@ class Patches:
 
 
 def _swap(owner: Any, name: str, old: Any, new: Any) -> bool:
+    global swaps
     if vars(owner).get(name) is not old:
         return False
+    swaps += 1
     journal.put(owner if isinstance(owner, type) else vars(owner), name, new)
     return True

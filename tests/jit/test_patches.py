@@ -6,6 +6,7 @@ import copy
 import functools
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from unittest import mock
 
 import numpy as np
@@ -80,6 +81,18 @@ def test_a_patch_that_a_tensor_function_calls_has_its_reads_guarded_and_its_effe
         assert_same_bits(captured(x), widened_softmax(x))
     assert state["calls"] == 6
     assert vars(paddle.Tensor)["astype"] is astype
+
+
+def test_threads_capture_and_call_while_there_is_a_patch(monkeypatch):
+    monkeypatch.setattr(paddle.Tensor, "astype", lambda x, dtype: ASTYPE(x * 2, dtype))
+    x, interval = paddle.to_tensor([1.0, 2.0]), sys.getswitchinterval()
+    call = lambda _: to_static(widened_softmax, backend="reference", full_graph=True)(x).tolist()
+    sys.setswitchinterval(1e-5)
+    try:
+        with ThreadPoolExecutor(3) as pool:
+            assert list(pool.map(call, range(60))) == [widened_softmax(x).tolist()] * 60
+    finally:
+        sys.setswitchinterval(interval)
 
 
 def test_a_mock_sees_each_call_that_a_tensor_function_makes():

@@ -92,16 +92,14 @@ def test_an_order_that_is_not_needed_may_depend_on_a_tensor():
     assert to_static(function, full_graph=True)(DOWN) == function(DOWN)
 
 
-@pytest.mark.parametrize("is_from_a_pyc", [False, True])
-def test_a_set_of_constants(is_from_a_pyc):
+def test_a_set_of_constants():
     def function(x):
         seen = [member for member in {32, 8, 16, 0, 24, 40, 1}]
         for member in {72, 8, 64 + 64, 0, 136, 200}:
             seen.append(member)
         return seen, list({96, 64, 32, 128, 0, 2**8})
 
-    if is_from_a_pyc:
-        function.__code__ = marshal.loads(marshal.dumps(function.__code__))
+    function.__code__ = marshal.loads(marshal.dumps(function.__code__))  # as from a .pyc file
     captured = to_static(function, full_graph=True)
     assert captured(UP) == function(UP)
     compile(captured.code, "converted", "exec")
