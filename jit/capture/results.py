@@ -13,6 +13,7 @@ from oarlock.eager.core.base import TensorBase
 from oarlock.runtime.ir.types import OBJECT, ListType
 
 from ..execution import aliasing
+from ..gradients.flow import is_control
 from . import lists
 from .recipes import Recipe
 from .tensors import Group, TensorState
@@ -111,7 +112,8 @@ class ResultRecipe(Recipe):
     def _check_boxed(self) -> None:
         """A tensor inside a run-time object is as the graph has made it, so it cannot be tied to another."""
         boxed = self.capture.host.boxed_tensors
-        if any(value.type in (OBJECT, ListType(OBJECT)) for value in self.operands):
+        passed_on = [value for value in self.operands if value.producer and is_control(value.producer)]
+        if any(value.type in (OBJECT, ListType(OBJECT)) for value in passed_on):
             visible = {*boxed, *self.capture.tensors.outside, *self._tensors}
             counts = collections.Counter(state.group for state in visible)
             if any(counts[state.group] > 1 and (state.base or state.is_uncertain) for state in boxed):
