@@ -47,7 +47,7 @@ class Host:
     def __init__(self, capture: Capture) -> None:
         self.capture = capture
         self.effects: list[Value] = []  # the results of the calls that do more than return
-        self.boxed_tensors: list[TensorState] = []  # those inside run-time objects
+        self.boxed_tensors: dict[Value, list[TensorState]] = {}  # those inside each run-time object
 
     def emit(
         self,
@@ -93,5 +93,6 @@ class Host:
             return value.value
         recipe = HostRecipe(self.capture)
         (result,) = self.append(recipe, f"[{recipe.of(value)}]", [OBJECT], _UNTYPED)
-        self.boxed_tensors += recipe.tensors
+        if recipe.tensors:
+            self.boxed_tensors[result] = recipe.tensors
         return result

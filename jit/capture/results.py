@@ -10,9 +10,12 @@ import numpy as np
 from oarlock.eager import Tensor
 from oarlock.eager.autograd.backward import retain_grads
 from oarlock.eager.core.base import TensorBase
-from oarlock.runtime.ir.types import OBJECT, ListType
+from oarlock.runtime.ir import instructions as ins
+from oarlock.runtime.ir.graph import Value
 
 from ..execution import aliasing
+from ..execution.partition import region_of
+from ..gradients.flow import Flow, closure
 from . import lists
 from .recipes import Recipe
 from .tensors import Group, TensorState
@@ -20,6 +23,16 @@ from .values import Poison, Restart, refuse
 
 if TYPE_CHECKING:
     from .session import Capture
+
+
+def _may_be_copied(flow: Flow, value: Value) -> bool:
+    """Whether native control flow may have passed this value on. The host level passes on the very tensor."""
+    nodes = {
+        flow.loop_of.get(alias) or alias.producer for alias in flow.aliases(value) if flow.sources(alias)
+    }
+    return not all(
+        any(inner.op is ins.HOST_CALL for inner in region_of([node]).walk()) for node in nodes if node
+    )
 
 
 class ResultRecipe(Recipe):
@@ -110,11 +123,17 @@ class ResultRecipe(Recipe):
 
     def _check_boxed(self) -> None:
         """A tensor inside a run-time object is as the graph has made it, so it cannot be tied to another."""
-        boxed = self.capture.host.boxed_tensors
-        if any(value.type in (OBJECT, ListType(OBJECT)) for value in self.operands):
-            visible = {*boxed, *self.capture.tensors.outside, *self._tensors}
-            counts = collections.Counter(state.group for state in visible)
-            if any(counts[state.group] > 1 and (state.base or state.is_uncertain) for state in boxed):
+        boxes = self.capture.host.boxed_tensors
+        if not boxes:
+            return
+        flow = Flow(self.capture.graph.nodes)
+        leaving = closure(self.operands, flow.sources).intersection(boxes)
+        boxed = [state for box in leaving for state in boxes[box]]
+        visible = {*boxed, *self.capture.tensors.outside, *self._tensors}
+        counts = collections.Counter(state.group for state in visible)
+        for state in boxed:
+            is_tied = state.base is not None or state.group.has_views
+            if counts[state.group] > 1 and (is_tied or _may_be_copied(flow, state.held.value)):
                 refuse(
                     "a tensor that may share its memory is returned among items of different kinds", "Copy it"
                 )

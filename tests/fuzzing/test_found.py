@@ -83,11 +83,6 @@ FOUND = {
         1,
         ("captured",),
     ),
-    "a reshape that is a view on one path follows a write there": Program(
-        "v1 = (x0 * 2).T if x1 > 1 else x0 * 3\nv2 = v1.reshape([-1])\nv1.zero_()\nreturn [v2]",
-        {"x0": Input((5, 5), "float32"), "x1": Input((), "int64", 4)},
-        modes=("captured",),
-    ),
     "an argument that is written takes the very place on the tape that the results depend on": Program(
         "x0.reshape([9])[4] = 2.5\nreturn [x0 - x0 @ x0 * 0.3, x0]",
         {"x0": leaf(3, 3)._replace(passed="{}")},
@@ -141,10 +136,14 @@ def test_saving_names_the_open_size_that_it_needs_and_not_the_error_of_its_examp
     assert check(program) == {"saved skipped: an open size decides the rank": 1}
 
 
-def test_a_write_is_refused_if_only_a_run_can_tell_whether_a_reshape_is_a_view():
-    body = (
-        "v1 = x0 * 1\nfor _ in range(x1):\n    v1 = v1 * v1\nv2 = v1.T.reshape([-1])\nv1.zero_()\nreturn [v2]"
-    )
-    inputs = {"x0": Input((1, 3), "float32"), "x1": Input((), "int64", 4)}
-    counts = check(Program(body, inputs, 0, ("captured",), {1: 4}))
+@pytest.mark.parametrize(
+    "start, shape, resized",
+    [
+        ("v1 = (x0 * 2).T if x1 > 1 else x0 * 3\nv2 = v1.reshape([-1])", (5, 5), {}),
+        ("v1 = x0 * 1\nfor _ in range(x1):\n    v1 = v1 * v1\nv2 = v1.T.reshape([-1])", (1, 3), {1: 4}),
+    ],
+)
+def test_a_write_is_refused_if_only_a_run_can_tell_whether_a_reshape_is_a_view(start, shape, resized):
+    inputs = {"x0": Input(shape, "float32"), "x1": Input((), "int64", 4)}
+    counts = check(Program(f"{start}\nv1.zero_()\nreturn [v2]", inputs, 0, ("captured",), resized))
     assert counts == {"captured skipped: a write whose aliases only a run can tell": 1}
