@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import ctypes
+import math
 import struct
 from collections.abc import Callable, Sequence
+from types import SimpleNamespace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -21,6 +23,7 @@ from .memory import ALIGNMENT, aligned, allocator
 from .support import NOT_DENSE, OUT_OF_MEMORY, support
 
 _WORD_FORMATS = {int: "q", bool: "q", float: "d"}
+_LEAST_KEPT_BYTES = 1 << 18
 _idle_workspaces: list[np.ndarray] = []  # shared by all graphs, and taken for the length of a call
 
 
@@ -83,6 +86,11 @@ def raise_for(status: int) -> None:
 
 
 def _unboxed(box: Handle, shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
+    """A large result keeps its box, unless something else refers to that too."""
+    size = math.prod(shape) * dtype.itemsize
+    if size >= _LEAST_KEPT_BYTES and ctypes.c_int64.from_address(box.address).value == 1:
+        interface = {"data": (box.address + ALIGNMENT, False), "shape": (size,), "typestr": "|u1"}
+        return np.ndarray(shape, dtype, np.asarray(SimpleNamespace(box=box, __array_interface__=interface)))
     array = allocator(shape, dtype)()
     if box.address:
         ctypes.memmove(array.ctypes.data, box.address + ALIGNMENT, array.nbytes)

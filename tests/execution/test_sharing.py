@@ -233,3 +233,20 @@ def test_a_view_that_a_loop_makes_and_writes_is_refused_if_it_is_used_afterwards
 
     with pytest.raises(paddle.jit.CaptureError, match="share its memory"):
         captured(last_row)(paddle.to_tensor(X, stop_gradient=False), paddle.to_tensor(2))
+
+
+@pytest.mark.parametrize("length", [10, 100_000])
+def test_results_of_a_size_that_a_loop_decides_own_their_memory(length):
+    def grow(x, times):
+        x = x + 1
+        while times > 0:
+            x, times = paddle.concat([x, x * 2]), times - 1
+        return x, x.clone()
+
+    def observe(function):
+        kept = [function(paddle.full([length], float(at)), paddle.to_tensor(2)) for at in range(3)]
+        kept[0][0].zero_()
+        kept[1][1].zero_()
+        return kept
+
+    assert_same_bits(observe(captured(grow)), observe(grow))
