@@ -111,11 +111,11 @@ def _as_dtype(x: Operand, dtype: DType) -> Operand:
     return x if x.dtype is dtype else cast(x, dtype=dtype)
 
 
-def _turn_rates(pull: Operand, sizes: Operand, values: Operand, slopes: Operand) -> Operand:
+def _turn_rates(turn: Operand, sizes: Operand, values: Operand, slopes: Operand, vectors: Operand) -> Operand:
     """The gradient of turning each pair of vectors in their plane."""
     row = as_row(values)
-    rates = _quotient(pull, row - swap_last(row), on_diagonal(pull))
-    return ties.turn_rates(rates, pull, sizes, _as_dtype(values, sizes.dtype), slopes)
+    rates = _quotient((turn - adjoint(turn)) * 0.5, row - swap_last(row), on_diagonal(turn))
+    return ties.turn_rates(rates, turn, sizes, _as_dtype(values, sizes.dtype), slopes, vectors)
 
 
 def _listened(values: Operand, with_zero: Any) -> tuple[Operand, Operand]:
@@ -156,7 +156,7 @@ def _eigh_vjp(grad: Operand, out: Operand, x_shape: Shape) -> Operand:
     (values, _), (d_values, d_vectors) = (_unpacked(t, _eigh_shapes(x_shape)) for t in (out, grad))
     _, vectors = eigh_factors(out, x_shape)
     turn = matmul(adjoint(vectors), d_vectors)
-    rates = _turn_rates((turn - adjoint(turn)) * 0.5, absolute(turn), values, d_values)
+    rates = _turn_rates(turn, absolute(turn), values, d_values, vectors)
     middle = where(on_diagonal(turn), as_row(d_values), rates)
     return hermitian_part(matmul(matmul(vectors, middle), adjoint(vectors)))
 
@@ -229,12 +229,11 @@ def _svd_vjp(grad: Operand, out: Operand, x_shape: Shape, complete: bool) -> Ope
     across = as_row(s)
     down = swap_last(across)
     left, right = matmul(adjoint(u), d_u), matmul(adjoint(v), d_v)
-    sizes = absolute(left) + absolute(right)
-    left, right = left - adjoint(left), right - adjoint(right)
     diagonal = on_diagonal(left)
     # Split by sum and difference: equal singular values then spoil only a turn of u and v together.
-    middle = _turn_rates((left + right) * 0.5, sizes, s, d_s)
-    opposed = _quotient(left - right, across + down) * 0.5
+    sizes, apart = absolute(left) + absolute(right), (left - adjoint(left)) - (right - adjoint(right))
+    middle = _turn_rates(left + right, sizes, s, d_s, u)
+    opposed = _quotient(apart, across + down, ties.is_noise(apart, sizes, _as_dtype(s, sizes.dtype))) * 0.5
     middle = middle + opposed + keep_where(diagonal, as_row((d_s + conj(d_s)) * 0.5))  # s is real
     from_u = matmul(u, middle) + _beyond_span(u, d_u, across)
     return matmul(from_u, adjoint(v)) + matmul(u, adjoint(_beyond_span(v, d_v, across)))

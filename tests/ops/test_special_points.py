@@ -234,7 +234,7 @@ REPEATED = {
     "entry_beyond_the_tie": (lambda x: by_eigh(oarlock.sqrt)(x)[0, 0], ONE_APART, 1),
     "flat_at_the_tie": (by_eigh(lambda values: F.relu(values - 2)), ONE_APART, 1),
     "root_tied_up_to_rounding": (by_eigh(oarlock.sqrt), TURN * [1, 1 + 1e-15, 2, 3] @ TURN.T, 0),
-    "exponential_of_low_rank": (by_eigh(oarlock.exp), of_rank(2) @ of_rank(2).T, 0),
+    "exponential_of_low_rank": (by_eigh(oarlock.exp), of_rank(2) @ of_rank(2).T, 1),
     "cube_of_low_rank": (by_eigh(lambda values: values**3), TURN * [0, 3e-15, 2, 3] @ TURN.T, 1),
     "space_tied_up_to_rounding": (top_space, TURN * [1, 2, 2, 2] @ TURN.T, 1),
     "singular_squares": (lambda x: linalg.svdvals(x).square().sum(), np.eye(3, 2), 1),
@@ -272,6 +272,34 @@ def test_a_graph_heeds_ties_as_eager_mode_does(name):
     captured = oarlock.jit.to_static(function, full_graph=True)
     for order in (1, 2, 3):
         np.testing.assert_array_equal(derivative(captured, [at], order), derivative(function, [at], order))
+
+
+@pytest.mark.parametrize("samples", [4, 12])
+@pytest.mark.parametrize("factorize", [linalg.eigh, lambda x: linalg.svd(x)[1::-1]], ids=["eigh", "svd"])
+@pytest.mark.parametrize("applied", [False, True], ids=["matrix", "whitened"])
+def test_whitening_of_low_rank_has_a_gradient_in_float32(samples, factorize, applied):
+    """The null space's values differ by rounding alone. The reference needs no factorisation."""
+    rng, eps = np.random.default_rng(0), 0.01
+    data, weights = rng.normal(size=(samples, 24)), rng.normal(size=(samples if applied else 24, 24))
+
+    def slope(dtype, root_of):
+        x = leaf(data.astype(dtype))
+        root = root_of(x.T @ x / samples)
+        return oarlock.grad(((x @ root if applied else root) * weights.astype(dtype)).sum(), x)[0].numpy()
+
+    def by_factors(covariance):
+        values, vectors = factorize(covariance)
+        return vectors * (values + eps) ** -0.5 @ vectors.T
+
+    def by_iteration(covariance):
+        y, z = covariance + eps * np.eye(24), oarlock.eye(24, dtype="float64")
+        for _ in range(15):
+            y, z = (y + linalg.inv(z)) / 2, (z + linalg.inv(y)) / 2
+        return z
+
+    expected = slope("float64", by_iteration)
+    for root_of in (by_factors, oarlock.jit.to_static(by_factors, full_graph=True)):
+        np.testing.assert_allclose(slope("float32", root_of), expected, atol=1e-3 * abs(expected).max())
 
 
 def test_the_gradient_of_the_matrix_logarithm_at_the_identity_is_right_or_nan():
