@@ -54,6 +54,7 @@ OPS = {
         2,
     ),
     **_ops("where clip", 3),
+    **_ops("mend_rates", 6),
     **_ops("standardize", 4),
     **_ops("cast", 1, dtype="dtype"),
     **_ops("sum prod max min supremum", 1, axes="axes", keep="flag"),

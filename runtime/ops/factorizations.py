@@ -39,6 +39,7 @@ from .matrices import (
     squares,
 )
 from .movement import Span, concat, copy, detach, embed, reshape, whole, window
+from .near_ties import mend_rates
 from .op import Op, Operand
 from .products import matmul, swap_last
 from .samples import Sample, mixed
@@ -115,7 +116,7 @@ def _turn_rates(turn: Operand, sizes: Operand, values: Operand, slopes: Operand,
     """The gradient of turning each pair of vectors in their plane."""
     row = as_row(values)
     rates = _quotient((turn - adjoint(turn)) * 0.5, row - swap_last(row), on_diagonal(turn))
-    return ties.turn_rates(rates, turn, sizes, _as_dtype(values, sizes.dtype), slopes, vectors)
+    return mend_rates(rates, turn, _as_dtype(sizes, turn.dtype), values, slopes, vectors)
 
 
 def _listened(values: Operand, with_zero: Any) -> tuple[Operand, Operand]:

@@ -8,7 +8,7 @@ used may well receive zeros. So each factor `tell`s of its use, and a node that 
 Neither op changes a number, and neither has the gradient that finite differences would give.
 
 Two more cases hide a tie from them. `in_general_position` sees to gradients that are zero by coincidence, and
-`turn_rates` to values that differ only by rounding.
+`near_ties` to values that differ only by rounding.
 """
 
 from __future__ import annotations
@@ -21,19 +21,16 @@ import numpy as np
 from ..dtypes import DType, bool_
 from ..ir.types import TensorType
 from . import reductions
-from .arithmetic import absolute, cast, keep_where, scalar, sign, where
+from .arithmetic import absolute, cast, keep_where, scalar, where
 from .elementwise import common_dtype
-from .matrices import WIDE, WIDE_REALS, adjoint, as_row, hermitian_part
-from .movement import detach, whole, window
+from .matrices import WIDE, WIDE_REALS, as_row
+from .movement import whole, window
 from .op import Op, Operand
 from .products import swap_last
 from .samples import Sample, fixed, mixed
 from .triangles import on_diagonal
 
-_ROUNDING_STEPS = 32
-# Up to this share of the greatest value, a cluster may be the null space of a covariance, whose basis is arbitrary.
-# Other ties come from a symmetry, and their bases fit `_common_ratio` by coincidence too often.
-_LOW = 1 / 32
+ROUNDING_STEPS = 32
 
 
 def _tell_vjp(grad: Operand, listener_dtype: DType) -> Operand:
@@ -66,10 +63,6 @@ def _greatest(x: Operand, keep: bool = False) -> Operand:
     return reductions.supremum(x, axes=(len(x._dims) - 1, len(x._dims)), keep=keep)
 
 
-def _total(x: Operand) -> Operand:
-    return reductions.sum(x, axes=(len(x._dims) - 1, len(x._dims)), keep=True)
-
-
 def negligible(values: Operand) -> Operand:
     """For each spectrum, the size up to which a value or a gap may be nothing but rounding."""
     return _greatest(absolute(values), keep=True) * rounding(values.dtype)
@@ -77,7 +70,7 @@ def negligible(values: Operand) -> Operand:
 
 def rounding(dtype: DType) -> float:
     """A bound on the error of a computed value, as a share of the greatest."""
-    return _ROUNDING_STEPS * float(np.finfo(dtype.numpy).eps)
+    return ROUNDING_STEPS * float(np.finfo(dtype.numpy).eps)
 
 
 def _ties(values: Operand, with_zero: Operand) -> tuple[Operand, Operand]:
@@ -99,7 +92,7 @@ def in_general_position(xp: Any, vectors: Any, values: Any, with_zero: bool = Fa
     if leading.all():
         return vectors
     row = values[..., None, :]
-    blur = abs(row).max(-1, keepdims=True) * (_ROUNDING_STEPS * limits.eps)
+    blur = abs(row).max(-1, keepdims=True) * (ROUNDING_STEPS * limits.eps)
     tied = (abs(row - values[..., None]) <= blur) & ~xp.eye(count, dtype=bool)
     vanishing = (row == 0) & with_zero
     if not (tied.any() or vanishing.any()):
@@ -112,57 +105,6 @@ def in_general_position(xp: Any, vectors: Any, values: Any, with_zero: bool = Fa
     vectors = vectors.copy()
     vectors[..., :count] = xp.where((leading == 0) & (specks != 0), specks, leading)
     return vectors
-
-
-def turn_rates(
-    rates: Operand, turn: Operand, sizes: Operand, values: Operand, slopes: Operand, vectors: Operand
-) -> Operand:
-    """`rates`, which is the skew part of `turn` over the gaps between `values`, mended where both are only rounding.
-
-    `sizes` are the magnitudes of the terms in `turn`, and `slopes` the values' gradient. A pair whose slopes are 0
-    does not turn. If rounding would swamp the slopes of its cluster, any other gets its limit, or else NaN.
-    """
-    turn, sizes, values, slopes = (detach(x) for x in (turn, sizes, values, slopes))
-    share, tolerance = rounding(values.dtype), math.sqrt(np.finfo(values.dtype.numpy).eps)
-    row, steep, by_column = as_row(values), as_row(absolute(slopes)), as_row(_greatest(swap_last(sizes)))
-    gaps, pull = absolute(row - swap_last(row)), absolute(turn - adjoint(turn)) * 0.5
-    diagonal, cluster = on_diagonal(gaps), gaps <= as_row(negligible(values))
-    steepest, greatest = _greatest(keep_where(cluster, steep), keep=True), _greatest(absolute(row), keep=True)
-    # The size of a rate between values that are far apart.
-    usual = _greatest(by_column, keep=True) / where(greatest == 0, scalar(greatest, math.inf), greatest)
-
-    close, is_flat = cluster & ~diagonal, (steep == 0) & (swap_last(steep) == 0)
-    at_rest = close & is_flat & (pull <= _greatest(by_column, keep=True) * share)
-    terms = (by_column + swap_last(by_column)) * 0.5
-    swamped = terms * share > gaps * (steepest + usual * tolerance)
-    lost = close & ~is_flat & (swamped | ((terms > 0) & (gaps <= absolute(row) * share)))
-
-    own = swap_last(_total(keep_where(diagonal, cast(turn, dtype=values.dtype))))
-    ratio, misfit = _common_ratio(as_row(cast(slopes, dtype=values.dtype)), own, lost | diagonal)
-    # Equal entries of the diagonal may fit by coincidence, and so may unit vectors.
-    is_unit = as_row(_greatest(absolute(swap_last(vectors)))) > scalar(values, 1 - tolerance)
-    varies = _greatest(keep_where(cluster, absolute(own - swap_last(own))), keep=True) > terms * tolerance
-    is_idle, is_level = sizes + swap_last(sizes) <= terms * tolerance, steepest <= usual * tolerance
-    is_telling = (varies | is_level | is_idle) & ~(is_unit & swap_last(is_unit))
-    fits = is_telling & (misfit <= where(is_level, usual, steepest) * tolerance)
-    # Vectors that meet only those of other values, as the null space does in whitening, have nothing to fit.
-    is_unused = is_idle & (absolute(own) <= terms * tolerance) & (steepest <= usual)
-    is_known = (fits | is_unused) & (pull <= terms * tolerance) & (absolute(row) <= greatest * _LOW)
-    limits = hermitian_part(turn) * cast((ratio + swap_last(ratio)) * 0.5, dtype=turn.dtype)
-    rates = where(lost, where(is_known, limits, scalar(rates, math.nan)), rates)
-    return where(at_rest, scalar(rates, 0), rates)
-
-
-def _common_ratio(slopes: Operand, own: Operand, near: Operand) -> tuple[Operand, Operand]:
-    """For each value, the ratio of the `slopes` to `own` among those `near` it, and by how much they miss that.
-
-    For `V f(values) V^T`, whose gradient is `S` in the basis `V`, `turn` is `2 S f` and the slopes are the diagonal of
-    `S f'`. The rates tend to `S f'`. So if the slopes are one multiple of the diagonal of `turn`, the rates are that
-    multiple of the rest.
-    """
-    weight = _total(keep_where(near, absolute(own)))
-    ratio = _total(keep_where(near, slopes * sign(own))) / where(weight == 0, scalar(weight, 1), weight)
-    return ratio, _greatest(keep_where(near, absolute(slopes - ratio * own)), keep=True)
 
 
 def is_noise(pull: Operand, sizes: Operand, values: Operand) -> Operand:
