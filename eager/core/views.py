@@ -123,7 +123,7 @@ def view(op: Op, x: Tensor, /, **attrs: Any) -> Tensor:
 def shareable(x: Tensor) -> Tensor:
     """Readies `x` to be viewed. NumPy lays some results out in another order, which reshaping would copy."""
     if not x._strided and not x._memory("a view").flags.c_contiguous:
-        x._data, x._storage = x._data.copy(), None
+        x._data = x._data.copy()  # its storage stays, with the writes that the tape has yet to notice
     if x._storage is None:
         x._storage = Storage()
     return x
@@ -181,8 +181,8 @@ def overwrite_all(writes: Iterable[tuple[Tensor, Tensor, str]], location: Locati
                 reader.keep_copy(storage)
             storage.readers = None
         memory = target._memory(name)
-        if name == SET_VALUE:
-            eras.keep_values(storage, memory)
+        if name == SET_VALUE:  # the old values are found by their memory, which a later view must not move
+            eras.keep_values(storage, memory := shareable(target)._data)
         if type(memory) is np.ndarray:
             memory[...] = new._data
         else:

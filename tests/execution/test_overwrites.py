@@ -180,3 +180,24 @@ def test_a_training_step_gains_nothing_from_this(retain):
     step(paddle.ones([3, 2]))
     assert (step.stats.native_calls, step.stats.host_ops) == (1, 0)
     assert "spoil" not in str(step.concrete_program)
+
+
+@pytest.mark.parametrize("mode", [eager, captured])
+def test_a_view_that_lays_a_tensor_out_anew_does_not_hide_a_write_to_it(mode):
+    def start():
+        x = paddle.arange(6.0).reshape([2, 3])
+        x.stop_gradient = False
+        scaled = x.T * 2  # NumPy gives it its operand's layout
+        return x, scaled, mode(lambda v: (v * v).sum())(scaled)
+
+    x, scaled, loss = start()
+    scaled.add_(scaled)
+    scaled.flatten()
+    with pytest.raises(RuntimeError, match="overwritten"):
+        loss.backward()
+
+    x, scaled, loss = start()
+    scaled.set_value(paddle.ones([3, 2]))
+    scaled.flatten()
+    loss.backward()
+    assert x.grad.tolist() == (8 * x).tolist()
