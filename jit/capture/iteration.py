@@ -265,6 +265,11 @@ def should_roll(turns: int, nodes: int, depth: int, left: int) -> bool:
 
 def drive(value: Any, use: Callable[[Any], Any]) -> None:
     """Calls `use` on each item, in a loop of the graph where that is needed or pays."""
+    with current().paths.holding(use):
+        _drive(value, use)
+
+
+def _drive(value: Any, use: Callable[[Any], Any]) -> None:
     capture = current()
     paths = capture.paths
     if type(value) is Choice:

@@ -95,6 +95,7 @@ class Paths:
     def __init__(self, capture: Capture) -> None:
         self.capture, self.journal = capture, capture.journal
         self.frames: list[Any] = []  # the converted functions and blocks being run, for their variables
+        self._held: list[Any] = []
         self.open: list[_Open] = []
         self.entered_at = 0  # when the innermost region that may be traced again or not run at all began
         self.loops = self.handlers = 0
@@ -115,6 +116,15 @@ class Paths:
             yield
         finally:
             del self.frames[depth:]
+
+    @contextlib.contextmanager
+    def holding(self, root: Any) -> Iterator[None]:
+        """For what only capture's own code refers to, and the block may change after its paths have parted."""
+        self._held.append(root)
+        try:
+            yield
+        finally:
+            self._held.pop()
 
     clock = staticmethod(tick)
 
@@ -159,7 +169,7 @@ class Paths:
         return Outcome(way, {way: {}})
 
     def _fork(self, *roots: Any) -> Fork:
-        reachable = [*self.frames, *roots, *self.capture.handed.objects()]
+        reachable = [*self.frames, *self._held, *roots, *self.capture.handed.objects()]
         return Fork(Value(INT).id, tick(), len(self.capture.tensors.leaves), reachable)
 
     def _mark(self) -> None:
@@ -208,7 +218,7 @@ class Paths:
         self, region: Region, fork: Fork, code: Callable[[], Any], test: Sym | None = None, truth: bool = True
     ) -> Outcome:
         """Fills a region, and leaves the state as it was."""
-        with self._undone():
+        with self._undone(), self.holding(fork.roots):
             self.entered_at, depth = tick(), len(self.open)
             self._enter(region, fork, test, truth)
             return self._leave(self._close(depth, self._run(code)))
