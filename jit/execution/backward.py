@@ -54,6 +54,7 @@ class Backward:
         self._passes: dict[Any, _Pass] = {}
         self._replays: dict[Any, program.Program] = {}
         self._independent: dict[tuple[int, ...], set[int]] = {}
+        self._behind: dict[tuple[int, ...], set[int]] = {}
         inputs = [variant.graph.params[at] for at in variant.inputs]
         region, seeds, reached, reverse = self._reverse(Builder(), outputs, inputs, False, strict=False)
         self.consumed, self.kept = frozenset(reverse.consumed), reverse.kept
@@ -96,6 +97,15 @@ class Backward:
             dependent = flow.descendants([variant.values[at] for at in inputs], flow.inside)
             self._independent[inputs] = {at for value, at in variant.places.items() if value not in dependent}
         return self._independent[inputs]
+
+    def places_behind(self, places: tuple[int, ...]) -> set[int]:
+        """These places, and those of the values that their gradients may reach."""
+        if places not in self._behind:
+            variant = self._variant
+            flow = TapeFlow(variant.graph.nodes, variant.tape)
+            behind = closure([variant.values[at] for at in places], flow.parents)
+            self._behind[places] = {at for value, at in variant.places.items() if value in behind}
+        return self._behind[places]
 
     def prepared(self, seeded: tuple[int, ...], wanted: tuple[int, ...], create_graph: bool) -> _Pass:
         key = seeded, wanted, create_graph
@@ -314,10 +324,17 @@ class StretchNode(Block):
     def _spend(self, consumed: frozenset[Node], ports: tuple[int, ...], inputs: tuple[int, ...]) -> None:
         self.spent |= consumed
         self.freed_by += ((ports, inputs),)
-        if len(self.spent) == len(self.passes.consumed):
+        if len(self.spent) == len(self.passes.consumed) and not self._has_results_beside(ports):
             kinds = [type(value.type) is TensorType for value in self.variant.values]
             self.values = [None if is_tensor else value for is_tensor, value in zip(kinds, self.values)]
             self.args, self.era = (), None
+
+    def _has_results_beside(self, ports: tuple[int, ...]) -> bool:
+        """Such a result may keep nothing on the path taken, and a replay may yet be needed for its gradient."""
+        if not self.variant.is_dynamic:
+            return False
+        behind = self.passes.places_behind(ports)
+        return any(port.index not in behind for port in self.live_ports())
 
     def _inputs_among(self, needed: Collection[Edge]) -> tuple[int, ...]:
         return tuple([at for at, edge in zip(self.variant.inputs, self.inputs) if edge in needed])

@@ -201,3 +201,21 @@ def test_a_view_that_lays_a_tensor_out_anew_does_not_hide_a_write_to_it(mode):
     scaled.flatten()
     loss.backward()
     assert x.grad.tolist() == (8 * x).tolist()
+
+
+def test_a_result_that_keeps_nothing_outlives_the_backward_passes_beside_it():
+    def train(x, weight, optimizer, turns):
+        doubled = x * weight
+        for _ in range(turns):
+            for _ in range(turns):
+                doubled = weight + weight
+            (x * weight).sum().backward()
+            optimizer.step()
+        return doubled + x * x
+
+    def slopes(function):
+        x, weight = leaf(), nn.Parameter(paddle.ones([2]))
+        out = function(x, weight, paddle.optimizer.SGD(0.25, [weight]), paddle.to_tensor(2))
+        return paddle.grad(out.sum(), [x, weight], create_graph=True)
+
+    assert_same_bits(slopes(captured(train)), slopes(train))
