@@ -17,7 +17,7 @@ from .elementwise import common_dtype
 from .matrices import WIDE
 from .op import Op
 from .samples import Sample, mixed
-from .ties import ROUNDING_STEPS
+from .ties import ROUNDING_STEPS, clustered
 
 # Up to this share of the greatest value, a cluster may be the null space of a covariance, whose basis is arbitrary.
 # Other ties come from a symmetry, and their bases fit one multiple by coincidence too often.
@@ -81,9 +81,8 @@ class _Pairs:
 def _mend_rates(xp: Any, rates: Any, turn: Any, sizes: Any, values: Any, slopes: Any, vectors: Any) -> Any:
     if not rates.size:
         return rates.copy()
-    row = values.real[..., None, :]
-    cluster = abs(row - _swap(row)) <= _by_row(abs(row)) * (ROUNDING_STEPS * xp.finfo(row.dtype).eps)
-    close = cluster & ~xp.eye(row.shape[-1], dtype=bool)
+    cluster = clustered(xp, values.real)
+    close = cluster & ~xp.eye(values.shape[-1], dtype=bool)
     if not close.any():
         return rates.copy()
     pairs = _Pairs(xp, turn, sizes, values, slopes, cluster)

@@ -81,6 +81,13 @@ def _ties(values: Operand, with_zero: Operand) -> tuple[Operand, Operand]:
     return _greatest(-gaps) == 0, -_greatest(-where(gaps == 0, far, gaps)) <= negligible(values)
 
 
+def clustered(xp: Any, values: Any) -> Any:
+    """For an array of real spectra, the pairs whose gap is `negligible`. Each value is paired with itself too."""
+    row = values[..., None, :]
+    blur = abs(row).max(-1, keepdims=True) * (ROUNDING_STEPS * xp.finfo(values.dtype).eps)
+    return abs(row - values[..., None]) <= blur
+
+
 def in_general_position(xp: Any, vectors: Any, values: Any, with_zero: bool = False) -> Any:
     """`vectors`, with the exact zeros in the columns of tied values moved by far less than rounding.
 
@@ -91,10 +98,8 @@ def in_general_position(xp: Any, vectors: Any, values: Any, with_zero: bool = Fa
     leading = vectors[..., :count]
     if leading.all():
         return vectors
-    row = values[..., None, :]
-    blur = abs(row).max(-1, keepdims=True) * (ROUNDING_STEPS * limits.eps)
-    tied = (abs(row - values[..., None]) <= blur) & ~xp.eye(count, dtype=bool)
-    vanishing = (row == 0) & with_zero
+    tied = clustered(xp, values) & ~xp.eye(count, dtype=bool)
+    vanishing = (values[..., None, :] == 0) & with_zero
     if not (tied.any() or vanishing.any()):
         return vectors
     # Irregular, so that sums do not cancel; antisymmetric, so that the columns stay orthogonal.
