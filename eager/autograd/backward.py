@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
+from oarlock.runtime.cuda import machine
 from oarlock.runtime.ir.symbolic import require
 from oarlock.runtime.ops import movement
 from oarlock.runtime.ops.arithmetic import add
@@ -199,7 +200,7 @@ def _run(request: Request, targets: Any) -> dict[Any, Tensor]:
 
 def memory_id(tensor: Tensor) -> int:
     """The same number for all tensors that share memory."""
-    return id(tensor._data if tensor._data.base is None else tensor._data.base)
+    return id(machine.owner_of(tensor._data))
 
 
 def _own(grad: Tensor, taken: set[int]) -> Tensor:

@@ -17,14 +17,6 @@ if TYPE_CHECKING:
     from .tape import Storage
 
 
-def _address(array: Any) -> int:
-    return array.ctypes.data if type(array) is np.ndarray else machine.current().address(array)
-
-
-def _owner(array: Any) -> Any:
-    return array if array.base is None else array.base
-
-
 class Replaced:
     """What `memory` held from the time `written` until it was replaced."""
 
@@ -35,13 +27,16 @@ class Replaced:
         """The old values of `array`; None unless it is the memory, or a view of a part of it."""
         if array is self.memory or not array.size:
             return self.values if array.size else array
-        if _owner(array) is not _owner(self.memory):  # a graph's copy of it
+        if machine.owner_of(array) is not machine.owner_of(self.memory):  # a graph's copy of it
             return array
         if not self.memory.flags.c_contiguous:
             return None
         on_host = type(array) is np.ndarray
         values = self.values if on_host else machine.current().download(self.values)
-        buffer, offset = values.reshape(-1).view(np.uint8), _address(array) - _address(self.memory)
+        buffer, offset = (
+            values.reshape(-1).view(np.uint8),
+            machine.address_of(array) - machine.address_of(self.memory),
+        )
         try:
             found = np.ndarray(array.shape, array.dtype, buffer, offset, array.strides).copy()
         except (TypeError, ValueError):  # it reaches beyond the buffer

@@ -12,6 +12,7 @@ import numpy as np
 
 from oarlock.eager import Tensor
 from oarlock.eager.core.origin import is_library
+from oarlock.runtime.cuda import machine
 from oarlock.runtime.ir.symbolic import NeedsValue, Sym, atoms_in
 
 from . import (
@@ -205,7 +206,7 @@ class _Exposure:
 
 def _check_array_write(array: np.ndarray, before: np.ndarray) -> None:
     capture = current()
-    owner = array if array.base is None else array.base
+    owner = machine.owner_of(array)
     outer = [record.obj for record in capture.world.objects.values() if type(record.obj) is np.ndarray]
     if len(capture.scopes) > 1 or any(np.may_share_memory(owner, other) for other in outer):
         array[...] = before

@@ -300,6 +300,16 @@ def holds(data: Any) -> bool:
     return _started is not None and type(data) is _started.ndarray
 
 
+def address_of(array: Any) -> int:
+    """Of the first element, on either device."""
+    return current().address(array) if holds(array) else array.ctypes.data
+
+
+def owner_of(array: Any) -> Any:
+    """What owns the memory of an array on either device. It is the same for all views."""
+    return array if array.base is None else array.base
+
+
 def may_share_memory(a: Any, b: Any) -> bool:
     """For two arrays on one device."""
     return current().overlap(a, b) if holds(a) else np.may_share_memory(a, b)

@@ -139,8 +139,7 @@ def borrow(name: str, source: Any, copy: bool | None = None) -> tuple[Tensor, st
     capsules.dtype_of(capsule)  # CuPy would take dtypes that no tensor has
     gpu = _gpu_for(header.tensor.device_kind, header.tensor.device_index)
     array = capsules.to_numpy(capsule) if gpu is None else gpu.from_dlpack(capsule)
-    address = array.ctypes.data if gpu is None else gpu.address(array)
-    if array.size and address % array.dtype.alignment:
+    if array.size and machine.address_of(array) % array.dtype.alignment:
         if gpu is not None:
             raise BufferError(f"{name}: the GPU's memory is not aligned for {array.dtype}")
         return wrap(array.copy()), "is not aligned"
