@@ -89,11 +89,14 @@ class Backward:
             ]
         return region, seeds, [value for value, *_ in reached], reverse
 
+    @functools.cached_property
+    def _flow(self) -> TapeFlow:
+        return TapeFlow(self._variant.graph.nodes, self._variant.tape)
+
     def independent_of(self, inputs: tuple[int, ...]) -> set[int]:
         """The places of the values whose gradients cannot reach the inputs at these places."""
         if inputs not in self._independent:
-            variant = self._variant
-            flow = TapeFlow(variant.graph.nodes, variant.tape)
+            variant, flow = self._variant, self._flow
             dependent = flow.descendants([variant.values[at] for at in inputs], flow.inside)
             self._independent[inputs] = {at for value, at in variant.places.items() if value not in dependent}
         return self._independent[inputs]
@@ -102,8 +105,7 @@ class Backward:
         """These places, and those of the values that their gradients may reach."""
         if places not in self._behind:
             variant = self._variant
-            flow = TapeFlow(variant.graph.nodes, variant.tape)
-            behind = closure([variant.values[at] for at in places], flow.parents)
+            behind = closure([variant.values[at] for at in places], self._flow.parents)
             self._behind[places] = {at for value, at in variant.places.items() if value in behind}
         return self._behind[places]
 
