@@ -9,18 +9,11 @@ import pytest
 import oarlock as paddle
 from bits import assert_same_bits
 from oarlock import nn
+from wrappers import captured, eager
 
 
 def leaf(value):
     return paddle.to_tensor(np.asarray(value, "float32"), stop_gradient=False)
-
-
-def eager(function):
-    return function
-
-
-def captured(function):
-    return paddle.jit.to_static(function, full_graph=True)
 
 
 in_both_modes = pytest.mark.parametrize("mode", [eager, captured])

@@ -8,16 +8,9 @@ from bits import assert_same_bits
 from oarlock import nn
 from oarlock.static import InputSpec
 from oarlock.testing import assert_parity
+from wrappers import captured, eager
 
 X = np.random.default_rng(0).uniform(0.5, 1, (3, 3)).astype("float32")
-
-
-def eager(function):
-    return function
-
-
-def captured(function):
-    return paddle.jit.to_static(function, full_graph=True)
 
 
 def leaf():

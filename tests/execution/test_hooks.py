@@ -5,10 +5,7 @@ import pytest
 
 import oarlock as paddle
 from oarlock.testing import assert_parity
-
-
-def captured(function):
-    return paddle.jit.to_static(function, full_graph=True)
+from wrappers import captured
 
 
 def leaf():

@@ -5,14 +5,7 @@ import pytest
 import oarlock as paddle
 from bits import assert_same_bits
 from oarlock import nn
-
-
-def eager(function):
-    return function
-
-
-def captured(function):
-    return paddle.jit.to_static(function, full_graph=True)
+from wrappers import captured, eager
 
 
 def leaf():

@@ -16,13 +16,10 @@ from oarlock.nn import functional as F
 from oarlock.runtime.cuda import driver, machine, replay
 from oarlock.runtime.cuda.kernels import products
 from oarlock.static import InputSpec
+from wrappers import captured
 
 from . import double
 from .test_ops import assert_close
-
-
-def captured(function, **options):
-    return paddle.jit.to_static(function, full_graph=True, **options)
 
 
 def on_each_device(program):

@@ -4,10 +4,7 @@ import pytest
 from trial import compare
 
 import oarlock as paddle
-
-
-def captured(function):
-    return paddle.jit.to_static(function, full_graph=True)
+from wrappers import captured
 
 
 def test_a_chain_of_190_elifs_is_captured(module_from):

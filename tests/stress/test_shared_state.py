@@ -10,10 +10,7 @@ import pytest
 import oarlock as paddle
 from oarlock import nn
 from oarlock.jit import turns
-
-
-def captured(function):
-    return paddle.jit.to_static(function, full_graph=True)
+from wrappers import captured
 
 
 def forty_overlapping_calls(function):
