@@ -25,6 +25,9 @@ from oarlock.runtime.ir.types import TensorType
 from oarlock.runtime.ops import arithmetic, elementary, gamma, movement, softmax
 from oarlock.runtime.ops.gradients import pull_back as _pull_back
 from oarlock.runtime.ops.op import Op
+from oarlock.runtime.roles import Role
+
+__role__ = Role.PUBLIC_FUNCTIONS
 
 _GradOp = Callable[..., Any]
 

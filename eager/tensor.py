@@ -1,11 +1,15 @@
 """`Tensor`: the state in `core.base`, with the tensor functions as its methods."""
 
+from oarlock.runtime.roles import Role
+
 from .core.base import TensorBase
 from .methods.autograd import AutogradMethods
 from .methods.conversion import ConversionMethods
 from .methods.math import MathMethods
 from .methods.ownership import OwnershipMethods
 from .methods.structure import StructureMethods
+
+__role__ = Role.TENSOR_INTERNALS
 
 
 class Tensor(ConversionMethods, OwnershipMethods, MathMethods, StructureMethods, AutogradMethods, TensorBase):

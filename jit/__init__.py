@@ -3,11 +3,14 @@
 from typing import TYPE_CHECKING
 
 from oarlock.runtime.importing import lazy_names
+from oarlock.runtime.roles import Role
 
 from .errors import CaptureError, CaptureWarning, ExportError
 from .marks import ignore_module, not_to_static
 from .options import enable_to_static
 from .static_function import StaticFunction, to_static
+
+__role__ = Role.COMPILER
 
 __all__ = [
     "CaptureError",

@@ -11,8 +11,8 @@ from collections.abc import Callable
 from typing import Any
 
 from oarlock.eager import Tensor
-from oarlock.eager.core.origin import is_library
 from oarlock.eager.layers import Layer
+from oarlock.runtime.roles import is_library
 
 from .capture.purity import is_traced
 from .convert.conversion import converted, for_fallback, with_code, with_runtime

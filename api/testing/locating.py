@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from oarlock.eager.autograd import engine
 from oarlock.eager.core import dispatch
 from oarlock.eager.core.mode import state
-from oarlock.eager.core.origin import is_library, user_location
+from oarlock.eager.core.origin import user_location
 from oarlock.jit.execution import host
 from oarlock.jit.execution.partition import region_of
 from oarlock.jit.execution.program import Level, Program
@@ -21,6 +21,7 @@ from oarlock.jit.passes.dead_code import remove_dead_code
 from oarlock.runtime.ir.builder import Builder
 from oarlock.runtime.ir.graph import Location
 from oarlock.runtime.ir.types import TensorType
+from oarlock.runtime.roles import is_library
 
 from .mismatch import bits
 

@@ -10,9 +10,9 @@ from collections.abc import Iterator
 from typing import Any
 
 from oarlock.eager import Tensor
-from oarlock.eager.core.origin import is_library
 from oarlock.jit.capture import journal
 from oarlock.jit.marks import Inlined
+from oarlock.runtime.roles import COMPILER_ROLES, Role, is_library, role_of
 
 from . import nests
 from .mismatch import bit_difference
@@ -31,7 +31,7 @@ def _global_names(code: types.CodeType) -> Iterator[str]:
 def _has_own_state(kind: type) -> bool:
     """Whether this is a class of the user's, or one like a Layer or an optimiser."""
     module = kind.__module__
-    is_machinery = module.startswith(("oarlock.jit", "oarlock.runtime"))
+    is_machinery = role_of(module) in (*COMPILER_ROLES, Role.RUNTIME)
     return kind is types.SimpleNamespace or not (
         is_machinery or module.split(".")[0] in sys.stdlib_module_names
     )

@@ -13,6 +13,7 @@ from oarlock.runtime.ir.symbolic import require
 from oarlock.runtime.ops import movement
 from oarlock.runtime.ops.arithmetic import add
 from oarlock.runtime.ops.sources import full
+from oarlock.runtime.roles import Role
 
 from ..core.base import TensorBase
 from ..core.dispatch import apply, wrap
@@ -22,6 +23,8 @@ from ..core.placement import require_beside
 from .engine import run_backward
 from .switches import set_grad_enabled
 from .tape import Leaf, current, tick
+
+__role__ = Role.TENSOR_INTERNALS
 
 if TYPE_CHECKING:
     from ..tensor import Tensor

@@ -2,18 +2,12 @@
 
 from __future__ import annotations
 
-import functools
 import sys
 import warnings
 from types import FrameType
 
 from oarlock.runtime.ir.graph import Location
-
-
-@functools.cache
-def is_library(module: object) -> bool:
-    """Whether the module of this name is part of oarlock."""
-    return isinstance(module, str) and (module == "oarlock" or module.startswith("oarlock."))
+from oarlock.runtime.roles import is_library
 
 
 def user_location(frame: FrameType | None = None) -> Location | None:

@@ -12,6 +12,7 @@ from oarlock.runtime.ops import arithmetic, fourier, movement
 from oarlock.runtime.ops.complex_parts import complex_dtype
 from oarlock.runtime.ops.movement import Span
 from oarlock.runtime.ops.sources import iota
+from oarlock.runtime.roles import Role
 
 from ..core.dispatch import apply, scalar
 from ..core.mode import settings
@@ -22,6 +23,8 @@ from .structure.arguments import Integers, dims_of, distinct_axes, flexible, int
 from .structure.patterns import roll
 from .structure.shapes import replaced
 from .structure.windows import along, window_along
+
+__role__ = Role.PUBLIC_FUNCTIONS
 
 if TYPE_CHECKING:
     from ..tensor import Tensor

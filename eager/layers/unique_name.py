@@ -5,6 +5,10 @@ from __future__ import annotations
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from oarlock.runtime.roles import Role
+
+__role__ = Role.UNCONVERTED
+
 __all__ = ["generate", "guard", "switch"]
 
 

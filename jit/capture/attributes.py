@@ -14,8 +14,8 @@ from oarlock.eager import Tensor
 from oarlock.eager.autograd import backward
 from oarlock.eager.core.mode import settings
 from oarlock.eager.core.mode import state as mode
-from oarlock.eager.core.origin import is_library
 from oarlock.runtime.ir.symbolic import Sym
+from oarlock.runtime.roles import is_library
 
 from ..marks import Inlined
 from . import calls, tracing

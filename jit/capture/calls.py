@@ -15,9 +15,9 @@ from typing import Any
 
 from oarlock.eager import Tensor
 from oarlock.eager.core.mode import state as mode
-from oarlock.eager.core.origin import is_library
 from oarlock.eager.methods.conversion import ElementCount
 from oarlock.runtime.ir.symbolic import kind_of
+from oarlock.runtime.roles import is_library
 
 from ..convert.conversion import Rewrite, converted, for_capture, for_pushing
 from ..convert.expressions import Unconvertible

@@ -9,7 +9,7 @@ import types
 import warnings
 from typing import Any
 
-from oarlock.eager.core.origin import is_library
+from oarlock.runtime.roles import is_library
 
 from . import attributes, text, tracing
 from .calls import asked_on_every_call, over_choices

@@ -17,12 +17,12 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from oarlock.eager import Tensor
-from oarlock.eager.core.origin import is_library
 from oarlock.runtime.cpu.versions import version_of
 from oarlock.runtime.ir import symbolic
+from oarlock.runtime.roles import TENSOR_ROLES, is_library, role_of
 
 from . import journal
-from .purity import TENSOR_CODE, module_of
+from .purity import module_of
 from .values import UNDEFINED, refuse
 
 _NOT_THE_USERS = sys.stdlib_module_names - {"unittest"} | {"oarlock", "numpy", "ml_dtypes"}
@@ -72,9 +72,7 @@ class _TensorCode:
 
     def __init__(self) -> None:
         self.modules_loaded = len(sys.modules)
-        modules = [
-            module for name, module in sys.modules.copy().items() if f"{name}.".startswith(TENSOR_CODE)
-        ]
+        modules = [module for name, module in sys.modules.copy().items() if role_of(name) in TENSOR_ROLES]
         self.owners: list[Any] = [*modules, *Tensor.__mro__[1:-1], *_with_subclasses(Tensor)]
         self.namespaces = [*map(_namespace, self.owners)]
         self._version = version_of(self.namespaces)

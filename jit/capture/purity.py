@@ -8,18 +8,14 @@ from typing import Any
 
 import numpy as np
 
+from oarlock.runtime.roles import UNCONVERTED_ROLES, is_library, role_of
+
 
 def _packages(names: str) -> tuple[str, ...]:
     return tuple(f"{name}." for name in names.split())
 
 
-TENSOR_CODE = _packages(
-    """oarlock.eager.core oarlock.eager.functions oarlock.eager.methods oarlock.eager.tensor
-    oarlock.eager.autograd.backward oarlock.nn.functional oarlock._C_ops"""
-)
-_TRACED = TENSOR_CODE + _packages(
-    "oarlock.runtime oarlock.eager.layers.unique_name numpy typing enum re abc inspect"
-)
+_TRACED = _packages("numpy typing enum re abc inspect")  # of other libraries
 _PURE_IN_C = _packages(
     """builtins math cmath _operator operator itertools _functools collections _collections _bisect _abc types
     ml_dtypes decimal"""
@@ -44,11 +40,11 @@ def module_of(function: Any) -> str:
 
 
 def _is_pure_among(function: Any, packages: tuple[str, ...]) -> bool:
-    module = f"{module_of(function)}."
+    if is_library(name := module_of(function)):
+        return role_of(name) in UNCONVERTED_ROLES
+    module = f"{name}."
     if not module.startswith(packages):
         return False
-    if module.startswith("oarlock."):
-        return True
     receiver = type(getattr(function, "__self__", None))
     draws = module.startswith("numpy.random.") or receiver.__module__.startswith("numpy.random")
     return (

@@ -15,6 +15,7 @@ from oarlock.eager import Tensor
 from oarlock.eager.autograd.custom import PyLayerContext
 from oarlock.runtime.ir.graph import Value
 from oarlock.runtime.ir.symbolic import Sym
+from oarlock.runtime.roles import COMPILER_ROLES, role_of
 
 from ..execution.host import unlinked
 from . import containers, journal, lists, numpy_scalars, set_order
@@ -161,7 +162,7 @@ class Recipe:
         if id(value) in self._names or id(value) in self.capture.world.objects:
             return False
         model = blank(value) if not isinstance(value, BaseException) else type(value).__new__(type(value))
-        if model is None or type(value).__module__.startswith("oarlock.jit"):
+        if model is None or role_of(type(value).__module__) in COMPILER_ROLES:
             refuse(f"a {type(value).__name__} that is made inside the function cannot leave it")
         existing = self._existing(value, model)
         if isinstance(value, set) and (whole := set_order.expression(value, self.of)) is not None:

@@ -10,8 +10,9 @@ import types
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from oarlock.eager.core.origin import is_library, user_location
+from oarlock.eager.core.origin import user_location
 from oarlock.runtime.ir.symbolic import NeedsValue, Sym, negate
+from oarlock.runtime.roles import is_library
 
 from . import (
     attributes,

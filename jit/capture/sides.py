@@ -13,6 +13,7 @@ from oarlock.eager.core.mode import state as mode
 from oarlock.runtime.ir.graph import Value
 from oarlock.runtime.ir.symbolic import Sym, freeze, kind_of
 from oarlock.runtime.ir.types import SIZE, ScalarType
+from oarlock.runtime.roles import COMPILER_ROLES, role_of
 
 from . import lists
 from .journal import Changes
@@ -93,7 +94,7 @@ class Sides:
                 seen.add(id(vars(obj)))
             elif isinstance(obj, Overlay):
                 pending += obj.values()
-            elif not type(obj).__module__.startswith("oarlock.jit") or isinstance(obj, Container):
+            elif role_of(type(obj).__module__) not in COMPILER_ROLES or isinstance(obj, Container):
                 pending += [
                     getattr(obj, "__dict__", None) if type(obj).__dictoffset__ else None,
                     *gc.get_referents(obj),

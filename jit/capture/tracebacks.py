@@ -5,8 +5,8 @@ from __future__ import annotations
 import dis
 import types
 
-from oarlock.eager.core.origin import is_library
 from oarlock.runtime.ir.graph import Location
+from oarlock.runtime.roles import COMPILER_ROLES, is_library, role_of
 
 
 def innermost_entry(error: BaseException) -> types.TracebackType | None:
@@ -19,7 +19,7 @@ def innermost_entry(error: BaseException) -> types.TracebackType | None:
 def is_internal(error: Exception) -> bool:
     """Whether capture's own code tripped, as opposed to raising or passing on what Python would."""
     entry = innermost_entry(error)
-    if entry is None or not str(entry.tb_frame.f_globals.get("__name__")).startswith("oarlock.jit."):
+    if entry is None or role_of(entry.tb_frame.f_globals.get("__name__")) not in COMPILER_ROLES:
         return False
     code = entry.tb_frame.f_code
     if code.co_qualname.startswith(("Joiner.", "Journal.", "Recipe.")):

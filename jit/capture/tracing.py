@@ -11,9 +11,9 @@ from typing import Any
 import numpy as np
 
 from oarlock.eager import Tensor
-from oarlock.eager.core.origin import is_library
 from oarlock.runtime.cuda import machine
 from oarlock.runtime.ir.symbolic import NeedsValue, Sym, atoms_in
+from oarlock.runtime.roles import Role, is_library, role_of
 
 from . import (
     attributes,
@@ -51,7 +51,7 @@ class _Untyped(BaseException):
 def is_followed(value: Any) -> bool:
     """Whether this is a function or an object of the user's, which unconverted code must not use directly."""
     kind = type(value)
-    if kind is Sym or kind.__module__.startswith("oarlock.jit.capture") or is_constant(value):
+    if kind is Sym or role_of(kind.__module__) is Role.CAPTURE or is_constant(value):
         return False
     if is_traced(value) or is_traced(kind) or issubclass(kind, Tensor):
         return False

@@ -17,11 +17,11 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from oarlock.eager import Tensor
-from oarlock.eager.core.origin import is_library
 from oarlock.runtime import generated
 from oarlock.runtime.ir.graph import Value
 from oarlock.runtime.ir.symbolic import Sym
 from oarlock.runtime.ir.types import ScalarType
+from oarlock.runtime.roles import is_library
 
 from . import journal
 from .lessons import Lessons

@@ -13,10 +13,10 @@ from typing import Any, NamedTuple
 
 from oarlock.eager import Tensor
 from oarlock.eager.autograd.tape import current
-from oarlock.eager.core.origin import is_library
 from oarlock.eager.layers import Layer
 from oarlock.runtime.ir.graph import Location, Node
 from oarlock.runtime.ir.types import TensorType
+from oarlock.runtime.roles import is_library
 
 from .. import building
 from ..capture.lessons import Lessons

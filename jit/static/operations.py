@@ -6,24 +6,21 @@ pays nothing for it.
 
 from __future__ import annotations
 
-import functools
 import sys
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from types import FrameType
 from typing import TYPE_CHECKING, Any
 
-from oarlock.eager.core.origin import is_library
 from oarlock.eager.functions import creation, linalg, math, structure
 from oarlock.runtime.ir import graph as ir
 from oarlock.runtime.ir.types import TensorType
+from oarlock.runtime.roles import FUNCTION_ROLES, Role, is_library, role_of
 
 if TYPE_CHECKING:
     from .draft import Draft
     from .values import Value
 
-_FUNCTION_MODULES = ("oarlock.eager.functions.", "oarlock.eager.methods.")
-_OPEN_MODULES = ("oarlock.nn.functional.", "oarlock._C_ops", "oarlock.eager.functions.fft")
 _PUBLISHED = {*creation.__all__, *linalg.__all__, *math.__all__, *structure.__all__, "setitem", "getitem"}
 
 # Paddle's names, where they are not those of our functions and primitives.
@@ -55,14 +52,9 @@ def spelled(name: str) -> str:
     return _SPELLING.get(name, name)
 
 
-@functools.cache
-def _is_function_module(module: str) -> bool:
-    return module.startswith(_FUNCTION_MODULES + _OPEN_MODULES)
-
-
 def _is_published(frame: FrameType) -> bool:
     name = frame.f_code.co_qualname
-    if frame.f_globals["__name__"].startswith(_OPEN_MODULES):
+    if role_of(frame.f_globals["__name__"]) is Role.PUBLIC_FUNCTIONS:
         return name.isidentifier() and name[0] != "_"
     return name in _PUBLISHED
 
@@ -72,7 +64,7 @@ def running_call() -> tuple[FrameType | None, FrameType | None]:
     outermost = named = None
     frame: FrameType | None = sys._getframe(1)
     while frame is not None and is_library(module := frame.f_globals.get("__name__")):
-        if _is_function_module(module):
+        if role_of(module) in FUNCTION_ROLES:
             outermost, named = frame, frame if _is_published(frame) else named
         frame = frame.f_back
     return outermost, named

@@ -11,13 +11,14 @@ import numpy as np
 from oarlock.eager import Tensor
 from oarlock.eager.core.base import ShapeList
 from oarlock.eager.core.mode import static_tracer
-from oarlock.eager.core.origin import is_library, user_location
+from oarlock.eager.core.origin import user_location
 from oarlock.eager.functions.creation import to_tensor
 from oarlock.eager.layers import unique_name
 from oarlock.eager.layers.parameter import Parameter
 from oarlock.runtime.dtypes import DType
 from oarlock.runtime.ir import graph as ir
 from oarlock.runtime.ir.symbolic import Shape, Sym
+from oarlock.runtime.roles import is_library
 
 from .operations import Operation, declared_shape
 from .scope import DenseTensor, global_scope

@@ -1,6 +1,8 @@
 """What the layers compute, as functions without state."""
 
 # ruff: noqa: F403, F405
+from oarlock.runtime.roles import Role
+
 from .activation import *
 from .affine import linear
 from .attention import scaled_dot_product_attention
@@ -17,6 +19,8 @@ from .resizing import interpolate, upsample
 from .scattering import fold, max_unpool1d, max_unpool2d, max_unpool3d
 from .vectors import cosine_similarity, label_smooth, normalize, one_hot, pairwise_distance
 from .vision import *
+
+__role__ = Role.PUBLIC_FUNCTIONS
 
 __all__ = [
     "adaptive_avg_pool1d", "adaptive_avg_pool2d", "adaptive_avg_pool3d", "adaptive_max_pool1d",
