@@ -38,8 +38,8 @@ _LAZY_NAMES: dict[str, str] = {
     "DataParallel": "oarlock.distributed",
     "Model": "oarlock.hapi",
     "summary": "oarlock.hapi",
-    "load": "oarlock.jit.saving.checkpoints",
-    "save": "oarlock.jit.saving.checkpoints",
+    "load": "oarlock.jit.formats.checkpoints",
+    "save": "oarlock.jit.formats.checkpoints",
 }
 
 __all__ = [
@@ -62,7 +62,7 @@ if _TYPE_CHECKING:
     from . import static, tensor, testing, utils, version, vision
     from .distributed import DataParallel
     from .hapi import Model, summary
-    from .jit.saving.checkpoints import load, save
+    from oarlock.jit.formats.checkpoints import load, save
 else:
 
     def __getattr__(name: str) -> _Any:

@@ -50,7 +50,7 @@ def main() -> int:
 
 
 def _inspect(path: str, with_graphs: bool) -> int:
-    from oarlock.jit.saving.describing import describe
+    from oarlock.jit.formats.describing import describe
 
     try:
         text = describe(path, with_graphs)

@@ -29,15 +29,15 @@ __all__ = [
 ]
 
 if TYPE_CHECKING:
+    from .formats.translated import TranslatedLayer, load, save
     from .inspection.explanation import explain
     from .inspection.profiling import profile
-    from .saving.translated import TranslatedLayer, load, save
 else:
     __getattr__ = lazy_names(
         __name__,
         {
             "oarlock.jit.inspection.explanation": "explain",
             "oarlock.jit.inspection.profiling": "profile",
-            "oarlock.jit.saving.translated": "TranslatedLayer load save",
+            "oarlock.jit.formats.translated": "TranslatedLayer load save",
         },
     )

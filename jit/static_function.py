@@ -18,19 +18,19 @@ from oarlock.eager.layers import Layer
 from oarlock.runtime.ir.graph import Region
 from oarlock.runtime.ir.printer import graph_text
 
-from . import building, fallback, turns
+from .calling import building, fallback, turns
+from .calling.eager_retry import after_failure
+from .calling.history import History, Record
 from .capture import patches
 from .capture.lessons import Lessons
 from .capture.session import Captured, capture_call
 from .capture.world import MISS
 from .convert.conversion import converted_text
 from .errors import CaptureError, CaptureWarning
-from .execution.program import Level, Program
+from .execution.plan import Level, Program
 from .execution.stats import Stats
-from .inspection.history import History, Record
 from .marks import Inlined
 from .options import Arguments, BuildStrategy, InputSpec, Options, apply_specs, specs_of, switches
-from .repeating import after_failure
 
 _MOST_SEEN = 4  # values remembered for each path, to tell which keep changing
 _MOST_OVERTAKEN = 16  # times that one call tries its guards again, because other threads' calls came between

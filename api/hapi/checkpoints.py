@@ -8,8 +8,8 @@ from typing import Any
 
 from oarlock.eager.core.origin import warn_user
 from oarlock.eager.layers import loading
-from oarlock.jit.saving import checkpoints
-from oarlock.jit.saving.files import PathLike, file_name
+from oarlock.eager.serialization.files import PathLike, file_name
+from oarlock.jit.formats import checkpoints
 from oarlock.nn import Layer
 
 

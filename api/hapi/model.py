@@ -15,10 +15,10 @@ from oarlock import amp
 from oarlock.callbacks import Callback, EarlyStopping, LRScheduler, ModelCheckpoint, ProgBarLogger
 from oarlock.distributed import DataParallel, broadcast_object_list, get_world_size
 from oarlock.eager import Tensor
+from oarlock.eager.serialization.files import PathLike
 from oarlock.io import DataLoader, Dataset, DistributedBatchSampler, IterableDataset
 from oarlock.io.checks import expect, is_count
 from oarlock.jit.options import InputSpec
-from oarlock.jit.saving.files import PathLike
 from oarlock.metric import Metric
 from oarlock.nn import Layer
 

@@ -7,7 +7,8 @@ from collections.abc import Sequence
 from typing import Any
 
 from oarlock.eager.core.origin import warn_user
-from oarlock.jit.saving import exporting, files
+from oarlock.eager.serialization import files
+from oarlock.jit.function import making
 from oarlock.utils import try_import
 
 __all__ = ["export"]
@@ -29,7 +30,7 @@ def export(
     What ONNX cannot express is an `ExportError`. An earlier file is replaced only by a complete one.
     """
     onnx = try_import("onnx", "oarlock.onnx.export needs the onnx package: `pip install 'oarlock[onnx]'`.")
-    from oarlock.jit.onnx.model import OPSETS, to_model
+    from oarlock.jit.formats.onnx.model import OPSETS, to_model
 
     checks = configs.pop("enable_onnx_checker", True)
     if configs:
@@ -40,7 +41,7 @@ def export(
         )
     name = files.file_name(path, "onnx.export") + ".onnx"
 
-    model = to_model(exporting.export(layer, input_spec), opset_version)
+    model = to_model(making.export(layer, input_spec), opset_version)
     version, content = model.opset_import[0].version, model.SerializeToString()
     if checks:
         onnx.checker.check_model(content)

@@ -10,7 +10,7 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
-from oarlock.jit.saving.files import PathLike, file_name, refuse_options
+from oarlock.eager.serialization.files import PathLike, file_name, refuse_options
 from oarlock.jit.static.scope import global_scope
 from oarlock.jit.static.values import Value
 
@@ -40,7 +40,7 @@ def save_inference_model(
 
     The program is `program=`, or else the default main one if it has the fetches, or else the one that made them.
     """
-    from oarlock.jit.saving import programs
+    from oarlock.jit.formats import programs
 
     prefix = file_name(path_prefix, "save_inference_model")
     feeds, fetches = _values(feed_vars, "feed_vars"), _values(fetch_vars, "fetch_vars")
@@ -59,7 +59,7 @@ def load_inference_model(path_prefix: PathLike, executor: Executor, **kwargs: An
 
     A weight whose name the scope already has gets a suffix, so that loading changes no other program's results.
     """
-    from oarlock.jit.saving import programs
+    from oarlock.jit.formats import programs
 
     prefix, program = file_name(path_prefix, "load_inference_model"), Program()
     _checked("load_inference_model", executor, Executor)
@@ -69,7 +69,7 @@ def load_inference_model(path_prefix: PathLike, executor: Executor, **kwargs: An
 
 def save(program: Program, model_path: PathLike, protocol: int = 4, **configs: Any) -> None:
     """Writes the program's parameters to `model_path.pdparams`, and its optimiser's state to `model_path.pdopt`."""
-    from oarlock.jit.saving import checkpoints
+    from oarlock.jit.formats import checkpoints
 
     prefix = file_name(model_path, "static.save")
     _checked("static.save", program, Program)
@@ -84,7 +84,7 @@ def load(
     var_list: Sequence[Value] | None = None,
 ) -> None:
     """Puts what `static.save` wrote in the global scope: every persistable variable, or those in `var_list`."""
-    from oarlock.jit.saving import checkpoints
+    from oarlock.jit.formats import checkpoints
 
     prefix = re.sub(r"\.pd(params|opt)$", "", file_name(model_path, "static.load"))
     names = list(_checked("static.load", program, Program)._persistables())

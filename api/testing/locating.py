@@ -12,12 +12,12 @@ from oarlock.eager.autograd import engine
 from oarlock.eager.core import dispatch
 from oarlock.eager.core.mode import state
 from oarlock.eager.core.origin import user_location
-from oarlock.jit.execution import host
+from oarlock.jit.execution import interpreter
 from oarlock.jit.execution.partition import region_of
-from oarlock.jit.execution.program import Level, Program
+from oarlock.jit.execution.plan import Level, Program
 from oarlock.jit.execution.stats import Stats
-from oarlock.jit.passes.cloning import Cloner
-from oarlock.jit.passes.dead_code import remove_dead_code
+from oarlock.jit.transforms.cloning import Cloner
+from oarlock.jit.transforms.dead_code import remove_dead_code
 from oarlock.runtime.ir.builder import Builder
 from oarlock.runtime.ir.graph import Location
 from oarlock.runtime.ir.types import TensorType
@@ -70,7 +70,7 @@ class Watch:
     def _origin(self, frame: FrameType, title: str) -> tuple[str, Location | None]:
         outer: FrameType | None = frame
         while outer is not None and is_library(outer.f_globals.get("__name__")):
-            if outer.f_code is host.run_node.__code__:
+            if outer.f_code is interpreter.run_node.__code__:
                 return title, outer.f_locals["node"].location
             if outer.f_code is engine._run_node.__code__:
                 node = outer.f_locals["node"]

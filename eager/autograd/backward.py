@@ -20,9 +20,9 @@ from ..core.dispatch import apply, wrap
 from ..core.mode import state, static_tracer
 from ..core.origin import warn_user
 from ..core.placement import require_beside
+from ..core.tape import Leaf, current, tick
 from .engine import run_backward
 from .switches import set_grad_enabled
-from .tape import Leaf, current, tick
 
 __role__ = Role.TENSOR_INTERNALS
 

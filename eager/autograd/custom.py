@@ -19,10 +19,10 @@ from ..core.base import TensorBase
 from ..core.dispatch import apply, wrap
 from ..core.mode import state
 from ..core.placement import make, require_beside
+from ..core.tape import Block, Edge, current, kept_values, tick, used_up
 from ..core.views import write
 from .engine import accumulate, reconnected
 from .switches import no_grad
-from .tape import Block, Edge, current, kept_values, tick, used_up
 
 if TYPE_CHECKING:
     from ..tensor import Tensor

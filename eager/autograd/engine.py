@@ -17,7 +17,7 @@ from ..core.base import TensorBase
 from ..core.dispatch import apply, wrap
 from ..core.mode import state
 from ..core.placement import require_beside
-from .tape import FREED, Block, Edge, OpNode, Port, Storage, current, kept_values, used_up
+from ..core.tape import FREED, Block, Edge, OpNode, Port, Storage, current, kept_values, used_up
 
 if TYPE_CHECKING:
     from ..tensor import Tensor

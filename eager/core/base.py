@@ -14,9 +14,9 @@ from oarlock.runtime.dtypes import FROM_NUMPY, DType
 from oarlock.runtime.ir.symbolic import Shape, same_shape
 from oarlock.runtime.ir.types import shape_text
 
-from ..autograd.tape import Edge, Leaf, Storage
 from . import dispatch, placement
 from .mode import settings, state
+from .tape import Edge, Leaf, Storage
 
 if TYPE_CHECKING:
     from .views import View

@@ -15,10 +15,9 @@ from oarlock.runtime.ir.types import TensorType
 from oarlock.runtime.ops.op import Op
 from oarlock.runtime.ops.sources import constant, full
 
-from ..autograd import eras
-from ..autograd.tape import OpNode, Storage, tick
-from . import placement
+from . import eras, placement
 from .mode import settings, state
+from .tape import OpNode, Storage, tick
 
 if TYPE_CHECKING:
     from ..tensor import Tensor

@@ -18,12 +18,12 @@ from oarlock.runtime.ir.symbolic import Shape, require, same, same_shape
 from oarlock.runtime.ops import movement
 from oarlock.runtime.ops.op import Op
 
-from ..autograd import eras
-from ..autograd.tape import Leaf, Storage, tick
+from . import eras
 from .dispatch import apply, wrap
 from .mode import NeedsEagerRun, state
 from .origin import user_location
 from .placement import beside
+from .tape import Leaf, Storage, tick
 
 if TYPE_CHECKING:
     from ..tensor import Tensor

@@ -13,12 +13,12 @@ from oarlock.runtime.mpi.placement import job_size
 from oarlock.runtime.ops import movement
 
 from ..autograd.switches import no_grad
-from ..autograd.tape import Storage, tick
 from ..core.base import TensorBase
 from ..core.dispatch import apply, wrap
 from ..core.mode import settings, state
 from ..core.origin import user_location
 from ..core.placement import placed
+from ..core.tape import Storage, tick
 from ..core.views import SET_VALUE, view, write
 from ..functions.creation import discrete, from_data, random, zeros
 from ..functions.creation.arguments import PlaceLike, as_place, as_shape, as_tensor_argument, deliver

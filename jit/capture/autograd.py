@@ -15,17 +15,17 @@ from oarlock.eager import Tensor
 from oarlock.eager.autograd import backward as eager
 from oarlock.eager.autograd import custom
 from oarlock.eager.autograd.backward import CLEARED, Finisher, Request
-from oarlock.eager.autograd.tape import Leaf
 from oarlock.eager.core.dispatch import wrap
 from oarlock.eager.core.mode import state as mode
 from oarlock.eager.core.origin import user_location
+from oarlock.eager.core.tape import Leaf
 from oarlock.runtime.ir import instructions as ins
 from oarlock.runtime.ir.graph import Value
 from oarlock.runtime.ir.symbolic import Sym, negate, select
 from oarlock.runtime.ir.types import BOOL, OBJECT, SIZE
 from oarlock.runtime.ops import arithmetic, movement
 
-from ..gradients.tracer import modes
+from ..transforms.tracer import modes
 from . import attributes, calls, containers, lists
 from .paths import RAISE
 from .tensors import HIDDEN, UNSEEN, Held, TensorState

@@ -22,8 +22,8 @@ from oarlock.runtime.roles import is_library
 from ..convert.conversion import Rewrite, converted, for_capture, for_pushing
 from ..convert.expressions import Unconvertible
 from ..convert.source import NoSource
-from ..gradients.tracer import modes
 from ..marks import Inlined, is_marked_as_is
+from ..transforms.tracer import modes
 from . import (
     attributes,
     caches,

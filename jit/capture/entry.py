@@ -21,13 +21,13 @@ from oarlock.runtime.once import Log
 from oarlock.runtime.ops import movement
 from oarlock.runtime.signals import is_from_handler
 
-from .. import turns
+from ..calling import turns
 from ..errors import Overtaken
 from ..execution.aliasing import catch_up, stands_for, write_on_tape
-from ..execution.host import traceback_at
-from ..gradients.overwrites import remove_harmless_writes
-from ..gradients.tracer import modes
-from ..passes.dead_code import remove_dead_code
+from ..execution.interpreter import traceback_at
+from ..transforms.dead_code import remove_dead_code
+from ..transforms.overwrites import remove_harmless_writes
+from ..transforms.tracer import modes
 from . import journal
 from .paths import RAISE, Deferred
 from .results import ResultRecipe

@@ -21,7 +21,7 @@ from oarlock.runtime.ir.symbolic import NeedsValue, Sym, convert, negate
 from oarlock.runtime.ir.types import INT
 
 from ..errors import CaptureError
-from ..gradients.residuals import hollow
+from ..transforms.residuals import hollow
 from .joining import Joiner
 from .journal import Changes
 from .sides import Fold, Fork, Hole, Sides

@@ -17,7 +17,7 @@ from oarlock.runtime.ir.graph import Value
 from oarlock.runtime.ir.symbolic import Sym
 from oarlock.runtime.roles import COMPILER_ROLES, role_of
 
-from ..execution.host import unlinked
+from ..execution.interpreter import unlinked
 from . import containers, journal, lists, numpy_scalars, set_order
 from .blanks import blank, fields_of
 from .tensors import TensorState

@@ -12,7 +12,6 @@ from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from oarlock.eager import Tensor
-from oarlock.eager.autograd.tape import Leaf, current
 from oarlock.eager.core import views
 from oarlock.eager.core.dispatch import escaped, wrap
 from oarlock.eager.core.generator import generator
@@ -20,6 +19,7 @@ from oarlock.eager.core.mode import settings
 from oarlock.eager.core.mode import state as mode
 from oarlock.eager.core.origin import user_location
 from oarlock.eager.core.placement import device_of
+from oarlock.eager.core.tape import Leaf, current
 from oarlock.runtime.dtypes import FROM_NUMPY, int64
 from oarlock.runtime.ir import instructions as ins
 from oarlock.runtime.ir.graph import Value
@@ -30,7 +30,7 @@ from oarlock.runtime.ops.op import Op
 from oarlock.runtime.ops.sources import full
 
 from ..execution.aliasing import Link
-from ..gradients.tracer import modes
+from ..transforms.tracer import modes
 from . import given_views
 from .values import KEEP, Restart, fingerprint, refuse
 from .world import Outside

@@ -5,8 +5,8 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from oarlock.eager import Tensor
-from oarlock.eager.autograd.tape import tick
 from oarlock.eager.core.generator import generator
+from oarlock.eager.core.tape import tick
 from oarlock.runtime.ir.symbolic import Sym
 
 from . import journal

@@ -12,7 +12,7 @@ from collections.abc import Callable
 from types import CellType, CodeType, FunctionType
 from typing import Any
 
-from .. import building
+from ..calling import building
 from . import source
 from .expressions import Names, Unconvertible
 from .statements import StatementRewriter

@@ -13,19 +13,19 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from oarlock.eager import Tensor
-from oarlock.eager.autograd.tape import Leaf, Storage, current
 from oarlock.eager.core import views
 from oarlock.eager.core.dispatch import wrap
 from oarlock.eager.core.mode import state
 from oarlock.eager.core.origin import user_location
+from oarlock.eager.core.tape import Leaf, Storage, current
 from oarlock.runtime.dtypes import float32
 from oarlock.runtime.ir.graph import Value
 from oarlock.runtime.ir.symbolic import Shape, substitute
 from oarlock.runtime.ir.types import TensorType
 from oarlock.runtime.ops import movement
 
-from ..gradients.tracer import modes
-from .host import twin
+from ..transforms.tracer import modes
+from .interpreter import twin
 
 
 class Link(NamedTuple):

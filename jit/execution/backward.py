@@ -14,20 +14,20 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from oarlock.eager import Tensor
 from oarlock.eager.autograd import engine
-from oarlock.eager.autograd.tape import Block, Edge, Port, Storage, current, kept_values, tick, used_up
 from oarlock.eager.core.dispatch import wrap
+from oarlock.eager.core.tape import Block, Edge, Port, Storage, current, kept_values, tick, used_up
 from oarlock.runtime.ir.builder import Builder
 from oarlock.runtime.ir.graph import Node, Region, Value, gradient_of
 from oarlock.runtime.ir.types import TensorType
 
-from .. import building
-from ..gradients.flow import closure
-from ..gradients.overwrites import has_writes
-from ..gradients.remaking import Remaking
-from ..gradients.residuals import is_free_to_remake, wanted_from
-from ..gradients.reverse import NeedsHostControl, Reverse, TapeFlow
-from ..passes.cloning import Cloner, closed
-from . import program, stretch
+from ..calling import building
+from ..transforms.cloning import Cloner, closed
+from ..transforms.flow import closure
+from ..transforms.overwrites import has_writes
+from ..transforms.rematerialization import Remaking
+from ..transforms.residuals import is_free_to_remake, wanted_from
+from ..transforms.reverse import NeedsHostControl, Reverse, TapeFlow
+from . import plan, stretch
 from .partition import has_code_throughout
 
 if TYPE_CHECKING:
@@ -52,7 +52,7 @@ class Backward:
     def __init__(self, variant: Variant, outputs: list[Value]) -> None:
         self._variant = weakref.proxy(variant)
         self._passes: dict[Any, _Pass] = {}
-        self._replays: dict[Any, program.Program] = {}
+        self._replays: dict[Any, plan.Program] = {}
         self._independent: dict[tuple[int, ...], set[int]] = {}
         self._behind: dict[tuple[int, ...], set[int]] = {}
         inputs = [variant.graph.params[at] for at in variant.inputs]
@@ -157,7 +157,7 @@ class Backward:
         graph, outer = closed(cloner.builder.region)
         return stretch.Stretch(graph, self._variant.stretch.stats), [self._variant.places[v] for v in outer]
 
-    def replay(self, cuts: frozenset[int], from_source: bool) -> tuple[program.Program, list[int]]:
+    def replay(self, cuts: frozenset[int], from_source: bool) -> tuple[plan.Program, list[int]]:
         """The forward pass in finer pieces, and the place that each of its results has in the original."""
         variant = self._variant
         if from_source:
@@ -168,8 +168,8 @@ class Backward:
             graph = variant.giving([variant.values[at] for at in places])
         if (cuts, from_source) not in self._replays:
             ends = [value for value, at in zip(graph.results, places) if at in cuts]
-            self._replays[cuts, from_source] = program.Program(
-                graph, variant.stretch.stats, program.Level.BLOCKS, cuts=ends
+            self._replays[cuts, from_source] = plan.Program(
+                graph, variant.stretch.stats, plan.Level.BLOCKS, cuts=ends
             )
         return self._replays[cuts, from_source], places
 
@@ -395,7 +395,7 @@ class StretchNode(Block):
                 edge.set_hooks(port.hooks)
         return True
 
-    def _replayed(self, replay: program.Program, places: list[int]) -> dict[int, Edge | None]:
+    def _replayed(self, replay: plan.Program, places: list[int]) -> dict[int, Edge | None]:
         """The edges of a replay's results. A pass inside it must see no hook and no write that has come since."""
         args = [self._restored(place, True) for place in range(len(self.args))]
         stand_ins: dict[Edge, Edge] = {}

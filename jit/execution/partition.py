@@ -12,8 +12,8 @@ from oarlock.runtime.ir.graph import Node, Region, Value
 from oarlock.runtime.ir.types import OBJECT, ListType, TensorType
 from oarlock.runtime.ops.op import Op
 
-from ..gradients.flow import Flow, Path, closure, grad_operands
-from ..gradients.overwrites import has_writes, seen_by_the_tape
+from ..transforms.flow import Flow, Path, closure, grad_operands
+from ..transforms.overwrites import has_writes, seen_by_the_tape
 
 
 def _has_native_type(value: Value) -> bool:

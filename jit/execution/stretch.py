@@ -7,8 +7,8 @@ from collections.abc import Callable, Collection, Sequence
 from typing import Any, NamedTuple
 
 from oarlock.eager import Tensor
-from oarlock.eager.autograd.tape import Edge, current
 from oarlock.eager.core.dispatch import note_sharing
+from oarlock.eager.core.tape import Edge, current
 from oarlock.runtime import generated
 from oarlock.runtime.cpu.direct import Fault
 from oarlock.runtime.cpu.executable import Executable
@@ -19,13 +19,13 @@ from oarlock.runtime.ir.graph import Region, Value
 from oarlock.runtime.ir.types import INT, OBJECT, TensorType
 from oarlock.runtime.ir.verifier import verify
 
-from .. import building
-from ..gradients.flow import Flow, is_control, is_differentiable
-from ..gradients.overwrites import memories, owner_of_memory, viewed
-from ..gradients.reverse import NeedsHostControl, Tape
-from ..gradients.tracking import Tracker
-from ..passes.simplify import simplify
-from . import backward, program
+from ..calling import building
+from ..transforms.flow import Flow, is_control, is_differentiable
+from ..transforms.overwrites import memories, owner_of_memory, viewed
+from ..transforms.reverse import NeedsHostControl, Tape
+from ..transforms.simplify import simplify
+from ..transforms.tracking import Tracker
+from . import backward, plan
 from .partition import cuda, has_code_throughout, uses_gpu
 from .stats import Stats
 
@@ -59,12 +59,12 @@ class Stretch:
         self.run: Callable[[Sequence[Any]], list[Any]] = self._run_any
 
     @functools.cached_property
-    def blocks(self) -> program.Program:
-        return program.Program(self.graph, self.stats, program.Level.BLOCKS)
+    def blocks(self) -> plan.Program:
+        return plan.Program(self.graph, self.stats, plan.Level.BLOCKS)
 
     @functools.cached_property
-    def _reference(self) -> program.Program:
-        return program.Program(self.graph, self.stats, program.Level.REFERENCE)
+    def _reference(self) -> plan.Program:
+        return plan.Program(self.graph, self.stats, plan.Level.REFERENCE)
 
     def _run_any(self, args: Sequence[Any]) -> list[Any]:
         """Finds the variant for these arguments. The next call tries that one first."""

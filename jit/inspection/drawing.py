@@ -16,13 +16,13 @@ from oarlock.runtime.ir import instructions as ins
 from oarlock.runtime.ir.graph import Location, Node, Region, Value
 from oarlock.runtime.ir.types import CELL, ListType, TensorType
 
+from ..calling.wording import counted, cut, place, places, source_line
 from .figures import Figure, Row, Span, card, frame, wired
 from .kernels import Kernel, is_backward, lines_of, title
 from .layout import arrange
 from .listing import Names, is_constant, region_titles
 from .markup import Markup, element
 from .outline import Hosted, Native, Step
-from .wording import counted, cut, place, places, source_line
 
 MOST_CARDS, MOST_DEPTH = 1000, 6
 _WIDTH, _MARGIN, _NESTING = 1080, 12, 32  # pixels; each frame takes `_NESTING` from the width inside it

@@ -5,8 +5,8 @@ from __future__ import annotations
 from typing import Any
 
 from oarlock.eager.core.mode import state
+from oarlock.eager.serialization.files import PathLike, file_name, replacing
 
-from ..saving.files import PathLike, file_name, replacing
 from .findings import Findings, find
 from .page import as_frame, as_page
 from .text import as_text

@@ -6,9 +6,9 @@ import unicodedata
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+from ..calling.wording import printable
 from .layout import Arrangement, Point, Wire
 from .markup import Markup, element, joined
-from .wording import printable
 
 CHARACTER, _LINE = 6.65, 15  # pixels, of the stylesheet's monospaced font for drawings
 _PAD, _HEAD, _INSET = 9, 22, 14

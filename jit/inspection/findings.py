@@ -12,29 +12,29 @@ from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 from oarlock.eager import Tensor
-from oarlock.eager.autograd.tape import current
+from oarlock.eager.core.tape import current
 from oarlock.eager.layers import Layer
 from oarlock.runtime.ir.graph import Location, Node
 from oarlock.runtime.ir.types import TensorType
 from oarlock.runtime.roles import is_library
 
-from .. import building
+from ..calling import building
+from ..calling.guards import Guard, Guards, Topic
+from ..calling.history import Event, Record, record_of, records, title_of
+from ..calling.wording import counted, shown
 from ..capture.lessons import Lessons
 from ..convert.conversion import converted_text
 from ..convert.expressions import Unconvertible
 from ..convert.source import NoSource, is_nested
-from ..execution.program import Program
+from ..execution.plan import Program
 from ..execution.stats import Stats
+from ..formats.translated import TranslatedLayer
 from ..marks import Inlined
 from ..options import switches
-from ..saving.translated import TranslatedLayer
 from ..static_function import Cache, parameter_names, to_static
-from .guards import Guard, Guards, Topic
-from .history import Event, Record, record_of, records, title_of
 from .kernels import Kernel
 from .listing import Line, Names, graph_listing, is_constant, listing, region_titles, where
 from .outline import Hosted, Native, Outliner, Step, all_steps
-from .wording import counted, shown
 
 
 class Past(NamedTuple):

@@ -7,9 +7,9 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from oarlock.runtime.fusion.plan import Launch
 from oarlock.runtime.ir.graph import GradientLocation, Location, Node, Region
 from oarlock.runtime.ops.op import Op
+from oarlock.runtime.plan.plan import Launch
 
 _UNKNOWN_SIZE = 64  # stands for a symbolic size in an estimate
 _MOST_NAMED = 6

@@ -15,8 +15,8 @@ from oarlock.runtime.ir.types import TensorType
 from oarlock.runtime.ops import sources
 from oarlock.runtime.ops.reductions import REDUCERS
 
+from ..calling.wording import cut, place, shown
 from .kernels import is_backward
-from .wording import cut, place, shown
 
 
 class Names:

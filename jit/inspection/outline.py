@@ -16,11 +16,11 @@ from oarlock.runtime.ir.graph import Node, Region, Value
 from oarlock.runtime.ir.types import OBJECT, ListType, TensorType
 from oarlock.runtime.ops.op import Op
 
-from .. import building
+from ..calling import building
 from ..execution.partition import uses_gpu
-from ..execution.program import Level, Program
+from ..execution.plan import Level, Program
 from ..execution.stretch import Stretch, Variant
-from ..gradients.flow import Flow, is_differentiable
+from ..transforms.flow import Flow, is_differentiable
 from .kernels import Kernel, kernels_of, launches_of
 from .listing import Names
 

@@ -14,16 +14,16 @@ from typing import Any
 from oarlock.runtime.ir.graph import Location
 from oarlock.runtime.ir.types import TensorType
 
+from ..calling.guards import Topic
+from ..calling.history import Event
+from ..calling.wording import counted, place, source_line
 from . import text
 from .drawing import MOST_CARDS, MOST_DEPTH, Drawing, draw
 from .findings import Findings, Source
-from .guards import Topic
-from .history import Event
 from .kernels import Kernel, is_backward, lines_of, title
 from .listing import Line
 from .markup import Markup, element, joined
 from .outline import Native, all_steps
-from .wording import counted, place, source_line
 
 _POLICY = "default-src 'none'; style-src 'unsafe-inline'"
 _MOST_LINES, _MOST_OPEN, _MOST_CHIPS = 5000, 40, 4

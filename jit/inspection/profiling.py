@@ -19,19 +19,19 @@ from typing import Any, NamedTuple
 
 from oarlock.eager import Tensor
 from oarlock.eager.autograd import engine
-from oarlock.eager.autograd.tape import OpNode
 from oarlock.eager.core.mode import settings
+from oarlock.eager.core.tape import OpNode
+from oarlock.eager.serialization.files import PathLike, file_name, replacing
 from oarlock.runtime.cpu import timing
-from oarlock.runtime.fusion.plan import Launch
 from oarlock.runtime.ir import instructions as ins
 from oarlock.runtime.ir.graph import Location, Node
 from oarlock.runtime.ops.op import Op
+from oarlock.runtime.plan.plan import Launch
 
-from ..execution import program
-from ..saving.files import PathLike, file_name, replacing
+from ..calling.wording import aligned, counted, cut, place, places, source_line
+from ..execution import plan
 from .kernels import is_backward, lines_of, nodes_of, routine, shares, title
 from .listing import is_constant
-from .wording import aligned, counted, cut, place, places, source_line
 
 _MOST_ROWS = 25  # of each table in the text
 
@@ -92,7 +92,7 @@ class _Span:
 
 @contextlib.contextmanager
 def _host_timed(spans: list[_Span], dropped: list[int]) -> Iterator[None]:
-    run_node, run_gradient = program.run_node, engine._run_node
+    run_node, run_gradient = plan.run_node, engine._run_node
 
     def timed(work: _Work, function: Any, *args: Any) -> None:
         start = time.monotonic_ns()
@@ -120,11 +120,11 @@ def _host_timed(spans: list[_Span], dropped: list[int]) -> Iterator[None]:
             return run_gradient(edge, *args)
         timed(_Work((node,), True, True), run_gradient, edge, *args)
 
-    program.run_node, engine._run_node = forward, backward  # type: ignore[assignment]
+    plan.run_node, engine._run_node = forward, backward  # type: ignore[assignment]
     try:
         yield
     finally:
-        program.run_node, engine._run_node = run_node, run_gradient
+        plan.run_node, engine._run_node = run_node, run_gradient
 
 
 def _apportion(spans: Sequence[_Span]) -> Counter[Launch]:

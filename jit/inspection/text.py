@@ -6,16 +6,16 @@ import itertools
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 
-from oarlock.runtime.fusion.plan import TILE
+from oarlock.runtime.plan.plan import TILE
 
+from ..calling.guards import Guard, Topic
+from ..calling.history import Event
+from ..calling.wording import aligned, counted, cut, place, places, printable, source_line
 from ..execution.stats import Stats
 from .findings import Findings, Past
-from .guards import Guard, Topic
-from .history import Event
 from .kernels import Kernel, is_backward, lines_of, title
 from .listing import Line
 from .outline import Native
-from .wording import aligned, counted, cut, place, places, printable, source_line
 
 _NOTE_COLUMN = 76
 _MOST_VARYING = 6

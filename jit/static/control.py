@@ -16,7 +16,7 @@ from oarlock.runtime.ir.symbolic import Sym, atoms_in, convert, require, same
 from oarlock.runtime.ir.types import INT, SIZE, ListType, TensorType
 from oarlock.runtime.ops import movement, sources
 
-from ..gradients.residuals import hollow
+from ..transforms.residuals import hollow
 from .draft import Draft
 from .operations import Listing, declared_shape
 from .values import Value, at_user_line

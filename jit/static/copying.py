@@ -9,7 +9,7 @@ from typing import Any
 from oarlock.runtime.ir import graph as ir
 from oarlock.runtime.ir.builder import Builder
 
-from ..passes.cloning import Cloner
+from ..transforms.cloning import Cloner
 from .draft import Draft
 from .operations import Listing, Operation
 

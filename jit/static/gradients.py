@@ -19,8 +19,8 @@ from oarlock.runtime.ir.verifier import compatible
 from oarlock.runtime.ops import movement, sources
 from oarlock.runtime.ops.op import Op
 
-from ..gradients.flow import Flow, closure, is_control, is_differentiable
-from ..gradients.reverse import NeedsHostControl, Reverse, Tape
+from ..transforms.flow import Flow, closure, is_control, is_differentiable
+from ..transforms.reverse import NeedsHostControl, Reverse, Tape
 from .draft import Draft
 from .operations import Operation, declared_shape, running_call
 from .values import Value, at_user_line

@@ -16,9 +16,9 @@ from oarlock.runtime.ir import graph as ir
 from oarlock.runtime.ir import instructions as ins
 from oarlock.runtime.ir.symbolic import Sym, same_shape
 
-from ..execution.program import Level, Program
+from ..execution.plan import Level, Program
 from ..execution.stats import Stats
-from ..passes.devices import on_device
+from ..transforms.devices import on_device
 from . import slicing
 from .draft import Draft, Variable
 from .scope import Scope, as_array

@@ -17,9 +17,9 @@ from oarlock.runtime.ir.types import TensorType
 from oarlock.runtime.ops import movement
 
 from ..execution.partition import region_of
-from ..gradients.flow import Flow, closure, grad_operands, is_differentiable
-from ..passes.cloning import Cloner
-from ..passes.dead_code import remove_dead_code
+from ..transforms.cloning import Cloner
+from ..transforms.dead_code import remove_dead_code
+from ..transforms.flow import Flow, closure, grad_operands, is_differentiable
 from .draft import Draft, Variable
 from .values import at_user_line
 

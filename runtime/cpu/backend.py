@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from ..fusion.loops import Fused
-from ..fusion.plan import Backend, Plan
-from ..fusion.views import View
+from ..plan.loops import Fused
+from ..plan.plan import Backend, Plan
+from ..plan.views import View
 from .kernels.copies import plan_copy
 from .kernels.loops import plan_fused
 from .target import Target

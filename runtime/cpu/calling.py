@@ -12,12 +12,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .. import generated
-from ..fusion.blocks import Block
-from ..fusion.schedule import Scheduler
 from ..generated import listed
 from ..ir.graph import Region, Value
 from ..ir.symbolic import Size, Sym
 from ..ir.types import ScalarType, TensorType
+from ..schedule.blocks import Block
+from ..schedule.scheduler import Scheduler
 from .direct import Fault
 from .memory import ALIGNMENT, aligned, allocator
 from .support import NOT_DENSE, OUT_OF_MEMORY, support

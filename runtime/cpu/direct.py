@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 
 from ..dtypes import FROM_NUMPY
-from ..fusion.plan import Plan
-from ..fusion.views import Buffer, View
 from ..ir.types import TensorType
+from ..plan.plan import Plan
+from ..plan.views import Buffer, View
 from .backend import Processor
 from .kernel import Compiled, compile_kernel
 from .memory import allocator

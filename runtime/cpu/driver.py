@@ -12,14 +12,14 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from ..dtypes import bool_, float64, int64, uint8
-from ..fusion.arena import Layout, buffers_of
-from ..fusion.blocks import TAKE_OVER, UNBOX, Block, Step
-from ..fusion.plan import Launch
-from ..fusion.views import Buffer, View
 from ..ir import instructions as ins
 from ..ir.graph import Node, Value
 from ..ir.symbolic import Sym
-from . import sharing
+from ..plan.plan import Launch
+from ..plan.views import Buffer, View
+from ..schedule.arena import Layout, buffers_of
+from ..schedule.blocks import TAKE_OVER, UNBOX, Block, Step
+from . import thread_tuning
 from .assembly import Lanes, Pointer
 from .memory import ALIGNMENT
 from .numbers import DTYPES, Arithmetic
@@ -63,7 +63,7 @@ class Driver(Arithmetic):
 
     def write(self, block: Block, times_itself: bool) -> str:
         if times_itself:
-            self._timing = self.stack(int64, sharing.CALL_WORDS)
+            self._timing = self.stack(int64, thread_tuning.CALL_WORDS)
             self.invoke("sharing_begin", ["ptr @sharing", self._timing])
         with self.loop(0, len(self.layout.boxed)) as slot:
             (self.table + slot.index).store(self.index(0))
@@ -85,7 +85,7 @@ class Driver(Arithmetic):
         self._clean_up()
         self.do(f"ret {self.status.load()}")
         self.allocas.append(f"%call_args = alloca [{self._most_args} x i64]")
-        return sharing.RECORD * times_itself + self.text("i64 @driver(ptr %args, i64 %begin, i64 %end)")
+        return thread_tuning.RECORD * times_itself + self.text("i64 @driver(ptr %args, i64 %begin, i64 %end)")
 
     @property
     def optimisation_level(self) -> int:
@@ -235,7 +235,10 @@ class Driver(Arithmetic):
         for at, word in enumerate(words):
             (self.call_args + at).store(word)
         units = self._size(launch.units)
-        call, grain = [entry, self.call_args], sharing.FINE_GRAIN if self._timing else sharing.GRAIN
+        call, grain = (
+            [entry, self.call_args],
+            thread_tuning.FINE_GRAIN if self._timing else thread_tuning.GRAIN,
+        )
         if type(launch.work) is int and launch.work < 2 * grain:
             status = self.call("run_part", [*call, self.index(0), units], int64)
         elif self._timing:

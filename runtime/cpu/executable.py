@@ -2,20 +2,20 @@
 
 from __future__ import annotations
 
-from ..fusion.arena import lay_out
-from ..fusion.blocks import Block, Step
-from ..fusion.plan import Launch
-from ..fusion.schedule import Scheduler
 from ..ir.graph import Region
+from ..plan.plan import Launch
+from ..schedule.arena import lay_out
+from ..schedule.blocks import Block, Step
+from ..schedule.scheduler import Scheduler
 from . import compiler
 from .backend import Processor
-from .bands import Bander
 from .calling import Signature, caller
 from .driver import Driver
-from .sharing import GRAIN, is_in_doubt
+from .row_tiling import Bander
 from .support import header, support
 from .table import KernelTable
 from .target import host
+from .thread_tuning import GRAIN, is_in_doubt
 
 
 def _is_brief(block: Block) -> bool:

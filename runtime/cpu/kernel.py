@@ -12,7 +12,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from ..dtypes import DType, bool_, int32, int64
-from ..fusion.plan import Generator
+from ..plan.plan import Generator
 from . import compiler
 from .assembly import Function, Index, Lanes, Pointer
 from .target import Target, host

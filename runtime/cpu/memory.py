@@ -13,7 +13,7 @@ from functools import partial
 
 import numpy as np
 
-from ..fusion.arena import ALIGNMENT
+from ..schedule.arena import ALIGNMENT
 
 POOLED_BYTES = 1 << 15
 _MOST_HELD_BYTES = 1 << 30

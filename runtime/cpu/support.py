@@ -15,13 +15,13 @@ from typing import Any
 import numpy as np
 
 from ..mpi.placement import usable_cores
-from . import compiler, sharing
+from . import compiler, thread_tuning
 from .target import host
 
 FAULT, INTERRUPTED, OUT_OF_MEMORY, NOT_DENSE = 1, 2, 3, 4
 _SPIN_NANOSECONDS = 300_000
 _FUNCTIONS = (
-    *("run_all", "run_part", "poll", "unique", *sharing.FUNCTIONS),
+    *("run_all", "run_part", "poll", "unique", *thread_tuning.FUNCTIONS),
     *("heap_take", "heap_give_back", "box_new", "box_retain", "box_release", "box_drop", "slot_set"),
 )
 _TIMING = ("events", "event_count", "event_room")
@@ -86,13 +86,13 @@ def _source() -> str:
         for name in ("support.ll", "sharing.ll", "versions.ll")
     )
     return string.Template(text).substitute(
-        sharing.SETTINGS,
+        thread_tuning.SETTINGS,
         pause_declaration="declare void @llvm.x86.sse2.pause()" * on_x86,
         pause="call void @llvm.x86.sse2.pause()" * on_x86,
         float_mode_functions=_X86_FLOAT_MODE if on_x86 else _AARCH64_FLOAT_MODE,
         clock=time.CLOCK_MONOTONIC,
         spin_nanoseconds=_SPIN_NANOSECONDS,
-        grain=sharing.GRAIN,
+        grain=thread_tuning.GRAIN,
         classes=8 * 48,  # box_new refuses more than 2**48 bytes
         most_heap_bytes=_MOST_HEAP_BYTES,
         interrupted=INTERRUPTED,

@@ -7,9 +7,9 @@ import weakref
 import numpy as np
 
 from ..dtypes import int64
-from ..fusion.plan import Launch
-from ..fusion.views import Buffer
 from ..ir.symbolic import Sym
+from ..plan.plan import Launch
+from ..plan.views import Buffer
 from .kernel import Compiled, compile_kernel
 
 _tables: weakref.WeakSet[KernelTable] = weakref.WeakSet()

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..fusion.plan import Launch
+from ..plan.plan import Launch
 from .support import support
 from .table import KernelTable
 

@@ -8,15 +8,15 @@ from functools import partial
 from typing import Any
 
 from ..dtypes import float32
-from ..fusion.loops import Fused
-from ..fusion.plan import Backend, Plan
-from ..fusion.views import View
 from ..ir.graph import Node
 from ..ir.types import TensorType
 from ..ops import arithmetic, convolution, indexed, movement, pooling, products, searching, solvers, sources
 from ..ops.op import Op
 from ..ops.reductions import REDUCERS
 from ..ops.scans import SCANS
+from ..plan.loops import Fused
+from ..plan.plan import Backend, Plan
+from ..plan.views import View
 from . import libraries
 from .kernels import loops
 from .kernels.copies import plan_copy

@@ -10,13 +10,13 @@ import numpy as np
 
 from ..cpu.direct import Fault
 from ..dtypes import FROM_NUMPY
-from ..fusion.plan import Plan
-from ..fusion.views import Buffer, View
 from ..ir.symbolic import freeze
 from ..ir.types import TensorType
 from ..once import once
 from ..ops import sources
 from ..ops.op import Op
+from ..plan.plan import Plan
+from ..plan.views import Buffer, View
 from . import libraries, machine
 from .backend import Graphics, Route, has_plan, route
 from .cublas import ALIGNMENT

@@ -21,10 +21,10 @@ from ..cpu.driver import OWNED_BOX, PLAIN_WORD, Driver
 from ..cpu.support import support
 from ..cpu.table import KernelTable
 from ..dtypes import bool_, int64
-from ..fusion.arena import Layout
-from ..fusion.blocks import Step
-from ..fusion.plan import Launch
-from ..fusion.views import Buffer, View, chunks
+from ..plan.plan import Launch
+from ..plan.views import Buffer, View, chunks
+from ..schedule.arena import Layout
+from ..schedule.blocks import Step
 from .machine import Gpu
 from .replay import Player
 

@@ -12,13 +12,13 @@ import numpy as np
 from ..cpu import compiler
 from ..cpu.calling import CallWriter, Handle, Signature, raise_for
 from ..cpu.driver import PLAIN_WORD
-from ..cpu.sharing import GRAIN
 from ..cpu.support import header, support
-from ..fusion.arena import lay_out
-from ..fusion.schedule import Scheduler
+from ..cpu.thread_tuning import GRAIN
 from ..ir.graph import Node, Region
 from ..ir.types import OBJECT, ListType, TensorType
 from ..ops.op import Op
+from ..schedule.arena import lay_out
+from ..schedule.scheduler import Scheduler
 from . import machine
 from .backend import Graphics, Route, route
 from .driver import GpuDriver, symbols

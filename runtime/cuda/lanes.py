@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..fusion.views import Buffer
+from ..plan.views import Buffer
 
 LANES = 8
 

@@ -7,11 +7,11 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from ..dtypes import DType
-from ..fusion import arena
-from ..fusion.plan import Launch
-from ..fusion.views import Buffer, chunks
 from ..ir.graph import Value
 from ..ir.symbolic import Sym, freeze, substitute
+from ..plan.plan import Launch
+from ..plan.views import Buffer, chunks
+from ..schedule import arena
 from .cublas import ALIGNMENT
 from .kernels.loops import Number
 from .kernels.products import CUBLAS

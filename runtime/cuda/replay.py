@@ -14,7 +14,7 @@ import warnings
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
-from ..fusion.views import chunks
+from ..plan.views import chunks
 from .cublas import ALIGNMENT
 from .kernels.loops import as_word
 from .lanes import assign_lanes

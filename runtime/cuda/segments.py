@@ -8,13 +8,13 @@ from dataclasses import replace
 from typing import Any
 
 from ..dtypes import DType, int64
-from ..fusion.arena import buffers_of
-from ..fusion.blocks import TAKE_OVER, UNBOX, Block, Step
-from ..fusion.plan import Launch, Plan
-from ..fusion.schedule import Scheduler
-from ..fusion.views import Buffer, View, dense_view
 from ..ir import instructions as ins
 from ..ir.symbolic import Sym, atoms_in, freeze
+from ..plan.plan import Launch, Plan
+from ..plan.views import Buffer, View, dense_view
+from ..schedule.arena import buffers_of
+from ..schedule.blocks import TAKE_OVER, UNBOX, Block, Step
+from ..schedule.scheduler import Scheduler
 from .kernels.copies import copy_flat
 from .kernels.loops import Number
 from .kernels.products import CUBLAS

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from ..dtypes import int32, uint8
-from ..fusion.plan import Launch
-from ..fusion.views import chunks
+from ..plan.plan import Launch
+from ..plan.views import chunks
 from . import machine
 from .kernels.searching import bisect
 from .launches import compile_kernels

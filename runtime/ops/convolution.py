@@ -8,9 +8,9 @@ from __future__ import annotations
 from typing import Any
 
 from ..cpu.kernels import convolution as kernels
-from ..fusion.patches import Geometry
 from ..ir.symbolic import Shape, Size, require
 from ..ir.types import TensorType, shape_text
+from ..plan.patches import Geometry
 from .elementwise import FLOATS, common_dtype, require_shape
 from .op import Op
 from .samples import Sample, extremes, mixed

@@ -8,10 +8,10 @@ from __future__ import annotations
 from typing import Any
 
 from ..cpu.kernels.rows import move_rows
-from ..fusion.plan import Plan
-from ..fusion.views import View
 from ..ir.symbolic import Shape
 from ..ir.types import TensorType, shape_text
+from ..plan.plan import Plan
+from ..plan.views import View
 from .arithmetic import add, equal, keep_where
 from .elementwise import ANY, common_dtype, require_shape
 from .movement import reshape, zeros

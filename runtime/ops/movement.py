@@ -6,10 +6,10 @@ import itertools
 import math
 from typing import Any, NamedTuple
 
-from ..fusion.plan import Plan
-from ..fusion.views import View
 from ..ir.symbolic import Shape, Size, require, same, select
 from ..ir.types import TensorType, shape_text
+from ..plan.plan import Plan
+from ..plan.views import View
 from . import reductions
 from .elementwise import ANY, common_dtype, operand_list, require_shape
 from .op import Op, Operand

@@ -11,11 +11,11 @@ import numpy as np
 
 from ..cpu import direct
 from ..dtypes import FROM_NUMPY
-from ..fusion.loops import Fused
-from ..fusion.plan import Plan
-from ..fusion.views import View
 from ..ir.types import TensorType
 from ..once import once
+from ..plan.loops import Fused
+from ..plan.plan import Plan
+from ..plan.views import View
 from .samples import Sample
 
 # A tensor, real or symbolic. Rules use its `shape`, its `dtype`, its operators, and ops.

@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 
 from ..dtypes import DType
-from ..fusion.loops import Fused, Reducer
-from ..fusion.plan import Plan
-from ..fusion.views import View
 from ..ir.symbolic import Shape, require
 from ..ir.types import TensorType
+from ..plan.loops import Fused, Reducer
+from ..plan.plan import Plan
+from ..plan.views import View
 from . import arithmetic
 from .elementwise import FLOATS, NUMBERS, ORDERED, Accepts, common_dtype
 from .op import Op, Operand

@@ -10,10 +10,10 @@ from collections.abc import Callable
 from typing import Any
 
 from ..cpu.kernels.scans import scan
-from ..fusion.loops import Reducer, Scan
-from ..fusion.plan import Plan
-from ..fusion.views import View
 from ..ir.types import TensorType
+from ..plan.loops import Reducer, Scan
+from ..plan.plan import Plan
+from ..plan.views import View
 from . import arithmetic, reductions
 from .arithmetic import equal, scalar, where
 from .elementary import exp, log1p

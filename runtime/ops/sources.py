@@ -8,11 +8,11 @@ import numpy as np
 
 from ..cpu.memory import aligned_copy
 from ..dtypes import FROM_NUMPY, DType, float32, int64
-from ..fusion.loops import Fused
-from ..fusion.plan import Plan
-from ..fusion.views import View
 from ..ir.symbolic import Shape, require
 from ..ir.types import TensorType, shape_text
+from ..plan.loops import Fused
+from ..plan.plan import Plan
+from ..plan.views import View
 from .elementwise import binary
 from .op import Op
 from .samples import Sample

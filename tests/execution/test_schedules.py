@@ -8,7 +8,7 @@ import oarlock.nn.functional as F
 from bits import assert_same_bits
 from oarlock.runtime.cpu import executable
 from oarlock.runtime.cpu.kernels.tiles import multiply_tiles
-from oarlock.runtime.fusion.plan import Launch
+from oarlock.runtime.plan.plan import Launch
 
 
 @pytest.fixture

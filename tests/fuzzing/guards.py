@@ -13,7 +13,7 @@ import numpy as np
 
 from oarlock.runtime.cpu import calling, driver
 from oarlock.runtime.cpu.support import support
-from oarlock.runtime.fusion.arena import Shelf
+from oarlock.runtime.schedule.arena import Shelf
 
 _PAGE, _SLOT, _COUNT = mmap.PAGESIZE, 1 << 22, 2048
 _BOX_HEADER = 2 * _PAGE  # from a box to its data: room for an inaccessible page between them
@@ -95,7 +95,7 @@ class Guards:
         return status
 
     def _arranged(self, shelf):
-        """The buffers of the arena and of bands. A band's scratch area is itself a run of whole slots."""
+        """The buffers of the arena and of row_tiling. A band's scratch area is itself a run of whole slots."""
         slots = itertools.count()
         for lease in dict.fromkeys(shelf._leases.values()):
             whole, rest = divmod(lease.exact, _SLOT)

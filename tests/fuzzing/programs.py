@@ -10,17 +10,17 @@ import numpy as np
 from ops.cases import REGISTRY, apply, strided
 
 import oarlock as paddle
-from oarlock.runtime.cpu import bands, memory
+from oarlock.runtime.cpu import memory, row_tiling
 from oarlock.runtime.cpu.kernels import matmul
 from oarlock.runtime.dtypes import as_dtype
-from oarlock.runtime.fusion import groups, writing
+from oarlock.runtime.schedule import groups, writing
 
 _SPECIAL = [0.0, -0.0, 1.0, -1.0, np.inf, -np.inf, np.nan, 1e-40, 3e38]
 # With these, small tensors are planned as large ones are. None of them may change a result.
 _LOW_THRESHOLDS = {
     groups: {"LARGE": 4, "_MOST_NODES": 7, "_MOST_LOADS": 4},
     writing: {"_LEAST_RUN": 2},
-    bands: {"_TILES_PER_THREAD": 2, "_LEAST_SAVED_BYTES": 0},
+    row_tiling: {"_TILES_PER_THREAD": 2, "_LEAST_SAVED_BYTES": 0},
     matmul: {"_MOST_UNIT_ROWS": 16},
     memory: {"POOLED_BYTES": 16},
 }

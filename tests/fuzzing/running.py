@@ -6,7 +6,7 @@ import signal
 import time
 from collections import Counter
 
-from oarlock.runtime.cpu import sharing
+from oarlock.runtime.cpu import thread_tuning
 
 from .generating import generate
 from .guards import Guards
@@ -23,7 +23,7 @@ def side_of(seed):
 
 def _serve(connection, guarded):
     if guarded:  # no kernel has run yet, so this also has the threads share the smallest ones
-        sharing.GRAIN, sharing.FINE_GRAIN = 16, 1
+        thread_tuning.GRAIN, thread_tuning.FINE_GRAIN = 16, 1
     guards = Guards() if guarded else None
     while True:
         task, side = connection.recv()

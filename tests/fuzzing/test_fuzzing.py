@@ -9,7 +9,7 @@ from unittest import mock
 import pytest
 from ops.cases import OPS
 
-from oarlock.runtime.fusion import rooms
+from oarlock.runtime.schedule import in_place_concat
 
 from . import vocabulary
 from .generating import ENTRIES, Draft, generate
@@ -63,7 +63,7 @@ def test_what_is_left_out_is_public():
 
 
 def test_a_fault_of_the_scheduler_is_found_and_shrunk(monkeypatch):
-    monkeypatch.setattr(rooms, "_are_apart", lambda a, b: True)
+    monkeypatch.setattr(in_place_concat, "_are_apart", lambda a, b: True)
     given = Input((5,), "float32", needs_grad=True)
     body = "v1 = x0 + x1\nv2 = v1[1:] * v1[:-1]\nv3 = -x1\nreturn [v2, v3]"
 
@@ -85,9 +85,9 @@ os.environ["OARLOCK_NUM_THREADS"] = "1"  # with more, so few rows would make no 
 from dataclasses import replace
 from fuzzing.programs import Input, Program
 from fuzzing.running import Worker
-from oarlock.runtime.cpu import bands, driver
+from oarlock.runtime.cpu import row_tiling, driver
 
-launch, lay_out_tiles, shift = driver.Driver._launch, bands._lay_out_tiles, {}
+launch, lay_out_tiles, shift = driver.Driver._launch, row_tiling._lay_out_tiles, {}
 
 def kind_of(self, buffer):
     if buffer in self.external:
@@ -102,7 +102,7 @@ def moved_tiles(*args):
     offsets, size = lay_out_tiles(*args)
     return {buffer: offset + 4 * shift.get("band", 0) for buffer, offset in offsets.items()}, size
 
-driver.Driver._launch, bands._lay_out_tiles = moved_launch, moved_tiles
+driver.Driver._launch, row_tiling._lay_out_tiles = moved_launch, moved_tiles
 inputs = {"x0": Input((512, 5), "float32"), "x1": Input((5, 5), "float32")}
 for kind in ("nothing", "external", "arena", "box", "band"):
     resized = {512: 3} if kind == "box" else {}

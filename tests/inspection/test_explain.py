@@ -17,7 +17,7 @@ import pytest
 import oarlock as paddle
 from bits import assert_same_bits
 from oarlock import jit, nn
-from oarlock.jit.inspection.history import MOST_EVENTS
+from oarlock.jit.calling.history import MOST_EVENTS
 from oarlock.jit.inspection.kernels import nodes_of
 from oarlock.runtime.cpu import timing
 from oarlock.static import InputSpec

@@ -10,7 +10,7 @@ import oarlock as paddle
 from bits import assert_same_bits
 from oarlock import jit
 from oarlock.eager.autograd import engine
-from oarlock.jit.execution import program
+from oarlock.jit.execution import plan
 from oarlock.runtime.cpu import support, timing
 
 
@@ -108,7 +108,7 @@ def test_a_full_profile_says_so(monkeypatch):
 
 
 def test_misuse_and_errors_leave_nothing_behind():
-    runners = program.run_node, engine._run_node
+    runners = plan.run_node, engine._run_node
     with pytest.raises(KeyError), jit.profile() as profile:
         with pytest.raises(RuntimeError, match="only after its `with` block"):
             profile.save_trace("early.json")
@@ -116,5 +116,5 @@ def test_misuse_and_errors_leave_nothing_behind():
             pass
         paddle.ones([2]).exp()
         raise KeyError
-    assert (program.run_node, engine._run_node) == runners
+    assert (plan.run_node, engine._run_node) == runners
     assert profile.kernels == [] and "No kernel or host-level node" in str(profile)

@@ -5,7 +5,7 @@ import onnx
 import onnxruntime
 
 import oarlock as paddle
-from oarlock.jit.saving.structure import leaves
+from oarlock.jit.function.structure import leaves
 
 # Relative to the element, or to the result's typical size if that is greater, or to 1. docs/onnx.md states them.
 TOLERANCES = {"float64": 1e-12, "float32": 1e-5, "float16": 2e-3, "bfloat16": 2e-2}

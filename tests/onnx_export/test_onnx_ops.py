@@ -15,9 +15,9 @@ from ops.cases import OPS, op_cases
 import oarlock as paddle
 from oarlock.eager.core.dispatch import apply
 from oarlock.jit import ExportError
-from oarlock.jit.onnx import model, numbers
-from oarlock.jit.onnx.writer import CONVERSIONS
-from oarlock.jit.saving import vocabulary
+from oarlock.jit.formats import vocabulary
+from oarlock.jit.formats.onnx import model, numbers
+from oarlock.jit.formats.onnx.writer import CONVERSIONS
 from oarlock.runtime.ir import symbolic
 from oarlock.static import InputSpec
 

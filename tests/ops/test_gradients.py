@@ -3,7 +3,7 @@
 import pytest
 
 from oarlock import static, to_tensor
-from oarlock.jit.execution.program import Level, Program
+from oarlock.jit.execution.plan import Level, Program
 from oarlock.jit.static import running
 from oarlock.pir_utils import IrGuard
 from oarlock.runtime.ops.samples import mixed

@@ -8,7 +8,7 @@ import pytest
 
 import oarlock as paddle
 from bits import assert_same_bits
-from oarlock.runtime.cpu import sharing
+from oarlock.runtime.cpu import thread_tuning
 from oarlock.runtime.cpu.support import support
 
 HOUR = 3600 * 10**9  # so long that the real clock cannot matter
@@ -18,7 +18,7 @@ def choices(record, calls, cost):
     """Pretends that a call with a choice takes `cost(choice)`, which is its hours and its work."""
     kind = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_void_p)
     begin, end = (kind(support().symbols[f"sharing_{name}"]) for name in ("begin", "end"))
-    call, made = np.zeros(sharing.CALL_WORDS, np.int64), []
+    call, made = np.zeros(thread_tuning.CALL_WORDS, np.int64), []
     for _ in range(calls):
         begin(record.ctypes.data, call.ctypes.data)
         made.append(int(call[2]))
@@ -29,11 +29,13 @@ def choices(record, calls, cost):
 
 
 def test_the_quicker_choice_is_kept_until_it_is_no_longer_so():
-    record, rest = np.zeros(6, np.int64), sharing.PERIOD - sharing.TRIAL
-    assert choices(record, sharing.FIRST_TRIAL, lambda shares: (3, 1)) == [0] * sharing.FIRST_TRIAL
-    assert choices(record, sharing.TRIAL, lambda shares: (2, 1)) == [1] * sharing.TRIAL
-    slower_together = choices(record, 2 * sharing.PERIOD, lambda shares: (4 if shares else 3, 1))
-    assert slower_together == [1] * rest + [0] * sharing.PERIOD + [1] * sharing.TRIAL
+    record, rest = np.zeros(6, np.int64), thread_tuning.PERIOD - thread_tuning.TRIAL
+    assert (
+        choices(record, thread_tuning.FIRST_TRIAL, lambda shares: (3, 1)) == [0] * thread_tuning.FIRST_TRIAL
+    )
+    assert choices(record, thread_tuning.TRIAL, lambda shares: (2, 1)) == [1] * thread_tuning.TRIAL
+    slower_together = choices(record, 2 * thread_tuning.PERIOD, lambda shares: (4 if shares else 3, 1))
+    assert slower_together == [1] * rest + [0] * thread_tuning.PERIOD + [1] * thread_tuning.TRIAL
 
 
 def test_time_counts_against_work():
@@ -51,5 +53,5 @@ def test_no_result_depends_on_the_choice():
     x, w = paddle.randn([33, 130]), paddle.randn([130, 130]) / 12
     x.stop_gradient = w.stop_gradient = False
     captured, expected = paddle.jit.to_static(step, full_graph=True), step(x, w)
-    for _ in range(sharing.FIRST_TRIAL + 2 * sharing.TRIAL):
+    for _ in range(thread_tuning.FIRST_TRIAL + 2 * thread_tuning.TRIAL):
         assert_same_bits(captured(x, w), expected)

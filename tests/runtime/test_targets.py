@@ -11,7 +11,7 @@ from oarlock.runtime.cpu.backend import Processor
 from oarlock.runtime.cpu.kernel import generate
 from oarlock.runtime.cpu.kernels.tiles import multiply_tiles
 from oarlock.runtime.cpu.target import Target
-from oarlock.runtime.fusion.schedule import Scheduler
+from oarlock.runtime.schedule.scheduler import Scheduler
 
 NEON = Target("aarch64-unknown-linux-gnu", "neoverse-n1", "+neon")
 AVX2 = Target("x86_64-unknown-linux-gnu", "haswell", "+avx,+avx2,+fma")

@@ -7,7 +7,7 @@ import numpy as np
 import oarlock as paddle
 from oarlock import nn
 from oarlock.eager.core.dispatch import apply
-from oarlock.jit.saving.vocabulary import declared_ops
+from oarlock.jit.formats.vocabulary import declared_ops
 from oarlock.static import InputSpec
 from oarlock.vision.models.resnet import BasicBlock
 

@@ -15,12 +15,13 @@ from pathlib import Path
 import numpy as np
 
 import oarlock
-from oarlock.jit.execution.program import Level
-from oarlock.jit.saving import tensor_files, vocabulary
-from oarlock.jit.saving.files import Malformed
-from oarlock.jit.saving.model_files import model_from
-from oarlock.jit.saving.structure import leaves
-from oarlock.jit.saving.translated import TranslatedLayer
+from oarlock.eager.serialization import tensor_files
+from oarlock.eager.serialization.files import Malformed
+from oarlock.jit.execution.plan import Level
+from oarlock.jit.formats import vocabulary
+from oarlock.jit.formats.model_files import model_from
+from oarlock.jit.formats.translated import TranslatedLayer
+from oarlock.jit.function.structure import leaves
 
 FILES = Path(__file__).parent / "files"
 ODD = [

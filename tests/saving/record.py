@@ -82,7 +82,7 @@ def in_oarlock(folder):
     import models
 
     import oarlock as paddle
-    from oarlock.jit.saving.vocabulary import OPS
+    from oarlock.jit.formats.vocabulary import OPS
 
     paddle.seed(0)
     net, optimizer, schedule = setup(paddle)

@@ -20,7 +20,7 @@ from mutations import FILES
 import oarlock as paddle
 from bits import assert_same_bits
 from oarlock import nn
-from oarlock.jit.saving import checkpoints
+from oarlock.jit.formats import checkpoints
 from oarlock.optimizer import lr
 from oarlock.static import InputSpec
 

@@ -7,9 +7,9 @@ import pytest
 import oarlock as paddle
 from oarlock import nn
 from oarlock.jit.errors import ExportError
-from oarlock.jit.saving.exported import Input, InputSize, Random, Weight
-from oarlock.jit.saving.exporting import export
-from oarlock.jit.saving.structure import Slot
+from oarlock.jit.function.closed import Input, InputSize, Random, Weight
+from oarlock.jit.function.making import export
+from oarlock.jit.function.structure import Slot
 from oarlock.static import InputSpec
 
 ROWS = [InputSpec([None, 2])]

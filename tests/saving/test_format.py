@@ -14,8 +14,9 @@ from mutations import FILES, edited
 import oarlock as paddle
 from oarlock import jit
 from oarlock.__main__ import main
-from oarlock.jit.saving import tensor_files, vocabulary
-from oarlock.jit.saving.structure import leaves
+from oarlock.eager.serialization import tensor_files
+from oarlock.jit.formats import vocabulary
+from oarlock.jit.function.structure import leaves
 from oarlock.runtime.ir.symbolic import FUNCTIONS
 from oarlock.static import InputSpec
 

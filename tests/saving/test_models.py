@@ -13,7 +13,7 @@ from models import MODELS, tensor
 import oarlock as paddle
 from bits import assert_same_bits
 from oarlock import jit, nn
-from oarlock.jit.saving.structure import leaves
+from oarlock.jit.function.structure import leaves
 from oarlock.static import InputSpec
 
 ROWS = [InputSpec([None, 2])]

@@ -9,10 +9,10 @@ import operator
 from oarlock.eager import Tensor
 from oarlock.eager.core.dispatch import apply
 from oarlock.eager.functions.structure.arguments import flexible, integer, tensor, type_of
-from oarlock.runtime.fusion.patches import Geometry
 from oarlock.runtime.ir.symbolic import Shape, require
 from oarlock.runtime.ops.convolution import convolve, convolve_transposed, image_shape
 from oarlock.runtime.ops.movement import Span, concat, embed, reshape, whole, window
+from oarlock.runtime.plan.patches import Geometry
 
 from .sliding import PaddingLike, Sizes, is_channels_last, per_axis, read_padding, same_padding, spatial_sizes
 

@@ -12,12 +12,12 @@ from oarlock.runtime.devices import Place
 from oarlock.runtime.dtypes import bfloat16
 from oarlock.runtime.ops import movement
 
-from ...autograd.tape import Storage
 from ...core.base import TensorBase
 from ...core.dispatch import wrap
 from ...core.mode import state
 from ...core.origin import warn_user
 from ...core.placement import placed
+from ...core.tape import Storage
 from ...core.views import shareable, view
 from .arguments import PlaceLike, as_place, as_tensor_argument
 

@@ -17,7 +17,8 @@ import enum
 import math
 from dataclasses import replace
 
-from ...fusion.patches import (
+from ...ir.symbolic import Shape, Size, same
+from ...plan.patches import (
     Adjoint,
     Geometry,
     Padding,
@@ -29,9 +30,8 @@ from ...fusion.patches import (
     split,
     swapped,
 )
-from ...fusion.plan import Plan
-from ...fusion.views import View, chunks, coalesce
-from ...ir.symbolic import Shape, Size, same
+from ...plan.plan import Plan
+from ...plan.views import View, chunks, coalesce
 from .matmul import contract
 
 _IMAGE_CHANNEL, _FILTER_CHANNEL = 2, 1  # the axis of the results' channel; the group's comes just before it

@@ -15,10 +15,10 @@ from typing import Any
 import numpy as np
 
 from ...dtypes import DType, float64
-from ...fusion.loops import BLOCK, GROUP, LANES, Fused, Reducer, combined, has_groups
-from ...fusion.plan import Plan, Split, row_pitch
-from ...fusion.views import View, chunks, coalesce, dense_strides, dot
 from ...ir.symbolic import Shape, Size, known, same
+from ...plan.loops import BLOCK, GROUP, LANES, Fused, Reducer, combined, has_groups
+from ...plan.plan import Plan, Split, row_pitch
+from ...plan.views import View, chunks, coalesce, dense_strides, dot
 from ..assembly import Index, Lanes, Pointer
 from ..kernel import Kernel
 

@@ -10,10 +10,10 @@ from dataclasses import replace
 from types import SimpleNamespace
 
 from ...dtypes import DType
-from ...fusion.loops import Fused, Reducer
-from ...fusion.plan import TILE, Plan, Split, row_pitch
-from ...fusion.views import View, chunks, coalesce
 from ...ir.symbolic import Size, known, same
+from ...plan.loops import Fused, Reducer
+from ...plan.plan import TILE, Plan, Split, row_pitch
+from ...plan.views import View, chunks, coalesce
 from ..support import support
 from .loops import combine_blocks, cycles
 from .tiles import DEPTH, Reading, Recipe, Tile, multiply_tiles

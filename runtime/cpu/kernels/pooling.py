@@ -11,9 +11,9 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from ...dtypes import DType, int32
-from ...fusion.plan import Plan
-from ...fusion.views import View, dense_strides, dot
 from ...ir.symbolic import Size, greatest
+from ...plan.plan import Plan
+from ...plan.views import View, dense_strides, dot
 from ..assembly import Index, Lanes
 from ..kernel import Kernel
 

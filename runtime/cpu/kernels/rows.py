@@ -6,8 +6,8 @@ import math
 from typing import Any
 
 from ...dtypes import DType
-from ...fusion.plan import Plan
-from ...fusion.views import View
+from ...plan.plan import Plan
+from ...plan.views import View
 from ..assembly import Index, Lanes
 from ..kernel import Kernel
 

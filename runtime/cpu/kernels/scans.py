@@ -6,9 +6,9 @@ import math
 from collections.abc import Sequence
 
 from ...dtypes import DType
-from ...fusion.loops import SCAN_BLOCK, Scan
-from ...fusion.plan import Plan
-from ...fusion.views import View, chunks
+from ...plan.loops import SCAN_BLOCK, Scan
+from ...plan.plan import Plan
+from ...plan.views import View, chunks
 from ..assembly import Index, Lanes
 from ..kernel import Kernel
 

@@ -11,7 +11,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from ...dtypes import DType
-from ...fusion.views import chunks, dot
+from ...plan.views import chunks, dot
 from ..assembly import Index, Lanes, Pointer
 from ..kernel import Kernel
 from .copies import transposed

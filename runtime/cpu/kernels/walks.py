@@ -6,9 +6,9 @@ import contextlib
 from collections.abc import Callable
 
 from ...dtypes import int64
-from ...fusion.plan import Plan
-from ...fusion.views import View, coalesce, dense_strides, dot
 from ...ir.symbolic import Shape, Size
+from ...plan.plan import Plan
+from ...plan.views import View, coalesce, dense_strides, dot
 from ..assembly import Index, Lanes
 from ..kernel import Kernel
 

@@ -12,10 +12,10 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from ...dtypes import DType, int32, int64
-from ...fusion.loops import Fused, Step
-from ...fusion.plan import Plan
-from ...fusion.views import View, chunks, coalesce, dot
 from ...ir.symbolic import Shape, Size, negate, same, select, substitute
+from ...plan.loops import Fused, Step
+from ...plan.plan import Plan
+from ...plan.views import View, chunks, coalesce, dot
 from ..machine import THREADS
 from ..source import Index, Kernel, Memory, Scalar, computed, type_name
 from .loops import Body, describe

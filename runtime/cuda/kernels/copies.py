@@ -5,10 +5,10 @@ from __future__ import annotations
 import math
 
 from ...dtypes import DType
-from ...fusion.loops import Fused
-from ...fusion.plan import Plan
-from ...fusion.views import View, chunks, coalesce, dot
 from ...ir.symbolic import Size, same
+from ...plan.loops import Fused
+from ...plan.plan import Plan
+from ...plan.views import View, chunks, coalesce, dot
 from ..machine import THREADS
 from ..source import Kernel, computed
 

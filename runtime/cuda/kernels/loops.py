@@ -12,10 +12,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ...dtypes import DType
-from ...fusion.loops import BLOCK, GROUP, LANES, Fused, Reducer, Step, combined, has_groups
-from ...fusion.plan import Plan
-from ...fusion.views import View, chunks, coalesce, dot
 from ...ir.symbolic import Size, Sym, greatest, same
+from ...plan.loops import BLOCK, GROUP, LANES, Fused, Reducer, Step, combined, has_groups
+from ...plan.plan import Plan
+from ...plan.views import View, chunks, coalesce, dot
 from ..machine import THREADS
 from ..source import Index, Kernel, Scalar, computed
 

@@ -7,8 +7,8 @@ from collections.abc import Sequence
 
 from ...cpu.kernels.pooling import Windows, merged
 from ...dtypes import DType, int32
-from ...fusion.plan import Plan
-from ...fusion.views import View, dense_strides, dot
+from ...plan.plan import Plan
+from ...plan.views import View, dense_strides, dot
 from ..source import Index, Kernel, Scalar
 
 

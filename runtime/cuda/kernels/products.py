@@ -10,12 +10,12 @@ from dataclasses import replace
 from typing import Any
 
 from ...dtypes import DType, uint8
-from ...fusion import patches
-from ...fusion.loops import Fused, Step
-from ...fusion.patches import Geometry, Padding
-from ...fusion.plan import Plan
-from ...fusion.views import View
 from ...ir.symbolic import Shape, Size, Sym, known, least, negate, same, select
+from ...plan import patches
+from ...plan.loops import Fused, Step
+from ...plan.patches import Geometry, Padding
+from ...plan.plan import Plan
+from ...plan.views import View
 from ..cublas import WORKSPACE_BYTES
 from .contraction import Operands, contract, storing
 

@@ -9,10 +9,10 @@ from __future__ import annotations
 import math
 
 from ...dtypes import DType, int64
-from ...fusion.plan import Plan
-from ...fusion.views import View
 from ...ir.symbolic import greatest
 from ...ops.arithmetic import add as addition
+from ...plan.plan import Plan
+from ...plan.views import View
 from ..machine import THREADS
 from ..source import Index, Kernel, Memory, Scalar
 from .searching import bisect

@@ -6,8 +6,8 @@ import math
 from collections.abc import Callable
 
 from ...dtypes import DType, int64
-from ...fusion.plan import Plan
-from ...fusion.views import View
+from ...plan.plan import Plan
+from ...plan.views import View
 from ..source import Index, Kernel, Scalar
 
 

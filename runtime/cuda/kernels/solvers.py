@@ -5,9 +5,9 @@ from __future__ import annotations
 import math
 
 from ...dtypes import DType, float64
-from ...fusion.plan import Plan
-from ...fusion.views import View, dot
 from ...ir.symbolic import greatest
+from ...plan.plan import Plan
+from ...plan.views import View, dot
 from ..source import Kernel
 
 MOST_UNKNOWNS = 8

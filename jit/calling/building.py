@@ -1,0 +1,63 @@
+"""The setting in which a graph is built or compiled."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import sys
+import threading
+from collections.abc import Iterator
+
+from oarlock.eager.core.mode import state
+from oarlock.runtime import signals
+from oarlock.runtime.cpu import compiler
+from oarlock.runtime.ir import symbolic
+
+from ..transforms.tracer import modes
+
+_FRAMES = (
+    6000  # converted code takes a dozen for each frame of the original, and a pass several for each region
+)
+_builder: int | None = None  # the thread that is at work
+
+
+def is_building() -> bool:
+    return _builder == threading.get_ident()
+
+
+@contextlib.contextmanager
+def recursion_limit(frames: int) -> Iterator[None]:
+    """Raises Python's limit to at least this. All threads share the limit, so use it only inside `at_work`."""
+    limit = sys.getrecursionlimit()
+    sys.setrecursionlimit(max(limit, frames))
+    try:
+        yield
+    finally:
+        sys.setrecursionlimit(limit)
+
+
+@contextlib.contextmanager
+def _outside_the_graph(grad_enabled: bool) -> Iterator[None]:
+    """What a signal handler does with tensors is no part of the graph that it has interrupted."""
+    builder, symbolic.active.builder = symbolic.active.builder, None
+    try:
+        with modes(None, grad_enabled):
+            yield
+    finally:
+        symbolic.active.builder = builder
+
+
+@contextlib.contextmanager
+def at_work() -> Iterator[None]:
+    """Waits until no other thread is building a graph."""
+    global _builder
+    if is_building():
+        yield
+        return
+    for_handlers = functools.partial(_outside_the_graph, state.grad_enabled)
+    with signals.passing_through(for_handlers), compiler.at_work(), recursion_limit(_FRAMES):
+        try:
+            _builder = threading.get_ident()
+            yield
+        finally:
+            _builder = None

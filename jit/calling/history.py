@@ -1,0 +1,92 @@
+"""Why each capture and fallback of a function happened. It is written at capture, and holds only text."""
+
+from __future__ import annotations
+
+from collections import deque
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from oarlock.eager.core.origin import user_location
+from oarlock.eager.layers import Layer
+from oarlock.runtime.ir.graph import Location
+
+from ..capture.session import Captured
+from ..capture.world import Basis
+from ..errors import CaptureError
+from ..execution.plan import Program
+from .guards import Guards
+from .wording import shown
+
+MOST_EVENTS = 64
+_MOST_COMPARED = 4  # of the latest captures, with a call that none of them fits
+
+
+class Event(NamedTuple):
+    """One capture. With a `refusal` it gave no graph."""
+
+    number: int
+    call: int
+    caller: Location | None
+    cause: str
+    refusal: str | None = None
+    refused_at: Location | None = None
+    varying: tuple[str, ...] = ()  # the numbers and sizes that its graph takes as inputs
+
+
+class Record(NamedTuple):
+    """What `explain` needs of a capture. It lives on the capture's `call` function, and so only as long."""
+
+    event: Event
+    basis: Basis
+    program: Program | None
+
+
+def records(calls: Sequence[Any]) -> list[Record]:
+    return [call.record for call in calls]
+
+
+def title_of(function: Any, args: Sequence[Any]) -> str:
+    """A layer is known by its own class, whichever class its method comes from."""
+    name = getattr(function, "__name__", None)
+    if name in ("__call__", "forward") and args and issubclass(type(args[0]), Layer):
+        return f"{type(args[0]).__qualname__}.forward"
+    return getattr(function, "__qualname__", None) or shown(function)
+
+
+def record_of(event: Event, captured: Captured, program: Program | None) -> Record:
+    """`event`, with what came of it."""
+    if (error := captured.error) is not None:
+        cause = error.cause.removesuffix(", which eager mode does not") if captured.raises else error.cause
+        event = event._replace(refusal=cause, refused_at=error.location)
+    elif captured.basis.varying:
+        event = event._replace(varying=tuple(map(Guards(captured.basis).path, captured.basis.varying)))
+    return Record(event, captured.basis, program)
+
+
+class History:
+    def __init__(self) -> None:
+        self.title = ""
+        self.events: deque[Event] = deque(maxlen=MOST_EVENTS)
+        self.count = 0
+
+    def cause(self, calls: Sequence[Any], function: Any, args: Any, kwargs: Any) -> str:
+        """Why a call needs a new capture: the guard that fails in the capture that comes closest to fitting."""
+        if not calls:
+            return "no earlier capture was kept" if self.count else "the first call"
+        latest = records(calls[-_MOST_COMPARED:])[::-1]
+        trials = [(Guards(record.basis).trial(function, args, kwargs), record) for record in latest]
+        trial, record = max(trials, key=lambda pair: pair[0].lines_passed)
+        failure = trial.failure or "what the function reads changed during the check"
+        return f"{failure} (a guard of capture {record.event.number})"
+
+    def add(
+        self, call: int, cause: str, captured: Captured, program: Program | None, function: Any, args: Any
+    ) -> Record:
+        self.title, self.count = title_of(function, args), self.count + 1
+        record = record_of(Event(self.count, call, user_location(), cause), captured, program)
+        self.events.append(record.event)
+        return record
+
+    def add_fallback(self, call: int, error: CaptureError) -> None:
+        """The latest capture has failed its own guards."""
+        self.events.append(Event(self.count, call, user_location(), "its own guards fail", error.cause))

@@ -1,0 +1,165 @@
+"""What each node means, in terms of eager mode. Native code must agree with this file.
+
+Values are tensors on the real tape, Python numbers and objects. A list is `(last item, rest)`, or None.
+"""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Callable
+from types import TracebackType
+from typing import Any
+
+from oarlock.eager import Tensor
+from oarlock.eager.autograd.backward import Request, run_grad
+from oarlock.eager.core.dispatch import apply, note_sharing, wrap
+from oarlock.eager.core.mode import settings, state
+from oarlock.eager.core.placement import make, placed
+from oarlock.eager.core.tape import OpNode, Storage, tick
+from oarlock.runtime.cpu.support import support
+from oarlock.runtime.ir import instructions as ins
+from oarlock.runtime.ir.graph import Location, Node, Value
+from oarlock.runtime.ir.symbolic import FUNCTIONS, Sym, substitute
+from oarlock.runtime.ir.types import ScalarType, TensorType
+from oarlock.runtime.ops import movement
+from oarlock.runtime.ops.op import Op
+from oarlock.runtime.ops.sources import full
+
+from ..transforms.flow import grad_operands
+from .stats import Stats
+
+Environment = dict[Value, Any]
+
+
+def run_node(node: Node, env: Environment, stats: Stats) -> None:
+    """Runs a node without regions, and binds its results."""
+    args = [env[value] for value in node.inputs]
+    state.grad_enabled = node.recorded
+    if isinstance(node.op, Op):
+        attrs = (
+            {name: substitute(item, env) for name, item in node.attrs.items()} if node.sizes else node.attrs
+        )
+        made = apply(node.op, *args, **attrs) if args else make(node.op, attrs, node.result.type.device)
+        if node.op.shares:
+            note_sharing(made, args[0])
+        results = [_counted(made, stats)]
+    else:
+        if node.op is ins.LIST_STACK:
+            stats.host_ops += 1
+        results = _INSTRUCTIONS[node.op](node, env, *args)
+    env.update(zip(node.results, results))
+    for value, result in zip(node.results, results):  # a size that depends on the data is a result too
+        if type(value.type) is TensorType and len(node.results) > len(results):
+            shape = zip(value.type.shape, result._data.shape)
+            env.update((size.atom, n) for size, n in shape if type(size) is Sym and size.atom in node.results)
+
+
+def _counted(result: Tensor, stats: Stats) -> Tensor:
+    stats.host_ops += 1
+    if type(result._edge) is OpNode:
+        result._edge.stats = stats
+    return result
+
+
+def twin(x: Tensor, edge: Any) -> Tensor:
+    """The memory of `x` at another place on the tape."""
+    result = wrap(x._data)
+    result._edge = edge
+    note_sharing(result, x)
+    return result
+
+
+def placeholder(kind: Any, env: Environment) -> Any:
+    if type(kind) is TensorType:
+        shape = tuple(max(size, 0) for size in substitute(kind.shape, env))
+        return make(full, {"shape": shape, "value": 0, "dtype": kind.dtype}, kind.device)
+    return kind.kind() if type(kind) is ScalarType else None
+
+
+def _check(node: Node, env: Environment, test: bool) -> list[Any]:
+    if not test and node.attrs["error"] is not None:
+        raise copy.copy(node.attrs["error"])
+    return []
+
+
+def _get(node: Node, env: Environment, items: Any, distance: int) -> list[Any]:
+    for _ in range(distance):
+        items = items[1]
+    return [items[0]]
+
+
+def unlinked(items: Any) -> list[Any]:
+    found = []
+    while items is not None:
+        item, items = items
+        found.append(item)
+    return found[::-1]
+
+
+def _stack(node: Node, env: Environment, items: Any) -> list[Any]:
+    rows = [movement.reshape(item, shape=(1, *item._dims)) for item in unlinked(items)]
+    return [movement.concat(*rows, axis=0)]
+
+
+def _leaf(node: Node, env: Environment, x: Tensor) -> list[Any]:
+    result = apply(movement.copy, x) if node.recorded else twin(x, None)
+    result.stop_gradient = False
+    return [result]
+
+
+def _spoil(node: Node, env: Environment, x: Tensor) -> list[Any]:
+    x._storage = x._storage or Storage()
+    x._storage.spoil(node.attrs["writer"], node.location, tick())
+    return []
+
+
+def _host_call(node: Node, env: Environment, *args: Any) -> list[Any]:
+    """A program's function knows nothing of the device that the program runs on."""
+    results = node.attrs["function"](*args)
+    if settings.device is None:
+        return results
+    kinds = [value.type for value in node.results]
+    return [placed(x, kind.device) if type(kind) is TensorType else x for x, kind in zip(results, kinds)]
+
+
+def _grad(node: Node, env: Environment, *_: Tensor) -> list[Any]:
+    outputs, cotangents, inputs, blocked = ([env[value] for value in part] for part in grad_operands(node))
+    options = node.attrs["retain"], node.attrs["create_graph"], True, node.attrs.get("accumulates", False)
+    totals = run_grad(Request(outputs, cotangents, inputs, blocked, *options))
+    filled = [
+        placeholder(value.type, env) if total is None else total for value, total in zip(node.results, totals)
+    ]
+    return [*filled, *(total is not None for total in totals)]
+
+
+_INSTRUCTIONS: dict[Any, Callable[..., list[Any]]] = {
+    ins.UNDEFINED: lambda node, env: [placeholder(node.result.type, env)],
+    ins.LITERAL: lambda node, env: [node.attrs["value"]],
+    ins.SCALAR: lambda node, env, *args: [FUNCTIONS[node.attrs["function"]](*args)],
+    ins.ITEM: lambda node, env, x: [node.result.type.kind(x._data.item())],
+    ins.CHECK: _check,
+    ins.UNIQUE: lambda node, env: [support().unique()],
+    ins.LIST_NEW: lambda node, env: [None],
+    ins.LIST_PUSH: lambda node, env, rest, item: [(item, rest)],
+    ins.LIST_POP: lambda node, env, items: [items[1]],
+    ins.LIST_GET: _get,
+    ins.LIST_STACK: _stack,
+    ins.HOST_CALL: _host_call,
+    ins.TRACKED: lambda node, env, x: [x._current_edge() is not None],
+    ins.LEAF: _leaf,
+    ins.GATE: lambda node, env, x, test: [twin(x, x._current_edge() if test else None)],
+    ins.OVERWRITE: lambda node, env, old, new: [twin(new, old._current_edge())],
+    ins.SPOIL: _spoil,
+    ins.GRAD: _grad,
+}
+
+
+def traceback_at(location: Location, inner: TracebackType | None = None) -> TracebackType:
+    """A traceback entry for a line of the user's code that is not running."""
+    code = compile("\n" * (location.line - 1) + "raise LookupError", location.file, "exec")
+    try:
+        exec(code.replace(co_name=location.function, co_qualname=location.function), {})
+    except LookupError as error:
+        assert error.__traceback__ is not None and error.__traceback__.tb_next is not None
+        frame = error.__traceback__.tb_next.tb_frame
+    return TracebackType(inner, frame, -1, location.line)

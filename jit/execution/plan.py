@@ -1,0 +1,163 @@
+"""A graph made ready to run: host-level steps, some of which are native stretches.
+
+The host level runs under the ordinary tape, so gradients follow the path that was taken.
+"""
+
+from __future__ import annotations
+
+import enum
+from collections.abc import Collection, Sequence
+from typing import Any
+
+from oarlock.eager.core.mode import state
+from oarlock.runtime import once
+from oarlock.runtime.ir import instructions as ins
+from oarlock.runtime.ir.graph import Node, Region, Value
+from oarlock.runtime.ir.symbolic import substitute
+from oarlock.runtime.ir.types import TensorType
+from oarlock.runtime.ops.op import Op
+
+from ..transforms.cloning import closed
+from . import stretch
+from .interpreter import Environment, placeholder, run_node, traceback_at
+from .partition import Partition, region_of
+from .stats import Stats
+
+
+class Level(enum.Enum):
+    NATIVE = enum.auto()  # as much as possible in machine code
+    BLOCKS = enum.auto()  # control flow and `grad` at host level, straight runs in machine code
+    REFERENCE = enum.auto()  # node by node
+
+
+class _Steps:
+    """A region at host level. Each step is a node or `(stretch, inputs, outputs)`, with the values dead after it."""
+
+    def __init__(self, region: Region, program: Program) -> None:
+        self.region, self.stats, self.is_nested = region, program.stats, region is not program.graph
+        self.inner: dict[Region, _Steps] = {}
+        self.steps: list[tuple[Any, list[Value]]] = []
+        own, later = region.defined(), set(region.results)
+        for nodes, native in reversed(program.runs(region)):
+            if native:
+                outputs = [value for node in nodes for value in node.results if value in later]
+                graph, inputs = closed(region_of(nodes, outputs))
+                steps: list[tuple[Any, Any]] = [
+                    ((stretch.Stretch(graph, self.stats), inputs, outputs), inputs)
+                ]
+            else:
+                steps = [(node, node.uses()) for node in reversed(nodes)]
+                self.inner.update((inner, _Steps(inner, program)) for node in nodes for inner in node.regions)
+            for step, used in steps:
+                self.steps.append((step, [v for v in dict.fromkeys(used) if v in own and v not in later]))
+                later.update(used)
+        self.steps.reverse()
+
+    def run(self, env: Environment, args: Sequence[Any]) -> list[Any]:
+        env.update(zip(self.region.params, args))
+        if self.is_nested:
+            _fill_out(self.region.params, env)
+        for step, dead in self.steps:
+            if type(step) is tuple:
+                compiled, inputs, outputs = step
+                env.update(zip(outputs, compiled.run([env[value] for value in inputs])))
+            elif step.op is ins.COND:
+                env.update(zip(step.results, self.inner[step.regions[not env[step.inputs[0]]]].run(env, ())))
+                _fill_out(step.results, env)
+            elif step.op is ins.LOOP:
+                test, *carried = [env[value] for value in step.inputs]
+                while test:
+                    test, *carried = self.inner[step.regions[0]].run(env, carried)
+                env.update(zip(step.results, carried))
+                _fill_out(step.results, env)
+            else:
+                try:
+                    run_node(step, env, self.stats)
+                except Exception as error:
+                    if step.location is not None:
+                        error.__traceback__ = traceback_at(step.location, error.__traceback__)
+                    raise
+                if step.op is ins.HOST_CALL and once.thread.log is not None:
+                    _note(step, env, once.thread.log)
+            for value in dead:
+                del env[value]
+        return [env[value] for value in self.region.results]
+
+
+def _note(call: Node, env: Environment, log: once.Log) -> None:
+    if call.attrs.get("shows"):
+        log.shown[call.location] += 1
+    elif call.attrs.get("lasts"):  # it has put a hook on an outside tensor
+        log.undo.append(env[call.result].remove)
+
+
+def _fill_out(values: Sequence[Value], env: Environment) -> None:
+    """A tensor that does not exist on this path arrives empty, but native code may copy it at its declared size."""
+    for value in values:
+        if type(value.type) is TensorType and not env[value]._data.size and any(value.sizes()):
+            if env[value]._data.shape != substitute(value.type.shape, env):
+                env[value] = placeholder(value.type, env)
+
+
+class Program:
+    """Callable on a list of tensors, numbers and objects. No stretch continues past a value in `cuts`."""
+
+    def __init__(
+        self,
+        graph: Region,
+        stats: Stats,
+        level: Level = Level.NATIVE,
+        history: Collection[Value] = (),
+        cuts: Collection[Value] = (),
+    ) -> None:
+        self.graph, self.stats, self._cuts = graph, stats, set(cuts)
+        self.level = level
+        self._partition = (
+            None if level is Level.REFERENCE else Partition(graph, history, level is Level.NATIVE)
+        )
+        runs = self.runs(graph)
+        if len(runs) == 1 and runs[0][1] and not any(map(stretch.is_object, graph.params)):
+            self._whole: stretch.Stretch | None = stretch.Stretch(graph, stats)
+        else:
+            self._whole, self._steps = None, _Steps(graph, self)
+
+    @property
+    def entry(self) -> Program | stretch.Stretch:
+        """What has the `run` that takes the fewest steps."""
+        return self._whole or self
+
+    @property
+    def body(self) -> stretch.Stretch | _Steps:
+        return self._whole or self._steps
+
+    def needs_host(self, node: Node) -> bool:
+        """Any other node that runs at host level is in a run that is not worth compiling."""
+        return self._partition is None or node in self._partition.host
+
+    def runs(self, region: Region) -> list[tuple[list[Node], bool]]:
+        """The region's nodes in runs, each with whether it is to be compiled."""
+        if self._partition is None:
+            return [(region.nodes, False)]
+        runs: list[list[Node]] = []
+        found = []
+        for nodes, on_host in self._partition.runs(region):
+            runs = [[]]
+            for node in nodes:
+                runs[-1].append(node)
+                if not self._cuts.isdisjoint(node.results):
+                    runs.append([])
+            found += [(run, not on_host and any(map(_is_worth_compiling, run))) for run in runs if run]
+        return found
+
+    def run(self, args: Sequence[Any]) -> list[Any]:
+        if self._whole is not None:
+            return self._whole.run(args)
+        enabled = state.grad_enabled
+        try:
+            return self._steps.run(Environment(), args)
+        finally:
+            state.grad_enabled = enabled
+
+
+def _is_worth_compiling(node: Node) -> bool:
+    return isinstance(node.op, Op) or bool(node.regions) or node.op in (ins.GRAD, ins.LIST_STACK)

@@ -1,0 +1,1 @@
+"""Files: checkpoints, saved models and ONNX."""

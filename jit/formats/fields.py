@@ -1,0 +1,109 @@
+"""Takes values out of JSON data that nobody vouches for."""
+
+from __future__ import annotations
+
+import collections
+import reprlib
+from collections.abc import Collection
+from typing import Any, TypeVar
+
+from oarlock.eager.serialization.files import Malformed
+from oarlock.runtime.dtypes import DType, as_dtype
+
+from ..function.structure import Either, Slot
+from . import vocabulary
+
+T = TypeVar("T")
+_NAMES = {
+    int: "an integer",
+    bool: "true or false",
+    str: "text",
+    list: "a list",
+    dict: "an object",
+    float: "a float",
+}
+
+
+def wrong(data: Any, expected: str) -> Malformed:
+    return Malformed(f"{reprlib.repr(data)} stands where {expected} is expected")
+
+
+def of_kind(data: Any, kind: type[T]) -> T:
+    if type(data) is not kind:
+        raise wrong(data, _NAMES[kind])
+    return data
+
+
+def field(data: Any, key: str, kind: Any = None) -> Any:
+    if key not in of_kind(data, dict):
+        raise Malformed(f"the field {key!r} is missing")
+    return data[key] if kind is None else of_kind(data[key], kind)
+
+
+def items(data: Any, count: int | None = None, most: int | None = None) -> list[Any]:
+    if count not in (None, len(of_kind(data, list))):
+        raise wrong(data, f"a list of {count}")
+    if most is not None and len(data) > most:
+        raise wrong(data, f"a list of at most {most}")
+    return data
+
+
+def integer(data: Any, low: int = -vocabulary.MOST_ELEMENTS, high: int = vocabulary.MOST_ELEMENTS) -> int:
+    if not low <= of_kind(data, int) <= high:
+        raise wrong(data, f"an integer from {low} to {high}")
+    return data
+
+
+def one_of(data: Any, names: Collection[str], what: str) -> str:
+    if type(data) is not str or data not in names:
+        raise wrong(data, what)
+    return data
+
+
+def dtype(data: Any) -> DType:
+    found = as_dtype(one_of(data, vocabulary.DTYPES, "a dtype"))
+    return as_dtype(found.numpy)
+
+
+def number(data: Any) -> Any:
+    if type(data) is dict and "float" in data:
+        return float(one_of(data["float"], ("inf", "-inf", "nan"), "inf, -inf or nan"))
+    if type(data) not in (bool, int, float) or (
+        type(data) is int and data.bit_length() > vocabulary.MOST_BITS
+    ):
+        raise wrong(data, "a number")
+    return data
+
+
+def constant(data: Any) -> Any:
+    return data if data is None or type(data) is str else number(data)
+
+
+def tree(data: Any, slots: int, depth: int = 0) -> Any:
+    """Arguments or results, with `Slot`s below `slots`."""
+    if depth > vocabulary.MOST_NESTING:
+        raise Malformed(f"containers are nested more than {vocabulary.MOST_NESTING} deep")
+    parts = lambda data: [tree(item, slots, depth + 1) for item in items(data)]
+    if type(data) is list:
+        return parts(data)
+    if type(data) is not dict or "float" in data:
+        return constant(data)
+    if "slot" in data:
+        return slot(data, slots)
+    if "either" in data:
+        return Either(slot(field(data, "by"), slots), tuple(parts(data["either"])))
+    if "dict" in data:
+        pairs = [items(pair, 2) for pair in items(data["dict"])]
+        return {constant(key): tree(item, slots, depth + 1) for key, item in pairs}
+    found = parts(field(data, "tuple"))
+    if "class" not in data:
+        return tuple(found)
+    names = [of_kind(name, str) for name in items(field(data, "fields"), len(found), 255)]
+    try:
+        return collections.namedtuple(field(data, "class", str), names, rename=True)(*found)
+    except (ValueError, SyntaxError) as error:
+        raise Malformed(str(error)) from None
+
+
+def slot(data: Any, slots: int) -> Slot:
+    return Slot(integer(field(data, "slot"), 0, slots - 1))

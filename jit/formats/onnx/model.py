@@ -1,0 +1,144 @@
+"""An exported graph as an ONNX model: its inputs, weights and outputs, and the choice of opset."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import onnx
+from onnx import helper
+
+from oarlock.runtime.dtypes import float64, int64
+from oarlock.runtime.ir import instructions as ins
+from oarlock.runtime.ir.graph import Region, Value
+from oarlock.runtime.ir.symbolic import Size, Sym
+from oarlock.runtime.ir.types import TensorType
+
+from ...errors import ExportError
+from ...function.closed import Exported, Input, InputSize, Random, Weight
+from ...function.structure import Either, Slot, leaves, mapped
+from ...transforms.tracer import OpTracer, modes
+from . import cells, elementary, images, numbers, reductions  # noqa: F401  # each registers its conversions
+from .control import write_region
+from .preparing import prepared
+from .table import as_dtype, size_of
+from .writer import NeedsOpset, Unsupported, Writer, described, element_type
+
+OPSETS = range(14, 24)
+MOST_BYTES = 2**31 - 2**24  # protobuf's limit, less some room for the nodes
+
+
+def to_model(exported: Exported, least_opset: int) -> onnx.ModelProto:
+    """It has the first opset from `least_opset` on that has all the ops that it needs."""
+    for write in exported.writes:
+        if type(source := exported.sources[write.param]) is Weight:
+            location = getattr(exported.graph.results[write.value.index].producer, "location", None)
+            raise ExportError(
+                f"the function changes `{source.name}`, and an ONNX model keeps no state", location
+            )
+    graph, opset = prepared(exported.graph), max(least_opset, OPSETS[0])
+    outputs = _outputs(_settled(exported.outputs, graph))
+    while True:
+        try:
+            return _written(exported, graph, outputs, opset)
+        except NeedsOpset as needed:
+            opset = needed.version
+        except Unsupported as error:
+            raise ExportError(str(error)) from None
+
+
+def _settled(tree: Any, graph: Region) -> Any:
+    """Whether a gradient is None, as `allow_unused` permits, is known once its ops are in the graph."""
+
+    def settle(leaf: Any) -> Any:
+        if type(leaf) is not Either:
+            return leaf
+        tag = graph.results[leaf.tag.index].producer
+        if tag is None or tag.op is not ins.LITERAL:
+            cause = "the form of the function's result depends on the data, and ONNX's outputs are fixed"
+            raise ExportError(cause, None if tag is None else tag.location)
+        return _settled(leaf.options[tag.attrs["value"]], graph)
+
+    return mapped(settle, tree)
+
+
+def _outputs(tree: Any) -> dict[str, Any]:
+    """Each `Slot` or number among the results, by its name. The string keys of a dict are names."""
+    by_key = isinstance(tree, dict) and all(type(key) is str and key for key in tree)
+    found = {}
+    for stem, part in tree.items() if by_key else [("output", tree)]:
+        items = [leaf for leaf in leaves(part) if leaf is not None]
+        for at, leaf in enumerate(items):
+            name = stem if len(items) == 1 else f"{stem}_{at}"
+            if type(leaf) is str:
+                raise ExportError(f"the function returns the string {leaf!r}, and only numbers go into ONNX")
+            if name in found:
+                raise ExportError(f"two of the function's results would be named {name!r}")
+            found[name] = leaf
+    if not found:
+        raise ExportError("the function returns no tensor")
+    return found
+
+
+def _bind_params(g: Writer, exported: Exported, graph: Region, weights: dict[Weight, str]) -> None:
+    for value, source in zip(graph.params, exported.sources):
+        if type(source) is Input:
+            g.names[value] = str(exported.inputs[source.index].name)
+        elif type(source) is Weight:
+            g.names[value] = weights[source]
+        elif type(source) is InputSize:
+            given = g.named(str(exported.inputs[source.index].name), None)
+            g.bind([value], [size_of(g, given, source.axis)])
+        elif source is Random.KEY:  # the runtime's generator gives each run a key of its own
+            drawn = g.op("RandomUniform", TensorType((), float64), shape=[1], dtype=element_type(float64))
+            g.bind([value], [as_dtype(g.op("Squeeze", drawn, drawn) * 2.0**53, int64)])
+        else:
+            g.bind([value], [0])
+
+
+def _apart_from(name: str, taken: set[str]) -> str:
+    while name in taken:
+        name += "_"
+    taken.add(name)
+    return name
+
+
+def _written(exported: Exported, graph: Region, outputs: dict[str, Any], opset: int) -> onnx.ModelProto:
+    sources = dict(zip(graph.params, exported.sources))
+    taken = {str(spec.name) for spec in exported.inputs}
+    names = [_apart_from(name, taken) for name in outputs]
+    weights = {
+        source: _apart_from(source.name, taken) for source in exported.sources if type(source) is Weight
+    }
+
+    def dimension(size: Size) -> int | str | None:
+        if type(size) is not Sym:
+            return size
+        source = sources.get(size.atom)  # type: ignore[arg-type]
+        return f"{exported.inputs[source.index].name}_{source.axis}" if type(source) is InputSize else None
+
+    g = Writer(opset, taken)
+    g.arrays.update((name, weight.tensor._array("export")) for weight, name in weights.items())
+    with g.activated(), modes(OpTracer(g), False):
+        _bind_params(g, exported, graph, weights)
+        cells.begin(g, graph)
+        write_region(g, graph)
+        results: list[Value] = [
+            graph.results[leaf.index] if type(leaf) is Slot else g.number(leaf) for leaf in outputs.values()
+        ]
+    given = sorted((source.index, value) for value, source in sources.items() if type(source) is Input)
+    inputs = [described(g.names[value], value.type, dimension) for _, value in given]
+    whole = g.finish(
+        "model", inputs, results, [described(n, v.type, dimension) for n, v in zip(names, results)]
+    )
+    size = sum(array.nbytes for name, array in g.arrays.items() if name in whole.uses)
+    if size > MOST_BYTES:
+        raise ExportError(f"its weights take {size:,} bytes, and an ONNX file holds at most {MOST_BYTES:,}")
+    versions = [helper.make_opsetid("", opset)]
+    model = helper.make_model(
+        whole.proto,
+        opset_imports=versions,
+        ir_version=helper.find_min_ir_version_for(versions),
+        producer_name="oarlock",
+    )
+    model.graph.initializer.extend(g.initializers(whole))
+    return model

@@ -1,0 +1,1 @@
+"""The closed function: a graph with its inputs, writes and aliases, which stands without its Python source."""

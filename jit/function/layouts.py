@@ -1,0 +1,76 @@
+"""Finds which arguments a capture needs to be contiguous. It is made with contiguous ones, and is not made again.
+
+A reshape of a contiguous tensor is a view, and of any other a copy. That shows only if the memory is written.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+from oarlock.eager import Tensor
+from oarlock.runtime.ir.graph import Value
+from oarlock.runtime.ir.symbolic import same, same_shape
+from oarlock.runtime.ops import movement
+from oarlock.runtime.ops.op import Op
+
+from ..capture.session import Capture
+from ..capture.tensors import Held, Memory, TensorState, TensorTracer
+from .closed import Contiguous
+
+
+class LayoutTracer(TensorTracer):
+    def __init__(self, capture: Capture) -> None:
+        super().__init__(capture)
+        self.reshaped: dict[TensorState, int] = {}  # each view that could have been a copy, and since when
+        self.needed: set[Memory] = set()
+        # Where `contiguous()` gave its operand and could have given a copy; and whether a gradient passed there.
+        self.uncopied: dict[Memory, bool] = {}
+
+    def is_contiguous(self, x: Tensor, else_copied: bool) -> bool:
+        state = self.state(x)
+        if not (state.strided or state in self.reshaped):
+            if else_copied:
+                self.uncopied[state.memory] = self.uncopied.get(state.memory) or bool(self.held(x).may)
+            else:
+                self.needed.update([state.memory, *state.root.sources])
+        return super().is_contiguous(x, else_copied)
+
+    def view(self, x: Tensor, op: Op, attrs: dict[str, Any]) -> Tensor:
+        out = super().view(x, op, attrs)
+        base, state = self.state(x), self.state(out)
+        if base in self.reshaped:
+            self.reshaped[state] = self.reshaped[base]
+        elif op is movement.reshape and not same_shape(_long_axes(x), _long_axes(out)):
+            self.reshaped[state] = state.born
+        return out
+
+    def view_like(self, view: TensorState, base: TensorState, held: Held) -> TensorState:
+        state = super().view_like(view, base, held)
+        if view in self.reshaped:
+            self.reshaped[state] = self.reshaped[view]
+        return state
+
+    def held(self, x: Tensor | TensorState, check: bool = True) -> Held:
+        state = x if isinstance(x, TensorState) else self.state(x)
+        if state in self.reshaped and state.memory.written > self.reshaped[state]:
+            self.needed.add(state.memory)
+        return super().held(state, check)
+
+    def write(self, target: Tensor, new: Tensor, name: str) -> None:
+        if (state := self.state(target)) in self.reshaped:
+            self.needed.add(state.memory)
+        super().write(target, new, name)
+
+    def spoil(self, old: Value, writer: str) -> None:
+        """A file has no such node: its gradients are those of the values from before a write."""
+
+    def need(self, x: Tensor, tells_copies: bool) -> Contiguous | None:
+        """`tells_copies` says whether the function could tell `x` from a copy, other than by a write."""
+        memory = self.state(x).memory
+        if memory in self.needed or (memory in self.uncopied and (memory.written or tells_copies)):
+            return Contiguous.ALWAYS
+        return Contiguous.FOR_GRADIENT if self.uncopied.get(memory) else None
+
+
+def _long_axes(x: Tensor) -> tuple[Any, ...]:
+    return tuple(size for size in x._dims if not same(size, 1))

@@ -1,1 +1,0 @@
-"""Gradients of graphs, added up in the order in which the tape would add them."""

@@ -1,1 +1,0 @@
-"""Exact rewrites of graphs: none of them changes a bit of any result."""

@@ -1,0 +1,1 @@
+"""Passes from graph to graph: analyses, exact rewrites and reverse-mode gradients."""

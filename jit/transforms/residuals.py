@@ -1,0 +1,75 @@
+"""Hands the values that a backward region needs out of the forward region that made them.
+
+A branch yields them as further results; a loop pushes them on lists. Each value is exported once.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+from oarlock.runtime.ir import instructions as ins
+from oarlock.runtime.ir.builder import Builder
+from oarlock.runtime.ir.graph import Node, Region, Value
+from oarlock.runtime.ir.symbolic import Sym
+from oarlock.runtime.ir.types import INT, ListType, ScalarType, TensorType
+
+from .cloning import Cloner
+
+
+def hollow(kind: Any) -> Any:
+    """A type that names no graph value: that of a list's items, or of a value that does not exist."""
+    if type(kind) is not TensorType:
+        return kind
+    return kind.with_shape(tuple(0 if type(size) is Sym else size for size in kind.shape))
+
+
+def is_free_to_remake(value: Value) -> bool:
+    node = value.producer
+    return node is not None and not (node.inputs or node.sizes or node.regions) and node.op is not ins.UNIQUE
+
+
+def wanted_from(forward: Region, backward: Region, cloner: Cloner) -> list[Value]:
+    """What `backward` uses of `forward`, numbers first. Constants are made again in the cloner's open region."""
+    defined = forward.defined()
+    used = dict.fromkeys(
+        value for used in backward.free() for value in (*used.sizes(), used) if value in defined
+    )
+    cloner.nodes(value.producer for value in used if value.producer and is_free_to_remake(value))
+    return sorted((v for v in used if not is_free_to_remake(v)), key=lambda v: type(v.type) is not ScalarType)
+
+
+class Exports:
+    def __init__(self) -> None:
+        self._made: dict[tuple[Node, Value | None], Value] = {}
+
+    def _add_result(self, node: Node, value: Value | None, kind: Any) -> None:
+        result = self._made[node, value] = Value(kind)
+        result.producer = node
+        node.results.append(result)
+
+    def from_branch(self, node: Node, side: int, value: Value, cloner: Cloner) -> None:
+        """Makes `cloner` put a result of the `cond` for `value`."""
+        if (node, value) not in self._made:
+            node.regions[side].results.append(value)
+            other = node.regions[1 - side]
+            other.results.append(Builder(other).emit(ins.UNDEFINED, [], hollow(value.type)))
+            self._add_result(node, value, cloner.type(value.type))
+        cloner.bind(value, self._made[node, value])
+
+    def from_loop(self, node: Node, nodes: list[Node], value: Value | None) -> Value:
+        """The list of what `value` was in each turn; for None, the number of turns. `nodes` holds the loop."""
+        if (node, value) not in self._made:
+            (body,) = node.regions
+            kind = INT if value is None else ListType(hollow(value.type))
+            before, inner, carried = Builder(), Builder(body), Value(kind)
+            if value is None:
+                node.inputs.append(before.number(0))
+                following = inner.emit(ins.SCALAR, [carried, inner.number(1)], INT, function="add")
+            else:
+                node.inputs.append(before.emit(ins.LIST_NEW, [], kind))
+                following = inner.emit(ins.LIST_PUSH, [carried, value], kind)
+            nodes.insert(nodes.index(node), before.region.nodes[0])
+            body.params.append(carried)
+            body.results.append(following)
+            self._add_result(node, value, kind)
+        return self._made[node, value]

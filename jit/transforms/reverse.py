@@ -1,0 +1,309 @@
+"""The backward pass over graph nodes. It mirrors the engine: nodes last to first, and last operand first.
+
+A running sum is a graph value while it is certain to exist. Once it is in doubt, or shared with other names,
+it lives in a cell, and the nodes behind it run under a `cond` on its presence. An absent gradient is never
+replaced by zeros, which would turn an infinity into NaN and make an optimiser move an unused parameter.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from oarlock.eager.core.dispatch import wrap
+from oarlock.eager.core.tape import used_up
+from oarlock.runtime.ir import instructions as ins
+from oarlock.runtime.ir.builder import Builder
+from oarlock.runtime.ir.graph import Node, Region, Value, gradient_of
+from oarlock.runtime.ir.symbolic import Sym
+from oarlock.runtime.ir.types import BOOL, CELL, INT, TensorType
+from oarlock.runtime.ops import arithmetic, movement
+from oarlock.runtime.ops.gradients import pull_back
+
+from .cloning import Cloner
+from .flow import Flow, is_control, is_differentiable
+from .residuals import Exports, hollow, wanted_from
+from .tracer import OpTracer, modes
+
+
+class NeedsHostControl(Exception):
+    """Sums in cells are not differentiable, so a higher order through control flow takes the real tape."""
+
+
+@dataclass
+class Tape:
+    """What the tape would know of a graph's values."""
+
+    tracked: dict[Value, Any] = field(default_factory=dict)  # True, or a symbolic bool
+    identity: dict[Value, Value] = field(default_factory=dict)  # values that stand in another's place
+    cells: dict[Value, Value] = field(default_factory=dict)
+    freed: set[Node] = field(default_factory=set)
+    exports: Exports = field(default_factory=Exports)
+
+    def owner(self, value: Value) -> Value:
+        return self.identity.get(value, value)
+
+    def cell(self, value: Value) -> Value | None:
+        return self.cells.get(self.owner(value))
+
+
+class TapeFlow(Flow):
+    def __init__(self, nodes: Sequence[Node], tape: Tape) -> None:
+        super().__init__(nodes)
+        self.tape = tape
+
+    def sources(self, value: Value) -> list[Value]:
+        return [self.tape.owner(source) for source in super().sources(value)]
+
+    def parents(self, value: Value) -> list[Value]:
+        owners = map(self.tape.owner, super().parents(value))
+        return [parent for parent in owners if parent in self.tape.tracked or parent in self.tape.cells]
+
+
+class Reverse:
+    """One backward pass through `nodes`, appended to the builder's open region.
+
+    With `strict` off, it stops quietly at nodes that an earlier pass has freed.
+    """
+
+    def __init__(
+        self,
+        builder: Builder,
+        tape: Tape,
+        nodes: list[Node],
+        outputs: Sequence[Value],
+        inputs: Sequence[Value],
+        blocked: Sequence[Value] = (),
+        create_graph: bool = False,
+        strict: bool = True,
+    ) -> None:
+        self.builder, self.tape, self.nodes = builder, tape, nodes
+        self.create_graph, self.strict = create_graph, strict
+        self.inputs = [tape.owner(value) for value in inputs]
+        flow = TapeFlow(nodes, tape)
+        ends = [[tape.owner(v) for v in values if v in tape.tracked] for values in (outputs, inputs, blocked)]
+        self.path = flow.path(*ends)
+        self.dynamic = self.path.dynamic
+        if create_graph and self.dynamic:
+            raise NeedsHostControl
+        self.keep = any(flow.sources(value) for value in self.inputs)  # an input may be any tensor behind it
+        self.consumed: set[Node] = set()
+        self.kept: set[Value] = set()  # what the tape would keep for those
+        self.meets_freed = False
+        self.sums: dict[Value, Value] = {}
+        self.spilled: dict[Value, Value] = {}
+        self.certain: set[Value] = set()  # in a cell, and known to be there
+
+    def run(self, seeds: Sequence[tuple[Value, Value]]) -> list[tuple[Value | None, Any]]:
+        """For each input, its total (None if there is certainly none) and whether it is present."""
+        nodes = list(self.nodes)
+        with modes(OpTracer(self.builder), self.create_graph):
+            if self.dynamic:
+                self.number = self.builder.emit(ins.UNIQUE, [], INT)
+            for value, seed in seeds:
+                self._contribute(value, seed)
+            location = self.builder.location
+            self._walk(nodes, self.nodes)
+            self.builder.location = location
+            return [self._total(value) for value in self.inputs]
+
+    def _total(self, value: Value) -> tuple[Value | None, Any]:
+        cell, builder = self._cell(value), self.builder
+        if cell is None or value not in self.tape.tracked:
+            return (self.sums[value], self.tape.tracked[value]) if value in self.sums else (None, False)
+        present = self._has(cell)
+        absent = lambda: [builder.emit(ins.UNDEFINED, [], hollow(value.type))]
+        return builder.branch(present, lambda: [self._take(value, keep=True)], absent)[0], present
+
+    def _cell(self, value: Value) -> Value | None:
+        return (self.tape.cells.get(value) or self.spilled.get(value)) if self.dynamic else None
+
+    def _has(self, cell: Value) -> Sym:
+        return Sym.of(self.builder.emit(ins.CELL_HAS, [cell, self.number], BOOL))
+
+    def _take(self, value: Value, keep: bool = False) -> Value:
+        cell = self._cell(value)
+        assert cell is not None
+        return self.builder.emit(ins.CELL_TAKE, [cell], value.type, keep=keep)
+
+    def _put(self, cell: Value, total: Value) -> list[Value]:
+        return self.builder.append(ins.CELL_PUT, [cell, self.number, total], []).results
+
+    def _add(self, total: Value, part: Value) -> Value:
+        return arithmetic.add(wrap(total), wrap(part))._data
+
+    def _add_to_cell(self, cell: Value, part: Value) -> list[Value]:
+        def onto_earlier() -> list[Value]:
+            return self._put(
+                cell, self._add(self.builder.emit(ins.CELL_TAKE, [cell], part.type, keep=False), part)
+            )
+
+        return self.builder.branch(self._has(cell), onto_earlier, lambda: self._put(cell, part))
+
+    def _needs(self, value: Value) -> bool:
+        return value in self.tape.tracked and self.tape.owner(value) in self.path.values
+
+    def _contribute(self, value: Value, part: Value) -> None:
+        if not self._needs(value):
+            return
+        value = self.tape.owner(value)
+        cell = self._cell(value)
+        if cell is None:
+            self.sums[value] = self._add(self.sums[value], part) if value in self.sums else part
+            return
+        self._add_to_cell(cell, part)
+        if self.tape.tracked[value] is True:
+            self.certain.add(value)
+
+    def _spill(self, values: Sequence[Value]) -> None:
+        """Moves these sums into cells, ahead of a region that may add to them."""
+        for value in dict.fromkeys(self.tape.owner(value) for value in values if self._needs(value)):
+            if self._cell(value) is None:
+                test = self.builder.number(True)
+                cell = self.spilled[value] = self.builder.emit(ins.CELL_NEW, [test], CELL)
+                if value in self.sums:
+                    self._put(cell, self.sums.pop(value))
+                    self.certain.add(value)
+
+    def _is_on_path(self, node: Node) -> bool:
+        if node.regions:
+            return any(self._is_on_path(inner) for region in node.regions for inner in region.nodes)
+        passes_on = node.op is ins.OVERWRITE or (is_control(node) and node.op is not ins.LIST_STACK)
+        return not passes_on and bool(node.results) and node.result in self.path.passed
+
+    def _walk(self, nodes: list[Node], home: list[Node]) -> None:
+        """Goes back through `nodes`, which stand in the list `home`."""
+        pending = [node for node in nodes if self._is_on_path(node)]
+        while pending:
+            node = pending.pop()
+            self.builder.location = gradient_of(node.location)
+            if node.regions:
+                self._spill([value for region in node.regions for value in region.free()])
+                (self._branches if node.op is ins.COND else self._loop)(node, home)
+            elif node.result in self.sums or (node.result in self.certain and node.op is not ins.LIST_STACK):
+                self._pull(node, self._sum_of(node.result))
+            elif (cell := self._cell(node.result)) is not None:
+                self._if_present(node, cell, pending)
+
+    def _sum_of(self, value: Value) -> Value:
+        wanted = value in self.inputs
+        if value in self.sums:
+            return self.sums[value] if wanted else self.sums.pop(value)
+        return self._take(value, keep=self.keep or wanted)
+
+    def _if_present(self, first: Node, cell: Value, pending: list[Node]) -> None:
+        """Runs `first` under a test of its cell, with the nodes before it whose gradients come from it alone."""
+        group, reached = [first], dict.fromkeys(map(self.tape.owner, first.inputs))
+        while pending and not is_control(node := pending[-1]):
+            if (
+                node.op is ins.GATE
+                or node.result in self.sums
+                or self._cell(node.result)
+                or node.result in self.inputs
+            ):
+                break
+            pending.pop()
+            if node.result in reached:
+                group.append(node)
+                del reached[node.result]
+                reached.update(dict.fromkeys(map(self.tape.owner, node.inputs)))
+        self._spill(list(reached))
+
+        def pull_all() -> list[Value]:
+            certain = set(self.certain)
+            for node in group:
+                if node is first or node.result in self.sums:
+                    self.builder.location = gradient_of(node.location)
+                    self._pull(node, self._sum_of(node.result))
+            self.certain = certain
+            return []
+
+        self.builder.branch(self._has(cell), pull_all, list)
+
+    def _pull(self, node: Node, grad: Value) -> None:
+        if node.op is ins.LEAF:
+            return self._contribute(node.inputs[0], grad)
+        if node.op is ins.LIST_STACK:
+            return self._unstack(node, grad)
+        if node.op is ins.GATE:
+            return self._gate(node, grad)
+        op, tracked = node.op, self.tape.tracked
+        rules = [op.rule(at) if value in tracked else None for at, value in enumerate(node.inputs)]
+        if any(rule.reads for rule in rules if rule):
+            if node in self.tape.freed:
+                if self.strict:
+                    raise used_up(op.name)
+                self.meets_freed = True
+                return
+            self.consumed.add(node)
+            self.kept.update([*node.inputs, node.result][at] for rule in rules if rule for at in rule.reads)
+        kept = [wrap(value) for value in (*node.inputs, node.result)]
+        for at in {at for rule in rules if rule and self.create_graph for at in rule.reads}:
+            if at >= 0 and op.rule(at) is None and is_differentiable(node.inputs[at]):
+                kept[at] = movement.detach(kept[at])  # without a rule, it is a constant at every order
+        shapes, dtypes = [v.type.shape for v in node.inputs], [v.type.dtype for v in node.inputs]
+        for at, value in reversed(list(enumerate(node.inputs))):
+            if rules[at] and self._needs(value):
+                part = pull_back(op, at, wrap(grad), kept, shapes, dtypes, node.attrs, self.create_graph)
+                if self.create_graph and op.bilinear and all(rules):
+                    part = movement.connect(part, wrap(self._anchor(value, tracked[node.inputs[1 - at]])))
+                self._contribute(value, part._data)
+
+    def _anchor(self, value: Value, test: Any) -> Value:
+        """`value`, on the tape only if `test` holds."""
+        own = self.tape.tracked[value]
+        if test is True or (own is not True and own.atom is test.atom):
+            return value
+        return self.builder.append(ins.GATE, [value, test.atom], [Value(value.type)], recorded=True).result
+
+    def _gate(self, node: Node, grad: Value) -> None:
+        self._spill(node.inputs[:1])
+        if self._needs(node.inputs[0]) and (cell := self._cell(self.tape.owner(node.inputs[0]))):
+            self.builder.branch(Sym.of(node.inputs[1]), lambda: self._add_to_cell(cell, grad), list)
+
+    def _unstack(self, node: Node, grad: Value) -> None:
+        count, *shape = node.result.type.shape
+
+        def turn(position: Any, cell: Value) -> list[Value]:
+            row = movement.window(wrap(grad), window=(position, *movement.whole(tuple(shape))))
+            return self._add_to_cell(cell, row._data)
+
+        self.builder.for_each([self.tape.cells[node.inputs[0]]], count, turn)
+
+    def _backward_of(self, forward: Region) -> Region:
+        """The backward pass of a region, still in terms of that region's own values."""
+        certain = set(self.certain)
+        with self.builder.inside(Region()) as backward:
+            self._walk(list(forward.nodes), forward.nodes)
+        self.certain = certain
+        return backward
+
+    def _branches(self, node: Node, home: list[Node]) -> None:
+        def side(index: int) -> list[Value]:
+            forward, cloner = node.regions[index], Cloner(self.builder)
+            backward = self._backward_of(forward)
+            for value in wanted_from(forward, backward, cloner):
+                self.tape.exports.from_branch(node, index, value, cloner)
+            cloner.nodes(backward.nodes)
+            return []
+
+        self.builder.branch(Sym.of(node.inputs[0]), lambda: side(0), lambda: side(1))
+
+    def _loop(self, node: Node, home: list[Node]) -> None:
+        (forward,), cloner = node.regions, Cloner(self.builder)
+        backward = self._backward_of(forward)
+        wanted = wanted_from(forward, backward, cloner)
+        count, *lists = [self.tape.exports.from_loop(node, home, value) for value in (None, *wanted)]
+
+        def turn(_: Any, *items: Value) -> list[Value]:
+            for value, item in zip(wanted, items):
+                if type(item.type) is TensorType:
+                    item.type = cloner.type(value.type)
+                    assert item.producer is not None
+                    item.producer.sizes = list(item.sizes())
+                cloner.bind(value, item)
+            cloner.nodes(backward.nodes)
+            return []
+
+        self.builder.for_each(lists, Sym.of(count), turn)

@@ -1,0 +1,132 @@
+"""Expands composites, shares equal nodes, folds what is known, and drops what only the tape cares about.
+
+It merges values that are distinct on the tape, so it runs only after all differentiation.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from oarlock.eager.core.dispatch import wrap
+from oarlock.runtime.ir import instructions as ins
+from oarlock.runtime.ir.builder import Builder
+from oarlock.runtime.ir.graph import Node, Region, Value
+from oarlock.runtime.ir.symbolic import Sym, freeze, same_shape
+from oarlock.runtime.ops import arithmetic, movement, sources
+from oarlock.runtime.ops.op import Op
+
+from .cloning import Cloner
+from .dead_code import remove_dead_code
+from .invariants import hoist_invariants
+from .tracer import OpTracer, modes
+
+Rewrite = Callable[..., Value | None]
+_REWRITES: dict[Op, Rewrite] = {}
+
+
+def rewrites(*ops: Op) -> Callable[[Rewrite], Rewrite]:
+    """Registers `rewrite(builder, *inputs, **attrs)`, which gives a value to use instead, or None."""
+
+    def register(rewrite: Rewrite) -> Rewrite:
+        _REWRITES.update(dict.fromkeys(ops, rewrite))
+        return rewrite
+
+    return register
+
+
+def _made_by(value: Value, op: Op) -> Node | None:
+    return value.producer if value.producer is not None and value.producer.op is op else None
+
+
+def _fill(value: Value) -> Any:
+    """The known number that fills a tensor, in its dtype, or None."""
+    node = _made_by(value, sources.full)
+    if node is None or type(node.attrs["value"]) is Sym:
+        return None
+    with np.errstate(all="ignore"):
+        return np.asarray(node.attrs["value"]).astype(value.dtype)
+
+
+@rewrites(movement.copy, movement.detach, movement.connect)
+def drop_tape_marker(builder: Builder, x: Value, *_: Value) -> Value:
+    """These change no number."""
+    return x
+
+
+@rewrites(movement.transpose)
+def merge_transposes(builder: Builder, x: Value, *, perm: tuple[int, ...]) -> Value | None:
+    """Two transposes become one, or none. Exact, because neither does arithmetic."""
+    if inner := _made_by(x, movement.transpose):
+        return builder.apply(
+            movement.transpose, inner.inputs, {"perm": tuple(inner.attrs["perm"][a] for a in perm)}
+        )
+    return x if perm == tuple(range(len(perm))) else None
+
+
+@rewrites(movement.reshape, movement.expand)
+def drop_needless_reshape(builder: Builder, x: Value, *, shape: Any) -> Value | None:
+    """A tensor that has the shape already stays as it is."""
+    return x if same_shape(x.type.shape, shape) else None
+
+
+@rewrites(arithmetic.multiply)
+def drop_factor_of_one(builder: Builder, x: Value, y: Value) -> Value | None:
+    """`x * 1` is `x`, zeros of either sign and infinities too."""
+    for kept, other in ((x, y), (y, x)):
+        shape = arithmetic.multiply.infer(x.type, y.type).shape
+        if _fill(other) == 1 and same_shape(kept.type.shape, shape):
+            return kept
+    return None
+
+
+class _SharingBuilder(Builder):
+    def apply(self, op: Any, inputs: Any, attrs: dict[str, Any], recorded: bool = False) -> Value:
+        if op.expand is not None:
+            return op.expand(*map(wrap, inputs), **attrs)._data
+        if op in _REWRITES and (simpler := _REWRITES[op](self, *inputs, **attrs)) is not None:
+            return simpler
+        if op.view and inputs and (fill := _made_by(inputs[0], sources.full)):
+            shape = op.infer(inputs[0].type, **attrs).shape
+            op, inputs, attrs = sources.full, [], {**fill.attrs, "shape": shape}
+        key = (op, *inputs, *[(name, freeze(item)) for name, item in attrs.items()])
+        value = self.recall(key)
+        if value is None:
+            value = self.scopes[-1].computed[key] = super().apply(op, inputs, attrs)
+        return value
+
+
+class _Simplifier(Cloner):
+    def node(self, node: Node) -> None:
+        op = node.op
+        test = self.builder.fact(self.images[node.inputs[0]]) if op in (ins.COND, ins.CHECK) else None
+        if isinstance(op, Op):
+            self._op(node)
+        elif op in (ins.LEAF, ins.GATE, ins.OVERWRITE):
+            self.images[node.result] = self.images[node.inputs[op is ins.OVERWRITE]]
+        elif op is ins.COND and test is not None:
+            taken = node.regions[not test]
+            self.nodes(taken.nodes)
+            self.images.update(zip(node.results, [self.images[value] for value in taken.results]))
+        elif op is ins.CHECK:
+            if test is not True:
+                self.builder.learn(self.copy(node).inputs[0], True)
+        elif op is not ins.SPOIL:
+            super().node(node)
+
+    def _op(self, node: Node) -> None:
+        try:
+            self.images[node.result] = self.builder.apply(node.op, self.values(node.inputs), self.attrs(node))
+        except (ValueError, IndexError):
+            # Sizes that became known cannot fit: a run that gets here must fault.
+            self.builder.append(ins.CHECK, [self.builder.number(False)], [], {"error": None})
+            self.images[node.result] = self.builder.emit(ins.UNDEFINED, [], self.type(node.result.type))
+
+
+def simplify(graph: Region) -> Region:
+    """For graphs that are native throughout."""
+    builder = _SharingBuilder()
+    with modes(OpTracer(builder), False):
+        return hoist_invariants(remove_dead_code(_Simplifier(builder).graph(graph)))

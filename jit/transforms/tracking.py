@@ -1,0 +1,243 @@
+"""Works out which values of a stretch are on the tape, and replaces each `grad` node by the ops that it runs.
+
+On the tape a running sum belongs to a tensor, not to a name, and two names for one tensor share it. Float
+addition does not regroup, so a graph must do the same: each tensor that passes through a branch, a loop or a
+list travels with a cell for its sum, and the names that turn out to be one tensor hold one cell.
+"""
+
+from __future__ import annotations
+
+import functools
+import operator
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from oarlock.runtime.ir import instructions as ins
+from oarlock.runtime.ir.builder import Builder
+from oarlock.runtime.ir.graph import Node, Region, Value
+from oarlock.runtime.ir.symbolic import Sym
+from oarlock.runtime.ir.types import CELL, INT, ListType
+from oarlock.runtime.ops.movement import copy
+from oarlock.runtime.ops.op import Op
+from oarlock.runtime.ops.sources import full
+
+from .cloning import Cloner
+from .flow import Flow, closure, grad_operands, is_control, is_differentiable
+from .reverse import NeedsHostControl, Reverse, Tape
+
+
+def _anywhere(tests: list[Any]) -> Any:
+    if any(test is True for test in tests):
+        return True
+    return functools.reduce(operator.or_, {test.atom: test for test in tests}.values(), False)
+
+
+class TrackingBuilder(Builder):
+    """Keeps a `Tape` up to date with the ops that it appends."""
+
+    def __init__(self, tape: Tape) -> None:
+        super().__init__()
+        self.tape = tape
+
+    def append(
+        self, op: Any, inputs: Any, results: Any, attrs: Any = None, regions: Any = (), recorded: bool = False
+    ) -> Node:
+        inputs = list(inputs)
+        tracked = self.tape.tracked
+        tests = []
+        if recorded and isinstance(op, Op) and is_differentiable(results[0]):
+            tests = [tracked[value] for at, value in enumerate(inputs) if value in tracked and op.rule(at)]
+        elif op is ins.GATE and inputs[0] in tracked:
+            tests = [tracked[inputs[0]] & Sym.of(inputs[1])]
+        test = _anywhere(tests)
+        node = super().append(
+            op, inputs, results, attrs, regions, recorded and (test is not False or not isinstance(op, Op))
+        )
+        if test is not False:
+            tracked[node.result] = test
+        return node
+
+
+class Tracker(Cloner):
+    """`given` maps each parameter that needs a gradient to the first parameter that is the same tensor."""
+
+    def __init__(self, old: Region, given: Mapping[Value, Value]) -> None:
+        self.tape = Tape()
+        super().__init__(TrackingBuilder(self.tape))
+        flow = Flow(old.nodes)
+        leaves = [
+            v for node in old.walk() if _makes_leaves(node) for v in node.results if is_differentiable(v)
+        ]
+        self.possible = flow.descendants([*given, *leaves], flow.inside)
+        self.certain = _always_tracked(old, flow, self.possible, {*given, *leaves})
+        passed_on = {
+            source for value in self.possible for source in flow.sources(value) if _is_passed(flow, value)
+        }
+        self.escaping = closure(passed_on, lambda v: flow.sources(v) if _made_by(v, ins.OVERWRITE) else ())
+        self.escaping |= {first for value, first in given.items() if value in self.escaping}
+
+        with self.builder.activated(), self.builder.inside(Region(self.fresh(old.params))) as self.result:
+            for value, first in given.items():
+                self.tape.tracked[self.images[value]] = True
+                if value is not first:
+                    self.tape.identity[self.images[value]] = self.images[first]
+            self._give_cells(list(dict.fromkeys(given.values())))
+            self.nodes(old.nodes)
+            self.result.results = self.values(old.results)
+
+    def _give_cells(self, old: Sequence[Value]) -> None:
+        for value in old:
+            new = self.images[value]
+            if value in self.escaping and new in self.tape.tracked and self.tape.cell(new) is None:
+                test = self.builder.number(self.tape.tracked[new])
+                self.tape.cells[new] = self.builder.emit(ins.CELL_NEW, [test], CELL)
+
+    def _cell(self, old: Value) -> Value:
+        cell = self.tape.cell(self.images[old])
+        if cell is None:
+            assert type(old.type) is not ListType or _made_by(old, ins.UNDEFINED), "such a list has cells"
+            return self.builder.emit(ins.UNDEFINED, [], _cell_type(old))
+        return cell
+
+    def _receive(self, old: Value, cell: Value) -> None:
+        new = self.images[old]
+        self.tape.cells[new] = cell
+        if type(new.type) is not ListType and old in self.certain:
+            self.tape.tracked[new] = True
+        elif type(new.type) is not ListType:
+            self.tape.tracked[new] = Sym.of(self.builder.emit(ins.CELL_ADDRESS, [cell], INT)) != 0
+
+    def node(self, node: Node) -> None:
+        op, tape = node.op, self.tape
+        if op is ins.TRACKED:
+            self.images[node.result] = tape.tracked.get(self.images[node.inputs[0]], False)
+        elif op is ins.GRAD:
+            self._grad(node)
+        elif op is ins.COND and (test := self.builder.fact(self.images[node.inputs[0]])) is not None:
+            taken = node.regions[not test]
+            self.nodes(taken.nodes)
+            self.images.update(zip(node.results, [self.images[value] for value in taken.results]))
+        elif node.regions:
+            self._control(node)
+        elif is_control(node):
+            self._list(node)
+        else:
+            super().node(node)
+            if op is ins.LEAF:
+                tape.tracked[self.images[node.result]] = True
+            elif op is ins.OVERWRITE and (old := self.images[node.inputs[0]]) in tape.tracked:
+                tape.tracked[self.images[node.result]] = tape.tracked[old]
+                tape.identity[self.images[node.result]] = tape.owner(old)
+        self._give_cells([value for value in node.results if is_differentiable(value)])
+
+    def _carries_cell(self, value: Value) -> bool:
+        """Every list of floats has a list of cells beside it, so that lists can meet wherever they came from."""
+        return value in self.possible or (type(value.type) is ListType and is_differentiable(value))
+
+    def _control(self, node: Node) -> None:
+        shift = node.op is ins.LOOP
+        carried = [at for at, value in enumerate(node.results) if self._carries_cell(value)]
+        inputs = self.values(node.inputs) + [self._cell(node.inputs[at + 1]) for at in carried if shift]
+        regions = []
+        for old in node.regions:
+            with self.builder.inside(Region(self.fresh(old.params))) as new:
+                for at in carried if shift else ():
+                    new.params.append(Value(_cell_type(old.params[at])))
+                    self._receive(old.params[at], new.params[-1])
+                self.nodes(old.nodes)
+                new.results = self.values(old.results) + [
+                    self._cell(old.results[at + shift]) for at in carried
+                ]
+            regions.append(new)
+        results, cells = self.fresh(node.results), [Value(_cell_type(node.results[at])) for at in carried]
+        self.builder.append(node.op, inputs, results + cells, node.attrs, regions)
+        for at, cell in zip(carried, cells):
+            self._receive(node.results[at], cell)
+
+    def _list(self, node: Node) -> None:
+        new = self.copy(node)
+        if not is_differentiable(node.result):
+            return
+        if node.op is not ins.LIST_STACK:
+            cells = [
+                self._cell(v) if is_differentiable(v) else image for v, image in zip(node.inputs, new.inputs)
+            ]
+            cell = self.builder.emit(node.op, cells, _cell_type(node.result))
+            if self._carries_cell(node.result):
+                self._receive(node.result, cell)
+        elif node.result in self.possible:
+            listed, count = self._cell(node.inputs[0]), new.result.type.shape[0]
+            self.tape.tracked[new.result] = node.result in self.certain or self._any_cell(listed, count)
+
+    def _any_cell(self, cells: Value, count: Any) -> Sym:
+        def turn(_: Any, cell: Value, found: Value) -> list[Value]:
+            address = Sym.of(self.builder.emit(ins.CELL_ADDRESS, [cell], INT))
+            return [self.builder.number(Sym.of(found) | (address != 0))]
+
+        return Sym.of(self.builder.for_each([cells], count, turn, [self.builder.number(False)])[0])
+
+    def _zeros(self, old: Value) -> list[Value]:
+        kind = self.type(old.type)
+        zeros = {"shape": kind.shape, "value": 0, "dtype": kind.dtype}
+        return self.builder.append(full, [], [Value(kind)], zeros).results[:1]
+
+    def _grad(self, node: Node) -> None:
+        outputs, cotangents, inputs, blocked = map(self.values, grad_operands(node))
+        create_graph = node.attrs["create_graph"]
+        reverse = Reverse(
+            self.builder,
+            self.tape,
+            self.builder.region.nodes,
+            outputs,
+            inputs,
+            blocked,
+            create_graph,
+            strict=False,
+        )
+        totals = reverse.run(list(zip(outputs, cotangents)))
+        if reverse.meets_freed:  # whether a run does depends on its path, and the tape raises if so
+            raise NeedsHostControl
+        if not node.attrs["retain"]:
+            self.tape.freed |= reverse.consumed
+        for (total, present), result, flag in zip(totals, node.results, node.results[len(totals) :]):
+            zeros = functools.partial(self._zeros, result)  # what an absent gradient is at host level
+            if total is None:
+                (total,) = zeros()
+            elif reverse.dynamic and present is not True:
+                (total,) = self.builder.branch(present, [total].copy, zeros)
+            elif create_graph:
+                total = self.builder.append(ins.LEAF, [total], [Value(total.type)], recorded=True).result
+                self.tape.tracked[total] = True
+            else:  # a total may be a seed, or another input's too. This costs nothing unless both are handed out.
+                total = self.builder.apply(copy, [total], {})
+            self.images[result], self.images[flag] = total, present
+
+
+def _always_tracked(graph: Region, flow: Flow, possible: set[Value], roots: set[Value]) -> set[Value]:
+    """The values that need a gradient on every path where they exist."""
+    nothing = {node.result for node in graph.walk() if node.op in (ins.UNDEFINED, ins.LIST_NEW)}
+    certain, order = possible | nothing, sorted(possible - roots, key=lambda value: value.id)
+    while True:
+        before = len(certain)
+        for value in order:
+            holds = all if _is_passed(flow, value) else any
+            if _made_by(value, ins.GATE) or not holds(parent in certain for parent in flow.parents(value)):
+                certain.discard(value)
+        if len(certain) == before:
+            return certain
+
+
+def _made_by(value: Value, op: Any) -> bool:
+    return value.producer is not None and value.producer.op is op
+
+
+def _is_passed(flow: Flow, value: Value) -> bool:
+    return value in flow.loop_of or (value.producer is not None and is_control(value.producer))
+
+
+def _makes_leaves(node: Node) -> bool:
+    return node.op is ins.LEAF or (node.op is ins.GRAD and node.attrs["create_graph"])
+
+
+def _cell_type(value: Value) -> Any:
+    return ListType(CELL) if type(value.type) is ListType else CELL

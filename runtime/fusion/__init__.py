@@ -1,1 +1,0 @@
-"""What every device shares: strided views, fused loops, the schedule of a graph and the layout of its memory."""

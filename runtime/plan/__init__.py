@@ -1,0 +1,1 @@
+"""What an op's native work is made of, on any device: strided views, fused loops and kernel launches."""

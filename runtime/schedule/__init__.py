@@ -1,0 +1,1 @@
+"""Turns a graph into launches, for any device: fusion, in-place concatenation and the arena."""

@@ -1,0 +1,148 @@
+"""When each buffer lives, and where the ones of fixed size lie in the workspace."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from ..plan.plan import Launch
+from ..plan.views import Buffer, View, chunks
+from .blocks import Block, Step
+
+ALIGNMENT = 64
+_PAGE = 4096
+_MOST_BYTES = 1 << 62
+
+
+@dataclass
+class Layout:
+    """`births` and `deaths` list, for a step or a block's entry, the heap buffers to allocate and release."""
+
+    boxed: set[Buffer]
+    offsets: dict[Buffer, int] = field(default_factory=dict)
+    births: dict[Any, list[Buffer]] = field(default_factory=dict)
+    deaths: dict[Any, list[Buffer]] = field(default_factory=dict)
+    size: int = 0
+
+
+def buffers_of(step: Any) -> Iterator[Buffer]:
+    if type(step) is Launch:
+        yield from (view.buffer for view in step.views)
+    elif type(step) is Step:
+        inner = [place for block in step.blocks for place in block.results]
+        for place in (*step.operands, *step.results, *inner):
+            if type(place) in (View, Buffer):
+                yield place.buffer if type(place) is View else place
+        for block in step.blocks:
+            for nested in block.steps:
+                yield from buffers_of(nested)
+
+
+def lay_out(block: Block, boxed: set[Buffer]) -> Layout:
+    layout, shelf = Layout(set(boxed)), Shelf()
+    _lay_out(block, layout, shelf)
+    layout.offsets, layout.size = shelf.arranged()
+    return layout
+
+
+def _lay_out(block: Block, layout: Layout, shelf: Shelf) -> None:
+    given = {place for place in block.params if place in block.owned}
+    first: dict[Buffer, Any] = {}
+    last: dict[Buffer, Any] = {place: block for place in block.params if place in given}
+    for step in block.steps:
+        if type(step) is Step:
+            given.update(place for place in step.results if place in block.owned)
+        for buffer in buffers_of(step):
+            if buffer in block.owned:
+                first.setdefault(buffer, step)
+                last[buffer] = step
+    for buffer in block.results:
+        if buffer in block.owned:  # an empty tensor that no kernel writes is born at the end
+            first.setdefault(buffer, (block,))
+            last[buffer] = (block,)
+    starts: dict[Any, list[Buffer]] = {}
+    ends: dict[Any, list[Buffer]] = {}
+    for buffer, step in first.items():
+        if buffer not in given:
+            starts.setdefault(step, []).append(buffer)
+    for buffer, step in last.items():
+        ends.setdefault(step, []).append(buffer)
+
+    for moment in (block, *block.steps, (block,)):
+        ending = ends.get(moment, ())
+        for buffer in starts.get(moment, ()):
+            if buffer in layout.boxed or type(buffer.size) is not int:
+                layout.boxed.add(buffer)
+                layout.births.setdefault(moment, []).append(buffer)
+            else:
+                shelf.place(buffer, buffer.size, moment, ending)
+        if type(moment) is Step:
+            for inner in moment.blocks:
+                _lay_out(inner, layout, shelf)
+        for buffer in ending:
+            if buffer in layout.boxed:
+                layout.deaths.setdefault(moment, []).append(buffer)
+            else:
+                shelf.free(buffer)
+
+
+@dataclass(eq=False)
+class _Lease:
+    """Some bytes for a while. A buffer that is written over another takes over its lease."""
+
+    size: int
+    begins: int
+    ends: int = 0
+    offset: int = 0
+
+
+class Shelf:
+    """Fits buffers into one block of memory. Tell it, in the order of the steps, when each comes and goes."""
+
+    def __init__(self) -> None:
+        self._leases: dict[Buffer, _Lease] = {}
+        self._held: set[Buffer] = set()
+        self._tick = itertools.count().__next__
+
+    def place(self, buffer: Buffer, elements: int, step: Any, ending: Collection[Buffer]) -> None:
+        """`step` begins to write `buffer`, and is the last to use the buffers in `ending`."""
+        self._held.add(buffer)
+        for new, old in step.overlays if type(step) is Launch else ():
+            if new is buffer and old in ending and old in self._held:
+                self._held.remove(old)
+                self._leases[buffer] = self._leases[old]
+                return
+        size = chunks(max(elements * buffer.dtype.itemsize, 1), ALIGNMENT) * ALIGNMENT
+        if size >= 4 * _PAGE and size % _PAGE == 0:
+            # Or the streams of one loop would all fall in one cache set.
+            size += 5 * ALIGNMENT
+        self._leases[buffer] = _Lease(size, self._tick())
+
+    def free(self, buffer: Buffer) -> None:
+        if buffer in self._held:
+            self._held.remove(buffer)
+            self._leases[buffer].ends = self._tick()
+
+    def arranged(self) -> tuple[dict[Buffer, int], int]:
+        """The offsets, and the size of the block. The largest go first, each into the lowest gap that lasts."""
+        leases = sorted(dict.fromkeys(self._leases.values()), key=lambda lease: -lease.size)
+        if sum(lease.size for lease in leases) > _MOST_BYTES:
+            raise MemoryError("a tensor inside a captured graph does not fit in memory")
+        begins, ends, lows, highs = np.zeros((4, len(leases)), np.int64)
+        for at, lease in enumerate(leases):
+            (others,) = ((begins[:at] < lease.ends) & (ends[:at] > lease.begins)).nonzero()
+            others = others[lows[others].argsort()]
+            floors = np.maximum.accumulate(np.append(0, highs[others]))
+            fits = np.append(lows[others] - floors[:-1] >= lease.size, True)
+            lease.offset = int(floors[fits.argmax()])
+            begins[at], ends[at], lows[at], highs[at] = (
+                lease.begins,
+                lease.ends,
+                lease.offset,
+                lease.offset + lease.size,
+            )
+        return {buffer: lease.offset for buffer, lease in self._leases.items()}, int(highs.max(initial=0))

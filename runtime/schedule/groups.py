@@ -1,0 +1,180 @@
+"""Decides which nodes share a loop.
+
+Elementwise ops of one shape gather in a group, which stays open while more may join it. An open group depends only
+on finished steps, so any two may merge. A group may begin with one product, whose kernel then does the rest too.
+"""
+
+from __future__ import annotations
+
+from collections import Counter
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, NamedTuple
+
+from ..ir import instructions as ins
+from ..ir.graph import Node, Region, Value
+from ..ir.symbolic import Shape, freeze, same, same_shape
+from ..ops import movement, sources
+from ..ops.reductions import REDUCERS
+from .in_place_concat import Rooms
+from .writing import LoopWriter, squeezed
+
+if TYPE_CHECKING:
+    from .scheduler import Scheduler
+
+_MOST_NODES, _MOST_LOADS = 96, 16  # of one fused loop: beyond them, registers and prefetchers run out
+LARGE = 1 << 16  # elements, from which storing a value costs more than a little arithmetic does
+_MOST_RECOMPUTED_COST = 8
+_MOST_WAIT = 24  # nodes, for a product's next use: meanwhile its operands would stay alive and grow cold
+
+
+@dataclass(eq=False)
+class Group:
+    shape: Shape
+    nodes: list[Node] = field(default_factory=list)
+    loads: dict[Value, None] = field(default_factory=dict)
+    axes: tuple[int, int] | None = None
+    product: Node | None = None
+
+
+class _Formula(NamedTuple):
+    """What it takes to compute a value again: instructions, and the full-size values to be read."""
+
+    cost: int
+    streams: set[Value]
+
+
+class Fuser:
+    """The open groups of one region. `uses` counts, for each value, the uses outside its own group."""
+
+    def __init__(self, scheduler: Scheduler, region: Region) -> None:
+        self.scheduler, self.results = scheduler, set(region.results)
+        self.open: dict[Value, Group] = {}
+        self.put_off: dict[Value, _Formula] = {}
+        self.uses = Counter([*region.results, *(value for node in region.nodes for value in node.uses())])
+        self.rooms = Rooms(region, self.uses, scheduler.empty)
+        self._places = {node: at for at, node in enumerate(region.nodes)}
+        self._needs_memory = set(region.results)  # used by something other than a loop of their own shape
+        self._joiners: dict[Value, list[int]] = {}  # the places of the nodes that might join its group
+        for at, node in enumerate(region.nodes):
+            is_op = not isinstance(node.op, ins.Instruction) and node not in self.rooms.absorbed
+            if not (is_op and (node.op.emit or node.op in REDUCERS)):
+                self._needs_memory.update(node.uses())
+            elif node.op.emit:
+                shape = node.result.type.shape
+                self._needs_memory.update(v for v in node.inputs if not same_shape(v.type.shape, shape))
+            if is_op and (
+                node.op.emit or node.op in REDUCERS or node.op in (movement.reshape, movement.expand)
+            ):
+                for value in node.inputs:
+                    self._joiners.setdefault(value, []).append(at)
+
+    def take(self, node: Node) -> bool:
+        """Puts an op into a group, if it can be in one."""
+        op = node.op
+        if op.emit or op is sources.iota or op in REDUCERS or self._only_adds_ones(node):
+            group = self._join(node)
+        elif op.leads_loop:
+            for value in node.inputs:
+                self.scheduler.view(value)
+            group = Group(squeezed(node.result.type.shape), product=node)
+        elif op is movement.reshape and self._is_bare_product(source := node.inputs[0]):
+            group = self.open[source]
+            group.shape, self.uses[source] = squeezed(node.result.type.shape), 0
+        else:
+            return False
+        group.nodes.append(node)
+        self.open.update((member.result, group) for member in group.nodes)
+        if not self._awaits_more(group, self._places[node]):
+            self._close(group)
+        return True
+
+    def finish(self, value: Value) -> None:
+        if value in self.open:
+            self._close(self.open[value])
+
+    def finish_all(self) -> None:
+        while self.open:
+            self._close(next(iter(self.open.values())))
+
+    def _awaits_more(self, group: Group, now: int) -> bool:
+        horizon = now + _MOST_WAIT if group.product else len(self._places)
+        return any(
+            now < at <= horizon
+            for node in reversed(group.nodes)
+            if node.op not in REDUCERS
+            for at in self._joiners.get(node.result, ())
+        )
+
+    def _is_bare_product(self, value: Value) -> bool:
+        group = self.open.get(value)
+        if group is None or group.product is None or self.uses[value] != 1:
+            return False
+        return all(node is group.product or node.op is movement.reshape for node in group.nodes) and not any(
+            self.uses[node.result] for node in group.nodes if node.result is not value
+        )
+
+    def _only_adds_ones(self, node: Node) -> bool:
+        if node.op not in (movement.reshape, movement.expand) or not self._in_register(node.inputs[0]):
+            return False
+        return same_shape(squeezed(node.result.type.shape), squeezed(node.inputs[0].type.shape))
+
+    def _in_register(self, value: Value) -> bool:
+        return value in self.open and value.producer is not None and value.producer.op not in REDUCERS
+
+    def _join(self, node: Node) -> Group:
+        """The groups of the node's operands, merged as far as they can be."""
+        reduces = node.op in REDUCERS
+        full_shape = (node.inputs[0] if reduces else node.result).type.shape
+        group = Group(squeezed(full_shape))
+        if reduces:
+            low, high = (len(squeezed(full_shape[:axis])) for axis in node.attrs["axes"])
+            group.axes = low, high
+        key = freeze(group.shape)
+        for value in node.inputs:
+            if value in self.open and not (
+                self._in_register(value) and freeze(self.open[value].shape) == key
+            ):
+                self.finish(value)
+        others = list(dict.fromkeys(self.open[value] for value in node.inputs if value in self.open))
+        products = [self._places[other.product] for other in others if other.product]
+        for other in others:
+            fits = (
+                len(group.nodes + other.nodes) < _MOST_NODES and len(group.loads | other.loads) < _MOST_LOADS
+            )
+            is_latest = other.product is None or self._places[other.product] == max(products)
+            if fits and is_latest and (group.axes is None or other.axes in (None, group.axes)):
+                group.nodes += other.nodes
+                group.loads |= other.loads
+                group.axes, group.product = group.axes or other.axes, group.product or other.product
+            else:
+                self._close(other)
+        for value in node.inputs:
+            if value in self.open:
+                self.uses[value] -= 1
+            elif value not in self.scheduler.fills:
+                group.loads[value] = None
+        return group
+
+    def _close(self, group: Group) -> None:
+        for node in group.nodes:
+            del self.open[node.result]
+        with self.scheduler.working_for(group.nodes):
+            LoopWriter(self, group).write()
+
+    def puts_off(self, node: Node) -> bool:
+        """Leaves a large value to be computed again by the loops that use it, if that reads no more memory."""
+        size, scheduler = node.result.type.size, self.scheduler
+        if type(size) is not int or size < LARGE or not node.op.emit or node.result in self._needs_memory:
+            return False
+        cost, streams = node.op.cost, set[Value]()
+        for value in node.inputs:
+            if value in self.put_off:
+                cost, streams = cost + self.put_off[value].cost, streams | self.put_off[value].streams
+            elif value in scheduler.views:
+                streams |= {value} if same(value.type.size, size) else set()
+            elif value not in scheduler.fills:
+                return False
+        if cost > _MOST_RECOMPUTED_COST or len(streams) > 1:
+            return False
+        self.put_off[node.result] = _Formula(cost, streams)
+        return True

@@ -1,0 +1,125 @@
+"""Finds the values that are only put together from others, so that each part can be written where it belongs.
+
+Such a whole is a concatenation, a reshape that takes a copy, or a sum of `embed`s whose windows do not overlap,
+which is what the gradients of slices add up to. In that sum every element meets zeros alone, so a part only needs
+`+ 0.0`, which turns -0.0 into 0.0 as the sum would.
+"""
+
+from __future__ import annotations
+
+import math
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+from ..ir.graph import Node, Region, Value
+from ..ops import arithmetic, movement
+from ..plan.views import View, dense_strides, dense_view
+
+
+@dataclass(eq=False)
+class Whole:
+    """`has_gaps` holds until the elements that belong to no part have been zeroed."""
+
+    view: View
+    has_gaps: bool = False
+    rooms: list[Room] = field(default_factory=list)
+
+
+@dataclass(eq=False)
+class Room:
+    """Where `value` is to go, in its own shape."""
+
+    value: Value
+    view: View
+    whole: Whole
+    adds_zero: bool
+    is_filled: bool = False
+
+
+class Rooms:
+    """`wholes` by their last node. The nodes in `absorbed` need no work of their own."""
+
+    def __init__(self, region: Region, uses: Counter[Value], empty: Callable[..., View]) -> None:
+        self.wholes: dict[Node, Whole] = {}
+        self.absorbed: set[Node] = set()
+        self.of: dict[Value, list[Room]] = {}
+        self._uses, self._fixed = uses, {node for node in region.nodes if not node.sizes}
+        self._sums: dict[Value, list[Node]] = {}  # the `embed`s that each value is the sum of
+        for node in region.nodes:
+            self._find_sum(node)
+        for node in reversed(region.nodes):
+            if node in self._fixed and node not in self.absorbed and self._is_whole(node):
+                self._assemble(node, Whole(empty(node.result.type.shape, node.result.type.dtype)))
+
+    def _is_private(self, value: Value) -> bool:
+        return self._uses[value] == 1 and value.producer in self._fixed
+
+    def _find_sum(self, node: Node) -> None:
+        if node.op is movement.embed and node in self._fixed:
+            self._sums[node.result] = [node]
+        elif node.op is arithmetic.add and all(v in self._sums and self._is_private(v) for v in node.inputs):
+            (x, left), (y, right) = ((value, self._sums[value]) for value in node.inputs)
+            if x.type.shape == y.type.shape and all(_are_apart(a, b) for a in left for b in right):
+                self._sums[node.result] = left + right
+
+    def _is_whole(self, node: Node) -> bool:
+        if node.op is movement.reshape and self._is_private(source := node.inputs[0]):
+            inner = source.producer
+            if inner is not None and inner.op is movement.transpose:
+                view = dense_view(inner.inputs[0].type.shape, source.type.dtype).transposed(
+                    inner.attrs["perm"]
+                )
+                return view.reshaped(node.result.type.shape) is None
+        return node.op is movement.concat or (bool(node.results) and node.result in self._sums)
+
+    def _assemble(self, node: Node, whole: Whole) -> None:
+        self.wholes[node], view, adds_zero = whole, whole.view, False
+        if node.op is movement.reshape:
+            shape = node.inputs[0].type.shape
+            parts = [(node.inputs[0], View(view.buffer, shape, dense_strides(shape)))]
+        elif node.op is movement.concat:
+            shapes, axis = [value.type.shape for value in node.inputs], node.attrs["axis"]
+            windows = movement.part_windows(shapes, axis)
+            parts = [(value, view.windowed(window)) for value, window in zip(node.inputs, windows)]
+        else:
+            parts = [
+                (part.inputs[0], view.windowed(part.attrs["window"])) for part in self._sums[node.result]
+            ]
+            whole.has_gaps = sum(place.size for _, place in parts) < view.size
+            adds_zero = len(parts) > 1 and view.dtype.is_floating_point
+            pending = [node]
+            while pending:
+                term = pending.pop()
+                self.absorbed.add(term)
+                pending += [value.producer for value in term.inputs if term.op is arithmetic.add]  # type: ignore[misc]
+        self.absorbed.add(node)
+        for value, place in parts:
+            room = Room(*self._behind_views(value, place), whole, adds_zero)
+            whole.rooms.append(room)
+            self.of.setdefault(room.value, []).append(room)
+
+    def _behind_views(self, value: Value, place: View) -> tuple[Value, View]:
+        """What `value` is a rearrangement of, and the same place as that sees it."""
+        while self._is_private(value) and (node := value.producer) is not None:
+            if node.op is movement.transpose:
+                place = place.transposed(movement.inverse_permutation(node.attrs["perm"]))
+            elif node.op is movement.reshape and (inverse := place.reshaped(node.inputs[0].type.shape)):
+                place = inverse
+            else:
+                break
+            self.absorbed.add(node)
+            value = node.inputs[0]
+        return value, place
+
+
+def _are_apart(a: Node, b: Node) -> bool:
+    return any(map(_never_meet, a.attrs["window"], b.attrs["window"]))
+
+
+def _never_meet(first: Any, second: Any) -> bool:
+    """For two entries of windows: they lie one after the other, or interleave as `[0::2]` and `[1::2]` do."""
+    a, b = (entry if type(entry) is movement.Span else movement.Span(entry, 1) for entry in (first, second))
+    (a_low, a_high), (b_low, b_high) = (sorted((s.start, s.start + (s.size - 1) * s.step)) for s in (a, b))
+    return a_high < b_low or b_high < a_low or (a.start - b.start) % math.gcd(a.step, b.step) != 0
