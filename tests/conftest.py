@@ -9,6 +9,7 @@ import pytest
 
 import oarlock
 import oarlock.compat
+from oarlock import static
 
 oarlock.compat.install()
 
@@ -35,6 +36,14 @@ def gpu(request):
 
     with real_gpu(request.config):
         yield oarlock.CUDAPlace(0)
+
+
+@pytest.fixture
+def executor():
+    """Static mode, with fresh default programs and a fresh scope."""
+    with oarlock.pir_utils.IrGuard(), static.scope_guard(static.Scope()):
+        with static.program_guard(static.Program(), static.Program()):
+            yield static.Executor()
 
 
 @pytest.fixture(autouse=True)

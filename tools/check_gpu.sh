@@ -15,14 +15,14 @@ mkdir -p "$LOGS"
 
 tests() {
     OARLOCK_NUM_THREADS=1 timeout --foreground -s INT -k 5 190 "$PYTHON" -m pytest -q --tb=short -m gpu -n auto --maxprocesses 16 \
-        tests/gpu tests/acceptance
+        tests/runtime/cuda tests/acceptance
 }
 
 sanitizer() {
     local tool status=0 jobs=()
     for tool in memcheck racecheck; do
         timeout --foreground -s INT -k 5 85 compute-sanitizer --tool "$tool" --error-exitcode 1 --report-api-errors no \
-            "$PYTHON" -m pytest -q -m gpu tests/gpu/test_kernels.py &
+            "$PYTHON" -m pytest -q -m gpu tests/runtime/cuda/test_kernels.py &
         jobs+=($!)
     done
     for job in "${jobs[@]}"; do wait "$job" || status=1; done

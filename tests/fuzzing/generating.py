@@ -8,7 +8,7 @@ import warnings
 from typing import NamedTuple
 
 import numpy as np
-from ops.cases import DTYPES, INEXACT
+from op_table import DTYPES, INEXACT
 
 import oarlock as paddle
 

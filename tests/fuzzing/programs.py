@@ -7,7 +7,7 @@ from typing import NamedTuple
 from unittest import mock
 
 import numpy as np
-from ops.cases import REGISTRY, apply, strided
+from op_table import REGISTRY, apply, strided
 
 import oarlock as paddle
 from oarlock.runtime.cpu import memory, row_tiling

@@ -7,7 +7,7 @@ from pathlib import Path
 from unittest import mock
 
 import pytest
-from ops.cases import OPS
+from op_table import OPS
 
 from oarlock.runtime.schedule import in_place_concat
 
@@ -54,7 +54,7 @@ def test_every_entry_can_be_drawn_and_together_they_reach_every_op():
         never_drawn = [name for name, entry in ENTRIES.items() if not Draft(0).add(entry, tries=2000)]
     assert never_drawn == []
     missed = {op.name for op in OPS} - reached
-    assert missed == {op.name for op in OPS if op.effect}  # collectives need a job: see tests/distributed
+    assert missed == {op.name for op in OPS if op.effect}  # collectives need a job: see tests/api/distributed
 
 
 def test_what_is_left_out_is_public():

@@ -8,7 +8,7 @@ import functools
 import inspect
 import math
 
-from ops.cases import DTYPES, OPS, op_cases
+from op_table import DTYPES, OPS, op_cases
 
 import oarlock as paddle
 

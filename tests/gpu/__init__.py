@@ -1,1 +1,1 @@
-"""The GPU back end: checked without a GPU, and on one where there is one. See docs/gpu.md."""
+"""A GPU for the tests: an emulation, a double of CuPy, or the real one. See docs/gpu.md."""

@@ -1,1 +1,0 @@
-"""Tests generated from the op declarations: declaring an op, with its samples, adds its tests."""
