@@ -27,7 +27,7 @@ from .capture.session import Captured, capture_call
 from .capture.world import MISS
 from .convert.conversion import converted_text
 from .errors import CaptureError, CaptureWarning
-from .execution.plan import Level, Program
+from .execution.plan import ExecutionPlan, Level
 from .execution.stats import Stats
 from .marks import Inlined
 from .options import Arguments, BuildStrategy, InputSpec, Options, apply_specs, specs_of, switches
@@ -136,10 +136,10 @@ class Cache:
         self._keep(call, record, captured.observed, function)
         return call
 
-    def program(self, captured: Captured) -> Program | None:
+    def program(self, captured: Captured) -> ExecutionPlan | None:
         level = Level.REFERENCE if self.options.backend == "reference" else Level.NATIVE
         graph = captured.graph
-        return None if graph is None else Program(graph, self.stats, level, list(captured.history))
+        return None if graph is None else ExecutionPlan(graph, self.stats, level, list(captured.history))
 
     def _keep(self, call: Any, record: Record, observed: dict[str, Any], function: Any) -> None:
         call.record = record

@@ -14,7 +14,7 @@ from oarlock.eager.core.mode import state
 from oarlock.eager.core.origin import user_location
 from oarlock.jit.execution import interpreter
 from oarlock.jit.execution.partition import region_of
-from oarlock.jit.execution.plan import Level, Program
+from oarlock.jit.execution.plan import ExecutionPlan, Level
 from oarlock.jit.execution.stats import Stats
 from oarlock.jit.transforms.cloning import Cloner
 from oarlock.jit.transforms.dead_code import remove_dead_code
@@ -53,7 +53,7 @@ class Watch:
         sys.setprofile(self._outer)
 
     def _note(self, frame: FrameType, event: str, result: Any) -> None:
-        if event == "call" and frame.f_code is Program.run.__code__ and self.graph is None:
+        if event == "call" and frame.f_code is ExecutionPlan.run.__code__ and self.graph is None:
             self.graph, self.args = frame.f_locals["self"].graph, list(frame.f_locals["args"])
         if event != "return" or frame.f_code is not dispatch.apply.__code__:
             return
@@ -105,7 +105,7 @@ def first_miscompiled(captured: Watch, differs: Callable[..., list[bool]]) -> st
         whole = region_of(captured.graph.nodes[: captured.graph.nodes.index(node) + 1], results)
         whole.params = captured.graph.params
         graph = remove_dead_code(Cloner(Builder()).graph(whole), for_host=True)
-        runs = [Program(graph, Stats(), level).run for level in (Level.NATIVE, Level.REFERENCE)]
+        runs = [ExecutionPlan(graph, Stats(), level).run for level in (Level.NATIVE, Level.REFERENCE)]
         if any(differs(runs, captured.args)):
             return _blame(f"`{node.op.name}`, once it is compiled", node.location)
     return "No single op differs when the graph is compiled as far as that op; only the whole graph does."

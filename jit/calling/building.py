@@ -13,7 +13,7 @@ from oarlock.runtime import signals
 from oarlock.runtime.cpu import compiler
 from oarlock.runtime.ir import symbolic
 
-from ..transforms.tracer import modes
+from ..transforms.op_tracing import modes
 
 _FRAMES = (
     6000  # converted code takes a dozen for each frame of the original, and a pass several for each region

@@ -13,7 +13,7 @@ from oarlock.runtime.ir.graph import Location
 from ..capture.session import Captured
 from ..capture.world import Basis
 from ..errors import CaptureError
-from ..execution.plan import Program
+from ..execution.plan import ExecutionPlan
 from .guards import Guards
 from .wording import shown
 
@@ -38,7 +38,7 @@ class Record(NamedTuple):
 
     event: Event
     basis: Basis
-    program: Program | None
+    program: ExecutionPlan | None
 
 
 def records(calls: Sequence[Any]) -> list[Record]:
@@ -53,7 +53,7 @@ def title_of(function: Any, args: Sequence[Any]) -> str:
     return getattr(function, "__qualname__", None) or shown(function)
 
 
-def record_of(event: Event, captured: Captured, program: Program | None) -> Record:
+def record_of(event: Event, captured: Captured, program: ExecutionPlan | None) -> Record:
     """`event`, with what came of it."""
     if (error := captured.error) is not None:
         cause = error.cause.removesuffix(", which eager mode does not") if captured.raises else error.cause
@@ -80,7 +80,13 @@ class History:
         return f"{failure} (a guard of capture {record.event.number})"
 
     def add(
-        self, call: int, cause: str, captured: Captured, program: Program | None, function: Any, args: Any
+        self,
+        call: int,
+        cause: str,
+        captured: Captured,
+        program: ExecutionPlan | None,
+        function: Any,
+        args: Any,
     ) -> Record:
         self.title, self.count = title_of(function, args), self.count + 1
         record = record_of(Event(self.count, call, user_location(), cause), captured, program)

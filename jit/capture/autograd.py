@@ -25,7 +25,7 @@ from oarlock.runtime.ir.symbolic import Sym, negate, select
 from oarlock.runtime.ir.types import BOOL, OBJECT, SIZE
 from oarlock.runtime.ops import arithmetic, movement
 
-from ..transforms.tracer import modes
+from ..transforms.op_tracing import modes
 from . import attributes, calls, containers, lists
 from .paths import RAISE
 from .tensors import HIDDEN, UNSEEN, Held, TensorState

@@ -23,7 +23,7 @@ from ..convert.conversion import Rewrite, converted, for_capture, for_pushing
 from ..convert.expressions import Unconvertible
 from ..convert.source import NoSource
 from ..marks import Inlined, is_marked_as_is
-from ..transforms.tracer import modes
+from ..transforms.op_tracing import modes
 from . import (
     attributes,
     caches,

@@ -26,8 +26,8 @@ from ..errors import Overtaken
 from ..execution.aliasing import catch_up, stands_for, write_on_tape
 from ..execution.interpreter import traceback_at
 from ..transforms.dead_code import remove_dead_code
+from ..transforms.op_tracing import modes
 from ..transforms.overwrites import remove_harmless_writes
-from ..transforms.tracer import modes
 from . import journal
 from .paths import RAISE, Deferred
 from .results import ResultRecipe

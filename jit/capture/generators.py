@@ -15,7 +15,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from oarlock.eager.core.origin import user_location
-from oarlock.runtime.ir.builder import Scope
+from oarlock.runtime.ir.builder import OpenRegion
 from oarlock.runtime.ir.graph import Location
 from oarlock.runtime.ir.symbolic import NeedsValue
 from oarlock.runtime.signals import Interruption
@@ -34,7 +34,7 @@ SIGNALS = Refusal, Restart, NeedsValue, Exit, Undecided, Interruption, KeyboardI
 @dataclass
 class Progress:
     born: int
-    scope: Scope  # where it last advanced
+    scope: OpenRegion  # where it last advanced
     made_at: Location | None = field(default_factory=user_location)
     pushed: Callable[[Use], Any] | None = None  # its second form, until it has been started
     is_abandoned: bool = False  # it was pushed, and perhaps not to its end

@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 from oarlock.eager import Tensor
-from oarlock.runtime.ir.builder import Scope
+from oarlock.runtime.ir.builder import OpenRegion
 from oarlock.runtime.ir.graph import Value
 from oarlock.runtime.ir.types import OBJECT
 
@@ -31,7 +31,7 @@ _HOLDER = "a hook or a PyLayer's context"
 class _Entry:
     obj: Any
     value: Value
-    home: Scope
+    home: OpenRegion
     tensors: list[TensorState] = field(default_factory=list)  # that it held when it was last filled
 
 
@@ -125,5 +125,5 @@ class Handed:
                         state.freeze(f"{_HOLDER} in a branch or loop has been given")
         self.forget(capture.scopes[-1:])
 
-    def forget(self, scopes: Collection[Scope]) -> None:
+    def forget(self, scopes: Collection[OpenRegion]) -> None:
         self.live = {key: entry for key, entry in self.live.items() if entry.home not in scopes}

@@ -15,13 +15,12 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 from oarlock.eager.core.mode import state as mode
 from oarlock.eager.core.origin import user_location
 from oarlock.runtime.ir import instructions as ins
-from oarlock.runtime.ir.builder import Scope
-from oarlock.runtime.ir.graph import Location, Region, Value
+from oarlock.runtime.ir.builder import OpenRegion
+from oarlock.runtime.ir.graph import Location, Region, Value, next_value_id
 from oarlock.runtime.ir.symbolic import NeedsValue, Sym, convert, negate
-from oarlock.runtime.ir.types import INT
 
 from ..errors import CaptureError
-from ..transforms.residuals import hollow
+from ..transforms.residuals import erase_sizes
 from .joining import Joiner
 from .journal import Changes
 from .sides import Fold, Fork, Hole, Sides
@@ -103,7 +102,7 @@ class Paths:
         self.private: list[types.CellType] = []  # the variables that die if the running function returns now
         self.decisions: tuple[list[bool], Sequence[bool]] | None = None
         self._entries: dict[
-            Scope, tuple[Sides, int]
+            OpenRegion, tuple[Sides, int]
         ] = {}  # when each region began, and at which of the journal's marks
         self._raised_at: dict[int, tuple[BaseException, Any]] = {}
         self.errors_keep_effects = True  # whether what was done before an exception must outlast it
@@ -170,7 +169,7 @@ class Paths:
 
     def _fork(self, *roots: Any) -> Fork:
         reachable = [*self.frames, *self._held, *roots, *self.capture.handed.objects()]
-        return Fork(Value(INT).id, tick(), len(self.capture.tensors.leaves), reachable)
+        return Fork(next_value_id(), tick(), len(self.capture.tensors.leaves), reachable)
 
     def _mark(self) -> None:
         """Converted code assigns its variables, and the modes, without telling the journal."""
@@ -187,13 +186,13 @@ class Paths:
             refuse(
                 f"branches on tensors are nested more than {MOST_NESTING} deep, as in a recursion that a tensor ends"
             )
-        capture.scopes.append(Scope(region))
+        capture.scopes.append(OpenRegion(region))
         self._entries[capture.scopes[-1]] = Sides(capture, fork), len(self.journal.marks)
         self._mark()
         if test is not None:
             capture.learn(capture.number(test), truth)
 
-    def home_of(self, obj: Any) -> Scope:
+    def home_of(self, obj: Any) -> OpenRegion:
         """The open region in which an object of the capture's own was made."""
         for scope in self.capture.scopes[:0:-1]:
             sides, marks = self._entries[scope]
@@ -238,7 +237,7 @@ class Paths:
             self.entered_at, self.loops = counts
 
     def _fill(self, holes: Sequence[Hole], side: int, changes: Changes | None) -> list[Value]:
-        undefined = lambda hole: self.capture.emit(ins.UNDEFINED, [], hollow(hole.value.type))
+        undefined = lambda hole: self.capture.emit(ins.UNDEFINED, [], erase_sizes(hole.value.type))
         with self.journal.applied(changes or {}):
             return [filler() if (filler := hole.fillers[side]) else undefined(hole) for hole in holes]
 

@@ -15,7 +15,7 @@ from oarlock.runtime.ir.graph import Value
 
 from ..execution import aliasing
 from ..execution.partition import region_of
-from ..transforms.flow import Flow, closure
+from ..transforms.gradient_flow import Flow, closure
 from . import lists
 from .recipes import Recipe
 from .tensors import Group, TensorState

@@ -18,8 +18,8 @@ from oarlock.runtime.ir.symbolic import NeedsValue, Sym
 from oarlock.runtime.ir.verifier import InvalidGraph, verify
 
 from ..errors import CaptureError
-from ..transforms.flow import closure
-from ..transforms.tracer import modes
+from ..transforms.gradient_flow import closure
+from ..transforms.op_tracing import modes
 from . import calls, entry, journal, runtime
 from .autograd import Autograd
 from .handed import Handed

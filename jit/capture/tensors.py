@@ -30,7 +30,7 @@ from oarlock.runtime.ops.op import Op
 from oarlock.runtime.ops.sources import full
 
 from ..execution.aliasing import Link
-from ..transforms.tracer import modes
+from ..transforms.op_tracing import modes
 from . import given_views
 from .values import KEEP, Restart, fingerprint, refuse
 from .world import Outside

@@ -24,7 +24,7 @@ from oarlock.runtime.ir.symbolic import Shape, substitute
 from oarlock.runtime.ir.types import TensorType
 from oarlock.runtime.ops import movement
 
-from ..transforms.tracer import modes
+from ..transforms.op_tracing import modes
 from .interpreter import twin
 
 

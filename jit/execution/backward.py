@@ -22,9 +22,9 @@ from oarlock.runtime.ir.types import TensorType
 
 from ..calling import building
 from ..transforms.cloning import Cloner, closed
-from ..transforms.flow import closure
+from ..transforms.gradient_flow import closure
 from ..transforms.overwrites import has_writes
-from ..transforms.rematerialization import Remaking
+from ..transforms.rematerialization import Rematerialization
 from ..transforms.residuals import is_free_to_remake, wanted_from
 from ..transforms.reverse import NeedsHostControl, Reverse, TapeFlow
 from . import plan, stretch
@@ -52,7 +52,7 @@ class Backward:
     def __init__(self, variant: Variant, outputs: list[Value]) -> None:
         self._variant = weakref.proxy(variant)
         self._passes: dict[Any, _Pass] = {}
-        self._replays: dict[Any, plan.Program] = {}
+        self._replays: dict[Any, plan.ExecutionPlan] = {}
         self._independent: dict[tuple[int, ...], set[int]] = {}
         self._behind: dict[tuple[int, ...], set[int]] = {}
         inputs = [variant.graph.params[at] for at in variant.inputs]
@@ -65,8 +65,12 @@ class Backward:
         self.reaches_inputs = bool(reached)  # not so once a `backward()` inside has freed the graph
         used = [value for free in (*seeds, *region.free()) for value in (*free.sizes(), free)]
         needed = dict.fromkeys(v for v in used if v not in seeds and not is_free_to_remake(v))
-        self.remaking = Remaking(variant.graph, region, () if variant.is_dynamic else needed)
-        self.residuals = [v for v in needed | self.remaking.sources if v not in self.remaking.remade]
+        self.rematerialization = Rematerialization(
+            variant.graph, region, () if variant.is_dynamic else needed
+        )
+        self.residuals = [
+            v for v in needed | self.rematerialization.sources if v not in self.rematerialization.remade
+        ]
 
     def _reverse(
         self,
@@ -136,12 +140,12 @@ class Backward:
 
     def _remake(self, values: Collection[Value], cloner: Cloner) -> None:
         """Makes `cloner` compute those of `values` that were not stored."""
-        own = set(self.remaking.nodes)
+        own = set(self.rematerialization.nodes)
         wanted = closure(
-            [value for value in values if value in self.remaking.remade],
+            [value for value in values if value in self.rematerialization.remade],
             lambda value: value.producer.inputs if value.producer in own else (),
         )
-        for node in self.remaking.nodes:
+        for node in self.rematerialization.nodes:
             if node.result in wanted:
                 cloner.builder.location = gradient_of(node.location)
                 cloner.builder.append(
@@ -152,12 +156,12 @@ class Backward:
     def restorer(self) -> tuple[Stretch, list[int]]:
         """What gives the residuals that were not stored, and the places of its arguments."""
         cloner = Cloner(Builder())
-        self._remake(self.remaking.remade, cloner)
-        cloner.builder.region.results = cloner.values(self.remaking.remade)
+        self._remake(self.rematerialization.remade, cloner)
+        cloner.builder.region.results = cloner.values(self.rematerialization.remade)
         graph, outer = closed(cloner.builder.region)
         return stretch.Stretch(graph, self._variant.stretch.stats), [self._variant.places[v] for v in outer]
 
-    def replay(self, cuts: frozenset[int], from_source: bool) -> tuple[plan.Program, list[int]]:
+    def replay(self, cuts: frozenset[int], from_source: bool) -> tuple[plan.ExecutionPlan, list[int]]:
         """The forward pass in finer pieces, and the place that each of its results has in the original."""
         variant = self._variant
         if from_source:
@@ -168,7 +172,7 @@ class Backward:
             graph = variant.giving([variant.values[at] for at in places])
         if (cuts, from_source) not in self._replays:
             ends = [value for value, at in zip(graph.results, places) if at in cuts]
-            self._replays[cuts, from_source] = plan.Program(
+            self._replays[cuts, from_source] = plan.ExecutionPlan(
                 graph, variant.stretch.stats, plan.Level.BLOCKS, cuts=ends
             )
         return self._replays[cuts, from_source], places
@@ -374,8 +378,8 @@ class StretchNode(Block):
             return False
         if too_dynamic:
             variant.stretch.keep_control_on_host()
-        # The stretch's own graph has no cells, which mean nothing at host level, and its passes free the tape again.
-        # But it does not give the residuals, which have ports once a higher order has used them.
+        # The stretch's own graph has no accumulators, which mean nothing at host level, and its passes free the tape
+        # again. But it does not give the residuals, which have ports once a higher order has used them.
         frees = bool(variant.tape.freed) and all(port.index in variant.results for port in ports)
         replay, places = self.passes.replay(cuts, from_source=variant.is_dynamic or frees)
         start = tick()
@@ -395,7 +399,7 @@ class StretchNode(Block):
                 edge.set_hooks(port.hooks)
         return True
 
-    def _replayed(self, replay: plan.Program, places: list[int]) -> dict[int, Edge | None]:
+    def _replayed(self, replay: plan.ExecutionPlan, places: list[int]) -> dict[int, Edge | None]:
         """The edges of a replay's results. A pass inside it must see no hook and no write that has come since."""
         args = [self._restored(place, True) for place in range(len(self.args))]
         stand_ins: dict[Edge, Edge] = {}

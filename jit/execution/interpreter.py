@@ -25,7 +25,7 @@ from oarlock.runtime.ops import movement
 from oarlock.runtime.ops.op import Op
 from oarlock.runtime.ops.sources import full
 
-from ..transforms.flow import grad_operands
+from ..transforms.gradient_flow import grad_operands
 from .stats import Stats
 
 Environment = dict[Value, Any]

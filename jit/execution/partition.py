@@ -12,7 +12,7 @@ from oarlock.runtime.ir.graph import Node, Region, Value
 from oarlock.runtime.ir.types import OBJECT, ListType, TensorType
 from oarlock.runtime.ops.op import Op
 
-from ..transforms.flow import Flow, Path, closure, grad_operands
+from ..transforms.gradient_flow import Flow, Path, closure, grad_operands
 from ..transforms.overwrites import has_writes, seen_by_the_tape
 
 

@@ -33,7 +33,7 @@ class Level(enum.Enum):
 class _Steps:
     """A region at host level. Each step is a node or `(stretch, inputs, outputs)`, with the values dead after it."""
 
-    def __init__(self, region: Region, program: Program) -> None:
+    def __init__(self, region: Region, program: ExecutionPlan) -> None:
         self.region, self.stats, self.is_nested = region, program.stats, region is not program.graph
         self.inner: dict[Region, _Steps] = {}
         self.steps: list[tuple[Any, list[Value]]] = []
@@ -99,7 +99,7 @@ def _fill_out(values: Sequence[Value], env: Environment) -> None:
                 env[value] = placeholder(value.type, env)
 
 
-class Program:
+class ExecutionPlan:
     """Callable on a list of tensors, numbers and objects. No stretch continues past a value in `cuts`."""
 
     def __init__(
@@ -122,7 +122,7 @@ class Program:
             self._whole, self._steps = None, _Steps(graph, self)
 
     @property
-    def entry(self) -> Program | stretch.Stretch:
+    def entry(self) -> ExecutionPlan | stretch.Stretch:
         """What has the `run` that takes the fewest steps."""
         return self._whole or self
 

@@ -20,7 +20,7 @@ from oarlock.runtime.ir.types import INT, OBJECT, TensorType
 from oarlock.runtime.ir.verifier import verify
 
 from ..calling import building
-from ..transforms.flow import Flow, is_control, is_differentiable
+from ..transforms.gradient_flow import Flow, is_control, is_differentiable
 from ..transforms.overwrites import memories, owner_of_memory, viewed
 from ..transforms.reverse import NeedsHostControl, Tape
 from ..transforms.simplify import simplify
@@ -49,22 +49,24 @@ class Stretch:
         nodes = list(graph.walk())
         self.asks_tape = any(node.op in _TAPE_INSTRUCTIONS for node in nodes)
         on_tape = self.asks_tape or any(node.recorded or is_control(node) for node in nodes)
-        uses_cells = any(node.op is ins.CELL_PUT for node in nodes)
+        uses_accumulators = any(node.op is ins.ACCUMULATOR_PUT for node in nodes)
         self.tensors = [at for at, value in enumerate(graph.params) if type(value.type) is TensorType]
         self.watched = [
-            at for at in self.tensors if on_tape and not uses_cells and is_differentiable(graph.params[at])
+            at
+            for at in self.tensors
+            if on_tape and not uses_accumulators and is_differentiable(graph.params[at])
         ]
         self.host_control = False  # set once a higher order through its control flow has been asked for
         self._variants: dict[tuple[Any, ...], Variant] = {}
         self.run: Callable[[Sequence[Any]], list[Any]] = self._run_any
 
     @functools.cached_property
-    def blocks(self) -> plan.Program:
-        return plan.Program(self.graph, self.stats, plan.Level.BLOCKS)
+    def blocks(self) -> plan.ExecutionPlan:
+        return plan.ExecutionPlan(self.graph, self.stats, plan.Level.BLOCKS)
 
     @functools.cached_property
-    def _reference(self) -> plan.Program:
-        return plan.Program(self.graph, self.stats, plan.Level.REFERENCE)
+    def _reference(self) -> plan.ExecutionPlan:
+        return plan.ExecutionPlan(self.graph, self.stats, plan.Level.REFERENCE)
 
     def _run_any(self, args: Sequence[Any]) -> list[Any]:
         """Finds the variant for these arguments. The next call tries that one first."""
@@ -109,7 +111,7 @@ class Output(NamedTuple):
     place: int
     owner: int  # the place of the value whose edge it shares: its own, or an input's
     test: int | None  # says whether it is on the tape
-    address: int | None  # of its cell, which tells if it is the same tensor as another
+    address: int | None  # of its accumulator, which tells if it is the same tensor as another
 
 
 class Variant:
@@ -134,7 +136,7 @@ class Variant:
         made = [value for value, at in self.places.items() if at >= len(graph.params)]
         self.tensors = {self.places[value] for value in made if type(value.type) is TensorType}
         self.inputs = [at for at, first in zip(stretch.watched, pattern) if first == at]
-        self.is_dynamic = bool(self.tape.cells) or any(
+        self.is_dynamic = bool(self.tape.accumulators) or any(
             test is not True for test in self.tape.tracked.values()
         )
         self.backward: backward.Backward | None = None
@@ -142,7 +144,7 @@ class Variant:
             self._prepare_for_tape(tracked)
         self.values = list(self.places)
 
-        remade = self.backward.remaking.remade if self.backward else ()
+        remade = self.backward.rematerialization.remade if self.backward else ()
         compiled = simplify(self.giving([v for v in self.values[len(graph.params) :] if v not in remade]))
         if not has_code_throughout(compiled, graph):
             raise NeedsHostControl  # a gradient rule has brought in an op of the host level
@@ -151,12 +153,12 @@ class Variant:
         self.run = self._caller(pattern)
 
     def _prepare_for_tape(self, tracked: list[Value]) -> None:
-        """Adds the results that a tape node needs: flags, the addresses of cells, and residuals."""
+        """Adds the results that a tape node needs: flags, the addresses of accumulators, and residuals."""
         tape = self.tape
         self.backward = backward.Backward(self, tracked)
         for value in self.backward.residuals:
             self._place(value)
-        for value in self.backward.remaking.remade:  # last, because a call's values end before them
+        for value in self.backward.rematerialization.remade:  # last, because a call's values end before them
             self._place(value)
         self.kept = self.sharing_with(self.backward.kept)
         self.shared = self.tensors.intersection(self.kept)
@@ -202,14 +204,18 @@ class Variant:
         """The places of the tensors that receive gradients from inside the stretch too."""
         flow = Flow(self.graph.nodes)
         used = {self.tape.owner(parent) for value in flow.inside for parent in flow.parents(value)}
-        return {at for owner, at in self.owners.items() if owner in used or owner in self.tape.cells}
+        return {at for owner, at in self.owners.items() if owner in used or owner in self.tape.accumulators}
 
     def _place(self, value: Value) -> int:
         return self.places.setdefault(value, len(self.places))
 
     def _address(self, value: Value) -> int | None:
-        cell = self.tape.cell(value)
-        return None if cell is None else self._place(Builder(self.graph).emit(ins.CELL_ADDRESS, [cell], INT))
+        accumulator = self.tape.accumulator(value)
+        return (
+            None
+            if accumulator is None
+            else self._place(Builder(self.graph).emit(ins.ACCUMULATOR_ADDRESS, [accumulator], INT))
+        )
 
     def _output(self, value: Value) -> Output:
         test = self.tape.tracked[value]

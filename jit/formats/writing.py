@@ -22,7 +22,7 @@ from ..capture.paths import Raised
 from ..errors import ExportError
 from ..function.closed import Alias, Exported, Given, Input, InputSize, Made, Source, Weight
 from ..function.structure import Either, Slot, filled
-from ..transforms.flow import closure, grad_operands
+from ..transforms.gradient_flow import closure, grad_operands
 from . import vocabulary
 
 _SYMBOL = re.compile(r"\bs\d+\b")

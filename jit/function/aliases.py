@@ -15,7 +15,7 @@ from oarlock.runtime.ops import movement
 
 from ..capture.session import Capture
 from ..capture.tensors import TensorState
-from ..transforms.tracer import modes
+from ..transforms.op_tracing import modes
 from .closed import Alias, Given, Made, View
 from .structure import Slot, filled, mapped
 

@@ -24,8 +24,8 @@ from ..capture.tensors import UNSEEN, Held
 from ..capture.values import Choice, current, refuse
 from ..execution.partition import region_of
 from ..transforms.devices import common_device, on_device
-from ..transforms.flow import is_differentiable
-from ..transforms.tracer import modes
+from ..transforms.gradient_flow import is_differentiable
+from ..transforms.op_tracing import modes
 from .aliases import rebuilt
 from .closed import Random, Write
 from .running import Bypassing, Runner, entrances
@@ -64,7 +64,7 @@ def _splice(runner: Runner, weights: Sequence[Tensor], inputs: list[Tensor]) -> 
             x, may, must, _ = tensors.held(movement.detach(x) if is_cut else x)
             masks[param] = may, must
             cut += [at] * bool(is_cut and mode.grad_enabled)
-        cloner.images[param] = x
+        cloner.value_map[param] = x
     cloner.bypassed = {node for node in entrances(graph) if masks[node.inputs[0]][1]}
     cloner.nodes(graph.nodes)
     for node in graph.nodes:
@@ -72,8 +72,8 @@ def _splice(runner: Runner, weights: Sequence[Tensor], inputs: list[Tensor]) -> 
 
     def result(value: Value) -> Any:
         if type(value.type) is not TensorType:
-            return cloner.images[value]
-        made = tensors.new(Held(cloner.images[value], *masks[value]))
+            return cloner.value_map[value]
+        made = tensors.new(Held(cloner.value_map[value], *masks[value]))
         return made if mode.grad_enabled or not masks[value][0] else movement.detach(made)
 
     def filled(leaf: Any) -> Any:

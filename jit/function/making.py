@@ -42,7 +42,7 @@ from ..options import Arguments, InputSpec, apply_specs
 from ..static_function import known_arguments, parameter_names, parameters_of
 from ..transforms.dead_code import remove_dead_code
 from ..transforms.devices import on_device
-from ..transforms.tracer import modes
+from ..transforms.op_tracing import modes
 from .aliases import AliasFinder
 from .closed import Contiguous, Exported, Given, Input, InputSize, Random, Source, Weight, Write, unused_name
 from .layouts import LayoutTracer

@@ -26,7 +26,7 @@ from oarlock.runtime.ir.types import ListType, shape_text
 
 from ..execution.aliasing import write_on_tape
 from ..execution.interpreter import twin, unlinked
-from ..execution.plan import Level, Program
+from ..execution.plan import ExecutionPlan, Level
 from ..execution.stats import Stats
 from ..options import InputSpec
 from ..transforms.cloning import Cloner
@@ -61,7 +61,7 @@ class Bypassing(Cloner):
 
     def node(self, node: Node) -> None:
         if node in self.bypassed:
-            self.images[node.result] = self.images[node.inputs[0]]
+            self.value_map[node.result] = self.value_map[node.inputs[0]]
         else:
             super().node(node)
 
@@ -99,16 +99,16 @@ class Runner:
         self._distinct = [
             (at, other) for at in inputs if at in told_apart for other in told_apart if other != at
         ]
-        self._programs: dict[tuple[Place, tuple[int, ...]], Program] = {}
+        self._programs: dict[tuple[Place, tuple[int, ...]], ExecutionPlan] = {}
 
-    def _program(self, values: Sequence[Any]) -> Program:
+    def _program(self, values: Sequence[Any]) -> ExecutionPlan:
         """Which params have a past on the tape matters only to a `grad` node."""
         device = CPU if settings.device is None else common_device(_WRITER, values)
         history = tuple(at for at in self._on_tape if not values[at].is_leaf)
         if (device, history) not in self._programs:
             graph = on_device(Bypassing(Builder(), self._entrances).graph(self.exported.graph), device)
             with_past = [graph.params[at] for at in history]
-            self._programs[device, history] = Program(graph, self.stats, self.level, with_past)
+            self._programs[device, history] = ExecutionPlan(graph, self.stats, self.level, with_past)
         return self._programs[device, history]
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Runner:

@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 from oarlock.runtime.ir import instructions as ins
 from oarlock.runtime.ir.graph import Location, Node, Region, Value
-from oarlock.runtime.ir.types import CELL, ListType, TensorType
+from oarlock.runtime.ir.types import ACCUMULATOR, ListType, TensorType
 
 from ..calling.wording import counted, cut, place, places, source_line
 from .figures import Figure, Row, Span, card, frame, wired
@@ -63,15 +63,15 @@ def _shortened(name: str) -> str:
     return f"…{indices}" * bool(indices) + "…" + ".".join(ends)
 
 
-def _is_cell(value: Value) -> bool:
-    return (value.type.item if type(value.type) is ListType else value.type) is CELL
+def _is_accumulator(value: Value) -> bool:
+    return (value.type.item if type(value.type) is ListType else value.type) is ACCUMULATOR
 
 
 def _is_drawn(node: Node) -> bool:
-    """Constants are written where they are used. Placeholders, and the cells for gradient sums, are left out."""
-    if is_constant(node) or node.op in (ins.UNDEFINED, ins.LIST_NEW, ins.CELL_ADDRESS):
+    """Constants are written where they are used. Placeholders, and the accumulators for gradient sums, are left out."""
+    if is_constant(node) or node.op in (ins.UNDEFINED, ins.LIST_NEW, ins.ACCUMULATOR_ADDRESS):
         return False
-    return bool(node.regions) or not any(map(_is_cell, node.results))
+    return bool(node.regions) or not any(map(_is_accumulator, node.results))
 
 
 def _groups(region: Region, kernels: Mapping[Node, Kernel]) -> list[tuple[Kernel | None, list[Node]]]:
@@ -168,12 +168,12 @@ class _Artist:
         return card("host", head, [self._rows(nodes, nodes), why, self._lines(nodes)], _COLUMNS)
 
     def _port(self, word: str, values: Sequence[Value]) -> Figure:
-        values = [value for value in values if not _is_cell(value)]
+        values = [value for value in values if not _is_accumulator(value)]
         kind = self.names.type(values[0]) if len(values) == 1 else ""
         return card("port", None, [[Row([("faint", f"{word} "), *self._operands(values)], kind)]], _COLUMNS)
 
     def _end(self, word: str, values: Sequence[Value]) -> list[_Item]:
-        values = [value for value in dict.fromkeys(values) if not _is_cell(value)]
+        values = [value for value in dict.fromkeys(values) if not _is_accumulator(value)]
         wired_to = values if len(values) <= _MOST_LISTED else values[:1]
         return [_Item(lambda: self._port(word, values), (), wired_to)] * bool(values)
 

@@ -26,7 +26,7 @@ from ..capture.lessons import Lessons
 from ..convert.conversion import converted_text
 from ..convert.expressions import Unconvertible
 from ..convert.source import NoSource, is_nested
-from ..execution.plan import Program
+from ..execution.plan import ExecutionPlan
 from ..execution.stats import Stats
 from ..formats.translated import TranslatedLayer
 from ..marks import Inlined
@@ -74,7 +74,7 @@ class Findings:
     sources: list[Source]
     library: list[str]  # oarlock's own functions that were converted
     names: Names = field(default_factory=lambda: Names({}))
-    program: Program | None = None
+    program: ExecutionPlan | None = None
     steps: list[Step] = field(default_factory=list)
     before: list[Line] = field(default_factory=list)
     after: list[Line] = field(default_factory=list)
@@ -229,7 +229,7 @@ def _region_lines(node: Node, regions: list[list[Step]], names: Names, depth: in
         yield Line(depth + 1, names.results(region))
 
 
-def _add_graphs(findings: Findings, program: Program, guards: Guards, scope: dict[str, Any]) -> None:
+def _add_graphs(findings: Findings, program: ExecutionPlan, guards: Guards, scope: dict[str, Any]) -> None:
     graph, expressions = program.graph, guards.basis.inputs
     given = {value: guards.input_name(expressions[value]) for value in graph.params}
     tensors: dict[Any, Tensor] = {

@@ -18,9 +18,9 @@ from oarlock.runtime.ops.op import Op
 
 from ..calling import building
 from ..execution.partition import uses_gpu
-from ..execution.plan import Level, Program
+from ..execution.plan import ExecutionPlan, Level
 from ..execution.stretch import Stretch, Variant
-from ..transforms.flow import Flow, is_differentiable
+from ..transforms.gradient_flow import Flow, is_differentiable
 from .kernels import Kernel, kernels_of, launches_of
 from .listing import Names
 
@@ -74,7 +74,7 @@ def _op_reason(node: Node, on_gpu: bool) -> str:
     return "it has only a NumPy kernel"
 
 
-def _reason(node: Node, program: Program, on_gpu: bool) -> str:
+def _reason(node: Node, program: ExecutionPlan, on_gpu: bool) -> str:
     kinds = [value.type for value in (*node.inputs, *node.results)]
     if program.level is Level.REFERENCE:
         return 'backend="reference" runs every node by itself'
@@ -117,7 +117,7 @@ class Outliner:
         self._stretches, self._kernels = itertools.count(1), itertools.count(1)
         self._pending: list[tuple[Native, Variant]] = []
 
-    def outline(self, program: Program, edges: Mapping[Value, Any]) -> list[Step]:
+    def outline(self, program: ExecutionPlan, edges: Mapping[Value, Any]) -> list[Step]:
         """`edges` has the place on the tape of each parameter that needs a gradient."""
         steps = self._program(program, edges, None)
         pending, self._pending = self._pending, []
@@ -125,7 +125,7 @@ class Outliner:
             native.backward = self._backward(native, variant)
         return steps
 
-    def _program(self, program: Program, edges: Mapping[Value, Any], title: str | None) -> list[Step]:
+    def _program(self, program: ExecutionPlan, edges: Mapping[Value, Any], title: str | None) -> list[Step]:
         graph, body = program.graph, program.body
         if isinstance(body, Stretch):
             return self._stretch(body, graph.params, graph.results, edges, title)

@@ -16,7 +16,7 @@ from oarlock.runtime.ir.symbolic import Sym, atoms_in, convert, require, same
 from oarlock.runtime.ir.types import INT, SIZE, ListType, TensorType
 from oarlock.runtime.ops import movement, sources
 
-from ..transforms.residuals import hollow
+from ..transforms.residuals import erase_sizes
 from .draft import Draft
 from .operations import Listing, declared_shape
 from .values import Value, at_user_line
@@ -102,7 +102,7 @@ class _Side:
 
     def __init__(self, draft: Draft) -> None:
         self.draft, self.region, self.listing = draft, ir.Region(), Listing()
-        self.before, self.first_id = dict(draft.current), ir.Value(INT).id
+        self.before, self.first_id = dict(draft.current), ir.next_value_id()
         self.writes: dict[ir.Value, ir.Value] = {}
         self.current = dict(self.before)
 
@@ -230,7 +230,7 @@ def _collect(tracer: StaticTracer, side: _Side, item: Tensor) -> list[ir.Value]:
     draft, body = tracer.draft, side.region
     with side.opened():
         value = tracer.value(item)
-        body.params.append(items := ir.Value(ListType(hollow(value.type))))
+        body.params.append(items := ir.Value(ListType(erase_sizes(value.type))))
         body.results.append(draft.emit(ins.LIST_PUSH, [items, value], items.type))
         for size in value.type.shape:
             body.params.append(earlier := ir.Value(INT))
@@ -265,7 +265,7 @@ def scan(tracer: StaticTracer, count: Any, turn: Callable[[Any, Any], tuple[Any,
             draft.tracked.add(result)
         return Value._of(draft, result)
 
-    first_id = ir.Value(INT).id
+    first_id = ir.next_value_id()
     _, state = while_loop(tracer, lambda position, _: position < count, body, [0, state], collected)
     return _mapped(stacked, outputs[0]), state
 

@@ -27,7 +27,7 @@ class _Copier(Cloner):
         self.copies[node] = self.copy(node)
         for value in node.results:
             if value in self.instead:
-                self.images[value] = self.images[self.instead[value]]
+                self.value_map[value] = self.value_map[self.instead[value]]
 
     def made(self, old: Any) -> Any:
         node = old and old.producer

@@ -229,7 +229,7 @@ class Draft(Builder):
 
     @contextlib.contextmanager
     def training_writes(self) -> Iterator[None]:
-        before, first_id = dict(self.current), ir.Value(INT).id
+        before, first_id = dict(self.current), ir.next_value_id()
         yield
         for key, value in self.changes(before, first_id).items():
             self.for_test[value] = before.get(key, key)

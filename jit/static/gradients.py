@@ -19,7 +19,7 @@ from oarlock.runtime.ir.verifier import compatible
 from oarlock.runtime.ops import movement, sources
 from oarlock.runtime.ops.op import Op
 
-from ..transforms.flow import Flow, closure, is_control, is_differentiable
+from ..transforms.gradient_flow import Flow, closure, is_control, is_differentiable
 from ..transforms.reverse import NeedsHostControl, Reverse, Tape
 from .draft import Draft
 from .operations import Operation, declared_shape, running_call
@@ -89,7 +89,7 @@ def differentiate(tracer: StaticTracer, request: Request, create_graph: bool = T
     reached = list(dict.fromkeys(value for value in inputs if value in tracked))
     path = flow.descendants(reached, tracked)
     crossed = [v for v in path if _is_opaque(v.producer) and not path.isdisjoint(flow.parents(v))]
-    first_id = ir.Value(BOOL).id
+    first_id = ir.next_value_id()
     try:
         reverse = _NamedReverse(draft, _tape(tracked), nodes, outputs, reached, (), create_graph)
         is_straight = not (crossed or reverse.dynamic)
@@ -234,7 +234,7 @@ def _failing(draft: Draft, error: Exception, inputs: list[ir.Value]) -> list[Any
 
 
 def _pulled(draft: Draft, operation: Operation, seeds: list[Any], inputs: list[ir.Value]) -> list[Any]:
-    flow, first_id = Flow(operation.nodes), ir.Value(BOOL).id
+    flow, first_id = Flow(operation.nodes), ir.next_value_id()
     tape = _tape(flow.descendants(inputs, flow.inside))
     reverse = _OperandReverse(draft, tape, operation.nodes, [out for out, _ in seeds], inputs, (), True)
     reverse.parts = {value: [] for value in inputs if operation.tensor_operands().count(value) > 1}

@@ -16,7 +16,7 @@ from oarlock.runtime.ir import graph as ir
 from oarlock.runtime.ir import instructions as ins
 from oarlock.runtime.ir.symbolic import Sym, same_shape
 
-from ..execution.plan import Level, Program
+from ..execution.plan import ExecutionPlan, Level
 from ..execution.stats import Stats
 from ..transforms.devices import on_device
 from . import slicing
@@ -75,7 +75,7 @@ class _Run:
             for axis, size in enumerate(variable.value.type.shape)
             if type(size) is Sym
         ]
-        self.programs: dict[tuple[int, ...] | None, Program] = {}
+        self.programs: dict[tuple[int, ...] | None, ExecutionPlan] = {}
         # A startup program runs once, so compiling it would only cost time. The bits are the same.
         self.level = Level.NATIVE if targets or self.slice.variables else Level.REFERENCE
 
@@ -96,12 +96,12 @@ class _Run:
             return held.memory
         return as_array(held.array, kind, f"{name!r} in the scope")
 
-    def _program(self, arrays: list[np.ndarray], stats: Stats) -> tuple[Program, Sequence[int]]:
+    def _program(self, arrays: list[np.ndarray], stats: Stats) -> tuple[ExecutionPlan, Sequence[int]]:
         sizes = tuple([arrays[at].shape[axis] for at, axis in self.open])
         key = sizes if sizes in self.programs or len(self.programs) < _MOST_SIGNATURES else None
         if key not in self.programs:
             graph = self.slice.graph(None if key is None else [array.shape for array in arrays])
-            self.programs[key] = Program(on_device(graph, self.place), stats, self.level)
+            self.programs[key] = ExecutionPlan(on_device(graph, self.place), stats, self.level)
             stats.captures += 1
         return self.programs[key], sizes if key is None else ()
 

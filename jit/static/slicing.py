@@ -19,7 +19,7 @@ from oarlock.runtime.ops import movement
 from ..execution.partition import region_of
 from ..transforms.cloning import Cloner
 from ..transforms.dead_code import remove_dead_code
-from ..transforms.flow import Flow, closure, grad_operands, is_differentiable
+from ..transforms.gradient_flow import Flow, closure, grad_operands, is_differentiable
 from .draft import Draft, Variable
 from .values import at_user_line
 
@@ -93,7 +93,7 @@ class _Closer(Cloner):
 
     def __init__(self, draft: Draft, whole: ir.Region, sizes: Mapping[Any, int], taped: bool) -> None:
         super().__init__(Builder())
-        self.images.update(sizes)
+        self.value_map.update(sizes)
         grads = [node for node in whole.walk() if node.op is ins.GRAD]
         self.on_tape, self.taped = bool(grads), taped
         self.leaves = {value for node in grads for value in grad_operands(node).inputs}
@@ -124,20 +124,20 @@ class _Closer(Cloner):
         return new
 
     def node(self, node: ir.Node) -> None:
-        if node.op is ins.OVERWRITE and node.inputs[0] not in self.images:
-            self.images[node.result] = self.images[node.inputs[1]]
+        if node.op is ins.OVERWRITE and node.inputs[0] not in self.value_map:
+            self.value_map[node.result] = self.value_map[node.inputs[1]]
         else:
             super().node(node)
         self._mark(node.results)
 
     def _mark(self, values: Iterable[ir.Value]) -> None:
         for value in values:
-            image = self.images[value]
+            image = self.value_map[value]
             if value in self.leaves:
                 leaf = self.builder.append(ins.LEAF, [image], [ir.Value(image.type)], recorded=True)
-                self.images[value] = leaf.result
+                self.value_map[value] = leaf.result
             elif value in self.stopped:
-                self.images[value] = self.builder.apply(movement.detach, [image], {})
+                self.value_map[value] = self.builder.apply(movement.detach, [image], {})
 
 
 def _settle_orders(graph: ir.Region) -> None:
@@ -152,12 +152,12 @@ def _settle_orders(graph: ir.Region) -> None:
 def inline(draft: Draft, graph: ir.Region, args: Sequence[Any], name: str) -> list[Any]:
     """Appends a closed graph as one operation. Numbers, among `args` and the results, are plain or symbolic."""
     cloner, keeps_location = Cloner(draft), draft.keeps_location
-    cloner.images.update(zip(graph.params, args, strict=True))
+    cloner.value_map.update(zip(graph.params, args, strict=True))
     draft.keeps_location = True
     try:
         with draft.activated(), draft.grouped(name):
             cloner.nodes(graph.nodes)
-            images = [cloner.images[value] for value in graph.results]
+            images = [cloner.value_map[value] for value in graph.results]
             return [
                 draft.apply(movement.copy, [image], {}, True) if _is_tensor(image) else image
                 for image in images

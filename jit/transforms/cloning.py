@@ -12,7 +12,7 @@ from oarlock.runtime.ir.symbolic import Sym, compute, substitute
 from oarlock.runtime.ir.types import ScalarType, TensorType
 
 
-class Images(dict[Value, Any]):
+class ValueMap(dict[Value, Any]):
     """What stands for each old value: a number (plain or symbolic) for a scalar, else a value. Others stay."""
 
     def __missing__(self, value: Value) -> Any:
@@ -22,7 +22,7 @@ class Images(dict[Value, Any]):
 class Cloner:
     def __init__(self, builder: Builder) -> None:
         self.builder = builder
-        self.images = Images()
+        self.value_map = ValueMap()
 
     def graph(self, old: Region) -> Region:
         with self.builder.activated():
@@ -42,14 +42,14 @@ class Cloner:
         self.builder.location = outer
 
     def values(self, old: Iterable[Value]) -> list[Value]:
-        images = [self.images[value] for value in old]
+        images = [self.value_map[value] for value in old]
         return [image if type(image) is Value else self.builder.number(image) for image in images]
 
     def bind(self, old: Value, new: Value) -> None:
-        self.images[old] = Sym.of(new) if type(new.type) is ScalarType else new
+        self.value_map[old] = Sym.of(new) if type(new.type) is ScalarType else new
 
     def type(self, old: Any) -> Any:
-        return old.with_shape(substitute(old.shape, self.images)) if type(old) is TensorType else old
+        return old.with_shape(substitute(old.shape, self.value_map)) if type(old) is TensorType else old
 
     def fresh(self, old: Sequence[Value]) -> list[Value]:
         """New values to stand for these, whose shapes may name one another."""
@@ -62,7 +62,7 @@ class Cloner:
 
     def attrs(self, node: Node) -> dict[str, Any]:
         return (
-            {name: substitute(item, self.images) for name, item in node.attrs.items()}
+            {name: substitute(item, self.value_map) for name, item in node.attrs.items()}
             if node.sizes
             else node.attrs
         )
@@ -70,17 +70,17 @@ class Cloner:
     def node(self, node: Node) -> None:
         """Numbers are computed afresh, which folds those that have become known."""
         if node.op is ins.LITERAL:
-            self.images[node.result] = node.attrs["value"]
+            self.value_map[node.result] = node.attrs["value"]
         elif node.op is not ins.SCALAR or not self._folds(node):
             self.copy(node)
 
     def _folds(self, node: Node) -> bool:
-        function, args = node.attrs["function"], [self.images[value] for value in node.inputs]
+        function, args = node.attrs["function"], [self.value_map[value] for value in node.inputs]
         try:
             if function == "pow":  # its kind was settled when it was captured
-                self.images[node.result] = self.builder.scalar_op(function, args, node.result.type.kind)
+                self.value_map[node.result] = self.builder.scalar_op(function, args, node.result.type.kind)
             else:
-                self.images[node.result] = compute(function, *args)
+                self.value_map[node.result] = compute(function, *args)
         except (ArithmeticError, ValueError):  # raised again if a run gets here
             return False
         return True

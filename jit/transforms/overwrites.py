@@ -15,7 +15,7 @@ from oarlock.runtime.ir import instructions as ins
 from oarlock.runtime.ir.graph import Node, Region, Value
 from oarlock.runtime.ops.op import Op
 
-from .flow import Flow, closure, grad_operands
+from .gradient_flow import Flow, closure, grad_operands
 
 
 def viewed(value: Value) -> Value | None:

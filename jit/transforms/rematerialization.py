@@ -26,7 +26,7 @@ def _is_elementwise(node: Node) -> bool:
     return isinstance(node.op, Op) and node.op.emit is not None and not node.sizes
 
 
-class Remaking:
+class Rematerialization:
     """`remade` are among the residuals; `sources` have to be stored for their sake; `nodes` compute them."""
 
     def __init__(self, forward: Region, backward: Region, residuals: Collection[Value]) -> None:

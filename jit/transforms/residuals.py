@@ -16,7 +16,7 @@ from oarlock.runtime.ir.types import INT, ListType, ScalarType, TensorType
 from .cloning import Cloner
 
 
-def hollow(kind: Any) -> Any:
+def erase_sizes(kind: Any) -> Any:
     """A type that names no graph value: that of a list's items, or of a value that does not exist."""
     if type(kind) is not TensorType:
         return kind
@@ -52,7 +52,7 @@ class Exports:
         if (node, value) not in self._made:
             node.regions[side].results.append(value)
             other = node.regions[1 - side]
-            other.results.append(Builder(other).emit(ins.UNDEFINED, [], hollow(value.type)))
+            other.results.append(Builder(other).emit(ins.UNDEFINED, [], erase_sizes(value.type)))
             self._add_result(node, value, cloner.type(value.type))
         cloner.bind(value, self._made[node, value])
 
@@ -60,7 +60,7 @@ class Exports:
         """The list of what `value` was in each turn; for None, the number of turns. `nodes` holds the loop."""
         if (node, value) not in self._made:
             (body,) = node.regions
-            kind = INT if value is None else ListType(hollow(value.type))
+            kind = INT if value is None else ListType(erase_sizes(value.type))
             before, inner, carried = Builder(), Builder(body), Value(kind)
             if value is None:
                 node.inputs.append(before.number(0))

@@ -1,7 +1,7 @@
 """The backward pass over graph nodes. It mirrors the engine: nodes last to first, and last operand first.
 
 A running sum is a graph value while it is certain to exist. Once it is in doubt, or shared with other names,
-it lives in a cell, and the nodes behind it run under a `cond` on its presence. An absent gradient is never
+it lives in an accumulator, and the nodes behind it run under a `cond` on its presence. An absent gradient is never
 replaced by zeros, which would turn an infinity into NaN and make an optimiser move an unused parameter.
 """
 
@@ -17,18 +17,18 @@ from oarlock.runtime.ir import instructions as ins
 from oarlock.runtime.ir.builder import Builder
 from oarlock.runtime.ir.graph import Node, Region, Value, gradient_of
 from oarlock.runtime.ir.symbolic import Sym
-from oarlock.runtime.ir.types import BOOL, CELL, INT, TensorType
+from oarlock.runtime.ir.types import ACCUMULATOR, BOOL, INT, TensorType
 from oarlock.runtime.ops import arithmetic, movement
 from oarlock.runtime.ops.gradients import pull_back
 
 from .cloning import Cloner
-from .flow import Flow, is_control, is_differentiable
-from .residuals import Exports, hollow, wanted_from
-from .tracer import OpTracer, modes
+from .gradient_flow import Flow, is_control, is_differentiable
+from .op_tracing import OpTracer, modes
+from .residuals import Exports, erase_sizes, wanted_from
 
 
 class NeedsHostControl(Exception):
-    """Sums in cells are not differentiable, so a higher order through control flow takes the real tape."""
+    """Sums in accumulators are not differentiable, so a higher order through control flow takes the real tape."""
 
 
 @dataclass
@@ -37,15 +37,15 @@ class Tape:
 
     tracked: dict[Value, Any] = field(default_factory=dict)  # True, or a symbolic bool
     identity: dict[Value, Value] = field(default_factory=dict)  # values that stand in another's place
-    cells: dict[Value, Value] = field(default_factory=dict)
+    accumulators: dict[Value, Value] = field(default_factory=dict)
     freed: set[Node] = field(default_factory=set)
     exports: Exports = field(default_factory=Exports)
 
     def owner(self, value: Value) -> Value:
         return self.identity.get(value, value)
 
-    def cell(self, value: Value) -> Value | None:
-        return self.cells.get(self.owner(value))
+    def accumulator(self, value: Value) -> Value | None:
+        return self.accumulators.get(self.owner(value))
 
 
 class TapeFlow(Flow):
@@ -58,7 +58,9 @@ class TapeFlow(Flow):
 
     def parents(self, value: Value) -> list[Value]:
         owners = map(self.tape.owner, super().parents(value))
-        return [parent for parent in owners if parent in self.tape.tracked or parent in self.tape.cells]
+        return [
+            parent for parent in owners if parent in self.tape.tracked or parent in self.tape.accumulators
+        ]
 
 
 class Reverse:
@@ -93,7 +95,7 @@ class Reverse:
         self.meets_freed = False
         self.sums: dict[Value, Value] = {}
         self.spilled: dict[Value, Value] = {}
-        self.certain: set[Value] = set()  # in a cell, and known to be there
+        self.certain: set[Value] = set()  # in an accumulator, and known to be there
 
     def run(self, seeds: Sequence[tuple[Value, Value]]) -> list[tuple[Value | None, Any]]:
         """For each input, its total (None if there is certainly none) and whether it is present."""
@@ -109,37 +111,40 @@ class Reverse:
             return [self._total(value) for value in self.inputs]
 
     def _total(self, value: Value) -> tuple[Value | None, Any]:
-        cell, builder = self._cell(value), self.builder
-        if cell is None or value not in self.tape.tracked:
+        accumulator, builder = self._accumulator(value), self.builder
+        if accumulator is None or value not in self.tape.tracked:
             return (self.sums[value], self.tape.tracked[value]) if value in self.sums else (None, False)
-        present = self._has(cell)
-        absent = lambda: [builder.emit(ins.UNDEFINED, [], hollow(value.type))]
+        present = self._has(accumulator)
+        absent = lambda: [builder.emit(ins.UNDEFINED, [], erase_sizes(value.type))]
         return builder.branch(present, lambda: [self._take(value, keep=True)], absent)[0], present
 
-    def _cell(self, value: Value) -> Value | None:
-        return (self.tape.cells.get(value) or self.spilled.get(value)) if self.dynamic else None
+    def _accumulator(self, value: Value) -> Value | None:
+        return (self.tape.accumulators.get(value) or self.spilled.get(value)) if self.dynamic else None
 
-    def _has(self, cell: Value) -> Sym:
-        return Sym.of(self.builder.emit(ins.CELL_HAS, [cell, self.number], BOOL))
+    def _has(self, accumulator: Value) -> Sym:
+        return Sym.of(self.builder.emit(ins.ACCUMULATOR_HAS, [accumulator, self.number], BOOL))
 
     def _take(self, value: Value, keep: bool = False) -> Value:
-        cell = self._cell(value)
-        assert cell is not None
-        return self.builder.emit(ins.CELL_TAKE, [cell], value.type, keep=keep)
+        accumulator = self._accumulator(value)
+        assert accumulator is not None
+        return self.builder.emit(ins.ACCUMULATOR_TAKE, [accumulator], value.type, keep=keep)
 
-    def _put(self, cell: Value, total: Value) -> list[Value]:
-        return self.builder.append(ins.CELL_PUT, [cell, self.number, total], []).results
+    def _put(self, accumulator: Value, total: Value) -> list[Value]:
+        return self.builder.append(ins.ACCUMULATOR_PUT, [accumulator, self.number, total], []).results
 
     def _add(self, total: Value, part: Value) -> Value:
         return arithmetic.add(wrap(total), wrap(part))._data
 
-    def _add_to_cell(self, cell: Value, part: Value) -> list[Value]:
+    def _add_to_accumulator(self, accumulator: Value, part: Value) -> list[Value]:
         def onto_earlier() -> list[Value]:
             return self._put(
-                cell, self._add(self.builder.emit(ins.CELL_TAKE, [cell], part.type, keep=False), part)
+                accumulator,
+                self._add(
+                    self.builder.emit(ins.ACCUMULATOR_TAKE, [accumulator], part.type, keep=False), part
+                ),
             )
 
-        return self.builder.branch(self._has(cell), onto_earlier, lambda: self._put(cell, part))
+        return self.builder.branch(self._has(accumulator), onto_earlier, lambda: self._put(accumulator, part))
 
     def _needs(self, value: Value) -> bool:
         return value in self.tape.tracked and self.tape.owner(value) in self.path.values
@@ -148,22 +153,24 @@ class Reverse:
         if not self._needs(value):
             return
         value = self.tape.owner(value)
-        cell = self._cell(value)
-        if cell is None:
+        accumulator = self._accumulator(value)
+        if accumulator is None:
             self.sums[value] = self._add(self.sums[value], part) if value in self.sums else part
             return
-        self._add_to_cell(cell, part)
+        self._add_to_accumulator(accumulator, part)
         if self.tape.tracked[value] is True:
             self.certain.add(value)
 
     def _spill(self, values: Sequence[Value]) -> None:
-        """Moves these sums into cells, ahead of a region that may add to them."""
+        """Moves these sums into accumulators, ahead of a region that may add to them."""
         for value in dict.fromkeys(self.tape.owner(value) for value in values if self._needs(value)):
-            if self._cell(value) is None:
+            if self._accumulator(value) is None:
                 test = self.builder.number(True)
-                cell = self.spilled[value] = self.builder.emit(ins.CELL_NEW, [test], CELL)
+                accumulator = self.spilled[value] = self.builder.emit(
+                    ins.ACCUMULATOR_NEW, [test], ACCUMULATOR
+                )
                 if value in self.sums:
-                    self._put(cell, self.sums.pop(value))
+                    self._put(accumulator, self.sums.pop(value))
                     self.certain.add(value)
 
     def _is_on_path(self, node: Node) -> bool:
@@ -183,8 +190,8 @@ class Reverse:
                 (self._branches if node.op is ins.COND else self._loop)(node, home)
             elif node.result in self.sums or (node.result in self.certain and node.op is not ins.LIST_STACK):
                 self._pull(node, self._sum_of(node.result))
-            elif (cell := self._cell(node.result)) is not None:
-                self._if_present(node, cell, pending)
+            elif (accumulator := self._accumulator(node.result)) is not None:
+                self._if_present(node, accumulator, pending)
 
     def _sum_of(self, value: Value) -> Value:
         wanted = value in self.inputs
@@ -192,14 +199,14 @@ class Reverse:
             return self.sums[value] if wanted else self.sums.pop(value)
         return self._take(value, keep=self.keep or wanted)
 
-    def _if_present(self, first: Node, cell: Value, pending: list[Node]) -> None:
-        """Runs `first` under a test of its cell, with the nodes before it whose gradients come from it alone."""
+    def _if_present(self, first: Node, accumulator: Value, pending: list[Node]) -> None:
+        """Runs `first` under a test of its accumulator, with the nodes before it whose gradients come from it alone."""
         group, reached = [first], dict.fromkeys(map(self.tape.owner, first.inputs))
         while pending and not is_control(node := pending[-1]):
             if (
                 node.op is ins.GATE
                 or node.result in self.sums
-                or self._cell(node.result)
+                or self._accumulator(node.result)
                 or node.result in self.inputs
             ):
                 break
@@ -219,7 +226,7 @@ class Reverse:
             self.certain = certain
             return []
 
-        self.builder.branch(self._has(cell), pull_all, list)
+        self.builder.branch(self._has(accumulator), pull_all, list)
 
     def _pull(self, node: Node, grad: Value) -> None:
         if node.op is ins.LEAF:
@@ -259,17 +266,21 @@ class Reverse:
 
     def _gate(self, node: Node, grad: Value) -> None:
         self._spill(node.inputs[:1])
-        if self._needs(node.inputs[0]) and (cell := self._cell(self.tape.owner(node.inputs[0]))):
-            self.builder.branch(Sym.of(node.inputs[1]), lambda: self._add_to_cell(cell, grad), list)
+        if self._needs(node.inputs[0]) and (
+            accumulator := self._accumulator(self.tape.owner(node.inputs[0]))
+        ):
+            self.builder.branch(
+                Sym.of(node.inputs[1]), lambda: self._add_to_accumulator(accumulator, grad), list
+            )
 
     def _unstack(self, node: Node, grad: Value) -> None:
         count, *shape = node.result.type.shape
 
-        def turn(position: Any, cell: Value) -> list[Value]:
+        def turn(position: Any, accumulator: Value) -> list[Value]:
             row = movement.window(wrap(grad), window=(position, *movement.whole(tuple(shape))))
-            return self._add_to_cell(cell, row._data)
+            return self._add_to_accumulator(accumulator, row._data)
 
-        self.builder.for_each([self.tape.cells[node.inputs[0]]], count, turn)
+        self.builder.for_each([self.tape.accumulators[node.inputs[0]]], count, turn)
 
     def _backward_of(self, forward: Region) -> Region:
         """The backward pass of a region, still in terms of that region's own values."""

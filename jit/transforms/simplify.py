@@ -21,7 +21,7 @@ from oarlock.runtime.ops.op import Op
 from .cloning import Cloner
 from .dead_code import remove_dead_code
 from .invariants import hoist_invariants
-from .tracer import OpTracer, modes
+from .op_tracing import OpTracer, modes
 
 Rewrite = Callable[..., Value | None]
 _REWRITES: dict[Op, Rewrite] = {}
@@ -101,15 +101,15 @@ class _SharingBuilder(Builder):
 class _Simplifier(Cloner):
     def node(self, node: Node) -> None:
         op = node.op
-        test = self.builder.fact(self.images[node.inputs[0]]) if op in (ins.COND, ins.CHECK) else None
+        test = self.builder.fact(self.value_map[node.inputs[0]]) if op in (ins.COND, ins.CHECK) else None
         if isinstance(op, Op):
             self._op(node)
         elif op in (ins.LEAF, ins.GATE, ins.OVERWRITE):
-            self.images[node.result] = self.images[node.inputs[op is ins.OVERWRITE]]
+            self.value_map[node.result] = self.value_map[node.inputs[op is ins.OVERWRITE]]
         elif op is ins.COND and test is not None:
             taken = node.regions[not test]
             self.nodes(taken.nodes)
-            self.images.update(zip(node.results, [self.images[value] for value in taken.results]))
+            self.value_map.update(zip(node.results, [self.value_map[value] for value in taken.results]))
         elif op is ins.CHECK:
             if test is not True:
                 self.builder.learn(self.copy(node).inputs[0], True)
@@ -118,11 +118,13 @@ class _Simplifier(Cloner):
 
     def _op(self, node: Node) -> None:
         try:
-            self.images[node.result] = self.builder.apply(node.op, self.values(node.inputs), self.attrs(node))
+            self.value_map[node.result] = self.builder.apply(
+                node.op, self.values(node.inputs), self.attrs(node)
+            )
         except (ValueError, IndexError):
             # Sizes that became known cannot fit: a run that gets here must fault.
             self.builder.append(ins.CHECK, [self.builder.number(False)], [], {"error": None})
-            self.images[node.result] = self.builder.emit(ins.UNDEFINED, [], self.type(node.result.type))
+            self.value_map[node.result] = self.builder.emit(ins.UNDEFINED, [], self.type(node.result.type))
 
 
 def simplify(graph: Region) -> Region:

@@ -2,7 +2,7 @@
 
 On the tape a running sum belongs to a tensor, not to a name, and two names for one tensor share it. Float
 addition does not regroup, so a graph must do the same: each tensor that passes through a branch, a loop or a
-list travels with a cell for its sum, and the names that turn out to be one tensor hold one cell.
+list travels with an accumulator for its sum, and the names that turn out to be one tensor hold one accumulator.
 """
 
 from __future__ import annotations
@@ -16,13 +16,13 @@ from oarlock.runtime.ir import instructions as ins
 from oarlock.runtime.ir.builder import Builder
 from oarlock.runtime.ir.graph import Node, Region, Value
 from oarlock.runtime.ir.symbolic import Sym
-from oarlock.runtime.ir.types import CELL, INT, ListType
+from oarlock.runtime.ir.types import ACCUMULATOR, INT, ListType
 from oarlock.runtime.ops.movement import copy
 from oarlock.runtime.ops.op import Op
 from oarlock.runtime.ops.sources import full
 
 from .cloning import Cloner
-from .flow import Flow, closure, grad_operands, is_control, is_differentiable
+from .gradient_flow import Flow, closure, grad_operands, is_control, is_differentiable
 from .reverse import NeedsHostControl, Reverse, Tape
 
 
@@ -78,45 +78,49 @@ class Tracker(Cloner):
 
         with self.builder.activated(), self.builder.inside(Region(self.fresh(old.params))) as self.result:
             for value, first in given.items():
-                self.tape.tracked[self.images[value]] = True
+                self.tape.tracked[self.value_map[value]] = True
                 if value is not first:
-                    self.tape.identity[self.images[value]] = self.images[first]
-            self._give_cells(list(dict.fromkeys(given.values())))
+                    self.tape.identity[self.value_map[value]] = self.value_map[first]
+            self._give_accumulators(list(dict.fromkeys(given.values())))
             self.nodes(old.nodes)
             self.result.results = self.values(old.results)
 
-    def _give_cells(self, old: Sequence[Value]) -> None:
+    def _give_accumulators(self, old: Sequence[Value]) -> None:
         for value in old:
-            new = self.images[value]
-            if value in self.escaping and new in self.tape.tracked and self.tape.cell(new) is None:
+            new = self.value_map[value]
+            if value in self.escaping and new in self.tape.tracked and self.tape.accumulator(new) is None:
                 test = self.builder.number(self.tape.tracked[new])
-                self.tape.cells[new] = self.builder.emit(ins.CELL_NEW, [test], CELL)
+                self.tape.accumulators[new] = self.builder.emit(ins.ACCUMULATOR_NEW, [test], ACCUMULATOR)
 
-    def _cell(self, old: Value) -> Value:
-        cell = self.tape.cell(self.images[old])
-        if cell is None:
-            assert type(old.type) is not ListType or _made_by(old, ins.UNDEFINED), "such a list has cells"
-            return self.builder.emit(ins.UNDEFINED, [], _cell_type(old))
-        return cell
+    def _accumulator(self, old: Value) -> Value:
+        accumulator = self.tape.accumulator(self.value_map[old])
+        if accumulator is None:
+            assert type(old.type) is not ListType or _made_by(old, ins.UNDEFINED), (
+                "such a list has accumulators"
+            )
+            return self.builder.emit(ins.UNDEFINED, [], _accumulator_type(old))
+        return accumulator
 
-    def _receive(self, old: Value, cell: Value) -> None:
-        new = self.images[old]
-        self.tape.cells[new] = cell
+    def _receive(self, old: Value, accumulator: Value) -> None:
+        new = self.value_map[old]
+        self.tape.accumulators[new] = accumulator
         if type(new.type) is not ListType and old in self.certain:
             self.tape.tracked[new] = True
         elif type(new.type) is not ListType:
-            self.tape.tracked[new] = Sym.of(self.builder.emit(ins.CELL_ADDRESS, [cell], INT)) != 0
+            self.tape.tracked[new] = (
+                Sym.of(self.builder.emit(ins.ACCUMULATOR_ADDRESS, [accumulator], INT)) != 0
+            )
 
     def node(self, node: Node) -> None:
         op, tape = node.op, self.tape
         if op is ins.TRACKED:
-            self.images[node.result] = tape.tracked.get(self.images[node.inputs[0]], False)
+            self.value_map[node.result] = tape.tracked.get(self.value_map[node.inputs[0]], False)
         elif op is ins.GRAD:
             self._grad(node)
-        elif op is ins.COND and (test := self.builder.fact(self.images[node.inputs[0]])) is not None:
+        elif op is ins.COND and (test := self.builder.fact(self.value_map[node.inputs[0]])) is not None:
             taken = node.regions[not test]
             self.nodes(taken.nodes)
-            self.images.update(zip(node.results, [self.images[value] for value in taken.results]))
+            self.value_map.update(zip(node.results, [self.value_map[value] for value in taken.results]))
         elif node.regions:
             self._control(node)
         elif is_control(node):
@@ -124,57 +128,65 @@ class Tracker(Cloner):
         else:
             super().node(node)
             if op is ins.LEAF:
-                tape.tracked[self.images[node.result]] = True
-            elif op is ins.OVERWRITE and (old := self.images[node.inputs[0]]) in tape.tracked:
-                tape.tracked[self.images[node.result]] = tape.tracked[old]
-                tape.identity[self.images[node.result]] = tape.owner(old)
-        self._give_cells([value for value in node.results if is_differentiable(value)])
+                tape.tracked[self.value_map[node.result]] = True
+            elif op is ins.OVERWRITE and (old := self.value_map[node.inputs[0]]) in tape.tracked:
+                tape.tracked[self.value_map[node.result]] = tape.tracked[old]
+                tape.identity[self.value_map[node.result]] = tape.owner(old)
+        self._give_accumulators([value for value in node.results if is_differentiable(value)])
 
-    def _carries_cell(self, value: Value) -> bool:
-        """Every list of floats has a list of cells beside it, so that lists can meet wherever they came from."""
+    def _carries_accumulator(self, value: Value) -> bool:
+        """Every list of floats has a list of accumulators beside it, so that lists can meet wherever they came from."""
         return value in self.possible or (type(value.type) is ListType and is_differentiable(value))
 
     def _control(self, node: Node) -> None:
         shift = node.op is ins.LOOP
-        carried = [at for at, value in enumerate(node.results) if self._carries_cell(value)]
-        inputs = self.values(node.inputs) + [self._cell(node.inputs[at + 1]) for at in carried if shift]
+        carried = [at for at, value in enumerate(node.results) if self._carries_accumulator(value)]
+        inputs = self.values(node.inputs) + [
+            self._accumulator(node.inputs[at + 1]) for at in carried if shift
+        ]
         regions = []
         for old in node.regions:
             with self.builder.inside(Region(self.fresh(old.params))) as new:
                 for at in carried if shift else ():
-                    new.params.append(Value(_cell_type(old.params[at])))
+                    new.params.append(Value(_accumulator_type(old.params[at])))
                     self._receive(old.params[at], new.params[-1])
                 self.nodes(old.nodes)
                 new.results = self.values(old.results) + [
-                    self._cell(old.results[at + shift]) for at in carried
+                    self._accumulator(old.results[at + shift]) for at in carried
                 ]
             regions.append(new)
-        results, cells = self.fresh(node.results), [Value(_cell_type(node.results[at])) for at in carried]
-        self.builder.append(node.op, inputs, results + cells, node.attrs, regions)
-        for at, cell in zip(carried, cells):
-            self._receive(node.results[at], cell)
+        results, accumulators = (
+            self.fresh(node.results),
+            [Value(_accumulator_type(node.results[at])) for at in carried],
+        )
+        self.builder.append(node.op, inputs, results + accumulators, node.attrs, regions)
+        for at, accumulator in zip(carried, accumulators):
+            self._receive(node.results[at], accumulator)
 
     def _list(self, node: Node) -> None:
         new = self.copy(node)
         if not is_differentiable(node.result):
             return
         if node.op is not ins.LIST_STACK:
-            cells = [
-                self._cell(v) if is_differentiable(v) else image for v, image in zip(node.inputs, new.inputs)
+            accumulators = [
+                self._accumulator(v) if is_differentiable(v) else image
+                for v, image in zip(node.inputs, new.inputs)
             ]
-            cell = self.builder.emit(node.op, cells, _cell_type(node.result))
-            if self._carries_cell(node.result):
-                self._receive(node.result, cell)
+            accumulator = self.builder.emit(node.op, accumulators, _accumulator_type(node.result))
+            if self._carries_accumulator(node.result):
+                self._receive(node.result, accumulator)
         elif node.result in self.possible:
-            listed, count = self._cell(node.inputs[0]), new.result.type.shape[0]
-            self.tape.tracked[new.result] = node.result in self.certain or self._any_cell(listed, count)
+            listed, count = self._accumulator(node.inputs[0]), new.result.type.shape[0]
+            self.tape.tracked[new.result] = node.result in self.certain or self._any_accumulator(
+                listed, count
+            )
 
-    def _any_cell(self, cells: Value, count: Any) -> Sym:
-        def turn(_: Any, cell: Value, found: Value) -> list[Value]:
-            address = Sym.of(self.builder.emit(ins.CELL_ADDRESS, [cell], INT))
+    def _any_accumulator(self, accumulators: Value, count: Any) -> Sym:
+        def turn(_: Any, accumulator: Value, found: Value) -> list[Value]:
+            address = Sym.of(self.builder.emit(ins.ACCUMULATOR_ADDRESS, [accumulator], INT))
             return [self.builder.number(Sym.of(found) | (address != 0))]
 
-        return Sym.of(self.builder.for_each([cells], count, turn, [self.builder.number(False)])[0])
+        return Sym.of(self.builder.for_each([accumulators], count, turn, [self.builder.number(False)])[0])
 
     def _zeros(self, old: Value) -> list[Value]:
         kind = self.type(old.type)
@@ -210,7 +222,7 @@ class Tracker(Cloner):
                 self.tape.tracked[total] = True
             else:  # a total may be a seed, or another input's too. This costs nothing unless both are handed out.
                 total = self.builder.apply(copy, [total], {})
-            self.images[result], self.images[flag] = total, present
+            self.value_map[result], self.value_map[flag] = total, present
 
 
 def _always_tracked(graph: Region, flow: Flow, possible: set[Value], roots: set[Value]) -> set[Value]:
@@ -239,5 +251,5 @@ def _makes_leaves(node: Node) -> bool:
     return node.op is ins.LEAF or (node.op is ins.GRAD and node.attrs["create_graph"])
 
 
-def _cell_type(value: Value) -> Any:
-    return ListType(CELL) if type(value.type) is ListType else CELL
+def _accumulator_type(value: Value) -> Any:
+    return ListType(ACCUMULATOR) if type(value.type) is ListType else ACCUMULATOR

@@ -50,7 +50,7 @@ class Signature(NamedTuple):
 
 
 class Handle:
-    """Owns a reference to a native list or cell."""
+    """Owns a reference to a native list or accumulator."""
 
     __slots__ = ("address", "_release")
 

@@ -345,28 +345,30 @@ class Driver(Arithmetic):
             walk.values = [self._field(link, _REST).load()]
         return out
 
-    def _new_cell(self, step: Step, test: Value) -> Lanes:
+    def _new_accumulator(self, step: Step, test: Value) -> Lanes:
         with self.when(self.numbers[test], [self.index(0)]) as made:
             made.values = [self._new_box(self.index(0))]
         return made.values[0]
 
-    def _cell_has(self, step: Step, cell: Buffer, number: Value) -> Lanes:
-        with self.when(self._read(cell).differs(0), [self.constant(False, bool_)]) as found:
-            filled = self._field(cell, OWNED_BOX).load().differs(0)
-            found.values = [filled & self._field(cell, PLAIN_WORD).load().equals(self.numbers[number])]
+    def _accumulator_has(self, step: Step, accumulator: Buffer, number: Value) -> Lanes:
+        with self.when(self._read(accumulator).differs(0), [self.constant(False, bool_)]) as found:
+            filled = self._field(accumulator, OWNED_BOX).load().differs(0)
+            found.values = [filled & self._field(accumulator, PLAIN_WORD).load().equals(self.numbers[number])]
         return found.values[0]
 
-    def _cell_take(self, step: Step, cell: Buffer) -> Lanes:
-        total = self._field(cell, OWNED_BOX).load()
+    def _accumulator_take(self, step: Step, accumulator: Buffer) -> Lanes:
+        total = self._field(accumulator, OWNED_BOX).load()
         if step.node.attrs["keep"]:
             return self._retain(total)
-        self._field(cell, OWNED_BOX).store(self.index(0))
+        self._field(accumulator, OWNED_BOX).store(self.index(0))
         return total
 
-    def _cell_put(self, step: Step, cell: Buffer, number: Value, total: Buffer) -> None:
-        with self.when(self._read(cell).differs(0)):
-            self.invoke("slot_set", [self.heap, self._field(cell, OWNED_BOX), *self._share([total], step)])
-            self._field(cell, PLAIN_WORD).store(self.numbers[number])
+    def _accumulator_put(self, step: Step, accumulator: Buffer, number: Value, total: Buffer) -> None:
+        with self.when(self._read(accumulator).differs(0)):
+            self.invoke(
+                "slot_set", [self.heap, self._field(accumulator, OWNED_BOX), *self._share([total], step)]
+            )
+            self._field(accumulator, PLAIN_WORD).store(self.numbers[number])
 
 
 _INSTRUCTIONS: dict[Any, Any] = {
@@ -383,11 +385,11 @@ _INSTRUCTIONS: dict[Any, Any] = {
     ins.LIST_POP: lambda d, step, items: d._retain(d._field(items, _REST).load()),
     ins.LIST_GET: Driver._get,
     ins.LIST_STACK: Driver._stack,
-    ins.CELL_NEW: Driver._new_cell,
-    ins.CELL_ADDRESS: lambda d, step, cell: d._read(cell),
-    ins.CELL_HAS: Driver._cell_has,
-    ins.CELL_TAKE: Driver._cell_take,
-    ins.CELL_PUT: Driver._cell_put,
+    ins.ACCUMULATOR_NEW: Driver._new_accumulator,
+    ins.ACCUMULATOR_ADDRESS: lambda d, step, accumulator: d._read(accumulator),
+    ins.ACCUMULATOR_HAS: Driver._accumulator_has,
+    ins.ACCUMULATOR_TAKE: Driver._accumulator_take,
+    ins.ACCUMULATOR_PUT: Driver._accumulator_put,
     TAKE_OVER: lambda d, step, box: d._take_over(step, box),
     UNBOX: Driver._unbox,
 }

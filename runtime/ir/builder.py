@@ -14,7 +14,7 @@ from .symbolic import Sym
 from .types import SIZE, ScalarType, TensorType
 
 
-class Scope:
+class OpenRegion:
     """An open region, with what has been computed and learnt inside it."""
 
     def __init__(self, region: Region) -> None:
@@ -25,7 +25,7 @@ class Scope:
 
 class Builder:
     def __init__(self, region: Region | None = None) -> None:
-        self.scopes = [Scope(region or Region())]
+        self.scopes = [OpenRegion(region or Region())]
         self.location: Location | None = None
         # What is made from no placed value is unplaced: it is on `device`, and is made again where it is needed.
         self.device: Place = CPU
@@ -46,7 +46,7 @@ class Builder:
     @contextlib.contextmanager
     def inside(self, region: Region) -> Iterator[Region]:
         depth = len(self.scopes)
-        self.scopes.append(Scope(region))
+        self.scopes.append(OpenRegion(region))
         try:
             yield region
         finally:

@@ -16,6 +16,11 @@ from .types import TensorType
 _ids = itertools.count()
 
 
+def next_value_id() -> int:
+    """A point in time: every value that exists has a smaller `id`, and every later one a greater."""
+    return next(_ids)
+
+
 class Location(NamedTuple):
     """A line of the user's code."""
 

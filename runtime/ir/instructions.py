@@ -51,8 +51,8 @@ GRAD = Instruction("grad", pure=False)
 
 # Running gradient sums whose owner is known only at run time. A null cell belongs to a tensor that needs no
 # gradient. Each backward pass has a number of its own, and a sum from another pass counts as absent.
-CELL_NEW = Instruction("cell_new")  # (test) -> a new cell, or null
-CELL_ADDRESS = Instruction("cell_address")  # (cell) -> an integer that identifies it; 0 for null
-CELL_HAS = Instruction("cell_has")  # (cell, pass)
-CELL_TAKE = Instruction("cell_take", pure=False)  # (cell) -> its sum, leaving it empty unless `keep`
-CELL_PUT = Instruction("cell_put", pure=False)  # (cell, pass, sum)
+ACCUMULATOR_NEW = Instruction("cell_new")  # (test) -> a new cell, or null
+ACCUMULATOR_ADDRESS = Instruction("cell_address")  # (cell) -> an integer that identifies it; 0 for null
+ACCUMULATOR_HAS = Instruction("cell_has")  # (cell, pass)
+ACCUMULATOR_TAKE = Instruction("cell_take", pure=False)  # (cell) -> its sum, leaving it empty unless `keep`
+ACCUMULATOR_PUT = Instruction("cell_put", pure=False)  # (cell, pass, sum)

@@ -75,4 +75,5 @@ class HandleType:
 INT, FLOAT, BOOL = ScalarType(int), ScalarType(float), ScalarType(bool)
 SIZE = ScalarType(int, nonnegative=True)
 OBJECT = HandleType("object")  # any Python object; exists only at host level
-CELL = HandleType("cell")  # a running gradient sum; exists only in native code
+# A running gradient sum; exists only in native code. Graphs print it, and its instructions, by the short name "cell".
+ACCUMULATOR = HandleType("cell")

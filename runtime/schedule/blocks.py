@@ -27,7 +27,7 @@ class Block:
 
 @dataclass(eq=False)
 class Step:
-    """An instruction whose tensors, lists and cells have been given buffers."""
+    """An instruction whose tensors, lists and accumulators have been given buffers."""
 
     node: Node
     operands: list[Any]

@@ -13,7 +13,7 @@ from oarlock.runtime.ir.types import BOOL, INT, ListType
 from oarlock.runtime.ops.movement import expand
 
 from ...errors import ExportError
-from . import cells, lists
+from . import accumulators, lists
 from .writer import CONVERSIONS, Unsupported, Writer, dtype_of
 
 
@@ -28,7 +28,7 @@ def write_region(g: Writer, region: Region) -> list[Value]:
 
 
 def _state(g: Writer, node: Node) -> dict[Any, Value]:
-    return dict(g.state) if cells.uses_state(*node.regions) else {}
+    return dict(g.state) if accumulators.uses_state(*node.regions) else {}
 
 
 def _with_state(g: Writer, state: dict[Any, Value], values: Sequence[Value]) -> list[Value]:

@@ -16,8 +16,8 @@ from oarlock.runtime.ir.types import TensorType
 from ...errors import ExportError
 from ...function.closed import Exported, Input, InputSize, Random, Weight
 from ...function.structure import Either, Slot, leaves, mapped
-from ...transforms.tracer import OpTracer, modes
-from . import cells, elementary, images, numbers, reductions  # noqa: F401  # each registers its conversions
+from ...transforms.op_tracing import OpTracer, modes
+from . import accumulators, elementary, images, numbers, reductions  # noqa: F401  # each registers its conversions
 from .control import write_region
 from .preparing import prepared
 from .table import as_dtype, size_of
@@ -120,7 +120,7 @@ def _written(exported: Exported, graph: Region, outputs: dict[str, Any], opset: 
     g.arrays.update((name, weight.tensor._array("export")) for weight, name in weights.items())
     with g.activated(), modes(OpTracer(g), False):
         _bind_params(g, exported, graph, weights)
-        cells.begin(g, graph)
+        accumulators.begin(g, graph)
         write_region(g, graph)
         results: list[Value] = [
             graph.results[leaf.index] if type(leaf) is Slot else g.number(leaf) for leaf in outputs.values()

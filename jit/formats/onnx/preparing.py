@@ -9,7 +9,7 @@ from oarlock.runtime.ops.op import Op
 
 from ...errors import ExportError
 from ...execution.partition import Partition
-from ...transforms.flow import Flow, closure, grad_operands
+from ...transforms.gradient_flow import Flow, closure, grad_operands
 from ...transforms.reverse import NeedsHostControl
 from ...transforms.simplify import simplify
 from ...transforms.tracking import Tracker

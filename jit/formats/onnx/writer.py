@@ -57,7 +57,7 @@ class Subgraph(NamedTuple):
 
 
 def dtype_of(kind: Any) -> DType:
-    """The element type that stands for a type in ONNX. A cell is its address."""
+    """The element type that stands for a type in ONNX. An accumulator is its address."""
     if type(kind) is ListType:
         return dtype_of(kind.item)
     if type(kind) is TensorType:
@@ -84,7 +84,7 @@ class Writer(Builder):
         self.opset, self._taken = opset, set(taken)
         self.names: dict[Value, str] = {}
         self.arrays: dict[str, np.ndarray] = {}
-        self.state: dict[Any, Value] = {}  # what branches and loops pass on implicitly; see cells.py
+        self.state: dict[Any, Value] = {}  # what branches and loops pass on implicitly; see accumulators.py
         self._constants: dict[Any, str] = {}
         self._steps: list[_Step] = []
         self._count = itertools.count()

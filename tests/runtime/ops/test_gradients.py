@@ -4,7 +4,7 @@ import pytest
 from op_table import OPS, op_cases
 
 from oarlock import static, to_tensor
-from oarlock.jit.execution.plan import Level, Program
+from oarlock.jit.execution.plan import ExecutionPlan, Level
 from oarlock.jit.static import running
 from oarlock.pir_utils import IrGuard
 from oarlock.runtime.ops.samples import mixed
@@ -32,7 +32,9 @@ def test_gradient_matches_finite_differences(case, order):
 )
 def test_a_static_program_gives_eager_gradients_to_the_third_order(op, monkeypatch):
     """Node by node: that compiled code agrees with this is what `test_captured.py` checks."""
-    monkeypatch.setattr(running, "Program", lambda graph, stats, _: Program(graph, stats, Level.REFERENCE))
+    monkeypatch.setattr(
+        running, "ExecutionPlan", lambda graph, stats, _: ExecutionPlan(graph, stats, Level.REFERENCE)
+    )
     case = op_cases(("float64",), True, [op])[0]
     arrays = case.arrays()
     varied = {at: array for at, array in enumerate(arrays) if array.dtype.kind == "f" and op.rule(at)}

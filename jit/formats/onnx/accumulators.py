@@ -1,7 +1,7 @@
-"""The cells that hold running gradient sums through control flow. ONNX has no memory to write, so they are state.
+"""The running gradient sums that pass through control flow. ONNX has no memory to write, so they are state.
 
-A cell is a position, with 0 for null. `Writer.state` holds the number of the backward pass that filled each cell,
-a sequence of sums for each dtype, and a count of passes; every branch and loop with cells in it passes them on.
+An accumulator is a position, with 0 for null. `Writer.state` holds the number of the backward pass that filled each
+one, a sequence of sums for each dtype, and a count of passes; every branch and loop that uses them passes them on.
 """
 
 from __future__ import annotations
@@ -21,7 +21,7 @@ from . import lists
 from .table import size_of
 from .writer import CONVERSIONS, Writer, dtype_of
 
-_STATEFUL = (ins.UNIQUE, ins.CELL_NEW, ins.CELL_HAS, ins.CELL_TAKE, ins.CELL_PUT)
+_STATEFUL = (ins.UNIQUE, ins.ACCUMULATOR_NEW, ins.ACCUMULATOR_HAS, ins.ACCUMULATOR_TAKE, ins.ACCUMULATOR_PUT)
 _MARKS = TensorType((None,), int64)
 
 
@@ -30,9 +30,9 @@ def uses_state(*regions: Region) -> bool:
 
 
 def begin(g: Writer, graph: Region) -> None:
-    """Makes the state, with just the null cell."""
-    sums = [node.inputs[2] for node in graph.walk() if node.op is ins.CELL_PUT]
-    sums += [node.result for node in graph.walk() if node.op is ins.CELL_TAKE]
+    """Makes the state, with just the null accumulator."""
+    sums = [node.inputs[2] for node in graph.walk() if node.op is ins.ACCUMULATOR_PUT]
+    sums += [node.result for node in graph.walk() if node.op is ins.ACCUMULATOR_TAKE]
     # A zero that onnxruntime cannot fold. It loses an `If`'s result that becomes a constant of unforeseen size.
     zero = lists.length(g, lists.empty(g, ListType(INT)))
     g.state = {"passes": g.number(zero), "marks": g.named(g.name(g.vector([zero])), _MARKS)}
@@ -48,9 +48,9 @@ def _add_places(g: Writer) -> None:
             g.state[key] = lists.inserted(g, sums, g.constant(np.zeros(0, key.numpy)))
 
 
-def _mark(g: Writer, cell: Sym, number: Any) -> None:
+def _mark(g: Writer, accumulator: Sym, number: Any) -> None:
     g.state["marks"] = g.node(
-        "ScatterElements", [_MARKS], g.state["marks"], g.vector([cell]), g.vector([number])
+        "ScatterElements", [_MARKS], g.state["marks"], g.vector([accumulator]), g.vector([number])
     )[0]
 
 
@@ -67,22 +67,22 @@ def _new(g: Writer, node: Node) -> list[Any]:
 
 
 def _has(g: Writer, node: Node) -> list[Any]:
-    cell, number = node.inputs
-    return [Sym.of(g.node("Gather", [INT], g.state["marks"], cell)[0]) == Sym.of(number)]
+    accumulator, number = node.inputs
+    return [Sym.of(g.node("Gather", [INT], g.state["marks"], accumulator)[0]) == Sym.of(number)]
 
 
 def _take(g: Writer, node: Node) -> list[Any]:
-    cell, kind = g.symbol(node.inputs[0]), node.result.type
+    accumulator, kind = g.symbol(node.inputs[0]), node.result.type
     if not node.attrs["keep"]:
-        _mark(g, cell, 0)
-    return [wrap(lists.item_at(g, g.state[kind.dtype], cell, kind))]
+        _mark(g, accumulator, 0)
+    return [wrap(lists.item_at(g, g.state[kind.dtype], accumulator, kind))]
 
 
 def _put(g: Writer, node: Node) -> list[Any]:
-    cell, total = g.symbol(node.inputs[0]), node.inputs[2]
-    _mark(g, cell, select(cell == 0, 0, Sym.of(node.inputs[1])))
+    accumulator, total = g.symbol(node.inputs[0]), node.inputs[2]
+    _mark(g, accumulator, select(accumulator == 0, 0, Sym.of(node.inputs[1])))
     g.state[total.type.dtype] = lists.inserted(
-        g, lists.erased(g, g.state[total.type.dtype], cell), total, cell
+        g, lists.erased(g, g.state[total.type.dtype], accumulator), total, accumulator
     )
     return []
 
@@ -90,10 +90,10 @@ def _put(g: Writer, node: Node) -> list[Any]:
 CONVERSIONS.update(
     {
         ins.UNIQUE: _unique,
-        ins.CELL_NEW: _new,
-        ins.CELL_ADDRESS: lambda g, node: node.inputs,
-        ins.CELL_HAS: _has,
-        ins.CELL_TAKE: _take,
-        ins.CELL_PUT: _put,
+        ins.ACCUMULATOR_NEW: _new,
+        ins.ACCUMULATOR_ADDRESS: lambda g, node: node.inputs,
+        ins.ACCUMULATOR_HAS: _has,
+        ins.ACCUMULATOR_TAKE: _take,
+        ins.ACCUMULATOR_PUT: _put,
     }
 )
