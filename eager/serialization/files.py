@@ -1,4 +1,4 @@
-"""Writing a file so that it is whole or not there, and the error for one that cannot be read."""
+"""What all formats share: writes that are whole or not there, and the error for a file that cannot be read."""
 
 from __future__ import annotations
 
@@ -10,6 +10,12 @@ from collections.abc import Iterator, Mapping
 from typing import Any, BinaryIO
 
 PathLike = str | os.PathLike[str]
+
+VERSION = 1  # of our safetensors files, and so of the model format
+# The dtypes that a file may name.
+DTYPES = frozenset(
+    "bool uint8 int8 int16 int32 int64 float16 bfloat16 float32 float64 complex64 complex128".split()
+)
 
 
 class Malformed(Exception):

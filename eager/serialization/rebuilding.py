@@ -21,10 +21,9 @@ from typing import Any
 
 import numpy as np
 
-from oarlock.jit.formats.vocabulary import DTYPES
 from oarlock.runtime.dtypes import as_dtype
 
-from .files import Malformed
+from .files import DTYPES, Malformed
 from .placeholder import Placeholder
 
 _MOST_KEY_PARTS = 64

@@ -11,10 +11,9 @@ import numpy as np
 import safetensors
 import safetensors.numpy
 
-from oarlock.jit.formats.vocabulary import VERSION
 from oarlock.runtime.dtypes import bfloat16
 
-from .files import Malformed, checked_version
+from .files import VERSION, Malformed, checked_version
 
 VERSION_KEY, _LAYOUT, _CHECKSUM = "oarlock.version", "oarlock.tensors", "oarlock.crc32"
 _DTYPES = {

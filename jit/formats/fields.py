@@ -7,7 +7,7 @@ import reprlib
 from collections.abc import Collection
 from typing import Any, TypeVar
 
-from oarlock.eager.serialization.files import Malformed
+from oarlock.eager.serialization.files import DTYPES, Malformed
 from oarlock.runtime.dtypes import DType, as_dtype
 
 from ..function.structure import Either, Slot
@@ -61,7 +61,7 @@ def one_of(data: Any, names: Collection[str], what: str) -> str:
 
 
 def dtype(data: Any) -> DType:
-    found = as_dtype(one_of(data, vocabulary.DTYPES, "a dtype"))
+    found = as_dtype(one_of(data, DTYPES, "a dtype"))
     return as_dtype(found.numpy)
 
 

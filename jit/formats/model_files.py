@@ -17,7 +17,7 @@ from oarlock.eager.core.dispatch import wrap
 from oarlock.eager.core.origin import warn_user
 from oarlock.eager.layers import Layer, Parameter, unique_name
 from oarlock.eager.serialization import tensor_files
-from oarlock.eager.serialization.files import Malformed, reading, replacing
+from oarlock.eager.serialization.files import VERSION, Malformed, reading, replacing
 from oarlock.runtime.ir.symbolic import freeze
 
 from ..errors import ExportError
@@ -133,7 +133,7 @@ def model_bytes(functions: Mapping[str, Modes], layer: Layer | None = None) -> b
     tensors.warn_of_ties()
     text = json.dumps({**tensors.data(), "functions": stored}, allow_nan=False, separators=(",", ":"))
     try:  # so that no file is written that cannot be read
-        _model_from(json.loads(text), tensors.arrays, vocabulary.VERSION, None)
+        _model_from(json.loads(text), tensors.arrays, VERSION, None)
     except Malformed as problem:
         raise ExportError(f"it exceeds what the model format holds: {problem}") from None
     return tensor_files.packed(tensors.arrays, {_MODEL: text})

@@ -1,7 +1,7 @@
 """What version 1 of the model format may hold. A released file must open forever, so an entry never changes.
 
 A new op needs an entry at once only if `signature` cannot read one from its declaration, and otherwise by the next
-release. To rename or alter one, raise `VERSION` and translate the old form in `reading`.
+release. To rename or alter one, raise `files.VERSION` and translate the old form in `reading`.
 """
 
 from __future__ import annotations
@@ -14,8 +14,6 @@ from typing import NamedTuple
 
 from oarlock.runtime import ops
 from oarlock.runtime.ops.op import REGISTRY, Op
-
-VERSION = 1
 
 MOST_VALUES = 200_000  # in one graph
 MOST_NESTING = 64  # of branches and loops, and of the containers among arguments and results
@@ -112,10 +110,6 @@ FUNCTIONS = {
     ),
     "select": 3,
 }
-
-DTYPES = frozenset(
-    "bool uint8 int8 int16 int32 int64 float16 bfloat16 float32 float64 complex64 complex128".split()
-)
 
 ERRORS: dict[str, type[Exception]] = {
     kind.__name__: kind

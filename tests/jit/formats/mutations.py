@@ -16,7 +16,7 @@ import numpy as np
 
 import oarlock
 from oarlock.eager.serialization import tensor_files
-from oarlock.eager.serialization.files import Malformed
+from oarlock.eager.serialization.files import DTYPES, Malformed
 from oarlock.jit.execution.plan import Level
 from oarlock.jit.formats import vocabulary
 from oarlock.jit.formats.model_files import model_from
@@ -44,7 +44,7 @@ ODD = [
 ]
 WORDS = [
     sorted(words)
-    for words in (vocabulary.OPS, vocabulary.INSTRUCTIONS, vocabulary.FUNCTIONS, vocabulary.DTYPES)
+    for words in (vocabulary.OPS, vocabulary.INSTRUCTIONS, vocabulary.FUNCTIONS, DTYPES)
 ]
 
 

@@ -184,3 +184,31 @@ def test_damaged_objects_give_only_clean_errors():
             assert "cannot be loaded" in str(error)
             refused += 1
     assert refused > 300
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_capture_treats_a_placeholder_as_an_object_of_the_users():
+    averager = paddle.load(FILES / "paddle.objects")["averager"]
+
+    @paddle.jit.to_static(full_graph=True)
+    def decayed(x, averager):
+        return x * averager.decay + averager.shadow, copy.copy(averager)
+
+    for decay in (0.5, 2.0):
+        averager.saved_state["decay"] = decay
+        y, twin = decayed(paddle.ones([1]), averager)
+        assert (y.tolist(), twin.saved_type, twin.decay) == ([3 + decay], "__main__.Averager", decay)
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_a_captured_function_saves_and_loads_on_every_call(tmp_path):
+    path = str(tmp_path / "x")
+
+    def through_a_file(x):
+        paddle.save(x + 1, path)
+        return paddle.load(path) * 2
+
+    captured = paddle.jit.to_static(through_a_file)
+    assert [captured(paddle.to_tensor(n)).item() for n in (1.0, 2.0, 3.0)] == [4, 6, 8]
+    with pytest.raises(paddle.jit.CaptureError):
+        paddle.jit.to_static(through_a_file, full_graph=True)(paddle.ones([1]))
