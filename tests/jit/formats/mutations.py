@@ -42,10 +42,7 @@ ODD = [
     {},
     {"value": 0},
 ]
-WORDS = [
-    sorted(words)
-    for words in (vocabulary.OPS, vocabulary.INSTRUCTIONS, vocabulary.FUNCTIONS, DTYPES)
-]
+WORDS = [sorted(words) for words in (vocabulary.OPS, vocabulary.INSTRUCTIONS, vocabulary.FUNCTIONS, DTYPES)]
 
 
 def edited(content, edit):

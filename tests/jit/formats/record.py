@@ -3,6 +3,7 @@
 python tests/jit/formats/record.py oarlock FOLDER    # version 1 of our formats
 python tests/jit/formats/record.py paddle FOLDER     # with Paddle 3.3.1: resumes our checkpoint, and saves its own
 python tests/jit/formats/record.py objects FOLDER    # with Paddle 3.3.1: a checkpoint that holds more than tensors
+python tests/jit/formats/record.py pickles FOLDER    # with a release of oarlock: objects as `pickle` itself writes them
 """
 
 import argparse
@@ -103,5 +104,17 @@ def in_oarlock(folder):
     paddle.save(answers, f"{folder}/answers.pdparams")
 
 
+def pickles_in_oarlock(folder):
+    import pickled
+
+    pickled.record(folder)
+
+
 if __name__ == "__main__":
-    {"oarlock": in_oarlock, "paddle": in_paddle, "objects": objects_in_paddle}[sys.argv[1]](sys.argv[2])
+    jobs = {
+        "oarlock": in_oarlock,
+        "paddle": in_paddle,
+        "objects": objects_in_paddle,
+        "pickles": pickles_in_oarlock,
+    }
+    jobs[sys.argv[1]](sys.argv[2])
