@@ -13,8 +13,8 @@ from oarlock.eager.core import placement
 from oarlock.eager.core.dispatch import wrap
 from oarlock.runtime.dtypes import DTypeLike, as_dtype
 
-from .capture.lessons import Lessons
-from .capture.values import is_plain
+from .capture.core.hints import CaptureHints
+from .capture.core.values import is_plain
 
 Arguments = tuple[tuple[Any, ...], dict[str, Any]]
 _MOST_DEPTH = 4  # of the containers in an argument that `specs_of` describes; one may hold itself
@@ -168,28 +168,28 @@ class Options:
 
 
 def apply_specs(
-    specs: Any, names: list[str], is_method: bool, args: Any, kwargs: Any, lessons: Lessons
+    specs: Any, names: list[str], is_method: bool, args: Any, kwargs: Any, hints: CaptureHints
 ) -> Iterator[str]:
     """Marks the sizes that may vary, and describes each argument that does not fit its spec."""
     for at, spec in enumerate(specs or (), is_method):
         name = names[at] if at < len(names) else f"args[{at}]"
         if at < len(args) or name in kwargs:
-            yield from _apply(spec, args[at] if at < len(args) else kwargs[name], name, lessons)
+            yield from _apply(spec, args[at] if at < len(args) else kwargs[name], name, hints)
 
 
-def _apply(spec: Any, value: Any, path: str, lessons: Lessons) -> Iterator[str]:
+def _apply(spec: Any, value: Any, path: str, hints: CaptureHints) -> Iterator[str]:
     if isinstance(spec, InputSpec) and isinstance(value, Tensor):
-        lessons.varying.update(f"{path}.shape[{axis}]" for axis, size in enumerate(spec.shape) if size < 0)
+        hints.varying.update(f"{path}.shape[{axis}]" for axis, size in enumerate(spec.shape) if size < 0)
         fits = len(spec.shape) == value.ndim and all(a in (-1, b) for a, b in zip(spec.shape, value.shape))
         if not fits or spec.dtype is not value.dtype:
             given = f"{value.dtype.label}{value.shape}"
             yield f"`{path}` is {given}, which does not fit {spec}; it is captured as it is"
     elif isinstance(spec, dict) and isinstance(value, dict):
         for key in spec.keys() & value.keys():
-            yield from _apply(spec[key], value[key], f"{path}[{key!r}]", lessons)
+            yield from _apply(spec[key], value[key], f"{path}[{key!r}]", hints)
     elif isinstance(spec, list | tuple) and isinstance(value, list | tuple):
         for at, pair in enumerate(zip(spec, value)):
-            yield from _apply(*pair, f"{path}[{at}]", lessons)
+            yield from _apply(*pair, f"{path}[{at}]", hints)
 
 
 def specs_of(

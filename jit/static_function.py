@@ -18,13 +18,14 @@ from oarlock.eager.layers import Layer
 from oarlock.runtime.ir.graph import Region
 from oarlock.runtime.ir.printer import graph_text
 
-from .calling import building, fallback, turns
+from .calling import building, fallback
 from .calling.eager_retry import after_failure
 from .calling.history import History, Record
-from .capture import patches
-from .capture.lessons import Lessons
+from .capture.core.hints import CaptureHints
+from .capture.entry import turns
+from .capture.outside import patches
+from .capture.outside.state import MISS
 from .capture.session import Captured, capture_call
-from .capture.world import MISS
 from .convert.conversion import converted_text
 from .errors import CaptureError, CaptureWarning
 from .execution.plan import ExecutionPlan, Level
@@ -55,7 +56,7 @@ class Cache:
     """
 
     def __init__(self, options: Options, caller: Cache | None = None) -> None:
-        self.options, self.lessons, self.history = options, Lessons(), History()
+        self.options, self.hints, self.history = options, CaptureHints(), History()
         self.stats: Stats = caller.stats if caller else Stats()
         self._counted = Stats() if caller else self.stats  # where calls count
         self.calls: list[Callable[..., Any]] = []
@@ -108,9 +109,9 @@ class Cache:
     def capture(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Captured:
         names = parameter_names(function)
         specs, is_method = self.options.input_spec, self.options.is_method
-        for problem in apply_specs(specs, names, is_method, args, kwargs, self.lessons):
+        for problem in apply_specs(specs, names, is_method, args, kwargs, self.hints):
             self._warn("input_spec", problem)
-        captured = capture_call(function, args, kwargs, names, self.lessons)
+        captured = capture_call(function, args, kwargs, names, self.hints)
         if captured.graph is not None:
             self.latest = captured.graph
             self.latest_arguments = specs_of(names, is_method, args, kwargs, captured.observed)
@@ -144,7 +145,7 @@ class Cache:
     def _keep(self, call: Any, record: Record, observed: dict[str, Any], function: Any) -> None:
         call.record = record
         for path, value in observed.items():
-            if len(seen := self.lessons.seen.setdefault(path, set())) < _MOST_SEEN:
+            if len(seen := self.hints.seen.setdefault(path, set())) < _MOST_SEEN:
                 seen.add(value)
         if len(self.calls) >= MOST_CAPTURES:
             changed = [

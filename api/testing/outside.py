@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from oarlock.eager import Tensor
-from oarlock.jit.capture import journal
+from oarlock.jit.capture.core import journal
 from oarlock.jit.marks import Inlined
 from oarlock.runtime.roles import COMPILER_ROLES, Role, is_library, role_of
 

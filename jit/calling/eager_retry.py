@@ -18,8 +18,8 @@ from oarlock.eager.core.origin import user_location
 from oarlock.runtime.once import Log
 from oarlock.runtime.signals import is_from_handler
 
-from ..capture.messages import OUTPUTS
-from ..capture.paths import Raised
+from ..capture.control.paths import Raised
+from ..capture.python.messages import OUTPUTS
 from ..execution.stats import Stats
 from ..marks import Inlined
 from .fallback import Runtime, function_of

@@ -14,7 +14,7 @@ from oarlock.eager import Tensor
 from oarlock.eager.layers import Layer
 from oarlock.runtime.roles import is_library
 
-from ..capture.purity import is_traced
+from ..capture.core.purity import is_traced
 from ..convert.conversion import converted, for_fallback, with_code, with_runtime
 from ..convert.expressions import Unconvertible
 from ..convert.source import NoSource

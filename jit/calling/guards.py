@@ -16,9 +16,9 @@ from typing import Any, NamedTuple
 from oarlock.eager.core.generator import generator
 from oarlock.eager.core.mode import settings, state
 
-from ..capture.values import fingerprint
-from ..capture.world import Basis
-from .wording import instance_of, shown
+from ..capture.core.values import fingerprint
+from ..capture.outside.state import Basis
+from ..wording import instance_of, shown
 
 _FAILS = ": return MISS"
 _MEMBER = re.compile(r"\._(?:parameters|sub_layers|buffers)\['([^'\\]*)'\]")

@@ -10,12 +10,12 @@ from oarlock.eager.core.origin import user_location
 from oarlock.eager.layers import Layer
 from oarlock.runtime.ir.graph import Location
 
+from ..capture.outside.state import Basis
 from ..capture.session import Captured
-from ..capture.world import Basis
 from ..errors import CaptureError
 from ..execution.plan import ExecutionPlan
+from ..wording import shown
 from .guards import Guards
-from .wording import shown
 
 MOST_EVENTS = 64
 _MOST_COMPARED = 4  # of the latest captures, with a call that none of them fits

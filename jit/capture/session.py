@@ -20,18 +20,21 @@ from oarlock.runtime.ir.verifier import InvalidGraph, verify
 from ..errors import CaptureError
 from ..transforms.gradient_flow import closure
 from ..transforms.op_tracing import modes
-from . import calls, entry, journal, runtime
-from .autograd import Autograd
-from .handed import Handed
-from .host import Host
-from .lessons import Lessons
-from .lists import UNLIKE
-from .patches import Patches
-from .paths import RAISE, Paths
-from .tensors import Registers, TensorState, TensorTracer
-from .tracebacks import innermost_entry, user_line
-from .values import NEEDS_VALUE, Refusal, Restart, refuse
-from .world import Basis, World
+from .control.callback_objects import CallbackObjects
+from .control.lists import UNLIKE
+from .control.paths import RAISE, Paths
+from .core import journal
+from .core.hints import CaptureHints
+from .core.tracebacks import innermost_entry, user_line
+from .core.values import NEEDS_VALUE, Refusal, Restart, refuse
+from .entry import assembly
+from .host.calls import HostCalls
+from .library import handlers  # noqa: F401
+from .library.autograd import Autograd
+from .outside.patches import Patches
+from .outside.state import Basis, OutsideState
+from .python import calls, runtime
+from .tensors.tracer import Registers, TensorState, TensorTracer
 
 _MOST_PINNED_ALONE = 4
 ESCAPED = (
@@ -41,15 +44,15 @@ ESCAPED = (
 
 
 class Capture(Builder):
-    def __init__(self, lessons: Lessons, tracer: type[TensorTracer]) -> None:
+    def __init__(self, hints: CaptureHints, tracer: type[TensorTracer]) -> None:
         super().__init__()
         self.graph, self.size = self.region, 0
         self.device, self.knows_of_gpu = placement.default(), settings.device is not None
         self.journal, self.registers = journal.Journal(), Registers()
-        self.world, self.patches = World(self, lessons), Patches(calls.call)
+        self.outside, self.patches = OutsideState(self, hints), Patches(calls.call)
         self.tensors = tracer(self)
-        self.paths, self.host, self.autograd = Paths(self), Host(self), Autograd(self)
-        self.handed = Handed(self)
+        self.paths, self.host, self.autograd = Paths(self), HostCalls(self), Autograd(self)
+        self.callback_objects = CallbackObjects(self)
         # Each iterator, with when it was made and the scope that last advanced it.
         self.iterators: dict[int, list[Any]] = {}
         self.reshaped_inputs: dict[TensorState, None] = {}
@@ -80,11 +83,11 @@ class Capture(Builder):
 
     def has_effects(self) -> bool:
         changed = any(
-            state.dirty is not False or state.toggled or state.has_new_grad for state in self.tensors.outside
+            state.dirty is not False or state.toggled or state.has_new_grad for state in self.tensors.inputs
         )
         return (
             changed
-            or self.world.has_effects()
+            or self.outside.has_effects()
             or type(self.registers.draws) is Sym
             or self.registers.draws != 0
         )
@@ -96,9 +99,9 @@ class Capture(Builder):
             atoms, lambda value: value.producer.inputs if value.producer and scalar(value) else ()
         )
         ends = [value for value in behind if not scalar(value)]
-        if all(value in self.world.sources for value in ends):
-            self.world.lessons.learn(
-                self.world.lessons.pinned, *[self.world.sources[value] for value in ends]
+        if all(value in self.outside.varying_inputs for value in ends):
+            self.outside.hints.learn(
+                self.outside.hints.pinned, *[self.outside.varying_inputs[value] for value in ends]
             )
 
 
@@ -122,19 +125,23 @@ Finish = Callable[[Capture, Callable[[], Any]], Captured]  # traces the call, an
 def _adopt_call(
     capture: Capture, function: Any, args: Any, kwargs: Any, names: list[str]
 ) -> Callable[[], Any]:
-    world = capture.world
-    world.observed["grad_enabled"] = mode.grad_enabled
-    world.fail_if(f"{world.constant(mode)}.grad_enabled != {mode.grad_enabled}")
-    world.fail_if(f"{world.constant(settings)}.default_dtype is not {world.constant(settings.default_dtype)}")
-    world.fail_if(f"{world.constant(settings)}.device is not {world.constant(settings.device)}")
-    world.fail_if(f"len(args) != {len(args)} or " + (f"[*kwargs] != {list(kwargs)}" if kwargs else "kwargs"))
-    world.observed["the arguments given"] = len(args), *kwargs
-    function = world.adopt(function, "function", getattr(function, "__name__", "the function"))
+    outside = capture.outside
+    outside.observed["grad_enabled"] = mode.grad_enabled
+    outside.fail_if(f"{outside.constant(mode)}.grad_enabled != {mode.grad_enabled}")
+    outside.fail_if(
+        f"{outside.constant(settings)}.default_dtype is not {outside.constant(settings.default_dtype)}"
+    )
+    outside.fail_if(f"{outside.constant(settings)}.device is not {outside.constant(settings.device)}")
+    outside.fail_if(
+        f"len(args) != {len(args)} or " + (f"[*kwargs] != {list(kwargs)}" if kwargs else "kwargs")
+    )
+    outside.observed["the arguments given"] = len(args), *kwargs
+    function = outside.guard_value(function, "function", getattr(function, "__name__", "the function"))
     given = [
-        world.adopt(arg, f"args[{at}]", names[at] if at < len(names) else f"args[{at}]")
+        outside.guard_value(arg, f"args[{at}]", names[at] if at < len(names) else f"args[{at}]")
         for at, arg in enumerate(args)
     ]
-    named = {name: world.adopt(arg, f"kwargs[{name!r}]", name) for name, arg in kwargs.items()}
+    named = {name: outside.guard_value(arg, f"kwargs[{name!r}]", name) for name, arg in kwargs.items()}
     return lambda: runtime.call(function, *given, **named)
 
 
@@ -145,7 +152,7 @@ def _is_deliberate(error: Any) -> bool:
 
 
 def _finish(capture: Capture, run: Callable[[], Any]) -> Captured:
-    world, dtype = capture.world, settings.default_dtype
+    outside, dtype = capture.outside, settings.default_dtype
     grad_was_enabled = mode.grad_enabled
     try:
         ended = capture.paths.deferred(run, ways := set[int]())
@@ -159,20 +166,20 @@ def _finish(capture: Capture, run: Callable[[], Any]) -> Captured:
         )
         error.__cause__ = ended.raised[0]
         return _guards_only(capture, error, raises=True)
-    world.learn_counters()
-    entry.guard_aliasing(capture)
-    make, has_effects = entry.complete(capture, ended, mode.grad_enabled is not grad_was_enabled)
+    outside.learn_counters()
+    assembly.guard_aliasing(capture)
+    make, has_effects = assembly.complete(capture, ended, mode.grad_enabled is not grad_was_enabled)
     try:
         verify(capture.graph)
     except InvalidGraph as error:
         raise Refusal(CaptureError(ESCAPED)) from error
     has_more = has_effects or capture.paths.has_handlers
-    return Captured(make, world.observed, capture.graph, capture.tensors.history, has_more_to_do=has_more)
+    return Captured(make, outside.observed, capture.graph, capture.tensors.history, has_more_to_do=has_more)
 
 
 def _guards_only(capture: Capture, error: CaptureError, raises: bool = False) -> Captured:
-    make = entry.assemble(capture.world, ["return run(function, args, kwargs)"])
-    return Captured(make, capture.world.observed, error=error, raises=raises)
+    make = assembly.assemble(capture.outside, ["return run(function, args, kwargs)"])
+    return Captured(make, capture.outside.observed, error=error, raises=raises)
 
 
 def capture_call(
@@ -180,39 +187,39 @@ def capture_call(
     args: Any,
     kwargs: Any,
     names: list[str],
-    lessons: Lessons,
+    hints: CaptureHints,
     finish: Finish = _finish,
     tracer: type[TensorTracer] = TensorTracer,
 ) -> Captured:
     """Captures a call without making it, inside `building.at_work`. `names` are those of the positional parameters."""
     attempt = lambda capture: _attempt(capture, function, args, kwargs, names, finish)
-    captured = _until_done(attempt, lessons, tracer)
+    captured = _until_done(attempt, hints, tracer)
     # A number that became an input because it had changed must not cost the function its graph.
-    for paths in _to_pin(captured.basis.varying, lessons) if captured.error else ():
-        trial = lessons.with_pinned(paths)
+    for paths in _to_pin(captured.basis.varying, hints) if captured.error else ():
+        trial = hints.with_pinned(paths)
         if (fixed := _until_done(attempt, trial, tracer)).error is None:
-            vars(lessons).update(vars(trial))
+            vars(hints).update(vars(trial))
             return fixed
     return captured
 
 
-def _to_pin(varying: list[str], lessons: Lessons) -> list[list[str]]:
-    guessed = [path for path in varying if path in lessons.seen and path not in lessons.varying]
+def _to_pin(varying: list[str], hints: CaptureHints) -> list[list[str]]:
+    guessed = [path for path in varying if path in hints.seen and path not in hints.varying]
     alone = [[path] for path in guessed] if len(guessed) <= _MOST_PINNED_ALONE else []
     return alone + [guessed] * (len(guessed) > 1)
 
 
 def _until_done(
-    attempt: Callable[[Capture], Captured], lessons: Lessons, tracer: type[TensorTracer]
+    attempt: Callable[[Capture], Captured], hints: CaptureHints, tracer: type[TensorTracer]
 ) -> Captured:
     while True:
-        capture = Capture(lessons, tracer)
+        capture = Capture(hints, tracer)
         with contextlib.suppress(Restart), capture.activated(), modes(capture.tensors, mode.grad_enabled):
             captured = attempt(capture)
             # They differ if the function is the first to use a GPU.
             if capture.knows_of_gpu == (settings.device is not None):
-                lessons.shared_sizes |= capture.tensors.shared_sizes
-                captured.basis = capture.world.basis()
+                hints.shared_sizes |= capture.tensors.shared_sizes
+                captured.basis = capture.outside.basis()
                 return captured
 
 
@@ -222,11 +229,11 @@ def _attempt(
     try:
         captured = finish(capture, _adopt_call(capture, function, args, kwargs, names))
     except Refusal as refusal:
-        error, lessons = refusal.error, capture.world.lessons
-        if error.cause == UNLIKE and not lessons.object_lists:
-            lessons.object_lists = True
+        error, hints = refusal.error, capture.outside.hints
+        if error.cause == UNLIKE and not hints.object_lists:
+            hints.object_lists = True
             raise Restart from None
-        if lessons.object_lists and error.cause.endswith(NEEDS_VALUE):
+        if hints.object_lists and error.cause.endswith(NEEDS_VALUE):
             error.cause += f", perhaps because {UNLIKE}"
         captured = _guards_only(capture, error)
     except NeedsValue as lack:

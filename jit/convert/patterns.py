@@ -1,4 +1,4 @@
-"""Rewrites the patterns of `match` into the tuples that `jit.capture.patterns` tests."""
+"""Rewrites the patterns of `match` into the tuples that `jit.capture.python.patterns` tests."""
 
 from __future__ import annotations
 

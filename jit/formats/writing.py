@@ -18,7 +18,7 @@ from oarlock.runtime.ir.symbolic import Sym
 from oarlock.runtime.ir.types import ListType, ScalarType
 from oarlock.runtime.ops.op import Op
 
-from ..capture.paths import Raised
+from ..capture.control.paths import Raised
 from ..errors import ExportError
 from ..function.closed import Alias, Exported, Given, Input, InputSize, Made, Source, Weight
 from ..function.structure import Either, Slot, filled

@@ -14,7 +14,7 @@ from oarlock.runtime.ir.symbolic import Sym
 from oarlock.runtime.ops import movement
 
 from ..capture.session import Capture
-from ..capture.tensors import TensorState
+from ..capture.tensors.tracer import TensorState
 from ..transforms.op_tracing import modes
 from .closed import Alias, Given, Made, View
 from .structure import Slot, filled, mapped
@@ -38,7 +38,7 @@ class AliasFinder:
         """`given` has what to put in `Given.param`, for each outside tensor that keeps its memory."""
         counts = collections.Counter(state.memory for state in self.returned)
         for state, slot in list(self.returned.items()):
-            if state.memory.outside or counts[state.memory] > 1:
+            if state.memory.source or counts[state.memory] > 1:
                 self._place(state, given)
             elif state.strided:  # nothing else can see its base
                 self._add(state, Made(slot, True))

@@ -18,10 +18,10 @@ from oarlock.runtime.ir.types import ListType, TensorType
 from oarlock.runtime.ops import movement
 from oarlock.runtime.ops.op import Op
 
-from ..capture import tracing
-from ..capture.calls import handles
-from ..capture.tensors import UNSEEN, Held
-from ..capture.values import Choice, current, refuse
+from ..capture.core.values import Choice, current, refuse
+from ..capture.python import tracing
+from ..capture.python.calls import handles
+from ..capture.tensors.tracer import UNSEEN, TracedValue
 from ..execution.partition import region_of
 from ..transforms.devices import common_device, on_device
 from ..transforms.gradient_flow import is_differentiable
@@ -31,12 +31,12 @@ from .closed import Random, Write
 from .running import Bypassing, Runner, entrances
 from .structure import Either, Slot, mapped
 
-Masks = tuple[int, int]  # the `may` and `must` of a `Held`
+Masks = tuple[int, int]  # the `may` and `must` of a `TracedValue`
 
 
 @handles(Runner.__call__)
 def _call(runner: Runner, weights: Any, args: Any, kwargs: Any) -> Any:
-    current().world.pin(runner)
+    current().outside.pin(runner)
 
     def a_loaded_model(weights: Any, args: Any, kwargs: Any) -> Any:
         return _splice(runner, weights, runner.inputs(args, kwargs))
@@ -55,7 +55,7 @@ def _splice(runner: Runner, weights: Sequence[Tensor], inputs: list[Tensor]) -> 
     is_random = Random.KEY in exported.sources or exported.draws != 0
     given = runner.params(inputs, weights, generator.next_draw() if is_random else (0, 0))
     runner.check_memory(given, lambda x, y: tensors.state(x).memory is tensors.state(y).memory)
-    capture.world.compares_identity |= exported.distinct
+    capture.outside.compares_identity |= exported.distinct
     cloner, masks = Bypassing(capture, ()), defaultdict[Value, Masks](lambda: (0, 0))
     cut = []
     for at, (param, source, x) in enumerate(zip(graph.params, exported.sources, given)):
@@ -73,7 +73,7 @@ def _splice(runner: Runner, weights: Sequence[Tensor], inputs: list[Tensor]) -> 
     def result(value: Value) -> Any:
         if type(value.type) is not TensorType:
             return cloner.value_map[value]
-        made = tensors.new(Held(cloner.value_map[value], *masks[value]))
+        made = tensors.new(TracedValue(cloner.value_map[value], *masks[value]))
         return made if mode.grad_enabled or not masks[value][0] else movement.detach(made)
 
     def filled(leaf: Any) -> Any:

@@ -14,7 +14,7 @@ from oarlock.runtime.ops import movement
 from oarlock.runtime.ops.op import Op
 
 from ..capture.session import Capture
-from ..capture.tensors import Held, Memory, TensorState, TensorTracer
+from ..capture.tensors.tracer import Memory, TensorState, TensorTracer, TracedValue
 from .closed import Contiguous
 
 
@@ -32,7 +32,7 @@ class LayoutTracer(TensorTracer):
             if else_copied:
                 self.uncopied[state.memory] = self.uncopied.get(state.memory) or bool(self.held(x).may)
             else:
-                self.needed.update([state.memory, *state.root.sources])
+                self.needed.update([state.memory, *state.root.may_be_in])
         return super().is_contiguous(x, else_copied)
 
     def view(self, x: Tensor, op: Op, attrs: dict[str, Any]) -> Tensor:
@@ -44,13 +44,13 @@ class LayoutTracer(TensorTracer):
             self.reshaped[state] = state.born
         return out
 
-    def view_like(self, view: TensorState, base: TensorState, held: Held) -> TensorState:
+    def view_like(self, view: TensorState, base: TensorState, held: TracedValue) -> TensorState:
         state = super().view_like(view, base, held)
         if view in self.reshaped:
             self.reshaped[state] = self.reshaped[view]
         return state
 
-    def held(self, x: Tensor | TensorState, check: bool = True) -> Held:
+    def held(self, x: Tensor | TensorState, check: bool = True) -> TracedValue:
         state = x if isinstance(x, TensorState) else self.state(x)
         if state in self.reshaped and state.memory.written > self.reshaped[state]:
             self.needed.add(state.memory)

@@ -29,13 +29,15 @@ from oarlock.runtime.ir.verifier import InvalidGraph, verify
 from oarlock.runtime.ops import movement
 
 from ..calling import building
-from ..capture import containers, entry, lists
-from ..capture.lessons import Lessons
-from ..capture.paths import RAISE, Deferred, Raised
+from ..capture.control import lists
+from ..capture.control.paths import RAISE, Deferred, Raised
+from ..capture.core.hints import CaptureHints
+from ..capture.core.values import DEAD, KEEP, NUMBERS, Choice, Opaque, Poison, Refusal
+from ..capture.entry import assembly
+from ..capture.outside import state as outside_state
+from ..capture.python import containers
 from ..capture.session import ESCAPED, Capture, Captured, capture_call
-from ..capture.tensors import Held, TensorState
-from ..capture.values import DEAD, KEEP, NUMBERS, Choice, Opaque, Poison, Refusal
-from ..capture.world import Outside
+from ..capture.tensors.tracer import TensorState, TracedValue
 from ..errors import CaptureError, ExportError
 from ..execution.partition import region_of
 from ..options import Arguments, InputSpec, apply_specs
@@ -63,22 +65,22 @@ def export(target: Any, input_spec: Sequence[Any] | None = None, *, training: bo
     names = parameter_names(function)
     specs, keyword_specs = _specs(function, input_spec, getattr(target, "_saved_arguments", None))
     exporter = _Exporter(layer_of(target), names, (specs, keyword_specs))
-    lessons = Lessons()
+    hints = CaptureHints()
     with building.at_work(), modes(None, True), _in_mode(exporter.layer, training):
         args, kwargs = exporter.example_arguments()
-        list(apply_specs(specs, names, False, args, {}, lessons))
+        list(apply_specs(specs, names, False, args, {}, hints))
         for name, spec in keyword_specs.items():
-            list(apply_specs([spec], [name], False, [kwargs[name]], {}, lessons))
-        exporter.call, open_sizes = (target, args, kwargs), set(lessons.varying)
+            list(apply_specs([spec], [name], False, [kwargs[name]], {}, hints))
+        exporter.call, open_sizes = (target, args, kwargs), set(hints.varying)
         try:
-            error = capture_call(target, args, kwargs, names, lessons, exporter.finish, LayoutTracer).error
+            error = capture_call(target, args, kwargs, names, hints, exporter.finish, LayoutTracer).error
         except Exception:
-            if exporter.always_raises or open_sizes.isdisjoint(lessons.pinned):
+            if exporter.always_raises or open_sizes.isdisjoint(hints.pinned):
                 raise
             error = None  # it comes of the example's size, which the user never gave
     if error is not None:
         raise ExportError(error.cause, error.location) from None
-    if fixed := sorted(open_sizes & lessons.pinned):
+    if fixed := sorted(open_sizes & hints.pinned):
         raise ExportError(
             f"`{fixed[0]}` is left open by input_spec, but the function needs its value; give that size a number"
         )
@@ -140,13 +142,13 @@ def _in_signature_order(function: Any, keywords: dict[str, Any]) -> dict[str, An
     return {name: keywords[name] for name in (*named, *keywords)}
 
 
-class _FirstLines(dict[Outside, None]):
+class _FirstLines(dict[outside_state.Source, None]):
     """The world's set of changed objects, which also notes the user's line that last added each."""
 
     def __init__(self) -> None:
-        self.lines: dict[Outside, Location | None] = {}
+        self.lines: dict[outside_state.Source, Location | None] = {}
 
-    def __setitem__(self, outside: Outside, value: None) -> None:
+    def __setitem__(self, outside: outside_state.Source, value: None) -> None:
         self.lines[outside] = user_location()
         super().__setitem__(outside, value)
 
@@ -197,7 +199,7 @@ class _Exporter:
         self.capture, self.results = capture, dict[tuple[Value, Any], int]()
         self.finder, layouts = AliasFinder(capture, self._slot), capture.tensors
         assert isinstance(layouts, LayoutTracer)
-        changed = capture.world.changed = _FirstLines()
+        changed = capture.outside.changed = _FirstLines()
         capture.paths.errors_keep_effects = False  # a stored graph that fails writes nothing
         before = mode.grad_enabled
         ended = capture.paths.deferred(lambda: (run(),), ways := set[int]())
@@ -212,8 +214,8 @@ class _Exporter:
             self._writes(),
             self._outputs(capture.registers.draws),
         )
-        entry.guard_aliasing(capture)
-        graph, outside = capture.graph, {state: self._param(state) for state in capture.tensors.outside}
+        assembly.guard_aliasing(capture)
+        graph, outside = capture.graph, {state: self._param(state) for state in capture.tensors.inputs}
         dropped = {old for old, *_ in replaced}
         aliases = self.finder.aliases({state: old for state, old in outside.items() if old not in dropped})
         graph.results = [value for value, _ in self.results]
@@ -232,7 +234,7 @@ class _Exporter:
             dataclasses.replace(alias, param=places[alias.param]) if isinstance(alias, Given) else alias
             for alias in aliases
         ]
-        distinct = capture.world.compares_identity or any(state.toggled for state in outside)
+        distinct = capture.outside.compares_identity or any(state.toggled for state in outside)
         self.result = Exported(
             on_device(graph, CPU),
             sources,
@@ -244,7 +246,7 @@ class _Exporter:
             tuple(aliases),
             self._contiguous(layouts, distinct),
             distinct,
-            any(found.has_keys for found in map(capture.world.find, dicts(self.call[1:])) if found),
+            any(found.has_keys for found in map(capture.outside.find, dicts(self.call[1:])) if found),
         )
         return Captured(run, {}, graph)
 
@@ -253,9 +255,9 @@ class _Exporter:
         with contextlib.suppress(Refusal, NeedsValue):
             str(error)
             return error
-        lessons = self.capture.world.lessons
-        self.always_raises |= lessons.varying.isdisjoint(lessons.pinned)
-        lessons.learn(lessons.pinned, *lessons.varying)  # starts again, with the example's sizes
+        hints = self.capture.outside.hints
+        self.always_raises |= hints.varying.isdisjoint(hints.pinned)
+        hints.learn(hints.pinned, *hints.varying)  # starts again, with the example's sizes
         return _built_in_class(error)(f"{_UNKNOWN_MESSAGE}, at {location}")
 
     def _contiguous(self, layouts: LayoutTracer, distinct: bool) -> dict[int, Contiguous]:
@@ -265,12 +267,12 @@ class _Exporter:
         return {at: need for at, need in enumerate(needs) if need is not None}
 
     def _param(self, state: TensorState) -> Value:
-        assert state.outside is not None
-        return self.capture.world.param(state.outside.name, None)
+        assert state.source is not None
+        return self.capture.outside.param(state.source.name, None)
 
-    def _replaced_tensors(self, changed: _FirstLines) -> list[tuple[Value, Held, Refusal]]:
+    def _replaced_tensors(self, changed: _FirstLines) -> list[tuple[Value, TracedValue, Refusal]]:
         """Refuses every write to a Python object, except that of a tensor in the place of one like it."""
-        world, tensors, replaced = self.capture.world, self.capture.tensors, []
+        world, tensors, replaced = self.capture.outside, self.capture.tensors, []
         for outside in filter(world.is_written, changed):
             slots: list[Any] = [(key, new) for key, new in outside.writes.items() if new is not KEEP]
             for key, new in slots or [(None, None)]:
@@ -286,7 +288,7 @@ class _Exporter:
         return replaced
 
     def _carried_over(
-        self, replaced: list[tuple[Value, Held, Refusal]]
+        self, replaced: list[tuple[Value, TracedValue, Refusal]]
     ) -> list[tuple[Value, Slot, Any, bool, bool]]:
         """Where the old tensor is read, as in `self.total += x`, the new one is a write to it.
 
@@ -324,7 +326,7 @@ class _Exporter:
             return self._outputs(value.item())
         if issubclass(kind, list | dict):
             value = containers.contents(value)
-        if (run := lists.run_in(value)) and run.form[0] in (Tensor, *NUMBERS, Opaque):
+        if (run := lists.dynamic_in(value)) and run.form[0] in (Tensor, *NUMBERS, Opaque):
             return self._slot(run.columns[-1])
         if run:
             raise _refusal("the function returns a list whose length depends on the data, with nested items")
@@ -361,15 +363,13 @@ class _Exporter:
 
     def _writes(self) -> list[tuple[Value, Slot, Any, bool, bool]]:
         capture, writes = self.capture, []
-        for state in list(capture.tensors.outside):
-            assert state.outside is not None
+        for state in list(capture.tensors.inputs):
+            assert state.source is not None
             is_input = any(state.tensor is x for x in self.examples)
             if state.has_new_grad:
-                raise _refusal(
-                    f"the function sets the gradient of `{state.outside.path}`, as backward() does"
-                )
+                raise _refusal(f"the function sets the gradient of `{state.source.path}`, as backward() does")
             if state.toggled and not is_input:
-                raise _refusal(f"the function changes `{state.outside.path}.stop_gradient`")
+                raise _refusal(f"the function changes `{state.source.path}.stop_gradient`")
             if state.dirty is not False:
                 value, on_tape = state.held.value, bool(state.held.epoch)
                 value = value if on_tape else capture.apply(movement.detach, [value], {})
@@ -394,8 +394,8 @@ class _Exporter:
 
     def _sources(self, written: set[Value], viewed: set[Value]) -> tuple[Source, ...]:
         """Says what each param is. One that stands for nothing from outside becomes a node."""
-        world, graph, tensors = self.capture.world, self.capture.graph, self.capture.tensors
-        given = entry.assemble(world, [f"return [{', '.join(world.arguments)}]"])
+        world, graph, tensors = self.capture.outside, self.capture.graph, self.capture.tensors
+        given = assembly.assemble(world, [f"return [{', '.join(world.arguments)}]"])
         real = dict(zip(graph.params, given(None, None)(*self.call)))
         found: dict[Value, Source] = {}
         for index, x in enumerate(self.examples):
@@ -405,7 +405,7 @@ class _Exporter:
                 (size.atom, InputSize(index, at)) for at, size in sizes if type(size) is Sym and size.atom
             )
         used = _used_params(graph) | written | viewed
-        put_on_tape = {state.first.value: self._param(state) for state in tensors.outside if state.toggled}
+        put_on_tape = {state.first.value: self._param(state) for state in tensors.inputs if state.toggled}
         names, random = self._weight_names(), {f"{world.constant(generator)}.{r.value}": r for r in Random}
         first: list[Node] = []
         for (value, x), expression in zip(real.items(), world.arguments):

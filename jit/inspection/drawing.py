@@ -16,7 +16,7 @@ from oarlock.runtime.ir import instructions as ins
 from oarlock.runtime.ir.graph import Location, Node, Region, Value
 from oarlock.runtime.ir.types import ACCUMULATOR, ListType, TensorType
 
-from ..calling.wording import counted, cut, place, places, source_line
+from ..wording import counted, cut, place, places, source_line
 from .figures import Figure, Row, Span, card, frame, wired
 from .kernels import Kernel, is_backward, lines_of, title
 from .layout import arrange

@@ -6,7 +6,7 @@ import unicodedata
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from ..calling.wording import printable
+from ..wording import printable
 from .layout import Arrangement, Point, Wire
 from .markup import Markup, element, joined
 

@@ -21,8 +21,7 @@ from oarlock.runtime.roles import is_library
 from ..calling import building
 from ..calling.guards import Guard, Guards, Topic
 from ..calling.history import Event, Record, record_of, records, title_of
-from ..calling.wording import counted, shown
-from ..capture.lessons import Lessons
+from ..capture.core.hints import CaptureHints
 from ..convert.conversion import converted_text
 from ..convert.expressions import Unconvertible
 from ..convert.source import NoSource, is_nested
@@ -32,6 +31,7 @@ from ..formats.translated import TranslatedLayer
 from ..marks import Inlined
 from ..options import switches
 from ..static_function import Cache, parameter_names, to_static
+from ..wording import counted, shown
 from .kernels import Kernel
 from .listing import Line, Names, graph_listing, is_constant, listing, region_titles, where
 from .outline import Hosted, Native, Outliner, Step, all_steps
@@ -126,8 +126,8 @@ class _Scratch(Cache):
 
     def __init__(self, cache: Cache, notes: list[str]) -> None:
         super().__init__(cache.options)
-        self.lessons, self._notes = (
-            Lessons(**{k: copy.copy(v) for k, v in vars(cache.lessons).items()}),
+        self.hints, self._notes = (
+            CaptureHints(**{k: copy.copy(v) for k, v in vars(cache.hints).items()}),
             notes,
         )
 

@@ -15,7 +15,7 @@ from oarlock.runtime.ir.types import TensorType
 from oarlock.runtime.ops import sources
 from oarlock.runtime.ops.reductions import REDUCERS
 
-from ..calling.wording import cut, place, shown
+from ..wording import cut, place, shown
 from .kernels import is_backward
 
 

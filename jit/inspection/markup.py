@@ -6,7 +6,7 @@ import html
 from collections.abc import Iterable
 from typing import Any
 
-from ..calling.wording import printable
+from ..wording import printable
 
 
 class Markup(str):

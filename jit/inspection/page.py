@@ -16,7 +16,7 @@ from oarlock.runtime.ir.types import TensorType
 
 from ..calling.guards import Topic
 from ..calling.history import Event
-from ..calling.wording import counted, place, source_line
+from ..wording import counted, place, source_line
 from . import text
 from .drawing import MOST_CARDS, MOST_DEPTH, Drawing, draw
 from .findings import Findings, Source

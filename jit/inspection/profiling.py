@@ -28,8 +28,8 @@ from oarlock.runtime.ir.graph import Location, Node
 from oarlock.runtime.ops.op import Op
 from oarlock.runtime.plan.plan import Launch
 
-from ..calling.wording import aligned, counted, cut, place, places, source_line
 from ..execution import plan
+from ..wording import aligned, counted, cut, place, places, source_line
 from .kernels import is_backward, lines_of, nodes_of, routine, shares, title
 from .listing import is_constant
 

@@ -10,8 +10,8 @@ from oarlock.runtime.plan.plan import TILE
 
 from ..calling.guards import Guard, Topic
 from ..calling.history import Event
-from ..calling.wording import aligned, counted, cut, place, places, printable, source_line
 from ..execution.stats import Stats
+from ..wording import aligned, counted, cut, place, places, printable, source_line
 from .findings import Findings, Past
 from .kernels import Kernel, is_backward, lines_of, title
 from .listing import Line

@@ -7,7 +7,7 @@ import pytest
 import oarlock
 from bits import assert_same_bits
 from oarlock.jit import CaptureError
-from oarlock.jit.capture import iteration
+from oarlock.jit.capture.python import iteration
 
 TURNS = 20_000
 

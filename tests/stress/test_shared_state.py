@@ -9,7 +9,7 @@ import pytest
 
 import oarlock as paddle
 from oarlock import nn
-from oarlock.jit.calling import turns
+from oarlock.jit.capture.entry import turns
 from wrappers import captured
 
 

@@ -15,7 +15,7 @@ from oarlock.runtime.ops import arithmetic, piecewise
 from oarlock.runtime.ops.movement import reshape
 from oarlock.runtime.ops.op import REGISTRY
 
-from ...capture.paths import Raised
+from ...capture.control.paths import Raised
 from .elementwise import choose
 from .table import as_dtype
 from .writer import CONVERSIONS, Writer, dtype_of

@@ -14,7 +14,7 @@ import oarlock as paddle
 from bits import assert_same_bits
 from oarlock import nn
 from oarlock.jit import CaptureError, CaptureWarning, to_static
-from oarlock.jit.capture import iteration
+from oarlock.jit.capture.python import iteration
 
 may_run_eagerly = pytest.mark.filterwarnings("ignore::oarlock.jit.CaptureWarning")
 PROGRAMS, program = table()

@@ -1,0 +1,272 @@
+"""Lists whose length depends on the data. The Python list stays, with one `DynamicList` in it as its whole content."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+from oarlock.eager import Tensor
+from oarlock.eager.core.base import ShapeList
+from oarlock.eager.core.mode import state as mode
+from oarlock.runtime.dtypes import int64
+from oarlock.runtime.ir import instructions as ins
+from oarlock.runtime.ir.graph import Value
+from oarlock.runtime.ir.symbolic import Sym, kind_of, require, same
+from oarlock.runtime.ir.types import INT, OBJECT, SIZE, ListType, ScalarType, TensorType
+
+from ..core import journal, numpy_scalars
+from ..core.values import NUMBERS, Choice, Opaque, StandIn, current, is_constant, refuse
+from ..tensors.tracer import Group, TracedValue
+
+
+class TensorSummary(NamedTuple):
+    """What the tensors in one position of all items have in common. A size that they do not share is None."""
+
+    dims: tuple[Any, ...]
+    may: int
+    must: int
+    group: Group
+    strided: bool  # one of them is
+
+
+class DynamicList(StandIn):
+    """Items of one `form`, as a graph list for each number in it, and several for each tensor.
+
+    Those are for its sizes, its identity, perhaps its lineage with its length, and itself. `leaves` is for the tensors.
+    """
+
+    def __init__(
+        self, form: Any, leaves: tuple[TensorSummary, ...], columns: tuple[Value, ...], length: Any
+    ) -> None:
+        self.form, self.leaves, self.columns, self.length = form, leaves, columns, length
+
+    def __bool__(self) -> bool:  # type: ignore[override]
+        return True
+
+
+def dynamic_in(obj: Any) -> DynamicList | None:
+    return obj[0] if type(obj) in (list, tuple) and len(obj) == 1 and type(obj[0]) is DynamicList else None
+
+
+def as_shape(items: list[Any]) -> list[Any]:
+    """A part of a shape, or a sum with one, is a shape too, unless only a run can tell its length."""
+    return items if dynamic_in(items) else ShapeList(items)
+
+
+def form_of(item: Any) -> Any:
+    """Equal for items that can share a list of the graph; None for one that can be in no such list."""
+    kind = type(item)
+    if current().outside.hints.object_lists:
+        return (Opaque,)
+    if issubclass(kind, Tensor):
+        return Tensor, item.dtype, item.ndim, item.place
+    if kind is Sym or kind in NUMBERS:
+        return kind_of(item), numpy_scalars.type_of(item)
+    if kind in (str, Opaque):
+        return (Opaque,)
+    if is_constant(item):
+        return None, item
+    if current().outside.find(item) is None and (kind in (list, dict) or issubclass(kind, tuple)):
+        forms = tuple(map(form_of, item.values() if kind is dict else item))
+        return None if None in forms else (kind, forms, *(item if kind is dict else ()))
+    return None
+
+
+def _freeze(item: Any) -> None:
+    """The graph's list holds a copy of `item`, which would miss a later change to it."""
+    capture = current()
+    if isinstance(item, Tensor):
+        capture.tensors.state(item).freeze("is also in a list whose length depends on the data")
+    elif type(item) is Choice:
+        _freeze(item.options)
+    elif not (isinstance(item, StandIn | Sym) or is_constant(item) or capture.outside.find(item)):
+        if id(item) not in capture.journal.frozen:
+            capture.journal.frozen[id(item)] = item, "it is in a list whose length depends on the data"
+            _freeze(getattr(item, "__dict__", None))
+            content = item if isinstance(item, tuple) else journal.read(item)
+            for part in content.values() if isinstance(content, dict) else content:
+                _freeze(part)
+
+
+def _parts(item: Any) -> Iterator[Any]:
+    if current().outside.hints.object_lists:
+        yield item
+    elif isinstance(item, tuple | list | dict):
+        for part in item.values() if isinstance(item, dict) else item:
+            yield from _parts(part)
+    elif type(item) in (str, *NUMBERS) or not is_constant(item):
+        yield item
+
+
+def _is_boxed(part: Any) -> bool:
+    return form_of(part) == (Opaque,)
+
+
+def column_types(form: Any) -> list[ListType]:
+    kind = form[0]
+    if kind is Tensor:
+        capture = current()
+        lineage = [SIZE, TensorType((None,), int64, capture.device)] if capture.outside.hints.lineages else []
+        kinds: list[Any] = [*[SIZE] * form[2], INT, *lineage, TensorType((None,) * form[2], form[1], form[3])]
+        return [ListType(kind) for kind in kinds]
+    if kind in NUMBERS or kind is Opaque:
+        return [ListType(OBJECT if kind is Opaque else ScalarType(kind))]
+    return [] if kind is None else [column for part in form[1] for column in column_types(part)]
+
+
+def leaves_of(item: Any, held_by: Callable[[Any], TracedValue] | None = None) -> tuple[TensorSummary, ...]:
+    tensors = current().tensors
+    _freeze(item)
+    states = [
+        tensors.state(part) for part in _parts(item) if not _is_boxed(part) and isinstance(part, Tensor)
+    ]
+    for state in states:
+        state.group.has_views |= state.may_be_view
+    return tuple(
+        TensorSummary(held.value.type.shape, held.may, held.must, state.group, state.strided)
+        for state, held in zip(states, map(held_by or tensors.held, states))
+    )
+
+
+def common_leaves(each: Sequence[tuple[TensorSummary, ...]]) -> tuple[TensorSummary, ...]:
+    def common(first: TensorSummary, *rest: TensorSummary) -> TensorSummary:
+        for leaf in rest:
+            dims = tuple(
+                a if a is not None and b is not None and same(a, b) else None
+                for a, b in zip(first.dims, leaf.dims)
+            )
+            leaf.group.merge(first.group)
+            masks = first.may | leaf.may, first.must & leaf.must
+            first = TensorSummary(dims, *masks, first.group, first.strided or leaf.strided)
+        return first
+
+    return tuple(common(*leaves) for leaves in zip(*each))
+
+
+def _cells(item: Any) -> Iterator[Value]:
+    """What an item puts in each column."""
+    capture = current()
+    for part in _parts(item):
+        if _is_boxed(part):
+            yield capture.host.boxed(part)
+        elif isinstance(part, Tensor):
+            state, value = capture.tensors.state(part), capture.tensors.held(part).value
+            yield from map(capture.number, (*value.type.shape, state.identity))
+            if capture.outside.hints.lineages:
+                lineage = capture.tensors.lineage(state)
+                yield from (capture.number(lineage.type.shape[0]), lineage)
+            yield value
+        else:
+            yield capture.number(part)
+
+
+def columns_of(form: Any, items: Sequence[Any], columns: Sequence[Value] | None = None) -> tuple[Value, ...]:
+    """The columns of a list with these items, after those in `columns`."""
+    capture = current()
+    columns = (
+        [capture.emit(ins.LIST_NEW, [], kind) for kind in column_types(form)] if columns is None else columns
+    )
+    for item in items:
+        columns = [
+            capture.emit(ins.LIST_PUSH, pair, pair[0].type)
+            for pair in zip(columns, _cells(item), strict=True)
+        ]
+    return tuple(columns)
+
+
+# The capture then starts again, and keeps the items of such lists as run-time objects.
+UNLIKE = "a list whose length depends on the data holds items of different kinds"
+
+
+def appended(dynamic: DynamicList, item: Any) -> DynamicList:
+    if form_of(item) != dynamic.form:
+        refuse(UNLIKE)
+    leaves = common_leaves([dynamic.leaves, leaves_of(item)])
+    return DynamicList(
+        dynamic.form, leaves, columns_of(dynamic.form, [item], dynamic.columns), dynamic.length + 1
+    )
+
+
+def item_at(dynamic: DynamicList, index: Any, message: str = "list index out of range") -> Any:
+    capture = current()
+    require(
+        (index < dynamic.length) & (index >= -dynamic.length), lambda: IndexError(message), standalone=True
+    )
+    distance = capture.number(
+        -index - 1 if type(index) is int and index < 0 else (-index - 1) % dynamic.length
+    )
+    columns, leaves = iter(dynamic.columns), iter(dynamic.leaves)
+
+    def get(kind: Any = None) -> Value:
+        column = next(columns)
+        return capture.emit(ins.LIST_GET, [column, distance], kind or column.type.item)
+
+    def build(form: Any) -> Any:
+        if form[0] is Tensor:
+            leaf = next(leaves)
+            dims = tuple(Sym.of(got) if size is None else size for size in leaf.dims for got in [get()])
+            identity, lineage = Sym.of(get()), None
+            if capture.outside.hints.lineages:
+                lineage = get(TensorType((Sym.of(get()),), int64, capture.device))
+            tensor = capture.tensors.new(
+                TracedValue(get(TensorType(dims, form[1], form[3])), leaf.may, leaf.must)
+            )
+            state = capture.tensors.state(tensor)
+            state.is_leaf, state.chosen, state.lineage = None, identity, lineage
+            state.strided = state.may_be_dense = leaf.strided
+            state.group.merge(leaf.group)
+            return tensor
+        if form[0] in NUMBERS:
+            return Sym.of(get()) if form[1] is form[0] else numpy_scalars.of(Sym.of(get()))
+        if form[0] is Opaque:
+            return Opaque(get())
+        return form[1] if form[0] is None else assembled(form, [build(part) for part in form[1]])
+
+    _freeze(found := build(dynamic.form))
+    return found
+
+
+def assembled(form: Any, parts: list[Any]) -> Any:
+    kind = form[0]
+    return (
+        dict(zip(form[2:], parts)) if kind is dict else parts if kind is list else tuple.__new__(kind, parts)
+    )
+
+
+def without_last(dynamic: DynamicList) -> DynamicList:
+    columns = tuple(current().emit(ins.LIST_POP, [column], column.type) for column in dynamic.columns)
+    return DynamicList(dynamic.form, dynamic.leaves, columns, dynamic.length - 1)
+
+
+def _common_size(sizes: Value, count: Any) -> Sym:
+    capture = current()
+    last = Sym.of(capture.emit(ins.LIST_GET, [sizes, capture.number(0)], SIZE))
+
+    def check(_: Any, size: Value) -> list[Value]:
+        error = lambda: ValueError("stack: the tensors in the list differ in shape")
+        require(Sym.of(size) == last, error, standalone=True)
+        return []
+
+    capture.for_each([sizes], count, check)
+    return last
+
+
+def stacked(dynamic: DynamicList, insist: bool = False) -> Tensor | None:
+    """The items along a new first axis, if they are tensors known to be of one shape.
+
+    With `insist`, sizes that are not known to agree are checked when the graph runs.
+    """
+    if dynamic.form[0] is not Tensor or not (
+        insist or all(size is not None for size in dynamic.leaves[0].dims)
+    ):
+        return None
+    capture, (leaf,) = current(), dynamic.leaves
+    require(dynamic.length > 0, lambda: ValueError("a list of tensors to join is empty"), standalone=True)
+    recorded = mode.grad_enabled and bool(leaf.may)
+    dims = [
+        _common_size(sizes, dynamic.length) if n is None else n
+        for n, sizes in zip(leaf.dims, dynamic.columns)
+    ]
+    result = Value(TensorType((dynamic.length, *dims), dynamic.form[1], dynamic.form[3]))
+    capture.append(ins.LIST_STACK, dynamic.columns[-1:], [result], recorded=recorded)
+    return capture.tensors.new(TracedValue(result, leaf.may, leaf.must) if recorded else TracedValue(result))

@@ -1,0 +1,44 @@
+"""What a function's captures pass on to the next one, which may be the same capture begun again."""
+
+from __future__ import annotations
+
+import copy
+from dataclasses import dataclass, field
+from typing import Any
+
+from .values import Restart, fingerprint
+
+
+@dataclass
+class CaptureHints:
+    """What earlier captures of a function have shown. A path says how a value is reached: `args[0].shape[1]`."""
+
+    seen: dict[str, set[Any]] = field(default_factory=dict)  # the values that each path has had
+    varying: set[str] = field(default_factory=set)  # numbers and sizes to take as graph inputs
+    pinned: set[str] = field(default_factory=set)  # numbers and sizes whose values the function needs
+    read_lists: set[str] = field(default_factory=set)  # lists that are not only appended to
+    shared_sizes: set[str] = field(default_factory=set)  # sizes that were guarded to equal another
+    views: set[str] = field(
+        default_factory=set
+    )  # tensors to take as views, since they are written on the tape
+    pushed: set[str] = field(default_factory=set)  # generators whose steps depend on a tensor
+    object_lists: bool = False  # lists whose length depends on the data hold items of any kind
+    exact_tensors: bool = False  # tensors that meet after a branch must keep their identities
+    exact_views: bool = False  # and so must the views that a branch makes of older tensors
+    lineages: bool = False  # a result may be a view on some paths, so tensors carry their lineage
+
+    def varies(self, path: str, value: Any, patience: int) -> bool:
+        others = len(self.seen.get(path, set()) - {fingerprint(value)})
+        return path not in self.pinned and (path in self.varying or others >= patience)
+
+    def with_pinned(self, paths: list[str]) -> CaptureHints:
+        """A copy, in which a capture may try whether it does better with these numbers fixed."""
+        other = CaptureHints(**{name: copy.copy(hint) for name, hint in vars(self).items()})
+        other.pinned.update(paths)
+        return other
+
+    def learn(self, hint: set[str], *paths: str) -> None:
+        """Starts the capture again if any of this is news."""
+        if not hint.issuperset(paths):
+            hint.update(paths)
+            raise Restart

@@ -1,0 +1,164 @@
+"""What a Python variable can hold during capture, besides ordinary objects, tensors and `Sym`s."""
+
+from __future__ import annotations
+
+import enum
+import types
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, NoReturn
+
+import numpy as np
+
+from oarlock.eager.autograd.backward import CLEARED
+from oarlock.eager.core.origin import user_location
+from oarlock.eager.methods.conversion import ElementCount
+from oarlock.runtime.devices import Place
+from oarlock.runtime.dtypes import DType
+from oarlock.runtime.ir import symbolic
+from oarlock.runtime.ir.graph import Value
+from oarlock.runtime.ops.op import Op
+
+from ...convert import source
+from ...errors import CaptureError
+
+if TYPE_CHECKING:
+    from ..session import Capture
+
+
+def current() -> Capture:
+    return symbolic.builder()  # type: ignore[return-value]
+
+
+# These are not `Exception`s, so that no handler in the user's code takes them for its own.
+
+
+class Refusal(BaseException):
+    def __init__(self, error: CaptureError) -> None:
+        self.error = error
+
+
+class Restart(BaseException):
+    """The capture has learnt something that it should have known from the start."""
+
+
+NEEDS_VALUE = "needs a value that is known only when the graph runs"
+
+
+def refuse(cause: str, way_out: str | None = None) -> NoReturn:
+    raise Refusal(CaptureError(cause, user_location(), way_out))
+
+
+class Marker(enum.Enum):
+    UNDEFINED = enum.auto()  # an unbound variable, a missing attribute or key
+    DEAD = enum.auto()  # on this path, nothing will read the value
+    KEEP = enum.auto()  # an outside slot that this path has not written
+    MOVED = enum.auto()  # `(MOVED, key)` among the writes to an outside dict: the key goes to the end
+
+
+UNDEFINED, DEAD, KEEP = Marker.UNDEFINED, Marker.DEAD, Marker.KEEP
+
+
+class StandIn:
+    """Only converted code may handle it. Anything else would get an answer about the stand-in itself."""
+
+    def _misused(self, *_: Any, **__: Any) -> NoReturn:
+        refuse("a value that is known only when the graph runs reached code that capture does not follow")
+
+    __bool__ = __eq__ = __ne__ = __str__ = __format__ = __iter__ = __len__ = __array__ = _misused
+    __hash__ = _misused
+
+
+class Container:
+    """One of the capture's own classes whose instances hold the user's values."""
+
+
+class Choice(StandIn, Container):
+    """One of several values that cannot share a type: `options[tag]`. Whatever uses it branches on the tag."""
+
+    def __init__(self, tag: Any, options: tuple[Any, ...]) -> None:
+        self.tag, self.options = tag, options
+
+    def is_at(self, index: int) -> Any:
+        return self.tag == index
+
+    def pick(self) -> Any:
+        """The option, in code that runs under `forking`."""
+        for index, option in enumerate(self.options[:-1]):
+            if self.is_at(index):
+                return option
+        return self.options[-1]
+
+
+class Opaque(StandIn):
+    """An object that exists only when the graph runs, such as a formatted number. Using it is a host call."""
+
+    def __init__(self, value: Value) -> None:
+        self.value = value
+
+
+class Poison(StandIn):
+    """What paths that cannot be joined leave behind. It is an error only if it is used."""
+
+    def __init__(self, cause: str) -> None:
+        self.cause = cause
+
+    def _misused(self, *_: Any, **__: Any) -> NoReturn:
+        refuse(self.cause)
+
+
+@dataclass
+class Indexed(Container):
+    """A range, or a view of a sequence, whose length is symbolic."""
+
+    length: Any
+    get: Callable[[Any], Any]
+    is_iterator: bool = False  # it stands for a `zip` or the like, which gives its items once
+    is_spent: bool = False
+
+
+_IMMUTABLE_TYPE, _HEAP_TYPE = 1 << 8, 1 << 9
+NUMBERS = (int, float, bool)
+# Equal ones are interchangeable.
+PLAIN = (type(None), str, bytes, complex, range, type(...), type(NotImplemented), *NUMBERS)
+_EQUATABLE = (np.generic, np.dtype, Place, frozenset, ElementCount)
+# Known by their identity, and treated as never changing.
+_FIXED = (
+    type, enum.Enum, types.ModuleType, types.CodeType, DType, Op, type(CLEARED), np.ufunc, types.GenericAlias,
+    types.UnionType, types.MethodDescriptorType, types.WrapperDescriptorType, types.MemberDescriptorType,
+    types.GetSetDescriptorType, types.ClassMethodDescriptorType, property, staticmethod, classmethod,
+)  # fmt: skip
+
+
+def is_plain(value: Any) -> bool:
+    return type(value) in PLAIN or issubclass(type(value), _EQUATABLE)
+
+
+def is_fixed(value: Any) -> bool:
+    kind = type(value)
+    if kind is types.BuiltinFunctionType:
+        return value.__self__ is None or isinstance(value.__self__, type | types.ModuleType)
+    return (
+        kind is object
+        or issubclass(kind, _FIXED)
+        or kind.__module__ in ("typing", "re", "numpy._core.multiarray")
+    )
+
+
+def is_built_in(kind: type) -> bool:
+    """Whether C code defines this class."""
+    return bool(kind.__flags__ & _IMMUTABLE_TYPE) or not kind.__flags__ & _HEAP_TYPE
+
+
+def is_constant(value: Any) -> bool:
+    return is_plain(value) or is_fixed(value)
+
+
+def fingerprint(value: Any) -> Any:
+    """Equal for two plain values only if they are of one type and cannot be told apart."""
+    return type(value), repr(value)
+
+
+def is_made_inside(function: types.FunctionType) -> bool:
+    """Whether converted code defined this function."""
+    return source.is_nested(function.__code__)

@@ -1,0 +1,240 @@
+"""The one flat function that a capture leaves for each later call: the guards, the graph, then the effects."""
+
+from __future__ import annotations
+
+import itertools
+import threading
+from collections.abc import Callable, Collection, Iterable
+from typing import TYPE_CHECKING, Any
+
+from oarlock.eager import Tensor
+from oarlock.eager.core import views
+from oarlock.eager.core.generator import generator
+from oarlock.eager.core.mode import state as mode
+from oarlock.eager.core.origin import user_location
+from oarlock.eager.functions.creation import dlpack
+from oarlock.runtime.generated import listed
+from oarlock.runtime.ir import instructions as ins
+from oarlock.runtime.ir.graph import Location, Node, Region
+from oarlock.runtime.ir.symbolic import Sym
+from oarlock.runtime.once import Log
+from oarlock.runtime.ops import movement
+from oarlock.runtime.signals import is_from_handler
+
+from ...errors import Overtaken
+from ...execution.aliasing import catch_up, stands_for, write_on_tape
+from ...execution.interpreter import traceback_at
+from ...transforms.dead_code import remove_dead_code
+from ...transforms.op_tracing import modes
+from ...transforms.overwrites import remove_harmless_writes
+from ..control.paths import RAISE, Deferred
+from ..core import journal
+from ..core.values import DEAD, refuse
+from ..outside.state import OutsideState, Source
+from . import turns
+from .results import ResultReconstructor
+from .updates import Updates
+
+if TYPE_CHECKING:
+    from ..session import Capture
+
+_WRITER = "a captured function"
+_MOST_COMPARED_IN_PAIRS = 8
+
+
+def _write_on_tape(target: Tensor, new: Tensor) -> None:
+    with modes(None, True):
+        write_on_tape(target, new, _WRITER)
+
+
+def _write_off_tape(*writes: tuple[bool, Tensor, Tensor, str]) -> None:
+    views.overwrite_all([write[1:] for write in writes if write[0]], user_location())
+    for happened, target, new, _ in writes:
+        if happened and new._storage is not None:
+            stands_for(new, target)
+
+
+def _raise(error: BaseException, location: Location | None) -> None:
+    raise error.with_traceback(location and traceback_at(location))
+
+
+def _shares_memory(written: tuple[Tensor, ...], everything: tuple[Tensor, ...]) -> bool:
+    if dlpack.exchanges_overlap(written, everything):
+        return True
+    storages = [x._storage for x in everything if x._storage is not None]
+    return len(set(storages)) < len(storages) and any(
+        storages.count(x._storage) > 1 for x in written if x._storage
+    )
+
+
+def _listed(records: Iterable[Any]) -> str:
+    return listed(record.name for record in records)
+
+
+def _guarded_form(record: Source) -> Any:
+    """What the other guards fix about an object. Two that differ in it cannot be one."""
+    if not isinstance(record.obj, Tensor):
+        return type(record.obj)
+    return record.obj._data.dtype, record.obj._data.ndim
+
+
+def guard_aliasing(capture: Capture) -> None:
+    """Objects that were distinct must stay so, where the function could tell."""
+    outside, states = capture.outside, [state for state in capture.tensors.inputs if state.base is None]
+    could_tell = outside.compares_identity or outside.has_effects()
+    distinct = [record for record in outside.objects.values() if could_tell or isinstance(record.obj, Tensor)]
+    alike: dict[Any, list[Source]] = {}
+    for record in distinct:
+        alike.setdefault(_guarded_form(record), []).append(record)
+    for records in alike.values():
+        if len(records) > _MOST_COMPARED_IN_PAIRS:
+            outside.fail_if(f"len({{*map(id, {_listed(records)})}}) != {len(records)}")
+        elif len(records) > 1:
+            outside.fail_if(
+                " or ".join(f"{a.name} is {b.name}" for a, b in itertools.combinations(records, 2))
+            )
+    if written := [state for state in states if state.dirty is not False]:
+        shared = _shares_memory(*(tuple(state.tensor for state in part) for part in (written, states)))
+        groups = ", ".join(_listed(state.source for state in part) for part in (written, states))
+        outside.fail_if(f"{'not ' * shared}{outside.constant(_shares_memory)}({groups})")
+        if shared:
+            refuse("a tensor that is changed in place shares its memory with another that the function uses")
+    for state in capture.reshaped_inputs:
+        assert state.source is not None
+        outside.fail_if(f"{state.source.name}._strided is not {state.tensor._strided}")
+
+
+def _tensor_effects(capture: Capture, writer: ResultReconstructor) -> list[str]:
+    lines, catching_up, plain_writes = [], [], []
+    for state in list(capture.tensors.inputs):
+        assert state.source is not None
+        name, value = state.source.name, state.held.value
+        if state.linked:  # its base takes the writes
+            tests = writer.of(state.root.rebased), writer.of(capture.tensors.is_behind(state))
+            used = writer.operand(capture.tensors.held(state).value)
+            catching_up.append(f"if {tests[0]} and not {tests[1]}: {writer.call(catch_up, name, used)}")
+        elif state.dirty is not False and state.held.epoch:
+            lines.append(
+                f"if {writer.of(state.dirty)}: {writer.call(_write_on_tape, name, writer.operand(value))}"
+            )
+        elif state.dirty is not False:
+            numbers = writer.operand(capture.apply(movement.detach, [value], {}))
+            cause = views.SET_VALUE if state.memory.by_set_value else _WRITER
+            plain_writes.append(f"({writer.of(state.dirty)}, {name}, {numbers}, {cause!r})")
+        if state.toggled:
+            lines.append(f"{name}.stop_gradient = not {writer.of(capture.tensors.needs_grad(state.tensor))}")
+        if state.has_new_grad:
+            lines.append(f"{name}._grad = {writer.of(state.grad)}")
+    return lines + catching_up + [writer.call(_write_off_tape, *plain_writes)] * bool(plain_writes)
+
+
+def _object_effects(capture: Capture, writer: ResultReconstructor) -> list[str]:
+    lines = []
+    for source in list(capture.outside.changed):
+        name, shadow = source.name, source.shadow
+        lines += [writer.store(name, *slot, type(source.obj) is dict) for slot in source.writes.items()]
+        if source.tail:
+            lines.append(writer.call(list.extend, name, writer.of(source.tail)))
+        elif source.is_rewritten() and isinstance(shadow, set):
+            lines += writer.set_changes(name, shadow)
+        elif source.is_rewritten():
+            lines.append(writer.call(journal.write, name, writer.of(list(shadow))))
+    return lines
+
+
+def complete(capture: Capture, ended: Deferred, switches_grad: bool) -> tuple[Callable[..., Any], bool]:
+    """Completes the graph. Gives what `assemble` does, and whether a call has effects."""
+    writer, draws = ResultReconstructor(capture), capture.registers.draws
+    last = [f"{writer.constant(mode)}.grad_enabled = {writer.of(mode.grad_enabled)}"] if switches_grad else []
+    if ended.raised is not DEAD:
+        last.append(
+            f"if {writer.of(ended.way)} == {RAISE}: {writer.call(_raise, '*' + writer.of(ended.raised))}"
+        )
+    last.append(f"return {writer.of(ended.value)}")
+    on_tensors, on_objects = _tensor_effects(capture, writer), _object_effects(capture, writer)
+    for obj in capture.callback_objects.objects():
+        writer.of(obj)
+    naming, tying = writer.sharing_lines()
+    count_of_draws = writer.of(draws)
+    capture.graph.results = list(writer.operands)
+    updates = Updates(capture)
+    lines = _run_lines(capture, updates, count_of_draws)
+    # Objects come first, straight after the check: writing a large tensor lets other threads run.
+    lines += [*naming, *writer.lines, *on_objects, *on_tensors, *tying, *last]
+    has_effects = bool(on_tensors or on_objects) or count_of_draws != "0"
+    return assemble(capture.outside, lines, updates.objects), has_effects
+
+
+def _indented(lines: Iterable[str]) -> list[str]:
+    return [f"    {line}" for line in lines]
+
+
+def _inputs(capture: Capture) -> list[str]:
+    """An expression for each parameter of the graph, which loses the nodes and the parameters that it does not need."""
+    remove_harmless_writes(capture.graph)
+    graph, body = remove_dead_code(capture.graph, for_host=True), Region()
+    body.nodes, body.results = graph.nodes, graph.results
+    used = set(body.free())
+    inputs = {value: text for value, text in zip(graph.params, capture.outside.arguments) if value in used}
+    graph.params = list(inputs)
+    return list(inputs.values())
+
+
+def _is_logged(node: Node) -> bool:
+    """Whether it may do what others can see."""
+    return node.op.effect or node.op in (ins.GRAD, ins.HOST_CALL)
+
+
+def _run_lines(capture: Capture, updates: Updates, count_of_draws: str) -> list[str]:
+    """The lines that run the graph, and that leave the call to `failed` unless its results can be used.
+
+    A known number of random draws is reserved before the run. Any other is claimed after it.
+    """
+    outside, draws = capture.outside, capture.registers.draws
+    generator_name = outside.constant(generator)
+    random = {f"{generator_name}.key": "key", f"{generator_name}.draws": "first"}
+    before, changed, undo = list(updates.before), list(updates.changed), []
+    if type(draws) is Sym:
+        before.append(f"key, first = {generator_name}.reserve(0)")
+        changed.append(f"not {generator_name}.claim(key, first, {count_of_draws})")
+    elif draws:
+        before.append(f"key, first = {generator_name}.reserve({draws})")
+        undo.append(f"{generator_name}.claim(key, first + {draws}, -{draws})")
+    else:
+        random = {}
+    run, log = [f"r = run.run([{', '.join(random.get(text, text) for text in _inputs(capture))}])"], "None"
+    if any(map(_is_logged, capture.graph.walk())):
+        before.append(f"log = {outside.constant(Log)}()")
+        run, log = ["with log:", *_indented(run)], "log"
+    if changed:
+        run.append(f"if {' or '.join(changed)}: raise {outside.constant(Overtaken)}")
+    failure = [*undo, f"return failed(error, {log}, function, args, kwargs)"]
+    return [*before, "try:", *_indented(run), "except Exception as error:", *_indented(failure)]
+
+
+def _in_turn(outside: OutsideState, objects: Iterable[str], lines: list[str]) -> list[str]:
+    """A call that has had to wait for its turn starts again with the turn held, as another capture may fit now."""
+    queue, new_lock = outside.constant(turns), outside.constant(threading.Lock)
+    wait = f"if {queue}.begin(lock, {listed(objects)}, ended): return again(function, args, kwargs)"
+    body = ["try:", *_indented([wait, *lines]), "finally:", f"    {queue}.end(lock)"]
+    return [f"with (lock := {new_lock}()):", *_indented(body)]
+
+
+def assemble(outside: OutsideState, body: list[str], updated: Collection[str] = ()) -> Callable[..., Any]:
+    """`make(run, failed, again)`, which gives `call(function, args, kwargs)`: `body` if the guards hold, or `MISS`.
+
+    `updated` are the outside objects that `body` reads and then writes.
+    """
+    outside.watch.start()
+    guard = [
+        "try:",
+        *_indented(outside.lines),
+        "except Exception as error:",
+        f"    if {outside.constant(is_from_handler)}(error): raise",
+        "    return MISS",
+    ]
+    if updated:
+        guard.insert(0, f"ended = {outside.constant(turns)}.ended")
+        body = _in_turn(outside, updated, body)
+    lines = ["def call(function, args, kwargs):", *_indented([*guard, *body]), "return call"]
+    return outside.compiled("make(run, failed, again=None)", lines)

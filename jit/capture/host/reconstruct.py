@@ -1,0 +1,234 @@
+"""Writes the Python that rebuilds a capture's values from what the graph computes: `r[i]` is operand `i`."""
+
+from __future__ import annotations
+
+import copy
+import functools
+import sys
+import types
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from oarlock.eager import Tensor
+from oarlock.eager.autograd.custom import PyLayerContext
+from oarlock.runtime.ir.graph import Value
+from oarlock.runtime.ir.symbolic import Sym
+from oarlock.runtime.roles import COMPILER_ROLES, role_of
+
+from ...execution.interpreter import unlinked
+from ..control import lists
+from ..core import journal, numpy_scalars
+from ..core.allocation import blank, fields_of
+from ..core.values import (
+    KEEP,
+    NUMBERS,
+    UNDEFINED,
+    Choice,
+    Opaque,
+    Poison,
+    is_constant,
+    is_made_inside,
+    refuse,
+)
+from ..outside import set_order
+from ..outside.state import Source, is_move
+from ..python import containers
+from ..tensors.tracer import TensorState
+
+if TYPE_CHECKING:
+    from ..session import Capture
+
+_ANNOTATIONS = (
+    ("__annotations__",) if sys.version_info < (3, 14) else ()
+)  # from then on, reading evaluates them
+
+
+def _items(
+    form: Any, length: int, width: int, tensor: Callable[..., Tensor] | None, *columns: Any
+) -> list[Any]:
+    """`tensor` gives each tensor from the last `width` of its cells, which are those after its sizes."""
+
+    def build(form: Any, cells: Any) -> Any:
+        if form[0] is Tensor:
+            own = [next(cells) for _ in range(form[2] + width)]
+            return own[-1] if tensor is None else tensor(*own[-width:])
+        if form[0] in NUMBERS:
+            return form[1](next(cells))
+        if form[0] is Opaque:
+            return next(cells)
+        return form[1] if form[0] is None else lists.assembled(form, [build(part, cells) for part in form[1]])
+
+    rows = zip(*map(unlinked, columns)) if columns else [()] * length
+    return [build(form, iter(row)) for row in rows]
+
+
+def _empty(obj: Any) -> None:
+    journal.write(obj, {})
+    if type(obj).__dictoffset__ and type(obj) is not PyLayerContext:  # that has the tape's own attributes too
+        vars(obj).clear()
+
+
+class Reconstructor:
+    """`source(record)` gives the expression for an outside object."""
+
+    def __init__(self, capture: Capture, source: Callable[[Source], str]) -> None:
+        self.capture, self._outside = capture, source
+        self.constant = capture.outside.constant
+        self.lines: list[str] = []
+        self.operands: dict[Value, int] = {}
+        self.tensors: list[TensorState] = []  # those that it gives as operands
+        self._names: dict[int, str] = {}
+
+    def operand(self, value: Value) -> str:
+        return f"r[{self.operands.setdefault(value, len(self.operands))}]"
+
+    def call(self, function: Any, *args: str) -> str:
+        return f"{self.constant(function)}({', '.join(args)})"
+
+    def _name(self, obj: Any) -> str:
+        name = self._names[id(obj)] = f"o{len(self._names)}"
+        self.capture.keep_alive.append(obj)
+        return name
+
+    def _named(self, obj: Any, expression: str) -> str:
+        name = self._name(obj)
+        self.lines.append(f"{name} = {expression}")
+        return name
+
+    def _tuple(self, parts: Any) -> str:
+        if dynamic := lists.dynamic_in(parts):
+            return self._dynamic_list(dynamic)
+        return f"({''.join(self.of(part) + ', ' for part in parts)})"
+
+    def _dynamic_list(self, dynamic: lists.DynamicList, tensor: str = "None") -> str:
+        form, width = self.constant(dynamic.form), "4" if self.capture.outside.hints.lineages else "2"
+        return self.call(
+            _items, form, self.of(dynamic.length), width, tensor, *map(self.operand, dynamic.columns)
+        )
+
+    def of(self, value: Any) -> str:
+        """An expression for `value`, valid after the lines written so far."""
+        kind, capture = type(value), self.capture
+        if numpy_scalars.is_symbolic(value):
+            return self.call(numpy_scalars.type_of(value), self.of(numpy_scalars.item(value)))
+        if kind is Sym or kind is Opaque:
+            return self.operand(capture.number(value) if kind is Sym else value.value)
+        if kind is Choice:
+            return f"{self._tuple(value.options)}[{self.of(value.tag)}]"
+        if kind is Poison:
+            value._misused()
+        is_lasting = kind is types.FunctionType and not is_made_inside(value)
+        if is_constant(value) or (is_lasting and id(value) not in capture.outside.objects):
+            return self.constant(value)
+        if id(value) in self._names:
+            return self._names[id(value)]
+        if issubclass(kind, Tensor):
+            return self._tensor(value)
+        if id(value) in capture.outside.objects:
+            return self._outside(capture.outside.objects[id(value)])
+        if issubclass(kind, tuple):
+            parts = self._tuple(value)
+            is_plain = kind is tuple and not lists.dynamic_in(value)
+            made = parts if is_plain else self.call(tuple.__new__, self.constant(kind), parts)
+            if kind.__dictoffset__:
+                made = self._named(value, made)
+                self.lines.append(self.call(object.__setattr__, made, "'__dict__'", self.of(vars(value))))
+            return made
+        return self._object(value)
+
+    def _object(self, value: Any) -> str:
+        kind = type(value)
+        if kind is slice:
+            return self.call(slice, *map(self.of, (value.start, value.stop, value.step)))
+        if kind is types.MethodType:
+            return self.call(kind, self.of(value.__func__), self.of(value.__self__))
+        if kind is functools.partial:
+            return self.call(
+                kind, self.of(value.func), f"*{self.of(value.args)}", f"**{self.of(value.keywords)}"
+            )
+        if kind in containers.VIEWS:
+            return f"{self.of(containers.behind(value))}.{containers.VIEWS[kind]}()"
+        if kind is types.MappingProxyType:
+            return self.call(kind, self.of(containers.behind(value)))
+        if kind is np.ndarray:
+            return self._named(value, self.call(copy.copy, self.constant(value)))
+        if kind is types.FunctionType:
+            return self._function(value)
+        if self._start(value):
+            self._fill(value)
+        return self._names[id(value)]
+
+    def _function(self, function: types.FunctionType) -> str:
+        cells = [cell for cell in function.__closure__ or () if self._start(cell)]
+        fixed = map(self.constant, (function.__code__, function.__globals__, function.__name__))
+        made = map(self.of, (function.__defaults__, function.__closure__))
+        name = self._named(function, self.call(types.FunctionType, *fixed, *made))
+        for part in ("__kwdefaults__", "__qualname__", "__doc__", "__module__", *_ANNOTATIONS):
+            self.lines.append(f"{name}.{part} = {self.of(getattr(function, part))}")
+        for cell in cells:
+            self._fill(cell)
+        self._fill_dict(f"{name}.__dict__", vars(function))
+        return name
+
+    def _start(self, value: Any) -> bool:
+        """Makes an empty object, so that its content can refer to it; False if there is nothing to fill."""
+        if id(value) in self._names or id(value) in self.capture.outside.objects:
+            return False
+        model = blank(value) if not isinstance(value, BaseException) else type(value).__new__(type(value))
+        if model is None or role_of(type(value).__module__) in COMPILER_ROLES:
+            refuse(f"a {type(value).__name__} that is made inside the function cannot leave it")
+        existing = self._existing(value, model)
+        if isinstance(value, set) and (whole := set_order.expression(value, self.of)) is not None:
+            if existing is not None or id(value) in self._names:
+                refuse("a set that an operator has made is given to a hook, or held by its own member")
+            self._named(value, whole)
+            return False
+        if existing is None:
+            is_plain = type(value) in (dict, list)
+            self._named(value, repr(model) if is_plain else self.call(blank, self.constant(model)))
+        else:
+            self.lines.append(self.call(_empty, self._named(value, existing)))
+        return True
+
+    def _existing(self, value: Any, model: Any) -> str | None:
+        """An expression for the object that stands for `value`, if it is not this recipe's to make."""
+        return None
+
+    def _fill(self, value: Any) -> None:
+        name, content = self._names[id(value)], journal.read(value)
+        if isinstance(content, dict):
+            self._fill_dict(name, content, type(value) is dict)
+        elif type(value) is list:
+            self.lines.append(f"{name} += {self._tuple(content)}")
+        elif isinstance(value, set):
+            changes = self.set_changes(name, value)  # which may add lines
+            self.lines += changes
+        else:
+            self.lines.append(self.call(journal.write, name, self._tuple(tuple(content))))
+        if isinstance(value, BaseException):
+            self.lines.append(f"{name}.args = {self.of(value.args)}")
+            self.lines += [f"{name}.{field} = {self.of(item)}" for field, item in fields_of(value).items()]
+            if value.__cause__ is not None:
+                self.lines.append(f"{name}.__cause__ = {self.of(value.__cause__)}")
+        if type(value).__dictoffset__:
+            self._fill_dict(f"{name}.__dict__", vars(value))
+
+    def set_changes(self, name: str, own: set[Any]) -> list[str]:
+        return set_order.changes(own, name, self.of, lambda text: self._named(object(), text))
+
+    def _fill_dict(self, name: str, content: dict[Any, Any], plain: bool = True) -> None:
+        for key, item in content.items():
+            self.lines.append(self.store(name, key, item, plain))
+
+    def store(self, name: str, key: Any, item: Any, plain: bool) -> str:
+        if is_move(key):
+            key, item = key[1], UNDEFINED
+        if plain and type(item) is not Choice and item is not UNDEFINED and item is not KEEP:
+            return f"{name}[{self.of(key)}] = {self.of(item)}"
+        return self.call(journal.put, name, self.of(key), self.of(item))
+
+    def _tensor(self, tensor: Tensor) -> str:
+        self.tensors.append(state := self.capture.tensors.state(tensor))
+        return self._named(tensor, self.operand(self.capture.tensors.held(state).value))

@@ -1,0 +1,94 @@
+"""The functions of oarlock that take what only capture can hand over: growing lists, outside arrays, hooks."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from oarlock.eager import Tensor
+from oarlock.eager.autograd import backward
+from oarlock.eager.autograd.custom import PyLayer
+from oarlock.eager.core.dispatch import wrap
+from oarlock.eager.functions.creation import to_tensor
+from oarlock.eager.functions.structure import concat, stack
+from oarlock.runtime.dtypes import FROM_NUMPY
+from oarlock.runtime.ir.symbolic import Sym
+from oarlock.runtime.ir.types import TensorType
+from oarlock.runtime.ops import movement
+
+from ..control import lists
+from ..core.values import current, refuse
+from ..python import containers, operators, prelude, tracing
+from ..python.calls import call, handles, over_choices, written_in_python
+from ..tensors.tracer import TracedValue
+
+handles(Tensor.__bool__)(operators.truth)
+handles(Tensor.tolist)(written_in_python(prelude.tolist))
+
+
+@handles(Tensor.size.fget)  # type: ignore[attr-defined]
+def _size(x: Tensor) -> Any:
+    count = x.size
+    if type(count) is Sym:
+        count = Sym(int, count.terms)  # an object of its own, by which a call of it finds the tensor
+        current().outside.counts[id(count)] = count, x
+    return count
+
+
+@handles(to_tensor)
+def _to_tensor(data: Any = None, *args: Any, **kwargs: Any) -> Any:
+    """An outside array becomes an input of the graph, so that new values in it need no new capture."""
+    capture = current()
+    source = capture.outside.find(data)
+    if source is None or type(data) is not np.ndarray or data.dtype not in FROM_NUMPY:
+        return NotImplemented
+    expression = f"{capture.outside.constant(wrap)}({source.name}.copy())"
+    value = capture.outside.param(expression, TensorType(data.shape, FROM_NUMPY[data.dtype]))
+    return tracing.traced(to_tensor, capture.tensors.new(TracedValue(value)), *args, **kwargs)
+
+
+def _joined_list(function: Any, dynamic: lists.DynamicList, x: Any, axis: Any) -> Any:
+    is_stack, rows = function is stack, lists.stacked(dynamic, insist=function is stack)
+    if rows is None and not is_stack and dynamic.form[0] is Tensor:
+        return call(prelude.concat_one_by_one, x, axis)
+    rank = 0 if rows is None else rows.ndim - (not is_stack)
+    if rows is None or type(axis) is not int or not -rank <= axis < rank:
+        return current().host.call(function, (x, axis))
+    count, *dims = rows._dims
+    axis %= rank
+    rows = movement.transpose(rows, perm=(*range(1, axis + 1), 0, *range(axis + 1, rows.ndim)))
+    if not is_stack:
+        rows = movement.reshape(rows, shape=(*dims[:axis], count * dims[axis], *dims[axis + 1 :]))
+    return movement.copy(rows)
+
+
+def _joining(function: Any) -> Any:
+    @over_choices
+    def join(*args: Any, **kwargs: Any) -> Any:
+        given = dict(zip(("x", "axis"), args)) | kwargs
+        x = given.get("x", given.get("tensors"))
+        dynamic = lists.dynamic_in(containers.contents(x) if type(x) is list else x)
+        if dynamic is None:
+            return tracing.traced(function, *args, **kwargs)
+        if given.get("out") is not None:
+            refuse(f"`{function.__name__}` is given `out` and a list whose length depends on the data")
+        return _joined_list(function, dynamic, x, given.get("dim", given.get("axis", 0)))
+
+    return join
+
+
+handles(stack)(_joining(stack))
+handles(concat)(_joining(concat))
+
+
+@handles(vars(PyLayer)["apply"].__func__)
+@over_choices
+def _apply(layer: Any, /, *args: Any, **kwargs: Any) -> Any:
+    return current().autograd.custom_function(layer, args, kwargs)
+
+
+@handles(backward.register_hook)
+@over_choices
+def _register_hook(x: Tensor, hook: Any) -> Any:
+    return current().paths.forking(lambda: backward.register_hook(x, hook))

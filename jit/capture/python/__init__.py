@@ -1,0 +1,1 @@
+"""Python's own operations on symbolic values. Converted code calls `runtime`, which leads to the rest."""

@@ -1,0 +1,329 @@
+"""Python's attribute lookup, step by step, so that each step is guarded and each descriptor is followed."""
+
+from __future__ import annotations
+
+import enum
+import functools
+import types
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from oarlock.eager import Tensor
+from oarlock.eager.autograd import backward
+from oarlock.eager.core.mode import settings
+from oarlock.eager.core.mode import state as mode
+from oarlock.runtime.ir.symbolic import Sym
+from oarlock.runtime.roles import is_library
+
+from ...marks import Inlined
+from ..control.paths import RAISE
+from ..core.numpy_scalars import type_of
+from ..core.purity import is_traced
+from ..core.values import (
+    UNDEFINED,
+    Choice,
+    Container,
+    Opaque,
+    Poison,
+    StandIn,
+    current,
+    is_built_in,
+    is_fixed,
+    is_plain,
+    refuse,
+)
+from . import calls, tracing
+from .containers import behind, instance_dict, lookup, or_else, store
+
+_C_METHODS = (types.MethodDescriptorType, types.WrapperDescriptorType)
+_WRAPPERS = (property, staticmethod, classmethod)
+_OF_MAPPINGS = (
+    "__getitem__",
+    "__len__",
+    "__iter__",
+    "__contains__",
+    "get",
+    "keys",
+    "values",
+    "items",
+    "copy",
+)
+_LAYOUT_OF_ARRAYS = ("shape", "ndim", "dtype", "size")
+
+
+def on_class(kind: type, name: str, after: type | None = None) -> Any:
+    """What the classes of `kind` hold under `name`, or `UNDEFINED`."""
+    outside = current().outside
+    bases = kind.__mro__ if is_settled(kind) else outside.bases(kind)
+    searched = bases if after is None else bases[bases.index(after) + 1 :]
+    for base in searched:
+        found = vars(base).get(name, UNDEFINED)
+        is_code = found is UNDEFINED or is_fixed(found) or _is_library_function(found)
+        written = id(base) in outside.objects and name in outside.objects[id(base)].writes
+        if written or not (is_built_in(base) or (is_code and is_settled(base))):
+            found = lookup(base, name)
+        elif not is_built_in(base):
+            outside.watch.rely_on(base, name, found)
+        if found is not UNDEFINED:
+            return found
+    return UNDEFINED
+
+
+def is_settled(kind: type) -> bool:
+    """Whether this class is taken never to gain a base, and seldom a member."""
+    return is_built_in(kind) or is_library(kind.__module__) or is_traced(kind)
+
+
+def _is_library_function(member: Any) -> bool:
+    return type(member) is types.FunctionType and (is_library(member.__module__) or is_traced(member))
+
+
+def special(obj: Any, name: str) -> Any:
+    """The special method of `obj`, bound, if it is code that capture must follow; else None."""
+    kind = type(obj)
+    if kind is types.MappingProxyType and name in _OF_MAPPINGS:
+        return attribute(behind(obj), name)
+    if is_built_in(kind) or kind is Sym or issubclass(kind, StandIn | Container):
+        return None
+    found = on_class(kind, name)
+    if (
+        found is UNDEFINED
+        or found is None
+        or is_traced(found)
+        or (kind is Tensor and _is_library_function(found))
+    ):
+        return None
+    is_inherited = type(found) in _C_METHODS and found.__name__ == name
+    return None if is_inherited else _bound(found, obj, kind)
+
+
+def _bound(found: Any, obj: Any, kind: type) -> Any:
+    """`found.__get__(obj, kind)`. `obj` is `UNDEFINED` for a lookup on the class itself."""
+    holder = type(found)
+    if isinstance(found, _WRAPPERS) and special(found, "__get__") is None:
+        return _unwrapped(found, obj, kind)
+    if holder is types.ClassMethodDescriptorType:
+        return types.MethodType(found, kind) if id(found) in calls.HANDLERS else found.__get__(None, kind)
+    if holder is types.FunctionType or holder in _C_METHODS or isinstance(found, calls.CACHED | Inlined):
+        return found if obj is UNDEFINED else types.MethodType(found, obj)
+    if is_plain(found) or not hasattr(holder, "__get__"):
+        return found
+    if issubclass(holder, types.DynamicClassAttribute):
+        if obj is UNDEFINED or found.fget is None:
+            return found.__get__(None if obj is UNDEFINED else obj, kind)
+        return attribute(obj, "_value_") if found is vars(enum.Enum)["value"] else calls.call(found.fget, obj)
+    if holder is functools.cached_property and obj is not UNDEFINED:
+        value = calls.call(found.func, obj)
+        store(instance_dict(obj), found.attrname, value)
+        return value
+    getter = special(found, "__get__")
+    if getter is not None:
+        return calls.call(getter, None if obj is UNDEFINED else obj, kind)
+    return found if obj is UNDEFINED else _built_in(found, obj)
+
+
+def _unwrapped(wrapper: Any, obj: Any, kind: type) -> Any:
+    if isinstance(wrapper, property):
+        return wrapper if obj is UNDEFINED else calls.call(wrapper.fget, obj)
+    return wrapper.__func__ if isinstance(wrapper, staticmethod) else types.MethodType(wrapper.__func__, kind)
+
+
+def described(descriptor: Any, obj: Any, kind: Any = None) -> Any:
+    """The `__get__` of a function, a property, a static method or a class method."""
+    bind = _unwrapped if isinstance(descriptor, _WRAPPERS) else _bound
+    return bind(descriptor, UNDEFINED if obj is None else obj, kind or type(obj))
+
+
+def _built_in(descriptor: Any, obj: Any) -> Any:
+    """An attribute that C code keeps."""
+    name, outside = getattr(descriptor, "__name__", ""), current().outside
+    if name == "__class__":
+        return type(obj)
+    if name == "__dict__":
+        return instance_dict(obj)
+    if isinstance(obj, np.ndarray):
+        return getattr(obj, name) if name in _LAYOUT_OF_ARRAYS else tracing.traced(getattr, obj, name)
+    if "__slots__" in vars(getattr(descriptor, "__objclass__", object)):
+        return or_else(lookup(obj, name), lambda: _missing(obj, name))
+    source = outside.find(obj)
+    return descriptor.__get__(obj) if source is None else outside.part(source, name)
+
+
+def _missing(obj: Any, name: str) -> Any:
+    raise AttributeError(f"{type(obj).__name__!r} object has no attribute {name!r}")
+
+
+def _is_data_descriptor(found: Any) -> bool:
+    return type(found) is not Sym and (hasattr(type(found), "__set__") or hasattr(type(found), "__delete__"))
+
+
+def unless_missing(get: Callable[[], Any], otherwise: Callable[[], Any]) -> Any:
+    """`get()`, or `otherwise()` where that raises `AttributeError`."""
+    paths = current().paths
+
+    def attempt() -> Any:
+        paths.handlers += 1
+        try:
+            return get()
+        finally:
+            paths.handlers -= 1
+
+    def failed(raised: Any) -> Any:
+        if type(raised[0]) is Choice:
+            return paths.split(raised[0], lambda error: failed((error, raised[1])))
+        return otherwise() if isinstance(raised[0], AttributeError) else paths.jump(RAISE, raised)
+
+    return paths.scope(attempt, {RAISE: failed})
+
+
+def _or_computed(obj: Any, name: str, get: Callable[[], Any]) -> Any:
+    """If a descriptor or `__getattribute__` finds nothing, `__getattr__` is asked."""
+    if not hasattr(type(obj), "__getattr__"):
+        return get()
+    return unless_missing(get, lambda: _computed(obj, name))
+
+
+def _computed(obj: Any, name: str) -> Any:
+    fallback = special(obj, "__getattr__")
+    return _missing(obj, name) if fallback is None else calls.call(fallback, name)
+
+
+def plain_attribute(obj: Any, name: str, or_computed: bool = False) -> Any:
+    """`object.__getattribute__`, and with `or_computed` the `__getattr__` that Python tries after it."""
+    kind = type(obj)
+    found = on_class(kind, name)
+
+    def from_class() -> Any:
+        if found is UNDEFINED:
+            return (_computed if or_computed else _missing)(obj, name)
+        if or_computed and type(found) is not types.FunctionType and hasattr(type(found), "__get__"):
+            return _or_computed(obj, name, lambda: _bound(found, obj, kind))
+        return _bound(found, obj, kind)
+
+    if found is not UNDEFINED and _is_data_descriptor(found):
+        return from_class()
+    # A method of the library's own tensor class is not hidden by an attribute of one tensor.
+    own = None if issubclass(kind, Tensor) and is_traced(found) else instance_dict(obj)
+    return from_class() if own is None else or_else(lookup(own, name), from_class)
+
+
+def _of_class(kind: type, name: str) -> Any:
+    """`type.__getattribute__`"""
+    on_metaclass = on_class(type(kind), name)
+    if type(on_metaclass) in (types.GetSetDescriptorType, types.MemberDescriptorType):
+        if name == "__dict__":
+            current().outside.hold(behind(vars(kind)), f"{kind.__name__}.")
+        return getattr(kind, name)
+    if not _is_data_descriptor(on_metaclass) and (found := on_class(kind, name)) is not UNDEFINED:
+        return (
+            or_else(found, lambda: getattr(kind, name))
+            if type(found) is Choice
+            else _bound(found, UNDEFINED, kind)
+        )
+    if on_metaclass is not UNDEFINED:
+        return _bound(on_metaclass, kind, type(kind))
+    fallback = special(kind, "__getattr__")
+    return getattr(kind, name) if fallback is None else calls.call(fallback, name)
+
+
+def _of_module(module: types.ModuleType, name: str) -> Any:
+    def computed() -> Any:
+        outside = current().outside
+        expression, path = f"{outside.constant(module)}.{name}", f"{module.__name__}.{name}"
+        return outside.guard_value(getattr(module, name), expression, path)
+
+    # Asking may load the name for good, which should be over before the guard is written.
+    if name not in vars(module) and hasattr(module, name) and name not in vars(module):
+        return computed()
+    return or_else(lookup(instance_dict(module), name), computed)
+
+
+def attribute(obj: Any, name: str) -> Any:
+    kind = type(obj)
+    if kind is Choice:
+        return current().paths.split(obj, lambda option: attribute(option, name))
+    if kind is Poison:
+        obj._misused()
+    if kind is Opaque or kind is Sym:
+        return _of_run_time_value(obj, name)
+    if kind is types.MappingProxyType and name in _OF_MAPPINGS:
+        return special(obj, name)
+    if obj is mode or obj is settings:
+        return getattr(obj, name)
+    if issubclass(kind, type):
+        return _of_class(obj, name)
+    if issubclass(kind, types.ModuleType):
+        return _of_module(obj, name)
+    if kind is super:
+        found = on_class(obj.__self_class__, name, after=obj.__thisclass__)
+        receiver = UNDEFINED if obj.__self__ is obj.__self_class__ else obj.__self__
+        return _missing(obj, name) if found is UNDEFINED else _bound(found, receiver, obj.__self_class__)
+    if isinstance(obj, Inlined) or kind is types.MethodType:
+        if name in ("__name__", "__qualname__", "__self__", "__func__"):
+            return getattr(obj, name)
+        if kind is not types.MethodType and name != "dygraph_function":
+            return attribute(current().outside.kept(obj, "dygraph_function"), name)
+        return (
+            attribute(obj.__func__, name) if kind is types.MethodType else current().outside.kept(obj, name)
+        )
+    is_stateless = (is_fixed(obj) or is_plain(obj)) and not isinstance(obj, enum.Enum)
+    if is_stateless and type(on_class(kind, name)) not in _C_METHODS:
+        return getattr(obj, name)
+    if (custom := special(obj, "__getattribute__")) is not None:
+        return _or_computed(obj, name, lambda: calls.call(custom, name))
+    return plain_attribute(obj, name, or_computed=True)
+
+
+def _of_run_time_value(obj: Any, name: str) -> Any:
+    """For an `Opaque`, only the methods of tensors and strings can be told from other attributes."""
+    if type(obj) is Sym and name == "__class__":
+        return type_of(obj)
+    kinds = [type_of(obj)] if type(obj) is Sym else [Tensor, str, backward.HookHandle]
+    if any(callable(getattr(kind, name, None)) for kind in kinds):
+        return types.MethodType(calls.OpaqueMethod(name), obj)
+    if type(obj) is Sym:
+        getattr(type_of(obj)(), name)
+    return current().host.call(getattr, (obj, name))
+
+
+def plain_set(obj: Any, name: str, value: Any = UNDEFINED) -> None:
+    """`object.__setattr__`, or `object.__delattr__` without a value."""
+    found = on_class(type(obj), name)
+    given = () if value is UNDEFINED else (value,)
+    if found is UNDEFINED or not _is_data_descriptor(found):
+        holder = obj if isinstance(obj, type) else instance_dict(obj)
+    elif (accessor := special(found, "__set__" if given else "__delete__")) is not None:
+        return calls.call(accessor, obj, *given)
+    elif isinstance(found, property):
+        accessor = found.fset if given else found.fdel
+        if accessor is None:
+            raise AttributeError(f"property {name!r} of {type(obj).__name__!r} object cannot be changed")
+        return calls.call(accessor, obj, *given)
+    elif "__slots__" in vars(getattr(found, "__objclass__", object)):
+        holder = obj
+    elif isinstance(obj, BaseException | types.FunctionType) and current().outside.find(obj) is None:
+        return setattr(obj, name, value)
+    else:
+        refuse(f"the built-in attribute `{name}` of a {type(obj).__name__} is changed")
+    if holder is None:
+        _missing(obj, name)
+    if not given:
+        or_else(lookup(holder, name), lambda: _missing(obj, name))
+    store(holder, name, value)
+
+
+def set_attribute(obj: Any, name: str, value: Any = UNDEFINED) -> None:
+    """`setattr`, or `delattr` without a value."""
+    if type(obj) is Choice:
+        return current().paths.split(obj, lambda option: set_attribute(option, name, value))
+    if type(obj) in (Opaque, Poison) or obj is settings:
+        refuse(f"the attribute `{name}` cannot be set on this object inside a graph")
+    if obj is mode:
+        current().journal.touch(vars(mode))
+        return setattr(obj, name, value)
+    custom = special(obj, "__delattr__" if value is UNDEFINED else "__setattr__")
+    if custom is None:
+        return plain_set(obj, name, value)
+    calls.call(custom, name, *(() if value is UNDEFINED else (value,)))

@@ -1,0 +1,372 @@
+"""Python's built-in functions, as capture means them."""
+
+from __future__ import annotations
+
+import abc
+import collections
+import functools
+import inspect
+import sys
+import types
+import typing
+from typing import Any
+
+from oarlock.eager import Tensor
+from oarlock.eager.core.mode import NeedsEagerRun
+from oarlock.runtime.ir import symbolic
+from oarlock.runtime.ir.symbolic import Sym, kind_of
+
+from ..core import numpy_scalars
+from ..core.values import (
+    UNDEFINED,
+    Choice,
+    Indexed,
+    Opaque,
+    Poison,
+    current,
+    is_built_in,
+    is_constant,
+    refuse,
+)
+from . import attributes, containers, generators, items, iteration, operators, prelude, sets, text, tracing
+from .calls import asked_on_every_call, call, handles, instantiate, over_choices, written_in_python
+
+
+def _type_of(value: Any) -> Any:
+    if type(value) is Poison:
+        value._misused()
+    if generators.is_iterator(value) and (kind := generators.progress(value).stands_for):
+        return kind
+    stand_ins: dict[type, type] = {Indexed: range, generators.Generator: types.GeneratorType}
+    return stand_ins.get(type(value)) or numpy_scalars.type_of(value)
+
+
+def _is_any(test: Any, value: Any, kinds: Any) -> Any:
+    """`test(value, kind)` for each class of nested tuples and unions, until one holds."""
+    if type(kinds) is Choice:
+        return current().paths.split(kinds, lambda option: _is_any(test, value, option))
+    if typing.get_origin(kinds) in (types.UnionType, typing.Union):
+        kinds = typing.get_args(kinds)
+    if type(kinds) is not tuple:
+        return test(value, kinds)
+    if not kinds:
+        return False
+    first, rest = _is_any(test, value, kinds[0]), lambda: _is_any(test, value, kinds[1:])
+    return current().paths.cond(first, lambda: True, rest)
+
+
+def _is_subclass(kind: Any, base: Any) -> Any:
+    if (custom := attributes.special(base, "__subclasscheck__")) is not None:
+        return operators.truth(call(custom, kind))
+    if issubclass(kind, base):
+        return True
+    # A class can be registered with an abstract one at any time.
+    may_change = isinstance(typing.get_origin(base) or base, abc.ABCMeta) and not attributes.is_settled(kind)
+    return may_change and asked_on_every_call(issubclass, kind, base)
+
+
+def _is_instance(value: Any, base: Any) -> Any:
+    kind = _type_of(value)
+    if kind is base:
+        return True
+    if (custom := attributes.special(base, "__instancecheck__")) is not None:
+        return operators.truth(call(custom, value))
+    if _is_checked_protocol(base) and base not in kind.__mro__ and kind is type(value):
+        members = vars(base).get("__protocol_attrs__") or vars(typing)["_get_protocol_attrs"](base)
+        return call(prelude.has_members, value, base, sorted(members))
+    if isinstance(base, abc.ABCMeta) or kind is not type(value):
+        return _is_subclass(kind, base)
+    return isinstance(value, base)
+
+
+def _is_checked_protocol(kind: Any) -> bool:
+    return isinstance(kind, type) and vars(kind).get("_is_protocol") and kind._is_runtime_protocol  # type: ignore[attr-defined,return-value]
+
+
+@handles(isinstance)
+@over_choices
+def _isinstance(value: Any, kinds: Any) -> Any:
+    if type(value) is Opaque:
+        return current().host.call(isinstance, (value, kinds), kind=bool)
+    return _is_any(_is_instance, value, kinds)
+
+
+@handles(type)
+@over_choices
+def _type(value: Any, *rest: Any) -> Any:
+    if rest:
+        refuse("a class is made inside the function")
+    return current().host.call(type, (value,)) if type(value) is Opaque else _type_of(value)
+
+
+def _pinned(value: Any) -> Any:
+    capture = current()
+    if isinstance(value, Tensor) and capture.tensors.state(value).twins:
+        capture.tensors.needs_identities()
+    capture.outside.pin(value)
+    capture.keep_alive.append(value)
+    return value
+
+
+@handles(id)
+@over_choices
+def _id(value: Any) -> Any:
+    if type(value) in (Sym, Opaque, Poison):
+        refuse("the identity of this value is known only when the graph runs")
+    current().outside.compares_identity |= not is_constant(value)
+    return id(_pinned(value))
+
+
+@handles(hash)
+@over_choices
+def _hash(value: Any) -> Any:
+    if (method := attributes.special(value, "__hash__")) is not None:
+        return call(method)
+    return (
+        NotImplemented if isinstance(value, tuple | Sym | Opaque) else hash(_pinned(operators.as_key(value)))
+    )
+
+
+def _number(kind: type) -> Any:
+    @over_choices
+    def convert(value: Any = 0, /, *rest: Any, **kwargs: Any) -> Any:
+        if type(value) is Opaque:
+            return current().host.call(kind, (value, *rest), kwargs, kind=kind)
+        if isinstance(value, Tensor):
+            value = tracing.traced(Tensor._number, value, f"{kind.__name__}()")
+        if (method := attributes.special(value, f"__{kind.__name__}__")) is not None:
+            return call(method)
+        return (
+            symbolic.convert(value, kind)
+            if type(value) is Sym
+            else tracing.traced(kind, value, *rest, **kwargs)
+        )
+
+    return convert
+
+
+def _extreme(function: Any) -> Any:
+    def choose(*args: Any, **kwargs: Any) -> Any:
+        if len(args) == 2 and not kwargs and set(map(numpy_scalars.type_of, args)) in ({int}, {float}):
+            return symbolic.compute(function.__name__, *args)
+        return call(prelude.extreme, function is max, *args, **kwargs)
+
+    return choose
+
+
+@handles(sum)
+def _sum(values: Any, /, start: Any = 0) -> Any:
+    if isinstance(start, str | bytes):
+        return NotImplemented  # Python refuses it
+    compensates = sys.version_info >= (3, 12) and kind_of(start) in (int, float)
+    return call(prelude.compensated_sum if compensates else prelude.sum_, values, start)
+
+
+def _order(ranks: list[Any], reverse: bool) -> list[int]:
+    return sorted(range(len(ranks)), key=ranks.__getitem__, reverse=reverse)
+
+
+@handles(sorted)
+def _sorted(values: Any, /, *, key: Any = None, reverse: Any = False) -> Any:
+    """Where the order depends on the data, Python itself finds it when the graph runs."""
+    if type(values) is set and key is None and {*map(type, containers.contents(values))} in ({int}, {str}):
+        values = list(containers.contents(values))  # no two are equal, so their order does not matter
+    values = _list(values)
+    ranks = values if key is None else iteration.listed(call(prelude.map_, key, values))
+    order = tracing.traced_without_forks(_order, ranks, reverse)
+    return call(prelude.rearranged, values, order) if type(order) is Opaque else [values[at] for at in order]
+
+
+@handles(enumerate)
+@over_choices
+def _enumerate(iterable: Any, start: Any = 0) -> Any:
+    view, start = iteration.indexed(iterable), iteration.number_in(start)
+    if view is not None:
+        return Indexed(view.length, lambda at: (start + at, view.get(at)), is_iterator=True)
+    return call(prelude.enumerate_, iterable, start)
+
+
+@handles(zip)
+@over_choices
+def _zip(*iterables: Any, strict: bool = False) -> Any:
+    views = [view for iterable in iterables if (view := iteration.indexed(iterable, always=True))]
+    if len(iterables) == 2 and not strict and len(views) == 1:  # as in `zip(range(most), steps())`
+        for at, (counts, steps) in enumerate((iterables, iterables[::-1])):
+            if type(counts) in (range, Indexed) and generators.can_be_pushed(steps):
+                return call(prelude.counted, Indexed(views[0].length, views[0].get), steps, at == 0)
+    if len(views) < len(iterables) or not any(type(view.length) is Sym for view in views):
+        return zip(*map(iteration.iterate, iterables), strict=strict)
+    for view in views if strict else ():
+        operators.check(view.length == views[0].length, ValueError("zip() arguments differ in length"))
+    length = functools.reduce(symbolic.least, [view.length for view in views])
+    return Indexed(length, lambda at: tuple(view.get(at) for view in views), is_iterator=True)
+
+
+@handles(map)
+def _map(function: Any, *iterables: Any) -> Any:
+    if len(iterables) == 1:
+        return call(prelude.map_, function, *iterables)
+    return call(prelude.starmap, function, _zip(*iterables))
+
+
+@handles(reversed)
+@over_choices
+def _reversed(values: Any) -> Any:
+    if (method := attributes.special(values, "__reversed__")) is not None:
+        return call(method)
+    if (view := iteration.indexed(values)) is not None:
+        return Indexed(view.length, lambda at: view.get(view.length - 1 - at), is_iterator=True)
+    if isinstance(values, Tensor) or attributes.special(values, "__getitem__"):
+        return (items.item(values, at) for at in reversed(range(iteration.length_of(values))))
+    if isinstance(values, list | collections.deque):
+        return iteration.of_known_length(own := containers.contents(values), reversed(own))
+    if iteration.is_dict_or_view(values):
+        return reversed(list(iteration.iterate(values)))
+    return reversed(values) if isinstance(values, tuple) else NotImplemented
+
+
+@handles(iter)
+@over_choices
+def _iter(values: Any, *sentinel: Any) -> Any:
+    if sentinel:
+        return call(prelude.until, values, *sentinel)
+    if (method := attributes.special(values, "__iter__")) is not None:
+        return call(method)
+    return (
+        values
+        if hasattr(type(values), "__next__")
+        else iteration.indexed(values) or iteration.iterate(values)
+    )
+
+
+@handles(next)
+@over_choices
+def _next(iterator: Any, *default: Any) -> Any:
+    if attributes.special(iterator, "__next__") is not None:
+        return call(prelude.next_, iterator, *default)
+    if generators.must_be_pushed(iterator):
+        return call(prelude.first, iterator, *default)
+    if type(iterator) is Indexed:
+        raise symbolic.NeedsValue("`next` on this", iterator.length.atoms())
+    with generators.pulling(iterator):
+        return next(generators.consumed(iterator), *default)
+
+
+@handles(list)
+@over_choices
+def _list(values: Any = (), /) -> Any:
+    if type(values) in (list, tuple):
+        return list(containers.contents(values) if type(values) is list else values)
+    return iteration.listed(values)
+
+
+@handles(tuple)
+@over_choices
+def _tuple(values: Any = (), /) -> Any:
+    return values if type(values) is tuple else tuple(_list(values))
+
+
+@handles(set)
+@over_choices
+def _set(values: Any = (), /) -> Any:
+    return sets.made(set, values)
+
+
+@handles(getattr)
+@over_choices
+def _getattr(obj: Any, name: Any, *default: Any) -> Any:
+    if type(name) is Opaque:
+        refuse("the name of an attribute is known only when the graph runs")
+    operators.as_key(name)
+    if not default:
+        return attributes.attribute(obj, name)
+    if type(obj) is Opaque:
+        return current().host.call(getattr, (obj, name, *default))
+    return attributes.unless_missing(lambda: attributes.attribute(obj, name), lambda: default[0])
+
+
+@handles(hasattr)
+def _hasattr(obj: Any, name: str) -> Any:
+    if type(obj) is Opaque:
+        return current().host.call(hasattr, (obj, name), kind=bool)
+    return operators.comparison("is not", _getattr(obj, name, prelude.NOTHING), prelude.NOTHING)
+
+
+@handles(setattr, delattr)
+def _setattr(obj: Any, name: Any, *value: Any) -> None:
+    if type(name) is Choice:
+        return current().paths.split(name, lambda option: _setattr(obj, option, *value))
+    attributes.set_attribute(obj, operators.as_key(name), *value)
+
+
+@handles(vars)
+def _vars(obj: Any = UNDEFINED, /) -> Any:
+    if obj is UNDEFINED:
+        refuse("`vars()` reads the function's variables by name")
+    return attributes.attribute(obj, "__dict__")
+
+
+@handles(prelude.not_both_nan)
+@over_choices
+def _not_both_nan(a: Any, b: Any) -> None:
+    if any(type(number) is not Sym and number == number for number in (a, b)):
+        return
+    cause = "a NaN is looked for in a container that holds one"
+    if Sym not in (type(a), type(b)):
+        refuse(cause)
+    current().check((a == a) | (b == b), NeedsEagerRun(cause))
+
+
+@handles(str)
+def _str(*args: Any, **kwargs: Any) -> Any:
+    return text.as_str(*args) if len(args) == 1 and not kwargs else NotImplemented
+
+
+@handles(callable)
+@over_choices
+def _callable(value: Any) -> Any:
+    if type(value) is Opaque:
+        return current().host.call(callable, (value,), kind=bool)
+    kind = _type_of(value)
+    return callable(value) if is_built_in(kind) else attributes.on_class(kind, "__call__") is not UNDEFINED
+
+
+def _init(obj: Any, /, *args: Any, **kwargs: Any) -> None:
+    kind = type(obj)
+    if (args or kwargs) and (kind.__init__ is not object.__init__ or kind.__new__ is object.__new__):
+        raise TypeError(f"{kind.__name__}() takes no arguments")
+
+
+_TABLE: list[tuple[Any, Any]] = [
+    (len, iteration.length_of),
+    (bool, lambda value=False: operators.truth(value)),
+    (int, _number(int)),
+    (float, _number(float)),
+    (abs, functools.partial(operators.unary, "abs")),
+    (repr, text.as_repr),
+    (format, text.formatted),
+    (range, iteration.symbolic_range),
+    (dict, written_in_python(prelude.dict_)),
+    (frozenset, over_choices(lambda values=(), /: sets.made(frozenset, values))),
+    (slice, slice),
+    (issubclass, over_choices(functools.partial(_is_any, _is_subclass))),
+    (inspect.isgenerator, lambda value: _isinstance(value, types.GeneratorType)),
+    (type.__subclasses__, functools.partial(asked_on_every_call, type.__subclasses__)),
+    *(
+        (kind.__get__, attributes.described)
+        for kind in (types.FunctionType, property, staticmethod, classmethod)
+    ),
+    (super, over_choices(super)),
+    (type.__call__, instantiate),
+    (object.__getattribute__, lambda obj, name: attributes.plain_attribute(obj, name)),
+    (object.__setattr__, attributes.plain_set),
+    (object.__delattr__, attributes.plain_set),
+    (object.__init__, _init),
+    (max, _extreme(max)),
+    (min, _extreme(min)),
+    (any, written_in_python(prelude.any_)),
+    (all, written_in_python(prelude.all_)),
+    (filter, written_in_python(prelude.filter_)),
+]
+for _function, _handler in _TABLE:
+    handles(_function)(_handler)

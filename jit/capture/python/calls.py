@@ -1,0 +1,327 @@
+"""Calls. Python code is converted; the library's tensor functions and pure built-in code are traced as they are;
+anything else is refused, because its effects would happen during capture and never again."""
+
+from __future__ import annotations
+
+import contextlib
+import enum
+import functools
+import inspect
+import sys
+import types
+import typing
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from oarlock.eager import Tensor
+from oarlock.eager.core.mode import state as mode
+from oarlock.eager.methods.conversion import ElementCount
+from oarlock.runtime.ir.symbolic import kind_of
+from oarlock.runtime.roles import is_library
+
+from ...convert.conversion import Rewrite, converted, for_capture, for_pushing
+from ...convert.expressions import Unconvertible
+from ...convert.source import NoSource
+from ...marks import Inlined, is_marked_as_is
+from ...transforms.op_tracing import modes
+from ..core import journal
+from ..core.purity import is_pure, is_traced, module_of, writes_to_array
+from ..core.values import (
+    UNDEFINED,
+    Choice,
+    Opaque,
+    Poison,
+    current,
+    is_built_in,
+    is_constant,
+    is_made_inside,
+    refuse,
+)
+from ..outside.state import is_move
+from . import attributes, caches, containers, generated, generators, methods, operators, prelude, tracing
+
+CACHED = type(functools.cache(len))
+# Functions that capture gives a meaning of its own. A handler may answer `NotImplemented` for the usual treatment.
+HANDLERS: dict[int, Callable[..., Any]] = {}
+# The memo of `functools.singledispatch`, which each decorated function has its own closure over.
+_DISPATCH = functools.singledispatch(len).dispatch.__code__
+
+
+def handles(*functions: Any) -> Callable[[Any], Any]:
+    def register(handler: Any) -> Any:
+        HANDLERS.update(dict.fromkeys(map(id, functions), handler))
+        return handler
+
+    return register
+
+
+def over_choices(handler: Any) -> Any:
+    """Lets a handler assume that no positional argument is a `Choice`."""
+
+    def split(*args: Any, **kwargs: Any) -> Any:
+        at = next((at for at, arg in enumerate(args) if type(arg) is Choice), None)
+        if at is None:
+            return handler(*args, **kwargs)
+        return current().paths.split(args[at], lambda one: split(*args[:at], one, *args[at + 1 :], **kwargs))
+
+    split.splits = True  # type: ignore[attr-defined]
+    return split
+
+
+def written_in_python(function: Any) -> Any:
+    """A handler that converts `function` and calls it instead."""
+    return lambda *args, **kwargs: call(function, *args, **kwargs)
+
+
+class OpaqueMethod:
+    """A method of an object that exists only when the graph runs."""
+
+    def __init__(self, name: str) -> None:
+        self.__name__ = name
+        self.has_effects = hasattr(getattr(Tensor, name, None), "has_effects")
+
+    def __call__(self, receiver: Any, *args: Any, **kwargs: Any) -> Any:
+        return getattr(receiver, self.__name__)(*args, **kwargs)
+
+
+def call_method(obj: Any, name: str, /, *args: Any, **kwargs: Any) -> Any:
+    return call(attributes.attribute(obj, name), *args, **kwargs)
+
+
+def call(function: Any, /, *args: Any, **kwargs: Any) -> Any:
+    kind = type(function)
+    if kind is types.MethodType:
+        method, receiver = function.__func__, function.__self__
+        if type(receiver) is Choice and type(method) is not types.FunctionType:
+            return current().paths.split(receiver, lambda option: call(method, option, *args, **kwargs))
+        return call(method, receiver, *args, **kwargs)
+    if kind is Choice:
+        return current().paths.split(function, lambda option: call(option, *args, **kwargs))
+    handler = HANDLERS.get(id(function))
+    if hasattr(handler, "splits") and Choice in map(type, args):  # each option may get the usual treatment
+        return over_choices(functools.partial(call, function))(*args, **kwargs)
+    result = NotImplemented if handler is None else handler(*args, **kwargs)
+    if result is NotImplemented:
+        result = _call(function, args, kwargs)
+    if generators.is_iterator(result):
+        record = generators.progress(result)
+        if handler is not None and kind is type and function is not reversed:
+            record.stands_for = function
+    return result
+
+
+def _call(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    outside, kind = current().outside, type(function)
+    if kind is types.FunctionType:
+        return _call_python(function, args, kwargs)
+    if issubclass(kind, type):
+        return _construct(function, args, kwargs)
+    part = functools.partial(outside.kept, function)
+    if issubclass(kind, Inlined):
+        return call(part("dygraph_function"), *args, **kwargs)
+    if kind is functools.partial:
+        return call(part("func"), *part("args"), *args, **containers.contents(part("keywords")) | kwargs)
+    if kind is CACHED:
+        return caches.call_cached(function, args, kwargs)
+    if isinstance(origin := typing.get_origin(function), type):
+        return call(prelude.of_alias, function, origin, args, kwargs)
+    if kind is OpaqueMethod:
+        return tracing.traced(outside.hold(function, function.__name__).obj, *args, **kwargs)
+    if kind in (types.BuiltinMethodType, types.MethodWrapperType) and not is_constant(function):
+        receiver = part("__self__")
+        return call(getattr(type(receiver), part("__name__")), receiver, *args, **kwargs)
+    if (method := attributes.special(function, "__call__")) is not None:
+        return call(method, *args, **kwargs)
+    if kind is Poison or kind is Opaque:
+        refuse("which function is called is known only when the graph runs")
+    if id(function) in outside.counts:
+        return tracing.traced(ElementCount.__call__, outside.counts[id(function)][1], *args, **kwargs)
+    if not callable(function):
+        raise TypeError(f"{kind_of(function).__name__!r} object is not callable")
+    if (handler := HANDLERS.get(id(kind.__call__))) is not None:
+        return handler(function, *args, **kwargs)
+    return _call_built_in(function, args, kwargs)
+
+
+def _call_python(function: types.FunctionType, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    if is_traced(function):
+        return _traced(function, args, kwargs)
+    if is_marked_as_is(function):
+        with _overlays_applied():
+            return tracing.traced_as_is(function, args, kwargs)
+    if function.__code__ is _DISPATCH:
+        return asked_on_every_call(function, *args, **kwargs)
+    if args and (meaning := generated.meaning_of(function, args[0])) is not None:
+        return meaning(*args, **kwargs)
+    try:
+        result = _run(_twin(function, for_capture), args, kwargs)
+    except NoSource as error:
+        refuse(str(error), "Define it in a file or a notebook cell, and reload that after an edit")
+    except Unconvertible as error:
+        refuse(str(error))
+    if inspect.isgeneratorfunction(function):
+        _offer_pushing(result, function, args, kwargs)
+    return result
+
+
+def _offer_pushing(generator: Any, function: types.FunctionType, args: Any, kwargs: dict[str, Any]) -> None:
+    with contextlib.suppress(Unconvertible):
+        twin = _twin(function, for_pushing)
+        generators.progress(generator).pushed = lambda emit: _run(twin, (emit, *args), kwargs)
+
+
+def _run(twin: types.FunctionType, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    paths = current().paths
+    decisions, paths.decisions = paths.decisions, None
+    try:
+        result = twin(*args, **kwargs)
+    finally:
+        paths.decisions = decisions
+    if not paths.frames:  # the outermost function has returned
+        generators.check_finished()
+    return result
+
+
+def _twin(function: types.FunctionType, rewrite: Rewrite) -> types.FunctionType:
+    """The converted function, with guards on the way to its cells and on its defaults."""
+    twin = converted(function, rewrite).bind(function, sys.modules[f"{__package__}.runtime"])
+    outside = current().outside
+    outside.converted[function.__code__] = function.__globals__
+    source = outside.find(function)
+    if source is None and is_made_inside(function):
+        return twin
+    if source is None:  # it was not read from anywhere: a property holds it, say
+        source = outside.hold(function, function.__qualname__)
+        if not is_library(function.__module__):
+            outside.part(source, "__code__")
+    for at, (name, cell) in enumerate(zip(function.__code__.co_freevars, function.__closure__ or ())):
+        if (types.CellType, at) not in source.reads and name != "__class__":
+            expression = outside.bind(f"{source.name}.__closure__") + f"[{at}]"
+            source.reads[types.CellType, at] = outside.guard_value(
+                cell, expression, f"{name} in {source.path}"
+            )
+    if not (source.is_pinned and is_library(function.__module__)):
+        if function.__defaults__:
+            twin.__defaults__ = outside.part(source, "__defaults__")
+        if function.__kwdefaults__:
+            twin.__kwdefaults__ = containers.contents(outside.part(source, "__kwdefaults__"))
+    return twin
+
+
+def argument_text(args: tuple[Any, ...], kwargs: dict[str, Any]) -> str:
+    """The arguments of a call that the guard makes, in brackets."""
+    outside = current().outside
+    keys = [outside.key(operators.as_key(arg)) for arg in args]
+    keys += [f"{name}={outside.key(operators.as_key(arg))}" for name, arg in kwargs.items()]
+    return f"({', '.join(keys)})"
+
+
+def _call_eagerly(grad_enabled: bool, function: Any, /, *args: Any, **kwargs: Any) -> Any:
+    with modes(None, grad_enabled):
+        return function(*args, **kwargs)
+
+
+def asked_on_every_call(function: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """Calls a function that looks up outside state, such as a cache. The guard asks it again."""
+    outside, given = current().outside, argument_text(args, kwargs)
+    ask = functools.partial(_call_eagerly, mode.grad_enabled, function)
+    callee = outside.reference(function)
+    if type(function) is CACHED and mode.grad_enabled is not outside.observed["grad_enabled"]:
+        callee = outside.constant(ask)
+    return outside.guard_value(ask(*args, **kwargs), callee + given, function.__name__ + given)
+
+
+def _construct(kind: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    if (custom := attributes.special(kind, "__call__")) is not None:
+        return call(custom, *args, **kwargs)
+    if issubclass(kind, BaseException) and kind.__module__ == "builtins":
+        return kind(*args, **kwargs)
+    if is_traced(type(kind).__call__):  # an enum looks its member up
+        if issubclass(kind, enum.Enum) and len(args) == 1 and not is_traced(kind._missing_.__func__):
+            return call(prelude.member_with_value, kind, *args)
+        return tracing.traced(kind, *args, **kwargs)
+    if issubclass(kind, Tensor) and not is_traced(kind):
+        refuse(f"a {kind.__name__} is made inside the function")
+    if is_built_in(kind) or is_traced(kind):
+        return _call_built_in(kind, args, kwargs)
+    return instantiate(kind, *args, **kwargs)
+
+
+def instantiate(kind: type, /, *args: Any, **kwargs: Any) -> Any:
+    """`type.__call__`"""
+    if hasattr(kind, "__del__"):
+        refuse(f"a {kind.__name__} is made inside the function, and its `__del__` would not run on each call")
+    new = attributes.attribute(kind, "__new__")
+    obj = call(new, kind, *args, **kwargs) if type(new) is types.FunctionType else _allocate(new, kind, *args)
+    if (
+        isinstance(obj, kind)
+        and call(attributes.on_class(type(obj), "__init__"), obj, *args, **kwargs) is not None
+    ):
+        raise TypeError("__init__() should return None")
+    return obj
+
+
+def _allocate(new: Any, kind: type, *args: Any) -> Any:
+    """The `__new__` of a built-in base class. Only that of an immutable one uses its arguments."""
+    if issubclass(kind, BaseException):
+        return new(kind, *args)
+    if not is_pure(new.__self__):
+        _refuse_impure(new.__self__)
+    if issubclass(kind, tuple) and args:
+        return new(kind, call(list, *args))
+    if issubclass(kind, int | float | str | frozenset):
+        return tracing.traced(new, kind, *args)
+    return new(kind)
+
+
+def _refuse_impure(function: Any) -> None:
+    name = f"{module_of(function).lstrip('_')}.{getattr(function, '__name__', type(function).__name__)}"
+    refuse(f"`{name}` is neither Python code that can be converted nor known to be pure")
+
+
+def _call_built_in(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    module, name = module_of(function), getattr(function, "__name__", type(function).__name__)
+    owner = getattr(function, "__objclass__", object)
+    if name == "__new__":
+        return _allocate(function, *args)
+    if issubclass(owner, containers.BUILT_IN):
+        return methods.call_on_container(function, *args, **kwargs)
+    if issubclass(owner, BaseException) and name in ("__init__", "add_note", "with_traceback"):
+        if current().outside.find(args[0]) is not None:
+            refuse(f"`{name}` changes an exception from outside the function")
+        return function(*args, **kwargs)
+    if not is_pure(function):
+        _refuse_impure(function)
+    if (source := current().outside.find(function)) is not None and not isinstance(function, type):
+        if not (is_built_in(type(function)) or is_library(module)):  # such as a polynomial of NumPy's
+            refuse(f"`{source.path}` is called, a {type(function).__name__}, whose state cannot be guarded")
+        current().outside.pin(function)
+    if hasattr(owner, "__next__"):
+        return function(generators.consumed(args[0]), *args[1:])
+    return _traced(function, args, kwargs)
+
+
+def _traced(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    if writes_to_array(function, args, kwargs):  # so it cannot wait until the graph runs
+        return tracing.traced_as_is(function, args, kwargs)
+    return tracing.traced(function, *args, **kwargs)
+
+
+@contextlib.contextmanager
+def _overlays_applied() -> Iterator[None]:
+    """Lets code that is traced as it is see what the function has written to outside objects."""
+    written = [
+        (source.obj, key, value)
+        for source in current().outside.changed
+        if isinstance(source.obj, dict | types.CellType)
+        for key, value in source.writes.items()
+        if not is_move(key)
+    ]
+    saved = [(obj, key, journal.read(obj).get(key, UNDEFINED)) for obj, key, _ in written]
+    for entry in written:
+        journal.put(*entry)
+    try:
+        yield
+    finally:
+        for entry in saved:
+            journal.put(*entry)

@@ -1,0 +1,211 @@
+"""Dicts, lists, sets and cells, whether they come from outside or were made during the capture."""
+
+from __future__ import annotations
+
+import collections
+import gc
+import threading
+import types
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from oarlock.eager.core.base import ShapeList
+
+from ..core import journal
+from ..core.values import DEAD, KEEP, UNDEFINED, Choice, Poison, current, refuse
+from ..outside import set_order
+from ..outside.state import is_move
+
+BUILT_IN = (dict, list, set, collections.deque)
+_BASES = (collections.OrderedDict, collections.defaultdict, tuple, *BUILT_IN)
+# The type of each view of a dict, and the method that makes it.
+VIEWS = {
+    type(getattr(kind(), name)()): name
+    for kind in (dict, collections.OrderedDict)
+    for name in ("keys", "values", "items")
+}
+
+
+def base_of(container: Any) -> Any:
+    """The built-in class that holds a container's items."""
+    return next(kind for kind in _BASES if isinstance(container, kind))
+
+
+def change(obj: Any) -> Any:
+    """Announces a change to an object of the capture's own."""
+    current().journal.touch(obj)
+    return obj
+
+
+def lookup(holder: Any, key: Any) -> Any:
+    """The value in a keyed slot. It may be `UNDEFINED`, or a `Choice` with that among its options."""
+    capture = current()
+    source = capture.outside.find(holder)
+    if source is None:
+        return dict.get(holder if isinstance(holder, dict) else journal.read(holder), key, UNDEFINED)
+    if capture.outside.looked_up is not None:
+        capture.outside.looked_up.append((source, key))
+    value = source.writes.get(key, KEEP)
+    if type(value) is Choice and any(option is KEEP for option in value.options):
+        original = capture.outside.original(source, key)
+        return capture.paths.split(value, lambda option: original if option is KEEP else option)
+    return capture.outside.original(source, key) if value is KEEP else value
+
+
+def store(holder: Any, key: Any, value: Any) -> None:
+    """Writes a keyed slot; `UNDEFINED` deletes it."""
+    outside = current().outside
+    source = outside.find(holder)
+    if source is None:
+        journal.put(change(holder), key, value)
+    else:
+        outside.set(source, key, value)
+
+
+def is_present(value: Any) -> Any:
+    if type(value) is not Choice:
+        return value is not UNDEFINED
+    missing = [at for at, option in enumerate(value.options) if option is UNDEFINED]
+    return value.is_at(missing[0]) ^ True if missing else True
+
+
+def _if_present(value: Any) -> Any:
+    """The value of a slot, for use only where it is present."""
+    options = value.options if type(value) is Choice else ()
+    missing = next((at for at, option in enumerate(options) if option is UNDEFINED), None)
+    if missing is None:
+        return value
+    rest = options[:missing] + options[missing + 1 :]
+    return rest[0] if len(rest) == 1 else Choice(value.tag - (value.tag > missing), rest)
+
+
+def or_else(value: Any, otherwise: Callable[[], Any]) -> Any:
+    """`value` where it is present, else what `otherwise` gives or raises."""
+    if type(value) is Poison:
+        value._misused()
+    if type(value) is not Choice or is_present(value) is True:
+        return otherwise() if value is UNDEFINED or value is DEAD else value
+    return current().paths.split(value, lambda option: or_else(option, otherwise))
+
+
+def keys(mapping: Any) -> list[Any]:
+    """The keys that a dict has on any path, in order."""
+    outside = current().outside
+    source = outside.find(mapping)
+    if source is None:
+        return list(journal.read(mapping))
+    found = dict.fromkeys(outside.keys(source))
+    for key, value in source.writes.items():
+        if is_move(key) or value is UNDEFINED:
+            found.pop(key[1] if is_move(key) else key, None)
+        else:
+            found.setdefault(key)
+    return list(found)
+
+
+def entries(mapping: Any) -> Iterator[tuple[Any, Any, Any]]:
+    """Whether each key is present, the key, and its value if so. Each is read when its turn comes."""
+    for key in keys(mapping):
+        value = lookup(mapping, key)
+        yield is_present(value), key, _if_present(value)
+
+
+def _referent(view: Any) -> Any:
+    return gc.get_referents(view)[0]
+
+
+def behind(view: Any) -> Any:
+    """The mapping that a view of a dict, or a `MappingProxyType`, shows."""
+    outside = current().outside
+    source = outside.find(view)
+    if source is None:
+        return _referent(view)
+    if _referent not in source.reads:
+        expression = f"{outside.constant(_referent)}({source.name})"
+        source.reads[_referent] = outside.guard_value(_referent(view), expression, source.path)
+    return source.reads[_referent]
+
+
+def _empty_like(container: Any) -> Any:
+    base, outside = ShapeList if type(container) is ShapeList else base_of(container), current().outside
+    if base is collections.defaultdict:
+        return base(outside.kept(container, "default_factory"))
+    return base((), outside.kept(container, "maxlen")) if base is collections.deque else base()
+
+
+def contents(obj: Any, writable: bool = False) -> Any:
+    """A container that built-in code may read in the place of `obj`, and with `writable` change."""
+    capture = current()
+    source = capture.outside.find(obj)
+    if not isinstance(obj, dict):
+        own = obj if source is None else capture.outside.shadow(source)
+        if type(own) is list and len(own) == 1 and type(own[0]) is Poison:
+            own[0]._misused()
+        return change(own) if writable else own
+    if source is None and all(is_present(value) is True for value in dict.values(obj)):
+        return change(obj) if writable else obj
+    if writable:
+        refuse("this way of changing a dict from outside the function is not supported")
+    copy = _empty_like(obj)
+    for present, key, value in entries(obj):
+        if capture.paths.decisions is None and capture.fact(present) is None:
+            refuse("the keys of a dict depend on the path taken")
+        if present:
+            copy[key] = value
+    return copy
+
+
+def shallow_copy(container: Any) -> Any:
+    """A new container, of the built-in class, with the same items."""
+    if isinstance(container, set):
+        return set_order.copy_of(container)
+    copy = _empty_like(container)
+    if isinstance(container, dict):
+        journal.write(copy, {key: lookup(container, key) for key in keys(container)})
+    else:
+        journal.write(copy, journal.read(contents(container)))
+    return copy
+
+
+def has_parts(value: Any) -> bool:
+    """Whether built-in code reads other values through this one."""
+    kind = type(value)
+    return issubclass(kind, _BASES) or kind in (slice, types.SimpleNamespace, types.MappingProxyType, *VIEWS)
+
+
+def mapped(function: Callable[[Any], Any], value: Any) -> Any:
+    """A copy of a value that `has_parts`, with `function` applied to each part."""
+    kind = type(value)
+    if kind is slice:
+        return slice(*map(function, (value.start, value.stop, value.step)))
+    if kind is types.SimpleNamespace:
+        return kind(**mapped(function, instance_dict(value)))
+    if kind is types.MappingProxyType:
+        return kind(function(behind(value)))
+    if kind in VIEWS:
+        return getattr(mapped(function, behind(value)), VIEWS[kind])()
+    if issubclass(kind, tuple):
+        parts = [function(part) for part in tuple.__iter__(value)]
+        return value if journal.unchanged(value, parts) else tuple.__new__(kind, parts)
+    if issubclass(kind, set):
+        members = set_order.in_order(value)
+        parts = [function(member) for member in set.__iter__(members)]
+        is_same = type(members) is set and journal.unchanged(tuple(members), parts)
+        return members if is_same else set(parts)
+    copy, content = _empty_like(value), journal.read(contents(value))
+    if isinstance(content, dict):
+        journal.write(copy, {key: function(item) for key, item in content.items()})
+    else:
+        journal.write(copy, [function(item) for item in content])
+    return copy
+
+
+def instance_dict(obj: Any) -> dict[str, Any] | None:
+    outside = current().outside
+    if isinstance(obj, types.ModuleType):
+        return outside.hold(vars(obj), f"{obj.__name__}.").obj
+    return (
+        outside.kept(obj, "__dict__")
+        if type(obj).__dictoffset__ or isinstance(obj, threading.local)
+        else None
+    )

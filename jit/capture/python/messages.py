@@ -1,0 +1,73 @@
+"""`print`, warnings and logging, which happen when the graph runs, as if from the line that asked for them."""
+
+from __future__ import annotations
+
+import functools
+import logging
+import sys
+import types
+import warnings
+from typing import Any
+
+from oarlock.runtime.roles import is_library
+
+from ..core.values import current
+from . import attributes, text, tracing
+from .calls import asked_on_every_call, over_choices
+
+# On one line, so that a copy of its code can take any line's number.
+_FORWARD = (lambda function, args, kwargs: function(*args, **kwargs)).__code__
+
+
+def _from_this_line(function: Any, /, *args: Any, **kwargs: Any) -> None:
+    """The frames around that line will be gone, so there is no `stacklevel` but the first."""
+    capture, frame = current(), sys._getframe()
+    while frame.f_back and (is_library(module := frame.f_globals.get("__name__")) or module == "logging"):
+        frame = frame.f_back
+    code = _FORWARD.replace(
+        co_filename=frame.f_code.co_filename, co_name=frame.f_code.co_name, co_firstlineno=frame.f_lineno
+    )
+    kwargs.pop("stacklevel", None)
+    capture.host.effect(
+        types.FunctionType(code, frame.f_globals, function.__name__), [function, args, kwargs], {}
+    )
+
+
+def _print(*values: Any, file: Any = None, **options: Any) -> None:
+    capture, shown = current(), [text.printable(value) for value in values]
+
+    def write(stream: Any) -> None:
+        if stream is not None:
+            capture.host.effect(print, shown, {"file": stream, **options})
+
+    system = capture.outside.find(vars(sys))
+    if file is not None:
+        write(file)
+    elif system is not None and "stdout" in system.writes:  # the function has redirected it
+        over_choices(write)(attributes.attribute(sys, "stdout"))
+    else:
+        capture.host.effect(print, shown, options)
+
+
+def _warn(message: Any, category: Any = None, stacklevel: int = 1, source: Any = None) -> None:
+    _from_this_line(warnings.warn, message, category)
+
+
+def _log(method: Any, logger: Any, /, *args: Any, **kwargs: Any) -> None:
+    shown = [text.printable(arg) if tracing.is_followed(arg) else tracing.detached(arg) for arg in args]
+    if kwargs.get("exc_info") is True:
+        kwargs["exc_info"] = sys.exception() or True
+    _from_this_line(method, logger, *shown, **kwargs)
+
+
+_LEVELS = [getattr(logging.Logger, name) for name in "debug info warning error critical log".split()]
+OUTPUTS = (print, warnings.warn, *_LEVELS)
+TABLE: list[tuple[Any, Any]] = [
+    (print, _print),
+    (warnings.warn, _warn),
+    *((method, functools.partial(_log, method)) for method in _LEVELS),
+    *(
+        (function, functools.partial(asked_on_every_call, function))
+        for function in (logging.getLogger, logging.Logger.isEnabledFor)
+    ),
+]

@@ -1,0 +1,237 @@
+"""The functions of the standard library that are written in C or have effects, as capture means them."""
+
+from __future__ import annotations
+
+import bisect
+import collections
+import contextvars
+import functools
+import heapq
+import itertools
+import math
+import operator
+import os
+import sys
+import types
+import weakref
+from collections.abc import Callable
+from typing import Any
+
+from oarlock.eager import Tensor
+from oarlock.runtime.ir import symbolic
+from oarlock.runtime.ir.symbolic import Sym
+
+from ...convert.expressions import OPERATORS
+from ..core import numpy_scalars
+from ..core.values import Indexed, Opaque, current
+from . import attributes, copies, generators, items, iteration, messages, methods, operators, prelude, tracing
+from .calls import asked_on_every_call, call, handles, instantiate, over_choices, written_in_python
+
+_PREDICATES: dict[str, Any] = {
+    "isnan": lambda x: x != x,
+    "isinf": lambda x: abs(x) == math.inf,
+    "isfinite": lambda x: abs(x) < math.inf,
+    "fabs": abs,
+}
+_REAL_FUNCTIONS = """sqrt exp expm1 log log2 log10 log1p sin cos tan sinh cosh tanh pow hypot atan2 erf erfc acos
+    asin atan fmod copysign gamma lgamma""".split()
+
+
+def _of_floats(function: Any) -> Any:
+    @over_choices
+    def compute(*args: Any) -> Any:
+        args = tuple(call(float, arg) if isinstance(arg, Tensor | Opaque) else arg for arg in args)
+        name = function.__name__
+        if not any(type(arg) is Sym for arg in args):
+            return tracing.traced(function, *args)
+        if len(args) == 1 and name in _PREDICATES:
+            return _PREDICATES[name](symbolic.convert(args[0], float))
+        if len(args) == 1 and name in symbolic.FUNCTIONS:
+            return symbolic.compute(name, symbolic.convert(args[0], float))
+        return current().host.call(function, args, kind=float)
+
+    return compute
+
+
+@handles(operator.index)
+def _index(value: Any) -> Any:
+    number = iteration.number_in(value)
+    return number if symbolic.kind_of(number) is int else tracing.traced(operator.index, number)
+
+
+@handles(divmod)
+@over_choices
+def _divmod(a: Any, b: Any, /) -> Any:
+    if not numpy_scalars.are_operands(a, b):
+        return NotImplemented
+    return operators.binary("floordiv", a, b), operators.binary("mod", a, b)
+
+
+@handles(math.prod)
+@over_choices
+def _prod(values: Any, /, *, start: Any = 1) -> Any:
+    factors = iteration.listed(values)
+    if any(map(numpy_scalars.is_integer, (start, *factors))):
+        return call(prelude.reduce_, operator.mul, factors, start)
+    return tracing.traced(math.prod, factors, start=start)
+
+
+@handles(operator.itemgetter.__call__, operator.attrgetter.__call__)
+def _get(getter: Any, obj: Any) -> Any:
+    current().outside.pin(getter)
+    kind, keys = getter.__reduce__()
+    by_name = lambda obj, name: functools.reduce(attributes.attribute, name.split("."), obj)
+    found = tuple((items.item if kind is operator.itemgetter else by_name)(obj, key) for key in keys)
+    return found[0] if len(found) == 1 else found
+
+
+@handles(operator.methodcaller)
+def _methodcaller(name: str, /, *args: Any, **kwargs: Any) -> Any:
+    return functools.partial(prelude.call_by_name, name, args, kwargs)
+
+
+_KEYWORDS: dict[str, Callable[[Any], Any]] = {
+    "key": lambda function: None if function is None else functools.partial(call, function),
+    **dict.fromkeys(("iterable", "data", "selectors"), iteration.iterate),
+    **dict.fromkeys(("r", "n", "repeat"), iteration.number_in),
+}
+
+
+def _lazy(name: str, iterables: slice, callback: int | None = None) -> tuple[Any, Any]:
+    """A function of `itertools`, which only passes items on. The arguments say which parameter is what.
+
+    Where the prelude has it too, that serves an iterable whose steps may depend on a tensor.
+    """
+    function, in_python = getattr(itertools, name), getattr(prelude, name, None)
+
+    @over_choices
+    def make(*args: Any, **kwargs: Any) -> Any:
+        if iterables is _FIRST and callback is None:  # the rest are counts
+            args = (*args[:1], *map(iteration.number_in, args[1:]))
+        given = list(args)
+        if in_python and any(map(_may_depend_on_tensors, given[iterables])):
+            given[iterables] = [()]
+            function(
+                *(1 if type(arg) is Sym else arg for arg in given), **kwargs
+            )  # checks the other arguments
+            for count, least in zip(args[1:], (0, 0, 1)):
+                if type(count) is Sym:
+                    operators.check(count >= least, ValueError(f"an argument of {name}() is below {least}"))
+            return call(in_python, *args)
+        given[iterables] = map(iteration.iterate, given[iterables])
+        if callback is not None and callback < len(given) and given[callback] is not None:
+            given[callback] = functools.partial(call, given[callback])
+        for keyword in kwargs.keys() & _KEYWORDS:
+            kwargs[keyword] = _KEYWORDS[keyword](kwargs[keyword])
+        made = function(*given, **kwargs)
+        for iterator in made if type(made) is tuple else ():
+            generators.progress(iterator)
+        return made
+
+    return function, make
+
+
+@handles(itertools.repeat)
+def _repeat(object: Any, times: Any = prelude.NOTHING) -> Any:
+    if times is prelude.NOTHING:
+        return itertools.repeat(object)
+    times = iteration.number_in(times)
+    if type(times) is Sym and times.kind is int:
+        return Indexed(symbolic.greatest(times, 0), lambda _: object, is_iterator=True)
+    return itertools.repeat(object, times)
+
+
+def _may_depend_on_tensors(iterable: Any) -> bool:
+    return type(iterable) is Indexed or generators.can_be_pushed(iterable)
+
+
+def _on_a_copy(function: Any, values: list[Any], *args: Any, **kwargs: Any) -> Any:
+    values = list(values)
+    return function(values, *args, **kwargs), values
+
+
+def _rearranging(function: Any) -> Any:
+    """A function that changes the list that it is given first."""
+
+    def change(values: Any, /, *args: Any, **kwargs: Any) -> Any:
+        both = tracing.traced(_on_a_copy, function, values, *args, **kwargs)
+        result, changed = iteration.unpack(both, (None, None))
+        methods.replace_content(values, changed)
+        return result
+
+    return change
+
+
+def _constructed(kind: type) -> Any:
+    return lambda *args, **kwargs: instantiate(kind, *args, **kwargs)
+
+
+_ALL, _FIRST, _SECOND = slice(None), slice(1), slice(1, 2)
+_OF_PATHS = [getattr(os.path, name) for name in ("normpath", "splitroot") if hasattr(os.path, name)]
+_OF_ONE_ITERABLE = """islice cycle pairwise tee batched combinations combinations_with_replacement
+    permutations""".split()
+_UNARY, _OTHERS = ("neg", "pos", "invert"), ("is", "is not", "in", "not in")
+_BINARY = [name for name in OPERATORS.values() if name not in (*_UNARY, *_OTHERS)]
+_TABLE: list[tuple[Any, Any]] = [
+    *((getattr(math, name), _of_floats(getattr(math, name))) for name in (*_REAL_FUNCTIONS, *_PREDICATES)),
+    *((getattr(operator, name), functools.partial(operators.unary, name)) for name in (*_UNARY, "abs")),
+    *((getattr(operator, f"__{name}__"), functools.partial(operators.binary, name)) for name in _BINARY),
+    *(
+        (getattr(operator, f"i{name}"), functools.partial(operators.augmented, name))
+        for name in _BINARY
+        if hasattr(operator, f"i{name}")
+    ),
+    (operator.is_, operators.identical),
+    (operator.is_not, functools.partial(operators.comparison, "is not")),
+    (operator.contains, operators.contains),
+    (operator.truth, operators.truth),
+    (operator.getitem, items.item),
+    (operator.setitem, items.set_item),
+    (operator.delitem, items.set_item),
+    (functools.reduce, written_in_python(prelude.reduce_)),
+    (itertools.accumulate, written_in_python(prelude.accumulate)),
+    (itertools.starmap, written_in_python(prelude.starmap)),
+    (itertools.takewhile, written_in_python(prelude.takewhile)),
+    (itertools.chain, written_in_python(prelude.chain)),
+    *(_lazy(name, _ALL) for name in ("product", "zip_longest", "compress")),
+    *(_lazy(name, _FIRST) for name in _OF_ONE_ITERABLE if hasattr(itertools, name)),
+    _lazy("groupby", _FIRST, callback=1),
+    *(_lazy(name, _SECOND, callback=0) for name in ("dropwhile", "filterfalse")),
+    (vars(itertools.chain)["from_iterable"], lambda _, iterables: call(prelude.flattened, iterables)),
+    *(
+        (kind, _constructed(kind))
+        for kind in (collections.OrderedDict, collections.defaultdict, collections.deque)
+    ),
+    (vars(collections)["_count_elements"], written_in_python(prelude.count_elements)),
+    *(
+        (function, _rearranging(function))
+        for function in (heapq.heappush, heapq.heappop, heapq.heapify, heapq.heapreplace, heapq.heappushpop)
+    ),
+    *((function, _rearranging(function)) for function in (bisect.insort_left, bisect.insort_right)),
+    *(
+        (function, functools.partial(asked_on_every_call, function))
+        for function in (contextvars.ContextVar.get, weakref.ref.__call__)
+    ),
+    *(
+        (function, functools.partial(tracing.traced, function))
+        for function in (os.fspath, sys.intern, *_OF_PATHS)
+    ),
+    (functools.singledispatchmethod.__get__, written_in_python(prelude.dispatching)),
+    # These only keep their arguments, or look at none.
+    *(
+        (function, function)
+        for function in (
+            types.SimpleNamespace,
+            types.MappingProxyType,
+            functools.partial,
+            sys.exc_info,
+            sys.exception,
+        )
+    ),
+    *((function, function) for function in (operator.itemgetter, operator.attrgetter)),
+    (types.MethodType, types.MethodType),
+    *copies.TABLE,
+    *messages.TABLE,
+]
+for _function, _handler in _TABLE:
+    handles(_function)(_handler)

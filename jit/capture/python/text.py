@@ -1,0 +1,71 @@
+"""Values as text. The user's `__str__` and `__repr__` are converted; the rest waits for the values if it must."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from ..core.values import Choice, current
+from . import attributes, calls, containers, tracing
+
+
+class _Shown(tuple[Any]):
+    """Takes an object's place in a container that is turned into text."""
+
+    def __repr__(self) -> str:
+        return self[0]
+
+
+def _with_parts_shown(value: Any) -> Any:
+    def shown(part: Any) -> Any:
+        if type(part) is Choice:
+            return Choice(part.tag, tuple(map(shown, part.options)))
+        if tracing.is_followed(part) or attributes.special(part, "__repr__"):
+            return _Shown([as_repr(part)])
+        return _with_parts_shown(part)
+
+    if not containers.has_parts(value):
+        return tracing.detached(value) if type(value) is np.ndarray else value
+    return current().paths.forking(lambda: containers.mapped(shown, value))
+
+
+def _by_built_in(how: Any, value: Any) -> Any:
+    if tracing.is_followed(value):  # all that it shows is its address
+        current().outside.pin(value)
+        return how(value)
+    return tracing.traced(how, _with_parts_shown(value))
+
+
+def as_repr(value: Any) -> Any:
+    if type(value) is Choice:
+        return current().paths.split(value, as_repr)
+    method = attributes.special(value, "__repr__")
+    return _by_built_in(repr, value) if method is None else calls.call(method)
+
+
+def as_str(value: Any) -> Any:
+    if type(value) is Choice:
+        return current().paths.split(value, as_str)
+    if (method := attributes.special(value, "__str__")) is not None:
+        return calls.call(method)
+    return as_repr(value) if type(value).__str__ is object.__str__ else _by_built_in(str, value)
+
+
+def formatted(value: Any, spec: Any = "") -> Any:
+    if type(value) is Choice:
+        return current().paths.split(value, lambda option: formatted(option, spec))
+    if (method := attributes.special(value, "__format__")) is not None:
+        return calls.call(method, spec)
+    if type(value).__format__ is object.__format__ and type(spec) is str and not spec:
+        return as_str(value)
+    return tracing.traced(format, value, spec)
+
+
+def printable(value: Any) -> Any:
+    """Something that prints, when the graph runs, as `value` would now."""
+    if type(value) is Choice or tracing.is_followed(value):
+        return as_str(value)
+    if attributes.special(value, "__str__") or attributes.special(value, "__repr__"):
+        return as_str(value)
+    return _with_parts_shown(value)
