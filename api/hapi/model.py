@@ -15,6 +15,7 @@ from oarlock import amp
 from oarlock.callbacks import Callback, EarlyStopping, LRScheduler, ModelCheckpoint, ProgBarLogger
 from oarlock.distributed import DataParallel, broadcast_object_list, get_world_size
 from oarlock.eager import Tensor
+from oarlock.eager.core.trees import leaves
 from oarlock.eager.serialization.files import PathLike
 from oarlock.io import DataLoader, Dataset, DistributedBatchSampler, IterableDataset
 from oarlock.io.checks import expect, is_count
@@ -36,13 +37,6 @@ def _as_list(value: Any) -> list[Any]:
 
 def _tensors(values: Any) -> list[Tensor]:
     return [value if isinstance(value, Tensor) else oarlock.to_tensor(value) for value in _as_list(values)]
-
-
-def _fields(batch: Any) -> list[Any]:
-    if not isinstance(batch, dict | list | tuple):
-        return [batch]
-    members = [batch[key] for key in sorted(batch)] if isinstance(batch, dict) else batch
-    return [field for member in members for field in _fields(member)]
 
 
 def _loader(data: Any, batch_size: int, num_workers: int, drop_last: bool = False) -> Any:
@@ -109,7 +103,7 @@ class Model:
         if not isinstance(network, Layer):
             raise TypeError(f"Model takes a Layer, not a {type(network).__name__}")
         self.network, self.stop_training = network, False
-        self._inputs = _fields(_as_list(inputs))
+        self._inputs = leaves(_as_list(inputs), sort_keys=True)
         self._input_sizes: list[tuple[int, ...]] | None = None
         self._input_dtypes: list[Any] | None = None
         self.prepare()
@@ -319,7 +313,7 @@ class Model:
         """Yields inputs and labels, each between the events that open and close its batch."""
         count = self._input_count()
         for step, batch in enumerate(itertools.islice(loader, limit)):
-            fields = _fields(batch)
+            fields = leaves(batch, sort_keys=True)
             events(f"{mode}_batch_begin", step, logs)
             logs.update(step=step, batch_size=len(fields[0]))
             yield fields[:count], fields[count:]

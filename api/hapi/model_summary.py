@@ -10,6 +10,7 @@ from typing import Any
 
 import oarlock
 from oarlock.eager import Tensor
+from oarlock.eager.core.trees import CONTAINERS, tensors_in
 from oarlock.nn import Layer
 
 __all__ = ["summary"]
@@ -41,10 +42,8 @@ def _shapes(value: Any) -> Any:
     return value.shape if isinstance(value, Tensor) else []
 
 
-def _bytes(value: Any) -> int:
-    if isinstance(value, dict | list | tuple):
-        return sum(map(_bytes, value.values() if isinstance(value, dict) else value))
-    return math.prod(value.shape) * value.dtype.itemsize if isinstance(value, Tensor) else 0
+def _bytes(value: object) -> int:
+    return sum(math.prod(x.shape) * x.dtype.itemsize for x in tensors_in(value, CONTAINERS))
 
 
 def _count(parameters: Iterable[Tensor]) -> int:

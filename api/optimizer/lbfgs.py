@@ -7,6 +7,7 @@ from typing import Any
 
 from oarlock.eager import Tensor
 from oarlock.eager.autograd.switches import enable_grad, no_grad
+from oarlock.eager.core.trees import map_leaves
 from oarlock.eager.core.views import write
 from oarlock.eager.functions.creation import to_tensor, zeros_like
 from oarlock.eager.functions.refusing import refuse_in_graph
@@ -35,8 +36,6 @@ def _fresh_state() -> dict[str, Any]:
 
 
 def _restored(entry: Any) -> Any:
-    if isinstance(entry, list):
-        return [_restored(item) for item in entry]
     return to_tensor(entry) if hasattr(entry, "shape") else entry
 
 
@@ -185,6 +184,6 @@ class LBFGS(Optimizer):
             raise AssertionError("Nothing was loaded into the optimizer: 'state' is not in the provided dict")
         super().set_state_dict({key: entry for key, entry in state_dict.items() if key != "state"})
         self.state, self._trained = _fresh_state(), None
-        self.state.update({key: _restored(entry) for key, entry in state_dict["state"].items()})
+        self.state.update(map_leaves(_restored, state_dict["state"]))
 
     load_state_dict = set_state_dict

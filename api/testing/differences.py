@@ -10,9 +10,9 @@ import numpy as np
 import oarlock
 from oarlock.eager import Tensor
 from oarlock.eager.core.mode import eagerly
+from oarlock.eager.core.trees import leaves_with_paths
 
 from .mismatch import Mismatch, index_of, same_draws, worst_miss
-from .nests import leaves
 
 Function = Callable[..., Any]
 
@@ -30,7 +30,7 @@ def _weighted_gradients(function: Function, seed: int) -> Function:
     """Gives a random weighting of the outputs, and its gradient for each input."""
 
     def gradients(*inputs: Tensor) -> tuple[float, list[Tensor]]:
-        returned, rng = leaves("", function(*inputs)), np.random.default_rng(seed)
+        returned, rng = leaves_with_paths(function(*inputs), ""), np.random.default_rng(seed)
         outputs = [out for _, out in returned if isinstance(out, Tensor) and out.dtype.differentiable]
         if not outputs:
             raise ValueError("check_gradient: the function gives no floating-point or complex tensor")

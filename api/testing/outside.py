@@ -10,11 +10,11 @@ from collections.abc import Iterator
 from typing import Any
 
 from oarlock.eager import Tensor
+from oarlock.eager.core.trees import leaves_with_paths
 from oarlock.jit.capture.core import journal
 from oarlock.jit.marks import Inlined
 from oarlock.runtime.roles import COMPILER_ROLES, Role, is_library, role_of
 
-from . import nests
 from .mismatch import bit_difference
 
 _CONTAINERS = (dict, list, set, deque, types.CellType)
@@ -90,7 +90,7 @@ class Outside:
             found |= dict.fromkeys(old.keys() - new.keys(), "nothing")
             for name, item in new.items():
                 if name not in old or old[name] is not item:
-                    found.update(nests.leaves(name, item))
+                    found.update(leaves_with_paths(item, name))
         return {name: item if isinstance(item, PLAIN) else type(item) for name, item in found.items()}
 
     def restore(self) -> None:

@@ -13,11 +13,12 @@ import oarlock
 from oarlock.eager import Tensor
 from oarlock.eager.autograd import engine
 from oarlock.eager.core.mode import eagerly
+from oarlock.eager.core.trees import CONTAINERS_AND_RECORDS, leaves_with_paths, map_tensors
 from oarlock.eager.layers import Layer
 from oarlock.jit.errors import CaptureError
 from oarlock.jit.options import switches
 
-from . import locating, nests
+from . import locating
 from .mismatch import Mismatch, bit_difference, same_draws, shared_memory
 from .outside import PLAIN, Outside
 
@@ -107,13 +108,13 @@ class _Trial:
                 given[id(x)] = leaves[id(x)].clone()  # which may be written in place
             return given[id(x)]
 
-        arguments = nests.with_tensors(fresh, self.inputs)
+        arguments = map_tensors(fresh, self.inputs, CONTAINERS_AND_RECORDS)
         inputs = {f"input {at}": leaf for at, leaf in enumerate(leaves.values())}
         seen, self.error = {}, None
         with _hooks_noted() as hook_runs:
             try:
                 with mock.patch.object(switches, "enabled", is_captured):
-                    results = dict(nests.leaves("the output", function(*arguments)))
+                    results = dict(leaves_with_paths(function(*arguments), "the output"))
                 sources = {title: x for title, x in (inputs | self.state).items() if not x.stop_gradient}
                 seen = _with_gradients(results, sources, self.order)
             except CaptureError:
@@ -122,7 +123,7 @@ class _Trial:
                 self.error = error
         after: dict[str, Any] = dict(zip(inputs, given.values())) | self.state | self.outside.tensors
         after |= {f"{title}.grad": x.grad for title, x in (after | inputs).items()}
-        after |= {title: x for title, x in nests.leaves("inputs", arguments) if isinstance(x, PLAIN)}
+        after |= {title: x for title, x in leaves_with_paths(arguments, "inputs") if isinstance(x, PLAIN)}
         seen |= {f"{title} after the call": x for title, x in (after | self.outside.changes()).items()}
         kind = self.error and type(self.error).__name__
         return {"the error": kind} | _as_arrays(seen) | hook_runs | shared_memory(seen)

@@ -7,7 +7,7 @@ that the context holds are the originals, which have no edges, so it does not ke
 from __future__ import annotations
 
 import weakref
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from oarlock.runtime.once import once
@@ -20,6 +20,7 @@ from ..core.dispatch import apply, wrap
 from ..core.mode import state
 from ..core.placement import make, require_beside
 from ..core.tape import Block, Edge, current, kept_values, tick, used_up
+from ..core.trees import SEQUENCES, leaves, map_tensors, tensors_in
 from ..core.views import write
 from .engine import accumulate, reconnected
 from .switches import no_grad
@@ -28,27 +29,6 @@ if TYPE_CHECKING:
     from ..tensor import Tensor
 
 __all__ = ["PyLayer", "PyLayerContext"]
-
-
-def tensors_in(item: Any) -> Iterator[Any]:
-    if isinstance(item, TensorBase):
-        yield item
-    elif isinstance(item, list | tuple):
-        for part in item:
-            yield from tensors_in(part)
-
-
-def map_tensors(function: Callable[[Any], Any], item: Any) -> Any:
-    if isinstance(item, TensorBase):
-        return function(item)
-    if not isinstance(item, list | tuple) or next(tensors_in(item), None) is None:
-        return item
-    parts = [map_tensors(function, part) for part in item]
-    return type(item)(*parts) if hasattr(item, "_fields") else type(item)(parts)
-
-
-def _flattened(item: Any) -> list[Any]:
-    return [leaf for part in item for leaf in _flattened(part)] if isinstance(item, list | tuple) else [item]
 
 
 class PyLayerContext:
@@ -128,7 +108,7 @@ class Call(Block):
         results = map_tensors(output, returned)
         slots = iter(self.outputs)
         parts = returned if isinstance(returned, list | tuple) else [returned]
-        self.layout = [map_tensors(lambda _: next(slots), part) for part in parts if list(tensors_in(part))]
+        self.layout = [map_tensors(lambda _: next(slots), part) for part in parts if tensors_in(part)]
         self.context._non_differentiable = ()
         self.saved_edges = [x._current_edge() for x in tensors_in(self.context._saved)]
         return results
@@ -164,7 +144,7 @@ class Call(Block):
                 lent.append(made)
         try:
             results = self.layer.backward(self.context, *[self._incoming(e, grads) for e in self.layout])
-            return _flattened(map_tensors(lambda x: apply(movement.copy, x), results))
+            return leaves(map_tensors(lambda x: apply(movement.copy, x), results), SEQUENCES)
         finally:
             self.context._saved = saved
             for made in lent:
@@ -225,11 +205,11 @@ class PyLayer:
         """Runs `forward` without recording it, and puts `backward` on the tape in its place."""
         if state.tracer is not None:
             return state.tracer.custom_function(cls, args, kwargs)
-        operands = list(tensors_in([*args, *kwargs.values()]))
+        operands = tensors_in([*args, *kwargs.values()])
         context, started = PyLayerContext(), tick()
         with no_grad():
             returned = cls.forward(context, *args, **kwargs)
-        if not list(tensors_in(returned)):
+        if not tensors_in(returned):
             raise ValueError(f"{cls.__name__}.forward must return at least one Tensor, not {returned!r}")
         overwritten = [x for x in operands if x._storage is not None and x._storage.written > started]
         if state.grad_enabled and any(x._current_edge() for x in operands):

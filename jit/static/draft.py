@@ -16,9 +16,9 @@ from typing import Any
 import numpy as np
 
 from oarlock.eager import Tensor
-from oarlock.eager.autograd.custom import tensors_in
 from oarlock.eager.core.generator import Generator, generator
 from oarlock.eager.core.origin import user_location
+from oarlock.eager.core.trees import tensors_in
 from oarlock.runtime.dtypes import DType, float32
 from oarlock.runtime.ir import graph as ir
 from oarlock.runtime.ir import instructions as ins

@@ -8,11 +8,11 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from oarlock.eager import Tensor
-from oarlock.eager.autograd.custom import map_tensors, tensors_in
 from oarlock.eager.autograd.switches import no_grad
 from oarlock.eager.core.dispatch import wrap
 from oarlock.eager.core.generator import generator
 from oarlock.eager.core.mode import eagerly, state
+from oarlock.eager.core.trees import map_tensors, tensors_in
 from oarlock.runtime.dtypes import DType
 from oarlock.runtime.ir import graph as ir
 from oarlock.runtime.ir import instructions as ins

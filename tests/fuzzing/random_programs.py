@@ -12,8 +12,8 @@ from collections import Counter
 import numpy as np
 
 import oarlock as paddle
+from oarlock.eager.core.trees import leaves_with_paths
 from oarlock.testing.mismatch import shared_memory
-from oarlock.testing.nests import leaves
 
 TENSORS, NUMBERS = ["a", "b", "c"], ["k", "m"]
 PROLOGUE = """\
@@ -245,7 +245,7 @@ def _gradients(outputs, sources, order, rng):
 
 def _observed(values):
     """The bits of some values, and which of the tensors among them share memory."""
-    return _bits(values), shared_memory(dict(leaves("", values)))
+    return _bits(values), shared_memory(dict(leaves_with_paths(values, "")))
 
 
 def observe(source, seed, wrap):

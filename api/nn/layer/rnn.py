@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from typing import Any
 
 from oarlock.eager import Tensor
 from oarlock.eager.core.mode import static_tracer
+from oarlock.eager.core.trees import leaves, map_leaves, sequence_like
 from oarlock.eager.functions.creation import zeros_like
 from oarlock.eager.functions.math import where
 from oarlock.eager.functions.structure import concat, stack
@@ -23,47 +23,28 @@ __all__ = ["GRU", "LSTM", "RNN", "BiRNN", "SimpleRNN"]
 _DIRECTIONS = {"forward": 1, "bidirect": 2, "bidirectional": 2}
 
 
-def _map(function: Callable[..., Any], first: Any, *others: Any) -> Any:
-    """Applies `function` to the matching tensors of structures that are nested alike."""
-    if isinstance(first, dict):
-        return {key: _map(function, first[key], *[other[key] for other in others]) for key in first}
-    if not isinstance(first, list | tuple):
-        return function(first, *others)
-    return _like(first, [_map(function, *group) for group in zip(first, *others, strict=True)])
-
-
-def _like(model: Any, parts: list[Any]) -> Any:
-    return type(model)(*parts) if hasattr(model, "_fields") else type(model)(parts)
-
-
-def _leaves(nest: Any) -> list[Any]:
-    if not isinstance(nest, list | tuple | dict):
-        return [nest]
-    return [leaf for part in (nest.values() if isinstance(nest, dict) else nest) for leaf in _leaves(part)]
-
-
 def _at(nest: Any, index: Any) -> Any:
-    return _map(lambda x: x[index], nest)
+    return map_leaves(lambda x: x[index], nest)
 
 
 def _where_running(running: Tensor, new: Any, old: Any) -> Any:
-    return _map(lambda a, b: where(running.reshape([-1] + [1] * (a.ndim - 1)), a, b), new, old)
+    return map_leaves(lambda a, b: where(running.reshape([-1] + [1] * (a.ndim - 1)), a, b), new, old)
 
 
 def _stacked(steps: list[Any], axis: int) -> Any:
-    """Not `_map(..., *steps)`: in a graph, the number of steps may be known only at run time."""
+    """Not `map_leaves(..., *steps)`: in a graph, the number of steps may be known only at run time."""
     first = steps[0]
     if isinstance(first, dict):
         return {key: _stacked([step[key] for step in steps], axis) for key in first}
     if not isinstance(first, list | tuple):
         return stack(steps, axis)
-    return _like(first, [_stacked([step[at] for step in steps], axis) for at in range(len(first))])
+    return sequence_like(first, [_stacked([step[at] for step in steps], axis) for at in range(len(first))])
 
 
 def _unroll(
     cell: Any, states: Any, is_reverse: bool, time_major: bool, inputs: Any, lengths: Any, kwargs: Any
 ) -> tuple[Any, Any]:
-    time_axis, model = 0 if time_major else 1, _leaves(inputs)[0]
+    time_axis, model = 0 if time_major else 1, leaves(inputs)[0]
     require_rank("RNN", model, 2)
     steps, batch = model.shape[time_axis], model.shape[1 - time_axis]
     if steps == 0:
@@ -75,7 +56,7 @@ def _unroll(
     if states is None:
         states = cell.get_initial_states(batch_ref=model, batch_dim_idx=1 - time_axis)
     if not time_major:
-        inputs = _map(lambda x: x.moveaxis(1, 0), inputs)
+        inputs = map_leaves(lambda x: x.moveaxis(1, 0), inputs)
 
     def turn(step: int, states: Any) -> tuple[Any, Any]:
         time = steps - 1 - step if is_reverse else step
@@ -85,14 +66,14 @@ def _unroll(
     program = static_tracer()
     if program is not None and type(steps) is not int:
         result, states = program.scan(steps, turn, states)
-        result = _map(lambda x: x.moveaxis(0, time_axis), result)
+        result = map_leaves(lambda x: x.moveaxis(0, time_axis), result)
     else:
         outputs = []
         for step in range(steps):
             output, states = turn(step, states)
             outputs.append(output)
         result = _stacked(outputs, time_axis)
-    return _map(lambda x: x.flip([time_axis]), result) if is_reverse else result, states
+    return map_leaves(lambda x: x.flip([time_axis]), result) if is_reverse else result, states
 
 
 class RNN(Layer):
@@ -133,7 +114,7 @@ class BiRNN(Layer):
         given = self.time_major, inputs, sequence_length, kwargs
         ahead, last = _unroll(self.cell_fw, initial_states[0], False, *given)
         back, first = _unroll(self.cell_bw, initial_states[1], True, *given)
-        return _map(lambda a, b: concat([a, b], axis=-1), ahead, back), (last, first)
+        return map_leaves(lambda a, b: concat([a, b], axis=-1), ahead, back), (last, first)
 
 
 class RNNBase(LayerList):
@@ -204,13 +185,13 @@ class RNNBase(LayerList):
     def _checked_states(self, states: Any, batch: int) -> Any:
         sizes = [self.proj_size or self.hidden_size, self.hidden_size][: self.state_components]
         wanted = [[self.num_layers * self.num_directions, batch, size] for size in sizes]
-        given = [state.shape for state in _leaves(states)]
+        given = [state.shape for state in leaves(states)]
         if given != wanted:
             raise ValueError(
                 f"{type(self).__name__}: initial_states must have the shapes {wanted}, not {given}"
             )
         # In a graph, this gives them the very batch size of the inputs, and not just an equal one.
-        parts = [state.reshape(shape) for state, shape in zip(_leaves(states), wanted)]
+        parts = [state.reshape(shape) for state, shape in zip(leaves(states), wanted)]
         return tuple(parts) if self.state_components == 2 else parts[0]
 
     def forward(

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -17,6 +16,7 @@ from oarlock.runtime.ops.sources import full
 from ...core.base import TensorBase
 from ...core.dispatch import apply, from_array, wrap
 from ...core.mode import settings, state
+from ...core.trees import SEQUENCES, leaves
 from ...core.views import write
 from .arguments import PlaceLike, as_place, as_tensor_argument, deliver
 from .dlpack import borrow
@@ -25,14 +25,6 @@ if TYPE_CHECKING:
     from ...tensor import Tensor
 
 __all__ = ["as_tensor", "assign", "clone", "to_tensor"]
-
-
-def _leaves(data: Any) -> Iterator[Any]:
-    for item in data:
-        if isinstance(item, list | tuple):
-            yield from _leaves(item)
-        else:
-            yield item
 
 
 def _leaf_types(data: Any) -> set[type]:
@@ -134,7 +126,7 @@ def _convert(name: str, data: Any, dtype: DType | None) -> Tensor:
         has_tensors = any(issubclass(kind, TensorBase) for kind in kinds)
         if has_tensors or Sym in kinds:
             if dtype is None:
-                common = np.result_type(*{_own_dtype(item) for item in _leaves(data)})
+                common = np.result_type(*{_own_dtype(item) for item in leaves(data, SEQUENCES)})
                 dtype = as_dtype(common) if has_tensors else _python_dtype(common)
             return _assemble(name, data, dtype)
     return _from_values(name, data, dtype)
@@ -170,7 +162,9 @@ def assign(x: Any, output: Tensor | None = None) -> Tensor:
         result = apply(movement.copy, x)
     else:
         data = [x] if isinstance(x, int | float | complex | np.generic) else x
-        found = {_own_dtype(item) for item in _leaves(data)} if isinstance(data, list | tuple) else None
+        found = (
+            {_own_dtype(item) for item in leaves(data, SEQUENCES)} if isinstance(data, list | tuple) else None
+        )
         result = _convert("assign", data, as_dtype(np.result_type(*found)) if found else None)
     if output is None:
         return result

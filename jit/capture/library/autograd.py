@@ -19,6 +19,7 @@ from oarlock.eager.core.dispatch import wrap
 from oarlock.eager.core.mode import state as mode
 from oarlock.eager.core.origin import user_location
 from oarlock.eager.core.tape import Leaf
+from oarlock.eager.core.trees import map_tensors, tensors_in
 from oarlock.runtime.ir import instructions as ins
 from oarlock.runtime.ir.graph import Value
 from oarlock.runtime.ir.symbolic import Sym, negate, select
@@ -77,8 +78,8 @@ def _attach_backward(
 ) -> list[Tensor]:
     vars(context).update(own)
     if not any(x._current_edge() for x in operands):
-        return [wrap(x._data.copy()) for x in custom.tensors_in(returned)]
-    return list(custom.tensors_in(custom.Call(layer, context, operands).connect(returned, [])))
+        return [wrap(x._data.copy()) for x in tensors_in(returned)]
+    return list(tensors_in(custom.Call(layer, context, operands).connect(returned, [])))
 
 
 class Autograd:
@@ -349,7 +350,7 @@ class Autograd:
             returned = calls.call_method(layer, "forward", context, *args, **kwargs)
         finally:
             mode.grad_enabled = enabled
-        made = list(custom.tensors_in(returned))
+        made = list(tensors_in(returned))
         if not made or any(
             tensors.state(x).dirty is not False and tensors.held(x) != held
             for x, held in zip(operands, before)
@@ -360,7 +361,7 @@ class Autograd:
             may, must = may | held.may, must | UNSEEN * bool(held.must)
         if not may:
             with modes(tensors, False):
-                return custom.map_tensors(movement.copy, returned)
+                return map_tensors(movement.copy, returned)
         kinds = [tensors.held(x).value.type for x in made]
         stopped = [
             not x.dtype.differentiable or any(x is y for y in context._non_differentiable) for x in made
@@ -370,7 +371,7 @@ class Autograd:
         what = f"the PyLayer `{layer.__name__}`"
         given = [layer, capture.callback_objects.give(context, what), own, operands, returned]
         values = capture.host.emit(_attach_backward, given, kinds, what)
-        node, saved = values[0].producer, {tensors.held(x).value for x in custom.tensors_in(own["_saved"])}
+        node, saved = values[0].producer, {tensors.held(x).value for x in tensors_in(own["_saved"])}
         assert node is not None
         node.attrs["keeps"] = tuple(at for at, value in enumerate(node.inputs) if value in saved)
         outputs = iter(
@@ -388,4 +389,4 @@ class Autograd:
             )
 
         self.callbacks.append(run_backward)
-        return custom.map_tensors(lambda _: next(outputs), returned)
+        return map_tensors(lambda _: next(outputs), returned)
