@@ -1,6 +1,6 @@
 """The release of Paddle whose API oarlock has. oarlock's own version is `oarlock.__version__`."""
 
-from oarlock.runtime.cuda import machine
+from oarlock.runtime import gpu_libraries
 
 __all__ = ["cuda", "cudnn", "full_version", "major", "minor", "patch", "rc"]
 
@@ -11,7 +11,7 @@ rc = "0"
 
 def cuda() -> str:
     """The version of CUDA in use. As in Paddle, it is the string "False" if there is none."""
-    return machine.cuda_version() or "False"
+    return gpu_libraries.cuda_version() or "False"
 
 
 def cudnn() -> str:

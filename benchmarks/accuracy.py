@@ -12,6 +12,7 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 
+from oarlock.runtime.cpu.direct import RUNNERS
 from oarlock.runtime.ops import elementary
 
 CHUNK = 1 << 16
@@ -19,7 +20,7 @@ BOUND = 4.0
 REFERENCES: dict[str, Callable[[np.ndarray], np.ndarray]] = {
     **{name: getattr(np, name) for name in ("exp", "expm1", "log", "log1p", "log2", "sin", "cos", "tanh")},
     "sigmoid": lambda x: 1 / (1 + np.exp(-x)),
-    "erf": lambda x: elementary.erf.run(x),  # in float64, this is the C library's
+    "erf": lambda x: RUNNERS[elementary.erf](x),  # in float64, this is the C library's
 }
 
 
@@ -54,7 +55,7 @@ def worst(name: str, chunks: Iterator[np.ndarray], wide: type) -> tuple[float, s
     found = 0.0, ""
     for x in chunks:
         with np.errstate(all="ignore"):
-            errors = ulps(getattr(elementary, name).run(x), REFERENCES[name](x.astype(wide)))
+            errors = ulps(RUNNERS[getattr(elementary, name)](x), REFERENCES[name](x.astype(wide)))
         found = max(found, (float(errors.max()), str(x[errors.argmax()])))
     return found
 

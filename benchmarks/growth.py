@@ -19,7 +19,8 @@ from frameworks import make_step
 from workloads import WORKLOADS
 
 import oarlock
-from oarlock.runtime.cpu import executable, memory
+from oarlock.runtime import memory
+from oarlock.runtime.cpu import executable
 
 
 def first_call(depth):

@@ -12,7 +12,6 @@ from typing import Any
 
 import numpy as np
 
-from .cuda import machine
 from .dtypes import FROM_NUMPY, DType, as_dtype, bfloat16
 
 # DLPack's codes for kinds of device, for kinds of number, and for flags.
@@ -79,7 +78,7 @@ def dtype_of(capsule: Any) -> DType:
 
 def to_capsule(array: Any, **options: Any) -> Any:
     """`array.__dlpack__(**options)`, for any dtype that a tensor has."""
-    if machine.holds(array) or FROM_NUMPY[array.dtype] is not bfloat16:
+    if not isinstance(array, np.ndarray) or FROM_NUMPY[array.dtype] is not bfloat16:
         return array.__dlpack__(**options)
     capsule = array.view(np.uint16).__dlpack__(**options)
     header(capsule).tensor.number_kind = _BFLOAT

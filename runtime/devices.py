@@ -7,6 +7,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from . import gpu_libraries
+
 
 @dataclass(frozen=True, repr=False, eq=False)
 class Place:
@@ -49,10 +51,8 @@ class CUDAPlace(Place):
     """An NVIDIA GPU. Where there is none of this number, the error says what is missing."""
 
     def __init__(self, device_id: int) -> None:
-        from .cuda import machine  # it is written in terms of places
-
         super().__init__("gpu", device_id)
-        machine.require(device_id)
+        gpu_libraries.require(device_id)
 
 
 CPU = CPUPlace()

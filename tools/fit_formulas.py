@@ -1,6 +1,6 @@
-"""Fits the polynomials of runtime/cpu/formulas.py, and prints runtime/cpu/coefficients.py.
+"""Fits the polynomials of runtime/plan/formulas.py, and prints runtime/plan/coefficients.py.
 
-    python tools/fit_formulas.py > runtime/cpu/coefficients.py && make format
+    python tools/fit_formulas.py > runtime/plan/coefficients.py && make format
 
 Each fit minimises the largest relative error of the whole function, by Lawson's reweighted least squares.
 Coefficients are rounded one at a time, and those left are fitted again to make up for it. What is fitted is

@@ -2,6 +2,7 @@
 
 from oarlock.eager.core import placement
 from oarlock.eager.functions.creation.arguments import PlaceLike, as_place
+from oarlock.runtime import gpu_libraries
 from oarlock.runtime.cuda import machine
 
 __all__ = ["device_count", "empty_cache", "synchronize"]
@@ -9,7 +10,7 @@ __all__ = ["device_count", "empty_cache", "synchronize"]
 
 def device_count() -> int:
     """The number of GPUs that CUDA sees; 0 without CuPy or a driver."""
-    return machine.device_count()
+    return gpu_libraries.device_count()
 
 
 def empty_cache() -> None:

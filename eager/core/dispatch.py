@@ -8,12 +8,13 @@ from typing import TYPE_CHECKING, Any, NoReturn
 import numpy as np
 
 import oarlock.eager.tensor as _public  # still being imported: `Tensor` is looked up at each call
-from oarlock.runtime.cpu.direct import Fault
+from oarlock.runtime.cpu.direct import RUNNERS
 from oarlock.runtime.dtypes import FROM_NUMPY, DType
 from oarlock.runtime.ir.symbolic import Sym
 from oarlock.runtime.ir.types import TensorType
 from oarlock.runtime.ops.op import Op
 from oarlock.runtime.ops.sources import constant, full
+from oarlock.runtime.plan.plan import Fault
 
 from . import eras, placement
 from .mode import settings, state
@@ -85,7 +86,7 @@ def apply(op: Op, /, *operands: Any, **attrs: Any) -> Tensor:
         data = op.expand(*map(wrap, arrays), **attrs)._data
     else:
         try:
-            data = state.quietly(op.run, *arrays, **attrs)
+            data = state.quietly(RUNNERS[op], *arrays, **attrs)
         except Exception as error:
             _explain(op, arrays, attrs, error)
     out = _new(_public.Tensor)

@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from oarlock.runtime.cpu.direct import Fault
+from oarlock.runtime.cpu.direct import RUNNERS
 from oarlock.runtime.cuda import machine
 from oarlock.runtime.devices import CPU, Place, gpu, mixed_devices
 from oarlock.runtime.dtypes import FROM_NUMPY
@@ -22,6 +22,7 @@ from oarlock.runtime.ir.graph import Value
 from oarlock.runtime.ir.types import TensorType
 from oarlock.runtime.ops.movement import transfer
 from oarlock.runtime.ops.op import Op
+from oarlock.runtime.plan.plan import Fault
 
 from . import dispatch
 from .mode import settings, state, static_tracer
@@ -148,7 +149,7 @@ def _computed(op: Op, arrays: list[Any], attrs: dict[str, Any], device: Place) -
         return machine.current().upload(*arrays) if device is CPU else machine.current().download(*arrays)
     try:
         if device is CPU:
-            return np.asarray(state.quietly(op.run, *arrays, **attrs))
+            return np.asarray(state.quietly(RUNNERS[op], *arrays, **attrs))
         return state.quietly(_runner(), op, arrays, attrs)
     except Exception as error:
         if device is CPU:

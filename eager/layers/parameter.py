@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from oarlock.runtime.cpu.memory import aligned_copy
 from oarlock.runtime.dtypes import DTypeLike, as_dtype
+from oarlock.runtime.memory import aligned_copy
 from oarlock.runtime.ops.sources import full
 
 from ..core.dispatch import apply

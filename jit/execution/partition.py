@@ -7,6 +7,7 @@ from collections.abc import Collection, Iterable, Iterator
 from importlib import import_module
 from typing import Any
 
+from oarlock.runtime.cpu import backend as cpu
 from oarlock.runtime.ir import instructions as ins
 from oarlock.runtime.ir.graph import Node, Region, Value
 from oarlock.runtime.ir.types import OBJECT, ListType, TensorType
@@ -23,7 +24,9 @@ def _has_native_type(value: Value) -> bool:
 
 def has_code(node: Node) -> bool:
     if isinstance(node.op, Op):
-        return len(node.results) == 1 and node.op.is_native(v.type for v in (*node.inputs, node.result))
+        return len(node.results) == 1 and cpu.is_native(
+            node.op, [v.type for v in (*node.inputs, node.result)]
+        )
     typed = all(map(_has_native_type, (*node.inputs, *node.results)))
     return typed and node.op.native and not node.attrs.get("on_host")
 

@@ -10,7 +10,6 @@ from oarlock.eager import Tensor
 from oarlock.eager.core.dispatch import note_sharing
 from oarlock.eager.core.tape import Edge, current
 from oarlock.runtime import generated
-from oarlock.runtime.cpu.direct import Fault
 from oarlock.runtime.cpu.executable import Executable
 from oarlock.runtime.generated import listed
 from oarlock.runtime.ir import instructions as ins
@@ -18,6 +17,7 @@ from oarlock.runtime.ir.builder import Builder
 from oarlock.runtime.ir.graph import Region, Value
 from oarlock.runtime.ir.types import INT, OBJECT, TensorType
 from oarlock.runtime.ir.verifier import verify
+from oarlock.runtime.plan.plan import Fault
 
 from ..calling import building
 from ..transforms.gradient_flow import Flow, is_control, is_differentiable

@@ -9,12 +9,12 @@ from typing import Any
 import numpy as np
 
 from oarlock.eager.serialization.files import Malformed
-from oarlock.runtime.cpu.kernels.pooling import Windows
 from oarlock.runtime.dtypes import DType
 from oarlock.runtime.ir.symbolic import Shape, Size, Sym, kind_of
 from oarlock.runtime.ir.types import TensorType
 from oarlock.runtime.ops.movement import Span, Window
 from oarlock.runtime.plan.patches import Geometry
+from oarlock.runtime.plan.windows import Windows
 
 from . import fields
 from .vocabulary import MOST_AXES, MOST_BITS, MOST_ELEMENTS, signature

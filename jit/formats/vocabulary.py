@@ -13,6 +13,7 @@ import pkgutil
 from typing import NamedTuple
 
 from oarlock.runtime import ops
+from oarlock.runtime.cpu.backend import can_be_native
 from oarlock.runtime.ops.op import REGISTRY, Op
 
 MOST_VALUES = 200_000  # in one graph
@@ -144,7 +145,7 @@ def signature(name: str) -> Signature | None:
     if name in OPS:
         return OPS[name]
     op = declared_ops().get(name)
-    if op is None or op.effect or name in NEVER_STORED or op.view or op.expand or (op.plan and not op.emit):
+    if op is None or op.effect or name in NEVER_STORED or (can_be_native(op) and not op.emit):
         return None
     operands, attributes = declared_form(op)
     if operands == 0 or not _PLAIN_KINDS.keys() >= set(attributes):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from oarlock.runtime.cpu.backend import can_be_native
 from oarlock.runtime.ir import instructions as ins
 from oarlock.runtime.ir.graph import Node, Region, Value
 
@@ -15,7 +16,7 @@ def _must_stay(node: Node) -> bool:
     if isinstance(node.op, ins.Instruction):
         return not node.op.pure
     op = node.op
-    return op.effect or op.fault is not None or not (op.plan or op.view or op.expand)
+    return op.effect or op.fault is not None or not can_be_native(op)
 
 
 def _checked_ops(graph: Region) -> list[Node]:

@@ -1,26 +1,55 @@
-"""The kernels that a plan for a processor is made of."""
+"""The CPU's table of kernels, and which ops have machine code there."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
+from functools import partial
 
-from ..plan.loops import Fused
-from ..plan.plan import Backend, Plan
-from ..plan.views import View
+from ..ir.types import TensorType
+from ..ops import convolution, indexed, pooling, products
+from ..ops.op import Op
+from ..ops.scans import SCANS
+from ..plan.plan import Backend, OpKernels
+from .kernels.convolution import convolve, convolve_transposed, correlate
 from .kernels.copies import plan_copy
 from .kernels.loops import plan_fused
+from .kernels.matmul import matmul, matmul_and_loop
+from .kernels.pooling import pool
+from .kernels.rows import put, take
+from .kernels.scans import scan
 from .target import Target
 
+KERNELS: dict[Op, OpKernels] = {
+    indexed.take: OpKernels(take),
+    indexed.put: OpKernels(put),
+    products.matmul: OpKernels(matmul, matmul_and_loop),
+    convolution.convolve: OpKernels(convolve),
+    convolution.convolve_transposed: OpKernels(convolve_transposed),
+    convolution.correlate: OpKernels(correlate),
+    pooling.pool_sum: OpKernels(partial(pool, "sum")),
+    pooling.pool_max: OpKernels(partial(pool, "max")),
+    pooling.pool_argmax: OpKernels(partial(pool, "argmax")),
+    pooling.pool_pick: OpKernels(partial(pool, "pick")),
+    pooling.pool_route: OpKernels(partial(pool, "route")),
+    **{op: OpKernels(partial(scan, how)) for op, how in SCANS.items()},
+}
 
-class Processor(Backend):
+
+class CpuBackend(Backend):
+    kernels = KERNELS
     loop, copy = staticmethod(plan_fused), staticmethod(plan_copy)
 
     def __init__(self, target: Target) -> None:
         self.target = target
 
-    def op(self, plan: Plan, op: Any, out: View, views: Sequence[View], attrs: dict[str, Any]) -> View | None:
-        return op.plan(plan, out, *views, **attrs)
 
-    def op_and_loop(self, plan: Plan, op: Any, out: View, views: Sequence[View], fused: Fused) -> bool:
-        return op.leads_loop(plan, out, *views, fused)
+def can_be_native(op: Op) -> bool:
+    """Whether `op` has machine code for any dtype. Otherwise it has only its NumPy `kernel`."""
+    return CpuBackend.has_plan(op) or op.view is not None or op.expand is not None
+
+
+def is_native(op: Op, types: Sequence[TensorType]) -> bool:
+    """Whether there is machine code for `op`. `types` are those of the operands, then that of the result."""
+    if op in KERNELS and not KERNELS[op].takes(types):
+        return False
+    return can_be_native(op) and all(t.dtype.is_native for t in types)

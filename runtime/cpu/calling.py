@@ -16,10 +16,10 @@ from ..generated import listed
 from ..ir.graph import Region, Value
 from ..ir.symbolic import Size, Sym
 from ..ir.types import ScalarType, TensorType
+from ..memory import ALIGNMENT, aligned, allocator
+from ..plan.plan import Fault
 from ..schedule.blocks import Block
 from ..schedule.scheduler import Scheduler
-from .direct import Fault
-from .memory import ALIGNMENT, aligned, allocator
 from .support import NOT_DENSE, OUT_OF_MEMORY, support
 
 _WORD_FORMATS = {int: "q", bool: "q", float: "d"}

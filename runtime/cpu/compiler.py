@@ -14,8 +14,7 @@ import weakref
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
-from .. import signals
-from . import cache
+from .. import disk_cache, signals
 from .target import Target, host
 
 # One guards LLVM. The other is held, and taken first, while a graph is built; eager code never waits for it.
@@ -110,10 +109,10 @@ def load(source: str, exports: Iterable[str], imports: Mapping[str, int], level:
 
     key = hashlib.sha256(f"{llvm.llvm_version_info}{host()}{level}{source}".encode()).hexdigest()
     with signals.passing_through():  # the cache ignores each `OSError`, and `TimeoutError` is one
-        code = cache.load(key)
+        code = disk_cache.load(key)
         if code is None:
             code = object_code(source, level, host())
-            cache.store(key, code)
+            disk_cache.store(key, code)
     library = llvm.JITLibraryBuilder().add_object_img(code).add_current_process()
     for name in exports:
         library.export_symbol(name)

@@ -1,19 +1,25 @@
-"""Runs one op's plan at once, for eager mode. Kernels take their sizes at run time, so they serve every shape."""
+"""Runs one op at once, for eager mode: by its NumPy `kernel` if that is exact, or else by its machine code.
+
+That code takes its sizes at run time, so it serves every shape.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from functools import partial
 
 import numpy as np
 
-from ..dtypes import FROM_NUMPY
+from ..dtypes import FROM_NUMPY, DType
 from ..ir.types import TensorType
-from ..plan.plan import Plan
+from ..memory import allocator
+from ..once import once
+from ..ops import arithmetic, reductions
+from ..ops.op import Op
+from ..plan.plan import Fault, Plan
 from ..plan.views import Buffer, View
-from .backend import Processor
+from .backend import CpuBackend, is_native
 from .kernel import Compiled, compile_kernel
-from .memory import allocator
 from .support import header, support
 from .target import host
 
@@ -21,41 +27,97 @@ _MOST_SIGNATURES = 1024
 _kernels: set[Compiled] = set()  # few, and needed again and again
 
 
-class Fault(Exception):
-    """A kernel met data that it cannot work on."""
+Runner = Callable[..., np.ndarray]  # takes the operands as arrays, and the attributes
 
 
-def runner(op: Any, fallback: Callable[..., np.ndarray]) -> Callable[..., np.ndarray]:
-    """The eager function of `op`. `fallback` takes the dtypes that have no generated code."""
-    prepared: dict[Any, Callable[..., np.ndarray]] = {}
+class _Runners(dict[Op, Runner]):
+    def __missing__(self, op: Op) -> Runner:
+        return self.setdefault(op, _choose_runner(op))
 
-    def run(*arrays: np.ndarray, **attrs: Any) -> np.ndarray:
+
+# The function that runs each op. It raises `Fault` where a kernel does.
+RUNNERS = _Runners()
+
+
+def _choose_runner(op: Op) -> Runner:
+    if op.effect:
+        return lambda *arrays, **attrs: once(op.name, lambda: _infer_then_run(op, *arrays, **attrs))
+    if op is arithmetic.cast:
+        return _cast_runner()
+    if op.kernel is None or not op.exact:
+        return _native_runner(op)
+    return partial(op.kernel, np) if op.checked else partial(_infer_then_run, op)
+
+
+def _types(arrays: Sequence[np.ndarray]) -> list[TensorType]:
+    return [TensorType(array.shape, FROM_NUMPY[array.dtype]) for array in arrays]
+
+
+def _infer_then_run(op: Op, /, *arrays: np.ndarray, **attrs: object) -> np.ndarray:
+    op.infer(*[TensorType(array.shape, FROM_NUMPY[array.dtype]) for array in arrays], **attrs)
+    assert op.kernel is not None
+    return op.kernel(np, *arrays, **attrs)
+
+
+def _cast_runner() -> Runner:
+    """NumPy is quicker, except where floats have to saturate at the ends of the integers."""
+    native, kernel = _native_runner(arithmetic.cast), arithmetic.cast.kernel
+    assert kernel is not None
+
+    def run(x: np.ndarray, *, dtype: DType) -> np.ndarray:
+        if dtype.is_integer and FROM_NUMPY[x.dtype].differentiable:
+            return native(x.real, dtype=dtype)
+        return kernel(np, x, dtype=dtype)
+
+    return run
+
+
+def _run_without_code(op: Op, arrays: Sequence[np.ndarray], attrs: Mapping[str, object]) -> np.ndarray:
+    """For the dtypes that have no machine code. Halves run as float32, and are rounded once."""
+    types, run = _types(arrays), RUNNERS[op]
+    if any(t.dtype.is_half for t in types) and not any(t.dtype.is_complex for t in types):
+        wide = [array.astype(np.float32) if t.dtype.is_half else array for array, t in zip(arrays, types)]
+        return np.asarray(run(*wide, **attrs)).astype(op.infer(*types, **attrs).dtype.numpy)
+    if op is reductions.sum:  # part by part, so that the order of additions is that of real numbers
+        (x,) = arrays
+        real = run(x.real, **attrs)
+        out = np.empty(real.shape, x.dtype)
+        out.real, out.imag = real, run(x.imag, **attrs)
+        return out
+    if op.kernel is None:
+        raise TypeError(f"{op.name} is not defined for {', '.join(map(repr, types))}")
+    return op.kernel(np, *arrays, **attrs)
+
+
+def _native_runner(op: Op) -> Runner:
+    """Plans `op` once for each layout of its operands."""
+    prepared: dict[Hashable, Runner] = {}
+
+    def run(*arrays: np.ndarray, **attrs: object) -> np.ndarray:
         key = (*[(array.shape, array.strides, array.dtype) for array in arrays], *attrs.items())
         ready = prepared.get(key)
         if ready is None:
             if len(prepared) >= _MOST_SIGNATURES:
                 prepared.clear()
-            ready = prepared[key] = _prepare(op, arrays, attrs, fallback)
+            ready = prepared[key] = _prepare(op, arrays, attrs)
         return ready(*arrays)
 
     return run
 
 
-def _prepare(
-    op: Any, arrays: tuple[np.ndarray, ...], attrs: dict[str, Any], fallback: Callable[..., np.ndarray]
-) -> Callable[..., np.ndarray]:
-    types = [TensorType(array.shape, FROM_NUMPY[array.dtype]) for array in arrays]
+def _prepare(op: Op, arrays: Sequence[np.ndarray], attrs: Mapping[str, object]) -> Runner:
+    types = _types(arrays)
     result = op.infer(*types, **attrs)
-    if not op.is_native([*types, result]):
-        return lambda *arrays: fallback(*arrays, **attrs)
+    if not is_native(op, [*types, result]):
+        return lambda *arrays: _run_without_code(op, arrays, attrs)
     views = [
         View(Buffer(t.size, t.dtype), t.shape, tuple(stride // t.dtype.itemsize for stride in array.strides))
         for t, array in zip(types, arrays)
     ]
     launch = support().launch
-    plan = Plan(Processor(host()), exact_sizes=False)
+    plan = Plan(CpuBackend(host()), exact_sizes=False)
     out = plan.empty(result.shape, result.dtype)
-    op.plan(plan, out, *views, **attrs)
+    plan.backend.op(plan, op, out, views, attrs)
 
     slots = {view.buffer: slot for slot, view in enumerate([*views, out])}
     makers = [allocator(result.shape, result.dtype.numpy)]

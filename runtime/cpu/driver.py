@@ -15,13 +15,13 @@ from ..dtypes import bool_, float64, int64, uint8
 from ..ir import instructions as ins
 from ..ir.graph import Node, Value
 from ..ir.symbolic import Sym
+from ..memory import ALIGNMENT
 from ..plan.plan import Launch
 from ..plan.views import Buffer, View
 from ..schedule.arena import Layout, buffers_of
 from ..schedule.blocks import TAKE_OVER, UNBOX, Block, Step
 from . import thread_tuning
 from .assembly import Lanes, Pointer
-from .memory import ALIGNMENT
 from .numbers import DTYPES, Arithmetic
 from .support import FAULT, INTERRUPTED, OUT_OF_MEMORY
 from .table import KernelTable

@@ -8,7 +8,7 @@ from ..schedule.arena import lay_out
 from ..schedule.blocks import Block, Step
 from ..schedule.scheduler import Scheduler
 from . import compiler
-from .backend import Processor
+from .backend import CpuBackend
 from .calling import Signature, caller
 from .driver import Driver
 from .row_tiling import Bander
@@ -32,7 +32,7 @@ class Executable:
     """
 
     def __init__(self, graph: Region) -> None:
-        signature, scheduler = Signature.of(graph), Scheduler(Processor(host()))
+        signature, scheduler = Signature.of(graph), Scheduler(CpuBackend(host()))
         block = signature.schedule(graph, scheduler)
         self.graph, self.kernels = graph, KernelTable()
         Bander(scheduler, self.kernels, support().threads).rewrite(block)

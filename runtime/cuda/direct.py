@@ -8,17 +8,17 @@ from typing import Any
 
 import numpy as np
 
-from ..cpu.direct import Fault
+from ..cpu.direct import RUNNERS
 from ..dtypes import FROM_NUMPY
 from ..ir.symbolic import freeze
 from ..ir.types import TensorType
 from ..once import once
 from ..ops import sources
 from ..ops.op import Op
-from ..plan.plan import Plan
+from ..plan.plan import Fault, Plan
 from ..plan.views import Buffer, View
 from . import libraries, machine
-from .backend import Graphics, Route, has_plan, route
+from .backend import CudaBackend, Route, route
 from .cublas import ALIGNMENT
 from .launches import Launches, compile_kernels, enqueue
 from .machine import Gpu
@@ -28,7 +28,7 @@ Ready = Callable[[Sequence[Any], list[int]], Any]  # takes the operands and thei
 
 
 def run(op: Op, arrays: Sequence[Any], attrs: dict[str, Any]) -> Any:
-    """`op.run` for CuPy arrays. Raises `Fault` as that does."""
+    """Runs `op` on CuPy arrays. Raises `Fault` as the CPU does."""
     gpu = machine.current()
     if op is sources.constant:
         return gpu.upload(attrs["value"])
@@ -48,11 +48,11 @@ def _prepare(gpu: Gpu, op: Op, layouts: list[Any], attrs: dict[str, Any]) -> Rea
     types = [TensorType(shape, FROM_NUMPY[dtype]) for shape, _, dtype, _ in layouts]
     result = op.infer(*types, **attrs)
     way = route(op, [*types, result])
-    if way is Route.GENERATED and has_plan(op):
+    if way is Route.GENERATED and CudaBackend.has_plan(op):
         return _planned(gpu, op, types, layouts, result, attrs)
     # CuPy's libraries refuse some empty operands. With no elements to copy, the host costs nothing.
     if way is Route.HOST or (op.view is None and any(t.size == 0 for t in types)):
-        return lambda arrays, _: gpu.upload(np.asarray(op.run(*map(gpu.download, arrays), **attrs)))
+        return lambda arrays, _: gpu.upload(np.asarray(RUNNERS[op](*map(gpu.download, arrays), **attrs)))
 
     def with_cupy(arrays: Sequence[Any], _: list[int]) -> Any:
         if op.effect:
@@ -73,7 +73,7 @@ def _planned(
         for t, (_, strides, _, aligned) in zip(types, layouts)
     ]
     shifts = [view.offset * view.dtype.itemsize for view in views]
-    plan = Plan(Graphics(), exact_sizes=False)
+    plan = Plan(CudaBackend(), exact_sizes=False)
     out = plan.empty(result.shape, result.dtype)
     plan.backend.op(plan, op, out, views, attrs)
     given = {view.buffer: slot for slot, view in enumerate([*views, out], 1)}

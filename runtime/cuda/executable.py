@@ -20,7 +20,7 @@ from ..ops.op import Op
 from ..schedule.arena import lay_out
 from ..schedule.scheduler import Scheduler
 from . import machine
-from .backend import Graphics, Route, route
+from .backend import CudaBackend, is_native
 from .driver import GpuDriver, symbols
 from .machine import Gpu, Mailbox
 from .segments import Segmenter
@@ -30,7 +30,7 @@ def has_code(node: Node) -> bool:
     """Whether a stretch on a GPU can hold this node."""
     if isinstance(node.op, Op):
         types = [value.type for value in (*node.inputs, node.result)]
-        return len(node.results) == 1 and route(node.op, types) is Route.GENERATED
+        return len(node.results) == 1 and is_native(node.op, types)
     kinds = [v.type.item if type(v.type) is ListType else v.type for v in (*node.inputs, *node.results)]
     typed = not any(kind is OBJECT or (type(kind) is TensorType and kind.dtype.is_complex) for kind in kinds)
     return typed and node.op.native and not node.attrs.get("on_host")
@@ -42,7 +42,7 @@ class Executable:
     def __init__(self, graph: Region) -> None:
         self.graph, gpu = graph, machine.current()
         gpu.enter()
-        signature, scheduler = Signature.of(graph), Scheduler(Graphics())
+        signature, scheduler = Signature.of(graph), Scheduler(CudaBackend())
         block, segmenter = signature.schedule(graph, scheduler), Segmenter(gpu, scheduler)
         segmenter.rewrite(block)
         self.launches = segmenter.launches

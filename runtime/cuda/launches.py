@@ -6,6 +6,7 @@ from collections import deque
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
+from .. import memory
 from ..dtypes import DType
 from ..ir.graph import Value
 from ..ir.symbolic import Sym, freeze, substitute
@@ -104,7 +105,7 @@ class Launches:
 
     def _lay_out(self, known: Mapping[Value, int]) -> tuple[dict[Buffer, tuple[int, int]], int]:
         # The shelf aligns less strictly, so it is given each buffer at a smaller scale.
-        shelf, scale = arena.Shelf(), ALIGNMENT // arena.ALIGNMENT
+        shelf, scale = arena.Shelf(), ALIGNMENT // memory.ALIGNMENT
         sizes: dict[Buffer, int] = {}
         resting: deque[Buffer] = deque()
         resting_bytes = 0

@@ -8,26 +8,23 @@ from __future__ import annotations
 import ctypes
 import functools
 import hashlib
-import operator
 import os
 import threading
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from importlib import import_module
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..cpu import cache
+from .. import disk_cache, gpu_libraries
+from ..gpu_libraries import Unavailable
 from ..mpi.placement import rank_gpu, usable_cores
 from .cublas import Cublas
 
 THREADS = 256  # in a block
 # CuPy's RawModule would add -ftz=true. With subnormals flushed, `x * 1` is not `x`, and no rewrite is exact.
 OPTIONS = ("--fmad=false", "--ftz=false", "--prec-div=true", "--prec-sqrt=true")
-_LEAST_CUPY = 14
-_INSTALL = 'pip install "oarlock[cuda12]", or "oarlock[cuda13]" for CUDA 13'
 _UPLOAD, _ON_DEVICE = 1, 3  # kinds of memcpy
 _PER_THREAD = 2  # the handle that stands for each thread's own default stream
 _KERNELS_PER_MODULE = 12
@@ -35,54 +32,10 @@ _MOST_SCRATCHES = 8
 _LARGE_SCRATCH_BYTES = 64 << 20
 
 
-class Unavailable(ValueError):
-    """A GPU was asked for, and the message says what is missing."""
-
-
 @functools.cache
 def prelude() -> str:
     names = "prelude.cuh", "products.cuh"
     return "".join(Path(__file__).with_name(name).read_text(encoding="utf-8") for name in names)
-
-
-def _cupy_and_count() -> tuple[Any, int]:
-    try:
-        cupy = import_module("cupy")
-    except ImportError as error:
-        is_absent = isinstance(error, ModuleNotFoundError) and error.name == "cupy"
-        problem = "is not installed" if is_absent else f"cannot be imported ({error})"
-        raise Unavailable(f"A GPU needs CuPy, which {problem}: {_INSTALL}") from None
-    if int(cupy.__version__.split(".")[0]) < _LEAST_CUPY:
-        raise Unavailable(f"A GPU needs CuPy {_LEAST_CUPY} or later, not {cupy.__version__}: {_INSTALL}")
-    try:
-        return cupy, cupy.cuda.runtime.getDeviceCount()
-    except RuntimeError as error:
-        raise Unavailable(
-            f"CuPy is installed, but there is no NVIDIA driver or GPU for it: {error}"
-        ) from None
-
-
-def device_count() -> int:
-    try:
-        return _cupy_and_count()[1]
-    except Unavailable:
-        return 0
-
-
-def cuda_version() -> str | None:
-    """That of CuPy's runtime, such as "12.9", if there is a GPU."""
-    if not device_count():
-        return None
-    major, rest = divmod(require(0).cuda.runtime.runtimeGetVersion(), 1000)
-    return f"{major}.{rest // 10}"
-
-
-def require(index: int) -> Any:
-    """CuPy, if it has a GPU of this number."""
-    cupy, count = _cupy_and_count()
-    if not 0 <= operator.index(index) < count:
-        raise Unavailable(f"There is no gpu:{index}: CUDA sees {count} GPU{'s' * (count != 1)}")
-    return cupy
 
 
 class Scratch(NamedTuple):
@@ -104,16 +57,18 @@ class Mailbox:
 
 class Gpu:
     def __init__(self, index: int) -> None:
-        self.cupy = require(index)
+        self.cupy = gpu_libraries.require(index)
         self.index, self.ndarray, self._cuda = index, self.cupy.ndarray, self.cupy.cuda
         self.is_inherited = False
         self.lock = threading.RLock()  # for `kernels`, the scratches, the cuBLAS handle, and while recording
         self.enter()
         try:
             self._compiler = self._cuda.nvrtc.getVersion()
-            self.blas = Cublas(import_module("nvmath.bindings.cublas"))
+            self.blas = Cublas(gpu_libraries.load("nvmath.bindings.cublas"))
         except Exception as error:
-            raise Unavailable(f"A GPU needs CUDA's NVRTC and cuBLAS ({error}): {_INSTALL}") from error
+            raise Unavailable(
+                f"A GPU needs CUDA's NVRTC and cuBLAS ({error}): {gpu_libraries.INSTALL}"
+            ) from error
         self._architecture = self._cuda.Device(index).compute_capability
         self.allocate = self._cuda.alloc  # takes a number of bytes, from CuPy's pool
         self.stream = self._cuda.get_current_stream
@@ -166,7 +121,7 @@ class Gpu:
 
     def checking_matrices(self) -> Any:
         """A context in which CuPy raises for a singular matrix and the like, and does not just go on."""
-        return import_module("cupyx").errstate(linalg="raise")
+        return gpu_libraries.load("cupyx").errstate(linalg="raise")
 
     def overlap(self, a: Any, b: Any) -> bool:
         """By their bounds. CuPy's `may_share_memory` takes two imports of the same memory to be apart."""
@@ -226,11 +181,11 @@ class Gpu:
         source = "\n".join([prelude(), *definitions])
         identity = repr((self.cupy.__version__, self._compiler, self._architecture, OPTIONS, source))
         key = hashlib.sha256(identity.encode()).hexdigest()
-        code = cache.load(key)
+        code = disk_cache.load(key)
         if code is None:
             self.enter()
             code, _ = self._cuda.compiler.compile_using_nvrtc(source, OPTIONS)
-            cache.store(key, code)
+            disk_cache.store(key, code)
         return code
 
     def load(self, definitions: dict[str, str]) -> dict[str, Any]:
@@ -280,7 +235,7 @@ def start(index: int | None) -> Gpu:
     """The GPU of this number, which becomes the process's only one. None is that one, or else this rank's."""
     global _started
     if _started is None:
-        _started = Gpu(rank_gpu(device_count()) if index is None else index)
+        _started = Gpu(rank_gpu(gpu_libraries.device_count()) if index is None else index)
     elif index not in (None, _started.index):
         raise Unavailable(f"A process uses one GPU: this one is on gpu:{_started.index}, not on gpu:{index}")
     return _started

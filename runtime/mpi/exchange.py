@@ -11,9 +11,9 @@ from typing import Any
 
 import numpy as np
 
-from ..cpu.memory import allocator
 from ..dtypes import FROM_NUMPY
 from ..ir.types import TensorType
+from ..memory import allocator
 from .connection import Connection, connection
 from .placement import job_size
 

@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 
-from ..cpu import direct
 from ..dtypes import FROM_NUMPY, DType, bool_, complex64, complex128, float32, float64, int32
 from ..ir.types import TensorType
 from .elementwise import (
@@ -277,14 +276,21 @@ where: Op = Op(
 )
 
 
+def _saturated(xp: Any, x: Any) -> Any:
+    """Floats as int64, with 0 for NaN. NumPy leaves values out of range to the platform."""
+    limits = np.iinfo(np.int64)
+    inside = xp.where(abs(x) < 2.0**63, x, 0).astype(xp.int64)
+    return xp.where(x >= 2.0**63, limits.max, xp.where(x <= -(2.0**63), limits.min, inside))
+
+
 def _cast(xp: Any, x: Any, *, dtype: DType) -> Any:
     source = FROM_NUMPY[x.dtype]
     if source.is_complex and not dtype.is_complex:
         return x != 0 if dtype is bool_ else _cast(xp, x.real, dtype=dtype)
     if source.is_half and source is not dtype:
         return _cast(xp, x.astype(xp.float32), dtype=dtype)
-    if source.is_floating_point and dtype.is_integer:  # NumPy leaves values out of range to the platform
-        return _cast_natively(x, dtype=dtype)
+    if source.is_floating_point and dtype.is_integer:
+        x = _saturated(xp, x)
     return x.astype(dtype.numpy)
 
 
@@ -300,7 +306,6 @@ cast: Op = Op(
         *(Sample(extremes(), dtype=dtype, differentiable=False) for dtype in (float32, int32, bool_)),
     ],
 )
-_cast_natively = direct.runner(cast, np.asarray)
 
 conjugate: Op = unary(
     "conjugate",

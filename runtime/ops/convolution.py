@@ -7,7 +7,6 @@ from __future__ import annotations
 
 from typing import Any
 
-from ..cpu.kernels import convolution as kernels
 from ..ir.symbolic import Shape, Size, require
 from ..ir.types import TensorType, shape_text
 from ..plan.patches import Geometry
@@ -82,7 +81,6 @@ _CASES = [(x, weight, _convolved("sample", x, weight, g), g) for x, weight, g in
 convolve: Op = Op(
     "convolve",
     infer=_infer,
-    plan=kernels.convolve,
     vjp=(
         lambda grad, weight, x_shape, geometry: convolve_transposed(
             grad, weight, geometry=geometry, shape=x_shape
@@ -98,7 +96,6 @@ convolve: Op = Op(
 convolve_transposed: Op = Op(
     "convolve_transposed",  # the gradient of images of this `shape`, where `x` is that of their convolution
     infer=_infer_transposed,
-    plan=lambda plan, *views, geometry, shape: kernels.convolve_transposed(plan, *views, geometry=geometry),
     vjp=(
         lambda grad, weight, geometry: convolve(grad, weight, geometry=geometry),
         lambda grad, x, weight_shape, geometry: correlate(grad, x, geometry=geometry, shape=weight_shape),
@@ -109,7 +106,6 @@ convolve_transposed: Op = Op(
 correlate: Op = Op(
     "correlate",  # the gradient of a weight of this `shape`, where `y` is that of the convolution of `x`
     infer=_infer_weight,
-    plan=lambda plan, *views, geometry, shape: kernels.correlate(plan, *views, geometry=geometry),
     vjp=(
         lambda grad, y, x_shape, geometry: convolve_transposed(y, grad, geometry=geometry, shape=x_shape),
         lambda grad, x, geometry: convolve(x, grad, geometry=geometry),

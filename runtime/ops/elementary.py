@@ -7,7 +7,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from ..cpu import formulas
+from ..plan import formulas
 from .arithmetic import bitwise_and, bitwise_or, equal, keep_where, less, scalar, sqrt, where
 from .elementwise import FLOATS, INEXACT, NUMBERS, REALS, binary, unary
 from .op import Op, Operand, Rule

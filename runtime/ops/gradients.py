@@ -7,8 +7,9 @@ from typing import Any
 
 from ..ir.symbolic import Shape
 from .arithmetic import conjugate
-from .movement import expand, reshape, sum_to
+from .movement import expand, reshape
 from .op import Op, Operand
+from .reductions import sum_to
 
 
 def pull_back(

@@ -7,12 +7,9 @@ from __future__ import annotations
 
 from typing import Any
 
-from ..cpu.kernels.rows import move_rows
 from ..ir.symbolic import Shape
 from ..ir.types import TensorType, shape_text
-from ..plan.plan import Plan
-from ..plan.views import View
-from .arithmetic import add, equal, keep_where
+from .arithmetic import equal, keep_where
 from .elementwise import ANY, common_dtype, require_shape
 from .movement import reshape, zeros
 from .op import Op, Operand
@@ -38,7 +35,6 @@ take = Op(
     "take",
     infer=_infer_take,
     kernel=lambda xp, x, index, *, axis: xp.take(x, index, axis),
-    plan=lambda plan, out, x, index, *, axis: move_rows(plan, plan.dense(x), index, out, axis, "take"),
     exact=False,
     vjp=(
         lambda grad, index, x_shape, axis: put(zeros(grad, x_shape), index, grad, axis=axis, add=True),
@@ -69,13 +65,6 @@ def _put(xp: Any, base: Any, index: Any, rows: Any, *, axis: int, add: bool) -> 
     return out
 
 
-def _plan_put(
-    plan: Plan, out: View, base: View, index: View, rows: View, *, axis: int, **attrs: bool
-) -> None:
-    plan.start_from(out, base)
-    move_rows(plan, out, index, plan.dense(rows), axis, add if attrs["add"] else "put")
-
-
 def _rows_vjp(grad: Operand, index: Operand, base_shape: Shape, axis: int, add: bool) -> Operand:
     picked = take(grad, index, axis=axis)
     if add:
@@ -90,7 +79,6 @@ put: Op = Op(
     "put",  # a copy of `base` with `rows` written, or added, in the order of the indices
     infer=_infer_put,
     kernel=_put,
-    plan=_plan_put,
     exact=False,
     vjp=(
         lambda grad, index, rows_shape, axis, add: (

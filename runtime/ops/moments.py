@@ -14,8 +14,8 @@ from ..ir.types import TensorType
 from . import reductions
 from .arithmetic import scalar, square
 from .elementwise import FLOATS, broadcast, broadcast_shapes, common_dtype
-from .movement import sum_to
 from .op import Op, Operand
+from .reductions import sum_to
 from .samples import Sample, extremes, mixed
 
 

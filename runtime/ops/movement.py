@@ -6,11 +6,10 @@ import itertools
 import math
 from typing import Any, NamedTuple
 
-from ..ir.symbolic import Shape, Size, require, same, select
+from ..ir.symbolic import Shape, Size, require
 from ..ir.types import TensorType, shape_text
 from ..plan.plan import Plan
 from ..plan.views import View
-from . import reductions
 from .elementwise import ANY, common_dtype, operand_list, require_shape
 from .op import Op, Operand
 from .samples import Sample, mixed
@@ -147,6 +146,7 @@ embed: Op = Op(
     infer=_infer_embed,
     kernel=lambda xp, x, *, shape, window: _assigned(xp.zeros(shape, x.dtype), window, x),
     plan=_plan_embed,
+    portable=True,
     vjp=lambda grad, window: _window(grad, window=window),
     checked=True,
     samples=[Sample(mixed(2), shape=(3, 5), window=(1, Span(1, 2, 2)))],
@@ -168,6 +168,7 @@ update: Op = Op(
     infer=_infer_update,
     kernel=lambda xp, base, x, *, window: _assigned(base.copy(), window, x),
     plan=_plan_update,
+    portable=True,
     vjp=(
         lambda grad, x_shape, window: update(grad, zeros(grad, x_shape), window=window),
         lambda grad, window: _window(grad, window=window),
@@ -198,22 +199,6 @@ expand = Op(
     vjp=lambda grad: grad,
     samples=[Sample(mixed(3, 1), shape=(2, 3, 4)), Sample(mixed(), shape=(5,)), Sample(mixed(1), shape=(0,))],
 )
-
-
-def sum_to(grad: Operand, shape: Shape) -> Operand:
-    """Undoes broadcasting. The sums taken depend on ranks alone, apart from sums of one element, which change
-    nothing, so a symbolic size that turns out to be 1 gives the same bits as a fixed one."""
-    given = grad._dims
-    extra = len(given) - len(shape)
-    for axis in reversed(range(extra, len(given))):
-        size, wanted = given[axis], shape[axis - extra]
-        if same(size, wanted):
-            continue
-        if not same(wanted, 1):  # only a run can tell whether this axis was broadcast
-            before, after = grad._dims[:axis], grad._dims[axis + 1 :]
-            grad = reshape(grad, shape=(*before, select(wanted == 1, size, 1), wanted, *after))
-        grad = reductions.sum(grad, axes=(axis, axis + 1), keep=same(wanted, 1))
-    return reductions.sum(grad, axes=(0, extra), keep=False) if extra else grad
 
 
 def _infer_concat(*parts: TensorType, axis: int) -> TensorType:
@@ -252,6 +237,7 @@ concat = Op(
     infer=_infer_concat,
     kernel=lambda xp, *parts, axis: xp.concatenate(parts, axis, casting="no"),
     plan=_plan_concat,
+    portable=True,
     vjp=_concat_vjp,
     checked=True,
     samples=[Sample(mixed(2, 3), mixed(2, 0), mixed(2, 1), axis=1), Sample(mixed(2, 3), mixed(1, 3), axis=0)],

@@ -1,18 +1,13 @@
-"""The record that declares an op. Eager mode, capture, fusion and the tests all read it."""
+"""The record that declares an op. It names no device. Eager mode, capture, fusion and the tests all read it."""
 
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
-import numpy as np
-
-from ..cpu import direct
-from ..dtypes import FROM_NUMPY
 from ..ir.types import TensorType
-from ..once import once
 from ..plan.loops import Fused
 from ..plan.plan import Plan
 from ..plan.views import View
@@ -33,8 +28,9 @@ class Op:
     kernel: `(xp, *arrays, **attrs)`, with `xp` NumPy or a module like it. It returns a new array, unless
         the op `shares` the memory of its first operand.
     emit: `(b, *lanes)`, the formula for one element, if the op fuses. `cost` is its rough instruction count.
-    plan: `(plan, out, *views, **attrs)`, the native kernels of an op that does not fuse.
-    leads_loop: `(plan, out, *views, fused)`, a `plan` that also does a loop over `out`; False if it cannot.
+    plan: `(plan, out, *views, **attrs)`, for an op that does not fuse, its work as loops and copies, which every
+        device has. An op that needs kernels of its own has an entry in each back end's `KERNELS` instead.
+    leads_loop: its kernels may also do the elementwise loop that follows it.
     view: `(view, **attrs)`, for an op that only looks at its operand's memory in another way.
     exact: `kernel` gives the same bits as native code, and eager mode may use it. Otherwise eager mode runs
         the native code, on float32 for halves, and `kernel` is left with the complex dtypes.
@@ -62,8 +58,8 @@ class Op:
         kernel: Callable[..., Any] | None = None,
         emit: Callable[..., Any] | None = None,
         cost: int = 1,
-        plan: Callable[..., View | None] | None = None,
-        leads_loop: Callable[..., bool] | None = None,
+        plan: Callable[..., None] | None = None,
+        leads_loop: bool = False,
         view: Callable[..., View | None] | None = None,
         shares: bool = False,
         exact: bool = True,
@@ -85,7 +81,7 @@ class Op:
         self.emit, self.cost, self.view, self.expand, self.fault = emit, cost, view, expand, fault
         self.plan = plan or (partial(_plan_elementwise, self) if emit else None)
         self.holomorphic, self.bilinear, self.effect = holomorphic, bilinear, effect
-        self.leads_loop, self.shares = leads_loop, shares
+        self.leads_loop, self.shares, self.exact, self.checked = leads_loop, shares, exact, checked
         self.portable = bool(emit or view) if portable is None else portable
 
         parameters = inspect.signature(infer).parameters.values()
@@ -95,14 +91,6 @@ class Op:
         self.differentiable = any(rules)
         self._rules = [rule and BoundRule(rule, self.operands) for rule in rules]
         self.needs_dtypes = any(rule.needs_dtypes for rule in self._rules if rule)
-
-        self.run: Callable[..., Any]
-        if effect:
-            self.run = self._run_effect
-        elif expand or (exact and kernel):
-            self.run = partial(kernel, np) if checked and kernel else self._infer_then_run
-        else:
-            self.run = direct.runner(self, self._run_uncompiled)
 
     def __repr__(self) -> str:
         return f"<op {self.name}>"
@@ -117,28 +105,6 @@ class Op:
 
     def rule(self, index: int) -> BoundRule | None:
         return self._rules[0 if self._variadic else index] if self._rules else None
-
-    def is_native(self, types: Iterable[TensorType]) -> bool:
-        """Whether there is machine code for operands and a result of these types."""
-        has_code = self.plan or self.view or self.expand
-        return bool(has_code) and all(t.dtype.is_native for t in types)
-
-    def _infer_then_run(self, *arrays: np.ndarray, **attrs: Any) -> Any:
-        self.infer(*[TensorType(array.shape, FROM_NUMPY[array.dtype]) for array in arrays], **attrs)
-        assert self.kernel is not None
-        return self.kernel(np, *arrays, **attrs)
-
-    def _run_effect(self, *arrays: np.ndarray, **attrs: Any) -> Any:
-        return once(self.name, lambda: self._infer_then_run(*arrays, **attrs))
-
-    def _run_uncompiled(self, *arrays: np.ndarray, **attrs: Any) -> Any:
-        types = [TensorType(array.shape, FROM_NUMPY[array.dtype]) for array in arrays]
-        if any(t.dtype.is_half for t in types) and not any(t.dtype.is_complex for t in types):
-            wide = [array.astype(np.float32) if t.dtype.is_half else array for array, t in zip(arrays, types)]
-            return np.asarray(self.run(*wide, **attrs)).astype(self.infer(*types, **attrs).dtype.numpy)
-        if self.kernel is None:
-            raise TypeError(f"{self.name} is not defined for {', '.join(map(repr, types))}")
-        return self.kernel(np, *arrays, **attrs)
 
 
 class BoundRule:

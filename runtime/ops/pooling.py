@@ -4,13 +4,12 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from functools import partial
 from typing import Any
 
-from ..cpu.kernels.pooling import Windows, pool
 from ..dtypes import int32
 from ..ir.symbolic import Shape, require
 from ..ir.types import TensorType
+from ..plan.windows import Windows
 from .convolution import image_parts, image_shape
 from .elementwise import FLOATS, common_dtype, require_shape
 from .op import Op, Operand
@@ -75,23 +74,20 @@ _SAMPLES = [
 pool_sum: Op = Op(
     "pool_sum",
     infer=_infer,
-    plan=partial(pool, mode="sum"),
     vjp=lambda grad, x_shape, windows, channels_last: pool_sum(
         grad, **_backwards(x_shape, windows, channels_last)
     ),
     samples=_SAMPLES,
 )
-pool_max = Op("pool_max", infer=_infer, plan=partial(pool, mode="max"), vjp=_max_vjp, samples=_SAMPLES)
+pool_max = Op("pool_max", infer=_infer, vjp=_max_vjp, samples=_SAMPLES)
 pool_argmax = Op(
     "pool_argmax",  # the place of each window's first maximum, or -1; channels last, whatever `x` has
     infer=_infer_argmax,
-    plan=partial(pool, mode="argmax"),
     samples=_SAMPLES,
 )
 pool_pick: Op = Op(
     "pool_pick",  # from each window, the element at its place
     infer=_filtered(True),
-    plan=partial(pool, mode="pick"),
     vjp=(
         lambda grad, places, x_shape, windows, channels_last: pool_route(
             grad, places, **_backwards(x_shape, windows, channels_last)
@@ -103,7 +99,6 @@ pool_pick: Op = Op(
 pool_route: Op = Op(
     "pool_route",  # at each place, the sum of those elements of its window that name it
     infer=_filtered(False),
-    plan=partial(pool, mode="route"),
     vjp=(
         lambda grad, places, x_shape, windows, channels_last: pool_pick(
             grad, places, **_backwards(x_shape, windows, channels_last)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from ..cpu.kernels import matmul as kernels
 from ..ir.symbolic import require
 from ..ir.types import TensorType
 from .elementwise import NUMBERS, common_dtype
@@ -29,8 +28,7 @@ matmul: Op = Op(
     infer=_infer,
     kernel=lambda xp, x, y: xp.matmul(xp.ascontiguousarray(x), xp.ascontiguousarray(y)),
     portable=True,
-    plan=kernels.matmul,
-    leads_loop=kernels.matmul_and_loop,
+    leads_loop=True,
     exact=False,
     vjp=(lambda grad, y: matmul(grad, swap_last(y)), lambda grad, x: matmul(swap_last(x), grad)),
     holomorphic=True,

@@ -9,13 +9,14 @@ from typing import Any
 import numpy as np
 
 from ..dtypes import DType
-from ..ir.symbolic import Shape, require
+from ..ir.symbolic import Shape, require, same, select
 from ..ir.types import TensorType
 from ..plan.loops import Fused, Reducer
 from ..plan.plan import Plan
 from ..plan.views import View
 from . import arithmetic
 from .elementwise import FLOATS, NUMBERS, ORDERED, Accepts, common_dtype
+from .movement import expand, reshape
 from .op import Op, Operand
 from .samples import Sample, extremes, mixed
 
@@ -30,13 +31,7 @@ def reduced_shape(shape: Shape, axes: Axes, keep: bool) -> Shape:
 
 def _with_kept_axes(x: Operand, shape: Shape, axes: Axes, keep: bool) -> Operand:
     """A reduction's result, shaped to broadcast against its operand."""
-    return x if keep or axes[0] == 0 else _movement().reshape(x, shape=reduced_shape(shape, axes, True))
-
-
-def _movement() -> Any:
-    from . import movement  # a sum and a broadcast are each other's gradient
-
-    return movement
+    return x if keep or axes[0] == 0 else reshape(x, shape=reduced_shape(shape, axes, True))
 
 
 def declare(
@@ -79,23 +74,29 @@ def declare(
     return op
 
 
-def _complex_sum(xp: Any, x: Any, **attrs: Any) -> Any:
-    real = sum.run(x.real, **attrs)
-    out = xp.empty(real.shape, x.dtype)
-    out.real, out.imag = real, sum.run(x.imag, **attrs)
-    return out
-
-
 sum = declare(
     "sum",
     NUMBERS,
     Reducer(arithmetic.add, lambda dtype: -0.0 if dtype.is_floating_point else 0, compensated=True),
     takes_empty=True,
-    kernel=_complex_sum,
-    vjp=lambda grad, x_shape, axes, keep: _movement().expand(
-        _with_kept_axes(grad, x_shape, axes, keep), shape=x_shape
-    ),
+    vjp=lambda grad, x_shape, axes, keep: expand(_with_kept_axes(grad, x_shape, axes, keep), shape=x_shape),
 )
+
+
+def sum_to(grad: Operand, shape: Shape) -> Operand:
+    """Undoes broadcasting. The sums taken depend on ranks alone, apart from sums of one element, which change
+    nothing, so a symbolic size that turns out to be 1 gives the same bits as a fixed one."""
+    given = grad._dims
+    extra = len(given) - len(shape)
+    for axis in reversed(range(extra, len(given))):
+        size, wanted = given[axis], shape[axis - extra]
+        if same(size, wanted):
+            continue
+        if not same(wanted, 1):  # only a run can tell whether this axis was broadcast
+            before, after = grad._dims[:axis], grad._dims[axis + 1 :]
+            grad = reshape(grad, shape=(*before, select(wanted == 1, size, 1), wanted, *after))
+        grad = sum(grad, axes=(axis, axis + 1), keep=same(wanted, 1))
+    return sum(grad, axes=(0, extra), keep=False) if extra else grad
 
 
 def _end_of_range(highest: bool) -> Callable[[DType], Any]:

@@ -9,11 +9,8 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-from ..cpu.kernels.scans import scan
 from ..ir.types import TensorType
 from ..plan.loops import Reducer, Scan
-from ..plan.plan import Plan
-from ..plan.views import View
 from . import arithmetic, reductions
 from .arithmetic import equal, scalar, where
 from .elementary import exp, log1p
@@ -66,16 +63,13 @@ def _checked(name: str, accepts: Accepts, axis: int, *types: TensorType) -> Tens
 def _scan(name: str, how: Scan, on_arrays: Callable[..., Any] | None, **record: Any) -> Op:
     """`on_arrays(xp, *arrays)` scans complex numbers along their first axis."""
 
-    def plan(plan: Plan, out: View, *views: View, axis: int, reverse: bool) -> None:
-        scan(plan, out, views, axis, reverse, how)
-
     def kernel(xp: Any, *arrays: Any, axis: int, reverse: bool) -> Any:
         assert on_arrays is not None
         order = slice(None, None, -1 if reverse else 1)
         result = on_arrays(xp, *(xp.moveaxis(array, axis, 0)[order].copy() for array in arrays))
         return xp.moveaxis(result[order], 0, axis).copy()
 
-    op = Op(name, plan=plan, kernel=kernel if on_arrays else None, exact=False, **record)
+    op = Op(name, kernel=kernel if on_arrays else None, exact=False, **record)
     SCANS[op] = how
     return op
 

@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from ..cpu.memory import aligned_copy
 from ..dtypes import FROM_NUMPY, DType, float32, int64
 from ..ir.symbolic import Shape, require
 from ..ir.types import TensorType, shape_text
+from ..memory import aligned_copy
 from ..plan.loops import Fused
 from ..plan.plan import Plan
 from ..plan.views import View
@@ -35,6 +35,7 @@ full = Op(
     infer=lambda *, shape, value, dtype: TensorType(checked_shape("full", shape), dtype),
     kernel=_full,
     plan=lambda plan, out, *, shape, value, dtype: plan.fill(out, value),
+    portable=True,
     checked=True,
     samples=[Sample(shape=(2, 3), value=0.1, dtype=float32), Sample(shape=(), value=-7, dtype=int64)],
 )
@@ -51,6 +52,7 @@ iota = Op(
     infer=lambda *, shape: TensorType(checked_shape("iota", shape), int64),
     kernel=lambda xp, *, shape: xp.arange(np.prod(shape, dtype=object), dtype=xp.int64).reshape(shape),
     plan=_plan_iota,
+    portable=True,
     samples=[Sample(shape=(19,)), Sample(shape=(2, 3)), Sample(shape=(0,))],
 )
 

@@ -5,12 +5,14 @@ Eager mode and graphs make their plans with the same functions, which is why the
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple, Protocol
+from typing import Any, ClassVar, NamedTuple, Protocol
 
 from ..dtypes import DType
 from ..ir.symbolic import Shape, Size, known
+from ..ir.types import TensorType
 from .loops import Fused
 from .views import Buffer, View, dense_view, dot
 
@@ -19,20 +21,57 @@ TILE = 256  # rows that a band works on at a time: one block of a reduction, and
 Generator = Callable[..., None]
 
 
-class Backend(Protocol):
-    """A device's kernels. Each method adds launches to the plan."""
+class Fault(Exception):
+    """A kernel met data that it cannot work on, such as an index out of range."""
 
+
+class OpKernels(NamedTuple):
+    """An entry of a back end's table: the functions that launch one op's own kernels.
+
+    `plan(plan, out, *views, **attrs)` writes `out`. If the plan `takes_any_layout`, it may return other memory that
+    holds the result instead. `plan_with_loop(plan, out, *views, fused)` also does `fused`, which loads `out`, in the
+    same pass, or returns False. `takes(types)` says whether the kernels serve operands of these types.
+    """
+
+    plan: Callable[..., View | None]
+    plan_with_loop: Callable[..., bool] | None = None
+    takes: Callable[[Sequence[TensorType]], bool] = lambda types: True
+
+
+class Plannable(Protocol):
+    """What a back end reads of an `Op`."""
+
+    @property
+    def plan(self) -> Callable[..., None] | None: ...
+
+
+class Backend(ABC):
+    """A device's kernels: a fused loop, a copy, and a table for the ops that those two cannot express."""
+
+    kernels: ClassVar[Mapping[Any, OpKernels]]
     target: Any
 
+    @abstractmethod
     def loop(self, plan: Plan, fused: Fused) -> None: ...
+
+    @abstractmethod
     def copy(self, plan: Plan, target: View, source: View) -> None: ...
 
-    def op(self, plan: Plan, op: Any, out: View, views: Sequence[View], attrs: dict[str, Any]) -> View | None:
-        """Writes `out`. If the plan `takes_any_layout`, it may give other memory that holds the result instead."""
+    @classmethod
+    def has_plan(cls, op: Plannable) -> bool:
+        """Whether `op` launches kernels. A view and a composite launch none of their own."""
+        return op.plan is not None or op in cls.kernels
 
-    def op_and_loop(self, plan: Plan, op: Any, out: View, views: Sequence[View], fused: Fused) -> bool:
-        """Does an op that `leads_loop`, and `fused`, which loads its result `out`, in one pass; or answers False."""
-        return False
+    def op(
+        self, plan: Plan, op: Plannable, out: View, views: Sequence[View], attrs: Mapping[str, object]
+    ) -> View | None:
+        """Adds the launches of `op`, as `OpKernels.plan` does."""
+        return (op.plan or self.kernels[op].plan)(plan, out, *views, **attrs)
+
+    def op_and_loop(self, plan: Plan, op: Plannable, out: View, views: Sequence[View], fused: Fused) -> bool:
+        """Does an op that `leads_loop` and `fused` in one pass, or returns False."""
+        both = self.kernels[op].plan_with_loop
+        return both is not None and both(plan, out, *views, fused)
 
 
 class Split(NamedTuple):

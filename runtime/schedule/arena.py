@@ -9,11 +9,11 @@ from typing import Any
 
 import numpy as np
 
+from ..memory import ALIGNMENT
 from ..plan.plan import Launch
 from ..plan.views import Buffer, View, chunks
 from .blocks import Block, Step
 
-ALIGNMENT = 64
 _PAGE = 4096
 _MOST_BYTES = 1 << 62
 

@@ -10,7 +10,8 @@ import numpy as np
 from op_table import REGISTRY, apply, strided
 
 import oarlock as paddle
-from oarlock.runtime.cpu import memory, row_tiling
+from oarlock.runtime import memory
+from oarlock.runtime.cpu import row_tiling
 from oarlock.runtime.cpu.kernels import matmul
 from oarlock.runtime.dtypes import as_dtype
 from oarlock.runtime.schedule import groups, writing

@@ -17,6 +17,7 @@ import numpy as np
 from ml_dtypes import bfloat16
 
 from oarlock.runtime import capsules
+from oarlock.runtime.cpu.direct import RUNNERS
 from oarlock.runtime.ops.products import matmul
 
 from . import emulation
@@ -415,7 +416,7 @@ def _by_columns(dtype, address, rows, columns, pitch, stride, count):
 
 def _gemm(out, a, b):
     """In the CPU back end's order of additions, so that whole programs can be compared with it bit for bit."""
-    out.mT[...] = matmul.run(b.mT, a.mT)  # halves are added up as float32
+    out.mT[...] = RUNNERS[matmul](b.mT, a.mT)  # halves are added up as float32
 
 
 @like("nvmath.bindings.cublas")

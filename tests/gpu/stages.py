@@ -7,6 +7,7 @@ import pytest
 
 from oarlock.eager.core import dispatch
 from oarlock.eager.core.mode import settings
+from oarlock.runtime import gpu_libraries
 from oarlock.runtime.cuda import machine
 
 
@@ -26,7 +27,7 @@ def emulated_gpu():
 
     card, import_module = double.install()
     with _forgotten(), pytest.MonkeyPatch.context() as patch:
-        patch.setattr(machine, "import_module", import_module)
+        patch.setattr(gpu_libraries, "import_module", import_module)
         patch.setattr(machine, "_started", None)
         yield card
         card.queue.finish()
@@ -37,8 +38,8 @@ def emulated_gpu():
 def missing():
     """Why there is no real GPU, or None."""
     try:
-        machine.require(0)
-    except machine.Unavailable as error:
+        gpu_libraries.require(0)
+    except gpu_libraries.Unavailable as error:
         return str(error)
 
 

@@ -6,7 +6,8 @@ from dataclasses import replace
 
 import pytest
 
-from oarlock.runtime.cpu import cache, compiler
+from oarlock.runtime import disk_cache
+from oarlock.runtime.cpu import compiler
 from oarlock.runtime.cpu.target import host
 
 PROGRAM = """
@@ -49,22 +50,22 @@ def test_a_read_only_cache_is_still_read(folder, monkeypatch):
     def refuse(*args, **kwargs):
         raise PermissionError
 
-    cache.store(KEY, b"code")
+    disk_cache.store(KEY, b"code")
     for name in ("utime", "mkdir", "replace"):  # permissions would not stop root
         monkeypatch.setattr(os, name, refuse)
-    cache.store("cd" * 32, b"other")
-    assert (cache.load(KEY), cache.load("cd" * 32)) == (b"code", None)
+    disk_cache.store("cd" * 32, b"other")
+    assert (disk_cache.load(KEY), disk_cache.load("cd" * 32)) == (b"code", None)
 
 
 def test_the_cache_keeps_to_its_limit_and_to_the_entries_in_use(folder, monkeypatch):
     monkeypatch.setenv("OARLOCK_CACHE_MEGABYTES", "4")
-    cache.store(KEY, b"in use")
+    disk_cache.store(KEY, b"in use")
     (folder / "ab" / "notes.txt").write_text("not an entry")
     for number in range(1500):
         key = hashlib.sha256(bytes(number)).hexdigest()
-        cache.store("ab" + key[2:] if number % 50 == 0 else key, bytes(5000))
-        assert cache.load(KEY) == b"in use"
-    cache.store("cd" * 32, bytes(1 << 20))
+        disk_cache.store("ab" + key[2:] if number % 50 == 0 else key, bytes(5000))
+        assert disk_cache.load(KEY) == b"in use"
+    disk_cache.store("cd" * 32, bytes(1 << 20))
     assert 2 << 20 < sum(path.stat().st_size for path in folder.glob("*/*")) <= 4 << 20
     assert (folder / "ab" / "notes.txt").exists()
 
@@ -72,27 +73,27 @@ def test_the_cache_keeps_to_its_limit_and_to_the_entries_in_use(folder, monkeypa
 def test_a_limit_that_makes_no_sense_is_named(folder, monkeypatch):
     monkeypatch.setenv("OARLOCK_CACHE_MEGABYTES", "1G")
     with pytest.raises(ValueError, match="OARLOCK_CACHE_MEGABYTES.*1G"):
-        cache.store(KEY, b"code")
+        disk_cache.store(KEY, b"code")
 
 
 def test_only_the_user_can_read_the_cache_and_only_their_entries_load(folder, monkeypatch):
-    cache.store(KEY, b"code")
+    disk_cache.store(KEY, b"code")
     (path,) = entries(folder)
     assert [part.stat().st_mode & 0o077 for part in (folder, path.parent, path)] == [0, 0, 0]
     path.chmod(0o666)
-    assert cache.load(KEY) is None
+    assert disk_cache.load(KEY) is None
     path.chmod(0o600)
-    assert cache.load(KEY) == b"code"
+    assert disk_cache.load(KEY) == b"code"
     monkeypatch.setattr(os, "geteuid", lambda: path.stat().st_uid + 1)
-    assert cache.load(KEY) is None
+    assert disk_cache.load(KEY) is None
 
 
 def test_an_entry_that_is_no_file_or_has_another_name_is_a_miss(folder):
-    cache.store(KEY, b"code")
+    disk_cache.store(KEY, b"code")
     (path,) = entries(folder)
     path.rename(path.with_name("ab" + "0" * 62))
     os.mkfifo(path)
-    assert (cache.load(KEY), cache.load("ab" + "0" * 62)) == (None, None)
+    assert (disk_cache.load(KEY), disk_cache.load("ab" + "0" * 62)) == (None, None)
 
 
 def test_code_for_another_processor_is_not_loaded(folder, monkeypatch):

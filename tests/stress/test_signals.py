@@ -10,7 +10,8 @@ import pytest
 import oarlock as paddle
 from oarlock import nn
 from oarlock.jit import not_to_static, to_static
-from oarlock.runtime.cpu import cache, compiler
+from oarlock.runtime import disk_cache
+from oarlock.runtime.cpu import compiler
 
 may_run_eagerly = pytest.mark.filterwarnings("ignore::oarlock.jit.CaptureWarning")
 
@@ -129,6 +130,6 @@ def test_an_exception_in_the_guards_is_no_miss(on_alarm):
 
 def test_the_disk_cache_does_not_take_a_time_out_for_its_own(on_alarm, monkeypatch):
     on_alarm(time_out)
-    monkeypatch.setattr(cache, "open", lambda *_, **__: ring(), raising=False)
+    monkeypatch.setattr(disk_cache, "open", lambda *_, **__: ring(), raising=False)
     with pytest.raises(TimeoutError):
         compiler.load("define void @nothing() { ret void }", ["nothing"], {})

@@ -9,7 +9,6 @@ from typing import Any, NamedTuple
 from oarlock.eager import Tensor
 from oarlock.eager.core.dispatch import apply
 from oarlock.eager.functions.structure.arguments import flexible, type_of
-from oarlock.runtime.cpu.kernels.pooling import Windows
 from oarlock.runtime.dtypes import float32
 from oarlock.runtime.ir.symbolic import Shape, greatest, known, require
 from oarlock.runtime.ops import reductions
@@ -19,6 +18,7 @@ from oarlock.runtime.ops.elementwise import FLOATS, common_dtype
 from oarlock.runtime.ops.movement import copy, reshape, transpose
 from oarlock.runtime.ops.pooling import Grid, pool_argmax, pool_max, pool_sum
 from oarlock.runtime.ops.sources import full
+from oarlock.runtime.plan.windows import Windows
 
 from .sliding import PaddingLike, Sizes, is_channels_last, per_axis, read_padding, same_padding, spatial_sizes
 

@@ -7,9 +7,9 @@ from typing import Any
 
 from oarlock.eager import Tensor
 from oarlock.eager.functions.structure.arguments import integer, integers, tensor, type_of
-from oarlock.runtime.cpu.kernels.convolution import Padding
 from oarlock.runtime.ir.symbolic import Shape, Size, greatest, require
 from oarlock.runtime.ops.convolution import image_parts
+from oarlock.runtime.plan.patches import Padding
 
 Sizes = int | Sequence[int]  # one for all spatial axes, or one for each
 PaddingLike = str | int | Sequence[int] | Sequence[Sequence[int]]

@@ -11,7 +11,6 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from oarlock.eager import Tensor
-from oarlock.runtime.cpu.kernels.pooling import Windows
 from oarlock.runtime.dtypes import float32, int32, int64
 from oarlock.runtime.ir.symbolic import Shape, Size, greatest
 from oarlock.runtime.ir.types import TensorType
@@ -23,6 +22,7 @@ from oarlock.runtime.ops.pooling import Grid
 from oarlock.runtime.ops.products import matmul, swap_last
 from oarlock.runtime.ops.sources import iota
 from oarlock.runtime.plan.patches import Geometry
+from oarlock.runtime.plan.windows import Windows
 
 from .elementwise import choose, is_nan
 from .movement import padded

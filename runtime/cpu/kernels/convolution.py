@@ -54,7 +54,9 @@ def convolve(plan: Plan, out: View, x: View, weight: View, *, geometry: Geometry
     return _delivered(plan, out, target, geometry)
 
 
-def convolve_transposed(plan: Plan, out: View, x: View, weight: View, *, geometry: Geometry) -> View | None:
+def convolve_transposed(
+    plan: Plan, out: View, x: View, weight: View, *, geometry: Geometry, shape: Shape
+) -> View | None:
     """The adjoint of `convolve`."""
     out, x = grouped(out, geometry), grouped(x, geometry)
     filters = swapped(split(weight, 0, geometry.groups), 1, 2)
@@ -80,7 +82,7 @@ def _delivered(plan: Plan, out: View, target: View, geometry: Geometry) -> View 
     return None
 
 
-def correlate(plan: Plan, out: View, x: View, grad: View, *, geometry: Geometry) -> None:
+def correlate(plan: Plan, out: View, x: View, grad: View, *, geometry: Geometry, shape: Shape) -> None:
     """The gradient of the weight of `convolve`."""
     out, x, grad = split(out, 0, geometry.groups), grouped(x, geometry), grouped(grad, geometry)
     along = _choose(plan, grad, 0)

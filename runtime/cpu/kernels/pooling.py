@@ -8,39 +8,23 @@ from __future__ import annotations
 import contextlib
 import math
 from collections.abc import Sequence
-from typing import Any, NamedTuple
 
 from ...dtypes import DType, int32
-from ...ir.symbolic import Size, greatest
+from ...ir.symbolic import greatest
 from ...plan.plan import Plan
 from ...plan.views import View, dense_strides, dot
+from ...plan.windows import Windows, merged
 from ..assembly import Index, Lanes
 from ..kernel import Kernel
 
 
-class Windows(NamedTuple):
-    """`total` windows along an axis. Number `i` is the part of the axis from `(i * step + start) // divisor`
-    up to `(i * step + stop) // divisor`."""
-
-    total: Size
-    step: Size
-    start: Size
-    stop: Size
-    divisor: Size = 1
-
-    def transposed(self, size: Size) -> Windows:
-        """For each of the axis's `size` positions, the run of windows that hold it."""
-        shift = self.divisor + self.step - 1
-        return Windows(size, self.divisor, shift - self.stop, shift - self.start, self.step)
-
-
 def pool(
+    mode: str,
     plan: Plan,
     out: View,
     x: View,
     places: View | None = None,
     *,
-    mode: str,
     windows: tuple[Windows, ...],
     channels_last: bool,
 ) -> None:
@@ -70,16 +54,6 @@ def _bounds(k: Kernel, windows: Windows, number: Index, size: Index) -> tuple[La
     # Division rounds negative numbers up, which the clipping hides.
     start, stop = ((k.index(number) * windows.step + edge) // windows.divisor for edge in windows[2:4])
     return k.intrinsic("smax", start, 0), k.intrinsic("smin", stop, size)
-
-
-def merged(k: Any, mode: str, earlier: list[Any], later: list[Any]) -> list[Any]:
-    """One step of a window, in the registers of any device."""
-    if mode not in ("max", "argmax"):
-        return [earlier[0] + later[0]]
-    wins = ~(later[0] <= earlier[0]) & earlier[0].equals(earlier[0])  # the first NaN, or the first maximum
-    if mode == "argmax":
-        wins = wins | (earlier[1] < 0)
-    return [k.select(wins, new, old) for old, new in zip(earlier, later)]
 
 
 def _pool(k: Kernel, dtype: DType, rank: int, mode: str) -> None:

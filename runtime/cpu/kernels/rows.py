@@ -3,17 +3,26 @@
 from __future__ import annotations
 
 import math
-from typing import Any
 
 from ...dtypes import DType
+from ...ops.arithmetic import add as addition
 from ...plan.plan import Plan
 from ...plan.views import View
 from ..assembly import Index, Lanes
 from ..kernel import Kernel
 
 
-def move_rows(plan: Plan, table: View, index: View, rows: View, axis: int, mode: Any) -> None:
-    """Between dense `table` and `rows`: mode "take" reads the table, "put" writes it, an op combines into it."""
+def take(plan: Plan, out: View, x: View, index: View, *, axis: int) -> None:
+    _plan_move(plan, plan.dense(x), index, out, axis, "take")
+
+
+def put(plan: Plan, out: View, base: View, index: View, rows: View, *, axis: int, add: bool) -> None:
+    plan.start_from(out, base)
+    _plan_move(plan, out, index, plan.dense(rows), axis, "add" if add else "put")
+
+
+def _plan_move(plan: Plan, table: View, index: View, rows: View, axis: int, mode: str) -> None:
+    """Between dense `table` and `rows`: mode "take" reads the table, "put" writes it, and "add" adds to it."""
     outer, inner = math.prod(table.shape[:axis]), math.prod(table.shape[axis + 1 :])
     sizes = [table.shape[axis], index.size, inner]
     # Writes to one table go in the order of the indices, so they are one unit.
@@ -22,7 +31,7 @@ def move_rows(plan: Plan, table: View, index: View, rows: View, axis: int, mode:
     plan.launch(_move_rows, options, [table, plan.dense(index), rows], sizes, units, rows.size // 2)
 
 
-def _move_rows(k: Kernel, dtype: DType, index_dtype: DType, mode: Any) -> None:
+def _move_rows(k: Kernel, dtype: DType, index_dtype: DType, mode: str) -> None:
     table, indices, rows = k.buffers(dtype, index_dtype, dtype)
     length, count, inner = k.sizes
     single = type(inner) is int and inner == 1
@@ -39,8 +48,9 @@ def _move_rows(k: Kernel, dtype: DType, index_dtype: DType, mode: Any) -> None:
 
             def vector(at: Index, _: list[Lanes]) -> list[Lanes]:
                 value = (source + at).load(width, k.mask)
-                if mode not in ("take", "put"):
-                    value = mode.emit(k, (target + at).load(width, k.mask), value)
+                if mode == "add":
+                    assert addition.emit is not None
+                    value = addition.emit(k, (target + at).load(width, k.mask), value)
                 (target + at).store(value, k.mask)
                 return []
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
 
 from ...dtypes import DType
 from ...plan.loops import SCAN_BLOCK, Scan
@@ -13,7 +12,7 @@ from ..assembly import Index, Lanes
 from ..kernel import Kernel
 
 
-def scan(plan: Plan, out: View, views: Sequence[View], axis: int, reverse: bool, how: Scan) -> None:
+def scan(how: Scan, plan: Plan, out: View, *views: View, axis: int, reverse: bool) -> None:
     outer, inner = math.prod(out.shape[:axis]), math.prod(out.shape[axis + 1 :])
     width = 1 if type(inner) is int and inner == 1 else plan.target.lanes(how.carried(out.dtype))
     options = out.dtype, len(views), width, reverse, how

@@ -5,10 +5,10 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
-from ...cpu.kernels.pooling import Windows, merged
 from ...dtypes import DType, int32
 from ...plan.plan import Plan
 from ...plan.views import View, dense_strides, dot
+from ...plan.windows import Windows, merged
 from ..source import Index, Kernel, Scalar
 
 

@@ -3,14 +3,21 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 
 from ...dtypes import DType, float64
 from ...ir.symbolic import greatest
+from ...ir.types import TensorType
 from ...plan.plan import Plan
 from ...plan.views import View, dot
 from ..source import Kernel
 
-MOST_UNKNOWNS = 8
+_MOST_UNKNOWNS = 8
+
+
+def is_small_system(types: Sequence[TensorType]) -> bool:
+    unknowns = types[0].shape[-1]
+    return type(unknowns) is int and 0 < unknowns <= _MOST_UNKNOWNS
 
 
 def solve(plan: Plan, out: View, a: View, b: View) -> None:

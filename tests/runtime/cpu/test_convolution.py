@@ -10,6 +10,7 @@ import pytest
 import oarlock
 import oarlock.nn.functional as F
 from bits import assert_same_bits
+from oarlock.runtime.cpu.direct import RUNNERS
 from oarlock.runtime.ops.convolution import Geometry, convolve, convolve_transposed, correlate
 
 # The images' shape, the weight's shape, and the stride, padding, dilation and groups.
@@ -54,16 +55,16 @@ def operands(name, dtype):
     return (
         x,
         weight,
-        rng.normal(size=convolve.run(x, weight, geometry=geometry).shape).astype(dtype),
+        rng.normal(size=RUNNERS[convolve](x, weight, geometry=geometry).shape).astype(dtype),
         geometry,
     )
 
 
 def natively(x, weight, grad, geometry):
     return [
-        convolve.run(x, weight, geometry=geometry),
-        convolve_transposed.run(grad, weight, geometry=geometry, shape=x.shape),
-        correlate.run(x, grad, geometry=geometry, shape=weight.shape),
+        RUNNERS[convolve](x, weight, geometry=geometry),
+        RUNNERS[convolve_transposed](grad, weight, geometry=geometry, shape=x.shape),
+        RUNNERS[correlate](x, grad, geometry=geometry, shape=weight.shape),
     ]
 
 

@@ -8,9 +8,10 @@ import numpy as np
 import pytest
 
 from bits import assert_same_bits
-from oarlock.runtime.cpu.direct import Fault
+from oarlock.runtime.cpu.direct import RUNNERS
 from oarlock.runtime.ops import elementary
 from oarlock.runtime.ops.gamma import polygamma
+from oarlock.runtime.plan.plan import Fault
 
 accuracy = runpy.run_path(str(Path(__file__).parents[3] / "benchmarks" / "accuracy.py"))
 FUNCTIONS = list(accuracy["REFERENCES"])
@@ -62,13 +63,13 @@ def test_float64_is_within_the_bound(name):
     ],
 )
 def test_exact_points(name, x, expected, dtype):
-    assert_same_bits(getattr(elementary, name).run(np.array(x, dtype)), np.array(expected, dtype))
+    assert_same_bits(RUNNERS[getattr(elementary, name)](np.array(x, dtype)), np.array(expected, dtype))
 
 
 @pytest.mark.parametrize("dtype", DTYPES)
 @pytest.mark.parametrize("name", ["tanh", "erf", "sin"])
 def test_odd_functions_are_odd_and_never_pass_one(name, dtype):
-    x, run = np.linspace(0, 21, 100001, dtype=dtype), getattr(elementary, name).run
+    x, run = np.linspace(0, 21, 100001, dtype=dtype), RUNNERS[getattr(elementary, name)]
     assert_same_bits(run(-x), -run(x))
     assert np.abs(run(x)).max() <= 1
 
@@ -76,7 +77,7 @@ def test_odd_functions_are_odd_and_never_pass_one(name, dtype):
 @pytest.mark.parametrize("dtype", DTYPES)
 @pytest.mark.parametrize("name", ["sin", "cos"])
 def test_a_huge_angle_does_not_change_its_neighbours(name, dtype, rng):
-    x, run = rng.uniform(-100, 100, 999).astype(dtype), getattr(elementary, name).run
+    x, run = rng.uniform(-100, 100, 999).astype(dtype), RUNNERS[getattr(elementary, name)]
     mixed = np.where(np.arange(999) % 3, x, dtype(1e30))
     assert_same_bits(run(mixed)[1::3], run(x)[1::3])
 
@@ -87,14 +88,23 @@ def test_power_has_the_special_cases_of_c(dtype):
     x, y = np.meshgrid(*[np.concatenate([sizes, -sizes])] * 2)
     with np.errstate(all="ignore"):
         expected = np.power(x.astype(np.longdouble), y.astype(np.longdouble))
-        assert accuracy["ulps"](elementary.power.run(x, y), expected).max() <= 0.51
+        assert accuracy["ulps"](RUNNERS[elementary.power](x, y), expected).max() <= 0.51
 
 
 def test_integer_powers():
     x, y = np.array([2, -2, 0, 5, 1, -1, -1, 3]), np.array([62, 3, 0, -1, -9, -3, -4, 41])
-    assert elementary.power.run(x, y).tolist() == [2**62, -8, 1, 0, 1, -1, 1, (3**41 + 2**63) % 2**64 - 2**63]
+    assert RUNNERS[elementary.power](x, y).tolist() == [
+        2**62,
+        -8,
+        1,
+        0,
+        1,
+        -1,
+        1,
+        (3**41 + 2**63) % 2**64 - 2**63,
+    ]
     with pytest.raises(Fault):
-        elementary.power.run(np.array([0, 1]), np.array([-1, 1]))
+        RUNNERS[elementary.power](np.array([0, 1]), np.array([-1, 1]))
 
 
 EULER, APERY = 0.5772156649015329, 1.2020569031595942
@@ -116,4 +126,4 @@ EULER, APERY = 0.5772156649015329, 1.2020569031595942
     ],
 )
 def test_polygamma_closed_forms(order, x, expected):
-    assert polygamma.run(np.array(x, float), order=order) == pytest.approx(expected, rel=1e-13)
+    assert RUNNERS[polygamma](np.array(x, float), order=order) == pytest.approx(expected, rel=1e-13)

@@ -7,7 +7,8 @@ import sys
 import numpy as np
 import pytest
 
-from oarlock.runtime.cpu import memory, support
+from oarlock.runtime import memory
+from oarlock.runtime.cpu import support
 
 PROGRAM = """
 import hashlib

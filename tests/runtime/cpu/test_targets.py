@@ -7,7 +7,7 @@ import pytest
 
 import oarlock
 from oarlock.runtime.cpu import compiler, executable, support
-from oarlock.runtime.cpu.backend import Processor
+from oarlock.runtime.cpu.backend import CpuBackend
 from oarlock.runtime.cpu.kernel import generate
 from oarlock.runtime.cpu.kernels.tiles import multiply_tiles
 from oarlock.runtime.cpu.target import Target
@@ -42,7 +42,7 @@ def graph():
 
 @pytest.mark.parametrize("target", [NEON, AVX2], ids=["neon", "avx2"])
 def test_kernels_compile_and_a_tile_stays_in_registers(graph, target):
-    block = Scheduler(Processor(target)).run(graph, [True] * len(graph.results))
+    block = Scheduler(CpuBackend(target)).run(graph, [True] * len(graph.results))
     multiply_add, spill = PATTERNS[target]
     assert any(launch.generator is multiply_tiles for launch in block.steps)
     for launch in block.steps:

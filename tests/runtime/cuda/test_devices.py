@@ -16,6 +16,7 @@ import oarlock as paddle
 from bits import assert_same_bits
 from oarlock import nn
 from oarlock.nn import functional as F
+from oarlock.runtime import gpu_libraries
 from oarlock.runtime.cuda import libraries, machine
 from oarlock.runtime.cuda.backend import Route, route, visits_host
 from oarlock.runtime.dtypes import as_dtype
@@ -51,7 +52,7 @@ def no_driver(name):
     ],
 )
 def test_asking_for_a_gpu_says_what_is_missing(import_module, message, card, monkeypatch):
-    monkeypatch.setattr(machine, "import_module", import_module)
+    monkeypatch.setattr(gpu_libraries, "import_module", import_module)
     assert not paddle.is_compiled_with_cuda() and paddle.device.cuda.device_count() == 0
     for ask in (paddle.set_device, paddle.ones([1]).to, nn.Linear(1, 1).to, lambda _: paddle.CUDAPlace(0)):
         with pytest.raises(ValueError, match=message):
@@ -61,8 +62,10 @@ def test_asking_for_a_gpu_says_what_is_missing(import_module, message, card, mon
 
 
 def test_a_missing_library_is_named(card, monkeypatch):
-    modules = machine.import_module
-    monkeypatch.setattr(machine, "import_module", lambda name: (modules if name == "cupy" else no_cupy)(name))
+    modules = gpu_libraries.import_module
+    monkeypatch.setattr(
+        gpu_libraries, "import_module", lambda name: (modules if name == "cupy" else no_cupy)(name)
+    )
     with pytest.raises(ValueError, match="NVRTC and cuBLAS .*nvmath"):
         paddle.set_device("gpu")
 

@@ -5,7 +5,6 @@ import operator
 
 import pytest
 
-from oarlock.runtime.cpu.direct import Fault
 from oarlock.runtime.cpu.executable import Executable
 from oarlock.runtime.dtypes import float32, float64
 from oarlock.runtime.ir import symbolic
@@ -16,6 +15,7 @@ from oarlock.runtime.ir.symbolic import Sym
 from oarlock.runtime.ir.types import SIZE, ScalarType, TensorType
 from oarlock.runtime.ir.verifier import InvalidGraph, verify
 from oarlock.runtime.ops import arithmetic, elementary
+from oarlock.runtime.plan.plan import Fault
 
 
 def branching_graph():

@@ -13,8 +13,7 @@ from functools import partial
 
 import numpy as np
 
-from ..schedule.arena import ALIGNMENT
-
+ALIGNMENT = 64  # bytes: a cache line, and the widest vector
 POOLED_BYTES = 1 << 15
 _MOST_HELD_BYTES = 1 << 30
 _LEAST_ALIGNED_BYTES = 1 << 11

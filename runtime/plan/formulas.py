@@ -1,6 +1,6 @@
-"""The one definition of each elementary function, as instructions on a vector of elements.
+"""The one definition of each elementary function, as instructions for any back end.
 
-Every instruction is exactly rounded and works lane by lane, so the bits depend on neither the processor, the
+Every instruction is exactly rounded and works lane by lane, so the bits depend on neither the device, the
 vector width nor the other lanes. The errors are measured in docs/accuracy.md.
 """
 
@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 from ..dtypes import DType, float32, float64, int32, int64
 from . import coefficients
-from .assembly import Function, Lanes
+from .registers import Emitter, R
 
 _LN2 = Fraction("0.693147180559945309417232121458176568075500134360255")
 _HALF_PI = Fraction("1.570796326794896619231321691639751442098584699687552910487472296")
@@ -35,7 +35,7 @@ _FORMATS = {
 }
 
 
-def _polynomial(b: Function, x: Lanes, table: Mapping[DType, Sequence[float]]) -> Lanes:
+def _polynomial(b: Emitter[R], x: R, table: Mapping[DType, Sequence[float]]) -> R:
     *rest, leading = table[x.dtype]
     total = x.like(leading)
     for coefficient in reversed(rest):
@@ -43,13 +43,13 @@ def _polynomial(b: Function, x: Lanes, table: Mapping[DType, Sequence[float]]) -
     return total
 
 
-def _clamp(b: Function, x: Lanes, low: float, high: float) -> Lanes:
+def _clamp(b: Emitter[R], x: R, low: float, high: float) -> R:
     """NaN passes through."""
     x = b.select(x < low, low, x)
     return b.select(x > high, high, x)
 
 
-def _reduce(b: Function, x: Lanes, step: Fraction, parts: int, offset: int = 0) -> tuple[Lanes, Lanes]:
+def _reduce(b: Emitter[R], x: R, step: Fraction, parts: int, offset: int = 0) -> tuple[R, R]:
     """What is left of `x` after the nearest multiple `n * step`, and a word that ends in `n + offset`.
 
     `step` is written as a sum of `parts` floats. The first product is exact, since it cancels against `x`.
@@ -64,23 +64,23 @@ def _reduce(b: Function, x: Lanes, step: Fraction, parts: int, offset: int = 0) 
     return x, shifted.bits_as(form.word)
 
 
-def _power_of_two(exponent: Lanes, dtype: DType) -> Lanes:
+def _power_of_two(exponent: R, dtype: DType) -> R:
     """From a word that ends in a biased exponent."""
     return (exponent << _FORMATS[dtype].digits).bits_as(dtype)
 
 
-def _small_exp(b: Function, r: Lanes) -> Lanes:
+def _small_exp(b: Emitter[R], r: R) -> R:
     return b.fma(r, _polynomial(b, r, coefficients.EXP), 1)
 
 
-def exp(b: Function, x: Lanes) -> Lanes:
+def exp(b: Emitter[R], x: R) -> R:
     form = _FORMATS[x.dtype]
     r, exponents = _reduce(b, _clamp(b, x, -form.underflow, form.overflow), _LN2, 2, 2 * form.bias)
     half = exponents.shift_unsigned(1)  # two factors reach the subnormal numbers and infinity
     return _small_exp(b, r) * _power_of_two(half, x.dtype) * _power_of_two(exponents - half, x.dtype)
 
 
-def expm1(b: Function, x: Lanes) -> Lanes:
+def expm1(b: Emitter[R], x: R) -> R:
     form = _FORMATS[x.dtype]
     r, exponent = _reduce(b, _clamp(b, x, -form.saturation, form.overflow), _LN2, 2, form.bias - 1)
     small = b.fma(r * r, _polynomial(b, r, coefficients.EXPM1), r)
@@ -89,19 +89,19 @@ def expm1(b: Function, x: Lanes) -> Lanes:
     return b.select(b.intrinsic("fabs", x) < 2.0 ** -(form.digits + 2), x, halved + halved)
 
 
-def sigmoid(b: Function, x: Lanes) -> Lanes:
+def sigmoid(b: Emitter[R], x: R) -> R:
     """`c / (c + c * exp(-x))`, where a small `c` keeps the divisor finite until the result underflows."""
     form, shift = _FORMATS[x.dtype], 64
     r, exponent = _reduce(b, -_clamp(b, x, -form.underflow, form.saturation), _LN2, 2, form.bias - shift)
     return 2.0**-shift / b.fma(_small_exp(b, r), _power_of_two(exponent, x.dtype), 2.0**-shift)
 
 
-def tanh(b: Function, x: Lanes) -> Lanes:
+def tanh(b: Emitter[R], x: R) -> R:
     limit = _FORMATS[x.dtype].saturation / 2
     return _bounded_tanh(b, _clamp(b, x, -limit, limit))
 
 
-def _bounded_tanh(b: Function, x: Lanes) -> Lanes:
+def _bounded_tanh(b: Emitter[R], x: R) -> R:
     """The addition theorem, with `tanh(n * log(2) / 2) = (2**n - 1) / (2**n + 1)`.
 
     The dividend never exceeds the divisor, and negating `x` only scales both by a power of two and a sign.
@@ -113,14 +113,14 @@ def _bounded_tanh(b: Function, x: Lanes) -> Lanes:
     return b.fma(above, small, below) / b.fma(below, small, above)
 
 
-def erf(b: Function, x: Lanes) -> Lanes:
+def erf(b: Emitter[R], x: R) -> R:
     if x.dtype is not float32:
         return b.libm("erf", x)
     x = _clamp(b, x, -4, 4)
     return _bounded_tanh(b, b.fma(x, _polynomial(b, x * x, coefficients.ERF), x))
 
 
-def _split_log(b: Function, x: Lanes) -> tuple[Lanes, Lanes]:
+def _split_log(b: Emitter[R], x: R) -> tuple[R, R]:
     """`n` and `log(m)`, for a positive and finite `x = m * 2**n` with `m` within a factor `sqrt(2)` of 1."""
     form = _FORMATS[x.dtype]
     subnormal = x < 2.0 ** (1 - form.bias)
@@ -134,29 +134,29 @@ def _split_log(b: Function, x: Lanes) -> tuple[Lanes, Lanes]:
     return n.to(x.dtype), b.fma(s, b.fma(square, _polynomial(b, square, coefficients.LOG), -f), f)
 
 
-def _with_log_limits(b: Function, x: Lanes, result: Lanes) -> Lanes:
+def _with_log_limits(b: Emitter[R], x: R, result: R) -> R:
     result = b.select(x < math.inf, result, x)
     return b.select(x <= 0, b.select(x < 0, x.like(math.nan), -math.inf), result)
 
 
-def log(b: Function, x: Lanes) -> Lanes:
+def log(b: Emitter[R], x: R) -> R:
     n, rest = _split_log(b, x)
     return _with_log_limits(b, x, b.fma(n, float(_LN2), rest))
 
 
-def log2(b: Function, x: Lanes) -> Lanes:
+def log2(b: Emitter[R], x: R) -> R:
     n, rest = _split_log(b, x)
     return _with_log_limits(b, x, b.fma(rest, float(1 / _LN2), n))
 
 
-def log1p(b: Function, x: Lanes) -> Lanes:
+def log1p(b: Emitter[R], x: R) -> R:
     rounded = x + 1
     n, rest = _split_log(b, rounded)
     lost = (x - (rounded - 1)) / rounded
     return b.select(x.equals(0), x, _with_log_limits(b, rounded, b.fma(n, float(_LN2), rest + lost)))
 
 
-def power(b: Function, x: Lanes, y: Lanes) -> Lanes:
+def power(b: Emitter[R], x: R, y: R) -> R:
     """C's `pow`. For float32, float64 has the digits that `exp` loses, and powers that are exact stay so."""
     if x.dtype is not float32:
         return b.libm("pow", x, y)
@@ -168,15 +168,15 @@ def power(b: Function, x: Lanes, y: Lanes) -> Lanes:
     return b.select((x < 0) & (size < math.inf) & ~whole, math.nan, result)
 
 
-def sin(b: Function, x: Lanes) -> Lanes:
+def sin(b: Emitter[R], x: R) -> R:
     return _wave(b, x, "sin")
 
 
-def cos(b: Function, x: Lanes) -> Lanes:
+def cos(b: Emitter[R], x: R) -> R:
     return _wave(b, x, "cos")
 
 
-def _wave(b: Function, x: Lanes, name: str) -> Lanes:
+def _wave(b: Emitter[R], x: R, name: str) -> R:
     form, size = _FORMATS[x.dtype], b.intrinsic("fabs", x)
     r, quadrant = _reduce(b, size, _HALF_PI, 3, int(name == "cos"))  # a cosine is a quadrant ahead
     square, sign_bit = r * r, 8 * x.dtype.itemsize - 1

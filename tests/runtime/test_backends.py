@@ -1,0 +1,43 @@
+"""An op's record names no device, so a forgotten entry in a back end's table has to fail here."""
+
+import pytest
+from op_table import OPS, op_cases
+
+from oarlock.runtime.cpu import backend as cpu
+from oarlock.runtime.cuda import backend as cuda
+from oarlock.runtime.dtypes import as_dtype
+from oarlock.runtime.ir.types import TensorType
+
+every_op = pytest.mark.parametrize("op", OPS, ids=lambda op: op.name)
+
+
+def real_signatures(op):
+    """The types of the operands and the result of each sample that has no complex numbers."""
+    found = [
+        [*(TensorType(array.shape, as_dtype(array.dtype)) for array in case.arrays()), case.result_type()]
+        for case in op_cases(ops=[op])
+    ]
+    return [types for types in found if not any(kind.dtype.is_complex for kind in types)]
+
+
+@every_op
+def test_the_cpu_can_run_the_op(op):
+    """An op that is not `exact` leaves real numbers to machine code, even if it has a NumPy kernel."""
+    assert cpu.can_be_native(op) or (op.kernel is not None and op.exact)
+
+
+@every_op
+def test_what_has_machine_code_on_the_cpu_has_generated_code_on_the_gpu(op):
+    """Any other op runs through CuPy or visits the host, and `test_devices.py` holds the manual's list of those."""
+    routes = {cuda.route(op, types) for types in real_signatures(op)}
+    if cpu.can_be_native(op):
+        assert routes == {cuda.Route.GENERATED}
+    else:
+        assert op.kernel is not None
+
+
+@pytest.mark.parametrize("backend", [cpu, cuda], ids=["cpu", "cuda"])
+def test_a_table_has_no_entry_that_would_go_unused(backend):
+    for op, kernels in backend.KERNELS.items():
+        assert op.plan is None and op.view is None and op.expand is None, op
+        assert (kernels.plan_with_loop is not None) == op.leads_loop, op
