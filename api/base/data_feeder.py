@@ -21,7 +21,7 @@ class DataFeeder:
         as_place(place)
         block = (program or default_main_program()).global_block()
         values = [block.var(item) if isinstance(item, str) else item for item in feed_list]
-        self._types = {value.name: value._latest.type for value in values}
+        self._types = {value.name: value._latest.tensor_type for value in values}
 
     def feed(self, iterable: Iterable[Sequence[Any]]) -> dict[str, np.ndarray]:
         """The feed for these samples. Each field takes its variable's dtype, and its shape if the size fits."""

@@ -140,7 +140,7 @@ class _Appended:
         (name,) = forward.output(OPS[forward.type()].result)
         out, produced = forward._written[name], desc.output_arg_names()
         cotangent = block.create_var(
-            name + GRAD_SUFFIX, declared_shape(out.type), out.type.dtype, stop_gradient=True
+            name + GRAD_SUFFIX, declared_shape(out.tensor_type), out.tensor_type.dtype, stop_gradient=True
         )
         with building(draft) as tracer, draft.grouped(desc.type()) as operation:
             wanted = [name + GRAD_SUFFIX in produced for name in forward._read]
@@ -163,7 +163,7 @@ class VarDesc:
         return self._value.name
 
     def shape(self) -> list[int]:
-        return declared_shape(self._value._latest.type)
+        return declared_shape(self._value._latest.tensor_type)
 
     def dtype(self) -> Any:
         return self._value.dtype

@@ -55,7 +55,7 @@ def py_func(
             assert backward_func is not None
             return _tensors(backward_func(*ctx.arrays, *(grad.numpy() for grad in grads)))
 
-    declared = [(declared_shape(tracer.value(value).type), value.dtype) for value in outputs]
+    declared = [(declared_shape(tracer.value(value).tensor_type), value.dtype) for value in outputs]
     if backward_func is None or not outputs:
         results = host_calls.call(
             tracer, "py_func", forward, [v.detach() for v in inputs], declared, not outputs
@@ -113,6 +113,6 @@ def Print(
             x.register_hook(show_gradient)
         return [x]
 
-    declared = [(declared_shape(tracer.value(input).type), input.dtype)]
+    declared = [(declared_shape(tracer.value(input).tensor_type), input.dtype)]
     (result,) = host_calls.call(tracer, "print", function, [input], declared, effect=True)
     return result

@@ -216,7 +216,9 @@ class Program:
         given = {renamed.get(name, name): array for name, array in given.items()}
         if unknown := [name for name in given if name not in variables]:
             warn_user(f"Skipped while loading: the program has no {', '.join(unknown)}")
-        entries = {name: (variables[name].value.type, given[name]) for name in given if name in variables}
+        entries = {
+            name: (variables[name].value.tensor_type, given[name]) for name in given if name in variables
+        }
         (scope or global_scope()).load(entries)
 
     def _sync_with_cpp(self) -> None:

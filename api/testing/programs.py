@@ -82,7 +82,7 @@ class _Subject:
 
     def shapes(self) -> list[Any]:
         """Those of the outputs."""
-        declared = [declared_shape(value._latest.type) for value in self.outputs]
+        declared = [declared_shape(value._latest.tensor_type) for value in self.outputs]
         return (
             [array.shape for array in self.run(self.outputs)] if any(-1 in s for s in declared) else declared
         )

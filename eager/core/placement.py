@@ -91,7 +91,7 @@ def synchronize(device: Place | None) -> None:
 def device_of(data: Any) -> Place:
     """Of what a tensor holds."""
     if type(data) is Value:
-        return data.type.device
+        return data.tensor_type.device
     return gpu(machine.current().index) if machine.holds(data) else CPU
 
 

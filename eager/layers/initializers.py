@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import contextlib
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from oarlock.runtime.dtypes import DType, float32, float64
-from oarlock.runtime.ir.symbolic import Shape
+from oarlock.runtime.ir.symbolic import Shape, fixed_shape
 from oarlock.runtime.ops import arithmetic, elementary, movement
 from oarlock.runtime.ops.sources import full
 
@@ -67,7 +68,7 @@ def set_global_initializer(weight_init: Initializer | None, bias_init: Initializ
     global_choice[:] = weight_init, bias_init
 
 
-def _fans(shape: Shape) -> tuple[int, int]:
+def _fans(shape: Sequence[int]) -> tuple[int, int]:
     """Inputs and outputs per unit. A matrix is [in, out], and a convolution's kernel [out, in, ...]."""
     if len(shape) <= 2:
         return (shape[0], shape[-1]) if shape else (1, 1)
@@ -117,7 +118,7 @@ class Initializer:
         raise NotImplementedError(f"{type(self).__name__} does not define forward()")
 
     def _compute_fans(self, var: Tensor) -> tuple[int, int]:
-        return _fans(var._dims)
+        return _fans(fixed_shape(var._dims))
 
 
 class Constant(Initializer):
@@ -202,7 +203,7 @@ class _Scaled(Initializer):
         raise NotImplementedError
 
     def _values(self, shape: Shape, dtype: DType) -> Tensor:
-        std = self._std(*_fans(shape)) if math.prod(shape) else 0.0
+        std = self._std(*_fans(fixed_shape(shape))) if math.prod(shape) else 0.0
         if self._is_uniform:
             return _uniform(shape, dtype, -math.sqrt(3) * std, math.sqrt(3) * std)
         return _normal(shape, dtype, 0.0, std)
@@ -304,6 +305,7 @@ class Bilinear(Initializer):
     def _values(self, shape: Shape, dtype: DType) -> Tensor:
         if len(shape) != 4 or shape[2] != shape[3]:
             raise ValueError(f"Bilinear needs four axes, the last two alike, not the shape {list(shape)}")
+        shape = fixed_shape(shape)
         factor = (shape[3] + 1) // 2
         centre = (2 * factor - 1 - factor % 2) / (2 * factor)
         tent = 1 - np.abs(np.arange(shape[3]) / factor - centre)

@@ -117,7 +117,7 @@ class ConversionMethods(TensorBase):
     def __len__(self) -> int:
         if not self._dims:
             raise TypeError("A 0-d tensor has no len()")
-        return self._dims[0]
+        return self._dims[0]  # type: ignore[return-value]  # capture's `len` takes a symbolic size too
 
     def __repr__(self) -> str:
         return describe(self)

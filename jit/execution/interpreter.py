@@ -39,7 +39,9 @@ def run_node(node: Node, env: Environment, stats: Stats) -> None:
         attrs = (
             {name: substitute(item, env) for name, item in node.attrs.items()} if node.sizes else node.attrs
         )
-        made = apply(node.op, *args, **attrs) if args else make(node.op, attrs, node.result.type.device)
+        made = (
+            apply(node.op, *args, **attrs) if args else make(node.op, attrs, node.result.tensor_type.device)
+        )
         if node.op.shares:
             note_sharing(made, args[0])
         results = [_counted(made, stats)]

@@ -67,7 +67,7 @@ class Attributes:
             )
         if type(data) is not dict or "sum" not in data:
             return fields.number(data)
-        total = 0
+        total: Size = 0
         for term in fields.items(data["sum"], most=_MOST_TERMS):
             weight, *ids = fields.items(term, most=_MOST_TERMS) or [None]
             factors = [self._whole(self.number_of(id)) for id in ids]

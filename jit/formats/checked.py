@@ -76,7 +76,7 @@ class CheckedBuilder(Builder):
 
     def op(self, op: Op, inputs: Sequence[Value], attrs: dict[str, Any], recorded: bool = False) -> list[Any]:
         """The result, then each of its sizes that depends on the data."""
-        types = [value.type for value in inputs]
+        types = [value.tensor_type for value in inputs]
         kind = IndexError if "window" in attrs else ValueError
         self.misfit = kind(f"{op.name}: the sizes of its operands do not fit")
         if "shape" in attrs:
@@ -179,7 +179,8 @@ class CheckedBuilder(Builder):
         return Stack(self.emit(ins.LIST_NEW, [], kind), 0, sizes)
 
     def pushed(self, stack: Stack, image: Any) -> Stack:
-        kind = stack.items.type.item
+        kind = stack.items.list_type.item
+        assert isinstance(kind, ScalarType | TensorType), "a file's lists hold numbers or tensors"
         item = self.fit_number(image, kind) if type(kind) is ScalarType else self.fit(image, kind)
         sizes = map(self.number, getattr(item.type, "shape", ()))
         items, *columns = [
@@ -194,7 +195,7 @@ class CheckedBuilder(Builder):
         return Stack(items, stack.length - 1, tuple(columns))
 
     def _item_shape(self, stack: Stack, declared: Any, extra: int) -> Shape:
-        kind = stack.items.type.item
+        kind = stack.items.list_type.item
         if (
             type(kind) is not TensorType
             or type(declared) is not TensorType
@@ -210,8 +211,8 @@ class CheckedBuilder(Builder):
     def item(self, stack: Stack, distance: Any, declared: Any) -> Any:
         self.ensure((distance >= 0) & (distance < stack.length), "list index out of range", IndexError)
         get = lambda column, kind: self.emit(ins.LIST_GET, [column, self.number(distance)], kind)
-        if type(stack.items.type.item) is ScalarType:
-            return Sym.of(get(stack.items, stack.items.type.item))
+        if type(stack.items.list_type.item) is ScalarType:
+            return Sym.of(get(stack.items, stack.items.list_type.item))
         for column, size in zip(stack.sizes, self._item_shape(stack, declared, 0), strict=True):
             self.ensure(Sym.of(get(column, SIZE)) == size, "a list's item does not have its declared shape")
         return get(stack.items, declared)

@@ -57,7 +57,7 @@ def _exported(draft: Draft, inputs: list[Variable], results: list[ir.Value], sco
     for param, variable in zip(graph.params, part.variables):
         if variable in inputs:
             sources[param] = Input(index := inputs.index(variable))
-            sizes = enumerate(param.type.shape)
+            sizes = enumerate(param.tensor_type.shape)
             sources |= {
                 size.atom: InputSize(index, at) for at, size in sizes if type(size) is Sym and size.atom
             }
@@ -66,7 +66,9 @@ def _exported(draft: Draft, inputs: list[Variable], results: list[ir.Value], sco
                 f"save_inference_model: the fetches need {variable.name!r}, which feed_vars lacks"
             )
         else:
-            array = as_array(scope.held(variable.name).array, param.type, f"{variable.name!r} in the scope")
+            array = as_array(
+                scope.held(variable.name).array, param.tensor_type, f"{variable.name!r} in the scope"
+            )
             kind: Any = "parameter" if isinstance(variable.handle, Parameter) else "buffer"
             sources[param] = Weight(variable.name, wrap(array), kind, variable.value in draft.tracked)
     for param, number in zip(graph.params[len(part.variables) :], part.numbers):
@@ -82,7 +84,9 @@ def _exported(draft: Draft, inputs: list[Variable], results: list[ir.Value], sco
             ir.Node(ins.SCALAR, [graph.results[-1], start], {"function": "sub"}, [ir.Value(INT)])
         )
         graph.results[-1], count = graph.nodes[-1].result, Slot(len(results))
-    specs = tuple(InputSpec(declared_shape(v.value.type), v.value.type.dtype, v.name) for v in inputs)
+    specs = tuple(
+        InputSpec(declared_shape(v.value.tensor_type), v.value.tensor_type.dtype, v.name) for v in inputs
+    )
     outputs = [Slot(at) for at in range(len(results))]
     arguments = tuple(map(Slot, range(len(inputs)))), dict[str, Any]()
     return Exported(

@@ -177,7 +177,7 @@ class _Reader:
         value = fields.slot(field(data, "value"), len(results))
         if type(params[param].type) is not TensorType:
             raise Malformed("a number is written to")
-        self.builder.fit(results[value.index], params[param].type)
+        self.builder.fit(results[value.index], params[param].tensor_type)
         return Write(
             param,
             value,
@@ -308,7 +308,7 @@ class _Reader:
         if name in vocabulary.INSTRUCTIONS:
             return getattr(self, f"_{name}")(ids, data, recorded)
         inputs = list(map(self.tensor, ids))
-        attrs = self.attributes.of(name, [value.type for value in inputs], data.get("attrs", {}))
+        attrs = self.attributes.of(name, [value.tensor_type for value in inputs], data.get("attrs", {}))
         return self.builder.op(vocabulary.declared_ops()[name], inputs, attrs, recorded)
 
     @contextmanager
@@ -383,9 +383,9 @@ class _Reader:
 
     def _item(self, ids: list[Any], data: Any, recorded: bool) -> list[Any]:
         x = self.tensor(items(ids, 1)[0])
-        dtype = x.type.dtype
+        dtype = x.tensor_type.dtype
         self.builder.ensure(not dtype.is_complex, "a complex number is taken out of a tensor")
-        for size in x.type.shape:
+        for size in x.tensor_type.shape:
             self.builder.ensure(size == 1, "a number is taken out of a tensor that has not one element")
         return [
             Sym.of(
@@ -427,20 +427,20 @@ class _Reader:
 
     def _leaf(self, ids: list[Any], data: Any, recorded: bool) -> list[Any]:
         x = self.tensor(items(ids, 1)[0])
-        if not x.type.dtype.differentiable:
+        if not x.tensor_type.dtype.differentiable:
             return [x]
         return self.builder.append(ins.LEAF, [x], [Value(x.type)], recorded=recorded).results
 
     def _overwrite(self, ids: list[Any], data: Any, recorded: bool) -> list[Any]:
         old, new = map(self.tensor, items(ids, 2))
-        return [self.builder.emit(ins.OVERWRITE, [old, self.builder.fit(new, old.type)], old.type)]
+        return [self.builder.emit(ins.OVERWRITE, [old, self.builder.fit(new, old.tensor_type)], old.type)]
 
     def _grad(self, ids: list[Any], data: Any, recorded: bool) -> list[Any]:
         outputs = fields.integer(field(data, "outputs"), 1, len(ids) // 2)
         inputs = fields.integer(field(data, "inputs"), 1, len(ids) - 2 * outputs)
         operands = list(map(self.tensor, ids))
         for output, cotangent in zip(operands[:outputs], operands[outputs:]):
-            self.builder.fit(cotangent, output.type)
+            self.builder.fit(cotangent, output.tensor_type)
         totals = [Value(value.type) for value in operands[2 * outputs :][:inputs]]
         flags = [Value(BOOL) for _ in totals]
         attrs = {flag: field(data, flag, bool) for flag in ("retain", "create_graph")}

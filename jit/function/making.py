@@ -400,7 +400,7 @@ class _Exporter:
         found: dict[Value, Source] = {}
         for index, x in enumerate(self.examples):
             found[value := self._param(tensors.state(x))] = Input(index)
-            sizes = enumerate(value.type.shape)
+            sizes = enumerate(value.tensor_type.shape)
             found.update(
                 (size.atom, InputSize(index, at)) for at, size in sizes if type(size) is Sym and size.atom
             )

@@ -76,7 +76,7 @@ class Runner:
         params = list(zip(exported.graph.params, exported.sources))
         self.weights = tuple(source for _, source in params if isinstance(source, Weight))
         self._types = [
-            (value.type.shape, value.dtype) for value, source in params if isinstance(source, Weight)
+            (value.tensor_type.shape, value.dtype) for value, source in params if isinstance(source, Weight)
         ]
         tensors = [at for at, (_, source) in enumerate(params) if isinstance(source, Input | Weight)]
         inputs = [at for at in tensors if isinstance(exported.sources[at], Input)]

@@ -71,7 +71,7 @@ def _cost(node: Node) -> float:
         return 0
     if op.emit or not op.leads_loop:
         return op.cost
-    terms = node.inputs[0].type.shape[-1]  # of each of a product's sums
+    terms = node.inputs[0].tensor_type.shape[-1]  # of each of a product's sums
     return terms if type(terms) is int else _UNKNOWN_SIZE
 
 

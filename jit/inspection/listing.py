@@ -107,7 +107,7 @@ class Names:
 def is_constant(node: Node) -> bool:
     """One known number, which reads best where it is used."""
     if node.op is sources.full:
-        return node.result.type.rank == 0 and not node.sizes
+        return node.result.tensor_type.rank == 0 and not node.sizes
     return node.op is ins.LITERAL
 
 

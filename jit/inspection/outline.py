@@ -57,7 +57,7 @@ def all_steps(steps: Sequence[Step]) -> Iterator[Step]:
 
 
 def _op_reason(node: Node, on_gpu: bool) -> str:
-    kinds = [value.type for value in (*node.inputs, node.result)]
+    kinds = [value.tensor_type for value in (*node.inputs, node.result)]
     if node.op.effect:
         return "it is seen outside the process, so it runs exactly once and in its place"
     if on_gpu and node.op.name == "transfer":
@@ -65,7 +65,7 @@ def _op_reason(node: Node, on_gpu: bool) -> str:
     if on_gpu and import_module("oarlock.runtime.cuda.backend").visits_host(node):
         return "it has no GPU kernel: its operands are copied to the CPU, and its result back"
     if on_gpu:
-        is_on_gpu = node.result.type.device.is_gpu_place()
+        is_on_gpu = node.result.tensor_type.device.is_gpu_place()
         return "it runs as a call of CuPy" if is_on_gpu else "it works on the CPU, in a graph that uses a GPU"
     if len(node.results) > 1:
         return "the size of its result depends on the data"

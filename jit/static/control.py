@@ -70,10 +70,10 @@ def _as_value(tracer: StaticTracer, leaf: Any, what: str, other: Any = None) -> 
 def _differing_axes(a: ir.Value, b: ir.Value, what: str) -> list[int]:
     if type(a.type) is not TensorType:
         return []
-    if a.type.dtype is not b.type.dtype or a.type.rank != b.type.rank:
-        first, second = (f"{v.type.dtype.label}{declared_shape(v.type)}" for v in (a, b))
+    if a.type.dtype is not b.tensor_type.dtype or a.type.rank != b.tensor_type.rank:
+        first, second = (f"{v.tensor_type.dtype.label}{declared_shape(v.tensor_type)}" for v in (a, b))
         raise ValueError(at_user_line(f"{what} differ in dtype or rank: {first} and {second}"))
-    return [axis for axis, sizes in enumerate(zip(a.type.shape, b.type.shape)) if not same(*sizes)]
+    return [axis for axis, sizes in enumerate(zip(a.type.shape, b.tensor_type.shape)) if not same(*sizes)]
 
 
 def _widened(
@@ -84,6 +84,7 @@ def _widened(
     for value, axes in zip(values, loose):
         kind = value.type
         if axes:
+            assert type(kind) is TensorType
             own = {axis: ir.Value(SIZE) for axis in axes}
             kind = TensorType(
                 tuple(Sym.of(own[a]) if a in own else n for a, n in enumerate(kind.shape)), kind.dtype
@@ -94,7 +95,10 @@ def _widened(
 
 
 def _with_sizes(draft: Draft, values: Sequence[ir.Value], loose: Sequence[Sequence[int]]) -> list[ir.Value]:
-    return [*(draft.number(v.type.shape[axis]) for v, axes in zip(values, loose) for axis in axes), *values]
+    return [
+        *(draft.number(v.tensor_type.shape[axis]) for v, axes in zip(values, loose) for axis in axes),
+        *values,
+    ]
 
 
 class _Side:
@@ -232,12 +236,12 @@ def _collect(tracer: StaticTracer, side: _Side, item: Tensor) -> list[ir.Value]:
         value = tracer.value(item)
         body.params.append(items := ir.Value(ListType(erase_sizes(value.type))))
         body.results.append(draft.emit(ins.LIST_PUSH, [items, value], items.type))
-        for size in value.type.shape:
+        for size in value.tensor_type.shape:
             body.params.append(earlier := ir.Value(INT))
             body.results.append(draft.number(size))
             error = lambda: ValueError(at_user_line("the shape of a step's output changes from step to step"))
             require((Sym.of(earlier) < 0) | (Sym.of(earlier) == size), error, standalone=True)
-    return [draft.emit(ins.LIST_NEW, [], items.type), *[draft.number(-1)] * value.type.rank]
+    return [draft.emit(ins.LIST_NEW, [], items.type), *[draft.number(-1)] * value.tensor_type.rank]
 
 
 def scan(tracer: StaticTracer, count: Any, turn: Callable[[Any, Any], tuple[Any, Any]], state: Any) -> Any:
@@ -279,7 +283,7 @@ def _own(draft: Draft, params: list[ir.Value]) -> None:
     operation.outputs = list(params)
     draft.listings[-1].hidden.append(operation)
     draft.owners.update(dict.fromkeys(params, operation))
-    draft.tracked.update(value for value in params if value.type.dtype.differentiable)
+    draft.tracked.update(value for value in params if value.tensor_type.dtype.differentiable)
 
 
 def _carry(draft: Draft, side: _Side, written: list[ir.Value]) -> None:

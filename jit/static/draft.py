@@ -23,7 +23,7 @@ from oarlock.runtime.dtypes import DType, float32
 from oarlock.runtime.ir import graph as ir
 from oarlock.runtime.ir import instructions as ins
 from oarlock.runtime.ir.builder import Builder
-from oarlock.runtime.ir.symbolic import Sym, negate, same_shape
+from oarlock.runtime.ir.symbolic import Size, Sym, negate, same_shape
 from oarlock.runtime.ir.types import INT, SIZE, TensorType
 from oarlock.runtime.ops import movement, sources
 from oarlock.runtime.ops.op import Op
@@ -48,7 +48,7 @@ class Variable:
     is_started: bool = False  # a run has set it
 
     @staticmethod
-    def of(name: str, shape: Sequence[int], dtype: DType, **fields: Any) -> Variable:
+    def of(name: str, shape: Sequence[Size], dtype: DType, **fields: Any) -> Variable:
         """A size of -1 is left open."""
         sizes = tuple(Sym.of(ir.Value(SIZE)) if size < 0 else size for size in shape)
         return Variable(name, ir.Value(TensorType(sizes, dtype)), **fields)
@@ -94,7 +94,7 @@ class Draft(Builder):
         value = variable.value
         twin = self.persistables().get(variable.name) if variable.startup else None
         if twin is not None:
-            if (twin.value.type.shape, twin.value.dtype) != (value.type.shape, value.dtype):
+            if (twin.value.tensor_type.shape, twin.value.dtype) != (value.tensor_type.shape, value.dtype):
                 raise ValueError(
                     f"{variable.name!r} is {twin.value.type} in this program, and cannot also be {value.type}"
                 )
@@ -175,7 +175,7 @@ class Draft(Builder):
 
     def set_needs_grad(self, key: ir.Value, wanted: bool) -> None:
         value = self.place_of(key)
-        if wanted and not value.type.dtype.differentiable:
+        if wanted and not value.tensor_type.dtype.differentiable:
             return
         if value in self.settled and wanted == (value in self.stopped):
             raise RuntimeError(
@@ -258,7 +258,7 @@ class Draft(Builder):
             self.owners.update(dict.fromkeys(made, operation))
             self.exposed.update(v for v in node.inputs if self.owners.get(v) is not operation)
             if any(value in self.tracked for value in _gradient_sources(node)):
-                self.tracked.update(value for value in made if value.type.dtype.differentiable)
+                self.tracked.update(value for value in made if value.tensor_type.dtype.differentiable)
         return node
 
     def apply(self, op: Any, inputs: Any, attrs: dict[str, Any], recorded: bool = False) -> ir.Value:
@@ -344,7 +344,7 @@ def tensor_inputs(node: ir.Node) -> list[ir.Value]:
 
 def _only_marks_tape(node: ir.Node, last: Operation) -> bool:
     if node.op is movement.reshape and node.inputs[0].producer in last.nodes:
-        return same_shape(node.inputs[0].type.shape, node.result.type.shape)
+        return same_shape(node.inputs[0].tensor_type.shape, node.result.tensor_type.shape)
     return node.op is movement.connect
 
 

@@ -153,7 +153,7 @@ def _deferred(
     draft.append(ins.GRAD, [*outputs, *cotangents, *inputs, *blocked], results, attrs, recorded=create_graph)
 
     def or_zeros(total: ir.Value, present: ir.Value) -> ir.Value:
-        zeros = {"shape": total.type.shape, "value": 0, "dtype": total.type.dtype}
+        zeros = {"shape": total.tensor_type.shape, "value": 0, "dtype": total.tensor_type.dtype}
         return draft.branch(Sym.of(present), lambda: [total], lambda: [draft.apply(sources.full, [], zeros)])[
             0
         ]
@@ -199,7 +199,10 @@ def vjp(
                 draft, operation, [(out, _fitted(draft, seed, out)) for out, seed in seeds], inputs
             )
         else:
-            got, due = (f"{value.type.dtype.label}{declared_shape(value.type)}" for value in misfit[::-1])
+            got, due = (
+                f"{value.tensor_type.dtype.label}{declared_shape(value.tensor_type)}"
+                for value in misfit[::-1]
+            )
             error = ValueError(at_user_line(f"{name} is given a gradient of {got} for a result of {due}"))
             if fused is None:
                 raise error
@@ -214,12 +217,12 @@ def vjp(
 
 
 def _fitted(draft: Draft, seed: ir.Value, out: ir.Value) -> ir.Value:
-    if same_shape(seed.type.shape, out.type.shape):
+    if same_shape(seed.tensor_type.shape, out.tensor_type.shape):
         return seed
-    for given, due in zip(seed.type.shape, out.type.shape):
+    for given, due in zip(seed.tensor_type.shape, out.tensor_type.shape):
         error = lambda: ValueError(at_user_line("a gradient does not have the shape of its result"))
         require(given == due, error, standalone=True)
-    return draft.apply(movement.reshape, [seed], {"shape": out.type.shape}, True)
+    return draft.apply(movement.reshape, [seed], {"shape": out.tensor_type.shape}, True)
 
 
 def _failing(draft: Draft, error: Exception, inputs: list[ir.Value]) -> list[Any]:

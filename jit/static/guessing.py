@@ -8,8 +8,9 @@ import numpy as np
 
 from oarlock.runtime.ir import graph as ir
 from oarlock.runtime.ir import instructions as ins
-from oarlock.runtime.ir.symbolic import FUNCTIONS, kind_of
+from oarlock.runtime.ir.symbolic import FUNCTIONS, fixed_shape, kind_of
 from oarlock.runtime.ops import arithmetic, movement, sources
+from oarlock.runtime.ops.op import op_of
 
 _TYPICAL = {int: 2**10 * 3**3 * 5**2 * 7, float: 0.5, bool: False}  # a size is large and divides evenly
 _MOST_ITEMS = 16
@@ -35,7 +36,7 @@ class Guesser:
         if node is not None and node.op is ins.LITERAL:
             return node.attrs["value"]
         if node is None or node.op is not ins.SCALAR:
-            return _TYPICAL[value.type.kind]
+            return _TYPICAL[value.scalar_type.kind]
         function, args = node.attrs["function"], [self.guess(operand) for operand in node.inputs]
         if function in ("eq", "ne") and all(type(arg) is int for arg in args) and min(args) > 1:
             self._supposed.update(dict.fromkeys(node.inputs[args[0] < args[1] :][:1], min(args)))
@@ -48,7 +49,7 @@ def contents(value: ir.Value, since: int) -> np.ndarray | None:
 
     Values older than the id `since` tell nothing: a loop that is being built may yet turn out to change them.
     """
-    node, kind = value.producer, value.type
+    node, kind = value.producer, value.tensor_type
     if node is None or value.id < since or not (kind.dtype.is_integer and kind.dtype.itemsize >= 4):
         return None
     if any(type(size) is not int for size in kind.shape) or kind.size > _MOST_ITEMS:
@@ -56,7 +57,7 @@ def contents(value: ir.Value, since: int) -> np.ndarray | None:
     if node.op in (sources.full, sources.constant):
         if node.op is sources.constant:
             return node.attrs["value"].astype(object)
-        found = np.empty(kind.shape, object)
+        found = np.empty(fixed_shape(kind.shape), object)
         found.fill(node.attrs["value"])
         return found if kind_of(node.attrs["value"]) is int else None
     follows = node.op in (*_FOLLOWED, *_ARITHMETIC, movement.concat, arithmetic.cast) and not node.sizes
@@ -66,5 +67,7 @@ def contents(value: ir.Value, since: int) -> np.ndarray | None:
     if node.op is arithmetic.cast:
         return parts[0]
     if node.op in _ARITHMETIC:
-        return _ARITHMETIC[node.op](*parts, out=np.empty(kind.shape, object))
-    return node.op.kernel(np, *parts, **node.attrs)
+        return _ARITHMETIC[node.op](*parts, out=np.empty(fixed_shape(kind.shape), object))
+    kernel = op_of(node).kernel
+    assert kernel is not None
+    return kernel(np, *parts, **node.attrs)

@@ -173,7 +173,9 @@ def operation_lines(operation: Operation, numbers: dict[ir.Value, int], indent: 
     results = operation.result_values()
     operands = names(operation.tensor_operands() + operation.attribute_operands)
     attributes = ", ".join(f"{key}:{getattr(item, 'label', item)}" for key, item in operation.attrs().items())
-    types = ", ".join(f"{v.type.dtype.label}{declared_shape(v.type)}" for v in results if v is not None)
+    types = ", ".join(
+        f"{v.type.dtype.label}{declared_shape(v.tensor_type)}" for v in results if v is not None
+    )
     yield f'{indent}({names(results)}) = "{operation.name()}" ({operands}) {{{attributes}}} -> {types or "()"}'
     for listing in operation.inner:
         yield f"{indent}{{"

@@ -72,7 +72,7 @@ class _Run:
         self.open = [
             (at, axis)
             for at, variable in enumerate(self.slice.variables)
-            for axis, size in enumerate(variable.value.type.shape)
+            for axis, size in enumerate(variable.value.tensor_type.shape)
             if type(size) is Sym
         ]
         self.programs: dict[tuple[int, ...] | None, ExecutionPlan] = {}
@@ -80,7 +80,7 @@ class _Run:
         self.level = Level.NATIVE if targets or self.slice.variables else Level.REFERENCE
 
     def _array(self, variable: Variable, feeds: Mapping[str, np.ndarray], scope: Scope) -> Any:
-        name, kind = variable.name, variable.value.type
+        name, kind = variable.name, variable.value.tensor_type
         if name in feeds:
             return (
                 feeds[name]
@@ -108,7 +108,7 @@ class _Run:
     def __call__(self, feed: Mapping[str, Any], scope: Scope, stats: Stats) -> list[np.ndarray]:
         draft = self.draft
         feeds = {
-            name: as_array(feed[name], variable.value.type, f"the feed {name!r}")
+            name: as_array(feed[name], variable.value.tensor_type, f"the feed {name!r}")
             for name, variable in self.fed.items()
         }
         arrays = [self._array(variable, feeds, scope) for variable in self.slice.variables]

@@ -41,7 +41,9 @@ class Slice:
         """
         tensors, fixed = [variable.value for variable in self.variables], dict[Any, int]()
         for value, shape in zip(tensors, shapes or ()):
-            fixed.update((size.atom, n) for size, n in zip(value.type.shape, shape) if type(size) is Sym)
+            fixed.update(
+                (size.atom, n) for size, n in zip(value.tensor_type.shape, shape) if type(size) is Sym
+            )
         sizes = [size for value in tensors for size in value.sizes() if size not in fixed]
         whole = region_of(self.nodes, self.results)
         whole.params = tensors + self.numbers + sizes

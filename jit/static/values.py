@@ -77,16 +77,16 @@ class Value(Tensor):
 
     @property
     def _dims(self) -> Shape:
-        return self._latest.type.shape
+        return self._latest.tensor_type.shape
 
     @property
     def shape(self) -> list[int]:
         """With -1 for each size that only a run can tell."""
-        return ShapeList(self._dims if _asked_by_library() else declared_shape(self._latest.type))
+        return ShapeList(self._dims if _asked_by_library() else declared_shape(self._latest.tensor_type))
 
     @property
     def dtype(self) -> DType:
-        return self._latest.type.dtype
+        return self._latest.tensor_type.dtype
 
     @property
     def size(self) -> Any:
@@ -217,7 +217,7 @@ class Value(Tensor):
 
     def __repr__(self) -> str:
         draft, key = self._home()
-        kind = draft.latest(key).type
+        kind = draft.latest(key).tensor_type
         return (
             f"Value(name={self.name}, define_op_name={draft.owners[key].name()}, "
             f"dtype={kind.dtype.label}{declared_shape(kind)}, stop_gradient={self.stop_gradient})"

@@ -78,7 +78,9 @@ class Cloner:
         function, args = node.attrs["function"], [self.value_map[value] for value in node.inputs]
         try:
             if function == "pow":  # its kind was settled when it was captured
-                self.value_map[node.result] = self.builder.scalar_op(function, args, node.result.type.kind)
+                self.value_map[node.result] = self.builder.scalar_op(
+                    function, args, node.result.scalar_type.kind
+                )
             else:
                 self.value_map[node.result] = compute(function, *args)
         except (ArithmeticError, ValueError):  # raised again if a run gets here

@@ -5,6 +5,7 @@ from __future__ import annotations
 from oarlock.runtime.cpu.backend import can_be_native
 from oarlock.runtime.ir import instructions as ins
 from oarlock.runtime.ir.graph import Node, Region, Value
+from oarlock.runtime.ops.op import op_of
 
 _MAY_RAISE = {"truediv", "floordiv", "mod", "pow", "sqrt", "exp", "log", "log2", "log10", "log1p", "int"}
 
@@ -15,7 +16,7 @@ def _must_stay(node: Node) -> bool:
         return node.attrs["function"] in _MAY_RAISE
     if isinstance(node.op, ins.Instruction):
         return not node.op.pure
-    op = node.op
+    op = op_of(node)
     return op.effect or op.fault is not None or not can_be_native(op)
 
 

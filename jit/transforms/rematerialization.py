@@ -9,7 +9,7 @@ from collections.abc import Collection
 
 from oarlock.runtime.ir.graph import Node, Region, Value
 from oarlock.runtime.ir.types import TensorType
-from oarlock.runtime.ops.op import Op
+from oarlock.runtime.ops.op import Op, op_of
 from oarlock.runtime.ops.reductions import REDUCERS
 from oarlock.runtime.schedule import groups
 
@@ -50,7 +50,7 @@ class Rematerialization:
         self.nodes = [node for node in forward.nodes if node in needed]
 
     def _recipe(self, last: Node) -> tuple[set[Node], dict[Value, None]] | None:
-        nodes, sources, pending, cost = {last}, dict[Value, None](), list(last.inputs), last.op.cost
+        nodes, sources, pending, cost = {last}, dict[Value, None](), list(last.inputs), op_of(last).cost
         while pending:
             value = pending.pop()
             node = value.producer
@@ -65,7 +65,7 @@ class Rematerialization:
             elif _is_elementwise(node):
                 nodes.add(node)
                 pending += node.inputs
-                cost += node.op.cost
+                cost += op_of(node).cost
             else:
                 return None
         return (nodes, sources) if cost <= _MOST_COST else None

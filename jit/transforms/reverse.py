@@ -20,6 +20,7 @@ from oarlock.runtime.ir.symbolic import Sym
 from oarlock.runtime.ir.types import ACCUMULATOR, BOOL, INT, TensorType
 from oarlock.runtime.ops import arithmetic, movement
 from oarlock.runtime.ops.gradients import pull_back
+from oarlock.runtime.ops.op import op_of
 
 from .cloning import Cloner
 from .gradient_flow import Flow, is_control, is_differentiable
@@ -235,7 +236,7 @@ class Reverse:
             return self._unstack(node, grad)
         if node.op is ins.GATE:
             return self._gate(node, grad)
-        op, tracked = node.op, self.tape.tracked
+        op, tracked = op_of(node), self.tape.tracked
         rules = [op.rule(at) if value in tracked else None for at, value in enumerate(node.inputs)]
         if any(rule.reads for rule in rules if rule):
             if node in self.tape.freed:
@@ -249,7 +250,10 @@ class Reverse:
         for at in {at for rule in rules if rule and self.create_graph for at in rule.reads}:
             if at >= 0 and op.rule(at) is None and is_differentiable(node.inputs[at]):
                 kept[at] = movement.detach(kept[at])  # without a rule, it is a constant at every order
-        shapes, dtypes = [v.type.shape for v in node.inputs], [v.type.dtype for v in node.inputs]
+        shapes, dtypes = (
+            [v.tensor_type.shape for v in node.inputs],
+            [v.tensor_type.dtype for v in node.inputs],
+        )
         for at, value in reversed(list(enumerate(node.inputs))):
             if rules[at] and self._needs(value):
                 part = pull_back(op, at, wrap(grad), kept, shapes, dtypes, node.attrs, self.create_graph)
@@ -274,7 +278,7 @@ class Reverse:
             )
 
     def _unstack(self, node: Node, grad: Value) -> None:
-        count, *shape = node.result.type.shape
+        count, *shape = node.result.tensor_type.shape
 
         def turn(position: Any, accumulator: Value) -> list[Value]:
             row = movement.window(wrap(grad), window=(position, *movement.whole(tuple(shape))))

@@ -16,7 +16,7 @@ from oarlock.runtime.ir.builder import Builder
 from oarlock.runtime.ir.graph import Node, Region, Value
 from oarlock.runtime.ir.symbolic import Sym, freeze, same_shape
 from oarlock.runtime.ops import arithmetic, movement, sources
-from oarlock.runtime.ops.op import Op
+from oarlock.runtime.ops.op import Op, op_of
 
 from .cloning import Cloner
 from .dead_code import remove_dead_code
@@ -69,7 +69,7 @@ def merge_transposes(builder: Builder, x: Value, *, perm: tuple[int, ...]) -> Va
 @rewrites(movement.reshape, movement.expand)
 def drop_needless_reshape(builder: Builder, x: Value, *, shape: Any) -> Value | None:
     """A tensor that has the shape already stays as it is."""
-    return x if same_shape(x.type.shape, shape) else None
+    return x if same_shape(x.tensor_type.shape, shape) else None
 
 
 @rewrites(arithmetic.multiply)
@@ -77,7 +77,7 @@ def drop_factor_of_one(builder: Builder, x: Value, y: Value) -> Value | None:
     """`x * 1` is `x`, zeros of either sign and infinities too."""
     for kept, other in ((x, y), (y, x)):
         shape = arithmetic.multiply.infer(x.type, y.type).shape
-        if _fill(other) == 1 and same_shape(kept.type.shape, shape):
+        if _fill(other) == 1 and same_shape(kept.tensor_type.shape, shape):
             return kept
     return None
 
@@ -119,7 +119,7 @@ class _Simplifier(Cloner):
     def _op(self, node: Node) -> None:
         try:
             self.value_map[node.result] = self.builder.apply(
-                node.op, self.values(node.inputs), self.attrs(node)
+                op_of(node), self.values(node.inputs), self.attrs(node)
             )
         except (ValueError, IndexError):
             # Sizes that became known cannot fit: a run that gets here must fault.

@@ -176,7 +176,7 @@ class Tracker(Cloner):
             if self._carries_accumulator(node.result):
                 self._receive(node.result, accumulator)
         elif node.result in self.possible:
-            listed, count = self._accumulator(node.inputs[0]), new.result.type.shape[0]
+            listed, count = self._accumulator(node.inputs[0]), new.result.tensor_type.shape[0]
             self.tape.tracked[new.result] = node.result in self.certain or self._any_accumulator(
                 listed, count
             )

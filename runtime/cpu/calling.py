@@ -14,7 +14,7 @@ import numpy as np
 from .. import generated
 from ..generated import listed
 from ..ir.graph import Region, Value
-from ..ir.symbolic import Size, Sym
+from ..ir.symbolic import Size, Sym, fixed_shape
 from ..ir.types import ScalarType, TensorType
 from ..memory import ALIGNMENT, aligned, allocator
 from ..plan.plan import Fault
@@ -137,7 +137,7 @@ class CallWriter:
     def type_text(self, name: str, value: Value) -> str:
         """A result's shape and dtype, as two arguments."""
         self.scope[f"{name}_dtype"] = value.dtype
-        return f"{listed(map(self.size_text, value.type.shape))}, {name}_dtype"
+        return f"{listed(map(self.size_text, value.tensor_type.shape))}, {name}_dtype"
 
     def pack_words(self, addresses: Sequence[str] = ()) -> None:
         """Makes the array `words`, with these expressions after the driver's own."""
@@ -187,7 +187,7 @@ def caller(
         if any(value.sizes()):
             lines.append(f"{name} = allocator({writer.type_text(name, value)})()")
         else:
-            scope[f"make_{name}"] = allocator(value.type.shape, value.dtype)
+            scope[f"make_{name}"] = allocator(fixed_shape(value.tensor_type.shape), value.dtype)
             lines.append(f"{name} = make_{name}()")
     words, workspace = (
         "words" if writer.word_count else "header",

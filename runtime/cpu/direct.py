@@ -11,6 +11,7 @@ from functools import partial
 import numpy as np
 
 from ..dtypes import FROM_NUMPY, DType
+from ..ir.symbolic import fixed_shape
 from ..ir.types import TensorType
 from ..memory import allocator
 from ..once import once
@@ -120,7 +121,7 @@ def _prepare(op: Op, arrays: Sequence[np.ndarray], attrs: Mapping[str, object]) 
     plan.backend.op(plan, op, out, views, attrs)
 
     slots = {view.buffer: slot for slot, view in enumerate([*views, out])}
-    makers = [allocator(result.shape, result.dtype.numpy)]
+    makers = [allocator(fixed_shape(result.shape), result.dtype.numpy)]
     calls = []
     for step in plan.steps:
         for view in step.views:

@@ -335,7 +335,7 @@ class Driver(Arithmetic):
 
     def _stack(self, step: Step, items: Buffer) -> Lanes:
         node: Node = step.node
-        count, size = self._size(node.result.type.shape[0]), self._bytes(step.results[0])
+        count, size = self._size(node.result.tensor_type.shape[0]), self._bytes(step.results[0])
         self.fault(count < 1)
         out, each = self._new_data(size), size // count
         with self.loop(0, count, 1, [self._read(items)]) as walk:

@@ -22,7 +22,11 @@ def _is_brief(block: Block) -> bool:
     """Whether running it takes less time than handing the GIL over would."""
     work = [step.work for step in block.steps if type(step) is Launch]
     nested = any(type(step) is Step and step.blocks for step in block.steps)
-    return not nested and all(type(cycles) is int for cycles in work) and sum(work) + 20 * len(work) < GRAIN
+    return (
+        not nested
+        and all(type(cycles) is int for cycles in work)
+        and bool(sum(work) + 20 * len(work) < GRAIN)
+    )
 
 
 class Executable:

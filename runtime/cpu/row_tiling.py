@@ -61,13 +61,13 @@ class _Band:
         pitches, written = dict(self.pitches), _written(launch)
         for view, pitch in zip(launch.views, split.pitches):
             if view.buffer in written and view.buffer not in pitches and view.buffer not in self.read:
-                pitches[view.buffer] = pitch * groups
+                pitches[view.buffer] = int(pitch * groups)
             if (view.buffer in written or view.buffer in pitches) and not 0 < pitch * groups == pitches.get(
                 view.buffer
             ):
                 return False
         if not spare:
-            self.members.append(_Member(launch, groups))
+            self.members.append(_Member(launch, int(groups)))
             self.pitches = pitches
             self.read.update(view.buffer for view in launch.views)
         return not spare
@@ -127,7 +127,7 @@ class Bander:
             and split.has_rows
             and split.extent > (_TILES_PER_THREAD * self.threads - 1) * TILE
         )
-        return split.extent if split is not None and enough else 0
+        return int(split.extent) if split is not None and enough else 0
 
     def _finish(self, band: _Band, block: Block, uses: Counter[Buffer]) -> list[Launch]:
         launches, scheduler = [member.launch for member in band.members], self.scheduler

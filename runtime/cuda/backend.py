@@ -93,7 +93,7 @@ def visits_host(node: Node) -> bool:
     if (
         not isinstance(node.op, Op)
         or node.op is movement.transfer
-        or not node.result.type.device.is_gpu_place()
+        or not node.result.tensor_type.device.is_gpu_place()
     ):
         return False
-    return route(node.op, [value.type for value in (*node.inputs, node.result)]) is Route.HOST
+    return route(node.op, [value.tensor_type for value in (*node.inputs, node.result)]) is Route.HOST

@@ -10,7 +10,7 @@ import numpy as np
 
 from ..cpu.direct import RUNNERS
 from ..dtypes import FROM_NUMPY
-from ..ir.symbolic import freeze
+from ..ir.symbolic import fixed_shape, freeze
 from ..ir.types import TensorType
 from ..once import once
 from ..ops import sources
@@ -79,7 +79,7 @@ def _planned(
     given = {view.buffer: slot for slot, view in enumerate([*views, out], 1)}
     kernels = compile_kernels(gpu, plan.steps, exact=False)
     launches = Launches(plan.steps, kernels, given)
-    binding, shape, dtype = launches.bind({}), result.shape, result.dtype.numpy
+    binding, shape, dtype = launches.bind({}), fixed_shape(result.shape), result.dtype.numpy
 
     def launch(_: Sequence[Any], addresses: list[int]) -> Any:
         array, stream = gpu.empty(shape, dtype), gpu.stream()

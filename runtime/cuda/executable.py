@@ -29,7 +29,7 @@ from .segments import Segmenter
 def has_code(node: Node) -> bool:
     """Whether a stretch on a GPU can hold this node."""
     if isinstance(node.op, Op):
-        types = [value.type for value in (*node.inputs, node.result)]
+        types = [value.tensor_type for value in (*node.inputs, node.result)]
         return len(node.results) == 1 and is_native(node.op, types)
     kinds = [v.type.item if type(v.type) is ListType else v.type for v in (*node.inputs, *node.results)]
     typed = not any(kind is OBJECT or (type(kind) is TensorType and kind.dtype.is_complex) for kind in kinds)
@@ -99,7 +99,9 @@ def _caller(
     lines.append("gpu.enter()")
     lines += [f"if not {name}.flags.c_contiguous: {name} = {name}.copy()" for name in writer.tensors]
     for name, value in writer.direct:
-        size = "*".join([str(value.type.dtype.itemsize), *map(writer.size_text, value.type.shape)])
+        size = "*".join(
+            [str(value.tensor_type.dtype.itemsize), *map(writer.size_text, value.tensor_type.shape)]
+        )
         lines.append(f"{name} = allocate({size})")
     if workspace_bytes:
         lines.append(f"workspace = allocate({workspace_bytes})")

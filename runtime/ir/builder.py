@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from typing import Any
 
-from ..devices import CPU, Place, mixed_devices, named
+from ..devices import CPU, Place, mixed_devices
 from . import instructions as ins
 from . import symbolic
 from .graph import Location, Node, Region, Value
-from .symbolic import Sym
-from .types import SIZE, ScalarType, TensorType
+from .primitive import Primitive, TensorOp
+from .symbolic import Bool, Int, Number, Sym
+from .types import SIZE, ScalarType, TensorType, Type
 
 
 class OpenRegion:
@@ -19,7 +20,7 @@ class OpenRegion:
 
     def __init__(self, region: Region) -> None:
         self.region = region
-        self.computed: dict[Any, Value] = {}
+        self.computed: dict[Hashable, Value] = {}
         self.facts: dict[Value, bool] = {}
 
 
@@ -54,7 +55,7 @@ class Builder:
 
     def append(
         self,
-        op: Any,
+        op: Primitive,
         inputs: Iterable[Value],
         results: Iterable[Value],
         attrs: dict[str, Any] | None = None,
@@ -65,18 +66,20 @@ class Builder:
         self.region.nodes.append(node)
         return node
 
-    def emit(self, op: Any, inputs: Iterable[Value], type: Any, **attrs: Any) -> Value:
+    def emit(self, op: Primitive, inputs: Iterable[Value], type: Type, **attrs: object) -> Value:
         """Appends an instruction that has one result."""
         return self.append(op, inputs, [Value(type)], attrs).result
 
-    def apply(self, op: Any, inputs: Sequence[Value], attrs: dict[str, Any], recorded: bool = False) -> Value:
+    def apply(
+        self, op: TensorOp, inputs: Sequence[Value], attrs: dict[str, Any], recorded: bool = False
+    ) -> Value:
         """Appends a tensor op. Each size that depends on the data becomes a further result of its node."""
-        placed = [value.type for value in inputs if value not in self._unplaced]
+        placed = [value.tensor_type for value in inputs if value not in self._unplaced]
         device = placed[0].device if placed else self.device
         if any(kind.device is not device for kind in placed):
             raise mixed_devices(op.name, [(TensorType(t.shape, t.dtype), t.device) for t in placed])
-        if op.name == "transfer":
-            source, device = device, named(attrs["target"])
+        if op.destination is not None:
+            source, device = device, op.destination(**attrs)
             if not placed or source is device:
                 self._unplaced.discard(value := self._made_on(inputs[0], device))
                 return value
@@ -92,24 +95,24 @@ class Builder:
 
     def _made_on(self, value: Value, device: Place) -> Value:
         """`value`, which is on `device` or unplaced."""
-        if value.type.device is device:
+        if value.tensor_type.device is device:
             return value
         made, node = self.recall((value, device)), value.producer
         if made is None:
             assert node is not None
             made = self.scopes[-1].computed[value, device] = Value(
-                TensorType(value.type.shape, value.type.dtype, device)
+                TensorType(value.tensor_type.shape, value.tensor_type.dtype, device)
             )
             self.append(node.op, [self._made_on(part, device) for part in node.inputs], [made], node.attrs)
         return made
 
-    def recall(self, key: Any) -> Value | None:
+    def recall(self, key: Hashable) -> Value | None:
         for scope in reversed(self.scopes):
             if key in scope.computed:
                 return scope.computed[key]
         return None
 
-    def shared(self, op: Any, inputs: Sequence[Value], type: Any, **attrs: Any) -> Value:
+    def shared(self, op: Primitive, inputs: Sequence[Value], type: Type, **attrs: object) -> Value:
         """Like `emit`, but reuses an equal node that is in scope."""
         key = (op, *inputs, *map(symbolic.freeze, attrs.values()))
         value = self.recall(key)
@@ -117,7 +120,7 @@ class Builder:
             value = self.scopes[-1].computed[key] = self.emit(op, inputs, type, **attrs)
         return value
 
-    def number(self, number: Any) -> Value:
+    def number(self, number: Number) -> Value:
         """The graph value of a plain or symbolic number."""
         if type(number) is not Sym:
             nonnegative = type(number) is int and number >= 0
@@ -137,13 +140,13 @@ class Builder:
         assert total is not None
         return total
 
-    def scalar_op(self, function: str, args: Sequence[Any], kind: type) -> Any:
+    def scalar_op(self, function: str, args: Sequence[Number], kind: type) -> Sym:
         nonnegative = kind is int and _is_nonnegative(function, args)
         inputs = [self.number(arg) for arg in args]
         return Sym.of(self.shared(ins.SCALAR, inputs, ScalarType(kind, nonnegative), function=function))
 
     def branch(
-        self, test: Any, then: Callable[[], list[Value]], otherwise: Callable[[], list[Value]]
+        self, test: Bool, then: Callable[[], list[Value]], otherwise: Callable[[], list[Value]]
     ) -> list[Value]:
         """Appends a `cond`. The two functions fill its regions, and give results of the same types."""
         regions = []
@@ -157,7 +160,7 @@ class Builder:
     def for_each(
         self,
         lists: Sequence[Value],
-        count: Any,
+        count: Int,
         turn: Callable[..., list[Value]],
         carried: Sequence[Value] = (),
     ) -> list[Value]:
@@ -165,7 +168,7 @@ class Builder:
         initial = [self.number(count), *lists, *carried]
         with self.inside(Region(Value(_widest(value.type)) for value in initial)) as body:
             position, rests = Sym.of(body.params[0]) - 1, body.params[1 : 1 + len(lists)]
-            items = [self.emit(ins.LIST_GET, [rest, self.number(0)], rest.type.item) for rest in rests]
+            items = [self.emit(ins.LIST_GET, [rest, self.number(0)], rest.list_type.item) for rest in rests]
             following = turn(position, *items, *body.params[1 + len(lists) :])
             rests = [self.emit(ins.LIST_POP, [rest], rest.type) for rest in rests]
             body.results = [self.number(position > 0), self.number(position), *rests, *following]
@@ -177,7 +180,7 @@ class Builder:
         """Notes that `test` is `truth` in the rest of the open region."""
         self.scopes[-1].facts[test] = truth
         node = test.producer
-        if node is not None and node.op is ins.SCALAR and node.inputs[0].type.kind is bool:
+        if node is not None and node.op is ins.SCALAR and node.inputs[0].scalar_type.kind is bool:
             function = node.attrs["function"]
             if function == "not_":
                 self.learn(node.inputs[0], not truth)
@@ -185,7 +188,7 @@ class Builder:
                 for part in node.inputs:
                     self.learn(part, truth)
 
-    def fact(self, test: Any) -> bool | None:
+    def fact(self, test: Bool) -> bool | None:
         """The truth of a plain or symbolic bool here, or None if only a run can tell."""
         if type(test) is not Sym:
             return bool(test)
@@ -216,9 +219,9 @@ class Builder:
             self.learn(self.number(test), True)
 
 
-def _is_nonnegative(function: str, args: Sequence[Any]) -> bool:
-    kinds = map(symbolic.kind_of, args)
-    signs = [kind is bool or (kind is int and symbolic.bounds(a)[0] >= 0) for a, kind in zip(args, kinds)]
+def _is_nonnegative(function: str, args: Sequence[Number]) -> bool:
+    # `isinstance` takes a `Sym` for its kind.
+    signs = [isinstance(a, bool) or (isinstance(a, int) and symbolic.bounds(a)[0] >= 0) for a in args]
     if function == "max":
         return any(signs)
     if function == "mod":
@@ -228,5 +231,5 @@ def _is_nonnegative(function: str, args: Sequence[Any]) -> bool:
     )
 
 
-def _widest(kind: Any) -> Any:
+def _widest(kind: Type) -> Type:
     return ScalarType(kind.kind) if type(kind) is ScalarType else kind

@@ -8,10 +8,13 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Iterable, Iterator
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, final
 
+import numpy as np
+
+from .primitive import Primitive
 from .symbolic import atoms_in
-from .types import TensorType
+from .types import ListType, ScalarType, TensorType, Type
 
 _ids = itertools.count()
 
@@ -42,20 +45,39 @@ def gradient_of(location: Location | None) -> Location | None:
     return location and GradientLocation(*location)
 
 
+@final
 class Value:
-    """The result of a node, or a parameter of a region (then `producer` is None)."""
+    """The result of a node, or a parameter of a region (then `producer` is None).
+
+    Code that knows which kind of value it has reads `tensor_type`, `scalar_type` or `list_type`, which check that.
+    """
 
     __slots__ = ("type", "producer", "id")
 
-    def __init__(self, type: Any) -> None:
+    def __init__(self, type: Type) -> None:
         self.type = type
         self.producer: Node | None = None
         self.id = next(_ids)
 
     @property
-    def dtype(self) -> Any:
+    def tensor_type(self) -> TensorType:
+        assert isinstance(self.type, TensorType), f"{self} is not a tensor"
+        return self.type
+
+    @property
+    def scalar_type(self) -> ScalarType:
+        assert isinstance(self.type, ScalarType), f"{self} is not a number"
+        return self.type
+
+    @property
+    def list_type(self) -> ListType:
+        assert isinstance(self.type, ListType), f"{self} is not a list"
+        return self.type
+
+    @property
+    def dtype(self) -> np.dtype:
         """The NumPy dtype of a tensor value, as an array in its place would give it."""
-        return self.type.dtype.numpy
+        return self.tensor_type.dtype.numpy
 
     def sizes(self) -> Iterator[Value]:
         """The integer values that this value's shape names."""
@@ -104,7 +126,7 @@ class Node:
 
     def __init__(
         self,
-        op: Any,
+        op: Primitive,
         inputs: Iterable[Value],
         attrs: dict[str, Any],
         results: Iterable[Value],

@@ -6,15 +6,16 @@ A graph means what eager mode would do with it, gradients included: a value that
 
 from dataclasses import dataclass
 
+from .primitive import Primitive
+
 
 @dataclass(frozen=True, eq=False)
-class Instruction:
+class Instruction(Primitive):
     """`pure` ones may be dropped when unused. `native` ones can be part of a compiled stretch."""
 
     name: str
     pure: bool = True
     native: bool = True
-    effect = False  # in the sense of `Op.effect`
 
 
 # (test) with a region for true and one for false.

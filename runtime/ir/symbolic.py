@@ -11,7 +11,7 @@ import math
 import operator
 import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NoReturn, TypeAlias, TypeGuard, final, overload
 
 import numpy as np
 
@@ -20,9 +20,6 @@ if TYPE_CHECKING:
     from .graph import Value
 
 Terms = dict[tuple["Value", ...], int]
-# An `int`, or a `Sym` that behaves like one.
-Size = Any
-Shape = tuple[Size, ...]
 
 _MOST_TERMS = 16  # a longer polynomial becomes a single graph value
 
@@ -53,12 +50,12 @@ def _lacking(what: str, number: Sym) -> BaseException:
     return (NeedsValue if active.builder is None else active.builder.lacks)(what, number.atoms())
 
 
-def is_number(value: object) -> bool:
+def is_number(value: object) -> TypeGuard[Number]:
     return type(value) in (Sym, int, float, bool)
 
 
-def _binary(name: str, swapped: bool = False) -> Callable[[Sym, Any], Any]:
-    def method(self: Sym, other: Any) -> Any:
+def _binary(name: str, swapped: bool = False) -> Callable[[Sym, object], Any]:
+    def method(self: Sym, other: object) -> Any:
         if type(other) not in (Sym, bool) and isinstance(other, int | np.integer):
             other = int(other)
         elif isinstance(other, np.generic | np.ndarray | complex):
@@ -70,13 +67,23 @@ def _binary(name: str, swapped: bool = False) -> Callable[[Sym, Any], Any]:
     return method
 
 
-def _needs_value(what: str) -> Callable[..., Any]:
-    def method(self: Sym, *_: Any, **__: Any) -> Any:
+def _arithmetic(name: str) -> tuple[Callable[[Sym, Number], Int], Callable[[Sym, Number], Int]]:
+    """An operator and its reflection. Only integers fold, so a result that is not a `Sym` is an `int`."""
+    return _binary(name), _binary(name, swapped=True)
+
+
+def _comparison(name: str, swapped: bool = False) -> Callable[[Sym, object], Bool]:
+    return _binary(name, swapped)
+
+
+def _needs_value(what: str) -> Callable[..., NoReturn]:
+    def method(self: Sym, *_: object, **__: object) -> NoReturn:
         raise _lacking(what, self)
 
     return method
 
 
+@final
 class Sym:
     """A symbolic `int`, `float` or `bool`. `isinstance` takes it for its `kind`; `type(x) is Sym` tells.
 
@@ -91,7 +98,7 @@ class Sym:
 
     @staticmethod
     def of(value: Value) -> Sym:
-        return Sym(value.type.kind, {(value,): 1})
+        return Sym(value.scalar_type.kind, {(value,): 1})
 
     @property
     def atom(self) -> Value | None:
@@ -109,55 +116,55 @@ class Sym:
     def __class__(self) -> type:
         return self.kind
 
-    __add__, __radd__ = _binary("add"), _binary("add", True)
-    __sub__, __rsub__ = _binary("sub"), _binary("sub", True)
-    __mul__, __rmul__ = _binary("mul"), _binary("mul", True)
-    __truediv__, __rtruediv__ = _binary("truediv"), _binary("truediv", True)
-    __floordiv__, __rfloordiv__ = _binary("floordiv"), _binary("floordiv", True)
-    __mod__, __rmod__ = _binary("mod"), _binary("mod", True)
-    __pow__, __rpow__ = _binary("pow"), _binary("pow", True)
-    __and__, __rand__ = _binary("and_"), _binary("and_", True)
-    __or__, __ror__ = _binary("or_"), _binary("or_", True)
-    __xor__, __rxor__ = _binary("xor"), _binary("xor", True)
-    __lshift__, __rlshift__ = _binary("lshift"), _binary("lshift", True)
-    __rshift__, __rrshift__ = _binary("rshift"), _binary("rshift", True)
-    __lt__, __gt__ = _binary("lt"), _binary("lt", True)
-    __le__, __ge__ = _binary("le"), _binary("le", True)
+    __add__, __radd__ = _arithmetic("add")
+    __sub__, __rsub__ = _arithmetic("sub")
+    __mul__, __rmul__ = _arithmetic("mul")
+    __truediv__, __rtruediv__ = _arithmetic("truediv")
+    __floordiv__, __rfloordiv__ = _arithmetic("floordiv")
+    __mod__, __rmod__ = _arithmetic("mod")
+    __pow__, __rpow__ = _arithmetic("pow")
+    __and__, __rand__ = _arithmetic("and_")
+    __or__, __ror__ = _arithmetic("or_")
+    __xor__, __rxor__ = _arithmetic("xor")
+    __lshift__, __rlshift__ = _arithmetic("lshift")
+    __rshift__, __rrshift__ = _arithmetic("rshift")
+    __lt__, __gt__ = _comparison("lt"), _comparison("lt", swapped=True)
+    __le__, __ge__ = _comparison("le"), _comparison("le", swapped=True)
     __eq__, __ne__ = _binary("eq"), _binary("ne")
     __index__ = __int__ = _needs_value("using a number as an index or a count")
     __float__ = __complex__ = __array__ = _needs_value("converting a number")
     __hash__ = _needs_value("using a number as a key")
 
-    def __neg__(self) -> Any:
+    def __neg__(self) -> Int:
         return compute("neg", self) if self.kind is float else 0 - self
 
-    def __pos__(self) -> Any:
+    def __pos__(self) -> Int:
         return self if self.kind is float else 0 + self
 
-    def __invert__(self) -> Any:
+    def __invert__(self) -> Int:
         return -1 - self
 
-    def __abs__(self) -> Any:
+    def __abs__(self) -> Int:
         return compute("abs", +self)
 
-    def __trunc__(self) -> Any:
+    def __trunc__(self) -> Int:
         return convert(self, int)
 
-    def __floor__(self) -> Any:
+    def __floor__(self) -> Int:
         return convert(compute("floor", self) if self.kind is float else self, int)
 
-    def __ceil__(self) -> Any:
+    def __ceil__(self) -> Int:
         return convert(compute("ceil", self) if self.kind is float else self, int)
 
-    def __round__(self, digits: int | None = None) -> Any:
+    def __round__(self, digits: int | None = None) -> Int:
         if digits is not None:
             raise _lacking("rounding to decimal places", self)
         return convert(compute("rint", self) if self.kind is float else self, int)
 
-    def __divmod__(self, other: Any) -> tuple[Any, Any]:
+    def __divmod__(self, other: Number) -> tuple[Int, Int]:
         return self // other, self % other
 
-    def __rdivmod__(self, other: Any) -> tuple[Any, Any]:
+    def __rdivmod__(self, other: Number) -> tuple[Int, Int]:
         return other // self, other % self
 
     def __bool__(self) -> bool:
@@ -170,7 +177,15 @@ class Sym:
         return "+".join(term(*item) for item in self.terms.items()).replace("+-", "-")
 
 
-def kind_of(number: Any) -> type:
+# A number of each kind, plain or symbolic.
+Bool: TypeAlias = bool | Sym
+Int: TypeAlias = int | Sym
+Number: TypeAlias = int | float | Sym
+Size: TypeAlias = Int  # the length of an axis, or a position on one
+Shape: TypeAlias = tuple[Size, ...]
+
+
+def kind_of(number: object) -> type:
     return number.kind if type(number) is Sym else type(number)
 
 
@@ -316,7 +331,7 @@ def bounds(size: Size) -> tuple[float, float]:
     low = high = _terms(size).get((), 0)
     for factors, weight in _terms(size).items():
         if factors:
-            signed = not all(atom.type.nonnegative for atom in factors)
+            signed = not all(atom.scalar_type.nonnegative for atom in factors)
             low = -math.inf if signed or weight < 0 else low
             high = math.inf if signed or weight > 0 else high
     return low, high
@@ -338,6 +353,11 @@ def same_shape(a: Shape, b: Shape) -> bool:
     return a is b or len(a) == len(b) and all(map(same, a, b))
 
 
+def fixed_shape(shape: Iterable[Size]) -> tuple[int, ...]:
+    """A shape for code that cannot work with a symbolic size. For one, it raises as `int` does."""
+    return tuple(map(int, shape))
+
+
 def select(test: Any, a: Any, b: Any) -> Any:
     """`a if test else b` for two numbers of one kind, without a branch."""
     if type(test) is not Sym:
@@ -347,11 +367,19 @@ def select(test: Any, a: Any, b: Any) -> Any:
     return builder().scalar_op("select", (convert(test, bool), a, b), kind_of(a))
 
 
-def least(a: Size, b: Size) -> Size:
+@overload
+def least(a: Int, b: Int) -> Int: ...
+@overload
+def least(a: Number, b: Number) -> Number: ...
+def least(a: Number, b: Number) -> Number:
     return compute("min", a, b)
 
 
-def greatest(a: Size, b: Size) -> Size:
+@overload
+def greatest(a: Int, b: Int) -> Int: ...
+@overload
+def greatest(a: Number, b: Number) -> Number: ...
+def greatest(a: Number, b: Number) -> Number:
     return compute("max", a, b)
 
 

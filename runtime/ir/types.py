@@ -5,16 +5,18 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable
 from dataclasses import dataclass
+from typing import final
 
 from ..devices import CPU, Place
 from ..dtypes import DType
 from .symbolic import Shape, Size
 
 
-def shape_text(shape: Iterable[Size]) -> str:
+def shape_text(shape: Iterable[Size | None]) -> str:
     return f"[{', '.join('?' if size is None else str(size) for size in shape)}]"
 
 
+@final
 class TensorType:
     """A shape, a dtype and a device. In a shape rule's result, `None` is a size that depends on the data.
 
@@ -23,8 +25,9 @@ class TensorType:
 
     __slots__ = ("shape", "dtype", "device")
 
-    def __init__(self, shape: Shape, dtype: DType, device: Place = CPU) -> None:
-        self.shape, self.dtype, self.device = shape, dtype, device
+    def __init__(self, shape: tuple[Size | None, ...], dtype: DType, device: Place = CPU) -> None:
+        self.shape: Shape = shape  # type: ignore[assignment]  # no tensor in a graph has a size of None
+        self.dtype, self.device = dtype, device
 
     def with_shape(self, shape: Shape) -> TensorType:
         return TensorType(shape, self.dtype, self.device)
@@ -38,9 +41,11 @@ class TensorType:
         return math.prod(self.shape)
 
     def __repr__(self) -> str:
-        return self.dtype.label + shape_text(self.shape) + f"@{self.device.name}" * (self.device is not CPU)
+        text = self.dtype.label + shape_text(self.shape)
+        return text if self.device is CPU else f"{text}@{self.device.name}"
 
 
+@final
 @dataclass(frozen=True, repr=False)
 class ScalarType:
     """A Python `int`, `float` or `bool`."""
@@ -52,16 +57,18 @@ class ScalarType:
         return self.kind.__name__
 
 
+@final
 @dataclass(frozen=True, repr=False)
 class ListType:
     """An immutable list. The sizes of tensors in it are not part of its type: they travel as numbers."""
 
-    item: TensorType | ScalarType | ListType | HandleType
+    item: Type
 
     def __repr__(self) -> str:
         return f"list<{self.item}>"
 
 
+@final
 @dataclass(frozen=True, repr=False)
 class HandleType:
     """A value with no structure for the graph to see."""
@@ -70,6 +77,14 @@ class HandleType:
 
     def __repr__(self) -> str:
         return self.name
+
+
+Type = TensorType | ScalarType | ListType | HandleType
+
+
+def element_type(kind: Type) -> Type:
+    """The type of a list's items. Any other type stays as it is."""
+    return kind.item if type(kind) is ListType else kind
 
 
 INT, FLOAT, BOOL = ScalarType(int), ScalarType(float), ScalarType(bool)

@@ -8,6 +8,7 @@ from typing import Any, NoReturn
 from . import instructions as ins
 from .builder import Builder
 from .graph import Node, Region, Value
+from .primitive import TensorOp
 from .printer import graph_text
 from .symbolic import Sym
 from .types import ListType, ScalarType, TensorType
@@ -89,11 +90,11 @@ class _Verifier:
             self.match(node.results, body.params, node)
             for given in (node.inputs, body.results):
                 self.match(given, [test, *body.params], node)
-        elif not isinstance(node.op, ins.Instruction):
+        elif isinstance(node.op, TensorOp):
             try:
                 inferred = node.op.infer(*(value.type for value in node.inputs), **node.attrs)
             except (ValueError, TypeError, IndexError) as error:
                 self.fail(node, str(error))
             self.match([Value(inferred)], node.results[:1], node)
-            if any(type(size) not in (int, Sym) for size in node.result.type.shape):
+            if any(type(size) not in (int, Sym) for size in node.result.tensor_type.shape):
                 self.fail(node, "a size is neither a number nor a graph value")

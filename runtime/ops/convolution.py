@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from ..ir.symbolic import Shape, Size, require
+from ..ir.symbolic import Shape, Size, fixed_shape, require
 from ..ir.types import TensorType, shape_text
 from ..plan.patches import Geometry
 from .elementwise import FLOATS, common_dtype, require_shape
@@ -76,7 +76,7 @@ _EXAMPLES = [
     ((1, 5, 3), (3, 1, 2), Geometry((3,), ((0, 1),), (1,), groups=3, channels_last=True)),
     ((0, 2, 3), (2, 2, 2), Geometry((1,), ((0, 0),), (1,))),
 ]
-_CASES = [(x, weight, _convolved("sample", x, weight, g), g) for x, weight, g in _EXAMPLES]
+_CASES = [(x, weight, fixed_shape(_convolved("sample", x, weight, g)), g) for x, weight, g in _EXAMPLES]
 
 convolve: Op = Op(
     "convolve",

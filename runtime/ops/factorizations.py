@@ -10,7 +10,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from ..dtypes import DType, bool_
-from ..ir.symbolic import Shape, known, least
+from ..ir.symbolic import Shape, Size, known, least
 from ..ir.types import TensorType
 from . import reductions, ties
 from .arithmetic import (
@@ -91,7 +91,8 @@ def _packed(xp: Any, x: Any, factors: Sequence[Any]) -> Any:
 
 def _unpacked(packed: Operand, shapes: list[Shape]) -> list[Operand]:
     """The factors, of these shapes for each matrix. They share the memory of `packed`."""
-    lead, factors, start = packed._dims[:-1], [], 0
+    lead, factors = packed._dims[:-1], []
+    start: Size = 0
     for shape in shapes:
         part = window(packed, window=(*whole(lead), Span(start, math.prod(shape))))
         factors.append(reshape(part, shape=(*lead, *shape)))

@@ -6,6 +6,7 @@ import itertools
 import math
 from typing import Any, NamedTuple
 
+from ..devices import named
 from ..ir.symbolic import Shape, Size, require
 from ..ir.types import TensorType, shape_text
 from ..plan.plan import Plan
@@ -276,6 +277,7 @@ transfer: Op = Op(
     infer=lambda x, *, source, target: x,
     kernel=lambda xp, x, *, source, target: x.copy(),
     vjp=lambda grad, source, target: transfer(grad, source=target, target=source),
+    destination=lambda *, source, target: named(target),
     portable=True,
     samples=[Sample(mixed(2, 3), source="cpu", target="cpu")],
 )

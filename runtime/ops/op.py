@@ -7,6 +7,9 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
+from ..devices import Place
+from ..ir.graph import Node
+from ..ir.primitive import TensorOp
 from ..ir.types import TensorType
 from ..plan.loops import Fused
 from ..plan.plan import Plan
@@ -20,7 +23,7 @@ Rule = Callable[..., Operand]
 REGISTRY: dict[str, Op] = {}
 
 
-class Op:
+class Op(TensorOp):
     """A tensor op with one result. Tensors go by position, attributes by keyword.
 
     infer: the result's type from the operands' types; raises for operands that do not fit. Its positional
@@ -45,6 +48,7 @@ class Op:
     fault: the exception that a fault in native code stands for.
     portable: `kernel` may be given CuPy, for what has no generated code; by default, if it has `emit` or `view`.
         Otherwise a GPU's operands visit the host.
+    destination: `(**attrs)`, the device of the result, for an op that moves its operand there.
     effect: running it is seen outside the process, so it runs exactly once and in its place. It has only a
         `kernel`: that keeps it out of native stretches, whose ops may be merged, moved and run again.
     """
@@ -71,6 +75,7 @@ class Op:
         fault: Callable[..., Exception] | None = None,
         effect: bool = False,
         portable: bool | None = None,
+        destination: Callable[..., Place] | None = None,
     ) -> None:
         if effect and (emit or plan or view or expand or not exact):
             raise ValueError(f"{name!r} is an effect, so it can have nothing but a kernel")
@@ -82,6 +87,7 @@ class Op:
         self.plan = plan or (partial(_plan_elementwise, self) if emit else None)
         self.holomorphic, self.bilinear, self.effect = holomorphic, bilinear, effect
         self.leads_loop, self.shares, self.exact, self.checked = leads_loop, shares, exact, checked
+        self.destination = destination
         self.portable = bool(emit or view) if portable is None else portable
 
         parameters = inspect.signature(infer).parameters.values()
@@ -105,6 +111,12 @@ class Op:
 
     def rule(self, index: int) -> BoundRule | None:
         return self._rules[0 if self._variadic else index] if self._rules else None
+
+
+def op_of(node: Node) -> Op:
+    """The op of a node that is known not to be an instruction."""
+    assert isinstance(node.op, Op), f"{node.op.name} is not a tensor op"
+    return node.op
 
 
 class BoundRule:

@@ -81,10 +81,10 @@ class Split(NamedTuple):
     nothing. Without `has_rows`, the axis is a flat count of elements.
     """
 
-    extent: int
+    extent: Size
     step: int
-    group: int
-    pitches: Sequence[int]
+    group: Size
+    pitches: Sequence[Size]
     has_rows: bool = True
 
 
@@ -92,7 +92,7 @@ def row_pitch(offset: Size, shape: Sequence[Size], strides: Sequence[Size]) -> i
     """The stride of the first axis, if each position along it keeps to its own part of the buffer; else 0."""
     if not all(type(n) is int and n >= 0 for n in (offset, *shape, *strides)):
         return 0
-    return strides[0] if offset + dot([size - 1 for size in shape[1:]], strides[1:]) < strides[0] else 0
+    return int(strides[0]) if offset + dot([size - 1 for size in shape[1:]], strides[1:]) < strides[0] else 0
 
 
 @dataclass(frozen=True, eq=False)

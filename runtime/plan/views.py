@@ -98,7 +98,8 @@ class View:
             return replace(self, shape=shape, strides=dense_strides(shape))
         runs, (run_strides,) = coalesce(self.shape, [self.strides])
         strides: list[Size] = []
-        at, covered = len(runs) - 1, 1
+        at = len(runs) - 1
+        covered: Size = 1
         for size in reversed(shape):
             if at < 0 and not same(size, 1):
                 return None

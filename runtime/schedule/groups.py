@@ -10,10 +10,10 @@ from collections import Counter
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, NamedTuple
 
-from ..ir import instructions as ins
 from ..ir.graph import Node, Region, Value
 from ..ir.symbolic import Shape, freeze, same, same_shape
 from ..ops import movement, sources
+from ..ops.op import Op, op_of
 from ..ops.reductions import REDUCERS
 from .in_place_concat import Rooms
 from .writing import LoopWriter, squeezed
@@ -56,30 +56,30 @@ class Fuser:
         self._needs_memory = set(region.results)  # used by something other than a loop of their own shape
         self._joiners: dict[Value, list[int]] = {}  # the places of the nodes that might join its group
         for at, node in enumerate(region.nodes):
-            is_op = not isinstance(node.op, ins.Instruction) and node not in self.rooms.absorbed
-            if not (is_op and (node.op.emit or node.op in REDUCERS)):
+            op = node.op if isinstance(node.op, Op) and node not in self.rooms.absorbed else None
+            if not (op and (op.emit or op in REDUCERS)):
                 self._needs_memory.update(node.uses())
-            elif node.op.emit:
-                shape = node.result.type.shape
-                self._needs_memory.update(v for v in node.inputs if not same_shape(v.type.shape, shape))
-            if is_op and (
-                node.op.emit or node.op in REDUCERS or node.op in (movement.reshape, movement.expand)
-            ):
+            elif op.emit:
+                shape = node.result.tensor_type.shape
+                self._needs_memory.update(
+                    v for v in node.inputs if not same_shape(v.tensor_type.shape, shape)
+                )
+            if op and (op.emit or op in REDUCERS or op in (movement.reshape, movement.expand)):
                 for value in node.inputs:
                     self._joiners.setdefault(value, []).append(at)
 
     def take(self, node: Node) -> bool:
         """Puts an op into a group, if it can be in one."""
-        op = node.op
+        op = op_of(node)
         if op.emit or op is sources.iota or op in REDUCERS or self._only_adds_ones(node):
             group = self._join(node)
         elif op.leads_loop:
             for value in node.inputs:
                 self.scheduler.view(value)
-            group = Group(squeezed(node.result.type.shape), product=node)
+            group = Group(squeezed(node.result.tensor_type.shape), product=node)
         elif op is movement.reshape and self._is_bare_product(source := node.inputs[0]):
             group = self.open[source]
-            group.shape, self.uses[source] = squeezed(node.result.type.shape), 0
+            group.shape, self.uses[source] = squeezed(node.result.tensor_type.shape), 0
         else:
             return False
         group.nodes.append(node)
@@ -116,7 +116,7 @@ class Fuser:
     def _only_adds_ones(self, node: Node) -> bool:
         if node.op not in (movement.reshape, movement.expand) or not self._in_register(node.inputs[0]):
             return False
-        return same_shape(squeezed(node.result.type.shape), squeezed(node.inputs[0].type.shape))
+        return same_shape(squeezed(node.result.tensor_type.shape), squeezed(node.inputs[0].tensor_type.shape))
 
     def _in_register(self, value: Value) -> bool:
         return value in self.open and value.producer is not None and value.producer.op not in REDUCERS
@@ -124,7 +124,7 @@ class Fuser:
     def _join(self, node: Node) -> Group:
         """The groups of the node's operands, merged as far as they can be."""
         reduces = node.op in REDUCERS
-        full_shape = (node.inputs[0] if reduces else node.result).type.shape
+        full_shape = (node.inputs[0] if reduces else node.result).tensor_type.shape
         group = Group(squeezed(full_shape))
         if reduces:
             low, high = (len(squeezed(full_shape[:axis])) for axis in node.attrs["axes"])
@@ -163,15 +163,15 @@ class Fuser:
 
     def puts_off(self, node: Node) -> bool:
         """Leaves a large value to be computed again by the loops that use it, if that reads no more memory."""
-        size, scheduler = node.result.type.size, self.scheduler
-        if type(size) is not int or size < LARGE or not node.op.emit or node.result in self._needs_memory:
+        size, scheduler = node.result.tensor_type.size, self.scheduler
+        if type(size) is not int or size < LARGE or not op_of(node).emit or node.result in self._needs_memory:
             return False
-        cost, streams = node.op.cost, set[Value]()
+        cost, streams = op_of(node).cost, set[Value]()
         for value in node.inputs:
             if value in self.put_off:
                 cost, streams = cost + self.put_off[value].cost, streams | self.put_off[value].streams
             elif value in scheduler.views:
-                streams |= {value} if same(value.type.size, size) else set()
+                streams |= {value} if same(value.tensor_type.size, size) else set()
             elif value not in scheduler.fills:
                 return False
         if cost > _MOST_RECOMPUTED_COST or len(streams) > 1:

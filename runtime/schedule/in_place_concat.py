@@ -51,7 +51,9 @@ class Rooms:
             self._find_sum(node)
         for node in reversed(region.nodes):
             if node in self._fixed and node not in self.absorbed and self._is_whole(node):
-                self._assemble(node, Whole(empty(node.result.type.shape, node.result.type.dtype)))
+                self._assemble(
+                    node, Whole(empty(node.result.tensor_type.shape, node.result.tensor_type.dtype))
+                )
 
     def _is_private(self, value: Value) -> bool:
         return self._uses[value] == 1 and value.producer in self._fixed
@@ -61,33 +63,35 @@ class Rooms:
             self._sums[node.result] = [node]
         elif node.op is arithmetic.add and all(v in self._sums and self._is_private(v) for v in node.inputs):
             (x, left), (y, right) = ((value, self._sums[value]) for value in node.inputs)
-            if x.type.shape == y.type.shape and all(_are_apart(a, b) for a in left for b in right):
+            if x.tensor_type.shape == y.tensor_type.shape and all(
+                _are_apart(a, b) for a in left for b in right
+            ):
                 self._sums[node.result] = left + right
 
     def _is_whole(self, node: Node) -> bool:
         if node.op is movement.reshape and self._is_private(source := node.inputs[0]):
             inner = source.producer
             if inner is not None and inner.op is movement.transpose:
-                view = dense_view(inner.inputs[0].type.shape, source.type.dtype).transposed(
+                view = dense_view(inner.inputs[0].tensor_type.shape, source.tensor_type.dtype).transposed(
                     inner.attrs["perm"]
                 )
-                return view.reshaped(node.result.type.shape) is None
+                return view.reshaped(node.result.tensor_type.shape) is None
         return node.op is movement.concat or (bool(node.results) and node.result in self._sums)
 
     def _assemble(self, node: Node, whole: Whole) -> None:
         self.wholes[node], view, adds_zero = whole, whole.view, False
         if node.op is movement.reshape:
-            shape = node.inputs[0].type.shape
+            shape = node.inputs[0].tensor_type.shape
             parts = [(node.inputs[0], View(view.buffer, shape, dense_strides(shape)))]
         elif node.op is movement.concat:
-            shapes, axis = [value.type.shape for value in node.inputs], node.attrs["axis"]
+            shapes, axis = [value.tensor_type.shape for value in node.inputs], node.attrs["axis"]
             windows = movement.part_windows(shapes, axis)
             parts = [(value, view.windowed(window)) for value, window in zip(node.inputs, windows)]
         else:
             parts = [
                 (part.inputs[0], view.windowed(part.attrs["window"])) for part in self._sums[node.result]
             ]
-            whole.has_gaps = sum(place.size for _, place in parts) < view.size
+            whole.has_gaps = bool(sum(place.size for _, place in parts) < view.size)
             adds_zero = len(parts) > 1 and view.dtype.is_floating_point
             pending = [node]
             while pending:
@@ -105,7 +109,9 @@ class Rooms:
         while self._is_private(value) and (node := value.producer) is not None:
             if node.op is movement.transpose:
                 place = place.transposed(movement.inverse_permutation(node.attrs["perm"]))
-            elif node.op is movement.reshape and (inverse := place.reshaped(node.inputs[0].type.shape)):
+            elif node.op is movement.reshape and (
+                inverse := place.reshaped(node.inputs[0].tensor_type.shape)
+            ):
                 place = inverse
             else:
                 break
@@ -122,4 +128,4 @@ def _never_meet(first: Any, second: Any) -> bool:
     """For two entries of windows: they lie one after the other, or interleave as `[0::2]` and `[1::2]` do."""
     a, b = (entry if type(entry) is movement.Span else movement.Span(entry, 1) for entry in (first, second))
     (a_low, a_high), (b_low, b_high) = (sorted((s.start, s.start + (s.size - 1) * s.step)) for s in (a, b))
-    return a_high < b_low or b_high < a_low or (a.start - b.start) % math.gcd(a.step, b.step) != 0
+    return bool(a_high < b_low or b_high < a_low or (a.start - b.start) % math.gcd(a.step, b.step) != 0)

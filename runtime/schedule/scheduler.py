@@ -17,6 +17,7 @@ from ..ir.graph import Node, Region, Value
 from ..ir.symbolic import Shape, same
 from ..ir.types import ScalarType, TensorType
 from ..ops import sources
+from ..ops.op import op_of
 from ..plan.loops import Fused
 from ..plan.plan import Backend, Plan
 from ..plan.views import Buffer, View
@@ -167,9 +168,9 @@ class Scheduler(Plan):
         """The value in memory."""
         self.fuser.finish(value)
         if value not in self.views:
-            one = self.empty((), value.type.dtype)
+            one = self.empty((), value.tensor_type.dtype)
             self.fill(one, self.fills[value])
-            self.views[value] = one.expanded(value.type.shape)
+            self.views[value] = one.expanded(value.tensor_type.shape)
         return self.views[value]
 
     def _nodes(self, region: Region) -> None:
@@ -209,7 +210,7 @@ class Scheduler(Plan):
         return block
 
     def _op(self, node: Node) -> None:
-        op, result = node.op, node.result
+        op, result = op_of(node), node.result
         source = node.inputs[0] if node.inputs else None
         if op is sources.full:
             self.fills[result] = node.attrs["value"]
@@ -221,16 +222,18 @@ class Scheduler(Plan):
             pass
         elif op.view:
             view = self.view(node.inputs[0])
-            self.views[result] = op.view(view, **node.attrs) or op.view(self.copied(view), **node.attrs)
+            viewed = op.view(view, **node.attrs) or op.view(self.copied(view), **node.attrs)
+            assert viewed is not None, "a dense copy has every view"
+            self.views[result] = viewed
         else:
             self.run_op(node)
 
     def run_op(self, node: Node) -> None:
         """Adds the kernels of an op that runs by itself."""
         result, views = node.result, [self.view(value) for value in node.inputs]
-        out = self.empty(result.type.shape, result.type.dtype)
+        out = self.empty(result.tensor_type.shape, result.tensor_type.dtype)
         self.takes_any_layout = result not in self.fuser.results
-        self.views[result] = self.backend.op(self, node.op, out, views, node.attrs) or out
+        self.views[result] = self.backend.op(self, op_of(node), out, views, node.attrs) or out
         self.takes_any_layout = False
 
     def open_room(self, room: Room) -> None:

@@ -10,6 +10,7 @@ from ..ir.graph import Node, Value
 from ..ir.symbolic import Shape, freeze, same
 from ..ops import arithmetic, sources
 from ..ops.movement import inverse_permutation
+from ..ops.op import op_of
 from ..ops.reductions import REDUCERS
 from ..plan.loops import Fused
 from ..plan.views import View
@@ -55,7 +56,9 @@ class LoopWriter:
         is_empty = any(same(size, 0) for size in group.shape)
         if is_empty or group.product or any(node.op is sources.iota for node in group.nodes):
             return logical
-        votes = Counter({logical: sum(node.result in fuser.results for node in group.nodes if node.op.emit)})
+        votes = Counter(
+            {logical: sum(node.result in fuser.results for node in group.nodes if op_of(node).emit)}
+        )
         for load in group.loads:
             for value in fuser.put_off[load].streams if load in fuser.put_off else [load]:
                 view = views[value].without_ones()
@@ -74,7 +77,7 @@ class LoopWriter:
 
     def _memory(self, value: Value, axes: list[int]) -> View:
         """New memory for a value that has these of the loop's axes, as the loop sees it."""
-        shape, dtype = value.type.shape, value.type.dtype
+        shape, dtype = value.tensor_type.shape, value.tensor_type.dtype
         if axes == sorted(axes):
             self.scheduler.views[value] = self.scheduler.empty(shape, dtype)
             return self.scheduler.views[value].without_ones()
@@ -94,7 +97,7 @@ class LoopWriter:
             return self.registers[value]
         key = value, freeze(shape)
         if key not in self._operands and value in scheduler.fills:
-            self._operands[key] = self.fused.constant(scheduler.fills[value], value.type.dtype)
+            self._operands[key] = self.fused.constant(scheduler.fills[value], value.tensor_type.dtype)
         elif key not in self._operands:
             view = self._arranged(scheduler.views[value].expanded(shape))
             is_slow = is_across(view) and view.shape[-1] >= _LEAST_RUN
@@ -102,19 +105,19 @@ class LoopWriter:
         return self._operands[key]
 
     def _compute(self, node: Node) -> None:
-        op, result = node.op, node.result
+        op, result = op_of(node), node.result
         if node is self.group.product:
-            self._product = self.scheduler.empty(result.type.shape, result.type.dtype)
+            self._product = self.scheduler.empty(result.tensor_type.shape, result.tensor_type.dtype)
             whole = self._product.reshaped(self.group.shape)
             assert whole is not None
             self.registers[result] = self.fused.load(whole)
         elif op is sources.iota:
             self.registers[result] = self.fused.position()
         elif op.view:
-            self.registers[result] = self._register(node.inputs[0], node.inputs[0].type.shape)
+            self.registers[result] = self._register(node.inputs[0], node.inputs[0].tensor_type.shape)
         else:
-            args = [self._register(value, result.type.shape) for value in node.inputs]
-            self.registers[result] = self.fused.apply(op, args, result.type.dtype)
+            args = [self._register(value, result.tensor_type.shape) for value in node.inputs]
+            self.registers[result] = self.fused.apply(op, args, result.tensor_type.dtype)
 
     def _store(self, value: Value) -> None:
         self.fused.stores.append((self.registers[value], self._memory(value, list(self.order))))
@@ -134,7 +137,7 @@ class LoopWriter:
         reductions = [node for node in self.group.nodes if node.op in REDUCERS]
         for node in self.group.nodes:
             if node.op in REDUCERS:
-                operand = self._register(node.inputs[0], node.inputs[0].type.shape)
+                operand = self._register(node.inputs[0], node.inputs[0].tensor_type.shape)
                 kept = [*self.order[: fused.axes[0]], *self.order[fused.axes[1] :]]
                 fused.reductions.append((operand, REDUCERS[node.op], self._memory(node.result, kept)))
                 continue
@@ -144,7 +147,7 @@ class LoopWriter:
                 self._store(node.result)
         if not (fused.stores or reductions):  # eager mode raises even where a result goes unused
             for node in self.group.nodes:
-                if node.op.fault:
+                if op_of(node).fault:
                     self._store(node.result)
         if not reductions or fused.can_reduce(fused.axes):
             return self._launch()
@@ -161,7 +164,7 @@ class LoopWriter:
         if product is not None and (out := self._product) is not None:
             backend = scheduler.backend
             operands = [scheduler.views[value] for value in product.inputs]
-            if not fused.reductions and backend.op_and_loop(scheduler, product.op, out, operands, fused):
+            if not fused.reductions and backend.op_and_loop(scheduler, op_of(product), out, operands, fused):
                 return
             for at, (register, place) in enumerate(fused.stores):
                 if register == self.registers[product.result] and place.is_dense:
@@ -170,6 +173,6 @@ class LoopWriter:
                     out = replace(out, buffer=place.buffer, offset=place.offset)
                     break
             with scheduler.working_for([product]):
-                backend.op(scheduler, product.op, out, operands, product.attrs)
+                backend.op(scheduler, op_of(product), out, operands, product.attrs)
         if fused.stores or fused.reductions:
             scheduler.loop(fused)

@@ -11,7 +11,7 @@ from oarlock.eager.core.views import write
 from oarlock.eager.functions.creation.arguments import as_size, as_tensor_argument
 from oarlock.eager.functions.structure.arguments import flexible
 from oarlock.runtime.dtypes import DTypeLike, as_dtype, int64
-from oarlock.runtime.ir.symbolic import select
+from oarlock.runtime.ir.symbolic import Size, select
 from oarlock.runtime.ops import reductions
 from oarlock.runtime.ops.arithmetic import cast, keep_where, less, not_equal, where
 from oarlock.runtime.ops.indexed import put, take
@@ -22,7 +22,7 @@ from oarlock.runtime.ops.sources import full, iota
 from .layouts import in_dtype, widened
 
 
-def padding_row(name: str, padding_idx: Any, rows: int) -> int:
+def padding_row(name: str, padding_idx: Any, rows: Size) -> Size:
     index = as_size(name, padding_idx)
     if not (index >= -rows) & (index < rows):
         raise ValueError(f"{name}: padding_idx must lie in [{-rows}, {rows}), not {index}")
@@ -41,7 +41,7 @@ def _limit_rows(weight: Tensor, ids: Tensor, max_norm: float, norm_type: float) 
         write(weight, put(weight, ids, in_dtype(rows, weight.dtype), axis=0, add=False), "embedding")
 
 
-def _damped_by_frequency(rows: Tensor, ids: Tensor, count: int) -> Tensor:
+def _damped_by_frequency(rows: Tensor, ids: Tensor, count: Size) -> Tensor:
     """The same values, with each row's gradient divided by how often its id occurs."""
     ones = apply(full, shape=ids._dims, value=1, dtype=int64)
     counts = put(apply(full, shape=(count,), value=0, dtype=int64), ids, ones, axis=0, add=True)

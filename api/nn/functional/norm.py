@@ -219,6 +219,8 @@ def group_norm(
     if groups < 1 or channels % groups != 0:
         raise ValueError(f"group_norm: the {channels} channels of {x.shape} do not make {groups} groups")
     positions, split = math.prod(dims[1:-1] if last else dims[2:]), (groups, channels // groups)
+    shape: Shape
+    each: Shape
     if last:
         layout, shape, each = (positions, *split), (1, groups, 1), (1, 1, *split)
     else:

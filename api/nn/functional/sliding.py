@@ -49,12 +49,12 @@ def read_padding(name: str, rank: int, padding: PaddingLike, channels_last: bool
     if isinstance(padding, list | tuple) and any(isinstance(entry, list | tuple) for entry in padding):
         if len(padding) != rank + 2:
             raise ValueError(f"{name}: a padding in pairs needs one for each of {rank + 2} axes: {padding}")
-        batch, channels, pairs = image_parts(
-            tuple(per_axis(name, "padding", 2, p, 0) for p in padding), channels_last
-        )
+        pairs = [per_axis(name, "padding", 2, pair, 0) for pair in padding]
+        batch, *others = [(before, after) for before, after in pairs]
+        channels = others.pop(-1 if channels_last else 0)
         if any(side != 0 for side in (*batch, *channels)):
             raise ValueError(f"{name}: the batch and channel axes take no padding, but it is {padding}")
-        return pairs
+        return tuple(others)
     if isinstance(padding, list | tuple) and len(padding) == 2 * rank:
         sides = per_axis(name, "padding", 2 * rank, padding, 0)
         return tuple(zip(sides[::2], sides[1::2]))

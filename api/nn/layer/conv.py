@@ -10,6 +10,7 @@ from oarlock.eager import Tensor
 from oarlock.eager.layers import Layer
 from oarlock.eager.layers.initializers import Normal
 from oarlock.runtime.dtypes import DTypeLike
+from oarlock.runtime.ir.symbolic import fixed_shape
 
 from .. import functional
 from ..functional import conv
@@ -60,7 +61,7 @@ class _ConvNd(Layer):
             )
         read_padding(name, rank, padding, is_channels_last(name, rank, data_format))
         self._in_channels, self._out_channels, self._groups = in_channels, out_channels, groups
-        self._kernel_size = list(per_axis(name, "kernel_size", rank, kernel_size))
+        self._kernel_size = list(fixed_shape(per_axis(name, "kernel_size", rank, kernel_size)))
         self._stride = list(per_axis(name, "stride", rank, stride))
         self._dilation = list(per_axis(name, "dilation", rank, dilation))
         self._padding, self._padding_mode, self.output_padding = padding, padding_mode, output_padding

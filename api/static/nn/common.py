@@ -15,6 +15,7 @@ from oarlock.eager.layers.parameter import make_parameter
 from oarlock.nn import functional as F
 from oarlock.nn.layer.norm import activation_named
 from oarlock.runtime.dtypes import DTypeLike, as_dtype, float32
+from oarlock.runtime.ir.symbolic import fixed_shape
 
 __all__ = [
     "batch_norm",
@@ -240,7 +241,7 @@ def layer_norm(
     maker = _Maker("layer_norm", name, input)
     shape = input._dims[begin_norm_axis:]
     weight, bias = maker.affine(maker.size(shape), scale and param_attr, shift and bias_attr)
-    return activated(F.layer_norm(input, shape, weight, bias, epsilon), act)
+    return activated(F.layer_norm(input, fixed_shape(shape), weight, bias, epsilon), act)
 
 
 def group_norm(
@@ -279,7 +280,7 @@ def prelu(
     maker, start = _Maker("prelu", name, x), Constant(0.25)
     if mode == "element":
         maker.size(x._dims[1:])
-        return where(x > 0, x, x * maker.weight([1, *x._dims[1:]], param_attr, start))
+        return where(x > 0, x, x * maker.weight([1, *fixed_shape(x._dims[1:])], param_attr, start))
     if mode not in ("all", "channel"):
         raise ValueError(f"prelu: mode must be 'all', 'channel' or 'element', not {mode!r}")
     shape = [1] * (1 if mode == "all" else 4)

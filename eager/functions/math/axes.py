@@ -6,6 +6,7 @@ import operator
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
+from oarlock.runtime.ir.symbolic import Size
 from oarlock.runtime.ir.types import shape_text
 from oarlock.runtime.ops import movement, reductions
 from oarlock.runtime.ops.op import Op
@@ -88,9 +89,10 @@ def total(x: Tensor, axes: Sequence[int], keep: bool) -> Tensor:
     return reduce_runs(reductions.sum, x, axes, keep)
 
 
-def count(x: Tensor, axes: Sequence[int]) -> Any:
+def count(x: Tensor, axes: Sequence[int]) -> Size:
     """How many elements go into each result."""
-    dims, product = x._dims, 1
+    dims = x._dims
+    product: Size = 1
     for axis in axes:
         product = product * dims[axis]
     return product

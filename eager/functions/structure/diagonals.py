@@ -115,7 +115,7 @@ def diag_embed(input: Tensor, offset: int = 0, dim1: int = -2, dim2: int = -1) -
 
 
 def fill_diagonal_(
-    x: Tensor, value: float, offset: int = 0, wrap: bool = False, name: str | None = None
+    x: Tensor, value: float, offset: Size = 0, wrap: bool = False, name: str | None = None
 ) -> Tensor:
     """Sets a diagonal of `x` in place. With `wrap`, it starts again further down a tall matrix."""
     dims, offset = dims_of(x, "fill_diagonal_"), integer(offset, "fill_diagonal_")

@@ -280,7 +280,10 @@ def index_put(
 
 def _sliced(x: Tensor, axes: Integers, bounds: Sequence[Integers], name: str) -> Tensor:
     key = [slice(None)] * len(dims_of(x, name))
-    columns = [distinct_axes(axes, len(key), name), *(integers(bound, name) for bound in bounds)]
+    columns: list[Sequence[Any]] = [
+        distinct_axes(axes, len(key), name),
+        *(integers(bound, name) for bound in bounds),
+    ]
     if len(set(map(len, columns))) > 1:
         raise ValueError(f"{name}: the axes and the bounds differ in length: {', '.join(map(str, columns))}")
     for axis, *entry in zip(*columns):

@@ -90,7 +90,8 @@ def _cut(x: Tensor, axis: int, entry: Any) -> Tensor:
 
 
 def _pieces(x: Tensor, axis: int, sizes: Sequence[Size]) -> list[Tensor]:
-    pieces, start = [], 0
+    pieces = []
+    start: Size = 0
     for size in sizes:
         pieces.append(_cut(x, axis, new_span((start, size, 1))))
         start = start + size

@@ -70,7 +70,8 @@ def _is_plain_size(size: Size, dims: Shape) -> bool:
 
 def _left_over(dims: Shape, others: list[Size], error: Callable[[], Exception]) -> Size:
     """What -1 stands for. Equal sizes cancel first, which keeps it defined when one of them is 0."""
-    rest, divisor = list(dims), 1
+    rest = list(dims)
+    divisor: Size = 1
     for size in others:
         twin = next((at for at, dim in enumerate(rest) if same(dim, size)), None)
         if twin is None:
@@ -320,7 +321,7 @@ def common_shape(shapes: Sequence[Shape], name: str, kind: type[Exception] = Val
 def broadcast_shape(x_shape: Sequence[int], y_shape: Sequence[int]) -> list[int]:
     """The shape that two shapes broadcast to."""
     shapes = [tuple(integers(shape, "broadcast_shape")) for shape in (x_shape, y_shape)]
-    return list(common_shape(shapes, "broadcast_shape"))
+    return list(common_shape(shapes, "broadcast_shape"))  # type: ignore[arg-type]  # as with `Tensor.shape`
 
 
 def broadcast_tensors(input: Sequence[Tensor], name: str | None = None) -> list[Tensor]:

@@ -30,7 +30,7 @@ def position(index: Size, axis: int, dims: Shape) -> Size:
     return index + size if index < 0 else index
 
 
-def _bound(bound: Size, size: Size, low: Size, high: Size) -> Size:
+def _bound(bound: Size, size: Size, low: Size | None, high: Size | None) -> Size:
     """A slice bound counted from the front. Only the limits that are not None apply."""
     if type(bound) is not int:
         bound = select(bound < 0, bound + size, bound)

@@ -253,9 +253,9 @@ class Joiner(TensorJoiner):
             if not (exact and self.is_older(value)):
                 return (
                     Tensor,
-                    state.held.value.type.dtype,
-                    state.held.value.type.rank,
-                    state.held.value.type.device,
+                    state.held.value.tensor_type.dtype,
+                    state.held.value.tensor_type.rank,
+                    state.held.value.tensor_type.device,
                     exact and state.strided,
                 )
         if self._is_stable(value):

@@ -83,7 +83,10 @@ class TensorJoiner(JoinState):
         """Whether a branch has made this view of an older tensor, by steps that can be taken again on any path."""
         if self.for_loop or state.base is None or self.is_older(state) or state.toggled or state.is_uncertain:
             return False
-        numbers = [state.base.held.value.type.shape, *(tuple(attrs.values()) for _, attrs in state.steps)]
+        numbers = [
+            state.base.held.value.tensor_type.shape,
+            *(tuple(attrs.values()) for _, attrs in state.steps),
+        ]
         return not any(atoms_in(numbers)) and (self.is_older(state.base) or self._can_stay_a_view(state.base))
 
     def _view(self, state: TensorState, exists: list[bool]) -> TensorState:
@@ -101,7 +104,7 @@ class TensorJoiner(JoinState):
     def _lineage(self, states: list[Any]) -> Value:
         lineage_of = functools.cache(lambda side: self.capture.tensors.lineage(states[side]))
         sides = [state if state is DEAD else side for side, state in enumerate(states)]
-        size = self._phi(SIZE, sides, lambda side: self.capture.number(lineage_of(side).type.shape[0]))
+        size = self._phi(SIZE, sides, lambda side: self.capture.number(lineage_of(side).tensor_type.shape[0]))
         return self._phi(TensorType((Sym.of(size),), int64, self.capture.device), sides, lineage_of)
 
     def _is_behind(self, state: Any, side: int) -> bool:

@@ -123,7 +123,7 @@ def leaves_of(item: Any, held_by: Callable[[Any], TracedValue] | None = None) ->
     for state in states:
         state.group.has_views |= state.may_be_view
     return tuple(
-        TensorSummary(held.value.type.shape, held.may, held.must, state.group, state.strided)
+        TensorSummary(held.value.tensor_type.shape, held.may, held.must, state.group, state.strided)
         for state, held in zip(states, map(held_by or tensors.held, states))
     )
 
@@ -151,10 +151,10 @@ def _cells(item: Any) -> Iterator[Value]:
             yield capture.host.boxed(part)
         elif isinstance(part, Tensor):
             state, value = capture.tensors.state(part), capture.tensors.held(part).value
-            yield from map(capture.number, (*value.type.shape, state.identity))
+            yield from map(capture.number, (*value.tensor_type.shape, state.identity))
             if capture.outside.hints.lineages:
                 lineage = capture.tensors.lineage(state)
-                yield from (capture.number(lineage.type.shape[0]), lineage)
+                yield from (capture.number(lineage.tensor_type.shape[0]), lineage)
             yield value
         else:
             yield capture.number(part)
@@ -199,7 +199,7 @@ def item_at(dynamic: DynamicList, index: Any, message: str = "list index out of 
 
     def get(kind: Any = None) -> Value:
         column = next(columns)
-        return capture.emit(ins.LIST_GET, [column, distance], kind or column.type.item)
+        return capture.emit(ins.LIST_GET, [column, distance], kind or column.list_type.item)
 
     def build(form: Any) -> Any:
         if form[0] is Tensor:

@@ -117,7 +117,7 @@ class ResultReconstructor(Reconstructor):
             name, cells = self.of(state.tensor), [self.of(state.identity)]
             if hints.lineages:  # as in a list of the graph
                 lineage = tensors.lineage(state)
-                cells += self.of(lineage.type.shape[0]), self.operand(lineage)
+                cells += self.of(lineage.tensor_type.shape[0]), self.operand(lineage)
             lines.append(f"{name} = identified({', '.join(cells)}, {name})")
         return lines
 

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 from oarlock.eager import Tensor
 from oarlock.eager.core.views import Steps, View
-from oarlock.runtime.ir.symbolic import Sym
+from oarlock.runtime.ir.symbolic import Size, Sym
 from oarlock.runtime.ir.types import SIZE
 from oarlock.runtime.ops.movement import Span, window
 
@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from .tracer import TensorState
 
 
-def _start(x: Tensor, at: int, axis: int) -> int:
+def _start(x: Tensor, at: int, axis: int) -> Size:
     assert x._view is not None
     entry = x._view.steps[at][1]["window"][axis]
     return entry.start if type(entry) is Span else entry

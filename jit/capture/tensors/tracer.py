@@ -306,8 +306,8 @@ class TensorTracer:
         while state.base is not None or state.reshaped is not None:
             base, linked = state.reshaped or (state.base, state.linked)
             assert base is not None
-            steps = state.steps or ((movement.reshape, {"shape": state.held.value.type.shape}),)
-            shape = base.held.value.type.shape
+            steps = state.steps or ((movement.reshape, {"shape": state.held.value.tensor_type.shape}),)
+            shape = base.held.value.tensor_type.shape
             atoms = tuple(dict.fromkeys(atoms_in([shape, *(tuple(attrs.values()) for _, attrs in steps)])))
             numbers[:0] = len(self.links), base.identity, *map(Sym.of, atoms)
             self.links.append(Link(shape, steps, linked, atoms))
@@ -343,15 +343,15 @@ class TensorTracer:
         capture.location = user_location()
         value = capture.apply(op, [held.value for held in helds], attrs, bool(may))
         return self.new(
-            TracedValue(value, may, must) if value.type.dtype.differentiable else TracedValue(value)
+            TracedValue(value, may, must) if value.tensor_type.dtype.differentiable else TracedValue(value)
         )
 
     def dims(self, x: Tensor) -> Shape:
-        return (self.states.get(id(x)) or self.state(x)).held.value.type.shape
+        return (self.states.get(id(x)) or self.state(x)).held.value.tensor_type.shape
 
     def number(self, x: Tensor) -> Any:
         value = self.held(x).value
-        dtype = value.type.dtype
+        dtype = value.tensor_type.dtype
         if dtype.is_complex:
             refuse("a complex number cannot be taken out of a tensor inside a graph")
         self.capture.location = user_location()

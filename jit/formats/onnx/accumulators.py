@@ -72,7 +72,7 @@ def _has(g: Writer, node: Node) -> list[Any]:
 
 
 def _take(g: Writer, node: Node) -> list[Any]:
-    accumulator, kind = g.symbol(node.inputs[0]), node.result.type
+    accumulator, kind = g.symbol(node.inputs[0]), node.result.tensor_type
     if not node.attrs["keep"]:
         _mark(g, accumulator, 0)
     return [wrap(lists.item_at(g, g.state[kind.dtype], accumulator, kind))]
@@ -81,8 +81,8 @@ def _take(g: Writer, node: Node) -> list[Any]:
 def _put(g: Writer, node: Node) -> list[Any]:
     accumulator, total = g.symbol(node.inputs[0]), node.inputs[2]
     _mark(g, accumulator, select(accumulator == 0, 0, Sym.of(node.inputs[1])))
-    g.state[total.type.dtype] = lists.inserted(
-        g, lists.erased(g, g.state[total.type.dtype], accumulator), total, accumulator
+    g.state[total.tensor_type.dtype] = lists.inserted(
+        g, lists.erased(g, g.state[total.tensor_type.dtype], accumulator), total, accumulator
     )
     return []
 

@@ -46,7 +46,7 @@ def _is_fixed(*runs: Sequence[Size]) -> bool:
     return all(type(number) is int for run in runs for number in run)
 
 
-def _pads(sides: Sides) -> list[int]:
+def _pads(sides: Sides) -> list[Size]:
     return [pair[side] for side in (0, 1) for pair in sides]
 
 

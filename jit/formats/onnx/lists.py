@@ -57,7 +57,7 @@ def _push(g: Writer, node: Node) -> list[Value]:
 
 def _pop(g: Writer, node: Node) -> list[Value]:
     (items,) = node.inputs
-    if type(items.type.item) is not ListType:
+    if type(items.list_type.item) is not ListType:
         return [erased(g, items)]
     return g.repeat(_inner_length(g, items) + 1, [items], lambda _, rest: [erased(g, rest)])
 
@@ -73,7 +73,7 @@ def _get(g: Writer, node: Node) -> list[Value]:
 
 CONVERSIONS.update(
     {
-        ins.LIST_NEW: lambda g, node: [empty(g, node.result.type)],
+        ins.LIST_NEW: lambda g, node: [empty(g, node.result.list_type)],
         ins.LIST_PUSH: _push,
         ins.LIST_POP: _pop,
         ins.LIST_GET: _get,

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from oarlock.runtime.ir import instructions as ins
 from oarlock.runtime.ir.graph import Node, Region
+from oarlock.runtime.ir.primitive import Primitive
 from oarlock.runtime.ops import softmax
 from oarlock.runtime.ops.op import Op
 
@@ -62,7 +63,8 @@ def prepared(graph: Region) -> Region:
     for node in graph.walk():
         if isinstance(node.op, Op) and (node.op in _KEPT_WHOLE or len(node.results) > 1):
             node.op = masks.setdefault(node.op, ins.Instruction(node.op.name))
-    graph, ops = simplify(graph), {mask: op for op, mask in masks.items()}
+    graph = simplify(graph)
+    ops: dict[Primitive, Op] = {mask: op for op, mask in masks.items()}
     for node in graph.walk():
         node.op = ops.get(node.op, node.op)
     return graph

@@ -14,7 +14,7 @@ from oarlock.runtime.ir.graph import Node
 from oarlock.runtime.ir.symbolic import Sym, same
 from oarlock.runtime.ir.types import SIZE, TensorType
 from oarlock.runtime.ops.arithmetic import cast
-from oarlock.runtime.ops.op import REGISTRY, Op
+from oarlock.runtime.ops.op import REGISTRY, Op, op_of
 
 from .writer import CONVERSIONS, Unsupported, Writer
 
@@ -49,8 +49,8 @@ def converts(
 
     def register(conversion: Conversion) -> Conversion:
         def convert(g: Writer, node: Node) -> list[Any]:
-            out = node.result.type
-            if any(value.type.dtype.is_complex for value in (*node.inputs, node.result)):
+            out = node.result.tensor_type
+            if any(value.tensor_type.dtype.is_complex for value in (*node.inputs, node.result)):
                 raise Unsupported(
                     f"ONNX runtimes have no complex numbers, which the op `{node.op.name}` uses"
                 )
@@ -63,7 +63,7 @@ def converts(
                 for at, x in enumerate(operands)
             ]
             if any(x is not given for x, given in zip(wide, operands)):
-                return [as_dtype(apply(node.op, *wide, **node.attrs), out.dtype)]
+                return [as_dtype(apply(op_of(node), *wide, **node.attrs), out.dtype)]
             result = conversion(g, out, *operands, **node.attrs)
             found = [at for at, n in enumerate(out.shape) if type(n) is Sym and n.atom in node.results]
             return [result, *(size_of(g, result, axis) for axis in found)]

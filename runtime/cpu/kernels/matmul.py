@@ -75,7 +75,9 @@ def _readable(plan: Plan, x: View, y: View) -> tuple[View, View]:
 def _is_long_sum(plan: Plan, out: View, x: View) -> bool:
     """A small result of many terms, such as a weight's gradient over a large batch."""
     fixed = plan.exact_sizes and all(type(size) is int for size in (*out.shape, x.shape[-1]))
-    return fixed and len(out.shape) == 2 and x.shape[-1] > 4 * DEPTH and 0 < out.size <= DEPTH * DEPTH // 2
+    return (
+        fixed and len(out.shape) == 2 and bool(x.shape[-1] > 4 * DEPTH and 0 < out.size <= DEPTH * DEPTH // 2)
+    )
 
 
 def _contract_by_blocks(plan: Plan, out: View, x: View, y: View) -> None:
@@ -85,7 +87,7 @@ def _contract_by_blocks(plan: Plan, out: View, x: View, y: View) -> None:
     partials = plan.empty((blocks, m, n), out.dtype)
     x = replace(x, shape=(blocks, m, DEPTH, n), strides=(DEPTH * x.strides[1], *x.strides))
     y = replace(y, shape=(blocks, DEPTH, n), strides=(DEPTH * y.strides[0], *y.strides))
-    contract(plan, partials, x, y, 1, whole_depth=depth)
+    contract(plan, partials, x, y, 1, whole_depth=int(depth))
     combine_blocks(plan, out, partials, (1, blocks, m * n), _IN_ORDER)
 
 
@@ -132,7 +134,7 @@ def contract(
     ]
     tables = [way for way in walks if type(way) is View]
     sizes = [*batch, m, n, depth, unit_rows, panel_pitch, y.strides[-1] if is_transposed else 1]
-    sizes += [*sum(strides[:3], []), *(way for way in walks if type(way) is not View)]
+    sizes += [*sum(strides[:3], []), *(way for way in walks if not isinstance(way, View))]
     work = math.prod(batch) * m * panels * tile.vectors * (depth + 2)
     views, outputs, overlays, epilogue = [x, y, out, *tables], [2], [], None
     if loop is not None:

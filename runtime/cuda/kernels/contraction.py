@@ -143,8 +143,8 @@ def _coalescing(shape: Sequence[Size], strides: Sequence[Size]) -> float:
 
 def _is_narrow(view: View) -> bool:
     """Whether its positions and offsets have 31 bits."""
-    return (
-        view.is_fixed and max(view.size, dot(view.shape, [abs(s) for s in view.strides])) < (1 << 31) - CHAIN
+    return view.is_fixed and bool(
+        max(view.size, dot(view.shape, [abs(s) for s in view.strides])) < (1 << 31) - CHAIN
     )
 
 

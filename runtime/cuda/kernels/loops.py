@@ -93,7 +93,16 @@ def _plan_reduce(plan: Plan, fused: Fused, body: Any, words: list[int | Number])
     ]
     reducers = tuple((register, reducer) for register, reducer, _ in fused.reductions)
     count = rows * blocks * columns
-    sizes = [*outer, length, *inner, *sum(strides, []), *words, count, blocks, int(same(columns, 1))]
+    sizes: list[Any] = [
+        *outer,
+        length,
+        *inner,
+        *sum(strides, []),
+        *words,
+        count,
+        blocks,
+        int(same(columns, 1)),
+    ]
     options = body, len(outer) + 1 + len(inner), len(outer), reducers
     plan.launch(_reduce, options, fused.views + partials, sizes, chunks(count, _PER_BLOCK) * THREADS, 0)
     for partial, (_, reducer, out) in zip(partials, fused.reductions):
