@@ -24,7 +24,7 @@ from .calling.history import History, Record
 from .capture.core.hints import CaptureHints
 from .capture.entry import turns
 from .capture.outside import patches
-from .capture.outside.state import MISS
+from .capture.outside.guard_set import MISS
 from .capture.session import Captured, capture_call
 from .convert.conversion import converted_text
 from .errors import CaptureError, CaptureWarning

@@ -10,12 +10,11 @@ from oarlock.eager.core.origin import user_location
 from oarlock.eager.layers import Layer
 from oarlock.runtime.ir.graph import Location
 
-from ..capture.outside.state import Basis
+from ..capture.outside.guard_set import GuardSet
 from ..capture.session import Captured
 from ..errors import CaptureError
 from ..execution.plan import ExecutionPlan
 from ..wording import shown
-from .guards import Guards
 
 MOST_EVENTS = 64
 _MOST_COMPARED = 4  # of the latest captures, with a call that none of them fits
@@ -37,7 +36,7 @@ class Record(NamedTuple):
     """What `explain` needs of a capture. It lives on the capture's `call` function, and so only as long."""
 
     event: Event
-    basis: Basis
+    guards: GuardSet
     program: ExecutionPlan | None
 
 
@@ -58,9 +57,9 @@ def record_of(event: Event, captured: Captured, program: ExecutionPlan | None) -
     if (error := captured.error) is not None:
         cause = error.cause.removesuffix(", which eager mode does not") if captured.raises else error.cause
         event = event._replace(refusal=cause, refused_at=error.location)
-    elif captured.basis.varying:
-        event = event._replace(varying=tuple(map(Guards(captured.basis).path, captured.basis.varying)))
-    return Record(event, captured.basis, program)
+    else:
+        event = event._replace(varying=tuple(access.label for access in captured.guards.varying.values()))
+    return Record(event, captured.guards, program)
 
 
 class History:
@@ -74,8 +73,8 @@ class History:
         if not calls:
             return "no earlier capture was kept" if self.count else "the first call"
         latest = records(calls[-_MOST_COMPARED:])[::-1]
-        trials = [(Guards(record.basis).trial(function, args, kwargs), record) for record in latest]
-        trial, record = max(trials, key=lambda pair: pair[0].lines_passed)
+        trials = [(record.guards.trial(function, args, kwargs), record) for record in latest]
+        trial, record = max(trials, key=lambda pair: pair[0].steps_passed)
         failure = trial.failure or "what the function reads changed during the check"
         return f"{failure} (a guard of capture {record.event.number})"
 

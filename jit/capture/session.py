@@ -8,101 +8,35 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
-from oarlock.eager.core import placement
 from oarlock.eager.core.mode import settings
 from oarlock.eager.core.mode import state as mode
-from oarlock.runtime.ir import instructions as ins
-from oarlock.runtime.ir.builder import Builder
-from oarlock.runtime.ir.graph import Location, Node, Region, Value
-from oarlock.runtime.ir.symbolic import NeedsValue, Sym
+from oarlock.runtime.ir.graph import Location, Region, Value
+from oarlock.runtime.ir.symbolic import NeedsValue
 from oarlock.runtime.ir.verifier import InvalidGraph, verify
 
 from ..errors import CaptureError
-from ..transforms.gradient_flow import closure
 from ..transforms.op_tracing import modes
-from .control.callback_objects import CallbackObjects
+from .control.capture import Capture, Language
 from .control.lists import UNLIKE
-from .control.paths import RAISE, Paths
-from .core import journal
+from .control.paths import RAISE
 from .core.hints import CaptureHints
 from .core.tracebacks import innermost_entry, user_line
 from .core.values import NEEDS_VALUE, Refusal, Restart, refuse
 from .entry import assembly
-from .host.calls import HostCalls
+from .entry.alias_guards import guard_aliasing
 from .library import handlers  # noqa: F401
-from .library.autograd import Autograd
-from .outside.patches import Patches
-from .outside.state import Basis, OutsideState
+from .library.autograd import CaptureTracer
+from .outside.access import Access
+from .outside.guard_set import GuardSet
+from .outside.guards import CallForm, Is, Topic
 from .python import calls, runtime
-from .tensors.tracer import Registers, TensorState, TensorTracer
 
+_PYTHON = Language(runtime, calls.call)
 _MOST_PINNED_ALONE = 4
 ESCAPED = (
     "a value made on a path that depends on a tensor is used after that path, "
     "by way of an iterator or of code that capture does not follow"
 )
-
-
-class Capture(Builder):
-    def __init__(self, hints: CaptureHints, tracer: type[TensorTracer]) -> None:
-        super().__init__()
-        self.graph, self.size = self.region, 0
-        self.device, self.knows_of_gpu = placement.default(), settings.device is not None
-        self.journal, self.registers = journal.Journal(), Registers()
-        self.outside, self.patches = OutsideState(self, hints), Patches(calls.call)
-        self.tensors = tracer(self)
-        self.paths, self.host, self.autograd = Paths(self), HostCalls(self), Autograd(self)
-        self.callback_objects = CallbackObjects(self)
-        # Each iterator, with when it was made and the scope that last advanced it.
-        self.iterators: dict[int, list[Any]] = {}
-        self.reshaped_inputs: dict[TensorState, None] = {}
-        self.last_effect: Node | None = None
-        self.later: list[Callable[[], Any]] = []
-        self.keep_alive: list[Any] = []  # objects whose ids are in use as keys
-
-    def append(self, *args: Any, **kwargs: Any) -> Node:
-        self.size += 1
-        node = super().append(*args, **kwargs)
-        if node.op.effect:
-            self.last_effect = node
-        elif node.regions:  # it is appended after its body, and belongs to the line of its test
-            tests = node.inputs[0], *node.regions[0].results[: node.op is ins.LOOP]
-            makers = (
-                test.producer for test in tests if test.producer and test.producer.op is not ins.LITERAL
-            )
-            node.location = next(makers, node).location
-        return node
-
-    def check_repeatable(self, last_effect: Node | None) -> None:
-        """Unconverted code is about to run again. The nodes of its first try stay, so none may be an effect."""
-        if self.last_effect is not last_effect:
-            refuse("code that is not converted runs a collective, and then needs a value from a tensor")
-
-    def decide(self, test: Sym) -> bool:
-        return self.paths.decide(test)
-
-    def has_effects(self) -> bool:
-        changed = any(
-            state.dirty is not False or state.toggled or state.has_new_grad for state in self.tensors.inputs
-        )
-        return (
-            changed
-            or self.outside.has_effects()
-            or type(self.registers.draws) is Sym
-            or self.registers.draws != 0
-        )
-
-    def specialise(self, atoms: Iterable[Value]) -> None:
-        """If these numbers follow from inputs that were only guessed to vary, starts again with those fixed."""
-        scalar = lambda value: value.producer is not None and value.producer.op in (ins.SCALAR, ins.LITERAL)
-        behind = closure(
-            atoms, lambda value: value.producer.inputs if value.producer and scalar(value) else ()
-        )
-        ends = [value for value in behind if not scalar(value)]
-        if all(value in self.outside.varying_inputs for value in ends):
-            self.outside.hints.learn(
-                self.outside.hints.pinned, *[self.outside.varying_inputs[value] for value in ends]
-            )
 
 
 @dataclass
@@ -116,7 +50,7 @@ class Captured:
     error: CaptureError | None = None
     raises: bool = False  # the function raised whatever its tensors held
     has_more_to_do: bool = False  # than raise, if an op fails: it has effects or handlers
-    basis: Basis = field(init=False)
+    guards: GuardSet = field(init=False)
 
 
 Finish = Callable[[Capture, Callable[[], Any]], Captured]  # traces the call, and completes the graph
@@ -127,21 +61,22 @@ def _adopt_call(
 ) -> Callable[[], Any]:
     outside = capture.outside
     outside.observed["grad_enabled"] = mode.grad_enabled
-    outside.fail_if(f"{outside.constant(mode)}.grad_enabled != {mode.grad_enabled}")
-    outside.fail_if(
-        f"{outside.constant(settings)}.default_dtype is not {outside.constant(settings.default_dtype)}"
-    )
-    outside.fail_if(f"{outside.constant(settings)}.device is not {outside.constant(settings.device)}")
-    outside.fail_if(
-        f"len(args) != {len(args)} or " + (f"[*kwargs] != {list(kwargs)}" if kwargs else "kwargs")
-    )
     outside.observed["the arguments given"] = len(args), *kwargs
-    function = outside.guard_value(function, "function", getattr(function, "__name__", "the function"))
+    modes_now = [
+        (f"{outside.constant(mode)}.grad_enabled", "is_grad_enabled()", mode.grad_enabled),
+        (f"{outside.constant(settings)}.default_dtype", "get_default_dtype()", settings.default_dtype),
+        (f"{outside.constant(settings)}.device", "set_device", settings.device),
+    ]
+    for code, label, value in modes_now:
+        outside.guards.add(Is(Access.named(code, label), value, Topic.MODE))
+    outside.guards.add(CallForm(len(args), list(kwargs)))
+    read = lambda value, code, name: outside.guard_value(value, Access.named(code, name))
+    function = read(function, "function", getattr(function, "__name__", "the function"))
     given = [
-        outside.guard_value(arg, f"args[{at}]", names[at] if at < len(names) else f"args[{at}]")
+        read(arg, f"args[{at}]", names[at] if at < len(names) else f"args[{at}]")
         for at, arg in enumerate(args)
     ]
-    named = {name: outside.guard_value(arg, f"kwargs[{name!r}]", name) for name, arg in kwargs.items()}
+    named = {name: read(arg, f"kwargs[{name!r}]", name) for name, arg in kwargs.items()}
     return lambda: runtime.call(function, *given, **named)
 
 
@@ -167,7 +102,7 @@ def _finish(capture: Capture, run: Callable[[], Any]) -> Captured:
         error.__cause__ = ended.raised[0]
         return _guards_only(capture, error, raises=True)
     outside.learn_counters()
-    assembly.guard_aliasing(capture)
+    guard_aliasing(capture)
     make, has_effects = assembly.complete(capture, ended, mode.grad_enabled is not grad_was_enabled)
     try:
         verify(capture.graph)
@@ -189,13 +124,13 @@ def capture_call(
     names: list[str],
     hints: CaptureHints,
     finish: Finish = _finish,
-    tracer: type[TensorTracer] = TensorTracer,
+    tracer: type[CaptureTracer] = CaptureTracer,
 ) -> Captured:
     """Captures a call without making it, inside `building.at_work`. `names` are those of the positional parameters."""
     attempt = lambda capture: _attempt(capture, function, args, kwargs, names, finish)
     captured = _until_done(attempt, hints, tracer)
     # A number that became an input because it had changed must not cost the function its graph.
-    for paths in _to_pin(captured.basis.varying, hints) if captured.error else ():
+    for paths in _to_pin(captured.guards, hints) if captured.error else ():
         trial = hints.with_pinned(paths)
         if (fixed := _until_done(attempt, trial, tracer)).error is None:
             vars(hints).update(vars(trial))
@@ -203,23 +138,24 @@ def capture_call(
     return captured
 
 
-def _to_pin(varying: list[str], hints: CaptureHints) -> list[list[str]]:
+def _to_pin(guards: GuardSet, hints: CaptureHints) -> list[list[str]]:
+    varying = [access.path for access in guards.varying.values()]
     guessed = [path for path in varying if path in hints.seen and path not in hints.varying]
     alone = [[path] for path in guessed] if len(guessed) <= _MOST_PINNED_ALONE else []
-    return alone + [guessed] * (len(guessed) > 1)
+    return [*alone, guessed] if len(guessed) > 1 else alone
 
 
 def _until_done(
-    attempt: Callable[[Capture], Captured], hints: CaptureHints, tracer: type[TensorTracer]
+    attempt: Callable[[Capture], Captured], hints: CaptureHints, tracer: type[CaptureTracer]
 ) -> Captured:
     while True:
-        capture = Capture(hints, tracer)
+        capture, knew_of_gpu = Capture(hints, _PYTHON, tracer), settings.device is not None
         with contextlib.suppress(Restart), capture.activated(), modes(capture.tensors, mode.grad_enabled):
             captured = attempt(capture)
             # They differ if the function is the first to use a GPU.
-            if capture.knows_of_gpu == (settings.device is not None):
-                hints.shared_sizes |= capture.tensors.shared_sizes
-                captured.basis = capture.outside.basis()
+            if knew_of_gpu == (settings.device is not None):
+                hints.shared_sizes |= capture.tensors.input_guards.shared_sizes
+                captured.guards = capture.outside.guards
                 return captured
 
 
@@ -229,7 +165,7 @@ def _attempt(
     try:
         captured = finish(capture, _adopt_call(capture, function, args, kwargs, names))
     except Refusal as refusal:
-        error, hints = refusal.error, capture.outside.hints
+        error, hints = refusal.error, capture.hints
         if error.cause == UNLIKE and not hints.object_lists:
             hints.object_lists = True
             raise Restart from None

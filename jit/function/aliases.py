@@ -13,8 +13,8 @@ from oarlock.eager.core.mode import state as mode
 from oarlock.runtime.ir.symbolic import Sym
 from oarlock.runtime.ops import movement
 
-from ..capture.session import Capture
-from ..capture.tensors.tracer import TensorState
+from ..capture.control.capture import Capture
+from ..capture.tensors.state import TensorState
 from ..transforms.op_tracing import modes
 from .closed import Alias, Given, Made, View
 from .structure import Slot, filled, mapped

@@ -18,10 +18,11 @@ from oarlock.runtime.ir.types import ListType, TensorType
 from oarlock.runtime.ops import movement
 from oarlock.runtime.ops.op import Op
 
-from ..capture.core.values import Choice, current, refuse
+from ..capture.control.context import current
+from ..capture.core.values import Choice, refuse
 from ..capture.python import tracing
 from ..capture.python.calls import handles
-from ..capture.tensors.tracer import UNSEEN, TracedValue
+from ..capture.tensors.state import UNSEEN, TracedValue
 from ..execution.partition import region_of
 from ..transforms.devices import common_device, on_device
 from ..transforms.gradient_flow import is_differentiable

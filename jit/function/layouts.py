@@ -13,12 +13,13 @@ from oarlock.runtime.ir.symbolic import same, same_shape
 from oarlock.runtime.ops import movement
 from oarlock.runtime.ops.op import Op
 
-from ..capture.session import Capture
-from ..capture.tensors.tracer import Memory, TensorState, TensorTracer, TracedValue
+from ..capture.control.capture import Capture
+from ..capture.library.autograd import CaptureTracer
+from ..capture.tensors.state import Memory, TensorState, TracedValue
 from .closed import Contiguous
 
 
-class LayoutTracer(TensorTracer):
+class LayoutTracer(CaptureTracer):
     def __init__(self, capture: Capture) -> None:
         super().__init__(capture)
         self.reshaped: dict[TensorState, int] = {}  # each view that could have been a copy, and since when

@@ -29,15 +29,17 @@ from oarlock.runtime.ir.verifier import InvalidGraph, verify
 from oarlock.runtime.ops import movement
 
 from ..calling import building
-from ..capture.control import lists
+from ..capture.control.capture import Capture
 from ..capture.control.paths import RAISE, Deferred, Raised
 from ..capture.core.hints import CaptureHints
 from ..capture.core.values import DEAD, KEEP, NUMBERS, Choice, Opaque, Poison, Refusal
 from ..capture.entry import assembly
-from ..capture.outside import state as outside_state
+from ..capture.entry.alias_guards import guard_aliasing
+from ..capture.outside import source as outside_state
 from ..capture.python import containers
-from ..capture.session import ESCAPED, Capture, Captured, capture_call
-from ..capture.tensors.tracer import TensorState, TracedValue
+from ..capture.session import ESCAPED, Captured, capture_call
+from ..capture.tensors.dynamic_list import dynamic_in
+from ..capture.tensors.state import TensorState, TracedValue
 from ..errors import CaptureError, ExportError
 from ..execution.partition import region_of
 from ..options import Arguments, InputSpec, apply_specs
@@ -214,7 +216,7 @@ class _Exporter:
             self._writes(),
             self._outputs(capture.registers.draws),
         )
-        assembly.guard_aliasing(capture)
+        guard_aliasing(capture)
         graph, outside = capture.graph, {state: self._param(state) for state in capture.tensors.inputs}
         dropped = {old for old, *_ in replaced}
         aliases = self.finder.aliases({state: old for state, old in outside.items() if old not in dropped})
@@ -255,7 +257,7 @@ class _Exporter:
         with contextlib.suppress(Refusal, NeedsValue):
             str(error)
             return error
-        hints = self.capture.outside.hints
+        hints = self.capture.hints
         self.always_raises |= hints.varying.isdisjoint(hints.pinned)
         hints.learn(hints.pinned, *hints.varying)  # starts again, with the example's sizes
         return _built_in_class(error)(f"{_UNKNOWN_MESSAGE}, at {location}")
@@ -268,20 +270,24 @@ class _Exporter:
 
     def _param(self, state: TensorState) -> Value:
         assert state.source is not None
-        return self.capture.outside.param(state.source.name, None)
+        return self.capture.outside.param(state.source.access, None)
 
     def _replaced_tensors(self, changed: _FirstLines) -> list[tuple[Value, TracedValue, Refusal]]:
         """Refuses every write to a Python object, except that of a tensor in the place of one like it."""
         world, tensors, replaced = self.capture.outside, self.capture.tensors, []
-        for outside in filter(world.is_written, changed):
+        for outside in filter(outside_state.Source.is_written, changed):
             slots: list[Any] = [(key, new) for key, new in outside.writes.items() if new is not KEEP]
             for key, new in slots or [(None, None)]:
-                path = world.path(outside, key) if slots else outside.path
+                path = world.slot(outside, key).access.label if slots else outside.label
                 refusal = _refusal(f"the function changes `{path}`, a Python object", changed.lines[outside])
                 old: Any = outside.reads.get(key)
                 if not (issubclass(type(old), Tensor) and issubclass(type(new), Tensor)):
                     raise refusal
-                names = sum(read is old for other in world.objects.values() for read in other.reads.values())
+                names = sum(
+                    read is old
+                    for other in world.objects.values()
+                    for read in (*other.reads.values(), *other.parts.values())
+                )
                 if names > 1 or old.dtype is not new.dtype or not same_shape(old._dims, new._dims):
                     raise refusal
                 replaced.append((self._param(tensors.state(old)), tensors.held(new), refusal))
@@ -326,7 +332,7 @@ class _Exporter:
             return self._outputs(value.item())
         if issubclass(kind, list | dict):
             value = containers.contents(value)
-        if (run := lists.dynamic_in(value)) and run.form[0] in (Tensor, *NUMBERS, Opaque):
+        if (run := dynamic_in(value)) and run.form[0] in (Tensor, *NUMBERS, Opaque):
             return self._slot(run.columns[-1])
         if run:
             raise _refusal("the function returns a list whose length depends on the data, with nested items")
@@ -367,9 +373,11 @@ class _Exporter:
             assert state.source is not None
             is_input = any(state.tensor is x for x in self.examples)
             if state.has_new_grad:
-                raise _refusal(f"the function sets the gradient of `{state.source.path}`, as backward() does")
+                raise _refusal(
+                    f"the function sets the gradient of `{state.source.label}`, as backward() does"
+                )
             if state.toggled and not is_input:
-                raise _refusal(f"the function changes `{state.source.path}.stop_gradient`")
+                raise _refusal(f"the function changes `{state.source.label}.stop_gradient`")
             if state.dirty is not False:
                 value, on_tape = state.held.value, bool(state.held.epoch)
                 value = value if on_tape else capture.apply(movement.detach, [value], {})
@@ -395,7 +403,8 @@ class _Exporter:
     def _sources(self, written: set[Value], viewed: set[Value]) -> tuple[Source, ...]:
         """Says what each param is. One that stands for nothing from outside becomes a node."""
         world, graph, tensors = self.capture.outside, self.capture.graph, self.capture.tensors
-        given = assembly.assemble(world, [f"return [{', '.join(world.arguments)}]"])
+        arguments = [access.code for access in world.guards.inputs.values()]
+        given = assembly.assemble(world, [f"return [{', '.join(arguments)}]"])
         real = dict(zip(graph.params, given(None, None)(*self.call)))
         found: dict[Value, Source] = {}
         for index, x in enumerate(self.examples):
@@ -408,7 +417,7 @@ class _Exporter:
         put_on_tape = {state.first.value: self._param(state) for state in tensors.inputs if state.toggled}
         names, random = self._weight_names(), {f"{world.constant(generator)}.{r.value}": r for r in Random}
         first: list[Node] = []
-        for (value, x), expression in zip(real.items(), world.arguments):
+        for (value, x), expression in zip(real.items(), arguments):
             if value in found or value not in used:
                 continue
             if value.type is OBJECT:

@@ -19,9 +19,10 @@ from oarlock.runtime.ir.types import TensorType
 from oarlock.runtime.roles import is_library
 
 from ..calling import building
-from ..calling.guards import Guard, Guards, Topic
 from ..calling.history import Event, Record, record_of, records, title_of
 from ..capture.core.hints import CaptureHints
+from ..capture.outside.guard_set import GuardSet
+from ..capture.outside.guards import Demand, Topic
 from ..convert.conversion import converted_text
 from ..convert.expressions import Unconvertible
 from ..convert.source import NoSource, is_nested
@@ -46,7 +47,7 @@ class Past(NamedTuple):
     forgotten: int
 
 
-class Source(NamedTuple):
+class SourceText(NamedTuple):
     name: str
     location: Location
     written: list[str]
@@ -70,8 +71,8 @@ class Findings:
     stats: Stats
     notes: list[str]
     pasts: list[Past]
-    guards: dict[Topic, list[Guard]]
-    sources: list[Source]
+    guards: dict[Topic, list[Demand]]
+    sources: list[SourceText]
     library: list[str]  # oarlock's own functions that were converted
     names: Names = field(default_factory=lambda: Names({}))
     program: ExecutionPlan | None = None
@@ -156,18 +157,18 @@ def _record_for(
 ) -> tuple[Record, dict[str, Any], bool]:
     """The capture that the call would use, its guard's variables, and whether the function has it already."""
     for record in records(cache.calls):
-        trial = Guards(record.basis).trial(function, args, kwargs)
+        trial = record.guards.trial(function, args, kwargs)
         if trial.failure is None:
-            return record, trial.scope, True
+            return record, trial.variables, True
     cause = cache.history.cause(cache.calls, function, args, kwargs)
     scratch = _Scratch(cache, notes)
     captured = scratch.capture(function, args, kwargs)
     record = record_of(Event(cache.history.count + 1, 0, None, cause), captured, scratch.program(captured))
-    trial = Guards(record.basis).trial(function, args, kwargs)
+    trial = record.guards.trial(function, args, kwargs)
     if trial.failure is not None:
         refusal = f"what the function reads changed while it was being captured: {trial.failure}"
-        record = Record(record.event._replace(refusal=refusal), record.basis, None)
-    return record, trial.scope, False
+        record = Record(record.event._replace(refusal=refusal), record.guards, None)
+    return record, trial.variables, False
 
 
 def _verdict(cache: Cache, event: Event, is_kept: bool) -> str:
@@ -187,20 +188,20 @@ def _pasts(cache: Cache, depth: int = 0) -> Iterator[Past]:
         yield from _pasts(callee, depth + 1)
 
 
-def _source(code: types.CodeType, namespace: dict[str, Any]) -> Source | None:
+def _source(code: types.CodeType, namespace: dict[str, Any]) -> SourceText | None:
     try:
         written, first = inspect.getsourcelines(code)
         location = Location(code.co_filename, first, code.co_name)
         lines = textwrap.dedent("".join(written)).splitlines()
-        return Source(code.co_qualname, location, lines, converted_text(code, namespace))
+        return SourceText(code.co_qualname, location, lines, converted_text(code, namespace))
     except (OSError, NoSource, Unconvertible):  # the file has gone or changed since the capture
         return None
 
 
-def _sources(record: Record, notes: list[str]) -> tuple[list[Source], list[str]]:
+def _sources(record: Record, notes: list[str]) -> tuple[list[SourceText], list[str]]:
     """A function that is defined inside another is shown with that one."""
     sources, library = [], []
-    for code, namespace in record.basis.converted.items():
+    for code, namespace in record.guards.converted.items():
         if is_library(namespace.get("__name__")):
             library.append(code.co_qualname)
         elif not is_nested(code):
@@ -229,11 +230,13 @@ def _region_lines(node: Node, regions: list[list[Step]], names: Names, depth: in
         yield Line(depth + 1, names.results(region))
 
 
-def _add_graphs(findings: Findings, program: ExecutionPlan, guards: Guards, scope: dict[str, Any]) -> None:
-    graph, expressions = program.graph, guards.basis.inputs
-    given = {value: guards.input_name(expressions[value]) for value in graph.params}
+def _add_graphs(findings: Findings, program: ExecutionPlan, guards: GuardSet, scope: dict[str, Any]) -> None:
+    graph = program.graph
+    given = {value: guards.inputs[value].label for value in graph.params}
     tensors: dict[Any, Tensor] = {
-        value: eval(expressions[value], scope) for value in graph.params if type(value.type) is TensorType
+        value: eval(guards.inputs[value].code, scope)
+        for value in graph.params
+        if type(value.type) is TensorType
     }
     edges = {value: current(edge) for value, x in tensors.items() if (edge := x._current_edge()) is not None}
     findings.program, findings.names = program, Names(given)
@@ -252,8 +255,7 @@ def find(target: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Findings
         notes.append(f"Calls run eagerly since `{switch}`. All else here is what would happen without that.")
     with building.at_work():
         record, scope, is_kept = _record_for(cache, function, args, kwargs, notes)
-        guards = Guards(record.basis)
-        demands = list(dict.fromkeys(guard._replace(probe=None) for guard in guards))
+        demands = record.guards.demands()
         names = itertools.chain(parameter_names(function), itertools.repeat(""))
         arguments = [*zip(names, args), *kwargs.items()][len(bound) :]
         findings = Findings(
@@ -268,7 +270,7 @@ def find(target: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Findings
             *_sources(record, notes),
         )
         if record.program is not None:
-            _add_graphs(findings, record.program, guards, scope)
+            _add_graphs(findings, record.program, record.guards, scope)
         elif not cache.options.full_graph and not cache.callee_caches():
             notes.append(
                 "The functions that it calls are captured one by one, and are listed here once it has run."

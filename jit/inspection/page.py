@@ -14,12 +14,12 @@ from typing import Any
 from oarlock.runtime.ir.graph import Location
 from oarlock.runtime.ir.types import TensorType
 
-from ..calling.guards import Topic
 from ..calling.history import Event
+from ..capture.outside.guards import Topic
 from ..wording import counted, place, source_line
 from . import text
 from .drawing import MOST_CARDS, MOST_DEPTH, Drawing, draw
-from .findings import Findings, Source
+from .findings import Findings, SourceText
 from .kernels import Kernel, is_backward, lines_of, title
 from .listing import Line
 from .markup import Markup, element, joined
@@ -217,7 +217,7 @@ class _Page:
                 is_open = topic is not Topic.STRUCTURE and len(lines) <= _MOST_OPEN
                 yield _folded(topic.value, counted(len(guards), "guard"), _lines(lines), is_open=is_open)
 
-    def _annotated(self, source: Source, marks: dict[tuple[str, int], list[Markup]]) -> Markup:
+    def _annotated(self, source: SourceText, marks: dict[tuple[str, int], list[Markup]]) -> Markup:
         rows = []
         for number, line in enumerate(_highlighted(source.written), source.location.line):
             chips = marks.get((source.location.file, number), [])

@@ -8,8 +8,8 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from oarlock.runtime.plan.plan import TILE
 
-from ..calling.guards import Guard, Topic
 from ..calling.history import Event
+from ..capture.outside.guards import Demand, Topic
 from ..execution.stats import Stats
 from ..wording import aligned, counted, cut, place, places, printable, source_line
 from .findings import Findings, Past
@@ -70,7 +70,7 @@ def tally(ops: Sequence[str]) -> str:
     return ", ".join(name + f" x{count}" * (count > 1) for name, count in Counter(ops).items())
 
 
-def by_tensor(guards: Iterable[Guard]) -> dict[str, list[str]]:
+def by_tensor(guards: Iterable[Demand]) -> dict[str, list[str]]:
     """Each tensor's path, with the rest of each guard on it, such as `.dtype == float32`."""
     grouped: dict[str, list[str]] = {}
     for guard in guards:

@@ -16,13 +16,14 @@ from oarlock.runtime.ir.graph import Value
 from oarlock.runtime.ir.types import OBJECT
 
 from ..core.allocation import blank
+from ..core.builder import tick
 from ..core.journal import Changes
 from ..core.values import Opaque, refuse
 from ..host.calls import HostReconstructor
-from ..tensors.tracer import TensorState, tick
+from ..tensors.state import TensorState
 
 if TYPE_CHECKING:
-    from ..session import Capture
+    from .capture import Capture
 
 _HOLDER = "a hook or a PyLayer's context"
 
@@ -39,7 +40,8 @@ class _Filling(HostReconstructor):
     """Fills the objects that are handed over, and hands over each further one that it meets."""
 
     def __init__(self, capture: Capture) -> None:
-        super().__init__(capture)
+        super().__init__(capture.tensors)
+        self.capture = capture
         self._filling: list[_Entry] = []
 
     def _existing(self, value: Any, model: Any) -> str:
@@ -76,7 +78,7 @@ class CallbackObjects:
 
     def entry(self, obj: Any, model: Any) -> _Entry:
         if id(obj) not in self.live:
-            home, writer = self.capture.paths.home_of(obj), HostReconstructor(self.capture)
+            home, writer = self.capture.paths.home_of(obj), HostReconstructor(self.capture.tensors)
             with self.capture.inside(home.region):
                 made = f"[{writer.call(blank, writer.constant(model))}]"
                 (value,) = self.capture.host.append(writer, made, [OBJECT], _HOLDER)

@@ -17,12 +17,12 @@ from oarlock.runtime.roles import COMPILER_ROLES, role_of
 
 from ..core.journal import Changes
 from ..core.values import DEAD, Container, is_constant
-from ..outside.state import Overlay
-from ..tensors.tracer import Memory, TensorState
-from . import lists
+from ..outside.source import Overlay
+from ..tensors.dynamic_list import DynamicList
+from ..tensors.state import Memory, TensorState
 
 if TYPE_CHECKING:
-    from ..session import Capture
+    from .capture import Capture
 
 
 class Fork(NamedTuple):
@@ -82,7 +82,7 @@ class JoinState:
             if (
                 id(obj) in seen
                 or id(obj) in outside.objects
-                or type(obj) in (Sym, Value, lists.DynamicList)
+                or type(obj) in (Sym, Value, DynamicList)
                 or type(obj) is types.TracebackType  # its frames lead to whatever has been made since
                 or is_constant(obj)
             ):

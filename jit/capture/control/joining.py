@@ -26,6 +26,7 @@ from ..core.journal import Changes
 from ..core.set_histories import Members, are_same
 from ..core.values import (
     DEAD,
+    DICT_VIEWS,
     KEEP,
     NUMBERS,
     UNDEFINED,
@@ -37,9 +38,9 @@ from ..core.values import (
     is_made_inside,
     is_plain,
 )
-from ..outside.state import Overlay
-from ..python import containers
-from ..tensors.tracer import TensorState
+from ..outside.source import Overlay
+from ..tensors.dynamic_list import DynamicList, TensorSummary, dynamic_in
+from ..tensors.state import TensorState
 from . import lists
 from .join_state import Fold, alive, each_alive
 from .joining_tensors import TensorJoiner
@@ -51,7 +52,7 @@ _GROWING = (tuple, None)  # the kind of a tuple whose length depends on the data
 def _agree_on_order(obj: Any, keys: Iterable[Any], contents: list[Any]) -> bool:
     """Whether each path has added its keys to a dict in the order of `keys`. That of attributes does not matter."""
     if type(obj) is Overlay:
-        if not isinstance(obj.owner.obj, dict) or obj.owner.path.endswith("."):
+        if not isinstance(obj.owner.obj, dict) or obj.owner.access.is_namespace:
             return True
         keys = [key for key in keys if key not in obj.owner.obj]
     places = {key: at for at, key in enumerate(keys)} if isinstance(obj, dict) else {}
@@ -114,7 +115,7 @@ class Joiner(TensorJoiner):
             joined["held"] = self._held(each_alive(lambda _: state, contents), catches_up=not state.linked)
         grads = each_alive(operator.itemgetter("grad"), contents)
         if any(grad is not KEEP for grad in alive(grads)):
-            grads = each_alive(lambda grad: self.capture.autograd.known_grad(state, grad), grads)
+            grads = each_alive(lambda grad: self.capture.tensors.input_guards.known_grad(state, grad), grads)
         joined["grad"] = self.join(grads)
         for slot in ("dirty", "rebased"):
             joined[slot] = self.number(each_alive(operator.itemgetter(slot), contents))
@@ -126,7 +127,7 @@ class Joiner(TensorJoiner):
             return self._is_visible(value if kind is Sym else value.value)
         if kind is Choice:
             return self._is_visible(value.tag) and all(map(self._is_stable, value.options))
-        if kind is lists.DynamicList:
+        if kind is DynamicList:
             return self._is_visible(value.length) and all(map(self._is_visible, value.columns))
         if kind is slice:
             return self._is_stable((value.start, value.stop, value.step))
@@ -178,7 +179,7 @@ class Joiner(TensorJoiner):
 
     def _listed(self, value: Any, side: int) -> Any:
         """A view of a dict that a path has made is carried as what it shows."""
-        if type(value) not in containers.VIEWS or self.is_older(value):
+        if type(value) not in DICT_VIEWS or self.is_older(value):
             return value
         with self.capture.journal.applied(self._sides[side] or {}):
             self.capture.keep_alive.append(items := list(value))
@@ -207,9 +208,9 @@ class Joiner(TensorJoiner):
         """Whether these are tuples of like items whose length a loop changes, so that they need a `DynamicList`."""
         if any(type(value) is not tuple for value in values):
             return False
-        if any(map(lists.dynamic_in, values)):
+        if any(map(dynamic_in, values)):
             return True
-        if not self.capture.paths.loops or len({*map(len, values)}) == 1:
+        if not self.capture.loops or len({*map(len, values)}) == 1:
             return False
         forms = [lists.form_of(item) for value in values for item in value]
         return forms[0] is not None and all(form == forms[0] for form in forms)
@@ -247,8 +248,8 @@ class Joiner(TensorJoiner):
             return kind, len(value)
         if issubclass(kind, Tensor):
             state = self.capture.tensors.state(value)
-            exact = self.capture.outside.hints.exact_tensors or kind is not Tensor and state.source is None
-            if self.capture.outside.hints.exact_views and self._can_stay_a_view(state):
+            exact = self.capture.hints.exact_tensors or kind is not Tensor and state.source is None
+            if self.capture.hints.exact_views and self._can_stay_a_view(state):
                 return TensorState, state
             if not (exact and self.is_older(value)):
                 return (
@@ -363,7 +364,7 @@ class Joiner(TensorJoiner):
 
     def _sequence(self, contents: list[Any], may_grow: bool) -> tuple[Any, ...]:
         live = alive(contents)
-        dynamics = [dynamic for content in live if (dynamic := lists.dynamic_in(content))]
+        dynamics = [dynamic for content in live if (dynamic := dynamic_in(content))]
         if not dynamics and len({len(content) for content in live}) == 1:
             self.form.append(len(live[0]))
             return tuple(
@@ -371,7 +372,7 @@ class Joiner(TensorJoiner):
             )
         forms, each = [dynamic.form for dynamic in dynamics], [dynamic.leaves for dynamic in dynamics]
         for side, content in enumerate(contents):
-            if content is not DEAD and not lists.dynamic_in(content):
+            if content is not DEAD and not dynamic_in(content):
                 with self.capture.journal.applied(self._sides[side] or {}):
                     forms += map(lists.form_of, content)
                     each += [
@@ -387,7 +388,7 @@ class Joiner(TensorJoiner):
                 ),
             )
         leaves = tuple(
-            lists.TensorSummary(
+            TensorSummary(
                 tuple(n if self._is_visible(n) else None for n in leaf.dims),
                 *self._masks(leaf.may, leaf.must),
                 leaf.group,
@@ -398,7 +399,7 @@ class Joiner(TensorJoiner):
         self.form += [forms[0], *(freeze((leaf.dims, leaf.may, leaf.must, leaf.strided)) for leaf in leaves)]
 
         def columns(content: Any) -> Callable[[], Any]:
-            dynamic = lists.dynamic_in(content)
+            dynamic = dynamic_in(content)
             return functools.cache(
                 lambda: dynamic.columns if dynamic else lists.columns_of(forms[0], content)
             )
@@ -407,6 +408,6 @@ class Joiner(TensorJoiner):
         kinds = enumerate(lists.column_types(forms[0]))
         phis = tuple(self._phi(kind, makers, lambda make, at=at: make()[at]) for at, kind in kinds)  # type: ignore[misc]
         lengths = each_alive(
-            lambda content: content[0].length if lists.dynamic_in(content) else len(content), contents
+            lambda content: content[0].length if dynamic_in(content) else len(content), contents
         )
-        return (lists.DynamicList(forms[0], leaves, phis, self.number(lengths, SIZE)),)
+        return (DynamicList(forms[0], leaves, phis, self.number(lengths, SIZE)),)

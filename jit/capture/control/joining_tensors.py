@@ -12,8 +12,9 @@ from oarlock.runtime.ir.graph import Value
 from oarlock.runtime.ir.symbolic import Sym, atoms_in, freeze
 from oarlock.runtime.ir.types import INT, SIZE, TensorType
 
+from ..core.builder import tick
 from ..core.values import DEAD, Poison
-from ..tensors.tracer import HIDDEN, UNSEEN, Memory, TensorState, TracedValue, tick
+from ..tensors.state import HIDDEN, UNSEEN, Memory, TensorState, TracedValue
 from .join_state import JoinState, alive, each_alive
 
 
@@ -72,7 +73,7 @@ class TensorJoiner(JoinState):
                 self._inherit(joined, tensors.state(original), side)
         self._made_from[id(made)] = alive(values)
         joined.chosen = Sym.of(self._phi(INT, states, lambda state: self.capture.number(state.identity)))
-        if self.capture.outside.hints.lineages and any(state.may_be_view for state in alive(states)):
+        if self.capture.hints.lineages and any(state.may_be_view for state in alive(states)):
             joined.lineage = self._lineage(states)
         joined.may_be_dense &= joined.strided
         self.form += [joined.strided, joined.may_be_dense]

@@ -1,9 +1,9 @@
-"""Lists whose length depends on the data. The Python list stays, with one `DynamicList` in it as its whole content."""
+"""Builds, reads and stacks the lists of the graph that stand behind a `DynamicList`."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 from oarlock.eager import Tensor
 from oarlock.eager.core.base import ShapeList
@@ -15,37 +15,10 @@ from oarlock.runtime.ir.symbolic import Sym, kind_of, require, same
 from oarlock.runtime.ir.types import INT, OBJECT, SIZE, ListType, ScalarType, TensorType
 
 from ..core import journal, numpy_scalars
-from ..core.values import NUMBERS, Choice, Opaque, StandIn, current, is_constant, refuse
-from ..tensors.tracer import Group, TracedValue
-
-
-class TensorSummary(NamedTuple):
-    """What the tensors in one position of all items have in common. A size that they do not share is None."""
-
-    dims: tuple[Any, ...]
-    may: int
-    must: int
-    group: Group
-    strided: bool  # one of them is
-
-
-class DynamicList(StandIn):
-    """Items of one `form`, as a graph list for each number in it, and several for each tensor.
-
-    Those are for its sizes, its identity, perhaps its lineage with its length, and itself. `leaves` is for the tensors.
-    """
-
-    def __init__(
-        self, form: Any, leaves: tuple[TensorSummary, ...], columns: tuple[Value, ...], length: Any
-    ) -> None:
-        self.form, self.leaves, self.columns, self.length = form, leaves, columns, length
-
-    def __bool__(self) -> bool:  # type: ignore[override]
-        return True
-
-
-def dynamic_in(obj: Any) -> DynamicList | None:
-    return obj[0] if type(obj) in (list, tuple) and len(obj) == 1 and type(obj[0]) is DynamicList else None
+from ..core.values import NUMBERS, Choice, Opaque, StandIn, is_constant, refuse
+from ..tensors.dynamic_list import DynamicList, TensorSummary, assembled, dynamic_in
+from ..tensors.state import TracedValue
+from .context import current
 
 
 def as_shape(items: list[Any]) -> list[Any]:
@@ -56,7 +29,7 @@ def as_shape(items: list[Any]) -> list[Any]:
 def form_of(item: Any) -> Any:
     """Equal for items that can share a list of the graph; None for one that can be in no such list."""
     kind = type(item)
-    if current().outside.hints.object_lists:
+    if current().hints.object_lists:
         return (Opaque,)
     if issubclass(kind, Tensor):
         return Tensor, item.dtype, item.ndim, item.place
@@ -89,7 +62,7 @@ def _freeze(item: Any) -> None:
 
 
 def _parts(item: Any) -> Iterator[Any]:
-    if current().outside.hints.object_lists:
+    if current().hints.object_lists:
         yield item
     elif isinstance(item, tuple | list | dict):
         for part in item.values() if isinstance(item, dict) else item:
@@ -106,7 +79,7 @@ def column_types(form: Any) -> list[ListType]:
     kind = form[0]
     if kind is Tensor:
         capture = current()
-        lineage = [SIZE, TensorType((None,), int64, capture.device)] if capture.outside.hints.lineages else []
+        lineage = [SIZE, TensorType((None,), int64, capture.device)] if capture.hints.lineages else []
         kinds: list[Any] = [*[SIZE] * form[2], INT, *lineage, TensorType((None,) * form[2], form[1], form[3])]
         return [ListType(kind) for kind in kinds]
     if kind in NUMBERS or kind is Opaque:
@@ -152,7 +125,7 @@ def _cells(item: Any) -> Iterator[Value]:
         elif isinstance(part, Tensor):
             state, value = capture.tensors.state(part), capture.tensors.held(part).value
             yield from map(capture.number, (*value.tensor_type.shape, state.identity))
-            if capture.outside.hints.lineages:
+            if capture.hints.lineages:
                 lineage = capture.tensors.lineage(state)
                 yield from (capture.number(lineage.tensor_type.shape[0]), lineage)
             yield value
@@ -206,7 +179,7 @@ def item_at(dynamic: DynamicList, index: Any, message: str = "list index out of 
             leaf = next(leaves)
             dims = tuple(Sym.of(got) if size is None else size for size in leaf.dims for got in [get()])
             identity, lineage = Sym.of(get()), None
-            if capture.outside.hints.lineages:
+            if capture.hints.lineages:
                 lineage = get(TensorType((Sym.of(get()),), int64, capture.device))
             tensor = capture.tensors.new(
                 TracedValue(get(TensorType(dims, form[1], form[3])), leaf.may, leaf.must)
@@ -224,13 +197,6 @@ def item_at(dynamic: DynamicList, index: Any, message: str = "list index out of 
 
     _freeze(found := build(dynamic.form))
     return found
-
-
-def assembled(form: Any, parts: list[Any]) -> Any:
-    kind = form[0]
-    return (
-        dict(zip(form[2:], parts)) if kind is dict else parts if kind is list else tuple.__new__(kind, parts)
-    )
 
 
 def without_last(dynamic: DynamicList) -> DynamicList:

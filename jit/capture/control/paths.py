@@ -21,15 +21,15 @@ from oarlock.runtime.ir.symbolic import NeedsValue, Sym, convert, negate
 
 from ...errors import CaptureError
 from ...transforms.residuals import erase_sizes
+from ..core.builder import tick
 from ..core.journal import Changes
 from ..core.tracebacks import is_internal, user_line
 from ..core.values import DEAD, Choice, Refusal, is_plain, refuse
-from ..tensors.tracer import tick
 from .join_state import Fold, Fork, JoinState, Phi
 from .joining import Joiner
 
 if TYPE_CHECKING:
-    from ..session import Capture
+    from .capture import Capture
 
 T = TypeVar("T")
 NORMAL, RETURN, BREAK, CONTINUE, RAISE = WAYS = range(5)
@@ -96,8 +96,7 @@ class Paths:
         self.frames: list[Any] = []  # the converted functions and blocks being run, for their variables
         self._held: list[Any] = []
         self.open: list[_Open] = []
-        self.entered_at = 0  # when the innermost region that may be traced again or not run at all began
-        self.loops = self.handlers = 0
+        self.handlers = 0  # how many `try` and `with` statements wait for an exception
         self.has_handlers = False
         self.private: list[types.CellType] = []  # the variables that die if the running function returns now
         self.decisions: tuple[list[bool], Sequence[bool]] | None = None
@@ -124,8 +123,6 @@ class Paths:
             yield
         finally:
             self._held.pop()
-
-    clock = staticmethod(tick)
 
     def _set_payload(self, value: Any) -> None:
         self.journal.touch(self.capture.registers)
@@ -218,7 +215,7 @@ class Paths:
     ) -> Outcome:
         """Fills a region, and leaves the state as it was."""
         with self._undone(), self.holding(fork.roots):
-            self.entered_at, depth = tick(), len(self.open)
+            self.capture.entered_at, depth = tick(), len(self.open)
             self._enter(region, fork, test, truth)
             return self._leave(self._close(depth, self._run(code)))
 
@@ -226,7 +223,7 @@ class Paths:
     def _undone(self) -> Iterator[None]:
         """Leaves the regions and marks of a block, also if it is refused: its caller may try another way."""
         scopes, marks, opened = len(self.capture.scopes), len(self.journal.marks), len(self.open)
-        counts = self.entered_at, self.loops
+        counts = self.capture.entered_at, self.capture.loops
         try:
             yield
         finally:
@@ -234,7 +231,7 @@ class Paths:
                 self.journal.undo()
             self.capture.callback_objects.forget(self.capture.scopes[scopes:])
             del self.capture.scopes[scopes:], self.open[opened:]
-            self.entered_at, self.loops = counts
+            self.capture.entered_at, self.capture.loops = counts
 
     def _fill(self, phis: Sequence[Phi], side: int, changes: Changes | None) -> list[Value]:
         undefined = lambda phi: self.capture.emit(ins.UNDEFINED, [], erase_sizes(phi.value.type))
@@ -306,7 +303,7 @@ class Paths:
             return None
         with self.journal.applied(outcome.states[RAISE]):
             error, location = capture.registers.payload
-            busy = self.errors_keep_effects and (self.loops or capture.has_effects())
+            busy = self.errors_keep_effects and (self.capture.loops or capture.has_effects())
             plain = isinstance(error, Exception) and all(map(is_plain, (*error.args, *vars(error).values())))
         simple = plain and not busy and type(error).__module__ == "builtins" and error.__cause__ is None
         is_placed = location is None or (type(location) is Location and all(map(is_plain, location)))
@@ -385,7 +382,7 @@ class Paths:
         joiner, again = Joiner(capture, fork), [False]
 
         def body() -> None:
-            self.loops += 1
+            self.capture.loops += 1
             self.journal.apply(start)
             self.journal.touch(capture.registers)
             capture.registers.turns += 1

@@ -16,6 +16,7 @@ from .values import KEEP, UNDEFINED, refuse
 
 # For each changed object, by its id: the object and its content.
 Changes = dict[int, tuple[Any, Any]]
+Content = Any
 SEQUENCES = (list, collections.deque)
 
 

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import collections
 import enum
 import types
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, NoReturn
+from typing import Any, NoReturn
 
 import numpy as np
 
@@ -15,20 +16,11 @@ from oarlock.eager.core.origin import user_location
 from oarlock.eager.methods.conversion import ElementCount
 from oarlock.runtime.devices import Place
 from oarlock.runtime.dtypes import DType
-from oarlock.runtime.ir import symbolic
 from oarlock.runtime.ir.graph import Value
 from oarlock.runtime.ops.op import Op
 
 from ...convert import source
 from ...errors import CaptureError
-
-if TYPE_CHECKING:
-    from ..session import Capture
-
-
-def current() -> Capture:
-    return symbolic.builder()  # type: ignore[return-value]
-
 
 # These are not `Exception`s, so that no handler in the user's code takes them for its own.
 
@@ -118,6 +110,12 @@ class Indexed(Container):
 
 
 _IMMUTABLE_TYPE, _HEAP_TYPE = 1 << 8, 1 << 9
+# The type of each view of a dict, and the method that makes it.
+DICT_VIEWS = {
+    type(getattr(kind(), name)()): name
+    for kind in (dict, collections.OrderedDict)
+    for name in ("keys", "values", "items")
+}
 NUMBERS = (int, float, bool)
 # Equal ones are interchangeable.
 PLAIN = (type(None), str, bytes, complex, range, type(...), type(NotImplemented), *NUMBERS)

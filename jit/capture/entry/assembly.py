@@ -2,17 +2,15 @@
 
 from __future__ import annotations
 
-import itertools
 import threading
 from collections.abc import Callable, Collection, Iterable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from oarlock.eager import Tensor
 from oarlock.eager.core import views
 from oarlock.eager.core.generator import generator
 from oarlock.eager.core.mode import state as mode
 from oarlock.eager.core.origin import user_location
-from oarlock.eager.functions.creation import dlpack
 from oarlock.runtime.generated import listed
 from oarlock.runtime.ir import instructions as ins
 from oarlock.runtime.ir.graph import Location, Node, Region
@@ -27,19 +25,16 @@ from ...execution.interpreter import traceback_at
 from ...transforms.dead_code import remove_dead_code
 from ...transforms.op_tracing import modes
 from ...transforms.overwrites import remove_harmless_writes
+from ..control.capture import Capture
 from ..control.paths import RAISE, Deferred
 from ..core import journal
-from ..core.values import DEAD, refuse
-from ..outside.state import OutsideState, Source
+from ..core.values import DEAD
+from ..outside.state import OutsideState
 from . import turns
 from .results import ResultReconstructor
 from .updates import Updates
 
-if TYPE_CHECKING:
-    from ..session import Capture
-
 _WRITER = "a captured function"
-_MOST_COMPARED_IN_PAIRS = 8
 
 
 def _write_on_tape(target: Tensor, new: Tensor) -> None:
@@ -58,57 +53,11 @@ def _raise(error: BaseException, location: Location | None) -> None:
     raise error.with_traceback(location and traceback_at(location))
 
 
-def _shares_memory(written: tuple[Tensor, ...], everything: tuple[Tensor, ...]) -> bool:
-    if dlpack.exchanges_overlap(written, everything):
-        return True
-    storages = [x._storage for x in everything if x._storage is not None]
-    return len(set(storages)) < len(storages) and any(
-        storages.count(x._storage) > 1 for x in written if x._storage
-    )
-
-
-def _listed(records: Iterable[Any]) -> str:
-    return listed(record.name for record in records)
-
-
-def _guarded_form(record: Source) -> Any:
-    """What the other guards fix about an object. Two that differ in it cannot be one."""
-    if not isinstance(record.obj, Tensor):
-        return type(record.obj)
-    return record.obj._data.dtype, record.obj._data.ndim
-
-
-def guard_aliasing(capture: Capture) -> None:
-    """Objects that were distinct must stay so, where the function could tell."""
-    outside, states = capture.outside, [state for state in capture.tensors.inputs if state.base is None]
-    could_tell = outside.compares_identity or outside.has_effects()
-    distinct = [record for record in outside.objects.values() if could_tell or isinstance(record.obj, Tensor)]
-    alike: dict[Any, list[Source]] = {}
-    for record in distinct:
-        alike.setdefault(_guarded_form(record), []).append(record)
-    for records in alike.values():
-        if len(records) > _MOST_COMPARED_IN_PAIRS:
-            outside.fail_if(f"len({{*map(id, {_listed(records)})}}) != {len(records)}")
-        elif len(records) > 1:
-            outside.fail_if(
-                " or ".join(f"{a.name} is {b.name}" for a, b in itertools.combinations(records, 2))
-            )
-    if written := [state for state in states if state.dirty is not False]:
-        shared = _shares_memory(*(tuple(state.tensor for state in part) for part in (written, states)))
-        groups = ", ".join(_listed(state.source for state in part) for part in (written, states))
-        outside.fail_if(f"{'not ' * shared}{outside.constant(_shares_memory)}({groups})")
-        if shared:
-            refuse("a tensor that is changed in place shares its memory with another that the function uses")
-    for state in capture.reshaped_inputs:
-        assert state.source is not None
-        outside.fail_if(f"{state.source.name}._strided is not {state.tensor._strided}")
-
-
 def _tensor_effects(capture: Capture, writer: ResultReconstructor) -> list[str]:
     lines, catching_up, plain_writes = [], [], []
     for state in list(capture.tensors.inputs):
         assert state.source is not None
-        name, value = state.source.name, state.held.value
+        name, value = state.source.code, state.held.value
         if state.linked:  # its base takes the writes
             tests = writer.of(state.root.rebased), writer.of(capture.tensors.is_behind(state))
             used = writer.operand(capture.tensors.held(state).value)
@@ -125,13 +74,16 @@ def _tensor_effects(capture: Capture, writer: ResultReconstructor) -> list[str]:
             lines.append(f"{name}.stop_gradient = not {writer.of(capture.tensors.needs_grad(state.tensor))}")
         if state.has_new_grad:
             lines.append(f"{name}._grad = {writer.of(state.grad)}")
-    return lines + catching_up + [writer.call(_write_off_tape, *plain_writes)] * bool(plain_writes)
+    lines += catching_up
+    if plain_writes:
+        lines.append(writer.call(_write_off_tape, *plain_writes))
+    return lines
 
 
 def _object_effects(capture: Capture, writer: ResultReconstructor) -> list[str]:
     lines = []
     for source in list(capture.outside.changed):
-        name, shadow = source.name, source.shadow
+        name, shadow = source.code, source.shadow
         lines += [writer.store(name, *slot, type(source.obj) is dict) for slot in source.writes.items()]
         if source.tail:
             lines.append(writer.call(list.extend, name, writer.of(source.tail)))
@@ -175,9 +127,8 @@ def _inputs(capture: Capture) -> list[str]:
     graph, body = remove_dead_code(capture.graph, for_host=True), Region()
     body.nodes, body.results = graph.nodes, graph.results
     used = set(body.free())
-    inputs = {value: text for value, text in zip(graph.params, capture.outside.arguments) if value in used}
-    graph.params = list(inputs)
-    return list(inputs.values())
+    graph.params = [value for value in graph.params if value in used]
+    return [capture.outside.guards.inputs[value].code for value in graph.params]
 
 
 def _is_logged(node: Node) -> bool:
@@ -228,7 +179,7 @@ def assemble(outside: OutsideState, body: list[str], updated: Collection[str] = 
     outside.watch.start()
     guard = [
         "try:",
-        *_indented(outside.lines),
+        *_indented(outside.guards.check_lines()),
         "except Exception as error:",
         f"    if {outside.constant(is_from_handler)}(error): raise",
         "    return MISS",
@@ -237,4 +188,4 @@ def assemble(outside: OutsideState, body: list[str], updated: Collection[str] = 
         guard.insert(0, f"ended = {outside.constant(turns)}.ended")
         body = _in_turn(outside, updated, body)
     lines = ["def call(function, args, kwargs):", *_indented([*guard, *body]), "return call"]
-    return outside.compiled("make(run, failed, again=None)", lines)
+    return outside.guards.compiled("make(run, failed, again=None)", lines)

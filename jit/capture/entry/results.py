@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import collections
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -16,13 +16,11 @@ from oarlock.runtime.ir.graph import Value
 from ...execution import aliasing
 from ...execution.partition import region_of
 from ...transforms.gradient_flow import Flow, closure
-from ..control import lists
+from ..control.capture import Capture
 from ..core.values import Poison, Restart, refuse
 from ..host.reconstruct import Reconstructor
-from ..tensors.tracer import Group, TensorState
-
-if TYPE_CHECKING:
-    from ..session import Capture
+from ..tensors.dynamic_list import DynamicList, TensorSummary
+from ..tensors.state import Group, TensorState
 
 
 def _may_be_copied(flow: Flow, value: Value) -> bool:
@@ -39,10 +37,11 @@ class ResultReconstructor(Reconstructor):
     """A tensor is here also an identity, a gradient, and perhaps a view."""
 
     def __init__(self, capture: Capture) -> None:
-        super().__init__(capture, lambda source: source.name)
+        super().__init__(capture.tensors)
+        self.capture = capture
         self._tensors: dict[TensorState, str] = {}  # each with its operand
         self._stale: dict[TensorState, Any] = {}  # whether a view has gone unused since its base was written
-        self._listed: list[lists.TensorSummary] = []  # the tensors in lists of the graph
+        self._listed: list[TensorSummary] = []  # the tensors in lists of the graph
         self._arrays: list[np.ndarray] = []
 
     def _object(self, value: Any) -> str:
@@ -58,14 +57,14 @@ class ResultReconstructor(Reconstructor):
         entry = self.capture.callback_objects.live.get(id(value))
         return None if entry is None else self.operand(entry.value)
 
-    def _dynamic_list(self, dynamic: lists.DynamicList, tensor: str = "None") -> str:
+    def _dynamic_list(self, dynamic: DynamicList, tensor: str = "None") -> str:
         self._listed += dynamic.leaves
         return super()._dynamic_list(dynamic, "identified" if dynamic.leaves else tensor)
 
     def _tensor(self, tensor: Tensor) -> str:
         state = self.capture.tensors.state(tensor)
         if state.source is not None:
-            return state.source.name
+            return state.source.code
         self._stale[state] = self.capture.tensors.is_behind(state)
         self._tensors[state] = self.operand(self.capture.tensors.held(state).value)
         name = self._name(tensor)
@@ -95,13 +94,13 @@ class ResultReconstructor(Reconstructor):
         uncertain |= {leaf.group.whole for leaf in self._listed}
         if uncertain:
             naming += self._identity_lines(uncertain)
-            if self.capture.outside.hints.lineages:
+            if self.capture.hints.lineages:
                 tying.insert(0, f"known.attach_pending({self.constant(self.capture.tensors.links)})")
         return naming, tying
 
     def _identity_lines(self, groups: set[Group]) -> list[str]:
         """Names that turn out to be one tensor get one object: that of a certain name, if there is one."""
-        tensors, hints = self.capture.tensors, self.capture.outside.hints
+        tensors, hints = self.capture.tensors, self.capture.hints
         if not hints.lineages and any(group.has_views for group in groups):
             hints.lineages = True
             raise Restart

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from oarlock.eager.core.mode import state as mode
 from oarlock.eager.core.origin import user_location
@@ -13,12 +13,10 @@ from oarlock.runtime.ir.symbolic import Sym
 from oarlock.runtime.ir.types import OBJECT, ScalarType
 
 from ..core.values import Opaque
-from ..outside.state import Source
-from ..tensors.tracer import TensorState
+from ..outside.source import Source
+from ..tensors.state import TensorState
+from ..tensors.tracer import TensorTracer
 from .reconstruct import Reconstructor
-
-if TYPE_CHECKING:
-    from ..session import Capture
 
 _UNTYPED = "a value whose kind depends on the data"
 
@@ -34,18 +32,18 @@ def _as_one(function: Callable[..., Any], args: Any, kwargs: Any) -> list[Any]:
 class HostReconstructor(Reconstructor):
     """For a call that is made while the graph runs, to which outside objects come as operands."""
 
-    def __init__(self, capture: Capture) -> None:
-        super().__init__(capture, self._operand_for)
-
-    def _operand_for(self, record: Source) -> str:
-        if record.name in self.capture.outside.constants:
-            return record.name
-        return self.operand(self.capture.outside.param(f"({record.name})", OBJECT))
+    def _source(self, source: Source) -> str:
+        if source.code in self.outside.guards.constants:
+            return source.code
+        as_object = source.access.with_code(
+            f"({source.code})"
+        )  # a tensor has a parameter under its plain name
+        return self.operand(self.outside.param(as_object, OBJECT))
 
 
 class HostCalls:
-    def __init__(self, capture: Capture) -> None:
-        self.capture = capture
+    def __init__(self, tracer: TensorTracer) -> None:
+        self.tracer, self.builder, self.outside = tracer, tracer.builder, tracer.outside
         self.effects: list[Value] = []  # the results of the calls that do more than return
         self.boxed_tensors: dict[Value, list[TensorState]] = {}  # those inside each run-time object
 
@@ -57,18 +55,18 @@ class HostCalls:
         what: str = _UNTYPED,
     ) -> list[Value]:
         """Appends `function(*args)`, which gives a list with a value for each of `kinds`."""
-        writer = HostReconstructor(self.capture)
+        writer = HostReconstructor(self.tracer)
         return self.append(writer, writer.call(function, *map(writer.of, args)), kinds, what)
 
     def append(
         self, writer: HostReconstructor, returned: str, kinds: Sequence[Any], what: str
     ) -> list[Value]:
         """Appends the recipe's lines as a call, which `what` names to the user."""
-        capture, results = self.capture, [Value(kind) for kind in kinds]
-        capture.location = user_location()
-        function = capture.outside.compiled("host_call(*r)", [*writer.lines, f"return {returned}"])
+        results = [Value(kind) for kind in kinds]
+        self.builder.location = user_location()
+        function = self.outside.guards.compiled("host_call(*r)", [*writer.lines, f"return {returned}"])
         function.__doc__ = what
-        capture.append(
+        self.builder.append(
             ins.HOST_CALL, writer.operands, results, {"function": function}, recorded=mode.grad_enabled
         )
         return results
@@ -93,7 +91,7 @@ class HostCalls:
     def boxed(self, value: Any) -> Value:
         if type(value) is Opaque:
             return value.value
-        writer = HostReconstructor(self.capture)
+        writer = HostReconstructor(self.tracer)
         (result,) = self.append(writer, f"[{writer.of(value)}]", [OBJECT], _UNTYPED)
         if writer.tensors:
             self.boxed_tensors[result] = writer.tensors

@@ -7,7 +7,7 @@ import functools
 import sys
 import types
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -18,10 +18,10 @@ from oarlock.runtime.ir.symbolic import Sym
 from oarlock.runtime.roles import COMPILER_ROLES, role_of
 
 from ...execution.interpreter import unlinked
-from ..control import lists
 from ..core import journal, numpy_scalars
 from ..core.allocation import blank, fields_of
 from ..core.values import (
+    DICT_VIEWS,
     KEEP,
     NUMBERS,
     UNDEFINED,
@@ -32,13 +32,11 @@ from ..core.values import (
     is_made_inside,
     refuse,
 )
-from ..outside import set_order
-from ..outside.state import Source, is_move
-from ..python import containers
-from ..tensors.tracer import TensorState
-
-if TYPE_CHECKING:
-    from ..session import Capture
+from ..outside.set_order import SetOrder
+from ..outside.source import Source, is_move
+from ..tensors.dynamic_list import DynamicList, assembled, dynamic_in
+from ..tensors.state import TensorState
+from ..tensors.tracer import TensorTracer
 
 _ANNOTATIONS = (
     ("__annotations__",) if sys.version_info < (3, 14) else ()
@@ -58,7 +56,7 @@ def _items(
             return form[1](next(cells))
         if form[0] is Opaque:
             return next(cells)
-        return form[1] if form[0] is None else lists.assembled(form, [build(part, cells) for part in form[1]])
+        return form[1] if form[0] is None else assembled(form, [build(part, cells) for part in form[1]])
 
     rows = zip(*map(unlinked, columns)) if columns else [()] * length
     return [build(form, iter(row)) for row in rows]
@@ -71,15 +69,17 @@ def _empty(obj: Any) -> None:
 
 
 class Reconstructor:
-    """`source(record)` gives the expression for an outside object."""
-
-    def __init__(self, capture: Capture, source: Callable[[Source], str]) -> None:
-        self.capture, self._outside = capture, source
-        self.constant = capture.outside.constant
+    def __init__(self, tracer: TensorTracer) -> None:
+        self.tracer, self.builder, self.outside = tracer, tracer.builder, tracer.outside
+        self.constant, self._set_order = self.outside.constant, SetOrder(self.outside)
         self.lines: list[str] = []
         self.operands: dict[Value, int] = {}
         self.tensors: list[TensorState] = []  # those that it gives as operands
         self._names: dict[int, str] = {}
+
+    def _source(self, source: Source) -> str:
+        """The expression for an outside object."""
+        return source.code
 
     def operand(self, value: Value) -> str:
         return f"r[{self.operands.setdefault(value, len(self.operands))}]"
@@ -89,7 +89,7 @@ class Reconstructor:
 
     def _name(self, obj: Any) -> str:
         name = self._names[id(obj)] = f"o{len(self._names)}"
-        self.capture.keep_alive.append(obj)
+        self.builder.keep_alive.append(obj)
         return name
 
     def _named(self, obj: Any, expression: str) -> str:
@@ -98,39 +98,39 @@ class Reconstructor:
         return name
 
     def _tuple(self, parts: Any) -> str:
-        if dynamic := lists.dynamic_in(parts):
+        if dynamic := dynamic_in(parts):
             return self._dynamic_list(dynamic)
         return f"({''.join(self.of(part) + ', ' for part in parts)})"
 
-    def _dynamic_list(self, dynamic: lists.DynamicList, tensor: str = "None") -> str:
-        form, width = self.constant(dynamic.form), "4" if self.capture.outside.hints.lineages else "2"
+    def _dynamic_list(self, dynamic: DynamicList, tensor: str = "None") -> str:
+        form, width = self.constant(dynamic.form), "4" if self.builder.hints.lineages else "2"
         return self.call(
             _items, form, self.of(dynamic.length), width, tensor, *map(self.operand, dynamic.columns)
         )
 
     def of(self, value: Any) -> str:
         """An expression for `value`, valid after the lines written so far."""
-        kind, capture = type(value), self.capture
+        kind = type(value)
         if numpy_scalars.is_symbolic(value):
             return self.call(numpy_scalars.type_of(value), self.of(numpy_scalars.item(value)))
         if kind is Sym or kind is Opaque:
-            return self.operand(capture.number(value) if kind is Sym else value.value)
+            return self.operand(self.builder.number(value) if kind is Sym else value.value)
         if kind is Choice:
             return f"{self._tuple(value.options)}[{self.of(value.tag)}]"
         if kind is Poison:
             value._misused()
         is_lasting = kind is types.FunctionType and not is_made_inside(value)
-        if is_constant(value) or (is_lasting and id(value) not in capture.outside.objects):
+        if is_constant(value) or (is_lasting and id(value) not in self.outside.objects):
             return self.constant(value)
         if id(value) in self._names:
             return self._names[id(value)]
         if issubclass(kind, Tensor):
             return self._tensor(value)
-        if id(value) in capture.outside.objects:
-            return self._outside(capture.outside.objects[id(value)])
+        if id(value) in self.outside.objects:
+            return self._source(self.outside.objects[id(value)])
         if issubclass(kind, tuple):
             parts = self._tuple(value)
-            is_plain = kind is tuple and not lists.dynamic_in(value)
+            is_plain = kind is tuple and not dynamic_in(value)
             made = parts if is_plain else self.call(tuple.__new__, self.constant(kind), parts)
             if kind.__dictoffset__:
                 made = self._named(value, made)
@@ -148,10 +148,10 @@ class Reconstructor:
             return self.call(
                 kind, self.of(value.func), f"*{self.of(value.args)}", f"**{self.of(value.keywords)}"
             )
-        if kind in containers.VIEWS:
-            return f"{self.of(containers.behind(value))}.{containers.VIEWS[kind]}()"
+        if kind in DICT_VIEWS:
+            return f"{self.of(self.outside.behind(value))}.{DICT_VIEWS[kind]}()"
         if kind is types.MappingProxyType:
-            return self.call(kind, self.of(containers.behind(value)))
+            return self.call(kind, self.of(self.outside.behind(value)))
         if kind is np.ndarray:
             return self._named(value, self.call(copy.copy, self.constant(value)))
         if kind is types.FunctionType:
@@ -174,13 +174,13 @@ class Reconstructor:
 
     def _start(self, value: Any) -> bool:
         """Makes an empty object, so that its content can refer to it; False if there is nothing to fill."""
-        if id(value) in self._names or id(value) in self.capture.outside.objects:
+        if id(value) in self._names or id(value) in self.outside.objects:
             return False
         model = blank(value) if not isinstance(value, BaseException) else type(value).__new__(type(value))
         if model is None or role_of(type(value).__module__) in COMPILER_ROLES:
             refuse(f"a {type(value).__name__} that is made inside the function cannot leave it")
         existing = self._existing(value, model)
-        if isinstance(value, set) and (whole := set_order.expression(value, self.of)) is not None:
+        if isinstance(value, set) and (whole := self._set_order.expression(value, self.of)) is not None:
             if existing is not None or id(value) in self._names:
                 refuse("a set that an operator has made is given to a hook, or held by its own member")
             self._named(value, whole)
@@ -216,7 +216,7 @@ class Reconstructor:
             self._fill_dict(f"{name}.__dict__", vars(value))
 
     def set_changes(self, name: str, own: set[Any]) -> list[str]:
-        return set_order.changes(own, name, self.of, lambda text: self._named(object(), text))
+        return self._set_order.changes(own, name, self.of, lambda text: self._named(object(), text))
 
     def _fill_dict(self, name: str, content: dict[Any, Any], plain: bool = True) -> None:
         for key, item in content.items():
@@ -230,5 +230,5 @@ class Reconstructor:
         return self.call(journal.put, name, self.of(key), self.of(item))
 
     def _tensor(self, tensor: Tensor) -> str:
-        self.tensors.append(state := self.capture.tensors.state(tensor))
-        return self._named(tensor, self.operand(self.capture.tensors.held(state).value))
+        self.tensors.append(state := self.tracer.state(tensor))
+        return self._named(tensor, self.operand(self.tracer.held(state).value))

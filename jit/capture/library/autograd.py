@@ -9,7 +9,7 @@ from __future__ import annotations
 import functools
 import itertools
 from collections.abc import Callable, Iterator, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from oarlock.eager import Tensor
 from oarlock.eager.autograd import backward as eager
@@ -18,32 +18,24 @@ from oarlock.eager.autograd.backward import CLEARED, Finisher, Request
 from oarlock.eager.core.dispatch import wrap
 from oarlock.eager.core.mode import state as mode
 from oarlock.eager.core.origin import user_location
-from oarlock.eager.core.tape import Leaf
 from oarlock.eager.core.trees import map_tensors, tensors_in
 from oarlock.runtime.ir import instructions as ins
 from oarlock.runtime.ir.graph import Value
 from oarlock.runtime.ir.symbolic import Sym, negate, select
-from oarlock.runtime.ir.types import BOOL, OBJECT, SIZE
+from oarlock.runtime.ir.types import BOOL, OBJECT
 from oarlock.runtime.ops import arithmetic, movement
 
 from ...transforms.op_tracing import modes
-from ..control import lists
+from ..control.capture import Capture
+from ..control.context import current
 from ..control.paths import RAISE
-from ..core.values import KEEP, Choice, Opaque, Poison, current, refuse
-from ..outside.state import Overlay
+from ..core.builder import tick
+from ..core.values import Choice, Opaque, Poison, refuse
+from ..outside.source import Overlay
 from ..python import attributes, calls, containers
-from ..tensors.tracer import HIDDEN, UNSEEN, TensorState, TracedValue
-
-if TYPE_CHECKING:
-    from ..session import Capture
-
-
-def _as_leaf(x: Tensor) -> Tensor:
-    """`x` as it will be once its `stop_gradient` is switched off."""
-    x._parked = x._parked or Leaf(x)
-    twin = wrap(x._data)
-    twin._edge, twin._storage = x._parked, x._storage
-    return twin
+from ..tensors.dynamic_list import DynamicList
+from ..tensors.state import HIDDEN, UNSEEN, TensorState, TracedValue
+from ..tensors.tracer import TensorTracer
 
 
 def _register_hook(x: Tensor, holder: list[Callable[..., Any]], retains: bool) -> list[Any]:
@@ -60,9 +52,9 @@ def _register_hook(x: Tensor, holder: list[Callable[..., Any]], retains: bool) -
 
 def _operands(item: Any) -> Iterator[Tensor]:
     """The tensors among the arguments of a PyLayer."""
-    may_hide = type(item) in (lists.DynamicList, Opaque) and current().outside.hints.object_lists
+    may_hide = type(item) in (DynamicList, Opaque) and current().hints.object_lists
     is_chosen = (type(item) is Choice and list(_operands(item.options))) or (
-        type(item) is lists.DynamicList and item.leaves
+        type(item) is DynamicList and item.leaves
     )
     if may_hide or is_chosen:
         refuse("which tensors a PyLayer is given is known only when the graph runs")
@@ -82,59 +74,20 @@ def _attach_backward(
     return list(tensors_in(custom.Call(layer, context, operands).connect(returned, [])))
 
 
-class Autograd:
+class CaptureTracer(TensorTracer):
+    """The whole `Tracer` of a capture: the tensors' ops, and their gradients."""
+
     def __init__(self, capture: Capture) -> None:
-        self.capture, self.tensors = capture, capture.tensors
+        super().__init__(capture, capture.outside)
+        self.capture = capture
         self.callbacks: list[Callable[[], Any]] = []  # each traces what the tape will call
         self.retaining: list[TensorState] = []
 
-    def former_place(self, state: TensorState) -> TracedValue:
-        """What a tensor holds once it needs a gradient again, or an outside one for the first time."""
-        outside, first = self.capture.outside, state.first
-        if not first.may:
-            assert state.source is not None
-            name, parked = state.source.name, state.tensor._parked
-            outside.fail_if(
-                f"{name}._parked and (type({name}._parked) is not {outside.constant(Leaf)} or {name}._parked.hooks)"
-            )
-            if parked and (type(parked) is not Leaf or parked.hooks):
-                outside.lines.pop()
-                refuse(
-                    f"`{state.source.path}` is put back on the tape that it was taken off outside the function"
-                )
-            value = outside.param(f"{outside.constant(_as_leaf)}({name})", first.value.type)
-            bit = self.tensors.leaf_bit(state, value)
-            state.first, state.is_leaf, state.source.reads[Leaf] = TracedValue(value, bit, bit), True, True
-        first = state.first
-        return first._replace(
-            value=self.capture.emit(ins.OVERWRITE, [first.value, state.held.value], first.value.type)
-        )
-
-    def known_grad(self, state: TensorState, grad: Any) -> Any:
-        """`grad`, or for `KEEP` the gradient that an outside tensor came with."""
-        if grad is not KEEP:
-            return grad
-        source, outside = state.source, self.capture.outside
-        assert source is not None
-        if "_grad" not in source.reads:
-            expression = f"{source.name}._grad"
-            if isinstance(state.tensor._grad, Tensor):
-                source.reads["_grad"] = outside.guard_value(
-                    state.tensor._grad, expression, f"{source.path}.grad"
-                )
-            else:  # a first step and the later ones share a graph
-                outside.fail_if(
-                    f"{expression} is not None and {expression} is not {outside.constant(CLEARED)}"
-                )
-                cleared = Sym.of(outside.param(f"int({expression} is not None)", SIZE))
-                source.reads["_grad"] = Choice(cleared, (None, CLEARED))
-        return source.reads["_grad"]
-
     def _grad_of(self, x: Tensor) -> Any:
-        state = self.tensors.state(x)
+        state = self.state(x)
         if state.twins:
-            self.tensors.needs_identities()
-        grad = self.known_grad(state, state.grad)
+            self.needs_identities()
+        grad = self.input_guards.known_grad(state, state.grad)
         return grad._misused() if type(grad) is Poison else grad
 
     def get_grad(self, x: Tensor) -> Any:
@@ -145,9 +98,9 @@ class Autograd:
         return grad
 
     def set_grad(self, x: Tensor, grad: Any) -> None:
-        state = self.tensors.state(x)
+        state = self.state(x)
         if state.twins:
-            self.tensors.needs_identities()
+            self.needs_identities()
         if grad is CLEARED:
             held = self._grad_of(x)
             if isinstance(held, Choice):
@@ -159,21 +112,21 @@ class Autograd:
 
     def _node(self, request: Request, inputs: Sequence[Value]) -> list[tuple[Tensor, Any]]:
         """Appends a backward pass; gives each input's gradient and whether it is present."""
-        capture, tensors = self.capture, self.tensors
-        ends = [tensors.held(x) for x in (*request.outputs, *request.cotangents)]
+        capture = self.capture
+        ends = [self.held(x) for x in (*request.outputs, *request.cotangents)]
         may = 0
         for held in ends:
             may |= held.may
-        for state in tensors.inputs:
+        for state in self.inputs:
             if state.first.may & may:
-                tensors.guard_kind(state)
+                self.input_guards.guard_kind(state)
         for callback in self.callbacks:
             self._rehearse(callback)
         capture.callback_objects.before_backward()
         operands = [
             *(held.value for held in ends),
             *inputs,
-            *(tensors.held(x).value for x in request.blocked),
+            *(self.held(x).value for x in request.blocked),
         ]
         attrs = {
             "outputs": len(request.outputs),
@@ -191,7 +144,7 @@ class Autograd:
         )
         masks = (may | UNSEEN, UNSEEN) if request.create_graph else ()
         return [
-            (tensors.new(TracedValue(total, *masks)), Sym.of(flag))
+            (self.new(TracedValue(total, *masks)), Sym.of(flag))
             for total, flag in zip(results, results[len(inputs) :])
         ]
 
@@ -199,9 +152,9 @@ class Autograd:
         """A callback that runs inside the graph sees and changes the real objects, and the function their overlays.
         So neither may touch what the other changes."""
         capture, outside = self.capture, self.capture.outside
-        written = [source for source in outside.changed if outside.is_written(source)]
-        dirty = any(state.dirty is not False for state in self.tensors.inputs)
-        clock, draws, outside.visited = capture.paths.clock(), capture.registers.draws, set()
+        written = [source for source in outside.changed if source.is_written()]
+        dirty = any(state.dirty is not False for state in self.inputs)
+        clock, draws, outside.visited = tick(), capture.registers.draws, set()
         outcome = capture.paths.rehearse(callback)
         visited, outside.visited = outside.visited, None
         changed = [obj for way, state in outcome.states.items() if way != RAISE for obj, _ in state.values()]
@@ -225,21 +178,21 @@ class Autograd:
 
     def _check_distinct(self, items: Sequence[Tensor], name: str) -> None:
         """Two names that differ now may be one tensor on some paths."""
-        chosen = [x for x in items if self.tensors.state(x).chosen is not None]
+        chosen = [x for x in items if self.state(x).chosen is not None]
         for x, other in itertools.product(chosen, items):
-            if x is not other and (are_one := self.tensors.are_one(x, other)) is not False:
+            if x is not other and (are_one := self.are_one(x, other)) is not False:
                 self.capture.location = user_location()
                 self.capture.check(negate(are_one), eager.duplicates(name))
 
     def grad(self, request: Request) -> list[Any]:
-        tensors, results = self.tensors, []
+        results = []
         self._check_distinct(request.outputs, "outputs")
         self._check_distinct(request.inputs, "inputs")
         for x in request.inputs:
-            tensors.guard_kind(tensors.state(x))
-        totals = self._node(request, [tensors.held(x).value for x in request.inputs])
+            self.input_guards.guard_kind(self.state(x))
+        totals = self._node(request, [self.held(x).value for x in request.inputs])
         for position, (x, (total, present)) in enumerate(zip(request.inputs, totals)):
-            state = tensors.state(x)
+            state = self.state(x)
             if not state.held.may:
                 present = False
             elif state.is_leaf and not state.held.epoch:
@@ -260,25 +213,23 @@ class Autograd:
 
     def _presence(self, request: Request, bit: int, flag: Any) -> Any:
         """Whether a gradient reaches a leaf, where that is already certain."""
-        helds = [self.tensors.held(x) for x in request.outputs]
+        helds = [self.held(x) for x in request.outputs]
         if not any(held.may & (bit | HIDDEN) for held in helds):
             return False
         return flag if request.blocked or not any(held.must & bit for held in helds) else True
 
     def backward(self, request: Request) -> None:
-        tensors, may = self.tensors, 0
+        may = 0
         self._check_distinct(request.outputs, "tensors")
         for x in request.outputs:
-            may |= tensors.held(x).may
+            may |= self.held(x).may
         if not may:
             self.capture.host.effect(eager.warn_of_constant_loss, (), {})
         if may & HIDDEN:
             refuse(
                 "backward() goes on into a part of the tape that was recorded outside the function, or in a branch"
             )
-        reached = [
-            (state, value, 4 << at) for at, (state, value) in enumerate(tensors.leaves) if may & 4 << at
-        ]
+        reached = [(state, value, 4 << at) for at, (state, value) in enumerate(self.leaves) if may & 4 << at]
         reached += [(state, state.held.value, 0) for state in self.retaining if state.held.may & may]
         if not reached:
             return
@@ -304,7 +255,7 @@ class Autograd:
 
     def _accumulate(self, x: Tensor, total: Tensor, present: Any) -> None:
         def add(held: Any) -> None:
-            with modes(self.tensors, False):
+            with modes(self, False):
                 self.set_grad(x, arithmetic.add(held, total) if isinstance(held, Tensor) else total)
 
         def deposit() -> None:
@@ -317,10 +268,10 @@ class Autograd:
         self.capture.paths.cond(present, deposit, lambda: None)
 
     def retain_grads(self, x: Tensor) -> None:
-        state = self.tensors.state(x)
-        if state.is_leaf or not self.tensors.held(x).may:
+        state = self.state(x)
+        if state.is_leaf or not self.held(x).may:
             return
-        if state.source is not None or self.capture.paths.entered_at:
+        if state.source is not None or self.capture.entered_at:
             refuse(
                 "retain_grads() is called inside a branch on a tensor, or on a tensor from outside the function"
             )
@@ -330,21 +281,19 @@ class Autograd:
     def register_hook(self, x: Tensor, hook: Callable[..., Any]) -> Any:
         what = f"the hook `{getattr(hook, '__name__', type(hook).__name__)}`"
         holder = self.capture.callback_objects.give([hook], what)
-        (handle,) = self.capture.host.emit(
-            _register_hook, [x, holder, self.tensors.state(x).retains], [OBJECT], what
-        )
+        (handle,) = self.capture.host.emit(_register_hook, [x, holder, self.state(x).retains], [OBJECT], what)
         self.capture.host.effects.append(handle)
-        state = self.tensors.state(x)
+        state = self.state(x)
         assert handle.producer is not None
         handle.producer.attrs["lasts"] = state.source is not None or bool(state.twins)
-        kind = self.tensors.held(x).value.type
-        self.callbacks.append(lambda: calls.call(hook, self.tensors.new(TracedValue(Value(kind)))))
+        kind = self.held(x).value.type
+        self.callbacks.append(lambda: calls.call(hook, self.new(TracedValue(Value(kind)))))
         return Opaque(handle)
 
     def custom_function(self, layer: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        capture, tensors = self.capture, self.tensors
+        capture = self.capture
         operands, context = list(_operands((*args, *kwargs.values()))), custom.PyLayerContext()
-        before, enabled = [tensors.held(x) for x in operands], mode.grad_enabled
+        before, enabled = [self.held(x) for x in operands], mode.grad_enabled
         mode.grad_enabled = False
         try:
             returned = calls.call_method(layer, "forward", context, *args, **kwargs)
@@ -352,17 +301,16 @@ class Autograd:
             mode.grad_enabled = enabled
         made = list(tensors_in(returned))
         if not made or any(
-            tensors.state(x).dirty is not False and tensors.held(x) != held
-            for x, held in zip(operands, before)
+            self.state(x).dirty is not False and self.held(x) != held for x, held in zip(operands, before)
         ):
             refuse(f"{layer.__name__}.forward changes its input in place, or returns no tensor of one kind")
         may = must = 0
         for held in before if enabled else ():
             may, must = may | held.may, must | UNSEEN * bool(held.must)
         if not may:
-            with modes(tensors, False):
+            with modes(self, False):
                 return map_tensors(movement.copy, returned)
-        kinds = [tensors.held(x).value.type for x in made]
+        kinds = [self.held(x).value.type for x in made]
         stopped = [
             not x.dtype.differentiable or any(x is y for y in context._non_differentiable) for x in made
         ]
@@ -371,12 +319,12 @@ class Autograd:
         what = f"the PyLayer `{layer.__name__}`"
         given = [layer, capture.callback_objects.give(context, what), own, operands, returned]
         values = capture.host.emit(_attach_backward, given, kinds, what)
-        node, saved = values[0].producer, {tensors.held(x).value for x in tensors_in(own["_saved"])}
+        node, saved = values[0].producer, {self.held(x).value for x in tensors_in(own["_saved"])}
         assert node is not None
         node.attrs["keeps"] = tuple(at for at, value in enumerate(node.inputs) if value in saved)
         outputs = iter(
             [
-                tensors.new(TracedValue(value) if stop else TracedValue(value, may, must))
+                self.new(TracedValue(value) if stop else TracedValue(value, may, must))
                 for value, stop in zip(values, stopped)
             ]
         )
@@ -385,7 +333,7 @@ class Autograd:
         def run_backward() -> None:
             vars(rehearsed := custom.PyLayerContext()).update(content)
             calls.call_method(
-                layer, "backward", rehearsed, *[tensors.new(TracedValue(Value(kind))) for kind in kinds]
+                layer, "backward", rehearsed, *[self.new(TracedValue(Value(kind))) for kind in kinds]
             )
 
         self.callbacks.append(run_backward)

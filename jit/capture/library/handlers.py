@@ -10,6 +10,7 @@ from oarlock.eager import Tensor
 from oarlock.eager.autograd import backward
 from oarlock.eager.autograd.custom import PyLayer
 from oarlock.eager.core.dispatch import wrap
+from oarlock.eager.core.mode import state as mode
 from oarlock.eager.functions.creation import to_tensor
 from oarlock.eager.functions.structure import concat, stack
 from oarlock.runtime.dtypes import FROM_NUMPY
@@ -18,10 +19,12 @@ from oarlock.runtime.ir.types import TensorType
 from oarlock.runtime.ops import movement
 
 from ..control import lists
-from ..core.values import current, refuse
+from ..control.context import current
+from ..core.values import refuse
 from ..python import containers, operators, prelude, tracing
 from ..python.calls import call, handles, over_choices, written_in_python
-from ..tensors.tracer import TracedValue
+from ..tensors.dynamic_list import DynamicList, dynamic_in
+from ..tensors.state import TracedValue
 
 handles(Tensor.__bool__)(operators.truth)
 handles(Tensor.tolist)(written_in_python(prelude.tolist))
@@ -32,7 +35,7 @@ def _size(x: Tensor) -> Any:
     count = x.size
     if type(count) is Sym:
         count = Sym(int, count.terms)  # an object of its own, by which a call of it finds the tensor
-        current().outside.counts[id(count)] = count, x
+        current().counts[id(count)] = count, x
     return count
 
 
@@ -43,12 +46,12 @@ def _to_tensor(data: Any = None, *args: Any, **kwargs: Any) -> Any:
     source = capture.outside.find(data)
     if source is None or type(data) is not np.ndarray or data.dtype not in FROM_NUMPY:
         return NotImplemented
-    expression = f"{capture.outside.constant(wrap)}({source.name}.copy())"
-    value = capture.outside.param(expression, TensorType(data.shape, FROM_NUMPY[data.dtype]))
+    access = source.access.with_code(f"{capture.outside.constant(wrap)}({source.code}.copy())")
+    value = capture.outside.param(access, TensorType(data.shape, FROM_NUMPY[data.dtype]))
     return tracing.traced(to_tensor, capture.tensors.new(TracedValue(value)), *args, **kwargs)
 
 
-def _joined_list(function: Any, dynamic: lists.DynamicList, x: Any, axis: Any) -> Any:
+def _joined_list(function: Any, dynamic: DynamicList, x: Any, axis: Any) -> Any:
     is_stack, rows = function is stack, lists.stacked(dynamic, insist=function is stack)
     if rows is None and not is_stack and dynamic.form[0] is Tensor:
         return call(prelude.concat_one_by_one, x, axis)
@@ -68,7 +71,7 @@ def _joining(function: Any) -> Any:
     def join(*args: Any, **kwargs: Any) -> Any:
         given = dict(zip(("x", "axis"), args)) | kwargs
         x = given.get("x", given.get("tensors"))
-        dynamic = lists.dynamic_in(containers.contents(x) if type(x) is list else x)
+        dynamic = dynamic_in(containers.contents(x) if type(x) is list else x)
         if dynamic is None:
             return tracing.traced(function, *args, **kwargs)
         if given.get("out") is not None:
@@ -85,7 +88,8 @@ handles(concat)(_joining(concat))
 @handles(vars(PyLayer)["apply"].__func__)
 @over_choices
 def _apply(layer: Any, /, *args: Any, **kwargs: Any) -> Any:
-    return current().autograd.custom_function(layer, args, kwargs)
+    assert mode.tracer is not None
+    return mode.tracer.custom_function(layer, args, kwargs)
 
 
 @handles(backward.register_hook)

@@ -2,29 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from oarlock.runtime.generated import listed
 
 from ..core.set_histories import EMPTY, SetHistory, has_exact_copy, replay
-from ..core.values import current, is_constant, refuse
-from ..python import containers
+from ..core.values import is_constant, refuse
+from .access import Access
+from .guards import fact
+from .state import OutsideState
 
-
-def history_of(obj: set[Any]) -> SetHistory | None:
-    return current().journal.sets.of(containers.contents(obj))
-
-
-def replayable(history: SetHistory | None) -> SetHistory | None:
-    """The changes to an outside set can be replayed only on an exact copy of it."""
-    if history is None or history.origin is None or len(history.steps) == 1:
-        return history
-    outside, can = current().outside, has_exact_copy(history.origin)
-    outside.fail_if(
-        f"{'not ' if can else ''}{outside.constant(has_exact_copy)}({outside.reference(history.origin)})"
-    )
-    return history if can else None
+Spell = Callable[[object], str]  # gives the expression for a member or an outside set
 
 
 def needed(history: SetHistory | None) -> SetHistory:
@@ -34,79 +23,96 @@ def needed(history: SetHistory | None) -> SetHistory:
     )
 
 
-def _expression(history: SetHistory, of: Callable[[Any], str]) -> str:
-    """Code that makes the set. `of` gives the expression for a member or an outside set."""
-    constant = current().outside.constant
-    argument = lambda arg: _expression(arg, of) if type(arg) is SetHistory else of(arg)
-    steps = [listed([constant(function), *map(argument, args)]) for function, *args in history.steps]
-    return f"{constant(replay)}({', '.join(steps)})"
-
-
-def _hashes(members: Any) -> list[int]:
+def _hashes(members: Iterable[object]) -> list[int]:
     return [*map(hash, members)]
 
 
-def _guard_order(history: SetHistory, members: Any) -> None:
-    """It may depend on the hash table of an outside set, or on the address of an outside member."""
-    outside = current().outside
-    parts = [part for part in history.parts() if not is_constant(part)]
-    if parts and all(id(part) in outside.objects for part in parts):
-        found, expected = outside.bind(_expression(history, outside.key)), outside.key(tuple(members))
-        outside.fail_if(f"{outside.constant(_hashes)}({found}) != {outside.constant(_hashes)}({expected})")
-    elif any(isinstance(part, set) for part in parts):
-        needed(None)
+class SetOrder:
+    def __init__(self, outside: OutsideState) -> None:
+        self._outside, self._constant = outside, outside.constant
+        self._histories = outside.builder.journal.sets
 
+    def history_of(self, obj: set[object]) -> SetHistory | None:
+        return self._histories.of(self._outside.own(obj))
 
-def replayed(history: SetHistory | None) -> Any:
-    history = needed(replayable(history))
-    members = history.replayed()
-    if current().outside.find(members) is None:
-        _guard_order(history, members)
-        if isinstance(members, set):
-            current().journal.sets.note(members, history)
-    return members
+    def replayable(self, history: SetHistory | None) -> SetHistory | None:
+        """The changes to an outside set can be replayed only on an exact copy of it."""
+        if history is None or history.origin is None or len(history.steps) == 1:
+            return history
+        origin = self._outside.reference(history.origin)
+        test = f"{self._constant(has_exact_copy)}({origin.code})"
+        if has_exact_copy(history.origin):
+            self._outside.guards.add(fact(test, origin.label, "keeps its order in a copy"))
+            return history
+        self._outside.guards.add(fact(f"not {test}", origin.label, "may change its order in a copy"))
+        return None
 
+    def _expression(self, history: SetHistory, spell: Spell) -> str:
+        """Code that makes the set."""
+        argument = lambda arg: self._expression(arg, spell) if type(arg) is SetHistory else spell(arg)
+        steps = [
+            listed([self._constant(function), *map(argument, args)]) for function, *args in history.steps
+        ]
+        return f"{self._constant(replay)}({', '.join(steps)})"
 
-def in_order(obj: set[Any]) -> set[Any]:
-    """`contents`, for code that reads the members one after another."""
-    own, history = containers.contents(obj), history_of(obj)
-    if set.__len__(own) < 2:
+    def _guard_order(self, history: SetHistory, members: Iterable[object]) -> None:
+        """It may depend on the hash table of an outside set, or on the address of an outside member."""
+        outside, hashes = self._outside, self._constant(_hashes)
+        parts = [part for part in history.parts() if not is_constant(part)]
+        if parts and all(id(part) in outside.objects for part in parts):
+            made = Access.named(self._expression(history, lambda part: outside.key(part).code), "a set")
+            found, expected = outside.guards.bind(made), outside.key(tuple(members))
+            test = f"{hashes}({found.code}) == {hashes}({expected.code})"
+            outside.guards.add(fact(test, expected.label, "is the order of a set"))
+        elif any(isinstance(part, set) for part in parts):
+            needed(None)
+
+    def replayed(self, history: SetHistory | None) -> Any:
+        history = needed(self.replayable(history))
+        members = history.replayed()
+        if self._outside.find(members) is None:
+            self._guard_order(history, members)
+            if isinstance(members, set):
+                self._histories.note(members, history)
+        return members
+
+    def in_order(self, obj: set[object]) -> set[object]:
+        """A set that code may read in the place of `obj`, one member after another."""
+        own, history = self._outside.own(obj), self.history_of(obj)
+        if set.__len__(own) < 2:
+            return own
+        if id(own) in self._histories.stand_ins:
+            return self.replayed(history)
+        if history is not None:
+            self._guard_order(history, set.__iter__(own))
         return own
-    if id(own) in current().journal.sets.stand_ins:
-        return replayed(history)
-    if history is not None:
-        _guard_order(history, set.__iter__(own))
-    return own
 
+    def copy_of(self, obj: set[object]) -> set[object]:
+        own, history = self._outside.own(obj), self.replayable(self.history_of(obj))
+        copy = set.copy(own)
+        self._histories.note(
+            copy, history and EMPTY.then(set.update, history), id(own) in self._histories.stand_ins
+        )
+        return copy
 
-def copy_of(obj: set[Any]) -> set[Any]:
-    histories, own, history = current().journal.sets, containers.contents(obj), replayable(history_of(obj))
-    copy = set.copy(own)
-    histories.note(copy, history and EMPTY.then(set.update, history), id(own) in histories.stand_ins)
-    return copy
+    # The code that makes a set, or changes an outside one, when the graph runs.
 
+    def expression(self, own: set[object], spell: Spell) -> str | None:
+        """None for a set that starts empty, and that `changes` can therefore fill."""
+        history = needed(self.history_of(own))
+        return None if history.steps[0] == EMPTY.steps[0] else self._expression(history, spell)
 
-# The code that makes a set, or changes an outside one, when the graph runs.
+    def changes(self, own: set[object], name: str, spell: Spell, named: Callable[[str], str]) -> list[str]:
+        """The lines that change the set `name`. `named` evaluates an operand before any outside set is changed."""
 
+        def argument(arg: object) -> str:
+            if type(arg) is not SetHistory:
+                return spell(arg)
+            if arg.origin is not None and self._outside.objects[id(arg.origin)].is_rewritten():
+                arg = needed(self.replayable(arg.then(set.update)))  # a copy
+            return named(self._expression(arg, spell))
 
-def expression(own: set[Any], of: Callable[[Any], str]) -> str | None:
-    """None for a set that starts empty, and that `changes` can therefore fill."""
-    history = needed(history_of(own))
-    return None if history.steps[0] == EMPTY.steps[0] else _expression(history, of)
-
-
-def changes(own: set[Any], name: str, of: Callable[[Any], str], named: Callable[[str], str]) -> list[str]:
-    """The lines that change the set `name`. `named` evaluates an operand before any outside set is changed."""
-    outside = current().outside
-
-    def argument(arg: Any) -> str:
-        if type(arg) is not SetHistory:
-            return of(arg)
-        if arg.origin is not None and outside.objects[id(arg.origin)].is_rewritten():
-            arg = needed(replayable(arg.then(set.update)))  # a copy
-        return named(_expression(arg, of))
-
-    steps = needed(history_of(own)).steps[1:]
-    return [
-        f"{outside.constant(method)}({', '.join([name, *map(argument, args)])})" for method, *args in steps
-    ]
+        steps = needed(self.history_of(own)).steps[1:]
+        return [
+            f"{self._constant(method)}({', '.join([name, *map(argument, args)])})" for method, *args in steps
+        ]

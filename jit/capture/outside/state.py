@@ -9,153 +9,93 @@ from __future__ import annotations
 
 import collections
 import enum
+import gc
 import threading
 import types
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
 from oarlock.eager import Tensor
-from oarlock.runtime import generated
+from oarlock.runtime.generated import listed
 from oarlock.runtime.ir.graph import Value
 from oarlock.runtime.ir.symbolic import Sym
 from oarlock.runtime.ir.types import ScalarType
 from oarlock.runtime.roles import is_library
 
+from ...wording import shown
 from ..core import journal
-from ..core.hints import CaptureHints
+from ..core.builder import CaptureBuilder
 from ..core.set_histories import SetHistory, from_outside
-from ..core.values import (
-    KEEP,
-    UNDEFINED,
-    Marker,
-    fingerprint,
-    is_built_in,
-    is_constant,
-    is_fixed,
-    is_plain,
-    refuse,
-)
-from .patches import PatchWatch
+from ..core.values import UNDEFINED, Marker, fingerprint, is_built_in, is_constant, is_fixed, is_plain, refuse
+from .access import Access
+from .guard_set import GuardSet
+from .guards import Absent, Demand, Equals, HasType, HasValue, Holds, Is, SameObject, Topic
+from .patches import Patches, PatchWatch
+from .source import Source
 
-if TYPE_CHECKING:
-    from ..session import Capture
+T = TypeVar("T")
 
 
-MISS = object()  # what a call gives when its guards fail
+class Slot(NamedTuple):
+    """A keyed slot: an item of a dict, an attribute of a class or of `__slots__`, or the content of a cell."""
 
-
-class Basis(NamedTuple):
-    """What a capture rests on, for `explain`. It holds no object that the guard does not hold anyway."""
-
-    guard: str  # its lines
-    constants: dict[str, Any]
-    paths: dict[str, str]  # of the guard's variables and constants
-    inputs: dict[Value, str]  # the expression for each parameter of the graph
-    varying: list[str]  # the paths of the numbers among them
-    converted: dict[types.CodeType, dict[str, Any]]  # each function that was converted, with its globals
-
-
-class Overlay(dict[Any, Any]):
-    """The capture's writes to the keyed slots of an outside object. `UNDEFINED` is a deletion."""
-
-    owner: Source
-
-
-def is_move(key: Any) -> bool:
-    return type(key) is tuple and len(key) == 2 and key[0] is Marker.MOVED
-
-
-class Source:
-    """An outside object. `name` is the guard's variable for it."""
-
-    def __init__(self, obj: Any, name: str, path: str) -> None:
-        self.obj, self.name, self.path = obj, name, path
-        self.reads: dict[Any, Any] = {}
-        self.writes = Overlay()
-        self.writes.owner = self
-        self.has_keys = self.has_length = self.is_pinned = False
-        self.shadow: Any = None  # stands in for a list, a deque or a set once its content has been read
-        self.original: Any = None  # the shadow's first content
-        self.read: Callable[[Any], Any] = journal.read  # gives the shadow's content
-        self.tail: list[Any] | None = None  # what was appended to a list whose content has not been read
-        self.varying: Any = ()  # keys whose numbers are graph inputs from the start
-        self.is_foreign = False  # a hook changes it while the graph runs
-
-    def is_rewritten(self) -> bool:
-        return self.shadow is not None and not journal.unchanged(self.original, self.read(self.shadow))
+    value: object  # `UNDEFINED` if it has none
+    is_present: str  # an expression
+    access: Access
 
 
 class OutsideState:
-    def __init__(self, capture: Capture, hints: CaptureHints) -> None:
-        self.capture, self.hints = capture, hints
-        self.lines: list[str] = []  # the guard: assignments, and `if ...: return MISS`
-        self.constants: dict[str, Any] = {"__name__": __name__, "MISS": MISS}
+    """`adopt_tensor` makes a newly met tensor an input of the graph."""
+
+    def __init__(
+        self, builder: CaptureBuilder, patches: Patches, adopt_tensor: Callable[[Source], None]
+    ) -> None:
+        self.builder, self.hints, self.patches = builder, builder.hints, patches
+        self._adopt_tensor = adopt_tensor
+        self.guards = GuardSet()
+        self.constant = self.guards.constant
         self.objects: dict[int, Source] = {}
-        self.observed: dict[str, Any] = {}
-        self.arguments: list[str] = []  # for each parameter of the graph, the expression that gives it
-        self.varying_inputs: dict[Value, str] = {}  # the paths of the numbers among them
         self.changed: dict[Source, None] = {}
+        self.observed: dict[str, object] = {}  # by path, to tell later captures what keeps changing
         self.compares_identity = False
-        self.visited: Any = None  # while a hook is being rehearsed, the objects that it uses
-        self.looked_up: list[tuple[Source, Any]] | None = (
-            None  # likewise the slots that a cached function reads
-        )
-        self.counts: dict[int, tuple[Sym, Tensor]] = {}  # each symbolic `x.size`, which can also be called
-        self.converted: dict[types.CodeType, dict[str, Any]] = {}
-        self._paths: dict[str, str] = {}
-        self._names: dict[int, str] = {}
-        self._bound: dict[str, str] = {}
+        self.visited: set[Source] | None = None  # while a hook is being rehearsed, the objects that it uses
+        self.looked_up: list[tuple[Source, object]] | None = None  # likewise a cached function's slots
         self._params: dict[str, Value] = {}
+        self._own_module: str | None = None
         self.watch = PatchWatch()
         watch = self.constant(self.watch)
-        self.fail_if(f"{watch}.version() != {watch}.seen and {watch}.is_outdated()")
-
-    def basis(self) -> Basis:
-        paths = {source.name: source.path for source in self.objects.values()} | self._paths
-        inputs, varying = (
-            {value: text for text, value in self._params.items()},
-            list(self.varying_inputs.values()),
+        self.guards.add(
+            Holds(
+                f"{watch}.version() == {watch}.seen or not {watch}.is_outdated()",
+                Demand(Topic.STRUCTURE, "oarlock's classes and tensor functions", "are", "as they were"),
+                "a class or a tensor function of oarlock has been patched",
+            )
         )
-        return Basis("\n".join(self.lines), self.constants, paths, inputs, varying, self.converted)
 
-    def constant(self, obj: Any) -> str:
-        """An expression for this very object."""
-        if type(obj) in (str, int, bool, type(None)):
-            return repr(obj)
-        name = self._names.setdefault(id(obj), f"c{len(self._names)}")
-        self.constants[name] = obj
-        return name
+    def reference(self, obj: object) -> Access:
+        """The way to an outside object or a constant."""
+        source = self.objects.get(id(obj))
+        return Access.named(self.constant(obj), shown(obj)) if source is None else source.access
 
-    def compiled(self, signature: str, lines: list[str]) -> Any:
-        """A function with this body, which may name the constants."""
-        return generated.function(signature, lines, self.constants)
+    def param(self, access: Access, kind: Any) -> Value:
+        """The parameter of the graph that each call gives this value for."""
+        if access.code not in self._params:
+            self._params[access.code] = value = Value(kind)
+            self.builder.graph.params.append(value)
+            self.guards.inputs[value] = access
+        return self._params[access.code]
 
-    def reference(self, obj: Any) -> str:
-        return self.objects[id(obj)].name if id(obj) in self.objects else self.constant(obj)
+    def varying_number(self, access: Access, kind: ScalarType) -> Sym:
+        """A parameter for a number that a later capture may fix after all."""
+        value = self.param(access, kind)
+        self.guards.varying[value] = access
+        return Sym.of(value)
 
-    def fail_if(self, test: str) -> None:
-        self.lines.append(f"if {test}: return MISS")
+    # Objects
 
-    def bind(self, expression: str) -> str:
-        if expression.isidentifier():
-            return expression
-        if expression not in self._bound:
-            self._bound[expression] = name = f"v{len(self.lines)}"
-            self.lines.append(f"{name} = {expression}")
-        return self._bound[expression]
-
-    def param(self, expression: str, kind: Any, path: str | None = None) -> Value:
-        if expression not in self._params:
-            self._params[expression] = value = Value(kind)
-            self.capture.graph.params.append(value)
-            self.arguments.append(expression)
-            if path is not None:
-                self.varying_inputs[value] = path
-        return self._params[expression]
-
-    def find(self, obj: Any) -> Source | None:
+    def find(self, obj: object) -> Source | None:
         """The record of an outside object. Classes, modules and enums are outside wherever they were met."""
         if id(obj) not in self.objects and isinstance(obj, type | types.ModuleType):
             self.hold(obj, obj.__name__)
@@ -165,234 +105,286 @@ class OutsideState:
         if source is not None and self.visited is not None:
             self.visited.add(source)
         elif source is not None and source.is_foreign:
-            refuse(f"`{source.path}` is used by the function, and changed by a hook while the graph runs")
+            refuse(f"`{source.label}` is used by the function, and changed by a hook while the graph runs")
         return source
 
-    def hold(self, obj: Any, path: str) -> Source:
+    def hold(self, obj: object, name: str) -> Source:
         """The record of an object that is the same one on every call."""
-        if id(obj) not in self.objects:
-            self.objects[id(obj)] = Source(obj, self.constant(obj), path)
-            self.objects[id(obj)].is_pinned = True
-        return self.objects[id(obj)]
+        return self.objects.get(id(obj)) or self._hold(obj, Access.named("", name))
 
-    def pin(self, obj: Any) -> None:
+    def _hold(self, obj: object, access: Access) -> Source:
+        source = self.objects[id(obj)] = Source(obj, access.with_code(self.constant(obj)))
+        source.is_pinned = True
+        return source
+
+    def namespace(self, members: dict[str, object], owner: str) -> Source:
+        """`hold` for the dict of a module or a class. The user reads the function's own globals by bare names."""
+        if id(members) in self.objects:
+            return self.objects[id(members)]
+        label = "" if owner in ("__main__", self._own_module) else owner
+        return self._hold(members, Access("", label, owner).namespace(""))
+
+    def globals_of(self, members: dict[str, object]) -> Source:
+        module = str(members.get("__name__", "globals"))
+        if self._own_module is None and not is_library(module):
+            self._own_module = module
+        return self.namespace(members, module)
+
+    def pin(self, obj: object) -> None:
         """From here on, the capture depends on which object this is."""
         source = self.objects.get(id(obj))
         if source is not None and not source.is_pinned:
             source.is_pinned = True
-            self.fail_if(f"{source.name} is not {self.constant(obj)}")
+            self.guards.add(Is(source.access, obj, Topic.STRUCTURE))
 
-    def guard_value(self, value: Any, expression: str, path: str, varying: bool = False) -> Any:
+    def guard_value(self, value: Any, access: Access, varying: bool = False) -> Any:
         """Guards a value that has just been read from outside, and gives what the capture should work with."""
-        name, kind = self.bind(expression), type(value)
-        self._paths.setdefault(name, path)
+        access, kind = self.guards.bind(access), type(value)
         if is_plain(value):
-            return self._guard_plain(value, name, path, varying)
-        self.observed[path] = id(value) if is_fixed(value) else kind
-        if is_fixed(value) or id(value) in self.objects:
-            if self.reference(value) != name:
-                self.fail_if(f"{name} is not {self.reference(value)}")
-            return value
-        if (
+            return self._guard_plain(value, access, varying)
+        self.observed[access.path] = id(value) if is_fixed(value) else kind
+        if id(value) in self.objects:
+            if (known := self.objects[id(value)]).code != access.code:
+                self.guards.add(SameObject(access, known.access))
+        elif is_fixed(value):
+            self.guards.add(Is(access, value, Topic.STRUCTURE))
+        elif (
             kind is types.FunctionType
             and is_library(value.__globals__.get("__name__"))
             and not value.__closure__
         ):
-            self.fail_if(f"{name} is not {self.hold(value, path).name}")
-            return value
-        if kind is not types.CellType:  # a cell is found in a closure, which holds nothing else
-            self.fail_if(f"type({name}) is not {self.constant(kind)}")
-        if kind is slice:
-            parts = ("start", "stop", "step")
-            return slice(*[self.guard_value(getattr(value, p), f"{name}.{p}", f"{path}.{p}") for p in parts])
-        if issubclass(kind, tuple):
-            self.fail_if(f"len({name}) != {len(value)}")
-            if kind is not tuple and is_built_in(kind):  # it cannot be rebuilt around numbers that vary
-                self.hints.pinned.update(f"{path}[{at}]" for at in range(len(value)))
-            items = [
-                self.guard_value(part, f"{name}[{at}]", f"{path}[{at}]") for at, part in enumerate(value)
-            ]
-            made = value if journal.unchanged(value, items) else tuple.__new__(kind, items)
-            if kind.__dictoffset__:
-                object.__setattr__(
-                    made, "__dict__", self.guard_value(vars(value), f"{name}.__dict__", f"{path}.")
-                )
-            return made
-        source = self.objects[id(value)] = Source(value, name, path)
+            self._hold(value, access)
+            self.guards.add(Is(access, value, Topic.STRUCTURE))
+        else:
+            if kind is not types.CellType:  # a cell is found in a closure, which holds nothing else
+                self.guards.add(HasType(access, kind, Topic.STRUCTURE))
+            if kind is slice:
+                parts = ("start", "stop", "step")
+                return slice(*[self.guard_value(getattr(value, p), access.attribute(p)) for p in parts])
+            if issubclass(kind, tuple):
+                return self._guard_tuple(value, access)
+            self._guard_object(self.objects.setdefault(id(value), Source(value, access)))
+        return value
+
+    def _guard_plain(self, value: object, access: Access, varying: bool) -> object:
+        kind, path = type(value), access.path
+        self.observed[path] = fingerprint(value)
+        if kind in (int, float) and path not in self.hints.pinned:
+            if varying or self.hints.varies(path, value, 2 if kind is int else 1):
+                self.guards.add(HasType(access, kind))
+                self.observed[path] = kind
+                return self.varying_number(access, ScalarType(kind))
+        if value is None or kind is bool:
+            self.guards.add(Is(access, value))
+        elif isinstance(value, frozenset) and not all(map(is_constant, value)):
+            self.guards.add(HasType(access, kind, Topic.STRUCTURE))
+            members = self.guards.bind(access.with_code(f"tuple({access.code})"))
+            for at, member in enumerate(value):
+                self.guard_value(member, members.item(at))
+            self.guards.add(Equals(access, value))
+        else:
+            self.guards.add(HasValue(access, value))
+        return value
+
+    def _guard_tuple(self, value: tuple[object, ...], access: Access) -> tuple[object, ...]:
+        kind = type(value)
+        self.guards.add(Equals(_length(access), len(value)))
+        if kind is not tuple and is_built_in(kind):  # it cannot be rebuilt around numbers that vary
+            self.hints.pinned.update(access.item(at).path for at in range(len(value)))
+        items = [self.guard_value(part, access.item(at)) for at, part in enumerate(value)]
+        made = value if journal.unchanged(value, items) else tuple.__new__(kind, items)
+        if kind.__dictoffset__:
+            object.__setattr__(made, "__dict__", self.guard_value(vars(value), access.attribute("__dict__")))
+        return made
+
+    def _guard_object(self, source: Source) -> None:
+        """What has to be known at once of an object whose class is guarded. The rest is guarded as it is read."""
+        obj, kind, access = source.obj, type(source.obj), source.access
         if issubclass(kind, Tensor):
-            self.capture.tensors.adopt(source)
+            self._adopt_tensor(source)
         elif kind is types.FunctionType:
-            self.observed[path] = value.__code__
-            code, namespace = self.constant(value.__code__), self.namespace(value).name
-            self.fail_if(f"{name}.__code__ is not {code} or {name}.__globals__ is not {namespace}")
+            self.observed[access.path] = obj.__code__
+            self.guards.add(Is(access.attribute("__code__"), obj.__code__))
+            self.guards.add(
+                SameObject(access.attribute("__globals__"), self.globals_of(obj.__globals__).access)
+            )
         elif kind in (types.MethodType, types.BuiltinMethodType):
             self.part(source, "__self__")
             self.part(source, "__func__" if kind is types.MethodType else "__name__")
         elif issubclass(kind, np.ndarray):
-            self.fail_if(f"{name}.shape != {value.shape} or {name}.dtype != {self.constant(value.dtype)}")
-        return value
-
-    def _guard_plain(self, value: Any, name: str, path: str, varying: bool) -> Any:
-        kind = type(value)
-        self.observed[path] = fingerprint(value)
-        if kind in (int, float) and path not in self.hints.pinned:
-            if varying or self.hints.varies(path, value, 2 if kind is int else 1):
-                self.fail_if(f"type({name}) is not {kind.__name__}")
-                self.observed[path] = kind
-                return Sym.of(self.param(name, ScalarType(kind), path))
-        if value is None or kind is bool:
-            self.fail_if(f"{name} is not {value}")
-        elif isinstance(value, frozenset) and not all(map(is_constant, value)):
-            self.fail_if(f"type({name}) is not {self.constant(kind)}")
-            for at, member in enumerate(value):
-                self.guard_value(member, f"{self.bind(f'tuple({name})')}[{at}]", f"{path}[{at}]")
-            self.fail_if(f"{name} != {self.constant(value)}")
-        elif kind in (int, str) or (kind is float and abs(value) > 0):
-            self.fail_if(f"type({name}) is not {kind.__name__} or {name} != {self.constant(value)}")
-        else:  # zeros have a sign, and NaN does not equal itself
-            self.fail_if(f"{self.constant(fingerprint)}({name}) != {self.constant(fingerprint(value))}")
-        return value
+            self.guards.add(Equals(access.attribute("shape"), obj.shape))
+            self.guards.add(Equals(access.attribute("dtype"), obj.dtype))
 
     def guard_content(self, array: np.ndarray) -> None:
         source = self.find(array)
-        if source is not None and np.ndarray not in source.reads:
+        if source is not None and "tobytes" not in source.parts:
             if type(array) not in (np.ndarray, np.memmap) or array.dtype.hasobject:
-                refuse(f"`{source.path}` is a {type(array).__name__} that holds more than numbers")
-            source.reads[np.ndarray] = self.observed[source.path] = array.tobytes()
-            self.fail_if(f"{source.name}.tobytes() != {self.constant(source.reads[np.ndarray])}")
-
-    def namespace(self, function: types.FunctionType) -> Source:
-        return self.hold(function.__globals__, f"{function.__globals__.get('__name__', 'globals')}.")
+                refuse(f"`{source.label}` is a {type(array).__name__} that holds more than numbers")
+            content = source.parts["tobytes"] = self.observed[source.path] = array.tobytes()
+            self.guards.add(
+                Holds(
+                    f"{source.code}.tobytes() == {self.constant(content)}",
+                    Demand(Topic.VALUE, source.label, "has", "the same content"),
+                    f"the content of `{source.label}` has changed",
+                )
+            )
 
     def part(self, source: Source, attribute: str) -> Any:
         """An attribute that Python itself keeps, such as `__dict__`, `__closure__` or `__defaults__`."""
-        key = Source, attribute
-        if key not in source.reads:
-            value, path = (
-                _kept(source.obj, attribute),
-                f"{source.path}.{attribute}".removesuffix("__dict__"),
-            )
-            source.reads[key] = self.guard_value(value, f"{source.name}.{attribute}", path)
+        if attribute not in source.parts:
+            value = _kept(source.obj, attribute)
+            source.parts[attribute] = self.guard_value(value, source.access.attribute(attribute))
             if attribute == "__dict__":
                 self.objects[id(value)].varying = getattr(type(source.obj), "_varying", ())
-        return source.reads[key]
+        return source.parts[attribute]
 
-    def kept(self, obj: Any, attribute: str) -> Any:
+    def kept(self, obj: object, attribute: str) -> Any:
         """`part`, for an object that may be the capture's own."""
         source = self.find(obj)
         return _kept(obj, attribute) if source is None else self.part(source, attribute)
 
+    def guard_closure(self, source: Source) -> None:
+        """Guards the way to each of a function's cells."""
+        function = source.obj
+        for at, (name, cell) in enumerate(zip(function.__code__.co_freevars, function.__closure__ or ())):
+            if at not in source.parts and name != "__class__":
+                closure = self.guards.bind(source.access.attribute("__closure__"))
+                access = Access(f"{closure.code}[{at}]", name, f"{name} in {source.path}")
+                source.parts[at] = self.guard_value(cell, access)
+
+    def behind(self, view: object) -> Any:
+        """The mapping that a view of a dict, or a `MappingProxyType`, shows."""
+        source = self.find(view)
+        if source is None:
+            return _referent(view)
+        if "mapping" not in source.parts:
+            access = source.access.derived(f"{self.constant(_referent)}({source.code})", "{}")
+            source.parts["mapping"] = self.guard_value(_referent(view), access)
+        return source.parts["mapping"]
+
     def bases(self, kind: type) -> tuple[type, ...]:
         source = self.hold(kind, kind.__name__)
-        if (Source, "__mro__") not in source.reads:
-            source.reads[Source, "__mro__"] = kind.__mro__
-            self.fail_if(f"{source.name}.__mro__ is not {self.constant(kind.__mro__)}")
+        if "__mro__" not in source.parts:
+            source.parts["__mro__"] = kind.__mro__
+            self.guards.add(Is(source.access.attribute("__mro__"), kind.__mro__))
         return kind.__mro__
 
-    # Keyed slots: the items of a dict, the attributes of a class or of `__slots__`, the content of a cell.
+    # Keyed slots
 
-    def key(self, key: Any) -> str:
+    def key(self, key: object) -> Access:
+        """The way to something that is hashed."""
         if type(key) is tuple:
-            return f"({''.join(self.key(part) + ', ' for part in key)})"
-        if not is_constant(key) and id(key) not in self.objects:
+            parts = [self.key(part) for part in key]
+            code, label = listed(part.code for part in parts), listed(part.label for part in parts)
+            return Access(code, label, listed(part.path for part in parts))
+        if id(key) in self.objects:
+            return self.objects[id(key)].access
+        if not is_constant(key):
             refuse(f"a new {type(key).__name__} is used as a key of a dict from outside the function")
-        return self.reference(key)
+        text = repr(key)
+        return Access(self.constant(key), text if is_plain(key) else shown(key), text)
 
-    def path(self, source: Source, key: Any) -> str:
-        if type(source.obj) is types.CellType:
-            return source.path
-        if source.path.endswith(".") or not isinstance(source.obj, dict):
-            return f"{source.path.rstrip('.')}.{key}"
-        return f"{source.path}[{self.objects[id(key)].path if id(key) in self.objects else repr(key)}]"
+    def slot(self, source: Source, key: Any) -> Slot:
+        obj, holder = source.obj, source.code
+        if not isinstance(obj, dict | type):
+            is_present = f"{key!r} in {self.constant(journal.read)}({holder})"
+            is_cell = type(obj) is types.CellType
+            access = (
+                source.access.with_code(f"{holder}.cell_contents")
+                if is_cell
+                else source.access.attribute(key)
+            )
+            return Slot(journal.read(obj).get(key, UNDEFINED), is_present, access)
+        if isinstance(obj, type):
+            members = source.parts.setdefault("members", vars(obj))
+            value, holder = members.get(key, UNDEFINED), self.constant(members)
+        else:
+            value = dict.get(obj, key, UNDEFINED)
+        index = self.key(key)
+        is_present, code = f"{index.code} in {holder}", f"{holder}[{index.code}]"
+        if isinstance(obj, dict) and type(obj) not in (
+            dict,
+            collections.OrderedDict,
+        ):  # past a subclass's methods
+            is_present = f"dict.__contains__({holder}, {index.code})"
+            code = f"dict.get({holder}, {index.code}, MISS)"
+        owner = source.access if isinstance(obj, type) else source.access.owner
+        if owner is not None and type(key) is str:
+            return Slot(value, is_present, owner.attribute(key, code))
+        label, path = f"{source.label}[{index.label}]", f"{source.path}[{index.path}]"
+        return Slot(value, is_present, Access(code, label, path, source.access.is_internal))
 
-    def original(self, source: Source, key: Any) -> Any:
+    def original(self, source: Source, key: object) -> Any:
         """What the slot held when the call began, or `UNDEFINED`."""
         if key not in source.reads:
-            value, present, expression = self.slot(source, key)
+            value, is_present, access = self.slot(source, key)
             if value is UNDEFINED:
-                self.fail_if(present)
-                self.observed[self.path(source, key)] = UNDEFINED
+                self.guards.add(Absent(is_present, self.key(key).label, source.label))
+                self.observed.setdefault(access.path, UNDEFINED)
             else:
-                value = self.guard_value(value, expression, self.path(source, key), key in source.varying)
+                value = self.guard_value(value, access, key in source.varying)
             source.reads[key] = value
         return source.reads[key]
 
-    def slot(self, source: Source, key: Any) -> tuple[Any, str, str]:
-        """A slot's value, an expression that tells whether it has one, and an expression for the value."""
-        obj, name = source.obj, source.name
-        if not isinstance(obj, dict | type):
-            present = f"{key!r} in {self.constant(journal.read)}({name})"
-            attribute = "cell_contents" if type(obj) is types.CellType else key
-            return journal.read(obj).get(key, UNDEFINED), present, f"{name}.{attribute}"
-        text = self.key(key)
-        if isinstance(obj, type):
-            if Source not in source.reads:
-                source.reads[Source] = self.constant(vars(obj))
-                self._paths[source.reads[Source]] = f"{obj.__name__}."
-            value, name = vars(obj).get(key, UNDEFINED), source.reads[Source]
-        else:
-            value = dict.get(obj, key, UNDEFINED)
-            if type(obj) not in (dict, collections.OrderedDict):  # past the methods of a subclass
-                return value, f"dict.__contains__({name}, {text})", f"dict.get({name}, {text}, MISS)"
-        return value, f"{text} in {name}", f"{name}[{text}]"
-
-    def set(self, source: Source, key: Any, value: Any) -> None:
+    def set(self, source: Source, key: object, value: object) -> None:
         self.key(key)
         if source.is_pinned:
-            self.capture.patches.check_write(source.obj, key, value)
+            self.patches.check_write(source.obj, key, value)
         self.changed[source] = None
-        self.capture.journal.touch(source.writes)
+        self.builder.journal.touch(source.writes)
         if value is not UNDEFINED and source.writes.get(key) is UNDEFINED and isinstance(source.obj, dict):
             self._move_to_end(source, key)
         source.writes[key] = value
 
-    def _move_to_end(self, source: Source, key: Any) -> None:
+    def _move_to_end(self, source: Source, key: object) -> None:
         """A key that was deleted is set again. The order of the writes cannot depend on the path."""
-        if len(self.capture.scopes) == 1:
+        if len(self.builder.scopes) == 1:
             del source.writes[key]
             source.writes.pop((Marker.MOVED, key), None)
             source.writes[Marker.MOVED, key] = None
-        elif source.has_keys or not source.path.endswith("."):  # the order of attributes hardly matters
-            refuse(f"a key of `{source.path}` is deleted and set again on a path that depends on a tensor")
+        elif source.has_keys or not source.access.is_namespace:
+            refuse(f"a key of `{source.label}` is deleted and set again on a path that depends on a tensor")
 
-    def keys(self, source: Source) -> list[Any]:
+    def keys(self, source: Source) -> list[object]:
         """The keys that an outside dict began with."""
         keys = list(journal.read(source.obj))
         if not source.has_keys:
             source.has_keys = True
-            self.observed[f"len({source.path})"] = len(keys)
+            self.observed[_length(source.access).path] = len(keys)
             if all(type(key) is str for key in keys):
-                self.fail_if(f"[*{source.name}] != {self.constant(keys)}")
+                self.guards.add(Equals(source.access.derived(f"[*{source.code}]", "list({})"), list(keys)))
             else:
-                self.guard_value(tuple(keys), f"tuple({source.name})", f"keys of {source.path}")
+                self.guard_value(tuple(keys), source.access.derived(f"tuple({source.code})", "tuple({})"))
         return keys
 
     def length(self, source: Source) -> int:
-        if not source.has_length:
-            source.has_length = True
-            self.observed[f"len({source.path})"] = len(source.obj)
-            self.fail_if(f"len({source.name}) != {len(source.obj)}")
-        return len(source.obj)
+        access, length = _length(source.access), len(source.obj)
+        self.observed[access.path] = length
+        self.guards.add(Equals(access, length))
+        return length
+
+    # Lists, deques and sets
+
+    def own(self, container: T) -> T:
+        """The capture's own list, deque or set: this one, or the shadow of an outside one."""
+        source = self.find(container)
+        return container if source is None else self.shadow(source)
 
     def shadow(self, source: Source) -> Any:
         """The capture's own copy of a list, a deque or a set."""
         if source.shadow is None:
             if source.tail is not None:
                 self.hints.learn(self.hints.read_lists, source.path)
-            obj = source.obj
+            obj, access = source.obj, source.access
             self.length(source)
-            name = self.bind(
-                source.name if type(obj) is list else f"{self.constant(items_of)}({source.name})"
-            )
-            items = [
-                self.guard_value(item, f"{name}[{at}]", f"{source.path}[{at}]")
-                for at, item in enumerate(items_of(obj))
-            ]
+            if type(obj) is not list:
+                access = self.guards.bind(access.with_code(f"{self.constant(items_of)}({source.code})"))
+            items = [self.guard_value(item, access.item(at)) for at, item in enumerate(items_of(obj))]
             if isinstance(obj, collections.deque):
                 source.shadow = collections.deque(items, self.part(source, "maxlen"))
             elif isinstance(obj, set):
-                source.shadow, source.read = set(items), self.capture.journal.read
-                self.capture.journal.sets.note(
+                source.shadow, source.read = set(items), self.builder.journal.read
+                self.builder.journal.sets.note(
                     source.shadow, SetHistory((from_outside, obj)), is_stand_in=True
                 )
             else:
@@ -401,7 +393,7 @@ class OutsideState:
             self.changed[source] = None
         return source.shadow
 
-    def appendable(self, source: Source) -> list[Any]:
+    def appendable(self, source: Source) -> list[object]:
         """Where to append to a list. One that is only appended to needs no guard on its growing content."""
         if source.shadow is not None or source.path in self.hints.read_lists:
             return self.shadow(source)
@@ -410,40 +402,44 @@ class OutsideState:
             self.changed[source] = None
         return source.tail
 
+    # Writes
+
     def learn_counters(self) -> None:
         """A number that the function reads and then changes will differ next time, so it becomes an input."""
         paths = []
         for source in self.changed:
-            slots = [
-                (source.reads.get(key), new, self.path(source, key)) for key, new in source.writes.items()
-            ]
+            for key, new in source.writes.items():
+                if _is_counted(source.reads.get(key), new):
+                    paths.append(self.slot(source, key).access.path)
             if type(source.shadow) is list:
-                slots += [
-                    (*pair, f"{source.path}[{at}]")
-                    for at, pair in enumerate(zip(source.original, source.shadow))
-                ]
-            paths += [path for old, new, path in slots if _is_counted(old, new)]
+                for at, (old, new) in enumerate(zip(source.original, source.shadow)):
+                    if _is_counted(old, new):
+                        paths.append(source.access.item(at).path)
         self.hints.learn(self.hints.varying, *set(paths) - self.hints.pinned)
 
-    def roots(self) -> list[Any]:
+    def roots(self) -> list[object]:
+        """What holds the values that the function has written."""
         return [part for source in self.changed for part in (source.writes, source.shadow, source.tail)]
 
     def has_effects(self) -> bool:
-        return any(self.is_written(source) for source in self.changed)
-
-    @staticmethod
-    def is_written(source: Source) -> bool:
-        has_writes = any(value is not KEEP for value in source.writes.values())
-        return has_writes or bool(source.tail) or source.is_rewritten()
+        return any(source.is_written() for source in self.changed)
 
 
-def _kept(obj: Any, attribute: str) -> Any:
+def _length(access: Access) -> Access:
+    return access.derived(f"len({access.code})", "len({})")
+
+
+def _kept(obj: object, attribute: str) -> object:
     return vars(obj) if isinstance(obj, threading.local) else object.__getattribute__(obj, attribute)
 
 
-def _is_counted(old: Any, new: Any) -> bool:
+def _referent(view: object) -> object:
+    return gc.get_referents(view)[0]
+
+
+def _is_counted(old: object, new: object) -> bool:
     return type(old) in (int, float) and (type(new) is Sym or (type(new) is type(old) and new != old))
 
 
-def items_of(container: Any) -> tuple[Any, ...]:
+def items_of(container: object) -> tuple[object, ...]:
     return tuple(set.__iter__(container) if isinstance(container, set) else journal.read(container))

@@ -18,6 +18,7 @@ from oarlock.runtime.ir.symbolic import Sym
 from oarlock.runtime.roles import is_library
 
 from ...marks import Inlined
+from ..control.context import current
 from ..control.paths import RAISE
 from ..core.numpy_scalars import type_of
 from ..core.purity import is_traced
@@ -28,14 +29,14 @@ from ..core.values import (
     Opaque,
     Poison,
     StandIn,
-    current,
     is_built_in,
     is_fixed,
     is_plain,
     refuse,
 )
+from ..outside.access import Access
 from . import calls, tracing
-from .containers import behind, instance_dict, lookup, or_else, store
+from .containers import instance_dict, lookup, or_else, store
 
 _C_METHODS = (types.MethodDescriptorType, types.WrapperDescriptorType)
 _WRAPPERS = (property, staticmethod, classmethod)
@@ -84,7 +85,7 @@ def special(obj: Any, name: str) -> Any:
     """The special method of `obj`, bound, if it is code that capture must follow; else None."""
     kind = type(obj)
     if kind is types.MappingProxyType and name in _OF_MAPPINGS:
-        return attribute(behind(obj), name)
+        return attribute(current().outside.behind(obj), name)
     if is_built_in(kind) or kind is Sym or issubclass(kind, StandIn | Container):
         return None
     found = on_class(kind, name)
@@ -214,7 +215,7 @@ def _of_class(kind: type, name: str) -> Any:
     on_metaclass = on_class(type(kind), name)
     if type(on_metaclass) in (types.GetSetDescriptorType, types.MemberDescriptorType):
         if name == "__dict__":
-            current().outside.hold(behind(vars(kind)), f"{kind.__name__}.")
+            current().outside.namespace(current().outside.behind(vars(kind)), kind.__name__)
         return getattr(kind, name)
     if not _is_data_descriptor(on_metaclass) and (found := on_class(kind, name)) is not UNDEFINED:
         return (
@@ -231,8 +232,8 @@ def _of_class(kind: type, name: str) -> Any:
 def _of_module(module: types.ModuleType, name: str) -> Any:
     def computed() -> Any:
         outside = current().outside
-        expression, path = f"{outside.constant(module)}.{name}", f"{module.__name__}.{name}"
-        return outside.guard_value(getattr(module, name), expression, path)
+        access = Access.named(outside.constant(module), module.__name__).attribute(name)
+        return outside.guard_value(getattr(module, name), access)
 
     # Asking may load the name for good, which should be over before the guard is written.
     if name not in vars(module) and hasattr(module, name) and name not in vars(module):

@@ -16,18 +16,9 @@ from oarlock.eager.core.mode import NeedsEagerRun
 from oarlock.runtime.ir import symbolic
 from oarlock.runtime.ir.symbolic import Sym, kind_of
 
+from ..control.context import current
 from ..core import numpy_scalars
-from ..core.values import (
-    UNDEFINED,
-    Choice,
-    Indexed,
-    Opaque,
-    Poison,
-    current,
-    is_built_in,
-    is_constant,
-    refuse,
-)
+from ..core.values import UNDEFINED, Choice, Indexed, Opaque, Poison, is_built_in, is_constant, refuse
 from . import attributes, containers, generators, items, iteration, operators, prelude, sets, text, tracing
 from .calls import asked_on_every_call, call, handles, instantiate, over_choices, written_in_python
 

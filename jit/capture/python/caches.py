@@ -16,10 +16,13 @@ from oarlock.eager.core.mode import state as mode
 from oarlock.runtime.ir import instructions as ins
 from oarlock.runtime.ir.symbolic import NeedsValue
 
+from ..control.context import current
 from ..control.paths import NORMAL
-from ..core.values import UNDEFINED, Refusal, current, is_fixed, is_made_inside, is_plain, refuse
-from ..outside.state import Source
-from ..tensors.tracer import TensorState
+from ..core.builder import tick
+from ..core.values import UNDEFINED, Refusal, is_fixed, is_made_inside, is_plain, refuse
+from ..outside.guards import fact
+from ..outside.source import Source
+from ..tensors.state import TensorState
 from . import calls
 
 
@@ -49,11 +52,11 @@ def call_cached(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) ->
     if type(definition) is types.FunctionType and is_made_inside(definition):
         refuse("a cached function is made inside the function, and would start each call with an empty cache")
     outside.pin(function)
-    is_hit = f"{outside.constant(table.holds)}{calls.argument_text(args, kwargs)}"
+    is_hit = calls.call_in_guard(outside.constant(table.holds), function.__name__, args, kwargs)
     if table.holds(*args, **kwargs):
-        outside.fail_if(f"not {is_hit}")
+        outside.guards.add(fact(is_hit.code, is_hit.label, "is cached"))
     elif not _can_run_ahead(table.wrapped, args, kwargs):
-        outside.fail_if(is_hit)
+        outside.guards.add(fact(f"not {is_hit.code}", is_hit.label, "is not cached"))
         refuse(
             f"`{function.__name__}` has no cached result for these arguments yet, and cannot run before the graph",
             "Call it once beforehand",
@@ -66,7 +69,7 @@ def _can_run_ahead(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any])
     capture, outside = current(), current().outside
     is_sure_to_run = len(capture.scopes) == 1
     is_first = is_sure_to_run and not capture.has_effects()
-    clock, draws = capture.paths.clock(), capture.registers.draws
+    clock, draws = tick(), capture.registers.draws
     verdicts: list[bool] = []
 
     def rehearsal() -> None:

@@ -7,10 +7,10 @@ import contextlib
 import enum
 import functools
 import inspect
-import sys
 import types
 import typing
 from collections.abc import Callable, Iterator
+from operator import attrgetter
 from typing import Any
 
 from oarlock.eager import Tensor
@@ -24,20 +24,12 @@ from ...convert.expressions import Unconvertible
 from ...convert.source import NoSource
 from ...marks import Inlined, is_marked_as_is
 from ...transforms.op_tracing import modes
+from ..control.context import current
 from ..core import journal
 from ..core.purity import is_pure, is_traced, module_of, writes_to_array
-from ..core.values import (
-    UNDEFINED,
-    Choice,
-    Opaque,
-    Poison,
-    current,
-    is_built_in,
-    is_constant,
-    is_made_inside,
-    refuse,
-)
-from ..outside.state import is_move
+from ..core.values import UNDEFINED, Choice, Opaque, Poison, is_built_in, is_constant, is_made_inside, refuse
+from ..outside.access import Access
+from ..outside.source import is_move
 from . import attributes, caches, containers, generated, generators, methods, operators, prelude, tracing
 
 CACHED = type(functools.cache(len))
@@ -134,8 +126,8 @@ def _call(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         return call(method, *args, **kwargs)
     if kind is Poison or kind is Opaque:
         refuse("which function is called is known only when the graph runs")
-    if id(function) in outside.counts:
-        return tracing.traced(ElementCount.__call__, outside.counts[id(function)][1], *args, **kwargs)
+    if id(function) in current().counts:
+        return tracing.traced(ElementCount.__call__, current().counts[id(function)][1], *args, **kwargs)
     if not callable(function):
         raise TypeError(f"{kind_of(function).__name__!r} object is not callable")
     if (handler := HANDLERS.get(id(kind.__call__))) is not None:
@@ -184,9 +176,9 @@ def _run(twin: types.FunctionType, args: tuple[Any, ...], kwargs: dict[str, Any]
 
 def _twin(function: types.FunctionType, rewrite: Rewrite) -> types.FunctionType:
     """The converted function, with guards on the way to its cells and on its defaults."""
-    twin = converted(function, rewrite).bind(function, sys.modules[f"{__package__}.runtime"])
+    twin = converted(function, rewrite).bind(function, current().language.runtime)
     outside = current().outside
-    outside.converted[function.__code__] = function.__globals__
+    outside.guards.converted[function.__code__] = function.__globals__
     source = outside.find(function)
     if source is None and is_made_inside(function):
         return twin
@@ -194,12 +186,7 @@ def _twin(function: types.FunctionType, rewrite: Rewrite) -> types.FunctionType:
         source = outside.hold(function, function.__qualname__)
         if not is_library(function.__module__):
             outside.part(source, "__code__")
-    for at, (name, cell) in enumerate(zip(function.__code__.co_freevars, function.__closure__ or ())):
-        if (types.CellType, at) not in source.reads and name != "__class__":
-            expression = outside.bind(f"{source.name}.__closure__") + f"[{at}]"
-            source.reads[types.CellType, at] = outside.guard_value(
-                cell, expression, f"{name} in {source.path}"
-            )
+    outside.guard_closure(source)
     if not (source.is_pinned and is_library(function.__module__)):
         if function.__defaults__:
             twin.__defaults__ = outside.part(source, "__defaults__")
@@ -208,12 +195,17 @@ def _twin(function: types.FunctionType, rewrite: Rewrite) -> types.FunctionType:
     return twin
 
 
-def argument_text(args: tuple[Any, ...], kwargs: dict[str, Any]) -> str:
-    """The arguments of a call that the guard makes, in brackets."""
+def call_in_guard(callee: str, name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Access:
+    """The result of a call that the guard makes. `callee` is an expression."""
     outside = current().outside
-    keys = [outside.key(operators.as_key(arg)) for arg in args]
-    keys += [f"{name}={outside.key(operators.as_key(arg))}" for name, arg in kwargs.items()]
-    return f"({', '.join(keys)})"
+    given = [("", arg) for arg in args] + [(f"{keyword}=", arg) for keyword, arg in kwargs.items()]
+    keys = [(prefix, outside.key(operators.as_key(arg))) for prefix, arg in given]
+    spelled = lambda function, part: f"{function}({', '.join(prefix + part(key) for prefix, key in keys)})"
+    return Access(
+        spelled(callee, attrgetter("code")),
+        spelled(name, attrgetter("label")),
+        spelled(name, attrgetter("path")),
+    )
 
 
 def _call_eagerly(grad_enabled: bool, function: Any, /, *args: Any, **kwargs: Any) -> Any:
@@ -223,12 +215,13 @@ def _call_eagerly(grad_enabled: bool, function: Any, /, *args: Any, **kwargs: An
 
 def asked_on_every_call(function: Any, /, *args: Any, **kwargs: Any) -> Any:
     """Calls a function that looks up outside state, such as a cache. The guard asks it again."""
-    outside, given = current().outside, argument_text(args, kwargs)
+    outside = current().outside
     ask = functools.partial(_call_eagerly, mode.grad_enabled, function)
-    callee = outside.reference(function)
+    callee = outside.reference(function).code
     if type(function) is CACHED and mode.grad_enabled is not outside.observed["grad_enabled"]:
         callee = outside.constant(ask)
-    return outside.guard_value(ask(*args, **kwargs), callee + given, function.__name__ + given)
+    access = call_in_guard(callee, function.__name__, args, kwargs)
+    return outside.guard_value(ask(*args, **kwargs), access)
 
 
 def _construct(kind: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
@@ -294,7 +287,7 @@ def _call_built_in(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any])
         _refuse_impure(function)
     if (source := current().outside.find(function)) is not None and not isinstance(function, type):
         if not (is_built_in(type(function)) or is_library(module)):  # such as a polynomial of NumPy's
-            refuse(f"`{source.path}` is called, a {type(function).__name__}, whose state cannot be guarded")
+            refuse(f"`{source.label}` is called, a {type(function).__name__}, whose state cannot be guarded")
         current().outside.pin(function)
     if hasattr(owner, "__next__"):
         return function(generators.consumed(args[0]), *args[1:])

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import collections
-import gc
 import threading
 import types
 from collections.abc import Callable, Iterator
@@ -11,19 +10,13 @@ from typing import Any
 
 from oarlock.eager.core.base import ShapeList
 
+from ..control.context import current
 from ..core import journal
-from ..core.values import DEAD, KEEP, UNDEFINED, Choice, Poison, current, refuse
-from ..outside import set_order
-from ..outside.state import is_move
+from ..core.values import DEAD, DICT_VIEWS, KEEP, UNDEFINED, Choice, Poison, refuse
+from ..outside.source import is_move
 
 BUILT_IN = (dict, list, set, collections.deque)
 _BASES = (collections.OrderedDict, collections.defaultdict, tuple, *BUILT_IN)
-# The type of each view of a dict, and the method that makes it.
-VIEWS = {
-    type(getattr(kind(), name)()): name
-    for kind in (dict, collections.OrderedDict)
-    for name in ("keys", "values", "items")
-}
 
 
 def base_of(container: Any) -> Any:
@@ -110,22 +103,6 @@ def entries(mapping: Any) -> Iterator[tuple[Any, Any, Any]]:
         yield is_present(value), key, _if_present(value)
 
 
-def _referent(view: Any) -> Any:
-    return gc.get_referents(view)[0]
-
-
-def behind(view: Any) -> Any:
-    """The mapping that a view of a dict, or a `MappingProxyType`, shows."""
-    outside = current().outside
-    source = outside.find(view)
-    if source is None:
-        return _referent(view)
-    if _referent not in source.reads:
-        expression = f"{outside.constant(_referent)}({source.name})"
-        source.reads[_referent] = outside.guard_value(_referent(view), expression, source.path)
-    return source.reads[_referent]
-
-
 def _empty_like(container: Any) -> Any:
     base, outside = ShapeList if type(container) is ShapeList else base_of(container), current().outside
     if base is collections.defaultdict:
@@ -158,7 +135,7 @@ def contents(obj: Any, writable: bool = False) -> Any:
 def shallow_copy(container: Any) -> Any:
     """A new container, of the built-in class, with the same items."""
     if isinstance(container, set):
-        return set_order.copy_of(container)
+        return current().set_order.copy_of(container)
     copy = _empty_like(container)
     if isinstance(container, dict):
         journal.write(copy, {key: lookup(container, key) for key in keys(container)})
@@ -170,7 +147,12 @@ def shallow_copy(container: Any) -> Any:
 def has_parts(value: Any) -> bool:
     """Whether built-in code reads other values through this one."""
     kind = type(value)
-    return issubclass(kind, _BASES) or kind in (slice, types.SimpleNamespace, types.MappingProxyType, *VIEWS)
+    return issubclass(kind, _BASES) or kind in (
+        slice,
+        types.SimpleNamespace,
+        types.MappingProxyType,
+        *DICT_VIEWS,
+    )
 
 
 def mapped(function: Callable[[Any], Any], value: Any) -> Any:
@@ -181,14 +163,14 @@ def mapped(function: Callable[[Any], Any], value: Any) -> Any:
     if kind is types.SimpleNamespace:
         return kind(**mapped(function, instance_dict(value)))
     if kind is types.MappingProxyType:
-        return kind(function(behind(value)))
-    if kind in VIEWS:
-        return getattr(mapped(function, behind(value)), VIEWS[kind])()
+        return kind(function(current().outside.behind(value)))
+    if kind in DICT_VIEWS:
+        return getattr(mapped(function, current().outside.behind(value)), DICT_VIEWS[kind])()
     if issubclass(kind, tuple):
         parts = [function(part) for part in tuple.__iter__(value)]
         return value if journal.unchanged(value, parts) else tuple.__new__(kind, parts)
     if issubclass(kind, set):
-        members = set_order.in_order(value)
+        members = current().set_order.in_order(value)
         parts = [function(member) for member in set.__iter__(members)]
         is_same = type(members) is set and journal.unchanged(tuple(members), parts)
         return members if is_same else set(parts)
@@ -203,7 +185,7 @@ def mapped(function: Callable[[Any], Any], value: Any) -> Any:
 def instance_dict(obj: Any) -> dict[str, Any] | None:
     outside = current().outside
     if isinstance(obj, types.ModuleType):
-        return outside.hold(vars(obj), f"{obj.__name__}.").obj
+        return outside.namespace(vars(obj), obj.__name__).obj
     return (
         outside.kept(obj, "__dict__")
         if type(obj).__dictoffset__ or isinstance(obj, threading.local)

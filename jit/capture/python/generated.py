@@ -9,7 +9,8 @@ import types
 from collections.abc import Callable
 from typing import Any
 
-from ..core.values import Choice, current
+from ..control.context import current
+from ..core.values import Choice
 from . import attributes, calls, operators, text, tracing
 
 

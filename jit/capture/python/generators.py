@@ -11,35 +11,23 @@ import contextlib
 import itertools
 import types
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
 from typing import Any
 
 from oarlock.eager.core.origin import user_location
-from oarlock.runtime.ir.builder import OpenRegion
-from oarlock.runtime.ir.graph import Location
 from oarlock.runtime.ir.symbolic import NeedsValue
 from oarlock.runtime.signals import Interruption
 
 from ...errors import CaptureError
+from ..control.capture import Progress
+from ..control.context import current
 from ..control.paths import NORMAL, RAISE, RETURN, WAYS, Deferred, Exit, Undecided, nothing
-from ..core.values import Container, Indexed, Refusal, Restart, current, refuse
-from ..tensors.tracer import tick
+from ..core.builder import tick
+from ..core.values import Container, Indexed, Refusal, Restart, refuse
 from . import containers
 
 Use = Callable[[Any], Any]
 # No bare `except` may take these, which are not the function's own.
 SIGNALS = Refusal, Restart, NeedsValue, Exit, Undecided, Interruption, KeyboardInterrupt
-
-
-@dataclass
-class Progress:
-    born: int
-    scope: OpenRegion  # where it last advanced
-    made_at: Location | None = field(default_factory=user_location)
-    pushed: Callable[[Use], Any] | None = None  # its second form, until it has been started
-    is_abandoned: bool = False  # it was pushed, and perhaps not to its end
-    reader: Any = None  # what last advanced it, if that was `stepwise`
-    stands_for: type | None = None  # the class that it would have in eager mode, such as `map`
 
 
 class Generator(Container):
@@ -67,7 +55,7 @@ def progress(iterator: Any) -> Progress:
     if id(iterator) in capture.outside.objects:  # it must not be closed when the capture ends
         return Progress(0, capture.scopes[0])
     if id(iterator) not in capture.iterators:
-        capture.iterators[id(iterator)] = [iterator, Progress(tick(), capture.scopes[-1])]
+        capture.iterators[id(iterator)] = iterator, Progress(tick(), capture.scopes[-1])
     return capture.iterators[id(iterator)][1]
 
 
@@ -79,7 +67,7 @@ def consumed(iterator: Any) -> Any:
     record = progress(iterator)
     if record.is_abandoned:
         refuse("a generator is used again after a loop over it was left early")
-    if record.born < capture.paths.entered_at or record.scope not in capture.scopes:
+    if record.born < capture.entered_at or record.scope not in capture.scopes:
         refuse("an iterator is advanced inside a branch or a loop on a tensor, and was made outside it")
     record.scope, record.pushed, record.reader = capture.scopes[-1], None, None
     return iterator
@@ -169,7 +157,7 @@ def _site(generator: Any) -> str:
 
 
 def must_be_pushed(value: Any) -> bool:
-    return can_be_pushed(value) and _site(value) in current().outside.hints.pushed
+    return can_be_pushed(value) and _site(value) in current().hints.pushed
 
 
 @contextlib.contextmanager
@@ -178,7 +166,7 @@ def pulling(value: Any) -> Iterator[Callable[[], None]]:
 
     Gives a function that does so at once.
     """
-    hints, sites = current().outside.hints, [_site(value)] if can_be_pushed(value) else []
+    hints, sites = current().hints, [_site(value)] if can_be_pushed(value) else []
     try:
         yield lambda: hints.learn(hints.pushed, *sites)
     except NeedsValue:

@@ -11,8 +11,10 @@ from oarlock.eager.core.base import ShapeList
 from oarlock.runtime.ir.symbolic import Sym, select
 
 from ..control import lists
+from ..control.context import current
 from ..core import numpy_scalars
-from ..core.values import NUMBERS, UNDEFINED, Choice, Indexed, Opaque, current
+from ..core.values import NUMBERS, UNDEFINED, Choice, Indexed, Opaque
+from ..tensors.dynamic_list import dynamic_in
 from . import attributes, calls, containers, iteration, operators, prelude, tracing
 from .containers import contents, lookup, or_else, store
 
@@ -75,7 +77,7 @@ def built_in_item(obj: Any, key: Any) -> Any:
     if not isinstance(obj, tuple | list | collections.deque):
         return tracing.traced(operator.getitem, obj, key)
     own = obj if isinstance(obj, tuple) else contents(obj)
-    base, dynamic = containers.base_of(own), lists.dynamic_in(own)
+    base, dynamic = containers.base_of(own), dynamic_in(own)
     if type(key) is slice:
         start, stop, step = map(iteration.number_in, (key.start, key.stop, key.step))
         if dynamic is None and Sym not in (type(start), type(stop)):
@@ -127,7 +129,7 @@ def built_in_set_item(obj: Any, key: Any, value: Any = UNDEFINED) -> None:
     if not isinstance(obj, list | collections.deque):
         return tracing.traced(operator.setitem if given else operator.delitem, obj, key, *given)
     key, own = iteration.number_in(key), contents(obj)
-    if lists.dynamic_in(own):
+    if dynamic_in(own):
         return calls.call(
             prelude.replace_slice if type(key) is slice else prelude.replace_at, own, key, *given
         )

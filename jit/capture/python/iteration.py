@@ -12,11 +12,11 @@ from typing import Any
 from oarlock.eager import Tensor
 from oarlock.runtime.ir.symbolic import NeedsValue, Sym, convert, greatest
 
-from ..control import lists
+from ..control.context import current
 from ..control.paths import nothing
 from ..core import numpy_scalars
-from ..core.values import Choice, Indexed, Opaque, Poison, current, is_plain, refuse
-from ..outside import set_order
+from ..core.values import DICT_VIEWS, Choice, Indexed, Opaque, Poison, is_plain, refuse
+from ..tensors.dynamic_list import dynamic_in
 from . import attributes, calls, containers, generators, items, methods, operators, prelude, tracing
 from .containers import contents
 
@@ -81,8 +81,8 @@ def built_in_length(obj: Any) -> Any:
     outside = current().outside
     if isinstance(obj, Tensor):
         return obj.__len__()
-    if type(obj) in containers.VIEWS:
-        obj = containers.behind(obj)
+    if type(obj) in DICT_VIEWS:
+        obj = current().outside.behind(obj)
     if isinstance(obj, dict):
         source = outside.find(obj)
         if source is not None and not source.writes:
@@ -91,13 +91,13 @@ def built_in_length(obj: Any) -> Any:
     if not isinstance(obj, (tuple, *containers.BUILT_IN)):
         return tracing.traced(len, obj)
     own = obj if isinstance(obj, tuple) else contents(obj)
-    return run.length if (run := lists.dynamic_in(own)) else containers.base_of(own).__len__(own)
+    return run.length if (run := dynamic_in(own)) else containers.base_of(own).__len__(own)
 
 
 def _dict_entries(value: Any) -> Iterator[tuple[Any, Any]]:
     """For a dict or a view of one, each element with whether it is there."""
-    part = containers.VIEWS.get(type(value), "keys")
-    mapping = value if isinstance(value, dict) else containers.behind(value)
+    part = DICT_VIEWS.get(type(value), "keys")
+    mapping = value if isinstance(value, dict) else current().outside.behind(value)
     count = _count_of_keys(mapping)
     for present, key, item in containers.entries(mapping):
         yield present, {"keys": key, "values": item, "items": (key, item)}[part]
@@ -111,7 +111,7 @@ def _count_of_keys(mapping: Any) -> int:
 
 
 def is_dict_or_view(value: Any) -> bool:
-    return isinstance(value, dict) or type(value) in containers.VIEWS
+    return isinstance(value, dict) or type(value) in DICT_VIEWS
 
 
 def _is_there(present: Any) -> bool:
@@ -146,7 +146,7 @@ def of_known_length(own: Any, iterator: Iterator[Any]) -> Iterator[Any]:
     """An iterator over a list must stop the capture if a tensor comes to decide the list's length."""
 
     def check() -> None:
-        if lists.dynamic_in(contents(own)):
+        if dynamic_in(contents(own)):
             refuse("a list changes its length, depending on a tensor, while a loop goes through it")
 
     return generators.checked(iterator, check) if isinstance(own, list) else iterator
@@ -160,7 +160,7 @@ def built_in_iterator(value: Any) -> Iterator[Any]:
     if is_dict_or_view(value):
         return (element for present, element in _dict_entries(value) if _is_there(present))
     if isinstance(value, containers.BUILT_IN):
-        own = set_order.in_order(value) if isinstance(value, set) else contents(value)
+        own = current().set_order.in_order(value) if isinstance(value, set) else contents(value)
         return of_known_length(own, containers.base_of(value).__iter__(own))
     if isinstance(value, tuple):
         return tuple.__iter__(value)

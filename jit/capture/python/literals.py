@@ -8,7 +8,8 @@ from __future__ import annotations
 import builtins
 from typing import Any
 
-from ..core.values import Choice, current
+from ..control.context import current
+from ..core.values import Choice
 from . import calls, containers, items, iteration, methods
 
 Part = tuple[str, Any]

@@ -11,7 +11,7 @@ from typing import Any
 
 from oarlock.runtime.roles import is_library
 
-from ..core.values import current
+from ..control.context import current
 from . import attributes, text, tracing
 from .calls import asked_on_every_call, over_choices
 

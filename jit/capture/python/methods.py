@@ -6,7 +6,9 @@ import collections
 from typing import Any
 
 from ..control import lists
-from ..core.values import Choice, Opaque, current, refuse
+from ..control.context import current
+from ..core.values import DICT_VIEWS, Choice, Opaque, refuse
+from ..tensors.dynamic_list import dynamic_in
 from . import calls, containers, items, iteration, operators, prelude, sets, tracing
 from .containers import contents
 
@@ -27,7 +29,7 @@ def append(obj: list[Any], value: Any) -> None:
     capture = current()
     source = capture.outside.find(obj)
     own = obj if source is None else capture.outside.appendable(source)
-    dynamic = lists.dynamic_in(own)
+    dynamic = dynamic_in(own)
     if dynamic is None:
         list.append(containers.change(own), value)
     elif type(value) is Choice:
@@ -64,7 +66,7 @@ def _on_dict(method: Any, obj: Any, args: Any, kwargs: dict[str, Any]) -> Any:
     name = method.__name__
     if name == "__contains__":
         return containers.is_present(items.entry_of(obj, *args))
-    if name in containers.VIEWS.values():
+    if name in DICT_VIEWS.values():
         return method(obj)
     if name == "__init__" and method.__objclass__ is collections.defaultdict:
         method(obj, *args[:1])
@@ -99,7 +101,7 @@ def _on_sequence(method: Any, obj: Any, args: Any, kwargs: dict[str, Any]) -> An
         args = (kwargs.pop("iterable"),)
     if name in _WITH_ITERABLES and args:
         return method(contents(obj, True), list(iteration.iterate(args[0])), *args[1:], **kwargs)
-    dynamic = lists.dynamic_in(contents(obj))
+    dynamic = dynamic_in(contents(obj))
     if dynamic is not None and name == "pop" and (not args or type(args[0]) is int and args[0] == -1):
         operators.check(dynamic.length > 0, IndexError("pop from empty list"))
         last = lists.item_at(dynamic, -1)
@@ -141,7 +143,7 @@ def replace_content(obj: Any, content: Any) -> None:
     if isinstance(obj, set):
         return sets.update(set.__init__, obj, content)
     own, base = contents(obj, True), containers.base_of(obj)
-    if base is not list and lists.dynamic_in(content):
+    if base is not list and dynamic_in(content):
         refuse(f"the length of a {base.__name__} depends on the data")
     base.clear(own)
     base.extend(own, content)

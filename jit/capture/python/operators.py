@@ -14,9 +14,11 @@ from oarlock.eager.core.origin import user_location
 from oarlock.runtime.ir.symbolic import NeedsValue, Sym, convert, kind_of, negate, require
 
 from ..control import lists
+from ..control.context import current
 from ..control.paths import RAISE, nothing
 from ..core import numpy_scalars
 from ..core.values import (
+    DICT_VIEWS,
     NUMBERS,
     PLAIN,
     UNDEFINED,
@@ -25,12 +27,23 @@ from ..core.values import (
     Opaque,
     Poison,
     StandIn,
-    current,
     is_constant,
     is_plain,
     refuse,
 )
-from . import attributes, calls, containers, items, iteration, methods, prelude, sets, tracing
+from ..tensors.dynamic_list import dynamic_in
+from . import (
+    attributes,
+    calls,
+    containers,
+    items,
+    iteration,
+    methods,
+    numpy_arithmetic,
+    prelude,
+    sets,
+    tracing,
+)
 
 _MIRRORED = {"lt": "gt", "gt": "lt", "le": "ge", "ge": "le", "eq": "eq", "ne": "ne"}
 _SEQUENCES = (str, bytes, list, tuple, collections.deque)
@@ -80,7 +93,7 @@ def truth(value: Any) -> Any:
         return capture.host.call(bool, (value,), kind=bool)
     if (method := attributes.special(value, "__bool__")) is not None:
         return truth(calls.call(method))
-    is_sized = issubclass(kind, (Indexed, tuple, *containers.BUILT_IN, *containers.VIEWS))
+    is_sized = issubclass(kind, (Indexed, tuple, *containers.BUILT_IN, *DICT_VIEWS))
     if is_sized or attributes.special(value, "__len__"):
         return truth(iteration.length_of(value))
     has_truth = any(attributes.on_class(kind, name) is not UNDEFINED for name in ("__bool__", "__len__"))
@@ -91,7 +104,7 @@ def unary(name: str, value: Any) -> Any:
     if type(value) is Choice:
         return current().paths.split(value, lambda option: unary(name, option))
     if numpy_scalars.is_symbolic(value):
-        return numpy_scalars.unary(name, value)
+        return numpy_arithmetic.unary(name, value)
     method = attributes.special(value, f"__{name}__")
     return tracing.traced(getattr(operator, name), value) if method is None else calls.call(method)
 
@@ -102,8 +115,8 @@ def binary(name: str, a: Any, b: Any) -> Any:
         return function(a, b)
     if Choice in (type(a), type(b)):
         return calls.over_choices(binary)(name, a, b)
-    if numpy_scalars.are_operands(a, b):
-        return numpy_scalars.binary(name, a, b)
+    if numpy_arithmetic.are_operands(a, b):
+        return numpy_arithmetic.binary(name, a, b)
     if (result := sets.binary(name, a, b)) is not NotImplemented:
         return result
     attempts = _attempts(name, a, b)
@@ -174,7 +187,7 @@ def _on_sequences(name: str, a: Any, b: Any) -> Any:
     if base is None or not (isinstance(b, base) if name == "add" else kind_of(b) is int):
         return None
     a, b = (containers.contents(side) if isinstance(side, list) else side for side in (a, b))
-    if not (lists.dynamic_in(a) or lists.dynamic_in(b) or type(b) is Sym):
+    if not (dynamic_in(a) or dynamic_in(b) or type(b) is Sym):
         return getattr(base, f"__{name}__")(a, b)
     if type(b) is Sym:
         current().specialise(b.atoms())
@@ -232,8 +245,8 @@ def contains(container: Any, value: Any) -> Any:
         return calls.over_choices(contains)(container, value)
     if (method := attributes.special(container, "__contains__")) is not None:
         return truth(calls.call(method, value))
-    if containers.VIEWS.get(type(container)) == "keys":
-        container = containers.behind(container)
+    if DICT_VIEWS.get(type(container)) == "keys":
+        container = current().outside.behind(container)
     if isinstance(container, dict) and type(value) is not Opaque:
         return containers.is_present(items.entry_of(container, value))
     if isinstance(container, set | frozenset) and type(value) not in (Sym, Opaque):

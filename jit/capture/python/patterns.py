@@ -10,7 +10,8 @@ import collections.abc
 from collections.abc import Callable
 from typing import Any
 
-from ..core.values import Choice, current
+from ..control.context import current
+from ..core.values import Choice
 from . import attributes, calls, items, iteration, operators, prelude
 
 Pattern = tuple[Any, ...]

@@ -14,8 +14,9 @@ from oarlock.eager.core.origin import user_location
 from oarlock.runtime.ir.symbolic import NeedsValue, Sym, negate
 from oarlock.runtime.roles import is_library
 
+from ..control.context import current
 from ..control.paths import BREAK, CONTINUE, NORMAL, RAISE, RETURN, WAYS, Deferred, nothing
-from ..core.values import DEAD, UNDEFINED, Choice, Opaque, current, is_fixed, refuse
+from ..core.values import DEAD, UNDEFINED, Choice, Opaque, is_fixed, refuse
 from . import (
     attributes,
     built_ins,
@@ -139,12 +140,10 @@ def global_(name: str) -> _Place:
         value = namespace.get(name, UNDEFINED)
         if is_library(module) and (type(value) is types.FunctionType or is_fixed(value)):
             return built_in() if value is UNDEFINED else value
-        current().outside.hold(namespace, f"{module}.")
+        current().outside.globals_of(namespace)
         return containers.or_else(containers.lookup(namespace, name), built_in)
 
-    return _Place(
-        get, lambda value: _assign(current().outside.hold(namespace, f"{module}.").obj, name, name, value)
-    )
+    return _Place(get, lambda value: _assign(current().outside.globals_of(namespace).obj, name, name, value))
 
 
 def member(obj: Any, name: str) -> _Place:

@@ -6,9 +6,9 @@ import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from ..control.context import current
 from ..core.set_histories import EMPTY, SetHistory
-from ..core.values import current
-from ..outside.set_order import history_of, in_order, needed, replayable, replayed
+from ..outside.set_order import needed
 from . import containers, iteration, operators
 
 COMBINING = ("union", "intersection", "difference", "symmetric_difference")
@@ -28,7 +28,7 @@ def _operand(values: Any) -> tuple[Any, Any]:
     if isinstance(values, set):
         own = containers.contents(values)
         operators.as_key(tuple(set.__iter__(own)))
-        return own, replayable(history_of(values))
+        return own, current().set_order.replayable(current().set_order.history_of(values))
     keys = operators.as_key(tuple(iteration.iterate(values)))
     if type(values) in (dict, _DICT_KEYS):
         history = SetHistory((dict.fromkeys if type(values) is dict else _keys, keys))
@@ -58,7 +58,7 @@ def made(function: Callable[..., Any], *operands: Any) -> Any:
     given, kept = zip(*map(_operand, operands))
     result, history = function(*given), None if None in kept else SetHistory(_step(function, given, kept))
     if type(result) is frozenset:
-        return replayed(history) if len(result) > 1 and _has_stand_in(given) else result
+        return current().set_order.replayed(history) if len(result) > 1 and _has_stand_in(given) else result
     if history is not None and function is set:
         history = EMPTY.then(set.update, *kept)
     current().journal.sets.note(result, history, _has_stand_in(given))
@@ -90,7 +90,7 @@ def update(method: Any, obj: set[Any], *operands: Any) -> None:
     """`update`, `clear` or another method that changes a set by whole iterables."""
     pairs = [*map(_operand, operands)]
     given, kept = [operand for operand, _ in pairs], [operand for _, operand in pairs]
-    own, history = containers.contents(obj, True), history_of(obj)
+    own, history = containers.contents(obj, True), current().set_order.history_of(obj)
     count = set.__len__(own)
     method(own, *given)
     is_one_by_one = method is set.update and all(type(part) is tuple for part in given)
@@ -101,7 +101,7 @@ def update(method: Any, obj: set[Any], *operands: Any) -> None:
 
 def change_member(method: Any, obj: set[Any], member: Any) -> None:
     """`add`, `discard` or `remove`."""
-    own, history = containers.contents(obj, True), history_of(obj)
+    own, history = containers.contents(obj, True), current().set_order.history_of(obj)
     count = set.__len__(own)
     method(own, member)
     if count != set.__len__(own):
@@ -109,12 +109,12 @@ def change_member(method: Any, obj: set[Any], member: Any) -> None:
 
 
 def pop(obj: set[Any]) -> Any:
-    own, history = containers.contents(obj, True), history_of(obj)
+    own, history = containers.contents(obj, True), current().set_order.history_of(obj)
     if set.__len__(own) > 1 and id(own) in current().journal.sets.stand_ins:
-        (member,) = set.difference(own, replayed(needed(history).then(set.pop)))
+        (member,) = set.difference(own, current().set_order.replayed(needed(history).then(set.pop)))
         set.remove(own, member)
     else:
-        in_order(obj)
+        current().set_order.in_order(obj)
         member = set.pop(own)
     _extend(own, history, set.pop, ())
     return member

@@ -22,9 +22,22 @@ from oarlock.runtime.ir import symbolic
 from oarlock.runtime.ir.symbolic import Sym
 
 from ...convert.expressions import OPERATORS
+from ..control.context import current
 from ..core import numpy_scalars
-from ..core.values import Indexed, Opaque, current
-from . import attributes, copies, generators, items, iteration, messages, methods, operators, prelude, tracing
+from ..core.values import Indexed, Opaque
+from . import (
+    attributes,
+    copies,
+    generators,
+    items,
+    iteration,
+    messages,
+    methods,
+    numpy_arithmetic,
+    operators,
+    prelude,
+    tracing,
+)
 from .calls import asked_on_every_call, call, handles, instantiate, over_choices, written_in_python
 
 _PREDICATES: dict[str, Any] = {
@@ -62,7 +75,7 @@ def _index(value: Any) -> Any:
 @handles(divmod)
 @over_choices
 def _divmod(a: Any, b: Any, /) -> Any:
-    if not numpy_scalars.are_operands(a, b):
+    if not numpy_arithmetic.are_operands(a, b):
         return NotImplemented
     return operators.binary("floordiv", a, b), operators.binary("mod", a, b)
 

@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from ..core.values import Choice, current
+from ..control.context import current
+from ..core.values import Choice
 from . import attributes, calls, containers, tracing
 
 

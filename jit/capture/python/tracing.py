@@ -15,20 +15,11 @@ from oarlock.runtime.cuda import machine
 from oarlock.runtime.ir.symbolic import NeedsValue, Sym, atoms_in
 from oarlock.runtime.roles import Role, is_library, role_of
 
-from ..control import lists
+from ..control.context import current
 from ..core import journal, numpy_scalars
 from ..core.purity import is_traced, module_of, only_returns
-from ..core.values import (
-    NEEDS_VALUE,
-    Choice,
-    Indexed,
-    Opaque,
-    Poison,
-    current,
-    is_built_in,
-    is_constant,
-    refuse,
-)
+from ..core.values import NEEDS_VALUE, Choice, Indexed, Opaque, Poison, is_built_in, is_constant, refuse
+from ..tensors.dynamic_list import DynamicList, dynamic_in
 from . import attributes, calls, containers, generators, iteration, operators, text
 
 _TEXTUAL = {"str", "repr", "ascii", "format", "format_map", "__str__", "__repr__", "__format__"}
@@ -150,7 +141,7 @@ class _Exposure:
             return self.of(value.pick())
         if kind is Poison:
             value._misused()
-        if kind is Opaque or kind is lists.DynamicList:
+        if kind is Opaque or kind is DynamicList:
             raise _Untyped
         if kind is Indexed:
             raise NeedsValue("a range", value.length.atoms())
@@ -178,7 +169,7 @@ class _Exposure:
         if isinstance(obj, BaseException):
             self.of(attributes.attribute(obj, "args"))
         elif source is not None and _may_change(kind):
-            refuse(f"built-in code uses `{source.path}`, a {kind.__name__}, whose state cannot be guarded")
+            refuse(f"built-in code uses `{source.label}`, a {kind.__name__}, whose state cannot be guarded")
         else:
             outside.pin(obj)  # what hashes by its value does not change
         return obj
@@ -294,7 +285,7 @@ def detached(value: Any) -> Any:
         return Choice(value.tag, detached(value.options))
     if type(value) is np.ndarray and current().outside.find(value) is None:
         return value.copy()  # the function may change it before the graph runs
-    if lists.dynamic_in(containers.contents(value) if type(value) is list else value):
+    if dynamic_in(containers.contents(value) if type(value) is list else value):
         return containers.contents(value) if type(value) is list else value
     if containers.has_parts(value):
         return current().paths.forking(lambda: containers.mapped(detached, value))

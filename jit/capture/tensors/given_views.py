@@ -7,17 +7,17 @@ the tensor is a view of it like any other. One that is only read, or written off
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from oarlock.eager import Tensor
-from oarlock.eager.core.views import Steps, View
+from oarlock.eager.core.views import Steps
 from oarlock.runtime.ir.symbolic import Size, Sym
 from oarlock.runtime.ir.types import SIZE
 from oarlock.runtime.ops.movement import Span, window
 
-if TYPE_CHECKING:
-    from ..session import Capture
-    from .tracer import TensorState
+from ..outside.guards import fact
+from ..outside.state import OutsideState
+from .state import TensorState
 
 
 def _start(x: Tensor, at: int, axis: int) -> Size:
@@ -43,35 +43,35 @@ def form_of_view(x: Tensor) -> Steps | None:
     return None if x._view is None else _moved(x._view.steps, lambda at, axis: 0)
 
 
-def _pin_sizes(capture: Capture, x: Tensor, path: str) -> None:
-    capture.outside.hints.pinned.update(f"{path}.shape[{axis}]" for axis in range(x._data.ndim))
+def _pin_sizes(outside: OutsideState, x: Tensor, path: str) -> None:
+    outside.hints.pinned.update(f"{path}.shape[{axis}]" for axis in range(x._data.ndim))
 
 
-def before_write(capture: Capture, state: TensorState) -> None:
+def before_write(outside: OutsideState, state: TensorState) -> None:
     """Guards that the tensor is no view, or starts the capture again to take it as one."""
-    outside, source = capture.outside, state.source
+    source = state.source
     assert source is not None
     if state.toggled:  # which has cut it off from any base
         return
-    if state.tensor._view is not None:
-        _pin_sizes(capture, state.tensor, source.path)
+    if state.tensor._view is None:
+        outside.guards.add(fact(f"{source.code}._view is None", source.label, "is no view"))
+    else:
+        _pin_sizes(outside, state.tensor, source.path)
         outside.hints.learn(outside.hints.views, source.path)
-    elif View not in source.reads:
-        source.reads[View] = None
-        outside.fail_if(f"{source.name}._view is not None")
 
 
-def adopt_base(capture: Capture, state: TensorState, view: View) -> None:
-    assert state.source is not None
-    outside, name, path = capture.outside, state.source.name, f"the base of {state.source.path}"
-    outside.fail_if(
-        f"{outside.constant(form_of_view)}({name}) != {outside.constant(form_of_view(state.tensor))}"
-    )
-    _pin_sizes(capture, view.root, path)
-    base = capture.tensors.state(outside.guard_value(view.root, f"{name}._view.root", path))
+def adopt_base(outside: OutsideState, state: TensorState, state_of: Callable[[Tensor], TensorState]) -> None:
+    source, view, constant = state.source, state.tensor._view, outside.constant
+    assert source is not None and view is not None
+    test = f"{constant(form_of_view)}({source.code}) == {constant(form_of_view(state.tensor))}"
+    outside.guards.add(fact(test, source.label, "is the same kind of view"))
+    access = source.access.derived(f"{source.code}._view.root", "the base of {}")
+    _pin_sizes(outside, view.root, access.path)
+    base = state_of(outside.guard_value(view.root, access))
 
     def start(at: int, axis: int) -> Sym:
-        return Sym.of(outside.param(f"{outside.constant(_start)}({name}, {at}, {axis})", SIZE))
+        code = f"{constant(_start)}({source.code}, {at}, {axis})"
+        return Sym.of(outside.param(source.access.derived(code, "the start of {}"), SIZE))
 
     state.base, state.steps, state.linked = base, _moved(view.steps, start), True
     state.memory, state.seen = base.memory, base.first

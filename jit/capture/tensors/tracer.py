@@ -1,177 +1,56 @@
-"""The capture's account of tensors, real and symbolic: the `Tracer` that eager functions turn to.
+"""Tensor ops, views and writes in place, as nodes of the graph: what eager functions turn to during capture.
 
-A real tensor is used as itself, and never changed: its symbolic state is kept here. A write in place gives a
-tensor a new value; a view is made again from its base when that has changed.
+The graph is pure (this is functionalization). A write gives a tensor a new value, and a view is made again from its
+base when that has changed.
 """
 
 from __future__ import annotations
 
-import functools
-import itertools
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any
 
 from oarlock.eager import Tensor
 from oarlock.eager.core import views
-from oarlock.eager.core.dispatch import escaped, wrap
+from oarlock.eager.core.dispatch import wrap
 from oarlock.eager.core.generator import generator
-from oarlock.eager.core.mode import settings
 from oarlock.eager.core.mode import state as mode
 from oarlock.eager.core.origin import user_location
-from oarlock.eager.core.placement import device_of
-from oarlock.eager.core.tape import Leaf, current
-from oarlock.runtime.dtypes import FROM_NUMPY, int64
+from oarlock.eager.core.tape import Leaf
+from oarlock.runtime.dtypes import int64
 from oarlock.runtime.ir import instructions as ins
 from oarlock.runtime.ir.graph import Value
 from oarlock.runtime.ir.symbolic import Shape, Sym, atoms_in
-from oarlock.runtime.ir.types import BOOL, FLOAT, INT, SIZE, TensorType
+from oarlock.runtime.ir.types import BOOL, FLOAT, INT
 from oarlock.runtime.ops import movement
 from oarlock.runtime.ops.op import Op
 from oarlock.runtime.ops.sources import full
 
 from ...execution.aliasing import Link
 from ...transforms.op_tracing import modes
-from ..core.values import KEEP, Restart, fingerprint, refuse
-from ..outside.state import Source
+from ..core.builder import CaptureBuilder, tick
+from ..core.values import KEEP, Restart, refuse
+from ..outside.access import Access
+from ..outside.source import Source
+from ..outside.state import OutsideState
 from . import given_views
-
-if TYPE_CHECKING:
-    from ..session import Capture
-
-# Bits of a mask of leaves that stand for no one leaf: one whose `.grad` nobody can see, and one out of reach.
-UNSEEN, HIDDEN = 1, 2
-tick = itertools.count(1).__next__
-_MOST_TENSORS = 1 << 24  # in one capture
-
-
-class TracedValue(NamedTuple):
-    """A tensor's value. `may` and `must` are the leaves that its gradient can, and is sure to, reach."""
-
-    value: Value
-    may: int = 0
-    must: int = 0
-    epoch: int = 0  # changes when the tensor takes a new place on the tape
-
-
-class Group:
-    """Memories that have met where paths do. Tensors of two groups never share memory."""
-
-    def __init__(self) -> None:
-        self._merged_into: Group | None = None
-        self.has_views = False  # one of them has met the others as a view
-
-    @property
-    def whole(self) -> Group:
-        group = self
-        while group._merged_into is not None:
-            group = group._merged_into
-        if group is not self:
-            self._merged_into = group
-        return group
-
-    def merge(self, other: Group) -> None:
-        own, theirs = self.whole, other.whole
-        if own is not theirs:
-            own._merged_into = theirs
-            theirs.has_views |= own.has_views
-
-
-class Memory:
-    """Shared by a tensor and its views. `written` is on the capture's clock, and no rollback resets it."""
-
-    written = 0
-    by_set_value = False  # whether one of the writes is
-    frozen = ""  # why a write could not be followed
-    source: Source | None = None
-
-    @functools.cached_property
-    def group(self) -> Group:
-        return Group()
-
-
-class TensorState:
-    """The slots are what a branch can change."""
-
-    __slots__ = ("held", "grad", "seen", "dirty", "rebased", "__dict__")
-
-    def __init__(self, tensor: Tensor, held: TracedValue, serial: int, turn: Any = 0) -> None:
-        self.tensor, self.held, self.born = tensor, held, tick()
-        self.serial, self.turn = serial, turn
-        self.grad: Any = None
-        self.seen: TracedValue | None = None  # for a view, what its base held when the view was last made
-        self.dirty: Any = False  # whether it has been written
-        self.rebased: Any = 0  # its writes on the tape; for a view, those of its base that it has followed
-        self.memory = Memory()
-        self.base: TensorState | None = None
-        self.steps: views.Steps = ()
-        self.linked = self.strided = False  # `linked`: gradients flow from the view to its base
-        self.is_leaf: bool | None = False  # None: it depends on the path
-        self.source: Source | None = None
-        self.first = held
-        self.retains = self.toggled = False
-        # For a tensor that stands where paths meet: the memory that it may be, and which older tensor it is.
-        self.may_be_in: list[Memory] = []
-        self.twins: list[TensorState] = []
-        self.chosen: Any = None  # the identity of the one that it is
-        self.lineage: Value | None = None  # of that one, if it may be a view
-        # For the result of a reshape that only may have to copy: its operand, and whether gradients were enabled.
-        self.reshaped: tuple[TensorState, bool] | None = None
-        self.may_be_dense = False  # although it counts as strided
-
-    @property
-    def root(self) -> TensorState:
-        return self if self.base is None else self.base.root
-
-    @property
-    def group(self) -> Group:
-        return self.memory.group.whole
-
-    @property
-    def identity(self) -> Any:
-        """A number that is equal for two states just when they are one tensor. 0 is for one that does not exist."""
-        return self.serial + self.turn * _MOST_TENSORS if self.chosen is None else self.chosen
-
-    @property
-    def is_uncertain(self) -> bool:
-        """Whether only a run can tell whose memory it is."""
-        return self.root.chosen is not None or self.root.reshaped is not None
-
-    @property
-    def may_be_view(self) -> bool:
-        return not (self.base is self.reshaped is self.lineage is None)
-
-    def freeze(self, reason: str) -> None:
-        for memory in (self.memory, *self.root.may_be_in):
-            memory.frozen = reason
-
-    @property
-    def has_new_grad(self) -> bool:
-        return self.grad is not KEEP
-
-
-class Registers:
-    __slots__ = ("draws", "payload", "turns")
-
-    def __init__(self) -> None:
-        self.draws: Any = 0
-        self.payload: Any = None
-        self.turns: Any = 0  # of all the graph's loops so far
+from .inputs import InputGuards
+from .state import HIDDEN, UNSEEN, TensorState, TracedValue
 
 
 class TensorTracer:
-    def __init__(self, capture: Capture) -> None:
-        self.capture = capture
+    def __init__(self, builder: CaptureBuilder, outside: OutsideState) -> None:
+        self.builder, self.outside, self.hints = builder, outside, builder.hints
+        self.input_guards = InputGuards(outside)
         self.states: dict[int, TensorState] = {}
         self.leaves: list[tuple[TensorState, Value]] = []  # leaf `i` has the bit `4 << i`
         self.history: list[Value] = []  # parameters that have a past on the tape
         self.inputs: list[TensorState] = []
-        self.shared_sizes: set[str] = set()
-        self.sizes: dict[int, tuple[Sym, str]] = {}
+        self.reshaped_inputs: dict[TensorState, None] = {}  # those whose strides have decided something
         self.links: list[Link] = []  # what the lineages refer to
 
     def new(self, held: TracedValue) -> Tensor:
         tensor = wrap(held.value)
-        turn = self.capture.registers.turns if self.capture.paths.loops else 0
+        turn = self.builder.registers.turns if self.builder.loops else 0
         self.states[id(tensor)] = TensorState(tensor, held, len(self.states) + 1, turn)
         return tensor
 
@@ -180,32 +59,12 @@ class TensorTracer:
         return 2 << len(self.leaves)
 
     def adopt(self, source: Source) -> None:
-        """Makes an outside tensor a parameter of the graph, and guards its type."""
-        outside, x, name = self.capture.outside, source.obj, source.name
-        if type(x._data) is Value:
-            raise escaped()
-        shape = tuple(self._size(source, axis, size) for axis, size in enumerate(x._data.shape))
-        if all(type(size) is int for size in shape):
-            outside.fail_if(f"{name}._data.shape != {shape}")
-        else:
-            outside.fail_if(f"{name}._data.ndim != {len(shape)}")
-            for axis, size in enumerate(shape):
-                if type(size) is int:
-                    outside.fail_if(f"{name}._data.shape[{axis}] != {size}")
-        edge = x._current_edge()
-        fetch = f"({name}._edge if {name}._view is None else {name}._current_edge())"
-        outside.fail_if(
-            f"{name}._data.dtype != {outside.constant(x._data.dtype)} or {fetch} is {'not ' * (edge is None)}None"
-        )
-        outside.observed[f"{source.path}.dtype"] = x._data.dtype
-        outside.observed[f"{source.path}.stop_gradient"] = edge is None
-        if settings.device is not None:  # else the guard on that says that every tensor is on the CPU
-            outside.fail_if(f"type({name}._data) is not {outside.constant(type(x._data))}")
-            outside.observed[f"{source.path}.place"] = device_of(x._data).name
-        value = outside.param(name, TensorType(shape, FROM_NUMPY[x._data.dtype], device_of(x._data)))
+        """Makes an outside tensor a parameter of the graph."""
+        x, value = source.obj, self.input_guards.param(source)
         state = self.states[id(x)] = TensorState(x, TracedValue(value), len(self.states) + 1)
         state.source = state.memory.source = source
         state.born, state.grad, state.strided = 0, KEEP, x._strided
+        edge = x._current_edge()
         state.is_leaf = type(edge) is Leaf
         if edge is not None:
             bit = self.leaf_bit(state, value) if state.is_leaf else HIDDEN
@@ -213,43 +72,12 @@ class TensorTracer:
             if not state.is_leaf:
                 self.history.append(value)
         self.inputs.append(state)
-        if source.path in outside.hints.views and x._view is not None:
-            given_views.adopt_base(self.capture, state, x._view)
-
-    def _size(self, source: Source, axis: int, size: int) -> Any:
-        outside, path = self.capture.outside, f"{source.path}.shape[{axis}]"
-        expression = f"{source.name}._data.shape[{axis}]"
-        outside.observed[path] = fingerprint(size)
-        if not outside.hints.varies(path, size, 2):
-            return size
-        outside.observed[path] = int
-        if path in outside.hints.varying | outside.hints.shared_sizes or size not in self.sizes or size < 2:
-            symbol = Sym.of(outside.param(expression, SIZE, path))
-            self.sizes.setdefault(size, (symbol, expression))
-            return symbol
-        # Sizes that change by themselves and are equal now, such as those of a batch, most likely stay equal.
-        outside.fail_if(f"{expression} != {self.sizes[size][1]}")
-        self.shared_sizes.add(path)
-        return self.sizes[size][0]
-
-    def guard_kind(self, state: TensorState) -> None:
-        """Guards whether an outside tensor is a leaf, and that it has no hooks, for code that asks the tape."""
-        if state.source is not None and state.first.may and Leaf not in state.source.reads:
-            outside, name = self.capture.outside, state.source.name
-            state.source.reads[Leaf] = True
-            outside.fail_if(f"type({name}._edge) is {'not ' * bool(state.is_leaf)}{outside.constant(Leaf)}")
-            assert state.tensor._edge is not None
-            hooked = bool(current(state.tensor._edge).hooks)
-            edge = f"{name}._edge" if state.is_leaf else f"{outside.constant(current)}({name}._edge)"
-            outside.fail_if(f"{'not ' * hooked}{edge}.hooks")
-            if hooked:
-                refuse(
-                    f"`{state.source.path}` has a hook from outside the function, which a graph would skip"
-                )
+        if source.path in self.hints.views and x._view is not None:
+            given_views.adopt_base(self.outside, state, self.state)
 
     def state(self, x: Tensor) -> TensorState:
         if id(x) not in self.states:  # reached through code that capture does not follow
-            self.adopt(self.capture.outside.hold(x, f"tensor {len(self.states)}"))
+            self.adopt(self.outside.hold(x, f"tensor {len(self.states)}"))
         return self.states[id(x)]
 
     def held(self, x: Tensor | TensorState, check: bool = True) -> TracedValue:
@@ -258,7 +86,7 @@ class TensorTracer:
             self.needs_identities()
         if state.base is not None and (base := self.held(state.base, check)) is not state.seen:
             held = self._caught_up(state, base)
-            self.capture.journal.touch(state)
+            self.builder.journal.touch(state)
             state.held, state.seen = held, base
             state.rebased = state.base.rebased if state.linked else state.rebased
         return state.held
@@ -268,7 +96,7 @@ class TensorTracer:
         if state.base is None or not state.linked:
             return False
         test = state.rebased != state.base.rebased
-        known = self.capture.fact(test)
+        known = self.builder.fact(test)
         return test if known is None else known
 
     def _caught_up(self, state: TensorState, base: TracedValue) -> TracedValue:
@@ -285,7 +113,7 @@ class TensorTracer:
         if is_behind is False:
             return kept
         moved = replayed(True)
-        (value,) = self.capture.branch(is_behind, [moved.value].copy, [kept.value].copy)
+        (value,) = self.builder.branch(is_behind, [moved.value].copy, [kept.value].copy)
         must = moved.must & kept.must | UNSEEN * bool(moved.must and kept.must)
         return TracedValue(value, moved.may | kept.may, must, tick())
 
@@ -312,12 +140,12 @@ class TensorTracer:
             numbers[:0] = len(self.links), base.identity, *map(Sym.of, atoms)
             self.links.append(Link(shape, steps, linked, atoms))
             state = base
-        filled = lambda size, n: self.capture.apply(full, [], {"shape": (size,), "value": n, "dtype": int64})
+        filled = lambda size, n: self.builder.apply(full, [], {"shape": (size,), "value": n, "dtype": int64})
         parts = [state.lineage or filled(0, 0), *(filled(1, number) for number in numbers)]
-        return self.capture.apply(movement.concat, parts, {"axis": 0}) if numbers else parts[0]
+        return self.builder.apply(movement.concat, parts, {"axis": 0}) if numbers else parts[0]
 
     def needs_identities(self) -> None:
-        hints = self.capture.outside.hints
+        hints = self.hints
         if not hints.exact_views:
             hints.exact_tensors, hints.exact_views = True, hints.exact_tensors
             raise Restart
@@ -329,19 +157,19 @@ class TensorTracer:
         """The numbers of `new`, which is off the tape, in the place of `old`."""
         if old.may:
             return old._replace(
-                value=self.capture.emit(ins.OVERWRITE, [old.value, new.value], old.value.type)
+                value=self.builder.emit(ins.OVERWRITE, [old.value, new.value], old.value.type)
             )
         return old._replace(value=new.value)
 
     def apply(self, op: Op, operands: Sequence[Tensor], attrs: dict[str, Any]) -> Tensor:
-        capture, helds = self.capture, [self.held(x) for x in operands]
+        builder, helds = self.builder, [self.held(x) for x in operands]
         may = must = 0
         if mode.grad_enabled and op.differentiable:
             for at, held in enumerate(helds):
                 if held.may and op.rule(at):
                     may, must = may | held.may, must | held.must
-        capture.location = user_location()
-        value = capture.apply(op, [held.value for held in helds], attrs, bool(may))
+        builder.location = user_location()
+        value = builder.apply(op, [held.value for held in helds], attrs, bool(may))
         return self.new(
             TracedValue(value, may, must) if value.tensor_type.dtype.differentiable else TracedValue(value)
         )
@@ -354,9 +182,9 @@ class TensorTracer:
         dtype = value.tensor_type.dtype
         if dtype.is_complex:
             refuse("a complex number cannot be taken out of a tensor inside a graph")
-        self.capture.location = user_location()
+        self.builder.location = user_location()
         kind = BOOL if dtype.is_bool else INT if dtype.is_integer else FLOAT
-        return Sym.of(self.capture.shared(ins.ITEM, [value], kind))
+        return Sym.of(self.builder.shared(ins.ITEM, [value], kind))
 
     def refuse(self, what: str, x: Tensor | None = None) -> Any:
         if x is None:
@@ -370,10 +198,10 @@ class TensorTracer:
         held = self.held(x)
         if held.must or not held.may:
             return bool(held.must)
-        return Sym.of(self.capture.shared(ins.TRACKED, [held.value], BOOL))
+        return Sym.of(self.builder.shared(ins.TRACKED, [held.value], BOOL))
 
     def set_needs_grad(self, x: Tensor, wanted: bool) -> None:
-        state, held, capture = self.state(x), self.held(x), self.capture
+        state, held, builder = self.state(x), self.held(x), self.builder
         wanted = bool(wanted)
         if (held.must if wanted else not held.may) or (wanted and self.needs_grad(x)):
             return
@@ -381,7 +209,7 @@ class TensorTracer:
             self.needs_identities()
         if state.linked and state.source is not None:
             refuse(
-                f"`{state.source.path}` is a view that is changed in place, and its `stop_gradient` is set too"
+                f"`{state.source.label}` is a view that is changed in place, and its `stop_gradient` is set too"
             )
         if state.linked:
             state.linked = False
@@ -389,18 +217,26 @@ class TensorTracer:
             with modes(self, False):
                 new = TracedValue(self.held(movement.detach(x)).value)
         elif state.first.may or state.source is not None:
-            new = capture.autograd.former_place(state)
+            new = self._former_place(state)
         else:
-            value = capture.emit(ins.LEAF, [held.value], held.value.type)
+            value = builder.emit(ins.LEAF, [held.value], held.value.type)
             bit = self.leaf_bit(state, value)
             new, state.is_leaf = TracedValue(value, bit, bit), True
             state.first = new
-        capture.journal.touch(state)
+        builder.journal.touch(state)
         state.held, state.toggled = new._replace(epoch=held.epoch), True
+
+    def _former_place(self, state: TensorState) -> TracedValue:
+        """What a tensor holds once it needs a gradient again, or an outside one for the first time."""
+        if not state.first.may:
+            value = self.input_guards.as_leaf(state)
+            bit = self.leaf_bit(state, value)
+            state.first, state.is_leaf = TracedValue(value, bit, bit), True
+        return self._overwritten(state.first, state.held)
 
     def is_leaf(self, x: Tensor) -> Any:
         state = self.state(x)
-        self.guard_kind(state)
+        self.input_guards.guard_kind(state)
         if state.is_leaf is None and self.held(x).may:
             self.needs_identities()
         return (state.is_leaf and not state.held.epoch) or self.needs_grad(x) ^ True
@@ -410,7 +246,7 @@ class TensorTracer:
         state = self.state(x)
         root = state.root
         outer = [other for other in self.inputs if other.group is root.group] if root.is_uncertain else [root]
-        self.capture.reshaped_inputs.update({other: None for other in outer if other.source is not None})
+        self.reshaped_inputs.update({other: None for other in outer if other.source is not None})
         return state.strided
 
     def is_contiguous(self, x: Tensor, else_copied: bool) -> bool:
@@ -461,7 +297,7 @@ class TensorTracer:
         if recorded and self.needs_grad(root.tensor) and self.is_leaf(root.tensor):
             raise views.leaf_written(name)
         if recorded and root.source is not None:
-            given_views.before_write(self.capture, root)
+            given_views.before_write(self.outside, root)
         if state.memory.frozen:
             refuse(f"{name} changes a tensor that {state.memory.frozen}")
         with modes(self, recorded):
@@ -479,7 +315,7 @@ class TensorTracer:
             self.needs_identities()
         if writer != views.SET_VALUE:
             self.spoil(state.held.value, writer)
-        self.capture.journal.touch(state)
+        self.builder.journal.touch(state)
         state.held, state.dirty = held, True
         if state.base is not None:
             old = self.held(state.base)
@@ -489,30 +325,25 @@ class TensorTracer:
             self._replace(state.base, self._overwritten(old, written), writer)
 
     def spoil(self, old: Value, writer: str) -> None:
-        self.capture.location = user_location()
-        self.capture.append(ins.SPOIL, [old], [], {"writer": writer})
+        self.builder.location = user_location()
+        self.builder.append(ins.SPOIL, [old], [], {"writer": writer})
 
     def become(self, target: Tensor, view_of: Callable[[Tensor], Tensor]) -> None:
         state = self.state(target)
-        if state.born < self.capture.paths.entered_at or state.source is not None or state.may_be_in:
+        if state.born < self.builder.entered_at or state.source is not None or state.may_be_in:
             refuse("the shape of a tensor from outside this branch or function is changed in place")
         if mode.grad_enabled and state.is_leaf and state.held.may:
             raise views.leaf_written("an in-place change of shape")
         former = state.tensor = wrap(state.held.value)  # older views go on with the old state
         self.states[id(former)] = state
         new = self.states[id(target)] = self.state(result := view_of(former))
-        self.capture.keep_alive.append(result)
+        self.builder.keep_alive.append(result)
         new.tensor, target._data = target, new.held.value
 
     def next_draw(self) -> tuple[Any, Any]:
-        outside, registers = self.capture.outside, self.capture.registers
-        key, start = (
-            Sym.of(outside.param(f"{outside.constant(generator)}.{part}", INT)) for part in ("key", "draws")
-        )
-        self.capture.journal.touch(registers)
+        registers, name = self.builder.registers, self.outside.constant(generator)
+        key = Sym.of(self.outside.param(Access.named(f"{name}.key", "random_key"), INT))
+        start = Sym.of(self.outside.param(Access.named(f"{name}.draws", "random_draws"), INT))
+        self.builder.journal.touch(registers)
         registers.draws += 1
         return key, start + registers.draws - 1
-
-    def __getattr__(self, name: str) -> Any:
-        """The rest of `Tracer` is about gradients."""
-        return getattr(self.capture.autograd, name)

@@ -1,0 +1,46 @@
+"""A list whose length depends on the data. The Python list stays, with one `DynamicList` as its whole content."""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+from oarlock.runtime.ir.graph import Value
+
+from ..core.values import StandIn
+from .state import Group
+
+
+class TensorSummary(NamedTuple):
+    """What the tensors in one position of all items have in common. A size that they do not share is None."""
+
+    dims: tuple[Any, ...]
+    may: int
+    must: int
+    group: Group
+    strided: bool  # one of them is
+
+
+class DynamicList(StandIn):
+    """Items of one `form`, as a graph list for each number in it, and several for each tensor.
+
+    Those are for its sizes, its identity, perhaps its lineage with its length, and itself. `leaves` is for the tensors.
+    """
+
+    def __init__(
+        self, form: Any, leaves: tuple[TensorSummary, ...], columns: tuple[Value, ...], length: Any
+    ) -> None:
+        self.form, self.leaves, self.columns, self.length = form, leaves, columns, length
+
+    def __bool__(self) -> bool:  # type: ignore[override]
+        return True
+
+
+def dynamic_in(obj: Any) -> DynamicList | None:
+    return obj[0] if type(obj) in (list, tuple) and len(obj) == 1 and type(obj[0]) is DynamicList else None
+
+
+def assembled(form: Any, parts: list[Any]) -> Any:
+    kind = form[0]
+    return (
+        dict(zip(form[2:], parts)) if kind is dict else parts if kind is list else tuple.__new__(kind, parts)
+    )
