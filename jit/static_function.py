@@ -18,7 +18,8 @@ from oarlock.eager.layers import Layer
 from oarlock.runtime.ir.graph import Region
 from oarlock.runtime.ir.printer import graph_text
 
-from .calling import building, fallback
+from . import building
+from .calling import fallback
 from .calling.eager_retry import after_failure
 from .calling.history import History, Record
 from .capture.core.hints import CaptureHints
@@ -90,7 +91,7 @@ class Cache:
         overtaken = 0
         while True:
             ended = turns.ended
-            with building.at_work():
+            with building.compile_lock():
                 fresh = [call for call in self.calls if call not in tried]
                 calls = fresh or [self._capture(function, args, kwargs)]
                 tried, swaps = self.calls, patches.swaps
@@ -222,7 +223,7 @@ class _Captures(Inlined):
     @property
     def code(self) -> str:
         """The function's source after conversion."""
-        with building.at_work():
+        with building.compile_lock():
             return converted_text(self._function.__code__, self._function.__globals__)
 
     @property
@@ -235,7 +236,7 @@ class _Captures(Inlined):
                     f"{_name(self._function)} has neither been called nor been given an input_spec"
                 )
             examples = *self._bound, *InputSpec.examples(specs)
-            with building.at_work():
+            with building.compile_lock():
                 error = self._cache.capture(self._function, examples, {}).error
             if error is not None:
                 raise error

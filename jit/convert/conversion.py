@@ -12,7 +12,7 @@ from collections.abc import Callable
 from types import CellType, CodeType, FunctionType
 from typing import Any
 
-from ..calling import building
+from .. import building
 from . import source
 from .expressions import Names, Unconvertible
 from .statements import StatementRewriter
@@ -210,7 +210,7 @@ def converted(function: FunctionType, rewrite: Rewrite = for_capture) -> Convert
         if len(_converted) >= _MOST_CONVERTED:
             _converted.clear()
         try:
-            with building.at_work(), building.recursion_limit(_FRAMES):
+            with building.compile_lock(), building.recursion_limit(_FRAMES):
                 _converted[key] = Converted(function.__code__, function.__globals__, rewrite)
         except RecursionError:
             raise Unconvertible(f"the code of `{function.__qualname__}` is nested too deeply") from None

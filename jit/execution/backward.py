@@ -20,7 +20,7 @@ from oarlock.runtime.ir.builder import Builder
 from oarlock.runtime.ir.graph import Node, Region, Value, gradient_of
 from oarlock.runtime.ir.types import TensorType
 
-from ..calling import building
+from .. import building
 from ..transforms.cloning import Cloner, closed
 from ..transforms.gradient_flow import closure
 from ..transforms.overwrites import has_writes
@@ -116,7 +116,7 @@ class Backward:
     def prepared(self, seeded: tuple[int, ...], wanted: tuple[int, ...], create_graph: bool) -> _Pass:
         key = seeded, wanted, create_graph
         if key not in self._passes:
-            with building.at_work():
+            with building.compile_lock():
                 self._passes[key] = self._prepare(*key)
         return self._passes[key]
 

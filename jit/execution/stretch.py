@@ -19,7 +19,7 @@ from oarlock.runtime.ir.types import INT, OBJECT, TensorType
 from oarlock.runtime.ir.verifier import verify
 from oarlock.runtime.plan.plan import Fault
 
-from ..calling import building
+from .. import building
 from ..transforms.gradient_flow import Flow, is_control, is_differentiable
 from ..transforms.overwrites import memories, owner_of_memory, viewed
 from ..transforms.reverse import NeedsHostControl, Tape
@@ -91,7 +91,7 @@ class Stretch:
         variant = self._variants.get(pattern)
         if variant is None:
             try:
-                with building.at_work():
+                with building.compile_lock():
                     variant = self._variants[pattern] = self._variants.get(pattern) or Variant(self, pattern)
             except NeedsHostControl:
                 self.keep_control_on_host()

@@ -28,7 +28,7 @@ from oarlock.runtime.ir.types import OBJECT
 from oarlock.runtime.ir.verifier import InvalidGraph, verify
 from oarlock.runtime.ops import movement
 
-from ..calling import building
+from .. import building
 from ..capture.control.capture import Capture
 from ..capture.control.paths import RAISE, Deferred, Raised
 from ..capture.core.hints import CaptureHints
@@ -68,7 +68,7 @@ def export(target: Any, input_spec: Sequence[Any] | None = None, *, training: bo
     specs, keyword_specs = _specs(function, input_spec, getattr(target, "_saved_arguments", None))
     exporter = _Exporter(layer_of(target), names, (specs, keyword_specs))
     hints = CaptureHints()
-    with building.at_work(), modes(None, True), _in_mode(exporter.layer, training):
+    with building.compile_lock(), modes(None, True), _in_mode(exporter.layer, training):
         args, kwargs = exporter.example_arguments()
         list(apply_specs(specs, names, False, args, {}, hints))
         for name, spec in keyword_specs.items():

@@ -18,7 +18,7 @@ from oarlock.runtime.ir.graph import Location, Node
 from oarlock.runtime.ir.types import TensorType
 from oarlock.runtime.roles import is_library
 
-from ..calling import building
+from .. import building
 from ..calling.history import Event, Record, record_of, records, title_of
 from ..capture.core.hints import CaptureHints
 from ..capture.outside.guard_set import GuardSet
@@ -253,7 +253,7 @@ def find(target: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Findings
     if cache.is_rolled_back or not switches.enabled:
         switch = "rollback()" if cache.is_rolled_back else "enable_to_static(False)"
         notes.append(f"Calls run eagerly since `{switch}`. All else here is what would happen without that.")
-    with building.at_work():
+    with building.compile_lock():
         record, scope, is_kept = _record_for(cache, function, args, kwargs, notes)
         demands = record.guards.demands()
         names = itertools.chain(parameter_names(function), itertools.repeat(""))

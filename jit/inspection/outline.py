@@ -16,7 +16,7 @@ from oarlock.runtime.ir.graph import Node, Region, Value
 from oarlock.runtime.ir.types import OBJECT, ListType, TensorType
 from oarlock.runtime.ops.op import Op
 
-from ..calling import building
+from .. import building
 from ..execution.partition import uses_gpu
 from ..execution.plan import ExecutionPlan, Level
 from ..execution.stretch import Stretch, Variant
@@ -190,7 +190,7 @@ class Outliner:
         seeded = tuple(sorted(at for at in owners if at >= len(variant.graph.params)))
         if not (seeded and variant.inputs and variant.backward.reaches_inputs):
             return []
-        with building.at_work():
+        with building.compile_lock():
             backward = variant.backward.prepared(seeded, tuple(variant.inputs), False)
         values, graph = [*native.graph.params, *native.graph.results], backward.run.graph
         for param, at in zip(graph.params, seeded):

@@ -11,7 +11,7 @@ import os
 import threading
 from typing import Any
 
-from ...calling.building import is_building
+from ...building import is_building
 
 # For each call: a lock that it holds until it ends, its thread, and the objects that it updates.
 _queue: dict[threading.Lock, tuple[int, tuple[Any, ...]]] = {}

@@ -13,12 +13,12 @@ from oarlock.runtime import signals
 from oarlock.runtime.cpu import compiler
 from oarlock.runtime.ir import symbolic
 
-from ..transforms.op_tracing import modes
+from .transforms.op_tracing import modes
 
 _FRAMES = (
     6000  # converted code takes a dozen for each frame of the original, and a pass several for each region
 )
-_builder: int | None = None  # the thread that is at work
+_builder: int | None = None  # the thread that holds the lock
 
 
 def is_building() -> bool:
@@ -27,7 +27,7 @@ def is_building() -> bool:
 
 @contextlib.contextmanager
 def recursion_limit(frames: int) -> Iterator[None]:
-    """Raises Python's limit to at least this. All threads share the limit, so use it only inside `at_work`."""
+    """Raises Python's limit to at least this. All threads share the limit, so use it only inside `compile_lock`."""
     limit = sys.getrecursionlimit()
     sys.setrecursionlimit(max(limit, frames))
     try:
@@ -48,8 +48,8 @@ def _outside_the_graph(grad_enabled: bool) -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def at_work() -> Iterator[None]:
-    """Waits until no other thread is building a graph."""
+def compile_lock() -> Iterator[None]:
+    """Held while a graph is built, so that one thread builds at a time. The holder may take it again."""
     global _builder
     if is_building():
         yield
