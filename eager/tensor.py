@@ -3,6 +3,7 @@
 from oarlock.runtime.roles import Role
 
 from .core.base import TensorBase
+from .core.dispatch import register_tensor_class
 from .methods.autograd import AutogradMethods
 from .methods.conversion import ConversionMethods
 from .methods.math import MathMethods
@@ -14,3 +15,6 @@ __role__ = Role.TENSOR_INTERNALS
 
 class Tensor(ConversionMethods, OwnershipMethods, MathMethods, StructureMethods, AutogradMethods, TensorBase):
     """An n-dimensional array that can record its history, for gradients. Make one with `to_tensor`."""
+
+
+register_tensor_class(Tensor)

@@ -15,8 +15,10 @@ from oarlock.runtime.ir.symbolic import Shape, same_shape
 from oarlock.runtime.ir.types import shape_text
 
 from . import dispatch, placement
+from .arrays import device_of, escaped
 from .mode import settings, state
 from .tape import Edge, Leaf, Storage
+from .unplaced import Recipe
 
 if TYPE_CHECKING:
     from .views import View
@@ -64,7 +66,7 @@ class TensorBase:
     _view: View | None = None
     _rebased = 0  # counts the writes that gave this tensor a new edge, which its views must follow
     _strided = False
-    _recipe: tuple[placement.Recipe, Any] | None = None  # if it is unplaced: how this `_data` was made
+    _recipe: tuple[Recipe, Any] | None = None  # if it is unplaced: how this `_data` was made
     _former: tuple[int, Any] | None = None  # when this object last changed shape in place, and what it was
 
     _apply: Callable[..., Any] = staticmethod(dispatch.apply)
@@ -109,7 +111,7 @@ class TensorBase:
         if state.tracer is not None:
             return state.tracer.refuse(f"{what} needs the tensor's values", self)
         if type(self._data) is not np.ndarray and not machine.holds(self._data):
-            raise dispatch.escaped()
+            raise escaped()
         return self._data
 
     def _number(self, what: str) -> Any:
@@ -139,7 +141,7 @@ class TensorBase:
             return CPU
         if state.tracer is not None:
             state.tracer.dims(self)
-        return placement.device_of(self._data)
+        return CPU if type(self._data) is np.ndarray else device_of(self._data)
 
     @property
     def stop_gradient(self) -> bool:

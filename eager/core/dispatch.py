@@ -2,35 +2,47 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import functools
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
 
-import oarlock.eager.tensor as _public  # still being imported: `Tensor` is looked up at each call
 from oarlock.runtime.cpu.direct import RUNNERS
+from oarlock.runtime.cuda import machine
+from oarlock.runtime.devices import CPU, Place, mixed_devices
 from oarlock.runtime.dtypes import FROM_NUMPY, DType
+from oarlock.runtime.ir.graph import Value
 from oarlock.runtime.ir.symbolic import Sym
-from oarlock.runtime.ir.types import TensorType
+from oarlock.runtime.ops.movement import transfer
 from oarlock.runtime.ops.op import Op
 from oarlock.runtime.ops.sources import constant, full
 from oarlock.runtime.plan.plan import Fault
 
-from . import eras, placement
+from . import eras
+from .arrays import Array, device_of, escaped, type_of
 from .mode import settings, state
 from .tape import OpNode, Storage, tick
+from .unplaced import MOST_DEPTH, Recipe, recipe_of
 
 if TYPE_CHECKING:
     from ..tensor import Tensor
 
-_new = object.__new__
+_new, _ndarray = object.__new__, np.ndarray
+_tensor_class: type[Tensor]
 _scalars: dict[tuple[Any, DType], Tensor] = {}
 _MOST_SCALARS = 4096
 
 
+def register_tensor_class(kind: type[Tensor]) -> None:
+    """`Tensor` is built on this module, so it hands itself over once it exists."""
+    global _tensor_class
+    _tensor_class = kind
+
+
 def wrap(data: Any) -> Tensor:
     """A tensor around `data`, which nothing else may go on using. For library code, `from_array` is the way."""
-    out = _new(_public.Tensor)
+    out = _new(_tensor_class)
     out._data = data
     out._view = out._edge = None  # much quicker to read than the class's defaults
     return out
@@ -51,7 +63,7 @@ def scalar(value: Any, dtype: DType) -> Tensor:
     key = (value or repr(value), dtype)  # 0.0 and -0.0 are equal as keys
     found = _scalars.get(key)
     if found is None:
-        if isinstance(value, _public.Tensor):
+        if isinstance(value, _tensor_class):
             return scalar(value.item(), dtype)
         if len(_scalars) >= _MOST_SCALARS:
             _scalars.clear()
@@ -60,7 +72,7 @@ def scalar(value: Any, dtype: DType) -> Tensor:
 
 
 def _number(value: Any) -> Any:
-    return value.item() if isinstance(value, _public.Tensor) else value
+    return value.item() if isinstance(value, _tensor_class) else value
 
 
 def forget_scalars() -> None:
@@ -68,11 +80,13 @@ def forget_scalars() -> None:
 
 
 def apply(op: Op, /, *operands: Any, **attrs: Any) -> Tensor:
-    """Applies `op` to tensors whose dtypes already agree. A view that this gives does not follow writes on the tape."""
+    """Applies `op` to tensors whose dtypes already agree.
+
+    A result that shares memory is not tied to its operand on the tape: `views.view` does that.
+    Every eager op passes through here, so a few small functions are written out in place.
+    """
     if state.tracer is not None:
         return state.tracer.apply(op, operands, attrs)
-    if settings.device is not None:
-        return placement.apply(op, operands, attrs)
     arrays = []
     tracked = False
     for x in operands:
@@ -81,22 +95,114 @@ def apply(op: Op, /, *operands: Any, **attrs: Any) -> Tensor:
         if x._edge is not None:
             tracked = True
         arrays.append(x._data)
+
+    kernel = recipe = None
+    if settings.device is not None:
+        # An op has nothing to decide if its operands are all on the CPU, and one of them is placed.
+        stays_on_cpu = False
+        for x in operands:
+            if type(x._data) is not _ndarray:
+                stays_on_cpu = False
+                break
+            if x._recipe is None:
+                stays_on_cpu = True
+        if not stays_on_cpu or op is transfer:
+            device, operands, recipe = _gather(op, operands, attrs, settings.device)
+            arrays, kernel = [x._data for x in operands], _gpu_kernel(op, attrs, device)
+
     if op.expand is not None:
-        op.infer(*[TensorType(array.shape, FROM_NUMPY[array.dtype]) for array in arrays], **attrs)
+        op.infer(*map(type_of, arrays), **attrs)
         data = op.expand(*map(wrap, arrays), **attrs)._data
     else:
-        try:
-            data = state.quietly(RUNNERS[op], *arrays, **attrs)
+        run = kernel or RUNNERS[op]
+        try:  # unpacking an empty dict is a measurable part of a small op
+            data = state.quietly(run, *arrays, **attrs) if attrs else state.quietly(run, *arrays)
         except Exception as error:
-            _explain(op, arrays, attrs, error)
-    out = _new(_public.Tensor)
-    out._data = data if type(data) is np.ndarray else np.asarray(data)
+            _explain(op, arrays, attrs, error, kernel is None)
+    if type(data) is not _ndarray and kernel is None:
+        data = np.asarray(data)  # NumPy gives a scalar for a 0-d result
+
+    out = _new(_tensor_class)
+    out._data = data
     out._view = out._edge = None
     if op.shares and state.grad_enabled:
         note_sharing(out, operands[0])
     if tracked and state.grad_enabled and op.differentiable and data.dtype.kind not in "biu":
         _record(op, operands, arrays, attrs, out)
+    elif recipe is not None:
+        out._recipe = recipe, data
     return out
+
+
+def create_on(device: Place, op: Op, attrs: dict[str, Any]) -> Tensor:
+    """Runs an op that has no operands on `device`. The result is placed."""
+    kernel = _gpu_kernel(op, attrs, device)
+    try:
+        data = state.quietly(kernel or RUNNERS[op], **attrs)
+    except Exception as error:
+        _explain(op, [], attrs, error, kernel is None)
+    return wrap(np.asarray(data) if kernel is None else data)
+
+
+def remake(recipe: Recipe, device: Place, made: dict[Recipe, Tensor]) -> Tensor:
+    """Makes an unplaced tensor again, placed on `device`. `made` holds the parts that are done."""
+    if recipe not in made:
+        if recipe.parts:
+            made[recipe] = apply(
+                recipe.op, *[remake(part, device, made) for part in recipe.parts], **recipe.attrs
+            )
+        else:
+            made[recipe] = create_on(device, recipe.op, recipe.attrs)
+    return made[recipe]
+
+
+def _gather(
+    op: Op, operands: Sequence[Tensor], attrs: dict[str, Any], default: Place
+) -> tuple[Place, tuple[Tensor, ...], Recipe | None]:
+    """The device that `op` runs on, the operands there, and the recipe of the result if that is unplaced."""
+    if not operands and not op.effect:
+        return default, (), Recipe(op, (), attrs)
+    if any(type(x._data) is Value for x in operands):
+        raise escaped()
+    recipes, devices = [recipe_of(x) for x in operands], [device_of(x._data) for x in operands]
+    placed = [(x, at) for x, at, recipe in zip(operands, devices, recipes) if recipe is None]
+    device = placed[0][1] if placed else default
+    if any(at is not device for _, at in placed):
+        raise mixed_devices(op.name, [(type_of(x._data), at) for x, at in placed])
+    gathered = tuple(
+        x if recipe is None or at is device else _operand_on(device, recipe)
+        for x, at, recipe in zip(operands, devices, recipes)
+    )
+    if placed or op.effect or op is transfer:
+        return device, gathered, None
+    recipe = Recipe(op, [part for part in recipes if part], attrs)
+    return device, gathered, recipe if recipe.depth <= MOST_DEPTH else None
+
+
+def _operand_on(device: Place, recipe: Recipe) -> Tensor:
+    found = recipe.numbers.get(device)
+    if found is None:
+        found = remake(recipe, device, {})
+        if not found._dims:
+            recipe.numbers[device] = found
+    return found
+
+
+def _gpu_kernel(op: Op, attrs: dict[str, Any], device: Place) -> Callable[..., Array] | None:
+    """What runs `op` on operands that are on `device`; None if the GPU has no part in it."""
+    if op is transfer and attrs["target"] != device.name:
+        move = machine.current().upload if device is CPU else machine.current().download
+        return lambda array, **_: move(array)
+    if device is CPU:
+        return None
+    return lambda *arrays, **attrs: _gpu_runner()(op, arrays, attrs)
+
+
+@functools.cache
+def _gpu_runner() -> Callable[[Op, Sequence[Array], dict[str, Any]], Array]:
+    from oarlock.runtime.cuda import direct  # only a process that uses a GPU loads its kernels
+
+    return direct.run
 
 
 def note_sharing(out: Tensor, x: Tensor) -> None:
@@ -132,23 +238,18 @@ def _record(
         out._edge = node
 
 
-def _explain(op: Op, arrays: list[Any], attrs: dict[str, Any], error: Exception) -> NoReturn:
-    """Raises what a graph would raise for the same operands."""
-    if not all(type(array) is np.ndarray for array in arrays):
+def _explain(op: Op, arrays: list[Array], attrs: dict[str, Any], error: Exception, on_cpu: bool) -> NoReturn:
+    """Turns a kernel's error into the one that a graph would raise for the same operands."""
+    if on_cpu and not all(type(array) is np.ndarray for array in arrays):
         raise escaped() from None
     if isinstance(error, Fault) and op.fault is not None:
-        raise op.fault(*arrays, **attrs) from None
+        raise op.fault(*(arrays if on_cpu else map(machine.current().download, arrays)), **attrs) from None
+    if not on_cpu:  # the GPU's kernels apply the shape rule before they run
+        raise error
     try:
-        result = op.infer(*[TensorType(array.shape, FROM_NUMPY[array.dtype]) for array in arrays], **attrs)
+        result = op.infer(*map(type_of, arrays), **attrs)
     except (TypeError, ValueError, IndexError) as clearer:
         raise clearer from None
     if isinstance(error, MemoryError) or (None not in result.shape and result.size >> 56):
         raise MemoryError(f"{op.name}: a result of {result} does not fit in memory") from None
     raise error
-
-
-def escaped() -> RuntimeError:
-    return RuntimeError(
-        "This tensor was made while a function was being captured and has no values. It was stored by code that "
-        "capture does not follow, such as a function marked not_to_static."
-    )

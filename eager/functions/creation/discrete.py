@@ -13,6 +13,7 @@ from ...core.base import TensorBase
 from ...core.dispatch import scalar
 from ...core.generator import draw_bits
 from ...core.mode import has_effects
+from ..structure import searchsorted
 from ..structure.arguments import flexible
 from .arguments import PlaceLike, as_number, as_shape, as_size, as_tensor_argument, deliver
 from .from_data import replace
@@ -121,8 +122,6 @@ def multinomial(
     out: Tensor | None = None,
 ) -> Tensor:
     """Positions along the last axis of `x`, drawn in proportion to the weights there."""
-    from ..structure import searchsorted  # that package is built on this one
-
     if as_tensor_argument("multinomial", x).ndim not in (1, 2) or not x.dtype.is_floating_point:
         raise ValueError(
             f"multinomial takes floating-point weights in 1 or 2 axes, not {x.dtype.label}{x.shape}"

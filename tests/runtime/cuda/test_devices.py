@@ -347,3 +347,11 @@ def test_a_scaler_refuses_float16_parameters_on_the_gpu(card):
             step()
     paddle.amp.GradScaler(enable=False).step(optimizer)
     assert weight.tolist() == [0.5, 0.5]
+
+
+def test_an_op_on_placed_cpu_tensors_chooses_no_device_once_a_gpu_is_in_use(card, monkeypatch):
+    paddle.ones([2]).cuda()
+    x = paddle.to_tensor([1.0, 2.0])
+    x * 3  # makes the number
+    monkeypatch.setattr("oarlock.eager.core.dispatch._gather", None)
+    assert (x * 3 + x).tolist() == [4.0, 8.0]
