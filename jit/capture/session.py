@@ -20,7 +20,7 @@ from .control.capture import Capture, Language
 from .control.lists import UNLIKE
 from .control.paths import RAISE
 from .core.hints import CaptureHints
-from .core.tracebacks import innermost_entry, user_line
+from .core.tracebacks import is_deliberate, user_line
 from .core.values import NEEDS_VALUE, Refusal, Restart, refuse
 from .entry import assembly
 from .entry.alias_guards import guard_aliasing
@@ -80,12 +80,6 @@ def _adopt_call(
     return lambda: runtime.call(function, *given, **named)
 
 
-def _is_deliberate(error: Any) -> bool:
-    """Whether a `raise` or an `assert` made it. Any other error may be capture's own doing."""
-    last = innermost_entry(error) if isinstance(error, Exception) else None
-    return last is None or last.tb_frame.f_code.co_qualname.startswith(("raise_", "assert_."))
-
-
 def _finish(capture: Capture, run: Callable[[], Any]) -> Captured:
     outside, dtype = capture.outside, settings.default_dtype
     grad_was_enabled = mode.grad_enabled
@@ -95,7 +89,7 @@ def _finish(capture: Capture, run: Callable[[], Any]) -> Captured:
         changed, settings.default_dtype = settings.default_dtype is not dtype, dtype
     if changed:
         refuse("the default dtype is changed")
-    if ways == {RAISE} and not _is_deliberate(ended.raised[0]):
+    if ways == {RAISE} and not is_deliberate(ended.raised[0]):
         error = CaptureError(
             f"capture raised {ended.raised[0]!r}, which eager mode does not", ended.raised[1]
         )

@@ -24,6 +24,7 @@ from ..core import journal, numpy_scalars
 from ..core.allocation import blank, fields_of
 from ..core.journal import Changes
 from ..core.set_histories import Members, are_same
+from ..core.tracebacks import Errors, errors
 from ..core.values import (
     DEAD,
     DICT_VIEWS,
@@ -60,6 +61,7 @@ def _agree_on_order(obj: Any, keys: Iterable[Any], contents: list[Any]) -> bool:
     return all(order == sorted(order) for order in orders)
 
 
+@errors(Errors.ARE_BUGS)
 class Joiner(TensorJoiner):
     def states(self, sides: Sequence[Changes | None]) -> Changes:
         """The joined changes. A side is None if its path does not end in this way."""
@@ -220,9 +222,12 @@ class Joiner(TensorJoiner):
         strings = {option for option in options if type(option) is str}
         ranks = {option.ndim for option in options if issubclass(type(option), Tensor)}
         any_object = any(type(option) is Opaque for option in options)
-        return (str,) * (any_object or len(strings) > _MOST_OPTIONS) + (Tensor,) * (
-            len(ranks) > _MOST_OPTIONS
-        )
+        boxed: list[type] = []
+        if any_object or len(strings) > _MOST_OPTIONS:
+            boxed.append(str)
+        if len(ranks) > _MOST_OPTIONS:
+            boxed.append(Tensor)
+        return tuple(boxed)
 
     def _kind(self, value: Any, side: int) -> Any:
         """Equal for values that can be merged into one."""

@@ -14,7 +14,7 @@ from oarlock.runtime.ir.types import INT, SIZE, TensorType
 
 from ..core.builder import tick
 from ..core.values import DEAD, Poison
-from ..tensors.state import HIDDEN, UNSEEN, Memory, TensorState, TracedValue
+from ..tensors.state import HIDDEN, Memory, TensorState, TracedValue, must_on_every_path
 from .join_state import JoinState, alive, each_alive
 
 
@@ -30,7 +30,9 @@ class TensorJoiner(JoinState):
         """A leaf that was made on one of the paths is out of reach after them."""
         leaves = self.capture.tensors.leaves
         lost = sum(4 << at for at in range(self.fork.leaves, len(leaves)) if leaves[at][0].source is None)
-        return may & ~lost | HIDDEN * bool(may & lost), must & ~lost
+        if may & lost:
+            may = (may & ~lost) | HIDDEN
+        return may, must & ~lost
 
     def _held_on(self, state: TensorState, side: int) -> TracedValue:
         """Its masks cover what a view will have once it has caught up with its base."""
@@ -53,7 +55,7 @@ class TensorJoiner(JoinState):
         fill = lambda state: (self.capture.tensors.held(state, False) if catches_up else state.held).value
         value = self._phi(kind.with_shape(shape), states, fill)
         may = functools.reduce(operator.or_, [held.may for held in live])
-        must = functools.reduce(operator.and_, [held.must | UNSEEN * bool(held.must) for held in live])
+        must = must_on_every_path(held.must for held in live)
         masks = self._masks(may, must)
         self.form.append(masks)
         return TracedValue(

@@ -23,7 +23,7 @@ from ...errors import CaptureError
 from ...transforms.residuals import erase_sizes
 from ..core.builder import tick
 from ..core.journal import Changes
-from ..core.tracebacks import is_internal, user_line
+from ..core.tracebacks import Errors, errors, is_internal, user_line
 from ..core.values import DEAD, Choice, Refusal, is_plain, refuse
 from .join_state import Fold, Fork, JoinState, Phi
 from .joining import Joiner
@@ -133,6 +133,7 @@ class Paths:
         self._set_payload(None)
         return value
 
+    @errors(Errors.ARE_PASSED_ON)
     def jump(self, way: int, payload: Any = None) -> Any:
         """Ends the present path. The payload of `RAISE` is the exception and where it was raised."""
         if way == NORMAL:

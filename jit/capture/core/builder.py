@@ -46,7 +46,7 @@ class CaptureBuilder(Builder):
         if node.op.effect:
             self.last_effect = node
         elif node.regions:  # it is appended after its body, and belongs to the line of its test
-            tests = node.inputs[0], *node.regions[0].results[: node.op is ins.LOOP]
+            tests = [node.inputs[0], node.regions[0].results[0]] if node.op is ins.LOOP else node.inputs[:1]
             makers = (
                 test.producer for test in tests if test.producer and test.producer.op is not ins.LITERAL
             )

@@ -12,6 +12,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from .set_histories import Members, SetHistories, are_same
+from .tracebacks import Errors, errors
 from .values import KEEP, UNDEFINED, refuse
 
 # For each changed object, by its id: the object and its content.
@@ -76,6 +77,7 @@ def unchanged(old: Any, new: Any) -> bool:
     return len(old) == len(new) and all(a is b for a, b in zip(old, new))
 
 
+@errors(Errors.ARE_BUGS)
 class Journal:
     def __init__(self) -> None:
         self.marks: list[Changes] = []  # for each mark, the contents as they were when it was set

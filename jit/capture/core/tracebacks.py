@@ -3,10 +3,40 @@
 from __future__ import annotations
 
 import dis
+import enum
 import types
+from collections.abc import Callable
+from typing import TypeVar
 
 from oarlock.runtime.ir.graph import Location
 from oarlock.runtime.roles import COMPILER_ROLES, is_library, role_of
+
+from ...convert.source import code_objects
+
+Definition = TypeVar("Definition")
+
+
+class Errors(enum.Enum):
+    """What it means if an exception starts in a piece of capture's code."""
+
+    ARE_THE_USERS = enum.auto()  # it does a `raise` statement
+    ARE_PASSED_ON = enum.auto()  # it raises what it is given
+    ARE_BUGS = enum.auto()  # it does nothing on the user's behalf, so it should never raise
+
+
+_marks: dict[types.CodeType, Errors] = {}
+
+
+def errors(meaning: Errors) -> Callable[[Definition], Definition]:
+    """Marks a function, or the methods of a class."""
+
+    def mark(definition: Definition) -> Definition:
+        for member in vars(definition).values() if isinstance(definition, type) else [definition]:
+            if isinstance(member, types.FunctionType):
+                _marks.update(dict.fromkeys(code_objects(member.__code__), meaning))
+        return definition
+
+    return mark
 
 
 def innermost_entry(error: BaseException) -> types.TracebackType | None:
@@ -22,13 +52,19 @@ def is_internal(error: Exception) -> bool:
     if entry is None or role_of(entry.tb_frame.f_globals.get("__name__")) not in COMPILER_ROLES:
         return False
     code = entry.tb_frame.f_code
-    if code.co_qualname.startswith(("Joiner.", "Journal.", "Reconstructor.")):
+    if _marks.get(code) is Errors.ARE_BUGS:
         return True
     if isinstance(error, AssertionError):
-        return not code.co_qualname.startswith(("raise_", "assert_.", "Paths.jump"))
+        return code not in _marks
     return dis.opname[code.co_code[entry.tb_lasti]].startswith(
         ("LOAD_", "STORE_ATTR", "BINARY_OP", "UNPACK_")
     )
+
+
+def is_deliberate(error: object) -> bool:
+    """Whether the user's `raise` or `assert` made it. Any other error may be capture's own doing."""
+    entry = innermost_entry(error) if isinstance(error, Exception) else None
+    return entry is None or _marks.get(entry.tb_frame.f_code) is Errors.ARE_THE_USERS
 
 
 def user_line(error: BaseException) -> Location | None:

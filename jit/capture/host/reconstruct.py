@@ -20,6 +20,7 @@ from oarlock.runtime.roles import COMPILER_ROLES, role_of
 from ...execution.interpreter import unlinked
 from ..core import journal, numpy_scalars
 from ..core.allocation import blank, fields_of
+from ..core.tracebacks import Errors, errors
 from ..core.values import (
     DICT_VIEWS,
     KEEP,
@@ -68,6 +69,7 @@ def _empty(obj: Any) -> None:
         vars(obj).clear()
 
 
+@errors(Errors.ARE_BUGS)
 class Reconstructor:
     def __init__(self, tracer: TensorTracer) -> None:
         self.tracer, self.builder, self.outside = tracer, tracer.builder, tracer.outside

@@ -306,7 +306,9 @@ class CaptureTracer(TensorTracer):
             refuse(f"{layer.__name__}.forward changes its input in place, or returns no tensor of one kind")
         may = must = 0
         for held in before if enabled else ():
-            may, must = may | held.may, must | UNSEEN * bool(held.must)
+            may |= held.may
+            if held.must:  # the user's `backward` decides which of its leaves is reached
+                must = UNSEEN
         if not may:
             with modes(self, False):
                 return map_tensors(movement.copy, returned)

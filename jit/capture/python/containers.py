@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from oarlock.eager.core.base import ShapeList
+from oarlock.runtime.ir.symbolic import negate
 
 from ..control.context import current
 from ..core import journal
@@ -59,7 +60,7 @@ def is_present(value: Any) -> Any:
     if type(value) is not Choice:
         return value is not UNDEFINED
     missing = [at for at, option in enumerate(value.options) if option is UNDEFINED]
-    return value.is_at(missing[0]) ^ True if missing else True
+    return negate(value.is_at(missing[0])) if missing else True
 
 
 def _if_present(value: Any) -> Any:

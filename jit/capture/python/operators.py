@@ -169,7 +169,7 @@ def _by_special_methods(name: str, a: Any, b: Any, attempts: list[tuple[Any, str
         if result is not NotImplemented:
             return result
     if name in ("eq", "ne"):
-        return identical(a, b) ^ (name == "ne")
+        return comparison("is" if name == "eq" else "is not", a, b)
     raise TypeError(
         f"unsupported operand types for {name}: {kind_of(a).__name__!r} and {kind_of(b).__name__!r}"
     )
@@ -261,5 +261,9 @@ def contains(container: Any, value: Any) -> Any:
 
 def comparison(name: str, a: Any, b: Any) -> Any:
     if name in ("is", "is not"):
-        return identical(a, b) ^ (name == "is not")
-    return contains(b, a) ^ (name == "not in") if name in ("in", "not in") else binary(name, a, b)
+        test = identical(a, b)
+    elif name in ("in", "not in"):
+        test = contains(b, a)
+    else:
+        return binary(name, a, b)
+    return negate(test) if name in ("is not", "not in") else test

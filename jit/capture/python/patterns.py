@@ -10,6 +10,8 @@ import collections.abc
 from collections.abc import Callable
 from typing import Any
 
+from oarlock.runtime.ir.symbolic import negate
+
 from ..control.context import current
 from ..core.values import Choice
 from . import attributes, calls, items, iteration, operators, prelude
@@ -86,7 +88,7 @@ def _sequence(subject: Any, bound: Bindings, rest: Rest, patterns: Any, star: in
         return _if(is_right, lambda: elements(length))
 
     is_text = _is_instance(subject, (str, bytes, bytearray))
-    return _if(_is_instance(subject, collections.abc.Sequence) & (is_text ^ True), sized)
+    return _if(_is_instance(subject, collections.abc.Sequence) & negate(is_text), sized)
 
 
 def _mapping(subject: Any, bound: Bindings, rest: Rest, keys: Any, patterns: Any, place: Any) -> Any:

@@ -16,6 +16,7 @@ from oarlock.runtime.roles import is_library
 
 from ..control.context import current
 from ..control.paths import BREAK, CONTINUE, NORMAL, RAISE, RETURN, WAYS, Deferred, nothing
+from ..core.tracebacks import Errors, errors
 from ..core.values import DEAD, UNDEFINED, Choice, Opaque, is_fixed, refuse
 from . import (
     attributes,
@@ -271,6 +272,7 @@ def continue_() -> None:
     current().paths.jump(CONTINUE)
 
 
+@errors(Errors.ARE_THE_USERS)
 def raise_(error: Any, cause: Any = UNDEFINED) -> None:
     if type(error) is Choice:
         return current().paths.split(error, lambda option: raise_(option, cause))

@@ -164,7 +164,9 @@ class _Exposure:
         outside.compares_identity = True
         if is_followed(obj):
             names = [name for name in (*_FORWARDED, "__iter__") if attributes.special(obj, name) is not None]
-            return _proxy_class((*names, *["__call__"] * callable(obj)))(obj, self)
+            if callable(obj):
+                names.append("__call__")
+            return _proxy_class(tuple(names))(obj, self)
         source = outside.find(obj)
         if isinstance(obj, BaseException):
             self.of(attributes.attribute(obj, "args"))

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import functools
+import operator
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 from oarlock.eager import Tensor
@@ -25,6 +27,13 @@ class TracedValue(NamedTuple):
     may: int = 0
     must: int = 0
     epoch: int = 0  # changes when the tensor takes a new place on the tape
+
+
+def must_on_every_path(musts: Iterable[int]) -> int:
+    """The `must` of a value that is one of several. If each is sure to reach some leaf, then so is this one."""
+    musts = list(musts)
+    common = functools.reduce(operator.and_, musts)
+    return common | UNSEEN if all(musts) else common
 
 
 class Group:

@@ -19,7 +19,7 @@ from oarlock.eager.core.tape import Leaf
 from oarlock.runtime.dtypes import int64
 from oarlock.runtime.ir import instructions as ins
 from oarlock.runtime.ir.graph import Value
-from oarlock.runtime.ir.symbolic import Shape, Sym, atoms_in
+from oarlock.runtime.ir.symbolic import Shape, Sym, atoms_in, negate
 from oarlock.runtime.ir.types import BOOL, FLOAT, INT
 from oarlock.runtime.ops import movement
 from oarlock.runtime.ops.op import Op
@@ -34,7 +34,7 @@ from ..outside.source import Source
 from ..outside.state import OutsideState
 from . import given_views
 from .inputs import InputGuards
-from .state import HIDDEN, UNSEEN, TensorState, TracedValue
+from .state import HIDDEN, TensorState, TracedValue, must_on_every_path
 
 
 class TensorTracer:
@@ -114,7 +114,7 @@ class TensorTracer:
             return kept
         moved = replayed(True)
         (value,) = self.builder.branch(is_behind, [moved.value].copy, [kept.value].copy)
-        must = moved.must & kept.must | UNSEEN * bool(moved.must and kept.must)
+        must = must_on_every_path([moved.must, kept.must])
         return TracedValue(value, moved.may | kept.may, must, tick())
 
     @staticmethod
@@ -239,7 +239,7 @@ class TensorTracer:
         self.input_guards.guard_kind(state)
         if state.is_leaf is None and self.held(x).may:
             self.needs_identities()
-        return (state.is_leaf and not state.held.epoch) or self.needs_grad(x) ^ True
+        return (state.is_leaf and not state.held.epoch) or negate(self.needs_grad(x))
 
     def is_strided(self, x: Tensor) -> bool:
         """Whether it is so on some path."""
