@@ -55,7 +55,7 @@ def compile_lock() -> Iterator[None]:
         yield
         return
     for_handlers = functools.partial(_outside_the_graph, state.grad_enabled)
-    with signals.passing_through(for_handlers), compiler.at_work(), recursion_limit(_FRAMES):
+    with signals.passing_through(for_handlers), compiler.compile_lock(), recursion_limit(_FRAMES):
         try:
             _builder = threading.get_ident()
             yield

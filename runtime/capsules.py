@@ -22,7 +22,7 @@ READ_ONLY, IS_COPIED = 1, 2
 VERSION = (1, 0)
 
 
-class _Tensor(ctypes.Structure):
+class _DLTensor(ctypes.Structure):
     """The first fields of a `DLTensor`, with which an unversioned capsule begins."""
 
     _fields_ = [
@@ -45,7 +45,7 @@ class Header(ctypes.Structure):
         ("context", ctypes.c_void_p),
         ("deleter", ctypes.c_void_p),
         ("flags", ctypes.c_uint64),
-        ("tensor", _Tensor),
+        ("tensor", _DLTensor),
     ]
 
 
@@ -60,7 +60,7 @@ _address = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)
 def header(capsule: Any) -> Header | SimpleNamespace:
     """The `tensor` and the `flags` of an unused capsule. An unversioned one has no flags, and is writable."""
     if _is_named(capsule, b"dltensor"):
-        return SimpleNamespace(tensor=_Tensor.from_address(_address(capsule, b"dltensor")), flags=0)
+        return SimpleNamespace(tensor=_DLTensor.from_address(_address(capsule, b"dltensor")), flags=0)
     if not _is_named(capsule, b"dltensor_versioned"):
         raise ValueError("The capsule is not one of DLPack, or it has been used: each can be used only once")
     found = Header.from_address(_address(capsule, b"dltensor_versioned"))

@@ -1,7 +1,7 @@
 """Object code on disk. The cache only saves time: an entry that is missing, damaged or unwritable is a miss.
 
 An entry is `MAGIC`, the SHA-256 of its key and code together, and the code. It lies in the folder named by the key's
-first two digits. Each folder keeps to its share of the limit, so making room never looks at the whole cache.
+first two digits. Each folder keeps to its share of the limit, so eviction never looks at the whole cache.
 """
 
 from __future__ import annotations
@@ -63,29 +63,29 @@ def _on_disk(size: int) -> int:
     return -(-size // _BLOCK) * _BLOCK
 
 
-def _make_room(folder: Path, room: int) -> None:
-    """Removes the entries that were used longest ago, until the rest take at most `room` bytes."""
+def _evict(folder: Path, budget: int) -> None:
+    """Removes the entries that were used longest ago, until the rest take at most `budget` bytes."""
     entries = []
     for entry in os.scandir(folder):
         with contextlib.suppress(OSError):  # another process may be doing the same
             if _OURS.fullmatch(entry.name):
                 entries.append((entry.stat().st_mtime_ns, entry.stat().st_size, entry.path))
     for _, size, path in sorted(entries, reverse=True):
-        room -= _on_disk(size)
-        if room < 0:
+        budget -= _on_disk(size)
+        if budget < 0:
             with contextlib.suppress(OSError):
                 os.unlink(path)
 
 
 def store(key: str, code: bytes) -> None:
     entry, folder = _entry(key, code), directory() / key[:2]
-    room = _share() - _on_disk(len(entry))
-    if room < 0:
+    budget = _share() - _on_disk(len(entry))
+    if budget < 0:
         return
     with contextlib.suppress(OSError):
         folder.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
         folder.mkdir(mode=0o700, exist_ok=True)
-        _make_room(folder, room)
+        _evict(folder, budget)
         handle, draft = tempfile.mkstemp(dir=folder, prefix="draft-")
         try:
             with open(handle, "wb") as file:

@@ -15,7 +15,7 @@ from typing import Any, NamedTuple, TypeVar
 T = TypeVar("T")
 
 
-class Outcome(NamedTuple):
+class LoggedStep(NamedTuple):
     label: Hashable  # says which step it was
     result: Any
     error: Exception | None
@@ -25,7 +25,7 @@ class Log:
     """What the run of a graph, inside a `with` block, has done that others can see."""
 
     def __init__(self) -> None:
-        self.outcomes: list[Outcome] = []
+        self.outcomes: list[LoggedStep] = []
         self.shown: Counter[Any] = Counter()  # how often each line has printed, logged or warned
         self.undo: list[Callable[[], Any]] = []  # each takes a step back
         self.is_final = False  # an outcome is of no use to another run
@@ -54,7 +54,7 @@ class Log:
 class _Thread(threading.local):
     def __init__(self) -> None:
         self.log: Log | None = None
-        self.replay: deque[Outcome] = deque()
+        self.replay: deque[LoggedStep] = deque()
 
 
 thread = _Thread()
@@ -74,9 +74,9 @@ def once(label: Hashable, step: Callable[[], T], is_reusable: bool = True) -> T:
     else:
         thread.log = None  # the steps inside this one are part of its outcome
         try:
-            outcome = Outcome(label, step(), None)
+            outcome = LoggedStep(label, step(), None)
         except Exception as error:
-            outcome = Outcome(label, None, error)
+            outcome = LoggedStep(label, None, error)
         finally:
             thread.log = log
     if log is not None:

@@ -42,7 +42,7 @@ def uses_gpu(graph: Region) -> bool:
 
 
 def cuda() -> Any:
-    """The GPU's counterparts of `has_code` and `Executable`, which only a process that uses one loads."""
+    """The GPU's counterparts of `has_code` and `CpuExecutable`, which only a process that uses one loads."""
     return import_module("oarlock.runtime.cuda.executable")
 
 

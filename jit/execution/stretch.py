@@ -10,7 +10,7 @@ from oarlock.eager import Tensor
 from oarlock.eager.core.dispatch import note_sharing
 from oarlock.eager.core.tape import Edge, current
 from oarlock.runtime import generated
-from oarlock.runtime.cpu.executable import Executable
+from oarlock.runtime.cpu.executable import CpuExecutable
 from oarlock.runtime.generated import listed
 from oarlock.runtime.ir import instructions as ins
 from oarlock.runtime.ir.builder import Builder
@@ -149,7 +149,7 @@ class Variant:
         if not has_code_throughout(compiled, graph):
             raise NeedsHostControl  # a gradient rule has brought in an op of the host level
         verify(compiled)
-        self.executable: Any = cuda().Executable(compiled) if uses_gpu(graph) else Executable(compiled)
+        self.executable: Any = cuda().CudaExecutable(compiled) if uses_gpu(graph) else CpuExecutable(compiled)
         self.run = self._caller(pattern)
 
     def _prepare_for_tape(self, tracked: list[Value]) -> None:

@@ -188,7 +188,7 @@ class Profile:
     def lines(self) -> list[LineTime]:
         return self._finished()[2]
 
-    def _finish(self, end: int, events: Sequence[timing.Event]) -> None:
+    def _finish(self, end: int, events: Sequence[timing.KernelEvent]) -> None:
         works = {launch: _Work(nodes_of(launch)) for launch in {event.launch for event in events}}
         self._spans += [_Span(works[event.launch], *event) for event in events]
         runs = _apportion(self._spans)

@@ -11,6 +11,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from ..dtypes import DType, bool_, float64, int8, int64, uint8
+from ..plan.registers import Loop
 
 _ELEMENTS = {"bool": "i1", "float32": "float", "float64": "double"}
 _FLOAT_OPS = {"add": "fadd", "sub": "fsub", "mul": "fmul"}
@@ -141,7 +142,7 @@ class Lanes:
         """True also where either is NaN."""
         return self.compare("ne", other)
 
-    def shift_unsigned(self, count: int) -> Lanes:
+    def shift_unsigned(self, count: Lanes | int) -> Lanes:
         return self.binary("lshr", count)
 
     def bits_as(self, dtype: DType) -> Lanes:
@@ -245,13 +246,6 @@ class Pointer:
         f.invoke(
             name, [value, address, f"i32 {self.stored.itemsize}", mask or f.constant(True, bool_, width)]
         )
-
-
-class Loop:
-    """A counted loop. `values` is what is carried: assign the next values to it, and read the last after."""
-
-    def __init__(self, index: Index, values: list[Lanes]) -> None:
-        self.index, self.values = index, values
 
 
 class Function:
@@ -364,7 +358,7 @@ class Function:
         self.do(f"br label %{label}")
 
     @contextlib.contextmanager
-    def when(self, test: Lanes | bool, carried: Sequence[Lanes] = ()) -> Iterator[Loop]:
+    def when(self, test: Lanes | bool, carried: Sequence[Lanes] = ()) -> Iterator[Loop[Lanes]]:
         """Runs the block if `test` holds: a loop of at most one turn."""
         then, after = self.fresh("then"), self.fresh("after")
         before, state = self.block, Loop(0, list(carried))
@@ -376,7 +370,7 @@ class Function:
     @contextlib.contextmanager
     def loop(
         self, start: Index, stop: Index, step: Index = 1, carried: Sequence[Lanes] = ()
-    ) -> Iterator[Loop]:
+    ) -> Iterator[Loop[Lanes]]:
         if all(type(bound) is int for bound in (start, stop, step)) and start < stop <= start + step:
             yield Loop(start, list(carried))
             return
@@ -396,7 +390,9 @@ class Function:
         )
         self._leave(state, carried, before, after, f"br {again}, label %{body}, label %{after}")
 
-    def _leave(self, state: Loop, skipped: Sequence[Lanes], before: str, after: str, jump: str) -> None:
+    def _leave(
+        self, state: Loop[Lanes], skipped: Sequence[Lanes], before: str, after: str, jump: str
+    ) -> None:
         last = self.block
         self.do(jump)
         self.start(after)

@@ -18,7 +18,7 @@ from ..ir.symbolic import Size, Sym, fixed_shape
 from ..ir.types import ScalarType, TensorType
 from ..memory import ALIGNMENT, aligned, allocator
 from ..plan.plan import Fault
-from ..schedule.blocks import Block
+from ..schedule.blocks import StepBlock
 from ..schedule.scheduler import Scheduler
 from .support import NOT_DENSE, OUT_OF_MEMORY, support
 
@@ -27,7 +27,7 @@ _LEAST_KEPT_BYTES = 1 << 18
 _idle_workspaces: list[np.ndarray] = []  # shared by all graphs, and taken for the length of a call
 
 
-class Signature(NamedTuple):
+class CallSignature(NamedTuple):
     """A `direct` result is written into an array made beforehand. Results past `returned` are sizes of the others."""
 
     params: list[Value]
@@ -36,14 +36,14 @@ class Signature(NamedTuple):
     returned: int
 
     @staticmethod
-    def of(graph: Region) -> Signature:
+    def of(graph: Region) -> CallSignature:
         given = set(graph.params)
         sizes = dict.fromkeys(size for value in graph.results for size in value.sizes() if size not in given)
         results = [*graph.results, *sizes]
         direct = [type(value.type) is TensorType and given.issuperset(value.sizes()) for value in results]
-        return Signature(graph.params, results, direct, len(graph.results))
+        return CallSignature(graph.params, results, direct, len(graph.results))
 
-    def schedule(self, graph: Region, scheduler: Scheduler) -> Block:
+    def schedule(self, graph: Region, scheduler: Scheduler) -> StepBlock:
         whole = Region(self.params)
         whole.nodes, whole.results = graph.nodes, self.results
         return scheduler.run(whole, self.direct)
@@ -108,7 +108,7 @@ class CallWriter:
     """
 
     def __init__(
-        self, signature: Signature, unboxed: Callable[[Handle, tuple[int, ...], np.dtype], Any]
+        self, signature: CallSignature, unboxed: Callable[[Handle, tuple[int, ...], np.dtype], Any]
     ) -> None:
         params, results, direct, returned = signature
         given = {value: f"a{at}" for at, value in enumerate(params)}
@@ -169,7 +169,7 @@ class CallWriter:
 
 
 def caller(
-    signature: Signature,
+    signature: CallSignature,
     header: np.ndarray,
     workspace_bytes: int,
     constants: Sequence[np.ndarray],

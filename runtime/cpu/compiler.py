@@ -15,16 +15,19 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from .. import disk_cache, signals
-from .target import Target, host
+from .target import Target, this_machine
 
 # One guards LLVM. The other is held, and taken first, while a graph is built; eager code never waits for it.
-lock, _building = threading.RLock(), threading.RLock()
-for _held in (lock, _building):  # across `fork` too, so that a child never inherits work that is half done
+llvm_lock, _building = threading.RLock(), threading.RLock()
+for _held in (
+    llvm_lock,
+    _building,
+):  # across `fork` too, so that a child never inherits work that is half done
     os.register_at_fork(before=_held.acquire, after_in_parent=_held.release, after_in_child=_held.release)
 
 
 @contextlib.contextmanager
-def at_work() -> Iterator[None]:
+def compile_lock() -> Iterator[None]:
     """Lets one thread build a graph. Its objects all live on, so the garbage collector rests meanwhile."""
     with _building:
         was_enabled = gc.isenabled()
@@ -56,7 +59,7 @@ def _linker(generation: int) -> Any:
     """A linker keeps some memory for each library that it has ever had, so each serves only a few."""
     import llvmlite.binding as llvm
 
-    _machine(host(), 0)
+    _machine(this_machine(), 0)
     return llvm.create_lljit_compiler(use_jit_link=True)
 
 
@@ -68,7 +71,7 @@ def immortal(item: object) -> None:
 def object_code(source: str, level: int, target: Target) -> bytes:
     import llvmlite.binding as llvm
 
-    with lock, llvm.create_context() as context, llvm.parse_assembly(source, context) as module:
+    with llvm_lock, llvm.create_context() as context, llvm.parse_assembly(source, context) as module:
         machine = _machine(target, level)
         with machine.target_data as layout:
             module.triple, module.data_layout = target.triple, str(layout)
@@ -80,7 +83,7 @@ class Library:
     """Maps each export to its address. The machine code is unloaded when this object goes."""
 
     def __init__(self, code: Any) -> None:
-        with lock:
+        with llvm_lock:
             number = next(_library_numbers)
             linker = _linker(number // _LIBRARIES_PER_LINKER)
             self._tracker: Any = weakref.proxy(tracker := code.link(linker, f"oarlock{number}"))
@@ -93,25 +96,25 @@ class Library:
 def _unload(owners: list[Any]) -> None:
     """The garbage collector may call this on any thread, at any time. If LLVM is busy, the next call does the work."""
     _dropped.append(owners)
-    if lock.acquire(blocking=False):
+    if llvm_lock.acquire(blocking=False):
         try:
             while _dropped:
                 owners = _dropped.pop()
                 owners.pop().close()  # the code first, while its linker is still there
                 owners.clear()
         finally:
-            lock.release()
+            llvm_lock.release()
 
 
 def load(source: str, exports: Iterable[str], imports: Mapping[str, int], level: int = 2) -> Library:
     """Compiles and links `source`."""
     import llvmlite.binding as llvm
 
-    key = hashlib.sha256(f"{llvm.llvm_version_info}{host()}{level}{source}".encode()).hexdigest()
+    key = hashlib.sha256(f"{llvm.llvm_version_info}{this_machine()}{level}{source}".encode()).hexdigest()
     with signals.passing_through():  # the cache ignores each `OSError`, and `TimeoutError` is one
         code = disk_cache.load(key)
         if code is None:
-            code = object_code(source, level, host())
+            code = object_code(source, level, this_machine())
             disk_cache.store(key, code)
     library = llvm.JITLibraryBuilder().add_object_img(code).add_current_process()
     for name in exports:

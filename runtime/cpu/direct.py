@@ -20,12 +20,12 @@ from ..ops.op import Op
 from ..plan.plan import Fault, Plan
 from ..plan.views import Buffer, View
 from .backend import CpuBackend, is_native
-from .kernel import Compiled, compile_kernel
+from .kernel import CompiledCpuKernel, compile_kernel
 from .support import header, support
-from .target import host
+from .target import this_machine
 
 _MOST_SIGNATURES = 1024
-_kernels: set[Compiled] = set()  # few, and needed again and again
+_kernels: set[CompiledCpuKernel] = set()  # few, and needed again and again
 
 
 Runner = Callable[..., np.ndarray]  # takes the operands as arrays, and the attributes
@@ -116,7 +116,7 @@ def _prepare(op: Op, arrays: Sequence[np.ndarray], attrs: Mapping[str, object]) 
         for t, array in zip(types, arrays)
     ]
     launch = support().launch
-    plan = Plan(CpuBackend(host()), exact_sizes=False)
+    plan = Plan(CpuBackend(this_machine()), exact_sizes=False)
     out = plan.empty(result.shape, result.dtype)
     plan.backend.op(plan, op, out, views, attrs)
 

@@ -19,7 +19,7 @@ from ..memory import ALIGNMENT
 from ..plan.plan import Launch
 from ..plan.views import Buffer, View
 from ..schedule.arena import Layout, buffers_of
-from ..schedule.blocks import TAKE_OVER, UNBOX, Block, Step
+from ..schedule.blocks import TAKE_OVER, UNBOX, InstructionStep, StepBlock
 from . import thread_tuning
 from .assembly import Lanes, Pointer
 from .numbers import DTYPES, Arithmetic
@@ -61,7 +61,7 @@ class Driver(Arithmetic):
             return (self.args + 1).load(), self.args + 2
         return self.value(f"ptrtoint {self.stack(uint8, self.layout.size + 1)} to i64", int64), self.args + 2
 
-    def write(self, block: Block, times_itself: bool) -> str:
+    def write(self, block: StepBlock, times_itself: bool) -> str:
         if times_itself:
             self._timing = self.stack(int64, thread_tuning.CALL_WORDS)
             self.invoke("sharing_begin", ["ptr @sharing", self._timing])
@@ -205,7 +205,7 @@ class Driver(Arithmetic):
         for buffer in self.layout.deaths.get(moment, ()):
             self._assign(buffer, self.index(0))
 
-    def _block(self, block: Block, finish: Callable[[], None] = lambda: None) -> list[Any]:
+    def _block(self, block: StepBlock, finish: Callable[[], None] = lambda: None) -> list[Any]:
         """Runs the steps, and then `finish`. Gives the results, with a reference to each box among them."""
         self._release(block)
         for step in block.steps:
@@ -213,7 +213,11 @@ class Driver(Arithmetic):
             if type(step) is Launch:
                 self._launch(step)
             else:
-                self._instruction(step if type(step) is Step else Step(step, step.inputs, step.results, []))
+                self._instruction(
+                    step
+                    if type(step) is InstructionStep
+                    else InstructionStep(step, step.inputs, step.results, [])
+                )
             self._release(step)
         finish()
         self._allocate((block,))
@@ -248,7 +252,7 @@ class Driver(Arithmetic):
         if self.kernels.kernels[number].may_fault:
             self.fault(status.differs(0))
 
-    def _instruction(self, step: Step) -> None:
+    def _instruction(self, step: InstructionStep) -> None:
         values = _INSTRUCTIONS[step.node.op](self, step, *step.operands)
         for place, value in zip(step.results, values if isinstance(values, list) else [values]):
             self._assign(place, value)
@@ -256,7 +260,7 @@ class Driver(Arithmetic):
     def _zero(self, place: Any) -> Lanes:
         return self.index(0) if type(place) is Buffer else self.constant(0, DTYPES[place.type.kind])
 
-    def _cond(self, step: Step, test: Value) -> list[Lanes]:
+    def _cond(self, step: InstructionStep, test: Value) -> list[Lanes]:
         labels, after = [self.fresh("branch") for _ in step.blocks], self.fresh("after")
         self.branch(self.numbers[test], *labels)
         arms = []
@@ -268,7 +272,7 @@ class Driver(Arithmetic):
         zeros = [self._zero(place) for place in step.results]
         return [self.value(f"phi {zero.type} {a}, {b}", zero.dtype) for zero, a, b in zip(zeros, *arms)]
 
-    def _loop(self, step: Step, *operands: Any) -> list[Lanes]:
+    def _loop(self, step: InstructionStep, *operands: Any) -> list[Lanes]:
         (block,) = step.blocks
         head, body, after = self.fresh("head"), self.fresh("body"), self.fresh("after")
         initial, self.has_loops = self._share(operands, step, buffers_of(step)), True
@@ -291,18 +295,18 @@ class Driver(Arithmetic):
         self.start(after)
         return current
 
-    def _item(self, step: Step, view: View) -> Lanes:
+    def _item(self, step: InstructionStep, view: View) -> Lanes:
         return (
             self._at(self._address(view.buffer, view.offset), view.dtype)
             .load()
             .to(self._zero(step.results[0]).dtype)
         )
 
-    def _unbox(self, step: Step, box: Buffer, out: Buffer) -> None:
+    def _unbox(self, step: InstructionStep, box: Buffer, out: Buffer) -> None:
         with self.when(self._read(box).differs(0)):
             self._copy(self._address(out), self._address(box), self._bytes(out))
 
-    def _take_over(self, step: Step, box: Buffer) -> Lanes:
+    def _take_over(self, step: InstructionStep, box: Buffer) -> Lanes:
         is_last_use = box in self.layout.deaths.get(step, ())
         alone = self._field(box, _REFERENCES).load().equals(1) if is_last_use else self.constant(False, bool_)
         with self.when(alone):
@@ -316,14 +320,14 @@ class Driver(Arithmetic):
     def _field(self, box: Any, word: int) -> Pointer:
         return self._at(box if isinstance(box, Lanes) else self._read(box)) + word
 
-    def _push(self, step: Step, rest: Buffer, item: Any) -> Lanes:
+    def _push(self, step: InstructionStep, rest: Buffer, item: Any) -> Lanes:
         link = self._new_box(self.index(0))
         earlier, latest = self._share([rest, item], step)
         self._field(link, _REST).store(earlier)
         self._field(link, OWNED_BOX if type(item) is Buffer else PLAIN_WORD).store(self._to_word(latest))
         return link
 
-    def _get(self, step: Step, items: Buffer, distance: Value) -> Lanes:
+    def _get(self, step: InstructionStep, items: Buffer, distance: Value) -> Lanes:
         with self.loop(0, self.numbers[distance], 1, [self._read(items)]) as walk:
             walk.values = [self._field(walk.values[0], _REST).load()]
         (place,) = step.results
@@ -333,7 +337,7 @@ class Driver(Arithmetic):
             True,
         )
 
-    def _stack(self, step: Step, items: Buffer) -> Lanes:
+    def _stack(self, step: InstructionStep, items: Buffer) -> Lanes:
         node: Node = step.node
         count, size = self._size(node.result.tensor_type.shape[0]), self._bytes(step.results[0])
         self.fault(count < 1)
@@ -345,25 +349,27 @@ class Driver(Arithmetic):
             walk.values = [self._field(link, _REST).load()]
         return out
 
-    def _new_accumulator(self, step: Step, test: Value) -> Lanes:
+    def _new_accumulator(self, step: InstructionStep, test: Value) -> Lanes:
         with self.when(self.numbers[test], [self.index(0)]) as made:
             made.values = [self._new_box(self.index(0))]
         return made.values[0]
 
-    def _accumulator_has(self, step: Step, accumulator: Buffer, number: Value) -> Lanes:
+    def _accumulator_has(self, step: InstructionStep, accumulator: Buffer, number: Value) -> Lanes:
         with self.when(self._read(accumulator).differs(0), [self.constant(False, bool_)]) as found:
             filled = self._field(accumulator, OWNED_BOX).load().differs(0)
             found.values = [filled & self._field(accumulator, PLAIN_WORD).load().equals(self.numbers[number])]
         return found.values[0]
 
-    def _accumulator_take(self, step: Step, accumulator: Buffer) -> Lanes:
+    def _accumulator_take(self, step: InstructionStep, accumulator: Buffer) -> Lanes:
         total = self._field(accumulator, OWNED_BOX).load()
         if step.node.attrs["keep"]:
             return self._retain(total)
         self._field(accumulator, OWNED_BOX).store(self.index(0))
         return total
 
-    def _accumulator_put(self, step: Step, accumulator: Buffer, number: Value, total: Buffer) -> None:
+    def _accumulator_put(
+        self, step: InstructionStep, accumulator: Buffer, number: Value, total: Buffer
+    ) -> None:
         with self.when(self._read(accumulator).differs(0)):
             self.invoke(
                 "slot_set", [self.heap, self._field(accumulator, OWNED_BOX), *self._share([total], step)]

@@ -5,23 +5,23 @@ from __future__ import annotations
 from ..ir.graph import Region
 from ..plan.plan import Launch
 from ..schedule.arena import lay_out
-from ..schedule.blocks import Block, Step
+from ..schedule.blocks import InstructionStep, StepBlock
 from ..schedule.scheduler import Scheduler
 from . import compiler
 from .backend import CpuBackend
-from .calling import Signature, caller
+from .calling import CallSignature, caller
 from .driver import Driver
-from .row_tiling import Bander
+from .row_tiling import RowTiler
 from .support import header, support
 from .table import KernelTable
-from .target import host
+from .target import this_machine
 from .thread_tuning import GRAIN, is_in_doubt
 
 
-def _is_brief(block: Block) -> bool:
+def _is_brief(block: StepBlock) -> bool:
     """Whether running it takes less time than handing the GIL over would."""
     work = [step.work for step in block.steps if type(step) is Launch]
-    nested = any(type(step) is Step and step.blocks for step in block.steps)
+    nested = any(type(step) is InstructionStep and step.blocks for step in block.steps)
     return (
         not nested
         and all(type(cycles) is int for cycles in work)
@@ -29,17 +29,17 @@ def _is_brief(block: Block) -> bool:
     )
 
 
-class Executable:
+class CpuExecutable:
     """`run(args)` takes and gives NumPy arrays, numbers and `Handle`s.
 
     It raises `Fault` where eager mode would raise, and where a number leaves int64.
     """
 
     def __init__(self, graph: Region) -> None:
-        signature, scheduler = Signature.of(graph), Scheduler(CpuBackend(host()))
+        signature, scheduler = CallSignature.of(graph), Scheduler(CpuBackend(this_machine()))
         block = signature.schedule(graph, scheduler)
         self.graph, self.kernels = graph, KernelTable()
-        Bander(scheduler, self.kernels, support().threads).rewrite(block)
+        RowTiler(scheduler, self.kernels, support().threads).rewrite(block)
         layout = lay_out(block, scheduler.boxed)
         self.workspace_bytes = layout.size
         constants = {buffer: array for buffer, array in scheduler.external.items() if array is not None}

@@ -15,10 +15,10 @@ from ..dtypes import DType, bool_, int32, int64
 from ..plan.plan import Generator
 from . import compiler
 from .assembly import Function, Index, Lanes, Pointer
-from .target import Target, host
+from .target import Target, this_machine
 
 
-class Kernel(Function):
+class CpuKernel(Function):
     """A kernel being written. `sizes` are plain integers where they are fixed."""
 
     def __init__(self, fixed: Sequence[int | None], target: Target) -> None:
@@ -99,31 +99,33 @@ class Kernel(Function):
         return self.text("i64 @kernel(ptr %args, i64 %begin, i64 %end)")
 
 
-class Compiled:
+class CompiledCpuKernel:
     """Machine code, which is unloaded when the last reference to this object goes."""
 
-    def __init__(self, kernel: Kernel) -> None:
+    def __init__(self, kernel: CpuKernel) -> None:
         self.may_fault = kernel.may_fault
         self._library = compiler.load(kernel.finish(), ["kernel"], kernel.imports)
         self.address: int = self._library["kernel"]
 
 
-_compiled: weakref.WeakValueDictionary[Any, Compiled] = weakref.WeakValueDictionary()
+_compiled: weakref.WeakValueDictionary[Any, CompiledCpuKernel] = weakref.WeakValueDictionary()
 
 
 def generate(
     generator: Generator, options: tuple[Any, ...], fixed: tuple[int | None, ...], target: Target
-) -> Kernel:
-    kernel = Kernel(fixed, target)
+) -> CpuKernel:
+    kernel = CpuKernel(fixed, target)
     generator(kernel, *options)
     return kernel
 
 
-def compile_kernel(generator: Generator, options: tuple[Any, ...], fixed: tuple[int | None, ...]) -> Compiled:
+def compile_kernel(
+    generator: Generator, options: tuple[Any, ...], fixed: tuple[int | None, ...]
+) -> CompiledCpuKernel:
     """Equal kernels compile once."""
     key = generator, options, fixed
-    with compiler.lock:
+    with compiler.llvm_lock:
         compiled = _compiled.get(key)
         if compiled is None:
-            compiled = _compiled[key] = Compiled(generate(generator, options, fixed, host()))
+            compiled = _compiled[key] = CompiledCpuKernel(generate(generator, options, fixed, this_machine()))
     return compiled

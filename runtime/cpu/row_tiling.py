@@ -1,8 +1,8 @@
 """Runs chains of row-wise kernels tile by tile, so that what passes between them stays in the cache.
 
-A band takes `TILE` rows through all its kernels before it goes on to the next rows. It only changes the order
-in which independent units of work run, so it changes no result. A buffer that never leaves its band shrinks to
-one tile for each thread.
+A tiled chain takes `TILE` rows through all its kernels before it goes on to the next rows. That only changes
+the order in which independent units of work run, so it changes no result. A buffer that never leaves its chain
+shrinks to one tile for each thread.
 """
 
 from __future__ import annotations
@@ -15,10 +15,10 @@ from ..dtypes import int64, uint8
 from ..plan.plan import TILE, Launch
 from ..plan.views import Buffer, View, chunks
 from ..schedule.arena import Shelf, buffers_of
-from ..schedule.blocks import Block, Step
+from ..schedule.blocks import InstructionStep, StepBlock
 from ..schedule.scheduler import Scheduler
 from .assembly import Pointer
-from .kernel import Kernel
+from .kernel import CpuKernel
 from .support import support
 from .table import KernelTable, kernel_of
 
@@ -26,17 +26,17 @@ _TILES_PER_THREAD = 4  # with fewer, the threads would share the work unevenly
 _LEAST_SAVED_BYTES = 1 << 20
 
 
-class _Member(NamedTuple):
+class _TiledLaunch(NamedTuple):
     launch: Launch
     groups: int  # of its units, in one tile
 
 
 @dataclass
-class _Band:
-    """Launches that are moved ahead of the band or behind it keep their order, and do not cross what they need."""
+class _Chain:
+    """Launches that are moved ahead of the chain or behind it keep their order, and do not cross what they need."""
 
     rows: int
-    members: list[_Member] = field(default_factory=list)
+    members: list[_TiledLaunch] = field(default_factory=list)
     behind: list[Launch] = field(default_factory=list)
     # For each buffer that it writes, a tile's elements.
     pitches: dict[Buffer, int] = field(default_factory=dict)
@@ -67,14 +67,14 @@ class _Band:
             ):
                 return False
         if not spare:
-            self.members.append(_Member(launch, int(groups)))
+            self.members.append(_TiledLaunch(launch, int(groups)))
             self.pitches = pitches
             self.read.update(view.buffer for view in launch.views)
         return not spare
 
     def is_independent_of(self, launch: Launch) -> bool:
-        needs_band = any(view.buffer in self.pitches for view in launch.views)
-        return not (needs_band or _written(launch) & self.read or self._must_wait(launch))
+        needs_chain = any(view.buffer in self.pitches for view in launch.views)
+        return not (needs_chain or _written(launch) & self.read or self._must_wait(launch))
 
     def put_behind(self, launch: Launch) -> None:
         self.behind.append(launch)
@@ -93,34 +93,34 @@ def _is_movable(step: Any) -> bool:
     return all(type(number) is int for number in numbers)
 
 
-class Bander:
+class RowTiler:
     def __init__(self, scheduler: Scheduler, kernels: KernelTable, threads: int) -> None:
         self.scheduler, self.kernels, self.threads = scheduler, kernels, threads
 
-    def rewrite(self, block: Block) -> None:
+    def rewrite(self, block: StepBlock) -> None:
         uses = Counter(buffer for step in block.steps for buffer in buffers_of(step))
         steps: list[Any] = []
-        band: _Band | None = None
+        chain: _Chain | None = None
         for step in block.steps:
             movable = _is_movable(step)
             rows = self._rows_of(step) if movable else 0
-            if band is not None and movable and band.admit(step):
+            if chain is not None and movable and chain.admit(step):
                 continue
-            if band is not None and movable and not rows:
-                (steps.append if band.is_independent_of(step) else band.put_behind)(step)
+            if chain is not None and movable and not rows:
+                (steps.append if chain.is_independent_of(step) else chain.put_behind)(step)
                 continue
-            if band is not None:
-                steps += self._finish(band, block, uses) + band.behind
-            band = _Band(rows)
-            if not (rows and band.admit(step)):
-                band = None
+            if chain is not None:
+                steps += self._finish(chain, block, uses) + chain.behind
+            chain = _Chain(rows)
+            if not (rows and chain.admit(step)):
+                chain = None
                 steps.append(step)
-            for inner in step.blocks if type(step) is Step else ():
+            for inner in step.blocks if type(step) is InstructionStep else ():
                 self.rewrite(inner)
-        block.steps = steps if band is None else steps + self._finish(band, block, uses) + band.behind
+        block.steps = steps if chain is None else steps + self._finish(chain, block, uses) + chain.behind
 
     def _rows_of(self, launch: Launch) -> int:
-        """The rows of a band that this launch could begin; 0 if it has too few."""
+        """The rows of a chain that this launch could begin; 0 if it has too few."""
         split = launch.split
         enough = (
             split is not None
@@ -129,20 +129,20 @@ class Bander:
         )
         return int(split.extent) if split is not None and enough else 0
 
-    def _finish(self, band: _Band, block: Block, uses: Counter[Buffer]) -> list[Launch]:
-        launches, scheduler = [member.launch for member in band.members], self.scheduler
+    def _finish(self, chain: _Chain, block: StepBlock, uses: Counter[Buffer]) -> list[Launch]:
+        launches, scheduler = [member.launch for member in chain.members], self.scheduler
         inside = Counter(view.buffer for launch in launches for view in launch.views)
-        private = (set(band.pitches) & block.owned) - scheduler.boxed
+        private = (set(chain.pitches) & block.owned) - scheduler.boxed
         local = {buffer for buffer in private if inside[buffer] == uses[buffer]}
         if sum(buffer.size * buffer.dtype.itemsize for buffer in local) < _LEAST_SAVED_BYTES:
             return launches
-        offsets, size = _lay_out_tiles(launches, local, band.pitches)
+        offsets, size = _lay_out_tiles(launches, local, chain.pitches)
         shared = list(dict.fromkeys(buffer for buffer in inside if buffer not in local))
         calls = []
-        for launch, groups in band.members:
+        for launch, groups in chain.members:
             assert launch.split is not None
             addresses = tuple(
-                (None, offsets[v.buffer] + v.offset * width, band.pitches[v.buffer] * width)
+                (None, offsets[v.buffer] + v.offset * width, chain.pitches[v.buffer] * width)
                 if v.buffer in local
                 else (shared.index(v.buffer), v.offset * width, 0)
                 for v in launch.views
@@ -160,7 +160,7 @@ class Bander:
         views = [table, claims, scratch, *(View(buffer, (), ()) for buffer in shared)]
         options = tuple(calls), len(shared), self.threads, size
         scheduler.launch(
-            _run_tiles, options, views, [], chunks(band.rows, TILE), sum(x.work for x in launches)
+            _run_tiles, options, views, [], chunks(chain.rows, TILE), sum(x.work for x in launches)
         )
         scheduler.steps[-1] = replace(scheduler.steps[-1], parts=launches)
         return scheduler.steps
@@ -183,7 +183,7 @@ def _lay_out_tiles(
     return shelf.arranged()
 
 
-def _run_tiles(k: Kernel, calls: Any, shared: int, threads: int, size: int) -> None:
+def _run_tiles(k: CpuKernel, calls: Any, shared: int, threads: int, size: int) -> None:
     table, claims, scratch, *buffers = k.buffers(int64, int64, *[uint8] * (1 + shared))
     k.imports = support().symbols
     # No more than `threads` calls run at once, so one of the scratch areas is free, or is just being given up.

@@ -16,7 +16,7 @@ import numpy as np
 
 from ..mpi.placement import usable_cores
 from . import compiler, thread_tuning
-from .target import host
+from .target import this_machine
 
 FAULT, INTERRUPTED, OUT_OF_MEMORY, NOT_DENSE = 1, 2, 3, 4
 _SPIN_NANOSECONDS = 300_000
@@ -80,10 +80,10 @@ def thread_count() -> int:
 
 
 def _source() -> str:
-    on_x86 = host().triple.startswith("x86")
+    on_x86 = this_machine().triple.startswith("x86")
     text = "".join(
         resources.files(__package__).joinpath(name).read_text()
-        for name in ("support.ll", "sharing.ll", "versions.ll")
+        for name in ("support.ll", "thread_tuning.ll", "versions.ll")
     )
     return string.Template(text).substitute(
         thread_tuning.SETTINGS,
@@ -167,7 +167,7 @@ _load = functools.cache(Support)
 
 
 def support() -> Support:
-    with compiler.lock:
+    with compiler.llvm_lock:
         return _load()
 
 

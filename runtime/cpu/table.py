@@ -10,12 +10,12 @@ from ..dtypes import int64
 from ..ir.symbolic import Sym
 from ..plan.plan import Launch
 from ..plan.views import Buffer
-from .kernel import Compiled, compile_kernel
+from .kernel import CompiledCpuKernel, compile_kernel
 
 _tables: weakref.WeakSet[KernelTable] = weakref.WeakSet()
 
 
-def kernel_of(launch: Launch) -> Compiled:
+def kernel_of(launch: Launch) -> CompiledCpuKernel:
     fixed = tuple(None if type(size) is Sym else size for size in launch.sizes)
     return compile_kernel(launch.generator, launch.options, fixed)
 
@@ -28,7 +28,7 @@ class KernelTable:
     def __init__(self) -> None:
         self.buffer = Buffer(0, int64)
         self.launches: list[Launch] = []
-        self.kernels: list[Compiled] = []
+        self.kernels: list[CompiledCpuKernel] = []
 
     def add(self, launch: Launch) -> int:
         self.launches.append(launch)

@@ -31,8 +31,8 @@ class Target:
 
 
 @functools.cache
-def host() -> Target:
-    """This machine, less the features whose names start with an entry of `OARLOCK_DISABLE_CPU_FEATURES`."""
+def this_machine() -> Target:
+    """The processor that this process runs on, less the features that `OARLOCK_DISABLE_CPU_FEATURES` names."""
     import llvmlite.binding as llvm
 
     banned = tuple(filter(None, os.environ.get("OARLOCK_DISABLE_CPU_FEATURES", "").split(",")))

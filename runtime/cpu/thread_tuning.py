@@ -1,7 +1,7 @@
 """Whether a kernel of a few microseconds gains from more threads depends on how near the cores are, and how busy.
 
 So a graph that has such kernels times itself. In each period it tries the other choice for a few calls, and then
-keeps the one that took less time for its work. No result depends on the choice. The code is in `sharing.ll`.
+keeps the one that took less time for its work. No result depends on the choice. The code is in `thread_tuning.ll`.
 """
 
 from __future__ import annotations
@@ -9,7 +9,7 @@ from __future__ import annotations
 import struct
 
 from ..plan.plan import Launch
-from ..schedule.blocks import Block, Step
+from ..schedule.blocks import InstructionStep, StepBlock
 
 GRAIN = 40_000  # the least work, in cycles, that is always worth handing to another thread
 FINE_GRAIN = 2_500  # the least that may be
@@ -32,9 +32,11 @@ SETTINGS = {
 }
 
 
-def is_in_doubt(block: Block) -> bool:
+def is_in_doubt(block: StepBlock) -> bool:
     """Whether any kernel is, or may be, of a size for which the choice matters."""
     works = [step.work for step in block.steps if type(step) is Launch]
     if any(type(work) is not int or FINE_GRAIN <= work // 2 < GRAIN for work in works):
         return True
-    return any(is_in_doubt(inner) for step in block.steps if type(step) is Step for inner in step.blocks)
+    return any(
+        is_in_doubt(inner) for step in block.steps if type(step) is InstructionStep for inner in step.blocks
+    )

@@ -19,7 +19,7 @@ MOST_EVENTS = 1 << 21
 _lock = threading.Lock()
 
 
-class Event(NamedTuple):
+class KernelEvent(NamedTuple):
     """Times are those of `time.monotonic_ns`. A launch with `parts` has further events for them, on any thread."""
 
     launch: Launch
@@ -30,7 +30,7 @@ class Event(NamedTuple):
 
 @dataclass
 class Recording:
-    events: list[Event] = field(default_factory=list)
+    events: list[KernelEvent] = field(default_factory=list)
     dropped: int = 0  # beyond `MOST_EVENTS`
 
 
@@ -55,7 +55,7 @@ def recording() -> Iterator[Recording]:
         native.word("events").value = 0
         count, launches = native.word("event_count").value, KernelTable.all_launches()
         rows = _words[:count].tolist()
-        result.events = [Event(launches[tag], *rest) for tag, *rest in rows if tag in launches]
+        result.events = [KernelEvent(launches[tag], *rest) for tag, *rest in rows if tag in launches]
         result.dropped = count - len(result.events)
         KernelTable.held = None
         _lock.release()

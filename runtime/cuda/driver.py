@@ -24,7 +24,7 @@ from ..dtypes import bool_, int64
 from ..plan.plan import Launch
 from ..plan.views import Buffer, View, chunks
 from ..schedule.arena import Layout
-from ..schedule.blocks import Step
+from ..schedule.blocks import InstructionStep
 from .machine import Gpu
 from .replay import Player
 
@@ -46,7 +46,7 @@ def symbols() -> dict[str, int]:
     return support().symbols | {name: library[name] for name in _CALLBACKS}
 
 
-class GpuDriver(Driver):
+class CudaDriver(Driver):
     """It takes the words and the `function_table()`.
 
     After its own `word_count` words come the addresses of the workspace and of the `external` buffers. One of those is
@@ -110,11 +110,11 @@ class GpuDriver(Driver):
         with self.when(~is_part, [self.index(0)]) as whole:
             whole.values = [self._allocate_box(size)]
         with self.when(is_part, whole.values) as part:
-            room, left = chunks(size + 1, _PART_ALIGNMENT) * _PART_ALIGNMENT, (0 - used) & (_SLAB_BYTES - 1)
-            with self.when(left < room, [used]) as start:
+            taken, left = chunks(size + 1, _PART_ALIGNMENT) * _PART_ALIGNMENT, (0 - used) & (_SLAB_BYTES - 1)
+            with self.when(left < taken, [used]) as start:
                 self.invoke("slot_set", [self.heap, self._slab, self._allocate_box(self.index(_SLAB_BYTES))])
                 start.values = [used + left]
-            self._slab_bytes.store(start.values[0] + room)
+            self._slab_bytes.store(start.values[0] + taken)
             box, slab = self._new_box(self.index(0)), self._slab.load()
             self._field(box, OWNED_BOX).store(self._retain(slab))
             self._field(box, PLAIN_WORD).store(self._data(slab) + (start.values[0] & (_SLAB_BYTES - 1)))
@@ -129,7 +129,7 @@ class GpuDriver(Driver):
         with self.when(size > 0):
             self._call(self._gpu.copy, target, source, size)
 
-    def _take_over(self, step: Step, box: Buffer) -> Lanes:
+    def _take_over(self, step: InstructionStep, box: Buffer) -> Lanes:
         self._flush()  # or the queue would count as another reader
         return super()._take_over(step, box)
 
@@ -171,7 +171,7 @@ class GpuDriver(Driver):
         self._call(self._synchronize)
         self.fault(self._at(self._address(self._fault)).load().differs(0))
 
-    def _item(self, step: Step, view: View) -> Lanes:
+    def _item(self, step: InstructionStep, view: View) -> Lanes:
         self._wait()
         return super()._item(step, view)
 

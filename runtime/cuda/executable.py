@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from ..cpu import compiler
-from ..cpu.calling import CallWriter, Handle, Signature, raise_for
+from ..cpu.calling import CallSignature, CallWriter, Handle, raise_for
 from ..cpu.driver import PLAIN_WORD
 from ..cpu.support import header, support
 from ..cpu.thread_tuning import GRAIN
@@ -21,7 +21,7 @@ from ..schedule.arena import lay_out
 from ..schedule.scheduler import Scheduler
 from . import machine
 from .backend import CudaBackend, is_native
-from .driver import GpuDriver, symbols
+from .driver import CudaDriver, symbols
 from .machine import Gpu, Mailbox
 from .segments import Segmenter
 
@@ -36,13 +36,13 @@ def has_code(node: Node) -> bool:
     return typed and node.op.native and not node.attrs.get("on_host")
 
 
-class Executable:
+class CudaExecutable:
     """`run(args)` takes and gives CuPy arrays, numbers and `Handle`s. It raises `Fault` where eager mode would."""
 
     def __init__(self, graph: Region) -> None:
         self.graph, gpu = graph, machine.current()
         gpu.enter()
-        signature, scheduler = Signature.of(graph), Scheduler(CudaBackend())
+        signature, scheduler = CallSignature.of(graph), Scheduler(CudaBackend())
         block, segmenter = signature.schedule(graph, scheduler), Segmenter(gpu, scheduler)
         segmenter.rewrite(block)
         self.launches = segmenter.launches
@@ -55,7 +55,7 @@ class Executable:
         passed = [place for place in (*block.params, *block.results) if place in scheduler.external]
         mailed = [view.buffer for view in (segmenter.fault, *segmenter.items.values())]
         external, fault = [*passed, *constants, *mailed], segmenter.fault.buffer
-        driver = GpuDriver(gpu, layout, external, writer.word_count, fault, segmenter.most_header_words)
+        driver = CudaDriver(gpu, layout, external, writer.word_count, fault, segmenter.most_header_words)
         with scheduler.builder.activated():
             source = driver.write(block, times_itself=False)
         library = compiler.load(source, ["driver"], symbols(), driver.optimisation_level)

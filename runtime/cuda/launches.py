@@ -17,13 +17,13 @@ from .cublas import ALIGNMENT
 from .kernels.loops import Number
 from .kernels.products import CUBLAS
 from .machine import THREADS, Gpu
-from .source import Kernel, Word
+from .source import CudaKernel, Word
 
 # Buffers that have died keep their memory for a while, since a kernel that reuses it has to wait for their readers.
 _MOST_RESTING, _MOST_RESTING_BYTES = 256, 24 << 20
 
 
-class Compiled(NamedTuple):
+class CompiledCudaKernel(NamedTuple):
     """`writes` has a flag for each view. `sizes` are those that the launch passes at run time."""
 
     function: Any  # None for a product by cuBLAS
@@ -47,28 +47,28 @@ def _split_sizes(launch: Launch, exact: bool) -> tuple[tuple[int | Word, ...], l
     return tuple(fixed), list(passed.values())
 
 
-def compile_kernels(gpu: Gpu, launches: Sequence[Launch], exact: bool) -> dict[Launch, Compiled]:
+def compile_kernels(gpu: Gpu, launches: Sequence[Launch], exact: bool) -> dict[Launch, CompiledCudaKernel]:
     """With `exact`, sizes are fixed in the code. The kernels that are new are compiled together."""
     found, keys, written = {}, {}, {}
     with gpu.lock:
         for launch in launches:
             if launch.generator is CUBLAS:
-                found[launch] = Compiled(None, False, (True, False, False, True), launch.sizes)
+                found[launch] = CompiledCudaKernel(None, False, (True, False, False, True), launch.sizes)
                 continue
             fixed, passed = _split_sizes(launch, exact)
             key = launch.generator, launch.options, fixed
             keys[launch] = key, passed
             if key not in gpu.kernels and key not in written:
-                launch.generator(kernel := Kernel(fixed), *launch.options)
+                launch.generator(kernel := CudaKernel(fixed), *launch.options)
                 written[key] = kernel, *kernel.finish()
         if written:
             functions = gpu.load({name: definition for _, name, definition in written.values()})
             for key, (kernel, name, _) in written.items():
-                gpu.kernels[key] = Compiled(functions[name], kernel.may_fault, kernel.writes)
+                gpu.kernels[key] = CompiledCudaKernel(functions[name], kernel.may_fault, kernel.writes)
     return found | {launch: gpu.kernels[key]._replace(sizes=passed) for launch, (key, passed) in keys.items()}
 
 
-class Call(NamedTuple):
+class BoundLaunch(NamedTuple):
     """A launch with all its sizes known. Each of `places` is a slot and an offset in bytes."""
 
     launch: Launch
@@ -78,10 +78,10 @@ class Call(NamedTuple):
     sizes: list[int]
 
 
-class Binding(NamedTuple):
+class BoundPlan(NamedTuple):
     """The calls for one choice of the symbolic sizes. `spans` are the bytes of the workspace that each buffer has."""
 
-    calls: list[Call]
+    calls: list[BoundLaunch]
     spans: dict[Buffer, tuple[int, int]]
     size: int
 
@@ -95,7 +95,7 @@ class Launches:
     def __init__(
         self,
         launches: Sequence[Launch],
-        kernels: Mapping[Launch, Compiled],
+        kernels: Mapping[Launch, CompiledCudaKernel],
         slots: Mapping[Buffer, int],
         numbers: Mapping[Any, int] | None = None,
     ) -> None:
@@ -129,7 +129,7 @@ class Launches:
         starts = {buffer: offset * scale for buffer, offset in offsets.items()}
         return {b: (start, start + sizes[b]) for b, start in starts.items()}, size * scale
 
-    def bind(self, known: Mapping[Value, int]) -> Binding:
+    def bind(self, known: Mapping[Value, int]) -> BoundPlan:
         spans, size = self._lay_out(known)
         calls = []
         for launch in self._launches:
@@ -144,11 +144,11 @@ class Launches:
             sizes = [
                 self._numbers[freeze(n)] if type(n) is Number else substitute(n, known) for n in kernel.sizes
             ]
-            calls.append(Call(launch, kernel.function, chunks(units, THREADS), places, sizes))
-        return Binding(calls, spans, size)
+            calls.append(BoundLaunch(launch, kernel.function, chunks(units, THREADS), places, sizes))
+        return BoundPlan(calls, spans, size)
 
 
-def enqueue(gpu: Gpu, call: Call, bases: Sequence[int], header: int, fault: int, stream: Any) -> None:
+def enqueue(gpu: Gpu, call: BoundLaunch, bases: Sequence[int], header: int, fault: int, stream: Any) -> None:
     """`bases` has an address for each slot, and `fault` is that of the word to set on a fault."""
     addresses = [bases[slot] + offset for slot, offset in call.places]
     if call.function is not None:

@@ -210,9 +210,9 @@ class Gpu:
         argument = np.array(words, np.int64).view(f"V{8 * len(words)}")
         function((blocks,), (THREADS,), (argument,), stream=stream)
 
-    def record(self, lanes: int, enqueue: Callable[[list[Any]], None]) -> Any:
+    def record(self, count: int, enqueue: Callable[[list[Any]], None]) -> Any:
         """A CUDA graph of what `enqueue(streams)` launches, none of which runs now. It must not allocate."""
-        main, *sides = streams = [self._cuda.Stream(non_blocking=True) for _ in range(lanes)]
+        main, *sides = streams = [self._cuda.Stream(non_blocking=True) for _ in range(count)]
         main.begin_capture()
         try:
             for side in sides:

@@ -17,10 +17,10 @@ from typing import Any, NamedTuple
 from ..plan.views import chunks
 from .cublas import ALIGNMENT
 from .kernels.loops import as_word
-from .lanes import assign_lanes
-from .launches import Binding, Call, enqueue
+from .launches import BoundLaunch, BoundPlan, enqueue
 from .machine import Gpu
 from .segments import Segment
+from .streams import assign_streams
 
 _MOST_TRACES = 256
 
@@ -30,16 +30,16 @@ def _indirect(word: int) -> int:
     return (word << 44) - (1 << 63)
 
 
-class _Part(NamedTuple):
+class _TracedSegment(NamedTuple):
     """A segment in a trace. Its header begins at the word `start` of the trace's."""
 
     segment: Segment
-    binding: Binding
+    binding: BoundPlan
     start: int
 
 
 class _Trace:
-    def __init__(self, parts: Sequence[_Part], is_due: bool) -> None:
+    def __init__(self, parts: Sequence[_TracedSegment], is_due: bool) -> None:
         self.parts, self.is_due = parts, is_due
         self.header_bytes = 8 * sum(part.segment.header_words for part in parts)
         self.workspace = chunks(self.header_bytes, ALIGNMENT) * ALIGNMENT
@@ -52,7 +52,7 @@ class _Trace:
         self.graph: Any = None
         self.address = 0  # of the scratch that the graph was recorded for
 
-    def calls(self, scratch: int) -> Iterator[tuple[Call, list[int], int, int]]:
+    def calls(self, scratch: int) -> Iterator[tuple[BoundLaunch, list[int], int, int]]:
         """Each with its slots' addresses, its header's and that of the word for faults."""
         for segment, binding, start in self.parts:
             words = range(segment.header_words - len(segment.views), segment.header_words)
@@ -95,7 +95,7 @@ class Player:
             if (single := self._singles.get(own.tobytes())) is None:
                 binding = segment.launches.bind(dict(zip(segment.atoms, own[1:])))
                 # Sizes that may never come again are not worth recording.
-                single = _Trace([_Part(segment, binding, 0)], is_due=not segment.atoms)
+                single = _Trace([_TracedSegment(segment, binding, 0)], is_due=not segment.atoms)
                 _remember(self._singles, own.tobytes(), single, len(self.segments))
             yield single
 
@@ -124,21 +124,21 @@ class Player:
         stages = [
             ([s.uses[call.launch] for call in binding.calls], binding.spans) for s, binding, _ in trace.parts
         ]
-        if not (turns := assign_lanes(stages)):
+        if not (turns := assign_streams(stages)):
             return False
         awaited = {earlier for turn in turns for earlier in turn.waits}
 
         def enqueue_all(streams: list[Any]) -> None:
             events: dict[int, Any] = {}
-            for at, (call, (lane, waits)) in enumerate(zip(trace.calls(scratch), turns)):
+            for at, (call, (number, waits)) in enumerate(zip(trace.calls(scratch), turns)):
                 for earlier in waits:
-                    streams[lane].wait_event(events[earlier])
-                enqueue(self._gpu, *call, streams[lane])
+                    streams[number].wait_event(events[earlier])
+                enqueue(self._gpu, *call, streams[number])
                 if at in awaited:
-                    events[at] = streams[lane].record()
+                    events[at] = streams[number].record()
 
         try:
-            graph = self._gpu.record(1 + max(turn.lane for turn in turns), enqueue_all)
+            graph = self._gpu.record(1 + max(turn.stream for turn in turns), enqueue_all)
         except RuntimeError as error:  # if a launch itself is at fault, it fails again
             self._can_record = False
             warnings.warn(

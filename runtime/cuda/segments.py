@@ -13,15 +13,15 @@ from ..ir.symbolic import Sym, atoms_in, freeze
 from ..plan.plan import Launch, Plan
 from ..plan.views import Buffer, View, dense_view
 from ..schedule.arena import buffers_of
-from ..schedule.blocks import TAKE_OVER, UNBOX, Block, Step
+from ..schedule.blocks import TAKE_OVER, UNBOX, InstructionStep, StepBlock
 from ..schedule.scheduler import Scheduler
 from .kernels.copies import copy_flat
 from .kernels.loops import Number
 from .kernels.products import CUBLAS
-from .lanes import Use
-from .launches import Compiled, Launches, compile_kernels
+from .launches import CompiledCudaKernel, Launches, compile_kernels
 from .machine import Gpu
 from .source import computed
+from .streams import Use
 
 SEGMENT: Any = object()  # in the place of a launch's generator; its one option is a `Segment`
 _READ_TENSORS = (ins.ITEM, ins.LIST_STACK, TAKE_OVER, UNBOX)
@@ -29,7 +29,7 @@ _READ_TENSORS = (ins.ITEM, ins.LIST_STACK, TAKE_OVER, UNBOX)
 
 def _ends_run(step: Any) -> bool:
     """Any other step works on numbers or on references to boxes, and may go ahead of the launches before it."""
-    if type(step) is not Step:
+    if type(step) is not InstructionStep:
         return type(step) is Launch
     return step.node.op in _READ_TENSORS or any(_ends_run(s) for block in step.blocks for s in block.steps)
 
@@ -42,7 +42,11 @@ class Segment:
     """
 
     def __init__(
-        self, launches: Sequence[Launch], kernels: Mapping[Launch, Compiled], own: set[Buffer], fault: View
+        self,
+        launches: Sequence[Launch],
+        kernels: Mapping[Launch, CompiledCudaKernel],
+        own: set[Buffer],
+        fault: View,
     ) -> None:
         self.views: list[View] = []
         starts: dict[Any, Buffer] = {}  # each stands for a buffer from some offset on
@@ -79,7 +83,7 @@ class Segment:
         )
 
 
-def _use(launch: Launch, kernel: Compiled) -> Use:
+def _use(launch: Launch, kernel: CompiledCudaKernel) -> Use:
     pairs = list(zip(launch.views, kernel.writes, strict=True))
     return Use(
         [v.buffer for v, written in pairs if not written], [v.buffer for v, written in pairs if written]
@@ -95,9 +99,9 @@ class Segmenter:
         self.items: dict[DType, View] = {}
         self.launches: list[Launch] = []
         self.most_header_words = 0
-        self._runs: list[tuple[Block, int, list[Launch], set[Buffer]]] = []
+        self._runs: list[tuple[StepBlock, int, list[Launch], set[Buffer]]] = []
 
-    def rewrite(self, block: Block) -> None:
+    def rewrite(self, block: StepBlock) -> None:
         self._post_items(block)
         self._uses = Counter(
             [*(buffer for step in block.steps for buffer in buffers_of(step)), *block.results]
@@ -110,13 +114,13 @@ class Segmenter:
             sizes = [*map(Sym.of, segment.atoms), *(number.value for number in segment.numbers)]
             home.steps[at] = Launch(SEGMENT, (segment,), segment.views, sizes, 1, 0, parts=launches)
 
-    def _post_items(self, block: Block) -> None:
+    def _post_items(self, block: StepBlock) -> None:
         """Has a kernel copy each element that the driver reads to the host's memory."""
         plan = Plan(self._scheduler.backend, exact_sizes=True)
         for step in block.steps:
-            for inner in step.blocks if type(step) is Step else ():
+            for inner in step.blocks if type(step) is InstructionStep else ():
                 self._post_items(inner)
-            if type(step) is Step and step.node.op is ins.ITEM:
+            if type(step) is InstructionStep and step.node.op is ins.ITEM:
                 element = replace(step.operands[0], shape=(), strides=())
                 dtype = computed(element.dtype)
                 step.operands = [self.items.setdefault(dtype, dense_view((), dtype))]
@@ -124,7 +128,7 @@ class Segmenter:
             plan.steps.append(step)
         block.steps = plan.steps
 
-    def _gather(self, block: Block) -> None:
+    def _gather(self, block: StepBlock) -> None:
         steps, block.steps = block.steps, []
         run: list[Launch] = []
         used: set[Buffer] = set()
@@ -138,12 +142,12 @@ class Segmenter:
             if _ends_run(step) or (has_lent and any(type(place) is Buffer for place in step.results)):
                 self._close(block, run)
                 run, used, has_lent = [], set(), False
-            for inner in step.blocks if type(step) is Step else ():
+            for inner in step.blocks if type(step) is InstructionStep else ():
                 self._gather(inner)
             block.steps.append(step)
         self._close(block, run)
 
-    def _close(self, block: Block, run: list[Launch]) -> None:
+    def _close(self, block: StepBlock, run: list[Launch]) -> None:
         if not run:
             return
         views = [view for launch in run for view in launch.views]

@@ -15,6 +15,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..dtypes import DType, bool_, float32, float64, int16, int32, int64, uint8
+from ..plan.registers import Loop
 from .machine import THREADS
 
 _TYPES = {
@@ -60,7 +61,7 @@ class Scalar:
 
     __slots__ = ("kernel", "name", "dtype")
 
-    def __init__(self, kernel: Kernel, name: str, dtype: DType) -> None:
+    def __init__(self, kernel: CudaKernel, name: str, dtype: DType) -> None:
         self.kernel, self.name, self.dtype = kernel, name, dtype
 
     def __str__(self) -> str:
@@ -180,10 +181,10 @@ class Scalar:
         return self
 
 
-class Memory:
+class KernelArray:
     """An array of elements, in global or in shared memory."""
 
-    def __init__(self, kernel: Kernel, name: str, dtype: DType) -> None:
+    def __init__(self, kernel: CudaKernel, name: str, dtype: DType) -> None:
         self.kernel, self.name, self.dtype = kernel, name, dtype
         self.is_written = False
 
@@ -203,14 +204,7 @@ class Memory:
         return k.value(f"atomicAdd((u64*){self.name} + {k.index(at)}, (u64){k.index(amount)})", int64)
 
 
-class Loop:
-    """`values` is what is carried: assign the next values to it, and read the last after."""
-
-    def __init__(self, index: Index, values: list[Scalar]) -> None:
-        self.index, self.values = index, values
-
-
-class Kernel:
+class CudaKernel:
     """A kernel being written, and the `b` that an op's formula receives. A thread does one `unit` of work.
 
     Its one parameter is a structure of 8-byte words: the address of the run's header, that of the word to set on a
@@ -220,8 +214,8 @@ class Kernel:
 
     def __init__(self, fixed: Sequence[int | Word]) -> None:
         self._lines: list[str] = []
-        self._buffers: list[Memory] = []
-        self._shared: dict[str, Memory] = {}
+        self._buffers: list[KernelArray] = []
+        self._shared: dict[str, KernelArray] = {}
         self._words = len({size for size in fixed if type(size) is Word})
         self._count = 0
         self.may_fault = False
@@ -253,9 +247,9 @@ class Kernel:
         head = f'extern "C" __global__ void {bounds} {name}({name}_args a)'
         return name, f"struct {name}_args {{ {fields} }};\n{head} {{\n{body}\n}}\n"
 
-    def buffers(self, *dtypes: DType) -> list[Memory]:
+    def buffers(self, *dtypes: DType) -> list[KernelArray]:
         """The next buffers of the launch."""
-        found = [Memory(self, f"p{at}", dtype) for at, dtype in enumerate(dtypes, len(self._buffers))]
+        found = [KernelArray(self, f"p{at}", dtype) for at, dtype in enumerate(dtypes, len(self._buffers))]
         self._buffers += found
         return found
 
@@ -263,13 +257,13 @@ class Kernel:
         taken, self.sizes = self.sizes[:count], self.sizes[count:]
         return taken
 
-    def shared(self, dtype: DType, size: int = THREADS) -> Memory:
+    def shared(self, dtype: DType, size: int = THREADS) -> KernelArray:
         """The block's one array of this dtype."""
-        memory = Memory(self, f"shared_{dtype.label}", dtype)
+        memory = KernelArray(self, f"shared_{dtype.label}", dtype)
         return self._shared.setdefault(f"__shared__ {type_name(dtype)} {memory.name}[{size}];", memory)
 
-    def header(self) -> Memory:
-        return Memory(self, "(const i64*)a.header", int64)
+    def header(self) -> KernelArray:
+        return KernelArray(self, "(const i64*)a.header", int64)
 
     def fault(self, test: Scalar) -> None:
         """Makes the run report a fault if `test` holds. The kernel still runs on."""
@@ -365,7 +359,7 @@ class Kernel:
         return self.value(f"{name}({wide})", float64).to(args[0].dtype)
 
     @contextlib.contextmanager
-    def _scope(self, opening: str, index: Index, carried: Sequence[Scalar]) -> Iterator[Loop]:
+    def _scope(self, opening: str, index: Index, carried: Sequence[Scalar]) -> Iterator[Loop[Scalar]]:
         variables = [self.value(value.name, value.dtype, "") for value in carried]
         self.do(opening + " {")
         state = Loop(index, [self.value(variable.name, variable.dtype) for variable in variables])
@@ -375,12 +369,14 @@ class Kernel:
         self.do("}")
         state.values = variables
 
-    def when(self, test: Scalar, carried: Sequence[Scalar] = ()) -> contextlib.AbstractContextManager[Loop]:
+    def when(
+        self, test: Scalar, carried: Sequence[Scalar] = ()
+    ) -> contextlib.AbstractContextManager[Loop[Scalar]]:
         return self._scope(f"if ({test})", 0, carried)
 
     def loop(
         self, start: Index, stop: Index, step: Index = 1, carried: Sequence[Scalar] = ()
-    ) -> contextlib.AbstractContextManager[Loop]:
+    ) -> contextlib.AbstractContextManager[Loop[Scalar]]:
         self._count += 1
         i, first, end, stride = f"turn{self._count}", self.index(start), self.index(stop), self.index(step)
         opening = f"for (i64 {i} = {first}; {i} < {end}; {i} += {stride})"

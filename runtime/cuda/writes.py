@@ -14,12 +14,12 @@ from . import machine
 from .kernels.searching import bisect
 from .launches import compile_kernels
 from .machine import THREADS
-from .source import Kernel, Memory, type_name
+from .source import CudaKernel, KernelArray, type_name
 
 _BLOCK_BYTES = 32 * THREADS
 
 
-def _copy_all(k: Kernel) -> None:
+def _copy_all(k: CudaKernel) -> None:
     """The header has, for each write, its first block, its target, its source and its bytes."""
     header, (count,) = k.header(), k.sizes
     row = 4 * (bisect(k, 0, count, lambda at: header[4 * at] <= k.block) - 1)
@@ -27,8 +27,8 @@ def _copy_all(k: Kernel) -> None:
     start = (k.block - first) * _BLOCK_BYTES
     is_aligned, k.unrolling = ((target | source | size) & 3).equals(0), 8
     for dtype, test in ((int32, is_aligned), (uint8, is_aligned.equals(False))):
-        into = Memory(k, f"(({type_name(dtype)}*){target})", dtype)
-        out_of = Memory(k, f"((const {type_name(dtype)}*){source})", dtype)
+        into = KernelArray(k, f"(({type_name(dtype)}*){target})", dtype)
+        out_of = KernelArray(k, f"((const {type_name(dtype)}*){source})", dtype)
         stop = k.least(start + _BLOCK_BYTES, size) // dtype.itemsize
         with k.when(test), k.loop(start // dtype.itemsize + k.thread, stop, THREADS) as element:
             into[element.index] = out_of[element.index]

@@ -17,7 +17,7 @@ LANES, BLOCK, GROUP = 16, 256, 256
 SCAN_BLOCK = 1024
 
 
-class Step(NamedTuple):
+class LoopStep(NamedTuple):
     """One register of a loop body. `kind` is an op, or "load", "position", "constant" or "number"."""
 
     kind: Any
@@ -98,7 +98,7 @@ class Fused:
     """A loop body over `shape`, built step by step. Registers are named by their place in `steps`."""
 
     shape: Shape
-    steps: list[Step] = field(default_factory=list)
+    steps: list[LoopStep] = field(default_factory=list)
     loads: list[View] = field(default_factory=list)
     numbers: list[Sym] = field(default_factory=list)
     stores: list[tuple[int, View]] = field(default_factory=list)
@@ -106,7 +106,7 @@ class Fused:
     axes: tuple[int, int] = (0, 0)  # the run of axes that `reductions` cover
 
     def _add(self, kind: Any, args: tuple[Any, ...], dtype: DType) -> int:
-        self.steps.append(Step(kind, args, dtype))
+        self.steps.append(LoopStep(kind, args, dtype))
         return len(self.steps) - 1
 
     def load(self, view: View) -> int:

@@ -16,7 +16,7 @@ from ..ir.types import TensorType
 from .loops import Fused
 from .views import Buffer, View, dense_view, dot
 
-TILE = 256  # rows that a band works on at a time: one block of a reduction, and of a matrix product's sum
+TILE = 256  # rows that row tiling works on at a time: one block of a reduction, and of a matrix product's sum
 
 Generator = Callable[..., None]
 

@@ -12,7 +12,7 @@ import numpy as np
 from ..memory import ALIGNMENT
 from ..plan.plan import Launch
 from ..plan.views import Buffer, View, chunks
-from .blocks import Block, Step
+from .blocks import InstructionStep, StepBlock
 
 _PAGE = 4096
 _MOST_BYTES = 1 << 62
@@ -32,7 +32,7 @@ class Layout:
 def buffers_of(step: Any) -> Iterator[Buffer]:
     if type(step) is Launch:
         yield from (view.buffer for view in step.views)
-    elif type(step) is Step:
+    elif type(step) is InstructionStep:
         inner = [place for block in step.blocks for place in block.results]
         for place in (*step.operands, *step.results, *inner):
             if type(place) in (View, Buffer):
@@ -42,19 +42,19 @@ def buffers_of(step: Any) -> Iterator[Buffer]:
                 yield from buffers_of(nested)
 
 
-def lay_out(block: Block, boxed: set[Buffer]) -> Layout:
+def lay_out(block: StepBlock, boxed: set[Buffer]) -> Layout:
     layout, shelf = Layout(set(boxed)), Shelf()
     _lay_out(block, layout, shelf)
     layout.offsets, layout.size = shelf.arranged()
     return layout
 
 
-def _lay_out(block: Block, layout: Layout, shelf: Shelf) -> None:
+def _lay_out(block: StepBlock, layout: Layout, shelf: Shelf) -> None:
     given = {place for place in block.params if place in block.owned}
     first: dict[Buffer, Any] = {}
     last: dict[Buffer, Any] = {place: block for place in block.params if place in given}
     for step in block.steps:
-        if type(step) is Step:
+        if type(step) is InstructionStep:
             given.update(place for place in step.results if place in block.owned)
         for buffer in buffers_of(step):
             if buffer in block.owned:
@@ -80,7 +80,7 @@ def _lay_out(block: Block, layout: Layout, shelf: Shelf) -> None:
                 layout.births.setdefault(moment, []).append(buffer)
             else:
                 shelf.place(buffer, buffer.size, moment, ending)
-        if type(moment) is Step:
+        if type(moment) is InstructionStep:
             for inner in moment.blocks:
                 _lay_out(inner, layout, shelf)
         for buffer in ending:

@@ -16,7 +16,7 @@ UNBOX = ins.Instruction("unbox", pure=False)  # copies a box, if there is one, i
 
 
 @dataclass(eq=False)
-class Block:
+class StepBlock:
     """A scheduled region. Among `params` and `results`, a number is its graph value and the rest are boxes."""
 
     params: list[Any] = field(default_factory=list)
@@ -26,10 +26,10 @@ class Block:
 
 
 @dataclass(eq=False)
-class Step:
+class InstructionStep:
     """An instruction whose tensors, lists and accumulators have been given buffers."""
 
     node: Node
     operands: list[Any]
     results: list[Any]
-    blocks: list[Block]
+    blocks: list[StepBlock]

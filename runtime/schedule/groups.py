@@ -15,7 +15,7 @@ from ..ir.symbolic import Shape, freeze, same, same_shape
 from ..ops import movement, sources
 from ..ops.op import Op, op_of
 from ..ops.reductions import REDUCERS
-from .in_place_concat import Rooms
+from .in_place_concat import InPlaceConcat
 from .writing import LoopWriter, squeezed
 
 if TYPE_CHECKING:
@@ -28,7 +28,7 @@ _MOST_WAIT = 24  # nodes, for a product's next use: meanwhile its operands would
 
 
 @dataclass(eq=False)
-class Group:
+class FusionGroup:
     shape: Shape
     nodes: list[Node] = field(default_factory=list)
     loads: dict[Value, None] = field(default_factory=dict)
@@ -36,7 +36,7 @@ class Group:
     product: Node | None = None
 
 
-class _Formula(NamedTuple):
+class _Recomputation(NamedTuple):
     """What it takes to compute a value again: instructions, and the full-size values to be read."""
 
     cost: int
@@ -48,15 +48,15 @@ class Fuser:
 
     def __init__(self, scheduler: Scheduler, region: Region) -> None:
         self.scheduler, self.results = scheduler, set(region.results)
-        self.open: dict[Value, Group] = {}
-        self.put_off: dict[Value, _Formula] = {}
+        self.open: dict[Value, FusionGroup] = {}
+        self.put_off: dict[Value, _Recomputation] = {}
         self.uses = Counter([*region.results, *(value for node in region.nodes for value in node.uses())])
-        self.rooms = Rooms(region, self.uses, scheduler.empty)
+        self.in_place = InPlaceConcat(region, self.uses, scheduler.empty)
         self._places = {node: at for at, node in enumerate(region.nodes)}
         self._needs_memory = set(region.results)  # used by something other than a loop of their own shape
         self._joiners: dict[Value, list[int]] = {}  # the places of the nodes that might join its group
         for at, node in enumerate(region.nodes):
-            op = node.op if isinstance(node.op, Op) and node not in self.rooms.absorbed else None
+            op = node.op if isinstance(node.op, Op) and node not in self.in_place.absorbed else None
             if not (op and (op.emit or op in REDUCERS)):
                 self._needs_memory.update(node.uses())
             elif op.emit:
@@ -76,7 +76,7 @@ class Fuser:
         elif op.leads_loop:
             for value in node.inputs:
                 self.scheduler.view(value)
-            group = Group(squeezed(node.result.tensor_type.shape), product=node)
+            group = FusionGroup(squeezed(node.result.tensor_type.shape), product=node)
         elif op is movement.reshape and self._is_bare_product(source := node.inputs[0]):
             group = self.open[source]
             group.shape, self.uses[source] = squeezed(node.result.tensor_type.shape), 0
@@ -96,7 +96,7 @@ class Fuser:
         while self.open:
             self._close(next(iter(self.open.values())))
 
-    def _awaits_more(self, group: Group, now: int) -> bool:
+    def _awaits_more(self, group: FusionGroup, now: int) -> bool:
         horizon = now + _MOST_WAIT if group.product else len(self._places)
         return any(
             now < at <= horizon
@@ -121,11 +121,11 @@ class Fuser:
     def _in_register(self, value: Value) -> bool:
         return value in self.open and value.producer is not None and value.producer.op not in REDUCERS
 
-    def _join(self, node: Node) -> Group:
+    def _join(self, node: Node) -> FusionGroup:
         """The groups of the node's operands, merged as far as they can be."""
         reduces = node.op in REDUCERS
         full_shape = (node.inputs[0] if reduces else node.result).tensor_type.shape
-        group = Group(squeezed(full_shape))
+        group = FusionGroup(squeezed(full_shape))
         if reduces:
             low, high = (len(squeezed(full_shape[:axis])) for axis in node.attrs["axes"])
             group.axes = low, high
@@ -155,7 +155,7 @@ class Fuser:
                 group.loads[value] = None
         return group
 
-    def _close(self, group: Group) -> None:
+    def _close(self, group: FusionGroup) -> None:
         for node in group.nodes:
             del self.open[node.result]
         with self.scheduler.working_for(group.nodes):
@@ -176,5 +176,5 @@ class Fuser:
                 return False
         if cost > _MOST_RECOMPUTED_COST or len(streams) > 1:
             return False
-        self.put_off[node.result] = _Formula(cost, streams)
+        self.put_off[node.result] = _Recomputation(cost, streams)
         return True

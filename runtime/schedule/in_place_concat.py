@@ -24,12 +24,12 @@ class Whole:
 
     view: View
     has_gaps: bool = False
-    rooms: list[Room] = field(default_factory=list)
+    parts: list[ConcatPart] = field(default_factory=list)
 
 
 @dataclass(eq=False)
-class Room:
-    """Where `value` is to go, in its own shape."""
+class ConcatPart:
+    """One part of a whole: `view` is where `value` is to go, in its own shape."""
 
     value: Value
     view: View
@@ -38,13 +38,13 @@ class Room:
     is_filled: bool = False
 
 
-class Rooms:
-    """`wholes` by their last node. The nodes in `absorbed` need no work of their own."""
+class InPlaceConcat:
+    """`wholes` by their last node, and `parts_of` each value. The nodes in `absorbed` need no work of their own."""
 
     def __init__(self, region: Region, uses: Counter[Value], empty: Callable[..., View]) -> None:
         self.wholes: dict[Node, Whole] = {}
         self.absorbed: set[Node] = set()
-        self.of: dict[Value, list[Room]] = {}
+        self.parts_of: dict[Value, list[ConcatPart]] = {}
         self._uses, self._fixed = uses, {node for node in region.nodes if not node.sizes}
         self._sums: dict[Value, list[Node]] = {}  # the `embed`s that each value is the sum of
         for node in region.nodes:
@@ -82,27 +82,27 @@ class Rooms:
         self.wholes[node], view, adds_zero = whole, whole.view, False
         if node.op is movement.reshape:
             shape = node.inputs[0].tensor_type.shape
-            parts = [(node.inputs[0], View(view.buffer, shape, dense_strides(shape)))]
+            places = [(node.inputs[0], View(view.buffer, shape, dense_strides(shape)))]
         elif node.op is movement.concat:
             shapes, axis = [value.tensor_type.shape for value in node.inputs], node.attrs["axis"]
             windows = movement.part_windows(shapes, axis)
-            parts = [(value, view.windowed(window)) for value, window in zip(node.inputs, windows)]
+            places = [(value, view.windowed(window)) for value, window in zip(node.inputs, windows)]
         else:
-            parts = [
-                (part.inputs[0], view.windowed(part.attrs["window"])) for part in self._sums[node.result]
+            places = [
+                (embed.inputs[0], view.windowed(embed.attrs["window"])) for embed in self._sums[node.result]
             ]
-            whole.has_gaps = bool(sum(place.size for _, place in parts) < view.size)
-            adds_zero = len(parts) > 1 and view.dtype.is_floating_point
+            whole.has_gaps = bool(sum(place.size for _, place in places) < view.size)
+            adds_zero = len(places) > 1 and view.dtype.is_floating_point
             pending = [node]
             while pending:
                 term = pending.pop()
                 self.absorbed.add(term)
                 pending += [value.producer for value in term.inputs if term.op is arithmetic.add]  # type: ignore[misc]
         self.absorbed.add(node)
-        for value, place in parts:
-            room = Room(*self._behind_views(value, place), whole, adds_zero)
-            whole.rooms.append(room)
-            self.of.setdefault(room.value, []).append(room)
+        for value, place in places:
+            part = ConcatPart(*self._behind_views(value, place), whole, adds_zero)
+            whole.parts.append(part)
+            self.parts_of.setdefault(part.value, []).append(part)
 
     def _behind_views(self, value: Value, place: View) -> tuple[Value, View]:
         """What `value` is a rearrangement of, and the same place as that sees it."""

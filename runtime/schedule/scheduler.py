@@ -21,9 +21,9 @@ from ..ops.op import op_of
 from ..plan.loops import Fused
 from ..plan.plan import Backend, Plan
 from ..plan.views import Buffer, View
-from .blocks import TAKE_OVER, UNBOX, Block, Step
+from .blocks import TAKE_OVER, UNBOX, InstructionStep, StepBlock
 from .groups import Fuser
-from .in_place_concat import Room, Whole
+from .in_place_concat import ConcatPart, Whole
 from .writing import is_across, store_in
 
 
@@ -31,7 +31,7 @@ from .writing import is_across, store_in
 class _Frame:
     """A block that is being filled, and the copies that have been made in it to be `kept`."""
 
-    block: Block
+    block: StepBlock
     repeats: bool
     kept: dict[Any, View] = field(default_factory=dict)
 
@@ -46,7 +46,7 @@ class Scheduler(Plan):
         self.builder = Builder()  # takes the arithmetic on sizes that planning does
         self.boxed: set[Buffer] = set()
         self.external: dict[Buffer, np.ndarray | None] = {}
-        self.block = Block()
+        self.block = StepBlock()
         self.views: ChainMap[Value, View] = ChainMap()
         self.handles: dict[Value, Buffer] = {}
         self.fills: dict[Value, Any] = {}  # values that are one number throughout
@@ -67,7 +67,7 @@ class Scheduler(Plan):
         if source.buffer not in self.boxed or not self._is_whole(source):
             return False
         self.boxed.add(out.buffer)
-        self.steps.append(Step(Node(TAKE_OVER, [], {}, []), [source.buffer], [out.buffer], []))
+        self.steps.append(InstructionStep(Node(TAKE_OVER, [], {}, []), [source.buffer], [out.buffer], []))
         return True
 
     def _home(self, view: View) -> _Frame:
@@ -105,7 +105,7 @@ class Scheduler(Plan):
         yield
         self.origin = outer
 
-    def run(self, graph: Region, direct: list[bool]) -> Block:
+    def run(self, graph: Region, direct: list[bool]) -> StepBlock:
         """Schedules `graph`. A tensor result marked `direct` is written into an array from the caller."""
         with self.builder.activated(), self.builder.inside(Region()) as steps:
             self.steps = self.block.steps = steps.nodes
@@ -132,7 +132,7 @@ class Scheduler(Plan):
         # A box may be undefined, and then a kernel must not read it.
         if view.buffer in self.boxed and self._is_whole(view):
             out = self._make_external(self.empty(view.shape, view.dtype).buffer)
-            self.steps.append(Step(Node(UNBOX, [], {}, []), [view.buffer, out], [], []))
+            self.steps.append(InstructionStep(Node(UNBOX, [], {}, []), [view.buffer, out], [], []))
             return out
         if view.buffer in self.external or not (self._is_whole(view) and same(view.size, view.buffer.size)):
             view = self.copied(view)
@@ -179,9 +179,9 @@ class Scheduler(Plan):
             self.origin = [node]
             if isinstance(node.op, ins.Instruction):
                 self._instruction(node)
-            elif node in fuser.rooms.wholes:
-                self.views[node.result] = self._complete(fuser.rooms.wholes[node])
-            elif node not in fuser.rooms.absorbed:
+            elif node in fuser.in_place.wholes:
+                self.views[node.result] = self._complete(fuser.in_place.wholes[node])
+            elif node not in fuser.in_place.absorbed:
                 self._op(node)
         fuser.finish_all()
 
@@ -193,11 +193,13 @@ class Scheduler(Plan):
         else:
             operands = [self._operand(value) for value in node.inputs]
         blocks = [self._region(region, node.op is ins.LOOP) for region in node.regions]
-        self.steps.append(Step(node, operands, [self._define(value) for value in node.results], blocks))
+        self.steps.append(
+            InstructionStep(node, operands, [self._define(value) for value in node.results], blocks)
+        )
 
-    def _region(self, region: Region, repeats: bool) -> Block:
+    def _region(self, region: Region, repeats: bool) -> StepBlock:
         outer = self.block, self.steps, self.views, self.fuser
-        block, self.views = Block(), self.views.new_child()
+        block, self.views = StepBlock(), self.views.new_child()
         self._frames.append(_Frame(block, repeats))
         with self.builder.inside(Region()) as steps:
             self.block = block
@@ -236,25 +238,25 @@ class Scheduler(Plan):
         self.views[result] = self.backend.op(self, op_of(node), out, views, node.attrs) or out
         self.takes_any_layout = False
 
-    def open_room(self, room: Room) -> None:
-        """Notes that the next launch fills this room."""
-        room.is_filled = True
-        if room.whole.has_gaps:
-            room.whole.has_gaps = False
-            self.fill(room.whole.view, 0)
+    def begin_part(self, part: ConcatPart) -> None:
+        """Notes that the next launch fills this part."""
+        part.is_filled = True
+        if part.whole.has_gaps:
+            part.whole.has_gaps = False
+            self.fill(part.whole.view, 0)
 
     def _complete(self, whole: Whole) -> View:
-        for room in whole.rooms:
-            self.fuser.finish(room.value)
-            if room.is_filled:
+        for part in whole.parts:
+            self.fuser.finish(part.value)
+            if part.is_filled:
                 continue
-            source, place = self.view(room.value), room.view
-            self.open_room(room)
+            source, place = self.view(part.value), part.view
+            self.begin_part(part)
             order = sorted(range(len(place.shape)), key=lambda axis: -abs(place.strides[axis]))
             source, place = (view.transposed(order).without_ones() for view in (source, place))
-            if room.adds_zero:
+            if part.adds_zero:
                 fused = Fused(place.shape)
-                store_in(fused, fused.load(self.copied(source) if is_across(source) else source), room, place)
+                store_in(fused, fused.load(self.copied(source) if is_across(source) else source), part, place)
                 self.loop(fused)
             else:
                 self.copy(place, source)

@@ -14,10 +14,10 @@ from ..ops.op import op_of
 from ..ops.reductions import REDUCERS
 from ..plan.loops import Fused
 from ..plan.views import View
-from .in_place_concat import Room
+from .in_place_concat import ConcatPart
 
 if TYPE_CHECKING:
-    from .groups import Fuser, Group
+    from .groups import Fuser, FusionGroup
 
 _LEAST_RUN = 8  # elements side by side, for a layout to be worth following
 
@@ -33,14 +33,14 @@ def is_across(view: View) -> bool:
     return any(stride == 1 and size >= _LEAST_RUN for size, stride in zip(view.shape, view.strides))
 
 
-def store_in(fused: Fused, register: int, room: Room, place: View) -> None:
-    if room.adds_zero:
+def store_in(fused: Fused, register: int, part: ConcatPart, place: View) -> None:
+    if part.adds_zero:
         register = fused.apply(arithmetic.add, [register, fused.constant(0, place.dtype)], place.dtype)
     fused.stores.append((register, place))
 
 
 class LoopWriter:
-    def __init__(self, fuser: Fuser, group: Group) -> None:
+    def __init__(self, fuser: Fuser, group: FusionGroup) -> None:
         self.fuser, self.group, self.scheduler = fuser, group, fuser.scheduler
         self.order = self._memory_order()
         low, high = group.axes or (0, 0)
@@ -122,15 +122,15 @@ class LoopWriter:
     def _store(self, value: Value) -> None:
         self.fused.stores.append((self.registers[value], self._memory(value, list(self.order))))
 
-    def _fill_rooms(self, value: Value) -> None:
-        for room in self.fuser.rooms.of.get(value, ()):
-            place = room.view.reshaped(self.group.shape)
+    def _store_parts(self, value: Value) -> None:
+        for part in self.fuser.in_place.parts_of.get(value, ()):
+            place = part.view.reshaped(self.group.shape)
             if place is not None and (not place.shape or (place := self._arranged(place)).strides[-1] == 1):
-                self.scheduler.open_room(room)
-                store_in(self.fused, self.registers[value], room, place)
+                self.scheduler.begin_part(part)
+                store_in(self.fused, self.registers[value], part, place)
                 self.fuser.uses[value] -= 1
-                if not room.adds_zero:
-                    self.scheduler.views[value] = room.view
+                if not part.adds_zero:
+                    self.scheduler.views[value] = part.view
 
     def write(self) -> None:
         scheduler, fuser, fused = self.scheduler, self.fuser, self.fused
@@ -142,7 +142,7 @@ class LoopWriter:
                 fused.reductions.append((operand, REDUCERS[node.op], self._memory(node.result, kept)))
                 continue
             self._compute(node)
-            self._fill_rooms(node.result)
+            self._store_parts(node.result)
             if not fuser.puts_off(node) and fuser.uses[node.result] and node.result not in scheduler.views:
                 self._store(node.result)
         if not (fused.stores or reductions):  # eager mode raises even where a result goes unused

@@ -9,6 +9,7 @@ from unittest import mock
 import pytest
 from op_table import OPS
 
+from oarlock.runtime.cpu.direct import RUNNERS
 from oarlock.runtime.schedule import in_place_concat
 
 from . import vocabulary
@@ -49,8 +50,10 @@ def test_every_entry_can_be_drawn_and_together_they_reach_every_op():
 
     with contextlib.ExitStack() as stack:
         for op in OPS:
-            field = "expand" if op.expand else "run"
-            stack.enter_context(mock.patch.object(op, field, noting(op, getattr(op, field))))
+            if op.expand:
+                stack.enter_context(mock.patch.object(op, "expand", noting(op, op.expand)))
+            else:
+                stack.enter_context(mock.patch.dict(RUNNERS, {op: noting(op, RUNNERS[op])}))
         never_drawn = [name for name, entry in ENTRIES.items() if not Draft(0).add(entry, tries=2000)]
     assert never_drawn == []
     missed = {op.name for op in OPS} - reached

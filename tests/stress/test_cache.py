@@ -8,7 +8,7 @@ import pytest
 
 from oarlock.runtime import disk_cache
 from oarlock.runtime.cpu import compiler
-from oarlock.runtime.cpu.target import host
+from oarlock.runtime.cpu.target import this_machine
 
 PROGRAM = """
     @oarlock.jit.to_static(full_graph=True)
@@ -99,8 +99,13 @@ def test_an_entry_that_is_no_file_or_has_another_name_is_a_miss(folder):
 def test_code_for_another_processor_is_not_loaded(folder, monkeypatch):
     source, built, build = "define i64 @one() {\n ret i64 1\n}", [], compiler.object_code
     monkeypatch.setattr(compiler, "object_code", lambda *args: built.append(args[2]) or build(*args))
-    targets = [host(), replace(host(), features=""), replace(host(), cpu=""), host()]
+    targets = [
+        this_machine(),
+        replace(this_machine(), features=""),
+        replace(this_machine(), cpu=""),
+        this_machine(),
+    ]
     for target in targets:
-        monkeypatch.setattr(compiler, "host", lambda: target)  # noqa: B023
+        monkeypatch.setattr(compiler, "this_machine", lambda: target)  # noqa: B023
         compiler.load(source, ["one"], {})
     assert built == targets[:3]

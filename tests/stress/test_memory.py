@@ -55,10 +55,12 @@ def test_dropping_a_function_frees_its_graphs_and_its_code(monkeypatch):
         return function
 
     body(oarlock.ones([13]).requires_grad_()).sum().backward()  # eager mode keeps its kernels
-    made, load, construct = [], compiler.load, executable.Executable.__init__
+    made, load, construct = [], compiler.load, executable.CpuExecutable.__init__
     note = lambda thing: made.append(weakref.ref(thing)) or thing
     monkeypatch.setattr(compiler, "load", lambda *args: note(load(*args)))
-    monkeypatch.setattr(executable.Executable, "__init__", lambda self, graph: construct(note(self), graph))
+    monkeypatch.setattr(
+        executable.CpuExecutable, "__init__", lambda self, graph: construct(note(self), graph)
+    )
     function = use()
     gc.collect()
     assert len(made) > 4 and all(ref() is not None for ref in made)

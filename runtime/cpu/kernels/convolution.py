@@ -8,7 +8,7 @@ The order of additions is that of `contract`, over these axes:
 
 Vectors run along the channels of a group, across the groups, or along a row of positions, whichever fills
 them best. Neither that choice nor the operands' layout changes a bit. Images and filters have the axes
-of `fusion.patches`.
+of `plan.patches`.
 """
 
 from __future__ import annotations
@@ -48,7 +48,7 @@ def convolve(plan: Plan, out: View, x: View, weight: View, *, geometry: Geometry
     row = _row_length(out, x, filters, geometry) if geometry.stride[-1] == 1 else 0
     along = _choose(plan, out, row)
     x, filters = _padded(plan, x, geometry.padding, along), _laid_out(plan, filters, _FILTER_CHANNEL, along)
-    target = _room(plan, out, _IMAGE_CHANNEL, along)
+    target = _with_dense_lanes(plan, out, _IMAGE_CHANNEL, along)
     patches = patches_of(x, out.shape[3:], filters.shape[3:], geometry.stride, geometry.dilation)
     _apply_filters(plan, target, patches, filters, along)
     return _delivered(plan, out, target, geometry)
@@ -63,7 +63,7 @@ def convolve_transposed(
     along = _choose(plan, out, _row_length(out, x, filters, geometry) // geometry.stride[-1])
     adjoint = Adjoint(out, x, filters, geometry)
     x, filters = _padded(plan, x, adjoint.margins, along), _laid_out(plan, filters, _FILTER_CHANNEL, along)
-    target = _room(plan, out, _IMAGE_CHANNEL, along)
+    target = _with_dense_lanes(plan, out, _IMAGE_CHANNEL, along)
     if adjoint.has_gaps:
         plan.fill(_in_memory_order(target, _IMAGE_CHANNEL, along), 0)
     for part, patches, reaching in adjoint.convolutions(target, x, filters):
@@ -87,7 +87,7 @@ def correlate(plan: Plan, out: View, x: View, grad: View, *, geometry: Geometry,
     out, x, grad = split(out, 0, geometry.groups), grouped(x, geometry), grouped(grad, geometry)
     along = _choose(plan, grad, 0)
     x, grad = _padded(plan, x, geometry.padding, along), _laid_out(plan, grad, _IMAGE_CHANNEL, along)
-    target = _room(plan, out, _FILTER_CHANNEL, along)
+    target = _with_dense_lanes(plan, out, _FILTER_CHANNEL, along)
     patches = patches_of(x, grad.shape[3:], out.shape[3:], geometry.stride, geometry.dilation)
     positions, taps = range(3, len(x.shape)), range(len(x.shape), len(patches.shape))
     # Neighbouring rows of the product should read neighbouring elements.
@@ -148,7 +148,7 @@ def _empty(plan: Plan, model: View, shape: Shape, channel: int, along: _Along) -
     return fresh.transposed([order.index(axis) for axis in range(len(shape))])
 
 
-def _room(plan: Plan, view: View, channel: int, along: _Along) -> View:
+def _with_dense_lanes(plan: Plan, view: View, channel: int, along: _Along) -> View:
     """`view` if the axis that vectors run along is dense in it, or else new memory in which it is."""
     lanes = channel - (along is _Along.GROUPS)
     if along is _Along.ROWS or same(view.strides[lanes], 1) or same(view.shape[lanes], 1):
@@ -157,7 +157,7 @@ def _room(plan: Plan, view: View, channel: int, along: _Along) -> View:
 
 
 def _laid_out(plan: Plan, view: View, channel: int, along: _Along) -> View:
-    target = _room(plan, view, channel, along)
+    target = _with_dense_lanes(plan, view, channel, along)
     if target is not view:
         plan.copy(_in_memory_order(target, channel, along), _in_memory_order(view, channel, along))
     return target

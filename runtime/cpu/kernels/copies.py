@@ -10,7 +10,7 @@ from ...plan.loops import Fused
 from ...plan.plan import Plan
 from ...plan.views import View, chunks, coalesce, dot
 from ..assembly import Lanes
-from ..kernel import Kernel
+from ..kernel import CpuKernel
 
 
 def plan_copy(plan: Plan, target: View, source: View) -> None:
@@ -41,7 +41,7 @@ def transposed(lines: list[Lanes]) -> list[Lanes]:
     return lines
 
 
-def _transpose(k: Kernel, dtype: DType, rank: int, tile: int) -> None:
+def _transpose(k: CpuKernel, dtype: DType, rank: int, tile: int) -> None:
     source, target = k.buffers(dtype, dtype)
     shape, reads, writes = (k.take_sizes(rank) for _ in range(3))
     rows, columns = shape[-2:]

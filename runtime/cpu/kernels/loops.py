@@ -20,7 +20,7 @@ from ...plan.loops import BLOCK, GROUP, LANES, Fused, Reducer, combined, has_gro
 from ...plan.plan import Plan, Split, row_pitch
 from ...plan.views import View, chunks, coalesce, dense_strides, dot
 from ..assembly import Index, Lanes, Pointer
-from ..kernel import Kernel
+from ..kernel import CpuKernel
 
 _CHUNK = 256  # elements in a unit of a flat loop
 
@@ -119,10 +119,10 @@ def _width(plan: Plan, dtype: DType, extent: Size) -> int:
     return min(width, 4) if plan.exact_sizes and type(extent) is int and known(extent <= 4) else width
 
 
-class Body:
+class VectorBody:
     """Evaluates a fused body for one vector, and does its stores."""
 
-    def __init__(self, k: Kernel, body: Any, rank: int, width: int) -> None:
+    def __init__(self, k: CpuKernel, body: Any, rank: int, width: int) -> None:
         self.k, self.width = k, width
         self.steps, self.stores = body
         loads = [step.dtype for step in self.steps if step.kind == "load"]
@@ -161,8 +161,8 @@ class Body:
         return registers
 
 
-def _map(k: Kernel, spec: Any, rank: int, width: int) -> None:
-    body = Body(k, spec, rank, width)
+def _map(k: CpuKernel, spec: Any, rank: int, width: int) -> None:
+    body = VectorBody(k, spec, rank, width)
     extent = body.shape[-1]
     start: Index
     with contextlib.ExitStack() as nest:
@@ -175,8 +175,8 @@ def _map(k: Kernel, spec: Any, rank: int, width: int) -> None:
         k.sweep(start, stop, width, extent, lambda at, _: evaluate(at)[:0])
 
 
-def _reduce(k: Kernel, spec: Any, rank: int, width: int, axis: int, reducers: Any) -> None:
-    body = Body(k, spec, rank, width)
+def _reduce(k: CpuKernel, spec: Any, rank: int, width: int, axis: int, reducers: Any) -> None:
+    body = VectorBody(k, spec, rank, width)
     dtypes = [body.steps[register].dtype for register, _ in reducers]
     outs, out_strides = k.buffers(*dtypes), k.take_sizes(rank)
     identities = [k.constant(r.identity(dtype), dtype, width) for (_, r), dtype in zip(reducers, dtypes)]
@@ -198,8 +198,8 @@ def _reduce(k: Kernel, spec: Any, rank: int, width: int, axis: int, reducers: An
 
 
 def _reduce_row(
-    k: Kernel,
-    body: Body,
+    k: CpuKernel,
+    body: VectorBody,
     place: list[Index],
     start: Index,
     stop: Index,
@@ -222,8 +222,8 @@ def _reduce_row(
 
 
 def _reduce_columns(
-    k: Kernel,
-    body: Body,
+    k: CpuKernel,
+    body: VectorBody,
     place: list[Index],
     axis: int,
     rows: tuple[Index, Index],
@@ -266,7 +266,7 @@ def _reduce_columns(
     k.sweep(first, last, width, extent, fold)
 
 
-def _combine(k: Kernel, reducer: Reducer, dtype: DType, width: int, in_groups: bool) -> None:
+def _combine(k: CpuKernel, reducer: Reducer, dtype: DType, width: int, in_groups: bool) -> None:
     partials, out = k.buffers(dtype, dtype)
     blocks, columns = k.sizes
     zero, identity = k.constant(0, dtype, width), k.constant(reducer.identity(dtype), dtype, width)

@@ -16,7 +16,7 @@ from ...plan.plan import TILE, Plan, Split, row_pitch
 from ...plan.views import View, chunks, coalesce
 from ..support import support
 from .loops import combine_blocks, cycles
-from .tiles import DEPTH, Reading, Recipe, Tile, multiply_tiles
+from .tiles import DEPTH, Reading, RegisterTile, TileOptions, multiply_tiles
 from .walks import walk
 
 _MOST_UNIT_ROWS = 264  # enough to pay for packing a panel, few enough to stay in the cache for the next one
@@ -81,7 +81,7 @@ def _is_long_sum(plan: Plan, out: View, x: View) -> bool:
 
 
 def _contract_by_blocks(plan: Plan, out: View, x: View, y: View) -> None:
-    """Each block of the sum is work of its own, which reads its terms once and can be part of a band."""
+    """Each block of the sum is work of its own, which reads its terms once and can be tiled by rows."""
     m, depth, n = x.shape
     blocks = chunks(depth, DEPTH)
     partials = plan.empty((blocks, m, n), out.dtype)
@@ -144,7 +144,7 @@ def contract(
         overlays = [pair for pair in loop.overlays() if pair[1] not in (x.buffer, y.buffer, out.buffer)]
         sizes += [*batch, m, n, *(s for v, of in zip(looped, strides[3:]) for s in (*of, *v.strides[-2:]))]
         sizes, work, epilogue = sizes + loop.numbers, work + cycles(loop), (loop.body, slot)
-    recipe = Recipe(
+    options = TileOptions(
         out.dtype,
         len(batch),
         tile,
@@ -162,10 +162,10 @@ def contract(
         pitches = _pitches(views, batch_rank, unit_rows)
         split = Split(m, unit_rows, panels, [pitches[0], 0, *pitches[2:]])  # every row reads all of `y`
     units = math.prod(batch) * chunks(m, unit_rows) * panels
-    plan.launch(multiply_tiles, (recipe,), views, sizes, units, work, outputs, split, overlays)
+    plan.launch(multiply_tiles, (options,), views, sizes, units, work, outputs, split, overlays)
 
 
-def _whole_vectors(plan: Plan, tile: Tile, n: Size) -> int:
+def _whole_vectors(plan: Plan, tile: RegisterTile, n: Size) -> int:
     whole = ((n - 1) % tile.columns + 1) // tile.width if type(n) is int else 0
     return whole if plan.exact_sizes or whole == tile.vectors else 0
 
@@ -199,7 +199,7 @@ def _in_panels(plan: Plan, y: View, columns: int) -> View:
     return plan.kept(y, columns, pack)
 
 
-def _tile(plan: Plan, dtype: DType, m: Size, n: Size, narrow: bool) -> Tile:
+def _tile(plan: Plan, dtype: DType, m: Size, n: Size, narrow: bool) -> RegisterTile:
     """The tile that takes the fewest cycles. Eager mode's kernels serve many sizes, so it has fewer to choose from."""
     width, registers = plan.target.lanes(dtype), plan.target.registers
     width = min(width, 4) if known(n <= 4) else width
@@ -207,9 +207,9 @@ def _tile(plan: Plan, dtype: DType, m: Size, n: Size, narrow: bool) -> Tile:
     height = max(m, 1) if type(m) is int and (plan.exact_sizes or m <= 4) else _MANY
     if height <= 2 and not narrow:  # bound by memory, which is best read in long runs
         widest = registers // 2 // height
-        return Tile(height, chunks(needed, chunks(needed, widest)), width)
+        return RegisterTile(height, chunks(needed, chunks(needed, widest)), width)
     widest = 7 if plan.exact_sizes and needed < _MANY else 4
-    return Tile(*_fastest(height, needed, registers, widest), width)
+    return RegisterTile(*_fastest(height, needed, registers, widest), width)
 
 
 @functools.cache
@@ -229,11 +229,13 @@ def _fastest(height: int, needed: int, registers: int, widest: int) -> tuple[int
     return min((shape for shape in shapes if (shape[0] + 1) * shape[1] + 1 <= registers), key=cost)
 
 
-def _unit(plan: Plan, tile: Tile, strips: Size, m: Size, y_size: Size | None) -> tuple[Tile, int]:
+def _unit(
+    plan: Plan, tile: RegisterTile, strips: Size, m: Size, y_size: Size | None
+) -> tuple[RegisterTile, int]:
     """The rows in a unit of work, of which there are `strips` side by side. `y_size` is given for one matrix."""
     if y_size is not None and plan.exact_sizes and known(m > 4 * TILE) and known(y_size <= DEPTH * DEPTH):
         rows = 1 << (tile.rows.bit_length() - 1)
-        return tile._replace(rows=rows), TILE // 2  # units that end where a band's tiles do
+        return tile._replace(rows=rows), TILE // 2  # units that end where the tiles of row tiling do
     if type(m) is not int or type(strips) is not int or not m * strips:
         return tile, _MOST_UNIT_ROWS // 2 // tile.rows * tile.rows
     shared = support().threads * (_UNITS_PER_THREAD if m * strips > 16 * tile.rows else 1)

@@ -15,7 +15,7 @@ from ...plan.plan import Plan
 from ...plan.views import View, dense_strides, dot
 from ...plan.windows import Windows, merged
 from ..assembly import Index, Lanes
-from ..kernel import Kernel
+from ..kernel import CpuKernel
 
 
 def pool(
@@ -50,13 +50,13 @@ def pool(
         )
 
 
-def _bounds(k: Kernel, windows: Windows, number: Index, size: Index) -> tuple[Lanes, Lanes]:
+def _bounds(k: CpuKernel, windows: Windows, number: Index, size: Index) -> tuple[Lanes, Lanes]:
     # Division rounds negative numbers up, which the clipping hides.
     start, stop = ((k.index(number) * windows.step + edge) // windows.divisor for edge in windows[2:4])
     return k.intrinsic("smax", start, 0), k.intrinsic("smin", stop, size)
 
 
-def _pool(k: Kernel, dtype: DType, rank: int, mode: str) -> None:
+def _pool(k: CpuKernel, dtype: DType, rank: int, mode: str) -> None:
     x, out = k.buffers(dtype, int32 if mode == "argmax" else dtype)
     places = k.buffers(int32)[0] if mode in ("pick", "route") else None
     sizes, (channels,) = k.take_sizes(rank), k.take_sizes(1)

@@ -9,7 +9,7 @@ from ...ops.arithmetic import add as addition
 from ...plan.plan import Plan
 from ...plan.views import View
 from ..assembly import Index, Lanes
-from ..kernel import Kernel
+from ..kernel import CpuKernel
 
 
 def take(plan: Plan, out: View, x: View, index: View, *, axis: int) -> None:
@@ -31,7 +31,7 @@ def _plan_move(plan: Plan, table: View, index: View, rows: View, axis: int, mode
     plan.launch(_move_rows, options, [table, plan.dense(index), rows], sizes, units, rows.size // 2)
 
 
-def _move_rows(k: Kernel, dtype: DType, index_dtype: DType, mode: str) -> None:
+def _move_rows(k: CpuKernel, dtype: DType, index_dtype: DType, mode: str) -> None:
     table, indices, rows = k.buffers(dtype, index_dtype, dtype)
     length, count, inner = k.sizes
     single = type(inner) is int and inner == 1

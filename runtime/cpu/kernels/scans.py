@@ -1,4 +1,4 @@
-"""Running results along one axis, in the order that `fusion.loops.Scan` gives. Vectors lie across the later axes."""
+"""Running results along one axis, in the order that `plan.loops.Scan` gives. Vectors lie across the later axes."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from ...plan.loops import SCAN_BLOCK, Scan
 from ...plan.plan import Plan
 from ...plan.views import View, chunks
 from ..assembly import Index, Lanes
-from ..kernel import Kernel
+from ..kernel import CpuKernel
 
 
 def scan(how: Scan, plan: Plan, out: View, *views: View, axis: int, reverse: bool) -> None:
@@ -20,7 +20,7 @@ def scan(how: Scan, plan: Plan, out: View, *views: View, axis: int, reverse: boo
     plan.launch(_scan, options, buffers, [out.shape[axis], inner], outer * chunks(inner, width), out.size)
 
 
-def _scan(k: Kernel, dtype: DType, count: int, width: int, reverse: bool, how: Scan) -> None:
+def _scan(k: CpuKernel, dtype: DType, count: int, width: int, reverse: bool, how: Scan) -> None:
     *sources, target = k.buffers(*[dtype] * (count + 1))
     (length, inner), carried = k.sizes, how.carried(dtype)
     with k.when(length > 0), k.loop(k.begin, k.end) as unit:

@@ -13,16 +13,16 @@ from typing import Any, NamedTuple
 from ...dtypes import DType
 from ...plan.views import chunks, dot
 from ..assembly import Index, Lanes, Pointer
-from ..kernel import Kernel
+from ..kernel import CpuKernel
 from .copies import transposed
-from .loops import Body
+from .loops import VectorBody
 from .walks import take_walk
 
 DEPTH = 256
 _LINES_AHEAD = 16  # of the one being packed, to prefetch
 
 
-class Tile(NamedTuple):
+class RegisterTile(NamedTuple):
     rows: int
     vectors: int
     width: int
@@ -38,10 +38,10 @@ class Reading(enum.Enum):
     DIRECT, PACKED, TRANSPOSED = range(3)
 
 
-class Recipe(NamedTuple):
+class TileOptions(NamedTuple):
     dtype: DType
     rank: int  # of the batch
-    tile: Tile
+    tile: RegisterTile
     reading: Reading
     whole_vectors: int  # that even the last panel fills
     tabled: tuple[bool, ...]
@@ -50,50 +50,54 @@ class Recipe(NamedTuple):
     epilogue: tuple[Any, int] | None  # a loop's body, and which of its loads is the product
 
 
-def multiply_tiles(k: Kernel, recipe: Recipe) -> None:
-    _Product(k, recipe).write()
+def multiply_tiles(k: CpuKernel, options: TileOptions) -> None:
+    _TiledProduct(k, options).write()
 
 
-class _Product:
+class _TiledProduct:
     """A unit is some rows of one panel of columns. While it runs, `x`, `y` and `out` point at its panel."""
 
-    def __init__(self, k: Kernel, recipe: Recipe) -> None:
-        self.k, self.recipe, self.tile = k, recipe, recipe.tile
-        dtype, rank = recipe.dtype, recipe.rank
+    def __init__(self, k: CpuKernel, options: TileOptions) -> None:
+        self.k, self.options, self.tile = k, options, options.tile
+        dtype, rank = options.dtype, options.rank
         self.x, self.y, self.out = k.buffers(dtype, dtype, dtype)
         self.batch = k.take_sizes(rank)
         self.m, self.n, self.depth, self.unit_rows, self.panel_pitch, self.y_column = k.take_sizes(6)
         self.batch_strides = [k.take_sizes(rank) for _ in range(3)]
-        self.x_row, self.x_step, self.y_step, self.out_row = (take_walk(k, table) for table in recipe.tabled)
-        self.pack = None if recipe.reading is Reading.DIRECT else k.stack(dtype, DEPTH * self.tile.columns)
-        self.even = recipe.whole_vectors == self.tile.vectors
+        self.x_row, self.x_step, self.y_step, self.out_row = (take_walk(k, table) for table in options.tabled)
+        self.pack = None if options.reading is Reading.DIRECT else k.stack(dtype, DEPTH * self.tile.columns)
+        self.even = options.whole_vectors == self.tile.vectors
         self.one_block = type(self.depth) is int and self.depth <= DEPTH
-        self.body = recipe.epilogue and Body(k, recipe.epilogue[0], rank + 2, self.tile.width)
+        self.body = options.epilogue and VectorBody(k, options.epilogue[0], rank + 2, self.tile.width)
 
     def write(self) -> None:
-        k, recipe, m, depth, tile = self.k, self.recipe, self.m, self.depth, self.tile
+        k, options, m, depth, tile = self.k, self.options, self.m, self.depth, self.tile
         with k.loop(k.begin, k.end) as unit:
             grid = [*self.batch, chunks(m, self.unit_rows), chunks(self.n, tile.columns)]
             *self.place, top, panel = k.unravel(unit.index, grid)
             top, self.column = top * self.unit_rows, panel * tile.columns
             x_start, y_start, out_start = (dot(self.place, strides) for strides in self.batch_strides)
-            self.x += x_start + (0 if recipe.broadcast else self.column)
+            self.x += x_start + (0 if options.broadcast else self.column)
             self.y += y_start + dot([panel], [self.panel_pitch])
             self.out += out_start + self.column
             self.masks = [
                 None
-                if v < recipe.whole_vectors
+                if v < options.whole_vectors
                 else k.first_lanes(self.n - self.column - v * tile.width, tile.width)
                 for v in range(tile.vectors)
             ]
             if self.body:  # the sums then gather on the stack
-                sums = k.stack(recipe.dtype, (tile.rows if self.one_block else self.unit_rows) * tile.columns)
+                sums = k.stack(
+                    options.dtype, (tile.rows if self.one_block else self.unit_rows) * tile.columns
+                )
                 self.out_row = lambda row: row * tile.columns
             # One block runs even when there is nothing to add, and writes the zeros.
             end = max(depth, 1) if type(depth) is int else k.intrinsic("smax", depth, 1)
             with k.loop(0, end, DEPTH) as block:
                 left = (
-                    recipe.whole_depth - self.place[0] * DEPTH if recipe.whole_depth else depth - block.index
+                    options.whole_depth - self.place[0] * DEPTH
+                    if options.whole_depth
+                    else depth - block.index
                 )
                 count = k.least(left, DEPTH)
                 self._pack(block.index, count)
@@ -118,7 +122,7 @@ class _Product:
         k, pack, (_, _, width), columns = self.k, self.pack, self.tile, self.tile.columns
         if pack is None:
             return
-        if self.recipe.reading is Reading.PACKED:
+        if self.options.reading is Reading.PACKED:
             with k.loop(0, count) as line:
                 ahead = self.y + self.y_step(k.least(first + line.index + _LINES_AHEAD, self.depth - 1))
                 for v in range(self.tile.vectors):
@@ -126,7 +130,7 @@ class _Product:
                 for v, value in enumerate(self._line(self.y + self.y_step(first + line.index), self.masks)):
                     (pack + (line.index * columns + v * width)).store(value)
             return
-        whole = type(self.depth) is int and self.depth % width == 0 and not self.recipe.whole_depth % width
+        whole = type(self.depth) is int and self.depth % width == 0 and not self.options.whole_depth % width
         last = self.n - 1 - self.column
         with k.loop(0, k.least(columns, last + 1), width) as left:
             # Past the last column, that column stands in.
@@ -148,7 +152,7 @@ class _Product:
         picks = [top + r if even_rows else k.least(top + r, self.m - 1) for r in range(rows)]
         starts = [self.x + self.x_row(pick) for pick in picks]
         lines = [self.out + self.out_row(pick) for pick in picks]
-        with k.loop(0, count, 1, [k.constant(0, self.recipe.dtype, width)] * (rows * vectors)) as step:
+        with k.loop(0, count, 1, [k.constant(0, self.options.dtype, width)] * (rows * vectors)) as step:
             if self.pack is not None:
                 right = self._line(self.pack + step.index * self.tile.columns, [None] * vectors)
             else:
@@ -158,7 +162,7 @@ class _Product:
                 place = start + along
                 left = (
                     [place.load().spread(width)] * vectors
-                    if self.recipe.broadcast
+                    if self.options.broadcast
                     else self._line(place, masks)
                 )
                 for v in range(vectors):
@@ -176,8 +180,8 @@ class _Product:
 
     def _prefetch(self, top: Index) -> None:
         """Fetches what the epilogue will touch while the tile is being multiplied."""
-        assert self.body and self.recipe.epilogue
-        body, slot = self.body, self.recipe.epilogue[1]
+        assert self.body and self.options.epilogue
+        body, slot = self.body, self.options.epilogue[1]
         with self.k.loop(top, top + self.tile.rows) as row:
             for at, (pointer, strides) in enumerate(zip(body.pointers, body.strides)):
                 if at != slot and 0 not in strides[-2:]:
@@ -186,11 +190,11 @@ class _Product:
                         (start + offset).prefetch()
 
     def _finish(self, top: Index) -> None:
-        assert self.body and self.recipe.epilogue
-        k, body, slot, tile = self.k, self.body, self.recipe.epilogue[1], self.tile
+        assert self.body and self.options.epilogue
+        k, body, slot, tile = self.k, self.body, self.options.epilogue[1], self.tile
         body.pointers[slot], body.strides[slot] = (
             self.out + (0 - self.column),
-            [0] * self.recipe.rank + [tile.columns, 1],
+            [0] * self.options.rank + [tile.columns, 1],
         )
         stop = self.column + tile.columns if self.even else k.least(self.column + tile.columns, self.n)
         with k.loop(top, k.least(top + tile.rows, self.m)) as row:

@@ -10,7 +10,7 @@ from ...ir.symbolic import Shape, Size
 from ...plan.plan import Plan
 from ...plan.views import View, coalesce, dense_strides, dot
 from ..assembly import Index, Lanes
-from ..kernel import Kernel
+from ..kernel import CpuKernel
 
 
 def walk(plan: Plan, shape: Shape, strides: Shape) -> Size | View:
@@ -23,7 +23,7 @@ def walk(plan: Plan, shape: Shape, strides: Shape) -> Size | View:
     return table
 
 
-def take_walk(k: Kernel, tabled: bool) -> Callable[[Index], Index]:
+def take_walk(k: CpuKernel, tabled: bool) -> Callable[[Index], Index]:
     """The offset of each position, from the launch's next buffer or its next size."""
     if tabled:
         (table,) = k.buffers(int64)
@@ -32,7 +32,7 @@ def take_walk(k: Kernel, tabled: bool) -> Callable[[Index], Index]:
     return lambda position: dot([position], [stride])
 
 
-def _offsets(k: Kernel, rank: int) -> None:
+def _offsets(k: CpuKernel, rank: int) -> None:
     (table,) = k.buffers(int64)
     shape, strides, width = k.take_sizes(rank), k.take_sizes(rank), k.target.lanes(int64)
     ramp = k.lane_numbers(width) * k.index(strides[-1]).spread(width)

@@ -13,12 +13,12 @@ from typing import Any, NamedTuple
 
 from ...dtypes import DType, int32, int64
 from ...ir.symbolic import Shape, Size, negate, same, select, substitute
-from ...plan.loops import Fused, Step
+from ...plan.loops import Fused, LoopStep
 from ...plan.plan import Plan
 from ...plan.views import View, chunks, coalesce, dot
 from ..machine import THREADS
-from ..source import Index, Kernel, Memory, Scalar, computed, type_name
-from .loops import Body, describe
+from ..source import CudaKernel, Index, KernelArray, Scalar, computed, type_name
+from .loops import ElementBody, describe
 
 CHAIN = 256  # terms, after which a sum begins anew
 _UNKNOWN = 1024  # stands for a size that only a run can tell
@@ -29,7 +29,7 @@ _MULTIPROCESSORS = 132
 _NANOSECONDS_TO_FINISH, _NANOSECONDS_TO_LAUNCH, _BYTES_PER_NANOSECOND = 40, 1100, 4000
 
 
-class Tile(NamedTuple):
+class BlockTile(NamedTuple):
     """`own_rows` by `own_columns` are one thread's. `depth` terms of float32 fit in shared memory at a time."""
 
     rows: int
@@ -41,13 +41,13 @@ class Tile(NamedTuple):
 
 
 _TILES = (
-    Tile(16, 16, 1, 1, 128, 7),
-    Tile(32, 32, 2, 2, 64, 15),
-    Tile(64, 64, 4, 4, 32, 36),
-    Tile(32, 128, 4, 4, 16, 40),
-    Tile(128, 32, 4, 4, 16, 40),
-    Tile(128, 64, 8, 4, 16, 65),
-    Tile(64, 128, 4, 8, 16, 65),
+    BlockTile(16, 16, 1, 1, 128, 7),
+    BlockTile(32, 32, 2, 2, 64, 15),
+    BlockTile(64, 64, 4, 4, 32, 36),
+    BlockTile(32, 128, 4, 4, 16, 40),
+    BlockTile(128, 32, 4, 4, 16, 40),
+    BlockTile(128, 64, 8, 4, 16, 65),
+    BlockTile(64, 128, 4, 8, 16, 65),
 )
 _MOST_RESULT_BYTES = 32 << 10  # of a tile
 
@@ -92,7 +92,7 @@ class Operands(NamedTuple):
         return self._replace(x=x, y=y)
 
 
-class _Recipe(NamedTuple):
+class _ProductOptions(NamedTuple):
     dtype: DType
     ranks: tuple[int, ...]  # of the operands' `parts`
     epilogue: tuple[Any, int]
@@ -113,11 +113,11 @@ def _is_untiled(operands: Operands) -> bool:
     )  # as in a depthwise convolution
 
 
-def _cut(dtype: DType, batch: int, rows: int, terms: int, columns: int) -> tuple[Tile, bool]:
+def _cut(dtype: DType, batch: int, rows: int, terms: int, columns: int) -> tuple[BlockTile, bool]:
     """The tile, and whether to split the sums."""
     chains = chunks(terms, CHAIN)
 
-    def nanoseconds(tile: Tile, is_split: bool) -> float:
+    def nanoseconds(tile: BlockTile, is_split: bool) -> float:
         parts = chains if is_split else 1
         blocks = batch * chunks(rows, tile.rows) * chunks(columns, tile.columns) * parts
         each = tile.nanoseconds * terms / parts + _NANOSECONDS_TO_FINISH * (
@@ -150,10 +150,10 @@ def _is_narrow(view: View) -> bool:
 
 def storing(out: View, dtype: DType) -> Fused:
     """The loop that only stores a product of this dtype."""
-    return Fused(out.shape, steps=[Step("product", (), dtype)], stores=[(0, out)])
+    return Fused(out.shape, steps=[LoopStep("product", (), dtype)], stores=[(0, out)])
 
 
-def _cuts(dtype: DType, sizes: Sequence[Size]) -> Iterator[tuple[Tile, bool, Any]]:
+def _cuts(dtype: DType, sizes: Sequence[Size]) -> Iterator[tuple[BlockTile, bool, Any]]:
     """Each way to cut the work, with the test for taking it. Open sizes get a way for each of `_TYPICAL`."""
 
     def sizes_at(typical: int) -> list[int]:
@@ -192,12 +192,17 @@ def contract(plan: Plan, operands: Operands, epilogue: Fused, test: Any = True) 
 
 
 def _launch(
-    plan: Plan, operands: Operands, epilogue: Fused, tile: Tile | None, repeats: Size, is_split: bool = False
+    plan: Plan,
+    operands: Operands,
+    epilogue: Fused,
+    tile: BlockTile | None,
+    repeats: Size,
+    is_split: bool = False,
 ) -> None:
     """The grid covers the result `repeats` times: once, not at all, or for each chain of a split sum."""
     x, y, (batch, rows, terms, columns) = operands.x, operands.y, operands.sizes()
-    parts, (options, looped) = operands.walks(), describe(plan, epilogue)
-    recipe = _Recipe(x.dtype, tuple(len(shape) for shape, _ in parts), options, is_split)
+    parts, (loop, looped) = operands.walks(), describe(plan, epilogue)
+    product = _ProductOptions(x.dtype, tuple(len(shape) for shape, _ in parts), loop, is_split)
     sizes = [
         batch,
         rows,
@@ -208,36 +213,36 @@ def _launch(
     ]
     views = [x, y, *epilogue.views]
     if tile is None:
-        return plan.launch(_multiply_entries, (recipe,), views, sizes, repeats * batch * rows * columns, 0)
+        return plan.launch(_multiply_entries, (product,), views, sizes, repeats * batch * rows * columns, 0)
     depth = tile.depth * 4 // computed(x.dtype).itemsize
     while plan.exact_sizes and depth > 16 and depth >= 2 * _guess(terms):
         depth //= 2
     is_one_chain = is_split or (type(terms) is int and terms <= CHAIN)
     how = tile._replace(depth=depth), operands.by_term(), is_one_chain, _is_narrow(x) and _is_narrow(y)
     tiles = repeats * batch * chunks(rows, tile.rows) * chunks(columns, tile.columns)
-    plan.launch(_multiply_tiles, (recipe, *how), views, sizes, tiles * THREADS, 0)
+    plan.launch(_multiply_tiles, (product, *how), views, sizes, tiles * THREADS, 0)
 
 
-class _Product:
+class _ProductArguments:
     """What a kernel takes: the operands, the offsets of their parts, and the epilogue."""
 
-    def __init__(self, k: Kernel, recipe: _Recipe) -> None:
+    def __init__(self, k: CudaKernel, product: _ProductOptions) -> None:
         self.k = k
-        self.x, self.y = k.buffers(recipe.dtype, recipe.dtype)
+        self.x, self.y = k.buffers(product.dtype, product.dtype)
         self.batch, self.rows, self.terms, self.columns = k.take_sizes(4)
-        offsets = [self._offset(k.take_sizes(rank), k.take_sizes(rank)) for rank in recipe.ranks]
+        offsets = [self._offset(k.take_sizes(rank), k.take_sizes(rank)) for rank in product.ranks]
         self.x_batch, self.x_row, self.x_term, self.y_batch, self.y_column, self.y_term = offsets
-        self._body = Body(k, *recipe.epilogue)
+        self._body = ElementBody(k, *product.epilogue)
 
-    def _offset(self, shape: list[Index], strides: list[Index]) -> Callable[[Scalar], Index]:
-        return lambda flat: dot(self.k.unravel(flat, shape), strides)
+    def _offset(self, shape: list[Index], strides: list[Index]) -> Callable[[Index], Index]:
+        return lambda flat: dot(self.k.unravel(self.k.index(flat), shape), strides)
 
     def finish(self, flat: Scalar, total: Scalar) -> None:
         self._body.evaluate(self.k.unravel(flat, self._body.shape), total)
 
 
-def _multiply_entries(k: Kernel, recipe: _Recipe) -> None:
-    p, dtype = _Product(k, recipe), computed(recipe.dtype)
+def _multiply_entries(k: CudaKernel, product: _ProductOptions) -> None:
+    p, dtype = _ProductArguments(k, product), computed(product.dtype)
     k.skip_surplus_threads()
     matrix, row, column = k.unravel(k.unit, [p.batch, p.rows, p.columns])
     x_start, y_start = p.x_batch(matrix) + p.x_row(row), p.y_batch(matrix) + p.y_column(column)
@@ -249,17 +254,22 @@ def _multiply_entries(k: Kernel, recipe: _Recipe) -> None:
 
 
 def _multiply_tiles(
-    k: Kernel, recipe: _Recipe, tile: Tile, by_term: tuple[bool, bool], is_one_chain: bool, is_narrow: bool
+    k: CudaKernel,
+    product: _ProductOptions,
+    tile: BlockTile,
+    by_term: tuple[bool, bool],
+    is_one_chain: bool,
+    is_narrow: bool,
 ) -> None:
-    p, dtype, index = _Product(k, recipe), computed(recipe.dtype), int32 if is_narrow else int64
+    p, dtype, index = _ProductArguments(k, product), computed(product.dtype), int32 if is_narrow else int64
     grid = [p.batch, chunks(p.rows, tile.rows), chunks(p.columns, tile.columns)]
     chain, matrix, down, across = k.unravel(k.block, [chunks(p.terms, CHAIN), *grid])
     first, stop = (
-        (chain * CHAIN, k.least(chain * CHAIN + CHAIN, p.terms)) if recipe.is_split else (0, p.terms)
+        (chain * CHAIN, k.least(chain * CHAIN + CHAIN, p.terms)) if product.is_split else (0, p.terms)
     )
 
-    def functions(memory: Memory, start: Index, *offsets: Callable[[Scalar], Index]) -> list[str]:
-        moved = Memory(k, f"({memory.name} + {k.index(start)})", memory.dtype)
+    def functions(memory: KernelArray, start: Index, *offsets: Callable[[Index], Index]) -> list[str]:
+        moved = KernelArray(k, f"({memory.name} + {k.index(start)})", memory.dtype)
         return [k.function([int64], body) for body in (*offsets, moved.__getitem__)]
 
     def finish(row: Scalar, column: Scalar, total: Scalar) -> None:
@@ -277,9 +287,9 @@ def _multiply_tiles(
     k.do(f"multiply_tile<{', '.join(options)}, {tile.depth}, {int(is_one_chain)}>({', '.join(arguments)});")
 
 
-def _add_chains(k: Kernel, dtype: DType, epilogue: tuple[Any, int]) -> None:
+def _add_chains(k: CudaKernel, dtype: DType, epilogue: tuple[Any, int]) -> None:
     (partials,), (chains,) = k.buffers(dtype), k.take_sizes(1)
-    body = Body(k, *epilogue)
+    body = ElementBody(k, *epilogue)
     k.skip_surplus_threads()
     k.unrolling = 32
     with k.loop(0, chains, 1, [k.constant(-0.0, dtype)]) as chain:

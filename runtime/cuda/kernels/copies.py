@@ -10,7 +10,7 @@ from ...plan.loops import Fused
 from ...plan.plan import Plan
 from ...plan.views import View, chunks, coalesce, dot
 from ..machine import THREADS
-from ..source import Kernel, computed
+from ..source import CudaKernel, computed
 
 _SIDE = 32
 _LEAST_RUN = 8  # elements side by side in both operands, for tiles to pay
@@ -35,7 +35,7 @@ def plan_copy(plan: Plan, target: View, source: View) -> None:
     plan.launch(_transpose, options, [target, source], sizes, tiles * THREADS, 0)
 
 
-def _transpose(k: Kernel, target_dtype: DType, source_dtype: DType, rank: int) -> None:
+def _transpose(k: CudaKernel, target_dtype: DType, source_dtype: DType, rank: int) -> None:
     """The source is dense down the rows, and the target along the columns."""
     target, source = k.buffers(target_dtype, source_dtype)
     (*outer, rows, columns), target_strides, source_strides = (k.take_sizes(rank) for _ in range(3))
@@ -54,7 +54,7 @@ def _transpose(k: Kernel, target_dtype: DType, source_dtype: DType, rank: int) -
             target[dot([*place, top + far, left + near], target_strides)] = tile[near * (_SIDE + 1) + far]
 
 
-def copy_flat(k: Kernel, dtype: DType) -> None:
+def copy_flat(k: CudaKernel, dtype: DType) -> None:
     target, source = k.buffers(dtype, dtype)
     k.skip_surplus_threads()
     target[k.unit] = source[k.unit]

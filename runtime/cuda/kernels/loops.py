@@ -13,11 +13,11 @@ import numpy as np
 
 from ...dtypes import DType
 from ...ir.symbolic import Size, Sym, greatest, same
-from ...plan.loops import BLOCK, GROUP, LANES, Fused, Reducer, Step, combined, has_groups
+from ...plan.loops import BLOCK, GROUP, LANES, Fused, LoopStep, Reducer, combined, has_groups
 from ...plan.plan import Plan
 from ...plan.views import View, chunks, coalesce, dot
 from ..machine import THREADS
-from ..source import Index, Kernel, Scalar, computed
+from ..source import CudaKernel, Index, Scalar, computed
 
 _PER_BLOCK = THREADS // LANES  # results that a block of threads gives
 _MANY = 1 << 19  # elements, from which a thread does several, to have enough loads under way
@@ -57,7 +57,7 @@ def _body(fused: Fused) -> tuple[Any, list[int | Number]]:
 
 
 def describe(plan: Plan, fused: Fused) -> tuple[tuple[Any, int], list[Any]]:
-    """The arguments of the `Body` of a loop without reductions, and the sizes that it takes."""
+    """The arguments of the `ElementBody` of a loop without reductions, and the sizes that it takes."""
     (body, words), (shape, strides) = _body(fused), _walk(plan, fused, slice(None), 4)
     return (body, len(shape)), [*shape, *sum(strides, []), *words]
 
@@ -120,12 +120,12 @@ def _plan_combine(plan: Plan, out: View, partials: View, reducer: Reducer, group
     plan.launch(_combine, (reducer, out.dtype), [partials, out], sizes, rows * groups * columns, 0)
 
 
-class Body:
+class ElementBody:
     """Evaluates a fused body for one element, and does its stores."""
 
-    def __init__(self, k: Kernel, body: Any, rank: int) -> None:
+    def __init__(self, k: CudaKernel, body: Any, rank: int) -> None:
         self.k = k
-        self.steps: Sequence[Step] = body[0]
+        self.steps: Sequence[LoopStep] = body[0]
         self.stores = body[1]
         loads = [step.dtype for step in self.steps if step.kind == "load"]
         self.buffers = k.buffers(*loads, *(dtype for _, dtype in self.stores))
@@ -164,14 +164,14 @@ class Body:
         return registers
 
 
-def _map(k: Kernel, spec: Any, rank: int) -> None:
-    body = Body(k, spec, rank)
+def _map(k: CudaKernel, spec: Any, rank: int) -> None:
+    body = ElementBody(k, spec, rank)
     k.skip_surplus_threads()
     body.evaluate(k.unravel(k.unit, body.shape))
 
 
-def _map_several(k: Kernel, spec: Any, rank: int) -> None:
-    body, (count,) = Body(k, spec, rank), k.take_sizes(1)
+def _map_several(k: CudaKernel, spec: Any, rank: int) -> None:
+    body, (count,) = ElementBody(k, spec, rank), k.take_sizes(1)
     k.unrolling = body.unrolling(_PER_THREAD)
     with k.loop(0, _PER_THREAD) as turn:
         # Past the end, the last element is done again, since a branch would keep the loads apart.
@@ -179,8 +179,8 @@ def _map_several(k: Kernel, spec: Any, rank: int) -> None:
         body.evaluate(k.unravel(flat, body.shape))
 
 
-def _reduce(k: Kernel, spec: Any, rank: int, axis: int, reducers: Any) -> None:
-    body = Body(k, spec, rank)
+def _reduce(k: CudaKernel, spec: Any, rank: int, axis: int, reducers: Any) -> None:
+    body = ElementBody(k, spec, rank)
     dtypes = [computed(body.steps[register].dtype) for register, _ in reducers]
     outs, (count, blocks, along_rows) = k.buffers(*dtypes), k.take_sizes(3)
     # Neighbouring threads read neighbouring elements: the lanes of one row, or one lane of several columns.
@@ -215,7 +215,7 @@ def _reduce(k: Kernel, spec: Any, rank: int, axis: int, reducers: Any) -> None:
             out[result] = totals[0]
 
 
-def _combine(k: Kernel, reducer: Reducer, dtype: DType) -> None:
+def _combine(k: CudaKernel, reducer: Reducer, dtype: DType) -> None:
     wide = computed(dtype)
     (partials, out), (blocks, groups, group, columns) = k.buffers(wide, dtype), k.sizes
     k.skip_surplus_threads()

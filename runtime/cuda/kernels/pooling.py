@@ -9,7 +9,7 @@ from ...dtypes import DType, int32
 from ...plan.plan import Plan
 from ...plan.views import View, dense_strides, dot
 from ...plan.windows import Windows, merged
-from ..source import Index, Kernel, Scalar
+from ..source import CudaKernel, Index, Scalar
 
 
 def pool(
@@ -33,7 +33,7 @@ def pool(
     plan.launch(_pool, (x.dtype, rank, mode, result_has_channels_last), [out, *views], sizes, out.size, 0)
 
 
-def _pool(k: Kernel, dtype: DType, rank: int, mode: str, channels_last: bool) -> None:
+def _pool(k: CudaKernel, dtype: DType, rank: int, mode: str, channels_last: bool) -> None:
     out, x = k.buffers(int32 if mode == "argmax" else dtype, dtype)
     places = k.buffers(int32)[0] if mode in ("pick", "route") else None
     channels, *sizes = k.take_sizes(rank + 1)

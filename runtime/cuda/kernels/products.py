@@ -12,7 +12,7 @@ from typing import Any
 from ...dtypes import DType, uint8
 from ...ir.symbolic import Shape, Size, Sym, known, least, negate, same, select
 from ...plan import patches
-from ...plan.loops import Fused, Step
+from ...plan.loops import Fused, LoopStep
 from ...plan.patches import Geometry, Padding
 from ...plan.plan import Plan
 from ...plan.views import View
@@ -75,7 +75,7 @@ def matmul_and_loop(plan: Plan, out: View, x: View, y: View, fused: Fused) -> bo
         if step.kind != "load":
             epilogue.steps.append(step)
         elif (view := fused.loads[step.args[0]]).buffer is out.buffer:
-            epilogue.steps.append(Step("product", (), out.dtype))
+            epilogue.steps.append(LoopStep("product", (), out.dtype))
         else:
             epilogue.load(view)
     contract(plan, operands, epilogue)

@@ -14,7 +14,7 @@ from ...ops.arithmetic import add as addition
 from ...plan.plan import Plan
 from ...plan.views import View
 from ..machine import THREADS
-from ..source import Index, Kernel, Memory, Scalar
+from ..source import CudaKernel, Index, KernelArray, Scalar
 from .searching import bisect
 
 _FIRST_RUN, _WAYS = (
@@ -24,7 +24,7 @@ _FIRST_RUN, _WAYS = (
 _MOST_INDICES = 1 << 38  # more than any GPU holds
 
 
-def _position(k: Kernel, indices: Memory, at: Index, length: Index) -> tuple[Scalar, Scalar]:
+def _position(k: CudaKernel, indices: KernelArray, at: Index, length: Index) -> tuple[Scalar, Scalar]:
     """An index counted from the start, and whether it is in range."""
     index = indices[at].to(int64)
     index = k.select(index < 0, index + length, index)
@@ -38,7 +38,7 @@ def take(plan: Plan, out: View, x: View, index: View, *, axis: int) -> None:
     plan.launch(_take, (x.dtype, index.dtype), views, sizes, outer * index.size * width, 0)
 
 
-def _take(k: Kernel, dtype: DType, index_dtype: DType) -> None:
+def _take(k: CudaKernel, dtype: DType, index_dtype: DType) -> None:
     (table, indices, out), (length, count, inner, width) = k.buffers(dtype, index_dtype, dtype), k.sizes
     k.skip_surplus_threads()
     outer, at, column = k.unravel(k.unit, [None, count, width])
@@ -61,7 +61,7 @@ def put(plan: Plan, out: View, base: View, index: View, rows: View, *, axis: int
     plan.launch(_write, (out.dtype, add), views, [length, count, inner], rows.size, 0)
 
 
-def _rank(k: Kernel, index_dtype: DType) -> None:
+def _rank(k: CudaKernel, index_dtype: DType) -> None:
     (indices, ordered), (length, outer) = k.buffers(index_dtype, int64), k.sizes
     k.skip_surplus_threads()
     index, inside = _position(k, indices, k.unit, length)
@@ -74,7 +74,7 @@ def _rank(k: Kernel, index_dtype: DType) -> None:
     ordered[2 * other.values[0]], ordered[2 * other.values[0] + 1] = index, k.unit
 
 
-def _merge(k: Kernel) -> None:
+def _merge(k: CudaKernel) -> None:
     """A pair's new place is the number of pairs before it in all the runs. They are searched side by side."""
     (ordered, merged), (run,) = k.buffers(int64, int64), k.sizes
     k.skip_surplus_threads()
@@ -95,7 +95,7 @@ def _merge(k: Kernel) -> None:
     merged[2 * place], merged[2 * place + 1] = index, position
 
 
-def _write(k: Kernel, dtype: DType, add: bool) -> None:
+def _write(k: CudaKernel, dtype: DType, add: bool) -> None:
     (ordered, rows, table), (length, count, inner) = k.buffers(int64, dtype, dtype), k.sizes
     assert addition.emit is not None
     k.skip_surplus_threads()
@@ -103,7 +103,7 @@ def _write(k: Kernel, dtype: DType, add: bool) -> None:
     index = ordered[2 * first]
     is_first = first.equals(0) | ordered[2 * k.intrinsic("smax", first - 1, 0)].differs(index)
 
-    def row(at: Scalar) -> Scalar:
+    def row(at: Index) -> Scalar:
         return rows[(outer * count + ordered[2 * at + 1]) * inner + column]
 
     with k.when(is_first & (index >= 0) & (index < length)):

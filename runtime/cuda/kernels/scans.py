@@ -1,4 +1,4 @@
-"""Running results along one axis, in the order of `fusion.loops.Scan`. A thread does a line, or a block of one."""
+"""Running results along one axis, in the order of `plan.loops.Scan`. A thread does a line, or a block of one."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from ...ir.symbolic import least
 from ...plan.loops import SCAN_BLOCK, Scan
 from ...plan.plan import Plan
 from ...plan.views import View, chunks
-from ..source import Index, Kernel, Memory, Scalar
+from ..source import CudaKernel, Index, KernelArray, Scalar
 
 
 def scan(how: Scan, plan: Plan, out: View, *views: View, axis: int, reverse: bool) -> None:
@@ -27,10 +27,10 @@ def scan(how: Scan, plan: Plan, out: View, *views: View, axis: int, reverse: boo
     plan.launch(_scan_blocks, (out.dtype, how), [*sources, running, out], sizes, totals.size, 0)
 
 
-class _Line:
+class _ScanLine:
     """This thread's line, and its block of it from `start` up to `stop`."""
 
-    def __init__(self, k: Kernel, sources: Sequence[Memory], how: Scan, in_blocks: bool) -> None:
+    def __init__(self, k: CudaKernel, sources: Sequence[KernelArray], how: Scan, in_blocks: bool) -> None:
         length, self.inner, first, self._stride = k.sizes
         k.skip_surplus_threads()
         k.unrolling = 16
@@ -48,25 +48,25 @@ class _Line:
     def elements(self, position: Index) -> list[Scalar]:
         return [source[self.offset(position)].to(self._carried) for source in self._sources]
 
-    def scan_into(self, target: Memory, how: Scan, before: Scalar | None = None) -> None:
+    def scan_into(self, target: KernelArray, how: Scan, before: Scalar | None = None) -> None:
         store = lambda position, result: target.__setitem__(self.offset(position), result)
         how.write(target.kernel, self.start, self.stop, self.elements, store, before)
 
 
-def _scan_lines(k: Kernel, dtype: DType, count: int, how: Scan) -> None:
+def _scan_lines(k: CudaKernel, dtype: DType, count: int, how: Scan) -> None:
     *sources, target = k.buffers(*[dtype] * (count + 1))
-    _Line(k, sources, how, in_blocks=False).scan_into(target, how)
+    _ScanLine(k, sources, how, in_blocks=False).scan_into(target, how)
 
 
-def _total_blocks(k: Kernel, dtype: DType, how: Scan) -> None:
+def _total_blocks(k: CudaKernel, dtype: DType, how: Scan) -> None:
     source, totals = k.buffers(dtype, how.carried(dtype))
-    line = _Line(k, [source], how, in_blocks=True)
+    line = _ScanLine(k, [source], how, in_blocks=True)
     totals[k.unit] = how.write(k, line.start, line.stop, line.elements, lambda position, result: None)
 
 
-def _scan_blocks(k: Kernel, dtype: DType, how: Scan) -> None:
+def _scan_blocks(k: CudaKernel, dtype: DType, how: Scan) -> None:
     source, running, target = k.buffers(dtype, how.carried(dtype), dtype)
-    line = _Line(k, [source], how, in_blocks=True)
+    line = _ScanLine(k, [source], how, in_blocks=True)
     with k.when(line.start.equals(0)):
         line.scan_into(target, how)
     with k.when(line.start > 0):

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from ...dtypes import DType, int64
 from ...plan.plan import Plan
 from ...plan.views import View
-from ..source import Index, Kernel, Scalar
+from ..source import CudaKernel, Index, Scalar
 
 
 def searchsorted(plan: Plan, out: View, rows: View, values: View, *, right: bool) -> None:
@@ -21,7 +21,7 @@ def _precedes(a: Scalar, b: Scalar) -> Scalar:
     return (a < b) | (b.differs(b) & a.equals(a))
 
 
-def _search(k: Kernel, dtype: DType, right: bool) -> None:
+def _search(k: CudaKernel, dtype: DType, right: bool) -> None:
     (rows, values, out), (length, per_row) = k.buffers(dtype, dtype, int64), k.sizes
     k.skip_surplus_threads()
     start, value = k.unravel(k.unit, [None, per_row])[0] * length, values[k.unit]
@@ -33,7 +33,7 @@ def _search(k: Kernel, dtype: DType, right: bool) -> None:
     out[k.unit] = bisect(k, 0, length, is_before)
 
 
-def bisect(k: Kernel, start: Index, stop: Index, is_before: Callable[[Scalar], Scalar]) -> Scalar:
+def bisect(k: CudaKernel, start: Index, stop: Index, is_before: Callable[[Scalar], Scalar]) -> Scalar:
     """The first position from `start` on that is not before the one sought, or else `stop`."""
     with k.loop(0, 64, 1, [k.index(start), k.index(stop)]) as halving:
         low, high = halving.values

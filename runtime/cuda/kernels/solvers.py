@@ -10,7 +10,7 @@ from ...ir.symbolic import greatest
 from ...ir.types import TensorType
 from ...plan.plan import Plan
 from ...plan.views import View, dot
-from ..source import Kernel
+from ..source import CudaKernel
 
 _MOST_UNKNOWNS = 8
 
@@ -27,7 +27,7 @@ def solve(plan: Plan, out: View, a: View, b: View) -> None:
     plan.launch(_solve, (a.dtype, len(b.shape), unknowns), [a, b, out], sizes, math.prod(batch) * width, 0)
 
 
-def _solve(k: Kernel, dtype: DType, rank: int, unknowns: int) -> None:
+def _solve(k: CudaKernel, dtype: DType, rank: int, unknowns: int) -> None:
     """In float64, as NumPy does it. A pivot of zero is a fault."""
     (a, b, out), (sides,), shape = k.buffers(dtype, dtype, dtype), k.take_sizes(1), k.take_sizes(rank - 1)
     a_strides, b_strides, out_strides = (k.take_sizes(rank) for _ in range(3))

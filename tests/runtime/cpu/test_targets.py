@@ -30,10 +30,10 @@ def graph():
         loss = oarlock.nn.functional.softmax(oarlock.tanh(x @ w + 1)).square().sum() + images.var()
         return oarlock.grad(loss, [x, w])
 
-    graphs, original = [], executable.Executable.__init__
+    graphs, original = [], executable.CpuExecutable.__init__
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(
-            executable.Executable, "__init__", lambda self, g: graphs.append(g) or original(self, g)
+            executable.CpuExecutable, "__init__", lambda self, g: graphs.append(g) or original(self, g)
         )
         args = [oarlock.ones(shape).requires_grad_() for shape in ([24, 48], [48, 96], [16, 16, 3, 3])]
         oarlock.jit.to_static(step, full_graph=True)(*args)
@@ -58,5 +58,5 @@ def test_kernels_compile_and_a_tile_stays_in_registers(graph, target):
 
 
 def test_the_fixed_native_code_compiles_for_aarch64(monkeypatch):
-    monkeypatch.setattr(support, "host", lambda: NEON)
+    monkeypatch.setattr(support, "this_machine", lambda: NEON)
     assert compiler.object_code(support._source(), 2, NEON)[18] == ELF_MACHINES[NEON]

@@ -5,7 +5,7 @@ import operator
 
 import pytest
 
-from oarlock.runtime.cpu.executable import Executable
+from oarlock.runtime.cpu.executable import CpuExecutable
 from oarlock.runtime.dtypes import float32, float64
 from oarlock.runtime.ir import symbolic
 from oarlock.runtime.ir.builder import Builder
@@ -94,7 +94,7 @@ def test_native_numbers_give_what_python_gives_or_fault(name, kinds):
     builder, function = Builder(Region(Value(ScalarType(kind)) for kind in kinds)), getattr(operator, name)
     with builder.activated():
         builder.region.results = [builder.number(function(*map(Sym.of, builder.region.params)))]
-    compiled = Executable(builder.region)
+    compiled = CpuExecutable(builder.region)
     for pair in itertools.product(*(NUMBERS[kind] for kind in kinds)):
         try:
             (result,) = compiled.run(pair)

@@ -9,7 +9,7 @@ import numpy as np
 
 from ..plan.views import Buffer
 
-LANES = 8
+_STREAMS = 8
 
 
 class Use(NamedTuple):
@@ -20,9 +20,9 @@ class Use(NamedTuple):
 
 
 class Turn(NamedTuple):
-    """A kernel's lane, and the kernels in other lanes that it has to wait for."""
+    """A kernel's stream, and the kernels in other streams that it has to wait for."""
 
-    lane: int
+    stream: int
     waits: list[int]
 
 
@@ -52,10 +52,10 @@ def _dependencies(uses: Sequence[Use], spans: Mapping[Buffer, tuple[int, int]]) 
     return found
 
 
-def assign_lanes(stages: Sequence[tuple[Sequence[Use], Mapping[Buffer, tuple[int, int]]]]) -> list[Turn]:
+def assign_streams(stages: Sequence[tuple[Sequence[Use], Mapping[Buffer, tuple[int, int]]]]) -> list[Turn]:
     """Each stage has its kernels' uses and its buffers' spans, and begins when those before it are over.
 
-    A kernel follows one that it depends on if it can. Otherwise it takes the lane that has been idle longest.
+    A kernel follows one that it depends on if it can. Otherwise it takes the stream that has been idle longest.
     """
     dependencies: list[Collection[int]] = []
     ends: set[int] = set()
@@ -63,20 +63,20 @@ def assign_lanes(stages: Sequence[tuple[Sequence[Use], Mapping[Buffer, tuple[int
         start, found = len(dependencies), _dependencies(*stage)
         dependencies += [[start + earlier for earlier in before] or ends for before in found]
         ends = {start + at for at in set(range(len(found))).difference(*found)} or ends
-    # For each kernel, the last of each lane that is over when it is. The row past the end is for an empty lane.
-    over = np.full((len(dependencies) + 1, LANES), -1)
-    tails = [-1] * LANES
+    # For each kernel, the last of each stream that is over when it is. The row past the end is for an empty stream.
+    over = np.full((len(dependencies) + 1, _STREAMS), -1)
+    tails = [-1] * _STREAMS
     turns: list[Turn] = []
     for at, before in enumerate(dependencies):
         needed = over[[-1, *before]].max(axis=0).tolist()
-        following = [lane for lane in range(LANES) if 0 <= tails[lane] == needed[lane]]
-        lane = max(following, key=tails.__getitem__) if following else tails.index(min(tails))
-        known, waits = over[tails[lane]], []
+        following = [stream for stream in range(_STREAMS) if 0 <= tails[stream] == needed[stream]]
+        stream = max(following, key=tails.__getitem__) if following else tails.index(min(tails))
+        known, waits = over[tails[stream]], []
         for last in sorted(needed, reverse=True):
-            if last >= 0 and known[turns[last].lane] < last:
+            if last >= 0 and known[turns[last].stream] < last:
                 waits.append(last)
                 known = np.maximum(known, over[last])
         over[at] = known
-        over[at, lane] = tails[lane] = at
-        turns.append(Turn(lane, waits))
+        over[at, stream] = tails[stream] = at
+        turns.append(Turn(stream, waits))
     return turns
