@@ -17,6 +17,13 @@ class Inlined:
     dygraph_function: Callable[..., Any]
 
 
+class Precaptured:
+    """A callable that is a graph already. A capture calls `append_to_capture` in its place, and converts neither."""
+
+    def append_to_capture(self, *args: Any, **kwargs: Any) -> object:
+        raise NotImplementedError
+
+
 def not_to_static(func: Any = None) -> Any:
     """Marks a function to be traced as it is, without rewriting or guards.
 

@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
 
 from oarlock.eager.core.origin import warn_user
 from oarlock.eager.serialization import files
-from oarlock.jit.function import making
+from oarlock.jit.formats import exporting
 from oarlock.utils import try_import
 
 __all__ = ["export"]
@@ -17,11 +16,11 @@ _DEFAULT_OPSET = 9  # Paddle's, which also takes a later one when the model need
 
 
 def export(
-    layer: Any,
+    layer: Callable[..., object],
     path: str | os.PathLike[str],
-    input_spec: Sequence[Any] | None = None,
+    input_spec: Sequence[object] | None = None,
     opset_version: int = _DEFAULT_OPSET,
-    **configs: Any,
+    **configs: object,
 ) -> None:
     """Writes a Layer, in evaluation mode, or a function to the file `path + ".onnx"`.
 
@@ -41,7 +40,7 @@ def export(
         )
     name = files.file_name(path, "onnx.export") + ".onnx"
 
-    model = to_model(making.export(layer, input_spec), opset_version)
+    model = to_model(exporting.export(layer, input_spec), opset_version)
     version, content = model.opset_import[0].version, model.SerializeToString()
     if checks:
         onnx.checker.check_model(content)

@@ -18,8 +18,8 @@ from oarlock.runtime.ir.printer import graph_text
 from oarlock.runtime.ir.types import TensorType, shape_text
 from oarlock.runtime.ops.op import Op
 
-from ..function.closed import Exported
-from ..function.running import spec_text
+from ..function.checks import spec_text
+from ..function.closed import ClosedFunction
 from ..function.structure import Either, Slot
 from . import checkpoints
 from .model_files import SUFFIX, model_file, read_model
@@ -56,16 +56,16 @@ def _model(prefix: str, with_graphs: bool) -> Iterator[str]:
     yield from ("", *_table(rows))
 
 
-def _graph(title: str, exported: Exported, with_graph: bool) -> Iterator[str]:
+def _graph(title: str, function: ClosedFunction, with_graph: bool) -> Iterator[str]:
     nodes = [
         node
-        for node in exported.graph.walk()
+        for node in function.graph.walk()
         if isinstance(node.op, Op) or node.regions or node.op.name == "grad"
     ]
     counts = ", ".join(f"{name} x{n}" for name, n in Counter(node.op.name for node in nodes).most_common())
     yield f"  {title}: {len(nodes)} ops" + f" ({counts})" * bool(nodes)
     if with_graph:
-        yield from (f"    {line}" for line in graph_text(exported.graph).splitlines())
+        yield from (f"    {line}" for line in graph_text(function.graph).splitlines())
 
 
 def _form(tree: Any, graph: Region) -> str:

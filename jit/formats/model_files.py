@@ -21,7 +21,7 @@ from oarlock.eager.serialization.files import VERSION, Malformed, reading, repla
 from oarlock.runtime.ir.symbolic import freeze
 
 from ..errors import ExportError
-from ..function.closed import Exported, Weight, unused_name
+from ..function.closed import ClosedFunction, Weight, unused_name
 from . import fields, vocabulary
 from .fields import field
 from .reading import graph_from
@@ -36,8 +36,8 @@ _KINDS = ("parameter", "buffer", "constant")
 class Modes:
     """A function's graph for each mode of its layer. For training there may be, instead, why it has none."""
 
-    eval: Exported
-    train: Exported | str
+    eval: ClosedFunction
+    train: ClosedFunction | str
 
 
 @dataclass(frozen=True)

@@ -2,26 +2,25 @@
 
 from __future__ import annotations
 
+import dataclasses
 from collections.abc import Sequence
-from typing import Any
 
+from oarlock.eager import Tensor
 from oarlock.eager.core.dispatch import wrap
 from oarlock.eager.core.mode import eagerly
 from oarlock.eager.functions.creation import zeros
 from oarlock.eager.layers import Parameter
 from oarlock.runtime.ir import graph as ir
 from oarlock.runtime.ir import instructions as ins
-from oarlock.runtime.ir.symbolic import Sym
-from oarlock.runtime.ir.types import INT, TensorType
-from oarlock.runtime.ops import movement
+from oarlock.runtime.ir.types import TensorType
 
 from ..errors import ExportError
-from ..function.closed import Exported, Input, InputSize, Random, Source, Weight, unused_name
+from ..function.closed import ClosedFunction, Weight, WeightKind, unused_name
+from ..function.inlining import inline
 from ..function.structure import Slot, leaves
-from ..options import InputSpec
 from ..static import slicing
 from ..static.draft import Draft, Variable
-from ..static.operations import declared_shape
+from ..static.inlining import IntoProgram
 from ..static.scope import Scope, as_array
 from ..static.tracer import StaticTracer, building
 from ..static.values import Value
@@ -38,119 +37,69 @@ def save_slice(
             "save_inference_model: each of feed_vars must come from static.data, and be there once"
         )
     with eagerly():
-        exported = _exported(draft, inputs, [draft.value_of(x) for x in fetches], scope)
-        write_model(prefix, {"forward": Modes(exported, exported)})
+        function = _as_model(draft, inputs, [draft.value_of(x) for x in fetches], scope)
+        write_model(prefix, {"forward": Modes(function, function)})
 
 
-def _exported(draft: Draft, inputs: list[Variable], results: list[ir.Value], scope: Scope) -> Exported:
-    draws = [draft.latest(draft.draws)] * (draft.draws in draft.current)
-    part = slicing.cut(draft, results, [variable.name for variable in inputs])
-    is_random = draft.key in part.numbers
-    if is_random:
-        part = slicing.cut(draft, results + draws, [variable.name for variable in inputs])
-    part.variables += [variable for variable in inputs if variable not in part.variables]
-    graph = part.graph(taped=True)
-    for node in graph.walk():
+def _as_model(draft: Draft, inputs: list[Variable], results: list[ir.Value], scope: Scope) -> ClosedFunction:
+    fed = [variable.name for variable in inputs]
+    part = slicing.cut(draft, results, fed)
+    if draft.key in part.numbers:
+        part = slicing.cut(draft, results, fed, draws=True)
+    weights = {v: _weight(draft, v, scope) for v in part.variables if v not in inputs}
+    function = part.as_model(inputs, weights)
+    for node in function.graph.walk():
         if node.op is ins.HOST_CALL:
             raise ExportError("py_func, Print or a PyLayer needs Python while the graph runs", node.location)
-    sources: dict[ir.Value, Source] = {}
-    for param, variable in zip(graph.params, part.variables):
-        if variable in inputs:
-            sources[param] = Input(index := inputs.index(variable))
-            sizes = enumerate(param.tensor_type.shape)
-            sources |= {
-                size.atom: InputSize(index, at) for at, size in sizes if type(size) is Sym and size.atom
-            }
-        elif not variable.persistable or any(param.sizes()):
-            raise ValueError(
-                f"save_inference_model: the fetches need {variable.name!r}, which feed_vars lacks"
-            )
-        else:
-            array = as_array(
-                scope.held(variable.name).array, param.tensor_type, f"{variable.name!r} in the scope"
-            )
-            kind: Any = "parameter" if isinstance(variable.handle, Parameter) else "buffer"
-            sources[param] = Weight(variable.name, wrap(array), kind, variable.value in draft.tracked)
-    for param, number in zip(graph.params[len(part.variables) :], part.numbers):
-        if number in draft.numbers:
-            graph.nodes.insert(0, ir.Node(ins.LITERAL, [], {"value": draft.numbers[number]()}, [param]))
-        else:
-            sources[param] = Random.KEY if number is draft.key else Random.DRAWS
-    graph.params = list(sources)
-    count: Slot | int = 0
-    if is_random:
-        start = next(param for param, source in sources.items() if source is Random.DRAWS)
-        graph.nodes.append(
-            ir.Node(ins.SCALAR, [graph.results[-1], start], {"function": "sub"}, [ir.Value(INT)])
-        )
-        graph.results[-1], count = graph.nodes[-1].result, Slot(len(results))
-    specs = tuple(
-        InputSpec(declared_shape(v.value.tensor_type), v.value.tensor_type.dtype, v.name) for v in inputs
-    )
-    outputs = [Slot(at) for at in range(len(results))]
-    arguments = tuple(map(Slot, range(len(inputs)))), dict[str, Any]()
-    return Exported(
-        graph, tuple(sources.values()), specs, arguments, outputs if outputs[1:] else outputs[0], (), count
-    )
+    return function if len(results) > 1 else dataclasses.replace(function, outputs=Slot(0))
+
+
+def _weight(draft: Draft, variable: Variable, scope: Scope) -> Weight:
+    name, value = variable.name, variable.value
+    if not variable.persistable or any(value.sizes()):
+        raise ValueError(f"save_inference_model: the fetches need {name!r}, which feed_vars lacks")
+    array = as_array(scope.held(name).array, value.tensor_type, f"{name!r} in the scope")
+    kind: WeightKind = "parameter" if isinstance(variable.handle, Parameter) else "buffer"
+    return Weight(name, wrap(array), kind, value in draft.tracked)
 
 
 def load_into(prefix: str, draft: Draft, startup: Draft, scope: Scope) -> tuple[list[str], list[Value]]:
     """Appends the model's `forward`, for evaluation, to an empty draft. Gives its feeds' names and its results."""
     with eagerly():
         modes = read_model(prefix).functions.get("forward")
-    outputs = [leaf for leaf in leaves(modes.eval.outputs) if leaf is not None] if modes else []
-    if modes is None or not all(
-        type(leaf) is Slot and type(modes.eval.graph.results[leaf.index].type) is TensorType
-        for leaf in outputs
-    ):
+    if modes is None or not _gives_only_tensors(modes.eval):
         raise ValueError(f"{model_file(prefix)} has no `forward` that gives only tensors; use jit.load")
-    exported, arrays = modes.eval, {}
-    feeds = [str(spec.name) for spec in exported.inputs]
+    function, arrays = modes.eval, {}
+    feeds = [str(spec.name) for spec in function.inputs]
     with building(draft, startup) as tracer:
-        variables = [Variable.of(name, spec.shape, spec.dtype) for name, spec in zip(feeds, exported.inputs)]
+        variables = [Variable.of(name, spec.shape, spec.dtype) for name, spec in zip(feeds, function.inputs)]
         inputs = [draft.handle(draft.declare(variable)) for variable in variables]
-        taken = _Taken(scope, set(feeds))
-        given: list[Any] = []
-        for source in exported.sources:
-            if type(source) is Weight and source.kind != "constant":
-                name = taken.claim(source.name)
-                given.append(_persistable(tracer, name, source))
-                arrays[name] = given[-1]._data.type, source.tensor.numpy()
-            elif type(source) is Weight:
-                given.append(source.tensor)
-            elif type(source) is Input:
-                given.append(inputs[source.index])
-            elif type(source) is InputSize:
-                given.append(inputs[source.index]._dims[source.axis])
+        taken, weights = _Taken(scope, set(feeds)), list[Tensor]()
+        for weight in function.weights:
+            if weight.kind == "constant":
+                weights.append(weight.tensor)
             else:
-                given.append(Sym.of(draft.key if source is Random.KEY else draft.draws))
-        args = [x if type(x) is Sym else tracer.value(x) for x in given]
-        results = slicing.inline(draft, exported.graph, args, "loaded_model")
-        result_of = lambda item: results[item.index] if type(item) is Slot else item
-        for write in exported.writes:
-            if write.happened is not False and type(exported.sources[write.param]) is Weight:
-                tracer.write(
-                    given[write.param],
-                    movement.detach(draft.handle(result_of(write.value))),
-                    "a loaded model",
-                )
-        if exported.draws != 0:
-            draft.assign(
-                draft.draws,
-                draft.emit(
-                    ins.SCALAR, [draft.draws, draft.number(result_of(exported.draws))], INT, function="add"
-                ),
-            )
+                name = taken.claim(weight.name)
+                weights.append(_persistable(tracer, name, weight))
+                arrays[name] = weights[-1]._data.type, weight.tensor.numpy()
+        outputs = inline(function, IntoProgram(tracer, "loaded_model"), inputs, weights)
     scope.load(arrays)
-    return feeds, [draft.handle(result_of(leaf)) for leaf in outputs]
+    return feeds, [leaf for leaf in leaves(outputs) if isinstance(leaf, Value)]
+
+
+def _gives_only_tensors(function: ClosedFunction) -> bool:
+    return all(
+        leaf is None or (type(leaf) is Slot and type(function.graph.results[leaf.index].type) is TensorType)
+        for leaf in leaves(function.outputs)
+    )
 
 
 class _Taken:
     def __init__(self, scope: Scope, names: set[str]) -> None:
         self.scope, self.names = scope, names
 
-    def __contains__(self, name: str) -> bool:
-        return name in self.names or self.scope.find_var(name) is not None
+    def __contains__(self, name: object) -> bool:
+        return name in self.names or self.scope.find_var(str(name)) is not None
 
     def claim(self, name: str) -> str:
         self.names.add(name := unused_name(name, self))

@@ -1,4 +1,4 @@
-"""JSON data as an exported graph. The graph is built afresh, node by node, so that it rests on nothing in the file."""
+"""JSON data as a closed function. The graph is built afresh, node by node, so that it rests on nothing in the file."""
 
 from __future__ import annotations
 
@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from oarlock.eager.core import trees
 from oarlock.eager.serialization.files import Malformed
 from oarlock.runtime.ir import instructions as ins
 from oarlock.runtime.ir.graph import Location, Region, Value
@@ -17,19 +18,19 @@ from oarlock.runtime.ir.types import BOOL, FLOAT, INT, SIZE, ListType, ScalarTyp
 
 from ..function.closed import (
     Alias,
+    ClosedFunction,
     Contiguous,
-    Exported,
-    Given,
     Input,
     InputSize,
-    Made,
+    ParamAlias,
+    ParamSource,
     Random,
-    Source,
-    View,
+    ResultAlias,
+    ViewAlias,
     Weight,
     Write,
 )
-from ..function.structure import Either, Slot, leaves, mapped
+from ..function.structure import Either, Slot, leaves
 from ..options import InputSpec
 from ..transforms.dead_code import remove_dead_code
 from . import fields, vocabulary
@@ -46,7 +47,7 @@ class _InNode(Malformed):
     """A problem that already says where it is."""
 
 
-def graph_from(data: Any, weights: Mapping[str, Weight], arrays: Mapping[str, np.ndarray]) -> Exported:
+def graph_from(data: Any, weights: Mapping[str, Weight], arrays: Mapping[str, np.ndarray]) -> ClosedFunction:
     reader = _Reader(arrays)
     with reader.builder.activated():
         return reader.graph(data, weights)
@@ -67,7 +68,7 @@ def _contiguous(inputs: list[Any]) -> dict[int, Contiguous]:
     }
 
 
-def _source(data: Any, inputs: Sequence[InputSpec], weights: Mapping[str, Weight]) -> Source:
+def _source(data: Any, inputs: Sequence[InputSpec], weights: Mapping[str, Weight]) -> ParamSource:
     if "weight" in fields.of_kind(data, dict):
         return weights[fields.one_of(data["weight"], weights, "the name of a weight")]
     if "random" in data:
@@ -99,7 +100,7 @@ class _Reader:
         self.images: ChainMap[int, Any] = ChainMap()
         self.taken: set[int] = set()
 
-    def graph(self, data: Any, weights: Mapping[str, Weight]) -> Exported:
+    def graph(self, data: Any, weights: Mapping[str, Weight]) -> ClosedFunction:
         builder, graph = self.builder, self.builder.region
         inputs = tuple(map(_spec, field(data, "inputs", list)))
         if len({spec.name for spec in inputs}) < len(inputs):
@@ -117,7 +118,7 @@ class _Reader:
         graph.results = [
             x.items if type(x) is Stack else x if is_tensor(x) else builder.number(x) for x in results
         ]
-        return Exported(
+        return ClosedFunction(
             remove_dead_code(graph, for_host=True),
             sources,
             inputs,
@@ -201,7 +202,9 @@ class _Reader:
         for entry in data:
             result = None if field(entry, "result") is None else fields.slot(entry["result"], count)
             if "param" in entry:
-                aliases.append(Given(result, param := fields.integer(entry["param"], 0, len(params) - 1)))
+                aliases.append(
+                    ParamAlias(result, param := fields.integer(entry["param"], 0, len(params) - 1))
+                )
                 values.append(params[param])
             elif "base" in entry:
                 base = fields.integer(entry["base"], 0, len(values) - 1)
@@ -211,11 +214,11 @@ class _Reader:
                     field(entry, "linked", bool),
                     self.number_or_slot(field(entry, "stale"), BOOL, results),
                 )
-                aliases.append(View(result, base, op, mapped(as_result, attrs), *flags))
+                aliases.append(ViewAlias(result, base, op, trees.map_leaves(as_result, attrs), *flags))
                 values += self.builder.op(op, [values[base]], attrs)
             else:
                 result = fields.slot(entry["result"], count)
-                aliases.append(Made(result, field(entry, "strided", bool)))
+                aliases.append(ResultAlias(result, field(entry, "strided", bool)))
                 values.append(results[result.index])
             if not is_tensor(values[-1]) or type(values[-1].type) is not TensorType:
                 raise Malformed("something other than a tensor shares memory")

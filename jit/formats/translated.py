@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
 
 from oarlock.eager import Tensor
 from oarlock.eager.core.mode import eagerly
@@ -15,13 +15,14 @@ from oarlock.runtime.signals import is_from_handler
 from ..errors import ExportError
 from ..execution.plan import Level
 from ..execution.stats import Stats
-from ..function import inlining  # noqa: F401  # teaches capture to call a loaded model
-from ..function.closed import Exported, Weight
-from ..function.making import export, layer_of
-from ..function.running import Runner
+from ..function.calling import Caller
+from ..function.closed import ArgumentForms, ClosedFunction, Weight
+from ..function.making import layer_of
 from ..function.structure import filled
 from ..marks import Inlined
+from ..options import InputSpec
 from ..static_function import known_arguments
+from .exporting import SAVING, export
 from .model_files import Model, Modes, read_model, write_model
 
 _LEVELS = {"native": Level.NATIVE, "reference": Level.REFERENCE}
@@ -33,24 +34,33 @@ class _Part(Layer):
     """Holds the weights of a sublayer of the saved model, under their old names."""
 
 
+class _Holder(NamedTuple):
+    """Where a layer holds a weight."""
+
+    sublayers: tuple[str, ...]
+    table: str
+    key: str
+
+
 class _Graph:
-    """A runner, with where its layer holds each of its weights: the sublayers, the table and the key."""
+    """A function, with where its layer holds each of its weights. A constant is held by the function itself."""
 
-    def __init__(self, runner: Runner, places: dict[Weight, tuple[tuple[str, ...], str, str]]) -> None:
-        self.runner = runner
-        self.places = tuple(places.get(weight) or weight.tensor for weight in runner.weights)
+    def __init__(self, caller: Caller, holders: dict[Weight, _Holder]) -> None:
+        self.caller = caller
+        self.places = tuple(holders.get(weight) or weight.tensor for weight in caller.function.weights)
 
-    def run(self, layer: Layer, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    def run(self, layer: Layer, args: tuple[object, ...], kwargs: dict[str, object]) -> Any:
         weights = []
         for place in self.places:
             if isinstance(place, Tensor):
                 weights.append(place)
                 continue
+            sublayers, table, key = place
             owner = layer
-            for name in place[0]:
+            for name in sublayers:
                 owner = owner._sub_layers[name]
-            weights.append(vars(owner)[place[1]].get(place[2]))
-        return self.runner(weights, args, kwargs)
+            weights.append(vars(owner)[table].get(key))
+        return self.caller(args, kwargs, weights)
 
 
 class _Method:
@@ -59,13 +69,13 @@ class _Method:
     def __init__(self, layer: TranslatedLayer, name: str) -> None:
         self.__self__, self.__name__ = layer, name
 
-    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+    def __call__(self, *args: object, **kwargs: object) -> Any:
         return self.__self__._run(self.__name__, args, kwargs)
 
     @property
-    def _saved_arguments(self) -> Any:
-        exported = self.__self__._graphs[self.__name__][0].runner.exported
-        return filled(exported.arguments, exported.inputs.__getitem__)
+    def _saved_arguments(self) -> ArgumentForms:
+        function = self.__self__._graphs[self.__name__][0].caller.function
+        return filled(function.arguments, function.inputs)
 
 
 class TranslatedLayer(Layer):
@@ -78,7 +88,7 @@ class TranslatedLayer(Layer):
     def __init__(self, model: Model, level: Level = Level.NATIVE) -> None:
         super().__init__()
         self._stats = Stats()
-        places: dict[Weight, Any] = {}
+        holders: dict[Weight, _Holder] = {}
         for member in model.members:
             *path, key = member.name.split(".")
             owner: Layer = self
@@ -88,26 +98,28 @@ class TranslatedLayer(Layer):
             vars(owner)[table][key] = member.weight.tensor
             if not member.persistable:
                 owner._non_persistable_buffer_names_set.add(key)
-            places.setdefault(member.weight, (tuple(path), table, key))
-        self._graphs: dict[str, tuple[Any, Any]] = {}
+            holders.setdefault(member.weight, _Holder(tuple(path), table, key))
+        self._graphs: dict[str, tuple[_Graph, _Graph | str]] = {}
         for name, modes in model.functions.items():
-            graphs = {id(one): one for one in (modes.eval, modes.train) if isinstance(one, Exported)}
-            written: Any = {one.sources[write.param] for one in graphs.values() for write in one.writes}
-            made = {
-                key: _Graph(Runner(one, self._stats, level, written), places) for key, one in graphs.items()
+            functions = [one for one in (modes.eval, modes.train) if isinstance(one, ClosedFunction)]
+            written = {one.sources[write.param] for one in functions for write in one.writes}
+            graphs = {
+                key: _Graph(Caller(one, self._stats, level, purpose=SAVING, statistics=written), holders)
+                for key, one in {id(one): one for one in functions}.items()
             }
-            self._graphs[name] = made[id(modes.eval)], made.get(id(modes.train), modes.train)
+            for_training = modes.train if isinstance(modes.train, str) else graphs[id(modes.train)]
+            self._graphs[name] = graphs[id(modes.eval)], for_training
         self.eval()
 
     @property
     def stats(self) -> Stats:
         return self._stats
 
-    def forward(self, *inputs: Any, **kwargs: Any) -> Any:
+    def forward(self, *inputs: object, **kwargs: object) -> Any:
         """Takes the arguments as they were saved, or just their tensors, in order or by name."""
         return self._run("forward", inputs, kwargs)
 
-    def _run(self, name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    def _run(self, name: str, args: tuple[object, ...], kwargs: dict[str, object]) -> Any:
         if name not in self._graphs:
             raise NotImplementedError(f"this model was saved without `{name}`; it has {list(self._graphs)}")
         graph = self._graphs[name][self.training]
@@ -123,14 +135,14 @@ class TranslatedLayer(Layer):
         return super().__getattr__(name)
 
     @property
-    def _saved_arguments(self) -> Any:
+    def _saved_arguments(self) -> ArgumentForms:
         return _Method(self, "forward")._saved_arguments
 
-    def _input_spec(self) -> list[Any]:
-        return list(self._graphs["forward"][0].runner.exported.inputs)
+    def _input_spec(self) -> list[InputSpec]:
+        return list(self._graphs["forward"][0].caller.function.inputs)
 
 
-def _other_methods(layer: Layer) -> dict[str, Any]:
+def _other_methods(layer: Layer) -> dict[str, Callable[..., object]]:
     """Those under `to_static` whose arguments are known."""
     if isinstance(layer, TranslatedLayer):
         return {name: _Method(layer, name) for name in layer._graphs if name != "forward"}
@@ -145,7 +157,7 @@ def _has_forward(layer: Layer) -> bool:
     return "forward" in vars(layer) or type(layer).forward is not Layer.forward
 
 
-def _modes(target: Any, input_spec: Sequence[Any] | None) -> Modes:
+def _modes(target: Callable[..., object], input_spec: Sequence[object] | None) -> Modes:
     for_eval, layer = export(target, input_spec), layer_of(target)
     if layer is None:
         return Modes(for_eval, for_eval)
@@ -161,7 +173,12 @@ def _modes(target: Any, input_spec: Sequence[Any] | None) -> Modes:
 
 
 @eagerly()
-def save(layer: Any, path: PathLike, input_spec: Sequence[Any] | None = None, **configs: Any) -> None:
+def save(
+    layer: Callable[..., object],
+    path: PathLike,
+    input_spec: Sequence[object] | None = None,
+    **configs: object,
+) -> None:
     """Writes a Layer, a method or a function, graph and weights, to the one file `path + ".oarlock.safetensors"`.
 
     `input_spec` holds an `InputSpec`, an example tensor or a constant for each argument. Without it, the one given
@@ -174,7 +191,7 @@ def save(layer: Any, path: PathLike, input_spec: Sequence[Any] | None = None, **
     refuse_options("jit.save", {name: configs[name] for name in configs if name not in _LAYOUT_OPTIONS})
     others = _other_methods(layer) if isinstance(layer, Layer) else {}
     functions = {}
-    if not others or (_has_forward(layer) and not skips_forward):
+    if not others or (isinstance(layer, Layer) and _has_forward(layer) and not skips_forward):
         if skips_forward:
             raise ValueError("jit.save: with skip_forward=True, some other method must be under to_static")
         functions["forward"] = _modes(layer, input_spec)
@@ -185,13 +202,13 @@ def save(layer: Any, path: PathLike, input_spec: Sequence[Any] | None = None, **
 
 
 @eagerly()
-def load(path: PathLike, **configs: Any) -> TranslatedLayer:
+def load(path: PathLike, **configs: object) -> TranslatedLayer:
     """Reads what `jit.save` wrote to `path`. It needs none of the model's source, and runs no code from the file.
 
     `backend="reference"` runs the graph op by op on the eager kernels.
     """
     backend = configs.pop("backend", "native")
-    if backend not in _LEVELS:
+    if not isinstance(backend, str) or backend not in _LEVELS:
         raise ValueError(f"jit.load: backend must be one of {list(_LEVELS)}, not {backend!r}")
     refuse_options("jit.load", configs)
     return TranslatedLayer(read_model(file_name(path, "jit.load")), _LEVELS[backend])

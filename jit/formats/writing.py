@@ -1,4 +1,4 @@
-"""An exported graph as JSON data. It holds no type that a reader can infer, and no check that one can make again."""
+"""A closed function as JSON data. It holds no type that a reader can infer, and no check that one can make again."""
 
 from __future__ import annotations
 
@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from oarlock.eager.core import trees
 from oarlock.runtime.dtypes import DType
 from oarlock.runtime.ir import instructions as ins
 from oarlock.runtime.ir.graph import Node, Region, Value
@@ -20,8 +21,18 @@ from oarlock.runtime.ops.op import Op
 
 from ..capture.control.paths import Raised
 from ..errors import ExportError
-from ..function.closed import Alias, Exported, Given, Input, InputSize, Made, Source, Weight
-from ..function.structure import Either, Slot, filled
+from ..function.closed import (
+    Alias,
+    ClosedFunction,
+    Input,
+    InputSize,
+    ParamAlias,
+    ParamSource,
+    Random,
+    ResultAlias,
+    Weight,
+)
+from ..function.structure import Either, Slot
 from ..transforms.gradient_flow import closure, grad_operands
 from . import vocabulary
 
@@ -29,26 +40,26 @@ _SYMBOL = re.compile(r"\bs\d+\b")
 
 
 def graph_data(
-    exported: Exported, weight_name: Callable[[Weight], str], array_name: Callable[[np.ndarray], str]
+    function: ClosedFunction, weight_name: Callable[[Weight], str], array_name: Callable[[np.ndarray], str]
 ) -> dict[str, Any]:
     """The two functions put a tensor in the file, and give its name there."""
-    graph, writer = exported.graph, _Writer(exported.graph, array_name)
+    graph, writer = function.graph, _Writer(function.graph, array_name)
     return {
         "inputs": [
             {"name": spec.name, "dtype": spec.dtype.label, "shape": list(spec.shape)}
             | {"stop_gradient": bool(spec.stop_gradient)}
-            | ({"contiguous": exported.contiguous[at].value} if at in exported.contiguous else {})
-            for at, spec in enumerate(exported.inputs)
+            | ({"contiguous": function.contiguous[at].value} if at in function.contiguous else {})
+            for at, spec in enumerate(function.inputs)
         ],
-        "distinct": exported.distinct,
-        "ordered": exported.ordered,
-        "arguments": _tree(exported.arguments),
+        "distinct": function.distinct,
+        "ordered": function.ordered,
+        "arguments": _tree(function.arguments),
         "params": [
             {"id": writer.id(value), **_source(source, weight_name)}
-            for value, source in zip(graph.params, exported.sources)
+            for value, source in zip(graph.params, function.sources)
         ],
         **writer.region(graph),
-        "outputs": _tree(exported.outputs),
+        "outputs": _tree(function.outputs),
         "writes": [
             {
                 "param": write.param,
@@ -57,19 +68,22 @@ def graph_data(
                 "taped": write.on_tape,
                 **({"set": True} if write.by_set_value else {}),
             }
-            for write in exported.writes
+            for write in function.writes
         ],
-        "draws": _tree(exported.draws),
-        "aliases": [writer.alias(alias, graph) for alias in exported.aliases],
+        "draws": _tree(function.draws),
+        "aliases": [writer.alias(alias, graph) for alias in function.aliases],
     }
 
 
-def _source(source: Source, weight_name: Callable[[Weight], str]) -> dict[str, Any]:
+def _source(source: ParamSource, weight_name: Callable[[Weight], str]) -> dict[str, Any]:
     if isinstance(source, Input):
         return {"input": source.index}
     if isinstance(source, InputSize):
         return {"size": [source.index, source.axis]}
-    return {"weight": weight_name(source)} if isinstance(source, Weight) else {"random": source.value}
+    if isinstance(source, Weight):
+        return {"weight": weight_name(source)}
+    assert isinstance(source, Random)
+    return {"random": source.value}
 
 
 def _plain(item: Any) -> Any:
@@ -174,11 +188,13 @@ class _Writer:
 
     def alias(self, alias: Alias, graph: Region) -> dict[str, Any]:
         data = {"result": _tree(alias.result)}
-        if isinstance(alias, Given):
+        if isinstance(alias, ParamAlias):
             return data | {"param": alias.param}
-        if isinstance(alias, Made):
+        if isinstance(alias, ResultAlias):
             return data | {"strided": alias.strided}
-        attrs = filled(alias.attrs, lambda at: Sym.of(graph.results[at]))
+        attrs = trees.map_leaves(
+            lambda leaf: Sym.of(graph.results[leaf.index]) if type(leaf) is Slot else leaf, alias.attrs
+        )
         return data | {
             "base": alias.base,
             "op": alias.op.name,

@@ -1,23 +1,31 @@
-"""A capture that stands on its own: a graph, and what each of its ends stands for."""
+"""The closed function: a graph, and what each of its ends stands for."""
 
 from __future__ import annotations
 
+import dataclasses
 import enum
+import functools
 import itertools
+from collections.abc import Callable, Container, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from oarlock.eager import Tensor
-from oarlock.runtime.ir.graph import Region
+from oarlock.runtime.ir.graph import Region, Value
+from oarlock.runtime.ir.symbolic import Int, Sym
+from oarlock.runtime.ir.verifier import InvalidGraph, compatible, verify
 from oarlock.runtime.ops.op import Op
 
 from ..options import InputSpec
 from .structure import Slot
 
+ArgumentForms = tuple[tuple[object, ...], dict[str, object]]
+WeightKind = Literal["parameter", "buffer", "constant"]
+
 
 @dataclass(frozen=True)
 class Input:
-    """The tensor argument `Exported.inputs[index]`."""
+    """The tensor argument `ClosedFunction.inputs[index]`."""
 
     index: int
 
@@ -32,11 +40,11 @@ class InputSize:
 
 @dataclass(frozen=True, eq=False)
 class Weight:
-    """A tensor from outside: the model's own, not a copy. Gradients can reach it only if it is `trainable`."""
+    """A tensor from outside: the very one, not a copy. Gradients can reach it only if it is `trainable`."""
 
     name: str
     tensor: Tensor
-    kind: Literal["parameter", "buffer", "constant"]
+    kind: WeightKind
     trainable: bool
 
 
@@ -47,7 +55,14 @@ class Random(enum.Enum):
     DRAWS = "draws"
 
 
-Source = Input | InputSize | Weight | Random
+@dataclass(frozen=True)
+class Varying:
+    """A number from outside that each call asks for anew, such as a static program's learning rate."""
+
+    ask: Callable[[], float]
+
+
+ParamSource = Input | InputSize | Weight | Random | Varying
 
 
 @dataclass(frozen=True)
@@ -56,7 +71,7 @@ class Write:
 
     param: int
     value: Slot
-    happened: Slot | Literal[True] = True
+    happened: Slot | bool = True
     on_tape: bool = False
     by_set_value: bool = False  # which leaves the old values to the tape
 
@@ -69,7 +84,7 @@ class Contiguous(enum.Enum):
 
 
 @dataclass(frozen=True)
-class Given:
+class ParamAlias:
     """The tensor given for `graph.params[param]`. Like each `Alias`, it is returned in the place of `result`."""
 
     result: Slot | None
@@ -77,7 +92,7 @@ class Given:
 
 
 @dataclass(frozen=True)
-class Made:
+class ResultAlias:
     """A result as the graph gives it. It is `strided` if in eager mode it is not contiguous."""
 
     result: Slot
@@ -85,7 +100,7 @@ class Made:
 
 
 @dataclass(frozen=True)
-class View:
+class ViewAlias:
     """`op(aliases[base], **attrs)`, with a `Slot` for each size that is not fixed.
 
     Gradients pass it if it is `linked`. A `stale` one has not been used since its memory was written.
@@ -94,16 +109,16 @@ class View:
     result: Slot | None
     base: int
     op: Op
-    attrs: dict[str, Any]
+    attrs: dict[str, object]
     linked: bool = False
     stale: Slot | bool = False
 
 
-Alias = Given | Made | View
+Alias = ParamAlias | ResultAlias | ViewAlias
 
 
 @dataclass(frozen=True)
-class Exported:
+class ClosedFunction:
     """`sources[i]` says what `graph.params[i]` is. Every input and open size is a param, used or not.
 
     `arguments` is `(args, kwargs)`, with a `Slot` for each of `inputs`, whose specs all have distinct names. In
@@ -117,10 +132,10 @@ class Exported:
     """
 
     graph: Region
-    sources: tuple[Source, ...]
+    sources: tuple[ParamSource, ...]
     inputs: tuple[InputSpec, ...]
-    arguments: tuple[tuple[Any, ...], dict[str, Any]]
-    outputs: Any
+    arguments: ArgumentForms
+    outputs: object
     writes: tuple[Write, ...] = ()
     draws: Slot | int = 0
     aliases: tuple[Alias, ...] = ()
@@ -128,7 +143,65 @@ class Exported:
     distinct: bool = False
     ordered: bool = False
 
+    @functools.cached_property
+    def weights(self) -> tuple[Weight, ...]:
+        return tuple(source for source in self.sources if type(source) is Weight)
 
-def unused_name(name: str, taken: Any) -> str:
+    @functools.cached_property
+    def is_random(self) -> bool:
+        return self.draws != 0 or any(type(source) is Random for source in self.sources)
+
+    def is_trainable(self, source: ParamSource) -> bool:
+        """Whether the graph has a complete path for the gradient of this param."""
+        if type(source) is Input:
+            return not self.inputs[source.index].stop_gradient
+        return type(source) is Weight and source.trainable
+
+    def params(
+        self,
+        inputs: Sequence[Tensor],
+        weights: Sequence[Tensor],
+        random: tuple[Int, Int] = (0, 0),
+    ) -> list[Any]:
+        """What each param of the graph is, for these tensors and this key and count of the generator."""
+        rest, values = iter(weights), list[object]()
+        for source in self.sources:
+            if type(source) is Input:
+                values.append(inputs[source.index])
+            elif type(source) is Weight:
+                values.append(next(rest))
+            elif type(source) is InputSize:
+                values.append(inputs[source.index]._dims[source.axis])
+            elif type(source) is Varying:
+                values.append(source.ask())
+            else:
+                values.append(random[0] if source is Random.KEY else random[1])
+        return values
+
+    def with_graph(self, graph: Region) -> ClosedFunction:
+        """The function whose graph a pass has made from this one's, with like params and results in the same places.
+
+        A pass that changes the ends says so too: `dataclasses.replace(function, graph=graph, inputs=...)`.
+        """
+        for ends, new, old in (
+            ("params", graph.params, self.graph.params),
+            ("results", graph.results, self.graph.results),
+        ):
+            if len(new) != len(old) or not all(compatible(a.type, b.type) for a, b in zip(new, old)):
+                raise InvalidGraph(f"the new graph has the {ends} {new}, where the function has {old}")
+        verify(graph)
+        return dataclasses.replace(self, graph=graph)
+
+
+def input_sources(param: Value, index: int) -> dict[Value, ParamSource]:
+    """The sources of an input's param, and of those for its open sizes."""
+    sources: dict[Value, ParamSource] = {param: Input(index)}
+    for axis, size in enumerate(param.tensor_type.shape):
+        if type(size) is Sym and size.atom is not None:
+            sources[size.atom] = InputSize(index, axis)
+    return sources
+
+
+def unused_name(name: str, taken: Container[object]) -> str:
     candidates = itertools.chain([name], (f"{name}_{number}" for number in itertools.count(1)))
     return next(candidate for candidate in candidates if candidate not in taken)

@@ -1,129 +1,82 @@
-"""A loaded graph inside a capture: its nodes are copied into the graph that is being built."""
+"""Appends a closed function to the graph that is being built, be that a capture's or a static program's."""
 
 from __future__ import annotations
 
-import functools
-from collections import defaultdict
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Protocol
 
 from oarlock.eager import Tensor
-from oarlock.eager.core import views
-from oarlock.eager.core.generator import generator
-from oarlock.eager.core.mode import state as mode
+from oarlock.eager.core import trees
 from oarlock.runtime.ir import instructions as ins
 from oarlock.runtime.ir.graph import Node, Value
-from oarlock.runtime.ir.symbolic import convert
-from oarlock.runtime.ir.types import ListType, TensorType
-from oarlock.runtime.ops import movement
-from oarlock.runtime.ops.op import Op
+from oarlock.runtime.ir.symbolic import Bool, Int, Sym
+from oarlock.runtime.ir.types import TensorType
 
-from ..capture.control.context import current
-from ..capture.core.values import Choice, refuse
-from ..capture.python import tracing
-from ..capture.python.calls import handles
-from ..capture.tensors.state import UNSEEN, TracedValue
-from ..execution.partition import region_of
-from ..transforms.devices import common_device, on_device
-from ..transforms.gradient_flow import is_differentiable
-from ..transforms.op_tracing import modes
-from .aliases import rebuilt
-from .closed import Random, Write
-from .running import Bypassing, Runner, entrances
-from .structure import Either, Slot, mapped
-
-Masks = tuple[int, int]  # the `may` and `must` of a `TracedValue`
+from .closed import ClosedFunction, Write
+from .entrances import Bypassing
+from .structure import Either, filled
 
 
-@handles(Runner.__call__)
-def _call(runner: Runner, weights: Any, args: Any, kwargs: Any) -> Any:
-    current().outside.pin(runner)
+class InliningCloner(Bypassing):
+    """Copies nodes to where some of their open sizes are fixed."""
 
-    def a_loaded_model(weights: Any, args: Any, kwargs: Any) -> Any:
-        return _splice(runner, weights, runner.inputs(args, kwargs))
-
-    return tracing.traced_as_is(a_loaded_model, (weights, args, kwargs), {})
-
-
-def _splice(runner: Runner, weights: Sequence[Tensor], inputs: list[Tensor]) -> Any:
-    capture, exported = current(), runner.exported
-    tensors, graph = (
-        capture.tensors,
-        on_device(exported.graph, common_device("a loaded model", [*weights, *inputs])),
-    )
-    if any(type(value.type) is ListType for value in graph.results):
-        refuse("a loaded model that returns a list whose length depends on the data cannot join a graph")
-    is_random = Random.KEY in exported.sources or exported.draws != 0
-    given = runner.params(inputs, weights, generator.next_draw() if is_random else (0, 0))
-    runner.check_memory(given, lambda x, y: tensors.state(x).memory is tensors.state(y).memory)
-    capture.outside.compares_identity |= exported.distinct
-    cloner, masks = Bypassing(capture, ()), defaultdict[Value, Masks](lambda: (0, 0))
-    cut = []
-    for at, (param, source, x) in enumerate(zip(graph.params, exported.sources, given)):
-        if type(param.type) is TensorType:
-            is_cut = tensors.held(x).may and not runner.takes_gradient(source)
-            x, may, must, _ = tensors.held(movement.detach(x) if is_cut else x)
-            masks[param] = may, must
-            cut += [at] * bool(is_cut and mode.grad_enabled)
-        cloner.value_map[param] = x
-    cloner.bypassed = {node for node in entrances(graph) if masks[node.inputs[0]][1]}
-    cloner.nodes(graph.nodes)
-    for node in graph.nodes:
-        masks.update(dict.fromkeys(filter(is_differentiable, node.results), _masks(node, masks)))
-
-    def result(value: Value) -> Any:
-        if type(value.type) is not TensorType:
-            return cloner.value_map[value]
-        made = tensors.new(TracedValue(cloner.value_map[value], *masks[value]))
-        return made if mode.grad_enabled or not masks[value][0] else movement.detach(made)
-
-    def filled(leaf: Any) -> Any:
-        if type(leaf) is Either:
-            tag, options = filled(leaf.tag), mapped(filled, leaf.options)
-            return options[tag] if type(tag) is int else Choice(tag, options)
-        return results[leaf.index] if type(leaf) is Slot else leaf
-
-    results = list(map(result, graph.results))
-    if is_random:
-        capture.registers.draws += filled(exported.draws) - 1
-    for write in exported.writes:
-        store = functools.partial(_write, given[write.param], filled(write.value), write)
-        capture.paths.cond(
-            filled(write.happened), store, lambda: None
-        )  # the results stay outside this branch
-    results = rebuilt(exported.aliases, results, given, cut, _mark_strided, _put_on_tape)
-    return mapped(filled, exported.outputs)
+    def copy(self, node: Node) -> Node:
+        made = super().copy(node)
+        if made.op is ins.COND:
+            for region in made.regions:
+                _fit_undefined(region.results, made.results)
+        elif made.op is ins.LOOP:
+            for given in (made.inputs, made.regions[0].results):
+                _fit_undefined(given[1:], made.results)
+        return made
 
 
-def _write(target: Tensor, new: Tensor, write: Write) -> None:
-    with modes(mode.tracer, mode.grad_enabled and write.on_tape):
-        views.write(target, new, views.SET_VALUE if write.by_set_value else "a loaded model")
+def _fit_undefined(given: Sequence[Value], results: Sequence[Value]) -> None:
+    """A tensor that does not exist on a path has 0 for each open size. It must have the sizes that are fixed now."""
+    for value, result in zip(given, results):
+        if value.producer and value.producer.op is ins.UNDEFINED and type(value.type) is TensorType:
+            sizes = zip(value.type.shape, result.tensor_type.shape)
+            value.type = value.type.with_shape(
+                tuple(max(due, 0) if type(due) is int else own for own, due in sizes)
+            )
 
 
-def _mark_strided(x: Tensor) -> None:
-    current().tensors.state(x).strided = True
+class Destination(Protocol):
+    """A graph that is being built, with its own account of tensors. Numbers are plain or symbolic."""
+
+    def random_state(self) -> tuple[Sym, Sym]:
+        """The generator's key, and the number of its next draw."""
+
+    def count_draws(self, count: Int) -> None: ...
+
+    def append(self, function: ClosedFunction, params: list[object]) -> list[object]:
+        """Copies the nodes. `params` and the results are tensors and numbers."""
+
+    def write(self, write: Write, target: Tensor, new: Tensor, happened: Bool) -> None: ...
+
+    def tie(self, function: ClosedFunction, params: list[object], results: list[object]) -> list[object]:
+        """`results`, sharing memory as the function's aliases say."""
+
+    def choose(self, tag: Sym, options: tuple[object, ...]) -> object:
+        """What stands for `options[tag]`."""
 
 
-def _put_on_tape(view: Tensor, x: Tensor, stale: Any) -> None:
-    tensors = current().tensors
-    state = tensors.state(view)
-    state.held = tensors.held(x)
-    if state.linked and stale is not False:
-        state.seen, state.rebased = None, state.rebased - convert(stale, int)
+def inline(
+    function: ClosedFunction, into: Destination, inputs: Sequence[Tensor], weights: Sequence[Tensor] = ()
+) -> Any:
+    """Gives the function's outputs for these tensors, which are known to have the right types."""
+    params = function.params(inputs, weights, into.random_state() if function.is_random else (0, 0))
+    results = into.append(function, params)
+    if function.is_random:
+        into.count_draws(filled(function.draws, results))
+    for write in function.writes:
+        into.write(write, params[write.param], filled(write.value, results), filled(write.happened, results))
+    results = into.tie(function, params, results)
 
+    def output(leaf: object) -> object:
+        if type(leaf) is not Either:
+            return filled(leaf, results)
+        tag, options = filled(leaf.tag, results), trees.map_leaves(output, leaf.options)
+        return options[tag] if type(tag) is int else into.choose(tag, options)
 
-def _masks(node: Node, masks: dict[Value, Masks]) -> Masks:
-    may = must = 0
-    if isinstance(node.op, Op):
-        for at, value in enumerate(node.inputs):
-            if node.recorded and node.op.rule(at):
-                may, must = may | masks[value][0], must | masks[value][1]
-        return may, must
-    for value in node.uses():
-        may |= masks[value][0]
-    if node.op is ins.LEAF:
-        return may | UNSEEN, masks[node.inputs[0]][1] | UNSEEN
-    makes_leaves = any(
-        part.op is ins.LEAF or (part.op is ins.GRAD and part.recorded) for part in region_of([node]).walk()
-    )
-    return may | UNSEEN * makes_leaves, 0
+    return trees.map_leaves(output, function.outputs)

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
+
+from oarlock.eager.core import trees
 
 CONSTANTS = (type(None), bool, int, float, str)
 
@@ -21,43 +23,22 @@ class Either:
     """A result whose form depends on the path taken: `options[tag]`."""
 
     tag: Slot
-    options: tuple[Any, ...]
+    options: tuple[object, ...]
 
 
-def mapped(function: Callable[[Any], Any], tree: Any) -> Any:
-    """`tree` with `function(leaf)` for each leaf. Like Paddle, it visits a dict in the order of its sorted keys."""
-    if isinstance(tree, dict):
-        found = {key: mapped(function, tree[key]) for key in sorted(tree, key=_sort_key)}
-        return {key: found[key] for key in tree}
-    if isinstance(tree, list | tuple):
-        items = [mapped(function, item) for item in tree]
-        if isinstance(tree, list):
-            return items
-        return type(tree)(*items) if hasattr(tree, "_fields") else tuple(items)
-    return function(tree)
+def leaves(tree: object) -> list[object]:
+    """In Paddle's order, which reads a dict by its sorted keys."""
+    return trees.leaves(tree, sort_keys=True)
 
 
-def _sort_key(key: Any) -> tuple[str, Any]:
-    return type(key).__name__, key if type(key) in (int, str) else repr(key)
-
-
-def leaves(tree: Any) -> list[Any]:
-    found: list[Any] = []
-    mapped(found.append, tree)
-    return found
-
-
-def dicts(tree: Any) -> Iterator[dict[Any, Any]]:
-    if isinstance(tree, dict):
-        yield tree
-    for item in tree.values() if isinstance(tree, dict) else tree if isinstance(tree, list | tuple) else ():
-        yield from dicts(item)
-
-
-def filled(tree: Any, value_of: Callable[[int], Any]) -> Any:
-    def fill(leaf: Any) -> Any:
-        if type(leaf) is Either:
-            return filled(leaf.options[value_of(leaf.tag.index)], value_of)
-        return value_of(leaf.index) if type(leaf) is Slot else leaf
-
-    return mapped(fill, tree)
+def filled(tree: object, values: Sequence[Any]) -> Any:
+    """`tree` with `values[slot.index]` for each `Slot`, and the option taken for each `Either`."""
+    if type(tree) is Slot:
+        return values[tree.index]
+    if type(tree) is Either:
+        return filled(tree.options[values[tree.tag.index]], values)
+    if type(tree) is list:
+        return [filled(item, values) for item in tree]
+    if isinstance(tree, trees.CONTAINERS):
+        return trees.map_leaves(lambda leaf: filled(leaf, values), tree)
+    return tree

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
 from oarlock.eager import Tensor
+from oarlock.eager.core import trees
 from oarlock.eager.core.dispatch import apply
 from oarlock.eager.core.mode import state as mode
 from oarlock.runtime.dtypes import as_dtype
@@ -25,22 +26,13 @@ if TYPE_CHECKING:
     from .tracer import StaticTracer
 
 
-def _matched(function: Callable[[Any, Any], Any], a: Any, b: Any, what: str) -> Any:
-    """`function` of each pair of leaves of two structures, in the form of the first."""
-    sequences = isinstance(a, list | tuple), isinstance(b, list | tuple)
-    mappings = isinstance(a, dict), isinstance(b, dict)
-    if all(sequences) and len(a) == len(b):
-        items = [_matched(function, *pair, what) for pair in zip(a, b)]
-        return type(a)(*items) if hasattr(a, "_fields") else type(a)(items)
-    if all(mappings) and a.keys() == b.keys():
-        return {key: _matched(function, a[key], b[key], what) for key in a}
-    if any(sequences + mappings):
-        raise ValueError(at_user_line(f"{what} differ in structure: {a!r} and {b!r}"))
-    return function(a, b)
-
-
-def _mapped(function: Callable[[Any], Any], item: Any) -> Any:
-    return _matched(lambda leaf, _: function(leaf), item, item, "")
+def _matched(function: Callable[..., object], first: object, other: object, what: str) -> object:
+    """`function` of each pair of leaves of two trees, in the form of the first."""
+    try:
+        return trees.map_leaves(function, first, other)
+    except trees.TreeMismatch as mismatch:
+        message = f"{what} differ in structure: {mismatch.first!r} and {mismatch.other!r}"
+        raise ValueError(at_user_line(message)) from None
 
 
 def truth(tracer: StaticTracer, test: Any, what: str) -> ir.Value:
@@ -158,7 +150,9 @@ def cond(tracer: StaticTracer, pred: Any, true_fn: Callable[[], Any], false_fn: 
     _append(draft, ins.COND, [test], sizes + results, sides)
     for key, result in zip(written[::-1], results[::-1]):
         draft.assign(key, result)
-    return _mapped(lambda leaf: Value._of(draft, results[leaf]) if type(leaf) is _Place else leaf, layout)
+    return trees.map_leaves(
+        lambda leaf: Value._of(draft, results[leaf]) if type(leaf) is _Place else leaf, layout
+    )
 
 
 class _Place(int):
@@ -188,12 +182,12 @@ def while_loop(
         return _Place(len(initial) - 1)
 
     def holding(values: Sequence[ir.Value]) -> Any:
-        return _mapped(lambda place: Value._of(draft, values[place]), layout)
+        return trees.map_leaves(lambda place: Value._of(draft, values[place]), layout)
 
     def paired(place: _Place, leaf: Any) -> None:
         following.append(_as_value(tracer, leaf, what, Value._of(draft, params[place])))
 
-    layout = _mapped(placed, list(start))
+    layout = trees.map_leaves(placed, list(start))
     first = truth(tracer, test(*holding(initial)), _LOOP_TEST)
     loose: list[list[int]] = [[] for _ in initial]
     while True:
@@ -255,7 +249,7 @@ def scan(tracer: StaticTracer, count: Any, turn: Callable[[Any, Any], tuple[Any,
         output, state = turn(tracer.number(position), state)
         collected.clear()
         outputs[:] = [output]
-        _mapped(collected.append, output)
+        trees.map_leaves(collected.append, output)
         return [position + 1, state]
 
     def stacked(item: Value) -> Value:
@@ -271,7 +265,7 @@ def scan(tracer: StaticTracer, count: Any, turn: Callable[[Any, Any], tuple[Any,
 
     first_id = ir.next_value_id()
     _, state = while_loop(tracer, lambda position, _: position < count, body, [0, state], collected)
-    return _mapped(stacked, outputs[0]), state
+    return trees.map_leaves(stacked, outputs[0]), state
 
 
 _LOOP_TEST = "while_loop: the result of cond"

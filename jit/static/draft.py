@@ -23,7 +23,7 @@ from oarlock.runtime.dtypes import DType, float32
 from oarlock.runtime.ir import graph as ir
 from oarlock.runtime.ir import instructions as ins
 from oarlock.runtime.ir.builder import Builder
-from oarlock.runtime.ir.symbolic import Size, Sym, negate, same_shape
+from oarlock.runtime.ir.symbolic import Int, Size, Sym, negate, same_shape
 from oarlock.runtime.ir.types import INT, SIZE, TensorType
 from oarlock.runtime.ops import movement, sources
 from oarlock.runtime.ops.op import Op
@@ -193,7 +193,26 @@ class Draft(Builder):
             self.stopped.add(value)
             self.tracked.difference_update((value, self.latest(key)))
 
+    # Random numbers
+
+    def random_state(self) -> tuple[Sym, Sym]:
+        """The generator's key, and the number of the next draw."""
+        return Sym.of(self.key), Sym.of(self.latest(self.draws))
+
+    def count_draws(self, count: Int) -> None:
+        after = self.emit(ins.SCALAR, [self.latest(self.draws), self.number(count)], INT, function="add")
+        self.assign(self.draws, after)
+
     # Appending
+
+    @contextlib.contextmanager
+    def copying_nodes(self) -> Iterator[None]:
+        """The nodes appended meanwhile stand at the user's line of the nodes that they are made from."""
+        outer, self.keeps_location = (self.keeps_location, self.group), True
+        try:
+            yield
+        finally:
+            self.keeps_location, self.group = outer
 
     @contextlib.contextmanager
     def block(self, region: ir.Region, listing: Listing) -> Iterator[None]:

@@ -7,7 +7,7 @@ control flow or Python, they are one `grad` node, which is expanded or run as it
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 from oarlock.eager.autograd.backward import Request
@@ -52,16 +52,6 @@ class _NamedReverse(Reverse):
         super()._pull(node, grad)
 
 
-@contextlib.contextmanager
-def _going_back(draft: Draft) -> Iterator[None]:
-    """A gradient's nodes stand at the user's line of the op that they belong to."""
-    outer, draft.keeps_location = (draft.keeps_location, draft.group), True
-    try:
-        yield
-    finally:
-        draft.keeps_location, draft.group = outer
-
-
 def _tape(tracked: set[ir.Value]) -> Tape:
     tape = Tape(dict.fromkeys(tracked, True))
     for value in sorted(tracked, key=lambda value: value.id):
@@ -98,7 +88,7 @@ def differentiate(tracer: StaticTracer, request: Request, create_graph: bool = T
     totals: list[Any]
     if is_straight:
         reverse.fuses = not (prim.backward or draft.group or running_call()[0])
-        with _going_back(draft):
+        with draft.copying_nodes():
             totals = [total for total, _ in reverse.run(list(zip(outputs, cotangents)))]
     else:
         kind = draft.owners[max(crossed, key=lambda value: value.id)].type if crossed else "if"
@@ -241,7 +231,7 @@ def _pulled(draft: Draft, operation: Operation, seeds: list[Any], inputs: list[i
     tape = _tape(flow.descendants(inputs, flow.inside))
     reverse = _OperandReverse(draft, tape, operation.nodes, [out for out, _ in seeds], inputs, (), True)
     reverse.parts = {value: [] for value in inputs if operation.tensor_operands().count(value) > 1}
-    with _going_back(draft):
+    with draft.copying_nodes():
         totals = [total for total, _ in reverse.run(seeds)]
     for value, parts in reverse.parts.items():
         places = [at for at, other in enumerate(inputs) if other is value]

@@ -13,12 +13,11 @@ from oarlock.eager.core.origin import warn_user
 from oarlock.eager.core.placement import placed
 from oarlock.runtime.devices import Place
 from oarlock.runtime.ir import graph as ir
-from oarlock.runtime.ir import instructions as ins
 from oarlock.runtime.ir.symbolic import Sym, same_shape
 
-from ..execution.plan import ExecutionPlan, Level
+from ..execution.plan import Level
 from ..execution.stats import Stats
-from ..transforms.devices import on_device
+from ..function.calling import Caller
 from . import slicing
 from .draft import Draft, Variable
 from .scope import Scope, as_array
@@ -39,17 +38,6 @@ def _fetched(draft: Draft, target: Any) -> ir.Value:
     return draft.latest(key)
 
 
-def _count_of_draws(draft: Draft) -> int | None:
-    """How many random draws each run makes; None if only a run can tell."""
-    count, value = 0, draft.latest(draft.draws)
-    while value.producer is not None and value.producer.attrs.get("function") == "add":
-        value, step = value.producer.inputs
-        if step.producer is None or step.producer.op is not ins.LITERAL:
-            return None
-        count += step.producer.attrs["value"]
-    return count if value is draft.draws else None
-
-
 class _Run:
     """What a program does for one list of fetches and one set of feeds."""
 
@@ -62,10 +50,9 @@ class _Run:
         ]
         kept = [key for key in draft.stored if draft.owners[key].listing is draft.listings[0]]
         stores = {} if prune else {draft.name_of(key): draft.latest(key) for key in (*written, *kept)}
-        self.stores, self.draws = list(stores), draft.draws in draft.current
+        self.stores = list(stores)
         results = [*(_fetched(draft, target) for target in targets), *stores.values()]
-        self.slice = slicing.cut(draft, results + [draft.latest(draft.draws)] * self.draws, fed, not prune)
-        self.count_of_draws = _count_of_draws(draft)
+        self.slice = slicing.cut(draft, results, fed, effects=not prune, draws=True)
         self.starts = [draft.variables[key] for key in written if not prune]
         self.fed = {variable.name: variable for variable in draft.variables.values() if variable.name in fed}
         self.fed |= {variable.name: variable for variable in self.slice.variables if variable.name in fed}
@@ -75,7 +62,7 @@ class _Run:
             for axis, size in enumerate(variable.value.tensor_type.shape)
             if type(size) is Sym
         ]
-        self.programs: dict[tuple[int, ...] | None, ExecutionPlan] = {}
+        self.callers: dict[tuple[int, ...] | None, Caller] = {}
         # A startup program runs once, so compiling it would only cost time. The bits are the same.
         self.level = Level.NATIVE if targets or self.slice.variables else Level.REFERENCE
 
@@ -96,34 +83,24 @@ class _Run:
             return held.memory
         return as_array(held.array, kind, f"{name!r} in the scope")
 
-    def _program(self, arrays: list[np.ndarray], stats: Stats) -> tuple[ExecutionPlan, Sequence[int]]:
+    def _caller(self, arrays: list[np.ndarray], stats: Stats) -> Caller:
         sizes = tuple([arrays[at].shape[axis] for at, axis in self.open])
-        key = sizes if sizes in self.programs or len(self.programs) < _MOST_SIGNATURES else None
-        if key not in self.programs:
-            graph = self.slice.graph(None if key is None else [array.shape for array in arrays])
-            self.programs[key] = ExecutionPlan(on_device(graph, self.place), stats, self.level)
+        key = sizes if sizes in self.callers or len(self.callers) < _MOST_SIGNATURES else None
+        if key not in self.callers:
+            function = self.slice.for_run(None if key is None else [array.shape for array in arrays])
+            self.callers[key] = Caller(
+                function, stats, self.level, device=self.place, generator=self.draft.generator
+            )
             stats.captures += 1
-        return self.programs[key], sizes if key is None else ()
+        return self.callers[key]
 
     def __call__(self, feed: Mapping[str, Any], scope: Scope, stats: Stats) -> list[np.ndarray]:
-        draft = self.draft
         feeds = {
             name: as_array(feed[name], variable.value.tensor_type, f"the feed {name!r}")
             for name, variable in self.fed.items()
         }
         arrays = [self._array(variable, feeds, scope) for variable in self.slice.variables]
-        program, sizes = self._program(arrays, stats)
-        operands = [placed(wrap(array), self.place) for array in arrays]
-
-        def run(key: int, first: int) -> tuple[list[Any], int]:
-            random = {draft.key: key, draft.draws: first}
-            numbers = [
-                random[value] if value in random else draft.numbers[value]() for value in self.slice.numbers
-            ]
-            results = program.run([*operands, *numbers, *sizes])
-            return results, results.pop() - first if self.draws else 0
-
-        results = draft.generator.run_drawing(run, self.count_of_draws)
+        results = self._caller(arrays, stats).run([placed(wrap(array), self.place) for array in arrays])
         for name, array in feeds.items():
             if self.fed[name].persistable:
                 scope.store(name, array)
@@ -155,7 +132,7 @@ def run(
         if not isinstance(target, str) and not draft.knows(target) and target._variable is None:
             raise ValueError(f"fetch_list holds {target!r}, which belongs to another program")
     targets = [t if isinstance(t, str) else t._data if draft.knows(t) else draft.key_of(t) for t in fetches]
-    key = (tuple(targets), tuple(feed), prune, place)
+    key = (tuple(targets), tuple(feed), prune, place, draft.generator)
     with eagerly():
         prepared = draft.compiled.get(key)
         if prepared is None:

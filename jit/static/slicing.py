@@ -1,27 +1,35 @@
-"""Cuts out of a program the closed graph that some results need, and appends a closed graph to one.
-
-`cut(draft, results).graph()` and `inline(draft, graph, args, name)` are also the way out to a file and back.
-"""
+"""Cuts out of a program the nodes that some results need, and makes a closed function of them."""
 
 from __future__ import annotations
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 from oarlock.runtime.ir import graph as ir
 from oarlock.runtime.ir import instructions as ins
 from oarlock.runtime.ir.builder import Builder
 from oarlock.runtime.ir.symbolic import Sym
-from oarlock.runtime.ir.types import TensorType
+from oarlock.runtime.ir.types import INT
 from oarlock.runtime.ops import movement
 
 from ..execution.partition import region_of
+from ..function.closed import (
+    ClosedFunction,
+    Input,
+    ParamSource,
+    Random,
+    Varying,
+    Weight,
+    input_sources,
+    unused_name,
+)
+from ..function.structure import Slot
+from ..options import InputSpec
 from ..transforms.cloning import Cloner
 from ..transforms.dead_code import remove_dead_code
 from ..transforms.gradient_flow import Flow, closure, grad_operands, is_differentiable
 from .draft import Draft, Variable
-from .values import at_user_line
+from .operations import declared_shape
 
 
 @dataclass
@@ -33,21 +41,76 @@ class Slice:
     results: list[ir.Value]
     variables: list[Variable]
     numbers: list[ir.Value]  # of `draft.numbers`, `draft.key` and `draft.draws`
+    draws: (
+        ir.Value | int
+    )  # how many it makes; or, if only a run can tell, the number of the draw after its last
 
-    def graph(self, shapes: Sequence[Sequence[int]] | None = None, taped: bool = False) -> ir.Region:
-        """It takes the variables, then the numbers; and without `shapes`, then each of the variables' open sizes.
+    def for_run(self, shapes: Sequence[Sequence[int]] | None = None) -> ClosedFunction:
+        """Its inputs are the variables, with these shapes if any are given. No input or result is on the tape."""
+        fixed: dict[ir.Value, float] = {}
+        for variable, shape in zip(self.variables, shapes or ()):
+            fixed.update(zip(variable.value.sizes(), _open_sizes(variable, shape), strict=True))
+        return self._closed(self.variables, {}, fixed, taped=False)
 
-        No parameter has to be on the tape, and unless `taped` no result is.
-        """
-        tensors, fixed = [variable.value for variable in self.variables], dict[Any, int]()
-        for value, shape in zip(tensors, shapes or ()):
-            fixed.update(
-                (size.atom, n) for size, n in zip(value.tensor_type.shape, shape) if type(size) is Sym
-            )
-        sizes = [size for value in tensors for size in value.sizes() if size not in fixed]
+    def as_model(self, inputs: Sequence[Variable], weights: Mapping[Variable, Weight]) -> ClosedFunction:
+        """It can be differentiated. Numbers such as a learning rate are fixed as they are now."""
+        fixed = {number: ask() for number, ask in self.draft.numbers.items() if number in self.numbers}
+        return self._closed(inputs, weights, fixed, taped=True)
+
+    def _closed(
+        self,
+        inputs: Sequence[Variable],
+        weights: Mapping[Variable, Weight],
+        fixed: Mapping[ir.Value, float],
+        taped: bool,
+    ) -> ClosedFunction:
+        """It gives a list of the results."""
+        draft, sources = self.draft, dict[ir.Value, ParamSource]()
+        for index, variable in enumerate(inputs):
+            sources |= input_sources(variable.value, index)
+        sources |= {variable.value: weight for variable, weight in weights.items()}
+        random = {draft.key: Random.KEY, draft.draws: Random.DRAWS}
+        sources |= {number: random.get(number) or Varying(draft.numbers[number]) for number in self.numbers}
+        sources = {param: source for param, source in sources.items() if param not in fixed}
+
         whole = region_of(self.nodes, self.results)
-        whole.params = tensors + self.numbers + sizes
-        return _Closer(self.draft, whole, fixed, taped).closed(whole)
+        whole.params = list(sources)
+        draws = self.draws
+        if isinstance(draws, ir.Value):
+            count = ir.Node(ins.SCALAR, [draws, draft.draws], {"function": "sub"}, [ir.Value(INT)])
+            whole.nodes, whole.results = [*whole.nodes, count], [*whole.results, count.result]
+        graph = _SliceCloner(draft, whole, fixed, taped).closed(whole)
+
+        specs, names = [], set[str]()
+        for param, source in zip(graph.params, sources.values()):
+            if type(source) is Input:
+                names.add(name := unused_name(inputs[source.index].name, names))
+                specs.append(
+                    InputSpec(declared_shape(param.tensor_type), param.tensor_type.dtype, name, not taped)
+                )
+        return ClosedFunction(
+            graph,
+            tuple(sources.values()),
+            tuple(specs),
+            arguments=(tuple(map(Slot, range(len(specs)))), {}),
+            outputs=list(map(Slot, range(len(self.results)))),
+            draws=draws if isinstance(draws, int) else Slot(len(self.results)),
+        )
+
+
+def _open_sizes(variable: Variable, shape: Sequence[int]) -> list[int]:
+    return [n for size, n in zip(variable.value.tensor_type.shape, shape) if type(size) is Sym]
+
+
+def _count_of_draws(draft: Draft) -> ir.Value | int:
+    """As in a `Slice`."""
+    count, value = 0, draft.latest(draft.draws)
+    while value.producer is not None and value.producer.attrs.get("function") == "add":
+        value, step = value.producer.inputs
+        if step.producer is None or step.producer.op is not ins.LITERAL:
+            return draft.latest(draft.draws)
+        count += step.producer.attrs["value"]
+    return count if value is draft.draws else draft.latest(draft.draws)
 
 
 def _has_effect(node: ir.Node) -> bool:
@@ -56,7 +119,9 @@ def _has_effect(node: ir.Node) -> bool:
     )
 
 
-def _needed(nodes: Sequence[ir.Node], results: Iterable[ir.Value], roots: Collection[ir.Node]) -> Any:
+def _needed(
+    nodes: Sequence[ir.Node], results: Iterable[ir.Value], roots: Collection[ir.Node]
+) -> tuple[list[ir.Node], set[ir.Value]]:
     """The nodes behind `results` and `roots`, and every value that they use."""
     live, kept, on_tape = {v for value in results for v in (value, *value.sizes())}, [], False
     for node in reversed(nodes):
@@ -70,11 +135,21 @@ def _needed(nodes: Sequence[ir.Node], results: Iterable[ir.Value], roots: Collec
     return kept[::-1], live
 
 
-def cut(draft: Draft, results: Sequence[ir.Value], fed: Collection[str] = (), effects: bool = False) -> Slice:
-    """A check stays if the run has all that it looks at: what `results` need, and the variables named in `fed`."""
-    nodes = draft.graph.nodes
+def cut(
+    draft: Draft,
+    results: Sequence[ir.Value],
+    fed: Collection[str] = (),
+    effects: bool = False,
+    draws: bool = False,
+) -> Slice:
+    """A check stays if the run has all that it looks at: what `results` need, and the variables named in `fed`.
+
+    With `draws` it counts all the program's random draws, as a run of the whole would.
+    """
+    nodes, count = draft.graph.nodes, _count_of_draws(draft) if draws else 0
+    wanted = [*results, count, draft.draws] if isinstance(count, ir.Value) else results
     roots = {node for node in nodes if effects and _has_effect(node)}
-    _, live = _needed(nodes, results, roots)
+    _, live = _needed(nodes, wanted, roots)
     at_hand = {draft.key, draft.draws, *draft.numbers}
     for value, variable in draft.variables.items():
         if value in live or variable.name in fed or not live.isdisjoint(value.sizes()):
@@ -84,18 +159,18 @@ def cut(draft: Draft, results: Sequence[ir.Value], fed: Collection[str] = (), ef
             at_hand.update(node.results)
             if node.op is ins.CHECK:
                 roots.add(node)
-    kept, live = _needed(nodes, results, roots)
+    kept, live = _needed(nodes, wanted, roots)
     variables = [v for key, v in draft.variables.items() if key in live or not live.isdisjoint(key.sizes())]
     numbers = [value for value in (*draft.numbers, draft.key, draft.draws) if value in live]
-    return Slice(draft, kept, list(results), variables, numbers)
+    return Slice(draft, kept, list(results), variables, numbers, count)
 
 
-class _Closer(Cloner):
-    """Puts in the sizes that are known. For `grad` nodes, it spells out where gradients start and stop."""
+class _SliceCloner(Cloner):
+    """Puts in the numbers that are known. For `grad` nodes, it spells out where gradients start and stop."""
 
-    def __init__(self, draft: Draft, whole: ir.Region, sizes: Mapping[Any, int], taped: bool) -> None:
+    def __init__(self, draft: Draft, whole: ir.Region, fixed: Mapping[ir.Value, float], taped: bool) -> None:
         super().__init__(Builder())
-        self.value_map.update(sizes)
+        self.value_map.update(fixed)
         grads = [node for node in whole.walk() if node.op is ins.GRAD]
         self.on_tape, self.taped = bool(grads), taped
         self.leaves = {value for node in grads for value in grad_operands(node).inputs}
@@ -149,44 +224,3 @@ def _settle_orders(graph: ir.Region) -> None:
     for node in grads:
         node.recorded = node.recorded and not behind.isdisjoint(node.results)
         node.attrs = {**node.attrs, "create_graph": node.recorded}
-
-
-def inline(draft: Draft, graph: ir.Region, args: Sequence[Any], name: str) -> list[Any]:
-    """Appends a closed graph as one operation. Numbers, among `args` and the results, are plain or symbolic."""
-    cloner, keeps_location = Cloner(draft), draft.keeps_location
-    cloner.value_map.update(zip(graph.params, args, strict=True))
-    draft.keeps_location = True
-    try:
-        with draft.activated(), draft.grouped(name):
-            cloner.nodes(graph.nodes)
-            images = [cloner.value_map[value] for value in graph.results]
-            return [
-                draft.apply(movement.copy, [image], {}, True) if _is_tensor(image) else image
-                for image in images
-            ]
-    finally:
-        draft.keeps_location = keeps_location
-
-
-def _is_tensor(image: Any) -> bool:
-    return type(image) is ir.Value and type(image.type) is TensorType
-
-
-def copied_into(draft: Draft, source: Draft, value: ir.Value) -> ir.Value:
-    """Computes in `draft` a value of `source`, from constants, random draws and persistable variables."""
-    part = cut(source, [value, source.latest(source.draws)])
-    fed = [variable.name for variable in part.variables if variable.handle is None]
-    if fed or not {source.key, source.draws}.issuperset(part.numbers):
-        raise ValueError(
-            at_user_line(f"an initial value cannot depend on {', '.join(fed) or 'a learning rate'}")
-        )
-    start = {source.key: Sym.of(draft.key), source.draws: Sym.of(draft.latest(draft.draws))}
-    args = [draft.value_of(variable.handle) for variable in part.variables if variable.handle is not None]
-    result, count = inline(
-        draft, part.graph(), [*args, *(start[number] for number in part.numbers)], "assign"
-    )
-    if source.draws in source.current:
-        draft.assign(
-            draft.draws, draft.emit(ins.SCALAR, [draft.number(count)], draft.draws.type, function="int")
-        )
-    return result

@@ -22,7 +22,7 @@ from oarlock.runtime.ir.types import BOOL, FLOAT, INT
 from oarlock.runtime.ops import movement, sources
 from oarlock.runtime.ops.op import Op
 
-from . import control, gradients, guessing, host_calls, slicing
+from . import control, gradients, guessing, host_calls, inlining
 from .draft import Draft, Variable
 from .operations import running_call
 from .values import ParameterValue, Value, at_user_line
@@ -70,7 +70,7 @@ class StaticTracer(ProgramTracer):
             with draft.grouped("assign_value"):
                 return draft.apply(sources.constant, [], {"value": x.numpy()})
         if draft is self.startup and isinstance(x, Value) and x._variable is None and not draft.knows(x):
-            return slicing.copied_into(draft, x._draft, x._draft.value_of(x))  # an initial value
+            return inlining.copied_value(self, x._draft, x._draft.value_of(x))  # an initial value
         return draft.value_of(x)
 
     def apply(self, op: Op, operands: Sequence[Tensor], attrs: dict[str, Any]) -> Value:
@@ -180,11 +180,10 @@ class StaticTracer(ProgramTracer):
 
     # What lasts from run to run
 
-    def next_draw(self) -> tuple[Any, Any]:
-        draft = self.draft
-        count = draft.latest(draft.draws)
-        draft.assign(draft.draws, draft.emit(ins.SCALAR, [count, draft.number(1)], INT, function="add"))
-        return Sym.of(draft.key), Sym.of(count)
+    def next_draw(self) -> tuple[Sym, Sym]:
+        before = self.draft.random_state()
+        self.draft.count_draws(1)
+        return before
 
     def varying(self, ask: Callable[[], float]) -> Any:
         value = ir.Value(FLOAT)

@@ -5,7 +5,7 @@ It merges values that are distinct on the tape, so it runs only after all differ
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from typing import Any
 
 import numpy as np
@@ -99,10 +99,16 @@ class _SharingBuilder(Builder):
 
 
 class _Simplifier(Cloner):
+    def __init__(self, builder: Builder, kept_whole: Collection[Op]) -> None:
+        super().__init__(builder)
+        self.kept_whole = kept_whole
+
     def node(self, node: Node) -> None:
         op = node.op
         test = self.builder.fact(self.value_map[node.inputs[0]]) if op in (ins.COND, ins.CHECK) else None
-        if isinstance(op, Op):
+        if isinstance(op, Op) and (op in self.kept_whole or len(node.results) > 1):
+            self.copy(node)  # further results are sizes that depend on the data
+        elif isinstance(op, Op):
             self._op(node)
         elif op in (ins.LEAF, ins.GATE, ins.OVERWRITE):
             self.value_map[node.result] = self.value_map[node.inputs[op is ins.OVERWRITE]]
@@ -127,8 +133,8 @@ class _Simplifier(Cloner):
             self.value_map[node.result] = self.builder.emit(ins.UNDEFINED, [], self.type(node.result.type))
 
 
-def simplify(graph: Region) -> Region:
-    """For graphs that are native throughout."""
+def simplify(graph: Region, kept_whole: Collection[Op] = ()) -> Region:
+    """For graphs that are native throughout. The ops in `kept_whole` are neither expanded nor rewritten."""
     builder = _SharingBuilder()
     with modes(OpTracer(builder), False):
-        return hoist_invariants(remove_dead_code(_Simplifier(builder).graph(graph)))
+        return hoist_invariants(remove_dead_code(_Simplifier(builder, kept_whole).graph(graph)))

@@ -22,7 +22,7 @@ from oarlock.runtime.roles import is_library
 from ...convert.conversion import Rewrite, converted, for_capture, for_pushing
 from ...convert.expressions import Unconvertible
 from ...convert.source import NoSource
-from ...marks import Inlined, is_marked_as_is
+from ...marks import Inlined, Precaptured, is_marked_as_is
 from ...transforms.op_tracing import modes
 from ..control.context import current
 from ..core import journal
@@ -111,6 +111,9 @@ def _call(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     part = functools.partial(outside.kept, function)
     if issubclass(kind, Inlined):
         return call(part("dygraph_function"), *args, **kwargs)
+    if issubclass(kind, Precaptured):
+        current().outside.pin(function)
+        return tracing.traced_as_is(function.append_to_capture, args, kwargs)
     if kind is functools.partial:
         return call(part("func"), *part("args"), *args, **containers.contents(part("keywords")) | kwargs)
     if kind is CACHED:

@@ -1,1 +1,1 @@
-"""Translates an exported graph to ONNX. Importing any module here needs the `onnx` package."""
+"""Translates a closed function to ONNX. Importing any module here needs the `onnx` package."""

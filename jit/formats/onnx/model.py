@@ -1,4 +1,4 @@
-"""An exported graph as an ONNX model: its inputs, weights and outputs, and the choice of opset."""
+"""A closed function as an ONNX model: its inputs, weights and outputs, and the choice of opset."""
 
 from __future__ import annotations
 
@@ -7,6 +7,7 @@ from typing import Any
 import onnx
 from onnx import helper
 
+from oarlock.eager.core import trees
 from oarlock.runtime.dtypes import float64, int64
 from oarlock.runtime.ir import instructions as ins
 from oarlock.runtime.ir.graph import Region, Value
@@ -14,8 +15,8 @@ from oarlock.runtime.ir.symbolic import Size, Sym
 from oarlock.runtime.ir.types import TensorType
 
 from ...errors import ExportError
-from ...function.closed import Exported, Input, InputSize, Random, Weight
-from ...function.structure import Either, Slot, leaves, mapped
+from ...function.closed import ClosedFunction, Input, InputSize, Random, Weight
+from ...function.structure import Either, Slot, leaves
 from ...transforms.op_tracing import OpTracer, modes
 from . import accumulators, elementary, images, numbers, reductions  # noqa: F401  # each registers its conversions
 from .control import write_region
@@ -27,19 +28,19 @@ OPSETS = range(14, 24)
 MOST_BYTES = 2**31 - 2**24  # protobuf's limit, less some room for the nodes
 
 
-def to_model(exported: Exported, least_opset: int) -> onnx.ModelProto:
+def to_model(function: ClosedFunction, least_opset: int) -> onnx.ModelProto:
     """It has the first opset from `least_opset` on that has all the ops that it needs."""
-    for write in exported.writes:
-        if type(source := exported.sources[write.param]) is Weight:
-            location = getattr(exported.graph.results[write.value.index].producer, "location", None)
+    for write in function.writes:
+        if type(source := function.sources[write.param]) is Weight:
+            location = getattr(function.graph.results[write.value.index].producer, "location", None)
             raise ExportError(
                 f"the function changes `{source.name}`, and an ONNX model keeps no state", location
             )
-    graph, opset = prepared(exported.graph), max(least_opset, OPSETS[0])
-    outputs = _outputs(_settled(exported.outputs, graph))
+    function, opset = prepared(function), max(least_opset, OPSETS[0])
+    outputs = _outputs(_settled(function.outputs, function.graph))
     while True:
         try:
-            return _written(exported, graph, outputs, opset)
+            return _written(function, outputs, opset)
         except NeedsOpset as needed:
             opset = needed.version
         except Unsupported as error:
@@ -58,7 +59,7 @@ def _settled(tree: Any, graph: Region) -> Any:
             raise ExportError(cause, None if tag is None else tag.location)
         return _settled(leaf.options[tag.attrs["value"]], graph)
 
-    return mapped(settle, tree)
+    return trees.map_leaves(settle, tree)
 
 
 def _outputs(tree: Any) -> dict[str, Any]:
@@ -79,14 +80,14 @@ def _outputs(tree: Any) -> dict[str, Any]:
     return found
 
 
-def _bind_params(g: Writer, exported: Exported, graph: Region, weights: dict[Weight, str]) -> None:
-    for value, source in zip(graph.params, exported.sources):
+def _bind_params(g: Writer, function: ClosedFunction, weights: dict[Weight, str]) -> None:
+    for value, source in zip(function.graph.params, function.sources):
         if type(source) is Input:
-            g.names[value] = str(exported.inputs[source.index].name)
+            g.names[value] = str(function.inputs[source.index].name)
         elif type(source) is Weight:
             g.names[value] = weights[source]
         elif type(source) is InputSize:
-            given = g.named(str(exported.inputs[source.index].name), None)
+            given = g.named(str(function.inputs[source.index].name), None)
             g.bind([value], [size_of(g, given, source.axis)])
         elif source is Random.KEY:  # the runtime's generator gives each run a key of its own
             drawn = g.op("RandomUniform", TensorType((), float64), shape=[1], dtype=element_type(float64))
@@ -102,24 +103,23 @@ def _apart_from(name: str, taken: set[str]) -> str:
     return name
 
 
-def _written(exported: Exported, graph: Region, outputs: dict[str, Any], opset: int) -> onnx.ModelProto:
-    sources = dict(zip(graph.params, exported.sources))
-    taken = {str(spec.name) for spec in exported.inputs}
+def _written(function: ClosedFunction, outputs: dict[str, Any], opset: int) -> onnx.ModelProto:
+    graph = function.graph
+    sources = dict(zip(graph.params, function.sources))
+    taken = {str(spec.name) for spec in function.inputs}
     names = [_apart_from(name, taken) for name in outputs]
-    weights = {
-        source: _apart_from(source.name, taken) for source in exported.sources if type(source) is Weight
-    }
+    weights = {weight: _apart_from(weight.name, taken) for weight in function.weights}
 
     def dimension(size: Size) -> int | str | None:
         if type(size) is not Sym:
             return size
         source = sources.get(size.atom)  # type: ignore[arg-type]
-        return f"{exported.inputs[source.index].name}_{source.axis}" if type(source) is InputSize else None
+        return f"{function.inputs[source.index].name}_{source.axis}" if type(source) is InputSize else None
 
     g = Writer(opset, taken)
     g.arrays.update((name, weight.tensor._array("export")) for weight, name in weights.items())
     with g.activated(), modes(OpTracer(g), False):
-        _bind_params(g, exported, graph, weights)
+        _bind_params(g, function, weights)
         accumulators.begin(g, graph)
         write_region(g, graph)
         results: list[Value] = [

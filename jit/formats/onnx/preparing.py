@@ -1,15 +1,16 @@
-"""Turns a captured graph into one that needs no tape: gradients become ops, and the rest is simplified."""
+"""Turns a closed function into one that needs no tape: gradients become ops, and the rest is simplified."""
 
 from __future__ import annotations
 
 from oarlock.runtime.ir import instructions as ins
+from oarlock.runtime.ir.builder import Builder
 from oarlock.runtime.ir.graph import Node, Region
-from oarlock.runtime.ir.primitive import Primitive
 from oarlock.runtime.ops import softmax
-from oarlock.runtime.ops.op import Op
 
 from ...errors import ExportError
 from ...execution.partition import Partition
+from ...function.closed import ClosedFunction
+from ...transforms.cloning import Cloner
 from ...transforms.gradient_flow import Flow, closure, grad_operands
 from ...transforms.reverse import NeedsHostControl
 from ...transforms.simplify import simplify
@@ -55,16 +56,6 @@ def _expand_gradients(graph: Region) -> Region:
     return _Tracker(graph, {}).result
 
 
-def prepared(graph: Region) -> Region:
-    """It has the same params and results. `graph` is used up."""
-    graph = _expand_gradients(graph)
-    # `simplify` copies instructions as they are, so it is shown as those what it must not expand or cannot type.
-    masks: dict[Op, ins.Instruction] = {}
-    for node in graph.walk():
-        if isinstance(node.op, Op) and (node.op in _KEPT_WHOLE or len(node.results) > 1):
-            node.op = masks.setdefault(node.op, ins.Instruction(node.op.name))
-    graph = simplify(graph)
-    ops: dict[Primitive, Op] = {mask: op for op, mask in masks.items()}
-    for node in graph.walk():
-        node.op = ops.get(node.op, node.op)
-    return graph
+def prepared(function: ClosedFunction) -> ClosedFunction:
+    graph = Cloner(Builder()).graph(function.graph)  # the next step changes its nodes
+    return function.with_graph(simplify(_expand_gradients(graph), kept_whole=_KEPT_WHOLE))

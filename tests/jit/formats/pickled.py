@@ -1,4 +1,4 @@
-"""The objects in `files/release.pickles`, which `pickle` itself wrote. Such a file names our classes and their fields."""
+"""The objects in `files/release.pickles`. `pickle` itself wrote them, and so named our classes and their fields."""
 
 import pickle
 

@@ -5,7 +5,7 @@ from op_table import OPS, op_cases
 
 from oarlock import static, to_tensor
 from oarlock.jit.execution.plan import ExecutionPlan, Level
-from oarlock.jit.static import running
+from oarlock.jit.function import calling
 from oarlock.pir_utils import IrGuard
 from oarlock.runtime.ops.samples import mixed
 from oarlock.testing import check_gradient, triple_grad_check_for_dygraph
@@ -33,7 +33,9 @@ def test_gradient_matches_finite_differences(case, order):
 def test_a_static_program_gives_eager_gradients_to_the_third_order(op, monkeypatch):
     """Node by node: that compiled code agrees with this is what `test_captured.py` checks."""
     monkeypatch.setattr(
-        running, "ExecutionPlan", lambda graph, stats, _: ExecutionPlan(graph, stats, Level.REFERENCE)
+        calling,
+        "ExecutionPlan",
+        lambda graph, stats, _, history: ExecutionPlan(graph, stats, Level.REFERENCE, history),
     )
     case = op_cases(("float64",), True, [op])[0]
     arrays = case.arrays()

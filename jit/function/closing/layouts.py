@@ -13,10 +13,10 @@ from oarlock.runtime.ir.symbolic import same, same_shape
 from oarlock.runtime.ops import movement
 from oarlock.runtime.ops.op import Op
 
-from ..capture.control.capture import Capture
-from ..capture.library.autograd import CaptureTracer
-from ..capture.tensors.state import Memory, TensorState, TracedValue
-from .closed import Contiguous
+from ...capture.control.capture import Capture
+from ...capture.library.autograd import CaptureTracer
+from ...capture.tensors.state import Memory, TensorState, TracedValue
+from ..closed import Contiguous
 
 
 class LayoutTracer(CaptureTracer):
@@ -63,7 +63,7 @@ class LayoutTracer(CaptureTracer):
         super().write(target, new, name)
 
     def spoil(self, old: Value, writer: str) -> None:
-        """A file has no such node: its gradients are those of the values from before a write."""
+        """A closed function has no such node: its gradients are those of the values from before a write."""
 
     def need(self, x: Tensor, tells_copies: bool) -> Contiguous | None:
         """`tells_copies` says whether the function could tell `x` from a copy, other than by a write."""

@@ -7,8 +7,8 @@ import pytest
 import oarlock as paddle
 from oarlock import nn
 from oarlock.jit.errors import ExportError
+from oarlock.jit.formats.exporting import export
 from oarlock.jit.function.closed import Input, InputSize, Random, Weight
-from oarlock.jit.function.making import export
 from oarlock.jit.function.structure import Slot
 from oarlock.static import InputSpec
 

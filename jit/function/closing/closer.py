@@ -1,0 +1,150 @@
+"""Traces the example call, and then says what each end of its graph stands for."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+from oarlock.eager import Tensor
+from oarlock.eager.core import trees
+from oarlock.eager.core.mode import state as mode
+from oarlock.eager.layers import Layer
+from oarlock.runtime.devices import CPU
+from oarlock.runtime.ir import instructions as ins
+from oarlock.runtime.ir.graph import Location
+from oarlock.runtime.ir.symbolic import NeedsValue
+from oarlock.runtime.ir.verifier import InvalidGraph, verify
+
+from ...capture.control.capture import Capture
+from ...capture.control.paths import RAISE, Deferred
+from ...capture.core.values import Choice, Refusal
+from ...capture.entry.alias_guards import guard_aliasing
+from ...capture.session import ESCAPED, Captured
+from ...errors import CaptureError
+from ...options import InputSpec
+from ...transforms.devices import on_device
+from ..closed import ArgumentForms, ClosedFunction, Contiguous, ParamAlias, Write
+from ..purpose import Purpose
+from . import effects, sources
+from .layouts import LayoutTracer
+from .results import Results
+
+
+class ExampleCall(NamedTuple):
+    """`target(*args, **kwargs)`. `arguments` has a `Slot` where those have one of `examples`, which fit `inputs`."""
+
+    target: Callable[..., object]
+    layer: Layer | None  # which names the weights
+    args: tuple[object, ...]
+    kwargs: dict[str, object]
+    examples: list[Tensor]
+    inputs: tuple[InputSpec, ...]
+    arguments: ArgumentForms
+
+
+class Closer:
+    """Its `finish` ends each attempt at the capture, in the place of the one that writes a guard."""
+
+    result: ClosedFunction
+    always_raises = False  # whatever the open sizes are
+
+    def __init__(self, call: ExampleCall, purpose: Purpose) -> None:
+        self.call = call
+        self.unknown_message = f"a check in the {purpose.noun} failed"
+
+    def finish(self, capture: Capture, run: Callable[[], object]) -> Captured:
+        call, graph, results = self.call, capture.graph, Results(capture)
+        changed = capture.outside.changed = effects.ChangedObjects()
+        ended = self._traced(capture, run)
+
+        replaced = effects.replaced_tensors(capture, changed)
+        effects.raises_as_checks(capture, ended, self.unknown_message)
+        outputs = results.tree(_returned(ended))
+        writes = effects.writes_in_place(capture, results, call.examples)
+        draws = results.number(capture.registers.draws)
+        guard_aliasing(capture)
+
+        given = {state: sources.param_of(capture, state) for state in capture.tensors.inputs}
+        dropped = {one.old for one in replaced}
+        aliases = results.aliases({state: param for state, param in given.items() if param not in dropped})
+        writes += effects.replacements_as_writes(capture, results, replaced)
+        graph.results = results.values()
+        effects.remove_host_calls(capture)
+
+        real = sources.real_values(capture, call.target, call.args, call.kwargs)
+        written = {write.target for write in writes}
+        found = sources.explain_params(
+            capture, real, call.examples, call.layer, written, set(results.aliased)
+        )
+        places = {param: at for at, param in enumerate(graph.params)}
+        sources.add_leaves(graph, found, call.examples)
+        try:
+            verify(graph)
+        except InvalidGraph as error:
+            raise Refusal(CaptureError(ESCAPED)) from error
+
+        for at, alias in enumerate(aliases):
+            if isinstance(alias, ParamAlias):
+                aliases[at] = dataclasses.replace(alias, param=places[results.aliased[alias.param]])
+        distinct = capture.outside.compares_identity or any(state.toggled for state in given)
+        dicts = map(capture.outside.find, _dicts_in((call.args, call.kwargs)))
+        self.result = ClosedFunction(
+            graph=on_device(graph, CPU),
+            sources=found,
+            inputs=call.inputs,
+            arguments=call.arguments,
+            outputs=outputs,
+            writes=tuple(Write(places[write.target], *write[1:]) for write in writes),
+            draws=draws,
+            aliases=tuple(aliases),
+            contiguous=self._contiguous(capture, results, distinct),
+            distinct=distinct,
+            ordered=any(source.has_keys for source in dicts if source),
+        )
+        return Captured(run, {}, graph)
+
+    def _traced(self, capture: Capture, run: Callable[[], object]) -> Deferred:
+        capture.paths.errors_keep_effects = False  # a closed function that fails writes nothing
+        grad_was_enabled = mode.grad_enabled
+        ended = capture.paths.deferred(lambda: (run(),), ways := set[int]())
+        if ways == {RAISE} and isinstance(ended.raised[0], BaseException):
+            raise self._printable(capture, *ended.raised)
+        if mode.grad_enabled is not grad_was_enabled:
+            raise Refusal(CaptureError("the function leaves the gradient mode changed"))
+        return ended
+
+    def _printable(self, capture: Capture, error: BaseException, location: Location | None) -> BaseException:
+        """An error's message may be made of values that only a run has, such as the open sizes."""
+        with contextlib.suppress(Refusal, NeedsValue):
+            str(error)
+            return error
+        hints = capture.hints
+        self.always_raises |= hints.varying.isdisjoint(hints.pinned)
+        hints.learn(hints.pinned, *hints.varying)  # starts again, with the example's sizes
+        return effects.built_in_class(error)(f"{self.unknown_message}, at {location}")
+
+    def _contiguous(self, capture: Capture, results: Results, distinct: bool) -> dict[int, Contiguous]:
+        layouts = capture.tensors
+        assert isinstance(layouts, LayoutTracer)
+        tells_copies = distinct or any(node.op is ins.GRAD for node in capture.graph.walk())
+        returned = {state.memory for state in results.returned}
+        needs = [
+            layouts.need(x, tells_copies or layouts.state(x).memory in returned) for x in self.call.examples
+        ]
+        return {at: need for at, need in enumerate(needs) if need is not None}
+
+
+def _returned(ended: Deferred) -> object:
+    """The result, out of the tuple that tells it from the False which stands for it on the paths that raise."""
+    options = ended.value.options if type(ended.value) is Choice else (ended.value,)
+    return next((option[0] for option in options if type(option) is tuple), None)
+
+
+def _dicts_in(tree: object) -> Iterator[object]:
+    if isinstance(tree, dict):
+        yield tree
+    if isinstance(tree, trees.CONTAINERS):
+        for _, child in trees.children(tree):
+            yield from _dicts_in(child)

@@ -1,0 +1,121 @@
+"""The capture in progress, as a `Destination` for `inline`."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from typing import NamedTuple
+
+from oarlock.eager import Tensor
+from oarlock.eager.core import views
+from oarlock.eager.core.mode import state as mode
+from oarlock.runtime.ir import instructions as ins
+from oarlock.runtime.ir.graph import Node, Value
+from oarlock.runtime.ir.symbolic import Bool, Int, Sym, convert
+from oarlock.runtime.ir.types import ListType, TensorType
+from oarlock.runtime.ops import movement
+from oarlock.runtime.ops.op import Op
+
+from ..capture.control.context import current
+from ..capture.core.values import Choice, refuse
+from ..capture.tensors.state import UNSEEN, TracedValue
+from ..execution.partition import region_of
+from ..transforms.devices import common_device, on_device
+from ..transforms.gradient_flow import is_differentiable
+from ..transforms.op_tracing import modes
+from .aliases import tied
+from .checks import CallChecks
+from .closed import ClosedFunction, Write
+from .entrances import entrances
+from .inlining import InliningCloner
+
+
+class _Masks(NamedTuple):
+    """The leaves that a value's gradient can, and is sure to, reach, as in a `TracedValue`."""
+
+    may: int = 0
+    must: int = 0
+
+
+class IntoCapture:
+    def __init__(self, checks: CallChecks) -> None:
+        self.capture, self.checks, self.name = current(), checks, checks.purpose.subject
+        self._cut: list[int] = []  # the places of the params that are cut off from their gradient
+
+    def random_state(self) -> tuple[Sym, Sym]:
+        return self.capture.tensors.next_draw()
+
+    def count_draws(self, count: Int) -> None:
+        self.capture.registers.draws += count - 1  # `next_draw` has counted one
+
+    def append(self, function: ClosedFunction, params: list[object]) -> list[object]:
+        capture, tensors = self.capture, self.capture.tensors
+        graph = on_device(function.graph, common_device(self.name, params))
+        if any(type(value.type) is ListType for value in graph.results):
+            refuse(f"{self.name} returns a list whose length depends on the data, so it cannot join a graph")
+        self.checks.memory(params, lambda x, y: tensors.state(x).memory is tensors.state(y).memory)
+        capture.outside.compares_identity |= function.distinct
+        cloner, masks = InliningCloner(capture, ()), defaultdict[Value, _Masks](_Masks)
+        for at, (param, source, x) in enumerate(zip(graph.params, function.sources, params)):
+            if not isinstance(x, Tensor):
+                cloner.value_map[param] = x
+                continue
+            if tensors.held(x).may and not self.checks.takes_gradient(source):
+                x = movement.detach(x)
+                if mode.grad_enabled:
+                    self._cut.append(at)
+            held = tensors.held(x)
+            cloner.value_map[param], masks[param] = held.value, _Masks(held.may, held.must)
+        cloner.bypassed = {node for node in entrances(graph) if masks[node.inputs[0]].must}
+        cloner.nodes(graph.nodes)
+        for node in graph.nodes:
+            masks.update(dict.fromkeys(filter(is_differentiable, node.results), _result_masks(node, masks)))
+
+        def result(value: Value) -> object:
+            if type(value.type) is not TensorType:
+                return cloner.value_map[value]
+            made = tensors.new(TracedValue(cloner.value_map[value], *masks[value]))
+            return made if mode.grad_enabled or not masks[value].may else movement.detach(made)
+
+        return list(map(result, graph.results))
+
+    def write(self, write: Write, target: Tensor, new: Tensor, happened: Bool) -> None:
+        def store() -> None:
+            with modes(mode.tracer, mode.grad_enabled and write.on_tape):
+                views.write(target, new, views.SET_VALUE if write.by_set_value else self.name)
+
+        self.capture.paths.cond(happened, store, lambda: None)
+
+    def tie(self, function: ClosedFunction, params: list[object], results: list[object]) -> list[object]:
+        return tied(function, results, params, self._cut, self)
+
+    def choose(self, tag: Sym, options: tuple[object, ...]) -> object:
+        return Choice(tag, options)
+
+    # As `Ties`
+
+    def mark_strided(self, x: Tensor) -> None:
+        self.capture.tensors.state(x).strided = True
+
+    def put_on_tape(self, view: Tensor, x: Tensor, stale: Bool) -> None:
+        state = self.capture.tensors.state(view)
+        state.held = self.capture.tensors.held(x)
+        if state.linked and stale is not False:
+            state.seen, state.rebased = None, state.rebased - convert(stale, int)
+
+
+def _result_masks(node: Node, masks: dict[Value, _Masks]) -> _Masks:
+    may = must = 0
+    if isinstance(node.op, Op):
+        for at, value in enumerate(node.inputs):
+            if node.recorded and node.op.rule(at):
+                may, must = may | masks[value].may, must | masks[value].must
+        return _Masks(may, must)
+    for value in node.uses():
+        may |= masks[value].may
+    if node.op is ins.LEAF:
+        return _Masks(may | UNSEEN, masks[node.inputs[0]].must | UNSEEN)
+    if any(
+        part.op is ins.LEAF or (part.op is ins.GRAD and part.recorded) for part in region_of([node]).walk()
+    ):
+        may |= UNSEEN
+    return _Masks(may)
