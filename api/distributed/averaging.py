@@ -9,8 +9,8 @@ import math
 from typing import Any
 
 from oarlock.eager import Tensor
-from oarlock.eager.autograd.backward import Finisher
 from oarlock.eager.autograd.switches import no_grad
+from oarlock.eager.core.tape import Finisher
 from oarlock.eager.functions.creation import to_tensor
 from oarlock.runtime.ops import collectives, movement
 

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 from oarlock.eager import Tensor
 from oarlock.eager.core.dispatch import scalar
 from oarlock.eager.core.generator import draw_bits
-from oarlock.eager.core.mode import static_tracer
+from oarlock.eager.core.mode import in_training
 from oarlock.eager.functions.creation import ones_like, zeros
 from oarlock.eager.functions.creation.arguments import as_number
 from oarlock.eager.functions.creation.random import unit_interval
@@ -156,9 +156,7 @@ def dropout(
     fixed = 2 * as_number("dropout", Seed) + 1 if Seed is not None else 2 * seed + 1 if fix_seed else 0
     kept = unit_interval(draw_bits(X._dims, fixed), float32) >= scalar(dropout_prob, float32)
     out = where(kept, X / (1 - dropout_prob) if upscale and dropout_prob < 1 else X, scalar(0, X.dtype))
-    if program := static_tracer():
-        out = program.in_both_phases(lambda training: out if training else inference)
-    return {"Out": out, "Mask": kept.astype("uint8")}
+    return {"Out": in_training(lambda training: out if training else inference), "Mask": kept.astype("uint8")}
 
 
 def lined_up(x: Tensor, y: Tensor, axis: int) -> tuple[Tensor, Tensor]:

@@ -7,8 +7,9 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from oarlock.eager import Tensor
-from oarlock.eager.autograd.backward import Request, cotangents_for
+from oarlock.eager.autograd.backward import cotangents_for
 from oarlock.eager.core.mode import static_tracer
+from oarlock.eager.core.tape import Request
 from oarlock.framework.core import grad_var_suffix
 from oarlock.jit.static import gradients as machinery
 from oarlock.jit.static.draft import Draft

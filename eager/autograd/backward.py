@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import weakref
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -20,7 +19,7 @@ from ..core.dispatch import apply, wrap
 from ..core.mode import state, static_tracer
 from ..core.origin import warn_user
 from ..core.placement import require_beside
-from ..core.tape import Leaf, current, tick
+from ..core.tape import CLEARED, Finisher, Leaf, Request, current, tick
 from .engine import run_backward
 from .switches import set_grad_enabled
 
@@ -30,50 +29,6 @@ if TYPE_CHECKING:
     from ..tensor import Tensor
 
 __all__ = ["backward", "grad"]
-
-
-class _Cleared:
-    """A gradient of zeros that has not been made yet. Adding to it gives the addend."""
-
-    def __repr__(self) -> str:
-        return "CLEARED"
-
-    def __reduce__(self) -> str:
-        return "CLEARED"
-
-
-CLEARED = _Cleared()
-
-
-@dataclass
-class Request:
-    """A backward pass whose arguments have been checked. `inputs` is empty for `backward`."""
-
-    outputs: Sequence[Tensor]
-    cotangents: Sequence[Tensor]
-    inputs: Sequence[Tensor] = ()
-    blocked: Sequence[Tensor] = ()
-    retain: bool = False
-    create_graph: bool = False
-    allow_unused: bool = False
-    accumulates: bool = False  # the gradients are meant for `.grad`
-
-
-class Finisher:
-    """Work that ends each `backward` that gives any of `leaves` a gradient, once all gradients are in place.
-
-    Unlike a hook, it becomes part of a graph that calls `backward`. Several run in the order of their making.
-    """
-
-    exists = False  # until one does, a graph need not guard its leaves against them
-
-    def __init__(self, leaves: Sequence[Tensor]) -> None:
-        Finisher.exists, self.seq = True, tick()
-        for leaf in leaves:
-            leaf._finisher = self
-
-    def finish(self) -> None:
-        raise NotImplementedError
 
 
 def unused_input(position: int) -> ValueError:
@@ -176,7 +131,7 @@ def grad(
     blocked = [] if no_grad_vars is None else _tensor_list(no_grad_vars, "no_grad_vars")
     cotangents = cotangents_for(sources, grad_outputs, "grad_outputs", create_graph)
     request = Request(sources, cotangents, targets, blocked, retain, create_graph, allow_unused)
-    return run_grad(request) if state.tracer is None else state.tracer.grad(request)
+    return run_grad(request) if state.tracer is None else state.tracer.autograd.grad(request)
 
 
 def backward(
@@ -191,7 +146,7 @@ def backward(
     outputs = _distinct(tensors, "tensors")
     cotangents = cotangents_for(outputs, grad_tensors, "grad_tensors", False)
     request = Request(outputs, cotangents, retain=bool(retain_graph), accumulates=True)
-    return run_accumulation(request) if state.tracer is None else state.tracer.backward(request)
+    return run_accumulation(request) if state.tracer is None else state.tracer.autograd.backward(request)
 
 
 def _run(request: Request, targets: Any) -> dict[Any, Tensor]:
@@ -256,7 +211,7 @@ def run_accumulation(request: Request) -> None:
 
 def get_grad(x: Tensor) -> Tensor | None:
     if state.tracer is not None:
-        return state.tracer.get_grad(x)
+        return state.tracer.autograd.get_grad(x)
     if x._grad is CLEARED:
         x._grad = movement.zeros(x, x._dims)
     return x._grad
@@ -273,7 +228,7 @@ def set_grad(x: Tensor, value: Any) -> None:
     elif value is not None and value is not CLEARED:
         raise TypeError(f"a gradient must be a Tensor or None, not a {type(value).__name__}")
     if state.tracer is not None:
-        state.tracer.set_grad(x, value)
+        state.tracer.autograd.set_grad(x, value)
     elif value is not CLEARED or x._grad is not None:
         x._grad = value
 
@@ -298,7 +253,7 @@ def register_hook(x: Tensor, hook: Callable[[Tensor], Tensor | None]) -> HookHan
     if x.stop_gradient:
         raise RuntimeError("Cannot register a hook on a tensor that has stop_gradient=True")
     if state.tracer is not None:
-        return state.tracer.register_hook(x, hook)
+        return state.tracer.autograd.register_hook(x, hook)
     assert x._edge is not None
     edge, key = current(x._edge), tick()
     hooks = {} if edge.hooks is None else edge.hooks
@@ -310,7 +265,7 @@ def register_hook(x: Tensor, hook: Callable[[Tensor], Tensor | None]) -> HookHan
 def retain_grads(x: Tensor) -> None:
     """Makes `backward` fill the `.grad` of `x` although it is not a leaf. Later hooks do not change it."""
     if state.tracer is not None:
-        state.tracer.retain_grads(x)
+        state.tracer.autograd.retain_grads(x)
     elif (edge := x._current_edge()) is not None and type(edge) is not Leaf:
         edge = current(edge)
         edge.holder, edge.retained_at = weakref.ref(x), edge.retained_at or tick()

@@ -204,7 +204,7 @@ class PyLayer:
     def apply(cls, *args: Any, **kwargs: Any) -> Any:
         """Runs `forward` without recording it, and puts `backward` on the tape in its place."""
         if state.tracer is not None:
-            return state.tracer.custom_function(cls, args, kwargs)
+            return state.tracer.autograd.custom_function(cls, args, kwargs)
         operands = tensors_in([*args, *kwargs.values()])
         context, started = PyLayerContext(), tick()
         with no_grad():

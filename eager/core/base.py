@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 
@@ -21,6 +21,7 @@ from .tape import Edge, Leaf, Storage
 from .unplaced import Recipe
 
 if TYPE_CHECKING:
+    from ..tensor import Tensor
     from .views import View
 
 
@@ -55,7 +56,10 @@ class ShapeList(list[Any]):
 
 
 class TensorBase:
-    """The state of a `Tensor`. While a graph is being built, the tracer answers in its place."""
+    """The state of a `Tensor`. While a graph is being built, the tracer answers in its place.
+
+    Every instance is a `Tensor`. What is declared as a bool or an int here may be symbolic in a graph.
+    """
 
     _data: Any  # a NumPy or a CuPy array; a graph value in a tensor made by a tracer
     _edge: Edge | None = None  # None is `stop_gradient`
@@ -81,7 +85,7 @@ class TensorBase:
     @property
     def _dims(self) -> Shape:
         """The shape as a tuple."""
-        return self._data.shape if state.tracer is None else state.tracer.dims(self)
+        return self._data.shape if state.tracer is None else state.tracer.dims(cast("Tensor", self))
 
     def _has_shape(self, shape: Shape) -> bool:
         return self._data.shape == shape if state.tracer is None else same_shape(self._dims, shape)
@@ -109,7 +113,7 @@ class TensorBase:
     def _memory(self, what: str) -> Any:
         """The tensor's own array, on its device. A graph has none, so a capture is refused."""
         if state.tracer is not None:
-            return state.tracer.refuse(f"{what} needs the tensor's values", self)
+            return state.tracer.array(cast("Tensor", self), what)
         if type(self._data) is not np.ndarray and not machine.holds(self._data):
             raise escaped()
         return self._data
@@ -119,7 +123,7 @@ class TensorBase:
         dims = self._dims
         if any(size != 1 for size in dims):
             raise ValueError(f"{what} takes a tensor of one element, not one of the shape {shape_text(dims)}")
-        return self._array(what).item() if state.tracer is None else state.tracer.number(self)
+        return self._array(what).item() if state.tracer is None else state.tracer.number(cast("Tensor", self))
 
     @property
     def shape(self) -> list[int]:
@@ -132,7 +136,7 @@ class TensorBase:
     @property
     def dtype(self) -> DType:
         if state.tracer is not None:
-            state.tracer.dims(self)  # makes the graph depend on this tensor's type
+            state.tracer.dims(cast("Tensor", self))  # makes the graph depend on this tensor's type
         return FROM_NUMPY[self._data.dtype]
 
     @property
@@ -140,20 +144,20 @@ class TensorBase:
         if settings.device is None:
             return CPU
         if state.tracer is not None:
-            state.tracer.dims(self)
+            state.tracer.dims(cast("Tensor", self))
         return CPU if type(self._data) is np.ndarray else device_of(self._data)
 
     @property
     def stop_gradient(self) -> bool:
         """False if gradients flow to this tensor."""
         if state.tracer is not None:
-            return state.tracer.needs_grad(self) ^ True
+            return cast(bool, state.tracer.memory.needs_grad(cast("Tensor", self)) ^ True)
         return self._current_edge() is None
 
     @stop_gradient.setter
     def stop_gradient(self, stop: bool) -> None:
         if state.tracer is not None:
-            state.tracer.set_needs_grad(self, not stop)
+            state.tracer.memory.set_needs_grad(cast("Tensor", self), not stop)
         elif bool(stop) != (self._current_edge() is None):
             self._view = None
             self._edge, self._parked = (None, self._edge) if stop else (self._parked or Leaf(self), None)  # type: ignore[arg-type]
@@ -162,5 +166,5 @@ class TensorBase:
     def is_leaf(self) -> bool:
         """True unless the tensor is a result that gradients flow through."""
         if state.tracer is not None:
-            return state.tracer.is_leaf(self)
+            return cast(bool, state.tracer.memory.is_leaf(cast("Tensor", self)))
         return self._current_edge() is None or type(self._edge) is Leaf

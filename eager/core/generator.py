@@ -9,7 +9,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, TypeVar
 
 from oarlock.runtime.dtypes import int64
-from oarlock.runtime.ir.symbolic import Shape
+from oarlock.runtime.ir.symbolic import Int, Shape
 from oarlock.runtime.ops.sources import iota, random_bits
 
 from .dispatch import apply, scalar
@@ -41,7 +41,7 @@ class Generator:
         """The latest seed, as an unsigned number."""
         return self.get_state()[0] % 2**64
 
-    def next_draw(self) -> tuple[int, int]:
+    def next_draw(self) -> tuple[Int, Int]:
         if state.tracer is not None:
             return state.tracer.next_draw()
         if state.must_be_pure:

@@ -2,84 +2,24 @@
 
 from __future__ import annotations
 
-import abc
 import contextlib
 import contextvars
 import threading
-from collections.abc import Callable, Iterator, Sequence
-from typing import Any, Protocol, TypeVar
+from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING, TypeVar
 
 import numpy as np
 
 from oarlock.runtime.devices import Place
 from oarlock.runtime.dtypes import DType, float32
-from oarlock.runtime.ir.symbolic import Shape, active
-from oarlock.runtime.ops.op import Op
+from oarlock.runtime.ir.symbolic import active
 
-AnyTensor = Any
-Function = TypeVar("Function", bound=Callable[..., Any])
+from .tracer import ProgramTracer, Tracer
 
+if TYPE_CHECKING:
+    from ..tensor import Tensor
 
-class Tracer(Protocol):
-    """What stands in for eager mode while a graph is being built.
-
-    It keeps its own account of every tensor, real ones too, so that building a graph changes none of them.
-    Each method does symbolically what the eager function that calls it would do.
-    """
-
-    def apply(self, op: Op, operands: Sequence[AnyTensor], attrs: dict[str, Any]) -> AnyTensor: ...
-    def dims(self, x: AnyTensor) -> Shape: ...
-    def number(self, x: AnyTensor) -> Any: ...
-    def refuse(self, what: str, x: AnyTensor | None = None) -> Any: ...
-    def needs_grad(self, x: AnyTensor) -> Any: ...
-    def set_needs_grad(self, x: AnyTensor, wanted: bool) -> None: ...
-    def is_leaf(self, x: AnyTensor) -> Any: ...
-    def view(self, x: AnyTensor, op: Op, attrs: dict[str, Any]) -> AnyTensor: ...
-    def is_strided(self, x: AnyTensor) -> bool: ...
-    def is_contiguous(self, x: AnyTensor, else_copied: bool) -> bool: ...
-    def copied_as_strided(self, copy: AnyTensor, x: AnyTensor) -> None: ...
-    def snapshot(self, x: AnyTensor) -> AnyTensor: ...
-    def write(self, target: AnyTensor, new: AnyTensor, name: str) -> None: ...
-    def become(self, target: AnyTensor, view_of: Callable[[AnyTensor], AnyTensor]) -> None: ...
-    def get_grad(self, x: AnyTensor) -> Any: ...
-    def set_grad(self, x: AnyTensor, grad: Any) -> None: ...
-    def grad(self, request: Any) -> list[Any]: ...
-    def backward(self, request: Any) -> None: ...
-    def register_hook(self, x: AnyTensor, hook: Callable[..., Any]) -> Any: ...
-    def retain_grads(self, x: AnyTensor) -> None: ...
-    def custom_function(self, layer: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any: ...
-    def next_draw(self) -> tuple[Any, Any]: ...
-
-
-class ProgramTracer(abc.ABC):
-    """The `Tracer` of static mode. Unlike a capture, it makes parameters, and it stays on between statements."""
-
-    draft: Any  # the main program
-    startup: Any
-
-    @abc.abstractmethod
-    def persistent(self, name: str, make: Callable[[], AnyTensor], kind: Any = None) -> AnyTensor:
-        """A variable of the scope, of the class `kind`, which the startup program sets to `make()`."""
-
-    @abc.abstractmethod
-    def parameter(self, name: str, make: Callable[[], AnyTensor], trainable: bool) -> AnyTensor:
-        """A persistent `Parameter`."""
-
-    @abc.abstractmethod
-    def initializing(self, x: AnyTensor) -> contextlib.AbstractContextManager[Any]:
-        """If `x` is persistent, sends ops to its startup program."""
-
-    @abc.abstractmethod
-    def varying(self, ask: Callable[[], float]) -> Any:
-        """A symbolic number that is asked for anew at each run."""
-
-    @abc.abstractmethod
-    def scan(self, count: Any, turn: Callable[[Any, Any], tuple[Any, Any]], state: Any) -> tuple[Any, Any]:
-        """A loop of `output, state = turn(position, state)`. Gives the outputs stacked, and the last state."""
-
-    @abc.abstractmethod
-    def in_both_phases(self, compute: Callable[[bool], AnyTensor]) -> AnyTensor:
-        """`compute(True)`, for training. A clone for inference has `compute(False)` in its place."""
+Function = TypeVar("Function", bound=Callable[..., object])
 
 
 class NeedsEagerRun(Exception):
@@ -120,6 +60,12 @@ def static_tracer() -> ProgramTracer | None:
     """The tracer, if this thread is in static mode."""
     tracer = state.tracer
     return tracer if tracer is not None and isinstance(tracer, ProgramTracer) else None
+
+
+def in_training(compute: Callable[[bool], Tensor]) -> Tensor:
+    """`compute(True)`. A static program also keeps `compute(False)`, for its clones for inference."""
+    program = static_tracer()
+    return compute(True) if program is None else program.in_both_phases(compute)
 
 
 def is_capturing() -> bool:

@@ -7,7 +7,8 @@ from __future__ import annotations
 
 import itertools
 import weakref
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from oarlock.runtime.ir.graph import Location
@@ -19,7 +20,8 @@ if TYPE_CHECKING:
     from ..tensor import Tensor
 
 tick = itertools.count(1).__next__
-Hooks = dict[int, Callable[..., Any]]
+Hook = Callable[["Tensor"], "Tensor | None"]
+Hooks = dict[int, Hook]  # by the time of their registration
 
 
 class Storage:
@@ -151,6 +153,50 @@ class Port(Edge):
 
     def set_hooks(self, hooks: Hooks) -> None:
         self.hooks = self.block.port_hooks[self.index] = hooks
+
+
+class Cleared:
+    """A gradient of zeros that has not been made yet. Adding to it gives the addend."""
+
+    def __repr__(self) -> str:
+        return "CLEARED"
+
+    def __reduce__(self) -> str:
+        return "CLEARED"
+
+
+CLEARED = Cleared()
+
+
+@dataclass
+class Request:
+    """A backward pass whose arguments have been checked. `inputs` is empty for `backward`."""
+
+    outputs: Sequence[Tensor]
+    cotangents: Sequence[Tensor]
+    inputs: Sequence[Tensor] = ()
+    blocked: Sequence[Tensor] = ()
+    retain: bool = False
+    create_graph: bool = False
+    allow_unused: bool = False
+    accumulates: bool = False  # the gradients are meant for `.grad`
+
+
+class Finisher:
+    """Work that ends each `backward` that gives any of `leaves` a gradient, once all gradients are in place.
+
+    Unlike a hook, it becomes part of a graph that calls `backward`. Several run in the order of their making.
+    """
+
+    exists = False  # until one does, a graph need not guard its leaves against them
+
+    def __init__(self, leaves: Sequence[Tensor]) -> None:
+        Finisher.exists, self.seq = True, tick()
+        for leaf in leaves:
+            leaf._finisher = self
+
+    def finish(self) -> None:
+        raise NotImplementedError
 
 
 def current(edge: Edge) -> Edge:

@@ -102,14 +102,14 @@ def copies_if_strided(op: Op, shape: Shape, attrs: dict[str, Any]) -> bool:
 def view(op: Op, x: Tensor, /, **attrs: Any) -> Tensor:
     """Applies `reshape`, `transpose`, `window` or `detach`, and makes the result share the memory of `x`."""
     tracer = state.tracer
-    strided = x._strided if tracer is None else tracer.is_strided(x)
+    strided = x._strided if tracer is None else tracer.memory.is_strided(x)
     if strided and copies_if_strided(op, x._dims, attrs):
         out = apply(op, apply(movement.copy, x), **attrs)
         if tracer is not None:
-            tracer.copied_as_strided(out, x)
+            tracer.memory.copied_as_strided(out, x)
         return out
     if tracer is not None:
-        return tracer.view(x, op, attrs)
+        return tracer.memory.view(x, op, attrs)
     out = apply(op, shareable(x), **attrs)
     out._storage = x._storage
     if strided or makes_strided(op, x._data.shape, attrs):
@@ -152,7 +152,7 @@ def write(target: Tensor, new: Tensor, name: str) -> None:
         _require_fit(target, new, name)
     new = beside(new, target)
     if state.tracer is not None:
-        return state.tracer.write(target, new, name)
+        return state.tracer.memory.write(target, new, name)
     if state.must_be_pure:
         raise NeedsEagerRun
     target._current_edge()  # a view finds its root again
@@ -205,7 +205,7 @@ def in_place(function: Callable[..., Tensor], name: str, x: Tensor, /, *args: An
 
 def _snapshot(x: Tensor) -> Tensor:
     if state.tracer is not None:
-        return state.tracer.snapshot(x)
+        return state.tracer.memory.snapshot(x)
     twin = wrap(x._memory("an in-place operation").copy())
     twin._edge = x._current_edge()
     return twin
@@ -217,7 +217,7 @@ _HANDLE: Sequence[str] = ("_data", "_edge", "_storage", "_view", "_strided")
 def become(x: Tensor, view_of: Callable[[Tensor], Tensor]) -> Tensor:
     """Turns the object `x` into a view of what it was, as `reshape_` does; gives `x`."""
     if state.tracer is not None:
-        state.tracer.become(x, view_of)
+        state.tracer.memory.become(x, view_of)
         return x
     if state.grad_enabled and type(x._edge) is Leaf:
         raise leaf_written("an in-place change of shape")

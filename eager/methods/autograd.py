@@ -9,6 +9,7 @@ import numpy as np
 from oarlock.runtime.ops import movement
 
 from ..autograd import backward as gradients
+from ..core.tape import CLEARED
 from ..core.views import view
 
 if TYPE_CHECKING:
@@ -60,7 +61,7 @@ class AutogradMethods:
 
     def clear_gradient(self: Any, set_to_zero: bool = True) -> None:
         """Sets `.grad` to zeros, or to None. A tensor without a gradient stays without one."""
-        gradients.set_grad(self, gradients.CLEARED if set_to_zero else None)
+        gradients.set_grad(self, CLEARED if set_to_zero else None)
 
     def clear_grad(self) -> None:
         """Sets `.grad`, if there is one, to zeros."""

@@ -145,13 +145,15 @@ class OwnershipMethods(TensorBase):
         flags = [item for item in args if isinstance(item, bool)]  # `blocking`, then `copy`
         return result.clone() if kwargs.get("copy") or any(flags[1:]) else result
 
-    def is_contiguous(self) -> bool:
+    def is_contiguous(self: Any) -> bool:
         """False for a view that skips or reorders elements."""
-        return not self._strided if state.tracer is None else state.tracer.is_contiguous(self, False)
+        return not self._strided if state.tracer is None else state.tracer.memory.is_contiguous(self, False)
 
     def contiguous(self: Any) -> Tensor:
         """The tensor itself if it is contiguous, and otherwise a copy."""
-        is_dense = not self._strided if state.tracer is None else state.tracer.is_contiguous(self, True)
+        is_dense = (
+            not self._strided if state.tracer is None else state.tracer.memory.is_contiguous(self, True)
+        )
         return self if is_dense else self.clone()
 
     @property

@@ -11,11 +11,11 @@ from types import TracebackType
 from typing import Any
 
 from oarlock.eager import Tensor
-from oarlock.eager.autograd.backward import Request, run_grad
+from oarlock.eager.autograd.backward import run_grad
 from oarlock.eager.core.dispatch import apply, note_sharing, wrap
 from oarlock.eager.core.mode import settings, state
 from oarlock.eager.core.placement import make, placed
-from oarlock.eager.core.tape import OpNode, Storage, tick
+from oarlock.eager.core.tape import OpNode, Request, Storage, tick
 from oarlock.runtime.cpu.support import support
 from oarlock.runtime.ir import instructions as ins
 from oarlock.runtime.ir.graph import Location, Node, Value

@@ -10,7 +10,7 @@ import contextlib
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
-from oarlock.eager.autograd.backward import Request
+from oarlock.eager.core.tape import Request
 from oarlock.runtime.ir import graph as ir
 from oarlock.runtime.ir import instructions as ins
 from oarlock.runtime.ir.symbolic import Sym, require, same_shape

@@ -10,9 +10,12 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NoReturn
 
 from oarlock.eager import Tensor
-from oarlock.eager.autograd.backward import Request, unused_input
+from oarlock.eager.autograd.backward import unused_input
 from oarlock.eager.core import views
-from oarlock.eager.core.mode import ProgramTracer, state, static_tracer
+from oarlock.eager.core.arrays import Array
+from oarlock.eager.core.mode import state, static_tracer
+from oarlock.eager.core.tape import Request
+from oarlock.eager.core.tracer import ProgramTracer
 from oarlock.eager.layers.parameter import Parameter
 from oarlock.runtime.ir import graph as ir
 from oarlock.runtime.ir import instructions as ins
@@ -92,10 +95,11 @@ class StaticTracer(ProgramTracer):
         kind = BOOL if dtype.is_bool else INT if dtype.is_integer else FLOAT
         return Sym.of(self.draft.emit(ins.ITEM, [value], kind))
 
-    def refuse(self, what: str, x: Tensor | None = None) -> Any:
-        if x is not None and _is_real(x):
-            return x._data
+    def refuse(self, what: str) -> NoReturn:
         raise RuntimeError(at_user_line(what))
+
+    def array(self, x: Tensor, what: str) -> Array:
+        return super().array(x, what) if isinstance(x._data, ir.Value) else x._data
 
     def needs_grad(self, x: Tensor) -> bool:
         return x._edge is not None if _is_real(x) else self.value(x) in self.draft.tracked

@@ -9,13 +9,14 @@ from typing import Any
 from oarlock.eager import Tensor
 from oarlock.eager.core.dispatch import wrap
 from oarlock.eager.core.mode import state
+from oarlock.eager.core.tracer import Tracer
 from oarlock.runtime.ir.builder import Builder
 from oarlock.runtime.ir.symbolic import Shape
 from oarlock.runtime.ops.op import Op
 
 
-class OpTracer:
-    """The part of `Tracer` that code made of nothing but ops needs. A tensor's `_data` is its graph value."""
+class OpTracer(Tracer):
+    """For code made of nothing but ops. A tensor's `_data` is its graph value."""
 
     def __init__(self, builder: Builder) -> None:
         self.builder = builder
@@ -28,7 +29,7 @@ class OpTracer:
 
 
 @contextlib.contextmanager
-def modes(tracer: Any, grad_enabled: bool) -> Iterator[None]:
+def modes(tracer: Tracer | None, grad_enabled: bool) -> Iterator[None]:
     outer = state.tracer, state.grad_enabled
     state.tracer, state.grad_enabled = tracer, grad_enabled
     try:

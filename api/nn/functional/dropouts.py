@@ -8,7 +8,7 @@ from typing import Any
 from oarlock.eager import Tensor
 from oarlock.eager.core.dispatch import scalar
 from oarlock.eager.core.generator import draw_bits
-from oarlock.eager.core.mode import has_effects, static_tracer
+from oarlock.eager.core.mode import has_effects, in_training
 from oarlock.eager.core.views import in_place
 from oarlock.eager.functions.creation.arguments import as_number, as_tensor_argument
 from oarlock.eager.functions.creation.random import unit_interval
@@ -68,8 +68,8 @@ def dropout(
         return x
     if inplace:
         return in_place(dropout, "dropout", x, rate, axis, training, False, mode)
-    if training and (program := static_tracer()):
-        return program.in_both_phases(lambda training: _dropped(x, rate, shape, training, mode))
+    if training:
+        return in_training(lambda training: _dropped(x, rate, shape, training, mode))
     return _dropped(x, rate, shape, training, mode)
 
 
@@ -110,9 +110,7 @@ def alpha_dropout(x: Tensor, p: float = 0.5, training: bool = True, name: str | 
     data, rate = widened("alpha_dropout", x), _probability("alpha_dropout", p)
     if not training:
         return x
-    if program := static_tracer():
-        return program.in_both_phases(lambda training: _alpha_dropped(x, data, rate) if training else copy(x))
-    return _alpha_dropped(x, data, rate)
+    return in_training(lambda training: _alpha_dropped(x, data, rate) if training else copy(x))
 
 
 def _alpha_dropped(x: Tensor, data: Tensor, rate: float) -> Tensor:

@@ -11,7 +11,7 @@ import numpy as np
 from oarlock.eager import Tensor
 from oarlock.eager.autograd.switches import no_grad
 from oarlock.eager.core.dispatch import scalar
-from oarlock.eager.core.mode import has_effects, static_tracer
+from oarlock.eager.core.mode import has_effects, in_training
 from oarlock.eager.core.views import write
 from oarlock.eager.functions.creation import full
 from oarlock.eager.functions.creation.arguments import as_size
@@ -90,20 +90,17 @@ def batch_norm(
     """
     stored = not training if use_global_stats is None else use_global_stats
     given = x, running_mean, running_var, weight, bias, momentum, epsilon, data_format
-    if training and use_global_stats is None and running_mean is not None and (program := static_tracer()):
-        return program.in_both_phases(
-            lambda training: _batch_norm(*given, _own_moments if training else None)
-        )
+    if training and use_global_stats is None and running_mean is not None:
+        return in_training(lambda training: _batch_norm(*given, _own_moments if training else None))
     return _batch_norm(*given, None if stored else _own_moments)
 
 
 @has_effects
 def sync_batch_norm(x: Tensor, **settings: Any) -> Tensor:
     """`batch_norm` in training, over the batches of all ranks."""
-    if program := static_tracer():
-        measure = lambda training: _pooled_moments if training else None
-        return program.in_both_phases(lambda training: _batch_norm(x, **settings, measure=measure(training)))
-    return _batch_norm(x, **settings, measure=_pooled_moments)
+    return in_training(
+        lambda training: _batch_norm(x, **settings, measure=_pooled_moments if training else None)
+    )
 
 
 def _kept_share(data: Tensor, momentum: float) -> Any:

@@ -11,6 +11,7 @@ from oarlock.eager.functions.creation import zeros_like
 from oarlock.eager.functions.math import where
 from oarlock.eager.functions.structure import concat, stack
 from oarlock.eager.layers import Layer
+from oarlock.runtime.ir.symbolic import Int
 
 from ..functional.dropouts import dropout as drop
 from ..functional.layouts import require_rank
@@ -58,7 +59,7 @@ def _unroll(
     if not time_major:
         inputs = map_leaves(lambda x: x.moveaxis(1, 0), inputs)
 
-    def turn(step: int, states: Any) -> tuple[Any, Any]:
+    def turn(step: Int, states: Any) -> tuple[Any, Any]:
         time = steps - 1 - step if is_reverse else step
         output, moved = cell(_at(inputs, time), states, **kwargs)
         return output, moved if lengths is None else _where_running(lengths > time, moved, states)

@@ -11,8 +11,8 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from oarlock.eager.autograd.backward import CLEARED
 from oarlock.eager.core.origin import user_location
+from oarlock.eager.core.tape import CLEARED
 from oarlock.eager.methods.conversion import ElementCount
 from oarlock.runtime.devices import Place
 from oarlock.runtime.dtypes import DType

@@ -14,10 +14,11 @@ from typing import Any
 from oarlock.eager import Tensor
 from oarlock.eager.autograd import backward as eager
 from oarlock.eager.autograd import custom
-from oarlock.eager.autograd.backward import CLEARED, Finisher, Request
 from oarlock.eager.core.dispatch import wrap
 from oarlock.eager.core.mode import state as mode
 from oarlock.eager.core.origin import user_location
+from oarlock.eager.core.tape import CLEARED, Finisher, Request
+from oarlock.eager.core.tracer import AutogradTracer
 from oarlock.eager.core.trees import map_tensors, tensors_in
 from oarlock.runtime.ir import instructions as ins
 from oarlock.runtime.ir.graph import Value
@@ -74,7 +75,7 @@ def _attach_backward(
     return list(tensors_in(custom.Call(layer, context, operands).connect(returned, [])))
 
 
-class CaptureTracer(TensorTracer):
+class CaptureTracer(TensorTracer, AutogradTracer):
     """The whole `Tracer` of a capture: the tensors' ops, and their gradients."""
 
     def __init__(self, capture: Capture) -> None:

@@ -89,7 +89,7 @@ handles(concat)(_joining(concat))
 @over_choices
 def _apply(layer: Any, /, *args: Any, **kwargs: Any) -> Any:
     assert mode.tracer is not None
-    return mode.tracer.custom_function(layer, args, kwargs)
+    return mode.tracer.autograd.custom_function(layer, args, kwargs)
 
 
 @handles(backward.register_hook)

@@ -5,11 +5,10 @@ from __future__ import annotations
 from typing import Any
 
 from oarlock.eager import Tensor
-from oarlock.eager.autograd.backward import CLEARED
 from oarlock.eager.core.arrays import device_of, escaped
 from oarlock.eager.core.dispatch import wrap
 from oarlock.eager.core.mode import settings
-from oarlock.eager.core.tape import Leaf, current
+from oarlock.eager.core.tape import CLEARED, Leaf, current
 from oarlock.runtime.devices import CPU
 from oarlock.runtime.dtypes import FROM_NUMPY
 from oarlock.runtime.ir.graph import Value

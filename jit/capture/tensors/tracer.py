@@ -7,7 +7,7 @@ base when that has changed.
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NoReturn
 
 from oarlock.eager import Tensor
 from oarlock.eager.core import views
@@ -16,6 +16,7 @@ from oarlock.eager.core.generator import generator
 from oarlock.eager.core.mode import state as mode
 from oarlock.eager.core.origin import user_location
 from oarlock.eager.core.tape import Leaf
+from oarlock.eager.core.tracer import MemoryTracer
 from oarlock.runtime.dtypes import int64
 from oarlock.runtime.ir import instructions as ins
 from oarlock.runtime.ir.graph import Value
@@ -37,7 +38,7 @@ from .inputs import InputGuards
 from .state import HIDDEN, TensorState, TracedValue, must_on_every_path
 
 
-class TensorTracer:
+class TensorTracer(MemoryTracer):
     def __init__(self, builder: CaptureBuilder, outside: OutsideState) -> None:
         self.builder, self.outside, self.hints = builder, outside, builder.hints
         self.input_guards = InputGuards(outside)
@@ -186,13 +187,17 @@ class TensorTracer:
         kind = BOOL if dtype.is_bool else INT if dtype.is_integer else FLOAT
         return Sym.of(self.builder.shared(ins.ITEM, [value], kind))
 
-    def refuse(self, what: str, x: Tensor | None = None) -> Any:
-        if x is None:
-            refuse(what)
+    def refuse(self, what: str) -> NoReturn:
+        refuse(what)
+
+    def array(self, x: Tensor, what: str) -> NoReturn:
         value = self.state(x).held.value
         where = value.producer and value.producer.location
         origin = f", from line {where.line}" if where else ""
-        refuse(f"{what}, which a graph does not have until it runs (it is {value.type}{origin})")
+        refuse(
+            f"{what} needs the tensor's values, which a graph does not have until it runs "
+            f"(it is {value.type}{origin})"
+        )
 
     def needs_grad(self, x: Tensor) -> Any:
         held = self.held(x)
