@@ -69,11 +69,11 @@ class OpDesc:
 
 def _bind(block: Block, name: str, result: Any) -> ir.Value:
     """Makes `name` stand for a copy of `result`."""
-    copy, draft = result.clone(), block._draft
-    if (key := draft.named(name)) is None:
+    copy, builder = result.clone(), block._builder
+    if (key := builder.named(name)) is None:
         copy.name = name
     else:
-        draft.assign(key, draft.value_of(copy))
+        builder.assign(key, builder.value_of(copy))
     return copy._data
 
 
@@ -81,14 +81,14 @@ def append_op(
     block: Block, type: str, inputs: Mapping[str, Any], outputs: Mapping[str, Any], attrs: Mapping[str, Any]
 ) -> Operation:
     """`inputs` and `outputs` give each slot a variable, a name, or a list of them."""
-    draft = block._draft
+    builder = block._builder
     found = lambda item: item if isinstance(item, Value) else block.var(_text(item))
     name_of = lambda item: item.name if isinstance(item, Value) else _text(item)
-    with building(draft), draft.grouped(type) as operation:
+    with building(builder), builder.log.grouped(type) as operation:
         given = {slot: [*map(found, as_list(items))] for slot, items in inputs.items() if as_list(items)}
         names = {slot: [*map(name_of, as_list(items))] for slot, items in outputs.items()}
         desc = OpDesc(type, {slot: [x.name for x in xs] for slot, xs in given.items()}, names, attrs)
-        desc._read = {x.name: draft.value_of(x) for xs in given.values() for x in xs}
+        desc._read = {x.name: builder.value_of(x) for xs in given.values() for x in xs}
         results = run_described(
             type, {slot: xs if len(xs) > 1 else xs[0] for slot, xs in given.items()}, dict(attrs)
         )
@@ -131,22 +131,22 @@ class _Appended:
         self._block = block
 
     def copy_from(self, desc: OpDesc) -> None:
-        block, draft, forward = self._block, self._block._draft, desc._forward
+        block, builder, forward = self._block, self._block._builder, desc._forward
         if forward is None:
             append_op(block, desc.type(), desc._inputs, desc._outputs, desc._attrs)
             return
-        if forward._operation is None or forward._operation.draft is not draft:
+        if forward._operation is None or forward._operation.builder is not builder:
             raise ValueError(f"the op that this {desc.type()} goes back through is in another program")
         (name,) = forward.output(OPS[forward.type()].result)
         out, produced = forward._written[name], desc.output_arg_names()
         cotangent = block.create_var(
             name + GRAD_SUFFIX, declared_shape(out.tensor_type), out.tensor_type.dtype, stop_gradient=True
         )
-        with building(draft) as tracer, draft.grouped(desc.type()) as operation:
+        with building(builder) as tracer, builder.log.grouped(desc.type()) as operation:
             wanted = [name + GRAD_SUFFIX in produced for name in forward._read]
             totals = gradients.vjp(tracer, forward._operation, [(out, tracer.value(cotangent))], wanted)
             operation.outputs = [
-                _bind(block, name + GRAD_SUFFIX, draft.handle(total))
+                _bind(block, name + GRAD_SUFFIX, builder.handle(total))
                 for name, total in zip(forward._read, totals)
                 if total is not None
             ]

@@ -12,7 +12,7 @@ from oarlock.eager.core.mode import static_tracer
 from oarlock.eager.core.tape import Request
 from oarlock.framework.core import grad_var_suffix
 from oarlock.jit.static import gradients as machinery
-from oarlock.jit.static.draft import Draft
+from oarlock.jit.static.builder import ProgramBuilder
 from oarlock.jit.static.operations import Operation
 from oarlock.jit.static.tracer import building
 from oarlock.jit.static.values import Value
@@ -24,7 +24,7 @@ def as_list(given: Any) -> list[Any]:
     return [] if given is None else list(given) if isinstance(given, list | tuple | set) else [given]
 
 
-def draft_of(name: str, values: Sequence[Any]) -> Draft:
+def builder_of(name: str, values: Sequence[Any]) -> ProgramBuilder:
     """The program that is being built if it has these values, or else their own."""
     for value in values:
         if not isinstance(value, Value):
@@ -32,19 +32,19 @@ def draft_of(name: str, values: Sequence[Any]) -> Draft:
     if not values:
         raise ValueError(f"{name} needs at least one value to differentiate")
     tracer = static_tracer()
-    return tracer.draft if tracer and all(map(tracer.draft.knows, values)) else values[0]._draft
+    return tracer.builder if tracer and all(map(tracer.builder.knows, values)) else values[0]._builder
 
 
-def _resolved(draft: Draft, name: str, items: Any) -> list[Value]:
-    block = draft.view.global_block()
+def _resolved(builder: ProgramBuilder, name: str, items: Any) -> list[Value]:
+    block = builder.view.global_block()
     values = [block.var(item) if isinstance(item, str) else item for item in items]
     if values:
-        draft_of(name, values)
+        builder_of(name, values)
     return values
 
 
-def _name_gradient(draft: Draft, x: Value, grad: Value) -> None:
-    taken = {*draft.names.values(), *(variable.name for variable in draft.variables.values())}
+def _name_gradient(builder: ProgramBuilder, x: Value, grad: Value) -> None:
+    taken = {*builder.keys.names.values(), *(variable.name for variable in builder.keys.variables.values())}
     plain = x.name + GRAD_SUFFIX
     names = itertools.chain([plain], (f"{plain}_{number}" for number in itertools.count()))
     grad.name = next(name for name in names if name not in taken)
@@ -62,14 +62,14 @@ def gradients(
     Nothing flows through `no_grad_set`. The first gradient of `x` can be fetched as "x@GRAD".
     """
     outputs = as_list(targets)
-    draft = draft_of("gradients", outputs)
-    with building(draft) as tracer:
-        sources, blocked = (_resolved(draft, "gradients", as_list(part)) for part in (inputs, no_grad_set))
+    builder = builder_of("gradients", outputs)
+    with building(builder) as tracer:
+        sources, blocked = (_resolved(builder, "gradients", as_list(part)) for part in (inputs, no_grad_set))
         cotangents = cotangents_for(outputs, target_gradients, "target_gradients", True)
         found = machinery.differentiate(tracer, Request(outputs, cotangents, sources, blocked))
         for x, grad in zip(sources, found):
             if grad is not None:
-                _name_gradient(draft, x, grad)
+                _name_gradient(builder, x, grad)
     return found
 
 
@@ -89,13 +89,15 @@ def append_backward(
         raise NotImplementedError(
             "append_backward: callbacks, checkpoints and distop_context are not supported"
         )
-    draft = draft_of("append_backward", [loss])
-    with building(draft), draft.training_step():
-        given = draft.view.all_parameters() if parameter_list is None else parameter_list
-        parameters = list(dict.fromkeys(_resolved(draft, "append_backward", given)))
-        keys = {draft.key_of(parameter) for parameter in parameters}
+    builder = builder_of("append_backward", [loss])
+    with building(builder), builder.training_step():
+        given = builder.view.all_parameters() if parameter_list is None else parameter_list
+        parameters = list(dict.fromkeys(_resolved(builder, "append_backward", given)))
+        keys = {builder.key_of(parameter) for parameter in parameters}
         fed = [
-            draft.handle(key) for key, v in draft.variables.items() if v.startup is None and key not in keys
+            builder.handle(key)
+            for key, v in builder.keys.variables.items()
+            if v.startup is None and key not in keys
         ]
         found = gradients(loss, parameters + [x for x in fed if not x.stop_gradient], None, no_grad_set)
     return [(parameter, grad) for parameter, grad in zip(parameters, found) if grad is not None]
@@ -120,9 +122,9 @@ def call_vjp(
     """
     if not isinstance(op, Operation):
         raise TypeError(f"call_vjp takes an Operation, not a {type(op).__name__}")
-    draft, count = op.draft, len(op.tensor_operands())
+    builder, count = op.builder, len(op.tensor_operands())
     flat = lambda groups: [item for group in groups for item in group]
-    with building(draft) as tracer:
+    with building(builder) as tracer:
         for title, given, own in (
             ("inputs", inputs, op.operands_source()),
             ("outputs", outputs, op.results()),
@@ -138,6 +140,6 @@ def call_vjp(
             )
         seeds = [(out, tracer.value(dy)) for out, dy in zip(op.result_values(), cotangents) if dy is not None]
         found = machinery.vjp(tracer, op, seeds, [not stop for stop in stops])
-    handles = iter([None if total is None else draft.handle(total) for total in found])
+    handles = iter([None if total is None else builder.handle(total) for total in found])
     groups = [list(itertools.islice(handles, len(group))) for group in inputs]
     return [group for group in groups if group]

@@ -24,7 +24,7 @@ def default_startup_program() -> Program:
 
 
 def enter_static_mode() -> None:
-    switch(StaticTracer(default_main_program()._draft, default_startup_program()._draft))
+    switch(StaticTracer(default_main_program()._builder, default_startup_program()._builder))
 
 
 def current_tracer(name: str) -> StaticTracer:

@@ -75,7 +75,7 @@ class Executor:
             raise TypeError(f"scope must be a Scope, not a {type(scope).__name__}")
         fetches = [] if fetch_list is None else list(_flattened(fetch_list))
         found = running.run(
-            program._draft, feed or {}, fetches, scope or global_scope(), self.stats, use_prune, self.place
+            program._builder, feed or {}, fetches, scope or global_scope(), self.stats, use_prune, self.place
         )
         return found if return_numpy else [DenseTensor(array) for array in found]
 

@@ -63,7 +63,7 @@ def py_func(
     else:
         results = host_calls.call(tracer, "py_func", Function.apply, inputs, declared)
     for value, result in zip(outputs, results):
-        tracer.draft.assign(tracer.draft.key_of(value), tracer.value(result))
+        tracer.builder.assign(tracer.builder.key_of(value), tracer.value(result))
     return out
 
 

@@ -51,7 +51,7 @@ def save_inference_model(
     kwargs.pop("clip_extra", None)  # no op has attributes that only training needs
     refuse_options("save_inference_model", kwargs)
     for_test = _checked("save_inference_model", program, Program).clone(for_test=True)
-    programs.save_slice(prefix, for_test._draft, feeds, fetches, global_scope())
+    programs.save_slice(prefix, for_test._builder, feeds, fetches, global_scope())
 
 
 def load_inference_model(path_prefix: PathLike, executor: Executor, **kwargs: Any) -> list[Any]:
@@ -64,7 +64,7 @@ def load_inference_model(path_prefix: PathLike, executor: Executor, **kwargs: An
     prefix, program = file_name(path_prefix, "load_inference_model"), Program()
     _checked("load_inference_model", executor, Executor)
     refuse_options("load_inference_model", kwargs)
-    return [program, *programs.load_into(prefix, program._draft, Program()._draft, global_scope())]
+    return [program, *programs.load_into(prefix, program._builder, Program()._builder, global_scope())]
 
 
 def save(program: Program, model_path: PathLike, protocol: int = 4, **configs: Any) -> None:

@@ -26,7 +26,7 @@ def device_guard(device: str | None = None) -> Iterator[None]:
 def name_scope(prefix: str | None = None) -> Iterator[None]:
     """Gives the operations of a `with` block the attribute "op_namescope"."""
     tracer = static_tracer()
-    operations = tracer.draft.listings[-1].operations if tracer else []
+    operations = tracer.builder.log.listings[-1].operations if tracer else []
     count = len(operations)
     yield
     for operation in operations[count:] if prefix else ():

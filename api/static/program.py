@@ -9,8 +9,9 @@ from oarlock.eager.core.generator import Generator, generator
 from oarlock.eager.core.origin import warn_user
 from oarlock.eager.layers import unique_name
 from oarlock.framework.core import VarDesc
+from oarlock.jit.static.builder import ProgramBuilder
 from oarlock.jit.static.copying import copy_into
-from oarlock.jit.static.draft import Draft, Variable
+from oarlock.jit.static.keys import Variable
 from oarlock.jit.static.operations import Listing, Operation, operation_lines
 from oarlock.jit.static.scope import DenseTensor, Scope, global_scope
 from oarlock.jit.static.values import Value
@@ -21,7 +22,7 @@ class Block:
     """The operations of a program, of a branch or of a loop's body."""
 
     def __init__(self, program: Program, listing: Listing) -> None:
-        self.program, self._listing, self._draft = program, listing, program._draft
+        self.program, self._listing, self._builder = program, listing, program._builder
 
     @property
     def ops(self) -> list[Operation]:
@@ -36,7 +37,7 @@ class Block:
     @property
     def parent_op(self) -> Operation | None:
         """The branch or loop that this block belongs to."""
-        return next((op for op in self._draft.listings[0].walk() if self._listing in op.inner), None)
+        return next((op for op in self._builder.log.listings[0].walk() if self._listing in op.inner), None)
 
     def num_ops(self) -> int:
         return len(self._listing.operations)
@@ -57,14 +58,14 @@ class Block:
 
     def has_var(self, name: str) -> bool:
         """Whether the program has a value of this name."""
-        return self._draft.named(name) is not None
+        return self._builder.named(name) is not None
 
     def var(self, name: str) -> Value:
         """The value of this name; the latest, if there are several."""
-        key = self._draft.named(name)
+        key = self._builder.named(name)
         if key is None:
             raise ValueError(f"the program has no variable named {name!r}")
-        return self._draft.handle(key)
+        return self._builder.handle(key)
 
     def all_parameters(self) -> list[Value]:
         return self.program.all_parameters()
@@ -92,7 +93,7 @@ class Block:
             persistable=bool(persistable),
             needs_grad=kind.differentiable and not stop_gradient,
         )
-        return self._draft.handle(self._draft.declare(variable))
+        return self._builder.handle(self._builder.declare(variable))
 
     def append_op(
         self,
@@ -133,7 +134,7 @@ class Program:
     """A graph of operations. `program_guard` sends tensor functions to it, and an `Executor` runs it."""
 
     def __init__(self) -> None:
-        self._draft, self._seed = Draft(self), 0
+        self._builder, self._seed = ProgramBuilder(self), 0
 
     def _block(self, listing: Listing) -> Block:
         if listing.view is None:
@@ -141,16 +142,16 @@ class Program:
         return listing.view
 
     def global_block(self) -> Block:
-        return self._block(self._draft.listings[0])
+        return self._block(self._builder.log.listings[0])
 
     def current_block(self) -> Block:
         """The block to which operations go now."""
-        return self._block(self._draft.listings[-1])
+        return self._block(self._builder.log.listings[-1])
 
     @property
     def blocks(self) -> list[Block]:
         """The global block, then those of branches and loops."""
-        top = self._draft.listings[0]
+        top = self._builder.log.listings[0]
         return [self._block(top), *(self._block(inner) for op in top.walk() for inner in op.inner)]
 
     def block(self, index: int) -> Block:
@@ -172,9 +173,9 @@ class Program:
     def random_seed(self, seed: int) -> None:
         if not isinstance(seed, int):
             raise ValueError(f"random_seed must be an integer, not {seed!r}")
-        self._seed, self._draft.generator = seed, Generator() if seed else generator
+        self._seed, self._builder.numbers.generator = seed, Generator() if seed else generator
         if seed:
-            self._draft.generator.set_state(seed)
+            self._builder.numbers.generator.set_state(seed)
 
     def clone(self, for_test: bool = False) -> Program:
         """An independent copy, which shares the persistable variables. The original's values can be fetched from it.
@@ -182,7 +183,7 @@ class Program:
         With `for_test`, dropout and batch norm act as in inference, and what `minimize` appended is left out.
         """
         twin = Program()
-        copy_into(twin._draft, self._draft, bool(for_test))
+        copy_into(twin._builder, self._builder, bool(for_test))
         twin.random_seed = self._seed
         return twin
 
@@ -193,15 +194,17 @@ class Program:
 
     def all_parameters(self) -> list[Value]:
         """In the order of their first use."""
-        handles = [variable.handle for variable in self._draft.variables.values()]
+        handles = [variable.handle for variable in self._builder.keys.variables.values()]
         return [handle for handle in handles if handle is not None and handle.is_parameter]
 
     def _persistables(self, mode: str = "all") -> dict[str, Variable]:
         if mode not in ("all", "param", "opt"):
             raise ValueError(f"mode must be 'param', 'opt' or 'all', not {mode!r}")
-        draft = self._draft
-        is_wanted = lambda v: mode == "all" or (mode == "opt") == draft.owners[v.value].is_training
-        return {name: variable for name, variable in draft.persistables().items() if is_wanted(variable)}
+        builder = self._builder
+        is_wanted = lambda v: mode == "all" or (mode == "opt") == builder.log.owners[v.value].is_training
+        return {
+            name: variable for name, variable in builder.keys.persistables().items() if is_wanted(variable)
+        }
 
     def state_dict(self, mode: str = "all", scope: Scope | None = None) -> dict[str, DenseTensor]:
         """The scope's present numbers by name: with "opt" the optimiser's, with "param" the others'."""

@@ -8,7 +8,7 @@ from typing import Any
 from oarlock.eager.functions.creation import full
 from oarlock.eager.functions.creation.arguments import dtype_or_default
 from oarlock.eager.layers import unique_name
-from oarlock.jit.static.draft import Variable
+from oarlock.jit.static.keys import Variable
 from oarlock.jit.static.values import Value
 from oarlock.runtime.dtypes import DTypeLike
 
@@ -18,13 +18,13 @@ from .program import checked_shape
 
 def data(name: str, shape: Sequence[int | None], dtype: DTypeLike | None = None, lod_level: int = 0) -> Value:
     """An input of the default main program, to be fed by name. A size of None or -1 may differ between runs."""
-    draft = current_tracer("static.data").draft
+    builder = current_tracer("static.data").builder
     if not isinstance(name, str):
         raise TypeError(f"static.data: name must be a string, not {name!r}")
     if lod_level:
         raise NotImplementedError("static.data: lod_level is not supported; pad the sequences")
     variable = Variable.of(name, checked_shape("static.data", shape), dtype_or_default(dtype))
-    return draft.handle(draft.declare(variable))
+    return builder.handle(builder.declare(variable))
 
 
 def create_global_var(

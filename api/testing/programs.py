@@ -17,7 +17,7 @@ from oarlock.jit.static.operations import declared_shape
 from oarlock.jit.static.scope import as_array
 from oarlock.jit.static.tracer import building
 from oarlock.jit.static.values import Value
-from oarlock.static.backward import as_list, draft_of
+from oarlock.static.backward import as_list, builder_of
 
 from .mismatch import Mismatch, index_of, same_draws, slopes, widened, worst_miss
 
@@ -33,30 +33,32 @@ class _Subject:
 
     def __init__(self, x: Values, y: Values, place: Any, program: Any, feeds: Mapping[str, Any]) -> None:
         self.rng, self.executor, self.scope = np.random.default_rng(0), static.Executor(place), static.Scope()
-        source = program._draft if program is not None else draft_of("a gradient check", as_list(y))
+        source = program._builder if program is not None else builder_of("a gradient check", as_list(y))
         self.program = source.view.clone()
-        self.draft = self.program._draft
+        self.builder = self.program._builder
         self.inputs, self.outputs = self.own(x), self.own(y)
         self._fill_scope()
         self.feeds, self.rewind = dict(feeds), same_draws()
         for value in self.inputs:
-            if value._data not in self.draft.variables or not value.dtype.differentiable:
+            if value._data not in self.builder.keys.variables or not value.dtype.differentiable:
                 raise ValueError(
                     f"x must hold floating-point inputs or parameters of the program, not {value!r}"
                 )
-            self.draft.set_needs_grad(value._data, True)
+            self.builder.set_needs_grad(value._data, True)
             self.supply(value, self.feeds.get(value.name, self.scope.var(value.name).array))
 
     def own(self, values: Values) -> list[Any]:
         """The clone's values for the original's."""
         present = [value for value in as_list(values) if value is not None]
         if present:
-            draft_of("a gradient check", present)
-        return [None if v is None else Value._of(self.draft, self.draft.key_of(v)) for v in as_list(values)]
+            builder_of("a gradient check", present)
+        return [
+            None if v is None else Value._of(self.builder, self.builder.key_of(v)) for v in as_list(values)
+        ]
 
     def _fill_scope(self) -> None:
         """Parameters that the user's scope lacks are initialised here."""
-        variables = self.draft.variables.values()
+        variables = self.builder.keys.variables.values()
         held = {v.name: found.array for v in variables if (found := static.global_scope().find_var(v.name))}
         for startup in {v.startup for v in variables if v.startup and held.get(v.name) is None}:
             self.executor.run(startup.view, scope=self.scope)
@@ -97,9 +99,9 @@ class _Subject:
                 (value,) = self.own(entry)
                 entry = self.feeds.get(value.name, self.scope.var(value.name).array)
             else:
-                with building(self.draft):
+                with building(self.builder):
                     value = static.data(f"{title}_{len(self.feeds)}", list(shape), output.dtype)
-            self.draft.set_needs_grad(value._data, True)
+            self.builder.set_needs_grad(value._data, True)
             self.supply(value, self.rng.uniform(0.5, 1.5, shape) if entry is None else entry)
             made.append(value)
         return made
@@ -166,7 +168,7 @@ def _started(x: Values, y: Values, x_init: Any, place: Any, program: Any) -> _Su
     inputs, arrays = as_list(x), as_list(x_init)
     if x_init is not None and len(arrays) != len(inputs):
         raise ValueError(f"x_init has {len(arrays)} arrays for the {len(inputs)} values in x")
-    draft_of("a gradient check", inputs)
+    builder_of("a gradient check", inputs)
     return _Subject(x, y, place, program, {value.name: array for value, array in zip(inputs, arrays)})
 
 

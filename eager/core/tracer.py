@@ -133,7 +133,7 @@ class AutogradTracer(MemoryTracer):
 class ProgramTracer(AutogradTracer):
     """The tracer of static mode. Unlike a capture, it makes parameters, and it stays on between statements."""
 
-    draft: Any  # the main program
+    builder: Any  # the main program
     startup: Any
 
     @abstractmethod

@@ -98,7 +98,7 @@ def checksums(stream: BinaryIO) -> tuple[bytes | None, bytes | None]:
     return (found[1], found[2]) if found else (None, None)
 
 
-class _Source:
+class _BoundedStream:
     """Reads no more than there is, whatever length a file claims."""
 
     def __init__(self, stream: BinaryIO) -> None:
@@ -290,7 +290,7 @@ class _Machine:
 
 def load(stream: BinaryIO, make_tensor: MakeTensor) -> tuple[Any, list[str]]:
     """The next pickle in `stream`, and the names that its placeholders stand for."""
-    machine, source, before = _Machine(make_tensor), _Source(stream), 0
+    machine, source, before = _Machine(make_tensor), _BoundedStream(stream), 0
     previous: Any = None
     try:
         for opcode, arg, _ in pickletools.genops(source):  # type: ignore[arg-type]

@@ -19,8 +19,9 @@ from ..function.closed import ClosedFunction, Weight, WeightKind, unused_name
 from ..function.inlining import inline
 from ..function.structure import Slot, leaves
 from ..static import slicing
-from ..static.draft import Draft, Variable
+from ..static.builder import ProgramBuilder
 from ..static.inlining import IntoProgram
+from ..static.keys import Variable
 from ..static.scope import Scope, as_array
 from ..static.tracer import StaticTracer, building
 from ..static.values import Value
@@ -28,25 +29,27 @@ from .model_files import Modes, model_file, read_model, write_model
 
 
 def save_slice(
-    prefix: str, draft: Draft, feeds: Sequence[Value], fetches: Sequence[Value], scope: Scope
+    prefix: str, builder: ProgramBuilder, feeds: Sequence[Value], fetches: Sequence[Value], scope: Scope
 ) -> None:
-    fed = [draft.variables.get(draft.key_of(x)) for x in feeds]
+    fed = [builder.keys.variables.get(builder.key_of(x)) for x in feeds]
     inputs = [variable for variable in dict.fromkeys(fed) if variable is not None]
     if len(inputs) < len(fed):
         raise ValueError(
             "save_inference_model: each of feed_vars must come from static.data, and be there once"
         )
     with eagerly():
-        function = _as_model(draft, inputs, [draft.value_of(x) for x in fetches], scope)
+        function = _as_model(builder, inputs, [builder.value_of(x) for x in fetches], scope)
         write_model(prefix, {"forward": Modes(function, function)})
 
 
-def _as_model(draft: Draft, inputs: list[Variable], results: list[ir.Value], scope: Scope) -> ClosedFunction:
+def _as_model(
+    builder: ProgramBuilder, inputs: list[Variable], results: list[ir.Value], scope: Scope
+) -> ClosedFunction:
     fed = [variable.name for variable in inputs]
-    part = slicing.cut(draft, results, fed)
-    if draft.key in part.numbers:
-        part = slicing.cut(draft, results, fed, draws=True)
-    weights = {v: _weight(draft, v, scope) for v in part.variables if v not in inputs}
+    part = slicing.cut(builder, results, fed)
+    if builder.numbers.key in part.numbers:
+        part = slicing.cut(builder, results, fed, draws=True)
+    weights = {v: _weight(builder, v, scope) for v in part.variables if v not in inputs}
     function = part.as_model(inputs, weights)
     for node in function.graph.walk():
         if node.op is ins.HOST_CALL:
@@ -54,26 +57,28 @@ def _as_model(draft: Draft, inputs: list[Variable], results: list[ir.Value], sco
     return function if len(results) > 1 else dataclasses.replace(function, outputs=Slot(0))
 
 
-def _weight(draft: Draft, variable: Variable, scope: Scope) -> Weight:
+def _weight(builder: ProgramBuilder, variable: Variable, scope: Scope) -> Weight:
     name, value = variable.name, variable.value
     if not variable.persistable or any(value.sizes()):
         raise ValueError(f"save_inference_model: the fetches need {name!r}, which feed_vars lacks")
     array = as_array(scope.held(name).array, value.tensor_type, f"{name!r} in the scope")
     kind: WeightKind = "parameter" if isinstance(variable.handle, Parameter) else "buffer"
-    return Weight(name, wrap(array), kind, value in draft.tracked)
+    return Weight(name, wrap(array), kind, value in builder.flags.tracked)
 
 
-def load_into(prefix: str, draft: Draft, startup: Draft, scope: Scope) -> tuple[list[str], list[Value]]:
-    """Appends the model's `forward`, for evaluation, to an empty draft. Gives its feeds' names and its results."""
+def load_into(
+    prefix: str, builder: ProgramBuilder, startup: ProgramBuilder, scope: Scope
+) -> tuple[list[str], list[Value]]:
+    """Appends the model's `forward`, for evaluation, to an empty builder. Gives its feeds' names and its results."""
     with eagerly():
         modes = read_model(prefix).functions.get("forward")
     if modes is None or not _gives_only_tensors(modes.eval):
         raise ValueError(f"{model_file(prefix)} has no `forward` that gives only tensors; use jit.load")
     function, arrays = modes.eval, {}
     feeds = [str(spec.name) for spec in function.inputs]
-    with building(draft, startup) as tracer:
+    with building(builder, startup) as tracer:
         variables = [Variable.of(name, spec.shape, spec.dtype) for name, spec in zip(feeds, function.inputs)]
-        inputs = [draft.handle(draft.declare(variable)) for variable in variables]
+        inputs = [builder.handle(builder.declare(variable)) for variable in variables]
         taken, weights = _Taken(scope, set(feeds)), list[Tensor]()
         for weight in function.weights:
             if weight.kind == "constant":

@@ -48,7 +48,7 @@ class _InNode(Malformed):
 
 
 def graph_from(data: Any, weights: Mapping[str, Weight], arrays: Mapping[str, np.ndarray]) -> ClosedFunction:
-    reader = _Reader(arrays)
+    reader = _JsonReader(arrays)
     with reader.builder.activated():
         return reader.graph(data, weights)
 
@@ -93,7 +93,7 @@ def _arguments(data: Any, count: int) -> Any:
     return arguments
 
 
-class _Reader:
+class _JsonReader:
     def __init__(self, arrays: Mapping[str, np.ndarray]) -> None:
         self.builder = CheckedBuilder()
         self.attributes = Attributes(self.number, arrays)

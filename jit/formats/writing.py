@@ -43,7 +43,7 @@ def graph_data(
     function: ClosedFunction, weight_name: Callable[[Weight], str], array_name: Callable[[np.ndarray], str]
 ) -> dict[str, Any]:
     """The two functions put a tensor in the file, and give its name there."""
-    graph, writer = function.graph, _Writer(function.graph, array_name)
+    graph, writer = function.graph, _JsonWriter(function.graph, array_name)
     return {
         "inputs": [
             {"name": spec.name, "dtype": spec.dtype.label, "shape": list(spec.shape)}
@@ -122,7 +122,7 @@ def _perhaps_undefined(graph: Region) -> set[Value]:
     return closure(list(filter(_is_undefined, onward)), lambda value: onward.get(value, ()))
 
 
-class _Writer:
+class _JsonWriter:
     def __init__(self, graph: Region, array_name: Callable[[np.ndarray], str]) -> None:
         self.array_name, self.perhaps_undefined = array_name, _perhaps_undefined(graph)
         self.ids: dict[Value, int] = {}

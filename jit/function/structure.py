@@ -38,7 +38,7 @@ def filled(tree: object, values: Sequence[Any]) -> Any:
     if type(tree) is Either:
         return filled(tree.options[values[tree.tag.index]], values)
     if type(tree) is list:
-        return [filled(item, values) for item in tree]
+        return [values[item.index] if type(item) is Slot else filled(item, values) for item in tree]
     if isinstance(tree, trees.CONTAINERS):
         return trees.map_leaves(lambda leaf: filled(leaf, values), tree)
     return tree

@@ -18,7 +18,7 @@ from oarlock.runtime.ir.types import INT, SIZE, ListType, TensorType
 from oarlock.runtime.ops import movement, sources
 
 from ..transforms.residuals import erase_sizes
-from .draft import Draft
+from .builder import ProgramBuilder
 from .operations import Listing, declared_shape
 from .values import Value, at_user_line
 
@@ -37,13 +37,13 @@ def _matched(function: Callable[..., object], first: object, other: object, what
 
 def truth(tracer: StaticTracer, test: Any, what: str) -> ir.Value:
     if isinstance(test, bool):
-        return tracer.draft.number(test)
+        return tracer.builder.number(test)
     if not isinstance(test, Tensor):
         raise TypeError(at_user_line(f"{what} must be a tensor of one element, not a {type(test).__name__}"))
     if any(type(size) is int and size != 1 for size in test._dims):
         raise ValueError(at_user_line(f"{what} must have one element, but is {test!r}"))
     is_open = any(type(size) is Sym for size in test._dims)
-    return tracer.draft.number(
+    return tracer.builder.number(
         convert(tracer.number(movement.reshape(test, shape=()) if is_open else test), bool)
     )
 
@@ -86,9 +86,11 @@ def _widened(
     return sizes, made
 
 
-def _with_sizes(draft: Draft, values: Sequence[ir.Value], loose: Sequence[Sequence[int]]) -> list[ir.Value]:
+def _with_sizes(
+    builder: ProgramBuilder, values: Sequence[ir.Value], loose: Sequence[Sequence[int]]
+) -> list[ir.Value]:
     return [
-        *(draft.number(v.tensor_type.shape[axis]) for v, axes in zip(values, loose) for axis in axes),
+        *(builder.number(v.tensor_type.shape[axis]) for v, axes in zip(values, loose) for axis in axes),
         *values,
     ]
 
@@ -96,35 +98,39 @@ def _with_sizes(draft: Draft, values: Sequence[ir.Value], loose: Sequence[Sequen
 class _Side:
     """A region that is being filled, and what it does to the tensors from outside."""
 
-    def __init__(self, draft: Draft) -> None:
-        self.draft, self.region, self.listing = draft, ir.Region(), Listing()
-        self.before, self.first_id = dict(draft.current), ir.next_value_id()
+    def __init__(self, builder: ProgramBuilder) -> None:
+        self.builder, self.region, self.listing = builder, ir.Region(), Listing()
+        self.before, self.first_id = dict(builder.keys.current), ir.next_value_id()
         self.writes: dict[ir.Value, ir.Value] = {}
         self.current = dict(self.before)
 
     @contextlib.contextmanager
     def opened(self) -> Iterator[None]:
-        draft = self.draft
-        outer, draft.current, draft.group = (draft.current, draft.group), self.current, None
+        builder = self.builder
+        outer, builder.keys.current, builder.log.group = (
+            (builder.keys.current, builder.log.group),
+            self.current,
+            None,
+        )
         try:
-            with draft.block(self.region, self.listing):
+            with builder.block(self.region, self.listing):
                 yield
-            self.writes = draft.changes(self.before, self.first_id)
+            self.writes = builder.keys.changes(self.before, self.first_id)
         finally:
-            draft.current, draft.group = outer
+            builder.keys.current, builder.log.group = outer
 
 
 def _append(
-    draft: Draft, op: Any, inputs: list[ir.Value], results: list[ir.Value], sides: Sequence[_Side]
+    builder: ProgramBuilder, op: Any, inputs: list[ir.Value], results: list[ir.Value], sides: Sequence[_Side]
 ) -> None:
-    with draft.grouped("if" if op is ins.COND else "while") as operation:
-        draft.append(op, inputs, results, regions=[side.region for side in sides])
+    with builder.log.grouped("if" if op is ins.COND else "while") as operation:
+        builder.append(op, inputs, results, regions=[side.region for side in sides])
         operation.inner += [side.listing for side in sides]
 
 
 def cond(tracer: StaticTracer, pred: Any, true_fn: Callable[[], Any], false_fn: Callable[[], Any]) -> Any:
-    draft, what = tracer.draft, "cond: the results of the two branches"
-    test, sides, returned = truth(tracer, pred, "cond: pred"), [_Side(draft), _Side(draft)], []
+    builder, what = tracer.builder, "cond: the results of the two branches"
+    test, sides, returned = truth(tracer, pred, "cond: pred"), [_Side(builder), _Side(builder)], []
     for side, function in zip(sides, (true_fn, false_fn)):
         with side.opened():
             returned.append(function())
@@ -137,25 +143,25 @@ def cond(tracer: StaticTracer, pred: Any, true_fn: Callable[[], Any], false_fn: 
         for side, leaf, other in zip(sides, leaves, leaves[::-1]):
             with side.opened():
                 pairs[-1].append(_as_value(tracer, leaf, what, other))
-        return _Place(len(pairs) - 1)
+        return _ResultIndex(len(pairs) - 1)
 
     layout = _matched(joined, returned[0], returned[1], what)
     written = list(sides[0].writes | sides[1].writes)
-    pairs += [[side.writes.get(key, draft.latest(key)) for side in sides] for key in written]
+    pairs += [[side.writes.get(key, builder.keys.latest(key)) for side in sides] for key in written]
     loose = [_differing_axes(a, b, what) for a, b in pairs]
     for at, side in enumerate(sides):
         with side.opened():
-            side.region.results = _with_sizes(draft, [pair[at] for pair in pairs], loose)
+            side.region.results = _with_sizes(builder, [pair[at] for pair in pairs], loose)
     sizes, results = _widened([pair[0] for pair in pairs], loose)
-    _append(draft, ins.COND, [test], sizes + results, sides)
+    _append(builder, ins.COND, [test], sizes + results, sides)
     for key, result in zip(written[::-1], results[::-1]):
-        draft.assign(key, result)
+        builder.assign(key, result)
     return trees.map_leaves(
-        lambda leaf: Value._of(draft, results[leaf]) if type(leaf) is _Place else leaf, layout
+        lambda leaf: Value._of(builder, results[leaf]) if type(leaf) is _ResultIndex else leaf, layout
     )
 
 
-class _Place(int):
+class _ResultIndex(int):
     """Stands in a structure for one of a node's results."""
 
 
@@ -174,47 +180,51 @@ def while_loop(
 
     Each tensor that the body leaves in `collected` is replaced there by the list of its turns, and its sizes.
     """
-    draft, what = tracer.draft, "while_loop: loop_vars and the results of the body"
+    builder, what = tracer.builder, "while_loop: loop_vars and the results of the body"
     initial: list[ir.Value] = []
 
-    def placed(leaf: Any) -> _Place:
+    def placed(leaf: Any) -> _ResultIndex:
         initial.append(_as_value(tracer, leaf, "while_loop: loop_vars"))
-        return _Place(len(initial) - 1)
+        return _ResultIndex(len(initial) - 1)
 
     def holding(values: Sequence[ir.Value]) -> Any:
-        return trees.map_leaves(lambda place: Value._of(draft, values[place]), layout)
+        return trees.map_leaves(lambda place: Value._of(builder, values[place]), layout)
 
-    def paired(place: _Place, leaf: Any) -> None:
-        following.append(_as_value(tracer, leaf, what, Value._of(draft, params[place])))
+    def paired(place: _ResultIndex, leaf: Any) -> None:
+        following.append(_as_value(tracer, leaf, what, Value._of(builder, params[place])))
 
     layout = trees.map_leaves(placed, list(start))
     first = truth(tracer, test(*holding(initial)), _LOOP_TEST)
     loose: list[list[int]] = [[] for _ in initial]
     while True:
-        side, following = _Side(draft), list[ir.Value]()
+        side, following = _Side(builder), list[ir.Value]()
         sizes, params = _widened(initial, loose)
-        draws = side.before[draft.draws] = side.current[draft.draws] = ir.Value(INT)
+        draws = side.before[builder.numbers.draws] = side.current[builder.numbers.draws] = ir.Value(INT)
         side.region.params = [*sizes, *params, draws]
         with side.opened():
-            _own(draft, params)
+            _own(builder, params)
             _matched(paired, layout, body(*holding(params)), what)
             again = truth(tracer, test(*holding(following)), _LOOP_TEST)
             changed = [_differing_axes(*pair, what) for pair in zip(params, following)]
-            side.region.results = [again, *_with_sizes(draft, following, loose), draft.latest(draft.draws)]
+            side.region.results = [
+                again,
+                *_with_sizes(builder, following, loose),
+                builder.keys.latest(builder.numbers.draws),
+            ]
         if all(set(axes) <= set(known) for axes, known in zip(changed, loose)):
             break
         loose = [sorted({*axes, *known}) for axes, known in zip(changed, loose)]
-    written = [key for key in side.writes if key is not draft.draws]
-    _carry(draft, side, written)
-    outer = [draft.latest(key) for key in (draft.draws, *written)]
+    written = [key for key in side.writes if key is not builder.numbers.draws]
+    _carry(builder, side, written)
+    outer = [builder.keys.latest(key) for key in (builder.numbers.draws, *written)]
     outer += [start for item in collected or () for start in _collect(tracer, side, item)]
     sizes, results = _widened(initial, loose)
     afterwards = [ir.Value(value.type) for value in outer]
-    inputs = [first, *_with_sizes(draft, initial, loose), *outer]
-    _append(draft, ins.LOOP, inputs, sizes + results + afterwards, [side])
-    for key, result in zip((draft.draws, *written), afterwards):
+    inputs = [first, *_with_sizes(builder, initial, loose), *outer]
+    _append(builder, ins.LOOP, inputs, sizes + results + afterwards, [side])
+    for key, result in zip((builder.numbers.draws, *written), afterwards):
         if key in side.writes:
-            draft.assign(key, result)
+            builder.assign(key, result)
     if collected:
         collected[:] = afterwards[1 + len(written) :]
     return holding(results)
@@ -225,17 +235,17 @@ def _collect(tracer: StaticTracer, side: _Side, item: Tensor) -> list[ir.Value]:
 
     Gives what these further loop variables start as.
     """
-    draft, body = tracer.draft, side.region
+    builder, body = tracer.builder, side.region
     with side.opened():
         value = tracer.value(item)
         body.params.append(items := ir.Value(ListType(erase_sizes(value.type))))
-        body.results.append(draft.emit(ins.LIST_PUSH, [items, value], items.type))
+        body.results.append(builder.emit(ins.LIST_PUSH, [items, value], items.type))
         for size in value.tensor_type.shape:
             body.params.append(earlier := ir.Value(INT))
-            body.results.append(draft.number(size))
+            body.results.append(builder.number(size))
             error = lambda: ValueError(at_user_line("the shape of a step's output changes from step to step"))
             require((Sym.of(earlier) < 0) | (Sym.of(earlier) == size), error, standalone=True)
-    return [draft.emit(ins.LIST_NEW, [], items.type), *[draft.number(-1)] * value.tensor_type.rank]
+    return [builder.emit(ins.LIST_NEW, [], items.type), *[builder.number(-1)] * value.tensor_type.rank]
 
 
 def scan(tracer: StaticTracer, count: Any, turn: Callable[[Any, Any], tuple[Any, Any]], state: Any) -> Any:
@@ -243,7 +253,7 @@ def scan(tracer: StaticTracer, count: Any, turn: Callable[[Any, Any], tuple[Any,
 
     Gives the outputs along a new first axis, and the last state.
     """
-    draft, collected, outputs = tracer.draft, list[Any](), list[Any]()
+    builder, collected, outputs = tracer.builder, list[Any](), list[Any]()
 
     def body(position: Tensor, state: Any) -> list[Any]:
         output, state = turn(tracer.number(position), state)
@@ -257,11 +267,11 @@ def scan(tracer: StaticTracer, count: Any, turn: Callable[[Any, Any], tuple[Any,
         sizes = [(size, Sym.of(collected.pop(0))) for size in kind.shape]
         shape = [size if all(atom.id < first_id for atom in atoms_in(size)) else last for size, last in sizes]
         result = ir.Value(kind.with_shape((count, *shape)))
-        with draft.grouped("array_to_tensor"):
-            draft.append(ins.LIST_STACK, [items], [result], recorded=mode.grad_enabled)
-        if item._data in draft.tracked:
-            draft.tracked.add(result)
-        return Value._of(draft, result)
+        with builder.log.grouped("array_to_tensor"):
+            builder.append(ins.LIST_STACK, [items], [result], recorded=mode.grad_enabled)
+        if item._data in builder.flags.tracked:
+            builder.flags.tracked.add(result)
+        return Value._of(builder, result)
 
     first_id = ir.next_value_id()
     _, state = while_loop(tracer, lambda position, _: position < count, body, [0, state], collected)
@@ -271,26 +281,26 @@ def scan(tracer: StaticTracer, count: Any, turn: Callable[[Any, Any], tuple[Any,
 _LOOP_TEST = "while_loop: the result of cond"
 
 
-def _own(draft: Draft, params: list[ir.Value]) -> None:
+def _own(builder: ProgramBuilder, params: list[ir.Value]) -> None:
     """The loop variables are results of an operation that is not listed. A later turn may bring any a gradient."""
-    operation = draft.new_operation("block_argument")
+    operation = builder.log.new_operation("block_argument")
     operation.outputs = list(params)
-    draft.listings[-1].hidden.append(operation)
-    draft.owners.update(dict.fromkeys(params, operation))
-    draft.tracked.update(value for value in params if value.tensor_type.dtype.differentiable)
+    builder.log.listings[-1].hidden.append(operation)
+    builder.log.owners.update(dict.fromkeys(params, operation))
+    builder.flags.tracked.update(value for value in params if value.tensor_type.dtype.differentiable)
 
 
-def _carry(draft: Draft, side: _Side, written: list[ir.Value]) -> None:
+def _carry(builder: ProgramBuilder, side: _Side, written: list[ir.Value]) -> None:
     """Makes loop variables of the outer tensors that the body turned out to write."""
     body = side.region
-    params = {draft.latest(key): ir.Value(draft.latest(key).type) for key in written}
+    params = {builder.keys.latest(key): ir.Value(builder.keys.latest(key).type) for key in written}
     for node in body.walk():
         node.inputs = [params.get(value, value) for value in node.inputs]
         for region in node.regions:
             region.results = [params.get(value, value) for value in region.results]
         for value in node.results:
-            if draft.for_test.get(value) in params:
-                draft.for_test[value] = params[draft.for_test[value]]
+            if builder.for_test.get(value) in params:
+                builder.for_test[value] = params[builder.for_test[value]]
     body.params += params.values()
     body.results = [params.get(value, value) for value in body.results] + [
         side.writes[key] for key in written

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import dataclasses
 from collections.abc import Iterable, Mapping
 from typing import Any
 
@@ -10,16 +11,16 @@ from oarlock.runtime.ir import graph as ir
 from oarlock.runtime.ir.builder import Builder
 
 from ..transforms.cloning import Cloner
-from .draft import Draft
+from .builder import ProgramBuilder
 from .operations import Listing, Operation
 
 
 class _Copier(Cloner):
     """Each value in `instead` is still made, but its uses get the other."""
 
-    def __init__(self, draft: Draft, instead: Mapping[ir.Value, ir.Value]) -> None:
-        super().__init__(Builder(draft.graph))
-        self.draft, self.instead = draft, instead
+    def __init__(self, target: ProgramBuilder, instead: Mapping[ir.Value, ir.Value]) -> None:
+        super().__init__(Builder(target.graph))
+        self.target, self.instead = target, instead
         self.copies: dict[ir.Node, ir.Node] = {}
         self.owners: dict[Operation, Operation] = {}
 
@@ -43,7 +44,7 @@ class _Copier(Cloner):
         hidden = set(old.hidden)
         for operation in old.operations + old.hidden:
             twin = self.owners[operation] = copy.copy(operation)
-            twin.draft, twin.listing = self.draft, new
+            twin.builder, twin.listing = self.target, new
             twin.nodes = [self.copies[node] for node in operation.nodes]
             twin.inner = [self.listing(inner, Listing(), for_test) for inner in operation.inner]
             twin.arguments = self.values(operation.arguments)
@@ -54,32 +55,31 @@ class _Copier(Cloner):
         return new
 
 
-def copy_into(new: Draft, old: Draft, for_test: bool) -> None:
-    """Fills an empty draft. With `for_test`, dropout and batch norm act as in inference, and nothing is trained."""
-    if len(old.listings) > 1:
+def copy_into(new: ProgramBuilder, old: ProgramBuilder, for_test: bool) -> None:
+    """Fills an empty builder. With `for_test`, dropout and batch norm act as in inference, and nothing is trained."""
+    if len(old.log.listings) > 1:
         raise RuntimeError("a program cannot be cloned while one of its branches or loops is being built")
     copier = _Copier(new, old.for_test if for_test else {})
     with copier.builder.activated():
         copier.nodes(old.graph.nodes)
-        copier.listing(old.listings[0], new.listings[0], for_test)
+        copier.listing(old.log.listings[0], new.log.listings[0], for_test)
         made, used = copier.made, copier.used
-        new.key, new.draws, new.numbers = old.key, old.draws, dict(old.numbers)
-        new.generator, new.lineage = old.generator, old.lineage + new.lineage
-        new.variables = {key: v if v.startup else copy.copy(v) for key, v in old.variables.items()}
-        owners = {value: op for value, op in old.owners.items() if op in copier.owners}
-        new.owners = {made(value): copier.owners[operation] for value, operation in owners.items()}
-        new.inherited = {first: used(key) for first, key in old.inherited.items()}
-        new.inherited |= {key: used(key) for key in owners if key not in old.variables}
-        new.current = {used(key): used(value) for key, value in old.current.items()}
-        new.current = {key: value for key, value in new.current.items() if key is not value}
-        new.names = {used(key): name for key, name in old.names.items()}
-        for flags in ("stored", "leaves", "stopped", "tracked", "settled"):
-            setattr(new, flags, set(map(used, getattr(old, flags))))
-        new.exposed = set(map(used, old.exposed))
+        new.numbers = dataclasses.replace(old.numbers, varying=dict(old.numbers.varying))
+        new.keys.lineage = old.keys.lineage + new.keys.lineage
+        new.keys.variables = {key: v if v.startup else copy.copy(v) for key, v in old.keys.variables.items()}
+        owners = {value: op for value, op in old.log.owners.items() if op in copier.owners}
+        new.log.owners = {made(value): copier.owners[operation] for value, operation in owners.items()}
+        new.keys.inherited = {first: used(key) for first, key in old.keys.inherited.items()}
+        new.keys.inherited |= {key: used(key) for key in owners if key not in old.keys.variables}
+        new.keys.current = {used(key): used(value) for key, value in old.keys.current.items()}
+        new.keys.current = {key: value for key, value in new.keys.current.items() if key is not value}
+        new.keys.names = {used(key): name for key, name in old.keys.names.items()}
+        new.flags = old.flags.mapped(used)
+        new.log.exposed = set(map(used, old.log.exposed))
         if for_test:
-            new.unlisted = copier.all_made(old.for_test) | copier.all_made(
-                old.unlisted - {*old.for_test.values()}
+            new.log.unlisted = copier.all_made(old.for_test) | copier.all_made(
+                old.log.unlisted - {*old.for_test.values()}
             )
         else:
-            new.unlisted = copier.all_made(old.unlisted)
+            new.log.unlisted = copier.all_made(old.log.unlisted)
             new.for_test = {made(value): made(other) for value, other in old.for_test.items()}

@@ -21,7 +21,7 @@ from oarlock.runtime.ops.op import Op
 
 from ..transforms.gradient_flow import Flow, closure, is_control, is_differentiable
 from ..transforms.reverse import NeedsHostControl, Reverse, Tape
-from .draft import Draft
+from .builder import ProgramBuilder
 from .operations import Operation, declared_shape, running_call
 from .values import Value, at_user_line
 
@@ -41,14 +41,17 @@ prim = _Prim()
 class _NamedReverse(Reverse):
     """The nodes that go back through one operation make its `*_grad` operation."""
 
-    builder: Draft
+    builder: ProgramBuilder
     fuses = False
     _forward: Operation | None = None
 
     def _pull(self, node: ir.Node, grad: ir.Value) -> None:
-        draft = self.builder
-        if self.fuses and (forward := draft.owners[node.result]) is not self._forward:
-            self._forward, draft.group = forward, draft.new_operation(f"{forward.type.rstrip('_')}_grad")
+        builder = self.builder
+        if self.fuses and (forward := builder.log.owners[node.result]) is not self._forward:
+            self._forward, builder.log.group = (
+                forward,
+                builder.log.new_operation(f"{forward.type.rstrip('_')}_grad"),
+            )
         super()._pull(node, grad)
 
 
@@ -66,45 +69,47 @@ def _is_opaque(node: ir.Node | None) -> bool:
 
 def differentiate(tracer: StaticTracer, request: Request, create_graph: bool = True) -> list[Value | None]:
     """The gradient of each input, or None if none can reach it."""
-    draft = tracer.draft
+    builder = tracer.builder
     outputs, cotangents = ([tracer.value(x) for x in part] for part in (request.outputs, request.cotangents))
     inputs, blocked = (
-        [draft.place_of(draft.key_of(x)) for x in part] for part in (request.inputs, request.blocked)
+        [builder.place_of(builder.key_of(x)) for x in part] for part in (request.inputs, request.blocked)
     )
-    nodes = [node for scope in draft.scopes for node in scope.region.nodes]
-    flow, stops = Flow(nodes), draft.stopped.union(blocked)
+    nodes = [node for scope in builder.scopes for node in scope.region.nodes]
+    flow, stops = Flow(nodes), builder.flags.stopped.union(blocked)
     ancestors = closure(set(outputs) - stops, lambda value: set(flow.parents(value)) - stops)
-    carried = {value for scope in draft.scopes for value in scope.region.params if is_differentiable(value)}
-    tracked = flow.descendants((draft.leaves | carried) & ancestors, ancestors)
+    carried = {value for scope in builder.scopes for value in scope.region.params if is_differentiable(value)}
+    tracked = flow.descendants((builder.flags.leaves | carried) & ancestors, ancestors)
     reached = list(dict.fromkeys(value for value in inputs if value in tracked))
     path = flow.descendants(reached, tracked)
     crossed = [v for v in path if _is_opaque(v.producer) and not path.isdisjoint(flow.parents(v))]
     first_id = ir.next_value_id()
     try:
-        reverse = _NamedReverse(draft, _tape(tracked), nodes, outputs, reached, (), create_graph)
+        reverse = _NamedReverse(builder, _tape(tracked), nodes, outputs, reached, (), create_graph)
         is_straight = not (crossed or reverse.dynamic)
     except NeedsHostControl:
         is_straight = False
     totals: list[Any]
     if is_straight:
-        reverse.fuses = not (prim.backward or draft.group or running_call()[0])
-        with draft.copying_nodes():
+        reverse.fuses = not (prim.backward or builder.log.group or running_call()[0])
+        with builder.copying_nodes():
             totals = [total for total, _ in reverse.run(list(zip(outputs, cotangents)))]
     else:
-        kind = draft.owners[max(crossed, key=lambda value: value.id)].type if crossed else "if"
-        with draft.grouped(f"{kind}_grad") as operation:
-            totals = _deferred(draft, outputs, cotangents, reached, blocked, create_graph)
+        kind = builder.log.owners[max(crossed, key=lambda value: value.id)].type if crossed else "if"
+        with builder.log.grouped(f"{kind}_grad") as operation:
+            totals = _deferred(builder, outputs, cotangents, reached, blocked, create_graph)
             operation.outputs = list(totals)
         frontier = {parent for value in ancestors for parent in flow.parents(value)}
-        draft.settled.update(value for value in ancestors | frontier if value not in draft.variables)
+        builder.flags.settled.update(
+            value for value in ancestors | frontier if value not in builder.keys.variables
+        )
     found = dict(zip(reached, totals))
-    return _handles(draft, [found.get(value) for value in inputs], first_id, create_graph)
+    return _handles(builder, [found.get(value) for value in inputs], first_id, create_graph)
 
 
-def _read_since(draft: Draft, first_id: int) -> set[ir.Value]:
+def _read_since(builder: ProgramBuilder, first_id: int) -> set[ir.Value]:
     """What the newest nodes or their rules read. The user's gradients for it must be summed apart from theirs."""
     read: set[ir.Value] = set()
-    for node in reversed(draft.region.nodes):
+    for node in reversed(builder.region.nodes):
         if node.results and node.result.id < first_id:
             break
         read.update(node.inputs)
@@ -114,23 +119,25 @@ def _read_since(draft: Draft, first_id: int) -> set[ir.Value]:
     return read
 
 
-def _handles(draft: Draft, totals: list[Any], first_id: int, create_graph: bool) -> list[Value | None]:
+def _handles(
+    builder: ProgramBuilder, totals: list[Any], first_id: int, create_graph: bool
+) -> list[Value | None]:
     """As in eager mode, each gradient is a tensor of its own, and with `create_graph` needs a gradient itself."""
     handles: list[Value | None] = []
-    read = _read_since(draft, first_id) if create_graph else set()
+    read = _read_since(builder, first_id) if create_graph else set()
     for total in totals:
         if total is not None and (total.id < first_id or totals.count(total) > 1 or total in read):
-            total = draft.apply(movement.copy, [total], {}, create_graph)
+            total = builder.apply(movement.copy, [total], {}, create_graph)
         if total is not None:
-            draft.exposed.add(total)
+            builder.log.exposed.add(total)
             if create_graph:
-                draft.set_needs_grad(total, True)
-        handles.append(total and Value._of(draft, total))
+                builder.set_needs_grad(total, True)
+        handles.append(total and Value._of(builder, total))
     return handles
 
 
 def _deferred(
-    draft: Draft,
+    builder: ProgramBuilder,
     outputs: list[ir.Value],
     cotangents: list[ir.Value],
     inputs: list[ir.Value],
@@ -140,13 +147,15 @@ def _deferred(
     """As in Paddle, the gradient is zeros in a run whose path does not reach the input."""
     results = [*(ir.Value(value.type) for value in inputs), *(ir.Value(BOOL) for _ in inputs)]
     attrs = {"outputs": len(outputs), "retain": True, "create_graph": create_graph}
-    draft.append(ins.GRAD, [*outputs, *cotangents, *inputs, *blocked], results, attrs, recorded=create_graph)
+    builder.append(
+        ins.GRAD, [*outputs, *cotangents, *inputs, *blocked], results, attrs, recorded=create_graph
+    )
 
     def or_zeros(total: ir.Value, present: ir.Value) -> ir.Value:
         zeros = {"shape": total.tensor_type.shape, "value": 0, "dtype": total.tensor_type.dtype}
-        return draft.branch(Sym.of(present), lambda: [total], lambda: [draft.apply(sources.full, [], zeros)])[
-            0
-        ]
+        return builder.branch(
+            Sym.of(present), lambda: [total], lambda: [builder.apply(sources.full, [], zeros)]
+        )[0]
 
     return [or_zeros(*pair) for pair in zip(results, results[len(inputs) :])]
 
@@ -175,18 +184,18 @@ def vjp(
     wanted: Sequence[bool],
 ) -> list[ir.Value | None]:
     """Goes back through one operation, whatever its operands' `stop_gradient`. `wanted` is by operand."""
-    draft, operands = tracer.draft, operation.tensor_operands()
+    builder, operands = tracer.builder, operation.tensor_operands()
     if any(map(_is_opaque, operation.nodes)):
         raise NotImplementedError(
             f"the vjp of {operation.name()} alone is not supported; use static.gradients"
         )
     inputs = [value for value, wants in zip(operands, wanted) if wants and is_differentiable(value)]
     name = f"{operation.type.rstrip('_')}_grad"
-    with contextlib.nullcontext() if prim.backward else draft.grouped(name) as fused:
+    with contextlib.nullcontext() if prim.backward else builder.log.grouped(name) as fused:
         misfit = next(((out, seed) for out, seed in seeds if not compatible(out.type, seed.type)), None)
         if misfit is None:
             totals = _pulled(
-                draft, operation, [(out, _fitted(draft, seed, out)) for out, seed in seeds], inputs
+                builder, operation, [(out, _fitted(builder, seed, out)) for out, seed in seeds], inputs
             )
         else:
             got, due = (
@@ -196,7 +205,7 @@ def vjp(
             error = ValueError(at_user_line(f"{name} is given a gradient of {got} for a result of {due}"))
             if fused is None:
                 raise error
-            totals = _failing(draft, error, inputs)
+            totals = _failing(builder, error, inputs)
         remaining = iter(totals)
         found = [
             next(remaining) if wants and value in inputs else None for value, wants in zip(operands, wanted)
@@ -206,32 +215,34 @@ def vjp(
     return found
 
 
-def _fitted(draft: Draft, seed: ir.Value, out: ir.Value) -> ir.Value:
+def _fitted(builder: ProgramBuilder, seed: ir.Value, out: ir.Value) -> ir.Value:
     if same_shape(seed.tensor_type.shape, out.tensor_type.shape):
         return seed
     for given, due in zip(seed.tensor_type.shape, out.tensor_type.shape):
         error = lambda: ValueError(at_user_line("a gradient does not have the shape of its result"))
         require(given == due, error, standalone=True)
-    return draft.apply(movement.reshape, [seed], {"shape": out.tensor_type.shape}, True)
+    return builder.apply(movement.reshape, [seed], {"shape": out.tensor_type.shape}, True)
 
 
-def _failing(draft: Draft, error: Exception, inputs: list[ir.Value]) -> list[Any]:
+def _failing(builder: ProgramBuilder, error: Exception, inputs: list[ir.Value]) -> list[Any]:
     """Paddle builds a fused gradient without looking at its operands, and only a run fails."""
 
     def fail() -> None:
         raise error
 
-    return draft.append(
+    return builder.append(
         ins.HOST_CALL, [], [ir.Value(value.type) for value in inputs], {"function": fail}
     ).results
 
 
-def _pulled(draft: Draft, operation: Operation, seeds: list[Any], inputs: list[ir.Value]) -> list[Any]:
+def _pulled(
+    builder: ProgramBuilder, operation: Operation, seeds: list[Any], inputs: list[ir.Value]
+) -> list[Any]:
     flow, first_id = Flow(operation.nodes), ir.next_value_id()
     tape = _tape(flow.descendants(inputs, flow.inside))
-    reverse = _OperandReverse(draft, tape, operation.nodes, [out for out, _ in seeds], inputs, (), True)
+    reverse = _OperandReverse(builder, tape, operation.nodes, [out for out, _ in seeds], inputs, (), True)
     reverse.parts = {value: [] for value in inputs if operation.tensor_operands().count(value) > 1}
-    with draft.copying_nodes():
+    with builder.copying_nodes():
         totals = [total for total, _ in reverse.run(seeds)]
     for value, parts in reverse.parts.items():
         places = [at for at, other in enumerate(inputs) if other is value]
@@ -242,4 +253,4 @@ def _pulled(draft: Draft, operation: Operation, seeds: list[Any], inputs: list[i
         for at in places:
             totals[at] = parts.pop()
     is_own = lambda total: total.id > first_id and totals.count(total) == 1
-    return [t if t is None or is_own(t) else draft.apply(movement.copy, [t], {}, True) for t in totals]
+    return [t if t is None or is_own(t) else builder.apply(movement.copy, [t], {}, True) for t in totals]

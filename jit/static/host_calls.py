@@ -41,7 +41,7 @@ def call(
     def checked(*args: Tensor) -> list[Tensor]:
         draws = generator.draws
         results = list(function(*map(movement.copy, args)))  # it may write to them
-        if generator.draws != draws and tracer.draft.draws in tracer.draft.current:
+        if generator.draws != draws and tracer.builder.numbers.draws in tracer.builder.keys.current:
             raise RuntimeError(f"{name} draws random numbers in a program that draws some of its own")
         if len(results) != len(declared):
             raise ValueError(f"{name} gave {len(results)} tensors, but the program expects {len(declared)}")
@@ -52,17 +52,17 @@ def call(
                 raise ValueError(f"{name} gave {given}, but the program expects {dtype.label}{shape}")
         return results
 
-    draft, inputs = tracer.draft, [tracer.value(x) for x in operands]
+    builder, inputs = tracer.builder, [tracer.value(x) for x in operands]
     kinds = [
         TensorType(tuple(Sym.of(ir.Value(SIZE)) if size < 0 else size for size in shape), dtype)
         for shape, dtype in declared
     ]
     results = [ir.Value(kind) for kind in kinds]
     sizes = [size for value in results for size in value.sizes()]
-    with draft.grouped(name):
+    with builder.log.grouped(name):
         attrs = {"function": checked, "effect": effect}
-        draft.append(ins.HOST_CALL, inputs, results + sizes, attrs, recorded=state.grad_enabled)
-    return [Value._of(draft, value) for value in results]
+        builder.append(ins.HOST_CALL, inputs, results + sizes, attrs, recorded=state.grad_enabled)
+    return [Value._of(builder, value) for value in results]
 
 
 def custom_function(tracer: StaticTracer, layer: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:

@@ -13,7 +13,7 @@ from oarlock.runtime.ops import movement
 from ..function.closed import ClosedFunction, Write
 from ..function.inlining import InliningCloner, inline
 from . import slicing
-from .draft import Draft
+from .builder import ProgramBuilder
 from .values import at_user_line
 
 if TYPE_CHECKING:
@@ -24,25 +24,25 @@ class IntoProgram:
     """The function becomes one operation of this `name`."""
 
     def __init__(self, tracer: StaticTracer, name: str) -> None:
-        self.tracer, self.draft, self.name = tracer, tracer.draft, name
+        self.tracer, self.builder, self.name = tracer, tracer.builder, name
 
     def random_state(self) -> tuple[Sym, Sym]:
-        return self.draft.random_state()
+        return self.builder.random_state()
 
     def count_draws(self, count: Int) -> None:
-        self.draft.count_draws(count)
+        self.builder.count_draws(count)
 
     def append(self, function: ClosedFunction, params: list[object]) -> list[object]:
-        draft, graph, cloner = self.draft, function.graph, InliningCloner(self.draft, ())
+        builder, graph, cloner = self.builder, function.graph, InliningCloner(self.builder, ())
         for param, x in zip(graph.params, params, strict=True):
             cloner.value_map[param] = self.tracer.value(x) if isinstance(x, Tensor) else x
 
         def result(value: ir.Value) -> object:
             if type(value.type) is not TensorType:
                 return cloner.value_map[value]
-            return draft.handle(draft.apply(movement.copy, [cloner.value_map[value]], {}, True))
+            return builder.handle(builder.apply(movement.copy, [cloner.value_map[value]], {}, True))
 
-        with draft.activated(), draft.copying_nodes(), draft.grouped(self.name):
+        with builder.activated(), builder.copying_nodes(), builder.log.grouped(self.name):
             cloner.nodes(graph.nodes)
             return list(map(result, graph.results))
 
@@ -59,11 +59,11 @@ class IntoProgram:
         raise ValueError(at_user_line(f"{self.name} has results whose form depends on the data"))
 
 
-def copied_value(tracer: StaticTracer, source: Draft, value: ir.Value) -> ir.Value:
+def copied_value(tracer: StaticTracer, source: ProgramBuilder, value: ir.Value) -> ir.Value:
     """Computes a value of another program, from constants, random draws and persistable variables."""
     part = slicing.cut(source, [value], draws=True)
     fed = [variable.name for variable in part.variables if variable.handle is None]
-    if fed or not source.numbers.keys().isdisjoint(part.numbers):
+    if fed or not source.numbers.varying.keys().isdisjoint(part.numbers):
         raise ValueError(
             at_user_line(f"an initial value cannot depend on {', '.join(fed) or 'a learning rate'}")
         )

@@ -18,7 +18,7 @@ from oarlock.runtime.ir.types import TensorType
 from oarlock.runtime.roles import FUNCTION_ROLES, Role, is_library, role_of
 
 if TYPE_CHECKING:
-    from .draft import Draft
+    from .builder import ProgramBuilder
     from .values import Value
 
 _PUBLISHED = {*creation.__all__, *linalg.__all__, *math.__all__, *structure.__all__, "setitem", "getitem"}
@@ -92,9 +92,9 @@ class Listing:
 class Operation:
     """One op of a static program."""
 
-    def __init__(self, draft: Draft, listing: Listing, type: str, dialect: str = "pd_op") -> None:
+    def __init__(self, builder: ProgramBuilder, listing: Listing, type: str, dialect: str = "pd_op") -> None:
         self.type, self._dialect = type, dialect
-        self.draft, self.listing, self.is_training = draft, listing, draft.is_training
+        self.builder, self.listing, self.is_training = builder, listing, builder.log.is_training
         self.nodes: list[ir.Node] = []
         self.inner: list[Listing] = []
         self.attributes: dict[str, Any] = {}
@@ -114,9 +114,9 @@ class Operation:
         """What the nodes make, less what only they themselves use."""
         if self.outputs is not None:
             return self.outputs
-        inside = {value for node in self.nodes for value in node.inputs} | self.draft.unlisted
+        inside = {value for node in self.nodes for value in node.inputs} | self.builder.log.unlisted
         made = [value for node in self.nodes for value in tensor_results(node)]
-        found = [value for value in made if value not in inside or value in self.draft.exposed]
+        found = [value for value in made if value not in inside or value in self.builder.log.exposed]
         return found[::-1] if self.type.endswith("_grad") else found  # the last operand is served first
 
     def name(self) -> str:
@@ -135,7 +135,7 @@ class Operation:
 
     def operands_source(self) -> list[Value]:
         """The values that the operation takes."""
-        return [self.draft.handle(value) for value in self.tensor_operands() + self.attribute_operands]
+        return [self.builder.handle(value) for value in self.tensor_operands() + self.attribute_operands]
 
     def operand_source(self, index: int) -> Value:
         return self.operands_source()[index]
@@ -145,7 +145,7 @@ class Operation:
 
     def results(self) -> list[Any]:
         """The values that it gives. A gradient that was not asked for is None."""
-        return [value and self.draft.handle(value) for value in self.result_values()]
+        return [value and self.builder.handle(value) for value in self.result_values()]
 
     def result(self, index: int) -> Value:
         return self.results()[index]
@@ -155,10 +155,10 @@ class Operation:
 
     def blocks(self) -> list[Any]:
         """The branches of a condition, or the body of a loop."""
-        return [self.draft.view._block(listing) for listing in self.inner]
+        return [self.builder.view._block(listing) for listing in self.inner]
 
     def get_parent_block(self) -> Any:
-        return self.draft.view._block(self.listing)
+        return self.builder.view._block(self.listing)
 
     def __repr__(self) -> str:
         return "\n".join(operation_lines(self, {}))

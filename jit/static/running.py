@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from oarlock.eager import Tensor
 from oarlock.eager.core.dispatch import wrap
 from oarlock.eager.core.mode import eagerly
 from oarlock.eager.core.origin import warn_user
@@ -19,42 +20,53 @@ from ..execution.plan import Level
 from ..execution.stats import Stats
 from ..function.calling import Caller
 from . import slicing
-from .draft import Draft, Variable
+from .builder import ProgramBuilder
+from .keys import Variable
 from .scope import Scope, as_array
 from .values import Value
 
 _MOST_SIGNATURES = 8  # after so many, one graph with open sizes serves all other shapes
 
 
-def _fetched(draft: Draft, target: Any) -> ir.Value:
+def _fetched(builder: ProgramBuilder, target: Any) -> ir.Value:
     if isinstance(target, str):
-        key = draft.named(target)
+        key = builder.named(target)
         if key is None:
             raise ValueError(f"fetch_list names {target!r}, which is not in this program")
     else:
-        key = draft.inherited.get(target, target)
-    if draft.owners[key].listing is not draft.listings[0]:
-        raise ValueError(f"{draft.handle(key)!r} is made inside a branch or a loop, and cannot be fetched")
-    return draft.latest(key)
+        key = builder.keys.own(target)
+    if builder.log.owners[key].listing is not builder.log.listings[0]:
+        raise ValueError(f"{builder.handle(key)!r} is made inside a branch or a loop, and cannot be fetched")
+    return builder.keys.latest(key)
 
 
 class _Run:
     """What a program does for one list of fetches and one set of feeds."""
 
     def __init__(
-        self, draft: Draft, targets: Sequence[Any], fed: Sequence[str], prune: bool, place: Place
+        self, builder: ProgramBuilder, targets: Sequence[Any], fed: Sequence[str], prune: bool, place: Place
     ) -> None:
-        self.draft, self.count, self.place = draft, len(targets), place
+        self.builder, self.count, self.place = builder, len(targets), place
         written = [
-            key for key in draft.current if key in draft.variables and draft.variables[key].persistable
+            key
+            for key in builder.keys.current
+            if key in builder.keys.variables and builder.keys.variables[key].persistable
         ]
-        kept = [key for key in draft.stored if draft.owners[key].listing is draft.listings[0]]
-        stores = {} if prune else {draft.name_of(key): draft.latest(key) for key in (*written, *kept)}
+        kept = [
+            key for key in builder.keys.stored if builder.log.owners[key].listing is builder.log.listings[0]
+        ]
+        stores = (
+            {}
+            if prune
+            else {builder.keys.name_of(key): builder.keys.latest(key) for key in (*written, *kept)}
+        )
         self.stores = list(stores)
-        results = [*(_fetched(draft, target) for target in targets), *stores.values()]
-        self.slice = slicing.cut(draft, results, fed, effects=not prune, draws=True)
-        self.starts = [draft.variables[key] for key in written if not prune]
-        self.fed = {variable.name: variable for variable in draft.variables.values() if variable.name in fed}
+        results = [*(_fetched(builder, target) for target in targets), *stores.values()]
+        self.slice = slicing.cut(builder, results, fed, effects=not prune, draws=True)
+        self.starts = [builder.keys.variables[key] for key in written if not prune]
+        self.fed = {
+            variable.name: variable for variable in builder.keys.variables.values() if variable.name in fed
+        }
         self.fed |= {variable.name: variable for variable in self.slice.variables if variable.name in fed}
         self.open = [
             (at, axis)
@@ -66,30 +78,31 @@ class _Run:
         # A startup program runs once, so compiling it would only cost time. The bits are the same.
         self.level = Level.NATIVE if targets or self.slice.variables else Level.REFERENCE
 
-    def _array(self, variable: Variable, feeds: Mapping[str, np.ndarray], scope: Scope) -> Any:
+    def _operand(self, variable: Variable, feeds: Mapping[str, np.ndarray], scope: Scope) -> Tensor:
         name, kind = variable.name, variable.value.tensor_type
         if name in feeds:
-            return (
-                feeds[name]
-                if self.fed[name] is variable
-                else as_array(feeds[name], kind, f"the feed {name!r}")
-            )
-        found = scope.find_var(name)
-        if variable.startup is None and (found is None or found.memory is None):
-            raise MissingFeed(f"the feed has no {name!r}, which this run needs")
-        held = scope.held(name)
-        if held.memory.dtype == variable.value.dtype and same_shape(held.memory.shape, kind.shape):
-            held.memory = placed(wrap(held.memory), self.place)._data  # and stays there for the next run
-            return held.memory
-        return as_array(held.array, kind, f"{name!r} in the scope")
+            is_checked = self.fed[name] is variable  # another variable may have the same name
+            array = feeds[name] if is_checked else as_array(feeds[name], kind, f"the feed {name!r}")
+            return placed(wrap(array), self.place)
+        held = scope.find_var(name)
+        if held is None or held.memory is None:
+            if variable.startup is None:
+                raise MissingFeed(f"the feed has no {name!r}, which this run needs")
+            held = scope.held(name)  # raises
+        memory = held.memory
+        if memory.dtype == kind.dtype.numpy and same_shape(memory.shape, kind.shape):
+            tensor = placed(wrap(memory), self.place)
+            held.memory = tensor._data  # and stays there for the next run
+            return tensor
+        return placed(wrap(as_array(held.array, kind, f"{name!r} in the scope")), self.place)
 
-    def _caller(self, arrays: list[np.ndarray], stats: Stats) -> Caller:
-        sizes = tuple([arrays[at].shape[axis] for at, axis in self.open])
+    def _caller(self, operands: list[Tensor], stats: Stats) -> Caller:
+        sizes = tuple([operands[at]._data.shape[axis] for at, axis in self.open])
         key = sizes if sizes in self.callers or len(self.callers) < _MOST_SIGNATURES else None
         if key not in self.callers:
-            function = self.slice.for_run(None if key is None else [array.shape for array in arrays])
+            function = self.slice.for_run(None if key is None else [x._data.shape for x in operands])
             self.callers[key] = Caller(
-                function, stats, self.level, device=self.place, generator=self.draft.generator
+                function, stats, self.level, device=self.place, generator=self.builder.numbers.generator
             )
             stats.captures += 1
         return self.callers[key]
@@ -99,8 +112,8 @@ class _Run:
             name: as_array(feed[name], variable.value.tensor_type, f"the feed {name!r}")
             for name, variable in self.fed.items()
         }
-        arrays = [self._array(variable, feeds, scope) for variable in self.slice.variables]
-        results = self._caller(arrays, stats).run([placed(wrap(array), self.place) for array in arrays])
+        operands = [self._operand(variable, feeds, scope) for variable in self.slice.variables]
+        results = self._caller(operands, stats).run(operands)
         for name, array in feeds.items():
             if self.fed[name].persistable:
                 scope.store(name, array)
@@ -119,7 +132,7 @@ class MissingFeed(KeyError, ValueError):
 
 
 def run(
-    draft: Draft,
+    builder: ProgramBuilder,
     feed: Mapping[str, Any],
     fetches: Sequence[Value | str],
     scope: Scope,
@@ -129,14 +142,16 @@ def run(
 ) -> list[np.ndarray]:
     """Computes the fetches and, unless `prune`, every write and effect. A run that fails changes nothing."""
     for target in fetches:
-        if not isinstance(target, str) and not draft.knows(target) and target._variable is None:
+        if not isinstance(target, str) and not builder.knows(target) and target._variable is None:
             raise ValueError(f"fetch_list holds {target!r}, which belongs to another program")
-    targets = [t if isinstance(t, str) else t._data if draft.knows(t) else draft.key_of(t) for t in fetches]
-    key = (tuple(targets), tuple(feed), prune, place, draft.generator)
+    targets = [
+        t if isinstance(t, str) else t._data if builder.knows(t) else builder.key_of(t) for t in fetches
+    ]
+    key = (tuple(targets), tuple(feed), prune, place, builder.numbers.generator)
     with eagerly():
-        prepared = draft.compiled.get(key)
+        prepared = builder.compiled.get(key)
         if prepared is None:
-            prepared = draft.compiled[key] = _Run(draft, targets, list(feed), prune, place)
+            prepared = builder.compiled[key] = _Run(builder, targets, list(feed), prune, place)
             for name in feed.keys() - prepared.fed.keys():
                 warn_user(f"The feed {name!r} is no variable of this program")
         stats.calls += 1

@@ -28,7 +28,8 @@ from ..options import InputSpec
 from ..transforms.cloning import Cloner
 from ..transforms.dead_code import remove_dead_code
 from ..transforms.gradient_flow import Flow, closure, grad_operands, is_differentiable
-from .draft import Draft, Variable
+from .builder import ProgramBuilder
+from .keys import Variable
 from .operations import declared_shape
 
 
@@ -36,11 +37,11 @@ from .operations import declared_shape
 class Slice:
     """The nodes that `results` need, and what these take from outside."""
 
-    draft: Draft
+    builder: ProgramBuilder
     nodes: list[ir.Node]
     results: list[ir.Value]
     variables: list[Variable]
-    numbers: list[ir.Value]  # of `draft.numbers`, `draft.key` and `draft.draws`
+    numbers: list[ir.Value]  # of `builder.numbers`
     draws: (
         ir.Value | int
     )  # how many it makes; or, if only a run can tell, the number of the draw after its last
@@ -54,7 +55,9 @@ class Slice:
 
     def as_model(self, inputs: Sequence[Variable], weights: Mapping[Variable, Weight]) -> ClosedFunction:
         """It can be differentiated. Numbers such as a learning rate are fixed as they are now."""
-        fixed = {number: ask() for number, ask in self.draft.numbers.items() if number in self.numbers}
+        fixed = {
+            number: ask() for number, ask in self.builder.numbers.varying.items() if number in self.numbers
+        }
         return self._closed(inputs, weights, fixed, taped=True)
 
     def _closed(
@@ -65,21 +68,23 @@ class Slice:
         taped: bool,
     ) -> ClosedFunction:
         """It gives a list of the results."""
-        draft, sources = self.draft, dict[ir.Value, ParamSource]()
+        builder, sources = self.builder, dict[ir.Value, ParamSource]()
         for index, variable in enumerate(inputs):
             sources |= input_sources(variable.value, index)
         sources |= {variable.value: weight for variable, weight in weights.items()}
-        random = {draft.key: Random.KEY, draft.draws: Random.DRAWS}
-        sources |= {number: random.get(number) or Varying(draft.numbers[number]) for number in self.numbers}
+        random = {builder.numbers.key: Random.KEY, builder.numbers.draws: Random.DRAWS}
+        sources |= {
+            number: random.get(number) or Varying(builder.numbers.varying[number]) for number in self.numbers
+        }
         sources = {param: source for param, source in sources.items() if param not in fixed}
 
         whole = region_of(self.nodes, self.results)
         whole.params = list(sources)
         draws = self.draws
         if isinstance(draws, ir.Value):
-            count = ir.Node(ins.SCALAR, [draws, draft.draws], {"function": "sub"}, [ir.Value(INT)])
+            count = ir.Node(ins.SCALAR, [draws, builder.numbers.draws], {"function": "sub"}, [ir.Value(INT)])
             whole.nodes, whole.results = [*whole.nodes, count], [*whole.results, count.result]
-        graph = _SliceCloner(draft, whole, fixed, taped).closed(whole)
+        graph = _SliceCloner(builder, whole, fixed, taped).closed(whole)
 
         specs, names = [], set[str]()
         for param, source in zip(graph.params, sources.values()):
@@ -102,15 +107,15 @@ def _open_sizes(variable: Variable, shape: Sequence[int]) -> list[int]:
     return [n for size, n in zip(variable.value.tensor_type.shape, shape) if type(size) is Sym]
 
 
-def _count_of_draws(draft: Draft) -> ir.Value | int:
+def _count_of_draws(builder: ProgramBuilder) -> ir.Value | int:
     """As in a `Slice`."""
-    count, value = 0, draft.latest(draft.draws)
+    count, value = 0, builder.keys.latest(builder.numbers.draws)
     while value.producer is not None and value.producer.attrs.get("function") == "add":
         value, step = value.producer.inputs
         if step.producer is None or step.producer.op is not ins.LITERAL:
-            return draft.latest(draft.draws)
+            return builder.keys.latest(builder.numbers.draws)
         count += step.producer.attrs["value"]
-    return count if value is draft.draws else draft.latest(draft.draws)
+    return count if value is builder.numbers.draws else builder.keys.latest(builder.numbers.draws)
 
 
 def _has_effect(node: ir.Node) -> bool:
@@ -136,7 +141,7 @@ def _needed(
 
 
 def cut(
-    draft: Draft,
+    builder: ProgramBuilder,
     results: Sequence[ir.Value],
     fed: Collection[str] = (),
     effects: bool = False,
@@ -146,12 +151,12 @@ def cut(
 
     With `draws` it counts all the program's random draws, as a run of the whole would.
     """
-    nodes, count = draft.graph.nodes, _count_of_draws(draft) if draws else 0
-    wanted = [*results, count, draft.draws] if isinstance(count, ir.Value) else results
+    nodes, count = builder.graph.nodes, _count_of_draws(builder) if draws else 0
+    wanted = [*results, count, builder.numbers.draws] if isinstance(count, ir.Value) else results
     roots = {node for node in nodes if effects and _has_effect(node)}
     _, live = _needed(nodes, wanted, roots)
-    at_hand = {draft.key, draft.draws, *draft.numbers}
-    for value, variable in draft.variables.items():
+    at_hand = {builder.numbers.key, builder.numbers.draws, *builder.numbers.varying}
+    for value, variable in builder.keys.variables.items():
         if value in live or variable.name in fed or not live.isdisjoint(value.sizes()):
             at_hand.update((value, *value.sizes()))
     for node in nodes:
@@ -160,22 +165,36 @@ def cut(
             if node.op is ins.CHECK:
                 roots.add(node)
     kept, live = _needed(nodes, wanted, roots)
-    variables = [v for key, v in draft.variables.items() if key in live or not live.isdisjoint(key.sizes())]
-    numbers = [value for value in (*draft.numbers, draft.key, draft.draws) if value in live]
-    return Slice(draft, kept, list(results), variables, numbers, count)
+    variables = [
+        v for key, v in builder.keys.variables.items() if key in live or not live.isdisjoint(key.sizes())
+    ]
+    numbers = [
+        value
+        for value in (*builder.numbers.varying, builder.numbers.key, builder.numbers.draws)
+        if value in live
+    ]
+    return Slice(builder, kept, list(results), variables, numbers, count)
 
 
 class _SliceCloner(Cloner):
     """Puts in the numbers that are known. For `grad` nodes, it spells out where gradients start and stop."""
 
-    def __init__(self, draft: Draft, whole: ir.Region, fixed: Mapping[ir.Value, float], taped: bool) -> None:
+    def __init__(
+        self, builder: ProgramBuilder, whole: ir.Region, fixed: Mapping[ir.Value, float], taped: bool
+    ) -> None:
         super().__init__(Builder())
         self.value_map.update(fixed)
         grads = [node for node in whole.walk() if node.op is ins.GRAD]
         self.on_tape, self.taped = bool(grads), taped
         self.leaves = {value for node in grads for value in grad_operands(node).inputs}
-        self.leaves |= (draft.leaves - draft.stopped) if grads else set()
-        stopped = draft.stopped if taped else draft.stopped & draft.settled if grads else set()
+        self.leaves |= (builder.flags.leaves - builder.flags.stopped) if grads else set()
+        stopped = (
+            builder.flags.stopped
+            if taped
+            else builder.flags.stopped & builder.flags.settled
+            if grads
+            else set()
+        )
         self.stopped = stopped - self.leaves
 
     def closed(self, whole: ir.Region) -> ir.Region:

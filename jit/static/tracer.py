@@ -26,21 +26,22 @@ from oarlock.runtime.ops import movement, sources
 from oarlock.runtime.ops.op import Op
 
 from . import control, gradients, guessing, host_calls, inlining
-from .draft import Draft, Variable
+from .builder import ProgramBuilder
+from .keys import Variable
 from .operations import running_call
 from .values import ParameterValue, Value, at_user_line
 
 
 def switch(tracer: StaticTracer | None) -> None:
     """Puts this thread in static mode, or with None in eager mode."""
-    state.tracer, symbolic.active.builder = tracer, tracer.draft if tracer else None
+    state.tracer, symbolic.active.builder = tracer, tracer.builder if tracer else None
 
 
 @contextlib.contextmanager
-def building(draft: Draft, startup: Draft | None = None) -> Iterator[StaticTracer]:
-    """Appends to `draft` inside a `with` block, whatever the mode and the default program."""
+def building(builder: ProgramBuilder, startup: ProgramBuilder | None = None) -> Iterator[StaticTracer]:
+    """Appends to `builder` inside a `with` block, whatever the mode and the default program."""
     outer, current = (state.tracer, symbolic.active.builder), static_tracer()
-    switch(tracer := StaticTracer(draft, startup or (current.startup if current else draft)))
+    switch(tracer := StaticTracer(builder, startup or (current.startup if current else builder)))
     try:
         yield tracer
     finally:
@@ -59,26 +60,26 @@ def _eager_only(what: str, hint: str) -> Any:
 
 
 class StaticTracer(ProgramTracer):
-    def __init__(self, draft: Draft, startup: Draft) -> None:
-        self.draft, self.startup = draft, startup
+    def __init__(self, builder: ProgramBuilder, startup: ProgramBuilder) -> None:
+        self.builder, self.startup = builder, startup
 
     def value(self, x: Tensor) -> ir.Value:
         """A tensor from eager mode is a constant."""
-        draft = self.draft
+        builder = self.builder
         if _is_real(x):
             if isinstance(x, Parameter) and x._edge is not None:
                 self.refuse(
                     f"the parameter {x.name!r} was made in dynamic mode; build its layer in static mode"
                 )
-            with draft.grouped("assign_value"):
-                return draft.apply(sources.constant, [], {"value": x.numpy()})
-        if draft is self.startup and isinstance(x, Value) and x._variable is None and not draft.knows(x):
-            return inlining.copied_value(self, x._draft, x._draft.value_of(x))  # an initial value
-        return draft.value_of(x)
+            with builder.log.grouped("assign_value"):
+                return builder.apply(sources.constant, [], {"value": x.numpy()})
+        if builder is self.startup and isinstance(x, Value) and x._variable is None and not builder.knows(x):
+            return inlining.copied_value(self, x._builder, x._builder.value_of(x))  # an initial value
+        return builder.value_of(x)
 
     def apply(self, op: Op, operands: Sequence[Tensor], attrs: dict[str, Any]) -> Value:
         inputs = [self.value(x) for x in operands]
-        return Value._of(self.draft, self.draft.apply(op, inputs, attrs, state.grad_enabled))
+        return Value._of(self.builder, self.builder.apply(op, inputs, attrs, state.grad_enabled))
 
     def dims(self, x: Tensor) -> Shape:
         return x._data.shape if _is_real(x) else x._data.type.shape
@@ -89,11 +90,11 @@ class StaticTracer(ProgramTracer):
         value, dtype = self.value(x), x.dtype
         if dtype.is_complex:
             self.refuse("a complex number cannot be taken out of a tensor in a static program")
-        loops = [scope.region.params[0].id for scope in self.draft.scopes if scope.region.params]
+        loops = [scope.region.params[0].id for scope in self.builder.scopes if scope.region.params]
         if (known := guessing.contents(value, max(loops, default=0))) is not None:
             return known.flat[0]
         kind = BOOL if dtype.is_bool else INT if dtype.is_integer else FLOAT
-        return Sym.of(self.draft.emit(ins.ITEM, [value], kind))
+        return Sym.of(self.builder.emit(ins.ITEM, [value], kind))
 
     def refuse(self, what: str) -> NoReturn:
         raise RuntimeError(at_user_line(what))
@@ -102,18 +103,18 @@ class StaticTracer(ProgramTracer):
         return super().array(x, what) if isinstance(x._data, ir.Value) else x._data
 
     def needs_grad(self, x: Tensor) -> bool:
-        return x._edge is not None if _is_real(x) else self.value(x) in self.draft.tracked
+        return x._edge is not None if _is_real(x) else self.value(x) in self.builder.flags.tracked
 
     def set_needs_grad(self, x: Tensor, wanted: bool) -> None:
-        self.draft.set_needs_grad(self._key(x, "stop_gradient"), wanted)
+        self.builder.set_needs_grad(self._key(x, "stop_gradient"), wanted)
 
     def is_leaf(self, x: Tensor) -> bool:
-        return _is_real(x) or self.draft.place_of(self.draft.key_of(x)) in self.draft.leaves
+        return _is_real(x) or self.builder.place_of(self.builder.key_of(x)) in self.builder.flags.leaves
 
     def _key(self, x: Tensor, name: str) -> ir.Value:
         if _is_real(x):
             self.refuse(f"{name}: a static program cannot change a tensor that was made in dynamic mode")
-        return self.draft.key_of(x)
+        return self.builder.key_of(x)
 
     # Views and writes
 
@@ -139,24 +140,27 @@ class StaticTracer(ProgramTracer):
         base, steps, maker = getattr(target, "_viewed", None) or (None, (), None)
         if base is not None and maker is not None and maker is running_call()[0]:
             return self.write(base, views.scatter(base, steps, new), name)
-        draft, key = self.draft, self._key(target, name)
-        old = draft.latest(key)
+        builder, key = self.builder, self._key(target, name)
+        old = builder.keys.latest(key)
         if not same_shape(new._dims, old.type.shape):
             new = movement.reshape(new, shape=old.type.shape)
         value = self.value(new)
-        with draft.grouped("assign_out_") if running_call()[0] is None else contextlib.nullcontext():
-            if state.grad_enabled or old not in draft.tracked:
-                draft.assign(key, draft.apply(movement.copy, [value], {}, state.grad_enabled))
+        with builder.log.grouped("assign_out_") if running_call()[0] is None else contextlib.nullcontext():
+            if state.grad_enabled or old not in builder.flags.tracked:
+                builder.assign(key, builder.apply(movement.copy, [value], {}, state.grad_enabled))
             else:
-                draft.assign(key, draft.emit(ins.OVERWRITE, [old, value], old.type))
+                builder.assign(key, builder.emit(ins.OVERWRITE, [old, value], old.type))
 
     def become(self, target: Tensor, view_of: Callable[[Tensor], Tensor]) -> None:
         key = self._key(target, "an in-place change of shape")
-        if key in self.draft.variables or self.draft.owners[key].listing is not self.draft.listings[-1]:
+        if (
+            key in self.builder.keys.variables
+            or self.builder.log.owners[key].listing is not self.builder.log.listings[-1]
+        ):
             self.refuse(
                 "the shape of a variable, or of a tensor from outside this block, is changed in place"
             )
-        self.draft.assign(key, self.value(movement.copy(view_of(target))))
+        self.builder.assign(key, self.value(movement.copy(view_of(target))))
 
     # Gradients
 
@@ -185,13 +189,13 @@ class StaticTracer(ProgramTracer):
     # What lasts from run to run
 
     def next_draw(self) -> tuple[Sym, Sym]:
-        before = self.draft.random_state()
-        self.draft.count_draws(1)
+        before = self.builder.random_state()
+        self.builder.count_draws(1)
         return before
 
     def varying(self, ask: Callable[[], float]) -> Any:
         value = ir.Value(FLOAT)
-        self.draft.numbers[value] = lambda: float(ask())
+        self.builder.numbers.varying[value] = lambda: float(ask())
         return Sym.of(value)
 
     def persistent(self, name: str, make: Callable[[], Tensor], kind: Any = None) -> Any:
@@ -201,8 +205,8 @@ class StaticTracer(ProgramTracer):
             handle = variable.handle = (kind or Value)._of(self.startup, variable.value)
             handle._variable = variable
             tracer.write(handle, first.detach(), name)
-        self.draft.key_of(handle)
-        handle._draft = self.draft
+        self.builder.key_of(handle)
+        handle._builder = self.builder
         return handle
 
     def parameter(self, name: str, make: Callable[[], Tensor], trainable: bool) -> Any:
@@ -219,10 +223,10 @@ class StaticTracer(ProgramTracer):
         return control.scan(self, count, turn, state)
 
     def in_both_phases(self, compute: Callable[[bool], Tensor]) -> Tensor:
-        draft = self.draft
+        builder = self.builder
         inference = self.value(compute(False))
-        with draft.training_writes():
+        with builder.training_writes():
             trained = compute(True)
-        draft.for_test[self.value(trained)] = inference
-        draft.unlisted.add(inference)
+        builder.for_test[self.value(trained)] = inference
+        builder.log.unlisted.add(inference)
         return trained

@@ -24,7 +24,8 @@ from .operations import Operation, declared_shape
 from .scope import DenseTensor, global_scope
 
 if TYPE_CHECKING:
-    from .draft import Draft, Variable
+    from .builder import ProgramBuilder
+from .keys import Variable
 
 
 def at_user_line(message: str) -> str:
@@ -51,7 +52,7 @@ def _for_library_only(name: str, hint: str) -> Any:
 class Value(Tensor):
     """A tensor of a static program. It has a type, and numbers only in `Executor.run`."""
 
-    _draft: Draft
+    _builder: ProgramBuilder
     _variable: Variable | None = None  # set if any program may use it
     _viewed: tuple[Tensor, Any, Any] | None = None  # what it is a view of, how, and the call that made it
 
@@ -59,21 +60,21 @@ class Value(Tensor):
         raise TypeError("a Value comes from static.data or from an operation")
 
     @classmethod
-    def _of(cls, draft: Draft, value: ir.Value) -> Any:
+    def _of(cls, builder: ProgramBuilder, value: ir.Value) -> Any:
         handle = object.__new__(cls)
-        handle._draft, handle._data = draft, value
+        handle._builder, handle._data = builder, value
         return handle
 
-    def _home(self) -> tuple[Draft, ir.Value]:
+    def _home(self) -> tuple[ProgramBuilder, ir.Value]:
         """The program being built if it has this tensor, else the one that made it; and the key there."""
         tracer = static_tracer()
-        draft = tracer.draft if tracer is not None and tracer.draft.knows(self) else self._draft
-        return draft, draft.inherited.get(self._data, self._data)
+        builder = tracer.builder if tracer is not None and tracer.builder.knows(self) else self._builder
+        return builder, builder.keys.own(self._data)
 
     @property
     def _latest(self) -> ir.Value:
-        draft, key = self._home()
-        return draft.latest(key)
+        builder, key = self._home()
+        return builder.keys.latest(key)
 
     @property
     def _dims(self) -> Shape:
@@ -96,50 +97,54 @@ class Value(Tensor):
 
     @property
     def name(self) -> str:
-        draft, key = self._home()
-        return draft.name_of(key)
+        builder, key = self._home()
+        return builder.keys.name_of(key)
 
     @name.setter
     def name(self, name: str) -> None:
-        draft, key = self._home()
-        if key in draft.variables:
-            draft.variables[key].name = name
+        builder, key = self._home()
+        if key in builder.keys.variables:
+            builder.keys.variables[key].name = name
         else:
-            draft.names[key] = name
-        draft.compiled.clear()
+            builder.keys.names[key] = name
+        builder.compiled.clear()
 
     @property
     def persistable(self) -> bool:
         """Whether the scope keeps its numbers from run to run."""
-        draft, key = self._home()
-        return draft.variables[key].persistable if key in draft.variables else key in draft.stored
+        builder, key = self._home()
+        return (
+            builder.keys.variables[key].persistable
+            if key in builder.keys.variables
+            else key in builder.keys.stored
+        )
 
     @persistable.setter
     def persistable(self, persistable: bool) -> None:
-        draft, key = self._home()
-        if key in draft.variables:
-            draft.variables[key].persistable = bool(persistable)
+        builder, key = self._home()
+        if key in builder.keys.variables:
+            builder.keys.variables[key].persistable = bool(persistable)
         else:
-            (draft.stored.add if persistable else draft.stored.discard)(key)
-        draft.compiled.clear()
+            (builder.keys.stored.add if persistable else builder.keys.stored.discard)(key)
+        builder.compiled.clear()
 
     @property
     def stop_gradient(self) -> bool:
         """Setting it stops the gradient for every use of this value, earlier ones too."""
-        draft, key = self._home()
-        return draft.latest(key) not in draft.tracked
+        builder, key = self._home()
+        return builder.keys.latest(key) not in builder.flags.tracked
 
     @stop_gradient.setter
     def stop_gradient(self, stop: bool) -> None:
-        draft, key = self._home()
-        draft.set_needs_grad(key, not stop)
+        builder, key = self._home()
+        builder.set_needs_grad(key, not stop)
         if self._variable is not None:
             self._variable.needs_grad = not stop
 
     @property
     def is_leaf(self) -> bool:
-        draft, key = self._home()
-        return self.stop_gradient or draft.place_of(key) in draft.leaves
+        builder, key = self._home()
+        return self.stop_gradient or builder.place_of(key) in builder.flags.leaves
 
     @property
     def is_parameter(self) -> bool:
@@ -152,15 +157,19 @@ class Value(Tensor):
 
     def get_defining_op(self) -> Operation:
         """The operation that gives it."""
-        draft, key = self._home()
-        value = key if key in draft.variables and draft.variables[key].startup else draft.latest(key)
-        draft.exposed.add(value)
-        return draft.owners[value]
+        builder, key = self._home()
+        value = (
+            key
+            if key in builder.keys.variables and builder.keys.variables[key].startup
+            else builder.keys.latest(key)
+        )
+        builder.log.exposed.add(value)
+        return builder.log.owners[value]
 
     def all_used_ops(self) -> list[Operation]:
         """The operations that take it."""
-        draft, value = self._home()[0], self._latest
-        listed = draft.listings[0].walk()
+        builder, value = self._home()[0], self._latest
+        listed = builder.log.listings[0].walk()
         return [op for op in listed if value in op.tensor_operands() or value in op.attribute_operands]
 
     def use_empty(self) -> bool:
@@ -168,8 +177,8 @@ class Value(Tensor):
         return not self.all_used_ops()
 
     def _identity(self) -> Any:
-        draft = self._draft
-        return self._variable or (draft, draft.latest(draft.inherited.get(self._data, self._data)))
+        builder = self._builder
+        return self._variable or (builder, builder.keys.latest(builder.keys.own(self._data)))
 
     def is_same(self, other: Value) -> bool:
         """Whether the two stand for one value of one program. `==` compares elements."""
@@ -216,10 +225,10 @@ class Value(Tensor):
     __index__ = _for_library_only("index", "use static.nn.while_loop, or fetch it")
 
     def __repr__(self) -> str:
-        draft, key = self._home()
-        kind = draft.latest(key).tensor_type
+        builder, key = self._home()
+        kind = builder.keys.latest(key).tensor_type
         return (
-            f"Value(name={self.name}, define_op_name={draft.owners[key].name()}, "
+            f"Value(name={self.name}, define_op_name={builder.log.owners[key].name()}, "
             f"dtype={kind.dtype.label}{declared_shape(kind)}, stop_gradient={self.stop_gradient})"
         )
 
@@ -232,7 +241,7 @@ class Value(Tensor):
             return self
         name = self.name + unique_name.generate("_deepcopy")
         twin = memo[id(self)] = tracer.persistent(name, self.clone, type(self))
-        own = ("_draft", "_data", "_variable")
+        own = ("_builder", "_data", "_variable")
         twin.__dict__.update({key: item for key, item in vars(self).items() if key not in own})
         twin.stop_gradient = self.stop_gradient
         return twin

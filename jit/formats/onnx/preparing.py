@@ -26,7 +26,7 @@ class _OneStretch(Partition):
         pass
 
 
-class _Tracker(Tracker):
+class _GradientExpander(Tracker):
     def node(self, node: Node) -> None:
         try:
             super().node(node)
@@ -53,7 +53,7 @@ def _expand_gradients(graph: Region) -> Region:
     for node in grads:
         if differentiated.isdisjoint(node.results):
             node.attrs, node.recorded = node.attrs | {"create_graph": False}, False
-    return _Tracker(graph, {}).result
+    return _GradientExpander(graph, {}).result
 
 
 def prepared(function: ClosedFunction) -> ClosedFunction:
