@@ -188,6 +188,8 @@ class Outliner:
         assert variant.backward is not None
         owners = {output.owner for output in variant.outputs}
         seeded = tuple(sorted(at for at in owners if at >= len(variant.graph.params)))
+        if variant.backward.meets_freed:  # by a `backward()` inside the function, so this pass would raise
+            return []
         if not (seeded and variant.inputs and variant.backward.reaches_inputs):
             return []
         with building.compile_lock():

@@ -98,6 +98,18 @@ def test_the_kernels_shown_are_those_that_then_run(function):
     assert len(shown) > 3 and ran == {launch for kernel in shown for launch in kernel.launches}
 
 
+def test_a_loss_whose_graph_is_partly_freed_has_no_backward_pass():
+    layer = nn.Linear(4, 1)
+
+    def step(x):
+        loss = layer(x).sum()  # the way to the bias keeps no values, so it outlasts the backward pass
+        loss.backward()
+        return loss
+
+    kernels = section(jit.explain(step, ones()), "Kernels")
+    assert "(gradient)" in kernels and "Backward of" not in kernels
+
+
 def test_nothing_happens_and_nothing_is_learnt(capsys):
     def train(explains):
         paddle.seed(1)
