@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -12,12 +12,6 @@ from oarlock.eager import Tensor
 from oarlock.eager.core import placement
 from oarlock.eager.core.dispatch import wrap
 from oarlock.runtime.dtypes import DTypeLike, as_dtype
-
-from .capture.core.hints import CaptureHints
-from .capture.core.values import is_plain
-
-Arguments = tuple[tuple[Any, ...], dict[str, Any]]
-_MOST_DEPTH = 4  # of the containers in an argument that `specs_of` describes; one may hold itself
 
 # Paddle's names for its own compilers all mean the native back end here.
 _BACKENDS = {None: "native", "native": "native", "CINN": "native", "PHI": "native", "reference": "reference"}
@@ -91,7 +85,7 @@ class InputSpec:
             return {key: InputSpec.examples(spec) for key, spec in specs.items()}
         return type(specs)(map(InputSpec.examples, specs)) if type(specs) in (list, tuple) else specs
 
-    def _key(self) -> tuple[Any, ...]:
+    def _key(self) -> tuple[object, ...]:
         return self.shape, self.dtype, self.name, self.stop_gradient
 
     def __eq__(self, other: object) -> bool:
@@ -138,7 +132,7 @@ class BuildStrategy:
     debug_graphviz_path: str = ""
     sync_batch_norm: bool = False
 
-    def __setattr__(self, name: str, value: Any) -> None:
+    def __setattr__(self, name: str, value: object) -> None:
         if name not in self.__slots__:
             raise AttributeError(f"BuildStrategy has no switch {name!r} in oarlock")
         if value and name in _INSTEAD:
@@ -148,13 +142,15 @@ class BuildStrategy:
 
 @dataclasses.dataclass(frozen=True)
 class Options:
-    input_spec: Sequence[Any] | None = None
+    input_spec: Sequence[object] | None = None
     backend: str = "native"
     full_graph: bool = False
     is_method: bool = False
 
     @staticmethod
-    def checked(input_spec: Any, build_strategy: Any, backend: Any, full_graph: bool | None) -> Options:
+    def checked(
+        input_spec: object, build_strategy: object, backend: str | None, full_graph: bool | None
+    ) -> Options:
         if input_spec is not None and not isinstance(input_spec, list | tuple):
             raise TypeError(f"input_spec must be a list or a tuple, not {input_spec!r}")
         if build_strategy is not None and not isinstance(build_strategy, BuildStrategy):
@@ -165,49 +161,3 @@ class Options:
 
     def for_method(self) -> Options:
         return dataclasses.replace(self, is_method=True)
-
-
-def apply_specs(
-    specs: Any, names: list[str], is_method: bool, args: Any, kwargs: Any, hints: CaptureHints
-) -> Iterator[str]:
-    """Marks the sizes that may vary, and describes each argument that does not fit its spec."""
-    for at, spec in enumerate(specs or (), is_method):
-        name = names[at] if at < len(names) else f"args[{at}]"
-        if at < len(args) or name in kwargs:
-            yield from _apply(spec, args[at] if at < len(args) else kwargs[name], name, hints)
-
-
-def _apply(spec: Any, value: Any, path: str, hints: CaptureHints) -> Iterator[str]:
-    if isinstance(spec, InputSpec) and isinstance(value, Tensor):
-        hints.varying.update(f"{path}.shape[{axis}]" for axis, size in enumerate(spec.shape) if size < 0)
-        fits = len(spec.shape) == value.ndim and all(a in (-1, b) for a, b in zip(spec.shape, value.shape))
-        if not fits or spec.dtype is not value.dtype:
-            given = f"{value.dtype.label}{value.shape}"
-            yield f"`{path}` is {given}, which does not fit {spec}; it is captured as it is"
-    elif isinstance(spec, dict) and isinstance(value, dict):
-        for key in spec.keys() & value.keys():
-            yield from _apply(spec[key], value[key], f"{path}[{key!r}]", hints)
-    elif isinstance(spec, list | tuple) and isinstance(value, list | tuple):
-        for at, pair in enumerate(zip(spec, value)):
-            yield from _apply(*pair, f"{path}[{at}]", hints)
-
-
-def specs_of(
-    names: list[str], is_method: bool, args: Any, kwargs: Any, observed: dict[str, Any]
-) -> Arguments:
-    """The form of a captured call's arguments. It keeps none of them alive: any other object is just its class."""
-
-    def spec(value: Any, path: str, depth: int = 0) -> Any:
-        if isinstance(value, Tensor):
-            sizes = enumerate(value.shape)
-            return InputSpec(
-                [-1 if observed.get(f"{path}.shape[{at}]") is int else n for at, n in sizes], value.dtype
-            )
-        if depth < _MOST_DEPTH and type(value) is dict and all(map(is_plain, value)):
-            return {key: spec(item, f"{path}[{key!r}]", depth + 1) for key, item in value.items()}
-        if depth < _MOST_DEPTH and type(value) in (list, tuple):
-            return type(value)(spec(item, f"{path}[{at}]", depth + 1) for at, item in enumerate(value))
-        return value if is_plain(value) else type(value)
-
-    given = [spec(arg, names[at] if at < len(names) else f"args[{at}]") for at, arg in enumerate(args)]
-    return tuple(given[is_method:]), {name: spec(arg, name) for name, arg in kwargs.items()}

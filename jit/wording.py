@@ -37,6 +37,10 @@ def instance_of(kind: type) -> str:
     return f"{'an' if kind.__name__[:1].lower() in tuple('aeiou') else 'a'} {kind.__name__}"
 
 
+def quoted_name(function: object) -> str:
+    return f"`{getattr(function, '__qualname__', type(function).__name__)}`"
+
+
 def shown(value: Any, depth: int = 2) -> str:
     kind = type(value)
     if kind is int and value.bit_length() > 200:

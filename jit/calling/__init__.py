@@ -1,1 +1,1 @@
-"""Round a call of a captured function: its cache, its turn among threads, and the ways back to eager mode."""
+"""What surrounds a call of a captured function: its cache, its history, and the ways back to eager mode."""

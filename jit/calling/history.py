@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from collections import deque
-from collections.abc import Sequence
-from typing import Any, NamedTuple
+from collections.abc import Collection
+from typing import NamedTuple
 
 from oarlock.eager.core.origin import user_location
 from oarlock.eager.layers import Layer
@@ -15,12 +15,13 @@ from ..capture.session import Captured
 from ..errors import CaptureError
 from ..execution.plan import ExecutionPlan
 from ..wording import shown
+from .arguments import Args, Function, Kwargs
 
 MOST_EVENTS = 64
 _MOST_COMPARED = 4  # of the latest captures, with a call that none of them fits
 
 
-class Event(NamedTuple):
+class CaptureEvent(NamedTuple):
     """One capture. With a `refusal` it gave no graph."""
 
     number: int
@@ -32,19 +33,15 @@ class Event(NamedTuple):
     varying: tuple[str, ...] = ()  # the numbers and sizes that its graph takes as inputs
 
 
-class Record(NamedTuple):
-    """What `explain` needs of a capture. It lives on the capture's `call` function, and so only as long."""
+class CaptureRecord(NamedTuple):
+    """What `explain` needs of a capture. A cache keeps it only as long as the capture itself."""
 
-    event: Event
+    event: CaptureEvent
     guards: GuardSet
     program: ExecutionPlan | None
 
 
-def records(calls: Sequence[Any]) -> list[Record]:
-    return [call.record for call in calls]
-
-
-def title_of(function: Any, args: Sequence[Any]) -> str:
+def title_of(function: Function, args: Args) -> str:
     """A layer is known by its own class, whichever class its method comes from."""
     name = getattr(function, "__name__", None)
     if name in ("__call__", "forward") and args and issubclass(type(args[0]), Layer):
@@ -52,27 +49,27 @@ def title_of(function: Any, args: Sequence[Any]) -> str:
     return getattr(function, "__qualname__", None) or shown(function)
 
 
-def record_of(event: Event, captured: Captured, program: ExecutionPlan | None) -> Record:
+def record_of(event: CaptureEvent, captured: Captured, program: ExecutionPlan | None) -> CaptureRecord:
     """`event`, with what came of it."""
     if (error := captured.error) is not None:
         cause = error.cause.removesuffix(", which eager mode does not") if captured.raises else error.cause
         event = event._replace(refusal=cause, refused_at=error.location)
     else:
         event = event._replace(varying=tuple(access.label for access in captured.guards.varying.values()))
-    return Record(event, captured.guards, program)
+    return CaptureRecord(event, captured.guards, program)
 
 
-class History:
+class CaptureHistory:
     def __init__(self) -> None:
         self.title = ""
-        self.events: deque[Event] = deque(maxlen=MOST_EVENTS)
+        self.events: deque[CaptureEvent] = deque(maxlen=MOST_EVENTS)
         self.count = 0
 
-    def cause(self, calls: Sequence[Any], function: Any, args: Any, kwargs: Any) -> str:
+    def cause(self, kept: Collection[CaptureRecord], function: Function, args: Args, kwargs: Kwargs) -> str:
         """Why a call needs a new capture: the guard that fails in the capture that comes closest to fitting."""
-        if not calls:
+        if not kept:
             return "no earlier capture was kept" if self.count else "the first call"
-        latest = records(calls[-_MOST_COMPARED:])[::-1]
+        latest = list(kept)[-_MOST_COMPARED:][::-1]
         trials = [(record.guards.trial(function, args, kwargs), record) for record in latest]
         trial, record = max(trials, key=lambda pair: pair[0].steps_passed)
         failure = trial.failure or "what the function reads changed during the check"
@@ -84,14 +81,16 @@ class History:
         cause: str,
         captured: Captured,
         program: ExecutionPlan | None,
-        function: Any,
-        args: Any,
-    ) -> Record:
+        function: Function,
+        args: Args,
+    ) -> CaptureRecord:
         self.title, self.count = title_of(function, args), self.count + 1
-        record = record_of(Event(self.count, call, user_location(), cause), captured, program)
+        record = record_of(CaptureEvent(self.count, call, user_location(), cause), captured, program)
         self.events.append(record.event)
         return record
 
     def add_fallback(self, call: int, error: CaptureError) -> None:
         """The latest capture has failed its own guards."""
-        self.events.append(Event(self.count, call, user_location(), "its own guards fail", error.cause))
+        self.events.append(
+            CaptureEvent(self.count, call, user_location(), "its own guards fail", error.cause)
+        )

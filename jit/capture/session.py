@@ -120,7 +120,7 @@ def capture_call(
     finish: Finish = _finish,
     tracer: type[CaptureTracer] = CaptureTracer,
 ) -> Captured:
-    """Captures a call without making it, inside `building.compile_lock`. `names` are those of the positional parameters."""
+    """Captures a call without making it, inside `compile_lock`. `names` are those of the positional parameters."""
     attempt = lambda capture: _attempt(capture, function, args, kwargs, names, finish)
     captured = _until_done(attempt, hints, tracer)
     # A number that became an input because it had changed must not cost the function its graph.

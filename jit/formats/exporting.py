@@ -10,12 +10,12 @@ from oarlock.eager.core.origin import warn_user
 from oarlock.eager.layers import Layer
 
 from .. import building
+from ..calling.arguments import Arguments, parameter_names
 from ..errors import ExportError
 from ..function.closed import ClosedFunction
 from ..function.making import layer_of, make
 from ..function.purpose import Purpose
-from ..options import Arguments
-from ..static_function import known_arguments, parameter_names
+from ..static_function import known_arguments
 
 SAVING = Purpose("model", "saved", ExportError)
 

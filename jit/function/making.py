@@ -14,10 +14,10 @@ from oarlock.eager.layers import Layer
 from oarlock.runtime.ops import movement
 
 from .. import building
+from ..calling.arguments import apply_specs, parameter_names, parameters_of
 from ..capture.core.hints import CaptureHints
 from ..capture.session import capture_call
-from ..options import InputSpec, apply_specs
-from ..static_function import parameter_names, parameters_of
+from ..options import InputSpec
 from ..transforms.op_tracing import modes
 from .closed import ClosedFunction, unused_name
 from .closing.closer import Closer, ExampleCall

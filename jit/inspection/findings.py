@@ -19,7 +19,9 @@ from oarlock.runtime.ir.types import TensorType
 from oarlock.runtime.roles import is_library
 
 from .. import building
-from ..calling.history import Event, Record, record_of, records, title_of
+from ..calling.arguments import Args, Function, Kwargs, parameter_names
+from ..calling.cache import Cache
+from ..calling.history import CaptureEvent, CaptureRecord, record_of, title_of
 from ..capture.core.hints import CaptureHints
 from ..capture.outside.guard_set import GuardSet
 from ..capture.outside.guards import Demand, Topic
@@ -31,7 +33,7 @@ from ..execution.stats import Stats
 from ..formats.translated import TranslatedLayer
 from ..marks import Inlined
 from ..options import switches
-from ..static_function import Cache, parameter_names, to_static
+from ..static_function import to_static
 from ..wording import counted, shown
 from .kernels import Kernel
 from .listing import Line, Names, graph_listing, is_constant, listing, region_titles, where
@@ -43,7 +45,7 @@ class Past(NamedTuple):
 
     title: str
     depth: int
-    events: list[Event]
+    events: list[CaptureEvent]
     forgotten: int
 
 
@@ -67,7 +69,7 @@ class Findings:
     title: str
     arguments: list[tuple[str, str]]
     verdict: str
-    this: Event
+    this: CaptureEvent
     stats: Stats
     notes: list[str]
     pasts: list[Past]
@@ -153,25 +155,27 @@ def _as_captured(target: Any, notes: list[str]) -> Any:
 
 
 def _record_for(
-    cache: Cache, function: Any, args: Any, kwargs: Any, notes: list[str]
-) -> tuple[Record, dict[str, Any], bool]:
+    cache: Cache, function: Function, args: Args, kwargs: Kwargs, notes: list[str]
+) -> tuple[CaptureRecord, dict[str, Any], bool]:
     """The capture that the call would use, its guard's variables, and whether the function has it already."""
-    for record in records(cache.calls):
+    for record in cache.calls.values():
         trial = record.guards.trial(function, args, kwargs)
         if trial.failure is None:
             return record, trial.variables, True
-    cause = cache.history.cause(cache.calls, function, args, kwargs)
+    cause = cache.history.cause(cache.calls.values(), function, args, kwargs)
     scratch = _Scratch(cache, notes)
     captured = scratch.capture(function, args, kwargs)
-    record = record_of(Event(cache.history.count + 1, 0, None, cause), captured, scratch.program(captured))
+    record = record_of(
+        CaptureEvent(cache.history.count + 1, 0, None, cause), captured, scratch.program(captured)
+    )
     trial = record.guards.trial(function, args, kwargs)
     if trial.failure is not None:
         refusal = f"what the function reads changed while it was being captured: {trial.failure}"
-        record = Record(record.event._replace(refusal=refusal), record.guards, None)
+        record = CaptureRecord(record.event._replace(refusal=refusal), record.guards, None)
     return record, trial.variables, False
 
 
-def _verdict(cache: Cache, event: Event, is_kept: bool) -> str:
+def _verdict(cache: Cache, event: CaptureEvent, is_kept: bool) -> str:
     if event.refusal is not None:
         outcome = "raise an error" if cache.options.full_graph else "run eagerly"
         return f"This call would {outcome}, because it cannot be captured."
@@ -198,7 +202,7 @@ def _source(code: types.CodeType, namespace: dict[str, Any]) -> SourceText | Non
         return None
 
 
-def _sources(record: Record, notes: list[str]) -> tuple[list[SourceText], list[str]]:
+def _sources(record: CaptureRecord, notes: list[str]) -> tuple[list[SourceText], list[str]]:
     """A function that is defined inside another is shown with that one."""
     sources, library = [], []
     for code, namespace in record.guards.converted.items():
@@ -245,7 +249,7 @@ def _add_graphs(findings: Findings, program: ExecutionPlan, guards: GuardSet, sc
     findings.after = [line for steps in findings.passes for line in _step_lines(steps, findings.names)]
 
 
-def find(target: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Findings:
+def find(target: Any, args: Args, kwargs: Kwargs) -> Findings:
     notes: list[str] = []
     captures = _as_captured(target, notes)
     cache, function, bound = captures._cache, captures._function, captures._bound

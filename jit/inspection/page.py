@@ -14,7 +14,7 @@ from typing import Any
 from oarlock.runtime.ir.graph import Location
 from oarlock.runtime.ir.types import TensorType
 
-from ..calling.history import Event
+from ..calling.history import CaptureEvent
 from ..capture.outside.guards import Topic
 from ..wording import counted, place, source_line
 from . import text
@@ -109,7 +109,7 @@ class _Page:
         return element(f"a.chip.{kind}", kernel.label, href=link, title=title(kernel.nodes))
 
     @staticmethod
-    def _outcome(event: Event) -> list[Any]:
+    def _outcome(event: CaptureEvent) -> list[Any]:
         return [_prose(text.outcome(event)), event.refused_at and _at(event.refused_at)]
 
     def header(self) -> Markup:

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from oarlock.runtime.plan.plan import TILE
 
-from ..calling.history import Event
+from ..calling.history import CaptureEvent
 from ..capture.outside.guards import Demand, Topic
 from ..execution.stats import Stats
 from ..wording import aligned, counted, cut, place, places, printable, source_line
@@ -35,7 +35,7 @@ def so_far(stats: Stats) -> str:
     return f"So far: {', '.join(counts)}." if stats.calls else "It has not been called under `to_static`."
 
 
-def outcome(event: Event) -> str:
+def outcome(event: CaptureEvent) -> str:
     if event.refusal is not None:
         return f"No graph: {event.refusal}."
     more = len(event.varying) - _MOST_VARYING
@@ -86,7 +86,7 @@ def listed(lines: Iterable[Line]) -> Iterator[tuple[str, str]]:
         yield (code.ljust(_NOTE_COLUMN), f"  # {printable(note)}") if note else (code, "")
 
 
-def _refusal_line(event: Event) -> list[str]:
+def _refusal_line(event: CaptureEvent) -> list[str]:
     at = event.refused_at
     return [f"  {place(at)}, in {at.function}:  {source_line(at)}"] if at else []
 
