@@ -28,23 +28,23 @@ from .mismatch import bits
 _BOOKKEEPING = ("copy", "detach", "connect", "full", "constant")  # the two modes need not share these
 
 
-class Step(NamedTuple):
+class OpRun(NamedTuple):
     title: str
     location: Location | None
     fingerprint: Any
 
 
-class Watch:
+class OpLog:
     """Notes each op that runs inside a `with` block, and the first graph. A profile function sees them, so that
     dispatch needs no hook."""
 
     def __init__(self) -> None:
-        self.steps: list[Step] = []
+        self.steps: list[OpRun] = []
         self.graph: Any = None
         self.args: Sequence[Any] = ()
         self._lines: dict[Any, Location | None] = {}
 
-    def __enter__(self) -> Watch:
+    def __enter__(self) -> OpLog:
         self._outer = sys.getprofile()
         sys.setprofile(self._note)
         return self
@@ -64,7 +64,7 @@ class Watch:
         self._lines[result._edge] = location
         if name not in _BOOKKEEPING:
             self.steps.append(
-                Step(title, location, (name, result._data.shape, hash(bits(result._array(name)).tobytes())))
+                OpRun(title, location, (name, result._data.shape, hash(bits(result._array(name)).tobytes())))
             )
 
     def _origin(self, frame: FrameType, title: str) -> tuple[str, Location | None]:
@@ -86,7 +86,7 @@ def _blame(title: str, location: Location | None) -> str:
     return f"The first op that differs is {title}:\n  {location}:  {line}"
 
 
-def first_unmatched(eager: Watch, captured: Watch) -> str:
+def first_unmatched(eager: OpLog, captured: OpLog) -> str:
     """The first op with a result that the other mode never computes. The two need not run the same ops."""
     for own, other in ((eager, captured), (captured, eager)):
         known = {step.fingerprint for step in other.steps}
@@ -96,7 +96,7 @@ def first_unmatched(eager: Watch, captured: Watch) -> str:
     return "Every op gives the same numbers in both modes; what differs is a constant, or what Python does with them."
 
 
-def first_miscompiled(captured: Watch, differs: Callable[..., list[bool]]) -> str:
+def first_miscompiled(captured: OpLog, differs: Callable[..., list[bool]]) -> str:
     """The graph is right node by node, so this compiles it as far as each node in turn."""
     for node in captured.graph.nodes if captured.graph is not None else ():
         results = [value for value in node.results if type(value.type) is TensorType]

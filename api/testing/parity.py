@@ -160,9 +160,9 @@ def assert_parity(fn: Callable[..., Any], *inputs: Any, order: int = 1) -> None:
         if problem is None:
             return
         reference = oarlock.jit.to_static(call, backend="reference", full_graph=True)
-        with locating.Watch() as eager:
+        with locating.OpLog() as eager:
             trial.observe(call, is_captured=False)
-        with locating.Watch() as captured:
+        with locating.OpLog() as captured:
             is_native_fault = _difference(trial.observe(reference), expected) is None
         trial.restore()
         if is_native_fault:

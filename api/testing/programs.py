@@ -12,6 +12,7 @@ import numpy as np
 
 import oarlock
 from oarlock import static
+from oarlock.eager.core.arrays import value_in
 from oarlock.eager.core.mode import eagerly
 from oarlock.jit.static.operations import declared_shape
 from oarlock.jit.static.scope import as_array
@@ -68,7 +69,7 @@ class _Subject:
 
     def supply(self, value: Value, given: Any) -> None:
         """Without `given`, the numbers are random."""
-        kind = value._data.type
+        kind = value_in(value).tensor_type
         if given is None:
             if -1 in declared_shape(kind):
                 raise ValueError(f"{value.name!r} has an open size, so its numbers have to be given")

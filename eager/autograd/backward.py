@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -14,12 +14,13 @@ from oarlock.runtime.ops.arithmetic import add
 from oarlock.runtime.ops.sources import full
 from oarlock.runtime.roles import Role
 
+from ..core.arrays import array_in
 from ..core.base import TensorBase
 from ..core.dispatch import apply, wrap
 from ..core.mode import state, static_tracer
 from ..core.origin import warn_user
 from ..core.placement import require_beside
-from ..core.tape import CLEARED, Finisher, Leaf, Request, current, tick
+from ..core.tape import CLEARED, Cleared, Edge, Finisher, Hook, Hooks, Leaf, Request, current, tick
 from .engine import run_backward
 from .switches import set_grad_enabled
 
@@ -50,7 +51,7 @@ def warn_of_constant_loss() -> None:
     )
 
 
-def _tensor_list(given: Any, name: str, none_ok: bool = False) -> list[Any]:
+def _tensor_list(given: object, name: str, none_ok: bool = False) -> list[Any]:
     items = list(given) if isinstance(given, list | tuple | set) else [given]
     for item in items:
         if not (isinstance(item, TensorBase) or (none_ok and item is None)):
@@ -60,7 +61,7 @@ def _tensor_list(given: Any, name: str, none_ok: bool = False) -> list[Any]:
     return items
 
 
-def _distinct(given: Any, name: str) -> list[Any]:
+def _distinct(given: object, name: str) -> list[Tensor]:
     items = _tensor_list(given, name)
     if not items:
         raise AssertionError(f"{name} cannot be empty")
@@ -79,7 +80,7 @@ def _misfit(cotangent: Tensor, out: Tensor, name: str) -> ValueError:
     return ValueError(f"{name} holds {got} for an output of {wanted}")
 
 
-def cotangents_for(outputs: list[Tensor], given: Any, name: str, create_graph: bool) -> list[Tensor]:
+def cotangents_for(outputs: list[Tensor], given: object, name: str, create_graph: bool) -> list[Tensor]:
     given = [] if given is None else _tensor_list(given, name, none_ok=True)
     if given and len(given) != len(outputs):
         raise AssertionError(f"{name} has {len(given)} entries for {len(outputs)} outputs")
@@ -149,7 +150,7 @@ def backward(
     return run_accumulation(request) if state.tracer is None else state.tracer.autograd.backward(request)
 
 
-def _run(request: Request, targets: Any) -> dict[Any, Tensor]:
+def _run(request: Request, targets: list[Edge] | None) -> dict[Edge, Tensor]:
     pairs = zip(request.outputs, request.cotangents)
     seeds = [(edge, cotangent) for out, cotangent in pairs if (edge := out._current_edge())]
     blocked = [edge for tensor in request.blocked if (edge := tensor._current_edge())]
@@ -163,17 +164,17 @@ def memory_id(tensor: Tensor) -> int:
 
 def _own(grad: Tensor, taken: set[int]) -> Tensor:
     """`grad` in memory that no cotangent and no other result shares."""
-    owner = memory_id(grad)
-    shared = owner in taken or not grad._data.flags.c_contiguous
+    owner, array = memory_id(grad), array_in(grad)
+    shared = owner in taken or not array.flags.c_contiguous
     taken.add(owner)
-    return wrap(grad._data.copy() if shared else grad._data)
+    return wrap(array.copy() if shared else array)
 
 
-def run_grad(request: Request) -> list[Any]:
+def run_grad(request: Request) -> list[Tensor | None]:
     edges = [tensor._current_edge() for tensor in request.inputs]
     found = _run(request, [edge for edge in edges if edge])
     taken = set(map(memory_id, request.cotangents))
-    results: list[Any] = []
+    results: list[Tensor | None] = []
     for position, edge in enumerate(edges):
         result = None if edge is None else found.get(current(edge))
         if result is None:
@@ -194,30 +195,33 @@ def run_accumulation(request: Request) -> None:
     totals = _run(request, None)
     if not totals and not any(out._edge for out in request.outputs):
         warn_of_constant_loss()
+    finishers = set()
     for edge, total in totals.items():
-        holder = edge.holder()
+        holder = None if edge.holder is None else edge.holder()
+        if Finisher.exists and holder is not None and holder._finisher is not None:
+            finishers.add(holder._finisher)
         while holder is not None:
             held = holder._grad
-            fresh = held is None or held is CLEARED
-            new = _own(total, taken) if fresh else apply(add, wrap(held._data), wrap(total._data))
+            if held is None or isinstance(held, Cleared):
+                new = _own(total, taken)
+            else:
+                new = apply(add, wrap(held._data), wrap(total._data))
             if holder._grad is held:  # else another thread has added its own meanwhile
                 holder._grad = new
                 break
-    if Finisher.exists:
-        finishers = {leaf._finisher for edge in totals if (leaf := edge.holder()) is not None} - {None}
-        for finisher in sorted(finishers, key=lambda finisher: finisher.seq):
-            finisher.finish()
+    for finisher in sorted(finishers, key=lambda finisher: finisher.seq):
+        finisher.finish()
 
 
 def get_grad(x: Tensor) -> Tensor | None:
     if state.tracer is not None:
         return state.tracer.autograd.get_grad(x)
-    if x._grad is CLEARED:
+    if isinstance(x._grad, Cleared):
         x._grad = movement.zeros(x, x._dims)
     return x._grad
 
 
-def set_grad(x: Tensor, value: Any) -> None:
+def set_grad(x: Tensor, value: Tensor | Cleared | None) -> None:
     """`value` is None, a tensor of the type of `x`, or `CLEARED`, which leaves a missing gradient missing."""
     if isinstance(value, TensorBase):
         if value.dtype is not x.dtype or value._dims != x._dims:
@@ -236,7 +240,7 @@ def set_grad(x: Tensor, value: Any) -> None:
 class HookHandle:
     """What `register_hook` returns."""
 
-    def __init__(self, hooks: dict[int, Any], key: int) -> None:
+    def __init__(self, hooks: Hooks, key: int) -> None:
         self._hooks, self._key = hooks, key
 
     def remove(self) -> bool:
@@ -246,7 +250,7 @@ class HookHandle:
         return self._hooks.pop(self._key, None) is not None
 
 
-def register_hook(x: Tensor, hook: Callable[[Tensor], Tensor | None]) -> HookHandle:
+def register_hook(x: Tensor, hook: Hook) -> HookHandle:
     """Calls `hook` with the total gradient of `x` in each backward pass. A tensor that it returns replaces it."""
     if not callable(hook):
         raise TypeError(f"a hook must be callable, not a {type(hook).__name__}")

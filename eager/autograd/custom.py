@@ -1,7 +1,7 @@
-"""`PyLayer`: a function with a gradient written by the user, as one `Block` on the tape.
+"""`PyLayer`: a function with a gradient written by the user, as one `MultiOutputNode` on the tape.
 
 What the user's methods return is copied, so the tape shares no memory with what they keep. The outputs
-that the context holds are the originals, which have no edges, so it does not keep its own block alive.
+that the context holds are the originals, which have no edges, so it does not keep its own node alive.
 """
 
 from __future__ import annotations
@@ -15,11 +15,12 @@ from oarlock.runtime.ops import movement
 from oarlock.runtime.ops.arithmetic import cast
 from oarlock.runtime.ops.sources import full
 
+from ..core.arrays import array_in
 from ..core.base import TensorBase
 from ..core.dispatch import apply, wrap
 from ..core.mode import state
 from ..core.placement import make, require_beside
-from ..core.tape import Block, Edge, current, kept_values, tick, used_up
+from ..core.tape import Edge, MultiOutputNode, current, kept_values, tick, used_up
 from ..core.trees import SEQUENCES, leaves, map_tensors, tensors_in
 from ..core.views import write
 from .engine import accumulate, reconnected
@@ -36,10 +37,10 @@ class PyLayerContext:
 
     def __init__(self) -> None:
         self._saved: tuple[Any, ...] = ()
-        self._non_differentiable: tuple[Any, ...] = ()
+        self._non_differentiable: tuple[Tensor, ...] = ()
         self._materialize = True
 
-    def save_for_backward(self, *tensors: Any) -> None:
+    def save_for_backward(self, *tensors: object) -> None:
         """Keeps tensors for `saved_tensor`. Overwriting one before `backward` runs is an error."""
         self._saved = tensors
 
@@ -64,7 +65,7 @@ class PyLayerContext:
             raise NotImplementedError("set_grad_in_dtype_consistent(False) is not supported")
 
 
-class _Slot:
+class _CallTensor:
     """One tensor of a call: its type, and for an output its position and the tensor that `forward` made."""
 
     def __init__(self, tensor: Tensor, index: int) -> None:
@@ -74,23 +75,23 @@ class _Slot:
         self.differentiable = False
 
 
-class Call(Block):
+class PyLayerNode(MultiOutputNode):
     calls_back = True
 
     def __init__(self, layer: type[PyLayer], context: PyLayerContext, operands: list[Tensor]) -> None:
         super().__init__(tuple(x._current_edge() for x in operands))
         self.layer, self.context = layer, context
-        self.operands = [_Slot(x, at) for at, x in enumerate(operands)]
-        self.outputs: list[_Slot] = []
-        self.layout: list[Any] = []  # a slot, or nested lists of them, for each argument of `backward`
+        self.operands = [_CallTensor(x, at) for at, x in enumerate(operands)]
+        self.outputs: list[_CallTensor] = []
+        self.layout: list[object] = []  # a slot, or nested lists of them, for each argument of `backward`
         self.saved_edges: list[Edge | None] = []
         self.freed = False
 
-    def connect(self, returned: Any, overwritten: Sequence[Tensor]) -> Any:
+    def connect(self, returned: object, overwritten: Sequence[Tensor]) -> object:
         """What `apply` gives for what `forward` returned."""
 
         def output(made: Tensor) -> Tensor:
-            slot = _Slot(made, len(self.outputs))
+            slot = _CallTensor(made, len(self.outputs))
             self.outputs.append(slot)
             excluded = any(made is x for x in self.context._non_differentiable)
             slot.differentiable = made.dtype.differentiable and not excluded
@@ -98,7 +99,7 @@ class Call(Block):
             out._edge = self.port(slot.index) if slot.differentiable else None
             if not any(made is x for x in overwritten):
                 return out
-            # The input itself moves behind this block, so the context has to let go of it.
+            # The input itself moves behind this node, so the context has to let go of it.
             stand_in = wrap(out._data)
             slot.made = weakref.ref(stand_in)
             self.context._saved = map_tensors(lambda x: stand_in if x is made else x, self.context._saved)
@@ -113,8 +114,8 @@ class Call(Block):
         self.saved_edges = [x._current_edge() for x in tensors_in(self.context._saved)]
         return results
 
-    def _incoming(self, entry: Any, grads: Mapping[int, Tensor]) -> Any:
-        if not isinstance(entry, _Slot):
+    def _incoming(self, entry: object, grads: Mapping[int, Tensor]) -> object:
+        if not isinstance(entry, _CallTensor):
             return (
                 [self._incoming(part, grads) for part in entry] if isinstance(entry, list | tuple) else None
             )
@@ -123,12 +124,12 @@ class Call(Block):
         zeros = {"shape": entry.shape, "value": 0, "dtype": entry.dtype}
         return make(full, zeros, entry.place) if self.context._materialize else None
 
-    def _call_backward(self, grads: Mapping[int, Tensor], create_graph: bool) -> list[Any]:
+    def _call_backward(self, grads: Mapping[int, Tensor], create_graph: bool) -> list[Tensor | None]:
         saved, edges = self.context._saved, iter(self.saved_edges)
 
         def as_it_was(x: Tensor) -> Tensor:
             x = x._as_of(self.seq)
-            values = kept_values(x._data, x._storage, self.seq, self.era, self.layer.__name__)
+            values = kept_values(array_in(x), x._storage, self.seq, self.era, self.layer.__name__)
             x = x if values is x._data else wrap(values)
             edge = next(edges)
             return x if x._current_edge() is edge else reconnected(x, edge)
@@ -201,7 +202,7 @@ class PyLayer:
         raise NotImplementedError("A PyLayer needs a static method backward(ctx, *grads)")
 
     @classmethod
-    def apply(cls, *args: Any, **kwargs: Any) -> Any:
+    def apply(cls, *args: object, **kwargs: object) -> Any:
         """Runs `forward` without recording it, and puts `backward` on the tape in its place."""
         if state.tracer is not None:
             return state.tracer.autograd.custom_function(cls, args, kwargs)
@@ -213,7 +214,8 @@ class PyLayer:
             raise ValueError(f"{cls.__name__}.forward must return at least one Tensor, not {returned!r}")
         overwritten = [x for x in operands if x._storage is not None and x._storage.written > started]
         if state.grad_enabled and any(x._current_edge() for x in operands):
-            return Call(cls, context, operands).connect(returned, overwritten)
+            return PyLayerNode(cls, context, operands).connect(returned, overwritten)
         return map_tensors(
-            lambda made: made if any(made is x for x in overwritten) else wrap(made._data.copy()), returned
+            lambda made: made if any(made is x for x in overwritten) else wrap(array_in(made).copy()),
+            returned,
         )

@@ -5,19 +5,33 @@ That order fixes how gradients are added up, and captured graphs keep to it.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Container, Sequence
-from typing import TYPE_CHECKING, Any
+from collections.abc import Collection, Container, Sequence
+from typing import TYPE_CHECKING
 
 from oarlock.runtime.once import once
 from oarlock.runtime.ops.arithmetic import add
 from oarlock.runtime.ops.gradients import pull_back
 from oarlock.runtime.ops.movement import connect, copy
 
+from ..core.arrays import array_in
 from ..core.base import TensorBase
 from ..core.dispatch import apply, wrap
 from ..core.mode import state
 from ..core.placement import require_beside
-from ..core.tape import FREED, Block, Edge, OpNode, Port, Storage, current, kept_values, used_up
+from ..core.tape import (
+    FREED,
+    Edge,
+    Freed,
+    Hook,
+    Hooks,
+    MultiOutputNode,
+    OpNode,
+    Port,
+    Storage,
+    current,
+    kept_values,
+    used_up,
+)
 
 if TYPE_CHECKING:
     from ..tensor import Tensor
@@ -46,11 +60,11 @@ def run_backward(
         order = _reachable([current(edge) for edge, _ in seeds], stops)
         goals = {current(edge) for edge in targets or ()}
         needed = set(order) if targets is None else _leading_to(goals, order)
-        coarse = [edge for edge in order if isinstance(edge, Block)]
+        coarse = [edge for edge in order if isinstance(edge, MultiOutputNode)]
         # The user's code must run only where it leads to a target, which a coarse node may not know.
         is_watched = targets is not None and coarse and any(edge.hooks or edge.calls_back for edge in needed)
         if not any(
-            [block.refine(goals | stops, create_graph, needed if is_watched else None) for block in coarse]
+            [node.refine(goals | stops, create_graph, needed if is_watched else None) for node in coarse]
         ):
             break
 
@@ -66,7 +80,7 @@ def run_backward(
             grad = sums.pop(edge, None)
             if grad is None:
                 if edge in arrived:
-                    assert isinstance(edge, Block)
+                    assert isinstance(edge, MultiOutputNode)
                     edge.backward(arrived.pop(edge), sums, needed.__contains__, create_graph, retain)
                 continue
             later = None
@@ -79,8 +93,8 @@ def run_backward(
                 grad = _run_hooks_once(later, grad, create_graph)
             if type(edge) is OpNode:
                 _run_node(edge, grad, sums, needed, create_graph, retain)
-            elif type(edge) is Port and edge.block in needed:
-                arrived.setdefault(edge.block, {})[edge.index] = grad
+            elif type(edge) is Port and edge.node in needed:
+                arrived.setdefault(edge.node, {})[edge.index] = grad
     finally:
         state.grad_enabled = enabled
     return found
@@ -106,8 +120,8 @@ def _reachable(roots: list[Edge], stops: set[Edge]) -> list[Edge]:
     return order
 
 
-def _split_hooks(hooks: dict[int, Any], time: int | None) -> tuple[list[Any], list[Any]]:
-    """Those registered before `time`, which None makes all, and those after it."""
+def _split_hooks(hooks: Hooks, time: int | None) -> tuple[list[Hook], list[Hook]]:
+    """The hooks registered before `time`, and those after it. With None, all count as before."""
     count = len(hooks) if time is None else sum(key < time for key in hooks)
     ordered = list(hooks.values())
     return ordered[:count], ordered[count:]
@@ -115,13 +129,13 @@ def _split_hooks(hooks: dict[int, Any], time: int | None) -> tuple[list[Any], li
 
 def _leading_to(goals: set[Edge], order: list[Edge]) -> set[Edge]:
     needed: set[Edge] = set()
-    dead_ends: Container[int] = ()  # among the ports of the latest block, which follow it
+    dead_ends: Container[int] = ()  # among the ports of the latest node, which follow it
     for edge in order:
         if edge in goals or not needed.isdisjoint(edge.inputs):
             if type(edge) is Port and edge.index in dead_ends and edge not in goals:
                 continue
             needed.add(edge)
-            if isinstance(edge, Block):
+            if isinstance(edge, MultiOutputNode):
                 dead_ends = edge.dead_ends(needed)
     return needed
 
@@ -133,15 +147,17 @@ def free(roots: list[Edge], goals: set[Edge], stops: set[Edge]) -> None:
     for edge in order:
         if type(edge) is OpNode and edge in needed and edge.kept is not None:
             edge.kept = FREED
-        elif isinstance(edge, Block) and edge in needed:
+        elif isinstance(edge, MultiOutputNode) and edge in needed:
             edge.free([port.index for port in edge.live_ports() if port in needed], needed)
 
 
-def _run_hooks_once(hooks: list[Any], grad: Tensor, create_graph: bool) -> Tensor:
-    return once(("a hook", grad._data.shape), lambda: run_hooks(hooks, grad), is_reusable=not create_graph)
+def _run_hooks_once(hooks: list[Hook], grad: Tensor, create_graph: bool) -> Tensor:
+    return once(
+        ("a hook", array_in(grad).shape), lambda: run_hooks(hooks, grad), is_reusable=not create_graph
+    )
 
 
-def run_hooks(hooks: list[Callable[..., Any]], grad: Tensor) -> Tensor:
+def run_hooks(hooks: list[Hook], grad: Tensor) -> Tensor:
     for hook in hooks:
         given = apply(copy, grad)  # the hook may keep it, or write into it
         result = hook(given)
@@ -161,19 +177,19 @@ def run_hooks(hooks: list[Callable[..., Any]], grad: Tensor) -> Tensor:
 def _run_node(
     node: OpNode, grad: Tensor, sums: dict[Edge, Tensor], needed: set[Edge], create_graph: bool, retain: bool
 ) -> None:
-    op, inputs, kept = node.op, node.inputs, node.kept
+    op, inputs, kept = node.op, node.inputs, node.kept or []
     if needed.isdisjoint(inputs):
         return
     if node.stats is not None:
         node.stats.host_ops += 1
-    if kept is not None:
-        if kept is FREED:
-            raise used_up(op.name)
+    if isinstance(kept, Freed):
+        raise used_up(op.name)
+    if kept:
         for at, tensor in enumerate(kept):
             if tensor is not None and tensor._storage is not None:
                 if tensor._former is not None:
                     tensor = kept[at] = tensor._as_of(node.seq)
-                values = kept_values(tensor._data, tensor._storage, node.seq, node.era, op.name)
+                values = kept_values(array_in(tensor), tensor._storage, node.seq, node.era, op.name)
                 if values is not tensor._data:
                     kept[at] = wrap(values)
         if create_graph:

@@ -5,9 +5,9 @@ from __future__ import annotations
 import functools
 import inspect
 from collections.abc import Callable, Generator
-from typing import Any
+from typing import Any, cast
 
-from ..core.mode import state
+from ..core.mode import Function, state
 
 __all__ = ["enable_grad", "is_grad_enabled", "no_grad", "set_grad_enabled"]
 
@@ -31,17 +31,17 @@ class _Switch:
     def __exit__(self, *_: object) -> None:
         state.grad_enabled, self._outer = self._outer[-1], self._outer[:-1]
 
-    def __call__(self, function: Callable[..., Any]) -> Callable[..., Any]:
+    def __call__(self, function: Function) -> Function:
         enabled = self._enabled
 
         @functools.wraps(function)
-        def switched(*args: Any, **kwargs: Any) -> Any:
+        def switched(*args: object, **kwargs: object) -> object:
             with _Switch(enabled):
                 return function(*args, **kwargs)
 
         @functools.wraps(function)
-        def switched_generator(*args: Any, **kwargs: Any) -> Generator[Any, Any, Any]:
-            inner = function(*args, **kwargs)
+        def switched_generator(*args: object, **kwargs: object) -> Generator[object, object, object]:
+            inner: Any = function(*args, **kwargs)
             resume, value = inner.send, None
             while True:
                 try:
@@ -54,7 +54,7 @@ class _Switch:
                 except BaseException as error:  # `close()` too
                     resume, value = inner.throw, error
 
-        return switched_generator if inspect.isgeneratorfunction(function) else switched
+        return cast(Function, switched_generator if inspect.isgeneratorfunction(function) else switched)
 
 
 def no_grad(func: Callable[..., Any] | None = None) -> Any:
@@ -77,6 +77,6 @@ class set_grad_enabled(_Switch):
     def __enter__(self) -> None:
         pass
 
-    def __call__(self, function: Callable[..., Any]) -> Callable[..., Any]:
+    def __call__(self, function: Function) -> Function:
         self.__exit__()
         return super().__call__(function)

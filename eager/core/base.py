@@ -11,18 +11,20 @@ import numpy as np
 from oarlock.runtime.cuda import machine
 from oarlock.runtime.devices import CPU, Place
 from oarlock.runtime.dtypes import FROM_NUMPY, DType
-from oarlock.runtime.ir.symbolic import Shape, same_shape
+from oarlock.runtime.ir.graph import Value
+from oarlock.runtime.ir.symbolic import Shape, Sym, same_shape
 from oarlock.runtime.ir.types import shape_text
+from oarlock.runtime.ops.op import Op
 
 from . import dispatch, placement
-from .arrays import device_of, escaped
+from .arrays import Array, device_of, escaped
 from .mode import settings, state
-from .tape import Edge, Leaf, Storage
+from .tape import Cleared, Edge, Finisher, Leaf, Storage, Time
 from .unplaced import Recipe
 
 if TYPE_CHECKING:
     from ..tensor import Tensor
-    from .views import View
+    from .views import ViewInfo
 
 
 class ShapeList(list[Any]):
@@ -32,17 +34,17 @@ class ShapeList(list[Any]):
         found = list.__getitem__(self, key)
         return ShapeList(found) if type(key) is slice else found
 
-    def __add__(self, other: Any) -> Any:
+    def __add__(self, other: object) -> ShapeList:
         return ShapeList([*self, *other]) if isinstance(other, list | tuple) else NotImplemented
 
-    def __radd__(self, other: Any) -> Any:
-        """A list keeps its own `+=`, which this method would come before."""
+    def __radd__(self, other: object) -> ShapeList:
+        """Only for tuples. Python would try this before the `+=` of a list, which must still extend that list."""
         return ShapeList([*other, *self]) if isinstance(other, tuple) else NotImplemented
 
     def copy(self) -> ShapeList:
         return ShapeList(self)
 
-    def numel(self) -> Any:
+    def numel(self) -> int:
         """The product of the sizes."""
         return math.prod(self)
 
@@ -61,43 +63,49 @@ class TensorBase:
     Every instance is a `Tensor`. What is declared as a bool or an int here may be symbolic in a graph.
     """
 
-    _data: Any  # a NumPy or a CuPy array; a graph value in a tensor made by a tracer
+    _data: Array | Value  # a graph value in a tensor that a tracer made
     _edge: Edge | None = None  # None is `stop_gradient`
     _parked: Edge | None = None  # the edge to go back to when `stop_gradient` is switched off again
-    _grad: Any = None
-    _finisher: Any = None  # runs after each `backward` that reaches this leaf
+    _grad: Tensor | Cleared | None = None
+    _finisher: Finisher | None = None  # runs after each `backward` that reaches this leaf
     _storage: Storage | None = None  # made when the memory is first shared or written
-    _view: View | None = None
-    _rebased = 0  # counts the writes that gave this tensor a new edge, which its views must follow
-    _strided = False
-    _recipe: tuple[Recipe, Any] | None = None  # if it is unplaced: how this `_data` was made
-    _former: tuple[int, Any] | None = None  # when this object last changed shape in place, and what it was
+    _view: ViewInfo | None = None
+    _rebased = 0  # the version of `_edge`: each write on the tape raises it, which makes views stale
+    _strided = False  # a view that skips or reorders elements
+    _recipe: tuple[Recipe, Array] | None = None  # if it is unplaced: how this `_data` was made
+    _former: tuple[int, Tensor] | None = (
+        None  # the time of the last change of shape in place, and the old tensor
+    )
 
-    _apply: Callable[..., Any] = staticmethod(dispatch.apply)
+    _apply: Callable[..., Tensor] = staticmethod(dispatch.apply)
 
-    def _scalar(self, value: Any) -> Any:
+    def _scalar(self, value: complex | Sym) -> Tensor:
         return dispatch.scalar(value, self.dtype)
 
-    def _make(self, op: Any, attrs: dict[str, Any]) -> Any:
+    def _make(self, op: Op, attrs: dict[str, Any]) -> Tensor:
         """Applies an op without operands on this tensor's device."""
         return placement.make(op, attrs, self.place)
 
     @property
     def _dims(self) -> Shape:
         """The shape as a tuple."""
-        return self._data.shape if state.tracer is None else state.tracer.dims(cast("Tensor", self))
+        if state.tracer is None:  # read so often that it does without `array_in`
+            return self._data.shape  # type: ignore[union-attr]
+        return state.tracer.dims(cast("Tensor", self))
 
     def _has_shape(self, shape: Shape) -> bool:
-        return self._data.shape == shape if state.tracer is None else same_shape(self._dims, shape)
+        if state.tracer is None:
+            return self._data.shape == shape  # type: ignore[union-attr]
+        return same_shape(self._dims, shape)
 
     def _current_edge(self) -> Edge | None:
         if self._view is not None and self._view.stamp != self._view.root._rebased:
             self._view.refresh(self)
         return self._edge
 
-    def _as_of(self, seq: Any) -> Any:
+    def _as_of(self, seq: Time) -> Tensor:
         """What this object was when the tape stood at `seq`, before any later change of shape in place."""
-        tensor = self
+        tensor = cast("Tensor", self)
         while tensor._former is not None and tensor._former[0] > seq:
             tensor = tensor._former[1]
         return tensor
@@ -110,11 +118,11 @@ class TensorBase:
             data.flags.writeable = False  # a write would be lost
         return data
 
-    def _memory(self, what: str) -> Any:
+    def _memory(self, what: str) -> Array:
         """The tensor's own array, on its device. A graph has none, so a capture is refused."""
         if state.tracer is not None:
             return state.tracer.array(cast("Tensor", self), what)
-        if type(self._data) is not np.ndarray and not machine.holds(self._data):
+        if isinstance(self._data, Value):
             raise escaped()
         return self._data
 

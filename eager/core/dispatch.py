@@ -20,7 +20,7 @@ from oarlock.runtime.ops.sources import constant, full
 from oarlock.runtime.plan.plan import Fault
 
 from . import eras
-from .arrays import Array, device_of, escaped, type_of
+from .arrays import Array, array_in, device_of, escaped, type_of
 from .mode import settings, state
 from .tape import OpNode, Storage, tick
 from .unplaced import MOST_DEPTH, Recipe, recipe_of
@@ -30,7 +30,7 @@ if TYPE_CHECKING:
 
 _new, _ndarray = object.__new__, np.ndarray
 _tensor_class: type[Tensor]
-_scalars: dict[tuple[Any, DType], Tensor] = {}
+_scalars: dict[tuple[object, DType], Tensor] = {}
 _MOST_SCALARS = 4096
 
 
@@ -40,7 +40,7 @@ def register_tensor_class(kind: type[Tensor]) -> None:
     _tensor_class = kind
 
 
-def wrap(data: Any) -> Tensor:
+def wrap(data: Array | Value) -> Tensor:
     """A tensor around `data`, which nothing else may go on using. For library code, `from_array` is the way."""
     out = _new(_tensor_class)
     out._data = data
@@ -53,7 +53,7 @@ def from_array(array: np.ndarray) -> Tensor:
     return apply(constant, value=array if state.tracer is None and settings.device is None else array.copy())
 
 
-def scalar(value: Any, dtype: DType) -> Tensor:
+def scalar(value: object, dtype: DType) -> Tensor:
     """A Python number as a 0-d operand. It may be shared, so it must never be handed to the user.
 
     A tensor in the place of a number stands for the one element that it holds now.
@@ -71,7 +71,7 @@ def scalar(value: Any, dtype: DType) -> Tensor:
     return found
 
 
-def _number(value: Any) -> Any:
+def _number(value: object) -> object:
     return value.item() if isinstance(value, _tensor_class) else value
 
 
@@ -79,7 +79,7 @@ def forget_scalars() -> None:
     _scalars.clear()
 
 
-def apply(op: Op, /, *operands: Any, **attrs: Any) -> Tensor:
+def apply(op: Op, /, *operands: Any, **attrs: object) -> Tensor:
     """Applies `op` to tensors whose dtypes already agree.
 
     A result that shares memory is not tied to its operand on the tape: `views.view` does that.
@@ -168,7 +168,7 @@ def _gather(
     placed = [(x, at) for x, at, recipe in zip(operands, devices, recipes) if recipe is None]
     device = placed[0][1] if placed else default
     if any(at is not device for _, at in placed):
-        raise mixed_devices(op.name, [(type_of(x._data), at) for x, at in placed])
+        raise mixed_devices(op.name, [(type_of(array_in(x)), at) for x, at in placed])
     gathered = tuple(
         x if recipe is None or at is device else _operand_on(device, recipe)
         for x, at, recipe in zip(operands, devices, recipes)
@@ -206,7 +206,7 @@ def _gpu_runner() -> Callable[[Op, Sequence[Array], dict[str, Any]], Array]:
 
 
 def note_sharing(out: Tensor, x: Tensor) -> None:
-    """The tape may keep `out`, and must then notice a write to `x`, or the other way round."""
+    """Gives both one `Storage`, so that a write to either counts as a write to both."""
     out._storage = x._storage = x._storage or Storage()
 
 
@@ -230,7 +230,7 @@ def _record(
             for at in rule.reads:
                 if at >= 0:
                     kept[at] = operands[at]
-                elif kept[at] is None:  # a twin without an edge, or the node would hold itself
+                elif kept[at] is None:  # keep the result without its edge, or the node would refer to itself
                     kept[at] = wrap(out._data)
                     kept[at]._storage = out._storage = Storage()
     node.inputs = tuple(inputs)

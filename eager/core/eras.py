@@ -1,17 +1,20 @@
 """Keeps the values that `set_value` replaces, for as long as a backward pass may still need them.
 
-Each `set_value` ends an era. A node that keeps tensors holds the era in which it was made, and an era owns the copies
-that its nodes may need. So nothing is copied unless such a node is alive, and the copies go when the nodes do.
+An *era* is the time between two calls of `set_value`. A tape node that keeps tensors refers to the era in which it was
+made. `set_value` stores a copy of the old values in each era that is still referred to. So nothing is copied unless
+such a node is alive, and the copies are freed with the nodes.
 """
 
 from __future__ import annotations
 
 import weakref
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from oarlock.runtime.cuda import machine
+
+from .arrays import Array
 
 if TYPE_CHECKING:
     from .tape import Storage
@@ -20,13 +23,15 @@ if TYPE_CHECKING:
 class Replaced:
     """What `memory` held from the time `written` until it was replaced."""
 
-    def __init__(self, memory: Any, written: int) -> None:
+    def __init__(self, memory: Array, written: int) -> None:
         self.memory, self.values, self.written = memory, memory.copy(), written
 
-    def values_of(self, array: Any) -> Any:
+    def values_of(self, array: Array) -> Array | None:
         """The old values of `array`; None unless it is the memory, or a view of a part of it."""
-        if array is self.memory or not array.size:
-            return self.values if array.size else array
+        if not array.size:
+            return array
+        if array is self.memory:
+            return self.values
         if machine.owner_of(array) is not machine.owner_of(self.memory):  # a graph's copy of it
             return array
         if not self.memory.flags.c_contiguous:
@@ -53,7 +58,7 @@ present = Era()
 _past: list[weakref.ref[Era]] = []
 
 
-def keep_values(storage: Storage, memory: Any) -> None:
+def keep_values(storage: Storage, memory: Array) -> None:
     """Called before `set_value` overwrites `memory`."""
     global present, _past
     ended, present = weakref.ref(present), Era()

@@ -23,7 +23,7 @@ Function = TypeVar("Function", bound=Callable[..., object])
 
 
 class NeedsEagerRun(Exception):
-    """A running graph has come to something that only eager mode does right, so its call has to be done again."""
+    """A running graph has met something that only eager mode does right. The call is then repeated eagerly."""
 
 
 def has_effects(function: Function) -> Function:
@@ -39,7 +39,7 @@ class _ThreadState(threading.local):
     def __init__(self) -> None:
         self.grad_enabled = True
         self.tracer: Tracer | None = None
-        self.must_be_pure = False  # a graph is calling a function that it takes to draw and write nothing
+        self.must_be_pure = False  # set while a graph calls a Python function that it assumes has no effects
         # Calls a function with NumPy's floating-point warnings off, at a tenth of the cost of `np.errstate`.
         context = contextvars.Context()
         context.run(np.seterr, all="ignore")

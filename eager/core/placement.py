@@ -23,7 +23,7 @@ def use(index: int | None) -> Place:
     index = machine.start(index).index
     if settings.device is None:
         settings.device = CPU
-        dispatch.forget_scalars()  # they have no recipes
+        dispatch.forget_scalars()  # those made so far could not be made again on the GPU
     return gpu(index)
 
 
@@ -40,7 +40,7 @@ def set_default(device: Place) -> None:
 
 
 def synchronize(device: Place | None) -> None:
-    """None is the GPU, if one is in use."""
+    """Waits for the work queued on `device`. None stands for the GPU, if one is in use."""
     if device is not CPU and settings.device is not None:
         if state.tracer is not None and static_tracer() is None:
             state.tracer.refuse("waiting for the GPU inside a graph is not supported")
@@ -57,7 +57,7 @@ def make(op: Op, attrs: dict[str, Any], device: Place) -> Tensor:
 
 
 def placed(x: Tensor, device: Place) -> Tensor:
-    """`x` on `device`, from where no op will take it. It may be `x` itself, which must not be a shared number."""
+    """`x` on `device`, and placed. This may change and give `x` itself, so `x` must not come from `scalar`."""
     if settings.device is None or static_tracer() is not None:  # a program runs where its executor is
         return x
     source = x.place
@@ -76,7 +76,7 @@ def beside(x: Tensor, model: Tensor) -> Tensor:
     return x if settings.device is None or x.place is model.place else placed(x, model.place)
 
 
-def require_beside(name: str, x: Any, device: Place) -> Tensor:
+def require_beside(name: str, x: Tensor, device: Place) -> Tensor:
     """`x`, which has to be on `device` unless it is unplaced."""
     if x.place is device or static_tracer() is not None:
         return x

@@ -9,31 +9,46 @@ import itertools
 import weakref
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Protocol, TypeAlias
 
+from oarlock.runtime.dtypes import DType
 from oarlock.runtime.ir.graph import Location
 from oarlock.runtime.ops.op import Op
 
 from . import eras
+from .arrays import Array
 
 if TYPE_CHECKING:
+    from fractions import Fraction
+
     from ..tensor import Tensor
 
-tick = itertools.count(1).__next__
+tick = itertools.count(1).__next__  # the tape's clock
+Time: TypeAlias = "int | Fraction"  # nodes that replace a coarser one take times between two ticks
 Hook = Callable[["Tensor"], "Tensor | None"]
 Hooks = dict[int, Hook]  # by the time of their registration
 
 
-class Storage:
-    """Shared by the tensors that view the same memory. Remembers the last write into it."""
+class StorageReader(Protocol):
+    def keep_copy(self, storage: Storage) -> None:
+        """Called before the next write into `storage`."""
 
-    written = 0
-    spoiled = 0  # when eager mode would have written into it, where a graph has left it as it was
-    writer = ""
+
+class HostOpCounter(Protocol):
+    host_ops: int
+
+
+class Storage:
+    """Shared by the tensors that view the same memory. It records the last write, so that a backward pass can tell
+    that a tensor which it needs has been overwritten."""
+
+    written = 0  # the time of the last write
+    # A graph may put new values in other memory where eager mode would overwrite this. That counts as a write too.
+    spoiled = 0
+    writer = ""  # the name of the function that wrote, and the user's line
     location: Location | None = None
-    # Each of these is told, by `keep_copy(storage)`, before the next write.
-    readers: weakref.WeakSet[Any] | None = None
-    # A graph's copies of this memory, for which the next write counts too.
+    readers: weakref.WeakSet[StorageReader] | None = None
+    # Copies that a graph made where eager mode would share this memory. The next write spoils them.
     copies: weakref.WeakSet[Storage] | None = None
 
     def spoil(self, writer: str, location: Location | None, when: int) -> None:
@@ -45,10 +60,10 @@ class Storage:
         for copy in copies if are_spoiled else ():
             copy.spoil(self.writer, self.location, max(self.written, self.spoiled))
 
-    def changed_since(self, since: Any) -> bool:
+    def changed_since(self, since: Time) -> bool:
         return self.written > since or self.spoiled > since
 
-    def replaced_since(self, since: Any, era: eras.Era | None) -> eras.Replaced | None:
+    def replaced_since(self, since: Time, era: eras.Era | None) -> eras.Replaced | None:
         """The old values, if the first write since then was by `set_value`."""
         replaced = era.replaced.get(self) if era else None
         return replaced if replaced and replaced.written <= since and self.spoiled <= since else None
@@ -61,15 +76,18 @@ class Storage:
 
 
 class Edge:
-    """The place of one tensor on the tape. `inputs` has None for an operand that needs no gradient."""
+    """The place of one tensor on the tape: a leaf, or the node that made it.
 
-    seq: Any = 0
+    `inputs` has None for an operand that needs no gradient.
+    """
+
+    seq: Time = 0  # when it was made
     inputs: tuple[Edge | None, ...] = ()
     hooks: Hooks | None = None
     holder: weakref.ref[Tensor] | None = None  # the tensor whose `.grad` receives this edge's gradient
-    moved_to: Edge | None = None  # set when a `Block` is replaced by finer nodes
+    moved_to: Edge | None = None  # set when a `MultiOutputNode` is replaced by finer nodes
     retained_at: int | None = None  # when `retain_grads` was called; later hooks do not change `.grad`
-    era: eras.Era | None = None  # held while this node keeps tensors
+    era: eras.Era | None = None  # keeps alive the old values that this node may need: see `eras.py`
     calls_back = False  # its gradient is the user's code
 
     def set_hooks(self, hooks: Hooks) -> None:
@@ -82,23 +100,31 @@ class Leaf(Edge):
 
 
 class OpNode(Edge):
-    """One op. `kept` is None if its rules read no tensor, and `FREED` once a backward pass has used it up."""
+    """One op. `kept` holds the operands that its gradient rules read, by position, and the result last.
+
+    It is None if the rules read no tensor, and `FREED` once a backward pass has used it up.
+    """
 
     op: Op
     attrs: dict[str, Any]
     shapes: list[tuple[int, ...]]
-    dtypes: Any = None
-    kept: Any = None
-    stats: Any = None  # of the captured function that ran this op at host level
+    dtypes: list[DType] | None = None
+    kept: list[Tensor | None] | Freed | None = None
+    stats: HostOpCounter | None = None  # of the captured function that ran this op at host level
 
 
-FREED = object()
+class Freed:
+    """The class of `FREED`."""
 
 
-class Block(Edge):
+FREED = Freed()
+
+
+class MultiOutputNode(Edge):
     """A node with several results, each reached through a `Port`.
 
-    A port dies with its tensor. Its hooks stay here, because the block's other results may depend on that one.
+    A port lives only as long as its tensor. Its hooks are stored here, since they must still run when a gradient
+    reaches that result by way of another.
     """
 
     def __init__(self, inputs: tuple[Edge | None, ...]) -> None:
@@ -114,7 +140,7 @@ class Block(Edge):
         return port
 
     def live_ports(self) -> list[Port]:
-        """Those that a tensor, a node or a hook still needs."""
+        """The ports that a tensor, a node or a hook still needs."""
         return [
             self.port(at) for at, ref in self._ports.items() if ref() is not None or at in self.port_hooks
         ]
@@ -124,9 +150,9 @@ class Block(Edge):
         return ()
 
     def refine(self, targets: Collection[Edge], create_graph: bool, needed: Collection[Edge] | None) -> bool:
-        """If this node is too coarse for a pass that watches `targets`, moves its ports to finer ones.
+        """Replaces this node by finer ones if a pass that reads the gradients of `targets` needs that; True if so.
 
-        If `needed` is given, `dead_ends` must be exact for it.
+        If `needed` is given, `dead_ends` must be exact for it afterwards.
         """
         return False
 
@@ -146,13 +172,13 @@ class Block(Edge):
 
 
 class Port(Edge):
-    def __init__(self, block: Block, index: int) -> None:
-        self.seq, self.inputs, self.block, self.index = block.seq, (block,), block, index
-        if block.port_hooks:
-            self.hooks = block.port_hooks.get(index)
+    def __init__(self, node: MultiOutputNode, index: int) -> None:
+        self.seq, self.inputs, self.node, self.index = node.seq, (node,), node, index
+        if node.port_hooks:
+            self.hooks = node.port_hooks.get(index)
 
     def set_hooks(self, hooks: Hooks) -> None:
-        self.hooks = self.block.port_hooks[self.index] = hooks
+        self.hooks = self.node.port_hooks[self.index] = hooks
 
 
 class Cleared:
@@ -200,6 +226,7 @@ class Finisher:
 
 
 def current(edge: Edge) -> Edge:
+    """The edge that has taken the place of this one, if its node was refined."""
     while edge.moved_to is not None:
         edge = edge.moved_to
     return edge
@@ -212,12 +239,12 @@ def used_up(name: str) -> RuntimeError:
     )
 
 
-def kept_values(array: Any, storage: Storage | None, since: Any, era: eras.Era | None, name: str) -> Any:
+def kept_values(array: Array, storage: Storage | None, since: Time, era: eras.Era | None, name: str) -> Array:
     """What `array` held at the time `since`. Only `set_value` keeps old values, so any other write is an error."""
     if storage is None or not storage.changed_since(since):
         return array
     replaced = storage.replaced_since(since, era)
-    values = replaced and replaced.values_of(array)
+    values = None if replaced is None else replaced.values_of(array)
     if values is None:
         raise RuntimeError(
             f"A tensor that {name} needs for its gradient was overwritten in place by {storage.writer} "

@@ -1,13 +1,16 @@
 """Tensors that share memory, and writes in place.
 
-Data is shared for real. On the tape, a write through a view is `root = scatter(root, ...)`, and each view takes
-its place behind the new root when it is next used. Whether a reshape aliases depends only on the chain of views
-that led to its operand, never on strides, so a graph can tell too.
+A view and its *root*, the tensor that it was taken from, use the same memory. The tape knows no writes, so they are
+functionalized: a write through a view is recorded as `root = scatter(root, ...)`. That leaves the edges of the root's
+other views out of date, and each is rebuilt when that view is next used.
+
+Whether a reshape gives a view or a copy depends only on the chain of views that led to its operand, never on the
+actual strides. So a graph, which has no strides, decides in the same way.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
@@ -19,6 +22,7 @@ from oarlock.runtime.ops import movement
 from oarlock.runtime.ops.op import Op
 
 from . import eras
+from .arrays import array_in
 from .dispatch import apply, wrap
 from .mode import NeedsEagerRun, state
 from .origin import user_location
@@ -27,21 +31,27 @@ from .tape import Leaf, Storage, tick
 
 if TYPE_CHECKING:
     from ..tensor import Tensor
+    from .base import TensorBase
 
 Steps = tuple[tuple[Op, dict[str, Any]], ...]
 SET_VALUE = "set_value"  # the one writer whose old values are kept for the tape
 
 
 @dataclass
-class View:
-    """How a tensor derives from `root` on the tape. `stamp` is the root's `_rebased` that its edge reflects."""
+class ViewInfo:
+    """The view ops that lead from `root` to a view.
+
+    `root._rebased` is a version of the root's edge. `stamp` is the version that the view last saw, and the view's
+    edge is rebuilt when that is stale.
+    """
 
     root: Tensor
     steps: Steps
     stamp: int
     made: int = field(default_factory=tick)
 
-    def refresh(self, tensor: Any) -> None:
+    def refresh(self, tensor: TensorBase) -> None:
+        """Rebuilds the edge of the view `tensor` from the root's."""
         self.root = self.root._as_of(self.made)
         if self.stamp == self.root._rebased:
             return
@@ -99,7 +109,7 @@ def copies_if_strided(op: Op, shape: Shape, attrs: dict[str, Any]) -> bool:
     return op is movement.reshape and not same_shape(_without_ones(shape), _without_ones(attrs["shape"]))
 
 
-def view(op: Op, x: Tensor, /, **attrs: Any) -> Tensor:
+def view(op: Op, x: Tensor, /, **attrs: object) -> Tensor:
     """Applies `reshape`, `transpose`, `window` or `detach`, and makes the result share the memory of `x`."""
     tracer = state.tracer
     strided = x._strided if tracer is None else tracer.memory.is_strided(x)
@@ -112,18 +122,18 @@ def view(op: Op, x: Tensor, /, **attrs: Any) -> Tensor:
         return tracer.memory.view(x, op, attrs)
     out = apply(op, shareable(x), **attrs)
     out._storage = x._storage
-    if strided or makes_strided(op, x._data.shape, attrs):
+    if strided or makes_strided(op, array_in(x).shape, attrs):
         out._strided = True
     if state.grad_enabled and op is not movement.detach:
         root, steps = (x, ()) if x._view is None else (x._view.root, x._view.steps)
-        out._view = View(root, (*steps, (op, attrs)), root._rebased)
+        out._view = ViewInfo(root, (*steps, (op, attrs)), root._rebased)
     return out
 
 
 def shareable(x: Tensor) -> Tensor:
     """Readies `x` to be viewed. NumPy lays some results out in another order, which reshaping would copy."""
     if not x._strided and not x._memory("a view").flags.c_contiguous:
-        x._data = x._data.copy()  # its storage stays, with the writes that the tape has yet to notice
+        x._data = array_in(x).copy()  # `_storage` stays, since the tape still has to see the earlier writes
     if x._storage is None:
         x._storage = Storage()
     return x
@@ -155,7 +165,7 @@ def write(target: Tensor, new: Tensor, name: str) -> None:
         return state.tracer.memory.write(target, new, name)
     if state.must_be_pure:
         raise NeedsEagerRun
-    target._current_edge()  # a view finds its root again
+    target._current_edge()  # brings a stale view up to date
     root, steps = (target, ()) if target._view is None else (target._view.root, target._view.steps)
     recorded = state.grad_enabled and (root._edge is not None or new._current_edge() is not None)
     if recorded and type(root._edge) is Leaf:
@@ -167,7 +177,7 @@ def write(target: Tensor, new: Tensor, name: str) -> None:
 
 
 def overwrite(target: Tensor, new: Tensor, name: str, location: Location | None) -> None:
-    """Changes the numbers alone, and notes the write for whatever has kept the old ones."""
+    """Changes the values but not the edge, and records the write for the nodes that keep the old values."""
     overwrite_all([(target, new, name)], location)
 
 
@@ -181,8 +191,8 @@ def overwrite_all(writes: Iterable[tuple[Tensor, Tensor, str]], location: Locati
                 reader.keep_copy(storage)
             storage.readers = None
         memory = target._memory(name)
-        if name == SET_VALUE:  # the old values are found by their memory, which a later view must not move
-            eras.keep_values(storage, memory := shareable(target)._data)
+        if name == SET_VALUE:  # the old values are looked up by address, so a later view must not move them
+            eras.keep_values(storage, memory := array_in(shareable(target)))
         if type(memory) is np.ndarray:
             memory[...] = new._data
         else:
@@ -196,7 +206,9 @@ def overwrite_all(writes: Iterable[tuple[Tensor, Tensor, str]], location: Locati
         assign_all(on_gpu)
 
 
-def in_place(function: Callable[..., Tensor], name: str, x: Tensor, /, *args: Any, **kwargs: Any) -> Tensor:
+def in_place(
+    function: Callable[..., Tensor], name: str, x: Tensor, /, *args: object, **kwargs: object
+) -> Tensor:
     """`x[...] = function(x, *args, **kwargs)`; gives `x`. The gradient sees the values from before the write."""
     before = _snapshot(x) if state.grad_enabled else x
     write(x, function(before, *[before if arg is x else arg for arg in args], **kwargs), name)
@@ -211,7 +223,13 @@ def _snapshot(x: Tensor) -> Tensor:
     return twin
 
 
-_HANDLE: Sequence[str] = ("_data", "_edge", "_storage", "_view", "_strided")
+_HANDLE = (
+    "_data",
+    "_edge",
+    "_storage",
+    "_view",
+    "_strided",
+)  # what makes a tensor object one view or another
 
 
 def become(x: Tensor, view_of: Callable[[Tensor], Tensor]) -> Tensor:
@@ -221,9 +239,9 @@ def become(x: Tensor, view_of: Callable[[Tensor], Tensor]) -> Tensor:
         return x
     if state.grad_enabled and type(x._edge) is Leaf:
         raise leaf_written("an in-place change of shape")
-    former = wrap(None)
+    former = wrap(shareable(x)._data)
     for member in (*_HANDLE, "_rebased", "_former"):
-        setattr(former, member, getattr(shareable(x), member))
+        setattr(former, member, getattr(x, member))
     result, edge = view_of(former), x._edge
     for member in _HANDLE:
         setattr(x, member, getattr(result, member))

@@ -95,7 +95,7 @@ def attach(view: Tensor, base: Tensor, steps: views.Steps, linked: bool, stale: 
     view._storage, view._strided = base._storage, _follow(base._dims, steps, base._strided)[0]
     if linked:
         root, earlier = (base, ()) if base._view is None else (base._view.root, base._view.steps)
-        view._view = views.View(root, (*earlier, *steps), root._rebased - stale)
+        view._view = views.ViewInfo(root, (*earlier, *steps), root._rebased - stale)
 
 
 def _route(view: Tensor, lineage: Tensor, links: Sequence[Link], known: dict[int, Tensor]) -> _Route:
@@ -151,7 +151,7 @@ class Visible:
                 routes[0].view._strided = routes[0].is_strided
 
     def _attach(self, route: _Route, base: Tensor) -> None:
-        between = [self._known.setdefault(identity, wrap(None)) for identity, _ in route.links[1:]]
+        between = [self._known.setdefault(identity, wrap(base._data)) for identity, _ in route.links[1:]]
         for (_, link), view in zip(route.links, [*between, route.view]):
             attach(view, base, link.steps, link.linked)
             base = view

@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from oarlock.eager import Tensor
 from oarlock.eager.autograd import engine
 from oarlock.eager.core.dispatch import wrap
-from oarlock.eager.core.tape import Block, Edge, Port, Storage, current, kept_values, tick, used_up
+from oarlock.eager.core.tape import Edge, MultiOutputNode, Port, Storage, current, kept_values, tick, used_up
 from oarlock.runtime.ir.builder import Builder
 from oarlock.runtime.ir.graph import Node, Region, Value, gradient_of
 from oarlock.runtime.ir.types import TensorType
@@ -198,7 +198,7 @@ class Backward:
         return [at for at in variant.stretch.tensors if variant.values[at] in behind]
 
 
-class StretchNode(Block):
+class StretchNode(MultiOutputNode):
     """One call. Port `i` is the value at place `i`."""
 
     span: Any = 1  # finer nodes that replace this one are numbered within `(seq - span, seq)`
@@ -427,5 +427,5 @@ class StretchNode(Block):
         step = Fraction(self.span, len(nodes) + 1)
         for count, node in enumerate(nodes, 1):
             node.seq, node.span = self.seq - self.span + count * step, step
-            for port in node.live_ports() if isinstance(node, Block) else ():
+            for port in node.live_ports() if isinstance(node, MultiOutputNode) else ():
                 port.seq = node.seq

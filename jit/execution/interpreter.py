@@ -12,6 +12,7 @@ from typing import Any
 
 from oarlock.eager import Tensor
 from oarlock.eager.autograd.backward import run_grad
+from oarlock.eager.core.arrays import array_in
 from oarlock.eager.core.dispatch import apply, note_sharing, wrap
 from oarlock.eager.core.mode import settings, state
 from oarlock.eager.core.placement import make, placed
@@ -52,7 +53,7 @@ def run_node(node: Node, env: Environment, stats: Stats) -> None:
     env.update(zip(node.results, results))
     for value, result in zip(node.results, results):  # a size that depends on the data is a result too
         if type(value.type) is TensorType and len(node.results) > len(results):
-            shape = zip(value.type.shape, result._data.shape)
+            shape = zip(value.type.shape, array_in(result).shape)
             env.update((size.atom, n) for size, n in shape if type(size) is Sym and size.atom in node.results)
 
 

@@ -6,6 +6,7 @@ import dataclasses
 from collections.abc import Sequence
 
 from oarlock.eager import Tensor
+from oarlock.eager.core.arrays import value_in
 from oarlock.eager.core.dispatch import wrap
 from oarlock.eager.core.mode import eagerly
 from oarlock.eager.functions.creation import zeros
@@ -86,7 +87,7 @@ def load_into(
             else:
                 name = taken.claim(weight.name)
                 weights.append(_persistable(tracer, name, weight))
-                arrays[name] = weights[-1]._data.type, weight.tensor.numpy()
+                arrays[name] = value_in(weights[-1]).tensor_type, weight.tensor.numpy()
         outputs = inline(function, IntoProgram(tracer, "loaded_model"), inputs, weights)
     scope.load(arrays)
     return feeds, [leaf for leaf in leaves(outputs) if isinstance(leaf, Value)]

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from oarlock.eager import Tensor
+from oarlock.eager.core.arrays import value_in
 from oarlock.eager.core.generator import Generator, generator
 from oarlock.eager.core.origin import user_location
 from oarlock.runtime.ir import graph as ir
@@ -85,10 +86,10 @@ class ProgramBuilder(Builder):
             and x._variable is None
             and x._builder.keys.lineage[-1] not in self.keys.lineage
         )
-        return not is_foreign and self.keys.own(x._data) in self.log.owners
+        return not is_foreign and self.keys.own(value_in(x)) in self.log.owners
 
     def key_of(self, x: Tensor) -> ir.Value:
-        key = self.keys.own(x._data)
+        key = self.keys.own(value_in(x))
         if not self.knows(x):
             variable = getattr(x, "_variable", None)
             if variable is None:

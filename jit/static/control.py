@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from oarlock.eager import Tensor
 from oarlock.eager.core import trees
+from oarlock.eager.core.arrays import value_in
 from oarlock.eager.core.dispatch import apply
 from oarlock.eager.core.mode import state as mode
 from oarlock.runtime.dtypes import as_dtype
@@ -263,7 +264,7 @@ def scan(tracer: StaticTracer, count: Any, turn: Callable[[Any, Any], tuple[Any,
         return [position + 1, state]
 
     def stacked(item: Value) -> Value:
-        kind, items = item._data.type, collected.pop(0)
+        kind, items = value_in(item).tensor_type, collected.pop(0)
         sizes = [(size, Sym.of(collected.pop(0))) for size in kind.shape]
         shape = [size if all(atom.id < first_id for atom in atoms_in(size)) else last for size, last in sizes]
         result = ir.Value(kind.with_shape((count, *shape)))

@@ -9,6 +9,7 @@ import numpy as np
 
 from oarlock.eager import Tensor
 from oarlock.eager.autograd.switches import no_grad
+from oarlock.eager.core.arrays import array_in
 from oarlock.eager.core.dispatch import wrap
 from oarlock.eager.core.generator import generator
 from oarlock.eager.core.mode import eagerly, state
@@ -86,7 +87,7 @@ def custom_function(tracer: StaticTracer, layer: Any, args: tuple[Any, ...], kwa
     example = tried(2)
     other = tried(3) if any(type(size) is Sym for x in operands for size in x._dims) else example
     declared = [
-        ([m if m == n else -1 for m, n in zip(a._data.shape, b._data.shape)], a.dtype)
+        ([m if m == n else -1 for m, n in zip(array_in(a).shape, array_in(b).shape)], a.dtype)
         for a, b in zip(tensors_in(example), tensors_in(other))
     ]
     results = iter(call(tracer, "pylayer", lambda *xs: list(tensors_in(apply_to(*xs))), operands, declared))

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from oarlock.eager import Tensor
+from oarlock.eager.core.arrays import array_in, value_in
 from oarlock.eager.core.dispatch import wrap
 from oarlock.eager.core.mode import eagerly
 from oarlock.eager.core.origin import warn_user
@@ -97,10 +98,10 @@ class _Run:
         return placed(wrap(as_array(held.array, kind, f"{name!r} in the scope")), self.place)
 
     def _caller(self, operands: list[Tensor], stats: Stats) -> Caller:
-        sizes = tuple([operands[at]._data.shape[axis] for at, axis in self.open])
+        sizes = tuple([array_in(operands[at]).shape[axis] for at, axis in self.open])
         key = sizes if sizes in self.callers or len(self.callers) < _MOST_SIGNATURES else None
         if key not in self.callers:
-            function = self.slice.for_run(None if key is None else [x._data.shape for x in operands])
+            function = self.slice.for_run(None if key is None else [array_in(x).shape for x in operands])
             self.callers[key] = Caller(
                 function, stats, self.level, device=self.place, generator=self.builder.numbers.generator
             )
@@ -145,7 +146,7 @@ def run(
         if not isinstance(target, str) and not builder.knows(target) and target._variable is None:
             raise ValueError(f"fetch_list holds {target!r}, which belongs to another program")
     targets = [
-        t if isinstance(t, str) else t._data if builder.knows(t) else builder.key_of(t) for t in fetches
+        t if isinstance(t, str) else value_in(t) if builder.knows(t) else builder.key_of(t) for t in fetches
     ]
     key = (tuple(targets), tuple(feed), prune, place, builder.numbers.generator)
     with eagerly():

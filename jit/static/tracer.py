@@ -12,7 +12,7 @@ from typing import Any, NoReturn
 from oarlock.eager import Tensor
 from oarlock.eager.autograd.backward import unused_input
 from oarlock.eager.core import views
-from oarlock.eager.core.arrays import Array
+from oarlock.eager.core.arrays import Array, array_in, value_in
 from oarlock.eager.core.mode import state, static_tracer
 from oarlock.eager.core.tape import Request
 from oarlock.eager.core.tracer import ProgramTracer
@@ -82,11 +82,11 @@ class StaticTracer(ProgramTracer):
         return Value._of(self.builder, self.builder.apply(op, inputs, attrs, state.grad_enabled))
 
     def dims(self, x: Tensor) -> Shape:
-        return x._data.shape if _is_real(x) else x._data.type.shape
+        return array_in(x).shape if _is_real(x) else value_in(x).tensor_type.shape
 
     def number(self, x: Tensor) -> Any:
         if _is_real(x):
-            return x._data.item()
+            return array_in(x).item()
         value, dtype = self.value(x), x.dtype
         if dtype.is_complex:
             self.refuse("a complex number cannot be taken out of a tensor in a static program")

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from oarlock.eager import Tensor
+from oarlock.eager.core.arrays import value_in
 from oarlock.eager.core.base import ShapeList
 from oarlock.eager.core.mode import static_tracer
 from oarlock.eager.core.origin import user_location
@@ -69,7 +70,7 @@ class Value(Tensor):
         """The program being built if it has this tensor, else the one that made it; and the key there."""
         tracer = static_tracer()
         builder = tracer.builder if tracer is not None and tracer.builder.knows(self) else self._builder
-        return builder, builder.keys.own(self._data)
+        return builder, builder.keys.own(value_in(self))
 
     @property
     def _latest(self) -> ir.Value:
@@ -178,7 +179,7 @@ class Value(Tensor):
 
     def _identity(self) -> Any:
         builder = self._builder
-        return self._variable or (builder, builder.keys.latest(builder.keys.own(self._data)))
+        return self._variable or (builder, builder.keys.latest(builder.keys.own(value_in(self))))
 
     def is_same(self, other: Value) -> bool:
         """Whether the two stand for one value of one program. `==` compares elements."""

@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from oarlock.eager import Tensor
+from oarlock.eager.core.arrays import value_in
 from oarlock.eager.core.dispatch import wrap
 from oarlock.eager.core.mode import state
 from oarlock.eager.core.tracer import Tracer
@@ -22,10 +23,10 @@ class OpTracer(Tracer):
         self.builder = builder
 
     def apply(self, op: Op, operands: Sequence[Tensor], attrs: dict[str, Any]) -> Tensor:
-        return wrap(self.builder.apply(op, [x._data for x in operands], attrs, state.grad_enabled))
+        return wrap(self.builder.apply(op, [value_in(x) for x in operands], attrs, state.grad_enabled))
 
     def dims(self, x: Tensor) -> Shape:
-        return x._data.type.shape
+        return value_in(x).tensor_type.shape
 
 
 @contextlib.contextmanager

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from oarlock.eager import Tensor
+from oarlock.eager.core.arrays import array_in
 from oarlock.eager.functions.creation import dlpack
 from oarlock.runtime.generated import listed
 
@@ -24,7 +25,7 @@ def _guarded_form(source: Source) -> object:
     """What the other guards fix about an object. Two that differ in it cannot be one."""
     if not isinstance(source.obj, Tensor):
         return type(source.obj)
-    return source.obj._data.dtype, source.obj._data.ndim
+    return array_in(source.obj).dtype, array_in(source.obj).ndim
 
 
 def _guard_distinct(capture: Capture) -> None:

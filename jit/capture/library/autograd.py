@@ -14,6 +14,7 @@ from typing import Any
 from oarlock.eager import Tensor
 from oarlock.eager.autograd import backward as eager
 from oarlock.eager.autograd import custom
+from oarlock.eager.core.arrays import array_in
 from oarlock.eager.core.dispatch import wrap
 from oarlock.eager.core.mode import state as mode
 from oarlock.eager.core.origin import user_location
@@ -71,8 +72,8 @@ def _attach_backward(
 ) -> list[Tensor]:
     vars(context).update(own)
     if not any(x._current_edge() for x in operands):
-        return [wrap(x._data.copy()) for x in tensors_in(returned)]
-    return list(tensors_in(custom.Call(layer, context, operands).connect(returned, [])))
+        return [wrap(array_in(x).copy()) for x in tensors_in(returned)]
+    return list(tensors_in(custom.PyLayerNode(layer, context, operands).connect(returned, [])))
 
 
 class CaptureTracer(TensorTracer, AutogradTracer):

@@ -10,6 +10,7 @@ from collections.abc import Callable
 from typing import Any
 
 from oarlock.eager import Tensor
+from oarlock.eager.core.arrays import array_in
 from oarlock.eager.core.views import Steps
 from oarlock.runtime.ir.symbolic import Size, Sym
 from oarlock.runtime.ir.types import SIZE
@@ -44,7 +45,7 @@ def form_of_view(x: Tensor) -> Steps | None:
 
 
 def _pin_sizes(outside: OutsideState, x: Tensor, path: str) -> None:
-    outside.hints.pinned.update(f"{path}.shape[{axis}]" for axis in range(x._data.ndim))
+    outside.hints.pinned.update(f"{path}.shape[{axis}]" for axis in range(array_in(x).ndim))
 
 
 def before_write(outside: OutsideState, state: TensorState) -> None:

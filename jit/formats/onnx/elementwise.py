@@ -9,6 +9,7 @@ import numpy as np
 from onnx import TensorProto
 
 from oarlock.eager import Tensor
+from oarlock.eager.core.arrays import value_in
 from oarlock.runtime.dtypes import DType, bool_, float32, int64
 from oarlock.runtime.ir.types import TensorType
 from oarlock.runtime.ops import arithmetic, losses, moments, piecewise, reductions, searching, sources
@@ -128,7 +129,7 @@ table({"floor_divide": lambda *given: _divmod(*given)[0], "remainder": lambda *g
 
 def _shifted(g: Writer, x: Tensor, count: Tensor, direction: str) -> Tensor:
     """A logical shift of int64. ONNX shifts only unsigned integers, which exist just for this one node."""
-    like = arithmetic.add.infer(x._data.type, count._data.type)
+    like = arithmetic.add.infer(value_in(x).tensor_type, value_in(count).tensor_type)
     operands = [g.op("Cast", each, each, to=TensorProto.UINT64) for each in (x, count)]
     return g.op("Cast", like, g.op("BitShift", like, *operands, direction=direction), to=TensorProto.INT64)
 

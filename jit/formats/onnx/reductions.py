@@ -7,6 +7,7 @@ from collections.abc import Callable
 from typing import Any
 
 from oarlock.eager import Tensor
+from oarlock.eager.core.arrays import value_in
 from oarlock.eager.core.dispatch import wrap
 from oarlock.runtime.dtypes import float32, float64, int32, int64
 from oarlock.runtime.ir.graph import Value
@@ -99,7 +100,7 @@ def _scan(step: Callable[..., Tensor]) -> Conversion:
 
         def turn(number: Sym, so_far: Value) -> list[Value]:
             rows = [take(x, g.tensor(count - 1 - number if reverse else number), axis=axis) for x in operands]
-            return [choose(g.tensor(number == 0), rows[-1], step(wrap(so_far), *rows))._data] * 2
+            return [value_in(choose(g.tensor(number == 0), rows[-1], step(wrap(so_far), *rows)))] * 2
 
         kind = TensorType((count, *rest), out.dtype)
         _, stacked = g.repeat(count, [zeros(operands[0], rest)._data], turn, [kind])
@@ -138,7 +139,7 @@ def _argsort(g: Writer, out: TensorType, x: Tensor, *, axis: int, descending: bo
     """`TopK` is stable. It does not order NaN, so a second sort moves those to their end."""
 
     def order_of(keys: Tensor) -> Tensor:
-        count, kinds = g.vector([out.shape[axis]]), [keys._data.type, out]
+        count, kinds = g.vector([out.shape[axis]]), [value_in(keys).tensor_type, out]
         return wrap(g.node("TopK", kinds, keys, count, axis=axis, largest=int(descending))[1])
 
     if not x.dtype.is_floating_point:

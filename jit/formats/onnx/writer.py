@@ -16,6 +16,7 @@ import onnx
 from onnx import helper, numpy_helper
 
 from oarlock.eager import Tensor
+from oarlock.eager.core.arrays import value_in
 from oarlock.eager.core.dispatch import wrap
 from oarlock.runtime.dtypes import DType, as_dtype, bool_, float64, int64
 from oarlock.runtime.ir.builder import Builder
@@ -176,7 +177,7 @@ class Writer(Builder):
 
     def op(self, op_type: str, like: TensorType | Tensor, *operands: Operand, **attrs: Any) -> Tensor:
         """An ONNX node whose one result is a tensor of this type, or of the type of this tensor."""
-        kind = like if isinstance(like, TensorType) else like._data.type
+        kind = like if isinstance(like, TensorType) else value_in(like).tensor_type
         return wrap(self.node(op_type, [kind], *operands, **attrs)[0])
 
     def fail_if(self, wrong: Operand, message: str) -> None:
@@ -246,4 +247,4 @@ class Writer(Builder):
         def on_values(number: Sym, *carried: Value) -> list[Value]:
             return [x._data for x in turn(number, *map(wrap, carried))]
 
-        return [wrap(value) for value in self.repeat(count, [x._data for x in initial], on_values)]
+        return [wrap(value) for value in self.repeat(count, [value_in(x) for x in initial], on_values)]
