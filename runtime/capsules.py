@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 
+from .devices import Array
 from .dtypes import FROM_NUMPY, DType, as_dtype, bfloat16
 
 # DLPack's codes for kinds of device, for kinds of number, and for flags.
@@ -57,7 +58,7 @@ _address = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)
 )
 
 
-def header(capsule: Any) -> Header | SimpleNamespace:
+def header(capsule: object) -> Header | SimpleNamespace:
     """The `tensor` and the `flags` of an unused capsule. An unversioned one has no flags, and is writable."""
     if _is_named(capsule, b"dltensor"):
         return SimpleNamespace(tensor=_DLTensor.from_address(_address(capsule, b"dltensor")), flags=0)
@@ -69,14 +70,14 @@ def header(capsule: Any) -> Header | SimpleNamespace:
     return found
 
 
-def dtype_of(capsule: Any) -> DType:
+def dtype_of(capsule: object) -> DType:
     tensor = header(capsule).tensor
     number = _NUMBERS.get(tensor.number_kind, f"DLPack's type {tensor.number_kind} of ")
     name = f"{number}{tensor.bits}" if tensor.lanes == 1 else f"{number}{tensor.bits}x{tensor.lanes}"
     return as_dtype("bool" if name == "bool8" else name)
 
 
-def to_capsule(array: Any, **options: Any) -> Any:
+def to_capsule(array: Array, **options: Any) -> object:
     """`array.__dlpack__(**options)`, for any dtype that a tensor has."""
     if not isinstance(array, np.ndarray) or FROM_NUMPY[array.dtype] is not bfloat16:
         return array.__dlpack__(**options)
@@ -85,7 +86,7 @@ def to_capsule(array: Any, **options: Any) -> Any:
     return capsule
 
 
-def to_numpy(capsule: Any) -> np.ndarray:
+def to_numpy(capsule: object) -> np.ndarray:
     """Uses up a capsule of the host's memory. The array is writable, whatever the capsule's flags say."""
     tensor, dtype = header(capsule).tensor, dtype_of(capsule)
     number_kind = tensor.number_kind

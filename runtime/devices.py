@@ -5,9 +5,14 @@ from __future__ import annotations
 import functools
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import TypeAlias
+
+import numpy as np
 
 from . import gpu_libraries
+
+# An array on either device. CuPy's has the interface of NumPy's, so it is annotated as that.
+Array: TypeAlias = np.ndarray
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -68,7 +73,7 @@ def named(name: str) -> Place:
     return CPU if name == "cpu" else gpu(int(name.removeprefix("gpu:")))
 
 
-def mixed_devices(op: str, operands: Sequence[tuple[Any, Place]]) -> ValueError:
+def mixed_devices(op: str, operands: Sequence[tuple[object, Place]]) -> ValueError:
     """The error for an op whose operands, given by type and device, are not all on one device."""
     found = " and ".join(f"{kind} on {device.name}" for kind, device in operands)
     return ValueError(

@@ -11,8 +11,8 @@ def listed(names: Iterable[str]) -> str:
     return f"({''.join(name + ', ' for name in names)})"
 
 
-def function(signature: str, lines: Iterable[str], names: dict[str, Any]) -> Callable[..., Any]:
+def function(signature: str, lines: Iterable[str], names: dict[str, object]) -> Callable[..., Any]:
     """A function with this body and these globals. It is not one of them, so no cycle keeps them alive."""
-    made: dict[str, Any] = {}
+    made: dict[str, Callable[..., object]] = {}
     exec(compile("\n    ".join([f"def {signature}:", *lines]), "<oarlock>", "exec"), names, made)
     return made.popitem()[1]

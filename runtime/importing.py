@@ -46,7 +46,7 @@ def lazy_names(module: str, sources: Mapping[str, str], submodules: str = "") ->
     """A `__getattr__` for `module`. `sources` gives the names, apart by spaces, to take from each other module."""
     homes = {name: source for source, names in sources.items() for name in names.split()}
 
-    def find(name: str) -> Any:
+    def find(name: str) -> object:
         if name in homes:
             return getattr(load(homes[name]), name)
         if name in submodules.split():

@@ -26,8 +26,8 @@ class Log:
 
     def __init__(self) -> None:
         self.outcomes: list[LoggedStep] = []
-        self.shown: Counter[Any] = Counter()  # how often each line has printed, logged or warned
-        self.undo: list[Callable[[], Any]] = []  # each takes a step back
+        self.shown: Counter[Hashable] = Counter()  # how often each line has printed, logged or warned
+        self.undo: list[Callable[[], object]] = []  # each takes a step back
         self.is_final = False  # an outcome is of no use to another run
 
     def __enter__(self) -> Log:

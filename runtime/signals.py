@@ -9,9 +9,9 @@ import threading
 import traceback
 from collections.abc import Callable, Iterator
 from types import FrameType
-from typing import Any
 
-Setting = Callable[[], contextlib.AbstractContextManager[Any]]
+Setting = Callable[[], contextlib.AbstractContextManager[object]]
+Handler = Callable[[int, FrameType | None], object]
 _SIGNALS = tuple(signal.valid_signals())
 
 
@@ -19,7 +19,7 @@ class Interruption(BaseException):
     """Carries a handler's exception to the end of a `passing_through` block."""
 
 
-def _python_handlers() -> dict[int, Any]:
+def _python_handlers() -> dict[int, Handler]:
     handlers = {number: signal.getsignal(number) for number in _SIGNALS}
     return {n: h for n, h in handlers.items() if callable(h) and h is not signal.default_int_handler}
 
@@ -27,10 +27,10 @@ def _python_handlers() -> dict[int, Any]:
 class _Relay:
     """Takes the place of a handler."""
 
-    def __init__(self, handler: Callable[..., Any], setting: Setting) -> None:
+    def __init__(self, handler: Handler, setting: Setting) -> None:
         self.handler, self.setting, self.is_active = handler, setting, True
 
-    def __call__(self, number: int, frame: FrameType | None) -> Any:
+    def __call__(self, number: int, frame: FrameType | None) -> object:
         if not self.is_active:  # a handler has kept this one, and put it back later
             return self.handler(number, frame)
         try:
@@ -57,9 +57,9 @@ def passing_through(setting: Setting = contextlib.nullcontext) -> Iterator[None]
         finally:
             for relay in relays.values():
                 relay.is_active = False
-            for number, relay in relays.items():
-                if signal.getsignal(number) is relay:
-                    signal.signal(number, relay.handler)
+            for number, handler in handlers.items():
+                if signal.getsignal(number) is relays[number]:
+                    signal.signal(number, handler)
     except Interruption as interruption:
         error = interruption.args[0]
     raise error

@@ -82,7 +82,9 @@ class ConversionMethods(TensorBase):
         """The only element as a Python number, or the one at a flat position or at a full index."""
         if not args:
             return self._number("item()")
-        source: Any = movement.reshape(self, shape=(math.prod(self._dims),)) if len(args) == 1 else self
+        source: Any = (
+            self._apply(movement.reshape, self, shape=(math.prod(self._dims),)) if len(args) == 1 else self
+        )
         if len(args) != source.ndim:
             raise ValueError(
                 f"item() takes 1 or {self.ndim} indices for the shape {self.shape}, not {len(args)}"

@@ -8,7 +8,7 @@ from __future__ import annotations
 import contextlib
 import struct
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import final
 
 from ..dtypes import DType, bool_, float64, int8, int64, uint8
 from ..plan.registers import Loop
@@ -16,8 +16,6 @@ from ..plan.registers import Loop
 _ELEMENTS = {"bool": "i1", "float32": "float", "float64": "double"}
 _FLOAT_OPS = {"add": "fadd", "sub": "fsub", "mul": "fmul"}
 _FLOAT_TESTS = {"lt": "olt", "le": "ole", "eq": "oeq", "ne": "une"}
-# An `int`, or a `Lanes` that holds a single int64.
-Index = Any
 
 
 def type_text(dtype: DType, width: int = 0) -> str:
@@ -34,6 +32,7 @@ def _is_signed(dtype: DType) -> bool:
     return dtype.is_integer and dtype is not uint8
 
 
+@final
 class Lanes:
     """A register: one element if `width` is 0, else a vector. Operators emit code; integers wrap around."""
 
@@ -49,68 +48,73 @@ class Lanes:
     def __str__(self) -> str:
         return f"{self.type} {self.name}"
 
-    def like(self, other: Any) -> Lanes:
+    def like(self, other: Lanes | float) -> Lanes:
         """`other`, with a Python number made a constant of this type."""
         return other if isinstance(other, Lanes) else self.function.constant(other, self.dtype, self.width)
 
-    def binary(self, instruction: str, other: Any) -> Lanes:
+    def binary(self, instruction: str, other: Lanes | float) -> Lanes:
         if self.dtype.is_floating_point:
             instruction = _FLOAT_OPS.get(instruction, instruction)
         elif type(other) is int and (instruction, other) in (("add", 0), ("sub", 0), ("mul", 1), ("sdiv", 1)):
             return self
         return self.function.value(f"{instruction} {self}, {self.like(other).name}", self.dtype, self.width)
 
-    def compare(self, test: str, other: Any) -> Lanes:
+    def compare(self, test: str, other: Lanes | float) -> Lanes:
         if self.dtype.is_floating_point:
             test = f"fcmp {_FLOAT_TESTS[test]}"
         else:
-            test = f"icmp {'' if test in ('eq', 'ne') else 's' if _is_signed(self.dtype) else 'u'}{test}"
+            if test in ("lt", "le"):
+                test = ("s" if _is_signed(self.dtype) else "u") + test
+            test = f"icmp {test}"
         return self.function.value(f"{test} {self}, {self.like(other).name}", bool_, self.width)
 
-    def __add__(self, other: Any) -> Lanes:
+    def __add__(self, other: Lanes | float) -> Lanes:
         return self.binary("add", other)
 
-    def __sub__(self, other: Any) -> Lanes:
+    def __sub__(self, other: Lanes | float) -> Lanes:
         return self.binary("sub", other)
 
-    def __rsub__(self, other: Any) -> Lanes:
+    def __rsub__(self, other: float) -> Lanes:
         return self.like(other) - self
 
-    def __mul__(self, other: Any) -> Lanes:
+    def __mul__(self, other: Lanes | float) -> Lanes:
         return self.binary("mul", other)
 
-    def __truediv__(self, other: Any) -> Lanes:
+    def __truediv__(self, other: Lanes | float) -> Lanes:
         return self.binary("fdiv", other)
 
-    def __rtruediv__(self, other: Any) -> Lanes:
+    def __rtruediv__(self, other: float) -> Lanes:
         return self.like(other) / self
 
-    def __floordiv__(self, other: Any) -> Lanes:
+    def __floordiv__(self, other: Lanes | float) -> Lanes:
         """Rounds towards zero, so it is Python's `//` only for indices and sizes."""
         return self.binary("udiv" if self.dtype is uint8 else "sdiv", other)
 
-    def __rfloordiv__(self, other: Any) -> Lanes:
+    def __rfloordiv__(self, other: float) -> Lanes:
         return self.like(other) // self
 
-    def __mod__(self, other: Any) -> Lanes:
+    def __mod__(self, other: Lanes | float) -> Lanes:
         """C's remainder, which takes the sign of the dividend."""
-        return self.binary(
-            "frem" if self.dtype.is_floating_point else "urem" if self.dtype is uint8 else "srem", other
-        )
+        if self.dtype.is_floating_point:
+            return self.binary("frem", other)
+        return self.binary("urem" if self.dtype is uint8 else "srem", other)
 
-    def __and__(self, other: Any) -> Lanes:
+    def __rmod__(self, other: float) -> Lanes:
+        return self.like(other) % self
+
+    def __and__(self, other: Lanes | float) -> Lanes:
         return self.binary("and", other)
 
-    def __or__(self, other: Any) -> Lanes:
+    def __or__(self, other: Lanes | float) -> Lanes:
         return self.binary("or", other)
 
-    def __xor__(self, other: Any) -> Lanes:
+    def __xor__(self, other: Lanes | float) -> Lanes:
         return self.binary("xor", other)
 
-    def __lshift__(self, other: Any) -> Lanes:
+    def __lshift__(self, other: Lanes | float) -> Lanes:
         return self.binary("shl", other)
 
-    def __rshift__(self, other: Any) -> Lanes:
+    def __rshift__(self, other: Lanes | float) -> Lanes:
         return self.binary("ashr" if _is_signed(self.dtype) else "lshr", other)
 
     def __invert__(self) -> Lanes:
@@ -121,24 +125,28 @@ class Lanes:
             return self.function.value(f"fneg {self}", self.dtype, self.width)
         return 0 - self
 
-    def __lt__(self, other: Any) -> Lanes:
+    def __lt__(self, other: Lanes | float) -> Lanes:
         return self.compare("lt", other)
 
-    def __le__(self, other: Any) -> Lanes:
+    def __le__(self, other: Lanes | float) -> Lanes:
         return self.compare("le", other)
 
-    def __gt__(self, other: Any) -> Lanes:
+    def __gt__(self, other: Lanes | float) -> Lanes:
         return self.like(other) < self
 
-    def __ge__(self, other: Any) -> Lanes:
+    def __ge__(self, other: Lanes | float) -> Lanes:
         return self.like(other) <= self
 
-    __radd__, __rmul__ = __add__, __mul__
+    def __radd__(self, other: float) -> Lanes:
+        return self + other
 
-    def equals(self, other: Any) -> Lanes:
+    def __rmul__(self, other: float) -> Lanes:
+        return self * other
+
+    def equals(self, other: Lanes | float) -> Lanes:
         return self.compare("eq", other)
 
-    def differs(self, other: Any) -> Lanes:
+    def differs(self, other: Lanes | float) -> Lanes:
         """True also where either is NaN."""
         return self.compare("ne", other)
 
@@ -158,9 +166,10 @@ class Lanes:
         if source.is_floating_point and dtype.is_integer:
             name = f"llvm.fptosi.sat.{_suffix(int64, self.width)}.{_suffix(source, self.width)}"
             return f.call(name, [self], int64, self.width).to(dtype)
-        if dtype.is_floating_point:
-            widen = "fpext" if dtype is float64 else "fptrunc"
-            how = widen if source.is_floating_point else "sitofp" if _is_signed(source) else "uitofp"
+        if source.is_floating_point:
+            how = "fpext" if dtype is float64 else "fptrunc"
+        elif dtype.is_floating_point:
+            how = "sitofp" if _is_signed(source) else "uitofp"
         elif source is bool_ or source.itemsize < dtype.itemsize:
             how = "sext" if _is_signed(source) else "zext"
         else:
@@ -186,6 +195,9 @@ class Lanes:
         if not self.width:
             return self
         return self.function.call(f"llvm.vector.reduce.or.{_suffix(bool_, self.width)}", [self], bool_)
+
+
+Index = Lanes | int  # an int64 in a register, or one that is fixed in the code
 
 
 class Pointer:
@@ -278,7 +290,7 @@ class Function:
     def value(self, instruction: str, dtype: DType, width: int = 0) -> Lanes:
         return Lanes(self, self.name(instruction), dtype, width)
 
-    def constant(self, number: Any, dtype: DType, width: int = 0) -> Lanes:
+    def constant(self, number: float, dtype: DType, width: int = 0) -> Lanes:
         if dtype.is_floating_point:
             text = "0x" + struct.pack(">d", float(dtype.numpy.type(number))).hex()
         elif dtype is bool_:
@@ -305,7 +317,7 @@ class Function:
         place.store(self.constant(1, int8))
         return self.value(f"load volatile i8, {place}", int8).to(bool_)
 
-    def invoke(self, name: str, args: Sequence[Any], returns: str = "void") -> str:
+    def invoke(self, name: str, args: Sequence[Lanes | Pointer | str], returns: str = "void") -> str:
         """Calls, and declares, an external function. Each argument prints as its type and its value."""
         texts = [str(arg) for arg in args]
         if name not in self.declarations:
@@ -317,22 +329,21 @@ class Function:
             return ""
         return self.name(call)
 
-    def call(self, name: str, args: Sequence[Any], dtype: DType, width: int = 0) -> Lanes:
+    def call(self, name: str, args: Sequence[Lanes | Pointer | str], dtype: DType, width: int = 0) -> Lanes:
         return Lanes(self, self.invoke(name, args, type_text(dtype, width)), dtype, width)
 
-    def intrinsic(self, name: str, *args: Any) -> Lanes:
+    def intrinsic(self, name: str, *args: Lanes | float) -> Lanes:
         """An elementwise LLVM intrinsic, such as `sqrt` or `fma`, whose operands are all of its result's type."""
         model = next(arg for arg in args if isinstance(arg, Lanes))
         full = f"llvm.{name}.{_suffix(model.dtype, model.width)}"
         return self.call(full, [model.like(arg) for arg in args], model.dtype, model.width)
 
-    def fma(self, a: Any, b: Any, c: Any) -> Lanes:
+    def fma(self, a: Lanes, b: Lanes | float, c: Lanes | float) -> Lanes:
         """`a * b + c`, rounded once."""
-        integers = isinstance(a, Lanes) and a.dtype.is_integer
-        return a * b + c if integers else self.intrinsic("fma", a, b, c)
+        return a * b + c if a.dtype.is_integer else self.intrinsic("fma", a, b, c)
 
-    def select(self, test: Lanes, a: Any, b: Any) -> Lanes:
-        model = a if isinstance(a, Lanes) else b if isinstance(b, Lanes) else self.index(0)
+    def select(self, test: Lanes, a: Lanes | float, b: Lanes | float) -> Lanes:
+        model = next((side for side in (a, b) if isinstance(side, Lanes)), self.index(0))
         return self.value(f"select {test}, {model.like(a)}, {model.like(b)}", model.dtype, model.width)
 
     def least(self, a: Index, b: Index) -> Index:
@@ -371,7 +382,7 @@ class Function:
     def loop(
         self, start: Index, stop: Index, step: Index = 1, carried: Sequence[Lanes] = ()
     ) -> Iterator[Loop[Lanes]]:
-        if all(type(bound) is int for bound in (start, stop, step)) and start < stop <= start + step:
+        if type(start) is int and type(stop) is int and type(step) is int and start < stop <= start + step:
             yield Loop(start, list(carried))
             return
         body, after = self.fresh("loop"), self.fresh("after")

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .. import generated
+from ..devices import Array
 from ..generated import listed
 from ..ir.graph import Region, Value
 from ..ir.symbolic import Size, Sym, fixed_shape
@@ -108,7 +109,7 @@ class CallWriter:
     """
 
     def __init__(
-        self, signature: CallSignature, unboxed: Callable[[Handle, tuple[int, ...], np.dtype], Any]
+        self, signature: CallSignature, unboxed: Callable[[Handle, tuple[int, ...], np.dtype], Array]
     ) -> None:
         params, results, direct, returned = signature
         given = {value: f"a{at}" for at, value in enumerate(params)}
@@ -121,7 +122,7 @@ class CallWriter:
         self._words_out = [pair for pair, is_direct in zip(made, direct) if not is_direct]
         self.word_count = len(self._words_in) + len(self._words_out)
         self.lines = [f"{listed(given.values())} = args"]
-        self.scope: dict[str, Any] = {
+        self.scope: dict[str, object] = {
             "empty": np.empty,
             "int64": np.dtype(np.int64),
             "Unpackable": struct.error,
@@ -153,7 +154,7 @@ class CallWriter:
             "except Unpackable: raise Fault from None",
         ]
 
-    def finish(self) -> Callable[[Sequence[Any]], list[Any]]:
+    def finish(self) -> Callable[[Sequence[object]], list[Any]]:
         """Adds the lines that read the results out of `words`."""
         lines, results = self.lines, self._words_out
         if results:
@@ -173,8 +174,8 @@ def caller(
     header: np.ndarray,
     workspace_bytes: int,
     constants: Sequence[np.ndarray],
-    owners: Any,
-) -> Callable[[Sequence[Any]], list[Any]]:
+    owners: object,
+) -> Callable[[Sequence[object]], list[Any]]:
     """The driver takes the words, the workspace, the tensors given, the direct results and then `constants`."""
     writer = CallWriter(signature, _unboxed)
     lines, scope = writer.lines, writer.scope

@@ -9,17 +9,17 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any
 
-from ..dtypes import bool_, float64, int64, uint8
+from ..dtypes import DType, bool_, float64, int64, uint8
 from ..ir import instructions as ins
 from ..ir.graph import Node, Value
-from ..ir.symbolic import Sym
+from ..ir.primitive import Primitive
+from ..ir.symbolic import Size, Sym
 from ..memory import ALIGNMENT
 from ..plan.plan import Launch
 from ..plan.views import Buffer, View
-from ..schedule.arena import Layout, buffers_of
-from ..schedule.blocks import TAKE_OVER, UNBOX, InstructionStep, StepBlock
+from ..schedule.arena import Layout, Moment, buffers_of
+from ..schedule.blocks import TAKE_OVER, UNBOX, BoxOrNumber, InstructionStep, StepBlock
 from . import thread_tuning
 from .assembly import Lanes, Pointer
 from .numbers import DTYPES, Arithmetic
@@ -74,8 +74,7 @@ class Driver(Arithmetic):
             if place not in self.external:
                 self._assign(place, self._from_word(next(words).load(), place, retain=True))
         for value in self._block(block, self._finish):
-            if value is not None:
-                next(words).store(self._to_word(value))
+            next(words).store(self._to_word(value))
         self.jump("leave")
         for label, status in (("fault", FAULT), ("interrupted", INTERRUPTED), ("exhausted", OUT_OF_MEMORY)):
             self.start(label)
@@ -85,7 +84,8 @@ class Driver(Arithmetic):
         self._clean_up()
         self.do(f"ret {self.status.load()}")
         self.allocas.append(f"%call_args = alloca [{self._most_args} x i64]")
-        return thread_tuning.RECORD * times_itself + self.text("i64 @driver(ptr %args, i64 %begin, i64 %end)")
+        text = self.text("i64 @driver(ptr %args, i64 %begin, i64 %end)")
+        return thread_tuning.RECORD + text if times_itself else text
 
     @property
     def optimisation_level(self) -> int:
@@ -112,18 +112,22 @@ class Driver(Arithmetic):
     def fault(self, test: Lanes) -> None:
         self._leave_if(test, "fault")
 
-    def _at(self, address: Lanes, dtype: Any = int64) -> Pointer:
+    def _at(self, address: Lanes, dtype: DType = int64) -> Pointer:
         return Pointer(self, self.name(f"inttoptr {address} to ptr"), dtype)
 
     def _to_word(self, value: Lanes) -> Lanes:
         return value.bits_as(int64) if value.dtype is float64 else value.to(int64)
 
-    def _from_word(self, word: Lanes, place: Any, retain: bool) -> Lanes:
+    def _from_word(self, word: Lanes, place: BoxOrNumber, retain: bool) -> Lanes:
         if type(place) is Buffer:
             return self._retain(word) if retain else word
-        return word.bits_as(float64) if place.type.kind is float else word.to(DTYPES[place.type.kind])
+        return (
+            word.bits_as(float64)
+            if place.scalar_type.kind is float
+            else word.to(DTYPES[place.scalar_type.kind])
+        )
 
-    def _size(self, size: Any) -> Lanes:
+    def _size(self, size: Size) -> Lanes:
         if type(size) is not Sym:
             return self.literal(size)
         if size.atom is not None:
@@ -160,29 +164,33 @@ class Driver(Arithmetic):
     def _bytes(self, buffer: Buffer) -> Lanes:
         return self._size(buffer.size * buffer.dtype.itemsize)
 
-    def _read(self, place: Any) -> Lanes:
+    def _read(self, place: BoxOrNumber) -> Lanes:
         return self._slot(place).load() if type(place) is Buffer else self.numbers[place]
 
-    def _share(self, places: Sequence[Any], moment: Any, used: Iterable[Buffer] = ()) -> list[Lanes]:
+    def _share(
+        self, places: Sequence[BoxOrNumber], moment: Moment, used: Iterable[Buffer] = ()
+    ) -> list[Lanes]:
         """Numbers, and references to boxes. A slot that is in use for the last time gives up its own.
 
         `used` are the buffers that this moment uses, each as often as it does, if there are more than `places`.
         """
         counts, shared = Counter(used or places), [self._read(place) for place in places]
         for place, value in zip(places, shared):
+            if type(place) is not Buffer:
+                continue
             if counts[place] == 1 and place in self.layout.deaths.get(moment, ()):
                 self._slot(place).store(self.index(0))
-            elif type(place) is Buffer:
+            else:
                 self._retain(value)
         return shared
 
-    def _assign(self, place: Any, value: Lanes) -> None:
+    def _assign(self, place: BoxOrNumber, value: Lanes) -> None:
         if type(place) is Buffer:
             self.invoke("slot_set", [self.heap, self._slot(place), value])
         else:
             self.numbers[place] = value
 
-    def _address(self, buffer: Buffer, offset: Any = 0) -> Lanes:
+    def _address(self, buffer: Buffer, offset: Size = 0) -> Lanes:
         if buffer in self.external:
             base, skipped = (self.addresses + self.external[buffer]).load(), 0
         elif buffer in self.layout.offsets:
@@ -197,32 +205,29 @@ class Driver(Arithmetic):
 
     # Steps
 
-    def _allocate(self, moment: Any) -> None:
+    def _allocate(self, moment: Moment) -> None:
         for buffer in self.layout.births.get(moment, ()):
             self._assign(buffer, self._new_data(self._bytes(buffer)))
 
-    def _release(self, moment: Any) -> None:
+    def _release(self, moment: Moment) -> None:
         for buffer in self.layout.deaths.get(moment, ()):
             self._assign(buffer, self.index(0))
 
-    def _block(self, block: StepBlock, finish: Callable[[], None] = lambda: None) -> list[Any]:
-        """Runs the steps, and then `finish`. Gives the results, with a reference to each box among them."""
+    def _block(self, block: StepBlock, finish: Callable[[], None] = lambda: None) -> list[Lanes]:
+        """Runs the steps, and then `finish`. Gives the results that are not external, with a reference to each box."""
         self._release(block)
         for step in block.steps:
             self._allocate(step)
             if type(step) is Launch:
                 self._launch(step)
+            elif type(step) is InstructionStep:
+                self._instruction(step)
             else:
-                self._instruction(
-                    step
-                    if type(step) is InstructionStep
-                    else InstructionStep(step, step.inputs, step.results, [])
-                )
+                self._instruction(InstructionStep(step, step.inputs, step.results, []))
             self._release(step)
         finish()
         self._allocate((block,))
-        shared = iter(self._share([p for p in block.results if p not in self.external], (block,)))
-        results = [None if place in self.external else next(shared) for place in block.results]
+        results = self._share([place for place in block.results if place not in self.external], (block,))
         self._release((block,))
         return results
 
@@ -239,10 +244,8 @@ class Driver(Arithmetic):
         for at, word in enumerate(words):
             (self.call_args + at).store(word)
         units = self._size(launch.units)
-        call, grain = (
-            [entry, self.call_args],
-            thread_tuning.FINE_GRAIN if self._timing else thread_tuning.GRAIN,
-        )
+        call = entry, self.call_args
+        grain = thread_tuning.FINE_GRAIN if self._timing else thread_tuning.GRAIN
         if type(launch.work) is int and launch.work < 2 * grain:
             status = self.call("run_part", [*call, self.index(0), units], int64)
         elif self._timing:
@@ -254,11 +257,11 @@ class Driver(Arithmetic):
 
     def _instruction(self, step: InstructionStep) -> None:
         values = _INSTRUCTIONS[step.node.op](self, step, *step.operands)
-        for place, value in zip(step.results, values if isinstance(values, list) else [values]):
+        for place, value in zip(step.results, [values] if isinstance(values, Lanes) else values or []):
             self._assign(place, value)
 
-    def _zero(self, place: Any) -> Lanes:
-        return self.index(0) if type(place) is Buffer else self.constant(0, DTYPES[place.type.kind])
+    def _zero(self, place: BoxOrNumber) -> Lanes:
+        return self.index(0) if type(place) is Buffer else self.constant(0, DTYPES[place.scalar_type.kind])
 
     def _cond(self, step: InstructionStep, test: Value) -> list[Lanes]:
         labels, after = [self.fresh("branch") for _ in step.blocks], self.fresh("after")
@@ -272,7 +275,7 @@ class Driver(Arithmetic):
         zeros = [self._zero(place) for place in step.results]
         return [self.value(f"phi {zero.type} {a}, {b}", zero.dtype) for zero, a, b in zip(zeros, *arms)]
 
-    def _loop(self, step: InstructionStep, *operands: Any) -> list[Lanes]:
+    def _loop(self, step: InstructionStep, *operands: BoxOrNumber) -> list[Lanes]:
         (block,) = step.blocks
         head, body, after = self.fresh("head"), self.fresh("body"), self.fresh("after")
         initial, self.has_loops = self._share(operands, step, buffers_of(step)), True
@@ -312,15 +315,15 @@ class Driver(Arithmetic):
         with self.when(alone):
             self._retain(self._read(box))
         with self.when(~alone, [self._read(box)]) as copied:
-            size = self._bytes(step.results[0])
+            size = self._bytes(step.box)
             copied.values = [self._new_data(size)]
             self._copy(self._data(copied.values[0]), self._address(box), size)
         return copied.values[0]
 
-    def _field(self, box: Any, word: int) -> Pointer:
+    def _field(self, box: Lanes | Buffer, word: int) -> Pointer:
         return self._at(box if isinstance(box, Lanes) else self._read(box)) + word
 
-    def _push(self, step: InstructionStep, rest: Buffer, item: Any) -> Lanes:
+    def _push(self, step: InstructionStep, rest: Buffer, item: BoxOrNumber) -> Lanes:
         link = self._new_box(self.index(0))
         earlier, latest = self._share([rest, item], step)
         self._field(link, _REST).store(earlier)
@@ -339,7 +342,7 @@ class Driver(Arithmetic):
 
     def _stack(self, step: InstructionStep, items: Buffer) -> Lanes:
         node: Node = step.node
-        count, size = self._size(node.result.tensor_type.shape[0]), self._bytes(step.results[0])
+        count, size = self._size(node.result.tensor_type.shape[0]), self._bytes(step.box)
         self.fault(count < 1)
         out, each = self._new_data(size), size // count
         with self.loop(0, count, 1, [self._read(items)]) as walk:
@@ -377,7 +380,7 @@ class Driver(Arithmetic):
             self._field(accumulator, PLAIN_WORD).store(self.numbers[number])
 
 
-_INSTRUCTIONS: dict[Any, Any] = {
+_INSTRUCTIONS: dict[Primitive, Callable[..., Lanes | list[Lanes] | None]] = {
     ins.COND: Driver._cond,
     ins.LOOP: Driver._loop,
     ins.UNDEFINED: lambda d, step: d._zero(step.results[0]),

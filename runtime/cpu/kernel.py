@@ -8,8 +8,7 @@ A non-zero result is a fault, such as an index out of range.
 from __future__ import annotations
 
 import weakref
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Callable, Hashable, Sequence
 
 from ..dtypes import DType, bool_, int32, int64
 from ..plan.plan import Generator
@@ -65,9 +64,11 @@ class CpuKernel(Function):
         carried: Sequence[Lanes] = (),
     ) -> list[Lanes]:
         """Calls `body(i, carried)` for each vector from `start`, a multiple of `width`, within `extent`."""
-        fixed = type(extent) is int
-        ragged = not fixed or extent % width != 0
-        whole = start if fixed and extent < width else stop - (stop - start) % width if ragged else stop
+        ragged = type(extent) is not int or extent % width != 0
+        if type(extent) is int and extent < width:
+            whole = start
+        else:
+            whole = stop - (stop - start) % width if ragged else stop
         values = list(carried)
         if whole is not start:
             with self.loop(start, whole, width, values) as loop:
@@ -75,7 +76,7 @@ class CpuKernel(Function):
             values = loop.values
         if ragged:
             with self.when(whole < stop, values) as tail:
-                self.mask = self.first_lanes(extent % width if fixed else stop - whole, width)
+                self.mask = self.first_lanes(extent % width if type(extent) is int else stop - whole, width)
                 tail.values = body(whole, tail.values)
                 self.mask = None
             values = tail.values
@@ -108,11 +109,11 @@ class CompiledCpuKernel:
         self.address: int = self._library["kernel"]
 
 
-_compiled: weakref.WeakValueDictionary[Any, CompiledCpuKernel] = weakref.WeakValueDictionary()
+_compiled: weakref.WeakValueDictionary[Hashable, CompiledCpuKernel] = weakref.WeakValueDictionary()
 
 
 def generate(
-    generator: Generator, options: tuple[Any, ...], fixed: tuple[int | None, ...], target: Target
+    generator: Generator, options: tuple[object, ...], fixed: tuple[int | None, ...], target: Target
 ) -> CpuKernel:
     kernel = CpuKernel(fixed, target)
     generator(kernel, *options)
@@ -120,7 +121,7 @@ def generate(
 
 
 def compile_kernel(
-    generator: Generator, options: tuple[Any, ...], fixed: tuple[int | None, ...]
+    generator: Generator, options: tuple[object, ...], fixed: tuple[int | None, ...]
 ) -> CompiledCpuKernel:
     """Equal kernels compile once."""
     key = generator, options, fixed

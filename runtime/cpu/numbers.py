@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from typing import Any
 
 from ..dtypes import bool_, float64, int64
 from ..ops.arithmetic import floored_divmod
@@ -19,12 +18,12 @@ class Arithmetic(Function):
     def fault(self, test: Lanes) -> None:
         raise NotImplementedError
 
-    def checked(self, name: str, a: Lanes, b: Any) -> Lanes:
+    def checked(self, name: str, a: Lanes, b: Lanes) -> Lanes:
         pair = self.invoke(f"llvm.s{name}.with.overflow.i64", [a, a.like(b)], "{i64, i1}")
         self.fault(self.value(f"extractvalue {{i64, i1}} {pair}, 1", bool_))
         return self.value(f"extractvalue {{i64, i1}} {pair}, 0", int64)
 
-    def literal(self, number: Any) -> Lanes:
+    def literal(self, number: float) -> Lanes:
         if type(number) is int and not _LEAST <= number < -_LEAST:
             self.fault(self.constant(True, bool_))
         return self.constant(number, DTYPES[type(number)])
@@ -50,26 +49,27 @@ class Arithmetic(Function):
     def _finite(self, a: Lanes) -> Lanes:
         return self.intrinsic("fabs", a) < math.inf
 
-    def _of_floats(self, name: str, a: Lanes, b: Any = None) -> Lanes:
+    def _of_floats(self, name: str, *args: Lanes) -> Lanes:
+        a, b = args[0], args[-1]
         if name in ("add", "sub", "mul"):
             return a.binary(name, b)
         if name in ("truediv", "floordiv", "mod"):
             self.fault(b.equals(0))
-            return (
-                a / b
-                if name == "truediv"
-                else floored_divmod(self, a.spread(1), b.spread(1))[name == "mod"].lane(0)
-            )
+            if name == "truediv":
+                return a / b
+            quotient, rest = floored_divmod(self, a.spread(1), b.spread(1))
+            return (rest if name == "mod" else quotient).lane(0)
         if name == "int":
             self.fault(~(self.intrinsic("fabs", a) < float(-_LEAST)))
             return a.to(int64)
         if name in _ROUNDED_EXACTLY:
             return -a if name == "neg" else self.intrinsic(_ROUNDED_EXACTLY[name], a)
-        result = self.call(name, [a] if b is None else [a, b], float64)
+        result = self.call(name, args, float64)
         self.fault(~self._finite(result))  # Python then raises, or gives the infinity or NaN itself
         return result
 
-    def _of_integers(self, name: str, a: Lanes, b: Any = None) -> Lanes:
+    def _of_integers(self, name: str, *args: Lanes) -> Lanes:
+        a, b = args[0], args[-1]
         if name == "int":
             return a.to(int64)
         if name in ("add", "sub", "mul"):
@@ -78,7 +78,8 @@ class Arithmetic(Function):
             return self.select(a < 0, self.checked("sub", a.like(0), a), a)
         if name in ("floordiv", "mod"):
             self.fault(a.equals(_LEAST))
-            return floored_divmod(self, a, b)[name == "mod"]
+            quotient, rest = floored_divmod(self, a, b)
+            return rest if name == "mod" else quotient
         self.fault((b < 0) | (b > 62))
         if name == "rshift":
             return a >> b

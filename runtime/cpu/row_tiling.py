@@ -8,14 +8,15 @@ shrinks to one tile for each thread.
 from __future__ import annotations
 
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from ..dtypes import int64, uint8
 from ..plan.plan import TILE, Launch
 from ..plan.views import Buffer, View, chunks
 from ..schedule.arena import Shelf, buffers_of
-from ..schedule.blocks import InstructionStep, StepBlock
+from ..schedule.blocks import InstructionStep, Step, StepBlock
 from ..schedule.scheduler import Scheduler
 from .assembly import Pointer
 from .kernel import CpuKernel
@@ -24,6 +25,11 @@ from .table import KernelTable, kernel_of
 
 _TILES_PER_THREAD = 4  # with fewer, the threads would share the work unevenly
 _LEAST_SAVED_BYTES = 1 << 20
+
+
+# One launch for one tile: its units in a tile, all its units, and an address for each view. An address is the number of
+# a shared buffer or None for the scratch area, an offset, and the bytes of one tile there.
+_TileCall = tuple[int, int, Sequence[tuple[int | None, int, int]]]
 
 
 class _TiledLaunch(NamedTuple):
@@ -86,11 +92,9 @@ def _written(launch: Launch) -> set[Buffer]:
     return {launch.views[at].buffer for at in launch.outputs}
 
 
-def _is_movable(step: Any) -> bool:
-    if type(step) is not Launch or not step.outputs:
-        return False
-    numbers = (step.units, *step.sizes, *(view.offset for view in step.views))
-    return all(type(number) is int for number in numbers)
+def _is_movable(launch: Launch) -> bool:
+    numbers = (launch.units, *launch.sizes, *(view.offset for view in launch.views))
+    return bool(launch.outputs) and all(type(number) is int for number in numbers)
 
 
 class RowTiler:
@@ -99,25 +103,30 @@ class RowTiler:
 
     def rewrite(self, block: StepBlock) -> None:
         uses = Counter(buffer for step in block.steps for buffer in buffers_of(step))
-        steps: list[Any] = []
+        steps: list[Step] = []
         chain: _Chain | None = None
         for step in block.steps:
-            movable = _is_movable(step)
-            rows = self._rows_of(step) if movable else 0
-            if chain is not None and movable and chain.admit(step):
+            launch = step if type(step) is Launch and _is_movable(step) else None
+            rows = self._rows_of(launch) if launch else 0
+            if chain and launch and chain.admit(launch):
                 continue
-            if chain is not None and movable and not rows:
-                (steps.append if chain.is_independent_of(step) else chain.put_behind)(step)
+            if chain and launch and not rows:
+                if chain.is_independent_of(launch):
+                    steps.append(launch)
+                else:
+                    chain.put_behind(launch)
                 continue
             if chain is not None:
                 steps += self._finish(chain, block, uses) + chain.behind
             chain = _Chain(rows)
-            if not (rows and chain.admit(step)):
+            if not (launch and rows and chain.admit(launch)):
                 chain = None
                 steps.append(step)
             for inner in step.blocks if type(step) is InstructionStep else ():
                 self.rewrite(inner)
-        block.steps = steps if chain is None else steps + self._finish(chain, block, uses) + chain.behind
+        if chain is not None:
+            steps += self._finish(chain, block, uses) + chain.behind
+        block.steps = steps
 
     def _rows_of(self, launch: Launch) -> int:
         """The rows of a chain that this launch could begin; 0 if it has too few."""
@@ -183,7 +192,7 @@ def _lay_out_tiles(
     return shelf.arranged()
 
 
-def _run_tiles(k: CpuKernel, calls: Any, shared: int, threads: int, size: int) -> None:
+def _run_tiles(k: CpuKernel, calls: Sequence[_TileCall], shared: int, threads: int, size: int) -> None:
     table, claims, scratch, *buffers = k.buffers(int64, int64, *[uint8] * (1 + shared))
     k.imports = support().symbols
     # No more than `threads` calls run at once, so one of the scratch areas is free, or is just being given up.
@@ -206,5 +215,7 @@ def _run_tiles(k: CpuKernel, calls: Any, shared: int, threads: int, size: int) -
                 ) + offset
                 k.do(f"store {address}, {args + place}")
             begin = tile.index * units
-            k.call("run_part", [table + at, args, begin, k.least(begin + units, total)], int64)
+            k.call(
+                "run_part", [table + at, args, k.index(begin), k.index(k.least(begin + units, total))], int64
+            )
     k.do(f"store atomic i64 0, {claims + mine} release, align 8")

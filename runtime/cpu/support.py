@@ -10,7 +10,6 @@ import string
 import time
 from collections.abc import Callable, Sequence
 from importlib import resources
-from typing import Any
 
 import numpy as np
 
@@ -87,8 +86,8 @@ def _source() -> str:
     )
     return string.Template(text).substitute(
         thread_tuning.SETTINGS,
-        pause_declaration="declare void @llvm.x86.sse2.pause()" * on_x86,
-        pause="call void @llvm.x86.sse2.pause()" * on_x86,
+        pause_declaration="declare void @llvm.x86.sse2.pause()" if on_x86 else "",
+        pause="call void @llvm.x86.sse2.pause()" if on_x86 else "",
         float_mode_functions=_X86_FLOAT_MODE if on_x86 else _AARCH64_FLOAT_MODE,
         clock=time.CLOCK_MONOTONIC,
         spin_nanoseconds=_SPIN_NANOSECONDS,
@@ -133,7 +132,7 @@ class Support:
         self._start_pool()
         os.register_at_fork(after_in_child=self._start_pool)
 
-    def builtin(self, name: str, receiver: Any = None) -> Callable[..., int]:
+    def builtin(self, name: str, receiver: object = None) -> Callable[..., int]:
         """As a builtin, a call costs a tenth of what it does through ctypes."""
         make = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_void_p, ctypes.py_object, ctypes.c_void_p)(
             ("PyCFunction_NewEx", ctypes.pythonapi)
@@ -147,7 +146,7 @@ class Support:
         return ctypes.c_int64.from_address(self._library[name])
 
     def _start_pool(self) -> None:
-        libc: Any = ctypes.CDLL(None)
+        libc = ctypes.CDLL(None)
         for name in _POOL_STATE:
             self.word(name).value = 0
         libc.pthread_mutex_init(ctypes.c_void_p(self._library["mutex"]), None)
@@ -175,6 +174,5 @@ def header(
     address: int, units: int, work: int, sizes: Sequence[int], offsets: Sequence[int], dense: bool = False
 ) -> np.ndarray:
     """The first argument of `launch`. With `dense`, it gives `NOT_DENSE` unless all arrays are contiguous."""
-    return np.array(
-        [address, units, min(work, 1 << 62), _CONTIGUOUS * dense, len(sizes), *sizes, *offsets], np.int64
-    )
+    flags = _CONTIGUOUS if dense else 0
+    return np.array([address, units, min(work, 1 << 62), flags, len(sizes), *sizes, *offsets], np.int64)

@@ -8,14 +8,13 @@ import itertools
 import struct
 import sys
 from collections.abc import Callable, Collection
-from typing import Any
 
 from .support import support
 
 _VERSION_OFFSET = object.__basicsize__ + 8  # of `ma_version_tag`, which grows with each change (PEP 509)
 
 
-def version_of(dicts: Collection[dict[Any, Any]]) -> Callable[[], int]:
+def version_of(dicts: Collection[object]) -> Callable[[], int]:
     """A function whose result grows when one of `dicts` changes, or perhaps another. The caller keeps them alive."""
     if sys.version_info < (3, 12):
         words = [id(watched) + _VERSION_OFFSET for watched in dicts]

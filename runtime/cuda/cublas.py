@@ -4,14 +4,18 @@ from __future__ import annotations
 
 import ctypes
 from collections.abc import Sequence
-from typing import Any
+from types import ModuleType
 
 from ..dtypes import DType, float32, float64
+from .handles import Stream
 
 # cuBLAS picks its algorithm, and so its order of additions, by alignment and workspace too.
 ALIGNMENT = 256
 WORKSPACE_BYTES = 32 << 20
-_FACTORS: dict[DType, Any] = {float32: (ctypes.c_float * 2)(1, 0), float64: (ctypes.c_double * 2)(1, 0)}
+_FACTORS: dict[DType, ctypes.Array] = {
+    float32: (ctypes.c_float * 2)(1, 0),
+    float64: (ctypes.c_double * 2)(1, 0),
+}
 # Members of cuBLAS's enumerations.
 _NOT_TRANSPOSED, _DEFAULT_ALGORITHM, _COMPUTE_FLOAT32, _NO_NARROW_SUMS = 0, -1, 68, 16
 _HALVES = {"float16": 2, "bfloat16": 14}
@@ -20,13 +24,13 @@ _HALVES = {"float16": 2, "bfloat16": 14}
 class Cublas:
     """A handle, which is not for two threads at once."""
 
-    def __init__(self, bindings: Any) -> None:
+    def __init__(self, bindings: ModuleType) -> None:
         self._blas, self._handle = bindings, bindings.create()
 
-    def use(self, stream: Any) -> None:
+    def use(self, stream: Stream) -> None:
         self._blas.set_stream(self._handle, stream.ptr)
 
-    def multiply(self, dtype: DType, sizes: Sequence[int], addresses: Sequence[int], stream: Any) -> None:
+    def multiply(self, dtype: DType, sizes: Sequence[int], addresses: Sequence[int], stream: Stream) -> None:
         """`out = x @ y` for batches of dense matrices. Halves are added up in float32, on the tensor cores."""
         (batch, m, k, n), (out, x, y, workspace), blas = sizes, addresses, self._blas
         if max(sizes) >> 31:

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from ..cpu.direct import RUNNERS
+from ..devices import Array
 from ..dtypes import FROM_NUMPY
 from ..ir.symbolic import fixed_shape, freeze
 from ..ir.types import TensorType
@@ -24,10 +25,13 @@ from .launches import Launches, compile_kernels, enqueue
 from .machine import Gpu
 
 _MOST_SIGNATURES = 8192
-Ready = Callable[[Sequence[Any], list[int]], Any]  # takes the operands and their addresses
+_OperandLayout = tuple[
+    tuple[int, ...], tuple[int, ...], np.dtype, bool
+]  # shape, strides, dtype, and whether aligned
+Ready = Callable[[Sequence[Array], list[int]], Array]  # takes the operands and their addresses
 
 
-def run(op: Op, arrays: Sequence[Any], attrs: dict[str, Any]) -> Any:
+def run(op: Op, arrays: Sequence[Array], attrs: Mapping[str, Any]) -> Array:
     """Runs `op` on CuPy arrays. Raises `Fault` as the CPU does."""
     gpu = machine.current()
     if op is sources.constant:
@@ -44,7 +48,7 @@ def run(op: Op, arrays: Sequence[Any], attrs: dict[str, Any]) -> Any:
     return ready(arrays, addresses)
 
 
-def _prepare(gpu: Gpu, op: Op, layouts: list[Any], attrs: dict[str, Any]) -> Ready:
+def _prepare(gpu: Gpu, op: Op, layouts: list[_OperandLayout], attrs: Mapping[str, object]) -> Ready:
     types = [TensorType(shape, FROM_NUMPY[dtype]) for shape, _, dtype, _ in layouts]
     result = op.infer(*types, **attrs)
     way = route(op, [*types, result])
@@ -54,7 +58,7 @@ def _prepare(gpu: Gpu, op: Op, layouts: list[Any], attrs: dict[str, Any]) -> Rea
     if way is Route.HOST or (op.view is None and any(t.size == 0 for t in types)):
         return lambda arrays, _: gpu.upload(np.asarray(RUNNERS[op](*map(gpu.download, arrays), **attrs)))
 
-    def with_cupy(arrays: Sequence[Any], _: list[int]) -> Any:
+    def with_cupy(arrays: Sequence[Array], _: list[int]) -> Array:
         if op.effect:
             return once(op.name, lambda: libraries.run(op, gpu.cupy, arrays, attrs))
         return libraries.run(op, gpu.cupy, arrays, attrs)
@@ -63,7 +67,12 @@ def _prepare(gpu: Gpu, op: Op, layouts: list[Any], attrs: dict[str, Any]) -> Rea
 
 
 def _planned(
-    gpu: Gpu, op: Op, types: list[TensorType], layouts: list[Any], result: TensorType, attrs: dict[str, Any]
+    gpu: Gpu,
+    op: Op,
+    types: list[TensorType],
+    layouts: list[_OperandLayout],
+    result: TensorType,
+    attrs: Mapping[str, object],
 ) -> Ready:
     # A buffer counts as aligned, so an operand that is not starts one element into a buffer that begins earlier.
     views = [
@@ -81,7 +90,7 @@ def _planned(
     launches = Launches(plan.steps, kernels, given)
     binding, shape, dtype = launches.bind({}), fixed_shape(result.shape), result.dtype.numpy
 
-    def launch(_: Sequence[Any], addresses: list[int]) -> Any:
+    def launch(_: Sequence[Array], addresses: list[int]) -> Array:
         array, stream = gpu.empty(shape, dtype), gpu.stream()
         workspace = gpu.allocate(binding.size) if binding.size else None
         mailbox = gpu.take_mailbox() if launches.may_fault else None

@@ -11,7 +11,6 @@ from __future__ import annotations
 import functools
 from collections.abc import Callable
 from importlib import resources
-from typing import Any
 
 import numpy as np
 
@@ -63,7 +62,7 @@ class CudaDriver(Driver):
         most_header_words: int,
     ) -> None:
         self._gpu, self._word_count, self._fault = gpu, word_count, fault
-        self.functions: dict[Callable[..., Any], int] = {}  # that it calls, with their places in the table
+        self.functions: dict[Callable[..., object], int] = {}  # that it calls, with their places in the table
         self.waits = self._may_fault = False
         self._synchronize = lambda: gpu.stream().synchronize()
         self._player = Player(gpu)
@@ -71,10 +70,8 @@ class CudaDriver(Driver):
         # The queue has the segments' headers, their key and their boxes. `_counts` are how much of each.
         self._counts = self.stack(int64, 3)
         self._queue = [self.stack(int64, _MOST_QUEUED_WORDS + most_header_words + 1) for _ in range(3)]
-        self._slab, self._slab_bytes = (
-            self.stack(int64, 1),
-            self.stack(int64, 1),
-        )  # the last, and all that are used
+        self._slab = self.stack(int64, 1)  # the last one
+        self._slab_bytes = self.stack(int64, 1)  # used so far, in all of them
         for word in (self._slab, self._slab_bytes, *(self._counts + at for at in range(3))):
             word.store(self.index(0))
 
@@ -85,13 +82,13 @@ class CudaDriver(Driver):
     def _find_memory(self) -> tuple[Lanes, Pointer]:
         return (self.words + self._word_count).load(), self.words + (self._word_count + 1)
 
-    def _function(self, function: Callable[..., Any]) -> Lanes:
+    def _function(self, function: Callable[..., object]) -> Lanes:
         return (
             self._at((self.args + 1).load()) + self.functions.setdefault(function, len(self.functions))
         ).load()
 
-    def _call(self, function: Callable[..., Any], *numbers: Lanes) -> None:
-        padded = map(self.index, [len(numbers), *numbers, *[0] * (3 - len(numbers))])
+    def _call(self, function: Callable[..., object], *numbers: Lanes) -> None:
+        padded = [self.index(len(numbers)), *numbers, *[self.index(0)] * (3 - len(numbers))]
         self._leave_if(~self.call("call_python", [self._function(function), *padded], bool_), "interrupted")
 
     def _allocate_box(self, size: Lanes) -> Lanes:

@@ -14,6 +14,7 @@ from ..cpu.calling import CallSignature, CallWriter, Handle, raise_for
 from ..cpu.driver import PLAIN_WORD
 from ..cpu.support import header, support
 from ..cpu.thread_tuning import GRAIN
+from ..devices import Array
 from ..ir.graph import Node, Region
 from ..ir.types import OBJECT, ListType, TensorType
 from ..ops.op import Op
@@ -73,7 +74,7 @@ class CudaExecutable:
         self.run = _caller(gpu, writer, layout.size, fixed, driver.waits)
 
 
-def _unboxed(gpu: Gpu, box: Handle, shape: tuple[int, ...], dtype: np.dtype) -> Any:
+def _unboxed(gpu: Gpu, box: Handle, shape: tuple[int, ...], dtype: np.dtype) -> Array:
     array = gpu.empty(shape, dtype)
     if box.address and array.size:
         gpu.copy(
@@ -91,7 +92,7 @@ def _give_up(gpu: Gpu, status: int, mailbox: Mailbox | None) -> None:
 
 def _caller(
     gpu: Gpu, writer: CallWriter, workspace_bytes: int, fixed: list[str], has_mailbox: bool
-) -> Callable[[Sequence[Any]], list[Any]]:
+) -> Callable[[Sequence[object]], list[Any]]:
     """The results are made arrays last, while the GPU is at work."""
     lines = writer.lines
     writer.scope |= {"gpu": gpu, "launch": support().launch, "give_up": _give_up}

@@ -3,19 +3,20 @@
 from __future__ import annotations
 
 from collections import deque
-from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Hashable, Mapping, Sequence
+from typing import NamedTuple
 
 from .. import memory
 from ..dtypes import DType
 from ..ir.graph import Value
-from ..ir.symbolic import Sym, freeze, substitute
+from ..ir.symbolic import Size, Sym, freeze, substitute
 from ..plan.plan import Launch
 from ..plan.views import Buffer, chunks
 from ..schedule import arena
 from .cublas import ALIGNMENT
-from .kernels.loops import Number
-from .kernels.products import CUBLAS
+from .handles import LoadedKernel, Stream
+from .kernels.loops import HeaderNumber
+from .kernels.products import by_cublas
 from .machine import THREADS, Gpu
 from .source import CudaKernel, Word
 
@@ -26,19 +27,19 @@ _MOST_RESTING, _MOST_RESTING_BYTES = 256, 24 << 20
 class CompiledCudaKernel(NamedTuple):
     """`writes` has a flag for each view. `sizes` are those that the launch passes at run time."""
 
-    function: Any  # None for a product by cuBLAS
+    function: LoadedKernel | None  # None for a product by cuBLAS
     may_fault: bool
     writes: Sequence[bool]
-    sizes: Sequence[Any] = ()
+    sizes: Sequence[Size | HeaderNumber] = ()
 
 
-def _split_sizes(launch: Launch, exact: bool) -> tuple[tuple[int | Word, ...], list[Any]]:
+def _split_sizes(launch: Launch, exact: bool) -> tuple[tuple[int | Word, ...], list[Size | HeaderNumber]]:
     """The sizes as the kernel's code has them, and those that it takes at run time."""
     fixed: list[int | Word] = []
-    passed: dict[Any, Any] = {}
-    places: dict[Any, Word] = {}
+    passed: dict[Hashable, Size | HeaderNumber] = {}
+    places: dict[Hashable, Word] = {}
     for at, size in enumerate((launch.units, *launch.sizes)):
-        if exact and type(size) not in (Sym, Number):
+        if exact and type(size) not in (Sym, HeaderNumber):
             fixed.append(int(size))
         else:
             key = freeze(size) if exact else at
@@ -52,7 +53,7 @@ def compile_kernels(gpu: Gpu, launches: Sequence[Launch], exact: bool) -> dict[L
     found, keys, written = {}, {}, {}
     with gpu.lock:
         for launch in launches:
-            if launch.generator is CUBLAS:
+            if launch.generator is by_cublas:
                 found[launch] = CompiledCudaKernel(None, False, (True, False, False, True), launch.sizes)
                 continue
             fixed, passed = _split_sizes(launch, exact)
@@ -72,7 +73,7 @@ class BoundLaunch(NamedTuple):
     """A launch with all its sizes known. Each of `places` is a slot and an offset in bytes."""
 
     launch: Launch
-    function: Any
+    function: LoadedKernel | None
     blocks: int
     places: list[tuple[int, int]]
     sizes: list[int]
@@ -89,7 +90,7 @@ class BoundPlan(NamedTuple):
 class Launches:
     """`slots` number the buffers that the caller brings, from 1. Slot 0 is the workspace, which has all the others.
 
-    `numbers` gives the place of each `Number` in the header, by its frozen form.
+    `numbers` gives the place of each `HeaderNumber` in the header, by its frozen form.
     """
 
     def __init__(
@@ -97,7 +98,7 @@ class Launches:
         launches: Sequence[Launch],
         kernels: Mapping[Launch, CompiledCudaKernel],
         slots: Mapping[Buffer, int],
-        numbers: Mapping[Any, int] | None = None,
+        numbers: Mapping[Hashable, int] | None = None,
     ) -> None:
         self._launches, self._kernels, self._slots, self._numbers = launches, kernels, slots, numbers or {}
         self._last_uses = {v.buffer: one for one in launches for v in one.views if v.buffer not in slots}
@@ -142,13 +143,16 @@ class Launches:
                 offset = substitute(view.offset, known) * view.dtype.itemsize
                 places.append((slot, offset if slot else spans[view.buffer][0] + offset))
             sizes = [
-                self._numbers[freeze(n)] if type(n) is Number else substitute(n, known) for n in kernel.sizes
+                self._numbers[freeze(n)] if type(n) is HeaderNumber else substitute(n, known)
+                for n in kernel.sizes
             ]
             calls.append(BoundLaunch(launch, kernel.function, chunks(units, THREADS), places, sizes))
         return BoundPlan(calls, spans, size)
 
 
-def enqueue(gpu: Gpu, call: BoundLaunch, bases: Sequence[int], header: int, fault: int, stream: Any) -> None:
+def enqueue(
+    gpu: Gpu, call: BoundLaunch, bases: Sequence[int], header: int, fault: int, stream: Stream
+) -> None:
     """`bases` has an address for each slot, and `fault` is that of the word to set on a fault."""
     addresses = [bases[slot] + offset for slot, offset in call.places]
     if call.function is not None:

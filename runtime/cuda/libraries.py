@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
+from types import ModuleType
 
+from ..devices import Array
 from ..ir.types import TensorType
 from ..ops import factorizations, fourier, searching, solvers
 from ..ops.op import Op
@@ -23,7 +24,7 @@ _CUSOLVER = {
 _LEAST_FOR_CUSOLVER = 1 << 14  # elements. With fewer, a visit to the host is over sooner.
 
 
-def _argsort(cupy: Any, x: Any, **attrs: Any) -> Any:
+def _argsort(cupy: ModuleType, x: Array, **attrs: object) -> Array:
     """CuPy's radix sort goes by the bits, which puts a NaN with its sign set first."""
     if x.dtype.kind not in "biu":
         x = x if x.dtype.itemsize > 2 else x.astype(cupy.float32)
@@ -31,19 +32,19 @@ def _argsort(cupy: Any, x: Any, **attrs: Any) -> Any:
     return _kernel(searching.argsort)(cupy, x, **attrs)
 
 
-def _irfft(cupy: Any, x: Any, *, axis: int, points: int) -> Any:
+def _irfft(cupy: ModuleType, x: Array, *, axis: int, points: int) -> Array:
     """NumPy ignores the imaginary parts that a real signal cannot have, and cuFFT need not."""
     x = x.copy()
     for frequency in (0,) if points % 2 else (0, points // 2):
-        part = x[(*[slice(None)] * axis, frequency, ...)].imag
+        part = x[(slice(None),) * axis + (frequency, ...)].imag
         part[...] = cupy.zeros(part.shape, part.dtype)
     return _kernel(fourier.irfft)(cupy, x, axis=axis, points=points)
 
 
-_REPLACED: dict[Op, Callable[..., Any]] = {searching.argsort: _argsort, fourier.irfft: _irfft}
+_REPLACED: dict[Op, Callable[..., Array]] = {searching.argsort: _argsort, fourier.irfft: _irfft}
 
 
-def _kernel(op: Op) -> Callable[..., Any]:
+def _kernel(op: Op) -> Callable[..., Array]:
     assert op.kernel is not None
     return op.kernel
 
@@ -55,7 +56,7 @@ def takes(op: Op, types: Sequence[TensorType]) -> bool:
     return op in _REPLACED
 
 
-def run(op: Op, cupy: Any, arrays: Sequence[Any], attrs: dict[str, Any]) -> Any:
+def run(op: Op, cupy: ModuleType, arrays: Sequence[Array], attrs: Mapping[str, object]) -> Array:
     if op not in _CUSOLVER:
         return (_REPLACED.get(op) or _kernel(op))(cupy, *arrays, **attrs)
     with machine.current().checking_matrices():

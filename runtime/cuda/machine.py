@@ -10,17 +10,20 @@ import functools
 import hashlib
 import os
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from .. import disk_cache, gpu_libraries
+from ..devices import Array
 from ..gpu_libraries import Unavailable
 from ..mpi.placement import rank_gpu, usable_cores
 from .cublas import Cublas
+from .handles import Allocation, CudaGraph, LoadedKernel, Stream
 
 THREADS = 256  # in a block
 # CuPy's RawModule would add -ftz=true. With subnormals flushed, `x * 1` is not `x`, and no rewrite is exact.
@@ -41,16 +44,16 @@ def prelude() -> str:
 class Scratch(NamedTuple):
     """Memory that all graphs on one stream work in, one after another. CUDA graphs have its address built in."""
 
-    memory: Any
+    memory: Allocation
     address: int
     size: int
-    key: Any
+    key: Hashable
 
 
 class Mailbox:
     """Two words of the host's memory that kernels can write: whether there was a fault, and a tensor's one element."""
 
-    def __init__(self, memory: Any) -> None:
+    def __init__(self, memory: Allocation) -> None:
         self._memory, self.address = memory, memory.ptr
         self.fault = ctypes.c_int64.from_address(self.address)
 
@@ -72,14 +75,13 @@ class Gpu:
         self._architecture = self._cuda.Device(index).compute_capability
         self.allocate = self._cuda.alloc  # takes a number of bytes, from CuPy's pool
         self.stream = self._cuda.get_current_stream
-        self._scratches: dict[Any, Scratch] = {}
-        self._mailboxes: list[
-            Mailbox
-        ] = []  # all, since a kernel may write to one that an exception has orphaned
+        self._scratches: dict[Hashable, Scratch] = {}
+        # All are kept, since a kernel may write to one that an exception has orphaned.
+        self._mailboxes: list[Mailbox] = []
         self.idle_mailboxes: list[Mailbox] = []
         # By what each is made from. They stay loaded, since a launch may be in flight or part of a CUDA graph.
-        self.kernels: dict[Any, Any] = {}
-        self.eager: dict[Any, Callable[..., Any]] = {}
+        self.kernels: dict[Hashable, Any] = {}
+        self.eager: dict[Hashable, Callable[..., Array]] = {}
 
     def enter(self) -> None:
         """Makes this GPU the thread's current one, on which CuPy allocates."""
@@ -93,7 +95,7 @@ class Gpu:
         with self.lock:  # it would spoil another thread's recording
             self._cuda.Device(self.index).synchronize()
 
-    def empty(self, shape: tuple[int, ...], dtype: np.dtype) -> Any:
+    def empty(self, shape: tuple[int, ...], dtype: np.dtype) -> Array:
         return self.cupy.empty(shape, dtype)
 
     def address(self, array: Any) -> int:
@@ -102,9 +104,9 @@ class Gpu:
             raise ValueError(f"an array on gpu:{memory.device_id} is used in a process on gpu:{self.index}")
         return memory.ptr
 
-    def upload(self, array: np.ndarray) -> Any:
+    def upload(self, array: np.ndarray) -> Array:
         self.enter()
-        out = self.empty(array.shape, array.dtype)
+        out = self.cupy.empty(array.shape, array.dtype)
         if array.size:
             out.set(array)
         return out
@@ -113,17 +115,17 @@ class Gpu:
         self.enter()
         return array.get()
 
-    def assign(self, target: Any, source: Any) -> None:
+    def assign(self, target: Array, source: Array) -> None:
         """`target[...] = source`. CuPy does that with a memcpy where it can, which must not overlap."""
         self.enter()
         if target.size:
             target[...] = source.copy() if self.overlap(target, source) else source
 
-    def checking_matrices(self) -> Any:
+    def checking_matrices(self) -> AbstractContextManager[None]:
         """A context in which CuPy raises for a singular matrix and the like, and does not just go on."""
         return gpu_libraries.load("cupyx").errstate(linalg="raise")
 
-    def overlap(self, a: Any, b: Any) -> bool:
+    def overlap(self, a: Array, b: Array) -> bool:
         """By their bounds. CuPy's `may_share_memory` takes two imports of the same memory to be apart."""
         (a_low, a_high), (b_low, b_high) = map(self.cupy.byte_bounds, (a, b))
         return bool(a.size and b.size) and a_low < b_high and b_low < a_high
@@ -131,11 +133,11 @@ class Gpu:
     def copy(self, target: int, source: int, size: int) -> None:
         self._cuda.runtime.memcpyAsync(target, source, size, _ON_DEVICE, self.stream().ptr)
 
-    def send(self, target: int, source: int, size: int, stream: Any) -> None:
+    def send(self, target: int, source: int, size: int, stream: Stream) -> None:
         """From the host's memory, which is read before this returns."""
         self._cuda.runtime.memcpyAsync(target, source, size, _UPLOAD, stream.ptr)
 
-    def take_scratch(self, stream: Any, size: int) -> Scratch:
+    def take_scratch(self, stream: Stream, size: int) -> Scratch:
         """Hold the lock until it is given back. Meanwhile a signal handler would get another."""
         key = (stream.ptr, threading.get_ident()) if stream.ptr == _PER_THREAD else stream.ptr
         scratch = self._scratches.pop(key, None)
@@ -168,11 +170,11 @@ class Gpu:
         mailbox.fault.value = 0
         return mailbox
 
-    def from_dlpack(self, producer: Any) -> Any:
+    def from_dlpack(self, producer: object) -> Array:
         self.enter()
         return self.cupy.from_dlpack(producer)
 
-    def from_interface(self, producer: Any) -> Any:
+    def from_interface(self, producer: object) -> Array:
         """An array over the memory that `producer.__cuda_array_interface__` describes."""
         self.enter()
         return self.cupy.asarray(producer)
@@ -188,7 +190,7 @@ class Gpu:
             disk_cache.store(key, code)
         return code
 
-    def load(self, definitions: dict[str, str]) -> dict[str, Any]:
+    def load(self, definitions: dict[str, str]) -> dict[str, LoadedKernel]:
         """Compiles kernels, on several cores if they are many, and gives the function for each name."""
         names, count = list(definitions), -(-len(definitions) // _KERNELS_PER_MODULE)
         modules = [names[first::count] for first in range(count)]
@@ -198,19 +200,19 @@ class Gpu:
         else:
             with ThreadPoolExecutor(usable_cores()) as pool:
                 codes = list(pool.map(self._compile, sources))
-        functions: dict[str, Any] = {}
+        functions: dict[str, LoadedKernel] = {}
         for members, code in zip(modules, codes):
             module = self._cuda.Module()
             module.load(code)
             functions |= {name: module.get_function(name) for name in members}
         return functions
 
-    def launch(self, function: Any, blocks: int, words: Sequence[int], stream: Any) -> None:
+    def launch(self, function: LoadedKernel, blocks: int, words: Sequence[int], stream: Stream) -> None:
         # CuPy passes a NumPy array of one element by value.
         argument = np.array(words, np.int64).view(f"V{8 * len(words)}")
         function((blocks,), (THREADS,), (argument,), stream=stream)
 
-    def record(self, count: int, enqueue: Callable[[list[Any]], None]) -> Any:
+    def record(self, count: int, enqueue: Callable[[list[Stream]], None]) -> CudaGraph:
         """A CUDA graph of what `enqueue(streams)` launches, none of which runs now. It must not allocate."""
         main, *sides = streams = [self._cuda.Stream(non_blocking=True) for _ in range(count)]
         main.begin_capture()
@@ -250,22 +252,22 @@ def current() -> Gpu:
     return _started
 
 
-def holds(data: Any) -> bool:
+def holds(data: object) -> bool:
     """Whether `data` is an array on the GPU."""
     return _started is not None and type(data) is _started.ndarray
 
 
-def address_of(array: Any) -> int:
+def address_of(array: Array) -> int:
     """Of the first element, on either device."""
     return current().address(array) if holds(array) else array.ctypes.data
 
 
-def owner_of(array: Any) -> Any:
+def owner_of(array: Array) -> object:
     """What owns the memory of an array on either device. It is the same for all views."""
     return array if array.base is None else array.base
 
 
-def may_share_memory(a: Any, b: Any) -> bool:
+def may_share_memory(a: Array, b: Array) -> bool:
     """For two arrays on one device."""
     return current().overlap(a, b) if holds(a) else np.may_share_memory(a, b)
 

@@ -12,10 +12,11 @@ from __future__ import annotations
 import ctypes
 import warnings
 from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from ..plan.views import chunks
 from .cublas import ALIGNMENT
+from .handles import CudaGraph, Stream
 from .kernels.loops import as_word
 from .launches import BoundLaunch, BoundPlan, enqueue
 from .machine import Gpu
@@ -49,7 +50,7 @@ class _Trace:
             for segment, _, start in parts
             for word, number in enumerate(segment.numbers, start + len(segment.atoms))
         ]
-        self.graph: Any = None
+        self.graph: CudaGraph | None = None
         self.address = 0  # of the scratch that the graph was recorded for
 
     def calls(self, scratch: int) -> Iterator[tuple[BoundLaunch, list[int], int, int]]:
@@ -109,6 +110,7 @@ class Player:
         try:
             gpu.send(scratch.address, header, trace.header_bytes, stream)
             if trace.address == scratch.address or self._record(trace, scratch.address):
+                assert trace.graph is not None
                 trace.graph.launch(stream)
             else:
                 for call in trace.calls(scratch.address):
@@ -128,8 +130,8 @@ class Player:
             return False
         awaited = {earlier for turn in turns for earlier in turn.waits}
 
-        def enqueue_all(streams: list[Any]) -> None:
-            events: dict[int, Any] = {}
+        def enqueue_all(streams: list[Stream]) -> None:
+            events: dict[int, object] = {}
             for at, (call, (number, waits)) in enumerate(zip(trace.calls(scratch), turns)):
                 for earlier in waits:
                     streams[number].wait_event(events[earlier])

@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import replace
-from typing import Any
 
 from ..dtypes import DType, int64
 from ..ir import instructions as ins
@@ -13,21 +12,25 @@ from ..ir.symbolic import Sym, atoms_in, freeze
 from ..plan.plan import Launch, Plan
 from ..plan.views import Buffer, View, dense_view
 from ..schedule.arena import buffers_of
-from ..schedule.blocks import TAKE_OVER, UNBOX, InstructionStep, StepBlock
+from ..schedule.blocks import TAKE_OVER, UNBOX, InstructionStep, Step, StepBlock
 from ..schedule.scheduler import Scheduler
 from .kernels.copies import copy_flat
-from .kernels.loops import Number
-from .kernels.products import CUBLAS
+from .kernels.loops import HeaderNumber
+from .kernels.products import by_cublas
 from .launches import CompiledCudaKernel, Launches, compile_kernels
 from .machine import Gpu
 from .source import computed
 from .streams import Use
 
-SEGMENT: Any = object()  # in the place of a launch's generator; its one option is a `Segment`
 _READ_TENSORS = (ins.ITEM, ins.LIST_STACK, TAKE_OVER, UNBOX)
 
 
-def _ends_run(step: Any) -> bool:
+def _replay(*_: object) -> None:
+    """In the place of a launch's generator, marks one whose only option is a `Segment`."""
+    raise AssertionError("a segment's kernels have their own generators")
+
+
+def _ends_run(step: Step) -> bool:
     """Any other step works on numbers or on references to boxes, and may go ahead of the launches before it."""
     if type(step) is not InstructionStep:
         return type(step) is Launch
@@ -49,14 +52,13 @@ class Segment:
         fault: View,
     ) -> None:
         self.views: list[View] = []
-        starts: dict[Any, Buffer] = {}  # each stands for a buffer from some offset on
+        starts: dict[Hashable, Buffer] = {}  # each stands for a buffer from some offset on
 
         def relative(view: View) -> View:
             if view.buffer in own:
                 return view
-            offset = (
-                view.offset if type(view.offset) is Sym else 0
-            )  # in a loop it changes, and the graph must not
+            # A symbolic offset changes in a loop, and the CUDA graph must not.
+            offset = view.offset if type(view.offset) is Sym else 0
             key = view.buffer, freeze(offset)
             if key not in starts:
                 starts[key] = Buffer(0, view.dtype)
@@ -70,7 +72,7 @@ class Segment:
             relative(fault)
 
         passed = [size for launch in launches for size in (launch.units, *kernels[launch].sizes)]
-        numbers = {freeze(size): size for size in passed if type(size) is Number}
+        numbers = {freeze(size): size for size in passed if type(size) is HeaderNumber}
         extents = [(view.offset, view.buffer.size) for one in moved for view in one.views]
         self.atoms = list(dict.fromkeys(atoms_in([*(n for n in passed if type(n) is Sym), *extents])))
         self.numbers = list(numbers.values())
@@ -112,7 +114,7 @@ class Segmenter:
             segment = Segment(launches, kernels, own, self.fault)
             self.most_header_words = max(self.most_header_words, segment.header_words)
             sizes = [*map(Sym.of, segment.atoms), *(number.value for number in segment.numbers)]
-            home.steps[at] = Launch(SEGMENT, (segment,), segment.views, sizes, 1, 0, parts=launches)
+            home.steps[at] = Launch(_replay, (segment,), segment.views, sizes, 1, 0, parts=launches)
 
     def _post_items(self, block: StepBlock) -> None:
         """Has a kernel copy each element that the driver reads to the host's memory."""
@@ -121,10 +123,13 @@ class Segmenter:
             for inner in step.blocks if type(step) is InstructionStep else ():
                 self._post_items(inner)
             if type(step) is InstructionStep and step.node.op is ins.ITEM:
-                element = replace(step.operands[0], shape=(), strides=())
+                (view,) = step.operands
+                assert type(view) is View
+                element = replace(view, shape=(), strides=())
                 dtype = computed(element.dtype)
-                step.operands = [self.items.setdefault(dtype, dense_view((), dtype))]
-                plan.copy(step.operands[0], element)
+                posted = self.items.setdefault(dtype, dense_view((), dtype))
+                step.operands = [posted]
+                plan.copy(posted, element)
             plan.steps.append(step)
         block.steps = plan.steps
 
@@ -159,12 +164,12 @@ class Segmenter:
         launches = [part for launch in run for part in _staged(launch, own)]
         self.launches += launches
         self._runs.append((block, len(block.steps), launches, own))
-        block.steps.append(None)
+        block.steps.append(Launch(_replay, (), (), (), 0, 0))  # holds the segment's place
 
 
 def _staged(launch: Launch, own: set[Buffer]) -> list[Launch]:
     """cuBLAS cannot read an address from the header, so it works on copies in new buffers, which join `own`."""
-    if launch.generator is not CUBLAS:
+    if launch.generator is not by_cublas:
         return [launch]
     views, launches = list(launch.views), []
     for at, view in enumerate(launch.views):

@@ -10,7 +10,7 @@ import contextlib
 import hashlib
 import math
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple, final
 
 import numpy as np
 
@@ -37,8 +37,6 @@ _REINTERPRET = {
     (int64, float64): "__longlong_as_double({})",
 }
 _FUNCTIONS = {"roundeven": "rint"}
-# An `int`, or a `Scalar` of int64.
-Index = Any
 
 
 def type_name(dtype: DType) -> str:
@@ -56,6 +54,7 @@ class Word(NamedTuple):
     number: int
 
 
+@final
 class Scalar:
     """One element, with the operators of `cpu.assembly.Lanes`."""
 
@@ -67,62 +66,66 @@ class Scalar:
     def __str__(self) -> str:
         return self.name
 
-    def like(self, other: Any) -> Scalar:
+    def like(self, other: Scalar | float) -> Scalar:
         return other if isinstance(other, Scalar) else self.kernel.constant(other, self.dtype)
 
-    def _plain(self, sign: str, other: Any) -> Scalar:
+    def _plain(self, sign: str, other: Scalar | float) -> Scalar:
         return self.kernel.value(f"{self} {sign} {self.like(other)}", self.dtype)
 
-    def _wrapping(self, sign: str, other: Any) -> Scalar:
+    def _wrapping(self, sign: str, other: Scalar | float) -> Scalar:
         if not self.dtype.is_integer:
             return self._plain(sign, other)
-        if type(other) is int and other == (sign == "*"):
+        neutral = 1 if sign == "*" else 0
+        if type(other) is int and other == neutral:
             return self
         unsigned = "u64" if self.dtype is int64 else "unsigned"
         return self.kernel.value(f"({unsigned}){self} {sign} ({unsigned}){self.like(other)}", self.dtype)
 
-    def _compare(self, sign: str, other: Any) -> Scalar:
+    def _compare(self, sign: str, other: Scalar | float) -> Scalar:
         return self.kernel.value(f"{self} {sign} {self.like(other)}", bool_)
 
-    def __add__(self, other: Any) -> Scalar:
+    def __add__(self, other: Scalar | float) -> Scalar:
         return self._wrapping("+", other)
 
-    def __sub__(self, other: Any) -> Scalar:
+    def __sub__(self, other: Scalar | float) -> Scalar:
         return self._wrapping("-", other)
 
-    def __rsub__(self, other: Any) -> Scalar:
+    def __rsub__(self, other: float) -> Scalar:
         return self.like(other) - self
 
-    def __mul__(self, other: Any) -> Scalar:
+    def __mul__(self, other: Scalar | float) -> Scalar:
         return self._wrapping("*", other)
 
-    def __truediv__(self, other: Any) -> Scalar:
+    def __truediv__(self, other: Scalar | float) -> Scalar:
         return self._plain("/", other)
 
-    def __rtruediv__(self, other: Any) -> Scalar:
+    def __rtruediv__(self, other: float) -> Scalar:
         return self.like(other) / self
 
-    def __floordiv__(self, other: Any) -> Scalar:
+    def __floordiv__(self, other: Scalar | float) -> Scalar:
         """Rounds towards zero."""
         return self._plain("/", other)
 
-    def __mod__(self, other: Any) -> Scalar:
+    def __rfloordiv__(self, other: float) -> Scalar:
+        return self.like(other) // self
+
+    def __mod__(self, other: Scalar | float) -> Scalar:
         """Takes the sign of the dividend."""
         return self._plain("%", other)
 
-    def __and__(self, other: Any) -> Scalar:
+    def __and__(self, other: Scalar | float) -> Scalar:
         return self._plain("&", other)
 
-    def __or__(self, other: Any) -> Scalar:
+    def __or__(self, other: Scalar | float) -> Scalar:
         return self._plain("|", other)
 
-    def __xor__(self, other: Any) -> Scalar:
+    def __xor__(self, other: Scalar | float) -> Scalar:
         return self._plain("^", other)
 
-    def __lshift__(self, other: Any) -> Scalar:
+    def __lshift__(self, other: Scalar | float) -> Scalar:
         return self._wrapping("<<", other)
 
-    def __rshift__(self, other: Any) -> Scalar:
+    def __rshift__(self, other: Scalar | float) -> Scalar:
         return self._plain(">>", other)
 
     def __invert__(self) -> Scalar:
@@ -131,27 +134,31 @@ class Scalar:
     def __neg__(self) -> Scalar:
         return self.kernel.value(f"-{self}", self.dtype) if self.dtype.is_floating_point else 0 - self
 
-    def __lt__(self, other: Any) -> Scalar:
+    def __lt__(self, other: Scalar | float) -> Scalar:
         return self._compare("<", other)
 
-    def __le__(self, other: Any) -> Scalar:
+    def __le__(self, other: Scalar | float) -> Scalar:
         return self._compare("<=", other)
 
-    def __gt__(self, other: Any) -> Scalar:
+    def __gt__(self, other: Scalar | float) -> Scalar:
         return self._compare(">", other)
 
-    def __ge__(self, other: Any) -> Scalar:
+    def __ge__(self, other: Scalar | float) -> Scalar:
         return self._compare(">=", other)
 
-    __radd__, __rmul__ = __add__, __mul__
+    def __radd__(self, other: float) -> Scalar:
+        return self + other
 
-    def equals(self, other: Any) -> Scalar:
+    def __rmul__(self, other: float) -> Scalar:
+        return self * other
+
+    def equals(self, other: Scalar | float) -> Scalar:
         return self._compare("==", other)
 
-    def differs(self, other: Any) -> Scalar:
+    def differs(self, other: Scalar | float) -> Scalar:
         return self._compare("!=", other)
 
-    def shift_unsigned(self, count: Any) -> Scalar:
+    def shift_unsigned(self, count: Scalar | float) -> Scalar:
         mask = (1 << 8 * self.dtype.itemsize) - 1
         return self.kernel.value(f"((u64){self} & {mask}ULL) >> {self.like(count)}", self.dtype)
 
@@ -179,6 +186,9 @@ class Scalar:
 
     def any(self) -> Scalar:
         return self
+
+
+Index = Scalar | int  # an int64 in a register, or one that is fixed in the code
 
 
 class KernelArray:
@@ -284,7 +294,8 @@ class CudaKernel:
     def unravel(self, flat: Scalar, shape: Sequence[Index]) -> list[Scalar]:
         """The row-major coordinates of position `flat`, which lies within `shape`."""
         coordinates, bounds = [], [self.units] if flat is self.unit else shape
-        is_narrow = all(type(size) is int for size in bounds) and math.prod(bounds) < 1 << 32
+        fixed = [size for size in bounds if type(size) is int]
+        is_narrow = len(fixed) == len(bounds) and math.prod(fixed) < 1 << 32
         for size in reversed(shape[1:]):
             divisor = max(size, 1) if type(size) is int else size  # with a size of 0, no thread gets here
             if is_narrow and type(size) is int:
@@ -314,7 +325,7 @@ class CudaKernel:
         self.do("};" if result is None else f"return {self.index(result)}; }};")
         return name
 
-    def constant(self, number: Any, dtype: DType) -> Scalar:
+    def constant(self, number: float, dtype: DType) -> Scalar:
         if dtype.is_floating_point:  # by its bits, which serve for infinities and NaN too
             integer = int32 if dtype is float32 else int64
             with np.errstate(over="ignore"):
@@ -333,21 +344,22 @@ class CudaKernel:
     def index(self, number: Index) -> Scalar:
         return number if isinstance(number, Scalar) else self.constant(number, int64)
 
-    def intrinsic(self, name: str, *args: Any) -> Scalar:
+    def intrinsic(self, name: str, *args: Scalar | float) -> Scalar:
         """An exactly rounded function of floats, or `smin` or `smax` of integers, by its name in LLVM."""
         model = next(arg for arg in args if isinstance(arg, Scalar))
         values = [model.like(arg) for arg in args]
         if name in ("smin", "smax"):
             return self.select(values[0] < values[1], *(values if name == "smin" else values[::-1]))
-        function = _FUNCTIONS.get(name, name) + "f" * (model.dtype is float32)
+        function = _FUNCTIONS.get(name, name)
+        if model.dtype is float32:
+            function += "f"
         return self.value(f"{function}({', '.join(map(str, values))})", model.dtype)
 
-    def fma(self, a: Any, b: Any, c: Any) -> Scalar:
-        integers = isinstance(a, Scalar) and a.dtype.is_integer
-        return a * b + c if integers else self.intrinsic("fma", a, b, c)
+    def fma(self, a: Scalar, b: Scalar | float, c: Scalar | float) -> Scalar:
+        return a * b + c if a.dtype.is_integer else self.intrinsic("fma", a, b, c)
 
-    def select(self, test: Scalar, a: Any, b: Any) -> Scalar:
-        model = a if isinstance(a, Scalar) else b if isinstance(b, Scalar) else self.index(0)
+    def select(self, test: Scalar, a: Scalar | float, b: Scalar | float) -> Scalar:
+        model = next((side for side in (a, b) if isinstance(side, Scalar)), self.index(0))
         return self.value(f"{test} ? {model.like(a)} : {model.like(b)}", model.dtype)
 
     def least(self, a: Index, b: Index) -> Index:

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
+from ..devices import Array
 from ..dtypes import int32, uint8
 from ..plan.plan import Launch
 from ..plan.views import chunks
@@ -53,7 +53,7 @@ def _are_apart(writes: Sequence[tuple[int, int, int]]) -> bool:
     return True
 
 
-def assign_all(pairs: Sequence[tuple[Any, Any]]) -> None:
+def assign_all(pairs: Sequence[tuple[Array, Array]]) -> None:
     """`target[...] = source` for each pair in turn. The two have one shape and dtype."""
     gpu = machine.current()
     gpu.enter()
@@ -68,9 +68,8 @@ def assign_all(pairs: Sequence[tuple[Any, Any]]) -> None:
         words += [blocks, *write]
         blocks += chunks(write[2], _BLOCK_BYTES)
     header, stream = np.array(words, np.int64), gpu.stream()
-    function, table = (
-        compile_kernels(gpu, [_COPY_ALL], exact=False)[_COPY_ALL].function,
-        gpu.allocate(header.nbytes),
-    )
+    function = compile_kernels(gpu, [_COPY_ALL], exact=False)[_COPY_ALL].function
+    assert function is not None
+    table = gpu.allocate(header.nbytes)
     gpu.send(table.ptr, header.ctypes.data, header.nbytes, stream)
     gpu.launch(function, blocks, [table.ptr, 0, blocks * THREADS, len(writes)], stream)

@@ -383,6 +383,10 @@ def greatest(a: Number, b: Number) -> Number:
     return compute("max", a, b)
 
 
+def both(a: Bool, b: Bool) -> Bool:
+    return compute("and_", a, b)
+
+
 def negate(test: Any) -> Any:
     return compute("not_", test)
 

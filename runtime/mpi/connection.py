@@ -17,7 +17,8 @@ import threading
 import time
 import zlib
 from collections.abc import Iterator
-from typing import Any
+from types import ModuleType
+from typing import Protocol
 
 from . import faults
 from .placement import job_rank, job_size
@@ -29,7 +30,13 @@ _SPIN_IN_TRANSFER, _NAP_IN_TRANSFER = 1e-3, 50e-6
 CONNECT_SECONDS = 1800.0
 
 
-def _wait_for_all_ranks_to_connect() -> Any:
+class Request(Protocol):
+    """A transfer that MPI has begun."""
+
+    def Test(self) -> bool: ...
+
+
+def _wait_for_all_ranks_to_connect() -> ModuleType:
     """Starts MPI. That holds the GIL and cannot tell if a rank has left, so a watchdog in C limits it."""
     faulthandler.dump_traceback_later(CONNECT_SECONDS, file=2, exit=True)
     try:
@@ -43,7 +50,7 @@ def _wait_for_all_ranks_to_connect() -> Any:
     return MPI
 
 
-def _wait(request: Any) -> None:
+def _wait(request: Request) -> None:
     """MPI's own wait spins. This one leaves the core to others, and oversleeps by a twentieth or so.
 
     It does not use `sched_yield`, which on a busy machine gives up a whole time slice for each poll.
@@ -103,7 +110,7 @@ class Connection:
                 "All ranks must make the same collective calls, in the same order."
             )
 
-    def complete(self, request: Any) -> None:
+    def complete(self, request: Request) -> None:
         """Waits for a transfer that all ranks have begun. It advances only while they ask about it."""
         while True:
             end = time.monotonic() + _SPIN_IN_TRANSFER

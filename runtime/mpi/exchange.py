@@ -7,10 +7,12 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Iterator
+from types import ModuleType
 from typing import Any
 
 import numpy as np
 
+from ..devices import Array
 from ..dtypes import FROM_NUMPY
 from ..ir.types import TensorType
 from ..memory import allocator
@@ -24,21 +26,21 @@ PIECE_BYTES = 1 << 30  # the most in one call. Before MPI 4, counts and offsets 
 class _Transfer:
     """One collective's arrays. They belong to `xp`: the operand's own module if MPI can take them, else NumPy."""
 
-    def __init__(self, link: Connection, xp: Any) -> None:
+    def __init__(self, link: Connection, xp: ModuleType) -> None:
         self.link, self._home = link, xp
         self.xp = xp if xp is np or link.is_cuda_aware else np
 
-    def given(self, x: Any) -> Any:
+    def given(self, x: Any) -> Array:
         return self.xp.ascontiguousarray(x if self.xp is self._home else x.get()).reshape(x.shape)
 
-    def empty(self, shape: tuple[int, ...], dtype: Any) -> Any:
+    def empty(self, shape: tuple[int, ...], dtype: np.dtype) -> Array:
         """From the pool, because fresh pages cost more than the transfer."""
         return allocator(shape, dtype)() if self.xp is np else self.xp.empty(shape, dtype)
 
-    def result(self, x: Any) -> Any:
+    def result(self, x: Array) -> Array:
         return self._home.asarray(x)
 
-    def raw(self, x: Any) -> Any:
+    def raw(self, x: Array) -> Array:
         """The bytes of a dense array, ready for MPI, which knows nothing of a GPU's queue of work."""
         if self.xp is not np:
             self.xp.cuda.get_current_stream().synchronize()
@@ -46,19 +48,19 @@ class _Transfer:
 
 
 @contextlib.contextmanager
-def _transfer(xp: Any, what: str, shape: tuple[int, ...], dtype: Any) -> Iterator[_Transfer]:
+def _transfer(xp: ModuleType, what: str, shape: tuple[int, ...], dtype: np.dtype) -> Iterator[_Transfer]:
     link = connection()
     with link.agreed(f"{what} of {TensorType(shape, FROM_NUMPY[dtype])}"):
         yield _Transfer(link, xp)
 
 
-def _pieces(x: Any, rows: int = 1) -> list[slice]:
+def _pieces(x: Array, rows: int = 1) -> list[slice]:
     """Cuts the last axis of `x`, so that one call can take that many rows of a piece."""
     step = max(1, PIECE_BYTES // (rows * x.itemsize))
     return [slice(start, start + step) for start in range(0, x.shape[-1], step)]
 
 
-def _fold(xp: Any, rows: Any, how: str, out: Any) -> None:
+def _fold(xp: ModuleType, rows: Array, how: str, out: Array) -> None:
     """Half precision is rounded once, at the end."""
     total = xp.empty(out.shape, np.float32) if FROM_NUMPY[out.dtype].is_half else out
     combine = getattr(xp, _UFUNCS[how])
@@ -70,7 +72,7 @@ def _fold(xp: Any, rows: Any, how: str, out: Any) -> None:
         out[...] = total
 
 
-def _reduce_piece(transfer: _Transfer, x: Any, how: str, out: Any) -> None:
+def _reduce_piece(transfer: _Transfer, x: Array, how: str, out: Array) -> None:
     """Each rank combines one slice of the elements, and the slices are then passed round."""
     link = transfer.link
     cuts = [x.size * rank // link.size for rank in range(link.size + 1)]
@@ -84,7 +86,7 @@ def _reduce_piece(transfer: _Transfer, x: Any, how: str, out: Any) -> None:
     link.complete(link.comm.Iallgatherv(link.mpi.IN_PLACE, [transfer.raw(out), slices, link.mpi.BYTE]))
 
 
-def all_reduce(xp: Any, x: Any, how: str) -> Any:
+def all_reduce(xp: ModuleType, x: Array, how: str) -> Array:
     if job_size() == 1:
         return x.copy()
     with _transfer(xp, f"all_reduce ({how})", x.shape, x.dtype) as transfer:
@@ -95,7 +97,7 @@ def all_reduce(xp: Any, x: Any, how: str) -> Any:
         return transfer.result(out.reshape(x.shape))
 
 
-def all_gather(xp: Any, x: Any) -> Any:
+def all_gather(xp: ModuleType, x: Array) -> Array:
     if job_size() == 1:
         return x[None].copy()
     with _transfer(xp, "all_gather", x.shape, x.dtype) as transfer:
@@ -110,7 +112,7 @@ def all_gather(xp: Any, x: Any) -> Any:
         return transfer.result(out.reshape((link.size, *x.shape)))
 
 
-def broadcast(xp: Any, x: Any, root: int) -> Any:
+def broadcast(xp: ModuleType, x: Array, root: int) -> Array:
     if job_size() == 1:
         return x.copy()
     with _transfer(xp, f"broadcast from rank {root}", x.shape, x.dtype) as transfer:
@@ -122,7 +124,7 @@ def broadcast(xp: Any, x: Any, root: int) -> Any:
         return transfer.result(out)
 
 
-def scatter(xp: Any, rows: Any, root: int) -> Any:
+def scatter(xp: ModuleType, rows: Array, root: int) -> Array:
     """Only the root's `rows` are read. Those of the other ranks give the type of a row."""
     if job_size() == 1:
         return rows[0, ...].copy()

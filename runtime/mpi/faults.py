@@ -7,7 +7,7 @@ import os
 import signal
 import sys
 import time
-from typing import Any
+from types import TracebackType
 
 from .placement import placement
 
@@ -21,7 +21,7 @@ def end_job(reason: str, status: int = 1) -> None:
         print(f"Rank {rank} of {size} ends the job: {reason}.", file=sys.stderr, flush=True)
         sys.stdout.flush()
     time.sleep(_DRAIN_SECONDS)  # a launcher drops the output that it has not passed on yet
-    mpi: Any = sys.modules.get("mpi4py.MPI")
+    mpi = sys.modules.get("mpi4py.MPI")
     if mpi is not None and mpi.Is_initialized() and not mpi.Is_finalized():
         mpi.COMM_WORLD.Abort(status)
     # Before MPI has started, only a signal makes a launcher end the rest.
@@ -32,12 +32,12 @@ class _Hook:
     def __init__(self) -> None:
         self._report, self._process = sys.excepthook, os.getpid()
 
-    def __call__(self, *error: Any) -> None:
+    def __call__(self, kind: type[BaseException], error: BaseException, trace: TracebackType | None) -> None:
         try:
-            self._report(*error)
+            self._report(kind, error, trace)
         finally:
             if os.getpid() == self._process:  # a forked process is no rank
-                end_job(f"it raised {error[0].__name__}")
+                end_job(f"it raised {kind.__name__}")
 
 
 def is_watching() -> bool:

@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
-from typing import Any
+from types import ModuleType
 
 import numpy as np
 
+from ..devices import Array
 from ..dtypes import FROM_NUMPY, DType, bool_, complex64, complex128, float32, float64, int32
+from ..ir.symbolic import Number
 from ..ir.types import TensorType
+from ..plan.registers import Emitter, R
 from .elementwise import (
     ANY,
     BITS,
@@ -23,16 +26,16 @@ from .elementwise import (
     to_bool,
     unary,
 )
-from .op import Op, Operand
+from .op import Op, Operand, OperandT
 from .samples import Sample, extremes, fixed, mixed, positive
 
 
-def scalar(model: Operand, value: Any) -> Operand:
+def scalar(model: OperandT, value: Number) -> OperandT:
     """`value` as a 0-d tensor of the dtype of `model`."""
     return model._scalar(value)
 
 
-def keep_where(test: Operand, grad: Operand) -> Operand:
+def keep_where(test: OperandT, grad: OperandT) -> OperandT:
     """`grad` where `test` holds and 0 elsewhere. A product with a mask would leak NaN."""
     return where(test, grad, scalar(grad, 0))
 
@@ -57,7 +60,7 @@ subtract = binary(
 )
 
 
-def _multiply(xp: Any, x: Any, y: Any) -> Any:
+def _multiply(xp: ModuleType, x: Array, y: Array) -> Array:
     if x.dtype.kind != "c":
         return xp.multiply(x, y)
     # NumPy's complex product fuses its multiplications and additions for some strides and not for others.
@@ -109,7 +112,7 @@ square = unary(
     "square",
     ANY,
     kernel=lambda xp, x: _multiply(xp, x, x),
-    emit=lambda b, x: multiply.emit(b, x, x),  # type: ignore[misc]
+    emit=lambda b, x: multiply.formula(b, x, x),
     vjp=lambda grad, x: grad * (2 * x),
     checked=True,
 )
@@ -180,7 +183,7 @@ minimum = binary(
 )
 
 
-def floored_divmod(b: Any, x: Any, y: Any) -> tuple[Any, Any]:
+def floored_divmod(b: Emitter[R], x: R, y: R) -> tuple[R, R]:
     """Python's `divmod`. An integer divisor of 0 is a fault."""
     if x.dtype.is_floating_point:
         rest = b.libm("fmod", x, y)
@@ -276,14 +279,14 @@ where: Op = Op(
 )
 
 
-def _saturated(xp: Any, x: Any) -> Any:
+def _saturated(xp: ModuleType, x: Array) -> Array:
     """Floats as int64, with 0 for NaN. NumPy leaves values out of range to the platform."""
     limits = np.iinfo(np.int64)
     inside = xp.where(abs(x) < 2.0**63, x, 0).astype(xp.int64)
     return xp.where(x >= 2.0**63, limits.max, xp.where(x <= -(2.0**63), limits.min, inside))
 
 
-def _cast(xp: Any, x: Any, *, dtype: DType) -> Any:
+def _cast(xp: ModuleType, x: Array, *, dtype: DType) -> Array:
     source = FROM_NUMPY[x.dtype]
     if source.is_complex and not dtype.is_complex:
         return x != 0 if dtype is bool_ else _cast(xp, x.real, dtype=dtype)
@@ -317,5 +320,5 @@ conjugate: Op = unary(
 )
 
 
-def conj(x: Operand) -> Operand:
+def conj(x: OperandT) -> OperandT:
     return conjugate(x) if x.dtype.is_complex else x

@@ -5,9 +5,10 @@ A gradient is that of the sum of all ranks' outputs, so every rank must run the 
 
 from __future__ import annotations
 
-from typing import Any
+from types import ModuleType
 
-from ..ir.symbolic import require
+from ..devices import Array
+from ..ir.symbolic import Shape, require
 from ..ir.types import TensorType
 from ..mpi import exchange
 from ..mpi.placement import job_rank, job_size
@@ -49,7 +50,7 @@ all_fold = Op(
 )
 
 
-def _gather_vjp(grad: Operand, x_shape: Any) -> Operand:
+def _gather_vjp(grad: Operand, x_shape: Shape) -> Operand:
     own_row = (job_rank(), *movement.whole(x_shape))
     return movement.window(all_sum(grad, average=False), window=own_row)
 
@@ -100,7 +101,7 @@ scatter = Op(
 )
 
 
-def _wait(xp: Any, token: Any) -> Any:
+def _wait(xp: ModuleType, token: Array) -> Array:
     exchange.barrier()
     return token.copy()
 

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from typing import Any
+from types import ModuleType
 
+from ..devices import Array
 from ..dtypes import DType, complex64, complex128, float32, float64
 from .arithmetic import cast, real_dtype, scalar
 from .elementwise import COMPLEX, binary, unary
@@ -14,7 +15,7 @@ def complex_dtype(dtype: DType) -> DType:
     return complex128 if dtype is float64 else complex64
 
 
-def _join(xp: Any, x: Any, y: Any) -> Any:
+def _join(xp: ModuleType, x: Array, y: Array) -> Array:
     out = xp.empty(xp.broadcast_shapes(x.shape, y.shape), xp.result_type(x.dtype, xp.complex64))
     out.real, out.imag = x, y  # `x + 1j * y` would turn an infinite part into NaN
     return out

@@ -5,7 +5,7 @@ Images are `[batch, channel, *position]`, or channels last. A weight is `[out, i
 
 from __future__ import annotations
 
-from typing import Any
+from collections.abc import Callable
 
 from ..ir.symbolic import Shape, Size, fixed_shape, require
 from ..ir.types import TensorType, shape_text
@@ -28,7 +28,7 @@ def _convolved(name: str, images: Shape, weight: Shape, geometry: Geometry) -> S
     """The shape of the result of `convolve`, after checking that its operands fit."""
     stride, padding, dilation, groups, channels_last = geometry
 
-    def error(reason: str) -> Any:
+    def error(reason: str) -> Callable[[], ValueError]:
         return lambda: ValueError(
             f"{name}: images of the shape {shape_text(images)} and a weight of the shape "
             f"{shape_text(weight)} do not fit: {reason}"
@@ -41,9 +41,9 @@ def _convolved(name: str, images: Shape, weight: Shape, geometry: Geometry) -> S
     positions = []
     for size, taps, step, (before, after), spacing in zip(sizes, weight[2:], stride, padding, dilation):
         require((taps > 0) & (before >= 0) & (after >= 0), error("a filter is empty or a padding negative"))
-        room = size + before + after - (taps - 1) * spacing - 1
-        require(room >= 0, error("the dilated filter is larger than the padded image"))
-        positions.append(room // step + 1)
+        slack = size + before + after - (taps - 1) * spacing - 1
+        require(slack >= 0, error("the dilated filter is larger than the padded image"))
+        positions.append(slack // step + 1)
     return image_shape(batch, weight[0], tuple(positions), channels_last)
 
 

@@ -5,9 +5,9 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 from functools import partial
-from typing import Any
 
 from ..plan import formulas
+from ..plan.registers import Emitter, R
 from .arithmetic import bitwise_and, bitwise_or, equal, keep_where, less, scalar, sqrt, where
 from .elementwise import FLOATS, INEXACT, NUMBERS, REALS, binary, unary
 from .op import Op, Operand, Rule
@@ -93,7 +93,7 @@ atan2 = binary(
 )
 
 
-def _emit_power(b: Any, x: Any, y: Any) -> Any:
+def _emit_power(b: Emitter[R], x: R, y: R) -> R:
     """A negative integer exponent gives the reciprocal rounded towards zero, which is a fault for 0."""
     if x.dtype.is_floating_point:
         return formulas.power(b, x, y)

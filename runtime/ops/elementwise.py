@@ -6,8 +6,9 @@ from collections.abc import Callable
 from typing import Any
 
 from ..dtypes import DType, bool_
-from ..ir.symbolic import Shape, require, same, same_shape, select
+from ..ir.symbolic import Shape, Size, require, same, same_shape, select
 from ..ir.types import TensorType
+from ..plan.registers import Emitter, Register
 from .op import Op
 from .samples import Maker, Sample, extremes, mixed
 
@@ -47,7 +48,7 @@ def broadcast_shapes(shapes: list[Shape], error: Callable[[], Exception]) -> Sha
     if len(shapes) == 2 and (not shapes[1] or same_shape(*shapes)):
         return shapes[0]
     rank = max(map(len, shapes))
-    result: list[Any] = [1] * rank
+    result: list[Size] = [1] * rank
     for shape in shapes:
         for axis, size in enumerate(shape, rank - len(shape)):
             seen = result[axis]
@@ -55,13 +56,8 @@ def broadcast_shapes(shapes: list[Shape], error: Callable[[], Exception]) -> Sha
                 result[axis] = size
             elif not (same(size, 1) or same(size, seen)):
                 require((size == seen) | (size == 1) | (seen == 1), error)
-                result[axis] = (
-                    seen
-                    if type(seen) is int
-                    else size
-                    if type(size) is int
-                    else select(seen == 1, size, seen)
-                )
+                if type(seen) is not int:  # a fixed size other than 1 is the result, whichever has it
+                    result[axis] = size if type(size) is int else select(seen == 1, size, seen)
     return tuple(result)
 
 
@@ -76,6 +72,7 @@ def unary(
     *,
     domain: Callable[..., Maker] = mixed,
     result: Callable[[DType], DType] = lambda dtype: dtype,
+    emit: Callable[[Emitter[Register], Register], Register] | None = None,
     holomorphic: bool = True,
     **record: Any,
 ) -> Op:
@@ -87,6 +84,7 @@ def unary(
             *(Sample(domain(*shape)) for shape in ((2, 3), (), (0, 4), (37,))),
             Sample(extremes(), differentiable=False),
         ],
+        emit=emit,
         holomorphic=holomorphic,
         **record,
     )
@@ -98,6 +96,7 @@ def binary(
     *,
     domain: Callable[..., Maker] = mixed,
     result: Callable[[DType], DType] = lambda dtype: dtype,
+    emit: Callable[[Emitter[Register], Register, Register], Register] | None = None,
     holomorphic: bool = True,
     **record: Any,
 ) -> Op:
@@ -110,6 +109,7 @@ def binary(
             *(Sample(domain(*left), domain(*right)) for left, right in shapes),
             Sample(extremes(9, 1), extremes(), differentiable=False),
         ],
+        emit=emit,
         holomorphic=holomorphic,
         **record,
     )

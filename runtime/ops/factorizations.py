@@ -7,10 +7,11 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from typing import Any
+from types import ModuleType
 
+from ..devices import Array
 from ..dtypes import DType, bool_
-from ..ir.symbolic import Shape, Size, known, least
+from ..ir.symbolic import Shape, Size, Sym, known, least
 from ..ir.types import TensorType
 from . import reductions, ties
 from .arithmetic import (
@@ -40,7 +41,7 @@ from .matrices import (
 )
 from .movement import Span, concat, copy, detach, embed, reshape, whole, window
 from .near_ties import mend_rates
-from .op import Op, Operand
+from .op import Op, Operand, OperandT
 from .products import matmul, swap_last
 from .samples import Sample, mixed
 from .solvers import solve
@@ -80,16 +81,16 @@ def _svd_shapes(dims: Shape, complete: bool) -> list[Shape]:
     return [(rows, rows if complete else inner), (inner,), (columns if complete else inner, columns)]
 
 
-def _packed_type(x: TensorType, shapes: Callable[..., list[Shape]], **attrs: Any) -> TensorType:
+def _packed_type(x: TensorType, shapes: Callable[..., list[Shape]], **attrs: object) -> TensorType:
     return TensorType((*x.shape[:-2], sum(map(math.prod, shapes(x.shape, **attrs)))), x.dtype)
 
 
-def _packed(xp: Any, x: Any, factors: Sequence[Any]) -> Any:
+def _packed(xp: ModuleType, x: Array, factors: Sequence[Array]) -> Array:
     lead = x.shape[:-2]
     return xp.concatenate([f.reshape(*lead, math.prod(f.shape[len(lead) :])) for f in factors], -1)
 
 
-def _unpacked(packed: Operand, shapes: list[Shape]) -> list[Operand]:
+def _unpacked(packed: OperandT, shapes: list[Shape]) -> list[OperandT]:
     """The factors, of these shapes for each matrix. They share the memory of `packed`."""
     lead, factors = packed._dims[:-1], []
     start: Size = 0
@@ -109,7 +110,7 @@ def _quotient(x: Operand, y: Operand, absent: Operand | None = None) -> Operand:
     return x / where(skipped, scalar(y, 1), y)
 
 
-def _as_dtype(x: Operand, dtype: DType) -> Operand:
+def _as_dtype(x: OperandT, dtype: DType) -> OperandT:
     return x if x.dtype is dtype else cast(x, dtype=dtype)
 
 
@@ -120,32 +121,32 @@ def _turn_rates(turn: Operand, sizes: Operand, values: Operand, slopes: Operand,
     return mend_rates(rates, turn, _as_dtype(sizes, turn.dtype), values, slopes, vectors)
 
 
-def _listened(values: Operand, with_zero: Any) -> tuple[Operand, Operand]:
+def _listened(values: OperandT, with_zero: bool | Sym) -> tuple[OperandT, OperandT]:
     """The real values, and the listener for their vectors."""
-    with_zero = full.like(values, shape=(), value=with_zero, dtype=bool_)
-    values, own, other = ties.rows(ties.listen(_as_dtype(values, real_dtype(values.dtype)), with_zero))
+    flag = full.like(values, shape=(), value=with_zero, dtype=bool_)
+    values, own, other = ties.rows(ties.listen(_as_dtype(values, real_dtype(values.dtype)), flag))
     return ties.tell(values, own), other
 
 
-def _per_column(listener: Operand, columns: Any) -> Operand:
+def _per_column(listener: OperandT, columns: Size) -> OperandT:
     """`listener` as a row. Columns beyond its length only complete a basis, and go unheard."""
     row = as_row(listener)
     return embed(row, shape=(*row._dims[:-1], columns), window=tuple(whole(row._dims)))
 
 
-def eigh_factors(packed: Operand, dims: Shape) -> tuple[Operand, Operand]:
+def eigh_factors(packed: OperandT, dims: Shape) -> tuple[OperandT, OperandT]:
     """Copies of the values and the vectors, whose gradients heed ties."""
     values, vectors = _unpacked(packed, _eigh_shapes(dims))
     values, listener = _listened(values, False)
     return values, ties.tell(vectors, as_row(listener))
 
 
-def qr_factors(packed: Operand, dims: Shape, complete: bool) -> list[Operand]:
+def qr_factors(packed: OperandT, dims: Shape, complete: bool) -> list[OperandT]:
     """Copies of `q` and `r`."""
     return [copy(factor) for factor in _unpacked(packed, _qr_shapes(dims, complete))]
 
 
-def svd_factors(packed: Operand, dims: Shape, complete: bool) -> tuple[Operand, Operand, Operand]:
+def svd_factors(packed: OperandT, dims: Shape, complete: bool) -> tuple[OperandT, OperandT, OperandT]:
     """Copies of `u`, `s` and `vh`, whose gradients heed ties."""
     u, s, vh = _unpacked(packed, _svd_shapes(dims, complete))
     # The vectors of a single 0 are fixed up to their sign only if the matrix is real and square.
@@ -163,7 +164,7 @@ def _eigh_vjp(grad: Operand, out: Operand, x_shape: Shape) -> Operand:
     return hermitian_part(matmul(matmul(vectors, middle), adjoint(vectors)))
 
 
-def _eigh(xp: Any, x: Any) -> Any:
+def _eigh(xp: ModuleType, x: Array) -> Array:
     values, vectors = xp.linalg.eigh(x)
     return _packed(xp, x, (values, ties.in_general_position(xp, vectors, values)))
 
@@ -177,7 +178,7 @@ eigh = Op(
 )
 
 
-def _leading_columns(basis: Operand, grad: Operand, count: Any) -> tuple[Operand, Operand]:
+def _leading_columns(basis: Operand, grad: Operand, count: Size) -> tuple[Operand, Operand]:
     """The first `count` columns of an orthonormal basis, and their gradient.
 
     The other columns only complete the basis. They follow the first ones, without turning among themselves.
@@ -241,7 +242,7 @@ def _svd_vjp(grad: Operand, out: Operand, x_shape: Shape, complete: bool) -> Ope
     return matmul(from_u, adjoint(v)) + matmul(u, adjoint(_beyond_span(v, d_v, across)))
 
 
-def _svd(xp: Any, x: Any, *, complete: bool) -> Any:
+def _svd(xp: ModuleType, x: Array, *, complete: bool) -> Array:
     u, s, vh = xp.linalg.svd(finite(xp, x), complete)
     u, v = (ties.in_general_position(xp, basis, s, with_zero=True) for basis in (u, vh.swapaxes(-1, -2)))
     return _packed(xp, x, (u, s, v.swapaxes(-1, -2)))
@@ -258,7 +259,7 @@ svd = Op(
 )
 
 
-def _from_dropped_values(grad: Operand, x: Operand, rcond: Any) -> Operand:
+def _from_dropped_values(grad: Operand, x: Operand, rcond: float) -> Operand:
     """What the gradient of `pinv` gains from the singular values that `rcond` drops although they are not 0."""
     _, s, _ = svd_factors(svd(detach(x), complete=False), x._dims, False)
     last = (len(s._dims) - 1, len(s._dims))
@@ -275,7 +276,7 @@ def _from_dropped_values(grad: Operand, x: Operand, rcond: Any) -> Operand:
     return matmul(matmul(u, straight * inner + crossed * adjoint(inner)), vh)
 
 
-def _pinv_vjp(grad: Operand, x: Operand, out: Operand, rcond: Any) -> Operand:
+def _pinv_vjp(grad: Operand, x: Operand, out: Operand, rcond: float) -> Operand:
     """Holds while the rank stays the same."""
     left, right = (
         matmul(adjoint(grad), matmul(out, adjoint(out))),

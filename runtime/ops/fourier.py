@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from typing import Any
+from types import ModuleType
 
+from ..devices import Array
 from ..dtypes import DType
 from ..ir.symbolic import Size, require
 from ..ir.types import TensorType
@@ -23,7 +24,7 @@ def _resized(name: str, x: TensorType, axis: int, points: Size, size: Size, dtyp
     return TensorType((*x.shape[:axis], size, *x.shape[axis + 1 :]), dtype)
 
 
-def _fft(xp: Any, x: Any, *, axis: int, inverse: bool) -> Any:
+def _fft(xp: ModuleType, x: Array, *, axis: int, inverse: bool) -> Array:
     x = xp.ascontiguousarray(x)  # NumPy picks its code path by the strides
     return xp.fft.ifft(x, axis=axis, norm="forward") if inverse else xp.fft.fft(x, axis=axis)
 

@@ -6,8 +6,9 @@ A native op's gradient has to be native too, so `lgamma` cannot have machine cod
 from __future__ import annotations
 
 import math
-from typing import Any
+from types import ModuleType
 
+from ..devices import Array
 from ..ir.types import TensorType
 from .elementwise import FLOATS, common_dtype, unary
 from .op import Op
@@ -24,7 +25,7 @@ def _log_gamma(x: float) -> float:
         return math.inf
 
 
-def _for_positive(xp: Any, x: Any, order: int) -> Any:
+def _for_positive(xp: ModuleType, x: Array, order: int) -> Array:
     """Steps up by the recurrence to where the asymptotic series has converged."""
     steps = 12 + order
     far = x + steps
@@ -37,7 +38,7 @@ def _for_positive(xp: Any, x: Any, order: int) -> Any:
     return (-1) ** (order + 1) * (total + float(math.factorial(order)) * poles + leading)
 
 
-def _cotangent_derivative(xp: Any, x: Any, order: int) -> Any:
+def _cotangent_derivative(xp: ModuleType, x: Array, order: int) -> Array:
     """Of `pi * cot(pi * x)`. Each derivative is a polynomial in the cotangent."""
     coefficients = xp.array([math.pi, 0.0])
     for _ in range(order):
@@ -46,7 +47,7 @@ def _cotangent_derivative(xp: Any, x: Any, order: int) -> Any:
     return xp.polyval(coefficients, xp.where(xp.abs(offset) == 0.5, 0.0, 1 / xp.tan(math.pi * offset)))
 
 
-def _polygamma(xp: Any, x: Any, *, order: int) -> Any:
+def _polygamma(xp: ModuleType, x: Array, *, order: int) -> Array:
     wide = x.astype(xp.float64).ravel()
     with xp.errstate(all="ignore"):
         direct = _for_positive(xp, xp.where(wide < 0, 1 - wide, wide), order)

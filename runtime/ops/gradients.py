@@ -2,26 +2,26 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Mapping, Sequence
 
+from ..dtypes import DType
 from ..ir.symbolic import Shape
 from .arithmetic import conjugate
 from .movement import expand, reshape
-from .op import Op, Operand
+from .op import Op, Operand, OperandT
 from .reductions import sum_to
 
 
 def pull_back(
     op: Op,
     index: int,
-    grad: Operand,
-    kept: Sequence[Operand],
+    grad: OperandT,
+    kept: Sequence[Operand | None],
     shapes: Sequence[Shape],
-    dtypes: Any,
-    attrs: dict[str, Any],
+    dtypes: Sequence[DType] | None,
+    attrs: Mapping[str, object],
     create_graph: bool = False,
-) -> Operand:
+) -> OperandT:
     """The gradient of operand `index`. `kept` holds the operands that its rule reads, then the result."""
     rule = op.rule(index)
     assert rule is not None

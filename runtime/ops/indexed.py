@@ -5,8 +5,9 @@ Negative positions count from the end.
 
 from __future__ import annotations
 
-from typing import Any
+from types import ModuleType
 
+from ..devices import Array
 from ..ir.symbolic import Shape
 from ..ir.types import TensorType, shape_text
 from .arithmetic import equal, keep_where
@@ -25,7 +26,7 @@ def _infer_take(x: TensorType, index: TensorType, *, axis: int) -> TensorType:
     return TensorType((*x.shape[:axis], *index.shape, *x.shape[axis + 1 :]), x.dtype)
 
 
-def _out_of_range(x: Any, index: Any, *_: Any, axis: int, **__: Any) -> IndexError:
+def _out_of_range(x: Array, index: Array, *_: object, axis: int, **__: object) -> IndexError:
     size = x.shape[axis]
     wrong = next(int(i) for i in index.flat if not -size <= int(i) < size)
     return IndexError(f"index {wrong} is out of range for axis {axis} of the shape {shape_text(x.shape)}")
@@ -56,8 +57,9 @@ def _infer_put(base: TensorType, index: TensorType, rows: TensorType, *, axis: i
     return TensorType(base.shape, common_dtype("put", ANY, base, rows))
 
 
-def _put(xp: Any, base: Any, index: Any, rows: Any, *, axis: int, add: bool) -> Any:
-    out, place = base.copy(), (*[slice(None)] * axis, index)
+def _put(xp: ModuleType, base: Array, index: Array, rows: Array, *, axis: int, add: bool) -> Array:
+    out = base.copy()
+    place: tuple[slice | Array, ...] = (*[slice(None)] * axis, index)
     if add:
         xp.add.at(out, place, rows)
     else:

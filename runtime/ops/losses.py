@@ -2,18 +2,20 @@
 
 from __future__ import annotations
 
-from typing import Any
+from types import ModuleType
 
 import numpy as np
 
+from ..devices import Array
 from ..dtypes import FROM_NUMPY, float16
 from ..ir.symbolic import require
 from ..ir.types import TensorType
+from ..plan.registers import Emitter, R
 from .arithmetic import maximum, scalar
 from .elementary import log
 from .elementwise import FLOATS, REALS, broadcast, common_dtype, require_shape
 from .movement import Span, concat, embed, reshape, window
-from .op import Op, Operand
+from .op import Op, Operand, OperandT
 from .samples import Sample, between, mixed
 from .softmax import softmax
 
@@ -22,12 +24,12 @@ class OutOfRange(IndexError, ValueError):
     """A label or a probability lies outside its range. Paddle raises now one of the bases, now the other."""
 
 
-def _emit_within(b: Any, x: Any, low: Any, high: Any) -> Any:
+def _emit_within(b: Emitter[R], x: R, low: R, high: R) -> R:
     b.fault((x < low) | (x > high))
     return x
 
 
-def _out_of_range(x: Any, low: Any, high: Any, *, what: str) -> OutOfRange:
+def _out_of_range(x: Array, low: Array, high: Array, *, what: str) -> OutOfRange:
     if FROM_NUMPY[x.dtype].is_half:
         x, low, high = (array.astype(np.float32) for array in (x, low, high))
     return OutOfRange(f"{what} must lie between {low} and {high}, but one is {x[(x < low) | (x > high)][0]}")
@@ -44,7 +46,7 @@ within = Op(
 )
 
 
-def _floored_log(x: Operand) -> Operand:
+def _floored_log(x: OperandT) -> OperandT:
     return maximum(log(x), scalar(x, -100))
 
 
@@ -69,7 +71,7 @@ binary_cross_entropy = Op(
 MOVES = 3
 
 
-def _infer_lattice(x: TensorType, moves: TensorType, **_: Any) -> TensorType:
+def _infer_lattice(x: TensorType, moves: TensorType, **_: object) -> TensorType:
     error = lambda: ValueError(f"the moves {moves} do not fit the lattice {x}")
     require(x.rank == 3, error)
     require_shape(moves.shape, (MOVES, *x.shape), error)
@@ -85,7 +87,7 @@ def _origins(x: Operand) -> Operand:
     return reshape(concat(*[window(padded, window=s) for s in spans], axis=0), shape=(MOVES, *x._dims))
 
 
-def _path_sum(xp: Any, x: Any, moves: Any, *, backwards: bool) -> Any:
+def _path_sum(xp: ModuleType, x: Array, moves: Array, *, backwards: bool) -> Array:
     out, states = x.copy(), x.shape[2]
     for t in range(len(x) - 1, 0, -1) if backwards else range(1, len(x)):
         for k in range(min(MOVES, states)):
@@ -109,7 +111,7 @@ path_sum: Op = Op(
 )
 
 
-def _path_logsumexp(xp: Any, x: Any, moves: Any) -> Any:
+def _path_logsumexp(xp: ModuleType, x: Array, moves: Array) -> Array:
     times, batch, states = x.shape
     padded = xp.zeros((times + 1, batch, states + MOVES - 1), x.dtype)
     for t in range(times):

@@ -3,16 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any
+from types import ModuleType
 
 import numpy as np
 
-from ..ir.symbolic import require
+from ..devices import Array
+from ..ir.symbolic import Size, require
 from ..ir.types import TensorType
 from .arithmetic import conj, where
 from .elementwise import Accepts, common_dtype
 from .movement import Span, reshape, whole, window
-from .op import Operand
+from .op import OperandT
 from .products import swap_last
 from .samples import Maker, mixed
 from .triangles import on_diagonal, triangle
@@ -34,12 +35,12 @@ def squares(name: str, x: TensorType, accepts: Accepts = WIDE) -> TensorType:
     return x
 
 
-def failure(name: str, trouble: str, x: Any) -> ValueError:
+def failure(name: str, trouble: str, x: Array) -> ValueError:
     return ValueError(f"{name}: {trouble} (the input has the shape {list(x.shape)})")
 
 
-def lapack(name: str, trouble: str, compute: Callable[..., Any]) -> Callable[..., Any]:
-    def kernel(xp: Any, *arrays: Any, **attrs: Any) -> Any:
+def lapack(name: str, trouble: str, compute: Callable[..., Array]) -> Callable[..., Array]:
+    def kernel(xp: ModuleType, *arrays: Array, **attrs: object) -> Array:
         try:
             return compute(xp, *arrays, **attrs)
         except np.linalg.LinAlgError:
@@ -48,7 +49,7 @@ def lapack(name: str, trouble: str, compute: Callable[..., Any]) -> Callable[...
     return kernel
 
 
-def finite(xp: Any, x: Any) -> Any:
+def finite(xp: ModuleType, x: Array) -> Array:
     """`x`, for an SVD. LAPACK's may never return if it meets an infinity."""
     if not xp.isfinite(x).all():
         raise np.linalg.LinAlgError
@@ -60,28 +61,28 @@ def regular(*shape: int) -> Maker:
     return lambda rng, dtype: (mixed(*shape)(rng, dtype) / 4 + 3 * np.eye(shape[-2], shape[-1])).astype(dtype)
 
 
-def adjoint(x: Operand) -> Operand:
+def adjoint(x: OperandT) -> OperandT:
     return conj(swap_last(x))
 
 
-def as_matrices(x: Operand, rows: Any = 1, columns: Any = 1, axes: int = 0) -> Operand:
+def as_matrices(x: OperandT, rows: Size = 1, columns: Size = 1, axes: int = 0) -> OperandT:
     """`x` with its last `axes` axes reshaped to a matrix."""
     return reshape(x, shape=(*x._dims[: len(x._dims) - axes], rows, columns))
 
 
-def as_row(x: Operand) -> Operand:
+def as_row(x: OperandT) -> OperandT:
     return as_matrices(x, 1, x._dims[-1], axes=1)
 
 
-def block(x: Operand, rows: Span, columns: Span) -> Operand:
+def block(x: OperandT, rows: Span, columns: Span) -> OperandT:
     return window(x, window=(*whole(x._dims[:-2]), rows, columns))
 
 
-def hermitian_part(x: Operand) -> Operand:
+def hermitian_part(x: OperandT) -> OperandT:
     return (x + adjoint(x)) * 0.5
 
 
-def mirrored(x: Operand) -> Operand:
+def mirrored(x: OperandT) -> OperandT:
     """The Hermitian matrices with the lower triangle of `x`."""
     lower = triangle(x, False)
     both = lower + adjoint(lower)

@@ -14,12 +14,12 @@ from ..ir.types import TensorType
 from . import reductions
 from .arithmetic import scalar, square
 from .elementwise import FLOATS, broadcast, broadcast_shapes, common_dtype
-from .op import Op, Operand
+from .op import Op, Operand, OperandT
 from .reductions import sum_to
 from .samples import Sample, extremes, mixed
 
 
-def _total(x: Operand, shape: Shape) -> Operand:
+def _total(x: OperandT, shape: Shape) -> OperandT:
     """Like `sum_to`, but the axes after the channels go as one long run."""
     rank = len(x._dims)
     if len(shape) == rank > 3 and all(same(size, 1) for size in shape[2:]):
@@ -27,13 +27,13 @@ def _total(x: Operand, shape: Shape) -> Operand:
     return sum_to(x, shape)
 
 
-def _count(x: Operand, shape: Shape) -> Operand:
+def _count(x: OperandT, shape: Shape) -> OperandT:
     """How many elements share one statistic; at least 1, so that empty data has statistics of 0."""
     sizes = (size // greatest(kept, 1) for size, kept in zip(x._dims, shape) if not same(size, kept))
     return scalar(x, greatest(math.prod(sizes), 1))
 
 
-def mean_to(x: Operand, shape: Shape) -> Operand:
+def mean_to(x: OperandT, shape: Shape) -> OperandT:
     """The mean over the axes where `shape` has 1."""
     return _total(x, shape) / _count(x, shape)
 

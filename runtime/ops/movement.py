@@ -4,19 +4,20 @@ from __future__ import annotations
 
 import itertools
 import math
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, final
 
-from ..devices import named
+from ..devices import Array, named
 from ..ir.symbolic import Shape, Size, require
 from ..ir.types import TensorType, shape_text
 from ..plan.plan import Plan
 from ..plan.views import View
 from .elementwise import ANY, common_dtype, operand_list, require_shape
-from .op import Op, Operand
+from .op import Op, Operand, OperandT
 from .samples import Sample, mixed
 from .sources import checked_shape, full
 
 
+@final
 class Span(NamedTuple):
     """`size` positions along an axis, from `start`, `step` apart. All of them lie within the axis."""
 
@@ -26,10 +27,10 @@ class Span(NamedTuple):
 
 
 # For each axis, a `Span` or a position within it; a position drops the axis.
-Window = tuple[Any, ...]
+Window = tuple[Span | Size, ...]
 
 
-def whole(shape: Shape) -> list[Any]:
+def whole(shape: Shape) -> list[Span]:
     """The entries of the window that covers everything."""
     return [Span(0, size) for size in shape]
 
@@ -40,8 +41,9 @@ def numpy_index(window: Window) -> tuple[Any, ...]:
         if type(entry) is Span:
             start, size, step = entry
             stop = start + size * step
-            entry = slice(start, stop if stop >= 0 else None, step) if size else slice(0, 0)
-        index.append(entry)
+            index.append(slice(start, stop if stop >= 0 else None, step) if size else slice(0, 0))
+        else:
+            index.append(entry)
     return (*index, ...)
 
 
@@ -132,7 +134,7 @@ def _infer_embed(x: TensorType, *, shape: Shape, window: Window) -> TensorType:
     return TensorType(shape, x.dtype)
 
 
-def _assigned(out: Any, window: Window, x: Any) -> Any:
+def _assigned(out: Array, window: Window, x: Array) -> Array:
     out[numpy_index(window)] = x
     return out
 
@@ -178,7 +180,7 @@ update: Op = Op(
 )
 
 
-def zeros(model: Operand, shape: Shape) -> Operand:
+def zeros(model: OperandT, shape: Shape) -> OperandT:
     return full.like(model, shape=shape, value=0, dtype=model.dtype)
 
 

@@ -10,8 +10,9 @@ rates are that multiple of the rest of it.
 
 from __future__ import annotations
 
-from typing import Any
+from types import ModuleType
 
+from ..devices import Array
 from ..ir.types import TensorType
 from .elementwise import common_dtype
 from .matrices import WIDE
@@ -24,18 +25,20 @@ from .ties import ROUNDING_STEPS, clustered
 _LOW = 1 / 32
 
 
-def _swap(x: Any) -> Any:
+def _swap(x: Array) -> Array:
     return x.swapaxes(-1, -2)
 
 
-def _by_row(x: Any) -> Any:
+def _by_row(x: Array) -> Array:
     return x.max(-1, keepdims=True)
 
 
 class _Pairs:
     """What is known of each pair of values, as arrays that broadcast against `turn`."""
 
-    def __init__(self, xp: Any, turn: Any, sizes: Any, values: Any, slopes: Any, cluster: Any) -> None:
+    def __init__(
+        self, xp: ModuleType, turn: Array, sizes: Array, values: Array, slopes: Array, cluster: Array
+    ) -> None:
         self.xp, self.turn, self.sizes, self.cluster = xp, turn, sizes.real, cluster
         self.values, self.slopes = values.real[..., None, :], slopes.real[..., None, :]
         self.diagonal = xp.eye(values.shape[-1], dtype=bool)
@@ -48,16 +51,16 @@ class _Pairs:
         self.usual_rate = self.greatest_term / xp.where(self.greatest == 0, xp.inf, self.greatest)
         self.are_flat = (self.slopes == 0) & (_swap(self.slopes) == 0)
 
-    def are_at_rest(self) -> Any:
+    def are_at_rest(self) -> Array:
         return self.are_flat & (self.pull <= self.greatest_term * self.rounding)
 
-    def are_swamped(self) -> Any:
+    def are_swamped(self) -> Array:
         """Whether rounding outweighs the slopes of their cluster."""
         gaps, slope = abs(self.values - _swap(self.values)), self.steepest + self.usual_rate * self.tolerance
         are_twins = (self.terms > 0) & (gaps <= abs(self.values) * self.rounding)
         return ~self.are_flat & (are_twins | (self.terms * self.rounding > gaps * slope))
 
-    def limits(self, swamped: Any, vectors: Any) -> Any:
+    def limits(self, swamped: Array, vectors: Array) -> Array:
         """The rates of the `swamped` pairs as their gaps close, or NaN where those cannot be told."""
         xp, near, small = self.xp, swamped | self.diagonal, self.terms * self.tolerance
         own = (self.turn.real * self.diagonal).sum(-2, keepdims=True)
@@ -78,7 +81,9 @@ class _Pairs:
         return xp.where(is_known, (self.turn + _swap(self.turn).conj()) * (ratio + _swap(ratio)) / 4, xp.nan)
 
 
-def _mend_rates(xp: Any, rates: Any, turn: Any, sizes: Any, values: Any, slopes: Any, vectors: Any) -> Any:
+def _mend_rates(
+    xp: ModuleType, rates: Array, turn: Array, sizes: Array, values: Array, slopes: Array, vectors: Array
+) -> Array:
     if not rates.size:
         return rates.copy()
     cluster = clustered(xp, values.real)

@@ -5,20 +5,85 @@ from __future__ import annotations
 import inspect
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any
+from typing import Any, Protocol, Self, TypeVar
 
-from ..devices import Place
+from ..devices import Array, Place
+from ..dtypes import DType
 from ..ir.graph import Node
 from ..ir.primitive import TensorOp
+from ..ir.symbolic import Number, Shape
 from ..ir.types import TensorType
 from ..plan.loops import Fused
 from ..plan.plan import Plan
+from ..plan.registers import Formula
 from ..plan.views import View
 from .samples import Sample
 
-# A tensor, real or symbolic. Rules use its `shape`, its `dtype`, its operators, and ops.
-Operand = Any
+
+class Operand(Protocol):
+    """A tensor, real or symbolic: all that a gradient rule or a composite may use of one, besides ops.
+
+    The members with an underscore are private on the public `Tensor`, which implements this.
+    """
+
+    @property
+    def dtype(self) -> DType: ...
+
+    @property
+    def _dims(self) -> Shape:
+        """The shape as a tuple."""
+
+    def _has_shape(self, shape: Shape, /) -> bool: ...
+
+    def _apply(self, op: Op, /, *operands: Self, **attrs: object) -> Self:
+        """Runs or records `op`."""
+
+    def _make(self, op: Op, attrs: dict[str, object], /) -> Self:
+        """Applies an op without operands, on this tensor's device."""
+
+    def _scalar(self, value: Number, /) -> Self:
+        """A number as a 0-d tensor of this dtype."""
+
+    def __add__(self, other: Self | Number, /) -> Self: ...
+
+    def __sub__(self, other: Self | Number, /) -> Self: ...
+
+    def __mul__(self, other: Self | Number, /) -> Self: ...
+
+    def __truediv__(self, other: Self | Number, /) -> Self: ...
+
+    def __lt__(self, other: Self | Number, /) -> Self: ...
+
+    def __le__(self, other: Self | Number, /) -> Self: ...
+
+    def __gt__(self, other: Self | Number, /) -> Self: ...
+
+    def __ge__(self, other: Self | Number, /) -> Self: ...
+
+    def __radd__(self, other: Number, /) -> Self: ...
+
+    def __rsub__(self, other: Number, /) -> Self: ...
+
+    def __rmul__(self, other: Number, /) -> Self: ...
+
+    def __and__(self, other: Self, /) -> Self: ...
+
+    def __or__(self, other: Self, /) -> Self: ...
+
+    def __eq__(self, other: object, /) -> Self: ...  # type: ignore[override]  # elementwise, as in NumPy
+
+    def __neg__(self) -> Self: ...
+
+    def __invert__(self) -> Self: ...
+
+
+OperandT = TypeVar("OperandT", bound=Operand)
 Rule = Callable[..., Operand]
+
+
+class Composite(Protocol):
+    def __call__(self, *operands: OperandT, **attrs: object) -> OperandT: ...
+
 
 REGISTRY: dict[str, Op] = {}
 
@@ -30,7 +95,7 @@ class Op(TensorOp):
         parameters name the operands. Sizes may be symbolic: check them with `require`.
     kernel: `(xp, *arrays, **attrs)`, with `xp` NumPy or a module like it. It returns a new array, unless
         the op `shares` the memory of its first operand.
-    emit: `(b, *lanes)`, the formula for one element, if the op fuses. `cost` is its rough instruction count.
+    emit: `(b, *registers)`, the formula for one element, if the op fuses. `cost` is its rough instruction count.
     plan: `(plan, out, *views, **attrs)`, for an op that does not fuse, its work as loops and copies, which every
         device has. An op that needs kernels of its own has an entry in each back end's `KERNELS` instead.
     leads_loop: its kernels may also do the elementwise loop that follows it.
@@ -59,7 +124,7 @@ class Op(TensorOp):
         *,
         infer: Callable[..., TensorType],
         samples: Sequence[Sample],
-        kernel: Callable[..., Any] | None = None,
+        kernel: Callable[..., Array] | None = None,
         emit: Callable[..., Any] | None = None,
         cost: int = 1,
         plan: Callable[..., None] | None = None,
@@ -67,7 +132,7 @@ class Op(TensorOp):
         view: Callable[..., View | None] | None = None,
         shares: bool = False,
         exact: bool = True,
-        expand: Rule | None = None,
+        expand: Callable[..., Any] | None = None,
         vjp: Rule | Sequence[Rule | None] | None = None,
         holomorphic: bool = False,
         bilinear: bool = False,
@@ -83,7 +148,9 @@ class Op(TensorOp):
             raise ValueError(f"an op named {name!r} is already declared")
         REGISTRY[name] = self
         self.name, self.infer, self.samples, self.kernel = name, infer, samples, kernel
-        self.emit, self.cost, self.view, self.expand, self.fault = emit, cost, view, expand, fault
+        self.emit: Formula | None = emit
+        self.expand: Composite | None = expand
+        self.cost, self.view, self.fault = cost, view, fault
         self.plan = plan or (partial(_plan_elementwise, self) if emit else None)
         self.holomorphic, self.bilinear, self.effect = holomorphic, bilinear, effect
         self.leads_loop, self.shares, self.exact, self.checked = leads_loop, shares, exact, checked
@@ -101,13 +168,19 @@ class Op(TensorOp):
     def __repr__(self) -> str:
         return f"<op {self.name}>"
 
-    def __call__(self, *operands: Operand, **attrs: Any) -> Operand:
+    def __call__(self, *operands: OperandT, **attrs: object) -> OperandT:
         """Runs or records the op. An op without operands is applied through a tensor: see `like`."""
         return operands[0]._apply(self, *operands, **attrs)
 
-    def like(self, model: Operand, **attrs: Any) -> Operand:
+    def like(self, model: OperandT, **attrs: object) -> OperandT:
         """Applies an op without operands, in the mode and on the device of `model`."""
         return model._make(self, attrs)
+
+    @property
+    def formula(self) -> Formula:
+        """`emit`, for an op that is known to fuse."""
+        assert self.emit is not None, f"{self.name} has no formula for one element"
+        return self.emit
 
     def rule(self, index: int) -> BoundRule | None:
         return self._rules[0 if self._variadic else index] if self._rules else None
@@ -140,7 +213,7 @@ class BoundRule:
         )
 
 
-def _plan_elementwise(op: Op, plan: Plan, out: View, *views: View, **_: Any) -> None:
+def _plan_elementwise(op: Op, plan: Plan, out: View, *views: View, **_: object) -> None:
     fused = Fused(out.shape)
     fused.stores.append((fused.apply(op, [fused.load(view) for view in views], out.dtype), out))
     plan.loop(fused)

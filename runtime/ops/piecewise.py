@@ -2,17 +2,18 @@
 
 from __future__ import annotations
 
-from typing import Any
+from collections.abc import Callable
 
 from ..dtypes import int32, int64
 from ..ir.types import TensorType
+from ..plan.registers import Emitter, R, Register
 from .arithmetic import bitwise_and, bitwise_xor, equal, keep_where, less, less_equal, negative, scalar, where
 from .elementwise import FLOATS, INTEGERS, REALS, binary, broadcast, common_dtype, to_bool, unary
 from .op import Op, Operand
 from .samples import Sample, between, extremes, mixed, positive
 
 
-def _emit_clip(b: Any, x: Any, low: Any, high: Any) -> Any:
+def _emit_clip(b: Emitter[R], x: R, low: R, high: R) -> R:
     raised = b.select(x < low, low, x)
     return b.select(raised > high, high, raised)
 
@@ -54,10 +55,14 @@ copysign = binary(
 )
 
 
-def _shift(name: str, shift: Any, beyond: Any = lambda x: 0) -> Op:
+def _shift(
+    name: str,
+    shift: Callable[[Register, Register], Register],
+    beyond: Callable[[Register], Register | int] = lambda x: 0,
+) -> Op:
     """A count that is negative, or not below the width, shifts every bit out and leaves `beyond(x)`."""
 
-    def emit(b: Any, x: Any, y: Any) -> Any:
+    def emit(b: Emitter[Register], x: Register, y: Register) -> Register:
         width = 8 * x.dtype.itemsize
         return b.select((y >= 0) & (y < width), shift(x, y & (width - 1)), beyond(x))
 

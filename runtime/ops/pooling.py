@@ -52,7 +52,7 @@ def _filtered(places_match_result: bool) -> Callable[..., TensorType]:
     return infer
 
 
-def _backwards(shape: Shape, windows: Grid, channels_last: bool) -> dict[str, Any]:
+def _backwards(shape: Shape, windows: Grid, channels_last: bool) -> dict[str, object]:
     """The attributes that lead from a result back to an operand of this shape."""
     sizes = image_parts(shape, channels_last)[2]
     return {"windows": tuple(map(Windows.transposed, windows, sizes)), "channels_last": channels_last}

@@ -6,7 +6,7 @@ from ..ir.symbolic import require
 from ..ir.types import TensorType
 from .elementwise import NUMBERS, common_dtype
 from .movement import transpose
-from .op import Op, Operand
+from .op import Op, OperandT
 from .samples import Sample, extremes, mixed
 
 
@@ -18,7 +18,7 @@ def _infer(x: TensorType, y: TensorType) -> TensorType:
     return TensorType((*x.shape[:-1], y.shape[-1]), common_dtype("matmul", NUMBERS, x, y))
 
 
-def swap_last(x: Operand) -> Operand:
+def swap_last(x: OperandT) -> OperandT:
     rank = len(x._dims)
     return transpose(x, perm=(*range(rank - 2), rank - 1, rank - 2))
 

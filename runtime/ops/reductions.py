@@ -17,7 +17,7 @@ from ..plan.views import View
 from . import arithmetic
 from .elementwise import FLOATS, NUMBERS, ORDERED, Accepts, common_dtype
 from .movement import expand, reshape
-from .op import Op, Operand
+from .op import Op, Operand, OperandT
 from .samples import Sample, extremes, mixed
 
 Axes = tuple[int, int]
@@ -26,7 +26,8 @@ REDUCERS: dict[Op, Reducer] = {}
 
 
 def reduced_shape(shape: Shape, axes: Axes, keep: bool) -> Shape:
-    return (*shape[: axes[0]], *[1] * ((axes[1] - axes[0]) * keep), *shape[axes[1] :])
+    ones = (1,) * (axes[1] - axes[0]) if keep else ()
+    return (*shape[: axes[0]], *ones, *shape[axes[1] :])
 
 
 def _with_kept_axes(x: Operand, shape: Shape, axes: Axes, keep: bool) -> Operand:
@@ -77,13 +78,13 @@ def declare(
 sum = declare(
     "sum",
     NUMBERS,
-    Reducer(arithmetic.add, lambda dtype: -0.0 if dtype.is_floating_point else 0, compensated=True),
+    Reducer(arithmetic.add.formula, lambda dtype: -0.0 if dtype.is_floating_point else 0, compensated=True),
     takes_empty=True,
     vjp=lambda grad, x_shape, axes, keep: expand(_with_kept_axes(grad, x_shape, axes, keep), shape=x_shape),
 )
 
 
-def sum_to(grad: Operand, shape: Shape) -> Operand:
+def sum_to(grad: OperandT, shape: Shape) -> OperandT:
     """Undoes broadcasting. The sums taken depend on ranks alone, apart from sums of one element, which change
     nothing, so a symbolic size that turns out to be 1 gives the same bits as a fixed one."""
     given = grad._dims
@@ -99,11 +100,13 @@ def sum_to(grad: Operand, shape: Shape) -> Operand:
     return sum(grad, axes=(0, extra), keep=False) if extra else grad
 
 
-def _end_of_range(highest: bool) -> Callable[[DType], Any]:
-    def end(dtype: DType) -> Any:
+def _end_of_range(highest: bool) -> Callable[[DType], float]:
+    def end(dtype: DType) -> float:
         if dtype.is_integer:
             return np.iinfo(dtype.numpy).max if highest else np.iinfo(dtype.numpy).min
-        return highest if dtype.is_bool else math.inf if highest else -math.inf
+        if dtype.is_bool:
+            return highest
+        return math.inf if highest else -math.inf
 
     return end
 
@@ -116,7 +119,7 @@ def _extremum_vjp(grad: Operand, x: Operand, out: Operand, axes: Axes, keep: boo
     return arithmetic.keep_where(ties, grad / count)
 
 
-max = declare("max", ORDERED, Reducer(arithmetic.maximum, _end_of_range(False)), vjp=_extremum_vjp)
+max = declare("max", ORDERED, Reducer(arithmetic.maximum.formula, _end_of_range(False)), vjp=_extremum_vjp)
 # For the shift inside a softmax, whose axis may turn out to be empty only when a graph runs.
 supremum = declare("supremum", FLOATS, REDUCERS[max], takes_empty=True)
-min = declare("min", ORDERED, Reducer(arithmetic.minimum, _end_of_range(True)), vjp=_extremum_vjp)
+min = declare("min", ORDERED, Reducer(arithmetic.minimum.formula, _end_of_range(True)), vjp=_extremum_vjp)

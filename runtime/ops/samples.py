@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 # Makes an operand for the dtype under test.
 Maker = Callable[[np.random.Generator, np.dtype], np.ndarray]
@@ -14,7 +15,7 @@ Maker = Callable[[np.random.Generator, np.dtype], np.ndarray]
 class Sample:
     """Operands and attributes. Not `differentiable`: finite differences mean nothing there."""
 
-    def __init__(self, *makers: Maker, differentiable: bool = True, **attrs: Any) -> None:
+    def __init__(self, *makers: Maker, differentiable: bool = True, **attrs: object) -> None:
         self.makers, self.differentiable, self.attrs = makers, differentiable, attrs
 
 
@@ -42,7 +43,7 @@ def positive(*shape: int) -> Maker:
     return between(0.5, 2.0, *shape)
 
 
-def fixed(values: Any, dtype: Any = None) -> Maker:
+def fixed(values: ArrayLike, dtype: str | None = None) -> Maker:
     """These very values, whatever the dtype under test: indices, masks."""
     return lambda rng, _: np.array(values, dtype)
 

@@ -7,10 +7,15 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
+from types import ModuleType
 from typing import Any
 
+import numpy as np
+
+from ..devices import Array
 from ..ir.types import TensorType
 from ..plan.loops import Reducer, Scan
+from ..plan.registers import Emitter, R
 from . import arithmetic, reductions
 from .arithmetic import equal, scalar, where
 from .elementary import exp, log1p
@@ -23,7 +28,7 @@ from .sources import full
 SCANS: dict[Op, Scan] = {}
 
 
-def _with_zeros(rng: Any, dtype: Any) -> Any:
+def _with_zeros(rng: np.random.Generator, dtype: np.dtype) -> np.ndarray:
     """Rows with one zero, with two, and with none."""
     values = mixed(3, 4)(rng, dtype)
     values[0, 1] = values[1, 0] = values[1, 2] = 0
@@ -60,10 +65,10 @@ def _checked(name: str, accepts: Accepts, axis: int, *types: TensorType) -> Tens
     return TensorType(first.shape, common_dtype(name, accepts, *types))
 
 
-def _scan(name: str, how: Scan, on_arrays: Callable[..., Any] | None, **record: Any) -> Op:
+def _scan(name: str, how: Scan, on_arrays: Callable[..., Array] | None, **record: Any) -> Op:
     """`on_arrays(xp, *arrays)` scans complex numbers along their first axis."""
 
-    def kernel(xp: Any, *arrays: Any, axis: int, reverse: bool) -> Any:
+    def kernel(xp: ModuleType, *arrays: Array, axis: int, reverse: bool) -> Array:
         assert on_arrays is not None
         order = slice(None, None, -1 if reverse else 1)
         result = on_arrays(xp, *(xp.moveaxis(array, axis, 0)[order].copy() for array in arrays))
@@ -74,14 +79,11 @@ def _scan(name: str, how: Scan, on_arrays: Callable[..., Any] | None, **record: 
     return op
 
 
-def _running(name: str, accepts: Accepts, how: Scan, on_arrays: Any = None, **record: Any) -> Op:
+def _running(
+    name: str, accepts: Accepts, how: Scan, on_arrays: Callable[..., Array] | None = None, **record: Any
+) -> Op:
     infer = lambda x, *, axis, reverse: _checked(name, accepts, axis, x)
     return _scan(name, how, on_arrays, infer=infer, samples=_samples(), **record)
-
-
-def _formula(op: Op) -> Callable[..., Any]:
-    assert op.emit is not None
-    return op.emit
 
 
 def _previous(x: Operand, axis: int, reverse: bool, fill: float) -> Operand:
@@ -98,7 +100,7 @@ def _carried_back(factor: Operand, grad: Operand, axis: int, reverse: bool) -> O
     return recurrence(_previous(factor, axis, not reverse, 0), grad, axis=axis, reverse=not reverse)
 
 
-def _recur(xp: Any, factor: Any, term: Any) -> Any:
+def _recur(xp: ModuleType, factor: Array, term: Array) -> Array:
     for at in range(1, len(term)):
         term[at] += factor[at] * term[at - 1]
     return term
@@ -121,14 +123,14 @@ recurrence = _scan(
 cumsum: Op = _running(
     "cumsum",
     NUMBERS,
-    Scan(_formula(arithmetic.add), wide=True, in_blocks=True),
+    Scan(arithmetic.add.formula, wide=True, in_blocks=True),
     lambda xp, x: xp.cumsum(x, 0),
     vjp=lambda grad, axis, reverse: cumsum(grad, axis=axis, reverse=not reverse),
 )
 cumprod = _running(
     "cumprod",
     NUMBERS,
-    Scan(_formula(arithmetic.multiply)),  # in blocks, one's overflow could meet another's zero
+    Scan(arithmetic.multiply.formula),  # in blocks, one's overflow could meet another's zero
     lambda xp, x: xp.cumprod(x, 0),
     vjp=lambda grad, x, out, axis, reverse: (
         _carried_back(x, grad, axis, reverse) * _previous(out, axis, reverse, 1)
@@ -136,14 +138,13 @@ cumprod = _running(
     holomorphic=True,
 )
 # These two have no gradient: the public functions take their values from the positions that win.
-cummax = _running("cummax", ORDERED, Scan(_formula(arithmetic.maximum), in_blocks=True))
-cummin = _running("cummin", ORDERED, Scan(_formula(arithmetic.minimum), in_blocks=True))
+cummax = _running("cummax", ORDERED, Scan(arithmetic.maximum.formula, in_blocks=True))
+cummin = _running("cummin", ORDERED, Scan(arithmetic.minimum.formula, in_blocks=True))
 
 
-def _add_logarithms(b: Any, x: Any, y: Any) -> Any:
-    assert exp.emit and log1p.emit
+def _add_logarithms(b: Emitter[R], x: R, y: R) -> R:
     gap = b.select(x.equals(y), 0, -b.intrinsic("fabs", x - y))  # equal infinities have no difference
-    return b.select(x > y, x, y) + log1p.emit(b, exp.emit(b, gap))
+    return b.select(x > y, x, y) + log1p.formula(b, exp.formula(b, gap))
 
 
 def _logcumsumexp_vjp(grad: Operand, x: Operand, out: Operand, axis: int, reverse: bool) -> Operand:
@@ -169,7 +170,7 @@ def _prod_vjp(grad: Operand, x: Operand, axes: reductions.Axes) -> Operand:
 prod = reductions.declare(
     "prod",
     NUMBERS,
-    Reducer(arithmetic.multiply, lambda dtype: 1),
+    Reducer(arithmetic.multiply.formula, lambda dtype: 1),
     kernel=lambda xp, x, *, axes, keep: xp.prod(x.copy(), tuple(range(*axes)), keepdims=keep),
     vjp=_prod_vjp,
     holomorphic=True,

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
-from typing import Any
+from types import ModuleType
 
 import numpy as np
 
+from ..devices import Array
 from ..dtypes import bool_, int64
 from ..ir.symbolic import require
 from ..ir.types import TensorType
+from ..plan.registers import Emitter, R
 from .elementwise import ORDERED, broadcast, common_dtype, operand_list
 from .op import Op
 from .samples import Sample, extremes, fixed, mixed
@@ -19,13 +21,13 @@ def _infer_wrap_index(index: TensorType, size: TensorType) -> TensorType:
     return TensorType(broadcast("wrap_index", index, size), dtype)
 
 
-def _emit_wrap_index(b: Any, index: Any, size: Any) -> Any:
+def _emit_wrap_index(b: Emitter[R], index: R, size: R) -> R:
     wrapped = b.select(index < 0, index + size, index)
     b.fault((wrapped < 0) | (size <= wrapped))
     return wrapped
 
 
-def _outside(*operands: Any) -> IndexError:
+def _outside(*operands: Array) -> IndexError:
     index, size = np.broadcast_arrays(*operands)
     wrong = (index < -size) | (index >= size)
     return IndexError(f"index {index[wrong][0]} is out of range for an axis of size {size[wrong][0]}")
@@ -56,7 +58,7 @@ nonzero = Op(
 )
 
 
-def _comparable(xp: Any, x: Any) -> Any:
+def _comparable(xp: ModuleType, x: Array) -> Array:
     """NumPy cannot order bfloat16 with its NaNs. Widening a half changes no comparison."""
     return x.astype(xp.float32) if x.dtype.itemsize == 2 and x.dtype.kind not in "iu" else x
 
@@ -66,7 +68,7 @@ def _infer_argsort(x: TensorType, *, axis: int, descending: bool) -> TensorType:
     return TensorType(x.shape, int64)
 
 
-def _argsort(xp: Any, x: Any, *, axis: int, descending: bool) -> Any:
+def _argsort(xp: ModuleType, x: Array, *, axis: int, descending: bool) -> Array:
     x = _comparable(xp, x)
     if not descending:
         return xp.argsort(x, axis, kind="stable")
@@ -95,7 +97,7 @@ def _infer_searchsorted(rows: TensorType, values: TensorType, *, right: bool) ->
     return TensorType(values.shape, int64)
 
 
-def _searchsorted(xp: Any, rows: Any, values: Any, *, right: bool) -> Any:
+def _searchsorted(xp: ModuleType, rows: Array, values: Array, *, right: bool) -> Array:
     rows, values, out = _comparable(xp, rows), _comparable(xp, values), xp.empty(values.shape, xp.int64)
     for at in np.ndindex(rows.shape[:-1]):
         out[at] = xp.searchsorted(rows[at], values[at], side="right" if right else "left")

@@ -10,11 +10,11 @@ from . import reductions
 from .arithmetic import cast
 from .elementary import exp, log
 from .elementwise import FLOATS, common_dtype
-from .op import Op, Operand
+from .op import Op, Operand, OperandT
 from .samples import Sample, extremes, mixed
 
 
-def _total(x: Operand, axis: int) -> Operand:
+def _total(x: OperandT, axis: int) -> OperandT:
     return reductions.sum(x, axes=(axis, axis + 1), keep=True)
 
 

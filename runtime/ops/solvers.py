@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from typing import Any
+from types import ModuleType
 
 import numpy as np
 
+from ..devices import Array
 from ..ir.symbolic import require
 from ..ir.types import TensorType
 from .elementwise import common_dtype, operand_list, require_shape
@@ -44,21 +45,21 @@ inverse = Op(
 )
 
 
-def _all_but_one(xp: Any, values: Any) -> Any:
+def _all_but_one(xp: ModuleType, values: Array) -> Array:
     """For each value along the last axis, the product of the others."""
     before, after = xp.ones_like(values), xp.ones_like(values)
     before[..., 1:], after[..., :-1] = values[..., :-1].cumprod(-1), values[..., :0:-1].cumprod(-1)[..., ::-1]
     return before * after
 
 
-def _diagonalised(xp: Any, x: Any) -> tuple[Any, Any, Any, Any]:
+def _diagonalised(xp: ModuleType, x: Array) -> tuple[Array, Array, Array, Array]:
     """The SVD, and the determinant of its bases: NaN for a matrix that is not finite, which could hang LAPACK."""
     finite = xp.isfinite(x).all((-2, -1), keepdims=True)
     u, s, vh = xp.linalg.svd(xp.where(finite, x, 0))
     return u, s, vh, xp.where(finite, xp.linalg.det(u @ vh)[..., None, None], xp.nan)
 
 
-def _cofactors(xp: Any, x: Any) -> Any:
+def _cofactors(xp: ModuleType, x: Array) -> Array:
     try:
         return xp.linalg.det(x)[..., None, None] * xp.linalg.inv(x).mT
     except np.linalg.LinAlgError:  # a singular matrix has cofactors all the same
@@ -66,7 +67,7 @@ def _cofactors(xp: Any, x: Any) -> Any:
         return phase * ((u * _all_but_one(xp, s)[..., None, :]) @ vh).conj()
 
 
-def _by_svd(xp: Any, x: Any, direction: Any) -> Any:
+def _by_svd(xp: ModuleType, x: Array, direction: Array) -> Array:
     """In the bases that make `x` diagonal, each entry has the product of all but two singular values."""
     u, s, vh, phase = _diagonalised(xp, x)
     diagonal = xp.eye(s.shape[-1], dtype=bool)
@@ -76,7 +77,7 @@ def _by_svd(xp: Any, x: Any, direction: Any) -> Any:
     return phase * (u.conj() @ slopes @ vh.conj())
 
 
-def _by_rows(xp: Any, x: Any, directions: Any) -> Any:
+def _by_rows(xp: ModuleType, x: Array, directions: Array) -> Array:
     """A determinant is linear in each row, so a direction takes the place of each row in turn."""
     if len(directions) == 1:
         return _by_svd(xp, x, directions[0])
@@ -89,7 +90,7 @@ def _by_rows(xp: Any, x: Any, directions: Any) -> Any:
     return total / scale
 
 
-def _by_inverse(xp: Any, det: Any, inverted: Any, directions: list[Any]) -> Any:
+def _by_inverse(xp: ModuleType, det: Array, inverted: Array, directions: list[Array]) -> Array:
     """The transposed derivative, by differentiating `x @ adjugate == det * eye`."""
     if not directions:
         return det * inverted
@@ -100,7 +101,7 @@ def _by_inverse(xp: Any, det: Any, inverted: Any, directions: list[Any]) -> Any:
     return xp.linalg.trace(terms[0])[..., None, None] * inverted - inverted @ sum(terms)
 
 
-def _cofactors_along(xp: Any, x: Any, directions: Any, *, order: int) -> Any:
+def _cofactors_along(xp: ModuleType, x: Array, directions: Array, *, order: int) -> Array:
     """The inverse is far cheaper, but its terms cancel to noise near a singular matrix, where `det` is smooth."""
     dtype, size = x.dtype, x.shape[-1]
     x, directions = (t.astype(xp.result_type(dtype, xp.float64), order="C") for t in (x, directions))

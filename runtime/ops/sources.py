@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
-from typing import Any
+from types import ModuleType
 
 import numpy as np
 
+from ..devices import Array
 from ..dtypes import FROM_NUMPY, DType, float32, int64
-from ..ir.symbolic import Shape, require
+from ..ir.symbolic import Number, Shape, require
 from ..ir.types import TensorType, shape_text
 from ..memory import aligned_copy
 from ..plan.loops import Fused
 from ..plan.plan import Plan
+from ..plan.registers import Emitter, R
 from ..plan.views import View
 from .elementwise import binary
 from .op import Op
@@ -24,7 +26,7 @@ def checked_shape(name: str, shape: Shape) -> Shape:
     return shape
 
 
-def _full(xp: Any, *, shape: Shape, value: Any, dtype: DType) -> Any:
+def _full(xp: ModuleType, *, shape: Shape, value: Number, dtype: DType) -> Array:
     out = xp.empty(shape, dtype.numpy)
     out[...] = xp.asarray(value).astype(dtype.numpy)
     return out
@@ -41,7 +43,7 @@ full = Op(
 )
 
 
-def _plan_iota(plan: Plan, out: View, **_: Any) -> None:
+def _plan_iota(plan: Plan, out: View, **_: object) -> None:
     fused = Fused(out.shape)
     fused.stores.append((fused.position(), out))
     plan.loop(fused)
@@ -66,7 +68,7 @@ constant = Op(
 )
 
 
-def _random_bits(b: Any, key: Any, counter: Any) -> Any:
+def _random_bits(b: Emitter[R], key: R, counter: R) -> R:
     """Output number `counter` of the SplitMix64 stream that starts at `key`."""
     z = key + (counter + 1) * 0x9E3779B97F4A7C15
     z = (z ^ z.shift_unsigned(30)) * 0xBF58476D1CE4E5B9

@@ -14,10 +14,11 @@ Two more cases hide a tie from them. `in_general_position` sees to gradients tha
 from __future__ import annotations
 
 import math
-from typing import Any
+from types import ModuleType
 
 import numpy as np
 
+from ..devices import Array
 from ..dtypes import DType, bool_
 from ..ir.types import TensorType
 from . import reductions
@@ -25,7 +26,7 @@ from .arithmetic import absolute, cast, keep_where, scalar, where
 from .elementwise import common_dtype
 from .matrices import WIDE, WIDE_REALS, as_row
 from .movement import whole, window
-from .op import Op, Operand
+from .op import Op, Operand, OperandT
 from .products import swap_last
 from .samples import Sample, fixed, mixed
 from .triangles import on_diagonal
@@ -59,11 +60,11 @@ def _without_derivative(x: Operand, source: Operand, at: Operand) -> Operand:
     return tell(x, keep_where(at, source) * math.nan)
 
 
-def _greatest(x: Operand, keep: bool = False) -> Operand:
+def _greatest(x: OperandT, keep: bool = False) -> OperandT:
     return reductions.supremum(x, axes=(len(x._dims) - 1, len(x._dims)), keep=keep)
 
 
-def negligible(values: Operand) -> Operand:
+def negligible(values: OperandT) -> OperandT:
     """For each spectrum, the size up to which a value or a gap may be nothing but rounding."""
     return _greatest(absolute(values), keep=True) * rounding(values.dtype)
 
@@ -81,14 +82,14 @@ def _ties(values: Operand, with_zero: Operand) -> tuple[Operand, Operand]:
     return _greatest(-gaps) == 0, -_greatest(-where(gaps == 0, far, gaps)) <= negligible(values)
 
 
-def clustered(xp: Any, values: Any) -> Any:
+def clustered(xp: ModuleType, values: Array) -> Array:
     """For an array of real spectra, the pairs whose gap is `negligible`. Each value is paired with itself too."""
     row = values[..., None, :]
     blur = abs(row).max(-1, keepdims=True) * (ROUNDING_STEPS * xp.finfo(values.dtype).eps)
     return abs(row - values[..., None]) <= blur
 
 
-def in_general_position(xp: Any, vectors: Any, values: Any, with_zero: bool = False) -> Any:
+def in_general_position(xp: ModuleType, vectors: Array, values: Array, with_zero: bool = False) -> Array:
     """`vectors`, with the exact zeros in the columns of tied values moved by far less than rounding.
 
     An entry such as `log(I)[1, 0]` sends only zeros back to the unit vectors and their values, just as if they were
@@ -112,14 +113,14 @@ def in_general_position(xp: Any, vectors: Any, values: Any, with_zero: bool = Fa
     return vectors
 
 
-def is_noise(pull: Operand, sizes: Operand, values: Operand) -> Operand:
+def is_noise(pull: OperandT, sizes: OperandT, values: OperandT) -> OperandT:
     """The pairs for which `pull`, whose terms have these `sizes`, and the sum of the values are only rounding."""
     row, by_column = as_row(values), as_row(_greatest(swap_last(sizes)))
     is_rounding = absolute(pull) <= (by_column + swap_last(by_column)) * rounding(values.dtype)
     return is_rounding & (row + swap_last(row) <= as_row(negligible(values)))
 
 
-def rows(stack: Operand) -> list[Operand]:
+def rows(stack: OperandT) -> list[OperandT]:
     """The parts of what `listen` gives: the values, their listener, and that of the vectors."""
     return [window(stack, window=(at, *whole(stack._dims[1:]))) for at in range(3)]
 

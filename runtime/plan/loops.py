@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple, Protocol
 
 import numpy as np
 
 from ..dtypes import DType, float32, float64, int64
-from ..ir.symbolic import Shape, Size, Sym, same
+from ..ir.symbolic import Number, Shape, Size, Sym, same
+from .registers import Emitter, Formula, R
 from .views import Buffer, View, coalesce, dense_strides
 
 # A reduction has this many lanes in a block, elements in a block, and blocks in a group.
@@ -17,21 +18,50 @@ LANES, BLOCK, GROUP = 16, 256, 256
 SCAN_BLOCK = 1024
 
 
-class LoopStep(NamedTuple):
-    """One register of a loop body. `kind` is an op, or "load", "position", "constant" or "number"."""
+class Fusible(Protocol):
+    """What a loop reads of an elementwise `Op`."""
 
-    kind: Any
-    args: tuple[Any, ...]
+    cost: int
+
+    @property
+    def formula(self) -> Formula: ...
+
+
+class LoopStep(NamedTuple):
+    """One register of a loop body. An op's `args` are earlier registers.
+
+    For a "load" the one argument is a place in `Fused.loads`, and for a "number" one in `Fused.numbers`. A "product"
+    is the result of the kernel that the loop follows.
+    """
+
+    kind: Fusible | Literal["load", "position", "constant", "number", "product"]
+    args: tuple[int, ...]
     dtype: DType
+    element: bytes = b""  # of a "constant"
+    is_float: bool = False  # of a "number"
+
+    @property
+    def cost(self) -> int:
+        return 1 if isinstance(self.kind, str) else self.kind.cost
+
+
+class LoopBody(NamedTuple):
+    """What a kernel's code depends on: the steps, and the register and the dtype of each store."""
+
+    steps: tuple[LoopStep, ...]
+    stores: tuple[tuple[int, DType], ...]
 
 
 @dataclass(frozen=True, eq=False)
 class Reducer:
-    """`op` combines two elements; `identity(dtype)` changes nothing when combined."""
+    """`combine` joins two elements; `identity(dtype)` changes nothing when combined."""
 
-    op: Any
-    identity: Callable[[DType], Any]
+    combine: Formula
+    identity: Callable[[DType], float]
     compensated: bool = False
+
+
+Reductions = tuple[tuple[int, Reducer], ...]  # each with the register that it reduces
 
 
 class Scan(NamedTuple):
@@ -50,16 +80,16 @@ class Scan(NamedTuple):
 
     def write(
         self,
-        k: Any,
-        start: Any,
-        stop: Any,
-        elements: Callable[[Any], list[Any]],
-        store: Callable[[Any, Any], None],
-        before: Any = None,
-    ) -> Any:
+        k: Emitter[R],
+        start: R | int,
+        stop: R | int,
+        elements: Callable[[R | int], list[R]],
+        store: Callable[[R | int, R], None],
+        before: R | None = None,
+    ) -> R:
         """Writes into either device's kernel `k` the scan of one block, which is not empty. Gives its last result."""
 
-        def joined(own: Any) -> Any:
+        def joined(own: R) -> R:
             return own if before is None else self.step(k, before, own)
 
         first = elements(start)[-1]
@@ -76,12 +106,18 @@ def has_groups(blocks: Size) -> bool:
 
 
 def combined(
-    k: Any, reducer: Reducer, identity: Any, zero: Any, part: Callable[[Any], Any], start: Any, stop: Any
-) -> Any:
+    k: Emitter[R],
+    reducer: Reducer,
+    identity: R,
+    zero: R,
+    part: Callable[[R | int], R],
+    start: R | int,
+    stop: R | int,
+) -> R:
     """Writes into either device's kernel `k` a loop that combines `part(start)` up to `part(stop - 1)`, in order."""
     if not (reducer.compensated and zero.dtype.is_floating_point):
         with k.loop(start, stop, 1, [identity]) as loop:
-            loop.values = [reducer.op.emit(k, loop.values[0], part(loop.index))]
+            loop.values = [reducer.combine(k, loop.values[0], part(loop.index))]
         return loop.values[0]
     initial = k.select(k.index(stop).equals(start), zero, identity)  # an empty sum is +0.0
     with k.loop(start, stop, 1, [initial, zero]) as loop:
@@ -105,38 +141,44 @@ class Fused:
     reductions: list[tuple[int, Reducer, View]] = field(default_factory=list)
     axes: tuple[int, int] = (0, 0)  # the run of axes that `reductions` cover
 
-    def _add(self, kind: Any, args: tuple[Any, ...], dtype: DType) -> int:
-        self.steps.append(LoopStep(kind, args, dtype))
+    def _add(self, step: LoopStep) -> int:
+        self.steps.append(step)
         return len(self.steps) - 1
 
     def load(self, view: View) -> int:
         self.loads.append(view.expanded(self.shape))
-        return self._add("load", (len(self.loads) - 1,), view.dtype)
+        return self._add(LoopStep("load", (len(self.loads) - 1,), view.dtype))
 
     def position(self) -> int:
         """The row-major number of the element."""
-        return self._add("position", (), int64)
+        return self._add(LoopStep("position", (), int64))
 
-    def constant(self, value: Any, dtype: DType) -> int:
+    def constant(self, value: Number, dtype: DType) -> int:
         if type(value) is Sym:
             self.numbers.append(value)
-            return self._add("number", (len(self.numbers) - 1, value.kind), dtype)
+            return self._add(
+                LoopStep("number", (len(self.numbers) - 1,), dtype, is_float=value.kind is float)
+            )
         with np.errstate(all="ignore"):
-            return self._add("constant", (np.asarray(value).astype(dtype.numpy).tobytes(),), dtype)
+            return self._add(LoopStep("constant", (), dtype, np.asarray(value).astype(dtype.numpy).tobytes()))
 
-    def apply(self, op: Any, args: Sequence[int], dtype: DType) -> int:
-        return self._add(op, tuple(args), dtype)
+    def apply(self, op: Fusible, args: Sequence[int], dtype: DType) -> int:
+        return self._add(LoopStep(op, tuple(args), dtype))
 
     @property
     def views(self) -> list[View]:
         return self.loads + [view for _, view in self.stores]
 
     @property
-    def body(self) -> Any:
-        return tuple(self.steps), tuple((register, view.dtype) for register, view in self.stores)
+    def body(self) -> LoopBody:
+        return LoopBody(tuple(self.steps), tuple((register, view.dtype) for register, view in self.stores))
 
     def strides(self) -> list[Shape]:
-        return [view.strides for view in self.views] + [dense_strides(self.shape)] * self.counts_positions
+        """Those of each view, and then those of the position if the loop counts it."""
+        strides = [view.strides for view in self.views]
+        if self.counts_positions:
+            strides.append(dense_strides(self.shape))
+        return strides
 
     @property
     def counts_positions(self) -> bool:
@@ -144,7 +186,7 @@ class Fused:
 
     def overlays(self) -> list[tuple[Buffer, Buffer]]:
         """Pairs of a result's buffer and an operand's whose elements are read just where the result's are written."""
-        forms: dict[Buffer, set[Any]] = {}
+        forms: dict[Buffer, set[Hashable]] = {}
         for view in self.loads:
             forms.setdefault(view.buffer, set()).add(_form(view))
         return [
@@ -161,7 +203,7 @@ class Fused:
         return len(coalesce(self.shape[run], [strides[run] for strides in self.strides()])[0]) <= 1
 
 
-def _form(view: View) -> Any:
+def _form(view: View) -> Hashable:
     """How a view covers all of its buffer; None if it does not."""
     covers = view.is_fixed and same(view.size, view.buffer.size)
     return (view.strides, view.offset, view.dtype.itemsize) if covers else None

@@ -6,12 +6,13 @@ Eager mode and graphs make their plans with the same functions, which is why the
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar, NamedTuple, Protocol
+from typing import Any, ClassVar, NamedTuple, Protocol, final
 
 from ..dtypes import DType
-from ..ir.symbolic import Shape, Size, known
+from ..ir.graph import Node
+from ..ir.symbolic import Number, Shape, Size, known
 from ..ir.types import TensorType
 from .loops import Fused
 from .views import Buffer, View, dense_view, dot
@@ -95,6 +96,7 @@ def row_pitch(offset: Size, shape: Sequence[Size], strides: Sequence[Size]) -> i
     return int(strides[0]) if offset + dot([size - 1 for size in shape[1:]], strides[1:]) < strides[0] else 0
 
 
+@final
 @dataclass(frozen=True, eq=False)
 class Launch:
     """`generator(kernel, *options)` writes the code. `work` is a rough count of cycles, for threading."""
@@ -102,12 +104,12 @@ class Launch:
     generator: Generator
     options: tuple[Any, ...]
     views: Sequence[View]
-    sizes: Sequence[Size]
+    sizes: Sequence[Any]  # each a `Size`, or another number that the device knows how to pass
     units: Size
     work: Size
     outputs: Sequence[int] = ()  # which views it writes, if it says; only then can it be moved
     split: Split | None = None
-    origin: Sequence[Any] = ()  # the graph nodes that it works for
+    origin: Sequence[Node] = ()  # the graph nodes that it works for
     # Pairs of a buffer that it writes and one that it reads, which may be the same memory.
     overlays: Sequence[tuple[Buffer, Buffer]] = ()
     parts: Sequence[Launch] = ()  # the launches that it runs piece by piece
@@ -119,7 +121,7 @@ class Plan:
     def __init__(self, backend: Backend, exact_sizes: bool) -> None:
         self.backend, self.target, self.exact_sizes = backend, backend.target, exact_sizes
         self.steps: list[Any] = []
-        self.origin: Sequence[Any] = ()
+        self.origin: Sequence[Node] = ()
         self.takes_any_layout = False
 
     def empty(self, shape: Shape, dtype: DType) -> View:
@@ -129,7 +131,7 @@ class Plan:
         """Whether this was asked of the view before, or a loop goes round with it: a `kept` copy then pays."""
         return False
 
-    def kept(self, view: View, purpose: Any, make: Callable[[], View]) -> View:
+    def kept(self, view: View, purpose: Hashable, make: Callable[[], View]) -> View:
         """`make()`, which reads only `view`, done as seldom as can be."""
         return make()
 
@@ -140,9 +142,9 @@ class Plan:
     def launch(
         self,
         generator: Generator,
-        options: tuple[Any, ...],
+        options: tuple[object, ...],
         views: Sequence[View],
-        sizes: Sequence[Size],
+        sizes: Sequence[object],
         units: Size,
         work: Size,
         outputs: Sequence[int] = (),
@@ -167,7 +169,7 @@ class Plan:
         if not self.takes_over(out, base):
             self.copy(out, base)
 
-    def fill(self, target: View, value: Any) -> None:
+    def fill(self, target: View, value: Number) -> None:
         fused = Fused(target.shape)
         fused.stores.append((fused.constant(value, target.dtype), target))
         self.loop(fused)

@@ -118,3 +118,9 @@ class Emitter(Protocol[R]):
     def loop(
         self, start: R | int, stop: R | int, step: R | int = 1, carried: Sequence[R] = (), /
     ) -> AbstractContextManager[Loop[R]]: ...
+
+
+class Formula(Protocol):
+    """An op's `emit`: writes the code for one element, and gives the register that holds the result."""
+
+    def __call__(self, b: Emitter[R], /, *operands: R) -> R: ...

@@ -3,15 +3,36 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Protocol, Self, TypeVar, final
 
 from ..dtypes import DType
 from ..ir.symbolic import Shape, Size, same, same_shape, select
 
 
-def dot(coordinates: Sequence[Any], strides: Sequence[Any]) -> Any:
+class RunTimeInt(Protocol):
+    """An integer that only a run can tell: a `Sym` in a plan, or a register in a kernel."""
+
+    def __add__(self, other: Self | int, /) -> Self | int: ...
+
+    def __radd__(self, other: int, /) -> Self | int: ...
+
+    def __sub__(self, other: int, /) -> Self | int: ...
+
+    def __mul__(self, other: Self | int, /) -> Self | int: ...
+
+    def __rmul__(self, other: int, /) -> Self | int: ...
+
+    def __floordiv__(self, other: Self | int, /) -> Self | int: ...
+
+    def __rfloordiv__(self, other: int, /) -> Self | int: ...
+
+
+N = TypeVar("N", bound=RunTimeInt)
+
+
+def dot(coordinates: Sequence[N | int], strides: Sequence[N | int]) -> N | int:
     """The offset of a position, in plain, symbolic or register arithmetic."""
     terms = [
         (c, s) for c, s in zip(coordinates, strides) if not any(type(n) is int and n == 0 for n in (c, s))
@@ -19,11 +40,12 @@ def dot(coordinates: Sequence[Any], strides: Sequence[Any]) -> Any:
     return sum(c * s for c, s in terms)
 
 
-def chunks(size: Any, chunk: Any) -> Any:
+def chunks(size: N | int, chunk: N | int) -> N | int:
     """How many pieces of `chunk` cover `size`."""
     return (size + (chunk - 1)) // chunk
 
 
+@final
 @dataclass(eq=False)
 class Buffer:
     """Memory for `size` elements. Whoever runs the plan decides where it lies."""
@@ -32,10 +54,11 @@ class Buffer:
     dtype: DType
 
 
-def dense_strides(shape: Shape) -> Shape:
+def dense_strides(shape: Sequence[N | int]) -> tuple[N | int, ...]:
     return tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
 
 
+@final
 @dataclass(frozen=True, eq=False)
 class View:
     """Elements of a buffer. `strides` and `offset` count elements."""
@@ -64,7 +87,7 @@ class View:
         return all(type(number) is int for number in (self.offset, *self.shape, *self.strides))
 
     @property
-    def key(self) -> Any:
+    def key(self) -> Hashable:
         """Equal for two fixed views of the same elements in the same order."""
         return self.buffer, self.shape, self.strides, self.offset
 
@@ -85,7 +108,7 @@ class View:
         strides = map(_broadcast_stride, self.shape, self.strides, shape[extra:])
         return View(self.buffer, shape, (*[0] * extra, *strides), self.offset)
 
-    def windowed(self, window: Sequence[Any]) -> View:
+    def windowed(self, window: Sequence[Size | tuple[Size, Size, Size]]) -> View:
         """Each entry is an index, which drops its axis, or `(start, size, step)`."""
         starts = [entry[0] if isinstance(entry, tuple) else entry for entry in window]
         kept = [(e[1], e[2] * stride) for e, stride in zip(window, self.strides) if isinstance(e, tuple)]

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from ..ir.symbolic import Size
+from .registers import Emitter, R
 
 
 class Windows(NamedTuple):
@@ -23,7 +24,7 @@ class Windows(NamedTuple):
         return Windows(size, self.divisor, shift - self.stop, shift - self.start, self.step)
 
 
-def merged(k: Any, mode: str, earlier: list[Any], later: list[Any]) -> list[Any]:
+def merged(k: Emitter[R], mode: str, earlier: list[R], later: list[R]) -> list[R]:
     """One step of a window, in the registers of any device."""
     if mode not in ("max", "argmax"):
         return [earlier[0] + later[0]]

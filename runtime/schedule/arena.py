@@ -3,40 +3,44 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, field
-from typing import Any
 
 import numpy as np
 
 from ..memory import ALIGNMENT
 from ..plan.plan import Launch
 from ..plan.views import Buffer, View, chunks
-from .blocks import InstructionStep, StepBlock
+from .blocks import BoxOrNumber, InstructionStep, Step, StepBlock
 
 _PAGE = 4096
 _MOST_BYTES = 1 << 62
 
+# A step, a block's entry (the block), or a block's end (the block in a tuple).
+Moment = Step | StepBlock | tuple[StepBlock]
+
 
 @dataclass
 class Layout:
-    """`births` and `deaths` list, for a step or a block's entry, the heap buffers to allocate and release."""
+    """`births` and `deaths` list, for each moment, the heap buffers to allocate and release."""
 
     boxed: set[Buffer]
     offsets: dict[Buffer, int] = field(default_factory=dict)
-    births: dict[Any, list[Buffer]] = field(default_factory=dict)
-    deaths: dict[Any, list[Buffer]] = field(default_factory=dict)
+    births: dict[Moment, list[Buffer]] = field(default_factory=dict)
+    deaths: dict[Moment, list[Buffer]] = field(default_factory=dict)
     size: int = 0
 
 
-def buffers_of(step: Any) -> Iterator[Buffer]:
+def buffers_of(step: Step) -> Iterator[Buffer]:
     if type(step) is Launch:
         yield from (view.buffer for view in step.views)
     elif type(step) is InstructionStep:
         inner = [place for block in step.blocks for place in block.results]
         for place in (*step.operands, *step.results, *inner):
-            if type(place) in (View, Buffer):
-                yield place.buffer if type(place) is View else place
+            if type(place) is View:
+                yield place.buffer
+            elif type(place) is Buffer:
+                yield place
         for block in step.blocks:
             for nested in block.steps:
                 yield from buffers_of(nested)
@@ -49,28 +53,32 @@ def lay_out(block: StepBlock, boxed: set[Buffer]) -> Layout:
     return layout
 
 
+def _owned(block: StepBlock, places: Iterable[BoxOrNumber]) -> list[Buffer]:
+    return [place for place in places if type(place) is Buffer and place in block.owned]
+
+
 def _lay_out(block: StepBlock, layout: Layout, shelf: Shelf) -> None:
-    given = {place for place in block.params if place in block.owned}
-    first: dict[Buffer, Any] = {}
-    last: dict[Buffer, Any] = {place: block for place in block.params if place in given}
+    parameters = _owned(block, block.params)
+    given = set(parameters)
+    first: dict[Buffer, Moment] = {}
+    last: dict[Buffer, Moment] = dict.fromkeys(parameters, block)
     for step in block.steps:
         if type(step) is InstructionStep:
-            given.update(place for place in step.results if place in block.owned)
+            given.update(_owned(block, step.results))
         for buffer in buffers_of(step):
             if buffer in block.owned:
                 first.setdefault(buffer, step)
                 last[buffer] = step
-    for buffer in block.results:
-        if buffer in block.owned:  # an empty tensor that no kernel writes is born at the end
-            first.setdefault(buffer, (block,))
-            last[buffer] = (block,)
-    starts: dict[Any, list[Buffer]] = {}
-    ends: dict[Any, list[Buffer]] = {}
-    for buffer, step in first.items():
+    for buffer in _owned(block, block.results):
+        first.setdefault(buffer, (block,))  # an empty tensor that no kernel writes is born at the end
+        last[buffer] = (block,)
+    starts: dict[Moment, list[Buffer]] = {}
+    ends: dict[Moment, list[Buffer]] = {}
+    for buffer, moment in first.items():
         if buffer not in given:
-            starts.setdefault(step, []).append(buffer)
-    for buffer, step in last.items():
-        ends.setdefault(step, []).append(buffer)
+            starts.setdefault(moment, []).append(buffer)
+    for buffer, moment in last.items():
+        ends.setdefault(moment, []).append(buffer)
 
     for moment in (block, *block.steps, (block,)):
         ending = ends.get(moment, ())
@@ -108,7 +116,7 @@ class Shelf:
         self._held: set[Buffer] = set()
         self._tick = itertools.count().__next__
 
-    def place(self, buffer: Buffer, elements: int, step: Any, ending: Collection[Buffer]) -> None:
+    def place(self, buffer: Buffer, elements: int, step: Moment, ending: Collection[Buffer]) -> None:
         """`step` begins to write `buffer`, and is the last to use the buffers in `ending`."""
         self._held.add(buffer)
         for new, old in step.overlays if type(step) is Launch else ():

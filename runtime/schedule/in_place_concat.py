@@ -11,9 +11,9 @@ import math
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any
 
 from ..ir.graph import Node, Region, Value
+from ..ir.symbolic import Size
 from ..ops import arithmetic, movement
 from ..plan.views import View, dense_strides, dense_view
 
@@ -97,7 +97,8 @@ class InPlaceConcat:
             while pending:
                 term = pending.pop()
                 self.absorbed.add(term)
-                pending += [value.producer for value in term.inputs if term.op is arithmetic.add]  # type: ignore[misc]
+                if term.op is arithmetic.add:
+                    pending += [value.producer for value in term.inputs if value.producer]
         self.absorbed.add(node)
         for value, place in places:
             part = ConcatPart(*self._behind_views(value, place), whole, adds_zero)
@@ -124,7 +125,7 @@ def _are_apart(a: Node, b: Node) -> bool:
     return any(map(_never_meet, a.attrs["window"], b.attrs["window"]))
 
 
-def _never_meet(first: Any, second: Any) -> bool:
+def _never_meet(first: movement.Span | Size, second: movement.Span | Size) -> bool:
     """For two entries of windows: they lie one after the other, or interleave as `[0::2]` and `[1::2]` do."""
     a, b = (entry if type(entry) is movement.Span else movement.Span(entry, 1) for entry in (first, second))
     (a_low, a_high), (b_low, b_high) = (sorted((s.start, s.start + (s.size - 1) * s.step)) for s in (a, b))

@@ -4,24 +4,24 @@ from __future__ import annotations
 
 import contextlib
 from collections import ChainMap
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
-from ..dtypes import FROM_NUMPY, int64
+from ..dtypes import FROM_NUMPY, DType, int64
 from ..ir import instructions as ins
 from ..ir.builder import Builder
 from ..ir.graph import Node, Region, Value
-from ..ir.symbolic import Shape, same
+from ..ir.symbolic import Number, Shape, same
 from ..ir.types import ScalarType, TensorType
 from ..ops import sources
 from ..ops.op import op_of
 from ..plan.loops import Fused
 from ..plan.plan import Backend, Plan
 from ..plan.views import Buffer, View
-from .blocks import TAKE_OVER, UNBOX, InstructionStep, StepBlock
+from .blocks import TAKE_OVER, UNBOX, BoxOrNumber, InstructionStep, StepBlock
 from .groups import Fuser
 from .in_place_concat import ConcatPart, Whole
 from .writing import is_across, store_in
@@ -33,7 +33,7 @@ class _Frame:
 
     block: StepBlock
     repeats: bool
-    kept: dict[Any, View] = field(default_factory=dict)
+    kept: dict[Hashable, View] = field(default_factory=dict)
 
 
 class Scheduler(Plan):
@@ -49,11 +49,11 @@ class Scheduler(Plan):
         self.block = StepBlock()
         self.views: ChainMap[Value, View] = ChainMap()
         self.handles: dict[Value, Buffer] = {}
-        self.fills: dict[Value, Any] = {}  # values that are one number throughout
+        self.fills: dict[Value, Number] = {}  # values that are one number throughout
         self._frames = [_Frame(self.block, repeats=False)]
-        self._asked: set[Any] = set()
+        self._asked: set[Hashable] = set()
 
-    def empty(self, shape: Shape, dtype: Any) -> View:
+    def empty(self, shape: Shape, dtype: DType) -> View:
         view = super().empty(shape, dtype)
         self.block.owned.add(view.buffer)
         return view
@@ -86,7 +86,7 @@ class Scheduler(Plan):
         self._asked.add(view.key)
         return known
 
-    def kept(self, view: View, purpose: Any, make: Callable[[], View]) -> View:
+    def kept(self, view: View, purpose: Hashable, make: Callable[[], View]) -> View:
         if not view.is_fixed:
             return make()
         key = view.key, purpose
@@ -107,11 +107,10 @@ class Scheduler(Plan):
 
     def run(self, graph: Region, direct: list[bool]) -> StepBlock:
         """Schedules `graph`. A tensor result marked `direct` is written into an array from the caller."""
-        with self.builder.activated(), self.builder.inside(Region()) as steps:
-            self.steps = self.block.steps = steps.nodes
+        with self.builder.activated(), self._filling(self.block):
             for value in graph.params:
                 self.block.params.append(place := self._define(value))
-                if type(value.type) is TensorType:
+                if type(place) is Buffer and type(value.type) is TensorType:
                     self._make_external(place)
             self._nodes(graph)
             boxes = {at: self._operand(value) for at, value in enumerate(graph.results) if not direct[at]}
@@ -119,6 +118,14 @@ class Scheduler(Plan):
                 boxes.get(at) or self._output(value) for at, value in enumerate(graph.results)
             ]
         return self.block
+
+    @contextlib.contextmanager
+    def _filling(self, block: StepBlock) -> Iterator[None]:
+        """Steps go to `block`, and so do the nodes that arithmetic on sizes adds: the two share one list."""
+        with self.builder.inside(Region()) as region:
+            steps: list[Any] = region.nodes
+            self.block, self.steps, block.steps = block, steps, steps
+            yield
 
     def _make_external(self, buffer: Buffer, array: np.ndarray | None = None) -> Buffer:
         self.block.owned.discard(buffer)
@@ -142,7 +149,7 @@ class Scheduler(Plan):
     def _is_whole(view: View) -> bool:
         return view.is_dense and same(view.offset, 0)
 
-    def _define(self, value: Value) -> Any:
+    def _define(self, value: Value) -> BoxOrNumber:
         """The place for a value that an instruction or a region's entry gives."""
         if type(value.type) is ScalarType:
             return value
@@ -154,7 +161,7 @@ class Scheduler(Plan):
         self.boxed.add(buffer)
         return buffer
 
-    def _operand(self, value: Value) -> Any:
+    def _operand(self, value: Value) -> BoxOrNumber:
         """A number, or a box that holds exactly this value."""
         if type(value.type) is not TensorType:
             return self.handles.get(value, value)
@@ -189,7 +196,7 @@ class Scheduler(Plan):
         for value in node.uses():
             self.fuser.finish(value)
         if node.op is ins.ITEM:
-            operands: list[Any] = [self.view(node.inputs[0])]
+            operands: list[BoxOrNumber | View] = [self.view(node.inputs[0])]
         else:
             operands = [self._operand(value) for value in node.inputs]
         blocks = [self._region(region, node.op is ins.LOOP) for region in node.regions]
@@ -201,9 +208,7 @@ class Scheduler(Plan):
         outer = self.block, self.steps, self.views, self.fuser
         block, self.views = StepBlock(), self.views.new_child()
         self._frames.append(_Frame(block, repeats))
-        with self.builder.inside(Region()) as steps:
-            self.block = block
-            self.steps = block.steps = steps.nodes
+        with self._filling(block):
             block.params = [self._define(value) for value in region.params]
             self._nodes(region)
             block.results = [self._operand(value) for value in region.results]

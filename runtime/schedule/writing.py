@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from collections import Counter
+from collections.abc import Hashable
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from ..ir.graph import Node, Value
 from ..ir.symbolic import Shape, freeze, same
@@ -47,7 +48,7 @@ class LoopWriter:
         start = self.order.index(low) if low < high else low
         self.fused = Fused(tuple(group.shape[axis] for axis in self.order), axes=(start, start + high - low))
         self.registers: dict[Value, int] = {}
-        self._operands: dict[Any, int] = {}
+        self._operands: dict[Hashable, int] = {}
         self._product: View | None = None  # where the product would go if it ran alone
 
     def _memory_order(self) -> tuple[int, ...]:

@@ -10,7 +10,7 @@ from oarlock.runtime.ops.arithmetic import add, bitwise_and, cast, less, remaind
 from oarlock.runtime.ops.movement import detach
 
 from ...core.base import TensorBase
-from ...core.dispatch import scalar
+from ...core.dispatch import apply, scalar
 from ...core.generator import draw_bits
 from ...core.mode import has_effects
 from ..structure import searchsorted
@@ -92,7 +92,7 @@ def _coin_flips(name: str, x: Tensor, p: Any) -> Tensor:
     if not as_tensor_argument(name, x).dtype.is_floating_point:
         raise TypeError(f"{name} takes a floating-point tensor, not {x.dtype.label}{x.shape}")
     working = float64 if x.dtype is float64 else float32
-    chance = cast(detach(p), dtype=working) if isinstance(p, TensorBase) else as_number(name, p)
+    chance = cast(apply(detach, p), dtype=working) if isinstance(p, TensorBase) else as_number(name, p)
     _check((chance >= 0) & (chance <= 1), f"{name}: probabilities must lie between 0 and 1")
     chance = chance if isinstance(p, TensorBase) else scalar(chance, working)
     return cast(less(unit_interval(draw_bits(x._dims), working), chance), dtype=x.dtype)

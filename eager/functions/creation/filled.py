@@ -33,7 +33,7 @@ def filled(name: str, shape: Shape, value: Any, dtype: DType) -> Tensor:
     if isinstance(value, TensorBase):
         if any(size != 1 for size in value._dims):
             raise ValueError(f"{name}: the value must have one element, not the shape {value.shape}")
-        single = movement.reshape(movement.detach(value), shape=())
+        single = movement.reshape(apply(movement.detach, value), shape=())
         return movement.expand(arithmetic.cast(single, dtype=dtype), shape=shape)
     value = float(value) if isinstance(value, str) else as_number(name, value)
     if isinstance(value, complex) and not dtype.is_complex:

@@ -94,7 +94,7 @@ def _assemble(name: str, data: Any, dtype: DType) -> Tensor:
     if type(data) is Sym:
         data = apply(full, shape=(), value=data, dtype=FROM_NUMPY[np.dtype(data.kind)])
     if isinstance(data, TensorBase):
-        return arithmetic.cast(movement.detach(data), dtype=dtype)
+        return arithmetic.cast(apply(movement.detach, data), dtype=dtype)
     if not isinstance(data, list | tuple) or not data:
         return _from_values(name, data, dtype)
     rows = [_assemble(name, item, dtype) for item in data]

@@ -14,7 +14,7 @@ from oarlock.runtime.ops.elementwise import broadcast_shapes
 from oarlock.runtime.ops.sources import random_bits
 
 from ...core.base import TensorBase
-from ...core.dispatch import scalar
+from ...core.dispatch import apply, scalar
 from ...core.generator import draw_bits
 from ...core.mode import has_effects
 from ..structure.arguments import flexible
@@ -194,7 +194,9 @@ def normal(
         return deliver("normal", result, out)
     dtype = given[0].dtype
     mean, std = (
-        cast(item, dtype=dtype) if isinstance(item, TensorBase) else scalar(as_number("normal", item), dtype)
+        apply(cast, item, dtype=dtype)
+        if isinstance(item, TensorBase)
+        else scalar(as_number("normal", item), dtype)
         for item in (mean, std)
     )
     shapes = [mean._dims, std._dims, () if shape is None else as_shape("normal", shape)]

@@ -107,7 +107,7 @@ table(
 )
 
 
-def _by_formula(formula: activations.Formula) -> Conversion:
+def _by_formula(formula: activations.Curve) -> Conversion:
     return lambda g, out, x: formula(Op.__call__, x)
 
 

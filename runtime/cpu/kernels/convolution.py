@@ -150,7 +150,7 @@ def _empty(plan: Plan, model: View, shape: Shape, channel: int, along: _Along) -
 
 def _with_dense_lanes(plan: Plan, view: View, channel: int, along: _Along) -> View:
     """`view` if the axis that vectors run along is dense in it, or else new memory in which it is."""
-    lanes = channel - (along is _Along.GROUPS)
+    lanes = channel - 1 if along is _Along.GROUPS else channel
     if along is _Along.ROWS or same(view.strides[lanes], 1) or same(view.shape[lanes], 1):
         return view
     return _empty(plan, view, view.shape, channel, along)

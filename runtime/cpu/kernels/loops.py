@@ -9,14 +9,13 @@ from __future__ import annotations
 
 import contextlib
 import math
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Callable, Sequence, Sized
 
 import numpy as np
 
 from ...dtypes import DType, float64
 from ...ir.symbolic import Shape, Size, known, same
-from ...plan.loops import BLOCK, GROUP, LANES, Fused, Reducer, combined, has_groups
+from ...plan.loops import BLOCK, GROUP, LANES, Fused, LoopBody, Reducer, Reductions, combined, has_groups
 from ...plan.plan import Plan, Split, row_pitch
 from ...plan.views import View, chunks, coalesce, dense_strides, dot
 from ..assembly import Index, Lanes, Pointer
@@ -31,7 +30,7 @@ def plan_fused(plan: Plan, fused: Fused) -> None:
 
 
 def cycles(fused: Fused) -> Size:
-    cost = sum(getattr(step.kind, "cost", 1) for step in fused.steps)
+    cost = sum(step.cost for step in fused.steps)
     return math.prod(fused.shape) * (cost + 2 * len(fused.stores) + 2 * len(fused.reductions)) // 8
 
 
@@ -108,7 +107,7 @@ def combine_blocks(
     plan.launch(_combine, options, [partials, out], [blocks, columns], rows, partials.size, [1], split)
 
 
-def _columns(reductions: Sequence[Any]) -> int:
+def _columns(reductions: Sized) -> int:
     """The columns in a unit of a reduction down rows: long runs for the prefetcher, within a modest stack."""
     return 1024 if len(reductions) <= 2 else 128
 
@@ -122,7 +121,7 @@ def _width(plan: Plan, dtype: DType, extent: Size) -> int:
 class VectorBody:
     """Evaluates a fused body for one vector, and does its stores."""
 
-    def __init__(self, k: CpuKernel, body: Any, rank: int, width: int) -> None:
+    def __init__(self, k: CpuKernel, body: LoopBody, rank: int, width: int) -> None:
         self.k, self.width = k, width
         self.steps, self.stores = body
         loads = [step.dtype for step in self.steps if step.kind == "load"]
@@ -142,26 +141,28 @@ class VectorBody:
         k, width = self.k, self.width
         strides = [strides[-1] for strides in self.strides]
         registers: list[Lanes] = []
-        for kind, args, dtype in self.steps:
+        for step in self.steps:
+            kind, args, dtype = step.kind, step.args, step.dtype
             if kind == "load":
                 stride = strides[args[0]]
                 value = (pointers[args[0]] + dot([at], [stride])).load(width, k.mask, stride)
             elif kind == "position":
                 value = k.index(position + at).spread(width) + k.lane_numbers(width)
             elif kind == "constant":
-                value = k.constant(np.frombuffer(args[0], dtype.numpy)[0], dtype, width)
+                value = k.constant(np.frombuffer(step.element, dtype.numpy)[0], dtype, width)
             elif kind == "number":
-                word = self.numbers[args[0]]
-                value = (word.bits_as(float64) if args[1] is float else word).to(dtype).spread(width)
+                word = k.index(self.numbers[args[0]])
+                value = (word.bits_as(float64) if step.is_float else word).to(dtype).spread(width)
             else:
-                value = kind.emit(k, *(registers[arg] for arg in args)).to(dtype)
+                assert kind != "product", "a tile's product is loaded from the stack"
+                value = kind.formula(k, *(registers[arg] for arg in args)).to(dtype)
             registers.append(value)
         for slot, (register, _) in enumerate(self.stores, len(pointers) - len(self.stores)):
             (pointers[slot] + dot([at], [strides[slot]])).store(registers[register], k.mask, strides[slot])
         return registers
 
 
-def _map(k: CpuKernel, spec: Any, rank: int, width: int) -> None:
+def _map(k: CpuKernel, spec: LoopBody, rank: int, width: int) -> None:
     body = VectorBody(k, spec, rank, width)
     extent = body.shape[-1]
     start: Index
@@ -169,13 +170,13 @@ def _map(k: CpuKernel, spec: Any, rank: int, width: int) -> None:
         if rank == 1:
             coordinates, start, stop = [], k.begin * _CHUNK, k.least(k.end * _CHUNK, extent)
         else:
-            bounds = [(k.begin, k.end), *((0, size) for size in body.shape[1:-1])]
+            bounds: list[tuple[Index, Index]] = [(k.begin, k.end), *((0, size) for size in body.shape[1:-1])]
             coordinates, start, stop = [nest.enter_context(k.loop(*pair)).index for pair in bounds], 0, extent
         evaluate = body.row(coordinates)
         k.sweep(start, stop, width, extent, lambda at, _: evaluate(at)[:0])
 
 
-def _reduce(k: CpuKernel, spec: Any, rank: int, width: int, axis: int, reducers: Any) -> None:
+def _reduce(k: CpuKernel, spec: LoopBody, rank: int, width: int, axis: int, reducers: Reductions) -> None:
     body = VectorBody(k, spec, rank, width)
     dtypes = [body.steps[register].dtype for register, _ in reducers]
     outs, out_strides = k.buffers(*dtypes), k.take_sizes(rank)
@@ -203,20 +204,20 @@ def _reduce_row(
     place: list[Index],
     start: Index,
     stop: Index,
-    reducers: Any,
+    reducers: Reductions,
     identities: list[Lanes],
 ) -> list[Lanes]:
     evaluate = body.row(place)
 
     def add(at: Index, totals: list[Lanes]) -> list[Lanes]:
         registers = evaluate(at)
-        updated = [r.op.emit(k, total, registers[register]) for (register, r), total in zip(reducers, totals)]
+        updated = [r.combine(k, total, registers[register]) for (register, r), total in zip(reducers, totals)]
         return [k.select(k.mask, new, old) for new, old in zip(updated, totals)] if k.mask else updated
 
     results = []
     for (_, reducer), total in zip(reducers, k.sweep(start, stop, LANES, body.shape[-1], add, identities)):
         while (half := total.width // 2) > 0:
-            total = reducer.op.emit(k, total.shuffle(range(half)), total.shuffle(range(half, 2 * half)))
+            total = reducer.combine(k, total.shuffle(range(half)), total.shuffle(range(half, 2 * half)))
         results.append(total.lane(0))
     return results
 
@@ -227,7 +228,7 @@ def _reduce_columns(
     place: list[Index],
     axis: int,
     rows: tuple[Index, Index],
-    reducers: Any,
+    reducers: Reductions,
     identities: list[Lanes],
     outs: list[Pointer],
 ) -> None:
@@ -249,17 +250,17 @@ def _reduce_columns(
         def add(at: Index, _: list[Lanes]) -> list[Lanes]:
             registers = evaluate(at)
             for line, (register, reducer) in zip(lines, reducers):
-                (line + at).store(reducer.op.emit(k, (line + at).load(width), registers[register]))
+                (line + at).store(reducer.combine(k, (line + at).load(width), registers[register]))
             return []
 
         k.sweep(first, last, width, extent, add)
 
-    def fold(at: Index, _: list[Lanes]) -> list[Lanes]:
+    def fold(at: Index, carried: list[Lanes]) -> list[Lanes]:
         for table, (_, reducer), out in zip(tables, reducers, outs):
             totals, half = [(table + (at + lane * pitch)).load(width) for lane in range(lanes)], LANES
             while (half := half // 2) > 0:
                 pairs = [totals[lane::half] for lane in range(min(half, len(totals)))]
-                totals = [reducer.op.emit(k, *pair) if len(pair) == 2 else pair[0] for pair in pairs]
+                totals = [reducer.combine(k, *pair) if len(pair) == 2 else pair[0] for pair in pairs]
             (out + at).store(totals[0], k.mask)
         return []
 

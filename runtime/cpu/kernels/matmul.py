@@ -7,10 +7,10 @@ import itertools
 import math
 from collections.abc import Sequence
 from dataclasses import replace
-from types import SimpleNamespace
 
 from ...dtypes import DType
 from ...ir.symbolic import Size, known, same
+from ...ops.arithmetic import add
 from ...plan.loops import Fused, Reducer
 from ...plan.plan import TILE, Plan, Split, row_pitch
 from ...plan.views import View, chunks, coalesce
@@ -25,7 +25,7 @@ _MOST_TILE_ROWS = 8  # each takes a register for its address
 _MANY = 5040  # stands for a size that is not known; every tile divides it
 _PAGE = 4096
 _MOST_KEPT_BYTES = 1 << 20
-_IN_ORDER = Reducer(SimpleNamespace(emit=lambda b, x, y: x + y), lambda dtype: -0.0)
+_IN_ORDER = Reducer(add.formula, lambda dtype: -0.0)
 
 
 def matmul(plan: Plan, out: View, x: View, y: View) -> None:

@@ -50,9 +50,10 @@ def pool(
         )
 
 
-def _bounds(k: CpuKernel, windows: Windows, number: Index, size: Index) -> tuple[Lanes, Lanes]:
+def _bounds(k: CpuKernel, windows: Sequence[Index], number: Index, size: Index) -> tuple[Lanes, Lanes]:
+    _, step, *edges, divisor = windows
     # Division rounds negative numbers up, which the clipping hides.
-    start, stop = ((k.index(number) * windows.step + edge) // windows.divisor for edge in windows[2:4])
+    start, stop = ((k.index(number) * step + edge) // divisor for edge in edges)
     return k.intrinsic("smax", start, 0), k.intrinsic("smin", stop, size)
 
 
@@ -60,10 +61,11 @@ def _pool(k: CpuKernel, dtype: DType, rank: int, mode: str) -> None:
     x, out = k.buffers(dtype, int32 if mode == "argmax" else dtype)
     places = k.buffers(int32)[0] if mode in ("pick", "route") else None
     sizes, (channels,) = k.take_sizes(rank), k.take_sizes(1)
-    windows = [Windows(*k.take_sizes(5)) for _ in range(rank)]
-    totals, width = [along.total for along in windows], k.target.lanes(dtype)
+    windows = [k.take_sizes(len(Windows._fields)) for _ in range(rank)]
+    totals, width = [total for total, *_ in windows], k.target.lanes(dtype)
     empty = [k.constant(-math.inf if mode in ("max", "argmax") else 0, dtype, width)]
-    empty += [k.constant(-1, int32, width)] * (mode == "argmax")
+    if mode == "argmax":
+        empty.append(k.constant(-1, int32, width))
     pitches, out_pitches = dense_strides(tuple(sizes)), dense_strides(tuple(totals))
     plane, out_plane = math.prod(sizes), math.prod(totals)
 

@@ -50,7 +50,7 @@ def _move_rows(k: CpuKernel, dtype: DType, index_dtype: DType, mode: str) -> Non
                 value = (source + at).load(width, k.mask)
                 if mode == "add":
                     assert addition.emit is not None
-                    value = addition.emit(k, (target + at).load(width, k.mask), value)
+                    value = addition.formula(k, (target + at).load(width, k.mask), value)
                 (target + at).store(value, k.mask)
                 return []
 

@@ -24,7 +24,7 @@ def _scan(k: CpuKernel, dtype: DType, count: int, width: int, reverse: bool, how
     *sources, target = k.buffers(*[dtype] * (count + 1))
     (length, inner), carried = k.sizes, how.carried(dtype)
     with k.when(length > 0), k.loop(k.begin, k.end) as unit:
-        outer, column = k.unravel(unit.index, [None, chunks(inner, width)])
+        outer, column = k.unravel(unit.index, [k.end, chunks(inner, width)])
         column = column * width
         mask = None if width == 1 else k.first_lanes(inner - column, width)
 

@@ -7,10 +7,11 @@ order. Tile sizes, packing and threads therefore change no bit.
 from __future__ import annotations
 
 import enum
-from collections.abc import Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 from ...dtypes import DType
+from ...plan.loops import LoopBody
 from ...plan.views import chunks, dot
 from ..assembly import Index, Lanes, Pointer
 from ..kernel import CpuKernel
@@ -47,7 +48,7 @@ class TileOptions(NamedTuple):
     tabled: tuple[bool, ...]
     broadcast: bool  # of the left operand along a vector
     whole_depth: int
-    epilogue: tuple[Any, int] | None  # a loop's body, and which of its loads is the product
+    epilogue: tuple[LoopBody, int] | None  # a loop's body, and which of its loads is the product
 
 
 def multiply_tiles(k: CpuKernel, options: TileOptions) -> None:
@@ -87,9 +88,9 @@ class _TiledProduct:
                 for v in range(tile.vectors)
             ]
             if self.body:  # the sums then gather on the stack
-                sums = k.stack(
-                    options.dtype, (tile.rows if self.one_block else self.unit_rows) * tile.columns
-                )
+                rows = tile.rows if self.one_block else self.unit_rows
+                assert type(rows) is int, "only a graph has an epilogue, and it fixes the rows of a unit"
+                sums = k.stack(options.dtype, rows * tile.columns)
                 self.out_row = lambda row: row * tile.columns
             # One block runs even when there is nothing to add, and writes the zeros.
             end = max(depth, 1) if type(depth) is int else k.intrinsic("smax", depth, 1)
@@ -109,7 +110,7 @@ class _TiledProduct:
                     if self.body:
                         self._on_last_block(left, lambda: self._finish(strip.index))
 
-    def _on_last_block(self, left: Index, write: Any) -> None:
+    def _on_last_block(self, left: Index, write: Callable[[], None]) -> None:
         if self.one_block:
             return write()
         with self.k.when(left <= DEPTH):
@@ -194,7 +195,7 @@ class _TiledProduct:
         k, body, slot, tile = self.k, self.body, self.options.epilogue[1], self.tile
         body.pointers[slot], body.strides[slot] = (
             self.out + (0 - self.column),
-            [0] * self.options.rank + [tile.columns, 1],
+            [*[0] * self.options.rank, tile.columns, 1],
         )
         stop = self.column + tile.columns if self.even else k.least(self.column + tile.columns, self.n)
         with k.loop(top, k.least(top + tile.rows, self.m)) as row:

@@ -37,7 +37,7 @@ def _offsets(k: CpuKernel, rank: int) -> None:
     shape, strides, width = k.take_sizes(rank), k.take_sizes(rank), k.target.lanes(int64)
     ramp = k.lane_numbers(width) * k.index(strides[-1]).spread(width)
     with contextlib.ExitStack() as nest:
-        bounds = [(k.begin, k.end), *((0, size) for size in shape[1:-1])]
+        bounds: list[tuple[Index, Index]] = [(k.begin, k.end), *((0, size) for size in shape[1:-1])]
         place = [nest.enter_context(k.loop(*pair)).index for pair in bounds]
         line = table + dot(place, dense_strides(tuple(shape)))
 

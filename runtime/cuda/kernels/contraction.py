@@ -9,11 +9,11 @@ from __future__ import annotations
 import math
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from ...dtypes import DType, int32, int64
-from ...ir.symbolic import Shape, Size, negate, same, select, substitute
-from ...plan.loops import Fused, LoopStep
+from ...ir.symbolic import Bool, Shape, Size, both, negate, same, select, substitute
+from ...plan.loops import Fused, LoopBody, LoopStep
 from ...plan.plan import Plan
 from ...plan.views import View, chunks, coalesce, dot
 from ..machine import THREADS
@@ -95,7 +95,7 @@ class Operands(NamedTuple):
 class _ProductOptions(NamedTuple):
     dtype: DType
     ranks: tuple[int, ...]  # of the operands' `parts`
-    epilogue: tuple[Any, int]
+    epilogue: tuple[LoopBody, int]
     is_split: bool  # each chain of a sum is work of its own
 
 
@@ -108,9 +108,8 @@ def _is_untiled(operands: Operands) -> bool:
     _, rows, terms, _ = map(_guess, operands.sizes())
     if not operands.x.dtype.is_floating_point or terms <= _MOST_UNTILED_TERMS:
         return True
-    return (
-        rows == 1 and terms <= _MOST_SPARSE_TERMS and not operands.by_term()[1]
-    )  # as in a depthwise convolution
+    # As in a depthwise convolution.
+    return rows == 1 and terms <= _MOST_SPARSE_TERMS and not operands.by_term()[1]
 
 
 def _cut(dtype: DType, batch: int, rows: int, terms: int, columns: int) -> tuple[BlockTile, bool]:
@@ -138,7 +137,8 @@ def _cut(dtype: DType, batch: int, rows: int, terms: int, columns: int) -> tuple
 
 def _coalescing(shape: Sequence[Size], strides: Sequence[Size]) -> float:
     """How much of what is fetched is used, if neighbouring threads go along these axes."""
-    return min(_guess(shape[-1]), 8) / min(max(abs(_guess(strides[-1])), 1), 8) - 8 * same(strides[-1], 0)
+    share = min(_guess(shape[-1]), 8) / min(max(abs(_guess(strides[-1])), 1), 8)
+    return share - 8 if same(strides[-1], 0) else share
 
 
 def _is_narrow(view: View) -> bool:
@@ -153,23 +153,23 @@ def storing(out: View, dtype: DType) -> Fused:
     return Fused(out.shape, steps=[LoopStep("product", (), dtype)], stores=[(0, out)])
 
 
-def _cuts(dtype: DType, sizes: Sequence[Size]) -> Iterator[tuple[BlockTile, bool, Any]]:
+def _cuts(dtype: DType, sizes: Sequence[Size]) -> Iterator[tuple[BlockTile, bool, Bool]]:
     """Each way to cut the work, with the test for taking it. Open sizes get a way for each of `_TYPICAL`."""
 
     def sizes_at(typical: int) -> list[int]:
         return [max(substitute(size, defaultdict(lambda: typical)), 1) for size in sizes]
 
     ways = [_cut(dtype, *sizes_at(typical)) for typical in _TYPICAL]
-    is_left = True
+    is_left: Bool = True
     for way, following, typical in zip(ways, ways[1:], _TYPICAL):
         if way != following:
             is_small = math.prod(sizes) <= math.prod(sizes_at(4 * typical))
-            yield *way, is_left & is_small
-            is_left = is_left & negate(is_small)
+            yield *way, both(is_left, is_small)
+            is_left = both(is_left, negate(is_small))
     yield *ways[-1], is_left
 
 
-def contract(plan: Plan, operands: Operands, epilogue: Fused, test: Any = True) -> None:
+def contract(plan: Plan, operands: Operands, epilogue: Fused, test: Bool = True) -> None:
     """If `test` holds, runs `epilogue` on the entries of the product, which it counts in row-major order."""
     dtype, (batch, rows, terms, columns) = computed(operands.x.dtype), operands.sizes()
     if same(columns, 1) and not same(rows, 1):  # a tile skips the rows that are not there
@@ -177,10 +177,10 @@ def contract(plan: Plan, operands: Operands, epilogue: Fused, test: Any = True) 
     if _is_untiled(operands):
         return _launch(plan, operands, epilogue, None, select(test, 1, 0))
     if type(terms) is not int:  # a tile reads one term at least
-        _launch(plan, operands, epilogue, None, select(test & (terms == 0), 1, 0))
-        test = test & (terms > 0)
+        _launch(plan, operands, epilogue, None, select(both(test, terms == 0), 1, 0))
+        test = both(test, terms > 0)
     for tile, is_split, is_chosen in _cuts(dtype, operands.sizes()):
-        runs = select(test & is_chosen, 1, 0)
+        runs = select(both(test, is_chosen), 1, 0)
         if not is_split:
             _launch(plan, operands, epilogue, tile, runs)
             continue
@@ -287,7 +287,7 @@ def _multiply_tiles(
     k.do(f"multiply_tile<{', '.join(options)}, {tile.depth}, {int(is_one_chain)}>({', '.join(arguments)});")
 
 
-def _add_chains(k: CudaKernel, dtype: DType, epilogue: tuple[Any, int]) -> None:
+def _add_chains(k: CudaKernel, dtype: DType, epilogue: tuple[LoopBody, int]) -> None:
     (partials,), (chains,) = k.buffers(dtype), k.take_sizes(1)
     body = ElementBody(k, *epilogue)
     k.skip_surplus_threads()

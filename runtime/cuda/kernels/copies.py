@@ -40,9 +40,8 @@ def _transpose(k: CudaKernel, target_dtype: DType, source_dtype: DType, rank: in
     target, source = k.buffers(target_dtype, source_dtype)
     (*outer, rows, columns), target_strides, source_strides = (k.take_sizes(rank) for _ in range(3))
     *place, down, across = k.unravel(k.block, [*outer, chunks(rows, _SIDE), chunks(columns, _SIDE)])
-    tile = k.shared(
-        computed(source_dtype), _SIDE * (_SIDE + 1)
-    )  # one more, so that a column meets every bank
+    # A row has one element more, so that a column meets every bank.
+    tile = k.shared(computed(source_dtype), _SIDE * (_SIDE + 1))
     top, left, near = down * _SIDE, across * _SIDE, k.thread % _SIDE
     others = [k.thread // _SIDE + start for start in range(0, _SIDE, THREADS // _SIDE)]
     for far in others:

@@ -7,13 +7,24 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple, final
 
 import numpy as np
 
 from ...dtypes import DType
 from ...ir.symbolic import Size, Sym, greatest, same
-from ...plan.loops import BLOCK, GROUP, LANES, Fused, LoopStep, Reducer, combined, has_groups
+from ...plan.loops import (
+    BLOCK,
+    GROUP,
+    LANES,
+    Fused,
+    LoopBody,
+    LoopStep,
+    Reducer,
+    Reductions,
+    combined,
+    has_groups,
+)
 from ...plan.plan import Plan
 from ...plan.views import View, chunks, coalesce, dot
 from ..machine import THREADS
@@ -26,14 +37,15 @@ _MOST_UNROLLED_COST = 256  # rough instructions
 Walk = tuple[list[Size], list[list[Size]]]  # sizes, and each operand's strides
 
 
-class Number(NamedTuple):
+@final
+class HeaderNumber(NamedTuple):
     """Among a launch's sizes, a number that changes from run to run. The kernel gets its place in the header."""
 
     value: Sym
     dtype: DType
 
 
-def as_word(value: Any, dtype: DType) -> int:
+def as_word(value: float, dtype: DType) -> int:
     """The int64 that begins with the bytes of `value` in `dtype`."""
     with np.errstate(all="ignore"):
         return _word(np.asarray(value).astype(dtype.numpy).tobytes())
@@ -43,20 +55,20 @@ def _word(element: bytes) -> int:
     return int.from_bytes(element.ljust(8, b"\0"), "little", signed=True)
 
 
-def _body(fused: Fused) -> tuple[Any, list[int | Number]]:
+def _body(fused: Fused) -> tuple[LoopBody, list[int | HeaderNumber]]:
     """The loop's steps and stores without its numbers, so that equal loops share a kernel; and the numbers."""
     steps = []
-    words: list[int | Number] = []
+    words: list[int | HeaderNumber] = []
     for step in fused.steps:
         if step.kind == "constant":
-            words.append(_word(step.args[0]))
+            words.append(_word(step.element))
         elif step.kind == "number":
-            words.append(Number(fused.numbers[step.args[0]], step.dtype))
-        steps.append(step._replace(args=()) if step.kind in ("constant", "number") else step)
-    return (tuple(steps), tuple((register, view.dtype) for register, view in fused.stores)), words
+            words.append(HeaderNumber(fused.numbers[step.args[0]], step.dtype))
+        steps.append(LoopStep(step.kind, (), step.dtype) if step.kind in ("constant", "number") else step)
+    return fused.body._replace(steps=tuple(steps)), words
 
 
-def describe(plan: Plan, fused: Fused) -> tuple[tuple[Any, int], list[Any]]:
+def describe(plan: Plan, fused: Fused) -> tuple[tuple[LoopBody, int], list[Size | HeaderNumber]]:
     """The arguments of the `ElementBody` of a loop without reductions, and the sizes that it takes."""
     (body, words), (shape, strides) = _body(fused), _walk(plan, fused, slice(None), 4)
     return (body, len(shape)), [*shape, *sum(strides, []), *words]
@@ -80,7 +92,7 @@ def _walk(plan: Plan, fused: Fused, run: slice, usual_rank: int) -> Walk:
     return [*[1] * missing, *shape], [[*[0] * missing, *steps] for steps in strides]
 
 
-def _plan_reduce(plan: Plan, fused: Fused, body: Any, words: list[int | Number]) -> None:
+def _plan_reduce(plan: Plan, fused: Fused, body: LoopBody, words: list[int | HeaderNumber]) -> None:
     low, high = fused.axes
     (outer, before), (inner, after) = (_walk(plan, fused, run, 2) for run in (slice(low), slice(high, None)))
     reduced, along = _walk(plan, fused, slice(low, high), 0)
@@ -93,7 +105,7 @@ def _plan_reduce(plan: Plan, fused: Fused, body: Any, words: list[int | Number])
     ]
     reducers = tuple((register, reducer) for register, reducer, _ in fused.reductions)
     count = rows * blocks * columns
-    sizes: list[Any] = [
+    sizes: list[Size | HeaderNumber] = [
         *outer,
         length,
         *inner,
@@ -123,10 +135,9 @@ def _plan_combine(plan: Plan, out: View, partials: View, reducer: Reducer, group
 class ElementBody:
     """Evaluates a fused body for one element, and does its stores."""
 
-    def __init__(self, k: CudaKernel, body: Any, rank: int) -> None:
+    def __init__(self, k: CudaKernel, body: LoopBody, rank: int) -> None:
         self.k = k
-        self.steps: Sequence[LoopStep] = body[0]
-        self.stores = body[1]
+        self.steps, self.stores = body
         loads = [step.dtype for step in self.steps if step.kind == "load"]
         self.buffers = k.buffers(*loads, *(dtype for _, dtype in self.stores))
         self.shape = k.take_sizes(rank)
@@ -135,7 +146,7 @@ class ElementBody:
         self.words = k.take_sizes(sum(step.kind in ("constant", "number") for step in self.steps))
 
     def unrolling(self, most: int) -> int:
-        cost = sum(getattr(step.kind, "cost", 1) for step in self.steps)
+        cost = sum(step.cost for step in self.steps)
         return next(count for count in (most, 4, 2, 1) if count == 1 or count * cost <= _MOST_UNROLLED_COST)
 
     def evaluate(self, coordinates: Sequence[Index], product: Scalar | None = None) -> list[Scalar]:
@@ -144,7 +155,8 @@ class ElementBody:
         offsets = {key: dot(coordinates, key) for key in dict.fromkeys(map(tuple, self.strides))}
         places = [offsets[tuple(strides)] for strides in self.strides]
         registers: list[Scalar] = []
-        for kind, args, dtype in self.steps:
+        for step in self.steps:
+            kind, args, dtype = step.kind, step.args, step.dtype
             if kind == "load":
                 value = self.buffers[args[0]][places[args[0]]]
             elif kind == "product":
@@ -157,29 +169,29 @@ class ElementBody:
             elif kind == "number":
                 value = k.header()[next(words)].as_element(dtype)
             else:
-                value = kind.emit(k, *(registers[arg] for arg in args)).to(dtype)
+                value = kind.formula(k, *(registers[arg] for arg in args)).to(dtype)
             registers.append(value)
         for slot, (register, _) in enumerate(self.stores, len(self.buffers) - len(self.stores)):
             self.buffers[slot][places[slot]] = registers[register]
         return registers
 
 
-def _map(k: CudaKernel, spec: Any, rank: int) -> None:
+def _map(k: CudaKernel, spec: LoopBody, rank: int) -> None:
     body = ElementBody(k, spec, rank)
     k.skip_surplus_threads()
     body.evaluate(k.unravel(k.unit, body.shape))
 
 
-def _map_several(k: CudaKernel, spec: Any, rank: int) -> None:
+def _map_several(k: CudaKernel, spec: LoopBody, rank: int) -> None:
     body, (count,) = ElementBody(k, spec, rank), k.take_sizes(1)
     k.unrolling = body.unrolling(_PER_THREAD)
     with k.loop(0, _PER_THREAD) as turn:
         # Past the end, the last element is done again, since a branch would keep the loads apart.
         flat = k.least((k.block * _PER_THREAD + turn.index) * THREADS + k.thread, count - 1)
-        body.evaluate(k.unravel(flat, body.shape))
+        body.evaluate(k.unravel(k.index(flat), body.shape))
 
 
-def _reduce(k: CudaKernel, spec: Any, rank: int, axis: int, reducers: Any) -> None:
+def _reduce(k: CudaKernel, spec: LoopBody, rank: int, axis: int, reducers: Reductions) -> None:
     body = ElementBody(k, spec, rank)
     dtypes = [computed(body.steps[register].dtype) for register, _ in reducers]
     outs, (count, blocks, along_rows) = k.buffers(*dtypes), k.take_sizes(3)
@@ -192,6 +204,7 @@ def _reduce(k: CudaKernel, spec: Any, rank: int, axis: int, reducers: Any) -> No
     with k.when(result < count, identities) as live:
         place = k.unravel(result, [*body.shape[:axis], blocks, *body.shape[axis + 1 :]])
         first, length = place[axis] * BLOCK + lane, body.shape[axis]
+        turns: Index
         if type(length) is int and length % (BLOCK if length > BLOCK else LANES) == 0:
             turns = min(length, BLOCK) // LANES
         else:
@@ -200,7 +213,7 @@ def _reduce(k: CudaKernel, spec: Any, rank: int, axis: int, reducers: Any) -> No
         with k.loop(0, turns, 1, live.values) as turn:
             registers = body.evaluate([*place[:axis], first + turn.index * LANES, *place[axis + 1 :]])
             pairs = zip(reducers, turn.values)
-            turn.values = [r.op.emit(k, total, registers[register]) for (register, r), total in pairs]
+            turn.values = [r.combine(k, total, registers[register]) for (register, r), total in pairs]
         live.values = turn.values
     for number, (total, (_, reducer), out) in enumerate(zip(live.values, reducers, outs)):
         table = k.shared(total.dtype)
@@ -211,7 +224,7 @@ def _reduce(k: CudaKernel, spec: Any, rank: int, axis: int, reducers: Any) -> No
         with k.when(lane.equals(0) & (result < count)):
             totals = [table[local + at * _PER_BLOCK] for at in range(LANES)]
             while half := len(totals) // 2:
-                totals = [reducer.op.emit(k, *pair) for pair in zip(totals[:half], totals[half:])]
+                totals = [reducer.combine(k, *pair) for pair in zip(totals[:half], totals[half:])]
             out[result] = totals[0]
 
 
@@ -219,7 +232,7 @@ def _combine(k: CudaKernel, reducer: Reducer, dtype: DType) -> None:
     wide = computed(dtype)
     (partials, out), (blocks, groups, group, columns) = k.buffers(wide, dtype), k.sizes
     k.skip_surplus_threads()
-    row, number, column = k.unravel(k.unit, [None, groups, columns])
+    row, number, column = k.unravel(k.unit, [k.units, groups, columns])
     identity, zero, first = k.constant(reducer.identity(wide), wide), k.constant(0, wide), number * group
     stop, k.unrolling = k.least(first + group, blocks), 32
     part = lambda block: partials[(row * blocks + block) * columns + column]

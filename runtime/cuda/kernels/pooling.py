@@ -27,7 +27,8 @@ def pool(
     to_front = (0, rank + 1, *range(1, rank + 1))
     result_has_channels_last = channels_last or mode == "argmax"
     views = [x.transposed(to_front) if channels_last else x]
-    views += [] if places is None else [places.transposed(to_front)]
+    if places is not None:
+        views.append(places.transposed(to_front))
     sizes = [*views[0].shape[1:], *(number for along in windows for number in along)]
     sizes += [stride for view in views for stride in view.strides]
     plan.launch(_pool, (x.dtype, rank, mode, result_has_channels_last), [out, *views], sizes, out.size, 0)
@@ -37,16 +38,17 @@ def _pool(k: CudaKernel, dtype: DType, rank: int, mode: str, channels_last: bool
     out, x = k.buffers(int32 if mode == "argmax" else dtype, dtype)
     places = k.buffers(int32)[0] if mode in ("pick", "route") else None
     channels, *sizes = k.take_sizes(rank + 1)
-    windows = [Windows(*k.take_sizes(5)) for _ in range(rank)]
+    windows = [k.take_sizes(len(Windows._fields)) for _ in range(rank)]
     strides, place_strides = k.take_sizes(rank + 2), k.take_sizes(rank + 2)
-    totals = [along.total for along in windows]
+    totals = [total for total, *_ in windows]
     k.skip_surplus_threads()
     if channels_last:
-        image, *numbers, channel = k.unravel(k.unit, [None, *totals, channels])
+        image, *numbers, channel = k.unravel(k.unit, [k.units, *totals, channels])
     else:
-        image, channel, *numbers = k.unravel(k.unit, [None, channels, *totals])
+        image, channel, *numbers = k.unravel(k.unit, [k.units, channels, *totals])
     empty = [k.constant(-math.inf if mode in ("max", "argmax") else 0, dtype)]
-    empty += [k.constant(-1, int32)] * (mode == "argmax")
+    if mode == "argmax":
+        empty.append(k.constant(-1, int32))
 
     def place_of(position: Sequence[Index], shape: Sequence[Index]) -> Scalar:
         return k.index(dot(position, dense_strides(tuple(shape)))).to(int32)
@@ -64,11 +66,9 @@ def _pool(k: CudaKernel, dtype: DType, rank: int, mode: str, channels_last: bool
         axis = len(position)
         if axis == rank:
             return element(position)
-        along = windows[axis]
+        _, stride, *edges, divisor = windows[axis]
         # Division rounds negative numbers up, which the clipping hides.
-        start, stop = (
-            (numbers[axis] * along.step + edge) // along.divisor for edge in (along.start, along.stop)
-        )
+        start, stop = ((numbers[axis] * stride + edge) // divisor for edge in edges)
         with k.loop(k.intrinsic("smax", start, 0), k.least(stop, sizes[axis]), 1, empty) as step:
             step.values = merged(k, mode, step.values, fold([*position, step.index]))
         return step.values

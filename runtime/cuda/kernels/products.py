@@ -7,10 +7,9 @@ too, so it is given nothing but dense, aligned, untransposed matrices. Eager mod
 from __future__ import annotations
 
 from dataclasses import replace
-from typing import Any
 
 from ...dtypes import DType, uint8
-from ...ir.symbolic import Shape, Size, Sym, known, least, negate, same, select
+from ...ir.symbolic import Bool, Shape, Size, Sym, both, known, least, negate, same, select
 from ...plan import patches
 from ...plan.loops import Fused, LoopStep
 from ...plan.patches import Geometry, Padding
@@ -19,20 +18,23 @@ from ...plan.views import View
 from ..cublas import WORKSPACE_BYTES
 from .contraction import Operands, contract, storing
 
-CUBLAS: Any = object()  # in the place of a launch's generator
 # The least side and the least multiplications from which cuBLAS gains more than copying its operands costs.
 _LARGE, _LARGE_HALVES = (256, 1 << 30), (16, 1 << 23)
 
 
-def _is_large(dtype: DType, batch: Size, rows: Size, terms: Size, columns: Size) -> Any:
-    """A bool, which may be symbolic."""
+def by_cublas(*_: object) -> None:
+    """In the place of a launch's generator, marks a product that cuBLAS does."""
+    raise AssertionError("cuBLAS needs no generated code")
+
+
+def _is_large(dtype: DType, batch: Size, rows: Size, terms: Size, columns: Size) -> Bool:
     side, work = _LARGE_HALVES if dtype.is_half else _LARGE
     if not dtype.is_floating_point or any(type(n) is int and n < side for n in (rows, terms, columns)):
         return False
-    return (least(least(rows, terms), columns) >= side) & (batch * rows * terms * columns >= work)
+    return both(least(least(rows, terms), columns) >= side, batch * rows * terms * columns >= work)
 
 
-def _only_if(test: Any, view: View) -> View:
+def _only_if(test: Bool, view: View) -> View:
     """With one more axis in front, which is empty unless `test` holds."""
     return replace(view, shape=(select(test, 1, 0), *view.shape), strides=(view.size, *view.strides))
 
@@ -41,14 +43,16 @@ def _multiply(plan: Plan, out: View, operands: Operands) -> None:
     """`out` is `[*batch, *row, *column]`."""
     is_large = _is_large(out.dtype, *operands.sizes())
     if known(is_large):
-        return _by_cublas(plan, out, operands)
+        return _plan_cublas(plan, out, operands)
     contract(plan, operands, storing(out, out.dtype), negate(is_large))
     if type(is_large) is Sym:
         x, y = _only_if(is_large, operands.x), _only_if(is_large, operands.y)
-        _by_cublas(plan, _only_if(is_large, out), Operands(x, y, operands.batch_rank + 1, operands.term_rank))
+        _plan_cublas(
+            plan, _only_if(is_large, out), Operands(x, y, operands.batch_rank + 1, operands.term_rank)
+        )
 
 
-def _by_cublas(plan: Plan, out: View, operands: Operands) -> None:
+def _plan_cublas(plan: Plan, out: View, operands: Operands) -> None:
     def fits(view: View) -> bool:
         return view.is_dense and same(view.offset, 0)  # a buffer counts as aligned
 
@@ -56,7 +60,7 @@ def _by_cublas(plan: Plan, out: View, operands: Operands) -> None:
     target = out if fits(out) else plan.empty(out.shape, out.dtype)
     flat = [View(view.buffer, (view.size,), (1,)) for view in (target, x, y)]
     workspace = plan.empty((WORKSPACE_BYTES * least(out.size, 1),), uint8)
-    plan.launch(CUBLAS, (out.dtype,), [*flat, workspace], operands.sizes(), out.size, 0)
+    plan.launch(by_cublas, (out.dtype,), [*flat, workspace], operands.sizes(), out.size, 0)
     if target is not out:
         plan.copy(out, target)
 

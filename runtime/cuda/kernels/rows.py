@@ -17,10 +17,8 @@ from ..machine import THREADS
 from ..source import CudaKernel, Index, KernelArray, Scalar
 from .searching import bisect
 
-_FIRST_RUN, _WAYS = (
-    THREADS,
-    8,
-)  # of the sort: the positions that are ranked by counting, and the runs in one merge
+_FIRST_RUN = THREADS  # positions that the sort ranks by counting
+_WAYS = 8  # runs in one merge
 _MOST_INDICES = 1 << 38  # more than any GPU holds
 
 
@@ -41,7 +39,7 @@ def take(plan: Plan, out: View, x: View, index: View, *, axis: int) -> None:
 def _take(k: CudaKernel, dtype: DType, index_dtype: DType) -> None:
     (table, indices, out), (length, count, inner, width) = k.buffers(dtype, index_dtype, dtype), k.sizes
     k.skip_surplus_threads()
-    outer, at, column = k.unravel(k.unit, [None, count, width])
+    outer, at, column = k.unravel(k.unit, [k.units, count, width])
     index, inside = _position(k, indices, at, length)
     k.fault(~inside)
     with k.when(inside & (column < inner)):
@@ -80,10 +78,9 @@ def _merge(k: CudaKernel) -> None:
     k.skip_surplus_threads()
     index, position = ordered[2 * k.unit], ordered[2 * k.unit + 1]
     first = k.unit - k.unit % (run * _WAYS)
-    starts = [k.least(first + way * run, k.units) for way in range(_WAYS + 1)]
-    with k.loop(
-        0, 64, 1, starts[:-1]
-    ) as halving:  # each value is past the pairs that are known to come before
+    starts = [k.index(k.least(first + way * run, k.units)) for way in range(_WAYS + 1)]
+    # Each carried value is past the pairs that are known to come before.
+    with k.loop(0, 64, 1, starts[:-1]) as halving:
         step = k.index(run) >> halving.index
         k.leave_loop_if(step.equals(0))
         for way, (passed, stop) in enumerate(zip(halving.values, starts[1:])):
@@ -99,7 +96,7 @@ def _write(k: CudaKernel, dtype: DType, add: bool) -> None:
     (ordered, rows, table), (length, count, inner) = k.buffers(int64, dtype, dtype), k.sizes
     assert addition.emit is not None
     k.skip_surplus_threads()
-    outer, first, column = k.unravel(k.unit, [None, count, inner])
+    outer, first, column = k.unravel(k.unit, [k.units, count, inner])
     index = ordered[2 * first]
     is_first = first.equals(0) | ordered[2 * k.intrinsic("smax", first - 1, 0)].differs(index)
 
@@ -117,5 +114,5 @@ def _write(k: CudaKernel, dtype: DType, add: bool) -> None:
             return
         k.unrolling = 16
         with k.loop(first, stop, 1, [table[target]]) as member:
-            member.values = [addition.emit(k, member.values[0], row(member.index))]
+            member.values = [addition.formula(k, member.values[0], row(member.index))]
         table[target] = member.values[0]

@@ -35,7 +35,7 @@ class _ScanLine:
         k.skip_surplus_threads()
         k.unrolling = 16
         outer, block, column = k.unravel(
-            k.unit, [None, chunks(length, SCAN_BLOCK) if in_blocks else 1, self.inner]
+            k.unit, [k.units, chunks(length, SCAN_BLOCK) if in_blocks else 1, self.inner]
         )
         self.start = block * SCAN_BLOCK
         self.stop = k.least(self.start + SCAN_BLOCK, length) if in_blocks else length

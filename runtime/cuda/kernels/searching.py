@@ -24,7 +24,7 @@ def _precedes(a: Scalar, b: Scalar) -> Scalar:
 def _search(k: CudaKernel, dtype: DType, right: bool) -> None:
     (rows, values, out), (length, per_row) = k.buffers(dtype, dtype, int64), k.sizes
     k.skip_surplus_threads()
-    start, value = k.unravel(k.unit, [None, per_row])[0] * length, values[k.unit]
+    start, value = k.unravel(k.unit, [k.units, per_row])[0] * length, values[k.unit]
 
     def is_before(at: Scalar) -> Scalar:
         entry = rows[start + at]
