@@ -14,20 +14,20 @@ from typing import Any
 
 from .. import building
 from . import source
-from .expressions import Names, Unconvertible
+from .expressions import FunctionNames, Unconvertible
 from .statements import StatementRewriter
 from .trees import assign, bound_names, definition, invoke, literal, member, own_nodes, parameters
 
-Rewrite = Callable[[ast.FunctionDef, Names, CodeType], None]
+Rewrite = Callable[[ast.FunctionDef, FunctionNames, CodeType], None]
 _RUNTIME = "<the runtime of a fallback>"
 
 
-def for_capture(function: ast.FunctionDef, names: Names, code: CodeType) -> None:
+def for_capture(function: ast.FunctionDef, names: FunctionNames, code: CodeType) -> None:
     """`def f(x): a` -> `def f(x): def body(): a; return rt.function(body)`"""
     _rewrite_body(function, StatementRewriter(names, bool(code.co_flags & inspect.CO_GENERATOR)), code)
 
 
-def for_pushing(function: ast.FunctionDef, names: Names, code: CodeType) -> None:
+def for_pushing(function: ast.FunctionDef, names: FunctionNames, code: CodeType) -> None:
     """A generator becomes a function that gives its elements to a new first parameter."""
     emit = names.fresh("emit")
     statements = {node.value for node in own_nodes(function.body) if isinstance(node, ast.Expr)}
@@ -54,7 +54,7 @@ def _rewrite_body(function: ast.FunctionDef, rewriter: StatementRewriter, code: 
         function.body.append(ast.If(literal(False), [mention], []))
 
 
-def for_fallback(function: ast.FunctionDef, names: Names, code: CodeType) -> None:
+def for_fallback(function: ast.FunctionDef, names: FunctionNames, code: CodeType) -> None:
     """`f(a)` -> `rt.callee(f)(a)`, and nothing else: the function runs eagerly, but its callees may be captured.
 
     Here `rt` is a constant of the code, which `with_runtime` fills in. A variable would show in `locals()`.
@@ -77,7 +77,7 @@ def with_runtime(code: CodeType, runtime: object) -> CodeType:
     return code if is_same else code.replace(co_consts=constants)
 
 
-def _names(function: ast.FunctionDef, owner: str, code: CodeType) -> Names:
+def _names(function: ast.FunctionDef, owner: str, code: CodeType) -> FunctionNames:
     args = function.args
     ordered = [arg.arg for arg in (*args.posonlyargs, *args.args)]
     given = {*ordered, *(arg.arg for arg in (*args.kwonlyargs, args.vararg, args.kwarg) if arg)}
@@ -93,7 +93,7 @@ def _names(function: ast.FunctionDef, owner: str, code: CodeType) -> Names:
     taken = {getattr(node, "id", None) or getattr(node, "arg", None) or "" for node in ast.walk(function)}
     taken |= {*seen, *code.co_freevars}
     first, local = next(iter(ordered), None), (given | seen) - outer
-    names = Names("rt", owner, first, local, set(code.co_freevars), certain - deleted, taken)
+    names = FunctionNames("rt", owner, first, local, set(code.co_freevars), certain - deleted, taken)
     is_postponed = code.co_flags & __future__.annotations.compiler_flag or sys.version_info >= (3, 14)
     names.evaluates_annotations = not is_postponed
     if "rt" in taken:
@@ -103,14 +103,15 @@ def _names(function: ast.FunctionDef, owner: str, code: CodeType) -> Names:
 
 def _rewritten(
     code: CodeType, found: source.Found, rewrite: Rewrite
-) -> tuple[ast.FunctionDef, Names, set[str]]:
+) -> tuple[ast.FunctionDef, FunctionNames, set[str]]:
     """The converted tree, its names, and those among them that conversion made up."""
     if code.co_flags & (inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR):
         raise Unconvertible(f"`{code.co_qualname}` is asynchronous")
     node = copy.deepcopy(found.node)
-    body: Any = node.body
     if isinstance(node, ast.Lambda):
-        body = [ast.copy_location(ast.Return(body), body)]
+        body: list[ast.stmt] = [ast.copy_location(ast.Return(node.body), node.body)]
+    else:
+        body = node.body
     node.args.defaults, node.args.kw_defaults = [], [None] * len(node.args.kwonlyargs)
     for arg in ast.walk(node.args):
         if isinstance(arg, ast.arg):
@@ -138,9 +139,9 @@ class Converted:
         scope = ast.parse(f"class {owner}: pass").body[0]
         assert isinstance(scope, ast.ClassDef)
         scope.body = [tree]
-        outer = [assign(name, literal(None)) for name in (self._runtime, *code.co_freevars)]
+        outer: list[ast.stmt] = [assign(name, literal(None)) for name in (self._runtime, *code.co_freevars)]
         if owner not in code.co_freevars:
-            outer.append(ast.Global([owner]))  # type: ignore[arg-type]
+            outer.append(ast.Global([owner]))
         module = ast.Module([definition("outer", parameters(), [*outer, scope])], [])
         flags = code.co_flags & __future__.annotations.compiler_flag
         compiled = compile(
@@ -151,7 +152,7 @@ class Converted:
         for inner in source.code_objects(self.code):
             source.note_nested(inner, found.text)
 
-    def bind(self, function: FunctionType, runtime: Any) -> FunctionType:
+    def bind(self, function: FunctionType, runtime: object) -> FunctionType:
         return with_code(function, self.code, {self._runtime: CellType(runtime)})
 
 

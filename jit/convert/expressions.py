@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from .trees import (
+    Quotable,
     closes_over,
     invoke,
     literal,
@@ -38,7 +39,7 @@ class Unconvertible(Exception):
 
 
 @dataclass
-class Names:
+class FunctionNames:
     """What each name in a function refers to. One that is in none of these sets is global."""
 
     runtime: str
@@ -65,7 +66,7 @@ class Names:
 _FOLDABLE = (ast.Constant, ast.Tuple, ast.UnaryOp, ast.BinOp, ast.unaryop, ast.operator, ast.Load)
 
 
-def _folded_set(node: ast.expr) -> frozenset[Any] | None:
+def _folded_set(node: ast.expr) -> frozenset[object] | None:
     """The members of a set display, if Python's compiler works them all out."""
     if not isinstance(node, ast.Set) or not all(
         isinstance(part, _FOLDABLE) for part in ast.walk(node) if part is not node
@@ -89,7 +90,7 @@ class Rewritten(ast.expr):
 
 
 class ExpressionRewriter(ast.NodeTransformer):
-    def __init__(self, names: Names) -> None:
+    def __init__(self, names: FunctionNames) -> None:
         self.names = names
         self.inner: list[str] = []  # the variables of the comprehensions around this point
 
@@ -106,7 +107,7 @@ class ExpressionRewriter(ast.NodeTransformer):
             found = member(found, name)
         return found
 
-    def rt(self, function: str, *args: Any) -> ast.Call:
+    def rt(self, function: str, *args: Quotable) -> ast.Call:
         return invoke(self.of_runtime(function), *map(literal, args))
 
     def later(self, node: ast.expr) -> ast.Lambda:
@@ -127,7 +128,7 @@ class ExpressionRewriter(ast.NodeTransformer):
             return self.rt("cell", thunk(load(name)))
         return self.rt("global_", self.names.mangled(name))
 
-    def visit_Rewritten(self, node: Rewritten) -> Any:
+    def visit_Rewritten(self, node: Rewritten) -> ast.expr | None:
         return node.expression
 
     def visit_Name(self, node: ast.Name) -> ast.expr:
@@ -171,7 +172,7 @@ class ExpressionRewriter(ast.NodeTransformer):
             for at, node in enumerate(nodes)
         ]
 
-    def visit_List(self, node: ast.List | ast.Tuple) -> Any:
+    def visit_List(self, node: ast.List | ast.Tuple) -> ast.AST:
         """`[a, *b]` -> `rt.sequence_of("list", ("", a), ("*", b))`"""
         if isinstance(node.ctx, ast.Load) and _has_star(node.elts):
             return self.rt("sequence_of", type(node).__name__.lower(), *self._marked(node.elts))
@@ -283,7 +284,7 @@ class ExpressionRewriter(ast.NodeTransformer):
             return node  # Python builds a set of constants in a way of its own, which decides its order
         if _has_star(node.elts):
             return self.rt("set_of", *self._marked(node.elts))
-        return self.rt("collect", "set", self.visit_List(ast.List(node.elts, ast.Load())))
+        return self.rt("collect", "set", self.visit(ast.List(node.elts, ast.Load())))
 
     def iterable(self, node: ast.expr) -> ast.expr:
         """What a `for` goes through. Python puts a frozenset in the place of a set of constants."""
@@ -300,7 +301,7 @@ class ExpressionRewriter(ast.NodeTransformer):
         form = unpacking(target)
         return self.rt("unpack", value, form) if form is not None else value
 
-    def _comprehension(self, node: Any) -> ast.expr:
+    def _comprehension(self, node: ast.ListComp | ast.SetComp | ast.DictComp | ast.GeneratorExp) -> ast.expr:
         """`[e for x in xs if t]` -> `rt.collect("list", rt.Generator(xs, pulled, pushed))`
 
         `pulled` makes an ordinary generator. `pushed` gives each element to a function instead, and so can
@@ -329,7 +330,7 @@ class ExpressionRewriter(ast.NodeTransformer):
             tests.append([self.test(test) for test in clause.ifs])
         element = self.visit(element)
         del self.inner[depth:]
-        pushed = None if closes else self._pushed(clauses, copy.deepcopy((iterables, tests, element)), emit)
+        pushed = None if closes else self._pushed(clauses, *copy.deepcopy((iterables, tests, element)), emit)
         loops = [
             ast.comprehension(
                 c.target, self.rt("iterate", it, unpacking(c.target)), [self.rt("concrete", t) for t in ts], 0
@@ -341,8 +342,14 @@ class ExpressionRewriter(ast.NodeTransformer):
         kind = {ast.ListComp: "list", ast.SetComp: "set", ast.DictComp: "dict"}.get(type(node))
         return self.rt("collect", kind, made) if kind else made
 
-    def _pushed(self, clauses: Sequence[ast.comprehension], parts: Any, emit: str) -> ast.expr:
-        iterables, tests, element = parts
+    def _pushed(
+        self,
+        clauses: Sequence[ast.comprehension],
+        iterables: list[ast.expr],
+        tests: list[list[ast.expr]],
+        element: ast.expr,
+        emit: str,
+    ) -> ast.expr:
         body: ast.expr = invoke(load(emit), element)
         for clause, iterable, conditions in reversed(list(zip(clauses, iterables, tests))):
             for condition in reversed(conditions):

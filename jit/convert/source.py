@@ -58,7 +58,7 @@ class _File:
     def definitions(self, name: str, line: int) -> list[Found]:
         """Those of this name that start on this line."""
         found = []
-        pending: list[tuple[Any, str]] = [(self.tree, "_")]
+        pending: list[tuple[ast.AST, str]] = [(self.tree, "_")]
         while pending:
             node, owner = pending.pop()
             first = min(
@@ -90,13 +90,13 @@ class _File:
 _parse = functools.lru_cache(maxsize=64)(_File)
 
 
-def _meaning(code: CodeType) -> tuple[Any, ...]:
+def _meaning(code: CodeType) -> tuple[object, ...]:
     """The parameters, instructions and exception handlers. A place in the code is a count of instructions."""
     bytecode = dis.Bytecode(code)
     steps = [step for step in bytecode if step.opname not in _INCIDENTAL]
     place = functools.partial(bisect.bisect_left, [step.offset for step in steps])
 
-    def operand(step: dis.Instruction) -> Any:
+    def operand(step: dis.Instruction) -> object:
         if step.opcode in dis.hasjrel:
             return place(step.argval)
         value = code.co_consts[step.arg or 0] if step.opcode in dis.hasconst else step.argval

@@ -8,12 +8,12 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Sequence
-from typing import Any
 
-from .expressions import LONG_CHAIN, OPERATORS, ExpressionRewriter, Names, Rewritten, Unconvertible
+from .expressions import LONG_CHAIN, OPERATORS, ExpressionRewriter, FunctionNames, Rewritten, Unconvertible
 from .patterns import PatternRewriter
 from .trees import (
     SCOPES,
+    Quotable,
     assign,
     bound_names,
     definition,
@@ -28,6 +28,8 @@ from .trees import (
     yields,
 )
 
+Replacement = ast.stmt | list[ast.stmt]  # what takes the place of a statement
+
 
 class _Suspending(ast.NodeTransformer):
     """Tells a `Watch` of each `yield`."""
@@ -35,7 +37,7 @@ class _Suspending(ast.NodeTransformer):
     def __init__(self, watch: str) -> None:
         self._watch = watch
 
-    def visit(self, node: ast.AST) -> Any:
+    def visit(self, node: ast.AST) -> ast.AST:
         if isinstance(node, SCOPES):
             return node
         self.generic_visit(node)
@@ -46,7 +48,7 @@ class _Suspending(ast.NodeTransformer):
 
 
 class StatementRewriter(ExpressionRewriter):
-    def __init__(self, names: Names, is_generator: bool, emit: str | None = None) -> None:
+    def __init__(self, names: FunctionNames, is_generator: bool, emit: str | None = None) -> None:
         super().__init__(names)
         self.emit = emit  # the function that takes what a generator would have yielded
         self.in_place = is_generator  # these statements still stand directly in a generator
@@ -55,12 +57,12 @@ class StatementRewriter(ExpressionRewriter):
         """After each of many early exits comes `rt.flatten(depth)`, or the code after them would nest as deep."""
         exits = {s for s in body if jumps_out(s)} if len(body) > LONG_CHAIN and not self.in_place else set()
         depth = self.names.fresh("depth") if len(exits) > LONG_CHAIN else None
-        parts: list[Any] = [assign(depth, self.rt("depth"))] if depth else []
+        parts: list[Replacement] = [assign(depth, self.rt("depth"))] if depth else []
         for statement in body:
             parts.append(self.visit(statement))
             if depth and statement in exits:
                 parts.append(ast.copy_location(self._do("flatten", load(depth)), statement))
-        return [s for part in parts for s in (part if isinstance(part, list) else [part]) if s is not None]
+        return [s for part in parts for s in (part if isinstance(part, list) else [part])]
 
     def outline(
         self, stem: str, body: Sequence[ast.stmt], out: list[ast.stmt], *args: str
@@ -81,14 +83,14 @@ class StatementRewriter(ExpressionRewriter):
     def _stays(self, node: ast.stmt) -> bool:
         return self.in_place and (yields(node) or jumps_out(node))
 
-    def _do(self, function: str, *args: Any) -> ast.stmt:
+    def _do(self, function: str, *args: Quotable) -> ast.stmt:
         return ast.Expr(self.rt(function, *args))
 
     @staticmethod
     def _binding(target: ast.expr | None, name: str, at: ast.AST) -> list[ast.stmt]:
         return [ast.copy_location(ast.Assign([target], load(name)), at)] if target else []
 
-    def visit_Expr(self, node: ast.Expr) -> Any:
+    def visit_Expr(self, node: ast.Expr) -> ast.AST:
         """To push a generator: `yield v` -> `emit(v)`, and `yield from vs` -> `rt.each(vs, None, emit)`"""
         if self.emit is None or not isinstance(node.value, ast.Yield | ast.YieldFrom):
             return self.generic_visit(node)
@@ -97,7 +99,7 @@ class StatementRewriter(ExpressionRewriter):
             return self._do("each", value, None, load(self.emit))
         return ast.Expr(invoke(load(self.emit), value))
 
-    def visit_If(self, node: ast.If) -> Any:
+    def visit_If(self, node: ast.If) -> Replacement:
         """`if test: a else: b` -> `rt.if_(rt.truth(test), then, otherwise)`"""
         links = [node]
         while len(links[-1].orelse) == 1 and isinstance(links[-1].orelse[0], ast.If):
@@ -122,7 +124,7 @@ class StatementRewriter(ExpressionRewriter):
         call = self._do("first_of", cases, self.outline("otherwise", links[-1].orelse, out))
         return [*out, call]
 
-    def visit_While(self, node: ast.While) -> Any:
+    def visit_While(self, node: ast.While) -> Replacement:
         """`while test: a else: b` -> `rt.while_(lambda: rt.truth(test), turn, otherwise)`"""
         test = self.test(node.test)
         if self._stays(node):
@@ -131,7 +133,7 @@ class StatementRewriter(ExpressionRewriter):
         blocks = self.outline("turn", node.body, out), self.outline("otherwise", node.orelse, out)
         return [*out, self._do("while_", thunk(test), *blocks)]
 
-    def visit_For(self, node: ast.For) -> Any:
+    def visit_For(self, node: ast.For) -> Replacement:
         """`for x in xs: a else: b` -> `rt.for_(xs, turn, otherwise)`, where `turn(item)` begins `x = item`"""
         items = self.iterable(node.iter)
         if self._stays(node):
@@ -158,7 +160,7 @@ class StatementRewriter(ExpressionRewriter):
         parts = [self.visit(part) for part in (node.exc, node.cause) if part]
         return self._do("raise_", *parts) if parts else node
 
-    def visit_Assert(self, node: ast.Assert) -> Any:
+    def visit_Assert(self, node: ast.Assert) -> Replacement:
         """`assert test, message` -> `def fail(): rt.failure(message)`, and `rt.assert_(rt.truth(test), fail)`"""
         if not __debug__:
             return ast.Pass()
@@ -166,7 +168,7 @@ class StatementRewriter(ExpressionRewriter):
         fail = definition(self.names.fresh("fail"), parameters(), [self._do("failure", *message)])
         return [fail, self._do("assert_", self.test(node.test), load(fail.name))]
 
-    def visit_Try(self, node: ast.Try) -> Any:
+    def visit_Try(self, node: ast.Try) -> Replacement:
         """`try: a except E as e: b else: c finally: d` -> `rt.try_(attempt, ((lambda: E, handle),), c, d)`"""
         if self._stays(node):
             body, node.body = self._watched(node.body), []
@@ -191,9 +193,12 @@ class StatementRewriter(ExpressionRewriter):
         """`yield v` -> `with rt.generators.Watch() as watch: watch.resumed((yield watch.suspended(v)))`"""
         name = self.names.fresh("watch")
         item = ast.withitem(self.rt("generators.Watch"), ast.Name(name, ast.Store()))
-        return [ast.With([item], [_Suspending(name).visit(statement) for statement in self.block(body)])]
+        statements = self.block(body)
+        for statement in statements:
+            _Suspending(name).visit(statement)
+        return [ast.With([item], statements)]
 
-    def visit_With(self, node: ast.With) -> Any:
+    def visit_With(self, node: ast.With) -> Replacement:
         """`with m as x: a` -> `rt.with_(m, inside)`, where `inside(entered)` begins `x = entered`"""
         first, *rest = node.items
         body: list[ast.stmt] = [ast.copy_location(ast.With(rest, node.body), node)] if rest else node.body
@@ -208,7 +213,7 @@ class StatementRewriter(ExpressionRewriter):
         )
         return [*out, self._do("with_", manager, inside)]
 
-    def visit_Match(self, node: ast.Match) -> Any:
+    def visit_Match(self, node: ast.Match) -> Replacement:
         """`match v: case p if guard: a` -> `subject = v; if rt.fits(p, subject) and guard: a`"""
         subject, chain = self.names.fresh("subject"), list[ast.stmt]()
         first = assign(subject, self.visit(node.subject))
@@ -220,7 +225,7 @@ class StatementRewriter(ExpressionRewriter):
             chain = [ast.copy_location(ast.If(test, case.body, chain), case.pattern)]
         return [first, *self.block(chain)]
 
-    def visit_Assign(self, node: ast.Assign) -> Any:
+    def visit_Assign(self, node: ast.Assign) -> Replacement:
         """`a, b = v` -> `a, b = rt.unpack(v, (None, None))`"""
         if len(node.targets) == 1:
             return ast.Assign(
@@ -232,10 +237,10 @@ class StatementRewriter(ExpressionRewriter):
         ]
         return [assign(value, self.visit(node.value)), *steps]
 
-    def visit_AnnAssign(self, node: ast.AnnAssign) -> Any:
+    def visit_AnnAssign(self, node: ast.AnnAssign) -> Replacement:
         return self.visit_Assign(ast.Assign([node.target], node.value)) if node.value else ast.Pass()
 
-    def visit_AugAssign(self, node: ast.AugAssign) -> Any:
+    def visit_AugAssign(self, node: ast.AugAssign) -> Replacement:
         """`a.b += v` -> `place = rt.member(a, "b"); place.value = rt.augmented("add", place.value, v)`"""
         op, target, out = OPERATORS[type(node.op)], self.visit(node.target), []
         if isinstance(target, ast.Name):
@@ -246,7 +251,7 @@ class StatementRewriter(ExpressionRewriter):
             target, current = (ast.Attribute(load(place), "value", ctx) for ctx in (ast.Store(), ast.Load()))
         return [*out, ast.Assign([target], self.rt("augmented", op, current, self.visit(node.value)))]
 
-    def visit_ImportFrom(self, node: ast.ImportFrom) -> Any:
+    def visit_ImportFrom(self, node: ast.ImportFrom) -> Replacement:
         """`from m import a` -> `a = rt.imported("m", 0, "a")`"""
         targets = [self.visit(ast.Name(alias.asname or alias.name, ast.Store())) for alias in node.names]
         values = [self.rt("imported", node.module or "", node.level, alias.name) for alias in node.names]

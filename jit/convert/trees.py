@@ -4,9 +4,13 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any
+from typing import TypeAlias
 
 SCOPES = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda, ast.ClassDef)
+
+# What `literal` takes: a tree, a constant, or a list or a tuple of these.
+Quotable: TypeAlias = "ast.expr | str | int | Sequence[Quotable] | None"
+TargetForm: TypeAlias = "str | tuple[TargetForm, ...] | None"
 
 
 def load(name: str) -> ast.Name:
@@ -21,12 +25,12 @@ def invoke(function: ast.expr, *args: ast.expr) -> ast.Call:
     return ast.Call(function, list(args), [])
 
 
-def literal(value: Any) -> ast.expr:
+def literal(value: Quotable) -> ast.expr:
     if isinstance(value, ast.expr):
         return value
-    if isinstance(value, tuple | list):
-        return ast.Tuple([literal(part) for part in value], ast.Load())
-    return ast.Constant(value)
+    if value is None or isinstance(value, str | int):
+        return ast.Constant(value)
+    return ast.Tuple([literal(part) for part in value], ast.Load())
 
 
 def parameters(names: Iterable[str] = ()) -> ast.arguments:
@@ -117,7 +121,7 @@ def bound_names(body: Sequence[ast.AST]) -> list[str]:
     return sorted(set(names))
 
 
-def unpacking(target: ast.AST) -> Any:
+def unpacking(target: ast.AST) -> TargetForm:
     """The form of an assignment target: None for a single one, "*" for a starred one, else a tuple of forms."""
     if isinstance(target, ast.Tuple | ast.List):
         return tuple(unpacking(part) for part in target.elts)
