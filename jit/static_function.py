@@ -35,7 +35,7 @@ class ConcreteProgram:
         return graph_text(self.main_program)
 
 
-class _Captures(Inlined):
+class CapturedCallable(Inlined):
     """What a captured function and a captured method have in common."""
 
     _function: Callable[..., object]
@@ -77,14 +77,14 @@ class _Captures(Inlined):
             if vars(owner).get(name := self._function.__name__) is self:
                 del vars(owner)[name]
             for layer in owner.sublayers() if isinstance(owner, Layer) else ():
-                if isinstance(layer.forward, _Captures):
+                if isinstance(layer.forward, CapturedCallable):
                     layer.forward.rollback()
         return self.dygraph_function
 
 
 def known_arguments(function: object) -> Arguments | None:
     """The `input_spec` that `to_static` was given for a function, or else the form of its latest capture."""
-    if not isinstance(function, _Captures):
+    if not isinstance(function, CapturedCallable):
         return None
     specs, latest = function._cache.options.input_spec, function._cache.latest_arguments
     if specs is None:
@@ -94,7 +94,7 @@ def known_arguments(function: object) -> Arguments | None:
     return (*specs, *args[len(specs) :]), {name: spec for name, spec in kwargs.items() if name not in covered}
 
 
-class StaticFunction(_Captures):
+class StaticFunction(CapturedCallable):
     """A function whose calls run as graphs. As a method, it keeps separate captures for each instance."""
 
     def __init__(self, function: Callable[..., object], options: Options) -> None:
@@ -126,7 +126,7 @@ class StaticFunction(_Captures):
         return self._function.__qualname__
 
 
-class StaticMethod(_Captures):
+class StaticMethod(CapturedCallable):
     def __init__(self, function: Callable[..., object], instance: object, cache: Cache) -> None:
         self._function, self._bound, self._cache = function, (instance,), cache
         self.__self__ = instance

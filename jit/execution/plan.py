@@ -30,12 +30,12 @@ class Level(enum.Enum):
     REFERENCE = enum.auto()  # node by node
 
 
-class _Steps:
+class HostRegion:
     """A region at host level. Each step is a node or `(stretch, inputs, outputs)`, with the values dead after it."""
 
     def __init__(self, region: Region, program: ExecutionPlan) -> None:
         self.region, self.stats, self.is_nested = region, program.stats, region is not program.graph
-        self.inner: dict[Region, _Steps] = {}
+        self.inner: dict[Region, HostRegion] = {}
         self.steps: list[tuple[Any, list[Value]]] = []
         own, later = region.defined(), set(region.results)
         for nodes, native in reversed(program.runs(region)):
@@ -47,7 +47,9 @@ class _Steps:
                 ]
             else:
                 steps = [(node, node.uses()) for node in reversed(nodes)]
-                self.inner.update((inner, _Steps(inner, program)) for node in nodes for inner in node.regions)
+                self.inner.update(
+                    (inner, HostRegion(inner, program)) for node in nodes for inner in node.regions
+                )
             for step, used in steps:
                 self.steps.append((step, [v for v in dict.fromkeys(used) if v in own and v not in later]))
                 later.update(used)
@@ -119,7 +121,7 @@ class ExecutionPlan:
         if len(runs) == 1 and runs[0][1] and not any(map(stretch.is_object, graph.params)):
             self._whole: stretch.Stretch | None = stretch.Stretch(graph, stats)
         else:
-            self._whole, self._steps = None, _Steps(graph, self)
+            self._whole, self._steps = None, HostRegion(graph, self)
 
     @property
     def entry(self) -> ExecutionPlan | stretch.Stretch:
@@ -127,7 +129,7 @@ class ExecutionPlan:
         return self._whole or self
 
     @property
-    def body(self) -> stretch.Stretch | _Steps:
+    def body(self) -> stretch.Stretch | HostRegion:
         return self._whole or self._steps
 
     def needs_host(self, node: Node) -> bool:

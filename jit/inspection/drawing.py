@@ -20,9 +20,9 @@ from ..wording import counted, cut, place, places, source_line
 from .figures import Figure, Row, Span, card, frame, wired
 from .kernels import Kernel, is_backward, lines_of, title
 from .layout import arrange
-from .listing import Names, is_constant, region_titles
+from .listing import ValueNames, is_constant, region_titles
 from .markup import Markup, element
-from .outline import Hosted, Native, Step
+from .outline import Hosted, Native, OutlineStep
 
 MOST_CARDS, MOST_DEPTH = 1000, 6
 _WIDTH, _MARGIN, _NESTING = 1080, 12, 32  # pixels; each frame takes `_NESTING` from the width inside it
@@ -60,7 +60,8 @@ def _shortened(name: str) -> str:
     if len(name) <= _LONGEST_NAME or len(ends) < 2:
         return name
     indices = "".join(re.findall(r"\[\d+\]", start))
-    return f"…{indices}" * bool(indices) + "…" + ".".join(ends)
+    prefix = f"…{indices}…" if indices else "…"
+    return prefix + ".".join(ends)
 
 
 def _is_accumulator(value: Value) -> bool:
@@ -104,7 +105,7 @@ def _groups(region: Region, kernels: Mapping[Node, Kernel]) -> list[tuple[Kernel
 
 
 class _Artist:
-    def __init__(self, names: Names) -> None:
+    def __init__(self, names: ValueNames) -> None:
         self.names = names
         self.kernels: set[Kernel] = set()
         self._last_lines: list[Location] = []
@@ -117,16 +118,18 @@ class _Artist:
         for value in values[:_MOST_LISTED]:
             name, is_given = self.names.operand(value), self.names.original(value) in self.names.given
             spans += [("", ", "), ("given" if is_given else "", _shortened(name))]
-        return spans[1:] + [("faint", f" and {len(values) - _MOST_LISTED} more")] * (
-            len(values) > _MOST_LISTED
-        )
+        if len(values) > _MOST_LISTED:
+            spans.append(("faint", f" and {len(values) - _MOST_LISTED} more"))
+        return spans[1:]
 
     def _row(self, node: Node, is_faint: bool = False) -> Row:
         name, _, attrs = self.names.call(node)
         rest = [f"{key}={item}" for key, item in attrs.items() if key not in ("shape", "dtype")]
-        spans = [*self._operands(node.results), ("", " = ")] * bool(node.results)
+        spans = [*self._operands(node.results), ("", " = ")] if node.results else []
         spans += [("faint" if is_faint else "op", name), ("", "("), *self._operands(node.inputs)]
-        spans += [("faint", ", " * bool(node.inputs) + ", ".join(rest))] * bool(rest)
+        if rest:
+            comma = ", " if node.inputs else ""
+            spans.append(("faint", comma + ", ".join(rest)))
         return Row([*spans, ("", ")")], self.names.type(node.result) if node.results else "")
 
     def _rows(self, nodes: Sequence[Node], working: Iterable[Node]) -> list[Row]:
@@ -146,8 +149,10 @@ class _Artist:
         self._last_lines = lines[:_MOST_LINES]
         if set(lines) <= set(last):
             return []
-        more = [Row([("faint", f"… {counted(len(lines) - _MOST_LINES, 'more line')}")])]
-        return [Row(self._line(line)) for line in lines[:_MOST_LINES]] + more * (len(lines) > _MOST_LINES)
+        rows = [Row(self._line(line)) for line in lines[:_MOST_LINES]]
+        if len(lines) > _MOST_LINES:
+            rows.append(Row([("faint", f"… {counted(len(lines) - _MOST_LINES, 'more line')}")]))
+        return rows
 
     # Cards
 
@@ -175,7 +180,7 @@ class _Artist:
     def _end(self, word: str, values: Sequence[Value]) -> list[_Item]:
         values = [value for value in dict.fromkeys(values) if not _is_accumulator(value)]
         wired_to = values if len(values) <= _MOST_LISTED else values[:1]
-        return [_Item(lambda: self._port(word, values), (), wired_to)] * bool(values)
+        return [_Item(lambda: self._port(word, values), (), wired_to)] if values else []
 
     # Frames
 
@@ -188,9 +193,11 @@ class _Artist:
         copies: Kernel | None = None,
     ) -> Figure:
         is_loop = node.op is ins.LOOP
-        word = [("label", "host "), ("op", "loop while " if is_loop else "if ")][kind != "host" :]
+        word = [("op", "loop while " if is_loop else "if ")]
+        if kind == "host":
+            word.insert(0, ("label", "host "))
         head = Row([*word, *self._operands(node.inputs[:1]), ("", "  "), *self._line(node.location)])
-        self._last_lines, anchor = [], copies and copies.label
+        self._last_lines, anchor = [], copies.label if copies else None
         if copies is not None:
             self.kernels.add(copies)
             head = head._replace(right=f"{copies.label} copies operands")
@@ -206,8 +213,10 @@ class _Artist:
             )
         sides = []
         for at, (region, name) in enumerate(zip(node.regions, region_titles(node))):
-            start = [_Item(functools.partial(self._port, "each turn:", region.params), region.params)]
-            items = start * bool(region.params) + inside(at)
+            items = []
+            if region.params:
+                items.append(_Item(functools.partial(self._port, "each turn:", region.params), region.params))
+            items += inside(at)
             items += self._end("next test and turn:" if is_loop else "gives", region.results)
             if is_loop:
                 sides.append(self.arranged(items, depth + 1))
@@ -240,11 +249,11 @@ class _Artist:
         )
         return frame("stretch", head, [self.arranged(self.inside_of(native, depth + 1), depth + 1)], _WIDTH)
 
-    def steps(self, steps: Sequence[Step], depth: int) -> list[_Item]:
-        def alike(step: Step) -> object:
+    def steps(self, steps: Sequence[OutlineStep], depth: int) -> list[_Item]:
+        def alike(step: OutlineStep) -> object:
             return step if isinstance(step, Native) or step.regions else (step.reason, step.node.location)
 
-        def item(first: Step, *rest: Hosted) -> _Item:
+        def item(first: OutlineStep, *rest: Hosted) -> _Item:
             if isinstance(first, Native):
                 return _Item(
                     lambda: self._native(first, depth), _defined(first.graph.nodes), first.graph.params
@@ -277,7 +286,7 @@ class _Artist:
                 self.skipped_steps += len(items) - at
                 row = Row([("faint", f"… {counted(len(items) - at, 'more step')}, not drawn")])
                 figures.append(card("plain", None, [[row]], _COLUMNS))
-                sources.append([at - 1] * bool(at))
+                sources.append([at - 1] if at > 0 else [])
                 break
             self.cards += 1
             figures.append(item.draw())
@@ -289,7 +298,7 @@ class _Artist:
         return wired(figures, arrangement)
 
 
-def draw(passes: Sequence[tuple[Sequence[Step], Sequence[Value]]], names: Names) -> list[Drawing]:
+def draw(passes: Sequence[tuple[Sequence[OutlineStep], Sequence[Value]]], names: ValueNames) -> list[Drawing]:
     """A drawing of each list of steps, with its results. A stretch that is alone needs no frame."""
     drawings = []
     for steps, results in passes:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any
+from collections.abc import Callable
 
 from oarlock.eager.core.mode import state
 from oarlock.eager.serialization.files import PathLike, file_name, replacing
@@ -34,7 +34,7 @@ class Explanation:
         return as_frame(self._findings)
 
 
-def explain(function: Any, /, *args: Any, **kwargs: Any) -> Explanation:
+def explain(function: Callable[..., object], /, *args: object, **kwargs: object) -> Explanation:
     """Says what `function(*args, **kwargs)` would do under `to_static`, and why its past captures happened.
 
     It takes a function, a method or a Layer, decorated or not. The call is captured and compiled but not made,

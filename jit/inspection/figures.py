@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import unicodedata
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from ..wording import printable
 from .layout import Arrangement, Point, Wire
-from .markup import Markup, element, joined
+from .markup import Attribute, Markup, element, joined
 
 CHARACTER, _LINE = 6.65, 15  # pixels, of the stylesheet's monospaced font for drawings
 _PAD, _HEAD, _INSET = 9, 22, 14
@@ -35,8 +35,13 @@ def _columns(text: str) -> int:
     return len(text) if text.isascii() else sum(1 + (unicodedata.east_asian_width(c) in "WF") for c in text)
 
 
+def _right_columns(row: Row) -> int:
+    """With the gap before them."""
+    return _columns(row.right) + 2 if row.right else 0
+
+
 def _fitted(row: Row, most: int) -> Row:
-    room, spans = max(most - (_columns(row.right) + 2) * bool(row.right), most // 2), list[Span]()
+    room, spans = max(most - _right_columns(row), most // 2), list[Span]()
     for kind, text in row.spans:
         text = printable(text)
         if _columns(text) > room:
@@ -50,9 +55,7 @@ def _fitted(row: Row, most: int) -> Row:
 
 
 def _width(row: Row) -> float:
-    return CHARACTER * (
-        sum(_columns(text) for _, text in row.spans) + (_columns(row.right) + 2) * bool(row.right)
-    )
+    return CHARACTER * (sum(_columns(text) for _, text in row.spans) + _right_columns(row))
 
 
 def _text(row: Row, y: float, width: float) -> Markup:
@@ -65,7 +68,9 @@ def _moved(figure: Figure, x: float, y: float) -> Markup:
     return element("g", figure.svg, transform=f"translate({x:.1f} {y:.1f})")
 
 
-def card(kind: str, head: Row | None, parts: Sequence[Sequence[Row]], most: int, **attributes: Any) -> Figure:
+def card(
+    kind: str, head: Row | None, parts: Sequence[Sequence[Row]], most: int, **attributes: Attribute
+) -> Figure:
     """A rule divides the `parts`. Rows are cut to `most` columns, and the tooltip has them whole."""
     everything = [row for rows in ([head] if head else [], *parts) for row in rows]
     width = max(_width(_fitted(row, most)) for row in everything) + 2 * _PAD
@@ -77,7 +82,8 @@ def card(kind: str, head: Row | None, parts: Sequence[Sequence[Row]], most: int,
         ]
         y = _HEAD
     for at, rows in enumerate(filter(None, parts)):
-        content += [element("path.rule", d=f"M0 {y}h{width:.1f}")] * bool(at)
+        if at > 0:
+            content.append(element("path.rule", d=f"M0 {y}h{width:.1f}"))
         content += [_text(_fitted(row, most), y + _LINE * (n + 1), width) for n, row in enumerate(rows)]
         y += _LINE * len(rows) + 8
     whole = [joined([*(text for _, text in row.spans), f"  {row.right}"]) for row in everything]
@@ -109,11 +115,13 @@ def wired(figures: Sequence[Figure], arrangement: Arrangement) -> Figure:
     for figure, corner, wires in zip(figures, arrangement.corners, leaving):
         tips = "".join("M{:.1f} {:.1f}l-3.5 -6h7z".format(*wire.points[-1]) for wire in wires)
         lines = [element("path.wire", d="".join(map(_path, wires))), element("path.tip", d=tips)]
-        groups.append(element("g.item", lines * bool(wires), _moved(figure, *corner)))
+        groups.append(element("g.item", lines if wires else None, _moved(figure, *corner)))
     return Figure(arrangement.width, arrangement.height, joined(groups))
 
 
-def frame(kind: str, head: Row, inside: Sequence[Figure], most_width: float, **attributes: Any) -> Figure:
+def frame(
+    kind: str, head: Row, inside: Sequence[Figure], most_width: float, **attributes: Attribute
+) -> Figure:
     """A titled box. What is inside stands side by side if that fits, or else one below the other."""
     side_by_side = sum(figure.width + _INSET for figure in inside) + _INSET
     is_row = side_by_side <= most_width

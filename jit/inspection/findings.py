@@ -2,19 +2,18 @@
 
 from __future__ import annotations
 
-import copy
 import inspect
 import itertools
 import textwrap
 import types
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from oarlock.eager import Tensor
 from oarlock.eager.core.tape import current
 from oarlock.eager.layers import Layer
-from oarlock.runtime.ir.graph import Location, Node
+from oarlock.runtime.ir.graph import Location, Node, Value
 from oarlock.runtime.ir.types import TensorType
 from oarlock.runtime.roles import is_library
 
@@ -22,7 +21,6 @@ from .. import building
 from ..calling.arguments import Args, Function, Kwargs, parameter_names
 from ..calling.cache import Cache
 from ..calling.history import CaptureEvent, CaptureRecord, record_of, title_of
-from ..capture.core.hints import CaptureHints
 from ..capture.outside.guard_set import GuardSet
 from ..capture.outside.guards import Demand, Topic
 from ..convert.conversion import converted_text
@@ -31,13 +29,12 @@ from ..convert.source import NoSource, is_nested
 from ..execution.plan import ExecutionPlan
 from ..execution.stats import Stats
 from ..formats.translated import TranslatedLayer
-from ..marks import Inlined
 from ..options import switches
-from ..static_function import to_static
+from ..static_function import CapturedCallable, to_static
 from ..wording import counted, shown
 from .kernels import Kernel
-from .listing import Line, Names, graph_listing, is_constant, listing, region_titles, where
-from .outline import Hosted, Native, Outliner, Step, all_steps
+from .listing import ListingLine, ValueNames, graph_listing, is_constant, listing, region_titles, where
+from .outline import Hosted, Native, Outliner, OutlineStep, all_steps
 
 
 class Past(NamedTuple):
@@ -76,14 +73,14 @@ class Findings:
     guards: dict[Topic, list[Demand]]
     sources: list[SourceText]
     library: list[str]  # oarlock's own functions that were converted
-    names: Names = field(default_factory=lambda: Names({}))
+    names: ValueNames = field(default_factory=lambda: ValueNames({}))
     program: ExecutionPlan | None = None
-    steps: list[Step] = field(default_factory=list)
-    before: list[Line] = field(default_factory=list)
-    after: list[Line] = field(default_factory=list)
+    steps: list[OutlineStep] = field(default_factory=list)
+    before: list[ListingLine] = field(default_factory=list)
+    after: list[ListingLine] = field(default_factory=list)
 
     @property
-    def passes(self) -> list[Sequence[Step]]:
+    def passes(self) -> list[Sequence[OutlineStep]]:
         """The call's own steps, then those of each backward pass."""
         natives = [step for step in all_steps(self.steps) if isinstance(step, Native)]
         return [self.steps, *(native.backward for native in natives if native.backward)]
@@ -98,7 +95,7 @@ class Findings:
 
     @property
     def host_lines(self) -> list[HostLine]:
-        lines: dict[Any, HostLine] = {}
+        lines: dict[tuple[Location | None, str], HostLine] = {}
         for step in all_steps([step for steps in self.passes for step in steps]):
             if isinstance(step, Hosted) and not is_constant(step.node):
                 key = step.node.location, step.reason
@@ -124,21 +121,19 @@ class Findings:
         ]
 
 
-class _Scratch(Cache):
+class _TrialCache(Cache):
     """Captures as `cache` would, but learns nothing for it, and turns warnings into notes."""
 
     def __init__(self, cache: Cache, notes: list[str]) -> None:
         super().__init__(cache.options)
-        self.hints, self._notes = (
-            CaptureHints(**{k: copy.copy(v) for k, v in vars(cache.hints).items()}),
-            notes,
-        )
+        self.hints = cache.hints.with_pinned([])  # a copy
+        self._notes = notes
 
     def _warn(self, topic: str, message: str) -> None:
         self._notes.append(f"{message}.")
 
 
-def _as_captured(target: Any, notes: list[str]) -> Any:
+def _as_captured(target: object, notes: list[str]) -> CapturedCallable:
     """`target` under `to_static`. It is not changed, and a plain one has no captures."""
     if isinstance(target, TranslatedLayer) or isinstance(getattr(target, "__self__", None), TranslatedLayer):
         notes.append(
@@ -151,22 +146,22 @@ def _as_captured(target: Any, notes: list[str]) -> Any:
         target = target.forward
     if not callable(target) or isinstance(target, type):
         raise TypeError(f"explain takes a function, a method or a Layer, not {shown(target)}")
-    return target if isinstance(target, Inlined) else to_static(target)
+    return target if isinstance(target, CapturedCallable) else to_static(target)
 
 
 def _record_for(
     cache: Cache, function: Function, args: Args, kwargs: Kwargs, notes: list[str]
-) -> tuple[CaptureRecord, dict[str, Any], bool]:
+) -> tuple[CaptureRecord, dict[str, object], bool]:
     """The capture that the call would use, its guard's variables, and whether the function has it already."""
     for record in cache.calls.values():
         trial = record.guards.trial(function, args, kwargs)
         if trial.failure is None:
             return record, trial.variables, True
     cause = cache.history.cause(cache.calls.values(), function, args, kwargs)
-    scratch = _Scratch(cache, notes)
-    captured = scratch.capture(function, args, kwargs)
+    trial_cache = _TrialCache(cache, notes)
+    captured = trial_cache.capture(function, args, kwargs)
     record = record_of(
-        CaptureEvent(cache.history.count + 1, 0, None, cause), captured, scratch.program(captured)
+        CaptureEvent(cache.history.count + 1, 0, None, cause), captured, trial_cache.program(captured)
     )
     trial = record.guards.trial(function, args, kwargs)
     if trial.failure is not None:
@@ -192,7 +187,7 @@ def _pasts(cache: Cache, depth: int = 0) -> Iterator[Past]:
         yield from _pasts(callee, depth + 1)
 
 
-def _source(code: types.CodeType, namespace: dict[str, Any]) -> SourceText | None:
+def _source(code: types.CodeType, namespace: dict[str, object]) -> SourceText | None:
     try:
         written, first = inspect.getsourcelines(code)
         location = Location(code.co_filename, first, code.co_name)
@@ -216,40 +211,44 @@ def _sources(record: CaptureRecord, notes: list[str]) -> tuple[list[SourceText],
     return sources, list(dict.fromkeys(library))
 
 
-def _step_lines(steps: Sequence[Step], names: Names, depth: int = 0) -> Iterator[Line]:
+def _step_lines(steps: Sequence[OutlineStep], names: ValueNames, depth: int = 0) -> Iterator[ListingLine]:
     for step in steps:
         if isinstance(step, Native):
             labels = {node: kernel.label for kernel in step.kernels for node in kernel.nodes}
-            yield Line(depth, f"{step.title}:", counted(len(step.kernels), "kernel"))
+            yield ListingLine(depth, f"{step.title}:", counted(len(step.kernels), "kernel"))
             yield from listing(step.graph, names, labels, depth + 1)
         elif not is_constant(step.node):
-            yield Line(depth, names.statement(step.node), f"host {where(step.node)}".strip())
+            yield ListingLine(depth, names.statement(step.node), f"host {where(step.node)}".strip())
             yield from _region_lines(step.node, step.regions, names, depth + 1)
 
 
-def _region_lines(node: Node, regions: list[list[Step]], names: Names, depth: int) -> Iterator[Line]:
+def _region_lines(
+    node: Node, regions: list[list[OutlineStep]], names: ValueNames, depth: int
+) -> Iterator[ListingLine]:
     for region, steps, title in zip(node.regions, regions, region_titles(node)):
-        yield Line(depth, names.heading(title, region))
+        yield ListingLine(depth, names.heading(title, region))
         yield from _step_lines(steps, names, depth + 1)
-        yield Line(depth + 1, names.results(region))
+        yield ListingLine(depth + 1, names.results(region))
 
 
-def _add_graphs(findings: Findings, program: ExecutionPlan, guards: GuardSet, scope: dict[str, Any]) -> None:
+def _add_graphs(
+    findings: Findings, program: ExecutionPlan, guards: GuardSet, scope: dict[str, object]
+) -> None:
     graph = program.graph
     given = {value: guards.inputs[value].label for value in graph.params}
-    tensors: dict[Any, Tensor] = {
+    tensors: dict[Value, Tensor] = {
         value: eval(guards.inputs[value].code, scope)
         for value in graph.params
         if type(value.type) is TensorType
     }
     edges = {value: current(edge) for value, x in tensors.items() if (edge := x._current_edge()) is not None}
-    findings.program, findings.names = program, Names(given)
+    findings.program, findings.names = program, ValueNames(given)
     findings.steps = Outliner(findings.names).outline(program, edges)
-    findings.before = graph_listing(graph, Names(given), {})
+    findings.before = graph_listing(graph, ValueNames(given), {})
     findings.after = [line for steps in findings.passes for line in _step_lines(steps, findings.names)]
 
 
-def find(target: Any, args: Args, kwargs: Kwargs) -> Findings:
+def find(target: object, args: Args, kwargs: Kwargs) -> Findings:
     notes: list[str] = []
     captures = _as_captured(target, notes)
     cache, function, bound = captures._cache, captures._function, captures._bound

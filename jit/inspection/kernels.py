@@ -5,7 +5,6 @@ from __future__ import annotations
 import itertools
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
-from typing import Any
 
 from oarlock.runtime.ir.graph import GradientLocation, Location, Node, Region
 from oarlock.runtime.ops.op import Op
@@ -38,13 +37,6 @@ def routine(launch: Launch) -> str:
     return getattr(launch.generator, "__name__", "cublas").strip("_")
 
 
-def nodes_of(launch: Launch) -> tuple[Node, ...]:
-    """A plain loop over a group that begins with a product has left the product to a launch of its own."""
-    is_loop = getattr(launch.generator, "__module__", "").endswith(".loops")
-    rest = tuple(node for node in launch.origin if not getattr(node.op, "leads_loop", None))
-    return rest if is_loop and rest else tuple(launch.origin)
-
-
 def title(nodes: Sequence[Node]) -> str:
     """Such as `matmul+add+tanh`."""
     working = [node for node in nodes if isinstance(node.op, Op) and not node.op.view]
@@ -62,6 +54,10 @@ def lines_of(nodes: Iterable[Node]) -> list[Location]:
 
 def is_backward(node: Node) -> bool:
     return type(node.location) is GradientLocation
+
+
+def with_pass(text: str, is_gradient: bool) -> str:
+    return f"{text} (gradient)" if is_gradient else text
 
 
 def _cost(node: Node) -> float:
@@ -82,17 +78,12 @@ def shares(nodes: Sequence[Node]) -> list[float]:
     return [cost / total if total else 1 / len(nodes) for cost in costs]
 
 
-def launches_of(executable: Any) -> Sequence[Launch]:
-    """On the processor or on a GPU."""
-    return executable.launches
-
-
 def kernels_of(graph: Region, launches: Sequence[Launch], numbers: itertools.count[int]) -> list[Kernel]:
     """In the order of the graph. No node is in two; one that is in none needs no pass over memory."""
     owners: dict[Node, Kernel] = {}
     kernels: dict[Launch, Kernel] = {}
-    for launch in sorted(launches, key=lambda launch: -len(nodes_of(launch))):
-        if nodes := nodes_of(launch):
+    for launch in sorted(launches, key=lambda launch: -len(launch.origin)):
+        if nodes := launch.origin:
             kernel = kernels[launch] = owners.get(nodes[-1]) or Kernel([n for n in nodes if n not in owners])
             owners.update(dict.fromkeys(kernel.nodes, kernel))
     order = {node: at for at, node in enumerate(graph.walk())}

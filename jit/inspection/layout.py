@@ -37,32 +37,32 @@ class Arrangement(NamedTuple):
 
 
 @dataclass(eq=False)
-class _Slot:
+class _Spot:
     """A box or, without a width, a lane."""
 
     row: int
     width: float = 0
     centre: float = 0
-    above: list[_Slot] = field(default_factory=list)
-    below: list[_Slot] = field(default_factory=list)
+    above: list[_Spot] = field(default_factory=list)
+    below: list[_Spot] = field(default_factory=list)
 
 
-def _in_rows(sizes: Sequence[Point], sources: Sequence[Sequence[int]], most_width: float) -> list[_Slot]:
-    slots: list[_Slot] = []
+def _in_rows(sizes: Sequence[Point], sources: Sequence[Sequence[int]], most_width: float) -> list[_Spot]:
+    spots: list[_Spot] = []
     row, used = 0, 0.0
     for (width, _), own in zip(sizes, sources):
-        if used and (used + width > most_width or any(slots[source].row == row for source in own)):
+        if used and (used + width > most_width or any(spots[source].row == row for source in own)):
             row, used = row + 1, 0
-        slots.append(_Slot(row, width))
+        spots.append(_Spot(row, width))
         used += width + _BOX_GAP
-    return slots
+    return spots
 
 
 def _routes(
-    boxes: list[_Slot], sources: Sequence[Sequence[int]], rows: list[list[_Slot]]
-) -> dict[tuple[int, int], list[_Slot]]:
-    """The slots that each wire goes through. The shortest wires get their lanes first."""
-    lanes: list[dict[int, _Slot]] = [{} for _ in rows]
+    boxes: list[_Spot], sources: Sequence[Sequence[int]], rows: list[list[_Spot]]
+) -> dict[tuple[int, int], list[_Spot]]:
+    """The spots that each wire goes through. The shortest wires get their lanes first."""
+    lanes: list[dict[int, _Spot]] = [{} for _ in rows]
     pairs = [(source, target) for target, own in enumerate(sources) for source in own]
     routes = {}
     for source, target in sorted(pairs, key=lambda pair: boxes[pair[1]].row - boxes[pair[0]].row):
@@ -73,7 +73,7 @@ def _routes(
             continue
         for row in passed:
             if source not in lanes[row]:
-                lanes[row][source] = _Slot(row)
+                lanes[row][source] = _Spot(row)
                 rows[row].append(lanes[row][source])
         route = routes[source, target] = [
             boxes[source],
@@ -87,16 +87,16 @@ def _routes(
     return routes
 
 
-def _settle(row: list[_Slot], wishes: list[float], half_width: float) -> None:
-    """Moves each slot as near to its wish as their order and the margins allow: pooling adjacent violators."""
+def _settle(row: list[_Spot], wishes: list[float], half_width: float) -> None:
+    """Moves each spot as near to its wish as their order and the margins allow: pooling adjacent violators."""
     offsets = [0.0]
     for left, right in zip(row, row[1:]):
         gap = _BOX_GAP if left.width and right.width else _LANE_GAP
         offsets.append(offsets[-1] + (left.width + right.width) / 2 + gap)
     # The position, the weight and the count of each run that touches.
     pools: list[tuple[float, float, int]] = []
-    for slot, wish, offset in zip(row, wishes, offsets):
-        weight, count = 1.0 if slot.width else _LANE_WEIGHT, 1
+    for spot, wish, offset in zip(row, wishes, offsets):
+        weight, count = 1.0 if spot.width else _LANE_WEIGHT, 1
         position = wish - offset
         while pools and pools[-1][0] > position:
             other, other_weight, other_count = pools.pop()
@@ -105,40 +105,40 @@ def _settle(row: list[_Slot], wishes: list[float], half_width: float) -> None:
         pools.append((position, weight, count))
     least, most = row[0].width / 2 - half_width, half_width - row[-1].width / 2 - offsets[-1]
     positions = [max(least, min(most, position)) for position, _, count in pools for _ in range(count)]
-    for slot, position, offset in zip(row, positions, offsets):
-        slot.centre = position + offset
+    for spot, position, offset in zip(row, positions, offsets):
+        spot.centre = position + offset
 
 
-def _wish(slot: _Slot, neighbours: list[_Slot]) -> float:
-    return statistics.fmean(other.centre for other in neighbours) if neighbours else slot.centre
+def _wish(spot: _Spot, neighbours: list[_Spot]) -> float:
+    return statistics.fmean(other.centre for other in neighbours) if neighbours else spot.centre
 
 
-def _place(rows: list[list[_Slot]]) -> None:
-    widest = max(sum(slot.width + (_BOX_GAP if slot.width else _LANE_GAP) for slot in row) for row in rows)
+def _place(rows: list[list[_Spot]]) -> None:
+    widest = max(sum(spot.width + (_BOX_GAP if spot.width else _LANE_GAP) for spot in row) for row in rows)
     for sweep in range(_ORDERING_SWEEPS):
         for row in reversed(rows) if sweep % 2 else rows:
-            wishes = {slot: _wish(slot, slot.below if sweep % 2 else slot.above) for slot in row}
+            wishes = {spot: _wish(spot, spot.below if sweep % 2 else spot.above) for spot in row}
             row.sort(key=wishes.__getitem__)
-            _settle(row, [wishes[slot] for slot in row], widest / 2)
+            _settle(row, [wishes[spot] for spot in row], widest / 2)
     for row in rows:
         _settle(row, [0] * len(row), widest / 2)
     for sweep in range(_ALIGNING_SWEEPS):
         for row in reversed(rows) if sweep % 2 else rows:
-            near = [[o for o in slot.above + slot.below if o.width or not slot.width] for slot in row]
+            near = [[o for o in spot.above + spot.below if o.width or not spot.width] for spot in row]
             _settle(row, list(map(_wish, row, near)), widest / 2)
 
 
-def _straighten(rows: list[list[_Slot]], chains: list[list[_Slot]]) -> None:
-    """Gives the lanes of each wire one position for as many rows as the slots beside them allow."""
-    beside = {slot: pair for row in rows for slot, *pair in zip(row, [None, *row], [*row[1:], None])}
+def _straighten(rows: list[list[_Spot]], chains: list[list[_Spot]]) -> None:
+    """Gives the lanes of each wire one position for as many rows as the spots beside them allow."""
+    beside = {spot: pair for row in rows for spot, *pair in zip(row, [None, *row], [*row[1:], None])}
 
-    def finish(run: list[_Slot], least: float, most: float) -> None:
+    def finish(run: list[_Spot], least: float, most: float) -> None:
         middle = min(max(statistics.median(lane.centre for lane in run), least), most)
         for lane in run:
             lane.centre = middle
 
     for chain in sorted(chains, key=len, reverse=True) * 3:
-        run, least, most = list[_Slot](), -math.inf, math.inf
+        run, least, most = list[_Spot](), -math.inf, math.inf
         for lane in chain:
             left, right = beside[lane]
             low = left.centre + left.width / 2 + _LANE_GAP if left else -math.inf
@@ -150,15 +150,15 @@ def _straighten(rows: list[list[_Slot]], chains: list[list[_Slot]]) -> None:
         finish(run, least, most)
 
 
-def _ports(box: _Slot) -> dict[_Slot, float]:
+def _ports(box: _Spot) -> dict[_Spot, float]:
     """Where the wires from the row above enter a box: in their order, apart, and as straight as can be."""
-    above = sorted(box.above, key=lambda slot: slot.centre)
+    above = sorted(box.above, key=lambda spot: spot.centre)
     reach = max(box.width / 2 - _PORT_GAP, 0)
     gap = min(_PORT_GAP, 2 * reach / max(len(above), 1))
     ports, least = {}, box.centre - reach
-    for at, slot in enumerate(above):
-        ports[slot] = min(max(slot.centre, least), box.centre + reach - gap * (len(above) - 1 - at))
-        least = ports[slot] + gap
+    for at, spot in enumerate(above):
+        ports[spot] = min(max(spot.centre, least), box.centre + reach - gap * (len(above) - 1 - at))
+        least = ports[spot] + gap
     return ports
 
 
@@ -167,7 +167,7 @@ def arrange(sizes: Sequence[Point], sources: Sequence[Sequence[int]], most_width
     if not sizes:
         return Arrangement(0, 0, [], [], 0)
     boxes = _in_rows(sizes, sources, most_width)
-    rows: list[list[_Slot]] = [[] for _ in range(boxes[-1].row + 1)]
+    rows: list[list[_Spot]] = [[] for _ in range(boxes[-1].row + 1)]
     heights = [0.0] * len(rows)
     for box, (_, height) in zip(boxes, sizes):
         rows[box.row].append(box)
@@ -178,8 +178,8 @@ def arrange(sizes: Sequence[Point], sources: Sequence[Sequence[int]], most_width
         rows, list({source: route[1:-1] for (source, _), route in routes.items() if route[2:]}.values())
     )
     left = min(row[0].centre - row[0].width / 2 for row in rows)
-    for slot in (slot for row in rows for slot in row):
-        slot.centre -= left
+    for spot in (spot for row in rows for spot in row):
+        spot.centre -= left
     tops = [0.0]
     for height in heights:
         tops.append(tops[-1] + height + _ROW_GAP)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable, Iterator, Mapping
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -16,10 +16,10 @@ from oarlock.runtime.ops import sources
 from oarlock.runtime.ops.reductions import REDUCERS
 
 from ..wording import cut, place, shown
-from .kernels import is_backward
+from .kernels import is_backward, with_pass
 
 
-class Names:
+class ValueNames:
     """A value is called by the user's path, or else numbered as it first appears."""
 
     def __init__(self, given: Mapping[Value, str]) -> None:
@@ -51,7 +51,7 @@ class Names:
             return f"grad({self(self._gradients[value])})"
         return self.given.get(value) or f"%{self._numbers.setdefault(value, len(self._numbers))}"
 
-    def attribute(self, item: Any) -> str:
+    def attribute(self, item: object) -> str:
         if type(item) is Sym:
             atoms = {f"s{atom.id}": atom for atom in item.atoms()}
             return re.sub(r"s\d+", lambda match: self.operand(atoms[match[0]]), repr(item))
@@ -65,11 +65,8 @@ class Names:
         kind = value.type
         if type(kind) is not TensorType:
             return str(kind)
-        return (
-            kind.dtype.label
-            + self.attribute(kind.shape)
-            + f"@{kind.device.name}" * kind.device.is_gpu_place()
-        )
+        device = f"@{kind.device.name}" if kind.device.is_gpu_place() else ""
+        return kind.dtype.label + self.attribute(kind.shape) + device
 
     def typed(self, values: Iterable[Value]) -> str:
         return ", ".join(f"{self(value)}: {self.type(value)}" for value in values)
@@ -93,7 +90,7 @@ class Names:
         return name, operands, texts
 
     def statement(self, node: Node) -> str:
-        results = f"{self.typed(node.results)} = " * bool(node.results)
+        results = f"{self.typed(node.results)} = " if node.results else ""
         name, operands, attrs = self.call(node)
         return f"{results}{name}({', '.join([*operands, *map('='.join, attrs.items())])})"
 
@@ -112,31 +109,35 @@ def is_constant(node: Node) -> bool:
 
 
 def where(node: Node) -> str:
-    return "" if node.location is None else place(node.location) + " (gradient)" * is_backward(node)
+    return "" if node.location is None else with_pass(place(node.location), is_backward(node))
 
 
 def region_titles(node: Node) -> tuple[str, ...]:
     return ("then", "else") if node.op is ins.COND else ("body",)
 
 
-class Line(NamedTuple):
+class ListingLine(NamedTuple):
     depth: int
     code: str
     note: str = ""
 
 
-def listing(region: Region, names: Names, notes: Mapping[Node, str], depth: int = 0) -> Iterator[Line]:
+def listing(
+    region: Region, names: ValueNames, notes: Mapping[Node, str], depth: int = 0
+) -> Iterator[ListingLine]:
     """The nodes and the results of a region. `notes` go beside the nodes, ahead of the user's line."""
     for node in region.nodes:
         if is_constant(node):
             continue
-        yield Line(depth, names.statement(node), f"{notes.get(node, '')} {where(node)}".strip())
+        yield ListingLine(depth, names.statement(node), f"{notes.get(node, '')} {where(node)}".strip())
         for inner, title in zip(node.regions, region_titles(node)):
-            yield Line(depth + 1, names.heading(title, inner))
+            yield ListingLine(depth + 1, names.heading(title, inner))
             yield from listing(inner, names, notes, depth + 2)
-    yield Line(depth, names.results(region))
+    yield ListingLine(depth, names.results(region))
 
 
-def graph_listing(graph: Region, names: Names, notes: Mapping[Node, str]) -> list[Line]:
-    inputs = [Line(0, f"input {cut(names(value), 100)}: {names.type(value)}") for value in graph.params]
+def graph_listing(graph: Region, names: ValueNames, notes: Mapping[Node, str]) -> list[ListingLine]:
+    inputs = [
+        ListingLine(0, f"input {cut(names(value), 100)}: {names.type(value)}") for value in graph.params
+    ]
     return [*inputs, *listing(graph, names, notes)]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import html
 from collections.abc import Iterable
-from typing import Any
+from typing import TypeAlias
 
 from ..wording import printable
 
@@ -13,18 +13,21 @@ class Markup(str):
     """Text that has been escaped."""
 
 
-def joined(parts: Iterable[Any], separator: str = "") -> Markup:
-    """Each part is markup, text, an iterable of parts, or None."""
+Content: TypeAlias = "str | Iterable[Content] | None"  # a `str` that is not `Markup` is text
+Attribute = str | float | None
+
+
+def joined(parts: Iterable[Content], separator: str = "") -> Markup:
     return Markup(separator.join(_escaped(part) for part in parts if part is not None))
 
 
-def _escaped(part: Any) -> str:
+def _escaped(part: str | Iterable[Content]) -> str:
     if type(part) is Markup:
         return part
     return html.escape(printable(part), quote=False) if isinstance(part, str) else joined(part)
 
 
-def element(tag: str, /, *content: Any, **attributes: Any) -> Markup:
+def element(tag: str, /, *content: Content, **attributes: Attribute) -> Markup:
     """`tag` may be followed by classes, as in `div.card.wide`. An attribute of None is left out."""
     name, *classes = tag.split(".")
     given = {"class": " ".join(classes) or None, **attributes}

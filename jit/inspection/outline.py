@@ -9,8 +9,8 @@ import itertools
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from importlib import import_module
-from typing import Any
 
+from oarlock.eager.core.tape import Edge
 from oarlock.runtime.ir import instructions as ins
 from oarlock.runtime.ir.graph import Node, Region, Value
 from oarlock.runtime.ir.types import OBJECT, ListType, TensorType
@@ -18,11 +18,11 @@ from oarlock.runtime.ops.op import Op
 
 from .. import building
 from ..execution.partition import uses_gpu
-from ..execution.plan import ExecutionPlan, Level
+from ..execution.plan import ExecutionPlan, HostRegion, Level
 from ..execution.stretch import Stretch, Variant
 from ..transforms.gradient_flow import Flow, is_differentiable
-from .kernels import Kernel, kernels_of, launches_of
-from .listing import Names
+from .kernels import Kernel, kernels_of
+from .listing import ValueNames
 
 
 @dataclass(eq=False)
@@ -33,7 +33,7 @@ class Native:
     graph: Region
     kernels: list[Kernel]
     workspace_bytes: int | None
-    backward: list[Step] = field(default_factory=list)
+    backward: list[OutlineStep] = field(default_factory=list)
 
 
 @dataclass(eq=False)
@@ -42,13 +42,14 @@ class Hosted:
 
     node: Node
     reason: str
-    regions: list[list[Step]]
+    regions: list[list[OutlineStep]]
 
 
-Step = Native | Hosted
+OutlineStep = Native | Hosted
+_TapePlace = Edge | Value  # a value that the graph puts on the tape stands for its own place
 
 
-def all_steps(steps: Sequence[Step]) -> Iterator[Step]:
+def all_steps(steps: Sequence[OutlineStep]) -> Iterator[OutlineStep]:
     """Those inside host-level regions too, but not backward passes."""
     for step in steps:
         yield step
@@ -101,23 +102,23 @@ def _reason(node: Node, program: ExecutionPlan, on_gpu: bool) -> str:
     return "it handles a Python object" if OBJECT in kinds else "it uses a list from host level"
 
 
-def _on_tape(graph: Region, given: Mapping[Value, Any]) -> dict[Value, Any]:
+def _on_tape(graph: Region, given: Mapping[Value, _TapePlace]) -> dict[Value, _TapePlace]:
     """`given`, and each value that may need a gradient because they do."""
     flow = Flow(graph.nodes)
     makers = [n for n in graph.walk() if n.op is ins.LEAF or (n.op is ins.GRAD and n.attrs["create_graph"])]
     leaves = [value for node in makers for value in node.results if is_differentiable(value)]
-    return {value: value for value in flow.descendants([*given, *leaves], flow.inside)} | dict(given)
+    return {**{value: value for value in flow.descendants([*given, *leaves], flow.inside)}, **given}
 
 
 class Outliner:
     """Gives the values of the compiled graphs the `names` that they have in the program."""
 
-    def __init__(self, names: Names) -> None:
+    def __init__(self, names: ValueNames) -> None:
         self.names = names
         self._stretches, self._kernels = itertools.count(1), itertools.count(1)
         self._pending: list[tuple[Native, Variant]] = []
 
-    def outline(self, program: ExecutionPlan, edges: Mapping[Value, Any]) -> list[Step]:
+    def outline(self, program: ExecutionPlan, edges: Mapping[Value, _TapePlace]) -> list[OutlineStep]:
         """`edges` has the place on the tape of each parameter that needs a gradient."""
         steps = self._program(program, edges, None)
         pending, self._pending = self._pending, []
@@ -125,14 +126,16 @@ class Outliner:
             native.backward = self._backward(native, variant)
         return steps
 
-    def _program(self, program: ExecutionPlan, edges: Mapping[Value, Any], title: str | None) -> list[Step]:
+    def _program(
+        self, program: ExecutionPlan, edges: Mapping[Value, _TapePlace], title: str | None
+    ) -> list[OutlineStep]:
         graph, body = program.graph, program.body
         if isinstance(body, Stretch):
             return self._stretch(body, graph.params, graph.results, edges, title)
         tracked, on_gpu = _on_tape(graph, edges), uses_gpu(graph)
 
-        def steps_of(host: Any) -> list[Step]:
-            steps: list[Step] = []
+        def steps_of(host: HostRegion) -> list[OutlineStep]:
+            steps: list[OutlineStep] = []
             for step, _ in host.steps:
                 if type(step) is tuple:
                     steps += self._stretch(*step, tracked, title)  # type: ignore[call-arg]
@@ -148,10 +151,10 @@ class Outliner:
         stretch: Stretch,
         inputs: Sequence[Value],
         outputs: Sequence[Value],
-        edges: Mapping[Value, Any],
+        edges: Mapping[Value, _TapePlace],
         title: str | None,
-    ) -> list[Step]:
-        firsts: dict[Any, int] = {}
+    ) -> list[OutlineStep]:
+        firsts: dict[_TapePlace, int] = {}
         pattern = tuple(
             firsts.setdefault(edges[inputs[at]], at) if inputs[at] in edges else None
             for at in stretch.watched
@@ -164,7 +167,7 @@ class Outliner:
         graph = variant.executable.graph
         values = [*graph.params, *graph.results]
         self._join(graph.params, inputs, [values[at] for at in variant.results], outputs)
-        kernels = kernels_of(graph, launches_of(variant.executable), self._kernels)
+        kernels = kernels_of(graph, variant.executable.launches, self._kernels)
         workspace = getattr(variant.executable, "workspace_bytes", None)
         native = Native(title or f"Stretch {next(self._stretches)}", graph, kernels, workspace)
         if variant.backward is not None:
@@ -183,7 +186,7 @@ class Outliner:
         for own, outer in zip(results, outputs):
             self.names.alias(outer, own)
 
-    def _backward(self, native: Native, variant: Variant) -> list[Step]:
+    def _backward(self, native: Native, variant: Variant) -> list[OutlineStep]:
         """The pass that takes a gradient for every result, and gives one for every input."""
         assert variant.backward is not None
         owners = {output.owner for output in variant.outputs}

@@ -9,9 +9,8 @@ import re
 import tokenize
 from collections.abc import Iterable, Iterator, Sequence
 from importlib import resources
-from typing import Any
 
-from oarlock.runtime.ir.graph import Location
+from oarlock.runtime.ir.graph import Location, Value
 from oarlock.runtime.ir.types import TensorType
 
 from ..calling.history import CaptureEvent
@@ -21,9 +20,9 @@ from . import text
 from .drawing import MOST_CARDS, MOST_DEPTH, Drawing, draw
 from .findings import Findings, SourceText
 from .kernels import Kernel, is_backward, lines_of, title
-from .listing import Line
-from .markup import Markup, element, joined
-from .outline import Native, all_steps
+from .listing import ListingLine
+from .markup import Content, Markup, element, joined
+from .outline import Native, OutlineStep, all_steps
 
 _POLICY = "default-src 'none'; style-src 'unsafe-inline'"
 _MOST_LINES, _MOST_OPEN, _MOST_CHIPS = 5000, 40, 4
@@ -41,18 +40,18 @@ def _prose(sentence: str) -> Markup:
     return joined(element("code", part) if at % 2 else part for at, part in enumerate(sentence.split("`")))
 
 
-def _table(headings: Sequence[str], rows: Iterable[Sequence[Any]]) -> Markup:
+def _table(headings: Sequence[str], rows: Iterable[Sequence[Content]]) -> Markup:
     head = element("tr", [element("th", heading) for heading in headings])
     body = [element("tr", [element("td", cell) for cell in row]) for row in rows]
     return element("div.scroll", element("table", element("thead", head), element("tbody", body)))
 
 
-def _folded(summary: Any, aside: str, *content: Any, is_open: bool = False) -> Markup:
+def _folded(summary: Content, aside: str, *content: Content, is_open: bool = False) -> Markup:
     head = element("summary", summary, element("span.aside", aside))
     return element("details", head, content, open="" if is_open else None)
 
 
-def _lines(lines: Sequence[Any]) -> Markup:
+def _lines(lines: Sequence[Content]) -> Markup:
     more = f"… and {len(lines) - _MOST_LINES:,} more lines, which this page leaves out"
     return element("pre", joined([*lines[:_MOST_LINES], more if len(lines) > _MOST_LINES else None], "\n"))
 
@@ -77,7 +76,7 @@ def _highlighted(lines: list[str]) -> list[Markup]:
         pass
     found = []
     for line, spans in zip(lines, marks):
-        parts, done = list[Any](), 0
+        parts, done = list[Content](), 0
         for start, end, style in spans:
             parts += [line[done:start], element(f"span.{style}", line[start:end])]
             done = end
@@ -85,8 +84,8 @@ def _highlighted(lines: list[str]) -> list[Markup]:
     return found
 
 
-def _listing(lines: Sequence[Line]) -> Markup:
-    def marked(code: str) -> Iterator[Any]:
+def _listing(lines: Sequence[ListingLine]) -> Markup:
+    def marked(code: str) -> Iterator[Content]:
         parts = re.split(r"(?:(?<== )|^)( *\w+)(?=\()", code, maxsplit=1)
         return (element("b", part) if at == 1 else part for at, part in enumerate(parts))
 
@@ -109,13 +108,13 @@ class _Page:
         return element(f"a.chip.{kind}", kernel.label, href=link, title=title(kernel.nodes))
 
     @staticmethod
-    def _outcome(event: CaptureEvent) -> list[Any]:
-        return [_prose(text.outcome(event)), event.refused_at and _at(event.refused_at)]
+    def _outcome(event: CaptureEvent) -> list[Content]:
+        return [_prose(text.outcome(event)), _at(event.refused_at) if event.refused_at else None]
 
     def header(self) -> Markup:
         findings, this = self.findings, self.findings.this
         given = [
-            joined([f"{name}: " * bool(name), element("span.faint", value)])
+            joined([f"{name}: " if name else None, element("span.faint", value)])
             for name, value in findings.arguments
         ]
         tone = "bad" if this.refusal else "mixed" if findings.host_lines else "good"
@@ -123,7 +122,8 @@ class _Page:
             element("strong", findings.verdict),
             element("div", _prose(f"Cause of the capture: {this.cause}.")),
         ]
-        verdict += [element("div", self._outcome(this))] * bool(this.refusal or this.varying)
+        if this.refusal or this.varying:
+            verdict.append(element("div", self._outcome(this)))
         tiles = [
             element("div.tile", element("b", number), words)
             for count, noun in findings.figures
@@ -137,7 +137,7 @@ class _Page:
             element("div.tiles", tiles) if tiles else None,
         )
 
-    def captures(self) -> Iterator[Any]:
+    def captures(self) -> Iterator[Content]:
         if self.findings.pasts:
             yield element("p.note", _prose(text.so_far(self.findings.stats)))
         for past in self.findings.pasts:
@@ -155,25 +155,28 @@ class _Page:
                 _table(("Capture", "Call", "Cause", "Result"), rows),
             )
 
-    def host_level(self) -> Iterator[Any]:
+    def host_level(self) -> Iterator[Content]:
         if lines := self.findings.host_lines:
             rows = [(_at(at), element("code", text.tally(ops)), _prose(reason)) for at, reason, ops in lines]
             yield _table(("Line", "Nodes", "Why Python runs them"), rows)
 
     @staticmethod
-    def _picture(drawing: Drawing) -> Iterator[Any]:
-        omissions = [
-            f"The drawing stops at {MOST_CARDS:,} boxes, and leaves out {counted(drawing.skipped_steps, 'step')}. "
-            "The table of kernels has them all. " * bool(drawing.skipped_steps),
-            f"Branches and loops nested more than {MOST_DEPTH} deep are closed. "
-            * bool(drawing.closed_frames),
-            f"It leaves out {counted(drawing.skipped_wires, 'long wire')}; each box names its operands. "
-            * bool(drawing.skipped_wires),
-        ]
+    def _picture(drawing: Drawing) -> Iterator[Content]:
         yield element("div.canvas", drawing.svg, tabindex=0)
-        yield element("p.note", omissions) if any(omissions) else None
+        omissions = []
+        if drawing.skipped_steps:
+            steps = counted(drawing.skipped_steps, "step")
+            omissions.append(f"The drawing stops at {MOST_CARDS:,} boxes, and leaves out {steps}.")
+            omissions.append("The table of kernels has them all.")
+        if drawing.closed_frames:
+            omissions.append(f"Branches and loops nested more than {MOST_DEPTH} deep are closed.")
+        if drawing.skipped_wires:
+            wires = counted(drawing.skipped_wires, "long wire")
+            omissions.append(f"It leaves out {wires}; each box names its operands.")
+        if omissions:
+            yield element("p.note", " ".join(omissions))
 
-    def graph(self) -> Iterator[Any]:
+    def graph(self) -> Iterator[Content]:
         if not self.drawings:
             return
         findings = self.findings
@@ -186,7 +189,7 @@ class _Page:
         yield _folded("As captured", counted(len(findings.before), "line"), _listing(findings.before))
         yield _folded("After optimisation", counted(len(findings.after), "line"), _listing(findings.after))
 
-    def kernels(self) -> Iterator[Any]:
+    def kernels(self) -> Iterator[Content]:
         for native in self.findings.natives:
             rows = [
                 (
@@ -202,9 +205,9 @@ class _Page:
             notes = [element("p.note", band) for band in text.bands(native)]
             yield _folded(name, aside, table, notes, is_open=len(self.findings.kernels) <= _MOST_OPEN)
 
-    def guards(self) -> Iterator[Any]:
+    def guards(self) -> Iterator[Content]:
         for topic, guards in self.findings.guards.items():
-            lines: list[Any] = [
+            lines = [
                 joined([guard.subject, element("span.faint", f" {guard.relation} "), guard.expected])
                 for guard in guards
             ]
@@ -226,8 +229,8 @@ class _Page:
             rows.append(element("tr", cells, element("td.marks", chips[:_MOST_CHIPS], more)))
         return element("div.scroll", element("table.source", rows))
 
-    def source(self) -> Iterator[Any]:
-        findings, marks = self.findings, dict[Any, list[Markup]]()
+    def source(self) -> Iterator[Content]:
+        findings, marks = self.findings, dict[tuple[str, int], list[Markup]]()
         problems = [(line.location, "host", line.reason) for line in findings.host_lines]
         for at, word, why in [(findings.this.refused_at, "refused", findings.this.refusal), *problems]:
             if at is not None:
@@ -267,7 +270,7 @@ class _Page:
         )
 
 
-def _gradients(steps: Sequence[Any]) -> list[Any]:
+def _gradients(steps: Sequence[OutlineStep]) -> list[Value]:
     """The results of a backward pass, without the flags that say which are present."""
     last = steps[-1]
     return [v for v in last.graph.results if type(v.type) is TensorType] if isinstance(last, Native) else []

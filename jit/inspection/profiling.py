@@ -13,7 +13,7 @@ import re
 import threading
 import time
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -29,8 +29,10 @@ from oarlock.runtime.ops.op import Op
 from oarlock.runtime.plan.plan import Launch
 
 from ..execution import plan
+from ..execution.interpreter import Environment
+from ..execution.stats import Stats
 from ..wording import aligned, counted, cut, place, places, source_line
-from .kernels import is_backward, lines_of, nodes_of, routine, shares, title
+from .kernels import is_backward, lines_of, routine, shares, title, with_pass
 from .listing import is_constant
 
 _MOST_ROWS = 25  # of each table in the text
@@ -57,7 +59,7 @@ class LineTime(NamedTuple):
 
 
 class _Work(NamedTuple):
-    """What a span of time was spent on: one row of the table of kernels."""
+    """What an interval of time was spent on: one row of the table of kernels."""
 
     nodes: tuple[Node, ...]
     on_host: bool = False
@@ -79,8 +81,8 @@ class _Work(NamedTuple):
 
 
 @dataclass(slots=True)
-class _Span:
-    """In nanoseconds. `own` is its part of the caller's time, without that of the spans inside it."""
+class _Interval:
+    """In nanoseconds. `own` is its part of the caller's time, without that of the intervals inside it."""
 
     work: _Work
     launch: Launch | None
@@ -91,20 +93,20 @@ class _Span:
 
 
 @contextlib.contextmanager
-def _host_timed(spans: list[_Span], dropped: list[int]) -> Iterator[None]:
+def _host_timed(intervals: list[_Interval], dropped: list[int]) -> Iterator[None]:
     run_node, run_gradient = plan.run_node, engine._run_node
 
-    def timed(work: _Work, function: Any, *args: Any) -> None:
+    def timed(work: _Work, function: Callable[..., None], *args: object) -> None:
         start = time.monotonic_ns()
         try:
             function(*args)
         finally:
-            if len(spans) < timing.MOST_EVENTS:
-                spans.append(_Span(work, None, threading.get_ident(), start, time.monotonic_ns()))
+            if len(intervals) < timing.MOST_EVENTS:
+                intervals.append(_Interval(work, None, threading.get_ident(), start, time.monotonic_ns()))
             else:
                 dropped[0] += 1
 
-    def forward(node: Node, env: Any, stats: Any) -> None:
+    def forward(node: Node, env: Environment, stats: Stats) -> None:
         if is_constant(node):
             return run_node(node, env, stats)
         timed(_Work((node,), True), run_node, node, env, stats)
@@ -127,34 +129,36 @@ def _host_timed(spans: list[_Span], dropped: list[int]) -> Iterator[None]:
         plan.run_node, engine._run_node = run_node, run_gradient
 
 
-def _apportion(spans: Sequence[_Span]) -> Counter[Launch]:
-    """Sets each span's own time. Gives how often the parts of bands ran, which is not once for each of their spans.
+def _apportion(intervals: Sequence[_Interval]) -> Counter[Launch | None]:
+    """Sets each interval's own time. Gives how often the parts of bands ran, since one run has many intervals.
 
     A band's parts run on all threads at once, so they share the band's time in proportion to their own.
     """
-    bands = {part: span.launch for span in spans if span.launch for part in span.launch.parts}
-    open_spans: dict[int, list[_Span]] = defaultdict(list)
-    busy, walls, runs = Counter[Any](), Counter[Any](), Counter[Launch]()
-    for span in sorted(spans, key=lambda span: (span.start, -span.end)):
-        span.own = duration = span.end - span.start
-        if span.launch in bands:
-            busy[bands[span.launch]] += duration
+    bands = {
+        part: interval.launch for interval in intervals if interval.launch for part in interval.launch.parts
+    }
+    open_intervals: dict[int, list[_Interval]] = defaultdict(list)
+    busy, walls, runs = Counter[Launch | None](), Counter[Launch | None](), Counter[Launch | None]()
+    for interval in sorted(intervals, key=lambda interval: (interval.start, -interval.end)):
+        interval.own = duration = interval.end - interval.start
+        if interval.launch in bands:
+            busy[bands[interval.launch]] += duration
             continue
-        stack = open_spans[span.thread]
-        while stack and stack[-1].end < span.end:
+        stack = open_intervals[interval.thread]
+        while stack and stack[-1].end < interval.end:
             stack.pop()
         if stack:
             stack[-1].own -= duration
-        stack.append(span)
-        if span.launch and span.launch.parts:
-            walls[span.launch] += duration
-            runs.update(span.launch.parts)
-    for span in spans:
-        if span.launch in bands:
-            band = bands[span.launch]
-            span.own *= walls[band] / max(busy[band], 1)
-        elif busy[span.launch]:
-            span.own = 0
+        stack.append(interval)
+        if interval.launch and interval.launch.parts:
+            walls[interval.launch] += duration
+            runs.update(interval.launch.parts)
+    for interval in intervals:
+        if interval.launch in bands:
+            band = bands[interval.launch]
+            interval.own *= walls[band] / max(busy[band], 1)
+        elif busy[interval.launch]:
+            interval.own = 0
     return runs
 
 
@@ -166,7 +170,7 @@ class Profile:
     """Filled in when its `with` block ends. `kernels` and `lines` have the slowest first; `str()` gives tables."""
 
     def __init__(self) -> None:
-        self._spans: list[_Span] = []
+        self._intervals: list[_Interval] = []
         self._start = self._dropped = 0
         self._result: tuple[float, list[KernelTime], list[LineTime]] | None = None
 
@@ -189,15 +193,15 @@ class Profile:
         return self._finished()[2]
 
     def _finish(self, end: int, events: Sequence[timing.KernelEvent]) -> None:
-        works = {launch: _Work(nodes_of(launch)) for launch in {event.launch for event in events}}
-        self._spans += [_Span(works[event.launch], *event) for event in events]
-        runs = _apportion(self._spans)
+        works = {launch: _Work(tuple(launch.origin)) for launch in {event.launch for event in events}}
+        self._intervals += [_Interval(works[event.launch], *event) for event in events]
+        runs = _apportion(self._intervals)
         seconds: dict[_Work, float] = defaultdict(float)
-        counts: dict[_Work, Counter[Any]] = defaultdict(Counter)
-        for span in self._spans:
-            seconds[span.work] += span.own / 1e9
-            counts[span.work][span.launch] += 1
-        kernels, lines = [], defaultdict[Any, list[float]](lambda: [0.0, 0.0])
+        counts: dict[_Work, Counter[Launch | None]] = defaultdict(Counter)
+        for interval in self._intervals:
+            seconds[interval.work] += interval.own / 1e9
+            counts[interval.work][interval.launch] += 1
+        kernels, lines = [], defaultdict[Location | None, list[float]](lambda: [0.0, 0.0])
         for work, total in seconds.items():
             calls = max(runs.get(launch, count) for launch, count in counts[work].items())
             results = work.nodes[-1].results[:1] if work.nodes else []
@@ -239,7 +243,7 @@ class Profile:
                 _time(row.seconds),
                 percent(row.seconds),
                 f"{row.calls:,}",
-                "host: " * row.on_host + row.name,
+                f"host: {row.name}" if row.on_host else row.name,
                 row.shape,
             ]
             + ["backward" if row.backward else "forward", places(row.lines)]
@@ -258,19 +262,21 @@ class Profile:
         for table, noun in ((lines, "line"), (kernels, "kernel")):
             more = len(table) - 1 - _MOST_ROWS
             head += ["", *aligned(table[: _MOST_ROWS + 1], right=range(3))]
-            head += [f"... and {counted(more, f'faster {noun}')}, in `.{noun}s`"] * (more > 0)
+            if more > 0:
+                head.append(f"... and {counted(more, f'faster {noun}')}, in `.{noun}s`")
         return "\n".join(head)
 
     def save_trace(self, path: PathLike) -> None:
         """Writes every launch and host-level node in Chrome's trace format, which Perfetto reads too."""
         self._finished()
         name, pid = file_name(path, "Profile.save_trace"), os.getpid()
-        threads, described, events = dict[int, int](), dict[Any, dict[str, Any]](), []
-        for span in sorted(self._spans, key=lambda span: (span.start, -span.end)):
-            if (key := (span.work, span.launch)) not in described:
+        described: dict[tuple[_Work, Launch | None], dict[str, object]] = {}
+        threads, events = dict[int, int](), []
+        for interval in sorted(self._intervals, key=lambda interval: (interval.start, -interval.end)):
+            if (key := (interval.work, interval.launch)) not in described:
                 described[key] = _described(*key)
-            thread = threads.setdefault(span.thread, len(threads))
-            times = {"ts": (span.start - self._start) / 1e3, "dur": (span.end - span.start) / 1e3}
+            thread = threads.setdefault(interval.thread, len(threads))
+            times = {"ts": (interval.start - self._start) / 1e3, "dur": (interval.end - interval.start) / 1e3}
             events.append({"ph": "X", "pid": pid, "tid": thread, **times, **described[key]})
         for thread in threads.values():
             events.append(
@@ -287,13 +293,14 @@ class Profile:
             stream.write(json.dumps(trace).encode())
 
 
-def _described(work: _Work, launch: Launch | None) -> dict[str, Any]:
+def _described(work: _Work, launch: Launch | None) -> dict[str, object]:
     if launch is not None and launch.parts:
         return {"name": f"{counted(len(launch.parts), 'launch')}, tile by tile", "cat": "band"}
-    details: dict[str, Any] = {"lines": [f"{place(at)}  {source_line(at)}" for at in lines_of(work.nodes)]}
-    details |= {"launch": routine(launch)} if launch else {}
+    details: dict[str, object] = {"lines": [f"{place(at)}  {source_line(at)}" for at in lines_of(work.nodes)]}
+    if launch is not None:
+        details["launch"] = routine(launch)
     category = f"{'host' if work.on_host else 'kernel'},{'backward' if work.backward else 'forward'}"
-    return {"name": work.name + " (gradient)" * work.backward, "cat": category, "args": details}
+    return {"name": with_pass(work.name, work.backward), "cat": category, "args": details}
 
 
 @contextlib.contextmanager
@@ -304,7 +311,7 @@ def profile() -> Iterator[Profile]:
     """
     result, dropped, end = Profile(), [0], 0
     try:
-        with timing.recording() as recording, _host_timed(result._spans, dropped):
+        with timing.recording() as recording, _host_timed(result._intervals, dropped):
             result._start = time.monotonic_ns()
             try:
                 yield result

@@ -13,8 +13,8 @@ from ..capture.outside.guards import Demand, Topic
 from ..execution.stats import Stats
 from ..wording import aligned, counted, cut, place, places, printable, source_line
 from .findings import Findings, Past
-from .kernels import Kernel, is_backward, lines_of, title
-from .listing import Line
+from .kernels import Kernel, is_backward, lines_of, title, with_pass
+from .listing import ListingLine
 from .outline import Native
 
 _NOTE_COLUMN = 76
@@ -38,16 +38,19 @@ def so_far(stats: Stats) -> str:
 def outcome(event: CaptureEvent) -> str:
     if event.refusal is not None:
         return f"No graph: {event.refusal}."
-    more = len(event.varying) - _MOST_VARYING
-    inputs = ", ".join(f"`{path}`" for path in event.varying[:_MOST_VARYING]) + f" and {more} more" * (
-        more > 0
-    )
+    inputs = ", ".join(f"`{path}`" for path in event.varying[:_MOST_VARYING])
+    if len(event.varying) > _MOST_VARYING:
+        inputs += f" and {len(event.varying) - _MOST_VARYING} more"
     return f"A graph for any {inputs}." if event.varying else "A graph."
 
 
 def past_title(past: Past) -> str:
-    title = f"`{past.title}`" + ", called by a function that ran eagerly" * bool(past.depth)
-    return title + f" (without the first {counted(past.forgotten, 'capture')})" * bool(past.forgotten)
+    title = f"`{past.title}`"
+    if past.depth:
+        title += ", called by a function that ran eagerly"
+    if past.forgotten:
+        title += f" (without the first {counted(past.forgotten, 'capture')})"
+    return title
 
 
 def stretch_title(native: Native) -> str:
@@ -67,7 +70,7 @@ def result_type(findings: Findings, kernel: Kernel) -> str:
 
 
 def tally(ops: Sequence[str]) -> str:
-    return ", ".join(name + f" x{count}" * (count > 1) for name, count in Counter(ops).items())
+    return ", ".join(f"{name} x{count}" if count > 1 else name for name, count in Counter(ops).items())
 
 
 def by_tensor(guards: Iterable[Demand]) -> dict[str, list[str]]:
@@ -79,7 +82,7 @@ def by_tensor(guards: Iterable[Demand]) -> dict[str, list[str]]:
     return grouped
 
 
-def listed(lines: Iterable[Line]) -> Iterator[tuple[str, str]]:
+def listed(lines: Iterable[ListingLine]) -> Iterator[tuple[str, str]]:
     """Each line's code, padded if a comment follows, and that comment."""
     for depth, code, note in lines:
         code = printable("  " * depth + code)
@@ -120,7 +123,7 @@ def _kernels(findings: Findings) -> Iterator[str]:
         rows = []
         for kernel in native.kernels:
             lines = lines_of(kernel.nodes)
-            at = places(lines) + " (gradient)" * all(map(is_backward, kernel.nodes))
+            at = with_pass(places(lines), all(map(is_backward, kernel.nodes)))
             code = " | ".join(filter(None, map(source_line, lines[:3])))
             rows.append(
                 [kernel.label, title(kernel.nodes), result_type(findings, kernel), at, cut(code, 100)]

@@ -176,4 +176,7 @@ class LoopWriter:
             with scheduler.working_for([product]):
                 backend.op(scheduler, op_of(product), out, operands, product.attrs)
         if fused.stores or fused.reductions:
-            scheduler.loop(fused)
+            # A loop that only copies the product works for that.
+            own = [node for node in scheduler.origin if node is not product] or scheduler.origin
+            with scheduler.working_for(own):
+                scheduler.loop(fused)

@@ -18,7 +18,6 @@ import oarlock as paddle
 from bits import assert_same_bits
 from oarlock import jit, nn
 from oarlock.jit.calling.history import MOST_EVENTS
-from oarlock.jit.inspection.kernels import nodes_of
 from oarlock.runtime.cpu import timing
 from oarlock.static import InputSpec
 
@@ -94,7 +93,7 @@ def test_the_kernels_shown_are_those_that_then_run(function):
     shown = jit.explain(captured, ones(grad=True))._findings.kernels
     with timing.recording() as recording:
         captured(ones(grad=True)).backward(ones())
-    ran = {event.launch for event in recording.events if nodes_of(event.launch)}
+    ran = {event.launch for event in recording.events if event.launch.origin}
     assert len(shown) > 3 and ran == {launch for kernel in shown for launch in kernel.launches}
 
 
