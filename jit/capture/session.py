@@ -57,7 +57,11 @@ Finish = Callable[[Capture, Callable[[], Any]], Captured]  # traces the call, an
 
 
 def _adopt_call(
-    capture: Capture, function: Any, args: Any, kwargs: Any, names: list[str]
+    capture: Capture,
+    function: Callable[..., object],
+    args: tuple[object, ...],
+    kwargs: dict[str, object],
+    names: list[str],
 ) -> Callable[[], Any]:
     outside = capture.outside
     outside.observed["grad_enabled"] = mode.grad_enabled
@@ -80,7 +84,7 @@ def _adopt_call(
     return lambda: runtime.call(function, *given, **named)
 
 
-def _finish(capture: Capture, run: Callable[[], Any]) -> Captured:
+def _finish(capture: Capture, run: Callable[[], object]) -> Captured:
     outside, dtype = capture.outside, settings.default_dtype
     grad_was_enabled = mode.grad_enabled
     try:
@@ -112,9 +116,9 @@ def _guards_only(capture: Capture, error: CaptureError, raises: bool = False) ->
 
 
 def capture_call(
-    function: Any,
-    args: Any,
-    kwargs: Any,
+    function: Callable[..., object],
+    args: tuple[object, ...],
+    kwargs: dict[str, object],
     names: list[str],
     hints: CaptureHints,
     finish: Finish = _finish,
@@ -154,7 +158,12 @@ def _until_done(
 
 
 def _attempt(
-    capture: Capture, function: Any, args: Any, kwargs: Any, names: list[str], finish: Finish
+    capture: Capture,
+    function: Callable[..., object],
+    args: tuple[object, ...],
+    kwargs: dict[str, object],
+    names: list[str],
+    finish: Finish,
 ) -> Captured:
     try:
         captured = finish(capture, _adopt_call(capture, function, args, kwargs, names))
@@ -181,6 +190,6 @@ def _attempt(
     return captured
 
 
-def _definition(function: Any) -> Location | None:
+def _definition(function: Callable[..., object]) -> Location | None:
     code = getattr(function, "__code__", None)
     return code and Location(code.co_filename, code.co_firstlineno, code.co_name)

@@ -6,7 +6,7 @@ before each backward pass, and for the last time when that region or the call en
 
 from __future__ import annotations
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
@@ -44,7 +44,7 @@ class _Filling(HostReconstructor):
         self.capture = capture
         self._filling: list[_Entry] = []
 
-    def _existing(self, value: Any, model: Any) -> str:
+    def _existing(self, value: object, model: object) -> str:
         return self.operand(self.capture.callback_objects.entry(value, model).value)
 
     def _fill(self, value: Any) -> None:
@@ -59,7 +59,7 @@ class _Filling(HostReconstructor):
         return super().of(value)
 
 
-def _parts(obj: Any) -> list[Any]:
+def _parts(obj: object) -> list[object]:
     return [obj, vars(obj)] if type(obj).__dictoffset__ else [obj]
 
 
@@ -67,16 +67,16 @@ class CallbackObjects:
     def __init__(self, capture: Capture) -> None:
         self.capture = capture
         self.live: dict[int, _Entry] = {}
-        self._ever: dict[int, Any] = {}
+        self._ever: dict[int, object] = {}
         self._left_with: list[
             tuple[TensorState, int]
         ] = []  # outside tensors that are held for good, and since when
 
-    def __contains__(self, obj: Any) -> bool:
+    def __contains__(self, obj: object) -> bool:
         """Whether a callback holds this object, or the one whose `__dict__` it is."""
         return id(obj) in self._ever
 
-    def entry(self, obj: Any, model: Any) -> _Entry:
+    def entry(self, obj: object, model: object) -> _Entry:
         if id(obj) not in self.live:
             home, writer = self.capture.paths.home_of(obj), HostReconstructor(self.capture.tensors)
             with self.capture.inside(home.region):
@@ -91,7 +91,7 @@ class CallbackObjects:
         self._fill([obj], what)
         return Opaque(self.live[id(obj)].value)
 
-    def _fill(self, objects: list[Any], what: str = _HOLDER) -> None:
+    def _fill(self, objects: Sequence[object], what: str = _HOLDER) -> None:
         if objects:
             writer = _Filling(self.capture)
             for obj in objects:

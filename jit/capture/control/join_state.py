@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from oarlock.eager import Tensor
 from oarlock.eager.core.mode import state as mode
 from oarlock.runtime.ir.graph import Value
-from oarlock.runtime.ir.symbolic import Sym, freeze, kind_of
+from oarlock.runtime.ir.symbolic import Int, Sym, freeze, kind_of
 from oarlock.runtime.ir.types import SIZE, ScalarType
 from oarlock.runtime.roles import COMPILER_ROLES, role_of
 
@@ -44,16 +44,16 @@ class Phi(NamedTuple):
 class Fold(NamedTuple):
     """A branch for the end of a path, which fills `phis` from its first side if `tag` is `first`."""
 
-    tag: Any
+    tag: Int
     first: int
     phis: list[Phi]
 
 
-def alive(values: Iterable[Any]) -> list[Any]:
+def alive(values: Iterable[object]) -> list[Any]:
     return [value for value in values if value is not DEAD]
 
 
-def each_alive(function: Callable[[Any], Any], values: Iterable[Any]) -> list[Any]:
+def each_alive(function: Callable[[Any], Any], values: Iterable[object]) -> list[Any]:
     return [value if value is DEAD else function(value) for value in values]
 
 
@@ -64,7 +64,7 @@ class JoinState:
         self.capture, self.fork, self.for_loop = capture, fork, for_loop
         self.folds: dict[int, list[Fold]] = {}  # by path; they run before its fillers
         self._made_from: dict[int, list[Any]] = {}  # for what a fold has made, what it may be
-        self._copies: dict[tuple[int, int], Any] = {}  # by path and object, the first one rebuilt from it
+        self._copies: dict[tuple[int, int], object] = {}  # by path and object, the first one rebuilt from it
         self.phis: list[Phi] = []
         self.form: list[Any] = []
         self._sides: Sequence[Changes | None] = ()
@@ -101,32 +101,32 @@ class JoinState:
                 ]
         return seen
 
-    def is_older(self, obj: Any) -> bool:
+    def is_older(self, obj: object) -> bool:
         if isinstance(obj, Tensor):
             obj = self.capture.tensors.state(obj)
         if type(obj) is TensorState:
             return obj.born < self.fork.clock
         return id(obj) in self.capture.outside.objects or type(obj) is Overlay or id(obj) in self._older
 
-    def _is_visible(self, item: Any) -> bool:
+    def _is_visible(self, item: object) -> bool:
         """Whether a number or a graph value is defined outside the paths."""
         atoms = item.atoms() if type(item) is Sym else [item] if type(item) is Value else ()
         return all(atom.id < self.fork.value_id or atom in self.capture.graph.params for atom in atoms)
 
-    def _content(self, obj: Any, side: int) -> Any:
+    def _content(self, obj: object, side: int) -> Any:
         changes = self._sides[side]
         return changes[id(obj)][1] if changes and id(obj) in changes else self.capture.journal.read(obj)
 
     def _contents(self, objects: Sequence[Any]) -> list[Any]:
         return [obj if obj is DEAD else self._content(obj, side) for side, obj in enumerate(objects)]
 
-    def _originals(self, obj: Any) -> list[Any]:
+    def _originals(self, obj: object) -> list[Any]:
         """The objects of its path that `obj` may be."""
         if id(obj) not in self._made_from:
             return [obj]
         return [original for part in self._made_from[id(obj)] for original in self._originals(part)]
 
-    def _phi(self, kind: Any, values: Sequence[Any], fill: Callable[[Any], Value]) -> Value:
+    def _phi(self, kind: Any, values: Sequence[object], fill: Callable[[Any], Value]) -> Value:
         self.phis.append(
             Phi(Value(kind), [None if v is DEAD else functools.partial(fill, v) for v in values])
         )

@@ -50,7 +50,7 @@ _MOST_OPTIONS = 4  # more strings or ranks than this in one variable make it a r
 _GROWING = (tuple, None)  # the kind of a tuple whose length depends on the data
 
 
-def _agree_on_order(obj: Any, keys: Iterable[Any], contents: list[Any]) -> bool:
+def _agree_on_order(obj: object, keys: Iterable[object], contents: list[Any]) -> bool:
     """Whether each path has added its keys to a dict in the order of `keys`. That of attributes does not matter."""
     if type(obj) is Overlay:
         if not isinstance(obj.owner.obj, dict) or obj.owner.access.is_namespace:
@@ -76,7 +76,7 @@ class Joiner(TensorJoiner):
             )
         return joined
 
-    def _join_contents(self, obj: Any, contents: list[Any]) -> Any:
+    def _join_contents(self, obj: Any, contents: list[object]) -> Any:
         live = alive(contents)
         if type(live[0]) is Members:
             return self._members(live)
@@ -104,10 +104,10 @@ class Joiner(TensorJoiner):
         self.form.append(is_ordered)
         return first if is_ordered else Members.of(first, None)
 
-    def _refuse(self, what: str) -> Any:
+    def _refuse(self, what: str) -> object:
         return Poison(f"{what} cannot be carried out of a branch or loop on a tensor")._misused()
 
-    def _tensor_slots(self, state: TensorState, contents: list[Any]) -> dict[str, Any]:
+    def _tensor_slots(self, state: TensorState, contents: Sequence[object]) -> dict[str, Any]:
         joined = journal.read(state)
         helds = each_alive(operator.itemgetter("held"), contents)
         if state.base is None or any(
@@ -137,7 +137,7 @@ class Joiner(TensorJoiner):
             return all(map(self._is_stable, value))
         return kind is Poison or is_constant(value) or self.is_older(value)
 
-    def join(self, values: Sequence[Any]) -> Any:
+    def join(self, values: Sequence[object]) -> Any:
         """One value that is `values[i]` on path `i`."""
         live = alive(values)
         if not live:
@@ -170,7 +170,7 @@ class Joiner(TensorJoiner):
         if len(joined) == 1:
             return joined[0]
 
-        def tag(side: int) -> Any:
+        def tag(side: int) -> object:
             *rest, chosen = [order.index(key) for key in places[side]]
             for index, place in enumerate(rest):
                 chosen = select(values[side].is_at(index), place, chosen)
@@ -179,7 +179,7 @@ class Joiner(TensorJoiner):
         fillers = [functools.partial(tag, side) if keys else DEAD for side, keys in enumerate(places)]
         return Choice(Sym.of(self._phi(SIZE, fillers, lambda make: self.capture.number(make()))), joined)
 
-    def _listed(self, value: Any, side: int) -> Any:
+    def _listed(self, value: Any, side: int) -> object:
         """A view of a dict that a path has made is carried as what it shows."""
         if type(value) not in DICT_VIEWS or self.is_older(value):
             return value
@@ -187,7 +187,7 @@ class Joiner(TensorJoiner):
             self.capture.keep_alive.append(items := list(value))
         return items
 
-    def _folded(self, value: Any, side: int) -> Any:
+    def _folded(self, value: object, side: int) -> Any:
         """Makes one option of those that a turn has left of one kind, or each round would add another.
 
         They come from `if test: items = [...]`, where the branch had to keep the identity of the earlier list.
@@ -276,7 +276,7 @@ class Joiner(TensorJoiner):
             return kind, id(value.func), len(value.args), *value.keywords
         return (kind, value.__code__) if kind is types.FunctionType else (kind,)
 
-    def _merge(self, kind: Any, values: list[Any]) -> Any:
+    def _merge(self, kind: Any, values: list[object]) -> Any:
         first = alive(values)[0]
         self.form.append(kind)
         if kind in NUMBERS:
@@ -312,11 +312,11 @@ class Joiner(TensorJoiner):
             self._rebuild(key, first, values)
         return self._memo[key]
 
-    def _guard_copy(self, made: Any, values: list[Any]) -> None:
+    def _guard_copy(self, made: object, values: list[object]) -> None:
         """Names that share an object on some paths only get an object each, so neither may change."""
         frozen = self.capture.journal.frozen
 
-        def forbid(obj: Any, reason: str) -> None:
+        def forbid(obj: object, reason: str) -> None:
             for part in (obj, *([vars(obj)] if type(obj).__dictoffset__ else [])):
                 frozen[id(part)] = part, reason
 
@@ -330,7 +330,7 @@ class Joiner(TensorJoiner):
         self.form.append(id(made) in frozen)
         self._made_from[id(made)] = alive(values)
 
-    def _rebuild(self, key: Any, first: Any, values: list[Any]) -> None:
+    def _rebuild(self, key: object, first: Any, values: list[object]) -> None:
         """Makes one object in the place of those that the paths made."""
         parts = lambda *names: self.join(
             each_alive(lambda obj: tuple(getattr(obj, name) for name in names), values)

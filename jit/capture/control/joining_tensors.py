@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import operator
+from collections.abc import Sequence
 from typing import Any
 
 from oarlock.eager import Tensor
@@ -62,7 +63,7 @@ class TensorJoiner(JoinState):
             value, *masks, live[0].epoch if len({held.epoch for held in live}) == 1 else tick()
         )
 
-    def _tensor(self, values: list[Any]) -> Tensor:
+    def _tensor(self, values: Sequence[object]) -> Tensor:
         tensors = self.capture.tensors
         states = each_alive(tensors.state, values)
         if any(self._is_behind(state, side) and self.is_older(state) for side, state in enumerate(states)):

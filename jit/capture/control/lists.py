@@ -11,7 +11,7 @@ from oarlock.eager.core.mode import state as mode
 from oarlock.runtime.dtypes import int64
 from oarlock.runtime.ir import instructions as ins
 from oarlock.runtime.ir.graph import Value
-from oarlock.runtime.ir.symbolic import Sym, kind_of, require, same
+from oarlock.runtime.ir.symbolic import Int, Sym, kind_of, require, same
 from oarlock.runtime.ir.types import INT, OBJECT, SIZE, ListType, ScalarType, TensorType
 
 from ..core import journal, numpy_scalars
@@ -21,12 +21,12 @@ from ..tensors.state import TracedValue
 from .context import current
 
 
-def as_shape(items: list[Any]) -> list[Any]:
+def as_shape(items: list[object]) -> list[object]:
     """A part of a shape, or a sum with one, is a shape too, unless only a run can tell its length."""
     return items if dynamic_in(items) else ShapeList(items)
 
 
-def form_of(item: Any) -> Any:
+def form_of(item: Any) -> object:
     """Equal for items that can share a list of the graph; None for one that can be in no such list."""
     kind = type(item)
     if current().hints.object_lists:
@@ -45,7 +45,7 @@ def form_of(item: Any) -> Any:
     return None
 
 
-def _freeze(item: Any) -> None:
+def _freeze(item: object) -> None:
     """The graph's list holds a copy of `item`, which would miss a later change to it."""
     capture = current()
     if isinstance(item, Tensor):
@@ -61,7 +61,7 @@ def _freeze(item: Any) -> None:
                 _freeze(part)
 
 
-def _parts(item: Any) -> Iterator[Any]:
+def _parts(item: object) -> Iterator[Any]:
     if current().hints.object_lists:
         yield item
     elif isinstance(item, tuple | list | dict):
@@ -71,7 +71,7 @@ def _parts(item: Any) -> Iterator[Any]:
         yield item
 
 
-def _is_boxed(part: Any) -> bool:
+def _is_boxed(part: object) -> bool:
     return form_of(part) == (Opaque,)
 
 
@@ -87,7 +87,9 @@ def column_types(form: Any) -> list[ListType]:
     return [] if kind is None else [column for part in form[1] for column in column_types(part)]
 
 
-def leaves_of(item: Any, held_by: Callable[[Any], TracedValue] | None = None) -> tuple[TensorSummary, ...]:
+def leaves_of(
+    item: object, held_by: Callable[[object], TracedValue] | None = None
+) -> tuple[TensorSummary, ...]:
     tensors = current().tensors
     _freeze(item)
     states = [
@@ -116,7 +118,7 @@ def common_leaves(each: Sequence[tuple[TensorSummary, ...]]) -> tuple[TensorSumm
     return tuple(common(*leaves) for leaves in zip(*each))
 
 
-def _cells(item: Any) -> Iterator[Value]:
+def _cells(item: object) -> Iterator[Value]:
     """What an item puts in each column."""
     capture = current()
     for part in _parts(item):
@@ -133,7 +135,9 @@ def _cells(item: Any) -> Iterator[Value]:
             yield capture.number(part)
 
 
-def columns_of(form: Any, items: Sequence[Any], columns: Sequence[Value] | None = None) -> tuple[Value, ...]:
+def columns_of(
+    form: object, items: Sequence[object], columns: Sequence[Value] | None = None
+) -> tuple[Value, ...]:
     """The columns of a list with these items, after those in `columns`."""
     capture = current()
     columns = (
@@ -151,7 +155,7 @@ def columns_of(form: Any, items: Sequence[Any], columns: Sequence[Value] | None 
 UNLIKE = "a list whose length depends on the data holds items of different kinds"
 
 
-def appended(dynamic: DynamicList, item: Any) -> DynamicList:
+def appended(dynamic: DynamicList, item: object) -> DynamicList:
     if form_of(item) != dynamic.form:
         refuse(UNLIKE)
     leaves = common_leaves([dynamic.leaves, leaves_of(item)])
@@ -204,11 +208,11 @@ def without_last(dynamic: DynamicList) -> DynamicList:
     return DynamicList(dynamic.form, dynamic.leaves, columns, dynamic.length - 1)
 
 
-def _common_size(sizes: Value, count: Any) -> Sym:
+def _common_size(sizes: Value, count: Int) -> Sym:
     capture = current()
     last = Sym.of(capture.emit(ins.LIST_GET, [sizes, capture.number(0)], SIZE))
 
-    def check(_: Any, size: Value) -> list[Value]:
+    def check(_: object, size: Value) -> list[Value]:
         error = lambda: ValueError("stack: the tensors in the list differ in shape")
         require(Sym.of(size) == last, error, standalone=True)
         return []

@@ -17,7 +17,7 @@ from oarlock.eager.core.origin import user_location
 from oarlock.runtime.ir import instructions as ins
 from oarlock.runtime.ir.builder import OpenRegion
 from oarlock.runtime.ir.graph import Location, Region, Value, next_value_id
-from oarlock.runtime.ir.symbolic import NeedsValue, Sym, convert, negate
+from oarlock.runtime.ir.symbolic import Bool, NeedsValue, Sym, convert, negate
 
 from ...errors import CaptureError
 from ...transforms.residuals import erase_sizes
@@ -80,13 +80,13 @@ class _Open(NamedTuple):
 class Deferred(NamedTuple):
     """How some code ended, as ordinary values, for `Paths.proceed` to act on later."""
 
-    way: Any
+    way: object
     value: Any
-    returned: Any = DEAD
+    returned: object = DEAD
     raised: Any = DEAD
 
 
-def nothing(*_: Any) -> None:
+def nothing(*_: object) -> None:
     return None
 
 
@@ -94,7 +94,7 @@ class Paths:
     def __init__(self, capture: Capture) -> None:
         self.capture, self.journal = capture, capture.journal
         self.frames: list[Any] = []  # the converted functions and blocks being run, for their variables
-        self._held: list[Any] = []
+        self._held: list[object] = []
         self.open: list[_Open] = []
         self.handlers = 0  # how many `try` and `with` statements wait for an exception
         self.has_handlers = False
@@ -103,11 +103,11 @@ class Paths:
         self._entries: dict[
             OpenRegion, tuple[JoinState, int]
         ] = {}  # when each region began, and at which of the journal's marks
-        self._raised_at: dict[int, tuple[BaseException, Any]] = {}
+        self._raised_at: dict[int, tuple[BaseException, object]] = {}
         self.errors_keep_effects = True  # whether what was done before an exception must outlast it
 
     @contextlib.contextmanager
-    def running(self, *blocks: Any) -> Iterator[None]:
+    def running(self, *blocks: object) -> Iterator[None]:
         depth = len(self.frames)
         self.frames += filter(None, blocks)
         try:
@@ -116,7 +116,7 @@ class Paths:
             del self.frames[depth:]
 
     @contextlib.contextmanager
-    def holding(self, root: Any) -> Iterator[None]:
+    def holding(self, root: object) -> Iterator[None]:
         """For what only capture's own code refers to, and the block may change after its paths have parted."""
         self._held.append(root)
         try:
@@ -124,17 +124,17 @@ class Paths:
         finally:
             self._held.pop()
 
-    def _set_payload(self, value: Any) -> None:
+    def _set_payload(self, value: object) -> None:
         self.journal.touch(self.capture.registers)
         self.capture.registers.payload = value
 
-    def _take_payload(self) -> Any:
+    def _take_payload(self) -> object:
         value = self.capture.registers.payload
         self._set_payload(None)
         return value
 
     @errors(Errors.ARE_PASSED_ON)
-    def jump(self, way: int, payload: Any = None) -> Any:
+    def jump(self, way: int, payload: Any = None) -> object:
         """Ends the present path. The payload of `RAISE` is the exception and where it was raised."""
         if way == NORMAL:
             return payload
@@ -144,7 +144,7 @@ class Paths:
         self._set_payload(payload)
         raise Exit(Outcome(way, {way: {}}))
 
-    def _run(self, code: Callable[[], Any]) -> Outcome:
+    def _run(self, code: Callable[[], object]) -> Outcome:
         try:
             way, payload = NORMAL, code()
         except Exit as exit:
@@ -190,7 +190,7 @@ class Paths:
         if test is not None:
             capture.learn(capture.number(test), truth)
 
-    def home_of(self, obj: Any) -> OpenRegion:
+    def home_of(self, obj: object) -> OpenRegion:
         """The open region in which an object of the capture's own was made."""
         for scope in self.capture.scopes[:0:-1]:
             sides, marks = self._entries[scope]
@@ -212,7 +212,12 @@ class Paths:
         return outcome
 
     def _trace(
-        self, region: Region, fork: Fork, code: Callable[[], Any], test: Sym | None = None, truth: bool = True
+        self,
+        region: Region,
+        fork: Fork,
+        code: Callable[[], object],
+        test: Sym | None = None,
+        truth: bool = True,
     ) -> Outcome:
         """Fills a region, and leaves the state as it was."""
         with self._undone(), self.holding(fork.roots):
@@ -321,7 +326,7 @@ class Paths:
             test, lambda: self.split(choice, use, low, middle), lambda: self.split(choice, use, middle, end)
         )
 
-    def scope(self, code: Callable[[], Any], handlers: Mapping[int, Callable[[Any], Any]]) -> Any:
+    def scope(self, code: Callable[[], Any], handlers: Mapping[int, Callable[[object], object]]) -> Any:
         """Runs `code`, and then the handler, given the payload, for the way in which it ended."""
         depth = len(self.open)
         outcome = self._run(code)
@@ -332,7 +337,7 @@ class Paths:
         ]
         return self._dispatch(self._close(handled[0], outcome) if handled else outcome, handlers)
 
-    def _dispatch(self, outcome: Outcome, handlers: Mapping[int, Callable[[Any], Any]]) -> Any:
+    def _dispatch(self, outcome: Outcome, handlers: Mapping[int, Callable[[object], object]]) -> object:
         ways = [way for way in outcome.states if way in handlers]
         if not ways:
             return self._resume(outcome)
@@ -350,11 +355,11 @@ class Paths:
         if len(self.open) > depth + _MOST_OPEN:
             self._resume(self._close(depth, self._run(nothing)))
 
-    def deferred(self, code: Callable[[], Any], ways: set[int], held: Sequence[int] = WAYS) -> Deferred:
+    def deferred(self, code: Callable[[], object], ways: set[int], held: Sequence[int] = WAYS) -> Deferred:
         """Runs `code` and holds back its jumps of the `held` ways. Those that occur are added to `ways`."""
 
         def handler(way: int) -> Callable[[Any], Deferred]:
-            def hold(payload: Any) -> Deferred:
+            def hold(payload: object) -> Deferred:
                 ways.add(way)
                 returned, raised = (payload if way == kind else DEAD for kind in (RETURN, RAISE))
                 return Deferred(way, payload if way == NORMAL else False, returned, raised)
@@ -373,7 +378,7 @@ class Paths:
             deferred.way == way, lambda: self.jump(way, payload), lambda: self.proceed(deferred, set(others))
         )
 
-    def loop(self, test: Any, turn: Callable[[], Any]) -> None:
+    def loop(self, test: Bool, turn: Callable[[], object]) -> None:
         """`while test: test = turn()`. The body is traced until its state has the form that it began with."""
         capture, ways = self.capture, {NORMAL}
         ending = types.CellType(Deferred(NORMAL, None))
@@ -415,7 +420,7 @@ class Paths:
         self.journal.apply(start)
         self.proceed(ending.cell_contents, ways)
 
-    def attempt(self, loop: Callable[[], Any]) -> bool:
+    def attempt(self, loop: Callable[[], object]) -> bool:
         """Tries to make a loop of the graph. If its body is refused, nothing has happened."""
         nodes = self.capture.region.nodes
         count = len(nodes)
@@ -429,10 +434,10 @@ class Paths:
             return False
         return True
 
-    def refuse_if_endless(self, turn: Callable[[], Any]) -> None:
+    def refuse_if_endless(self, turn: Callable[[], object]) -> None:
         self.rehearse(lambda: self.attempt(lambda: self.loop(True, turn)))
 
-    def rehearse(self, code: Callable[[], Any]) -> Outcome:
+    def rehearse(self, code: Callable[[], object]) -> Outcome:
         """Traces `code` to see what it would do, and keeps nothing of it but its guards."""
         return self._trace(Region(), self._fork(code), code)
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import copy
 from dataclasses import dataclass, field
-from typing import Any
 
 from .values import Restart, fingerprint
 
@@ -13,7 +12,7 @@ from .values import Restart, fingerprint
 class CaptureHints:
     """What earlier captures of a function have shown. A path says how a value is reached: `args[0].shape[1]`."""
 
-    seen: dict[str, set[Any]] = field(default_factory=dict)  # the values that each path has had
+    seen: dict[str, set[object]] = field(default_factory=dict)  # the values that each path has had
     varying: set[str] = field(default_factory=set)  # numbers and sizes to take as graph inputs
     pinned: set[str] = field(default_factory=set)  # numbers and sizes whose values the function needs
     read_lists: set[str] = field(default_factory=set)  # lists that are not only appended to
@@ -27,7 +26,7 @@ class CaptureHints:
     exact_views: bool = False  # and so must the views that a branch makes of older tensors
     lineages: bool = False  # a result may be a view on some paths, so tensors carry their lineage
 
-    def varies(self, path: str, value: Any, patience: int) -> bool:
+    def varies(self, path: str, value: object, patience: int) -> bool:
         others = len(self.seen.get(path, set()) - {fingerprint(value)})
         return path not in self.pinned and (path in self.varying or others >= patience)
 

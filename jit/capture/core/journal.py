@@ -26,7 +26,7 @@ def slots_of(kind: type) -> dict[str, Any]:
     return {name: member for name, member in members if type(member) is types.MemberDescriptorType}
 
 
-def _base(obj: Any) -> Any:
+def _base(obj: object) -> Any:
     """The built-in class that holds a container's items."""
     kinds = (collections.OrderedDict, dict, set, *SEQUENCES)
     return next((kind for kind in kinds if isinstance(obj, kind)), None)
@@ -82,24 +82,24 @@ class Journal:
     def __init__(self) -> None:
         self.marks: list[Changes] = []  # for each mark, the contents as they were when it was set
         # Objects of which a copy stands for them elsewhere, each with the reason. The copy would miss a change.
-        self.frozen: dict[int, tuple[Any, str]] = {}
+        self.frozen: dict[int, tuple[object, str]] = {}
         self.sets = SetHistories()
 
-    def read(self, obj: Any) -> Any:
+    def read(self, obj: object) -> Any:
         """For an object of the capture's own. The content of a set comes with its history."""
         return Members.of(read(obj), self.sets.of(obj)) if isinstance(obj, set) else read(obj)
 
-    def write(self, obj: Any, content: Any) -> None:
+    def write(self, obj: Any, content: object) -> None:
         write(obj, content)
         if type(content) is Members:
             self.sets.note(obj, content.history, is_stand_in=True)
 
-    def touch(self, obj: Any) -> None:
+    def touch(self, obj: object) -> None:
         if id(obj) in self.frozen:
             refuse(f"a {type(obj).__name__} is changed while {self.frozen[id(obj)][1]}")
         self._save(obj)
 
-    def _save(self, obj: Any) -> None:
+    def _save(self, obj: object) -> None:
         if self.marks and id(obj) not in self.marks[-1]:
             self.marks[-1][id(obj)] = obj, self.read(obj)
 
@@ -142,7 +142,7 @@ class Journal:
             self.undo()
 
 
-def put(obj: Any, key: Any, value: Any) -> None:
+def put(obj: object, key: Any, value: object) -> None:
     """Writes one slot as the capture saw it written: past any `__setattr__`, which has had its say."""
     if value is KEEP:
         return

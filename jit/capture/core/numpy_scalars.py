@@ -12,11 +12,11 @@ _TYPES: dict[type, type] = {int: np.int64, float: np.float64, bool: np.bool_}
 KINDS = {numpys: kind for kind, numpys in _TYPES.items()}
 
 
-def is_symbolic(value: Any) -> bool:
+def is_symbolic(value: object) -> bool:
     return type(value) is Sym and value.is_numpy
 
 
-def is_integer(value: Any) -> bool:
+def is_integer(value: object) -> bool:
     return issubclass(type_of(value), np.integer)
 
 

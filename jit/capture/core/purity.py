@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import inspect
 import types
-from typing import Any
 
 import numpy as np
 
@@ -32,14 +31,14 @@ _WRITE_TO_ARRAYS = frozenset(
 )
 
 
-def module_of(function: Any) -> str:
+def module_of(function: object) -> str:
     if type(function) is types.FunctionType:
         return function.__globals__.get("__name__") or ""
     owner = getattr(function, "__objclass__", function)
     return getattr(owner, "__module__", None) or type(function).__module__
 
 
-def _is_pure_among(function: Any, packages: tuple[str, ...]) -> bool:
+def _is_pure_among(function: object, packages: tuple[str, ...]) -> bool:
     if is_library(name := module_of(function)):
         return role_of(name) in UNCONVERTED_ROLES
     module = f"{name}."
@@ -52,18 +51,18 @@ def _is_pure_among(function: Any, packages: tuple[str, ...]) -> bool:
     )
 
 
-def is_traced(function: Any) -> bool:
+def is_traced(function: object) -> bool:
     """Whether this is a Python function or a class that is run as it is."""
     kind = type(function)
     return (kind is types.FunctionType or issubclass(kind, type)) and _is_pure_among(function, _TRACED)
 
 
-def is_pure(function: Any) -> bool:
+def is_pure(function: object) -> bool:
     """Whether a callable that cannot be converted may be run as it is."""
     return _is_pure_among(function, _TRACED + _PURE_IN_C)
 
 
-def writes_to_array(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
+def writes_to_array(function: object, args: tuple[object, ...], kwargs: dict[str, object]) -> bool:
     """Whether this call of NumPy's may change an array that it is given."""
     if not module_of(function).startswith("numpy"):
         return False
@@ -73,7 +72,7 @@ def writes_to_array(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]
     return any(isinstance(output, np.ndarray | tuple) for output in outputs)
 
 
-def only_returns(function: Any) -> bool:
+def only_returns(function: object) -> bool:
     """Whether a traced function has no effect but its result, so that it can be called when the graph runs."""
     name = getattr(function, "__name__", "")
     is_in_place = name.endswith("_") and not name.endswith("__")

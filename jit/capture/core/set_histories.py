@@ -8,7 +8,7 @@ a method that changes it.
 from __future__ import annotations
 
 import ctypes
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from .values import Container, fingerprint, is_plain
@@ -17,10 +17,10 @@ from .values import Container, fingerprint, is_plain
 class SetHistory(Container):
     """An argument that was a set is a `SetHistory` too."""
 
-    def __init__(self, *steps: tuple[Any, ...]) -> None:
+    def __init__(self, *steps: tuple[object, ...]) -> None:
         self.steps = steps
 
-    def then(self, method: Any, *args: Any) -> SetHistory:
+    def then(self, method: Callable[..., object], *args: object) -> SetHistory:
         return SetHistory(*self.steps, (method, *args))
 
     @property
@@ -51,11 +51,11 @@ class SetHistory(Container):
 EMPTY = SetHistory((set,))
 
 
-def from_outside(members: set[Any]) -> set[Any]:
+def from_outside(members: set[object]) -> set[object]:
     return members
 
 
-def replay(first: tuple[Any, ...], *changes: tuple[Any, ...]) -> Any:
+def replay(first: tuple[Any, ...], *changes: tuple[Any, ...]) -> object:
     made = first[0](*first[1:])
     if changes and first[0] is from_outside:
         made = set.copy(made)
@@ -64,7 +64,7 @@ def replay(first: tuple[Any, ...], *changes: tuple[Any, ...]) -> Any:
     return made
 
 
-def has_exact_copy(members: set[Any]) -> bool:
+def has_exact_copy(members: set[object]) -> bool:
     """Whether a copy has the same hash table. It does if it is as large, and no member has been removed."""
     fill, used, _, _, _, finger = (ctypes.c_ssize_t * 6).from_address(id(members) + object.__basicsize__)
     size = set.__sizeof__(members) - type(members).__basicsize__
@@ -96,7 +96,7 @@ class Members(frozenset[Any]):
 
 class SetHistories:
     def __init__(self) -> None:
-        self._known: dict[int, tuple[set[Any], SetHistory | None]] = {}
+        self._known: dict[int, tuple[set[object], SetHistory | None]] = {}
         self.stand_ins: set[int] = set()  # the sets that have the right members, but maybe not in order
 
     def of(self, own: set[Any]) -> SetHistory | None:
@@ -106,7 +106,7 @@ class SetHistories:
             self.note(own, history if is_known else None)
         return self._known[id(own)][1]
 
-    def note(self, own: set[Any], history: SetHistory | None, is_stand_in: bool = False) -> None:
+    def note(self, own: set[object], history: SetHistory | None, is_stand_in: bool = False) -> None:
         self._known[id(own)] = own, history
         if is_stand_in:
             self.stand_ins.add(id(own))

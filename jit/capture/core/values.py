@@ -17,6 +17,7 @@ from oarlock.eager.methods.conversion import ElementCount
 from oarlock.runtime.devices import Place
 from oarlock.runtime.dtypes import DType
 from oarlock.runtime.ir.graph import Value
+from oarlock.runtime.ir.symbolic import Int
 from oarlock.runtime.ops.op import Op
 
 from ...convert import source
@@ -54,7 +55,7 @@ UNDEFINED, DEAD, KEEP = Marker.UNDEFINED, Marker.DEAD, Marker.KEEP
 class StandIn:
     """Only converted code may handle it. Anything else would get an answer about the stand-in itself."""
 
-    def _misused(self, *_: Any, **__: Any) -> NoReturn:
+    def _misused(self, *_: object, **__: object) -> NoReturn:
         refuse("a value that is known only when the graph runs reached code that capture does not follow")
 
     __bool__ = __eq__ = __ne__ = __str__ = __format__ = __iter__ = __len__ = __array__ = _misused
@@ -68,13 +69,13 @@ class Container:
 class Choice(StandIn, Container):
     """One of several values that cannot share a type: `options[tag]`. Whatever uses it branches on the tag."""
 
-    def __init__(self, tag: Any, options: tuple[Any, ...]) -> None:
+    def __init__(self, tag: Int, options: tuple[object, ...]) -> None:
         self.tag, self.options = tag, options
 
-    def is_at(self, index: int) -> Any:
+    def is_at(self, index: int) -> object:
         return self.tag == index
 
-    def pick(self) -> Any:
+    def pick(self) -> object:
         """The option, in code that runs under `forking`."""
         for index, option in enumerate(self.options[:-1]):
             if self.is_at(index):
@@ -95,7 +96,7 @@ class Poison(StandIn):
     def __init__(self, cause: str) -> None:
         self.cause = cause
 
-    def _misused(self, *_: Any, **__: Any) -> NoReturn:
+    def _misused(self, *_: object, **__: object) -> NoReturn:
         refuse(self.cause)
 
 
@@ -128,7 +129,7 @@ _FIXED = (
 )  # fmt: skip
 
 
-def is_plain(value: Any) -> bool:
+def is_plain(value: object) -> bool:
     return type(value) in PLAIN or issubclass(type(value), _EQUATABLE)
 
 
@@ -148,11 +149,11 @@ def is_built_in(kind: type) -> bool:
     return bool(kind.__flags__ & _IMMUTABLE_TYPE) or not kind.__flags__ & _HEAP_TYPE
 
 
-def is_constant(value: Any) -> bool:
+def is_constant(value: object) -> bool:
     return is_plain(value) or is_fixed(value)
 
 
-def fingerprint(value: Any) -> Any:
+def fingerprint(value: object) -> object:
     """Equal for two plain values only if they are of one type and cannot be told apart."""
     return type(value), repr(value)
 

@@ -94,7 +94,7 @@ def _object_effects(capture: Capture, writer: ResultReconstructor) -> list[str]:
     return lines
 
 
-def complete(capture: Capture, ended: Deferred, switches_grad: bool) -> tuple[Callable[..., Any], bool]:
+def complete(capture: Capture, ended: Deferred, switches_grad: bool) -> tuple[Callable[..., object], bool]:
     """Completes the graph. Gives what `assemble` does, and whether a call has effects."""
     writer, draws = ResultReconstructor(capture), capture.registers.draws
     last = [f"{writer.constant(mode)}.grad_enabled = {writer.of(mode.grad_enabled)}"] if switches_grad else []

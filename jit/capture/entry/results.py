@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import collections
-from typing import Any
 
 import numpy as np
 
@@ -40,11 +39,13 @@ class ResultReconstructor(Reconstructor):
         super().__init__(capture.tensors)
         self.capture = capture
         self._tensors: dict[TensorState, str] = {}  # each with its operand
-        self._stale: dict[TensorState, Any] = {}  # whether a view has gone unused since its base was written
+        self._stale: dict[
+            TensorState, object
+        ] = {}  # whether a view has gone unused since its base was written
         self._listed: list[TensorSummary] = []  # the tensors in lists of the graph
         self._arrays: list[np.ndarray] = []
 
-    def _object(self, value: Any) -> str:
+    def _object(self, value: object) -> str:
         if type(value) is np.ndarray:
             outer = [record.obj for record in self.capture.outside.objects.values()]
             others = [other for other in (*outer, *self._arrays) if isinstance(other, np.ndarray)]
@@ -53,7 +54,7 @@ class ResultReconstructor(Reconstructor):
             self._arrays.append(value)
         return super()._object(value)
 
-    def _existing(self, value: Any, model: Any) -> str | None:
+    def _existing(self, value: object, model: object) -> str | None:
         entry = self.capture.callback_objects.live.get(id(value))
         return None if entry is None else self.operand(entry.value)
 

@@ -9,18 +9,17 @@ from __future__ import annotations
 
 import os
 import threading
-from typing import Any
 
 from ...building import is_building
 
 # For each call: a lock that it holds until it ends, its thread, and the objects that it updates.
-_queue: dict[threading.Lock, tuple[int, tuple[Any, ...]]] = {}
+_queue: dict[threading.Lock, tuple[int, tuple[object, ...]]] = {}
 ended = 0  # counts the turns
 
 os.register_at_fork(after_in_child=_queue.clear)  # the other threads are gone
 
 
-def begin(lock: threading.Lock, objects: tuple[Any, ...], ended_before: int) -> bool:
+def begin(lock: threading.Lock, objects: tuple[object, ...], ended_before: int) -> bool:
     """Waits for the earlier calls that update any of `objects`.
 
     True if one may have ended since the count was `ended_before`, so that the caller has to read its inputs again.

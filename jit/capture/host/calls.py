@@ -21,7 +21,9 @@ from .reconstruct import Reconstructor
 _UNTYPED = "a value whose kind depends on the data"
 
 
-def _as_one(function: Callable[..., Any], args: Any, kwargs: Any) -> list[Any]:
+def _as_one(
+    function: Callable[..., object], args: tuple[object, ...], kwargs: dict[str, object]
+) -> list[object]:
     outer, mode.must_be_pure = mode.must_be_pure, True
     try:
         return [function(*args, **kwargs)]
@@ -50,8 +52,8 @@ class HostCalls:
     def emit(
         self,
         function: Callable[..., list[Any]],
-        args: Sequence[Any],
-        kinds: Sequence[Any],
+        args: Sequence[object],
+        kinds: Sequence[object],
         what: str = _UNTYPED,
     ) -> list[Value]:
         """Appends `function(*args)`, which gives a list with a value for each of `kinds`."""
@@ -72,7 +74,11 @@ class HostCalls:
         return results
 
     def call(
-        self, function: Callable[..., Any], args: Sequence[Any], kwargs: Any = None, kind: type | None = None
+        self,
+        function: Callable[..., Any],
+        args: Sequence[object],
+        kwargs: Any = None,
+        kind: type | None = None,
     ) -> Any:
         """The result of a call: a symbolic number if its `kind` is known to be one, else an `Opaque`."""
         (value,) = self.emit(
@@ -83,12 +89,14 @@ class HostCalls:
         )
         return Sym.of(value) if kind else Opaque(value)
 
-    def effect(self, function: Callable[..., Any], args: Sequence[Any], kwargs: Any) -> None:
+    def effect(
+        self, function: Callable[..., object], args: Sequence[object], kwargs: dict[str, object]
+    ) -> None:
         """A call that prints, logs or warns."""
         self.effects.append(value := self.call(function, args, kwargs).value)
         value.producer.attrs["shows"] = True
 
-    def boxed(self, value: Any) -> Value:
+    def boxed(self, value: object) -> Value:
         if type(value) is Opaque:
             return value.value
         writer = HostReconstructor(self.tracer)

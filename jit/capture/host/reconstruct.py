@@ -46,10 +46,10 @@ _ANNOTATIONS = (
 
 def _items(
     form: Any, length: int, width: int, tensor: Callable[..., Tensor] | None, *columns: Any
-) -> list[Any]:
+) -> list[object]:
     """`tensor` gives each tensor from the last `width` of its cells, which are those after its sizes."""
 
-    def build(form: Any, cells: Any) -> Any:
+    def build(form: Any, cells: Any) -> object:
         if form[0] is Tensor:
             own = [next(cells) for _ in range(form[2] + width)]
             return own[-1] if tensor is None else tensor(*own[-width:])
@@ -63,7 +63,7 @@ def _items(
     return [build(form, iter(row)) for row in rows]
 
 
-def _empty(obj: Any) -> None:
+def _empty(obj: object) -> None:
     journal.write(obj, {})
     if type(obj).__dictoffset__ and type(obj) is not PyLayerContext:  # that has the tape's own attributes too
         vars(obj).clear()
@@ -86,15 +86,15 @@ class Reconstructor:
     def operand(self, value: Value) -> str:
         return f"r[{self.operands.setdefault(value, len(self.operands))}]"
 
-    def call(self, function: Any, *args: str) -> str:
+    def call(self, function: object, *args: str) -> str:
         return f"{self.constant(function)}({', '.join(args)})"
 
-    def _name(self, obj: Any) -> str:
+    def _name(self, obj: object) -> str:
         name = self._names[id(obj)] = f"o{len(self._names)}"
         self.builder.keep_alive.append(obj)
         return name
 
-    def _named(self, obj: Any, expression: str) -> str:
+    def _named(self, obj: object, expression: str) -> str:
         name = self._name(obj)
         self.lines.append(f"{name} = {expression}")
         return name
@@ -174,7 +174,7 @@ class Reconstructor:
         self._fill_dict(f"{name}.__dict__", vars(function))
         return name
 
-    def _start(self, value: Any) -> bool:
+    def _start(self, value: object) -> bool:
         """Makes an empty object, so that its content can refer to it; False if there is nothing to fill."""
         if id(value) in self._names or id(value) in self.outside.objects:
             return False
@@ -194,7 +194,7 @@ class Reconstructor:
             self.lines.append(self.call(_empty, self._named(value, existing)))
         return True
 
-    def _existing(self, value: Any, model: Any) -> str | None:
+    def _existing(self, value: object, model: object) -> str | None:
         """An expression for the object that stands for `value`, if it is not this recipe's to make."""
         return None
 
@@ -217,14 +217,14 @@ class Reconstructor:
         if type(value).__dictoffset__:
             self._fill_dict(f"{name}.__dict__", vars(value))
 
-    def set_changes(self, name: str, own: set[Any]) -> list[str]:
+    def set_changes(self, name: str, own: set[object]) -> list[str]:
         return self._set_order.changes(own, name, self.of, lambda text: self._named(object(), text))
 
     def _fill_dict(self, name: str, content: dict[Any, Any], plain: bool = True) -> None:
         for key, item in content.items():
             self.lines.append(self.store(name, key, item, plain))
 
-    def store(self, name: str, key: Any, item: Any, plain: bool) -> str:
+    def store(self, name: str, key: Any, item: object, plain: bool) -> str:
         if is_move(key):
             key, item = key[1], UNDEFINED
         if plain and type(item) is not Choice and item is not UNDEFINED and item is not KEEP:

@@ -23,7 +23,7 @@ from oarlock.eager.core.tracer import AutogradTracer
 from oarlock.eager.core.trees import map_tensors, tensors_in
 from oarlock.runtime.ir import instructions as ins
 from oarlock.runtime.ir.graph import Value
-from oarlock.runtime.ir.symbolic import Sym, negate, select
+from oarlock.runtime.ir.symbolic import Bool, Sym, negate, select
 from oarlock.runtime.ir.types import BOOL, OBJECT
 from oarlock.runtime.ops import arithmetic, movement
 
@@ -40,7 +40,7 @@ from ..tensors.state import HIDDEN, UNSEEN, TensorState, TracedValue
 from ..tensors.tracer import TensorTracer
 
 
-def _register_hook(x: Tensor, holder: list[Callable[..., Any]], retains: bool) -> list[Any]:
+def _register_hook(x: Tensor, holder: list[Callable[..., object]], retains: bool) -> list[Any]:
     """The hook in `holder` is made again whenever what it holds may have changed."""
 
     def hook(grad: Tensor) -> Any:
@@ -52,7 +52,7 @@ def _register_hook(x: Tensor, holder: list[Callable[..., Any]], retains: bool) -
     return [eager.register_hook(x, hook)]
 
 
-def _operands(item: Any) -> Iterator[Tensor]:
+def _operands(item: object) -> Iterator[Tensor]:
     """The tensors among the arguments of a PyLayer."""
     may_hide = type(item) in (DynamicList, Opaque) and current().hints.object_lists
     is_chosen = (type(item) is Choice and list(_operands(item.options))) or (
@@ -68,7 +68,7 @@ def _operands(item: Any) -> Iterator[Tensor]:
 
 
 def _attach_backward(
-    layer: Any, context: Any, own: dict[str, Any], operands: list[Tensor], returned: Any
+    layer: Any, context: Any, own: dict[str, object], operands: list[Tensor], returned: object
 ) -> list[Tensor]:
     vars(context).update(own)
     if not any(x._current_edge() for x in operands):
@@ -82,24 +82,24 @@ class CaptureTracer(TensorTracer, AutogradTracer):
     def __init__(self, capture: Capture) -> None:
         super().__init__(capture, capture.outside)
         self.capture = capture
-        self.callbacks: list[Callable[[], Any]] = []  # each traces what the tape will call
+        self.callbacks: list[Callable[[], object]] = []  # each traces what the tape will call
         self.retaining: list[TensorState] = []
 
-    def _grad_of(self, x: Tensor) -> Any:
+    def _grad_of(self, x: Tensor) -> object:
         state = self.state(x)
         if state.twins:
             self.needs_identities()
         grad = self.input_guards.known_grad(state, state.grad)
         return grad._misused() if type(grad) is Poison else grad
 
-    def get_grad(self, x: Tensor) -> Any:
+    def get_grad(self, x: Tensor) -> object:
         grad = self._grad_of(x)
         grad = grad.pick() if isinstance(grad, Choice) else grad
         if grad is CLEARED:
             self.set_grad(x, grad := movement.zeros(x, x._dims))
         return grad
 
-    def set_grad(self, x: Tensor, grad: Any) -> None:
+    def set_grad(self, x: Tensor, grad: object) -> None:
         state = self.state(x)
         if state.twins:
             self.needs_identities()
@@ -150,7 +150,7 @@ class CaptureTracer(TensorTracer, AutogradTracer):
             for total, flag in zip(results, results[len(inputs) :])
         ]
 
-    def _rehearse(self, callback: Callable[[], Any]) -> None:
+    def _rehearse(self, callback: Callable[[], object]) -> None:
         """A callback that runs inside the graph sees and changes the real objects, and the function their overlays.
         So neither may touch what the other changes."""
         capture, outside = self.capture, self.capture.outside
@@ -213,7 +213,7 @@ class CaptureTracer(TensorTracer, AutogradTracer):
             )
         return results
 
-    def _presence(self, request: Request, bit: int, flag: Any) -> Any:
+    def _presence(self, request: Request, bit: int, flag: Bool) -> object:
         """Whether a gradient reaches a leaf, where that is already certain."""
         helds = [self.held(x) for x in request.outputs]
         if not any(held.may & (bit | HIDDEN) for held in helds):
@@ -255,7 +255,7 @@ class CaptureTracer(TensorTracer, AutogradTracer):
             finish = functools.partial(calls.call_method, finisher, "finish")
             self.capture.paths.cond(arrivals[finisher], finish, lambda: None)
 
-    def _accumulate(self, x: Tensor, total: Tensor, present: Any) -> None:
+    def _accumulate(self, x: Tensor, total: Tensor, present: Bool) -> None:
         def add(held: Any) -> None:
             with modes(self, False):
                 self.set_grad(x, arithmetic.add(held, total) if isinstance(held, Tensor) else total)
@@ -280,7 +280,7 @@ class CaptureTracer(TensorTracer, AutogradTracer):
         state.retains = True
         self.retaining.append(state)
 
-    def register_hook(self, x: Tensor, hook: Callable[..., Any]) -> Any:
+    def register_hook(self, x: Tensor, hook: Callable[..., object]) -> Any:
         what = f"the hook `{getattr(hook, '__name__', type(hook).__name__)}`"
         holder = self.capture.callback_objects.give([hook], what)
         (handle,) = self.capture.host.emit(_register_hook, [x, holder, self.state(x).retains], [OBJECT], what)
@@ -292,7 +292,7 @@ class CaptureTracer(TensorTracer, AutogradTracer):
         self.callbacks.append(lambda: calls.call(hook, self.new(TracedValue(Value(kind)))))
         return Opaque(handle)
 
-    def custom_function(self, layer: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    def custom_function(self, layer: Any, args: tuple[object, ...], kwargs: dict[str, object]) -> object:
         capture = self.capture
         operands, context = list(_operands((*args, *kwargs.values()))), custom.PyLayerContext()
         before, enabled = [self.held(x) for x in operands], mode.grad_enabled

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -14,7 +15,7 @@ from oarlock.eager.core.mode import state as mode
 from oarlock.eager.functions.creation import to_tensor
 from oarlock.eager.functions.structure import concat, stack
 from oarlock.runtime.dtypes import FROM_NUMPY
-from oarlock.runtime.ir.symbolic import Sym
+from oarlock.runtime.ir.symbolic import Int, Sym
 from oarlock.runtime.ir.types import TensorType
 from oarlock.runtime.ops import movement
 
@@ -31,7 +32,7 @@ handles(Tensor.tolist)(written_in_python(prelude.tolist))
 
 
 @handles(Tensor.size.fget)  # type: ignore[attr-defined]
-def _size(x: Tensor) -> Any:
+def _size(x: Tensor) -> Int:
     count = x.size
     if type(count) is Sym:
         count = Sym(int, count.terms)  # an object of its own, by which a call of it finds the tensor
@@ -40,7 +41,7 @@ def _size(x: Tensor) -> Any:
 
 
 @handles(to_tensor)
-def _to_tensor(data: Any = None, *args: Any, **kwargs: Any) -> Any:
+def _to_tensor(data: object = None, *args: object, **kwargs: object) -> object:
     """An outside array becomes an input of the graph, so that new values in it need no new capture."""
     capture = current()
     source = capture.outside.find(data)
@@ -51,7 +52,7 @@ def _to_tensor(data: Any = None, *args: Any, **kwargs: Any) -> Any:
     return tracing.traced(to_tensor, capture.tensors.new(TracedValue(value)), *args, **kwargs)
 
 
-def _joined_list(function: Any, dynamic: DynamicList, x: Any, axis: Any) -> Any:
+def _joined_list(function: Any, dynamic: DynamicList, x: object, axis: object) -> object:
     is_stack, rows = function is stack, lists.stacked(dynamic, insist=function is stack)
     if rows is None and not is_stack and dynamic.form[0] is Tensor:
         return call(prelude.concat_one_by_one, x, axis)
@@ -66,9 +67,9 @@ def _joined_list(function: Any, dynamic: DynamicList, x: Any, axis: Any) -> Any:
     return movement.copy(rows)
 
 
-def _joining(function: Any) -> Any:
+def _joining(function: Callable[..., object]) -> Callable[..., object]:
     @over_choices
-    def join(*args: Any, **kwargs: Any) -> Any:
+    def join(*args: object, **kwargs: object) -> Any:
         given = dict(zip(("x", "axis"), args)) | kwargs
         x = given.get("x", given.get("tensors"))
         dynamic = dynamic_in(containers.contents(x) if type(x) is list else x)
@@ -87,12 +88,12 @@ handles(concat)(_joining(concat))
 
 @handles(vars(PyLayer)["apply"].__func__)
 @over_choices
-def _apply(layer: Any, /, *args: Any, **kwargs: Any) -> Any:
+def _apply(layer: object, /, *args: object, **kwargs: object) -> object:
     assert mode.tracer is not None
     return mode.tracer.autograd.custom_function(layer, args, kwargs)
 
 
 @handles(backward.register_hook)
 @over_choices
-def _register_hook(x: Tensor, hook: Any) -> Any:
+def _register_hook(x: Tensor, hook: Any) -> object:
     return current().paths.forking(lambda: backward.register_hook(x, hook))

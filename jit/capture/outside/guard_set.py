@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import types
 from collections.abc import Callable, Iterable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from oarlock.runtime import generated
 from oarlock.runtime.ir.graph import Value
@@ -31,7 +31,7 @@ class Trial(NamedTuple):
 
     steps_passed: int
     failure: str | None
-    variables: dict[str, Any]
+    variables: dict[str, object]
 
 
 class GuardSet:
@@ -72,7 +72,7 @@ class GuardSet:
             code if type(step) is Binding else f"if {code}: return MISS" for code, step in self._steps.items()
         ]
 
-    def compiled(self, signature: str, lines: Iterable[str]) -> Callable[..., Any]:
+    def compiled(self, signature: str, lines: Iterable[str]) -> Callable[..., object]:
         """A function with this body, which may name the constants."""
         return generated.function(signature, lines, self.constants)
 

@@ -29,7 +29,7 @@ _NOT_THE_USERS = sys.stdlib_module_names - {"unittest"} | {"oarlock", "numpy", "
 swaps = 0  # of a patch and its relay. Meanwhile the guards of other threads fail, and are worth another try.
 
 
-def _namespace(owner: Any) -> dict[str, Any]:
+def _namespace(owner: object) -> dict[str, object]:
     """The real dict of a module or a class."""
     return gc.get_referents(vars(owner))[0] if isinstance(owner, type) else vars(owner)
 
@@ -46,7 +46,7 @@ def _code_in(owner: Any) -> dict[str, Any]:
     }
 
 
-def _is_submodule(module: types.ModuleType, name: str, member: Any) -> bool:
+def _is_submodule(module: types.ModuleType, name: str, member: object) -> bool:
     return type(member) is types.ModuleType and member.__name__ == f"{module.__name__}.{name}"
 
 
@@ -91,7 +91,7 @@ class _TensorCode:
         return self._verdict[1]
 
     @staticmethod
-    def _is_same(old: dict[str, Any], new: dict[str, Any]) -> bool:
+    def _is_same(old: dict[str, object], new: dict[str, object]) -> bool:
         return len(old) == len(new) and all(new.get(name, UNDEFINED) is item for name, item in old.items())
 
 
@@ -112,10 +112,10 @@ class PatchWatch:
 
     def __init__(self) -> None:
         self._tensor_code = {_tensor_code()}
-        self._members: dict[tuple[type, str], Any] = {}
+        self._members: dict[tuple[type, str], object] = {}
         self.seen = -1
 
-    def rely_on(self, owner: type, name: str, member: Any) -> None:
+    def rely_on(self, owner: type, name: str, member: object) -> None:
         """`member` is `UNDEFINED` if the class has none of this name."""
         self._members[owner, name] = member
 
@@ -140,13 +140,13 @@ class PatchWatch:
 class Patches:
     """The user's functions among the tensor code. They are converted, also where a tensor function calls them."""
 
-    def __init__(self, call: Callable[..., Any]) -> None:
+    def __init__(self, call: Callable[..., object]) -> None:
         self._code, self._call, self._thread = _tensor_code(), call, threading.get_ident()
         self._relays = [
             self._relay(member, isinstance(owner, type)) for owner, _, member in self._code.patches
         ]
 
-    def check_write(self, holder: Any, name: Any, value: Any) -> None:
+    def check_write(self, holder: object, name: Any, value: object) -> None:
         """Unconverted code would not see the overlay that this write goes to."""
         for owner, namespace in zip(self._code.owners, self._code.namespaces):
             if holder is owner or holder is namespace:
@@ -154,7 +154,7 @@ class Patches:
                 if old is not value and (holder is namespace or callable(old) or type(old) is property):
                     refuse(f"`{owner.__name__}.{name}` is patched inside the function", "Patch it outside")
 
-    def relayed(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    def relayed(self, function: Callable[..., object], /, *args: object, **kwargs: object) -> object:
         """Calls unconverted code. Meanwhile a relay stands for each patch, which other threads pass through."""
         with self._showing(relays=True) if self._relays else contextlib.nullcontext():
             return function(*args, **kwargs)
@@ -179,7 +179,7 @@ class Patches:
         if type(member) in (staticmethod, classmethod):
             return type(member)(self._relay(member.__func__))
 
-        def relay(*args: Any, **kwargs: Any) -> Any:
+        def relay(*args: Any, **kwargs: object) -> object:
             if threading.get_ident() != self._thread or symbolic.active.builder is None:
                 return member(*args, **kwargs)
             with self._showing(relays=False):
@@ -189,7 +189,7 @@ class Patches:
         return staticmethod(relay) if is_on_class and is_unbound else relay
 
 
-def _swap(owner: Any, name: str, old: Any, new: Any) -> bool:
+def _swap(owner: object, name: str, old: object, new: Callable[..., object]) -> bool:
     global swaps
     if vars(owner).get(name) is not old:
         return False

@@ -25,7 +25,7 @@ class Source:
     def __init__(self, obj: Any, access: Access) -> None:
         self.obj, self.access = obj, access
         self.code, self.label, self.path = access.code, access.label, access.path
-        self.reads: dict[object, Any] = {}  # what each keyed slot held when the call began
+        self.reads: dict[object, object] = {}  # what each keyed slot held when the call began
         self.parts: dict[object, Any] = {}  # likewise what Python itself keeps, such as `__dict__`
         self.writes = Overlay()
         self.writes.owner = self

@@ -6,7 +6,7 @@ import enum
 import functools
 import types
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 
@@ -77,11 +77,11 @@ def is_settled(kind: type) -> bool:
     return is_built_in(kind) or is_library(kind.__module__) or is_traced(kind)
 
 
-def _is_library_function(member: Any) -> bool:
+def _is_library_function(member: object) -> bool:
     return type(member) is types.FunctionType and (is_library(member.__module__) or is_traced(member))
 
 
-def special(obj: Any, name: str) -> Any:
+def special(obj: object, name: str) -> Any:
     """The special method of `obj`, bound, if it is code that capture must follow; else None."""
     kind = type(obj)
     if kind is types.MappingProxyType and name in _OF_MAPPINGS:
@@ -100,7 +100,7 @@ def special(obj: Any, name: str) -> Any:
     return None if is_inherited else _bound(found, obj, kind)
 
 
-def _bound(found: Any, obj: Any, kind: type) -> Any:
+def _bound(found: Any, obj: object, kind: type) -> Any:
     """`found.__get__(obj, kind)`. `obj` is `UNDEFINED` for a lookup on the class itself."""
     holder = type(found)
     if isinstance(found, _WRAPPERS) and special(found, "__get__") is None:
@@ -125,19 +125,19 @@ def _bound(found: Any, obj: Any, kind: type) -> Any:
     return found if obj is UNDEFINED else _built_in(found, obj)
 
 
-def _unwrapped(wrapper: Any, obj: Any, kind: type) -> Any:
+def _unwrapped(wrapper: Any, obj: object, kind: type) -> object:
     if isinstance(wrapper, property):
         return wrapper if obj is UNDEFINED else calls.call(wrapper.fget, obj)
     return wrapper.__func__ if isinstance(wrapper, staticmethod) else types.MethodType(wrapper.__func__, kind)
 
 
-def described(descriptor: Any, obj: Any, kind: Any = None) -> Any:
+def described(descriptor: object, obj: object, kind: Any = None) -> object:
     """The `__get__` of a function, a property, a static method or a class method."""
     bind = _unwrapped if isinstance(descriptor, _WRAPPERS) else _bound
     return bind(descriptor, UNDEFINED if obj is None else obj, kind or type(obj))
 
 
-def _built_in(descriptor: Any, obj: Any) -> Any:
+def _built_in(descriptor: Any, obj: object) -> object:
     """An attribute that C code keeps."""
     name, outside = getattr(descriptor, "__name__", ""), current().outside
     if name == "__class__":
@@ -152,15 +152,15 @@ def _built_in(descriptor: Any, obj: Any) -> Any:
     return descriptor.__get__(obj) if source is None else outside.part(source, name)
 
 
-def _missing(obj: Any, name: str) -> Any:
+def _missing(obj: object, name: str) -> NoReturn:
     raise AttributeError(f"{type(obj).__name__!r} object has no attribute {name!r}")
 
 
-def _is_data_descriptor(found: Any) -> bool:
+def _is_data_descriptor(found: object) -> bool:
     return type(found) is not Sym and (hasattr(type(found), "__set__") or hasattr(type(found), "__delete__"))
 
 
-def unless_missing(get: Callable[[], Any], otherwise: Callable[[], Any]) -> Any:
+def unless_missing(get: Callable[[], Any], otherwise: Callable[[], object]) -> object:
     """`get()`, or `otherwise()` where that raises `AttributeError`."""
     paths = current().paths
 
@@ -171,7 +171,7 @@ def unless_missing(get: Callable[[], Any], otherwise: Callable[[], Any]) -> Any:
         finally:
             paths.handlers -= 1
 
-    def failed(raised: Any) -> Any:
+    def failed(raised: Any) -> object:
         if type(raised[0]) is Choice:
             return paths.split(raised[0], lambda error: failed((error, raised[1])))
         return otherwise() if isinstance(raised[0], AttributeError) else paths.jump(RAISE, raised)
@@ -179,24 +179,24 @@ def unless_missing(get: Callable[[], Any], otherwise: Callable[[], Any]) -> Any:
     return paths.scope(attempt, {RAISE: failed})
 
 
-def _or_computed(obj: Any, name: str, get: Callable[[], Any]) -> Any:
+def _or_computed(obj: object, name: str, get: Callable[[], object]) -> object:
     """If a descriptor or `__getattribute__` finds nothing, `__getattr__` is asked."""
     if not hasattr(type(obj), "__getattr__"):
         return get()
     return unless_missing(get, lambda: _computed(obj, name))
 
 
-def _computed(obj: Any, name: str) -> Any:
+def _computed(obj: object, name: str) -> object:
     fallback = special(obj, "__getattr__")
     return _missing(obj, name) if fallback is None else calls.call(fallback, name)
 
 
-def plain_attribute(obj: Any, name: str, or_computed: bool = False) -> Any:
+def plain_attribute(obj: object, name: str, or_computed: bool = False) -> object:
     """`object.__getattribute__`, and with `or_computed` the `__getattr__` that Python tries after it."""
     kind = type(obj)
     found = on_class(kind, name)
 
-    def from_class() -> Any:
+    def from_class() -> object:
         if found is UNDEFINED:
             return (_computed if or_computed else _missing)(obj, name)
         if or_computed and type(found) is not types.FunctionType and hasattr(type(found), "__get__"):
@@ -229,8 +229,8 @@ def _of_class(kind: type, name: str) -> Any:
     return getattr(kind, name) if fallback is None else calls.call(fallback, name)
 
 
-def _of_module(module: types.ModuleType, name: str) -> Any:
-    def computed() -> Any:
+def _of_module(module: types.ModuleType, name: str) -> object:
+    def computed() -> object:
         outside = current().outside
         access = Access.named(outside.constant(module), module.__name__).attribute(name)
         return outside.guard_value(getattr(module, name), access)
@@ -277,7 +277,7 @@ def attribute(obj: Any, name: str) -> Any:
     return plain_attribute(obj, name, or_computed=True)
 
 
-def _of_run_time_value(obj: Any, name: str) -> Any:
+def _of_run_time_value(obj: object, name: str) -> object:
     """For an `Opaque`, only the methods of tensors and strings can be told from other attributes."""
     if type(obj) is Sym and name == "__class__":
         return type_of(obj)
@@ -289,7 +289,7 @@ def _of_run_time_value(obj: Any, name: str) -> Any:
     return current().host.call(getattr, (obj, name))
 
 
-def plain_set(obj: Any, name: str, value: Any = UNDEFINED) -> None:
+def plain_set(obj: Any, name: str, value: object = UNDEFINED) -> None:
     """`object.__setattr__`, or `object.__delattr__` without a value."""
     found = on_class(type(obj), name)
     given = () if value is UNDEFINED else (value,)
@@ -315,7 +315,7 @@ def plain_set(obj: Any, name: str, value: Any = UNDEFINED) -> None:
     store(holder, name, value)
 
 
-def set_attribute(obj: Any, name: str, value: Any = UNDEFINED) -> None:
+def set_attribute(obj: object, name: str, value: object = UNDEFINED) -> None:
     """`setattr`, or `delattr` without a value."""
     if type(obj) is Choice:
         return current().paths.split(obj, lambda option: set_attribute(option, name, value))

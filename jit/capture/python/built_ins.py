@@ -9,6 +9,7 @@ import inspect
 import sys
 import types
 import typing
+from collections.abc import Callable
 from typing import Any
 
 from oarlock.eager import Tensor
@@ -23,7 +24,7 @@ from . import attributes, containers, generators, items, iteration, operators, p
 from .calls import asked_on_every_call, call, handles, instantiate, over_choices, written_in_python
 
 
-def _type_of(value: Any) -> Any:
+def _type_of(value: object) -> type:
     if type(value) is Poison:
         value._misused()
     if generators.is_iterator(value) and (kind := generators.progress(value).stands_for):
@@ -32,7 +33,7 @@ def _type_of(value: Any) -> Any:
     return stand_ins.get(type(value)) or numpy_scalars.type_of(value)
 
 
-def _is_any(test: Any, value: Any, kinds: Any) -> Any:
+def _is_any(test: Callable[..., object], value: object, kinds: object) -> object:
     """`test(value, kind)` for each class of nested tuples and unions, until one holds."""
     if type(kinds) is Choice:
         return current().paths.split(kinds, lambda option: _is_any(test, value, option))
@@ -46,7 +47,7 @@ def _is_any(test: Any, value: Any, kinds: Any) -> Any:
     return current().paths.cond(first, lambda: True, rest)
 
 
-def _is_subclass(kind: Any, base: Any) -> Any:
+def _is_subclass(kind: type, base: Any) -> object:
     if (custom := attributes.special(base, "__subclasscheck__")) is not None:
         return operators.truth(call(custom, kind))
     if issubclass(kind, base):
@@ -56,7 +57,7 @@ def _is_subclass(kind: Any, base: Any) -> Any:
     return may_change and asked_on_every_call(issubclass, kind, base)
 
 
-def _is_instance(value: Any, base: Any) -> Any:
+def _is_instance(value: object, base: Any) -> Any:
     kind = _type_of(value)
     if kind is base:
         return True
@@ -70,13 +71,13 @@ def _is_instance(value: Any, base: Any) -> Any:
     return isinstance(value, base)
 
 
-def _is_checked_protocol(kind: Any) -> bool:
+def _is_checked_protocol(kind: type) -> bool:
     return isinstance(kind, type) and vars(kind).get("_is_protocol") and kind._is_runtime_protocol  # type: ignore[attr-defined,return-value]
 
 
 @handles(isinstance)
 @over_choices
-def _isinstance(value: Any, kinds: Any) -> Any:
+def _isinstance(value: object, kinds: object) -> object:
     if type(value) is Opaque:
         return current().host.call(isinstance, (value, kinds), kind=bool)
     return _is_any(_is_instance, value, kinds)
@@ -84,13 +85,13 @@ def _isinstance(value: Any, kinds: Any) -> Any:
 
 @handles(type)
 @over_choices
-def _type(value: Any, *rest: Any) -> Any:
+def _type(value: object, *rest: object) -> object:
     if rest:
         refuse("a class is made inside the function")
     return current().host.call(type, (value,)) if type(value) is Opaque else _type_of(value)
 
 
-def _pinned(value: Any) -> Any:
+def _pinned(value: object) -> object:
     capture = current()
     if isinstance(value, Tensor) and capture.tensors.state(value).twins:
         capture.tensors.needs_identities()
@@ -101,7 +102,7 @@ def _pinned(value: Any) -> Any:
 
 @handles(id)
 @over_choices
-def _id(value: Any) -> Any:
+def _id(value: object) -> object:
     if type(value) in (Sym, Opaque, Poison):
         refuse("the identity of this value is known only when the graph runs")
     current().outside.compares_identity |= not is_constant(value)
@@ -110,7 +111,7 @@ def _id(value: Any) -> Any:
 
 @handles(hash)
 @over_choices
-def _hash(value: Any) -> Any:
+def _hash(value: object) -> object:
     if (method := attributes.special(value, "__hash__")) is not None:
         return call(method)
     return (
@@ -118,9 +119,9 @@ def _hash(value: Any) -> Any:
     )
 
 
-def _number(kind: type) -> Any:
+def _number(kind: type) -> Callable[..., object]:
     @over_choices
-    def convert(value: Any = 0, /, *rest: Any, **kwargs: Any) -> Any:
+    def convert(value: object = 0, /, *rest: object, **kwargs: object) -> Any:
         if type(value) is Opaque:
             return current().host.call(kind, (value, *rest), kwargs, kind=kind)
         if isinstance(value, Tensor):
@@ -136,8 +137,8 @@ def _number(kind: type) -> Any:
     return convert
 
 
-def _extreme(function: Any) -> Any:
-    def choose(*args: Any, **kwargs: Any) -> Any:
+def _extreme(function: Callable[..., object]) -> Callable[..., object]:
+    def choose(*args: object, **kwargs: object) -> Any:
         if len(args) == 2 and not kwargs and set(map(numpy_scalars.type_of, args)) in ({int}, {float}):
             return symbolic.compute(function.__name__, *args)
         return call(prelude.extreme, function is max, *args, **kwargs)
@@ -146,7 +147,7 @@ def _extreme(function: Any) -> Any:
 
 
 @handles(sum)
-def _sum(values: Any, /, start: Any = 0) -> Any:
+def _sum(values: object, /, start: object = 0) -> object:
     if isinstance(start, str | bytes):
         return NotImplemented  # Python refuses it
     compensates = sys.version_info >= (3, 12) and kind_of(start) in (int, float)
@@ -158,7 +159,7 @@ def _order(ranks: list[Any], reverse: bool) -> list[int]:
 
 
 @handles(sorted)
-def _sorted(values: Any, /, *, key: Any = None, reverse: Any = False) -> Any:
+def _sorted(values: object, /, *, key: object = None, reverse: object = False) -> Any:
     """Where the order depends on the data, Python itself finds it when the graph runs."""
     if type(values) is set and key is None and {*map(type, containers.contents(values))} in ({int}, {str}):
         values = list(containers.contents(values))  # no two are equal, so their order does not matter
@@ -170,7 +171,7 @@ def _sorted(values: Any, /, *, key: Any = None, reverse: Any = False) -> Any:
 
 @handles(enumerate)
 @over_choices
-def _enumerate(iterable: Any, start: Any = 0) -> Any:
+def _enumerate(iterable: object, start: object = 0) -> Any:
     view, start = iteration.indexed(iterable), iteration.number_in(start)
     if view is not None:
         return Indexed(view.length, lambda at: (start + at, view.get(at)), is_iterator=True)
@@ -179,7 +180,7 @@ def _enumerate(iterable: Any, start: Any = 0) -> Any:
 
 @handles(zip)
 @over_choices
-def _zip(*iterables: Any, strict: bool = False) -> Any:
+def _zip(*iterables: object, strict: bool = False) -> object:
     views = [view for iterable in iterables if (view := iteration.indexed(iterable, always=True))]
     if len(iterables) == 2 and not strict and len(views) == 1:  # as in `zip(range(most), steps())`
         for at, (counts, steps) in enumerate((iterables, iterables[::-1])):
@@ -194,7 +195,7 @@ def _zip(*iterables: Any, strict: bool = False) -> Any:
 
 
 @handles(map)
-def _map(function: Any, *iterables: Any) -> Any:
+def _map(function: Callable[..., object], *iterables: object) -> Any:
     if len(iterables) == 1:
         return call(prelude.map_, function, *iterables)
     return call(prelude.starmap, function, _zip(*iterables))
@@ -202,7 +203,7 @@ def _map(function: Any, *iterables: Any) -> Any:
 
 @handles(reversed)
 @over_choices
-def _reversed(values: Any) -> Any:
+def _reversed(values: object) -> Any:
     if (method := attributes.special(values, "__reversed__")) is not None:
         return call(method)
     if (view := iteration.indexed(values)) is not None:
@@ -218,7 +219,7 @@ def _reversed(values: Any) -> Any:
 
 @handles(iter)
 @over_choices
-def _iter(values: Any, *sentinel: Any) -> Any:
+def _iter(values: object, *sentinel: object) -> object:
     if sentinel:
         return call(prelude.until, values, *sentinel)
     if (method := attributes.special(values, "__iter__")) is not None:
@@ -232,7 +233,7 @@ def _iter(values: Any, *sentinel: Any) -> Any:
 
 @handles(next)
 @over_choices
-def _next(iterator: Any, *default: Any) -> Any:
+def _next(iterator: object, *default: object) -> Any:
     if attributes.special(iterator, "__next__") is not None:
         return call(prelude.next_, iterator, *default)
     if generators.must_be_pushed(iterator):
@@ -245,7 +246,7 @@ def _next(iterator: Any, *default: Any) -> Any:
 
 @handles(list)
 @over_choices
-def _list(values: Any = (), /) -> Any:
+def _list(values: Any = (), /) -> object:
     if type(values) in (list, tuple):
         return list(containers.contents(values) if type(values) is list else values)
     return iteration.listed(values)
@@ -253,19 +254,19 @@ def _list(values: Any = (), /) -> Any:
 
 @handles(tuple)
 @over_choices
-def _tuple(values: Any = (), /) -> Any:
+def _tuple(values: object = (), /) -> object:
     return values if type(values) is tuple else tuple(_list(values))
 
 
 @handles(set)
 @over_choices
-def _set(values: Any = (), /) -> Any:
+def _set(values: object = (), /) -> object:
     return sets.made(set, values)
 
 
 @handles(getattr)
 @over_choices
-def _getattr(obj: Any, name: Any, *default: Any) -> Any:
+def _getattr(obj: object, name: str, *default: object) -> object:
     if type(name) is Opaque:
         refuse("the name of an attribute is known only when the graph runs")
     operators.as_key(name)
@@ -277,21 +278,21 @@ def _getattr(obj: Any, name: Any, *default: Any) -> Any:
 
 
 @handles(hasattr)
-def _hasattr(obj: Any, name: str) -> Any:
+def _hasattr(obj: object, name: str) -> object:
     if type(obj) is Opaque:
         return current().host.call(hasattr, (obj, name), kind=bool)
     return operators.comparison("is not", _getattr(obj, name, prelude.NOTHING), prelude.NOTHING)
 
 
 @handles(setattr, delattr)
-def _setattr(obj: Any, name: Any, *value: Any) -> None:
+def _setattr(obj: object, name: str, *value: object) -> None:
     if type(name) is Choice:
         return current().paths.split(name, lambda option: _setattr(obj, option, *value))
     attributes.set_attribute(obj, operators.as_key(name), *value)
 
 
 @handles(vars)
-def _vars(obj: Any = UNDEFINED, /) -> Any:
+def _vars(obj: object = UNDEFINED, /) -> object:
     if obj is UNDEFINED:
         refuse("`vars()` reads the function's variables by name")
     return attributes.attribute(obj, "__dict__")
@@ -299,7 +300,7 @@ def _vars(obj: Any = UNDEFINED, /) -> Any:
 
 @handles(prelude.not_both_nan)
 @over_choices
-def _not_both_nan(a: Any, b: Any) -> None:
+def _not_both_nan(a: object, b: Any) -> None:
     if any(type(number) is not Sym and number == number for number in (a, b)):
         return
     cause = "a NaN is looked for in a container that holds one"
@@ -309,20 +310,20 @@ def _not_both_nan(a: Any, b: Any) -> None:
 
 
 @handles(str)
-def _str(*args: Any, **kwargs: Any) -> Any:
+def _str(*args: object, **kwargs: object) -> object:
     return text.as_str(*args) if len(args) == 1 and not kwargs else NotImplemented
 
 
 @handles(callable)
 @over_choices
-def _callable(value: Any) -> Any:
+def _callable(value: object) -> object:
     if type(value) is Opaque:
         return current().host.call(callable, (value,), kind=bool)
     kind = _type_of(value)
     return callable(value) if is_built_in(kind) else attributes.on_class(kind, "__call__") is not UNDEFINED
 
 
-def _init(obj: Any, /, *args: Any, **kwargs: Any) -> None:
+def _init(obj: object, /, *args: object, **kwargs: object) -> None:
     kind = type(obj)
     if (args or kwargs) and (kind.__init__ is not object.__init__ or kind.__new__ is object.__new__):
         raise TypeError(f"{kind.__name__}() takes no arguments")

@@ -10,6 +10,7 @@ import contextlib
 import gc
 import inspect
 import types
+from collections.abc import Callable
 from typing import Any
 
 from oarlock.eager.core.mode import state as mode
@@ -35,7 +36,7 @@ class _Table:
         self._entries, self.wrapped, self._keywords_follow = parts[at - 2 : at + 1]
         self._is_typed = function.cache_parameters()["typed"]
 
-    def holds(self, /, *args: Any, **kwargs: Any) -> bool:
+    def holds(self, /, *args: object, **kwargs: object) -> bool:
         key: Any = args
         if kwargs:
             key += (self._keywords_follow, *(part for item in kwargs.items() for part in item))
@@ -46,7 +47,9 @@ class _Table:
         return key in self._entries
 
 
-def call_cached(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+def call_cached(
+    function: Callable[..., object], args: tuple[object, ...], kwargs: dict[str, object]
+) -> object:
     outside, table = current().outside, _Table(function)
     definition = inspect.unwrap(table.wrapped)
     if type(definition) is types.FunctionType and is_made_inside(definition):
@@ -64,7 +67,9 @@ def call_cached(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) ->
     return calls.asked_on_every_call(function, *args, **kwargs)
 
 
-def _can_run_ahead(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
+def _can_run_ahead(
+    function: Callable[..., object], args: tuple[object, ...], kwargs: dict[str, object]
+) -> bool:
     """Whether it has no effects, and gives the same result before the graph as in its place."""
     capture, outside = current(), current().outside
     is_sure_to_run = len(capture.scopes) == 1
@@ -94,7 +99,7 @@ def _can_run_ahead(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any])
     return not any(id(obj) in overlays or (type(obj) is TensorState and obj.born < clock) for obj in changed)
 
 
-def _is_steady(source: Source, key: Any, is_sure_to_run: bool) -> bool:
+def _is_steady(source: Source, key: object, is_sure_to_run: bool) -> bool:
     """In a branch only code is, since eager mode may first come there in a later call, when data has changed."""
     if key in source.writes:
         return False

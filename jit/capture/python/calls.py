@@ -34,13 +34,13 @@ from . import attributes, caches, containers, generated, generators, methods, op
 
 CACHED = type(functools.cache(len))
 # Functions that capture gives a meaning of its own. A handler may answer `NotImplemented` for the usual treatment.
-HANDLERS: dict[int, Callable[..., Any]] = {}
+HANDLERS: dict[int, Callable[..., object]] = {}
 # The memo of `functools.singledispatch`, which each decorated function has its own closure over.
 _DISPATCH = functools.singledispatch(len).dispatch.__code__
 
 
-def handles(*functions: Any) -> Callable[[Any], Any]:
-    def register(handler: Any) -> Any:
+def handles(*functions: object) -> Callable[[Any], Any]:
+    def register(handler: Callable[..., object]) -> object:
         HANDLERS.update(dict.fromkeys(map(id, functions), handler))
         return handler
 
@@ -60,7 +60,7 @@ def over_choices(handler: Any) -> Any:
     return split
 
 
-def written_in_python(function: Any) -> Any:
+def written_in_python(function: object) -> Callable[..., object]:
     """A handler that converts `function` and calls it instead."""
     return lambda *args, **kwargs: call(function, *args, **kwargs)
 
@@ -72,15 +72,15 @@ class OpaqueMethod:
         self.__name__ = name
         self.has_effects = hasattr(getattr(Tensor, name, None), "has_effects")
 
-    def __call__(self, receiver: Any, *args: Any, **kwargs: Any) -> Any:
+    def __call__(self, receiver: object, *args: object, **kwargs: object) -> object:
         return getattr(receiver, self.__name__)(*args, **kwargs)
 
 
-def call_method(obj: Any, name: str, /, *args: Any, **kwargs: Any) -> Any:
+def call_method(obj: object, name: str, /, *args: object, **kwargs: object) -> Any:
     return call(attributes.attribute(obj, name), *args, **kwargs)
 
 
-def call(function: Any, /, *args: Any, **kwargs: Any) -> Any:
+def call(function: Any, /, *args: object, **kwargs: object) -> Any:
     kind = type(function)
     if kind is types.MethodType:
         method, receiver = function.__func__, function.__self__
@@ -102,7 +102,7 @@ def call(function: Any, /, *args: Any, **kwargs: Any) -> Any:
     return result
 
 
-def _call(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+def _call(function: Any, args: tuple[object, ...], kwargs: dict[str, object]) -> Any:
     outside, kind = current().outside, type(function)
     if kind is types.FunctionType:
         return _call_python(function, args, kwargs)
@@ -138,7 +138,7 @@ def _call(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     return _call_built_in(function, args, kwargs)
 
 
-def _call_python(function: types.FunctionType, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+def _call_python(function: types.FunctionType, args: tuple[object, ...], kwargs: dict[str, object]) -> object:
     if is_traced(function):
         return _traced(function, args, kwargs)
     if is_marked_as_is(function):
@@ -159,13 +159,15 @@ def _call_python(function: types.FunctionType, args: tuple[Any, ...], kwargs: di
     return result
 
 
-def _offer_pushing(generator: Any, function: types.FunctionType, args: Any, kwargs: dict[str, Any]) -> None:
+def _offer_pushing(
+    generator: object, function: types.FunctionType, args: tuple[object, ...], kwargs: dict[str, object]
+) -> None:
     with contextlib.suppress(Unconvertible):
         twin = _twin(function, for_pushing)
         generators.progress(generator).pushed = lambda emit: _run(twin, (emit, *args), kwargs)
 
 
-def _run(twin: types.FunctionType, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+def _run(twin: types.FunctionType, args: tuple[object, ...], kwargs: dict[str, object]) -> object:
     paths = current().paths
     decisions, paths.decisions = paths.decisions, None
     try:
@@ -198,7 +200,7 @@ def _twin(function: types.FunctionType, rewrite: Rewrite) -> types.FunctionType:
     return twin
 
 
-def call_in_guard(callee: str, name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Access:
+def call_in_guard(callee: str, name: str, args: tuple[object, ...], kwargs: dict[str, object]) -> Access:
     """The result of a call that the guard makes. `callee` is an expression."""
     outside = current().outside
     given = [("", arg) for arg in args] + [(f"{keyword}=", arg) for keyword, arg in kwargs.items()]
@@ -211,12 +213,12 @@ def call_in_guard(callee: str, name: str, args: tuple[Any, ...], kwargs: dict[st
     )
 
 
-def _call_eagerly(grad_enabled: bool, function: Any, /, *args: Any, **kwargs: Any) -> Any:
+def _call_eagerly(grad_enabled: bool, function: Any, /, *args: object, **kwargs: object) -> object:
     with modes(None, grad_enabled):
         return function(*args, **kwargs)
 
 
-def asked_on_every_call(function: Any, /, *args: Any, **kwargs: Any) -> Any:
+def asked_on_every_call(function: Any, /, *args: object, **kwargs: object) -> object:
     """Calls a function that looks up outside state, such as a cache. The guard asks it again."""
     outside = current().outside
     ask = functools.partial(_call_eagerly, mode.grad_enabled, function)
@@ -227,7 +229,7 @@ def asked_on_every_call(function: Any, /, *args: Any, **kwargs: Any) -> Any:
     return outside.guard_value(ask(*args, **kwargs), access)
 
 
-def _construct(kind: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+def _construct(kind: Any, args: tuple[object, ...], kwargs: dict[str, object]) -> object:
     if (custom := attributes.special(kind, "__call__")) is not None:
         return call(custom, *args, **kwargs)
     if issubclass(kind, BaseException) and kind.__module__ == "builtins":
@@ -243,7 +245,7 @@ def _construct(kind: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     return instantiate(kind, *args, **kwargs)
 
 
-def instantiate(kind: type, /, *args: Any, **kwargs: Any) -> Any:
+def instantiate(kind: type, /, *args: object, **kwargs: object) -> object:
     """`type.__call__`"""
     if hasattr(kind, "__del__"):
         refuse(f"a {kind.__name__} is made inside the function, and its `__del__` would not run on each call")
@@ -257,7 +259,7 @@ def instantiate(kind: type, /, *args: Any, **kwargs: Any) -> Any:
     return obj
 
 
-def _allocate(new: Any, kind: type, *args: Any) -> Any:
+def _allocate(new: Any, kind: type, *args: object) -> object:
     """The `__new__` of a built-in base class. Only that of an immutable one uses its arguments."""
     if issubclass(kind, BaseException):
         return new(kind, *args)
@@ -270,12 +272,12 @@ def _allocate(new: Any, kind: type, *args: Any) -> Any:
     return new(kind)
 
 
-def _refuse_impure(function: Any) -> None:
+def _refuse_impure(function: object) -> None:
     name = f"{module_of(function).lstrip('_')}.{getattr(function, '__name__', type(function).__name__)}"
     refuse(f"`{name}` is neither Python code that can be converted nor known to be pure")
 
 
-def _call_built_in(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+def _call_built_in(function: Any, args: tuple[Any, ...], kwargs: dict[str, object]) -> object:
     module, name = module_of(function), getattr(function, "__name__", type(function).__name__)
     owner = getattr(function, "__objclass__", object)
     if name == "__new__":
@@ -297,7 +299,7 @@ def _call_built_in(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any])
     return _traced(function, args, kwargs)
 
 
-def _traced(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+def _traced(function: Any, args: tuple[object, ...], kwargs: dict[str, object]) -> object:
     if writes_to_array(function, args, kwargs):  # so it cannot wait until the graph runs
         return tracing.traced_as_is(function, args, kwargs)
     return tracing.traced(function, *args, **kwargs)

@@ -20,18 +20,18 @@ BUILT_IN = (dict, list, set, collections.deque)
 _BASES = (collections.OrderedDict, collections.defaultdict, tuple, *BUILT_IN)
 
 
-def base_of(container: Any) -> Any:
+def base_of(container: object) -> Any:
     """The built-in class that holds a container's items."""
     return next(kind for kind in _BASES if isinstance(container, kind))
 
 
-def change(obj: Any) -> Any:
+def change(obj: object) -> Any:
     """Announces a change to an object of the capture's own."""
     current().journal.touch(obj)
     return obj
 
 
-def lookup(holder: Any, key: Any) -> Any:
+def lookup(holder: object, key: object) -> Any:
     """The value in a keyed slot. It may be `UNDEFINED`, or a `Choice` with that among its options."""
     capture = current()
     source = capture.outside.find(holder)
@@ -46,7 +46,7 @@ def lookup(holder: Any, key: Any) -> Any:
     return capture.outside.original(source, key) if value is KEEP else value
 
 
-def store(holder: Any, key: Any, value: Any) -> None:
+def store(holder: object, key: object, value: object) -> None:
     """Writes a keyed slot; `UNDEFINED` deletes it."""
     outside = current().outside
     source = outside.find(holder)
@@ -56,14 +56,14 @@ def store(holder: Any, key: Any, value: Any) -> None:
         outside.set(source, key, value)
 
 
-def is_present(value: Any) -> Any:
+def is_present(value: object) -> object:
     if type(value) is not Choice:
         return value is not UNDEFINED
     missing = [at for at, option in enumerate(value.options) if option is UNDEFINED]
     return negate(value.is_at(missing[0])) if missing else True
 
 
-def _if_present(value: Any) -> Any:
+def _if_present(value: Any) -> object:
     """The value of a slot, for use only where it is present."""
     options = value.options if type(value) is Choice else ()
     missing = next((at for at, option in enumerate(options) if option is UNDEFINED), None)
@@ -73,7 +73,7 @@ def _if_present(value: Any) -> Any:
     return rest[0] if len(rest) == 1 else Choice(value.tag - (value.tag > missing), rest)
 
 
-def or_else(value: Any, otherwise: Callable[[], Any]) -> Any:
+def or_else(value: object, otherwise: Callable[[], object]) -> object:
     """`value` where it is present, else what `otherwise` gives or raises."""
     if type(value) is Poison:
         value._misused()
@@ -82,7 +82,7 @@ def or_else(value: Any, otherwise: Callable[[], Any]) -> Any:
     return current().paths.split(value, lambda option: or_else(option, otherwise))
 
 
-def keys(mapping: Any) -> list[Any]:
+def keys(mapping: dict[object, object]) -> list[Any]:
     """The keys that a dict has on any path, in order."""
     outside = current().outside
     source = outside.find(mapping)
@@ -97,14 +97,14 @@ def keys(mapping: Any) -> list[Any]:
     return list(found)
 
 
-def entries(mapping: Any) -> Iterator[tuple[Any, Any, Any]]:
+def entries(mapping: dict[object, object]) -> Iterator[tuple[Any, Any, Any]]:
     """Whether each key is present, the key, and its value if so. Each is read when its turn comes."""
     for key in keys(mapping):
         value = lookup(mapping, key)
         yield is_present(value), key, _if_present(value)
 
 
-def _empty_like(container: Any) -> Any:
+def _empty_like(container: object) -> Any:
     base, outside = ShapeList if type(container) is ShapeList else base_of(container), current().outside
     if base is collections.defaultdict:
         return base(outside.kept(container, "default_factory"))
@@ -133,7 +133,7 @@ def contents(obj: Any, writable: bool = False) -> Any:
     return copy
 
 
-def shallow_copy(container: Any) -> Any:
+def shallow_copy(container: object) -> object:
     """A new container, of the built-in class, with the same items."""
     if isinstance(container, set):
         return current().set_order.copy_of(container)
@@ -145,7 +145,7 @@ def shallow_copy(container: Any) -> Any:
     return copy
 
 
-def has_parts(value: Any) -> bool:
+def has_parts(value: object) -> bool:
     """Whether built-in code reads other values through this one."""
     kind = type(value)
     return issubclass(kind, _BASES) or kind in (
@@ -156,7 +156,7 @@ def has_parts(value: Any) -> bool:
     )
 
 
-def mapped(function: Callable[[Any], Any], value: Any) -> Any:
+def mapped(function: Callable[[object], object], value: Any) -> Any:
     """A copy of a value that `has_parts`, with `function` applied to each part."""
     kind = type(value)
     if kind is slice:

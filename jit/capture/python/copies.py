@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import copy
-from typing import Any
 
 from oarlock.eager import Tensor
 from oarlock.runtime.ir.symbolic import Sym
@@ -14,7 +13,7 @@ from . import attributes, containers, prelude
 from .calls import call, over_choices
 
 
-def _copy(x: Any) -> Any:
+def _copy(x: object) -> object:
     if isinstance(x, containers.BUILT_IN) and type(x) is containers.base_of(x):
         return containers.shallow_copy(x)
     if isinstance(x, Tensor) and attributes.special(x, "__copy__") is None:
@@ -22,12 +21,12 @@ def _copy(x: Any) -> Any:
     return _itself(x)
 
 
-def _itself(x: Any, memo: Any = None) -> Any:
+def _itself(x: object, memo: object = None) -> object:
     """What never changes is its own copy. A symbolic number has no identity for `deepcopy` to note."""
     return x if type(x) is Sym or (is_constant(x) and type(x) is not frozenset) else NotImplemented
 
 
-def _reduced(obj: Any, protocol: int) -> Any:
+def _reduced(obj: object, protocol: int) -> object:
     kind = type(obj)
     native = next(filter(is_built_in, kind.__mro__))
     if kind.__reduce__ is object.__reduce__ and native in (object, dict, list, tuple):
@@ -39,11 +38,11 @@ def _reduced(obj: Any, protocol: int) -> Any:
     return NotImplemented
 
 
-def _state(obj: Any) -> Any:
+def _state(obj: object) -> object:
     return call(prelude.state_of, obj, containers.instance_dict(obj), tuple(journal.slots_of(type(obj))))
 
 
-TABLE: list[tuple[Any, Any]] = [
+TABLE: list[tuple[object, object]] = [
     (copy.copy, over_choices(_copy)),
     (copy.deepcopy, over_choices(_itself)),
     (object.__reduce_ex__, _reduced),

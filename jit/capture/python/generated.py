@@ -14,7 +14,7 @@ from ..core.values import Choice
 from . import attributes, calls, operators, text, tracing
 
 
-def meaning_of(function: types.FunctionType, first_argument: Any) -> Callable[..., Any] | None:
+def meaning_of(function: types.FunctionType, first_argument: object) -> Callable[..., object] | None:
     """What to call in the place of such a method; None for any other function."""
     written = getattr(function, "__wrapped__", function) if function.__name__ == "__repr__" else function
     if type(written) is not types.FunctionType or written.__code__.co_filename != "<string>":
@@ -28,7 +28,7 @@ def meaning_of(function: types.FunctionType, first_argument: Any) -> Callable[..
     return functools.partial(_METHODS[name], owners[0])
 
 
-def _init(owner: Any, obj: Any, /, *args: Any, **kwargs: Any) -> None:
+def _init(owner: Any, obj: object, /, *args: object, **kwargs: object) -> None:
     signature = inspect.signature(owner.__init__)
     given, stored, extras = signature.bind(obj, *args, **kwargs).arguments, dataclasses.fields(owner), []
     store = attributes.plain_set if owner.__dataclass_params__.frozen else attributes.set_attribute
@@ -45,12 +45,12 @@ def _init(owner: Any, obj: Any, /, *args: Any, **kwargs: Any) -> None:
         calls.call_method(obj, "__post_init__", *extras)
 
 
-def _values(owner: Any, obj: Any, wanted: Callable[[Any], Any]) -> dict[str, Any]:
+def _values(owner: type, obj: object, wanted: Callable[[Any], Any]) -> dict[str, object]:
     names = [field.name for field in dataclasses.fields(owner) if wanted(field)]
     return {name: attributes.attribute(obj, name) for name in names}
 
 
-def _compare(name: str, owner: Any, obj: Any, other: Any) -> Any:
+def _compare(name: str, owner: type, obj: object, other: Any) -> object:
     if type(other) is Choice:
         return current().paths.split(other, lambda option: _compare(name, owner, obj, option))
     if type(other) is not type(obj):
@@ -59,24 +59,24 @@ def _compare(name: str, owner: Any, obj: Any, other: Any) -> Any:
     return operators.binary(name, *sides)
 
 
-def _hash(owner: Any, obj: Any) -> Any:
+def _hash(owner: type, obj: object) -> object:
     values = _values(owner, obj, lambda field: field.compare if field.hash is None else field.hash)
     return tracing.traced(hash, tuple(values.values()))
 
 
-def _repr(owner: Any, obj: Any) -> Any:
+def _repr(owner: type, obj: object) -> object:
     values = _values(owner, obj, lambda field: field.repr)
     template = "{}(" + ", ".join(f"{name}={{}}" for name in values) + ")"
     return tracing.traced(str.format, template, type(obj).__qualname__, *map(text.as_repr, values.values()))
 
 
-def _change_frozen(owner: Any, obj: Any, name: str, *value: Any) -> None:
+def _change_frozen(owner: Any, obj: object, name: str, *value: object) -> None:
     if type(obj) is owner or name in owner.__dataclass_fields__:
         raise dataclasses.FrozenInstanceError(f"cannot {'assign to' if value else 'delete'} field {name!r}")
     calls.call_method(super(owner, obj), "__setattr__" if value else "__delattr__", name, *value)
 
 
-_METHODS: dict[str, Callable[..., Any]] = {
+_METHODS: dict[str, Callable[..., object]] = {
     "__init__": _init,
     "__hash__": _hash,
     "__repr__": _repr,

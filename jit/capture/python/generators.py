@@ -33,15 +33,15 @@ SIGNALS = Refusal, Restart, NeedsValue, Exit, Undecided, Interruption, KeyboardI
 class Generator(Container):
     """A generator expression. `pulled(source)` makes an ordinary generator of it."""
 
-    def __init__(self, source: Any, pulled: Callable[[Any], Iterator[Any]], pushed: Any) -> None:
+    def __init__(self, source: object, pulled: Callable[[object], Iterator[object]], pushed: Any) -> None:
         self.source, self.pulled, self.gi_code = source, pulled, pulled.__code__
-        self._started: Iterator[Any] | None = None
+        self._started: Iterator[object] | None = None
         progress(self).pushed = pushed and (lambda use: pushed(source, use))
 
     def __iter__(self) -> Generator:
         return self
 
-    def __next__(self) -> Any:
+    def __next__(self) -> object:
         if self._started is None:
             self._started = self.pulled(self.source)
         return next(self._started)
@@ -50,7 +50,7 @@ class Generator(Container):
         self._started = iter(())
 
 
-def progress(iterator: Any) -> Progress:
+def progress(iterator: object) -> Progress:
     capture = current()
     if id(iterator) in capture.outside.objects:  # it must not be closed when the capture ends
         return Progress(0, capture.scopes[0])
@@ -59,7 +59,7 @@ def progress(iterator: Any) -> Progress:
     return capture.iterators[id(iterator)][1]
 
 
-def consumed(iterator: Any) -> Any:
+def consumed(iterator: object) -> Any:
     """Announces that an iterator is about to advance."""
     capture = current()
     if capture.outside.find(iterator) is not None:
@@ -73,14 +73,14 @@ def consumed(iterator: Any) -> Any:
     return iterator
 
 
-def checked(iterator: Any, check: Callable[[], Any]) -> Iterator[Any]:
+def checked(iterator: Iterator[object], check: Callable[[], object]) -> Iterator[object]:
     """`iterator`, with `check()` before each step. It is made of C code, like the iterators that it stands for."""
     made = map(lambda _, item: item, iter(check, object()), iterator)
     progress(made).stands_for = type(iterator)
     return made
 
 
-def stepwise(iterator: Any) -> Iterator[Any]:
+def stepwise(iterator: Any) -> Iterator[object]:
     """For a loop, or for another iterator that draws on this one: each of its steps is announced."""
     capture, record, reader = current(), progress(consumed(iterator)), object()
 
@@ -104,15 +104,15 @@ class Watch:
     def __enter__(self) -> Watch:
         return self.resumed(self)
 
-    def __exit__(self, kind: Any, error: Any, traceback: Any) -> None:
+    def __exit__(self, kind: type, error: object, traceback: object) -> None:
         self.suspended(None, isinstance(error, Exit))
 
-    def resumed(self, value: Any) -> Any:
+    def resumed(self, value: object) -> Any:
         self._paths.handlers += 1
         self._paths.has_handlers, self._depth = True, len(self._paths.open)
         return value
 
-    def suspended(self, value: Any, has_exited: bool = False) -> Any:
+    def suspended(self, value: object, has_exited: bool = False) -> object:
         depth, self._depth = self._depth, -1
         if depth >= 0:
             self._paths.handlers -= 1
@@ -139,16 +139,16 @@ def _cleans_up(generator: Any) -> bool:
     return any(capture.paths.rehearse(generator.close).states.values()) or effects() != before
 
 
-def is_iterator(value: Any) -> bool:
+def is_iterator(value: object) -> bool:
     return value.is_iterator if type(value) is Indexed else hasattr(type(value), "__next__")
 
 
-def is_finite_iterator(value: Any) -> bool:
+def is_finite_iterator(value: object) -> bool:
     endless = itertools.count | itertools.repeat | itertools.cycle
     return hasattr(type(value), "__next__") and not isinstance(value, endless)
 
 
-def can_be_pushed(value: Any) -> bool:
+def can_be_pushed(value: object) -> bool:
     return type(value) in (Generator, types.GeneratorType) and progress(value).pushed is not None
 
 
@@ -156,12 +156,12 @@ def _site(generator: Any) -> str:
     return f"{generator.gi_code.co_filename}:{generator.gi_code.co_firstlineno} {progress(generator).made_at}"
 
 
-def must_be_pushed(value: Any) -> bool:
+def must_be_pushed(value: object) -> bool:
     return can_be_pushed(value) and _site(value) in current().hints.pushed
 
 
 @contextlib.contextmanager
-def pulling(value: Any) -> Iterator[Callable[[], None]]:
+def pulling(value: object) -> Iterator[Callable[[], None]]:
     """If `value` is a generator whose steps turn out to depend on a tensor, starts again in order to push it.
 
     Gives a function that does so at once.
@@ -174,14 +174,14 @@ def pulling(value: Any) -> Iterator[Callable[[], None]]:
         raise
 
 
-def _run_pushed(generator: Any, use: Use, held: Any, after: Callable[[Deferred], Any]) -> None:
+def _run_pushed(generator: object, use: Use, held: Any, after: Callable[[Deferred], object]) -> None:
     """Runs a generator around `use`, whose jumps of the `held` ways must not be taken for the generator's own."""
     paths, pushed = current().paths, progress(generator).pushed
     assert pushed is not None
     consumed(generator).close()
     ending, ways, private = types.CellType(Deferred(NORMAL, False)), {NORMAL}, paths.private
 
-    def step(value: Any) -> bool:
+    def step(value: object) -> bool:
         own, paths.private = paths.private, private
         try:
             use(value)
@@ -199,7 +199,7 @@ def _run_pushed(generator: Any, use: Use, held: Any, after: Callable[[Deferred],
     paths.proceed(ending.cell_contents, ways)
 
 
-def push(generator: Any, use: Use) -> None:
+def push(generator: object, use: Use) -> None:
     """Calls `use` on each element."""
     paths, record = current().paths, progress(generator)
     if type(generator) is not Generator:
@@ -214,11 +214,11 @@ def push(generator: Any, use: Use) -> None:
     record.is_abandoned = len(paths.open) > depth
 
 
-def push_around(generator: Any, inside: Use) -> None:
+def push_around(generator: object, inside: Use) -> None:
     """`with contextmanager(...)`: the block takes the place of the `yield`, where its errors are raised."""
     paths, entered = current().paths, types.CellType(False)
 
-    def once(value: Any) -> None:
+    def once(value: object) -> None:
         if entered.cell_contents is not False:
             refuse("the generator of a context manager may yield twice")
         containers.change(entered).cell_contents = True

@@ -19,7 +19,7 @@ from . import attributes, calls, containers, iteration, operators, prelude, trac
 from .containers import contents, lookup, or_else, store
 
 
-def with_key(key: Any, use: Callable[[Any], Any]) -> Any:
+def with_key(key: object, use: Callable[[object], object]) -> Any:
     """`use(key)` for a key of a dict or a member of a set, which may be one of a few."""
     if type(key) is Sym and key.kind is bool:
         kind = numpy_scalars.type_of(key)
@@ -29,7 +29,7 @@ def with_key(key: Any, use: Callable[[Any], Any]) -> Any:
     return use(operators.as_key(key))
 
 
-def entry_of(mapping: Any, key: Any) -> Any:
+def entry_of(mapping: dict[object, object], key: object) -> object:
     """As `lookup`. A symbolic number is compared with each key."""
     if type(key) is not Sym:
         return with_key(key, lambda key: lookup(mapping, key))
@@ -41,7 +41,7 @@ def entry_of(mapping: Any, key: Any) -> Any:
     return current().paths.split(Choice(tag, (*keys, UNDEFINED)), get)
 
 
-def _at_position(index: Any, own: Any, use: Callable[[int], Any], what: str = "") -> Any:
+def _at_position(index: Any, own: object, use: Callable[[int], object], what: str = "") -> Any:
     """Uses an index into a Python sequence; a symbolic one, by branching on it."""
     if type(index) is not Sym:
         return use(index)
@@ -65,7 +65,7 @@ def item(obj: Any, key: Any) -> Any:
     return built_in_item(obj, key)
 
 
-def built_in_item(obj: Any, key: Any) -> Any:
+def built_in_item(obj: object, key: object) -> Any:
     if isinstance(obj, dict):
         return or_else(entry_of(obj, key), lambda: _missing_key(obj, key))
     if type(obj) is Indexed and type(key) is not slice:
@@ -94,7 +94,7 @@ def built_in_item(obj: Any, key: Any) -> Any:
     return lists.item_at(dynamic, key)
 
 
-def _missing_key(obj: Any, key: Any) -> Any:
+def _missing_key(obj: object, key: object) -> object:
     if isinstance(obj, collections.defaultdict) and (factory := attributes.attribute(obj, "default_factory")):
         built_in_set_item(obj, key, value := calls.call(factory))
         return value
@@ -103,7 +103,7 @@ def _missing_key(obj: Any, key: Any) -> Any:
     raise KeyError(key)
 
 
-def set_item(obj: Any, key: Any, value: Any = UNDEFINED) -> None:
+def set_item(obj: object, key: object, value: object = UNDEFINED) -> None:
     """`obj[key] = value`, or `del obj[key]` without a value."""
     if Choice in (type(obj), type(key)):
         return calls.over_choices(lambda obj, key: set_item(obj, key, value))(obj, key)
@@ -113,7 +113,7 @@ def set_item(obj: Any, key: Any, value: Any = UNDEFINED) -> None:
     built_in_set_item(obj, key, value)
 
 
-def _set_entry(mapping: Any, key: Any, value: Any) -> None:
+def _set_entry(mapping: dict[object, object], key: object, value: object) -> None:
     def missing() -> None:
         raise KeyError(key)
 
@@ -122,7 +122,7 @@ def _set_entry(mapping: Any, key: Any, value: Any) -> None:
     store(mapping, key, value)
 
 
-def built_in_set_item(obj: Any, key: Any, value: Any = UNDEFINED) -> None:
+def built_in_set_item(obj: object, key: object, value: object = UNDEFINED) -> None:
     given = () if value is UNDEFINED else (value,)
     if isinstance(obj, dict):
         return with_key(key, lambda key: _set_entry(obj, key, value))

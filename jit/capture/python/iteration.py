@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from oarlock.eager import Tensor
-from oarlock.runtime.ir.symbolic import NeedsValue, Sym, convert, greatest
+from oarlock.runtime.ir.symbolic import Bool, NeedsValue, Sym, convert, greatest
 
 from ..control.context import current
 from ..control.paths import nothing
@@ -26,13 +26,13 @@ _LARGE, _UNROLLED_IF_LARGE = 40_000, 16  # the same, for a loop that would unrol
 MOST_NODES = MOST_TURNS = 200_000
 
 
-def listed(value: Any) -> list[Any]:
+def listed(value: object) -> list[object]:
     made: list[Any] = []
     drive(value, lambda item: methods.append(made, item))
     return made
 
 
-def number_in(value: Any) -> Any:
+def number_in(value: object) -> Any:
     """An index: for a tensor, the symbolic number in it."""
     if type(value) is Choice:
         return current().paths.split(value, number_in)
@@ -46,7 +46,7 @@ def number_in(value: Any) -> Any:
     return value if is_known else tracing.traced(operator.index, value)
 
 
-def indexed(value: Any, always: bool = False) -> Indexed | None:
+def indexed(value: object, always: bool = False) -> Indexed | None:
     """A view by position of something whose length is symbolic, or with `always` of any plain sequence."""
     if type(value) is Indexed:
         if value.is_spent:
@@ -77,7 +77,7 @@ def length_of(obj: Any) -> Any:
     return built_in_length(obj)
 
 
-def built_in_length(obj: Any) -> Any:
+def built_in_length(obj: object) -> Any:
     outside = current().outside
     if isinstance(obj, Tensor):
         return obj.__len__()
@@ -94,7 +94,7 @@ def built_in_length(obj: Any) -> Any:
     return run.length if (run := dynamic_in(own)) else containers.base_of(own).__len__(own)
 
 
-def _dict_entries(value: Any) -> Iterator[tuple[Any, Any]]:
+def _dict_entries(value: object) -> Iterator[tuple[Any, Any]]:
     """For a dict or a view of one, each element with whether it is there."""
     part = DICT_VIEWS.get(type(value), "keys")
     mapping = value if isinstance(value, dict) else current().outside.behind(value)
@@ -105,21 +105,21 @@ def _dict_entries(value: Any) -> Iterator[tuple[Any, Any]]:
             raise RuntimeError("dictionary changed size during iteration")
 
 
-def _count_of_keys(mapping: Any) -> int:
+def _count_of_keys(mapping: dict[object, object]) -> int:
     source = current().outside.find(mapping)
     return len(containers.keys(mapping)) if source is not None and source.writes else dict.__len__(mapping)
 
 
-def is_dict_or_view(value: Any) -> bool:
+def is_dict_or_view(value: object) -> bool:
     return isinstance(value, dict) or type(value) in DICT_VIEWS
 
 
-def _is_there(present: Any) -> bool:
+def _is_there(present: Bool) -> bool:
     known = current().fact(present)
     return refuse("the keys of a dict depend on the path taken") if known is None else known
 
 
-def _resolved(value: Any) -> Any:
+def _resolved(value: object) -> object:
     """An iterator that follows the user's `__iter__` or `__getitem__`, if there is one."""
     if (method := attributes.special(value, "__iter__")) is not None:
         iterator = calls.call(method)
@@ -130,19 +130,19 @@ def _resolved(value: Any) -> Any:
     return value
 
 
-def iterate(value: Any, form: Any = None) -> Iterator[Any]:
+def iterate(value: object, form: object = None) -> Iterator[object]:
     """A Python iterator over something whose length is known, with each item unpacked to `form`."""
     iterator = built_in_iterator(_resolved(value))
     return iterator if form is None else (unpack(item, form) for item in iterator)
 
 
-def delegate(value: Any) -> Iterator[Any]:
+def delegate(value: object) -> Iterator[Any]:
     """For `yield from`, which passes on what a generator is sent and gives what it returns."""
     value = _resolved(value)
     return generators.consumed(value) if type(value) is types.GeneratorType else built_in_iterator(value)
 
 
-def of_known_length(own: Any, iterator: Iterator[Any]) -> Iterator[Any]:
+def of_known_length(own: object, iterator: Iterator[object]) -> Iterator[Any]:
     """An iterator over a list must stop the capture if a tensor comes to decide the list's length."""
 
     def check() -> None:
@@ -170,7 +170,7 @@ def built_in_iterator(value: Any) -> Iterator[Any]:
     return iter(value) if is_guarded else tracing.traced(iter, value)
 
 
-def unpack(value: Any, form: Any) -> Any:
+def unpack(value: object, form: Any) -> Any:
     """`value` as nested tuples, which Python can assign to a target of this form."""
     if form is None or form == "*":
         return value
@@ -207,13 +207,13 @@ def unpack(value: Any, form: Any) -> Any:
     return tuple(map(unpack, parts, form))
 
 
-def _exactly(values: Any, count: int) -> tuple[Any, ...]:
+def _exactly(values: Any, count: int) -> tuple[object, ...]:
     if len(values := tuple(values)) != count:
         raise ValueError(f"expected {count} values to unpack, not {len(values)}")
     return values
 
 
-def flat(value: Any, form: Any) -> list[Any]:
+def flat(value: object, form: object) -> list[Any]:
     """What each name in a target of this form receives."""
     if not isinstance(form, tuple):
         return [value]
@@ -224,7 +224,7 @@ def flat(value: Any, form: Any) -> list[Any]:
     return [leaf for part, inner in zip(parts, form) for leaf in flat(part, inner)]
 
 
-def graph_loop(view: Indexed, start: int, use: Callable[[Any], Any], growing: Any = None) -> None:
+def graph_loop(view: Indexed, start: int, use: Callable[[object], object], growing: object = None) -> None:
     """A loop of the graph over `view`. `growing` is the list behind it, whose length each turn may change."""
     position = types.CellType(start)
     length = lambda: view.length if growing is None else length_of(growing)
@@ -255,13 +255,13 @@ def should_roll(turns: int, nodes: int, depth: int, left: int) -> bool:
     return expected > 0 and turns + left > (_UNROLLED_IF_LARGE if expected > _LARGE else _UNROLLED)
 
 
-def drive(value: Any, use: Callable[[Any], Any]) -> None:
+def drive(value: object, use: Callable[[object], object]) -> None:
     """Calls `use` on each item, in a loop of the graph where that is needed or pays."""
     with current().paths.holding(use):
         _drive(value, use)
 
 
-def _drive(value: Any, use: Callable[[Any], Any]) -> None:
+def _drive(value: object, use: Callable[[object], object]) -> None:
     capture = current()
     paths = capture.paths
     if type(value) is Choice:
@@ -283,7 +283,7 @@ def _drive(value: Any, use: Callable[[Any], Any]) -> None:
         _unroll(value, use, push_instead)
 
 
-def _unroll(value: Any, use: Callable[[Any], Any], push_instead: Callable[[], None]) -> None:
+def _unroll(value: object, use: Callable[[object], object], push_instead: Callable[[], None]) -> None:
     capture = current()
     paths, nodes, depth = capture.paths, capture.size, len(capture.paths.open)
     view = None if isinstance(value, list | tuple) else indexed(value, always=True)
@@ -306,7 +306,7 @@ def _unroll(value: Any, use: Callable[[Any], Any], push_instead: Callable[[], No
         paths.flatten(depth)
 
 
-def symbolic_range(*args: Any) -> Any:
+def symbolic_range(*args: object) -> Any:
     bounds = [number_in(arg) for arg in args]
     if not any(type(bound) is Sym for bound in bounds):
         return range(*bounds)

@@ -15,12 +15,12 @@ from . import calls, containers, items, iteration, methods
 Part = tuple[str, Any]
 
 
-def collect(kind: str, values: Any) -> Any:
+def collect(kind: str, values: object) -> object:
     """A list, a tuple, a set or a dict of these values."""
     return calls.call(getattr(builtins, kind), values)
 
 
-def sequence_of(kind: str, *parts: Part) -> Any:
+def sequence_of(kind: str, *parts: Part) -> object:
     if any(mark and type(value) is Choice for mark, value in parts):
         return _over_starred(lambda *parts: sequence_of(kind, *parts), parts)
     made: list[Any] = []
@@ -32,14 +32,14 @@ def sequence_of(kind: str, *parts: Part) -> Any:
     return collect(kind, made)
 
 
-def set_of(*parts: Part) -> set[Any]:
+def set_of(*parts: Part) -> set[object]:
     made: set[Any] = set()
     for mark, value in parts:
         calls.call_method(made, "update" if mark else "add", value)
     return made
 
 
-def dict_of(*parts: tuple[Any, ...]) -> dict[Any, Any]:
+def dict_of(*parts: tuple[object, ...]) -> dict[object, object]:
     """Here each part is a key and a value, or a mapping alone."""
     made: dict[Any, Any] = {}
     for part in parts:
@@ -50,7 +50,7 @@ def dict_of(*parts: tuple[Any, ...]) -> dict[Any, Any]:
     return made
 
 
-def _over_starred(function: Any, parts: tuple[Part, ...]) -> Any:
+def _over_starred(function: Any, parts: tuple[Part, ...]) -> object:
     at = next(at for at, (mark, value) in enumerate(parts) if "*" in mark and type(value) is Choice)
     mark, choice = parts[at]
     return current().paths.split(
@@ -58,7 +58,7 @@ def _over_starred(function: Any, parts: tuple[Part, ...]) -> Any:
     )
 
 
-def call_spread(function: Any, *parts: Part) -> Any:
+def call_spread(function: object, *parts: Part) -> Any:
     if any("*" in mark and type(value) is Choice for mark, value in parts):
         return _over_starred(lambda *parts: call_spread(function, *parts), parts)
     args: list[Any] = []
@@ -74,8 +74,8 @@ def call_spread(function: Any, *parts: Part) -> Any:
 
 
 def _with_keywords(
-    function: Any, args: list[Any], kwargs: dict[str, Any], named: list[tuple[Any, str, Any]]
-) -> Any:
+    function: object, args: list[object], kwargs: dict[str, object], named: list[tuple[object, str, object]]
+) -> object:
     """Each of `named` says whether the argument is given, which may depend on the path, then its name and value."""
     for at, (present, name, value) in enumerate(named):
         if present is not True:

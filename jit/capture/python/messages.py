@@ -7,7 +7,7 @@ import logging
 import sys
 import types
 import warnings
-from typing import Any
+from collections.abc import Callable
 
 from oarlock.runtime.roles import is_library
 
@@ -19,7 +19,7 @@ from .calls import asked_on_every_call, over_choices
 _FORWARD = (lambda function, args, kwargs: function(*args, **kwargs)).__code__
 
 
-def _from_this_line(function: Any, /, *args: Any, **kwargs: Any) -> None:
+def _from_this_line(function: Callable[..., object], /, *args: object, **kwargs: object) -> None:
     """The frames around that line will be gone, so there is no `stacklevel` but the first."""
     capture, frame = current(), sys._getframe()
     while frame.f_back and (is_library(module := frame.f_globals.get("__name__")) or module == "logging"):
@@ -33,10 +33,10 @@ def _from_this_line(function: Any, /, *args: Any, **kwargs: Any) -> None:
     )
 
 
-def _print(*values: Any, file: Any = None, **options: Any) -> None:
+def _print(*values: object, file: object = None, **options: object) -> None:
     capture, shown = current(), [text.printable(value) for value in values]
 
-    def write(stream: Any) -> None:
+    def write(stream: object) -> None:
         if stream is not None:
             capture.host.effect(print, shown, {"file": stream, **options})
 
@@ -49,11 +49,11 @@ def _print(*values: Any, file: Any = None, **options: Any) -> None:
         capture.host.effect(print, shown, options)
 
 
-def _warn(message: Any, category: Any = None, stacklevel: int = 1, source: Any = None) -> None:
+def _warn(message: object, category: object = None, stacklevel: int = 1, source: object = None) -> None:
     _from_this_line(warnings.warn, message, category)
 
 
-def _log(method: Any, logger: Any, /, *args: Any, **kwargs: Any) -> None:
+def _log(method: Callable[..., object], logger: object, /, *args: object, **kwargs: object) -> None:
     shown = [text.printable(arg) if tracing.is_followed(arg) else tracing.detached(arg) for arg in args]
     if kwargs.get("exc_info") is True:
         kwargs["exc_info"] = sys.exception() or True
@@ -62,7 +62,7 @@ def _log(method: Any, logger: Any, /, *args: Any, **kwargs: Any) -> None:
 
 _LEVELS = [getattr(logging.Logger, name) for name in "debug info warning error critical log".split()]
 OUTPUTS = (print, warnings.warn, *_LEVELS)
-TABLE: list[tuple[Any, Any]] = [
+TABLE: list[tuple[object, object]] = [
     (print, _print),
     (warnings.warn, _warn),
     *((method, functools.partial(_log, method)) for method in _LEVELS),

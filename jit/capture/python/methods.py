@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import collections
+from collections.abc import Callable
 from typing import Any
 
 from ..control import lists
@@ -25,7 +26,7 @@ _WITH_ITERABLES = {"__init__", "extendleft", *_SET_UPDATES.values()}
 _IN_PLACE = {f"__i{name}__": name for name in ("add", "mul", "or", "and", "sub", "xor")}
 
 
-def append(obj: list[Any], value: Any) -> None:
+def append(obj: list[Any], value: object) -> None:
     capture = current()
     source = capture.outside.find(obj)
     own = obj if source is None else capture.outside.appendable(source)
@@ -38,7 +39,7 @@ def append(obj: list[Any], value: Any) -> None:
         containers.change(own)[0] = lists.appended(dynamic, value)
 
 
-def call_on_container(method: Any, obj: Any, /, *args: Any, **kwargs: Any) -> Any:
+def call_on_container(method: Any, obj: object, /, *args: object, **kwargs: object) -> Any:
     if type(obj) is Choice:
         return current().paths.split(obj, lambda option: call_on_container(method, option, *args, **kwargs))
     name = method.__name__
@@ -62,7 +63,7 @@ def call_on_container(method: Any, obj: Any, /, *args: Any, **kwargs: Any) -> An
     return call(method, obj, args, kwargs)
 
 
-def _on_dict(method: Any, obj: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+def _on_dict(method: Any, obj: Any, args: tuple[object, ...], kwargs: dict[str, object]) -> object:
     name = method.__name__
     if name == "__contains__":
         return containers.is_present(items.entry_of(obj, *args))
@@ -77,7 +78,7 @@ def _on_dict(method: Any, obj: Any, args: Any, kwargs: dict[str, Any]) -> Any:
     return _directly(method, obj, args, kwargs)
 
 
-def _on_set(method: Any, obj: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+def _on_set(method: Callable[..., object], obj: Any, args: Any, kwargs: dict[str, object]) -> Any:
     name = method.__name__
     if name in ("add", "discard", "remove"):
         return items.with_key(*args, lambda key: sets.change_member(method, obj, key))  # type: ignore[call-arg]
@@ -91,7 +92,9 @@ def _on_set(method: Any, obj: Any, args: Any, kwargs: dict[str, Any]) -> Any:
     return _directly(method, obj, args, kwargs)
 
 
-def _on_sequence(method: Any, obj: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+def _on_sequence(
+    method: Callable[..., object], obj: Any, args: tuple[object, ...], kwargs: dict[str, object]
+) -> Any:
     name = method.__name__
     if method is list.append:
         return append(obj, *args)
@@ -115,13 +118,15 @@ def _on_sequence(method: Any, obj: Any, args: Any, kwargs: dict[str, Any]) -> An
     return _directly(method, obj, args, kwargs)
 
 
-def _directly(method: Any, obj: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+def _directly(
+    method: Callable[..., object], obj: object, args: tuple[object, ...], kwargs: dict[str, object]
+) -> object:
     if method.__name__ in _REARRANGING or method.__name__ == "__init__":
         return method(contents(obj, True), *args, **kwargs)
     return tracing.traced(method, obj, *args, **kwargs)
 
 
-def in_place(name: str, obj: Any, other: Any) -> Any:
+def in_place(name: str, obj: object, other: object) -> object:
     """`obj += other` and its kin."""
     if isinstance(obj, list | collections.deque) and name == "add":
         calls.call(prelude.SEQUENCE_METHODS["extend"], obj, other)
@@ -134,7 +139,7 @@ def in_place(name: str, obj: Any, other: Any) -> Any:
     return obj
 
 
-def replace_content(obj: Any, content: Any) -> None:
+def replace_content(obj: object, content: object) -> None:
     """Gives a list, a set or a deque the items of another."""
     if type(content) is Choice:
         return current().paths.split(content, lambda option: replace_content(obj, option))

@@ -31,7 +31,7 @@ _AS_IN_PYTHON = {
 _LEAST, _GREATEST = -(2**63), 2**63 - 1
 
 
-def are_operands(a: Any, b: Any) -> bool:
+def are_operands(a: object, b: object) -> bool:
     """Whether an operator on these is this module's to apply."""
     return (
         Sym in (type(a), type(b))
@@ -47,7 +47,7 @@ def _require(test: Any) -> None:
         current().check(test, NeedsEagerRun("arithmetic of NumPy's overflows or divides by zero"))
 
 
-def _in_range(number: Any) -> Any:
+def _in_range(number: Any) -> object:
     if type(number) is Sym and number.kind is int:
         _require((number >= _LEAST) & (number <= _GREATEST))
     elif type(number) is Sym and number.kind is float:
@@ -55,11 +55,11 @@ def _in_range(number: Any) -> Any:
     return number
 
 
-def _fits(number: Any) -> bool:
+def _fits(number: object) -> bool:
     return type(number) is not int or _LEAST <= number <= _GREATEST
 
 
-def binary(name: str, a: Any, b: Any) -> Any:
+def binary(name: str, a: object, b: object) -> object:
     function = getattr(operator, f"__{name}__")
     left, right = item(a), item(b)
     kinds = {kind_of(left), kind_of(right)}
@@ -83,7 +83,7 @@ def binary(name: str, a: Any, b: Any) -> Any:
     return of(_in_range(result)) if _fits(result) else _by_numpy(function, (a, b))
 
 
-def unary(name: str, value: Sym) -> Any:
+def unary(name: str, value: Sym) -> object:
     function = getattr(operator, name)
     if value.kind is bool and name == "invert":
         return of(negate(item(value)))
@@ -92,7 +92,7 @@ def unary(name: str, value: Sym) -> Any:
     return of(_in_range(function(item(value))))
 
 
-def _by_numpy(function: Callable[..., Any], operands: tuple[Any, ...]) -> Any:
+def _by_numpy(function: Callable[..., object], operands: tuple[object, ...]) -> object:
     """Leaves an operator to NumPy when the graph runs. The operands' types tell that of its result."""
     kind = KINDS.get(type(function(*[type_of(number)(1) for number in operands])))
     if kind is None:
@@ -100,5 +100,5 @@ def _by_numpy(function: Callable[..., Any], operands: tuple[Any, ...]) -> Any:
     return of(current().host.call(_as_python_number, (function, *operands), kind=kind))
 
 
-def _as_python_number(function: Callable[..., Any], *operands: Any) -> Any:
+def _as_python_number(function: Callable[..., Any], *operands: object) -> object:
     return function(*operands).item()

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import collections
 import operator
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,7 @@ import numpy as np
 from oarlock.eager import Tensor
 from oarlock.eager.core.base import ShapeList
 from oarlock.eager.core.origin import user_location
-from oarlock.runtime.ir.symbolic import NeedsValue, Sym, convert, kind_of, negate, require
+from oarlock.runtime.ir.symbolic import Bool, NeedsValue, Sym, convert, kind_of, negate, require
 
 from ..control import lists
 from ..control.context import current
@@ -49,7 +50,7 @@ _MIRRORED = {"lt": "gt", "gt": "lt", "le": "ge", "ge": "le", "eq": "eq", "ne": "
 _SEQUENCES = (str, bytes, list, tuple, collections.deque)
 
 
-def check(test: Any, error: Exception) -> None:
+def check(test: Bool, error: Exception) -> None:
     """Raises `error` unless `test` holds. Where an `except` clause waits, that takes a real branch."""
     paths = current().paths
     if paths.handlers and paths.has_handlers:
@@ -58,7 +59,7 @@ def check(test: Any, error: Exception) -> None:
         require(test, lambda: error, standalone=True)
 
 
-def as_key(key: Any) -> Any:
+def as_key(key: object) -> Any:
     """Checks that hashing `key` means the same on every call."""
     if type(key) is Sym:
         raise NeedsValue("using a number as a key", key.atoms())
@@ -100,7 +101,7 @@ def truth(value: Any) -> Any:
     return tracing.traced(bool, value) if has_truth else True
 
 
-def unary(name: str, value: Any) -> Any:
+def unary(name: str, value: Any) -> object:
     if type(value) is Choice:
         return current().paths.split(value, lambda option: unary(name, option))
     if numpy_scalars.is_symbolic(value):
@@ -109,7 +110,7 @@ def unary(name: str, value: Any) -> Any:
     return tracing.traced(getattr(operator, name), value) if method is None else calls.call(method)
 
 
-def binary(name: str, a: Any, b: Any) -> Any:
+def binary(name: str, a: object, b: object) -> object:
     function = getattr(operator, f"__{name}__")
     if type(a) in PLAIN and type(b) in PLAIN:
         return function(a, b)
@@ -131,7 +132,7 @@ def binary(name: str, a: Any, b: Any) -> Any:
     return tracing.traced(function, a, b)
 
 
-def _attempts(name: str, a: Any, b: Any) -> list[tuple[Any, str, Any]]:
+def _attempts(name: str, a: object, b: object) -> list[tuple[object, str, object]]:
     """The receiver, the method and the argument of each call that Python tries for an operator, in its order."""
     direct, reflected = (a, f"__{name}__", b), (b, f"__{_MIRRORED.get(name, f'r{name}')}__", a)
     left, right = kind_of(a), kind_of(b)
@@ -146,7 +147,7 @@ def _attempts(name: str, a: Any, b: Any) -> list[tuple[Any, str, Any]]:
     return [reflected, direct] if is_last else [direct, reflected]
 
 
-def _by_built_in_method(obj: Any, name: str, other: Any) -> Any:
+def _by_built_in_method(obj: object, name: str, other: object) -> object:
     """An operator's method that is not the user's, where the other operand's is."""
     kind = kind_of(obj)
     if isinstance(obj, Tensor):
@@ -162,7 +163,9 @@ def _by_built_in_method(obj: Any, name: str, other: Any) -> Any:
     return NotImplemented if method is None else tracing.traced(method, obj, other)
 
 
-def _by_special_methods(name: str, a: Any, b: Any, attempts: list[tuple[Any, str, Any]]) -> Any:
+def _by_special_methods(
+    name: str, a: object, b: object, attempts: list[tuple[object, str, object]]
+) -> object:
     for obj, method_name, other in attempts:
         method = attributes.special(obj, method_name)
         result = _by_built_in_method(obj, method_name, other) if method is None else calls.call(method, other)
@@ -175,7 +178,7 @@ def _by_special_methods(name: str, a: Any, b: Any, attempts: list[tuple[Any, str
     )
 
 
-def _on_sequences(name: str, a: Any, b: Any) -> Any:
+def _on_sequences(name: str, a: object, b: object) -> Any:
     """`+` or `*` on lists or tuples, which leave the items alone; None for any other operands."""
     if name == "mul" and type(a) is int:
         a, b = b, a
@@ -194,7 +197,7 @@ def _on_sequences(name: str, a: Any, b: Any) -> Any:
     return base(calls.call(prelude.joined_lists if name == "add" else prelude.repeated_list, a, b))
 
 
-def _check_divisor(function: Any, a: Any, b: Sym) -> None:
+def _check_divisor(function: Callable[..., object], a: object, b: Sym) -> None:
     paths = current().paths
     if paths.handlers and paths.has_handlers:
         try:
@@ -203,7 +206,7 @@ def _check_divisor(function: Any, a: Any, b: Sym) -> None:
             check(b != 0, error.with_traceback(None))
 
 
-def augmented(name: str, a: Any, b: Any) -> Any:
+def augmented(name: str, a: object, b: object) -> object:
     """`a += b` and its kin."""
     if type(a) is Choice:
         return current().paths.split(a, lambda option: augmented(name, option, b))
@@ -219,7 +222,7 @@ def augmented(name: str, a: Any, b: Any) -> Any:
     return binary(name, a, b)
 
 
-def identical(a: Any, b: Any) -> Any:
+def identical(a: object, b: object) -> Any:
     capture = current()
     if Choice in (type(a), type(b)):
         return calls.over_choices(identical)(a, b)
@@ -240,7 +243,7 @@ def identical(a: Any, b: Any) -> Any:
     return a is b
 
 
-def contains(container: Any, value: Any) -> Any:
+def contains(container: object, value: Any) -> Any:
     if Choice in (type(container), type(value)):
         return calls.over_choices(contains)(container, value)
     if (method := attributes.special(container, "__contains__")) is not None:
@@ -259,7 +262,7 @@ def contains(container: Any, value: Any) -> Any:
     return calls.call(prelude.holds if is_sequence else prelude.reaches, container, value)
 
 
-def comparison(name: str, a: Any, b: Any) -> Any:
+def comparison(name: str, a: object, b: object) -> Any:
     if name in ("is", "is not"):
         test = identical(a, b)
     elif name in ("in", "not in"):

@@ -7,10 +7,10 @@ whole pattern fits.
 from __future__ import annotations
 
 import collections.abc
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
-from oarlock.runtime.ir.symbolic import negate
+from oarlock.runtime.ir.symbolic import Bool, Int, negate
 
 from ..control.context import current
 from ..core.values import Choice
@@ -22,7 +22,7 @@ Rest = Callable[[Bindings], Any]  # tests the rest of the pattern
 _MATCH_THEMSELVES = (bool, bytearray, bytes, dict, float, frozenset, int, list, set, str, tuple)
 
 
-def fits(pattern: Pattern, subject: Any) -> Any:
+def fits(pattern: Pattern, subject: object) -> Bool:
     def bind(bindings: Bindings) -> bool:
         for place, value in bindings:
             place().assign(value)
@@ -31,17 +31,17 @@ def fits(pattern: Pattern, subject: Any) -> Any:
     return _fits(pattern, subject, (), bind)
 
 
-def _fits(pattern: Pattern, subject: Any, bound: Bindings, rest: Rest) -> Any:
+def _fits(pattern: Pattern, subject: object, bound: Bindings, rest: Rest) -> Any:
     if type(subject) is Choice:
         return current().paths.split(subject, lambda option: _fits(pattern, option, bound, rest))
     return _KINDS[pattern[0]](subject, bound, rest, *pattern[1:])
 
 
-def _if(test: Any, then: Callable[[], Any]) -> Any:
+def _if(test: Bool, then: Callable[[], object]) -> Any:
     return current().paths.cond(operators.truth(test), then, lambda: False)
 
 
-def _all(parts: list[tuple[Pattern, Any]], bound: Bindings, rest: Rest) -> Any:
+def _all(parts: Sequence[tuple[Pattern, object]], bound: Bindings, rest: Rest) -> object:
     """Each part is a pattern and its subject, which is `NOTHING` if it does not exist."""
     if not parts:
         return rest(bound)
@@ -50,28 +50,28 @@ def _all(parts: list[tuple[Pattern, Any]], bound: Bindings, rest: Rest) -> Any:
     return _if(exists, lambda: _fits(pattern, subject, bound, lambda more: _all(others, more, rest)))
 
 
-def _is_instance(subject: Any, kind: Any) -> Any:
+def _is_instance(subject: object, kind: object) -> Any:
     return calls.call(isinstance, subject, kind)
 
 
-def _compared(subject: Any, bound: Bindings, rest: Rest, how: str, value: Callable[[], Any]) -> Any:
+def _compared(subject: object, bound: Bindings, rest: Rest, how: str, value: Callable[[], object]) -> object:
     return _if(operators.comparison(how, subject, value()), lambda: rest(bound))
 
 
-def _named(subject: Any, bound: Bindings, rest: Rest, pattern: Pattern | None, place: Any) -> Any:
+def _named(subject: object, bound: Bindings, rest: Rest, pattern: Pattern | None, place: Any) -> Bool:
     bound = (*bound, (place, subject)) if place else bound
     return _fits(pattern, subject, bound, rest) if pattern else rest(bound)
 
 
-def _either(subject: Any, bound: Bindings, rest: Rest, first: Pattern, *others: Pattern) -> Any:
+def _either(subject: object, bound: Bindings, rest: Rest, first: Pattern, *others: Pattern) -> Bool:
     test = _fits(first, subject, bound, rest)
     if not others:
         return test
     return current().paths.cond(test, lambda: True, lambda: _either(subject, bound, rest, *others))
 
 
-def _sequence(subject: Any, bound: Bindings, rest: Rest, patterns: Any, star: int | None) -> Any:
-    def elements(length: Any) -> Any:
+def _sequence(subject: object, bound: Bindings, rest: Rest, patterns: Any, star: int | None) -> Any:
+    def elements(length: Int) -> object:
         parts = []
         for at, pattern in enumerate(patterns):
             position = at if star is None or at < star else length - len(patterns) + at
@@ -82,7 +82,7 @@ def _sequence(subject: Any, bound: Bindings, rest: Rest, patterns: Any, star: in
             parts.append((pattern, part))
         return _all(parts, bound, rest)
 
-    def sized() -> Any:
+    def sized() -> Bool:
         length = iteration.length_of(subject)
         is_right = length == len(patterns) if star is None else length >= len(patterns) - 1
         return _if(is_right, lambda: elements(length))
@@ -91,7 +91,7 @@ def _sequence(subject: Any, bound: Bindings, rest: Rest, patterns: Any, star: in
     return _if(_is_instance(subject, collections.abc.Sequence) & negate(is_text), sized)
 
 
-def _mapping(subject: Any, bound: Bindings, rest: Rest, keys: Any, patterns: Any, place: Any) -> Any:
+def _mapping(subject: object, bound: Bindings, rest: Rest, keys: Any, patterns: Any, place: Any) -> Bool:
     def entries() -> Any:
         wanted = keys()
         values = [calls.call_method(subject, "get", key, prelude.NOTHING) for key in wanted]
@@ -101,10 +101,10 @@ def _mapping(subject: Any, bound: Bindings, rest: Rest, keys: Any, patterns: Any
     return _if(_is_instance(subject, collections.abc.Mapping), entries)
 
 
-def _instance(subject: Any, bound: Bindings, rest: Rest, kind: Any, patterns: Any, names: Any) -> Any:
+def _instance(subject: object, bound: Bindings, rest: Rest, kind: type, patterns: Any, names: Any) -> Any:
     """The last patterns are for the attributes in `names`; those before them go by position."""
 
-    def fields() -> Any:
+    def fields() -> object:
         count = len(patterns) - len(names)
         get = lambda name: calls.call(getattr, subject, name, prelude.NOTHING)
         if count == 1 and issubclass(kind(), _MATCH_THEMSELVES) and not hasattr(kind(), "__match_args__"):
@@ -123,7 +123,7 @@ def _instance(subject: Any, bound: Bindings, rest: Rest, kind: Any, patterns: An
     return _if(_is_instance(subject, kind()), fields)
 
 
-_KINDS: dict[str, Callable[..., Any]] = {
+_KINDS: dict[str, Callable[..., object]] = {
     "compared": _compared,
     "named": _named,
     "either": _either,

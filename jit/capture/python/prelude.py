@@ -7,22 +7,23 @@ import collections
 import copyreg
 import math
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 from oarlock.eager.functions.structure import concat
+from oarlock.runtime.ir.symbolic import Int
 
 NOTHING: Any = object()
 _EMPTY = "() iterable argument is empty" if sys.version_info >= (3, 12) else "() arg is an empty sequence"
 
 
-def sum_(items: Any, /, start: Any = 0) -> Any:
+def sum_(items: Iterable[object], /, start: Any = 0) -> object:
     for item in items:
         start = start + item
     return start
 
 
-def compensated_sum(items: Any, /, start: Any = 0) -> Any:
+def compensated_sum(items: Iterable[object], /, start: Any = 0) -> Any:
     """From Python 3.12 on, `sum` carries the rounding error of a run of floats along (Neumaier's method)."""
     total, error, is_run = start, 0.0, True
     for item in items:
@@ -37,25 +38,25 @@ def compensated_sum(items: Any, /, start: Any = 0) -> Any:
     return _corrected(total, error)
 
 
-def _corrected(total: Any, error: float) -> Any:
+def _corrected(total: object, error: float) -> Any:
     return total + error if type(total) is float and error and math.isfinite(error) else total
 
 
-def any_(items: Any, /) -> bool:
+def any_(items: Iterable[object], /) -> bool:
     for item in items:
         if item:
             return True
     return False
 
 
-def all_(items: Any, /) -> bool:
+def all_(items: Iterable[object], /) -> bool:
     for item in items:
         if not item:
             return False
     return True
 
 
-def extreme(is_max: bool, *args: Any, key: Any = None, default: Any = NOTHING) -> Any:
+def extreme(is_max: bool, *args: Any, key: Any = None, default: object = NOTHING) -> object:
     if len(args) != 1 and (not args or default is not NOTHING):
         raise TypeError(f"{'max' if is_max else 'min'}() takes an iterable, or several values and no default")
     best = best_rank = NOTHING
@@ -70,36 +71,36 @@ def extreme(is_max: bool, *args: Any, key: Any = None, default: Any = NOTHING) -
     return default
 
 
-def map_(function: Any, items: Any) -> Any:
+def map_(function: Callable[..., object], items: Iterable[object]) -> Iterator[object]:
     return (function(item) for item in items)
 
 
-def starmap(function: Any, rows: Any) -> Any:
+def starmap(function: Callable[..., object], rows: Any) -> Iterator[object]:
     return (function(*row) for row in rows)
 
 
-def enumerate_(items: Any, count: Any) -> Iterator[Any]:
+def enumerate_(items: Iterable[object], count: Int) -> Iterator[object]:
     for item in items:
         yield count, item
         count += 1
 
 
-def flattened(iterables: Any) -> Any:
+def flattened(iterables: Any) -> Iterator[object]:
     return (item for items in iterables for item in items)
 
 
-def chain(*iterables: Any) -> Any:
+def chain(*iterables: object) -> Iterator[object]:
     return flattened(iterables)
 
 
-def takewhile(test: Any, items: Any) -> Iterator[Any]:
+def takewhile(test: Callable[[object], object], items: Iterable[object]) -> Iterator[object]:
     for item in items:
         if not test(item):
             break
         yield item
 
 
-def dropwhile(test: Any, items: Any) -> Iterator[Any]:
+def dropwhile(test: Callable[[object], object], items: Iterable[object]) -> Iterator[object]:
     has_begun = False
     for item in items:
         has_begun = has_begun or not test(item)
@@ -107,11 +108,11 @@ def dropwhile(test: Any, items: Any) -> Iterator[Any]:
             yield item
 
 
-def filterfalse(test: Any, items: Any) -> Any:
+def filterfalse(test: Callable[[object], object], items: Iterable[object]) -> Iterator[object]:
     return (item for item in items if not (item if test is None else test(item)))
 
 
-def pairwise(items: Any) -> Iterator[Any]:
+def pairwise(items: Iterable[object]) -> Iterator[object]:
     last = NOTHING
     for item in items:
         if last is not NOTHING:
@@ -119,7 +120,7 @@ def pairwise(items: Any) -> Iterator[Any]:
         last = item
 
 
-def islice(items: Any, *bounds: Any) -> Iterator[Any]:
+def islice(items: Iterable[object], *bounds: Any) -> Iterator[object]:
     part, at = slice(*bounds), 0
     start, stop, step = part.start or 0, part.stop, part.step or 1
     for item in () if start == stop == 0 else items:
@@ -130,7 +131,7 @@ def islice(items: Any, *bounds: Any) -> Iterator[Any]:
             break
 
 
-def counted(counts: Any, items: Any, counts_first: bool) -> Iterator[Any]:
+def counted(counts: Any, items: Iterable[object], counts_first: bool) -> Iterator[object]:
     """`zip` of a range and an iterator. The one that comes first is asked first."""
     at = 0
     for item in () if counts_first and not counts else items:
@@ -142,7 +143,7 @@ def counted(counts: Any, items: Any, counts_first: bool) -> Iterator[Any]:
             break
 
 
-def accumulate(iterable: Any, func: Any = None, *, initial: Any = None) -> Iterator[Any]:
+def accumulate(iterable: Iterable[object], func: Any = None, *, initial: Any = None) -> Iterator[Any]:
     total = NOTHING if initial is None else initial
     if initial is not None:
         yield total
@@ -154,12 +155,12 @@ def accumulate(iterable: Any, func: Any = None, *, initial: Any = None) -> Itera
         yield total
 
 
-def until(function: Any, sentinel: Any) -> Iterator[Any]:
+def until(function: Callable[..., object], sentinel: object) -> Iterator[object]:
     while not _equal(item := function(), sentinel):
         yield item
 
 
-def steps(iterator: Any) -> Iterator[Any]:
+def steps(iterator: Iterator[object]) -> Iterator[object]:
     while True:
         try:
             item = iterator.__next__()
@@ -168,7 +169,7 @@ def steps(iterator: Any) -> Iterator[Any]:
         yield item
 
 
-def by_index(items: Any) -> Iterator[Any]:
+def by_index(items: Sequence[object]) -> Iterator[object]:
     at = 0
     while True:
         try:
@@ -179,7 +180,7 @@ def by_index(items: Any) -> Iterator[Any]:
         at += 1
 
 
-def next_(iterator: Any, default: Any = NOTHING) -> Any:
+def next_(iterator: Iterator[object], default: object = NOTHING) -> object:
     try:
         return iterator.__next__()
     except StopIteration:
@@ -188,7 +189,7 @@ def next_(iterator: Any, default: Any = NOTHING) -> Any:
         return default
 
 
-def first(items: Any, default: Any = NOTHING) -> Any:
+def first(items: Iterable[object], default: object = NOTHING) -> Any:
     for item in items:
         return item
     if default is NOTHING:
@@ -196,11 +197,11 @@ def first(items: Any, default: Any = NOTHING) -> Any:
     return default
 
 
-def call_by_name(name: str, args: Any, kwargs: Any, obj: Any) -> Any:
+def call_by_name(name: str, args: tuple[object, ...], kwargs: dict[str, object], obj: object) -> object:
     return getattr(obj, name)(*args, **kwargs)
 
 
-def of_alias(alias: Any, origin: Any, args: Any, kwargs: Any) -> Any:
+def of_alias(alias: object, origin: Any, args: tuple[object, ...], kwargs: dict[str, object]) -> object:
     """`Box[int](...)`"""
     made = origin(*args, **kwargs)
     try:
@@ -210,7 +211,7 @@ def of_alias(alias: Any, origin: Any, args: Any, kwargs: Any) -> Any:
     return made
 
 
-def has_members(obj: Any, protocol: Any, names: Any) -> bool:
+def has_members(obj: object, protocol: object, names: Any) -> bool:
     """`isinstance` with a protocol. A method that is set to None is missing."""
     for name in names:
         member = getattr(obj, name, NOTHING)
@@ -219,7 +220,7 @@ def has_members(obj: Any, protocol: Any, names: Any) -> bool:
     return True
 
 
-def member_with_value(kind: Any, value: Any) -> Any:
+def member_with_value(kind: Any, value: object) -> object:
     """`kind(value)`, for an enum with a `_missing_` of its own."""
     for member in kind.__members__.values():
         if member is value or member.value == value:
@@ -229,7 +230,7 @@ def member_with_value(kind: Any, value: Any) -> Any:
     return member
 
 
-def reduced(obj: Any) -> Any:
+def reduced(obj: Any) -> object:
     """`object.__reduce_ex__`, for a class without a `__reduce__` of its own."""
     kind = type(obj)
     args, kwargs = obj.__getnewargs__() if hasattr(kind, "__getnewargs__") else (), {}
@@ -240,13 +241,13 @@ def reduced(obj: Any) -> Any:
     return vars(copyreg)["__newobj_ex__"], (kind, args, kwargs), obj.__getstate__(), items, entries
 
 
-def state_of(obj: Any, own: Any, slots: Any) -> Any:
+def state_of(obj: object, own: object, slots: Any) -> Any:
     """`object.__getstate__`, given the object's `__dict__` and the names of its slots."""
     filled = {name: getattr(obj, name) for name in slots if hasattr(obj, name)}
     return (own or None, filled) if filled else own or None
 
 
-def copy_of_subclass(obj: Any) -> Any:
+def copy_of_subclass(obj: Any) -> object:
     """Unlike those of `dict` and `list`, the `copy` methods in `collections` keep the class."""
     if isinstance(obj, collections.defaultdict):
         return type(obj)(obj.default_factory, obj)
@@ -258,15 +259,15 @@ def copy_of_subclass(obj: Any) -> Any:
     return made
 
 
-def tolist(x: Any) -> Any:
+def tolist(x: Any) -> object:
     return [tolist(row) for row in x.detach()] if x.ndim else x.item()
 
 
-def filter_(function: Any, items: Any) -> Any:
+def filter_(function: Callable[..., object], items: Iterable[object]) -> Iterator[object]:
     return (item for item in items if (item if function is None else function(item)))
 
 
-def reduce_(function: Any, items: Any, total: Any = NOTHING) -> Any:
+def reduce_(function: Callable[..., object], items: Iterable[object], total: object = NOTHING) -> object:
     for item in items:
         total = item if total is NOTHING else function(total, item)
     if total is NOTHING:
@@ -274,22 +275,22 @@ def reduce_(function: Any, items: Any, total: Any = NOTHING) -> Any:
     return total
 
 
-def rearranged(items: Any, order: Any) -> list[Any]:
+def rearranged(items: Sequence[object], order: Any) -> list[Any]:
     return [items[order[at]] for at in range(len(items))]
 
 
-def sliced(items: Any, start: Any, stop: Any, step: int) -> list[Any]:
+def sliced(items: Any, start: object, stop: object, step: int) -> list[Any]:
     count = len(items)
     low, high = (0, count) if step > 0 else (-1, count - 1)
 
-    def bound(index: Any, default: Any) -> Any:
+    def bound(index: Any, default: object) -> Any:
         return default if index is None else max(index + count, low) if index < 0 else min(index, high)
 
     first, end = (low, high) if step > 0 else (high, low)
     return [items[at] for at in range(bound(start, first), bound(stop, end), step)]
 
 
-def replace_at(items: list[Any], index: Any, value: Any = NOTHING) -> None:
+def replace_at(items: list[object], index: Int, value: object = NOTHING) -> None:
     if not -len(items) <= index < len(items):
         raise IndexError("list assignment index out of range")
     later = [items.pop() for _ in range(len(items) - 1 - index % len(items))]
@@ -300,7 +301,7 @@ def replace_at(items: list[Any], index: Any, value: Any = NOTHING) -> None:
         items.append(later.pop())
 
 
-def replace_slice(items: list[Any], part: slice, values: Any = ()) -> None:
+def replace_slice(items: list[object], part: slice, values: Any = ()) -> None:
     if part.step is not None:
         raise NotImplementedError("a slice with a step is changed in a list whose length depends on the data")
     before = items[: part.start] if part.start is not None else []
@@ -310,29 +311,29 @@ def replace_slice(items: list[Any], part: slice, values: Any = ()) -> None:
     items.extend(content)
 
 
-def repeated_list(items: Any, count: Any) -> list[Any]:
+def repeated_list(items: Iterable[object], count: Int) -> list[object]:
     return [item for _ in range(count) for item in items]
 
 
-def joined_lists(first: Any, second: Any) -> list[Any]:
+def joined_lists(first: Any, second: Any) -> list[object]:
     result = list(first)
     result.extend(second)
     return result
 
 
-def concat_one_by_one(parts: Any, axis: Any) -> Any:
+def concat_one_by_one(parts: Any, axis: Int) -> object:
     result = concat([parts[0]], axis)
     for at in range(1, len(parts)):
         result = concat([result, parts[at]], axis)
     return result
 
 
-def _extend(self: Any, items: Any) -> None:
+def _extend(self: list[object], items: Iterable[object]) -> None:
     for item in list(items) if items is self else items:
         (list if isinstance(self, list) else collections.deque).append(self, item)
 
 
-def _equal(a: Any, b: Any) -> bool:
+def _equal(a: object, b: object) -> bool:
     """As containers compare their items. Two numbers have no identity that a graph could keep."""
     if isinstance(a, float) and isinstance(b, float):
         not_both_nan(a, b)
@@ -343,14 +344,14 @@ def not_both_nan(a: float, b: float) -> None:
     """A NaN is in a container if it is the very object. Capture leaves that case to eager mode."""
 
 
-def holds(items: Any, value: Any) -> bool:
+def holds(items: Iterable[object], value: object) -> bool:
     found = False
     for item in items:
         found = found or _equal(item, value)
     return found
 
 
-def reaches(items: Any, value: Any) -> bool:
+def reaches(items: Iterable[object], value: object) -> bool:
     """`holds`, for an iterator, which must go no further than the value."""
     for item in items:
         if _equal(item, value):
@@ -358,18 +359,18 @@ def reaches(items: Any, value: Any) -> bool:
     return False
 
 
-def _count(self: Any, value: Any) -> int:
+def _count(self: list[object], value: object) -> int:
     return sum(_equal(item, value) for item in self)
 
 
-def _position(items: Any, value: Any) -> int:
+def _position(items: Iterable[object], value: object) -> int:
     for at, item in enumerate(items):
         if _equal(item, value):
             return at
     return -1
 
 
-def _index(self: Any, value: Any, start: Any = 0, stop: Any = None) -> int:
+def _index(self: list[object], value: object, start: Any = 0, stop: Any = None) -> int:
     items = list(self)
     at = _position(items[start:stop], value)
     if at < 0:
@@ -377,7 +378,7 @@ def _index(self: Any, value: Any, start: Any = 0, stop: Any = None) -> int:
     return at + len(items[:start])
 
 
-def _remove(self: Any, value: Any) -> None:
+def _remove(self: list[object], value: object) -> None:
     at = _position(self, value)
     if at < 0:
         raise ValueError(
@@ -386,19 +387,19 @@ def _remove(self: Any, value: Any) -> None:
     del self[at]
 
 
-def _sort(self: list[Any], *, key: Any = None, reverse: bool = False) -> None:
+def _sort(self: list[object], *, key: Any = None, reverse: bool = False) -> None:
     items = sorted(self, key=key, reverse=reverse)
     list.clear(self)
     list.extend(self, items)
 
 
-def _insert(self: list[Any], index: Any, value: Any) -> None:
+def _insert(self: list[object], index: Int, value: object) -> None:
     content = self[:index] + [value] + self[index:]
     self.clear()
     self.extend(content)
 
 
-def _pop_at(self: list[Any], index: Any) -> Any:
+def _pop_at(self: list[object], index: Int) -> object:
     if not -len(self) <= index < len(self):
         raise IndexError("pop index out of range" if self else "pop from empty list")
     value = self[index]
@@ -406,12 +407,12 @@ def _pop_at(self: list[Any], index: Any) -> Any:
     return value
 
 
-def _reverse(self: list[Any]) -> None:
+def _reverse(self: list[object]) -> None:
     items = [self.pop() for _ in range(len(self))]
     self.extend(items)
 
 
-def _put(self: Any, key: Any, value: Any) -> None:
+def _put(self: dict[object, object], key: object, value: object) -> None:
     """Unlike those of `dict`, the methods of `OrderedDict` go through a subclass's `__setitem__`."""
     if isinstance(self, collections.OrderedDict):
         self[key] = value
@@ -419,17 +420,17 @@ def _put(self: Any, key: Any, value: Any) -> None:
         dict.__setitem__(self, key, value)
 
 
-def _get(self: Any, key: Any, default: Any = None) -> Any:
+def _get(self: dict[object, object], key: object, default: object = None) -> object:
     return dict.__getitem__(self, key) if dict.__contains__(self, key) else default
 
 
-def _setdefault(self: Any, key: Any, default: Any = None) -> Any:
+def _setdefault(self: dict[object, object], key: object, default: object = None) -> object:
     if not dict.__contains__(self, key):
         _put(self, key, default)
     return dict.__getitem__(self, key)
 
 
-def _pop(self: Any, key: Any, default: Any = NOTHING) -> Any:
+def _pop(self: dict[object, object], key: object, default: object = NOTHING) -> object:
     if dict.__contains__(self, key):
         value = dict.__getitem__(self, key)
         dict.__delitem__(self, key)
@@ -439,7 +440,7 @@ def _pop(self: Any, key: Any, default: Any = NOTHING) -> Any:
     return default
 
 
-def _update(self: Any, other: Any = (), /, **more: Any) -> None:
+def _update(self: dict[object, object], other: Any = (), /, **more: object) -> None:
     pairs = other
     kind = type(other)
     if isinstance(other, dict) and (kind is collections.OrderedDict or kind.__iter__ is dict.__iter__):
@@ -452,35 +453,35 @@ def _update(self: Any, other: Any = (), /, **more: Any) -> None:
         _put(self, key, value)
 
 
-def _clear(self: Any) -> None:
+def _clear(self: dict[object, object]) -> None:
     for key in list(dict.keys(self)):
         dict.__delitem__(self, key)
 
 
-def _popitem(self: Any, last: bool = True) -> Any:
+def _popitem(self: dict[object, object], last: bool = True) -> object:
     if not self:
         raise KeyError("popitem(): dictionary is empty")
     key = list(dict.keys(self))[-1 if last else 0]
     return key, _pop(self, key)
 
 
-def _move_to_end(self: Any, key: Any, last: bool = True) -> None:
+def _move_to_end(self: Any, key: object, last: bool = True) -> None:
     dict.__setitem__(self, key, _pop(self, key))
     for other in () if last else list(dict.keys(self))[:-1]:
         dict.__setitem__(self, other, _pop(self, other))
 
 
-def dict_(other: Any = (), /, **more: Any) -> dict[Any, Any]:
+def dict_(other: object = (), /, **more: object) -> dict[object, object]:
     made: dict[Any, Any] = {}
     _update(made, other, **more)
     return made
 
 
-def without_keys(mapping: Any, keys: Any) -> dict[Any, Any]:
+def without_keys(mapping: dict[object, object], keys: Any) -> dict[object, object]:
     return {key: value for key, value in mapping.items() if key not in keys}
 
 
-def count_elements(counts: Any, items: Any) -> None:
+def count_elements(counts: Any, items: Iterable[object]) -> None:
     for item in items:
         counts[item] = counts.get(item, 0) + 1
 
@@ -500,10 +501,10 @@ DICT_METHODS = {
 }
 
 
-def dispatching(descriptor: Any, obj: Any, kind: Any = None) -> Any:
+def dispatching(descriptor: Any, obj: object, kind: object = None) -> object:
     """A bound `singledispatchmethod`. Some versions of Python keep theirs in a weak dictionary."""
 
-    def method(first: Any, /, *args: Any, **kwargs: Any) -> Any:
+    def method(first: Any, /, *args: object, **kwargs: object) -> Any:
         return descriptor.dispatcher.dispatch(first.__class__).__get__(obj, kind)(first, *args, **kwargs)
 
     return method

@@ -8,10 +8,10 @@ import functools
 import sys
 import types
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NoReturn
 
 from oarlock.eager.core.origin import user_location
-from oarlock.runtime.ir.symbolic import NeedsValue, Sym, negate
+from oarlock.runtime.ir.symbolic import Bool, NeedsValue, Sym, negate
 from oarlock.runtime.roles import is_library
 
 from ..control.context import current
@@ -76,14 +76,14 @@ unsupported = refuse
 class _Place:
     """Something that can be assigned to, as the attribute `value`."""
 
-    def __init__(self, get: Callable[[], Any], put: Callable[[Any], None]) -> None:
+    def __init__(self, get: Callable[[], object], put: Callable[[object], None]) -> None:
         self._get, self._put = get, put
 
     value = property(
         lambda self: self._get(), lambda self, value: self._put(value), lambda self: self._put(UNDEFINED)
     )
 
-    def assign(self, value: Any) -> Any:
+    def assign(self, value: object) -> object:
         self._put(value)
         return value
 
@@ -93,13 +93,13 @@ def _unbound(name: str) -> Any:
     current().paths.jump(RAISE, (UnboundLocalError(message), user_location()))
 
 
-def _unbound_outside(name: str) -> Any:
+def _unbound_outside(name: str) -> NoReturn:
     raise NameError(
         f"cannot access free variable {name!r} where it is not associated with a value in enclosing scope"
     )
 
 
-def _undefined(name: str) -> Any:
+def _undefined(name: str) -> NoReturn:
     raise NameError(f"name {name!r} is not defined")
 
 
@@ -108,13 +108,13 @@ def _variable(holder: Any) -> tuple[types.CellType, str]:
     return holder.__closure__[0], holder.__code__.co_freevars[0]
 
 
-def local(holder: Any) -> Any:
+def local(holder: object) -> object:
     """The value of a local variable that only some paths assign."""
     variable, name = _variable(holder)
     return containers.or_else(containers.lookup(variable, 0), lambda: _unbound(name))
 
 
-def _assign(holder: Any, key: Any, name: str, value: Any) -> None:
+def _assign(holder: object, key: object, name: str, value: object) -> None:
     if value is UNDEFINED:
         containers.or_else(containers.lookup(holder, key), lambda: _undefined(name))
     containers.store(holder, key, value)
@@ -130,7 +130,7 @@ def global_(name: str) -> _Place:
     namespace = sys._getframe(1).f_globals
     module = namespace.get("__name__", "globals")
 
-    def built_in() -> Any:
+    def built_in() -> object:
         if is_library(module):
             return getattr(builtins, name)
         return containers.or_else(
@@ -147,19 +147,19 @@ def global_(name: str) -> _Place:
     return _Place(get, lambda value: _assign(current().outside.globals_of(namespace).obj, name, name, value))
 
 
-def member(obj: Any, name: str) -> _Place:
+def member(obj: object, name: str) -> _Place:
     return _Place(lambda: attribute(obj, name), functools.partial(attributes.set_attribute, obj, name))
 
 
-def entry(obj: Any, index: Any) -> _Place:
+def entry(obj: object, index: object) -> _Place:
     return _Place(lambda: item(obj, index), functools.partial(items.set_item, obj, index))
 
 
-def imported(module: str, level: int, name: str) -> Any:
+def imported(module: str, level: int, name: str) -> object:
     return attribute(__import__(module, sys._getframe(1).f_globals, None, [name], level), name)
 
 
-def decorator(function: Any) -> Thunk:
+def decorator(function: object) -> Thunk:
     return lambda decorated: call(function, decorated)
 
 
@@ -167,7 +167,7 @@ def joined(*parts: Any) -> Any:
     return "".join(parts) if all(type(part) is str for part in parts) else tracing.traced(str.join, "", parts)
 
 
-def formatted(value: Any, conversion: str | None, spec: Any) -> Any:
+def formatted(value: object, conversion: str | None, spec: object) -> Any:
     if conversion is not None:
         value = call({"r": repr, "s": str, "a": ascii}[conversion], value)
     return text.formatted(value, spec)
@@ -184,27 +184,27 @@ def concrete(test: Any) -> bool:
     return known
 
 
-def compare(a: Any, name: str, b: Any, *rest: tuple[str, Thunk]) -> Any:
+def compare(a: object, name: str, b: object, *rest: tuple[str, Thunk]) -> object:
     result = operators.comparison(name, a, b)
     return and_(result, lambda: compare(b, rest[0][0], rest[0][1](), *rest[1:])) if rest else result
 
 
-def choose(test: Any, then: Thunk, otherwise: Thunk) -> Any:
+def choose(test: Bool, then: Thunk, otherwise: Thunk) -> Any:
     if type(test) is bool:
         return then() if test else otherwise()
     with current().paths.running(then, otherwise):
         return current().paths.cond(test, then, otherwise)
 
 
-def and_(first: Any, rest: Thunk) -> Any:
+def and_(first: object, rest: Thunk) -> object:
     return choose(truth(first), rest, lambda: False if isinstance(first, bool) else first)
 
 
-def or_(first: Any, rest: Thunk) -> Any:
+def or_(first: object, rest: Thunk) -> Any:
     return choose(truth(first), lambda: True if isinstance(first, bool) else first, rest)
 
 
-def if_(test: Any, then: Thunk, otherwise: Thunk | None = None) -> None:
+def if_(test: Bool, then: Thunk, otherwise: Thunk | None = None) -> None:
     choose(test, then, otherwise or nothing)
 
 
@@ -257,7 +257,7 @@ def function(body: Any, private: tuple[str, ...]) -> Any:
         paths.private = outer
 
 
-def return_(value: Any) -> None:
+def return_(value: object) -> None:
     paths = current().paths
     for variable in paths.private if paths.journal.marks else ():
         variable.cell_contents = DEAD
@@ -288,11 +288,11 @@ def raise_(error: Any, cause: Any = UNDEFINED) -> None:
     raise error from cause
 
 
-def assert_(test: Any, fail: Thunk) -> None:
+def assert_(test: Bool, fail: Thunk) -> None:
     choose(negate(test), fail, nothing)
 
 
-def failure(*message: Any) -> None:
+def failure(*message: object) -> None:
     raise_(AssertionError(*message))
 
 
@@ -306,7 +306,7 @@ def while_(test: Thunk, turn: Thunk, otherwise: Thunk | None) -> None:
     capture = current()
     paths = capture.paths
 
-    def one_turn() -> Any:
+    def one_turn() -> object:
         paths.scope(turn, {CONTINUE: nothing})
         return test()
 
@@ -332,12 +332,12 @@ def while_(test: Thunk, turn: Thunk, otherwise: Thunk | None) -> None:
     _loop_statement(run, otherwise, test, turn)
 
 
-def for_(values: Any, turn: Thunk, otherwise: Thunk | None) -> None:
+def for_(values: object, turn: Thunk, otherwise: Thunk | None) -> None:
     one_turn = lambda value: current().paths.scope(lambda: turn(value), {CONTINUE: nothing})
     _loop_statement(lambda: iteration.drive(values, one_turn), otherwise, turn)
 
 
-def each(values: Any, form: Any, use: Thunk) -> None:
+def each(values: object, form: object, use: Thunk) -> None:
     """A `for` clause of a comprehension."""
     iteration.drive(values, lambda value: use(*iteration.flat(value, form)))
 
@@ -409,7 +409,7 @@ def with_(manager: Any, inside: Thunk) -> None:
     leave, ways = attribute(manager, "__exit__"), set[int]()
     entered = calls.call_method(manager, "__enter__")
 
-    def handle(error: Exception) -> Any:
+    def handle(error: Exception) -> object:
         if not concrete(truth(call(leave, type(error), error, error.__traceback__))):
             raise error
         ways.add(_SWALLOWED)
@@ -425,11 +425,11 @@ def with_(manager: Any, inside: Thunk) -> None:
 class Managed:
     """A context manager in a `with` statement that could not be converted."""
 
-    def __init__(self, manager: Any) -> None:
+    def __init__(self, manager: object) -> None:
         self.manager = manager
 
     def __enter__(self) -> Any:
         return calls.call_method(self.manager, "__enter__")
 
-    def __exit__(self, *error: Any) -> Any:
+    def __exit__(self, *error: object) -> object:
         return concrete(truth(calls.call_method(self.manager, "__exit__", *error)))

@@ -16,11 +16,11 @@ COMPARING = ("issubset", "issuperset", "isdisjoint")
 _DICT_KEYS: type = type({}.keys())
 
 
-def _keys(keys: tuple[Any, ...]) -> Any:
+def _keys(keys: tuple[object, ...]) -> object:
     return dict.fromkeys(keys).keys()
 
 
-def _operand(values: Any) -> tuple[Any, Any]:
+def _operand(values: object) -> tuple[Any, Any]:
     """What an operation is given in the place of `values`, and what a history keeps of that, or None.
 
     Python takes a set or a dict as a whole, which decides the order of the result.
@@ -40,12 +40,16 @@ def _has_stand_in(operands: Any) -> bool:
     return not current().journal.sets.stand_ins.isdisjoint(map(id, operands))
 
 
-def _with_repeats(first: Any, function: Any, places: tuple[int, ...], *rest: Any) -> Any:
+def _with_repeats(
+    first: object, function: Callable[..., object], places: tuple[int, ...], *rest: object
+) -> object:
     operands = first, *rest
     return function(*(operands[at] for at in places))
 
 
-def _step(function: Any, given: Sequence[Any], kept: Sequence[Any]) -> tuple[Any, ...]:
+def _step(
+    function: Callable[..., object], given: Sequence[object], kept: Sequence[object]
+) -> tuple[Any, ...]:
     """Python takes short cuts where two operands are one set, so they must be one in a replay too."""
     places = tuple([*map(id, given)].index(id(operand)) for operand in given)
     if len(set(places)) == len(places):
@@ -65,7 +69,7 @@ def made(function: Callable[..., Any], *operands: Any) -> Any:
     return result
 
 
-def binary(name: str, a: Any, b: Any) -> Any:
+def binary(name: str, a: object, b: object) -> object:
     """An operator on two sets, or `NotImplemented` for any other."""
     kinds, function = {type(a), type(b)}, getattr(operator, f"__{name}__")
     if name in ("or", "and", "sub", "xor") and kinds <= {set, frozenset, _DICT_KEYS}:
@@ -75,18 +79,22 @@ def binary(name: str, a: Any, b: Any) -> Any:
     return NotImplemented
 
 
-def compared(function: Callable[..., Any], *operands: Any) -> Any:
+def compared(function: Callable[..., object], *operands: object) -> Any:
     return function(*(_operand(operand)[0] for operand in operands))
 
 
 def _extend(
-    own: set[Any], history: SetHistory | None, method: Any, kept: Any, is_stand_in: bool = False
+    own: set[object],
+    history: SetHistory | None,
+    method: Callable[..., object],
+    kept: Any,
+    is_stand_in: bool = False,
 ) -> None:
     extended = None if history is None or None in kept else history.then(method, *kept)
     current().journal.sets.note(own, extended, is_stand_in)
 
 
-def update(method: Any, obj: set[Any], *operands: Any) -> None:
+def update(method: Callable[..., object], obj: set[object], *operands: object) -> None:
     """`update`, `clear` or another method that changes a set by whole iterables."""
     pairs = [*map(_operand, operands)]
     given, kept = [operand for operand, _ in pairs], [operand for _, operand in pairs]
@@ -99,7 +107,7 @@ def update(method: Any, obj: set[Any], *operands: Any) -> None:
         _extend(own, history, method, kept, _has_stand_in(given))
 
 
-def change_member(method: Any, obj: set[Any], member: Any) -> None:
+def change_member(method: Callable[..., object], obj: set[object], member: object) -> None:
     """`add`, `discard` or `remove`."""
     own, history = containers.contents(obj, True), current().set_order.history_of(obj)
     count = set.__len__(own)
@@ -108,7 +116,7 @@ def change_member(method: Any, obj: set[Any], member: Any) -> None:
         current().journal.sets.note(own, history and history.then(method, member))
 
 
-def pop(obj: set[Any]) -> Any:
+def pop(obj: set[object]) -> Any:
     own, history = containers.contents(obj, True), current().set_order.history_of(obj)
     if set.__len__(own) > 1 and id(own) in current().journal.sets.stand_ins:
         (member,) = set.difference(own, current().set_order.replayed(needed(history).then(set.pop)))

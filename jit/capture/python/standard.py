@@ -50,9 +50,9 @@ _REAL_FUNCTIONS = """sqrt exp expm1 log log2 log10 log1p sin cos tan sinh cosh t
     asin atan fmod copysign gamma lgamma""".split()
 
 
-def _of_floats(function: Any) -> Any:
+def _of_floats(function: Callable[..., object]) -> object:
     @over_choices
-    def compute(*args: Any) -> Any:
+    def compute(*args: object) -> Any:
         args = tuple(call(float, arg) if isinstance(arg, Tensor | Opaque) else arg for arg in args)
         name = function.__name__
         if not any(type(arg) is Sym for arg in args):
@@ -67,14 +67,14 @@ def _of_floats(function: Any) -> Any:
 
 
 @handles(operator.index)
-def _index(value: Any) -> Any:
+def _index(value: object) -> object:
     number = iteration.number_in(value)
     return number if symbolic.kind_of(number) is int else tracing.traced(operator.index, number)
 
 
 @handles(divmod)
 @over_choices
-def _divmod(a: Any, b: Any, /) -> Any:
+def _divmod(a: object, b: object, /) -> object:
     if not numpy_arithmetic.are_operands(a, b):
         return NotImplemented
     return operators.binary("floordiv", a, b), operators.binary("mod", a, b)
@@ -82,7 +82,7 @@ def _divmod(a: Any, b: Any, /) -> Any:
 
 @handles(math.prod)
 @over_choices
-def _prod(values: Any, /, *, start: Any = 1) -> Any:
+def _prod(values: object, /, *, start: object = 1) -> object:
     factors = iteration.listed(values)
     if any(map(numpy_scalars.is_integer, (start, *factors))):
         return call(prelude.reduce_, operator.mul, factors, start)
@@ -90,7 +90,7 @@ def _prod(values: Any, /, *, start: Any = 1) -> Any:
 
 
 @handles(operator.itemgetter.__call__, operator.attrgetter.__call__)
-def _get(getter: Any, obj: Any) -> Any:
+def _get(getter: Any, obj: object) -> object:
     current().outside.pin(getter)
     kind, keys = getter.__reduce__()
     by_name = lambda obj, name: functools.reduce(attributes.attribute, name.split("."), obj)
@@ -99,18 +99,18 @@ def _get(getter: Any, obj: Any) -> Any:
 
 
 @handles(operator.methodcaller)
-def _methodcaller(name: str, /, *args: Any, **kwargs: Any) -> Any:
+def _methodcaller(name: str, /, *args: object, **kwargs: object) -> object:
     return functools.partial(prelude.call_by_name, name, args, kwargs)
 
 
-_KEYWORDS: dict[str, Callable[[Any], Any]] = {
+_KEYWORDS: dict[str, Callable[[object], object]] = {
     "key": lambda function: None if function is None else functools.partial(call, function),
     **dict.fromkeys(("iterable", "data", "selectors"), iteration.iterate),
     **dict.fromkeys(("r", "n", "repeat"), iteration.number_in),
 }
 
 
-def _lazy(name: str, iterables: slice, callback: int | None = None) -> tuple[Any, Any]:
+def _lazy(name: str, iterables: slice, callback: int | None = None) -> tuple[object, object]:
     """A function of `itertools`, which only passes items on. The arguments say which parameter is what.
 
     Where the prelude has it too, that serves an iterable whose steps may depend on a tensor.
@@ -118,7 +118,7 @@ def _lazy(name: str, iterables: slice, callback: int | None = None) -> tuple[Any
     function, in_python = getattr(itertools, name), getattr(prelude, name, None)
 
     @over_choices
-    def make(*args: Any, **kwargs: Any) -> Any:
+    def make(*args: object, **kwargs: object) -> object:
         if iterables is _FIRST and callback is None:  # the rest are counts
             args = (*args[:1], *map(iteration.number_in, args[1:]))
         given = list(args)
@@ -145,7 +145,7 @@ def _lazy(name: str, iterables: slice, callback: int | None = None) -> tuple[Any
 
 
 @handles(itertools.repeat)
-def _repeat(object: Any, times: Any = prelude.NOTHING) -> Any:
+def _repeat(object: object, times: object = prelude.NOTHING) -> Any:
     if times is prelude.NOTHING:
         return itertools.repeat(object)
     times = iteration.number_in(times)
@@ -154,19 +154,19 @@ def _repeat(object: Any, times: Any = prelude.NOTHING) -> Any:
     return itertools.repeat(object, times)
 
 
-def _may_depend_on_tensors(iterable: Any) -> bool:
+def _may_depend_on_tensors(iterable: object) -> bool:
     return type(iterable) is Indexed or generators.can_be_pushed(iterable)
 
 
-def _on_a_copy(function: Any, values: list[Any], *args: Any, **kwargs: Any) -> Any:
+def _on_a_copy(function: Callable[..., object], values: list[object], *args: object, **kwargs: object) -> Any:
     values = list(values)
     return function(values, *args, **kwargs), values
 
 
-def _rearranging(function: Any) -> Any:
+def _rearranging(function: Callable[..., object]) -> object:
     """A function that changes the list that it is given first."""
 
-    def change(values: Any, /, *args: Any, **kwargs: Any) -> Any:
+    def change(values: object, /, *args: object, **kwargs: object) -> Any:
         both = tracing.traced(_on_a_copy, function, values, *args, **kwargs)
         result, changed = iteration.unpack(both, (None, None))
         methods.replace_content(values, changed)
@@ -175,7 +175,7 @@ def _rearranging(function: Any) -> Any:
     return change
 
 
-def _constructed(kind: type) -> Any:
+def _constructed(kind: type) -> Callable[..., object]:
     return lambda *args, **kwargs: instantiate(kind, *args, **kwargs)
 
 
@@ -185,7 +185,7 @@ _OF_ONE_ITERABLE = """islice cycle pairwise tee batched combinations combination
     permutations""".split()
 _UNARY, _OTHERS = ("neg", "pos", "invert"), ("is", "is not", "in", "not in")
 _BINARY = [name for name in OPERATORS.values() if name not in (*_UNARY, *_OTHERS)]
-_TABLE: list[tuple[Any, Any]] = [
+_TABLE: list[tuple[object, object]] = [
     *((getattr(math, name), _of_floats(getattr(math, name))) for name in (*_REAL_FUNCTIONS, *_PREDICATES)),
     *((getattr(operator, name), functools.partial(operators.unary, name)) for name in (*_UNARY, "abs")),
     *((getattr(operator, f"__{name}__"), functools.partial(operators.binary, name)) for name in _BINARY),

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -18,8 +19,8 @@ class _Shown(tuple[Any]):
         return self[0]
 
 
-def _with_parts_shown(value: Any) -> Any:
-    def shown(part: Any) -> Any:
+def _with_parts_shown(value: object) -> object:
+    def shown(part: object) -> object:
         if type(part) is Choice:
             return Choice(part.tag, tuple(map(shown, part.options)))
         if tracing.is_followed(part) or attributes.special(part, "__repr__"):
@@ -31,21 +32,21 @@ def _with_parts_shown(value: Any) -> Any:
     return current().paths.forking(lambda: containers.mapped(shown, value))
 
 
-def _by_built_in(how: Any, value: Any) -> Any:
+def _by_built_in(how: Callable[..., object], value: object) -> object:
     if tracing.is_followed(value):  # all that it shows is its address
         current().outside.pin(value)
         return how(value)
     return tracing.traced(how, _with_parts_shown(value))
 
 
-def as_repr(value: Any) -> Any:
+def as_repr(value: object) -> Any:
     if type(value) is Choice:
         return current().paths.split(value, as_repr)
     method = attributes.special(value, "__repr__")
     return _by_built_in(repr, value) if method is None else calls.call(method)
 
 
-def as_str(value: Any) -> Any:
+def as_str(value: object) -> Any:
     if type(value) is Choice:
         return current().paths.split(value, as_str)
     if (method := attributes.special(value, "__str__")) is not None:
@@ -53,7 +54,7 @@ def as_str(value: Any) -> Any:
     return as_repr(value) if type(value).__str__ is object.__str__ else _by_built_in(str, value)
 
 
-def formatted(value: Any, spec: Any = "") -> Any:
+def formatted(value: object, spec: object = "") -> Any:
     if type(value) is Choice:
         return current().paths.split(value, lambda option: formatted(option, spec))
     if (method := attributes.special(value, "__format__")) is not None:
@@ -63,7 +64,7 @@ def formatted(value: Any, spec: Any = "") -> Any:
     return tracing.traced(format, value, spec)
 
 
-def printable(value: Any) -> Any:
+def printable(value: object) -> object:
     """Something that prints, when the graph runs, as `value` would now."""
     if type(value) is Choice or tracing.is_followed(value):
         return as_str(value)

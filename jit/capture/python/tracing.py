@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import math
 import types
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -40,7 +40,7 @@ class _Untyped(BaseException):
     """An argument has no stand-in that unconverted code can work with."""
 
 
-def is_followed(value: Any) -> bool:
+def is_followed(value: object) -> bool:
     """Whether this is a function or an object of the user's, which unconverted code must not use directly."""
     kind = type(value)
     if kind is Sym or role_of(kind.__module__) is Role.CAPTURE or is_constant(value):
@@ -53,10 +53,10 @@ def is_followed(value: Any) -> bool:
 class _Proxy:
     """Stands for a followed object. What is asked of it is done as converted code would do it."""
 
-    def __init__(self, obj: Any, exposure: _Exposure) -> None:
+    def __init__(self, obj: object, exposure: _Exposure) -> None:
         vars(self).update(_obj=obj, _exposure=exposure)
 
-    def _do(self, function: Any, /, *args: Any, **kwargs: Any) -> Any:
+    def _do(self, function: Callable[..., object], /, *args: object, **kwargs: object) -> Any:
         exposure = self._exposure
         return exposure.of(function(self._obj, *exposure.restored(args), **exposure.restored(kwargs)))
 
@@ -67,7 +67,7 @@ class _Proxy:
     def __getattr__(self, name: str) -> Any:
         return self._do(attributes.attribute, name)
 
-    def __setattr__(self, name: str, value: Any) -> None:
+    def __setattr__(self, name: str, value: object) -> None:
         self._do(attributes.set_attribute, name, value)
 
     def __bool__(self) -> bool:
@@ -89,7 +89,7 @@ class _Proxy:
         return self._do(text.formatted, spec)
 
 
-def _forward(name: str) -> Any:
+def _forward(name: str) -> Callable[..., object]:
     return lambda self, *args, **kwargs: self._do(calls.call_method, name, *args, **kwargs)
 
 
@@ -113,10 +113,10 @@ class _Exposure:
 
     def __init__(self, follow: bool) -> None:
         self.follow, self.is_symbolic = follow, False
-        self.numbers: list[Any] = []  # those that are symbolic or NumPy's
+        self.numbers: list[object] = []  # those that are symbolic or NumPy's
         self._arrays: list[tuple[np.ndarray, np.ndarray]] = []
         self._contents: list[tuple[Any, Any]] = []
-        self._exposed: dict[int, Any] = {}
+        self._exposed: dict[int, object] = {}
         self._originals: dict[int, tuple[Any, Any]] = {}
 
     def of(self, value: Any) -> Any:
@@ -135,7 +135,7 @@ class _Exposure:
                 self._originals[id(exposed)] = exposed, value
         return self._exposed[id(value)]
 
-    def _expose(self, value: Any) -> Any:
+    def _expose(self, value: Any) -> object:
         kind = type(value)
         if kind is Choice:
             return self.of(value.pick())
@@ -157,7 +157,7 @@ class _Exposure:
             return self._object(value)
         return value
 
-    def _object(self, obj: Any) -> Any:
+    def _object(self, obj: object) -> object:
         outside, kind = current().outside, type(obj)
         if is_traced(obj) or is_library(kind.__module__) and is_traced(kind):
             return obj
@@ -207,7 +207,9 @@ def _check_array_write(array: np.ndarray, before: np.ndarray) -> None:
         refuse("a NumPy array is changed in place, in a branch on a tensor or outside the function")
 
 
-def _check_numpy_scalars(function: Any, args: Sequence[Any], numbers: list[Any]) -> None:
+def _check_numpy_scalars(
+    function: Callable[..., object], args: Sequence[object], numbers: list[object]
+) -> None:
     """Unconverted code takes NumPy's scalars for Python's when they meet symbolic ones. Some code cannot tell."""
     symbolic = [number for number in numbers if type(number) is Sym]
     if not symbolic or all(type(number) is Sym and not number.is_numpy for number in numbers):
@@ -220,7 +222,9 @@ def _check_numpy_scalars(function: Any, args: Sequence[Any], numbers: list[Any])
         raise NeedsValue("this use of a NumPy scalar", atoms_in(symbolic))
 
 
-def _run(function: Any, args: Sequence[Any], kwargs: dict[str, Any], follow: bool) -> Any:
+def _run(
+    function: Callable[..., object], args: Sequence[object], kwargs: Mapping[str, object], follow: bool
+) -> object:
     exposure, name = _Exposure(follow), getattr(function, "__name__", "")
     given, named = [exposure.of(arg) for arg in args], {key: exposure.of(arg) for key, arg in kwargs.items()}
     is_textual = name in _TEXTUAL or (name == "mod" and type(given[0]) is str)
@@ -239,7 +243,13 @@ def _run(function: Any, args: Sequence[Any], kwargs: dict[str, Any], follow: boo
     return exposure.restored(result)
 
 
-def _now_or_later(now: Callable[[], Any], function: Any, args: Any, kwargs: Any, may_wait: bool) -> Any:
+def _now_or_later(
+    now: Callable[[], object],
+    function: Callable[..., object],
+    args: Sequence[object],
+    kwargs: object,
+    may_wait: bool,
+) -> Any:
     capture = current()
     last_effect = capture.last_effect
     try:
@@ -256,32 +266,34 @@ def _now_or_later(now: Callable[[], Any], function: Any, args: Any, kwargs: Any,
     return result
 
 
-def traced(function: Any, /, *args: Any, **kwargs: Any) -> Any:
+def traced(function: Any, /, *args: object, **kwargs: object) -> Any:
     """Runs unconverted code now, or when the graph runs if it needs values that only then exist."""
     given = [iteration.listed(arg) if generators.is_finite_iterator(arg) else arg for arg in args]
     now = functools.partial(_run, function, given, kwargs, True)
     return _now_or_later(now, function, given, kwargs, only_returns(function))
 
 
-def traced_as_is(function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+def traced_as_is(
+    function: Callable[..., object], args: Sequence[object], kwargs: Mapping[str, object]
+) -> object:
     """For `not_to_static`: the user's objects are handed over as they are."""
     return _now_or_later(
         functools.partial(_run, function, args, kwargs, False), function, args, kwargs, False
     )
 
 
-def traced_without_forks(function: Any, /, *args: Any) -> Any:
+def traced_without_forks(function: Callable[..., object], /, *args: object) -> Any:
     """`traced` for code that tests so many values that a fork for each would not pay."""
     paths = current().paths
 
-    def now() -> Any:
+    def now() -> object:
         paths.decisions = None
         return _run(function, args, {}, True)
 
     return _now_or_later(now, function, args, {}, True)
 
 
-def detached(value: Any) -> Any:
+def detached(value: object) -> Any:
     """`value` for a call at run time, when outside objects do not yet hold what the function wrote to them."""
     if type(value) is Choice:
         return Choice(value.tag, detached(value.options))

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any, NamedTuple
 
 from oarlock.runtime.ir.graph import Value
+from oarlock.runtime.ir.symbolic import Int
 
 from ..core.values import StandIn
 from .state import Group
@@ -27,7 +28,7 @@ class DynamicList(StandIn):
     """
 
     def __init__(
-        self, form: Any, leaves: tuple[TensorSummary, ...], columns: tuple[Value, ...], length: Any
+        self, form: Any, leaves: tuple[TensorSummary, ...], columns: tuple[Value, ...], length: Int
     ) -> None:
         self.form, self.leaves, self.columns, self.length = form, leaves, columns, length
 
@@ -39,7 +40,7 @@ def dynamic_in(obj: Any) -> DynamicList | None:
     return obj[0] if type(obj) in (list, tuple) and len(obj) == 1 and type(obj[0]) is DynamicList else None
 
 
-def assembled(form: Any, parts: list[Any]) -> Any:
+def assembled(form: Any, parts: list[object]) -> object:
     kind = form[0]
     return (
         dict(zip(form[2:], parts)) if kind is dict else parts if kind is list else tuple.__new__(kind, parts)

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 from oarlock.eager import Tensor
 from oarlock.eager.core.arrays import device_of, escaped
 from oarlock.eager.core.dispatch import wrap
@@ -121,7 +119,7 @@ class InputGuards:
         leaf = source.access.with_code(f"{constant(_as_leaf)}({source.code})")
         return self.outside.param(leaf, state.first.value.type)
 
-    def known_grad(self, state: TensorState, grad: object) -> Any:
+    def known_grad(self, state: TensorState, grad: object) -> object:
         """`grad`, or for `KEEP` the gradient that an outside tensor came with."""
         if grad is not KEEP:
             return grad

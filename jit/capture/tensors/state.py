@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 from oarlock.eager import Tensor
 from oarlock.eager.core import views
 from oarlock.runtime.ir.graph import Value
+from oarlock.runtime.ir.symbolic import Bool, Int
 
 from ..core.builder import tick
 from ..core.values import KEEP
@@ -77,12 +78,12 @@ class TensorState:
 
     __slots__ = ("held", "grad", "seen", "dirty", "rebased", "__dict__")
 
-    def __init__(self, tensor: Tensor, held: TracedValue, serial: int, turn: Any = 0) -> None:
+    def __init__(self, tensor: Tensor, held: TracedValue, serial: int, turn: Int = 0) -> None:
         self.tensor, self.held, self.born = tensor, held, tick()
         self.serial, self.turn = serial, turn
         self.grad: Any = None
         self.seen: TracedValue | None = None  # for a view, what its base held when the view was last made
-        self.dirty: Any = False  # whether it has been written
+        self.dirty: Bool = False  # whether it has been written
         self.rebased: Any = 0  # its writes on the tape; for a view, those of its base that it has followed
         self.memory = Memory()
         self.base: TensorState | None = None
@@ -98,7 +99,7 @@ class TensorState:
         # For a tensor that stands where paths meet: the memory that it may be, and which older tensor it is.
         self.may_be_in: list[Memory] = []
         self.twins: list[TensorState] = []
-        self.chosen: Any = None  # the identity of the one that it is
+        self.chosen: object = None  # the identity of the one that it is
         self.lineage: Value | None = None  # of that one, if it may be a view
         # For the result of a reshape that only may have to copy: its operand, and whether gradients were enabled.
         self.reshaped: tuple[TensorState, bool] | None = None

@@ -20,7 +20,7 @@ from oarlock.eager.core.tracer import MemoryTracer
 from oarlock.runtime.dtypes import int64
 from oarlock.runtime.ir import instructions as ins
 from oarlock.runtime.ir.graph import Value
-from oarlock.runtime.ir.symbolic import Shape, Sym, atoms_in, negate
+from oarlock.runtime.ir.symbolic import Bool, Shape, Sym, atoms_in, negate
 from oarlock.runtime.ir.types import BOOL, FLOAT, INT
 from oarlock.runtime.ops import movement
 from oarlock.runtime.ops.op import Op
@@ -92,7 +92,7 @@ class TensorTracer(MemoryTracer):
             state.rebased = state.base.rebased if state.linked else state.rebased
         return state.held
 
-    def is_behind(self, state: TensorState) -> Any:
+    def is_behind(self, state: TensorState) -> Bool:
         """Whether a view has yet to take its place on the tape behind a write. The path may decide that."""
         if state.base is None or not state.linked:
             return False
@@ -122,7 +122,7 @@ class TensorTracer(MemoryTracer):
     def is_stale(state: TensorState) -> bool:
         return any(memory.written > state.born for memory in state.may_be_in)
 
-    def are_one(self, a: Tensor, b: Tensor) -> Any:
+    def are_one(self, a: Tensor, b: Tensor) -> Bool:
         """`a is b`, which the path may decide."""
         first, second = self.state(a), self.state(b)
         if a is b or first.group is not second.group or first.chosen is second.chosen is None:
@@ -131,7 +131,7 @@ class TensorTracer(MemoryTracer):
 
     def lineage(self, state: TensorState) -> Value:
         """The views that lead to a tensor, in the form that `execution.aliasing` describes."""
-        numbers: list[Any] = []
+        numbers: list[object] = []
         while state.base is not None or state.reshaped is not None:
             base, linked = state.reshaped or (state.base, state.linked)
             assert base is not None
@@ -162,7 +162,7 @@ class TensorTracer(MemoryTracer):
             )
         return old._replace(value=new.value)
 
-    def apply(self, op: Op, operands: Sequence[Tensor], attrs: dict[str, Any]) -> Tensor:
+    def apply(self, op: Op, operands: Sequence[Tensor], attrs: dict[str, object]) -> Tensor:
         builder, helds = self.builder, [self.held(x) for x in operands]
         may = must = 0
         if mode.grad_enabled and op.differentiable:
@@ -199,7 +199,7 @@ class TensorTracer(MemoryTracer):
             f"(it is {value.type}{origin})"
         )
 
-    def needs_grad(self, x: Tensor) -> Any:
+    def needs_grad(self, x: Tensor) -> Bool:
         held = self.held(x)
         if held.must or not held.may:
             return bool(held.must)
@@ -239,7 +239,7 @@ class TensorTracer(MemoryTracer):
             state.first, state.is_leaf = TracedValue(value, bit, bit), True
         return self._overwritten(state.first, state.held)
 
-    def is_leaf(self, x: Tensor) -> Any:
+    def is_leaf(self, x: Tensor) -> object:
         state = self.state(x)
         self.input_guards.guard_kind(state)
         if state.is_leaf is None and self.held(x).may:
@@ -270,7 +270,7 @@ class TensorTracer(MemoryTracer):
             made.group.merge(state.group)
             made.group.has_views = True
 
-    def view(self, x: Tensor, op: Op, attrs: dict[str, Any]) -> Tensor:
+    def view(self, x: Tensor, op: Op, attrs: dict[str, object]) -> Tensor:
         out, base = self.apply(op, [x], attrs), self.state(x)
         state = self.states[id(out)]
         state.memory, state.linked = base.memory, mode.grad_enabled and op is not movement.detach
@@ -345,7 +345,7 @@ class TensorTracer(MemoryTracer):
         self.builder.keep_alive.append(result)
         new.tensor, target._data = target, new.held.value
 
-    def next_draw(self) -> tuple[Any, Any]:
+    def next_draw(self) -> tuple[object, object]:
         registers, name = self.builder.registers, self.outside.constant(generator)
         key = Sym.of(self.outside.param(Access.named(f"{name}.key", "random_key"), INT))
         start = Sym.of(self.outside.param(Access.named(f"{name}.draws", "random_draws"), INT))
