@@ -19,19 +19,22 @@ from ..transforms.op_tracing import modes
 from .control.capture import Capture, Language
 from .control.lists import UNLIKE
 from .control.paths import RAISE
+from .core.handler_table import HandlerTable
 from .core.hints import CaptureHints
 from .core.tracebacks import is_deliberate, user_line
 from .core.values import NEEDS_VALUE, Refusal, Restart, refuse
 from .entry import assembly
 from .entry.alias_guards import guard_aliasing
-from .library import handlers  # noqa: F401
+from .library import handlers
 from .library.autograd import CaptureTracer
 from .outside.access import Access
 from .outside.guard_set import GuardSet
 from .outside.guards import CallForm, Is, Topic
-from .python import calls, runtime
+from .python import built_ins, calls, runtime, standard
 
-_PYTHON = Language(runtime, calls.call)
+_PYTHON = Language(
+    runtime, calls.call, HandlerTable(built_ins.HANDLERS, standard.HANDLERS, handlers.HANDLERS)
+)
 _MOST_PINNED_ALONE = 4
 ESCAPED = (
     "a value made on a path that depends on a tensor is used after that path, "

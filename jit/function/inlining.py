@@ -44,7 +44,7 @@ def _fit_undefined(given: Sequence[Value], results: Sequence[Value]) -> None:
 class Destination(Protocol):
     """A graph that is being built, with its own account of tensors. Numbers are plain or symbolic."""
 
-    def random_state(self) -> tuple[Sym, Sym]:
+    def random_state(self) -> tuple[Sym, Int]:
         """The generator's key, and the number of its next draw."""
 
     def count_draws(self, count: Int) -> None: ...

@@ -41,7 +41,7 @@ class IntoCapture:
         self.capture, self.checks, self.name = current(), checks, checks.purpose.subject
         self._cut: list[int] = []  # the places of the params that are cut off from their gradient
 
-    def random_state(self) -> tuple[Sym, Sym]:
+    def random_state(self) -> tuple[Sym, Int]:
         return self.capture.tensors.next_draw()
 
     def count_draws(self, count: Int) -> None:

@@ -16,6 +16,7 @@ from oarlock.runtime.ir.symbolic import Sym
 
 from ...transforms.gradient_flow import closure
 from ..core.builder import CaptureBuilder
+from ..core.handler_table import HandlerTable
 from ..core.hints import CaptureHints
 from ..host.calls import HostCalls
 from ..outside.patches import Patches
@@ -31,6 +32,7 @@ class Language(NamedTuple):
 
     runtime: types.ModuleType  # what converted code calls
     call: Callable[..., object]
+    handlers: HandlerTable
 
 
 @dataclass

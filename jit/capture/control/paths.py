@@ -17,7 +17,7 @@ from oarlock.eager.core.origin import user_location
 from oarlock.runtime.ir import instructions as ins
 from oarlock.runtime.ir.builder import OpenRegion
 from oarlock.runtime.ir.graph import Location, Region, Value, next_value_id
-from oarlock.runtime.ir.symbolic import Bool, NeedsValue, Sym, convert, negate
+from oarlock.runtime.ir.symbolic import Bool, Int, NeedsValue, Sym, convert, negate
 
 from ...errors import CaptureError
 from ...transforms.residuals import erase_sizes
@@ -80,7 +80,7 @@ class _Open(NamedTuple):
 class Deferred(NamedTuple):
     """How some code ended, as ordinary values, for `Paths.proceed` to act on later."""
 
-    way: object
+    way: Int
     value: Any
     returned: object = DEAD
     raised: Any = DEAD

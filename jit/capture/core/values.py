@@ -17,7 +17,7 @@ from oarlock.eager.methods.conversion import ElementCount
 from oarlock.runtime.devices import Place
 from oarlock.runtime.dtypes import DType
 from oarlock.runtime.ir.graph import Value
-from oarlock.runtime.ir.symbolic import Int
+from oarlock.runtime.ir.symbolic import Bool, Int
 from oarlock.runtime.ops.op import Op
 
 from ...convert import source
@@ -72,7 +72,7 @@ class Choice(StandIn, Container):
     def __init__(self, tag: Int, options: tuple[object, ...]) -> None:
         self.tag, self.options = tag, options
 
-    def is_at(self, index: int) -> object:
+    def is_at(self, index: int) -> Bool:
         return self.tag == index
 
     def pick(self) -> object:

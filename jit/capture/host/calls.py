@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from oarlock.eager.core.mode import state as mode
@@ -10,7 +10,7 @@ from oarlock.eager.core.origin import user_location
 from oarlock.runtime.ir import instructions as ins
 from oarlock.runtime.ir.graph import Value
 from oarlock.runtime.ir.symbolic import Sym
-from oarlock.runtime.ir.types import OBJECT, ScalarType
+from oarlock.runtime.ir.types import OBJECT, ScalarType, Type
 
 from ..core.values import Opaque
 from ..outside.source import Source
@@ -18,6 +18,7 @@ from ..tensors.state import TensorState
 from ..tensors.tracer import TensorTracer
 from .reconstruct import Reconstructor
 
+Keywords = Mapping[str, object] | None
 _UNTYPED = "a value whose kind depends on the data"
 
 
@@ -53,7 +54,7 @@ class HostCalls:
         self,
         function: Callable[..., list[Any]],
         args: Sequence[object],
-        kinds: Sequence[object],
+        kinds: Sequence[Type],
         what: str = _UNTYPED,
     ) -> list[Value]:
         """Appends `function(*args)`, which gives a list with a value for each of `kinds`."""
@@ -61,7 +62,7 @@ class HostCalls:
         return self.append(writer, writer.call(function, *map(writer.of, args)), kinds, what)
 
     def append(
-        self, writer: HostReconstructor, returned: str, kinds: Sequence[Any], what: str
+        self, writer: HostReconstructor, returned: str, kinds: Sequence[Type], what: str
     ) -> list[Value]:
         """Appends the recipe's lines as a call, which `what` names to the user."""
         results = [Value(kind) for kind in kinds]
@@ -74,26 +75,29 @@ class HostCalls:
         return results
 
     def call(
-        self,
-        function: Callable[..., Any],
-        args: Sequence[object],
-        kwargs: Any = None,
-        kind: type | None = None,
-    ) -> Any:
-        """The result of a call: a symbolic number if its `kind` is known to be one, else an `Opaque`."""
-        (value,) = self.emit(
-            _as_one,
-            [function, tuple(args), dict(kwargs or {})],
-            [ScalarType(kind) if kind else OBJECT],
-            what=f"the call of `{getattr(function, '__name__', type(function).__name__)}`",
-        )
-        return Sym.of(value) if kind else Opaque(value)
+        self, function: Callable[..., object], args: Sequence[object], kwargs: Keywords = None
+    ) -> Opaque:
+        return Opaque(self._call(function, args, kwargs, OBJECT))
+
+    def number(
+        self, kind: type, function: Callable[..., object], args: Sequence[object], kwargs: Keywords = None
+    ) -> Sym:
+        """`call`, for a result that is sure to be an `int`, a `float` or a `bool`."""
+        return Sym.of(self._call(function, args, kwargs, ScalarType(kind)))
+
+    def _call(
+        self, function: Callable[..., object], args: Sequence[object], kwargs: Keywords, kind: Type
+    ) -> Value:
+        what = f"the call of `{getattr(function, '__name__', type(function).__name__)}`"
+        (value,) = self.emit(_as_one, [function, tuple(args), dict(kwargs or {})], [kind], what)
+        return value
 
     def effect(
         self, function: Callable[..., object], args: Sequence[object], kwargs: dict[str, object]
     ) -> None:
         """A call that prints, logs or warns."""
         self.effects.append(value := self.call(function, args, kwargs).value)
+        assert value.producer is not None
         value.producer.attrs["shows"] = True
 
     def boxed(self, value: object) -> Value:

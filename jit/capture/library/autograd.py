@@ -85,14 +85,14 @@ class CaptureTracer(TensorTracer, AutogradTracer):
         self.callbacks: list[Callable[[], object]] = []  # each traces what the tape will call
         self.retaining: list[TensorState] = []
 
-    def _grad_of(self, x: Tensor) -> object:
+    def _grad_of(self, x: Tensor) -> Any:
         state = self.state(x)
         if state.twins:
             self.needs_identities()
         grad = self.input_guards.known_grad(state, state.grad)
         return grad._misused() if type(grad) is Poison else grad
 
-    def get_grad(self, x: Tensor) -> object:
+    def get_grad(self, x: Tensor) -> Tensor | None:
         grad = self._grad_of(x)
         grad = grad.pick() if isinstance(grad, Choice) else grad
         if grad is CLEARED:
@@ -213,7 +213,7 @@ class CaptureTracer(TensorTracer, AutogradTracer):
             )
         return results
 
-    def _presence(self, request: Request, bit: int, flag: Bool) -> object:
+    def _presence(self, request: Request, bit: int, flag: Bool) -> Bool:
         """Whether a gradient reaches a leaf, where that is already certain."""
         helds = [self.held(x) for x in request.outputs]
         if not any(held.may & (bit | HIDDEN) for held in helds):

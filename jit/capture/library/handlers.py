@@ -21,17 +21,19 @@ from oarlock.runtime.ops import movement
 
 from ..control import lists
 from ..control.context import current
+from ..core.handler_table import HandlerTable
 from ..core.values import refuse
 from ..python import containers, operators, prelude, tracing
-from ..python.calls import call, handles, over_choices, written_in_python
+from ..python.calls import call, over_choices, written_in_python
 from ..tensors.dynamic_list import DynamicList, dynamic_in
 from ..tensors.state import TracedValue
 
-handles(Tensor.__bool__)(operators.truth)
-handles(Tensor.tolist)(written_in_python(prelude.tolist))
+HANDLERS = HandlerTable()
+
+HANDLERS.extend([(Tensor.__bool__, operators.truth), (Tensor.tolist, written_in_python(prelude.tolist))])
 
 
-@handles(Tensor.size.fget)  # type: ignore[attr-defined]
+@HANDLERS.handles(Tensor.size.fget)  # type: ignore[attr-defined]
 def _size(x: Tensor) -> Int:
     count = x.size
     if type(count) is Sym:
@@ -40,7 +42,7 @@ def _size(x: Tensor) -> Int:
     return count
 
 
-@handles(to_tensor)
+@HANDLERS.handles(to_tensor)
 def _to_tensor(data: object = None, *args: object, **kwargs: object) -> object:
     """An outside array becomes an input of the graph, so that new values in it need no new capture."""
     capture = current()
@@ -82,18 +84,17 @@ def _joining(function: Callable[..., object]) -> Callable[..., object]:
     return join
 
 
-handles(stack)(_joining(stack))
-handles(concat)(_joining(concat))
+HANDLERS.extend([(stack, _joining(stack)), (concat, _joining(concat))])
 
 
-@handles(vars(PyLayer)["apply"].__func__)
+@HANDLERS.handles(vars(PyLayer)["apply"].__func__)
 @over_choices
-def _apply(layer: object, /, *args: object, **kwargs: object) -> object:
+def _apply(layer: type, /, *args: object, **kwargs: object) -> object:
     assert mode.tracer is not None
     return mode.tracer.autograd.custom_function(layer, args, kwargs)
 
 
-@handles(backward.register_hook)
+@HANDLERS.handles(backward.register_hook)
 @over_choices
 def _register_hook(x: Tensor, hook: Any) -> object:
     return current().paths.forking(lambda: backward.register_hook(x, hook))

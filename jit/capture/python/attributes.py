@@ -106,7 +106,11 @@ def _bound(found: Any, obj: object, kind: type) -> Any:
     if isinstance(found, _WRAPPERS) and special(found, "__get__") is None:
         return _unwrapped(found, obj, kind)
     if holder is types.ClassMethodDescriptorType:
-        return types.MethodType(found, kind) if id(found) in calls.HANDLERS else found.__get__(None, kind)
+        return (
+            types.MethodType(found, kind)
+            if current().language.handlers.get(found)
+            else found.__get__(None, kind)
+        )
     if holder is types.FunctionType or holder in _C_METHODS or isinstance(found, calls.CACHED | Inlined):
         return found if obj is UNDEFINED else types.MethodType(found, obj)
     if is_plain(found) or not hasattr(holder, "__get__"):

@@ -15,13 +15,16 @@ from typing import Any
 from oarlock.eager import Tensor
 from oarlock.eager.core.mode import NeedsEagerRun
 from oarlock.runtime.ir import symbolic
-from oarlock.runtime.ir.symbolic import Sym, kind_of
+from oarlock.runtime.ir.symbolic import Bool, Sym, kind_of
 
 from ..control.context import current
 from ..core import numpy_scalars
+from ..core.handler_table import Handler, HandlerTable
 from ..core.values import UNDEFINED, Choice, Indexed, Opaque, Poison, is_built_in, is_constant, refuse
 from . import attributes, containers, generators, items, iteration, operators, prelude, sets, text, tracing
-from .calls import asked_on_every_call, call, handles, instantiate, over_choices, written_in_python
+from .calls import asked_on_every_call, call, instantiate, over_choices, written_in_python
+
+HANDLERS = HandlerTable()
 
 
 def _type_of(value: object) -> type:
@@ -33,7 +36,7 @@ def _type_of(value: object) -> type:
     return stand_ins.get(type(value)) or numpy_scalars.type_of(value)
 
 
-def _is_any(test: Callable[..., object], value: object, kinds: object) -> object:
+def _is_any(test: Callable[..., Bool], value: object, kinds: object) -> Bool:
     """`test(value, kind)` for each class of nested tuples and unions, until one holds."""
     if type(kinds) is Choice:
         return current().paths.split(kinds, lambda option: _is_any(test, value, option))
@@ -47,17 +50,17 @@ def _is_any(test: Callable[..., object], value: object, kinds: object) -> object
     return current().paths.cond(first, lambda: True, rest)
 
 
-def _is_subclass(kind: type, base: Any) -> object:
+def _is_subclass(kind: type, base: Any) -> Bool:
     if (custom := attributes.special(base, "__subclasscheck__")) is not None:
         return operators.truth(call(custom, kind))
     if issubclass(kind, base):
         return True
     # A class can be registered with an abstract one at any time.
     may_change = isinstance(typing.get_origin(base) or base, abc.ABCMeta) and not attributes.is_settled(kind)
-    return may_change and asked_on_every_call(issubclass, kind, base)
+    return may_change and bool(asked_on_every_call(issubclass, kind, base))
 
 
-def _is_instance(value: object, base: Any) -> Any:
+def _is_instance(value: object, base: Any) -> Bool:
     kind = _type_of(value)
     if kind is base:
         return True
@@ -75,15 +78,15 @@ def _is_checked_protocol(kind: type) -> bool:
     return isinstance(kind, type) and vars(kind).get("_is_protocol") and kind._is_runtime_protocol  # type: ignore[attr-defined,return-value]
 
 
-@handles(isinstance)
+@HANDLERS.handles(isinstance)
 @over_choices
-def _isinstance(value: object, kinds: object) -> object:
+def _isinstance(value: object, kinds: object) -> Bool:
     if type(value) is Opaque:
-        return current().host.call(isinstance, (value, kinds), kind=bool)
+        return current().host.number(bool, isinstance, (value, kinds))
     return _is_any(_is_instance, value, kinds)
 
 
-@handles(type)
+@HANDLERS.handles(type)
 @over_choices
 def _type(value: object, *rest: object) -> object:
     if rest:
@@ -100,7 +103,7 @@ def _pinned(value: object) -> object:
     return value
 
 
-@handles(id)
+@HANDLERS.handles(id)
 @over_choices
 def _id(value: object) -> object:
     if type(value) in (Sym, Opaque, Poison):
@@ -109,7 +112,7 @@ def _id(value: object) -> object:
     return id(_pinned(value))
 
 
-@handles(hash)
+@HANDLERS.handles(hash)
 @over_choices
 def _hash(value: object) -> object:
     if (method := attributes.special(value, "__hash__")) is not None:
@@ -123,7 +126,7 @@ def _number(kind: type) -> Callable[..., object]:
     @over_choices
     def convert(value: object = 0, /, *rest: object, **kwargs: object) -> Any:
         if type(value) is Opaque:
-            return current().host.call(kind, (value, *rest), kwargs, kind=kind)
+            return current().host.number(kind, kind, (value, *rest), kwargs)
         if isinstance(value, Tensor):
             value = tracing.traced(Tensor._number, value, f"{kind.__name__}()")
         if (method := attributes.special(value, f"__{kind.__name__}__")) is not None:
@@ -146,7 +149,7 @@ def _extreme(function: Callable[..., object]) -> Callable[..., object]:
     return choose
 
 
-@handles(sum)
+@HANDLERS.handles(sum)
 def _sum(values: object, /, start: object = 0) -> object:
     if isinstance(start, str | bytes):
         return NotImplemented  # Python refuses it
@@ -158,7 +161,7 @@ def _order(ranks: list[Any], reverse: bool) -> list[int]:
     return sorted(range(len(ranks)), key=ranks.__getitem__, reverse=reverse)
 
 
-@handles(sorted)
+@HANDLERS.handles(sorted)
 def _sorted(values: object, /, *, key: object = None, reverse: object = False) -> Any:
     """Where the order depends on the data, Python itself finds it when the graph runs."""
     if type(values) is set and key is None and {*map(type, containers.contents(values))} in ({int}, {str}):
@@ -169,7 +172,7 @@ def _sorted(values: object, /, *, key: object = None, reverse: object = False) -
     return call(prelude.rearranged, values, order) if type(order) is Opaque else [values[at] for at in order]
 
 
-@handles(enumerate)
+@HANDLERS.handles(enumerate)
 @over_choices
 def _enumerate(iterable: object, start: object = 0) -> Any:
     view, start = iteration.indexed(iterable), iteration.number_in(start)
@@ -178,7 +181,7 @@ def _enumerate(iterable: object, start: object = 0) -> Any:
     return call(prelude.enumerate_, iterable, start)
 
 
-@handles(zip)
+@HANDLERS.handles(zip)
 @over_choices
 def _zip(*iterables: object, strict: bool = False) -> object:
     views = [view for iterable in iterables if (view := iteration.indexed(iterable, always=True))]
@@ -194,14 +197,14 @@ def _zip(*iterables: object, strict: bool = False) -> object:
     return Indexed(length, lambda at: tuple(view.get(at) for view in views), is_iterator=True)
 
 
-@handles(map)
+@HANDLERS.handles(map)
 def _map(function: Callable[..., object], *iterables: object) -> Any:
     if len(iterables) == 1:
         return call(prelude.map_, function, *iterables)
     return call(prelude.starmap, function, _zip(*iterables))
 
 
-@handles(reversed)
+@HANDLERS.handles(reversed)
 @over_choices
 def _reversed(values: object) -> Any:
     if (method := attributes.special(values, "__reversed__")) is not None:
@@ -217,7 +220,7 @@ def _reversed(values: object) -> Any:
     return reversed(values) if isinstance(values, tuple) else NotImplemented
 
 
-@handles(iter)
+@HANDLERS.handles(iter)
 @over_choices
 def _iter(values: object, *sentinel: object) -> object:
     if sentinel:
@@ -231,7 +234,7 @@ def _iter(values: object, *sentinel: object) -> object:
     )
 
 
-@handles(next)
+@HANDLERS.handles(next)
 @over_choices
 def _next(iterator: object, *default: object) -> Any:
     if attributes.special(iterator, "__next__") is not None:
@@ -244,7 +247,7 @@ def _next(iterator: object, *default: object) -> Any:
         return next(generators.consumed(iterator), *default)
 
 
-@handles(list)
+@HANDLERS.handles(list)
 @over_choices
 def _list(values: Any = (), /) -> object:
     if type(values) in (list, tuple):
@@ -252,19 +255,19 @@ def _list(values: Any = (), /) -> object:
     return iteration.listed(values)
 
 
-@handles(tuple)
+@HANDLERS.handles(tuple)
 @over_choices
 def _tuple(values: object = (), /) -> object:
     return values if type(values) is tuple else tuple(_list(values))
 
 
-@handles(set)
+@HANDLERS.handles(set)
 @over_choices
 def _set(values: object = (), /) -> object:
     return sets.made(set, values)
 
 
-@handles(getattr)
+@HANDLERS.handles(getattr)
 @over_choices
 def _getattr(obj: object, name: str, *default: object) -> object:
     if type(name) is Opaque:
@@ -277,28 +280,28 @@ def _getattr(obj: object, name: str, *default: object) -> object:
     return attributes.unless_missing(lambda: attributes.attribute(obj, name), lambda: default[0])
 
 
-@handles(hasattr)
-def _hasattr(obj: object, name: str) -> object:
+@HANDLERS.handles(hasattr)
+def _hasattr(obj: object, name: str) -> Bool:
     if type(obj) is Opaque:
-        return current().host.call(hasattr, (obj, name), kind=bool)
+        return current().host.number(bool, hasattr, (obj, name))
     return operators.comparison("is not", _getattr(obj, name, prelude.NOTHING), prelude.NOTHING)
 
 
-@handles(setattr, delattr)
+@HANDLERS.handles(setattr, delattr)
 def _setattr(obj: object, name: str, *value: object) -> None:
     if type(name) is Choice:
         return current().paths.split(name, lambda option: _setattr(obj, option, *value))
     attributes.set_attribute(obj, operators.as_key(name), *value)
 
 
-@handles(vars)
+@HANDLERS.handles(vars)
 def _vars(obj: object = UNDEFINED, /) -> object:
     if obj is UNDEFINED:
         refuse("`vars()` reads the function's variables by name")
     return attributes.attribute(obj, "__dict__")
 
 
-@handles(prelude.not_both_nan)
+@HANDLERS.handles(prelude.not_both_nan)
 @over_choices
 def _not_both_nan(a: object, b: Any) -> None:
     if any(type(number) is not Sym and number == number for number in (a, b)):
@@ -309,16 +312,16 @@ def _not_both_nan(a: object, b: Any) -> None:
     current().check((a == a) | (b == b), NeedsEagerRun(cause))
 
 
-@handles(str)
+@HANDLERS.handles(str)
 def _str(*args: object, **kwargs: object) -> object:
     return text.as_str(*args) if len(args) == 1 and not kwargs else NotImplemented
 
 
-@handles(callable)
+@HANDLERS.handles(callable)
 @over_choices
-def _callable(value: object) -> object:
+def _callable(value: object) -> Bool:
     if type(value) is Opaque:
-        return current().host.call(callable, (value,), kind=bool)
+        return current().host.number(bool, callable, (value,))
     kind = _type_of(value)
     return callable(value) if is_built_in(kind) else attributes.on_class(kind, "__call__") is not UNDEFINED
 
@@ -329,7 +332,7 @@ def _init(obj: object, /, *args: object, **kwargs: object) -> None:
         raise TypeError(f"{kind.__name__}() takes no arguments")
 
 
-_TABLE: list[tuple[Any, Any]] = [
+_TABLE: list[tuple[object, Handler]] = [
     (len, iteration.length_of),
     (bool, lambda value=False: operators.truth(value)),
     (int, _number(int)),
@@ -360,5 +363,4 @@ _TABLE: list[tuple[Any, Any]] = [
     (all, written_in_python(prelude.all_)),
     (filter, written_in_python(prelude.filter_)),
 ]
-for _function, _handler in _TABLE:
-    handles(_function)(_handler)
+HANDLERS.extend(_TABLE)

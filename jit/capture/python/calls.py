@@ -33,18 +33,8 @@ from ..outside.source import is_move
 from . import attributes, caches, containers, generated, generators, methods, operators, prelude, tracing
 
 CACHED = type(functools.cache(len))
-# Functions that capture gives a meaning of its own. A handler may answer `NotImplemented` for the usual treatment.
-HANDLERS: dict[int, Callable[..., object]] = {}
 # The memo of `functools.singledispatch`, which each decorated function has its own closure over.
 _DISPATCH = functools.singledispatch(len).dispatch.__code__
-
-
-def handles(*functions: object) -> Callable[[Any], Any]:
-    def register(handler: Callable[..., object]) -> object:
-        HANDLERS.update(dict.fromkeys(map(id, functions), handler))
-        return handler
-
-    return register
 
 
 def over_choices(handler: Any) -> Any:
@@ -89,7 +79,7 @@ def call(function: Any, /, *args: object, **kwargs: object) -> Any:
         return call(method, receiver, *args, **kwargs)
     if kind is Choice:
         return current().paths.split(function, lambda option: call(option, *args, **kwargs))
-    handler = HANDLERS.get(id(function))
+    handler = current().language.handlers.get(function)
     if hasattr(handler, "splits") and Choice in map(type, args):  # each option may get the usual treatment
         return over_choices(functools.partial(call, function))(*args, **kwargs)
     result = NotImplemented if handler is None else handler(*args, **kwargs)
@@ -133,7 +123,7 @@ def _call(function: Any, args: tuple[object, ...], kwargs: dict[str, object]) ->
         return tracing.traced(ElementCount.__call__, current().counts[id(function)][1], *args, **kwargs)
     if not callable(function):
         raise TypeError(f"{kind_of(function).__name__!r} object is not callable")
-    if (handler := HANDLERS.get(id(kind.__call__))) is not None:
+    if (handler := current().language.handlers.get(kind.__call__)) is not None:
         return handler(function, *args, **kwargs)
     return _call_built_in(function, args, kwargs)
 

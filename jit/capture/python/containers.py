@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from oarlock.eager.core.base import ShapeList
-from oarlock.runtime.ir.symbolic import negate
+from oarlock.runtime.ir.symbolic import Bool, negate
 
 from ..control.context import current
 from ..core import journal
@@ -56,7 +56,7 @@ def store(holder: object, key: object, value: object) -> None:
         outside.set(source, key, value)
 
 
-def is_present(value: object) -> object:
+def is_present(value: object) -> Bool:
     if type(value) is not Choice:
         return value is not UNDEFINED
     missing = [at for at, option in enumerate(value.options) if option is UNDEFINED]

@@ -8,6 +8,7 @@ from oarlock.eager import Tensor
 from oarlock.runtime.ir.symbolic import Sym
 
 from ..core import journal
+from ..core.handler_table import Handler
 from ..core.values import is_built_in, is_constant, refuse
 from . import attributes, containers, prelude
 from .calls import call, over_choices
@@ -42,7 +43,7 @@ def _state(obj: object) -> object:
     return call(prelude.state_of, obj, containers.instance_dict(obj), tuple(journal.slots_of(type(obj))))
 
 
-TABLE: list[tuple[object, object]] = [
+TABLE: list[tuple[object, Handler]] = [
     (copy.copy, over_choices(_copy)),
     (copy.deepcopy, over_choices(_itself)),
     (object.__reduce_ex__, _reduced),

@@ -84,7 +84,7 @@ def built_in_item(obj: object, key: object) -> Any:
             return base.__getitem__(own, slice(start, stop, step))
         return base(calls.call(prelude.sliced, own, start, stop, 1 if step is None else step))
     if type(key) is Opaque:
-        key = current().host.call(operator.index, (key,), kind=int)
+        key = current().host.number(int, operator.index, (key,))
     key = iteration.number_in(key)
     if dynamic is None:
         return _at_position(key, own, lambda at: base.__getitem__(own, at))

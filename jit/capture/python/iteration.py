@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from oarlock.eager import Tensor
-from oarlock.runtime.ir.symbolic import Bool, NeedsValue, Sym, convert, greatest
+from oarlock.runtime.ir.symbolic import Bool, Int, NeedsValue, Sym, convert, greatest
 
 from ..control.context import current
 from ..control.paths import nothing
@@ -64,12 +64,12 @@ def indexed(value: object, always: bool = False) -> Indexed | None:
     return Indexed(length, lambda at: items.item(value, at)) if always or type(length) is Sym else None
 
 
-def length_of(obj: Any) -> Any:
+def length_of(obj: Any) -> Int:
     kind, capture = type(obj), current()
     if kind is Choice:
         return capture.paths.split(obj, length_of)
     if kind is Opaque:
-        return capture.host.call(len, (obj,), kind=int)
+        return capture.host.number(int, len, (obj,))
     if kind is Indexed:
         return obj.length
     if (method := attributes.special(obj, "__len__")) is not None:
@@ -77,7 +77,7 @@ def length_of(obj: Any) -> Any:
     return built_in_length(obj)
 
 
-def built_in_length(obj: object) -> Any:
+def built_in_length(obj: object) -> Int:
     outside = current().outside
     if isinstance(obj, Tensor):
         return obj.__len__()

@@ -12,6 +12,7 @@ from collections.abc import Callable
 from oarlock.runtime.roles import is_library
 
 from ..control.context import current
+from ..core.handler_table import Handler
 from . import attributes, text, tracing
 from .calls import asked_on_every_call, over_choices
 
@@ -62,7 +63,7 @@ def _log(method: Callable[..., object], logger: object, /, *args: object, **kwar
 
 _LEVELS = [getattr(logging.Logger, name) for name in "debug info warning error critical log".split()]
 OUTPUTS = (print, warnings.warn, *_LEVELS)
-TABLE: list[tuple[object, object]] = [
+TABLE: list[tuple[object, Handler]] = [
     (print, _print),
     (warnings.warn, _warn),
     *((method, functools.partial(_log, method)) for method in _LEVELS),

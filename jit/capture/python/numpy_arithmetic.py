@@ -97,7 +97,7 @@ def _by_numpy(function: Callable[..., object], operands: tuple[object, ...]) -> 
     kind = KINDS.get(type(function(*[type_of(number)(1) for number in operands])))
     if kind is None:
         return current().host.call(function, operands)
-    return of(current().host.call(_as_python_number, (function, *operands), kind=kind))
+    return of(current().host.number(kind, _as_python_number, (function, *operands)))
 
 
 def _as_python_number(function: Callable[..., Any], *operands: object) -> object:

@@ -76,7 +76,7 @@ def as_key(key: object) -> Any:
     return key
 
 
-def truth(value: Any) -> Any:
+def truth(value: Any) -> Bool:
     """A plain or symbolic bool."""
     kind, capture = type(value), current()
     if kind is Sym or issubclass(kind, Tensor):
@@ -91,7 +91,7 @@ def truth(value: Any) -> Any:
     if kind is Choice:
         return capture.paths.split(value, truth)
     if kind is Opaque:
-        return capture.host.call(bool, (value,), kind=bool)
+        return capture.host.number(bool, bool, (value,))
     if (method := attributes.special(value, "__bool__")) is not None:
         return truth(calls.call(method))
     is_sized = issubclass(kind, (Indexed, tuple, *containers.BUILT_IN, *DICT_VIEWS))
@@ -222,12 +222,12 @@ def augmented(name: str, a: object, b: object) -> object:
     return binary(name, a, b)
 
 
-def identical(a: object, b: object) -> Any:
+def identical(a: object, b: object) -> Bool:
     capture = current()
     if Choice in (type(a), type(b)):
         return calls.over_choices(identical)(a, b)
     if Opaque in (type(a), type(b)):
-        return capture.host.call(operator.is_, (a, b), kind=bool)
+        return capture.host.number(bool, operator.is_, (a, b))
     for value, other in ((a, b), (b, a)):
         if type(value) is Poison:
             value._misused()
@@ -243,7 +243,7 @@ def identical(a: object, b: object) -> Any:
     return a is b
 
 
-def contains(container: object, value: Any) -> Any:
+def contains(container: object, value: Any) -> Bool:
     if Choice in (type(container), type(value)):
         return calls.over_choices(contains)(container, value)
     if (method := attributes.special(container, "__contains__")) is not None:

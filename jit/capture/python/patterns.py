@@ -18,7 +18,7 @@ from . import attributes, calls, items, iteration, operators, prelude
 
 Pattern = tuple[Any, ...]
 Bindings = tuple[tuple[Callable[[], Any], Any], ...]
-Rest = Callable[[Bindings], Any]  # tests the rest of the pattern
+Rest = Callable[[Bindings], Bool]  # tests the rest of the pattern
 _MATCH_THEMSELVES = (bool, bytearray, bytes, dict, float, frozenset, int, list, set, str, tuple)
 
 
@@ -31,17 +31,17 @@ def fits(pattern: Pattern, subject: object) -> Bool:
     return _fits(pattern, subject, (), bind)
 
 
-def _fits(pattern: Pattern, subject: object, bound: Bindings, rest: Rest) -> Any:
+def _fits(pattern: Pattern, subject: object, bound: Bindings, rest: Rest) -> Bool:
     if type(subject) is Choice:
         return current().paths.split(subject, lambda option: _fits(pattern, option, bound, rest))
     return _KINDS[pattern[0]](subject, bound, rest, *pattern[1:])
 
 
-def _if(test: Bool, then: Callable[[], object]) -> Any:
+def _if(test: Bool, then: Callable[[], Bool]) -> Bool:
     return current().paths.cond(operators.truth(test), then, lambda: False)
 
 
-def _all(parts: Sequence[tuple[Pattern, object]], bound: Bindings, rest: Rest) -> object:
+def _all(parts: Sequence[tuple[Pattern, object]], bound: Bindings, rest: Rest) -> Bool:
     """Each part is a pattern and its subject, which is `NOTHING` if it does not exist."""
     if not parts:
         return rest(bound)
@@ -50,11 +50,11 @@ def _all(parts: Sequence[tuple[Pattern, object]], bound: Bindings, rest: Rest) -
     return _if(exists, lambda: _fits(pattern, subject, bound, lambda more: _all(others, more, rest)))
 
 
-def _is_instance(subject: object, kind: object) -> Any:
+def _is_instance(subject: object, kind: object) -> Bool:
     return calls.call(isinstance, subject, kind)
 
 
-def _compared(subject: object, bound: Bindings, rest: Rest, how: str, value: Callable[[], object]) -> object:
+def _compared(subject: object, bound: Bindings, rest: Rest, how: str, value: Callable[[], object]) -> Bool:
     return _if(operators.comparison(how, subject, value()), lambda: rest(bound))
 
 
@@ -70,8 +70,8 @@ def _either(subject: object, bound: Bindings, rest: Rest, first: Pattern, *other
     return current().paths.cond(test, lambda: True, lambda: _either(subject, bound, rest, *others))
 
 
-def _sequence(subject: object, bound: Bindings, rest: Rest, patterns: Any, star: int | None) -> Any:
-    def elements(length: Int) -> object:
+def _sequence(subject: object, bound: Bindings, rest: Rest, patterns: Any, star: int | None) -> Bool:
+    def elements(length: Int) -> Bool:
         parts = []
         for at, pattern in enumerate(patterns):
             position = at if star is None or at < star else length - len(patterns) + at
@@ -92,7 +92,7 @@ def _sequence(subject: object, bound: Bindings, rest: Rest, patterns: Any, star:
 
 
 def _mapping(subject: object, bound: Bindings, rest: Rest, keys: Any, patterns: Any, place: Any) -> Bool:
-    def entries() -> Any:
+    def entries() -> Bool:
         wanted = keys()
         values = [calls.call_method(subject, "get", key, prelude.NOTHING) for key in wanted]
         others = ((place, calls.call(prelude.without_keys, subject, wanted)),) if place else ()
@@ -101,10 +101,10 @@ def _mapping(subject: object, bound: Bindings, rest: Rest, keys: Any, patterns: 
     return _if(_is_instance(subject, collections.abc.Mapping), entries)
 
 
-def _instance(subject: object, bound: Bindings, rest: Rest, kind: type, patterns: Any, names: Any) -> Any:
+def _instance(subject: object, bound: Bindings, rest: Rest, kind: type, patterns: Any, names: Any) -> Bool:
     """The last patterns are for the attributes in `names`; those before them go by position."""
 
-    def fields() -> object:
+    def fields() -> Bool:
         count = len(patterns) - len(names)
         get = lambda name: calls.call(getattr, subject, name, prelude.NOTHING)
         if count == 1 and issubclass(kind(), _MATCH_THEMSELVES) and not hasattr(kind(), "__match_args__"):
@@ -123,7 +123,7 @@ def _instance(subject: object, bound: Bindings, rest: Rest, kind: type, patterns
     return _if(_is_instance(subject, kind()), fields)
 
 
-_KINDS: dict[str, Callable[..., object]] = {
+_KINDS: dict[str, Callable[..., Bool]] = {
     "compared": _compared,
     "named": _named,
     "either": _either,

@@ -20,14 +20,12 @@ from ..core.tracebacks import Errors, errors
 from ..core.values import DEAD, UNDEFINED, Choice, Opaque, is_fixed, refuse
 from . import (
     attributes,
-    built_ins,
     calls,
     containers,
     generators,
     items,
     iteration,
     operators,
-    standard,
     text,
     tracing,
 )
@@ -45,7 +43,6 @@ __all__ = [
     "attribute",
     "augmented",
     "binary",
-    "built_ins",
     "call",
     "generators",
     "item",
@@ -57,7 +54,6 @@ __all__ = [
     "sequence_of",
     "set_of",
     "fits",
-    "standard",
     "truth",
     "unary",
     "unpack",

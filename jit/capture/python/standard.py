@@ -24,6 +24,7 @@ from oarlock.runtime.ir.symbolic import Sym
 from ...convert.expressions import OPERATORS
 from ..control.context import current
 from ..core import numpy_scalars
+from ..core.handler_table import Handler, HandlerTable
 from ..core.values import Indexed, Opaque
 from . import (
     attributes,
@@ -38,7 +39,9 @@ from . import (
     prelude,
     tracing,
 )
-from .calls import asked_on_every_call, call, handles, instantiate, over_choices, written_in_python
+from .calls import asked_on_every_call, call, instantiate, over_choices, written_in_python
+
+HANDLERS = HandlerTable()
 
 _PREDICATES: dict[str, Any] = {
     "isnan": lambda x: x != x,
@@ -50,7 +53,7 @@ _REAL_FUNCTIONS = """sqrt exp expm1 log log2 log10 log1p sin cos tan sinh cosh t
     asin atan fmod copysign gamma lgamma""".split()
 
 
-def _of_floats(function: Callable[..., object]) -> object:
+def _of_floats(function: Callable[..., object]) -> Handler:
     @over_choices
     def compute(*args: object) -> Any:
         args = tuple(call(float, arg) if isinstance(arg, Tensor | Opaque) else arg for arg in args)
@@ -61,18 +64,18 @@ def _of_floats(function: Callable[..., object]) -> object:
             return _PREDICATES[name](symbolic.convert(args[0], float))
         if len(args) == 1 and name in symbolic.FUNCTIONS:
             return symbolic.compute(name, symbolic.convert(args[0], float))
-        return current().host.call(function, args, kind=float)
+        return current().host.number(float, function, args)
 
     return compute
 
 
-@handles(operator.index)
+@HANDLERS.handles(operator.index)
 def _index(value: object) -> object:
     number = iteration.number_in(value)
     return number if symbolic.kind_of(number) is int else tracing.traced(operator.index, number)
 
 
-@handles(divmod)
+@HANDLERS.handles(divmod)
 @over_choices
 def _divmod(a: object, b: object, /) -> object:
     if not numpy_arithmetic.are_operands(a, b):
@@ -80,7 +83,7 @@ def _divmod(a: object, b: object, /) -> object:
     return operators.binary("floordiv", a, b), operators.binary("mod", a, b)
 
 
-@handles(math.prod)
+@HANDLERS.handles(math.prod)
 @over_choices
 def _prod(values: object, /, *, start: object = 1) -> object:
     factors = iteration.listed(values)
@@ -89,7 +92,7 @@ def _prod(values: object, /, *, start: object = 1) -> object:
     return tracing.traced(math.prod, factors, start=start)
 
 
-@handles(operator.itemgetter.__call__, operator.attrgetter.__call__)
+@HANDLERS.handles(operator.itemgetter.__call__, operator.attrgetter.__call__)
 def _get(getter: Any, obj: object) -> object:
     current().outside.pin(getter)
     kind, keys = getter.__reduce__()
@@ -98,7 +101,7 @@ def _get(getter: Any, obj: object) -> object:
     return found[0] if len(found) == 1 else found
 
 
-@handles(operator.methodcaller)
+@HANDLERS.handles(operator.methodcaller)
 def _methodcaller(name: str, /, *args: object, **kwargs: object) -> object:
     return functools.partial(prelude.call_by_name, name, args, kwargs)
 
@@ -110,7 +113,7 @@ _KEYWORDS: dict[str, Callable[[object], object]] = {
 }
 
 
-def _lazy(name: str, iterables: slice, callback: int | None = None) -> tuple[object, object]:
+def _lazy(name: str, iterables: slice, callback: int | None = None) -> tuple[object, Handler]:
     """A function of `itertools`, which only passes items on. The arguments say which parameter is what.
 
     Where the prelude has it too, that serves an iterable whose steps may depend on a tensor.
@@ -144,7 +147,7 @@ def _lazy(name: str, iterables: slice, callback: int | None = None) -> tuple[obj
     return function, make
 
 
-@handles(itertools.repeat)
+@HANDLERS.handles(itertools.repeat)
 def _repeat(object: object, times: object = prelude.NOTHING) -> Any:
     if times is prelude.NOTHING:
         return itertools.repeat(object)
@@ -163,7 +166,7 @@ def _on_a_copy(function: Callable[..., object], values: list[object], *args: obj
     return function(values, *args, **kwargs), values
 
 
-def _rearranging(function: Callable[..., object]) -> object:
+def _rearranging(function: Callable[..., object]) -> Handler:
     """A function that changes the list that it is given first."""
 
     def change(values: object, /, *args: object, **kwargs: object) -> Any:
@@ -175,7 +178,7 @@ def _rearranging(function: Callable[..., object]) -> object:
     return change
 
 
-def _constructed(kind: type) -> Callable[..., object]:
+def _constructed(kind: type) -> Handler:
     return lambda *args, **kwargs: instantiate(kind, *args, **kwargs)
 
 
@@ -185,7 +188,7 @@ _OF_ONE_ITERABLE = """islice cycle pairwise tee batched combinations combination
     permutations""".split()
 _UNARY, _OTHERS = ("neg", "pos", "invert"), ("is", "is not", "in", "not in")
 _BINARY = [name for name in OPERATORS.values() if name not in (*_UNARY, *_OTHERS)]
-_TABLE: list[tuple[object, object]] = [
+_TABLE: list[tuple[object, Handler]] = [
     *((getattr(math, name), _of_floats(getattr(math, name))) for name in (*_REAL_FUNCTIONS, *_PREDICATES)),
     *((getattr(operator, name), functools.partial(operators.unary, name)) for name in (*_UNARY, "abs")),
     *((getattr(operator, f"__{name}__"), functools.partial(operators.binary, name)) for name in _BINARY),
@@ -246,5 +249,4 @@ _TABLE: list[tuple[object, object]] = [
     *copies.TABLE,
     *messages.TABLE,
 ]
-for _function, _handler in _TABLE:
-    handles(_function)(_handler)
+HANDLERS.extend(_TABLE)

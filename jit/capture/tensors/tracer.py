@@ -20,7 +20,7 @@ from oarlock.eager.core.tracer import MemoryTracer
 from oarlock.runtime.dtypes import int64
 from oarlock.runtime.ir import instructions as ins
 from oarlock.runtime.ir.graph import Value
-from oarlock.runtime.ir.symbolic import Bool, Shape, Sym, atoms_in, negate
+from oarlock.runtime.ir.symbolic import Bool, Int, Shape, Sym, atoms_in, negate
 from oarlock.runtime.ir.types import BOOL, FLOAT, INT
 from oarlock.runtime.ops import movement
 from oarlock.runtime.ops.op import Op
@@ -239,12 +239,12 @@ class TensorTracer(MemoryTracer):
             state.first, state.is_leaf = TracedValue(value, bit, bit), True
         return self._overwritten(state.first, state.held)
 
-    def is_leaf(self, x: Tensor) -> object:
+    def is_leaf(self, x: Tensor) -> Bool:
         state = self.state(x)
         self.input_guards.guard_kind(state)
         if state.is_leaf is None and self.held(x).may:
             self.needs_identities()
-        return (state.is_leaf and not state.held.epoch) or negate(self.needs_grad(x))
+        return True if state.is_leaf and not state.held.epoch else negate(self.needs_grad(x))
 
     def is_strided(self, x: Tensor) -> bool:
         """Whether it is so on some path."""
@@ -345,7 +345,7 @@ class TensorTracer(MemoryTracer):
         self.builder.keep_alive.append(result)
         new.tensor, target._data = target, new.held.value
 
-    def next_draw(self) -> tuple[object, object]:
+    def next_draw(self) -> tuple[Sym, Int]:
         registers, name = self.builder.registers, self.outside.constant(generator)
         key = Sym.of(self.outside.param(Access.named(f"{name}.key", "random_key"), INT))
         start = Sym.of(self.outside.param(Access.named(f"{name}.draws", "random_draws"), INT))

@@ -9,7 +9,7 @@ from oarlock.eager import Tensor
 from oarlock.eager.core.origin import user_location
 from oarlock.runtime.ir import instructions as ins
 from oarlock.runtime.ir.graph import Location, Value
-from oarlock.runtime.ir.symbolic import Bool, negate, same_shape
+from oarlock.runtime.ir.symbolic import Bool, compute, negate, same_shape
 from oarlock.runtime.ops import movement
 
 from ...capture.control.capture import Capture
@@ -140,7 +140,9 @@ def _cases(test: Bool, value: object) -> list[tuple[Bool, Any]]:
     """Each form without a `Choice` that `value` can take, with the test for it."""
     if type(value) is Choice:
         options = enumerate(value.options)
-        return [case for at, option in options for case in _cases(test & value.is_at(at), option)]
+        return [
+            case for at, option in options for case in _cases(compute("and_", test, value.is_at(at)), option)
+        ]
     if type(value) is not tuple:
         return [(test, value)]
     cases: list[tuple[Bool, tuple[object, ...]]] = [(test, ())]
