@@ -10,6 +10,7 @@ import numpy as np
 
 from oarlock.eager import Tensor
 from oarlock.eager.autograd.backward import memory_id
+from oarlock.eager.core.arrays import array_in
 from oarlock.eager.core.generator import generator
 from oarlock.runtime.cuda import machine
 
@@ -71,7 +72,7 @@ def shared_memory(values: Mapping[str, Any]) -> dict[str, str]:
     for group in by_owner.values():
         for (first, a), (second, b) in itertools.combinations(group, 2):
             overlap = np.shares_memory if isinstance(a._data, np.ndarray) else machine.may_share_memory
-            if a is b or overlap(a._data, b._data):
+            if a is b or overlap(array_in(a), array_in(b)):
                 found[f"the memory of {first} and {second}"] = "one tensor" if a is b else "shared"
     return dict(sorted(found.items()))
 

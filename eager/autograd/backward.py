@@ -159,7 +159,7 @@ def _run(request: Request, targets: list[Edge] | None) -> dict[Edge, Tensor]:
 
 def memory_id(tensor: Tensor) -> int:
     """The same number for all tensors that share memory."""
-    return id(machine.owner_of(tensor._data))
+    return id(machine.owner_of(array_in(tensor)))
 
 
 def _own(grad: Tensor, taken: set[int]) -> Tensor:

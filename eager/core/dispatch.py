@@ -112,7 +112,7 @@ def apply(op: Op, /, *operands: Any, **attrs: object) -> Tensor:
 
     if op.expand is not None:
         op.infer(*map(type_of, arrays), **attrs)
-        data = op.expand(*map(wrap, arrays), **attrs)._data
+        data = array_in(op.expand(*map(wrap, arrays), **attrs))
     else:
         run = kernel or RUNNERS[op]
         try:  # unpacking an empty dict is a measurable part of a small op

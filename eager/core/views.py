@@ -196,7 +196,7 @@ def overwrite_all(writes: Iterable[tuple[Tensor, Tensor, str]], location: Locati
         if type(memory) is np.ndarray:
             memory[...] = new._data
         else:
-            on_gpu.append((memory, new._data))
+            on_gpu.append((memory, array_in(new)))
         storage.written, storage.writer, storage.location = tick(), name, location
         if storage.copies is not None:
             storage.release_copies(are_spoiled=name != SET_VALUE)

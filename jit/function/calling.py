@@ -8,6 +8,7 @@ from typing import Any
 from oarlock.eager import Tensor
 from oarlock.eager.autograd.backward import memory_id
 from oarlock.eager.core import views
+from oarlock.eager.core.arrays import array_in
 from oarlock.eager.core.generator import Generator, generator
 from oarlock.eager.core.mode import settings
 from oarlock.eager.core.mode import state as mode
@@ -170,7 +171,7 @@ class Caller(Precaptured):
 
 
 def _may_share_memory(x: Tensor, y: Tensor) -> bool:
-    return machine.may_share_memory(x._data, y._data)
+    return machine.may_share_memory(array_in(x), array_in(y))
 
 
 def _as_list(result: Any, kind: object) -> object:

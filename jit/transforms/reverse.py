@@ -11,6 +11,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from oarlock.eager.core.arrays import value_in
 from oarlock.eager.core.dispatch import wrap
 from oarlock.eager.core.tape import used_up
 from oarlock.runtime.ir import instructions as ins
@@ -134,7 +135,7 @@ class Reverse:
         return self.builder.append(ins.ACCUMULATOR_PUT, [accumulator, self.number, total], []).results
 
     def _add(self, total: Value, part: Value) -> Value:
-        return arithmetic.add(wrap(total), wrap(part))._data
+        return value_in(arithmetic.add(wrap(total), wrap(part)))
 
     def _add_to_accumulator(self, accumulator: Value, part: Value) -> list[Value]:
         def onto_earlier() -> list[Value]:
@@ -259,7 +260,7 @@ class Reverse:
                 part = pull_back(op, at, wrap(grad), kept, shapes, dtypes, node.attrs, self.create_graph)
                 if self.create_graph and op.bilinear and all(rules):
                     part = movement.connect(part, wrap(self._anchor(value, tracked[node.inputs[1 - at]])))
-                self._contribute(value, part._data)
+                self._contribute(value, value_in(part))
 
     def _anchor(self, value: Value, test: Any) -> Value:
         """`value`, on the tape only if `test` holds."""
@@ -282,7 +283,7 @@ class Reverse:
 
         def turn(position: Any, accumulator: Value) -> list[Value]:
             row = movement.window(wrap(grad), window=(position, *movement.whole(tuple(shape))))
-            return self._add_to_accumulator(accumulator, row._data)
+            return self._add_to_accumulator(accumulator, value_in(row))
 
         self.builder.for_each([self.tape.accumulators[node.inputs[0]]], count, turn)
 

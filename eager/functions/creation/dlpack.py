@@ -12,6 +12,7 @@ from oarlock.runtime.devices import Place
 from oarlock.runtime.dtypes import bfloat16
 from oarlock.runtime.ops import movement
 
+from ...core.arrays import array_in
 from ...core.base import TensorBase
 from ...core.dispatch import wrap
 from ...core.mode import state
@@ -33,7 +34,7 @@ _exchanged: weakref.WeakSet[Storage] = weakref.WeakSet()
 def exchanges_overlap(written: Sequence[Tensor], everything: Sequence[Tensor]) -> bool:
     """Whether a write to one of `written` may reach another of `everything` by way of another library."""
     return bool(_exchanged) and any(
-        y is not x and y.place is x.place and machine.may_share_memory(x._data, y._data)
+        y is not x and y.place is x.place and machine.may_share_memory(array_in(x), array_in(y))
         for x in written
         if x._storage in _exchanged
         for y in everything
@@ -77,7 +78,7 @@ def export(x: Tensor, copy: bool | None = None, **options: Any) -> Any:
         warn_user(f"{problem}, so it is copied. Export its contiguous(), or pass copy=True.")
         copy = True
     if copy:
-        capsule = capsules.to_capsule(movement.copy(wrap(array))._data, **options)
+        capsule = capsules.to_capsule(array_in(movement.copy(wrap(array))), **options)
         capsules.header(capsule).flags |= capsules.IS_COPIED
         return capsule
     if reversed_axes:  # they are too short to have an order

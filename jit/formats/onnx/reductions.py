@@ -103,7 +103,7 @@ def _scan(step: Callable[..., Tensor]) -> Conversion:
             return [value_in(choose(g.tensor(number == 0), rows[-1], step(wrap(so_far), *rows)))] * 2
 
         kind = TensorType((count, *rest), out.dtype)
-        _, stacked = g.repeat(count, [zeros(operands[0], rest)._data], turn, [kind])
+        _, stacked = g.repeat(count, [value_in(zeros(operands[0], rest))], turn, [kind])
         shaped = g.op("Reshape", kind, stacked, g.vector(kind.shape), allowzero=1)  # no turn, no shape
         ordered = axis_window(shaped, 0, Span(count - 1, count, -1)) if reverse else shaped
         return transpose(
