@@ -92,8 +92,8 @@ def test_the_kernels_of_a_band_share_its_time():
         function(x, w), function(x, w)
     assert "take turns on 256 rows" in str(jit.explain(function, x, w))
     assert [row.calls for row in profile.kernels if row.name == "matmul+tanh"] == [2, 2]
-    parts = {part for span in profile._spans for part in span.launch.parts}
-    outermost = sum(span.end - span.start for span in profile._spans if span.launch not in parts)
+    parts = {part for span in profile._intervals for part in span.launch.parts}
+    outermost = sum(span.end - span.start for span in profile._intervals if span.launch not in parts)
     assert sum(row.seconds for row in profile.kernels) == pytest.approx(outermost / 1e9)
 
 
