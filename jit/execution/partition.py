@@ -10,6 +10,7 @@ from typing import Any
 from oarlock.runtime.cpu import backend as cpu
 from oarlock.runtime.ir import instructions as ins
 from oarlock.runtime.ir.graph import Node, Region, Value
+from oarlock.runtime.ir.primitive import Effect
 from oarlock.runtime.ir.types import OBJECT, ListType, TensorType
 from oarlock.runtime.ops.op import Op
 
@@ -28,7 +29,7 @@ def has_code(node: Node) -> bool:
             node.op, [v.tensor_type for v in (*node.inputs, node.result)]
         )
     typed = all(map(_has_native_type, (*node.inputs, *node.results)))
-    return typed and node.op.native and not node.attrs.get("on_host")
+    return typed and Effect.CALLS_PYTHON not in node.effects
 
 
 def _devices(values: Iterable[Value]) -> set[str]:

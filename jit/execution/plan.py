@@ -13,6 +13,7 @@ from oarlock.eager.core.mode import state
 from oarlock.runtime import once
 from oarlock.runtime.ir import instructions as ins
 from oarlock.runtime.ir.graph import Node, Region, Value
+from oarlock.runtime.ir.primitive import Effect
 from oarlock.runtime.ir.symbolic import substitute
 from oarlock.runtime.ir.types import TensorType
 from oarlock.runtime.ops.op import Op
@@ -79,7 +80,7 @@ class HostRegion:
                     if step.location is not None:
                         error.__traceback__ = traceback_at(step.location, error.__traceback__)
                     raise
-                if step.op is ins.HOST_CALL and once.thread.log is not None:
+                if once.thread.log is not None:
                     _note(step, env, once.thread.log)
             for value in dead:
                 del env[value]
@@ -87,9 +88,9 @@ class HostRegion:
 
 
 def _note(call: Node, env: Environment, log: once.Log) -> None:
-    if call.attrs.get("shows"):
+    if Effect.PRINTS in call.effects:
         log.shown[call.location] += 1
-    elif call.attrs.get("lasts"):  # it has put a hook on an outside tensor
+    elif Effect.ADDS_HOOK in call.effects:
         log.undo.append(env[call.result].remove)
 
 

@@ -14,7 +14,7 @@ from oarlock.eager.serialization.files import Malformed
 from oarlock.runtime.ir import instructions as ins
 from oarlock.runtime.ir.graph import Location, Region, Value
 from oarlock.runtime.ir.symbolic import NeedsValue, Sym, compute, is_number, kind_of
-from oarlock.runtime.ir.types import BOOL, FLOAT, INT, SIZE, ListType, ScalarType, TensorType
+from oarlock.runtime.ir.types import BOOL, FLOAT, INT, SIZE, ListType, ScalarType, TensorType, number_type
 
 from ..function.closed import (
     Alias,
@@ -390,13 +390,7 @@ class _JsonReader:
         self.builder.ensure(not dtype.is_complex, "a complex number is taken out of a tensor")
         for size in x.tensor_type.shape:
             self.builder.ensure(size == 1, "a number is taken out of a tensor that has not one element")
-        return [
-            Sym.of(
-                self.builder.emit(
-                    ins.ITEM, [x], BOOL if dtype.is_bool else INT if dtype.is_integer else FLOAT
-                )
-            )
-        ]
+        return [Sym.of(self.builder.emit(ins.ITEM, [x], number_type(dtype)))]
 
     def _check(self, ids: list[Any], data: Any, recorded: bool) -> list[Any]:
         kind = vocabulary.ERRORS[fields.one_of(field(data, "error"), vocabulary.ERRORS, "a class of errors")]
@@ -447,6 +441,6 @@ class _JsonReader:
         totals = [Value(value.type) for value in operands[2 * outputs :][:inputs]]
         flags = [Value(BOOL) for _ in totals]
         attrs = {flag: field(data, flag, bool) for flag in ("retain", "create_graph")}
-        attrs |= {"outputs": outputs, "on_host": False}
+        attrs["outputs"] = outputs
         self.builder.append(ins.GRAD, operands, totals + flags, attrs, recorded=attrs["create_graph"])
         return [*totals, *map(Sym.of, flags)]

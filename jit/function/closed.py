@@ -13,7 +13,8 @@ from typing import Any, Literal
 from oarlock.eager import Tensor
 from oarlock.runtime.ir.graph import Region, Value
 from oarlock.runtime.ir.symbolic import Int, Sym
-from oarlock.runtime.ir.verifier import InvalidGraph, compatible, verify
+from oarlock.runtime.ir.types import compatible
+from oarlock.runtime.ir.verifier import InvalidGraph, verify
 from oarlock.runtime.ops.op import Op
 
 from ..options import InputSpec

@@ -13,6 +13,7 @@ from importlib import import_module
 from oarlock.eager.core.tape import Edge
 from oarlock.runtime.ir import instructions as ins
 from oarlock.runtime.ir.graph import Node, Region, Value
+from oarlock.runtime.ir.primitive import Effect
 from oarlock.runtime.ir.types import OBJECT, ListType, TensorType
 from oarlock.runtime.ops.op import Op
 
@@ -59,7 +60,7 @@ def all_steps(steps: Sequence[OutlineStep]) -> Iterator[OutlineStep]:
 
 def _op_reason(node: Node, on_gpu: bool) -> str:
     kinds = [value.tensor_type for value in (*node.inputs, node.result)]
-    if node.op.effect:
+    if Effect.EXTERNAL in node.effects:
         return "it is seen outside the process, so it runs exactly once and in its place"
     if on_gpu and node.op.name == "transfer":
         return "it copies between devices"
@@ -88,7 +89,7 @@ def _reason(node: Node, program: ExecutionPlan, on_gpu: bool) -> str:
     if program.level is Level.BLOCKS and (node.regions or node.op is ins.GRAD):
         return "a gradient through this code needs the tape: one of a higher order, or with a host-level op"
     if node.op is ins.GRAD:
-        if node.attrs.get("on_host"):
+        if Effect.CALLS_PYTHON in node.effects:
             return "the gradient may call a hook or a PyLayer, so it runs on the tape"
         return "the gradient's path is not within one native stretch, so it runs on the tape"
     if any(program.needs_host(part) for region in node.regions for part in region.nodes):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -14,6 +14,7 @@ from oarlock.eager.core.origin import user_location
 from oarlock.runtime.ir import graph as ir
 from oarlock.runtime.ir import instructions as ins
 from oarlock.runtime.ir.builder import Builder
+from oarlock.runtime.ir.primitive import Effect, Primitive
 from oarlock.runtime.ir.symbolic import Int, Sym, negate
 from oarlock.runtime.ir.types import INT
 from oarlock.runtime.ops import movement
@@ -181,14 +182,21 @@ class ProgramBuilder(Builder):
             self.for_test[value] = before.get(key, key)
 
     def append(
-        self, op: Any, inputs: Any, results: Any, attrs: Any = None, regions: Any = (), recorded: bool = False
+        self,
+        op: Primitive,
+        inputs: Iterable[ir.Value],
+        results: Iterable[ir.Value],
+        attrs: dict[str, Any] | None = None,
+        regions: Iterable[ir.Region] = (),
+        recorded: bool = False,
+        effects: Effect = Effect.NONE,
     ) -> ir.Node:
         if not self._keeps_location:
             self.location = user_location()
-        node = super().append(op, inputs, results, attrs, regions, recorded)
+        node = super().append(op, inputs, results, attrs, regions, recorded, effects)
         self.compiled.clear()
         made = tensor_results(node)
-        if made or node.regions or node.attrs.get("effect"):
+        if made or node.regions or Effect.EXTERNAL in node.effects:
             self.log.add(node, made)
             if any(value in self.flags.tracked for value in _gradient_sources(node)):
                 self.flags.tracked.update(value for value in made if value.tensor_type.dtype.differentiable)

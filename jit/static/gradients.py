@@ -14,8 +14,7 @@ from oarlock.eager.core.tape import Request
 from oarlock.runtime.ir import graph as ir
 from oarlock.runtime.ir import instructions as ins
 from oarlock.runtime.ir.symbolic import Sym, require, same_shape
-from oarlock.runtime.ir.types import BOOL
-from oarlock.runtime.ir.verifier import compatible
+from oarlock.runtime.ir.types import BOOL, compatible
 from oarlock.runtime.ops import movement, sources
 from oarlock.runtime.ops.op import Op
 

@@ -73,9 +73,7 @@ class OperationLog:
             x for x in tensors_in(list(given.values())) if type(x._data) is ir.Value and self.builder.knows(x)
         ]
         operation.arguments = [self.builder.value_of(x) for x in tensors] if frame else _tensor_inputs(node)
-        operation.attributes = {
-            key: item for key, item in given.items() if _is_plain(item) and key not in ("name", "effect")
-        }
+        operation.attributes = {key: item for key, item in given.items() if _is_plain(item) and key != "name"}
         self.add_attribute_operand(operation, name, given)
         self._call = outermost and (outermost, operation, named is not None)
         return operation

@@ -17,6 +17,7 @@ from oarlock.eager.core.trees import map_tensors, tensors_in
 from oarlock.runtime.dtypes import DType
 from oarlock.runtime.ir import graph as ir
 from oarlock.runtime.ir import instructions as ins
+from oarlock.runtime.ir.primitive import Effect
 from oarlock.runtime.ir.symbolic import Sym
 from oarlock.runtime.ir.types import SIZE, TensorType
 from oarlock.runtime.ops import movement
@@ -61,8 +62,10 @@ def call(
     results = [ir.Value(kind) for kind in kinds]
     sizes = [size for value in results for size in value.sizes()]
     with builder.log.grouped(name):
-        attrs = {"function": checked, "effect": effect}
-        builder.append(ins.HOST_CALL, inputs, results + sizes, attrs, recorded=state.grad_enabled)
+        attrs, effects = {"function": checked}, Effect.EXTERNAL if effect else Effect.NONE
+        builder.append(
+            ins.HOST_CALL, inputs, results + sizes, attrs, recorded=state.grad_enabled, effects=effects
+        )
     return [Value._of(builder, value) for value in results]
 
 

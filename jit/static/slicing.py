@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from oarlock.runtime.ir import graph as ir
 from oarlock.runtime.ir import instructions as ins
 from oarlock.runtime.ir.builder import Builder
+from oarlock.runtime.ir.primitive import Effect
 from oarlock.runtime.ir.symbolic import Sym
 from oarlock.runtime.ir.types import INT
 from oarlock.runtime.ops import movement
@@ -119,9 +120,7 @@ def _count_of_draws(builder: ProgramBuilder) -> ir.Value | int:
 
 
 def _has_effect(node: ir.Node) -> bool:
-    return any(
-        inner.attrs.get("effect") or getattr(inner.op, "effect", False) for inner in region_of([node]).walk()
-    )
+    return any(Effect.EXTERNAL in inner.effects for inner in region_of([node]).walk())
 
 
 def _needed(

@@ -21,7 +21,7 @@ from oarlock.runtime.ir import graph as ir
 from oarlock.runtime.ir import instructions as ins
 from oarlock.runtime.ir import symbolic
 from oarlock.runtime.ir.symbolic import Shape, Sym, same_shape
-from oarlock.runtime.ir.types import BOOL, FLOAT, INT
+from oarlock.runtime.ir.types import FLOAT, number_type
 from oarlock.runtime.ops import movement, sources
 from oarlock.runtime.ops.op import Op
 
@@ -93,8 +93,7 @@ class StaticTracer(ProgramTracer):
         loops = [scope.region.params[0].id for scope in self.builder.scopes if scope.region.params]
         if (known := guessing.contents(value, max(loops, default=0))) is not None:
             return known.flat[0]
-        kind = BOOL if dtype.is_bool else INT if dtype.is_integer else FLOAT
-        return Sym.of(self.builder.emit(ins.ITEM, [value], kind))
+        return Sym.of(self.builder.emit(ins.ITEM, [value], number_type(dtype)))
 
     def refuse(self, what: str) -> NoReturn:
         raise RuntimeError(at_user_line(what))

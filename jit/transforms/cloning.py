@@ -90,7 +90,9 @@ class Cloner:
     def copy(self, node: Node) -> Node:
         inputs, regions = self.values(node.inputs), [self.region(region) for region in node.regions]
         attrs = self.attrs(node)
-        return self.builder.append(node.op, inputs, self.fresh(node.results), attrs, regions, node.recorded)
+        return self.builder.append(
+            node.op, inputs, self.fresh(node.results), attrs, regions, node.recorded, node.effects
+        )
 
 
 def closed(region: Region, first: Sequence[Value] = ()) -> tuple[Region, list[Value]]:

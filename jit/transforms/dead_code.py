@@ -5,19 +5,13 @@ from __future__ import annotations
 from oarlock.runtime.cpu.backend import can_be_native
 from oarlock.runtime.ir import instructions as ins
 from oarlock.runtime.ir.graph import Node, Region, Value
-from oarlock.runtime.ops.op import op_of
-
-_MAY_RAISE = {"truediv", "floordiv", "mod", "pow", "sqrt", "exp", "log", "log2", "log10", "log1p", "int"}
+from oarlock.runtime.ir.primitive import OBSERVABLE
+from oarlock.runtime.ops.op import Op
 
 
 def _must_stay(node: Node) -> bool:
-    """Whether running the node can be observed. Eager mode raises even where a result goes unused."""
-    if node.op is ins.SCALAR:
-        return node.attrs["function"] in _MAY_RAISE
-    if isinstance(node.op, ins.Instruction):
-        return not node.op.pure
-    op = op_of(node)
-    return op.effect or op.fault is not None or not can_be_native(op)
+    """Eager mode raises even where a result goes unused, and an op with only a NumPy kernel may raise anything."""
+    return bool(node.effects & OBSERVABLE) or (isinstance(node.op, Op) and not can_be_native(node.op))
 
 
 def _checked_ops(graph: Region) -> list[Node]:
@@ -86,7 +80,9 @@ def remove_dead_code(graph: Region, for_host: bool = False) -> Region:
             sweep(region)
         inputs = [inputs[at] for at in yielded] if node.op is ins.LOOP else inputs
         results = [node.results[at] for at in carried]
-        return Node(node.op, inputs, node.attrs, results, node.regions, node.recorded, node.location)
+        return Node(
+            node.op, inputs, node.attrs, results, node.regions, node.recorded, node.location, node.effects
+        )
 
     need(graph.results + [node.result for node in _checked_ops(graph) if for_host])
     mark(graph)

@@ -1,6 +1,6 @@
 """Moves work that every turn of a loop would repeat ahead of the loop.
 
-It then runs even if the loop does not, so only ops move that cannot fail: their sizes are fixed, they have no fault,
+It then runs even if the loop does not, so only ops move that cannot fail: their sizes are fixed, they have no effect,
 and their operands exist on every path, which the result of a branch or a loop need not.
 """
 
@@ -34,7 +34,7 @@ def _hoist(region: Region, present: set[Value]) -> None:
 def _take_invariants(body: Region, present: set[Value]) -> list[Node]:
     varying, taken, left = body.defined(), [], []
     for node in body.nodes:
-        is_safe = isinstance(node.op, Op) and not (node.op.fault or node.sizes)
+        is_safe = isinstance(node.op, Op) and not (node.effects or node.sizes)
         if is_safe and all(value in present and value not in varying for value in node.inputs):
             varying.difference_update(node.results)
             taken.append(node)

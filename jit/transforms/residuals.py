@@ -25,7 +25,7 @@ def erase_sizes(kind: Any) -> Any:
 
 def is_free_to_remake(value: Value) -> bool:
     node = value.producer
-    return node is not None and not (node.inputs or node.sizes or node.regions) and node.op is not ins.UNIQUE
+    return node is not None and not (node.inputs or node.sizes or node.regions or node.effects)
 
 
 def wanted_from(forward: Region, backward: Region, cloner: Cloner) -> list[Value]:

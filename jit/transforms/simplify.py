@@ -14,6 +14,7 @@ from oarlock.eager.core.dispatch import wrap
 from oarlock.runtime.ir import instructions as ins
 from oarlock.runtime.ir.builder import Builder
 from oarlock.runtime.ir.graph import Node, Region, Value
+from oarlock.runtime.ir.primitive import Effect
 from oarlock.runtime.ir.symbolic import Sym, freeze, same_shape
 from oarlock.runtime.ops import arithmetic, movement, sources
 from oarlock.runtime.ops.op import Op, op_of
@@ -91,6 +92,8 @@ class _SharingBuilder(Builder):
         if op.view and inputs and (fill := _made_by(inputs[0], sources.full)):
             shape = op.infer(inputs[0].type, **attrs).shape
             op, inputs, attrs = sources.full, [], {**fill.attrs, "shape": shape}
+        if Effect.EXTERNAL in op.effects:
+            return super().apply(op, inputs, attrs)
         key = (op, *inputs, *[(name, freeze(item)) for name, item in attrs.items()])
         value = self.recall(key)
         if value is None:

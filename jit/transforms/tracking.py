@@ -9,12 +9,13 @@ from __future__ import annotations
 
 import functools
 import operator
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from oarlock.runtime.ir import instructions as ins
 from oarlock.runtime.ir.builder import Builder
 from oarlock.runtime.ir.graph import Node, Region, Value
+from oarlock.runtime.ir.primitive import Effect, Primitive
 from oarlock.runtime.ir.symbolic import Sym
 from oarlock.runtime.ir.types import ACCUMULATOR, INT, ListType
 from oarlock.runtime.ops.movement import copy
@@ -40,9 +41,16 @@ class TrackingBuilder(Builder):
         self.tape = tape
 
     def append(
-        self, op: Any, inputs: Any, results: Any, attrs: Any = None, regions: Any = (), recorded: bool = False
+        self,
+        op: Primitive,
+        inputs: Iterable[Value],
+        results: Iterable[Value],
+        attrs: dict[str, Any] | None = None,
+        regions: Iterable[Region] = (),
+        recorded: bool = False,
+        effects: Effect = Effect.NONE,
     ) -> Node:
-        inputs = list(inputs)
+        inputs, results = list(inputs), list(results)
         tracked = self.tape.tracked
         tests = []
         if recorded and isinstance(op, Op) and is_differentiable(results[0]):
@@ -51,7 +59,13 @@ class TrackingBuilder(Builder):
             tests = [tracked[inputs[0]] & Sym.of(inputs[1])]
         test = _anywhere(tests)
         node = super().append(
-            op, inputs, results, attrs, regions, recorded and (test is not False or not isinstance(op, Op))
+            op,
+            inputs,
+            results,
+            attrs,
+            regions,
+            recorded and (test is not False or not isinstance(op, Op)),
+            effects,
         )
         if test is not False:
             tracked[node.result] = test

@@ -16,6 +16,7 @@ from ..cpu.support import header, support
 from ..cpu.thread_tuning import GRAIN
 from ..devices import Array
 from ..ir.graph import Node, Region
+from ..ir.primitive import Effect
 from ..ir.types import OBJECT, ListType, TensorType
 from ..ops.op import Op
 from ..schedule.arena import lay_out
@@ -34,7 +35,7 @@ def has_code(node: Node) -> bool:
         return len(node.results) == 1 and is_native(node.op, types)
     kinds = [v.type.item if type(v.type) is ListType else v.type for v in (*node.inputs, *node.results)]
     typed = not any(kind is OBJECT or (type(kind) is TensorType and kind.dtype.is_complex) for kind in kinds)
-    return typed and node.op.native and not node.attrs.get("on_host")
+    return typed and Effect.CALLS_PYTHON not in node.effects
 
 
 class CudaExecutable:

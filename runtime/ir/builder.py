@@ -10,7 +10,7 @@ from ..devices import CPU, Place, mixed_devices
 from . import instructions as ins
 from . import symbolic
 from .graph import Location, Node, Region, Value
-from .primitive import Primitive, TensorOp
+from .primitive import Effect, Primitive, TensorOp
 from .symbolic import Bool, Int, Number, Sym
 from .types import SIZE, ScalarType, TensorType, Type
 
@@ -61,8 +61,9 @@ class Builder:
         attrs: dict[str, Any] | None = None,
         regions: Iterable[Region] = (),
         recorded: bool = False,
+        effects: Effect = Effect.NONE,
     ) -> Node:
-        node = Node(op, inputs, attrs or {}, results, regions, recorded, self.location)
+        node = Node(op, inputs, attrs or {}, results, regions, recorded, self.location, effects)
         self.region.nodes.append(node)
         return node
 
@@ -89,7 +90,7 @@ class Builder:
         sizes = {axis: Value(SIZE) for axis, size in enumerate(result.shape) if size is None}
         shape = tuple(Sym.of(sizes[a]) if a in sizes else size for a, size in enumerate(result.shape))
         value = Value(TensorType(shape, result.dtype, device))
-        if not (placed or sizes or op.effect):
+        if not (placed or sizes or Effect.EXTERNAL in op.effects):
             self._unplaced.add(value)
         return self.append(op, inputs, [value, *sizes.values()], attrs, recorded=recorded).result
 

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple, final
 
 import numpy as np
 
-from .primitive import Primitive
+from .primitive import Effect, Primitive
 from .symbolic import atoms_in
 from .types import ListType, ScalarType, TensorType, Type
 
@@ -120,9 +120,12 @@ class Region:
 
 
 class Node:
-    """One use of an op. `recorded` says that gradients were enabled where it ran."""
+    """One use of an op. `recorded` says that gradients were enabled where it ran.
 
-    __slots__ = ("op", "inputs", "attrs", "results", "regions", "recorded", "location", "sizes")
+    Its `effects` are those that its op declares and those that it is given. Those of its regions' nodes are apart.
+    """
+
+    __slots__ = ("op", "inputs", "attrs", "results", "regions", "recorded", "location", "effects", "sizes")
 
     def __init__(
         self,
@@ -133,7 +136,10 @@ class Node:
         regions: Iterable[Region] = (),
         recorded: bool = False,
         location: Location | None = None,
+        effects: Effect = Effect.NONE,
     ) -> None:
+        declared = op.effects_with(attrs)
+        self.effects = declared if effects is Effect.NONE or effects is declared else declared | effects
         self.op, self.attrs, self.recorded, self.location = op, attrs, recorded, location
         self.inputs, self.results, self.regions = list(inputs), list(results), tuple(regions)
         for value in self.results:

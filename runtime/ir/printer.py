@@ -10,6 +10,8 @@ import numpy as np
 from .graph import Node, Region, Value
 from .instructions import Instruction
 
+ARROW = "    <---"
+
 
 def graph_text(graph: Region, mark: Node | None = None) -> str:
     """One line for each node; an arrow points at `mark`."""
@@ -37,7 +39,7 @@ def _region(region: Region, title: str, indent: str, lines: list[str], mark: Nod
         operands = [_names(node.inputs)] * bool(node.inputs)
         operands += [f"{name}={_attribute(value)}" for name, value in node.attrs.items()]
         results = f"{', '.join(map(repr, node.results))} = " * bool(node.results)
-        arrow = "    <---" * (node is mark)
+        arrow = ARROW if node is mark else ""
         lines.append(f"{indent}  {results}{node.op.name}({', '.join(operands)}){arrow}")
         titles = (
             ("then", "else") if isinstance(node.op, Instruction) and len(node.regions) == 2 else ("body",)

@@ -189,6 +189,13 @@ def kind_of(number: object) -> type:
     return number.kind if type(number) is Sym else type(number)
 
 
+CONVERSIONS: dict[str, type] = {"int": int, "float": float, "bool": bool}
+FLOAT_FUNCTIONS: dict[str, Callable[[float], float]] = {
+    **{name: getattr(math, name) for name in "sqrt exp log log2 log10 log1p sin cos tan tanh".split()},
+    "floor": lambda x: float(np.floor(x)),
+    "ceil": lambda x: float(np.ceil(x)),
+    "rint": lambda x: float(np.rint(x)),
+}
 # What each scalar operation means. Native code gives the same results, or faults.
 FUNCTIONS: dict[str, Callable[..., Any]] = {
     **{
@@ -196,21 +203,17 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
         for name in "add sub mul truediv floordiv mod pow neg abs lt le eq ne".split()
         + "and_ or_ xor not_ lshift rshift".split()
     },
-    **{name: getattr(math, name) for name in "sqrt exp log log2 log10 log1p sin cos tan tanh".split()},
-    "floor": lambda x: float(np.floor(x)),
-    "ceil": lambda x: float(np.ceil(x)),
-    "rint": lambda x: float(np.rint(x)),
+    **FLOAT_FUNCTIONS,
     "select": lambda test, a, b: a if test else b,
     "min": min,
     "max": max,
-    "int": int,
-    "float": float,
-    "bool": bool,
+    **CONVERSIONS,
 }
+MAY_RAISE = frozenset("truediv floordiv mod pow sqrt exp log log2 log10 log1p int".split())
 _POLYNOMIAL = ("add", "sub", "mul")
-_COMPARISONS = ("lt", "le", "eq", "ne")
-_BITWISE = ("and_", "or_", "xor", "lshift", "rshift")
-_KEEPS_KIND = (*_POLYNOMIAL, *_BITWISE, "floordiv", "mod", "neg", "abs", "min", "max")
+COMPARISONS = ("lt", "le", "eq", "ne")
+BITWISE = ("and_", "or_", "xor", "lshift", "rshift")
+_KEEPS_KIND = (*_POLYNOMIAL, *BITWISE, "floordiv", "mod", "neg", "abs", "min", "max")
 
 
 def convert(number: Any, kind: type) -> Any:
@@ -226,27 +229,25 @@ def compute(name: str, *args: Any) -> Any:
     """The scalar operation `name`, folded as far as what is known of `args` allows."""
     if not any(type(arg) is Sym for arg in args):
         return FUNCTIONS[name](*args)
-    if name in ("int", "float", "bool"):
-        return convert(args[0], FUNCTIONS[name])  # type: ignore[arg-type]
+    if name in CONVERSIONS:
+        return convert(args[0], CONVERSIONS[name])
     if name == "select":
         return select(*args)
     kinds = {kind_of(arg) for arg in args}
     if name == "not_" or (kinds == {bool} and name in ("and_", "or_", "xor")):
         return _logical(name, args)
-    if float in kinds and name in _BITWISE:
+    if float in kinds and name in BITWISE:
         raise TypeError(f"unsupported operand type for {name.rstrip('_')}: 'float'")
     if name == "pow" and float not in kinds:
         return _integer_power(*args)
-    if float in kinds or name not in (*_KEEPS_KIND, *_COMPARISONS):
+    if float in kinds or name not in (*_KEEPS_KIND, *COMPARISONS):
         # Comparisons and quotients of integers are exact in Python, so their operands stay as they are.
-        exact = name in _COMPARISONS or name == "truediv"
+        exact = name in COMPARISONS or name == "truediv"
         args = tuple(convert(arg, int if exact and kind_of(arg) is not float else float) for arg in args)
-        return builder().scalar_op(name, args, bool if name in _COMPARISONS else float)
+        return builder().scalar_op(name, args, bool if name in COMPARISONS else float)
     args = tuple(convert(arg, int) for arg in args)
     folded = _fold_integers(name, *args) if len(args) == 2 else None
-    return (
-        builder().scalar_op(name, args, bool if name in _COMPARISONS else int) if folded is None else folded
-    )
+    return builder().scalar_op(name, args, bool if name in COMPARISONS else int) if folded is None else folded
 
 
 def _logical(name: str, args: tuple[Any, ...]) -> Any:
@@ -295,7 +296,7 @@ def _fold_integers(name: str, a: Size, b: Size) -> Any:
             return None
         require(b != 0, lambda: ZeroDivisionError("integer division or modulo by zero"), standalone=True)
         return quotient if name == "floordiv" else 0
-    if name not in (*_COMPARISONS, "min", "max"):
+    if name not in (*COMPARISONS, "min", "max"):
         return None
     low, high = bounds(b - a)
     if name in ("min", "max"):

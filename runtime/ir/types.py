@@ -81,14 +81,40 @@ class HandleType:
 
 Type = TensorType | ScalarType | ListType | HandleType
 
+INT, FLOAT, BOOL = ScalarType(int), ScalarType(float), ScalarType(bool)
+SIZE = ScalarType(int, nonnegative=True)
+OBJECT = HandleType("object")  # any Python object; exists only at host level
+# A running gradient sum; exists only in native code. Graphs print it, and its instructions, by the short name "cell".
+ACCUMULATOR = HandleType("cell")
+
 
 def element_type(kind: Type) -> Type:
     """The type of a list's items. Any other type stays as it is."""
     return kind.item if type(kind) is ListType else kind
 
 
-INT, FLOAT, BOOL = ScalarType(int), ScalarType(float), ScalarType(bool)
-SIZE = ScalarType(int, nonnegative=True)
-OBJECT = HandleType("object")  # any Python object; exists only at host level
-# A running gradient sum; exists only in native code. Graphs print it, and its instructions, by the short name "cell".
-ACCUMULATOR = HandleType("cell")
+def compatible(a: Type, b: Type) -> bool:
+    """Whether two types can describe the same value."""
+    if a is b:
+        return True
+    if type(a) is ScalarType:
+        return type(b) is ScalarType and a.kind is b.kind
+    if type(a) is TensorType:
+        if type(b) is not TensorType or a.dtype is not b.dtype or a.rank != b.rank:
+            return False
+        return not any(type(m) is int and type(n) is int and m != n for m, n in zip(a.shape, b.shape))
+    if type(a) is ListType:
+        return type(b) is ListType and compatible(a.item, b.item)
+    return a == b
+
+
+def fits_list(item: Type, items: ListType) -> bool:
+    """Whether such a list can hold such an item."""
+    if type(item) is TensorType and type(items.item) is TensorType:
+        return item.dtype is items.item.dtype and item.rank == items.item.rank
+    return compatible(item, items.item)
+
+
+def number_type(dtype: DType) -> ScalarType:
+    """Of the Python number that an element of a real tensor becomes."""
+    return BOOL if dtype.is_bool else INT if dtype.is_integer else FLOAT

@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any, NoReturn
+from typing import NoReturn
 
-from . import instructions as ins
 from .builder import Builder
 from .graph import Node, Region, Value
+from .instructions import Instruction
 from .primitive import TensorOp
-from .printer import graph_text
+from .printer import ARROW, graph_text
 from .symbolic import Sym
-from .types import ListType, ScalarType, TensorType
+from .types import SIZE, TensorType
+from .typing_rules import IllTyped, expect
 
 
 class InvalidGraph(Exception):
@@ -19,22 +20,9 @@ class InvalidGraph(Exception):
 
 
 def verify(graph: Region) -> None:
-    """Raises `InvalidGraph` unless values are defined once, before use, and have the types their ops give."""
+    """Raises `InvalidGraph` unless values are defined once, before use, and each node is as its op declares."""
     with Builder().activated():  # takes the checks that shape rules emit
         _Verifier(graph).region(graph, None)
-
-
-def compatible(a: Any, b: Any) -> bool:
-    """Whether two types can describe the same value."""
-    if type(a) is not type(b):
-        return False
-    if isinstance(a, TensorType):
-        sizes = zip(a.shape, b.shape)
-        clash = any(type(m) is int and type(n) is int and m != n for m, n in sizes)
-        return a.dtype is b.dtype and a.rank == b.rank and not clash
-    if isinstance(a, ListType):
-        return compatible(a.item, b.item)
-    return a.kind is b.kind if isinstance(a, ScalarType) else a == b
 
 
 class _Verifier:
@@ -45,8 +33,9 @@ class _Verifier:
 
     def fail(self, node: Node | None, problem: str) -> NoReturn:
         lines = graph_text(self.graph, node).splitlines()
-        at = next((i for i, line in enumerate(lines) if line.endswith("<---")), len(lines) - 1)
-        raise InvalidGraph("\n".join([problem, *lines[max(at - 5, 0) : at + 4]]))
+        at = next((i for i, line in enumerate(lines) if line.endswith(ARROW)), len(lines) - 1)
+        title = problem if node is None else f"{node.op.name}: {problem}"
+        raise InvalidGraph("\n".join([title, *lines[max(at - 5, 0) : at + 4]])) from None
 
     def define(self, values: Sequence[Value], node: Node | None) -> None:
         for value in values:
@@ -59,14 +48,6 @@ class _Verifier:
         if not self.visible.issuperset(values):
             self.fail(node, "a value is used where it is not defined")
 
-    def match(self, given: Sequence[Value], expected: Sequence[Value], node: Node) -> None:
-        if len(given) != len(expected) or not all(
-            compatible(a.type, b.type) for a, b in zip(given, expected)
-        ):
-            self.fail(
-                node, f"{[v.type for v in given]} is given where {[v.type for v in expected]} is expected"
-            )
-
     def region(self, region: Region, owner: Node | None) -> None:
         self.define(region.params, owner)
         self.use([size for value in region.params for size in value.sizes()], owner)
@@ -74,27 +55,54 @@ class _Verifier:
             self.use(node.inputs + node.sizes, node)
             for inner in node.regions:
                 self.region(inner, node)
-            self.types(node)
+            try:
+                _check_node(node)
+            except IllTyped as error:
+                self.fail(node, str(error))
             self.define(node.results, node)
         self.use(region.results, owner)
         self.visible -= region.defined()
 
-    def types(self, node: Node) -> None:
-        test = Value(ScalarType(bool))
-        if node.op is ins.COND:
-            self.match(node.inputs, [test], node)
-            for branch in node.regions:
-                self.match(branch.results, node.results, node)
-        elif node.op is ins.LOOP:
-            (body,) = node.regions
-            self.match(node.results, body.params, node)
-            for given in (node.inputs, body.results):
-                self.match(given, [test, *body.params], node)
-        elif isinstance(node.op, TensorOp):
-            try:
-                inferred = node.op.infer(*(value.type for value in node.inputs), **node.attrs)
-            except (ValueError, TypeError, IndexError) as error:
-                self.fail(node, str(error))
-            self.match([Value(inferred)], node.results[:1], node)
-            if any(type(size) not in (int, Sym) for size in node.result.tensor_type.shape):
-                self.fail(node, "a size is neither a number nor a graph value")
+
+def _check_node(node: Node) -> None:
+    op = node.op
+    if isinstance(op, TensorOp):
+        _check_op(op, node)
+    else:
+        assert isinstance(op, Instruction)
+        _check_instruction(op, node)
+    declared = op.effects_with(node.attrs)
+    if node.effects is not declared:
+        if missing := declared & ~node.effects:
+            raise IllTyped(f"it lacks the effect {missing.name}")
+        if extra := node.effects & ~(declared | op.optional_effects):
+            raise IllTyped(f"it cannot have the effect {extra.name}")
+
+
+def _check_op(op: TensorOp, node: Node) -> None:
+    types = [value.type for value in node.inputs]
+    if node.regions or not all(type(kind) is TensorType for kind in types):
+        raise IllTyped("an op takes only tensors, and has no region")
+    try:
+        inferred = op.infer(*types, **node.attrs)
+    except (ValueError, TypeError, IndexError) as error:
+        raise IllTyped(str(error)) from None
+    found_sizes = [SIZE for size in inferred.shape if size is None]
+    expect("results", node.results, [inferred, *found_sizes])
+    if any(type(size) not in (int, Sym) for size in node.result.tensor_type.shape):
+        raise IllTyped("a size is neither a number nor a graph value")
+
+
+def _check_instruction(instruction: Instruction, node: Node) -> None:
+    if len(node.regions) != len(instruction.regions):
+        raise IllTyped(f"it takes {len(instruction.regions)} regions, not {len(node.regions)}")
+    for name in instruction.attrs:
+        if name not in node.attrs:
+            raise IllTyped(f"it needs the attribute {name}")
+    for name, value in node.attrs.items():
+        kind = instruction.attrs.get(name) or instruction.optional_attrs.get(name)
+        if kind is None:
+            raise IllTyped(f"it has no attribute {name}")
+        if type(value) is Sym or not isinstance(value, kind):
+            raise IllTyped(f"its attribute {name} must be {getattr(kind, '__name__', kind)}, not {value!r}")
+    instruction.typing_rule(node)

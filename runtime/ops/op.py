@@ -10,7 +10,7 @@ from typing import Any, Protocol, Self, TypeVar
 from ..devices import Array, Place
 from ..dtypes import DType
 from ..ir.graph import Node
-from ..ir.primitive import TensorOp
+from ..ir.primitive import Effect, TensorOp
 from ..ir.symbolic import Number, Shape
 from ..ir.types import TensorType
 from ..plan.loops import Fused
@@ -155,6 +155,10 @@ class Op(TensorOp):
         self.holomorphic, self.bilinear, self.effect = holomorphic, bilinear, effect
         self.leads_loop, self.shares, self.exact, self.checked = leads_loop, shares, exact, checked
         self.destination = destination
+        if effect:
+            self.effects |= Effect.EXTERNAL
+        if fault:
+            self.effects |= Effect.RAISES
         self.portable = bool(emit or view) if portable is None else portable
 
         parameters = inspect.signature(infer).parameters.values()

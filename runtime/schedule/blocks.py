@@ -8,13 +8,15 @@ from typing import final
 
 from ..ir import instructions as ins
 from ..ir.graph import Node, Value
+from ..ir.typing_rules import unconnected
 from ..plan.plan import Launch
 from ..plan.views import Buffer, View
 
 # Gives a box with the content of another: that very box, if nothing else will read it. So a write into a tensor
 # that a loop carries, such as a decoder's cache, costs only what is written.
-TAKE_OVER = ins.Instruction("take_over")
-UNBOX = ins.Instruction("unbox", pure=False)  # copies a box, if there is one, into a result
+TAKE_OVER = ins.Instruction("take_over", unconnected)
+# Copies a box, if there is one, into a result.
+UNBOX = ins.Instruction("unbox", unconnected)
 
 
 # Where a value lives between steps: a tensor, a list or an accumulator in a box, and a number as its graph value.

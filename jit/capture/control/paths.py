@@ -17,6 +17,7 @@ from oarlock.eager.core.origin import user_location
 from oarlock.runtime.ir import instructions as ins
 from oarlock.runtime.ir.builder import OpenRegion
 from oarlock.runtime.ir.graph import Location, Region, Value, next_value_id
+from oarlock.runtime.ir.primitive import Effect
 from oarlock.runtime.ir.symbolic import Bool, Int, NeedsValue, Sym, convert, negate
 
 from ...errors import CaptureError
@@ -305,7 +306,10 @@ class Paths:
         capture = self.capture
         if list(outcome.states) != [RAISE] or self.handlers:
             return None
-        if any(node.op in (ins.HOST_CALL, ins.CHECK) or node.op.effect for node in region.walk()):
+        if any(
+            node.op is ins.CHECK or node.effects & (Effect.CALLS_PYTHON | Effect.EXTERNAL)
+            for node in region.walk()
+        ):
             return None
         with self.journal.applied(outcome.states[RAISE]):
             error, location = capture.registers.payload

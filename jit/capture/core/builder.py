@@ -9,6 +9,7 @@ from oarlock.eager.core import placement
 from oarlock.runtime.ir import instructions as ins
 from oarlock.runtime.ir.builder import Builder
 from oarlock.runtime.ir.graph import Node
+from oarlock.runtime.ir.primitive import Effect
 from oarlock.runtime.ir.symbolic import Sym
 
 from .hints import CaptureHints
@@ -43,7 +44,7 @@ class CaptureBuilder(Builder):
     def append(self, *args: Any, **kwargs: Any) -> Node:
         self.size += 1
         node = super().append(*args, **kwargs)
-        if node.op.effect:
+        if Effect.EXTERNAL in node.effects:
             self.last_effect = node
         elif node.regions:  # it is appended after its body, and belongs to the line of its test
             tests = [node.inputs[0], node.regions[0].results[0]] if node.op is ins.LOOP else node.inputs[:1]

@@ -14,6 +14,7 @@ from oarlock.eager.core.origin import user_location
 from oarlock.runtime.generated import listed
 from oarlock.runtime.ir import instructions as ins
 from oarlock.runtime.ir.graph import Location, Node, Region
+from oarlock.runtime.ir.primitive import Effect
 from oarlock.runtime.ir.symbolic import Sym
 from oarlock.runtime.once import Log
 from oarlock.runtime.ops import movement
@@ -133,7 +134,7 @@ def _inputs(capture: Capture) -> list[str]:
 
 def _is_logged(node: Node) -> bool:
     """Whether it may do what others can see."""
-    return node.op.effect or node.op in (ins.GRAD, ins.HOST_CALL)
+    return node.op is ins.GRAD or Effect.CALLS_PYTHON in node.effects or Effect.EXTERNAL in node.effects
 
 
 def _run_lines(capture: Capture, updates: Updates, count_of_draws: str) -> list[str]:

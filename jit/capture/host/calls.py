@@ -9,6 +9,7 @@ from oarlock.eager.core.mode import state as mode
 from oarlock.eager.core.origin import user_location
 from oarlock.runtime.ir import instructions as ins
 from oarlock.runtime.ir.graph import Value
+from oarlock.runtime.ir.primitive import Effect
 from oarlock.runtime.ir.symbolic import Sym
 from oarlock.runtime.ir.types import OBJECT, ScalarType, Type
 
@@ -98,7 +99,7 @@ class HostCalls:
         """A call that prints, logs or warns."""
         self.effects.append(value := self.call(function, args, kwargs).value)
         assert value.producer is not None
-        value.producer.attrs["shows"] = True
+        value.producer.effects |= Effect.PRINTS
 
     def boxed(self, value: object) -> Value:
         if type(value) is Opaque:

@@ -23,6 +23,7 @@ from oarlock.eager.core.tracer import AutogradTracer
 from oarlock.eager.core.trees import map_tensors, tensors_in
 from oarlock.runtime.ir import instructions as ins
 from oarlock.runtime.ir.graph import Value
+from oarlock.runtime.ir.primitive import Effect
 from oarlock.runtime.ir.symbolic import Bool, Sym, negate, select
 from oarlock.runtime.ir.types import BOOL, OBJECT
 from oarlock.runtime.ops import arithmetic, movement
@@ -141,8 +142,9 @@ class CaptureTracer(TensorTracer, AutogradTracer):
             ins.GRAD,
             operands,
             results,
-            attrs | {"on_host": bool(self.callbacks), "accumulates": request.accumulates},
+            attrs | {"accumulates": request.accumulates},
             recorded=request.create_graph,
+            effects=Effect.CALLS_PYTHON if self.callbacks else Effect.NONE,
         )
         masks = (may | UNSEEN, UNSEEN) if request.create_graph else ()
         return [
@@ -287,7 +289,8 @@ class CaptureTracer(TensorTracer, AutogradTracer):
         self.capture.host.effects.append(handle)
         state = self.state(x)
         assert handle.producer is not None
-        handle.producer.attrs["lasts"] = state.source is not None or bool(state.twins)
+        if state.source is not None or state.twins:
+            handle.producer.effects |= Effect.ADDS_HOOK
         kind = self.held(x).value.type
         self.callbacks.append(lambda: calls.call(hook, self.new(TracedValue(Value(kind)))))
         return Opaque(handle)

@@ -15,6 +15,7 @@ from typing import Any
 
 from oarlock.eager.core.mode import state as mode
 from oarlock.runtime.ir import instructions as ins
+from oarlock.runtime.ir.primitive import Effect
 from oarlock.runtime.ir.symbolic import NeedsValue
 
 from ..control.context import current
@@ -80,7 +81,9 @@ def _can_run_ahead(
     def rehearsal() -> None:
         calls.call(function, *args, **kwargs)
         region = capture.region
-        is_seen = any(node.recorded or node.op.effect or node.attrs.get("shows") for node in region.walk())
+        is_seen = any(
+            node.recorded or node.effects & (Effect.EXTERNAL | Effect.PRINTS) for node in region.walk()
+        )
         inputs = [
             value for value in region.free() if not value.producer or value.producer.op is not ins.LITERAL
         ]

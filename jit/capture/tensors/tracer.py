@@ -21,7 +21,7 @@ from oarlock.runtime.dtypes import int64
 from oarlock.runtime.ir import instructions as ins
 from oarlock.runtime.ir.graph import Value
 from oarlock.runtime.ir.symbolic import Bool, Int, Shape, Sym, atoms_in, negate
-from oarlock.runtime.ir.types import BOOL, FLOAT, INT
+from oarlock.runtime.ir.types import BOOL, INT, number_type
 from oarlock.runtime.ops import movement
 from oarlock.runtime.ops.op import Op
 from oarlock.runtime.ops.sources import full
@@ -184,7 +184,7 @@ class TensorTracer(MemoryTracer):
         if dtype.is_complex:
             refuse("a complex number cannot be taken out of a tensor inside a graph")
         self.builder.location = user_location()
-        kind = BOOL if dtype.is_bool else INT if dtype.is_integer else FLOAT
+        kind = number_type(dtype)
         return Sym.of(self.builder.shared(ins.ITEM, [value], kind))
 
     def refuse(self, what: str) -> NoReturn:

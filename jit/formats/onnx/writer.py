@@ -21,6 +21,7 @@ from oarlock.eager.core.dispatch import wrap
 from oarlock.runtime.dtypes import DType, as_dtype, bool_, float64, int64
 from oarlock.runtime.ir.builder import Builder
 from oarlock.runtime.ir.graph import Node, Region, Value
+from oarlock.runtime.ir.primitive import Effect, Primitive
 from oarlock.runtime.ir.symbolic import Size, Sym, freeze, kind_of, same
 from oarlock.runtime.ir.types import ListType, ScalarType, TensorType
 
@@ -95,9 +96,16 @@ class Writer(Builder):
             raise NeedsOpset(version)
 
     def append(
-        self, op: Any, inputs: Any, results: Any, attrs: Any = None, regions: Any = (), recorded: bool = False
+        self,
+        op: Primitive,
+        inputs: Iterable[Value],
+        results: Iterable[Value],
+        attrs: dict[str, Any] | None = None,
+        regions: Iterable[Region] = (),
+        recorded: bool = False,
+        effects: Effect = Effect.NONE,
     ) -> Node:
-        node = Node(op, inputs, attrs or {}, results, regions, recorded, self.location)
+        node = Node(op, inputs, attrs or {}, results, regions, recorded, self.location, effects)
         self.convert(node)
         return node
 

@@ -9,6 +9,7 @@ from oarlock.eager import Tensor
 from oarlock.eager.core.origin import user_location
 from oarlock.runtime.ir import instructions as ins
 from oarlock.runtime.ir.graph import Location, Value
+from oarlock.runtime.ir.primitive import Effect
 from oarlock.runtime.ir.symbolic import Bool, compute, negate, same_shape
 from oarlock.runtime.ops import movement
 
@@ -23,8 +24,6 @@ from ...transforms.dead_code import remove_dead_code
 from ..structure import CONSTANTS, Slot
 from .results import Results
 from .sources import param_of
-
-_PURE_CALL = ins.Instruction("host_call", native=False)  # which may be dropped if nothing uses its result
 
 
 class ParamWrite(NamedTuple):
@@ -156,11 +155,11 @@ def remove_host_calls(capture: Capture) -> None:
     graph, effects = capture.graph, set(capture.host.effects)
     for node in graph.walk():
         if node.op is ins.HOST_CALL and effects.isdisjoint(node.results):
-            node.op = _PURE_CALL
-        elif node.op.effect:
+            node.effects = Effect.NONE  # so it is dropped if nothing uses its result
+        elif Effect.EXTERNAL in node.effects:
             raise Refusal(CaptureError(f"`{node.op.name}` needs the other ranks of a job", node.location))
     remove_dead_code(graph, for_host=True)
-    if left := [node for node in graph.walk() if node.op in (ins.HOST_CALL, _PURE_CALL)]:
-        node = min(left, key=lambda node: node.op is _PURE_CALL)
+    if left := [node for node in graph.walk() if node.op is ins.HOST_CALL]:
+        node = min(left, key=lambda node: not node.effects)
         cause = f"{node.attrs['function'].__doc__} needs Python while the graph runs"
         raise Refusal(CaptureError(cause, node.location))
