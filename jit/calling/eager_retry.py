@@ -8,13 +8,13 @@ from __future__ import annotations
 
 import copy
 import functools
-import re
 import types
 from collections import Counter
 from typing import Any
 
 from oarlock.eager.core.mode import NeedsEagerRun
 from oarlock.eager.core.origin import user_location
+from oarlock.runtime.ir.symbolic import shows_symbols
 from oarlock.runtime.once import Log
 from oarlock.runtime.signals import is_from_handler
 
@@ -23,8 +23,6 @@ from ..capture.python.messages import OUTPUTS
 from ..execution.stats import Stats
 from ..marks import Inlined
 from .fallback import Runtime, function_of
-
-_SYMBOL = re.compile(r"\bs\d+\b")
 
 
 def after_failure(
@@ -40,8 +38,8 @@ def after_failure(
     if is_from_handler(error):
         raise error
     log = log or Log()
-    # A message that was written during capture has symbols for the sizes, where eager mode has the numbers.
-    is_vague = _SYMBOL.search(str(error)) is not None
+    # A message that was written during capture may have symbols for the sizes, where eager mode has the numbers.
+    is_vague = shows_symbols(error.args[0] if type(error) is Raised else error)
     if type(error) is Raised and (log.is_final or not is_vague):
         raise copy.copy(error.args[0]).with_traceback(error.__traceback__) from None
     needs_eager_run = has_more_to_do or type(error) is NeedsEagerRun

@@ -31,6 +31,7 @@ class Builder:
         # What is made from no placed value is unplaced: it is on `device`, and is made again where it is needed.
         self.device: Place = CPU
         self._unplaced: set[Value] = set()
+        self.has_shown_symbol = False  # a `Sym` has been turned into text, which an error may now hold
 
     @property
     def region(self) -> Region:
@@ -52,6 +53,19 @@ class Builder:
             yield region
         finally:
             del self.scopes[depth:]
+
+    @contextlib.contextmanager
+    def noting_symbols(self) -> Iterator[None]:
+        """Marks what the block raises, or leaves in a check, once it has turned a `Sym` into text."""
+        outer, self.has_shown_symbol = self.has_shown_symbol, False
+        try:
+            yield
+        except Exception as error:
+            if self.has_shown_symbol:
+                symbolic.note_symbols(error)
+            raise
+        finally:
+            self.has_shown_symbol = outer
 
     def append(
         self,
@@ -130,7 +144,8 @@ class Builder:
             return number.atom
         total = None
         for factors, weight in number.terms.items():
-            term, *rest = [self.number(weight)] * (weight != 1 or not factors) + list(factors)
+            scale = self.number(weight)
+            term, *rest = factors if weight == 1 and factors else (scale, *factors)
             for factor in rest:
                 term = self.shared(ins.SCALAR, (term, factor), ScalarType(int), function="mul")
             total = (
@@ -216,6 +231,8 @@ class Builder:
 
     def check(self, test: Sym, error: Exception | None) -> None:
         if self.fact(test) is not True:
+            if error is not None and self.has_shown_symbol:
+                symbolic.note_symbols(error)
             self.append(ins.CHECK, [self.number(test)], [], {"error": error})
             self.learn(self.number(test), True)
 

@@ -10,7 +10,7 @@ from __future__ import annotations
 import math
 import operator
 import threading
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NoReturn, TypeAlias, TypeGuard, final, overload
 
 import numpy as np
@@ -171,10 +171,18 @@ class Sym:
         return builder().decide(convert(self, bool))
 
     def __repr__(self) -> str:
-        def term(factors: tuple[Value, ...], weight: int) -> str:
-            return "*".join([str(weight)] * (weight != 1 or not factors) + [f"s{v.id}" for v in factors])
+        if active.builder is not None:
+            active.builder.has_shown_symbol = True
+        return self.text(lambda value: f"s{value.id}")
 
-        return "+".join(term(*item) for item in self.terms.items()).replace("+-", "-")
+    def text(self, name_of: Callable[[Value], str]) -> str:
+        terms = []
+        for factors, weight in self.terms.items():
+            parts = [name_of(value) for value in factors]
+            if weight != 1 or not factors:
+                parts.insert(0, str(weight))
+            terms.append("*".join(parts))
+        return "+".join(terms).replace("+-", "-")
 
 
 # A number of each kind, plain or symbolic.
@@ -404,6 +412,16 @@ def require(test: Any, error: Callable[[], Exception], standalone: bool = False)
         raise error()
 
 
+def note_symbols(error: BaseException) -> None:
+    """Marks an error that was made while a graph was built, and after a symbolic number was turned into text."""
+    vars(error)["_shows_symbols"] = True
+
+
+def shows_symbols(error: BaseException) -> bool:
+    """Whether its message may have symbols where that of eager mode has the numbers."""
+    return "_shows_symbols" in vars(error)
+
+
 def atoms_in(item: Any) -> Iterator[Value]:
     """The graph values named by a number or by nested tuples or lists of numbers."""
     if type(item) is Sym:
@@ -421,9 +439,13 @@ def substitute(item: Any, values: Mapping[Any, Any]) -> Any:
             return values[item.atom]
         return sum(math.prod((values[a] for a in factors), start=w) for factors, w in item.terms.items())
     if isinstance(item, tuple):
-        parts = [substitute(part, values) for part in item]
-        return tuple(parts) if type(item) is tuple else type(item)(*parts)
+        return rebuilt(item, [substitute(part, values) for part in item])
     return item
+
+
+def rebuilt(model: tuple[object, ...], parts: Sequence[object]) -> tuple[object, ...]:
+    """A plain or named tuple of the class of `model`."""
+    return tuple.__new__(type(model), parts)
 
 
 def freeze(item: Any) -> Any:

@@ -12,7 +12,7 @@ from ..dtypes import DType
 from .symbolic import Shape, Size
 
 
-def shape_text(shape: Iterable[Size | None]) -> str:
+def shape_text(shape: Iterable[object]) -> str:
     return f"[{', '.join('?' if size is None else str(size) for size in shape)}]"
 
 
@@ -41,7 +41,11 @@ class TensorType:
         return math.prod(self.shape)
 
     def __repr__(self) -> str:
-        text = self.dtype.label + shape_text(self.shape)
+        return self.text(self.shape)
+
+    def text(self, sizes: Iterable[object]) -> str:
+        """With `sizes` shown for its own."""
+        text = self.dtype.label + shape_text(sizes)
         return text if self.device is CPU else f"{text}@{self.device.name}"
 
 

@@ -12,7 +12,7 @@ import numpy as np
 
 from oarlock.eager import Tensor
 from oarlock.runtime.cuda import machine
-from oarlock.runtime.ir.symbolic import NeedsValue, Sym, atoms_in
+from oarlock.runtime.ir.symbolic import NeedsValue, Sym, atoms_in, builder
 from oarlock.runtime.roles import Role, is_library, role_of
 
 from ..control.context import current
@@ -232,7 +232,10 @@ def _run(
         raise _Untyped
     _check_numpy_scalars(function, given, exposure.numbers)
     try:
-        result = current().patches.relayed(function, *given, **named) if follow else function(*given, **named)
+        with builder().noting_symbols():
+            result = (
+                current().patches.relayed(function, *given, **named) if follow else function(*given, **named)
+            )
     except (TypeError, AttributeError) as error:
         if "Sym" not in str(error):  # else it is C code that checks for an exact type
             raise
