@@ -15,7 +15,7 @@ from oarlock.runtime.dtypes import FROM_NUMPY, DType
 from oarlock.runtime.ir.graph import Value
 from oarlock.runtime.ir.symbolic import Sym
 from oarlock.runtime.ops.movement import transfer
-from oarlock.runtime.ops.op import Op
+from oarlock.runtime.ops.op import BoundRule, Op
 from oarlock.runtime.ops.sources import constant, full
 from oarlock.runtime.plan.plan import Fault
 
@@ -127,9 +127,11 @@ def apply(op: Op, /, *operands: Any, **attrs: object) -> Tensor:
     out._view = out._edge = None
     if op.shares and state.grad_enabled:
         note_sharing(out, operands[0])
-    if tracked and state.grad_enabled and op.differentiable and data.dtype.kind not in "biu":
-        _record(op, operands, arrays, attrs, out)
-    elif recipe is not None:
+    if tracked and state.grad_enabled and op.differentiable:
+        if rules := op.gradient_rules(len(arrays), FROM_NUMPY[data.dtype]):
+            _record(op, rules, operands, arrays, attrs, out)
+            return out
+    if recipe is not None:
         out._recipe = recipe, data
     return out
 
@@ -211,7 +213,12 @@ def note_sharing(out: Tensor, x: Tensor) -> None:
 
 
 def _record(
-    op: Op, operands: Sequence[Tensor], arrays: list[np.ndarray], attrs: dict[str, Any], out: Tensor
+    op: Op,
+    rules: Sequence[BoundRule | None],
+    operands: Sequence[Tensor],
+    arrays: list[np.ndarray],
+    attrs: dict[str, Any],
+    out: Tensor,
 ) -> None:
     node = OpNode()
     node.seq, node.op, node.attrs = tick(), op, attrs
@@ -221,7 +228,7 @@ def _record(
     inputs = []
     kept: Any = None
     for index, x in enumerate(operands):
-        rule = None if x._edge is None else op.rule(index)
+        rule = None if x._edge is None else rules[index]
         inputs.append(None if rule is None else x._edge)
         if rule is not None and rule.reads:
             if kept is None:

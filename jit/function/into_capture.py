@@ -20,7 +20,7 @@ from ..capture.core.values import Choice, refuse
 from ..capture.tensors.state import UNSEEN, TracedValue
 from ..execution.partition import region_of
 from ..transforms.devices import common_device, on_device
-from ..transforms.gradient_flow import is_differentiable
+from ..transforms.gradient_flow import gradient_sources, is_differentiable, makes_leaves
 from ..transforms.op_tracing import modes
 from .aliases import tied
 from .checks import CallChecks
@@ -68,7 +68,8 @@ class IntoCapture:
         cloner.bypassed = {node for node in entrances(graph) if masks[node.inputs[0]].must}
         cloner.nodes(graph.nodes)
         for node in graph.nodes:
-            masks.update(dict.fromkeys(filter(is_differentiable, node.results), _result_masks(node, masks)))
+            for value in filter(is_differentiable, node.results):
+                masks[value] = _result_masks(node, value, masks)
 
         def result(value: Value) -> object:
             if type(value.type) is not TensorType:
@@ -103,19 +104,12 @@ class IntoCapture:
             state.seen, state.rebased = None, state.rebased - convert(stale, int)
 
 
-def _result_masks(node: Node, masks: dict[Value, _Masks]) -> _Masks:
+def _result_masks(node: Node, result: Value, masks: dict[Value, _Masks]) -> _Masks:
     may = must = 0
-    if isinstance(node.op, Op):
-        for at, value in enumerate(node.inputs):
-            if node.recorded and node.op.rule(at):
-                may, must = may | masks[value].may, must | masks[value].must
-        return _Masks(may, must)
-    for value in node.uses():
-        may |= masks[value].may
+    for value in node.uses() if node.regions else gradient_sources(node, result):
+        may, must = may | masks[value].may, must | masks[value].must
     if node.op is ins.LEAF:
-        return _Masks(may | UNSEEN, masks[node.inputs[0]].must | UNSEEN)
-    if any(
-        part.op is ins.LEAF or (part.op is ins.GRAD and part.recorded) for part in region_of([node]).walk()
-    ):
+        return _Masks(may | UNSEEN, must | UNSEEN)
+    if any(map(makes_leaves, region_of([node]).walk())):
         may |= UNSEEN
-    return _Masks(may)
+    return _Masks(may, must if isinstance(node.op, Op) else 0)

@@ -18,8 +18,8 @@ from oarlock.runtime.ir.primitive import Effect, Primitive
 from oarlock.runtime.ir.symbolic import Int, Sym, negate
 from oarlock.runtime.ir.types import INT
 from oarlock.runtime.ops import movement
-from oarlock.runtime.ops.op import Op
 
+from ..transforms.gradient_flow import gradient_sources, is_differentiable
 from .flags import GradientFlags
 from .grouping import OperationLog
 from .guessing import Guesser
@@ -198,8 +198,8 @@ class ProgramBuilder(Builder):
         made = tensor_results(node)
         if made or node.regions or Effect.EXTERNAL in node.effects:
             self.log.add(node, made)
-            if any(value in self.flags.tracked for value in _gradient_sources(node)):
-                self.flags.tracked.update(value for value in made if value.tensor_type.dtype.differentiable)
+            tracked = self.flags.tracked
+            tracked.update(value for value in made if not tracked.isdisjoint(_gradient_sources(node, value)))
         return node
 
     def apply(self, op: Any, inputs: Any, attrs: dict[str, Any], recorded: bool = False) -> ir.Value:
@@ -239,11 +239,8 @@ class ProgramBuilder(Builder):
         return TypeError(at_user_line(f"{message}; give static.data a fixed size there"))
 
 
-def _gradient_sources(node: ir.Node) -> list[ir.Value]:
-    if node.regions:
+def _gradient_sources(node: ir.Node, result: ir.Value) -> list[ir.Value]:
+    """For a branch or a loop, all that it takes or yields."""
+    if node.regions and is_differentiable(result):
         return node.inputs + [value for region in node.regions for value in region.results]
-    if node.op is ins.OVERWRITE:
-        return node.inputs[:1]
-    if not node.recorded:
-        return []
-    return [v for at, v in enumerate(node.inputs) if not isinstance(node.op, Op) or node.op.rule(at)]
+    return gradient_sources(node, result)

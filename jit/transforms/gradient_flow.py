@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from oarlock.runtime.ir import instructions as ins
 from oarlock.runtime.ir.graph import Node, Region, Value
-from oarlock.runtime.ir.types import ListType, TensorType
+from oarlock.runtime.ir.types import TensorType, element_type
 from oarlock.runtime.ops.op import Op
 
 LIST_INSTRUCTIONS = (ins.LIST_NEW, ins.LIST_PUSH, ins.LIST_POP, ins.LIST_GET, ins.LIST_STACK)
@@ -28,8 +28,33 @@ def grad_operands(node: Node) -> GradOperands:
 
 
 def is_differentiable(value: Value) -> bool:
-    kind = value.type.item if type(value.type) is ListType else value.type
+    kind = element_type(value.type)
     return type(kind) is TensorType and kind.dtype.differentiable
+
+
+def gradient_sources(node: Node, result: Value) -> list[Value]:
+    """The operands to which the gradient of this result goes on. The node has no regions."""
+    if not is_differentiable(result):
+        return []
+    if passed_on := _passed_on(node):
+        return passed_on
+    if not node.recorded:
+        return []
+    if isinstance(node.op, Op):
+        return node.op.gradient_operands(node.inputs, result.tensor_type.dtype)
+    return [operand for operand in node.inputs if is_differentiable(operand)]
+
+
+def _passed_on(node: Node) -> list[Value]:
+    """The operands whose place on the tape a result takes, whether or not gradients are enabled."""
+    if node.op is ins.LIST_PUSH:
+        return node.inputs
+    return node.inputs[:1] if node.op in (ins.LIST_POP, ins.LIST_GET, ins.OVERWRITE) else []
+
+
+def makes_leaves(node: Node) -> bool:
+    """Whether its results need a gradient whatever its operands are."""
+    return node.op is ins.LEAF or (node.op is ins.GRAD and node.attrs["create_graph"])
 
 
 def is_control(node: Node) -> bool:
@@ -87,20 +112,14 @@ class Flow:
         if node.op is ins.COND:
             at = node.results.index(value)
             return [region.results[at] for region in node.regions]
-        if node.op is ins.LIST_PUSH:
-            return node.inputs
-        return node.inputs[:1] if node.op in (ins.LIST_POP, ins.LIST_GET, ins.OVERWRITE) else []
+        return _passed_on(node)
 
     def parents(self, value: Value) -> list[Value]:
         """The values that this one's gradient may go on to."""
         node = value.producer
-        if not is_differentiable(value):
-            return []
-        if node is None or not node.recorded or node.regions:
-            return self.sources(value)
-        if isinstance(node.op, Op):
-            return [operand for at, operand in enumerate(node.inputs) if node.op.rule(at)]
-        return [operand for operand in node.inputs if is_differentiable(operand)]
+        if node is None or node.regions:
+            return self.sources(value) if is_differentiable(value) else []
+        return gradient_sources(node, value)
 
     def aliases(self, value: Value) -> set[Value]:
         return closure([value], lambda v: self.sources(v) if v in self.inside else ())

@@ -16,21 +16,22 @@ from oarlock.runtime.ir import instructions as ins
 from oarlock.runtime.ir.builder import Builder
 from oarlock.runtime.ir.graph import Node, Region, Value
 from oarlock.runtime.ir.primitive import Effect, Primitive
-from oarlock.runtime.ir.symbolic import Sym
-from oarlock.runtime.ir.types import ACCUMULATOR, INT, ListType
+from oarlock.runtime.ir.symbolic import Bool, Sym
+from oarlock.runtime.ir.types import ACCUMULATOR, INT, ListType, TensorType
 from oarlock.runtime.ops.movement import copy
 from oarlock.runtime.ops.op import Op
 from oarlock.runtime.ops.sources import full
 
 from .cloning import Cloner
-from .gradient_flow import Flow, closure, grad_operands, is_control, is_differentiable
+from .gradient_flow import Flow, closure, grad_operands, is_control, is_differentiable, makes_leaves
 from .reverse import NeedsHostControl, Reverse, Tape
 
 
-def _anywhere(tests: list[Any]) -> Any:
+def _any_of(tests: list[Bool]) -> Bool:
     if any(test is True for test in tests):
         return True
-    return functools.reduce(operator.or_, {test.atom: test for test in tests}.values(), False)
+    distinct = {test.atom: test for test in tests if type(test) is Sym}
+    return functools.reduce(operator.or_, distinct.values(), False)
 
 
 class TrackingBuilder(Builder):
@@ -51,25 +52,22 @@ class TrackingBuilder(Builder):
         effects: Effect = Effect.NONE,
     ) -> Node:
         inputs, results = list(inputs), list(results)
+        tests = {result: self._test(op, inputs, result, recorded) for result in results}
+        tracked = {result: test for result, test in tests.items() if test is not False}
+        if isinstance(op, Op) and not tracked:
+            recorded = False
+        self.tape.tracked.update(tracked)
+        return super().append(op, inputs, results, attrs, regions, recorded, effects)
+
+    def _test(self, op: Primitive, inputs: list[Value], result: Value, recorded: bool) -> Bool:
+        """Whether `result` needs a gradient. `Tracker` sees to the other instructions."""
         tracked = self.tape.tracked
-        tests = []
-        if recorded and isinstance(op, Op) and is_differentiable(results[0]):
-            tests = [tracked[value] for at, value in enumerate(inputs) if value in tracked and op.rule(at)]
-        elif op is ins.GATE and inputs[0] in tracked:
-            tests = [tracked[inputs[0]] & Sym.of(inputs[1])]
-        test = _anywhere(tests)
-        node = super().append(
-            op,
-            inputs,
-            results,
-            attrs,
-            regions,
-            recorded and (test is not False or not isinstance(op, Op)),
-            effects,
-        )
-        if test is not False:
-            tracked[node.result] = test
-        return node
+        if recorded and isinstance(op, Op) and type(result.type) is TensorType:
+            operands = op.gradient_operands(inputs, result.type.dtype)
+            return _any_of([tracked[value] for value in operands if value in tracked])
+        if op is ins.GATE and inputs[0] in tracked:
+            return tracked[inputs[0]] & Sym.of(inputs[1])
+        return False
 
 
 class Tracker(Cloner):
@@ -80,7 +78,7 @@ class Tracker(Cloner):
         super().__init__(TrackingBuilder(self.tape))
         flow = Flow(old.nodes)
         leaves = [
-            v for node in old.walk() if _makes_leaves(node) for v in node.results if is_differentiable(v)
+            v for node in old.walk() if makes_leaves(node) for v in node.results if is_differentiable(v)
         ]
         self.possible = flow.descendants([*given, *leaves], flow.inside)
         self.certain = _always_tracked(old, flow, self.possible, {*given, *leaves})
@@ -259,10 +257,6 @@ def _made_by(value: Value, op: Any) -> bool:
 
 def _is_passed(flow: Flow, value: Value) -> bool:
     return value in flow.loop_of or (value.producer is not None and is_control(value.producer))
-
-
-def _makes_leaves(node: Node) -> bool:
-    return node.op is ins.LEAF or (node.op is ins.GRAD and node.attrs["create_graph"])
 
 
 def _accumulator_type(value: Value) -> Any:

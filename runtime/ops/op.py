@@ -85,6 +85,8 @@ class Composite(Protocol):
     def __call__(self, *operands: OperandT, **attrs: object) -> OperandT: ...
 
 
+Item = TypeVar("Item")
+
 REGISTRY: dict[str, Op] = {}
 
 
@@ -166,7 +168,7 @@ class Op(TensorOp):
         self._variadic = any(p.kind is p.VAR_POSITIONAL for p in parameters)
         rules = [vjp] if callable(vjp) else vjp or ()
         self.differentiable = any(rules)
-        self._rules = [rule and BoundRule(rule, self.operands) for rule in rules]
+        self._rules = tuple(rule and BoundRule(rule, self.operands) for rule in rules)
         self.needs_dtypes = any(rule.needs_dtypes for rule in self._rules if rule)
 
     def __repr__(self) -> str:
@@ -188,6 +190,20 @@ class Op(TensorOp):
 
     def rule(self, index: int) -> BoundRule | None:
         return self._rules[0 if self._variadic else index] if self._rules else None
+
+    def gradient_rules(self, count: int, result: DType | None) -> Sequence[BoundRule | None]:
+        """For each of `count` operands, the rule that takes the gradient of a result of this dtype to it, if any.
+
+        This alone decides what needs a gradient, in every mode: a result does if it is made while gradients are
+        enabled, and an operand that has a rule here does. It is empty if none has. None stands for any dtype.
+        """
+        if result is not None and not result.differentiable:
+            return ()
+        return self._rules * count if self._variadic else self._rules
+
+    def gradient_operands(self, operands: Sequence[Item], result: DType | None) -> list[Item]:
+        """Those that have one of the `gradient_rules`."""
+        return [x for x, rule in zip(operands, self.gradient_rules(len(operands), result)) if rule]
 
 
 def op_of(node: Node) -> Op:

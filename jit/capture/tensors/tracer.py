@@ -165,9 +165,9 @@ class TensorTracer(MemoryTracer):
     def apply(self, op: Op, operands: Sequence[Tensor], attrs: dict[str, object]) -> Tensor:
         builder, helds = self.builder, [self.held(x) for x in operands]
         may = must = 0
-        if mode.grad_enabled and op.differentiable:
-            for at, held in enumerate(helds):
-                if held.may and op.rule(at):
+        if mode.grad_enabled:
+            for held in op.gradient_operands(helds, None):  # the result's dtype is not known yet
+                if held.may:
                     may, must = may | held.may, must | held.must
         builder.location = user_location()
         value = builder.apply(op, [held.value for held in helds], attrs, bool(may))
