@@ -15,7 +15,7 @@ from collections.abc import Iterator
 from types import CodeType
 from typing import Any, NamedTuple
 
-Definition = ast.FunctionDef | ast.Lambda
+Definition = ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda
 # Instructions that differ with where a function was compiled (a module, a notebook cell), not with what it says.
 _INCIDENTAL = {"PUSH_NULL", "PRECALL", "NOP", "EXTENDED_ARG", "RESUME"}
 _CALLING_FLAGS = inspect.CO_VARARGS | inspect.CO_VARKEYWORDS | inspect.CO_GENERATOR | inspect.CO_COROUTINE
