@@ -60,7 +60,9 @@ def _guard_written_memory(capture: Capture) -> None:
     guards, names = capture.outside.guards, ", ".join(source.label for source in written)
     groups = ", ".join(listed(source.code for source in group) for group in (written, everything))
     test = f"{guards.constant(_shares_memory)}({groups})"
+    subject = f"what is written in place ({names})"
     if _shares_memory(tuple(source.obj for source in written), tuple(source.obj for source in everything)):
-        guards.add(fact(test, names, "(written in place) share memory with another tensor"))
+        guards.add(fact(test, subject, "shares memory with another tensor"))
         refuse("a tensor that is changed in place shares its memory with another that the function uses")
-    guards.add(fact(f"not {test}", names, "(written in place) share memory with no other tensor"))
+    otherwise = f"what is written in place (`{names}`) now shares memory with another tensor"
+    guards.add(fact(f"not {test}", subject, "shares memory with no other tensor", otherwise))

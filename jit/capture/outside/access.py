@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 # A layer keeps these members in tables, and the user reads them as attributes.
@@ -14,9 +15,7 @@ class Access(NamedTuple):
 
     code: str  # an expression over the call's arguments, the guard's variables and its constants
     label: str  # as the user would write it
-    path: (
-        str  # the label, with the module or the closure that it is in. It names this value in every capture.
-    )
+    path: str  # the label with its module or closure, which names this value in every capture
     is_internal: bool = False  # the user's code does not spell out this read, as with `f.__defaults__`
     owner: Access | None = None  # for a dict whose items the user reads as attributes: of what
     is_namespace: bool = False  # it is the `__dict__` of its owner, so the order of its keys hardly matters
@@ -24,6 +23,16 @@ class Access(NamedTuple):
     @staticmethod
     def named(code: str, label: str) -> Access:
         return Access(code, label, label)
+
+    @staticmethod
+    def tuple_of(parts: Sequence[Access]) -> Access:
+        """Its label and path are spelled as `repr` spells a tuple."""
+
+        def spelled(texts: list[str]) -> str:
+            return f"({texts[0]},)" if len(texts) == 1 else f"({', '.join(texts)})"
+
+        codes, labels = [part.code for part in parts], [part.label for part in parts]
+        return Access(spelled(codes), spelled(labels), spelled([part.path for part in parts]))
 
     def with_code(self, code: str) -> Access:
         return Access(code, *self[1:])

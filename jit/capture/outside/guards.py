@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 from oarlock.runtime.generated import listed
 
-from ...wording import instance_of, shown
+from ...wording import counted, instance_of, shown
 from ..core.values import fingerprint
 from .access import Access
 
@@ -213,8 +213,9 @@ class CallForm(Guard):
         return f"len(args) != {self.count} or {other_keywords}"
 
     def demand(self) -> Demand:
+        keywords = f"the keywords {self.keywords}" if self.keywords else "no keywords"
         return Demand(
-            Topic.MODE, "the call", "has", f"{self.count} by position, and the keywords {self.keywords}"
+            Topic.MODE, "the call", "has", f"{counted(self.count, 'positional argument')} and {keywords}"
         )
 
     def failure(self, evaluate: Evaluate) -> str:
@@ -241,6 +242,6 @@ class Holds(Guard):
         return self.otherwise or super().failure(evaluate)
 
 
-def fact(test: str, subject: str, statement: str) -> Holds:
+def fact(test: str, subject: str, statement: str, otherwise: str | None = None) -> Holds:
     """A `Holds` about the structure of things, such as `x` and `has no gradient hook`."""
-    return Holds(test, Demand(Topic.STRUCTURE, subject, statement))
+    return Holds(test, Demand(Topic.STRUCTURE, subject, statement), otherwise)

@@ -18,7 +18,6 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 
 from oarlock.eager import Tensor
-from oarlock.runtime.generated import listed
 from oarlock.runtime.ir.graph import Value
 from oarlock.runtime.ir.symbolic import Sym
 from oarlock.runtime.ir.types import ScalarType
@@ -275,8 +274,7 @@ class OutsideState:
         """The way to something that is hashed."""
         if type(key) is tuple:
             parts = [self.key(part) for part in key]
-            code, label = listed(part.code for part in parts), listed(part.label for part in parts)
-            return Access(code, label, listed(part.path for part in parts))
+            return Access.tuple_of(parts)
         if id(key) in self.objects:
             return self.objects[id(key)].access
         if not is_constant(key):
@@ -319,7 +317,8 @@ class OutsideState:
         if key not in source.reads:
             value, is_present, access = self.slot(source, key)
             if value is UNDEFINED:
-                self.guards.add(Absent(is_present, self.key(key).label, source.label))
+                holder = f"vars({source.label})" if isinstance(source.obj, type) else source.label
+                self.guards.add(Absent(is_present, self.key(key).label, holder))
                 self.observed.setdefault(access.path, UNDEFINED)
             else:
                 value = self.guard_value(value, access, key in source.varying)
