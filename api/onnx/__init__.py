@@ -40,7 +40,7 @@ def export(
         )
     name = files.file_name(path, "onnx.export") + ".onnx"
 
-    model = to_model(exporting.export(layer, input_spec), opset_version)
+    model = to_model(exporting.export(layer, input_spec, keeps_aliases=False), opset_version)
     version, content = model.opset_import[0].version, model.SerializeToString()
     if checks:
         onnx.checker.check_model(content)

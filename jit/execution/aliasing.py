@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import itertools
 import weakref
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from oarlock.eager import Tensor
@@ -20,7 +20,7 @@ from oarlock.eager.core.origin import user_location
 from oarlock.eager.core.tape import Leaf, Storage, current
 from oarlock.runtime.dtypes import float32
 from oarlock.runtime.ir.graph import Value
-from oarlock.runtime.ir.symbolic import Shape, substitute
+from oarlock.runtime.ir.symbolic import Number, Shape, Size, require, substitute
 from oarlock.runtime.ir.types import TensorType
 from oarlock.runtime.ops import movement
 
@@ -35,6 +35,7 @@ class Link(NamedTuple):
     steps: views.Steps
     linked: bool
     atoms: tuple[Value, ...] = ()  # the numbers in `shape` and `steps` that only a run has
+    trusted: bool = True  # or else it comes from a file, whose lineages are checked before they are followed
 
 
 class _Route(NamedTuple):
@@ -98,18 +99,24 @@ def attach(view: Tensor, base: Tensor, steps: views.Steps, linked: bool, stale: 
         view._view = views.ViewInfo(root, (*earlier, *steps), root._rebased - stale)
 
 
-def _route(view: Tensor, lineage: Tensor, links: Sequence[Link], known: dict[int, Tensor]) -> _Route:
-    numbers, found, is_strided = iter(lineage.tolist()), list[tuple[int, Link]](), False
+def _decoded(lineage: Tensor, links: Sequence[Link]) -> Iterator[tuple[int, Link]]:
+    """Each link of a lineage with its numbers put in, after the identity of its base."""
+    numbers = iter(lineage.tolist())
     for place in numbers:
         link, base = links[place], next(numbers)
         values = dict(zip(link.atoms, numbers))
         steps = tuple(
             (op, {key: substitute(a, values) for key, a in attrs.items()}) for op, attrs in link.steps
         )
-        link = Link(substitute(link.shape, values), steps, link.linked)
+        yield base, Link(substitute(link.shape, values), steps, link.linked)
+
+
+def _route(view: Tensor, lineage: Tensor, links: Sequence[Link], known: dict[int, Tensor]) -> _Route:
+    found, is_strided = list[tuple[int, Link]](), False
+    for base, link in _decoded(lineage, links):
         if not found:
             is_strided = base in known and known[base]._strided
-        is_strided, is_copy = _follow(link.shape, steps, is_strided)
+        is_strided, is_copy = _follow(link.shape, link.steps, is_strided)
         found = [] if is_copy else [*found, (base, link)]
     return _Route(view, found, is_strided)
 
@@ -122,6 +129,42 @@ def _assembled(routes: list[_Route]) -> Tensor:
             steps = itertools.chain.from_iterable(link.steps for _, link in route.links)
             owner = views.scatter(owner, tuple(steps), route.view)
         return movement.copy(owner)
+
+
+def is_inside(entry: movement.Span | Size, room: Size) -> Number:
+    """Whether a window's slice stays within an axis of this size. The shape rule checks a single position."""
+    if not isinstance(entry, movement.Span):
+        return True
+    start, size, step = entry
+    last = start + (size - 1) * step
+    inside = (size == 0) | ((start >= 0) & (start < room) & (last >= 0) & (last < room))
+    return (size >= 0) & (step != 0) & inside
+
+
+def require_shared_type(fits: Number) -> None:
+    error = lambda: ValueError("the graph says that two tensors share memory, but their types do not fit")
+    require(fits, error, standalone=True)
+
+
+def _check_lineages(
+    pending: list[tuple[Tensor, Tensor]], links: Sequence[Link], known: dict[int, Tensor]
+) -> None:
+    """Each must lead from its base's type to its view's, since native code trusts the shapes on the tape."""
+    types = {identity: (x._dims, x.dtype) for identity, x in known.items()}
+    for view, lineage in pending:
+        try:
+            chain = list(_decoded(lineage, links))
+        except (LookupError, RuntimeError):  # it names no link, or ends inside one
+            chain = []
+        require_shared_type(bool(chain))
+        shape, dtype = chain[0][1].shape, view.dtype
+        for base, link in chain:
+            require_shared_type(link.shape == shape and all(size >= 0 for size in shape))
+            require_shared_type(types.setdefault(base, (shape, dtype)) == (shape, dtype))
+            for op, attrs in link.steps:
+                require_shared_type(all(map(is_inside, attrs.get("window", ()), shape)))
+                shape = op.infer(TensorType(shape, dtype), **attrs).shape
+        require_shared_type(shape == view._dims)
 
 
 class Visible:
@@ -138,6 +181,8 @@ class Visible:
         return self._known.setdefault(identity, x)
 
     def attach_pending(self, links: Sequence[Link]) -> None:
+        if self._pending and not all(link.trusted for link in links):
+            _check_lineages(self._pending, links, self._known)
         known, by_owner = self._known, dict[int, list[_Route]]()
         for view, lineage in self._pending:
             if (route := _route(view, lineage, links, known)).links:

@@ -22,6 +22,7 @@ from oarlock.runtime.ir.types import SIZE, ListType, ScalarType, TensorType
 from oarlock.runtime.ops import movement, sources
 from oarlock.runtime.ops.op import Op
 
+from ..execution.aliasing import is_inside
 from .vocabulary import MOST_AXES, MOST_ELEMENTS
 
 
@@ -94,11 +95,7 @@ class CheckedBuilder(Builder):
 
     def _inside(self, window: movement.Window, shape: Shape) -> None:
         for entry, room in zip(window, shape):
-            if type(entry) is movement.Span:
-                start, size, step = entry
-                last = start + (size - 1) * step
-                inside = (size == 0) | ((start >= 0) & (start < room) & (last >= 0) & (last < room))
-                self.ensure((size >= 0) & (step != 0) & inside, "a slice leaves its tensor", IndexError)
+            self.ensure(is_inside(entry, room), "a slice leaves its tensor", IndexError)
 
     def zeros(self, shape: Shape, dtype: DType) -> Value:
         return self.op(sources.full, [], {"shape": shape, "value": 0, "dtype": dtype})[0]

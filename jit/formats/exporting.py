@@ -21,7 +21,11 @@ SAVING = Purpose("model", "saved", ExportError)
 
 
 def export(
-    target: Callable[..., object], input_spec: Sequence[object] | None = None, *, training: bool = False
+    target: Callable[..., object],
+    input_spec: Sequence[object] | None = None,
+    *,
+    training: bool = False,
+    keeps_aliases: bool = True,
 ) -> ClosedFunction:
     """Captures a Layer, a method or a function, with its layer in evaluation mode unless `training`.
 
@@ -36,7 +40,7 @@ def export(
         raise TypeError(f"input_spec must be a list or a tuple, not {input_spec!r}")
     args, kwargs = _usual_arguments(target) if input_spec is None else (input_spec, {})
     with building.compile_lock(), _in_mode(layer_of(target), training):
-        return make(target, args, kwargs, SAVING)
+        return make(target, args, kwargs, SAVING, keeps_aliases)
 
 
 def _usual_arguments(target: Callable[..., object]) -> Arguments:

@@ -11,21 +11,27 @@ import numpy as np
 
 from oarlock.eager.core import trees
 from oarlock.eager.serialization.files import Malformed
+from oarlock.runtime.dtypes import float32, int64
 from oarlock.runtime.ir import instructions as ins
 from oarlock.runtime.ir.graph import Location, Region, Value
 from oarlock.runtime.ir.symbolic import NeedsValue, Sym, compute, is_number, kind_of
 from oarlock.runtime.ir.types import BOOL, FLOAT, INT, SIZE, ListType, ScalarType, TensorType, number_type
+from oarlock.runtime.ops.op import Op
 
+from ..execution.aliasing import Link
 from ..function.closed import (
     Alias,
     ClosedFunction,
     Contiguous,
     Input,
     InputSize,
+    Known,
     ParamAlias,
     ParamSource,
     Random,
     ResultAlias,
+    Selected,
+    Selection,
     ViewAlias,
     Weight,
     Write,
@@ -40,6 +46,7 @@ from .fields import field, items
 
 _NUMBERS = {"bool": BOOL, "int": INT, "float": FLOAT, "size": SIZE}
 _VIEWS = ("reshape", "transpose", "window", "detach")
+_MOST_LINK_NUMBERS = 1024
 _MOST_LINES = 1_000_000
 
 
@@ -93,6 +100,20 @@ def _arguments(data: Any, count: int) -> Any:
     return arguments
 
 
+def _link(data: object) -> Link:
+    atoms = tuple(Value(INT) for _ in range(fields.integer(field(data, "numbers"), 0, _MOST_LINK_NUMBERS)))
+    attributes = Attributes(lambda id: Sym.of(atoms[fields.integer(id, 0, len(atoms) - 1)]), {})
+    shape, steps = attributes.shape(field(data, "shape")), []
+    for step in items(field(data, "steps"), most=vocabulary.MOST_VALUES):
+        op = _view_op(step)
+        steps.append((op, attributes.of(op.name, [TensorType(shape, float32)], field(step, "attrs"))))
+    return Link(shape, tuple(steps), field(data, "linked", bool), atoms, trusted=False)
+
+
+def _view_op(data: object) -> Op:
+    return vocabulary.declared_ops()[fields.one_of(field(data, "op"), _VIEWS, "a view")]
+
+
 class _JsonReader:
     def __init__(self, arrays: Mapping[str, np.ndarray]) -> None:
         self.builder = CheckedBuilder()
@@ -113,6 +134,7 @@ class _JsonReader:
         writes = tuple(self.write(entry, results) for entry in field(data, "writes", list))
         draws = self.number_or_slot(field(data, "draws"), INT, results)
         aliases = self.aliases(items(data.get("aliases", []), most=vocabulary.MOST_VALUES), results)
+        selection = self.selection(data["selection"], aliases, results) if "selection" in data else None
         contiguous = _contiguous(data["inputs"])
         distinct, ordered = (fields.of_kind(data.get(flag, False), bool) for flag in ("distinct", "ordered"))
         graph.results = [
@@ -130,6 +152,7 @@ class _JsonReader:
             contiguous,
             distinct,
             ordered,
+            selection,
         )
 
     def params(self, data: list[Any], inputs: Sequence[InputSpec], weights: Mapping[str, Weight]) -> Any:
@@ -208,7 +231,7 @@ class _JsonReader:
                 values.append(params[param])
             elif "base" in entry:
                 base = fields.integer(entry["base"], 0, len(values) - 1)
-                op = vocabulary.declared_ops()[fields.one_of(field(entry, "op"), _VIEWS, "a view")]
+                op = _view_op(entry)
                 attrs = self.attributes.of(op.name, [values[base].type], field(entry, "attrs"))
                 flags = (
                     field(entry, "linked", bool),
@@ -225,6 +248,51 @@ class _JsonReader:
             if result is not None:
                 self.builder.fit(results[result.index], values[-1].type)
         return tuple(aliases)
+
+    def selection(self, data: object, aliases: Sequence[Alias], results: list[Any]) -> Selection:
+        """Only the types are checked here. A call checks what the identities and lineages claim."""
+
+        def entries(key: str) -> list[object]:
+            return items(field(data, key), most=vocabulary.MOST_VALUES)
+
+        def known(entry: object) -> Known:
+            alias = fields.integer(field(entry, "alias"), 0, len(aliases) - 1)
+            identity = self.number_or_slot(field(entry, "identity"), INT, results)
+            return Known(alias, identity, fields.integer(field(entry, "group")))
+
+        selected = tuple(self.selected(entry, results) for entry in entries("selected"))
+        links = tuple(map(_link, entries("links")))
+        if not links and any(one.lineage for one in selected):
+            raise Malformed("a lineage has no links")
+        if len({one.result for one in selected}) < len(selected):
+            raise Malformed("a result is selected twice")
+        return Selection(tuple(map(known, entries("known"))), selected, links)
+
+    def selected(self, data: object, results: list[Any]) -> Selected:
+        result = fields.slot(field(data, "result"), len(results))
+        is_list = type(results[result.index]) is Stack
+
+        def item_type(slot: Slot) -> object:
+            image = results[slot.index]
+            if is_list:
+                return image.items.list_type.item if type(image) is Stack else None
+            return image.type if is_tensor(image) else None
+
+        identity: Slot | int
+        if is_list:
+            identity = fields.slot(field(data, "identity"), len(results))
+            if item_type(identity) not in (INT, SIZE):
+                raise Malformed("the identities of a list's items are not a list of integers")
+        else:
+            identity = self.number_or_slot(field(data, "identity"), INT, results)
+        if type(item_type(result)) is not TensorType:
+            raise Malformed("something other than a tensor shares memory")
+        lineage = None
+        if field(data, "lineage") is not None:
+            kind = item_type(lineage := fields.slot(field(data, "lineage"), len(results)))
+            if not (type(kind) is TensorType and kind.dtype is int64 and kind.rank == 1):
+                raise Malformed("a lineage is not a vector of int64")
+        return Selected(result, identity, lineage, fields.integer(field(data, "group")))
 
     # Values
 

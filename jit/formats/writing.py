@@ -6,7 +6,7 @@ import math
 import os
 import re
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -21,6 +21,7 @@ from oarlock.runtime.ops.op import Op
 
 from ..capture.control.paths import Raised
 from ..errors import ExportError
+from ..execution.aliasing import Link
 from ..function.closed import (
     Alias,
     ClosedFunction,
@@ -30,6 +31,7 @@ from ..function.closed import (
     ParamSource,
     Random,
     ResultAlias,
+    Selection,
     Weight,
 )
 from ..function.structure import Either, Slot
@@ -72,6 +74,25 @@ def graph_data(
         ],
         "draws": _tree(function.draws),
         "aliases": [writer.alias(alias, graph) for alias in function.aliases],
+        **({"selection": _selection(function.selection, array_name)} if function.selection else {}),
+    }
+
+
+def _selection(selection: Selection, array_name: Callable[[np.ndarray], str]) -> dict[str, object]:
+    def link_data(link: Link) -> dict[str, object]:
+        writer = _JsonWriter(Region(), array_name)
+        writer.ids = {atom: at for at, atom in enumerate(link.atoms)}
+        return {
+            "numbers": len(link.atoms),
+            "shape": writer.attribute(link.shape),
+            "steps": [{"op": op.name, "attrs": writer.attributes(attrs)} for op, attrs in link.steps],
+            "linked": link.linked,
+        }
+
+    return {
+        "known": [{key: _tree(item) for key, item in vars(one).items()} for one in selection.known],
+        "selected": [{key: _tree(item) for key, item in vars(one).items()} for one in selection.selected],
+        "links": list(map(link_data, selection.links)),
     }
 
 
@@ -147,7 +168,7 @@ class _JsonWriter:
             raise ExportError(f"the model format has no op `{name}`", node.location)
         data: dict[str, Any] = {"op": name, "in": self.listed(node.inputs)}
         if isinstance(node.op, Op) and node.attrs:
-            data["attrs"] = {key: self.attribute(item) for key, item in node.attrs.items()}
+            data["attrs"] = self.attributes(node.attrs)
         elif not isinstance(node.op, Op):
             data |= self.instruction(node)
         data["out"] = self.listed(node.results)
@@ -198,10 +219,13 @@ class _JsonWriter:
         return data | {
             "base": alias.base,
             "op": alias.op.name,
-            "attrs": {key: self.attribute(item) for key, item in attrs.items()},
+            "attrs": self.attributes(attrs),
             "linked": alias.linked,
             "stale": _tree(alias.stale),
         }
+
+    def attributes(self, attrs: Mapping[str, object]) -> dict[str, object]:
+        return {key: self.attribute(item) for key, item in attrs.items()}
 
     def attribute(self, item: Any) -> Any:
         if type(item) is Sym:

@@ -104,7 +104,7 @@ class Caller(Precaptured):
             results = _off_tape(results)
         if function.writes:
             results = self._write(given, results)
-        if function.aliases:
+        if function.aliases or function.selection:
             results = tied(function, results, given, cut, EagerTies())
         return filled(function.outputs, results)
 
@@ -155,6 +155,18 @@ class Caller(Precaptured):
 
     def _write(self, given: list[Any], results: list[object]) -> list[object]:
         """Does the writes. Gives the results, none of which they have changed."""
+        for write in self.function.writes:
+            target, new = given[write.param], filled(write.value, results)
+            if (
+                write.on_tape
+                and mode.grad_enabled
+                and target._view is not None
+                and filled(write.happened, results)
+            ):
+                if not (target._view.root.stop_gradient and new.stop_gradient):
+                    raise ValueError(
+                        f"{self._checks.view_is_written(write)}. Pass a clone(), or call under no_grad()."
+                    )
         targets = {memory_id(given[write.param]) for write in self.function.writes}
         results = [_apart_from(x, targets) for x in results]
         for write in self.function.writes:

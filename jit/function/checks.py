@@ -15,7 +15,7 @@ from oarlock.runtime.ir.symbolic import require
 from oarlock.runtime.ir.types import shape_text
 
 from ..options import InputSpec
-from .closed import ClosedFunction, Contiguous, Input, ParamSource, Weight
+from .closed import ClosedFunction, Contiguous, Input, ParamSource, Weight, Write
 from .entrances import entrances
 from .purpose import PLAIN, Purpose
 from .structure import Slot
@@ -168,6 +168,13 @@ class CallChecks:
                     f"{self._name(at)} and {self._name(other)} are one tensor, but the {noun} was {made} for two, "
                     "and it compares their identities or takes gradients. Pass a clone() for one."
                 )
+
+    def view_is_written(self, write: Write) -> str:
+        """Why a write on the tape cannot go to a view. Eager mode would sum its gradients at the view's base."""
+        return (
+            f"{self.purpose.subject} changes {self._name(write.param)} in place, which is a view, and the order in "
+            "which its gradient is summed depends on that"
+        )
 
     def _name(self, param: int) -> str:
         source = self.function.sources[param]

@@ -17,6 +17,7 @@ from oarlock.runtime.ir.types import compatible
 from oarlock.runtime.ir.verifier import InvalidGraph, verify
 from oarlock.runtime.ops.op import Op
 
+from ..execution.aliasing import Link
 from ..options import InputSpec
 from .structure import Slot
 
@@ -119,6 +120,37 @@ Alias = ParamAlias | ResultAlias | ViewAlias
 
 
 @dataclass(frozen=True)
+class Known:
+    """`aliases[alias]` is the tensor that has this `identity`."""
+
+    alias: int
+    identity: Slot | int
+    group: int  # tensors of two groups never share memory
+
+
+@dataclass(frozen=True)
+class Selected:
+    """A result that is whichever tensor has its `identity`. If it may be a view, its `lineage` says of what.
+
+    For a list of tensors, both are lists too.
+    """
+
+    result: Slot
+    identity: Slot | int
+    lineage: Slot | None
+    group: int
+
+
+@dataclass(frozen=True)
+class Selection:
+    """The sharing of memory that a branch, a loop or an open size decides, in the terms of `execution/aliasing.py`."""
+
+    known: tuple[Known, ...]
+    selected: tuple[Selected, ...]
+    links: tuple[Link, ...]
+
+
+@dataclass(frozen=True)
 class ClosedFunction:
     """`sources[i]` says what `graph.params[i]` is. Every input and open size is a param, used or not.
 
@@ -143,6 +175,7 @@ class ClosedFunction:
     contiguous: dict[int, Contiguous] = field(default_factory=dict)
     distinct: bool = False
     ordered: bool = False
+    selection: Selection | None = None
 
     @functools.cached_property
     def weights(self) -> tuple[Weight, ...]:

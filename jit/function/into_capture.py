@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from typing import NamedTuple
+from collections.abc import Mapping
+from typing import Any, NamedTuple
 
 from oarlock.eager import Tensor
 from oarlock.eager.core import views
@@ -24,9 +25,10 @@ from ..transforms.gradient_flow import gradient_sources, is_differentiable, make
 from ..transforms.op_tracing import modes
 from .aliases import tied
 from .checks import CallChecks
-from .closed import ClosedFunction, Write
+from .closed import ClosedFunction, Known, Selection, Write
 from .entrances import entrances
 from .inlining import InliningCloner
+from .selecting import SelectionJoiner
 
 
 class _Masks(NamedTuple):
@@ -81,6 +83,11 @@ class IntoCapture:
 
     def write(self, write: Write, target: Tensor, new: Tensor, happened: Bool) -> None:
         def store() -> None:
+            tensors = self.capture.tensors
+            state = tensors.state(target)
+            if write.on_tape and mode.grad_enabled and state.linked and state.base is not None:
+                if tensors.held(state.base).may or tensors.held(new).may:
+                    refuse(self.checks.view_is_written(write), "Pass a clone()")
             with modes(mode.tracer, mode.grad_enabled and write.on_tape):
                 views.write(target, new, views.SET_VALUE if write.by_set_value else self.name)
 
@@ -102,6 +109,12 @@ class IntoCapture:
         state.held = self.capture.tensors.held(x)
         if state.linked and stale is not False:
             state.seen, state.rebased = None, state.rebased - convert(stale, int)
+
+    def select(
+        self, selection: Selection, known: Mapping[Known, Tensor], results: list[Any]
+    ) -> Mapping[int, Tensor]:
+        SelectionJoiner(self.capture, self.name, selection, known, results).join()
+        return {}
 
 
 def _result_masks(node: Node, result: Value, masks: dict[Value, _Masks]) -> _Masks:

@@ -31,12 +31,13 @@ def make(
     args: Sequence[object] = (),
     kwargs: Mapping[str, object] | None = None,
     purpose: Purpose = PLAIN,
+    keeps_aliases: bool = True,
 ) -> ClosedFunction:
     """Captures a Layer, a method or a function.
 
     Each argument is an `InputSpec`, a tensor (for its shape and dtype) or a constant, perhaps nested. Whatever the
     function reads from outside is fixed now, or becomes a named weight. What a graph cannot carry raises
-    `purpose.error`.
+    `purpose.error`. Without `keeps_aliases`, each result has memory of its own.
     """
     function = target.forward if isinstance(target, Layer) else target
     names, hints = parameter_names(function), CaptureHints()
@@ -48,7 +49,7 @@ def make(
         list(apply_specs(specs, names, False, call.args, {}, hints))
         for name, spec in keyword_specs.items():
             list(apply_specs([spec], [name], False, [call.kwargs[name]], {}, hints))
-        closer, open_sizes = Closer(call, purpose), set(hints.varying)
+        closer, open_sizes = Closer(call, purpose, keeps_aliases), set(hints.varying)
         try:
             error = capture_call(
                 target, call.args, call.kwargs, names, hints, closer.finish, LayoutTracer

@@ -1,7 +1,6 @@
 """Runs a program in each mode, and compares what it gives with what eager mode gives."""
 
 import contextlib
-import re
 import tempfile
 import warnings
 from collections import Counter
@@ -157,6 +156,7 @@ _REFUSALS = {
     "a complex number cannot be taken out": "a complex tensor stands for a number",
     "holds items of different kinds": "a list of unlike items, whose length only a run can tell",
     "is not contiguous, but the model was saved": "a file holds for a contiguous argument only",
+    "in place, which is a view, and the order": "a file holds for an argument that it writes only if that is no view",
 }
 
 
@@ -195,26 +195,8 @@ def _tape_of_copies():
     return mock.patch.object(dispatch, "_record", record_copies)
 
 
-def _copies_selected_results(program):
-    """Whether a file gives a copy for a result that control flow or an open size selects, as docs/saving.md allows."""
-    if not (program.resized or re.search(r"\b(if|for)\b", program.body)):
-        return False
-    bare = program._replace(order=0, afterwards="", reused=False)
-
-    def layout(run, call):
-        results = run(*bare.arguments(call))[0] if program.afterwards else []
-        return [y.is_contiguous() for y in results], _outcome(run, bare, call)["shared"]
-
-    try:
-        runs = _saved(bare), _with_gradients(bare.function(), bare)
-        pairs = [[layout(run, call) for run in runs] for call in (0, 1)]
-    except Exception:  # the full check meets it again
-        return False
-    return any(ours != theirs for ours, theirs in pairs)
-
-
 def _writes_past_the_graph(program, mode, call):
-    """Whether a write on the tape goes to a base that only one side of the call can see.
+    """Whether the caller writes on the tape to a base that it cannot see.
 
     That is the one case in which docs/exactness.md lets the terms of a gradient be added in another order.
     """
@@ -228,9 +210,7 @@ def _writes_past_the_graph(program, mode, call):
 
     visible = program.caller(noting)(*(arguments := program.arguments(call))) + arguments + given
     hidden = [(root, count) for root, count in returned if not any(root is x for x in visible)]
-    if mode != "inside" and any(root._rebased > count for root, count in hidden):
-        return True
-    return mode == "saved" and any(x._view is not None and x._view.root._rebased for x in given)
+    return mode != "inside" and any(root._rebased > count for root, count in hidden)
 
 
 def _forgive_last_bits(actual, expected):
@@ -241,10 +221,6 @@ def _forgive_last_bits(actual, expected):
 
 
 def _check_mode(program, mode, counts):
-    may_copy = mode == "saved" and _copies_selected_results(program)
-    if may_copy:
-        counts["saved programs with a result that control flow selects, and that is a copy"] += 1
-        program = program._replace(afterwards="", summed=True)
     eager = _with_gradients(program.function(), program)
     expected = [_outcome(eager, program, call) for call in (0, 1)]
     if mode == "static" and any(_says(outcome, "outputs holds duplicate") for outcome in expected):
@@ -276,9 +252,6 @@ def _check_mode(program, mode, counts):
             with _tape_of_copies():
                 outcome = _outcome(eager, program, call)
             counts[f"{mode} calls whose gradient eager mode gives only if the tape keeps copies"] += 1
-        if may_copy and _kind(actual) == _kind(outcome) == "a result":
-            if dict(actual["shared"]).keys() <= dict(outcome["shared"]).keys():
-                actual["shared"] = outcome["shared"]
         is_aliasing = program.afterwards or any(x.passed for x in program.inputs.values())
         if (
             is_aliasing

@@ -50,8 +50,8 @@ class Closer:
     result: ClosedFunction
     always_raises = False  # whatever the open sizes are
 
-    def __init__(self, call: ExampleCall, purpose: Purpose) -> None:
-        self.call = call
+    def __init__(self, call: ExampleCall, purpose: Purpose, keeps_aliases: bool) -> None:
+        self.call, self.keeps_aliases = call, keeps_aliases
         self.unknown_message = f"a check in the {purpose.noun} failed"
 
     def finish(self, capture: Capture, run: Callable[[], object]) -> Captured:
@@ -68,7 +68,8 @@ class Closer:
 
         given = {state: sources.param_of(capture, state) for state in capture.tensors.inputs}
         dropped = {one.old for one in replaced}
-        aliases = results.aliases({state: param for state, param in given.items() if param not in dropped})
+        kept = {state: param for state, param in given.items() if param not in dropped}
+        aliases, selection = results.sharing(kept) if self.keeps_aliases else ([], None)
         writes += effects.replacements_as_writes(capture, results, replaced)
         graph.results = results.values()
         effects.remove_host_calls(capture)
@@ -100,6 +101,7 @@ class Closer:
             draws=draws,
             aliases=tuple(aliases),
             contiguous=self._contiguous(capture, results, distinct),
+            selection=selection,
             distinct=distinct,
             ordered=any(source.has_keys for source in dicts if source),
         )
@@ -129,7 +131,7 @@ class Closer:
         layouts = capture.tensors
         assert isinstance(layouts, LayoutTracer)
         tells_copies = distinct or any(node.op is ins.GRAD for node in capture.graph.walk())
-        returned = {state.memory for state in results.returned}
+        returned = {state.memory for state in (*results.returned, *results.placed)}
         needs = [
             layouts.need(x, tells_copies or layouts.state(x).memory in returned) for x in self.call.examples
         ]

@@ -16,12 +16,12 @@ from oarlock.runtime.ir.symbolic import Bool, Sym
 from oarlock.runtime.ops import movement
 
 from ...capture.control.capture import Capture
-from ...capture.core.values import DEAD, NUMBERS, Choice, Opaque, Poison, Refusal
+from ...capture.core.values import DEAD, NUMBERS, Choice, Opaque, Poison, Refusal, Restart
 from ...capture.python import containers
 from ...capture.tensors.dynamic_list import DynamicList, dynamic_in
-from ...capture.tensors.state import TensorState
+from ...capture.tensors.state import Group, TensorState
 from ...errors import CaptureError
-from ..closed import Alias, ParamAlias, ResultAlias, ViewAlias
+from ..closed import Alias, Known, ParamAlias, ResultAlias, Selected, Selection, ViewAlias
 from ..structure import CONSTANTS, Either, Slot
 
 T = TypeVar("T")
@@ -38,6 +38,8 @@ class Results:
         self._stale: dict[TensorState, Bool] = {}
         self._aliases: list[Alias] = []
         self._places: dict[Hashable, int] = {}
+        self.placed: dict[TensorState, int] = {}  # each tensor that has an alias, with the place of that
+        self._lists: dict[Slot, DynamicList] = {}  # those of tensors
 
     def values(self) -> list[Value]:
         return [value for value, _ in self._slots]
@@ -92,19 +94,61 @@ class Results:
         if dynamic.form[0] not in (Tensor, *NUMBERS, Opaque):
             cause = "the function returns a list whose length depends on the data, with nested items"
             raise Refusal(CaptureError(cause))
-        return self.slot(dynamic.columns[-1])
+        slot = self.slot(dynamic.columns[-1])
+        if dynamic.leaves:
+            self._lists[slot] = dynamic
+        return slot
 
     # Sharing of memory
 
-    def aliases(self, given: Mapping[TensorState, Value]) -> list[Alias]:
+    def sharing(self, given: Mapping[TensorState, Value]) -> tuple[list[Alias], Selection | None]:
         """`given` has the param of each outside tensor that keeps its memory."""
+        uncertain = self._uncertain_groups(given)
         counts = collections.Counter(state.memory for state in self.returned)
         for state, slot in list(self.returned.items()):
-            if state.memory.source or counts[state.memory] > 1:
+            if state.memory.source or counts[state.memory] > 1 or state.group in uncertain:
                 self._place(state, given)
             elif state.strided:  # nothing else can see its base
                 self._add(state, ResultAlias(slot, True))
-        return self._aliases
+        for state in given:
+            if state.group in uncertain:
+                self._place(state, given)
+        return self._aliases, self._selection(uncertain) if uncertain else None
+
+    def _uncertain_groups(self, given: Mapping[TensorState, Value]) -> list[Group]:
+        """Those in which only a run can tell what shares memory, and the caller can see it."""
+        counts = collections.Counter(state.group for state in {*given, *self.returned})
+        groups = [
+            state.group
+            for state in self.returned
+            if state.is_uncertain and (counts[state.group] > 1 or state.root.may_be_dense)
+        ]
+        groups += [dynamic.leaves[0].group.whole for dynamic in self._lists.values()]
+        if not self.capture.hints.lineages and any(group.has_views for group in groups):
+            self.capture.hints.lineages = True
+            raise Restart
+        return list(dict.fromkeys(groups))
+
+    def _selection(self, groups: list[Group]) -> Selection:
+        tensors, known, selected = self.capture.tensors, [], []
+        # The result of a reshape comes first, as a result of control flow may turn out to be that one.
+        for state in sorted(self.placed, key=lambda state: state.chosen is not None):
+            if state.group not in groups:
+                continue
+            identity, group = self.number(state.identity), groups.index(state.group)
+            if state.is_uncertain and state.base is None:
+                lineage = self.slot(tensors.lineage(state)) if state.may_be_view else None
+                selected.append(Selected(self.returned[state], identity, lineage, group))
+            else:
+                known.append(Known(self.placed[state], identity, group))
+        for slot, dynamic in self._lists.items():
+            (items,) = dynamic.leaves
+            identity = self.slot(dynamic.columns[len(items.dims)])
+            lineage = self.slot(dynamic.columns[-2]) if items.group.whole.has_views else None
+            selected.append(Selected(slot, identity, lineage, groups.index(items.group.whole)))
+        if not tensors.links:
+            selected = [dataclasses.replace(one, lineage=None) for one in selected]
+        return Selection(tuple(known), tuple(selected), tuple(tensors.links))
 
     def _add(self, key: Hashable, alias: Alias) -> int:
         if key not in self._places:
@@ -114,6 +158,10 @@ class Results:
 
     def _place(self, state: TensorState, given: Mapping[TensorState, Value]) -> int:
         """The place among the aliases of this tensor's, which follows those of its bases."""
+        self.placed[state] = self._new_place(state, given)
+        return self.placed[state]
+
+    def _new_place(self, state: TensorState, given: Mapping[TensorState, Value]) -> int:
         if state in given:
             if given[state] not in self.aliased:
                 self.aliased.append(given[state])
@@ -123,7 +171,7 @@ class Results:
             place = self._add(state, ParamAlias(None, param))  # the caller's own keeps its `stop_gradient`
             return self._add((state,), ViewAlias(self.tensor(state), place, movement.detach, {}))
         if state.base is None:
-            return self._add(state, ResultAlias(self.tensor(state), state.strided))
+            return self._add(state, ResultAlias(self.tensor(state), state.strided and not state.may_be_dense))
         place = self._place(state.base, given)
         for step in state.steps:  # views of one view share its steps
             view = ViewAlias(None, place, step[0], trees.map_leaves(self.number, step[1]), state.linked)

@@ -24,10 +24,14 @@ def reloaded(request, tmp_path):
     return reload
 
 
-def observed(function, is_strided, needs_grad=True):
+def observed(function, is_strided, needs_grad=True, is_view=True):
     """The results and a gradient; then what a write to each result reaches."""
     leaf = tensor(4, 4, stop_gradient=not needs_grad)
-    x = (leaf * 3).T if is_strided else leaf * 3
+    x = leaf * 3
+    if is_strided and is_view:
+        x = x.T
+    elif is_strided:
+        x = paddle.zeros([4, 4]).T.detach().add_(x)
     results = function(x)
     seen = [[(y.clone(), y is x, y.is_contiguous(), y.stop_gradient) for y in results]]
     if needs_grad:
@@ -88,24 +92,47 @@ def copies_for_a_reshape(x):
     return [x.T.contiguous().reshape([-1]) * 2]
 
 
+WRITE_TO_THE_ARGUMENT = [
+    writes_a_row,
+    writes_by_a_mask,
+    reshapes_after_a_write,
+    writes_through_a_new_axis,
+    writes_on_one_path,
+]
+
+
 @pytest.mark.parametrize(
     "function",
     [
-        writes_a_row,
-        writes_by_a_mask,
-        reshapes_after_a_write,
-        writes_through_a_new_axis,
+        *WRITE_TO_THE_ARGUMENT,
         views_of_a_written_result,
         views_of_a_hidden_result,
         views_after_a_branch,
-        writes_on_one_path,
         copies_for_a_reshape,
     ],
 )
 def test_any_layout_serves_where_the_graph_does_not_depend_on_it(reloaded, function):
     loaded = reloaded(function)
-    for is_strided in (False, True):
-        assert_same_bits(observed(loaded, is_strided), observed(function, is_strided))
+    for layout in ((False, True), (True, False), (True, True, False)):
+        assert_same_bits(observed(loaded, *layout), observed(function, *layout))
+    if function in WRITE_TO_THE_ARGUMENT:
+        with pytest.raises(ValueError, match=r"the input 'x' in place, which is a view.*Pass a clone\(\)"):
+            observed(loaded, True)
+    else:
+        assert_same_bits(observed(loaded, True), observed(function, True))
+
+
+def test_a_view_that_is_refused_is_not_written_and_is_taken_without_gradients(reloaded):
+    def function(x):
+        return x.scale_(1.3) * 1.7
+
+    loaded, base = reloaded(function), tensor(4, 4, stop_gradient=False) * 1
+    with pytest.raises(ValueError, match="which is a view"):
+        loaded(base[1:])
+    assert_same_bits(base, tensor(4, 4))
+    with paddle.no_grad():
+        assert_same_bits(loaded(base[1:]), function(tensor(4, 4)[1:]))
+    assert_same_bits(base[1:], tensor(4, 4)[1:] * 1.3)
 
 
 def writes_through_a_reshape(x):
