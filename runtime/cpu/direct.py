@@ -66,9 +66,10 @@ def _cast_runner() -> Runner:
     assert kernel is not None
 
     def run(x: np.ndarray, *, dtype: DType) -> np.ndarray:
-        if dtype.is_integer and FROM_NUMPY[x.dtype].differentiable:
+        source = FROM_NUMPY[x.dtype]
+        if dtype.is_integer and (source.is_floating_point or source.is_complex):
             return native(x.real, dtype=dtype)
-        return kernel(np, x, dtype=dtype)
+        return x.astype(dtype.numpy) if source.is_native else kernel(np, x, dtype=dtype)
 
     return run
 

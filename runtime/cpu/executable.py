@@ -21,12 +21,10 @@ from .thread_tuning import GRAIN, is_in_doubt
 def _is_brief(block: StepBlock) -> bool:
     """Whether running it takes less time than handing the GIL over would."""
     work = [step.work for step in block.steps if type(step) is Launch]
-    nested = any(type(step) is InstructionStep and step.blocks for step in block.steps)
-    return (
-        not nested
-        and all(type(cycles) is int for cycles in work)
-        and bool(sum(work) + 20 * len(work) < GRAIN)
-    )
+    if any(type(step) is InstructionStep and step.blocks for step in block.steps):
+        return False
+    fixed = [cycles for cycles in work if type(cycles) is int]
+    return len(fixed) == len(work) and sum(fixed) + 20 * len(work) < GRAIN
 
 
 class CpuExecutable:

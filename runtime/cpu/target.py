@@ -20,7 +20,9 @@ class Target:
 
     @functools.cached_property
     def vector_bytes(self) -> int:
-        return 64 if self.has("avx512f") else 32 if self.has("avx") else 16
+        if self.has("avx512f"):
+            return 64
+        return 32 if self.has("avx") else 16
 
     @functools.cached_property
     def registers(self) -> int:

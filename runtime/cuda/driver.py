@@ -1,4 +1,4 @@
-"""The processor's driver, steering a GPU: the same control flow, numbers, lists and boxes, round replays.
+"""The CPU's driver, steering a GPU: the same control flow, numbers, lists and boxes, round replays.
 
 It queues the segments that it meets, and hands them to a `Player` when it needs their work, or has enough.
 

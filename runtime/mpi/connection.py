@@ -30,7 +30,7 @@ _SPIN_IN_TRANSFER, _NAP_IN_TRANSFER = 1e-3, 50e-6
 CONNECT_SECONDS = 1800.0
 
 
-class Request(Protocol):
+class _PendingTransfer(Protocol):
     """A transfer that MPI has begun."""
 
     def Test(self) -> bool: ...
@@ -50,7 +50,7 @@ def _wait_for_all_ranks_to_connect() -> ModuleType:
     return MPI
 
 
-def _wait(request: Request) -> None:
+def _wait(request: _PendingTransfer) -> None:
     """MPI's own wait spins. This one leaves the core to others, and oversleeps by a twentieth or so.
 
     It does not use `sched_yield`, which on a busy machine gives up a whole time slice for each poll.
@@ -110,7 +110,7 @@ class Connection:
                 "All ranks must make the same collective calls, in the same order."
             )
 
-    def complete(self, request: Request) -> None:
+    def complete(self, request: _PendingTransfer) -> None:
         """Waits for a transfer that all ranks have begun. It advances only while they ask about it."""
         while True:
             end = time.monotonic() + _SPIN_IN_TRANSFER

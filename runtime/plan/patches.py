@@ -38,7 +38,9 @@ def split(view: View, axis: int, groups: int) -> View:
 
 
 def swapped(view: View, a: int, b: int) -> View:
-    return view.transposed([b if axis == a else a if axis == b else axis for axis in range(len(view.shape))])
+    order = list(range(len(view.shape)))
+    order[a], order[b] = b, a
+    return view.transposed(order)
 
 
 def grouped(images: View, geometry: Geometry) -> View:
