@@ -20,7 +20,7 @@ import numpy as np
 
 from oarlock.runtime.dtypes import DType
 
-from .. import Tensor
+from ..tensor import Tensor
 from . import rebuilding
 from .files import Malformed, checked_version
 from .placeholder import Placeholder
