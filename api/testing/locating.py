@@ -13,13 +13,12 @@ from oarlock.eager.core import dispatch
 from oarlock.eager.core.mode import state
 from oarlock.eager.core.origin import user_location
 from oarlock.jit.execution import interpreter
-from oarlock.jit.execution.partition import region_of
 from oarlock.jit.execution.plan import ExecutionPlan, Level
 from oarlock.jit.execution.stats import Stats
 from oarlock.jit.transforms.cloning import Cloner
 from oarlock.jit.transforms.dead_code import remove_dead_code
 from oarlock.runtime.ir.builder import Builder
-from oarlock.runtime.ir.graph import Location
+from oarlock.runtime.ir.graph import Location, region_of
 from oarlock.runtime.ir.types import TensorType
 from oarlock.runtime.roles import is_library
 

@@ -100,11 +100,13 @@ class ConversionMethods(TensorBase):
     def __bool__(self) -> bool:
         return bool(self._number("the truth of a tensor"))
 
+    # Under capture, these conversions may give a symbolic number.
+
     def __int__(self) -> int:
-        return convert(self._number("int()"), int)
+        return convert(self._number("int()"), int)  # type: ignore[return-value]
 
     def __float__(self) -> float:
-        return convert(self._number("float()"), float)
+        return convert(self._number("float()"), float)  # type: ignore[return-value]
 
     def __complex__(self) -> complex:
         return complex(self._number("complex()"))
@@ -114,7 +116,7 @@ class ConversionMethods(TensorBase):
             raise TypeError(
                 f"Only a tensor of one integer can be an index, not {self.dtype.label}{self.shape}"
             )
-        return convert(self._number("use as an index"), int)
+        return convert(self._number("use as an index"), int)  # type: ignore[return-value]
 
     def __len__(self) -> int:
         if not self._dims:

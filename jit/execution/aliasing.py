@@ -20,7 +20,7 @@ from oarlock.eager.core.origin import user_location
 from oarlock.eager.core.tape import Leaf, Storage, current
 from oarlock.runtime.dtypes import float32
 from oarlock.runtime.ir.graph import Value
-from oarlock.runtime.ir.symbolic import Number, Shape, Size, require, substitute
+from oarlock.runtime.ir.symbolic import Bool, Shape, Size, require, substitute
 from oarlock.runtime.ir.types import TensorType
 from oarlock.runtime.ops import movement
 
@@ -96,7 +96,7 @@ def attach(view: Tensor, base: Tensor, steps: views.Steps, linked: bool, stale: 
     view._storage, view._strided = base._storage, _follow(base._dims, steps, base._strided)[0]
     if linked:
         root, earlier = (base, ()) if base._view is None else (base._view.root, base._view.steps)
-        view._view = views.ViewInfo(root, (*earlier, *steps), root._rebased - stale)
+        view._view = views.ViewInfo(root, (*earlier, *steps), root._rebased - 1 if stale else root._rebased)
 
 
 def _decoded(lineage: Tensor, links: Sequence[Link]) -> Iterator[tuple[int, Link]]:
@@ -131,7 +131,7 @@ def _assembled(routes: list[_Route]) -> Tensor:
         return movement.copy(owner)
 
 
-def is_inside(entry: movement.Span | Size, room: Size) -> Number:
+def is_inside(entry: movement.Span | Size, room: Size) -> Bool:
     """Whether a window's slice stays within an axis of this size. The shape rule checks a single position."""
     if not isinstance(entry, movement.Span):
         return True
@@ -141,7 +141,7 @@ def is_inside(entry: movement.Span | Size, room: Size) -> Number:
     return (size >= 0) & (step != 0) & inside
 
 
-def require_shared_type(fits: Number) -> None:
+def require_shared_type(fits: Bool) -> None:
     error = lambda: ValueError("the graph says that two tensors share memory, but their types do not fit")
     require(fits, error, standalone=True)
 

@@ -6,7 +6,8 @@ Values are tensors on the real tape, Python numbers and objects. A list is `(las
 from __future__ import annotations
 
 import copy
-from collections.abc import Callable
+import itertools
+from collections.abc import Callable, Iterator
 from types import TracebackType
 from typing import Any
 
@@ -16,12 +17,13 @@ from oarlock.eager.core.arrays import array_in
 from oarlock.eager.core.dispatch import apply, note_sharing, wrap
 from oarlock.eager.core.mode import settings, state
 from oarlock.eager.core.placement import make, placed
-from oarlock.eager.core.tape import OpNode, Request, Storage, tick
+from oarlock.eager.core.tape import Edge, OpNode, Request, Storage, tick
 from oarlock.runtime.cpu.support import support
 from oarlock.runtime.ir import instructions as ins
 from oarlock.runtime.ir.graph import Location, Node, Value
-from oarlock.runtime.ir.symbolic import FUNCTIONS, Sym, substitute
-from oarlock.runtime.ir.types import ScalarType, TensorType
+from oarlock.runtime.ir.primitive import Primitive
+from oarlock.runtime.ir.symbolic import FUNCTIONS, Number, Sym, substitute
+from oarlock.runtime.ir.types import ScalarType, TensorType, Type
 from oarlock.runtime.ops import movement
 from oarlock.runtime.ops.op import Op
 from oarlock.runtime.ops.sources import full
@@ -30,6 +32,7 @@ from ..transforms.gradient_flow import grad_operands
 from .stats import Stats
 
 Environment = dict[Value, Any]
+LinkedList = tuple[Any, "LinkedList"] | None
 
 
 def run_node(node: Node, env: Environment, stats: Stats) -> None:
@@ -37,9 +40,7 @@ def run_node(node: Node, env: Environment, stats: Stats) -> None:
     args = [env[value] for value in node.inputs]
     state.grad_enabled = node.recorded
     if isinstance(node.op, Op):
-        attrs = (
-            {name: substitute(item, env) for name, item in node.attrs.items()} if node.sizes else node.attrs
-        )
+        attrs = node.attrs_with(env)
         made = (
             apply(node.op, *args, **attrs) if args else make(node.op, attrs, node.result.tensor_type.device)
         )
@@ -64,7 +65,7 @@ def _counted(result: Tensor, stats: Stats) -> Tensor:
     return result
 
 
-def twin(x: Tensor, edge: Any) -> Tensor:
+def twin(x: Tensor, edge: Edge | None) -> Tensor:
     """The memory of `x` at another place on the tape."""
     result = wrap(x._data)
     result._edge = edge
@@ -72,51 +73,51 @@ def twin(x: Tensor, edge: Any) -> Tensor:
     return result
 
 
-def placeholder(kind: Any, env: Environment) -> Any:
+def placeholder(kind: Type, env: Environment) -> Tensor | Number | None:
     if type(kind) is TensorType:
         shape = tuple(max(size, 0) for size in substitute(kind.shape, env))
         return make(full, {"shape": shape, "value": 0, "dtype": kind.dtype}, kind.device)
     return kind.kind() if type(kind) is ScalarType else None
 
 
-def _check(node: Node, env: Environment, test: bool) -> list[Any]:
+def _check(node: Node, env: Environment, test: bool) -> list[object]:
     if not test and node.attrs["error"] is not None:
         raise copy.copy(node.attrs["error"])
     return []
 
 
-def _get(node: Node, env: Environment, items: Any, distance: int) -> list[Any]:
-    for _ in range(distance):
-        items = items[1]
-    return [items[0]]
-
-
-def unlinked(items: Any) -> list[Any]:
-    found = []
+def _last_first(items: LinkedList) -> Iterator[object]:
     while items is not None:
         item, items = items
-        found.append(item)
-    return found[::-1]
+        yield item
 
 
-def _stack(node: Node, env: Environment, items: Any) -> list[Any]:
+def _get(node: Node, env: Environment, items: LinkedList, distance: int) -> list[object]:
+    return [next(itertools.islice(_last_first(items), distance, None))]
+
+
+def unlinked(items: LinkedList) -> list[Any]:
+    return list(_last_first(items))[::-1]
+
+
+def _stack(node: Node, env: Environment, items: LinkedList) -> list[Tensor]:
     rows = [movement.reshape(item, shape=(1, *item._dims)) for item in unlinked(items)]
     return [movement.concat(*rows, axis=0)]
 
 
-def _leaf(node: Node, env: Environment, x: Tensor) -> list[Any]:
+def _leaf(node: Node, env: Environment, x: Tensor) -> list[Tensor]:
     result = apply(movement.copy, x) if node.recorded else twin(x, None)
     result.stop_gradient = False
     return [result]
 
 
-def _spoil(node: Node, env: Environment, x: Tensor) -> list[Any]:
+def _spoil(node: Node, env: Environment, x: Tensor) -> list[Tensor]:
     x._storage = x._storage or Storage()
     x._storage.spoil(node.attrs["writer"], node.location, tick())
     return []
 
 
-def _host_call(node: Node, env: Environment, *args: Any) -> list[Any]:
+def _host_call(node: Node, env: Environment, *args: object) -> list[Any]:
     """A program's function knows nothing of the device that the program runs on."""
     results = node.attrs["function"](*args)
     if settings.device is None:
@@ -125,7 +126,7 @@ def _host_call(node: Node, env: Environment, *args: Any) -> list[Any]:
     return [placed(x, kind.device) if type(kind) is TensorType else x for x, kind in zip(results, kinds)]
 
 
-def _grad(node: Node, env: Environment, *_: Tensor) -> list[Any]:
+def _grad(node: Node, env: Environment, *_: Tensor) -> list[object]:
     outputs, cotangents, inputs, blocked = ([env[value] for value in part] for part in grad_operands(node))
     options = node.attrs["retain"], node.attrs["create_graph"], True, node.attrs.get("accumulates", False)
     totals = run_grad(Request(outputs, cotangents, inputs, blocked, *options))
@@ -135,7 +136,7 @@ def _grad(node: Node, env: Environment, *_: Tensor) -> list[Any]:
     return [*filled, *(total is not None for total in totals)]
 
 
-_INSTRUCTIONS: dict[Any, Callable[..., list[Any]]] = {
+_INSTRUCTIONS: dict[Primitive, Callable[..., list[Any]]] = {
     ins.UNDEFINED: lambda node, env: [placeholder(node.result.type, env)],
     ins.LITERAL: lambda node, env: [node.attrs["value"]],
     ins.SCALAR: lambda node, env, *args: [FUNCTIONS[node.attrs["function"]](*args)],

@@ -4,14 +4,12 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Collection, Iterable, Iterator
-from importlib import import_module
-from typing import Any
 
 from oarlock.runtime.cpu import backend as cpu
 from oarlock.runtime.ir import instructions as ins
-from oarlock.runtime.ir.graph import Node, Region, Value
+from oarlock.runtime.ir.graph import Node, Region, Value, region_of
 from oarlock.runtime.ir.primitive import Effect
-from oarlock.runtime.ir.types import OBJECT, ListType, TensorType
+from oarlock.runtime.ir.types import OBJECT, ListType, TensorType, element_type
 from oarlock.runtime.ops.op import Op
 
 from ..transforms.gradient_flow import Flow, Path, closure, grad_operands
@@ -19,7 +17,7 @@ from ..transforms.overwrites import has_writes, seen_by_the_tape
 
 
 def _has_native_type(value: Value) -> bool:
-    kind = value.type.item if type(value.type) is ListType else value.type
+    kind = element_type(value.type)
     return kind.dtype.is_native if type(kind) is TensorType else kind is not OBJECT
 
 
@@ -33,7 +31,7 @@ def has_code(node: Node) -> bool:
 
 
 def _devices(values: Iterable[Value]) -> set[str]:
-    kinds = [value.type.item if type(value.type) is ListType else value.type for value in values]
+    kinds = [element_type(value.type) for value in values]
     return {kind.device.kind for kind in kinds if type(kind) is TensorType}
 
 
@@ -42,24 +40,19 @@ def uses_gpu(graph: Region) -> bool:
     return "gpu" in _devices([*graph.params, *(value for node in graph.walk() for value in node.results)])
 
 
-def cuda() -> Any:
-    """The GPU's counterparts of `has_code` and `CpuExecutable`, which only a process that uses one loads."""
-    return import_module("oarlock.runtime.cuda.executable")
+def _has_gpu_code(node: Node) -> bool:
+    from oarlock.runtime.cuda import executable  # only a process that uses a GPU loads this
+
+    return executable.has_code(node)
 
 
 def _runs_on_gpu(node: Node) -> bool:
-    return cuda().has_code(node) and "cpu" not in _devices((*node.inputs, *node.results))
+    return _has_gpu_code(node) and "cpu" not in _devices((*node.inputs, *node.results))
 
 
 def has_code_throughout(region: Region, stretch: Region) -> bool:
     """Whether the device of `stretch` has code for all of `region`, which gradient rules have made from it."""
-    return all(map(cuda().has_code if uses_gpu(stretch) else has_code, region.walk()))
-
-
-def region_of(nodes: list[Node], results: Collection[Value] = ()) -> Region:
-    region = Region()
-    region.nodes, region.results = nodes, list(results)
-    return region
+    return all(map(_has_gpu_code if uses_gpu(stretch) else has_code, region.walk()))
 
 
 def _needs_more_than_a_stretch(graph: Region) -> bool:

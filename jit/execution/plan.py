@@ -1,18 +1,19 @@
 """A graph made ready to run: host-level steps, some of which are native stretches.
 
-The host level runs under the ordinary tape, so gradients follow the path that was taken.
+The host level runs under the ordinary tape, so gradients follow the path that was taken. A stretch that cannot run
+natively falls back on a plan of a lower `Level`, so this module and `stretch.py` use each other.
 """
 
 from __future__ import annotations
 
 import enum
 from collections.abc import Collection, Sequence
-from typing import Any
+from typing import Any, NamedTuple, final
 
 from oarlock.eager.core.mode import state
 from oarlock.runtime import once
 from oarlock.runtime.ir import instructions as ins
-from oarlock.runtime.ir.graph import Node, Region, Value
+from oarlock.runtime.ir.graph import Node, Region, Value, region_of
 from oarlock.runtime.ir.primitive import Effect
 from oarlock.runtime.ir.symbolic import substitute
 from oarlock.runtime.ir.types import TensorType
@@ -21,7 +22,7 @@ from oarlock.runtime.ops.op import Op
 from ..transforms.cloning import closed
 from . import stretch
 from .interpreter import Environment, placeholder, run_node, traceback_at
-from .partition import Partition, region_of
+from .partition import Partition
 from .stats import Stats
 
 
@@ -31,41 +32,50 @@ class Level(enum.Enum):
     REFERENCE = enum.auto()  # node by node
 
 
-class HostRegion:
-    """A region at host level. Each step is a node or `(stretch, inputs, outputs)`, with the values dead after it."""
+@final
+class StretchCall(NamedTuple):
+    stretch: stretch.Stretch
+    inputs: list[Value]
+    outputs: list[Value]
 
-    def __init__(self, region: Region, program: ExecutionPlan) -> None:
-        self.region, self.stats, self.is_nested = region, program.stats, region is not program.graph
+
+class HostRegion:
+    """A region at host level. Each of its `steps` comes with the values that are dead after it."""
+
+    def __init__(self, region: Region, plan: ExecutionPlan) -> None:
+        self.region, self.stats, self.is_nested = region, plan.stats, region is not plan.graph
         self.inner: dict[Region, HostRegion] = {}
-        self.steps: list[tuple[Any, list[Value]]] = []
+        self.steps: list[tuple[Node | StretchCall, list[Value]]] = []
         own, later = region.defined(), set(region.results)
-        for nodes, native in reversed(program.runs(region)):
+        for nodes, native in reversed(plan.runs(region)):
             if native:
                 outputs = [value for node in nodes for value in node.results if value in later]
                 graph, inputs = closed(region_of(nodes, outputs))
-                steps: list[tuple[Any, Any]] = [
-                    ((stretch.Stretch(graph, self.stats), inputs, outputs), inputs)
+                steps: Sequence[Node | StretchCall] = [
+                    StretchCall(stretch.Stretch(graph, self.stats), inputs, outputs)
                 ]
             else:
-                steps = [(node, node.uses()) for node in reversed(nodes)]
+                steps = nodes
                 self.inner.update(
-                    (inner, HostRegion(inner, program)) for node in nodes for inner in node.regions
+                    (inner, HostRegion(inner, plan)) for node in nodes for inner in node.regions
                 )
-            for step, used in steps:
+            for step in reversed(steps):
+                used = step.inputs if type(step) is StretchCall else step.uses()
                 self.steps.append((step, [v for v in dict.fromkeys(used) if v in own and v not in later]))
                 later.update(used)
         self.steps.reverse()
 
-    def run(self, env: Environment, args: Sequence[Any]) -> list[Any]:
+    def run(self, env: Environment, args: Sequence[object]) -> list[Any]:
         env.update(zip(self.region.params, args))
         if self.is_nested:
             _fill_out(self.region.params, env)
         for step, dead in self.steps:
-            if type(step) is tuple:
+            if type(step) is StretchCall:
                 compiled, inputs, outputs = step
                 env.update(zip(outputs, compiled.run([env[value] for value in inputs])))
             elif step.op is ins.COND:
-                env.update(zip(step.results, self.inner[step.regions[not env[step.inputs[0]]]].run(env, ())))
+                taken = step.regions[0 if env[step.inputs[0]] else 1]
+                env.update(zip(step.results, self.inner[taken].run(env, ())))
                 _fill_out(step.results, env)
             elif step.op is ins.LOOP:
                 test, *carried = [env[value] for value in step.inputs]
@@ -80,7 +90,7 @@ class HostRegion:
                     if step.location is not None:
                         error.__traceback__ = traceback_at(step.location, error.__traceback__)
                     raise
-                if once.thread.log is not None:
+                if step.op is ins.HOST_CALL and once.thread.log is not None:
                     _note(step, env, once.thread.log)
             for value in dead:
                 del env[value]
@@ -141,10 +151,9 @@ class ExecutionPlan:
         """The region's nodes in runs, each with whether it is to be compiled."""
         if self._partition is None:
             return [(region.nodes, False)]
-        runs: list[list[Node]] = []
         found = []
         for nodes, on_host in self._partition.runs(region):
-            runs = [[]]
+            runs: list[list[Node]] = [[]]
             for node in nodes:
                 runs[-1].append(node)
                 if not self._cuts.isdisjoint(node.results):
@@ -152,7 +161,7 @@ class ExecutionPlan:
             found += [(run, not on_host and any(map(_is_worth_compiling, run))) for run in runs if run]
         return found
 
-    def run(self, args: Sequence[Any]) -> list[Any]:
+    def run(self, args: Sequence[object]) -> list[Any]:
         if self._whole is not None:
             return self._whole.run(args)
         enabled = state.grad_enabled

@@ -17,7 +17,7 @@ from oarlock.runtime.dtypes import DType
 from oarlock.runtime.ir import instructions as ins
 from oarlock.runtime.ir.builder import Builder
 from oarlock.runtime.ir.graph import Value
-from oarlock.runtime.ir.symbolic import Shape, Sym, greatest, is_number, kind_of
+from oarlock.runtime.ir.symbolic import Bool, Shape, Sym, greatest, is_number, kind_of
 from oarlock.runtime.ir.types import SIZE, ListType, ScalarType, TensorType
 from oarlock.runtime.ops import movement, sources
 from oarlock.runtime.ops.op import Op
@@ -57,7 +57,7 @@ class CheckedBuilder(Builder):
 
     misfit: Exception = ValueError("sizes do not fit")
 
-    def check(self, test: Sym, error: Exception | None) -> None:
+    def check(self, test: Bool, error: Exception | None) -> None:
         """No check is silent, since a NumPy kernel may accept what its shape rule does not."""
         super().check(test, error or self.misfit)
 

@@ -10,7 +10,7 @@ from oarlock.eager import Tensor
 from oarlock.eager.core import views
 from oarlock.eager.core.mode import state as mode
 from oarlock.runtime.ir import instructions as ins
-from oarlock.runtime.ir.graph import Node, Value
+from oarlock.runtime.ir.graph import Node, Value, region_of
 from oarlock.runtime.ir.symbolic import Bool, Int, Sym, convert
 from oarlock.runtime.ir.types import ListType, TensorType
 from oarlock.runtime.ops import movement
@@ -19,7 +19,6 @@ from oarlock.runtime.ops.op import Op
 from ..capture.control.context import current
 from ..capture.core.values import Choice, refuse
 from ..capture.tensors.state import UNSEEN, TracedValue
-from ..execution.partition import region_of
 from ..transforms.devices import common_device, on_device
 from ..transforms.gradient_flow import gradient_sources, is_differentiable, makes_leaves
 from ..transforms.op_tracing import modes

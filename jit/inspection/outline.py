@@ -19,9 +19,10 @@ from oarlock.runtime.ops.op import Op
 
 from .. import building
 from ..execution.partition import uses_gpu
-from ..execution.plan import ExecutionPlan, HostRegion, Level
-from ..execution.stretch import Stretch, Variant
-from ..transforms.gradient_flow import Flow, is_differentiable
+from ..execution.plan import ExecutionPlan, HostRegion, Level, StretchCall
+from ..execution.stretch import Stretch
+from ..execution.variant import Variant
+from ..transforms.gradient_flow import Flow, new_leaves
 from .kernels import Kernel, kernels_of
 from .listing import ValueNames
 
@@ -106,8 +107,7 @@ def _reason(node: Node, program: ExecutionPlan, on_gpu: bool) -> str:
 def _on_tape(graph: Region, given: Mapping[Value, _TapePlace]) -> dict[Value, _TapePlace]:
     """`given`, and each value that may need a gradient because they do."""
     flow = Flow(graph.nodes)
-    makers = [n for n in graph.walk() if n.op is ins.LEAF or (n.op is ins.GRAD and n.attrs["create_graph"])]
-    leaves = [value for node in makers for value in node.results if is_differentiable(value)]
+    leaves = new_leaves(graph)
     return {**{value: value for value in flow.descendants([*given, *leaves], flow.inside)}, **given}
 
 
@@ -138,8 +138,8 @@ class Outliner:
         def steps_of(host: HostRegion) -> list[OutlineStep]:
             steps: list[OutlineStep] = []
             for step, _ in host.steps:
-                if type(step) is tuple:
-                    steps += self._stretch(*step, tracked, title)  # type: ignore[call-arg]
+                if type(step) is StretchCall:
+                    steps += self._stretch(*step, tracked, title)
                 else:
                     inner = [steps_of(host.inner[region]) for region in step.regions]
                     steps.append(Hosted(step, _reason(step, program, on_gpu), inner))

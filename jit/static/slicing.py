@@ -8,12 +8,12 @@ from dataclasses import dataclass
 from oarlock.runtime.ir import graph as ir
 from oarlock.runtime.ir import instructions as ins
 from oarlock.runtime.ir.builder import Builder
+from oarlock.runtime.ir.graph import region_of
 from oarlock.runtime.ir.primitive import Effect
 from oarlock.runtime.ir.symbolic import Sym
 from oarlock.runtime.ir.types import INT
 from oarlock.runtime.ops import movement
 
-from ..execution.partition import region_of
 from ..function.closed import (
     ClosedFunction,
     Input,

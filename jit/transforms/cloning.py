@@ -7,15 +7,15 @@ from typing import Any
 
 from oarlock.runtime.ir import instructions as ins
 from oarlock.runtime.ir.builder import Builder
-from oarlock.runtime.ir.graph import Node, Region, Value
+from oarlock.runtime.ir.graph import Node, Region, Value, region_of
 from oarlock.runtime.ir.symbolic import Sym, compute, substitute
-from oarlock.runtime.ir.types import ScalarType, TensorType
+from oarlock.runtime.ir.types import ScalarType, TensorType, Type
 
 
 class ValueMap(dict[Value, Any]):
     """What stands for each old value: a number (plain or symbolic) for a scalar, else a value. Others stay."""
 
-    def __missing__(self, value: Value) -> Any:
+    def __missing__(self, value: Value) -> Value | Sym:
         return Sym.of(value) if type(value.type) is ScalarType else value
 
 
@@ -42,30 +42,26 @@ class Cloner:
         self.builder.location = outer
 
     def values(self, old: Iterable[Value]) -> list[Value]:
-        images = [self.value_map[value] for value in old]
-        return [image if type(image) is Value else self.builder.number(image) for image in images]
+        mapped = [self.value_map[value] for value in old]
+        return [new if type(new) is Value else self.builder.number(new) for new in mapped]
 
     def bind(self, old: Value, new: Value) -> None:
         self.value_map[old] = Sym.of(new) if type(new.type) is ScalarType else new
 
-    def type(self, old: Any) -> Any:
+    def type(self, old: Type) -> Type:
         return old.with_shape(substitute(old.shape, self.value_map)) if type(old) is TensorType else old
 
     def fresh(self, old: Sequence[Value]) -> list[Value]:
         """New values to stand for these, whose shapes may name one another."""
         new = [Value(value.type) for value in old]
-        for value, image in zip(old, new):
-            self.bind(value, image)
-        for image in new:
-            image.type = self.type(image.type)
+        for value, copy in zip(old, new):
+            self.bind(value, copy)
+        for copy in new:
+            copy.type = self.type(copy.type)
         return new
 
     def attrs(self, node: Node) -> dict[str, Any]:
-        return (
-            {name: substitute(item, self.value_map) for name, item in node.attrs.items()}
-            if node.sizes
-            else node.attrs
-        )
+        return node.attrs_with(self.value_map)
 
     def node(self, node: Node) -> None:
         """Numbers are computed afresh, which folds those that have become known."""
@@ -87,6 +83,16 @@ class Cloner:
             return False
         return True
 
+    def inline_if_known(self, cond: Node) -> bool:
+        """If the test of a `cond` is known here, copies just the branch that it takes."""
+        test = self.builder.fact(self.value_map[cond.inputs[0]])
+        if test is None:
+            return False
+        taken = cond.regions[0 if test else 1]
+        self.nodes(taken.nodes)
+        self.value_map.update(zip(cond.results, [self.value_map[value] for value in taken.results]))
+        return True
+
     def copy(self, node: Node) -> Node:
         inputs, regions = self.values(node.inputs), [self.region(region) for region in node.regions]
         attrs = self.attrs(node)
@@ -99,6 +105,4 @@ def closed(region: Region, first: Sequence[Value] = ()) -> tuple[Region, list[Va
     """A copy of `region` as a graph of its own, and the outer values that its parameters stand for."""
     used = dict.fromkeys([*first, *region.free()])
     outer = list(used | dict.fromkeys(size for value in used for size in value.sizes()))
-    whole = Region(outer)
-    whole.nodes, whole.results = region.nodes, region.results
-    return Cloner(Builder()).graph(whole), outer
+    return Cloner(Builder()).graph(region_of(region.nodes, region.results, outer)), outer

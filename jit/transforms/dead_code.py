@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
+
 from oarlock.runtime.cpu.backend import can_be_native
 from oarlock.runtime.ir import instructions as ins
 from oarlock.runtime.ir.graph import Node, Region, Value
@@ -30,66 +32,81 @@ def _checked_ops(graph: Region) -> list[Node]:
 
 
 def remove_dead_code(graph: Region, for_host: bool = False) -> Region:
-    live: set[Value] = set()
-    kept: set[Node] = set()
+    """With `for_host`, the ops that raise in the place of a silent check stay too."""
+    liveness = _Liveness()
+    liveness.need(graph.results)
+    if for_host:
+        liveness.need(value for node in _checked_ops(graph) for value in node.results)
+    liveness.mark(graph)
+    liveness.sweep(graph)
+    return graph
 
-    def need(values: list[Value]) -> None:
+
+class _Liveness:
+    """Mark and sweep. `live` are the values that are needed, and `kept` the nodes that stay."""
+
+    def __init__(self) -> None:
+        self.live: set[Value] = set()
+        self.kept: set[Node] = set()
+
+    def need(self, values: Iterable[Value]) -> None:
         for value in values:
-            if value not in live:
-                live.add(value)
-                live.update(value.sizes())
+            if value not in self.live:
+                self.live.add(value)
+                self.live.update(value.sizes())
 
-    def mark(region: Region) -> bool:
+    def mark(self, region: Region) -> bool:
         """Marks backwards through a region; whether any of its nodes stays."""
         for node in reversed(region.nodes):
             if node.regions:
-                mark_control(node)
-            elif node not in kept and (_must_stay(node) or not live.isdisjoint(node.results)):
-                kept.add(node)
-                need(node.inputs + node.sizes)
-        return not kept.isdisjoint(region.nodes)
+                self._mark_control(node)
+            elif node not in self.kept and (not self.live.isdisjoint(node.results) or _must_stay(node)):
+                self.kept.add(node)
+                self.need(node.inputs + node.sizes)
+        return not self.kept.isdisjoint(region.nodes)
 
-    def mark_control(node: Node) -> None:
+    def _mark_control(self, node: Node) -> None:
         size = -1
-        while size != len(live):  # a loop's live parameters make more of its body live
-            size = len(live)
-            carried = _carried(node, live)
+        while size != len(self.live):  # a loop's live parameters make more of its body live
+            size = len(self.live)
+            carried = self._carried(node)
+            first = 1 if node.op is ins.LOOP else 0  # a body's results begin with the next test
             for region in node.regions:
-                need([region.results[at + (node.op is ins.LOOP)] for at in carried])
-            if any([mark(region) for region in node.regions]) or carried:
-                kept.add(node)
-                need(node.inputs[:1] + [node.results[at] for at in carried])
+                self.need(region.results[first + at] for at in carried)
+            if any([self.mark(region) for region in node.regions]) or carried:
+                self.kept.add(node)
+                self.need([node.inputs[0], *(node.results[at] for at in carried)])
                 if node.op is ins.LOOP:
                     (body,) = node.regions
-                    need(
-                        [
-                            body.results[0],
-                            *(v for at in carried for v in (node.inputs[at + 1], body.params[at])),
-                        ]
-                    )
+                    self.need(body.results[:1])
+                    for at in carried:
+                        self.need([node.inputs[1 + at], body.params[at]])
 
-    def sweep(region: Region) -> None:
-        region.nodes = [trimmed(node) if node.regions else node for node in region.nodes if node in kept]
+    def _carried(self, node: Node) -> list[int]:
+        """The places of a branch's or a loop's results that are needed after it, or in its next turn."""
+        params = node.regions[0].params
+        return [
+            at
+            for at, value in enumerate(node.results)
+            if value in self.live or (params and params[at] in self.live)
+        ]
 
-    def trimmed(node: Node) -> Node:
-        carried, inputs = _carried(node, live), node.inputs
-        yielded = [0, *(at + 1 for at in carried)] if node.op is ins.LOOP else carried
+    def sweep(self, region: Region) -> None:
+        region.nodes = [
+            self._trimmed(node) if node.regions else node for node in region.nodes if node in self.kept
+        ]
+
+    def _trimmed(self, node: Node) -> Node:
+        carried = self._carried(node)
+        inputs, yielded = node.inputs, carried
+        if node.op is ins.LOOP:
+            (body,) = node.regions
+            yielded = [0, *(1 + at for at in carried)]
+            inputs, body.params = [inputs[at] for at in yielded], [body.params[at] for at in carried]
         for region in node.regions:
             region.results = [region.results[at] for at in yielded]
-            region.params = [region.params[at] for at in carried if region.params]
-            sweep(region)
-        inputs = [inputs[at] for at in yielded] if node.op is ins.LOOP else inputs
+            self.sweep(region)
         results = [node.results[at] for at in carried]
         return Node(
             node.op, inputs, node.attrs, results, node.regions, node.recorded, node.location, node.effects
         )
-
-    need(graph.results + [node.result for node in _checked_ops(graph) if for_host])
-    mark(graph)
-    sweep(graph)
-    return graph
-
-
-def _carried(node: Node, live: set[Value]) -> list[int]:
-    params = node.regions[0].params
-    return [at for at, value in enumerate(node.results) if value in live or (params and params[at] in live)]

@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from typing import Any
 
 from oarlock.eager import Tensor
 from oarlock.eager.core import placement
 from oarlock.runtime.devices import Place, mixed_devices
 from oarlock.runtime.ir.builder import Builder
 from oarlock.runtime.ir.graph import Node, Region
-from oarlock.runtime.ir.types import ListType, TensorType
+from oarlock.runtime.ir.types import ListType, TensorType, Type
 from oarlock.runtime.ops import movement
 
 from .cloning import Cloner
@@ -21,7 +20,7 @@ class _Mover(Cloner):
         super().__init__(Builder())
         self.device = device
 
-    def type(self, old: Any) -> Any:
+    def type(self, old: Type) -> Type:
         if isinstance(old, ListType):
             return ListType(self.type(old.item))
         new = super().type(old)
@@ -41,7 +40,7 @@ def on_device(graph: Region, device: Place) -> Region:
     return graph if is_there else _Mover(device).graph(graph)
 
 
-def common_device(name: str, values: Iterable[Any]) -> Place:
+def common_device(name: str, values: Iterable[object]) -> Place:
     """Of the tensors among `values`, which have to share one; without any, the default."""
     found = {x.place: x for x in values if isinstance(x, Tensor)}
     if len(found) > 1:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from oarlock.runtime.ir import instructions as ins
-from oarlock.runtime.ir.graph import Node, Region, Value
+from oarlock.runtime.ir.graph import Node, Region, Value, region_of
 from oarlock.runtime.ir.types import TensorType, element_type
 from oarlock.runtime.ops.op import Op
 
@@ -57,12 +57,19 @@ def makes_leaves(node: Node) -> bool:
     return node.op is ins.LEAF or (node.op is ins.GRAD and node.attrs["create_graph"])
 
 
+def new_leaves(graph: Region) -> list[Value]:
+    """The values that need a gradient whether or not a parameter does."""
+    made = [value for node in graph.walk() if makes_leaves(node) for value in node.results]
+    return [value for value in made if is_differentiable(value)]
+
+
 def is_control(node: Node) -> bool:
     """Whether it passes tensors on, so that which tensor a result is can be known only at run time."""
     return bool(node.regions) or node.op in LIST_INSTRUCTIONS
 
 
 def closure(start: Iterable[Value], step: Callable[[Value], Iterable[Value]]) -> set[Value]:
+    """These values, and all that repeated steps reach from them."""
     seen = set(start)
     pending = list(seen)
     while pending:
@@ -89,12 +96,12 @@ class Path:
 
 
 class Flow:
+    """Among these nodes and those of their regions. `inside` are the values that they define."""
+
     def __init__(self, nodes: Sequence[Node]) -> None:
-        region = Region()
-        region.nodes = list(nodes)
         self.inside: set[Value] = set()
         self.loop_of: dict[Value, Node] = {}
-        for node in region.walk():
+        for node in region_of(list(nodes)).walk():
             self.inside.update(node.results)
             if node.op is ins.LOOP:
                 self.loop_of.update(dict.fromkeys(node.regions[0].params, node))

@@ -52,11 +52,14 @@ def kept_by(node: Node) -> list[Value]:
     return [node.inputs[at] for at in node.attrs.get("keeps", ())]
 
 
+_Nesting = tuple[tuple[Node, Region], ...]  # from the outermost region inwards, each with its node
+
+
 class _Place(NamedTuple):
     """Where a node stands: its position in the whole graph, and the regions around it with their nodes."""
 
     position: int
-    around: tuple[tuple[Node, Region], ...]
+    around: _Nesting
 
     @property
     def loops(self) -> set[Node]:
@@ -72,7 +75,7 @@ class _Place(NamedTuple):
         return self.around == other.around[: len(self.around)]
 
 
-def _nested(region: Region, around: tuple[tuple[Node, Region], ...] = ()) -> Iterator[tuple[Node, tuple]]:
+def _nested(region: Region, around: _Nesting = ()) -> Iterator[tuple[Node, _Nesting]]:
     for node in region.nodes:
         yield node, around
         for inner in node.regions:

@@ -5,18 +5,16 @@ A branch yields them as further results; a loop pushes them on lists. Each value
 
 from __future__ import annotations
 
-from typing import Any
-
 from oarlock.runtime.ir import instructions as ins
 from oarlock.runtime.ir.builder import Builder
 from oarlock.runtime.ir.graph import Node, Region, Value
 from oarlock.runtime.ir.symbolic import Sym
-from oarlock.runtime.ir.types import INT, ListType, ScalarType, TensorType
+from oarlock.runtime.ir.types import INT, ListType, ScalarType, TensorType, Type
 
 from .cloning import Cloner
 
 
-def erase_sizes(kind: Any) -> Any:
+def erase_sizes(kind: Type) -> Type:
     """A type that names no graph value: that of a list's items, or of a value that does not exist."""
     if type(kind) is not TensorType:
         return kind
@@ -42,7 +40,7 @@ class Exports:
     def __init__(self) -> None:
         self._made: dict[tuple[Node, Value | None], Value] = {}
 
-    def _add_result(self, node: Node, value: Value | None, kind: Any) -> None:
+    def _add_result(self, node: Node, value: Value | None, kind: Type) -> None:
         result = self._made[node, value] = Value(kind)
         result.producer = node
         node.results.append(result)

@@ -9,7 +9,6 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any
 
 from oarlock.eager.core.arrays import value_in
 from oarlock.eager.core.dispatch import wrap
@@ -17,7 +16,7 @@ from oarlock.eager.core.tape import used_up
 from oarlock.runtime.ir import instructions as ins
 from oarlock.runtime.ir.builder import Builder
 from oarlock.runtime.ir.graph import Node, Region, Value, gradient_of
-from oarlock.runtime.ir.symbolic import Sym
+from oarlock.runtime.ir.symbolic import Bool, Int, Sym
 from oarlock.runtime.ir.types import ACCUMULATOR, BOOL, INT, TensorType
 from oarlock.runtime.ops import arithmetic, movement
 from oarlock.runtime.ops.gradients import pull_back
@@ -37,7 +36,7 @@ class NeedsHostControl(Exception):
 class Tape:
     """What the tape would know of a graph's values."""
 
-    tracked: dict[Value, Any] = field(default_factory=dict)  # True, or a symbolic bool
+    tracked: dict[Value, Bool] = field(default_factory=dict)  # True, or a symbolic bool
     identity: dict[Value, Value] = field(default_factory=dict)  # values that stand in another's place
     accumulators: dict[Value, Value] = field(default_factory=dict)
     freed: set[Node] = field(default_factory=set)
@@ -99,7 +98,7 @@ class Reverse:
         self.spilled: dict[Value, Value] = {}
         self.certain: set[Value] = set()  # in an accumulator, and known to be there
 
-    def run(self, seeds: Sequence[tuple[Value, Value]]) -> list[tuple[Value | None, Any]]:
+    def run(self, seeds: Sequence[tuple[Value, Value]]) -> list[tuple[Value | None, Bool]]:
         """For each input, its total (None if there is certainly none) and whether it is present."""
         nodes = list(self.nodes)
         with modes(OpTracer(self.builder), self.create_graph):
@@ -112,7 +111,7 @@ class Reverse:
             self.builder.location = location
             return [self._total(value) for value in self.inputs]
 
-    def _total(self, value: Value) -> tuple[Value | None, Any]:
+    def _total(self, value: Value) -> tuple[Value | None, Bool]:
         accumulator, builder = self._accumulator(value), self.builder
         if accumulator is None or value not in self.tape.tracked:
             return (self.sums[value], self.tape.tracked[value]) if value in self.sums else (None, False)
@@ -189,7 +188,10 @@ class Reverse:
             self.builder.location = gradient_of(node.location)
             if node.regions:
                 self._spill([value for region in node.regions for value in region.free()])
-                (self._branches if node.op is ins.COND else self._loop)(node, home)
+                if node.op is ins.COND:
+                    self._branches(node)
+                else:
+                    self._loop(node, home)
             elif node.result in self.sums or (node.result in self.certain and node.op is not ins.LIST_STACK):
                 self._pull(node, self._sum_of(node.result))
             elif (accumulator := self._accumulator(node.result)) is not None:
@@ -262,12 +264,13 @@ class Reverse:
                     part = movement.connect(part, wrap(self._anchor(value, tracked[node.inputs[1 - at]])))
                 self._contribute(value, value_in(part))
 
-    def _anchor(self, value: Value, test: Any) -> Value:
+    def _anchor(self, value: Value, test: Bool) -> Value:
         """`value`, on the tape only if `test` holds."""
         own = self.tape.tracked[value]
-        if test is True or (own is not True and own.atom is test.atom):
+        if type(test) is not Sym or (type(own) is Sym and own.atom is test.atom):
             return value
-        return self.builder.append(ins.GATE, [value, test.atom], [Value(value.type)], recorded=True).result
+        inputs = [value, self.builder.number(test)]
+        return self.builder.append(ins.GATE, inputs, [Value(value.type)], recorded=True).result
 
     def _gate(self, node: Node, grad: Value) -> None:
         self._spill(node.inputs[:1])
@@ -281,7 +284,7 @@ class Reverse:
     def _unstack(self, node: Node, grad: Value) -> None:
         count, *shape = node.result.tensor_type.shape
 
-        def turn(position: Any, accumulator: Value) -> list[Value]:
+        def turn(position: Int, accumulator: Value) -> list[Value]:
             row = movement.window(wrap(grad), window=(position, *movement.whole(tuple(shape))))
             return self._add_to_accumulator(accumulator, value_in(row))
 
@@ -295,7 +298,7 @@ class Reverse:
         self.certain = certain
         return backward
 
-    def _branches(self, node: Node, home: list[Node]) -> None:
+    def _branches(self, node: Node) -> None:
         def side(index: int) -> list[Value]:
             forward, cloner = node.regions[index], Cloner(self.builder)
             backward = self._backward_of(forward)
@@ -312,7 +315,7 @@ class Reverse:
         wanted = wanted_from(forward, backward, cloner)
         count, *lists = [self.tape.exports.from_loop(node, home, value) for value in (None, *wanted)]
 
-        def turn(_: Any, *items: Value) -> list[Value]:
+        def turn(_: Int, *items: Value) -> list[Value]:
             for value, item in zip(wanted, items):
                 if type(item.type) is TensorType:
                     item.type = cloner.type(value.type)

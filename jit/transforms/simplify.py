@@ -5,17 +5,18 @@ It merges values that are distinct on the tape, so it runs only after all differ
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
 import numpy as np
 
+from oarlock.eager.core.arrays import value_in
 from oarlock.eager.core.dispatch import wrap
 from oarlock.runtime.ir import instructions as ins
 from oarlock.runtime.ir.builder import Builder
 from oarlock.runtime.ir.graph import Node, Region, Value
-from oarlock.runtime.ir.primitive import Effect
-from oarlock.runtime.ir.symbolic import Sym, freeze, same_shape
+from oarlock.runtime.ir.primitive import Effect, TensorOp
+from oarlock.runtime.ir.symbolic import Shape, Sym, freeze, same_shape
 from oarlock.runtime.ops import arithmetic, movement, sources
 from oarlock.runtime.ops.op import Op, op_of
 
@@ -42,7 +43,7 @@ def _made_by(value: Value, op: Op) -> Node | None:
     return value.producer if value.producer is not None and value.producer.op is op else None
 
 
-def _fill(value: Value) -> Any:
+def _fill(value: Value) -> np.ndarray | None:
     """The known number that fills a tensor, in its dtype, or None."""
     node = _made_by(value, sources.full)
     if node is None or type(node.attrs["value"]) is Sym:
@@ -68,7 +69,7 @@ def merge_transposes(builder: Builder, x: Value, *, perm: tuple[int, ...]) -> Va
 
 
 @rewrites(movement.reshape, movement.expand)
-def drop_needless_reshape(builder: Builder, x: Value, *, shape: Any) -> Value | None:
+def drop_needless_reshape(builder: Builder, x: Value, *, shape: Shape) -> Value | None:
     """A tensor that has the shape already stays as it is."""
     return x if same_shape(x.tensor_type.shape, shape) else None
 
@@ -84,9 +85,12 @@ def drop_factor_of_one(builder: Builder, x: Value, y: Value) -> Value | None:
 
 
 class _SharingBuilder(Builder):
-    def apply(self, op: Any, inputs: Any, attrs: dict[str, Any], recorded: bool = False) -> Value:
+    def apply(
+        self, op: TensorOp, inputs: Sequence[Value], attrs: dict[str, Any], recorded: bool = False
+    ) -> Value:
+        assert isinstance(op, Op)
         if op.expand is not None:
-            return op.expand(*map(wrap, inputs), **attrs)._data
+            return value_in(op.expand(*map(wrap, inputs), **attrs))
         if op in _REWRITES and (simpler := _REWRITES[op](self, *inputs, **attrs)) is not None:
             return simpler
         if op.view and inputs and (fill := _made_by(inputs[0], sources.full)):
@@ -108,19 +112,19 @@ class _Simplifier(Cloner):
 
     def node(self, node: Node) -> None:
         op = node.op
-        test = self.builder.fact(self.value_map[node.inputs[0]]) if op in (ins.COND, ins.CHECK) else None
         if isinstance(op, Op) and (op in self.kept_whole or len(node.results) > 1):
             self.copy(node)  # further results are sizes that depend on the data
         elif isinstance(op, Op):
             self._op(node)
-        elif op in (ins.LEAF, ins.GATE, ins.OVERWRITE):
-            self.value_map[node.result] = self.value_map[node.inputs[op is ins.OVERWRITE]]
-        elif op is ins.COND and test is not None:
-            taken = node.regions[not test]
-            self.nodes(taken.nodes)
-            self.value_map.update(zip(node.results, [self.value_map[value] for value in taken.results]))
+        elif op in (ins.LEAF, ins.GATE):
+            self.value_map[node.result] = self.value_map[node.inputs[0]]
+        elif op is ins.OVERWRITE:
+            self.value_map[node.result] = self.value_map[node.inputs[1]]
+        elif op is ins.COND:
+            if not self.inline_if_known(node):
+                self.copy(node)
         elif op is ins.CHECK:
-            if test is not True:
+            if self.builder.fact(self.value_map[node.inputs[0]]) is not True:
                 self.builder.learn(self.copy(node).inputs[0], True)
         elif op is not ins.SPOIL:
             super().node(node)

@@ -16,14 +16,21 @@ from oarlock.runtime.ir import instructions as ins
 from oarlock.runtime.ir.builder import Builder
 from oarlock.runtime.ir.graph import Node, Region, Value
 from oarlock.runtime.ir.primitive import Effect, Primitive
-from oarlock.runtime.ir.symbolic import Bool, Sym
-from oarlock.runtime.ir.types import ACCUMULATOR, INT, ListType, TensorType
+from oarlock.runtime.ir.symbolic import Bool, Int, Sym
+from oarlock.runtime.ir.types import ACCUMULATOR, INT, ListType, TensorType, Type
 from oarlock.runtime.ops.movement import copy
 from oarlock.runtime.ops.op import Op
 from oarlock.runtime.ops.sources import full
 
 from .cloning import Cloner
-from .gradient_flow import Flow, closure, grad_operands, is_control, is_differentiable, makes_leaves
+from .gradient_flow import (
+    Flow,
+    closure,
+    grad_operands,
+    is_control,
+    is_differentiable,
+    new_leaves,
+)
 from .reverse import NeedsHostControl, Reverse, Tape
 
 
@@ -77,9 +84,7 @@ class Tracker(Cloner):
         self.tape = Tape()
         super().__init__(TrackingBuilder(self.tape))
         flow = Flow(old.nodes)
-        leaves = [
-            v for node in old.walk() if makes_leaves(node) for v in node.results if is_differentiable(v)
-        ]
+        leaves = new_leaves(old)
         self.possible = flow.descendants([*given, *leaves], flow.inside)
         self.certain = _always_tracked(old, flow, self.possible, {*given, *leaves})
         passed_on = {
@@ -129,11 +134,10 @@ class Tracker(Cloner):
             self.value_map[node.result] = tape.tracked.get(self.value_map[node.inputs[0]], False)
         elif op is ins.GRAD:
             self._grad(node)
-        elif op is ins.COND and (test := self.builder.fact(self.value_map[node.inputs[0]])) is not None:
-            taken = node.regions[not test]
-            self.nodes(taken.nodes)
-            self.value_map.update(zip(node.results, [self.value_map[value] for value in taken.results]))
-        elif node.regions:
+        elif op is ins.COND:
+            if not self.inline_if_known(node):
+                self._control(node)
+        elif op is ins.LOOP:
             self._control(node)
         elif is_control(node):
             self._list(node)
@@ -151,21 +155,23 @@ class Tracker(Cloner):
         return value in self.possible or (type(value.type) is ListType and is_differentiable(value))
 
     def _control(self, node: Node) -> None:
-        shift = node.op is ins.LOOP
+        """Copies a branch or a loop, which also carries an accumulator for each result that may need a gradient."""
+        is_loop = node.op is ins.LOOP
+        first = 1 if is_loop else 0  # a loop's inputs and its body's results begin with the test
         carried = [at for at, value in enumerate(node.results) if self._carries_accumulator(value)]
-        inputs = self.values(node.inputs) + [
-            self._accumulator(node.inputs[at + 1]) for at in carried if shift
-        ]
+        inputs = self.values(node.inputs)
+        if is_loop:
+            inputs += [self._accumulator(node.inputs[first + at]) for at in carried]
         regions = []
         for old in node.regions:
             with self.builder.inside(Region(self.fresh(old.params))) as new:
-                for at in carried if shift else ():
-                    new.params.append(Value(_accumulator_type(old.params[at])))
-                    self._receive(old.params[at], new.params[-1])
+                if is_loop:
+                    for at in carried:
+                        new.params.append(Value(_accumulator_type(old.params[at])))
+                        self._receive(old.params[at], new.params[-1])
                 self.nodes(old.nodes)
-                new.results = self.values(old.results) + [
-                    self._accumulator(old.results[at + shift]) for at in carried
-                ]
+                new.results = self.values(old.results)
+                new.results += [self._accumulator(old.results[first + at]) for at in carried]
             regions.append(new)
         results, accumulators = (
             self.fresh(node.results),
@@ -181,8 +187,8 @@ class Tracker(Cloner):
             return
         if node.op is not ins.LIST_STACK:
             accumulators = [
-                self._accumulator(v) if is_differentiable(v) else image
-                for v, image in zip(node.inputs, new.inputs)
+                self._accumulator(v) if is_differentiable(v) else mapped
+                for v, mapped in zip(node.inputs, new.inputs)
             ]
             accumulator = self.builder.emit(node.op, accumulators, _accumulator_type(node.result))
             if self._carries_accumulator(node.result):
@@ -193,8 +199,8 @@ class Tracker(Cloner):
                 listed, count
             )
 
-    def _any_accumulator(self, accumulators: Value, count: Any) -> Sym:
-        def turn(_: Any, accumulator: Value, found: Value) -> list[Value]:
+    def _any_accumulator(self, accumulators: Value, count: Int) -> Sym:
+        def turn(_: Int, accumulator: Value, found: Value) -> list[Value]:
             address = Sym.of(self.builder.emit(ins.ACCUMULATOR_ADDRESS, [accumulator], INT))
             return [self.builder.number(Sym.of(found) | (address != 0))]
 
@@ -202,6 +208,7 @@ class Tracker(Cloner):
 
     def _zeros(self, old: Value) -> list[Value]:
         kind = self.type(old.type)
+        assert type(kind) is TensorType
         zeros = {"shape": kind.shape, "value": 0, "dtype": kind.dtype}
         return self.builder.append(full, [], [Value(kind)], zeros).results[:1]
 
@@ -251,7 +258,7 @@ def _always_tracked(graph: Region, flow: Flow, possible: set[Value], roots: set[
             return certain
 
 
-def _made_by(value: Value, op: Any) -> bool:
+def _made_by(value: Value, op: Primitive) -> bool:
     return value.producer is not None and value.producer.op is op
 
 
@@ -259,5 +266,5 @@ def _is_passed(flow: Flow, value: Value) -> bool:
     return value in flow.loop_of or (value.producer is not None and is_control(value.producer))
 
 
-def _accumulator_type(value: Value) -> Any:
+def _accumulator_type(value: Value) -> Type:
     return ListType(ACCUMULATOR) if type(value.type) is ListType else ACCUMULATOR

@@ -229,7 +229,7 @@ class Builder:
         """What to raise when code asks for the value of a symbolic number."""
         return symbolic.NeedsValue(what, atoms)
 
-    def check(self, test: Sym, error: Exception | None) -> None:
+    def check(self, test: Bool, error: Exception | None) -> None:
         if self.fact(test) is not True:
             if error is not None and self.has_shown_symbol:
                 symbolic.note_symbols(error)

@@ -7,13 +7,13 @@ count as uses like any operand.
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, NamedTuple, final
 
 import numpy as np
 
 from .primitive import Effect, Primitive
-from .symbolic import atoms_in
+from .symbolic import atoms_in, substitute
 from .types import ListType, ScalarType, TensorType, Type
 
 _ids = itertools.count()
@@ -119,6 +119,13 @@ class Region:
         return [value for value in used if value not in defined]
 
 
+def region_of(nodes: list[Node], results: Iterable[Value] = (), params: Iterable[Value] = ()) -> Region:
+    """A region around nodes that exist. It shares their list."""
+    region = Region(params)
+    region.nodes, region.results = nodes, list(results)
+    return region
+
+
 class Node:
     """One use of an op. `recorded` says that gradients were enabled where it ran.
 
@@ -151,6 +158,12 @@ class Node:
     @property
     def result(self) -> Value:
         return self.results[0]
+
+    def attrs_with(self, numbers: Mapping[Value, object]) -> dict[str, Any]:
+        """Its attributes, with these plain or symbolic numbers for the values that they name."""
+        if not self.sizes:
+            return self.attrs
+        return {name: substitute(item, numbers) for name, item in self.attrs.items()}
 
     def uses(self) -> list[Value]:
         """Every value that must exist before this node runs."""

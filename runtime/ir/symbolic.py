@@ -72,6 +72,11 @@ def _arithmetic(name: str) -> tuple[Callable[[Sym, Number], Int], Callable[[Sym,
     return _binary(name), _binary(name, swapped=True)
 
 
+def _bitwise(name: str) -> tuple[Callable[[Sym, Int], Bool], Callable[[Sym, Int], Bool]]:
+    """The same, where only bools fold."""
+    return _binary(name), _binary(name, swapped=True)
+
+
 def _comparison(name: str, swapped: bool = False) -> Callable[[Sym, object], Bool]:
     return _binary(name, swapped)
 
@@ -123,9 +128,9 @@ class Sym:
     __floordiv__, __rfloordiv__ = _arithmetic("floordiv")
     __mod__, __rmod__ = _arithmetic("mod")
     __pow__, __rpow__ = _arithmetic("pow")
-    __and__, __rand__ = _arithmetic("and_")
-    __or__, __ror__ = _arithmetic("or_")
-    __xor__, __rxor__ = _arithmetic("xor")
+    __and__, __rand__ = _bitwise("and_")
+    __or__, __ror__ = _bitwise("or_")
+    __xor__, __rxor__ = _bitwise("xor")
     __lshift__, __rlshift__ = _arithmetic("lshift")
     __rshift__, __rrshift__ = _arithmetic("rshift")
     __lt__, __gt__ = _comparison("lt"), _comparison("lt", swapped=True)
@@ -168,7 +173,8 @@ class Sym:
         return other // self, other % self
 
     def __bool__(self) -> bool:
-        return builder().decide(convert(self, bool))
+        test = convert(self, bool)
+        return builder().decide(test) if type(test) is Sym else test
 
     def __repr__(self) -> str:
         if active.builder is not None:
@@ -224,7 +230,13 @@ BITWISE = ("and_", "or_", "xor", "lshift", "rshift")
 _KEEPS_KIND = (*_POLYNOMIAL, *BITWISE, "floordiv", "mod", "neg", "abs", "min", "max")
 
 
-def convert(number: Any, kind: type) -> Any:
+@overload
+def convert(number: object, kind: type[bool]) -> Bool: ...
+@overload
+def convert(number: object, kind: type[int]) -> Int: ...
+@overload
+def convert(number: object, kind: type) -> Number: ...
+def convert(number: object, kind: type) -> Number:
     """`int(number)`, `float(number)` or `bool(number)`."""
     if type(number) is not Sym:
         return kind(number)
@@ -255,10 +267,12 @@ def compute(name: str, *args: Any) -> Any:
         return builder().scalar_op(name, args, bool if name in COMPARISONS else float)
     args = tuple(convert(arg, int) for arg in args)
     folded = _fold_integers(name, *args) if len(args) == 2 else None
-    return builder().scalar_op(name, args, bool if name in COMPARISONS else int) if folded is None else folded
+    if folded is not None:
+        return folded
+    return builder().scalar_op(name, args, bool if name in COMPARISONS else int)
 
 
-def _logical(name: str, args: tuple[Any, ...]) -> Any:
+def _logical(name: str, args: tuple[Bool, ...]) -> Bool:
     if name == "not_":
         return builder().scalar_op(name, (convert(args[0], bool),), bool)
     for fixed, other in (args, args[::-1]):
@@ -267,14 +281,16 @@ def _logical(name: str, args: tuple[Any, ...]) -> Any:
     return builder().scalar_op(name, args, bool)
 
 
-def _integer_power(base: Any, exponent: Any) -> Any:
+def _integer_power(base: Int, exponent: Int) -> Number:
     if exponent < 0:
         return compute("pow", convert(base, float), convert(exponent, float))
     return builder().scalar_op("pow", (convert(base, int), convert(exponent, int)), int)
 
 
 def _terms(size: Size) -> Terms:
-    return size.terms if type(size) is Sym else {(): size} if size else {}
+    if type(size) is Sym:
+        return size.terms
+    return {(): size} if size else {}
 
 
 def _from_terms(terms: Terms) -> Size:
@@ -282,7 +298,8 @@ def _from_terms(terms: Terms) -> Size:
     return Sym(int, terms) if any(terms) else terms.get((), 0)
 
 
-def _fold_integers(name: str, a: Size, b: Size) -> Any:
+def _fold_integers(name: str, a: Int, b: Int) -> Int | None:
+    """The result, if the forms of `a` and `b` settle it."""
     left, right = _terms(a), _terms(b)
     if name in _POLYNOMIAL:
         if len(left) * len(right) > _MOST_TERMS:
@@ -308,12 +325,18 @@ def _fold_integers(name: str, a: Size, b: Size) -> Any:
         return None
     low, high = bounds(b - a)
     if name in ("min", "max"):
-        ordered = (a, b) if low >= 0 else (b, a) if high <= 0 else None
-        return ordered and ordered[name == "max"]
+        if low < 0 < high:
+            return None
+        lesser, greater = (a, b) if low >= 0 else (b, a)
+        return lesser if name == "min" else greater
     if name in ("eq", "ne"):
-        return name == "eq" if low == high == 0 else name == "ne" if low > 0 or high < 0 else None
-    least = 1 if name == "lt" else 0
-    return True if low >= least else False if high < least else None
+        if low == high == 0:
+            return name == "eq"
+        return None if low <= 0 <= high else name == "ne"
+    gap = 1 if name == "lt" else 0  # by which `b` has to exceed `a`
+    if low >= gap:
+        return True
+    return False if high < gap else None
 
 
 def _exact_quotient(dividend: Terms, divisor: Terms) -> Size | None:
@@ -346,12 +369,12 @@ def bounds(size: Size) -> tuple[float, float]:
     return low, high
 
 
-def known(test: Any) -> bool:
+def known(test: Bool) -> bool:
     """Whether `test` is true whatever the symbolic numbers in it turn out to be."""
     return type(test) is not Sym and bool(test)
 
 
-def same(a: Size, b: Size) -> bool:
+def same(a: Number, b: Number) -> bool:
     """Whether two sizes are the same by their form. Unlike `==`, this never adds to the graph."""
     if type(a) is Sym:
         return type(b) is Sym and a.terms == b.terms
@@ -367,7 +390,11 @@ def fixed_shape(shape: Iterable[Size]) -> tuple[int, ...]:
     return tuple(map(int, shape))
 
 
-def select(test: Any, a: Any, b: Any) -> Any:
+@overload
+def select(test: Number, a: Int, b: Int) -> Int: ...
+@overload
+def select(test: Number, a: Number, b: Number) -> Number: ...
+def select(test: Number, a: Number, b: Number) -> Number:
     """`a if test else b` for two numbers of one kind, without a branch."""
     if type(test) is not Sym:
         return a if test else b
@@ -396,11 +423,11 @@ def both(a: Bool, b: Bool) -> Bool:
     return compute("and_", a, b)
 
 
-def negate(test: Any) -> Any:
+def negate(test: Number) -> Bool:
     return compute("not_", test)
 
 
-def require(test: Any, error: Callable[[], Exception], standalone: bool = False) -> None:
+def require(test: Bool, error: Callable[[], Exception], standalone: bool = False) -> None:
     """Raises `error()` unless `test` holds; a symbolic test is checked when the graph runs.
 
     A shape rule's checks only stop native code, and the op itself then raises with the real sizes.
@@ -422,7 +449,7 @@ def shows_symbols(error: BaseException) -> bool:
     return "_shows_symbols" in vars(error)
 
 
-def atoms_in(item: Any) -> Iterator[Value]:
+def atoms_in(item: object) -> Iterator[Value]:
     """The graph values named by a number or by nested tuples or lists of numbers."""
     if type(item) is Sym:
         yield from item.atoms()
@@ -432,11 +459,11 @@ def atoms_in(item: Any) -> Iterator[Value]:
                 yield from atoms_in(part)
 
 
-def substitute(item: Any, values: Mapping[Any, Any]) -> Any:
+def substitute(item: Any, values: Mapping[Value, Any]) -> Any:
     """`item` with each graph value in it replaced by the number that `values` gives for it."""
     if type(item) is Sym:
         if item.kind is not int:
-            return values[item.atom]
+            return values[next(item.atoms())]
         return sum(math.prod((values[a] for a in factors), start=w) for factors, w in item.terms.items())
     if isinstance(item, tuple):
         return rebuilt(item, [substitute(part, values) for part in item])
@@ -448,7 +475,7 @@ def rebuilt(model: tuple[object, ...], parts: Sequence[object]) -> tuple[object,
     return tuple.__new__(type(model), parts)
 
 
-def freeze(item: Any) -> Any:
+def freeze(item: object) -> tuple[object, ...]:
     """A key that is equal for two attribute values only if they are interchangeable."""
     if type(item) is Sym:
         return Sym, frozenset(item.terms.items())

@@ -121,4 +121,6 @@ def fits_list(item: Type, items: ListType) -> bool:
 
 def number_type(dtype: DType) -> ScalarType:
     """Of the Python number that an element of a real tensor becomes."""
-    return BOOL if dtype.is_bool else INT if dtype.is_integer else FLOAT
+    if dtype.is_bool:
+        return BOOL
+    return INT if dtype.is_integer else FLOAT

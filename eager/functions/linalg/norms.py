@@ -6,7 +6,7 @@ import math
 from typing import TYPE_CHECKING, Any
 
 from oarlock.runtime.dtypes import DTypeLike, as_dtype, float32
-from oarlock.runtime.ir.symbolic import convert
+from oarlock.runtime.ir.symbolic import Number, convert
 from oarlock.runtime.ops import movement
 
 from ...core.dispatch import apply
@@ -35,7 +35,7 @@ def _squares(x: Tensor) -> Tensor:
     return maths.square(x)
 
 
-def _p_norm(x: Tensor, p: float, axis: Integers, keepdim: bool) -> Tensor:
+def _p_norm(x: Tensor, p: Number, axis: Integers, keepdim: bool) -> Tensor:
     if x.dtype.is_half:  # the powers would overflow
         return converted(_p_norm(converted(x, float32), p, axis, keepdim), x.dtype)
     if p == 2:

@@ -39,7 +39,7 @@ def product(x: Tensor, y: Tensor, name: str, transpose_x: bool = False, transpos
     """`x @ y` for operands of any rank. Which products are taken depends on the ranks alone."""
     error = lambda: mismatch(name, x, y)
     x_rank, y_rank = len(dims_of(x, name)), len(dims_of(y, name))
-    require(x_rank and y_rank, error)
+    require(x_rank > 0 and y_rank > 0, error)
     left = matrix_transpose(x) if transpose_x and x_rank > 1 else x
     right = matrix_transpose(y) if transpose_y and y_rank > 1 else y
     if y_rank == 1:

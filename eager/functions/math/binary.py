@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
 from oarlock.runtime.dtypes import float64
-from oarlock.runtime.ir.symbolic import convert, known
+from oarlock.runtime.ir.symbolic import Number, convert, known
 from oarlock.runtime.ir.types import shape_text
 from oarlock.runtime.ops import arithmetic, elementary, movement, piecewise, softmax
 from oarlock.runtime.ops.op import Op
@@ -108,7 +108,7 @@ def power(x: Operand, y: Operand) -> Tensor:
     return apply(elementary.power, x, y)
 
 
-def power_flat_at_zero(x: Tensor, exponent: float) -> Tensor:
+def power_flat_at_zero(x: Tensor, exponent: Number) -> Tensor:
     """`x ** exponent`, but where `x` is 0 it is 0, with derivatives of 0 rather than NaN."""
     vanishes = x == 0
     safe = apply(arithmetic.where, vanishes, scalar(1, x.dtype), x)

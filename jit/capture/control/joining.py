@@ -17,7 +17,7 @@ import numpy as np
 
 from oarlock.eager import Tensor
 from oarlock.eager.core.base import ShapeList
-from oarlock.runtime.ir.symbolic import Sym, freeze, select
+from oarlock.runtime.ir.symbolic import Int, Sym, freeze, select
 from oarlock.runtime.ir.types import OBJECT, SIZE
 
 from ..core import journal, numpy_scalars
@@ -171,6 +171,7 @@ class Joiner(TensorJoiner):
             return joined[0]
 
         def tag(side: int) -> object:
+            chosen: Int
             *rest, chosen = [order.index(key) for key in places[side]]
             for index, place in enumerate(rest):
                 chosen = select(values[side].is_at(index), place, chosen)

@@ -10,10 +10,9 @@ from oarlock.eager import Tensor
 from oarlock.eager.autograd.backward import retain_grads
 from oarlock.eager.core.base import TensorBase
 from oarlock.runtime.ir import instructions as ins
-from oarlock.runtime.ir.graph import Value
+from oarlock.runtime.ir.graph import Value, region_of
 
 from ...execution import aliasing
-from ...execution.partition import region_of
 from ...transforms.gradient_flow import Flow, closure
 from ..control.capture import Capture
 from ..core.values import Poison, Restart, refuse

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from typing import Any
 
 from oarlock.eager.core.base import ShapeList
-from oarlock.runtime.ir.symbolic import Sym, select
+from oarlock.runtime.ir.symbolic import Int, Sym, select
 
 from ..control import lists
 from ..control.context import current
@@ -34,7 +34,7 @@ def entry_of(mapping: dict[object, object], key: object) -> object:
     if type(key) is not Sym:
         return with_key(key, lambda key: lookup(mapping, key))
     keys = [known for known in containers.keys(mapping) if isinstance(known, NUMBERS)]
-    tag = len(keys)
+    tag: Int = len(keys)
     for at, known in enumerate(keys):
         tag = select(key == known, at, tag)
     get = lambda known: UNDEFINED if known is UNDEFINED else lookup(mapping, known)

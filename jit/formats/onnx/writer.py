@@ -22,7 +22,7 @@ from oarlock.runtime.dtypes import DType, as_dtype, bool_, float64, int64
 from oarlock.runtime.ir.builder import Builder
 from oarlock.runtime.ir.graph import Node, Region, Value
 from oarlock.runtime.ir.primitive import Effect, Primitive
-from oarlock.runtime.ir.symbolic import Size, Sym, freeze, kind_of, same
+from oarlock.runtime.ir.symbolic import Bool, Size, Sym, freeze, kind_of, same
 from oarlock.runtime.ir.types import ListType, ScalarType, TensorType
 
 NUMBER_DTYPES = {int: int64, float: float64, bool: bool_}
@@ -109,7 +109,7 @@ class Writer(Builder):
         self.convert(node)
         return node
 
-    def check(self, test: Sym, error: Exception | None) -> None:
+    def check(self, test: Bool, error: Exception | None) -> None:
         """The graph's own checks are nodes of it. Those of the ops that a conversion uses would repeat them."""
 
     def convert(self, node: Node) -> None:

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from oarlock.eager import Tensor
 from oarlock.eager.core.origin import user_location
 from oarlock.runtime.ir import instructions as ins
-from oarlock.runtime.ir.graph import Location, Value
+from oarlock.runtime.ir.graph import Location, Value, region_of
 from oarlock.runtime.ir.primitive import Effect
 from oarlock.runtime.ir.symbolic import Bool, compute, negate, same_shape
 from oarlock.runtime.ops import movement
@@ -19,7 +19,6 @@ from ...capture.core.values import DEAD, KEEP, Choice, Refusal
 from ...capture.outside.source import Source
 from ...capture.tensors.state import TracedValue
 from ...errors import CaptureError
-from ...execution.partition import region_of
 from ...transforms.dead_code import remove_dead_code
 from ..structure import CONSTANTS, Slot
 from .results import Results

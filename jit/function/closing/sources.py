@@ -8,7 +8,7 @@ from oarlock.eager import Tensor
 from oarlock.eager.core.generator import generator
 from oarlock.eager.layers import Layer, Parameter
 from oarlock.runtime.ir import instructions as ins
-from oarlock.runtime.ir.graph import Node, Region, Value
+from oarlock.runtime.ir.graph import Node, Region, Value, region_of
 from oarlock.runtime.ir.types import OBJECT
 
 from ...capture.control.capture import Capture
@@ -16,7 +16,6 @@ from ...capture.core.values import Refusal
 from ...capture.entry import assembly
 from ...capture.tensors.state import TensorState
 from ...errors import CaptureError
-from ...execution.partition import region_of
 from ..closed import Input, ParamSource, Random, Weight, WeightKind, input_sources, unused_name
 
 

@@ -1,214 +1,53 @@
-"""A stretch as one node of the tape. Its backward pass is another stretch, so it differentiates again.
+"""One call of a stretch as one node of the tape.
 
-The backward stretch starts from the running sums of the inputs, and so adds in the tape's order. Residuals are
-outputs of the node like any other, or second derivatives would miss the paths through them.
+Where a backward pass needs more than such a node shows, as a hook on an inner value does, the node replays its call in
+finer pieces and hands its ports over to them.
 """
 
 from __future__ import annotations
 
-import functools
 import weakref
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from fractions import Fraction
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 from oarlock.eager import Tensor
 from oarlock.eager.autograd import engine
 from oarlock.eager.core.dispatch import wrap
-from oarlock.eager.core.tape import Edge, MultiOutputNode, Port, Storage, current, kept_values, tick, used_up
-from oarlock.runtime.ir.builder import Builder
-from oarlock.runtime.ir.graph import Node, Region, Value, gradient_of
+from oarlock.eager.core.tape import (
+    Edge,
+    MultiOutputNode,
+    Port,
+    Storage,
+    Time,
+    current,
+    kept_values,
+    tick,
+    used_up,
+)
+from oarlock.runtime.ir.graph import Node
 from oarlock.runtime.ir.types import TensorType
 
-from .. import building
-from ..transforms.cloning import Cloner, closed
-from ..transforms.gradient_flow import closure
-from ..transforms.overwrites import has_writes
-from ..transforms.rematerialization import Rematerialization
-from ..transforms.residuals import is_free_to_remake, wanted_from
-from ..transforms.reverse import NeedsHostControl, Reverse, TapeFlow
-from . import plan, stretch
-from .partition import has_code_throughout
+from ..transforms.reverse import NeedsHostControl
 
 if TYPE_CHECKING:
-    from .stretch import Stretch, Variant
+    from .plan import ExecutionPlan
+    from .variant import Variant
 
 _NAME = "a captured function"
-
-
-class _Pass(NamedTuple):
-    """A backward stretch. It takes the seeds, then the `residuals`; it gives a total and a flag for `inputs`."""
-
-    run: Stretch
-    residuals: list[int]
-    inputs: list[int]
-    consumed: frozenset[Node]
-    kept: list[int]  # the places of the tensors that must not have been overwritten
-
-
-class Backward:
-    """The backward passes of a variant, one for each set of arriving and of wanted gradients."""
-
-    def __init__(self, variant: Variant, outputs: list[Value]) -> None:
-        self._variant = weakref.proxy(variant)
-        self._passes: dict[Any, _Pass] = {}
-        self._replays: dict[Any, plan.ExecutionPlan] = {}
-        self._independent: dict[tuple[int, ...], set[int]] = {}
-        self._behind: dict[tuple[int, ...], set[int]] = {}
-        inputs = [variant.graph.params[at] for at in variant.inputs]
-        region, seeds, reached, reverse = self._reverse(Builder(), outputs, inputs, False, strict=False)
-        self.consumed, self.kept = frozenset(reverse.consumed), reverse.kept
-        self.meets_freed = reverse.meets_freed
-        self.has_writes = has_writes(variant.graph)
-        if variant.is_dynamic and not has_code_throughout(region, variant.graph):
-            raise NeedsHostControl
-        self.reaches_inputs = bool(reached)  # not so once a `backward()` inside has freed the graph
-        used = [value for free in (*seeds, *region.free()) for value in (*free.sizes(), free)]
-        needed = dict.fromkeys(v for v in used if v not in seeds and not is_free_to_remake(v))
-        self.rematerialization = Rematerialization(
-            variant.graph, region, () if variant.is_dynamic else needed
-        )
-        self.residuals = [
-            v for v in needed | self.rematerialization.sources if v not in self.rematerialization.remade
-        ]
-
-    def _reverse(
-        self,
-        builder: Builder,
-        seeded: list[Value],
-        inputs: list[Value],
-        create_graph: bool,
-        strict: bool = True,
-    ) -> tuple[Region, list[Value], list[Value], Reverse]:
-        variant = self._variant
-        seeds = [Value(value.type) for value in seeded]
-        with builder.activated(), builder.inside(Region()) as region:
-            reverse = Reverse(
-                builder, variant.tape, variant.graph.nodes, seeded, inputs, (), create_graph, strict
-            )
-            totals = [(value, *total) for value, total in zip(inputs, reverse.run(list(zip(seeded, seeds))))]
-            reached = [(value, total, present) for value, total, present in totals if total is not None]
-            region.results = [
-                part for _, total, present in reached for part in (total, builder.number(present))
-            ]
-        return region, seeds, [value for value, *_ in reached], reverse
-
-    @functools.cached_property
-    def _flow(self) -> TapeFlow:
-        return TapeFlow(self._variant.graph.nodes, self._variant.tape)
-
-    def independent_of(self, inputs: tuple[int, ...]) -> set[int]:
-        """The places of the values whose gradients cannot reach the inputs at these places."""
-        if inputs not in self._independent:
-            variant, flow = self._variant, self._flow
-            dependent = flow.descendants([variant.values[at] for at in inputs], flow.inside)
-            self._independent[inputs] = {at for value, at in variant.places.items() if value not in dependent}
-        return self._independent[inputs]
-
-    def places_behind(self, places: tuple[int, ...]) -> set[int]:
-        """These places, and those of the values that their gradients may reach."""
-        if places not in self._behind:
-            variant = self._variant
-            behind = closure([variant.values[at] for at in places], self._flow.parents)
-            self._behind[places] = {at for value, at in variant.places.items() if value in behind}
-        return self._behind[places]
-
-    def prepared(self, seeded: tuple[int, ...], wanted: tuple[int, ...], create_graph: bool) -> _Pass:
-        key = seeded, wanted, create_graph
-        if key not in self._passes:
-            with building.compile_lock():
-                self._passes[key] = self._prepare(*key)
-        return self._passes[key]
-
-    def _prepare(self, seeded: tuple[int, ...], wanted: tuple[int, ...], create_graph: bool) -> _Pass:
-        variant, builder = self._variant, Builder()
-        values = [[variant.values[at] for at in places] for places in (seeded, wanted)]
-        raw, seeds, reached, reverse = self._reverse(builder, values[0], values[1], create_graph)
-        with builder.activated(), builder.inside(Region()) as region:
-            cloner = Cloner(builder)
-            wanted_from(variant.graph, raw, cloner)
-            if not create_graph:  # or their gradients would have to reach the forward pass's own
-                self._remake(raw.free(), cloner)
-            cloner.nodes(raw.nodes)
-            region.results = cloner.values(raw.results)
-        graph, outer = closed(region, seeds)
-        residuals, inputs = (
-            [variant.places[value] for value in part] for part in (outer[len(seeds) :], reached)
-        )
-        run = stretch.Stretch(graph, variant.stretch.stats)
-        return _Pass(run, residuals, inputs, frozenset(reverse.consumed), variant.sharing_with(reverse.kept))
-
-    def _remake(self, values: Collection[Value], cloner: Cloner) -> None:
-        """Makes `cloner` compute those of `values` that were not stored."""
-        own = set(self.rematerialization.nodes)
-        wanted = closure(
-            [value for value in values if value in self.rematerialization.remade],
-            lambda value: value.producer.inputs if value.producer in own else (),
-        )
-        for node in self.rematerialization.nodes:
-            if node.result in wanted:
-                cloner.builder.location = gradient_of(node.location)
-                cloner.builder.append(
-                    node.op, cloner.values(node.inputs), cloner.fresh(node.results), node.attrs
-                )
-
-    @functools.cached_property
-    def restorer(self) -> tuple[Stretch, list[int]]:
-        """What gives the residuals that were not stored, and the places of its arguments."""
-        cloner = Cloner(Builder())
-        self._remake(self.rematerialization.remade, cloner)
-        cloner.builder.region.results = cloner.values(self.rematerialization.remade)
-        graph, outer = closed(cloner.builder.region)
-        return stretch.Stretch(graph, self._variant.stretch.stats), [self._variant.places[v] for v in outer]
-
-    def replay(self, cuts: frozenset[int], from_source: bool) -> tuple[plan.ExecutionPlan, list[int]]:
-        """The forward pass in finer pieces, and the place that each of its results has in the original."""
-        variant = self._variant
-        if from_source:
-            graph, places = variant.stretch.graph, variant.results
-        else:
-            places = [at for at in variant.owners.values() if variant.values[at] in variant.tape.tracked]
-            places += variant.shared.difference(places)
-            graph = variant.giving([variant.values[at] for at in places])
-        if (cuts, from_source) not in self._replays:
-            ends = [value for value, at in zip(graph.results, places) if at in cuts]
-            self._replays[cuts, from_source] = plan.ExecutionPlan(
-                graph, variant.stretch.stats, plan.Level.BLOCKS, cuts=ends
-            )
-        return self._replays[cuts, from_source], places
-
-    @functools.cached_property
-    def replayed_inputs(self) -> list[int]:
-        """The places of the inputs that a replay would need as they were, if there can be one."""
-        variant = self._variant
-        if self.has_writes:
-            return variant.stretch.tensors
-        places = [output.place for output in variant.outputs]
-        may_refine = variant.is_dynamic or variant.interior.intersection(places)
-        if not (may_refine and (self.reaches_inputs or variant.leaves)):
-            return []
-        return self.inputs_behind
-
-    @functools.cached_property
-    def inputs_behind(self) -> list[int]:
-        """The places of the inputs that the results on the tape depend on."""
-        variant = self._variant
-        start = [variant.values[output.place] for output in variant.outputs]
-        behind = closure(start, lambda value: value.producer.uses() if value.producer else ())
-        return [at for at in variant.stretch.tensors if variant.values[at] in behind]
 
 
 class StretchNode(MultiOutputNode):
     """One call. Port `i` is the value at place `i`."""
 
-    span: Any = 1  # finer nodes that replace this one are numbered within `(seq - span, seq)`
+    span: Time = 1  # finer nodes that replace this one are numbered within `(seq - span, seq)`
     spent: frozenset[Node] = frozenset()
     freed_by: tuple[tuple[tuple[int, ...], tuple[int, ...]], ...] = ()  # each pass's ports and inputs
     copied: frozenset[int] = frozenset()
     recovered: frozenset[int] = frozenset()
 
     def __init__(
-        self, variant: Variant, args: Sequence[Any], values: list[Any], edges: dict[int, Any]
+        self, variant: Variant, args: Sequence[Any], values: list[Any], edges: dict[int, Edge]
     ) -> None:
         super().__init__(tuple([edges[at] for at in variant.inputs]))
         assert variant.backward is not None
@@ -217,7 +56,7 @@ class StretchNode(MultiOutputNode):
         self.args, self.values = args, values
         self.storages: dict[int, Storage] = {}
 
-    def connect(self, found: dict[int, Any]) -> None:
+    def connect(self, found: dict[int, Tensor]) -> None:
         """Puts the results, given by their places, on the tape."""
         variant, values = self.variant, self.values
         named = {values[address]: self.edges[at] for address, at in variant.addresses if address is not None}
@@ -228,7 +67,9 @@ class StretchNode(MultiOutputNode):
                 if address is not None:
                     named[values[address]] = edge
         for place in variant.leaves:
-            found[place]._edge.holder = weakref.ref(found[place])
+            leaf = found[place]
+            assert leaf._edge is not None
+            leaf._edge.holder = weakref.ref(leaf)
         for place in variant.shared:
             found[place]._storage = self.storages[place] = found[place]._storage or Storage()
         for place in self.passes.replayed_inputs:
@@ -399,7 +240,7 @@ class StretchNode(MultiOutputNode):
                 edge.set_hooks(port.hooks)
         return True
 
-    def _replayed(self, replay: plan.ExecutionPlan, places: list[int]) -> dict[int, Edge | None]:
+    def _replayed(self, replay: ExecutionPlan, places: list[int]) -> dict[int, Edge | None]:
         """The edges of a replay's results. A pass inside it must see no hook and no write that has come since."""
         args = [self._restored(place, True) for place in range(len(self.args))]
         stand_ins: dict[Edge, Edge] = {}
@@ -414,9 +255,9 @@ class StretchNode(MultiOutputNode):
                 self._follow(x, place)
         return {place: x._edge and current(x._edge) for place, x in results.items()}
 
-    def _number_within(self, ends: Any, start: int) -> None:
+    def _number_within(self, ends: Iterable[Edge | None], start: int) -> None:
         """Gives the nodes made since `start` this node's place in the order of the tape."""
-        made: set[Any] = set()
+        made: set[Edge] = set()
         pending = list(ends)
         while pending:
             edge = pending.pop()
@@ -426,6 +267,8 @@ class StretchNode(MultiOutputNode):
         nodes = sorted((edge for edge in made if type(edge) is not Port), key=lambda edge: edge.seq)
         step = Fraction(self.span, len(nodes) + 1)
         for count, node in enumerate(nodes, 1):
-            node.seq, node.span = self.seq - self.span + count * step, step
+            node.seq = self.seq - self.span + count * step
+            if isinstance(node, StretchNode):
+                node.span = step
             for port in node.live_ports() if isinstance(node, MultiOutputNode) else ():
                 port.seq = node.seq
