@@ -20,7 +20,7 @@ from oarlock.jit.static.values import Value
 GRAD_SUFFIX = grad_var_suffix()
 
 
-def as_list(given: Any) -> list[Any]:
+def as_list(given: object) -> list[Any]:
     return [] if given is None else list(given) if isinstance(given, list | tuple | set) else [given]
 
 
@@ -35,7 +35,7 @@ def builder_of(name: str, values: Sequence[Any]) -> ProgramBuilder:
     return tracer.builder if tracer and all(map(tracer.builder.knows, values)) else values[0]._builder
 
 
-def _resolved(builder: ProgramBuilder, name: str, items: Any) -> list[Value]:
+def _resolved(builder: ProgramBuilder, name: str, items: Iterable[Any]) -> list[Value]:
     block = builder.view.global_block()
     values = [block.var(item) if isinstance(item, str) else item for item in items]
     if values:

@@ -27,7 +27,7 @@ class CompiledProgram:
         self._program = program_or_graph
 
 
-def _flattened(targets: Any) -> Iterator[Value | str]:
+def _flattened(targets: object) -> Iterator[Value | str]:
     if isinstance(targets, list | tuple):
         for target in targets:
             yield from _flattened(target)
@@ -46,8 +46,8 @@ class Executor:
     def run(
         self,
         program: Program | CompiledProgram | None = None,
-        feed: Mapping[str, Any] | Sequence[Mapping[str, Any]] | None = None,
-        fetch_list: Any = None,
+        feed: Mapping[str, object] | Sequence[Mapping[str, object]] | None = None,
+        fetch_list: Value | str | Sequence[object] | None = None,
         feed_var_name: str = "feed",
         fetch_var_name: str = "fetch",
         scope: Scope | None = None,

@@ -18,17 +18,17 @@ from .backward import as_list
 from .defaults import current_tracer
 
 
-def _tensors(returned: Any) -> list[Any]:
+def _tensors(returned: object) -> list[Any]:
     return [None if item is None else to_tensor(np.array(item)) for item in as_list(returned)]
 
 
 def py_func(
-    func: Callable[..., Any],
+    func: Callable[..., object],
     x: Tensor | Sequence[Tensor] | None,
     out: Tensor | Sequence[Tensor] | None,
-    backward_func: Callable[..., Any] | None = None,
+    backward_func: Callable[..., object] | None = None,
     skip_vars_in_backward_input: Tensor | Sequence[Tensor] | None = None,
-) -> Any:
+) -> Tensor | Sequence[Tensor] | None:
     """Makes each run set `out`, variables from `create_var`, to `func(*x)`. It takes and gives NumPy arrays.
 
     `backward_func(*x, *out, *out_grads)`, less the skipped variables, gives the gradient of each of `x`.
@@ -45,13 +45,13 @@ def py_func(
 
     class Function(PyLayer):
         @staticmethod
-        def forward(ctx: Any, *tensors: Tensor) -> Any:
+        def forward(ctx: Any, *tensors: Tensor) -> list[Tensor]:
             results = forward(*tensors)
             ctx.arrays = [tensor.numpy() for tensor in itertools.compress([*tensors, *results], passed)]
             return results
 
         @staticmethod
-        def backward(ctx: Any, *grads: Tensor) -> Any:
+        def backward(ctx: Any, *grads: Tensor) -> list[Tensor]:
             assert backward_func is not None
             return _tensors(backward_func(*ctx.arrays, *(grad.numpy() for grad in grads)))
 

@@ -8,7 +8,7 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, TypeVar
 
 from oarlock.eager.serialization.files import PathLike, file_name, refuse_options
 from oarlock.jit.static.scope import global_scope
@@ -19,22 +19,29 @@ from .program import Program
 
 __all__ = ["load", "load_inference_model", "save", "save_inference_model"]
 
+T = TypeVar("T")
 
-def _values(given: Any, name: str) -> list[Value]:
-    values = list(given) if isinstance(given, list | tuple) else [given]
-    if not all(isinstance(value, Value) for value in values):
+
+def _values(given: object, name: str) -> list[Value]:
+    items = given if isinstance(given, list | tuple) else [given]
+    values = [item for item in items if isinstance(item, Value)]
+    if len(values) < len(items):
         raise ValueError(f"{name} must be a Value of a static program or a list of them, not {given!r}")
     return values
 
 
-def _checked(caller: str, given: Any, kind: type) -> Any:
+def _checked(caller: str, given: object, kind: type[T]) -> T:
     if not isinstance(given, kind):
         raise TypeError(f"{caller} needs a static.{kind.__name__}, not a {type(given).__name__}")
     return given
 
 
 def save_inference_model(
-    path_prefix: PathLike, feed_vars: Any, fetch_vars: Any, executor: Executor, **kwargs: Any
+    path_prefix: PathLike,
+    feed_vars: Value | Sequence[Value],
+    fetch_vars: Value | Sequence[Value],
+    executor: Executor,
+    **kwargs: object,
 ) -> None:
     """Writes what computes `fetch_vars` from `feed_vars`, as for inference, with the weights in the global scope.
 
@@ -54,7 +61,7 @@ def save_inference_model(
     programs.save_slice(prefix, for_test._builder, feeds, fetches, global_scope())
 
 
-def load_inference_model(path_prefix: PathLike, executor: Executor, **kwargs: Any) -> list[Any]:
+def load_inference_model(path_prefix: PathLike, executor: Executor, **kwargs: object) -> list[Any]:
     """Gives `[program, feed_names, fetch_targets]`, and puts the weights in the global scope.
 
     A weight whose name the scope already has gets a suffix, so that loading changes no other program's results.
@@ -67,7 +74,7 @@ def load_inference_model(path_prefix: PathLike, executor: Executor, **kwargs: An
     return [program, *programs.load_into(prefix, program._builder, Program()._builder, global_scope())]
 
 
-def save(program: Program, model_path: PathLike, protocol: int = 4, **configs: Any) -> None:
+def save(program: Program, model_path: PathLike, protocol: int = 4, **configs: object) -> None:
     """Writes the program's parameters to `model_path.pdparams`, and its optimiser's state to `model_path.pdopt`."""
     from oarlock.jit.formats import checkpoints
 

@@ -16,6 +16,7 @@ from oarlock.jit.static.operations import Listing, Operation, operation_lines
 from oarlock.jit.static.scope import DenseTensor, Scope, global_scope
 from oarlock.jit.static.values import Value
 from oarlock.runtime.dtypes import DTypeLike, as_dtype
+from oarlock.runtime.ir import graph as ir
 
 
 class Block:
@@ -77,7 +78,7 @@ class Block:
         dtype: DTypeLike | None = None,
         persistable: bool = False,
         stop_gradient: bool = False,
-        type: Any = None,
+        type: object = None,
         lod_level: int | None = None,
     ) -> Value:
         """A variable that is fed, is read from the scope, or is given to `append_op` as an output."""
@@ -98,9 +99,9 @@ class Block:
     def append_op(
         self,
         type: str,
-        inputs: Mapping[str, Any] | None = None,
-        outputs: Mapping[str, Any] | None = None,
-        attrs: Mapping[str, Any] | None = None,
+        inputs: Mapping[str, object] | None = None,
+        outputs: Mapping[str, object] | None = None,
+        attrs: Mapping[str, object] | None = None,
     ) -> Any:
         """Appends an op by its description, in the older spelling: variables by slot, and attributes."""
         from ..fluid.descriptions import append_op
@@ -115,12 +116,12 @@ class Block:
         return BlockDesc(self)
 
     def __str__(self) -> str:
-        numbers: dict[Any, int] = {}
+        numbers: dict[ir.Value, int] = {}
         lines = [line for op in self.ops for line in operation_lines(op, numbers, "    ")]
         return "\n".join(["{", *lines, "}"])
 
 
-def checked_shape(name: str, shape: Any) -> list[int]:
+def checked_shape(name: str, shape: object) -> list[int]:
     """With -1 for each size that is left open."""
     if not isinstance(shape, list | tuple):
         raise TypeError(f"{name}: shape must be a list or a tuple, not {shape!r}")

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
+from oarlock.eager import Tensor
 from oarlock.eager.functions.creation import full
 from oarlock.eager.functions.creation.arguments import dtype_or_default
 from oarlock.eager.layers import unique_name
@@ -29,7 +30,7 @@ def data(name: str, shape: Sequence[int | None], dtype: DTypeLike | None = None,
 
 def create_global_var(
     shape: Sequence[int],
-    value: Any,
+    value: float | Tensor,
     dtype: DTypeLike,
     persistable: bool = False,
     force_cpu: bool = False,

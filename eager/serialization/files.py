@@ -7,7 +7,7 @@ import os
 import secrets
 import stat
 from collections.abc import Iterator, Mapping
-from typing import Any, BinaryIO
+from typing import BinaryIO
 
 PathLike = str | os.PathLike[str]
 
@@ -43,7 +43,7 @@ def refuse_options(caller: str, options: Mapping[str, object]) -> None:
             raise ValueError(f"{caller}: the option {name}={value!r} is not supported")
 
 
-def file_name(path: Any, caller: str) -> str:
+def file_name(path: object, caller: str) -> str:
     if not isinstance(path, str | bytes | os.PathLike):
         raise TypeError(f"{caller}: a path is a string or a pathlib.Path, not {path!r}")
     name = os.fsdecode(path)

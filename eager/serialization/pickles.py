@@ -14,7 +14,7 @@ import re
 import zlib
 from collections import deque
 from collections.abc import Callable
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, TypeGuard
 
 import numpy as np
 
@@ -36,7 +36,7 @@ _CHUNK = 1 << 26
 _PLACEHOLDER = f"{Placeholder.__module__}.Placeholder"
 _TENSOR = "oarlock.eager.methods.ownership._rebuild"  # how `pickle` itself writes a tensor
 
-MakeTensor = Callable[[np.ndarray, str | None], Any]
+MakeTensor = Callable[[np.ndarray, str | None], object]
 
 
 class _Sealing:
@@ -45,7 +45,7 @@ class _Sealing:
     def __init__(self, stream: BinaryIO) -> None:
         self.stream, self.checksum, self.held = stream, 0, b""
 
-    def write(self, data: Any) -> None:
+    def write(self, data: bytes | pickle.PickleBuffer) -> None:
         if view := memoryview(data).cast("B"):
             for part in (self.held, view[:-1]):
                 self.stream.write(part)
@@ -61,14 +61,14 @@ def stored_array(x: Tensor) -> np.ndarray:
     return as_paddle_stores(x._array("save") if x.block is None else np.array(x.get_value()))
 
 
-def is_named_array(item: Any) -> bool:
+def is_named_array(item: object) -> TypeGuard[tuple[str, np.ndarray]]:
     return type(item) is tuple and len(item) == 2 and type(item[0]) is str and type(item[1]) is np.ndarray
 
 
 class _Pickler(pickle.Pickler):
     """Writes a dtype, and a tensor inside an object, so that Paddle reads them without oarlock."""
 
-    def reducer_override(self, obj: Any) -> Any:
+    def reducer_override(self, obj: object) -> Any:
         if isinstance(obj, Tensor):
             return tuple, ((obj.name, stored_array(obj)),)
         if isinstance(obj, DType):
@@ -80,7 +80,7 @@ def _dropped(text: str) -> bytes:
     return pickle.BINUNICODE + len(text).to_bytes(4, "little") + text.encode() + pickle.POP
 
 
-def dump(obj: Any, stream: BinaryIO, protocol: int, partner: str | None = None) -> str:
+def dump(obj: object, stream: BinaryIO, protocol: int, partner: str | None = None) -> str:
     """Gives the checksum. `partner` is that of another file."""
     sealing = _Sealing(stream)
     _Pickler(sealing, protocol).dump(obj)
@@ -130,7 +130,7 @@ _LITERALS = frozenset(
     """INT BININT BININT1 BININT2 LONG LONG1 LONG4 FLOAT BINFLOAT UNICODE SHORT_BINUNICODE BINUNICODE BINUNICODE8
     STRING SHORT_BINSTRING BINSTRING SHORT_BINBYTES BINBYTES BINBYTES8 NONE""".split()
 )
-_FRESH: dict[str, Callable[[], Any]] = {
+_FRESH: dict[str, Callable[[], object]] = {
     "NEWTRUE": lambda: True,
     "NEWFALSE": bool,
     "EMPTY_LIST": list,
@@ -146,23 +146,23 @@ class _Machine:
     def __init__(self, make_tensor: MakeTensor) -> None:
         self.make_tensor = make_tensor
         self.stack: list[Any] = []
-        self.marked: list[list[Any]] = []
-        self.memo: dict[int, Any] = {}
+        self.marked: list[list[object]] = []
+        self.memo: dict[int, object] = {}
         # The placeholders that nothing has used up, with the places where the memo holds each.
         self.left: dict[Placeholder, list[int]] = {}
 
-    def since_mark(self) -> list[Any]:
+    def since_mark(self) -> list[object]:
         items, self.stack = self.stack, self.marked.pop()
         return items
 
-    def last(self, count: int) -> list[Any]:
+    def last(self, count: int) -> list[object]:
         return [self.stack.pop() for _ in range(count)][::-1]
 
-    def placeholder(self, name: str, args: tuple[Any, ...] | None = None) -> Placeholder:
+    def placeholder(self, name: str, args: tuple[object, ...] | None = None) -> Placeholder:
         self.left[made := Placeholder(name, args)] = []
         return made
 
-    def replace_top(self, built: Any) -> None:
+    def replace_top(self, built: object) -> None:
         self.memo.update(dict.fromkeys(self.left.pop(self.stack[-1], ()), built))
         self.stack[-1] = built
 
@@ -176,12 +176,12 @@ class _Machine:
         )
         return top
 
-    def named(self, module: Any, name: Any) -> Any:
+    def named(self, module: object, name: object) -> object:
         expect(type(module) is str and type(name) is str, "a name is not text")
         full = rebuilding.usual_spelling(f"{module}.{name}")
         return rebuilding.VALUES[full] if full in rebuilding.VALUES else self.placeholder(full)
 
-    def call(self, callee: Any, args: Any) -> Any:
+    def call(self, callee: object, args: object) -> object:
         if type(callee) is Placeholder:
             name: str | None = callee.saved_type
             self.left.pop(callee, None)
@@ -194,7 +194,8 @@ class _Machine:
             self.left.pop(args[0], None)
             return self.placeholder(made.saved_type)
         if is_named_array(made):
-            return self.make_tensor(made[1], made[0])
+            title, array = made
+            return self.make_tensor(array, title)
         if name == _TENSOR and type(args[1]) is np.ndarray:
             self.left.pop(key(args[0]), None)  # its class
             return self.make_tensor(args[1], None)
@@ -202,11 +203,11 @@ class _Machine:
             return self.placeholder(*args)
         return self.placeholder(name, args) if made is NotImplemented else made
 
-    def give_state(self, state: Any) -> None:
+    def give_state(self, state: object) -> None:
         """Anything but a namespace or a placeholder goes without, as a state dict does without its `_metadata`."""
         owner = self.stack[-1]
         if type(owner) in rebuilding.NAMESPACES and type(state) is dict:
-            vars(owner).update({name: item for name, item in state.items() if type(name) is str})
+            owner.__dict__.update({name: item for name, item in state.items() if type(name) is str})
         elif type(owner) is Placeholder:
             owner.saved_state = state
             if build := rebuilding.STATES.get(owner.saved_type):
@@ -254,7 +255,7 @@ class _Machine:
             made = self.made_by(opcode, arg)
             self.stack.append(made)
 
-    def made_by(self, opcode: str, arg: Any) -> Any:
+    def made_by(self, opcode: str, arg: Any) -> object:
         match opcode:
             case "GET" | "BINGET" | "LONG_BINGET":
                 return self.memo[arg]
@@ -288,10 +289,10 @@ class _Machine:
         raise Malformed(f"it is damaged, or is not a checkpoint: one has no use for the opcode {opcode}")
 
 
-def load(stream: BinaryIO, make_tensor: MakeTensor) -> tuple[Any, list[str]]:
+def load(stream: BinaryIO, make_tensor: MakeTensor) -> tuple[object, list[str]]:
     """The next pickle in `stream`, and the names that its placeholders stand for."""
     machine, source, before = _Machine(make_tensor), _BoundedStream(stream), 0
-    previous: Any = None
+    previous: tuple[Any, int] | None = None
     try:
         for opcode, arg, _ in pickletools.genops(source):  # type: ignore[arg-type]
             if opcode.name == "STOP":

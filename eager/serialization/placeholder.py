@@ -12,15 +12,15 @@ class Placeholder:
     `saved_state` what the result was to be filled with. Saved attributes can be read under their own names.
     """
 
-    def __init__(self, saved_type: str, saved_args: tuple[Any, ...] | None = None) -> None:
+    def __init__(self, saved_type: str, saved_args: tuple[object, ...] | None = None) -> None:
         self.saved_type, self.saved_args = saved_type, saved_args
-        self.saved_state: Any = None
+        self.saved_state: object = None
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[object, ...]:
         """It is saved as a placeholder, so that no other reader runs what it names."""
         return Placeholder, (self.saved_type, self.saved_args), self.saved_state
 
-    def __setstate__(self, state: Any) -> None:
+    def __setstate__(self, state: object) -> None:
         self.saved_state = state
 
     def __repr__(self) -> str:

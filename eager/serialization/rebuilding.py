@@ -16,8 +16,8 @@ import types
 import uuid
 import zlib
 from collections import Counter, OrderedDict, defaultdict, deque
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -25,6 +25,8 @@ from oarlock.runtime.dtypes import as_dtype
 
 from .files import DTYPES, Malformed
 from .placeholder import Placeholder
+
+T = TypeVar("T")
 
 _MOST_KEY_PARTS = 64
 _DTYPE_CODE = re.compile(r"[biufcSU]\d{1,6}")
@@ -41,40 +43,48 @@ _PADDLE_VAR_TYPES = {
 }  # fmt: skip
 
 
+def damaged(what: str) -> Malformed:
+    return Malformed(f"it is damaged: {what}")
+
+
 def expect(holds: bool, what: str) -> None:
     if not holds:
-        raise Malformed(f"it is damaged: {what}")
+        raise damaged(what)
 
 
-def key(item: Any) -> Any:
+def key(item: T) -> T:
     """Hashing recurses without a limit, so a key's size is counted first."""
-    pending = [item]
+    pending: list[object] = [item]
     for part in pending:
-        if type(part) in (tuple, frozenset):
+        if isinstance(part, tuple | frozenset):
             pending += part
         if len(pending) > _MOST_KEY_PARTS:
             raise Malformed(f"a key has more than {_MOST_KEY_PARTS} parts")
     return item
 
 
-def _items(items: Any) -> Any:
-    expect(type(items) in (list, tuple), "a container is made from something other than a list")
+def _items(items: object) -> Sequence[Any]:
+    if not isinstance(items, list | tuple):
+        raise damaged("a container is made from something other than a list")
     return items
 
 
-def _dtype(args: Any, state: Any) -> Any:
-    if not (type(args[0]) is str and _DTYPE_CODE.fullmatch(args[0])):
+def _dtype(args: object, state: object) -> object:
+    code = _items(args)[0]
+    if not (type(code) is str and _DTYPE_CODE.fullmatch(code)):
         return NotImplemented
     order = _items(state)[1]
     expect(type(order) is str and order in ("<", ">", "|", "="), "a dtype has no byte order")
-    return np.dtype(order + args[0])
+    return np.dtype(order + code)
 
 
-def _from_buffer(data: Any, dtype: Any, shape: Any, order: Any) -> Any:
+def _from_buffer(data: object, dtype: object, shape: object, order: object) -> object:
     if type(dtype) is Placeholder:
         return NotImplemented
-    expect(isinstance(dtype, np.dtype) and type(data) is bytes, "an array has no dtype or no data")
-    expect(type(shape) is tuple and len(shape) <= 64, "an array has no shape")
+    if not isinstance(dtype, np.dtype) or type(data) is not bytes:
+        raise damaged("an array has no dtype or no data")
+    if type(shape) is not tuple or len(shape) > 64:
+        raise damaged("an array has no shape")
     expect(all(type(size) is int and 0 <= size < 1 << 63 for size in shape), "an array has no shape")
     expect(math.prod(shape) * dtype.itemsize == len(data), "an array's data does not fit its shape")
     array = np.frombuffer(data, dtype) if data else np.empty(0, dtype)
@@ -84,24 +94,25 @@ def _from_buffer(data: Any, dtype: Any, shape: Any, order: Any) -> Any:
     return array.reshape(shape, order="F" if order == "F" else "C").astype(dtype.newbyteorder("="), order="C")
 
 
-def _array(args: Any, state: Any) -> Any:
+def _array(args: object, state: object) -> object:
     if type(state) is not tuple or len(state) != 5:  # of a subclass with a state of its own
         return NotImplemented
     _, shape, dtype, fortran, data = state
     return _from_buffer(data, dtype, shape, "F" if fortran is True else "C")
 
 
-def _scalar(dtype: Any, data: Any) -> Any:
+def _scalar(dtype: object, data: object) -> object:
     array = _from_buffer(data, dtype, (), "C")
-    return array if array is NotImplemented else array[()]
+    return array[()] if isinstance(array, np.ndarray) else NotImplemented
 
 
-def _latin(text: Any, encoding: Any) -> bytes:
-    expect(type(text) is str and type(encoding) is str and encoding == "latin1", "bytes are not in Latin-1")
+def _latin(text: object, encoding: object) -> bytes:
+    if not (type(text) is str and type(encoding) is str and encoding == "latin1"):
+        raise damaged("bytes are not in Latin-1")
     return text.encode("latin1")
 
 
-def _variable(*args: Any) -> Any:
+def _variable(*args: object) -> object:
     """Paddle pickles a static program's tensor as `eval("data", {"data": array})`."""
     match args:
         case (str("data"), {"data": np.ndarray() as array}):
@@ -109,7 +120,7 @@ def _variable(*args: Any) -> Any:
     return NotImplemented
 
 
-def _member(*args: Any) -> Any:
+def _member(*args: object) -> object:
     """Protocols 2 and 3 name a nested class as `getattr(outer, name)`."""
     match args:
         case (Placeholder(saved_args=None) as outer, str(name)) if len(outer.saved_type) < 1000:
@@ -117,16 +128,16 @@ def _member(*args: Any) -> Any:
     return NotImplemented
 
 
-def _named_dtype(name: Any) -> Any:
+def _named_dtype(name: object) -> object:
     label = name.removeprefix("paddle:") if type(name) is str else None
     return as_dtype(label) if label is not None and label in DTYPES else NotImplemented
 
 
-def _numbered_dtype(labels: dict[int, str]) -> Callable[[Any, Any], Any]:
+def _numbered_dtype(labels: dict[int, str]) -> Callable[[object, object], object]:
     return lambda args, state: _named_dtype(labels.get(state)) if type(state) is int else NotImplemented
 
 
-def _generator_state(args: Any, state: Any) -> Any:
+def _generator_state(args: object, state: object) -> object:
     """Paddle's generator is another one. Its seed becomes our key, and a digest of its position our count of draws."""
     match state:
         case (int(), int(seed), int(offset), list(engine)):
@@ -134,17 +145,17 @@ def _generator_state(args: Any, state: Any) -> Any:
     return NotImplemented
 
 
-def _uuid(args: Any, state: Any) -> Any:
+def _uuid(args: object, state: object) -> object:
     match state:
         case {"int": int(number)}:
             return uuid.UUID(int=number)
     return NotImplemented
 
 
-def _made_of(make: Callable[..., Any], *allowed: type) -> Callable[..., Any]:
+def _made_of(make: Callable[..., object], *allowed: type) -> Callable[..., object]:
     """`make`, for arguments of exactly these types."""
 
-    def checked(*args: Any) -> Any:
+    def checked(*args: object) -> object:
         try:
             return make(*args) if all(type(arg) in allowed for arg in args) else NotImplemented
         except (ValueError, TypeError, ArithmeticError):
@@ -153,18 +164,18 @@ def _made_of(make: Callable[..., Any], *allowed: type) -> Callable[..., Any]:
     return checked
 
 
-def _moment(kind: Any) -> Callable[..., Any]:
+def _moment(kind: Callable[..., datetime.date | datetime.time]) -> Callable[..., object]:
     """A date or a time is pickled as bytes, which only `replace` checks."""
     return _made_of(lambda *args: kind(*args).replace(), bytes, datetime.timezone)
 
 
-def _path(concrete: type, pure: type) -> Callable[..., Any]:
+def _path(concrete: type, pure: type) -> Callable[..., object]:
     """A path of another system can only be a pure one."""
     return _made_of(concrete if type(pathlib.Path()) is concrete else pure, str)
 
 
 # Names that stand for themselves. A file cannot call them: a call goes by `CALLS`.
-VALUES: dict[str, Any] = {
+VALUES: dict[str, object] = {
     "builtins.Ellipsis": ...,
     **{
         f"builtins.{kind.__name__}": kind for kind in (bool, int, float, complex, str, list, tuple, dict, set)
@@ -174,7 +185,7 @@ VALUES: dict[str, Any] = {
 NAMES = {id(value): name for name, value in VALUES.items()}
 
 
-def default_factory(factory: Any) -> Any:
+def default_factory(factory: object) -> Callable[[], object] | None:
     """That of a `defaultdict`, if it is a plain type."""
     return factory if id(factory) in NAMES and callable(factory) else None
 
@@ -182,7 +193,7 @@ def default_factory(factory: Any) -> Any:
 NAMESPACES = (argparse.Namespace, types.SimpleNamespace)
 
 # What `name(*args)` gives.
-CALLS: dict[str, Callable[..., Any]] = {
+CALLS: dict[str, Callable[..., object]] = {
     "numpy._core.multiarray.scalar": _scalar,
     "numpy._core.numeric._frombuffer": _from_buffer,
     "builtins.tuple": lambda items: tuple(_items(items)),
@@ -221,7 +232,7 @@ CALLS: dict[str, Callable[..., Any]] = {
 }
 
 # What `name(*args)` becomes once it is given its state, from `(args, state)`.
-STATES: dict[str, Callable[[Any, Any], Any]] = {
+STATES: dict[str, Callable[[object, object], object]] = {
     "numpy.dtype": _dtype,
     ARRAY: _array,
     "uuid.UUID": _uuid,

@@ -5,7 +5,6 @@ from __future__ import annotations
 import json
 import zlib
 from collections.abc import Mapping
-from typing import Any
 
 import numpy as np
 import safetensors
@@ -62,7 +61,7 @@ def _metadata(content: bytes) -> dict[str, str]:
     return metadata
 
 
-def parsed(text: str | bytes, what: str) -> dict[str, Any]:
+def parsed(text: str | bytes, what: str) -> dict[str, object]:
     try:
         document = json.loads(text)
     except (ValueError, RecursionError) as error:
@@ -100,7 +99,7 @@ def _with_plain_bools(arrays: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
     return {name: np.asarray(x.view(np.uint8) != 0) if x.dtype == bool else x for name, x in arrays.items()}
 
 
-def _array(name: str, dtype: str, shape: list[int], data: Any) -> np.ndarray:
+def _array(name: str, dtype: str, shape: list[int], data: bytes) -> np.ndarray:
     if dtype not in _DTYPES:
         raise Malformed(f"{name!r} has the dtype {dtype}, which oarlock lacks")
     try:

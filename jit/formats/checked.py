@@ -10,14 +10,14 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeGuard
 
 from oarlock.eager.serialization.files import Malformed
 from oarlock.runtime.dtypes import DType
 from oarlock.runtime.ir import instructions as ins
 from oarlock.runtime.ir.builder import Builder
 from oarlock.runtime.ir.graph import Value
-from oarlock.runtime.ir.symbolic import Bool, Shape, Sym, greatest, is_number, kind_of
+from oarlock.runtime.ir.symbolic import Bool, Int, Number, Shape, Sym, greatest, is_number, kind_of
 from oarlock.runtime.ir.types import SIZE, ListType, ScalarType, TensorType
 from oarlock.runtime.ops import movement, sources
 from oarlock.runtime.ops.op import Op
@@ -37,11 +37,17 @@ class Stack:
     """A list with what is needed to check its uses: its length, and for each axis a list of its items' sizes."""
 
     items: Value
-    length: Any
+    length: Int
     sizes: tuple[Value, ...]
 
 
-def is_tensor(image: Any) -> bool:
+# What a value of the file is while its graph is built: a number, plain or symbolic, a tensor or a list.
+Image = Number | Value | Stack
+# A type in a file. The sizes of a tensor may also be `Carried`, or None for whatever arrives.
+Declared = TensorType | ScalarType | ListType
+
+
+def is_tensor(image: object) -> TypeGuard[Value]:
     return type(image) is Value
 
 
@@ -50,18 +56,13 @@ def _rank(kind: ListType) -> int:
 
 
 class CheckedBuilder(Builder):
-    """Its images of a file's values are numbers (plain or symbolic), tensors (`Value`s) and `Stack`s.
-
-    A declared type is a type whose sizes may also be `Carried`, or None for whatever arrives.
-    """
-
     misfit: Exception = ValueError("sizes do not fit")
 
     def check(self, test: Bool, error: Exception | None) -> None:
         """No check is silent, since a NumPy kernel may accept what its shape rule does not."""
         super().check(test, error or self.misfit)
 
-    def ensure(self, test: Any, problem: str, kind: type[Exception] = ValueError) -> None:
+    def ensure(self, test: Number, problem: str, kind: type[Exception] = ValueError) -> None:
         if type(test) is Sym:
             self.check(test, kind(problem))
         elif not test:
@@ -75,7 +76,9 @@ class CheckedBuilder(Builder):
         self.ensure(elements <= MOST_ELEMENTS, f"a tensor has more than {MOST_ELEMENTS} elements")
         return shape
 
-    def op(self, op: Op, inputs: Sequence[Value], attrs: dict[str, Any], recorded: bool = False) -> list[Any]:
+    def op(
+        self, op: Op, inputs: Sequence[Value], attrs: dict[str, Any], recorded: bool = False
+    ) -> list[Image]:
         """The result, then each of its sizes that depends on the data."""
         types = [value.tensor_type for value in inputs]
         kind = IndexError if "window" in attrs else ValueError
@@ -98,18 +101,23 @@ class CheckedBuilder(Builder):
             self.ensure(is_inside(entry, room), "a slice leaves its tensor", IndexError)
 
     def zeros(self, shape: Shape, dtype: DType) -> Value:
-        return self.op(sources.full, [], {"shape": shape, "value": 0, "dtype": dtype})[0]
+        (zeros,) = self.op(sources.full, [], {"shape": shape, "value": 0, "dtype": dtype})
+        assert is_tensor(zeros)
+        return zeros
 
-    def fit(self, image: Any, kind: TensorType) -> Value:
+    def fit(self, image: Image | None, kind: TensorType) -> Value:
         """A tensor, once it is sure to be of this type. A size of None is any."""
-        if not is_tensor(image) or image.type.dtype is not kind.dtype or image.type.rank != kind.rank:
+        if not is_tensor(image) or (image.tensor_type.dtype, image.tensor_type.rank) != (
+            kind.dtype,
+            kind.rank,
+        ):
             raise Malformed(f"{getattr(image, 'type', 'a value')} is given where {kind} is declared")
-        for size, declared in zip(image.type.shape, kind.shape):
+        for size, declared in zip(image.tensor_type.shape, kind.shape):
             if declared is not None:
                 self.ensure(size == declared, "a tensor does not have its declared shape")
         return image
 
-    def fit_number(self, image: Any, kind: ScalarType) -> Value:
+    def fit_number(self, image: Image | None, kind: ScalarType) -> Value:
         if not is_number(image) or kind_of(image) is not kind.kind:
             raise Malformed(f"another value is given where {kind} is declared")
         if kind.nonnegative:
@@ -118,40 +126,41 @@ class CheckedBuilder(Builder):
 
     # Where paths meet
 
-    def arrivals(self, declared: Sequence[Any]) -> tuple[list[Value], list[Any]]:
+    def arrivals(self, declared: Sequence[Declared]) -> tuple[list[Value], list[Image]]:
         """New values for a branch's results or a loop's params, and the images that they make up."""
-        numbers = {at: Value(kind) for at, kind in enumerate(declared) if type(kind) is ScalarType}
+        numbers = {at: Value(kind) for at, kind in enumerate(declared) if isinstance(kind, ScalarType)}
         values: list[Value] = []
-        images: list[Any] = []
+        images: list[Image] = []
         for at, kind in enumerate(declared):
-            if at in numbers:
-                parts, image = [numbers[at]], Sym.of(numbers[at])
-            elif type(kind) is ListType:
-                parts = [Value(kind), Value(SIZE), *(Value(ListType(SIZE)) for _ in range(_rank(kind)))]
-                image = Stack(parts[0], Sym.of(parts[1]), tuple(parts[2:]))  # type: ignore[assignment]
+            if isinstance(kind, ScalarType):
+                values.append(numbers[at])
+                images.append(Sym.of(numbers[at]))
+            elif isinstance(kind, ListType):
+                items, length = Value(kind), Value(SIZE)
+                sizes = tuple(Value(ListType(SIZE)) for _ in range(_rank(kind)))
+                values += [items, length, *sizes]
+                images.append(Stack(items, Sym.of(length), sizes))
             else:
                 opened = {axis: Value(SIZE) for axis, size in enumerate(kind.shape) if size is None}
                 shape = _resolved(kind.shape, {at: Sym.of(value) for at, value in numbers.items()})
                 shape = tuple(Sym.of(opened[axis]) if n is None else n for axis, n in enumerate(shape))
-                image = Value(TensorType(shape, kind.dtype))  # type: ignore[assignment]
-                parts = [*opened.values(), image]  # type: ignore[list-item]
-            values += parts
-            images.append(image)
+                tensor = Value(TensorType(shape, kind.dtype))
+                values += [*opened.values(), tensor]
+                images.append(tensor)
         return values, images
 
-    def departures(self, declared: Sequence[Any], images: Sequence[Any]) -> list[Value]:
+    def departures(self, declared: Sequence[Declared], images: Sequence[Image | None]) -> list[Value]:
         """What a path gives for `arrivals`. For None, which it has no value for, it gives zeros."""
-        numbers = {
-            at: kind.kind() if image is None else image
-            for at, (kind, image) in enumerate(zip(declared, images))
-            if type(kind) is ScalarType
-        }
-        fitted = {at: self.fit_number(image, declared[at]) for at, image in numbers.items()}
+        numbers, fitted = {}, {}
+        for at, (kind, image) in enumerate(zip(declared, images)):
+            if isinstance(kind, ScalarType):
+                numbers[at] = kind.kind() if image is None else image
+                fitted[at] = self.fit_number(numbers[at], kind)
         values = []
         for at, (kind, image) in enumerate(zip(declared, images)):
-            if at in fitted:
+            if isinstance(kind, ScalarType):
                 values.append(fitted[at])
-            elif type(kind) is ListType:
+            elif isinstance(kind, ListType):
                 stack = self.new_list(kind) if image is None else image
                 if type(stack) is not Stack or repr(stack.items.type) != repr(kind):
                     raise Malformed(f"another value is given where {kind} is declared")
@@ -164,9 +173,9 @@ class CheckedBuilder(Builder):
                 shape = _resolved(kind.shape, numbers)
                 if image is None:
                     image = self.zeros(tuple(0 if size is None else size for size in shape), kind.dtype)
-                self.fit(image, TensorType(shape, kind.dtype))
-                opened = [size for size, known in zip(image.type.shape, shape) if known is None]
-                values += [*map(self.number, opened), image]
+                tensor = self.fit(image, TensorType(shape, kind.dtype))
+                opened = [size for size, known in zip(tensor.tensor_type.shape, shape) if known is None]
+                values += [*map(self.number, opened), tensor]
         return values
 
     # Lists
@@ -175,7 +184,7 @@ class CheckedBuilder(Builder):
         sizes = tuple(self.emit(ins.LIST_NEW, [], ListType(SIZE)) for _ in range(_rank(kind)))
         return Stack(self.emit(ins.LIST_NEW, [], kind), 0, sizes)
 
-    def pushed(self, stack: Stack, image: Any) -> Stack:
+    def pushed(self, stack: Stack, image: Image | None) -> Stack:
         kind = stack.items.list_type.item
         assert isinstance(kind, ScalarType | TensorType), "a file's lists hold numbers or tensors"
         item = self.fit_number(image, kind) if type(kind) is ScalarType else self.fit(image, kind)
@@ -191,7 +200,7 @@ class CheckedBuilder(Builder):
         items, *columns = [self.emit(ins.LIST_POP, [part], part.type) for part in (stack.items, *stack.sizes)]
         return Stack(items, stack.length - 1, tuple(columns))
 
-    def _item_shape(self, stack: Stack, declared: Any, extra: int) -> Shape:
+    def _item_shape(self, stack: Stack, declared: Declared, extra: int) -> Shape:
         kind = stack.items.list_type.item
         if (
             type(kind) is not TensorType
@@ -205,7 +214,7 @@ class CheckedBuilder(Builder):
         )
         return declared.shape[extra:]
 
-    def item(self, stack: Stack, distance: Any, declared: Any) -> Any:
+    def item(self, stack: Stack, distance: Int, declared: Declared) -> Image:
         self.ensure((distance >= 0) & (distance < stack.length), "list index out of range", IndexError)
         get = lambda column, kind: self.emit(ins.LIST_GET, [column, self.number(distance)], kind)
         if type(stack.items.list_type.item) is ScalarType:
@@ -214,12 +223,13 @@ class CheckedBuilder(Builder):
             self.ensure(Sym.of(get(column, SIZE)) == size, "a list's item does not have its declared shape")
         return get(stack.items, declared)
 
-    def stacked(self, stack: Stack, declared: Any, recorded: bool) -> Value:
+    def stacked(self, stack: Stack, declared: Declared, recorded: bool) -> Value:
         shape = self._item_shape(stack, declared, 1)
+        assert isinstance(declared, TensorType)
         self.ensure(stack.length > 0, "a list of tensors to join is empty")
         self.ensure(stack.length == declared.shape[0], "a list does not have its declared length")
 
-        def compare(_: Any, *sizes: Value) -> list[Value]:
+        def compare(_: Int, *sizes: Value) -> list[Value]:
             for size, wanted in zip(sizes, shape):
                 self.ensure(Sym.of(size) == wanted, "stack: the tensors in the list differ in shape")
             return []

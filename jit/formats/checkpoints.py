@@ -36,7 +36,7 @@ class _TooDeep(Exception):
     pass
 
 
-def _standard_dict(model: dict[Any, Any], entries: dict[Any, Any]) -> dict[Any, Any]:
+def _standard_dict(model: dict[object, object], entries: dict[object, object]) -> Mapping[object, object]:
     if isinstance(model, defaultdict) and rebuilding.default_factory(model.default_factory):
         return defaultdict(model.default_factory, entries)
     if isinstance(model, Counter):
@@ -44,18 +44,20 @@ def _standard_dict(model: dict[Any, Any], entries: dict[Any, Any]) -> dict[Any, 
     return OrderedDict(entries) if isinstance(model, OrderedDict) else entries
 
 
-def _rebuilt(obj: Any, leaf: Callable[[Any], Any], is_leaf: Callable[[Any], bool] = lambda _: False) -> Any:
+def _rebuilt(
+    obj: object, leaf: Callable[[object], object], is_leaf: Callable[[object], bool] = lambda _: False
+) -> Any:
     """`obj` in standard containers, with `leaf(item)` for the rest. What is shared stays shared."""
-    done: dict[int, tuple[Any, Any]] = {}
+    done: dict[int, tuple[object, object]] = {}
 
-    def visit(item: Any, depth: int) -> Any:
+    def visit(item: object, depth: int) -> object:
         if id(item) not in done:
             if depth > MOST_DEPTH:
                 raise _TooDeep
             done[id(item)] = item, make(item, depth + 1)
         return done[id(item)][1]
 
-    def make(item: Any, depth: int) -> Any:
+    def make(item: object, depth: int) -> object:
         if isinstance(item, dict):
             return _standard_dict(item, {key: visit(part, depth) for key, part in item.items()})
         if isinstance(item, deque):
@@ -68,7 +70,7 @@ def _rebuilt(obj: Any, leaf: Callable[[Any], Any], is_leaf: Callable[[Any], bool
     return visit(obj, 0)
 
 
-def _options(caller: str, configs: dict[str, Any], **defaults: bool) -> list[bool]:
+def _options(caller: str, configs: Mapping[str, bool | None], **defaults: bool) -> list[bool]:
     for name, value in configs.items():
         if name not in defaults:
             raise ValueError(
@@ -76,12 +78,14 @@ def _options(caller: str, configs: dict[str, Any], **defaults: bool) -> list[boo
             )
         if not isinstance(value, bool | None):
             raise TypeError(f"{caller}: {name} must be True or False, not {value!r}")
-    return [default if configs.get(name) is None else configs[name] for name, default in defaults.items()]
+    return [
+        default if configs.get(name) is None else bool(configs[name]) for name, default in defaults.items()
+    ]
 
 
-def _is_state_dict(obj: Any) -> bool:
-    def holds_tensors(item: Any) -> bool:
-        found: list[Any] = []
+def _is_state_dict(obj: object) -> bool:
+    def holds_tensors(item: object) -> bool:
+        found: list[object] = []
         _rebuilt(item, found.append)
         return any(isinstance(leaf, Tensor | Layer) for leaf in found)
 
@@ -91,12 +95,12 @@ def _is_state_dict(obj: Any) -> bool:
     )
 
 
-def _write_pickle(obj: Any, stream: BinaryIO, protocol: int, partner: str | None = None) -> str:
+def _write_pickle(obj: object, stream: BinaryIO, protocol: int, partner: str | None = None) -> str:
     """A flat state dict holds arrays and a table of their names. Elsewhere a tensor is `(name, array)`."""
     if type(protocol) is not int or not 2 <= protocol <= 4:
         raise ValueError(f"save: protocol must be 2, 3 or 4, not {protocol!r}")
 
-    def stored(item: Any) -> Any:
+    def stored(item: object) -> object:
         if isinstance(item, Layer):
             raise ValueError(
                 f"save: a {type(item).__name__} is a Layer; save its state_dict(), or use jit.save"
@@ -111,7 +115,7 @@ def _write_pickle(obj: Any, stream: BinaryIO, protocol: int, partner: str | None
         plain = _rebuilt(obj, stored)
     except _TooDeep:
         raise ValueError(f"save: the object holds itself, or is nested more than {MOST_DEPTH} deep") from None
-    if is_flat:
+    if is_flat and isinstance(obj, dict):
         plain = {**plain, NAME_TABLE: {key: x.name for key, x in obj.items() if isinstance(x, Tensor)}}
     if protocol < 4 and isinstance(plain, dict):
         _cut_slices(plain)
@@ -124,7 +128,7 @@ def _write_pickle(obj: Any, stream: BinaryIO, protocol: int, partner: str | None
         ) from error
 
 
-def _cut_slices(state: dict[Any, Any]) -> None:
+def _cut_slices(state: dict[object, Any]) -> None:
     """Protocols 2 and 3 hold no array of 4 GiB. The key keeps its place, which the joined slices will take."""
     for key, item in list(state.items()):
         if type(key) is str and type(item) is np.ndarray and item.nbytes > _SLICE_BYTES:
@@ -134,7 +138,7 @@ def _cut_slices(state: dict[Any, Any]) -> None:
             state.setdefault(_SPLIT_TABLE, {})[key] = {"OriginShape": item.shape, "slices": list(slices)}
 
 
-def _rehearse_loading(plain: Any, protocol: int) -> None:
+def _rehearse_loading(plain: object, protocol: int) -> None:
     """Reads back all but the arrays of numbers, so that no file which `load` refuses replaces a good one."""
     skeleton = _rebuilt(plain, lambda x: None if type(x) is np.ndarray and x.dtype.kind in "biufc" else x)
     pickles.dump(skeleton, buffer := io.BytesIO(), protocol)
@@ -152,7 +156,7 @@ def _listed(names: list[str]) -> str:
     return ", ".join(ascii(name[:200])[1:-1] for name in names[:20])
 
 
-def _write_safetensors(obj: Any, stream: BinaryIO) -> None:
+def _write_safetensors(obj: object, stream: BinaryIO) -> None:
     if not isinstance(obj, Mapping):
         raise TypeError(f"save: a safetensors file holds a dict of tensors, not a {type(obj).__name__}")
     for key, item in obj.items():
@@ -165,7 +169,7 @@ def _write_safetensors(obj: Any, stream: BinaryIO) -> None:
     stream.write(tensor_files.packed(arrays, {}))
 
 
-def save(obj: Any, path: PathLike | io.BytesIO, protocol: int = 4, **configs: bool) -> None:
+def save(obj: object, path: PathLike | io.BytesIO, protocol: int = 4, **configs: bool) -> None:
     """Writes a state dict, a tensor, or lists, tuples and dicts of tensors and plain values.
 
     The file is a pickle that Paddle reads, or safetensors if its name ends in `.safetensors` or with
@@ -185,7 +189,7 @@ def save(obj: Any, path: PathLike | io.BytesIO, protocol: int = 4, **configs: bo
         _write_safetensors(obj, stream) if as_safetensors else _write_pickle(obj, stream, protocol)
 
 
-def save_pair(prefix: str, parameters: Any, optimizer: Any, protocol: int = 4) -> None:
+def save_pair(prefix: str, parameters: object, optimizer: object, protocol: int = 4) -> None:
     """Writes `prefix.pdparams` and `prefix.pdopt`. The second names the first, so it is the first to be renamed."""
     with replacing(f"{prefix}.pdopt", f"{prefix}.pdparams") as (second, first):
         _write_pickle(optimizer, second, protocol, _write_pickle(parameters, first, protocol))
@@ -200,7 +204,7 @@ def check_pair(prefix: str, way_out: str) -> None:
             )
 
 
-def _tensor(array: np.ndarray, name: Any = None) -> Any:
+def _tensor(array: np.ndarray, name: object = None) -> object:
     """An array of a dtype that no tensor has stays an array."""
     try:
         as_dtype(array.dtype)
@@ -212,7 +216,7 @@ def _tensor(array: np.ndarray, name: Any = None) -> Any:
     return tensor
 
 
-def _join_slices(state: dict[Any, Any]) -> None:
+def _join_slices(state: dict[object, Any]) -> None:
     try:
         for key, parts in state.pop(_SPLIT_TABLE).items():
             state[key] = np.concatenate([state.pop(name) for name in parts["slices"]]).reshape(
@@ -222,10 +226,10 @@ def _join_slices(state: dict[Any, Any]) -> None:
         raise Malformed("it is damaged: the slices of a large array do not fit together") from None
 
 
-def _read_pickle(stream: BinaryIO, return_numpy: bool, keep_name_table: bool) -> Any:
+def _read_pickle(stream: BinaryIO, return_numpy: bool, keep_name_table: bool) -> object:
     """As in Paddle, bare arrays become tensors unless the file marks its tensors."""
 
-    def tensor(array: np.ndarray, name: Any = None) -> Any:
+    def tensor(array: np.ndarray, name: object = None) -> object:
         if return_numpy:
             return array
         array = array.copy() if id(array) in used else array  # each tensor owns its memory
@@ -234,7 +238,7 @@ def _read_pickle(stream: BinaryIO, return_numpy: bool, keep_name_table: bool) ->
 
     used: set[int] = set()
     obj, placeholders = pickles.load(stream, tensor)
-    leaves: list[Any] = []
+    leaves: list[object] = []
     try:
         _rebuilt(obj, leaves.append, is_named_array)
     except _TooDeep:
@@ -251,7 +255,7 @@ def _read_pickle(stream: BinaryIO, return_numpy: bool, keep_name_table: bool) ->
     return _rebuilt(obj, lambda x: tensor(x) if type(x) is np.ndarray else x)
 
 
-def _read(stream: BinaryIO, insist: bool, return_numpy: bool, keep_name_table: bool) -> Any:
+def _read(stream: BinaryIO, insist: bool, return_numpy: bool, keep_name_table: bool) -> object:
     start = stream.read(9)
     stream.seek(-len(start), os.SEEK_CUR)
     if not (insist or tensor_files.starts_like_one(start)):

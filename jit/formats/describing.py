@@ -5,8 +5,7 @@ from __future__ import annotations
 import math
 import os
 from collections import Counter, deque
-from collections.abc import Iterator, Mapping
-from typing import Any
+from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 
@@ -27,7 +26,7 @@ from .model_files import SUFFIX, model_file, read_model
 _MOST_ENTRIES = 10_000  # a pickle can name one container many times over
 
 
-def describe(path: Any, with_graphs: bool = False) -> str:
+def describe(path: object, with_graphs: bool = False) -> str:
     name = file_name(path, "inspect")
     is_model = name.endswith(SUFFIX) or os.path.isfile(name + SUFFIX) or not os.path.exists(name)
     lines = _model(name, with_graphs) if is_model else _checkpoint(name)
@@ -63,12 +62,12 @@ def _graph(title: str, function: ClosedFunction, with_graph: bool) -> Iterator[s
         if isinstance(node.op, Op) or node.regions or node.op.name == "grad"
     ]
     counts = ", ".join(f"{name} x{n}" for name, n in Counter(node.op.name for node in nodes).most_common())
-    yield f"  {title}: {len(nodes)} ops" + f" ({counts})" * bool(nodes)
+    yield f"  {title}: {len(nodes)} ops ({counts})" if nodes else f"  {title}: 0 ops"
     if with_graph:
         yield from (f"    {line}" for line in graph_text(function.graph).splitlines())
 
 
-def _form(tree: Any, graph: Region) -> str:
+def _form(tree: object, graph: Region) -> str:
     if type(tree) is Slot:
         kind = graph.results[tree.index].type
         if type(kind) is not TensorType:
@@ -91,7 +90,7 @@ def _checkpoint(name: str) -> Iterator[str]:
         yield f"Only the first {_MOST_ENTRIES:,} entries are counted."
 
 
-def _entries(obj: Any, path: str) -> Iterator[tuple[str, Any]]:
+def _entries(obj: object, path: str) -> Iterator[tuple[str, object]]:
     if isinstance(obj, Mapping | list | tuple | deque) and obj:
         for key, item in obj.items() if isinstance(obj, Mapping) else enumerate(obj):
             yield from _entries(item, f"{path}/{key}" if path else str(key))
@@ -99,8 +98,8 @@ def _entries(obj: Any, path: str) -> Iterator[tuple[str, Any]]:
         yield path, obj
 
 
-def _table(rows: list[tuple[str, Any, str]]) -> Iterator[str]:
-    def text(item: Any) -> str:
+def _table(rows: Sequence[tuple[str, object, str]]) -> Iterator[str]:
+    def text(item: object) -> str:
         if isinstance(item, Tensor | np.ndarray):
             return f"{item.dtype.label if isinstance(item, Tensor) else item.dtype}{shape_text(item.shape)}"
         if isinstance(item, NAMESPACES):  # it may hold one container many times over

@@ -5,9 +5,9 @@ from __future__ import annotations
 import json
 import os
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import get_args
 
 import numpy as np
 
@@ -21,7 +21,7 @@ from oarlock.eager.serialization.files import VERSION, Malformed, reading, repla
 from oarlock.runtime.ir.symbolic import freeze
 
 from ..errors import ExportError
-from ..function.closed import ClosedFunction, Weight, unused_name
+from ..function.closed import ClosedFunction, Weight, WeightKind, unused_name
 from . import fields, vocabulary
 from .fields import field
 from .reading import graph_from
@@ -29,7 +29,7 @@ from .writing import graph_data
 
 SUFFIX = ".oarlock.safetensors"
 _MODEL = "oarlock.model"
-_KINDS = ("parameter", "buffer", "constant")
+_KINDS: dict[str, WeightKind] = {kind: kind for kind in get_args(WeightKind)}
 
 
 @dataclass(frozen=True)
@@ -71,7 +71,7 @@ class _Tensors:
         self.persistable = set() if layer is None else set(Layer.state_dict(layer, use_hook=False))
         self.weights: dict[int, tuple[str, Weight]] = {}
         self.arrays: dict[str, np.ndarray] = {}
-        self._constants: dict[Any, str] = {}
+        self._constants: dict[Hashable, str] = {}
 
     def _add(self, name: str, array: np.ndarray, is_held: bool = False) -> str:
         name = name if is_held else unused_name(name, self.arrays.keys() | self.held.keys())
@@ -104,7 +104,7 @@ class _Tensors:
                 "holds each on its own, so after loading no update or gradient passes between them."
             )
 
-    def data(self) -> dict[str, Any]:
+    def data(self) -> dict[str, object]:
         stored = self.weights.values()
         members = [
             {"name": name, "weight": self.weights[id(x)][0], "persistable": name in self.persistable}
@@ -163,7 +163,7 @@ def model_from(content: bytes) -> Model:
     return _model_from(data, arrays, int(version), unique_name.generate("translated_layer"))
 
 
-def _model_from(data: Any, arrays: Mapping[str, np.ndarray], version: int, owner: str | None) -> Model:
+def _model_from(data: object, arrays: Mapping[str, np.ndarray], version: int, owner: str | None) -> Model:
     weights = {
         name: _weight(name, entry, arrays, owner) for name, entry in field(data, "weights", dict).items()
     }
@@ -188,9 +188,9 @@ def _model_from(data: Any, arrays: Mapping[str, np.ndarray], version: int, owner
     return Model(functions, members, version)
 
 
-def _weight(name: str, data: Any, arrays: Mapping[str, np.ndarray], owner: str | None) -> Weight:
+def _weight(name: str, data: object, arrays: Mapping[str, np.ndarray], owner: str | None) -> Weight:
     """Without an `owner` to name a parameter after, the weight is only looked at."""
-    kind: Any = fields.one_of(field(data, "kind"), _KINDS, "a kind of weight")
+    kind = _KINDS[fields.one_of(field(data, "kind"), _KINDS, "a kind of weight")]
     array = arrays[fields.one_of(name, arrays, "the name of a tensor in the file")]
     trainable = field(data, "trainable", bool) & fields.dtype(array.dtype.name).differentiable
     tensor = wrap(array) if owner is None else placement.placed(wrap(array), placement.default())
@@ -199,7 +199,7 @@ def _weight(name: str, data: Any, arrays: Mapping[str, np.ndarray], owner: str |
     return Weight(name, tensor, kind, trainable)
 
 
-def _member(data: Any, weights: Mapping[str, Weight]) -> Member:
+def _member(data: object, weights: Mapping[str, Weight]) -> Member:
     name = field(data, "name", str)
     if name.count(".") > vocabulary.MOST_NESTING:
         raise Malformed(f"layers are nested more than {vocabulary.MOST_NESTING} deep")

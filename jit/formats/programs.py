@@ -70,7 +70,7 @@ def _weight(builder: ProgramBuilder, variable: Variable, scope: Scope) -> Weight
 def load_into(
     prefix: str, builder: ProgramBuilder, startup: ProgramBuilder, scope: Scope
 ) -> tuple[list[str], list[Value]]:
-    """Appends the model's `forward`, for evaluation, to an empty builder. Gives its feeds' names and its results."""
+    """Appends the model's `forward`, for evaluation, to an empty program. Gives its feeds' names and its results."""
     with eagerly():
         modes = read_model(prefix).functions.get("forward")
     if modes is None or not _gives_only_tensors(modes.eval):

@@ -1,7 +1,7 @@
 """What version 1 of the model format may hold. A released file must open forever, so an entry never changes.
 
 A new op needs an entry at once only if `signature` cannot read one from its declaration, and otherwise by the next
-release. To rename or alter one, raise `files.VERSION` and translate the old form in `reading`.
+release. To rename or alter one, raise `files.VERSION` and translate the old form in `reading_nodes`.
 """
 
 from __future__ import annotations

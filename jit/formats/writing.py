@@ -7,7 +7,6 @@ import os
 import re
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
 
 import numpy as np
 
@@ -15,8 +14,8 @@ from oarlock.eager.core import trees
 from oarlock.runtime.dtypes import DType
 from oarlock.runtime.ir import instructions as ins
 from oarlock.runtime.ir.graph import Node, Region, Value
-from oarlock.runtime.ir.symbolic import Sym
-from oarlock.runtime.ir.types import ListType, ScalarType
+from oarlock.runtime.ir.symbolic import Size, Sym
+from oarlock.runtime.ir.types import ListType, ScalarType, TensorType, Type
 from oarlock.runtime.ops.op import Op
 
 from ..capture.control.paths import Raised
@@ -43,7 +42,7 @@ _SYMBOL = re.compile(r"\bs\d+\b")
 
 def graph_data(
     function: ClosedFunction, weight_name: Callable[[Weight], str], array_name: Callable[[np.ndarray], str]
-) -> dict[str, Any]:
+) -> dict[str, object]:
     """The two functions put a tensor in the file, and give its name there."""
     graph, writer = function.graph, _JsonWriter(function.graph, array_name)
     return {
@@ -96,7 +95,7 @@ def _selection(selection: Selection, array_name: Callable[[np.ndarray], str]) ->
     }
 
 
-def _source(source: ParamSource, weight_name: Callable[[Weight], str]) -> dict[str, Any]:
+def _source(source: ParamSource, weight_name: Callable[[Weight], str]) -> dict[str, object]:
     if isinstance(source, Input):
         return {"input": source.index}
     if isinstance(source, InputSize):
@@ -107,14 +106,14 @@ def _source(source: ParamSource, weight_name: Callable[[Weight], str]) -> dict[s
     return {"random": source.value}
 
 
-def _plain(item: Any) -> Any:
+def _plain(item: object) -> object:
     item = item.item() if isinstance(item, np.generic) else item
     if isinstance(item, complex):
         return {"complex": [_plain(item.real), _plain(item.imag)]}
     return {"float": str(item)} if isinstance(item, float) and not math.isfinite(item) else item
 
 
-def _tree(tree: Any) -> Any:
+def _tree(tree: object) -> object:
     if type(tree) is Slot:
         return {"slot": tree.index}
     if type(tree) is Either:
@@ -154,7 +153,7 @@ class _JsonWriter:
     def listed(self, values: Sequence[Value]) -> list[int | None]:
         return [None if _is_undefined(value) else self.id(value) for value in values]
 
-    def region(self, region: Region) -> dict[str, Any]:
+    def region(self, region: Region) -> dict[str, object]:
         nodes = [self.node(node) for node in region.nodes if self._is_stored(node)]
         return {"nodes": nodes, "results": self.listed(region.results)}
 
@@ -162,11 +161,11 @@ class _JsonWriter:
     def _is_stored(node: Node) -> bool:
         return node.op is not ins.UNDEFINED and (node.op is not ins.CHECK or node.attrs["error"] is not None)
 
-    def node(self, node: Node) -> dict[str, Any]:
+    def node(self, node: Node) -> dict[str, object]:
         name = node.op.name
         if not (vocabulary.signature(name) if isinstance(node.op, Op) else name in vocabulary.INSTRUCTIONS):
             raise ExportError(f"the model format has no op `{name}`", node.location)
-        data: dict[str, Any] = {"op": name, "in": self.listed(node.inputs)}
+        data: dict[str, object] = {"op": name, "in": self.listed(node.inputs)}
         if isinstance(node.op, Op) and node.attrs:
             data["attrs"] = self.attributes(node.attrs)
         elif not isinstance(node.op, Op):
@@ -178,7 +177,7 @@ class _JsonWriter:
             data["at"] = [os.path.basename(node.location.file), node.location.line]
         return data
 
-    def instruction(self, node: Node) -> dict[str, Any]:
+    def instruction(self, node: Node) -> dict[str, object]:
         match node.op:
             case ins.COND:
                 then, otherwise = map(self.region, node.regions)
@@ -207,7 +206,7 @@ class _JsonWriter:
                 return counts | {flag: bool(node.attrs[flag]) for flag in ("retain", "create_graph")}
         return {}
 
-    def alias(self, alias: Alias, graph: Region) -> dict[str, Any]:
+    def alias(self, alias: Alias, graph: Region) -> dict[str, object]:
         data = {"result": _tree(alias.result)}
         if isinstance(alias, ParamAlias):
             return data | {"param": alias.param}
@@ -227,7 +226,7 @@ class _JsonWriter:
     def attributes(self, attrs: Mapping[str, object]) -> dict[str, object]:
         return {key: self.attribute(item) for key, item in attrs.items()}
 
-    def attribute(self, item: Any) -> Any:
+    def attribute(self, item: object) -> object:
         if type(item) is Sym:
             if item.atom is not None:
                 return {"value": self.id(item.atom)}
@@ -238,21 +237,22 @@ class _JsonWriter:
             return self.array_name(item)
         return item.label if isinstance(item, DType) else _plain(item)
 
-    def type(self, kind: Any, size_data: Callable[[Any], Any]) -> Any:
+    def type(self, kind: Type, size_data: Callable[[Size], object]) -> object:
         if isinstance(kind, ScalarType):
             return "size" if kind.nonnegative else kind.kind.__name__
         if isinstance(kind, ListType):
             return {"list": self.type(kind.item, lambda size: None)}
+        assert isinstance(kind, TensorType)
         return {"dtype": kind.dtype.label, "shape": list(map(size_data, kind.shape))}
 
-    def carried(self, values: list[Value]) -> list[Any]:
+    def carried(self, values: list[Value]) -> list[object]:
         """The types of what a branch gives or a loop carries.
 
         A size that was computed for one path may be negative or vast on another, where the tensor does not exist.
         """
         places = {value: at for at, value in enumerate(values)}
 
-        def size_data(size: Any, value: Value) -> Any:
+        def size_data(size: Size, value: Value) -> object:
             if type(size) is not Sym:
                 return size
             if value in self.perhaps_undefined:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Callable, Hashable, Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -14,7 +14,7 @@ from oarlock.eager.core.origin import user_location
 from oarlock.runtime.ir import graph as ir
 from oarlock.runtime.ir import instructions as ins
 from oarlock.runtime.ir.builder import Builder
-from oarlock.runtime.ir.primitive import Effect, Primitive
+from oarlock.runtime.ir.primitive import Effect, Primitive, TensorOp
 from oarlock.runtime.ir.symbolic import Int, Sym, negate
 from oarlock.runtime.ir.types import INT
 from oarlock.runtime.ops import movement
@@ -202,12 +202,14 @@ class ProgramBuilder(Builder):
             tracked.update(value for value in made if not tracked.isdisjoint(_gradient_sources(node, value)))
         return node
 
-    def apply(self, op: Any, inputs: Any, attrs: dict[str, Any], recorded: bool = False) -> ir.Value:
+    def apply(
+        self, op: TensorOp, inputs: Sequence[ir.Value], attrs: dict[str, Any], recorded: bool = False
+    ) -> ir.Value:
         """Paddle's `expand` primitive adds no axes, so a `reshape` shows before one that does.
 
         The expansion starts from the old shape again, or its own gradient would be summed in another order.
         """
-        shape = inputs[0].type.shape if op is movement.expand else None
+        shape = inputs[0].tensor_type.shape if op is movement.expand else None
         if shape is None or len(shape) == len(attrs["shape"]) or self.log.group or running_call()[0]:
             return super().apply(op, inputs, attrs, recorded)
         raised = (1,) * (len(attrs["shape"]) - len(shape)) + shape
@@ -234,7 +236,7 @@ class ProgramBuilder(Builder):
             self.check(test if truth else negate(test), ValueError(at_user_line(message)))
         return truth
 
-    def lacks(self, what: str, atoms: Any) -> BaseException:
+    def lacks(self, what: str, atoms: Iterable[ir.Value]) -> BaseException:
         message = f"{what} needs a size or a value that a static program has only when it runs"
         return TypeError(at_user_line(f"{message}; give static.data a fixed size there"))
 

@@ -11,10 +11,12 @@ from oarlock.eager.core import trees
 from oarlock.eager.core.arrays import value_in
 from oarlock.eager.core.dispatch import apply
 from oarlock.eager.core.mode import state as mode
+from oarlock.eager.core.tracer import Output, State
 from oarlock.runtime.dtypes import as_dtype
 from oarlock.runtime.ir import graph as ir
 from oarlock.runtime.ir import instructions as ins
-from oarlock.runtime.ir.symbolic import Sym, atoms_in, convert, require, same
+from oarlock.runtime.ir.primitive import Primitive
+from oarlock.runtime.ir.symbolic import Int, Sym, atoms_in, convert, require, same
 from oarlock.runtime.ir.types import INT, SIZE, ListType, TensorType
 from oarlock.runtime.ops import movement, sources
 
@@ -36,7 +38,7 @@ def _matched(function: Callable[..., object], first: object, other: object, what
         raise ValueError(at_user_line(message)) from None
 
 
-def truth(tracer: StaticTracer, test: Any, what: str) -> ir.Value:
+def truth(tracer: StaticTracer, test: object, what: str) -> ir.Value:
     if isinstance(test, bool):
         return tracer.builder.number(test)
     if not isinstance(test, Tensor):
@@ -49,11 +51,13 @@ def truth(tracer: StaticTracer, test: Any, what: str) -> ir.Value:
     )
 
 
-def _as_value(tracer: StaticTracer, leaf: Any, what: str, other: Any = None) -> ir.Value:
+def _as_value(tracer: StaticTracer, leaf: object, what: str, other: object = None) -> ir.Value:
     """A Python number becomes a tensor, like `other` if that is one."""
     if type(leaf) in (bool, int, float):
-        is_tensor = isinstance(other, Tensor) and all(same(size, 1) for size in other._dims)
-        shape, dtype = (other._dims, other.dtype) if is_tensor else ((), as_dtype(type(leaf)))
+        if isinstance(other, Tensor) and all(same(size, 1) for size in other._dims):
+            shape, dtype = other._dims, other.dtype
+        else:
+            shape, dtype = (), as_dtype(type(leaf))
         leaf = apply(sources.full, shape=shape, value=leaf, dtype=dtype)
     if not isinstance(leaf, Tensor):
         raise TypeError(at_user_line(f"{what} hold {leaf!r} where a tensor or a number is needed"))
@@ -122,14 +126,20 @@ class _Side:
 
 
 def _append(
-    builder: ProgramBuilder, op: Any, inputs: list[ir.Value], results: list[ir.Value], sides: Sequence[_Side]
+    builder: ProgramBuilder,
+    op: Primitive,
+    inputs: list[ir.Value],
+    results: list[ir.Value],
+    sides: Sequence[_Side],
 ) -> None:
     with builder.log.grouped("if" if op is ins.COND else "while") as operation:
         builder.append(op, inputs, results, regions=[side.region for side in sides])
         operation.inner += [side.listing for side in sides]
 
 
-def cond(tracer: StaticTracer, pred: Any, true_fn: Callable[[], Any], false_fn: Callable[[], Any]) -> Any:
+def cond(
+    tracer: StaticTracer, pred: object, true_fn: Callable[[], object], false_fn: Callable[[], object]
+) -> object:
     builder, what = tracer.builder, "cond: the results of the two branches"
     test, sides, returned = truth(tracer, pred, "cond: pred"), [_Side(builder), _Side(builder)], []
     for side, function in zip(sides, (true_fn, false_fn)):
@@ -137,7 +147,7 @@ def cond(tracer: StaticTracer, pred: Any, true_fn: Callable[[], Any], false_fn: 
             returned.append(function())
     pairs: list[list[ir.Value]] = []
 
-    def joined(*leaves: Any) -> Any:
+    def joined(*leaves: object) -> object:
         if not any(isinstance(leaf, Tensor) for leaf in leaves) and _are_equal(*leaves):
             return leaves[0]
         pairs.append([])
@@ -166,17 +176,17 @@ class _ResultIndex(int):
     """Stands in a structure for one of a node's results."""
 
 
-def _are_equal(a: Any, b: Any) -> bool:
+def _are_equal(a: object, b: object) -> bool:
     return a is b or (type(a) is type(b) and type(a) in (bool, int, float, str) and repr(a) == repr(b))
 
 
 def while_loop(
     tracer: StaticTracer,
-    test: Callable[..., Any],
-    body: Callable[..., Any],
-    start: Sequence[Any],
+    test: Callable[..., object],
+    body: Callable[..., object],
+    start: Sequence[object],
     collected: list[Any] | None = None,
-) -> Any:
+) -> list[Any]:
     """The body is built again, with those sizes open, if it changes the shape of a loop variable.
 
     Each tensor that the body leaves in `collected` is replaced there by the list of its turns, and its sizes.
@@ -184,14 +194,14 @@ def while_loop(
     builder, what = tracer.builder, "while_loop: loop_vars and the results of the body"
     initial: list[ir.Value] = []
 
-    def placed(leaf: Any) -> _ResultIndex:
+    def placed(leaf: object) -> _ResultIndex:
         initial.append(_as_value(tracer, leaf, "while_loop: loop_vars"))
         return _ResultIndex(len(initial) - 1)
 
-    def holding(values: Sequence[ir.Value]) -> Any:
+    def holding(values: Sequence[ir.Value]) -> list[Any]:
         return trees.map_leaves(lambda place: Value._of(builder, values[place]), layout)
 
-    def paired(place: _ResultIndex, leaf: Any) -> None:
+    def paired(place: _ResultIndex, leaf: object) -> None:
         following.append(_as_value(tracer, leaf, what, Value._of(builder, params[place])))
 
     layout = trees.map_leaves(placed, list(start))
@@ -249,15 +259,17 @@ def _collect(tracer: StaticTracer, side: _Side, item: Tensor) -> list[ir.Value]:
     return [builder.emit(ins.LIST_NEW, [], items.type), *[builder.number(-1)] * value.tensor_type.rank]
 
 
-def scan(tracer: StaticTracer, count: Any, turn: Callable[[Any, Any], tuple[Any, Any]], state: Any) -> Any:
+def scan(
+    tracer: StaticTracer, count: Int, turn: Callable[[Int, State], tuple[Output, State]], state: State
+) -> tuple[Output, State]:
     """Runs `output, state = turn(position, state)` for `count` positions, at least one.
 
     Gives the outputs along a new first axis, and the last state.
     """
     builder, collected, outputs = tracer.builder, list[Any](), list[Any]()
 
-    def body(position: Tensor, state: Any) -> list[Any]:
-        output, state = turn(tracer.number(position), state)
+    def body(position: Tensor, state: State) -> list[object]:
+        output, state = turn(convert(tracer.number(position), int), state)
         collected.clear()
         outputs[:] = [output]
         trees.map_leaves(collected.append, output)

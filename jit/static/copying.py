@@ -5,7 +5,6 @@ from __future__ import annotations
 import copy
 import dataclasses
 from collections.abc import Iterable, Mapping
-from typing import Any
 
 from oarlock.runtime.ir import graph as ir
 from oarlock.runtime.ir.builder import Builder
@@ -30,12 +29,16 @@ class _Copier(Cloner):
             if value in self.instead:
                 self.value_map[value] = self.value_map[self.instead[value]]
 
-    def made(self, old: Any) -> Any:
-        node = old and old.producer
-        return self.copies[node].results[node.results.index(old)] if node in self.copies else self.used(old)
+    def made(self, old: ir.Value) -> ir.Value:
+        node = old.producer
+        return (
+            self.copies[node].results[node.results.index(old)]
+            if node and node in self.copies
+            else self.used(old)
+        )
 
-    def used(self, old: Any) -> Any:
-        return old and self.values([old])[0]
+    def used(self, old: ir.Value) -> ir.Value:
+        return self.values([old])[0]
 
     def all_made(self, old: Iterable[ir.Value]) -> set[ir.Value]:
         return set(map(self.made, old))
@@ -49,14 +52,14 @@ class _Copier(Cloner):
             twin.inner = [self.listing(inner, Listing(), for_test) for inner in operation.inner]
             twin.arguments = self.values(operation.arguments)
             twin.attribute_operands = self.values(operation.attribute_operands)
-            twin.outputs = operation.outputs and [self.made(value) for value in operation.outputs]
+            twin.outputs = operation.outputs and [value and self.made(value) for value in operation.outputs]
             is_hidden = (for_test and operation.is_training) or operation in hidden
             (new.hidden if is_hidden else new.operations).append(twin)
         return new
 
 
 def copy_into(new: ProgramBuilder, old: ProgramBuilder, for_test: bool) -> None:
-    """Fills an empty builder. With `for_test`, dropout and batch norm act as in inference, and nothing is trained."""
+    """Fills an empty program. With `for_test`, dropout and batch norm act as in inference, and nothing is trained."""
     if len(old.log.listings) > 1:
         raise RuntimeError("a program cannot be cloned while one of its branches or loops is being built")
     copier = _Copier(new, old.for_test if for_test else {})

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from oarlock.eager.core.tape import Request
 from oarlock.runtime.ir import graph as ir
@@ -87,7 +87,7 @@ def differentiate(tracer: StaticTracer, request: Request, create_graph: bool = T
         is_straight = not (crossed or reverse.dynamic)
     except NeedsHostControl:
         is_straight = False
-    totals: list[Any]
+    totals: Sequence[ir.Value | None]
     if is_straight:
         reverse.fuses = not (prim.backward or builder.log.group or running_call()[0])
         with builder.copying_nodes():
@@ -119,7 +119,7 @@ def _read_since(builder: ProgramBuilder, first_id: int) -> set[ir.Value]:
 
 
 def _handles(
-    builder: ProgramBuilder, totals: list[Any], first_id: int, create_graph: bool
+    builder: ProgramBuilder, totals: Sequence[ir.Value | None], first_id: int, create_graph: bool
 ) -> list[Value | None]:
     """As in eager mode, each gradient is a tensor of its own, and with `create_graph` needs a gradient itself."""
     handles: list[Value | None] = []
@@ -223,7 +223,7 @@ def _fitted(builder: ProgramBuilder, seed: ir.Value, out: ir.Value) -> ir.Value:
     return builder.apply(movement.reshape, [seed], {"shape": out.tensor_type.shape}, True)
 
 
-def _failing(builder: ProgramBuilder, error: Exception, inputs: list[ir.Value]) -> list[Any]:
+def _failing(builder: ProgramBuilder, error: Exception, inputs: list[ir.Value]) -> Sequence[ir.Value | None]:
     """Paddle builds a fused gradient without looking at its operands, and only a run fails."""
 
     def fail() -> None:
@@ -235,8 +235,11 @@ def _failing(builder: ProgramBuilder, error: Exception, inputs: list[ir.Value]) 
 
 
 def _pulled(
-    builder: ProgramBuilder, operation: Operation, seeds: list[Any], inputs: list[ir.Value]
-) -> list[Any]:
+    builder: ProgramBuilder,
+    operation: Operation,
+    seeds: list[tuple[ir.Value, ir.Value]],
+    inputs: list[ir.Value],
+) -> Sequence[ir.Value | None]:
     flow, first_id = Flow(operation.nodes), ir.next_value_id()
     tape = _tape(flow.descendants(inputs, flow.inside))
     reverse = _OperandReverse(builder, tape, operation.nodes, [out for out, _ in seeds], inputs, (), True)

@@ -8,6 +8,7 @@ import numpy as np
 
 from oarlock.runtime.ir import graph as ir
 from oarlock.runtime.ir import instructions as ins
+from oarlock.runtime.ir.primitive import Primitive
 from oarlock.runtime.ir.symbolic import FUNCTIONS, fixed_shape, kind_of
 from oarlock.runtime.ops import arithmetic, movement, sources
 from oarlock.runtime.ops.op import op_of
@@ -15,7 +16,7 @@ from oarlock.runtime.ops.op import op_of
 _TYPICAL = {int: 2**10 * 3**3 * 5**2 * 7, float: 0.5, bool: False}  # a size is large and divides evenly
 _MOST_ITEMS = 16
 _FOLLOWED = (movement.reshape, movement.window, movement.copy, movement.detach)
-_ARITHMETIC: dict[Any, Any] = {
+_ARITHMETIC: dict[Primitive, np.ufunc] = {
     arithmetic.add: np.add,
     arithmetic.subtract: np.subtract,
     arithmetic.multiply: np.multiply,
@@ -27,9 +28,9 @@ class Guesser:
     and with any fixed size that they are compared with, but are neither 0 nor 1."""
 
     def __init__(self) -> None:
-        self._supposed: dict[ir.Value, Any] = {}
+        self._supposed: dict[ir.Value, float] = {}
 
-    def guess(self, value: ir.Value) -> Any:
+    def guess(self, value: ir.Value) -> float:
         node = value.producer
         if value in self._supposed:
             return self._supposed[value]

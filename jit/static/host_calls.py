@@ -69,17 +69,19 @@ def call(
     return [Value._of(builder, value) for value in results]
 
 
-def custom_function(tracer: StaticTracer, layer: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+def custom_function(
+    tracer: StaticTracer, layer: Any, args: tuple[object, ...], kwargs: dict[str, object]
+) -> object:
     """A `PyLayer`. The types of its results are found by calling it on ones; with open sizes, twice."""
     arguments = [*args, *kwargs.values()]
     operands = list(tensors_in(arguments))
 
-    def apply_to(*tensors: Tensor) -> Any:
+    def apply_to(*tensors: Tensor) -> object:
         remaining = iter(tensors)
         given = map_tensors(lambda _: next(remaining), arguments)
         return layer.apply(*given[: len(args)], **dict(zip(kwargs, given[len(args) :])))
 
-    def tried(size: int) -> Any:
+    def tried(size: int) -> object:
         types = [([n if type(n) is int else size for n in x._dims], x.dtype.numpy) for x in operands]
         draws = generator.draws
         with eagerly(), no_grad():

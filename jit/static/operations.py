@@ -7,7 +7,7 @@ pays nothing for it.
 from __future__ import annotations
 
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from types import FrameType
 from typing import TYPE_CHECKING, Any
@@ -97,7 +97,7 @@ class Operation:
         self.builder, self.listing, self.is_training = builder, listing, builder.log.is_training
         self.nodes: list[ir.Node] = []
         self.inner: list[Listing] = []
-        self.attributes: dict[str, Any] = {}
+        self.attributes: dict[str, object] = {}
         self.arguments: list[ir.Value] = []  # the tensors that the call was given, in its order
         self.attribute_operands: list[ir.Value] = []
         self.desc: Any = None  # if it was appended by description
@@ -123,7 +123,7 @@ class Operation:
         """Such as "pd_op.matmul"."""
         return f"{self._dialect}.{self.type}"
 
-    def attrs(self) -> dict[str, Any]:
+    def attrs(self) -> dict[str, object]:
         """The arguments that are not tensors."""
         return dict(self.attributes)
 
@@ -167,14 +167,14 @@ class Operation:
 def operation_lines(operation: Operation, numbers: dict[ir.Value, int], indent: str = "") -> Iterator[str]:
     """Values are numbered in order of appearance."""
 
-    def names(values: list[Any]) -> str:
+    def names(values: Sequence[ir.Value | None]) -> str:
         return ", ".join("_" if v is None else f"%{numbers.setdefault(v, len(numbers))}" for v in values)
 
     results = operation.result_values()
     operands = names(operation.tensor_operands() + operation.attribute_operands)
     attributes = ", ".join(f"{key}:{getattr(item, 'label', item)}" for key, item in operation.attrs().items())
     types = ", ".join(
-        f"{v.type.dtype.label}{declared_shape(v.tensor_type)}" for v in results if v is not None
+        f"{v.tensor_type.dtype.label}{declared_shape(v.tensor_type)}" for v in results if v is not None
     )
     yield f'{indent}({names(results)}) = "{operation.name()}" ({operands}) {{{attributes}}} -> {types or "()"}'
     for listing in operation.inner:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from typing import Any
 
 import numpy as np
 
@@ -29,7 +28,7 @@ from .values import Value
 _MOST_SIGNATURES = 8  # after so many, one graph with open sizes serves all other shapes
 
 
-def _fetched(builder: ProgramBuilder, target: Any) -> ir.Value:
+def _fetched(builder: ProgramBuilder, target: ir.Value | str) -> ir.Value:
     if isinstance(target, str):
         key = builder.named(target)
         if key is None:
@@ -45,7 +44,12 @@ class _Run:
     """What a program does for one list of fetches and one set of feeds."""
 
     def __init__(
-        self, builder: ProgramBuilder, targets: Sequence[Any], fed: Sequence[str], prune: bool, place: Place
+        self,
+        builder: ProgramBuilder,
+        targets: Sequence[ir.Value | str],
+        fed: Sequence[str],
+        prune: bool,
+        place: Place,
     ) -> None:
         self.builder, self.count, self.place = builder, len(targets), place
         written = [
@@ -91,9 +95,9 @@ class _Run:
                 raise MissingFeed(f"the feed has no {name!r}, which this run needs")
             held = scope.held(name)  # raises
         memory = held.memory
-        if memory.dtype == kind.dtype.numpy and same_shape(memory.shape, kind.shape):
+        if memory is not None and memory.dtype == kind.dtype.numpy and same_shape(memory.shape, kind.shape):
             tensor = placed(wrap(memory), self.place)
-            held.memory = tensor._data  # and stays there for the next run
+            held.memory = array_in(tensor)  # and stays there for the next run
             return tensor
         return placed(wrap(as_array(held.array, kind, f"{name!r} in the scope")), self.place)
 
@@ -108,7 +112,7 @@ class _Run:
             stats.captures += 1
         return self.callers[key]
 
-    def __call__(self, feed: Mapping[str, Any], scope: Scope, stats: Stats) -> list[np.ndarray]:
+    def __call__(self, feed: Mapping[str, object], scope: Scope, stats: Stats) -> list[np.ndarray]:
         feeds = {
             name: as_array(feed[name], variable.value.tensor_type, f"the feed {name!r}")
             for name, variable in self.fed.items()
@@ -119,7 +123,7 @@ class _Run:
             if self.fed[name].persistable:
                 scope.store(name, array)
         for name, result in zip(self.stores, results[self.count :]):
-            scope.store(name, result._data)
+            scope.store(name, array_in(result))
         while self.starts:
             self.starts.pop().is_started = True
         return [result.numpy() for result in results[: self.count]]
@@ -134,7 +138,7 @@ class MissingFeed(KeyError, ValueError):
 
 def run(
     builder: ProgramBuilder,
-    feed: Mapping[str, Any],
+    feed: Mapping[str, object],
     fetches: Sequence[Value | str],
     scope: Scope,
     stats: Stats,

@@ -6,15 +6,15 @@ An array in a scope is replaced and never written to, since a run may give one a
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterator, Mapping
-from typing import Any, cast
+from collections.abc import Callable, Iterator, Mapping
+from typing import cast
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from oarlock.eager import Tensor
 from oarlock.eager.functions.creation.arguments import PlaceLike, as_place
 from oarlock.runtime.cuda import machine
-from oarlock.runtime.dtypes import as_dtype
+from oarlock.runtime.dtypes import DType, as_dtype
 from oarlock.runtime.ir.types import TensorType
 
 from .operations import declared_shape
@@ -23,7 +23,7 @@ from .operations import declared_shape
 _NUMBERS_FOR = {"b": "biu", "i": "biu", "u": "biu", "c": "biufc"}
 
 
-def as_array(given: Any, kind: TensorType, title: str) -> np.ndarray:
+def as_array(given: object, kind: TensorType, title: str) -> np.ndarray:
     """A copy of `given` that fits `kind`. Python numbers take its dtype; arrays must have it."""
     has_dtype = hasattr(given, "__array__")
     try:
@@ -45,16 +45,18 @@ def as_array(given: Any, kind: TensorType, title: str) -> np.ndarray:
     return array
 
 
-def _element_access(dtype: str) -> tuple[Any, Any]:
+def _element_access(
+    dtype: str,
+) -> tuple[Callable[[DenseTensor, int], float], Callable[[DenseTensor, int, float], None]]:
     def checked(self: DenseTensor) -> np.ndarray:
         if self._values().dtype != dtype:
             raise TypeError(f"this tensor holds {self._values().dtype}, not {dtype}")
         return self._values()
 
-    def get(self: DenseTensor, index: int) -> Any:
+    def get(self: DenseTensor, index: int) -> float:
         return checked(self).flat[index].item()
 
-    def put(self: DenseTensor, index: int, value: Any) -> None:
+    def put(self: DenseTensor, index: int, value: float) -> None:
         array = checked(self).copy()
         array.flat[index] = value
         self.array = array
@@ -65,7 +67,7 @@ def _element_access(dtype: str) -> tuple[Any, Any]:
 class DenseTensor:
     """The numbers of a variable. `np.array(tensor)` reads them."""
 
-    def __init__(self, array: Any = None) -> None:
+    def __init__(self, array: np.ndarray | None = None) -> None:
         self.memory = array  # NumPy's, or CuPy's since a run on a GPU
 
     @property
@@ -74,14 +76,14 @@ class DenseTensor:
         return machine.current().download(self.memory) if machine.holds(self.memory) else self.memory
 
     @array.setter
-    def array(self, array: Any) -> None:
+    def array(self, array: np.ndarray | None) -> None:
         self.memory = array
 
     def get_tensor(self) -> DenseTensor:
         """A variable of a scope is its tensor."""
         return self
 
-    def set(self, array: Any, place: PlaceLike = None) -> None:
+    def set(self, array: ArrayLike, place: PlaceLike = None) -> None:
         """Takes a copy of `array`, whatever its shape and dtype."""
         as_place(place)
         copy = np.array(array, order="C")
@@ -99,13 +101,13 @@ class DenseTensor:
     def shape(self) -> list[int]:
         return list(self._values().shape)
 
-    def _dtype(self) -> Any:
+    def _dtype(self) -> DType:
         return as_dtype(self._values().dtype)
 
     _get_float_element, _set_float_element = _element_access("float32")
     _get_double_element, _set_double_element = _element_access("float64")
 
-    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+    def __array__(self, dtype: np.dtype | None = None, copy: bool | None = None) -> np.ndarray:
         return np.array(self._values(), dtype, order="C")
 
     def __repr__(self) -> str:
@@ -147,10 +149,10 @@ class Scope:
             raise RuntimeError(f"{name!r} is not in the scope; run the startup program first")
         return found
 
-    def store(self, name: str, array: Any) -> None:
+    def store(self, name: str, array: np.ndarray) -> None:
         (self.find_var(name) or self.var(name)).array = array
 
-    def load(self, entries: Mapping[str, tuple[TensorType, Tensor | np.ndarray]]) -> None:
+    def load(self, entries: Mapping[str, tuple[TensorType, object]]) -> None:
         """Stores a copy of each array. If one does not fit its type, none is stored."""
         arrays = {name: as_array(given, kind, repr(name)) for name, (kind, given) in entries.items()}
         for name, array in arrays.items():

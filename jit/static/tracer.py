@@ -14,13 +14,13 @@ from oarlock.eager.autograd.backward import unused_input
 from oarlock.eager.core import views
 from oarlock.eager.core.arrays import Array, array_in, value_in
 from oarlock.eager.core.mode import state, static_tracer
-from oarlock.eager.core.tape import Request
-from oarlock.eager.core.tracer import ProgramTracer
+from oarlock.eager.core.tape import Cleared, Request
+from oarlock.eager.core.tracer import Output, ProgramTracer, State
 from oarlock.eager.layers.parameter import Parameter
 from oarlock.runtime.ir import graph as ir
 from oarlock.runtime.ir import instructions as ins
 from oarlock.runtime.ir import symbolic
-from oarlock.runtime.ir.symbolic import Shape, Sym, same_shape
+from oarlock.runtime.ir.symbolic import Int, Number, Shape, Sym, same_shape
 from oarlock.runtime.ir.types import FLOAT, number_type
 from oarlock.runtime.ops import movement, sources
 from oarlock.runtime.ops.op import Op
@@ -52,8 +52,8 @@ def _is_real(x: Tensor) -> bool:
     return type(x._data) is not ir.Value
 
 
-def _eager_only(what: str, hint: str) -> Any:
-    def refuse(*_: Any) -> NoReturn:
+def _eager_only(what: str, hint: str) -> Callable[..., NoReturn]:
+    def refuse(*_: object) -> NoReturn:
         raise RuntimeError(at_user_line(f"{what} works only in dynamic mode; {hint}"))
 
     return refuse
@@ -84,7 +84,7 @@ class StaticTracer(ProgramTracer):
     def dims(self, x: Tensor) -> Shape:
         return array_in(x).shape if _is_real(x) else value_in(x).tensor_type.shape
 
-    def number(self, x: Tensor) -> Any:
+    def number(self, x: Tensor) -> Number:
         if _is_real(x):
             return array_in(x).item()
         value, dtype = self.value(x), x.dtype
@@ -163,16 +163,16 @@ class StaticTracer(ProgramTracer):
 
     # Gradients
 
-    def grad(self, request: Request) -> list[Any]:
+    def grad(self, request: Request) -> list[Tensor | None]:
         """As in Paddle, the user's gradients can always be differentiated again."""
         create_graph = request.create_graph or running_call()[0] is None
         found = gradients.differentiate(self, request, create_graph)
         for position, total in enumerate(found):
             if total is None and not request.allow_unused:
                 raise unused_input(position)
-        return found
+        return list(found)
 
-    def set_grad(self, x: Tensor, grad: Any) -> None:
+    def set_grad(self, x: Tensor, grad: Tensor | Cleared | None) -> None:
         """Each run starts without gradients, so there are none to clear."""
         if isinstance(grad, Tensor):
             self.get_grad(x)
@@ -182,7 +182,7 @@ class StaticTracer(ProgramTracer):
     retain_grads = _eager_only("retain_grads()", "use static.gradients")
     register_hook = _eager_only("register_hook()", "use a PyLayer")
 
-    def custom_function(self, layer: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    def custom_function(self, layer: type, args: tuple[object, ...], kwargs: dict[str, object]) -> object:
         return host_calls.custom_function(self, layer, args, kwargs)
 
     # What lasts from run to run
@@ -214,11 +214,13 @@ class StaticTracer(ProgramTracer):
         parameter.stop_gradient = not trainable
         return parameter
 
-    def initializing(self, x: Tensor) -> contextlib.AbstractContextManager[Any]:
+    def initializing(self, x: Tensor) -> contextlib.AbstractContextManager[object]:
         variable = getattr(x, "_variable", None)
         return contextlib.nullcontext() if variable is None else building(variable.startup, variable.startup)
 
-    def scan(self, count: Any, turn: Callable[[Any, Any], tuple[Any, Any]], state: Any) -> tuple[Any, Any]:
+    def scan(
+        self, count: Int, turn: Callable[[Int, State], tuple[Output, State]], state: State
+    ) -> tuple[Output, State]:
         return control.scan(self, count, turn, state)
 
     def in_both_phases(self, compute: Callable[[bool], Tensor]) -> Tensor:

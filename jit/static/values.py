@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import linecache
 import sys
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Hashable
+from types import FrameType
+from typing import TYPE_CHECKING, Any, NoReturn, Self
 
 import numpy as np
 
@@ -13,6 +15,7 @@ from oarlock.eager.core.arrays import value_in
 from oarlock.eager.core.base import ShapeList
 from oarlock.eager.core.mode import static_tracer
 from oarlock.eager.core.origin import user_location
+from oarlock.eager.core.views import Steps
 from oarlock.eager.functions.creation import to_tensor
 from oarlock.eager.layers import unique_name
 from oarlock.eager.layers.parameter import Parameter
@@ -22,7 +25,7 @@ from oarlock.runtime.ir.symbolic import Shape, Sym
 from oarlock.runtime.roles import is_library
 
 from .operations import Operation, declared_shape
-from .scope import DenseTensor, global_scope
+from .scope import DenseTensor, Scope, global_scope
 
 if TYPE_CHECKING:
     from .builder import ProgramBuilder
@@ -41,8 +44,8 @@ def _asked_by_library() -> bool:
     return is_library(sys._getframe(2).f_globals.get("__name__"))
 
 
-def _for_library_only(name: str, hint: str) -> Any:
-    def method(self: Value) -> Any:
+def _for_library_only(name: str, hint: str) -> Callable[[Value], Any]:
+    def method(self: Value) -> object:
         if not _asked_by_library():
             raise TypeError(at_user_line(f"{name}() needs a value that exists only in a run; {hint}"))
         return getattr(Tensor, f"__{name}__")(self)
@@ -55,13 +58,15 @@ class Value(Tensor):
 
     _builder: ProgramBuilder
     _variable: Variable | None = None  # set if any program may use it
-    _viewed: tuple[Tensor, Any, Any] | None = None  # what it is a view of, how, and the call that made it
+    _viewed: tuple[Tensor, Steps, FrameType | None] | None = (
+        None  # what it is a view of, how, and the call that made it
+    )
 
     def __init__(self) -> None:
         raise TypeError("a Value comes from static.data or from an operation")
 
     @classmethod
-    def _of(cls, builder: ProgramBuilder, value: ir.Value) -> Any:
+    def _of(cls, builder: ProgramBuilder, value: ir.Value) -> Self:
         handle = object.__new__(cls)
         handle._builder, handle._data = builder, value
         return handle
@@ -177,7 +182,7 @@ class Value(Tensor):
         """Whether no operation takes it."""
         return not self.all_used_ops()
 
-    def _identity(self) -> Any:
+    def _identity(self) -> Hashable:
         builder = self._builder
         return self._variable or (builder, builder.keys.latest(builder.keys.own(value_in(self))))
 
@@ -185,11 +190,11 @@ class Value(Tensor):
         """Whether the two stand for one value of one program. `==` compares elements."""
         return isinstance(other, Value) and self._identity() == other._identity()
 
-    def get_value(self, scope: Any = None) -> Any:
+    def get_value(self, scope: Scope | None = None) -> DenseTensor:
         """What the scope holds under this name."""
         return (scope or global_scope()).held(self.name)
 
-    def set_value(self, value: Any, scope: Any = None) -> None:
+    def set_value(self, value: Any, scope: Scope | None = None) -> None:
         """Sets a persistable variable in the scope. Before its startup program has run, sets what it starts as."""
         scope, variable, tracer = scope or global_scope(), self._variable, static_tracer()
         if not self.persistable:
@@ -206,7 +211,12 @@ class Value(Tensor):
                 at_user_line("set_value acts at once, and takes an array; assign() acts in each run")
             )
         scope.load(
-            {self.name: (self._latest.type, value.get_value(scope) if isinstance(value, Value) else value)}
+            {
+                self.name: (
+                    self._latest.tensor_type,
+                    value.get_value(scope) if isinstance(value, Value) else value,
+                )
+            }
         )
 
     def item(self, *args: int) -> Any:
@@ -215,7 +225,7 @@ class Value(Tensor):
             return super().item(*args)
         return (self.flatten()[args[0]] if len(args) == 1 else self[args]).reshape([])
 
-    def _memory(self, what: str) -> Any:
+    def _memory(self, what: str) -> NoReturn:
         raise RuntimeError(
             at_user_line(f"{what} needs numbers, which a static program has only in Executor.run; fetch them")
         )
@@ -236,7 +246,7 @@ class Value(Tensor):
     def __format__(self, format_spec: str) -> str:
         return format(repr(self), format_spec)
 
-    def __deepcopy__(self, memo: dict[int, Any]) -> Any:
+    def __deepcopy__(self, memo: dict[int, object]) -> Any:
         tracer = static_tracer()
         if self._variable is None or tracer is None:
             return self

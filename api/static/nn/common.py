@@ -3,19 +3,21 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from oarlock.eager import Tensor
 from oarlock.eager.functions.linalg import einsum
 from oarlock.eager.functions.math import where
 from oarlock.eager.layers import ParamAttr, unique_name
-from oarlock.eager.layers.initializers import Constant, Normal
+from oarlock.eager.layers.initializers import Constant, Initializer, Normal
 from oarlock.eager.layers.parameter import make_parameter
 from oarlock.nn import functional as F
+from oarlock.nn.functional.sliding import PaddingLike, Sizes
 from oarlock.nn.layer.norm import activation_named
+from oarlock.regularizer import WeightDecayRegularizer
 from oarlock.runtime.dtypes import DTypeLike, as_dtype, float32
-from oarlock.runtime.ir.symbolic import fixed_shape
+from oarlock.runtime.ir.symbolic import Size, fixed_shape
 
 __all__ = [
     "batch_norm",
@@ -32,6 +34,9 @@ __all__ = [
     "prelu",
 ]
 
+# What `ParamAttr._to_attr` takes. False is for no parameter.
+AttrLike = ParamAttr | str | Initializer | WeightDecayRegularizer | bool | None
+
 
 class _Maker:
     """Makes the parameters of one call, for the tensor `x`."""
@@ -42,23 +47,23 @@ class _Maker:
         self.kind, self.owner, self.x = kind, name or unique_name.generate(kind), x
         self.dtype = float32 if x.dtype.is_half and "norm" in kind else x.dtype
 
-    def size(self, sizes: Sequence[Any]) -> int:
+    def size(self, sizes: Sequence[Size]) -> int:
         if not sizes or any(type(size) is not int for size in sizes):
             raise ValueError(
                 f"{self.kind}: the sizes that set its parameters' must be fixed, but it is given {self.x}"
             )
-        return math.prod(sizes)
+        return math.prod(fixed_shape(tuple(sizes)))
 
     def channels(self, data_format: str) -> int:
         return self.size(self.x._dims[1:][-1:] if data_format.endswith("C") else self.x._dims[1:2])
 
-    def weight(self, shape: Sequence[int], attr: Any, initializer: Any = None) -> Any:
+    def weight(self, shape: Sequence[int], attr: AttrLike, initializer: Initializer | None = None) -> Any:
         return make_parameter(self.owner, shape, self.dtype, attr, False, initializer)
 
-    def bias(self, shape: Sequence[int], attr: Any) -> Any:
+    def bias(self, shape: Sequence[int], attr: AttrLike) -> Any:
         return make_parameter(self.owner, shape, self.dtype, attr, True, None)
 
-    def affine(self, size: int, param_attr: Any, bias_attr: Any) -> tuple[Any, Any]:
+    def affine(self, size: int, param_attr: AttrLike, bias_attr: AttrLike) -> tuple[Any, Any]:
         return self.weight([size], param_attr, Constant(1.0)), self.bias([size], bias_attr)
 
 
@@ -70,8 +75,8 @@ def fc(
     x: Tensor | Sequence[Tensor],
     size: int,
     num_flatten_dims: int = 1,
-    weight_attr: Any = None,
-    bias_attr: Any = None,
+    weight_attr: AttrLike | list[AttrLike] | tuple[AttrLike, ...] = None,
+    bias_attr: AttrLike = None,
     activation: str | None = None,
     name: str | None = None,
 ) -> Tensor:
@@ -100,7 +105,7 @@ def embedding(
     is_sparse: bool = False,
     is_distributed: bool = False,
     padding_idx: int | None = None,
-    param_attr: Any = None,
+    param_attr: AttrLike = None,
     dtype: DTypeLike = "float32",
 ) -> Tensor:
     """Rows of a table of the shape `size`. Its gradient is dense, whatever `is_sparse` says."""
@@ -115,19 +120,19 @@ def _each(value: Any, rank: int) -> list[int]:
     return list(value) if isinstance(value, list | tuple) else [value] * rank
 
 
-def _convolution(rank: int, default_format: str) -> Any:
+def _convolution(rank: int, default_format: str) -> Callable[..., Tensor]:
     kind = f"conv{rank}d"
 
     def convolve(
         input: Tensor,
         num_filters: int,
         filter_size: int | Sequence[int],
-        stride: Any = 1,
-        padding: Any = 0,
-        dilation: Any = 1,
+        stride: Sizes = 1,
+        padding: PaddingLike = 0,
+        dilation: Sizes = 1,
         groups: int | None = None,
-        param_attr: Any = None,
-        bias_attr: Any = None,
+        param_attr: AttrLike = None,
+        bias_attr: AttrLike = None,
         use_cudnn: bool = True,
         act: str | None = None,
         name: str | None = None,
@@ -147,20 +152,20 @@ def _convolution(rank: int, default_format: str) -> Any:
     return convolve
 
 
-def _transposed_convolution(rank: int, default_format: str) -> Any:
+def _transposed_convolution(rank: int, default_format: str) -> Callable[..., Tensor]:
     kind = f"conv{rank}d_transpose"
 
     def convolve(
         input: Tensor,
         num_filters: int,
-        output_size: Any = None,
+        output_size: Sizes | None = None,
         filter_size: int | Sequence[int] | None = None,
-        padding: Any = 0,
-        stride: Any = 1,
-        dilation: Any = 1,
+        padding: PaddingLike = 0,
+        stride: Sizes = 1,
+        dilation: Sizes = 1,
         groups: int | None = None,
-        param_attr: Any = None,
-        bias_attr: Any = None,
+        param_attr: AttrLike = None,
+        bias_attr: AttrLike = None,
         use_cudnn: bool = True,
         act: str | None = None,
         name: str | None = None,
@@ -202,8 +207,8 @@ def batch_norm(
     is_test: bool = False,
     momentum: float = 0.9,
     epsilon: float = 1e-5,
-    param_attr: Any = None,
-    bias_attr: Any = None,
+    param_attr: AttrLike = None,
+    bias_attr: AttrLike = None,
     data_layout: str = "NCHW",
     in_place: bool = False,
     name: str | None = None,
@@ -232,8 +237,8 @@ def layer_norm(
     shift: bool = True,
     begin_norm_axis: int = 1,
     epsilon: float = 1e-5,
-    param_attr: Any = None,
-    bias_attr: Any = None,
+    param_attr: AttrLike = None,
+    bias_attr: AttrLike = None,
     act: str | None = None,
     name: str | None = None,
 ) -> Tensor:
@@ -248,8 +253,8 @@ def group_norm(
     input: Tensor,
     groups: int,
     epsilon: float = 1e-5,
-    param_attr: Any = None,
-    bias_attr: Any = None,
+    param_attr: AttrLike = None,
+    bias_attr: AttrLike = None,
     act: str | None = None,
     data_layout: str = "NCHW",
     name: str | None = None,
@@ -263,8 +268,8 @@ def group_norm(
 def instance_norm(
     input: Tensor,
     epsilon: float = 1e-5,
-    param_attr: Any = None,
-    bias_attr: Any = None,
+    param_attr: AttrLike = None,
+    bias_attr: AttrLike = None,
     name: str | None = None,
 ) -> Tensor:
     """Normalises each channel of each sample. As in Paddle, only an attribute given makes a parameter."""
@@ -274,7 +279,7 @@ def instance_norm(
 
 
 def prelu(
-    x: Tensor, mode: str, param_attr: Any = None, data_format: str = "NCHW", name: str | None = None
+    x: Tensor, mode: str, param_attr: AttrLike = None, data_format: str = "NCHW", name: str | None = None
 ) -> Tensor:
     """A leaky ReLU with a learnt slope for "all" elements, for each "channel" or for each "element"."""
     maker, start = _Maker("prelu", name, x), Constant(0.25)
@@ -295,8 +300,8 @@ def bilinear_tensor_product(
     size: int,
     act: str | None = None,
     name: str | None = None,
-    param_attr: Any = None,
-    bias_attr: Any = None,
+    param_attr: AttrLike = None,
+    bias_attr: AttrLike = None,
 ) -> Tensor:
     """`x W_i y + b_i` for each of `size` matrices."""
     maker = _Maker("bilinear_tensor_product", name, x)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import Any, TypeVar
 
 from oarlock.eager import Tensor
 from oarlock.eager.core.mode import static_tracer
@@ -15,10 +15,11 @@ from ..defaults import current_tracer
 
 __all__ = ["Assert", "case", "cond", "switch_case", "while_loop"]
 
-Branch = Callable[[], Any]
+Branch = Callable[[], object]
+Function = TypeVar("Function")
 
 
-def _checked(name: str, function: Any) -> Any:
+def _checked(name: str, function: Function) -> Function:
     if not callable(function):
         raise TypeError(f"{name} must be callable, not a {type(function).__name__}")
     return function
@@ -49,8 +50,8 @@ def cond(
 
 def while_loop(
     cond: Callable[..., Tensor],
-    body: Callable[..., Any],
-    loop_vars: Sequence[Any],
+    body: Callable[..., object],
+    loop_vars: Sequence[object],
     is_test: bool = False,
     name: str | None = None,
 ) -> list[Any]:
@@ -66,7 +67,7 @@ def while_loop(
         raise ValueError("while_loop: loop_vars cannot be empty")
     values = list(loop_vars)
 
-    def turn(*given: Any) -> list[Any]:
+    def turn(*given: object) -> list[object]:
         returned = body(*given)
         following = list(returned) if isinstance(returned, list | tuple) else [returned]
         if len(following) != len(given):
@@ -99,7 +100,7 @@ def case(
 
 def switch_case(
     branch_index: Tensor,
-    branch_fns: Mapping[int, Branch] | Sequence[Any],
+    branch_fns: Mapping[int, Branch] | Sequence[Branch | tuple[int, Branch]],
     default: Branch | None = None,
     name: str | None = None,
 ) -> Any:

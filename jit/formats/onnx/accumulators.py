@@ -6,7 +6,7 @@ one, a sequence of sums for each dtype, and a count of passes; every branch and 
 
 from __future__ import annotations
 
-from typing import Any
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -14,12 +14,12 @@ from oarlock.eager.core.dispatch import wrap
 from oarlock.runtime.dtypes import DType, int64
 from oarlock.runtime.ir import instructions as ins
 from oarlock.runtime.ir.graph import Node, Region
-from oarlock.runtime.ir.symbolic import Sym, select
+from oarlock.runtime.ir.symbolic import Int, Sym, select
 from oarlock.runtime.ir.types import INT, ListType, TensorType
 
 from . import lists
 from .table import size_of
-from .writer import CONVERSIONS, Writer, dtype_of
+from .writer import CONVERSIONS, Operand, Writer, dtype_of
 
 _STATEFUL = (ins.UNIQUE, ins.ACCUMULATOR_NEW, ins.ACCUMULATOR_HAS, ins.ACCUMULATOR_TAKE, ins.ACCUMULATOR_PUT)
 _MARKS = TensorType((None,), int64)
@@ -48,37 +48,37 @@ def _add_places(g: Writer) -> None:
             g.state[key] = lists.inserted(g, sums, g.constant(np.zeros(0, key.numpy)))
 
 
-def _mark(g: Writer, accumulator: Sym, number: Any) -> None:
+def _mark(g: Writer, accumulator: Sym, number: Int) -> None:
     g.state["marks"] = g.node(
         "ScatterElements", [_MARKS], g.state["marks"], g.vector([accumulator]), g.vector([number])
     )[0]
 
 
-def _unique(g: Writer, node: Node) -> list[Any]:
+def _unique(g: Writer, node: Node) -> Sequence[Operand]:
     g.state["passes"] = g.number(Sym.of(g.state["passes"]) + 1)
     return [g.state["passes"]]
 
 
-def _new(g: Writer, node: Node) -> list[Any]:
+def _new(g: Writer, node: Node) -> Sequence[Operand]:
     position = size_of(g, g.state["marks"], 0)
     g.state["marks"] = g.node("Concat", [_MARKS], g.state["marks"], g.vector([0]), axis=0)[0]
     _add_places(g)
     return [select(Sym.of(node.inputs[0]), position, 0)]
 
 
-def _has(g: Writer, node: Node) -> list[Any]:
+def _has(g: Writer, node: Node) -> Sequence[Operand]:
     accumulator, number = node.inputs
     return [Sym.of(g.node("Gather", [INT], g.state["marks"], accumulator)[0]) == Sym.of(number)]
 
 
-def _take(g: Writer, node: Node) -> list[Any]:
+def _take(g: Writer, node: Node) -> Sequence[Operand]:
     accumulator, kind = g.symbol(node.inputs[0]), node.result.tensor_type
     if not node.attrs["keep"]:
         _mark(g, accumulator, 0)
     return [wrap(lists.item_at(g, g.state[kind.dtype], accumulator, kind))]
 
 
-def _put(g: Writer, node: Node) -> list[Any]:
+def _put(g: Writer, node: Node) -> Sequence[Operand]:
     accumulator, total = g.symbol(node.inputs[0]), node.inputs[2]
     _mark(g, accumulator, select(accumulator == 0, 0, Sym.of(node.inputs[1])))
     g.state[total.tensor_type.dtype] = lists.inserted(

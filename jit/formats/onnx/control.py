@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
+from oarlock.runtime.dtypes import DType
 from oarlock.runtime.ir import instructions as ins
 from oarlock.runtime.ir.graph import Node, Region, Value
 from oarlock.runtime.ir.types import BOOL, INT, ListType
@@ -14,7 +14,7 @@ from oarlock.runtime.ops.movement import expand
 
 from ...errors import ExportError
 from . import accumulators, lists
-from .writer import CONVERSIONS, Unsupported, Writer, dtype_of
+from .writer import CONVERSIONS, Operand, Subgraph, Unsupported, Writer, dtype_of
 
 
 def write_region(g: Writer, region: Region) -> list[Value]:
@@ -27,11 +27,11 @@ def write_region(g: Writer, region: Region) -> list[Value]:
     return region.results
 
 
-def _state(g: Writer, node: Node) -> dict[Any, Value]:
+def _state(g: Writer, node: Node) -> dict[str | DType, Value]:
     return dict(g.state) if accumulators.uses_state(*node.regions) else {}
 
 
-def _with_state(g: Writer, state: dict[Any, Value], values: Sequence[Value]) -> list[Value]:
+def _with_state(g: Writer, state: dict[str | DType, Value], values: Sequence[Value]) -> list[Value]:
     """Takes the state from the end of `values`, and gives the rest."""
     count = len(values) - len(state)
     g.state |= zip(state, values[count:])
@@ -42,7 +42,7 @@ def _cond(g: Writer, node: Node) -> list[Value]:
     state = _state(g, node)
     kinds = [value.type for value in (*node.results, *state.values())]
 
-    def branch(region: Region) -> Any:
+    def branch(region: Region) -> Subgraph:
         g.state |= state
         filler = [] if kinds else [g.number(0)]  # an `If` must have a result, even if it only checks
         return g.subgraph([], lambda: [*write_region(g, region), *map(g.state.__getitem__, state), *filler])
@@ -66,7 +66,7 @@ def _loop(g: Writer, node: Node) -> list[Value]:
     return _with_state(g, state, results)[: len(node.results)]
 
 
-def _undefined(g: Writer, node: Node) -> list[Any]:
+def _undefined(g: Writer, node: Node) -> Sequence[Operand]:
     kind = node.result.type
     if type(kind) is ListType:
         return [lists.empty(g, kind)]

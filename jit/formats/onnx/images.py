@@ -8,7 +8,6 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Callable, Sequence
-from typing import Any
 
 from oarlock.eager import Tensor
 from oarlock.runtime.dtypes import float32, int32, int64
@@ -110,7 +109,7 @@ def _filters(weight: Tensor, groups: int) -> Tensor:
     return reshape(weight, shape=(groups, weight._dims[0] // groups, math.prod(weight._dims[1:])))
 
 
-def _options(geometry: Geometry) -> dict[str, Any]:
+def _options(geometry: Geometry) -> dict[str, object]:
     return {"strides": geometry.stride, "dilations": geometry.dilation, "group": geometry.groups}
 
 
@@ -191,7 +190,7 @@ def _with_onnx_pool(g: Writer, x: Tensor, grid: Sequence[Windows], is_max: bool)
     along_axes = list(zip(x._dims[2:], sides, spans, steps))
     counts = [(size + sum(pair) - span) // step + 1 for size, pair, span, step in along_axes]
     kind = TensorType((*x._dims[:2], *counts), float32)
-    options: dict[str, Any] = {"kernel_shape": spans, "strides": steps}
+    options: dict[str, object] = {"kernel_shape": spans, "strides": steps}
     if _is_fixed(*sides) and all(max(pair) < span for pair, span in zip(sides, spans)):
         options["pads"] = _pads(sides)
     else:

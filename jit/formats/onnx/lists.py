@@ -6,17 +6,15 @@ one, followed by an empty tensor whose first size is its length. Only its last i
 
 from __future__ import annotations
 
-from typing import Any
-
 from oarlock.eager.core.dispatch import apply
 from oarlock.runtime.ir import instructions as ins
 from oarlock.runtime.ir.graph import Node, Value
-from oarlock.runtime.ir.symbolic import Sym
-from oarlock.runtime.ir.types import SIZE, ListType, TensorType
+from oarlock.runtime.ir.symbolic import Int, Sym
+from oarlock.runtime.ir.types import SIZE, ListType, TensorType, Type
 from oarlock.runtime.ops.sources import full
 
 from .table import size_of
-from .writer import CONVERSIONS, Writer, dtype_of, element_type
+from .writer import CONVERSIONS, Operand, Writer, dtype_of, element_type
 
 
 def empty(g: Writer, kind: ListType) -> Value:
@@ -27,19 +25,19 @@ def length(g: Writer, items: Value) -> Sym:
     return Sym.of(g.node("SequenceLength", [SIZE], items)[0])
 
 
-def item_at(g: Writer, items: Value, position: Any, kind: Any = None) -> Value:
+def item_at(g: Writer, items: Value, position: Int, kind: Type | None = None) -> Value:
     return g.node("SequenceAt", [kind or TensorType((None,), dtype_of(items.type))], items, position)[0]
 
 
-def inserted(g: Writer, items: Value, item: Any, *position: Any) -> Value:
+def inserted(g: Writer, items: Value, item: Operand, *position: Int) -> Value:
     return g.node("SequenceInsert", [items.type], items, item, *position)[0]
 
 
-def erased(g: Writer, items: Value, *position: Any) -> Value:
+def erased(g: Writer, items: Value, *position: Int) -> Value:
     return g.node("SequenceErase", [items.type], items, *position)[0]
 
 
-def _extended(g: Writer, items: Value, source: Value, start: Any, count: Any) -> Value:
+def _extended(g: Writer, items: Value, source: Value, start: Int, count: Int) -> Value:
     return g.repeat(count, [items], lambda at, grown: [inserted(g, grown, item_at(g, source, start + at))])[0]
 
 

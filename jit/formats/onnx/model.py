@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import onnx
 from onnx import helper
 
@@ -47,10 +45,10 @@ def to_model(function: ClosedFunction, least_opset: int) -> onnx.ModelProto:
             raise ExportError(str(error)) from None
 
 
-def _settled(tree: Any, graph: Region) -> Any:
+def _settled(tree: object, graph: Region) -> object:
     """Whether a gradient is None, as `allow_unused` permits, is known once its ops are in the graph."""
 
-    def settle(leaf: Any) -> Any:
+    def settle(leaf: object) -> object:
         if type(leaf) is not Either:
             return leaf
         tag = graph.results[leaf.tag.index].producer
@@ -62,15 +60,16 @@ def _settled(tree: Any, graph: Region) -> Any:
     return trees.map_leaves(settle, tree)
 
 
-def _outputs(tree: Any) -> dict[str, Any]:
+def _outputs(tree: object) -> dict[str, Slot | float]:
     """Each `Slot` or number among the results, by its name. The string keys of a dict are names."""
-    by_key = isinstance(tree, dict) and all(type(key) is str and key for key in tree)
-    found = {}
-    for stem, part in tree.items() if by_key else [("output", tree)]:
+    if not (isinstance(tree, dict) and all(type(key) is str and key for key in tree)):
+        tree = {"output": tree}
+    found: dict[str, Slot | float] = {}
+    for stem, part in tree.items():
         items = [leaf for leaf in leaves(part) if leaf is not None]
         for at, leaf in enumerate(items):
             name = stem if len(items) == 1 else f"{stem}_{at}"
-            if type(leaf) is str:
+            if not isinstance(leaf, Slot | int | float):
                 raise ExportError(f"the function returns the string {leaf!r}, and only numbers go into ONNX")
             if name in found:
                 raise ExportError(f"two of the function's results would be named {name!r}")
@@ -87,13 +86,17 @@ def _bind_params(g: Writer, function: ClosedFunction, weights: dict[Weight, str]
         elif type(source) is Weight:
             g.names[value] = weights[source]
         elif type(source) is InputSize:
-            given = g.named(str(function.inputs[source.index].name), None)
+            given = g.named(str(function.inputs[source.index].name), _param_of(function, source.index).type)
             g.bind([value], [size_of(g, given, source.axis)])
         elif source is Random.KEY:  # the runtime's generator gives each run a key of its own
             drawn = g.op("RandomUniform", TensorType((), float64), shape=[1], dtype=element_type(float64))
             g.bind([value], [as_dtype(g.op("Squeeze", drawn, drawn) * 2.0**53, int64)])
         else:
             g.bind([value], [0])
+
+
+def _param_of(function: ClosedFunction, index: int) -> Value:
+    return function.graph.params[function.sources.index(Input(index))]
 
 
 def _apart_from(name: str, taken: set[str]) -> str:
@@ -103,7 +106,7 @@ def _apart_from(name: str, taken: set[str]) -> str:
     return name
 
 
-def _written(function: ClosedFunction, outputs: dict[str, Any], opset: int) -> onnx.ModelProto:
+def _written(function: ClosedFunction, outputs: dict[str, Slot | float], opset: int) -> onnx.ModelProto:
     graph = function.graph
     sources = dict(zip(graph.params, function.sources))
     taken = {str(spec.name) for spec in function.inputs}
@@ -123,7 +126,8 @@ def _written(function: ClosedFunction, outputs: dict[str, Any], opset: int) -> o
         accumulators.begin(g, graph)
         write_region(g, graph)
         results: list[Value] = [
-            graph.results[leaf.index] if type(leaf) is Slot else g.number(leaf) for leaf in outputs.values()
+            graph.results[leaf.index] if isinstance(leaf, Slot) else g.number(leaf)
+            for leaf in outputs.values()
         ]
     given = sorted((source.index, value) for value, source in sources.items() if type(source) is Input)
     inputs = [described(g.names[value], value.type, dimension) for _, value in given]

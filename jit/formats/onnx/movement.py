@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import math
-from typing import Any
+from collections.abc import Sequence
 
 import numpy as np
 
 from oarlock.eager import Tensor
 from oarlock.runtime.dtypes import DType, int64
-from oarlock.runtime.ir.symbolic import Shape, Sym, greatest, known, same, same_shape, select
+from oarlock.runtime.ir.symbolic import Int, Number, Shape, Sym, greatest, known, same, same_shape, select
 from oarlock.runtime.ir.types import TensorType
 from oarlock.runtime.ops import indexed, movement, sources
 from oarlock.runtime.ops.arithmetic import scalar
@@ -21,14 +21,14 @@ from .writer import Writer
 _BEFORE_THE_START = -(2**63)
 
 
-def axis_window(x: Tensor, axis: int, entry: Any) -> Tensor:
+def axis_window(x: Tensor, axis: int, entry: Span | Int) -> Tensor:
     """A window that is whole but for one axis."""
-    entries = whole(x._dims)
+    entries: list[Span | Int] = list(whole(x._dims))
     entries[axis] = entry
     return movement.window(x, window=tuple(entries))
 
 
-def padded(g: Writer, x: Tensor, sides: list[tuple[Any, Any]], fill: float = 0) -> Tensor:
+def padded(g: Writer, x: Tensor, sides: Sequence[tuple[Int, Int]], fill: float = 0) -> Tensor:
     """`sides` has the amounts before and after, for each axis."""
     if all(same(amount, 0) for pair in sides for amount in pair):
         return x
@@ -38,7 +38,7 @@ def padded(g: Writer, x: Tensor, sides: list[tuple[Any, Any]], fill: float = 0) 
     return as_dtype(g.op("Pad", TensorType(shape, wide.dtype), wide, amounts, scalar(wide, fill)), x.dtype)
 
 
-def _is_whole(entry: Any, size: Any) -> bool:
+def _is_whole(entry: Span | Int, size: Int) -> bool:
     return type(entry) is Span and same_shape(entry, (0, size, 1))
 
 
@@ -57,7 +57,7 @@ table(
 
 
 @converts(sources.full)
-def _full(g: Writer, out: TensorType, *, shape: Shape, value: Any, dtype: DType) -> Tensor:
+def _full(g: Writer, out: TensorType, *, shape: Shape, value: Number, dtype: DType) -> Tensor:
     if type(value) is Sym:
         return expand(as_dtype(g.tensor(value), dtype), shape=shape)
     with np.errstate(all="ignore"):
@@ -84,7 +84,7 @@ def _expand(g: Writer, out: TensorType, x: Tensor, *, shape: Shape) -> Tensor:
     return x if same_shape(x._dims, shape) else g.op("Expand", out, x, g.vector(shape))
 
 
-def _slice_bounds(span: Span) -> tuple[Any, Any, Any]:
+def _slice_bounds(span: Span) -> tuple[Int, Int, Int]:
     start, size, step = span
     if known(step > 0):
         return start, start + size * step, step
@@ -101,8 +101,8 @@ def _window(g: Writer, out: TensorType, x: Tensor, *, window: Window) -> Tensor:
         if type(entry) is Span and not _is_whole(entry, x._dims[at])
     }
     for axis in reversed(range(len(window))):
-        if type(window[axis]) is not Span:
-            x = indexed.take(x, g.tensor(window[axis]), axis=axis)
+        if not isinstance(position := window[axis], Span):
+            x = indexed.take(x, g.tensor(position), axis=axis)
             cut = {at - (at > axis): entry for at, entry in cut.items()}
     if not cut:
         return x
@@ -124,7 +124,7 @@ def _embed(g: Writer, out: TensorType, x: Tensor, *, shape: Shape, window: Windo
     return padded(g, x, sides)
 
 
-def _start(span: Span) -> Any:
+def _start(span: Span) -> Int:
     """The start of a span. That of an empty one may be anywhere."""
     return select(span.size > 0, span.start, 0)
 

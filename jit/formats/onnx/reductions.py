@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from typing import Any
 
 from oarlock.eager import Tensor
 from oarlock.eager.core.arrays import value_in
@@ -172,7 +171,7 @@ def _searchsorted(g: Writer, out: TensorType, rows: Tensor, values: Tensor, *, r
     def precedes(a: Tensor, b: Tensor) -> Tensor:
         return (a < b) | (is_nan(g, b) & ~is_nan(g, a)) if a.dtype.is_floating_point else a < b
 
-    def turn(_: Any, low: Tensor, high: Tensor) -> list[Tensor]:
+    def turn(_: Sym, low: Tensor, high: Tensor) -> list[Tensor]:
         middle = (low + high) // 2
         met = take(flat, starts + minimum(middle, g.tensor(size - 1)), axis=0)
         beyond = (~precedes(values, met) if right else precedes(met, values)) & (low < high)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -16,7 +16,7 @@ from oarlock.runtime.ir.types import SIZE, TensorType
 from oarlock.runtime.ops.arithmetic import cast
 from oarlock.runtime.ops.op import REGISTRY, Op, op_of
 
-from .writer import CONVERSIONS, Unsupported, Writer
+from .writer import CONVERSIONS, Operand, Unsupported, Writer
 
 # `conversion(writer, result_type, *operands, **attrs)`
 Conversion = Callable[..., Tensor]
@@ -48,7 +48,7 @@ def converts(
     """`data` are the places of the operands to widen, if not all; the others are masks or positions."""
 
     def register(conversion: Conversion) -> Conversion:
-        def convert(g: Writer, node: Node) -> list[Any]:
+        def convert(g: Writer, node: Node) -> Sequence[Operand]:
             out = node.result.tensor_type
             if any(value.tensor_type.dtype.is_complex for value in (*node.inputs, node.result)):
                 raise Unsupported(
@@ -84,6 +84,6 @@ def same_as(op_type: str) -> Conversion:
     return lambda g, out, *operands: g.op(op_type, out, *operands)
 
 
-def size_of(g: Writer, x: Any, axis: int) -> Sym:
+def size_of(g: Writer, x: Operand, axis: int) -> Sym:
     shape = g.op("Shape", TensorType((None,), int64), x)
     return Sym.of(g.node("Gather", [SIZE], shape, axis)[0])

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import contextlib
 import itertools
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -22,16 +22,16 @@ from oarlock.runtime.dtypes import DType, as_dtype, bool_, float64, int64
 from oarlock.runtime.ir.builder import Builder
 from oarlock.runtime.ir.graph import Node, Region, Value
 from oarlock.runtime.ir.primitive import Effect, Primitive
-from oarlock.runtime.ir.symbolic import Bool, Size, Sym, freeze, kind_of, same
-from oarlock.runtime.ir.types import ListType, ScalarType, TensorType
+from oarlock.runtime.ir.symbolic import Bool, Number, Size, Sym, freeze, kind_of, same
+from oarlock.runtime.ir.types import ListType, ScalarType, TensorType, Type
 
 NUMBER_DTYPES = {int: int64, float: float64, bool: bool_}
 
 # For each op or instruction, `conversion(writer, node)`, which gives a value or a tensor for each result.
-CONVERSIONS: dict[Any, Callable[[Writer, Node], Sequence[Any]]] = {}
+CONVERSIONS: dict[Primitive, Callable[[Writer, Node], Sequence[Operand]]] = {}
 
 # What an ONNX node can take: a tensor, a graph value, a number (plain or symbolic), or None to leave it out.
-Operand = Any
+Operand = Tensor | Value | Number | None
 
 
 class Unsupported(Exception):
@@ -58,7 +58,7 @@ class Subgraph(NamedTuple):
     stays: bool
 
 
-def dtype_of(kind: Any) -> DType:
+def dtype_of(kind: Type) -> DType:
     """The element type that stands for a type in ONNX. An accumulator is its address."""
     if type(kind) is ListType:
         return dtype_of(kind.item)
@@ -71,7 +71,9 @@ def element_type(dtype: DType) -> int:
     return helper.np_dtype_to_tensor_dtype(dtype.numpy)
 
 
-def described(name: str, kind: Any, dimension: Callable[[Size], Any] = lambda _: None) -> onnx.ValueInfoProto:
+def described(
+    name: str, kind: Type, dimension: Callable[[Size], int | str | None] = lambda _: None
+) -> onnx.ValueInfoProto:
     element = element_type(dtype_of(kind))
     if type(kind) is ListType:
         return helper.make_tensor_sequence_value_info(name, element, None)
@@ -86,8 +88,10 @@ class Writer(Builder):
         self.opset, self._taken = opset, set(taken)
         self.names: dict[Value, str] = {}
         self.arrays: dict[str, np.ndarray] = {}
-        self.state: dict[Any, Value] = {}  # what branches and loops pass on implicitly; see accumulators.py
-        self._constants: dict[Any, str] = {}
+        self.state: dict[
+            str | DType, Value
+        ] = {}  # what branches and loops pass on implicitly; see accumulators.py
+        self._constants: dict[Hashable, str] = {}
         self._steps: list[_Step] = []
         self._count = itertools.count()
 
@@ -123,15 +127,15 @@ class Writer(Builder):
     def name(self, operand: Operand) -> str:
         if operand is None:
             return ""
-        if type(operand) is Sym:
+        if isinstance(operand, Sym):
             return self.names[self.number(operand)]
-        if type(operand) in NUMBER_DTYPES:
+        if isinstance(operand, int | float):
             if type(operand) is int and not -(2**63) <= operand < 2**63:
                 raise Unsupported(f"the integer {operand} does not fit in ONNX's int64")
             operand = self.constant(np.array(operand, NUMBER_DTYPES[type(operand)].numpy))
-        return self.names[operand if type(operand) is Value else operand._data]
+        return self.names[operand if isinstance(operand, Value) else value_in(operand)]
 
-    def named(self, name: str, kind: Any) -> Value:
+    def named(self, name: str, kind: Type) -> Value:
         value = Value(kind)
         self.names[value] = name
         return value
@@ -148,12 +152,12 @@ class Writer(Builder):
         """The numbers in `x`, if it is a constant or a weight."""
         return self.arrays.get(self.name(x))
 
-    def tensor(self, number: Any) -> Tensor:
+    def tensor(self, number: Number | Value) -> Tensor:
         """A number, or the graph value of one, as the 0-d tensor that it is here."""
         dtype = dtype_of(number.type) if type(number) is Value else NUMBER_DTYPES[kind_of(number)]
         return wrap(self.named(self.name(number), TensorType((), dtype)))
 
-    def symbol(self, x: Operand, kind: type = int) -> Any:
+    def symbol(self, x: Operand, kind: type = int) -> Sym:
         """A 0-d tensor as a symbolic number."""
         return Sym.of(self.named(self.name(x), ScalarType(kind)))
 
@@ -168,7 +172,7 @@ class Writer(Builder):
             return self.op("Concat", TensorType((len(sizes),), int64), *parts, axis=0)
         return parts[0] if parts else self.constant(np.zeros(0, np.int64))
 
-    def node(self, op_type: str, kinds: Sequence[Any], *operands: Operand, **attrs: Any) -> list[Value]:
+    def node(self, op_type: str, kinds: Sequence[Type], *operands: Operand, **attrs: Any) -> list[Value]:
         """Appends an ONNX node with results of these types, unless an equal one is in scope."""
         inputs = [self.name(operand) for operand in operands]
         graphs = {name: item for name, item in attrs.items() if type(item) is Subgraph}
@@ -204,7 +208,13 @@ class Writer(Builder):
             yield
         self._steps = outer
 
-    def finish(self, title: str, inputs: list[Any], results: Sequence[Value], outputs: list[Any]) -> Subgraph:
+    def finish(
+        self,
+        title: str,
+        inputs: list[onnx.ValueInfoProto],
+        results: Sequence[Value],
+        outputs: list[onnx.ValueInfoProto],
+    ) -> Subgraph:
         """The open graph, without the nodes that nothing needs. `outputs` name and describe `results`."""
         for value, output in zip(results, outputs, strict=True):
             given = self.name(value)
@@ -222,7 +232,7 @@ class Writer(Builder):
             numpy_helper.from_array(array, name) for name, array in self.arrays.items() if name in graph.uses
         )
 
-    def subgraph(self, kinds: Sequence[Any], fill: Callable[..., Sequence[Value]]) -> Subgraph:
+    def subgraph(self, kinds: Sequence[Type], fill: Callable[..., Sequence[Value]]) -> Subgraph:
         """The graph in which `fill` makes results from parameters of these types."""
         params = [self.named(self._unused("carried"), kind) for kind in kinds]
         with self._nested():
@@ -236,7 +246,7 @@ class Writer(Builder):
         count: Size,
         initial: Sequence[Value],
         turn: Callable[..., Sequence[Value]],
-        stacked: Sequence[Any] = (),
+        stacked: Sequence[Type] = (),
     ) -> list[Value]:
         """`turn(number, *carried)`, `count` times. Its further results are `stacked` into tensors of those types."""
 
@@ -250,9 +260,9 @@ class Writer(Builder):
         return self.node("Loop", [*kinds, *stacked], count, True, *initial, body=graph)
 
     def repeat_tensors(
-        self, count: Size, initial: Sequence[Tensor], turn: Callable[..., Any]
+        self, count: Size, initial: Sequence[Tensor], turn: Callable[..., Sequence[Tensor]]
     ) -> list[Tensor]:
         def on_values(number: Sym, *carried: Value) -> list[Value]:
-            return [x._data for x in turn(number, *map(wrap, carried))]
+            return [value_in(x) for x in turn(number, *map(wrap, carried))]
 
         return [wrap(value) for value in self.repeat(count, [value_in(x) for x in initial], on_values)]

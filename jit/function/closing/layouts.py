@@ -9,7 +9,7 @@ from typing import Any
 
 from oarlock.eager import Tensor
 from oarlock.runtime.ir.graph import Value
-from oarlock.runtime.ir.symbolic import same, same_shape
+from oarlock.runtime.ir.symbolic import Shape, same, same_shape
 from oarlock.runtime.ops import movement
 from oarlock.runtime.ops.op import Op
 
@@ -73,5 +73,5 @@ class LayoutTracer(CaptureTracer):
         return Contiguous.FOR_GRADIENT if self.uncopied.get(memory) else None
 
 
-def _long_axes(x: Tensor) -> tuple[Any, ...]:
+def _long_axes(x: Tensor) -> Shape:
     return tuple(size for size in x._dims if not same(size, 1))
