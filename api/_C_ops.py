@@ -13,6 +13,7 @@ from oarlock.eager import Tensor
 from oarlock.eager.autograd import backward as _backward
 from oarlock.eager.autograd import switches as _switches
 from oarlock.eager.core import views as _views
+from oarlock.eager.core.mode import has_effects as _has_effects
 from oarlock.eager.core.mode import state as _state
 from oarlock.eager.functions import linalg as _linalg
 from oarlock.eager.functions import math as _math
@@ -115,6 +116,7 @@ def _of_function(name: str, function: _GradOp, operands: int = 1, takes_result: 
 def _in_place(grad_op: _GradOp) -> _GradOp:
     name = f"{grad_op.__name__}_"
 
+    @_has_effects
     def form(kept: Tensor, out_grad: Tensor) -> Tensor:
         return _views.in_place(lambda g, kept: grad_op(kept, g), name, _checked(name, out_grad), kept)
 

@@ -17,7 +17,7 @@ from oarlock.runtime.roles import Role
 from ..core.arrays import array_in
 from ..core.base import TensorBase
 from ..core.dispatch import apply, wrap
-from ..core.mode import state, static_tracer
+from ..core.mode import has_effects, state, static_tracer
 from ..core.origin import warn_user
 from ..core.placement import require_beside
 from ..core.tape import CLEARED, Cleared, Edge, Finisher, Hook, Hooks, Leaf, Request, current, tick
@@ -102,6 +102,7 @@ def cotangents_for(outputs: list[Tensor], given: object, name: str, create_graph
     return cotangents
 
 
+@has_effects
 def grad(
     outputs: Tensor | Sequence[Tensor],
     inputs: Tensor | Sequence[Tensor],
@@ -135,6 +136,7 @@ def grad(
     return run_grad(request) if state.tracer is None else state.tracer.autograd.grad(request)
 
 
+@has_effects
 def backward(
     tensors: Tensor | Sequence[Tensor],
     grad_tensors: Tensor | Sequence[Tensor | None] | None = None,
@@ -250,6 +252,7 @@ class HookHandle:
         return self._hooks.pop(self._key, None) is not None
 
 
+@has_effects
 def register_hook(x: Tensor, hook: Hook) -> HookHandle:
     """Calls `hook` with the total gradient of `x` in each backward pass. A tensor that it returns replaces it."""
     if not callable(hook):
@@ -266,6 +269,7 @@ def register_hook(x: Tensor, hook: Hook) -> HookHandle:
     return HookHandle(hooks, key)
 
 
+@has_effects
 def retain_grads(x: Tensor) -> None:
     """Makes `backward` fill the `.grad` of `x` although it is not a leaf. Later hooks do not change it."""
     if state.tracer is not None:

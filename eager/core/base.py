@@ -18,7 +18,7 @@ from oarlock.runtime.ops.op import Op
 
 from . import dispatch, placement
 from .arrays import Array, device_of, escaped
-from .mode import settings, state
+from .mode import has_effects, settings, state
 from .tape import Cleared, Edge, Finisher, Leaf, Storage, Time
 from .unplaced import Recipe
 
@@ -156,6 +156,7 @@ class TensorBase:
         return CPU if type(self._data) is np.ndarray else device_of(self._data)
 
     @property
+    @has_effects
     def stop_gradient(self) -> bool:
         """False if gradients flow to this tensor."""
         if state.tracer is not None:
@@ -163,6 +164,7 @@ class TensorBase:
         return self._current_edge() is None
 
     @stop_gradient.setter
+    @has_effects
     def stop_gradient(self, stop: bool) -> None:
         if state.tracer is not None:
             state.tracer.memory.set_needs_grad(cast("Tensor", self), not stop)

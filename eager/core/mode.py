@@ -27,7 +27,8 @@ class NeedsEagerRun(Exception):
 
 
 def has_effects(function: Function) -> Function:
-    """Marks a tensor function that draws random numbers or updates statistics.
+    """Marks a tensor function that does more than give a result: it draws random numbers, changes a tensor or the
+    tape, or hands out a tensor's memory.
 
     A graph has to know of such effects, so capture never puts off a call of it until the graph runs.
     """

@@ -24,7 +24,7 @@ from oarlock.runtime.ops.op import Op
 from . import eras
 from .arrays import array_in
 from .dispatch import apply, wrap
-from .mode import NeedsEagerRun, state
+from .mode import NeedsEagerRun, has_effects, state
 from .origin import user_location
 from .placement import beside
 from .tape import Leaf, Storage, tick
@@ -156,6 +156,7 @@ def _require_fit(target: Tensor, new: Tensor, name: str) -> None:
         require(size == due, misfit, standalone=True)
 
 
+@has_effects
 def write(target: Tensor, new: Tensor, name: str) -> None:
     """Makes `target` hold `new`, a tensor of the same type, for the operation `name`."""
     if target.dtype is not new.dtype or not new._has_shape(target._dims):

@@ -9,6 +9,7 @@ import numpy as np
 from oarlock.runtime.ops import movement
 
 from ..autograd import backward as gradients
+from ..core.mode import has_effects
 from ..core.tape import CLEARED
 from ..core.views import view
 
@@ -21,11 +22,13 @@ class AutogradMethods:
     retain_grads = gradients.retain_grads
 
     @property
+    @has_effects
     def grad(self: Any) -> Any:
         """The gradient that `backward` has gathered, or None."""
         return gradients.get_grad(self)
 
     @grad.setter
+    @has_effects
     def grad(self: Any, value: Tensor | None) -> None:
         gradients.set_grad(self, value)
 
@@ -35,14 +38,17 @@ class AutogradMethods:
         return self.stop_gradient ^ True
 
     @requires_grad.setter
+    @has_effects
     def requires_grad(self: Any, wanted: bool) -> None:
         self.stop_gradient = not wanted
 
+    @has_effects
     def requires_grad_(self: Any, requires_grad: bool = True) -> Tensor:
         """Sets `requires_grad`, and gives the tensor."""
         self.requires_grad = requires_grad
         return self
 
+    @has_effects
     def backward(
         self: Any,
         grad_tensor: Tensor | None = None,
@@ -59,10 +65,12 @@ class AutogradMethods:
         """`.grad` as a NumPy array, or None."""
         return None if self.grad is None else self.grad.numpy()
 
+    @has_effects
     def clear_gradient(self: Any, set_to_zero: bool = True) -> None:
         """Sets `.grad` to zeros, or to None. A tensor without a gradient stays without one."""
         gradients.set_grad(self, CLEARED if set_to_zero else None)
 
+    @has_effects
     def clear_grad(self) -> None:
         """Sets `.grad`, if there is one, to zeros."""
         self.clear_gradient()

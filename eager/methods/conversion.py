@@ -14,6 +14,7 @@ from oarlock.runtime.ir.symbolic import Shape, Sym, convert
 from oarlock.runtime.ops import movement
 
 from ..core.base import ShapeList, TensorBase
+from ..core.mode import has_effects
 from ..functions.creation import dlpack, queries
 from ..functions.creation.arguments import as_size
 from ..functions.printing import describe
@@ -70,6 +71,7 @@ class ConversionMethods(TensorBase):
         """The bytes that one element takes."""
         return self.dtype.itemsize
 
+    @has_effects
     def numpy(self) -> np.ndarray:
         """A copy of the values as a NumPy array."""
         return self._array("numpy()").copy()

@@ -15,7 +15,7 @@ from oarlock.runtime.ops import movement
 from ..autograd.switches import no_grad
 from ..core.base import TensorBase
 from ..core.dispatch import apply, wrap
-from ..core.mode import settings, state
+from ..core.mode import has_effects, settings, state
 from ..core.origin import user_location
 from ..core.placement import placed
 from ..core.tape import Storage, tick
@@ -162,6 +162,7 @@ class OwnershipMethods(TensorBase):
         return view(movement.detach, self)
 
     @data.setter
+    @has_effects
     def data(self: Any, value: Tensor) -> None:
         if (
             as_tensor_argument("data", value).dtype is self.dtype
@@ -177,6 +178,7 @@ class OwnershipMethods(TensorBase):
         storage = self._storage = Storage()
         storage.written, storage.writer, storage.location = tick(), "data", user_location()
 
+    @has_effects
     def set_value(self: Any, value: Tensor | np.ndarray) -> None:
         """Overwrites the values with ones of the same shape and dtype, off the tape.
 
@@ -191,16 +193,19 @@ class OwnershipMethods(TensorBase):
                 SET_VALUE,
             )
 
+    @has_effects
     def copy_(self: Any, other: Tensor, blocking: bool = True) -> Tensor:
         """Overwrites the values with those of `other`, which has this dtype and broadcasts to this shape."""
         source = apply(movement.expand, as_tensor_argument("copy_", other), shape=self._dims)
         from_data.overwrite("copy_", self, source)
         return self
 
+    @has_effects
     def fill_(self: Any, value: Any) -> Tensor:
         """Overwrites every element with `value`."""
         return from_data.replace("fill_", self, filled("fill_", self._dims, value, self.dtype))
 
+    @has_effects
     def zero_(self: Any) -> Tensor:
         """Overwrites every element with 0."""
         return from_data.replace("zero_", self, movement.zeros(self, self._dims))

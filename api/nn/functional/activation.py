@@ -86,6 +86,7 @@ def relu(x: Tensor, name: str | None = None) -> Tensor:
     return apply(elementary.relu, x if isinstance(x, Tensor) else as_tensor_argument("relu", x))
 
 
+@has_effects
 def relu_(x: Tensor, name: str | None = None) -> Tensor:
     """`relu` in place."""
     return in_place(relu, "relu_", as_tensor_argument("relu_", x))
@@ -131,6 +132,7 @@ def elu(x: Tensor, alpha: float = 1.0, name: str | None = None) -> Tensor:
     return _exponential("elu", x, alpha)
 
 
+@has_effects
 def elu_(x: Tensor, alpha: float = 1.0, name: str | None = None) -> Tensor:
     """`elu` in place."""
     return in_place(elu, "elu_", as_tensor_argument("elu_", x), alpha)

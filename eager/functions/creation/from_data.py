@@ -15,7 +15,7 @@ from oarlock.runtime.ops.sources import full
 
 from ...core.base import TensorBase
 from ...core.dispatch import apply, from_array, wrap
-from ...core.mode import settings, state
+from ...core.mode import has_effects, settings, state
 from ...core.trees import SEQUENCES, leaves
 from ...core.views import write
 from .arguments import PlaceLike, as_place, as_tensor_argument, deliver
@@ -156,6 +156,7 @@ def clone(x: Tensor, name: str | None = None) -> Tensor:
     return apply(movement.copy, as_tensor_argument("clone", x))
 
 
+@has_effects
 def assign(x: Any, output: Tensor | None = None) -> Tensor:
     """A copy of `x`, written into `output` if given. Python data takes NumPy's dtypes; a number is 1-d."""
     if isinstance(x, TensorBase):

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from oarlock.runtime.ir.types import shape_text
 
+from ...core.mode import has_effects
 from ...core.views import in_place
 from ..operands import Operand, checked
 from . import binary, cumulative, logic, selection, unary
@@ -21,6 +22,7 @@ def in_place_form(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
     """The form of `function` that writes its result into its first argument."""
     label = f"{function.__name__}_"
 
+    @has_effects
     def form(x: Tensor, *args: Any, **kwargs: Any) -> Tensor:
         if "out" in kwargs:
             raise TypeError(f"{label} writes into its first argument and takes no out")
@@ -90,11 +92,13 @@ bitwise_xor_ = in_place_form(logic.bitwise_xor)
 bitwise_not_ = in_place_form(logic.bitwise_not)
 
 
+@has_effects
 def where_(condition: Tensor, x: Tensor, y: Operand, name: str | None = None) -> Tensor:
     """`where`, written into `x`, which it returns."""
     return in_place(lambda x, y: selection.where(condition, x, y), "where_", checked("where_", x), y)
 
 
+@has_effects
 def increment(x: Tensor, value: float = 1.0, name: str | None = None) -> Tensor:
     """Adds `value` in place to a tensor of one element, and returns that tensor."""
     if math.prod(checked("increment", x)._dims) != 1:

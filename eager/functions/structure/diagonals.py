@@ -13,6 +13,7 @@ from oarlock.runtime.ops.sources import iota
 
 from ...core import views
 from ...core.dispatch import apply, scalar
+from ...core.mode import has_effects
 from ..math.in_place import in_place_form
 from .arguments import dims_of, distinct_axes, flexible, integer, tensor, type_of
 from .gathering import flat
@@ -114,6 +115,7 @@ def diag_embed(input: Tensor, offset: int = 0, dim1: int = -2, dim2: int = -1) -
     return apply(movement.copy, moveaxis(_matrices(input, offset, 0, "diag_embed"), (-2, -1), axes))
 
 
+@has_effects
 def fill_diagonal_(
     x: Tensor, value: float, offset: Size = 0, wrap: bool = False, name: str | None = None
 ) -> Tensor:

@@ -21,6 +21,7 @@ from oarlock.runtime.ops.sources import full
 from ...core import views
 from ...core.base import TensorBase
 from ...core.dispatch import apply, from_array, scalar
+from ...core.mode import has_effects
 from ...core.placement import beside
 from ..operands import converted
 from .arguments import Integers, axis_of, dims_of, distinct_axes, integer, integers, type_of
@@ -248,6 +249,7 @@ def assigned(view: Tensor, pickers: list[Picker], value: Any, add: bool, name: s
     return apply(arithmetic.where, mask, fitted(value, (), view.dtype, name), view)
 
 
+@has_effects
 def setitem(x: Tensor, key: Any, value: Any) -> None:
     """Writes `value`, cast and broadcast, to the places that `x[key]` reads."""
     view, pickers = _select(x, key)

@@ -16,7 +16,7 @@ from oarlock.runtime.ops.elementwise import broadcast_shapes
 
 from ...core import views
 from ...core.dispatch import apply
-from ...core.mode import state
+from ...core.mode import has_effects, state
 from .arguments import Integers, axis_of, dims_of, distinct_axes, flexible, integers, spreading, type_of
 
 if TYPE_CHECKING:
@@ -274,6 +274,7 @@ def moveaxis(x: Tensor, source: Integers, destination: Integers, name: str | Non
 
 
 def _in_place(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
+    @has_effects
     def method(x: Tensor, *args: Any, **kwargs: Any) -> Tensor:
         return views.become(x, lambda former: function(former, *args, **kwargs))
 

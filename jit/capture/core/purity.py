@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import inspect
+import operator
 import types
 
 import numpy as np
@@ -74,12 +75,7 @@ def writes_to_array(function: object, args: tuple[object, ...], kwargs: dict[str
 
 def only_returns(function: object) -> bool:
     """Whether a traced function has no effect but its result, so that it can be called when the graph runs."""
-    name = getattr(function, "__name__", "")
-    is_in_place = name.endswith("_") and not name.endswith("__")
-    return not (getattr(function, "has_effects", False) or is_in_place or name in _CHANGE_TENSORS)
-
-
-_CHANGE_TENSORS = frozenset(
-    """setitem __setitem__ delitem set_value backward grad assign write register_hook clear_gradient clear_grad
-    stop_gradient increment numpy retain_grads""".split()
-)
+    if function is operator.setitem or function is operator.delitem:
+        return False
+    # The methods of classes written in C can carry no mark.
+    return not getattr(function, "has_effects", False) and getattr(function, "__name__", "") != "__setitem__"
