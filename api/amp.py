@@ -20,7 +20,9 @@ def _warn_inactive(name: str, instead: str) -> None:
 
 def _refuse_underflow(optimizer: Any) -> None:
     """Without scaling, the small gradients of float16 parameters would silently be 0."""
-    for slot in optimizer._slots() if isinstance(optimizer, Optimizer) else ():
+    if not isinstance(optimizer, Optimizer):
+        return
+    for slot in optimizer._slots():
         if slot.parameter.dtype is float16 and slot.parameter.place.is_gpu_place():
             raise NotImplementedError(
                 f"GradScaler does not scale the loss, which the float16 parameter {slot.parameter.name} on the "

@@ -19,7 +19,8 @@ _MEGABYTE = 1 << 20
 
 
 def _describe(name: str, tensor: Tensor) -> str:
-    return f"{name!r} ({'frozen ' * tensor.stop_gradient}{tensor.dtype.label}{tensor.shape})"
+    frozen = "frozen " if tensor.stop_gradient else ""
+    return f"{name!r} ({frozen}{tensor.dtype.label}{tensor.shape})"
 
 
 def _check_same_model(state: Mapping[str, Tensor]) -> None:

@@ -119,9 +119,8 @@ def get_grad_op_desc(
     inputs = op_desc._inputs | {result + GRAD_SUFFIX: [name + GRAD_SUFFIX for name in op_desc.output(result)]}
     backward = OpDesc(f"{op_desc.type()}_grad", inputs, outputs, op_desc._attrs)
     backward._forward = op_desc
-    return [backward] * bool(outputs), {
-        name: name.removesuffix(GRAD_SUFFIX) for name in backward.output_arg_names()
-    }
+    forward_names = {name: name.removesuffix(GRAD_SUFFIX) for name in backward.output_arg_names()}
+    return [backward] if outputs else [], forward_names
 
 
 class _Appended:

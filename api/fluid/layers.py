@@ -51,7 +51,8 @@ def data(
 ) -> Tensor:
     """An input. Unless `shape` leaves a size open, `append_batch_size` puts an open one in front."""
     is_open = any(size is None or size < 0 for size in shape)
-    value = static.data(name, [-1] * (append_batch_size and not is_open) + list(shape), dtype, lod_level)
+    sizes = [-1, *shape] if append_batch_size and not is_open else list(shape)
+    value = static.data(name, sizes, dtype, lod_level)
     value.stop_gradient = stop_gradient
     return value
 

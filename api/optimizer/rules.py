@@ -3,21 +3,21 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
 
 from oarlock.eager import Tensor
+from oarlock.runtime.ir.symbolic import Number
 from oarlock.runtime.ops.arithmetic import absolute, maximum, sqrt
 
-Number = Any  # a float, which may be symbolic; a decay rate may also be a tensor of one element
+Decay = Number | Tensor  # a tensor has one element
 Update = Sequence[Tensor]
 
 
-def _rounded(decay: Number, like: Tensor) -> Tensor:
+def _rounded(decay: Decay, like: Tensor) -> Tensor:
     """A rate in the dtype of `like`, so that `1 - decay` agrees with the powers that correct the bias."""
     return decay.astype(like.dtype).reshape([]) if isinstance(decay, Tensor) else like._scalar(decay)
 
 
-def _average(old: Tensor, new: Tensor, decay: Number) -> Tensor:
+def _average(old: Tensor, new: Tensor, decay: Decay) -> Tensor:
     decay = _rounded(decay, old)
     return old * decay + new * (1 - decay)
 
@@ -27,14 +27,14 @@ def sgd(value: Tensor, grad: Tensor, rate: Number) -> Update:
 
 
 def momentum(
-    value: Tensor, grad: Tensor, rate: Number, state: Update, decay: Number, nesterov: bool
+    value: Tensor, grad: Tensor, rate: Number, state: Update, decay: Decay, nesterov: bool
 ) -> Update:
     velocity = state[0] * decay + grad
     return value - (grad + velocity * decay if nesterov else velocity) * rate, velocity
 
 
 def adam(
-    value: Tensor, grad: Tensor, rate: Number, state: Update, beta1: Number, beta2: Number, epsilon: Number
+    value: Tensor, grad: Tensor, rate: Number, state: Update, beta1: Decay, beta2: Decay, epsilon: Number
 ) -> Update:
     """A fifth accumulator makes it AMSGrad."""
     mean, square = _average(state[0], grad, beta1), _average(state[1], grad * grad, beta2)
@@ -47,7 +47,7 @@ def adam(
 
 
 def adamax(
-    value: Tensor, grad: Tensor, rate: Number, state: Update, beta1: Number, beta2: Number, epsilon: Number
+    value: Tensor, grad: Tensor, rate: Number, state: Update, beta1: Decay, beta2: Decay, epsilon: Number
 ) -> Update:
     mean, power = _average(state[0], grad, beta1), state[2]
     peak = maximum(absolute(grad), state[1] * _rounded(beta2, value) + _rounded(epsilon, value))
@@ -59,9 +59,9 @@ def rmsprop(
     grad: Tensor,
     rate: Number,
     state: Update,
-    rho: Number,
+    rho: Decay,
     epsilon: Number,
-    decay: Number,
+    decay: Decay,
     centered: bool,
 ) -> Update:
     square = _average(state[1], grad * grad, rho)
@@ -77,9 +77,7 @@ def adagrad(value: Tensor, grad: Tensor, rate: Number, state: Update, epsilon: N
     return value - grad * rate / (sqrt(total) + epsilon), total
 
 
-def adadelta(
-    value: Tensor, grad: Tensor, rate: Number, state: Update, rho: Number, epsilon: Number
-) -> Update:
+def adadelta(value: Tensor, grad: Tensor, rate: Number, state: Update, rho: Decay, epsilon: Number) -> Update:
     square = _average(state[0], grad * grad, rho)
     change = sqrt((state[1] + epsilon) / (square + epsilon)) * grad
     return value - change * rate, square, _average(state[1], change * change, rho)

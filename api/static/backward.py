@@ -9,7 +9,7 @@ from typing import Any
 from oarlock.eager import Tensor
 from oarlock.eager.autograd.backward import cotangents_for
 from oarlock.eager.core.mode import static_tracer
-from oarlock.eager.core.tape import Request
+from oarlock.eager.core.tape import BackwardRequest
 from oarlock.framework.core import grad_var_suffix
 from oarlock.jit.static import gradients as machinery
 from oarlock.jit.static.builder import ProgramBuilder
@@ -66,7 +66,7 @@ def gradients(
     with building(builder) as tracer:
         sources, blocked = (_resolved(builder, "gradients", as_list(part)) for part in (inputs, no_grad_set))
         cotangents = cotangents_for(outputs, target_gradients, "target_gradients", True)
-        found = machinery.differentiate(tracer, Request(outputs, cotangents, sources, blocked))
+        found = machinery.differentiate(tracer, BackwardRequest(outputs, cotangents, sources, blocked))
         for x, grad in zip(sources, found):
             if grad is not None:
                 _name_gradient(builder, x, grad)

@@ -97,7 +97,8 @@ def first_unmatched(eager: OpLog, captured: OpLog) -> str:
 
 def first_miscompiled(captured: OpLog, differs: Callable[..., list[bool]]) -> str:
     """The graph is right node by node, so this compiles it as far as each node in turn."""
-    for node in captured.graph.nodes if captured.graph is not None else ():
+    nodes = [] if captured.graph is None else captured.graph.nodes
+    for node in nodes:
         results = [value for value in node.results if type(value.type) is TensorType]
         if not results or node.op.name in _BOOKKEEPING:
             continue

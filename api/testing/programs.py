@@ -22,7 +22,7 @@ from oarlock.static.backward import as_list, builder_of
 
 from .mismatch import Mismatch, index_of, same_draws, slopes, widened, worst_miss
 
-Values = Any  # a Value or a list of them
+Values = Value | Sequence[Value]
 
 
 def _flat(arrays: Sequence[np.ndarray]) -> np.ndarray:
@@ -176,7 +176,7 @@ def _started(x: Values, y: Values, x_init: Any, place: Any, program: Any) -> _Su
 def grad_check(
     x: Values,
     y: Values,
-    fetch_list: Values = None,
+    fetch_list: Values | None = None,
     feeds: Mapping[str, Any] | None = None,
     place: Any = None,
     program: static.Program | None = None,

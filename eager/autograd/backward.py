@@ -20,7 +20,7 @@ from ..core.dispatch import apply, wrap
 from ..core.mode import has_effects, state, static_tracer
 from ..core.origin import warn_user
 from ..core.placement import require_beside
-from ..core.tape import CLEARED, Cleared, Edge, Finisher, Hook, Hooks, Leaf, Request, current, tick
+from ..core.tape import CLEARED, BackwardRequest, Cleared, Edge, Finisher, Hook, Hooks, Leaf, current, tick
 from .engine import run_backward
 from .switches import set_grad_enabled
 
@@ -132,7 +132,7 @@ def grad(
         raise AssertionError("only_inputs=False is not supported: use backward() to fill every .grad")
     blocked = [] if no_grad_vars is None else _tensor_list(no_grad_vars, "no_grad_vars")
     cotangents = cotangents_for(sources, grad_outputs, "grad_outputs", create_graph)
-    request = Request(sources, cotangents, targets, blocked, retain, create_graph, allow_unused)
+    request = BackwardRequest(sources, cotangents, targets, blocked, retain, create_graph, allow_unused)
     return run_grad(request) if state.tracer is None else state.tracer.autograd.grad(request)
 
 
@@ -148,11 +148,11 @@ def backward(
     _refuse_drawing(dump_backward_graph_path)
     outputs = _distinct(tensors, "tensors")
     cotangents = cotangents_for(outputs, grad_tensors, "grad_tensors", False)
-    request = Request(outputs, cotangents, retain=bool(retain_graph), accumulates=True)
+    request = BackwardRequest(outputs, cotangents, retain=bool(retain_graph), accumulates=True)
     return run_accumulation(request) if state.tracer is None else state.tracer.autograd.backward(request)
 
 
-def _run(request: Request, targets: list[Edge] | None) -> dict[Edge, Tensor]:
+def _run(request: BackwardRequest, targets: list[Edge] | None) -> dict[Edge, Tensor]:
     pairs = zip(request.outputs, request.cotangents)
     seeds = [(edge, cotangent) for out, cotangent in pairs if (edge := out._current_edge())]
     blocked = [edge for tensor in request.blocked if (edge := tensor._current_edge())]
@@ -172,7 +172,7 @@ def _own(grad: Tensor, taken: set[int]) -> Tensor:
     return wrap(array.copy() if shared else array)
 
 
-def run_grad(request: Request) -> list[Tensor | None]:
+def run_grad(request: BackwardRequest) -> list[Tensor | None]:
     edges = [tensor._current_edge() for tensor in request.inputs]
     found = _run(request, [edge for edge in edges if edge])
     taken = set(map(memory_id, request.cotangents))
@@ -192,7 +192,7 @@ def run_grad(request: Request) -> list[Tensor | None]:
     return results
 
 
-def run_accumulation(request: Request) -> None:
+def run_accumulation(request: BackwardRequest) -> None:
     taken = set(map(memory_id, request.cotangents))
     totals = _run(request, None)
     if not totals and not any(out._edge for out in request.outputs):

@@ -137,12 +137,13 @@ class PyLayerNode(MultiOutputNode):
         self.context._saved = map_tensors(as_it_was, saved)
         # For this call only, the tensors that `forward` returned take their places on the tape.
         lent = []
-        for slot in self.outputs if create_graph else ():
-            made = slot.made()
-            is_input = any(made is operand.made() for operand in self.operands)
-            if slot.differentiable and made is not None and made._edge is None and not is_input:
-                made._edge = self.port(slot.index)
-                lent.append(made)
+        if create_graph:
+            for slot in self.outputs:
+                made = slot.made()
+                is_input = any(made is operand.made() for operand in self.operands)
+                if slot.differentiable and made is not None and made._edge is None and not is_input:
+                    made._edge = self.port(slot.index)
+                    lent.append(made)
         try:
             results = self.layer.backward(self.context, *[self._incoming(e, grads) for e in self.layout])
             return leaves(map_tensors(lambda x: apply(movement.copy, x), results), SEQUENCES)

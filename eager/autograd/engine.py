@@ -113,7 +113,7 @@ def _reachable(roots: list[Edge], stops: set[Edge]) -> list[Edge]:
         for operand in edge.inputs:
             if operand is not None:
                 if operand.moved_to is not None:
-                    edge.inputs = tuple(other and current(other) for other in edge.inputs)
+                    edge.inputs = tuple(None if other is None else current(other) for other in edge.inputs)
                     operand = current(operand)
                 pending.append(operand)
     order.sort(key=lambda edge: (edge.seq, edge.index if type(edge) is Port else -1))

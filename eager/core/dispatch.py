@@ -226,7 +226,7 @@ def _record(
     if op.needs_dtypes:
         node.dtypes = [FROM_NUMPY[array.dtype] for array in arrays]
     inputs = []
-    kept: Any = None
+    kept: list[Tensor | None] | None = None
     for index, x in enumerate(operands):
         rule = None if x._edge is None else rules[index]
         inputs.append(None if rule is None else x._edge)
@@ -238,8 +238,8 @@ def _record(
                 if at >= 0:
                     kept[at] = operands[at]
                 elif kept[at] is None:  # keep the result without its edge, or the node would refer to itself
-                    kept[at] = wrap(out._data)
-                    kept[at]._storage = out._storage = Storage()
+                    result = kept[at] = wrap(out._data)
+                    result._storage = out._storage = Storage()
     node.inputs = tuple(inputs)
     if any(inputs):
         out._edge = node

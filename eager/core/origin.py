@@ -14,7 +14,9 @@ def user_location(frame: FrameType | None = None) -> Location | None:
     frame = frame or sys._getframe(1)
     while frame is not None and is_library(frame.f_globals.get("__name__")):
         frame = frame.f_back
-    return frame and Location(frame.f_code.co_filename, frame.f_lineno, frame.f_code.co_name)
+    if frame is None:
+        return None
+    return Location(frame.f_code.co_filename, frame.f_lineno, frame.f_code.co_name)
 
 
 def warn_user(message: str, category: type[Warning] = UserWarning) -> None:

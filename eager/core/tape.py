@@ -57,8 +57,9 @@ class Storage:
 
     def release_copies(self, are_spoiled: bool) -> None:
         copies, self.copies = self.copies or (), None
-        for copy in copies if are_spoiled else ():
-            copy.spoil(self.writer, self.location, max(self.written, self.spoiled))
+        if are_spoiled:
+            for copy in copies:
+                copy.spoil(self.writer, self.location, max(self.written, self.spoiled))
 
     def changed_since(self, since: Time) -> bool:
         return self.written > since or self.spoiled > since
@@ -195,7 +196,7 @@ CLEARED = Cleared()
 
 
 @dataclass
-class Request:
+class BackwardRequest:
     """A backward pass whose arguments have been checked. `inputs` is empty for `backward`."""
 
     outputs: Sequence[Tensor]

@@ -20,7 +20,7 @@ from oarlock.runtime.ir.symbolic import Bool, Int, Number, Shape, Sym
 from oarlock.runtime.ops.op import Op
 
 from .arrays import Array
-from .tape import Cleared, Hook, Request
+from .tape import BackwardRequest, Cleared, Hook
 
 if TYPE_CHECKING:
     from ..tensor import Tensor
@@ -107,10 +107,10 @@ class AutogradTracer(MemoryTracer):
         return self
 
     @abstractmethod
-    def grad(self, request: Request) -> list[Tensor | None]: ...
+    def grad(self, request: BackwardRequest) -> list[Tensor | None]: ...
 
     @abstractmethod
-    def backward(self, request: Request) -> None: ...
+    def backward(self, request: BackwardRequest) -> None: ...
 
     @abstractmethod
     def get_grad(self, x: Tensor) -> Tensor | None: ...

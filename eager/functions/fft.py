@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
 from oarlock.runtime.dtypes import DTypeLike, as_dtype
@@ -48,7 +48,9 @@ def _cut_or_padded(x: Tensor, axis: int, size: Size) -> Tensor:
     return apply(movement.embed, x, shape=shape, window=window_along(shape, axis, Span(0, x._dims[axis])))
 
 
-def _transform(kind: str, x: Tensor, sizes: Integers, axes: Integers, norm: str, name: str) -> Tensor:
+def _transform(
+    kind: str, x: Tensor, sizes: Integers | None, axes: Integers | None, norm: str, name: str
+) -> Tensor:
     inverse, real_side, _ = _KINDS[kind]
     if norm not in ("backward", "forward", "ortho"):
         raise ValueError(f"{name}: norm must be 'backward', 'forward' or 'ortho', not {norm!r}")
@@ -99,8 +101,8 @@ def _family(kind: str) -> list[Callable[..., Tensor]]:
 
     def two(
         x: Tensor,
-        s: Integers = None,
-        axes: Integers = (-2, -1),
+        s: Integers | None = None,
+        axes: Sequence[int] = (-2, -1),
         norm: str = "backward",
         name: str | None = None,
     ) -> Tensor:
@@ -109,7 +111,11 @@ def _family(kind: str) -> list[Callable[..., Tensor]]:
         return _transform(kind, x, s, axes, norm, f"{kind}2")
 
     def many(
-        x: Tensor, s: Integers = None, axes: Integers = None, norm: str = "backward", name: str | None = None
+        x: Tensor,
+        s: Integers | None = None,
+        axes: Integers | None = None,
+        norm: str = "backward",
+        name: str | None = None,
     ) -> Tensor:
         return _transform(kind, x, s, axes, norm, f"{kind}n")
 
@@ -169,19 +175,19 @@ def rfftfreq(
     return deliver("rfftfreq", _frequencies(n, d, dtype, True, "rfftfreq"), None, device, requires_grad)
 
 
-def _shifted(x: Tensor, axes: Integers, sign: int, name: str) -> Tensor:
+def _shifted(x: Tensor, axes: Integers | None, sign: int, name: str) -> Tensor:
     dims = dims_of(x, name)
     axes = distinct_axes(range(len(dims)) if axes is None else axes, len(dims), name)
     return roll(x, [sign * (dims[axis] // 2) for axis in axes], axes) if axes else apply(movement.copy, x)
 
 
 @flexible
-def fftshift(x: Tensor, axes: Integers = None, name: str | None = None) -> Tensor:
+def fftshift(x: Tensor, axes: Integers | None = None, name: str | None = None) -> Tensor:
     """Moves the zero frequency to the middle of `axes`, by default of all."""
     return _shifted(x, axes, 1, "fftshift")
 
 
 @flexible
-def ifftshift(x: Tensor, axes: Integers = None, name: str | None = None) -> Tensor:
+def ifftshift(x: Tensor, axes: Integers | None = None, name: str | None = None) -> Tensor:
     """Undoes `fftshift`."""
     return _shifted(x, axes, -1, "ifftshift")

@@ -7,7 +7,7 @@ and complex numbers with anything.
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
@@ -23,6 +23,7 @@ from oarlock.runtime.dtypes import (
     int16,
     int64,
 )
+from oarlock.runtime.ir.symbolic import Sym
 from oarlock.runtime.ops.arithmetic import cast
 from oarlock.runtime.ops.op import Op
 
@@ -34,7 +35,7 @@ if TYPE_CHECKING:
     from ..tensor import Tensor
 
 # What an elementwise function takes: a tensor, an ndarray, or a Python, NumPy or symbolic number.
-Operand = Any
+Operand: TypeAlias = "Tensor | np.ndarray | np.generic | complex | Sym"
 OPERAND_TYPES = (TensorBase, float, int, complex, np.ndarray, np.number, np.bool_)
 
 _NUMBER_DTYPES = (bool_, int64, float32, complex64)  # by rank of kind
@@ -44,16 +45,12 @@ def _rank(dtype: DType) -> int:
     return 2 if dtype.is_floating_point else 1 if dtype.is_integer else 3 if dtype.is_complex else 0
 
 
-def _number_rank(number: Any) -> int:
-    return (
-        2
-        if isinstance(number, float)
-        else 0
-        if isinstance(number, bool)
-        else 1
-        if isinstance(number, int)
-        else 3
-    )
+def _number_rank(number: object) -> int:
+    if isinstance(number, float):
+        return 2
+    if isinstance(number, bool):
+        return 0
+    return 1 if isinstance(number, int) else 3
 
 
 def promote_types(a: DType, b: DType) -> DType:
@@ -81,7 +78,7 @@ def checked(name: str, x: Any) -> Tensor:
     return x  # type: ignore[return-value]
 
 
-def tensor_or_number(name: str, x: Operand) -> Any:
+def tensor_or_number(name: str, x: object) -> Any:
     """An ndarray becomes a tensor, and a NumPy scalar a Python number."""
     if isinstance(x, np.number | np.bool_):
         return x.item()
@@ -129,7 +126,7 @@ def result_dtype(name: str, x: Any, y: Any, axes_win: bool = True) -> DType:
 
 
 def unify(
-    name: str, x: Operand, y: Operand, axes_win: bool = True, to_inexact: bool = False
+    name: str, x: object, y: object, axes_win: bool = True, to_inexact: bool = False
 ) -> tuple[Tensor, Tensor]:
     """Both operands as tensors of one dtype, which with `to_inexact` is float32 for integers and bools."""
     if state.tracer is None and isinstance(x, TensorBase):

@@ -40,7 +40,7 @@ __all__ = [
     "set_global_initializer",
 ]
 
-global_choice: list[Any] = [None, None]  # for weights and for biases
+global_choice: dict[str, Initializer | None] = {"weight": None, "bias": None}
 
 _GAINS = {
     **dict.fromkeys(["linear", "sigmoid", "conv1d", "conv2d", "conv3d"], 1),
@@ -65,7 +65,7 @@ def set_global_initializer(weight_init: Initializer | None, bias_init: Initializ
     for choice in (weight_init, bias_init):
         if choice is not None and not isinstance(choice, Initializer):
             raise TypeError(f"set_global_initializer: {choice!r} is not an initializer")
-    global_choice[:] = weight_init, bias_init
+    global_choice.update(weight=weight_init, bias=bias_init)
 
 
 def _fans(shape: Sequence[int]) -> tuple[int, int]:

@@ -240,9 +240,10 @@ class Layer(LayerMembers):
                 entries = layer._gather_state(
                     entries, f"{prefix}{name}.", nested, use_hook, keep_vars, all_buffers
                 )
-        for hook in self._state_dict_hooks.values() if use_hook else ():
-            changed = hook(entries)
-            entries = entries if changed is None else changed
+        if use_hook:
+            for hook in self._state_dict_hooks.values():
+                changed = hook(entries)
+                entries = entries if changed is None else changed
         return entries
 
     def set_state_dict(

@@ -121,7 +121,8 @@ def make_parameter(
         raise TypeError(f"create_parameter takes one ParamAttr, not {attr!r}")
     dims = tuple(map(_size, shape))
     dtype = settings.default_dtype if dtype is None else as_dtype(dtype)
-    initializer = attr.initializer or initializers.global_choice[bool(is_bias)] or default_initializer
+    chosen_globally = initializers.global_choice["bias" if is_bias else "weight"]
+    initializer = attr.initializer or chosen_globally or default_initializer
     if initializer is None and not is_bias:
         if not dtype.is_floating_point:
             raise TypeError(f"create_parameter: a parameter of {dtype.label} needs an initializer")

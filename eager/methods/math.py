@@ -16,18 +16,18 @@ from ..core.mode import state
 from ..functions import math
 from ..functions.math import in_place
 from ..functions.math.binary import power
-from ..functions.operands import OPERAND_TYPES, Operand, checked, converted, tensor_or_number, unify
+from ..functions.operands import OPERAND_TYPES, checked, converted, tensor_or_number, unify
 
 if TYPE_CHECKING:
     from ..tensor import Tensor
 
-    Operator = Callable[[Any, Operand], Tensor]
+    Operator = Callable[[Any, object], Tensor]
 
 
 def _operators(op: Op, **rules: bool) -> tuple[Operator, Operator]:
     """The operator for `op` and its reflection. Floats that need no promotion go straight to the op."""
 
-    def forward(x: Any, y: Operand) -> Any:
+    def forward(x: Any, y: object) -> Tensor:
         if state.tracer is None and (held := x._data.dtype).kind == "f":
             if type(y) is float or type(y) is int:
                 return apply(op, x, scalar(y, FROM_NUMPY[held]))
@@ -35,7 +35,7 @@ def _operators(op: Op, **rules: bool) -> tuple[Operator, Operator]:
                 return apply(op, x, y)
         return apply(op, *unify(op.name, x, y, **rules)) if isinstance(y, OPERAND_TYPES) else NotImplemented
 
-    def reflected(y: Any, x: Operand) -> Any:
+    def reflected(y: Any, x: object) -> Tensor:
         if (
             state.tracer is None
             and (held := y._data.dtype).kind == "f"
@@ -48,7 +48,7 @@ def _operators(op: Op, **rules: bool) -> tuple[Operator, Operator]:
 
 
 def _operator(function: Callable[..., Tensor]) -> Operator:
-    def method(x: Any, y: Operand) -> Any:
+    def method(x: Any, y: object) -> Any:
         return function(x, y) if isinstance(y, OPERAND_TYPES) else NotImplemented
 
     return method

@@ -17,7 +17,7 @@ from oarlock.eager.core.arrays import array_in
 from oarlock.eager.core.dispatch import apply, note_sharing, wrap
 from oarlock.eager.core.mode import settings, state
 from oarlock.eager.core.placement import make, placed
-from oarlock.eager.core.tape import Edge, OpNode, Request, Storage, tick
+from oarlock.eager.core.tape import BackwardRequest, Edge, OpNode, Storage, tick
 from oarlock.runtime.cpu.support import support
 from oarlock.runtime.ir import instructions as ins
 from oarlock.runtime.ir.graph import Location, Node, Value
@@ -129,7 +129,7 @@ def _host_call(node: Node, env: Environment, *args: object) -> list[Any]:
 def _grad(node: Node, env: Environment, *_: Tensor) -> list[object]:
     outputs, cotangents, inputs, blocked = ([env[value] for value in part] for part in grad_operands(node))
     options = node.attrs["retain"], node.attrs["create_graph"], True, node.attrs.get("accumulates", False)
-    totals = run_grad(Request(outputs, cotangents, inputs, blocked, *options))
+    totals = run_grad(BackwardRequest(outputs, cotangents, inputs, blocked, *options))
     filled = [
         placeholder(value.type, env) if total is None else total for value, total in zip(node.results, totals)
     ]

@@ -10,7 +10,7 @@ import contextlib
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from oarlock.eager.core.tape import Request
+from oarlock.eager.core.tape import BackwardRequest
 from oarlock.runtime.ir import graph as ir
 from oarlock.runtime.ir import instructions as ins
 from oarlock.runtime.ir.symbolic import Sym, require, same_shape
@@ -66,7 +66,9 @@ def _is_opaque(node: ir.Node | None) -> bool:
     return node is not None and (is_control(node) or node.op in (ins.GRAD, ins.HOST_CALL))
 
 
-def differentiate(tracer: StaticTracer, request: Request, create_graph: bool = True) -> list[Value | None]:
+def differentiate(
+    tracer: StaticTracer, request: BackwardRequest, create_graph: bool = True
+) -> list[Value | None]:
     """The gradient of each input, or None if none can reach it."""
     builder = tracer.builder
     outputs, cotangents = ([tracer.value(x) for x in part] for part in (request.outputs, request.cotangents))

@@ -14,7 +14,7 @@ from oarlock.eager.autograd.backward import unused_input
 from oarlock.eager.core import views
 from oarlock.eager.core.arrays import Array, array_in, value_in
 from oarlock.eager.core.mode import state, static_tracer
-from oarlock.eager.core.tape import Cleared, Request
+from oarlock.eager.core.tape import BackwardRequest, Cleared
 from oarlock.eager.core.tracer import Output, ProgramTracer, State
 from oarlock.eager.layers.parameter import Parameter
 from oarlock.runtime.ir import graph as ir
@@ -163,7 +163,7 @@ class StaticTracer(ProgramTracer):
 
     # Gradients
 
-    def grad(self, request: Request) -> list[Tensor | None]:
+    def grad(self, request: BackwardRequest) -> list[Tensor | None]:
         """As in Paddle, the user's gradients can always be differentiated again."""
         create_graph = request.create_graph or running_call()[0] is None
         found = gradients.differentiate(self, request, create_graph)

@@ -38,7 +38,8 @@ def _class_axis(name: str, input: Tensor, axis: int, weight: Tensor | None) -> i
 def _classes(name: str, input: Tensor, label: Tensor, axis: int, ignored: int) -> tuple[Tensor, Tensor]:
     """The labels, with 0 for the ignored ones, and a mask of those that count."""
     dims = input._dims
-    expected = replaced(dims, axis, *[1] * (as_tensor_argument(name, label).ndim == len(dims)))
+    keeps_axis = as_tensor_argument(name, label).ndim == len(dims)
+    expected = replaced(dims, axis, 1) if keeps_axis else replaced(dims, axis)
     if label.ndim != len(expected) or label._dims != expected:
         raise ValueError(
             f"{name}: labels of the shape {label.shape} do not fit an input of {input.shape} "

@@ -89,7 +89,9 @@ class OneCycleLR(LRScheduler):
         )
         initial, rise = max_learning_rate / divide_factor, phase_pct * total_steps - 1
         self._corners = [(0.0, initial), (rise, float(max_learning_rate))]
-        self._corners += [(2 * rise, initial)] * three_phase + [(total_steps - 1.0, float(end_learning_rate))]
+        if three_phase:
+            self._corners.append((2 * rise, initial))
+        self._corners.append((total_steps - 1.0, float(end_learning_rate)))
         super().__init__(initial, last_epoch, verbose)
 
     def get_lr(self) -> float:

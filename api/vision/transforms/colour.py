@@ -129,7 +129,7 @@ class RandomErasing(BaseTransform):
             return oarlock.to_tensor(self.value).reshape([-1, 1, 1])
         if not noisy:
             return np.asarray(self.value)
-        noise = np.random.normal(size=(height, width, *np.shape(img)[2:])) * 255
+        noise = np.random.normal(size=(height, width, *np.asarray(img).shape[2:])) * 255
         # Integers wrap round when they are written into the image.
         return noise if np.asarray(img).dtype.kind == "f" else noise.astype(np.int64)
 

@@ -9,7 +9,7 @@ from __future__ import annotations
 import sys
 from collections.abc import Sequence
 from numbers import Integral
-from typing import Any
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
@@ -35,7 +35,10 @@ __all__ = [
     "vflip",
 ]
 
-Image = Any
+if TYPE_CHECKING:
+    import PIL.Image
+
+Image: TypeAlias = "PIL.Image.Image | np.ndarray | Tensor"
 Size = int | Sequence[int]
 
 

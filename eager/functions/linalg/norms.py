@@ -35,7 +35,7 @@ def _squares(x: Tensor) -> Tensor:
     return maths.square(x)
 
 
-def _p_norm(x: Tensor, p: Number, axis: Integers, keepdim: bool) -> Tensor:
+def _p_norm(x: Tensor, p: Number, axis: list[int] | None, keepdim: bool) -> Tensor:
     if x.dtype.is_half:  # the powers would overflow
         return converted(_p_norm(converted(x, float32), p, axis, keepdim), x.dtype)
     if p == 2:
@@ -60,7 +60,7 @@ def _p_norm(x: Tensor, p: Number, axis: Integers, keepdim: bool) -> Tensor:
 def vector_norm(
     x: Tensor,
     p: float = 2.0,
-    axis: Integers = None,
+    axis: Integers | None = None,
     keepdim: bool = False,
     name: str | None = None,
     *,
@@ -97,14 +97,15 @@ def matrix_norm(
         result = last(svdvals(moveaxis(x, axes, (-2, -1))), -1)
         shape = tuple(1 if at in axes else size for at, size in enumerate(x._dims))
         return apply(movement.copy, apply(movement.reshape, result, shape=shape)) if keepdim else result
-    return last(maths.sum(abs(x), axes[p not in (1, -1)], keepdim=True), axes, keepdim)
+    summed_axis = axes[0] if p in (1, -1) else axes[1]
+    return last(maths.sum(abs(x), summed_axis, keepdim=True), axes, keepdim)
 
 
 @flexible
 def norm(
     x: Tensor,
     p: float | str | None = None,
-    axis: Integers = None,
+    axis: Integers | None = None,
     keepdim: bool = False,
     out: Tensor | None = None,
     dtype: DTypeLike | None = None,

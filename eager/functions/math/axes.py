@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 from oarlock.runtime.ir.symbolic import Size
 from oarlock.runtime.ir.types import shape_text
@@ -18,9 +18,7 @@ from ..operands import checked
 if TYPE_CHECKING:
     from ...tensor import Tensor
 
-    Axis = int | Sequence[int] | Tensor | None
-else:
-    Axis = Any
+Axis: TypeAlias = "int | Sequence[int] | Tensor | None"
 
 
 def one_axis(name: str, x: Tensor, axis: Any) -> int:

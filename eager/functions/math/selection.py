@@ -22,8 +22,8 @@ if TYPE_CHECKING:
 
 def where(
     condition: Tensor,
-    x: Operand = None,
-    y: Operand = None,
+    x: Operand | None = None,
+    y: Operand | None = None,
     name: str | None = None,
     *,
     out: Tensor | None = None,
@@ -66,7 +66,12 @@ def _bound(bound: Any, dtype: DType, side: int) -> Tensor:
 
 
 def clip(
-    x: Tensor, min: Operand = None, max: Operand = None, name: str | None = None, *, out: Tensor | None = None
+    x: Tensor,
+    min: Operand | None = None,
+    max: Operand | None = None,
+    name: str | None = None,
+    *,
+    out: Tensor | None = None,
 ) -> Tensor:
     """`x` limited to [min, max]. A bound may be absent, or a tensor. A float makes integers float32."""
     low, high = (None if bound is None else tensor_or_number("clip", bound) for bound in (min, max))

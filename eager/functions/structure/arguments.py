@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import functools
 import operator
-from collections.abc import Callable, Iterable
-from typing import TYPE_CHECKING, Any, TypeVar, cast
+from collections.abc import Callable, Iterable, Sequence
+from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar, cast
 
 import numpy as np
 
-from oarlock.runtime.ir.symbolic import Size, Sym, convert
+from oarlock.runtime.ir.symbolic import Int, Size, Sym, convert
 from oarlock.runtime.ir.types import TensorType
 
 from ...core import views
@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 # An integer, a tensor of integers, or a sequence of either.
-Integers = Any
+Integers: TypeAlias = "Int | Tensor | Sequence[Int | Tensor]"
 
 # For each keyword that Paddle also takes, the parameters that it may stand for.
 _ALIASES = {
@@ -115,7 +115,7 @@ def integer(value: Any, name: str) -> Size:
     raise TypeError(f"{name}: expected an integer, not {value!r}")
 
 
-def integers(values: Integers, name: str) -> list[Size]:
+def integers(values: object, name: str) -> list[Size]:
     """One integer or several, as a list."""
     if not isinstance(values, list | tuple):
         if isinstance(values, TensorBase) and values.ndim == 1:

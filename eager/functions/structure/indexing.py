@@ -206,11 +206,10 @@ def fitted(value: Any, shape: Shape, dtype: DType, name: str) -> Tensor:
             value = convert(value, bool if dtype.is_bool else int)
         return apply(full, shape=shape, value=value, dtype=dtype)
     if not isinstance(value, TensorBase):
+        kinds = "biufc" if dtype.is_complex else "biuf"
         if not _is_constant(value):
             value = stack([fitted(part, getattr(part, "_dims", ()), dtype, name) for part in value])
-        elif (
-            array := np.asarray(value)
-        ).dtype.kind in "biuf" + "c" * dtype.is_complex or array.dtype == dtype.numpy:
+        elif (array := np.asarray(value)).dtype.kind in kinds or array.dtype == dtype.numpy:
             value = from_array(array.astype(dtype.numpy))
         else:
             raise TypeError(f"{name}: {value!r} cannot be written into a {dtype.label} tensor")
@@ -313,7 +312,7 @@ def narrow(input: Tensor, dim: int, start: Any, length: int) -> Tensor:
         integer(start, "narrow"),
         integer(length, "narrow"),
     )
-    first = first + (first < 0) * dims[axis]
+    first = first + (first < 0) * dims[axis]  # no `if`, since `first` may be symbolic
     error = lambda: IndexError(
         f"narrow: axis {dim} of {type_of(input)} has no {length} positions from {start}"
     )

@@ -86,7 +86,9 @@ def topk(
 
 
 def _reduced(x: Tensor, axis: int, keepdim: bool) -> Shape:
-    return replaced(x._dims, axis, *[1] * bool(keepdim)) if x.ndim else ()
+    if not x.ndim:
+        return ()
+    return replaced(x._dims, axis, 1) if keepdim else replaced(x._dims, axis)
 
 
 @flexible
@@ -102,7 +104,7 @@ def kthvalue(
 class _Ranked:
     """`x` with the axes to reduce merged into a last one, along which it can be read by rank."""
 
-    def __init__(self, x: Tensor, axis: Integers, keepdim: bool, name: str) -> None:
+    def __init__(self, x: Tensor, axis: Integers | None, keepdim: bool, name: str) -> None:
         dims = dims_of(x, name)
         axes = range(len(dims)) if axis is None else distinct_axes(axis, len(dims) or 1, name)[: len(dims)]
         kept = [at for at in range(len(dims)) if at not in axes]
@@ -159,7 +161,7 @@ _INTERPOLATIONS: dict[str, Any] = {
 def quantile(
     x: Tensor,
     q: Any,
-    axis: Integers = None,
+    axis: Integers | None = None,
     keepdim: bool = False,
     interpolation: str = "linear",
     name: str | None = None,

@@ -144,7 +144,7 @@ def rot90(x: Tensor, k: int = 1, axes: Integers = (0, 1), name: str | None = Non
 
 
 @flexible
-def roll(x: Tensor, shifts: Integers, axis: Integers = None, name: str | None = None) -> Tensor:
+def roll(x: Tensor, shifts: Integers, axis: Integers | None = None, name: str | None = None) -> Tensor:
     """`x` shifted along one axis or several; what falls off the end comes back at the start."""
     dims, steps = dims_of(x, "roll"), integers(shifts, "roll")
     axes = [] if axis is None else [axis_of(at, len(dims), "roll") for at in integers(axis, "roll")]
@@ -160,7 +160,9 @@ def roll(x: Tensor, shifts: Integers, axis: Integers = None, name: str | None = 
     return result if axes else apply(movement.reshape, result, shape=dims)
 
 
-def crop(x: Tensor, shape: Integers = None, offsets: Integers = None, name: str | None = None) -> Tensor:
+def crop(
+    x: Tensor, shape: Integers | None = None, offsets: Integers | None = None, name: str | None = None
+) -> Tensor:
     """The block of `shape` that starts at `offsets`. A size of -1 reaches to the end."""
     dims = dims_of(x, "crop")
     sizes = [-1] * len(dims) if shape is None else integers(shape, "crop")

@@ -100,7 +100,7 @@ def _resolved(x: Tensor, dims: Shape, wanted: list[Size]) -> Shape:
             return tuple(wanted)
 
     is_ambiguous = type(total) is Sym and any(same(size, 0) for size in wanted)
-    hint = "; with open sizes, 0 keeps a size even if the tensor is empty" * is_ambiguous
+    hint = "; with open sizes, 0 keeps a size even if the tensor is empty" if is_ambiguous else ""
     error = lambda: ValueError(f"reshape: {type_of(x)} does not fit the shape {shape_text(wanted)}{hint}")
     sizes = list(wanted)
     for axis, size in enumerate(wanted[: len(dims)]):
@@ -182,7 +182,7 @@ def unsqueeze(x: Tensor, axis: Integers, name: str | None = None) -> Tensor:
 
 
 @flexible
-def squeeze(x: Tensor, axis: Integers = None, name: str | None = None) -> Tensor:
+def squeeze(x: Tensor, axis: Integers | None = None, name: str | None = None) -> Tensor:
     """Drops the axes of size 1, out of those given or out of all."""
     dims = dims_of(x, "squeeze")
     given = () if axis is None else integers(axis, "squeeze")
@@ -210,7 +210,7 @@ atleast_2d = _at_least("atleast_2d", 2, lambda rank: 1)
 atleast_3d = _at_least("atleast_3d", 3, lambda rank: rank == 1)
 
 
-def _ordered(x: Tensor, perm: Integers, name: str) -> Tensor:
+def _ordered(x: Tensor, perm: Integers | None, name: str) -> Tensor:
     rank = len(dims_of(x, name))
     order = tuple([axis_of(axis, rank, name) for axis in integers(perm, name)])
     if len(order) != rank or len(set(order)) != rank:
@@ -218,7 +218,7 @@ def _ordered(x: Tensor, perm: Integers, name: str) -> Tensor:
     return views.view(movement.transpose, x, perm=order)
 
 
-def transpose(x: Tensor, perm: Integers = None, name: Any = None, **pair: int) -> Tensor:
+def transpose(x: Tensor, perm: Integers | None = None, name: Any = None, **pair: int) -> Tensor:
     """`x` with its axes in the order `perm`. Two integers, or `dim0` and `dim1`, are axes to swap."""
     if pair:
         if perm is not None or sorted(pair) not in (["dim0", "dim1"], ["axis0", "axis1"]):

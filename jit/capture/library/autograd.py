@@ -18,7 +18,7 @@ from oarlock.eager.core.arrays import array_in
 from oarlock.eager.core.dispatch import wrap
 from oarlock.eager.core.mode import state as mode
 from oarlock.eager.core.origin import user_location
-from oarlock.eager.core.tape import CLEARED, Finisher, Request
+from oarlock.eager.core.tape import CLEARED, BackwardRequest, Finisher
 from oarlock.eager.core.tracer import AutogradTracer
 from oarlock.eager.core.trees import map_tensors, tensors_in
 from oarlock.runtime.ir import instructions as ins
@@ -113,7 +113,7 @@ class CaptureTracer(TensorTracer, AutogradTracer):
         self.capture.journal.touch(state)
         state.grad = grad
 
-    def _node(self, request: Request, inputs: Sequence[Value]) -> list[tuple[Tensor, Any]]:
+    def _node(self, request: BackwardRequest, inputs: Sequence[Value]) -> list[tuple[Tensor, Any]]:
         """Appends a backward pass; gives each input's gradient and whether it is present."""
         capture = self.capture
         ends = [self.held(x) for x in (*request.outputs, *request.cotangents)]
@@ -188,7 +188,7 @@ class CaptureTracer(TensorTracer, AutogradTracer):
                 self.capture.location = user_location()
                 self.capture.check(negate(are_one), eager.duplicates(name))
 
-    def grad(self, request: Request) -> list[Any]:
+    def grad(self, request: BackwardRequest) -> list[Any]:
         results = []
         self._check_distinct(request.outputs, "outputs")
         self._check_distinct(request.inputs, "inputs")
@@ -215,14 +215,14 @@ class CaptureTracer(TensorTracer, AutogradTracer):
             )
         return results
 
-    def _presence(self, request: Request, bit: int, flag: Bool) -> Bool:
+    def _presence(self, request: BackwardRequest, bit: int, flag: Bool) -> Bool:
         """Whether a gradient reaches a leaf, where that is already certain."""
         helds = [self.held(x) for x in request.outputs]
         if not any(held.may & (bit | HIDDEN) for held in helds):
             return False
         return flag if request.blocked or not any(held.must & bit for held in helds) else True
 
-    def backward(self, request: Request) -> None:
+    def backward(self, request: BackwardRequest) -> None:
         may = 0
         self._check_distinct(request.outputs, "tensors")
         for x in request.outputs:

@@ -12,10 +12,12 @@ from oarlock import Tensor
 from oarlock.jit.capture.core.purity import is_traced, only_returns
 
 PUBLIC = json.loads((Path(__file__).parents[2] / "names" / "public.json").read_text())
+CLASSES = {"oarlock.Tensor", "oarlock.nn.Layer"}
 
 
 def public_in_place_forms():
-    for owner in [Tensor, *(importlib.import_module(module) for module in PUBLIC if module != "oarlock.Tensor")]:
+    modules = [importlib.import_module(name) for name in PUBLIC if name not in CLASSES]
+    for owner in [Tensor, *modules]:
         for name in dir(owner):
             if name.endswith("_") and not name.startswith("_"):
                 function = getattr(owner, name)
