@@ -29,6 +29,7 @@ if TYPE_CHECKING:
     from ..tensor import Tensor
 
 _new, _ndarray = object.__new__, np.ndarray
+_cpu_kernel = RUNNERS.__getitem__  # quicker than a subscript, on a subclass of dict
 _tensor_class: type[Tensor]
 _scalars: dict[tuple[object, DType], Tensor] = {}
 _MOST_SCALARS = 4096
@@ -114,7 +115,7 @@ def apply(op: Op, /, *operands: Any, **attrs: object) -> Tensor:
         op.infer(*map(type_of, arrays), **attrs)
         data = array_in(op.expand(*map(wrap, arrays), **attrs))
     else:
-        run = kernel or RUNNERS[op]
+        run = kernel or _cpu_kernel(op)
         try:  # unpacking an empty dict is a measurable part of a small op
             data = state.quietly(run, *arrays, **attrs) if attrs else state.quietly(run, *arrays)
         except Exception as error:
@@ -140,7 +141,7 @@ def create_on(device: Place, op: Op, attrs: dict[str, Any]) -> Tensor:
     """Runs an op that has no operands on `device`. The result is placed."""
     kernel = _gpu_kernel(op, attrs, device)
     try:
-        data = state.quietly(kernel or RUNNERS[op], **attrs)
+        data = state.quietly(kernel or _cpu_kernel(op), **attrs)
     except Exception as error:
         _explain(op, [], attrs, error, kernel is None)
     return wrap(np.asarray(data) if kernel is None else data)

@@ -37,7 +37,7 @@ Steps = tuple[tuple[Op, dict[str, Any]], ...]
 SET_VALUE = "set_value"  # the one writer whose old values are kept for the tape
 
 
-@dataclass
+@dataclass(slots=True)
 class ViewInfo:
     """The view ops that lead from `root` to a view.
 
