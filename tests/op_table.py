@@ -2,6 +2,7 @@
 
 import functools
 import importlib
+import math
 import pkgutil
 import zlib
 from dataclasses import dataclass
@@ -9,7 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 
 import oarlock
-from oarlock.eager.core.dispatch import apply
+from oarlock.eager.core.dispatch import apply_all
 from oarlock.runtime import ops
 from oarlock.runtime.dtypes import as_dtype
 from oarlock.runtime.ir.types import TensorType
@@ -23,6 +24,15 @@ INEXACT = ("float32", "float64", "float16", "bfloat16", "complex64", "complex128
 DTYPES = (*INEXACT, "int64", "int32", "int16", "int8", "uint8", "bool")
 # Each of these costs a kernel for each sample, so they get only the first sample and the last, the extremes.
 _SPOT_CHECKED = ("int32", "int16", "int8", "uint8")
+
+
+def apply(op, /, *operands, **attrs):
+    """The op's result. The factors of each matrix are laid end to end, so that the same tests serve every op."""
+    results = apply_all(op, *operands, **attrs)
+    if len(results) == 1:
+        return results[0]
+    x = operands[0]
+    return oarlock.concat([result.astype(x.dtype).flatten(x.ndim - 2) for result in results], -1)
 
 
 @dataclass(frozen=True)
@@ -49,7 +59,11 @@ class OpCase:
 
     def result_type(self):
         types = [TensorType(array.shape, as_dtype(array.dtype)) for array in self.arrays()]
-        return self.op.infer(*types, **self.sample.attrs)
+        results = self.op.infer_all(*types, **self.sample.attrs)
+        if len(results) == 1:
+            return results[0]
+        lead = types[0].shape[:-2]
+        return TensorType((*lead, sum(math.prod(t.shape[len(lead) :]) for t in results)), types[0].dtype)
 
     def inputs(self):
         return [oarlock.to_tensor(array) for array in self.arrays()]

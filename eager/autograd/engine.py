@@ -8,10 +8,12 @@ from __future__ import annotations
 from collections.abc import Collection, Container, Sequence
 from typing import TYPE_CHECKING
 
+from oarlock.runtime.ir.types import TensorType
 from oarlock.runtime.once import once
 from oarlock.runtime.ops.arithmetic import add
 from oarlock.runtime.ops.gradients import pull_back
 from oarlock.runtime.ops.movement import connect, copy
+from oarlock.runtime.ops.sources import full
 
 from ..core.arrays import array_in
 from ..core.base import TensorBase
@@ -24,6 +26,7 @@ from ..core.tape import (
     Freed,
     Hook,
     Hooks,
+    MultiOpNode,
     MultiOutputNode,
     OpNode,
     Port,
@@ -79,7 +82,10 @@ def run_backward(
         for edge in reversed(order):
             grad = sums.pop(edge, None)
             if grad is None:
-                if edge in arrived:
+                if type(edge) is MultiOpNode and edge in arrived:
+                    grads = _with_zeros(arrived.pop(edge), edge.result_types)
+                    _run_node(edge, grads, sums, needed, create_graph, retain)
+                elif edge in arrived:
                     assert isinstance(edge, MultiOutputNode)
                     edge.backward(arrived.pop(edge), sums, needed.__contains__, create_graph, retain)
                 continue
@@ -175,7 +181,12 @@ def run_hooks(hooks: list[Hook], grad: Tensor) -> Tensor:
 
 
 def _run_node(
-    node: OpNode, grad: Tensor, sums: dict[Edge, Tensor], needed: set[Edge], create_graph: bool, retain: bool
+    node: OpNode,
+    grad: Tensor | tuple[Tensor, ...],
+    sums: dict[Edge, Tensor],
+    needed: set[Edge],
+    create_graph: bool,
+    retain: bool,
 ) -> None:
     op, inputs, kept = node.op, node.inputs, node.kept or []
     if needed.isdisjoint(inputs):
@@ -193,7 +204,8 @@ def _run_node(
                 if values is not tensor._data:
                     kept[at] = wrap(values)
         if create_graph:
-            kept = [None if t is None else reconnected(t, edge) for t, edge in zip(kept, (*inputs, node))]
+            edges = (*inputs, *_result_edges(node))
+            kept = [None if t is None else reconnected(t, edge) for t, edge in zip(kept, edges)]
         if not retain:
             node.kept, node.era = FREED, None
     for index in range(len(inputs) - 1, -1, -1):
@@ -205,6 +217,21 @@ def _run_node(
                 part = apply(connect, part, kept[index])
             earlier = sums.get(edge)
             sums[edge] = part if earlier is None else apply(add, earlier, part)
+
+
+def _with_zeros(arrived: dict[int, Tensor], results: list[TensorType]) -> tuple[Tensor, ...]:
+    """A gradient for each result of an op, from those that have arrived."""
+    model = next(iter(arrived.values()))
+    return tuple(
+        arrived[at] if at in arrived else full.like(model, shape=kind.shape, value=0, dtype=kind.dtype)
+        for at, kind in enumerate(results)
+    )
+
+
+def _result_edges(node: OpNode) -> Sequence[Edge | None]:
+    if type(node) is not MultiOpNode:
+        return (node,)
+    return [node.port(at) if kind.dtype.differentiable else None for at, kind in enumerate(node.result_types)]
 
 
 def reconnected(tensor: Tensor, edge: Edge | None) -> Tensor:

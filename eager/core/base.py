@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
@@ -78,6 +78,7 @@ class TensorBase:
     )
 
     _apply: Callable[..., Tensor] = staticmethod(dispatch.apply)
+    _apply_all: Callable[..., Sequence[Tensor]] = staticmethod(dispatch.apply_all)
 
     def _scalar(self, value: complex | Sym) -> Tensor:
         return dispatch.scalar(value, self.dtype)

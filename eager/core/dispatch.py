@@ -22,7 +22,7 @@ from oarlock.runtime.plan.plan import Fault
 from . import eras
 from .arrays import Array, array_in, device_of, escaped, type_of
 from .mode import settings, state
-from .tape import OpNode, Storage, tick
+from .tape import MultiOpNode, OpNode, Storage, tick
 from .unplaced import MOST_DEPTH, Recipe, recipe_of
 
 if TYPE_CHECKING:
@@ -130,11 +130,38 @@ def apply(op: Op, /, *operands: Any, **attrs: object) -> Tensor:
         note_sharing(out, operands[0])
     if tracked and state.grad_enabled and op.differentiable:
         if rules := op.gradient_rules(len(arrays), FROM_NUMPY[data.dtype]):
-            _record(op, rules, operands, arrays, attrs, out)
+            if _record(node := OpNode(), op, rules, operands, arrays, attrs, (out,)):
+                out._edge = node
             return out
     if recipe is not None:
         out._recipe = recipe, data
     return out
+
+
+def apply_all(op: Op, /, *operands: Tensor, **attrs: object) -> Sequence[Tensor]:
+    """`apply` for an op with any number of results."""
+    if op.result_count == 1:
+        return [apply(op, *operands, **attrs)]
+    if state.tracer is not None:
+        return state.tracer.apply_all(op, operands, attrs)
+    edges = [x._current_edge() for x in operands]
+    kernel = None
+    if settings.device is not None:
+        device, operands, _ = _gather(op, operands, attrs, settings.device)
+        kernel = _gpu_kernel(op, attrs, device)
+    arrays = [array_in(x) for x in operands]
+    try:
+        outs = [wrap(data) for data in state.quietly(kernel or RUNNERS[op], *arrays, **attrs)]
+    except Exception as error:
+        _explain(op, arrays, attrs, error, kernel is None)
+    if any(edges) and state.grad_enabled and op.differentiable:
+        node = MultiOpNode(())
+        node.result_types = [type_of(array_in(out)) for out in outs]
+        if _record(node, op, op.gradient_rules(len(arrays), None), operands, arrays, attrs, outs):
+            for at, out in enumerate(outs):
+                if op.gradient_rules(len(arrays), out.dtype):
+                    out._edge = node.port(at)
+    return outs
 
 
 def create_on(device: Place, op: Op, attrs: dict[str, Any]) -> Tensor:
@@ -214,14 +241,15 @@ def note_sharing(out: Tensor, x: Tensor) -> None:
 
 
 def _record(
+    node: OpNode,
     op: Op,
     rules: Sequence[BoundRule | None],
     operands: Sequence[Tensor],
     arrays: list[np.ndarray],
     attrs: dict[str, Any],
-    out: Tensor,
-) -> None:
-    node = OpNode()
+    outs: Sequence[Tensor],
+) -> bool:
+    """Fills in the op's node of the tape. False if no operand would get a gradient from it."""
     node.seq, node.op, node.attrs = tick(), op, attrs
     node.shapes = [array.shape for array in arrays]
     if op.needs_dtypes:
@@ -233,17 +261,16 @@ def _record(
         inputs.append(None if rule is None else x._edge)
         if rule is not None and rule.reads:
             if kept is None:
-                kept = node.kept = [None] * (len(operands) + 1)
+                kept = node.kept = [None] * (len(operands) + len(outs))
                 node.era = eras.present
             for at in rule.reads:
                 if at >= 0:
                     kept[at] = operands[at]
                 elif kept[at] is None:  # keep the result without its edge, or the node would refer to itself
-                    result = kept[at] = wrap(out._data)
-                    result._storage = out._storage = Storage()
+                    result = kept[at] = wrap(outs[at]._data)
+                    result._storage = outs[at]._storage = Storage()
     node.inputs = tuple(inputs)
-    if any(inputs):
-        out._edge = node
+    return any(inputs)
 
 
 def _explain(op: Op, arrays: list[Array], attrs: dict[str, Any], error: Exception, on_cpu: bool) -> NoReturn:
@@ -255,7 +282,7 @@ def _explain(op: Op, arrays: list[Array], attrs: dict[str, Any], error: Exceptio
     if not on_cpu:  # the GPU's kernels apply the shape rule before they run
         raise error
     try:
-        result = op.infer(*map(type_of, arrays), **attrs)
+        result = op.infer_all(*map(type_of, arrays), **attrs)[0]
     except (TypeError, ValueError, IndexError) as clearer:
         raise clearer from None
     if isinstance(error, MemoryError) or (None not in result.shape and result.size >> 56):

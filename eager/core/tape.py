@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any, Protocol, TypeAlias
 
 from oarlock.runtime.dtypes import DType
 from oarlock.runtime.ir.graph import Location
+from oarlock.runtime.ir.types import TensorType
 from oarlock.runtime.ops.op import Op
 
 from . import eras
@@ -101,7 +102,7 @@ class Leaf(Edge):
 
 
 class OpNode(Edge):
-    """One op. `kept` holds the operands that its gradient rules read, by position, and the result last.
+    """One op. `kept` holds the operands that its gradient rules read, by position, and the results last.
 
     It is None if the rules read no tensor, and `FREED` once a backward pass has used it up.
     """
@@ -170,6 +171,16 @@ class MultiOutputNode(Edge):
     ) -> None:
         """Adds to the running `sums` of the wanted inputs, given the gradients that reached the ports."""
         raise NotImplementedError
+
+
+class MultiOpNode(OpNode, MultiOutputNode):
+    """One op with several results."""
+
+    result_types: list[TensorType]
+
+    def free(self, ports: list[int], needed: Collection[Edge]) -> None:
+        if self.kept is not None:
+            self.kept = FREED
 
 
 class Port(Edge):

@@ -31,7 +31,11 @@ State = TypeVar("State")
 
 class Tracer(ABC):
     @abstractmethod
-    def apply(self, op: Op, operands: Sequence[Tensor], attrs: dict[str, Any]) -> Tensor: ...
+    def apply_all(self, op: Op, operands: Sequence[Tensor], attrs: dict[str, Any]) -> Sequence[Tensor]: ...
+
+    def apply(self, op: Op, operands: Sequence[Tensor], attrs: dict[str, Any]) -> Tensor:
+        (result,) = self.apply_all(op, operands, attrs)
+        return result
 
     @abstractmethod
     def dims(self, x: Tensor) -> Shape: ...

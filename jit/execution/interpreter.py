@@ -14,10 +14,10 @@ from typing import Any
 from oarlock.eager import Tensor
 from oarlock.eager.autograd.backward import run_grad
 from oarlock.eager.core.arrays import array_in
-from oarlock.eager.core.dispatch import apply, note_sharing, wrap
+from oarlock.eager.core.dispatch import apply, apply_all, note_sharing, wrap
 from oarlock.eager.core.mode import settings, state
 from oarlock.eager.core.placement import make, placed
-from oarlock.eager.core.tape import BackwardRequest, Edge, OpNode, Storage, tick
+from oarlock.eager.core.tape import Edge, OpNode, Port, BackwardRequest, Storage, tick
 from oarlock.runtime.cpu.support import support
 from oarlock.runtime.ir import instructions as ins
 from oarlock.runtime.ir.graph import Location, Node, Value
@@ -41,12 +41,13 @@ def run_node(node: Node, env: Environment, stats: Stats) -> None:
     state.grad_enabled = node.recorded
     if isinstance(node.op, Op):
         attrs = node.attrs_with(env)
-        made = (
-            apply(node.op, *args, **attrs) if args else make(node.op, attrs, node.result.tensor_type.device)
-        )
+        if args:
+            results = apply_all(node.op, *args, **attrs)
+        else:
+            results = [make(node.op, attrs, node.result.tensor_type.device)]
         if node.op.shares:
-            note_sharing(made, args[0])
-        results = [_counted(made, stats)]
+            note_sharing(results[0], args[0])
+        _counted(results[0], stats)
     else:
         if node.op is ins.LIST_STACK:
             stats.host_ops += 1
@@ -60,9 +61,15 @@ def run_node(node: Node, env: Environment, stats: Stats) -> None:
 
 def _counted(result: Tensor, stats: Stats) -> Tensor:
     stats.host_ops += 1
-    if type(result._edge) is OpNode:
-        result._edge.stats = stats
+    if (recorded := op_node_of(result)) is not None:
+        recorded.stats = stats
     return result
+
+
+def op_node_of(result: Tensor) -> OpNode | None:
+    """The tape's node for the op that has made this tensor."""
+    edge = result._edge.node if type(result._edge) is Port else result._edge
+    return edge if isinstance(edge, OpNode) else None
 
 
 def twin(x: Tensor, edge: Edge | None) -> Tensor:

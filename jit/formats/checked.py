@@ -79,7 +79,7 @@ class CheckedBuilder(Builder):
     def op(
         self, op: Op, inputs: Sequence[Value], attrs: dict[str, Any], recorded: bool = False
     ) -> list[Image]:
-        """The result, then each of its sizes that depends on the data."""
+        """The op's tensors, then each of their sizes that depends on the data."""
         types = [value.tensor_type for value in inputs]
         kind = IndexError if "window" in attrs else ValueError
         self.misfit = kind(f"{op.name}: the sizes of its operands do not fit")
@@ -88,13 +88,14 @@ class CheckedBuilder(Builder):
         if "window" in attrs:
             self._inside(attrs["window"], attrs["shape"] if op is movement.embed else types[0].shape)
         try:
-            inferred = op.infer(*types, **attrs)
+            inferred = op.infer_all(*types, **attrs)
         except (ValueError, TypeError, IndexError) as error:
             raise Malformed(str(error)) from None
-        self.sound(tuple(size for size in inferred.shape if size is not None))
-        result = self.apply(op, inputs, attrs, recorded)
-        assert result.producer is not None
-        return [result, *map(Sym.of, result.producer.results[1:])]
+        for result_type in inferred:
+            self.sound(tuple(size for size in result_type.shape if size is not None))
+        tensors = self.apply_all(op, inputs, attrs, recorded)
+        assert tensors[0].producer is not None
+        return [*tensors, *map(Sym.of, tensors[0].producer.results[len(tensors) :])]
 
     def _inside(self, window: movement.Window, shape: Shape) -> None:
         for entry, room in zip(window, shape):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections import ChainMap
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -22,6 +23,7 @@ from oarlock.runtime.ir.types import (
     TensorType,
     number_type,
 )
+from oarlock.runtime.ops import arithmetic, movement
 
 from . import fields, vocabulary
 from .attributes import Attributes, bounded
@@ -133,7 +135,20 @@ class NodeReader:
         attrs = self.attributes.of(
             name, [value.tensor_type for value in inputs], fields.optional(data, "attrs", {})
         )
-        return self.builder.op(vocabulary.declared_ops()[name], inputs, attrs, recorded)
+        results = self.builder.op(vocabulary.declared_ops()[name], inputs, attrs, recorded)
+        if name in vocabulary.MAY_BE_PACKED and len(field(data, "out", list)) == 1:
+            return [self._packed([x for x in results if is_tensor(x)], inputs[0].tensor_type, recorded)]
+        return results
+
+    def _packed(self, factors: list[Value], matrices: TensorType, recorded: bool) -> Value:
+        """The factors of each matrix, flattened and end to end along a last axis."""
+        apply, lead, rows = self.builder.apply, matrices.shape[:-2], []
+        for factor in factors:
+            if factor.tensor_type.dtype is not matrices.dtype:
+                factor = apply(arithmetic.cast, [factor], {"dtype": matrices.dtype}, recorded)
+            shape = (*lead, math.prod(factor.tensor_type.shape[len(lead) :]))
+            rows.append(apply(movement.reshape, [factor], {"shape": shape}, recorded))
+        return apply(movement.concat, rows, {"axis": len(lead)}, recorded)
 
     @contextmanager
     def inside(self, region: Region) -> Iterator[None]:

@@ -93,6 +93,7 @@ _PLAIN_KINDS = {
 }
 
 # A model from a file runs on the device of its weights, and exchanges nothing with other processes.
+MAY_BE_PACKED = frozenset({"eigh", "qr", "svd"})  # a node may give all their factors as one tensor
 NEVER_STORED = frozenset("transfer all_fold all_gather all_sum barrier broadcast scatter_to_ranks".split())
 
 INSTRUCTIONS = frozenset(

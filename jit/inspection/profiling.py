@@ -29,7 +29,7 @@ from oarlock.runtime.ops.op import Op
 from oarlock.runtime.plan.plan import Launch
 
 from ..execution import plan
-from ..execution.interpreter import Environment
+from ..execution.interpreter import Environment, op_node_of
 from ..execution.stats import Stats
 from ..wording import aligned, counted, cut, place, places, source_line
 from .kernels import is_backward, lines_of, routine, shares, title, with_pass
@@ -113,9 +113,9 @@ def _host_timed(intervals: list[_Interval], dropped: list[int]) -> Iterator[None
         if (
             isinstance(node.op, Op)
             and isinstance(made := env[node.result], Tensor)
-            and type(made._edge) is OpNode
+            and (edge := op_node_of(made)) is not None
         ):
-            vars(made._edge).setdefault("profiled", node)
+            vars(edge).setdefault("profiled", node)
 
     def backward(edge: OpNode, *args: Any) -> None:
         if (node := getattr(edge, "profiled", None)) is None:

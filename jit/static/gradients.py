@@ -45,13 +45,20 @@ class _NamedReverse(Reverse):
     _forward: Operation | None = None
 
     def _pull(self, node: ir.Node, grad: ir.Value) -> None:
+        self._name_after(node)
+        super()._pull(node, grad)
+
+    def _pull_several(self, node: ir.Node) -> None:
+        self._name_after(node)
+        super()._pull_several(node)
+
+    def _name_after(self, node: ir.Node) -> None:
         builder = self.builder
         if self.fuses and (forward := builder.log.owners[node.result]) is not self._forward:
             self._forward, builder.log.group = (
                 forward,
                 builder.log.new_operation(f"{forward.type.rstrip('_')}_grad"),
             )
-        super()._pull(node, grad)
 
 
 def _tape(tracked: set[ir.Value]) -> Tape:
@@ -116,7 +123,7 @@ def _read_since(builder: ProgramBuilder, first_id: int) -> set[ir.Value]:
         read.update(node.inputs)
         rules = map(node.op.rule, range(len(node.inputs))) if isinstance(node.op, Op) else ()
         if any(rule and -1 in rule.reads for rule in rules):
-            read.add(node.result)
+            read.update(node.tensors)
     return read
 
 

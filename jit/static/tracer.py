@@ -77,9 +77,10 @@ class StaticTracer(ProgramTracer):
             return inlining.copied_value(self, x._builder, x._builder.value_of(x))  # an initial value
         return builder.value_of(x)
 
-    def apply(self, op: Op, operands: Sequence[Tensor], attrs: dict[str, Any]) -> Value:
+    def apply_all(self, op: Op, operands: Sequence[Tensor], attrs: dict[str, Any]) -> Sequence[Value]:
         inputs = [self.value(x) for x in operands]
-        return Value._of(self.builder, self.builder.apply(op, inputs, attrs, state.grad_enabled))
+        results = self.builder.apply_all(op, inputs, attrs, state.grad_enabled)
+        return [Value._of(self.builder, result) for result in results]
 
     def dims(self, x: Tensor) -> Shape:
         return array_in(x).shape if _is_real(x) else value_in(x).tensor_type.shape
@@ -118,7 +119,7 @@ class StaticTracer(ProgramTracer):
     # Views and writes
 
     def view(self, x: Tensor, op: Op, attrs: dict[str, Any]) -> Value:
-        out = self.apply(op, [x], attrs)
+        (out,) = self.apply_all(op, [x], attrs)
         out._viewed = x, ((op, attrs),), running_call()[0]
         return out
 

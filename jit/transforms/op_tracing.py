@@ -22,8 +22,9 @@ class OpTracer(Tracer):
     def __init__(self, builder: Builder) -> None:
         self.builder = builder
 
-    def apply(self, op: Op, operands: Sequence[Tensor], attrs: dict[str, Any]) -> Tensor:
-        return wrap(self.builder.apply(op, [value_in(x) for x in operands], attrs, state.grad_enabled))
+    def apply_all(self, op: Op, operands: Sequence[Tensor], attrs: dict[str, Any]) -> Sequence[Tensor]:
+        inputs = [value_in(x) for x in operands]
+        return [wrap(value) for value in self.builder.apply_all(op, inputs, attrs, state.grad_enabled)]
 
     def dims(self, x: Tensor) -> Shape:
         return value_in(x).tensor_type.shape

@@ -7,6 +7,8 @@ replaced by zeros, which would turn an infinity into NaN and make an optimiser m
 
 from __future__ import annotations
 
+import functools
+import operator
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
@@ -18,7 +20,7 @@ from oarlock.runtime.ir.builder import Builder
 from oarlock.runtime.ir.graph import Node, Region, Value, gradient_of
 from oarlock.runtime.ir.symbolic import Bool, Int, Sym
 from oarlock.runtime.ir.types import ACCUMULATOR, BOOL, INT, TensorType
-from oarlock.runtime.ops import arithmetic, movement
+from oarlock.runtime.ops import arithmetic, movement, sources
 from oarlock.runtime.ops.gradients import pull_back
 from oarlock.runtime.ops.op import op_of
 
@@ -178,7 +180,7 @@ class Reverse:
         if node.regions:
             return any(self._is_on_path(inner) for region in node.regions for inner in region.nodes)
         passes_on = node.op is ins.OVERWRITE or (is_control(node) and node.op is not ins.LIST_STACK)
-        return not passes_on and bool(node.results) and node.result in self.path.passed
+        return not passes_on and not self.path.passed.isdisjoint(node.tensors)
 
     def _walk(self, nodes: list[Node], home: list[Node]) -> None:
         """Goes back through `nodes`, which stand in the list `home`."""
@@ -192,6 +194,8 @@ class Reverse:
                     self._branches(node)
                 else:
                     self._loop(node, home)
+            elif len(node.tensors) > 1:
+                self._pull_several(node)
             elif node.result in self.sums or (node.result in self.certain and node.op is not ins.LIST_STACK):
                 self._pull(node, self._sum_of(node.result))
             elif (accumulator := self._accumulator(node.result)) is not None:
@@ -209,6 +213,7 @@ class Reverse:
         while pending and not is_control(node := pending[-1]):
             if (
                 node.op is ins.GATE
+                or len(node.tensors) > 1
                 or node.result in self.sums
                 or self._accumulator(node.result)
                 or node.result in self.inputs
@@ -232,6 +237,32 @@ class Reverse:
 
         self.builder.branch(self._has(accumulator), pull_all, list)
 
+    def _pull_several(self, node: Node) -> None:
+        """An op with several results runs if a gradient has reached any of them. The others get zeros."""
+        builder, passed = self.builder, [value for value in node.tensors if value in self.path.passed]
+        sure = {value for value in passed if value in self.sums or value in self.certain}
+        tests = {v: self._has(found) for v in passed if v not in sure and (found := self._accumulator(v))}
+
+        def gradient(value: Value) -> Value:
+            kind = value.tensor_type
+            attrs = {"shape": kind.shape, "value": 0, "dtype": kind.dtype}
+            zeros = lambda: builder.append(sources.full, [], [Value(kind)], attrs).results
+            if value in tests:
+                return builder.branch(tests[value], lambda: [self._sum_of(value)], zeros)[0]
+            return self._sum_of(value) if value in sure else zeros()[0]
+
+        def pull() -> list[Value]:
+            self._pull_op(node, [gradient(value) for value in node.tensors])
+            return []
+
+        if sure:
+            pull()
+        elif tests:
+            self._spill(node.inputs)
+            certain = set(self.certain)
+            builder.branch(functools.reduce(operator.or_, tests.values()), pull, list)
+            self.certain = certain
+
     def _pull(self, node: Node, grad: Value) -> None:
         if node.op is ins.LEAF:
             return self._contribute(node.inputs[0], grad)
@@ -239,7 +270,11 @@ class Reverse:
             return self._unstack(node, grad)
         if node.op is ins.GATE:
             return self._gate(node, grad)
-        op, tracked = op_of(node), self.tape.tracked
+        self._pull_op(node, [grad])
+
+    def _pull_op(self, node: Node, grads: Sequence[Value]) -> None:
+        op, tracked, values = op_of(node), self.tape.tracked, [*node.inputs, *node.tensors]
+        grad = wrap(grads[0]) if len(grads) == 1 else tuple(map(wrap, grads))
         rules = [op.rule(at) if value in tracked else None for at, value in enumerate(node.inputs)]
         if any(rule.reads for rule in rules if rule):
             if node in self.tape.freed:
@@ -248,8 +283,8 @@ class Reverse:
                 self.meets_freed = True
                 return
             self.consumed.add(node)
-            self.kept.update([*node.inputs, node.result][at] for rule in rules if rule for at in rule.reads)
-        kept = [wrap(value) for value in (*node.inputs, node.result)]
+            self.kept.update(values[at] for rule in rules if rule for at in rule.reads)
+        kept = [wrap(value) for value in values]
         for at in {at for rule in rules if rule and self.create_graph for at in rule.reads}:
             if at >= 0 and op.rule(at) is None and is_differentiable(node.inputs[at]):
                 kept[at] = movement.detach(kept[at])  # without a rule, it is a constant at every order
@@ -259,7 +294,7 @@ class Reverse:
         )
         for at, value in reversed(list(enumerate(node.inputs))):
             if rules[at] and self._needs(value):
-                part = pull_back(op, at, wrap(grad), kept, shapes, dtypes, node.attrs, self.create_graph)
+                part = pull_back(op, at, grad, kept, shapes, dtypes, node.attrs, self.create_graph)
                 if self.create_graph and op.bilinear and all(rules):
                     part = movement.connect(part, wrap(self._anchor(value, tracked[node.inputs[1 - at]])))
                 self._contribute(value, value_in(part))

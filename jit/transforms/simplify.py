@@ -113,7 +113,7 @@ class _Simplifier(Cloner):
     def node(self, node: Node) -> None:
         op = node.op
         if isinstance(op, Op) and (op in self.kept_whole or len(node.results) > 1):
-            self.copy(node)  # further results are sizes that depend on the data
+            self.copy(node)  # no rewrite is for an op with several results, or sizes that depend on the data
         elif isinstance(op, Op):
             self._op(node)
         elif op in (ins.LEAF, ins.GATE):

@@ -55,7 +55,8 @@ def _types(arrays: Sequence[np.ndarray]) -> list[TensorType]:
 
 
 def _infer_then_run(op: Op, /, *arrays: np.ndarray, **attrs: object) -> np.ndarray:
-    op.infer(*[TensorType(array.shape, FROM_NUMPY[array.dtype]) for array in arrays], **attrs)
+    infer = op.infer if op.result_count == 1 else op.infer_all
+    infer(*[TensorType(array.shape, FROM_NUMPY[array.dtype]) for array in arrays], **attrs)
     assert op.kernel is not None
     return op.kernel(np, *arrays, **attrs)
 

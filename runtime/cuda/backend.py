@@ -79,7 +79,7 @@ class Route(enum.Enum):
 
 
 def route(op: Op, types: Sequence[TensorType]) -> Route:
-    """`types` are those of the operands, then that of the result."""
+    """`types` are those of the operands, then those of the results."""
     if is_native(op, types):
         return Route.GENERATED
     if op is arithmetic.cast and types[-1].dtype.is_integer:  # of complex numbers; the CPU's code saturates
@@ -96,4 +96,4 @@ def visits_host(node: Node) -> bool:
         or not node.result.tensor_type.device.is_gpu_place()
     ):
         return False
-    return route(node.op, [value.tensor_type for value in (*node.inputs, node.result)]) is Route.HOST
+    return route(node.op, [value.tensor_type for value in (*node.inputs, *node.tensors)]) is Route.HOST

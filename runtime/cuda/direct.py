@@ -50,13 +50,13 @@ def run(op: Op, arrays: Sequence[Array], attrs: Mapping[str, Any]) -> Array:
 
 def _prepare(gpu: Gpu, op: Op, layouts: list[_OperandLayout], attrs: Mapping[str, object]) -> Ready:
     types = [TensorType(shape, FROM_NUMPY[dtype]) for shape, _, dtype, _ in layouts]
-    result = op.infer(*types, **attrs)
-    way = route(op, [*types, result])
+    results = op.infer_all(*types, **attrs)
+    way = route(op, [*types, *results])
     if way is Route.GENERATED and CudaBackend.has_plan(op):
-        return _planned(gpu, op, types, layouts, result, attrs)
+        return _planned(gpu, op, types, layouts, results[0], attrs)
     # CuPy's libraries refuse some empty operands. With no elements to copy, the host costs nothing.
     if way is Route.HOST or (op.view is None and any(t.size == 0 for t in types)):
-        return lambda arrays, _: gpu.upload(np.asarray(RUNNERS[op](*map(gpu.download, arrays), **attrs)))
+        return lambda arrays, _: _on_host(gpu, op, arrays, attrs)
 
     def with_cupy(arrays: Sequence[Array], _: list[int]) -> Array:
         if op.effect:
@@ -64,6 +64,11 @@ def _prepare(gpu: Gpu, op: Op, layouts: list[_OperandLayout], attrs: Mapping[str
         return libraries.run(op, gpu.cupy, arrays, attrs)
 
     return with_cupy
+
+
+def _on_host(gpu: Gpu, op: Op, arrays: Sequence[Array], attrs: Mapping[str, object]) -> Any:
+    found = RUNNERS[op](*map(gpu.download, arrays), **attrs)
+    return gpu.upload(np.asarray(found)) if op.result_count == 1 else tuple(map(gpu.upload, found))
 
 
 def _planned(

@@ -88,7 +88,9 @@ class Builder:
     def apply(
         self, op: TensorOp, inputs: Sequence[Value], attrs: dict[str, Any], recorded: bool = False
     ) -> Value:
-        """Appends a tensor op. Each size that depends on the data becomes a further result of its node."""
+        """Appends a tensor op, and gives its first result. The node's results are the op's tensors, and then each
+        of their sizes that depends on the data.
+        """
         placed = [value.tensor_type for value in inputs if value not in self._unplaced]
         device = placed[0].device if placed else self.device
         if any(kind.device is not device for kind in placed):
@@ -100,13 +102,26 @@ class Builder:
                 return value
         else:
             inputs = [self._made_on(value, device) for value in inputs]
-        result = op.infer(*(value.type for value in inputs), **attrs)
-        sizes = {axis: Value(SIZE) for axis, size in enumerate(result.shape) if size is None}
-        shape = tuple(Sym.of(sizes[a]) if a in sizes else size for a, size in enumerate(result.shape))
-        value = Value(TensorType(shape, result.dtype, device))
-        if not (placed or sizes or Effect.EXTERNAL in op.effects):
-            self._unplaced.add(value)
-        return self.append(op, inputs, [value, *sizes.values()], attrs, recorded=recorded).result
+        tensors: list[Value] = []
+        sizes: list[Value] = []
+        for result in op.infer_all(*(value.tensor_type for value in inputs), **attrs):
+            found = {axis: Value(SIZE) for axis, size in enumerate(result.shape) if size is None}
+            shape = tuple(Sym.of(found[a]) if a in found else size for a, size in enumerate(result.shape))
+            tensors.append(Value(TensorType(shape, result.dtype, device)))
+            sizes += found.values()
+        if not (placed or sizes or Effect.EXTERNAL in op.effects or op.result_count > 1):
+            self._unplaced.add(tensors[0])
+        return self.append(op, inputs, tensors + sizes, attrs, recorded=recorded).result
+
+    def apply_all(
+        self, op: TensorOp, inputs: Sequence[Value], attrs: dict[str, Any], recorded: bool = False
+    ) -> list[Value]:
+        """`apply`, giving each of the op's tensors."""
+        first = self.apply(op, inputs, attrs, recorded)
+        if op.result_count == 1:
+            return [first]
+        assert first.producer is not None
+        return first.producer.tensors
 
     def _made_on(self, value: Value, device: Place) -> Value:
         """`value`, which is on `device` or unplaced."""

@@ -165,6 +165,11 @@ class Node:
             return self.attrs
         return {name: substitute(item, numbers) for name, item in self.attrs.items()}
 
+    @property
+    def tensors(self) -> list[Value]:
+        """The results of an op, without the sizes that follow them. For an instruction, its first result."""
+        return self.results[: self.op.result_count]
+
     def uses(self) -> list[Value]:
         """Every value that must exist before this node runs."""
         used = self.inputs + self.sizes

@@ -33,6 +33,7 @@ class Primitive:
     """There is one object for each, so they compare by identity."""
 
     name: str
+    result_count = 1  # of an op: how many tensors it gives
     effects: Effect = Effect.NONE  # of each of its nodes
     optional_effects: Effect = Effect.NONE  # what whoever makes a node may add
 
@@ -44,6 +45,10 @@ class Primitive:
 class TensorOp(Primitive):
     """The part of an op that building and checking a graph needs."""
 
-    infer: Callable[..., TensorType]
+    infer: Callable[..., TensorType]  # for an op with one result
     # For an op that moves its operand to another device: that device, from the attributes.
     destination: Callable[..., Place] | None = None
+
+    def infer_all(self, *operands: TensorType, **attrs: object) -> tuple[TensorType, ...]:
+        """The type of each result. Raises for operands that do not fit."""
+        return (self.infer(*operands, **attrs),)

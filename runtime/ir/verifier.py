@@ -84,12 +84,12 @@ def _check_op(op: TensorOp, node: Node) -> None:
     if node.regions or not all(type(kind) is TensorType for kind in types):
         raise IllTyped("an op takes only tensors, and has no region")
     try:
-        inferred = op.infer(*types, **node.attrs)
+        inferred = op.infer_all(*(value.tensor_type for value in node.inputs), **node.attrs)
     except (ValueError, TypeError, IndexError) as error:
         raise IllTyped(str(error)) from None
-    found_sizes = [SIZE for size in inferred.shape if size is None]
-    expect("results", node.results, [inferred, *found_sizes])
-    if any(type(size) not in (int, Sym) for size in node.result.tensor_type.shape):
+    found_sizes = [SIZE for kind in inferred for size in kind.shape if size is None]
+    expect("results", node.results, [*inferred, *found_sizes])
+    if any(type(size) not in (int, Sym) for value in node.tensors for size in value.tensor_type.shape):
         raise IllTyped("a size is neither a number nor a graph value")
 
 

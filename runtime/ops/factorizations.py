@@ -1,12 +1,8 @@
-"""Factorisations, and the pseudo-inverse that comes from one.
-
-An op has one result, so the factors of each matrix lie flattened, end to end, along a last axis.
-"""
+"""Factorisations, and the pseudo-inverse that comes from one."""
 
 from __future__ import annotations
 
-import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from types import ModuleType
 
 from ..devices import Array
@@ -19,7 +15,6 @@ from .arithmetic import (
     bitwise_and,
     bitwise_or,
     cast,
-    conj,
     equal,
     keep_where,
     real_dtype,
@@ -39,9 +34,9 @@ from .matrices import (
     regular,
     squares,
 )
-from .movement import Span, concat, copy, detach, embed, reshape, whole, window
+from .movement import Span, concat, detach, embed, whole
 from .near_ties import mend_rates
-from .op import Op, Operand, OperandT
+from .op import MultiOp, Op, Operand, OperandT
 from .products import matmul, swap_last
 from .samples import Sample, mixed
 from .solvers import solve
@@ -65,40 +60,28 @@ cholesky = Op(
 )
 
 
-def _eigh_shapes(dims: Shape) -> list[Shape]:
-    return [dims[-1:], dims[-2:]]
+def _eigh_types(x: TensorType) -> tuple[TensorType, ...]:
+    return TensorType(squares("eigh", x).shape[:-1], real_dtype(x.dtype)), TensorType(x.shape, x.dtype)
 
 
-def _qr_shapes(dims: Shape, complete: bool) -> list[Shape]:
-    rows, columns = dims[-2:]
+def _qr_types(x: TensorType, *, complete: bool) -> tuple[TensorType, ...]:
+    *lead, rows, columns = matrices("qr", x).shape
     inner = rows if complete else least(rows, columns)
-    return [(rows, inner), (inner, columns)]
+    return TensorType((*lead, rows, inner), x.dtype), TensorType((*lead, inner, columns), x.dtype)
 
 
-def _svd_shapes(dims: Shape, complete: bool) -> list[Shape]:
-    rows, columns = dims[-2:]
+def _svd_types(x: TensorType, *, complete: bool) -> tuple[TensorType, ...]:
+    *lead, rows, columns = matrices("svd", x).shape
     inner = least(rows, columns)
-    return [(rows, rows if complete else inner), (inner,), (columns if complete else inner, columns)]
+    return (
+        TensorType((*lead, rows, rows if complete else inner), x.dtype),
+        TensorType((*lead, inner), real_dtype(x.dtype)),
+        TensorType((*lead, columns if complete else inner, columns), x.dtype),
+    )
 
 
-def _packed_type(x: TensorType, shapes: Callable[..., list[Shape]], **attrs: object) -> TensorType:
-    return TensorType((*x.shape[:-2], sum(map(math.prod, shapes(x.shape, **attrs)))), x.dtype)
-
-
-def _packed(xp: ModuleType, x: Array, factors: Sequence[Array]) -> Array:
-    lead = x.shape[:-2]
-    return xp.concatenate([f.reshape(*lead, math.prod(f.shape[len(lead) :])) for f in factors], -1)
-
-
-def _unpacked(packed: OperandT, shapes: list[Shape]) -> list[OperandT]:
-    """The factors, of these shapes for each matrix. They share the memory of `packed`."""
-    lead, factors = packed._dims[:-1], []
-    start: Size = 0
-    for shape in shapes:
-        part = window(packed, window=(*whole(lead), Span(start, math.prod(shape))))
-        factors.append(reshape(part, shape=(*lead, *shape)))
-        start = start + math.prod(shape)
-    return factors
+def _dense(xp: ModuleType, *factors: Array) -> tuple[Array, ...]:
+    return tuple(map(xp.ascontiguousarray, factors))
 
 
 def _quotient(x: Operand, y: Operand, absent: Operand | None = None) -> Operand:
@@ -122,9 +105,9 @@ def _turn_rates(turn: Operand, sizes: Operand, values: Operand, slopes: Operand,
 
 
 def _listened(values: OperandT, with_zero: bool | Sym) -> tuple[OperandT, OperandT]:
-    """The real values, and the listener for their vectors."""
+    """The values, and the listener for their vectors."""
     flag = full.like(values, shape=(), value=with_zero, dtype=bool_)
-    values, own, other = ties.rows(ties.listen(_as_dtype(values, real_dtype(values.dtype)), flag))
+    values, own, other = ties.rows(ties.listen(values, flag))
     return ties.tell(values, own), other
 
 
@@ -134,44 +117,42 @@ def _per_column(listener: OperandT, columns: Size) -> OperandT:
     return embed(row, shape=(*row._dims[:-1], columns), window=tuple(whole(row._dims)))
 
 
-def eigh_factors(packed: OperandT, dims: Shape) -> tuple[OperandT, OperandT]:
-    """Copies of the values and the vectors, whose gradients heed ties."""
-    values, vectors = _unpacked(packed, _eigh_shapes(dims))
+def heeding_eigh_ties(values: OperandT, vectors: OperandT) -> tuple[OperandT, OperandT]:
+    """Copies of the results of `eigh`, whose gradients are right or NaN at ties."""
     values, listener = _listened(values, False)
     return values, ties.tell(vectors, as_row(listener))
 
 
-def qr_factors(packed: OperandT, dims: Shape, complete: bool) -> list[OperandT]:
-    """Copies of `q` and `r`."""
-    return [copy(factor) for factor in _unpacked(packed, _qr_shapes(dims, complete))]
-
-
-def svd_factors(packed: OperandT, dims: Shape, complete: bool) -> tuple[OperandT, OperandT, OperandT]:
-    """Copies of `u`, `s` and `vh`, whose gradients heed ties."""
-    u, s, vh = _unpacked(packed, _svd_shapes(dims, complete))
+def heeding_svd_ties(u: OperandT, s: OperandT, vh: OperandT) -> tuple[OperandT, OperandT, OperandT]:
+    """The same for `svd`."""
     # The vectors of a single 0 are fixed up to their sign only if the matrix is real and square.
-    s, listener = _listened(s, packed.dtype.is_complex or dims[-2] != dims[-1])
+    s, listener = _listened(s, u.dtype.is_complex or u._dims[-2] != vh._dims[-1])
     across, down = _per_column(listener, u._dims[-1]), swap_last(_per_column(listener, vh._dims[-2]))
     return ties.tell(u, across), s, ties.tell(vh, down)
 
 
-def _eigh_vjp(grad: Operand, out: Operand, x_shape: Shape) -> Operand:
-    (values, _), (d_values, d_vectors) = (_unpacked(t, _eigh_shapes(x_shape)) for t in (out, grad))
-    _, vectors = eigh_factors(out, x_shape)
+def _eigh_vjp(grads: Sequence[Operand], outs: Sequence[Operand]) -> Operand:
+    _, vectors = heeding_eigh_ties(*outs)
+    values, d_values, d_vectors = (
+        _as_dtype(outs[0], vectors.dtype),
+        _as_dtype(grads[0], vectors.dtype),
+        grads[1],
+    )
     turn = matmul(adjoint(vectors), d_vectors)
     rates = _turn_rates(turn, absolute(turn), values, d_values, vectors)
     middle = where(on_diagonal(turn), as_row(d_values), rates)
     return hermitian_part(matmul(matmul(vectors, middle), adjoint(vectors)))
 
 
-def _eigh(xp: ModuleType, x: Array) -> Array:
+def _eigh(xp: ModuleType, x: Array) -> tuple[Array, ...]:
     values, vectors = xp.linalg.eigh(x)
-    return _packed(xp, x, (values, ties.in_general_position(xp, vectors, values)))
+    return _dense(xp, values, ties.in_general_position(xp, vectors, values))
 
 
-eigh = Op(
+eigh = MultiOp(
     "eigh",
-    infer=lambda x: _packed_type(squares("eigh", x), _eigh_shapes),
+    results=2,
+    infer=_eigh_types,
     kernel=lapack("eigh", "the iteration did not converge", _eigh),
     vjp=_eigh_vjp,
     samples=[Sample(regular(2, 3, 3), differentiable=False)],
@@ -189,8 +170,8 @@ def _leading_columns(basis: Operand, grad: Operand, count: Size) -> tuple[Operan
     return leading, block(grad, rows, first) - pulled
 
 
-def _qr_vjp(grad: Operand, out: Operand, x_shape: Shape, complete: bool) -> Operand:
-    (q, r), (d_q, d_r) = (_unpacked(t, _qr_shapes(x_shape, complete)) for t in (out, grad))
+def _qr_vjp(grads: Sequence[Operand], outs: Sequence[Operand], x_shape: Shape, complete: bool) -> Operand:
+    (q, r), (d_q, d_r) = outs, grads
     inner = least(*x_shape[-2:])
     if complete:
         q, d_q = _leading_columns(q, d_q, inner)
@@ -203,10 +184,11 @@ def _qr_vjp(grad: Operand, out: Operand, x_shape: Shape, complete: bool) -> Oper
     return concat(d_first, matmul(q, d_tail), axis=len(x_shape) - 1)
 
 
-qr = Op(
+qr = MultiOp(
     "qr",
-    infer=lambda x, *, complete: _packed_type(matrices("qr", x), _qr_shapes, complete=complete),
-    kernel=lambda xp, x, *, complete: _packed(xp, x, xp.linalg.qr(x, "complete" if complete else "reduced")),
+    results=2,
+    infer=_qr_types,
+    kernel=lambda xp, x, *, complete: _dense(xp, *xp.linalg.qr(x, "complete" if complete else "reduced")),
     vjp=_qr_vjp,
     samples=[
         Sample(regular(2, 3, 2), complete=False),
@@ -223,9 +205,9 @@ def _beyond_span(basis: Operand, grad: Operand, values: Operand) -> Operand:
     return _quotient(grad - matmul(basis, matmul(adjoint(basis), grad)), values, spans_all)
 
 
-def _svd_vjp(grad: Operand, out: Operand, x_shape: Shape, complete: bool) -> Operand:
-    (_, s, _), (d_u, d_s, d_v) = (_unpacked(t, _svd_shapes(x_shape, complete)) for t in (out, grad))
-    u, _, v = svd_factors(out, x_shape, complete)
+def _svd_vjp(grads: Sequence[Operand], outs: Sequence[Operand], complete: bool) -> Operand:
+    (u, _, v), (d_u, d_s, d_v) = heeding_svd_ties(*outs), grads
+    s, d_s = _as_dtype(outs[1], u.dtype), _as_dtype(d_s, u.dtype)
     v, d_v = adjoint(v), adjoint(d_v)
     if complete:
         (u, d_u), (v, d_v) = _leading_columns(u, d_u, s._dims[-1]), _leading_columns(v, d_v, s._dims[-1])
@@ -237,21 +219,22 @@ def _svd_vjp(grad: Operand, out: Operand, x_shape: Shape, complete: bool) -> Ope
     sizes, apart = absolute(left) + absolute(right), (left - adjoint(left)) - (right - adjoint(right))
     middle = _turn_rates(left + right, sizes, s, d_s, u)
     opposed = _quotient(apart, across + down, ties.is_noise(apart, sizes, _as_dtype(s, sizes.dtype))) * 0.5
-    middle = middle + opposed + keep_where(diagonal, as_row((d_s + conj(d_s)) * 0.5))  # s is real
+    middle = middle + opposed + keep_where(diagonal, as_row(d_s))
     from_u = matmul(u, middle) + _beyond_span(u, d_u, across)
     return matmul(from_u, adjoint(v)) + matmul(u, adjoint(_beyond_span(v, d_v, across)))
 
 
-def _svd(xp: ModuleType, x: Array, *, complete: bool) -> Array:
+def _svd(xp: ModuleType, x: Array, *, complete: bool) -> tuple[Array, ...]:
     u, s, vh = xp.linalg.svd(finite(xp, x), complete)
     u, v = (ties.in_general_position(xp, basis, s, with_zero=True) for basis in (u, vh.swapaxes(-1, -2)))
-    return _packed(xp, x, (u, s, v.swapaxes(-1, -2)))
+    return _dense(xp, u, s, v.swapaxes(-1, -2))
 
 
 _NO_SVD = "the SVD did not converge, or a matrix holds NaN or an infinity"
-svd = Op(
+svd = MultiOp(
     "svd",
-    infer=lambda x, *, complete: _packed_type(matrices("svd", x), _svd_shapes, complete=complete),
+    results=3,
+    infer=_svd_types,
     kernel=lapack("svd", _NO_SVD, _svd),
     vjp=_svd_vjp,
     # Singular vectors have an arbitrary phase, so only functions that do not depend on it have a derivative.
@@ -261,13 +244,13 @@ svd = Op(
 
 def _from_dropped_values(grad: Operand, x: Operand, rcond: float) -> Operand:
     """What the gradient of `pinv` gains from the singular values that `rcond` drops although they are not 0."""
-    _, s, _ = svd_factors(svd(detach(x), complete=False), x._dims, False)
+    _, s, _ = svd.all(detach(x), complete=False)
     last = (len(s._dims) - 1, len(s._dims))
     kept = s > reductions.supremum(s, axes=last, keep=True) * rcond
     dropped = ~kept & (s > ties.negligible(s))
     # A matrix that drops nothing stays out of this, so that its ties do not make a higher derivative NaN.
     drops = reductions.sum(cast(dropped, dtype=s.dtype), axes=last, keep=False) > 0
-    u, s, vh = svd_factors(svd(where(as_matrices(drops), x, detach(x)), complete=False), x._dims, False)
+    u, s, vh = heeding_svd_ties(*svd.all(where(as_matrices(drops), x, detach(x)), complete=False))
     pairs = swap_last(as_row(kept)) & as_row(dropped)
     high, low = where(pairs, swap_last(as_row(s)), scalar(s, 1)), keep_where(pairs, as_row(s))
     straight = low / high / (high - low) / (high + low)

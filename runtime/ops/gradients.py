@@ -15,17 +15,20 @@ from .reductions import sum_to
 def pull_back(
     op: Op,
     index: int,
-    grad: OperandT,
+    grad: OperandT | tuple[OperandT, ...],
     kept: Sequence[Operand | None],
     shapes: Sequence[Shape],
     dtypes: Sequence[DType] | None,
     attrs: Mapping[str, object],
     create_graph: bool = False,
 ) -> OperandT:
-    """The gradient of operand `index`. `kept` holds the operands that its rule reads, then the result."""
+    """The gradient of operand `index`. `kept` holds the operands that its rule reads, then the results.
+
+    For an op with several results, `grad` has a gradient for each.
+    """
     rule = op.rule(index)
     assert rule is not None
-    if op.holomorphic and grad.dtype.is_complex:
+    if op.holomorphic and not isinstance(grad, tuple) and grad.dtype.is_complex:
         result = conjugate(rule.call(conjugate(grad), index, kept, shapes, dtypes, attrs))
     else:
         result = rule.call(grad, index, kept, shapes, dtypes, attrs)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from types import ModuleType
+from typing import TypeVar
 
 import numpy as np
 
@@ -20,6 +21,8 @@ from .triangles import on_diagonal, triangle
 
 WIDE: Accepts = "float32, float64 or complex", lambda dtype: dtype.differentiable and not dtype.is_half
 WIDE_REALS: Accepts = "float32 or float64", lambda dtype: dtype.is_floating_point and not dtype.is_half
+
+Result = TypeVar("Result")
 
 
 def matrices(name: str, x: TensorType, accepts: Accepts = WIDE) -> TensorType:
@@ -39,8 +42,8 @@ def failure(name: str, trouble: str, x: Array) -> ValueError:
     return ValueError(f"{name}: {trouble} (the input has the shape {list(x.shape)})")
 
 
-def lapack(name: str, trouble: str, compute: Callable[..., Array]) -> Callable[..., Array]:
-    def kernel(xp: ModuleType, *arrays: Array, **attrs: object) -> Array:
+def lapack(name: str, trouble: str, compute: Callable[..., Result]) -> Callable[..., Result]:
+    def kernel(xp: ModuleType, *arrays: Array, **attrs: object) -> Result:
         try:
             return compute(xp, *arrays, **attrs)
         except np.linalg.LinAlgError:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Callable, Sequence
-from functools import partial
+from functools import partial, wraps
 from typing import Any, Protocol, Self, TypeVar
 
 from ..devices import Array, Place
@@ -37,6 +37,9 @@ class Operand(Protocol):
 
     def _apply(self, op: Op, /, *operands: Self, **attrs: object) -> Self:
         """Runs or records `op`."""
+
+    def _apply_all(self, op: Op, /, *operands: Self, **attrs: object) -> Sequence[Self]:
+        """The same for an op with several results."""
 
     def _make(self, op: Op, attrs: dict[str, object], /) -> Self:
         """Applies an op without operands, on this tensor's device."""
@@ -91,7 +94,7 @@ REGISTRY: dict[str, Op] = {}
 
 
 class Op(TensorOp):
-    """A tensor op with one result. Tensors go by position, attributes by keyword.
+    """A tensor op. Tensors go by position, attributes by keyword.
 
     infer: the result's type from the operands' types; raises for operands that do not fit. Its positional
         parameters name the operands. Sizes may be symbolic: check them with `require`.
@@ -126,7 +129,7 @@ class Op(TensorOp):
         *,
         infer: Callable[..., TensorType],
         samples: Sequence[Sample],
-        kernel: Callable[..., Array] | None = None,
+        kernel: Callable[..., Any] | None = None,
         emit: Callable[..., Any] | None = None,
         cost: int = 1,
         plan: Callable[..., None] | None = None,
@@ -168,7 +171,7 @@ class Op(TensorOp):
         self._variadic = any(p.kind is p.VAR_POSITIONAL for p in parameters)
         rules = [vjp] if callable(vjp) else vjp or ()
         self.differentiable = any(rules)
-        self._rules = tuple(rule and BoundRule(rule, self.operands) for rule in rules)
+        self._rules = tuple(rule and BoundRule(rule, self.operands, self.result_count) for rule in rules)
         self.needs_dtypes = any(rule.needs_dtypes for rule in self._rules if rule)
 
     def __repr__(self) -> str:
@@ -206,6 +209,39 @@ class Op(TensorOp):
         return [x for x, rule in zip(operands, self.gradient_rules(len(operands), result)) if rule]
 
 
+class MultiOp(Op):
+    """An op with several results, such as a factorisation. Apply it with `all`.
+
+    `infer` and `kernel` give a tuple. A gradient rule takes the tuples `grads` and `outs` in the place of `grad` and
+    `out`. It runs if a gradient has reached any result, and is given zeros for the others.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        *,
+        results: int,
+        infer: Callable[..., tuple[TensorType, ...]],
+        kernel: Callable[..., tuple[Array, ...]],
+        samples: Sequence[Sample],
+        vjp: Rule | Sequence[Rule | None] | None = None,
+    ) -> None:
+        self.result_count, self._infer_all = results, infer
+
+        @wraps(infer)
+        def infer_one(*operands: TensorType, **attrs: object) -> TensorType:
+            raise AssertionError(f"{name} has {results} results")
+
+        super().__init__(name, infer=infer_one, kernel=kernel, samples=samples, vjp=vjp)
+
+    def infer_all(self, *operands: TensorType, **attrs: object) -> tuple[TensorType, ...]:
+        return self._infer_all(*operands, **attrs)
+
+    def all(self, *operands: OperandT, **attrs: object) -> Sequence[OperandT]:
+        """Runs or records the op."""
+        return operands[0]._apply_all(self, *operands, **attrs)
+
+
 def op_of(node: Node) -> Op:
     """The op of a node that is known not to be an instruction."""
     assert isinstance(node.op, Op), f"{node.op.name} is not a tensor op"
@@ -213,10 +249,17 @@ def op_of(node: Node) -> Op:
 
 
 class BoundRule:
-    """A gradient rule, wired to what the tape keeps. `reads`: the operands it needs; -1 is the result."""
+    """A gradient rule, wired to what the tape keeps. `reads` are positions in that: the operands, then the results.
 
-    def __init__(self, rule: Rule, operands: list[str]) -> None:
-        sources = {"grad": "grad", "out": "kept[-1]", "index": "index", "shapes": "shapes"}
+    Those of the results count from the end.
+    """
+
+    def __init__(self, rule: Rule, operands: list[str], results: int) -> None:
+        sources = {"index": "index", "shapes": "shapes"}
+        if results == 1:
+            sources |= {"grad": "grad", "out": "kept[-1]"}
+        else:
+            sources |= {"grads": "grad", "outs": f"kept[-{results}:]"}
         for at, name in enumerate(operands):
             sources |= {
                 name: f"kept[{at}]",
@@ -224,7 +267,9 @@ class BoundRule:
                 f"{name}_dtype": f"dtypes[{at}]",
             }
         self.names = list(inspect.signature(rule).parameters)
-        self.reads = [at for at, name in (*enumerate(operands), (-1, "out")) if name in self.names]
+        self.reads = [at for at, name in enumerate(operands) if name in self.names]
+        if "out" in self.names or "outs" in self.names:
+            self.reads += range(-results, 0)
         self.needs_dtypes = any(f"{name}_dtype" in self.names for name in operands)
         arguments = ", ".join(sources.get(name, f"attrs[{name!r}]") for name in self.names)
         self.call = eval(

@@ -136,7 +136,7 @@ def eigh(x: Tensor, UPLO: str = "L", name: str | None = None) -> tuple[Tensor, T
     if UPLO not in ("L", "U"):
         raise ValueError(f"eigh: UPLO must be 'L' or 'U', not {UPLO!r}")
     lower = _square(x, "eigh") if UPLO == "L" else _adjoint(_square(x, "eigh"))
-    return factorizations.eigh_factors(apply(factorizations.eigh, lower), x._dims)
+    return factorizations.heeding_eigh_ties(*factorizations.eigh.all(lower))
 
 
 def eigvalsh(x: Tensor, UPLO: str = "L", name: str | None = None) -> Tensor:
@@ -151,16 +151,17 @@ def qr(x: Tensor, mode: str = "reduced", name: str | None = None) -> Any:
     """
     if mode not in ("reduced", "complete", "r"):
         raise ValueError(f"qr: mode must be 'reduced', 'complete' or 'r', not {mode!r}")
-    packed = apply(factorizations.qr, tensor(x, "qr"), complete=mode == "complete")
-    q, r = factorizations.qr_factors(packed, x._dims, mode == "complete")
+    factors = factorizations.qr.all(tensor(x, "qr"), complete=mode == "complete")
+    q, r = map(movement.copy, factors)  # the gradient keeps its own, so these may be written in place
     return r if mode == "r" else (q, r)
 
 
 @flexible
 def svd(x: Tensor, full_matrices: bool = False, name: str | None = None) -> tuple[Tensor, Tensor, Tensor]:
     """`u`, the descending singular values `s`, and `vh`, with `x == u @ diag(s) @ vh`."""
-    packed = apply(factorizations.svd, tensor(x, "svd"), complete=bool(full_matrices))
-    return factorizations.svd_factors(packed, x._dims, bool(full_matrices))
+    return factorizations.heeding_svd_ties(
+        *factorizations.svd.all(tensor(x, "svd"), complete=bool(full_matrices))
+    )
 
 
 def svdvals(x: Tensor, name: str | None = None) -> Tensor:

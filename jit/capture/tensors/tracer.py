@@ -162,7 +162,7 @@ class TensorTracer(MemoryTracer):
             )
         return old._replace(value=new.value)
 
-    def apply(self, op: Op, operands: Sequence[Tensor], attrs: dict[str, object]) -> Tensor:
+    def apply_all(self, op: Op, operands: Sequence[Tensor], attrs: dict[str, object]) -> Sequence[Tensor]:
         builder, helds = self.builder, [self.held(x) for x in operands]
         may = must = 0
         if mode.grad_enabled:
@@ -170,10 +170,15 @@ class TensorTracer(MemoryTracer):
                 if held.may:
                     may, must = may | held.may, must | held.must
         builder.location = user_location()
-        value = builder.apply(op, [held.value for held in helds], attrs, bool(may))
-        return self.new(
-            TracedValue(value, may, must) if value.tensor_type.dtype.differentiable else TracedValue(value)
-        )
+        values = builder.apply_all(op, [held.value for held in helds], attrs, bool(may))
+        return [
+            self.new(
+                TracedValue(value, may, must)
+                if value.tensor_type.dtype.differentiable
+                else TracedValue(value)
+            )
+            for value in values
+        ]
 
     def dims(self, x: Tensor) -> Shape:
         return (self.states.get(id(x)) or self.state(x)).held.value.tensor_type.shape

@@ -13,7 +13,7 @@ from onnx_runs import TOLERANCES, Exported, assert_close
 from op_table import OPS, op_cases
 
 import oarlock as paddle
-from oarlock.eager.core.dispatch import apply
+from oarlock.eager.core.dispatch import apply_all
 from oarlock.jit import ExportError
 from oarlock.jit.formats import vocabulary
 from oarlock.jit.formats.onnx import model, numbers
@@ -79,11 +79,11 @@ def test_op_is_refused_by_name_at_the_users_line(op, tmp_path):
     case = op_cases(ops=[op])[0]
 
     def function(*operands):
-        return apply(op, *operands, **case.sample.attrs)
+        return apply_all(op, *operands, **case.sample.attrs)
 
     with pytest.raises(ExportError, match=f"`{op.name}`") as caught:
         paddle.onnx.export(function, tmp_path / "model", case.inputs())
-    assert caught.value.location.file == __file__ and "return apply(op" in str(caught.value)
+    assert caught.value.location.file == __file__ and "return apply_all(op" in str(caught.value)
     assert not list(tmp_path.iterdir())
 
 
