@@ -17,7 +17,7 @@ from oarlock.eager.core.arrays import array_in
 from oarlock.eager.core.dispatch import apply, apply_all, note_sharing, wrap
 from oarlock.eager.core.mode import settings, state
 from oarlock.eager.core.placement import make, placed
-from oarlock.eager.core.tape import Edge, OpNode, Port, BackwardRequest, Storage, tick
+from oarlock.eager.core.tape import BackwardRequest, Edge, OpNode, Port, Storage, tick
 from oarlock.runtime.cpu.support import support
 from oarlock.runtime.ir import instructions as ins
 from oarlock.runtime.ir.graph import Location, Node, Value
