@@ -10,7 +10,7 @@ import copy
 import functools
 import types
 from collections import Counter
-from typing import Any
+from collections.abc import Hashable
 
 from oarlock.eager.core.mode import NeedsEagerRun
 from oarlock.eager.core.origin import user_location
@@ -22,6 +22,7 @@ from ..capture.control.paths import Raised
 from ..capture.python.messages import OUTPUTS
 from ..execution.stats import Stats
 from ..marks import Inlined
+from .arguments import Args, Function, Kwargs
 from .fallback import Runtime, function_of
 
 
@@ -30,10 +31,10 @@ def after_failure(
     has_more_to_do: bool,
     error: Exception,
     log: Log | None,
-    function: Any,
-    args: Any,
-    kwargs: Any,
-) -> Any:
+    function: Function,
+    args: Args,
+    kwargs: Kwargs,
+) -> object:
     """`has_more_to_do`: the function has effects or handlers."""
     if is_from_handler(error):
         raise error
@@ -59,11 +60,11 @@ def after_failure(
 class _Muted(Runtime):
     """Skips as many outputs of each line as `shown` counts."""
 
-    def __init__(self, shown: Counter[Any]) -> None:
+    def __init__(self, shown: Counter[Hashable]) -> None:
         super().__init__()
         self._shown = shown
 
-    def callee(self, target: Any) -> Any:
+    def callee(self, target: Function) -> Function:
         if not self._shown.total():
             return target
         if isinstance(target, Inlined):
