@@ -29,6 +29,8 @@ def _at(nest: Any, index: Any) -> Any:
 
 
 def _where_running(running: Tensor, new: Any, old: Any) -> Any:
+    if isinstance(old, Tensor) and isinstance(new, list | tuple):  # an LSTM's states may be given stacked
+        old = [old[at] for at in range(old.shape[0])]
     return map_leaves(lambda a, b: where(running.reshape([-1] + [1] * (a.ndim - 1)), a, b), new, old)
 
 

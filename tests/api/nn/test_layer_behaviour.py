@@ -196,3 +196,9 @@ def test_an_assignment_to_a_setting_reaches_the_next_call(make, setting, before,
     call()
     setattr(layer, setting, after)
     assert_same_bits(call(), (make(after)(x), after))
+
+
+def test_the_states_of_an_lstm_cell_may_be_given_stacked():
+    rnn, x, states = nn.RNN(nn.LSTMCell(3, 4)), oarlock.randn([2, 5, 3]), oarlock.randn([2, 2, 4])
+    lengths = oarlock.to_tensor([3, 5])
+    assert_same_bits(rnn(x, states, lengths), rnn(x, (states[0], states[1]), lengths))
