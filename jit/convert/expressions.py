@@ -302,7 +302,7 @@ class ExpressionRewriter(ast.NodeTransformer):
         return self.rt("unpack", value, form) if form is not None else value
 
     def _comprehension(self, node: ast.ListComp | ast.SetComp | ast.DictComp | ast.GeneratorExp) -> ast.expr:
-        """`[e for x in xs if t]` -> `rt.collect("list", rt.Generator(xs, pulled, pushed))`
+        """`[e for x in xs if t]` -> `rt.collect("list", rt.GeneratorExpression(xs, pulled, pushed))`
 
         `pulled` makes an ordinary generator. `pushed` gives each element to a function instead, and so can
         become a branch or a loop of the graph.
@@ -338,7 +338,7 @@ class ExpressionRewriter(ast.NodeTransformer):
             for c, it, ts in zip(clauses, iterables, tests)
         ]
         pulled = thunk(ast.GeneratorExp(element, loops), [source])
-        made = self.rt("Generator", first, pulled, pushed and thunk(pushed, [source, emit]))
+        made = self.rt("GeneratorExpression", first, pulled, pushed and thunk(pushed, [source, emit]))
         kind = {ast.ListComp: "list", ast.SetComp: "set", ast.DictComp: "dict"}.get(type(node))
         return self.rt("collect", kind, made) if kind else made
 

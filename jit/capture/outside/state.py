@@ -37,7 +37,7 @@ from .source import Source
 T = TypeVar("T")
 
 
-class Slot(NamedTuple):
+class KeyedSlot(NamedTuple):
     """A keyed slot: an item of a dict, an attribute of a class or of `__slots__`, or the content of a cell."""
 
     value: object  # `UNDEFINED` if it has none
@@ -282,7 +282,7 @@ class OutsideState:
         text = repr(key)
         return Access(self.constant(key), text if is_plain(key) else shown(key), text)
 
-    def slot(self, source: Source, key: Any) -> Slot:
+    def slot(self, source: Source, key: Any) -> KeyedSlot:
         obj, holder = source.obj, source.code
         if not isinstance(obj, dict | type):
             is_present = f"{key!r} in {self.constant(journal.read)}({holder})"
@@ -292,7 +292,7 @@ class OutsideState:
                 if is_cell
                 else source.access.attribute(key)
             )
-            return Slot(journal.read(obj).get(key, UNDEFINED), is_present, access)
+            return KeyedSlot(journal.read(obj).get(key, UNDEFINED), is_present, access)
         if isinstance(obj, type):
             members = source.parts.setdefault("members", vars(obj))
             value, holder = members.get(key, UNDEFINED), self.constant(members)
@@ -308,9 +308,9 @@ class OutsideState:
             code = f"dict.get({holder}, {index.code}, MISS)"
         owner = source.access if isinstance(obj, type) else source.access.owner
         if owner is not None and type(key) is str:
-            return Slot(value, is_present, owner.attribute(key, code))
+            return KeyedSlot(value, is_present, owner.attribute(key, code))
         label, path = f"{source.label}[{index.label}]", f"{source.path}[{index.path}]"
-        return Slot(value, is_present, Access(code, label, path, source.access.is_internal))
+        return KeyedSlot(value, is_present, Access(code, label, path, source.access.is_internal))
 
     def original(self, source: Source, key: object) -> Any:
         """What the slot held when the call began, or `UNDEFINED`."""

@@ -32,7 +32,7 @@ def _type_of(value: object) -> type:
         value._misused()
     if generators.is_iterator(value) and (kind := generators.progress(value).stands_for):
         return kind
-    stand_ins: dict[type, type] = {Indexed: range, generators.Generator: types.GeneratorType}
+    stand_ins: dict[type, type] = {Indexed: range, generators.GeneratorExpression: types.GeneratorType}
     return stand_ins.get(type(value)) or numpy_scalars.type_of(value)
 
 

@@ -30,7 +30,7 @@ Use = Callable[[Any], Any]
 SIGNALS = Refusal, Restart, NeedsValue, Exit, Undecided, Interruption, KeyboardInterrupt
 
 
-class Generator(Container):
+class GeneratorExpression(Container):
     """A generator expression. `pulled(source)` makes an ordinary generator of it."""
 
     def __init__(self, source: object, pulled: Callable[[object], Iterator[object]], pushed: Any) -> None:
@@ -38,7 +38,7 @@ class Generator(Container):
         self._started: Iterator[object] | None = None
         progress(self).pushed = pushed and (lambda use: pushed(source, use))
 
-    def __iter__(self) -> Generator:
+    def __iter__(self) -> GeneratorExpression:
         return self
 
     def __next__(self) -> object:
@@ -149,7 +149,7 @@ def is_finite_iterator(value: object) -> bool:
 
 
 def can_be_pushed(value: object) -> bool:
-    return type(value) in (Generator, types.GeneratorType) and progress(value).pushed is not None
+    return type(value) in (GeneratorExpression, types.GeneratorType) and progress(value).pushed is not None
 
 
 def _site(generator: Any) -> str:
@@ -202,7 +202,7 @@ def _run_pushed(generator: object, use: Use, held: Any, after: Callable[[Deferre
 def push(generator: object, use: Use) -> None:
     """Calls `use` on each element."""
     paths, record = current().paths, progress(generator)
-    if type(generator) is not Generator:
+    if type(generator) is not GeneratorExpression:
         leave = lambda ended: paths.cond(ended.way != NORMAL, lambda: paths.jump(RETURN), nothing)
         _run_pushed(generator, use, WAYS, leave)
         return

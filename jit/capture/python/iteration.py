@@ -270,7 +270,7 @@ def _drive(value: object, use: Callable[[object], object]) -> None:
     if type(value) is Opaque:
         whole = capture.host.call(list, (value,))
         value = Indexed(length_of(whole), lambda at: items.item(whole, at))
-    is_expression = type(value) is generators.Generator
+    is_expression = type(value) is generators.GeneratorExpression
     if generators.must_be_pushed(value) or (is_expression and generators.can_be_pushed(value)):
         return generators.push(value, use)
     if (view := indexed(value)) is not None:

@@ -31,7 +31,7 @@ from . import (
 )
 from .attributes import attribute
 from .calls import call
-from .generators import Generator
+from .generators import GeneratorExpression
 from .items import item
 from .iteration import iterate, unpack
 from .literals import call_spread, collect, dict_of, sequence_of, set_of
@@ -39,7 +39,7 @@ from .operators import augmented, binary, truth, unary
 from .patterns import fits
 
 __all__ = [
-    "Generator",
+    "GeneratorExpression",
     "attribute",
     "augmented",
     "binary",
@@ -69,7 +69,7 @@ not_ = negate
 unsupported = refuse
 
 
-class _Place:
+class _Target:
     """Something that can be assigned to, as the attribute `value`."""
 
     def __init__(self, get: Callable[[], object], put: Callable[[object], None]) -> None:
@@ -116,13 +116,13 @@ def _assign(holder: object, key: object, name: str, value: object) -> None:
     containers.store(holder, key, value)
 
 
-def cell(holder: Any) -> _Place:
+def cell(holder: Any) -> _Target:
     variable, name = _variable(holder)
     get = lambda: containers.or_else(containers.lookup(variable, 0), lambda: _unbound_outside(name))
-    return _Place(get, functools.partial(_assign, variable, 0, name))
+    return _Target(get, functools.partial(_assign, variable, 0, name))
 
 
-def global_(name: str) -> _Place:
+def global_(name: str) -> _Target:
     namespace = sys._getframe(1).f_globals
     module = namespace.get("__name__", "globals")
 
@@ -140,15 +140,15 @@ def global_(name: str) -> _Place:
         current().outside.globals_of(namespace)
         return containers.or_else(containers.lookup(namespace, name), built_in)
 
-    return _Place(get, lambda value: _assign(current().outside.globals_of(namespace).obj, name, name, value))
+    return _Target(get, lambda value: _assign(current().outside.globals_of(namespace).obj, name, name, value))
 
 
-def member(obj: object, name: str) -> _Place:
-    return _Place(lambda: attribute(obj, name), functools.partial(attributes.set_attribute, obj, name))
+def member(obj: object, name: str) -> _Target:
+    return _Target(lambda: attribute(obj, name), functools.partial(attributes.set_attribute, obj, name))
 
 
-def entry(obj: object, index: object) -> _Place:
-    return _Place(lambda: item(obj, index), functools.partial(items.set_item, obj, index))
+def entry(obj: object, index: object) -> _Target:
+    return _Target(lambda: item(obj, index), functools.partial(items.set_item, obj, index))
 
 
 def imported(module: str, level: int, name: str) -> object:

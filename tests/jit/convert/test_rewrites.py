@@ -140,7 +140,7 @@ COMPARISONS = "== eq, != ne, < lt, <= le, > gt, >= ge"
     """
     (-x for x in a)
     =>
-    rt.Generator(
+    rt.GeneratorExpression(
         a,
         lambda source_1: (rt.unary('neg', x) for x in rt.iterate(source_1, None)),
         lambda source_1, emit_1: rt.each(source_1, None, lambda x: emit_1(rt.unary('neg', x))))
@@ -148,7 +148,7 @@ COMPARISONS = "== eq, != ne, < lt, <= le, > gt, >= ge"
     """
     [y for x in a if b if x for y in x]
     =>
-    rt.collect('list', rt.Generator(
+    rt.collect('list', rt.GeneratorExpression(
         a,
         lambda source_1: (
             y for x in rt.iterate(source_1, None) if rt.concrete(rt.truth(b)) if rt.concrete(rt.truth(x))
@@ -159,7 +159,7 @@ COMPARISONS = "== eq, != ne, < lt, <= le, > gt, >= ge"
     """
     {k: v for k, *v in k}
     =>
-    rt.collect('dict', rt.Generator(
+    rt.collect('dict', rt.GeneratorExpression(
         rt.global_('k').value,
         lambda source_1: ((k, v) for k, *v in rt.iterate(source_1, (None, '*'))),
         lambda source_1, emit_1: rt.each(source_1, (None, '*'), lambda k, v: emit_1((k, v)))))
@@ -167,7 +167,7 @@ COMPARISONS = "== eq, != ne, < lt, <= le, > gt, >= ge"
     """
     {x for x, x in a}
     =>
-    rt.collect('set', rt.Generator(
+    rt.collect('set', rt.GeneratorExpression(
         a,
         lambda source_1: (x for x, x in rt.iterate(source_1, (None, None))),
         lambda source_1, emit_1: rt.each(source_1, (None, None), lambda __1, x: emit_1(x))))
@@ -176,7 +176,7 @@ COMPARISONS = "== eq, != ne, < lt, <= le, > gt, >= ge"
     """
     [lambda: x for x in a]
     =>
-    rt.collect('list', rt.Generator(a, lambda source_1: (lambda: x for x in rt.iterate(source_1, None)), None))
+    rt.collect('list', rt.GeneratorExpression(a, lambda source_1: (lambda: x for x in rt.iterate(source_1, None)), None))
     """,
 )
 def test_an_expression(written, expected, define):
