@@ -14,7 +14,7 @@ from oarlock.eager.core.origin import warn_user
 from oarlock.eager.core.placement import placed
 from oarlock.runtime.devices import Place
 from oarlock.runtime.ir import graph as ir
-from oarlock.runtime.ir.symbolic import Sym, same_shape
+from oarlock.runtime.ir.symbolic import Sym
 
 from ..execution.plan import Level
 from ..execution.stats import Stats
@@ -79,6 +79,11 @@ class _Run:
             for axis, size in enumerate(variable.value.tensor_type.shape)
             if type(size) is Sym
         ]
+        self.fixed_shapes = {
+            variable: variable.value.tensor_type.shape
+            for variable in self.slice.variables
+            if not any(variable.value.sizes())
+        }
         self.callers: dict[tuple[int, ...] | None, Caller] = {}
         # A startup program runs once, so compiling it would only cost time. The bits are the same.
         self.level = Level.NATIVE if targets or self.slice.variables else Level.REFERENCE
@@ -95,7 +100,11 @@ class _Run:
                 raise MissingFeed(f"the feed has no {name!r}, which this run needs")
             held = scope.held(name)  # raises
         memory = held.memory
-        if memory is not None and memory.dtype == kind.dtype.numpy and same_shape(memory.shape, kind.shape):
+        if (
+            memory is not None
+            and memory.dtype == kind.dtype.numpy
+            and memory.shape == self.fixed_shapes.get(variable)
+        ):
             tensor = placed(wrap(memory), self.place)
             held.memory = array_in(tensor)  # and stays there for the next run
             return tensor
