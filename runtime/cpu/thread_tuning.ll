@@ -1,4 +1,4 @@
-; Decides, for each graph, whether its small kernels are shared among threads. See sharing.py.
+; Decides, for each graph, whether its small kernels are shared among threads. See thread_tuning.py.
 ; A graph's record: the count of its calls, its choice (1 is to share), and for each choice the nanoseconds and the
 ; work so far, as doubles. A call's state: its start, its place in the period, its choice, and its work so far.
 ; Threads may race on a record, which can only spoil a choice.

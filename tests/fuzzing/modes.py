@@ -187,11 +187,11 @@ def _tape_of_copies():
     """Makes the tape keep copies, as a program or a file in effect does, so that no write can spoil a gradient."""
     record = dispatch._record
 
-    def record_copies(*args):
-        record(*args)
-        out = args[-1]
-        if kept := out._edge and out._edge.kept:
-            kept[:] = [None if x is None else views._snapshot(x) for x in kept]
+    def record_copies(node, *args):
+        is_recorded = record(node, *args)
+        if node.kept:
+            node.kept[:] = [None if x is None else views._snapshot(x) for x in node.kept]
+        return is_recorded
 
     return mock.patch.object(dispatch, "_record", record_copies)
 

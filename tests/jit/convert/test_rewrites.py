@@ -176,7 +176,8 @@ COMPARISONS = "== eq, != ne, < lt, <= le, > gt, >= ge"
     """
     [lambda: x for x in a]
     =>
-    rt.collect('list', rt.GeneratorExpression(a, lambda source_1: (lambda: x for x in rt.iterate(source_1, None)), None))
+    rt.collect('list', rt.GeneratorExpression(
+        a, lambda source_1: (lambda: x for x in rt.iterate(source_1, None)), None))
     """,
 )
 def test_an_expression(written, expected, define):
