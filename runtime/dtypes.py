@@ -23,7 +23,6 @@ class DType:
         self.is_complex = kind == "complex"
         self.is_half = self.is_floating_point and self.itemsize == 2
         self.differentiable = self.is_floating_point or self.is_complex
-        self.is_native = not (self.is_half or self.is_complex)
         _BY_NAME[label] = self
 
     @functools.cached_property
@@ -59,6 +58,11 @@ complex64 = DType("complex64", "complex")
 complex128 = DType("complex128", "complex")
 
 DTypeLike = DType | str | np.dtype | type
+
+
+def computed(dtype: DType) -> DType:
+    """The dtype of the registers that hold elements of `dtype`: halves are stored narrow, and computed in float32."""
+    return float32 if dtype.is_half else dtype
 
 
 def as_dtype(spec: DTypeLike) -> DType:

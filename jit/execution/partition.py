@@ -18,7 +18,7 @@ from ..transforms.overwrites import has_writes, seen_by_the_tape
 
 def _has_native_type(value: Value) -> bool:
     kind = element_type(value.type)
-    return kind.dtype.is_native if type(kind) is TensorType else kind is not OBJECT
+    return cpu.has_dtype(kind.dtype) if type(kind) is TensorType else kind is not OBJECT
 
 
 def has_code(node: Node) -> bool:

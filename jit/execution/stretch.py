@@ -7,6 +7,7 @@ from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
 from oarlock.eager.core.tape import Edge, current
+from oarlock.runtime.cpu import backend as cpu
 from oarlock.runtime.ir import instructions as ins
 from oarlock.runtime.ir.graph import Region, Value
 from oarlock.runtime.ir.types import OBJECT, TensorType
@@ -25,7 +26,7 @@ def is_object(value: Value) -> bool:
     kind = value.type
     if type(kind) is not TensorType:
         return kind is OBJECT
-    return not (kind.dtype.is_native or (kind.dtype.is_half and kind.device.is_gpu_place()))
+    return not cpu.has_dtype(kind.dtype)
 
 
 class Stretch:

@@ -11,6 +11,7 @@ from dataclasses import dataclass, field
 from importlib import import_module
 
 from oarlock.eager.core.tape import Edge
+from oarlock.runtime.cpu import backend as cpu
 from oarlock.runtime.ir import instructions as ins
 from oarlock.runtime.ir.graph import Node, Region, Value
 from oarlock.runtime.ir.primitive import Effect
@@ -72,7 +73,7 @@ def _op_reason(node: Node, on_gpu: bool) -> str:
         return "it runs as a call of CuPy" if is_on_gpu else "it works on the CPU, in a graph that uses a GPU"
     if len(node.results) > 1:
         return "the size of its result depends on the data"
-    if dtype := next((kind.dtype for kind in kinds if not kind.dtype.is_native), None):
+    if dtype := next((kind.dtype for kind in kinds if not cpu.has_dtype(kind.dtype)), None):
         return f"there is no machine code for {dtype.label}"
     return "it has only a NumPy kernel"
 
@@ -99,7 +100,7 @@ def _reason(node: Node, program: ExecutionPlan, on_gpu: bool) -> str:
         return "its list is also used at host level"
     if on_gpu:
         return "it works on the CPU or on complex numbers, in a graph that uses a GPU"
-    if dtype := next((k.dtype for k in kinds if type(k) is TensorType and not k.dtype.is_native), None):
+    if dtype := next((k.dtype for k in kinds if type(k) is TensorType and not cpu.has_dtype(k.dtype)), None):
         return f"there is no machine code for {dtype.label}"
     return "it handles a Python object" if OBJECT in kinds else "it uses a list from host level"
 

@@ -10,10 +10,11 @@ import struct
 from collections.abc import Iterator, Sequence
 from typing import final
 
-from ..dtypes import DType, bool_, float64, int8, int64, uint8
+from ..dtypes import DType, bfloat16, bool_, computed, float16, float32, float64, int8, int16, int64, uint8
 from ..plan.registers import Loop
+from . import halves
 
-_ELEMENTS = {"bool": "i1", "float32": "float", "float64": "double"}
+_ELEMENTS = {"bool": "i1", "float16": "half", "bfloat16": "bfloat", "float32": "float", "float64": "double"}
 _FLOAT_OPS = {"add": "fadd", "sub": "fsub", "mul": "fmul"}
 _FLOAT_TESTS = {"lt": "olt", "le": "ole", "eq": "oeq", "ne": "une"}
 
@@ -34,12 +35,16 @@ def _is_signed(dtype: DType) -> bool:
 
 @final
 class Lanes:
-    """A register: one element if `width` is 0, else a vector. Operators emit code; integers wrap around."""
+    """A register: one element if `width` is 0, else a vector. Operators emit code; integers wrap around.
 
-    __slots__ = ("function", "name", "dtype", "width")
+    A half is held as a float32. `narrow` is then its own dtype and its bits, so that it is not rounded again.
+    """
+
+    __slots__ = ("function", "name", "dtype", "width", "narrow")
 
     def __init__(self, function: Function, name: str, dtype: DType, width: int = 0) -> None:
         self.function, self.name, self.dtype, self.width = function, name, dtype, width
+        self.narrow: tuple[DType, Lanes] | None = None
 
     @property
     def type(self) -> str:
@@ -157,10 +162,15 @@ class Lanes:
         return self.function.value(f"bitcast {self} to {type_text(dtype, self.width)}", dtype, self.width)
 
     def to(self, dtype: DType) -> Lanes:
-        """Converts. A float becomes an integer by saturating at int64 (NaN gives 0) and then wrapping."""
+        """Converts. A float becomes an integer by saturating at int64 (NaN gives 0) and then wrapping.
+
+        For a half, the result is a float32 that has been rounded to it.
+        """
         source, f = self.dtype, self.function
-        if source is dtype:
+        if source is dtype or (self.narrow and self.narrow[0] is dtype):
             return self
+        if dtype.is_half:
+            return self._rounded(dtype)
         if dtype is bool_:
             return self.differs(0)
         if source.is_floating_point and dtype.is_integer:
@@ -175,6 +185,39 @@ class Lanes:
         else:
             how = "bitcast" if source.itemsize == dtype.itemsize else "trunc"
         return f.value(f"{how} {self} to {type_text(dtype, self.width)}", dtype, self.width)
+
+    def _rounded(self, half: DType) -> Lanes:
+        f = self.function
+        fits = self.dtype is float32 or self.dtype.itemsize < 4  # else rounding to float32 could make a tie
+        single = self.to(float32) if fits else halves.round_to_odd(f, self.to(float64))
+        if half is bfloat16:
+            rounded = halves.round_to_bfloat16(f, single)
+            rounded.narrow = half, halves.bfloat16_bits(rounded)
+            return rounded
+        if not f.converts_float16:
+            return halves.float16_bits(f, single).widened(half)
+        narrow = f.value(f"fptrunc {single} to {type_text(half, self.width)}", half, self.width)
+        return narrow.bits_as(int16).widened(half)
+
+    def widened(self, half: DType) -> Lanes:
+        """The halves whose bits these int16 are."""
+        f = self.function
+        if half is bfloat16:
+            wide = halves.from_bfloat16(self)
+        elif f.converts_float16:
+            wide = f.value(
+                f"fpext {self.bits_as(float16)} to {type_text(float32, self.width)}", float32, self.width
+            )
+        else:
+            wide = halves.from_float16(f, self)
+        wide.narrow = half, self
+        return wide
+
+    def half_bits(self, half: DType) -> Lanes:
+        """The int16 that hold this value, rounded to `half`."""
+        narrow = self.to(half).narrow
+        assert narrow is not None
+        return narrow[1]
 
     def spread(self, width: int) -> Lanes:
         """This one element in every lane."""
@@ -201,11 +244,11 @@ Index = Lanes | int  # an int64 in a register, or one that is fixed in the code
 
 
 class Pointer:
-    """An address of elements. A bool is one byte in memory."""
+    """An address of elements. A bool is one byte in memory. A half is widened by a load, and rounded by a store."""
 
     def __init__(self, function: Function, name: str, dtype: DType) -> None:
         self.function, self.name, self.dtype = function, name, dtype
-        self.stored = int8 if dtype is bool_ else dtype
+        self.stored = int8 if dtype is bool_ else int16 if dtype.is_half else dtype
 
     def __str__(self) -> str:
         return f"ptr {self.name}"
@@ -218,6 +261,10 @@ class Pointer:
             f, f.name(f"getelementptr {type_text(self.stored)}, {self}, {f.index(offset)}"), self.dtype
         )
 
+    def of(self, dtype: DType) -> Pointer:
+        """The same address, of other elements."""
+        return Pointer(self.function, self.name, dtype)
+
     def _scattered(self, stride: Index, width: int) -> str:
         f = self.function
         offsets = f.lane_numbers(width) * f.index(stride).spread(width)
@@ -226,6 +273,8 @@ class Pointer:
     def load(self, width: int = 0, mask: Lanes | None = None, stride: Index = 1) -> Lanes:
         """`width` elements, `stride` apart. Lanes that `mask` switches off touch no memory and are 0."""
         f, stored = self.function, self.stored
+        if self.dtype.is_half:
+            return self.of(stored).load(width, mask, stride).widened(self.dtype)
         if width and type(stride) is int and stride == 0:
             return self.load().spread(width)
         dense, kind = type(stride) is int and stride == 1, _suffix(stored, width)
@@ -240,12 +289,17 @@ class Pointer:
             loaded = f.call(name, [address, f"i32 {stored.itemsize}", *rest], stored, width)
         return loaded.to(self.dtype)
 
+    def load_unaligned(self, dtype: DType) -> Lanes:
+        """One number of a wider dtype, which begins at this element."""
+        return self.function.value(f"load {type_text(dtype)}, {self}, align {self.stored.itemsize}", dtype)
+
     def prefetch(self) -> None:
         """Asks for this cache line. Any address will do."""
         self.function.invoke("llvm.prefetch.p0", [self, "i32 0", "i32 3", "i32 1"])
 
     def store(self, value: Lanes, mask: Lanes | None = None, stride: Index = 1) -> None:
-        f, value, width = self.function, value.to(self.stored), value.width
+        f, width = self.function, value.width
+        value = value.half_bits(self.dtype) if self.dtype.is_half else value.to(self.stored)
         dense, kind = type(stride) is int and stride == 1, _suffix(self.stored, width)
         if dense and mask is None:
             f.do(f"store {value}, {self}, align {self.stored.itemsize}")
@@ -262,6 +316,8 @@ class Pointer:
 
 class Function:
     """The body of one LLVM function. It is also the `b` that an op's per-element formula receives."""
+
+    converts_float16 = False  # whether the processor is known to have instructions for that
 
     def __init__(self) -> None:
         self.lines: list[str] = []
@@ -293,6 +349,7 @@ class Function:
     def constant(self, number: float, dtype: DType, width: int = 0) -> Lanes:
         if dtype.is_floating_point:
             text = "0x" + struct.pack(">d", float(dtype.numpy.type(number))).hex()
+            dtype = computed(dtype)
         elif dtype is bool_:
             text = "true" if number else "false"
         else:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from functools import partial
 
+from ..dtypes import DType
 from ..ir.types import TensorType
 from ..ops import convolution, indexed, pooling, products
 from ..ops.op import Op
@@ -43,6 +44,11 @@ class CpuBackend(Backend):
         self.target = target
 
 
+def has_dtype(dtype: DType) -> bool:
+    """Whether machine code can compute with elements of `dtype`."""
+    return not dtype.is_complex
+
+
 def can_be_native(op: Op) -> bool:
     """Whether `op` has machine code for any dtype. Otherwise it has only its NumPy `kernel`."""
     return CpuBackend.has_plan(op) or op.view is not None or op.expand is not None
@@ -52,4 +58,4 @@ def is_native(op: Op, types: Sequence[TensorType]) -> bool:
     """Whether there is machine code for `op`. `types` are those of the operands, then that of the result."""
     if op in KERNELS and not KERNELS[op].takes(types):
         return False
-    return can_be_native(op) and all(t.dtype.is_native for t in types)
+    return can_be_native(op) and all(has_dtype(t.dtype) for t in types)

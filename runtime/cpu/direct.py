@@ -62,7 +62,7 @@ def _infer_then_run(op: Op, /, *arrays: np.ndarray, **attrs: object) -> np.ndarr
 
 
 def _cast_runner() -> Runner:
-    """NumPy is quicker, except where floats have to saturate at the ends of the integers."""
+    """NumPy is quicker, except for halves and where floats have to saturate at the ends of the integers."""
     native, kernel = _native_runner(arithmetic.cast), arithmetic.cast.kernel
     assert kernel is not None
 
@@ -70,13 +70,15 @@ def _cast_runner() -> Runner:
         source = FROM_NUMPY[x.dtype]
         if dtype.is_integer and (source.is_floating_point or source.is_complex):
             return native(x.real, dtype=dtype)
-        return x.astype(dtype.numpy) if source.is_native else kernel(np, x, dtype=dtype)
+        if source.is_complex or dtype.is_complex:
+            return kernel(np, x, dtype=dtype)
+        return native(x, dtype=dtype) if source.is_half or dtype.is_half else x.astype(dtype.numpy)
 
     return run
 
 
 def _run_without_code(op: Op, arrays: Sequence[np.ndarray], attrs: Mapping[str, object]) -> np.ndarray:
-    """For the dtypes that have no machine code. Halves run as float32, and are rounded once."""
+    """For operands that the op has no machine code for. Halves run as float32, and are rounded once."""
     types, run = _types(arrays), RUNNERS[op]
     if any(t.dtype.is_half for t in types) and not any(t.dtype.is_complex for t in types):
         wide = [array.astype(np.float32) if t.dtype.is_half else array for array, t in zip(arrays, types)]

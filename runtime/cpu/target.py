@@ -1,4 +1,7 @@
-"""The processor that code is generated for. It changes the speed of a kernel and never its result."""
+"""The processor that code is generated for.
+
+It changes the speed of a kernel and not its result, except for the matrix products of `multiplies_bfloat16`.
+"""
 
 from __future__ import annotations
 
@@ -27,6 +30,15 @@ class Target:
     @functools.cached_property
     def registers(self) -> int:
         return 32 if self.has("avx512f") or not self.triple.startswith("x86") else 16
+
+    @functools.cached_property
+    def converts_float16(self) -> bool:
+        return self.has("f16c") or self.has("neon")
+
+    @functools.cached_property
+    def multiplies_bfloat16(self) -> bool:
+        """Whether it has a dot product of pairs of bfloat16. LLVM drops that with any feature that it builds on."""
+        return all(map(self.has, ("avx512bf16", "avx512bw", "avx512f", "avx512vl", "f16c", "fma")))
 
     def lanes(self, dtype: DType) -> int:
         return self.vector_bytes // max(dtype.itemsize, 4)

@@ -3,17 +3,15 @@
 from __future__ import annotations
 
 import enum
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import partial
 
-from ..dtypes import float32
 from ..ir.graph import Node
 from ..ir.types import TensorType
 from ..ops import arithmetic, convolution, indexed, movement, pooling, products, searching, solvers
 from ..ops.op import Op
 from ..ops.scans import SCANS
-from ..plan.plan import Backend, OpKernels, Plan
-from ..plan.views import View
+from ..plan.plan import Backend, OpKernels, widened
 from . import libraries
 from .kernels.copies import plan_copy
 from .kernels.loops import plan_fused
@@ -24,37 +22,21 @@ from .kernels.scans import scan
 from .kernels.searching import searchsorted
 from .kernels.solvers import is_small_system, solve
 
-
-def _widened(planner: Callable[..., None]) -> OpKernels:
-    """Kernels that work on halves as float32 and round once, as the CPU does."""
-
-    def plan_widened(plan: Plan, out: View, *views: View, **attrs: object) -> None:
-        wide = [plan.empty(view.shape, float32) if view.dtype.is_half else view for view in (out, *views)]
-        for target, view in zip(wide[1:], views):
-            if target is not view:
-                plan.copy(target, view)
-        planner(plan, *wide, **attrs)
-        if wide[0] is not out:
-            plan.copy(out, wide[0])
-
-    return OpKernels(plan_widened)
-
-
 KERNELS: dict[Op, OpKernels] = {
     indexed.take: OpKernels(take),
-    indexed.put: _widened(put),
+    indexed.put: OpKernels(widened(put)),
     products.matmul: OpKernels(matmul, matmul_and_loop),
     convolution.convolve: OpKernels(convolve),
     convolution.convolve_transposed: OpKernels(convolve_transposed),
     convolution.correlate: OpKernels(correlate),
-    pooling.pool_sum: _widened(partial(pool, "sum")),
-    pooling.pool_max: _widened(partial(pool, "max")),
-    pooling.pool_argmax: _widened(partial(pool, "argmax")),
-    pooling.pool_pick: _widened(partial(pool, "pick")),
-    pooling.pool_route: _widened(partial(pool, "route")),
+    pooling.pool_sum: OpKernels(widened(partial(pool, "sum"))),
+    pooling.pool_max: OpKernels(widened(partial(pool, "max"))),
+    pooling.pool_argmax: OpKernels(widened(partial(pool, "argmax"))),
+    pooling.pool_pick: OpKernels(widened(partial(pool, "pick"))),
+    pooling.pool_route: OpKernels(widened(partial(pool, "route"))),
     searching.searchsorted: OpKernels(searchsorted),
     solvers.solve: OpKernels(solve, takes=is_small_system),
-    **{op: _widened(partial(scan, how)) for op, how in SCANS.items()},
+    **{op: OpKernels(widened(partial(scan, how))) for op, how in SCANS.items()},
 }
 
 

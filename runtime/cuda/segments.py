@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import replace
 
-from ..dtypes import DType, int64
+from ..dtypes import DType, computed, int64
 from ..ir import instructions as ins
 from ..ir.symbolic import Sym, atoms_in, freeze
 from ..plan.plan import Launch, Plan
@@ -19,7 +19,6 @@ from .kernels.loops import HeaderNumber
 from .kernels.products import by_cublas
 from .launches import CompiledCudaKernel, Launches, compile_kernels
 from .machine import Gpu
-from .source import computed
 from .streams import Use
 
 _READ_TENSORS = (ins.ITEM, ins.LIST_STACK, TAKE_OVER, UNBOX)

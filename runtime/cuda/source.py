@@ -14,7 +14,7 @@ from typing import NamedTuple, final
 
 import numpy as np
 
-from ..dtypes import DType, bool_, float32, float64, int16, int32, int64, uint8
+from ..dtypes import DType, bool_, computed, float32, float64, int16, int32, int64, uint8
 from ..plan.registers import Loop
 from .machine import THREADS
 
@@ -41,11 +41,6 @@ _FUNCTIONS = {"roundeven": "rint"}
 
 def type_name(dtype: DType) -> str:
     return _TYPES[dtype.label]
-
-
-def computed(dtype: DType) -> DType:
-    """The dtype of the register that holds an element."""
-    return float32 if dtype.is_half else dtype
 
 
 class Word(NamedTuple):

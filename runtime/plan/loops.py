@@ -8,7 +8,7 @@ from typing import Any, Literal, NamedTuple, Protocol
 
 import numpy as np
 
-from ..dtypes import DType, float32, float64, int64
+from ..dtypes import DType, computed, float32, float64, int64
 from ..ir.symbolic import Number, Shape, Size, Sym, same
 from .registers import Emitter, Formula, R
 from .views import Buffer, View, coalesce, dense_strides
@@ -76,7 +76,7 @@ class Scan(NamedTuple):
     in_blocks: bool = False
 
     def carried(self, dtype: DType) -> DType:
-        return float64 if self.wide and dtype is float32 else dtype
+        return float64 if self.wide and computed(dtype) is float32 else computed(dtype)
 
     def write(
         self,

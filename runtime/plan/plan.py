@@ -10,7 +10,7 @@ from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple, Protocol, final
 
-from ..dtypes import DType
+from ..dtypes import DType, float32
 from ..ir.graph import Node
 from ..ir.symbolic import Number, Shape, Size, known
 from ..ir.types import TensorType
@@ -182,3 +182,18 @@ class Plan:
 
     def dense(self, view: View) -> View:
         return view if view.is_dense else self.copied(view)
+
+
+def widened(planner: Callable[..., None]) -> Callable[..., None]:
+    """An `OpKernels.plan` that gives `planner` float32 copies of halves, and rounds its result once."""
+
+    def plan_widened(plan: Plan, out: View, *views: View, **attrs: object) -> None:
+        wide = [plan.empty(view.shape, float32) if view.dtype.is_half else view for view in (out, *views)]
+        for target, view in zip(wide[1:], views):
+            if target is not view:
+                plan.copy(target, view)
+        planner(plan, *wide, **attrs)
+        if wide[0] is not out:
+            plan.copy(out, wide[0])
+
+    return plan_widened

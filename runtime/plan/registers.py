@@ -92,8 +92,8 @@ class Loop(Generic[R]):
         self.index, self.values = index, values
 
 
-class Emitter(Protocol[R]):
-    """The code being written: the `b` that a formula receives."""
+class Arithmetic(Protocol[R]):
+    """What code that is being written offers besides the operators of its registers, short of control flow."""
 
     def index(self, number: R | int, /) -> R:
         """An int64."""
@@ -108,6 +108,10 @@ class Emitter(Protocol[R]):
 
     def libm(self, name: str, /, *args: R) -> R:
         """The C library's float64 function `name`, rounded to the operands' dtype."""
+
+
+class Emitter(Arithmetic[R], Protocol[R]):
+    """The code being written: the `b` that a formula receives."""
 
     def fault(self, test: R, /) -> None:
         """Makes the run raise `Fault` if `test` holds."""

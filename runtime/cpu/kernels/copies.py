@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 
-from ...dtypes import DType
+from ...dtypes import DType, int16
 from ...ir.symbolic import same
 from ...plan.loops import Fused
 from ...plan.plan import Plan
@@ -17,11 +17,17 @@ def plan_copy(plan: Plan, target: View, source: View) -> None:
     shape, (reads, writes) = coalesce(target.shape, [source.strides, target.strides])
     across = [axis for axis, stride in enumerate(reads[:-1]) if same(stride, 1)]
     tile = plan.target.lanes(target.dtype)
-    if across and same(writes[-1], 1) and not same(reads[-1], 0) and target.dtype.itemsize >= 4:
+    if across and same(writes[-1], 1) and not same(reads[-1], 0) and target.dtype.itemsize >= 2:
         order = [axis for axis in range(len(shape) - 1) if axis != across[0]] + [across[0], len(shape) - 1]
         shape, reads, writes = ([sizes[axis] for axis in order] for sizes in (shape, reads, writes))
         units = math.prod(shape[:-2]) * chunks(shape[-2], tile)
-        options = target.dtype, len(shape), tile
+        # Halves that stay halves are moved as their bits.
+        dtypes = (
+            (int16, int16)
+            if source.dtype is target.dtype and target.dtype.is_half
+            else (source.dtype, target.dtype)
+        )
+        options = dtypes, len(shape), tile
         plan.launch(
             _transpose, options, [source, target], [*shape, *reads, *writes], units, target.size // 2, [1]
         )
@@ -41,8 +47,8 @@ def transposed(lines: list[Lanes]) -> list[Lanes]:
     return lines
 
 
-def _transpose(k: CpuKernel, dtype: DType, rank: int, tile: int) -> None:
-    source, target = k.buffers(dtype, dtype)
+def _transpose(k: CpuKernel, dtypes: tuple[DType, DType], rank: int, tile: int) -> None:
+    source, target = k.buffers(*dtypes)
     shape, reads, writes = (k.take_sizes(rank) for _ in range(3))
     rows, columns = shape[-2:]
     even_rows, even_columns = (type(size) is int and size % tile == 0 for size in (rows, columns))

@@ -13,7 +13,7 @@ from collections.abc import Callable, Sequence, Sized
 
 import numpy as np
 
-from ...dtypes import DType, float64
+from ...dtypes import DType, computed, float64
 from ...ir.symbolic import Shape, Size, known, same
 from ...plan.loops import BLOCK, GROUP, LANES, Fused, LoopBody, Reducer, Reductions, combined, has_groups
 from ...plan.plan import Plan, Split, row_pitch
@@ -72,10 +72,13 @@ def _plan_reduce(plan: Plan, fused: Fused, widest: DType, work: Size) -> None:
     strides = [[*a, *b, *c] for a, b, c in zip(*(part[1] for part in parts))]
     blocks = chunks(length, BLOCK)
     grid = (*outer, blocks, *inner)
-    partials = [out if same(blocks, 1) else plan.empty(grid, out.dtype) for *_, out in fused.reductions]
+    partials = [
+        out if same(blocks, 1) else plan.empty(grid, computed(out.dtype)) for *_, out in fused.reductions
+    ]
     unit_grid = [*grid[:-1], chunks(inner[-1], _columns(partials))] if inner else grid
     reducers = tuple((register, reducer) for register, reducer, _ in fused.reductions)
-    options = fused.body, len(grid), _width(plan, widest, inner[-1]) if inner else LANES, len(outer), reducers
+    width = _width(plan, widest, inner[-1]) if inner else LANES
+    options = fused.body, len(grid), width, len(outer), reducers, tuple(view.dtype for view in partials)
     sizes = [*shape, *sum(strides, []), *fused.numbers, *dense_strides(grid)]
     views, step = fused.views + partials, 1 if outer else BLOCK
     pitches = tile_pitches(fused.views, shape, strides, step) + [math.prod(grid[1:])] * len(partials)
@@ -146,6 +149,7 @@ class VectorBody:
             if kind == "load":
                 stride = strides[args[0]]
                 value = (pointers[args[0]] + dot([at], [stride])).load(width, k.mask, stride)
+                value = value.to(dtype)  # a product of halves is loaded from its float32 sums
             elif kind == "position":
                 value = k.index(position + at).spread(width) + k.lane_numbers(width)
             elif kind == "constant":
@@ -176,9 +180,16 @@ def _map(k: CpuKernel, spec: LoopBody, rank: int, width: int) -> None:
         k.sweep(start, stop, width, extent, lambda at, _: evaluate(at)[:0])
 
 
-def _reduce(k: CpuKernel, spec: LoopBody, rank: int, width: int, axis: int, reducers: Reductions) -> None:
+def _reduce(
+    k: CpuKernel,
+    spec: LoopBody,
+    rank: int,
+    width: int,
+    axis: int,
+    reducers: Reductions,
+    dtypes: Sequence[DType],
+) -> None:
     body = VectorBody(k, spec, rank, width)
-    dtypes = [body.steps[register].dtype for register, _ in reducers]
     outs, out_strides = k.buffers(*dtypes), k.take_sizes(rank)
     identities = [k.constant(r.identity(dtype), dtype, width) for (_, r), dtype in zip(reducers, dtypes)]
     length, grid = body.shape[axis], list(body.shape)
@@ -268,7 +279,7 @@ def _reduce_columns(
 
 
 def _combine(k: CpuKernel, reducer: Reducer, dtype: DType, width: int, in_groups: bool) -> None:
-    partials, out = k.buffers(dtype, dtype)
+    partials, out = k.buffers(computed(dtype), dtype)
     blocks, columns = k.sizes
     zero, identity = k.constant(0, dtype, width), k.constant(reducer.identity(dtype), dtype, width)
     with k.loop(k.begin, k.end) as row:

@@ -8,7 +8,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import replace
 
-from ...dtypes import DType
+from ...dtypes import DType, bfloat16, computed
 from ...ir.symbolic import Size, known, same
 from ...ops.arithmetic import add
 from ...plan.loops import Fused, Reducer
@@ -16,10 +16,9 @@ from ...plan.plan import TILE, Plan, Split, row_pitch
 from ...plan.views import View, chunks, coalesce
 from ..support import support
 from .loops import combine_blocks, cycles
-from .tiles import DEPTH, Reading, RegisterTile, TileOptions, multiply_tiles
+from .tiles import DEPTH, MOST_UNIT_ROWS, Reading, RegisterTile, TileOptions, multiply_tiles
 from .walks import walk
 
-_MOST_UNIT_ROWS = 264  # enough to pay for packing a panel, few enough to stay in the cache for the next one
 _UNITS_PER_THREAD = 2
 _MOST_TILE_ROWS = 8  # each takes a register for its address
 _MANY = 5040  # stands for a size that is not known; every tile divides it
@@ -35,7 +34,7 @@ def matmul(plan: Plan, out: View, x: View, y: View) -> None:
         out, x, y = out.transposed(swap), y.transposed(swap), x.transposed(swap)
     if _is_long_sum(plan, out, x):
         return _contract_by_blocks(plan, out, *_readable(plan, x, y))
-    contract(plan, out, *_readable(plan, x, y), len(out.shape) - 2)
+    contract(plan, out, *_readable(plan, x, y), len(out.shape) - 2, in_pairs=_in_pairs(plan, x))
 
 
 def matmul_and_loop(plan: Plan, out: View, x: View, y: View, fused: Fused) -> bool:
@@ -53,11 +52,11 @@ def matmul_and_loop(plan: Plan, out: View, x: View, y: View, fused: Fused) -> bo
         return False
     x, y = _readable(plan, x, y)
     if len(fused.steps) == len(stores) == 1:
-        contract(plan, stores[0], x, y, len(out.shape) - 2)
+        contract(plan, stores[0], x, y, len(out.shape) - 2, in_pairs=_in_pairs(plan, x))
     else:
         written = [(register, view) for (register, _), view in zip(fused.stores, stores)]
         loop = replace(fused, shape=out.shape, loads=loads, stores=written)
-        contract(plan, out, x, y, len(out.shape) - 2, loop=loop)
+        contract(plan, out, x, y, len(out.shape) - 2, loop=loop, in_pairs=_in_pairs(plan, x))
     return True
 
 
@@ -66,7 +65,14 @@ def _runs_down_columns(out: View, x: View) -> bool:
     return same(out.shape[-1], 1) and same(x.strides[-2], 1) and same(out.strides[-2], 1)
 
 
+def _in_pairs(plan: Plan, x: View) -> bool:
+    """Whether the processor's dot product takes the terms two at a time. No size or stride has a say in that."""
+    return x.dtype is bfloat16 and plan.target.multiplies_bfloat16
+
+
 def _readable(plan: Plan, x: View, y: View) -> tuple[View, View]:
+    if _in_pairs(plan, x) and not (same(x.strides[-1], 1) or same(x.shape[-1], 1)):
+        x = plan.copied(x)
     if not any(same(number, 1) for number in (*y.strides[-2:], y.shape[-1])):
         y = plan.copied(y)
     return replace(x, shape=(*x.shape, y.shape[-1]), strides=(*x.strides, 0)), y
@@ -84,22 +90,29 @@ def _contract_by_blocks(plan: Plan, out: View, x: View, y: View) -> None:
     """Each block of the sum is work of its own, which reads its terms once and can be tiled by rows."""
     m, depth, n = x.shape
     blocks = chunks(depth, DEPTH)
-    partials = plan.empty((blocks, m, n), out.dtype)
+    partials = plan.empty((blocks, m, n), computed(out.dtype))
     x = replace(x, shape=(blocks, m, DEPTH, n), strides=(DEPTH * x.strides[1], *x.strides))
     y = replace(y, shape=(blocks, DEPTH, n), strides=(DEPTH * y.strides[0], *y.strides))
-    contract(plan, partials, x, y, 1, whole_depth=int(depth))
+    contract(plan, partials, x, y, 1, whole_depth=int(depth), in_pairs=_in_pairs(plan, x))
     combine_blocks(plan, out, partials, (1, blocks, m * n), _IN_ORDER)
 
 
 def contract(
-    plan: Plan, out: View, x: View, y: View, batch_rank: int, whole_depth: int = 0, loop: Fused | None = None
+    plan: Plan,
+    out: View,
+    x: View,
+    y: View,
+    batch_rank: int,
+    whole_depth: int = 0,
+    loop: Fused | None = None,
+    in_pairs: bool = False,
 ) -> None:
     """`out[*batch, *row, n]` is the sum of `x[*batch, *row, *k, n] * y[*batch, *k, n]` over `k`, row-major.
 
     The last axis is dense in `out`. In `x` it is dense or broadcast. In `y` it is dense, or else a single `k` is.
     The other strides are free and may overlap, so the patches of a convolution are just a view. With `whole_depth`,
     the batch is the blocks of one sum of that length, so the last may be short. With `loop`, which has the shape
-    of `out` and loads it, only the loop's results are written.
+    of `out` and loads it, only the loop's results are written. `in_pairs` needs a single `k`, which is dense in `x`.
     """
     last, n = len(out.shape) - 1, out.shape[-1]
     row_shape, depth_shape = out.shape[batch_rank:-1], y.shape[batch_rank:-1]
@@ -108,13 +121,13 @@ def contract(
     tile = _tile(plan, out.dtype, m, n, narrow=is_transposed or loop is not None and len(loop.steps) > 8)
     panels, panel_pitch = chunks(n, tile.columns), tile.columns * (y.strides[-1] if is_transposed else 1)
     y_walk = walk(plan, depth_shape, y.strides[batch_rank:-1])
-    is_scattered = is_transposed or _is_scattered(y_walk, out.dtype, tile.width)
+    is_scattered = is_transposed or _is_scattered(y_walk, y.dtype, tile.width)
     if (
         is_scattered
         and len(y.shape) == 2
         and all(type(size) is int for size in y.shape)
         and y.size * y.dtype.itemsize <= _MOST_KEPT_BYTES
-        and (plan.recurs(y) or known(m > 2 * _MOST_UNIT_ROWS))
+        and (plan.recurs(y) or known(m > 2 * MOST_UNIT_ROWS))
     ):
         y, y_walk, panel_pitch = _in_panels(plan, y, tile.columns), tile.columns, depth * tile.columns
         is_scattered = is_transposed = False
@@ -124,7 +137,8 @@ def contract(
     is_plain = len(row_shape) == 1 and not batch
     tile, unit_rows = _unit(plan, tile, math.prod(batch) * panels, m, n * depth if is_plain else None)
     reading = Reading.TRANSPOSED if is_transposed else Reading.DIRECT
-    if is_scattered and not is_transposed and (type(m) is not int or min(m, unit_rows) > 4 * tile.rows):
+    gains_from_packing = is_scattered or y.dtype.is_half  # halves are then converted once
+    if gains_from_packing and not is_transposed and (type(m) is not int or min(m, unit_rows) > 4 * tile.rows):
         reading = Reading.PACKED
     walks = [
         walk(plan, row_shape, x.strides[batch_rank:last]),
@@ -145,6 +159,7 @@ def contract(
         sizes += [*batch, m, n, *(s for v, of in zip(looped, strides[3:]) for s in (*of, *v.strides[-2:]))]
         sizes, work, epilogue = sizes + loop.numbers, work + cycles(loop), (loop.body, slot)
     options = TileOptions(
+        x.dtype,
         out.dtype,
         len(batch),
         tile,
@@ -154,6 +169,7 @@ def contract(
         broadcast=same(x.strides[-1], 0),
         whole_depth=whole_depth,
         epilogue=epilogue,
+        in_pairs=in_pairs,
     )
     split = None
     if whole_depth:
@@ -237,7 +253,7 @@ def _unit(
         rows = 1 << (tile.rows.bit_length() - 1)
         return tile._replace(rows=rows), TILE // 2  # units that end where the tiles of row tiling do
     if type(m) is not int or type(strips) is not int or not m * strips:
-        return tile, _MOST_UNIT_ROWS // 2 // tile.rows * tile.rows
+        return tile, MOST_UNIT_ROWS // 2 // tile.rows * tile.rows
     shared = support().threads * (_UNITS_PER_THREAD if m * strips > 16 * tile.rows else 1)
-    units = max(chunks(m, _MOST_UNIT_ROWS), chunks(shared, strips))
+    units = max(chunks(m, MOST_UNIT_ROWS), chunks(shared, strips))
     return tile, chunks(chunks(m, units), tile.rows) * tile.rows

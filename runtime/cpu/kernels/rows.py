@@ -6,7 +6,7 @@ import math
 
 from ...dtypes import DType
 from ...ops.arithmetic import add as addition
-from ...plan.plan import Plan
+from ...plan.plan import Plan, widened
 from ...plan.views import View
 from ..assembly import Index, Lanes
 from ..kernel import CpuKernel
@@ -17,6 +17,8 @@ def take(plan: Plan, out: View, x: View, index: View, *, axis: int) -> None:
 
 
 def put(plan: Plan, out: View, base: View, index: View, rows: View, *, axis: int, add: bool) -> None:
+    if add and out.dtype.is_half:  # a row that many are added to is rounded once
+        return widened(put)(plan, out, base, index, rows, axis=axis, add=add)
     plan.start_from(out, base)
     _plan_move(plan, out, index, plan.dense(rows), axis, "add" if add else "put")
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 
-from ...dtypes import DType
+from ...dtypes import DType, computed
 from ...plan.loops import SCAN_BLOCK, Scan
 from ...plan.plan import Plan
 from ...plan.views import View, chunks
@@ -35,7 +35,7 @@ def _scan(k: CpuKernel, dtype: DType, count: int, width: int, reverse: bool, how
             return [(source + offset(position)).load(width, mask).to(carried) for source in sources]
 
         def store(position: Index, result: Lanes) -> None:
-            (target + offset(position)).store(result.to(dtype), mask)
+            (target + offset(position)).store(result.to(computed(dtype)), mask)
 
         first = how.write(k, 0, k.least(length, SCAN_BLOCK) if how.in_blocks else length, elements, store)
         if how.in_blocks:

@@ -11,13 +11,13 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
-from ...dtypes import DType, int32, int64
+from ...dtypes import DType, computed, int32, int64
 from ...ir.symbolic import Bool, Shape, Size, both, negate, same, select, substitute
 from ...plan.loops import Fused, LoopBody, LoopStep
 from ...plan.plan import Plan
 from ...plan.views import View, chunks, coalesce, dot
 from ..machine import THREADS
-from ..source import CudaKernel, Index, KernelArray, Scalar, computed, type_name
+from ..source import CudaKernel, Index, KernelArray, Scalar, type_name
 from .loops import ElementBody, describe
 
 CHAIN = 256  # terms, after which a sum begins anew

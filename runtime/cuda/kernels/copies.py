@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import math
 
-from ...dtypes import DType
+from ...dtypes import DType, computed
 from ...ir.symbolic import Size, same
 from ...plan.loops import Fused
 from ...plan.plan import Plan
 from ...plan.views import View, chunks, coalesce, dot
 from ..machine import THREADS
-from ..source import CudaKernel, computed
+from ..source import CudaKernel
 
 _SIDE = 32
 _LEAST_RUN = 8  # elements side by side in both operands, for tiles to pay

@@ -11,7 +11,7 @@ from typing import NamedTuple, final
 
 import numpy as np
 
-from ...dtypes import DType
+from ...dtypes import DType, computed
 from ...ir.symbolic import Size, Sym, greatest, same
 from ...plan.loops import (
     BLOCK,
@@ -28,7 +28,7 @@ from ...plan.loops import (
 from ...plan.plan import Plan
 from ...plan.views import View, chunks, coalesce, dot
 from ..machine import THREADS
-from ..source import CudaKernel, Index, Scalar, computed
+from ..source import CudaKernel, Index, Scalar
 
 _PER_BLOCK = THREADS // LANES  # results that a block of threads gives
 _MANY = 1 << 19  # elements, from which a thread does several, to have enough loads under way

@@ -68,9 +68,9 @@ def test_a_gradient_inside_the_function_is_backward(backend):
 def test_host_level_ops_and_the_trace(tmp_path):
     @jit.to_static
     def mixed(x):
-        half = x.tanh().astype("float16")
-        print(half.shape)
-        return half
+        pairs = x.tanh().astype("complex64")
+        print(pairs.shape)
+        return pairs
 
     with jit.profile() as profile:
         mixed(leaf(3)).backward()
@@ -80,7 +80,7 @@ def test_host_level_ops_and_the_trace(tmp_path):
     events = [e for e in json.loads((tmp_path / "trace.json").read_text())["traceEvents"] if e["ph"] == "X"]
     assert [e["name"] for e in events[:4]] == ["tanh", "cast", "the call of `print`", "cast (gradient)"]
     assert [e["cat"] for e in events[-2:]] == ["host,backward", "kernel,backward"]
-    assert 'half = x.tanh().astype("float16")' in events[0]["args"]["lines"][0]
+    assert 'pairs = x.tanh().astype("complex64")' in events[0]["args"]["lines"][0]
     assert sum(e["dur"] for e in events) / 1e6 == pytest.approx(sum(row.seconds for row in profile.kernels))
     assert 0 <= events[0]["ts"] and events[-1]["ts"] + events[-1]["dur"] <= profile.seconds * 1e6
 
