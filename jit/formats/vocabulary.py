@@ -66,6 +66,7 @@ OPS = {
     **_ops("take", 2, axis="axis"),
     **_ops("put", 3, axis="axis", add="flag"),
     **_ops("argsort", 1, axis="axis", descending="flag"),
+    **_ops("argsort_part", 1, axis="axis", descending="flag", first="size", count="size"),
     **_ops("searchsorted", 2, right="flag"),
     **_ops("softmax log_softmax rfft", 1, axis="axis"),
     **_ops("fft", 1, axis="axis", inverse="flag"),

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import contextlib
 import struct
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import final
 
 from ..dtypes import DType, bfloat16, bool_, computed, float16, float32, float64, int8, int16, int64, uint8
@@ -293,6 +293,17 @@ class Pointer:
         """One number of a wider dtype, which begins at this element."""
         return self.function.value(f"load {type_text(dtype)}, {self}, align {self.stored.itemsize}", dtype)
 
+    def gather(self, offsets: Lanes, mask: Lanes) -> Lanes:
+        """The element at each lane's offset. Lanes that `mask` switches off touch no memory and are 0."""
+        f, stored, width = self.function, self.stored, offsets.width
+        if self.dtype.is_half:
+            return self.of(stored).gather(offsets, mask).widened(self.dtype)
+        addresses = f"<{width} x ptr> {f.name(f'getelementptr {type_text(stored)}, {self}, {offsets}')}"
+        args = addresses, f"i32 {stored.itemsize}", mask, f.constant(0, stored, width)
+        return f.call(f"llvm.masked.gather.{_suffix(stored, width)}.v{width}p0", args, stored, width).to(
+            self.dtype
+        )
+
     def prefetch(self) -> None:
         """Asks for this cache line. Any address will do."""
         self.function.invoke("llvm.prefetch.p0", [self, "i32 0", "i32 3", "i32 1"])
@@ -452,11 +463,34 @@ class Function:
         yield state
         following = [phis[0] + step, *state.values]
         again = following[0] < self.index(stop)
-        self.lines[at] = "\n".join(
+        self.lines[at] = self._phi_lines(phis, first, before, following)
+        self._leave(state, carried, before, after, f"br {again}, label %{body}, label %{after}")
+
+    @contextlib.contextmanager
+    def loop_while(self, test: Callable[..., Lanes], carried: Sequence[Lanes]) -> Iterator[Loop[Lanes]]:
+        """Repeats the block as long as `test(*values)` holds for the values that it carries."""
+        head, body, after = self.fresh("head"), self.fresh("body"), self.fresh("after")
+        before = self.block
+        self.jump(head)
+        self.start(head)
+        phis, at = [Lanes(self, self.fresh(), v.dtype, v.width) for v in carried], len(self.lines)
+        self.do("")  # the phi nodes, once the back edge is known
+        self.branch(test(*phis), body, after)
+        self.start(body)
+        state = Loop(0, list(phis))
+        yield state
+        self.lines[at] = self._phi_lines(phis, carried, before, state.values)
+        self.jump(head)
+        self.start(after)
+        state.values = phis
+
+    def _phi_lines(
+        self, phis: Sequence[Lanes], first: Sequence[Lanes], before: str, following: Sequence[Lanes]
+    ) -> str:
+        return "\n".join(
             f"{phi.name} = phi {phi.type} [{a.name}, %{before}], [{b.name}, %{self.block}]"
             for phi, a, b in zip(phis, first, following, strict=True)
         )
-        self._leave(state, carried, before, after, f"br {again}, label %{body}, label %{after}")
 
     def _leave(
         self, state: Loop[Lanes], skipped: Sequence[Lanes], before: str, after: str, jump: str

@@ -7,10 +7,11 @@ from functools import partial
 
 from ..dtypes import DType
 from ..ir.types import TensorType
-from ..ops import convolution, indexed, pooling, products
+from ..ops import convolution, indexed, pooling, products, searching
 from ..ops.op import Op
 from ..ops.scans import SCANS
 from ..plan.plan import Backend, OpKernels
+from .kernels.bisection import searchsorted
 from .kernels.convolution import convolve, convolve_transposed, correlate
 from .kernels.copies import plan_copy
 from .kernels.loops import plan_fused
@@ -18,11 +19,15 @@ from .kernels.matmul import matmul, matmul_and_loop
 from .kernels.pooling import pool
 from .kernels.rows import put, take
 from .kernels.scans import scan
+from .kernels.sorting import argsort, argsort_part
 from .target import Target
 
 KERNELS: dict[Op, OpKernels] = {
     indexed.take: OpKernels(take),
     indexed.put: OpKernels(put),
+    searching.argsort: OpKernels(argsort),
+    searching.argsort_part: OpKernels(argsort_part),
+    searching.searchsorted: OpKernels(searchsorted),
     products.matmul: OpKernels(matmul, matmul_and_loop),
     convolution.convolve: OpKernels(convolve),
     convolution.convolve_transposed: OpKernels(convolve_transposed),

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from types import ModuleType
 
 from ..devices import Array
@@ -24,12 +25,12 @@ _CUSOLVER = {
 _LEAST_FOR_CUSOLVER = 1 << 14  # elements. With fewer, a visit to the host is over sooner.
 
 
-def _argsort(cupy: ModuleType, x: Array, **attrs: object) -> Array:
+def _argsort(op: Op, cupy: ModuleType, x: Array, **attrs: object) -> Array:
     """CuPy's radix sort goes by the bits, which puts a NaN with its sign set first."""
     if x.dtype.kind not in "biu":
         x = x if x.dtype.itemsize > 2 else x.astype(cupy.float32)
         x = cupy.where(x != x, x.dtype.type("nan"), x)
-    return _kernel(searching.argsort)(cupy, x, **attrs)
+    return _kernel(op)(cupy, x, **attrs)
 
 
 def _irfft(cupy: ModuleType, x: Array, *, axis: int, points: int) -> Array:
@@ -41,7 +42,11 @@ def _irfft(cupy: ModuleType, x: Array, *, axis: int, points: int) -> Array:
     return _kernel(fourier.irfft)(cupy, x, axis=axis, points=points)
 
 
-_REPLACED: dict[Op, Callable[..., Array]] = {searching.argsort: _argsort, fourier.irfft: _irfft}
+_REPLACED: dict[Op, Callable[..., Array]] = {
+    searching.argsort: partial(_argsort, searching.argsort),
+    searching.argsort_part: partial(_argsort, searching.argsort_part),
+    fourier.irfft: _irfft,
+}
 
 
 def _kernel(op: Op) -> Callable[..., Array]:

@@ -8,7 +8,7 @@ import numpy as np
 
 from ..devices import Array
 from ..dtypes import bool_, int64
-from ..ir.symbolic import require
+from ..ir.symbolic import Size, require
 from ..ir.types import TensorType
 from ..plan.registers import Emitter, R
 from .elementwise import ORDERED, broadcast, common_dtype, operand_list
@@ -65,6 +65,8 @@ def _comparable(xp: ModuleType, x: Array) -> Array:
 
 def _infer_argsort(x: TensorType, *, axis: int, descending: bool) -> TensorType:
     common_dtype("sort", ORDERED, x)
+    if not 0 <= axis < x.rank:
+        raise ValueError(f"{x} has no axis {axis} to sort")
     return TensorType(x.shape, int64)
 
 
@@ -79,11 +81,40 @@ argsort = Op(
     "argsort",  # stable in both directions; NaN is the greatest value
     infer=_infer_argsort,
     kernel=_argsort,
+    exact=False,  # the same positions, but slower
     portable=True,
     samples=[
         Sample(mixed(3, 5), axis=1, descending=False),
         Sample(mixed(0, 2), axis=0, descending=True),
         Sample(extremes(3, 3), axis=0, descending=True, differentiable=False),
+    ],
+)
+
+
+def _infer_argsort_part(
+    x: TensorType, *, axis: int, descending: bool, first: Size, count: Size
+) -> TensorType:
+    shape = _infer_argsort(x, axis=axis, descending=descending).shape
+    error = lambda: ValueError(f"axis {axis} of {x} has no {count} ranks from {first}")
+    require((first >= 0) & (count >= 0) & (first + count <= shape[axis]), error)
+    return TensorType((*shape[:axis], count, *shape[axis + 1 :]), int64)
+
+
+def _argsort_part(xp: ModuleType, x: Array, *, axis: int, descending: bool, first: int, count: int) -> Array:
+    order = _argsort(xp, x, axis=axis, descending=descending)
+    return order[(slice(None),) * axis + (slice(first, first + count),)].copy()
+
+
+argsort_part = Op(
+    "argsort_part",  # `count` positions of `argsort` from `first`, which selection finds without a full sort
+    infer=_infer_argsort_part,
+    kernel=_argsort_part,
+    exact=False,
+    portable=True,
+    samples=[
+        Sample(mixed(2, 70), axis=1, descending=True, first=0, count=3),
+        Sample(mixed(3, 2), axis=0, descending=False, first=3, count=0),
+        Sample(extremes(3, 3), axis=0, descending=False, first=1, count=1, differentiable=False),
     ],
 )
 
@@ -108,6 +139,7 @@ searchsorted = Op(
     "searchsorted",
     infer=_infer_searchsorted,
     kernel=_searchsorted,
+    exact=False,
     samples=[
         Sample(fixed([-1.0, 0.0, 0.0, 1.5]), fixed([[0.0, 2.0], [-3.0, 1.0]]), right=True),
         Sample(fixed([[1, 3], [2, 4]]), fixed([[3], [3]]), right=False),

@@ -30,7 +30,9 @@ def test_the_cpu_can_run_the_op(op):
 def test_what_has_machine_code_on_the_cpu_has_generated_code_on_the_gpu(op):
     """Any other op runs through CuPy or visits the host, and `test_devices.py` holds the manual's list of those."""
     routes = {cuda.route(op, types) for types in real_signatures(op)}
-    if cpu.can_be_native(op):
+    if op.name in ("argsort", "argsort_part"):  # CuPy's radix sort stays on the GPU
+        assert routes == {cuda.Route.CUPY}
+    elif cpu.can_be_native(op):
         assert routes == {cuda.Route.GENERATED}
     else:
         assert op.kernel is not None

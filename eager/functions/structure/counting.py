@@ -47,7 +47,10 @@ def _distinct(
     count = slices._dims[0]
     rows = reshaped(slices, (count, math.prod(slices._dims[1:])))
     ranks = apply(iota, shape=(count,))
-    order = apply(searching.row_order, rows) if ordered else ranks
+    if ordered and slices.ndim == 1:
+        order = apply(searching.argsort, slices, axis=0, descending=False)
+    else:
+        order = apply(searching.row_order, rows) if ordered else ranks
 
     rows = apply(indexed.take, rows, order, axis=0)
     differs = apply(arithmetic.not_equal, rows, apply(indexed.take, rows, ranks - 1, axis=0))

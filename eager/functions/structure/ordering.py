@@ -6,9 +6,10 @@ import math
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from oarlock.runtime.dtypes import bool_, float32, float64, int32, int64
-from oarlock.runtime.ir.symbolic import Shape, convert, require
+from oarlock.runtime.ir.symbolic import Shape, Size, convert, least, require
 from oarlock.runtime.ops import arithmetic, movement, reductions, searching
 from oarlock.runtime.ops.movement import Span
+from oarlock.runtime.ops.sources import iota
 
 from ...core.base import TensorBase
 from ...core.dispatch import apply, scalar
@@ -23,6 +24,9 @@ if TYPE_CHECKING:
     from ...tensor import Tensor
 
 
+_MOST_SELECTIONS = 4  # for more quantiles, one sort is quicker
+
+
 class TopK(NamedTuple):
     """The values that `topk` picked, and their positions."""
 
@@ -30,11 +34,21 @@ class TopK(NamedTuple):
     indices: Tensor
 
 
-def _order(x: Tensor, axis: Any, descending: bool, name: str) -> tuple[Tensor, Tensor, int]:
-    """`x` with at least one axis, the positions that sort it, and the axis counted from the front."""
+def _with_axis(x: Tensor, axis: Any, name: str) -> tuple[Tensor, int]:
+    """`x` with at least one axis, and the axis counted from the front."""
     x = reshaped(x, dims_of(x, name) or (1,))
-    axis = axis_of(-1 if axis is None else axis, x.ndim, name)
+    return x, axis_of(-1 if axis is None else axis, x.ndim, name)
+
+
+def _order(x: Tensor, axis: Any, descending: bool, name: str) -> tuple[Tensor, Tensor, int]:
+    """What `_with_axis` gives, and between the two the positions that sort `x`."""
+    x, axis = _with_axis(x, axis, name)
     return x, apply(searching.argsort, x, axis=axis, descending=bool(descending)), axis
+
+
+def _selected(x: Tensor, axis: int, first: Size, count: Size, descending: bool = False) -> Tensor:
+    """The positions of `count` ranks from `first`."""
+    return apply(searching.argsort_part, x, axis=axis, descending=bool(descending), first=first, count=count)
 
 
 def _with_positions(
@@ -79,8 +93,8 @@ def topk(
     name: str | None = None,
 ) -> TopK:
     """The `k` greatest or least elements along `axis`, in order even if that is not asked for."""
-    whole, order, axis = _order(x, axis, largest, "topk")
-    positions = along(order, axis, Span(0, _checked_count(k, whole, axis, "topk", 0)))
+    whole, axis = _with_axis(x, axis, "topk")
+    positions = _selected(whole, axis, 0, _checked_count(k, whole, axis, "topk", 0), largest)
     shape = positions._dims if x.ndim or positions._dims[0] == 0 else ()
     return TopK(*_with_positions(whole, positions, axis, shape, "topk"))
 
@@ -96,15 +110,17 @@ def kthvalue(
     x: Tensor, k: int, axis: int | None = None, keepdim: bool = False, name: str | None = None
 ) -> tuple[Tensor, Tensor]:
     """The `k`-th least element along `axis`, counting from 1, and its position."""
-    whole, order, axis = _order(x, axis, False, "kthvalue")
-    positions = along(order, axis, Span(_checked_count(k, whole, axis, "kthvalue", 1) - 1, 1))
+    whole, axis = _with_axis(x, axis, "kthvalue")
+    positions = _selected(whole, axis, _checked_count(k, whole, axis, "kthvalue", 1) - 1, 1)
     return _with_positions(whole, positions, axis, _reduced(x, axis, keepdim), "kthvalue")
 
 
 class _Ranked:
     """`x` with the axes to reduce merged into a last one, along which it can be read by rank."""
 
-    def __init__(self, x: Tensor, axis: Integers | None, keepdim: bool, name: str) -> None:
+    def __init__(
+        self, x: Tensor, axis: Integers | None, keepdim: bool, name: str, sorts: bool = False
+    ) -> None:
         dims = dims_of(x, name)
         axes = range(len(dims)) if axis is None else distinct_axes(axis, len(dims) or 1, name)[: len(dims)]
         kept = [at for at in range(len(dims)) if at not in axes]
@@ -112,21 +128,33 @@ class _Ranked:
         require(self.count > 0, lambda: ValueError(f"{name}: {type_of(x)} has no elements"), standalone=True)
         self.shape = tuple(1 if at in axes else dims[at] for at in range(len(dims)) if keepdim or at in kept)
         lines = reshaped(permuted(x, (*kept, *axes)), (*[dims[at] for at in kept], self.count))
-        self.lines, self.order, self.axis = _order(lines, -1, False, name)
-        numbers = converted(apply(arithmetic.equal, lines, lines), int64)
-        self.first_nan = apply(reductions.sum, numbers, axes=(self.axis, self.axis + 1), keep=True)
+        self.lines, self.axis = lines, len(kept)
+        self.order = _order(lines, -1, False, name)[1] if sorts else None
+        is_number, end = apply(arithmetic.equal, lines, lines), scalar(self.count, int64)
+        nans = apply(arithmetic.where, is_number, end, apply(iota, shape=(self.count,)))
+        self.first_nan = apply(reductions.min, nans, axes=(self.axis, self.axis + 1), keep=True)
+        self.has_nan = apply(arithmetic.less, self.first_nan, end)
 
-    def at(self, rank: Any) -> tuple[Tensor, Tensor]:
-        """The element of that rank in each line, or its first NaN if it has one, and the position."""
-        has_nan = apply(arithmetic.less, self.first_nan, scalar(self.count, int64))
-        ranks = apply(arithmetic.where, has_nan, self.first_nan, scalar(rank, int64))
-        positions = pick_along(self.order, ranks, -1, False, "median")
+    def _positions(self, first: Size, count: Size) -> Tensor:
+        if self.order is None:
+            return _selected(self.lines, self.axis, first, count)
+        return along(self.order, self.axis, Span(first, count))
+
+    def _picked(self, positions: Tensor) -> tuple[Tensor, Tensor]:
+        positions = apply(arithmetic.where, self.has_nan, self.first_nan, positions)
         return _with_positions(self.lines, positions, self.axis, self.shape, "median")
 
+    def at(self, rank: Size) -> tuple[Tensor, Tensor]:
+        """The element of that rank in each line, or its first NaN if it has one, and the position."""
+        return self._picked(self._positions(rank, 1))
+
     def between(self, low: Any, high: Any, weight: Any) -> Tensor:
-        """The point that lies the share `weight` of the way between the elements of two ranks."""
-        dtype = float64 if self.lines.dtype is float64 else float32
-        a, b = (converted(self.at(rank)[0], dtype) for rank in (low, high))
+        """The point that lies the share `weight` of the way between the elements of two ranks, at most 1 apart."""
+        dtype, count = float64 if self.lines.dtype is float64 else float32, least(self.count, 2)
+        first = least(low, self.count - count)
+        pair = self._positions(first, count)
+        ends = [along(pair, self.axis, Span(rank - first, 1)) for rank in (low, high)]
+        a, b = (converted(self._picked(end)[0], dtype) for end in ends)
         mix = a * scalar(1.0 - weight, dtype) + b * scalar(weight, dtype)
         return apply(arithmetic.where, scalar(low == high, bool_), a, mix)
 
@@ -170,8 +198,9 @@ def quantile(
     if interpolation not in _INTERPOLATIONS:
         choices = ", ".join(_INTERPOLATIONS)
         raise ValueError(f"quantile: interpolation must be one of {choices}, not {interpolation!r}")
-    ranked, results = _Ranked(x, axis, keepdim, "quantile"), []
-    for share in q if isinstance(q, list | tuple) or getattr(q, "ndim", 0) > 0 else [q]:
+    shares = list(q) if isinstance(q, list | tuple) or getattr(q, "ndim", 0) > 0 else [q]
+    ranked, results = _Ranked(x, axis, keepdim, "quantile", sorts=len(shares) > _MOST_SELECTIONS), []
+    for share in shares:
         share = share._number("quantile") if isinstance(share, TensorBase) else convert(share, float)
         error = lambda: ValueError(f"quantile: q must lie between 0 and 1, not {q}")
         require((share >= 0) & (share <= 1), error, standalone=True)

@@ -10,7 +10,7 @@ from oarlock.eager.core.arrays import value_in
 from oarlock.eager.core.dispatch import wrap
 from oarlock.runtime.dtypes import float32, float64, int32, int64
 from oarlock.runtime.ir.graph import Value
-from oarlock.runtime.ir.symbolic import Sym, known, select
+from oarlock.runtime.ir.symbolic import Size, Sym, known, select
 from oarlock.runtime.ir.types import TensorType
 from oarlock.runtime.ops import products, reductions, scans, searching
 from oarlock.runtime.ops.arithmetic import maximum, minimum, scalar
@@ -147,6 +147,13 @@ def _argsort(g: Writer, out: TensorType, x: Tensor, *, axis: int, descending: bo
     order, flags = order_of(choose(missing, 0, x)), as_dtype(missing, int32)
     again = order_of(g.op("GatherElements", flags, flags, order, axis=axis))
     return g.op("GatherElements", out, order, again, axis=axis)
+
+
+@converts(searching.argsort_part)
+def _argsort_part(
+    g: Writer, out: TensorType, x: Tensor, *, axis: int, descending: bool, first: Size, count: Size
+) -> Tensor:
+    return axis_window(searching.argsort(x, axis=axis, descending=descending), axis, Span(first, count))
 
 
 @converts(searching.row_order)

@@ -4,16 +4,26 @@ from __future__ import annotations
 
 import math
 
-from ...dtypes import DType
+from ...dtypes import DType, int64
+from ...ir.symbolic import known, same
 from ...ops.arithmetic import add as addition
 from ...plan.plan import Plan, widened
-from ...plan.views import View
+from ...plan.views import View, chunks
 from ..assembly import Index, Lanes
 from ..kernel import CpuKernel
 
+_LEAST_GATHERED = 8  # single elements. Fewer are quicker one by one.
+_RUN = 256  # single elements in a unit of work
+
 
 def take(plan: Plan, out: View, x: View, index: View, *, axis: int) -> None:
-    _plan_move(plan, plan.dense(x), index, out, axis, "take")
+    if not same(math.prod(x.shape[axis + 1 :]), 1) or known(index.size < _LEAST_GATHERED):
+        return _plan_move(plan, plan.dense(x), index, out, axis, "take")
+    views, units = (
+        [plan.dense(x), plan.dense(index), out],
+        math.prod(x.shape[:axis]) * chunks(index.size, _RUN),
+    )
+    plan.launch(_gather, (x.dtype, index.dtype), views, [x.shape[axis], index.size], units, out.size)
 
 
 def put(plan: Plan, out: View, base: View, index: View, rows: View, *, axis: int, add: bool) -> None:
@@ -31,6 +41,25 @@ def _plan_move(plan: Plan, table: View, index: View, rows: View, axis: int, mode
     units = outer * index.size if mode == "take" else outer
     options = table.dtype, index.dtype, mode
     plan.launch(_move_rows, options, [table, plan.dense(index), rows], sizes, units, rows.size // 2)
+
+
+def _gather(k: CpuKernel, dtype: DType, index_dtype: DType) -> None:
+    table, indices, out = k.buffers(dtype, index_dtype, dtype)
+    (length, count), width = k.sizes, k.target.lanes(int64)
+    limit = k.index(length).spread(width)
+    with k.loop(k.begin, k.end) as unit:
+        outer, run = k.unravel(unit.index, [k.end, chunks(count, _RUN)])
+
+        def vector(at: Index, _: list[Lanes]) -> list[Lanes]:
+            index = (indices + at).load(width, k.mask).to(int64)
+            index = k.select(index < 0, index + limit, index)
+            inside = (index >= 0) & (index < limit)
+            k.fault(~inside)
+            picked = (table + outer * length).gather(index, inside & k.mask if k.mask else inside)
+            (out + (outer * count + at)).store(picked, k.mask)
+            return []
+
+        k.sweep(run * _RUN, k.least((run + 1) * _RUN, count), width, count, vector)
 
 
 def _move_rows(k: CpuKernel, dtype: DType, index_dtype: DType, mode: str) -> None:

@@ -39,7 +39,7 @@ def test_every_op_can_be_stored_and_has_its_entry_by_the_next_release():
 
 
 @pytest.mark.parametrize(
-    "name, call", [("copysign", lambda x: paddle.copysign(x, -x)), ("argsort", lambda x: x.argsort(0, True))]
+    "name, call", [("copysign", lambda x: paddle.copysign(x, -x)), ("nonzero", lambda x: x[x > 0])]
 )
 def test_a_plain_op_is_stored_without_an_entry(tmp_path, monkeypatch, name, call):
     entry, x = vocabulary.OPS[name], paddle.to_tensor([1.0, -2.0, 3.0])

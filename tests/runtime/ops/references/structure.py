@@ -120,6 +120,9 @@ REFERENCES = {
     # Searching
     "nonzero": lambda mask: [at for at, held in enumerate(mask.flat) if held],
     "argsort": _argsort,
+    "argsort_part": lambda x, *, first, count, **attrs: _argsort(x, **attrs).take(
+        np.arange(first, first + count), attrs["axis"]
+    ),
     "searchsorted": _searchsorted,
     "row_order": lambda x: sorted(range(len(x)), key=lambda row: _ordering(x[row])),
 }
