@@ -65,6 +65,11 @@ def computed(dtype: DType) -> DType:
     return float32 if dtype.is_half else dtype
 
 
+def real_dtype(dtype: DType) -> DType:
+    """That of each part of a complex number. Any other dtype is its own."""
+    return float32 if dtype is complex64 else float64 if dtype is complex128 else dtype
+
+
 def as_dtype(spec: DTypeLike) -> DType:
     """The `DType` that a name, a NumPy dtype or a Python number type stands for."""
     if isinstance(spec, DType):

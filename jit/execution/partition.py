@@ -17,8 +17,7 @@ from ..transforms.overwrites import has_writes, seen_by_the_tape
 
 
 def _has_native_type(value: Value) -> bool:
-    kind = element_type(value.type)
-    return cpu.has_dtype(kind.dtype) if type(kind) is TensorType else kind is not OBJECT
+    return element_type(value.type) is not OBJECT
 
 
 def has_code(node: Node) -> bool:

@@ -7,7 +7,6 @@ from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
 from oarlock.eager.core.tape import Edge, current
-from oarlock.runtime.cpu import backend as cpu
 from oarlock.runtime.ir import instructions as ins
 from oarlock.runtime.ir.graph import Region, Value
 from oarlock.runtime.ir.types import OBJECT, TensorType
@@ -26,7 +25,7 @@ def is_object(value: Value) -> bool:
     kind = value.type
     if type(kind) is not TensorType:
         return kind is OBJECT
-    return not cpu.has_dtype(kind.dtype)
+    return kind.dtype.is_complex and kind.device.is_gpu_place()
 
 
 class Stretch:

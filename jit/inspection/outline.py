@@ -11,11 +11,10 @@ from dataclasses import dataclass, field
 from importlib import import_module
 
 from oarlock.eager.core.tape import Edge
-from oarlock.runtime.cpu import backend as cpu
 from oarlock.runtime.ir import instructions as ins
 from oarlock.runtime.ir.graph import Node, Region, Value
 from oarlock.runtime.ir.primitive import Effect
-from oarlock.runtime.ir.types import OBJECT, ListType, TensorType
+from oarlock.runtime.ir.types import OBJECT, ListType
 from oarlock.runtime.ops.op import Op
 
 from .. import building
@@ -61,7 +60,6 @@ def all_steps(steps: Sequence[OutlineStep]) -> Iterator[OutlineStep]:
 
 
 def _op_reason(node: Node, on_gpu: bool) -> str:
-    kinds = [value.tensor_type for value in (*node.inputs, node.result)]
     if Effect.EXTERNAL in node.effects:
         return "it is seen outside the process, so it runs exactly once and in its place"
     if on_gpu and node.op.name == "transfer":
@@ -73,8 +71,6 @@ def _op_reason(node: Node, on_gpu: bool) -> str:
         return "it runs as a call of CuPy" if is_on_gpu else "it works on the CPU, in a graph that uses a GPU"
     if len(node.results) > 1:
         return "the size of its result depends on the data"
-    if dtype := next((kind.dtype for kind in kinds if not cpu.has_dtype(kind.dtype)), None):
-        return f"there is no machine code for {dtype.label}"
     return "it has only a NumPy kernel"
 
 
@@ -100,8 +96,6 @@ def _reason(node: Node, program: ExecutionPlan, on_gpu: bool) -> str:
         return "its list is also used at host level"
     if on_gpu:
         return "it works on the CPU or on complex numbers, in a graph that uses a GPU"
-    if dtype := next((k.dtype for k in kinds if type(k) is TensorType and not cpu.has_dtype(k.dtype)), None):
-        return f"there is no machine code for {dtype.label}"
     return "it handles a Python object" if OBJECT in kinds else "it uses a list from host level"
 
 

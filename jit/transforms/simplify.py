@@ -12,12 +12,14 @@ import numpy as np
 
 from oarlock.eager.core.arrays import value_in
 from oarlock.eager.core.dispatch import wrap
+from oarlock.runtime.dtypes import real_dtype
 from oarlock.runtime.ir import instructions as ins
 from oarlock.runtime.ir.builder import Builder
 from oarlock.runtime.ir.graph import Node, Region, Value
 from oarlock.runtime.ir.primitive import Effect, TensorOp
 from oarlock.runtime.ir.symbolic import Shape, Sym, freeze, same_shape
-from oarlock.runtime.ops import arithmetic, movement, sources
+from oarlock.runtime.ops import arithmetic, movement, reductions, sources
+from oarlock.runtime.ops.complex_parts import imag, join
 from oarlock.runtime.ops.op import Op, op_of
 
 from .cloning import Cloner
@@ -76,12 +78,24 @@ def drop_needless_reshape(builder: Builder, x: Value, *, shape: Shape) -> Value 
 
 @rewrites(arithmetic.multiply)
 def drop_factor_of_one(builder: Builder, x: Value, y: Value) -> Value | None:
-    """`x * 1` is `x`, zeros of either sign and infinities too."""
+    """`x * 1` is `x`, zeros of either sign and infinities too. In a complex product each part meets the 0."""
+    if x.dtype.kind == "c":
+        return None
     for kept, other in ((x, y), (y, x)):
         shape = arithmetic.multiply.infer(x.type, y.type).shape
         if _fill(other) == 1 and same_shape(kept.tensor_type.shape, shape):
             return kept
     return None
+
+
+@rewrites(reductions.sum)
+def sum_each_part(builder: Builder, x: Value, **attrs: object) -> Value | None:
+    """A complex sum is two real ones, as in its own plan. Those can join the loop that makes their operand."""
+    dtype = x.tensor_type.dtype
+    if not dtype.is_complex:
+        return None
+    parts = builder.apply(arithmetic.cast, [x], {"dtype": real_dtype(dtype)}), builder.apply(imag, [x], {})
+    return builder.apply(join, [builder.apply(reductions.sum, [part], attrs) for part in parts], {})
 
 
 class _SharingBuilder(Builder):

@@ -15,6 +15,7 @@ from ..plan.registers import Loop
 from . import halves
 
 _ELEMENTS = {"bool": "i1", "float16": "half", "bfloat16": "bfloat", "float32": "float", "float64": "double"}
+_ELEMENTS |= {"complex64": "[2 x float]", "complex128": "[2 x double]"}  # only ever pointed to
 _FLOAT_OPS = {"add": "fadd", "sub": "fsub", "mul": "fmul"}
 _FLOAT_TESTS = {"lt": "olt", "le": "ole", "eq": "oeq", "ne": "une"}
 

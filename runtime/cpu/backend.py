@@ -5,13 +5,14 @@ from __future__ import annotations
 from collections.abc import Sequence
 from functools import partial
 
-from ..dtypes import DType
 from ..ir.types import TensorType
-from ..ops import convolution, indexed, pooling, products, searching
+from ..ops import convolution, indexed, movement, pooling, products, reductions, searching, sources
 from ..ops.op import Op
 from ..ops.scans import SCANS
-from ..plan.plan import Backend, OpKernels
+from ..plan.plan import Backend, OpKernels, Plan
+from ..plan.views import View
 from .kernels.bisection import searchsorted
+from .kernels.complex_products import complex_matmul
 from .kernels.convolution import convolve, convolve_transposed, correlate
 from .kernels.copies import plan_copy
 from .kernels.loops import plan_fused
@@ -22,13 +23,18 @@ from .kernels.scans import scan
 from .kernels.sorting import argsort, argsort_part
 from .target import Target
 
+
+def _any_matmul(plan: Plan, out: View, x: View, y: View) -> None:
+    (complex_matmul if out.dtype.is_complex else matmul)(plan, out, x, y)
+
+
 KERNELS: dict[Op, OpKernels] = {
     indexed.take: OpKernels(take),
     indexed.put: OpKernels(put),
     searching.argsort: OpKernels(argsort),
     searching.argsort_part: OpKernels(argsort_part),
     searching.searchsorted: OpKernels(searchsorted),
-    products.matmul: OpKernels(matmul, matmul_and_loop),
+    products.matmul: OpKernels(_any_matmul, matmul_and_loop),
     convolution.convolve: OpKernels(convolve),
     convolution.convolve_transposed: OpKernels(convolve_transposed),
     convolution.correlate: OpKernels(correlate),
@@ -38,6 +44,15 @@ KERNELS: dict[Op, OpKernels] = {
     pooling.pool_pick: OpKernels(partial(pool, "pick")),
     pooling.pool_route: OpKernels(partial(pool, "route")),
     **{op: OpKernels(partial(scan, how)) for op, how in SCANS.items()},
+}
+# The ops with a plan or kernels that serve complex numbers too.
+_ALSO_COMPLEX = {
+    products.matmul,
+    reductions.sum,
+    sources.full,
+    movement.concat,
+    movement.embed,
+    movement.update,
 }
 
 
@@ -49,18 +64,19 @@ class CpuBackend(Backend):
         self.target = target
 
 
-def has_dtype(dtype: DType) -> bool:
-    """Whether machine code can compute with elements of `dtype`."""
-    return not dtype.is_complex
-
-
 def can_be_native(op: Op) -> bool:
     """Whether `op` has machine code for any dtype. Otherwise it has only its NumPy `kernel`."""
     return CpuBackend.has_plan(op) or op.view is not None or op.expand is not None
+
+
+def _takes_complex(op: Op) -> bool:
+    return op in _ALSO_COMPLEX or any((op.emit_complex, op.view, op.expand))
 
 
 def is_native(op: Op, types: Sequence[TensorType]) -> bool:
     """Whether there is machine code for `op`. `types` are those of the operands, then that of the result."""
     if op in KERNELS and not KERNELS[op].takes(types):
         return False
-    return can_be_native(op) and all(has_dtype(t.dtype) for t in types)
+    if any(t.dtype.is_complex for t in types) and not _takes_complex(op):
+        return False
+    return can_be_native(op)

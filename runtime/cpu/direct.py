@@ -15,7 +15,7 @@ from ..ir.symbolic import fixed_shape
 from ..ir.types import TensorType
 from ..memory import allocator
 from ..once import once
-from ..ops import arithmetic, reductions
+from ..ops import arithmetic
 from ..ops.op import Op
 from ..plan.plan import Fault, Plan
 from ..plan.views import Buffer, View
@@ -25,6 +25,8 @@ from .support import header, support
 from .target import this_machine
 
 _MOST_SIGNATURES = 1024
+# On complex numbers NumPy rounds these in its own way, or takes several passes.
+_NATIVE_IF_COMPLEX = arithmetic.multiply, arithmetic.square, arithmetic.divide, arithmetic.absolute
 _kernels: set[CompiledCpuKernel] = set()  # few, and needed again and again
 
 
@@ -47,7 +49,15 @@ def _choose_runner(op: Op) -> Runner:
         return _cast_runner()
     if op.kernel is None or not op.exact:
         return _native_runner(op)
-    return partial(op.kernel, np) if op.checked else partial(_infer_then_run, op)
+    run = partial(op.kernel, np) if op.checked else partial(_infer_then_run, op)
+    return _native_if_complex(op, run) if op in _NATIVE_IF_COMPLEX else run
+
+
+def _native_if_complex(op: Op, run: Runner) -> Runner:
+    native = _native_runner(op)
+    if len(op.operands) == 1:
+        return lambda x: native(x) if x.dtype.kind == "c" else run(x)
+    return lambda x, y: native(x, y) if x.dtype.kind == "c" else run(x, y)
 
 
 def _types(arrays: Sequence[np.ndarray]) -> list[TensorType]:
@@ -83,12 +93,6 @@ def _run_without_code(op: Op, arrays: Sequence[np.ndarray], attrs: Mapping[str, 
     if any(t.dtype.is_half for t in types) and not any(t.dtype.is_complex for t in types):
         wide = [array.astype(np.float32) if t.dtype.is_half else array for array, t in zip(arrays, types)]
         return np.asarray(run(*wide, **attrs)).astype(op.infer(*types, **attrs).dtype.numpy)
-    if op is reductions.sum:  # part by part, so that the order of additions is that of real numbers
-        (x,) = arrays
-        real = run(x.real, **attrs)
-        out = np.empty(real.shape, x.dtype)
-        out.real, out.imag = real, run(x.imag, **attrs)
-        return out
     if op.kernel is None:
         raise TypeError(f"{op.name} is not defined for {', '.join(map(repr, types))}")
     return op.kernel(np, *arrays, **attrs)

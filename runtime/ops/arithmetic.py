@@ -7,9 +7,10 @@ from types import ModuleType
 import numpy as np
 
 from ..devices import Array
-from ..dtypes import FROM_NUMPY, DType, bool_, complex64, complex128, float32, float64, int32
+from ..dtypes import FROM_NUMPY, DType, bool_, float32, float64, int32, real_dtype
 from ..ir.symbolic import Number
 from ..ir.types import TensorType
+from ..plan import complex_formulas
 from ..plan.registers import Emitter, R
 from .elementwise import (
     ANY,
@@ -45,6 +46,7 @@ add = binary(
     ANY,
     kernel=lambda xp, x, y: xp.add(x, y),
     emit=lambda b, x, y: x | y if x.dtype is bool_ else x + y,
+    emit_complex=lambda b, x, y: x + y,
     vjp=(lambda grad: grad, lambda grad: grad),
     holomorphic=False,
     checked=True,
@@ -54,6 +56,7 @@ subtract = binary(
     NUMBERS,
     kernel=lambda xp, x, y: xp.subtract(x, y),
     emit=lambda b, x, y: x - y,
+    emit_complex=lambda b, x, y: x - y,
     vjp=(lambda grad: grad, lambda grad: negative(grad)),
     holomorphic=False,
     checked=True,
@@ -75,6 +78,7 @@ multiply: Op = binary(
     ANY,
     kernel=_multiply,
     emit=lambda b, x, y: x & y if x.dtype is bool_ else x * y,
+    emit_complex=lambda b, x, y: x * y,
     vjp=(lambda grad, y: multiply(grad, y), lambda grad, x: multiply(grad, x)),
     bilinear=True,
     checked=True,
@@ -85,6 +89,7 @@ divide: Op = binary(
     domain=positive,
     kernel=lambda xp, x, y: xp.divide(x, y, casting="no"),
     emit=lambda b, x, y: x / y,
+    emit_complex=complex_formulas.divide,
     cost=6,
     vjp=(lambda grad, y: divide(grad, y), lambda grad, y, out: negative(multiply(divide(grad, y), out))),
     checked=True,
@@ -94,6 +99,7 @@ negative: Op = unary(
     NUMBERS,
     kernel=lambda xp, x: xp.negative(x),
     emit=lambda b, x: -x,
+    emit_complex=lambda b, x: -x,
     vjp=lambda grad: negative(grad),
     holomorphic=False,
     checked=True,
@@ -113,13 +119,10 @@ square = unary(
     ANY,
     kernel=lambda xp, x: _multiply(xp, x, x),
     emit=lambda b, x: multiply.formula(b, x, x),
+    emit_complex=lambda b, x: x * x,
     vjp=lambda grad, x: grad * (2 * x),
     checked=True,
 )
-
-
-def real_dtype(dtype: DType) -> DType:
-    return {complex64: float32, complex128: float64}.get(dtype, dtype)
 
 
 def _abs_vjp(grad: Operand, x: Operand, out: Operand) -> Operand:
@@ -136,6 +139,7 @@ absolute = unary(
     # NumPy's own modulus depends on the strides.
     kernel=lambda xp, x: xp.hypot(x.real, x.imag) if x.dtype.kind == "c" else xp.abs(x),
     emit=lambda b, x: b.intrinsic("fabs", x) if x.dtype.is_floating_point else b.select(x < 0, -x, x),
+    emit_complex=complex_formulas.modulus,
     vjp=_abs_vjp,
     holomorphic=False,
 )
@@ -229,6 +233,7 @@ equal = binary(
     result=to_bool,
     kernel=lambda xp, x, y: xp.equal(x, y),
     emit=lambda b, x, y: x.equals(y),
+    emit_complex=lambda b, x, y: x.equals(y),
     checked=True,
 )
 not_equal = binary(
@@ -237,6 +242,7 @@ not_equal = binary(
     result=to_bool,
     kernel=lambda xp, x, y: xp.not_equal(x, y),
     emit=lambda b, x, y: x.differs(y),
+    emit_complex=lambda b, x, y: ~x.equals(y),
     checked=True,
 )
 less: Op = binary("less", ORDERED, result=to_bool, emit=lambda b, x, y: x < y)
@@ -265,6 +271,7 @@ where: Op = Op(
     infer=_infer_where,
     kernel=lambda xp, test, x, y: xp.where(test, x, y),
     emit=lambda b, test, x, y: b.select(test, x, y),
+    emit_complex=complex_formulas.select,
     exact=False,  # the same bits, but NumPy's branches on every element
     vjp=(
         None,
@@ -302,6 +309,7 @@ cast: Op = Op(
     infer=lambda x, *, dtype: TensorType(x.shape, dtype),
     kernel=_cast,
     emit=lambda b, x: x,  # every result is converted to its own dtype
+    emit_complex=lambda b, x: x,
     vjp=lambda grad, x_dtype: cast(grad, dtype=x_dtype),
     checked=True,
     samples=[
@@ -314,6 +322,7 @@ conjugate: Op = unary(
     "conjugate",
     COMPLEX,
     kernel=lambda xp, x: xp.conj(x),
+    emit_complex=lambda b, x: x.conjugate(),
     vjp=lambda grad: conjugate(grad),
     holomorphic=False,
     portable=True,

@@ -5,8 +5,9 @@ from __future__ import annotations
 from types import ModuleType
 
 from ..devices import Array
-from ..dtypes import DType, complex64, complex128, float32, float64
-from .arithmetic import cast, real_dtype, scalar
+from ..dtypes import DType, complex64, complex128, float32, float64, real_dtype
+from ..plan.complex_formulas import Pair
+from .arithmetic import cast, scalar
 from .elementwise import COMPLEX, binary, unary
 from .op import Op
 
@@ -26,6 +27,7 @@ imag = unary(
     COMPLEX,
     result=real_dtype,
     kernel=lambda xp, x: x.imag.copy(),
+    emit_complex=lambda b, x: x.imag,
     portable=True,
     vjp=lambda grad: join(scalar(grad, 0), grad),
     holomorphic=False,
@@ -35,6 +37,7 @@ join: Op = binary(
     ("float32 or float64", lambda dtype: dtype in (float32, float64)),
     result=complex_dtype,
     kernel=_join,
+    emit_complex=lambda b, x, y: Pair(x, y),
     portable=True,
     vjp=(lambda grad: cast(grad, dtype=real_dtype(grad.dtype)), lambda grad: imag(grad)),
     holomorphic=False,

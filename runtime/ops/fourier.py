@@ -5,10 +5,10 @@ from __future__ import annotations
 from types import ModuleType
 
 from ..devices import Array
-from ..dtypes import DType
+from ..dtypes import DType, real_dtype
 from ..ir.symbolic import Size, require
 from ..ir.types import TensorType
-from .arithmetic import bitwise_or, equal, real_dtype, scalar, where
+from .arithmetic import bitwise_or, equal, scalar, where
 from .complex_parts import complex_dtype
 from .elementwise import COMPLEX, common_dtype
 from .matrices import WIDE_REALS

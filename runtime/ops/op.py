@@ -13,6 +13,7 @@ from ..ir.graph import Node
 from ..ir.primitive import Effect, TensorOp
 from ..ir.symbolic import Number, Shape
 from ..ir.types import TensorType
+from ..plan.complex_formulas import ComplexFormula
 from ..plan.loops import Fused
 from ..plan.plan import Plan
 from ..plan.registers import Formula
@@ -101,6 +102,8 @@ class Op(TensorOp):
     kernel: `(xp, *arrays, **attrs)`, with `xp` NumPy or a module like it. It returns a new array, unless
         the op `shares` the memory of its first operand.
     emit: `(b, *registers)`, the formula for one element, if the op fuses. `cost` is its rough instruction count.
+    emit_complex: the same where an operand or the result is complex, and so a `Pair` of registers. Without it, complex
+        numbers are left to `kernel`.
     plan: `(plan, out, *views, **attrs)`, for an op that does not fuse, its work as loops and copies, which every
         device has. An op that needs kernels of its own has an entry in each back end's `KERNELS` instead.
     leads_loop: its kernels may also do the elementwise loop that follows it.
@@ -131,6 +134,7 @@ class Op(TensorOp):
         samples: Sequence[Sample],
         kernel: Callable[..., Any] | None = None,
         emit: Callable[..., Any] | None = None,
+        emit_complex: ComplexFormula | None = None,
         cost: int = 1,
         plan: Callable[..., None] | None = None,
         leads_loop: bool = False,
@@ -153,10 +157,11 @@ class Op(TensorOp):
             raise ValueError(f"an op named {name!r} is already declared")
         REGISTRY[name] = self
         self.name, self.infer, self.samples, self.kernel = name, infer, samples, kernel
-        self.emit: Formula | None = emit
+        self.emit: Formula | None = emit or emit_complex
+        self.emit_complex = emit_complex
         self.expand: Composite | None = expand
         self.cost, self.view, self.fault = cost, view, fault
-        self.plan = plan or (partial(_plan_elementwise, self) if emit else None)
+        self.plan = plan or (partial(_plan_elementwise, self) if self.emit else None)
         self.holomorphic, self.bilinear, self.effect = holomorphic, bilinear, effect
         self.leads_loop, self.shares, self.exact, self.checked = leads_loop, shares, exact, checked
         self.destination = destination

@@ -8,13 +8,14 @@ from typing import Any
 
 import numpy as np
 
-from ..dtypes import DType
+from ..dtypes import DType, real_dtype
 from ..ir.symbolic import Shape, require, same, select
 from ..ir.types import TensorType
 from ..plan.loops import Fused, Reducer
 from ..plan.plan import Plan
 from ..plan.views import View
 from . import arithmetic
+from .complex_parts import imag, join
 from .elementwise import FLOATS, NUMBERS, ORDERED, Accepts, common_dtype
 from .movement import expand, reshape
 from .op import Op, Operand, OperandT
@@ -54,10 +55,17 @@ def declare(
 
     def plan(plan: Plan, out: View, x: View, *, axes: Axes, keep: bool) -> None:
         fused = Fused(x.shape, axes=axes)
-        fused.reductions.append((fused.load(x), reducer, out))
+        element = fused.load(x)
         if not fused.can_reduce(axes):
             fused.loads[0] = plan.dense(x)
+        if not x.dtype.is_complex:
+            fused.reductions.append((element, reducer, out))
+            return plan.loop(fused)
+        parts = [plan.empty(out.shape, real_dtype(x.dtype)) for _ in range(2)]  # only sums get here
+        for take, part in zip((arithmetic.cast, imag), parts):
+            fused.reductions.append((fused.apply(take, [element], part.dtype), reducer, part))
         plan.loop(fused)
+        plan.backend.op(plan, join, out, parts, {})
 
     cases = [
         ((2, 3, 4), (1, 2), False),

@@ -10,6 +10,7 @@ import numpy as np
 
 from ..dtypes import DType, computed, float32, float64, int64
 from ..ir.symbolic import Number, Shape, Size, Sym, same
+from .complex_formulas import ComplexFormula
 from .registers import Emitter, Formula, R
 from .views import Buffer, View, coalesce, dense_strides
 
@@ -25,6 +26,9 @@ class Fusible(Protocol):
 
     @property
     def formula(self) -> Formula: ...
+
+    @property
+    def emit_complex(self) -> ComplexFormula | None: ...
 
 
 class LoopStep(NamedTuple):

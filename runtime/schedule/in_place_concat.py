@@ -92,7 +92,7 @@ class InPlaceConcat:
                 (embed.inputs[0], view.windowed(embed.attrs["window"])) for embed in self._sums[node.result]
             ]
             whole.has_gaps = bool(sum(place.size for _, place in places) < view.size)
-            adds_zero = len(places) > 1 and view.dtype.is_floating_point
+            adds_zero = len(places) > 1 and view.dtype.differentiable
             pending = [node]
             while pending:
                 term = pending.pop()

@@ -32,7 +32,7 @@ def test_what_has_machine_code_on_the_cpu_has_generated_code_on_the_gpu(op):
     routes = {cuda.route(op, types) for types in real_signatures(op)}
     if op.name in ("argsort", "argsort_part"):  # CuPy's radix sort stays on the GPU
         assert routes == {cuda.Route.CUPY}
-    elif cpu.can_be_native(op):
+    elif cpu.can_be_native(op) and routes:  # an op of complex numbers alone has none
         assert routes == {cuda.Route.GENERATED}
     else:
         assert op.kernel is not None

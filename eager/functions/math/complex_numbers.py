@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from typing import TYPE_CHECKING
 
-from oarlock.runtime.dtypes import bool_
+from oarlock.runtime.dtypes import bool_, real_dtype
 from oarlock.runtime.ir.types import shape_text
 from oarlock.runtime.ops import arithmetic, complex_parts, movement
 from oarlock.runtime.ops.sources import full
@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 
 def real(x: Tensor, name: str | None = None) -> Tensor:
     """The real part."""
-    return cast(x, arithmetic.real_dtype(checked("real", x).dtype))
+    return cast(x, real_dtype(checked("real", x).dtype))
 
 
 def imag(x: Tensor, name: str | None = None) -> Tensor:

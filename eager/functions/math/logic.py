@@ -6,7 +6,7 @@ import math
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
-from oarlock.runtime.dtypes import bool_, float64
+from oarlock.runtime.dtypes import bool_, float64, real_dtype
 from oarlock.runtime.ir.types import shape_text
 from oarlock.runtime.ops import arithmetic, complex_parts, piecewise, reductions
 from oarlock.runtime.ops.op import Op
@@ -109,7 +109,7 @@ def isnan(x: Tensor, name: str | None = None) -> Tensor:
 def isinf(x: Tensor, name: str | None = None) -> Tensor:
     """True where `x`, or either part of a complex `x`, is infinite."""
     if checked("isinf", x).dtype.is_complex:
-        return isinf(converted(x, arithmetic.real_dtype(x.dtype))) | isinf(apply(complex_parts.imag, x))
+        return isinf(converted(x, real_dtype(x.dtype))) | isinf(apply(complex_parts.imag, x))
     return apply(arithmetic.absolute, inexact("isinf", x)) == math.inf
 
 

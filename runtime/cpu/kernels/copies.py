@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 
-from ...dtypes import DType, int16
+from ...dtypes import DType, int16, int64
 from ...ir.symbolic import same
 from ...plan.loops import Fused
 from ...plan.plan import Plan
@@ -17,16 +17,13 @@ def plan_copy(plan: Plan, target: View, source: View) -> None:
     shape, (reads, writes) = coalesce(target.shape, [source.strides, target.strides])
     across = [axis for axis, stride in enumerate(reads[:-1]) if same(stride, 1)]
     tile = plan.target.lanes(target.dtype)
-    if across and same(writes[-1], 1) and not same(reads[-1], 0) and target.dtype.itemsize >= 2:
+    if across and same(writes[-1], 1) and not same(reads[-1], 0) and target.dtype.itemsize in (2, 4, 8):
         order = [axis for axis in range(len(shape) - 1) if axis != across[0]] + [across[0], len(shape) - 1]
         shape, reads, writes = ([sizes[axis] for axis in order] for sizes in (shape, reads, writes))
         units = math.prod(shape[:-2]) * chunks(shape[-2], tile)
-        # Halves that stay halves are moved as their bits.
-        dtypes = (
-            (int16, int16)
-            if source.dtype is target.dtype and target.dtype.is_half
-            else (source.dtype, target.dtype)
-        )
+        dtypes = source.dtype, target.dtype
+        if source.dtype is target.dtype and (target.dtype.is_half or target.dtype.is_complex):
+            dtypes = (int16, int16) if target.dtype.is_half else (int64, int64)  # moved as their bits
         options = dtypes, len(shape), tile
         plan.launch(
             _transpose, options, [source, target], [*shape, *reads, *writes], units, target.size // 2, [1]

@@ -10,22 +10,25 @@ from __future__ import annotations
 import contextlib
 import math
 from collections.abc import Callable, Sequence, Sized
+from typing import Any
 
 import numpy as np
 
-from ...dtypes import DType, computed, float64
+from ...dtypes import DType, computed, float64, real_dtype
 from ...ir.symbolic import Shape, Size, known, same
+from ...plan.complex_formulas import Pair, converted
 from ...plan.loops import BLOCK, GROUP, LANES, Fused, LoopBody, Reducer, Reductions, combined, has_groups
 from ...plan.plan import Plan, Split, row_pitch
 from ...plan.views import View, chunks, coalesce, dense_strides, dot
 from ..assembly import Index, Lanes, Pointer
 from ..kernel import CpuKernel
+from .pairs import load_pair, store_pair
 
 _CHUNK = 256  # elements in a unit of a flat loop
 
 
 def plan_fused(plan: Plan, fused: Fused) -> None:
-    widest = max((step.dtype for step in fused.steps), key=lambda dtype: dtype.itemsize)
+    widest = max((real_dtype(step.dtype) for step in fused.steps), key=lambda dtype: dtype.itemsize)
     (_plan_reduce if fused.reductions else _plan_map)(plan, fused, widest, cycles(fused))
 
 
@@ -143,27 +146,47 @@ class VectorBody:
     def _evaluate(self, pointers: list[Pointer], position: Index, at: Index) -> list[Lanes]:
         k, width = self.k, self.width
         strides = [strides[-1] for strides in self.strides]
-        registers: list[Lanes] = []
+        registers: list[Any] = []  # a `Pair` for each complex step
+        value: Lanes | Pair[Lanes]
         for step in self.steps:
             kind, args, dtype = step.kind, step.args, step.dtype
             if kind == "load":
                 stride = strides[args[0]]
-                value = (pointers[args[0]] + dot([at], [stride])).load(width, k.mask, stride)
-                value = value.to(dtype)  # a product of halves is loaded from its float32 sums
+                value = self._load(pointers[args[0]] + dot([at], [stride]), stride)
             elif kind == "position":
                 value = k.index(position + at).spread(width) + k.lane_numbers(width)
             elif kind == "constant":
-                value = k.constant(np.frombuffer(step.element, dtype.numpy)[0], dtype, width)
+                part = real_dtype(dtype)
+                parts = [
+                    k.constant(number, part, width) for number in np.frombuffer(step.element, part.numpy)
+                ]
+                value = Pair(*parts) if dtype.is_complex else parts[0]
             elif kind == "number":
                 word = k.index(self.numbers[args[0]])
-                value = (word.bits_as(float64) if step.is_float else word).to(dtype).spread(width)
+                value = (word.bits_as(float64) if step.is_float else word).to(real_dtype(dtype)).spread(width)
             else:
                 assert kind != "product", "a tile's product is loaded from the stack"
-                value = kind.formula(k, *(registers[arg] for arg in args)).to(dtype)
-            registers.append(value)
+                operands = [registers[arg] for arg in args]
+                if dtype.is_complex or any(type(operand) is Pair for operand in operands):
+                    assert kind.emit_complex is not None
+                    value = kind.emit_complex(k, *operands)
+                else:
+                    value = kind.formula(k, *operands)
+            registers.append(converted(value, dtype))  # also a product of halves, from its float32 sums
         for slot, (register, _) in enumerate(self.stores, len(pointers) - len(self.stores)):
-            (pointers[slot] + dot([at], [strides[slot]])).store(registers[register], k.mask, strides[slot])
+            self._store(pointers[slot] + dot([at], [strides[slot]]), registers[register], strides[slot])
         return registers
+
+    def _load(self, place: Pointer, stride: Index) -> Lanes | Pair[Lanes]:
+        if place.dtype.is_complex:
+            return load_pair(place.of(real_dtype(place.dtype)), self.width, self.k.mask, stride)
+        return place.load(self.width, self.k.mask, stride)
+
+    def _store(self, place: Pointer, value: Lanes | Pair[Lanes], stride: Index) -> None:
+        if isinstance(value, Pair):
+            store_pair(place.of(real_dtype(place.dtype)), value, self.k.mask, stride)
+        else:
+            place.store(value, self.k.mask, stride)
 
 
 def _map(k: CpuKernel, spec: LoopBody, rank: int, width: int) -> None:

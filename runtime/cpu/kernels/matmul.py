@@ -39,7 +39,12 @@ def matmul(plan: Plan, out: View, x: View, y: View) -> None:
 
 def matmul_and_loop(plan: Plan, out: View, x: View, y: View, fused: Fused) -> bool:
     """Runs `fused` on each tile of `x @ y` as it is finished, in the place of loading `out`."""
-    if _runs_down_columns(out, x) or _is_long_sum(plan, out, x) or fused.counts_positions:
+    if (
+        out.dtype.is_complex
+        or _runs_down_columns(out, x)
+        or _is_long_sum(plan, out, x)
+        or fused.counts_positions
+    ):
         return False
     views = [found for view in fused.views if (found := view.reshaped(out.shape)) is not None]
     loads, stores = views[: len(fused.loads)], views[len(fused.loads) :]

@@ -282,7 +282,7 @@ class Double(paddle.autograd.PyLayer):
         (lambda x: print(x), "host_call: the call of `print` needs Python"),
         (lambda x: paddle.unique(x[None], axis=0), "row_order: it has only a NumPy kernel"),
         (lambda x: paddle.nonzero(x), "nonzero: the size of its result depends on the data"),
-        (lambda x: x.astype("complex64"), "cast: there is no machine code for complex64"),
+        (lambda x: x.astype("complex64").exp(), "exp: it has only a NumPy kernel"),
         (lambda x: paddle.grad(Double.apply(x), x), "grad: the gradient may call a hook or a PyLayer"),
         (searched_in_a_loop, "loop: it holds a step that runs at host level"),
         (jit.to_static(squash, backend="reference"), 'tanh: backend="reference"'),
