@@ -75,6 +75,8 @@ OPS = {
     **_ops("recurrence", 2, axis="axis", reverse="flag"),
     **_ops("polygamma", 1, order="integer"),
     **_ops("cofactors_along", 2, order="integer"),
+    **_ops("solve_transposed", 2),
+    **_ops("triangular_solve", 2, upper="flag", unit="flag"),
     **_ops("pinv", 1, rcond="real"),
     **_ops("qr svd", 1, complete="flag"),
     **_ops("convolve", 2, geometry="geometry"),

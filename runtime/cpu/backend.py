@@ -6,7 +6,18 @@ from collections.abc import Sequence
 from functools import partial
 
 from ..ir.types import TensorType
-from ..ops import convolution, indexed, movement, pooling, products, reductions, searching, sources
+from ..ops import (
+    convolution,
+    factorizations,
+    indexed,
+    movement,
+    pooling,
+    products,
+    reductions,
+    searching,
+    solvers,
+    sources,
+)
 from ..ops.op import Op
 from ..ops.scans import SCANS
 from ..plan.plan import Backend, OpKernels, Plan
@@ -15,6 +26,7 @@ from .kernels.bisection import searchsorted
 from .kernels.complex_products import complex_matmul
 from .kernels.convolution import convolve, convolve_transposed, correlate
 from .kernels.copies import plan_copy
+from .kernels.linalg import plans as linalg
 from .kernels.loops import plan_fused
 from .kernels.matmul import matmul, matmul_and_loop
 from .kernels.pooling import pool
@@ -43,6 +55,13 @@ KERNELS: dict[Op, OpKernels] = {
     pooling.pool_argmax: OpKernels(partial(pool, "argmax")),
     pooling.pool_pick: OpKernels(partial(pool, "pick")),
     pooling.pool_route: OpKernels(partial(pool, "route")),
+    solvers.solve: OpKernels(linalg.solve),
+    solvers.solve_transposed: OpKernels(partial(linalg.solve, transposed=True)),
+    solvers.inverse: OpKernels(linalg.solve),
+    solvers.triangular_solve: OpKernels(linalg.triangular_solve),
+    solvers.det: OpKernels(partial(linalg.determinant, as_logarithm=False)),
+    solvers.slogdet: OpKernels(partial(linalg.determinant, as_logarithm=True)),
+    factorizations.cholesky: OpKernels(linalg.cholesky),
     **{op: OpKernels(partial(scan, how)) for op, how in SCANS.items()},
 }
 # The ops with a plan or kernels that serve complex numbers too.

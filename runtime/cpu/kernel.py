@@ -14,6 +14,7 @@ from ..dtypes import DType, bool_, int32, int64
 from ..plan.plan import Generator
 from . import compiler
 from .assembly import Function, Index, Lanes, Pointer
+from .support import support
 from .target import Target, this_machine
 
 
@@ -28,6 +29,7 @@ class CpuKernel(Function):
         self._args = Pointer(self, "%args", int64)
         self.may_fault = False
         self.imports: dict[str, int] = {}  # the addresses of the functions that it calls
+        self.callees: list[CompiledCpuKernel] = []  # the kernels among those
         self._faulted = self.stack(bool_, 1)
         self._faulted.store(self.constant(False, bool_))
         self.sizes: list[Index] = [self._next_arg() if size is None else size for size in fixed]
@@ -49,6 +51,25 @@ class CpuKernel(Function):
         live = test & self.mask if self.mask and test.width else test
         self._faulted.store(self._faulted.load() | live.any())
         self.may_fault = True
+
+    def launch(
+        self,
+        generator: Generator,
+        options: tuple[object, ...],
+        sizes: Sequence[Index],
+        buffers: Sequence[Pointer],
+        units: Index,
+        work: Index,
+    ) -> None:
+        """Runs another kernel, which cannot fault and is compiled for any sizes. An idle pool shares its units."""
+        callee, name = compile_kernel(generator, options, (None,) * len(sizes)), self.fresh("callee")
+        self.callees.append(callee)
+        self.imports |= {name: callee.address, "parallel": support().symbols["parallel"]}
+        self.declarations[name] = f"declare i64 @{name}(ptr, i64, i64)"
+        args = self.stack(int64, len(sizes) + len(buffers))
+        for at, word in enumerate([*map(self.index, sizes), *buffers]):
+            self.do(f"store {word}, {args + at}")
+        self.call("parallel", [f"ptr @{name}", args, self.index(units), self.index(work)], int64)
 
     def first_lanes(self, count: Index, width: int) -> Lanes:
         clipped = self.index(self.least(count, width)).to(int32)
@@ -104,7 +125,7 @@ class CompiledCpuKernel:
     """Machine code, which is unloaded when the last reference to this object goes."""
 
     def __init__(self, kernel: CpuKernel) -> None:
-        self.may_fault = kernel.may_fault
+        self.may_fault, self._callees = kernel.may_fault, kernel.callees
         self._library = compiler.load(kernel.finish(), ["kernel"], kernel.imports)
         self.address: int = self._library["kernel"]
 

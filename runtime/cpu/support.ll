@@ -124,7 +124,8 @@ sleep:
   br label %rested
 }
 
-define internal i64 @parallel(ptr %kernel, ptr %args, i64 %units, i64 %work) {
+; Runs a kernel on this thread alone if the pool is at work already, so a kernel may call this too.
+define i64 @parallel(ptr %kernel, ptr %args, i64 %units, i64 %work) {
 entry:
   %threads = load i64, ptr @threads
   %worthwhile = sdiv i64 %work, $grain

@@ -20,7 +20,7 @@ from .target import this_machine
 FAULT, INTERRUPTED, OUT_OF_MEMORY, NOT_DENSE = 1, 2, 3, 4
 _SPIN_NANOSECONDS = 300_000
 _FUNCTIONS = (
-    *("run_all", "run_part", "poll", "unique", *thread_tuning.FUNCTIONS),
+    *("parallel", "run_all", "run_part", "poll", "unique", *thread_tuning.FUNCTIONS),
     *("heap_take", "heap_give_back", "box_new", "box_retain", "box_release", "box_drop", "slot_set"),
 )
 _TIMING = ("events", "event_count", "event_room")

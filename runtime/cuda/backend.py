@@ -20,7 +20,7 @@ from .kernels.products import convolve, convolve_transposed, correlate, matmul, 
 from .kernels.rows import put, take
 from .kernels.scans import scan
 from .kernels.searching import searchsorted
-from .kernels.solvers import is_small_system, solve
+from .kernels.solvers import is_small_system, solve, solve_transposed, triangular_solve
 
 KERNELS: dict[Op, OpKernels] = {
     indexed.take: OpKernels(take),
@@ -36,6 +36,8 @@ KERNELS: dict[Op, OpKernels] = {
     pooling.pool_route: OpKernels(widened(partial(pool, "route"))),
     searching.searchsorted: OpKernels(searchsorted),
     solvers.solve: OpKernels(solve, takes=is_small_system),
+    solvers.solve_transposed: OpKernels(solve_transposed, takes=is_small_system),
+    solvers.triangular_solve: OpKernels(triangular_solve, takes=is_small_system),
     **{op: OpKernels(widened(partial(scan, how))) for op, how in SCANS.items()},
 }
 

@@ -13,7 +13,8 @@ from ..ops.op import Op
 from . import machine
 
 _CUSOLVER = {
-    *(solvers.solve, solvers.inverse, solvers.det, solvers.slogdet),
+    *(solvers.solve, solvers.solve_transposed, solvers.triangular_solve),
+    *(solvers.inverse, solvers.det, solvers.slogdet),
     *(
         factorizations.cholesky,
         factorizations.eigh,

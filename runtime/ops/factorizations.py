@@ -26,6 +26,7 @@ from .matrices import (
     as_matrices,
     as_row,
     block,
+    failure,
     finite,
     hermitian_part,
     lapack,
@@ -39,14 +40,20 @@ from .near_ties import mend_rates
 from .op import MultiOp, Op, Operand, OperandT
 from .products import matmul, swap_last
 from .samples import Sample, mixed
-from .solvers import solve
+from .solvers import triangular_solve
 from .sources import full
 from .triangles import on_diagonal
+
+_INDEFINITE = "a matrix is not positive definite"
+
+
+def _solve_upper(a: Operand, b: Operand) -> Operand:
+    return triangular_solve(a, b, upper=True, unit=False)
 
 
 def _cholesky_vjp(grad: Operand, out: Operand) -> Operand:
     middle = mirrored(matmul(adjoint(out), grad)) * 0.5
-    return hermitian_part(solve(adjoint(out), adjoint(solve(adjoint(out), middle))))
+    return hermitian_part(_solve_upper(adjoint(out), adjoint(_solve_upper(adjoint(out), middle))))
 
 
 # This op and `eigh` read one triangle of a matrix that they take to be Hermitian. As in Paddle, the gradient
@@ -54,7 +61,9 @@ def _cholesky_vjp(grad: Operand, out: Operand) -> Operand:
 cholesky = Op(
     "cholesky",
     infer=lambda x: squares("cholesky", x),
-    kernel=lapack("cholesky", "a matrix is not positive definite", lambda xp, x: xp.linalg.cholesky(x)),
+    kernel=lapack("cholesky", _INDEFINITE, lambda xp, x: xp.linalg.cholesky(x)),
+    exact=False,
+    fault=lambda x: failure("cholesky", _INDEFINITE, x),
     vjp=_cholesky_vjp,
     samples=[Sample(regular(2, 3, 3), differentiable=False)],
 )
@@ -180,7 +189,7 @@ def _qr_vjp(grads: Sequence[Operand], outs: Sequence[Operand], x_shape: Shape, c
     (square, tail), (d_square, d_tail) = ([block(t, first, part) for part in (first, rest)] for t in (r, d_r))
     d_q = d_q + matmul(q, matmul(tail, adjoint(d_tail)))
     middle = mirrored(matmul(square, adjoint(d_square)) - matmul(adjoint(d_q), q))
-    d_first = adjoint(solve(square, adjoint(d_q + matmul(q, middle))))
+    d_first = adjoint(_solve_upper(square, adjoint(d_q + matmul(q, middle))))
     return concat(d_first, matmul(q, d_tail), axis=len(x_shape) - 1)
 
 

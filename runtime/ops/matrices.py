@@ -1,4 +1,4 @@
-"""What the ops of linear algebra share. They take batches of matrices, and run LAPACK in both modes."""
+"""What the ops of linear algebra share. They take batches of matrices, and their NumPy kernels run LAPACK."""
 
 from __future__ import annotations
 

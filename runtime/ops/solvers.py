@@ -9,14 +9,17 @@ import numpy as np
 from ..devices import Array
 from ..ir.symbolic import require
 from ..ir.types import TensorType
+from .arithmetic import conj
 from .elementwise import common_dtype, operand_list, require_shape
 from .matrices import WIDE, WIDE_REALS, adjoint, as_matrices, failure, lapack, regular, squares
 from .movement import concat, reshape, update, whole, window
 from .op import Op, Operand
 from .products import matmul, swap_last
 from .samples import Sample, mixed
+from .triangles import triangle
 
 _MOST_CANCELLATION = 1e4  # the factor by which a shortcut may magnify float64's rounding
+_SINGULAR = "a matrix is singular"
 
 
 def _infer_solve(a: TensorType, b: TensorType) -> TensorType:
@@ -25,21 +28,76 @@ def _infer_solve(a: TensorType, b: TensorType) -> TensorType:
     return TensorType(b.shape, common_dtype("solve", WIDE, a, b))
 
 
+def _singular_system(a: Array, b: Array, **_: object) -> ValueError:
+    return failure("solve", _SINGULAR, a)
+
+
+_SYSTEMS = [
+    Sample(regular(2, 3, 3), mixed(2, 3, 2)),
+    Sample(regular(0, 0), mixed(0, 2)),
+    Sample(regular(11, 11), mixed(11, 3), differentiable=False),
+]
 solve: Op = Op(
     "solve",  # with the same batch axes on both sides
     infer=_infer_solve,
-    kernel=lapack("solve", "a matrix is singular", lambda xp, a, b: xp.linalg.solve(a, b)),
-    fault=lambda a, b: failure("solve", "a matrix is singular", a),
+    kernel=lapack("solve", _SINGULAR, lambda xp, a, b: xp.linalg.solve(a, b)),
+    exact=False,
+    fault=_singular_system,
     vjp=(
-        lambda grad, a, out: -matmul(solve(adjoint(a), grad), adjoint(out)),
-        lambda grad, a: solve(adjoint(a), grad),
+        lambda grad, a, out: -matmul(solve_transposed(conj(a), grad), adjoint(out)),
+        lambda grad, a: solve_transposed(conj(a), grad),
     ),
-    samples=[Sample(regular(2, 3, 3), mixed(2, 3, 2)), Sample(regular(0, 0), mixed(0, 2))],
+    samples=_SYSTEMS,
+)
+solve_transposed: Op = Op(
+    "solve_transposed",  # with the transpose of `a`, but by the factors of `a`, which a graph then shares with `solve`
+    infer=_infer_solve,
+    kernel=lapack("solve", _SINGULAR, lambda xp, a, b: xp.linalg.solve(a.swapaxes(-1, -2), b)),
+    exact=False,
+    fault=_singular_system,
+    vjp=(
+        lambda grad, a, out: -matmul(conj(out), swap_last(solve(conj(a), grad))),
+        lambda grad, a: solve(conj(a), grad),
+    ),
+    samples=_SYSTEMS,
+)
+
+
+def _triangular_solve(xp: ModuleType, a: Array, b: Array, *, upper: bool, unit: bool) -> Array:
+    """As a general system, since NumPy has no triangular solver."""
+    index, number = xp.arange(a.shape[-1]), a.dtype.type
+    a = xp.where(index[:, None] <= index if upper else index <= index[:, None], a, number(0))
+    return xp.linalg.solve(xp.where(index[:, None] == index, number(1), a) if unit else a, b)
+
+
+def _triangle_vjp(grad: Operand, a: Operand, out: Operand, upper: bool, unit: bool) -> Operand:
+    pulled = triangular_solve(adjoint(a), grad, upper=not upper, unit=unit)
+    return triangle(-matmul(pulled, adjoint(out)), upper, int(unit) if upper else -int(unit))
+
+
+triangular_solve: Op = Op(
+    "triangular_solve",  # reads one triangle of `a`; with `unit`, the diagonal counts as ones
+    infer=lambda a, b, *, upper, unit: _infer_solve(a, b),
+    kernel=lapack("solve", _SINGULAR, _triangular_solve),
+    exact=False,
+    fault=_singular_system,
+    vjp=(
+        _triangle_vjp,
+        lambda grad, a, upper, unit: triangular_solve(adjoint(a), grad, upper=not upper, unit=unit),
+    ),
+    samples=[
+        Sample(regular(2, 3, 3), mixed(2, 3, 2), upper=False, unit=False),
+        Sample(regular(3, 3), mixed(3, 2), upper=True, unit=True),
+        Sample(regular(0, 0), mixed(0, 2), upper=True, unit=False),
+        Sample(regular(11, 11), mixed(11, 3), upper=True, unit=False, differentiable=False),
+    ],
 )
 inverse = Op(
     "inverse",
     infer=lambda x: squares("inverse", x),
-    kernel=lapack("inverse", "a matrix is singular", lambda xp, x: xp.linalg.inv(x)),
+    kernel=lapack("inverse", _SINGULAR, lambda xp, x: xp.linalg.inv(x)),
+    exact=False,
+    fault=lambda x: failure("inverse", _SINGULAR, x),
     vjp=lambda grad, out: -matmul(matmul(adjoint(out), grad), adjoint(out)),
     samples=[Sample(regular(2, 3, 3)), Sample(regular(0, 2, 2))],
 )
@@ -170,6 +228,7 @@ det = Op(
     "det",
     infer=lambda x: TensorType(squares("det", x).shape[:-2], x.dtype),
     kernel=lambda xp, x: xp.linalg.det(x),
+    exact=False,
     vjp=lambda grad, x: as_matrices(grad) * cofactors(x),
     holomorphic=True,
     samples=[Sample(regular(2, 3, 3)), Sample(regular(1, 1))],
@@ -178,6 +237,7 @@ slogdet = Op(
     "slogdet",  # the signs, then the logarithms
     infer=lambda x: TensorType((2, *squares("slogdet", x, WIDE_REALS).shape[:-2]), x.dtype),
     kernel=lambda xp, x: xp.stack(xp.linalg.slogdet(x)),
+    exact=False,
     vjp=lambda grad, x: as_matrices(window(grad, window=(1, *whole(x._dims[:-2])))) * swap_last(inverse(x)),
     samples=[Sample(regular(2, 3, 3)), Sample(regular(2, 2))],
 )

@@ -101,6 +101,10 @@ class View:
             self.buffer, tuple([shape[a] for a in perm]), tuple([strides[a] for a in perm]), self.offset
         )
 
+    def swapped_last(self) -> View:
+        rank = len(self.shape)
+        return self.transposed((*range(rank - 2), rank - 1, rank - 2))
+
     def expanded(self, shape: Shape) -> View:
         if same_shape(shape, self.shape):
             return self

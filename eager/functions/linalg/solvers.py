@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 from oarlock.runtime.ir.symbolic import convert, require
 from oarlock.runtime.ops import arithmetic, factorizations, matrices, movement, products, solvers, triangles
 from oarlock.runtime.ops.elementwise import broadcast_shapes
+from oarlock.runtime.ops.op import Op
 from oarlock.runtime.ops.sources import full
 
 from ...core.dispatch import apply, scalar
@@ -28,13 +29,13 @@ def _adjoint(x: Tensor) -> Tensor:
     return arithmetic.conj(matrix_transpose(x))
 
 
-def _solved(a: Tensor, b: Tensor, name: str) -> Tensor:
+def _solved(a: Tensor, b: Tensor, name: str, op: Op = solvers.solve, **attrs: bool) -> Tensor:
     """The solution for matrices `b`, with the batch axes of both sides broadcast."""
     error = lambda: mismatch(name, a, b)
     require(len(dims_of(b, name)) >= 2 and a._dims[-1] == b._dims[-2], error)
     same_dtype(name, a, b)
     lead = broadcast_shapes([a._dims[:-2], b._dims[:-2]], error)
-    return apply(solvers.solve, expanded(a, lead + a._dims[-2:]), expanded(b, lead + b._dims[-2:]))
+    return apply(op, expanded(a, lead + a._dims[-2:]), expanded(b, lead + b._dims[-2:]), **attrs)
 
 
 @flexible
@@ -61,17 +62,18 @@ def triangular_solve(
     name: str | None = None,
 ) -> Tensor:
     """Solves with one triangle of `x`, or its transpose. `unitriangular` takes the diagonal to be ones."""
-    a = triangles.triangle(_square(x, "triangular_solve"), bool(upper))
-    if unitriangular:
-        a = apply(arithmetic.where, triangles.on_diagonal(a), scalar(1, a.dtype), a)
-    return _solved(matrix_transpose(a) if transpose else a, y, "triangular_solve")
+    a, upper = _square(x, "triangular_solve"), bool(upper)
+    if transpose:
+        a, upper = matrix_transpose(a), not upper
+    return _solved(a, y, "triangular_solve", solvers.triangular_solve, upper=upper, unit=bool(unitriangular))
 
 
 def cholesky_solve(x: Tensor, y: Tensor, upper: bool = False, name: str | None = None) -> Tensor:
     """The `z` with `a @ z == x`, where `y` is the Cholesky factor of `a`."""
-    factor = triangles.triangle(_square(y, "cholesky_solve"), bool(upper))
+    factor = _square(y, "cholesky_solve")
     lower = _adjoint(factor) if upper else factor
-    return _solved(_adjoint(lower), _solved(lower, x, "cholesky_solve"), "cholesky_solve")
+    half = _solved(lower, x, "cholesky_solve", solvers.triangular_solve, upper=False, unit=False)
+    return _solved(_adjoint(lower), half, "cholesky_solve", solvers.triangular_solve, upper=True, unit=False)
 
 
 @flexible

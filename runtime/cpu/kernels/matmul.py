@@ -30,8 +30,7 @@ _IN_ORDER = Reducer(add.formula, lambda dtype: -0.0)
 def matmul(plan: Plan, out: View, x: View, y: View) -> None:
     """`out = x @ y`, for operands with equal batch axes. The rows of `out` are dense."""
     if _runs_down_columns(out, x):
-        swap = (*range(len(out.shape) - 2), len(out.shape) - 1, len(out.shape) - 2)
-        out, x, y = out.transposed(swap), y.transposed(swap), x.transposed(swap)
+        out, x, y = out.swapped_last(), y.swapped_last(), x.swapped_last()
     if _is_long_sum(plan, out, x):
         return _contract_by_blocks(plan, out, *_readable(plan, x, y))
     contract(plan, out, *_readable(plan, x, y), len(out.shape) - 2, in_pairs=_in_pairs(plan, x))

@@ -11,7 +11,13 @@ from bits import assert_same_bits
 from oarlock.runtime.ops.samples import mixed
 
 # These have other algorithms than on the CPU, even on the double.
-OWN_ALGORITHMS = ("solve", "cholesky", "qr")  # the last two solve systems in their gradients
+OWN_ALGORITHMS = (
+    "solve",
+    "solve_transposed",
+    "triangular_solve",
+    "cholesky",
+    "qr",
+)  # the last two in gradients
 OPS = [op for op in ALL_OPS if op.name != "transfer"]  # its sample names devices; test_devices.py covers it
 # A group's kernels are compiled together.
 GROUPS = [OPS[start : start + 12] for start in range(0, len(OPS), 12)]

@@ -35,7 +35,19 @@ def _cofactors_along(x, directions, *, order):
 
 
 def _inverse(x):
-    return _cofactors(x).mT / _det(x)[..., None, None]
+    """By Gauss-Jordan elimination. The samples need no row exchanges."""
+    size = x.shape[-1]
+    both = np.concatenate([x, np.broadcast_to(np.eye(size), x.shape)], -1)
+    for at in range(size):
+        row = both[..., at, :] / both[..., at, at, None]
+        both = both - both[..., at, None] * row[..., None, :]
+        both[..., at, :] = row
+    return both[..., size:]
+
+
+def _triangular_solve(a, b, *, upper, unit):
+    part = np.triu(a, int(unit)) if upper else np.tril(a, -int(unit))
+    return _inverse(part + unit * np.eye(a.shape[-1])) @ b
 
 
 def _pinv(x, *, rcond):
@@ -74,6 +86,8 @@ REFERENCES = {
     "slogdet": widely(lambda x: [np.sign(_det(x)), np.log(np.abs(_det(x)))]),
     "inverse": widely(_inverse),
     "solve": widely(lambda a, b: _inverse(a) @ b),
+    "solve_transposed": widely(lambda a, b: _inverse(a).mT @ b),
+    "triangular_solve": widely(_triangular_solve),
     "pinv": widely(_pinv),
     "cholesky": widely(_cholesky),
     "fft": widely(lambda x, *, axis, inverse: _dft(x, axis, x.shape[axis], x.shape[axis], 2 * inverse - 1)),

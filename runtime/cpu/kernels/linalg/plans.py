@@ -1,0 +1,104 @@
+"""Chooses between the unrolled and the blocked code, and lays out the memory that the blocked code works in."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import replace
+
+from ....ir.symbolic import Size, known, same
+from ....plan.plan import Plan
+from ....plan.views import View, chunks, coalesce, dense_strides
+from . import PANEL, blocked, unrolled
+
+_CACHE_LINE = 64
+
+
+def _reversed(x: View, axes: tuple[int, ...]) -> View:
+    """`axes` count from the end."""
+    spans = [(n - 1, n, -1) if at in axes else (0, n, 1) for at, n in enumerate(x.shape, -len(x.shape))]
+    return x.windowed(spans)
+
+
+def _count(x: View) -> Size:
+    return math.prod(x.shape[:-2])
+
+
+def _work(plan: Plan, a: View, sides: Size) -> Size:
+    """Of substituting this many right sides, with the overhead of each row."""
+    size = a.shape[-1]
+    return _count(a) * size * (size * chunks(sides, plan.target.lanes(a.dtype)) + 32)
+
+
+def _padded_copy(plan: Plan, x: View, columns: Size, spare_rows: int = 0) -> View:
+    """A copy with room for `columns` in a row. That is an odd number of cache lines, so a column uses every set."""
+    line, (*batch, rows, _) = _CACHE_LINE // x.dtype.itemsize, x.shape
+    room = plan.empty((*batch, rows + spare_rows, (chunks(columns, line) // 2 * 2 + 1) * line), x.dtype)
+    copy = room.windowed([(0, size, 1) for size in x.shape])
+    plan.copy(copy, x)
+    return copy
+
+
+def _lu(plan: Plan, a: View) -> View:
+    """A graph factorises a matrix once, for all its systems and their gradients. This step never faults."""
+    size = a.shape[-1]
+
+    def factorise() -> View:
+        lu = _padded_copy(plan, a, chunks(size + 1, PANEL) * PANEL, spare_rows=1)
+        plan.launch(
+            blocked.factorise, (a.dtype,), [lu], [size, lu.strides[-2]], _count(a), _work(plan, a, size)
+        )
+        return lu
+
+    return plan.kept(a, "lu", factorise)
+
+
+def solve(plan: Plan, out: View, a: View, b: View | None = None, *, transposed: bool = False) -> None:
+    """Without `b`, the inverse."""
+    given, sides = [] if b is None else [b], out.shape[-1]
+    if unrolled.fits(a):
+        return unrolled.launch(plan, unrolled.solve, [a, *given, out], sides, transposed)
+    lu, given = _lu(plan, a), [plan.copied(view) if transposed else plan.dense(view) for view in given]
+    options, sizes = (a.dtype, transposed, b is not None), [a.shape[-1], lu.strides[-2], sides]
+    plan.launch(blocked.solve, options, [lu, *given, out], sizes, _count(a), _work(plan, a, sides))
+
+
+def triangular_solve(plan: Plan, out: View, a: View, b: View, *, upper: bool, unit: bool) -> None:
+    size, sides = b.shape[-2:]
+    if not unrolled.fits(a):
+        plan.copy(out, b)
+        if not same(a.strides[-1], 1) and known(size > 512) and known(sides > 128):
+            a = _padded_copy(plan, a, size)  # each panel of right sides reads all of it, row by row
+    if upper:
+        a, b, out = _reversed(a, (-2, -1)), _reversed(b, (-2,)), _reversed(out, (-2,))
+    if unrolled.fits(a):
+        return unrolled.launch(plan, unrolled.solve_lower, [a, b, out], sides, unit)
+    batch, (of_a, of_out) = coalesce(a.shape[:-2], [a.strides[:-2], out.strides[:-2]])
+    sizes = [size, sides, *batch, *of_a, *a.strides[-2:], *of_out, *out.strides[-2:]]
+    plan.launch(
+        blocked.solve_lower, (a.dtype, len(batch), unit), [a, out], sizes, _count(a), _work(plan, a, sides)
+    )
+
+
+def determinant(plan: Plan, out: View, x: View, *, as_logarithm: bool) -> None:
+    size, count = x.shape[-1], _count(x)
+    if unrolled.fits(x):
+        columns = replace(
+            out, shape=(*x.shape[:-2], 1 + as_logarithm, 1), strides=(*dense_strides(x.shape[:-2]), count, 0)
+        )
+        return unrolled.launch(plan, unrolled.determinant, [x, columns], 1, as_logarithm)
+    lu = _lu(plan, x)
+    sizes = [size, lu.strides[-2], count]
+    plan.launch(blocked.determinant, (x.dtype, as_logarithm), [lu, out], sizes, count, 16 * count * size)
+
+
+def cholesky(plan: Plan, out: View, x: View) -> None:
+    size = x.shape[-1]
+    if unrolled.fits(x):
+        return unrolled.launch(plan, unrolled.cholesky, [x, out], 1)
+    upper = _padded_copy(
+        plan, x.swapped_last(), chunks(size, blocked.CHOLESKY_BLOCK) * blocked.CHOLESKY_BLOCK
+    )
+    plan.launch(
+        blocked.cholesky, (x.dtype,), [upper], [size, upper.strides[-2]], _count(x), _work(plan, x, size)
+    )
+    plan.copy(out, upper.swapped_last())
