@@ -70,6 +70,11 @@ def real_dtype(dtype: DType) -> DType:
     return float32 if dtype is complex64 else float64 if dtype is complex128 else dtype
 
 
+def complex_dtype(dtype: DType) -> DType:
+    """The complex dtype that has the precision of this one."""
+    return complex128 if real_dtype(dtype) is float64 else complex64
+
+
 def as_dtype(spec: DTypeLike) -> DType:
     """The `DType` that a name, a NumPy dtype or a Python number type stands for."""
     if isinstance(spec, DType):

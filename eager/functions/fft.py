@@ -6,10 +6,9 @@ import math
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
-from oarlock.runtime.dtypes import DTypeLike, as_dtype
+from oarlock.runtime.dtypes import DTypeLike, as_dtype, complex_dtype
 from oarlock.runtime.ir.symbolic import Size, convert, require, same
 from oarlock.runtime.ops import arithmetic, fourier, movement
-from oarlock.runtime.ops.complex_parts import complex_dtype
 from oarlock.runtime.ops.movement import Span
 from oarlock.runtime.ops.sources import iota
 from oarlock.runtime.roles import Role
@@ -40,10 +39,10 @@ _KINDS = {
 }
 
 
-def _cut_or_padded(x: Tensor, axis: int, size: Size) -> Tensor:
+def _padded(x: Tensor, axis: int, size: Size) -> Tensor:
+    """An axis is padded only when its turn comes, so no line of zeros is transformed."""
     if same(x._dims[axis], size):
         return x
-    x = along(x, axis, slice(size))
     shape = replaced(x._dims, axis, size)
     return apply(movement.embed, x, shape=shape, window=window_along(shape, axis, Span(0, x._dims[axis])))
 
@@ -68,9 +67,12 @@ def _transform(
             2 * (dims[last] - 1) if real_side == "output" else dims[last],
         ]
     error = lambda: ValueError(f"{name}: each axis of {type_of(x)} needs at least one point, not {points}")
+    wanted = dict(zip(axes, points))
+    if real_side == "output":
+        wanted[last] = points[-1] // 2 + 1
     for axis, count in zip(axes, points):
         require(count >= 1, error, standalone=True)
-        x = _cut_or_padded(x, axis, count // 2 + 1 if axis == last and real_side == "output" else count)
+        x = x if same(dims[axis], wanted[axis]) else along(x, axis, slice(wanted[axis]))
     if x.dtype.is_half or (x.dtype.is_complex and real_side == "input"):
         raise TypeError(f"{name} is not defined for {type_of(x)}")
     if not x.dtype.differentiable:
@@ -78,14 +80,15 @@ def _transform(
 
     # The real ops each go in one direction. The other direction is the same on the conjugate.
     if real_side == "input":
-        x = apply(fourier.rfft, x, axis=last)
+        x = apply(fourier.rfft, _padded(x, last, wanted[last]), axis=last)
         x = arithmetic.conj(x) if inverse else x
     elif not x.dtype.is_complex:
         x = converted(x, complex_dtype(x.dtype))
     for axis in reversed(others if real_side else axes):
-        x = apply(fourier.fft, x, axis=axis, inverse=inverse)
+        x = apply(fourier.fft, _padded(x, axis, wanted[axis]), axis=axis, inverse=inverse)
     if real_side == "output":
-        x = apply(fourier.irfft, x if inverse else arithmetic.conj(x), axis=last, points=points[-1])
+        x = _padded(x if inverse else arithmetic.conj(x), last, wanted[last])
+        x = apply(fourier.irfft, x, axis=last, points=points[-1])
 
     total = convert(math.prod(points), float)
     if norm == "ortho":

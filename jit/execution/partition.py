@@ -23,7 +23,7 @@ def _has_native_type(value: Value) -> bool:
 def has_code(node: Node) -> bool:
     if isinstance(node.op, Op):
         return len(node.results) == 1 and cpu.is_native(
-            node.op, [v.tensor_type for v in (*node.inputs, node.result)]
+            node.op, [v.tensor_type for v in (*node.inputs, node.result)], node.attrs
         )
     typed = all(map(_has_native_type, (*node.inputs, *node.results)))
     return typed and Effect.CALLS_PYTHON not in node.effects

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import partial
+from typing import Any
 
 from ..ir.types import TensorType
 from ..ops import (
     convolution,
     factorizations,
+    fourier,
     indexed,
     movement,
     pooling,
@@ -26,6 +28,7 @@ from .kernels.bisection import searchsorted
 from .kernels.complex_products import complex_matmul
 from .kernels.convolution import convolve, convolve_transposed, correlate
 from .kernels.copies import plan_copy
+from .kernels.fourier import fft, irfft, rfft
 from .kernels.linalg import plans as linalg
 from .kernels.loops import plan_fused
 from .kernels.matmul import matmul, matmul_and_loop
@@ -62,10 +65,16 @@ KERNELS: dict[Op, OpKernels] = {
     solvers.det: OpKernels(partial(linalg.determinant, as_logarithm=False)),
     solvers.slogdet: OpKernels(partial(linalg.determinant, as_logarithm=True)),
     factorizations.cholesky: OpKernels(linalg.cholesky),
+    fourier.fft: OpKernels(fft, fixes_axis=True),
+    fourier.rfft: OpKernels(rfft, fixes_axis=True),
+    fourier.irfft: OpKernels(irfft, fixes_axis=True),
     **{op: OpKernels(partial(scan, how)) for op, how in SCANS.items()},
 }
 # The ops with a plan or kernels that serve complex numbers too.
 _ALSO_COMPLEX = {
+    fourier.fft,
+    fourier.rfft,
+    fourier.irfft,
     products.matmul,
     reductions.sum,
     sources.full,
@@ -92,9 +101,15 @@ def _takes_complex(op: Op) -> bool:
     return op in _ALSO_COMPLEX or any((op.emit_complex, op.view, op.expand))
 
 
-def is_native(op: Op, types: Sequence[TensorType]) -> bool:
+def is_native(op: Op, types: Sequence[TensorType], attrs: Mapping[str, Any]) -> bool:
     """Whether there is machine code for `op`. `types` are those of the operands, then that of the result."""
     if op in KERNELS and not KERNELS[op].takes(types):
+        return False
+    if (
+        op in KERNELS
+        and KERNELS[op].fixes_axis
+        and any(type(t.shape[attrs["axis"]]) is not int for t in types)
+    ):
         return False
     if any(t.dtype.is_complex for t in types) and not _takes_complex(op):
         return False

@@ -5,6 +5,7 @@ That code takes its sizes at run time, so it serves every shape.
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from functools import partial
 
@@ -24,7 +25,7 @@ from .kernel import CompiledCpuKernel, compile_kernel
 from .support import header, support
 from .target import this_machine
 
-_MOST_SIGNATURES = 1024
+_MOST_SIGNATURES, _MOST_TABLE_BYTES = 1024, 1 << 27  # of the plans that are kept for one op
 # On complex numbers NumPy rounds these in its own way, or takes several passes.
 _NATIVE_IF_COMPLEX = arithmetic.multiply, arithmetic.square, arithmetic.divide, arithmetic.absolute
 _kernels: set[CompiledCpuKernel] = set()  # few, and needed again and again
@@ -101,24 +102,29 @@ def _run_without_code(op: Op, arrays: Sequence[np.ndarray], attrs: Mapping[str, 
 def _native_runner(op: Op) -> Runner:
     """Plans `op` once for each layout of its operands."""
     prepared: dict[Hashable, Runner] = {}
+    table_bytes = 0
 
     def run(*arrays: np.ndarray, **attrs: object) -> np.ndarray:
+        nonlocal table_bytes
         key = (*[(array.shape, array.strides, array.dtype) for array in arrays], *attrs.items())
         ready = prepared.get(key)
         if ready is None:
-            if len(prepared) >= _MOST_SIGNATURES:
+            if len(prepared) >= _MOST_SIGNATURES or table_bytes > _MOST_TABLE_BYTES:
                 prepared.clear()
-            ready = prepared[key] = _prepare(op, arrays, attrs)
+                table_bytes = 0
+            ready, more_bytes = _prepare(op, arrays, attrs)
+            prepared[key], table_bytes = ready, table_bytes + more_bytes
         return ready(*arrays)
 
     return run
 
 
-def _prepare(op: Op, arrays: Sequence[np.ndarray], attrs: Mapping[str, object]) -> Runner:
+def _prepare(op: Op, arrays: Sequence[np.ndarray], attrs: Mapping[str, object]) -> tuple[Runner, int]:
+    """The function that runs the plan, and the bytes of the tables that it holds."""
     types = _types(arrays)
     result = op.infer(*types, **attrs)
-    if not is_native(op, [*types, result]):
-        return lambda *arrays: _run_without_code(op, arrays, attrs)
+    if not is_native(op, [*types, result], attrs):
+        return lambda *arrays: _run_without_code(op, arrays, attrs), 0
     views = [
         View(Buffer(t.size, t.dtype), t.shape, tuple(stride // t.dtype.itemsize for stride in array.strides))
         for t, array in zip(types, arrays)
@@ -130,6 +136,9 @@ def _prepare(op: Op, arrays: Sequence[np.ndarray], attrs: Mapping[str, object]) 
 
     slots = {view.buffer: slot for slot, view in enumerate([*views, out])}
     makers = [allocator(fixed_shape(result.shape), result.dtype.numpy)]
+    for buffer, table in plan.constants.items():
+        slots[buffer] = len(slots)
+        makers.append(itertools.repeat(table).__next__)
     calls = []
     for step in plan.steps:
         for view in step.views:
@@ -163,5 +172,5 @@ def _prepare(op: Op, arrays: Sequence[np.ndarray], attrs: Mapping[str, object]) 
 
     if len(calls) == 1 and calls[0][1] == list(range(len(arrays) + 1)):
         only_header = calls[0][0]
-        return run_one
-    return run_all
+        return run_one, 0
+    return run_all, sum(table.nbytes for table in plan.constants.values())

@@ -5,15 +5,11 @@ from __future__ import annotations
 from types import ModuleType
 
 from ..devices import Array
-from ..dtypes import DType, complex64, complex128, float32, float64, real_dtype
+from ..dtypes import complex_dtype, float32, float64, real_dtype
 from ..plan.complex_formulas import Pair
 from .arithmetic import cast, scalar
 from .elementwise import COMPLEX, binary, unary
 from .op import Op
-
-
-def complex_dtype(dtype: DType) -> DType:
-    return complex128 if dtype is float64 else complex64
 
 
 def _join(xp: ModuleType, x: Array, y: Array) -> Array:

@@ -5,11 +5,10 @@ from __future__ import annotations
 from types import ModuleType
 
 from ..devices import Array
-from ..dtypes import DType, real_dtype
+from ..dtypes import DType, complex_dtype, real_dtype
 from ..ir.symbolic import Size, require
 from ..ir.types import TensorType
 from .arithmetic import bitwise_or, equal, scalar, where
-from .complex_parts import complex_dtype
 from .elementwise import COMPLEX, common_dtype
 from .matrices import WIDE_REALS
 from .op import Op, Operand
@@ -35,6 +34,7 @@ fft: Op = Op(
         "fft", x, axis, x.shape[axis], x.shape[axis], common_dtype("fft", COMPLEX, x)
     ),
     kernel=_fft,
+    exact=False,
     portable=True,
     vjp=lambda grad, axis, inverse: fft(grad, axis=axis, inverse=not inverse),
     samples=[Sample(mixed(2, 5), axis=1, inverse=False), Sample(mixed(4, 3), axis=0, inverse=True)],
@@ -57,6 +57,7 @@ rfft: Op = Op(
     "rfft",  # the first half of the spectrum of a real signal
     infer=_infer_rfft,
     kernel=lambda xp, x, *, axis: xp.fft.rfft(xp.ascontiguousarray(x), axis=axis),
+    exact=False,
     portable=True,
     vjp=lambda grad, x_shape, axis: irfft(
         _weighted(grad, axis, x_shape[axis], 0.5), axis=axis, points=x_shape[axis]
@@ -77,6 +78,7 @@ irfft: Op = Op(
     "irfft",
     infer=_infer_irfft,
     kernel=lambda xp, x, *, axis, points: xp.fft.irfft(xp.ascontiguousarray(x), points, axis, "forward"),
+    exact=False,
     vjp=lambda grad, axis, points: _weighted(rfft(grad, axis=axis), axis, points, 2.0),
     samples=[Sample(mixed(2, 3), axis=1, points=5), Sample(mixed(3, 2), axis=0, points=4)],
 )

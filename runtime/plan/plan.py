@@ -10,7 +10,9 @@ from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple, Protocol, final
 
-from ..dtypes import DType, float32
+import numpy as np
+
+from ..dtypes import FROM_NUMPY, DType, float32
 from ..ir.graph import Node
 from ..ir.symbolic import Number, Shape, Size, known
 from ..ir.types import TensorType
@@ -32,11 +34,13 @@ class OpKernels(NamedTuple):
     `plan(plan, out, *views, **attrs)` writes `out`. If the plan `takes_any_layout`, it may return other memory that
     holds the result instead. `plan_with_loop(plan, out, *views, fused)` also does `fused`, which loads `out`, in the
     same pass, or returns False. `takes(types)` says whether the kernels serve operands of these types.
+    With `fixes_axis`, the plan needs to know the sizes along the op's `axis`.
     """
 
     plan: Callable[..., View | None]
     plan_with_loop: Callable[..., bool] | None = None
     takes: Callable[[Sequence[TensorType]], bool] = lambda types: True
+    fixes_axis: bool = False
 
 
 class Plannable(Protocol):
@@ -123,9 +127,16 @@ class Plan:
         self.steps: list[Any] = []
         self.origin: Sequence[Node] = ()
         self.takes_any_layout = False
+        self.constants: dict[Buffer, np.ndarray] = {}
 
     def empty(self, shape: Shape, dtype: DType) -> View:
         return dense_view(shape, dtype)
+
+    def constant(self, array: np.ndarray) -> View:
+        """A table that the kernels read. Whoever runs the plan brings its `constants`."""
+        view = self.empty(array.shape, FROM_NUMPY[array.dtype])
+        self.constants[view.buffer] = array
+        return view
 
     def recurs(self, view: View) -> bool:
         """Whether this was asked of the view before, or a loop goes round with it: a `kept` copy then pays."""
