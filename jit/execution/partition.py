@@ -5,28 +5,21 @@ from __future__ import annotations
 import itertools
 from collections.abc import Collection, Iterable, Iterator
 
-from oarlock.runtime.cpu import backend as cpu
 from oarlock.runtime.ir import instructions as ins
 from oarlock.runtime.ir.graph import Node, Region, Value, region_of
 from oarlock.runtime.ir.primitive import Effect
 from oarlock.runtime.ir.types import OBJECT, ListType, TensorType, element_type
-from oarlock.runtime.ops.op import Op
+from oarlock.runtime.ops import movement
 
 from ..transforms.gradient_flow import Flow, Path, closure, grad_operands
 from ..transforms.overwrites import has_writes, seen_by_the_tape
 
 
-def _has_native_type(value: Value) -> bool:
-    return element_type(value.type) is not OBJECT
-
-
 def has_code(node: Node) -> bool:
-    if isinstance(node.op, Op):
-        return len(node.results) == 1 and cpu.is_native(
-            node.op, [v.tensor_type for v in (*node.inputs, node.result)], node.attrs
-        )
-    typed = all(map(_has_native_type, (*node.inputs, *node.results)))
-    return typed and Effect.CALLS_PYTHON not in node.effects
+    """Whether a stretch on the CPU can hold this node. It calls the NumPy kernel of an op without machine code."""
+    if node.effects & (Effect.CALLS_PYTHON | Effect.EXTERNAL) or node.op is movement.transfer:
+        return False
+    return all(element_type(value.type) is not OBJECT for value in (*node.inputs, *node.results))
 
 
 def _devices(values: Iterable[Value]) -> set[str]:

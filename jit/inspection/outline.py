@@ -69,9 +69,7 @@ def _op_reason(node: Node, on_gpu: bool) -> str:
     if on_gpu:
         is_on_gpu = node.result.tensor_type.device.is_gpu_place()
         return "it runs as a call of CuPy" if is_on_gpu else "it works on the CPU, in a graph that uses a GPU"
-    if len(node.results) > 1:
-        return "the size of its result depends on the data"
-    return "it has only a NumPy kernel"
+    return "it is seen outside the process, so it runs exactly once"
 
 
 def _reason(node: Node, program: ExecutionPlan, on_gpu: bool) -> str:
@@ -155,7 +153,7 @@ class Outliner:
             firsts.setdefault(edges[inputs[at]], at) if inputs[at] in edges else None
             for at in stretch.watched
         )
-        variant = None if stretch.host_control else stretch.variant(pattern)
+        variant = stretch.variant(pattern)
         if variant is None:
             self._join(stretch.graph.params, inputs, stretch.graph.results, outputs)
             given = {own: edges[value] for own, value in zip(stretch.graph.params, inputs) if value in edges}

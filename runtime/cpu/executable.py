@@ -6,15 +6,13 @@ from ..ir.graph import Region
 from ..plan.plan import Launch
 from ..schedule.arena import lay_out
 from ..schedule.blocks import InstructionStep, StepBlock
-from ..schedule.scheduler import Scheduler
 from . import compiler
-from .backend import CpuBackend
 from .calling import CallSignature, caller
 from .driver import Driver
 from .row_tiling import RowTiler
+from .scheduler import CpuScheduler
 from .support import header, support
 from .table import KernelTable
-from .target import this_machine
 from .thread_tuning import GRAIN, is_in_doubt
 
 
@@ -34,7 +32,7 @@ class CpuExecutable:
     """
 
     def __init__(self, graph: Region) -> None:
-        signature, scheduler = CallSignature.of(graph), Scheduler(CpuBackend(this_machine()))
+        signature, scheduler = CallSignature.of(graph), CpuScheduler()
         block = signature.schedule(graph, scheduler)
         self.graph, self.kernels = graph, KernelTable()
         RowTiler(scheduler, self.kernels, support().threads).rewrite(block)

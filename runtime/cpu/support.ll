@@ -317,8 +317,13 @@ releasing:
   br label %done
 done:
   %status = phi i64 [%quick, %holding], [%slow, %releasing], [$not_dense, %address]
-  %interrupted = icmp eq i64 %status, $interrupted
-  br i1 %interrupted, label %raise, label %return
+  %stopped = icmp ne i64 %status, 0
+  br i1 %stopped, label %why, label %return
+why:
+  ; A signal handler may have raised, in `poll` or in a call of a NumPy kernel.
+  %error = call ptr @PyErr_Occurred()
+  %raised = icmp ne ptr %error, null
+  br i1 %raised, label %raise, label %return
 raise:
   ret ptr null
 return:

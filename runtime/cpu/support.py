@@ -94,7 +94,6 @@ def _source() -> str:
         grain=thread_tuning.GRAIN,
         classes=8 * 48,  # box_new refuses more than 2**48 bytes
         most_heap_bytes=_MOST_HEAP_BYTES,
-        interrupted=INTERRUPTED,
         data_offset=object.__basicsize__,  # NumPy's C API fixes the data pointer as an array's first field
         flags_offset=object.__basicsize__ + 48,  # and the flags as its seventh
         not_dense=NOT_DENSE,

@@ -56,7 +56,8 @@ class Fuser:
         self._needs_memory = set(region.results)  # used by something other than a loop of their own shape
         self._joiners: dict[Value, list[int]] = {}  # the places of the nodes that might join its group
         for at, node in enumerate(region.nodes):
-            op = node.op if isinstance(node.op, Op) and node not in self.in_place.absorbed else None
+            is_work = isinstance(node.op, Op) and node not in self.in_place.absorbed
+            op = op_of(node) if is_work and scheduler.has_code(node) else None
             if not (op and (op.emit or op in REDUCERS)):
                 self._needs_memory.update(node.uses())
             elif op.emit:

@@ -180,12 +180,21 @@ class Scheduler(Plan):
             self.views[value] = one.expanded(value.tensor_type.shape)
         return self.views[value]
 
+    def has_code(self, node: Node) -> bool:
+        """Whether the back end generates code for this op. A scheduler that says no has to `run_without_code`."""
+        return True
+
+    def run_without_code(self, node: Node) -> None:
+        raise NotImplementedError
+
     def _nodes(self, region: Region) -> None:
         fuser = self.fuser = Fuser(self, region)
         for node in region.nodes:
             self.origin = [node]
             if isinstance(node.op, ins.Instruction):
                 self._instruction(node)
+            elif not self.has_code(node):
+                self.run_without_code(node)
             elif node in fuser.in_place.wholes:
                 self.views[node.result] = self._complete(fuser.in_place.wholes[node])
             elif node not in fuser.in_place.absorbed:

@@ -80,13 +80,19 @@ def test_the_optimised_graph_is_the_one_that_was_compiled():
     assert re.findall(r"= (\w+)\(", section(explanation, "Graph after optimisation")) == ["tanh", "add"]
 
 
-def searched_in_a_loop(x):
+def test_a_call_of_a_numpy_kernel_is_listed_among_the_kernels():
+    explanation = jit.explain(lambda x: paddle.nonzero(x.tanh()), ones())
+    assert "nonzero" in section(explanation, "Kernels") and "Host level" not in str(explanation)
+
+
+def printed_in_a_loop(x):
     while x.sum() < 20:
-        x = paddle.nonzero(x).sum().astype("float32") + x.exp()
+        print("a turn")
+        x = x * 2 + x.exp()
     return x
 
 
-@pytest.mark.parametrize("function", [Net(), searched_in_a_loop], ids=["whole", "with-host-steps"])
+@pytest.mark.parametrize("function", [Net(), printed_in_a_loop], ids=["whole", "with-host-steps"])
 def test_the_kernels_shown_are_those_that_then_run(function):
     captured = jit.to_static(function)
     captured(ones(grad=True))
@@ -280,11 +286,8 @@ class Double(paddle.autograd.PyLayer):
     "function, reason",
     [
         (lambda x: print(x), "host_call: the call of `print` needs Python"),
-        (lambda x: paddle.unique(x[None], axis=0), "row_order: it has only a NumPy kernel"),
-        (lambda x: paddle.nonzero(x), "nonzero: the size of its result depends on the data"),
-        (lambda x: x.astype("complex64").exp(), "exp: it has only a NumPy kernel"),
         (lambda x: paddle.grad(Double.apply(x), x), "grad: the gradient may call a hook or a PyLayer"),
-        (searched_in_a_loop, "loop: it holds a step that runs at host level"),
+        (printed_in_a_loop, "loop: it holds a step that runs at host level"),
         (jit.to_static(squash, backend="reference"), 'tanh: backend="reference"'),
     ],
 )

@@ -10,7 +10,6 @@ from op_table import OPS, op_cases, spread_out, strided, view_of_spread
 
 import oarlock
 from bits import assert_same_bits
-from oarlock.runtime.cpu.backend import can_be_native
 from oarlock.runtime.ops.op import REGISTRY
 from oarlock.runtime.ops.samples import mixed
 from oarlock.testing import assert_parity
@@ -57,7 +56,7 @@ def test_on_dense_and_strided_arguments(op):
     assert (captured.stats.captures, captured.stats.eager_calls) == (1, 0)
 
 
-@pytest.mark.parametrize("op", [op for op in OPS if can_be_native(op)], ids=lambda op: op.name)
+@pytest.mark.parametrize("op", [op for op in OPS if not op.effect], ids=lambda op: op.name)
 def test_on_views_made_in_the_graph(op):
     cases = [case for case in op_cases(ops=[op]) if case.dtype == op_cases(ops=[op])[0].dtype]
     cases = list(filter(runs, cases))
