@@ -43,8 +43,7 @@ class Stretch:
             for at in self.tensors
             if on_tape and not uses_accumulators and is_differentiable(graph.params[at])
         ]
-        self.host_control = False  # set once a higher order through its control flow has been asked for
-        self._variants: dict[Pattern, Variant] = {}
+        self._variants: dict[Pattern, Variant | None] = {}
         self.run: Callable[[Sequence[object]], list[Any]] = self.run_any
 
     @functools.cached_property
@@ -65,8 +64,6 @@ class Stretch:
 
     def run_any(self, args: Sequence[Any]) -> list[Any]:
         """Finds the variant for these arguments. The next call tries that one first."""
-        if self.host_control:
-            return self.blocks.run(args)
         edges = [args[at]._current_edge() for at in self.watched]
         firsts: dict[Edge, int] = {}
         pattern = tuple(
@@ -80,17 +77,14 @@ class Stretch:
 
     def variant(self, pattern: Pattern) -> Variant | None:
         """None means that `blocks` runs instead."""
-        variant = self._variants.get(pattern)
-        if variant is None:
-            try:
-                with building.compile_lock():
-                    variant = self._variants[pattern] = self._variants.get(pattern) or Variant(self, pattern)
-            except NeedsHostControl:
-                self.keep_control_on_host()
-        return variant
-
-    def keep_control_on_host(self) -> None:
-        self.host_control, self.run = True, self.run_any
+        if pattern not in self._variants:
+            with building.compile_lock():
+                try:
+                    if pattern not in self._variants:
+                        self._variants[pattern] = Variant(self, pattern)
+                except NeedsHostControl:
+                    self._variants[pattern] = None
+        return self._variants[pattern]
 
     def run_node_by_node(self, args: Sequence[object]) -> list[object]:
         """A stretch has no effects, so eager mode can do it again: it raises its own error, or goes beyond int64."""

@@ -217,8 +217,6 @@ class StretchNode(MultiOutputNode):
             variant.graph.params
         ):
             return False
-        if too_dynamic:
-            variant.stretch.keep_control_on_host()
         # The stretch's own graph has no accumulators, which mean nothing at host level, and its passes free the tape
         # again. But it does not give the residuals, which have ports once a higher order has used them.
         frees = bool(variant.tape.freed) and all(port.index in variant.results for port in ports)

@@ -24,7 +24,7 @@ from ..transforms.gradient_flow import Flow
 from ..transforms.overwrites import memories, owner_of_memory, viewed
 from ..transforms.reverse import NeedsHostControl, Tape
 from ..transforms.simplify import simplify
-from ..transforms.tracking import Tracker
+from ..transforms.tracking import track
 from .backward_passes import BackwardPasses
 from .partition import has_code_throughout, uses_gpu
 from .tape_node import StretchNode
@@ -71,8 +71,7 @@ class Variant:
             if first is not None
         }
         if given or stretch.asks_tape:
-            tracker = Tracker(graph, given)
-            graph, self.tape = tracker.result, tracker.tape
+            graph, self.tape = track(graph, given)
         self.graph = graph
         self.places = {value: at for at, value in enumerate(graph.params)}
         for value in sorted(graph.results, key=lambda value: value.id):  # their hooks run in the tape's order

@@ -83,7 +83,7 @@ def _reason(node: Node, program: ExecutionPlan, on_gpu: bool) -> str:
     if isinstance(node.op, Op):
         return _op_reason(node, on_gpu)
     if program.level is Level.BLOCKS and (node.regions or node.op is ins.GRAD):
-        return "a gradient through this code needs the tape: one of a higher order, or with a host-level op"
+        return "a gradient through this code needs the tape, as it may meet values that were freed"
     if node.op is ins.GRAD:
         if Effect.CALLS_PYTHON in node.effects:
             return "the gradient may call a hook or a PyLayer, so it runs on the tape"

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from oarlock.runtime.ir import instructions as ins
 from oarlock.runtime.ir.graph import Node, Region, Value, region_of
-from oarlock.runtime.ir.types import TensorType, element_type
+from oarlock.runtime.ir.types import ACCUMULATOR, TensorType, element_type
 from oarlock.runtime.ops.op import Op
 
 LIST_INSTRUCTIONS = (ins.LIST_NEW, ins.LIST_PUSH, ins.LIST_POP, ins.LIST_GET, ins.LIST_STACK)
@@ -65,7 +65,20 @@ def new_leaves(graph: Region) -> list[Value]:
 
 def is_control(node: Node) -> bool:
     """Whether it passes tensors on, so that which tensor a result is can be known only at run time."""
-    return bool(node.regions) or node.op in LIST_INSTRUCTIONS
+    return bool(node.regions) or node.op in LIST_INSTRUCTIONS or passes_sum_on(node)
+
+
+def passes_sum_on(node: Node) -> bool:
+    """Whether it puts a sum that is itself on the tape into an accumulator, or takes one out."""
+    return node.recorded and node.op in (ins.ACCUMULATOR_PUT, ins.ACCUMULATOR_TAKE)
+
+
+def _chain(accumulator: Value) -> tuple[Value, int]:
+    """The accumulator that this is a companion of, and how many steps away; for any other, itself and 0."""
+    depth = 0
+    while accumulator.producer is not None and accumulator.producer.op is ins.ACCUMULATOR_COMPANION:
+        accumulator, depth = accumulator.producer.inputs[0], depth + 1
+    return accumulator, depth
 
 
 def closure(start: Iterable[Value], step: Callable[[Value], Iterable[Value]]) -> set[Value]:
@@ -101,8 +114,13 @@ class Flow:
     def __init__(self, nodes: Sequence[Node]) -> None:
         self.inside: set[Value] = set()
         self.loop_of: dict[Value, Node] = {}
+        self._by_origin: dict[int, dict[Value, list[Value]]] = {}
+        self._puts: list[Node] = []
+        self._contents: dict[Value, list[Value]] = {}
         for node in region_of(list(nodes)).walk():
             self.inside.update(node.results)
+            if node.op is ins.ACCUMULATOR_PUT and (node.recorded or node.inputs[2].type is ACCUMULATOR):
+                self._puts.append(node)
             if node.op is ins.LOOP:
                 self.loop_of.update(dict.fromkeys(node.regions[0].params, node))
         self.inside.update(self.loop_of)
@@ -119,12 +137,35 @@ class Flow:
         if node.op is ins.COND:
             at = node.results.index(value)
             return [region.results[at] for region in node.regions]
+        if node.op is ins.ACCUMULATOR_TAKE and (node.recorded or value.type is ACCUMULATOR):
+            return self._put_into(node.inputs[0])
         return _passed_on(node)
+
+    def _put_into(self, accumulator: Value) -> list[Value]:
+        """What this may hold: sums that are on the tape or, if it is a companion, their accumulators."""
+        if accumulator not in self._contents:
+            first, depth = _chain(accumulator)
+            by_origin = self._puts_by_origin(depth)
+            found = {content for origin in self.aliases(first) for content in by_origin.get(origin, ())}
+            self._contents[accumulator] = sorted(found, key=lambda value: value.id)
+        return self._contents[accumulator]
+
+    def _puts_by_origin(self, depth: int) -> dict[Value, list[Value]]:
+        """For each new accumulator, what may be put, under any of its names, into its companion at this depth."""
+        if depth not in self._by_origin:
+            contents: dict[Value, list[Value]] = {}
+            for put in self._puts:
+                first, own_depth = _chain(put.inputs[0])
+                for name in self.aliases(first) if own_depth == depth else ():
+                    if name.producer is not None and name.producer.op is ins.ACCUMULATOR_NEW:
+                        contents.setdefault(name, []).append(put.inputs[2])
+            self._by_origin[depth] = contents
+        return self._by_origin[depth]
 
     def parents(self, value: Value) -> list[Value]:
         """The values that this one's gradient may go on to."""
         node = value.producer
-        if node is None or node.regions:
+        if node is None or node.regions or passes_sum_on(node):
             return self.sources(value) if is_differentiable(value) else []
         return gradient_sources(node, value)
 

@@ -19,7 +19,7 @@ from oarlock.runtime.ir import instructions as ins
 from oarlock.runtime.ir.builder import Builder
 from oarlock.runtime.ir.graph import Node, Region, Value, gradient_of
 from oarlock.runtime.ir.symbolic import Bool, Int, Sym
-from oarlock.runtime.ir.types import ACCUMULATOR, BOOL, INT, TensorType
+from oarlock.runtime.ir.types import ACCUMULATOR, BOOL, INT, TensorType, Type
 from oarlock.runtime.ops import arithmetic, movement, sources
 from oarlock.runtime.ops.gradients import pull_back
 from oarlock.runtime.ops.op import op_of
@@ -31,7 +31,7 @@ from .residuals import Exports, erase_sizes, wanted_from
 
 
 class NeedsHostControl(Exception):
-    """Sums in accumulators are not differentiable, so a higher order through control flow takes the real tape."""
+    """Only the real tape can give this gradient, so the control flow on its path has to run at host level."""
 
 
 @dataclass
@@ -69,7 +69,8 @@ class TapeFlow(Flow):
 class Reverse:
     """One backward pass through `nodes`, appended to the builder's open region.
 
-    With `strict` off, it stops quietly at nodes that an earlier pass has freed.
+    With `strict` off, it stops quietly at nodes that an earlier pass has freed. With `create_graph`, a pass through
+    control flow is differentiable only once it has been tracked again, which the caller promises by `will_track`.
     """
 
     def __init__(
@@ -82,6 +83,7 @@ class Reverse:
         blocked: Sequence[Value] = (),
         create_graph: bool = False,
         strict: bool = True,
+        will_track: bool = False,
     ) -> None:
         self.builder, self.tape, self.nodes = builder, tape, nodes
         self.create_graph, self.strict = create_graph, strict
@@ -90,7 +92,7 @@ class Reverse:
         ends = [[tape.owner(v) for v in values if v in tape.tracked] for values in (outputs, inputs, blocked)]
         self.path = flow.path(*ends)
         self.dynamic = self.path.dynamic
-        if create_graph and self.dynamic:
+        if create_graph and self.dynamic and not will_track:
             raise NeedsHostControl
         self.keep = any(flow.sources(value) for value in self.inputs)  # an input may be any tensor behind it
         self.consumed: set[Node] = set()
@@ -130,22 +132,23 @@ class Reverse:
     def _take(self, value: Value, keep: bool = False) -> Value:
         accumulator = self._accumulator(value)
         assert accumulator is not None
-        return self.builder.emit(ins.ACCUMULATOR_TAKE, [accumulator], value.type, keep=keep)
+        return self._take_from(accumulator, value.type, keep)
+
+    def _take_from(self, accumulator: Value, kind: Type, keep: bool) -> Value:
+        return self.builder.append(
+            ins.ACCUMULATOR_TAKE, [accumulator], [Value(kind)], {"keep": keep}, recorded=self.create_graph
+        ).result
 
     def _put(self, accumulator: Value, total: Value) -> list[Value]:
-        return self.builder.append(ins.ACCUMULATOR_PUT, [accumulator, self.number, total], []).results
+        operands = [accumulator, self.number, total]
+        return self.builder.append(ins.ACCUMULATOR_PUT, operands, [], recorded=self.create_graph).results
 
     def _add(self, total: Value, part: Value) -> Value:
         return value_in(arithmetic.add(wrap(total), wrap(part)))
 
     def _add_to_accumulator(self, accumulator: Value, part: Value) -> list[Value]:
         def onto_earlier() -> list[Value]:
-            return self._put(
-                accumulator,
-                self._add(
-                    self.builder.emit(ins.ACCUMULATOR_TAKE, [accumulator], part.type, keep=False), part
-                ),
-            )
+            return self._put(accumulator, self._add(self._take_from(accumulator, part.type, False), part))
 
         return self.builder.branch(self._has(accumulator), onto_earlier, lambda: self._put(accumulator, part))
 

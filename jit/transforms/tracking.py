@@ -3,13 +3,18 @@
 On the tape a running sum belongs to a tensor, not to a name, and two names for one tensor share it. Float
 addition does not regroup, so a graph must do the same: each tensor that passes through a branch, a loop or a
 list travels with an accumulator for its sum, and the names that turn out to be one tensor hold one accumulator.
+
+A backward pass through control flow is itself control flow, with lists of residuals and with sums in accumulators. To
+differentiate it, `track` goes over the graph again and takes all that as ordinary code. Each sum then has an
+accumulator of its own, which lies in a companion of the accumulator that holds the sum.
 """
 
 from __future__ import annotations
 
 import functools
+import itertools
 import operator
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any
 
 from oarlock.runtime.ir import instructions as ins
@@ -30,6 +35,7 @@ from .gradient_flow import (
     is_control,
     is_differentiable,
     new_leaves,
+    passes_sum_on,
 )
 from .reverse import NeedsHostControl, Reverse, Tape
 
@@ -47,6 +53,7 @@ class TrackingBuilder(Builder):
     def __init__(self, tape: Tape) -> None:
         super().__init__()
         self.tape = tape
+        self.is_paused = False  # what is appended now is left to the next round
 
     def append(
         self,
@@ -58,6 +65,8 @@ class TrackingBuilder(Builder):
         recorded: bool = False,
         effects: Effect = Effect.NONE,
     ) -> Node:
+        if self.is_paused:
+            return super().append(op, inputs, results, attrs, regions, recorded, effects)
         inputs, results = list(inputs), list(results)
         tests = {result: self._test(op, inputs, result, recorded) for result in results}
         tracked = {result: test for result, test in tests.items() if test is not False}
@@ -77,11 +86,39 @@ class TrackingBuilder(Builder):
         return False
 
 
-class Tracker(Cloner):
-    """`given` maps each parameter that needs a gradient to the first parameter that is the same tensor."""
+def track(graph: Region, given: Mapping[Value, Value]) -> tuple[Region, Tape]:
+    """A copy of `graph` without `grad` nodes, and what the tape knows of it. It takes a round for each order of
+    derivative that passes through control flow.
+    """
+    freed: set[Node] = set()
+    for rounds_done in itertools.count():
+        tracker = Tracker(graph, given, freed, rounds_done)
+        if not tracker.needs_another_round:
+            break
+        given = {tracker.value_map[value]: tracker.value_map[first] for value, first in given.items()}
+        graph, freed = tracker.result, tracker.tape.freed
+    return tracker.result, tracker.tape
 
-    def __init__(self, old: Region, given: Mapping[Value, Value]) -> None:
-        self.tape = Tape()
+
+class Tracker(Cloner):
+    """One round of `track`. `given` maps each parameter that needs a gradient to the first that is the same tensor.
+
+    `freed` are the nodes whose kept values an earlier round's backward pass has used up. Without `rounds_done`, there
+    will be no further round.
+    """
+
+    builder: TrackingBuilder
+
+    def __init__(
+        self,
+        old: Region,
+        given: Mapping[Value, Value],
+        freed: Collection[Node] = (),
+        rounds_done: int | None = None,
+    ) -> None:
+        self.tape, self._freed, self._rounds_done = Tape(), freed, rounds_done
+        self._untracked: set[Value] = set()  # gradients whose past only the next round will know
+        self._is_deferring = False
         super().__init__(TrackingBuilder(self.tape))
         flow = Flow(old.nodes)
         leaves = new_leaves(old)
@@ -102,6 +139,10 @@ class Tracker(Cloner):
             self.nodes(old.nodes)
             self.result.results = self.values(old.results)
 
+    @property
+    def needs_another_round(self) -> bool:
+        return bool(self._untracked)
+
     def _give_accumulators(self, old: Sequence[Value]) -> None:
         for value in old:
             new = self.value_map[value]
@@ -115,7 +156,7 @@ class Tracker(Cloner):
             assert type(old.type) is not ListType or _made_by(old, ins.UNDEFINED), (
                 "such a list has accumulators"
             )
-            return self.builder.emit(ins.UNDEFINED, [], _accumulator_type(old))
+            return self.builder.emit(ins.UNDEFINED, [], _accumulator_type(old.type))
         return accumulator
 
     def _receive(self, old: Value, accumulator: Value) -> None:
@@ -139,10 +180,14 @@ class Tracker(Cloner):
                 self._control(node)
         elif op is ins.LOOP:
             self._control(node)
+        elif passes_sum_on(node):
+            self._sum(node)
         elif is_control(node):
             self._list(node)
         else:
             super().node(node)
+            if node in self._freed:
+                tape.freed.add(self.value_map[node.result].producer)
             if op is ins.LEAF:
                 tape.tracked[self.value_map[node.result]] = True
             elif op is ins.OVERWRITE and (old := self.value_map[node.inputs[0]]) in tape.tracked:
@@ -167,7 +212,7 @@ class Tracker(Cloner):
             with self.builder.inside(Region(self.fresh(old.params))) as new:
                 if is_loop:
                     for at in carried:
-                        new.params.append(Value(_accumulator_type(old.params[at])))
+                        new.params.append(Value(_accumulator_type(old.params[at].type)))
                         self._receive(old.params[at], new.params[-1])
                 self.nodes(old.nodes)
                 new.results = self.values(old.results)
@@ -175,7 +220,7 @@ class Tracker(Cloner):
             regions.append(new)
         results, accumulators = (
             self.fresh(node.results),
-            [Value(_accumulator_type(node.results[at])) for at in carried],
+            [Value(_accumulator_type(node.results[at].type)) for at in carried],
         )
         self.builder.append(node.op, inputs, results + accumulators, node.attrs, regions)
         for at, accumulator in zip(carried, accumulators):
@@ -190,7 +235,7 @@ class Tracker(Cloner):
                 self._accumulator(v) if is_differentiable(v) else mapped
                 for v, mapped in zip(node.inputs, new.inputs)
             ]
-            accumulator = self.builder.emit(node.op, accumulators, _accumulator_type(node.result))
+            accumulator = self.builder.emit(node.op, accumulators, _accumulator_type(node.result.type))
             if self._carries_accumulator(node.result):
                 self._receive(node.result, accumulator)
         elif node.result in self.possible:
@@ -198,6 +243,17 @@ class Tracker(Cloner):
             self.tape.tracked[new.result] = node.result in self.certain or self._any_accumulator(
                 listed, count
             )
+
+    def _sum(self, node: Node) -> None:
+        """Copies a put or a take, and does the same with the sum's own accumulator."""
+        companion = self.copy(node).inputs[0]
+        for _ in range(self._rounds_done or 0):  # each round has a companion further down the chain
+            companion = self.builder.emit(ins.ACCUMULATOR_COMPANION, [companion], ACCUMULATOR)
+        if node.op is ins.ACCUMULATOR_PUT:
+            _, number, total = node.inputs
+            self.builder.append(node.op, [companion, *self.values([number]), self._accumulator(total)], [])
+        elif node.result in self.possible:
+            self._receive(node.result, self.builder.emit(node.op, [companion], ACCUMULATOR, **node.attrs))
 
     def _any_accumulator(self, accumulators: Value, count: Int) -> Sym:
         def turn(_: Int, accumulator: Value, found: Value) -> list[Value]:
@@ -215,6 +271,8 @@ class Tracker(Cloner):
     def _grad(self, node: Node) -> None:
         outputs, cotangents, inputs, blocked = map(self.values, grad_operands(node))
         create_graph = node.attrs["create_graph"]
+        if self._is_deferring or self._depends_on_untracked([*outputs, *cotangents]):
+            return self._defer(node)
         reverse = Reverse(
             self.builder,
             self.tape,
@@ -224,8 +282,11 @@ class Tracker(Cloner):
             blocked,
             create_graph,
             strict=False,
+            will_track=self._rounds_done is not None,
         )
+        is_for_next_round = self.builder.is_paused = create_graph and reverse.dynamic
         totals = reverse.run(list(zip(outputs, cotangents)))
+        self.builder.is_paused = False
         if reverse.meets_freed:  # whether a run does depends on its path, and the tape raises if so
             raise NeedsHostControl
         if not node.attrs["retain"]:
@@ -236,12 +297,28 @@ class Tracker(Cloner):
                 (total,) = zeros()
             elif reverse.dynamic and present is not True:
                 (total,) = self.builder.branch(present, [total].copy, zeros)
-            elif create_graph:
+            elif (
+                not create_graph
+            ):  # it may be a seed, or another input's too. A copy is free unless both are used.
+                total = self.builder.apply(copy, [total], {})
+            if create_graph and present is not False:
                 total = self.builder.append(ins.LEAF, [total], [Value(total.type)], recorded=True).result
                 self.tape.tracked[total] = True
-            else:  # a total may be a seed, or another input's too. This costs nothing unless both are handed out.
-                total = self.builder.apply(copy, [total], {})
+                if is_for_next_round:
+                    self._untracked.add(total)
             self.value_map[result], self.value_map[flag] = total, present
+
+    def _depends_on_untracked(self, values: Sequence[Value]) -> bool:
+        if not self._untracked:
+            return False
+        return not self._untracked.isdisjoint(closure(values, Flow(self.builder.region.nodes).parents))
+
+    def _defer(self, node: Node) -> None:
+        """Leaves a `grad` node to the next round, and so all later ones, since a pass may free what they need."""
+        self._is_deferring = True
+        gradients = self.copy(node).results[: len(node.results) // 2]
+        if node.attrs["create_graph"]:
+            self.tape.tracked.update(dict.fromkeys(gradients, True))
 
 
 def _always_tracked(graph: Region, flow: Flow, possible: set[Value], roots: set[Value]) -> set[Value]:
@@ -266,5 +343,5 @@ def _is_passed(flow: Flow, value: Value) -> bool:
     return value in flow.loop_of or (value.producer is not None and is_control(value.producer))
 
 
-def _accumulator_type(value: Value) -> Type:
-    return ListType(ACCUMULATOR) if type(value.type) is ListType else ACCUMULATOR
+def _accumulator_type(kind: Type) -> Type:
+    return ListType(_accumulator_type(kind.item)) if type(kind) is ListType else ACCUMULATOR

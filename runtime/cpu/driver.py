@@ -357,6 +357,15 @@ class Driver(Arithmetic):
             made.values = [self._new_box(self.index(0))]
         return made.values[0]
 
+    def _companion(self, step: InstructionStep, accumulator: Buffer) -> Lanes:
+        """The accumulator owns it as a list owns its rest, and makes it when it is first asked for."""
+        with self.when(self._read(accumulator).differs(0), [self.index(0)]) as found:
+            link = self._field(accumulator, _REST)
+            with self.when(link.load().equals(0)):
+                link.store(self._new_box(self.index(0)))
+            found.values = [self._retain(link.load())]
+        return found.values[0]
+
     def _accumulator_has(self, step: InstructionStep, accumulator: Buffer, number: Value) -> Lanes:
         with self.when(self._read(accumulator).differs(0), [self.constant(False, bool_)]) as found:
             filled = self._field(accumulator, OWNED_BOX).load().differs(0)
@@ -396,6 +405,7 @@ _INSTRUCTIONS: dict[Primitive, Callable[..., Lanes | list[Lanes] | None]] = {
     ins.LIST_STACK: Driver._stack,
     ins.ACCUMULATOR_NEW: Driver._new_accumulator,
     ins.ACCUMULATOR_ADDRESS: lambda d, step, accumulator: d._read(accumulator),
+    ins.ACCUMULATOR_COMPANION: Driver._companion,
     ins.ACCUMULATOR_HAS: Driver._accumulator_has,
     ins.ACCUMULATOR_TAKE: Driver._accumulator_take,
     ins.ACCUMULATOR_PUT: Driver._accumulator_put,

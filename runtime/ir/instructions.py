@@ -110,3 +110,7 @@ ACCUMULATOR_TAKE = Instruction(
 )
 # (accumulator, pass, sum)
 ACCUMULATOR_PUT = Instruction("cell_put", rules.accumulator_put, effects=Effect.WRITES_STATE)
+# If those two are `recorded`, the sum is on the tape, and has an accumulator of its own. That is put into a companion
+# of the accumulator that holds the sum, and taken from there: see `transforms/tracking.py`.
+# (accumulator) -> its companion, which is the same one each time; null for null
+ACCUMULATOR_COMPANION = Instruction("cell_companion", rules.accumulator_companion)

@@ -94,7 +94,7 @@ ACCUMULATOR = HandleType("cell")
 
 def element_type(kind: Type) -> Type:
     """The type of a list's items. Any other type stays as it is."""
-    return kind.item if type(kind) is ListType else kind
+    return element_type(kind.item) if type(kind) is ListType else kind
 
 
 def compatible(a: Type, b: Type) -> bool:

@@ -224,11 +224,22 @@ def accumulator_has(node: Node) -> None:
 
 
 def accumulator_take(node: Node) -> None:
-    _signature(node, [ACCUMULATOR], [_type_at("result", node.results, 0, TensorType)])
+    _signature(node, [ACCUMULATOR], [_content("result", node.results, 0)])
 
 
 def accumulator_put(node: Node) -> None:
-    _signature(node, [ACCUMULATOR, INT, _operand(node, 2, TensorType)], [])
+    _signature(node, [ACCUMULATOR, INT, _content("operand", node.inputs, 2)], [])
+
+
+def accumulator_companion(node: Node) -> None:
+    _signature(node, [ACCUMULATOR], [ACCUMULATOR])
+
+
+def _content(role: str, values: Sequence[Value], at: int) -> Type:
+    """An accumulator holds a tensor, and a companion holds an accumulator."""
+    if at < len(values) and values[at].type is ACCUMULATOR:
+        return ACCUMULATOR
+    return _type_at(role, values, at, TensorType)
 
 
 def unconnected(node: Node) -> None:

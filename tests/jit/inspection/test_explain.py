@@ -295,20 +295,14 @@ def test_host_level_nodes_have_their_reasons(function, reason):
     assert reason in section(jit.explain(function, ones(grad=True)), "Host level")
 
 
-def test_a_second_order_through_a_loop_shows_at_host_level():
-    @jit.to_static
-    def grow(x):
-        while x.sum() < 20:
-            x = x * x + 1
-        return x
+def test_a_gradient_that_may_meet_freed_values_shows_at_host_level():
+    def twice(x):
+        y = x.exp() if x.sum() > 0 else x + 1
+        return [paddle.grad(y.sum(), x) for _ in range(2)]
 
-    x = ones(grad=True)
-    assert "Host level" not in str(jit.explain(grow, x))
-    paddle.grad(grow(x), x, create_graph=True)
-    expected = (
-        f"{at(grow.dygraph_function, 'while')}  while x.sum() < 20:\n  loop: a gradient through this code"
-    )
-    assert expected in section(jit.explain(grow, x), "Host level")
+    expected = f"{at(twice, 'x.exp()')}  y = x.exp() if x.sum() > 0 else x + 1\n"
+    found = section(jit.explain(twice, -ones(grad=True)), "Host level")
+    assert expected in found and "cond: a gradient through this code" in found
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="the emulated GPU and its packages are for Linux")
