@@ -18,6 +18,8 @@ _CUSOLVER = {
     *(
         factorizations.cholesky,
         factorizations.eigh,
+        factorizations.eigvalsh,
+        factorizations.svdvals,
         factorizations.qr,
         factorizations.svd,
         factorizations.pinv,

@@ -126,6 +126,16 @@ def _per_column(listener: OperandT, columns: Size) -> OperandT:
     return embed(row, shape=(*row._dims[:-1], columns), window=tuple(whole(row._dims)))
 
 
+def heeding_ties(values: OperandT, with_zero: bool | Sym = False) -> OperandT:
+    """A copy of the result of `eigvalsh` or `svdvals`, whose higher derivatives are right or NaN at ties."""
+    return _listened(values, with_zero)[0]
+
+
+def is_zero_a_tie(dtype: DType, rows: Size, columns: Size) -> bool | Sym:
+    """The vectors of a single singular value of 0 are fixed up to their sign only if the matrix is real and square."""
+    return dtype.is_complex or rows != columns
+
+
 def heeding_eigh_ties(values: OperandT, vectors: OperandT) -> tuple[OperandT, OperandT]:
     """Copies of the results of `eigh`, whose gradients are right or NaN at ties."""
     values, listener = _listened(values, False)
@@ -134,8 +144,7 @@ def heeding_eigh_ties(values: OperandT, vectors: OperandT) -> tuple[OperandT, Op
 
 def heeding_svd_ties(u: OperandT, s: OperandT, vh: OperandT) -> tuple[OperandT, OperandT, OperandT]:
     """The same for `svd`."""
-    # The vectors of a single 0 are fixed up to their sign only if the matrix is real and square.
-    s, listener = _listened(s, u.dtype.is_complex or u._dims[-2] != vh._dims[-1])
+    s, listener = _listened(s, is_zero_a_tie(u.dtype, u._dims[-2], vh._dims[-1]))
     across, down = _per_column(listener, u._dims[-1]), swap_last(_per_column(listener, vh._dims[-2]))
     return ties.tell(u, across), s, ties.tell(vh, down)
 
@@ -158,13 +167,38 @@ def _eigh(xp: ModuleType, x: Array) -> tuple[Array, ...]:
     return _dense(xp, values, ties.in_general_position(xp, vectors, values))
 
 
+_NO_EIGH = "the iteration did not converge"
 eigh = MultiOp(
     "eigh",
     results=2,
     infer=_eigh_types,
-    kernel=lapack("eigh", "the iteration did not converge", _eigh),
+    kernel=lapack("eigh", _NO_EIGH, _eigh),
     vjp=_eigh_vjp,
     samples=[Sample(regular(2, 3, 3), differentiable=False)],
+)
+
+
+def _eigvalsh(xp: ModuleType, x: Array) -> Array:
+    """NaN for a matrix that is not finite, for which LAPACK may give any numbers."""
+    index = xp.arange(x.shape[-1])
+    is_finite = (xp.isfinite(x) | (index[:, None] < index)).all((-2, -1))[..., None]
+    values = xp.linalg.eigvalsh(xp.where(is_finite[..., None], x, x.dtype.type(0)))
+    return xp.where(is_finite, values, values.dtype.type("nan"))
+
+
+def _eigvalsh_vjp(grad: Operand, x: Operand) -> Operand:
+    _, vectors = heeding_eigh_ties(*eigh.all(x))
+    return hermitian_part(matmul(vectors * as_row(_as_dtype(grad, x.dtype)), adjoint(vectors)))
+
+
+eigvalsh = Op(
+    "eigvalsh",  # only its gradient needs the vectors
+    infer=lambda x: _eigh_types(x)[0],
+    kernel=lapack("eigh", _NO_EIGH, _eigvalsh),
+    exact=False,
+    fault=lambda x: failure("eigh", _NO_EIGH, x),
+    vjp=_eigvalsh_vjp,
+    samples=[Sample(mixed(*shape), differentiable=False) for shape in ((2, 3, 3), (9, 9), (0, 0))],
 )
 
 
@@ -248,6 +282,22 @@ svd = MultiOp(
     vjp=_svd_vjp,
     # Singular vectors have an arbitrary phase, so only functions that do not depend on it have a derivative.
     samples=[Sample(mixed(2, 3, 2), complete=complete, differentiable=False) for complete in (False, True)],
+)
+
+
+def _svdvals_vjp(grad: Operand, x: Operand) -> Operand:
+    u, _, vh = heeding_svd_ties(*svd.all(x, complete=False))
+    return matmul(u * as_row(_as_dtype(grad, x.dtype)), vh)
+
+
+svdvals = Op(
+    "svdvals",
+    infer=lambda x: _svd_types(x, complete=False)[1],
+    kernel=lapack("svd", _NO_SVD, lambda xp, x: xp.linalg.svd(finite(xp, x), compute_uv=False)),
+    exact=False,
+    fault=lambda x: failure("svd", _NO_SVD, x),
+    vjp=_svdvals_vjp,
+    samples=[Sample(mixed(2, 3, 2)), Sample(mixed(2, 9)), Sample(mixed(0, 2))],
 )
 
 

@@ -220,6 +220,7 @@ cofactors = Op(
     "cofactors",  # the derivative of the determinant
     infer=lambda x: squares("det", x),
     kernel=lapack("det", "the SVD did not converge", _cofactors),
+    exact=False,
     vjp=lambda grad, x: cofactors_along(x, _stacked(grad), order=1),
     holomorphic=True,
     samples=[Sample(regular(2, 3, 3))],

@@ -49,6 +49,7 @@ tell = Op(
     "tell",  # a copy of `x`; `listener` broadcasts against it
     infer=_infer_tell,
     kernel=lambda xp, x, listener: x.copy(),
+    plan=lambda plan, out, x, listener: plan.copy(out, x),
     portable=True,
     vjp=(lambda grad: grad, _tell_vjp),
     samples=[Sample(mixed(2, 3), mixed(1, 3), differentiable=False)],
@@ -145,6 +146,7 @@ listen = Op(
     "listen",  # `values`, three times; `with_zero` says that a value of 0 is tied even if it is the only one
     infer=_infer_listen,
     kernel=lambda xp, values, with_zero: xp.concatenate([values[None]] * 3),
+    plan=lambda plan, out, values, with_zero: plan.copy(out, values),
     portable=True,
     vjp=(_listen_vjp, None),
     samples=[Sample(mixed(2, 3), fixed(True), differentiable=False)],

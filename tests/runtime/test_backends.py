@@ -8,7 +8,9 @@ from oarlock.runtime.cuda import backend as cuda
 from oarlock.runtime.dtypes import as_dtype
 from oarlock.runtime.ir.types import TensorType
 
-CUSOLVER_OPS = "cholesky det inverse slogdet solve solve_transposed triangular_solve".split()
+LINEAR_ALGEBRA = (
+    "cholesky cofactors det eigvalsh inverse slogdet solve solve_transposed svdvals triangular_solve"
+)
 every_op = pytest.mark.parametrize("op", OPS, ids=lambda op: op.name)
 
 
@@ -33,7 +35,7 @@ def test_what_has_machine_code_on_the_cpu_has_generated_code_on_the_gpu(op):
     routes = {cuda.route(op, types) for types in real_signatures(op)}
     if op.name in ("argsort", "argsort_part"):  # CuPy's radix sort stays on the GPU
         assert routes == {cuda.Route.CUPY}
-    elif op.name in CUSOLVER_OPS:  # the samples are too small for it
+    elif op.name in LINEAR_ALGEBRA.split():  # the samples are too small for cuSOLVER
         assert routes <= {cuda.Route.GENERATED, cuda.Route.HOST} and op.kernel is not None
     elif cpu.can_be_native(op) and routes:  # an op of complex numbers alone has none
         assert routes == {cuda.Route.GENERATED}

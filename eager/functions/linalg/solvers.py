@@ -130,20 +130,23 @@ def cholesky(x: Tensor, upper: bool = False, name: str | None = None) -> Tensor:
     return apply(factorizations.cholesky, tensor(x, "cholesky"))
 
 
+def _as_lower(x: Tensor, UPLO: str) -> Tensor:
+    if UPLO not in ("L", "U"):
+        raise ValueError(f"eigh: UPLO must be 'L' or 'U', not {UPLO!r}")
+    return _square(x, "eigh") if UPLO == "L" else _adjoint(_square(x, "eigh"))
+
+
 def eigh(x: Tensor, UPLO: str = "L", name: str | None = None) -> tuple[Tensor, Tensor]:
     """The ascending eigenvalues of a Hermitian matrix, and its eigenvectors as columns.
 
     `UPLO` says whether the lower or the upper triangle is read.
     """
-    if UPLO not in ("L", "U"):
-        raise ValueError(f"eigh: UPLO must be 'L' or 'U', not {UPLO!r}")
-    lower = _square(x, "eigh") if UPLO == "L" else _adjoint(_square(x, "eigh"))
-    return factorizations.heeding_eigh_ties(*factorizations.eigh.all(lower))
+    return factorizations.heeding_eigh_ties(*factorizations.eigh.all(_as_lower(x, UPLO)))
 
 
 def eigvalsh(x: Tensor, UPLO: str = "L", name: str | None = None) -> Tensor:
     """The ascending eigenvalues of a Hermitian matrix."""
-    return eigh(x, UPLO)[0]
+    return factorizations.heeding_ties(apply(factorizations.eigvalsh, _as_lower(x, UPLO)))
 
 
 def qr(x: Tensor, mode: str = "reduced", name: str | None = None) -> Any:
@@ -168,4 +171,5 @@ def svd(x: Tensor, full_matrices: bool = False, name: str | None = None) -> tupl
 
 def svdvals(x: Tensor, name: str | None = None) -> Tensor:
     """The singular values, in descending order."""
-    return svd(x)[1]
+    values = apply(factorizations.svdvals, tensor(x, "svd"))
+    return factorizations.heeding_ties(values, factorizations.is_zero_a_tie(x.dtype, *x._dims[-2:]))

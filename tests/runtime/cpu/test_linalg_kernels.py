@@ -184,3 +184,73 @@ def test_a_loop_that_does_not_run_raises_nothing_for_a_singular_matrix():
     captured, x = oarlock.jit.to_static(iterate, full_graph=True), oarlock.ones([12, 1])
     assert captured(oarlock.zeros([12, 12]), x, oarlock.to_tensor(0)).tolist() == x.tolist()
     assert captured(2 * oarlock.eye(12), x, oarlock.to_tensor(3)).tolist() == (x / 8).tolist()
+
+
+def awkward_matrices(rows, columns, dtype):
+    """Random ones, of low rank, with few distinct entries, graded, and at both ends of the dtype's range."""
+    rng, limits = np.random.default_rng(0), np.finfo(dtype)
+    x = rng.normal(size=(200, rows, columns))
+    graded = (
+        x * 10.0 ** rng.integers(-12, 1, (200, rows, 1)) * 10.0 ** rng.integers(-12, 1, (200, 1, columns))
+    )
+    parts = [
+        x,
+        x[..., :1] * x[:, :1],
+        np.round(x / 2),
+        np.sign(x),
+        graded,
+        x * (limits.max / 64),
+        x * limits.tiny * 64,
+    ]
+    return np.concatenate(parts).astype(dtype)
+
+
+@both_dtypes
+@pytest.mark.parametrize("shape", [(1, 1), (2, 2), (3, 3), (8, 8), (5, 2), (3, 4), (1, 3)], ids=str)
+def test_eigenvalues_and_singular_values(shape, dtype):
+    x = awkward_matrices(*shape, dtype)
+    pairs = [(linalg.svdvals, np.linalg.svdvals), (linalg.eigvalsh, np.linalg.eigvalsh)]
+    for function, reference in pairs[: 2 if shape[0] == shape[1] else 1]:
+        found, expected = function(oarlock.to_tensor(x)).numpy(), reference(x.astype(float))
+        assert (
+            abs(found - expected) <= 32 * np.finfo(dtype).eps * abs(expected).max(-1, keepdims=True)
+        ).all()
+        assert_same_bits(function(oarlock.to_tensor(x[::-3])), found[::-3], "among other neighbours")
+        assert_same_bits(function(oarlock.to_tensor(x[401])), found[401], "alone")
+
+
+@pytest.mark.parametrize("size", [2, 9])
+@pytest.mark.parametrize("bad", [np.nan, np.inf])
+def test_the_spectrum_of_a_matrix_that_is_not_finite(bad, size):
+    x = np.tile(np.eye(size), (3, 1, 1))
+    x[0, 0, 0] = x[1, 0, 1] = bad  # the second is in the triangle that is not read
+    assert_same_bits(linalg.eigvalsh(oarlock.to_tensor(x)), np.array([[np.nan], [1], [1]]).repeat(size, 1))
+    with pytest.raises(ValueError, match="svd: .* holds NaN or an infinity"):
+        linalg.svdvals(oarlock.to_tensor(x))
+
+
+def test_values_alone_compute_no_vectors(monkeypatch):
+    asked, svd = [], np.linalg.svd
+    monkeypatch.setattr(
+        np.linalg, "svd", lambda x, compute_uv: asked.append(compute_uv) or svd(x, False, compute_uv)
+    )
+    monkeypatch.delattr(np.linalg, "eigh")
+    assert linalg.eigvalsh(oarlock.eye(9)).tolist() == linalg.svdvals(oarlock.eye(9)).tolist() == [1] * 9
+    assert asked == [False]
+
+
+@pytest.mark.parametrize("size", [1, 2, 5, 6])
+def test_cofactors(size):
+    a = operands((11,), size, 1, "float64")[0]
+    expected = np.linalg.det(a)[:, None, None] * np.linalg.inv(a).mT
+    np.testing.assert_allclose(solvers.cofactors(oarlock.to_tensor(a)).numpy(), expected, atol=1e-13)
+
+
+def test_open_sizes_change_no_bit_where_numpy_takes_the_large_matrices():
+    def results(x):
+        return [linalg.eigvalsh(x), linalg.svdvals(x), solvers.cofactors(x)]
+
+    captured = oarlock.jit.to_static(results, [InputSpec([None] * 3, "float64")], full_graph=True)
+    for size in (3, 9):
+        x = oarlock.to_tensor(operands((4,), size, 1, "float64")[0])
+        assert_same_bits(captured(x), results(x))

@@ -19,6 +19,10 @@ def merit(k: CpuKernel, candidate: Lanes) -> Lanes:
     return k.intrinsic("fabs", candidate).bits_as(int64 if candidate.dtype is float64 else int32)
 
 
+def exchanged(k: CpuKernel, test: Lanes, a: Lanes, b: Lanes) -> tuple[Lanes, Lanes]:
+    return k.select(test, b, a), k.select(test, a, b)
+
+
 def divisor(k: CpuKernel, pivot: Lanes) -> Lanes:
     """Below a pivot of zero there are only zeros, which stay."""
     return k.select(pivot.equals(0), 1, pivot)

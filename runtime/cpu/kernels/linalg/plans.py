@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from dataclasses import replace
 
 from ....ir.symbolic import Size, known, same
+from ....ir.types import TensorType
 from ....plan.plan import Plan
 from ....plan.views import View, chunks, coalesce, dense_strides
-from . import PANEL, blocked, unrolled
+from . import PANEL, blocked, groups, jacobi, unrolled
 
 _CACHE_LINE = 64
 
@@ -55,8 +57,8 @@ def _lu(plan: Plan, a: View) -> View:
 def solve(plan: Plan, out: View, a: View, b: View | None = None, *, transposed: bool = False) -> None:
     """Without `b`, the inverse."""
     given, sides = [] if b is None else [b], out.shape[-1]
-    if unrolled.fits(a):
-        return unrolled.launch(plan, unrolled.solve, [a, *given, out], sides, transposed)
+    if groups.fits(a.shape):
+        return groups.launch(plan, unrolled.solve, [a, *given, out], sides, transposed)
     lu, given = _lu(plan, a), [plan.copied(view) if transposed else plan.dense(view) for view in given]
     options, sizes = (a.dtype, transposed, b is not None), [a.shape[-1], lu.strides[-2], sides]
     plan.launch(blocked.solve, options, [lu, *given, out], sizes, _count(a), _work(plan, a, sides))
@@ -64,14 +66,14 @@ def solve(plan: Plan, out: View, a: View, b: View | None = None, *, transposed: 
 
 def triangular_solve(plan: Plan, out: View, a: View, b: View, *, upper: bool, unit: bool) -> None:
     size, sides = b.shape[-2:]
-    if not unrolled.fits(a):
+    if not groups.fits(a.shape):
         plan.copy(out, b)
         if not same(a.strides[-1], 1) and known(size > 512) and known(sides > 128):
             a = _padded_copy(plan, a, size)  # each panel of right sides reads all of it, row by row
     if upper:
         a, b, out = _reversed(a, (-2, -1)), _reversed(b, (-2,)), _reversed(out, (-2,))
-    if unrolled.fits(a):
-        return unrolled.launch(plan, unrolled.solve_lower, [a, b, out], sides, unit)
+    if groups.fits(a.shape):
+        return groups.launch(plan, unrolled.solve_lower, [a, b, out], sides, unit)
     batch, (of_a, of_out) = coalesce(a.shape[:-2], [a.strides[:-2], out.strides[:-2]])
     sizes = [size, sides, *batch, *of_a, *a.strides[-2:], *of_out, *out.strides[-2:]]
     plan.launch(
@@ -81,11 +83,11 @@ def triangular_solve(plan: Plan, out: View, a: View, b: View, *, upper: bool, un
 
 def determinant(plan: Plan, out: View, x: View, *, as_logarithm: bool) -> None:
     size, count = x.shape[-1], _count(x)
-    if unrolled.fits(x):
+    if groups.fits(x.shape):
         columns = replace(
             out, shape=(*x.shape[:-2], 1 + as_logarithm, 1), strides=(*dense_strides(x.shape[:-2]), count, 0)
         )
-        return unrolled.launch(plan, unrolled.determinant, [x, columns], 1, as_logarithm)
+        return groups.launch(plan, unrolled.determinant, [x, columns], 1, as_logarithm)
     lu = _lu(plan, x)
     sizes = [size, lu.strides[-2], count]
     plan.launch(blocked.determinant, (x.dtype, as_logarithm), [lu, out], sizes, count, 16 * count * size)
@@ -93,8 +95,8 @@ def determinant(plan: Plan, out: View, x: View, *, as_logarithm: bool) -> None:
 
 def cholesky(plan: Plan, out: View, x: View) -> None:
     size = x.shape[-1]
-    if unrolled.fits(x):
-        return unrolled.launch(plan, unrolled.cholesky, [x, out], 1)
+    if groups.fits(x.shape):
+        return groups.launch(plan, unrolled.cholesky, [x, out], 1)
     upper = _padded_copy(
         plan, x.swapped_last(), chunks(size, blocked.CHOLESKY_BLOCK) * blocked.CHOLESKY_BLOCK
     )
@@ -102,3 +104,25 @@ def cholesky(plan: Plan, out: View, x: View) -> None:
         blocked.cholesky, (x.dtype,), [upper], [size, upper.strides[-2]], _count(x), _work(plan, x, size)
     )
     plan.copy(out, upper.swapped_last())
+
+
+def is_small(types: Sequence[TensorType], most: int = PANEL) -> bool:
+    """For the ops that leave other matrices to NumPy."""
+    return groups.fits(types[0].shape, most)
+
+
+def cofactors(plan: Plan, out: View, x: View) -> None:
+    groups.launch(plan, unrolled.cofactors, [x, out], 1, passes=16)
+
+
+def _as_columns(x: View) -> View:
+    return replace(x, shape=(*x.shape, 1), strides=(*x.strides, 0))
+
+
+def eigvalsh(plan: Plan, out: View, x: View) -> None:
+    groups.launch(plan, jacobi.eigenvalues, [x, _as_columns(out)], 1, passes=8)
+
+
+def svdvals(plan: Plan, out: View, x: View) -> None:
+    wide = x.swapped_last() if x.shape[-2] > x.shape[-1] else x
+    groups.launch(plan, jacobi.singular_values, [wide, _as_columns(out)], 1, passes=8)

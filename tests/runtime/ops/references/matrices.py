@@ -65,6 +65,26 @@ def _cholesky(x):
     return out
 
 
+def _eigvalsh(x):
+    """By bisection: as many values lie below a shift as the shifted matrix has negative pivots."""
+    lower, size = np.tril(x, -1), x.shape[-1]
+    hermitian = (lower + _adjoint(lower) + x.real * np.eye(size))[..., None, :, :]
+    shifts, step = np.full(x.shape[:-1], 0.1, np.longdouble), np.abs(hermitian).sum() + 1
+    for _ in range(80):
+        rest, below = hermitian - shifts[..., None, None] * np.eye(size), 0
+        for _ in range(size):
+            pivot = np.where(rest[..., :1, :1] == 0, 1e-30, rest[..., :1, :1])
+            below += pivot[..., 0, 0].real < 0
+            rest = rest[..., 1:, 1:] - rest[..., 1:, :1] * rest[..., :1, 1:] / pivot
+        step /= 2
+        shifts += np.where(below > np.arange(size), -step, step)
+    return shifts
+
+
+def _svdvals(x):
+    return np.sqrt(_eigvalsh(x @ _adjoint(x) if x.shape[-2] < x.shape[-1] else _adjoint(x) @ x))[..., ::-1]
+
+
 def _dft(x, axis, frequencies, points, sign):
     turns = np.outer(np.arange(x.shape[axis]), np.arange(frequencies)) % points / np.longdouble(points)
     return np.moveaxis(np.moveaxis(x, axis, -1) @ np.exp(sign * 2j * np.pi * turns), -1, axis)
@@ -88,6 +108,8 @@ REFERENCES = {
     "solve": widely(lambda a, b: _inverse(a) @ b),
     "solve_transposed": widely(lambda a, b: _inverse(a).mT @ b),
     "triangular_solve": widely(_triangular_solve),
+    "eigvalsh": widely(_eigvalsh),
+    "svdvals": widely(_svdvals),
     "pinv": widely(_pinv),
     "cholesky": widely(_cholesky),
     "fft": widely(lambda x, *, axis, inverse: _dft(x, axis, x.shape[axis], x.shape[axis], 2 * inverse - 1)),
