@@ -22,7 +22,7 @@ _LOW_THRESHOLDS = {
     groups: {"LARGE": 4, "_MOST_NODES": 7, "_MOST_LOADS": 4},
     writing: {"_LEAST_RUN": 2},
     row_tiling: {"_TILES_PER_THREAD": 2, "_LEAST_SAVED_BYTES": 0},
-    matmul: {"_MOST_UNIT_ROWS": 16},
+    matmul: {"MOST_UNIT_ROWS": 16},
     memory: {"POOLED_BYTES": 16},
 }
 
