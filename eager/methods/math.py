@@ -187,6 +187,8 @@ class MathMethods:
     equal = math.equal
     equal_all = math.equal_all
     erf = math.erf
+    erfinv = math.erfinv
+    erfinv_ = in_place.erfinv_
     exp = math.exp
     exp_ = in_place.exp_
     expm1 = math.expm1
@@ -209,6 +211,11 @@ class MathMethods:
     heaviside = math.heaviside
     hypot = math.hypot
     hypot_ = math.hypot_
+    i0 = math.i0
+    i0_ = math.i0_
+    i0e = math.i0e
+    i1 = math.i1
+    i1e = math.i1e
     imag = math.imag
     increment = math.increment
     isclose = math.isclose
@@ -272,6 +279,7 @@ class MathMethods:
     negative = math.negative
     not_equal = math.not_equal
     polygamma = math.polygamma
+    polygamma_ = math.polygamma_
     pow = math.pow
     pow_ = math.pow_
     prod = math.prod

@@ -117,3 +117,14 @@ def binary(
 
 def to_bool(_: DType) -> DType:
     return bool_
+
+
+def of_some_order(name: str, most: int) -> Callable[..., TensorType]:
+    """The shape rule of a family of functions of `x`, whose members are numbered by the attribute `order`."""
+
+    def infer(x: TensorType, *, order: int) -> TensorType:
+        if not 0 <= order <= most:
+            raise ValueError(f"{name}: the order must be between 0 and {most}, not {order}")
+        return TensorType(x.shape, common_dtype(name, FLOATS, x))
+
+    return infer

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable, Sequence
-from functools import partial, wraps
+from collections.abc import Callable, Mapping, Sequence
+from functools import cache, partial, wraps
 from typing import Any, Protocol, Self, TypeVar
 
 from ..devices import Array, Place
@@ -14,7 +14,7 @@ from ..ir.primitive import Effect, TensorOp
 from ..ir.symbolic import Number, Shape
 from ..ir.types import TensorType
 from ..plan.complex_formulas import ComplexFormula
-from ..plan.loops import Fused
+from ..plan.loops import CustomStep, Fused, Fusible
 from ..plan.plan import Plan
 from ..plan.registers import Formula
 from ..plan.views import View
@@ -102,6 +102,7 @@ class Op(TensorOp):
     kernel: `(xp, *arrays, **attrs)`, with `xp` NumPy or a module like it. It returns a new array, unless
         the op `shares` the memory of its first operand.
     emit: `(b, *registers)`, the formula for one element, if the op fuses. `cost` is its rough instruction count.
+        Its keyword-only parameters receive those attributes.
     emit_complex: the same where an operand or the result is complex, and so a `Pair` of registers. Without it, complex
         numbers are left to `kernel`.
     plan: `(plan, out, *views, **attrs)`, for an op that does not fuse, its work as loops and copies, which every
@@ -159,6 +160,7 @@ class Op(TensorOp):
         self.name, self.infer, self.samples, self.kernel = name, infer, samples, kernel
         self.emit: Formula | None = emit or emit_complex
         self.emit_complex = emit_complex
+        self._formula_attrs = inspect.getfullargspec(emit).kwonlyargs if emit else []
         self.expand: Composite | None = expand
         self.cost, self.view, self.fault = cost, view, fault
         self.plan = plan or (partial(_plan_elementwise, self) if self.emit else None)
@@ -195,6 +197,11 @@ class Op(TensorOp):
         """`emit`, for an op that is known to fuse."""
         assert self.emit is not None, f"{self.name} has no formula for one element"
         return self.emit
+
+    def in_loop(self, attrs: Mapping[str, object]) -> Fusible:
+        """The step of a fused loop that computes the op with these attributes."""
+        chosen = tuple((name, attrs[name]) for name in self._formula_attrs)
+        return _with_attributes(self, chosen) if chosen else self
 
     def rule(self, index: int) -> BoundRule | None:
         return self._rules[0 if self._variadic else index] if self._rules else None
@@ -283,7 +290,15 @@ class BoundRule:
         )
 
 
-def _plan_elementwise(op: Op, plan: Plan, out: View, *views: View, **_: object) -> None:
+@cache
+def _with_attributes(op: Op, attrs: tuple[tuple[str, object], ...]) -> CustomStep:
+    """One object for equal attributes, so that equal loops share a kernel."""
+    return CustomStep(partial(op.formula, **dict(attrs)), op.cost)
+
+
+def _plan_elementwise(op: Op, plan: Plan, out: View, *views: View, **attrs: object) -> None:
     fused = Fused(out.shape)
-    fused.stores.append((fused.apply(op, [fused.load(view) for view in views], out.dtype), out))
+    fused.stores.append(
+        (fused.apply(op.in_loop(attrs), [fused.load(view) for view in views], out.dtype), out)
+    )
     plan.loop(fused)

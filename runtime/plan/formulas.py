@@ -36,7 +36,12 @@ _FORMATS = {
 
 
 def _polynomial(b: Emitter[R], x: R, table: Mapping[DType, Sequence[float]]) -> R:
-    *rest, leading = table[x.dtype]
+    return horner(b, x, table[x.dtype])
+
+
+def horner(b: Emitter[R], x: R, terms: Sequence[float]) -> R:
+    """The polynomial with these coefficients, from the constant term up."""
+    *rest, leading = terms
     total = x.like(leading)
     for coefficient in reversed(rest):
         total = b.fma(total, x, coefficient)

@@ -31,6 +31,18 @@ class Fusible(Protocol):
     def emit_complex(self) -> ComplexFormula | None: ...
 
 
+@dataclass(eq=False)
+class CustomStep:
+    """A `Fusible` that is not simply an op. Its `formula` serves whatever dtypes it is given."""
+
+    formula: Callable[..., Any]
+    cost: int = 4
+
+    @property
+    def emit_complex(self) -> ComplexFormula:
+        return self.formula
+
+
 class LoopStep(NamedTuple):
     """One register of a loop body. An op's `args` are earlier registers.
 

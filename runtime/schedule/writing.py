@@ -118,7 +118,7 @@ class LoopWriter:
             self.registers[result] = self._register(node.inputs[0], node.inputs[0].tensor_type.shape)
         else:
             args = [self._register(value, result.tensor_type.shape) for value in node.inputs]
-            self.registers[result] = self.fused.apply(op, args, result.tensor_type.dtype)
+            self.registers[result] = self.fused.apply(op.in_loop(node.attrs), args, result.tensor_type.dtype)
 
     def _store(self, value: Value) -> None:
         self.fused.stores.append((self.registers[value], self._memory(value, list(self.order))))

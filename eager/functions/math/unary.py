@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from oarlock.runtime.dtypes import DTypeLike, as_dtype, float32
 from oarlock.runtime.ir.symbolic import known
-from oarlock.runtime.ops import arithmetic, elementary, gamma, movement, piecewise
+from oarlock.runtime.ops import arithmetic, elementary, gamma, movement, piecewise, special
 from oarlock.runtime.ops.op import Op
 
 from ...core.dispatch import apply, scalar
@@ -52,6 +52,7 @@ asinh = _function(elementary.asinh, "The inverse hyperbolic sine.")
 acosh = _function(elementary.acosh, "The inverse hyperbolic cosine.")
 atanh = _function(elementary.atanh, "The inverse hyperbolic tangent.")
 erf = _function(elementary.erf, "The error function.")
+erfinv = _function(special.erfinv, "The inverse of `erf`. It is NaN outside [-1, 1].")
 lgamma = _function(gamma.lgamma, "The logarithm of the absolute value of the gamma function.")
 
 
@@ -172,6 +173,19 @@ def polygamma(x: Tensor, n: int, name: str | None = None) -> Tensor:
     if n < 0:
         raise ValueError(f"polygamma: n must not be negative, but is {n}")
     return apply(gamma.polygamma, inexact("polygamma", x), order=n.__index__())
+
+
+def _bessel(label: str, op: Op, order: int, doc: str) -> Callable[..., Tensor]:
+    def function(x: Tensor, name: str | None = None) -> Tensor:
+        return apply(op, inexact(label, x), order=order)
+
+    return named(function, label, doc)
+
+
+i0 = _bessel("i0", special.bessel_i, 0, "The modified Bessel function of the first kind, of order 0.")
+i1 = _bessel("i1", special.bessel_i, 1, "The modified Bessel function of the first kind, of order 1.")
+i0e = _bessel("i0e", special.bessel_ie, 0, "`i0(x) * exp(-abs(x))`, which does not overflow.")
+i1e = _bessel("i1e", special.bessel_ie, 1, "`i1(x) * exp(-abs(x))`, which does not overflow.")
 
 
 def deg2rad(x: Tensor, name: str | None = None) -> Tensor:

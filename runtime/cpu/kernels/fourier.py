@@ -9,7 +9,7 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -18,10 +18,9 @@ from ...dtypes import complex_dtype
 from ...ir.symbolic import Shape, Size, known
 from ...ops.arithmetic import cast, conjugate, multiply
 from ...ops.movement import whole
-from ...plan.complex_formulas import ComplexFormula, Pair
-from ...plan.loops import Fused, Fusible
+from ...plan.complex_formulas import Pair
+from ...plan.loops import CustomStep, Fused, Fusible
 from ...plan.plan import Plan
-from ...plan.registers import Formula
 from ...plan.views import View
 from . import fourier_tables as tables
 from .fourier_lines import LONGEST, Kind, Lines, transform_lines, untangled
@@ -141,27 +140,15 @@ def _untangle(plan: Plan, out: View, x: View, axis: int, half: int, kind: Kind) 
     _apply(plan, _UNTANGLED[kind], inner(out), inner(x), mirrors, inner(roots))
 
 
-@dataclass(eq=False)
-class _Step:
-    """An elementwise step that is no op."""
-
-    emit_complex: ComplexFormula
-    cost: int = 4
-
-    @property
-    def formula(self) -> Formula:
-        return self.emit_complex
-
-
-def _untangling(kind: Kind) -> _Step:
-    return _Step(lambda k, x, mirror, root: untangled(k, x, mirror, root, kind)[0], 16)
+def _untangling(kind: Kind) -> CustomStep:
+    return CustomStep(lambda k, x, mirror, root: untangled(k, x, mirror, root, kind)[0], 16)
 
 
 _UNTANGLED = {kind: _untangling(kind) for kind in (Kind.FROM_REAL, Kind.TO_REAL)}
-_REAL_PART = _Step(lambda k, z: z.real)
-_FIRST_OF_SPECTRUM = _Step(lambda k, z: z.real + z.imag)
-_LAST_OF_SPECTRUM = _Step(lambda k, z: z.real - z.imag)
-_FIRST_OF_PACKED = _Step(lambda k, first, last: Pair(first.real + last.real, first.real - last.real))
+_REAL_PART = CustomStep(lambda k, z: z.real)
+_FIRST_OF_SPECTRUM = CustomStep(lambda k, z: z.real + z.imag)
+_LAST_OF_SPECTRUM = CustomStep(lambda k, z: z.real - z.imag)
+_FIRST_OF_PACKED = CustomStep(lambda k, first, last: Pair(first.real + last.real, first.real - last.real))
 
 
 def _apply(plan: Plan, step: Fusible, out: View, *operands: View) -> None:

@@ -55,6 +55,7 @@ POINTS = {
     ),
     "elementary_far_out": (each("atan tanh asinh erf sigmoid sinc stanh"), FAR),
     "gamma": (lambda x: [x.lgamma(), x.digamma(), x.polygamma(2)], [1.0, 2.0, -0.5]),
+    "bessel": (each("i0 i1"), [0.0, 1e-9, 8.0, -8.0]),
     "logit": (oarlock.logit, [0.5]),
     "whole_powers": (lambda x: [x**n for n in (0, 1, 2, 3, 4, 5, 6.0)], SPREAD),
     "whole_tensor_powers": (lambda x: x[:, None] ** oarlock.arange(6.0).astype(x.dtype), SPREAD),

@@ -1,8 +1,10 @@
 """References for the ops that work element by element."""
 
 import math
+from functools import partial
 
 import numpy as np
+from scipy import special
 
 from .precision import each, wide, widely
 
@@ -30,6 +32,18 @@ def _polygamma(x, *, order):
     tail = (far**-order / order if order else -np.log(far)) - (order + 1) / 24 * far ** -(order + 2)
     total = np.where(x == -np.inf, np.inf, terms + tail)  # every large negative float is a pole
     return (-1) ** (order + 1) * math.factorial(order) * total
+
+
+def _bessel(x, *, order, scaled):
+    """The power series; and for a huge number, the leading term of the asymptotic one."""
+    x = wide(x)
+    terms = [(x / 2) ** order / math.factorial(order)]
+    for k in range(1, 80):
+        terms.append(terms[-1] * x * x / (4 * k * (k + order)))
+    near, far = sum(terms), np.sign(x) ** order / np.sqrt(2 * math.pi * np.abs(x))
+    if scaled:
+        return np.where(np.abs(x) > 1e20, far, near * np.exp(-np.abs(x)))
+    return np.where(np.abs(x) > 1e20, np.copysign(np.inf, far), near)
 
 
 def _split_mix(_, key, counter):
@@ -80,6 +94,9 @@ REFERENCES = {
     "erf": each(lambda _, x: math.erf(x)),
     "lgamma": each(_lgamma),
     "polygamma": _polygamma,
+    "erfinv": each(lambda _, x: special.erfinv(x)),
+    "bessel_i": partial(_bessel, scaled=False),
+    "bessel_ie": partial(_bessel, scaled=True),
     "power": _power,
     "cast": _cast,
     "conjugate": widely(lambda x: 2 * x.real - x),
