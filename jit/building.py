@@ -9,6 +9,7 @@ import threading
 from collections.abc import Iterator
 
 from oarlock.eager.core.mode import state
+from oarlock.eager.core.precision import Policy
 from oarlock.runtime import signals
 from oarlock.runtime.cpu import compiler
 from oarlock.runtime.ir import symbolic
@@ -37,11 +38,12 @@ def recursion_limit(frames: int) -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def _outside_the_graph(grad_enabled: bool) -> Iterator[None]:
+def _outside_the_graph(grad_enabled: bool, policy: Policy | None) -> Iterator[None]:
     """What a signal handler does with tensors is no part of the graph that it has interrupted."""
     builder, symbolic.active.builder = symbolic.active.builder, None
     try:
         with modes(None, grad_enabled):
+            state.autocast = policy
             yield
     finally:
         symbolic.active.builder = builder
@@ -54,7 +56,7 @@ def compile_lock() -> Iterator[None]:
     if is_building():
         yield
         return
-    for_handlers = functools.partial(_outside_the_graph, state.grad_enabled)
+    for_handlers = functools.partial(_outside_the_graph, state.grad_enabled, state.autocast)
     with signals.passing_through(for_handlers), compiler.compile_lock(), recursion_limit(_FRAMES):
         try:
             _builder = threading.get_ident()

@@ -9,7 +9,7 @@ import math
 from typing import Any
 
 from oarlock.eager import Tensor
-from oarlock.eager.autograd.switches import no_grad
+from oarlock.eager.autograd.switches import no_autocast, no_grad
 from oarlock.eager.core.tape import Finisher
 from oarlock.eager.functions.creation import to_tensor
 from oarlock.runtime.ops import collectives, movement
@@ -64,7 +64,10 @@ class Averaging(Finisher):
             return
         trained = [(name, parameter) for name, parameter in self.parameters if not parameter.stop_gradient]
         buckets = in_buckets(trained, *self.limits)
-        with no_grad():  # three loops, so that a graph has all collectives between two native stretches
+        with (
+            no_grad(),
+            no_autocast(),
+        ):  # three loops, so that a graph has all collectives between two native stretches
             packs = [_packed(bucket) for bucket in buckets]
             means = [collectives.all_sum(pack, average=True) for pack in packs]
             for bucket, mean in zip(buckets, means):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import inspect
 import itertools
 import math
@@ -12,6 +13,7 @@ import numpy as np
 
 import oarlock
 from oarlock import amp
+from oarlock.amp.casting import is_on_gpu
 from oarlock.callbacks import Callback, EarlyStopping, LRScheduler, ModelCheckpoint, ProgBarLogger
 from oarlock.distributed import DataParallel, broadcast_object_list, get_world_size
 from oarlock.eager import Tensor
@@ -120,13 +122,23 @@ class Model:
             raise TypeError(f"prepare: loss must be a Layer or a function, not a {type(loss).__name__}")
         for metric in _as_list(metrics):
             expect(isinstance(metric, Metric), f"prepare: a {type(metric).__name__} is not a Metric")
-        if amp_configs:
-            amp.auto_cast(
-                level=amp_configs if isinstance(amp_configs, str) else amp_configs.get("level", "O1")
-            )
+        self._prepare_amp(
+            optimizer, {"level": amp_configs} if isinstance(amp_configs, str) else dict(amp_configs or {})
+        )
         if optimizer is not None and get_world_size() > 1 and not isinstance(self.network, DataParallel):
             DataParallel(self.network)  # the averaging stays with the parameters
         self._optimizer, self._loss, self._metrics = optimizer, loss, _as_list(metrics)
+
+    def _prepare_amp(self, optimizer: Any, configs: dict[str, Any]) -> None:
+        """As in Paddle, it is in float16, and so only for a GPU. What is not for `auto_cast` is for the scaler."""
+        level = configs.pop("level", "O1" if configs else "O0")
+        lists = configs.pop("custom_white_list", None), configs.pop("custom_black_list", None)
+        if unknown := sorted(set(configs) - set(inspect.signature(amp.GradScaler).parameters)):
+            raise ValueError(f"prepare: amp_configs cannot hold {unknown}")
+        self._auto_cast, is_active = amp.auto_cast(True, *lists, level), level != "O0" and is_on_gpu()
+        self._scaler = amp.GradScaler(**configs) if is_active else None
+        if is_active and level == "O2":
+            amp.decorate(self.network, optimizer, level)
 
     def parameters(self, *args: Any, **kwargs: Any) -> list[Any]:
         """The network's parameters."""
@@ -258,15 +270,20 @@ class Model:
         events("predict_end", logs)
         return [np.vstack(output) if stack_outputs else output for output in zip(*batches)]
 
+    def _mixed_precision(self) -> contextlib.AbstractContextManager[None]:
+        return contextlib.nullcontext() if self._scaler is None else self._auto_cast
+
     def _forward(self, inputs: Any) -> list[Any]:
         _check_mode()
         inputs = _tensors(inputs)
         self._input_sizes, self._input_dtypes = [tuple(x.shape) for x in inputs], [x.dtype for x in inputs]
-        return _as_list(self.network(*inputs))
+        with self._mixed_precision():
+            return _as_list(self.network(*inputs))
 
     def _measure(self, inputs: Any, labels: Any) -> tuple[list[Tensor], list[Any]]:
         values = self._forward(inputs) + _tensors(labels)
-        losses = [] if self._loss is None else _as_list(self._loss(*values))
+        with self._mixed_precision():
+            losses = [] if self._loss is None else _as_list(self._loss(*values))
         with oarlock.no_grad():
             computed = [_as_list(metric.compute(*values)) for metric in self._metrics]
         return losses, [
@@ -279,13 +296,18 @@ class Model:
         )
         self.network.train()
         losses, metrics = self._measure(inputs, labels)
-        sum(losses[1:], losses[0]).backward()
+        total = sum(losses[1:], losses[0])
+        (total if self._scaler is None else self._scaler.scale(total)).backward()
         if update:
             self._step()
         return losses, metrics
 
     def _step(self) -> None:
-        self._optimizer.step()
+        if self._scaler is None:
+            self._optimizer.step()
+        else:
+            self._scaler.step(self._optimizer)
+            self._scaler.update()
         self._optimizer.clear_grad()
         self.network.clear_gradients()
 

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from oarlock.eager import Tensor
-from oarlock.eager.autograd.switches import no_grad
+from oarlock.eager.autograd.switches import no_autocast, no_grad
 from oarlock.eager.core.mode import static_tracer
 from oarlock.eager.core.origin import warn_user
 from oarlock.eager.core.views import write
@@ -265,7 +265,7 @@ class Optimizer:
     def _step(self, group: dict[str, Any], slots: list[Slot]) -> None:
         rate, clip = self.get_lr(), group.get("grad_clip", self._grad_clip)
         slots = [slot for slot in slots if not slot.parameter.stop_gradient]
-        with no_grad():
+        with no_grad(), no_autocast():
             if clip is None:
                 for slot in slots:
                     grad = slot.parameter.grad
@@ -277,18 +277,31 @@ class Optimizer:
                     if grad is not None:
                         self._update(slot, grad, rate)
 
-    def _update(self, slot: Slot, grad: Tensor, rate: float) -> None:
-        parameter = value = slot.parameter
-        dtype = parameter.dtype
-        if slot.dtype is not dtype:
+    def _make_ready(self) -> None:
+        """Makes now the state that the next step would make."""
+        for slot in self._slots():
+            if not slot.parameter.stop_gradient and slot.parameter.grad is not None:
+                with no_grad():
+                    self._follow_parameter(slot)
+
+    def _follow_parameter(self, slot: Slot) -> None:
+        """Brings the accumulators and the master weight in line with the parameter's dtype and device."""
+        parameter = slot.parameter
+        if slot.dtype is not parameter.dtype:
             self._prepare(slot)
         if slot.state and slot.state[0].place is not parameter.place:  # the layer has been moved since
             slot.state = [held.to(parameter.place) for held in slot.state]
-        if dtype.is_half:
+        if parameter.dtype.is_half:
             if self._multi_precision and slot.master is None:  # no sooner: weights may be loaded until now
                 slot.master = _lasting(f"{parameter.name}_fp32_master_0", lambda: parameter.astype(float32))
             if slot.master is not None and slot.master.place is not parameter.place:
                 slot.master = slot.master.to(parameter.place)
+
+    def _update(self, slot: Slot, grad: Tensor, rate: float) -> None:
+        parameter = value = slot.parameter
+        dtype = parameter.dtype
+        self._follow_parameter(slot)
+        if dtype.is_half:
             value = parameter.astype(float32) if slot.master is None else slot.master
             grad = grad.astype(float32)
         if hasattr(parameter, "optimize_attr") and parameter.optimize_attr["learning_rate"] != 1:
@@ -373,7 +386,7 @@ class Optimizer:
         grads = {parameter: grad for parameter, grad in params_grads if grad is not None}
         if any([grad.block is not None for grad in grads.values()]):
             return self._apply_optimize(None, None, list(grads.items()))
-        with no_grad():
+        with no_grad(), no_autocast():
             for group, slots in self._chosen(grads, None):
                 for slot, grad in zip(slots, self._clipped(group, slots, grads)):
                     self._update(slot, grad, self.get_lr())

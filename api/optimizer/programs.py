@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 from oarlock.eager import Tensor
-from oarlock.eager.autograd.switches import no_grad
+from oarlock.eager.autograd.switches import no_autocast, no_grad
 from oarlock.jit.static.tracer import building
 
 from ..static.backward import builder_of
@@ -25,7 +25,7 @@ def append_updates(optimizer: Optimizer, startup: Any, pairs: Sequence[tuple[Ten
     if others := [parameter for parameter in grads if parameter not in known]:
         optimizer._param_groups.extend(others)
     startup = startup or default_startup_program()
-    with building(builder, startup._builder) as tracer, builder.training_step(), no_grad():
+    with building(builder, startup._builder) as tracer, builder.training_step(), no_grad(), no_autocast():
         rate = tracer.varying(optimizer.get_lr)
         for group, slots in optimizer._current_groups():
             slots = [slot for slot in slots if slot.parameter in grads]

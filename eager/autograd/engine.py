@@ -75,6 +75,7 @@ def run_backward(
     found: dict[Edge, Tensor] = {}
     arrived: dict[Edge, dict[int, Tensor]] = {}
     enabled, state.grad_enabled = state.grad_enabled, create_graph
+    policy, state.autocast = state.autocast, None  # a hook does the same wherever the pass is started
     try:
         for edge, seed in seeds:
             if current(edge) in needed:
@@ -102,7 +103,7 @@ def run_backward(
             elif type(edge) is Port and edge.node in needed:
                 arrived.setdefault(edge.node, {})[edge.index] = grad
     finally:
-        state.grad_enabled = enabled
+        state.grad_enabled, state.autocast = enabled, policy
     return found
 
 

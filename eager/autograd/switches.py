@@ -1,4 +1,4 @@
-"""Turning the tape on and off, for the calling thread."""
+"""Turning the tape on and off, and mixed precision off, for the calling thread."""
 
 from __future__ import annotations
 
@@ -80,3 +80,13 @@ class set_grad_enabled(_Switch):
     def __call__(self, function: Function) -> Function:
         self.__exit__()
         return super().__call__(function)
+
+
+class no_autocast:
+    """For the library's own arithmetic, such as an optimiser's, which `amp.auto_cast` must not change."""
+
+    def __enter__(self) -> None:
+        self._outer, state.autocast = state.autocast, None
+
+    def __exit__(self, *_: object) -> None:
+        state.autocast = self._outer

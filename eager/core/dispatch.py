@@ -11,9 +11,10 @@ import numpy as np
 from oarlock.runtime.cpu.direct import RUNNERS
 from oarlock.runtime.cuda import machine
 from oarlock.runtime.devices import CPU, Place, mixed_devices
-from oarlock.runtime.dtypes import FROM_NUMPY, DType
+from oarlock.runtime.dtypes import FROM_NUMPY, DType, float32
 from oarlock.runtime.ir.graph import Value
 from oarlock.runtime.ir.symbolic import Sym
+from oarlock.runtime.ops.arithmetic import cast
 from oarlock.runtime.ops.movement import transfer
 from oarlock.runtime.ops.op import BoundRule, Op
 from oarlock.runtime.ops.sources import constant, full
@@ -87,7 +88,12 @@ def apply(op: Op, /, *operands: Any, **attrs: object) -> Tensor:
     Every eager op passes through here, so a few small functions are written out in place.
     """
     if state.tracer is not None:
-        return state.tracer.apply(op, operands, attrs)
+        try:
+            return state.tracer.apply(op, operands, attrs)
+        except TypeError:
+            if wide := _widened(operands):
+                return apply(op, *wide, **attrs)
+            raise
     arrays = []
     tracked = False
     for x in operands:
@@ -119,6 +125,8 @@ def apply(op: Op, /, *operands: Any, **attrs: object) -> Tensor:
         try:  # unpacking an empty dict is a measurable part of a small op
             data = state.quietly(run, *arrays, **attrs) if attrs else state.quietly(run, *arrays)
         except Exception as error:
+            if isinstance(error, TypeError) and (wide := _widened(operands)):
+                return apply(op, *wide, **attrs)
             _explain(op, arrays, attrs, error, kernel is None)
     if type(data) is not _ndarray and kernel is None:
         data = np.asarray(data)  # NumPy gives a scalar for a 0-d result
@@ -143,7 +151,12 @@ def apply_all(op: Op, /, *operands: Tensor, **attrs: object) -> Sequence[Tensor]
     if op.result_count == 1:
         return [apply(op, *operands, **attrs)]
     if state.tracer is not None:
-        return state.tracer.apply_all(op, operands, attrs)
+        try:
+            return state.tracer.apply_all(op, operands, attrs)
+        except TypeError:
+            if wide := _widened(operands):
+                return apply_all(op, *wide, **attrs)
+            raise
     edges = [x._current_edge() for x in operands]
     kernel = None
     if settings.device is not None:
@@ -153,6 +166,8 @@ def apply_all(op: Op, /, *operands: Tensor, **attrs: object) -> Sequence[Tensor]
     try:
         outs = [wrap(data) for data in state.quietly(kernel or RUNNERS[op], *arrays, **attrs)]
     except Exception as error:
+        if isinstance(error, TypeError) and (wide := _widened(operands)):
+            return apply_all(op, *wide, **attrs)
         _explain(op, arrays, attrs, error, kernel is None)
     if any(edges) and state.grad_enabled and op.differentiable:
         node = MultiOpNode(())
@@ -162,6 +177,13 @@ def apply_all(op: Op, /, *operands: Tensor, **attrs: object) -> Sequence[Tensor]
                 if op.gradient_rules(len(arrays), out.dtype):
                     out._edge = node.port(at)
     return outs
+
+
+def _widened(operands: Sequence[Tensor]) -> list[Tensor] | None:
+    """In mixed precision, an op that has refused halves, alone or beside float32, is given them as float32."""
+    if state.autocast is None or not any(x.dtype.is_half for x in operands):
+        return None
+    return [apply(cast, x, dtype=float32) if x.dtype.is_half else x for x in operands]
 
 
 def create_on(device: Place, op: Op, attrs: dict[str, Any]) -> Tensor:

@@ -14,6 +14,7 @@ from oarlock.runtime.devices import Place
 from oarlock.runtime.dtypes import DType, float32
 from oarlock.runtime.ir.symbolic import active
 
+from .precision import Policy
 from .tracer import ProgramTracer, Tracer
 
 if TYPE_CHECKING:
@@ -39,6 +40,7 @@ def has_effects(function: Function) -> Function:
 class _ThreadState(threading.local):
     def __init__(self) -> None:
         self.grad_enabled = True
+        self.autocast: Policy | None = None
         self.tracer: Tracer | None = None
         self.must_be_pure = False  # set while a graph calls a Python function that it assumes has no effects
         # Calls a function with NumPy's floating-point warnings off, at a tenth of the cost of `np.errstate`.

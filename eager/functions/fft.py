@@ -6,7 +6,7 @@ import math
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
-from oarlock.runtime.dtypes import DTypeLike, as_dtype, complex_dtype
+from oarlock.runtime.dtypes import DTypeLike, as_dtype, complex_dtype, float32
 from oarlock.runtime.ir.symbolic import Size, convert, require, same
 from oarlock.runtime.ops import arithmetic, fourier, movement
 from oarlock.runtime.ops.movement import Span
@@ -14,7 +14,7 @@ from oarlock.runtime.ops.sources import iota
 from oarlock.runtime.roles import Role
 
 from ..core.dispatch import apply, scalar
-from ..core.mode import settings
+from ..core.mode import settings, state
 from .creation.arguments import PlaceLike, deliver
 from .math.results import named
 from .operands import converted
@@ -73,6 +73,8 @@ def _transform(
     for axis, count in zip(axes, points):
         require(count >= 1, error, standalone=True)
         x = x if same(dims[axis], wanted[axis]) else along(x, axis, slice(wanted[axis]))
+    if x.dtype.is_half and state.autocast is not None:
+        x = converted(x, float32)
     if x.dtype.is_half or (x.dtype.is_complex and real_side == "input"):
         raise TypeError(f"{name} is not defined for {type_of(x)}")
     if not x.dtype.differentiable:

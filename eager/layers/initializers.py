@@ -14,7 +14,7 @@ from oarlock.runtime.ir.symbolic import Shape, fixed_shape
 from oarlock.runtime.ops import arithmetic, elementary, movement
 from oarlock.runtime.ops.sources import full
 
-from ..autograd.switches import no_grad
+from ..autograd.switches import no_autocast, no_grad
 from ..core.dispatch import apply, from_array, scalar
 from ..core.generator import generator
 from ..core.mode import static_tracer
@@ -111,7 +111,7 @@ class Initializer:
             raise TypeError(f"{type(self).__name__} fills a Tensor, not a {type(param).__name__}")
         if block is not None and param.block is None:
             raise NotImplementedError(f"{type(self).__name__}: block is not supported in dynamic mode")
-        with no_grad(), at_startup(param):
+        with no_grad(), no_autocast(), at_startup(param):
             write(param, self._values(param._dims, param.dtype), type(self).__name__)
 
     def _values(self, shape: Shape, dtype: DType) -> Tensor:

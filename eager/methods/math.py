@@ -10,6 +10,7 @@ from oarlock.runtime.dtypes import FROM_NUMPY, DType, DTypeLike, as_dtype
 from oarlock.runtime.ops import arithmetic, piecewise
 from oarlock.runtime.ops.op import Op
 
+from ..core.autocast import autocasts, cast_operands, register
 from ..core.base import TensorBase
 from ..core.dispatch import apply, scalar
 from ..core.mode import state
@@ -27,7 +28,11 @@ if TYPE_CHECKING:
 def _operators(op: Op, **rules: bool) -> tuple[Operator, Operator]:
     """The operator for `op` and its reflection. Floats that need no promotion go straight to the op."""
 
+    register(op.name)
+
     def forward(x: Any, y: object) -> Tensor:
+        if state.autocast is not None:
+            x, y = cast_operands(op.name, x, y)
         if state.tracer is None and (held := x._data.dtype).kind == "f":
             if type(y) is float or type(y) is int:
                 return apply(op, x, scalar(y, FROM_NUMPY[held]))
@@ -36,6 +41,8 @@ def _operators(op: Op, **rules: bool) -> tuple[Operator, Operator]:
         return apply(op, *unify(op.name, x, y, **rules)) if isinstance(y, OPERAND_TYPES) else NotImplemented
 
     def reflected(y: Any, x: object) -> Tensor:
+        if state.autocast is not None:
+            x, y = cast_operands(op.name, x, y)
         if (
             state.tracer is None
             and (held := y._data.dtype).kind == "f"
@@ -74,8 +81,8 @@ class MathMethods:
     __xor__, __rxor__ = _operators(arithmetic.bitwise_xor)
     __lshift__, __rlshift__ = _operators(piecewise.shift_left)
     __rshift__, __rrshift__ = _operators(piecewise.shift_right)
-    __pow__ = _operator(lambda x, y: power(x, tensor_or_number("pow", y)))
-    __rpow__ = _operator(lambda y, x: power(x, y))
+    __pow__ = autocasts("pow")(_operator(lambda x, y: power(x, tensor_or_number("pow", y))))
+    __rpow__ = autocasts("pow")(_operator(lambda y, x: power(x, y)))
     __lt__ = _operator(math.less_than)
     __le__ = _operator(math.less_equal)
     __gt__ = _operator(math.greater_than)

@@ -68,9 +68,11 @@ def _adopt_call(
 ) -> Callable[[], Any]:
     outside = capture.outside
     outside.observed["grad_enabled"] = mode.grad_enabled
+    outside.observed["amp.auto_cast"] = mode.autocast
     outside.observed["the arguments given"] = len(args), *kwargs
     modes_now = [
         (f"{outside.constant(mode)}.grad_enabled", "is_grad_enabled()", mode.grad_enabled),
+        (f"{outside.constant(mode)}.autocast", "amp.auto_cast", mode.autocast),
         (f"{outside.constant(settings)}.default_dtype", "get_default_dtype()", settings.default_dtype),
         (f"{outside.constant(settings)}.device", "set_device", settings.device),
     ]
@@ -89,13 +91,15 @@ def _adopt_call(
 
 def _finish(capture: Capture, run: Callable[[], object]) -> Captured:
     outside, dtype = capture.outside, settings.default_dtype
-    grad_was_enabled = mode.grad_enabled
+    grad_was_enabled, policy = mode.grad_enabled, mode.autocast
     try:
         ended = capture.paths.deferred(run, ways := set[int]())
     finally:
         changed, settings.default_dtype = settings.default_dtype is not dtype, dtype
     if changed:
         refuse("the default dtype is changed")
+    if mode.autocast is not policy:
+        refuse("an `auto_cast` is entered or left, but not both")
     if ways == {RAISE} and not is_deliberate(ended.raised[0]):
         error = CaptureError(
             f"capture raised {ended.raised[0]!r}, which eager mode does not", ended.raised[1]

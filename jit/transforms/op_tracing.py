@@ -32,9 +32,9 @@ class OpTracer(Tracer):
 
 @contextlib.contextmanager
 def modes(tracer: Tracer | None, grad_enabled: bool) -> Iterator[None]:
-    outer = state.tracer, state.grad_enabled
+    outer = state.tracer, state.grad_enabled, state.autocast
     state.tracer, state.grad_enabled = tracer, grad_enabled
     try:
         yield
     finally:
-        state.tracer, state.grad_enabled = outer
+        state.tracer, state.grad_enabled, state.autocast = outer

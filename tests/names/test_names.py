@@ -1,5 +1,7 @@
 """Each listed name exists, and takes every call that Paddle's signature allows, with the same defaults."""
 
+import inspect
+
 import pytest
 from parameters import describe, name_of, split
 from signatures import recorded, resolve
@@ -9,6 +11,10 @@ from oarlock.eager.functions.structure.arguments import flexible
 RECORDED = recorded()
 
 TAKES_OUT = flexible(lambda: None).__code__  # this wrapper adds `out=` without showing it
+
+
+def _takes_out(item):
+    return getattr(item, "__code__", None) is TAKES_OUT
 
 
 def _fits(ours, theirs):
@@ -27,7 +33,7 @@ def test_name_and_signature(name):
     assert ours is not None, f"{name} cannot be called"
     skipped = int(name.startswith("Tensor."))  # the tensor itself is never passed by name
     (positional, keywords), (wanted, wanted_keywords) = split(ours[skipped:]), split(theirs[skipped:])
-    if getattr(item, "__code__", None) is TAKES_OUT:
+    if _takes_out(inspect.unwrap(item, stop=_takes_out)):
         keywords.add("out=None")
     if wanted[-1:] == ["out=None"] and "out=None" not in positional:  # here it goes by keyword only
         wanted_keywords.add(wanted.pop())

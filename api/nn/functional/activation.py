@@ -6,8 +6,9 @@ import math
 from typing import Any
 
 from oarlock.eager import Tensor
+from oarlock.eager.core.autocast import autocasts, cast_operands, register
 from oarlock.eager.core.dispatch import apply
-from oarlock.eager.core.mode import has_effects
+from oarlock.eager.core.mode import has_effects, state
 from oarlock.eager.core.views import in_place
 from oarlock.eager.functions.creation.arguments import as_tensor_argument, deliver
 from oarlock.eager.functions.creation.random import draw_uniform
@@ -55,6 +56,8 @@ __all__ = [
     "thresholded_relu",
 ]
 
+register("relu")
+
 _SOFTPLUS_IS_LINEAR = 40.0  # beyond this, even in float64; and `exp` is far from overflowing float32
 
 
@@ -83,6 +86,8 @@ def _clamp(x: Tensor, low: Any, high: Any) -> Tensor:
 
 def relu(x: Tensor, name: str | None = None) -> Tensor:
     """`max(x, 0)`."""
+    if state.autocast is not None:
+        (x,) = cast_operands("relu", x)
     return apply(elementary.relu, x if isinstance(x, Tensor) else as_tensor_argument("relu", x))
 
 
@@ -102,6 +107,7 @@ def leaky_relu(x: Tensor, negative_slope: float = 0.01, name: str | None = None)
     return where(require_float("leaky_relu", x) < 0, x * negative_slope, x)
 
 
+@autocasts("prelu")
 def prelu(x: Tensor, weight: Tensor, data_format: str = "NCHW", name: str | None = None) -> Tensor:
     """`x`, times `weight` where it is not positive. There is one weight in all, or one for each channel."""
     if data_format not in ("NC", "NCL", "NCHW", "NCDHW", "NLC", "NHWC", "NDHWC"):
@@ -154,6 +160,7 @@ def selu(
     return _exponential("selu", x, alpha) * scale
 
 
+@autocasts("gelu")
 def gelu(x: Tensor, approximate: bool | str = False, name: str | None = None) -> Tensor:
     """`x` times the normal distribution function of `x`; with True or "tanh", its approximation by tanh."""
     if isinstance(approximate, str):
@@ -180,6 +187,7 @@ def log_sigmoid(x: Tensor, name: str | None = None) -> Tensor:
     return where(negative, x, x._scalar(0)) - elementary.log1p(elementary.exp(where(negative, x, -x)))
 
 
+@autocasts("softplus")
 def softplus(x: Tensor, beta: float = 1, threshold: float = 20, name: str | None = None) -> Tensor:
     """`log(1 + exp(beta * x)) / beta`, or `x` where `beta * x` exceeds `threshold`."""
     data = widened("softplus", x)
@@ -200,6 +208,7 @@ def softsign(x: Tensor, name: str | None = None) -> Tensor:
     return x / (require_float("softsign", x).abs() + 1)
 
 
+@autocasts("tanhshrink")
 def tanhshrink(x: Tensor, name: str | None = None) -> Tensor:
     """`x - tanh(x)`."""
     return x - elementary.tanh(require_float("tanhshrink", x))
@@ -269,6 +278,7 @@ def _along_axis(op: Op, x: Tensor, axis: int, dtype: DTypeLike | None) -> Tensor
     return apply(op, x, axis=axis)
 
 
+@autocasts("softmax")
 @flexible
 def softmax(
     x: Tensor,
@@ -283,6 +293,7 @@ def softmax(
     return result if out is None else deliver("softmax", result, out)
 
 
+@autocasts("log_softmax")
 def log_softmax(x: Tensor, axis: int = -1, dtype: DTypeLike | None = None, name: str | None = None) -> Tensor:
     """The logarithm of `softmax`, without overflow or underflow."""
     return _along_axis(softmax_ops.log_softmax, x, axis, dtype)

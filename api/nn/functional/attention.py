@@ -6,6 +6,7 @@ import math
 from typing import Any
 
 from oarlock.eager import Tensor
+from oarlock.eager.core.autocast import autocasts
 from oarlock.eager.core.dispatch import apply, scalar
 from oarlock.eager.core.mode import has_effects
 from oarlock.runtime.ir.symbolic import require
@@ -61,6 +62,7 @@ def masked_scores(scores: Tensor, mask: Tensor) -> tuple[Tensor, Tensor]:
     return _masked(scores, keep_where(attends, mask)), attends
 
 
+@autocasts("scaled_dot_product_attention", keeps=("attn_mask",))
 @has_effects
 def scaled_dot_product_attention(
     query: Tensor,

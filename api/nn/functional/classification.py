@@ -6,6 +6,7 @@ import math
 from typing import Any
 
 from oarlock.eager import Tensor
+from oarlock.eager.core.autocast import autocasts
 from oarlock.eager.core.dispatch import apply, scalar
 from oarlock.eager.functions.creation.arguments import as_tensor_argument
 from oarlock.eager.functions.math.reduction import widened
@@ -80,6 +81,7 @@ def _total(x: Tensor, axis: int) -> Tensor:
     return reductions.sum(x, axes=(axis, axis + 1), keep=True)
 
 
+@autocasts("cross_entropy", keeps=("label",))
 def cross_entropy(
     input: Tensor,
     label: Tensor,
@@ -145,6 +147,7 @@ def cross_entropy(
     return reduced("cross_entropy", loss, reduction)
 
 
+@autocasts("cross_entropy", keeps=("label",))
 def softmax_with_cross_entropy(
     logits: Tensor,
     label: Tensor,
@@ -163,6 +166,7 @@ def softmax_with_cross_entropy(
     return (loss, softmax(logits, axis)) if return_softmax else loss
 
 
+@autocasts("nll_loss")
 def nll_loss(
     input: Tensor,
     label: Tensor,
@@ -207,6 +211,7 @@ def _alignments(logs: Tensor, labels: Tensor, fresh: Tensor, blank: int) -> Tens
     return losses.path_logsumexp(arithmetic.maximum(emitted, logs._scalar(_NEVER)), moves)
 
 
+@autocasts("ctc_loss")
 def ctc_loss(
     log_probs: Tensor,
     labels: Tensor,

@@ -7,6 +7,7 @@ import math
 import operator
 
 from oarlock.eager import Tensor
+from oarlock.eager.core.autocast import autocasts
 from oarlock.eager.core.dispatch import apply
 from oarlock.eager.functions.structure.arguments import flexible, integer, tensor, type_of
 from oarlock.runtime.ir.symbolic import Shape, require
@@ -94,6 +95,7 @@ def _transposed(
     return _with_bias(name, out, bias, geometry)
 
 
+@autocasts("conv2d", adds=("bias",))
 @flexible
 def conv1d(
     x: Tensor,
@@ -111,6 +113,7 @@ def conv1d(
     return _forward("conv1d", x, weight, bias, geometry)
 
 
+@autocasts("conv2d", adds=("bias",))
 @flexible
 def conv2d(
     x: Tensor,
@@ -133,6 +136,7 @@ def conv2d(
     return _forward("conv2d", x, weight, bias, geometry)
 
 
+@autocasts("conv3d")
 @flexible
 def conv3d(
     x: Tensor,
@@ -150,6 +154,7 @@ def conv3d(
     return _forward("conv3d", x, weight, bias, geometry)
 
 
+@autocasts("conv2d_transpose")
 def conv1d_transpose(
     x: Tensor,
     weight: Tensor,
@@ -168,6 +173,7 @@ def conv1d_transpose(
     return _transposed("conv1d_transpose", x, weight, bias, geometry, output_padding, output_size)
 
 
+@autocasts("conv2d_transpose")
 def conv2d_transpose(
     x: Tensor,
     weight: Tensor,
@@ -186,6 +192,7 @@ def conv2d_transpose(
     return _transposed("conv2d_transpose", x, weight, bias, geometry, output_padding, output_size)
 
 
+@autocasts("conv3d_transpose")
 def conv3d_transpose(
     x: Tensor,
     weight: Tensor,

@@ -6,6 +6,7 @@ from typing import Any
 
 from oarlock.eager import Tensor
 from oarlock.eager.autograd.switches import no_grad
+from oarlock.eager.core.autocast import autocasts
 from oarlock.eager.core.dispatch import apply, scalar
 from oarlock.eager.core.views import write
 from oarlock.eager.functions.creation.arguments import as_size, as_tensor_argument
@@ -50,6 +51,7 @@ def _damped_by_frequency(rows: Tensor, ids: Tensor, count: Size) -> Tensor:
     return fixed - moving / _column(cast(take(counts, ids, axis=0), dtype=rows.dtype))
 
 
+@autocasts("embedding", only_result=True)
 @flexible
 def embedding(
     x: Tensor,

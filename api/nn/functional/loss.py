@@ -8,6 +8,7 @@ from __future__ import annotations
 import math
 
 from oarlock.eager import Tensor
+from oarlock.eager.core.autocast import autocasts
 from oarlock.eager.functions.creation.arguments import as_tensor_argument
 from oarlock.eager.functions.operands import promote_types
 from oarlock.runtime.ops import arithmetic, elementary, losses
@@ -54,21 +55,25 @@ def _require_alike(name: str, input: Tensor, label: Tensor) -> None:
         raise ValueError(f"{name}: the input has the shape {input.shape}, but the label {label.shape}")
 
 
+@autocasts("square_error_cost")
 def square_error_cost(input: Tensor, label: Tensor) -> Tensor:
     """`(input - label) ** 2`."""
     return arithmetic.square(as_tensor_argument("square_error_cost", input) - label)
 
 
+@autocasts("mse_loss")
 def mse_loss(input: Tensor, label: Tensor, reduction: str = "mean", name: str | None = None) -> Tensor:
     """The squared difference. Like every `reduction`, this one is "mean", "sum" or "none"."""
     return reduced("mse_loss", arithmetic.square(as_tensor_argument("mse_loss", input) - label), reduction)
 
 
+@autocasts("l1_loss")
 def l1_loss(input: Tensor, label: Tensor, reduction: str = "mean", name: str | None = None) -> Tensor:
     """The absolute difference."""
     return reduced("l1_loss", (as_tensor_argument("l1_loss", input) - label).abs(), reduction)
 
 
+@autocasts("smooth_l1_loss")
 def smooth_l1_loss(
     input: Tensor,
     label: Tensor,
@@ -89,6 +94,7 @@ def smooth_l1_loss(
     return reduced("smooth_l1_loss", loss if is_huber else loss / delta, reduction)
 
 
+@autocasts("binary_cross_entropy")
 def binary_cross_entropy(
     input: Tensor,
     label: Tensor,
@@ -102,6 +108,7 @@ def binary_cross_entropy(
     return reduced("binary_cross_entropy", loss if weight is None else loss * weight, reduction)
 
 
+@autocasts("binary_cross_entropy_with_logits")
 def binary_cross_entropy_with_logits(
     logit: Tensor,
     label: Tensor,
@@ -119,6 +126,7 @@ def binary_cross_entropy_with_logits(
     return reduced("binary_cross_entropy_with_logits", loss if weight is None else loss * weight, reduction)
 
 
+@autocasts("sigmoid_focal_loss")
 def sigmoid_focal_loss(
     logit: Tensor,
     label: Tensor,
@@ -140,6 +148,7 @@ def sigmoid_focal_loss(
     return reduced("sigmoid_focal_loss", loss if normalizer is None else loss / normalizer, reduction)
 
 
+@autocasts("log_loss")
 def log_loss(input: Tensor, label: Tensor, epsilon: float = 0.0001, name: str | None = None) -> Tensor:
     """The cross-entropy of each probability, with `epsilon` added inside both logarithms."""
     _require_alike("log_loss", input, label)
@@ -148,6 +157,7 @@ def log_loss(input: Tensor, label: Tensor, epsilon: float = 0.0001, name: str | 
     return in_dtype(loss, promote_types(input.dtype, label.dtype))
 
 
+@autocasts("kl_div")
 def kl_div(
     input: Tensor, label: Tensor, reduction: str = "mean", log_target: bool = False, name: str | None = None
 ) -> Tensor:
@@ -163,6 +173,7 @@ def kl_div(
     return reduced("kl_div", loss, reduction)
 
 
+@autocasts("margin_ranking_loss")
 def margin_ranking_loss(
     input: Tensor,
     other: Tensor,
@@ -176,6 +187,7 @@ def margin_ranking_loss(
     return reduced("margin_ranking_loss", elementary.relu(shortfall), reduction)
 
 
+@autocasts("soft_margin_loss")
 def soft_margin_loss(
     input: Tensor, label: Tensor, reduction: str = "mean", name: str | None = None
 ) -> Tensor:
@@ -184,6 +196,7 @@ def soft_margin_loss(
     return reduced("soft_margin_loss", -log_sigmoid(label.astype(input.dtype) * input), reduction)
 
 
+@autocasts("hinge_embedding_loss")
 def hinge_embedding_loss(
     input: Tensor, label: Tensor, margin: float = 1.0, reduction: str = "mean", name: str | None = None
 ) -> Tensor:
@@ -193,6 +206,7 @@ def hinge_embedding_loss(
     return reduced("hinge_embedding_loss", loss, reduction)
 
 
+@autocasts("cosine_embedding_loss")
 def cosine_embedding_loss(
     input1: Tensor,
     input2: Tensor,
@@ -213,6 +227,7 @@ def cosine_embedding_loss(
     return reduced("cosine_embedding_loss", loss, reduction)
 
 
+@autocasts("triplet_margin_loss")
 def triplet_margin_loss(
     input: Tensor,
     positive: Tensor,

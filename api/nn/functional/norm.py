@@ -10,6 +10,7 @@ import numpy as np
 
 from oarlock.eager import Tensor
 from oarlock.eager.autograd.switches import no_grad
+from oarlock.eager.core.autocast import autocasts
 from oarlock.eager.core.dispatch import scalar
 from oarlock.eager.core.mode import has_effects, in_training
 from oarlock.eager.core.views import write
@@ -69,6 +70,7 @@ def _stored(name: str, x: Tensor, mean: Any, variance: Any, shape: Shape) -> tup
         return mean, movement.copy(_fitted(name, "running_var", variance, x, shape))
 
 
+@autocasts("batch_norm", keeps=("running_mean", "running_var", "weight", "bias"))
 @has_effects
 def batch_norm(
     x: Tensor,
@@ -170,6 +172,7 @@ def _track(
             write(running, in_dtype(old * keep + seen * (1 - keep), running.dtype), name)
 
 
+@autocasts("layer_norm", keeps=("weight", "bias"))
 @flexible
 def layer_norm(
     x: Tensor,
@@ -199,6 +202,7 @@ def layer_norm(
     return in_dtype(reshaped(out, *dims) if count > 1 else out, x.dtype)
 
 
+@autocasts("group_norm", keeps=("weight", "bias"))
 def group_norm(
     x: Tensor,
     num_groups: int,
@@ -227,6 +231,7 @@ def group_norm(
     return in_dtype(reshaped(out, *dims), x.dtype)
 
 
+@autocasts("instance_norm", keeps=("running_mean", "running_var", "weight", "bias"))
 @has_effects
 def instance_norm(
     x: Tensor,

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from oarlock.eager import Tensor
+from oarlock.eager.core.autocast import autocasts
 from oarlock.eager.core.dispatch import apply, scalar
 from oarlock.eager.functions.creation.arguments import as_number
 from oarlock.eager.functions.structure.arguments import flexible
@@ -120,6 +121,7 @@ def _averaged(x: Tensor, new: list[Any], last: bool) -> Tensor:
     return movement.copy(pool(x.moveaxis(-1, 1), new).moveaxis(1, -1)) if last else pool(x, new)
 
 
+@autocasts("interpolate", keeps=("size", "scale_factor"))
 @flexible
 def interpolate(
     x: Tensor,
@@ -173,6 +175,7 @@ def interpolate(
     return in_dtype(out, x.dtype)
 
 
+@autocasts("interpolate", keeps=("size", "scale_factor"))
 def upsample(
     x: Tensor,
     size: Any = None,

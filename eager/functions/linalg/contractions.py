@@ -15,6 +15,7 @@ from oarlock.runtime.ir.symbolic import Size, require
 from oarlock.runtime.ops import movement, products, reductions
 from oarlock.runtime.ops.elementwise import broadcast_shapes
 
+from ...core.autocast import autocasts
 from ...core.base import TensorBase
 from ...core.dispatch import apply
 from ..structure.arguments import dims_of, distinct_axes, flexible, integer, integers, type_of
@@ -110,6 +111,7 @@ def _labels(text: str, rank: int | None, unnamed: int, equation: str) -> list[La
     return [*before, *range(-count, 0), *after]
 
 
+@autocasts("einsum")
 def einsum(equation: str, *operands: Tensor) -> Tensor:
     """Sums products of the operands as an equation such as `"bij,bjk->bik"` says.
 
@@ -158,6 +160,7 @@ def _paired_axes(axes: Any, x_rank: int, y_rank: int) -> tuple[list[int], list[i
     return distinct_axes(left, x_rank, "tensordot"), distinct_axes(right, y_rank, "tensordot")
 
 
+@autocasts("matmul")
 @flexible
 def tensordot(x: Tensor, y: Tensor, axes: Any = 2, name: str | None = None) -> Tensor:
     """Sums products over the last `axes` axes of `x` and the first of `y`, or over listed axes.

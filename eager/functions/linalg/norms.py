@@ -9,6 +9,7 @@ from oarlock.runtime.dtypes import DTypeLike, as_dtype, float32
 from oarlock.runtime.ir.symbolic import Number, convert
 from oarlock.runtime.ops import movement
 
+from ...core.autocast import autocasts
 from ...core.dispatch import apply
 from .. import math as maths
 from ..math.binary import power_flat_at_zero
@@ -56,6 +57,7 @@ def _p_norm(x: Tensor, p: Number, axis: list[int] | None, keepdim: bool) -> Tens
     return maths.masked_fill(power_flat_at_zero(total, 1 / p), has_zero, 0)
 
 
+@autocasts("norm")
 @flexible
 def vector_norm(
     x: Tensor,
@@ -74,6 +76,7 @@ def vector_norm(
     return _p_norm(x, convert(p, float), axes, keepdim)
 
 
+@autocasts("norm")
 @flexible
 def matrix_norm(
     x: Tensor,
@@ -101,6 +104,7 @@ def matrix_norm(
     return last(maths.sum(abs(x), summed_axis, keepdim=True), axes, keepdim)
 
 
+@autocasts("norm")
 @flexible
 def norm(
     x: Tensor,
@@ -124,6 +128,7 @@ def norm(
     return into(out, result, "norm")
 
 
+@autocasts("dist")
 def dist(x: Tensor, y: Tensor, p: float = 2, name: str | None = None) -> Tensor:
     """The `p`-norm of all of `x - y`."""
     return vector_norm(tensor(x, "dist") - tensor(y, "dist"), p)

@@ -14,8 +14,10 @@ from oarlock.runtime.ir.symbolic import known, require
 from oarlock.runtime.ops import arithmetic, movement, products, reductions
 from oarlock.runtime.ops.elementwise import broadcast_shapes
 
+from ...core.autocast import autocasts, cast_operands
 from ...core.base import TensorBase
 from ...core.dispatch import apply, from_array, scalar
+from ...core.mode import state
 from ..operands import converted
 from ..structure.arguments import axis_of, dims_of, flexible, into, tensor, type_of
 from ..structure.joining import stack
@@ -72,6 +74,8 @@ def matmul(
     out: Tensor | None = None,
 ) -> Tensor:
     """The matrix product. Leading axes broadcast; a vector is a row on the left and a column on the right."""
+    if state.autocast is not None and out is None:
+        x, y = cast_operands("matmul", x, y)
     plain = not (transpose_x or transpose_y) and isinstance(x, TensorBase) and isinstance(y, TensorBase)
     if plain and len(x._dims) == 2 == len(y._dims):
         result = apply(products.matmul, x, y)
@@ -86,6 +90,8 @@ def matmul_operator(x: Tensor, y: Any) -> Tensor:
         if not isinstance(y, np.ndarray) or y.dtype not in FROM_NUMPY:
             return NotImplemented
         y = from_array(y)
+    if state.autocast is not None:
+        x, y = cast_operands("matmul", x, y)
     left, right = x.dtype, y.dtype
     if left is not right:
         if right.is_complex and not left.is_complex:
@@ -97,6 +103,7 @@ def matmul_operator(x: Tensor, y: Any) -> Tensor:
     return product(x, y, "matmul")
 
 
+@autocasts("matmul")
 def reflected_matmul_operator(y: Tensor, x: Any) -> Tensor:
     """`x @ y` for an ndarray `x`, which takes the dtype of `y`."""
     if not isinstance(x, np.ndarray) or x.dtype not in FROM_NUMPY:
@@ -111,11 +118,13 @@ def _require_ranks(name: str, x: Tensor, y: Tensor, ranks: tuple[int, int]) -> N
         raise ValueError(f"{name} takes {ranks[0]} and {ranks[1]} axes, not {type_of(x)} and {type_of(y)}")
 
 
+@autocasts("matmul")
 def mm(input: Tensor, mat2: Tensor, name: str | None = None) -> Tensor:
     """The matrix product, as `matmul` without its flags."""
     return product(input, mat2, "mm")
 
 
+@autocasts("bmm")
 @flexible
 def bmm(x: Tensor, y: Tensor, name: str | None = None) -> Tensor:
     """The products of two equally long batches of matrices."""
@@ -124,12 +133,14 @@ def bmm(x: Tensor, y: Tensor, name: str | None = None) -> Tensor:
     return apply(products.matmul, x, y)
 
 
+@autocasts("mv")
 def mv(x: Tensor, vec: Tensor, name: str | None = None) -> Tensor:
     """The product of a matrix and a vector."""
     _require_ranks("mv", x, vec, (2, 1))
     return product(x, vec, "mv")
 
 
+@autocasts("addmm")
 def addmm(
     input: Tensor, x: Tensor, y: Tensor, beta: float = 1.0, alpha: float = 1.0, name: str | None = None
 ) -> Tensor:
@@ -153,6 +164,7 @@ def _require_alike(name: str, x: Tensor, y: Tensor) -> None:
     same_dtype(name, x, y)
 
 
+@autocasts("dot")
 @flexible
 def dot(x: Tensor, y: Tensor, name: str | None = None) -> Tensor:
     """The dot product of two vectors, or of each pair of rows of two matrices."""
@@ -162,6 +174,7 @@ def dot(x: Tensor, y: Tensor, name: str | None = None) -> Tensor:
     return apply(reductions.sum, x * y, axes=(x.ndim - 1, x.ndim), keep=False)
 
 
+@autocasts("matmul")
 @flexible
 def inner(x: Tensor, y: Tensor, name: str | None = None) -> Tensor:
     """The dot product of each last axis of `x` with each of `y`; with a scalar, a plain product."""

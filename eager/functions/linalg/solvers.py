@@ -11,6 +11,7 @@ from oarlock.runtime.ops.elementwise import broadcast_shapes
 from oarlock.runtime.ops.op import Op
 from oarlock.runtime.ops.sources import full
 
+from ...core.autocast import autocasts
 from ...core.dispatch import apply, scalar
 from ..structure.arguments import dims_of, flexible, integer, tensor, type_of
 from ..structure.shapes import expanded, matrix_transpose, reshaped
@@ -38,6 +39,7 @@ def _solved(a: Tensor, b: Tensor, name: str, op: Op = solvers.solve, **attrs: bo
     return apply(op, expanded(a, lead + a._dims[-2:]), expanded(b, lead + b._dims[-2:]), **attrs)
 
 
+@autocasts("solve")
 @flexible
 def solve(x: Tensor, y: Tensor, left: bool = True, name: str | None = None) -> Tensor:
     """The `z` with `x @ z == y`, or without `left` with `z @ x == y`.
@@ -53,6 +55,7 @@ def solve(x: Tensor, y: Tensor, left: bool = True, name: str | None = None) -> T
     return _solved(x, y, "solve")
 
 
+@autocasts("triangular_solve")
 def triangular_solve(
     x: Tensor,
     y: Tensor,
@@ -68,6 +71,7 @@ def triangular_solve(
     return _solved(a, y, "triangular_solve", solvers.triangular_solve, upper=upper, unit=bool(unitriangular))
 
 
+@autocasts("cholesky_solve")
 def cholesky_solve(x: Tensor, y: Tensor, upper: bool = False, name: str | None = None) -> Tensor:
     """The `z` with `a @ z == x`, where `y` is the Cholesky factor of `a`."""
     factor = _square(y, "cholesky_solve")
@@ -85,6 +89,7 @@ def inverse(x: Tensor, name: str | None = None) -> Tensor:
 inv = inverse
 
 
+@autocasts("pinv")
 def pinv(x: Tensor, rcond: float = 1e-15, hermitian: bool = False, name: str | None = None) -> Tensor:
     """The pseudo-inverse. Singular values up to `rcond` times the greatest count as 0.
 
@@ -94,6 +99,7 @@ def pinv(x: Tensor, rcond: float = 1e-15, hermitian: bool = False, name: str | N
     return apply(factorizations.pinv, x, rcond=convert(rcond, float))
 
 
+@autocasts("matrix_power")
 def matrix_power(x: Tensor, n: int, name: str | None = None) -> Tensor:
     """A square matrix multiplied by itself `n` times; for a negative `n`, its inverse."""
     dims, n = _square(x, "matrix_power")._dims, operator.index(integer(n, "matrix_power"))
@@ -136,6 +142,7 @@ def _as_lower(x: Tensor, UPLO: str) -> Tensor:
     return _square(x, "eigh") if UPLO == "L" else _adjoint(_square(x, "eigh"))
 
 
+@autocasts("eigh")
 def eigh(x: Tensor, UPLO: str = "L", name: str | None = None) -> tuple[Tensor, Tensor]:
     """The ascending eigenvalues of a Hermitian matrix, and its eigenvectors as columns.
 
@@ -144,6 +151,7 @@ def eigh(x: Tensor, UPLO: str = "L", name: str | None = None) -> tuple[Tensor, T
     return factorizations.heeding_eigh_ties(*factorizations.eigh.all(_as_lower(x, UPLO)))
 
 
+@autocasts("eigvalsh")
 def eigvalsh(x: Tensor, UPLO: str = "L", name: str | None = None) -> Tensor:
     """The ascending eigenvalues of a Hermitian matrix."""
     return factorizations.heeding_ties(apply(factorizations.eigvalsh, _as_lower(x, UPLO)))

@@ -12,9 +12,10 @@ from oarlock.runtime.ir.types import shape_text
 from oarlock.runtime.ops import arithmetic, elementary, movement, piecewise, softmax
 from oarlock.runtime.ops.op import Op
 
+from ...core.autocast import autocasts, cast_operands, register
 from ...core.base import TensorBase
 from ...core.dispatch import apply, scalar
-from ...core.mode import settings
+from ...core.mode import settings, state
 from ..operands import Operand, checked, converted, tensor_or_number, unify, with_number
 from . import unary
 from .results import deliver, named
@@ -24,9 +25,11 @@ if TYPE_CHECKING:
 
 
 def _function(op: Op, doc: str, axes_win: bool = True) -> Callable[..., Tensor]:
-    label = op.name
+    register(label := op.name)
 
     def function(x: Tensor, y: Operand, name: str | None = None, *, out: Tensor | None = None) -> Tensor:
+        if state.autocast is not None and out is None:
+            x, y = cast_operands(label, x, y)
         x, y = unify(label, x, y, axes_win)
         result = apply(op, x, y)
         return result if out is None else deliver(label, result, out)
@@ -47,6 +50,8 @@ def _weighted(op: Op, doc: str) -> Callable[..., Tensor]:
     def function(
         x: Tensor, y: Operand, name: str | None = None, *, alpha: float = 1, out: Tensor | None = None
     ) -> Tensor:
+        if state.autocast is not None and out is None:
+            x, y = cast_operands(op.name, x, y)
         x, y = unify(op.name, x, y)
         if alpha != 1:
             x, y = unify(op.name, x, y * alpha, axes_win=False)
@@ -65,6 +70,7 @@ def truncated_quotient(x: Tensor, y: Tensor) -> Tensor:
     return below + converted((below < 0) & (below * y != x), x.dtype)
 
 
+@autocasts("divide")
 def divide(
     x: Tensor,
     y: Operand,
@@ -115,6 +121,7 @@ def power_flat_at_zero(x: Tensor, exponent: Number) -> Tensor:
     return apply(arithmetic.where, vanishes, scalar(0, x.dtype), power(safe, exponent))
 
 
+@autocasts("pow")
 def pow(x: Tensor, y: Operand, name: str | None = None, *, out: Tensor | None = None) -> Tensor:
     """`x` to the power `y`. Integers stay integers unless `y` has a fractional part."""
     y = tensor_or_number("pow", y)
@@ -167,11 +174,16 @@ def one_element(name: str, value: Any, model: Tensor) -> Tensor:
     return converted(value, model.dtype)
 
 
+register("add_n")
+
+
 def add_n(inputs: Tensor | Sequence[Tensor], name: str | None = None) -> Tensor:
     """The sum of tensors of one shape and dtype, added in order."""
     parts = [inputs] if isinstance(inputs, TensorBase) else list(inputs)
     if not parts:
         raise ValueError("add_n needs at least one tensor")
+    if state.autocast is not None:
+        parts = cast_operands("add_n", *parts)
     total = checked("add_n", parts[0])
     for part in parts[1:]:
         if checked("add_n", part).dtype is not total.dtype or part._dims != total._dims:

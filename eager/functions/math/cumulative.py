@@ -10,6 +10,7 @@ from oarlock.runtime.ir.symbolic import greatest, least
 from oarlock.runtime.ops import arithmetic, movement, scans
 from oarlock.runtime.ops.op import Op
 
+from ...core.autocast import autocasts
 from ...core.dispatch import apply, scalar
 from ..operands import checked, converted, inexact
 from .axes import count, either, one_axis, total
@@ -40,6 +41,7 @@ def _scanned(op: Op, x: Tensor, axis: Any) -> Tensor:
     return _shaped(apply(op, rows, axis=at, reverse=False), x, axis)
 
 
+@autocasts("cumsum")
 def cumsum(
     x: Tensor,
     axis: int | None = None,
@@ -55,6 +57,7 @@ def cumsum(
     return deliver("cumsum", _scanned(scans.cumsum, converted(x, target), either("cumsum", axis, dim)), out)
 
 
+@autocasts("cumprod")
 def cumprod(
     x: Tensor,
     dim: int | None = None,

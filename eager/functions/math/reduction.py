@@ -13,6 +13,7 @@ from oarlock.runtime.ops import arithmetic, elementary, movement, reductions, sc
 from oarlock.runtime.ops.op import Op
 from oarlock.runtime.ops.sources import iota
 
+from ...core.autocast import autocasts
 from ...core.dispatch import apply, scalar
 from ..operands import checked, converted, inexact
 from .axes import Axis, chosen_axes, count, either, one_axis, reduce_runs, reduce_together, total
@@ -28,6 +29,7 @@ def widened(x: Tensor) -> Tensor:
     return converted(x, float32) if x.dtype.is_half else x
 
 
+@autocasts("sum")
 def sum(
     x: Tensor,
     axis: Axis = None,
@@ -50,6 +52,7 @@ def sum(
     return deliver("sum", converted(total(terms, axes, keepdim), target), out)
 
 
+@autocasts("mean")
 def mean(
     x: Tensor,
     axis: Axis = None,
@@ -73,6 +76,7 @@ def mean(
     return deliver("mean", converted(result, held), out)
 
 
+@autocasts("prod")
 def prod(
     x: Tensor,
     axis: Axis = None,

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 from oarlock.runtime.dtypes import DTypeLike
 from oarlock.runtime.ir.symbolic import convert, greatest
 
+from ...core.autocast import autocasts
 from ..operands import checked, converted, inexact
 from .axes import Axis, chosen_axes, count, either, total
 from .binary import power_flat_at_zero
@@ -29,6 +30,7 @@ def _variance(name: str, x: Tensor, axis: Axis, correction: float, keepdim: bool
     return squares / greatest(convert(size - correction, float), 0.0)
 
 
+@autocasts("var")
 def var(
     x: Tensor,
     axis: Axis = None,
@@ -51,6 +53,7 @@ def var(
     )
 
 
+@autocasts("std")
 def std(
     x: Tensor,
     axis: Axis = None,

@@ -11,7 +11,9 @@ from oarlock.runtime.ir.symbolic import known
 from oarlock.runtime.ops import arithmetic, elementary, gamma, movement, piecewise, special
 from oarlock.runtime.ops.op import Op
 
+from ...core.autocast import autocasts, cast_operands, register
 from ...core.dispatch import apply, scalar
+from ...core.mode import state
 from ..operands import checked, converted, inexact
 from .results import deliver, named
 
@@ -21,9 +23,11 @@ if TYPE_CHECKING:
 
 def _function(op: Op, doc: str, prepare: Callable[[str, Tensor], Tensor] = inexact) -> Callable[..., Tensor]:
     """The public form of `op`. By default, integers are converted to float32."""
-    label = op.name
+    register(label := op.name)
 
     def function(x: Tensor, name: str | None = None, *, out: Tensor | None = None) -> Tensor:
+        if state.autocast is not None and out is None:
+            (x,) = cast_operands(label, x)
         result = apply(op, prepare(label, x))
         return result if out is None else deliver(label, result, out)
 
@@ -118,16 +122,19 @@ def sign(x: Tensor, name: str | None = None, *, out: Tensor | None = None) -> Te
     return deliver("sign", x / apply(arithmetic.where, size == 0, scalar(math.inf, size.dtype), size), out)
 
 
+@autocasts("reciprocal")
 def reciprocal(x: Tensor, name: str | None = None) -> Tensor:
     """`1 / x`."""
     return 1 / inexact("reciprocal", x)
 
 
+@autocasts("rsqrt")
 def rsqrt(x: Tensor, name: str | None = None, *, out: Tensor | None = None) -> Tensor:
     """`1 / sqrt(x)`."""
     return deliver("rsqrt", 1 / apply(arithmetic.sqrt, inexact("rsqrt", x)), out)
 
 
+@autocasts("sigmoid")
 def sigmoid(x: Tensor, name: str | None = None, *, out: Tensor | None = None) -> Tensor:
     """The logistic function, `1 / (1 + exp(-x))`."""
     x = inexact("sigmoid", x)

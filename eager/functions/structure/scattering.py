@@ -14,6 +14,7 @@ from oarlock.runtime.ops.movement import Span
 from oarlock.runtime.ops.sources import full
 
 from ...core import views
+from ...core.autocast import autocasts
 from ...core.base import TensorBase
 from ...core.dispatch import apply, scalar
 from .. import math as maths
@@ -53,6 +54,7 @@ def _corner(x: Tensor, shape: Shape, name: str) -> Tensor:
     return views.view(movement.window, x, window=tuple(Span(0, size) for size in shape))
 
 
+@autocasts("scatter")
 @flexible
 def scatter(
     x: Tensor, index: Any, updates: Any = None, overwrite: Any = True, name: str | None = None, **other: Any
@@ -77,6 +79,7 @@ def scatter(
     )
 
 
+@autocasts("scatter_nd_add")
 def scatter_nd_add(x: Tensor, index: Tensor, updates: Tensor, name: str | None = None) -> Tensor:
     """`x` with `updates` added to the slices whose leading coordinates lie along the last axis of `index`."""
     table, rows = nd_rows(x, index, "scatter_nd_add")
@@ -89,6 +92,7 @@ def scatter_nd(index: Tensor, updates: Tensor, shape: Integers, name: str | None
     return scatter_nd_add(apply(full, shape=sizes, value=0, dtype=dtype), index, updates)
 
 
+@autocasts("index_add")
 @flexible
 def index_add(
     x: Tensor, index: Any, axis: Any, value: Tensor, alpha: float = 1, name: str | None = None
@@ -113,6 +117,7 @@ def index_fill(x: Tensor, index: Any, axis: Any, value: Any, name: str | None = 
     return _filled(x, index_vector(index, "index_fill"), value, axis, "index_fill")
 
 
+@autocasts("masked_scatter")
 def masked_scatter(x: Tensor, mask: Tensor, value: Tensor, name: str | None = None) -> Tensor:
     """`x` with the first elements of `value`, in order, at the places where `mask` holds."""
     whole, places = masked_places(x, mask, "masked_scatter")

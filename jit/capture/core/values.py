@@ -12,6 +12,7 @@ from typing import Any, NoReturn
 import numpy as np
 
 from oarlock.eager.core.origin import user_location
+from oarlock.eager.core.precision import Policy
 from oarlock.eager.core.tape import CLEARED
 from oarlock.eager.methods.conversion import ElementCount
 from oarlock.runtime.devices import Place
@@ -123,9 +124,10 @@ PLAIN = (type(None), str, bytes, complex, range, type(...), type(NotImplemented)
 _EQUATABLE = (np.generic, np.dtype, Place, frozenset, ElementCount)
 # Known by their identity, and treated as never changing.
 _FIXED = (
-    type, enum.Enum, types.ModuleType, types.CodeType, DType, Op, type(CLEARED), np.ufunc, types.GenericAlias,
-    types.UnionType, types.MethodDescriptorType, types.WrapperDescriptorType, types.MemberDescriptorType,
-    types.GetSetDescriptorType, types.ClassMethodDescriptorType, property, staticmethod, classmethod,
+    type, enum.Enum, types.ModuleType, types.CodeType, DType, Op, Policy, type(CLEARED), np.ufunc,
+    types.GenericAlias, types.UnionType, types.MethodDescriptorType, types.WrapperDescriptorType,
+    types.MemberDescriptorType, types.GetSetDescriptorType, types.ClassMethodDescriptorType, property, staticmethod,
+    classmethod,
 )  # fmt: skip
 
 

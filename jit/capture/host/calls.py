@@ -7,6 +7,7 @@ from typing import Any
 
 from oarlock.eager.core.mode import state as mode
 from oarlock.eager.core.origin import user_location
+from oarlock.eager.core.precision import Policy
 from oarlock.runtime.ir import instructions as ins
 from oarlock.runtime.ir.graph import Value
 from oarlock.runtime.ir.primitive import Effect
@@ -24,13 +25,17 @@ _UNTYPED = "a value whose kind depends on the data"
 
 
 def _as_one(
-    function: Callable[..., object], args: tuple[object, ...], kwargs: dict[str, object]
+    function: Callable[..., object],
+    args: tuple[object, ...],
+    kwargs: dict[str, object],
+    policy: Policy | None,
 ) -> list[object]:
-    outer, mode.must_be_pure = mode.must_be_pure, True
+    outer = mode.must_be_pure, mode.autocast
+    mode.must_be_pure, mode.autocast = True, policy
     try:
         return [function(*args, **kwargs)]
     finally:
-        mode.must_be_pure = outer
+        mode.must_be_pure, mode.autocast = outer
 
 
 class HostReconstructor(Reconstructor):
@@ -90,7 +95,9 @@ class HostCalls:
         self, function: Callable[..., object], args: Sequence[object], kwargs: Keywords, kind: Type
     ) -> Value:
         what = f"the call of `{getattr(function, '__name__', type(function).__name__)}`"
-        (value,) = self.emit(_as_one, [function, tuple(args), dict(kwargs or {})], [kind], what)
+        (value,) = self.emit(
+            _as_one, [function, tuple(args), dict(kwargs or {}), mode.autocast], [kind], what
+        )
         return value
 
     def effect(

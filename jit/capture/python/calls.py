@@ -15,6 +15,7 @@ from typing import Any
 
 from oarlock.eager import Tensor
 from oarlock.eager.core.mode import state as mode
+from oarlock.eager.core.precision import Policy
 from oarlock.eager.methods.conversion import ElementCount
 from oarlock.runtime.ir.symbolic import kind_of
 from oarlock.runtime.roles import is_library
@@ -203,17 +204,23 @@ def call_in_guard(callee: str, name: str, args: tuple[object, ...], kwargs: dict
     )
 
 
-def _call_eagerly(grad_enabled: bool, function: Any, /, *args: object, **kwargs: object) -> object:
+def _call_eagerly(
+    grad_enabled: bool, policy: Policy | None, function: Any, /, *args: object, **kwargs: object
+) -> object:
     with modes(None, grad_enabled):
+        mode.autocast = policy
         return function(*args, **kwargs)
 
 
 def asked_on_every_call(function: Any, /, *args: object, **kwargs: object) -> object:
     """Calls a function that looks up outside state, such as a cache. The guard asks it again."""
     outside = current().outside
-    ask = functools.partial(_call_eagerly, mode.grad_enabled, function)
+    ask = functools.partial(_call_eagerly, mode.grad_enabled, mode.autocast, function)
     callee = outside.reference(function).code
-    if type(function) is CACHED and mode.grad_enabled is not outside.observed["grad_enabled"]:
+    at_entry = outside.observed["grad_enabled"], outside.observed["amp.auto_cast"]
+    if type(function) is CACHED and (
+        mode.grad_enabled is not at_entry[0] or mode.autocast is not at_entry[1]
+    ):
         callee = outside.constant(ask)
     access = call_in_guard(callee, function.__name__, args, kwargs)
     return outside.guard_value(ask(*args, **kwargs), access)

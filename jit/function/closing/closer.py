@@ -109,12 +109,14 @@ class Closer:
 
     def _traced(self, capture: Capture, run: Callable[[], object]) -> Deferred:
         capture.paths.errors_keep_effects = False  # a closed function that fails writes nothing
-        grad_was_enabled = mode.grad_enabled
+        grad_was_enabled, policy = mode.grad_enabled, mode.autocast
         ended = capture.paths.deferred(lambda: (run(),), ways := set[int]())
         if ways == {RAISE} and isinstance(ended.raised[0], BaseException):
             raise self._printable(capture, *ended.raised)
         if mode.grad_enabled is not grad_was_enabled:
             raise Refusal(CaptureError("the function leaves the gradient mode changed"))
+        if mode.autocast is not policy:
+            raise Refusal(CaptureError("an `auto_cast` is entered or left, but not both"))
         return ended
 
     def _printable(self, capture: Capture, error: BaseException, location: Location | None) -> BaseException:

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from oarlock.eager import Tensor
+from oarlock.eager.core import precision
 from oarlock.eager.core.origin import user_location
 from oarlock.runtime.ir import instructions as ins
 from oarlock.runtime.ir.graph import Location, Value, region_of
@@ -58,6 +59,10 @@ def replaced_tensors(capture: Capture, changed: ChangedObjects) -> list[Replacem
     """Refuses every write to a Python object, except that of a tensor in the place of one like it."""
     outside, tensors, replaced = capture.outside, capture.tensors, []
     for source in filter(Source.is_written, changed):
+        if source.obj is vars(
+            precision.latest
+        ):  # the casts of `auto_cast` are in the graph, and no scaler is
+            continue
         writes: list[Any] = [(key, new) for key, new in source.writes.items() if new is not KEEP]
         for key, new in writes or [(None, None)]:
             path = outside.slot(source, key).access.label if writes else source.label

@@ -119,7 +119,7 @@ for level in ("O1", "O2"):
             scaler = amp.GradScaler(init_loss_scaling=1024)
 
         def step(x):
-            with warnings.catch_warnings(action="ignore"), amp.auto_cast(level=level, dtype="bfloat16"):
+            with warnings.catch_warnings(action="ignore"), amp.auto_cast(level=level, dtype="float16"):
                 loss = net(x).square().mean()
             scaled = scaler.scale(loss)
             scaled.backward()

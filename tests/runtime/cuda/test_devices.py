@@ -336,17 +336,42 @@ def test_the_manual_lists_the_ops_that_visit_the_host():
         assert sorted(listed) == names
 
 
-def test_a_scaler_refuses_float16_parameters_on_the_gpu(card):
-    weight = paddle.ones([2], "float16", device="gpu", requires_grad=True)
-    weight.sum().backward()
-    optimizer = paddle.optimizer.SGD(0.5, [weight])
-    with pytest.warns(UserWarning, match="even on a GPU"):
-        scaler = paddle.amp.GradScaler()
-    for step in (lambda: scaler.step(optimizer), lambda: scaler.minimize(optimizer, weight)):
-        with pytest.raises(NotImplementedError, match="does not scale the loss"):
-            step()
-    paddle.amp.GradScaler(enable=False).step(optimizer)
-    assert weight.tolist() == [0.5, 0.5]
+@pytest.mark.parametrize("level", ["O1", "O2"])
+def test_a_scaler_saves_float16_gradients_from_underflow_on_the_gpu(card, level):
+    def train(wrap, enable):
+        net = paddle.nn.Linear(1, 1, paddle.nn.initializer.Constant(1.0), bias_attr=False)
+        optimizer = paddle.optimizer.SGD(2.0**12, net.parameters())
+        paddle.amp.decorate(net, optimizer, level)
+        scaler = paddle.amp.GradScaler(enable, init_loss_scaling=2.0**42, decr_ratio=2.0**-22)
+
+        @wrap
+        def step(x):
+            with paddle.amp.auto_cast(level=level):
+                out = net(x)
+            scaler.scale(out.astype("float32").sum() * 2.0**-26).backward()
+            scaler.step(optimizer)
+            scaler.update()
+            optimizer.clear_grad()
+            return out
+
+        assert step(paddle.full([1, 1], 4096.0)).dtype is paddle.float16  # overflows, and is skipped
+        step(paddle.full([1, 1], 4096.0))
+        return net.weight.item()
+
+    paddle.set_device("gpu")
+    assert train(lambda step: step, enable=False) == 1
+    assert train(lambda step: step, enable=True) == 0.75
+    assert train(paddle.jit.to_static(full_graph=True), enable=True) == 0.75
+
+
+def test_a_model_trains_in_mixed_precision_on_the_gpu(card):
+    paddle.set_device("gpu")
+    net = paddle.nn.Linear(1, 1, paddle.nn.initializer.Constant(1.0), bias_attr=False)
+    model, configs = paddle.Model(net), {"level": "O2", "init_loss_scaling": 2.0**16}
+    model.prepare(paddle.optimizer.SGD(0.25, net.parameters()), lambda out: out.sum(), amp_configs=configs)
+    for weight in 1, 0.75:
+        model.train_batch(paddle.ones([1, 1]))
+        assert net.weight.dtype is paddle.float16 and net.weight.item() == weight
 
 
 def test_an_op_on_placed_cpu_tensors_chooses_no_device_once_a_gpu_is_in_use(card, monkeypatch):
