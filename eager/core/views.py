@@ -10,6 +10,7 @@ actual strides. So a graph, which has no strides, decides in the same way.
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
@@ -61,6 +62,23 @@ class ViewInfo:
             tensor._edge = replay(self.root, self.steps)._edge
         finally:
             state.grad_enabled = enabled
+
+
+def awaits_use(x: Tensor) -> bool:
+    """Whether `x` is a stale view for which the time of its next use matters. Any other is brought up to date.
+
+    That time decides the order of the terms of the root's gradient, if anything else can still use the root.
+    """
+    info = x._view
+    if info is None:
+        return False
+    info.root = info.root._as_of(info.made)
+    if info.stamp == info.root._rebased:
+        return False
+    if info.root._edge is not None and sys.getrefcount(info.root) > 2:  # `info`, and the argument
+        return True
+    info.refresh(x)
+    return False
 
 
 def replay(root: Tensor, steps: Steps) -> Tensor:

@@ -25,6 +25,7 @@ from oarlock.runtime.ir.types import TensorType
 from oarlock.runtime.ops import movement
 
 from ..transforms.op_tracing import modes
+from .hidden_bases import edge_of_base, give_hidden_base
 from .interpreter import twin
 
 
@@ -36,6 +37,7 @@ class Link(NamedTuple):
     linked: bool
     atoms: tuple[Value, ...] = ()  # the numbers in `shape` and `steps` that only a run has
     trusted: bool = True  # or else it comes from a file, whose lineages are checked before they are followed
+    stale: bool = False  # the view takes a new place on the tape when it is next used
 
 
 class _Route(NamedTuple):
@@ -108,7 +110,7 @@ def _decoded(lineage: Tensor, links: Sequence[Link]) -> Iterator[tuple[int, Link
         steps = tuple(
             (op, {key: substitute(a, values) for key, a in attrs.items()}) for op, attrs in link.steps
         )
-        yield base, Link(substitute(link.shape, values), steps, link.linked)
+        yield base, Link(substitute(link.shape, values), steps, link.linked, stale=link.stale)
 
 
 def _route(view: Tensor, lineage: Tensor, links: Sequence[Link], known: dict[int, Tensor]) -> _Route:
@@ -122,13 +124,24 @@ def _route(view: Tensor, lineage: Tensor, links: Sequence[Link], known: dict[int
 
 
 def _assembled(routes: list[_Route]) -> Tensor:
-    """A base for views whose own has not left the graph. It holds what they show of it, on the tape too."""
+    """A base for views whose own has not left the graph. It holds what they show of it."""
     owner = movement.zeros(routes[0].view, routes[0].links[0][1].shape)
-    with modes(None, True):
-        for route in sorted(routes, key=lambda route: not route.view.stop_gradient):
-            steps = itertools.chain.from_iterable(link.steps for _, link in route.links)
-            owner = views.scatter(owner, tuple(steps), route.view)
+    with modes(None, False):
+        for route in routes:
+            owner = views.scatter(owner, _steps([link for _, link in route.links]), route.view)
         return movement.copy(owner)
+
+
+def _steps(links: Sequence[Link]) -> views.Steps:
+    return tuple(itertools.chain.from_iterable(link.steps for link in links))
+
+
+def _leave_alone(route: _Route) -> None:
+    """For a view that shares memory with nothing that the caller can see."""
+    route.view._strided = route.is_strided
+    last_first = (link for _, link in reversed(route.links))
+    if linked := list(itertools.takewhile(lambda link: link.linked, last_first))[::-1]:
+        give_hidden_base(route.view, linked[0].shape, _steps(linked), linked[-1].stale)
 
 
 def is_inside(entry: movement.Span | Size, room: Size) -> Bool:
@@ -187,13 +200,19 @@ class Visible:
         for view, lineage in self._pending:
             if (route := _route(view, lineage, links, known)).links:
                 by_owner.setdefault(route.links[0][0], []).append(route)
+        visible = set(map(id, known.values())) if by_owner else ()
         for identity, routes in by_owner.items():
-            if identity in known or len(routes) > 1:
-                owner = known[identity] if identity in known else _assembled(routes)
-                for route in routes:
-                    self._attach(route, owner)
-            else:
-                routes[0].view._strided = routes[0].is_strided
+            if identity not in known and len(routes) == 1:
+                _leave_alone(routes[0])
+                continue
+            owner = known[identity] if identity in known else _assembled(routes)
+            for route in routes:
+                self._attach(route, owner)
+            for route in routes:
+                if (info := route.view._view) is not None:
+                    if id(info.root) not in visible and info.root._edge is None:
+                        info.root._edge = edge_of_base(route.view._edge, info.steps)
+                    info.stamp -= route.links[-1][1].stale
 
     def _attach(self, route: _Route, base: Tensor) -> None:
         between = [self._known.setdefault(identity, wrap(base._data)) for identity, _ in route.links[1:]]

@@ -13,10 +13,11 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from oarlock.runtime.ir.builder import Builder
 from oarlock.runtime.ir.graph import Node, Region, Value, gradient_of
+from oarlock.runtime.ops.op import Op
 
 from .. import building
 from ..transforms.cloning import Cloner, closed
-from ..transforms.gradient_flow import closure
+from ..transforms.gradient_flow import Flow, closure
 from ..transforms.overwrites import has_writes
 from ..transforms.rematerialization import Rematerialization
 from ..transforms.residuals import is_free_to_remake, wanted_from
@@ -39,13 +40,24 @@ class BackwardPass(NamedTuple):
     kept: list[int]  # the places of the tensors that must not have been overwritten
 
 
+def _is_view(value: Value) -> bool:
+    return value.producer is not None and isinstance(value.producer.op, Op) and value.producer.op.shares
+
+
+def _views_behind(graph: Region, ends: list[Value]) -> list[Node]:
+    """The view ops through which these values may have come from the owners of their memory."""
+    flow = Flow(graph.nodes)
+    chains = closure(ends, lambda value: flow.parents(value) if _is_view(value) else flow.sources(value))
+    return [value.producer for value in chains if value.producer and _is_view(value)]
+
+
 class BackwardPasses:
     """The backward passes of a variant, one for each set of arriving and of wanted gradients."""
 
     def __init__(self, variant: Variant, outputs: list[Value]) -> None:
         self._variant = weakref.proxy(variant)
         self._passes: dict[tuple[tuple[int, ...], tuple[int, ...], bool], BackwardPass] = {}
-        self._replays: dict[tuple[frozenset[int], bool], ExecutionPlan] = {}
+        self._replays: dict[tuple[frozenset[int], bool, int | None], ExecutionPlan] = {}
         self._independent: dict[tuple[int, ...], set[int]] = {}
         self._behind: dict[tuple[int, ...], set[int]] = {}
         inputs = [variant.graph.params[at] for at in variant.inputs]
@@ -156,8 +168,13 @@ class BackwardPasses:
         graph, outer = closed(cloner.builder.region)
         return self._variant.stretch.derived(graph), [self._variant.places[v] for v in outer]
 
-    def replay(self, cuts: frozenset[int], from_source: bool) -> tuple[ExecutionPlan, list[int]]:
-        """The forward pass in finer pieces, and the place that each of its results has in the original."""
+    def replay(
+        self, cuts: frozenset[int], from_source: bool, view: int | None = None
+    ) -> tuple[ExecutionPlan, list[int]]:
+        """The forward pass in finer pieces, and the place that each of its results has in the original.
+
+        The view ops that lead to the result at the place `view` run at host level.
+        """
         variant = self._variant
         if from_source:
             graph, places = variant.stretch.graph, variant.results
@@ -165,10 +182,11 @@ class BackwardPasses:
             places = [at for at in variant.owners.values() if variant.values[at] in variant.tape.tracked]
             places += variant.shared.difference(places)
             graph = variant.giving([variant.values[at] for at in places])
-        if (cuts, from_source) not in self._replays:
+        if (key := (cuts, from_source, view)) not in self._replays:
             ends = [value for value, at in zip(graph.results, places) if at in cuts]
-            self._replays[cuts, from_source] = variant.stretch.blocks_of(graph, ends)
-        return self._replays[cuts, from_source], places
+            shown = [value for value, at in zip(graph.results, places) if at == view]
+            self._replays[key] = variant.stretch.blocks_of(graph, ends, _views_behind(graph, shown))
+        return self._replays[key], places
 
     @functools.cached_property
     def replayed_inputs(self) -> list[int]:
@@ -177,7 +195,8 @@ class BackwardPasses:
         if self.has_writes:
             return variant.stretch.tensors
         places = [output.place for output in variant.outputs]
-        may_refine = variant.is_dynamic or variant.interior.intersection(places)
+        gives_view = any(_is_view(variant.values[output.owner]) for output in variant.outputs)
+        may_refine = variant.is_dynamic or gives_view or variant.interior.intersection(places)
         if not (may_refine and (self.reaches_inputs or variant.leaves)):
             return []
         return self.inputs_behind

@@ -55,10 +55,13 @@ def _needs_more_than_a_stretch(graph: Region) -> bool:
 class Partition:
     """`history` are the parameters that may descend from one another on the tape outside the graph."""
 
-    def __init__(self, graph: Region, history: Collection[Value], native_control: bool) -> None:
+    def __init__(
+        self, graph: Region, history: Collection[Value], native_control: bool, on_host: Collection[Node] = ()
+    ) -> None:
         self.graph, self.history = graph, set(history)
         is_native = _runs_on_gpu if uses_gpu(graph) else has_code
         self.host = {node for node in graph.walk() if not is_native(node)}
+        self.host.update(on_host)
         if not native_control:
             self.host.update(node for node in graph.walk() if node.regions or node.op is ins.GRAD)
         # A graph that is one stretch, and takes no gradient itself, can leave this to a replay.

@@ -122,11 +122,12 @@ class ExecutionPlan:
         level: Level = Level.NATIVE,
         history: Collection[Value] = (),
         cuts: Collection[Value] = (),
+        on_host: Collection[Node] = (),
     ) -> None:
         self.graph, self.stats, self._cuts = graph, stats, set(cuts)
         self.level = level
         self._partition = (
-            None if level is Level.REFERENCE else Partition(graph, history, level is Level.NATIVE)
+            None if level is Level.REFERENCE else Partition(graph, history, level is Level.NATIVE, on_host)
         )
         runs = self.runs(graph)
         if len(runs) == 1 and runs[0][1] and not any(map(stretch.is_object, graph.params)):

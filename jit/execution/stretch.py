@@ -8,7 +8,7 @@ from typing import Any
 
 from oarlock.eager.core.tape import Edge, current
 from oarlock.runtime.ir import instructions as ins
-from oarlock.runtime.ir.graph import Region, Value
+from oarlock.runtime.ir.graph import Node, Region, Value
 from oarlock.runtime.ir.types import OBJECT, TensorType
 
 from .. import building
@@ -50,9 +50,11 @@ class Stretch:
     def blocks(self) -> plan.ExecutionPlan:
         return self.blocks_of(self.graph)
 
-    def blocks_of(self, graph: Region, cuts: Collection[Value] = ()) -> plan.ExecutionPlan:
+    def blocks_of(
+        self, graph: Region, cuts: Collection[Value] = (), on_host: Collection[Node] = ()
+    ) -> plan.ExecutionPlan:
         """A plan for this stretch's graph or a form of it, with the control flow at host level."""
-        return plan.ExecutionPlan(graph, self.stats, plan.Level.BLOCKS, cuts=cuts)
+        return plan.ExecutionPlan(graph, self.stats, plan.Level.BLOCKS, cuts=cuts, on_host=on_host)
 
     def derived(self, graph: Region) -> Stretch:
         """A stretch, such as a backward pass of this one, whose calls count for the same function."""

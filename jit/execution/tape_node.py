@@ -217,10 +217,22 @@ class StretchNode(MultiOutputNode):
             variant.graph.params
         ):
             return False
+        self._replace(cuts)
+        return True
+
+    def show_views(self, place: int) -> bool:
+        """Replaces this node by finer ones, with one for each view op that leads to this result; True if it can."""
+        if len(self.args) < len(self.variant.graph.params):
+            return False
+        self._replace(frozenset(), place)
+        return True
+
+    def _replace(self, cuts: frozenset[int], view: int | None = None) -> None:
+        variant, ports = self.variant, self.live_ports()
         # The stretch's own graph has no accumulators, which mean nothing at host level, and its passes free the tape
         # again. But it does not give the residuals, which have ports once a higher order has used them.
         frees = bool(variant.tape.freed) and all(port.index in variant.results for port in ports)
-        replay, places = self.passes.replay(cuts, from_source=variant.is_dynamic or frees)
+        replay, places = self.passes.replay(cuts, variant.is_dynamic or frees, view)
         start = tick()
         edges = self._replayed(replay, places)
         self._number_within(edges.values(), start)
@@ -236,7 +248,6 @@ class StretchNode(MultiOutputNode):
             edge.holder = port.holder or edge.holder
             if port.hooks is not None:
                 edge.set_hooks(port.hooks)
-        return True
 
     def _replayed(self, replay: ExecutionPlan, places: list[int]) -> dict[int, Edge | None]:
         """The edges of a replay's results. A pass inside it must see no hook and no write that has come since."""

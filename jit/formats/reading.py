@@ -108,7 +108,8 @@ def _link(data: object) -> Link:
     for step in items(field(data, "steps"), most=vocabulary.MOST_VALUES):
         op = _view_op(step)
         steps.append((op, attributes.of(op.name, [TensorType(shape, float32)], field(step, "attrs"))))
-    return Link(shape, tuple(steps), field(data, "linked", bool), atoms, trusted=False)
+    linked, stale = field(data, "linked", bool), fields.optional(data, "stale", False)
+    return Link(shape, tuple(steps), linked, atoms, trusted=False, stale=stale)
 
 
 def _view_op(data: object) -> Op:

@@ -86,6 +86,7 @@ def _selection(selection: Selection, array_name: Callable[[np.ndarray], str]) ->
             "shape": writer.attribute(link.shape),
             "steps": [{"op": op.name, "attrs": writer.attributes(attrs)} for op, attrs in link.steps],
             "linked": link.linked,
+            **({"stale": True} if link.stale else {}),
         }
 
     return {

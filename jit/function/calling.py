@@ -62,7 +62,7 @@ class Caller(Precaptured):
             (at, value.type) for at, value in enumerate(graph.results) if type(value.type) is ListType
         ]
         self._makes_leaves = any(node.op in (ins.LEAF, ins.GRAD) for node in graph.walk())
-        self._plans: dict[tuple[Place, tuple[int, ...]], ExecutionPlan] = {}
+        self._plans: dict[tuple[Place, tuple[int, ...], Level], ExecutionPlan] = {}
 
     def __deepcopy__(self, memo: dict[int, object]) -> Caller:
         return self
@@ -96,8 +96,8 @@ class Caller(Precaptured):
         function = self.function
         given = function.params(inputs, weights)
         self._checks.memory(given, _may_share_memory)
-        values, cut = self._on_tape(given)
-        results = self._results(values)
+        values, cut, has_stale_view = self._on_tape(given)
+        results = self._results(values, Level.REFERENCE if has_stale_view else self.level)
         for at, kind in self._lists:
             results[at] = _as_list(results[at], kind)
         if self._makes_leaves and not mode.grad_enabled:
@@ -108,12 +108,17 @@ class Caller(Precaptured):
             results = tied(function, results, given, cut, EagerTies())
         return filled(function.outputs, results)
 
-    def _on_tape(self, given: list[Any]) -> tuple[list[object], list[int]]:
-        """The params as the tape is to see them, and the places of those that are cut off from their gradient."""
-        values, cut = list(given), []
+    def _on_tape(self, given: list[Any]) -> tuple[list[object], list[int], bool]:
+        """The params as the tape is to see them, and the places of those that are cut off from their gradient.
+
+        And whether one is a stale view, which has to take its place on the tape between two of the graph's ops.
+        """
+        values, cut, has_stale_view = list(given), [], False
         for at in self._tensors:
             x = given[at]
-            if x._current_edge() is None or self._checks.takes_gradient(self.function.sources[at]):
+            is_stale = x._view is not None and views.awaits_use(x)
+            has_stale_view |= is_stale
+            if (x._edge is None and not is_stale) or self._checks.takes_gradient(self.function.sources[at]):
                 continue
             if mode.grad_enabled:
                 values[at] = x.detach()
@@ -124,24 +129,24 @@ class Caller(Precaptured):
             if values[at]._current_edge() is None:
                 values[at] = values[at].detach()
                 values[at].stop_gradient = False
-        return values, cut
+        return values, cut, has_stale_view
 
-    def _plan(self, values: Sequence[Any]) -> ExecutionPlan:
+    def _plan(self, values: Sequence[Any], level: Level) -> ExecutionPlan:
         """Which params have a past on the tape matters only to a `grad` node."""
         device = self._device or (CPU if settings.device is None else common_device(self._name, values))
         history = tuple([at for at in self._checks.entering if not values[at].is_leaf])
-        if (device, history) not in self._plans:
+        if (device, history, level) not in self._plans:
             graph = self.function.graph
             entering = {graph.params[at] for at in self._checks.entering}
             bypassed = {node for node in entrances(graph) if node.inputs[0] in entering}
             graph = on_device(Bypassing(Builder(), bypassed).graph(graph), device)
             with_past = [graph.params[at] for at in history]
-            self._plans[device, history] = ExecutionPlan(graph, self.stats, self.level, with_past)
-        return self._plans[device, history]
+            self._plans[device, history, level] = ExecutionPlan(graph, self.stats, level, with_past)
+        return self._plans[device, history, level]
 
-    def _results(self, values: list[object]) -> list[Any]:
+    def _results(self, values: list[object], level: Level) -> list[Any]:
         """Runs the graph, with random numbers that no other thread gets."""
-        plan, draws = self._plan(values), self.function.draws
+        plan, draws = self._plan(values, level), self.function.draws
         if not self.function.is_random:
             return plan.run(values)
 

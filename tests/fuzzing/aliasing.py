@@ -76,7 +76,7 @@ def generate(seed):
     lines += [line for _ in range(d.randint(2, 6)) for line in d.statement(0)]
     results = [d.filled(["{}", "{}", *d.choice([_VIEWS, _VALUES])]) for _ in range(d.randint(1, 4))]
     rest = " + kept" if d.has_list and d.random() < 0.5 else ""
-    return Program(
+    program = Program(
         "\n".join([*lines, f"return [{', '.join(dict.fromkeys(results))}]{rest}"]),
         d.inputs,
         order=d.choice([1, 1, 2]),
@@ -85,3 +85,16 @@ def generate(seed):
         reused=d.random() < 0.5,
         afterwards="\n".join(d.filled(_WRITES, ["r[0]", "r[-1]"]) for _ in range(d.choice([0, 0, 1, 2]))),
     )
+    return _with_stale_view(program, d)
+
+
+def _with_stale_view(program, d):
+    """Sometimes the caller writes the base of an argument before the call, and perhaps passes that base too."""
+    passed = [name for name, given in program.inputs.items() if given.passed]
+    if not passed or d.random() < 0.4:
+        return program
+    base, inputs = f"{passed[0]}_base", dict(program.inputs)
+    if d.random() < 0.7:
+        other = "x1" if passed[0] == "x0" else "x0"
+        inputs[other] = inputs[passed[0]]._replace(passed=d.choice(_VIEWS).format(base))
+    return program._replace(inputs=inputs, beforehand=f"{base}[0] = 0.5")

@@ -146,6 +146,7 @@ _REFUSALS = {
     "`grad` needs a value that is known only": _PATH_DEPENDENT_OUTPUTS,
     "which others share its memory is known only": "a write whose aliases only a run can tell",
     "also in a list whose length depends": "a write to a tensor in a list whose length only a run can tell",
+    "unused since its base was written": "a stale view whose next use only a run can tell",
     "is returned among items of different": "a view in a list of unlike items",
     "from outside this b": "the shape of an outside tensor is changed in place",
     "give static.data fixed sizes": "an open size decides the rank",
@@ -196,31 +197,6 @@ def _tape_of_copies():
     return mock.patch.object(dispatch, "_record", record_copies)
 
 
-def _writes_past_the_graph(program, mode, call):
-    """Whether the caller writes on the tape to a base that it cannot see.
-
-    That is the one case in which docs/exactness.md lets the terms of a gradient be added in another order.
-    """
-    given, returned = [], []
-
-    def noting(*arguments):
-        results = program.function()(*arguments)
-        given.extend(arguments)
-        returned.extend((y._view.root, y._view.root._rebased) for y in results if y._view is not None)
-        return results
-
-    visible = program.caller(noting)(*(arguments := program.arguments(call))) + arguments + given
-    hidden = [(root, count) for root, count in returned if not any(root is x for x in visible)]
-    return mode != "inside" and any(root._rebased > count for root, count in hidden)
-
-
-def _forgive_last_bits(actual, expected):
-    for ours, theirs in zip(actual["orders"][1:], expected["orders"][1:]):
-        for at, (a, b) in enumerate(zip(ours, theirs)):
-            if a is not None and b is not None and np.allclose(a, b, 0, 1e-5 * abs(b).max()):
-                ours[at] = b
-
-
 def _check_mode(program, mode, counts):
     eager = _with_gradients(program.function(), program)
     expected = [_outcome(eager, program, call) for call in (0, 1)]
@@ -253,14 +229,8 @@ def _check_mode(program, mode, counts):
             with _tape_of_copies():
                 outcome = _outcome(eager, program, call)
             counts[f"{mode} calls whose gradient eager mode gives only if the tape keeps copies"] += 1
-        is_aliasing = program.afterwards or any(x.passed for x in program.inputs.values())
-        if (
-            is_aliasing
-            and _kind(actual) == _kind(outcome) == "a result"
-            and _writes_past_the_graph(program, mode, call)
-        ):
-            counts["calls that write to a base out of sight, whose gradients need only be close"] += 1
-            _forgive_last_bits(actual, outcome)
+        if program.beforehand and _says(actual, "shares its memory with"):
+            raise Inexpressible("a write to one of two arguments that share memory")
         _compare(mode, actual, outcome)
         if isinstance(outcome, Exception):
             counts[f"calls that raise {_kind(outcome)}"] += 1

@@ -89,6 +89,7 @@ class Program(NamedTuple):
     low_thresholds: bool = False
     summed: bool = False  # whether gradients are those of one number
     reused: bool = False  # whether the leaves have a further use, which shows how their sums are grouped
+    beforehand: str = ""  # what the caller does to the bases of its arguments, once it has taken the views
     afterwards: str = ""  # what the caller does to the list of results, `r`
 
     def __repr__(self):
@@ -118,7 +119,8 @@ class Program(NamedTuple):
         if not (bases or self.afterwards):
             return function
         lines = [f"{name}_base = {name} * 1.1" for name in bases]
-        lines += [f"r = callee({', '.join(bases.get(name, name) for name in self.inputs)})"]
+        lines += [f"given = [{', '.join(bases.get(name, name) for name in self.inputs)}]"]
+        lines += [*self.beforehand.splitlines(), "r = callee(*given)"]
         lines += [
             *self.afterwards.splitlines(),
             f"return r + [{', '.join(f'{name}_base' for name in bases)}]",

@@ -15,6 +15,7 @@ from oarlock.runtime.ir.types import INT, SIZE, TensorType
 
 from ..core.builder import tick
 from ..core.values import DEAD, Poison
+from ..tensors import given_views
 from ..tensors.state import HIDDEN, Memory, TensorState, TracedValue, must_on_every_path
 from .join_state import JoinState, alive, each_alive
 
@@ -66,7 +67,10 @@ class TensorJoiner(JoinState):
     def _tensor(self, values: Sequence[object]) -> Tensor:
         tensors = self.capture.tensors
         states = each_alive(tensors.state, values)
-        if any(self._is_behind(state, side) and self.is_older(state) for side, state in enumerate(states)):
+        is_behind = (
+            self._is_behind(state, side) and self.is_older(state) for side, state in enumerate(states)
+        )
+        if any(is_behind) or any(given_views.is_unused(self.capture, state) for state in alive(states)):
             tensors.needs_identities()  # it takes a new place on the tape at its next use, under any name
         made = tensors.new(self._held(states, always=True)._replace(epoch=0))
         joined = tensors.state(made)

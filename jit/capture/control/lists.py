@@ -17,7 +17,7 @@ from oarlock.runtime.ir.types import INT, OBJECT, SIZE, ListType, ScalarType, Te
 from ..core import journal, numpy_scalars
 from ..core.values import NUMBERS, Choice, Opaque, StandIn, is_constant, refuse
 from ..tensors.dynamic_list import DynamicList, TensorSummary, assembled, dynamic_in
-from ..tensors.state import TracedValue
+from ..tensors.state import TensorState, TracedValue
 from .context import current
 
 
@@ -87,8 +87,16 @@ def column_types(form: Any) -> list[ListType]:
     return [] if kind is None else [column for part in form[1] for column in column_types(part)]
 
 
+def _held_when_used(state: TensorState) -> TracedValue:
+    """Its masks cover what a stale view will have once it has caught up with its base."""
+    tensors = current().tensors
+    if state.base is None or tensors.is_behind(state) is False:
+        return state.held if state.awaits_use else tensors.held(state)
+    return state.held._replace(may=state.held.may | tensors.held(state.base).may)
+
+
 def leaves_of(
-    item: object, held_by: Callable[[object], TracedValue] | None = None
+    item: object, held_by: Callable[[TensorState], TracedValue] | None = None
 ) -> tuple[TensorSummary, ...]:
     tensors = current().tensors
     _freeze(item)
@@ -99,7 +107,7 @@ def leaves_of(
         state.group.has_views |= state.may_be_view
     return tuple(
         TensorSummary(held.value.tensor_type.shape, held.may, held.must, state.group, state.strided)
-        for state, held in zip(states, map(held_by or tensors.held, states))
+        for state, held in zip(states, map(held_by or _held_when_used, states))
     )
 
 
@@ -125,10 +133,11 @@ def _cells(item: object) -> Iterator[Value]:
         if _is_boxed(part):
             yield capture.host.boxed(part)
         elif isinstance(part, Tensor):
-            state, value = capture.tensors.state(part), capture.tensors.held(part).value
+            state = capture.tensors.state(part)
+            value, is_stale = capture.tensors.list_item(state)
             yield from map(capture.number, (*value.tensor_type.shape, state.identity))
             if capture.hints.lineages:
-                lineage = capture.tensors.lineage(state)
+                lineage = capture.tensors.lineage(state, is_stale)
                 yield from (capture.number(lineage.tensor_type.shape[0]), lineage)
             yield value
         else:

@@ -25,6 +25,7 @@ class CaptureHints:
     exact_tensors: bool = False  # tensors that meet after a branch must keep their identities
     exact_views: bool = False  # and so must the views that a branch makes of older tensors
     lineages: bool = False  # a result may be a view on some paths, so tensors carry their lineage
+    stale_items: bool = False  # a stale view stays so when it goes into a list of the graph
 
     def varies(self, path: str, value: object, patience: int) -> bool:
         others = len(self.seen.get(path, set()) - {fingerprint(value)})

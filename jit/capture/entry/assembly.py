@@ -22,6 +22,7 @@ from oarlock.runtime.signals import is_from_handler
 
 from ...errors import Overtaken
 from ...execution.aliasing import catch_up, stands_for, write_on_tape
+from ...execution.hidden_bases import has_hidden_base
 from ...execution.interpreter import traceback_at
 from ...transforms.dead_code import remove_dead_code
 from ...transforms.op_tracing import modes
@@ -29,8 +30,9 @@ from ...transforms.overwrites import remove_harmless_writes
 from ..control.capture import Capture
 from ..control.paths import RAISE, Deferred
 from ..core import journal
-from ..core.values import DEAD
+from ..core.values import DEAD, refuse
 from ..outside.state import OutsideState
+from ..tensors.listed_views import check_listed_views
 from . import turns
 from .results import ResultReconstructor
 from .updates import Updates
@@ -60,9 +62,15 @@ def _tensor_effects(capture: Capture, writer: ResultReconstructor) -> list[str]:
         assert state.source is not None
         name, value = state.source.code, state.held.value
         if state.linked:  # its base takes the writes
+            if state.awaits_use and type(state.root.rebased) is Sym:
+                refuse(
+                    f"`{state.source.label}` is unused since its base was written, and a branch writes it too"
+                )
             tests = writer.of(state.root.rebased), writer.of(capture.tensors.is_behind(state))
             used = writer.operand(capture.tensors.held(state).value)
             catching_up.append(f"if {tests[0]} and not {tests[1]}: {writer.call(catch_up, name, used)}")
+            if has_hidden_base(state.tensor):  # which has other memory
+                plain_writes.append(f"({writer.of(state.root.dirty)}, {name}, {used}, {_WRITER!r})")
         elif state.dirty is not False and state.held.epoch:
             lines.append(
                 f"if {writer.of(state.dirty)}: {writer.call(_write_on_tape, name, writer.operand(value))}"
@@ -110,6 +118,7 @@ def complete(capture: Capture, ended: Deferred, switches_grad: bool) -> tuple[Ca
     naming, tying = writer.sharing_lines()
     count_of_draws = writer.of(draws)
     capture.graph.results = list(writer.operands)
+    check_listed_views(capture.graph, capture.tensors.catch_ups, capture.hints)
     updates = Updates(capture)
     lines = _run_lines(capture, updates, count_of_draws)
     # Objects come first, straight after the check: writing a large tensor lets other threads run.

@@ -11,8 +11,10 @@ from oarlock.eager.autograd.backward import retain_grads
 from oarlock.eager.core.base import TensorBase
 from oarlock.runtime.ir import instructions as ins
 from oarlock.runtime.ir.graph import Value, region_of
+from oarlock.runtime.ir.symbolic import atoms_in
 
 from ...execution import aliasing
+from ...execution.hidden_bases import give_hidden_base
 from ...transforms.gradient_flow import Flow, closure
 from ..control.capture import Capture
 from ..core.values import Poison, Restart, refuse
@@ -84,7 +86,7 @@ class ResultReconstructor(Reconstructor):
         """The lines that name the tensors, which come before all others, and those that tie views to their bases."""
         self._check_boxed()
         shared = self._shared_groups()
-        tying = self._view_lines(shared)
+        tying = [*self._view_lines(shared), *self._hidden_base_lines(shared)]
         naming = []
         for state, operand in self._tensors.items():
             is_tied = state.base is not None and state.group in shared
@@ -142,7 +144,19 @@ class ResultReconstructor(Reconstructor):
         counts = collections.Counter(state.group for state in (*self.capture.tensors.inputs, *self._tensors))
         shared = {group for group, count in counts.items() if count > 1}
         shared |= {state.group for state in self._tensors if state.root.may_be_dense}  # by `is_contiguous`
+        shared |= {state.group for state in self._tensors if self.capture.tensors.may_hide_base(state)}
         return shared | {leaf.group.whole for leaf in self._listed}
+
+    def _hidden_base_lines(self, shared: set[Group]) -> list[str]:
+        """For the views that share memory with nothing that the caller can see."""
+        lines = []
+        for state in self._tensors:
+            if state.linked and state.base is not None and state.group not in shared:
+                way = state.base.held.value.tensor_type.shape, state.steps
+                is_fixed = not any(atoms_in([way[0], *(tuple(attrs.values()) for _, attrs in state.steps)]))
+                parts = map(self.constant if is_fixed else self.of, way)
+                lines.append(self.call(give_hidden_base, self.of(state.tensor), *parts))
+        return lines
 
     def _view_lines(self, shared: set[Group]) -> list[str]:
         """For the views whose bases are known now. Those bases become results too."""

@@ -1,7 +1,9 @@
-"""Tensors from outside that are views, and that the function writes on the tape.
+"""Tensors from outside that are views.
 
-Such a write goes to the base, where the gradients of all its views are added up. So the base joins the graph, and
-the tensor is a view of it like any other. One that is only read, or written off the tape, needs none of this.
+A write on the tape goes to the base, where the gradients of all its views are added up. So the base joins the graph,
+and the tensor is a view of it like any other. One that is only read, or written off the tape, needs none of this.
+
+A view may also arrive stale, and then takes its new place on the tape at its first use in the function.
 """
 
 from __future__ import annotations
@@ -11,11 +13,15 @@ from typing import Any
 
 from oarlock.eager import Tensor
 from oarlock.eager.core.arrays import array_in
+from oarlock.eager.core.origin import user_location
 from oarlock.eager.core.views import Steps
+from oarlock.runtime.ir import instructions as ins
+from oarlock.runtime.ir.builder import Builder
 from oarlock.runtime.ir.symbolic import Size, Sym
 from oarlock.runtime.ir.types import SIZE
 from oarlock.runtime.ops.movement import Span, window
 
+from ...execution.hidden_bases import filled_base, has_hidden_base
 from ..outside.guards import fact
 from ..outside.state import OutsideState
 from .state import TensorState
@@ -40,8 +46,27 @@ def _moved(steps: Steps, start: Callable[[int, int], Any]) -> Steps:
     return tuple(moved)
 
 
-def form_of_view(x: Tensor) -> Steps | None:
-    return None if x._view is None else _moved(x._view.steps, lambda at, axis: 0)
+def form_of_view(x: Tensor) -> tuple[Steps, bool] | None:
+    return None if x._view is None else (_moved(x._view.steps, lambda at, axis: 0), has_hidden_base(x))
+
+
+def _refresh(x: Tensor) -> list[object]:
+    """the first use of a view whose base was written before the call"""
+    x._current_edge()
+    return []
+
+
+def is_unused(builder: Builder, state: TensorState) -> bool:
+    """Whether this is a view that has arrived stale, and may still be so here."""
+    return state.awaits_use and builder.recall((_refresh, state)) is None
+
+
+def use(builder: Builder, state: TensorState) -> None:
+    """Has the tape record the view here, between the ops that come before and those that follow."""
+    if is_unused(builder, state):
+        builder.scopes[-1].computed[_refresh, state] = state.first.value
+        builder.location = user_location()
+        builder.append(ins.HOST_CALL, [state.first.value], [], {"function": _refresh})
 
 
 def _pin_sizes(outside: OutsideState, x: Tensor, path: str) -> None:
@@ -66,9 +91,9 @@ def adopt_base(outside: OutsideState, state: TensorState, state_of: Callable[[Te
     assert source is not None and view is not None
     test = f"{constant(form_of_view)}({source.code}) == {constant(form_of_view(state.tensor))}"
     outside.guards.add(fact(test, source.label, "is the same kind of view"))
-    access = source.access.derived(f"{source.code}._view.root", "the base of {}")
+    access = source.access.derived(f"{constant(filled_base)}({source.code})", "the base of {}")
     _pin_sizes(outside, view.root, access.path)
-    base = state_of(outside.guard_value(view.root, access))
+    base = state_of(outside.guard_value(filled_base(state.tensor), access))
 
     def start(at: int, axis: int) -> Sym:
         code = f"{constant(_start)}({source.code}, {at}, {axis})"

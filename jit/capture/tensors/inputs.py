@@ -7,12 +7,14 @@ from oarlock.eager.core.arrays import device_of, escaped
 from oarlock.eager.core.dispatch import wrap
 from oarlock.eager.core.mode import settings
 from oarlock.eager.core.tape import CLEARED, Leaf, current
+from oarlock.eager.core.views import awaits_use
 from oarlock.runtime.devices import CPU
 from oarlock.runtime.dtypes import FROM_NUMPY
 from oarlock.runtime.ir.graph import Value
 from oarlock.runtime.ir.symbolic import Size, Sym
 from oarlock.runtime.ir.types import SIZE, TensorType
 
+from ...transforms.op_tracing import modes
 from ..core.values import KEEP, Choice, fingerprint, refuse
 from ..outside.access import Access
 from ..outside.guards import Answers, Demand, Equals, Holds, SameSize, Topic, fact
@@ -55,12 +57,9 @@ class InputGuards:
                 if type(size) is int:
                     add(Equals(sizes.item(axis), size, Topic.TENSOR))
         dtype = _member(source, "dtype", "{0}._data.dtype")
-        stops = _member(
-            source, "stop_gradient", "({0}._edge if {0}._view is None else {0}._current_edge()) is None"
-        )
-        observed[dtype.path], observed[stops.path] = x._data.dtype, x._current_edge() is None
+        observed[dtype.path] = x._data.dtype
         add(Equals(dtype, x._data.dtype, Topic.TENSOR))
-        add(Answers(stops, observed[stops.path], Topic.TENSOR))
+        self._guard_tape(source)
         device = device_of(x._data)
         if settings.device is not None:  # else the guard on that says that every tensor is on the CPU
             observed[f"{source.path}.place"] = device.name
@@ -69,6 +68,22 @@ class InputGuards:
             )
             add(Holds(f"type({source.code}._data) is {self.guards.constant(type(x._data))}", meaning))
         return self.outside.param(source.access, TensorType(shape, FROM_NUMPY[x._data.dtype], device))
+
+    def _guard_tape(self, source: Source) -> None:
+        x, observed = source.obj, self.outside.observed
+        with modes(None, True):
+            is_stale = observed[f"{source.path}._view"] = awaits_use(x)
+        test = f"{source.code}._view is not None and {self.guards.constant(awaits_use)}({source.code})"
+        stale = "a view that is unused since its base was written"
+        if is_stale:  # so it needs a gradient
+            self.guards.add(fact(test, source.label, f"is {stale}"))
+            return
+        self.guards.add(
+            fact(f"not ({test})", source.label, "is no stale view", f"`{source.label}` is now {stale}")
+        )
+        stops = _member(source, "stop_gradient", "{0}._edge is None")
+        observed[stops.path] = x._edge is None
+        self.guards.add(Answers(stops, x._edge is None, Topic.TENSOR))
 
     def _size(self, access: Access, size: int) -> Size:
         hints, path = self.hints, access.path
@@ -89,7 +104,7 @@ class InputGuards:
     def guard_kind(self, state: TensorState) -> None:
         """Guards whether an outside tensor is a leaf, and that it has no hooks, for code that asks the tape."""
         source, constant = state.source, self.guards.constant
-        if source is None or not state.first.may or state.is_kind_known:
+        if source is None or not state.first.may or state.is_kind_known or state.awaits_use:
             return
         state.is_kind_known = True
         is_leaf = _member(source, "is_leaf", "type({0}._edge) is " + constant(Leaf))

@@ -91,6 +91,7 @@ class TensorState:
         self.linked = self.strided = False  # `linked`: gradients flow from the view to its base
         self.is_leaf: bool | None = False  # None: it depends on the path
         self.source: Source | None = None
+        self.awaits_use = False  # it has come from outside as a stale view
         self.first = held
         self.retains = self.toggled = False
         self.is_kind_known = (

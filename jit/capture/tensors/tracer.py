@@ -20,7 +20,7 @@ from oarlock.eager.core.tracer import MemoryTracer
 from oarlock.runtime.dtypes import int64
 from oarlock.runtime.ir import instructions as ins
 from oarlock.runtime.ir.graph import Value
-from oarlock.runtime.ir.symbolic import Bool, Int, Shape, Sym, atoms_in, negate
+from oarlock.runtime.ir.symbolic import Bool, Int, Shape, Sym, atoms_in, negate, select
 from oarlock.runtime.ir.types import BOOL, INT, number_type
 from oarlock.runtime.ops import movement
 from oarlock.runtime.ops.op import Op
@@ -35,6 +35,7 @@ from ..outside.source import Source
 from ..outside.state import OutsideState
 from . import given_views
 from .inputs import InputGuards
+from .listed_views import CatchUp
 from .state import HIDDEN, TensorState, TracedValue, must_on_every_path
 
 
@@ -48,6 +49,8 @@ class TensorTracer(MemoryTracer):
         self.inputs: list[TensorState] = []
         self.reshaped_inputs: dict[TensorState, None] = {}  # those whose strides have decided something
         self.links: list[Link] = []  # what the lineages refer to
+        self.catch_ups: list[CatchUp] = []
+        self.has_linked_views = False
 
     def new(self, held: TracedValue) -> Tensor:
         tensor = wrap(held.value)
@@ -65,9 +68,9 @@ class TensorTracer(MemoryTracer):
         state = self.states[id(x)] = TensorState(x, TracedValue(value), len(self.states) + 1)
         state.source = state.memory.source = source
         state.born, state.grad, state.strided = 0, KEEP, x._strided
-        edge = x._current_edge()
-        state.is_leaf = type(edge) is Leaf
-        if edge is not None:
+        state.awaits_use = x._view is not None and x._view.stamp != x._view.root._rebased
+        state.is_leaf = type(x._edge) is Leaf and not state.awaits_use
+        if x._edge is not None or state.awaits_use:
             bit = self.leaf_bit(state, value) if state.is_leaf else HIDDEN
             state.held = state.first = TracedValue(value, bit, bit)
             if not state.is_leaf:
@@ -85,12 +88,29 @@ class TensorTracer(MemoryTracer):
         state = x if isinstance(x, TensorState) else self.states.get(id(x)) or self.state(x)
         if check and state.may_be_in and self.is_stale(state):
             self.needs_identities()
+        if state.awaits_use and check:
+            given_views.use(self.builder, state)
         if state.base is not None and (base := self.held(state.base, check)) is not state.seen:
             held = self._caught_up(state, base)
             self.builder.journal.touch(state)
             state.held, state.seen = held, base
             state.rebased = state.base.rebased if state.linked else state.rebased
         return state.held
+
+    def list_item(self, state: TensorState) -> tuple[Value, Bool]:
+        """What a tensor puts in a list of the graph, and whether that is a stale view: see `listed_views.py`."""
+        if given_views.is_unused(self.builder, state):
+            refuse(
+                "a view goes into a list whose length depends on the data, unused since its base was written",
+                "Put a clone() of it in the list",
+            )
+        is_behind, count = self.is_behind(state), len(self.catch_ups)
+        stays_stale = is_behind is not False and self.hints.stale_items
+        held = (
+            self._caught_up(state, self.held(state.base)) if stays_stale and state.base else self.held(state)
+        )
+        self.catch_ups[count:] = [one._replace(is_listed=one.view is state) for one in self.catch_ups[count:]]
+        return held.value, is_behind if stays_stale else False
 
     def is_behind(self, state: TensorState) -> Bool:
         """Whether a view has yet to take its place on the tape behind a write. The path may decide that."""
@@ -108,15 +128,19 @@ class TensorTracer(MemoryTracer):
                 return self.held(views.replay(self.new(base), state.steps))
 
         is_behind = self.is_behind(state)
-        if is_behind is True:
-            return replayed(True)._replace(epoch=tick())
-        kept = self._overwritten(state.held, replayed(False))
         if is_behind is False:
-            return kept
-        moved = replayed(True)
-        (value,) = self.builder.branch(is_behind, [moved.value].copy, [kept.value].copy)
-        must = must_on_every_path([moved.must, kept.must])
-        return TracedValue(value, moved.may | kept.may, must, tick())
+            return self._overwritten(state.held, replayed(False))
+        if is_behind is True:
+            held = replayed(True)
+        else:
+            kept, moved = self._overwritten(state.held, replayed(False)), replayed(True)
+            (value,) = self.builder.branch(is_behind, [moved.value].copy, [kept.value].copy)
+            held = TracedValue(value, moved.may | kept.may, must_on_every_path([moved.must, kept.must]))
+        assert state.base is not None
+        outlives_turn = self.builder.loops and state.base.turn is not self.builder.registers.turns
+        since = base.value.id if outlives_turn else held.value.id
+        self.catch_ups.append(CatchUp(state, base.value, held.value, since, False))
+        return held._replace(epoch=tick())
 
     @staticmethod
     def is_stale(state: TensorState) -> bool:
@@ -129,7 +153,7 @@ class TensorTracer(MemoryTracer):
             return a is b
         return first.identity == second.identity
 
-    def lineage(self, state: TensorState) -> Value:
+    def lineage(self, state: TensorState, is_stale: Bool = False) -> Value:
         """The views that lead to a tensor, in the form that `execution.aliasing` describes."""
         numbers: list[object] = []
         while state.base is not None or state.reshaped is not None:
@@ -138,12 +162,20 @@ class TensorTracer(MemoryTracer):
             steps = state.steps or ((movement.reshape, {"shape": state.held.value.tensor_type.shape}),)
             shape = base.held.value.tensor_type.shape
             atoms = tuple(dict.fromkeys(atoms_in([shape, *(tuple(attrs.values()) for _, attrs in steps)])))
-            numbers[:0] = len(self.links), base.identity, *map(Sym.of, atoms)
+            place: Int = len(self.links)
             self.links.append(Link(shape, steps, linked, atoms))
-            state = base
+            if is_stale is not False:
+                self.links.append(self.links[-1]._replace(stale=True))
+                place = select(is_stale, place + 1, place)
+            numbers[:0] = place, base.identity, *map(Sym.of, atoms)
+            state, is_stale = base, False
         filled = lambda size, n: self.builder.apply(full, [], {"shape": (size,), "value": n, "dtype": int64})
         parts = [state.lineage or filled(0, 0), *(filled(1, number) for number in numbers)]
         return self.builder.apply(movement.concat, parts, {"axis": 0}) if numbers else parts[0]
+
+    def may_hide_base(self, state: TensorState) -> bool:
+        """Whether only a run can tell to which base a write on the tape through this tensor goes."""
+        return state.is_uncertain and state.group.has_views and self.has_linked_views
 
     def needs_identities(self) -> None:
         hints = self.hints
@@ -280,6 +312,7 @@ class TensorTracer(MemoryTracer):
         state = self.states[id(out)]
         state.memory, state.linked = base.memory, mode.grad_enabled and op is not movement.detach
         state.strided = base.strided or views.makes_strided(op, self.dims(x), attrs)
+        self.has_linked_views |= state.linked
         follows = state.linked and base.linked
         state.base, state.steps = (
             (base.base, (*base.steps, (op, attrs))) if follows else (base, ((op, attrs),))

@@ -22,6 +22,7 @@ from ...capture.control.paths import RAISE, Deferred
 from ...capture.core.values import Choice, Refusal
 from ...capture.entry.alias_guards import guard_aliasing
 from ...capture.session import ESCAPED, Captured
+from ...capture.tensors.listed_views import check_listed_views
 from ...errors import CaptureError
 from ...options import InputSpec
 from ...transforms.devices import on_device
@@ -72,6 +73,7 @@ class Closer:
         aliases, selection = results.sharing(kept) if self.keeps_aliases else ([], None)
         writes += effects.replacements_as_writes(capture, results, replaced)
         graph.results = results.values()
+        check_listed_views(graph, capture.tensors.catch_ups, capture.hints)
         effects.remove_host_calls(capture)
 
         real = sources.real_values(capture, call.target, call.args, call.kwargs)

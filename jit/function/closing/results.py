@@ -106,7 +106,8 @@ class Results:
         uncertain = self._uncertain_groups(given)
         counts = collections.Counter(state.memory for state in self.returned)
         for state, slot in list(self.returned.items()):
-            if state.memory.source or counts[state.memory] > 1 or state.group in uncertain:
+            # A write on the tape through a linked view goes to its base, which is therefore a result too.
+            if state.memory.source or state.linked or counts[state.memory] > 1 or state.group in uncertain:
                 self._place(state, given)
             elif state.strided:  # nothing else can see its base
                 self._add(state, ResultAlias(slot, True))
@@ -123,6 +124,7 @@ class Results:
             for state in self.returned
             if state.is_uncertain and (counts[state.group] > 1 or state.root.may_be_dense)
         ]
+        groups += [state.group for state in self.returned if self.capture.tensors.may_hide_base(state)]
         groups += [dynamic.leaves[0].group.whole for dynamic in self._lists.values()]
         if not self.capture.hints.lineages and any(group.has_views for group in groups):
             self.capture.hints.lineages = True
