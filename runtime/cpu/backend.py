@@ -66,6 +66,7 @@ KERNELS: dict[Op, OpKernels] = {
     solvers.slogdet: OpKernels(partial(linalg.determinant, as_logarithm=True)),
     solvers.cofactors: OpKernels(linalg.cofactors, takes=partial(linalg.is_small, most=5)),
     factorizations.cholesky: OpKernels(linalg.cholesky),
+    factorizations.qr: OpKernels(linalg.qr, takes=linalg.is_small),
     factorizations.eigvalsh: OpKernels(linalg.eigvalsh, takes=linalg.is_small),
     factorizations.svdvals: OpKernels(linalg.svdvals, takes=linalg.is_small),
     fourier.fft: OpKernels(fft, fixes_axis=True),
@@ -105,7 +106,7 @@ def _takes_complex(op: Op) -> bool:
 
 
 def is_native(op: Op, types: Sequence[TensorType], attrs: Mapping[str, Any]) -> bool:
-    """Whether there is machine code for `op`. `types` are those of the operands, then that of the result."""
+    """Whether there is machine code for `op`. `types` are those of the operands, then those of the results."""
     if op in KERNELS and not KERNELS[op].takes(types):
         return False
     if (

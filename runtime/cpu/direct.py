@@ -8,6 +8,7 @@ from __future__ import annotations
 import itertools
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -122,8 +123,8 @@ def _native_runner(op: Op) -> Runner:
 def _prepare(op: Op, arrays: Sequence[np.ndarray], attrs: Mapping[str, object]) -> tuple[Runner, int]:
     """The function that runs the plan, and the bytes of the tables that it holds."""
     types = _types(arrays)
-    result = op.infer(*types, **attrs)
-    if not is_native(op, [*types, result], attrs):
+    result, *others = op.infer_all(*types, **attrs)
+    if not is_native(op, [*types, result, *others], attrs):
         return lambda *arrays: _run_without_code(op, arrays, attrs), 0
     views = [
         View(Buffer(t.size, t.dtype), t.shape, tuple(stride // t.dtype.itemsize for stride in array.strides))
@@ -132,10 +133,11 @@ def _prepare(op: Op, arrays: Sequence[np.ndarray], attrs: Mapping[str, object]) 
     launch = support().launch
     plan = Plan(CpuBackend(this_machine()), exact_sizes=False)
     out = plan.empty(result.shape, result.dtype)
-    plan.backend.op(plan, op, out, views, attrs)
+    more = [plan.empty(t.shape, t.dtype) for t in others]
+    plan.backend.op(plan, op, out, [*more, *views], attrs)
 
-    slots = {view.buffer: slot for slot, view in enumerate([*views, out])}
-    makers = [allocator(fixed_shape(result.shape), result.dtype.numpy)]
+    slots = {view.buffer: slot for slot, view in enumerate([*views, out, *more])}
+    makers = [allocator(fixed_shape(view.shape), view.dtype.numpy) for view in (out, *more)]
     for buffer, table in plan.constants.items():
         slots[buffer] = len(slots)
         makers.append(itertools.repeat(table).__next__)
@@ -163,14 +165,14 @@ def _prepare(op: Op, arrays: Sequence[np.ndarray], attrs: Mapping[str, object]) 
             raise Fault
         return out
 
-    def run_all(*arrays: np.ndarray) -> np.ndarray:
+    def run_all(*arrays: np.ndarray) -> Any:  # a tuple, for several results
         buffers = [*arrays, *[make() for make in makers]]
         for words, used in calls:
             if launch(words, *[buffers[slot] for slot in used]):
                 raise Fault
-        return buffers[len(arrays)]
+        return tuple(buffers[len(arrays) :][: op.result_count]) if others else buffers[len(arrays)]
 
-    if len(calls) == 1 and calls[0][1] == list(range(len(arrays) + 1)):
+    if not others and len(calls) == 1 and calls[0][1] == list(range(len(arrays) + 1)):
         only_header = calls[0][0]
         return run_one, 0
     return run_all, sum(table.nbytes for table in plan.constants.values())

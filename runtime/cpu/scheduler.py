@@ -21,9 +21,8 @@ from .target import this_machine
 
 def has_machine_code(node: Node) -> bool:
     """For the node of an op."""
-    return len(node.results) == 1 and is_native(
-        op_of(node), [v.tensor_type for v in (*node.inputs, node.result)], node.attrs
-    )
+    types = [value.tensor_type for value in (*node.inputs, *node.tensors)]
+    return len(node.results) == len(node.tensors) and is_native(op_of(node), types, node.attrs)
 
 
 def _kernel_of(op: Op) -> numpy_calls.Kernel:

@@ -232,6 +232,7 @@ qr = MultiOp(
     results=2,
     infer=_qr_types,
     kernel=lambda xp, x, *, complete: _dense(xp, *xp.linalg.qr(x, "complete" if complete else "reduced")),
+    exact=False,
     vjp=_qr_vjp,
     samples=[
         Sample(regular(2, 3, 2), complete=False),

@@ -236,6 +236,7 @@ class MultiOp(Op):
         infer: Callable[..., tuple[TensorType, ...]],
         kernel: Callable[..., tuple[Array, ...]],
         samples: Sequence[Sample],
+        exact: bool = True,
         vjp: Rule | Sequence[Rule | None] | None = None,
     ) -> None:
         self.result_count, self._infer_all = results, infer
@@ -244,7 +245,7 @@ class MultiOp(Op):
         def infer_one(*operands: TensorType, **attrs: object) -> TensorType:
             raise AssertionError(f"{name} has {results} results")
 
-        super().__init__(name, infer=infer_one, kernel=kernel, samples=samples, vjp=vjp)
+        super().__init__(name, infer=infer_one, kernel=kernel, samples=samples, exact=exact, vjp=vjp)
 
     def infer_all(self, *operands: TensorType, **attrs: object) -> tuple[TensorType, ...]:
         return self._infer_all(*operands, **attrs)

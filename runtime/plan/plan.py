@@ -34,7 +34,8 @@ class OpKernels(NamedTuple):
     `plan(plan, out, *views, **attrs)` writes `out`. If the plan `takes_any_layout`, it may return other memory that
     holds the result instead. `plan_with_loop(plan, out, *views, fused)` also does `fused`, which loads `out`, in the
     same pass, or returns False. `takes(types)` says whether the kernels serve operands of these types.
-    With `fixes_axis`, the plan needs to know the sizes along the op's `axis`.
+    With `fixes_axis`, the plan needs to know the sizes along the op's `axis`. If an op has several results, the
+    others come after `out`.
     """
 
     plan: Callable[..., View | None]

@@ -248,6 +248,9 @@ class Scheduler(Plan):
         """Adds the kernels of an op that runs by itself."""
         result, views = node.result, [self.view(value) for value in node.inputs]
         out = self.empty(result.tensor_type.shape, result.tensor_type.dtype)
+        for value in node.tensors[1:]:
+            self.views[value] = self.empty(value.tensor_type.shape, value.tensor_type.dtype)
+        views = [*[self.views[value] for value in node.tensors[1:]], *views]
         self.takes_any_layout = result not in self.fuser.results
         self.views[result] = self.backend.op(self, op_of(node), out, views, node.attrs) or out
         self.takes_any_layout = False

@@ -9,7 +9,7 @@ from oarlock.runtime.dtypes import as_dtype
 from oarlock.runtime.ir.types import TensorType
 
 LINEAR_ALGEBRA = (
-    "cholesky cofactors det eigvalsh inverse slogdet solve solve_transposed svdvals triangular_solve"
+    "cholesky cofactors det eigvalsh inverse qr slogdet solve solve_transposed svdvals triangular_solve"
 )
 every_op = pytest.mark.parametrize("op", OPS, ids=lambda op: op.name)
 

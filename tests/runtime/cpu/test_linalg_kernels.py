@@ -1,5 +1,8 @@
 """The machine code for factors, systems and determinants, at the sizes where its blocks and panels end."""
 
+import runpy
+from pathlib import Path
+
 import numpy as np
 import pytest
 
@@ -11,6 +14,7 @@ from oarlock.runtime.cpu.kernels.linalg import blocked
 from oarlock.runtime.ops import solvers
 from oarlock.static import InputSpec
 
+accuracy = runpy.run_path(str(Path(__file__).parents[3] / "benchmarks" / "matrix_accuracy.py"))
 both_dtypes = pytest.mark.parametrize("dtype", ["float32", "float64"])
 
 
@@ -248,9 +252,39 @@ def test_cofactors(size):
 
 def test_open_sizes_change_no_bit_where_numpy_takes_the_large_matrices():
     def results(x):
-        return [linalg.eigvalsh(x), linalg.svdvals(x), solvers.cofactors(x)]
+        return [linalg.eigvalsh(x), linalg.svdvals(x), solvers.cofactors(x), *linalg.qr(x)]
 
     captured = oarlock.jit.to_static(results, [InputSpec([None] * 3, "float64")], full_graph=True)
     for size in (3, 9):
         x = oarlock.to_tensor(operands((4,), size, 1, "float64")[0])
         assert_same_bits(captured(x), results(x))
+
+
+@both_dtypes
+@pytest.mark.parametrize(
+    ("shape", "mode"),
+    [
+        ((1, 1), "reduced"),
+        ((3, 3), "reduced"),
+        ((8, 3), "reduced"),
+        ((4, 2), "complete"),
+        ((2, 5), "complete"),
+    ],
+)
+def test_qr(shape, mode, dtype):
+    x, bound = awkward_matrices(*shape, dtype), 16 * np.finfo(dtype).eps
+    q, r = (factor.numpy().astype(float) for factor in linalg.qr(oarlock.to_tensor(x), mode))
+    assert (
+        abs(q @ r - x) <= bound * abs(x).max(-2, keepdims=True) + np.finfo(dtype).smallest_subnormal
+    ).all()
+    assert abs(q.mT @ q - np.eye(q.shape[-1])).max() <= bound and (r == np.triu(r)).all()
+    regular = np.concatenate([x[:200], np.triu(x[:200])])  # the second half needs no reflection
+    for found, expected in zip(linalg.qr(oarlock.to_tensor(regular), mode), np.linalg.qr(regular, mode)):
+        np.testing.assert_allclose(found.numpy(), expected, atol=64 * bound, err_msg="LAPACK's signs")
+
+
+@pytest.mark.parametrize(("dtype", "condition"), accuracy["CONDITIONS"])
+@pytest.mark.parametrize("name", accuracy["METHODS"])
+def test_the_error_is_near_lapacks_whatever_the_condition(name, dtype, condition):
+    ours, lapacks = accuracy["worst"](name, dtype, condition, effort=40)
+    assert ours <= 1 + 3 * lapacks and ours <= (12 if name in ("eigvalsh", "svdvals") else 3)

@@ -40,7 +40,7 @@ def fits(shape: Shape, most: int = PANEL) -> bool:
 def launch(
     plan: Plan, generator: Generator, views: Sequence[View], sides: Size, *options: object, passes: int = 1
 ) -> None:
-    """`views` are batches of matrices: the operands first, and the result last. `passes` over each is a cost."""
+    """`views` are batches of matrices: the operands first, and the results last. `passes` over each is a cost."""
     (rows, columns), dtype = fixed_shape(views[0].shape[-2:]), views[0].dtype
     batch, strides = coalesce(views[0].shape[:-2], [view.strides[:-2] for view in views])
     count, lanes = math.prod(batch), plan.target.lanes(dtype)
@@ -52,7 +52,7 @@ def launch(
     units = chunks(count, matrices) * chunks(greatest(sides, 1), _UNIT_COLUMNS)
     work = count * rows * (columns + 4) * (passes + chunks(sides, across))
     group = GroupOptions(dtype, rows, columns, len(batch), len(views), matrices, across)
-    plan.launch(generator, (group, *options), views, sizes, units, work, [len(views) - 1])
+    plan.launch(generator, (group, *options), views, sizes, units, work)
 
 
 class Group:
@@ -89,15 +89,15 @@ class Group:
                 (stage + at * width + lane.index).store((start + dot(place, self._strides[view][-2:])).load())
         return [(stage + at * width).load(width) for at in range(len(places))]
 
-    def store(self, places: Sequence[tuple[Index, Index]], values: Sequence[Lanes]) -> None:
+    def store(self, places: Sequence[tuple[Index, Index]], values: Sequence[Lanes], view: int = -1) -> None:
         k, width = self.k, self.options.matrices
         stage = k.stack(self.options.dtype, len(places) * width)
         for at, value in enumerate(values):
             (stage + at * width).store(value)
         with k.loop(0, width) as lane:
-            start = self._pointers[-1] + (self._offsets[-1] + lane.index).load()
+            start = self._pointers[view] + (self._offsets[view] + lane.index).load()
             for at, place in enumerate(places):
-                (start + dot(place, self._strides[-1][-2:])).store((stage + at * width + lane.index).load())
+                (start + dot(place, self._strides[view][-2:])).store((stage + at * width + lane.index).load())
 
     def matrix(self, only_lower: bool = False) -> Matrix:
         lengths = [i + 1 if only_lower else self.options.columns for i in self.lines]

@@ -11,29 +11,15 @@ import operator
 import sys
 from collections.abc import Callable
 
-from ....dtypes import bool_, float64
+from ....dtypes import bool_
 from ...assembly import Lanes
 from ...kernel import CpuKernel
 from . import pivots
 from .groups import Group, GroupOptions, Matrix
+from .scaling import SCALE, inner, scaled, unscaled
 
 _MOST_SWEEPS = 40  # a handful is usual
 _EPSILON = sys.float_info.epsilon
-_SCALE = (
-    2.0**200
-)  # of the greatest entry: fourth powers stay finite, and the squares of small entries do not vanish
-_LEAST_NORMAL_BITS, _EXPONENT_BITS = 1 << 52, 0x7FF << 52
-
-
-def _scaled(k: CpuKernel, a: Matrix) -> tuple[Matrix, Lanes]:
-    """`a / power * _SCALE`, and that power of two. It is infinite if an entry is not finite."""
-    a = [[entry.to(float64) for entry in row] for row in a]
-    merits = [pivots.merit(k, entry) for row in a for entry in row]
-    greatest = functools.reduce(
-        functools.partial(k.intrinsic, "smax"), merits, merits[0].like(_LEAST_NORMAL_BITS)
-    )
-    power = (greatest & _EXPONENT_BITS).bits_as(float64)
-    return [[entry / power * _SCALE for entry in row] for row in a], power
 
 
 def _rotation(k: CpuKernel, p: Lanes, q: Lanes, off: Lanes, is_due: Lanes) -> tuple[Lanes, Lanes]:
@@ -70,7 +56,7 @@ def _store_sorted(k: CpuKernel, group: Group, values: list[Lanes], power: Lanes,
         for at in range(end):
             low, high = values[at : at + 2]
             values[at : at + 2] = pivots.exchanged(k, high < low, low, high)
-    results = [value * (1 / _SCALE) * power + 0.0 for value in values[:: -1 if descending else 1]]
+    results = [unscaled(value, power) + 0.0 for value in values[:: -1 if descending else 1]]
     group.store([(at, 0) for at in range(len(results))], [value.to(group.options.dtype) for value in results])
 
 
@@ -82,7 +68,7 @@ def eigenvalues(k: CpuKernel, options: GroupOptions) -> None:
         turned = []
         for p, q in itertools.combinations(group.lines, 2):
             off, diagonal = a[q][p], k.intrinsic("fabs", a[p][p] * a[q][q])
-            turned.append(off * off > (diagonal + (_EPSILON * _SCALE) ** 2) * _EPSILON**2)
+            turned.append(off * off > (diagonal + (_EPSILON * SCALE) ** 2) * _EPSILON**2)
             tangent, cosine = _rotation(k, a[p][p], a[q][q], off, turned[-1])
             a[p][p], a[q][q] = k.fma(-tangent, off, a[p][p]), k.fma(tangent, off, a[q][q])
             a[q][p] = k.select(turned[-1], 0, off)
@@ -93,7 +79,7 @@ def eigenvalues(k: CpuKernel, options: GroupOptions) -> None:
         return turned
 
     with group.each():
-        a, power = _scaled(k, group.matrix(only_lower=True))
+        a, power = scaled(k, group.matrix(only_lower=True))
         _store_sorted(k, group, [row[-1] for row in _converged(k, a, sweep)], power, descending=False)
 
 
@@ -101,24 +87,18 @@ def singular_values(k: CpuKernel, options: GroupOptions) -> None:
     """Turns pairs of rows until all are orthogonal, so there must be no more rows than columns."""
     group = Group(k, options)
 
-    def inner(x: list[Lanes], y: list[Lanes]) -> Lanes:
-        total = x[0] * y[0]
-        for a, b in zip(x[1:], y[1:]):
-            total = k.fma(a, b, total)
-        return total
-
     def sweep(a: Matrix) -> list[Lanes]:
         turned = []
         for x, y in itertools.combinations(a, 2):
             p, q, off = inner(x, x), inner(y, y), inner(x, y)
-            turned.append(off * off > k.fma(p * q, (len(x) * _EPSILON) ** 2, (_EPSILON * _SCALE) ** 4))
+            turned.append(off * off > k.fma(p * q, (len(x) * _EPSILON) ** 2, (_EPSILON * SCALE) ** 4))
             tangent, cosine = _rotation(k, p, q, off, turned[-1])
             for at, pair in enumerate(zip(x, y)):
                 x[at], y[at] = _turned(k, *pair, tangent, cosine)
         return turned
 
     with group.each():
-        a, power = _scaled(k, group.matrix())
+        a, power = scaled(k, group.matrix())
         k.fault(power > sys.float_info.max)
         lengths = [k.intrinsic("sqrt", inner(row, row)) for row in _converged(k, a, sweep)]
         _store_sorted(k, group, lengths, power, descending=True)

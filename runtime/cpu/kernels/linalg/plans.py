@@ -10,7 +10,7 @@ from ....ir.symbolic import Size, known, same
 from ....ir.types import TensorType
 from ....plan.plan import Plan
 from ....plan.views import View, chunks, coalesce, dense_strides
-from . import PANEL, blocked, groups, jacobi, unrolled
+from . import PANEL, blocked, groups, householder, jacobi, unrolled
 
 _CACHE_LINE = 64
 
@@ -113,6 +113,10 @@ def is_small(types: Sequence[TensorType], most: int = PANEL) -> bool:
 
 def cofactors(plan: Plan, out: View, x: View) -> None:
     groups.launch(plan, unrolled.cofactors, [x, out], 1, passes=16)
+
+
+def qr(plan: Plan, q: View, r: View, x: View, *, complete: bool) -> None:
+    groups.launch(plan, householder.qr, [x, q, r], 1, q.shape[-1], passes=2)
 
 
 def _as_columns(x: View) -> View:

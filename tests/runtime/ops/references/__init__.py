@@ -22,6 +22,6 @@ def reference_for(op):
     """A function of the operands as arrays, and of the attributes; None if the op lacks one."""
     if op.name in REFERENCES:
         return REFERENCES[op.name]
-    if op.kernel and (op.emit or not op.exact):
+    if op.kernel and (op.emit or not op.exact) and op.name not in FACTORISATIONS:
         return widely(partial(op.kernel, np))
     return None
