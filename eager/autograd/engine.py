@@ -12,7 +12,7 @@ from oarlock.runtime.ir.types import TensorType
 from oarlock.runtime.once import once
 from oarlock.runtime.ops.arithmetic import add
 from oarlock.runtime.ops.gradients import pull_back
-from oarlock.runtime.ops.movement import connect, copy
+from oarlock.runtime.ops.movement import connect, copy, window
 from oarlock.runtime.ops.sources import full
 
 from ..core.arrays import array_in
@@ -35,6 +35,7 @@ from ..core.tape import (
     kept_values,
     used_up,
 )
+from .sums import Sums
 
 if TYPE_CHECKING:
     from ..tensor import Tensor
@@ -71,7 +72,7 @@ def run_backward(
         ):
             break
 
-    sums: dict[Edge, Tensor] = {}
+    sums = Sums()
     found: dict[Edge, Tensor] = {}
     arrived: dict[Edge, dict[int, Tensor]] = {}
     enabled, state.grad_enabled = state.grad_enabled, create_graph
@@ -82,6 +83,8 @@ def run_backward(
                 accumulate(sums, current(edge), seed)
         for edge in reversed(order):
             grad = sums.pop(edge, None)
+            if sums.private:
+                sums.private.pop(edge, None)
             if grad is None:
                 if type(edge) is MultiOpNode and edge in arrived:
                     grads = _with_zeros(arrived.pop(edge), edge.result_types)
@@ -184,7 +187,7 @@ def run_hooks(hooks: list[Hook], grad: Tensor) -> Tensor:
 def _run_node(
     node: OpNode,
     grad: Tensor | tuple[Tensor, ...],
-    sums: dict[Edge, Tensor],
+    sums: Sums,
     needed: set[Edge],
     create_graph: bool,
     retain: bool,
@@ -209,11 +212,15 @@ def _run_node(
             kept = [None if t is None else reconnected(t, edge) for t, edge in zip(kept, edges)]
         if not retain:
             node.kept, node.era = FREED, None
+    if op is window and (edge := inputs[0]) is not None and edge in sums:
+        assert not isinstance(grad, tuple)
+        return sums.add_to_window(edge, grad, **node.attrs)
+    attrs = node.attrs if op.rule_attrs is None else op.rule_attrs(node.shapes, **node.attrs)
     for index in range(len(inputs) - 1, -1, -1):
         edge = inputs[index]
         if edge in needed:
             assert edge is not None
-            part = pull_back(op, index, grad, kept, node.shapes, node.dtypes, node.attrs, create_graph)
+            part = pull_back(op, index, grad, kept, node.shapes, node.dtypes, attrs, create_graph)
             if create_graph and op.bilinear and None not in inputs:
                 part = apply(connect, part, kept[index])
             earlier = sums.get(edge)

@@ -186,6 +186,19 @@ def _widened(operands: Sequence[Tensor]) -> list[Tensor] | None:
     return [apply(cast, x, dtype=float32) if x.dtype.is_half else x for x in operands]
 
 
+def record_result(data: np.ndarray, op: Op, /, *operands: Tensor, **attrs: object) -> Tensor:
+    """`apply`, for a caller that sees to the values itself: the op joins the tape, but does not run.
+
+    The op's rules must not read its result, since `data` need not hold that yet.
+    """
+    out, node = wrap(data), OpNode()
+    if any([x._current_edge() for x in operands]) and state.grad_enabled:
+        rules = op.gradient_rules(len(operands), out.dtype)
+        if rules and _record(node, op, rules, operands, [x._data for x in operands], attrs, (out,)):
+            out._edge = node
+    return out
+
+
 def create_on(device: Place, op: Op, attrs: dict[str, Any]) -> Tensor:
     """Runs an op that has no operands on `device`. The result is placed."""
     kernel = _gpu_kernel(op, attrs, device)

@@ -61,7 +61,7 @@ OPS = {
     **_ops("transpose", 1, perm="integers"),
     **_ops("window", 1, window="window"),
     **_ops("embed", 1, shape="shape", window="window"),
-    **_ops("update", 2, window="window"),
+    **_ops("update add_to_window", 2, window="window"),
     **_ops("concat", None, axis="axis"),
     **_ops("take", 2, axis="axis"),
     **_ops("put", 3, axis="axis", add="flag"),

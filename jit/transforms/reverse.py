@@ -11,6 +11,7 @@ import functools
 import operator
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from oarlock.eager.core.arrays import value_in
 from oarlock.eager.core.dispatch import wrap
@@ -21,7 +22,7 @@ from oarlock.runtime.ir.graph import Node, Region, Value, gradient_of
 from oarlock.runtime.ir.symbolic import Bool, Int, Sym
 from oarlock.runtime.ir.types import ACCUMULATOR, BOOL, INT, TensorType, Type
 from oarlock.runtime.ops import arithmetic, movement, sources
-from oarlock.runtime.ops.gradients import pull_back
+from oarlock.runtime.ops.gradients import add_to_window, pull_back
 from oarlock.runtime.ops.op import op_of
 
 from .cloning import Cloner
@@ -49,6 +50,14 @@ class Tape:
 
     def accumulator(self, value: Value) -> Value | None:
         return self.accumulators.get(self.owner(value))
+
+
+class _WindowPart(NamedTuple):
+    """The gradient of a window of a tensor of this `type`."""
+
+    grad: Value
+    window: movement.Window
+    type: TensorType
 
 
 class TapeFlow(Flow):
@@ -143,25 +152,30 @@ class Reverse:
         operands = [accumulator, self.number, total]
         return self.builder.append(ins.ACCUMULATOR_PUT, operands, [], recorded=self.create_graph).results
 
-    def _add(self, total: Value, part: Value) -> Value:
-        return value_in(arithmetic.add(wrap(total), wrap(part)))
+    def _add(self, total: Value | None, part: Value | _WindowPart) -> Value:
+        if isinstance(part, Value):
+            return part if total is None else value_in(arithmetic.add(wrap(total), wrap(part)))
+        if total is None:
+            return value_in(movement.embed(wrap(part.grad), shape=part.type.shape, window=part.window))
+        return value_in(add_to_window(wrap(total), wrap(part.grad), window=part.window))
 
-    def _add_to_accumulator(self, accumulator: Value, part: Value) -> list[Value]:
+    def _add_to_accumulator(self, accumulator: Value, part: Value | _WindowPart) -> list[Value]:
         def onto_earlier() -> list[Value]:
             return self._put(accumulator, self._add(self._take_from(accumulator, part.type, False), part))
 
-        return self.builder.branch(self._has(accumulator), onto_earlier, lambda: self._put(accumulator, part))
+        first = lambda: self._put(accumulator, self._add(None, part))
+        return self.builder.branch(self._has(accumulator), onto_earlier, first)
 
     def _needs(self, value: Value) -> bool:
         return value in self.tape.tracked and self.tape.owner(value) in self.path.values
 
-    def _contribute(self, value: Value, part: Value) -> None:
+    def _contribute(self, value: Value, part: Value | _WindowPart) -> None:
         if not self._needs(value):
             return
         value = self.tape.owner(value)
         accumulator = self._accumulator(value)
         if accumulator is None:
-            self.sums[value] = self._add(self.sums[value], part) if value in self.sums else part
+            self.sums[value] = self._add(self.sums.get(value), part)
             return
         self._add_to_accumulator(accumulator, part)
         if self.tape.tracked[value] is True:
@@ -273,6 +287,9 @@ class Reverse:
             return self._unstack(node, grad)
         if node.op is ins.GATE:
             return self._gate(node, grad)
+        if node.op is movement.window:
+            (whole,) = node.inputs
+            return self._contribute(whole, _WindowPart(grad, node.attrs["window"], whole.tensor_type))
         self._pull_op(node, [grad])
 
     def _pull_op(self, node: Node, grads: Sequence[Value]) -> None:
@@ -295,9 +312,10 @@ class Reverse:
             [v.tensor_type.shape for v in node.inputs],
             [v.tensor_type.dtype for v in node.inputs],
         )
+        attrs = node.attrs if op.rule_attrs is None else op.rule_attrs(shapes, **node.attrs)
         for at, value in reversed(list(enumerate(node.inputs))):
             if rules[at] and self._needs(value):
-                part = pull_back(op, at, grad, kept, shapes, dtypes, node.attrs, self.create_graph)
+                part = pull_back(op, at, grad, kept, shapes, dtypes, attrs, self.create_graph)
                 if self.create_graph and op.bilinear and all(rules):
                     part = movement.connect(part, wrap(self._anchor(value, tracked[node.inputs[1 - at]])))
                 self._contribute(value, value_in(part))

@@ -20,6 +20,7 @@ from ..ops import (
     solvers,
     sources,
 )
+from ..ops import gradients
 from ..ops.op import Op
 from ..ops.scans import SCANS
 from ..plan.plan import Backend, OpKernels, Plan
@@ -85,11 +86,13 @@ _ALSO_COMPLEX = {
     movement.concat,
     movement.embed,
     movement.update,
+    gradients.add_to_window,
 }
 
 
 class CpuBackend(Backend):
     kernels = KERNELS
+    has_cheap_boxes = True
     loop, copy = staticmethod(plan_fused), staticmethod(plan_copy)
 
     def __init__(self, target: Target) -> None:

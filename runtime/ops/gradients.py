@@ -3,13 +3,55 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from types import ModuleType
 
+from ..devices import Array
 from ..dtypes import DType
 from ..ir.symbolic import Shape
-from .arithmetic import conjugate
-from .movement import expand, reshape
+from ..ir.types import TensorType
+from ..plan.loops import Fused
+from ..plan.plan import Plan
+from ..plan.views import View
+from .arithmetic import add, conjugate
+from .elementwise import NUMBERS, common_dtype
+from .movement import Span, Window, expand, numpy_index, reshape, update, window as _window
 from .op import Op, Operand, OperandT
 from .reductions import sum_to
+from .samples import Sample, mixed
+
+
+def _infer_add_to_window(base: TensorType, x: TensorType, *, window: Window) -> TensorType:
+    common_dtype("add_to_window", NUMBERS, base, x)
+    return update.infer(base, x, window=window)
+
+
+def _add_to_window(xp: ModuleType, base: Array, x: Array, *, window: Window) -> Array:
+    out = base.copy()
+    out[numpy_index(window)] += x
+    return out
+
+
+def _plan_add_to_window(plan: Plan, out: View, base: View, x: View, *, window: Window) -> None:
+    x, place, fused = plan.apart_from(x, base), out.windowed(window), Fused(x.shape)
+    plan.start_from(out, base)
+    fused.stores.append((fused.apply(add, [fused.load(place), fused.load(x)], out.dtype), place))
+    plan.loop(fused)
+
+
+# How the gradient of a `window` joins a running sum, in every mode. Adding its `embed` would cost the whole tensor for
+# each piece, and would turn the sum's other -0.0 into 0.0.
+add_to_window = Op(
+    "add_to_window",
+    infer=_infer_add_to_window,
+    kernel=_add_to_window,
+    plan=_plan_add_to_window,
+    portable=True,
+    vjp=(lambda grad: grad, lambda grad, window: _window(grad, window=window)),
+    samples=[
+        Sample(mixed(3, 5), mixed(2, 2), window=(Span(2, 2, -1), Span(1, 2, 2))),
+        Sample(mixed(3), mixed(), window=(1,)),
+    ],
+)
 
 
 def pull_back(
@@ -24,7 +66,7 @@ def pull_back(
 ) -> OperandT:
     """The gradient of operand `index`. `kept` holds the operands that its rule reads, then the results.
 
-    For an op with several results, `grad` has a gradient for each.
+    `attrs` are the op's `rule_attrs`, if it has those. For an op with several results, `grad` has a gradient for each.
     """
     rule = op.rule(index)
     assert rule is not None

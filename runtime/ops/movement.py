@@ -12,7 +12,7 @@ from ..ir.types import TensorType, shape_text
 from ..plan.plan import Plan
 from ..plan.views import View
 from .elementwise import ANY, common_dtype, operand_list, require_shape
-from .op import Op, Operand, OperandT
+from .op import Op, OperandT
 from .samples import Sample, mixed
 from .sources import checked_shape, full
 
@@ -162,6 +162,7 @@ def _infer_update(base: TensorType, x: TensorType, *, window: Window) -> TensorT
 
 
 def _plan_update(plan: Plan, out: View, base: View, x: View, *, window: Window) -> None:
+    x = plan.apart_from(x, base)
     plan.start_from(out, base)
     plan.copy(out.windowed(window), x)
 
@@ -225,11 +226,6 @@ def part_windows(shapes: list[Shape], axis: int) -> list[Window]:
     return [_part_window(shape, start, axis) for shape, start in zip(shapes, starts)]
 
 
-def _concat_vjp(grad: Operand, index: int, shapes: list[Shape], axis: int) -> Operand:
-    start = sum(shape[axis] for shape in shapes[:index])
-    return _window(grad, window=_part_window(shapes[index], start, axis))
-
-
 def _plan_concat(plan: Plan, out: View, *parts: View, axis: int) -> None:
     for part, place in zip(parts, part_windows([part.shape for part in parts], axis)):
         plan.copy(out.windowed(place), part)
@@ -241,7 +237,8 @@ concat = Op(
     kernel=lambda xp, *parts, axis: xp.concatenate(parts, axis, casting="no"),
     plan=_plan_concat,
     portable=True,
-    vjp=_concat_vjp,
+    vjp=lambda grad, index, windows: _window(grad, window=windows[index]),
+    rule_attrs=lambda shapes, axis: {"windows": part_windows(shapes, axis)},
     checked=True,
     samples=[Sample(mixed(2, 3), mixed(2, 0), mixed(2, 1), axis=1), Sample(mixed(2, 3), mixed(1, 3), axis=0)],
 )

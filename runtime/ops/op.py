@@ -116,6 +116,7 @@ class Op(TensorOp):
         A rule's parameters choose what it receives, and the tape keeps only that: `grad`, `out`, an operand,
         `<operand>_shape`, `<operand>_dtype`, an attribute, and for `*args` ops `index` and `shapes`.
         A result that is broadcast against its operand is summed down afterwards.
+    rule_attrs: `(shapes, **attrs)`, the attributes that the rules get instead, for work that they would all repeat.
     holomorphic: on complex numbers, the gradient is the rule's result with the derivative conjugated.
     bilinear: each gradient stays connected to its own operand, so a second derivative is zeros, not None.
     checked: `kernel` fails by itself wherever `infer` would, so eager mode calls `infer` only to explain.
@@ -144,6 +145,7 @@ class Op(TensorOp):
         exact: bool = True,
         expand: Callable[..., Any] | None = None,
         vjp: Rule | Sequence[Rule | None] | None = None,
+        rule_attrs: Callable[..., dict[str, object]] | None = None,
         holomorphic: bool = False,
         bilinear: bool = False,
         checked: bool = False,
@@ -166,7 +168,7 @@ class Op(TensorOp):
         self.plan = plan or (partial(_plan_elementwise, self) if self.emit else None)
         self.holomorphic, self.bilinear, self.effect = holomorphic, bilinear, effect
         self.leads_loop, self.shares, self.exact, self.checked = leads_loop, shares, exact, checked
-        self.destination = destination
+        self.destination, self.rule_attrs = destination, rule_attrs
         if effect:
             self.effects |= Effect.EXTERNAL
         if fault:

@@ -56,6 +56,7 @@ class Backend(ABC):
 
     kernels: ClassVar[Mapping[Any, OpKernels]]
     target: Any
+    has_cheap_boxes = False  # whether a buffer on the heap costs about as little as one in the workspace
 
     @abstractmethod
     def loop(self, plan: Plan, fused: Fused) -> None: ...
@@ -180,6 +181,10 @@ class Plan:
         """Makes `out`, which nothing has written yet, equal to `base`, for an op that changes a part of it."""
         if not self.takes_over(out, base):
             self.copy(out, base)
+
+    def apart_from(self, view: View, base: View) -> View:
+        """`view`, copied if it lies in the memory of `base`, which could then not be taken over."""
+        return self.copied(view) if view.buffer is base.buffer else view
 
     def fill(self, target: View, value: Number) -> None:
         fused = Fused(target.shape)

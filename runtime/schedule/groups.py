@@ -15,6 +15,7 @@ from ..ir.symbolic import Shape, freeze, same, same_shape
 from ..ops import movement, sources
 from ..ops.op import Op, op_of
 from ..ops.reductions import REDUCERS
+from ..plan.views import Buffer
 from .in_place_concat import InPlaceConcat
 from .writing import LoopWriter, squeezed
 
@@ -92,6 +93,13 @@ class Fuser:
     def finish(self, value: Value) -> None:
         if value in self.open:
             self._close(self.open[value])
+
+    def finish_readers(self, buffer: Buffer) -> None:
+        """Closes the groups that read `buffer`, which would otherwise keep it alive."""
+        views = self.scheduler.views
+        for group in dict.fromkeys(self.open.values()):
+            if any(value in views and views[value].buffer is buffer for value in group.loads):
+                self.finish(group.nodes[0].result)
 
     def finish_all(self) -> None:
         while self.open:

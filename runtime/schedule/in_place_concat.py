@@ -1,8 +1,8 @@
 """Finds the values that are only put together from others, so that each part can be written where it belongs.
 
-Such a whole is a concatenation, a reshape that takes a copy, or a sum of `embed`s whose windows do not overlap,
-which is what the gradients of slices add up to. In that sum every element meets zeros alone, so a part only needs
-`+ 0.0`, which turns -0.0 into 0.0 as the sum would.
+Such a whole is a concatenation, a reshape that takes a copy, or an `embed` and the `add_to_window`s after it if
+their windows do not overlap, which is what the gradients of slices add up to. What those add meets zeros alone, so it
+only needs `+ 0.0`, which turns -0.0 into 0.0 as the sum would.
 """
 
 from __future__ import annotations
@@ -14,8 +14,11 @@ from dataclasses import dataclass, field
 
 from ..ir.graph import Node, Region, Value
 from ..ir.symbolic import Size
-from ..ops import arithmetic, movement
+from ..ops import movement
+from ..ops.gradients import add_to_window
 from ..plan.views import View, dense_strides, dense_view
+
+_MOST_WINDOWS = 64  # of a sum, which are compared in pairs. Any more are added in place, one by one.
 
 
 @dataclass(eq=False)
@@ -46,7 +49,7 @@ class InPlaceConcat:
         self.absorbed: set[Node] = set()
         self.parts_of: dict[Value, list[ConcatPart]] = {}
         self._uses, self._fixed = uses, {node for node in region.nodes if not node.sizes}
-        self._sums: dict[Value, list[Node]] = {}  # the `embed`s that each value is the sum of
+        self._sums: dict[Value, list[Node]] = {}  # for each, the `embed` and the `add_to_window`s that make it
         for node in region.nodes:
             self._find_sum(node)
         for node in reversed(region.nodes):
@@ -61,12 +64,10 @@ class InPlaceConcat:
     def _find_sum(self, node: Node) -> None:
         if node.op is movement.embed and node in self._fixed:
             self._sums[node.result] = [node]
-        elif node.op is arithmetic.add and all(v in self._sums and self._is_private(v) for v in node.inputs):
-            (x, left), (y, right) = ((value, self._sums[value]) for value in node.inputs)
-            if x.tensor_type.shape == y.tensor_type.shape and all(
-                _are_apart(a, b) for a in left for b in right
-            ):
-                self._sums[node.result] = left + right
+        elif node.op is add_to_window and node in self._fixed and self._is_private(base := node.inputs[0]):
+            terms = self._sums.get(base, [])
+            if 0 < len(terms) < _MOST_WINDOWS and all(_are_apart(term, node) for term in terms):
+                self._sums[node.result] = [*terms, node]
 
     def _is_whole(self, node: Node) -> bool:
         if node.op is movement.reshape and self._is_private(source := node.inputs[0]):
@@ -88,20 +89,14 @@ class InPlaceConcat:
             windows = movement.part_windows(shapes, axis)
             places = [(value, view.windowed(window)) for value, window in zip(node.inputs, windows)]
         else:
-            places = [
-                (embed.inputs[0], view.windowed(embed.attrs["window"])) for embed in self._sums[node.result]
-            ]
+            terms = self._sums[node.result]
+            places = [(term.inputs[-1], view.windowed(term.attrs["window"])) for term in terms]
             whole.has_gaps = bool(sum(place.size for _, place in places) < view.size)
-            adds_zero = len(places) > 1 and view.dtype.differentiable
-            pending = [node]
-            while pending:
-                term = pending.pop()
-                self.absorbed.add(term)
-                if term.op is arithmetic.add:
-                    pending += [value.producer for value in term.inputs if value.producer]
+            adds_zero = view.dtype.differentiable
+            self.absorbed.update(terms)
         self.absorbed.add(node)
-        for value, place in places:
-            part = ConcatPart(*self._behind_views(value, place), whole, adds_zero)
+        for at, (value, place) in enumerate(places):
+            part = ConcatPart(*self._behind_views(value, place), whole, adds_zero and at > 0)
             whole.parts.append(part)
             self.parts_of.setdefault(part.value, []).append(part)
 

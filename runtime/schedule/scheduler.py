@@ -14,7 +14,7 @@ from ..dtypes import FROM_NUMPY, DType, int64
 from ..ir import instructions as ins
 from ..ir.builder import Builder
 from ..ir.graph import Node, Region, Value
-from ..ir.symbolic import Number, Shape, same
+from ..ir.symbolic import Number, Shape, known, same
 from ..ir.types import ScalarType, TensorType
 from ..ops import sources
 from ..ops.op import op_of
@@ -25,6 +25,8 @@ from .blocks import TAKE_OVER, UNBOX, BoxOrNumber, InstructionStep, StepBlock
 from .groups import Fuser
 from .in_place_concat import ConcatPart, Whole
 from .writing import is_across, store_in
+
+_LEAST_TAKEN_OVER = 1 << 12  # elements. Fewer are copied as quickly as a box is made.
 
 
 @dataclass
@@ -64,11 +66,17 @@ class Scheduler(Plan):
         return view
 
     def takes_over(self, out: View, source: View) -> bool:
-        if source.buffer not in self.boxed or not self._is_whole(source):
+        if not (self._is_whole(source) and (source.buffer in self.boxed or self._is_worth_boxing(source))):
             return False
-        self.boxed.add(out.buffer)
+        self.fuser.finish_readers(source.buffer)
+        self.boxed.update((source.buffer, out.buffer))
         self.steps.append(InstructionStep(Node(TAKE_OVER, [], {}, []), [source.buffer], [out.buffer], []))
         return True
+
+    def _is_worth_boxing(self, view: View) -> bool:
+        """Only a box can be taken over, and only in its own block can that be its last use."""
+        is_large = not known(view.size < _LEAST_TAKEN_OVER)
+        return self.backend.has_cheap_boxes and is_large and view.buffer in self.block.owned
 
     def _home(self, view: View) -> _Frame:
         """Where to work on `view`: ahead of the loops that do not change it. A box may be missing there."""

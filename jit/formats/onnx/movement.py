@@ -11,7 +11,7 @@ from oarlock.eager import Tensor
 from oarlock.runtime.dtypes import DType, int64
 from oarlock.runtime.ir.symbolic import Int, Number, Shape, Sym, greatest, known, same, same_shape, select
 from oarlock.runtime.ir.types import TensorType
-from oarlock.runtime.ops import indexed, movement, sources
+from oarlock.runtime.ops import gradients, indexed, movement, sources
 from oarlock.runtime.ops.arithmetic import scalar
 from oarlock.runtime.ops.movement import Span, Window, concat, expand, reshape, whole
 
@@ -145,6 +145,11 @@ def _update(g: Writer, out: TensorType, base: Tensor, x: Tensor, *, window: Wind
     start = _start(span)
     before, after = Span(0, start), Span(start + span.size, size - start - span.size)
     return concat(axis_window(base, axis, before), part, axis_window(base, axis, after), axis=axis)
+
+
+@converts(gradients.add_to_window)
+def _add_to_window(g: Writer, out: TensorType, base: Tensor, x: Tensor, *, window: Window) -> Tensor:
+    return movement.update(base, movement.window(base, window=window) + x, window=window)
 
 
 @converts(indexed.take, widen=unchanged)

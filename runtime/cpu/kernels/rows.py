@@ -29,6 +29,7 @@ def take(plan: Plan, out: View, x: View, index: View, *, axis: int) -> None:
 def put(plan: Plan, out: View, base: View, index: View, rows: View, *, axis: int, add: bool) -> None:
     if add and out.dtype.is_half:  # a row that many are added to is rounded once
         return widened(put)(plan, out, base, index, rows, axis=axis, add=add)
+    rows = plan.apart_from(rows, base)
     plan.start_from(out, base)
     _plan_move(plan, out, index, plan.dense(rows), axis, "add" if add else "put")
 

@@ -170,7 +170,7 @@ def test_fusion(function, expected):
 
 def two_slices(first, second):
     """What the gradients of two slices add up to."""
-    return lambda g, half: g.add(g.columns(g.exp(half), *first), g.columns(g.tanh(half), *second))
+    return lambda g, half: g.add_to_window(g.columns(g.exp(half), *first), g.tanh(half), window=(Span(0, 8), Span(*second)))
 
 
 @table(
@@ -181,12 +181,12 @@ def two_slices(first, second):
         lambda g, x: g.concat(h := g.exp(x), g.matmul(h, x), axis=0),
         (["exp", "matmul"], 0),
     ),
-    # Each part has `+ 0.0` for the zeros that the sum would have added.
-    side_by_side=(two_slices((0, 4), (4, 4)), (["exp add", "tanh add"], 0)),
+    # The second part has `+ 0.0` for the zeros that it is added to.
+    side_by_side=(two_slices((0, 4), (4, 4)), (["exp", "tanh add"], 0)),
     gaps_are_zeroed_first=(lambda g, half: g.columns(g.exp(half), 2, 4), (["fill", "exp"], 0)),
     # A loop stores only runs of neighbours, so these parts pass through the arena, one after the other.
-    interleaved=(two_slices((0, 4, 2), (1, 4, 2)), (["exp", "tanh", "add", "add"], 256)),
-    overlapping=(two_slices((0, 4), (3, 4)), (["fill", "exp", "fill", "tanh", "add"], 512)),
+    interleaved=(two_slices((0, 4, 2), (1, 4, 2)), (["exp", "tanh", "copy", "add"], 256)),
+    overlapping=(two_slices((0, 4), (3, 4)), (["fill", "exp", "tanh", "copy", "add"], 384)),
     open_size=(lambda g, ragged: g.concat(g.exp(ragged), ragged, axis=1), (["exp", "copy", "copy"], 0)),
 )
 def test_in_place_concatenation(function, expected):
