@@ -16,6 +16,7 @@ from . import halves
 
 _ELEMENTS = {"bool": "i1", "float16": "half", "bfloat16": "bfloat", "float32": "float", "float64": "double"}
 _ELEMENTS |= {"complex64": "[2 x float]", "complex128": "[2 x double]"}  # only ever pointed to
+_MOST_SHUFFLED_STRIDE = 4
 _FLOAT_OPS = {"add": "fadd", "sub": "fsub", "mul": "fmul"}
 _FLOAT_TESTS = {"lt": "olt", "le": "ole", "eq": "oeq", "ne": "une"}
 
@@ -278,6 +279,8 @@ class Pointer:
             return self.of(stored).load(width, mask, stride).widened(self.dtype)
         if width and type(stride) is int and stride == 0:
             return self.load().spread(width)
+        if width >= 8 and mask is None and type(stride) is int and 1 < stride <= _MOST_SHUFFLED_STRIDE:
+            return self._load_spaced(width, stride)
         dense, kind = type(stride) is int and stride == 1, _suffix(stored, width)
         if dense and mask is None:
             loaded = f.value(
@@ -289,6 +292,17 @@ class Pointer:
             rest = [mask or f.constant(True, bool_, width), f.constant(0, stored, width)]
             loaded = f.call(name, [address, f"i32 {stored.itemsize}", *rest], stored, width)
         return loaded.to(self.dtype)
+
+    def _load_spaced(self, width: int, stride: int) -> Lanes:
+        """Picks from whole vectors, which is quicker than a gather. None reaches past the last element."""
+        places, picked = [lane * stride for lane in range(width)], self.load(width)
+        for number in range(stride):
+            start = min(number * width, places[-1] + 1 - width)
+            picks = [
+                width + at - start if 0 <= at - start < width else lane for lane, at in enumerate(places)
+            ]
+            picked = picked.shuffle(picks, (self + start).load(width))
+        return picked
 
     def load_unaligned(self, dtype: DType) -> Lanes:
         """One number of a wider dtype, which begins at this element."""

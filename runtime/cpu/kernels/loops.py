@@ -25,6 +25,7 @@ from ..kernel import CpuKernel
 from .pairs import load_pair, store_pair
 
 _CHUNK = 256  # elements in a unit of a flat loop
+_SHORT_ROW = 4
 
 
 def plan_fused(plan: Plan, fused: Fused) -> None:
@@ -70,6 +71,11 @@ def _plan_reduce(plan: Plan, fused: Fused, widest: DType, work: Size) -> None:
     parts = [coalesce(fused.shape[run], [strides[run] for strides in fused.strides()]) for run in runs]
     if not parts[1][0]:
         parts[1] = [1], [[1] for _ in parts[1][1]]
+    if plan.exact_sizes and _has_short_rows(fused, [sizes for sizes, _ in parts]):
+        sizes, walks = parts[0]  # the vectors then lie across the rows, which changes no result
+        parts[0], parts[2] = (
+            (sizes[cut], [walk[cut] for walk in walks]) for cut in (slice(-1), slice(-1, None))
+        )
     (outer, _), ((length,), _), (inner, _) = parts
     shape = [*outer, length, *inner]
     strides = [[*a, *b, *c] for a, b, c in zip(*(part[1] for part in parts))]
@@ -101,6 +107,14 @@ def _plan_reduce(plan: Plan, fused: Fused, widest: DType, work: Size) -> None:
         if partial is not out:
             grid = math.prod(outer), blocks, math.prod(inner)
             combine_blocks(plan, out, partial, grid, reducer, in_groups=has_groups(blocks))
+
+
+def _has_short_rows(fused: Fused, runs: Sequence[Sequence[Size]]) -> bool:
+    """Whether it only reduces many rows that each fill little of a vector, such as the coordinates of points."""
+    outer, (length,), inner = runs
+    if inner or not outer or fused.stores or fused.counts_positions:
+        return False
+    return known(length <= _SHORT_ROW) and not known(outer[-1] < 4 * LANES)
 
 
 def combine_blocks(
