@@ -194,7 +194,7 @@ def record_result(data: np.ndarray, op: Op, /, *operands: Tensor, **attrs: objec
     out, node = wrap(data), OpNode()
     if any([x._current_edge() for x in operands]) and state.grad_enabled:
         rules = op.gradient_rules(len(operands), out.dtype)
-        if rules and _record(node, op, rules, operands, [x._data for x in operands], attrs, (out,)):
+        if rules and _record(node, op, rules, operands, list(map(array_in, operands)), attrs, (out,)):
             out._edge = node
     return out
 

@@ -24,9 +24,10 @@ from oarlock.runtime.ops.op import Op
 
 from . import eras
 from .arrays import array_in
-from .dispatch import apply, wrap
-from .mode import NeedsEagerRun, has_effects, state
+from .dispatch import apply, record_result, wrap
+from .mode import NeedsEagerRun, has_effects, settings, state
 from .origin import user_location
+from .partial_writes import Draft, PartialWrite, Steps
 from .placement import beside
 from .tape import Leaf, Storage, tick
 
@@ -34,7 +35,6 @@ if TYPE_CHECKING:
     from ..tensor import Tensor
     from .base import TensorBase
 
-Steps = tuple[tuple[Op, dict[str, Any]], ...]
 SET_VALUE = "set_value"  # the one writer whose old values are kept for the tape
 
 
@@ -87,14 +87,19 @@ def replay(root: Tensor, steps: Steps) -> Tensor:
     return root
 
 
-def scatter(root: Tensor, steps: Steps, new: Tensor) -> Tensor:
+def _on_tape_only(op: Op, /, *operands: Tensor, **attrs: object) -> Tensor:
+    """`apply` for a result of the type of its first operand, whose values nothing will read."""
+    return record_result(array_in(operands[0]), op, *operands, **attrs)
+
+
+def scatter(root: Tensor, steps: Steps, new: Tensor, update: Callable[..., Tensor] = apply) -> Tensor:
     """The value of `root` once `new` is written through the view that `steps` lead to."""
     parents = [root]
     for step in steps[:-1]:
         parents.append(replay(parents[-1], (step,)))
     for parent, (op, attrs) in zip(reversed(parents), reversed(steps)):
         if op is movement.window:
-            new = movement.update(parent, new, **attrs)
+            new = update(movement.update, parent, new, **attrs)
         elif op is movement.transpose:
             new = movement.transpose(new, perm=movement.inverse_permutation(attrs["perm"]))
         elif op is movement.reshape:
@@ -175,8 +180,11 @@ def _require_fit(target: Tensor, new: Tensor, name: str) -> None:
 
 
 @has_effects
-def write(target: Tensor, new: Tensor, name: str) -> None:
-    """Makes `target` hold `new`, a tensor of the same type, for the operation `name`."""
+def write(target: Tensor, new: Tensor, name: str, parts: list[PartialWrite] | None = None) -> None:
+    """Makes `target` hold `new`, a tensor of the same type, for the operation `name`.
+
+    If there are `parts`, they give the values, and `new` only the place on the tape.
+    """
     if target.dtype is not new.dtype or not new._has_shape(target._dims):
         _require_fit(target, new, name)
     new = beside(new, target)
@@ -189,8 +197,8 @@ def write(target: Tensor, new: Tensor, name: str) -> None:
     recorded = state.grad_enabled and (root._edge is not None or new._current_edge() is not None)
     if recorded and type(root._edge) is Leaf:
         raise leaf_written(name)
-    edge = scatter(root, steps, apply(movement.copy, new))._edge if recorded else None
-    overwrite(target, new, name, user_location())
+    edge = scatter(root, steps, _on_tape_only(movement.copy, new), _on_tape_only)._edge if recorded else None
+    overwrite_all([(target, parts or new, name)], user_location())
     if recorded:
         root._edge, root._parked, root._rebased = edge, None, root._rebased + 1
 
@@ -200,8 +208,10 @@ def overwrite(target: Tensor, new: Tensor, name: str, location: Location | None)
     overwrite_all([(target, new, name)], location)
 
 
-def overwrite_all(writes: Iterable[tuple[Tensor, Tensor, str]], location: Location | None) -> None:
-    """`overwrite` for each target, its new values and its writer in turn. A GPU does them all in one launch."""
+def overwrite_all(
+    writes: Iterable[tuple[Tensor, Tensor | list[PartialWrite], str]], location: Location | None
+) -> None:
+    """`overwrite` for each target, its new values or parts, and its writer. A GPU does them all in one launch."""
     on_gpu = []
     for target, new, name in writes:
         storage = target._storage = target._storage or Storage()
@@ -212,7 +222,10 @@ def overwrite_all(writes: Iterable[tuple[Tensor, Tensor, str]], location: Locati
         memory = target._memory(name)
         if name == SET_VALUE:  # the old values are looked up by address, so a later view must not move them
             eras.keep_values(storage, memory := array_in(shareable(target)))
-        if type(memory) is np.ndarray:
+        if isinstance(new, list):
+            for part in new:
+                part.write_into(memory)
+        elif type(memory) is np.ndarray:
             memory[...] = new._data
         else:
             on_gpu.append((memory, array_in(new)))
@@ -232,6 +245,23 @@ def in_place(
     before = _snapshot(x) if state.grad_enabled else x
     write(x, function(before, *[before if arg is x else arg for arg in args], **kwargs), name)
     return x
+
+
+def in_part(
+    function: Callable[..., Tensor], name: str, x: Tensor, /, *args: object, **kwargs: object
+) -> Tensor:
+    """`in_place` for a function that changes rows of `x` by `partial_writes.put`. Only those are written."""
+    if not can_draft(x) or any(arg is x for arg in (*args, *kwargs.values())):
+        return in_place(function, name, x, *args, **kwargs)
+    stand_in, draft = wrap(x._data), Draft()
+    stand_in._edge, stand_in._storage = x._current_edge(), draft
+    write(x, function(stand_in, *args, **kwargs), name, draft.parts)
+    return x
+
+
+def can_draft(x: Tensor) -> bool:
+    is_eager = state.tracer is None and settings.device is None
+    return is_eager and type(x._data) is np.ndarray and x._data.flags.carray and not x._strided
 
 
 def _snapshot(x: Tensor) -> Tensor:

@@ -52,7 +52,7 @@ class Tape:
         return self.accumulators.get(self.owner(value))
 
 
-class _WindowPart(NamedTuple):
+class WindowPart(NamedTuple):
     """The gradient of a window of a tensor of this `type`."""
 
     grad: Value
@@ -152,14 +152,14 @@ class Reverse:
         operands = [accumulator, self.number, total]
         return self.builder.append(ins.ACCUMULATOR_PUT, operands, [], recorded=self.create_graph).results
 
-    def _add(self, total: Value | None, part: Value | _WindowPart) -> Value:
+    def _add(self, total: Value | None, part: Value | WindowPart) -> Value:
         if isinstance(part, Value):
             return part if total is None else value_in(arithmetic.add(wrap(total), wrap(part)))
         if total is None:
             return value_in(movement.embed(wrap(part.grad), shape=part.type.shape, window=part.window))
         return value_in(add_to_window(wrap(total), wrap(part.grad), window=part.window))
 
-    def _add_to_accumulator(self, accumulator: Value, part: Value | _WindowPart) -> list[Value]:
+    def _add_to_accumulator(self, accumulator: Value, part: Value | WindowPart) -> list[Value]:
         def onto_earlier() -> list[Value]:
             return self._put(accumulator, self._add(self._take_from(accumulator, part.type, False), part))
 
@@ -169,7 +169,7 @@ class Reverse:
     def _needs(self, value: Value) -> bool:
         return value in self.tape.tracked and self.tape.owner(value) in self.path.values
 
-    def _contribute(self, value: Value, part: Value | _WindowPart) -> None:
+    def _contribute(self, value: Value, part: Value | WindowPart) -> None:
         if not self._needs(value):
             return
         value = self.tape.owner(value)
@@ -289,7 +289,7 @@ class Reverse:
             return self._gate(node, grad)
         if node.op is movement.window:
             (whole,) = node.inputs
-            return self._contribute(whole, _WindowPart(grad, node.attrs["window"], whole.tensor_type))
+            return self._contribute(whole, WindowPart(grad, node.attrs["window"], whole.tensor_type))
         self._pull_op(node, [grad])
 
     def _pull_op(self, node: Node, grads: Sequence[Value]) -> None:

@@ -26,6 +26,7 @@ from .cloning import Cloner
 from .dead_code import remove_dead_code
 from .invariants import hoist_invariants
 from .op_tracing import OpTracer, modes
+from .partial_writes import spare_copies
 
 Rewrite = Callable[..., Value | None]
 _REWRITES: dict[Op, Rewrite] = {}
@@ -158,4 +159,4 @@ def simplify(graph: Region, kept_whole: Collection[Op] = ()) -> Region:
     """For graphs that are native throughout. The ops in `kept_whole` are neither expanded nor rewritten."""
     builder = _SharingBuilder()
     with modes(OpTracer(builder), False):
-        return hoist_invariants(remove_dead_code(_Simplifier(builder, kept_whole).graph(graph)))
+        return hoist_invariants(spare_copies(remove_dead_code(_Simplifier(builder, kept_whole).graph(graph))))

@@ -11,6 +11,7 @@ from ..ops import (
     convolution,
     factorizations,
     fourier,
+    gradients,
     indexed,
     movement,
     pooling,
@@ -20,7 +21,6 @@ from ..ops import (
     solvers,
     sources,
 )
-from ..ops import gradients
 from ..ops.op import Op
 from ..ops.scans import SCANS
 from ..plan.plan import Backend, OpKernels, Plan

@@ -17,7 +17,7 @@ from ..ir.symbolic import fixed_shape
 from ..ir.types import TensorType
 from ..memory import allocator
 from ..once import once
-from ..ops import arithmetic
+from ..ops import arithmetic, indexed
 from ..ops.op import Op
 from ..plan.plan import Fault, Plan
 from ..plan.views import Buffer, View
@@ -100,8 +100,8 @@ def _run_without_code(op: Op, arrays: Sequence[np.ndarray], attrs: Mapping[str, 
     return op.kernel(np, *arrays, **attrs)
 
 
-def _native_runner(op: Op) -> Runner:
-    """Plans `op` once for each layout of its operands."""
+def _native_runner(op: Op, in_place: bool = False) -> Runner:
+    """Plans `op` once for each layout of its operands. `in_place`, the first one takes the place of the result."""
     prepared: dict[Hashable, Runner] = {}
     table_bytes = 0
 
@@ -113,14 +113,16 @@ def _native_runner(op: Op) -> Runner:
             if len(prepared) >= _MOST_SIGNATURES or table_bytes > _MOST_TABLE_BYTES:
                 prepared.clear()
                 table_bytes = 0
-            ready, more_bytes = _prepare(op, arrays, attrs)
+            ready, more_bytes = _prepare(op, arrays, attrs, in_place)
             prepared[key], table_bytes = ready, table_bytes + more_bytes
         return ready(*arrays)
 
     return run
 
 
-def _prepare(op: Op, arrays: Sequence[np.ndarray], attrs: Mapping[str, object]) -> tuple[Runner, int]:
+def _prepare(
+    op: Op, arrays: Sequence[np.ndarray], attrs: Mapping[str, object], in_place: bool
+) -> tuple[Runner, int]:
     """The function that runs the plan, and the bytes of the tables that it holds."""
     types = _types(arrays)
     result, *others = op.infer_all(*types, **attrs)
@@ -132,9 +134,9 @@ def _prepare(op: Op, arrays: Sequence[np.ndarray], attrs: Mapping[str, object]) 
     ]
     launch = support().launch
     plan = Plan(CpuBackend(this_machine()), exact_sizes=False)
-    out = plan.empty(result.shape, result.dtype)
+    out = plan.empty((0,) if in_place else result.shape, result.dtype)
     more = [plan.empty(t.shape, t.dtype) for t in others]
-    plan.backend.op(plan, op, out, [*more, *views], attrs)
+    plan.backend.op(plan, op, views[0] if in_place else out, [*more, *views], attrs)
 
     slots = {view.buffer: slot for slot, view in enumerate([*views, out, *more])}
     makers = [allocator(fixed_shape(view.shape), view.dtype.numpy) for view in (out, *more)]
@@ -176,3 +178,14 @@ def _prepare(op: Op, arrays: Sequence[np.ndarray], attrs: Mapping[str, object]) 
         only_header = calls[0][0]
         return run_one, 0
     return run_all, sum(table.nbytes for table in plan.constants.values())
+
+
+_put_in_place = _native_runner(indexed.put, in_place=True)
+
+
+def put_in_place(table: np.ndarray, index: np.ndarray, rows: np.ndarray, **attrs: object) -> None:
+    """`put`, into `table` itself. The indices must be in range, and the other operands in other memory."""
+    if table.flags.carray and table.dtype.kind != "c":
+        _put_in_place(table, index, rows, **attrs)
+    else:
+        table[...] = RUNNERS[indexed.put](table, index, rows, **attrs)

@@ -14,7 +14,8 @@ from ..plan.plan import Plan
 from ..plan.views import View
 from .arithmetic import add, conjugate
 from .elementwise import NUMBERS, common_dtype
-from .movement import Span, Window, expand, numpy_index, reshape, update, window as _window
+from .movement import Span, Window, expand, numpy_index, reshape, update
+from .movement import window as _window
 from .op import Op, Operand, OperandT
 from .reductions import sum_to
 from .samples import Sample, mixed

@@ -179,7 +179,7 @@ class Plan:
 
     def start_from(self, out: View, base: View) -> None:
         """Makes `out`, which nothing has written yet, equal to `base`, for an op that changes a part of it."""
-        if not self.takes_over(out, base):
+        if out is not base and not self.takes_over(out, base):
             self.copy(out, base)
 
     def apart_from(self, view: View, base: View) -> View:

@@ -49,7 +49,9 @@ class InPlaceConcat:
         self.absorbed: set[Node] = set()
         self.parts_of: dict[Value, list[ConcatPart]] = {}
         self._uses, self._fixed = uses, {node for node in region.nodes if not node.sizes}
-        self._sums: dict[Value, list[Node]] = {}  # for each, the `embed` and the `add_to_window`s that make it
+        self._sums: dict[
+            Value, list[Node]
+        ] = {}  # for each, the `embed` and the `add_to_window`s that make it
         for node in region.nodes:
             self._find_sum(node)
         for node in reversed(region.nodes):

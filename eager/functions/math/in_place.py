@@ -18,15 +18,17 @@ if TYPE_CHECKING:
     from ...tensor import Tensor
 
 
-def in_place_form(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
-    """The form of `function` that writes its result into its first argument."""
+def in_place_form(
+    function: Callable[..., Tensor], writer: Callable[..., Tensor] = in_place
+) -> Callable[..., Tensor]:
+    """The form of `function` that writes its result into its first argument, by `writer`."""
     label = f"{function.__name__}_"
 
     @has_effects
     def form(x: Tensor, *args: Any, **kwargs: Any) -> Tensor:
         if "out" in kwargs:
             raise TypeError(f"{label} writes into its first argument and takes no out")
-        return in_place(function, label, checked(label, x), *args, **kwargs)
+        return writer(function, label, checked(label, x), *args, **kwargs)
 
     form.__wrapped__ = function  # type: ignore[attr-defined]
     return named(form, label, f"`{function.__name__}`, written into its first argument, which it returns.")

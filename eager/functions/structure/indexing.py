@@ -18,7 +18,7 @@ from oarlock.runtime.ir.types import shape_text
 from oarlock.runtime.ops import arithmetic, indexed, movement, searching
 from oarlock.runtime.ops.sources import full
 
-from ...core import views
+from ...core import partial_writes, views
 from ...core.base import TensorBase
 from ...core.dispatch import apply, from_array, scalar
 from ...core.mode import has_effects
@@ -193,7 +193,7 @@ class _Rows:
     def written(self, value: Any, add: bool, name: str) -> Tensor:
         """The view with `value` at the picked places."""
         rows = fitted(value, self.shape, self.table.dtype, name)
-        table = apply(indexed.put, self.table, self.index, rows, axis=self.axis, add=add)
+        table = partial_writes.put(self.table, self.index, rows, self.axis, add)
         return permuted(reshaped(table, self.ordered._dims), movement.inverse_permutation(self.order))
 
 
@@ -252,6 +252,11 @@ def assigned(view: Tensor, pickers: list[Picker], value: Any, add: bool, name: s
 def setitem(x: Tensor, key: Any, value: Any) -> None:
     """Writes `value`, cast and broadcast, to the places that `x[key]` reads."""
     view, pickers = _select(x, key)
+    if pickers and views.can_draft(view):
+        views.in_part(
+            lambda draft: assigned(draft, pickers, value, False, "__setitem__"), "__setitem__", view
+        )
+        return
     if pickers:
         new = assigned(view, pickers, value, False, "__setitem__")
     else:

@@ -13,7 +13,7 @@ from oarlock.runtime.ops import arithmetic, indexed, movement, searching
 from oarlock.runtime.ops.movement import Span
 from oarlock.runtime.ops.sources import full
 
-from ...core import views
+from ...core import partial_writes, views
 from ...core.autocast import autocasts
 from ...core.base import TensorBase
 from ...core.dispatch import apply, scalar
@@ -37,12 +37,12 @@ def _put(x: Tensor, index: Tensor, rows: Tensor, axis: int, add: bool, name: str
         require(given == size, error)
     if rows.dtype is not x.dtype:
         raise TypeError(f"{name}: the dtypes of {type_of(x)} and of the values {type_of(rows)} differ")
-    return apply(indexed.put, x, index, rows, axis=axis, add=add)
+    return partial_writes.put(x, index, rows, axis, add)
 
 
 def _filled(x: Tensor, index: Tensor, value: Any, axis: int, name: str) -> Tensor:
     rows = fitted(value, replaced(x._dims, axis, *index._dims), x.dtype, name)
-    return apply(indexed.put, x, index, rows, axis=axis, add=False)
+    return partial_writes.put(x, index, rows, axis, False)
 
 
 def _corner(x: Tensor, shape: Shape, name: str) -> Tensor:
@@ -129,21 +129,22 @@ def masked_scatter(x: Tensor, mask: Tensor, value: Tensor, name: str | None = No
 
 def _added(row: Tensor, places: Tensor, values: Tensor, axis: int, include_self: bool) -> Tensor:
     base = row if include_self else _filled(row, places, 0, 0, "put_along_axis")
-    return apply(indexed.put, base, places, values, axis=0, add=True)
+    return partial_writes.put(base, places, values, 0, True)
 
 
 def _averaged(row: Tensor, places: Tensor, values: Tensor, axis: int, include_self: bool) -> Tensor:
     ones = [apply(full, shape=part._dims, value=1, dtype=int64) for part in (row, places)]
     counts = converted(_added(ones[0], places, ones[1], axis, include_self), row.dtype)
     divide = arithmetic.divide if row.dtype.differentiable else arithmetic.floor_divide
-    return apply(divide, _added(row, places, values, axis, include_self), counts)
+    # A copy, since the sums are read, and those of a draft would not be computed yet.
+    return apply(divide, _added(apply(movement.copy, row), places, values, axis, include_self), counts)
 
 
 def _combined(combine: Any, row: Tensor, places: Tensor, values: Tensor, include_self: bool) -> Tensor:
     """Writes `values`, of which the last for each place is the reduction of all that go there."""
     if include_self:
         values = apply(combine, apply(indexed.take, row, places, axis=0), values)
-    return apply(indexed.put, row, places, values, axis=0, add=False)
+    return partial_writes.put(row, places, values, 0, False)
 
 
 def _multiplied(row: Tensor, places: Tensor, values: Tensor, axis: int, include_self: bool) -> Tensor:
@@ -165,7 +166,7 @@ def _extremes(
 
 
 _REDUCTIONS: dict[str, Callable[..., Tensor]] = {
-    "assign": lambda row, places, values, *_: apply(indexed.put, row, places, values, axis=0, add=False),
+    "assign": lambda row, places, values, *_: partial_writes.put(row, places, values, 0, False),
     "add": _added,
     "mean": _averaged,
     "mul": _multiplied,
@@ -222,8 +223,8 @@ def scatter_add(input: Tensor, dim: int, index: Tensor, src: Tensor) -> Tensor:
     return _put_along(input, index, src, dim, "add", True, False, "scatter_add")
 
 
-scatter_: Callable[..., Tensor] = in_place_form(scatter)
-index_add_: Callable[..., Tensor] = in_place_form(index_add)
-index_fill_: Callable[..., Tensor] = in_place_form(index_fill)
-index_put_: Callable[..., Tensor] = in_place_form(index_put)
-put_along_axis_: Callable[..., Tensor] = in_place_form(put_along_axis)
+scatter_: Callable[..., Tensor] = in_place_form(scatter, views.in_part)
+index_add_: Callable[..., Tensor] = in_place_form(index_add, views.in_part)
+index_fill_: Callable[..., Tensor] = in_place_form(index_fill, views.in_part)
+index_put_: Callable[..., Tensor] = in_place_form(index_put, views.in_part)
+put_along_axis_: Callable[..., Tensor] = in_place_form(put_along_axis, views.in_part)

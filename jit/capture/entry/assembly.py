@@ -11,6 +11,7 @@ from oarlock.eager.core import views
 from oarlock.eager.core.generator import generator
 from oarlock.eager.core.mode import state as mode
 from oarlock.eager.core.origin import user_location
+from oarlock.eager.core.partial_writes import PartialWrite
 from oarlock.runtime.generated import listed
 from oarlock.runtime.ir import instructions as ins
 from oarlock.runtime.ir.graph import Location, Node, Region
@@ -36,6 +37,7 @@ from ..tensors.listed_views import check_listed_views
 from . import turns
 from .results import ResultReconstructor
 from .updates import Updates
+from .written_parts import WrittenPart, WrittenParts
 
 _WRITER = "a captured function"
 
@@ -45,10 +47,10 @@ def _write_on_tape(target: Tensor, new: Tensor) -> None:
         write_on_tape(target, new, _WRITER)
 
 
-def _write_off_tape(*writes: tuple[bool, Tensor, Tensor, str]) -> None:
+def _write_off_tape(*writes: tuple[bool, Tensor, Tensor | list[PartialWrite], str]) -> None:
     views.overwrite_all([write[1:] for write in writes if write[0]], user_location())
     for happened, target, new, _ in writes:
-        if happened and new._storage is not None:
+        if happened and not isinstance(new, list) and new._storage is not None:
             stands_for(new, target)
 
 
@@ -56,8 +58,22 @@ def _raise(error: BaseException, location: Location | None) -> None:
     raise error.with_traceback(location and traceback_at(location))
 
 
+def _partial_write(capture: Capture, writer: ResultReconstructor, part: WrittenPart) -> str:
+    """The operands are copies, since an input that is one may be written first."""
+    copies = [capture.apply(movement.copy, [value], {}) for value in part.node.inputs[1:]]
+    arrays = listed(f"{writer.operand(copy)}._data" for copy in copies)
+    return writer.call(
+        PartialWrite,
+        writer.of(part.steps),
+        writer.constant(part.node.op),
+        arrays,
+        writer.of(dict(part.node.attrs)),
+    )
+
+
 def _tensor_effects(capture: Capture, writer: ResultReconstructor) -> list[str]:
     lines, catching_up, plain_writes = [], [], []
+    written_parts = WrittenParts(capture.graph)
     for state in list(capture.tensors.inputs):
         assert state.source is not None
         name, value = state.source.code, state.held.value
@@ -76,7 +92,10 @@ def _tensor_effects(capture: Capture, writer: ResultReconstructor) -> list[str]:
                 f"if {writer.of(state.dirty)}: {writer.call(_write_on_tape, name, writer.operand(value))}"
             )
         elif state.dirty is not False:
-            numbers = writer.operand(capture.apply(movement.detach, [value], {}))
+            if not state.memory.by_set_value and (parts := written_parts.of(state.first.value, value)):
+                numbers = f"[{', '.join(_partial_write(capture, writer, part) for part in parts)}]"
+            else:
+                numbers = writer.operand(capture.apply(movement.detach, [value], {}))
             cause = views.SET_VALUE if state.memory.by_set_value else _WRITER
             plain_writes.append(f"({writer.of(state.dirty)}, {name}, {numbers}, {cause!r})")
         if state.toggled:

@@ -170,7 +170,9 @@ def test_fusion(function, expected):
 
 def two_slices(first, second):
     """What the gradients of two slices add up to."""
-    return lambda g, half: g.add_to_window(g.columns(g.exp(half), *first), g.tanh(half), window=(Span(0, 8), Span(*second)))
+    return lambda g, half: g.add_to_window(
+        g.columns(g.exp(half), *first), g.tanh(half), window=(Span(0, 8), Span(*second))
+    )
 
 
 @table(

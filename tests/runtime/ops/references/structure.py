@@ -106,7 +106,9 @@ REFERENCES = {
     "expand": lambda x, *, shape: build(shape, lambda *at: x[tuple(np.mod(at[len(at) - x.ndim :], x.shape))]),
     "window": _window,
     "update": _update,
-    "add_to_window": lambda base, x, *, window: _update(base, _window(base, window=window) + x, window=window),
+    "add_to_window": lambda base, x, *, window: _update(
+        base, _window(base, window=window) + x, window=window
+    ),
     "embed": lambda x, *, shape, window: _update(np.zeros(shape, x.dtype), x, window=window),
     "concat": _concat,
     "take": lambda x, index, *, axis: x[(*[slice(None)] * axis, index)],
