@@ -75,6 +75,9 @@ rng = np.random.default_rng(0)
 x, y = (oarlock.to_tensor(rng.standard_normal(shape, "float32")) for shape in [(700, 1500), (1500, 90)])
 for result in (x.sum(), x.sum(0), x.sum(1), x.cumsum(0), x.logsumexp(1), x @ y, x[:1] @ y, x.T @ x[:, :3]):
     print(hashlib.sha256(result.numpy().tobytes()).hexdigest())
+a, linalg = x[:, :700], oarlock.linalg
+for result in (linalg.inv(a), linalg.cholesky(x @ x.T), linalg.inv(x.reshape([-1, 10, 10]))):
+    print(hashlib.sha256(result.numpy().tobytes()).hexdigest())
 """
 
 
@@ -87,7 +90,7 @@ def test_the_number_of_threads_changes_no_bit():
         ).stdout.split()
 
     alone = digests(1)
-    assert len(set(alone)) == 8
+    assert len(set(alone)) == 11
     assert digests(2) == alone
     assert digests(3) == alone
 
