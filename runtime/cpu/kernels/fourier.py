@@ -1,13 +1,12 @@
 """Plans Fourier transforms along one axis. The method follows from the length alone, and so do the bits.
 
 A short line is one kernel. A long one is laid out as a matrix, whose columns and then rows are transformed. One with
-a large prime factor becomes a convolution, by Bluestein's method.
+a prime factor too long for that becomes a convolution, by Bluestein's method.
 """
 
 from __future__ import annotations
 
 import itertools
-import math
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
@@ -24,14 +23,14 @@ from ...plan.plan import Plan
 from ...plan.views import View
 from . import fourier_tables as tables
 from .fourier_lines import LONGEST, Kind, Lines, transform_lines, untangled
-from .fourier_passes import LARGEST_RADIX
+from .fourier_passes import has_factors_up_to
 
 
 def fft(plan: Plan, out: View, x: View, *, axis: int, inverse: bool) -> None:
     length = int(x.shape[axis])
     if known(out.size == 0):
         return
-    if _has_radices(length):
+    if _splits_into_lines(length):
         _transform(plan, Lines.along(out, axis), Lines.along(x, axis), x.shape, axis, inverse)
     else:
         _convolve_with_chirp(plan, out, x, axis, inverse)
@@ -42,7 +41,7 @@ def rfft(plan: Plan, out: View, x: View, *, axis: int) -> None:
     half, part = length // 2, partial(_part, axis=axis)
     if known(out.size == 0):
         return
-    if length % 2 or not _has_radices(half):
+    if length % 2 or not _splits_into_lines(half):
         signal, spectrum = (plan.empty(x.shape, out.dtype) for _ in range(2))
         _apply(plan, cast, signal, x)
         fft(plan, spectrum, signal, axis=axis, inverse=False)
@@ -63,7 +62,7 @@ def irfft(plan: Plan, out: View, x: View, *, axis: int, points: Size) -> None:
     half, part = length // 2, partial(_part, axis=axis)
     if known(out.size == 0):
         return
-    if length % 2 or not _has_radices(half):
+    if length % 2 or not _splits_into_lines(half):
         spectrum, signal = (plan.empty(out.shape, x.dtype) for _ in range(2))
         mirrored = (length - 1) // 2
         plan.copy(part(spectrum, 0, half + 1), x)
@@ -80,11 +79,8 @@ def irfft(plan: Plan, out: View, x: View, *, axis: int, points: Size) -> None:
         _transform(plan, lines(out), lines(packed), packed.shape, axis, True)
 
 
-def _has_radices(length: int) -> bool:
-    for radix in range(2, LARGEST_RADIX + 1):
-        while length % radix == 0:
-            length //= radix
-    return length == 1
+def _splits_into_lines(length: int) -> bool:
+    return has_factors_up_to(LONGEST, length)
 
 
 def _transform(plan: Plan, out: Lines, x: Lines, shape: Shape, axis: int, inverse: bool) -> None:
@@ -119,18 +115,16 @@ def _rows_for(length: int) -> int:
 def _convolve_with_chirp(plan: Plan, out: View, x: View, axis: int, inverse: bool) -> None:
     """`j * k` is `(j**2 + k**2 - (k - j)**2) / 2`, and a convolution can be padded to a convenient length."""
     length = int(x.shape[axis])
-    padded = min(odd << (math.ceil(2 * length / odd) - 1).bit_length() for odd in (1, 3, 5, 7, 9))
+    padded = tables.padded_length(length)
     chirp = _along(plan, tables.chirp(x.dtype, inverse, length), x, axis)
-    weights = _along(plan, tables.chirp_spectrum(x.dtype, inverse, length, padded), x, axis)
-    signal, spectrum, product, result = (
-        plan.empty(_resized(x.shape, axis, padded), x.dtype) for _ in range(4)
-    )
+    weights = _along(plan, tables.chirp_spectrum(x.dtype, inverse, length), x, axis)
+    signal, spectrum = (plan.empty(_resized(x.shape, axis, padded), x.dtype) for _ in range(2))
     _apply(plan, multiply, _part(signal, 0, length, axis), x, chirp)
     plan.fill(_part(signal, length, padded - length, axis), 0)
     fft(plan, spectrum, signal, axis=axis, inverse=False)
-    _apply(plan, multiply, product, spectrum, weights)
-    fft(plan, result, product, axis=axis, inverse=True)
-    _apply(plan, multiply, out, _part(result, 0, length, axis), chirp)
+    _apply(plan, multiply, signal, spectrum, weights)
+    fft(plan, spectrum, signal, axis=axis, inverse=True)
+    _apply(plan, multiply, out, _part(spectrum, 0, length, axis), chirp)
 
 
 def _untangle(plan: Plan, out: View, x: View, axis: int, half: int, kind: Kind) -> None:

@@ -17,12 +17,23 @@ from ...plan.plan import Plan
 from ...plan.views import View, chunks, coalesce, dot
 from ..assembly import Index, Lanes, Pointer
 from ..kernel import CpuKernel
-from . import fourier_tables
+from . import fourier_tables as tables
 from .copies import transposed
-from .fourier_passes import Point, Points, packed_radices, root_at, rotated, run_passes
+from .fourier_passes import (
+    LARGEST_RADIX,
+    Point,
+    Points,
+    has_factors_up_to,
+    packed_radices,
+    root_at,
+    rotated,
+    run_passes,
+)
 from .pairs import load_pair, store_pair
 
-LONGEST = 512  # points in a line, which with 64-byte vectors takes 128 kB of the stack
+LONGEST = (
+    512  # points in a line, which with 64-byte vectors take 128 kB of the stack, or twice that if padded
+)
 
 
 class Lines(NamedTuple):
@@ -81,7 +92,7 @@ def transform_lines(
     kind: Kind = Kind.COMPLEX,
     factors: Lines | None = None,
 ) -> None:
-    """`length` is at most `LONGEST`, and a product of radices. The results are multiplied by any `factors`."""
+    """`length` is at most `LONGEST`. The results are multiplied by any `factors`."""
     dtype = real_dtype(out.origin.dtype)
     width, operands = plan.target.lanes(dtype), [x, out, *([] if factors is None else [factors])]
     shape, strides = coalesce(batch, [lines.batch for lines in operands])
@@ -99,19 +110,24 @@ def transform_lines(
 
     across = min(reversed(range(len(shape))), key=cost)
     order = [*range(across), *range(across + 1, len(shape)), across]
-    sizes = [length, packed_radices(length), int(inverse), *(shape[axis] for axis in order)]
+    is_padded = not has_factors_up_to(LARGEST_RADIX, length)
+    padded, table_dtype = tables.padded_length(length) if is_padded else length, complex_dtype(dtype)
+    constants = [tables.roots(table_dtype, False, 2 * length, 2 * length)]
+    if is_padded:
+        constants.append(tables.roots(table_dtype, False, 2 * padded, 2 * padded))
+        constants += [table(table_dtype, inverse, length) for table in (tables.chirp, tables.chirp_spectrum)]
+    sizes = [length, padded, packed_radices(padded), int(inverse), *(shape[axis] for axis in order)]
     for steps, lines in zip(strides, operands):
         sizes += [*(steps[axis] for axis in order), lines.point, lines.part]
-    roots = plan.constant(fourier_tables.roots(complex_dtype(dtype), False, 2 * length, 2 * length))
     units = math.prod(shape[axis] for axis in order[:-1]) * chunks(shape[across], width)
     plan.launch(
         _transform,
-        (dtype, len(shape), kind, accesses(across)),
-        [roots, *(lines.origin for lines in operands)],
+        (dtype, len(shape), kind, is_padded, accesses(across)),
+        [*(lines.origin for lines in operands), *map(plan.constant, constants)],
         sizes,
         units,
-        units * length * (2 * length.bit_length() + 8),
-        [2],
+        units * padded * (2 * padded.bit_length() + 8) * (1 + is_padded),
+        [1],
     )
 
 
@@ -187,12 +203,16 @@ class _Group:
         k.sweep(0, length * 2, width, length * 2, square)
 
 
-def _transform(k: CpuKernel, dtype: DType, rank: int, kind: Kind, accesses: tuple[_Access, ...]) -> None:
+def _transform(
+    k: CpuKernel, dtype: DType, rank: int, kind: Kind, is_padded: bool, accesses: tuple[_Access, ...]
+) -> None:
     width = k.target.lanes(dtype)
-    roots, *pointers = k.buffers(*[dtype] * (1 + len(accesses)))
-    (length, radices, inverse), (*outer, across) = k.take_sizes(3), k.take_sizes(rank)
+    pointers = k.buffers(*[dtype] * len(accesses))
+    roots, *chirp_tables = k.buffers(*[dtype] * (4 if is_padded else 1))
+    (length, padded, radices, inverse), (*outer, across) = k.take_sizes(4), k.take_sizes(rank)
     strides = [k.take_sizes(rank + 2) for _ in accesses]
-    room = (2 * (length if type(length) is int else LONGEST) + 2 + width) * width  # a square may overhang
+    most = padded if type(padded) is int else tables.padded_length(LONGEST) if is_padded else LONGEST
+    room = (2 * most + 2 + width) * width  # a square may overhang
     data, spare = Points(k.stack(dtype, room), width), k.stack(dtype, room)
     with k.loop(k.begin, k.end) as unit:
         *place, chunk = k.unravel(unit.index, [*outer, chunks(across, width)])
@@ -205,10 +225,39 @@ def _transform(k: CpuKernel, dtype: DType, rank: int, kind: Kind, accesses: tupl
         source.read(data, length + int(kind is Kind.TO_REAL))
         if kind is Kind.TO_REAL:
             _untangle(k, data, roots, length, kind)
-        result = Points(run_passes(k, data.start, spare, roots, length, radices, inverse), width)
+        if is_padded:
+            result = _convolve_with_chirp(k, data, spare, chirp_tables, length, padded, radices)
+        else:
+            result = Points(run_passes(k, data.start, spare, roots, length, radices, inverse)[0], width)
         if kind is Kind.FROM_REAL:
             _untangle(k, result, roots, length, kind)
         target.write(result, length + int(kind is Kind.FROM_REAL), factors[0] if factors else None)
+
+
+def _convolve_with_chirp(
+    k: CpuKernel,
+    data: Points,
+    spare: Pointer,
+    constants: list[Pointer],
+    length: Index,
+    padded: Index,
+    radices: Index,
+) -> Points:
+    """Bluestein's method, as `fourier` plans it for long lines. The tables tell the direction."""
+    (roots, chirp, weights), width = constants, data.width
+
+    def multiplied(start: Pointer, table: Pointer, count: Index) -> Points:
+        area = Points(start, width)
+        with k.loop(0, count) as at:
+            area[at.index] = rotated(k, area[at.index], root_at(table, at.index, width))
+        return area
+
+    multiplied(data.start, chirp, length)
+    with k.loop(length, padded) as at:
+        data[at.index] = Pair(*[k.constant(0, spare.dtype, width)] * 2)
+    spectrum, spare = run_passes(k, data.start, spare, roots, padded, radices, 0)
+    multiplied(spectrum, weights, padded)
+    return multiplied(run_passes(k, spectrum, spare, roots, padded, radices, 1)[0], chirp, length)
 
 
 def _untangle(k: CpuKernel, area: Points, roots: Pointer, length: Index, kind: Kind) -> None:

@@ -6,21 +6,30 @@ one scratch area to another and back. Each point there is a vector of real parts
 
 from __future__ import annotations
 
-import cmath
 import functools
 import math
 from collections.abc import Sequence
+
+import numpy as np
 
 from ...dtypes import DType, int64
 from ...plan.complex_formulas import Pair
 from ..assembly import Index, Lanes, Pointer
 from ..kernel import CompiledCpuKernel, CpuKernel, compile_kernel
+from . import fourier_tables
 
 LARGEST_RADIX = 127
 _RADIX_BITS = 8
 _UNROLLED = 8, 4, 2, 3, 5, 7
 
 Point = Pair[Lanes]
+
+
+def has_factors_up_to(largest: int, length: int) -> bool:
+    for factor in range(2, min(largest, length) + 1):
+        while length % factor == 0:
+            length //= factor
+    return length == 1
 
 
 def packed_radices(length: int) -> int:
@@ -63,19 +72,19 @@ def root_at(roots: Pointer, at: Index, width: int) -> Point:
 
 def run_passes(
     k: CpuKernel, data: Pointer, spare: Pointer, roots: Pointer, length: Index, radices: Index, inverse: Index
-) -> Pointer:
-    """Transforms `data`, and gives the one of the two areas that holds the result.
+) -> list[Pointer]:
+    """Transforms `data`, and gives the two areas, first the one that holds the result.
 
     `roots` are those of unity, of twice the length, clockwise.
     """
-    name, args = f"fourier_passes_{data.dtype.label}", k.stack(int64, 7)
+    name, args = f"fourier_passes_{data.dtype.label}", k.stack(int64, 6)
     k.imports[name] = _compiled(data.dtype, k.target.lanes(data.dtype)).address
     for at, word in enumerate(
         [*map(k.index, (length, radices, inverse)), *map(_address, (roots, data, spare))]
     ):
         (args + at).store(word)
     k.call(name, [args, k.index(0), k.index(1)], int64)
-    return _pointer(k, (args + 6).load(), data.dtype)
+    return [_pointer(k, (args + at).load(), data.dtype) for at in (4, 5)]
 
 
 def _address(pointer: Pointer) -> Lanes:
@@ -92,7 +101,7 @@ def _compiled(dtype: DType, width: int) -> CompiledCpuKernel:
 
 
 def _passes(k: CpuKernel, dtype: DType, width: int) -> None:
-    """The inverse is the same transform with the parts exchanged. The result's address goes after the arguments."""
+    """The inverse is the same transform with the parts exchanged. The last two arguments are left in their new order."""
     length, radices, inverse = map(k.index, k.sizes)
     roots, *areas = k.buffers(dtype, dtype, dtype)
     count = (64 + _RADIX_BITS - 1 - k.call("llvm.ctlz.i64", [radices, "i1 false"], int64)) // _RADIX_BITS
@@ -107,7 +116,8 @@ def _passes(k: CpuKernel, dtype: DType, width: int) -> None:
         with k.when(radix > max(_UNROLLED)):
             step.of_any_odd(radix)
         turn.values = [done * radix, step.left, *reversed(addresses)]
-    (Pointer(k, "%args", int64) + 6).store(turn.values[2])
+    for at, address in enumerate(turn.values[2:], 4):
+        (Pointer(k, "%args", int64) + at).store(address)
 
 
 class _Pass:
@@ -200,7 +210,7 @@ def _odd_butterfly(k: CpuKernel, points: list[Point]) -> list[Point]:
     for m in range(1, count // 2 + 1):
         even, odd = first, None
         for j, (both, apart) in enumerate(terms, 1):
-            root = cmath.exp(-2j * math.pi * math.remainder(j * m, count) / count)
+            root = complex(fourier_tables.root(np.array(j * m), count))
             even = _scaled_and_added(k, both, root.real, even)
             if odd is None:
                 odd = Pair(apart.real * root.imag, apart.imag * root.imag)

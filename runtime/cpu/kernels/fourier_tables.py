@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 import weakref
 from collections.abc import Callable, Hashable
 
@@ -29,7 +30,7 @@ def _table(make: Callable[..., np.ndarray]) -> Callable[..., np.ndarray]:
     return find
 
 
-def _root(power: np.ndarray, order: int) -> np.ndarray:
+def root(power: np.ndarray, order: int) -> np.ndarray:
     """`exp(-2j * pi * power / order)`. Whole right angles come off in integers, so they round nothing."""
     quarters = (8 * power + order) // (2 * order)
     angle = (quarters * order - 4 * power) / order * (np.pi / 2)
@@ -38,26 +39,31 @@ def _root(power: np.ndarray, order: int) -> np.ndarray:
 
 @_table
 def roots(order: int, count: int) -> np.ndarray:
-    return _root(np.arange(count), order)
+    return root(np.arange(count), order)
 
 
 @_table
 def twiddles(rows: int, columns: int) -> np.ndarray:
     """What lies between the transforms down the columns and those along the rows, of a signal laid out as a matrix."""
-    return _root(np.outer(np.arange(rows), np.arange(columns)), rows * columns)
+    return root(np.outer(np.arange(rows), np.arange(columns)), rows * columns)
 
 
 def _chirp(length: int) -> np.ndarray:
-    return _root(np.arange(length) ** 2 % (2 * length), 2 * length)
+    return root(np.arange(length) ** 2 % (2 * length), 2 * length)
 
 
 chirp = _table(_chirp)
 
 
+def padded_length(length: int) -> int:
+    """One that is quick to transform, and leaves room for a convolution of `length` points."""
+    return min(odd << (math.ceil(2 * length / odd) - 1).bit_length() for odd in (1, 3, 5, 7, 9))
+
+
 @_table
-def chirp_spectrum(length: int, padded: int) -> np.ndarray:
+def chirp_spectrum(length: int) -> np.ndarray:
     """Of the conjugate chirp, wrapped round both ways. It is scaled for the inverse transform that follows."""
-    wrapped = np.zeros(padded, np.complex128)
+    wrapped = np.zeros(padded_length(length), np.complex128)
     wrapped[:length] = _chirp(length).conj()
     wrapped[:-length:-1] = wrapped[1:length]
     return np.fft.fft(wrapped, norm="forward")

@@ -10,7 +10,27 @@ from oarlock.runtime.cpu import direct
 in_both_dtypes = pytest.mark.parametrize("dtype", ["float32", "float64"])
 KINDS = "fft", "ifft", "rfft", "irfft"
 # Each radix, the longest line, matrices of two and three sides, and large prime factors.
-LENGTHS = [*range(1, 35), 49, 64, 121, 127, 131, 262, 360, 512, 513, 1009, 1024, 1026, 4096, 127 * 127, 2**19]
+LENGTHS = [
+    *range(1, 35),
+    49,
+    64,
+    121,
+    127,
+    131,
+    262,
+    360,
+    509,
+    512,
+    513,
+    1009,
+    1018,
+    1042,
+    1024,
+    1026,
+    4096,
+    127 * 127,
+    2**19,
+]
 
 
 def signal(kind, dtype, shape, axis=-1, seed=0):
@@ -37,7 +57,7 @@ def test_the_error_is_a_few_roundings_at_any_length(kind, dtype):
         assert np.linalg.norm(found - expected) < 4 * np.finfo(dtype).eps * np.linalg.norm(expected), length
 
 
-@pytest.mark.parametrize("length", [1, 2, 12, 33, 131, 600, 1200])
+@pytest.mark.parametrize("length", [1, 2, 12, 33, 131, 521, 600, 1200])
 @pytest.mark.parametrize("kind", KINDS)
 def test_the_bits_of_a_line_depend_on_neither_the_batch_nor_the_layout(kind, length):
     x = paddle.to_tensor(signal(kind, "float32", (3, 19, length)))
@@ -50,7 +70,7 @@ def test_the_bits_of_a_line_depend_on_neither_the_batch_nor_the_layout(kind, len
             assert_same_bits(transform(kind, moved, length, order.index(2)), expected.transpose(order))
 
 
-@pytest.mark.parametrize("length", [10, 15, 131, 1040])
+@pytest.mark.parametrize("length", [10, 131, 521, 1040])
 @pytest.mark.parametrize("open_axis", [None, 0, 1])
 def test_a_graph_gives_the_same_bits_with_fixed_and_open_sizes(open_axis, length):
     def filtered(x):
@@ -62,12 +82,12 @@ def test_a_graph_gives_the_same_bits_with_fixed_and_open_sizes(open_axis, length
     function = paddle.jit.to_static(filtered, [paddle.static.InputSpec(shape)], full_graph=True)
     x = paddle.to_tensor(signal("rfft", "float32", (6, length)), stop_gradient=False)
     assert_same_bits(function(x), filtered(x))
-    assert open_axis is not None or (function.stats.native_calls, function.stats.host_ops) == (1, 0)
+    assert (function.stats.native_calls, function.stats.host_ops) == (1, 0)
 
 
 def test_an_open_batch_is_machine_code():
     def spectrum(x):
-        return paddle.fft.rfft(x), paddle.fft.fft(x, 600), paddle.fft.irfft(x, 131)
+        return paddle.fft.rfft(x), paddle.fft.fft(x, 600), paddle.fft.irfft(x, 521)
 
     function = paddle.jit.to_static(spectrum, [paddle.static.InputSpec([None, 24])], full_graph=True)
     for rows in (5, 0, 17, 1):
@@ -76,7 +96,7 @@ def test_an_open_batch_is_machine_code():
     assert (function.stats.native_calls, function.stats.host_ops) == (4, 0)
 
 
-@pytest.mark.parametrize("length", [8, 9, 131, 262, 2048])
+@pytest.mark.parametrize("length", [8, 9, 131, 262, 1042, 2048])
 def test_the_ends_of_a_real_spectrum_are_real(length):
     ends = [0] if length % 2 else [0, -1]
     spectrum = paddle.fft.rfft(paddle.to_tensor(signal("rfft", "float32", (length,)))).numpy()
