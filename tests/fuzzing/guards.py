@@ -79,7 +79,10 @@ class Guards:
         """Inputs, constants and results, whoever made them. Eager mode's kernels come this way too."""
         copies, extents, base = list(arrays), [], self._operands.ctypes.data
         for slot, array in enumerate(arrays):
-            if array is not self._workspace:
+            first = next(at for at, other in enumerate(arrays) if other is array)
+            if first < slot:  # a kernel may write two parts of one buffer
+                copies[slot] = copies[first]
+            elif array is not self._workspace:
                 start = array.ctypes.data
                 low, high = np.lib.array_utils.byte_bounds(array) if array.size else (start, start)
                 offset = self._offset(slot, high - low)

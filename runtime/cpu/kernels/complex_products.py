@@ -15,32 +15,31 @@ from .matmul import matmul
 
 def complex_matmul(plan: Plan, out: View, x: View, y: View) -> None:
     """`[re(x), im(x)] @ [[re(y), im(y)], [-im(y), re(y)]]` is `[re(out), im(out)]`."""
-    *batch, m, n = out.shape
-    depth, dtype = x.shape[-1], real_dtype(out.dtype)
-    left, right, result = (
-        plan.empty((*batch, *shape), dtype) for shape in ((m, 2 * depth), (2 * depth, 2 * n), (m, 2 * n))
-    )
-
-    def block(matrix: View, like: View, row: int, column: int) -> View:
-        rows, columns = like.shape[-2:]
-        return matrix.windowed([*whole(tuple(batch)), (row * rows, rows, 1), (column * columns, columns, 1)])
-
-    def split(source: View) -> tuple[Fused, int, int]:
-        fused = Fused(source.shape)
-        number = fused.load(source)
-        return fused, fused.apply(cast, [number], dtype), fused.apply(imag, [number], dtype)
-
-    fused, real, imaginary = split(_along_rows(plan, x))
-    fused.stores += [(real, block(left, x, 0, 0)), (imaginary, block(left, x, 0, 1))]
-    plan.loop(fused)
-    fused, real, imaginary = split(_along_rows(plan, y))
-    parts = [real, imaginary, fused.apply(negative, [imaginary], dtype), real]
-    fused.stores += [(part, block(right, y, *divmod(at, 2))) for at, part in enumerate(parts)]
-    plan.loop(fused)
+    left = plan.kept(x, "left of a complex product", lambda: _in_parts(plan, x, 1))
+    right = plan.kept(y, "right of a complex product", lambda: _in_parts(plan, y, 2))
+    result = _blocks(plan, out, 1)
     matmul(plan, result, left, right)
-    plan.backend.op(plan, join, out, [block(result, out, 0, 0), block(result, out, 0, 1)], {})
+    plan.backend.op(plan, join, out, [_block(result, out, 0, column) for column in (0, 1)], {})
 
 
-def _along_rows(plan: Plan, matrix: View) -> View:
-    """A transposing copy is quicker than reading element by element."""
-    return plan.copied(matrix) if is_across(matrix.without_ones()) else matrix
+def _blocks(plan: Plan, model: View, rows: int) -> View:
+    """A real matrix with room for `rows` by 2 blocks of the shape of `model`."""
+    *batch, height, width = model.shape
+    return plan.empty((*batch, rows * height, 2 * width), real_dtype(model.dtype))
+
+
+def _block(matrix: View, model: View, row: int, column: int) -> View:
+    height, width = model.shape[-2:]
+    return matrix.windowed([*whole(model.shape[:-2]), (row * height, height, 1), (column * width, width, 1)])
+
+
+def _in_parts(plan: Plan, source: View, rows: int) -> View:
+    """The first `rows` of `[[re, im], [-im, re]]`."""
+    matrix, fused = _blocks(plan, source, rows), Fused(source.shape)
+    number = fused.load(plan.copied(source) if is_across(source.without_ones()) else source)
+    parts = [fused.apply(op, [number], matrix.dtype) for op in (cast, imag)]
+    if rows == 2:
+        parts += [fused.apply(negative, [parts[1]], matrix.dtype), parts[0]]
+    fused.stores += [(part, _block(matrix, source, *divmod(at, 2))) for at, part in enumerate(parts)]
+    plan.loop(fused)
+    return matrix

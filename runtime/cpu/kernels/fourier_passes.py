@@ -101,7 +101,7 @@ def _compiled(dtype: DType, width: int) -> CompiledCpuKernel:
 
 
 def _passes(k: CpuKernel, dtype: DType, width: int) -> None:
-    """The inverse is the same transform with the parts exchanged. The last two arguments are left in their new order."""
+    """The inverse is the same with the parts exchanged. The last two arguments are left in their new order."""
     length, radices, inverse = map(k.index, k.sizes)
     roots, *areas = k.buffers(dtype, dtype, dtype)
     count = (64 + _RADIX_BITS - 1 - k.call("llvm.ctlz.i64", [radices, "i1 false"], int64)) // _RADIX_BITS

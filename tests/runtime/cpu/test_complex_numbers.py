@@ -98,3 +98,18 @@ def test_views_joins_and_products_are_one_call_with_their_gradient(dtype):
     for found, expected in zip(function(x, w), step(x, w), strict=True):
         assert_same_bits(found, expected)
     assert (function.stats.native_calls, function.stats.host_ops) == (1, 0)
+
+
+@in_both_dtypes
+def test_a_loop_of_products_with_one_matrix(dtype):
+    def evolve(state, matrix, turns):
+        for _ in range(turns):
+            state = matrix @ state @ matrix.T.conj()
+        return state
+
+    state, matrix = drawn(dtype, 11, 11), drawn(dtype, 11, 11, seed=1) / 4
+    operands = [paddle.to_tensor(x) for x in (state, matrix, 3)]
+    found = captured(evolve)(*operands)
+    assert_same_bits(found, evolve(*operands))
+    expected = evolve(state.astype(np.complex128), matrix.astype(np.complex128), 3)
+    assert np.abs(found.numpy() - expected).max() < 8 * np.finfo(dtype).eps * np.abs(expected).max()
