@@ -75,7 +75,7 @@ OPS = {
     **_ops("recurrence", 2, axis="axis", reverse="flag"),
     **_ops("polygamma", 1, order="integer"),
     **_ops("cofactors_along", 2, order="integer"),
-    **_ops("eigvalsh svdvals", 1),
+    **_ops("eigvalsh svdvals eigh_any_signs svd_any_signs", 1),
     **_ops("solve_transposed", 2),
     **_ops("triangular_solve", 2, upper="flag", unit="flag"),
     **_ops("pinv", 1, rcond="real"),

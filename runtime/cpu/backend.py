@@ -68,6 +68,8 @@ KERNELS: dict[Op, OpKernels] = {
     solvers.cofactors: OpKernels(linalg.cofactors, takes=partial(linalg.is_small, most=5)),
     factorizations.cholesky: OpKernels(linalg.cholesky),
     factorizations.qr: OpKernels(linalg.qr, takes=linalg.is_small),
+    factorizations.eigh_any_signs: OpKernels(linalg.eigh, takes=linalg.is_small),
+    factorizations.svd_any_signs: OpKernels(linalg.svd, takes=linalg.is_small),
     factorizations.eigvalsh: OpKernels(linalg.eigvalsh, takes=linalg.is_small),
     factorizations.svdvals: OpKernels(linalg.svdvals, takes=linalg.is_small),
     fourier.fft: OpKernels(fft, fixes_axis=True),

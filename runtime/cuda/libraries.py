@@ -18,6 +18,8 @@ _CUSOLVER = {
     *(
         factorizations.cholesky,
         factorizations.eigh,
+        factorizations.eigh_any_signs,
+        factorizations.svd_any_signs,
         factorizations.eigvalsh,
         factorizations.svdvals,
         factorizations.qr,

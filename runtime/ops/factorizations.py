@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import partial
 from types import ModuleType
 
 from ..devices import Array
@@ -168,6 +169,7 @@ def _eigh(xp: ModuleType, x: Array) -> tuple[Array, ...]:
 
 
 _NO_EIGH = "the iteration did not converge"
+_eigh_failure = partial(failure, "eigh", _NO_EIGH)
 eigh = MultiOp(
     "eigh",
     results=2,
@@ -175,6 +177,18 @@ eigh = MultiOp(
     kernel=lapack("eigh", _NO_EIGH, _eigh),
     vjp=_eigh_vjp,
     samples=[Sample(regular(2, 3, 3), differentiable=False)],
+)
+# `eigh` and `svd` keep the signs that LAPACK gives their vectors, which are Paddle's. The gradients of the values
+# do not depend on those, so they take this op and `svd_any_signs`, which are free to use a quicker method.
+eigh_any_signs = MultiOp(
+    "eigh_any_signs",
+    results=2,
+    infer=_eigh_types,
+    kernel=lapack("eigh", _NO_EIGH, _eigh),
+    exact=False,
+    fault=_eigh_failure,
+    vjp=_eigh_vjp,
+    samples=[Sample(mixed(2, 3, 3), differentiable=False)],
 )
 
 
@@ -187,7 +201,7 @@ def _eigvalsh(xp: ModuleType, x: Array) -> Array:
 
 
 def _eigvalsh_vjp(grad: Operand, x: Operand) -> Operand:
-    _, vectors = heeding_eigh_ties(*eigh.all(x))
+    _, vectors = heeding_eigh_ties(*eigh_any_signs.all(x))
     return hermitian_part(matmul(vectors * as_row(_as_dtype(grad, x.dtype)), adjoint(vectors)))
 
 
@@ -196,7 +210,7 @@ eigvalsh = Op(
     infer=lambda x: _eigh_types(x)[0],
     kernel=lapack("eigh", _NO_EIGH, _eigvalsh),
     exact=False,
-    fault=lambda x: failure("eigh", _NO_EIGH, x),
+    fault=_eigh_failure,
     vjp=_eigvalsh_vjp,
     samples=[Sample(mixed(*shape), differentiable=False) for shape in ((2, 3, 3), (9, 9), (0, 0))],
 )
@@ -275,6 +289,7 @@ def _svd(xp: ModuleType, x: Array, *, complete: bool) -> tuple[Array, ...]:
 
 
 _NO_SVD = "the SVD did not converge, or a matrix holds NaN or an infinity"
+_svd_failure = partial(failure, "svd", _NO_SVD)
 svd = MultiOp(
     "svd",
     results=3,
@@ -284,10 +299,20 @@ svd = MultiOp(
     # Singular vectors have an arbitrary phase, so only functions that do not depend on it have a derivative.
     samples=[Sample(mixed(2, 3, 2), complete=complete, differentiable=False) for complete in (False, True)],
 )
+svd_any_signs = MultiOp(
+    "svd_any_signs",
+    results=3,
+    infer=lambda x: _svd_types(x, complete=False),
+    kernel=lapack("svd", _NO_SVD, partial(_svd, complete=False)),
+    exact=False,
+    fault=_svd_failure,
+    vjp=lambda grads, outs: _svd_vjp(grads, outs, complete=False),
+    samples=[Sample(mixed(*shape), differentiable=False) for shape in ((2, 3, 2), (2, 3))],
+)
 
 
 def _svdvals_vjp(grad: Operand, x: Operand) -> Operand:
-    u, _, vh = heeding_svd_ties(*svd.all(x, complete=False))
+    u, _, vh = heeding_svd_ties(*svd_any_signs.all(x))
     return matmul(u * as_row(_as_dtype(grad, x.dtype)), vh)
 
 
@@ -296,7 +321,7 @@ svdvals = Op(
     infer=lambda x: _svd_types(x, complete=False)[1],
     kernel=lapack("svd", _NO_SVD, lambda xp, x: xp.linalg.svd(finite(xp, x), compute_uv=False)),
     exact=False,
-    fault=lambda x: failure("svd", _NO_SVD, x),
+    fault=_svd_failure,
     vjp=_svdvals_vjp,
     samples=[Sample(mixed(2, 3, 2)), Sample(mixed(2, 9)), Sample(mixed(0, 2))],
 )

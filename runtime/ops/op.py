@@ -239,6 +239,7 @@ class MultiOp(Op):
         kernel: Callable[..., tuple[Array, ...]],
         samples: Sequence[Sample],
         exact: bool = True,
+        fault: Callable[..., Exception] | None = None,
         vjp: Rule | Sequence[Rule | None] | None = None,
     ) -> None:
         self.result_count, self._infer_all = results, infer
@@ -247,7 +248,9 @@ class MultiOp(Op):
         def infer_one(*operands: TensorType, **attrs: object) -> TensorType:
             raise AssertionError(f"{name} has {results} results")
 
-        super().__init__(name, infer=infer_one, kernel=kernel, samples=samples, exact=exact, vjp=vjp)
+        super().__init__(
+            name, infer=infer_one, kernel=kernel, samples=samples, exact=exact, fault=fault, vjp=vjp
+        )
 
     def infer_all(self, *operands: TensorType, **attrs: object) -> tuple[TensorType, ...]:
         return self._infer_all(*operands, **attrs)

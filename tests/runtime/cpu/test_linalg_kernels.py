@@ -11,7 +11,7 @@ from bits import assert_same_bits
 from oarlock import linalg
 from oarlock.runtime.cpu import executable
 from oarlock.runtime.cpu.kernels.linalg import blocked
-from oarlock.runtime.ops import solvers
+from oarlock.runtime.ops import factorizations, solvers
 from oarlock.static import InputSpec
 
 accuracy = runpy.run_path(str(Path(__file__).parents[3] / "benchmarks" / "matrix_accuracy.py"))
@@ -288,3 +288,26 @@ def test_qr(shape, mode, dtype):
 def test_the_error_is_near_lapacks_whatever_the_condition(name, dtype, condition):
     ours, lapacks = accuracy["worst"](name, dtype, condition, effort=40)
     assert ours <= 1 + 3 * lapacks and ours <= (12 if name in ("eigvalsh", "svdvals") else 3)
+
+
+@pytest.mark.parametrize("shape", [(1, 1), (3, 3), (5, 5), (4, 2), (1, 3)], ids=str)
+def test_the_vectors_that_the_gradients_of_values_use(shape):
+    x = awkward_matrices(*shape, "float64")
+
+    def check(op, matrices, arrange):
+        factors = [factor.numpy() for factor in op.all(oarlock.to_tensor(matrices))]
+        assert_same_bits(
+            list(op.all(oarlock.to_tensor(matrices[::-3]))), [factor[::-3] for factor in factors]
+        )
+        u, s, vh = arrange(*factors)
+        assert (abs(u * s[:, None] @ vh - matrices).max(1) <= 1e-14 * abs(s).max(1, keepdims=True)).all()
+        assert abs(np.stack([u.mT @ u, vh @ vh.mT]) - np.eye(min(shape))).max() <= 1e-14
+
+    check(factorizations.svd_any_signs, x, lambda u, s, vh: (u, s, vh))
+    if shape[0] == shape[1]:
+        check(factorizations.eigh_any_signs, x + x.mT, lambda values, vectors: (vectors, values, vectors.mT))
+
+
+def test_the_gradient_of_eigenvalues_that_are_nan_is_nan():
+    x = oarlock.to_tensor([[np.inf, 0], [0, 1]], stop_gradient=False)
+    assert oarlock.grad(linalg.eigvalsh(x).sum(), x)[0].isnan().all()

@@ -10,7 +10,16 @@ from bits import assert_same_bits
 
 # Their input must be Hermitian, their result has an arbitrary phase, or they are a part of such an op's rule.
 # So other tests differentiate them.
-NO_FREE_DIRECTIONS = ("cholesky", "eigh", "eigvalsh", "svd", "tell", "listen")
+NO_FREE_DIRECTIONS = (
+    "cholesky",
+    "eigh",
+    "eigh_any_signs",
+    "eigvalsh",
+    "svd_any_signs",
+    "svd",
+    "tell",
+    "listen",
+)
 # Terms cancel, in the op or in its reference: the error is small, but not relative to the result.
 CANCELLING = ("lgamma", "standardize", "gelu", "gelu_slope", "gelu_tanh", "gelu_tanh_slope")
 

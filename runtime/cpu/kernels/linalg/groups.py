@@ -99,6 +99,10 @@ class Group:
             for at, place in enumerate(places):
                 (start + dot(place, self._strides[view][-2:])).store((stage + at * width + lane.index).load())
 
+    def store_columns(self, view: int, columns: Matrix) -> None:
+        places = [(i, j) for i in range(len(columns[0])) for j in range(len(columns))]
+        self.store(places, [columns[j][i] for i, j in places], view)
+
     def matrix(self, only_lower: bool = False) -> Matrix:
         lengths = [i + 1 if only_lower else self.options.columns for i in self.lines]
         entries = iter(self.load(0, [(i, j) for i in self.lines for j in range(lengths[i])]))

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from ....dtypes import float64
 from ...assembly import Lanes
 from ...kernel import CpuKernel
-from .groups import Group, GroupOptions
+from .groups import Group, GroupOptions, Matrix
 from .scaling import inner, scaled, unscaled
 
 
@@ -35,22 +35,26 @@ def _reflection(k: CpuKernel, entries: list[Lanes]) -> tuple[_Reflection, Lanes]
     return _Reflection(normal, weight), k.select(is_idle, entries[0], unscaled(first, power))
 
 
+def factors(k: CpuKernel, columns: Matrix, kept: int) -> tuple[Matrix, Matrix]:
+    """The first `kept` columns of Q, and the columns of as many rows of R."""
+    r = [[entry.to(float64) for entry in column] for column in columns]
+    rows, zero, reflections = len(r[0]), r[0][0].like(0), []
+    for j in range(min(rows - 1, len(r))):
+        reflection, r[j][j] = _reflection(k, r[j][j:])
+        r[j][j + 1 :] = [zero] * (rows - j - 1)
+        for column in r[j + 1 :]:
+            reflection.apply(k, column)
+        reflections.append(reflection)
+    q = [[zero.like(i == j) for i in range(rows)] for j in range(kept)]
+    for j, column in enumerate(q):
+        for reflection in reversed(reflections[: j + 1]):
+            reflection.apply(k, column)
+    return q, [column[:kept] for column in r]
+
+
 def qr(k: CpuKernel, options: GroupOptions, kept: int) -> None:
-    """The first `kept` columns of Q, and as many rows of R."""
-    group, rows = Group(k, options), options.rows
+    group = Group(k, options)
     with group.each():
-        r = [[entry.to(float64) for entry in column] for column in zip(*group.matrix())]
-        zero, reflections = r[0][0].like(0), []
-        for j in range(min(rows - 1, options.columns)):
-            reflection, r[j][j] = _reflection(k, r[j][j:])
-            r[j][j + 1 :] = [zero] * (rows - j - 1)
-            for column in r[j + 1 :]:
-                reflection.apply(k, column)
-            reflections.append(reflection)
-        q = [[zero.like(i == j) for i in range(rows)] for j in range(kept)]
-        for j, column in enumerate(q):
-            for reflection in reversed(reflections[: j + 1]):
-                reflection.apply(k, column)
-        for view, columns, height in ((-2, q, rows), (-1, r, kept)):
-            places = [(i, j) for i in range(height) for j in range(len(columns))]
-            group.store(places, [columns[j][i].to(options.dtype) for i, j in places], view)
+        q, r = factors(k, list(map(list, zip(*group.matrix()))), kept)
+        group.store_columns(1, q)
+        group.store_columns(2, r)

@@ -1,4 +1,4 @@
-"""Eigenvalues and singular values of small matrices, by Jacobi's rotations in float64, with vectors across the batch.
+"""Eigenvalues and singular values of small matrices, and their vectors, by Jacobi's rotations in float64.
 
 A matrix that has converged is turned by an angle of zero while the others go on, so they change none of its bits.
 """
@@ -14,7 +14,7 @@ from collections.abc import Callable
 from ....dtypes import bool_
 from ...assembly import Lanes
 from ...kernel import CpuKernel
-from . import pivots
+from . import householder, pivots
 from .groups import Group, GroupOptions, Matrix
 from .scaling import SCALE, inner, scaled, unscaled
 
@@ -51,21 +51,34 @@ def _converged(k: CpuKernel, a: Matrix, sweep: Callable[[Matrix], list[Lanes]]) 
     return shaped(loop.values[1:])
 
 
-def _store_sorted(k: CpuKernel, group: Group, values: list[Lanes], power: Lanes, descending: bool) -> None:
-    for end in reversed(range(len(values))):
+def _sorted(k: CpuKernel, lines: Matrix) -> Matrix:
+    """By their first entries. The sign of a zero may depend on the number of sweeps, so it is dropped."""
+    lines = [[entry + 0.0 for entry in line] for line in lines]
+    for end in reversed(range(len(lines))):
         for at in range(end):
-            low, high = values[at : at + 2]
-            values[at : at + 2] = pivots.exchanged(k, high < low, low, high)
-    results = [unscaled(value, power) + 0.0 for value in values[:: -1 if descending else 1]]
-    group.store([(at, 0) for at in range(len(results))], [value.to(group.options.dtype) for value in results])
+            low, high = lines[at : at + 2]
+            is_reversed = high[0] < low[0]
+            pairs = [pivots.exchanged(k, is_reversed, *pair) for pair in zip(low, high)]
+            lines[at : at + 2] = map(list, zip(*pairs))
+    return lines
 
 
-def eigenvalues(k: CpuKernel, options: GroupOptions) -> None:
-    """From the lower triangle. They are all NaN if an entry of it is not finite."""
-    group = Group(k, options)
+def _turn_lines(k: CpuKernel, x: list[Lanes], y: list[Lanes], tangent: Lanes, cosine: Lanes) -> None:
+    for at, pair in enumerate(zip(x, y)):
+        x[at], y[at] = _turned(k, *pair, tangent, cosine)
 
-    def sweep(a: Matrix) -> list[Lanes]:
-        turned = []
+
+def _identity(group: Group, model: Lanes, is_wanted: bool) -> Matrix:
+    """Its rows gather the rotations. They are empty if it is not wanted."""
+    return [[model.like(i == j) for j in group.lines if is_wanted] for i in group.lines]
+
+
+def eigenvalues(k: CpuKernel, options: GroupOptions, with_vectors: bool) -> None:
+    """From the lower triangle. All results are NaN if an entry of it is not finite."""
+    group, size = Group(k, options), options.rows
+
+    def sweep(both: Matrix) -> list[Lanes]:
+        a, vectors, turned = both[:size], both[size:], []
         for p, q in itertools.combinations(group.lines, 2):
             off, diagonal = a[q][p], k.intrinsic("fabs", a[p][p] * a[q][q])
             turned.append(off * off > (diagonal + (_EPSILON * SCALE) ** 2) * _EPSILON**2)
@@ -76,29 +89,42 @@ def eigenvalues(k: CpuKernel, options: GroupOptions) -> None:
                 if r not in (p, q):
                     (i, j), (m, n) = ((max(r, s), min(r, s)) for s in (p, q))
                     a[i][j], a[m][n] = _turned(k, a[i][j], a[m][n], tangent, cosine)
+            _turn_lines(k, vectors[p], vectors[q], tangent, cosine)
         return turned
 
     with group.each():
         a, power = scaled(k, group.matrix(only_lower=True))
-        _store_sorted(k, group, [row[-1] for row in _converged(k, a, sweep)], power, descending=False)
+        both = _converged(k, a + _identity(group, power, with_vectors), sweep)
+        lines = _sorted(k, [[row[-1], *vector] for row, vector in zip(both, both[size:])])
+        group.store_columns(1, [[unscaled(line[0], power) for line in lines]])
+        if with_vectors:
+            group.store_columns(2, [[entry + power * 0 for entry in line[1:]] for line in lines])
 
 
-def singular_values(k: CpuKernel, options: GroupOptions) -> None:
+def singular_values(k: CpuKernel, options: GroupOptions, with_vectors: bool) -> None:
     """Turns pairs of rows until all are orthogonal, so there must be no more rows than columns."""
-    group = Group(k, options)
+    group, size, length = Group(k, options), options.rows, options.columns
 
-    def sweep(a: Matrix) -> list[Lanes]:
-        turned = []
-        for x, y in itertools.combinations(a, 2):
-            p, q, off = inner(x, x), inner(y, y), inner(x, y)
-            turned.append(off * off > k.fma(p * q, (len(x) * _EPSILON) ** 2, (_EPSILON * SCALE) ** 4))
+    def sweep(both: Matrix) -> list[Lanes]:
+        a, vectors, turned = both[:size], both[size:], []
+        for i, j in itertools.combinations(group.lines, 2):
+            p, q, off = inner(a[i], a[i]), inner(a[j], a[j]), inner(a[i], a[j])
+            turned.append(off * off > k.fma(p * q, (length * _EPSILON) ** 2, (_EPSILON * SCALE) ** 4))
             tangent, cosine = _rotation(k, p, q, off, turned[-1])
-            for at, pair in enumerate(zip(x, y)):
-                x[at], y[at] = _turned(k, *pair, tangent, cosine)
+            for lines in (a, vectors):
+                _turn_lines(k, lines[i], lines[j], tangent, cosine)
         return turned
 
     with group.each():
         a, power = scaled(k, group.matrix())
         k.fault(power > sys.float_info.max)
-        lengths = [k.intrinsic("sqrt", inner(row, row)) for row in _converged(k, a, sweep)]
-        _store_sorted(k, group, lengths, power, descending=True)
+        both = _converged(k, a + _identity(group, power, with_vectors), sweep)
+        lengths = [k.intrinsic("sqrt", inner(row, row)) for row in both[:size]]
+        parts = zip(lengths, both[size:], both if with_vectors else [[]] * size)
+        lines = _sorted(k, [[value, *left, *row] for value, left, row in parts])[::-1]
+        group.store_columns(1, [[unscaled(line[0], power) for line in lines]])
+        if with_vectors:
+            group.store_columns(2, [line[1 : 1 + size] for line in lines])
+            # Unlike a division by the lengths, this gives a row of zeros a unit vector too.
+            q, r = householder.factors(k, [line[1 + size :] for line in lines], size)
+            group.store_columns(3, [[k.select(r[j][j] < 0, -x, x) for x in q[j]] for j in group.lines])

@@ -124,9 +124,22 @@ def _as_columns(x: View) -> View:
 
 
 def eigvalsh(plan: Plan, out: View, x: View) -> None:
-    groups.launch(plan, jacobi.eigenvalues, [x, _as_columns(out)], 1, passes=8)
+    groups.launch(plan, jacobi.eigenvalues, [x, _as_columns(out)], 1, False, passes=8)
+
+
+def eigh(plan: Plan, values: View, vectors: View, x: View) -> None:
+    groups.launch(plan, jacobi.eigenvalues, [x, _as_columns(values), vectors], 1, True, passes=12)
+
+
+def _is_tall(x: View) -> bool:
+    return bool(x.shape[-2] > x.shape[-1])
 
 
 def svdvals(plan: Plan, out: View, x: View) -> None:
-    wide = x.swapped_last() if x.shape[-2] > x.shape[-1] else x
-    groups.launch(plan, jacobi.singular_values, [wide, _as_columns(out)], 1, passes=8)
+    wide = x.swapped_last() if _is_tall(x) else x
+    groups.launch(plan, jacobi.singular_values, [wide, _as_columns(out)], 1, False, passes=8)
+
+
+def svd(plan: Plan, u: View, s: View, vh: View, x: View) -> None:
+    wide, left, right = (x.swapped_last(), vh.swapped_last(), u) if _is_tall(x) else (x, u, vh.swapped_last())
+    groups.launch(plan, jacobi.singular_values, [wide, _as_columns(s), left, right], 1, True, passes=16)

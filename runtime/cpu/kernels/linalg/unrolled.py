@@ -96,8 +96,7 @@ def determinant(k: CpuKernel, options: GroupOptions, as_logarithm: bool) -> None
     group = Group(k, options)
     with group.each():
         a = group.matrix()
-        results = _determinant(k, a, a[0][0].like(1), as_logarithm)
-        group.store([(at, 0) for at in range(len(results))], results)
+        group.store_columns(1, [_determinant(k, a, a[0][0].like(1), as_logarithm)])
 
 
 def cofactors(k: CpuKernel, options: GroupOptions) -> None:

@@ -142,7 +142,7 @@ def _qr(packed, x, *, complete):
     return [(q @ r, x), _orthonormal(q), (r, np.triu(r))]
 
 
-def _svd(packed, x, *, complete):
+def _svd(packed, x, *, complete=False):
     (rows, columns), inner = x.shape[-2:], min(x.shape[-2:])
     left, right = (rows, columns) if complete else (inner, inner)
     u, s, vh = _factors(packed, (rows, left), (1, inner), (right, columns))
@@ -151,4 +151,4 @@ def _svd(packed, x, *, complete):
 
 
 # Factors are not unique. From an op's result and its operand, these give pairs of arrays that must agree.
-FACTORISATIONS = {"eigh": _eigh, "qr": _qr, "svd": _svd}
+FACTORISATIONS = {"eigh": _eigh, "qr": _qr, "svd": _svd, "eigh_any_signs": _eigh, "svd_any_signs": _svd}
