@@ -25,6 +25,7 @@ from oarlock.runtime.ops.op import Op, op_of
 from .cloning import Cloner
 from .dead_code import remove_dead_code
 from .invariants import hoist_invariants
+from .narrowing import narrow_transforms
 from .op_tracing import OpTracer, modes
 from .partial_writes import spare_copies
 
@@ -159,4 +160,5 @@ def simplify(graph: Region, kept_whole: Collection[Op] = ()) -> Region:
     """For graphs that are native throughout. The ops in `kept_whole` are neither expanded nor rewritten."""
     builder = _SharingBuilder()
     with modes(OpTracer(builder), False):
-        return hoist_invariants(spare_copies(remove_dead_code(_Simplifier(builder, kept_whole).graph(graph))))
+        simpler = narrow_transforms(remove_dead_code(_Simplifier(builder, kept_whole).graph(graph)))
+        return hoist_invariants(spare_copies(simpler))
