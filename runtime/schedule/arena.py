@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
 
+from ..ir.instructions import COND
 from ..memory import ALIGNMENT
 from ..plan.plan import Launch
 from ..plan.views import Buffer, View, chunks
-from .blocks import BoxOrNumber, InstructionStep, Step, StepBlock
+from .blocks import TAKE_OVER, BoxOrNumber, InstructionStep, Step, StepBlock
 
 _PAGE = 4096
 _MOST_BYTES = 1 << 62
@@ -53,23 +54,33 @@ def lay_out(block: StepBlock, boxed: set[Buffer]) -> Layout:
     return layout
 
 
-def _owned(block: StepBlock, places: Iterable[BoxOrNumber]) -> list[Buffer]:
-    return [place for place in places if type(place) is Buffer and place in block.owned]
+def _among(owned: Collection[Buffer], places: Iterable[BoxOrNumber]) -> list[Buffer]:
+    return [place for place in places if type(place) is Buffer and place in owned]
 
 
-def _lay_out(block: StepBlock, layout: Layout, shelf: Shelf) -> None:
-    parameters = _owned(block, block.params)
+def _taken_over(step: InstructionStep) -> Iterator[BoxOrNumber | View]:
+    if step.node.op is TAKE_OVER:
+        yield from step.operands
+    for inner in (inner for block in step.blocks for inner in block.steps):
+        if type(inner) is InstructionStep:
+            yield from _taken_over(inner)
+
+
+def _lay_out(block: StepBlock, layout: Layout, shelf: Shelf, inherited: Sequence[Buffer] = ()) -> None:
+    """`inherited` are outer boxes that nothing needs after this branch, so that a write in it can take them over."""
+    owned = block.owned.union(inherited)
+    parameters = [*_among(owned, block.params), *inherited]
     given = set(parameters)
     first: dict[Buffer, Moment] = {}
     last: dict[Buffer, Moment] = dict.fromkeys(parameters, block)
     for step in block.steps:
         if type(step) is InstructionStep:
-            given.update(_owned(block, step.results))
+            given.update(_among(owned, step.results))
         for buffer in buffers_of(step):
-            if buffer in block.owned:
+            if buffer in owned:
                 first.setdefault(buffer, step)
                 last[buffer] = step
-    for buffer in _owned(block, block.results):
+    for buffer in _among(owned, block.results):
         first.setdefault(buffer, (block,))  # an empty tensor that no kernel writes is born at the end
         last[buffer] = (block,)
     starts: dict[Moment, list[Buffer]] = {}
@@ -89,8 +100,9 @@ def _lay_out(block: StepBlock, layout: Layout, shelf: Shelf) -> None:
             else:
                 shelf.place(buffer, buffer.size, moment, ending)
         if type(moment) is InstructionStep:
+            written = set(_taken_over(moment)) if moment.node.op is COND and ending else ()
             for inner in moment.blocks:
-                _lay_out(inner, layout, shelf)
+                _lay_out(inner, layout, shelf, [buffer for buffer in ending if buffer in written])
         for buffer in ending:
             if buffer in layout.boxed:
                 layout.deaths.setdefault(moment, []).append(buffer)

@@ -18,7 +18,7 @@ from oarlock.runtime.ops.op import REGISTRY
 from oarlock.runtime.plan.plan import Backend, Launch, OpKernels
 from oarlock.runtime.plan.views import Buffer
 from oarlock.runtime.schedule.arena import Shelf, lay_out
-from oarlock.runtime.schedule.blocks import InstructionStep
+from oarlock.runtime.schedule.blocks import TAKE_OVER, InstructionStep
 from oarlock.runtime.schedule.scheduler import Scheduler
 
 REDUCTIONS = {reductions.REDUCERS[op]: op.name for op in (reductions.sum, reductions.max)}
@@ -224,6 +224,24 @@ def test_arena(function, expected):
     """The bytes of the arena, and the number of buffers on the heap."""
     _, layout = scheduled(function)
     assert (layout.size, len(layout.boxed)) == expected
+
+
+def written_in_a_branch(is_read_later):
+    def function(g, n, x, row):
+        (old,) = g.branch(n > 2, lambda: [g.exp(x)], lambda: [g.negative(x)])
+        (new,) = g.branch(n > 3, lambda: [g.update(old, row, window=(0, Span(0, 8)))], lambda: [old])
+        return g.add(new, old if is_read_later else x)
+
+    return function
+
+
+@pytest.mark.parametrize("is_read_later", [False, True])
+def test_a_write_in_a_branch_takes_over_a_box_that_nothing_reads_later(is_read_later):
+    block, layout = scheduled(written_in_a_branch(is_read_later))
+    cond = [step for step in block.steps if type(step) is InstructionStep][-1]
+    (write,) = [step for step in cond.blocks[0].steps if type(step) is InstructionStep]
+    assert write.node.op is TAKE_OVER
+    assert (write.operands[0] in layout.deaths.get(write, ())) is not is_read_later
 
 
 @pytest.mark.parametrize("seed", range(20))
