@@ -97,11 +97,12 @@ def _padded(keys: Keys, mask: Lanes | None) -> Keys:
 def _sort_rows(k: CpuKernel, dtype: DType, descending: bool, words: int, block: int, selects: bool) -> None:
     source, target, scratch = k.buffers(dtype, int64, int64)
     rows, units, length, first, count, room = k.sizes
+    has_work = (k.begin < k.end) & (k.index(count) > 0)
     if words == 1 and type(length) is not int:
-        k.fault(k.index(length) > _MOST_PACKED)  # eager mode knows the length, and takes two words
+        k.fault(is_too_long := k.index(length) > _MOST_PACKED)  # eager mode knows that, and takes two words
+        has_work = has_work & ~is_too_long
     sorter = _Sorter(k, scratch + k.begin * room * (2 * words), room, words, block)
-    start, stop = (unit * rows // units for unit in (k.begin, k.end))
-    with k.when(k.index(count) > 0), k.loop(start, stop) as row:
+    with k.when(has_work), k.loop(k.begin * rows // units, k.end * rows // units) as row:
 
         def read(at: Index, mask: Lanes | None, stride: Index) -> Keys:
             value = ordinal((source + (row.index * length + at)).load(_WIDTH, mask, stride))

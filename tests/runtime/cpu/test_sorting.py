@@ -74,6 +74,22 @@ def test_a_graph_selects_along_any_axis_with_sizes_that_vary():
     assert ranked.stats.host_ops == 0
 
 
+def test_a_size_that_depends_on_the_data_may_be_zero():
+    @paddle.jit.to_static(full_graph=True)
+    def ranked(x):
+        rows = x[x[:, 0] > 0]
+        return (
+            rows.sort(),
+            rows.sort(0),
+            rows.topk(2)[0],
+            paddle.searchsorted(rows, rows),
+            paddle.bucketize(x, rows[:, 0]),
+        )
+
+    *empty, buckets = ranked(paddle.zeros([3, 100]))
+    assert [x.shape for x in empty] == [[0, 100], [0, 100], [0, 2], [0, 100]] and not buckets.any()
+
+
 @pytest.mark.parametrize("shares", [[0.3], [0.0, 0.1, 0.5, 0.99, 1.0]], ids=["selected", "sorted"])
 @pytest.mark.parametrize("length", [1, 2, 200])
 def test_quantiles(length, shares):
