@@ -27,8 +27,25 @@ from .support import header, support
 from .target import this_machine
 
 _MOST_SIGNATURES, _MOST_TABLE_BYTES = 1024, 1 << 27  # of the plans that are kept for one op
-# On complex numbers NumPy rounds these in its own way, or takes several passes.
-_NATIVE_IF_COMPLEX = arithmetic.multiply, arithmetic.square, arithmetic.divide, arithmetic.absolute
+# The dtypes, by NumPy's letters, for which an exact op runs its machine code all the same. NumPy takes halves one at a
+# time. On complex numbers it rounds some ops in its own way, or takes several passes.
+_HALVES, _COMPLEX = "eE", "FD"
+_NATIVE_FOR = {
+    **dict.fromkeys(
+        [arithmetic.multiply, arithmetic.square, arithmetic.divide, arithmetic.absolute], _HALVES + _COMPLEX
+    ),
+    **dict.fromkeys(
+        [
+            arithmetic.add,
+            arithmetic.subtract,
+            arithmetic.negative,
+            arithmetic.sqrt,
+            arithmetic.equal,
+            arithmetic.not_equal,
+        ],
+        _HALVES,
+    ),
+}
 _kernels: set[CompiledCpuKernel] = set()  # few, and needed again and again
 
 
@@ -52,14 +69,14 @@ def _choose_runner(op: Op) -> Runner:
     if op.kernel is None or not op.exact:
         return _native_runner(op)
     run = partial(op.kernel, np) if op.checked else partial(_infer_then_run, op)
-    return _native_if_complex(op, run) if op in _NATIVE_IF_COMPLEX else run
+    return _native_for(_NATIVE_FOR[op], op, run) if op in _NATIVE_FOR else run
 
 
-def _native_if_complex(op: Op, run: Runner) -> Runner:
+def _native_for(letters: str, op: Op, run: Runner) -> Runner:
     native = _native_runner(op)
     if len(op.operands) == 1:
-        return lambda x: native(x) if x.dtype.kind == "c" else run(x)
-    return lambda x, y: native(x, y) if x.dtype.kind == "c" else run(x, y)
+        return lambda x: native(x) if x.dtype.char in letters else run(x)
+    return lambda x, y: native(x, y) if x.dtype.char in letters else run(x, y)
 
 
 def _types(arrays: Sequence[np.ndarray]) -> list[TensorType]:

@@ -66,6 +66,7 @@ def test_a_fused_loop_rounds_after_each_op(half):
     with np.errstate(all="ignore"):
         expected = (x * y + x) / y - x.dtype.type(0.1)
     assert_same_bits(function(oarlock.to_tensor(x), oarlock.to_tensor(y)), expected)
+    assert_same_bits(formula(oarlock.to_tensor(x), oarlock.to_tensor(y)), expected)
     assert (function.stats.native_calls, function.stats.host_ops) == (1, 0)
 
 

@@ -9,8 +9,10 @@ import oarlock
 from oarlock.runtime.cpu import compiler, executable, support
 from oarlock.runtime.cpu.backend import CpuBackend
 from oarlock.runtime.cpu.kernel import generate
+from oarlock.runtime.cpu.kernels.matmul import matmul
 from oarlock.runtime.cpu.kernels.tiles import multiply_tiles
 from oarlock.runtime.cpu.target import Target
+from oarlock.runtime.plan.plan import Plan
 from oarlock.runtime.schedule.scheduler import Scheduler
 
 NEON = Target("aarch64-unknown-linux-gnu", "neoverse-n1", "+neon")
@@ -55,6 +57,20 @@ def test_kernels_compile_and_a_tile_stays_in_registers(graph, target):
             inner = re.split(r"\n\s+(?:j\w+|b\.\w+|cbnz)\s", inner)[0]
             assert len(re.findall(multiply_add, inner)) >= tile.rows * tile.vectors >= 8
             assert not re.search(spill, inner)
+
+
+@pytest.mark.parametrize("half", [oarlock.float16, oarlock.bfloat16], ids=str)
+@pytest.mark.parametrize("target", [NEON, AVX2], ids=["neon", "avx2"])
+def test_halves_call_no_library(target, half):
+    plan = Plan(CpuBackend(target), exact_sizes=True)
+    wide, x, out = (plan.empty((19, 19), dtype) for dtype in (oarlock.float64, half, half))
+    plan.copy(x, wide)
+    matmul(plan, out, x, x)
+    plan.copy(wide, out)
+    for launch in plan.steps:
+        source = generate(launch.generator, launch.options, tuple(launch.sizes), target).finish()
+        text = compiler._machine(target, 2).emit_assembly(llvm.parse_assembly(source))
+        assert not re.search(r"\n\s+(callq?|bl)\s", text)
 
 
 def test_the_fixed_native_code_compiles_for_aarch64(monkeypatch):
