@@ -205,7 +205,7 @@ class Draft(random.Random):
 def generate(seed):
     """Every third seed is aliasing or dense algebra. The others go through `ENTRIES`, with more statements around."""
     if seed % 9 in (0, 3):
-        return aliasing.generate(seed)
+        return aliasing.generate(seed)._replace(low_thresholds=seed % 4 < 2)
     d = Draft(seed, is_dense_algebra=seed % 3 == 0)
     paddle.seed(seed)
     with warnings.catch_warnings(action="ignore"):

@@ -10,11 +10,12 @@ import numpy as np
 from op_table import REGISTRY, apply, strided
 
 import oarlock as paddle
+from oarlock.jit.transforms import partial_writes
 from oarlock.runtime import memory
 from oarlock.runtime.cpu import row_tiling
-from oarlock.runtime.cpu.kernels import matmul
+from oarlock.runtime.cpu.kernels import loops, matmul
 from oarlock.runtime.dtypes import as_dtype
-from oarlock.runtime.schedule import groups, writing
+from oarlock.runtime.schedule import groups, scheduler, writing
 
 _SPECIAL = [0.0, -0.0, 1.0, -1.0, np.inf, -np.inf, np.nan, 1e-40, 3e38]
 # With these, small tensors are planned as large ones are. None of them may change a result.
@@ -23,6 +24,9 @@ _LOW_THRESHOLDS = {
     writing: {"_LEAST_RUN": 2},
     row_tiling: {"_TILES_PER_THREAD": 2, "_LEAST_SAVED_BYTES": 0},
     matmul: {"MOST_UNIT_ROWS": 16},
+    partial_writes: {"LEAST_ELEMENTS": 0},
+    scheduler: {"_LEAST_TAKEN_OVER": 0},
+    loops: {"_LEAST_SHORT_ROWS": 2},
     memory: {"POOLED_BYTES": 16},
 }
 

@@ -6,9 +6,7 @@ import signal
 import time
 from collections import Counter
 
-from oarlock.jit.transforms import partial_writes
 from oarlock.runtime.cpu import thread_tuning
-from oarlock.runtime.schedule import scheduler
 
 from .generating import generate
 from .guards import Guards
@@ -26,7 +24,6 @@ def side_of(seed):
 def _serve(connection, guarded):
     if guarded:  # no kernel has run yet, so this also has the threads share the smallest ones
         thread_tuning.GRAIN, thread_tuning.FINE_GRAIN = 16, 1
-        partial_writes.LEAST_ELEMENTS = scheduler._LEAST_TAKEN_OVER = 0  # and every write is done in place
     guards = Guards() if guarded else None
     while True:
         task, side = connection.recv()

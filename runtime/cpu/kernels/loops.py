@@ -25,7 +25,7 @@ from ..kernel import CpuKernel
 from .pairs import load_pair, store_pair
 
 _CHUNK = 256  # elements in a unit of a flat loop
-_SHORT_ROW = 4
+_SHORT_ROW, _LEAST_SHORT_ROWS = 4, 64  # for vectors across the rows of a reduction
 
 
 def plan_fused(plan: Plan, fused: Fused) -> None:
@@ -114,7 +114,7 @@ def _has_short_rows(fused: Fused, runs: Sequence[Sequence[Size]]) -> bool:
     outer, (length,), inner = runs
     if inner or not outer or fused.stores or fused.counts_positions:
         return False
-    return known(length <= _SHORT_ROW) and not known(outer[-1] < 4 * LANES)
+    return known(length <= _SHORT_ROW) and not known(outer[-1] < _LEAST_SHORT_ROWS)
 
 
 def combine_blocks(
