@@ -106,6 +106,8 @@ class Paths:
         ] = {}  # when each region began, and at which of the journal's marks
         self._raised_at: dict[int, tuple[BaseException, object]] = {}
         self.errors_keep_effects = True  # whether what was done before an exception must outlast it
+        self._is_sketching, self._sketches = False, 0  # whether a loop is to be sketched, and how many have been
+        self._usual_changes = 0  # the most rounds in which the state of one loop has changed its form
 
     @contextlib.contextmanager
     def running(self, *blocks: object) -> Iterator[None]:
@@ -383,7 +385,11 @@ class Paths:
         )
 
     def loop(self, test: Bool, turn: Callable[[], object]) -> None:
-        """`while test: test = turn()`. The body is traced until its state has the form that it began with."""
+        """`while test: test = turn()`. The body is traced until its state has the form that it began with.
+
+        All rounds but the last are thrown away. So that the rounds of nested loops do not multiply, those that are
+        not expected to be the last only *sketch* the loops inside, by one round each.
+        """
         capture, ways = self.capture, {NORMAL}
         ending = types.CellType(Deferred(NORMAL, None))
         fork = self._fork(turn, ending)
@@ -401,16 +407,23 @@ class Paths:
             self.journal.touch(ending)
             ending.cell_contents = ended._replace(value=None)
 
-        for _ in range(_MOST_ROUNDS):
-            region, form = Region(phi.value for phi in joiner.phis), joiner.form
-            ends.append(self._trace(region, fork, body).states[NORMAL])
+        is_sketch, sketches_inside, changes = self._is_sketching, True, 0
+        self._sketches += is_sketch
+        while True:
+            region, form, sketches = Region(phi.value for phi in joiner.phis), joiner.form, self._sketches
+            with self._sketching(sketches_inside):
+                ends.append(self._trace(region, fork, body).states[NORMAL])
             joiner = Joiner(capture, fork, for_loop=True)
             start = joiner.states([{}, *ends])
-            if joiner.form == form:
+            is_settled = joiner.form == form
+            if is_sketch or (is_settled and not (sketches_inside and self._sketches > sketches)):
                 break
-        else:
-            refuse("a variable of this loop on a tensor changes its kind or rank in every turn")
-        if again[0] is True and ways == {NORMAL}:
+            changes += not is_settled
+            self._usual_changes = max(self._usual_changes, changes)
+            sketches_inside = not is_settled and changes < self._usual_changes
+            if changes == _MOST_ROUNDS:
+                refuse("a variable of this loop on a tensor changes its kind or rank in every turn")
+        if again[0] is True and ways == {NORMAL} and not is_sketch:
             refuse(_ENDLESS)
         with capture.inside(region):
             self._fold(joiner.folds.get(len(ends), ()), ends[-1])
@@ -423,6 +436,14 @@ class Paths:
         capture.append(ins.LOOP, inputs, [phi.value for phi in joiner.phis], regions=[region])
         self.journal.apply(start)
         self.proceed(ending.cell_contents, ways)
+
+    @contextlib.contextmanager
+    def _sketching(self, is_on: bool) -> Iterator[None]:
+        outer, self._is_sketching = self._is_sketching, is_on
+        try:
+            yield
+        finally:
+            self._is_sketching = outer
 
     def attempt(self, loop: Callable[[], object]) -> bool:
         """Tries to make a loop of the graph. If its body is refused, nothing has happened."""

@@ -22,7 +22,9 @@ from .containers import contents
 
 _UNROLLED_WITH_EXITS = 8  # further turns of a range that a tensor may end, up to which it is unrolled
 _UNROLLED = 256  # turns of any other loop, after which it becomes a loop of the graph if it can
-_LARGE, _UNROLLED_IF_LARGE = 40_000, 16  # the same, for a loop that would unroll into more ops than that
+# The same, for a loop that would unroll into more nodes than `_LARGE`. That many take a few seconds to compile, and
+# then run up to twice as fast as a loop does, with their gradient.
+_LARGE, _UNROLLED_IF_LARGE = 8_000, 16
 MOST_NODES = MOST_TURNS = 200_000
 
 
