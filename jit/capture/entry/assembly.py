@@ -9,6 +9,7 @@ from typing import Any
 from oarlock.eager import Tensor
 from oarlock.eager.core import views
 from oarlock.eager.core.generator import generator
+from oarlock.eager.core.mode import NeedsEagerRun
 from oarlock.eager.core.mode import state as mode
 from oarlock.eager.core.origin import user_location
 from oarlock.eager.core.partial_writes import PartialWrite
@@ -16,7 +17,7 @@ from oarlock.runtime.generated import listed
 from oarlock.runtime.ir import instructions as ins
 from oarlock.runtime.ir.graph import Location, Node, Region
 from oarlock.runtime.ir.primitive import Effect
-from oarlock.runtime.ir.symbolic import Sym
+from oarlock.runtime.ir.symbolic import Sym, shows_symbols
 from oarlock.runtime.once import Log
 from oarlock.runtime.ops import movement
 from oarlock.runtime.signals import is_from_handler
@@ -31,7 +32,7 @@ from ...transforms.overwrites import remove_harmless_writes
 from ..control.capture import Capture
 from ..control.paths import RAISE, Deferred
 from ..core import journal
-from ..core.values import DEAD, refuse
+from ..core.values import DEAD, Choice, refuse
 from ..outside.state import OutsideState
 from ..tensors.listed_views import check_listed_views
 from . import turns
@@ -69,6 +70,15 @@ def _partial_write(capture: Capture, writer: ResultReconstructor, part: WrittenP
         arrays,
         writer.of(dict(part.node.attrs)),
     )
+
+
+def _shows_symbols(raised: object) -> bool:
+    """Whether the error in the payload of a `RAISE` may do so on some path."""
+    if type(raised) is Choice:
+        return any(map(_shows_symbols, raised.options))
+    if type(raised) is tuple:
+        return _shows_symbols(raised[0])
+    return isinstance(raised, BaseException) and shows_symbols(raised)
 
 
 def _tensor_effects(capture: Capture, writer: ResultReconstructor) -> list[str]:
@@ -130,6 +140,7 @@ def complete(capture: Capture, ended: Deferred, switches_grad: bool) -> tuple[Ca
         last.append(
             f"if {writer.of(ended.way)} == {RAISE}: {writer.call(_raise, '*' + writer.of(ended.raised))}"
         )
+    is_vague = f"{writer.of(ended.way)} == {RAISE}" if _shows_symbols(ended.raised) else None
     last.append(f"return {writer.of(ended.value)}")
     on_tensors, on_objects = _tensor_effects(capture, writer), _object_effects(capture, writer)
     for obj in capture.callback_objects.objects():
@@ -139,7 +150,7 @@ def complete(capture: Capture, ended: Deferred, switches_grad: bool) -> tuple[Ca
     capture.graph.results = list(writer.operands)
     check_listed_views(capture.graph, capture.tensors.catch_ups, capture.hints)
     updates = Updates(capture)
-    lines = _run_lines(capture, updates, count_of_draws)
+    lines = _run_lines(capture, updates, count_of_draws, is_vague)
     # Objects come first, straight after the check: writing a large tensor lets other threads run.
     lines += [*naming, *writer.lines, *on_objects, *on_tensors, *tying, *last]
     has_effects = bool(on_tensors or on_objects) or count_of_draws != "0"
@@ -165,10 +176,11 @@ def _is_logged(node: Node) -> bool:
     return node.op is ins.GRAD or Effect.CALLS_PYTHON in node.effects or Effect.EXTERNAL in node.effects
 
 
-def _run_lines(capture: Capture, updates: Updates, count_of_draws: str) -> list[str]:
+def _run_lines(capture: Capture, updates: Updates, count_of_draws: str, is_vague: str | None) -> list[str]:
     """The lines that run the graph, and that leave the call to `failed` unless its results can be used.
 
-    A known number of random draws is reserved before the run. Any other is claimed after it.
+    A known number of random draws is reserved before the run. Any other is claimed after it. `is_vague` tests
+    whether the function has raised an error whose message has symbols, for which an eager run gives the numbers.
     """
     outside, draws = capture.outside, capture.registers.draws
     generator_name = outside.constant(generator)
@@ -186,6 +198,9 @@ def _run_lines(capture: Capture, updates: Updates, count_of_draws: str) -> list[
     if any(map(_is_logged, capture.graph.walk())):
         before.append(f"log = {outside.constant(Log)}()")
         run, log = ["with log:", *_indented(run)], "log"
+    if is_vague is not None:
+        can_be_redone = "True" if log == "None" else "not log.is_final"
+        run.append(f"if {is_vague} and {can_be_redone}: raise {outside.constant(NeedsEagerRun)}")
     if changed:
         run.append(f"if {' or '.join(changed)}: raise {outside.constant(Overtaken)}")
     failure = [*undo, f"return failed(error, {log}, function, args, kwargs)"]

@@ -79,9 +79,11 @@ def test_a_message_about_open_sizes_shows_the_numbers(case, backend):
     assert message_of(captured, x) == expected
 
 
-@pytest.mark.xfail(strict=True, reason="an error that is raised after the graph has run keeps its symbols")
-def test_a_message_from_a_path_that_calls_python_shows_the_numbers():
+def test_a_message_from_a_path_that_calls_python_shows_the_numbers(capsys):
+    calls = []
+
     def function(x):
+        calls.append(x)
         if x.sum() > 0:
             print("failing")
             return paddle.matmul(x, paddle.ones([]))
@@ -89,3 +91,4 @@ def test_a_message_from_a_path_that_calls_python_shows_the_numbers():
 
     captured, x = paddle.jit.to_static(function, input_spec=OPEN, full_graph=True), paddle.ones([5, 7])
     assert message_of(captured, x) == message_of(function, x)
+    assert (capsys.readouterr().out, len(calls)) == ("failing\n" * 2, 2)
