@@ -17,6 +17,7 @@ import numpy as np
 
 from oarlock.eager import Tensor
 from oarlock.eager.core.base import ShapeList
+from oarlock.runtime.ir.graph import Region
 from oarlock.runtime.ir.symbolic import Int, Sym, freeze, select
 from oarlock.runtime.ir.types import OBJECT, SIZE
 
@@ -145,6 +146,7 @@ class Joiner(TensorJoiner):
         if all(value is live[0] for value in live) and self._is_stable(live[0]):
             self.form.append(fingerprint(live[0]) if is_plain(live[0]) else id(live[0]))
             return live[0]
+        values = [self._narrowed(value, side) for side, value in enumerate(values)]
         values = [self._folded(self._listed(value, side), side) for side, value in enumerate(values)]
         live = alive(values)
         options = [() if v is DEAD else v.options if type(v) is Choice else (v,) for v in values]
@@ -179,6 +181,21 @@ class Joiner(TensorJoiner):
 
         fillers = [functools.partial(tag, side) if keys else DEAD for side, keys in enumerate(places)]
         return Choice(Sym.of(self._phi(SIZE, fillers, lambda make: self.capture.number(make()))), joined)
+
+    def _narrowed(self, value: object, side: int) -> object:
+        """The one option that the branch's test leaves to a choice, as in `zeros if grad is None else grad`."""
+        if type(value) is not Choice or self.test is None:
+            return value
+        capture = self.capture
+        with capture.inside(Region()):
+            capture.learn(capture.number(self.test), side == 0)
+            facts = [capture.fact(value.is_at(at)) for at in range(len(value.options))]
+        possible = [
+            option
+            for option, fact in zip(value.options, facts)
+            if fact or (fact is None and True not in facts)
+        ]
+        return possible[0] if len(possible) == 1 else value
 
     def _listed(self, value: Any, side: int) -> object:
         """A view of a dict that a path has made is carried as what it shows."""

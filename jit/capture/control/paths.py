@@ -106,7 +106,10 @@ class Paths:
         ] = {}  # when each region began, and at which of the journal's marks
         self._raised_at: dict[int, tuple[BaseException, object]] = {}
         self.errors_keep_effects = True  # whether what was done before an exception must outlast it
-        self._is_sketching, self._sketches = False, 0  # whether a loop is to be sketched, and how many have been
+        self._is_sketching, self._sketches = (
+            False,
+            0,
+        )  # whether a loop is to be sketched, and how many have been
         self._usual_changes = 0  # the most rounds in which the state of one loop has changed its form
 
     @contextlib.contextmanager
@@ -258,6 +261,7 @@ class Paths:
 
     def _merge(self, test: Sym, sides: Sequence[tuple[Outcome, Region]], fork: Fork) -> Outcome:
         capture, joiner, states = self.capture, Joiner(self.capture, fork), {}
+        joiner.test = test
         tag = joiner.number([outcome.tag for outcome, _ in sides])
         for way in sorted({way for outcome, _ in sides for way in outcome.states}, reverse=True):
             states[way] = joiner.states([outcome.states.get(way) for outcome, _ in sides])

@@ -224,6 +224,10 @@ def augmented(name: str, a: object, b: object) -> object:
 
 def identical(a: object, b: object) -> Bool:
     capture = current()
+    if type(a) is Choice and b is None and not any(isinstance(option, StandIn) for option in a.options):
+        places = [at for at, option in enumerate(a.options) if option is None]
+        if len(places) == 1:  # a branch on this very test can tell which option it has
+            return a.is_at(places[0])
     if Choice in (type(a), type(b)):
         return calls.over_choices(identical)(a, b)
     if Opaque in (type(a), type(b)):

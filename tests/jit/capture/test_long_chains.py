@@ -4,6 +4,8 @@ import pytest
 from trial import compare
 
 import oarlock as paddle
+from bits import assert_same_bits
+from oarlock.jit.capture.control.paths import Paths
 from wrappers import captured
 
 
@@ -56,3 +58,53 @@ def test_what_cannot_be_flattened_runs_eagerly(module_from):
     function = module_from(f"def f(x):\n    return x * 2 if {each('x + {i}', 300, ' < ')} else x\n").f
     with pytest.warns(paddle.jit.CaptureWarning, match="nested more than"):
         assert paddle.jit.to_static(function)(paddle.to_tensor(3.0)).item() == 6
+
+
+@pytest.mark.parametrize("body", ["x = x.sin()", "x, y, z = y + z, z * 0.5, x.sin()"])
+def test_the_traces_of_nested_loops_do_not_multiply(body, module_from, monkeypatch):
+    depth, traces, trace = 8, [], Paths._trace
+    lines = ["import oarlock as paddle", "def f(x):", "    y = z = paddle.ones([2])"]
+    for level in range(1, depth + 1):
+        indent, count = "    " * level, f"count{level}"
+        lines += [f"{indent}{count} = paddle.zeros([])", f"{indent}while {count} < {1 + level % 2}:"]
+        lines += [f"{indent}    {body}", f"{indent}    {count} = {count} + 1"]
+    function = module_from("\n".join([*lines, "    return x + y"])).f
+    monkeypatch.setattr(Paths, "_trace", lambda *args: traces.append(None) or trace(*args))
+    paddle.testing.assert_parity(function, paddle.to_tensor([0.3, 0.5], stop_gradient=False))
+    assert depth < len(traces) < 3 * depth**2
+
+
+@pytest.mark.parametrize(("ops", "is_rolled"), [(2, False), (100, True)])
+def test_a_loop_is_rolled_by_the_size_that_it_would_have(ops, is_rolled, module_from):
+    function = module_from(
+        f"def f(x):\n    for _ in range(100):\n        x = x{'.sin()' * ops}\n    return x"
+    ).f
+    compiled, x = captured(function), paddle.ones([2])
+    assert compiled(x).tolist() == function(x).tolist()
+    assert ("loop(" in str(compiled.concrete_program)) is is_rolled
+
+
+@pytest.mark.parametrize("matrix", [paddle.autograd.jacobian, paddle.autograd.hessian])
+def test_a_loss_on_a_whole_matrix_of_derivatives_is_one_native_call(matrix):
+    def step(x):
+        y = (x.sin() * x.sum()).tanh()
+        rows = matrix(y.sum() if matrix is paddle.autograd.hessian else y, x)[:]
+        return rows, paddle.grad(rows.square().sum(), x)[0]
+
+    function, x = captured(step), paddle.linspace(-0.1, 0.2, 20)
+    x.stop_gradient = False
+    assert_same_bits(function(x), step(x))
+    assert (function.stats.native_calls, function.stats.host_ops) == (1, 0)
+
+
+def test_many_tensors_that_are_known_not_to_be_none_are_stacked():
+    def filled(x):
+        found = [entry * 2 if entry > 0 else None for entry in x]
+        for at, entry in enumerate(found):
+            if entry is None:
+                entry = paddle.zeros([])
+            found[at] = entry
+        return paddle.stack(found)
+
+    x = paddle.linspace(-1, 1, 14)
+    assert captured(filled)(x).tolist() == filled(x).tolist()
