@@ -18,6 +18,7 @@ from ml_dtypes import bfloat16
 
 from oarlock.runtime import capsules
 from oarlock.runtime.cpu.direct import RUNNERS
+from oarlock.runtime.ops import arithmetic, complex_parts, fourier
 from oarlock.runtime.ops.products import matmul
 
 from . import emulation
@@ -94,12 +95,40 @@ def _on_card(values):
     return out
 
 
+def _fft(a, axis, norm=None, *, inverse):
+    assert norm == ("forward" if inverse else None)
+    return RUNNERS[fourier.fft](a, axis=axis, inverse=inverse)
+
+
+def _irfft(a, n, axis, norm):
+    assert norm == "forward"
+    return RUNNERS[fourier.irfft](a, axis=axis, points=n)
+
+
+def _divide(x, y, **options):
+    expected = np.divide(x, y, **options)  # for its errors
+    return RUNNERS[arithmetic.divide](*map(np.asarray, (x, y))) if expected.dtype.kind == "c" else expected
+
+
+# CuPy's last bits are its own. Here they are the CPU's, so that a test can ask for equal bits throughout.
+_AS_ON_THE_CPU = {
+    "cupy.fft.fft": functools.partial(_fft, inverse=False),
+    "cupy.fft.ifft": functools.partial(_fft, inverse=True),
+    "cupy.fft.rfft": lambda a, axis: RUNNERS[fourier.rfft](a, axis=axis),
+    "cupy.fft.irfft": _irfft,
+    "cupy.divide": _divide,
+    "cupy.hypot": lambda x, y: RUNNERS[arithmetic.absolute](RUNNERS[complex_parts.join](x, y)),
+    "cupy.matmul": RUNNERS[matmul],
+}
+
+
 def _function(path):
     def call(*args, **kwargs):
         check_call(path, args, kwargs)
         card.counts[path] += 1
         card.queue.finish()
-        return _on_card(functools.reduce(getattr, path.split(".")[1:], np)(*_on_host(args), **kwargs))
+        function = _AS_ON_THE_CPU.get(path) or functools.reduce(getattr, path.split(".")[1:], np)
+        return _on_card(function(*_on_host(args), **kwargs))
 
     return call
 
