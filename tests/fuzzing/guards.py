@@ -39,7 +39,7 @@ class Guards:
     """Changes the process for good, so make it before anything has run. `side` is "after" or "before"."""
 
     def __init__(self):
-        self.side, self._boxes = "after", []
+        self.side, self._boxes, self._slots_in_use = "after", [], 0
         self._workspace, self._operands = _slots(), _slots()
 
         self._launch, support().launch = support().launch, self._launch_on_copies
@@ -76,7 +76,10 @@ class Guards:
         return (slot + 1) * _SLOT - size if self.side == "after" else slot * _SLOT + _PAGE
 
     def _launch_on_copies(self, header, *arrays):
-        """Inputs, constants and results, whoever made them. Eager mode's kernels come this way too."""
+        """Inputs, constants and results, whoever made them. Eager mode's kernels come this way too.
+
+        A graph may call one of those, which then takes the slots after the graph's.
+        """
         copies, extents, base = list(arrays), [], self._operands.ctypes.data
         for slot, array in enumerate(arrays):
             first = next(at for at, other in enumerate(arrays) if other is array)
@@ -85,13 +88,17 @@ class Guards:
             elif array is not self._workspace:
                 start = array.ctypes.data
                 low, high = np.lib.array_utils.byte_bounds(array) if array.size else (start, start)
-                offset = self._offset(slot, high - low)
+                offset = self._offset(self._slots_in_use + slot, high - low)
                 ctypes.memmove(base + offset, low, high - low)
                 extents.append((low, base + offset, ctypes.string_at(low, high - low)))
                 copies[slot] = np.ndarray(
                     array.shape, array.dtype, self._operands, offset + start - low, array.strides
                 )
-        status = self._launch(header, *copies)
+        self._slots_in_use += len(arrays)
+        try:
+            status = self._launch(header, *copies)
+        finally:
+            self._slots_in_use -= len(arrays)
         for original, copy, before in extents:
             if ctypes.string_at(copy, len(before)) != before:
                 ctypes.memmove(original, copy, len(before))
