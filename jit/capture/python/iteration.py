@@ -24,7 +24,7 @@ _UNROLLED_WITH_EXITS = 8  # further turns of a range that a tensor may end, up t
 _UNROLLED = 256  # turns of any other loop, after which it becomes a loop of the graph if it can
 # The same, for a loop that would unroll into more nodes than `_LARGE`. That many take a few seconds to compile, and
 # then run up to twice as fast as a loop does, with their gradient.
-_LARGE, _UNROLLED_IF_LARGE = 8_000, 16
+_LARGE, _UNROLLED_IF_LARGE = 5_000, 16
 MOST_NODES = MOST_TURNS = 200_000
 
 
