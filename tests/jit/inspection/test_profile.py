@@ -12,6 +12,7 @@ from oarlock import jit
 from oarlock.eager.autograd import engine
 from oarlock.jit.execution import plan
 from oarlock.runtime.cpu import support, timing
+from oarlock.runtime.ops.collectives import all_sum
 
 
 def leaf(*shape):
@@ -68,19 +69,19 @@ def test_a_gradient_inside_the_function_is_backward(backend):
 def test_host_level_ops_and_the_trace(tmp_path):
     @jit.to_static
     def mixed(x):
-        pairs = x.tanh().astype("complex64")
-        print(pairs.shape)
-        return pairs
+        total = all_sum(x.tanh(), average=False)
+        print(total.shape)
+        return total
 
     with jit.profile() as profile:
         mixed(leaf(3)).backward()
     hosted = {(row.name, row.backward) for row in profile.kernels if row.on_host}
-    assert hosted == {("cast", False), ("cast", True), ("the call of `print`", False)}
+    assert hosted == {("all_sum", False), ("all_sum", True), ("the call of `print`", False)}
     profile.save_trace(tmp_path / "trace.json")
     events = [e for e in json.loads((tmp_path / "trace.json").read_text())["traceEvents"] if e["ph"] == "X"]
-    assert [e["name"] for e in events[:4]] == ["tanh", "cast", "the call of `print`", "cast (gradient)"]
+    assert [e["name"] for e in events[:4]] == ["tanh", "all_sum", "the call of `print`", "all_sum (gradient)"]
     assert [e["cat"] for e in events[-2:]] == ["host,backward", "kernel,backward"]
-    assert 'pairs = x.tanh().astype("complex64")' in events[0]["args"]["lines"][0]
+    assert "total = all_sum(x.tanh(), average=False)" in events[0]["args"]["lines"][0]
     assert sum(e["dur"] for e in events) / 1e6 == pytest.approx(sum(row.seconds for row in profile.kernels))
     assert 0 <= events[0]["ts"] and events[-1]["ts"] + events[-1]["dur"] <= profile.seconds * 1e6
 
