@@ -8,6 +8,7 @@ from oarlock.runtime.cpu.backend import can_be_native
 from oarlock.runtime.ir import instructions as ins
 from oarlock.runtime.ir.graph import Node, Region, Value
 from oarlock.runtime.ir.primitive import OBSERVABLE
+from oarlock.runtime.ops.movement import copy
 from oarlock.runtime.ops.op import Op
 
 
@@ -27,7 +28,7 @@ def _checked_ops(graph: Region) -> list[Node]:
             pending, line = True, node.location
         elif not isinstance(node.op, ins.Instruction) and (pending or (line and node.location == line)):
             found.append(node)
-            pending = False
+            pending &= node.op is copy  # which comes before the reshape of a strided tensor
     return found
 
 

@@ -92,3 +92,11 @@ def test_a_message_from_a_path_that_calls_python_shows_the_numbers(capsys):
     captured, x = paddle.jit.to_static(function, input_spec=OPEN, full_graph=True), paddle.ones([5, 7])
     assert message_of(captured, x) == message_of(function, x)
     assert (capsys.readouterr().out, len(calls)) == ("failing\n" * 2, 2)
+
+
+def test_an_unused_reshape_of_a_strided_tensor_raises():
+    def function(x):
+        x.reshape([])
+
+    captured = paddle.jit.to_static(function, input_spec=OPEN, full_graph=True)
+    assert message_of(captured, paddle.ones([5, 7]).T)[0] is ValueError
