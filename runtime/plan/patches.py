@@ -74,6 +74,16 @@ def interior(padded: View, images: View, padding: Padding) -> View:
     return spatial(padded, [(before, size, 1) for size, (before, _) in zip(images.shape[3:], padding)])
 
 
+def margins(padded: View, images: View, padding: Padding) -> Iterator[View]:
+    """Parts of `padded` that together cover all but `images`."""
+    spans: list[tuple[Size, Size, Size]] = [(0, size, 1) for size in padded.shape[3:]]
+    for axis, (size, (before, after)) in enumerate(zip(images.shape[3:], padding)):
+        for start, width in (0, before), (before + size, after):
+            if not same(width, 0):
+                yield spatial(padded, [*spans[:axis], (start, width, 1), *spans[axis + 1 :]])
+        spans[axis] = before, size, 1
+
+
 class _Phase(NamedTuple):
     """Along one axis: some results and the taps that reach them, as `(start, size, step)`.
 

@@ -17,7 +17,7 @@ import enum
 import math
 from dataclasses import replace
 
-from ...ir.symbolic import Shape, Size, same
+from ...ir.symbolic import Shape, Size, known, same
 from ...plan.patches import (
     Adjoint,
     Geometry,
@@ -25,6 +25,7 @@ from ...plan.patches import (
     grouped,
     interior,
     is_unpadded,
+    margins,
     padded_shape,
     patches_of,
     split,
@@ -35,6 +36,7 @@ from ...plan.views import View, chunks, coalesce
 from .matmul import contract
 
 _IMAGE_CHANNEL, _FILTER_CHANNEL = 2, 1  # the axis of the results' channel; the group's comes just before it
+_LEAST_BY_MARGINS = 1 << 16  # elements of padded images. Fewer are filled whole as quickly.
 
 
 class _Along(enum.Enum):
@@ -46,7 +48,7 @@ class _Along(enum.Enum):
 def convolve(plan: Plan, out: View, x: View, weight: View, *, geometry: Geometry) -> View | None:
     out, x, filters = grouped(out, geometry), grouped(x, geometry), split(weight, 0, geometry.groups)
     row = _row_length(out, x, filters, geometry) if geometry.stride[-1] == 1 else 0
-    along = _choose(plan, out, row)
+    along = _choose(plan, out, row, x)
     x, filters = _padded(plan, x, geometry.padding, along), _laid_out(plan, filters, _FILTER_CHANNEL, along)
     target = _with_dense_lanes(plan, out, _IMAGE_CHANNEL, along)
     patches = patches_of(x, out.shape[3:], filters.shape[3:], geometry.stride, geometry.dilation)
@@ -60,7 +62,7 @@ def convolve_transposed(
     """The adjoint of `convolve`."""
     out, x = grouped(out, geometry), grouped(x, geometry)
     filters = swapped(split(weight, 0, geometry.groups), 1, 2)
-    along = _choose(plan, out, _row_length(out, x, filters, geometry) // geometry.stride[-1])
+    along = _choose(plan, out, _row_length(out, x, filters, geometry) // geometry.stride[-1], x)
     adjoint = Adjoint(out, x, filters, geometry)
     x, filters = _padded(plan, x, adjoint.margins, along), _laid_out(plan, filters, _FILTER_CHANNEL, along)
     target = _with_dense_lanes(plan, out, _IMAGE_CHANNEL, along)
@@ -85,7 +87,7 @@ def _delivered(plan: Plan, out: View, target: View, geometry: Geometry) -> View 
 def correlate(plan: Plan, out: View, x: View, grad: View, *, geometry: Geometry, shape: Shape) -> None:
     """The gradient of the weight of `convolve`."""
     out, x, grad = split(out, 0, geometry.groups), grouped(x, geometry), grouped(grad, geometry)
-    along = _choose(plan, grad, 0)
+    along = _choose(plan, grad, 0, x)
     x, grad = _padded(plan, x, geometry.padding, along), _laid_out(plan, grad, _IMAGE_CHANNEL, along)
     target = _with_dense_lanes(plan, out, _FILTER_CHANNEL, along)
     patches = patches_of(x, grad.shape[3:], out.shape[3:], geometry.stride, geometry.dilation)
@@ -119,7 +121,7 @@ def _row_length(out: View, x: View, filters: View, geometry: Geometry) -> Size:
     return out.shape[-1]
 
 
-def _choose(plan: Plan, results: View, row: Size) -> _Along:
+def _choose(plan: Plan, results: View, row: Size, x: View) -> _Along:
     width, (groups, channels) = plan.target.lanes(results.dtype), results.shape[1:3]
 
     def filled(count: Size) -> float:
@@ -127,8 +129,10 @@ def _choose(plan: Plan, results: View, row: Size) -> _Along:
 
     if type(channels) is int and channels < min(groups, width // 2):
         return _Along.GROUPS
-    # Rows need no transposing copies, which tips the balance when they are long.
-    bonus = 1.15 if type(row) is int and row >= 16 * width else 0.8
+    # Rows need no transposing copies, which tips the balance when they are long. But where the channels multiply,
+    # the change to channels last is free, and the next convolution would pay for it on the larger images.
+    widens = plan.takes_any_layout and known(channels >= 2 * x.shape[_IMAGE_CHANNEL])
+    bonus = 1.15 if type(row) is int and row >= 16 * width and not widens else 0.8
     return _Along.ROWS if filled(row) * bonus > filled(channels) else _Along.CHANNELS
 
 
@@ -170,9 +174,11 @@ def _padded(plan: Plan, images: View, padding: Padding, along: _Along) -> View:
         return _laid_out(plan, images, _IMAGE_CHANNEL, along)
     target = _empty(plan, images, padded_shape(images, padding), _IMAGE_CHANNEL, along)
     inside = interior(target, images, padding)
-    whole, inside, images = (_in_memory_order(v, _IMAGE_CHANNEL, along) for v in (target, inside, images))
-    plan.fill(whole, 0)
-    plan.copy(inside, images)
+    # The ends of short rows share cache lines with what lies between them, so those are filled whole.
+    by_margins = along is not _Along.ROWS and target.is_fixed and known(target.size > _LEAST_BY_MARGINS)
+    for part in margins(target, images, padding) if by_margins else [target]:
+        plan.fill(_in_memory_order(part, _IMAGE_CHANNEL, along), 0)
+    plan.copy(*(_in_memory_order(view, _IMAGE_CHANNEL, along) for view in (inside, images)))
     return target
 
 

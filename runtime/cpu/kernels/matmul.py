@@ -24,6 +24,7 @@ _MOST_TILE_ROWS = 8  # each takes a register for its address
 _MANY = 5040  # stands for a size that is not known; every tile divides it
 _PAGE = 4096
 _MOST_KEPT_BYTES = 1 << 20
+_MOST_TRANSPOSED = 1 << 22  # elements of a matrix times a column. A larger one is bound by memory.
 _IN_ORDER = Reducer(add.formula, lambda dtype: -0.0)
 
 
@@ -65,8 +66,15 @@ def matmul_and_loop(plan: Plan, out: View, x: View, y: View, fused: Fused) -> bo
 
 
 def _runs_down_columns(out: View, x: View) -> bool:
-    """Whether the result is one column, so that vectors had better run along the long side."""
-    return same(out.shape[-1], 1) and same(x.strides[-2], 1) and same(out.strides[-2], 1)
+    """Whether the result is one column, so that vectors had better run along the long side.
+
+    If the rows of `x` are dense, that takes transposing it, which pays once there are a few vectors of them.
+    """
+    if not (same(out.shape[-1], 1) and same(out.strides[-2], 1)):
+        return False
+    rows, depth = x.shape[-2:]
+    is_worth_transposing = known(rows >= 32) and known(depth >= 8) and known(rows * depth <= _MOST_TRANSPOSED)
+    return same(x.strides[-2], 1) or (same(x.strides[-1], 1) and is_worth_transposing)
 
 
 def _in_pairs(plan: Plan, x: View) -> bool:
