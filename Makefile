@@ -13,7 +13,7 @@ SAMPLES_READY = $(VENV)/.samples
 DEV_READY = $(VENV)/.dev
 endif
 
-.PHONY: demo test lint format bench clean
+.PHONY: demo test lint format bench costs clean
 
 demo: $(SAMPLES_READY)
 	$(RUN) samples/digits.py $(ARGS)
@@ -39,6 +39,9 @@ format: $(DEV_READY)
 
 bench: $(SAMPLES_READY) $(PEERS)/torch/.ready $(PEERS)/jax/.ready $(PEERS)/paddle/.ready
 	$(RUN) benchmarks/run.py $(foreach peer,torch jax paddle,--python $(peer)=$(PEERS)/$(peer)/bin/python) $(ARGS)
+
+costs: $(DEV_READY)
+	$(RUN) -m pytest benchmarks/test_costs.py $(ARGS)
 
 clean:
 	rm -rf build dist .venv .venv-peers

@@ -10,15 +10,39 @@ from bits import assert_same_bits
 from oarlock.runtime.cpu import executable
 from oarlock.runtime.cpu.support import support
 
+FIELD = (
+    "forces fourier gaussian kalman sampler penalty laplacian private "
+    "waves transport neighbours mobile serving unet language halves"
+).split()
+
+
+@pytest.fixture
+def made(monkeypatch):
+    """Makes the benchmarks importable, and gives the functions that they capture."""
+    monkeypatch.syspath_prepend(Path(__file__).parents[3] / "benchmarks")
+    made, to_static = [], oarlock.jit.to_static
+    monkeypatch.setattr(oarlock.jit, "to_static", lambda *a, **k: made.append(to_static(*a, **k)) or made[-1])
+    return made
+
+
+@pytest.mark.parametrize("name", FIELD)
+def test_a_step_from_the_field_is_one_native_call_with_the_bits_of_eager_mode(name, made):
+    from field import WORKLOADS
+    from frameworks import make_step
+
+    assert list(WORKLOADS) == FIELD
+    work = WORKLOADS[name](np.random.default_rng(0), 1)
+    eager, step = (make_step(f"oarlock-{mode}", work) for mode in ("eager", "step"))
+    for which in (0, 1):
+        assert_same_bits(step(which), eager(which))
+    assert [(f.stats.captures, f.stats.native_calls, f.stats.host_ops) for f in made] == [(1, 2, 0)]
+
 
 @pytest.mark.parametrize("name", ["mlp", "pinn", "lstm", "solver", "fusion"])
-def test_a_step_is_one_native_call_with_the_bits_of_eager_mode(name, monkeypatch):
-    monkeypatch.syspath_prepend(Path(__file__).parents[3] / "benchmarks")
+def test_a_step_is_one_native_call_with_the_bits_of_eager_mode(name, made):
     from frameworks import make_step
     from workloads import WORKLOADS
 
-    made, to_static = [], oarlock.jit.to_static
-    monkeypatch.setattr(oarlock.jit, "to_static", lambda *a, **k: made.append(to_static(*a, **k)) or made[-1])
     work = WORKLOADS[name](np.random.default_rng(0), 1)
     eager, forward, step = (make_step(f"oarlock-{mode}", work) for mode in ("eager", "forward", "step"))
     for which in (0, 1):
