@@ -196,7 +196,8 @@ class BackwardPasses:
             return variant.stretch.tensors
         places = [output.place for output in variant.outputs]
         gives_view = any(_is_view(variant.values[output.owner]) for output in variant.outputs)
-        may_refine = variant.is_dynamic or gives_view or variant.interior.intersection(places)
+        depends_on_path = variant.is_dynamic or variant.kept_on_some_paths
+        may_refine = depends_on_path or gives_view or variant.interior.intersection(places)
         if not (may_refine and (self.reaches_inputs or variant.leaves)):
             return []
         return self.inputs_behind

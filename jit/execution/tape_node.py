@@ -198,7 +198,7 @@ class StretchNode(MultiOutputNode):
         """Whether the path that was taken decides if a value is overwritten or freed. Only the tape can follow that."""
         variant, passes = self.variant, self.passes
         if passes.has_writes or not variant.is_dynamic:
-            return passes.has_writes
+            return passes.has_writes or any(map(self._is_overwritten, variant.kept_on_some_paths))
         if passes.meets_freed or self.spent:  # a training step keeps no copy of its weights for this
             return all(at in self.copied or not self._is_overwritten(at) for at in passes.inputs_behind)
         return any(map(self._is_overwritten, variant.kept))

@@ -106,6 +106,9 @@ class Variant:
             self._place(value)
         self.kept = self.sharing_with(self.backward.kept)
         self.shared = self.tensors.intersection(self.kept)
+        owners = set(map(owner_of_memory, self.backward.kept))
+        sure = {at for value, at in self.places.items() if owner_of_memory(value) in owners}
+        self.kept_on_some_paths = [at for at in self.kept if at not in sure]
         self.owners: dict[Value, int] = {}
         for value, at in self.places.items():
             self.owners.setdefault(tape.owner(value), at)

@@ -212,3 +212,25 @@ def test_a_result_that_keeps_nothing_outlives_the_backward_passes_beside_it():
         return paddle.grad(out.sum(), [x, weight], create_graph=True)
 
     assert_same_bits(slopes(captured(train)), slopes(train))
+
+
+@pytest.mark.parametrize("turns", [0, 2])
+def test_a_tensor_that_a_loop_may_write_is_kept_as_the_loop_leaves_it(turns):
+    def gradient(wrap, writes_afterwards):
+        table, x = paddle.ones([3]), paddle.to_tensor([1.0, 2.0, 3.0], stop_gradient=False)
+
+        @wrap
+        def scale(x, turns):
+            for _ in range(turns):
+                table.add_(x.detach())
+            return x * table
+
+        y = scale(x, paddle.to_tensor(turns))
+        if writes_afterwards:
+            table.add_(table)
+        return paddle.grad(y, x)[0].tolist()
+
+    captured = paddle.jit.to_static(full_graph=True)
+    assert gradient(captured, False) == gradient(lambda function: function, False)
+    with pytest.raises(RuntimeError, match="overwritten in place"):
+        gradient(captured, True)
