@@ -111,10 +111,10 @@ class BackwardPasses:
         return self._independent[inputs]
 
     def places_behind(self, places: tuple[int, ...]) -> set[int]:
-        """These places, and those of the values that their gradients may reach."""
+        """These places, and those of the values that their gradients reach on every path."""
         if places not in self._behind:
             variant = self._variant
-            behind = closure([variant.values[at] for at in places], self._flow.parents)
+            behind = self._flow.surely_behind([variant.values[at] for at in places])
             self._behind[places] = {at for value, at in variant.places.items() if value in behind}
         return self._behind[places]
 

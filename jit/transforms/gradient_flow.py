@@ -172,6 +172,10 @@ class Flow:
     def aliases(self, value: Value) -> set[Value]:
         return closure([value], lambda v: self.sources(v) if v in self.inside else ())
 
+    def surely_behind(self, values: Iterable[Value]) -> set[Value]:
+        """These values, and those that their gradients reach with no branch, loop or list to decide it."""
+        return closure(values, lambda value: () if self.sources(value) else self.parents(value))
+
     def descendants(self, start: Iterable[Value], among: set[Value]) -> set[Value]:
         children: dict[Value, list[Value]] = {}
         for value in among & self.inside:

@@ -104,8 +104,11 @@ class Overwrites:
     def _is_on_path(self, keeper: Node, grad: Node | None) -> bool:
         return not self._behind(grad).isdisjoint(keeper.results)
 
-    def _is_freed_first(self, keeper: Node, write: Node) -> bool:
-        """As in a training step, whose backward pass comes between the two."""
+    def _is_surely_on_path(self, keeper: Node, grad: Node) -> bool:
+        return not self.flow.surely_behind(grad_operands(grad).outputs).isdisjoint(keeper.results)
+
+    def _is_freed_first(self, keeper: Node, write: Node, later: Node | None) -> bool:
+        """As in a training step, whose backward pass comes between the two. `later` is the pass that would mind."""
         kept, written = self.places[keeper], self.places[write]
         for grad in self.passes:
             freed = self.places[grad]
@@ -118,6 +121,7 @@ class Overwrites:
                 and is_sure
                 and kept.loops & written.loops <= freed.loops
                 and self._is_on_path(keeper, grad)
+                and (later is grad or self._is_surely_on_path(keeper, grad))
             ):
                 return True
         return False
@@ -132,8 +136,10 @@ class Overwrites:
             keeper
             for keeper in set().union(*(self.keepers.get(value, ()) for value in old))
             if self.places[keeper].may_precede(place)
-            and not self._is_freed_first(keeper, write)
-            and any(self._is_on_path(keeper, grad) for grad in later)
+            and any(
+                self._is_on_path(keeper, grad) and not self._is_freed_first(keeper, write, grad)
+                for grad in later
+            )
         ]
 
 

@@ -234,3 +234,16 @@ def test_a_tensor_that_a_loop_may_write_is_kept_as_the_loop_leaves_it(turns):
     assert gradient(captured, False) == gradient(lambda function: function, False)
     with pytest.raises(RuntimeError, match="overwritten in place"):
         gradient(captured, True)
+
+
+def test_a_pass_that_may_miss_a_node_does_not_excuse_a_write():
+    @paddle.jit.to_static(full_graph=True)
+    def step(x, weight):
+        product = x * weight
+        (product if x.sum() > 0 else x * 2).sum().backward()
+        with paddle.no_grad():
+            weight.add_(x)
+        product.sum().backward()
+
+    with pytest.raises(RuntimeError, match="overwritten in place"):
+        step(*[paddle.to_tensor([-1.0], stop_gradient=False) for _ in range(2)])
