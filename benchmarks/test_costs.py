@@ -21,6 +21,7 @@ def captured(function):
     return paddle.jit.to_static(function, full_graph=True)
 
 
+may_run_eagerly = pytest.mark.filterwarnings("ignore::oarlock.jit.CaptureWarning")
 in_both_modes = pytest.mark.parametrize("wrap", [eager, captured])
 
 
@@ -189,3 +190,87 @@ def test_nested_control_flow_compiles_in_about_linear_time(source, size, tmp_pat
 
     small, large = first_call(size), first_call(4 * size)
     assert large < 2 * 4 * small
+
+
+# Recursion that a tensor ends
+
+
+def nuts_sampler():
+    """The No-U-Turn sampler, on a logistic regression. A point is (position, momentum, gradient)."""
+    features, labels = paddle.randn([100, 10]), (paddle.rand([100]) < 0.5).astype("float32")
+
+    def density_and_gradient(position):
+        position = position.detach()
+        position.stop_gradient = False
+        logits = features @ position
+        density = (labels * logits - F.softplus(logits)).sum() - 0.5 * position.square().sum()
+        return density.detach(), paddle.grad(density, position)[0]
+
+    def goes_on(left, right):
+        span = right[0] - left[0]
+        return (span * left[1]).sum() >= 0 and (span * right[1]).sum() >= 0
+
+    def tree(point, level, direction, depth):
+        if depth == 0:
+            position, momentum, gradient = point
+            momentum = momentum + 0.025 * direction * gradient
+            position = position + 0.05 * direction * momentum
+            density, gradient = density_and_gradient(position)
+            momentum = momentum + 0.025 * direction * gradient
+            joint, point = density - 0.5 * momentum.square().sum(), (position, momentum, gradient)
+            return point, point, position, (level <= joint).astype("float32"), level < joint + 1000
+        left, right, chosen, count, alive = tree(point, level, direction, depth - 1)
+        if alive:
+            if direction < 0:
+                left, _, other, more, alive = tree(left, level, direction, depth - 1)
+            else:
+                _, right, other, more, alive = tree(right, level, direction, depth - 1)
+            if paddle.rand([]) * (count + more) < more:
+                chosen = other
+            count, alive = count + more, alive and goes_on(left, right)
+        return left, right, chosen, count, alive
+
+    def draw(position):
+        density, gradient = density_and_gradient(position)
+        momentum = paddle.randn([10])
+        level = density - 0.5 * momentum.square().sum() + paddle.rand([]).log()
+        left = right = (position, momentum, gradient)
+        depth, count, alive = 0, paddle.ones([]), True
+        while alive and depth < 8:
+            direction = paddle.sign(paddle.randn([]))
+            if direction < 0:
+                left, _, other, more, alive = tree(left, level, direction, depth)
+            else:
+                _, right, other, more, alive = tree(right, level, direction, depth)
+            if alive and paddle.rand([]) < more / count:
+                position = other
+            depth, count, alive = depth + 1, count + more, alive and goes_on(left, right)
+        return position
+
+    return draw
+
+
+def twenty_draws(draw):
+    """The seconds that they take, and where they end."""
+    paddle.seed(1)
+    position, start = paddle.zeros([10]), time.process_time()
+    for _ in range(20):
+        position = draw(position)
+    return time.process_time() - start, position.tolist()
+
+
+@may_run_eagerly
+def test_recursive_nuts_warms_up_in_the_time_of_a_thousand_eager_draws(cold_cache):
+    plain = nuts_sampler()
+    twenty_draws(plain)
+    assert twenty_draws(paddle.jit.to_static(plain))[0] < 50 * twenty_draws(plain)[0]
+
+
+@may_run_eagerly
+def test_recursive_nuts_is_not_much_slower_than_in_eager_mode_once_warm():
+    plain = nuts_sampler()
+    wrapped = paddle.jit.to_static(plain)
+    assert twenty_draws(wrapped)[1] == twenty_draws(plain)[1]
+    rounds = [(twenty_draws(wrapped)[0], twenty_draws(plain)[0]) for _ in range(5)]
+    wrapped_seconds, plain_seconds = map(min, zip(*rounds))
+    assert wrapped_seconds <= 1.5 * plain_seconds

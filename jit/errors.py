@@ -2,9 +2,23 @@
 
 from __future__ import annotations
 
+import enum
 import linecache
 
 from oarlock.runtime.ir.graph import Location
+
+
+class CallOut(enum.Enum):
+    """Ordinary reasons for a statement to run in Python. They break a graph without a warning."""
+
+    MARKED = enum.auto()  # a function under `not_to_static`, or a step of the library that only Python can do
+    SIMPLE_READ = enum.auto()  # such as `x.numpy()[0]`
+    CHANGING = (
+        enum.auto()
+    )  # an array or a NumPy scalar, which is a constant of a graph, has new values each time
+    OTHER = (
+        enum.auto()
+    )  # NumPy on a tensor's values, or C code with effects. `full_graph=True` refuses only these.
 
 
 class CaptureError(RuntimeError):
@@ -12,6 +26,9 @@ class CaptureError(RuntimeError):
 
     `cause` says what, and `location` gives the file, line and function.
     """
+
+    call_out: CallOut | None = None
+    break_line: int | None = None  # in the captured function itself, of the statement that led to `location`
 
     def __init__(self, cause: str, location: Location | None = None, way_out: str | None = None) -> None:
         super().__init__(cause, location)
@@ -27,7 +44,7 @@ class CaptureError(RuntimeError):
     def __str__(self) -> str:
         return (
             f"{self.describe()}\n{self._way_out}, "
-            "or drop `full_graph=True` to let this one function run eagerly."
+            "or drop `full_graph=True` to let this statement run in Python."
         )
 
 
@@ -39,7 +56,7 @@ class ExportError(CaptureError):
 
 
 class CaptureWarning(UserWarning):
-    """A function under `to_static` runs eagerly, or is being captured again and again."""
+    """A function under `to_static` runs partly or wholly in Python, or is being captured again and again."""
 
 
 class Overtaken(Exception):

@@ -25,9 +25,9 @@ class Precaptured:
 
 
 def not_to_static(func: Any = None) -> Any:
-    """Marks a function to be traced as it is, without rewriting or guards.
+    """Marks a function to run in Python on every call, between the graphs of the code round it.
 
-    Its Python runs only during capture, so whatever it reads from outside its arguments is fixed then.
+    `jit.save` and `onnx.export` trace it as it is instead, and so fix whatever it reads from outside.
     """
     if func is None:
         return not_to_static

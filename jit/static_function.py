@@ -17,6 +17,9 @@ from oarlock.runtime.ir.printer import graph_text
 from . import building
 from .calling.arguments import Arguments, parameter_names
 from .calling.cache import Cache
+from .calling.sharing import cache_for
+from .capture.core.values import refuse
+from .capture.session import HANDLERS
 from .convert.conversion import converted_text
 from .execution.stats import Stats
 from .marks import Inlined
@@ -55,20 +58,22 @@ class CapturedCallable(Inlined):
 
     @property
     def concrete_program(self) -> ConcreteProgram:
-        """The latest capture; before any call, one made from `input_spec`."""
-        if self._cache.latest is None:
-            specs = self._cache.options.input_spec
-            if specs is None:
+        """The latest capture. Without one, it is made as for `jit.save`, from `input_spec` or the latest arguments."""
+        cache = self._cache
+        if cache.latest is None:
+            cache, arguments = Cache(cache.options), known_arguments(self)
+            if arguments is None:
                 raise ValueError(
                     f"{quoted_name(self._function)} has neither been called nor been given an input_spec"
                 )
-            examples = *self._bound, *InputSpec.examples(specs)
+            (args, kwargs), cache.hints.may_break = InputSpec.examples(arguments), False
             with building.compile_lock():
-                error = self._cache.capture(self._function, examples, {}).error
+                error = cache.capture(self._function, (*self._bound, *args), kwargs).error
             if error is not None:
                 raise error
-        assert self._cache.latest is not None
-        return ConcreteProgram(self.dygraph_function, self._cache.latest)
+            self._cache.latest = cache.latest
+        assert cache.latest is not None
+        return ConcreteProgram(self.dygraph_function, cache.latest)
 
     def rollback(self) -> Callable[..., Any]:
         """Stops capturing, in sublayers too, and gives the original function."""
@@ -100,7 +105,7 @@ class StaticFunction(CapturedCallable):
     def __init__(self, function: Callable[..., object], options: Options) -> None:
         functools.update_wrapper(self, function)
         self._function = self.dygraph_function = function
-        self._cache = Cache(options)
+        self._cache = cache_for(function, options)
         self._instances: dict[int, Cache] = {}
 
     def __call__(self, *args: object, **kwargs: object) -> Any:
@@ -165,7 +170,7 @@ def to_static(
 
     `input_spec` describes the arguments in order; a size given as None or -1 may differ between calls without
     a new capture. With `full_graph=True`, what cannot be captured raises `CaptureError`; otherwise that
-    function runs eagerly, with one warning. `backend="reference"` runs the graph op by op on the eager kernels.
+    statement runs in Python, between graphs. `backend="reference"` runs the graph op by op on the eager kernels.
     A Layer is changed in place and returned.
     """
     options = Options.checked(input_spec, build_strategy, backend, full_graph)
@@ -180,7 +185,18 @@ def to_static(
             raise TypeError(f"to_static takes a function, a method or a Layer, not {target!r}")
         target = target.dygraph_function if isinstance(target, Inlined) else target
         if isinstance(target, types.MethodType):
-            return StaticMethod(target.__func__, target.__self__, Cache(options.for_method()))
+            function, instance = target.__func__, target.__self__
+            return StaticMethod(function, instance, cache_for(function, options.for_method(), instance))
         return StaticFunction(target, options)
 
     return decorate if function is None else decorate(function)
+
+
+def _inside_a_capture(function: object = None, *args: object, **kwargs: object) -> object:
+    """A function becomes a part of the graph as it is. A Layer has to be changed, which only Python can do."""
+    if not isinstance(function, types.FunctionType | types.MethodType | Inlined | None):
+        refuse("`to_static` is applied to an object inside a captured function", "Apply it outside")
+    return to_static if function is None else function
+
+
+HANDLERS.extend([(to_static, _inside_a_capture)])

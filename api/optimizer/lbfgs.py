@@ -11,6 +11,7 @@ from oarlock.eager.core.trees import map_leaves
 from oarlock.eager.core.views import write
 from oarlock.eager.functions.creation import to_tensor, zeros_like
 from oarlock.eager.functions.refusing import refuse_in_graph
+from oarlock.jit.marks import not_to_static
 from oarlock.runtime.ops.movement import concat
 
 from .line_search import Trial, strong_wolfe
@@ -75,15 +76,15 @@ class LBFGS(Optimizer):
         if set(group) - {"params"}:
             raise NotImplementedError("LBFGS: a parameter group cannot have options of its own")
 
-    def step(self, closure: Callable[[], Tensor]) -> Tensor:  # type: ignore[override]
+    @not_to_static
+    def step(self, closure: Callable[[], Tensor]) -> Tensor:
         """Runs up to `max_iter` iterations, and gives the loss from before them.
 
         `closure` clears the gradients, computes the loss, calls `backward` on it and returns it. The history starts
         afresh when parameters have been added, removed or frozen.
         """
         refuse_in_graph(
-            "`LBFGS.step` keeps a history whose length depends on the data: "
-            "call it eagerly, and put `to_static` on the loss that its closure computes"
+            "`LBFGS.step` keeps a history whose length depends on the data, which only Python can do"
         )
         parameters = [slot.parameter for slot in self._slots() if not slot.parameter.stop_gradient]
         if self._trained is not None and list(map(id, self._trained)) != list(map(id, parameters)):

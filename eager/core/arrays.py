@@ -46,5 +46,5 @@ def escaped() -> RuntimeError:
     """The error for a graph value that turns up where an array is needed."""
     return RuntimeError(
         "This tensor was made while a function was being captured and has no values. It was stored by code that "
-        "capture does not follow, such as a function marked not_to_static."
+        "capture does not follow, such as a function marked not_to_static in a model that is exported."
     )

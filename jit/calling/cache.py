@@ -2,19 +2,15 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
-import sys
 import threading
-import types
 import weakref
 from collections.abc import Callable, Collection, Mapping
 
-from oarlock.eager import Tensor
 from oarlock.eager.core.mode import state
 from oarlock.eager.core.origin import warn_user
-from oarlock.eager.layers import Layer
 from oarlock.runtime.ir.graph import Region
-from oarlock.runtime.roles import is_library
 
 from .. import building
 from ..capture.core.hints import CaptureHints
@@ -22,32 +18,53 @@ from ..capture.entry import turns
 from ..capture.outside import patches
 from ..capture.outside.guard_set import MISS
 from ..capture.session import Captured, capture_call
-from ..errors import CaptureError, CaptureWarning
+from ..errors import CallOut, CaptureError, CaptureWarning
 from ..execution.plan import ExecutionPlan, Level
 from ..execution.stats import Stats
 from ..options import Options, switches
 from ..wording import quoted_name
 from .arguments import Args, Arguments, Function, Kwargs, apply_specs, parameter_names, specs_of
+from .budget import Budget
 from .eager_retry import after_failure
-from .fallback import Runtime, function_of
 from .history import CaptureHistory, CaptureRecord
+from .parts import Parts
 
 # What a capture leaves for later calls. It makes the call if its guards hold, and otherwise gives `MISS`.
 GuardedCall = Callable[[Function, Args, Kwargs], object]
 
 _MOST_SEEN = 4  # values remembered for each path, to tell which keep changing
 _MOST_OVERTAKEN = 16  # times that one call tries its guards again, because other threads' calls came between
+_SURE_CAPTURES = (
+    3  # of the outermost function, whatever they cost: a size becomes an input at its third value
+)
+_MOST_RECURSIVE_CALLS = 32  # inside branches on tensors, where there is another way to run the function
+# Calls in progress of functions that have no one graph. Each break is one, and takes several of Python's frames.
+_MOST_NESTED = 32
 MOST_CAPTURES = 32  # kept for one function; the oldest goes first
+_ALLOWED = (CallOut.MARKED, CallOut.SIMPLE_READ, CallOut.CHANGING)  # graph breaks, with `full_graph=True` too
+
+
+class _Nested(threading.local):
+    count = 0
+
+
+_nested = _Nested()
 
 
 class Cache:
     """The captures of one function, or of one method on one instance.
 
-    `caller` is the cache of a function that fell back, for which the captures and runs of this one count.
+    `caller` is the cache of the function that this is a part of, for which the captures and runs of this one count.
     """
 
     def __init__(self, options: Options, caller: Cache | None = None) -> None:
-        self.options, self.hints, self.history = options, CaptureHints(), CaptureHistory()
+        self.options, self.history = options, CaptureHistory()
+        self.hints = CaptureHints(may_break=True, breaks_at_changes=bool(caller) or not options.full_graph)
+        if not options.full_graph:
+            self.hints.most_recursive_calls = _MOST_RECURSIVE_CALLS
+        self.budget: Budget = caller.budget if caller else Budget()
+        self._is_part = caller is not None
+        self._known_parts: dict[object, Cache] = caller._known_parts if caller else {}
         self.stats: Stats = caller.stats if caller else Stats()
         self._counted = Stats() if caller else self.stats  # where calls count
         # Oldest first. Other threads may be going through it, so it is replaced and never changed.
@@ -67,7 +84,24 @@ class Cache:
             result = call(function, args, kwargs)
             if result is not MISS:
                 return result
-        return self._after_miss(tried, function, args, kwargs)
+        if self._may_capture():
+            return self._after_miss(tried, function, args, kwargs)
+        return self._over_budget(function, args, kwargs)
+
+    def _may_capture(self) -> bool:
+        count = self.history.count
+        is_sure = self.options.full_graph or (not self._is_part and count < _SURE_CAPTURES)
+        return is_sure or self.budget.allows(count)
+
+    def _over_budget(self, function: Function, args: Args, kwargs: Kwargs) -> object:
+        if self.history.count >= _SURE_CAPTURES and "cache" not in self._warned:
+            cause = self.history.cause(self.calls.values(), function, args, kwargs)
+            message = (
+                f"has been captured {self.history.count} times, so new kinds of call run eagerly for a while"
+            )
+            self._warn("cache", f"{quoted_name(function)} {message}. This time, {cause}")
+        self._counted.eager_calls += 1
+        return function(*args, **kwargs)
 
     def _again(self, function: Function, args: Args, kwargs: Kwargs) -> object:
         self._counted.calls -= 1
@@ -82,12 +116,14 @@ class Cache:
         overtaken = 0
         while True:
             ended = turns.ended
-            with building.compile_lock():
+            with building.compile_lock(), self.budget.spending():
                 fresh = [call for call in self.calls if call not in tried]
                 calls = fresh or [self._capture(function, args, kwargs)]
                 tried, swaps = self.calls, patches.swaps
             for call in calls:
-                result = call(function, args, kwargs)
+                is_compiled_now = not fresh and (record := self.calls.get(call)) and record.program
+                with self.budget.spending() if is_compiled_now else contextlib.nullcontext():
+                    result = call(function, args, kwargs)
                 if result is not MISS:
                     return result
             if overtaken < _MOST_OVERTAKEN and (turns.is_contended(ended) or patches.swaps != swaps):
@@ -104,14 +140,17 @@ class Cache:
         for problem in apply_specs(specs, names, is_method, args, kwargs, self.hints):
             self._warn("input_spec", problem)
         captured = capture_call(function, args, kwargs, names, self.hints)
-        if captured.graph is not None:
-            self.latest = captured.graph
+        self.latest = captured.graph or self.latest
+        if captured.error is None or captured.error.call_out is CallOut.MARKED:
             self.latest_arguments = specs_of(names, is_method, args, kwargs, captured.observed)
         return captured
 
     def _capture(self, function: Function, args: Args, kwargs: Kwargs) -> GuardedCall:
         cause = self.history.cause(self.calls.values(), function, args, kwargs)
         captured = self.capture(function, args, kwargs)
+        if self._is_part and captured.graph and not any(node.tensors for node in captured.graph.walk()):
+            self.is_rolled_back = True  # this part has no tensor ops, so Python does it quicker
+            return lambda function, args, kwargs: function(*args, **kwargs)
         program = self.program(captured)
         record = self.history.add(self._counted.calls, cause, captured, program, function, args)
         if program is not None:
@@ -124,7 +163,7 @@ class Cache:
             if captured.raises:
                 run = functools.partial(self._raises, captured, record)
             call = captured.make(run, None)
-            if captured.raises or self.options.full_graph:
+            if captured.raises or self.is_error(captured.error):
                 return call
         self._keep(call, record, captured.observed, function)
         return call
@@ -167,61 +206,41 @@ class Cache:
         return result
 
     def _refused(self, error: CaptureError, function: Function, args: Args, kwargs: Kwargs) -> object:
-        if self.options.full_graph:
+        if self.is_error(error):
             raise error from None
-        self._warn("fallback", f"{quoted_name(function)} runs eagerly: {error.describe()}")
-        self._counted.eager_calls += 1
-        return self._callees.run(function, *args, **kwargs)
+        run, has_pieces = self._parts.converted(function, error.break_line)
+        is_expected = (
+            error.call_out is not None if has_pieces or self._is_part else error.call_out in _ALLOWED
+        )
+        if not is_expected and "fallback" not in self._warned:
+            outcome = "has a graph break" if has_pieces else "runs eagerly"
+            self._warn("fallback", f"{quoted_name(function)} {outcome}: {error.describe()}")
+        if has_pieces:
+            self._counted.graph_breaks += 1
+        else:
+            self._counted.eager_calls += 1
+        _nested.count += 1
+        try:
+            return (run if _nested.count <= _MOST_NESTED else function)(*args, **kwargs)
+        finally:
+            _nested.count -= 1
+
+    def is_error(self, error: CaptureError) -> bool:
+        return self.options.full_graph and error.call_out not in _ALLOWED
+
+    def has_pieces(self, function: Function, error: CaptureError) -> bool:
+        return self._parts.converted(function, error.break_line)[1]
 
     @functools.cached_property
-    def _callees(self) -> _Callees:
-        return _Callees(lambda: Cache(Options(backend=self.options.backend), self))
+    def _parts(self) -> Parts:
+        options = Options(backend=self.options.backend, full_graph=self.options.full_graph)
+        return Parts(lambda: Cache(options, self), self._known_parts)
 
-    def callee_caches(self) -> list[Cache]:
-        """Those of the functions that this one has called while it ran eagerly."""
-        return self._callees.caches if "_callees" in vars(self) else []
+    def part_caches(self) -> list[Cache]:
+        """Those of its pieces, and of the functions that it has called from Python."""
+        return self._parts.caches if "_parts" in vars(self) else []
 
     def _warn(self, topic: str, message: str) -> None:
         if topic not in self._warned:
             self._warned.add(topic)
             warn_user(message, CaptureWarning)
-
-
-class _Callees(Runtime):
-    """Captures what a function calls while it runs eagerly. Each call site has a cache of its own."""
-
-    def __init__(self, make_cache: Callable[[], Cache]) -> None:
-        super().__init__()
-        self._make_cache = make_cache
-        self._caches: dict[tuple[object, ...], Cache] = {}
-
-    @property
-    def caches(self) -> list[Cache]:
-        return list(self._caches.values())
-
-    def callee(self, target: Function) -> Function:
-        function, bound = function_of(target)
-        if function is None:
-            return target
-        is_layers = bound and isinstance(bound[0], Layer) and function.__name__ in ("__call__", "forward")
-        if is_library(function.__module__) and not is_layers:
-            return target
-        return functools.partial(self._call, (sys._getframe(1).f_lasti, function.__code__), function, *bound)
-
-    def _call(
-        self, site: tuple[int, types.CodeType], function: Function, /, *args: object, **kwargs: object
-    ) -> object:
-        if not _holds_tensor((*args, *kwargs.values())):
-            return function(*args, **kwargs)
-        key = site, type(args[0]) if args else None
-        if key not in self._caches:
-            self._caches[key] = self._make_cache()
-        return self._caches[key].call(function, args, kwargs)
-
-
-def _holds_tensor(value: object, depth: int = 2) -> bool:
-    if depth and type(value) is dict:
-        return any(_holds_tensor(part, depth - 1) for part in value.values())
-    if depth and (type(value) is list or type(value) is tuple):
-        return any(_holds_tensor(part, depth - 1) for part in value)
-    return isinstance(value, Tensor)

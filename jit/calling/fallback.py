@@ -10,6 +10,7 @@ from collections.abc import Callable
 from oarlock.eager.layers import Layer
 
 from ..capture.core.purity import is_traced
+from ..convert.breaking import BreakAt
 from ..convert.conversion import converted, for_fallback, with_code, with_runtime
 from ..convert.expressions import Unconvertible
 from ..convert.source import NoSource
@@ -41,28 +42,46 @@ class _WeakRuntime:
         runtime = self._runtime()
         return runtime.callee if runtime else lambda target: target
 
+    def piece(self, function: types.FunctionType) -> object:
+        runtime = self._runtime()
+        assert runtime is not None, "a function with pieces has returned before its runtime goes"
+        try:
+            return runtime.piece(function)
+        except NameError as error:  # to the piece, the function's variables are another's
+            if type(error) is not NameError or error.name not in function.__code__.co_freevars:
+                raise
+            message = f"cannot access local variable {error.name!r} where it is not associated with a value"
+            raise UnboundLocalError(message).with_traceback(error.__traceback__) from None
+
 
 class Runtime(abc.ABC):
     """The `rt` of functions converted for fallback."""
 
     def __init__(self) -> None:
-        self._codes: dict[tuple[types.CodeType, str], types.CodeType] = {}
+        self._forms: dict[tuple[types.CodeType, str, int | None], tuple[types.CodeType, bool]] = {}
 
     @abc.abstractmethod
     def callee(self, target: Function) -> Function:
         """What to call in the place of `target`."""
 
+    def piece(self, function: types.FunctionType) -> object:
+        """Runs a piece of a function that has a graph break."""
+        return function()
+
     def run(self, function: Function, /, *args: object, **kwargs: object) -> object:
         """Runs `function` eagerly, with each of its calls made through `callee`."""
-        if type(function) is types.FunctionType:
-            function = with_code(function, self._code(function), {})
-        return function(*args, **kwargs)
+        return self.converted(function)[0](*args, **kwargs)
 
-    def _code(self, function: types.FunctionType) -> types.CodeType:
-        key = function.__code__, function.__code__.co_filename
-        if key not in self._codes:
+    def converted(self, function: Function, break_line: int | None = None) -> tuple[Function, bool]:
+        """The form of `function` that uses this runtime, and whether it has pieces."""
+        if type(function) is not types.FunctionType:
+            return function, False
+        key = function.__code__, function.__code__.co_filename, break_line
+        if (form := self._forms.get(key)) is None:
             try:
-                self._codes[key] = with_runtime(converted(function, for_fallback).code, _WeakRuntime(self))
+                made = converted(function, for_fallback if break_line is None else BreakAt(break_line))
+                form = with_runtime(made.code, _WeakRuntime(self)), made.has_pieces
             except (NoSource, Unconvertible):
-                self._codes[key] = function.__code__
-        return self._codes[key]
+                form = function.__code__, False
+            self._forms[key] = form
+        return with_code(function, form[0], {}), form[1]

@@ -12,6 +12,7 @@ from oarlock.runtime.ir.graph import Location
 
 from ..capture.outside.guard_set import GuardSet
 from ..capture.session import Captured
+from ..convert.source import is_piece
 from ..errors import CaptureError
 from ..execution.plan import ExecutionPlan
 from ..wording import shown
@@ -39,11 +40,14 @@ class CaptureRecord(NamedTuple):
     event: CaptureEvent
     guards: GuardSet
     program: ExecutionPlan | None
+    error: CaptureError | None = None
 
 
 def title_of(function: Function, args: Args) -> str:
     """A layer is known by its own class, whichever class its method comes from."""
     name = getattr(function, "__name__", None)
+    if is_piece(getattr(function, "__code__", None)):
+        return f"{function.__qualname__}, from line {function.__code__.co_firstlineno}"
     if name in ("__call__", "forward") and args and issubclass(type(args[0]), Layer):
         return f"{type(args[0]).__qualname__}.forward"
     return getattr(function, "__qualname__", None) or shown(function)
@@ -56,7 +60,7 @@ def record_of(event: CaptureEvent, captured: Captured, program: ExecutionPlan | 
         event = event._replace(refusal=cause, refused_at=error.location)
     else:
         event = event._replace(varying=tuple(access.label for access in captured.guards.varying.values()))
-    return CaptureRecord(event, captured.guards, program)
+    return CaptureRecord(event, captured.guards, program, None if captured.raises else error)
 
 
 class CaptureHistory:

@@ -21,7 +21,7 @@ from .control.lists import UNLIKE
 from .control.paths import RAISE
 from .core.handler_table import HandlerTable
 from .core.hints import CaptureHints
-from .core.tracebacks import is_deliberate, user_line
+from .core.tracebacks import is_deliberate, line_in, user_line
 from .core.values import NEEDS_VALUE, Refusal, Restart, refuse
 from .entry import assembly
 from .entry.alias_guards import guard_aliasing
@@ -32,9 +32,8 @@ from .outside.guard_set import GuardSet
 from .outside.guards import CallForm, Is, Topic
 from .python import built_ins, calls, runtime, standard
 
-_PYTHON = Language(
-    runtime, calls.call, HandlerTable(built_ins.HANDLERS, standard.HANDLERS, handlers.HANDLERS)
-)
+HANDLERS = HandlerTable(built_ins.HANDLERS, standard.HANDLERS, handlers.HANDLERS)
+_PYTHON = Language(runtime, calls.call, HANDLERS)
 _MOST_PINNED_ALONE = 4
 ESCAPED = (
     "a value made on a path that depends on a tensor is used after that path, "
@@ -172,6 +171,7 @@ def _attempt(
     names: list[str],
     finish: Finish,
 ) -> Captured:
+    break_line = lambda error: line_in(getattr(function, "__code__", None), error, runtime.function.__code__)
     try:
         captured = finish(capture, _adopt_call(capture, function, args, kwargs, names))
     except Refusal as refusal:
@@ -181,11 +181,13 @@ def _attempt(
             raise Restart from None
         if hints.object_lists and error.cause.endswith(NEEDS_VALUE):
             error.cause += f", perhaps because {UNLIKE}"
+        error.break_line = break_line(refusal)
         captured = _guards_only(capture, error)
     except NeedsValue as lack:
         capture.specialise(lack.atoms)
-        cause = f"{lack.what} {NEEDS_VALUE}"
-        captured = _guards_only(capture, CaptureError(cause, user_line(lack)))
+        error = CaptureError(f"{lack.what} {NEEDS_VALUE}", user_line(lack))
+        error.break_line = break_line(lack)
+        captured = _guards_only(capture, error)
     finally:
         # A `finally` in a generator must not run after the capture.
         for iterator, *_ in capture.iterators.values():

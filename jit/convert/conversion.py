@@ -8,7 +8,7 @@ import copy
 import inspect
 import operator
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from types import CellType, CodeType, FunctionType
 from typing import Any
 
@@ -16,7 +16,17 @@ from .. import building
 from . import source
 from .expressions import FunctionNames, Unconvertible
 from .statements import StatementRewriter
-from .trees import assign, bound_names, definition, invoke, literal, member, own_nodes, parameters
+from .trees import (
+    assign,
+    bound_names,
+    definition,
+    invoke,
+    literal,
+    member,
+    own_nodes,
+    parameters,
+    simple_reads,
+)
 
 Rewrite = Callable[[ast.FunctionDef, FunctionNames, CodeType], None]
 _RUNTIME = "<the runtime of a fallback>"
@@ -49,9 +59,13 @@ def _rewrite_body(function: ast.FunctionDef, rewriter: StatementRewriter, code: 
         body = rewriter.outline("body", statements, function.body)
         private = sorted(set(code.co_varnames) - set(code.co_cellvars))
         function.body.append(ast.Return(rewriter.rt("function", body, private)))
-    if variables:  # never run, but it makes them this function's variables
-        mention = ast.Delete([ast.Name(name, ast.Del()) for name in variables])
-        function.body.append(ast.If(literal(False), [mention], []))
+    function.body += declare_variables(variables)
+
+
+def declare_variables(variables: list[str]) -> list[ast.stmt]:
+    """A statement that never runs, but makes these the function's own variables."""
+    mention = ast.Delete([ast.Name(name, ast.Del()) for name in variables])
+    return [ast.If(literal(False), [mention], [])] if variables else []
 
 
 def for_fallback(function: ast.FunctionDef, names: FunctionNames, code: CodeType) -> None:
@@ -59,9 +73,17 @@ def for_fallback(function: ast.FunctionDef, names: FunctionNames, code: CodeType
 
     Here `rt` is a constant of the code, which `with_runtime` fills in. A variable would show in `locals()`.
     """
-    for node in list(own_nodes(function.body)):
-        if isinstance(node, ast.Call):
-            node.func = ast.copy_location(invoke(member(literal(_RUNTIME), "callee"), node.func), node.func)
+    calls_through_runtime(function.body)
+
+
+def call_of_runtime(method: str, argument: ast.expr) -> ast.Call:
+    return invoke(member(literal(_RUNTIME), method), argument)
+
+
+def calls_through_runtime(body: list[ast.stmt], but: Collection[ast.AST] = ()) -> None:
+    for node in list(own_nodes(body)):
+        if isinstance(node, ast.Call) and node not in but:
+            node.func = ast.copy_location(call_of_runtime("callee", node.func), node.func)
 
 
 def with_runtime(code: CodeType, runtime: object) -> CodeType:
@@ -96,6 +118,7 @@ def _names(function: ast.FunctionDef, owner: str, code: CodeType) -> FunctionNam
     names = FunctionNames("rt", owner, first, local, set(code.co_freevars), certain - deleted, taken)
     is_postponed = code.co_flags & __future__.annotations.compiler_flag or sys.version_info >= (3, 14)
     names.evaluates_annotations = not is_postponed
+    names.simple_reads = simple_reads(function)
     if "rt" in taken:
         names.runtime = names.fresh("rt")
     return names
@@ -128,7 +151,7 @@ def _rewritten(
 
 
 class Converted:
-    """The converted form of one code object. It keeps no syntax tree, which would take far more memory."""
+    """The converted form of one code object. Only its pieces keep their syntax trees, which take far more memory."""
 
     def __init__(self, code: CodeType, namespace: dict[str, Any], rewrite: Rewrite) -> None:
         found = source.find(code, namespace)
@@ -149,8 +172,11 @@ class Converted:
         )
         twin = list(source.code_objects(compiled))[3]
         self.code = _renamed(_with_sets_of(twin, code), code, generated).replace(co_name=code.co_name)
-        for inner in source.code_objects(self.code):
+        self.has_pieces = bool(names.pieces)
+        for inner, as_compiled in zip(source.code_objects(self.code), source.code_objects(twin)):
             source.note_nested(inner, found.text)
+            if as_compiled.co_name in names.pieces:
+                source.note_piece(inner, found._replace(node=names.pieces[as_compiled.co_name]))
 
     def bind(self, function: FunctionType, runtime: object) -> FunctionType:
         return with_code(function, self.code, {self._runtime: CellType(runtime)})
@@ -195,7 +221,7 @@ def _renamed(code: CodeType, original: CodeType, generated: set[str]) -> CodeTyp
     """Gives the blocks of a function the function's own name, which is what a traceback should show."""
     constants = [_renamed(c, original, generated) if isinstance(c, CodeType) else c for c in code.co_consts]
     name = original.co_name if code.co_name in generated else code.co_name
-    qualname = f"{original.co_qualname}.<locals>.{code.co_name}"
+    qualname = original.co_qualname + ("" if code.co_name in generated else f".<locals>.{code.co_name}")
     return code.replace(co_consts=tuple(constants), co_name=name, co_qualname=qualname)
 
 

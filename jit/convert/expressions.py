@@ -50,6 +50,8 @@ class FunctionNames:
     always_bound: set[str]
     taken: set[str] = field(default_factory=set)
     evaluates_annotations: bool = False  # a `def` does, as it runs
+    simple_reads: set[ast.AST] = field(default_factory=set)
+    pieces: dict[str, ast.FunctionDef] = field(default_factory=dict)  # those that a graph break has made
     _numbers: dict[str, Iterator[int]] = field(default_factory=dict)  # for each stem of a fresh name
 
     def mangled(self, name: str) -> str:
@@ -196,7 +198,9 @@ class ExpressionRewriter(ast.NodeTransformer):
         ]
         if _has_star(node.args) or "**" in dict(keywords):
             return self.rt("call_spread", function, *args, *keywords)
-        call = self.rt("call", function, *(value for _, value in args))
+        call = self.rt(
+            "read" if node in self.names.simple_reads else "call", function, *(value for _, value in args)
+        )
         call.keywords = [ast.keyword(name, value) for name, value in keywords]
         return call
 

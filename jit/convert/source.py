@@ -23,11 +23,22 @@ _IMPORTED_AT = time.time()
 
 # For each function defined inside converted code, by the id of its code: the text that it was converted from.
 _nested: dict[int, str] = {}
+_pieces: dict[int, Found] = {}
 
 
 def note_nested(code: CodeType, text: str) -> None:
     _nested[id(code)] = text
     weakref.finalize(code, _nested.pop, id(code), None).atexit = False
+
+
+def note_piece(code: CodeType, found: Found) -> None:
+    """A piece of a function that has a graph break stands in no file as such."""
+    _pieces[id(code)] = found
+    weakref.finalize(code, _pieces.pop, id(code), None).atexit = False
+
+
+def is_piece(code: object) -> bool:
+    return id(code) in _pieces
 
 
 def is_nested(code: CodeType) -> bool:
@@ -125,6 +136,8 @@ def _is_unedited_test(code: CodeType) -> bool:
 
 def find(code: CodeType, namespace: dict[str, Any]) -> Found:
     """The tree is shared: copy it before changing it."""
+    if id(code) in _pieces:
+        return _pieces[id(code)]
     filename = code.co_filename
     if filename.startswith("<frozen "):
         filename = namespace.get("__file__", filename)

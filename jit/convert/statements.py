@@ -251,6 +251,11 @@ class StatementRewriter(ExpressionRewriter):
             target, current = (ast.Attribute(load(place), "value", ctx) for ctx in (ast.Store(), ast.Load()))
         return [*out, ast.Assign([target], self.rt("augmented", op, current, self.visit(node.value)))]
 
+    def visit_Import(self, node: ast.Import) -> ast.stmt:
+        for name in set(bound_names([node])) - self.names.local:
+            raise Unconvertible(f"the global or nonlocal name `{name}` is bound by an import")
+        return node
+
     def visit_ImportFrom(self, node: ast.ImportFrom) -> Replacement:
         """`from m import a` -> `a = rt.imported("m", 0, "a")`"""
         targets = [self.visit(ast.Name(alias.asname or alias.name, ast.Store())) for alias in node.names]

@@ -121,6 +121,25 @@ def bound_names(body: Sequence[ast.AST]) -> list[str]:
     return sorted(set(names))
 
 
+def simple_reads(function: ast.FunctionDef) -> set[ast.AST]:
+    """The calls of a method `numpy` that are at once indexed, compared, tested or turned into Python numbers."""
+    operands: list[ast.AST] = []
+    for node in ast.walk(function):
+        if isinstance(node, ast.Subscript) or (
+            isinstance(node, ast.Attribute) and node.attr in ("item", "tolist")
+        ):
+            operands.append(node.value)
+        elif isinstance(node, ast.Compare):
+            operands += node.left, *node.comparators
+        elif isinstance(node, ast.If | ast.While | ast.IfExp | ast.Assert):
+            operands.append(node.test)
+        elif isinstance(node, ast.Call) and getattr(node.func, "id", "") in ("int", "float", "bool", "range"):
+            operands += node.args
+    return {
+        node for node in operands if isinstance(node, ast.Call) and getattr(node.func, "attr", "") == "numpy"
+    }
+
+
 def unpacking(target: ast.AST) -> TargetForm:
     """The form of an assignment target: None for a single one, "*" for a starred one, else a tuple of forms."""
     if isinstance(target, ast.Tuple | ast.List):

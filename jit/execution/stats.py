@@ -12,3 +12,4 @@ class Stats:
     eager_calls: int = 0  # calls that fell back to running the function itself
     native_calls: int = 0  # entries into compiled stretches
     host_ops: int = 0  # tensor ops run one by one
+    graph_breaks: int = 0  # calls that ran as several graphs, with Python between them

@@ -170,9 +170,13 @@ def _record_for(
     return record, trial.variables, False
 
 
-def _verdict(cache: Cache, event: CaptureEvent, is_kept: bool) -> str:
+def _verdict(cache: Cache, function: Function, record: CaptureRecord, is_kept: bool) -> str:
+    event, error = record.event, record.error
     if event.refusal is not None:
-        outcome = "raise an error" if cache.options.full_graph else "run eagerly"
+        raises = cache.is_error(error) if error else cache.options.full_graph
+        if error and not raises and cache.has_pieces(function, error):
+            return f"This call would run as several graphs, with a graph break at line {error.break_line}."
+        outcome = "raise an error" if raises else "run eagerly"
         return f"This call would {outcome}, because it cannot be captured."
     if is_kept:
         return f"This call would run the graph of capture {event.number}, whose guards hold."
@@ -183,7 +187,7 @@ def _pasts(cache: Cache, depth: int = 0) -> Iterator[Past]:
     history = cache.history
     if events := list(history.events):
         yield Past(history.title, depth, events, events[0].number - 1)
-    for callee in cache.callee_caches():
+    for callee in cache.part_caches():
         yield from _pasts(callee, depth + 1)
 
 
@@ -264,7 +268,7 @@ def find(target: object, args: Args, kwargs: Kwargs) -> Findings:
         findings = Findings(
             title_of(function, args),
             [(name, shown(value).removeprefix("a Tensor of ")) for name, value in arguments],
-            _verdict(cache, record.event, is_kept),
+            _verdict(cache, function, record, is_kept),
             record.event,
             replace(cache.stats),
             notes,
@@ -274,8 +278,8 @@ def find(target: object, args: Args, kwargs: Kwargs) -> Findings:
         )
         if record.program is not None:
             _add_graphs(findings, record.program, record.guards, scope)
-        elif not cache.options.full_graph and not cache.callee_caches():
+        elif not cache.options.full_graph and not cache.part_caches():
             notes.append(
-                "The functions that it calls are captured one by one, and are listed here once it has run."
+                "The functions that it calls are captured one by one. They and its pieces are listed once it has run."
             )
     return findings

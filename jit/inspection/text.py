@@ -47,7 +47,7 @@ def outcome(event: CaptureEvent) -> str:
 def past_title(past: Past) -> str:
     title = f"`{past.title}`"
     if past.depth:
-        title += ", called by a function that ran eagerly"
+        title += ", a piece or a callee of a function that has no one graph"
     if past.forgotten:
         title += f" (without the first {counted(past.forgotten, 'capture')})"
     return title

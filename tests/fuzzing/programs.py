@@ -16,6 +16,7 @@ from oarlock.runtime.cpu import row_tiling
 from oarlock.runtime.cpu.kernels import loops, matmul
 from oarlock.runtime.dtypes import as_dtype
 from oarlock.runtime.schedule import groups, scheduler, writing
+from wrappers import traced_as_is
 
 _SPECIAL = [0.0, -0.0, 1.0, -1.0, np.inf, -np.inf, np.nan, 1e-40, 3e38]
 # With these, small tensors are planned as large ones are. None of them may change a result.
@@ -154,5 +155,5 @@ def sample(name, number, *operands):
 
 def namespace():
     """What a program's text may use."""
-    scope = {"paddle": paddle, "F": paddle.nn.functional, "sample": paddle.jit.not_to_static(sample)}
+    scope = {"paddle": paddle, "F": paddle.nn.functional, "sample": traced_as_is(sample)}
     return scope | {"__name__": "fuzzed", "inf": np.inf, "nan": np.nan}

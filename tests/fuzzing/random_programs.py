@@ -1,4 +1,4 @@
-"""Random Python programs, run eagerly and captured. Run this file with `FIRST END` to try a range of seeds."""
+"""Random Python programs, run eagerly and captured. Run this file with `FIRST END [--calls-out]` to try some seeds."""
 
 import itertools
 import linecache
@@ -89,6 +89,12 @@ GRADIENTS = [
 TRAINING = [
     *["descend({tensor}, {flag})"] * 3, "descend(x * box.weight, False); box.optimizer.step()", "box.optimizer.step()",
     "box.optimizer.clear_grad()", "c = {leaf} * box.weight", "box.last = box.weight.grad",
+]  # fmt: skip
+# Statements that no graph can hold. `dice` is a `random.Random`, and `in_python` is marked `not_to_static`.
+CALLS_OUT = [
+    "log.append(float(np.median({leaf}.numpy())))", "{name} = in_python({leaf})", "{name} = {leaf} * dice.random()",
+    "{count} = dice.randrange(3)", "{name} = {leaf} + paddle.to_tensor(np.sort({leaf}.numpy()))",
+    "rate = np.tanh({leaf}.numpy()[0]).item()", "in_python({leaf})", "{name} = {leaf} * np.float32(dice.random())",
 ]  # fmt: skip
 
 
@@ -256,7 +262,15 @@ def observe(source, seed, wrap):
     box = types.SimpleNamespace(gain=0.5, flag=True, calls=0, total=new(True), buffer=new(True), last=None)
     box.rows = paddle.stack([new(True), new(True)])
     namespace = {"__name__": "fuzzed", "paddle": paddle, "box": box, "log": [], "seen": [], "SCALE": 0.75}
-    namespace |= {"slope": slope, "slopes": slopes}
+    namespace |= {"slope": slope, "slopes": slopes, "np": np, "dice": random.Random(seed)}
+
+    @paddle.jit.not_to_static
+    def in_python(v):
+        namespace["log"].append((box.calls, box.total.tolist(), paddle.rand([]).item()))
+        box.calls += 1
+        return v * box.gain
+
+    namespace["in_python"] = in_python
     exec(compile(source, filename, "exec"), namespace)
     paddle.seed(seed)
     program, seen = wrap(namespace["program"]), []
@@ -282,15 +296,30 @@ def observe(source, seed, wrap):
     return seen, program
 
 
-def check(seed, source=None):
-    """Raises `CaptureError` if the program is refused."""
-    source = source or Writer(seed).program()
+def with_calls_out(seed):
+    """The program of this seed, with a few more statements anywhere in it."""
+    writer = Writer(seed)
+    lines = writer.program()[len(PROLOGUE) :].splitlines(True)
+    for _ in range(writer.random.randint(1, 3)):
+        goes_on = [
+            line.lstrip().startswith(("el", "except", "finally", "case", "nonlocal")) for line in lines
+        ]
+        at = writer.random.choice([at for at, line in enumerate(lines) if line.strip() and not goes_on[at]])
+        lines.insert(at, f"{lines[at].removesuffix(lines[at].lstrip())}{writer.pick(*CALLS_OUT)}\n")
+    return PROLOGUE + "".join(lines)
+
+
+def check(seed, source=None, calls_out=False):
+    """Raises `CaptureError` if the program is refused. With `calls_out` it may have graph breaks instead."""
+    source = source or (with_calls_out(seed) if calls_out else Writer(seed).program())
     expected, _ = observe(source, seed, lambda function: function)
-    actual, captured = observe(source, seed, paddle.jit.to_static(full_graph=True))
+    actual, captured = observe(source, seed, paddle.jit.to_static(full_graph=not calls_out))
     for step, (want, got) in enumerate(itertools.zip_longest(expected, actual)):
         body = source[len(PROLOGUE) :]
         assert got == want, f"seed {seed}, observation {step}:\n{body}\neager    {want}\ncaptured {got}"
-    assert captured.stats.eager_calls <= sum(type(want) is str for want in expected), f"seed {seed} fell back"
+    errors = sum(type(want) is str for want in expected)
+    assert calls_out or captured.stats.eager_calls <= errors, f"seed {seed} fell back"
+    return captured.stats
 
 
 class TooSlow(BaseException):
@@ -301,14 +330,18 @@ def _give_up(*_):
     raise TooSlow
 
 
-def main(seeds):
+def main(seeds, calls_out):
     counts = Counter(programs=len(seeds), differ=0)
     warnings.filterwarnings("ignore", r"backward\(\) reaches no tensor")
+    warnings.filterwarnings("ignore", category=paddle.jit.CaptureWarning)
     signal.signal(signal.SIGPROF, _give_up)
     for seed in seeds:
         signal.setitimer(signal.ITIMER_PROF, 20)
         try:
-            check(seed)
+            stats = check(seed, calls_out=calls_out)
+            counts.update(
+                {"calls with a graph break": stats.graph_breaks, "native calls": stats.native_calls}
+            )
         except paddle.jit.CaptureError as error:
             counts[f"refused: {error.cause[:90]}"] += 1
         except TooSlow:
@@ -326,4 +359,4 @@ def main(seeds):
 
 
 if __name__ == "__main__":
-    sys.exit(main(range(int(sys.argv[1]), int(sys.argv[2]))))
+    sys.exit(main(range(int(sys.argv[1]), int(sys.argv[2])), "--calls-out" in sys.argv))

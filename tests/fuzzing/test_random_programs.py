@@ -111,6 +111,19 @@ FOUND = {
     hook(c, lambda g: g)
     return a, c, k
 """,
+    # A pass that may have reached a result, but did not, dropped the values that it needed.
+    314246: """\
+    b = x * SCALE
+    i0 = 0
+    while i0 < 3 and (a[0] < -0.5 or n > m):
+        i0 += 1
+        if n > m:
+            b = x * k
+        c = b * box.weight
+        descend((c if c.sum() > 0.0 else box.weight), False)
+    box.optimizer.clear_grad()
+    return y.detach() * a + a * b, c, k
+""",
 }
 REFUSED = {34}  # a hook that runs inside the function shares changing state with it
 
@@ -123,3 +136,9 @@ def test_a_random_program_does_what_it_does_eagerly(seed):
 @pytest.mark.parametrize("seed", FOUND)
 def test_a_program_that_once_differed(seed):
     random_programs.check(seed, random_programs.PROLOGUE + FOUND[seed])
+
+
+@pytest.mark.filterwarnings("ignore::oarlock.jit.CaptureWarning")
+def test_random_programs_that_call_out_of_the_graph():
+    stats = [random_programs.check(seed, calls_out=True) for seed in range(100, 130)]
+    assert sum(bool(each.graph_breaks and each.native_calls) for each in stats) > 20

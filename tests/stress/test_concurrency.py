@@ -12,6 +12,7 @@ import pytest
 
 import oarlock
 from bits import assert_same_bits
+from wrappers import traced_as_is
 
 SPIN = """
     @oarlock.jit.to_static(full_graph=True)
@@ -63,7 +64,7 @@ def test_eager_code_runs_on_while_another_thread_captures():
     layer, x, count = oarlock.nn.Linear(3, 3), oarlock.ones([2, 3]), oarlock.zeros([])
     inside, done = threading.Event(), threading.Event()
 
-    @oarlock.jit.not_to_static
+    @traced_as_is
     def pause():
         inside.set()
         assert done.wait(60)

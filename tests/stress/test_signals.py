@@ -9,9 +9,10 @@ import pytest
 
 import oarlock as paddle
 from oarlock import nn
-from oarlock.jit import not_to_static, to_static
+from oarlock.jit import to_static
 from oarlock.runtime import disk_cache
 from oarlock.runtime.cpu import compiler
+from wrappers import traced_as_is
 
 may_run_eagerly = pytest.mark.filterwarnings("ignore::oarlock.jit.CaptureWarning")
 
@@ -51,7 +52,7 @@ def time_out_without_arguments(number, frame):
     raise TimeoutError
 
 
-@not_to_static
+@traced_as_is
 def ring():
     signal.raise_signal(signal.SIGALRM)
 

@@ -113,12 +113,13 @@ def _split(x: Tensor, sections: Integers, axis: Any, name: str) -> list[Tensor]:
     dims = dims_of(x, name)
     axis = axis_of(axis, len(dims), name)
     size = dims[axis]
-    error = lambda: ValueError(f"{name}: axis {axis} of {type_of(x)} does not divide into {sections} parts")
+    error = lambda: ValueError(f"{name}: axis {axis} of {type_of(x)} does not divide into {parts} parts")
+    parts: int | list[Size]
     if _is_one_number(sections):
-        count = _count(sections, name)
+        parts = count = _count(sections, name)
         require(size % count == 0, error, standalone=True)
         return _pieces(x, axis, [size // count] * count)
-    sizes = integers(sections, name)
+    sizes = list(parts := integers(sections, name))
     free = next((at for at, length in enumerate(sizes) if same(length, -1)), None)
     if free is not None:
         sizes[free] = size - sum(sizes) - 1

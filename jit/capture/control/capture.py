@@ -62,6 +62,8 @@ class Capture(CaptureBuilder):
         self.paths, self.callback_objects = Paths(self), CallbackObjects(self)
         self.iterators: dict[int, tuple[object, Progress]] = {}
         self.counts: dict[int, tuple[Sym, Tensor]] = {}  # each symbolic `x.size`, which can also be called
+        self.running: dict[types.CodeType, OpenRegion | None] = {}  # where each function was last entered
+        self.recursive_calls = 0  # inside branches on tensors
         self.later: list[
             Callable[[], object]
         ] = []  # steps that branch, for when unconverted code has returned

@@ -21,6 +21,9 @@ class CaptureHints:
         default_factory=set
     )  # tensors to take as views, since they are written on the tape
     pushed: set[str] = field(default_factory=set)  # generators whose steps depend on a tensor
+    may_break: bool = False  # the call can run in pieces, as one that is exported cannot
+    breaks_at_changes: bool = False  # and is to, where a constant of the graph keeps changing
+    most_recursive_calls: int = 2000  # inside branches on tensors
     object_lists: bool = False  # lists whose length depends on the data hold items of any kind
     exact_tensors: bool = False  # tensors that meet after a branch must keep their identities
     exact_views: bool = False  # and so must the views that a branch makes of older tensors

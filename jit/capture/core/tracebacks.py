@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dis
 import enum
+import traceback
 import types
 from collections.abc import Callable
 from typing import TypeVar
@@ -65,6 +66,20 @@ def is_deliberate(error: object) -> bool:
     """Whether the user's `raise` or `assert` made it. Any other error may be capture's own doing."""
     entry = innermost_entry(error) if isinstance(error, Exception) else None
     return entry is None or _marks.get(entry.tb_frame.f_code) is Errors.ARE_THE_USERS
+
+
+def line_in(code: types.CodeType | None, error: BaseException, entering: types.CodeType) -> int | None:
+    """The line at which the outermost converted function stood, if that is `code`. Its blocks have its name.
+
+    Each converted function begins with a call of `entering`.
+    """
+    stack = [(frame.f_code, line) for frame, line in traceback.walk_tb(error.__traceback__)]
+    starts = [at for at, (running, _) in enumerate(stack) if running is entering]
+    if code is None or not starts:
+        return None
+    own = stack[starts[0] : starts[1] - 1 if len(starts) > 1 else None]
+    name = code.co_filename, code.co_name
+    return next((line for running, line in own[::-1] if (running.co_filename, running.co_name) == name), None)
 
 
 def user_line(error: BaseException) -> Location | None:

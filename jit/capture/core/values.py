@@ -22,7 +22,7 @@ from oarlock.runtime.ir.symbolic import Bool, Int
 from oarlock.runtime.ops.op import Op
 
 from ...convert import source
-from ...errors import CaptureError
+from ...errors import CallOut, CaptureError
 
 # These are not `Exception`s, so that no handler in the user's code takes them for its own.
 
@@ -39,8 +39,10 @@ class Restart(BaseException):
 NEEDS_VALUE = "needs a value that is known only when the graph runs"
 
 
-def refuse(cause: str, way_out: str | None = None) -> NoReturn:
-    raise Refusal(CaptureError(cause, user_location(), way_out))
+def refuse(cause: str, way_out: str | None = None, call_out: CallOut | None = None) -> NoReturn:
+    error = CaptureError(cause, user_location(), way_out)
+    error.call_out = call_out
+    raise Refusal(error)
 
 
 class Marker(enum.Enum):

@@ -28,6 +28,7 @@ from oarlock.runtime.ir.symbolic import Bool, Sym, negate, select
 from oarlock.runtime.ir.types import BOOL, OBJECT
 from oarlock.runtime.ops import arithmetic, movement
 
+from ...errors import CallOut
 from ...transforms.op_tracing import modes
 from ..control.capture import Capture
 from ..control.context import current
@@ -84,6 +85,7 @@ class CaptureTracer(TensorTracer, AutogradTracer):
         super().__init__(capture, capture.outside)
         self.capture = capture
         self.callbacks: list[Callable[[], object]] = []  # each traces what the tape will call
+        self._is_rehearsing = False
         self.retaining: list[TensorState] = []
 
     def _grad_of(self, x: Tensor) -> Any:
@@ -123,7 +125,9 @@ class CaptureTracer(TensorTracer, AutogradTracer):
         for state in self.inputs:
             if state.first.may & may:
                 self.input_guards.guard_kind(state)
-        for callback in self.callbacks:
+        for callback in (
+            self.callbacks if not self._is_rehearsing else ()
+        ):  # else each is about to have its turn
             self._rehearse(callback)
         capture.callback_objects.before_backward()
         operands = [
@@ -159,7 +163,11 @@ class CaptureTracer(TensorTracer, AutogradTracer):
         written = [source for source in outside.changed if source.is_written()]
         dirty = any(state.dirty is not False for state in self.inputs)
         clock, draws, outside.visited = tick(), capture.registers.draws, set()
-        outcome = capture.paths.rehearse(callback)
+        self._is_rehearsing = True
+        try:
+            outcome = capture.paths.rehearse(callback)
+        finally:
+            self._is_rehearsing = False
         visited, outside.visited = outside.visited, None
         changed = [obj for way, state in outcome.states.items() if way != RAISE for obj, _ in state.values()]
         clash = not visited.isdisjoint(written) or (dirty and any(isinstance(o.obj, Tensor) for o in visited))
@@ -223,6 +231,8 @@ class CaptureTracer(TensorTracer, AutogradTracer):
         return flag if request.blocked or not any(held.must & bit for held in helds) else True
 
     def backward(self, request: BackwardRequest) -> None:
+        if self._is_rehearsing:  # it changes gradients that the graph holds too
+            refuse("a hook or a PyLayer calls `backward()` during another", call_out=CallOut.MARKED)
         may = 0
         self._check_distinct(request.outputs, "tensors")
         for x in request.outputs:

@@ -23,6 +23,7 @@ from oarlock.runtime.ir.symbolic import Sym
 from oarlock.runtime.ir.types import ScalarType
 from oarlock.runtime.roles import is_library
 
+from ...errors import CallOut
 from ...wording import shown
 from ..core import journal
 from ..core.builder import CaptureBuilder
@@ -173,6 +174,8 @@ class OutsideState:
                 self.guards.add(HasType(access, kind))
                 self.observed[path] = kind
                 return self.varying_number(access, ScalarType(kind))
+        if issubclass(kind, np.number):
+            self._break_if_changing(access, fingerprint(value))
         if value is None or kind is bool:
             self.guards.add(Is(access, value))
         elif isinstance(value, frozenset) and not all(map(is_constant, value)):
@@ -184,6 +187,11 @@ class OutsideState:
         else:
             self.guards.add(HasValue(access, value))
         return value
+
+    def _break_if_changing(self, access: Access, observed: object) -> None:
+        """For what cannot be an input of a graph. From its third value on, the statement that reads it stays out."""
+        if self.hints.breaks_at_changes and len(self.hints.seen.get(access.path, set()) - {observed}) >= 2:
+            refuse(f"`{access.label}` is NumPy's, and keeps changing", call_out=CallOut.CHANGING)
 
     def _guard_tuple(self, value: tuple[object, ...], access: Access) -> tuple[object, ...]:
         kind = type(value)
@@ -220,6 +228,7 @@ class OutsideState:
             if type(array) not in (np.ndarray, np.memmap) or array.dtype.hasobject:
                 refuse(f"`{source.label}` is a {type(array).__name__} that holds more than numbers")
             content = source.parts["tobytes"] = self.observed[source.path] = array.tobytes()
+            self._break_if_changing(source.access, content)
             self.guards.add(
                 Holds(
                     f"{source.code}.tobytes() == {self.constant(content)}",
@@ -282,6 +291,12 @@ class OutsideState:
         text = repr(key)
         return Access(self.constant(key), text if is_plain(key) else shown(key), text)
 
+    def _holds_new_tensor(self, key: object) -> bool:
+        """No dict can have had such a key when the call began, since a tensor hashes by its identity."""
+        if type(key) is tuple:
+            return any(map(self._holds_new_tensor, key))
+        return type(key) is Tensor and id(key) not in self.objects
+
     def slot(self, source: Source, key: Any) -> KeyedSlot:
         obj, holder = source.obj, source.code
         if not isinstance(obj, dict | type):
@@ -314,6 +329,8 @@ class OutsideState:
 
     def original(self, source: Source, key: object) -> Any:
         """What the slot held when the call began, or `UNDEFINED`."""
+        if self._holds_new_tensor(key):
+            return UNDEFINED
         if key not in source.reads:
             value, is_present, access = self.slot(source, key)
             if value is UNDEFINED:
@@ -326,7 +343,8 @@ class OutsideState:
         return source.reads[key]
 
     def set(self, source: Source, key: object, value: object) -> None:
-        self.key(key)
+        if len(self.builder.scopes) > 1 or not self._holds_new_tensor(key):
+            self.key(key)
         if source.is_pinned:
             self.patches.check_write(source.obj, key, value)
         self.changed[source] = None

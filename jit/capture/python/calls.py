@@ -23,12 +23,23 @@ from oarlock.runtime.roles import is_library
 from ...convert.conversion import Rewrite, converted, for_capture, for_pushing
 from ...convert.expressions import Unconvertible
 from ...convert.source import NoSource
+from ...errors import CallOut
 from ...marks import Inlined, Precaptured, is_marked_as_is
 from ...transforms.op_tracing import modes
 from ..control.context import current
 from ..core import journal
 from ..core.purity import is_pure, is_traced, module_of, writes_to_array
-from ..core.values import UNDEFINED, Choice, Opaque, Poison, is_built_in, is_constant, is_made_inside, refuse
+from ..core.values import (
+    UNDEFINED,
+    Choice,
+    Opaque,
+    Poison,
+    Refusal,
+    is_built_in,
+    is_constant,
+    is_made_inside,
+    refuse,
+)
 from ..outside.access import Access
 from ..outside.source import is_move
 from . import attributes, caches, containers, generated, generators, methods, operators, prelude, tracing
@@ -93,6 +104,16 @@ def call(function: Any, /, *args: object, **kwargs: object) -> Any:
     return result
 
 
+def read(method: Any, /, *args: object, **kwargs: object) -> Any:
+    """`call` for a `numpy()` of which the function takes only a few numbers."""
+    try:
+        return call(method, *args, **kwargs)
+    except Refusal as refusal:
+        if getattr(method, "__func__", None) is Tensor.numpy:
+            refusal.error.call_out = CallOut.SIMPLE_READ
+        raise
+
+
 def _call(function: Any, args: tuple[object, ...], kwargs: dict[str, object]) -> Any:
     outside, kind = current().outside, type(function)
     if kind is types.FunctionType:
@@ -133,21 +154,37 @@ def _call_python(function: types.FunctionType, args: tuple[object, ...], kwargs:
     if is_traced(function):
         return _traced(function, args, kwargs)
     if is_marked_as_is(function):
+        if current().hints.may_break:
+            refuse(f"`{function.__qualname__}` is marked to run in Python", call_out=CallOut.MARKED)
         with _overlays_applied():
             return tracing.traced_as_is(function, args, kwargs)
     if function.__code__ is _DISPATCH:
         return asked_on_every_call(function, *args, **kwargs)
     if args and (meaning := generated.meaning_of(function, args[0])) is not None:
         return meaning(*args, **kwargs)
+    running, code = current().running, function.__code__
+    outer, running[code] = running.get(code), current().scopes[-1]
     try:
+        if outer not in (None, running[code]) and not is_library(function.__module__):
+            _count_recursion(function)
         result = _run(_twin(function, for_capture), args, kwargs)
     except NoSource as error:
         refuse(str(error), "Define it in a file or a notebook cell, and reload that after an edit")
     except Unconvertible as error:
         refuse(str(error))
+    finally:
+        running[code] = outer
     if inspect.isgeneratorfunction(function):
         _offer_pushing(result, function, args, kwargs)
     return result
+
+
+def _count_recursion(function: types.FunctionType) -> None:
+    """Both sides of a branch on a tensor are traced, so recursion inside one can take exponential time."""
+    capture = current()
+    capture.recursive_calls += 1
+    if capture.recursive_calls > capture.hints.most_recursive_calls:
+        refuse(f"`{function.__name__}` is a recursion that a tensor ends", "Write a `while` loop")
 
 
 def _offer_pushing(
@@ -271,7 +308,11 @@ def _allocate(new: Any, kind: type, *args: object) -> object:
 
 def _refuse_impure(function: object) -> None:
     name = f"{module_of(function).lstrip('_')}.{getattr(function, '__name__', type(function).__name__)}"
-    refuse(f"`{name}` is neither Python code that can be converted nor known to be pure")
+    refuse(
+        f"`{name}` is neither Python code that can be converted nor known to be pure",
+        "Call it outside, and pass the result in",
+        CallOut.OTHER,
+    )
 
 
 def _call_built_in(function: Any, args: tuple[Any, ...], kwargs: dict[str, object]) -> object:

@@ -68,6 +68,10 @@ def as_key(key: object) -> Any:
             as_key(part)
     elif not is_constant(key):
         current().outside.compares_identity = True
+        if isinstance(key, Tensor) and current().tensors.state(key).chosen is not None:
+            refuse(
+                "a tensor that a branch or a loop has chosen is used as a key, so only a run can tell which it is"
+            )
         method = attributes.special(key, "__hash__")  # which is followed to guard what it reads
         if isinstance(key, StandIn) or (method is not None and type(calls.call(method)) is not int):
             refuse("a key of a dict or a member of a set is known only when the graph runs")

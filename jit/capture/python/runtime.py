@@ -30,7 +30,7 @@ from . import (
     tracing,
 )
 from .attributes import attribute
-from .calls import call
+from .calls import call, read
 from .generators import GeneratorExpression
 from .items import item
 from .iteration import iterate, unpack
@@ -54,6 +54,7 @@ __all__ = [
     "sequence_of",
     "set_of",
     "fits",
+    "read",
     "truth",
     "unary",
     "unpack",

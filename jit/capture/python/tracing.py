@@ -279,7 +279,7 @@ def traced(function: Any, /, *args: object, **kwargs: object) -> Any:
 def traced_as_is(
     function: Callable[..., object], args: Sequence[object], kwargs: Mapping[str, object]
 ) -> object:
-    """For `not_to_static`: the user's objects are handed over as they are."""
+    """The user's objects are handed over as they are, as when a function under `not_to_static` is exported."""
     return _now_or_later(
         functools.partial(_run, function, args, kwargs, False), function, args, kwargs, False
     )

@@ -26,6 +26,7 @@ from oarlock.runtime.ops import movement
 from oarlock.runtime.ops.op import Op
 from oarlock.runtime.ops.sources import full
 
+from ...errors import CallOut
 from ...execution.aliasing import Link
 from ...transforms.op_tracing import modes
 from ..core.builder import CaptureBuilder, tick
@@ -233,7 +234,9 @@ class TensorTracer(MemoryTracer):
         origin = f", from line {where.line}" if where else ""
         refuse(
             f"{what} needs the tensor's values, which a graph does not have until it runs "
-            f"(it is {value.type}{origin})"
+            f"(it is {value.type}{origin})",
+            "Use tensor ops, or `item()` or `tolist()` for a few numbers",
+            CallOut.OTHER,
         )
 
     def needs_grad(self, x: Tensor) -> Bool:

@@ -7,10 +7,11 @@ import pytest
 import oarlock as paddle
 import oarlock.distributed as dist
 from bits import assert_same_bits
-from oarlock.jit import CaptureError, not_to_static, to_static
+from oarlock.jit import CaptureError, to_static
 from oarlock.runtime.mpi import exchange
 from oarlock.runtime.ops import collectives
 from oarlock.runtime.ops.op import Op
+from wrappers import traced_as_is
 
 
 @pytest.fixture
@@ -152,7 +153,7 @@ def test_a_collective_on_the_tape_outside_is_not_repeated(sent):
     assert sent == [[1, 5], [1, 1]]
 
 
-@not_to_static
+@traced_as_is
 def branches_unconverted(x):
     x = total(x)
     return x if x.sum() > 0 else -x

@@ -46,7 +46,7 @@ def test_one_capture_with_eager_s_bits(kind, control):
     assert (step.stats.captures, step.stats.native_calls, step.stats.host_ops) == (1, 4, 0)
 
 
-def test_lbfgs_falls_back_to_eager_mode():
+def test_lbfgs_runs_in_python_round_a_captured_closure():
     def fit(transform):
         weight = nn.Parameter(paddle.to_tensor([1.0, -2.0, 0.5]))
         optimizer = paddle.optimizer.LBFGS(0.5, max_iter=2, parameters=[weight])
@@ -58,10 +58,8 @@ def test_lbfgs_falls_back_to_eager_mode():
             return loss
 
         step = transform(lambda: optimizer.step(closure))
-        return [step() for _ in range(3)], weight
+        return [step() for _ in range(3)], weight, step
 
-    with pytest.warns(paddle.jit.CaptureWarning, match="runs eagerly"):
-        captured = fit(paddle.jit.to_static)
-    assert_same_bits(captured, fit(lambda step: step))
-    with pytest.raises(paddle.jit.CaptureError, match="`LBFGS.step`.*the loss that its closure computes"):
-        fit(lambda step: paddle.jit.to_static(step, full_graph=True))
+    *captured, step = fit(paddle.jit.to_static)
+    assert_same_bits(captured, list(fit(lambda step: step)[:2]))
+    assert step.stats.native_calls == 6

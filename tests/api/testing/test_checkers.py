@@ -11,6 +11,7 @@ from oarlock.eager.core.mode import state
 from oarlock.runtime.ops import elementwise
 from oarlock.runtime.ops.op import REGISTRY
 from oarlock.testing import Mismatch, assert_parity, check_gradient
+from wrappers import traced_as_is
 
 X = np.array([0.4, 0.9, 1.3])
 
@@ -149,7 +150,7 @@ def test_parity_of_a_layer_leaves_it_as_it_was():
 
 def test_parity_names_the_op_where_python_ran_only_at_capture():
     factors = iter(range(2, 100))
-    factor = paddle.jit.not_to_static(lambda: next(factors))
+    factor = traced_as_is(lambda: next(factors))
 
     def function(x):
         y = x.exp()
@@ -167,7 +168,7 @@ def test_parity_names_an_op_that_is_miscompiled(monkeypatch):
     )
     faulty = declare("faulty", emit=lambda b, x: x)
     faulty_gradient = declare("faulty_gradient", emit=lambda b, x: -x, vjp=lambda grad: faulty(grad))
-    apply = paddle.jit.not_to_static(lambda op, x: op(x))
+    apply = traced_as_is(lambda op, x: op(x))
 
     def function(op, x):
         return apply(op, x * 2) + 1
@@ -181,7 +182,7 @@ def test_parity_names_an_op_that_is_miscompiled(monkeypatch):
 
 def only_eagerly(action):
     """A function that does `action` in eager mode alone, so that the two modes differ by it."""
-    return paddle.jit.not_to_static(lambda *args: None if state.tracer else action(*args))
+    return traced_as_is(lambda *args: None if state.tracer else action(*args))
 
 
 def test_parity_compares_which_tensors_share_memory():
@@ -244,7 +245,7 @@ def test_check_gradient_looks_into_results_and_turns_gradients_on():
 
 def test_assert_parity_looks_into_arguments_and_results():
     factors = iter(range(1, 100))
-    factor = paddle.jit.not_to_static(lambda: next(factors))
+    factor = traced_as_is(lambda: next(factors))
 
     def only_the_gradient_differs(batches):
         x = batches["train"].x

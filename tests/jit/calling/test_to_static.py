@@ -221,19 +221,6 @@ def test_rollback(make):
     assert [part.calls for part in stats] == [1, 0]
 
 
-def test_not_to_static_runs_only_during_capture():
-    runs = []
-
-    @paddle.jit.not_to_static
-    def helper(x):
-        runs.append(1)
-        return x * 2
-
-    f = to_static(lambda x: helper(x) + 1, full_graph=True)
-    assert_same_bits([f(ramp(3)), f(-ramp(3))], [ramp(3) * 2 + 1, -ramp(3) * 2 + 1])
-    assert runs == [1]
-
-
 def test_ignore_module_needs_no_source():
     module = types.ModuleType("without_source")
     exec("def double(x): return x * 2", vars(module))
@@ -352,15 +339,13 @@ def test_a_refusal_gives_the_line_the_cause_and_a_way_out(function, tmp_path, mo
     assert not list(tmp_path.iterdir())
 
 
-@pytest.mark.parametrize("function", [reads_values, writes_a_file, calls_without_source])
-def test_by_default_it_runs_eagerly_with_one_warning(function, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
+@pytest.mark.parametrize("function", [recurses_on_a_tensor, calls_without_source])
+def test_without_a_piece_to_capture_it_runs_eagerly_with_one_warning(function):
     f = to_static(function)
     with pytest.warns(CaptureWarning, match=REFUSED[function]) as caught:
         results = [f(ramp(size)) for size in (3, 3, 4)]
     assert [warning.filename for warning in caught] == [__file__]
     assert f.stats.eager_calls == 3
-    assert function is not writes_a_file or (tmp_path / "log.txt").read_text() == "call\n" * 3
     assert_same_bits(results, [function(ramp(size)) for size in (3, 3, 4)])
 
 

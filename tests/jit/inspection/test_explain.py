@@ -233,7 +233,9 @@ def test_past_captures_are_kept_with_their_causes():
 
 
 def test_the_history_is_bounded_and_keeps_no_argument_alive():
-    function = jit.to_static(lambda x, options, name: x if options.mode == name else -x, backend="reference")
+    function = jit.to_static(
+        lambda x, options, name: x if options.mode == name else -x, backend="reference", full_graph=True
+    )
     x, options = ones(), Options()
     with pytest.warns(jit.CaptureWarning):
         for count in range(MOST_EVENTS + 3):
@@ -253,22 +255,23 @@ def peak(x, net):
     return squash(y) / y.numpy().max()
 
 
-def test_a_fallback_gives_its_line_and_the_captures_of_its_callees():
+def test_a_graph_break_gives_its_line_and_the_captures_of_its_parts():
     function, net = jit.to_static(peak, backend="reference"), Net()
     with warnings.catch_warnings():
         warnings.simplefilter("error")
         text = str(jit.explain(function, ones(), net))
-    assert "would run eagerly" in text and f"{at(peak, 'numpy')}, in peak:  return squash(y)" in text
-    with pytest.warns(jit.CaptureWarning):
-        function(ones(), net)
+    assert (
+        "would run as several graphs" in text and f"{at(peak, 'numpy')}, in peak:  return squash(y)" in text
+    )
+    function(ones(), net)
     net.scale = 2
     function(ones(), net)
     past = section(jit.explain(function, ones(), net), "Captures and fallbacks so far")
     own, layer, callee = re.split(
-        r"\n  `(?:Net.forward|squash)`, called by a function that ran eagerly:", past
+        r"\n  `(?:peak, from line \d+|squash)`, a piece or a callee of [^:]*:", past
     )
     assert own.count("No graph: numpy() needs") == 2 and at(peak, "squash") in callee
-    assert "`self.scale` was 0.5, and is now 2" in layer
+    assert "`net.scale` was 0.5, and is now 2" in layer
     assert "would raise an error" in str(jit.explain(jit.to_static(peak, full_graph=True), ones(), net))
 
 
