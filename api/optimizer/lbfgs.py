@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+import functools
+import operator
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from oarlock.eager import Tensor
@@ -11,13 +13,22 @@ from oarlock.eager.core.trees import map_leaves
 from oarlock.eager.core.views import write
 from oarlock.eager.functions.creation import to_tensor, zeros_like
 from oarlock.eager.functions.refusing import refuse_in_graph
+from oarlock.eager.functions.structure import stack
 from oarlock.jit.marks import not_to_static
+from oarlock.jit.options import InputSpec
+from oarlock.jit.static_function import to_static
+from oarlock.runtime.dtypes import DType
 from oarlock.runtime.ops.movement import concat
 
 from .line_search import Trial, strong_wolfe
 from .optimizer import Optimizer, Parameters, Rate
 
 __all__ = ["LBFGS"]
+
+Rows = list[Tensor] | Tensor
+_HISTORY = ("old_yk", "old_sk", "ro")
+# A long history of small vectors is stacked for one native call. For large ones the copies cost more than that saves.
+_LEAST_COMPILED_HISTORY, _MOST_COMPILED_SIZE = 16, 4096
 
 
 def _flat(tensors: list[Tensor]) -> Tensor:
@@ -26,6 +37,24 @@ def _flat(tensors: list[Tensor]) -> Tensor:
 
 def _dot(a: Tensor, b: Tensor) -> Tensor:
     return (a * b).sum()
+
+
+def _two_loops(grad: Tensor, changes: Rows, moves: Rows, inverses: Rows, scale: Tensor | float) -> Tensor:
+    """Minus the estimated inverse Hessian times `grad`."""
+    direction, weights = -grad, []
+    for at in range(len(changes) - 1, -1, -1):
+        weight = _dot(moves[at], direction) * inverses[at]
+        direction = direction - changes[at] * weight
+        weights.append(weight)
+    direction = direction * scale
+    for at in range(len(changes)):
+        direction = direction + moves[at] * (weights.pop() - _dot(changes[at], direction) * inverses[at])
+    return direction
+
+
+@functools.cache
+def _compiled_two_loops(dtype: DType) -> Callable[..., Tensor]:
+    return to_static(_two_loops, [InputSpec([None] * rank, dtype) for rank in (1, 2, 2, 1)], full_graph=True)
 
 
 def _largest(x: Tensor) -> float:
@@ -71,6 +100,11 @@ class LBFGS(Optimizer):
         self.tolerance_grad, self.tolerance_change = tolerance_grad, tolerance_change
         self.history_size, self.line_search_fn = history_size, line_search_fn
         self.state = _fresh_state()
+
+    @functools.cached_property
+    def _tables(self) -> dict[str, tuple[Sequence[Tensor], Tensor | None]]:
+        """For each list of the history, the rows that were last stacked, and their stack."""
+        return {}
 
     def _check_options(self, group: dict[str, Any]) -> None:
         if set(group) - {"params"}:
@@ -158,18 +192,25 @@ class LBFGS(Optimizer):
             change, move = grad - state["prev_flat_grad"], state["d"] * state["alpha"]
             curvature = _dot(change, move)
             if curvature > 1e-10:
-                for key, entry in (("old_yk", change), ("old_sk", move), ("ro", 1 / curvature)):
+                for key, entry in zip(_HISTORY, (change, move, 1 / curvature)):
                     state[key] = [*state[key], entry][-self.history_size :]
                 state["H_diag"] = curvature / _dot(change, change)
-        history = list(zip(state["old_yk"], state["old_sk"], state["ro"]))
-        direction, weights = -grad, []
-        for change, move, inverse in reversed(history):
-            weights.append(_dot(move, direction) * inverse)
-            direction = direction - change * weights[-1]
-        direction = direction * state.get("H_diag", 1.0)
-        for (change, move, inverse), weight in zip(history, reversed(weights)):
-            direction = direction + move * (weight - _dot(change, direction) * inverse)
-        return direction
+        (changes, moves, inverses), scale = (state[key] for key in _HISTORY), state.get("H_diag", 1.0)
+        if len(inverses) < _LEAST_COMPILED_HISTORY or grad.size > _MOST_COMPILED_SIZE:
+            return _two_loops(grad, changes, moves, inverses, scale)
+        return _compiled_two_loops(grad.dtype)(grad, *map(self._stacked, _HISTORY), scale)
+
+    def _stacked(self, key: str) -> Tensor:
+        """A list of the history as one tensor. Usually only its last row is new since the last call."""
+        rows = self.state[key]
+        known, table = self._tables.get(key, ((), None))
+        kept = len(rows) - 1
+        if table is not None and len(known) >= kept and all(map(operator.is_, known[-kept:], rows)):
+            table = concat(table[-kept:], rows[-1].unsqueeze(0), axis=0)
+        else:
+            table = stack(rows)
+        self._tables[key] = list(rows), table
+        return table
 
     def minimize(self, *args: Any, **kwargs: Any) -> Any:
         """Not available, since the method has to evaluate the loss again and again."""

@@ -197,7 +197,7 @@ class Cache:
         result = function(*args, **kwargs)
         error = captured.error  # eager mode has not failed, so capture is at fault
         assert error is not None
-        if self.options.full_graph:
+        if self.is_error(error):
             raise error
         error.__cause__ = None  # its traceback holds the arguments
         call = captured.make(functools.partial(self._refused, error), None)
@@ -209,8 +209,8 @@ class Cache:
         if self.is_error(error):
             raise error from None
         run, has_pieces = self._parts.converted(function, error.break_line)
-        is_expected = (
-            error.call_out is not None if has_pieces or self._is_part else error.call_out in _ALLOWED
+        is_expected = self._is_part or (
+            error.call_out is not None if has_pieces else error.call_out in _ALLOWED
         )
         if not is_expected and "fallback" not in self._warned:
             outcome = "has a graph break" if has_pieces else "runs eagerly"
@@ -226,7 +226,9 @@ class Cache:
             _nested.count -= 1
 
     def is_error(self, error: CaptureError) -> bool:
-        return self.options.full_graph and error.call_out not in _ALLOWED
+        """A part may be refused just because it is one, as its `backward()` is if the loss comes from another."""
+        is_allowed = error.call_out in _ALLOWED or (self._is_part and error.call_out is None)
+        return self.options.full_graph and not is_allowed
 
     def has_pieces(self, function: Function, error: CaptureError) -> bool:
         return self._parts.converted(function, error.break_line)[1]

@@ -96,9 +96,9 @@ def _finish(capture: Capture, run: Callable[[], object]) -> Captured:
     finally:
         changed, settings.default_dtype = settings.default_dtype is not dtype, dtype
     if changed:
-        refuse("the default dtype is changed")
+        refuse("the default dtype is changed", "Set it outside")
     if mode.autocast is not policy:
-        refuse("an `auto_cast` is entered or left, but not both")
+        refuse("an `auto_cast` is entered or left, but not both", "Use it in a `with` statement")
     if ways == {RAISE} and not is_deliberate(ended.raised[0]):
         error = CaptureError(
             f"capture raised {ended.raised[0]!r}, which eager mode does not", ended.raised[1]

@@ -104,7 +104,10 @@ class CallbackObjects:
     def before_backward(self) -> None:
         for state, since in self._left_with:
             if state.memory.written > since:
-                refuse(f"a tensor is changed in place after {_HOLDER} in a branch or loop has been given it")
+                refuse(
+                    f"a tensor is changed in place after {_HOLDER} in a branch or loop has been given it",
+                    "`clone()` the tensor first",
+                )
         self._fill(self.objects())
 
     def leave_region(self, endings: Collection[Changes]) -> None:
@@ -116,7 +119,10 @@ class CallbackObjects:
         if len(endings) > 1:
             used = [part for entry in own for part in (*_parts(entry.obj), *(x.root for x in entry.tensors))]
             if any(id(part) in changes for changes in endings for part in used):
-                refuse(f"what {_HOLDER} holds is changed on a path that may then jump, depending on a tensor")
+                refuse(
+                    f"what {_HOLDER} holds is changed on a path that may then jump, depending on a tensor",
+                    "Change it before the branch",
+                )
         with capture.journal.applied(next(iter(endings)) if len(endings) == 1 else {}):
             self._fill([entry.obj for entry in own])
             for entry in list(self.live.values()):

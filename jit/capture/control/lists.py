@@ -166,7 +166,7 @@ UNLIKE = "a list whose length depends on the data holds items of different kinds
 
 def appended(dynamic: DynamicList, item: object) -> DynamicList:
     if form_of(item) != dynamic.form:
-        refuse(UNLIKE)
+        refuse(UNLIKE, "Give the items one dtype and rank")
     leaves = common_leaves([dynamic.leaves, leaves_of(item)])
     return DynamicList(
         dynamic.form, leaves, columns_of(dynamic.form, [item], dynamic.columns), dynamic.length + 1

@@ -157,7 +157,8 @@ class Paths:
             return exit.outcome
         except RecursionError:
             refuse(
-                "the calls are nested too deeply; a recursion whose end depends on a tensor is not captured"
+                "the calls are nested too deeply; a recursion whose end depends on a tensor is not captured",
+                "Write a `while` loop",
             )
         except Exception as error:
             if is_internal(error):  # it must not pass for the function's own, which a handler could swallow
@@ -188,7 +189,8 @@ class Paths:
         capture = self.capture
         if len(capture.scopes) > MOST_NESTING:
             refuse(
-                f"branches on tensors are nested more than {MOST_NESTING} deep, as in a recursion that a tensor ends"
+                f"branches on tensors are nested more than {MOST_NESTING} deep, as in a recursion that a tensor ends",
+                "Write a `while` loop",
             )
         capture.scopes.append(OpenRegion(region))
         self._entries[capture.scopes[-1]] = JoinState(capture, fork), len(self.journal.marks)
@@ -426,9 +428,12 @@ class Paths:
             self._usual_changes = max(self._usual_changes, changes)
             sketches_inside = not is_settled and changes < self._usual_changes
             if changes == _MOST_ROUNDS:
-                refuse("a variable of this loop on a tensor changes its kind or rank in every turn")
+                refuse(
+                    "a variable of this loop on a tensor changes its kind or rank in every turn",
+                    "Give it its final dtype and rank before the loop",
+                )
         if again[0] is True and ways == {NORMAL} and not is_sketch:
-            refuse(_ENDLESS)
+            refuse(_ENDLESS, "Capture the body of the loop")
         with capture.inside(region):
             self._fold(joiner.folds.get(len(ends), ()), ends[-1])
             region.results = [
@@ -497,7 +502,9 @@ class Paths:
         finally:
             self.decisions = outer
             if len(self.open) > depth:
-                refuse("a callback of a built-in function may raise, depending on a tensor")
+                refuse(
+                    "a callback of a built-in function may raise, depending on a tensor", "Write the loop out"
+                )
             if len(self.journal.marks) == marks:
                 self.journal.commit()
         self.capture.check_repeatable(last_effect)

@@ -63,6 +63,9 @@ def _guard_written_memory(capture: Capture) -> None:
     subject = f"what is written in place ({names})"
     if _shares_memory(tuple(source.obj for source in written), tuple(source.obj for source in everything)):
         guards.add(fact(test, subject, "shares memory with another tensor"))
-        refuse("a tensor that is changed in place shares its memory with another that the function uses")
+        refuse(
+            "a tensor that is changed in place shares its memory with another that the function uses",
+            "`clone()` one of them",
+        )
     otherwise = f"what is written in place (`{names}`) now shares memory with another tensor"
     guards.add(fact(f"not {test}", subject, "shares memory with no other tensor", otherwise))

@@ -90,7 +90,8 @@ def _tensor_effects(capture: Capture, writer: ResultReconstructor) -> list[str]:
         if state.linked:  # its base takes the writes
             if state.awaits_use and type(state.root.rebased) is Sym:
                 refuse(
-                    f"`{state.source.label}` is unused since its base was written, and a branch writes it too"
+                    f"`{state.source.label}` is unused since its base was written, and a branch writes it too",
+                    "`clone()` it",
                 )
             tests = writer.of(state.root.rebased), writer.of(capture.tensors.is_behind(state))
             used = writer.operand(capture.tensors.held(state).value)

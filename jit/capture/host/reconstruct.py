@@ -180,7 +180,10 @@ class Reconstructor:
             return False
         model = blank(value) if not isinstance(value, BaseException) else type(value).__new__(type(value))
         if model is None or role_of(type(value).__module__) in COMPILER_ROLES:
-            refuse(f"a {type(value).__name__} that is made inside the function cannot leave it")
+            refuse(
+                f"a {type(value).__name__} that is made inside the function cannot leave it",
+                "Return its content in a list, a tuple or a dict",
+            )
         existing = self._existing(value, model)
         if isinstance(value, set) and (whole := self._set_order.expression(value, self.of)) is not None:
             if existing is not None or id(value) in self._names:

@@ -61,7 +61,10 @@ def _operands(item: object) -> Iterator[Tensor]:
         type(item) is DynamicList and item.leaves
     )
     if may_hide or is_chosen:
-        refuse("which tensors a PyLayer is given is known only when the graph runs")
+        refuse(
+            "which tensors a PyLayer is given is known only when the graph runs",
+            "Call the PyLayer inside the branch, or stack the tensors",
+        )
     elif isinstance(item, list | tuple):
         for part in containers.contents(item) if isinstance(item, list) else item:
             yield from _operands(part)
@@ -185,7 +188,8 @@ class CaptureTracer(TensorTracer, AutogradTracer):
             )
         if clash:
             refuse(
-                "a hook or a PyLayer's backward runs inside the function, and shares changing state with it"
+                "a hook or a PyLayer's backward runs inside the function, and shares changing state with it",
+                "Call `backward()` outside the function",
             )
 
     def _check_distinct(self, items: Sequence[Tensor], name: str) -> None:
@@ -241,7 +245,8 @@ class CaptureTracer(TensorTracer, AutogradTracer):
             self.capture.host.effect(eager.warn_of_constant_loss, (), {})
         if may & HIDDEN:
             refuse(
-                "backward() goes on into a part of the tape that was recorded outside the function, or in a branch"
+                "backward() goes on into a part of the tape that was recorded outside the function, or in a branch",
+                "Call `backward()` outside the function, or `detach()` what comes from outside",
             )
         reached = [(state, value, 4 << at) for at, (state, value) in enumerate(self.leaves) if may & 4 << at]
         reached += [(state, state.held.value, 0) for state in self.retaining if state.held.may & may]
@@ -287,7 +292,8 @@ class CaptureTracer(TensorTracer, AutogradTracer):
             return
         if state.source is not None or self.capture.entered_at:
             refuse(
-                "retain_grads() is called inside a branch on a tensor, or on a tensor from outside the function"
+                "retain_grads() is called inside a branch on a tensor, or on a tensor from outside the function",
+                "Use `grad()`, or a hook",
             )
         state.retains = True
         self.retaining.append(state)
@@ -318,7 +324,10 @@ class CaptureTracer(TensorTracer, AutogradTracer):
         if not made or any(
             self.state(x).dirty is not False and self.held(x) != held for x, held in zip(operands, before)
         ):
-            refuse(f"{layer.__name__}.forward changes its input in place, or returns no tensor of one kind")
+            refuse(
+                f"{layer.__name__}.forward changes its input in place, or returns no tensor of one kind",
+                "`clone()` the input, and return tensors",
+            )
         may = must = 0
         for held in before if enabled else ():
             may |= held.may

@@ -78,7 +78,10 @@ def _joining(function: Callable[..., object]) -> Callable[..., object]:
         if dynamic is None:
             return tracing.traced(function, *args, **kwargs)
         if given.get("out") is not None:
-            refuse(f"`{function.__name__}` is given `out` and a list whose length depends on the data")
+            refuse(
+                f"`{function.__name__}` is given `out` and a list whose length depends on the data",
+                "Assign the result instead",
+            )
         return _joined_list(function, dynamic, x, given.get("dim", given.get("axis", 0)))
 
     return join

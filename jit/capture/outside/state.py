@@ -105,7 +105,10 @@ class OutsideState:
         if source is not None and self.visited is not None:
             self.visited.add(source)
         elif source is not None and source.is_foreign:
-            refuse(f"`{source.label}` is used by the function, and changed by a hook while the graph runs")
+            refuse(
+                f"`{source.label}` is used by the function, and changed by a hook while the graph runs",
+                "Give the hook an object of its own",
+            )
         return source
 
     def hold(self, obj: object, name: str) -> Source:
@@ -226,7 +229,10 @@ class OutsideState:
         source = self.find(array)
         if source is not None and "tobytes" not in source.parts:
             if type(array) not in (np.ndarray, np.memmap) or array.dtype.hasobject:
-                refuse(f"`{source.label}` is a {type(array).__name__} that holds more than numbers")
+                refuse(
+                    f"`{source.label}` is a {type(array).__name__} that holds more than numbers",
+                    "Use a list, or a plain array of numbers",
+                )
             content = source.parts["tobytes"] = self.observed[source.path] = array.tobytes()
             self._break_if_changing(source.access, content)
             self.guards.add(
@@ -287,7 +293,10 @@ class OutsideState:
         if id(key) in self.objects:
             return self.objects[id(key)].access
         if not is_constant(key):
-            refuse(f"a new {type(key).__name__} is used as a key of a dict from outside the function")
+            refuse(
+                f"a new {type(key).__name__} is used as a key of a dict from outside the function",
+                "Use a string, a number or a tuple",
+            )
         text = repr(key)
         return Access(self.constant(key), text if is_plain(key) else shown(key), text)
 
@@ -360,7 +369,10 @@ class OutsideState:
             source.writes.pop((Marker.MOVED, key), None)
             source.writes[Marker.MOVED, key] = None
         elif source.has_keys or not source.access.is_namespace:
-            refuse(f"a key of `{source.label}` is deleted and set again on a path that depends on a tensor")
+            refuse(
+                f"a key of `{source.label}` is deleted and set again on a path that depends on a tensor",
+                "Assign to it without deleting it",
+            )
 
     def keys(self, source: Source) -> list[object]:
         """The keys that an outside dict began with."""

@@ -90,7 +90,7 @@ def _isinstance(value: object, kinds: object) -> Bool:
 @over_choices
 def _type(value: object, *rest: object) -> object:
     if rest:
-        refuse("a class is made inside the function")
+        refuse("a class is made inside the function", "Define the class outside")
     return current().host.call(type, (value,)) if type(value) is Opaque else _type_of(value)
 
 
@@ -297,7 +297,7 @@ def _setattr(obj: object, name: str, *value: object) -> None:
 @HANDLERS.handles(vars)
 def _vars(obj: object = UNDEFINED, /) -> object:
     if obj is UNDEFINED:
-        refuse("`vars()` reads the function's variables by name")
+        refuse("`vars()` reads the function's variables by name", "Name the variables")
     return attributes.attribute(obj, "__dict__")
 
 

@@ -54,7 +54,10 @@ def call_cached(
     outside, table = current().outside, _Table(function)
     definition = inspect.unwrap(table.wrapped)
     if type(definition) is types.FunctionType and is_made_inside(definition):
-        refuse("a cached function is made inside the function, and would start each call with an empty cache")
+        refuse(
+            "a cached function is made inside the function, and would start each call with an empty cache",
+            "Define it outside",
+        )
     outside.pin(function)
     is_hit = calls.call_in_guard(outside.constant(table.holds), function.__name__, args, kwargs)
     if table.holds(*args, **kwargs):

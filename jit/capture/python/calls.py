@@ -140,7 +140,10 @@ def _call(function: Any, args: tuple[object, ...], kwargs: dict[str, object]) ->
     if (method := attributes.special(function, "__call__")) is not None:
         return call(method, *args, **kwargs)
     if kind is Poison or kind is Opaque:
-        refuse("which function is called is known only when the graph runs")
+        refuse(
+            "which function is called is known only when the graph runs",
+            "Call each function in a branch of its own",
+        )
     if id(function) in current().counts:
         return tracing.traced(ElementCount.__call__, current().counts[id(function)][1], *args, **kwargs)
     if not callable(function):
@@ -273,7 +276,7 @@ def _construct(kind: Any, args: tuple[object, ...], kwargs: dict[str, object]) -
             return call(prelude.member_with_value, kind, *args)
         return tracing.traced(kind, *args, **kwargs)
     if issubclass(kind, Tensor) and not is_traced(kind):
-        refuse(f"a {kind.__name__} is made inside the function")
+        refuse(f"a {kind.__name__} is made inside the function", "Make it outside, and pass it in")
     if is_built_in(kind) or is_traced(kind):
         return _call_built_in(kind, args, kwargs)
     return instantiate(kind, *args, **kwargs)
@@ -282,7 +285,10 @@ def _construct(kind: Any, args: tuple[object, ...], kwargs: dict[str, object]) -
 def instantiate(kind: type, /, *args: object, **kwargs: object) -> object:
     """`type.__call__`"""
     if hasattr(kind, "__del__"):
-        refuse(f"a {kind.__name__} is made inside the function, and its `__del__` would not run on each call")
+        refuse(
+            f"a {kind.__name__} is made inside the function, and its `__del__` would not run on each call",
+            "Make it outside, and pass it in",
+        )
     new = attributes.attribute(kind, "__new__")
     obj = call(new, kind, *args, **kwargs) if type(new) is types.FunctionType else _allocate(new, kind, *args)
     if (
@@ -324,13 +330,16 @@ def _call_built_in(function: Any, args: tuple[Any, ...], kwargs: dict[str, objec
         return methods.call_on_container(function, *args, **kwargs)
     if issubclass(owner, BaseException) and name in ("__init__", "add_note", "with_traceback"):
         if current().outside.find(args[0]) is not None:
-            refuse(f"`{name}` changes an exception from outside the function")
+            refuse(f"`{name}` changes an exception from outside the function", "Raise a new one")
         return function(*args, **kwargs)
     if not is_pure(function):
         _refuse_impure(function)
     if (source := current().outside.find(function)) is not None and not isinstance(function, type):
         if not (is_built_in(type(function)) or is_library(module)):  # such as a polynomial of NumPy's
-            refuse(f"`{source.label}` is called, a {type(function).__name__}, whose state cannot be guarded")
+            refuse(
+                f"`{source.label}` is called, a {type(function).__name__}, whose state cannot be guarded",
+                "Use it outside, and pass the result in",
+            )
         current().outside.pin(function)
     if hasattr(owner, "__next__"):
         return function(generators.consumed(args[0]), *args[1:])

@@ -123,11 +123,14 @@ def contents(obj: Any, writable: bool = False) -> Any:
     if source is None and all(is_present(value) is True for value in dict.values(obj)):
         return change(obj) if writable else obj
     if writable:
-        refuse("this way of changing a dict from outside the function is not supported")
+        refuse(
+            "this way of changing a dict from outside the function is not supported",
+            "Assign to its keys one by one",
+        )
     copy = _empty_like(obj)
     for present, key, value in entries(obj):
         if capture.paths.decisions is None and capture.fact(present) is None:
-            refuse("the keys of a dict depend on the path taken")
+            refuse("the keys of a dict depend on the path taken", "Add the keys before the branch")
         if present:
             copy[key] = value
     return copy

@@ -63,12 +63,15 @@ def consumed(iterator: object) -> Any:
     """Announces that an iterator is about to advance."""
     capture = current()
     if capture.outside.find(iterator) is not None:
-        refuse(f"a {type(iterator).__name__} from outside the function is advanced")
+        refuse(f"a {type(iterator).__name__} from outside the function is advanced", "Pass the item in")
     record = progress(iterator)
     if record.is_abandoned:
-        refuse("a generator is used again after a loop over it was left early")
+        refuse("a generator is used again after a loop over it was left early", "Make a list of it first")
     if record.born < capture.entered_at or record.scope not in capture.scopes:
-        refuse("an iterator is advanced inside a branch or a loop on a tensor, and was made outside it")
+        refuse(
+            "an iterator is advanced inside a branch or a loop on a tensor, and was made outside it",
+            "Index a list instead",
+        )
     record.scope, record.pushed, record.reader = capture.scopes[-1], None, None
     return iterator
 

@@ -52,7 +52,10 @@ def indexed(value: object, always: bool = False) -> Indexed | None:
     """A view by position of something whose length is symbolic, or with `always` of any plain sequence."""
     if type(value) is Indexed:
         if value.is_spent:
-            refuse("an iterator over something whose length depends on the data is used twice")
+            refuse(
+                "an iterator over something whose length depends on the data is used twice",
+                "Make a list of it first",
+            )
         value.is_spent = value.is_iterator
         return value
     if isinstance(value, Tensor) and value.ndim:
@@ -118,7 +121,11 @@ def is_dict_or_view(value: object) -> bool:
 
 def _is_there(present: Bool) -> bool:
     known = current().fact(present)
-    return refuse("the keys of a dict depend on the path taken") if known is None else known
+    return (
+        refuse("the keys of a dict depend on the path taken", "Add the keys before the branch")
+        if known is None
+        else known
+    )
 
 
 def _resolved(value: object) -> object:
@@ -149,7 +156,10 @@ def of_known_length(own: object, iterator: Iterator[object]) -> Iterator[Any]:
 
     def check() -> None:
         if dynamic_in(contents(own)):
-            refuse("a list changes its length, depending on a tensor, while a loop goes through it")
+            refuse(
+                "a list changes its length, depending on a tensor, while a loop goes through it",
+                "Go through a copy of the list",
+            )
 
     return generators.checked(iterator, check) if isinstance(own, list) else iterator
 
@@ -243,14 +253,20 @@ def graph_loop(view: Indexed, start: int, use: Callable[[object], object], growi
 def count_turn(turns: int) -> None:
     """For a loop whose end is not in sight."""
     if turns > MOST_TURNS:
-        refuse(f"this loop has not ended after {MOST_TURNS} turns, and may be waiting for another thread")
+        refuse(
+            f"this loop has not ended after {MOST_TURNS} turns, and may be waiting for another thread",
+            "Capture the body of the loop",
+        )
 
 
 def should_roll(turns: int, nodes: int, depth: int, left: int) -> bool:
     """Whether to try the rest of a Python loop as a loop of the graph. It is asked after each turn."""
     capture = current()
     if capture.size > MOST_NODES:
-        refuse(f"this loop unrolls into more than {MOST_NODES} ops, and cannot become a loop of the graph")
+        refuse(
+            f"this loop unrolls into more than {MOST_NODES} ops, and cannot become a loop of the graph",
+            "Loop over a `range`, or capture the body of the loop",
+        )
     if len(capture.paths.open) > depth:
         return left > _UNROLLED_WITH_EXITS
     expected = (capture.size - nodes) * (turns + left) // turns

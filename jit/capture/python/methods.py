@@ -149,6 +149,6 @@ def replace_content(obj: object, content: object) -> None:
         return sets.update(set.__init__, obj, content)
     own, base = contents(obj, True), containers.base_of(obj)
     if base is not list and dynamic_in(content):
-        refuse(f"the length of a {base.__name__} depends on the data")
+        refuse(f"the length of a {base.__name__} depends on the data", "Use a list or a tensor")
     base.clear(own)
     base.extend(own, content)

@@ -70,11 +70,15 @@ def as_key(key: object) -> Any:
         current().outside.compares_identity = True
         if isinstance(key, Tensor) and current().tensors.state(key).chosen is not None:
             refuse(
-                "a tensor that a branch or a loop has chosen is used as a key, so only a run can tell which it is"
+                "a tensor that a branch or a loop has chosen is used as a key, so only a run can tell which it is",
+                "Look it up inside the branch",
             )
         method = attributes.special(key, "__hash__")  # which is followed to guard what it reads
         if isinstance(key, StandIn) or (method is not None and type(calls.call(method)) is not int):
-            refuse("a key of a dict or a member of a set is known only when the graph runs")
+            refuse(
+                "a key of a dict or a member of a set is known only when the graph runs",
+                "Use a list or a tensor",
+            )
         if method is None and not isinstance(key, Tensor) and type(key).__hash__ is not object.__hash__:
             current().outside.pin(key)  # C code hashes it by a value that no guard has read
     return key
@@ -242,7 +246,7 @@ def identical(a: object, b: object) -> Bool:
         if type(value) is Sym and value is not other:
             same_kind = numpy_scalars.type_of(other) is numpy_scalars.type_of(value)
             if same_kind and value.kind is not bool:
-                refuse("`is` compares two numbers")
+                refuse("`is` compares two numbers", "Use `==`")
             return same_kind and value == numpy_scalars.item(other)
     if not (is_constant(a) or is_constant(b)):
         capture.outside.compares_identity = True

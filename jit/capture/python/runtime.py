@@ -274,7 +274,9 @@ def raise_(error: Any, cause: Any = UNDEFINED) -> None:
     if type(error) is Choice:
         return current().paths.split(error, lambda option: raise_(option, cause))
     if type(error) is Opaque:
-        refuse("which exception is raised is known only when the graph runs")
+        refuse(
+            "which exception is raised is known only when the graph runs", "Raise each in a branch of its own"
+        )
     error = call(error) if isinstance(error, type) else error
     if not isinstance(error, Exception) and isinstance(error, BaseException):
         refuse(f"{type(error).__name__} is raised")

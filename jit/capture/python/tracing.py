@@ -171,7 +171,10 @@ class _Exposure:
         if isinstance(obj, BaseException):
             self.of(attributes.attribute(obj, "args"))
         elif source is not None and _may_change(kind):
-            refuse(f"built-in code uses `{source.label}`, a {kind.__name__}, whose state cannot be guarded")
+            refuse(
+                f"built-in code uses `{source.label}`, a {kind.__name__}, whose state cannot be guarded",
+                "Use it outside, and pass the result in",
+            )
         else:
             outside.pin(obj)  # what hashes by its value does not change
         return obj
@@ -204,7 +207,10 @@ def _check_array_write(array: np.ndarray, before: np.ndarray) -> None:
     outer = [record.obj for record in capture.outside.objects.values() if type(record.obj) is np.ndarray]
     if len(capture.scopes) > 1 or any(np.may_share_memory(owner, other) for other in outer):
         array[...] = before
-        refuse("a NumPy array is changed in place, in a branch on a tensor or outside the function")
+        refuse(
+            "a NumPy array is changed in place, in a branch on a tensor or outside the function",
+            "Use a tensor",
+        )
 
 
 def _check_numpy_scalars(

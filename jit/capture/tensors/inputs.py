@@ -113,7 +113,10 @@ class InputGuards:
         assert state.tensor._edge is not None
         if current(state.tensor._edge).hooks:
             self.guards.add(fact(f"{edge}.hooks", source.label, "has a gradient hook"))
-            refuse(f"`{source.label}` has a hook from outside the function, which a graph would skip")
+            refuse(
+                f"`{source.label}` has a hook from outside the function, which a graph would skip",
+                "Call `backward()` outside the function",
+            )
         self.guards.add(fact(f"not {edge}.hooks", source.label, "has no gradient hook"))
 
     def guard_strides(self, state: TensorState) -> None:

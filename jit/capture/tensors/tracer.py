@@ -184,7 +184,8 @@ class TensorTracer(MemoryTracer):
             hints.exact_tensors, hints.exact_views = True, hints.exact_tensors
             raise Restart
         refuse(
-            "a tensor is changed in place, and which others share its memory is known only when the graph runs"
+            "a tensor is changed in place, and which others share its memory is known only when the graph runs",
+            "`clone()` it first",
         )
 
     def _overwritten(self, old: TracedValue, new: TracedValue) -> TracedValue:
@@ -220,7 +221,10 @@ class TensorTracer(MemoryTracer):
         value = self.held(x).value
         dtype = value.tensor_type.dtype
         if dtype.is_complex:
-            refuse("a complex number cannot be taken out of a tensor inside a graph")
+            refuse(
+                "a complex number cannot be taken out of a tensor inside a graph",
+                "Take out its `real()` and its `imag()`",
+            )
         self.builder.location = user_location()
         kind = number_type(dtype)
         return Sym.of(self.builder.shared(ins.ITEM, [value], kind))
@@ -377,7 +381,10 @@ class TensorTracer(MemoryTracer):
     def become(self, target: Tensor, view_of: Callable[[Tensor], Tensor]) -> None:
         state = self.state(target)
         if state.born < self.builder.entered_at or state.source is not None or state.may_be_in:
-            refuse("the shape of a tensor from outside this branch or function is changed in place")
+            refuse(
+                "the shape of a tensor from outside this branch or function is changed in place",
+                "Use the form without the underscore",
+            )
         if mode.grad_enabled and state.is_leaf and state.held.may:
             raise views.leaf_written("an in-place change of shape")
         former = state.tensor = wrap(state.held.value)  # older views go on with the old state

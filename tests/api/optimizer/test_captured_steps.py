@@ -5,7 +5,7 @@ import pytest
 import oarlock as paddle
 from bits import assert_same_bits
 from oarlock import nn
-from oarlock.optimizer import lr
+from oarlock.optimizer import lbfgs, lr
 
 OPTIONS = {
     **{kind: {} for kind in "SGD Adam RMSProp Adagrad Adadelta Adamax".split()},
@@ -63,3 +63,27 @@ def test_lbfgs_runs_in_python_round_a_captured_closure():
     *captured, step = fit(paddle.jit.to_static)
     assert_same_bits(captured, list(fit(lambda step: step)[:2]))
     assert step.stats.native_calls == 6
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_a_long_history_of_lbfgs_gives_the_same_bits_compiled(dtype, monkeypatch):
+    def fit():
+        weight = nn.Parameter(paddle.ones([60], dtype))
+        scales = paddle.linspace(0, 5, 60, dtype).exp()
+        optimizer = paddle.optimizer.LBFGS(
+            max_iter=40, history_size=24, line_search_fn="strong_wolfe", parameters=[weight]
+        )
+
+        def closure():
+            optimizer.clear_grad()
+            loss = (scales * weight).square().sum()
+            loss.backward()
+            return loss
+
+        return [optimizer.step(closure) for _ in range(2)], weight
+
+    stats = lbfgs._compiled_two_loops(getattr(paddle, dtype)).stats
+    before, compiled = stats.native_calls, fit()
+    assert stats.native_calls > before + 30
+    monkeypatch.setattr(lbfgs, "_MOST_COMPILED_SIZE", 0)
+    assert_same_bits(compiled, fit())

@@ -236,6 +236,28 @@ def test_full_graph_still_refuses_what_follows_an_allowed_break():
 
 
 @must_not_warn
+def test_a_whole_step_with_a_marked_function_is_allowed_by_full_graph():
+    def train(wrap):
+        paddle.seed(0)
+        net, squash = nn.Linear(2, 2), not_to_static(lambda x: x.tanh())
+        optimizer = paddle.optimizer.Adam(0.1, parameters=net.parameters())
+
+        @wrap
+        def step(x):
+            hidden = net(x)
+            y = squash(hidden)
+            loss = y.square().mean()
+            loss.backward()
+            optimizer.step()
+            optimizer.clear_grad()
+            return loss
+
+        return [step(paddle.randn([3, 2])) for _ in range(3)], net.weight
+
+    assert_same_bits(train(to_static(full_graph=True)), train(lambda step: step))
+
+
+@must_not_warn
 def test_saving_traces_a_marked_function(tmp_path):
     class Net(nn.Layer):
         @not_to_static
