@@ -152,13 +152,18 @@ def _leading_to(goals: set[Edge], order: list[Edge]) -> set[Edge]:
 
 def free(roots: list[Edge], goals: set[Edge], stops: set[Edge]) -> None:
     """Frees what a pass from `roots` to `goals` would, as far as `stops`, without making that pass."""
+    reached: set[Edge | None] = set(roots)
     order = _reachable(roots, stops)
     needed = _leading_to(goals, [*goals, *order])
-    for edge in order:
-        if type(edge) is OpNode and edge in needed and edge.kept is not None:
+    for edge in reversed(order):
+        if edge not in reached or edge not in needed:
+            continue
+        if isinstance(edge, MultiOutputNode):
+            reached.update(edge.free([port.index for port in edge.live_ports() if port in reached], needed))
+        else:
+            reached.update(edge.inputs)
+        if type(edge) is OpNode and edge.kept is not None:
             edge.kept = FREED
-        elif isinstance(edge, MultiOutputNode) and edge in needed:
-            edge.free([port.index for port in edge.live_ports() if port in needed], needed)
 
 
 def _run_hooks_once(hooks: list[Hook], grad: Tensor, create_graph: bool) -> Tensor:

@@ -158,8 +158,9 @@ class MultiOutputNode(Edge):
         """
         return False
 
-    def free(self, ports: list[int], needed: Collection[Edge]) -> None:
-        """Frees what a pass from these ports to the inputs that are `needed` would."""
+    def free(self, ports: list[int], needed: Collection[Edge]) -> Sequence[Edge | None]:
+        """Frees what a pass from these ports to the inputs that are `needed` would. Gives those that it may reach."""
+        return self.inputs
 
     def backward(
         self,
@@ -178,9 +179,10 @@ class MultiOpNode(OpNode, MultiOutputNode):
 
     result_types: list[TensorType]
 
-    def free(self, ports: list[int], needed: Collection[Edge]) -> None:
+    def free(self, ports: list[int], needed: Collection[Edge]) -> Sequence[Edge | None]:
         if self.kept is not None:
             self.kept = FREED
+        return self.inputs
 
 
 class Port(Edge):

@@ -189,10 +189,12 @@ class StretchNode(MultiOutputNode):
     def dead_ends(self, needed: Collection[Edge]) -> Collection[int]:
         return self.passes.independent_of(self._inputs_among(needed))
 
-    def free(self, ports: list[int], needed: Collection[Edge]) -> None:
+    def free(self, ports: list[int], needed: Collection[Edge]) -> Sequence[Edge | None]:
         inputs = self._inputs_among(needed)
-        if ports and (consumed := self.passes.prepared(tuple(sorted(ports)), inputs, False).consumed):
-            self._spend(consumed, tuple(ports), inputs)
+        prepared = self.passes.prepared(tuple(sorted(ports)), inputs, False)
+        if prepared.consumed:
+            self._spend(prepared.consumed, tuple(ports), inputs)
+        return [edge for at, edge in zip(self.variant.inputs, self.inputs) if at in prepared.inputs]
 
     def _may_raise(self) -> bool:
         """Whether the path that was taken decides if a value is overwritten or freed. Only the tape can follow that."""

@@ -140,5 +140,7 @@ def test_a_program_that_once_differed(seed):
 
 @pytest.mark.filterwarnings("ignore::oarlock.jit.CaptureWarning")
 def test_random_programs_that_call_out_of_the_graph():
-    stats = [random_programs.check(seed, calls_out=True) for seed in range(100, 130)]
+    stats = [
+        random_programs.check(seed, calls_out=True) for seed in [*range(100, 130), 330979]
+    ]  # the last once freed too much
     assert sum(bool(each.graph_breaks and each.native_calls) for each in stats) > 20
