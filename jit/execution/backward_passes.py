@@ -68,7 +68,8 @@ class BackwardPasses:
         if variant.is_dynamic and not has_code_throughout(region, variant.graph):
             raise NeedsHostControl
         self.reaches_inputs = bool(reached)  # not so once a `backward()` inside has freed the graph
-        used = [value for free in (*seeds, *region.free()) for value in (*free.sizes(), free)]
+        anchors = () if variant.is_dynamic else reverse.anchors
+        used = [value for free in (*seeds, *region.free(), *anchors) for value in (*free.sizes(), free)]
         needed = dict.fromkeys(v for v in used if v not in seeds and not is_free_to_remake(v))
         self.rematerialization = Rematerialization(
             variant.graph, region, () if variant.is_dynamic else needed

@@ -106,6 +106,7 @@ class Reverse:
         self.keep = any(flow.sources(value) for value in self.inputs)  # an input may be any tensor behind it
         self.consumed: set[Node] = set()
         self.kept: set[Value] = set()  # what the tape would keep for those
+        self.anchors: list[Value] = []  # what the pass uses too if it has `create_graph`
         self.meets_freed = False
         self.sums: dict[Value, Value] = {}
         self.spilled: dict[Value, Value] = {}
@@ -316,6 +317,8 @@ class Reverse:
         for at, value in reversed(list(enumerate(node.inputs))):
             if rules[at] and self._needs(value):
                 part = pull_back(op, at, grad, kept, shapes, dtypes, attrs, self.create_graph)
+                if op.bilinear and all(rules):
+                    self.anchors.append(value)
                 if self.create_graph and op.bilinear and all(rules):
                     part = movement.connect(part, wrap(self._anchor(value, tracked[node.inputs[1 - at]])))
                 self._contribute(value, value_in(part))

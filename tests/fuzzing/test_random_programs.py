@@ -124,6 +124,13 @@ FOUND = {
     box.optimizer.clear_grad()
     return y.detach() * a + a * b, c, k
 """,
+    # A higher order needed a factor that the first did not, since the other factor was a leaf made inside.
+    321983: """\
+    c = box.weight if maybe is None else maybe * x
+    b = slope(c, c)
+    a = c - y * box.gain
+    return b * a.sum() + a * b, b, k
+""",
 }
 REFUSED = {34}  # a hook that runs inside the function shares changing state with it
 
