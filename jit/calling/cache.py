@@ -34,9 +34,8 @@ GuardedCall = Callable[[Function, Args, Kwargs], object]
 
 _MOST_SEEN = 4  # values remembered for each path, to tell which keep changing
 _MOST_OVERTAKEN = 16  # times that one call tries its guards again, because other threads' calls came between
-_SURE_CAPTURES = (
-    3  # of the outermost function, whatever they cost: a size becomes an input at its third value
-)
+_SURE_CAPTURES = 3  # of the outermost function, since a size becomes an input at its third value
+_MOST_PLAIN_CALLS = 10_000
 _MOST_RECURSIVE_CALLS = 32  # inside branches on tensors, where there is another way to run the function
 # Calls in progress of functions that have no one graph. Each break is one, and takes several of Python's frames.
 _MOST_NESTED = 32
@@ -72,6 +71,8 @@ class Cache:
         self.latest: Region | None = None
         self.latest_arguments: Arguments | None = None
         self.is_rolled_back = False
+        # Python is quicker at a part without tensor ops. Another path may have some, so it is tried again after these.
+        self._plain_calls = 0
         self._observed: Mapping[str, object] = {}
         self._warned: set[str] = caller._warned if caller else set()
 
@@ -84,6 +85,9 @@ class Cache:
             result = call(function, args, kwargs)
             if result is not MISS:
                 return result
+        if self._plain_calls > 0:
+            self._plain_calls -= 1
+            return function(*args, **kwargs)
         if self._may_capture():
             return self._after_miss(tried, function, args, kwargs)
         return self._over_budget(function, args, kwargs)
@@ -149,7 +153,7 @@ class Cache:
         cause = self.history.cause(self.calls.values(), function, args, kwargs)
         captured = self.capture(function, args, kwargs)
         if self._is_part and captured.graph and not any(node.tensors for node in captured.graph.walk()):
-            self.is_rolled_back = True  # this part has no tensor ops, so Python does it quicker
+            self._plain_calls = min(4 * self._counted.calls, _MOST_PLAIN_CALLS)
             return lambda function, args, kwargs: function(*args, **kwargs)
         program = self.program(captured)
         record = self.history.add(self._counted.calls, cause, captured, program, function, args)

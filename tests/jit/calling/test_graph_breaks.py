@@ -225,6 +225,18 @@ def test_a_path_without_the_call_has_one_graph():
     assert step.stats.graph_breaks == 1
 
 
+def test_a_piece_that_had_no_tensor_ops_is_captured_when_it_gets_some():
+    @to_static
+    def step(x, works):
+        random.random()
+        return x.sin() * 2 if works else None
+
+    step(paddle.ones([1]), False)
+    for _ in range(8):
+        step(paddle.ones([1]), True)
+    assert step.stats.native_calls == 4
+
+
 def test_full_graph_still_refuses_what_follows_an_allowed_break():
     @to_static(full_graph=True)
     def step(x):
