@@ -11,6 +11,7 @@ from collections.abc import Callable, Collection, Mapping
 from oarlock.eager.core.mode import state
 from oarlock.eager.core.origin import warn_user
 from oarlock.runtime.ir.graph import Region
+from oarlock.runtime.ir.types import TensorType
 
 from .. import building
 from ..capture.core.hints import CaptureHints
@@ -48,6 +49,10 @@ class _Nested(threading.local):
 
 
 _nested = _Nested()
+
+
+def _makes_tensors(graph: Region) -> bool:
+    return any(type(value.type) is TensorType for node in graph.walk() for value in node.results)
 
 
 class Cache:
@@ -152,7 +157,7 @@ class Cache:
     def _capture(self, function: Function, args: Args, kwargs: Kwargs) -> GuardedCall:
         cause = self.history.cause(self.calls.values(), function, args, kwargs)
         captured = self.capture(function, args, kwargs)
-        if self._is_part and captured.graph and not any(node.tensors for node in captured.graph.walk()):
+        if self._is_part and captured.graph and not _makes_tensors(captured.graph):
             self._plain_calls = min(4 * self._counted.calls, _MOST_PLAIN_CALLS)
             return lambda function, args, kwargs: function(*args, **kwargs)
         program = self.program(captured)

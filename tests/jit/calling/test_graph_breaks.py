@@ -225,6 +225,17 @@ def test_a_path_without_the_call_has_one_graph():
     assert step.stats.graph_breaks == 1
 
 
+def test_a_piece_of_plain_arithmetic_stays_in_python():
+    def count(total):
+        for _ in range(50):
+            random.random()
+            total += 2
+        return total
+
+    function = to_static(count)
+    assert function(0) == 100 and function.stats.captures == 0
+
+
 def test_a_piece_that_had_no_tensor_ops_is_captured_when_it_gets_some():
     @to_static
     def step(x, works):
