@@ -5,17 +5,10 @@ import pytest
 
 import oarlock as paddle
 from oarlock import nn
+from wrappers import captured, eager
 
 may_run_eagerly = pytest.mark.filterwarnings("ignore::oarlock.jit.CaptureWarning")
 in_both_modes = pytest.mark.parametrize("full_graph", [False, True], ids=["default", "full_graph"])
-
-
-def eager(function):
-    return function
-
-
-def captured(function):
-    return paddle.jit.to_static(function, full_graph=True)
 
 
 def assert_compiled(function):

@@ -3,10 +3,7 @@
 import pytest
 
 import oarlock as paddle
-
-
-def captured(function):
-    return paddle.jit.to_static(function, full_graph=True)
+from wrappers import captured
 
 
 def leaf(value):
