@@ -192,8 +192,16 @@ def to_static(
     return decorate if function is None else decorate(function)
 
 
-def _inside_a_capture(function: object = None, *args: object, **kwargs: object) -> object:
+def _inside_a_capture(
+    function: object = None,
+    input_spec: object = None,
+    build_strategy: object = None,
+    backend: str | None = "CINN",
+    *,
+    full_graph: bool | None = None,
+) -> object:
     """A function becomes a part of the graph as it is. A Layer has to be changed, which only Python can do."""
+    Options.checked(input_spec, build_strategy, backend, full_graph)
     if not isinstance(function, types.FunctionType | types.MethodType | Inlined | None):
         refuse("`to_static` is applied to an object inside a captured function", "Apply it outside")
     return to_static if function is None else function

@@ -221,6 +221,12 @@ def test_rollback(make):
     assert [part.calls for part in stats] == [1, 0]
 
 
+def test_to_static_checks_its_arguments_inside_a_capture():
+    outer = to_static(lambda x: to_static(branchy, backend="nonsense")(x), full_graph=True)
+    with pytest.raises(ValueError, match="backend must be one of"):
+        outer(ramp(3))
+
+
 def test_ignore_module_needs_no_source():
     module = types.ModuleType("without_source")
     exec("def double(x): return x * 2", vars(module))
