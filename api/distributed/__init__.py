@@ -1,5 +1,6 @@
 """Training in several processes, on MPI. Started without a launcher, a script is a world of one."""
 
+from . import fleet
 from .communication import (
     ReduceOp,
     all_gather,
@@ -11,7 +12,14 @@ from .communication import (
     reduce,
     scatter,
 )
-from .environment import ParallelEnv, get_rank, get_world_size, init_parallel_env, is_initialized
+from .environment import (
+    ParallelEnv,
+    get_rank,
+    get_world_size,
+    init_parallel_env,
+    is_available,
+    is_initialized,
+)
 from .parallel import DataParallel
 
 __all__ = [
@@ -24,9 +32,11 @@ __all__ = [
     "barrier",
     "broadcast",
     "broadcast_object_list",
+    "fleet",
     "get_rank",
     "get_world_size",
     "init_parallel_env",
+    "is_available",
     "is_initialized",
     "reduce",
     "scatter",

@@ -45,6 +45,37 @@ def _packed(bucket: Bucket) -> Tensor:
     return movement.concat(*parts, to_tensor(flags, parts[0].dtype, parts[0].place), axis=0)
 
 
+def _unpack(bucket: Bucket, mean: Tensor, allows_unused: bool) -> None:
+    """A gradient that no rank has stays absent, as it would in one process."""
+    start = 0
+    for at, (name, parameter) in enumerate(bucket):
+        size = math.prod(parameter.shape)
+        part = movement.window(mean, window=(movement.Span(start, size),))
+        part = movement.reshape(part, shape=tuple(parameter.shape))
+        start += size
+        if parameter.grad is not None:
+            parameter.grad = part
+        elif mean[at - len(bucket)] != 0:
+            if not allows_unused:
+                raise RuntimeError(
+                    f"The parameter {name!r} has a gradient on another rank, but none on this one. "
+                    "If ranks may use different parameters, give DataParallel find_unused_parameters=True."
+                )
+            parameter.grad = part
+
+
+def average_gradients(parameters: Bucket, limits: tuple[float, float], allows_unused: bool) -> None:
+    """`limits` are the bytes in the first bucket and in each other."""
+    trained = [(name, parameter) for name, parameter in parameters if not parameter.stop_gradient]
+    buckets = in_buckets(trained, *limits)
+    # Three loops, so that a graph has all collectives between two native stretches.
+    with no_grad(), no_autocast():
+        packs = [_packed(bucket) for bucket in buckets]
+        means = [collectives.all_sum(pack, average=True) for pack in packs]
+        for bucket, mean in zip(buckets, means):
+            _unpack(bucket, mean, allows_unused)
+
+
 class Averaging(Finisher):
     """It averages `.grad` itself, so what earlier passes have gathered on each rank is included."""
 
@@ -60,33 +91,5 @@ class Averaging(Finisher):
         super().__init__([parameter for _, parameter in self.parameters])
 
     def finish(self) -> None:
-        if self.is_paused or self.was_paused:
-            return
-        trained = [(name, parameter) for name, parameter in self.parameters if not parameter.stop_gradient]
-        buckets = in_buckets(trained, *self.limits)
-        with (
-            no_grad(),
-            no_autocast(),
-        ):  # three loops, so that a graph has all collectives between two native stretches
-            packs = [_packed(bucket) for bucket in buckets]
-            means = [collectives.all_sum(pack, average=True) for pack in packs]
-            for bucket, mean in zip(buckets, means):
-                self._unpack(bucket, mean)
-
-    def _unpack(self, bucket: Bucket, mean: Tensor) -> None:
-        """A gradient that no rank has stays absent, as it would in one process."""
-        start = 0
-        for at, (name, parameter) in enumerate(bucket):
-            size = math.prod(parameter.shape)
-            part = movement.window(mean, window=(movement.Span(start, size),))
-            part = movement.reshape(part, shape=tuple(parameter.shape))
-            start += size
-            if parameter.grad is not None:
-                parameter.grad = part
-            elif mean[at - len(bucket)] != 0:
-                if not self.allows_unused:
-                    raise RuntimeError(
-                        f"The parameter {name!r} has a gradient on another rank, but none on this one. "
-                        "If ranks may use different parameters, give DataParallel find_unused_parameters=True."
-                    )
-                parameter.grad = part
+        if not (self.is_paused or self.was_paused):
+            average_gradients(self.parameters, self.limits, self.allows_unused)

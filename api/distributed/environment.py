@@ -53,6 +53,11 @@ def init_parallel_env(nccl_config: None = None) -> Group | None:
     return Group()
 
 
+def is_available() -> bool:
+    """Whether this package can be used. It always can: a world of one needs no MPI."""
+    return True
+
+
 def is_initialized() -> bool:
     """Whether this process is connected to other ranks."""
     return is_connected()

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import itertools
+import types
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -13,9 +14,13 @@ from oarlock.eager.layers import Layer
 
 from .averaging import Averaging
 from .communication import all_gather_object, broadcast
-from .environment import Group, get_world_size
+from .environment import Group, get_world_size, is_initialized
 
 _MEGABYTE = 1 << 20
+
+parallel_helper = types.SimpleNamespace(
+    _is_parallel_ctx_initialized=is_initialized
+)  # PaddleSeg asks this way
 
 
 def _describe(name: str, tensor: Tensor) -> str:

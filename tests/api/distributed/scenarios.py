@@ -469,6 +469,43 @@ def sync_batch_norm_differentiates_like_one_batch():
             assert_same_bits(paddle.jit.load(f"{folder}/model")(x), local(x))
 
 
+@scenario(2, 3)
+def fleet_averages_gradients():
+    from oarlock.distributed import fleet
+
+    strategy = fleet.DistributedStrategy()
+    strategy.find_unused_parameters = True
+    fleet.init(is_collective=True, strategy=strategy)
+    assert (fleet.worker_index(), fleet.worker_num(), fleet.is_first_worker()) == (RANK, SIZE, RANK == 0)
+    assert dist.parallel.parallel_helper._is_parallel_ctx_initialized()
+    paddle.seed(RANK)
+    net = nn.Linear(2, 1)
+    model = fleet.distributed_model(net)
+    optimizer = fleet.distributed_optimizer(paddle.optimizer.SGD(0.1, net.parameters()))
+
+    def by_backward(x):
+        (model(x).sum() if RANK else (x @ net.weight).sum()).backward()  # rank 0 leaves the bias out
+
+    def on_request(x):
+        with model.no_sync():
+            model(x).sum().backward()
+        fleet.utils.hybrid_parallel_util.fused_allreduce_gradients(net.parameters(), None)
+
+    for step, bias in (
+        (by_backward, LAST / SIZE),
+        (on_request, 1),
+        (to_static(on_request, full_graph=True), 1),
+    ):
+        step(paddle.full([1, 2], float(RANK)))
+        assert_close(
+            [net.weight.grad.numpy(), net.bias.grad.numpy()], [np.full((2, 1), LAST / 2), [bias]], 1e-6
+        )
+        optimizer.step()
+        optimizer.clear_grad(set_to_zero=False)
+    fleet.barrier_worker()
+    assert_same_bits(weights(net), gathered(weights(net))[0])
+
+
 def main():
     for name in sys.argv[1:]:
         SCENARIOS[name][0]()

@@ -1,0 +1,5 @@
+"""Tools for training steps that are put together by hand."""
+
+from . import hybrid_parallel_util
+
+__all__ = ["hybrid_parallel_util"]
