@@ -6,6 +6,7 @@ import contextlib
 import functools
 import sys
 import threading
+import time
 from collections.abc import Iterator
 
 from oarlock.eager.core.mode import state
@@ -20,6 +21,13 @@ _FRAMES = (
     6000  # converted code takes a dozen for each frame of the original, and a pass several for each region
 )
 _builder: int | None = None  # the thread that holds the lock
+
+
+class _Spent(threading.local):
+    seconds = 0.0  # of this thread's own time inside `compile_lock`, to which a busy machine adds nothing
+
+
+spent = _Spent()
 
 
 def is_building() -> bool:
@@ -58,8 +66,10 @@ def compile_lock() -> Iterator[None]:
         return
     for_handlers = functools.partial(_outside_the_graph, state.grad_enabled, state.autocast)
     with signals.passing_through(for_handlers), compiler.compile_lock(), recursion_limit(_FRAMES):
+        start = time.thread_time()
         try:
             _builder = threading.get_ident()
             yield
         finally:
             _builder = None
+            spent.seconds += time.thread_time() - start

@@ -59,5 +59,10 @@ class CaptureWarning(UserWarning):
     """A function under `to_static` runs partly or wholly in Python, or is being captured again and again."""
 
 
+def unbound_local(name: str) -> UnboundLocalError:
+    """Python's own error, for a variable that converted code keeps in a cell."""
+    return UnboundLocalError(f"cannot access local variable {name!r} where it is not associated with a value")
+
+
 class Overtaken(Exception):
     """Internal. While a graph ran, other code changed the state that the call was about to update."""

@@ -17,7 +17,9 @@ from oarlock.runtime.ir.printer import graph_text
 from . import building
 from .calling.arguments import Arguments, parameter_names
 from .calling.cache import Cache
+from .calling.captures import Captures, capture_with
 from .calling.sharing import cache_for
+from .capture.core.hints import CaptureHints
 from .capture.core.values import refuse
 from .capture.session import HANDLERS
 from .convert.conversion import converted_text
@@ -46,6 +48,10 @@ class CapturedCallable(Inlined):
     _bound: tuple[object, ...] = ()
 
     @property
+    def _options(self) -> Options:
+        return self._cache.captures.options
+
+    @property
     def stats(self) -> Stats:
         """Counts of calls, captures, fallbacks, native calls and host-level ops."""
         return self._cache.stats
@@ -59,25 +65,31 @@ class CapturedCallable(Inlined):
     @property
     def concrete_program(self) -> ConcreteProgram:
         """The latest capture. Without one, it is made as for `jit.save`, from `input_spec` or the latest arguments."""
-        cache = self._cache
-        if cache.latest is None:
-            cache, arguments = Cache(cache.options), known_arguments(self)
-            if arguments is None:
-                raise ValueError(
-                    f"{quoted_name(self._function)} has neither been called nor been given an input_spec"
-                )
-            (args, kwargs), cache.hints.may_break = InputSpec.examples(arguments), False
-            with building.compile_lock():
-                error = cache.capture(self._function, (*self._bound, *args), kwargs).error
-            if error is not None:
-                raise error
-            self._cache.latest = cache.latest
-        assert cache.latest is not None
-        return ConcreteProgram(self.dygraph_function, cache.latest)
+        programs = [record.program for record in self._cache.newest_first() if record.program is not None]
+        return ConcreteProgram(
+            self.dygraph_function, programs[0].graph if programs else self._graph_from_specs
+        )
+
+    @functools.cached_property
+    def _graph_from_specs(self) -> Region:
+        if (arguments := known_arguments(self)) is None:
+            raise ValueError(
+                f"{quoted_name(self._function)} has neither been called nor been given an input_spec"
+            )
+        args, kwargs = InputSpec.examples(arguments)
+        with building.compile_lock():
+            args = (*self._bound, *args)
+            captured = capture_with(
+                self._options, CaptureHints(), lambda _: None, self._function, args, kwargs
+            )
+        if captured.error is not None:
+            raise captured.error
+        assert captured.graph is not None
+        return captured.graph
 
     def rollback(self) -> Callable[..., Any]:
         """Stops capturing, in sublayers too, and gives the original function."""
-        self._cache.is_rolled_back, self._cache.calls = True, {}
+        self._cache.is_rolled_back = True
         for owner in self._bound:
             if vars(owner).get(name := self._function.__name__) is self:
                 del vars(owner)[name]
@@ -91,7 +103,8 @@ def known_arguments(function: object) -> Arguments | None:
     """The `input_spec` that `to_static` was given for a function, or else the form of its latest capture."""
     if not isinstance(function, CapturedCallable):
         return None
-    specs, latest = function._cache.options.input_spec, function._cache.latest_arguments
+    forms = (record.arguments for record in function._cache.newest_first() if record.arguments is not None)
+    specs, latest = function._options.input_spec, next(forms, None)
     if specs is None:
         return latest
     args, kwargs = latest or ((), {})
@@ -102,10 +115,10 @@ def known_arguments(function: object) -> Arguments | None:
 class StaticFunction(CapturedCallable):
     """A function whose calls run as graphs. As a method, it keeps separate captures for each instance."""
 
-    def __init__(self, function: Callable[..., object], options: Options) -> None:
+    def __init__(self, function: Callable[..., object], cache: Cache) -> None:
         functools.update_wrapper(self, function)
         self._function = self.dygraph_function = function
-        self._cache = cache_for(function, options)
+        self._cache = cache
         self._instances: dict[int, Cache] = {}
 
     def __call__(self, *args: object, **kwargs: object) -> Any:
@@ -116,7 +129,7 @@ class StaticFunction(CapturedCallable):
             return self
         cache = self._instances.get(id(instance))
         if cache is None:
-            cache = Cache(self._cache.options.for_method())
+            cache = Cache(Captures(self._options.for_method()))
             try:
                 weakref.finalize(instance, self._instances.pop, id(instance), None).atexit = False
                 self._instances[id(instance)] = cache
@@ -125,7 +138,7 @@ class StaticFunction(CapturedCallable):
         return StaticMethod(self._function, instance, cache)
 
     def __deepcopy__(self, memo: dict[int, object]) -> StaticFunction:
-        return StaticFunction(self._function, self._cache.options)
+        return StaticFunction(self._function, Cache(Captures(self._options)))
 
     def __reduce__(self) -> str:
         return self._function.__qualname__
@@ -147,15 +160,17 @@ class StaticMethod(CapturedCallable):
 
     def __reduce__(self) -> tuple[Callable[..., StaticMethod], tuple[object, str, Options]]:
         """A copy is bound to the copy of the instance, and captures afresh."""
-        return _bind, (self.__self__, self._function.__name__, self._cache.options)
+        return _bind, (self.__self__, self._function.__name__, self._options)
 
     def __deepcopy__(self, memo: dict[int, object]) -> StaticMethod:
-        return StaticMethod(self._function, copy.deepcopy(self.__self__, memo), Cache(self._cache.options))
+        return StaticMethod(
+            self._function, copy.deepcopy(self.__self__, memo), Cache(Captures(self._options))
+        )
 
 
 def _bind(instance: object, name: str, options: Options) -> StaticMethod:
     function = getattr(type(instance), name)
-    return StaticMethod(getattr(function, "dygraph_function", function), instance, Cache(options))
+    return StaticMethod(getattr(function, "dygraph_function", function), instance, Cache(Captures(options)))
 
 
 def to_static(
@@ -187,9 +202,14 @@ def to_static(
         if isinstance(target, types.MethodType):
             function, instance = target.__func__, target.__self__
             return StaticMethod(function, instance, cache_for(function, options.for_method(), instance))
-        return StaticFunction(target, options)
+        return StaticFunction(target, cache_for(target, options))
 
     return decorate if function is None else decorate(function)
+
+
+def captured_afresh(function: Callable[..., object], backend: str = "native") -> StaticFunction:
+    """As under `full_graph=True`, but sharing nothing with other wrappers: a check must not depend on earlier ones."""
+    return StaticFunction(function, Cache(Captures(Options(backend=backend, full_graph=True))))
 
 
 def _inside_a_capture(

@@ -10,6 +10,7 @@ import pytest
 import oarlock
 import oarlock.compat
 from oarlock import static
+from oarlock.jit.calling import sharing
 
 oarlock.compat.install()
 
@@ -49,6 +50,7 @@ def executor():
 @pytest.fixture(autouse=True)
 def _fresh_switches():
     oarlock.seed(0)
+    sharing.forget()
     yield
     oarlock.set_default_dtype("float32")
     oarlock.set_grad_enabled(True)

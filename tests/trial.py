@@ -10,6 +10,7 @@ import numpy as np
 
 import oarlock
 from bits import assert_same_bits
+from oarlock.jit.calling import sharing
 
 
 def parts(value):
@@ -75,6 +76,7 @@ class Trial:
 
     def jit(self, target, watch=True):
         if self.compiled:
+            sharing.forget()
             target = oarlock.jit.to_static(target, backend=self.backend, full_graph=True)
         return self.watch(target) if watch else target
 

@@ -15,6 +15,7 @@ from oarlock import static
 from oarlock.eager import Tensor
 from oarlock.eager.core.mode import eagerly
 from oarlock.fluid.ops import INERT, OPS, run_described
+from oarlock.jit.static_function import captured_afresh
 from oarlock.pir_utils import IrGuard
 from oarlock.runtime.dtypes import as_dtype
 from oarlock.static.backward import as_list
@@ -93,7 +94,7 @@ class OpTest(unittest.TestCase):
             rewind()
             oarlock.set_device(place)
             try:
-                run = oarlock.jit.to_static(function, full_graph=True) if mode == "captured" else function
+                run = captured_afresh(function) if mode == "captured" else function
                 found = (_static_run if mode == "static" else _eager_run)(run, place, arrays, wrt, weights)
             finally:
                 oarlock.set_device(str(former))

@@ -17,6 +17,7 @@ from oarlock.eager.core.trees import CONTAINERS_AND_RECORDS, leaves_with_paths, 
 from oarlock.eager.layers import Layer
 from oarlock.jit.errors import CaptureError
 from oarlock.jit.options import switches
+from oarlock.jit.static_function import captured_afresh
 
 from . import locating
 from .mismatch import Mismatch, bit_difference, same_draws, shared_memory
@@ -154,12 +155,12 @@ def assert_parity(fn: Callable[..., Any], *inputs: Any, order: int = 1) -> None:
 
     try:
         expected = trial.observe(call, is_captured=False)
-        problem = _difference(trial.observe(oarlock.jit.to_static(call, full_graph=True)), expected)
+        problem = _difference(trial.observe(captured_afresh(call)), expected)
         if problem is None and trial.error is not None:
             raise trial.error
         if problem is None:
             return
-        reference = oarlock.jit.to_static(call, backend="reference", full_graph=True)
+        reference = captured_afresh(call, "reference")
         with locating.OpLog() as eager:
             trial.observe(call, is_captured=False)
         with locating.OpLog() as captured:

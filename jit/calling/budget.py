@@ -6,6 +6,8 @@ import contextlib
 import time
 from collections.abc import Iterator
 
+from .. import building
+
 ALLOWANCE = 1.5  # seconds, for a cache's first `FEW_CAPTURES`
 FEW_CAPTURES = 8
 SHARE = 0.1  # of the time since the function's first call
@@ -24,9 +26,9 @@ class Budget:
 
     @contextlib.contextmanager
     def spending(self) -> Iterator[None]:
-        """Counts this thread's own time, so that a busy machine does not use the budget up."""
-        self._began, start = self._began or time.monotonic(), time.thread_time()
+        """Counts the time that goes into building and compiling graphs, and not into running them."""
+        self._began, start = self._began or time.monotonic(), building.spent.seconds
         try:
             yield
         finally:
-            self.spent += time.thread_time() - start
+            self.spent += building.spent.seconds - start

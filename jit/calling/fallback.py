@@ -37,21 +37,14 @@ class _WeakRuntime:
     def __init__(self, runtime: Runtime) -> None:
         self._runtime = weakref.ref(runtime)
 
+    def __getattr__(self, name: str) -> object:
+        return getattr(self._runtime(), name)
+
     @property
     def callee(self) -> Callable[[Function], Function]:
+        """A generator may go on after its runtime has gone."""
         runtime = self._runtime()
         return runtime.callee if runtime else lambda target: target
-
-    def piece(self, function: types.FunctionType) -> object:
-        runtime = self._runtime()
-        assert runtime is not None, "a function with pieces has returned before its runtime goes"
-        try:
-            return runtime.piece(function)
-        except NameError as error:  # to the piece, the function's variables are another's
-            if type(error) is not NameError or error.name not in function.__code__.co_freevars:
-                raise
-            message = f"cannot access local variable {error.name!r} where it is not associated with a value"
-            raise UnboundLocalError(message).with_traceback(error.__traceback__) from None
 
 
 class Runtime(abc.ABC):
@@ -63,10 +56,6 @@ class Runtime(abc.ABC):
     @abc.abstractmethod
     def callee(self, target: Function) -> Function:
         """What to call in the place of `target`."""
-
-    def piece(self, function: types.FunctionType) -> object:
-        """Runs a piece of a function that has a graph break."""
-        return function()
 
     def run(self, function: Function, /, *args: object, **kwargs: object) -> object:
         """Runs `function` eagerly, with each of its calls made through `callee`."""

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import deque
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from typing import NamedTuple
 
 from oarlock.eager.core.origin import user_location
@@ -16,8 +16,12 @@ from ..convert.source import is_piece
 from ..errors import CaptureError
 from ..execution.plan import ExecutionPlan
 from ..wording import shown
-from .arguments import Args, Function, Kwargs
+from .arguments import Args, Arguments, Function, Kwargs
 
+# What a capture leaves for later calls. It makes the call if its guards hold, and otherwise gives `MISS`.
+GuardedCall = Callable[[Function, Args, Kwargs], object]
+
+MOST_CAPTURES = 32  # kept for one function; the oldest goes first
 MOST_EVENTS = 64
 _MOST_COMPARED = 4  # of the latest captures, with a call that none of them fits
 
@@ -35,12 +39,20 @@ class CaptureEvent(NamedTuple):
 
 
 class CaptureRecord(NamedTuple):
-    """What `explain` needs of a capture. A cache keeps it only as long as the capture itself."""
+    """What `explain` and `jit.save` need of a capture. A cache keeps it only as long as the capture itself."""
 
     event: CaptureEvent
     guards: GuardSet
     program: ExecutionPlan | None
     error: CaptureError | None = None
+    arguments: Arguments | None = None  # their form, unless the call could not be exported
+
+
+def with_newest(
+    kept: dict[GuardedCall, CaptureRecord], call: GuardedCall, record: CaptureRecord
+) -> dict[GuardedCall, CaptureRecord]:
+    """Oldest first. Other threads may be going through `kept`, so it is replaced and never changed."""
+    return dict([*list(kept.items())[1 - MOST_CAPTURES :], (call, record)])
 
 
 def title_of(function: Function, args: Args) -> str:

@@ -6,25 +6,20 @@ import functools
 import sys
 import types
 from collections.abc import Callable
-from typing import TYPE_CHECKING
 
 from oarlock.eager import Tensor
 from oarlock.eager.layers import Layer
 from oarlock.runtime.roles import is_library
 
+from ..errors import unbound_local
 from ..marks import is_marked_as_is
 from .arguments import Function
+from .cache import Cache
 from .fallback import Runtime, function_of
-
-if TYPE_CHECKING:
-    from .cache import Cache
 
 
 class Parts(Runtime):
-    """Each piece and each call site has a cache of its own.
-
-    `known` has those of the outermost function and all its parts, so that a recursion meets the same ones again.
-    """
+    """Each piece and each call site has a cache of its own, which is entered in `known`."""
 
     def __init__(self, make_cache: Callable[[], Cache], known: dict[object, Cache]) -> None:
         super().__init__()
@@ -38,7 +33,13 @@ class Parts(Runtime):
         return cache
 
     def piece(self, function: types.FunctionType) -> object:
-        return self._cache(function.__code__).call(function, (), {})
+        """Runs a piece of a function that has a graph break."""
+        try:
+            return self._cache(function.__code__).call(function, (), {})
+        except NameError as error:  # to the piece, the function's variables are another's
+            if type(error) is not NameError or error.name not in function.__code__.co_freevars:
+                raise
+            raise unbound_local(error.name).with_traceback(error.__traceback__) from None
 
     def callee(self, target: Function) -> Function:
         function, bound = function_of(target)

@@ -13,3 +13,7 @@ class Stats:
     native_calls: int = 0  # entries into compiled stretches
     host_ops: int = 0  # tensor ops run one by one
     graph_breaks: int = 0  # calls that ran as several graphs, with Python between them
+
+    def count_for(self, other: "Stats") -> None:
+        """From here on these are `other`'s counts. So a graph that two wrappers share counts for the one calling it."""
+        self.__dict__ = other.__dict__

@@ -20,6 +20,7 @@ from oarlock.runtime.roles import is_library
 from .. import building
 from ..calling.arguments import Args, Function, Kwargs, parameter_names
 from ..calling.cache import Cache
+from ..calling.captures import Captures, capture_with, program_of
 from ..calling.history import CaptureEvent, CaptureRecord, record_of, title_of
 from ..capture.outside.guard_set import GuardSet
 from ..capture.outside.guards import Demand, Topic
@@ -121,18 +122,6 @@ class Findings:
         ]
 
 
-class _TrialCache(Cache):
-    """Captures as `cache` would, but learns nothing for it, and turns warnings into notes."""
-
-    def __init__(self, cache: Cache, notes: list[str]) -> None:
-        super().__init__(cache.options)
-        self.hints = cache.hints.with_pinned([])  # a copy
-        self._notes = notes
-
-    def _warn(self, topic: str, message: str) -> None:
-        self._notes.append(f"{message}.")
-
-
 def _as_captured(target: object, notes: list[str]) -> CapturedCallable:
     """`target` under `to_static`. It is not changed, and a plain one has no captures."""
     if isinstance(target, TranslatedLayer) or isinstance(getattr(target, "__self__", None), TranslatedLayer):
@@ -153,16 +142,17 @@ def _record_for(
     cache: Cache, function: Function, args: Args, kwargs: Kwargs, notes: list[str]
 ) -> tuple[CaptureRecord, dict[str, object], bool]:
     """The capture that the call would use, its guard's variables, and whether the function has it already."""
-    for record in cache.calls.values():
+    captures = cache.captures
+    for record in (cache.calls | captures.kept).values():
         trial = record.guards.trial(function, args, kwargs)
         if trial.failure is None:
             return record, trial.variables, True
-    cause = cache.history.cause(cache.calls.values(), function, args, kwargs)
-    trial_cache = _TrialCache(cache, notes)
-    captured = trial_cache.capture(function, args, kwargs)
-    record = record_of(
-        CaptureEvent(cache.history.count + 1, 0, None, cause), captured, trial_cache.program(captured)
-    )
+    cause = captures.history.cause(captures.kept.values(), function, args, kwargs)
+    hints = captures.hints.with_pinned([])  # a copy, so that the function learns nothing from this
+    note = lambda problem: notes.append(f"{problem}.")
+    captured = capture_with(captures.options, hints, note, function, args, kwargs)
+    event = CaptureEvent(captures.history.count + 1, 0, None, cause)
+    record = record_of(event, captured, program_of(captured, captures.options, Stats()))
     trial = record.guards.trial(function, args, kwargs)
     if trial.failure is not None:
         refusal = f"what the function reads changed while it was being captured: {trial.failure}"
@@ -170,11 +160,11 @@ def _record_for(
     return record, trial.variables, False
 
 
-def _verdict(cache: Cache, function: Function, record: CaptureRecord, is_kept: bool) -> str:
+def _verdict(captures: Captures, function: Function, record: CaptureRecord, is_kept: bool) -> str:
     event, error = record.event, record.error
     if event.refusal is not None:
-        raises = cache.is_error(error) if error else cache.options.full_graph
-        if error and not raises and cache.has_pieces(function, error):
+        raises = captures.breaks.is_error(error) if error else captures.options.full_graph
+        if error and not raises and captures.breaks.has_pieces(function, error):
             return f"This call would run as several graphs, with a graph break at line {error.break_line}."
         outcome = "raise an error" if raises else "run eagerly"
         return f"This call would {outcome}, because it cannot be captured."
@@ -184,10 +174,10 @@ def _verdict(cache: Cache, function: Function, record: CaptureRecord, is_kept: b
 
 
 def _pasts(cache: Cache, depth: int = 0) -> Iterator[Past]:
-    history = cache.history
+    history = cache.captures.history
     if events := list(history.events):
         yield Past(history.title, depth, events, events[0].number - 1)
-    for callee in cache.part_caches():
+    for callee in cache.captures.breaks.parts.caches:
         yield from _pasts(callee, depth + 1)
 
 
@@ -268,7 +258,7 @@ def find(target: object, args: Args, kwargs: Kwargs) -> Findings:
         findings = Findings(
             title_of(function, args),
             [(name, shown(value).removeprefix("a Tensor of ")) for name, value in arguments],
-            _verdict(cache, function, record, is_kept),
+            _verdict(cache.captures, function, record, is_kept),
             record.event,
             replace(cache.stats),
             notes,
@@ -278,7 +268,7 @@ def find(target: object, args: Args, kwargs: Kwargs) -> Findings:
         )
         if record.program is not None:
             _add_graphs(findings, record.program, record.guards, scope)
-        elif not cache.options.full_graph and not cache.part_caches():
+        elif not captures._options.full_graph and not cache.captures.breaks.parts.caches:
             notes.append(
                 "The functions that it calls are captured one by one. They and its pieces are listed once it has run."
             )

@@ -13,6 +13,7 @@ from bits import assert_same_bits
 from oarlock import static
 from oarlock.eager.core import dispatch, views
 from oarlock.jit import CaptureError
+from oarlock.jit.calling import sharing
 from oarlock.pir_utils import IrGuard
 from oarlock.testing.mismatch import shared_memory
 
@@ -67,6 +68,7 @@ def _specs(program):
 
 
 def _to_static(function, program):
+    sharing.forget()  # or the sizes of earlier programs would open this one's
     return paddle.jit.to_static(function, _specs(program) if program.resized else None, full_graph=True)
 
 

@@ -14,6 +14,7 @@ from oarlock.eager.core.origin import user_location
 from oarlock.runtime.ir.symbolic import Bool, NeedsValue, Sym, negate
 from oarlock.runtime.roles import is_library
 
+from ...errors import unbound_local
 from ..control.context import current
 from ..control.paths import BREAK, CONTINUE, NORMAL, RAISE, RETURN, WAYS, Deferred, nothing
 from ..core.tracebacks import Errors, errors
@@ -86,8 +87,7 @@ class _Target:
 
 
 def _unbound(name: str) -> Any:
-    message = f"cannot access local variable {name!r} where it is not associated with a value"
-    current().paths.jump(RAISE, (UnboundLocalError(message), user_location()))
+    current().paths.jump(RAISE, (unbound_local(name), user_location()))
 
 
 def _unbound_outside(name: str) -> NoReturn:

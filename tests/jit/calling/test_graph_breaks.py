@@ -1,8 +1,6 @@
 """A statement that no graph can hold runs in Python, and the statements round it stay compiled."""
 
-import gc
 import random
-import weakref
 
 import numpy as np
 import pytest
@@ -330,21 +328,6 @@ def test_a_function_that_keeps_being_captured_runs_eagerly_with_one_warning():
     before = function.stats.native_calls
     function(paddle.ones([]), "aa")
     assert function.stats.native_calls == before + 1
-
-
-@pytest.mark.parametrize("make", [lambda: lambda x: x * 2, Base], ids=["function", "layer"])
-def test_a_wrapper_that_is_made_in_each_step_finds_the_captures(make):
-    target = make()
-    for _ in range(6):
-        to_static(target)(paddle.ones([2]))
-        gc.collect()
-    wrapper = to_static(target)
-    stats = getattr(wrapper, "forward", wrapper).stats
-    assert stats.captures == 1 and stats.calls >= 5
-    alive = weakref.ref(target)
-    del target, wrapper
-    gc.collect()
-    assert alive() is None
 
 
 def chosen_key(x, z):

@@ -7,6 +7,7 @@ import pytest
 
 import oarlock as paddle
 from oarlock.jit import CaptureError, to_static
+from oarlock.jit.calling import sharing
 
 UP, DOWN = paddle.ones([1]), -paddle.ones([1])
 SPARSE = [64, 8, 16, 0, 24, 128]
@@ -158,6 +159,7 @@ def test_random_steps_on_sets_from_outside():
         steps = [
             (rng.choice(names), rng.randrange(3), rng.randrange(3), rng.randrange(0, 99, 8)) for _ in range(5)
         ]
+        sharing.forget()  # each program has a budget of its own
         members, captured = (
             rng.sample(range(0, 200, 8), rng.randrange(12)),
             to_static(run, backend="reference"),
