@@ -1,5 +1,6 @@
 """The few names from Paddle's experimental package that common models refer to."""
 
-from . import nn
+from . import nn, optimizer
+from .optimizer import LookAhead, ModelAverage
 
-__all__ = ["nn"]
+__all__ = ["LookAhead", "ModelAverage", "nn", "optimizer"]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import time
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
@@ -16,6 +17,13 @@ from .dataset import IterableDataset, Unsized
 from .pool import WorkerPool
 from .reader import Exhausted, Reader
 from .sampler import BatchSampler, RandomSampler, SequenceSampler
+
+
+class _ReadingTime:
+    seconds = 0.0  # that callers have waited for batches so far, which a profiler reports
+
+
+reading_time = _ReadingTime()
 
 
 class DataLoader:
@@ -132,7 +140,9 @@ class _Epoch(Iterator[Any]):
 
     @eagerly()  # data is read and batched now, in static mode too
     def __next__(self) -> Any:
+        start = time.perf_counter()
         batch, names = as_tensors(self._read(), self._loader._place), self._loader.feed_list
+        reading_time.seconds += time.perf_counter() - start
         if names is None:
             return batch
         fields = batch if isinstance(batch, list) else [batch]

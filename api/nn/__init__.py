@@ -3,7 +3,7 @@
 # ruff: noqa: F401, F403
 from oarlock.eager.layers import Layer, Parameter
 
-from . import clip, functional, initializer, layer, utils
+from . import clip, functional, init, initializer, layer, utils
 from .clip import *
 from .layer import *
 from .layer import loss

@@ -4,17 +4,9 @@ from . import lr
 from .first_order import SGD, Adadelta, Adagrad, Adam, Adamax, AdamW, Momentum, RMSProp
 from .lbfgs import LBFGS
 from .optimizer import Optimizer
+from .variants import ASGD, Lamb, NAdam, RAdam, Rprop
 
 __all__ = [
-    "LBFGS",
-    "SGD",
-    "Adadelta",
-    "Adagrad",
-    "Adam",
-    "AdamW",
-    "Adamax",
-    "Momentum",
-    "Optimizer",
-    "RMSProp",
-    "lr",
-]
+    "ASGD", "Adadelta", "Adagrad", "Adam", "AdamW", "Adamax", "LBFGS", "Lamb", "Momentum", "NAdam",
+    "Optimizer", "RAdam", "RMSProp", "Rprop", "SGD", "lr",
+]  # fmt: skip

@@ -63,7 +63,7 @@ class Momentum(Optimizer):
         super().__init__(learning_rate, parameters, weight_decay, grad_clip, name)
 
     def _accumulators(self, group: dict[str, Any]) -> Sequence[Accumulator]:
-        return [("velocity", 0, False)]
+        return [Accumulator("velocity")]
 
     def _regularized(self, slot: Slot, value: Tensor, grad: Tensor) -> Tensor:
         scale = slot.group.get("rescale_grad", self._rescale_grad)
@@ -88,6 +88,14 @@ class _Moments(Optimizer):
             group.get("beta2", self._beta2),
             group.get("epsilon", self._epsilon),
         )
+
+    def _adam_accumulators(self, group: dict[str, Any]) -> list[Accumulator]:
+        beta1, beta2, _ = self._decays(group)
+        powers = [
+            Accumulator("beta1_pow_acc", beta1, is_single=True),
+            Accumulator("beta2_pow_acc", beta2, is_single=True),
+        ]
+        return [Accumulator("moment1"), Accumulator("moment2"), *powers]
 
 
 class Adam(_Moments):
@@ -122,10 +130,7 @@ class Adam(_Moments):
             raise NotImplementedError(
                 "lazy_mode=True needs sparse gradients, and all gradients here are dense"
             )
-        beta1, beta2, _ = self._decays(group)
-        moments = [("moment1", 0, False), ("moment2", 0, False)]
-        powers = [("beta1_pow_acc", beta1, True), ("beta2_pow_acc", beta2, True)]
-        return moments + powers + ([("moment2_max", 0, False)] if self._amsgrad else [])
+        return self._adam_accumulators(group) + ([Accumulator("moment2_max")] if self._amsgrad else [])
 
     def _updated(self, slot: Slot, value: Tensor, grad: Tensor, rate: float) -> Sequence[Tensor]:
         return rules.adam(value, grad, rate, slot.state, *self._decays(slot.group))
@@ -200,7 +205,11 @@ class Adamax(_Moments):
         super().__init__(learning_rate, parameters, weight_decay, grad_clip, name)
 
     def _accumulators(self, group: dict[str, Any]) -> Sequence[Accumulator]:
-        return [("moment", 0, False), ("inf_norm", 0, False), ("beta1_pow_acc", self._decays(group)[0], True)]
+        return [
+            Accumulator("moment"),
+            Accumulator("inf_norm"),
+            Accumulator("beta1_pow_acc", self._decays(group)[0], is_single=True),
+        ]
 
     def _updated(self, slot: Slot, value: Tensor, grad: Tensor, rate: float) -> Sequence[Tensor]:
         return rules.adamax(value, grad, rate, slot.state, *self._decays(slot.group))
@@ -228,7 +237,7 @@ class RMSProp(Optimizer):
         super().__init__(learning_rate, parameters, weight_decay, grad_clip, name)
 
     def _accumulators(self, group: dict[str, Any]) -> Sequence[Accumulator]:
-        return [("momentum", 0, False), ("mean_square", 0, False), ("mean_grad", 0, False)]
+        return [Accumulator("momentum"), Accumulator("mean_square"), Accumulator("mean_grad")]
 
     def _updated(self, slot: Slot, value: Tensor, grad: Tensor, rate: float) -> Sequence[Tensor]:
         group = slot.group
@@ -259,7 +268,7 @@ class Adagrad(Optimizer):
         super().__init__(learning_rate, parameters, weight_decay, grad_clip, name)
 
     def _accumulators(self, group: dict[str, Any]) -> Sequence[Accumulator]:
-        return [("moment", group.get("initial_accumulator_value", self.initial_accumulator_value), False)]
+        return [Accumulator("moment", group.get("initial_accumulator_value", self.initial_accumulator_value))]
 
     def _updated(self, slot: Slot, value: Tensor, grad: Tensor, rate: float) -> Sequence[Tensor]:
         return rules.adagrad(value, grad, rate, slot.state, slot.group.get("epsilon", self._epsilon))
@@ -284,7 +293,7 @@ class Adadelta(Optimizer):
         super().__init__(learning_rate, parameters, weight_decay, grad_clip, name)
 
     def _accumulators(self, group: dict[str, Any]) -> Sequence[Accumulator]:
-        return [("_avg_squared_grad", 0, False), ("_avg_squared_update", 0, False)]
+        return [Accumulator("_avg_squared_grad"), Accumulator("_avg_squared_update")]
 
     def _updated(self, slot: Slot, value: Tensor, grad: Tensor, rate: float) -> Sequence[Tensor]:
         rho, epsilon = slot.group.get("rho", self._rho), slot.group.get("epsilon", self._epsilon)

@@ -8,7 +8,7 @@ from __future__ import annotations
 import functools
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -30,8 +30,20 @@ __all__ = ["Optimizer"]
 Rate = float | LRScheduler
 Parameters = Iterable[Tensor] | Iterable[dict[str, Any]] | None
 Decay = float | WeightDecayRegularizer | None
-# An accumulator's name in checkpoints, its first value, and whether it is one number for the whole parameter.
-Accumulator = tuple[str, Any, bool]
+
+
+class Accumulator(NamedTuple):
+    """State that an optimiser keeps for each parameter. By default it has the parameter's shape and dtype."""
+
+    name: str  # in checkpoints
+    start: float | Tensor = 0
+    is_single: bool = False  # one number for the whole parameter
+    stacked: tuple[int, ...] = ()  # sizes in front of the parameter's
+    dtype: DType | None = None
+
+    def make(self, parameter: Tensor, dtype: DType) -> Tensor:
+        shape = [1] if self.is_single else [*self.stacked, *parameter.shape]
+        return full(shape, self.start, self.dtype or dtype, device=parameter.place)
 
 
 class Slot:
@@ -224,18 +236,14 @@ class Optimizer:
         if parameter.dtype.is_complex and not self._takes_complex:
             raise TypeError(f"{type(self).__name__} cannot update a parameter of {parameter.dtype.label}")
         dtype = float32 if parameter.dtype.is_half else parameter.dtype
+        accumulators = self._accumulators(slot.group)
         if slot.dtype is None:
             slot.state = [
-                _lasting(
-                    key,
-                    functools.partial(
-                        full, [1] if single else parameter.shape, start, dtype, device=parameter.place
-                    ),
-                )
-                for key, (_, start, single) in zip(self._keys(slot), self._accumulators(slot.group))
+                _lasting(key, functools.partial(accumulator.make, parameter, dtype))
+                for key, accumulator in zip(self._keys(slot), accumulators)
             ]
         else:
-            slot.state = [held.astype(dtype) for held in slot.state]
+            slot.state = [held.astype(kind.dtype or dtype) for held, kind in zip(slot.state, accumulators)]
         slot.dtype, slot.master = parameter.dtype, None
 
     def get_lr(self) -> float:
@@ -310,6 +318,8 @@ class Optimizer:
         for held, changed in zip(slot.state, new[1:]):
             if changed is not held:
                 write(held, changed, "optimizer.step")
+        if new[0] is value:  # the rule only watches the parameter
+            return
         value = new[0] if parameter.ndim else new[0].reshape([])  # single accumulators have one axis
         if slot.master is not None:
             write(slot.master, value, "optimizer.step")
@@ -411,12 +421,14 @@ class Optimizer:
                 if not slot.parameter.stop_gradient:
                     slot.parameter.clear_gradient(set_to_zero)
 
+    clear_gradients = clear_grad
+
     def zero_grad(self, set_to_none: bool = True) -> None:
         """`clear_grad`, with None as the default."""
         self.clear_grad(not set_to_none)
 
     def _keys(self, slot: Slot) -> list[str]:
-        return [f"{slot.parameter.name}_{name}_0" for name, _, _ in self._accumulators(slot.group)]
+        return [f"{slot.parameter.name}_{kind.name}_0" for kind in self._accumulators(slot.group)]
 
     def state_dict(self) -> dict[str, Any]:
         """The accumulators themselves, keyed by their parameters' names, and the scheduler's state."""

@@ -98,6 +98,7 @@ def _array(args: object, state: object) -> object:
     if type(state) is not tuple or len(state) != 5:  # of a subclass with a state of its own
         return NotImplemented
     _, shape, dtype, fortran, data = state
+    data = _latin(data, "latin1") if type(data) is str else data  # Python 2 wrote bytes as strings
     return _from_buffer(data, dtype, shape, "F" if fortran is True else "C")
 
 

@@ -7,13 +7,14 @@ which are in place only during a profile, so that other calls pay nothing.
 from __future__ import annotations
 
 import contextlib
+import functools
 import json
 import os
 import re
 import threading
 import time
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -36,6 +37,8 @@ from .kernels import is_backward, lines_of, routine, shares, title, with_pass
 from .listing import is_constant
 
 _MOST_ROWS = 25  # of each table in the text
+
+TraceEvent = dict[str, Any]  # in Chrome's trace format
 
 
 class KernelTime(NamedTuple):
@@ -78,6 +81,11 @@ class _Work(NamedTuple):
             return title(self.nodes)
         (node,) = self.nodes
         return str(node.attrs["function"].__doc__) if node.op is ins.HOST_CALL else node.op.name
+
+    @property
+    def shape(self) -> str:
+        results = self.nodes[-1].results[:1] if self.nodes else []
+        return re.sub(r"[^\[ ,]*s\d+[^,\]]*", "?", "".join(str(value.type) for value in results))
 
 
 @dataclass(slots=True)
@@ -204,10 +212,8 @@ class Profile:
         kernels, lines = [], defaultdict[Location | None, list[float]](lambda: [0.0, 0.0])
         for work, total in seconds.items():
             calls = max(runs.get(launch, count) for launch, count in counts[work].items())
-            results = work.nodes[-1].results[:1] if work.nodes else []
-            shape = re.sub(r"[^\[ ,]*s\d+[^,\]]*", "?", "".join(str(value.type) for value in results))
             at = tuple(Location(*line) for line in lines_of(work.nodes))
-            kernels.append(KernelTime(work.name, total, calls, work.backward, work.on_host, shape, at))
+            kernels.append(KernelTime(work.name, total, calls, work.backward, work.on_host, work.shape, at))
             for node, share in zip(work.nodes, shares(work.nodes)):
                 lines[node.location and Location(*node.location)][work.is_backward(node)] += total * share
             if not work.nodes:
@@ -269,34 +275,45 @@ class Profile:
     def save_trace(self, path: PathLike) -> None:
         """Writes every launch and host-level node in Chrome's trace format, which Perfetto reads too."""
         self._finished()
-        name, pid = file_name(path, "Profile.save_trace"), os.getpid()
-        described: dict[tuple[_Work, Launch | None], dict[str, object]] = {}
-        threads, events = dict[int, int](), []
-        for interval in sorted(self._intervals, key=lambda interval: (interval.start, -interval.end)):
-            if (key := (interval.work, interval.launch)) not in described:
-                described[key] = _described(*key)
-            thread = threads.setdefault(interval.thread, len(threads))
-            times = {"ts": (interval.start - self._start) / 1e3, "dur": (interval.end - interval.start) / 1e3}
-            events.append({"ph": "X", "pid": pid, "tid": thread, **times, **described[key]})
-        for thread in threads.values():
+        write_trace(file_name(path, "Profile.save_trace"), self._trace_events())
+
+    def _trace_events(self, spans: Iterable[tuple[str, str, int, int, int]] = ()) -> list[TraceEvent]:
+        """`spans` are further events, each with its name, category, thread, start and end."""
+        described = functools.cache(_described)
+        timed = [(i.start, i.end, i.thread, described(i.work, i.launch)) for i in self._intervals]
+        timed += [
+            (start, end, thread, {"name": name, "cat": kind}) for name, kind, thread, start, end in spans
+        ]
+        pid, threads, events = os.getpid(), dict[int, int](), list[TraceEvent]()
+        for start, end, thread, description in sorted(timed, key=lambda row: (row[0], -row[1])):
+            times = {"ts": (start - self._start) / 1e3, "dur": (end - start) / 1e3}
             events.append(
                 {
-                    "ph": "M",
+                    "ph": "X",
                     "pid": pid,
-                    "tid": thread,
-                    "name": "thread_name",
-                    "args": {"name": f"thread {thread}"},
+                    "tid": threads.setdefault(thread, len(threads)),
+                    **times,
+                    **description,
                 }
             )
-        trace = {"traceEvents": events, "displayTimeUnit": "ns", "otherData": {"format": "oarlock-trace-1"}}
-        with replacing(name) as (stream,):
-            stream.write(json.dumps(trace).encode())
+        for tid in threads.values():
+            events.append(
+                {"ph": "M", "pid": pid, "tid": tid, "name": "thread_name", "args": {"name": f"thread {tid}"}}
+            )
+        return events
+
+
+def write_trace(name: str, events: Sequence[TraceEvent]) -> None:
+    trace = {"traceEvents": events, "displayTimeUnit": "ns", "otherData": {"format": "oarlock-trace-1"}}
+    with replacing(name) as (stream,):
+        stream.write(json.dumps(trace).encode())
 
 
 def _described(work: _Work, launch: Launch | None) -> dict[str, object]:
     if launch is not None and launch.parts:
         return {"name": f"{counted(len(launch.parts), 'launch')}, tile by tile", "cat": "band"}
     details: dict[str, object] = {"lines": [f"{place(at)}  {source_line(at)}" for at in lines_of(work.nodes)]}
+    details["result"] = work.shape
     if launch is not None:
         details["launch"] = routine(launch)
     category = f"{'host' if work.on_host else 'kernel'},{'backward' if work.backward else 'forward'}"

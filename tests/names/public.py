@@ -4,6 +4,7 @@ After adding a name or a parameter, run this file. It adds them to public.json a
 takes one out or changes it.
 """
 
+import enum
 import importlib
 import inspect
 import json
@@ -56,6 +57,8 @@ def resolve(path):
 
 
 def _is_ours(item):
+    if isinstance(item, enum.EnumType):  # its parameters are Python's, and differ between versions
+        return False
     return callable(item) and str(getattr(item, "__module__", "")).startswith("oarlock")
 
 

@@ -14,12 +14,14 @@ from .functional import (
     adjust_brightness,
     adjust_contrast,
     adjust_hue,
+    affine,
     center_crop,
     crop,
     erase,
     hflip,
     normalize,
     pad,
+    perspective,
     resize,
     rotate,
     to_grayscale,
@@ -29,8 +31,10 @@ from .functional import (
 from .geometry import (
     CenterCrop,
     Pad,
+    RandomAffine,
     RandomCrop,
     RandomHorizontalFlip,
+    RandomPerspective,
     RandomResizedCrop,
     RandomRotation,
     RandomVerticalFlip,
@@ -39,8 +43,11 @@ from .geometry import (
 
 __all__ = [
     "BaseTransform", "BrightnessTransform", "CenterCrop", "ColorJitter", "Compose", "ContrastTransform",
-    "Grayscale", "HueTransform", "Normalize", "Pad", "RandomCrop", "RandomErasing", "RandomHorizontalFlip",
-    "RandomResizedCrop", "RandomRotation", "RandomVerticalFlip", "Resize", "SaturationTransform", "ToTensor",
-    "Transpose", "adjust_brightness", "adjust_contrast", "adjust_hue", "center_crop", "crop", "erase", "hflip",
-    "normalize", "pad", "resize", "rotate", "to_grayscale", "to_tensor", "vflip",
+    "Grayscale", "HueTransform", "Normalize", "Pad", "RandomAffine", "RandomCrop", "RandomErasing",
+    "RandomHorizontalFlip", "RandomPerspective", "RandomResizedCrop", "RandomRotation", "RandomVerticalFlip",
+    "Resize", "SaturationTransform", "ToTensor", "Transpose", "adjust_brightness", "adjust_contrast",
+    "adjust_hue", "affine", "center_crop", "crop", "erase", "hflip", "normalize", "pad", "perspective",
+    "resize", "rotate", "to_grayscale", "to_tensor", "vflip",
 ]  # fmt: skip
+
+from . import transforms as transforms  # noqa: E402  (it is made of the names above)

@@ -79,7 +79,7 @@ class Transpose(BaseTransform):
         self.order = order
 
     def _apply_image(self, img: Image) -> Image:
-        img = np.array(img) if F.is_pil(img) else img
+        img = np.array(img) if F._is_pil_image(img) else img
         if not isinstance(img, np.ndarray | Tensor):
             raise TypeError(f"Transpose takes a PIL image, an array or a Tensor, not a {type(img).__name__}")
         return (img[..., None] if img.ndim == 2 else img).transpose(self.order)

@@ -16,24 +16,13 @@ import numpy as np
 from oarlock.eager import Tensor
 
 from . import on_arrays, on_tensors
+from .projections import Points, affine_matrix, perspective_matrix
 
 __all__ = [
-    "adjust_brightness",
-    "adjust_contrast",
-    "adjust_hue",
-    "adjust_saturation",
-    "center_crop",
-    "crop",
-    "erase",
-    "hflip",
-    "normalize",
-    "pad",
-    "resize",
-    "rotate",
-    "to_grayscale",
-    "to_tensor",
-    "vflip",
-]
+    "adjust_brightness", "adjust_contrast", "adjust_hue", "adjust_saturation", "affine", "center_crop",
+    "crop", "erase", "hflip", "normalize", "pad", "perspective", "resize", "rotate", "to_grayscale",
+    "to_tensor", "vflip",
+]  # fmt: skip
 
 if TYPE_CHECKING:
     import PIL.Image
@@ -42,17 +31,25 @@ Image: TypeAlias = "PIL.Image.Image | np.ndarray | Tensor"
 Size = int | Sequence[int]
 
 
-def is_pil(img: object) -> bool:
+def _is_pil_image(img: object) -> bool:
     pil = sys.modules.get("PIL.Image")  # whoever holds such an image has imported it
     return pil is not None and isinstance(img, pil.Image)
+
+
+def _is_numpy_image(img: object) -> bool:
+    return isinstance(img, np.ndarray) and img.ndim in (2, 3)
+
+
+def _is_tensor_image(img: object) -> bool:
+    return isinstance(img, Tensor)
 
 
 def _backend(name: str, img: Image) -> Any:
     if isinstance(img, Tensor) and img.ndim in (3, 4):
         return on_tensors
-    if isinstance(img, np.ndarray) and img.ndim in (2, 3):
+    if _is_numpy_image(img):
         return on_arrays
-    if is_pil(img):
+    if _is_pil_image(img):
         from . import on_pil
 
         return on_pil
@@ -112,7 +109,7 @@ def resize(img: Image, size: Size, interpolation: str = "bilinear") -> Image:
 def crop(img: Image, top: int, left: int, height: int, width: int) -> Image:
     """A box of the image. Past the edge, a PIL image is black, and an array or a tensor is cut short."""
     backend = _backend("crop", img)
-    if height < 0 or width < 0 or ((top < 0 or left < 0) and not is_pil(img)):
+    if height < 0 or width < 0 or ((top < 0 or left < 0) and not _is_pil_image(img)):
         raise ValueError(
             f"crop: a box of {height} x {width} at ({top}, {left}) does not fit in {backend.size(img)}"
         )
@@ -157,6 +154,44 @@ def rotate(
     backend = _backend("rotate", img)
     method = _choice("rotate", "interpolation", interpolation, backend.ROTATE_METHODS)
     return backend.rotate(img, angle, method, expand, center, fill)
+
+
+def affine(
+    img: Image,
+    angle: float,
+    translate: Sequence[float],
+    scale: float,
+    shear: float | Sequence[float],
+    interpolation: str = "nearest",
+    fill: Any = 0,
+    center: Sequence[float] | None = None,
+) -> Image:
+    """Shears, turns clockwise and scales about `center`, (x, y), and then moves. Angles are in degrees."""
+    height, width = image_size("affine", img)
+    shears = list(shear) if isinstance(shear, Sequence) else [shear, 0.0]
+    center = (width / 2, height / 2) if center is None else center
+    if len(shears) not in (1, 2) or len(translate) != 2 or len(center) != 2:
+        raise ValueError(f"affine takes pairs (x, y), not {translate=}, {shear=} and {center=}")
+    if not scale > 0:
+        raise ValueError(f"affine: scale must be positive, not {scale}")
+    matrix = affine_matrix(center, angle, translate, scale, (shears[0], shears[-1]))
+    return _projected("affine", img, matrix, interpolation, fill)
+
+
+def perspective(
+    img: Image, startpoints: Points, endpoints: Points, interpolation: str = "nearest", fill: Any = 0
+) -> Image:
+    """Warps so that four points (x, y) move to four others."""
+    origin = 0.5 if _is_numpy_image(img) else 0.0  # OpenCV counts from the first pixel's middle
+    return _projected(
+        "perspective", img, perspective_matrix(startpoints, endpoints, origin), interpolation, fill
+    )
+
+
+def _projected(name: str, img: Image, matrix: np.ndarray, interpolation: str, fill: Any) -> Image:
+    backend = _backend(name, img)
+    method = _choice(name, "interpolation", interpolation, backend.ROTATE_METHODS)
+    return backend.project(img, matrix, method, 0 if fill is None else fill)
 
 
 def erase(img: Image, i: int, j: int, h: int, w: int, v: Any, inplace: bool = False) -> Image:

@@ -29,6 +29,13 @@ def interval(owner: object, name: str, bounds: Sequence[float]) -> Sequence[floa
     return bounds
 
 
+def _angles(owner: object, name: str, given: float | Sequence[float]) -> Sequence[float]:
+    bounds = given if isinstance(given, Sequence) else (-given, given)
+    if len(bounds) != 2 or bounds[0] > bounds[1]:
+        raise ValueError(f"{type(owner).__name__}: {name} must be positive or (low, high), not {given!r}")
+    return bounds
+
+
 def draw_sides(area: int, scale: Sequence[float], ratio: Sequence[float]) -> tuple[int, int]:
     """The sides of a box with a random share of `area`; the first over the second is a random `ratio`."""
     share = area * np.random.uniform(scale[0], scale[1])
@@ -170,11 +177,89 @@ class RandomRotation(BaseTransform):
         keys: Keys = None,
     ) -> None:
         super().__init__(keys)
-        self.degrees = degrees if isinstance(degrees, Sequence) else (-degrees, degrees)
-        if len(self.degrees) != 2 or self.degrees[0] > self.degrees[1]:
-            raise ValueError(f"RandomRotation: degrees must be positive or (low, high), not {degrees!r}")
+        self.degrees = _angles(self, "degrees", degrees)
         self.interpolation, self.expand, self.center, self.fill = interpolation, expand, center, fill
 
     def _apply_image(self, img: Image) -> Image:
         angle = random.uniform(*self.degrees)
         return F.rotate(img, angle, self.interpolation, self.expand, self.center, self.fill)
+
+
+class RandomAffine(BaseTransform):
+    """Applies `affine` with random arguments.
+
+    `translate` is the greatest move, as shares of the width and the height. `scale` is (low, high). `degrees` and
+    `shear` are (low, high) or a limit either way, and `shear` may have a second pair, for y.
+    """
+
+    def __init__(
+        self,
+        degrees: float | Sequence[float],
+        translate: Sequence[float] | None = None,
+        scale: Sequence[float] | None = None,
+        shear: float | Sequence[float] | None = None,
+        interpolation: str = "nearest",
+        fill: Any = 0,
+        center: Sequence[float] | None = None,
+        keys: Keys = None,
+    ) -> None:
+        super().__init__(keys)
+        if translate is not None and (len(translate) != 2 or not all(0 <= share <= 1 for share in translate)):
+            raise ValueError(f"RandomAffine: translate must be two shares between 0 and 1, not {translate!r}")
+        if scale is not None and (len(scale) != 2 or min(scale) <= 0):
+            raise ValueError(f"RandomAffine: scale must be a positive (low, high), not {scale!r}")
+        self.degrees, self.translate, self.scale = _angles(self, "degrees", degrees), translate, scale
+        pairs = [shear[:2], shear[2:]] if isinstance(shear, Sequence) and len(shear) == 4 else [shear]
+        self._shears = [_angles(self, "shear", pair) for pair in pairs if pair is not None]
+        self.interpolation, self.fill, self.center = interpolation, fill, center
+
+    def _apply_image(self, img: Image) -> Image:
+        angle, move = random.uniform(*self.degrees), [0, 0]
+        if self.translate is not None:
+            sides = F.image_size("RandomAffine", img)[::-1]
+            move = [
+                int(random.uniform(-share * side, share * side)) for share, side in zip(self.translate, sides)
+            ]
+        scale = 1.0 if self.scale is None else random.uniform(*self.scale)
+        shear = [*(random.uniform(*bounds) for bounds in self._shears), 0.0, 0.0][:2]
+        return F.affine(img, angle, move, scale, shear, self.interpolation, self.fill, self.center)
+
+
+class RandomPerspective(BaseTransform):
+    """With the probability `prob`, moves each corner inwards by up to `distortion_scale` of half a side."""
+
+    def __init__(
+        self,
+        prob: float = 0.5,
+        distortion_scale: float = 0.5,
+        interpolation: str = "nearest",
+        fill: Any = 0,
+        keys: Keys = None,
+    ) -> None:
+        super().__init__(keys)
+        expect(0 <= distortion_scale <= 1, f"RandomPerspective: {distortion_scale=} is not between 0 and 1")
+        self.prob, self.distortion_scale = probability(self, prob), distortion_scale
+        self.interpolation, self.fill = interpolation, fill
+
+    def get_params(
+        self, width: int, height: int, distortion_scale: float
+    ) -> tuple[list[list[int]], list[list[int]]]:
+        """The corners, clockwise from the top left, and where they move to."""
+
+        def draw(side: int, is_far: int) -> int:
+            reach = int(distortion_scale * (side // 2)) + 1
+            return int(random.uniform(side - reach, side) if is_far else random.uniform(0, reach))
+
+        corners = [(0, 0), (1, 0), (1, 1), (0, 1)]
+        return (
+            [[x * (width - 1), y * (height - 1)] for x, y in corners],
+            [[draw(width, x), draw(height, y)] for x, y in corners],
+        )
+
+    def _apply_image(self, img: Image) -> Image:
+        height, width = F.image_size("RandomPerspective", img)
+        if random.random() >= self.prob:
+            return img
+        return F.perspective(
+            img, *self.get_params(width, height, self.distortion_scale), self.interpolation, self.fill
+        )

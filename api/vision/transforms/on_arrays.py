@@ -14,6 +14,7 @@ import oarlock
 from oarlock.eager import Tensor
 
 from . import resampling
+from .projections import projected_positions
 from .rotation import expanded_size, source_positions
 
 RESIZE_METHODS = resampling.METHODS
@@ -100,6 +101,14 @@ def rotate(img: np.ndarray, angle: float, method: str, expand: bool, center: Any
     new = expanded_size(old, angle, pivot, middle) if expand else old
     rows, columns = source_positions(old, new, angle, pivot)
     return _ranked_like(img, resampling.warp(_with_channels(img), rows, columns, method, _colour(fill, img)))
+
+
+def project(img: np.ndarray, matrix: np.ndarray, method: str, fill: Any) -> np.ndarray:
+    channels = _with_channels(img)
+    colour = _colour(fill if np.ndim(fill) else [fill] * channels.shape[2], img)
+    return _ranked_like(
+        img, resampling.warp(channels, *projected_positions(size(img), matrix), method, colour)
+    )
 
 
 def erase(img: np.ndarray, top: int, left: int, height: int, width: int, value: Any, inplace: bool) -> Any:

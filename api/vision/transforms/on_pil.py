@@ -58,10 +58,22 @@ def vflip(img: Image.Image) -> Image.Image:
     return ImageOps.flip(img)
 
 
+def _colour(fill: Any, img: Image.Image) -> Any:
+    if isinstance(fill, int):
+        return (fill,) * len(img.getbands())
+    return tuple(fill) if isinstance(fill, list) else fill
+
+
 def rotate(img: Image.Image, angle: float, method: str, expand: bool, center: Any, fill: Any) -> Image.Image:
-    colour = (fill,) * len(img.getbands()) if isinstance(fill, int) else fill
-    colour = tuple(colour) if isinstance(colour, list) else colour
-    return img.rotate(angle, Image.Resampling[method.upper()], expand, center, fillcolor=colour)
+    return img.rotate(angle, Image.Resampling[method.upper()], expand, center, fillcolor=_colour(fill, img))
+
+
+def project(img: Image.Image, matrix: np.ndarray, method: str, fill: Any) -> Image.Image:
+    kind = Image.Transform.PERSPECTIVE if matrix[2, :2].any() else Image.Transform.AFFINE
+    entries = matrix.ravel()[:8].tolist()
+    return img.transform(
+        img.size, kind, entries, Image.Resampling[method.upper()], fillcolor=_colour(fill, img)
+    )
 
 
 def erase(img: Image.Image, top: int, left: int, height: int, width: int, value: Any, inplace: bool) -> Any:

@@ -11,6 +11,7 @@ import oarlock
 from oarlock.eager import Tensor
 from oarlock.nn import functional as F
 
+from .projections import projected_positions
 from .rotation import expanded_size, source_positions
 
 ROTATE_METHODS = ("nearest", "bilinear")
@@ -77,18 +78,26 @@ def rotate(img: Tensor, angle: float, method: str, expand: bool, center: Any, fi
     old = height, width = size(img)
     x, y = (width / 2, height / 2) if center is None else center
     new = expanded_size(old, angle, (x, y), middle=(0, 0)) if expand else old
-    rows, columns = source_positions(old, new, angle, (x - 0.5, y - 0.5))
+    return _warped(img, *source_positions(old, new, angle, (x - 0.5, y - 0.5)), method, fill)
+
+
+def project(img: Tensor, matrix: np.ndarray, method: str, fill: Any) -> Tensor:
+    return _warped(img, *projected_positions(size(img), matrix), method, fill)
+
+
+def _warped(img: Tensor, rows: np.ndarray, columns: np.ndarray, method: str, fill: Any) -> Tensor:
+    height, width = size(img)
     places = np.stack([(2 * columns + 1) / width - 1, (2 * rows + 1) / height - 1], axis=-1)
 
-    def turn(batch: Tensor) -> Tensor:
+    def sample(batch: Tensor) -> Tensor:
         grid = oarlock.to_tensor(places, batch.dtype, batch.place).expand([batch.shape[0], *places.shape])
-        turned, covered = (
+        sampled, covered = (
             F.grid_sample(source, grid, mode=method, align_corners=False)
             for source in (batch, oarlock.ones_like(batch[:, :1]))
         )
-        return turned * covered + _per_channel(fill, batch) * (1 - covered)
+        return sampled * covered + _per_channel(fill, batch) * (1 - covered)
 
-    return _as_batch(turn, img)
+    return _as_batch(sample, img)
 
 
 def erase(img: Tensor, top: int, left: int, height: int, width: int, value: Any, inplace: bool) -> Tensor:

@@ -8,7 +8,8 @@ from oarlock import nn
 from oarlock.optimizer import lbfgs, lr
 
 OPTIONS = {
-    **{kind: {} for kind in "SGD Adam RMSProp Adagrad Adadelta Adamax".split()},
+    **{kind: {} for kind in "SGD Adam RMSProp Adagrad Adadelta Adamax NAdam RAdam Lamb".split()},
+    "ASGD": {"batch_num": 3},
     "Momentum": {"weight_decay": 0.1},
     "AdamW": {"grad_clip": nn.ClipGradByGlobalNorm(0.1)},
 }
@@ -18,7 +19,7 @@ def train(kind, control, transform):
     paddle.seed(0)
     net, schedule = nn.Linear(3, 3), lr.CosineAnnealingDecay(0.1, 5)
     rate = 0.1 if control == "set_lr" else schedule
-    optimizer = getattr(paddle.optimizer, kind)(rate, parameters=net.parameters(), **OPTIONS[kind])
+    optimizer = getattr(paddle.optimizer, kind)(rate, parameters=net.parameters(), **OPTIONS.get(kind, {}))
 
     @transform
     def step(x, y):
@@ -38,7 +39,8 @@ def train(kind, control, transform):
 
 
 @pytest.mark.parametrize(
-    ("kind", "control"), [*((kind, "outside") for kind in OPTIONS), ("Adam", "inside"), ("Adam", "set_lr")]
+    ("kind", "control"),
+    [*((kind, "outside") for kind in OPTIONS), ("Adam", "inside"), ("Adam", "set_lr"), ("Rprop", "set_lr")],
 )
 def test_one_capture_with_eager_s_bits(kind, control):
     step, state = train(kind, control, lambda step: paddle.jit.to_static(step, full_graph=True))

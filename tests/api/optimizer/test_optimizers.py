@@ -12,7 +12,7 @@ from oarlock import nn, optimizer
 from oarlock.optimizer import lr
 from oarlock.utils import unique_name
 
-KINDS = "SGD Momentum Adam AdamW RMSProp Adagrad Adadelta Adamax".split()
+KINDS = "SGD Momentum Adam AdamW RMSProp Adagrad Adadelta Adamax NAdam RAdam ASGD".split()
 
 
 def build(kind, **options):
@@ -44,7 +44,7 @@ def one(value=1.0, dtype="float32"):
     return nn.Parameter(paddle.full([1], value, dtype))
 
 
-@pytest.mark.parametrize("kind", [*KINDS, "LBFGS"])
+@pytest.mark.parametrize("kind", [*KINDS, "Lamb", "LBFGS"])
 def test_resuming_gives_the_same_bits(kind):
     options = {"max_iter": 2} if kind == "LBFGS" else {}
     net, chosen = build(kind, **options)
@@ -290,3 +290,30 @@ def test_centered_rmsprop_survives_a_steady_gradient():
         weight.grad = paddle.linspace(100, 200, 50)
         chosen.step()
     assert weight.isfinite().all()
+
+
+def test_a_later_rate_scales_the_steps_of_rprop():
+    weight = nn.Parameter(paddle.zeros([]))
+    chosen = optimizer.Rprop(0.5, parameters=[weight])
+    chosen.set_lr(0.25)
+    (3 * weight).backward()
+    chosen.step()
+    assert weight.item() == -0.25
+
+
+@pytest.mark.parametrize("kind", ["NAdam", "RAdam", "Lamb", "ASGD", "Rprop"])
+def test_parameters_without_axes_or_elements(kind):
+    lone, empty = nn.Parameter(paddle.ones([])), nn.Parameter(paddle.ones([0, 2]))
+    chosen = getattr(optimizer, kind)(0.1, parameters=[lone, empty])
+    (lone + empty.sum()).backward()
+    chosen.step()
+    assert lone.shape == [] and 0.85 < lone.item() < 0.95
+
+
+def test_a_model_average_without_steps_changes_nothing():
+    weight = nn.Parameter(paddle.ones([2]))
+    average = paddle.incubate.ModelAverage(0.1, [weight])
+    average.restore()
+    with average.apply():
+        assert weight.tolist() == [1, 1]
+    assert weight.tolist() == [1, 1]

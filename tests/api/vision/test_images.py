@@ -46,3 +46,14 @@ def test_a_palette_survives_padding():
 def test_a_crop_that_would_wrap_around_is_refused():
     with pytest.raises(ValueError, match=r"10 x 10 .* \(6, 8\)"):
         F.center_crop(np.ones((6, 8, 3)), 10)
+
+
+def test_an_affine_map_is_the_same_for_every_kind_of_image(rng):
+    pixels = rng.integers(0, 256, (7, 10, 3), "uint8")
+    transform = lambda img: F.affine(img, 33, (1, -2), 1.2, (11, 4), fill=9, center=(2.2, 4.1))
+    expected = np.asarray(transform(pytest.importorskip("PIL.Image").fromarray(pixels)))
+    assert (expected == 9).all(axis=-1).any()
+    np.testing.assert_array_equal(transform(pixels), expected)
+    np.testing.assert_array_equal(
+        transform(oarlock.to_tensor(pixels.transpose(2, 0, 1))), expected.transpose(2, 0, 1)
+    )

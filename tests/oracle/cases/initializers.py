@@ -13,11 +13,14 @@ def filled(make, shape):
     return paddle.create_parameter(shape, "float32", default_initializer=make()).detach()
 
 
-def moments(make, shape):
-    """The second and fourth tell a uniform distribution from a normal one of the same width."""
-    paddle.seed(0)
-    values = filled(make, shape)
+def sizes(values):
+    """The second and fourth moments tell a uniform distribution from a normal one of the same width."""
     return [(values.abs() ** order).mean() ** (1 / order) for order in (1, 2, 4)]
+
+
+def moments(make, shape):
+    paddle.seed(0)
+    return sizes(filled(make, shape))
 
 
 for name, row in {
@@ -63,3 +66,31 @@ def gains():
 cases.add(
     "unknown_gain", lambda: init.calculate_gain("gelu"), raises=ValueError, match="gelu", eager_only=None
 )
+
+
+def overwritten(name, shape, *args):
+    paddle.seed(0)
+    parameter = paddle.create_parameter(shape, "float32")
+    getattr(paddle.nn.init, name)(parameter, *args)
+    return parameter.detach()
+
+
+for name, *row in [
+    ("constant_", [2], 1.5),
+    ("ones_", [2]),
+    ("zeros_", [2]),
+    ("eye_", [2, 3]),
+    ("dirac_", [4, 2, 3], 2),
+]:
+    cases.add(f"init_{name}", overwritten, name, *row)
+for name, args in {
+    "uniform_": (0.5, 2.0),
+    "normal_": (1.0, 0.5),
+    "trunc_normal_": (1.0, 0.5, 0.2, 1.2),
+    "xavier_uniform_": (2.0, 10),
+    "xavier_normal_": (2.0, None, 10),
+    "kaiming_uniform_": (1.5, "fan_out"),
+    "kaiming_normal_": (0, "fan_in", "tanh"),
+    "orthogonal_": (2.0,),
+}.items():
+    cases.add(f"init_{name}", lambda *row: sizes(overwritten(*row)), name, [100, 400], *args, rtol=0.03)

@@ -45,7 +45,7 @@ def grouped(kind, group, **options):
     return make
 
 
-KINDS = "SGD Momentum Adam AdamW RMSProp Adagrad Adadelta Adamax".split()
+KINDS = "SGD Momentum Adam AdamW RMSProp Adagrad Adadelta Adamax NAdam RAdam ASGD".split()
 OWN = {"learning_rate": 0.5, "regularizer": regularizer.L1Decay(0.2), "need_clip": False}
 TRAININGS = {
     **{kind: training(plain(kind)) for kind in KINDS},
@@ -75,6 +75,18 @@ TRAININGS = {
     "adagrad_start": training(plain("Adagrad", epsilon=0.1, initial_accumulator_value=2.0)),
     "adadelta_rho": training(plain("Adadelta", 1.0, epsilon=0.01, rho=0.5)),
     "adamax_betas": training(plain("Adamax", beta1=0.5, beta2=0.8, epsilon=0.1)),
+    "nadam_betas": training(plain("NAdam", beta1=0.5, beta2=0.8, epsilon=0.1, momentum_decay=0.5)),
+    "asgd_window": training(plain("ASGD", batch_num=3)),
+    "lamb": training(plain("Lamb", lamb_weight_decay=0.2, beta1=0.5, epsilon=0.1)),
+    "lamb_groups": training(grouped("Lamb", {"learning_rate": 0.3, "lamb_weight_decay": 0.0})),
+    **{
+        f"lamb_exempt_{always}": training(
+            plain("Lamb", exclude_from_weight_decay_fn=lambda p: p.ndim == 1, always_adapt=always)
+        )
+        for always in (False, True)
+    },
+    "rprop": training(plain("Rprop", 0.3, learning_rate_range=(0.2, 0.4), etas=(0.6, 1.3))),
+    "look_ahead": training(lambda net: paddle.incubate.LookAhead(plain("Momentum")(net), 0.3, 2)),
     "l1_decay": training(plain("SGD", weight_decay=regularizer.L1Decay(0.3))),
     "clip_value": training(plain("SGD", grad_clip=nn.ClipGradByValue(0.3, -0.1))),
     "clip_norm": training(plain("SGD", grad_clip=nn.ClipGradByNorm(2.0))),
@@ -84,6 +96,27 @@ TRAININGS = {
 }
 for name, setup in TRAININGS.items():
     cases.build(name, setup, normal(3, 3), calls=4, rtol=1e-4, atol=1e-5)
+cases.build(
+    "radam_rectified", training(plain("RAdam", beta2=0.9)), normal(3, 3), calls=9, rtol=1e-4, atol=1e-5
+)
+
+
+@cases.setup(normal(3, 3), calls=8, rtol=1e-4, atol=1e-5)
+def model_average():
+    net = two_layers()
+    chosen = optimizer.SGD(0.1, net.parameters())
+    average = paddle.incubate.ModelAverage(0.7, net.parameters(), min_average_window=2, max_average_window=3)
+
+    def step(x):
+        ((net(x) - x) ** 2).sum().backward()
+        chosen.step()
+        average.step()
+        chosen.clear_gradients()
+        with average.apply(), paddle.no_grad():
+            return net(x)
+
+    return step, net
+
 
 OUTSIDE = "it builds its own optimiser or schedule"
 
@@ -91,14 +124,23 @@ OUTSIDE = "it builds its own optimiser or schedule"
 def state(kind):
     with paddle.utils.unique_name.guard():
         weight = paddle.create_parameter([2], "float32", default_initializer=nn.initializer.Constant(0.5))
-        chosen = getattr(optimizer, kind)(lr.StepDecay(0.1, 1), parameters=[weight])
+        chosen = getattr(optimizer, kind)(
+            0.1 if kind == "Rprop" else lr.StepDecay(0.1, 1), parameters=[weight]
+        )
         weight.exp().sum().backward()
         chosen.step()
     return chosen.state_dict()
 
 
-for kind in KINDS:
+for kind in [*KINDS, "Lamb", "Rprop"]:
     cases.add(f"{kind}_state", state, kind, eager_only=OUTSIDE)
+for name, (kind, options, match) in {
+    "asgd_no_batches": ("ASGD", {"batch_num": 0}, "batch_num"),
+    "rprop_outside_range": ("Rprop", {"learning_rate_range": (1, 2)}, "learning_rate_range"),
+    "rprop_bad_etas": ("Rprop", {"etas": (1.5, 2)}, "etas"),
+    "nadam_negative_decay": ("NAdam", {"momentum_decay": -1}, "momentum_decay"),
+}.items():
+    cases.build(name, training(plain(kind, **options)), raises=ValueError, match=match)
 
 
 @cases.case(normal(2), normal())

@@ -101,6 +101,21 @@ add("rotate_expand", lambda x: F.rotate(x, -40, expand=True))
 add("rotate_center", lambda x: F.rotate(x, 100, center=(3, 2), fill=(1, 0, 1)))
 add("rotate_center_expand", lambda x: F.rotate(x, 20, expand=True, center=(2.5, 1.2)))
 add("rotate_bicubic", lambda x: F.rotate(x, 25, "bicubic"), "array pil", off_by=1)
+CORNERS, MOVED = [[0, 0], [9, 0], [9, 6], [0, 6]], [[1.3, 0.9], [8.2, 0.1], [6.9, 5.2], [0.4, 6.1]]
+for method in ("nearest", "bilinear"):
+    add(
+        f"affine_{method}",
+        lambda x, method=method: F.affine(x, 25, (1, -2), 1.3, (10, -20), method),
+        "pil tensor",
+    )
+    add(
+        f"perspective_{method}",
+        lambda x, method=method: F.perspective(x, CORNERS, MOVED, method),
+        "array plane pil tensor",
+        off_by=1,
+    )
+add("affine_center", lambda x: F.affine(x, -40, [0, 1], 0.8, 15, center=(2, 3)), "pil")
+add("affine_fill", lambda x: F.affine(x, 0, [3, -1], 1.0, [0], fill=1), "array tensor")
 add("erase", lambda x: F.erase(x, 1, 2, 3, 4, np.array([1, 2, 3])), "array pil")
 
 for name, (transform, kinds, off_by) in {
@@ -111,6 +126,8 @@ for name, (transform, kinds, off_by) in {
     "RandomResizedCrop_tall": (T.RandomResizedCrop(4, scale=(2, 3), ratio=(2, 3)), "array", 1),
     "RandomFlips": (T.Compose([T.RandomHorizontalFlip(), T.RandomVerticalFlip(0.6)]), ALL, 0),
     "RandomRotation": (T.RandomRotation(60), COLOUR, 0),
+    "RandomAffine": (T.RandomAffine(40, (0.2, 0.3), (0.8, 1.2), (-10, 10, 0, 20)), "pil tensor", 0),
+    "RandomPerspective": (T.RandomPerspective(0.7, 0.6, "bilinear"), COLOUR, 1),
     "RandomErasing": (T.RandomErasing(0.8, value=(1, 2, 3)), COLOUR, 0),
     "RandomErasing_noise": (T.RandomErasing(1, value="random"), "array", 0),
     "Saturation": (T.SaturationTransform(0.5), "array float pil tensor", 1),
@@ -142,6 +159,9 @@ for name, (call, error, match) in {
     "bad_padding": (lambda x: F.pad(x, (1, 2, 3)), ValueError, "padding"),
     "bad_layout": (lambda x: T.Normalize()(x), ValueError, r"\[7, 10, 3\].*CHW"),
     "bad_key": (lambda x: T.Resize(2, keys=("mask",))(x), NotImplementedError, "mask"),
+    "bad_scale": (lambda x: F.affine(x, 0, (0, 0), 0, 0), ValueError, "scale"),
+    "bad_translate": (lambda x: T.RandomAffine(5, (2, 0)), ValueError, "translate"),
+    "bad_corners": (lambda x: F.perspective(x, CORNERS[:3], MOVED), ValueError, "four points"),
     "bad_prob": (lambda x: T.RandomHorizontalFlip(2), AssertionError, "prob"),
     "bad_jitter": (lambda x: T.BrightnessTransform(-1), ValueError, "-1"),
     "crop_too_large": (lambda x: T.RandomCrop(11)(x), ValueError, "does not fit"),
