@@ -1,6 +1,7 @@
-"""Paddle's `<op>_grad` functions, with its argument order, for backward passes written by hand.
+"""Paddle's `<op>_grad` functions, with its argument order, for backward passes written by hand; and the
+few other native functions that its model suites call.
 
-None of them holds a formula. A primitive's comes from its gradient rule, and a composite's from running the
+No `<op>_grad` holds a formula. A primitive's comes from its gradient rule, and a composite's from running the
 function again and differentiating it. They ignore `stop_gradient`, and can be differentiated themselves.
 """
 
@@ -21,6 +22,7 @@ from oarlock.eager.functions.math.axes import one_axis as _one_axis
 from oarlock.eager.functions.math.results import named as _named
 from oarlock.eager.functions.operands import checked as _checked
 from oarlock.nn import functional as _functional
+from oarlock.runtime.importing import lazy_names as _lazy_names
 from oarlock.runtime.ir.symbolic import Shape
 from oarlock.runtime.ir.types import TensorType
 from oarlock.runtime.ops import arithmetic, elementary, gamma, movement, softmax
@@ -29,6 +31,15 @@ from oarlock.runtime.ops.op import Op
 from oarlock.runtime.roles import Role
 
 __role__ = Role.PUBLIC_FUNCTIONS
+
+__getattr__ = _lazy_names(
+    __name__,
+    {
+        "oarlock.vision.ops.anchors": "anchor_generator",
+        "oarlock.vision.ops.native_forms": "box_coder distribute_fpn_proposals matrix_nms",
+        "oarlock.vision.ops.suppression": "multiclass_nms3",
+    },
+)
 
 _GradOp = Callable[..., Any]
 
@@ -290,3 +301,11 @@ def reshape_grad(x: Tensor, out_grad: Tensor) -> Tensor:
 
 
 __all__ = sorted(name for name in list(globals()) if name[0] != "_" and name.endswith(("_grad", "_grad_")))
+
+
+def argsort(
+    x: Tensor, axis: int = -1, descending: bool = False, stable: bool = False
+) -> tuple[Tensor, Tensor]:
+    """The sorted values, and their positions."""
+    order = _checked("argsort", x).argsort(axis, descending, stable)
+    return x.take_along_axis(order, axis), order

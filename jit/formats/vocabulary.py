@@ -85,6 +85,7 @@ OPS = {
     **_ops("pool_sum pool_max pool_argmax", 1, windows="grid", channels_last="flag"),
     **_ops("pool_pick pool_route", 2, windows="grid", channels_last="flag"),
     **_ops("within", 3, what="text"),
+    **_ops("suppress", 3, decay="real", inclusive="flag"),
     **_ops("path_sum", 2, backwards="flag"),
 }
 

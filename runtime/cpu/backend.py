@@ -8,6 +8,7 @@ from typing import Any
 
 from ..ir.types import TensorType
 from ..ops import (
+    boxes,
     convolution,
     factorizations,
     fourier,
@@ -37,6 +38,7 @@ from .kernels.pooling import pool
 from .kernels.rows import put, take
 from .kernels.scans import scan
 from .kernels.sorting import argsort, argsort_part
+from .kernels.suppression import suppress
 from .target import Target
 
 
@@ -50,6 +52,7 @@ KERNELS: dict[Op, OpKernels] = {
     searching.argsort: OpKernels(argsort),
     searching.argsort_part: OpKernels(argsort_part),
     searching.searchsorted: OpKernels(searchsorted),
+    boxes.suppress: OpKernels(suppress),
     products.matmul: OpKernels(_any_matmul, matmul_and_loop),
     convolution.convolve: OpKernels(convolve),
     convolution.convolve_transposed: OpKernels(convolve_transposed),

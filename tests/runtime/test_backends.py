@@ -34,6 +34,8 @@ def test_what_has_machine_code_on_the_cpu_has_generated_code_on_the_gpu(op):
     routes = {cuda.route(op, types) for types in real_signatures(op)}
     if op.name in ("argsort", "argsort_part"):  # CuPy's radix sort stays on the GPU
         assert routes == {cuda.Route.CUPY}
+    elif op.name == "suppress":  # each box waits for those before it
+        assert routes == {cuda.Route.HOST}
     elif op.name in LINEAR_ALGEBRA.split():  # the samples are too small for cuSOLVER
         assert routes <= {cuda.Route.GENERATED, cuda.Route.HOST} and op.kernel is not None
     elif cpu.can_be_native(op) and routes:  # an op of complex numbers alone has none
