@@ -8,11 +8,11 @@ from typing import Any
 from oarlock.eager import Tensor
 from oarlock.eager.core.autocast import autocasts, cast_operands, register
 from oarlock.eager.core.dispatch import apply
-from oarlock.eager.core.mode import has_effects, state
+from oarlock.eager.core.mode import has_effects, in_training, state
 from oarlock.eager.core.views import in_place
 from oarlock.eager.functions.creation.arguments import as_tensor_argument, deliver
 from oarlock.eager.functions.creation.random import draw_uniform
-from oarlock.eager.functions.math import sigmoid, tanh
+from oarlock.eager.functions.math import sigmoid, tanh, tanh_
 from oarlock.eager.functions.structure.arguments import flexible
 from oarlock.runtime.dtypes import DTypeLike
 from oarlock.runtime.ir.symbolic import convert, least
@@ -24,37 +24,12 @@ from oarlock.runtime.ops.op import Op
 from .layouts import in_dtype, widened
 
 __all__ = [
-    "celu",
-    "elu",
-    "elu_",
-    "gelu",
-    "glu",
-    "gumbel_softmax",
-    "hardshrink",
-    "hardsigmoid",
-    "hardswish",
-    "hardtanh",
-    "leaky_relu",
-    "log_sigmoid",
-    "log_softmax",
-    "maxout",
-    "mish",
-    "prelu",
-    "relu",
-    "relu6",
-    "relu_",
-    "selu",
-    "sigmoid",
-    "silu",
-    "softmax",
-    "softplus",
-    "softshrink",
-    "softsign",
-    "swish",
-    "tanh",
-    "tanhshrink",
-    "thresholded_relu",
-]
+    "celu", "elu", "elu_", "gelu", "glu", "gumbel_softmax", "hardshrink", "hardsigmoid", "hardswish",
+    "hardtanh", "hardtanh_", "leaky_relu", "leaky_relu_", "log_sigmoid", "log_softmax", "logsigmoid",
+    "maxout", "mish", "prelu", "relu", "relu6", "relu_", "rrelu", "selu", "sigmoid", "silu", "softmax",
+    "softmax_", "softplus", "softshrink", "softsign", "swiglu", "swish", "tanh", "tanh_", "tanhshrink",
+    "thresholded_relu", "thresholded_relu_",
+]  # fmt: skip
 
 register("relu")
 
@@ -107,6 +82,28 @@ def leaky_relu(x: Tensor, negative_slope: float = 0.01, name: str | None = None)
     return where(require_float("leaky_relu", x) < 0, x * negative_slope, x)
 
 
+@has_effects
+def leaky_relu_(x: Tensor, negative_slope: float = 0.01, name: str | None = None) -> Tensor:
+    """`leaky_relu` in place."""
+    return in_place(leaky_relu, "leaky_relu_", as_tensor_argument("leaky_relu_", x), negative_slope)
+
+
+@has_effects
+def rrelu(
+    x: Tensor, lower: float = 1 / 8, upper: float = 1 / 3, training: bool = True, name: str | None = None
+) -> Tensor:
+    """`leaky_relu` with a slope for each element that is drawn between the bounds, or in inference their mean."""
+    if not 0 <= lower <= upper <= 1:
+        raise ValueError(f"rrelu needs 0 <= lower <= upper <= 1, not {lower} and {upper}")
+    require_float("rrelu", x)
+
+    def leaked(training: bool) -> Tensor:
+        slope = draw_uniform("rrelu", x._dims, x.dtype, lower, upper) if training else (lower + upper) / 2
+        return where(x < 0, x * slope, x)
+
+    return in_training(leaked) if training else leaked(False)
+
+
 @autocasts("prelu")
 def prelu(x: Tensor, weight: Tensor, data_format: str = "NCHW", name: str | None = None) -> Tensor:
     """`x`, times `weight` where it is not positive. There is one weight in all, or one for each channel."""
@@ -125,6 +122,16 @@ def thresholded_relu(
 ) -> Tensor:
     """`x` where it exceeds `threshold`, and `value` elsewhere."""
     return _unless(require_float("thresholded_relu", x) <= threshold, value, x)
+
+
+@has_effects
+def thresholded_relu_(
+    x: Tensor, threshold: float = 1.0, value: float = 0.0, name: str | None = None
+) -> Tensor:
+    """`thresholded_relu` in place."""
+    return in_place(
+        thresholded_relu, "thresholded_relu_", as_tensor_argument("thresholded_relu_", x), threshold, value
+    )
 
 
 def _exponential(name: str, x: Tensor, alpha: float, width: float | None = None) -> Tensor:
@@ -187,6 +194,9 @@ def log_sigmoid(x: Tensor, name: str | None = None) -> Tensor:
     return where(negative, x, x._scalar(0)) - elementary.log1p(elementary.exp(where(negative, x, -x)))
 
 
+logsigmoid = log_sigmoid
+
+
 @autocasts("softplus")
 def softplus(x: Tensor, beta: float = 1, threshold: float = 20, name: str | None = None) -> Tensor:
     """`log(1 + exp(beta * x)) / beta`, or `x` where `beta * x` exceeds `threshold`."""
@@ -221,6 +231,12 @@ def hardtanh(x: Tensor, min: float = -1.0, max: float = 1.0, name: str | None = 
     return _clamp(require_float("hardtanh", x), min, max)
 
 
+@has_effects
+def hardtanh_(x: Tensor, min: float = -1.0, max: float = 1.0, name: str | None = None) -> Tensor:
+    """`hardtanh` in place."""
+    return in_place(hardtanh, "hardtanh_", as_tensor_argument("hardtanh_", x), min, max)
+
+
 def hardsigmoid(x: Tensor, slope: float = 0.1666667, offset: float = 0.5, name: str | None = None) -> Tensor:
     """`slope * x + offset`, kept between 0 and 1."""
     return _clamp(require_float("hardsigmoid", x) * slope + offset, 0, 1)
@@ -245,18 +261,31 @@ def softshrink(x: Tensor, threshold: float = 0.5, name: str | None = None) -> Te
     return _unless(small, 0, where(x > 0, x - threshold, x + threshold))
 
 
+def _halves(name: str, x: Tensor, axis: int) -> list[Tensor]:
+    axis = checked_axis(name, require_float(name, x), axis)
+    if not x.ndim or x._dims[axis] % 2:
+        raise ValueError(f"{name}: axis {axis} of the shape {x.shape} does not split into halves")
+    half, spans = x._dims[axis] // 2, movement.whole(x._dims)
+    return [
+        movement.window(x, window=(*spans[:axis], movement.Span(start, half), *spans[axis + 1 :]))
+        for start in (0, half)
+    ]
+
+
 @flexible
 def glu(x: Tensor, axis: int = -1, name: str | None = None) -> Tensor:
     """The first half of `x` along `axis`, times the sigmoid of the second."""
-    axis = checked_axis("glu", require_float("glu", x), axis)
-    if not x.ndim or x._dims[axis] % 2:
-        raise ValueError(f"glu: axis {axis} of the shape {x.shape} does not split into halves")
-    half, spans = x._dims[axis] // 2, movement.whole(x._dims)
-    values, gates = (
-        movement.window(x, window=(*spans[:axis], movement.Span(start, half), *spans[axis + 1 :]))
-        for start in (0, half)
-    )
+    values, gates = _halves("glu", x, axis)
     return values * elementary.sigmoid(gates)
+
+
+def swiglu(x: Tensor, y: Tensor | None = None, name: str | None = None) -> Tensor:
+    """`silu(x) * y`. Without `y`, the two are the halves of the last axis of `x`."""
+    if y is None:
+        x, y = _halves("swiglu", x, -1)
+    if require_float("swiglu", x).shape != require_float("swiglu", y).shape:
+        raise ValueError(f"swiglu: the shapes {x.shape} and {y.shape} differ")
+    return silu(x) * y
 
 
 def maxout(x: Tensor, groups: int, axis: int = 1, name: str | None = None) -> Tensor:
@@ -291,6 +320,13 @@ def softmax(
     """`exp(x)`, scaled to sum to 1 along `axis`. With `dtype`, `x` is cast first."""
     result = _along_axis(softmax_ops.softmax, x, axis, dtype)
     return result if out is None else deliver("softmax", result, out)
+
+
+@has_effects
+def softmax_(x: Tensor, axis: int = -1, dtype: DTypeLike | None = None, name: str | None = None) -> Tensor:
+    """`softmax` in place. With another `dtype` the result is a new tensor, as in Paddle."""
+    x = as_tensor_argument("softmax_", x) if dtype is None else x.astype(dtype)
+    return in_place(softmax, "softmax_", x, axis)
 
 
 @autocasts("log_softmax")

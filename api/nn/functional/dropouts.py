@@ -89,6 +89,13 @@ def _drop_channels(name: str, rank: int, x: Tensor, p: float, training: bool, da
 
 
 @has_effects
+def dropout1d(input: Tensor, p: float = 0.5, training: bool = True, inplace: bool = False) -> Tensor:
+    """Drops whole channels of sequences: [batch, channels, length], or [channels, length]."""
+    require_rank("dropout1d", input, 2, 3)
+    return dropout(input, p, list(range(input.ndim - 1)), training, inplace)
+
+
+@has_effects
 def dropout2d(
     x: Tensor, p: float = 0.5, training: bool = True, data_format: str = "NCHW", name: str | None = None
 ) -> Tensor:
@@ -107,13 +114,24 @@ def dropout3d(
 @has_effects
 def alpha_dropout(x: Tensor, p: float = 0.5, training: bool = True, name: str | None = None) -> Tensor:
     """Dropout for SELU networks: it keeps a mean of 0 and a variance of 1."""
-    data, rate = widened("alpha_dropout", x), _probability("alpha_dropout", p)
-    if not training:
-        return x
-    return in_training(lambda training: _alpha_dropped(x, data, rate) if training else copy(x))
+    return _alpha_dropout("alpha_dropout", x, p, as_tensor_argument("alpha_dropout", x)._dims, training)
 
 
-def _alpha_dropped(x: Tensor, data: Tensor, rate: float) -> Tensor:
-    scale = select(rate < 1, (1 - rate) * (1 + rate * _SELU_FLOOR**2), 1.0) ** -0.5
-    dropped = where(_survivors(x._dims, rate), data, scalar(_SELU_FLOOR, data.dtype))
-    return in_dtype((dropped - rate * _SELU_FLOOR) * scale, x.dtype)
+@has_effects
+def feature_alpha_dropout(
+    x: Tensor, p: float = 0.5, training: bool = True, name: str | None = None
+) -> Tensor:
+    """`alpha_dropout` of whole channels, which lie on the second axis."""
+    require_rank("feature_alpha_dropout", x, 2)
+    return _alpha_dropout("feature_alpha_dropout", x, p, _mask_shape(x, [0, 1]), training)
+
+
+def _alpha_dropout(name: str, x: Tensor, p: float, shape: Shape, training: bool) -> Tensor:
+    data, rate = widened(name, x), _probability(name, p)
+
+    def dropped() -> Tensor:
+        scale = select(rate < 1, (1 - rate) * (1 + rate * _SELU_FLOOR**2), 1.0) ** -0.5
+        floored = where(_survivors(shape, rate), data, scalar(_SELU_FLOOR, data.dtype))
+        return in_dtype((floored - rate * _SELU_FLOOR) * scale, x.dtype)
+
+    return in_training(lambda training: dropped() if training else copy(x)) if training else x

@@ -20,21 +20,11 @@ from .layouts import in_dtype, widened
 from .vectors import at_most, flat_at_zero, pairwise_distance
 
 __all__ = [
-    "binary_cross_entropy",
-    "binary_cross_entropy_with_logits",
-    "cosine_embedding_loss",
-    "hinge_embedding_loss",
-    "kl_div",
-    "l1_loss",
-    "log_loss",
-    "margin_ranking_loss",
-    "mse_loss",
-    "sigmoid_focal_loss",
-    "smooth_l1_loss",
-    "soft_margin_loss",
-    "square_error_cost",
+    "binary_cross_entropy", "binary_cross_entropy_with_logits", "cosine_embedding_loss", "gaussian_nll_loss",
+    "hinge_embedding_loss", "kl_div", "l1_loss", "log_loss", "margin_ranking_loss", "mse_loss",
+    "poisson_nll_loss", "sigmoid_focal_loss", "smooth_l1_loss", "soft_margin_loss", "square_error_cost",
     "triplet_margin_loss",
-]
+]  # fmt: skip
 
 
 def checked_reduction(name: str, reduction: str, *others: str) -> str:
@@ -171,6 +161,55 @@ def kl_div(
     if checked_reduction("kl_div", reduction, "batchmean") == "batchmean":
         return in_dtype(widened("kl_div", loss).sum() / (input._dims[0] if input.ndim else 1), loss.dtype)
     return reduced("kl_div", loss, reduction)
+
+
+def poisson_nll_loss(
+    input: Tensor,
+    label: Tensor,
+    log_input: bool = True,
+    full: bool = False,
+    epsilon: float = 1e-08,
+    reduction: str = "mean",
+    name: str | None = None,
+) -> Tensor:
+    """`rate - label * log(rate)`, where `input` is the rate or its logarithm. `full` adds Stirling's `log(label!)`."""
+    _require_alike("poisson_nll_loss", input, label)
+    if epsilon <= 0:
+        raise ValueError(f"poisson_nll_loss: epsilon must be positive, not {epsilon}")
+    data = widened("poisson_nll_loss", input)
+    counts = label.astype(data.dtype)
+    loss = data.exp() - counts * data if log_input else data - counts * (data + epsilon).log()
+    if full:
+        safe = where(counts > 1, counts, counts._scalar(1))
+        loss = loss + keep_where(counts > 1, safe * safe.log() - safe + 0.5 * (2 * math.pi * safe).log())
+    return in_dtype(reduced("poisson_nll_loss", loss, reduction), input.dtype)
+
+
+def gaussian_nll_loss(
+    input: Tensor,
+    label: Tensor,
+    variance: Tensor,
+    full: bool = False,
+    epsilon: float = 1e-06,
+    reduction: str = "mean",
+    name: str | None = None,
+) -> Tensor:
+    """The negative log-density of `label` under a normal distribution; only with `full` its constant term too.
+
+    The last axis of `variance` may be 1 or missing. It counts as at least `epsilon`, and has a gradient there too.
+    """
+    data, spread = widened("gaussian_nll_loss", input), widened("gaussian_nll_loss", variance)
+    if spread.ndim == input.ndim - 1:
+        spread = spread.unsqueeze(-1)
+    if spread.shape != input.shape and spread.shape != [*input.shape[:-1], 1]:
+        raise ValueError(
+            f"gaussian_nll_loss: a variance of {variance.shape} does not fit an input of {input.shape}"
+        )
+    spread = at_most("gaussian_nll_loss: variances", spread, math.inf)
+    spread = where(spread < epsilon, spread - detach(spread) + epsilon, spread)
+    loss = 0.5 * (spread.log() + (data - label).square() / spread)
+    loss = loss + math.log(2 * math.pi) / 2 if full else loss
+    return in_dtype(reduced("gaussian_nll_loss", loss, reduction), input.dtype)
 
 
 @autocasts("margin_ranking_loss")

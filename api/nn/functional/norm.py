@@ -26,7 +26,7 @@ from oarlock.runtime.ops.moments import mean_to, spread, standardize
 
 from .layouts import ANY_FORMAT, along, channels_last, in_dtype, require_rank, reshaped, widened
 
-__all__ = ["batch_norm", "group_norm", "instance_norm", "layer_norm", "local_response_norm"]
+__all__ = ["batch_norm", "group_norm", "instance_norm", "layer_norm", "local_response_norm", "rms_norm"]
 
 
 def _fitted(name: str, role: str, vector: Any, x: Tensor, shape: Shape) -> Any:
@@ -172,6 +172,39 @@ def _track(
             write(running, in_dtype(old * keep + seen * (1 - keep), running.dtype), name)
 
 
+def _last_axes(name: str, x: Tensor, normalized_shape: int | Sequence[int]) -> int:
+    """How many axes `normalized_shape` covers."""
+    if isinstance(normalized_shape, int | np.integer):
+        normalized_shape = [normalized_shape]
+    if not isinstance(normalized_shape, list | tuple) or not normalized_shape:
+        raise ValueError(f"{name}: normalized_shape must be an int or ints, not {normalized_shape!r}")
+    count = len(normalized_shape)
+    if count > x.ndim or any(a != b for a, b in zip(x._dims[-count:], normalized_shape)):
+        raise ValueError(f"{name}: {x.shape} does not end in normalized_shape {list(normalized_shape)}")
+    return count
+
+
+def rms_norm(
+    input: Tensor,
+    normalized_shape: int | Sequence[int],
+    weight: Tensor | None = None,
+    eps: float = 1e-05,
+    name: str | None = None,
+) -> tuple[Tensor, Tensor]:
+    """Divides by the root mean square over the last axes. As in Paddle, it also gives each row's factor, flat."""
+    data = widened("rms_norm", input)
+    count = _last_axes("rms_norm", input, normalized_shape)
+    factors = (data.square().mean(list(range(-count, 0)), keepdim=True) + eps).rsqrt()
+    out = data * factors
+    if weight is not None:
+        if weight.shape != input.shape[-count:]:
+            raise ValueError(
+                f"rms_norm: weight must have the shape {input.shape[-count:]}, not {weight.shape}"
+            )
+        out = out * weight.astype(data.dtype)
+    return in_dtype(out, input.dtype), movement.detach(factors).flatten()
+
+
 @autocasts("layer_norm", keeps=("weight", "bias"))
 @flexible
 def layer_norm(
@@ -183,14 +216,8 @@ def layer_norm(
     name: str | None = None,
 ) -> Tensor:
     """Normalises over the last axes, which have `normalized_shape`. `weight` and `bias` are flat."""
-    if isinstance(normalized_shape, int | np.integer):
-        normalized_shape = [normalized_shape]
-    if not isinstance(normalized_shape, list | tuple) or not normalized_shape:
-        raise ValueError(f"layer_norm: normalized_shape must be an int or ints, not {normalized_shape!r}")
     data = widened("layer_norm", x)
-    dims, count = x._dims, len(normalized_shape)
-    if count > len(dims) or any(a != b for a, b in zip(dims[-count:], normalized_shape)):
-        raise ValueError(f"layer_norm: {x.shape} does not end in normalized_shape {list(normalized_shape)}")
+    dims, count = x._dims, _last_axes("layer_norm", x, normalized_shape)
     row = (math.prod(dims[-count:]),)
     if count > 1:
         data = reshaped(data, *dims[:-count], *row)

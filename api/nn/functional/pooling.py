@@ -12,7 +12,7 @@ from oarlock.eager.functions.structure.arguments import flexible, type_of
 from oarlock.runtime.dtypes import float32
 from oarlock.runtime.ir.symbolic import Shape, greatest, known, require
 from oarlock.runtime.ops import reductions
-from oarlock.runtime.ops.arithmetic import cast
+from oarlock.runtime.ops.arithmetic import cast, keep_where, where
 from oarlock.runtime.ops.convolution import image_parts, image_shape
 from oarlock.runtime.ops.elementwise import FLOATS, common_dtype
 from oarlock.runtime.ops.movement import copy, reshape, transpose
@@ -20,22 +20,14 @@ from oarlock.runtime.ops.pooling import Grid, pool_argmax, pool_max, pool_sum
 from oarlock.runtime.ops.sources import full
 from oarlock.runtime.plan.windows import Windows
 
+from .layouts import in_dtype, widened
 from .sliding import PaddingLike, Sizes, is_channels_last, per_axis, read_padding, same_padding, spatial_sizes
 
 __all__ = [
-    "adaptive_avg_pool1d",
-    "adaptive_avg_pool2d",
-    "adaptive_avg_pool3d",
-    "adaptive_max_pool1d",
-    "adaptive_max_pool2d",
-    "adaptive_max_pool3d",
-    "avg_pool1d",
-    "avg_pool2d",
-    "avg_pool3d",
-    "max_pool1d",
-    "max_pool2d",
-    "max_pool3d",
-]
+    "adaptive_avg_pool1d", "adaptive_avg_pool2d", "adaptive_avg_pool3d", "adaptive_max_pool1d",
+    "adaptive_max_pool2d", "adaptive_max_pool3d", "avg_pool1d", "avg_pool2d", "avg_pool3d", "lp_pool1d",
+    "lp_pool2d", "max_pool1d", "max_pool2d", "max_pool3d",
+]  # fmt: skip
 
 OutputSizes = int | Sequence[int | None] | Tensor  # None keeps the size of its axis
 
@@ -236,6 +228,63 @@ def avg_pool3d(
     """
     pooling = _sliding("avg_pool3d", 3, x, kernel_size, stride, padding, ceil_mode, data_format)
     return _means(pooling, exclusive, divisor_override)
+
+
+def _power_sums(
+    name: str,
+    rank: int,
+    x: Tensor,
+    power: float,
+    spans: Sizes,
+    stride: Sizes | None,
+    padding: PaddingLike,
+    ceil_mode: bool,
+    data_format: str,
+) -> Tensor:
+    if power == 0:
+        raise ValueError(f"{name}: norm_type cannot be 0")
+    if isinstance(padding, bool):  # PyTorch has `ceil_mode` in this place, and Paddle reads it so
+        ceil_mode, padding = padding, 0
+    pooling = _sliding(name, rank, x, spans, stride, padding, ceil_mode, data_format)
+    if power == math.inf:
+        return _maxima(pooling, False)
+    data = widened(name, x)
+    sums = apply(pool_sum, data**power, windows=pooling.windows, channels_last=pooling.channels_last)
+    if power > 1:  # the root's slope at 0 is infinite
+        return in_dtype(
+            keep_where(sums != 0, where(sums != 0, sums, sums._scalar(1)) ** (1 / power)), x.dtype
+        )
+    return in_dtype(sums ** (1 / power), x.dtype)
+
+
+@flexible
+def lp_pool1d(
+    x: Tensor,
+    norm_type: float,
+    kernel_size: Sizes,
+    stride: Sizes | None = None,
+    padding: PaddingLike = 0,
+    ceil_mode: bool = False,
+    data_format: str = "NCL",
+    name: str | None = None,
+) -> Tensor:
+    """`sum(x ** norm_type) ** (1 / norm_type)` over each window of sequences; for infinity, the maximum."""
+    return _power_sums("lp_pool1d", 1, x, norm_type, kernel_size, stride, padding, ceil_mode, data_format)
+
+
+@flexible
+def lp_pool2d(
+    x: Tensor,
+    norm_type: float,
+    kernel_size: Sizes,
+    stride: Sizes | None = None,
+    padding: PaddingLike = 0,
+    ceil_mode: bool = False,
+    data_format: str = "NCHW",
+    name: str | None = None,
+) -> Tensor:
+    """`sum(x ** norm_type) ** (1 / norm_type)` over each window of images; for infinity, the maximum."""
+    return _power_sums("lp_pool2d", 2, x, norm_type, kernel_size, stride, padding, ceil_mode, data_format)
 
 
 @flexible

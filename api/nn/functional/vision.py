@@ -12,7 +12,7 @@ from oarlock.eager.core.dispatch import apply, scalar
 from oarlock.eager.functions.creation.arguments import as_shape, as_size
 from oarlock.eager.functions.structure.arguments import flexible
 from oarlock.runtime.dtypes import DType, int64
-from oarlock.runtime.ir.symbolic import Shape, greatest
+from oarlock.runtime.ir.symbolic import Shape, convert, greatest
 from oarlock.runtime.ops.arithmetic import absolute, cast, floor, keep_where, rint, where
 from oarlock.runtime.ops.indexed import take
 from oarlock.runtime.ops.movement import concat, copy, expand, reshape, transpose
@@ -20,8 +20,11 @@ from oarlock.runtime.ops.products import matmul, swap_last
 from oarlock.runtime.ops.sources import iota
 
 from .layouts import FORMATS, along, channels_last, in_dtype, require_rank, reshaped, widened
+from .padding import pad
 
-__all__ = ["affine_grid", "channel_shuffle", "grid_sample", "pixel_shuffle", "pixel_unshuffle"]
+__all__ = [
+    "affine_grid", "channel_shuffle", "grid_sample", "pixel_shuffle", "pixel_unshuffle", "temporal_shift",
+]  # fmt: skip
 
 
 def _image_sizes(name: str, x: Tensor, factor: Any, data_format: str) -> tuple[Any, ...]:
@@ -72,6 +75,27 @@ def channel_shuffle(x: Tensor, groups: int, data_format: str = "NCHW", name: str
     if last:
         return _rearranged(x, (n, h * w, groups, c), (0, 1, 3, 2), x._dims)
     return _rearranged(x, (n, groups, c, h * w), (0, 2, 1, 3), x._dims)
+
+
+def temporal_shift(
+    x: Tensor, seg_num: int, shift_ratio: float = 0.25, name: str | None = None, data_format: str = "NCHW"
+) -> Tensor:
+    """In clips of `seg_num` frames, takes a share of the channels from the frame before, and as many from the next."""
+    last, frames, n, c, *_ = _image_sizes("temporal_shift", x, seg_num, data_format)
+    if not 0 < shift_ratio < 0.5:
+        raise ValueError(f"temporal_shift: shift_ratio must lie between 0 and 0.5, not {shift_ratio}")
+    clips = reshaped(x, _divided("temporal_shift", x, n, frames), frames, *x._dims[1:])
+    padded, axis = pad(clips, [0, 0, 1, 1] + [0] * 6), 4 if last else 2
+    first, second = (
+        convert(c * share * shift_ratio + 1e-6, int) for share in (1, 2)
+    )  # 100 * 0.29 is below 29
+    parts = [
+        padded[:, start : start + frames, ..., channels]
+        if last
+        else padded[:, start : start + frames, channels]
+        for start, channels in ((0, slice(first)), (2, slice(first, second)), (1, slice(second, None)))
+    ]
+    return reshape(concat(*parts, axis=axis), shape=x._dims)
 
 
 def _centres(size: Any, align_corners: bool, dtype: DType) -> Tensor:

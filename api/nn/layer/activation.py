@@ -11,34 +11,11 @@ from .. import functional as F
 from ..initializer import Constant
 
 __all__ = [
-    "CELU",
-    "ELU",
-    "GELU",
-    "GLU",
-    "Hardshrink",
-    "Hardsigmoid",
-    "Hardswish",
-    "Hardtanh",
-    "LeakyReLU",
-    "LogSigmoid",
-    "LogSoftmax",
-    "Maxout",
-    "Mish",
-    "PReLU",
-    "ReLU",
-    "ReLU6",
-    "SELU",
-    "Sigmoid",
-    "Silu",
-    "Softmax",
-    "Softplus",
-    "Softshrink",
-    "Softsign",
-    "Swish",
-    "Tanh",
-    "Tanhshrink",
+    "CELU", "ELU", "GELU", "GLU", "Hardshrink", "Hardsigmoid", "Hardswish", "Hardtanh", "LeakyReLU",
+    "LogSigmoid", "LogSoftmax", "Maxout", "Mish", "PReLU", "RReLU", "ReLU", "ReLU6", "SELU", "Sigmoid",
+    "Silu", "Softmax", "Softmax2D", "Softplus", "Softshrink", "Softsign", "Swish", "Tanh", "Tanhshrink",
     "ThresholdedReLU",
-]
+]  # fmt: skip
 
 
 class _Activation(Layer):
@@ -200,6 +177,17 @@ class ReLU6(_Activation):
         return F.relu6(x)
 
 
+class RReLU(_Activation):
+    """Applies `functional.rrelu`. The slopes are random in training mode only."""
+
+    def __init__(self, lower: float = 1 / 8, upper: float = 1 / 3, name: str | None = None) -> None:
+        super().__init__(name)
+        self._set_options(lower=lower, upper=upper)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return F.rrelu(x, self._lower, self._upper, self.training)
+
+
 class SELU(_Activation):
     """Applies `functional.selu`."""
 
@@ -240,6 +228,15 @@ class Softmax(_Activation):
 
     def forward(self, x: Tensor) -> Tensor:
         return F.softmax(x, self._axis)
+
+
+class Softmax2D(_Activation):
+    """The softmax over the channels of an image, or of a batch of them."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        if x.ndim not in (3, 4):
+            raise AssertionError(f"Softmax2D takes 3 or 4 axes, not the shape {x.shape}")
+        return F.softmax(x, -3)
 
 
 class Softplus(_Activation):

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from oarlock.eager import Tensor
 from oarlock.eager.layers import Layer
 
-from ..functional.dropouts import alpha_dropout, dropout, dropout2d, dropout3d
+from ..functional.dropouts import alpha_dropout, dropout, dropout2d, dropout3d, feature_alpha_dropout
 
 
 class Dropout(Layer):
@@ -71,3 +71,10 @@ class AlphaDropout(Layer):
 
     def extra_repr(self) -> str:
         return f"p={self.p}"
+
+
+class FeatureAlphaDropout(AlphaDropout):
+    """`AlphaDropout` of whole channels."""
+
+    def forward(self, input: Tensor) -> Tensor:
+        return feature_alpha_dropout(input, self.p, self.training)

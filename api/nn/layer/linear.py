@@ -1,13 +1,14 @@
-"""The affine layer, and the layers that compute nothing."""
+"""The affine and bilinear layers, and the layers that compute nothing."""
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 from oarlock.eager import Tensor
 from oarlock.eager.layers import Layer
 
-from ..functional.affine import linear
+from ..functional.affine import bilinear, linear
 
 
 class Linear(Layer):
@@ -35,6 +36,30 @@ class Linear(Layer):
         return f"in_features={inputs}, out_features={outputs}, dtype={self._dtype}{label}"
 
 
+class Bilinear(Layer):
+    """Applies `functional.bilinear` with a learned weight and bias."""
+
+    def __init__(
+        self,
+        in1_features: int,
+        in2_features: int,
+        out_features: int,
+        weight_attr: Any = None,
+        bias_attr: Any = None,
+        name: str | None = None,
+    ) -> None:
+        super().__init__(dtype=self._helper.get_default_dtype())
+        self.weight = self.create_parameter([out_features, in1_features, in2_features], weight_attr)
+        self.bias = self.create_parameter([1, out_features], bias_attr, is_bias=True)
+
+    def forward(self, x1: Tensor, x2: Tensor) -> Tensor:
+        return bilinear(x1, x2, self.weight, self.bias)
+
+    def extra_repr(self) -> str:
+        outputs, first, second = self.weight.shape
+        return f"in1_features={first}, in2_features={second}, out_features={outputs}, dtype={self._dtype}"
+
+
 class Identity(Layer):
     """Gives its input back. It takes any arguments, so that it can stand in for any layer class."""
 
@@ -54,3 +79,17 @@ class Flatten(Layer):
 
     def forward(self, input: Tensor) -> Tensor:
         return input.flatten(self.start_axis, self.stop_axis)
+
+
+class Unflatten(Layer):
+    """Splits `axis` into axes of the sizes `shape`."""
+
+    def __init__(self, axis: int, shape: Sequence[int] | Tensor, name: str | None = None) -> None:
+        super().__init__()
+        self.axis, self.shape = axis, shape
+
+    def forward(self, input: Tensor) -> Tensor:
+        return input.unflatten(self.axis, self.shape)
+
+    def extra_repr(self) -> str:
+        return f"axis={self.axis}, shape={self.shape}"

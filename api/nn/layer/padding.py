@@ -10,6 +10,12 @@ from oarlock.eager.layers import Layer
 from ..functional.padding import pad
 from .aliases import alias
 
+__all__ = [
+    "CircularPad1D", "CircularPad2D", "CircularPad3D", "ConstantPad1D", "ConstantPad2D", "ConstantPad3D",
+    "Pad1D", "Pad2D", "Pad3D", "ReflectionPad1D", "ReflectionPad2D", "ReflectionPad3D", "ReplicationPad1D",
+    "ReplicationPad2D", "ReplicationPad3D", "ZeroPad1D", "ZeroPad2D", "ZeroPad3D",
+]  # fmt: skip
+
 Padding = int | Sequence[int] | Tensor
 
 
@@ -89,3 +95,93 @@ class ZeroPad3D(Pad3D):
 
     def __init__(self, padding: Padding, data_format: str = "NCDHW", name: str | None = None) -> None:
         super().__init__(padding, data_format=data_format)
+
+
+class ConstantPad1D(Pad1D):
+    """Pads sequences with `value`."""
+
+    def __init__(
+        self, padding: Padding, value: float, data_format: str = "NCL", name: str | None = None
+    ) -> None:
+        super().__init__(padding, "constant", value, data_format)
+
+
+class ConstantPad2D(Pad2D):
+    """Pads images with `value`."""
+
+    def __init__(
+        self, padding: Padding, value: float, data_format: str = "NCHW", name: str | None = None
+    ) -> None:
+        super().__init__(padding, "constant", value, data_format)
+
+
+class ConstantPad3D(Pad3D):
+    """Pads volumes with `value`."""
+
+    def __init__(
+        self, padding: Padding, value: float, data_format: str = "NCDHW", name: str | None = None
+    ) -> None:
+        super().__init__(padding, "constant", value, data_format)
+
+
+class ReflectionPad1D(Pad1D):
+    """Pads sequences with their mirror images."""
+
+    def __init__(self, padding: Padding, data_format: str = "NCL", name: str | None = None) -> None:
+        super().__init__(padding, "reflect", data_format=data_format)
+
+
+class ReflectionPad2D(Pad2D):
+    """Pads images with their mirror images."""
+
+    def __init__(self, padding: Padding, data_format: str = "NCHW", name: str | None = None) -> None:
+        super().__init__(padding, "reflect", data_format=data_format)
+
+
+class ReflectionPad3D(Pad3D):
+    """Pads volumes with their mirror images."""
+
+    def __init__(self, padding: Padding, data_format: str = "NCDHW", name: str | None = None) -> None:
+        super().__init__(padding, "reflect", data_format=data_format)
+
+
+class ReplicationPad1D(Pad1D):
+    """Pads sequences by repeating their edges."""
+
+    def __init__(self, padding: Padding, data_format: str = "NCL", name: str | None = None) -> None:
+        super().__init__(padding, "replicate", data_format=data_format)
+
+
+class ReplicationPad2D(Pad2D):
+    """Pads images by repeating their edges."""
+
+    def __init__(self, padding: Padding, data_format: str = "NCHW", name: str | None = None) -> None:
+        super().__init__(padding, "replicate", data_format=data_format)
+
+
+class ReplicationPad3D(Pad3D):
+    """Pads volumes by repeating their edges."""
+
+    def __init__(self, padding: Padding, data_format: str = "NCDHW", name: str | None = None) -> None:
+        super().__init__(padding, "replicate", data_format=data_format)
+
+
+class CircularPad1D(Pad1D):
+    """Pads sequences with their opposite ends."""
+
+    def __init__(self, padding: Padding, data_format: str = "NCL", name: str | None = None) -> None:
+        super().__init__(padding, "circular", data_format=data_format)
+
+
+class CircularPad2D(Pad2D):
+    """Pads images with their opposite ends."""
+
+    def __init__(self, padding: Padding, data_format: str = "NCHW", name: str | None = None) -> None:
+        super().__init__(padding, "circular", data_format=data_format)
+
+
+class CircularPad3D(Pad3D):
+    """Pads volumes with their opposite ends."""
+
+    def __init__(self, padding: Padding, data_format: str = "NCDHW", name: str | None = None) -> None:
+        super().__init__(padding, "circular", data_format=data_format)

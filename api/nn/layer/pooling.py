@@ -13,19 +13,10 @@ from ..functional.sliding import PaddingLike, Sizes
 from .aliases import alias
 
 __all__ = [
-    "AdaptiveAvgPool1D",
-    "AdaptiveAvgPool2D",
-    "AdaptiveAvgPool3D",
-    "AdaptiveMaxPool1D",
-    "AdaptiveMaxPool2D",
-    "AdaptiveMaxPool3D",
-    "AvgPool1D",
-    "AvgPool2D",
-    "AvgPool3D",
-    "MaxPool1D",
-    "MaxPool2D",
-    "MaxPool3D",
-]
+    "AdaptiveAvgPool1D", "AdaptiveAvgPool2D", "AdaptiveAvgPool3D", "AdaptiveMaxPool1D", "AdaptiveMaxPool2D",
+    "AdaptiveMaxPool3D", "AvgPool1D", "AvgPool2D", "AvgPool3D", "LPPool1D", "LPPool2D", "MaxPool1D",
+    "MaxPool2D", "MaxPool3D",
+]  # fmt: skip
 
 
 class _SlidingPool(Layer):
@@ -210,6 +201,50 @@ class AvgPool3D(_SlidingPool):
             self.exclusive,
             self.divisor,
             self.data_format,
+        )
+
+
+class LPPool1D(_SlidingPool):
+    """The root of a sum of powers over each window of sequences: see `functional.lp_pool1d`."""
+
+    def __init__(
+        self,
+        norm_type: float,
+        kernel_size: Sizes,
+        stride: Sizes | None = None,
+        padding: PaddingLike = 0,
+        ceil_mode: bool = False,
+        data_format: str = "NCL",
+        name: str | None = None,
+    ) -> None:
+        super().__init__(kernel_size, stride, padding, ceil_mode, name)
+        self.norm_type, self.data_format = norm_type, data_format
+
+    def forward(self, x: Tensor) -> Tensor:
+        return pooling.lp_pool1d(
+            x, self.norm_type, self.ksize, self.stride, self.padding, self.ceil_mode, self.data_format
+        )
+
+
+class LPPool2D(_SlidingPool):
+    """The root of a sum of powers over each window of images: see `functional.lp_pool2d`."""
+
+    def __init__(
+        self,
+        norm_type: float,
+        kernel_size: Sizes,
+        stride: Sizes | None = None,
+        padding: PaddingLike = 0,
+        ceil_mode: bool = False,
+        data_format: str = "NCHW",
+        name: str | None = None,
+    ) -> None:
+        super().__init__(kernel_size, stride, padding, ceil_mode, name)
+        self.norm_type, self.data_format = norm_type, data_format
+
+    def forward(self, x: Tensor) -> Tensor:
+        return pooling.lp_pool2d(
+            x, self.norm_type, self.ksize, self.stride, self.padding, self.ceil_mode, self.data_format
         )
 
 

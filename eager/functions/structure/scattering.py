@@ -160,7 +160,10 @@ def _multiplied(row: Tensor, places: Tensor, values: Tensor, axis: int, include_
 def _extremes(
     combine: Any, row: Tensor, places: Tensor, values: Tensor, axis: int, include_self: bool
 ) -> Tensor:
-    order = apply(searching.argsort, flat(values), axis=0, descending=combine is arithmetic.minimum)
+    keys, descending = flat(values), combine is arithmetic.minimum
+    if descending and keys.dtype.is_floating_point:  # NaN has to come last, where it wins
+        keys, descending = apply(arithmetic.negative, keys), False
+    order = apply(searching.argsort, keys, axis=0, descending=descending)
     places, values = (apply(indexed.take, flat(part), order, axis=0) for part in (places, values))
     return _combined(combine, row, places, values, include_self)
 
