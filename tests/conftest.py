@@ -2,10 +2,12 @@
 
 import importlib
 import sys
+import threading
 import zlib
 
 import numpy as np
 import pytest
+from loopback import Site
 
 import oarlock
 import oarlock.compat
@@ -78,3 +80,13 @@ def module_from(tmp_path, monkeypatch):
     yield load
     for name in names:
         sys.modules.pop(name, None)
+
+
+@pytest.fixture
+def site(monkeypatch):
+    """A server on the loopback interface. `put(name, data)` gives a file's address."""
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+    with Site() as server:
+        threading.Thread(target=server.serve_forever, args=(0.01,)).start()
+        yield server
+        server.shutdown()

@@ -8,6 +8,8 @@ from typing import Any
 from oarlock import nn
 from oarlock.eager import Tensor
 
+from .weights import variant
+
 __all__ = [
     "BasicBlock",
     "BottleneckBlock",
@@ -146,17 +148,7 @@ class ResNet(nn.Layer):
 
 
 def _variant(name: str, depth: int, **fixed: Any) -> Callable[..., ResNet]:
-    def build(pretrained: bool = False, **kwargs: Any) -> ResNet:
-        if pretrained:
-            raise NotImplementedError(
-                f"{name}: pretrained=True is not supported, because oarlock downloads nothing. Build the "
-                "model without it and pass Paddle's weights to set_state_dict: the keys are the same."
-            )
-        return ResNet(BasicBlock if depth < 50 else BottleneckBlock, depth, **kwargs | fixed)
-
-    build.__name__ = build.__qualname__ = name
-    build.__doc__ = f"A `ResNet` of {depth} layers with random weights. Keywords go to `ResNet`."
-    return build
+    return variant(name, ResNet, block=BasicBlock if depth < 50 else BottleneckBlock, depth=depth, **fixed)
 
 
 resnet18 = _variant("resnet18", 18)

@@ -168,11 +168,6 @@ def test_resnet50_has_its_published_size():
     assert sum(p.size for p in models.resnet50().parameters() if not p.stop_gradient) == 25_557_032
 
 
-def test_pretrained_weights_are_refused():
-    with pytest.raises(NotImplementedError, match="resnet34: pretrained=True"):
-        models.resnet34(pretrained=True)
-
-
 def test_fused_linear_can_store_its_weight_transposed(rng):
     layer, x = oarlock.incubate.nn.FusedLinear(3, 2, transpose_weight=True), normal(rng, 4, 3)
     nn.initializer.Constant(1.0)(layer.bias, layer.bias.block)

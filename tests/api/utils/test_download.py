@@ -1,11 +1,8 @@
 """Downloads, from a server on the loopback interface."""
 
-import functools
 import hashlib
-import http.server
 import io
 import tarfile
-import threading
 import zipfile
 from pathlib import Path
 
@@ -15,37 +12,6 @@ from oarlock.utils import download
 
 DATA = b"weights" * 1000
 MD5 = hashlib.md5(DATA).hexdigest()
-
-
-class Site(http.server.ThreadingHTTPServer):
-    def __init__(self):
-        super().__init__(("127.0.0.1", 0), Handler)
-        self.files, self.requests = {}, 0
-
-    def put(self, name, data, length=None):
-        self.files[f"/{name}"] = data, length or len(data)
-        return f"http://127.0.0.1:{self.server_port}/{name}"
-
-
-class Handler(http.server.BaseHTTPRequestHandler):
-    def do_GET(self):
-        self.server.requests += 1
-        if self.path not in self.server.files:
-            return self.send_error(404)
-        data, length = self.server.files[self.path]
-        self.send_response(200)
-        self.send_header("Content-Length", str(length))
-        self.end_headers()
-        self.wfile.write(data)
-
-
-@pytest.fixture
-def site(monkeypatch):
-    monkeypatch.setenv("no_proxy", "127.0.0.1")
-    with Site() as server:
-        threading.Thread(target=functools.partial(server.serve_forever, 0.01)).start()
-        yield server
-        server.shutdown()
 
 
 def tarred(names, link=None):

@@ -1,12 +1,9 @@
 """What the recorded cases cannot show: damaged files, filters and fetching."""
 
-import functools
 import gzip
 import hashlib
-import http.server
 import os
 import pickle
-import threading
 from pathlib import Path
 
 import numpy as np
@@ -76,22 +73,13 @@ def test_is_valid_file_chooses_the_files(tmp_path):
     assert list(datasets.ImageFolder(tmp_path, extensions=[".TXT"], **options)) == [["a.txt"]]
 
 
-def test_a_missing_archive_is_fetched_once(tmp_path, monkeypatch):
-    archive = Path(write_cifar(tmp_path, 10))
-    handler = functools.partial(http.server.SimpleHTTPRequestHandler, directory=tmp_path)
+def test_a_missing_archive_is_fetched_once(tmp_path, monkeypatch, site):
+    data = Path(write_cifar(tmp_path, 10)).read_bytes()
     monkeypatch.setattr(datasets.published, "_HOME", str(tmp_path / "cache"))
-    monkeypatch.setenv("no_proxy", "127.0.0.1")
-    with http.server.HTTPServer(("127.0.0.1", 0), handler) as server:
 
-        class Served(datasets.Cifar10):
-            URL_PREFIX = f"http://127.0.0.1:{server.server_port}/"
-            _ARCHIVE = archive.name, hashlib.md5(archive.read_bytes()).hexdigest()
+    class Served(datasets.Cifar10):
+        URL_PREFIX = site.put("tiny.tar.gz", data).removesuffix("tiny.tar.gz")
+        _ARCHIVE = "tiny.tar.gz", hashlib.md5(data).hexdigest()
 
-        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
-        try:
-            assert len(Served()) == 4
-            archive.unlink()
-            assert len(Served(mode="test")) == 2
-        finally:
-            server.shutdown()
-    assert (tmp_path / "cache" / "cifar" / archive.name).exists()
+    assert (len(Served()), len(Served(mode="test")), site.requests) == (4, 2, 1)
+    assert (tmp_path / "cache" / "cifar" / "tiny.tar.gz").exists()
