@@ -24,7 +24,7 @@ from oarlock.runtime.dtypes import bfloat16, complex64, complex128, float16, flo
 from oarlock.runtime.dtypes import int8, int16, int32, int64, uint8
 from oarlock.runtime.mpi.faults import watch as _watch_for_faults
 
-from .device import get_device, set_device
+from .device import get_cudnn_version, get_device, set_device
 from .device import is_compiled_with_cinn, is_compiled_with_cuda, is_compiled_with_custom_device
 from .device import is_compiled_with_distribute, is_compiled_with_rocm, is_compiled_with_xpu
 from .framework import disable_static, enable_static, get_flags, in_dynamic_mode, set_flags
@@ -37,6 +37,7 @@ _watch_for_faults()  # a rank may fail before it connects to the others
 _LAZY_NAMES: dict[str, str] = {
     "DataParallel": "oarlock.distributed",
     "Model": "oarlock.hapi",
+    "flops": "oarlock.hapi",
     "summary": "oarlock.hapi",
     "load": "oarlock.jit.formats.checkpoints",
     "save": "oarlock.jit.formats.checkpoints",
@@ -49,6 +50,7 @@ __all__ = [
     "int8", "is_compiled_with_cinn", "is_compiled_with_cuda", "is_compiled_with_custom_device",
     "is_compiled_with_distribute", "is_compiled_with_rocm", "is_compiled_with_xpu", "is_grad_enabled", "load",
     "no_grad", "save", "set_device", "set_flags", "set_grad_enabled", "set_printoptions", "summary", "uint8",
+    "flops", "get_cudnn_version",
 ]  # fmt: skip
 __all__ += _creation.__all__
 __all__ += _linalg.__all__
@@ -61,7 +63,7 @@ if _TYPE_CHECKING:
     from . import geometric, incubate, io, jit, linalg, metric, nn, onnx, optimizer, pir, pir_utils, profiler
     from . import regularizer, static, tensor, testing, utils, version, vision
     from .distributed import DataParallel
-    from .hapi import Model, summary
+    from .hapi import Model, flops, summary
     from oarlock.jit.formats.checkpoints import load, save
 else:
 

@@ -2,11 +2,12 @@
 
 from oarlock.runtime import gpu_libraries
 
-__all__ = ["cuda", "cudnn", "full_version", "major", "minor", "patch", "rc"]
+__all__ = ["commit", "cuda", "cudnn", "full_version", "major", "minor", "patch", "rc"]
 
 full_version = "3.3.1"
 major, minor, patch = full_version.split(".")
 rc = "0"
+commit = "7688495538f4d6c1893f084dd238a402e8f68ab6"  # of that release
 
 
 def cuda() -> str:

@@ -5,6 +5,8 @@ from typing import TYPE_CHECKING
 from oarlock.runtime.importing import lazy_names
 from oarlock.runtime.roles import Role
 
+from . import api  # noqa: F401
+from .api import set_code_level, set_verbosity
 from .errors import CaptureError, CaptureWarning, ExportError
 from .marks import ignore_module, not_to_static
 from .options import enable_to_static
@@ -25,6 +27,8 @@ __all__ = [
     "not_to_static",
     "profile",
     "save",
+    "set_code_level",
+    "set_verbosity",
     "to_static",
 ]
 

@@ -87,6 +87,21 @@ class CapturedCallable(Inlined):
         assert captured.graph is not None
         return captured.graph
 
+    def train(self) -> None:
+        """Changes nothing: a captured function follows its layers' modes, and `no_grad`, as eager code does."""
+        self._require_mode(True)
+
+    def eval(self) -> None:
+        """As `train`. For a Layer's method, each raises unless the layer is in that mode already, as in Paddle."""
+        self._require_mode(False)
+
+    def _require_mode(self, training: bool) -> None:
+        if any(isinstance(owner, Layer) and owner.training != training for owner in self._bound):
+            wanted = "train" if training else "eval"
+            raise RuntimeError(
+                f"{quoted_name(self._function)} is a Layer's method: call the layer's {wanted}()"
+            )
+
     def rollback(self) -> Callable[..., Any]:
         """Stops capturing, in sublayers too, and gives the original function."""
         self._cache.is_rolled_back = True

@@ -20,4 +20,4 @@ __all__ = [
     "set_grad_enabled",
 ]
 
-__getattr__ = lazy_names(__name__, {}, submodules="backward_utils ir_backward")
+__getattr__ = lazy_names(__name__, {}, submodules="backward_utils ir_backward py_layer")

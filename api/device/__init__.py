@@ -10,6 +10,7 @@ from . import cuda
 __all__ = [
     "cuda",
     "get_all_custom_device_type",
+    "get_cudnn_version",
     "get_device",
     "is_compiled_with_cinn",
     "is_compiled_with_cuda",
@@ -35,6 +36,10 @@ def get_device(input: Tensor | None = None) -> str | int:
     if input is None:
         return placement.default().name
     return input.place.index if input.place.is_gpu_place() else -1
+
+
+def get_cudnn_version() -> None:
+    """None, as cuDNN is not used."""
 
 
 def synchronize(device: PlaceLike = None) -> None:

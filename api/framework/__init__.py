@@ -1,5 +1,7 @@
 """Modes and switches, under the paths that Paddle code imports them from."""
 
+import contextlib
+
 from oarlock.eager.autograd.backward import grad
 from oarlock.eager.autograd.switches import no_grad
 from oarlock.eager.functions.creation import get_default_dtype, seed, set_default_dtype
@@ -49,4 +51,8 @@ __getattr__ = lazy_names(
         "oarlock.base.backward": "grad_var_name",
         "oarlock.eager.layers.parameter": "EagerParamBase Parameter",
     },
+    submodules="io",
 )
+
+# These silence Paddle's warning that its graphs treat views otherwise than eager mode does. Ours do not.
+_no_check_dy2st_diff = _stride_in_no_check_dy2st_diff = contextlib.nullcontext

@@ -1,6 +1,7 @@
 """The parts of Paddle's native module that its users call."""
 
 # ruff: noqa: F822
+import types
 from typing import Any
 
 from oarlock.device import (
@@ -9,6 +10,7 @@ from oarlock.device import (
     is_compiled_with_rocm,
     is_compiled_with_xpu,
 )
+from oarlock.eager import Tensor
 from oarlock.runtime import dtypes
 from oarlock.runtime.devices import CPUPlace, CUDAPlace, Place
 from oarlock.runtime.importing import lazy_names
@@ -30,6 +32,8 @@ __getattr__ = lazy_names(
             _set_prim_all_enabled _set_prim_backward_enabled _set_prim_forward_enabled""",
     },
 )
+
+eager = types.SimpleNamespace(Tensor=Tensor)
 
 
 class _Dtypes(type):

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
 import math
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from numbers import Integral
 from typing import Any
 
@@ -50,6 +51,19 @@ def _count(parameters: Iterable[Tensor]) -> int:
     return sum(math.prod(parameter.shape) for parameter in parameters)
 
 
+@contextlib.contextmanager
+def evaluating(net: Layer) -> Iterator[None]:
+    """Evaluation mode without gradients. Each sublayer gets its own mode back."""
+    modes = {layer: layer.training for layer in net.sublayers(include_self=True)}
+    try:
+        net.eval()
+        with oarlock.no_grad():
+            yield
+    finally:
+        for layer, training in modes.items():
+            layer.training = training
+
+
 def summary(net: Layer, input_size: Any = None, dtypes: Any = None, input: Any = None) -> dict[str, int]:
     """Prints each layer's shapes for `input`, or for `input_size`, and gives the parameter counts."""
     if input is None:
@@ -70,18 +84,14 @@ def summary(net: Layer, input_size: Any = None, dtypes: Any = None, input: Any =
         activations.append(_bytes(output))
 
     layers = net.sublayers(include_self=True)
-    modes = [layer.training for layer in layers]
     listed = [layer for layer in layers if layer.parameters(include_sublayers=False) or not layer.sublayers()]
     hooks = [layer.register_forward_post_hook(note) for layer in listed]
     try:
-        net.eval()
-        with oarlock.no_grad():
+        with evaluating(net):
             net(*arguments)
     finally:
         for hook in hooks:
             hook.remove()
-        for layer, training in zip(layers, modes):
-            layer.training = training
 
     total = _count(net.parameters())
     trainable = _count(parameter for parameter in net.parameters() if not parameter.stop_gradient)

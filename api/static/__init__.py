@@ -6,7 +6,7 @@ from oarlock.jit.static.scope import Scope, global_scope, scope_guard
 from oarlock.jit.static.values import Value as Variable
 from oarlock.metric import accuracy
 
-from . import amp, nn
+from . import amp, input, nn  # noqa: F401
 from .backward import append_backward, gradients
 from .defaults import default_main_program, default_startup_program, program_guard
 from .executor import CompiledProgram, Executor

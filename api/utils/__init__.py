@@ -13,4 +13,4 @@ __all__ = [
     "try_import", "unique_name",
 ]  # fmt: skip
 
-__getattr__ = lazy_names(__name__, {}, submodules="download")
+__getattr__ = lazy_names(__name__, {}, submodules="cpp_extension download")

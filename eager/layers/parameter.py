@@ -81,6 +81,11 @@ class Parameter(Tensor):
         self.name = name or unique_name.generate("_eager_param_base")
         self._set_defaults()
 
+    @classmethod
+    def from_tensor(cls, tensor: Tensor, *, name: str | None = None, trainable: bool = True) -> Parameter:
+        """Paddle's older spelling of the constructor."""
+        return cls(tensor, trainable, name=name)
+
     def _set_defaults(self) -> None:
         self.optimize_attr = {"learning_rate": 1.0}
         self.regularizer: Any = None

@@ -75,6 +75,7 @@ class Gpu:
         self._architecture = self._cuda.Device(index).compute_capability
         self.allocate = self._cuda.alloc  # takes a number of bytes, from CuPy's pool
         self.stream = self._cuda.get_current_stream
+        self._most_reserved = 0
         self._scratches: dict[Hashable, Scratch] = {}
         # All are kept, since a kernel may write to one that an exception has orphaned.
         self._mailboxes: list[Mailbox] = []
@@ -145,7 +146,7 @@ class Gpu:
             return scratch
         if scratch is not None and scratch.size > _LARGE_SCRATCH_BYTES:
             del scratch  # the pool would keep it beside its successor
-            self.cupy.get_default_memory_pool().free_all_blocks()
+            self._free_unused()
         if len(self._scratches) >= _MOST_SCRATCHES:
             del self._scratches[next(iter(self._scratches))]
         size += min(size // 8 + (1 << 20), _LARGE_SCRATCH_BYTES)  # each move has all graphs recorded again
@@ -155,11 +156,20 @@ class Gpu:
     def give_back(self, scratch: Scratch) -> None:
         self._scratches[scratch.key] = scratch
 
+    def most_reserved(self) -> int:
+        """The peak of the pool's size. The pool shrinks only when it is told to, or memory runs out."""
+        self._most_reserved = max(self._most_reserved, self.cupy.get_default_memory_pool().total_bytes())
+        return self._most_reserved
+
+    def _free_unused(self) -> None:
+        self.most_reserved()
+        self.cupy.get_default_memory_pool().free_all_blocks()
+
     def empty_cache(self) -> None:
         with self.lock:
             self.enter()
             self._scratches.clear()
-            self.cupy.get_default_memory_pool().free_all_blocks()
+            self._free_unused()
 
     def take_mailbox(self) -> Mailbox:
         """Add it to `idle_mailboxes` once the work that may write to it is done."""

@@ -331,7 +331,7 @@ class Module:
 
 @like("cupy.cuda.Device")
 class Device:
-    compute_capability = "emulated"
+    compute_capability = "120"
 
     def __init__(self, device):
         assert 0 <= device < card.devices
@@ -426,7 +426,9 @@ class _Cupy:
         return np.lib.array_utils.byte_bounds(a._values)
 
     def get_default_memory_pool(self):
-        return SimpleNamespace(free_all_blocks=card.free.clear)
+        return SimpleNamespace(
+            free_all_blocks=card.free.clear, total_bytes=lambda: sum(block.size for block in card.blocks)
+        )
 
     def broadcast_shapes(self, *shapes):
         return np.broadcast_shapes(*shapes)

@@ -317,6 +317,16 @@ def test_graphs_share_one_scratch_and_survive_losing_it(card, rng):
         assert held and not machine.current()._scratches
 
 
+def test_questions_about_the_gpu(card):
+    paddle.set_device("gpu")
+    x = paddle.to_tensor(np.zeros(1000, "float32"))
+    most = paddle.device.cuda.max_memory_reserved()
+    assert paddle.device.cuda.max_memory_allocated(0) == most >= x.size * 4
+    assert paddle.device.cuda.get_device_capability()[0] in range(5, 20)
+    with pytest.raises(ValueError, match="takes a GPU"):
+        paddle.device.cuda.max_memory_reserved("cpu")
+
+
 def test_kernels_launch_one_by_one_if_recording_fails(card, rng, monkeypatch):
     def refuse(*_):
         raise RuntimeError("operation not permitted when stream is capturing")
