@@ -1,6 +1,7 @@
 """oarlock: eager tensors with PaddlePaddle's API, and a JIT that gives the same answers bit for bit."""
 
 # ruff: noqa: F401, F403, F405, I001
+from math import e, inf, nan, pi
 from typing import TYPE_CHECKING as _TYPE_CHECKING
 from typing import Any as _Any
 
@@ -9,6 +10,7 @@ from oarlock.runtime.importing import load as _load
 from oarlock.eager import Tensor
 from oarlock.eager.autograd.backward import grad
 from oarlock.eager.autograd.switches import enable_grad, is_grad_enabled, no_grad, set_grad_enabled
+from oarlock.eager.core.base import ShapeList as Size
 from oarlock.eager.functions import creation as _creation, linalg as _linalg
 from oarlock.eager.functions import math as _math, structure as _structure
 from oarlock.eager.functions.creation import *
@@ -28,8 +30,13 @@ from .device import get_cudnn_version, get_device, set_device
 from .device import is_compiled_with_cinn, is_compiled_with_cuda, is_compiled_with_custom_device
 from .device import is_compiled_with_distribute, is_compiled_with_rocm, is_compiled_with_xpu
 from .framework import disable_static, enable_static, get_flags, in_dynamic_mode, set_flags
+from .framework.flags import disable_signal_handler
+from .framework.random import get_cuda_rng_state, set_cuda_rng_state
 
 __version__ = "0.1.0"
+
+half, float, double, cfloat, cdouble = float16, float32, float64, complex64, complex128
+newaxis = None
 
 _watch_for_faults()  # a rank may fail before it connects to the others
 
@@ -41,16 +48,27 @@ _LAZY_NAMES: dict[str, str] = {
     "summary": "oarlock.hapi",
     "load": "oarlock.jit.formats.checkpoints",
     "save": "oarlock.jit.formats.checkpoints",
+    **dict.fromkeys(
+        "autocast get_autocast_cpu_dtype get_autocast_dtype get_autocast_gpu_dtype is_autocast_enabled".split(),
+        "oarlock.amp",
+    ),
+    **dict.fromkeys(
+        "adaptive_avg_pool1d conv1d conv2d conv3d group_norm layer_norm".split(), "oarlock.nn.functional"
+    ),
 }
 
 __all__ = [
-    "CPUPlace", "CUDAPlace", "DataParallel", "Model", "ParamAttr", "Tensor", "bfloat16", "bool", "complex128",
-    "complex64", "create_parameter", "disable_static", "dtype", "enable_grad", "enable_static", "float16",
-    "float32", "float64", "get_device", "get_flags", "grad", "in_dynamic_mode", "int16", "int32", "int64",
-    "int8", "is_compiled_with_cinn", "is_compiled_with_cuda", "is_compiled_with_custom_device",
-    "is_compiled_with_distribute", "is_compiled_with_rocm", "is_compiled_with_xpu", "is_grad_enabled", "load",
-    "no_grad", "save", "set_device", "set_flags", "set_grad_enabled", "set_printoptions", "summary", "uint8",
-    "flops", "get_cudnn_version",
+    "CPUPlace", "CUDAPlace", "DataParallel", "Model", "ParamAttr", "Size", "Tensor", "adaptive_avg_pool1d",
+    "autocast", "bfloat16", "bool", "cdouble", "cfloat", "complex128", "complex64", "conv1d", "conv2d",
+    "conv3d", "create_parameter", "disable_signal_handler", "disable_static", "double", "dtype", "e",
+    "enable_grad", "enable_static", "float", "float16", "float32", "float64", "flops",
+    "get_autocast_cpu_dtype", "get_autocast_dtype", "get_autocast_gpu_dtype", "get_cuda_rng_state",
+    "get_cudnn_version", "get_device", "get_flags", "grad", "group_norm", "half", "in_dynamic_mode", "inf",
+    "int16", "int32", "int64", "int8", "is_autocast_enabled", "is_compiled_with_cinn",
+    "is_compiled_with_cuda", "is_compiled_with_custom_device", "is_compiled_with_distribute",
+    "is_compiled_with_rocm", "is_compiled_with_xpu", "is_grad_enabled", "layer_norm", "load", "nan",
+    "newaxis", "no_grad", "pi", "save", "set_cuda_rng_state", "set_device", "set_flags", "set_grad_enabled",
+    "set_printoptions", "summary", "uint8",
 ]  # fmt: skip
 __all__ += _creation.__all__
 __all__ += _linalg.__all__
@@ -61,8 +79,16 @@ __all__ += _structure.__all__
 if _TYPE_CHECKING:
     from . import amp, autograd, base, callbacks, compat, distributed, distribution, fft, fluid, hapi
     from . import geometric, incubate, io, jit, linalg, metric, nn, onnx, optimizer, pir, pir_utils, profiler
-    from . import regularizer, static, tensor, testing, utils, version, vision
+    from . import regularizer, signal, static, tensor, testing, utils, version, vision
+    from .amp import (
+        autocast,
+        get_autocast_cpu_dtype,
+        get_autocast_dtype,
+        get_autocast_gpu_dtype,
+        is_autocast_enabled,
+    )
     from .distributed import DataParallel
+    from .nn.functional import adaptive_avg_pool1d, conv1d, conv2d, conv3d, group_norm, layer_norm
     from .hapi import Model, flops, summary
     from oarlock.jit.formats.checkpoints import load, save
 else:

@@ -16,6 +16,7 @@ from oarlock.eager.functions.math.in_place import (
     ceil_,
     clamp_,
     clip_,
+    erfinv_,
     exp_,
     floor_,
     lerp_,
@@ -30,12 +31,14 @@ from oarlock.eager.functions.math.in_place import (
 from oarlock.eager.functions.structure import *
 from oarlock.eager.functions.structure.scattering import put_along_axis_
 from oarlock.framework import in_dynamic_mode
+from oarlock.framework.arrays import array_length, array_read, array_write, create_array
 
-__all__ = ["fill_constant", *creation.__all__, *linalg.__all__, *math.__all__, *structure.__all__]
+__all__ = ["array_length", "array_read", "array_write", "create_array", "fill_constant"]
+__all__ += [*creation.__all__, *linalg.__all__, *math.__all__, *structure.__all__]
 # Paddle has these here and as methods, but not at its top level.
 __all__ += [
-    "add_", "ceil_", "clamp_", "clip_", "exp_", "floor_", "lerp_", "mul_", "put_along_axis_", "reciprocal_",
-    "round_", "rsqrt_", "scale_", "sigmoid_", "sqrt_",
+    "add_", "ceil_", "clamp_", "clip_", "erfinv_", "exp_", "floor_", "lerp_", "mul_", "put_along_axis_",
+    "reciprocal_", "round_", "rsqrt_", "scale_", "sigmoid_", "sqrt_",
 ]  # fmt: skip
 
 

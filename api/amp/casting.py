@@ -6,9 +6,11 @@ import functools
 from collections.abc import Iterable
 from typing import cast
 
-from oarlock.eager.core import autocast, precision
+from oarlock.eager.core import precision
+from oarlock.eager.core.autocast import follows_policy
 from oarlock.eager.core.mode import Function, settings, state
 from oarlock.eager.core.origin import warn_user
+from oarlock.eager.functions.creation.arguments import PlaceLike, as_place
 from oarlock.runtime.dtypes import DType, DTypeLike, as_dtype, bfloat16, float16
 
 
@@ -67,7 +69,7 @@ class auto_cast:
             self._policy = precision.policy(level.upper(), half, white, black, bool(use_promote))
             if not is_active(half):
                 warn_inactive("auto_cast")
-            elif unknown := [name for name in white + black if not autocast.follows_policy(name)]:
+            elif unknown := [name for name in white + black if not follows_policy(name)]:
                 warn_user(
                     f"auto_cast: the custom lists have no effect on {unknown}, whose operands decide the dtype"
                 )
@@ -98,3 +100,29 @@ class auto_cast:
 def is_autocast_enabled(device_type: str | None = None) -> bool:
     """Whether this thread is inside an active `auto_cast`. As in Paddle, that holds for every `device_type`."""
     return state.autocast is not None
+
+
+def autocast(
+    device_type: str | None, dtype: DTypeLike = "float16", enabled: bool = True, cache_enabled: bool = True
+) -> auto_cast:
+    """`auto_cast` with PyTorch's arguments."""
+    return auto_cast(enabled, dtype=dtype)
+
+
+def get_autocast_dtype(device_type: str | None = None) -> str:
+    """The name of the half dtype of the active `auto_cast`; outside one, "float16"."""
+    return "float16" if state.autocast is None else state.autocast.half.label
+
+
+get_autocast_cpu_dtype = get_autocast_gpu_dtype = get_autocast_dtype
+
+
+def is_float16_supported(device: PlaceLike = None) -> bool:
+    """Whether `auto_cast` to float16 has an effect on `device`, which it has on a GPU."""
+    return as_place(device).is_gpu_place()
+
+
+def is_bfloat16_supported(device: PlaceLike = None) -> bool:
+    """Whether `auto_cast` to bfloat16 has an effect on `device`, which it has on any that can be used."""
+    as_place(device)
+    return True

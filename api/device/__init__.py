@@ -35,7 +35,7 @@ def get_device(input: Tensor | None = None) -> str | int:
     """The name of the current device. Given a tensor, the number of its GPU, which is -1 on the CPU."""
     if input is None:
         return placement.default().name
-    return input.place.index if input.place.is_gpu_place() else -1
+    return input.get_device()
 
 
 def get_cudnn_version() -> None:

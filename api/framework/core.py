@@ -54,7 +54,7 @@ class VarDesc:
         """The dtypes by their older names, and the one kind of variable that there is."""
 
         FP16, BF16, FP32, FP64 = dtypes.float16, dtypes.bfloat16, dtypes.float32, dtypes.float64
-        DENSE_TENSOR = LOD_TENSOR = "dense tensor"
+        DENSE_TENSOR = LOD_TENSOR = Tensor.type
 
 
 def grad_var_suffix() -> str:

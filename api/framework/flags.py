@@ -43,3 +43,7 @@ def get_flags(flags: str | Sequence[str]) -> dict[str, Any]:
     if not isinstance(flags, str | list | tuple):
         raise TypeError(f"get_flags takes a name or a list of names, not a {type(flags).__name__}")
     return {name: _values[_known(name)] for name in ([flags] if isinstance(flags, str) else flags)}
+
+
+def disable_signal_handler() -> None:
+    """Paddle takes over the signals of a crash until this is called. oarlock never does, so nothing is left to undo."""

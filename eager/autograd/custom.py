@@ -20,8 +20,8 @@ from ..core.base import TensorBase
 from ..core.dispatch import apply, wrap
 from ..core.mode import state
 from ..core.placement import make, require_beside
-from ..core.tape import Edge, MultiOutputNode, current, kept_values, tick, used_up
-from ..core.trees import SEQUENCES, leaves, map_tensors, tensors_in
+from ..core.tape import Edge, MultiOutputNode, Packed, current, kept_values, tick, used_up
+from ..core.trees import SEQUENCES, leaves, map_leaves, map_tensors, tensors_in
 from ..core.views import write
 from .engine import accumulate, reconnected
 from .switches import no_grad
@@ -85,7 +85,8 @@ class PyLayerNode(MultiOutputNode):
         self.outputs: list[_CallTensor] = []
         self.layout: list[object] = []  # a slot, or nested lists of them, for each argument of `backward`
         self.saved_edges: list[Edge | None] = []
-        self.freed = False
+        self.packed_outputs: dict[int, int] = {}  # the output that each of these saved tensors is
+        self.freed = self.is_packed = False
 
     def connect(self, returned: object, overwritten: Sequence[Tensor]) -> object:
         """What `apply` gives for what `forward` returned."""
@@ -112,7 +113,19 @@ class PyLayerNode(MultiOutputNode):
         self.layout = [map_tensors(lambda _: next(slots), part) for part in parts if tensors_in(part)]
         self.context._non_differentiable = ()
         self.saved_edges = [x._current_edge() for x in tensors_in(self.context._saved)]
+        if state.packer is not None:
+            self._pack_saved(state.packer)
         return results
+
+    def _pack_saved(self, pack: Callable[[Tensor], Packed]) -> None:
+        """A saved output comes back as another object, so its position is noted."""
+        for at, x in enumerate(tensors_in(self.context._saved)):
+            is_input = any(x is operand.made() for operand in self.operands)
+            for slot in self.outputs:
+                if slot.differentiable and slot.made() is x and not is_input:
+                    self.packed_outputs[at] = slot.index
+        self.context._saved = map_tensors(pack, self.context._saved)
+        self.is_packed = True
 
     def _incoming(self, entry: object, grads: Mapping[int, Tensor]) -> object:
         if not isinstance(entry, _CallTensor):
@@ -125,7 +138,11 @@ class PyLayerNode(MultiOutputNode):
         return make(full, zeros, entry.place) if self.context._materialize else None
 
     def _call_backward(self, grads: Mapping[int, Tensor], create_graph: bool) -> list[Tensor | None]:
-        saved, edges = self.context._saved, iter(self.saved_edges)
+        saved = unpacked = self.context._saved
+        ports = {at: self.port(index) for at, index in self.packed_outputs.items()} if create_graph else {}
+        edges = (ports.get(at, edge) for at, edge in enumerate(self.saved_edges))
+        if self.is_packed:
+            unpacked = map_leaves(lambda item: item.unpack() if isinstance(item, Packed) else item, saved)
 
         def as_it_was(x: Tensor) -> Tensor:
             x = x._as_of(self.seq)
@@ -134,7 +151,7 @@ class PyLayerNode(MultiOutputNode):
             edge = next(edges)
             return x if x._current_edge() is edge else reconnected(x, edge)
 
-        self.context._saved = map_tensors(as_it_was, saved)
+        self.context._saved = map_tensors(as_it_was, unpacked)
         # For this call only, the tensors that `forward` returned take their places on the tape.
         lent = []
         if create_graph:

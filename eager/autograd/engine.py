@@ -29,6 +29,7 @@ from ..core.tape import (
     MultiOpNode,
     MultiOutputNode,
     OpNode,
+    PackedList,
     Port,
     Storage,
     current,
@@ -204,6 +205,8 @@ def _run_node(
         node.stats.host_ops += 1
     if isinstance(kept, Freed):
         raise used_up(op.name)
+    if isinstance(kept, PackedList):
+        kept = [None if packed is None else packed.unpack() for packed in kept]
     if kept:
         for at, tensor in enumerate(kept):
             if tensor is not None and tensor._storage is not None:

@@ -23,7 +23,7 @@ from oarlock.runtime.plan.plan import Fault
 from . import eras
 from .arrays import Array, array_in, device_of, escaped, type_of
 from .mode import settings, state
-from .tape import MultiOpNode, OpNode, Storage, tick
+from .tape import MultiOpNode, OpNode, PackedList, Storage, tick
 from .unplaced import MOST_DEPTH, Recipe, recipe_of
 
 if TYPE_CHECKING:
@@ -305,6 +305,8 @@ def _record(
                     result = kept[at] = wrap(outs[at]._data)
                     result._storage = outs[at]._storage = Storage()
     node.inputs = tuple(inputs)
+    if kept is not None and (pack := state.packer) is not None:
+        node.kept = PackedList(None if x is None else pack(x) for x in kept)
     return any(inputs)
 
 

@@ -19,6 +19,7 @@ from .tracer import ProgramTracer, Tracer
 
 if TYPE_CHECKING:
     from ..tensor import Tensor
+    from .tape import Packed
 
 Function = TypeVar("Function", bound=Callable[..., object])
 
@@ -41,6 +42,7 @@ class _ThreadState(threading.local):
     def __init__(self) -> None:
         self.grad_enabled = True
         self.autocast: Policy | None = None
+        self.packer: Callable[[Tensor], Packed] | None = None  # set inside `saved_tensors_hooks`
         self.tracer: Tracer | None = None
         self.must_be_pure = False  # set while a graph calls a Python function that it assumes has no effects
         # Calls a function with NumPy's floating-point warnings off, at a tenth of the cost of `np.errstate`.

@@ -44,6 +44,7 @@ class Storage:
     that a tensor which it needs has been overwritten."""
 
     written = 0  # the time of the last write
+    writes = 0
     # A graph may put new values in other memory where eager mode would overwrite this. That counts as a write too.
     spoiled = 0
     writer = ""  # the name of the function that wrote, and the user's line
@@ -101,6 +102,17 @@ class Leaf(Edge):
         self.seq, self.holder = tick(), weakref.ref(tensor)
 
 
+@dataclass(frozen=True)
+class Packed:
+    """A kept tensor that `saved_tensors_hooks` has stored. `unpack()` gives its values, off the tape."""
+
+    unpack: Callable[[], Tensor]
+
+
+class PackedList(list[Packed | None]):
+    """What a node keeps, if it was made inside `saved_tensors_hooks`."""
+
+
 class OpNode(Edge):
     """One op. `kept` holds the operands that its gradient rules read, by position, and the results last.
 
@@ -111,7 +123,7 @@ class OpNode(Edge):
     attrs: dict[str, Any]
     shapes: list[tuple[int, ...]]
     dtypes: list[DType] | None = None
-    kept: list[Tensor | None] | Freed | None = None
+    kept: list[Tensor | None] | PackedList | Freed | None = None
     stats: HostOpCounter | None = None  # of the captured function that ran this op at host level
 
 

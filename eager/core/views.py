@@ -230,6 +230,7 @@ def overwrite_all(
         else:
             on_gpu.append((memory, array_in(new)))
         storage.written, storage.writer, storage.location = tick(), name, location
+        storage.writes += 1
         if storage.copies is not None:
             storage.release_copies(are_spoiled=name != SET_VALUE)
     if on_gpu:

@@ -23,7 +23,7 @@ from oarlock.runtime.dtypes import (
     int16,
     int64,
 )
-from oarlock.runtime.ir.symbolic import Sym
+from oarlock.runtime.ir.symbolic import Bool, Sym, require
 from oarlock.runtime.ops.arithmetic import cast
 from oarlock.runtime.ops.op import Op
 
@@ -76,6 +76,12 @@ def checked(name: str, x: Any) -> Tensor:
     if not isinstance(x, TensorBase):
         raise ValueError(f"{name} takes a Tensor, not {type(x).__name__}")
     return x  # type: ignore[return-value]
+
+
+def ensure(test: Bool | Tensor, message: str) -> None:
+    """A ValueError unless `test` holds: a number, or a tensor that has to be true throughout."""
+    holds = test.all()._number(message) if isinstance(test, TensorBase) else test
+    require(holds, lambda: ValueError(message), standalone=True)
 
 
 def tensor_or_number(name: str, x: object) -> Any:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -9,15 +10,43 @@ import numpy as np
 from oarlock.runtime.ops import movement
 
 from ..autograd import backward as gradients
-from ..core.mode import has_effects
-from ..core.tape import CLEARED
-from ..core.views import view
+from ..core.base import TensorBase
+from ..core.mode import has_effects, state
+from ..core.tape import CLEARED, Edge, Leaf, OpNode, Port, current
+from ..core.views import become, view
 
 if TYPE_CHECKING:
     from ..tensor import Tensor
 
 
-class AutogradMethods:
+@dataclass(frozen=True, repr=False)
+class GradNode:
+    """A look at one step of the tape. Those of a captured function are coarser than eager mode's."""
+
+    _edge: Edge
+
+    def _node(self) -> Edge:
+        edge = current(self._edge)
+        return edge.node if isinstance(edge, Port) else edge
+
+    def name(self) -> str:
+        """Such as "MultiplyGradNode", after the op; for a leaf, "GradNodeAccumulation"."""
+        node = self._node()
+        if isinstance(node, Leaf):
+            return "GradNodeAccumulation"
+        kind = node.op.name.title().replace("_", "") if isinstance(node, OpNode) else type(node).__name__
+        return f"{kind.removesuffix('Node')}GradNode"
+
+    @property
+    def next_functions(self) -> list[GradNode]:
+        """The steps of the operands that need a gradient."""
+        return [GradNode(edge) for edge in self._node().inputs if edge is not None]
+
+    def __repr__(self) -> str:
+        return f"<{self.name()}>"
+
+
+class AutogradMethods(TensorBase):
     register_hook = gradients.register_hook
     retain_grads = gradients.retain_grads
 
@@ -78,3 +107,20 @@ class AutogradMethods:
     def detach(self: Any) -> Tensor:
         """A tensor that shares this one's memory and stops gradients."""
         return view(movement.detach, self)
+
+    @has_effects
+    def detach_(self: Any) -> Tensor:
+        """Cuts this tensor off from its history, for good, and gives it."""
+        self.stop_gradient = True
+        become(self, AutogradMethods.detach)
+        if state.tracer is None and type(self._parked) is not Leaf:
+            self._parked = None
+        return self
+
+    @property
+    @has_effects
+    def grad_fn(self: Any) -> GradNode | None:
+        """The step of the backward pass that takes this tensor's gradient; None if it needs none."""
+        self._memory("grad_fn")
+        edge = self._current_edge()
+        return None if edge is None else GradNode(edge)

@@ -45,6 +45,9 @@ class ConversionMethods(TensorBase):
     is_complex: Callable[..., bool] = queries.is_complex
     is_floating_point: Callable[..., bool] = queries.is_floating_point
     is_integer = queries.is_integer
+    is_empty = queries.is_empty
+    is_tensor: Callable[..., bool] = queries.is_tensor
+    rank = queries.rank
 
     @functools.cached_property
     def name(self) -> str:

@@ -121,6 +121,8 @@ class MathMethods:
     double = _converter(dtypes.float64)
     cfloat = _converter(dtypes.complex64)
     cdouble = _converter(dtypes.complex128)
+    uint8, int8, int16, int32, int64 = byte, char, short, int, long
+    float16, float32, float64, complex64, complex128 = half, float, double, cfloat, cdouble
 
     # The functions, as methods.
     abs = math.abs
@@ -131,6 +133,7 @@ class MathMethods:
     acosh_ = math.acosh_
     add = math.add
     add_ = in_place.add_
+    add_n = math.add_n
     all = math.all
     allclose = math.allclose
     amax = math.amax
@@ -153,15 +156,19 @@ class MathMethods:
     bitwise_and = math.bitwise_and
     bitwise_and_ = math.bitwise_and_
     bitwise_invert = math.bitwise_invert
+    bitwise_invert_ = math.bitwise_invert_
     bitwise_left_shift = math.bitwise_left_shift
+    bitwise_left_shift_ = math.bitwise_left_shift_
     bitwise_not = math.bitwise_not
     bitwise_not_ = math.bitwise_not_
     bitwise_or = math.bitwise_or
     bitwise_or_ = math.bitwise_or_
     bitwise_right_shift = math.bitwise_right_shift
+    bitwise_right_shift_ = math.bitwise_right_shift_
     bitwise_xor = math.bitwise_xor
     bitwise_xor_ = math.bitwise_xor_
     cast = math.cast
+    cast_ = math.cast_
     ceil = math.ceil
     ceil_ = in_place.ceil_
     clamp = math.clamp
@@ -192,6 +199,7 @@ class MathMethods:
     divide_ = math.divide_
     eq = math.eq
     equal = math.equal
+    equal_ = math.equal_
     equal_all = math.equal_all
     erf = math.erf
     erfinv = math.erfinv
@@ -209,11 +217,21 @@ class MathMethods:
     fmin = math.fmin
     frac = math.frac
     frac_ = math.frac_
+    frexp = math.frexp
+    gammainc = math.gammainc
+    gammainc_ = math.gammainc_
+    gammaincc = math.gammaincc
+    gammaincc_ = math.gammaincc_
     gammaln = math.gammaln
+    gammaln_ = math.gammaln_
+    gcd = math.gcd
+    gcd_ = math.gcd_
     ge = math.ge
     greater = math.greater
     greater_equal = math.greater_equal
+    greater_equal_ = math.greater_equal_
     greater_than = math.greater_than
+    greater_than_ = math.greater_than_
     gt = math.gt
     heaviside = math.heaviside
     hypot = math.hypot
@@ -232,13 +250,19 @@ class MathMethods:
     isneginf = math.isneginf
     isposinf = math.isposinf
     isreal = math.isreal
+    lcm = math.lcm
+    lcm_ = math.lcm_
     ldexp = math.ldexp
+    ldexp_ = math.ldexp_
     le = math.le
     lerp = math.lerp
     lerp_ = in_place.lerp_
     less = math.less
+    less_ = math.less_
     less_equal = math.less_equal
+    less_equal_ = math.less_equal_
     less_than = math.less_than
+    less_than_ = math.less_than_
     lgamma = math.lgamma
     lgamma_ = math.lgamma_
     log = math.log
@@ -274,6 +298,8 @@ class MathMethods:
     mod_ = math.mod_
     mul = math.mul
     mul_ = in_place.mul_
+    multigammaln = math.multigammaln
+    multigammaln_ = math.multigammaln_
     multiply = math.multiply
     multiply_ = math.multiply_
     nan_to_num = math.nan_to_num
@@ -284,7 +310,10 @@ class MathMethods:
     neg = math.neg
     neg_ = math.neg_
     negative = math.negative
+    nextafter = math.nextafter
     not_equal = math.not_equal
+    not_equal_ = math.not_equal_
+    polar = math.polar
     polygamma = math.polygamma
     polygamma_ = math.polygamma_
     pow = math.pow
@@ -294,6 +323,7 @@ class MathMethods:
     real = math.real
     reciprocal = math.reciprocal
     reciprocal_ = in_place.reciprocal_
+    reduce_as = math.reduce_as
     remainder = math.remainder
     remainder_ = math.remainder_
     round = math.round
@@ -310,8 +340,10 @@ class MathMethods:
     sin = math.sin
     sin_ = math.sin_
     sinc = math.sinc
+    sinc_ = math.sinc_
     sinh = math.sinh
     sinh_ = math.sinh_
+    softmax = math.softmax
     sqrt = math.sqrt
     sqrt_ = in_place.sqrt_
     square = math.square
@@ -332,4 +364,7 @@ class MathMethods:
     trunc = math.trunc
     trunc_ = math.trunc_
     var = math.var
+    view_as_complex = math.view_as_complex
+    view_as_real = math.view_as_real
     where = math.where
+    where_ = math.where_

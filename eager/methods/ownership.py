@@ -20,7 +20,7 @@ from ..core.origin import user_location
 from ..core.placement import placed
 from ..core.tape import Storage, tick
 from ..core.views import SET_VALUE, view, write
-from ..functions.creation import discrete, from_data, random, zeros
+from ..functions.creation import discrete, from_data, random, sampling, zeros
 from ..functions.creation.arguments import PlaceLike, as_place, as_shape, as_tensor_argument, deliver
 from ..functions.creation.filled import filled
 
@@ -63,8 +63,13 @@ def _new_filled(name: str, value: int) -> Any:
 class OwnershipMethods(TensorBase):
     clone = from_data.clone
     bernoulli_ = discrete.bernoulli_
+    cauchy_ = sampling.cauchy_
+    exponential_ = sampling.exponential_
+    geometric_ = sampling.geometric_
+    log_normal_ = sampling.log_normal_
     multinomial = discrete.multinomial
     normal_ = random.normal_
+    random_ = discrete.random_
     uniform_ = random.uniform_
     new_empty = _new_filled("new_empty", 0)
     new_ones = _new_filled("new_ones", 1)

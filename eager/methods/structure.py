@@ -1,8 +1,8 @@
 """Shape changes, indexing, searching and linear algebra as methods and operators."""
 
-from ..functions import linalg, structure
-from ..functions.linalg import products, solvers
-from ..functions.structure import diagonals, indexing, patterns, scattering, shapes
+from ..functions import linalg, signal, structure
+from ..functions.linalg import covariance, pivoting, products, reflections, singular_values, solvers
+from ..functions.structure import diagonals, embedding, indexing, joining, patterns, scattering, shapes
 
 
 class StructureMethods:
@@ -15,15 +15,28 @@ class StructureMethods:
     mT = property(structure.matrix_transpose)
 
     argsort = structure.argsort
+    argwhere = structure.argwhere
+    as_strided = structure.as_strided
+    atleast_1d = structure.atleast_1d
+    atleast_2d = structure.atleast_2d
+    atleast_3d = structure.atleast_3d
     bincount = structure.bincount
+    block_diag = structure.block_diag
+    broadcast_shape = structure.broadcast_shape
+    broadcast_shapes = structure.broadcast_shapes
+    broadcast_tensors = structure.broadcast_tensors
     broadcast_to = structure.broadcast_to
     bucketize = structure.bucketize
     chunk = structure.chunk
+    combinations = structure.combinations
+    concat = structure.concat
     diag = structure.diag
     diag_embed = structure.diag_embed
     diagflat = structure.diagflat
     diagonal = structure.diagonal
+    diagonal_scatter = structure.diagonal_scatter
     diff = structure.diff
+    dsplit = structure.dsplit
     expand = structure.expand
     expand_as = structure.expand_as
     flatten = structure.flatten
@@ -31,6 +44,7 @@ class StructureMethods:
     flip = structure.flip
     gather = structure.gather
     gather_nd = structure.gather_nd
+    hsplit = structure.hsplit
     index_add = structure.index_add
     index_add_ = structure.index_add_
     index_fill = structure.index_fill
@@ -39,12 +53,19 @@ class StructureMethods:
     index_put_ = structure.index_put_
     index_sample = structure.index_sample
     index_select = structure.index_select
+    isin = structure.isin
     kthvalue = structure.kthvalue
     masked_scatter = structure.masked_scatter
+    masked_scatter_ = structure.masked_scatter_
     masked_select = structure.masked_select
     matrix_transpose = structure.matrix_transpose
     median = structure.median
+    mode = structure.mode
     moveaxis = structure.moveaxis
+    msort = structure.msort
+    multiplex = structure.multiplex
+    nanmedian = structure.nanmedian
+    nanquantile = structure.nanquantile
     narrow = structure.narrow
     nonzero = structure.nonzero
     permute = structure.permute
@@ -55,23 +76,32 @@ class StructureMethods:
     repeat_interleave = structure.repeat_interleave
     reshape = structure.reshape
     reshape_ = structure.reshape_
+    reverse = structure.reverse
     roll = structure.roll
     rot90 = structure.rot90
     scatter = structure.scatter
     scatter_ = structure.scatter_
     scatter_add = structure.scatter_add
+    scatter_add_ = structure.scatter_add_
+    scatter_nd = structure.scatter_nd
     scatter_nd_add = structure.scatter_nd_add
+    scatter_reduce = structure.scatter_reduce
+    select_scatter = structure.select_scatter
     slice = structure.slice
+    slice_scatter = structure.slice_scatter
     sort = structure.sort
     split = structure.split
     squeeze = structure.squeeze
     squeeze_ = structure.squeeze_
+    stack = structure.stack
     strided_slice = structure.strided_slice
     swapaxes = structure.transpose
+    swapdims = structure.swapdims
     t = structure.t
     t_ = structure.t_
     take = structure.take
     take_along_axis = structure.take_along_axis
+    take_along_dim = structure.take_along_dim
     tensor_split = structure.tensor_split
     tile = structure.tile
     topk = structure.topk
@@ -84,35 +114,66 @@ class StructureMethods:
     triu_ = structure.triu_
     unbind = structure.unbind
     unflatten = structure.unflatten
+    unfold = structure.unfold
     unique = structure.unique
     unique_consecutive = structure.unique_consecutive
     unsqueeze = structure.unsqueeze
     unsqueeze_ = structure.unsqueeze_
     unstack = structure.unstack
+    vander = structure.vander
     view = structure.view
     view_as = structure.view_as
+    vsplit = structure.vsplit
     fill_diagonal_ = diagonals.fill_diagonal_
+    fill_diagonal_tensor = embedding.fill_diagonal_tensor
+    fill_diagonal_tensor_ = embedding.fill_diagonal_tensor_
     repeat = patterns.repeat
+    split_with_sizes = joining.split_with_sizes
 
     addmm = linalg.addmm
+    addmm_ = linalg.addmm_
+    baddbmm = linalg.baddbmm
+    baddbmm_ = linalg.baddbmm_
     bmm = linalg.bmm
+    cdist = linalg.cdist
     cholesky = linalg.cholesky
+    cholesky_inverse = solvers.cholesky_inverse
+    cholesky_solve = solvers.cholesky_solve
+    cond = singular_values.cond
+    corrcoef = covariance.corrcoef
+    cov = covariance.cov
     cross = linalg.cross
     dist = linalg.dist
     dot = linalg.dot
+    eig = solvers.eig
+    eigvals = solvers.eigvals
+    eigvalsh = solvers.eigvalsh
+    histogram = linalg.histogram
+    histogram_bin_edges = linalg.histogram_bin_edges
+    histogramdd = linalg.histogramdd
+    householder_product = reflections.householder_product
     inner = linalg.inner
     inverse = linalg.inverse
+    istft = signal.istft
     kron = linalg.kron
+    lstsq = singular_values.lstsq
+    lu = pivoting.lu
+    lu_unpack = pivoting.lu_unpack
     matmul = linalg.matmul
+    matrix_power = solvers.matrix_power
     mm = linalg.mm
+    multi_dot = products.multi_dot
     mv = linalg.mv
     norm = linalg.norm
+    ormqr = reflections.ormqr
     outer = linalg.outer
-    tensordot = linalg.tensordot
-    cholesky_solve = solvers.cholesky_solve
-    eigvalsh = solvers.eigvalsh
-    matrix_power = solvers.matrix_power
+    pca_lowrank = singular_values.pca_lowrank
     pinv = solvers.pinv
     qr = solvers.qr
+    renorm = linalg.renorm
+    renorm_ = linalg.renorm_
     slogdet = solvers.slogdet
     solve = solvers.solve
+    stft = signal.stft
+    svd_lowrank = singular_values.svd_lowrank
+    tensordot = linalg.tensordot

@@ -72,6 +72,11 @@ def _adopt_call(
     modes_now = [
         (f"{outside.constant(mode)}.grad_enabled", "is_grad_enabled()", mode.grad_enabled),
         (f"{outside.constant(mode)}.autocast", "amp.auto_cast", mode.autocast),
+        (
+            f"({outside.constant(mode)}.packer is None)",
+            "being outside saved_tensors_hooks",
+            mode.packer is None,
+        ),
         (f"{outside.constant(settings)}.default_dtype", "get_default_dtype()", settings.default_dtype),
         (f"{outside.constant(settings)}.device", "set_device", settings.device),
     ]
@@ -85,7 +90,13 @@ def _adopt_call(
         for at, arg in enumerate(args)
     ]
     named = {name: read(arg, f"kwargs[{name!r}]", name) for name, arg in kwargs.items()}
-    return lambda: runtime.call(function, *given, **named)
+
+    def run() -> object:
+        if mode.packer is not None:
+            refuse("the call is inside `saved_tensors_hooks`, which only eager mode follows")
+        return runtime.call(function, *given, **named)
+
+    return run
 
 
 def _finish(capture: Capture, run: Callable[[], object]) -> Captured:

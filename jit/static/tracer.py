@@ -158,7 +158,7 @@ class StaticTracer(ProgramTracer):
             or self.builder.log.owners[key].listing is not self.builder.log.listings[-1]
         ):
             self.refuse(
-                "the shape of a variable, or of a tensor from outside this block, is changed in place"
+                "a variable, or a tensor from outside this block, is reshaped, cast or detached in place"
             )
         self.builder.assign(key, self.value(movement.copy(view_of(target))))
 

@@ -94,7 +94,7 @@ def _dense(xp: ModuleType, *factors: Array) -> tuple[Array, ...]:
     return tuple(map(xp.ascontiguousarray, factors))
 
 
-def _quotient(x: Operand, y: Operand, absent: Operand | None = None) -> Operand:
+def quotient(x: Operand, y: Operand, absent: Operand | None = None) -> Operand:
     """`x / y`, but 0 where `absent` holds, and 0 for `0 / 0`. Where that is wrong, `ties` supplies a NaN."""
     zero = scalar(x, 0)
     skipped = bitwise_and(equal(x, zero), equal(y, zero))
@@ -110,7 +110,7 @@ def _as_dtype(x: OperandT, dtype: DType) -> OperandT:
 def _turn_rates(turn: Operand, sizes: Operand, values: Operand, slopes: Operand, vectors: Operand) -> Operand:
     """The gradient of turning each pair of vectors in their plane."""
     row = as_row(values)
-    rates = _quotient((turn - adjoint(turn)) * 0.5, row - swap_last(row), on_diagonal(turn))
+    rates = quotient((turn - adjoint(turn)) * 0.5, row - swap_last(row), on_diagonal(turn))
     return mend_rates(rates, turn, _as_dtype(sizes, turn.dtype), values, slopes, vectors)
 
 
@@ -260,7 +260,7 @@ def _beyond_span(basis: Operand, grad: Operand, values: Operand) -> Operand:
     """The part of `grad` outside the span of `basis`, over the singular values; 0 if it spans all."""
     rows, columns = basis._dims[-2:]
     spans_all = full.like(basis, shape=(), value=rows == columns, dtype=bool_)
-    return _quotient(grad - matmul(basis, matmul(adjoint(basis), grad)), values, spans_all)
+    return quotient(grad - matmul(basis, matmul(adjoint(basis), grad)), values, spans_all)
 
 
 def _svd_vjp(grads: Sequence[Operand], outs: Sequence[Operand], complete: bool) -> Operand:
@@ -276,7 +276,7 @@ def _svd_vjp(grads: Sequence[Operand], outs: Sequence[Operand], complete: bool) 
     # Split by sum and difference: equal singular values then spoil only a turn of u and v together.
     sizes, apart = absolute(left) + absolute(right), (left - adjoint(left)) - (right - adjoint(right))
     middle = _turn_rates(left + right, sizes, s, d_s, u)
-    opposed = _quotient(apart, across + down, ties.is_noise(apart, sizes, _as_dtype(s, sizes.dtype))) * 0.5
+    opposed = quotient(apart, across + down, ties.is_noise(apart, sizes, _as_dtype(s, sizes.dtype))) * 0.5
     middle = middle + opposed + keep_where(diagonal, as_row(d_s))
     from_u = matmul(u, middle) + _beyond_span(u, d_u, across)
     return matmul(from_u, adjoint(v)) + matmul(u, adjoint(_beyond_span(v, d_v, across)))

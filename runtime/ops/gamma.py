@@ -1,10 +1,15 @@
-"""The log-gamma function and its derivatives."""
+"""The log-gamma function, its derivatives, and the incomplete gamma functions."""
 
 from __future__ import annotations
 
+import math
+
 from ..plan import special_formulas
-from .elementwise import FLOATS, of_some_order, unary
-from .op import Op
+from ..plan.incomplete_gamma import incomplete_gamma
+from .arithmetic import equal, scalar, where
+from .elementary import exp, log
+from .elementwise import FLOATS, binary, of_some_order, unary
+from .op import Op, Operand
 from .samples import Sample, between, extremes, positive
 
 polygamma: Op = Op(
@@ -29,3 +34,25 @@ lgamma = unary(
     cost=160,
     vjp=lambda grad, x: grad * polygamma(x, order=0),
 )
+
+
+def _density(a: Operand, x: Operand) -> Operand:
+    """That of the gamma distribution, which is 0 at infinity."""
+    one, is_far = scalar(x, 1), equal(x, scalar(x, math.inf))
+    base = where(is_far | (equal(a, one) & equal(x, scalar(x, 0))), one, x)
+    return exp((a - 1) * log(base) - x - lgamma(a))
+
+
+def _incomplete(name: str, upper: bool) -> Op:
+    """An op of the shape `x` and the bound `y`. As in Paddle, the shape gets no gradient."""
+    return binary(
+        name,
+        FLOATS,
+        domain=positive,
+        emit=lambda b, x, y: incomplete_gamma(b, x, y, upper=upper),
+        cost=1000,
+        vjp=(None, lambda grad, x, y: (-grad if upper else grad) * _density(x, y)),
+    )
+
+
+gammainc, gammaincc = _incomplete("gammainc", False), _incomplete("gammaincc", True)

@@ -17,14 +17,19 @@ MODULES = {
     "F": paddle.nn.functional,
     "paddle.linalg": paddle.linalg,
     "paddle.fft": paddle.fft,
+    "paddle.signal": paddle.signal,
     "paddle.tensor": paddle.tensor,  # for the in-place forms that only it has
 }
 LEFT_OUT = {
     "it sets or reads a switch, and computes nothing": """disable_static enable_static enable_grad no_grad seed
         get_default_dtype set_default_dtype get_device set_device get_flags set_flags get_rng_state set_rng_state
         in_dynamic_mode is_grad_enabled set_printoptions is_compiled_with_cinn is_compiled_with_cuda
-        is_compiled_with_custom_device is_compiled_with_distribute is_compiled_with_rocm is_compiled_with_xpu""",
-    "it gives no tensor": "broadcast_shape is_complex is_floating_point is_integer is_tensor to_dlpack",
+        is_compiled_with_custom_device is_compiled_with_distribute is_compiled_with_rocm is_compiled_with_xpu
+        autocast get_autocast_cpu_dtype get_autocast_dtype get_autocast_gpu_dtype is_autocast_enabled manual_seed
+        get_cuda_rng_state set_cuda_rng_state disable_signal_handler get_cudnn_version""",
+    "it gives no tensor": """broadcast_shape broadcast_shapes is_complex is_floating_point is_integer is_tensor
+        to_dlpack tolist array_length array_write create_array""",
+    "it takes no tensor": "from_numpy",
     "its values are not defined": "empty empty_like",
     "capture refuses it": "create_parameter from_dlpack",
     "the harness takes the gradients": "grad",
@@ -117,6 +122,13 @@ _BY_NAMES = {
     "q": one_of(0.5, [0.25, 1.0]),
     "stop": one_of(5),
     "num_classes maxlen": one_of(7),
+    "step r": _SMALL,
+    "max_norm": one_of(0.5, 2.0),
+    "bins": one_of(1, 3),
+    "test_x": _like,
+    "driver": one_of("'gels'", "'gelsd'"),
+    "interpolation": one_of("'nearest'", "'midpoint'"),
+    "compute_mode": one_of("'use_mm_for_euclid_dist'"),
     "repeat_times": lambda d, x: [d.randint(1, 2) for _ in x.shape],
     "reduction": one_of("'none'", "'sum'", "'mean'"),
     "reduce": one_of("'add'", "'mul'", "'assign'"),
@@ -204,6 +216,32 @@ _OWN = {
     "affine_grid": lambda d, x: f"F.affine_grid({d.new([2, 2, 3], x.dtype)}, [2, 1, 3, 5])",
     "grid_sample": {"grid": lambda d, x: d.new([x.shape[0], 3, 2, 2], x.dtype)},
     "ctc_loss": _ctc,
+    "block_diag concatenate row_stack": {0: _several},
+    "baddbmm": {"x": _like, "y": _matrix},
+    "addmm_ baddbmm_": {"x": _same, "y": lambda d, x: d.new([*x.shape[:-2], *x.shape[-1:] * 2], x.dtype)},
+    "cast_ equal_ not_equal_ less_ less_than_ less_equal_ greater_than_ greater_equal_": {
+        0: lambda d, x: d.text(f"{x}.clone()")  # capture refuses to change the dtype of an argument
+    },
+    "multigammaln multigammaln_": {"p": _SMALL},
+    "svd_lowrank pca_lowrank": {"q": _SMALL},
+    "householder_product ormqr": {"tau": lambda d, x: d.new([*x.shape[:-2], *x.shape[-1:]], x.dtype)},
+    "range logspace": {0: lambda d, x: d.size(), "end": one_of(5, 20.5), "step": one_of(1, 2)},
+    "tril_indices triu_indices": {0: lambda d, x: d.text(f"{x}.shape[0]"), "col": lambda d, x: d.size()},
+    "geometric_": {"probs": one_of(0.3)},
+    "histogram": {"weight": _same},
+    "stft": {"n_fft": one_of(2, 4), "hop_length": one_of(1, 2)},
+    "istft": lambda d, x: f"paddle.signal.istft({x}, {2 * x.shape[-2] - 1}, 1)",
+    "log_normal": lambda d, x: f"paddle.log_normal({x}, 0.5)",
+    "binomial": lambda d, x: f"paddle.binomial({d.new(x.shape, 'int64', 40)}, F.sigmoid({x}))",
+    "array_read": lambda d, x: f"paddle.tensor.array_read([{x} * 1, {x} * 2], {d.new([1], 'int64', 2)})",
+    "as_strided": lambda d, x: f"({x} * 1).as_strided([2, {d.size()}], [{d.randint(0, 2)}, 1])",
+    "cartesian_prod": lambda d, x: f"paddle.cartesian_prod([{x}.flatten(), {d.new([3], x.dtype)}])",
+    "multiplex": lambda d, x: f"paddle.multiplex({_several(d, x)}, {d.new([x.shape[0], 1], 'int32', 2)})",
+    "select_scatter": lambda d, x: f"paddle.select_scatter({x}, {d.new(x.shape[:-1], x.dtype)}, -1, -1)",
+    "slice_scatter": lambda d, x: f"{x}.slice_scatter({_updates(d, x)}, [{d.axis(x)}], [-1], [0], [-2])",
+    "diagonal_scatter": lambda d, x: f"paddle.diagonal_scatter({x}, {d.like(d.peek(f'{x}.diagonal(1)'))}, 1)",
+    "lu_unpack": lambda d, x: f"paddle.linalg.lu_unpack(*{x}.lu())",
+    "lu_solve": lambda d, x: f"paddle.linalg.lu_solve({_matrix(d, x)}, *{x}.lu(), {d.choice('NT')!r})",
     **{f"max_unpool{rank}d": _unpooled(rank) for rank in (1, 2, 3)},
 }
 OWN = {}

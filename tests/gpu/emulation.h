@@ -20,7 +20,7 @@ BOTH(sqrt) BOTH(fabs) BOTH(floor) BOTH(ceil) BOTH(trunc) BOTH(rint)
 double copysign(double, double), fma(double, double, double);
 float copysignf(float, float), fmaf(float, float, float);
 double sin(double), cos(double), tan(double), asin(double), acos(double), atan(double), sinh(double), cosh(double);
-double asinh(double), acosh(double), atanh(double), erf(double), log10(double);
+double asinh(double), acosh(double), atanh(double), erf(double), erfc(double), log10(double);
 double atan2(double, double), pow(double, double), fmod(double, double);
 }
 

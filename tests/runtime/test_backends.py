@@ -8,7 +8,7 @@ from oarlock.runtime.cuda import backend as cuda
 from oarlock.runtime.dtypes import as_dtype
 from oarlock.runtime.ir.types import TensorType
 
-LINEAR_ALGEBRA = """cholesky cofactors det eigh_any_signs eigvalsh inverse qr slogdet solve solve_transposed
+LINEAR_ALGEBRA = """cholesky cofactors det eigh_any_signs eigvalsh inverse lu qr slogdet solve solve_transposed
     svd_any_signs svdvals triangular_solve"""
 every_op = pytest.mark.parametrize("op", OPS, ids=lambda op: op.name)
 

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import operator
+import secrets
 from collections.abc import Sequence
 from typing import NamedTuple
 
 from oarlock.runtime.dtypes import DTypeLike, as_dtype
 
-from ...core.generator import Generator, generator
+from ...core.generator import generator
 from ...core.mode import is_capturing, settings, state
 from .arguments import PlaceLike, as_place
 
@@ -40,10 +41,40 @@ def set_default_dtype(d: DTypeLike) -> None:
     settings.default_dtype = dtype
 
 
+class Generator:
+    """The random generator. There is one for all devices, and as in Paddle each `Generator()` stands for it."""
+
+    def __init__(self, device: PlaceLike = None) -> None:
+        as_place(device)
+
+    def manual_seed(self, seed: int) -> Generator:
+        """Restarts the generator from `seed`, and gives it."""
+        generator.set_state(operator.index(seed))
+        return self
+
+    def seed(self) -> int:
+        """Restarts the generator from a seed that the system picks, and gives that."""
+        return self.manual_seed(secrets.randbits(63)).initial_seed()
+
+    def initial_seed(self) -> int:
+        """The latest seed, as an unsigned number."""
+        return generator.initial_seed()
+
+    def get_state(self) -> GeneratorState:
+        """The state, for `set_state`."""
+        return GeneratorState(*generator.get_state())
+
+    def set_state(self, state: GeneratorState) -> None:
+        """Goes back to a state from `get_state`."""
+        set_rng_state([state])
+
+
 def seed(seed: int) -> Generator:
     """Restarts the random generator, so that the numbers that follow repeat from run to run."""
-    generator.set_state(operator.index(seed))
-    return generator
+    return Generator("cpu").manual_seed(seed)
+
+
+manual_seed = seed
 
 
 def get_rng_state(device: PlaceLike = None) -> list[GeneratorState]:

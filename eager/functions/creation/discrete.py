@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any
 
 from oarlock.runtime.dtypes import DType, DTypeLike, as_dtype, float32, float64, int64
-from oarlock.runtime.ir.symbolic import Shape, require
+from oarlock.runtime.ir.symbolic import Shape
 from oarlock.runtime.ops.arithmetic import add, bitwise_and, cast, less, remainder
 from oarlock.runtime.ops.movement import detach
 
@@ -13,12 +13,14 @@ from ...core.base import TensorBase
 from ...core.dispatch import apply, scalar
 from ...core.generator import draw_bits
 from ...core.mode import has_effects
+from ..operands import ensure
 from ..structure import searchsorted
 from ..structure.arguments import flexible
 from .arguments import PlaceLike, as_number, as_shape, as_size, as_tensor_argument, deliver
+from .defaults import Generator
 from .from_data import replace
 from .queries import iinfo
-from .random import unit_interval
+from .random import SIGNIFICANT_BITS, unit_interval
 
 if TYPE_CHECKING:
     from ...tensor import Tensor
@@ -28,19 +30,13 @@ __all__ = ["bernoulli", "bernoulli_", "multinomial", "randint", "randint_like", 
 _LARGEST = 2**63 - 1
 
 
-def _check(test: Any, message: str) -> None:
-    """`test` is a number, or a tensor that has to be true throughout."""
-    holds = test if isinstance(test, bool) else test.all()._number(message)
-    require(holds, lambda: ValueError(message), standalone=True)
-
-
 def _integers(name: str, shape: Shape, low: Any, high: Any, dtype: DType) -> Tensor:
     low, high = (as_size(name, bound) for bound in ((0, low) if high is None else (low, high)))
-    _check(low < high, f"{name}: low must be less than high, not {low} and {high}")
-    _check(high - low <= _LARGEST, f"{name}: there must be fewer than 2**63 values from {low} to {high}")
+    ensure(low < high, f"{name}: low must be less than high, not {low} and {high}")
+    ensure(high - low <= _LARGEST, f"{name}: there must be fewer than 2**63 values from {low} to {high}")
     if dtype.is_integer:
         fits = (low >= iinfo(dtype).min) & (high - 1 <= iinfo(dtype).max)
-        _check(fits, f"{name}: the values from {low} to {high} do not fit {dtype.label}")
+        ensure(fits, f"{name}: the values from {low} to {high} do not fit {dtype.label}")
     offsets = remainder(bitwise_and(draw_bits(shape), scalar(_LARGEST, int64)), scalar(high - low, int64))
     return cast(add(offsets, scalar(low, int64)), dtype=dtype)
 
@@ -71,6 +67,24 @@ def randint_like(
 
 
 @has_effects
+def random_(
+    x: Tensor, from_: int = 0, to: int | None = None, *, generator: Generator | None = None
+) -> Tensor:
+    """Overwrites `x` with whole numbers drawn uniformly from `from_` up to but not including `to`.
+
+    `random_(n)` starts at 0. With no bound, they go as far as the dtype counts exactly.
+    """
+    if not isinstance(generator, Generator | None):
+        raise TypeError(f"random_: generator must be a Generator, not {generator!r}")
+    dtype = as_tensor_argument("random_", x).dtype
+    if dtype.is_complex:
+        raise TypeError(f"random_ takes real tensors, not {dtype.label}")
+    if to is None and from_ == 0:
+        to = iinfo(dtype).max if dtype.is_integer else 2 ** SIGNIFICANT_BITS.get(dtype, 1)
+    return replace("random_", x, _integers("random_", x._dims, from_, to, dtype))
+
+
+@has_effects
 def randperm(
     n: Any,
     dtype: DTypeLike = "int64",
@@ -83,7 +97,7 @@ def randperm(
 ) -> Tensor:
     """The numbers from 0 to n - 1 in a random order."""
     count = as_size("randperm", n)
-    _check(count >= 0, f"randperm: n must not be negative, but is {count}")
+    ensure(count >= 0, f"randperm: n must not be negative, but is {count}")
     result = cast(draw_bits((count,)).argsort(), dtype=as_dtype(dtype))
     return deliver("randperm", result, out, device, requires_grad, pin_memory)
 
@@ -93,7 +107,7 @@ def _coin_flips(name: str, x: Tensor, p: Any) -> Tensor:
         raise TypeError(f"{name} takes a floating-point tensor, not {x.dtype.label}{x.shape}")
     working = float64 if x.dtype is float64 else float32
     chance = cast(apply(detach, p), dtype=working) if isinstance(p, TensorBase) else as_number(name, p)
-    _check((chance >= 0) & (chance <= 1), f"{name}: probabilities must lie between 0 and 1")
+    ensure((chance >= 0) & (chance <= 1), f"{name}: probabilities must lie between 0 and 1")
     chance = chance if isinstance(p, TensorBase) else scalar(chance, working)
     return cast(less(unit_interval(draw_bits(x._dims), working), chance), dtype=x.dtype)
 
@@ -127,11 +141,11 @@ def multinomial(
             f"multinomial takes floating-point weights in 1 or 2 axes, not {x.dtype.label}{x.shape}"
         )
     count = as_size("multinomial", num_samples)
-    _check(count > 0, f"multinomial: num_samples must be positive, not {count}")
+    ensure(count > 0, f"multinomial: num_samples must be positive, not {count}")
     weights = cast(detach(x), dtype=float64)
-    _check((weights >= 0) & (weights < float("inf")), "multinomial: weights must be finite and not negative")
+    ensure((weights >= 0) & (weights < float("inf")), "multinomial: weights must be finite and not negative")
     enough = (weights > 0).sum(-1) >= (1 if replacement else count)
-    _check(enough, f"multinomial: too few weights are positive for {count} samples, with {replacement=}")
+    ensure(enough, f"multinomial: too few weights are positive for {count} samples, with {replacement=}")
     if replacement:
         totals = weights.cumsum(-1)
         points = unit_interval(draw_bits((*x._dims[:-1], count)), float64)

@@ -17,9 +17,9 @@ from ...core.base import TensorBase
 from ...core.dispatch import apply, from_array, wrap
 from ...core.mode import has_effects, settings, state
 from ...core.trees import SEQUENCES, leaves
-from ...core.views import write
+from ...core.views import view, write
 from .arguments import PlaceLike, as_place, as_tensor_argument, deliver
-from .dlpack import borrow
+from .dlpack import borrow, from_dlpack
 
 if TYPE_CHECKING:
     from ...tensor import Tensor
@@ -149,6 +149,41 @@ def as_tensor(
 ) -> Tensor:
     """`to_tensor` with PyTorch's argument names."""
     return deliver("as_tensor", to_tensor(data, dtype, device), None, None, requires_grad, pin_memory)
+
+
+def asarray(
+    obj: object,
+    *,
+    dtype: DTypeLike | None = None,
+    device: PlaceLike = None,
+    copy: bool | None = None,
+    requires_grad: bool = False,
+) -> Tensor:
+    """`as_tensor`, which copies. With `copy=False` the result shares the memory of `obj`, or it is a ValueError."""
+    if copy is None or copy:
+        return as_tensor(obj, dtype, device, requires_grad)
+    if not hasattr(obj, "__dlpack__"):
+        raise ValueError(f"asarray: copy=False takes a tensor or an array, not a {type(obj).__name__}")
+    shared = view(movement.detach, obj) if isinstance(obj, TensorBase) else from_dlpack(obj, copy=False)  # type: ignore[arg-type]
+    if shared.dtype is not as_dtype(dtype or shared.dtype) or shared.place is not as_place(
+        device or shared.place
+    ):
+        raise ValueError("asarray: another dtype or device takes a copy, but copy=False")
+    if requires_grad:
+        shared.stop_gradient = False
+    return shared
+
+
+def from_numpy(ndarray: np.ndarray) -> Tensor:
+    """A tensor with a copy of a NumPy array, as in Paddle. `from_dlpack` shares the memory."""
+    if not isinstance(ndarray, np.ndarray):
+        raise TypeError(f"from_numpy takes a NumPy array, not a {type(ndarray).__name__}")
+    return to_tensor(ndarray)
+
+
+def tolist(x: Tensor) -> Any:
+    """The values as nested lists of Python numbers."""
+    return as_tensor_argument("tolist", x).tolist()
 
 
 def clone(x: Tensor, name: str | None = None) -> Tensor:

@@ -9,7 +9,8 @@ from oarlock.runtime import dtypes
 from oarlock.runtime.dtypes import DType, DTypeLike, as_dtype
 from oarlock.runtime.ir.symbolic import Shape, convert
 from oarlock.runtime.ops.arithmetic import add, bitwise_and, cast, multiply, sqrt, subtract
-from oarlock.runtime.ops.elementary import cos, log
+from oarlock.runtime.ops.complex_parts import join
+from oarlock.runtime.ops.elementary import cos, log, sin
 from oarlock.runtime.ops.elementwise import broadcast_shapes
 from oarlock.runtime.ops.sources import random_bits
 
@@ -34,7 +35,7 @@ if TYPE_CHECKING:
 
 __all__ = ["normal", "normal_", "rand", "rand_like", "randn", "randn_like", "standard_normal", "uniform"]
 
-_SIGNIFICANT_BITS = {dtypes.bfloat16: 8, dtypes.float16: 11, dtypes.float32: 24, dtypes.float64: 53}
+SIGNIFICANT_BITS = {dtypes.bfloat16: 8, dtypes.float16: 11, dtypes.float32: 24, dtypes.float64: 53}
 
 
 def _working_dtype(name: str, dtype: DType) -> DType:
@@ -45,7 +46,7 @@ def _working_dtype(name: str, dtype: DType) -> DType:
 
 def unit_interval(bits: Tensor, dtype: DType) -> Tensor:
     """Random bits as values in [0, 1), on a grid that `dtype` holds exactly. Halves come as float32."""
-    count, working = _SIGNIFICANT_BITS[dtype], dtypes.float32 if dtype.is_half else dtype
+    count, working = SIGNIFICANT_BITS[dtype], dtypes.float32 if dtype.is_half else dtype
     whole = cast(bitwise_and(bits, scalar(2**count - 1, dtypes.int64)), dtype=working)
     return multiply(whole, scalar(2.0**-count, working))
 
@@ -68,14 +69,20 @@ def draw_uniform(
 def draw_normal(
     name: str, shape: Shape, dtype: DType, mean: Any = 0.0, std: Any = 1.0, seed: int = 0
 ) -> Tensor:
-    """By the Box-Muller transform. The angle's bits are a second hash of the radius's."""
-    working = _working_dtype(name, dtype)
-    mean, std = (convert(as_number(name, n), float) for n in (mean, std))
+    """By the Box-Muller transform. The angle's bits are a second hash of the radius's.
+
+    Each part of a complex number has half the variance.
+    """
+    working = _working_dtype(name, dtypes.real_dtype(dtype))
+    mean, std = as_number(name, mean), convert(as_number(name, std), float)
     bits = draw_bits(shape, seed)
     positive = subtract(scalar(1, working), unit_interval(bits, working))
-    radius = sqrt(multiply(log(positive), scalar(-2, working)))
+    radius = sqrt(multiply(log(positive), scalar(-1 if dtype.is_complex else -2, working)))
     turn = unit_interval(random_bits(bits, scalar(0, dtypes.int64)), working)
-    return _spread(multiply(radius, cos(multiply(turn, scalar(2 * math.pi, working)))), std, mean, dtype)
+    angle = multiply(turn, scalar(2 * math.pi, working))
+    if dtype.is_complex:
+        return _spread(join(multiply(radius, cos(angle)), multiply(radius, sin(angle))), std, mean, dtype)
+    return _spread(multiply(radius, cos(angle)), std, convert(mean, float), dtype)
 
 
 @has_effects
@@ -190,7 +197,12 @@ def normal(
     if not given:
         if shape is None:
             raise ValueError("normal: a shape is needed unless mean or std is a Tensor")
-        result = draw_normal("normal", as_shape("normal", shape), dtype_or_default(None), mean, std)
+        dtype = (
+            dtypes.complex_dtype(dtype_or_default(None))
+            if isinstance(mean, complex)
+            else dtype_or_default(None)
+        )
+        result = draw_normal("normal", as_shape("normal", shape), dtype, mean, std)
         return deliver("normal", result, out)
     dtype = given[0].dtype
     mean, std = (

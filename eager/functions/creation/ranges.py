@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 from oarlock.runtime.dtypes import DTypeLike, float64, int64
 from oarlock.runtime.ir.symbolic import convert, greatest, require
 from oarlock.runtime.ops.arithmetic import add, cast, equal, multiply, where
+from oarlock.runtime.ops.elementary import power
 from oarlock.runtime.ops.sources import iota
 
 from ...core.dispatch import apply, scalar
@@ -60,6 +61,32 @@ def arange(
     return deliver("arange", result, out, device, requires_grad, pin_memory)
 
 
+def closed_range(
+    start: float | Tensor = 0,
+    end: float | Tensor | None = None,
+    step: float | Tensor = 1,
+    dtype: DTypeLike | None = None,
+    *,
+    out: Tensor | None = None,
+    device: PlaceLike = None,
+    requires_grad: bool = False,
+    name: str | None = None,
+) -> Tensor:
+    """`arange` that includes `end` if a step meets it. By default the dtype is the default floating-point one."""
+    target = dtype_or_default(dtype)
+    bounds = [as_number("range", n) for n in ((0, start, step) if end is None else (start, end, step))]
+    first, last, stride = (convert(n, int if target.is_integer else float) for n in bounds)
+    error = lambda: ValueError(f"range: steps of {stride} do not lead from {first} to {last}")
+    require(
+        (stride != 0) & ((last - first) * stride >= 0) & (abs(last - first) < math.inf),
+        error,
+        standalone=True,
+    )
+    count = ((last - first) // stride if target.is_integer else math.floor((last - first) / stride)) + 1
+    result = cast(_progression(first, stride, count, target.is_integer), dtype=target)
+    return deliver("range", result, out, device, requires_grad)
+
+
 def linspace(
     start: Any,
     stop: Any,
@@ -79,6 +106,19 @@ def linspace(
     values = _progression(first, (last - first) / gaps, count, whole=False)
     values = where(equal(apply(iota, shape=(count,)), scalar(gaps, int64)), scalar(last, float64), values)
     return deliver("linspace", cast(values, dtype=dtype_or_default(dtype)), out, device, requires_grad)
+
+
+def logspace(
+    start: float | Tensor,
+    stop: float | Tensor,
+    num: int | Tensor,
+    base: float | Tensor = 10.0,
+    dtype: DTypeLike | None = None,
+    name: str | None = None,
+) -> Tensor:
+    """`base` to the powers `linspace(start, stop, num)`."""
+    powers = power(scalar(as_number("logspace", base), float64), linspace(start, stop, num, float64))
+    return deliver("logspace", cast(powers, dtype=dtype_or_default(dtype)))
 
 
 def eye(

@@ -1,25 +1,33 @@
-"""Products, norms, solvers and factorisations. `__all__` lists those that are public at the top level."""
+"""Products, norms, distances, histograms, solvers and factorisations.
+
+`__all__` lists those that are public at the top level.
+"""
 
 from .contractions import einsum, tensordot
-from .norms import dist, norm
-from .products import addmm, bmm, cross, dot, inner, kron, matmul, mm, mv, outer
+from .distances import cdist, pdist
+from .histograms import histogram, histogram_bin_edges, histogramdd
+from .norms import dist, norm, renorm, renorm_
+from .products import (
+    addmm,
+    addmm_,
+    baddbmm,
+    baddbmm_,
+    bmm,
+    cross,
+    dot,
+    ger,
+    inner,
+    kron,
+    matmul,
+    mm,
+    mv,
+    outer,
+    vecdot,
+)
 from .solvers import cholesky, inverse
 
 __all__ = [
-    "addmm",
-    "bmm",
-    "cholesky",
-    "cross",
-    "dist",
-    "dot",
-    "einsum",
-    "inner",
-    "inverse",
-    "kron",
-    "matmul",
-    "mm",
-    "mv",
-    "norm",
-    "outer",
-    "tensordot",
-]
+    "addmm", "addmm_", "baddbmm", "baddbmm_", "bmm", "cdist", "cholesky", "cross", "dist", "dot", "einsum",
+    "ger", "histogram", "histogram_bin_edges", "histogramdd", "inner", "inverse", "kron", "matmul", "mm",
+    "mv", "norm", "outer", "pdist", "renorm", "renorm_", "tensordot", "vecdot",
+]  # fmt: skip

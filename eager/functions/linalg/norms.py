@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from oarlock.runtime.dtypes import DTypeLike, as_dtype, float32
@@ -13,8 +14,10 @@ from ...core.autocast import autocasts
 from ...core.dispatch import apply
 from .. import math as maths
 from ..math.binary import power_flat_at_zero
-from ..operands import converted
-from ..structure.arguments import Integers, distinct_axes, flexible, integers, into, tensor, type_of
+from ..math.in_place import in_place_form
+from ..math.reduction import widened
+from ..operands import converted, ensure
+from ..structure.arguments import Integers, axis_of, distinct_axes, flexible, integers, into, tensor, type_of
 from ..structure.shapes import moveaxis
 from .solvers import svdvals
 
@@ -29,7 +32,7 @@ def _prepared(x: Tensor, dtype: DTypeLike | None, name: str) -> Tensor:
     return x
 
 
-def _squares(x: Tensor) -> Tensor:
+def squares(x: Tensor) -> Tensor:
     """`abs(x) ** 2`. That is smooth at 0, but by way of `abs` its second derivative there would be 0."""
     if x.dtype.is_complex:
         return maths.square(maths.real(x)) + maths.square(maths.imag(x))
@@ -40,9 +43,9 @@ def _p_norm(x: Tensor, p: Number, axis: list[int] | None, keepdim: bool) -> Tens
     if x.dtype.is_half:  # the powers would overflow
         return converted(_p_norm(converted(x, float32), p, axis, keepdim), x.dtype)
     if p == 2:
-        return power_flat_at_zero(maths.sum(_squares(x), axis, keepdim=keepdim), 0.5)
+        return power_flat_at_zero(maths.sum(squares(x), axis, keepdim=keepdim), 0.5)
     if 0 < p < math.inf and p % 2 == 0:
-        return power_flat_at_zero(maths.sum(_squares(x) ** (p / 2), axis, keepdim=keepdim), 1 / p)
+        return power_flat_at_zero(maths.sum(squares(x) ** (p / 2), axis, keepdim=keepdim), 1 / p)
     size = abs(x)
     if p == 0:
         return maths.sum(maths.sign(size), axis, keepdim=keepdim)
@@ -132,3 +135,17 @@ def norm(
 def dist(x: Tensor, y: Tensor, p: float = 2, name: str | None = None) -> Tensor:
     """The `p`-norm of all of `x - y`."""
     return vector_norm(tensor(x, "dist") - tensor(y, "dist"), p)
+
+
+@autocasts("renorm")
+def renorm(x: Tensor, p: float, axis: int, max_norm: float) -> Tensor:
+    """`x` with each slice along `axis` scaled down, if need be, to a `p`-norm of `max_norm`."""
+    axis = axis_of(axis, _prepared(x, None, "renorm").ndim, "renorm")
+    ensure((p > 0) & (max_norm >= 0), "renorm: p must be positive, and max_norm not negative")
+    wide, others = widened(x), [at for at in range(x.ndim) if at != axis]
+    norms = _p_norm(wide, convert(p, float), others, True) if others else abs(wide)
+    is_long = norms > max_norm
+    return converted(wide * maths.where(is_long, max_norm / maths.where(is_long, norms, 1), 1), x.dtype)
+
+
+renorm_: Callable[..., Tensor] = in_place_form(renorm)

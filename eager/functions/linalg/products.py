@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -18,6 +18,8 @@ from ...core.autocast import autocasts, cast_operands
 from ...core.base import TensorBase
 from ...core.dispatch import apply, from_array, scalar
 from ...core.mode import state
+from .. import math as maths
+from ..math.in_place import in_place_form
 from ..operands import converted
 from ..structure.arguments import axis_of, dims_of, flexible, into, tensor, type_of
 from ..structure.joining import stack
@@ -140,20 +142,38 @@ def mv(x: Tensor, vec: Tensor, name: str | None = None) -> Tensor:
     return product(x, vec, "mv")
 
 
+def _added(input: Tensor, result: Tensor, beta: float, alpha: float, name: str) -> Tensor:
+    require_broadcast(tensor(input, name), result._dims, name)
+    same_dtype(name, input, result)
+    if not known(alpha == 1):
+        result = result * scalar(alpha, result.dtype)
+    if not known(beta == 1):
+        input = arithmetic.keep_where(scalar(beta != 0, bool_), input) * scalar(beta, input.dtype)
+    return result + expanded(input, result._dims)
+
+
 @autocasts("addmm")
 def addmm(
     input: Tensor, x: Tensor, y: Tensor, beta: float = 1.0, alpha: float = 1.0, name: str | None = None
 ) -> Tensor:
     """`beta * input + alpha * (x @ y)` for matrices. If `beta` is 0, the values of `input` do not matter."""
     _require_ranks("addmm", x, y, (2, 2))
-    result = product(x, y, "addmm")
-    require_broadcast(tensor(input, "addmm"), result._dims, "addmm")
-    same_dtype("addmm", input, x)
-    if not known(alpha == 1):
-        result = result * scalar(alpha, result.dtype)
-    if not known(beta == 1):
-        input = arithmetic.keep_where(scalar(beta != 0, bool_), input) * scalar(beta, input.dtype)
-    return result + expanded(input, result._dims)
+    return _added(input, product(x, y, "addmm"), beta, alpha, "addmm")
+
+
+@autocasts("baddbmm")
+def baddbmm(
+    input: Tensor, x: Tensor, y: Tensor, beta: float = 1.0, alpha: float = 1.0, name: str | None = None
+) -> Tensor:
+    """`addmm` for two batches of matrices. As in Paddle, an `input` of two axes holds a row for each matrix."""
+    _require_ranks("baddbmm", x, y, (3, 3))
+    dims = dims_of(input, "baddbmm")
+    input = reshaped(input, (dims[0], 1, dims[1])) if len(dims) == 2 else input
+    return _added(input, product(x, y, "baddbmm"), beta, alpha, "baddbmm")
+
+
+addmm_: Callable[..., Tensor] = in_place_form(addmm)
+baddbmm_: Callable[..., Tensor] = in_place_form(baddbmm)
 
 
 def _require_alike(name: str, x: Tensor, y: Tensor) -> None:
@@ -190,6 +210,15 @@ def inner(x: Tensor, y: Tensor, name: str | None = None) -> Tensor:
 def outer(x: Tensor, y: Tensor, name: str | None = None) -> Tensor:
     """The matrix of the products of each element of `x` with each of `y`."""
     return reshaped(x, (math.prod(dims_of(x, "outer")), 1)) * reshaped(y, (math.prod(dims_of(y, "outer")),))
+
+
+ger = outer
+
+
+@flexible
+def vecdot(x: Tensor, y: Tensor, axis: int = -1, name: str | None = None) -> Tensor:
+    """The dot products along `axis` of the conjugate of `x` with `y`. The two broadcast."""
+    return maths.sum(arithmetic.conj(tensor(x, "vecdot")) * tensor(y, "vecdot"), axis)
 
 
 def kron(x: Tensor, y: Tensor, name: str | None = None) -> Tensor:

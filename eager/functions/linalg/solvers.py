@@ -6,13 +6,24 @@ import operator
 from typing import TYPE_CHECKING, Any
 
 from oarlock.runtime.ir.symbolic import convert, require
-from oarlock.runtime.ops import arithmetic, factorizations, matrices, movement, products, solvers, triangles
+from oarlock.runtime.ops import (
+    arithmetic,
+    elementary,
+    factorizations,
+    general_matrices,
+    matrices,
+    movement,
+    products,
+    solvers,
+    triangles,
+)
 from oarlock.runtime.ops.elementwise import broadcast_shapes
 from oarlock.runtime.ops.op import Op
 from oarlock.runtime.ops.sources import full
 
 from ...core.autocast import autocasts
 from ...core.dispatch import apply, scalar
+from ..operands import converted
 from ..structure.arguments import dims_of, flexible, integer, tensor, type_of
 from ..structure.shapes import expanded, matrix_transpose, reshaped
 from .products import mismatch, same_dtype
@@ -26,7 +37,7 @@ def _square(x: Tensor, name: str) -> Tensor:
     return x
 
 
-def _adjoint(x: Tensor) -> Tensor:
+def adjoint(x: Tensor) -> Tensor:
     return arithmetic.conj(matrix_transpose(x))
 
 
@@ -75,9 +86,14 @@ def triangular_solve(
 def cholesky_solve(x: Tensor, y: Tensor, upper: bool = False, name: str | None = None) -> Tensor:
     """The `z` with `a @ z == x`, where `y` is the Cholesky factor of `a`."""
     factor = _square(y, "cholesky_solve")
-    lower = _adjoint(factor) if upper else factor
+    lower = adjoint(factor) if upper else factor
     half = _solved(lower, x, "cholesky_solve", solvers.triangular_solve, upper=False, unit=False)
-    return _solved(_adjoint(lower), half, "cholesky_solve", solvers.triangular_solve, upper=True, unit=False)
+    return _solved(adjoint(lower), half, "cholesky_solve", solvers.triangular_solve, upper=True, unit=False)
+
+
+def cholesky_inverse(x: Tensor, upper: bool = False, name: str | None = None) -> Tensor:
+    """The inverse of the matrix whose Cholesky factor is `x`. Only that triangle of `x` is read."""
+    return cholesky_solve(converted(triangles.on_diagonal(_square(x, "cholesky_inverse")), x.dtype), x, upper)
 
 
 @flexible
@@ -119,6 +135,11 @@ def matrix_power(x: Tensor, n: int, name: str | None = None) -> Tensor:
     return result
 
 
+def matrix_exp(x: Tensor, name: str | None = None) -> Tensor:
+    """The exponential of a square matrix, or of a 0-d tensor. A matrix that is not finite gives NaN."""
+    return apply(general_matrices.matrix_exp if dims_of(x, "matrix_exp") else elementary.exp, x)
+
+
 def det(x: Tensor, name: str | None = None) -> Tensor:
     """The determinant."""
     return apply(solvers.det, tensor(x, "det"))
@@ -132,14 +153,14 @@ def slogdet(x: Tensor, name: str | None = None) -> Tensor:
 def cholesky(x: Tensor, upper: bool = False, name: str | None = None) -> Tensor:
     """The triangular factor of a positive definite matrix. Only the same triangle of `x` is read."""
     if upper:
-        return apply(movement.copy, _adjoint(cholesky(_adjoint(_square(x, "cholesky")))))
+        return apply(movement.copy, adjoint(cholesky(adjoint(_square(x, "cholesky")))))
     return apply(factorizations.cholesky, tensor(x, "cholesky"))
 
 
 def _as_lower(x: Tensor, UPLO: str) -> Tensor:
     if UPLO not in ("L", "U"):
         raise ValueError(f"eigh: UPLO must be 'L' or 'U', not {UPLO!r}")
-    return _square(x, "eigh") if UPLO == "L" else _adjoint(_square(x, "eigh"))
+    return _square(x, "eigh") if UPLO == "L" else adjoint(_square(x, "eigh"))
 
 
 @autocasts("eigh")
@@ -155,6 +176,20 @@ def eigh(x: Tensor, UPLO: str = "L", name: str | None = None) -> tuple[Tensor, T
 def eigvalsh(x: Tensor, UPLO: str = "L", name: str | None = None) -> Tensor:
     """The ascending eigenvalues of a Hermitian matrix."""
     return factorizations.heeding_ties(apply(factorizations.eigvalsh, _as_lower(x, UPLO)))
+
+
+def eig(x: Tensor, name: str | None = None) -> tuple[Tensor, Tensor]:
+    """The complex eigenvalues of a square matrix, in no order, and its eigenvectors as columns of length 1.
+
+    The gradient needs independent vectors, and holds for functions that do not depend on their phase.
+    """
+    values, vectors = map(movement.copy, general_matrices.eig.all(tensor(x, "eig")))
+    return values, vectors
+
+
+def eigvals(x: Tensor, name: str | None = None) -> Tensor:
+    """The complex eigenvalues of a square matrix, in no order."""
+    return eig(_square(x, "eigvals"))[0]
 
 
 def qr(x: Tensor, mode: str = "reduced", name: str | None = None) -> Any:

@@ -76,3 +76,13 @@ def isreal(x: Tensor, name: str | None = None) -> Tensor:
     if checked("isreal", x).dtype.is_complex:
         return imag(x) == 0
     return apply(full, shape=x._dims, value=True, dtype=bool_)
+
+
+def view_as_complex(input: Tensor) -> Tensor:
+    """The same as `as_complex`."""
+    return as_complex(input)
+
+
+def view_as_real(input: Tensor) -> Tensor:
+    """The same as `as_real`."""
+    return as_real(input)

@@ -1,17 +1,23 @@
-"""The forms that write their result into the first argument, whose shape and dtype it must have."""
+"""The forms that write their result into the first argument, whose shape and dtype it must have.
+
+Only `cast_` and the comparisons change the dtype of that argument, as in Paddle.
+"""
 
 from __future__ import annotations
 
+import inspect
 import math
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from oarlock.runtime.ir.types import shape_text
+from oarlock.runtime.ops import movement
+from oarlock.runtime.ops.elementwise import require_shape
 
 from ...core.mode import has_effects
-from ...core.views import in_place
+from ...core.views import become, in_place, view
 from ..operands import Operand, checked
-from . import binary, cumulative, logic, selection, unary
+from . import binary, cumulative, digits, gamma, logic, selection, unary
 from .results import named
 
 if TYPE_CHECKING:
@@ -25,10 +31,15 @@ def in_place_form(
     label = f"{function.__name__}_"
 
     @has_effects
-    def form(x: Tensor, *args: Any, **kwargs: Any) -> Tensor:
+    def form(*args: Any, **kwargs: Any) -> Tensor:
         if "out" in kwargs:
             raise TypeError(f"{label} writes into its first argument and takes no out")
-        return writer(function, label, checked(label, x), *args, **kwargs)
+        if (
+            not args
+        ):  # the first parameter is not always `x`: that of `addmm_` is `input`, and its second is `x`
+            first = next(iter(inspect.signature(function).parameters))
+            args = (kwargs.pop(first if first in kwargs else "x", None),)
+        return writer(function, label, checked(label, args[0]), *args[1:], **kwargs)
 
     form.__wrapped__ = function  # type: ignore[attr-defined]
     return named(form, label, f"`{function.__name__}`, written into its first argument, which it returns.")
@@ -95,10 +106,54 @@ bitwise_and_ = in_place_form(logic.bitwise_and)
 bitwise_or_ = in_place_form(logic.bitwise_or)
 bitwise_xor_ = in_place_form(logic.bitwise_xor)
 bitwise_not_ = in_place_form(logic.bitwise_not)
+bitwise_left_shift_ = in_place_form(logic.bitwise_left_shift)
+bitwise_right_shift_ = in_place_form(logic.bitwise_right_shift)
+sinc_ = in_place_form(unary.sinc)
+ldexp_ = in_place_form(binary.ldexp)
+gcd_ = in_place_form(digits.gcd)
+lcm_ = in_place_form(digits.lcm)
+gammainc_ = in_place_form(gamma.gammainc)
+gammaincc_ = in_place_form(gamma.gammaincc)
+multigammaln_ = in_place_form(gamma.multigammaln)
+
+
+def _retyping(
+    function: Callable[..., Tensor], name: str, x: Tensor, /, *args: object, **kwargs: object
+) -> Tensor:
+    """A writer for a result that may have another dtype. `x` then gets new memory, and its views keep the old."""
+    result = function(x, *args, **kwargs)
+    if result.dtype is x.dtype:
+        return in_place(function, name, x, *args, **kwargs)
+    error = lambda: ValueError(
+        f"{name}: a result of the shape {result.shape} cannot replace one of {x.shape}"
+    )
+    require_shape(result._dims, x._dims, error)
+    if not x.stop_gradient and x.is_leaf:
+        raise ValueError(
+            f"{name}: a leaf tensor that needs a gradient cannot change its dtype. Assign to its .data."
+        )
+    return become(x, lambda _: view(movement.reshape, result, shape=result._dims))
+
+
+cast_ = in_place_form(unary.cast, _retyping)
+equal_ = in_place_form(logic.equal, _retyping)
+not_equal_ = in_place_form(logic.not_equal, _retyping)
+less_than_ = in_place_form(logic.less_than, _retyping)
+less_equal_ = in_place_form(logic.less_equal, _retyping)
+greater_than_ = in_place_form(logic.greater_than, _retyping)
+greater_equal_ = in_place_form(logic.greater_equal, _retyping)
 
 
 @has_effects
-def where_(condition: Tensor, x: Tensor, y: Operand, name: str | None = None) -> Tensor:
+def bitwise_invert_(x: Tensor, name: str | None = None) -> Tensor:
+    """The same as `bitwise_not_`."""
+    return bitwise_not_(x)
+
+
+@has_effects
+def where_(
+    condition: Tensor, x: Tensor | None = None, y: Operand | None = None, name: str | None = None
+) -> Tensor:
     """`where`, written into `x`, which it returns."""
     return in_place(lambda x, y: selection.where(condition, x, y), "where_", checked("where_", x), y)
 
@@ -114,4 +169,4 @@ def increment(x: Tensor, value: float = 1.0, name: str | None = None) -> Tensor:
 
 
 mul_, sub_, div_, mod_, floor_mod_ = multiply_, subtract_, divide_, remainder_, remainder_
-clamp_ = clip_
+clamp_, gammaln_, less_ = clip_, lgamma_, less_than_

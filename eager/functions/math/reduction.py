@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 from oarlock.runtime.dtypes import DType, DTypeLike, as_dtype, bool_, float32, int32, int64
 from oarlock.runtime.ir.symbolic import known, require
 from oarlock.runtime.ops import arithmetic, elementary, movement, reductions, scans
+from oarlock.runtime.ops import softmax as softmax_ops
 from oarlock.runtime.ops.op import Op
 from oarlock.runtime.ops.sources import iota
 
@@ -19,6 +20,7 @@ from ..operands import checked, converted, inexact
 from .axes import Axis, chosen_axes, count, either, one_axis, reduce_runs, reduce_together, total
 from .binary import truncated_quotient
 from .results import deliver, named
+from .unary import cast
 
 if TYPE_CHECKING:
     from ...tensor import Tensor
@@ -91,6 +93,31 @@ def prod(
     axes = chosen_axes("prod", x, either("prod", axis, dim))
     x = x if dtype is None else converted(x, as_dtype(dtype))
     return deliver("prod", converted(reduce_runs(scans.prod, widened(x), axes, keepdim), x.dtype), out)
+
+
+def reduce_as(x: Tensor, target: Tensor, name: str | None = None) -> Tensor:
+    """`x` summed down to the shape of `target`, which has its dtype and broadcasts to its shape."""
+    dims, shape = checked("reduce_as", x)._dims, checked("reduce_as", target)._dims
+    if x.dtype is not target.dtype:
+        raise TypeError(f"reduce_as takes tensors of one dtype, not {x.dtype.label} and {target.dtype.label}")
+    error = lambda: ValueError(f"reduce_as: the shape {target.shape} does not broadcast to {x.shape}")
+    require(len(shape) <= len(dims), error)
+    for size, wanted in zip(dims[::-1], shape[::-1]):
+        require((wanted == size) | (wanted == 1), error, standalone=True)
+    dtype = int64 if x.dtype in (bool_, int32) else x.dtype
+    return cast(reductions.sum_to(widened(converted(x, dtype)), shape), dtype)
+
+
+@autocasts("softmax")
+def softmax(
+    input: Tensor, dim: int | None = None, dtype: DTypeLike | None = None, *, out: Tensor | None = None
+) -> Tensor:
+    """`nn.functional.softmax` as PyTorch spells it. By default `dim` is 0 for up to one axis or for three, else 1."""
+    x = converted(checked("softmax", input), input.dtype if dtype is None else as_dtype(dtype))
+    axis = one_axis("softmax", x, int(x.ndim not in (0, 1, 3)) if dim is None else dim)
+    if x.ndim:
+        return deliver("softmax", apply(softmax_ops.softmax, x, axis=axis), out)
+    return deliver("softmax", total(softmax(apply(movement.reshape, x, shape=(1,))), [0], False), out)
 
 
 def _extremum(label: str, op: Op, doc: str) -> Callable[..., Tensor]:

@@ -36,6 +36,11 @@ def nonzero(x: Tensor, as_tuple: bool = False) -> Any:
     return columns if as_tuple else stack(columns, 1)
 
 
+def argwhere(input: Tensor) -> Tensor:
+    """The same as `nonzero`."""
+    return nonzero(input)
+
+
 def _distinct(
     x: Tensor, axis: Any, ordered: bool, wanted: tuple[bool, ...], dtype: DTypeLike, name: str
 ) -> Any:

@@ -47,7 +47,7 @@ tril_: Callable[..., Tensor] = in_place_form(tril)
 triu_: Callable[..., Tensor] = in_place_form(triu)
 
 
-def _diagonal_span(rows: Size, columns: Size, offset: Size) -> Span:
+def diagonal_span(rows: Size, columns: Size, offset: Size) -> Span:
     """Where a diagonal lies in a flattened matrix."""
     row, column = greatest(-offset, 0), greatest(offset, 0)
     return Span(row * columns + column, greatest(least(rows - row, columns - column), 0), columns + 1)
@@ -62,7 +62,7 @@ def diagonal_of(x: Tensor, offset: Any, axis1: int, axis2: int, name: str) -> Te
     dims = x._dims
     rows, columns = dims[first : first + 2]
     merged = reshaped(x, (*dims[:first], rows * columns, *dims[first + 2 :]))
-    return moved(along(merged, first, _diagonal_span(rows, columns, offset)), first, len(dims) - 2)
+    return moved(along(merged, first, diagonal_span(rows, columns, offset)), first, len(dims) - 2)
 
 
 @flexible
@@ -86,7 +86,7 @@ def _matrices(x: Tensor, offset: Any, padding: Any, name: str) -> Tensor:
     offset = integer(offset, name)
     side = length + abs(offset)
     shape = (*lead, side * side)
-    window = window_along(shape, len(lead), _diagonal_span(side, side, offset)._replace(size=length))
+    window = window_along(shape, len(lead), diagonal_span(side, side, offset)._replace(size=length))
     rows = apply(movement.update, fitted(padding, shape, x.dtype, name), x, window=window)
     return apply(movement.reshape, rows, shape=(*lead, side, side))
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import operator
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 from oarlock.runtime.dtypes import int64
@@ -13,9 +14,10 @@ from oarlock.runtime.ops.sources import full, iota
 
 from ...core.base import TensorBase
 from ...core.dispatch import apply, scalar
-from ..operands import converted
+from ..operands import converted, ensure
 from .arguments import axis_of, dims_of, flexible, tensor, type_of
 from .indexing import flat_positions
+from .joining import stack
 from .shapes import common_shape, expanded, reshaped
 from .windows import along
 
@@ -123,6 +125,25 @@ def gather_nd(x: Tensor, index: Tensor, name: str | None = None) -> Tensor:
 def take_along_axis(arr: Tensor, indices: Tensor, axis: int, broadcast: bool = True) -> Tensor:
     """For each entry of `indices`, the element of `arr` at that position along `axis`."""
     return pick_along(arr, indices, axis, broadcast, "take_along_axis")
+
+
+take_along_dim = take_along_axis
+
+
+def multiplex(inputs: Sequence[Tensor], index: Tensor, name: str | None = None) -> Tensor:
+    """Row `i` of the result is row `i` of `inputs[index[i]]`. `index` is a column or a vector."""
+    table, choices = stack(inputs), converted(index_vector(index, "multiplex"), int64)
+    error = lambda: ValueError(
+        f"multiplex: {type_of(index)} must choose for the rows of {type_of(inputs[0])}"
+    )
+    require(
+        table.ndim > 1 and choices.ndim == 1 and choices._dims[0] <= table._dims[1], error, standalone=True
+    )
+    ensure(
+        (choices >= 0) & (choices < len(inputs)),
+        f"multiplex: an index names none of the {len(inputs)} inputs",
+    )
+    return table[choices, apply(iota, shape=choices._dims)]
 
 
 def index_sample(x: Tensor, index: Tensor) -> Tensor:

@@ -284,7 +284,8 @@ def index_put(
     return assigned(x, pickers, value, bool(accumulate), "index_put")
 
 
-def _sliced(x: Tensor, axes: Integers, bounds: Sequence[Integers], name: str) -> Tensor:
+def slices_along(x: Tensor, axes: Integers, bounds: Sequence[Integers], name: str) -> tuple[slice, ...]:
+    """A slice for each axis of `x`. `bounds` are the starts, the ends and perhaps the steps of those on `axes`."""
     key = [slice(None)] * len(dims_of(x, name))
     columns: list[Sequence[Any]] = [
         distinct_axes(axes, len(key), name),
@@ -294,19 +295,19 @@ def _sliced(x: Tensor, axes: Integers, bounds: Sequence[Integers], name: str) ->
         raise ValueError(f"{name}: the axes and the bounds differ in length: {', '.join(map(str, columns))}")
     for axis, *entry in zip(*columns):
         key[axis] = slice(*entry)
-    return getitem(x, tuple(key))
+    return tuple(key)
 
 
 def slice_axes(input: Tensor, axes: Integers, starts: Integers, ends: Integers) -> Tensor:
     """The view from `starts` to `ends` along `axes`."""
-    return _sliced(input, axes, (starts, ends), "slice")
+    return getitem(input, slices_along(input, axes, (starts, ends), "slice"))
 
 
 def strided_slice(
     x: Tensor, axes: Integers, starts: Integers, ends: Integers, strides: Integers, name: str | None = None
 ) -> Tensor:
     """The view from `starts` to `ends` in steps of `strides` along `axes`."""
-    return _sliced(x, axes, (starts, ends, strides), "strided_slice")
+    return getitem(x, slices_along(x, axes, (starts, ends, strides), "strided_slice"))
 
 
 def narrow(input: Tensor, dim: int, start: Any, length: int) -> Tensor:

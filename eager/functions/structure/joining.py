@@ -1,9 +1,10 @@
-"""Joins tensors and cuts them apart. The results are copies, except those of `unbind`."""
+"""Joins tensors and cuts them apart. The results are copies, except those of `unbind` and `split_with_sizes`."""
 
 from __future__ import annotations
 
+import itertools
 import operator
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
 from oarlock.runtime.ir.symbolic import Size, require, same, select
@@ -11,6 +12,7 @@ from oarlock.runtime.ops import movement
 
 from ...core.base import TensorBase
 from ...core.dispatch import apply
+from ..math.results import named
 from .arguments import Integers, axis_of, dims_of, flexible, integer, integers, tensor, type_of
 from .shapes import atleast_1d, atleast_2d, atleast_3d, reshaped
 from .windows import along, new_span, window_along
@@ -37,7 +39,7 @@ def concat(x: Sequence[Tensor], axis: Any = 0, name: str | None = None) -> Tenso
     return apply(movement.concat, *parts, axis=axis_of(axis, len(parts[0]._dims), "concat"))
 
 
-cat = concat
+cat = concatenate = concat
 
 
 @flexible
@@ -72,6 +74,9 @@ def hstack(x: Sequence[Tensor], name: str | None = None) -> Tensor:
 def vstack(x: Sequence[Tensor], name: str | None = None) -> Tensor:
     """Joins tensors along the first axis, with vectors as rows."""
     return concat([atleast_2d(part) for part in _parts(x, "vstack")])
+
+
+row_stack = vstack
 
 
 def dstack(x: Sequence[Tensor], name: str | None = None) -> Tensor:
@@ -151,6 +156,32 @@ def tensor_split(x: Tensor, num_or_indices: Integers, axis: int = 0, name: str |
         return _pieces(x, axis, [(dims[axis] + count - 1 - part) // count for part in range(count)])
     cuts = integers(num_or_indices, "tensor_split")
     return [apply(movement.copy, along(x, axis, slice(*ends))) for ends in zip([0, *cuts], [*cuts, None])]
+
+
+def _split_along(label: str, axis: int, least_rank: int, where: str) -> Callable[..., list[Tensor]]:
+    def function(x: Tensor, num_or_indices: Integers, name: str | None = None) -> list[Tensor]:
+        if len(dims_of(x, label)) < least_rank:
+            raise ValueError(f"{label} takes a tensor of rank {least_rank} or more, not {type_of(x)}")
+        return tensor_split(x, num_or_indices, min(axis, x.ndim - 1))
+
+    return named(function, label, f"`tensor_split` along {where}.")
+
+
+vsplit = _split_along("vsplit", 0, 2, "the first axis")
+hsplit = _split_along("hsplit", 1, 1, "the second axis, or a vector's only one")
+dsplit = _split_along("dsplit", 2, 3, "the third axis")
+
+
+def split_with_sizes(self: Tensor, split_sizes: Sequence[int], dim: int = 0) -> list[Tensor]:
+    """Views of consecutive parts of the given sizes along the axis `dim`."""
+    axis, sizes = axis_of(dim, self.ndim, "split_with_sizes"), integers(split_sizes, "split_with_sizes")
+    error = lambda: ValueError(
+        f"split_with_sizes: axis {dim} of {type_of(self)} does not divide into {sizes}"
+    )
+    for test in (sum(sizes) == self._dims[axis], *(size >= 0 for size in sizes)):
+        require(test, error, standalone=True)
+    starts = itertools.accumulate(sizes, initial=0)
+    return [along(self, axis, new_span((start, size, 1))) for start, size in zip(starts, sizes)]
 
 
 @flexible

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import math
-from typing import TYPE_CHECKING, Any, NamedTuple
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 from oarlock.runtime.dtypes import bool_, float32, float64, int32, int64
-from oarlock.runtime.ir.symbolic import Shape, Size, convert, least, require
+from oarlock.runtime.ir.symbolic import Number, Shape, Size, convert, least, require
 from oarlock.runtime.ops import arithmetic, movement, reductions, searching
 from oarlock.runtime.ops.movement import Span
 from oarlock.runtime.ops.sources import iota
@@ -14,7 +15,7 @@ from oarlock.runtime.ops.sources import iota
 from ...core.base import TensorBase
 from ...core.dispatch import apply, scalar
 from ..operands import converted
-from .arguments import Integers, axis_of, dims_of, distinct_axes, flexible, integer, tensor, type_of
+from .arguments import Integers, axis_of, dims_of, distinct_axes, flexible, integer, into, tensor, type_of
 from .gathering import pick_along
 from .joining import stack
 from .shapes import permuted, replaced, reshaped, result_shaped
@@ -23,7 +24,7 @@ from .windows import along
 if TYPE_CHECKING:
     from ...tensor import Tensor
 
-
+Shares: TypeAlias = "float | Sequence[float] | Tensor"
 _MOST_SELECTIONS = 4  # for more quantiles, one sort is quicker
 
 
@@ -74,6 +75,11 @@ def sort(
     return result_shaped(pick_along(*_order(x, axis, descending, "sort"), False, "sort"), x._dims)
 
 
+def msort(input: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """`sort` along the first axis."""
+    return into(out, sort(input, 0), "msort")
+
+
 def _checked_count(k: Any, x: Tensor, axis: int, name: str, lowest: int) -> Any:
     count = integer(k, name)
     error = lambda: ValueError(
@@ -115,20 +121,25 @@ def kthvalue(
     return _with_positions(whole, positions, axis, _reduced(x, axis, keepdim), "kthvalue")
 
 
+def merged_lines(x: Tensor, axis: Integers | None, keepdim: bool, name: str) -> tuple[Tensor, Shape]:
+    """`x` with the axes to reduce merged into a last one, which is not empty, and the shape of the reduction."""
+    dims = dims_of(x, name)
+    axes = range(len(dims)) if axis is None else distinct_axes(axis, len(dims) or 1, name)[: len(dims)]
+    kept = [at for at in range(len(dims)) if at not in axes]
+    count = math.prod(dims[at] for at in axes)
+    require(count > 0, lambda: ValueError(f"{name}: {type_of(x)} has no elements"), standalone=True)
+    shape = tuple(1 if at in axes else dims[at] for at in range(len(dims)) if keepdim or at in kept)
+    return reshaped(permuted(x, (*kept, *axes)), (*[dims[at] for at in kept], count)), shape
+
+
 class _Ranked:
-    """`x` with the axes to reduce merged into a last one, along which it can be read by rank."""
+    """The `merged_lines` of `x`, which can be read by rank."""
 
     def __init__(
         self, x: Tensor, axis: Integers | None, keepdim: bool, name: str, sorts: bool = False
     ) -> None:
-        dims = dims_of(x, name)
-        axes = range(len(dims)) if axis is None else distinct_axes(axis, len(dims) or 1, name)[: len(dims)]
-        kept = [at for at in range(len(dims)) if at not in axes]
-        self.count = math.prod(dims[at] for at in axes)
-        require(self.count > 0, lambda: ValueError(f"{name}: {type_of(x)} has no elements"), standalone=True)
-        self.shape = tuple(1 if at in axes else dims[at] for at in range(len(dims)) if keepdim or at in kept)
-        lines = reshaped(permuted(x, (*kept, *axes)), (*[dims[at] for at in kept], self.count))
-        self.lines, self.axis = lines, len(kept)
+        lines, self.shape = merged_lines(x, axis, keepdim, name)
+        self.lines, self.axis, self.count = lines, lines.ndim - 1, lines._dims[-1]
         self.order = _order(lines, -1, False, name)[1] if sorts else None
         is_number, end = apply(arithmetic.equal, lines, lines), scalar(self.count, int64)
         nans = apply(arithmetic.where, is_number, end, apply(iota, shape=(self.count,)))
@@ -185,26 +196,36 @@ _INTERPOLATIONS: dict[str, Any] = {
 }
 
 
+def quantile_shares(q: Any, interpolation: str, name: str) -> list[Number]:
+    """Checks the arguments of a quantile, and gives `q` as a list."""
+    if interpolation not in _INTERPOLATIONS:
+        choices = ", ".join(_INTERPOLATIONS)
+        raise ValueError(f"{name}: interpolation must be one of {choices}, not {interpolation!r}")
+    given = list(q) if isinstance(q, list | tuple) or getattr(q, "ndim", 0) > 0 else [q]
+    shares = [
+        share._number(name) if isinstance(share, TensorBase) else convert(share, float) for share in given
+    ]
+    error = lambda: ValueError(f"{name}: q must lie between 0 and 1, not {q}")
+    for share in shares:
+        require((share >= 0) & (share <= 1), error, standalone=True)
+    return shares
+
+
 @flexible
 def quantile(
     x: Tensor,
-    q: Any,
+    q: Shares,
     axis: Integers | None = None,
     keepdim: bool = False,
     interpolation: str = "linear",
     name: str | None = None,
 ) -> Tensor:
     """The value below which the share `q` of the elements lies. Several shares add a first axis."""
-    if interpolation not in _INTERPOLATIONS:
-        choices = ", ".join(_INTERPOLATIONS)
-        raise ValueError(f"quantile: interpolation must be one of {choices}, not {interpolation!r}")
-    shares = list(q) if isinstance(q, list | tuple) or getattr(q, "ndim", 0) > 0 else [q]
-    ranked, results = _Ranked(x, axis, keepdim, "quantile", sorts=len(shares) > _MOST_SELECTIONS), []
-    for share in shares:
-        share = share._number("quantile") if isinstance(share, TensorBase) else convert(share, float)
-        error = lambda: ValueError(f"quantile: q must lie between 0 and 1, not {q}")
-        require((share >= 0) & (share <= 1), error, standalone=True)
-        results.append(ranked.between(*_INTERPOLATIONS[interpolation](share * (ranked.count - 1))))
+    shares = quantile_shares(q, interpolation, "quantile")
+    ranked = _Ranked(x, axis, keepdim, "quantile", sorts=len(shares) > _MOST_SELECTIONS)
+    results = [
+        ranked.between(*_INTERPOLATIONS[interpolation](share * (ranked.count - 1))) for share in shares
+    ]
     return results[0] if len(results) == 1 else stack(results)
 
 

@@ -130,6 +130,9 @@ def flip(x: Tensor, axis: Integers, name: str | None = None) -> Tensor:
     )
 
 
+reverse = flip
+
+
 def rot90(x: Tensor, k: int = 1, axes: Integers = (0, 1), name: str | None = None) -> Tensor:
     """`x` turned `k` quarter turns, from the first of `axes` towards the second."""
     order = list(range(len(dims_of(x, "rot90"))))
@@ -196,3 +199,13 @@ def diff(
     for _ in range(n):
         x = apply(difference, along(x, axis, slice(1, None)), along(x, axis, slice(-1)))
     return x
+
+
+def vander(x: Tensor, n: int | None = None, increasing: bool = False, name: str | None = None) -> Tensor:
+    """The Vandermonde matrix: a row for each element of the vector `x`, with its powers from `n - 1` down to 0."""
+    if len(dims_of(x, "vander")) != 1:
+        raise ValueError(f"vander takes a vector, not {type_of(x)}")
+    count = x._dims[0] if n is None else integer(n, "vander")
+    require(count >= 0, lambda: ValueError(f"vander: n must not be negative, but is {n}"), standalone=True)
+    powers = maths.cumprod(maths.where(apply(iota, shape=(count,)) == 0, 1, reshaped(x, (*x._dims, 1))), 1)
+    return powers if increasing else flip(powers, 1)

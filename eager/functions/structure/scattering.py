@@ -226,6 +226,16 @@ def scatter_add(input: Tensor, dim: int, index: Tensor, src: Tensor) -> Tensor:
     return _put_along(input, index, src, dim, "add", True, False, "scatter_add")
 
 
+def scatter_reduce(
+    input: Tensor, dim: int, index: Tensor, src: Tensor, reduce: str, *, include_self: bool = True
+) -> Tensor:
+    """`scatter_add` with another reduction: sum, prod, mean, amin or amax."""
+    reduce = {"sum": "add", "prod": "mul"}.get(reduce, reduce)
+    return _put_along(input, index, src, dim, reduce, include_self, False, "scatter_reduce")
+
+
+masked_scatter_: Callable[..., Tensor] = in_place_form(masked_scatter)
+scatter_add_: Callable[..., Tensor] = in_place_form(scatter_add, views.in_part)
 scatter_: Callable[..., Tensor] = in_place_form(scatter, views.in_part)
 index_add_: Callable[..., Tensor] = in_place_form(index_add, views.in_part)
 index_fill_: Callable[..., Tensor] = in_place_form(index_fill, views.in_part)

@@ -11,8 +11,7 @@ import numpy as np
 from oarlock.runtime.dtypes import DType, as_dtype
 from oarlock.runtime.ir.symbolic import Shape, Size, Sym, bounds, greatest, known, require, same, select
 from oarlock.runtime.ir.types import shape_text
-from oarlock.runtime.ops import movement
-from oarlock.runtime.ops.elementwise import broadcast_shapes
+from oarlock.runtime.ops import elementwise, movement
 
 from ...core import views
 from ...core.dispatch import apply
@@ -232,7 +231,7 @@ def transpose(x: Tensor, perm: Integers | None = None, name: Any = None, **pair:
     return views.view(movement.transpose, x, perm=tuple(order))
 
 
-swapaxes = transpose
+swapaxes = swapdims = transpose
 
 
 @spreading
@@ -316,13 +315,18 @@ def expand_as(x: Tensor, y: Tensor, name: str | None = None) -> Tensor:
 
 def common_shape(shapes: Sequence[Shape], name: str, kind: type[Exception] = ValueError) -> Shape:
     error = lambda: kind(f"{name}: the shapes {' and '.join(map(shape_text, shapes))} do not broadcast")
-    return broadcast_shapes(list(shapes), error)
+    return elementwise.broadcast_shapes(list(shapes), error)
 
 
 def broadcast_shape(x_shape: Sequence[int], y_shape: Sequence[int]) -> list[int]:
     """The shape that two shapes broadcast to."""
-    shapes = [tuple(integers(shape, "broadcast_shape")) for shape in (x_shape, y_shape)]
-    return list(common_shape(shapes, "broadcast_shape"))  # type: ignore[arg-type]  # as with `Tensor.shape`
+    return broadcast_shapes(x_shape, y_shape)
+
+
+def broadcast_shapes(*shapes: Sequence[int]) -> list[int]:
+    """The shape that any number of shapes broadcast to."""
+    given = [tuple(integers(shape, "broadcast_shape")) for shape in shapes]
+    return list(common_shape(given or [()], "broadcast_shape"))  # type: ignore[arg-type]  # as with `Tensor.shape`
 
 
 def broadcast_tensors(input: Sequence[Tensor], name: str | None = None) -> list[Tensor]:

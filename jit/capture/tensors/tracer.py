@@ -382,7 +382,7 @@ class TensorTracer(MemoryTracer):
         state = self.state(target)
         if state.born < self.builder.entered_at or state.source is not None or state.may_be_in:
             refuse(
-                "the shape of a tensor from outside this branch or function is changed in place",
+                "a tensor from outside this branch or function is reshaped, cast or detached in place",
                 "Use the form without the underscore",
             )
         if mode.grad_enabled and state.is_leaf and state.held.may:

@@ -16,7 +16,7 @@ from ...errors import ExportError
 from ...function.closed import ClosedFunction, Input, InputSize, Random, Weight
 from ...function.structure import Either, Slot, leaves
 from ...transforms.op_tracing import OpTracer, modes
-from . import accumulators, detection, elementary, images, numbers, reductions  # noqa: F401  # each registers its conversions
+from . import accumulators, detection, distances, elementary, images, numbers, reductions  # noqa: F401  # each registers its conversions
 from .control import write_region
 from .preparing import prepared
 from .table import as_dtype, size_of

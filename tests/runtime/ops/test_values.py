@@ -12,6 +12,7 @@ from bits import assert_same_bits
 # So other tests differentiate them.
 NO_FREE_DIRECTIONS = (
     "cholesky",
+    "eig",
     "eigh",
     "eigh_any_signs",
     "eigvalsh",
@@ -21,7 +22,16 @@ NO_FREE_DIRECTIONS = (
     "listen",
 )
 # Terms cancel, in the op or in its reference: the error is small, but not relative to the result.
-CANCELLING = ("lgamma", "standardize", "gelu", "gelu_slope", "gelu_tanh", "gelu_tanh_slope")
+CANCELLING = (
+    "gammainc",
+    "gammaincc",
+    "lgamma",
+    "standardize",
+    "gelu",
+    "gelu_slope",
+    "gelu_tanh",
+    "gelu_tanh_slope",
+)
 
 
 def is_finite(array):

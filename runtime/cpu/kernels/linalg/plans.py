@@ -8,6 +8,7 @@ from dataclasses import replace
 
 from ....ir.symbolic import Size, known, same
 from ....ir.types import TensorType
+from ....ops.arithmetic import cast
 from ....plan.plan import Plan
 from ....plan.views import View, chunks, coalesce, dense_strides
 from . import PANEL, blocked, groups, householder, jacobi, unrolled
@@ -52,6 +53,17 @@ def _lu(plan: Plan, a: View) -> View:
         return lu
 
     return plan.kept(a, "lu", factorise)
+
+
+def is_square(types: Sequence[TensorType]) -> bool:
+    return known(types[0].shape[-1] == types[0].shape[-2])
+
+
+def lu(plan: Plan, factors: View, order: View, a: View) -> None:
+    found, size = _lu(plan, a), a.shape[-1]
+    plan.copy(factors, found)
+    origins = found.windowed([*((0, count, 1) for count in a.shape[:-2]), size, (0, size, 1)])
+    plan.backend.op(plan, cast, order, [origins], {"dtype": order.dtype})
 
 
 def solve(plan: Plan, out: View, a: View, b: View | None = None, *, transposed: bool = False) -> None:

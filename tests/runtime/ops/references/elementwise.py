@@ -70,7 +70,30 @@ def _shift_right(bits, x, y):
     return x >> (y if 0 <= y < bits else bits)
 
 
+def _nextafter(x, y):
+    """Floats of one sign are in the order of their bits."""
+    x, y = np.broadcast_arrays(x, y)
+    start = np.where(wide(x) == 0, np.copysign(x, y), x)
+    step = np.where((wide(x) == 0) | ((wide(y) > wide(x)) == (wide(x) > 0)), 1, -1)
+    kind = f"int{8 * x.dtype.itemsize}"
+    moved = wide(np.asarray(start.view(kind) + step).astype(kind).view(x.dtype))
+    return np.where(np.isnan(wide(x)) | np.isnan(wide(y)), np.nan, np.where(x == y, wide(y), moved))
+
+
+def _certain_draw(key, parameter):
+    """The samples leave no choice. tests/eager/functions has the tests of the distributions."""
+    return np.where(parameter >= 0, parameter, np.nan)
+
+
 REFERENCES = {
+    "gcd": each(lambda _, x, y: math.gcd(x, y)),
+    "nextafter": _nextafter,
+    "mantissa": each(lambda _, x: math.frexp(x)[0]),
+    "gammainc": each(lambda _, a, x: special.gammainc(a, x)),
+    "gammaincc": each(lambda _, a, x: special.gammaincc(a, x)),
+    "draw_poisson": _certain_draw,
+    "draw_gamma": _certain_draw,
+    "draw_binomial": lambda key, count, chance: count * chance,
     "multiply": widely(np.multiply),
     "square": widely(np.square),
     "abs": widely(np.abs),

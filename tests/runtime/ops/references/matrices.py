@@ -1,5 +1,6 @@
 """References for linear algebra and Fourier transforms, from their definitions, without LAPACK or an FFT."""
 
+import itertools
 import math
 
 import numpy as np
@@ -96,7 +97,38 @@ def _irfft(x, *, axis, points):
     return _dft(wide(x) * np.where(2 * number % points, 2, 1), axis, points, points, 1).real
 
 
+def _gap_sum(weight, x, y, *, axes, p, order):
+    slope = math.prod(p - step for step in range(order)) * np.sign(x - y) ** order
+    return np.sum(weight * slope * np.abs(x - y) ** (p - order), tuple(range(*axes)), keepdims=True)
+
+
+def _matrix_exp(x):
+    term = total = np.broadcast_to(np.eye(x.shape[-1]), x.shape)
+    for power in range(1, 100):
+        term = term @ x / power
+        total = total + term
+    return total
+
+
+def _exchanged(pivots):
+    order = list(range(len(pivots)))
+    for at, other in enumerate(pivots):
+        order[at], order[other - 1] = order[other - 1], order[at]
+    return order
+
+
+def _pivots_for(order):
+    """By trying all."""
+    choices = itertools.product(*(range(at + 1, len(order) + 1) for at in range(len(order))))
+    return next(pivots for pivots in choices if _exchanged(pivots) == list(order))
+
+
 REFERENCES = {
+    "gap_sum": widely(_gap_sum),
+    "widest_gap": widely(lambda x, y: np.abs(x - y).argmax(-2)),
+    "matrix_exp": widely(_matrix_exp),
+    "pivots_as_order": lambda pivots: np.apply_along_axis(_exchanged, -1, pivots),
+    "order_as_pivots": lambda order: np.apply_along_axis(_pivots_for, -1, order),
     "det": widely(_det),
     "cofactors": widely(_cofactors),
     "cofactors_along": widely(_cofactors_along),
@@ -150,5 +182,25 @@ def _svd(packed, x, *, complete=False):
     return [(product, x), _orthonormal(u), _orthonormal(_adjoint(vh)), (s, -np.sort(-np.abs(s)))]
 
 
+def _lu(packed, x):
+    (rows, columns), inner = x.shape[-2:], min(x.shape[-2:])
+    both, order = _factors(packed, (rows, columns), (rows, 1))
+    lower, upper = np.tril(both[..., :inner], -1) + np.eye(rows, inner), np.triu(both[..., :inner, :])
+    return [(lower @ upper, np.take_along_axis(x, order.real.astype(int), -2)), (np.abs(lower).max(-2), 1)]
+
+
+def _eig(packed, x):
+    values, vectors = _factors(packed, (1, x.shape[-1]), x.shape[-2:])
+    return [(vectors * values, x @ vectors), (np.sum(np.abs(vectors) ** 2, -2), 1)]
+
+
 # Factors are not unique. From an op's result and its operand, these give pairs of arrays that must agree.
-FACTORISATIONS = {"eigh": _eigh, "qr": _qr, "svd": _svd, "eigh_any_signs": _eigh, "svd_any_signs": _svd}
+FACTORISATIONS = {
+    "eigh": _eigh,
+    "qr": _qr,
+    "svd": _svd,
+    "eigh_any_signs": _eigh,
+    "svd_any_signs": _svd,
+    "lu": _lu,
+    "eig": _eig,
+}

@@ -1,0 +1,31 @@
+"""Distances between all pairs of points. ONNX has no fused form, so the differences are stored."""
+
+from __future__ import annotations
+
+from oarlock.eager import Tensor
+from oarlock.runtime.ir.types import TensorType
+from oarlock.runtime.ops import distances, reductions
+from oarlock.runtime.ops.reductions import Axes
+from oarlock.runtime.ops.sources import iota
+
+from .elementwise import choose, is_nan
+from .table import converts
+from .writer import Writer
+
+
+@converts(distances.gap_sum)
+def _gap_sum(
+    g: Writer, out: TensorType, weight: Tensor, x: Tensor, y: Tensor, *, axes: Axes, p: float, order: int
+) -> Tensor:
+    gap, (factor, exponent, at_zero) = x - y, distances.power_derivative(p, order)
+    term = abs(gap) ** exponent * factor
+    term = choose(gap == 0, at_zero, choose(gap < 0, -term, term) if order % 2 else term)
+    return reductions.sum(weight * term, axes=axes, keep=True)
+
+
+@converts(distances.widest_gap)
+def _widest_gap(g: Writer, out: TensorType, x: Tensor, y: Tensor) -> Tensor:
+    gap, axes = abs(x - y), (x.ndim - 2, x.ndim - 1)
+    is_widest = (gap == reductions.max(gap, axes=axes, keep=True)) | is_nan(g, gap)
+    features = choose(is_widest, iota.like(x, shape=(x._dims[-2], 1)), x._dims[-2])
+    return reductions.min(features, axes=axes, keep=False)
