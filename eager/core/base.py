@@ -178,4 +178,4 @@ class TensorBase:
         """True unless the tensor is a result that gradients flow through."""
         if state.tracer is not None:
             return cast(bool, state.tracer.memory.is_leaf(cast("Tensor", self)))
-        return self._current_edge() is None or type(self._edge) is Leaf
+        return (edge := self._current_edge()) is None or edge.is_leaf

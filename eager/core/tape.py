@@ -92,12 +92,15 @@ class Edge:
     retained_at: int | None = None  # when `retain_grads` was called; later hooks do not change `.grad`
     era: eras.Era | None = None  # keeps alive the old values that this node may need: see `eras.py`
     calls_back = False  # its gradient is the user's code
+    is_leaf = False  # true of a `Leaf`, and of the port by which a graph returns a leaf that it has made
 
     def set_hooks(self, hooks: Hooks) -> None:
         self.hooks = hooks
 
 
 class Leaf(Edge):
+    is_leaf = True
+
     def __init__(self, tensor: Tensor) -> None:
         self.seq, self.holder = tick(), weakref.ref(tensor)
 

@@ -29,7 +29,7 @@ from .mode import NeedsEagerRun, has_effects, settings, state
 from .origin import user_location
 from .partial_writes import Draft, PartialWrite, Steps
 from .placement import beside
-from .tape import Leaf, Storage, tick
+from .tape import Storage, tick
 
 if TYPE_CHECKING:
     from ..tensor import Tensor
@@ -195,7 +195,7 @@ def write(target: Tensor, new: Tensor, name: str, parts: list[PartialWrite] | No
     target._current_edge()  # brings a stale view up to date
     root, steps = (target, ()) if target._view is None else (target._view.root, target._view.steps)
     recorded = state.grad_enabled and (root._edge is not None or new._current_edge() is not None)
-    if recorded and type(root._edge) is Leaf:
+    if recorded and root._edge is not None and root._edge.is_leaf:
         raise leaf_written(name)
     edge = scatter(root, steps, _on_tape_only(movement.copy, new), _on_tape_only)._edge if recorded else None
     overwrite_all([(target, parts or new, name)], user_location())
@@ -287,7 +287,7 @@ def become(x: Tensor, view_of: Callable[[Tensor], Tensor]) -> Tensor:
     if state.tracer is not None:
         state.tracer.memory.become(x, view_of)
         return x
-    if state.grad_enabled and type(x._edge) is Leaf:
+    if state.grad_enabled and x._edge is not None and x._edge.is_leaf:
         raise leaf_written("an in-place change of shape")
     former = wrap(shareable(x)._data)
     for member in (*_HANDLE, "_rebased", "_former"):
@@ -296,6 +296,6 @@ def become(x: Tensor, view_of: Callable[[Tensor], Tensor]) -> Tensor:
     for member in _HANDLE:
         setattr(x, member, getattr(result, member))
     x._former, x._rebased = (tick(), former), x._rebased + 1  # the tape and older views go on with `former`
-    if type(edge) is Leaf:
+    if edge is not None and edge.is_leaf:
         x._edge = edge
     return x

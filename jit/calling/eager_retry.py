@@ -42,7 +42,7 @@ def after_failure(
     # A message that was written during capture may have symbols for the sizes, where eager mode has the numbers.
     is_vague = shows_symbols(error.args[0] if type(error) is Raised else error)
     if type(error) is Raised and (log.is_final or not is_vague):
-        raise copy.copy(error.args[0]).with_traceback(error.__traceback__) from None
+        raise copy.copy(error.args[0]).with_traceback(error.__traceback__)
     needs_eager_run = has_more_to_do or type(error) is NeedsEagerRun
     if needs_eager_run and log.is_final:
         raise RuntimeError(

@@ -11,6 +11,7 @@ from oarlock.eager import Tensor
 from oarlock.eager.layers import Layer
 from oarlock.runtime.roles import is_library
 
+from ..capture.core.tracebacks import innermost_entry
 from ..errors import unbound_local
 from ..marks import is_marked_as_is
 from .arguments import Function
@@ -32,14 +33,17 @@ class Parts(Runtime):
             self.caches.append(cache)
         return cache
 
-    def piece(self, function: types.FunctionType) -> object:
-        """Runs a piece of a function that has a graph break."""
+    def piece(self, function: types.FunctionType, variables: tuple[str, ...]) -> object:
+        """Runs a piece of a function. `variables` are local to that function, but free in the piece."""
         try:
             return self._cache(function.__code__).call(function, (), {})
-        except NameError as error:  # to the piece, the function's variables are another's
-            if type(error) is not NameError or error.name not in function.__code__.co_freevars:
+        except NameError as error:
+            entry = innermost_entry(error)
+            is_own = entry is not None and entry.tb_frame.f_code.co_qualname == function.__code__.co_qualname
+            if type(error) is not NameError or error.name not in variables or not is_own:
                 raise
-            raise unbound_local(error.name).with_traceback(error.__traceback__) from None
+            unbound = unbound_local(error.name).with_traceback(error.__traceback__)
+        raise unbound
 
     def callee(self, target: Function) -> Function:
         function, bound = function_of(target)

@@ -4,10 +4,10 @@ A piece is an ordinary closure over the variables that it shares, so capture tre
 includes breaking it again, which is how a function gets more than one break.
 
     y = net(x)                        def piece_1(): nonlocal y; y = net(x)
-    limit = np.median(y.numpy())      rt.piece(piece_1)
+    limit = np.median(y.numpy())      rt.piece(piece_1, ("x", "y"))
     return y.clip(max=limit)          limit = rt.callee(np.median)(rt.callee(y.numpy)())
                                       def piece_2(): return y.clip(max=limit)
-                                      return rt.piece(piece_2)
+                                      return rt.piece(piece_2, ("limit", "y"))
 """
 
 from __future__ import annotations
@@ -42,11 +42,11 @@ class BreakAt:
     line: int
 
     def __call__(self, function: ast.FunctionDef, names: FunctionNames, code: CodeType) -> None:
-        mentions = Counter(_mentions(function.body))
+        mentions = set(_mentions(function.body))
         can_break = not code.co_flags & inspect.CO_GENERATOR and _INTROSPECTION.isdisjoint(mentions)
         if not (can_break and any(_spans(statement, self.line) for statement in function.body)):
             return calls_through_runtime(function.body)
-        splitter = _Splitter(function, names, mentions, self.line)
+        splitter = _Splitter(function, names, self.line)
         body = splitter.block(function.body, ends_function=True, in_loop=False)
         calls_through_runtime(body, but=splitter.calls)
         function.body = [*splitter.declarations, *body, *declare_variables(sorted(names.local))]
@@ -119,14 +119,12 @@ class _Jumps(ast.NodeTransformer):
 
 
 class _Splitter:
-    def __init__(
-        self, function: ast.FunctionDef, names: FunctionNames, mentions: Counter[str], line: int
-    ) -> None:
-        self.names, self.line, self.mentions = names, line, mentions
-        self.mentions.update(_mentions([function.args]))
+    def __init__(self, function: ast.FunctionDef, names: FunctionNames, line: int) -> None:
+        self.names, self.line = names, line
         self.calls: set[ast.AST] = set()  # of the pieces
         plain = _Plain(names)
         function.body = list(map(plain.visit, function.body))  # type: ignore[arg-type]
+        self.mentions = Counter(_mentions([function.args, *function.body]))
         self.declarations = plain.declarations
         self._globals = {name for d in plain.declarations if isinstance(d, ast.Global) for name in d.names}
 
@@ -175,7 +173,9 @@ class _Splitter:
         statements = [*(kind(listed) for kind, listed in declared if listed)]
         name = names.fresh("piece")
         piece = definition(name, parameters(), [*statements, *(body if ends_function else jumps.block(body))])
-        call = call_of_runtime("piece", load(name))
+        call = call_of_runtime(
+            "piece", load(name), literal([names.mangled(n) for n in shared if n in names.local])
+        )
         self.calls.add(call)
         steps = [piece, *([ast.Return(call)] if ends_function else self._follow(call, jumps.ways))]
         for step in steps:

@@ -76,8 +76,8 @@ def for_fallback(function: ast.FunctionDef, names: FunctionNames, code: CodeType
     calls_through_runtime(function.body)
 
 
-def call_of_runtime(method: str, argument: ast.expr) -> ast.Call:
-    return invoke(member(literal(_RUNTIME), method), argument)
+def call_of_runtime(method: str, *args: ast.expr) -> ast.Call:
+    return invoke(member(literal(_RUNTIME), method), *args)
 
 
 def calls_through_runtime(body: list[ast.stmt], but: Collection[ast.AST] = ()) -> None:
@@ -171,7 +171,7 @@ class Converted:
             ast.fix_missing_locations(module), code.co_filename, "exec", flags, dont_inherit=True
         )
         twin = list(source.code_objects(compiled))[3]
-        self.code = _renamed(_with_sets_of(twin, code), code, generated).replace(co_name=code.co_name)
+        self.code = _renamed(_with_sets_of(twin, code), code.co_name, code.co_qualname, generated)
         self.has_pieces = bool(names.pieces)
         for inner, as_compiled in zip(source.code_objects(self.code), source.code_objects(twin)):
             source.note_nested(inner, found.text)
@@ -217,12 +217,24 @@ def _with_sets_of(code: CodeType, original: CodeType) -> CodeType:
     return code.replace(co_consts=tuple(constants))
 
 
-def _renamed(code: CodeType, original: CodeType, generated: set[str]) -> CodeType:
-    """Gives the blocks of a function the function's own name, which is what a traceback should show."""
-    constants = [_renamed(c, original, generated) if isinstance(c, CodeType) else c for c in code.co_consts]
-    name = original.co_name if code.co_name in generated else code.co_name
-    qualname = original.co_qualname + ("" if code.co_name in generated else f".<locals>.{code.co_name}")
-    return code.replace(co_consts=tuple(constants), co_name=name, co_qualname=qualname)
+def _renamed(code: CodeType, name: str, qualname: str, generated: set[str]) -> CodeType:
+    """Gives the blocks of a function the function's own name, which is what a traceback should show.
+
+    What is defined in them gets the qualified name that it has in the original.
+    """
+    is_class = not code.co_flags & inspect.CO_OPTIMIZED
+    prefix = f"{qualname}." if is_class else f"{qualname}.<locals>."
+
+    def renamed(constant: object) -> object:
+        if not isinstance(constant, CodeType):
+            return (
+                qualname if is_class and type(constant) is str and constant == code.co_qualname else constant
+            )
+        if constant.co_name in generated:
+            return _renamed(constant, name, qualname, generated)
+        return _renamed(constant, constant.co_name, prefix + constant.co_name, generated)
+
+    return code.replace(co_consts=tuple(map(renamed, code.co_consts)), co_name=name, co_qualname=qualname)
 
 
 _converted: dict[tuple[CodeType, str, Rewrite], Converted] = {}

@@ -155,10 +155,10 @@ class StatementRewriter(ExpressionRewriter):
     def visit_Continue(self, node: ast.Continue) -> ast.stmt:
         return node if self.in_place else self._do("continue_")
 
-    def visit_Raise(self, node: ast.Raise) -> ast.stmt:
+    def visit_Raise(self, node: ast.Raise) -> Replacement:
         """`raise e from c` -> `rt.raise_(e, c)`"""
         parts = [self.visit(part) for part in (node.exc, node.cause) if part]
-        return self._do("raise_", *parts) if parts else node
+        return self._do("raise_", *parts) if parts else [self._do("guard_handled_error"), node]
 
     def visit_Assert(self, node: ast.Assert) -> Replacement:
         """`assert test, message` -> `def fail(): rt.failure(message)`, and `rt.assert_(rt.truth(test), fail)`"""

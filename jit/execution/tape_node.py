@@ -69,7 +69,7 @@ class StretchNode(MultiOutputNode):
         for place in variant.leaves:
             leaf = found[place]
             assert leaf._edge is not None
-            leaf._edge.holder = weakref.ref(leaf)
+            leaf._edge.holder, leaf._edge.is_leaf = weakref.ref(leaf), True
         for place in variant.shared:
             found[place]._storage = self.storages[place] = found[place]._storage or Storage()
         for place in self.passes.replayed_inputs:

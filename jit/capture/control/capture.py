@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 import types
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
@@ -63,6 +64,7 @@ class Capture(CaptureBuilder):
         self.iterators: dict[int, tuple[object, Progress]] = {}
         self.counts: dict[int, tuple[Sym, Tensor]] = {}  # each symbolic `x.size`, which can also be called
         self.running: dict[types.CodeType, OpenRegion | None] = {}  # where each function was last entered
+        self.callers_error = sys.exception()  # which is being handled round the call
         self.recursive_calls = 0  # inside branches on tensors
         self.later: list[
             Callable[[], object]
@@ -88,4 +90,5 @@ class Capture(CaptureBuilder):
         )
         ends, varying = [value for value in behind if not scalar(value)], self.outside.guards.varying
         if all(value in varying for value in ends):
+            self.hints.pins_ids |= not self.outside.ids.isdisjoint(ends)
             self.hints.learn(self.hints.pinned, *[varying[value].path for value in ends])

@@ -40,6 +40,7 @@ from ..core.values import (
     is_made_inside,
     is_plain,
 )
+from ..outside.input_keys import InputKey
 from ..outside.source import Overlay
 from ..tensors.dynamic_list import DynamicList, TensorSummary, dynamic_in
 from ..tensors.state import TensorState
@@ -136,7 +137,7 @@ class Joiner(TensorJoiner):
             return self._is_stable((value.start, value.stop, value.step))
         if issubclass(kind, tuple):
             return all(map(self._is_stable, value))
-        return kind is Poison or is_constant(value) or self.is_older(value)
+        return kind in (Poison, InputKey) or is_constant(value) or self.is_older(value)
 
     def join(self, values: Sequence[object]) -> Any:
         """One value that is `values[i]` on path `i`."""
@@ -379,6 +380,7 @@ class Joiner(TensorJoiner):
             self.capture.journal.write(made, self._join_contents(made, self._contents(values)))
         if isinstance(made, BaseException):
             made.args, made.__cause__ = parts("args")[0], first.__cause__
+            made.__suppress_context__ = first.__suppress_context__
             for name in dict.fromkeys(name for error in alive(values) for name in fields_of(error)):
                 setattr(made, name, parts(name)[0])
         if type(made).__dictoffset__:

@@ -323,7 +323,9 @@ class Paths:
             error, location = capture.registers.payload
             busy = self.errors_keep_effects and (self.capture.loops or capture.has_effects())
             plain = isinstance(error, Exception) and all(map(is_plain, (*error.args, *vars(error).values())))
-        simple = plain and not busy and type(error).__module__ == "builtins" and error.__cause__ is None
+        simple = (
+            plain and not busy and type(error).__module__ == "builtins" and not error.__suppress_context__
+        )
         is_placed = location is None or (type(location) is Location and all(map(is_plain, location)))
         return (error, location) if simple and is_placed else None
 

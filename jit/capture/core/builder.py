@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+from collections.abc import Callable
 from typing import Any
 
 from oarlock.eager.core import placement
@@ -40,6 +41,8 @@ class CaptureBuilder(Builder):
         self.entered_at = 0  # when the innermost region that may be traced again, or not run at all, began
         self.last_effect: Node | None = None
         self.keep_alive: list[object] = []  # objects whose ids are in use as keys
+        # What `id` or `hash` has given for an object of the capture's own. Each call's object has its own.
+        self.addresses: dict[int, tuple[Callable[[object], int], object]] = {}
 
     def append(self, *args: Any, **kwargs: Any) -> Node:
         self.size += 1

@@ -24,7 +24,7 @@ _PURE_IN_C = _packages(
 _IMPURE_NAMES = frozenset(
     """open input exec eval locals globals breakpoint dir __import__ bytearray memoryview load save savez savetxt
     savez_compressed loadtxt genfromtxt fromfile tofile dump memmap seterr set_printoptions geterr
-    get_printoptions currentframe""".split()
+    get_printoptions currentframe setflags""".split()
 )
 _WRITE_TO_ARRAYS = frozenset(
     """fill sort partition put resize setfield byteswap at copyto place putmask put_along_axis fill_diagonal

@@ -11,11 +11,14 @@ from ..control.capture import Capture
 from ..core.values import refuse
 from ..outside.access import Access
 from ..outside.guards import Distinct, fact
+from ..outside.input_keys import guard_apart
 from ..outside.source import Source
 
 
 def guard_aliasing(capture: Capture) -> None:
     _guard_distinct(capture)
+    for source in list(capture.outside.changed):
+        guard_apart(capture.outside, source)
     _guard_written_memory(capture)
     for state in capture.tensors.reshaped_inputs:
         capture.tensors.input_guards.guard_strides(state)

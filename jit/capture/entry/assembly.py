@@ -204,8 +204,10 @@ def _run_lines(capture: Capture, updates: Updates, count_of_draws: str, is_vague
         run.append(f"if {is_vague} and {can_be_redone}: raise {outside.constant(NeedsEagerRun)}")
     if changed:
         run.append(f"if {' or '.join(changed)}: raise {outside.constant(Overtaken)}")
-    failure = [*undo, f"return failed(error, {log}, function, args, kwargs)"]
-    return [*before, "try:", *_indented(run), "except Exception as error:", *_indented(failure)]
+    # Outside the `except` clause, so that the user's code does not find the graph's error being handled.
+    failure = [*undo, f"return failed(errors.pop(), {log}, function, args, kwargs)"]
+    caught = ["except Exception as error:", "    r, errors = None, [error]", "if r is None:"]
+    return [*before, "try:", *_indented(run), *caught, *_indented(failure)]
 
 
 def _in_turn(outside: OutsideState, objects: Iterable[str], lines: list[str]) -> list[str]:

@@ -33,6 +33,7 @@ from ..core.values import (
     is_made_inside,
     refuse,
 )
+from ..outside.input_keys import InputKey
 from ..outside.set_order import SetOrder
 from ..outside.source import Source, is_move
 from ..tensors.dynamic_list import DynamicList, assembled, dynamic_in
@@ -61,6 +62,13 @@ def _items(
 
     rows = zip(*map(unlinked, columns)) if columns else [()] * length
     return [build(form, iter(row)) for row in rows]
+
+
+def _model_of(value: object) -> object:
+    """As `blank`. An exception's arguments are filled in later, which a group of exceptions does not allow."""
+    if isinstance(value, BaseException):
+        return None if isinstance(value, BaseExceptionGroup) else type(value).__new__(type(value))
+    return blank(value)
 
 
 def _empty(obj: object) -> None:
@@ -121,6 +129,11 @@ class Reconstructor:
             return f"{self._tuple(value.options)}[{self.of(value.tag)}]"
         if kind is Poison:
             value._misused()
+        if kind is int and value in self.builder.addresses:
+            function, obj = self.builder.addresses[value]
+            return self.call(function, self.of(obj))
+        if kind is InputKey:
+            return self.of(value.symbolic)
         is_lasting = kind is types.FunctionType and not is_made_inside(value)
         if is_constant(value) or (is_lasting and id(value) not in self.outside.objects):
             return self.constant(value)
@@ -147,9 +160,10 @@ class Reconstructor:
         if kind is types.MethodType:
             return self.call(kind, self.of(value.__func__), self.of(value.__self__))
         if kind is functools.partial:
-            return self.call(
-                kind, self.of(value.func), f"*{self.of(value.args)}", f"**{self.of(value.keywords)}"
-            )
+            parts = self.of(value.func), f"*{self.of(value.args)}", f"**{self.of(value.keywords)}"
+            name = self._named(value, self.call(kind, *parts))
+            self._fill_dict(f"{name}.__dict__", vars(value))
+            return name
         if kind in DICT_VIEWS:
             return f"{self.of(self.outside.behind(value))}.{DICT_VIEWS[kind]}()"
         if kind is types.MappingProxyType:
@@ -178,7 +192,7 @@ class Reconstructor:
         """Makes an empty object, so that its content can refer to it; False if there is nothing to fill."""
         if id(value) in self._names or id(value) in self.outside.objects:
             return False
-        model = blank(value) if not isinstance(value, BaseException) else type(value).__new__(type(value))
+        model = _model_of(value)
         if model is None or role_of(type(value).__module__) in COMPILER_ROLES:
             refuse(
                 f"a {type(value).__name__} that is made inside the function cannot leave it",
@@ -215,7 +229,7 @@ class Reconstructor:
         if isinstance(value, BaseException):
             self.lines.append(f"{name}.args = {self.of(value.args)}")
             self.lines += [f"{name}.{field} = {self.of(item)}" for field, item in fields_of(value).items()]
-            if value.__cause__ is not None:
+            if value.__suppress_context__:
                 self.lines.append(f"{name}.__cause__ = {self.of(value.__cause__)}")
         if type(value).__dictoffset__:
             self._fill_dict(f"{name}.__dict__", vars(value))
@@ -230,6 +244,8 @@ class Reconstructor:
     def store(self, name: str, key: Any, item: object, plain: bool) -> str:
         if is_move(key):
             key, item = key[1], UNDEFINED
+        if item is UNDEFINED and type(key) is int:  # it may be the id of an object that has gone
+            return self.call(journal.put, name, self.constant(key), self.of(item))
         if plain and type(item) is not Choice and item is not UNDEFINED and item is not KEEP:
             return f"{name}[{self.of(key)}] = {self.of(item)}"
         return self.call(journal.put, name, self.of(key), self.of(item))

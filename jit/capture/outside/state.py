@@ -32,10 +32,12 @@ from ..core.values import UNDEFINED, Marker, fingerprint, is_built_in, is_consta
 from .access import Access
 from .guard_set import GuardSet
 from .guards import Absent, Demand, Equals, HasType, HasValue, Holds, Is, SameObject, Topic
+from .input_keys import InputKey
 from .patches import Patches, PatchWatch
 from .source import Source
 
 T = TypeVar("T")
+_IDS_BEFORE_BREAK = 3
 
 
 class KeyedSlot(NamedTuple):
@@ -62,6 +64,8 @@ class OutsideState:
         self.compares_identity = False
         self.visited: set[Source] | None = None  # while a hook is being rehearsed, the objects that it uses
         self.looked_up: list[tuple[Source, object]] | None = None  # likewise a cached function's slots
+        self.numbers: dict[Value, int | float] = {}  # what each varying number is in this call
+        self.ids: set[Value] = set()  # those of them that are ids
         self._params: dict[str, Value] = {}
         self._own_module: str | None = None
         self.watch = PatchWatch()
@@ -87,10 +91,10 @@ class OutsideState:
             self.guards.inputs[value] = access
         return self._params[access.code]
 
-    def varying_number(self, access: Access, kind: ScalarType) -> Sym:
+    def varying_number(self, access: Access, kind: ScalarType, now: int | float) -> Sym:
         """A parameter for a number that a later capture may fix after all."""
         value = self.param(access, kind)
-        self.guards.varying[value] = access
+        self.guards.varying[value], self.numbers[value] = access, now
         return Sym.of(value)
 
     # Objects
@@ -140,6 +144,20 @@ class OutsideState:
             source.is_pinned = True
             self.guards.add(Is(source.access, obj, Topic.STRUCTURE))
 
+    def id_of(self, source: Source) -> int | Sym:
+        """`id()` of an outside object. From the second object on it is an input of the graph, as a float is."""
+        access, now = source.access.derived(f"id({source.code})", "id({})"), id(source.obj)
+        self.observed[access.path] = now
+        others = len(self.hints.seen.get(access.path, set()) - {now})
+        if others and not self.hints.pins_ids and access.path not in self.hints.pinned:
+            number = self.varying_number(access, ScalarType(int), now)
+            self.ids.update(number.atoms())
+            return number
+        if self.hints.breaks_at_changes and others >= _IDS_BEFORE_BREAK:
+            refuse(f"`{access.label}` keeps changing", call_out=CallOut.CHANGING)
+        self.guards.add(Equals(access, now))
+        return now
+
     def guard_value(self, value: Any, access: Access, varying: bool = False) -> Any:
         """Guards a value that has just been read from outside, and gives what the capture should work with."""
         access, kind = self.guards.bind(access), type(value)
@@ -169,14 +187,14 @@ class OutsideState:
             self._guard_object(self.objects.setdefault(id(value), Source(value, access)))
         return value
 
-    def _guard_plain(self, value: object, access: Access, varying: bool) -> object:
+    def _guard_plain(self, value: Any, access: Access, varying: bool) -> object:
         kind, path = type(value), access.path
         self.observed[path] = fingerprint(value)
         if kind in (int, float) and path not in self.hints.pinned:
             if varying or self.hints.varies(path, value, 2 if kind is int else 1):
                 self.guards.add(HasType(access, kind))
                 self.observed[path] = kind
-                return self.varying_number(access, ScalarType(kind))
+                return self.varying_number(access, ScalarType(kind), value)
         if issubclass(kind, np.number):
             self._break_if_changing(access, fingerprint(value))
         if value is None or kind is bool:
@@ -290,6 +308,10 @@ class OutsideState:
         if type(key) is tuple:
             parts = [self.key(part) for part in key]
             return Access.tuple_of(parts)
+        if type(key) is InputKey:
+            return self.key(key.symbolic)
+        if type(key) is Sym and key.atom is not None:
+            return self.guards.varying[key.atom]
         if id(key) in self.objects:
             return self.objects[id(key)].access
         if not is_constant(key):
@@ -321,7 +343,7 @@ class OutsideState:
             members = source.parts.setdefault("members", vars(obj))
             value, holder = members.get(key, UNDEFINED), self.constant(members)
         else:
-            value = dict.get(obj, key, UNDEFINED)
+            value = dict.get(obj, key.now if type(key) is InputKey else key, UNDEFINED)
         index = self.key(key)
         is_present, code = f"{index.code} in {holder}", f"{holder}[{index.code}]"
         if isinstance(obj, dict) and type(obj) not in (
@@ -385,6 +407,12 @@ class OutsideState:
             else:
                 self.guard_value(tuple(keys), source.access.derived(f"tuple({source.code})", "tuple({})"))
         return keys
+
+    def has_grown(self, source: Source) -> bool:
+        """Whether an earlier capture has seen this dict with another number of keys."""
+        path, length = _length(source.access).path, dict.__len__(source.obj)
+        self.observed[path] = length
+        return bool(self.hints.seen.get(path, set()) - {length})
 
     def length(self, source: Source) -> int:
         access, length = _length(source.access), len(source.obj)

@@ -14,6 +14,7 @@ from typing import Any
 
 from oarlock.eager import Tensor
 from oarlock.eager.core.mode import NeedsEagerRun
+from oarlock.eager.layers import Layer, Parameter
 from oarlock.runtime.ir import symbolic
 from oarlock.runtime.ir.symbolic import Bool, Sym, kind_of
 
@@ -94,13 +95,17 @@ def _type(value: object, *rest: object) -> object:
     return current().host.call(type, (value,)) if type(value) is Opaque else _type_of(value)
 
 
-def _pinned(value: object) -> object:
+def _address(function: Callable[[object], int], value: object) -> int:
+    """`id(value)`, or a `hash` that follows from it."""
     capture = current()
     if isinstance(value, Tensor) and capture.tensors.state(value).twins:
         capture.tensors.needs_identities()
     capture.outside.pin(value)
     capture.keep_alive.append(value)
-    return value
+    is_own = id(value) not in capture.outside.objects and not is_constant(value)
+    if is_own and (function is id or type(value).__hash__ is object.__hash__):
+        capture.addresses[function(value)] = function, value
+    return function(value)
 
 
 @HANDLERS.handles(id)
@@ -108,8 +113,13 @@ def _pinned(value: object) -> object:
 def _id(value: object) -> object:
     if type(value) in (Sym, Opaque, Poison):
         refuse("the identity of this value is known only when the graph runs")
-    current().outside.compares_identity |= not is_constant(value)
-    return id(_pinned(value))
+    outside = current().outside
+    outside.compares_identity |= not is_constant(value)
+    source = outside.objects.get(id(value))
+    is_certain = not (isinstance(value, Tensor) and current().tensors.state(value).twins)
+    if source is None or source.is_pinned or not is_certain or isinstance(value, Layer | Parameter):
+        return _address(id, value)
+    return outside.id_of(source)
 
 
 @HANDLERS.handles(hash)
@@ -117,9 +127,9 @@ def _id(value: object) -> object:
 def _hash(value: object) -> object:
     if (method := attributes.special(value, "__hash__")) is not None:
         return call(method)
-    return (
-        NotImplemented if isinstance(value, tuple | Sym | Opaque) else hash(_pinned(operators.as_key(value)))
-    )
+    if isinstance(value, tuple | Sym | Opaque):
+        return NotImplemented
+    return _address(hash, operators.as_key(value))
 
 
 def _number(kind: type) -> Callable[..., object]:

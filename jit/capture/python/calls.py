@@ -7,6 +7,7 @@ import contextlib
 import enum
 import functools
 import inspect
+import sys
 import types
 import typing
 from collections.abc import Callable, Iterator
@@ -41,6 +42,7 @@ from ..core.values import (
     refuse,
 )
 from ..outside.access import Access
+from ..outside.guards import Answers
 from ..outside.source import is_move
 from . import attributes, caches, containers, generated, generators, methods, operators, prelude, tracing
 
@@ -264,6 +266,17 @@ def asked_on_every_call(function: Any, /, *args: object, **kwargs: object) -> ob
         callee = outside.constant(ask)
     access = call_in_guard(callee, function.__name__, args, kwargs)
     return outside.guard_value(ask(*args, **kwargs), access)
+
+
+def guard_handled_error() -> None:
+    """For code that uses the exception being handled, which may be one of the caller's."""
+    capture = current()
+    if sys.exception() is capture.callers_error:
+        is_none = capture.callers_error is None
+        test = Access.named(f"{capture.outside.constant(sys.exception)}() is None", "sys.exception() is None")
+        capture.outside.guards.add(Answers(test, is_none))
+        if not is_none:
+            refuse("the exception that the caller is handling is used", "Use it outside", CallOut.OTHER)
 
 
 def _construct(kind: Any, args: tuple[object, ...], kwargs: dict[str, object]) -> object:

@@ -14,6 +14,7 @@ from oarlock.runtime.ir.symbolic import Bool, negate
 from ..control.context import current
 from ..core import journal
 from ..core.values import DEAD, DICT_VIEWS, KEEP, UNDEFINED, Choice, Poison, refuse
+from ..outside.input_keys import InputKey
 from ..outside.source import is_move
 
 BUILT_IN = (dict, list, set, collections.deque)
@@ -90,6 +91,8 @@ def keys(mapping: dict[object, object]) -> list[Any]:
         return list(journal.read(mapping))
     found = dict.fromkeys(outside.keys(source))
     for key, value in source.writes.items():
+        if type(key) is InputKey:
+            raise key.needs_value()
         if is_move(key) or value is UNDEFINED:
             found.pop(key[1] if is_move(key) else key, None)
         else:

@@ -13,7 +13,8 @@ from oarlock.runtime.ir.symbolic import Int, Sym, select
 from ..control import lists
 from ..control.context import current
 from ..core import numpy_scalars
-from ..core.values import NUMBERS, UNDEFINED, Choice, Indexed, Opaque
+from ..core.values import NUMBERS, UNDEFINED, Choice, Indexed, Opaque, is_constant
+from ..outside.input_keys import InputKey, parts_of
 from ..tensors.dynamic_list import dynamic_in
 from . import attributes, calls, containers, iteration, operators, prelude, tracing
 from .containers import contents, lookup, or_else, store
@@ -29,8 +30,33 @@ def with_key(key: object, use: Callable[[object], object]) -> Any:
     return use(operators.as_key(key))
 
 
+def _input_key(mapping: object, key: object) -> InputKey | None:
+    """For an outside dict, a key whose symbolic parts are integers that the graph is given."""
+    if type(key) not in (Sym, tuple):
+        return None
+    outside, parts = current().outside, parts_of(key)
+    numbers = [part for part in parts if type(part) is Sym]
+    if not (numbers and current().hints.may_break and outside.find(mapping)):
+        return None
+    if any(number.kind is not int or number.atom not in outside.numbers for number in numbers):
+        return None
+    others = [operators.as_key(part) for part in parts if type(part) is not Sym]
+    is_reachable = all(is_constant(part) or id(part) in outside.objects for part in others)
+    return InputKey(key, outside.numbers) if is_reachable else None
+
+
+def _is_fixed_table(mapping: dict[object, object], key: InputKey) -> bool:
+    """If so, one graph serves all its entries by a branch, though they may be of different kinds."""
+    outside = current().outside
+    source = outside.objects[id(mapping)]
+    is_there = type(key.symbolic) is Sym and dict.__contains__(mapping, key.now)
+    return is_there and not source.writes and not outside.has_grown(source)
+
+
 def entry_of(mapping: dict[object, object], key: object) -> object:
-    """As `lookup`. A symbolic number is compared with each key."""
+    """As `lookup`. A symbolic number is compared with each key, unless the guard looks it up."""
+    if (given := _input_key(mapping, key)) is not None and not _is_fixed_table(mapping, given):
+        return lookup(mapping, given)
     if type(key) is not Sym:
         return with_key(key, lambda key: lookup(mapping, key))
     keys = [known for known in containers.keys(mapping) if isinstance(known, NUMBERS)]
@@ -115,7 +141,7 @@ def set_item(obj: object, key: object, value: object = UNDEFINED) -> None:
 
 def _set_entry(mapping: dict[object, object], key: object, value: object) -> None:
     def missing() -> None:
-        raise KeyError(key)
+        raise KeyError(key.symbolic if type(key) is InputKey else key)
 
     if value is UNDEFINED:
         or_else(lookup(mapping, key), missing)
@@ -125,6 +151,8 @@ def _set_entry(mapping: dict[object, object], key: object, value: object) -> Non
 def built_in_set_item(obj: object, key: object, value: object = UNDEFINED) -> None:
     given = () if value is UNDEFINED else (value,)
     if isinstance(obj, dict):
+        if (given_key := _input_key(obj, key)) is not None:
+            return _set_entry(obj, given_key, value)
         return with_key(key, lambda key: _set_entry(obj, key, value))
     if not isinstance(obj, list | collections.deque):
         return tracing.traced(operator.setitem if given else operator.delitem, obj, key, *given)

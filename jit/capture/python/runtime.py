@@ -31,7 +31,7 @@ from . import (
     tracing,
 )
 from .attributes import attribute
-from .calls import call, read
+from .calls import call, guard_handled_error, read
 from .generators import GeneratorExpression
 from .items import item
 from .iteration import iterate, unpack
@@ -46,6 +46,7 @@ __all__ = [
     "binary",
     "call",
     "generators",
+    "guard_handled_error",
     "item",
     "iteration",
     "iterate",

@@ -39,7 +39,14 @@ from . import (
     prelude,
     tracing,
 )
-from .calls import asked_on_every_call, call, instantiate, over_choices, written_in_python
+from .calls import (
+    asked_on_every_call,
+    call,
+    guard_handled_error,
+    instantiate,
+    over_choices,
+    written_in_python,
+)
 
 HANDLERS = HandlerTable()
 
@@ -67,6 +74,14 @@ def _of_floats(function: Callable[..., object]) -> Handler:
         return current().host.number(float, function, args)
 
     return compute
+
+
+def _of_handled_error(function: Callable[[], object]) -> Handler:
+    def ask() -> object:
+        guard_handled_error()
+        return function()
+
+    return ask
 
 
 @HANDLERS.handles(operator.index)
@@ -240,11 +255,10 @@ _TABLE: list[tuple[object, Handler]] = [
             types.SimpleNamespace,
             types.MappingProxyType,
             functools.partial,
-            sys.exc_info,
-            sys.exception,
         )
     ),
     *((function, function) for function in (operator.itemgetter, operator.attrgetter)),
+    *((function, _of_handled_error(function)) for function in (sys.exc_info, sys.exception)),
     (types.MethodType, types.MethodType),
     *copies.TABLE,
     *messages.TABLE,

@@ -92,7 +92,7 @@ class InputGuards:
             return size
         self.outside.observed[path] = int
         if path in hints.varying or path in hints.shared_sizes or size not in self._symbols or size < 2:
-            symbol = self.outside.varying_number(access, SIZE)
+            symbol = self.outside.varying_number(access, SIZE, size)
             self._symbols.setdefault(size, (symbol, access))
             return symbol
         # Sizes that change by themselves and are equal now, such as those of a batch, most likely stay equal.
@@ -118,6 +118,14 @@ class InputGuards:
                 "Call `backward()` outside the function",
             )
         self.guards.add(fact(f"not {edge}.hooks", source.label, "has no gradient hook"))
+
+    def is_returned_leaf(self, state: TensorState) -> bool:
+        """Whether an outside tensor that has a past on the tape is a leaf that another graph has made."""
+        if state.source is None or state.tensor._edge is None or state.awaits_use:
+            return False
+        is_leaf = state.tensor._edge.is_leaf
+        self.guards.add(Answers(_member(state.source, "is_leaf", "{0}._edge.is_leaf"), is_leaf, Topic.TENSOR))
+        return is_leaf
 
     def guard_strides(self, state: TensorState) -> None:
         assert state.source is not None

@@ -288,7 +288,8 @@ class TensorTracer(MemoryTracer):
         self.input_guards.guard_kind(state)
         if state.is_leaf is None and self.held(x).may:
             self.needs_identities()
-        return True if state.is_leaf and not state.held.epoch else negate(self.needs_grad(x))
+        is_leaf = state.is_leaf or self.input_guards.is_returned_leaf(state)
+        return True if is_leaf and not state.held.epoch else negate(self.needs_grad(x))
 
     def is_strided(self, x: Tensor) -> bool:
         """Whether it is so on some path."""

@@ -209,7 +209,7 @@ def test_an_expression(written, expected, define):
     "x += a => nonlocal x; x = rt.augmented('add', rt.local(lambda: x), a)",
     "import os.path, math as m => nonlocal m, os; import os.path, math as m",
     "from ..m import x, y as z => nonlocal x, z; x = rt.imported('m', 2, 'x'); z = rt.imported('m', 2, 'y')",
-    "raise => raise",
+    "raise => rt.guard_handled_error(); raise",
     "raise a() => rt.raise_(rt.call(a))",
     "raise a from None => rt.raise_(a, None)",
     "assert a => def fail_1(): rt.failure()\nrt.assert_(rt.truth(a), fail_1)",
@@ -277,7 +277,7 @@ def test_an_expression(written, expected, define):
         rt.call(c, rt.local(lambda: e))
         e = error_1
         del e
-    def handle_2(error_2): raise
+    def handle_2(error_2): rt.guard_handled_error(); raise
     def otherwise_1(): rt.return_(1)
     def finish_1(): rt.call(c)
     rt.try_(attempt_1, ((lambda: rt.attribute(b, 'E'), handle_1), (None, handle_2)), otherwise_1, finish_1)
