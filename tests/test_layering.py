@@ -15,7 +15,7 @@ ORDER = {
     "": LAYERS,
     "runtime": "* ir plan mpi ops schedule cpu cuda".split(),
     "eager": "core autograd functions methods tensor layers serialization *".split(),
-    "jit": """errors marks wording transforms building convert execution capture options calling static_function
+    "jit": """errors marks wording transforms building convert execution capture options calling static_function func
         function static formats inspection *""".split(),
     "jit/capture": "core outside tensors host control python library entry *".split(),
 }

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import secrets
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, TypeVar
 
 from oarlock.runtime.dtypes import int64
@@ -78,6 +79,17 @@ class Generator:
         except Exception:
             self.claim(key, first + count, -count)
             raise
+
+    @contextlib.contextmanager
+    def drawing_from(self, key: int) -> Iterator[None]:
+        """The block draws from the start of another key's numbers. Meanwhile other threads wait to draw."""
+        with self._lock:
+            outer = self.key, self.draws
+            self.key, self.draws = key, 0
+            try:
+                yield
+            finally:
+                self.key, self.draws = outer
 
     def _unlock_in_child(self) -> None:
         self._lock = threading.RLock()

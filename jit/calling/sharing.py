@@ -36,7 +36,7 @@ _kept: collections.deque[Captures] = collections.deque(maxlen=64)
 def cache_for(function: Function, options: Options, instance: object = None) -> Cache:
     """The cache of a new wrapper. A method shares only with itself on the same `instance`."""
     parts = [] if instance is None else [instance]
-    _add_parts(function, parts, _MOST_DEPTH)
+    parts += parts_of(function)
     key = *map(id, parts), _hashable(options.input_spec), options.backend, options.full_graph
     entry = _known.get(key)
     is_known = entry is not None and all(anchor() is not None for anchor in entry.anchors)
@@ -59,6 +59,13 @@ def forget() -> None:
     """Later wrappers share nothing with those made so far."""
     _known.clear()
     _kept.clear()
+
+
+def parts_of(function: object) -> list[object]:
+    """The code and the classes that tell a function from others."""
+    parts: list[object] = []
+    _add_parts(function, parts, _MOST_DEPTH)
+    return parts
 
 
 def _add_parts(target: object, parts: list[object], depth: int) -> None:

@@ -62,7 +62,7 @@ class BackwardPasses:
         self._behind: dict[tuple[int, ...], set[int]] = {}
         inputs = [variant.graph.params[at] for at in variant.inputs]
         region, seeds, reached, reverse = self._reverse(Builder(), outputs, inputs, False, strict=False)
-        self.consumed, self.kept = frozenset(reverse.consumed), reverse.kept
+        self.consumed, self.kept = frozenset(reverse.consumed), self._kept(reverse)
         self.meets_freed = reverse.meets_freed
         self.has_writes = has_writes(variant.graph)
         if variant.is_dynamic and not has_code_throughout(region, variant.graph):
@@ -77,6 +77,10 @@ class BackwardPasses:
         self.residuals = [
             v for v in needed | self.rematerialization.sources if v not in self.rematerialization.remade
         ]
+
+    def _kept(self, reverse: Reverse) -> set[Value]:
+        """What must not be overwritten. An input that only recomputing needs is copied before that instead."""
+        return reverse.kept | reverse.sources.difference(self._variant.graph.params)
 
     def _reverse(
         self,
@@ -143,7 +147,7 @@ class BackwardPasses:
         )
         run = variant.stretch.derived(graph)
         return BackwardPass(
-            run, residuals, inputs, frozenset(reverse.consumed), variant.sharing_with(reverse.kept)
+            run, residuals, inputs, frozenset(reverse.consumed), variant.sharing_with(self._kept(reverse))
         )
 
     def _remake(self, values: Collection[Value], cloner: Cloner) -> None:
@@ -198,7 +202,9 @@ class BackwardPasses:
         places = [output.place for output in variant.outputs]
         gives_view = any(_is_view(variant.values[output.owner]) for output in variant.outputs)
         depends_on_path = variant.is_dynamic or variant.kept_on_some_paths
-        may_refine = depends_on_path or gives_view or variant.interior.intersection(places)
+        may_refine = (
+            depends_on_path or gives_view or variant.has_checkpoints or variant.interior.intersection(places)
+        )
         if not (may_refine and (self.reaches_inputs or variant.leaves)):
             return []
         return self.inputs_behind

@@ -161,6 +161,9 @@ _INSTRUCTIONS: dict[Primitive, Callable[..., list[Any]]] = {
     ins.GATE: lambda node, env, x, test: [twin(x, x._current_edge() if test else None)],
     ins.OVERWRITE: lambda node, env, old, new: [twin(new, old._current_edge())],
     ins.SPOIL: _spoil,
+    ins.CHECKPOINT: lambda node, env: [],
+    ins.FENCE: lambda node, env, x: [twin(x, None)],
+    ins.UPPER_BOUND: lambda node, env, count: [count],
     ins.GRAD: _grad,
 }
 

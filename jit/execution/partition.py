@@ -63,7 +63,8 @@ class Partition:
         self.host = {node for node in graph.walk() if not is_native(node)}
         self.host.update(on_host)
         if not native_control:
-            self.host.update(node for node in graph.walk() if node.regions or node.op is ins.GRAD)
+            apart = (ins.GRAD, ins.CHECKPOINT)  # a stretch between two marks keeps what a higher order needs
+            self.host.update(node for node in graph.walk() if node.regions or node.op in apart)
         # A graph that is one stretch, and takes no gradient itself, can leave this to a replay.
         if has_writes(graph) and (self.host or not native_control or _needs_more_than_a_stretch(graph)):
             self.host |= seen_by_the_tape(graph)

@@ -46,6 +46,7 @@ class HostRegion:
         self.region, self.stats, self.is_nested = region, plan.stats, region is not plan.graph
         self.inner: dict[Region, HostRegion] = {}
         self.steps: list[tuple[Node | StretchCall, list[Value]]] = []
+        self.maps = {node: MapAtHostLevel(node, plan) for node in region.nodes if node.op is ins.MAP}
         own, later = region.defined(), set(region.results)
         for nodes, native in reversed(plan.runs(region)):
             if native:
@@ -83,6 +84,8 @@ class HostRegion:
                     test, *carried = self.inner[step.regions[0]].run(env, carried)
                 env.update(zip(step.results, carried))
                 _fill_out(step.results, env)
+            elif step.op is ins.MAP:
+                env.update(zip(step.results, self.maps[step].run(env)))
             else:
                 try:
                     run_node(step, env, self.stats)
@@ -95,6 +98,17 @@ class HostRegion:
             for value in dead:
                 del env[value]
         return [env[value] for value in self.region.results]
+
+
+class MapAtHostLevel:
+    """A `map` has no form that the tape could follow node by node, so it is a stretch of its own."""
+
+    def __init__(self, node: Node, plan: ExecutionPlan) -> None:
+        graph, self.inputs = closed(region_of([node], node.results))
+        self.stretch = stretch.Stretch(graph, plan.stats)
+
+    def run(self, env: Environment) -> list[Any]:
+        return self.stretch.run([env[value] for value in self.inputs])
 
 
 def _note(call: Node, env: Environment, log: once.Log) -> None:
@@ -173,4 +187,4 @@ class ExecutionPlan:
 
 
 def _is_worth_compiling(node: Node) -> bool:
-    return isinstance(node.op, Op) or bool(node.regions) or node.op in (ins.GRAD, ins.LIST_STACK)
+    return isinstance(node.op, Op) or bool(node.regions) or node.op in (ins.GRAD, ins.LIST_STACK, ins.MAP)

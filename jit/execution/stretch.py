@@ -12,6 +12,7 @@ from oarlock.runtime.ir.graph import Node, Region, Value
 from oarlock.runtime.ir.types import OBJECT, TensorType
 
 from .. import building
+from ..transforms.functional.mapping import expand_maps
 from ..transforms.gradient_flow import is_control, is_differentiable
 from ..transforms.reverse import NeedsHostControl
 from . import plan
@@ -62,7 +63,9 @@ class Stretch:
 
     @functools.cached_property
     def _reference(self) -> plan.ExecutionPlan:
-        return plan.ExecutionPlan(self.graph, self.stats, plan.Level.REFERENCE)
+        # Only a `map` that is alone comes apart here, after a fault. Its ops then raise.
+        graph = expand_maps(self.graph) if len(self.graph.nodes) == 1 else self.graph
+        return plan.ExecutionPlan(graph, self.stats, plan.Level.REFERENCE)
 
     def run_any(self, args: Sequence[Any]) -> list[Any]:
         """Finds the variant for these arguments. The next call tries that one first."""

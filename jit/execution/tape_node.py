@@ -209,7 +209,7 @@ class StretchNode(MultiOutputNode):
         variant, ports = self.variant, self.live_ports()
         watched = [port.index for port in ports if port.hooks or port.holder or port in targets]
         cuts = frozenset(place for place in watched if place in variant.interior)
-        too_dynamic = create_graph and variant.is_dynamic
+        too_dynamic = create_graph and (variant.is_dynamic or variant.has_checkpoints)
         is_vague = (
             needed is not None
             and variant.is_dynamic

@@ -83,6 +83,7 @@ class Variant:
         self.is_dynamic = bool(self.tape.accumulators) or any(
             test is not True for test in self.tape.tracked.values()
         )
+        self.has_checkpoints = any(node.op is ins.CHECKPOINT for node in graph.walk())
         self.backward: BackwardPasses | None = None
         if tracked := [value for value in made if value in self.tape.tracked]:
             self._prepare_for_tape(tracked)

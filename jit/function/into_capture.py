@@ -4,23 +4,21 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import Any
 
 from oarlock.eager import Tensor
 from oarlock.eager.core import views
 from oarlock.eager.core.mode import state as mode
-from oarlock.runtime.ir import instructions as ins
-from oarlock.runtime.ir.graph import Node, Value, region_of
+from oarlock.runtime.ir.graph import Value
 from oarlock.runtime.ir.symbolic import Bool, Int, Sym, convert
 from oarlock.runtime.ir.types import ListType, TensorType
 from oarlock.runtime.ops import movement
-from oarlock.runtime.ops.op import Op
 
 from ..capture.control.context import current
 from ..capture.core.values import Choice, refuse
-from ..capture.tensors.state import UNSEEN, TracedValue
+from ..capture.tensors.masks import Masks, spread_masks
+from ..capture.tensors.state import TracedValue
 from ..transforms.devices import common_device, on_device
-from ..transforms.gradient_flow import gradient_sources, is_differentiable, makes_leaves
 from ..transforms.op_tracing import modes
 from .aliases import tied
 from .checks import CallChecks
@@ -28,13 +26,6 @@ from .closed import ClosedFunction, Known, Selection, Write
 from .entrances import entrances
 from .inlining import InliningCloner
 from .selecting import SelectionJoiner
-
-
-class _Masks(NamedTuple):
-    """The leaves that a value's gradient can, and is sure to, reach, as in a `TracedValue`."""
-
-    may: int = 0
-    must: int = 0
 
 
 class IntoCapture:
@@ -55,7 +46,7 @@ class IntoCapture:
             refuse(f"{self.name} returns a list whose length depends on the data, so it cannot join a graph")
         self.checks.memory(params, lambda x, y: tensors.state(x).memory is tensors.state(y).memory)
         capture.outside.compares_identity |= function.distinct
-        cloner, masks = InliningCloner(capture, ()), defaultdict[Value, _Masks](_Masks)
+        cloner, masks = InliningCloner(capture, ()), defaultdict[Value, Masks](Masks)
         for at, (param, source, x) in enumerate(zip(graph.params, function.sources, params)):
             if not isinstance(x, Tensor):
                 cloner.value_map[param] = x
@@ -65,12 +56,10 @@ class IntoCapture:
                 if mode.grad_enabled:
                     self._cut.append(at)
             held = tensors.held(x)
-            cloner.value_map[param], masks[param] = held.value, _Masks(held.may, held.must)
+            cloner.value_map[param], masks[param] = held.value, Masks(held.may, held.must)
         cloner.bypassed = {node for node in entrances(graph) if masks[node.inputs[0]].must}
         cloner.nodes(graph.nodes)
-        for node in graph.nodes:
-            for value in filter(is_differentiable, node.results):
-                masks[value] = _result_masks(node, value, masks)
+        spread_masks(graph, masks)
 
         def result(value: Value) -> object:
             if type(value.type) is not TensorType:
@@ -114,14 +103,3 @@ class IntoCapture:
     ) -> Mapping[int, Tensor]:
         SelectionJoiner(self.capture, self.name, selection, known, results).join()
         return {}
-
-
-def _result_masks(node: Node, result: Value, masks: dict[Value, _Masks]) -> _Masks:
-    may = must = 0
-    for value in node.uses() if node.regions else gradient_sources(node, result):
-        may, must = may | masks[value].may, must | masks[value].must
-    if node.op is ins.LEAF:
-        return _Masks(may | UNSEEN, must | UNSEEN)
-    if any(map(makes_leaves, region_of([node]).walk())):
-        may |= UNSEEN
-    return _Masks(may, must if isinstance(node.op, Op) else 0)

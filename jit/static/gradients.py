@@ -19,7 +19,7 @@ from oarlock.runtime.ops import movement, sources
 from oarlock.runtime.ops.op import Op
 
 from ..transforms.gradient_flow import Flow, closure, is_control, is_differentiable
-from ..transforms.reverse import NeedsHostControl, Reverse, Tape, WindowPart
+from ..transforms.reverse import NeedsHostControl, Reverse, Tape, WindowPart, added
 from .builder import ProgramBuilder
 from .operations import Operation, declared_shape, running_call
 from .values import Value, at_user_line
@@ -175,7 +175,7 @@ class _OperandReverse(Reverse):
 
     def _contribute(self, value: ir.Value, part: ir.Value | WindowPart) -> None:
         if value in self.parts:
-            self.parts[value].append(self._add(None, part))
+            self.parts[value].append(added(None, part))
         else:
             super()._contribute(value, part)
 

@@ -12,9 +12,13 @@ from oarlock.runtime.ops.movement import copy
 from oarlock.runtime.ops.op import Op
 
 
-def _must_stay(node: Node) -> bool:
+def is_observable(node: Node) -> bool:
     """Eager mode raises even where a result goes unused, and an op with only a NumPy kernel may raise anything."""
-    return bool(node.effects & OBSERVABLE) or (isinstance(node.op, Op) and not can_be_native(node.op))
+    if not isinstance(node.op, Op):
+        return bool(node.effects & OBSERVABLE)
+    if node.op.faults_on_integers:
+        return node.result.tensor_type.dtype.is_integer
+    return bool(node.effects & OBSERVABLE) or not can_be_native(node.op)
 
 
 def _checked_ops(graph: Region) -> list[Node]:
@@ -61,7 +65,7 @@ class _Liveness:
         for node in reversed(region.nodes):
             if node.regions:
                 self._mark_control(node)
-            elif node not in self.kept and (not self.live.isdisjoint(node.results) or _must_stay(node)):
+            elif node not in self.kept and (not self.live.isdisjoint(node.results) or is_observable(node)):
                 self.kept.add(node)
                 self.need(node.inputs + node.sizes)
         return not self.kept.isdisjoint(region.nodes)

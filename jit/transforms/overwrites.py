@@ -47,6 +47,8 @@ def kept_by(node: Node) -> list[Value]:
     if isinstance(node.op, Op):
         rules = filter(None, map(node.op.rule, range(len(node.inputs))))
         return [[*node.inputs, *node.tensors][at] for rule in rules for at in rule.reads]
+    if node.op is ins.MAP:
+        return node.inputs
     if node.op is ins.GRAD:
         return grad_operands(node).cotangents
     return [node.inputs[at] for at in node.attrs.get("keeps", ())]

@@ -40,34 +40,53 @@ class Exports:
     def __init__(self) -> None:
         self._made: dict[tuple[Node, Value | None], Value] = {}
 
-    def _add_result(self, node: Node, value: Value | None, kind: Type) -> None:
-        result = self._made[node, value] = Value(kind)
-        result.producer = node
-        node.results.append(result)
-
     def from_branch(self, node: Node, side: int, value: Value, cloner: Cloner) -> None:
         """Makes `cloner` put a result of the `cond` for `value`."""
         if (node, value) not in self._made:
             node.regions[side].results.append(value)
             other = node.regions[1 - side]
             other.results.append(Builder(other).emit(ins.UNDEFINED, [], erase_sizes(value.type)))
-            self._add_result(node, value, cloner.type(value.type))
+            self._made[node, value] = _add_result(node, cloner.type(value.type))
         cloner.bind(value, self._made[node, value])
 
     def from_loop(self, node: Node, nodes: list[Node], value: Value | None) -> Value:
         """The list of what `value` was in each turn; for None, the number of turns. `nodes` holds the loop."""
         if (node, value) not in self._made:
-            (body,) = node.regions
-            kind = INT if value is None else ListType(erase_sizes(value.type))
-            before, inner, carried = Builder(), Builder(body), Value(kind)
+            inner = Builder(node.regions[0])
             if value is None:
-                node.inputs.append(before.number(0))
-                following = inner.emit(ins.SCALAR, [carried, inner.number(1)], INT, function="add")
+                count = Value(INT)
+                following = inner.emit(ins.SCALAR, [count, inner.number(1)], INT, function="add")
+                self._made[node, value] = carry(node, nodes, count, following)
             else:
-                node.inputs.append(before.emit(ins.LIST_NEW, [], kind))
-                following = inner.emit(ins.LIST_PUSH, [carried, value], kind)
-            nodes.insert(nodes.index(node), before.region.nodes[0])
-            body.params.append(carried)
-            body.results.append(following)
-            self._add_result(node, value, kind)
+                items = Value(ListType(erase_sizes(value.type)))
+                following = inner.emit(ins.LIST_PUSH, [items, value], items.type)
+                self._made[node, value] = carry(node, nodes, items, following)
         return self._made[node, value]
+
+
+def carry(loop: Node, nodes: list[Node], param: Value, following: Value) -> Value:
+    """Gives a loop, which stands in `nodes`, one more value: a count from 0, or a list from empty. This is its result."""
+    before, (body,) = Builder(), loop.regions
+    loop.inputs.append(
+        before.emit(ins.LIST_NEW, [], param.type) if type(param.type) is ListType else before.number(0)
+    )
+    nodes.insert(nodes.index(loop), before.region.nodes[0])
+    body.params.append(param)
+    body.results.append(following)
+    return _add_result(loop, param.type)
+
+
+def _add_result(node: Node, kind: Type) -> Value:
+    result = Value(kind)
+    result.producer = node
+    node.results.append(result)
+    return result
+
+
+def bind_item(cloner: Cloner, old: Value, item: Value) -> None:
+    """Makes an item that has just been taken from a list stand for `old`, whose sizes the cloner knows."""
+    if type(item.type) is TensorType:
+        item.type = cloner.type(old.type)
+        assert item.producer is not None
+        item.producer.sizes = list(item.sizes())
+    cloner.bind(old, item)

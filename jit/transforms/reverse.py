@@ -9,26 +9,30 @@ from __future__ import annotations
 
 import functools
 import operator
-from collections.abc import Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from oarlock.eager import Tensor
 from oarlock.eager.core.arrays import value_in
 from oarlock.eager.core.dispatch import wrap
 from oarlock.eager.core.tape import used_up
+from oarlock.runtime.dtypes import DType
 from oarlock.runtime.ir import instructions as ins
 from oarlock.runtime.ir.builder import Builder
 from oarlock.runtime.ir.graph import Node, Region, Value, gradient_of
-from oarlock.runtime.ir.symbolic import Bool, Int, Sym
+from oarlock.runtime.ir.symbolic import Bool, Int, Shape, Sym
 from oarlock.runtime.ir.types import ACCUMULATOR, BOOL, INT, TensorType, Type
 from oarlock.runtime.ops import arithmetic, movement, sources
 from oarlock.runtime.ops.gradients import add_to_window, pull_back
-from oarlock.runtime.ops.op import op_of
+from oarlock.runtime.ops.op import Op, op_of
 
-from .cloning import Cloner
+from .checkpoints import Checkpoints
+from .cloning import Cloner, ValueMap
 from .gradient_flow import Flow, is_control, is_differentiable
+from .long_loops import LongLoop, WayBack, holds_tensors, may_be_long
 from .op_tracing import OpTracer, modes
-from .residuals import Exports, erase_sizes, wanted_from
+from .residuals import Exports, bind_item, erase_sizes, wanted_from
 
 
 class NeedsHostControl(Exception):
@@ -44,6 +48,7 @@ class Tape:
     accumulators: dict[Value, Value] = field(default_factory=dict)
     freed: set[Node] = field(default_factory=set)
     exports: Exports = field(default_factory=Exports)
+    long_loops: dict[Node, LongLoop | None] = field(default_factory=dict)
 
     def owner(self, value: Value) -> Value:
         return self.identity.get(value, value)
@@ -58,6 +63,39 @@ class WindowPart(NamedTuple):
     grad: Value
     window: movement.Window
     type: TensorType
+
+
+def added(total: Value | None, part: Value | WindowPart) -> Value:
+    if isinstance(part, Value):
+        return part if total is None else value_in(arithmetic.add(wrap(total), wrap(part)))
+    if total is None:
+        return value_in(movement.embed(wrap(part.grad), shape=part.type.shape, window=part.window))
+    return value_in(add_to_window(wrap(total), wrap(part.grad), window=part.window))
+
+
+class RuleOperands(NamedTuple):
+    """What `pull_back` takes after the gradient."""
+
+    kept: list[Tensor]
+    shapes: list[Shape]
+    dtypes: list[DType]
+    attrs: Mapping[str, object]
+
+
+def rule_operands(
+    op: Op, values: Sequence[Value], attrs: Mapping[str, object], reads: Collection[int]
+) -> RuleOperands:
+    """`values` are an op's operands and then its results.
+
+    Of the places in `reads`, an operand that has no rule is detached: it is a constant at every order.
+    """
+    kept, kinds = [wrap(value) for value in values], [v.tensor_type for v in values[: -op.result_count]]
+    for at in reads:
+        if at >= 0 and op.rule(at) is None and is_differentiable(values[at]):
+            kept[at] = movement.detach(kept[at])
+    shapes = [kind.shape for kind in kinds]
+    attrs = attrs if op.rule_attrs is None else op.rule_attrs(shapes, **attrs)
+    return RuleOperands(kept, shapes, [kind.dtype for kind in kinds], attrs)
 
 
 class TapeFlow(Flow):
@@ -108,6 +146,8 @@ class Reverse:
         self.kept: set[Value] = set()  # what the tape would keep for those
         self.anchors: list[Value] = []  # what the pass uses too if it has `create_graph`
         self.meets_freed = False
+        self.checkpoints = Checkpoints(() if create_graph else nodes)
+        self.sources = self.checkpoints.sources  # what it reads to compute residuals again
         self.sums: dict[Value, Value] = {}
         self.spilled: dict[Value, Value] = {}
         self.certain: set[Value] = set()  # in an accumulator, and known to be there
@@ -153,18 +193,11 @@ class Reverse:
         operands = [accumulator, self.number, total]
         return self.builder.append(ins.ACCUMULATOR_PUT, operands, [], recorded=self.create_graph).results
 
-    def _add(self, total: Value | None, part: Value | WindowPart) -> Value:
-        if isinstance(part, Value):
-            return part if total is None else value_in(arithmetic.add(wrap(total), wrap(part)))
-        if total is None:
-            return value_in(movement.embed(wrap(part.grad), shape=part.type.shape, window=part.window))
-        return value_in(add_to_window(wrap(total), wrap(part.grad), window=part.window))
-
     def _add_to_accumulator(self, accumulator: Value, part: Value | WindowPart) -> list[Value]:
         def onto_earlier() -> list[Value]:
-            return self._put(accumulator, self._add(self._take_from(accumulator, part.type, False), part))
+            return self._put(accumulator, added(self._take_from(accumulator, part.type, False), part))
 
-        first = lambda: self._put(accumulator, self._add(None, part))
+        first = lambda: self._put(accumulator, added(None, part))
         return self.builder.branch(self._has(accumulator), onto_earlier, first)
 
     def _needs(self, value: Value) -> bool:
@@ -176,7 +209,7 @@ class Reverse:
         value = self.tape.owner(value)
         accumulator = self._accumulator(value)
         if accumulator is None:
-            self.sums[value] = self._add(self.sums.get(value), part)
+            self.sums[value] = added(self.sums.get(value), part)
             return
         self._add_to_accumulator(accumulator, part)
         if self.tape.tracked[value] is True:
@@ -270,7 +303,11 @@ class Reverse:
             return self._sum_of(value) if value in sure else zeros()[0]
 
         def pull() -> list[Value]:
-            self._pull_op(node, [gradient(value) for value in node.tensors])
+            if node.op is ins.MAP:
+                reached = [at for at, value in enumerate(node.results) if value in sure or value in tests]
+                self._pull_map(node, {at: gradient(node.results[at]) for at in reached})
+            else:
+                self._pull_op(node, [gradient(value) for value in node.tensors])
             return []
 
         if sure:
@@ -288,35 +325,48 @@ class Reverse:
             return self._unstack(node, grad)
         if node.op is ins.GATE:
             return self._gate(node, grad)
+        if node.op is ins.MAP:
+            return self._pull_map(node, {0: grad})
         if node.op is movement.window:
             (whole,) = node.inputs
             return self._contribute(whole, WindowPart(grad, node.attrs["window"], whole.tensor_type))
         self._pull_op(node, [grad])
 
+    def _may_use(self, node: Node, kept: Sequence[Value]) -> bool:
+        """Notes that the pass uses what the tape keeps for `node`, unless that has been freed."""
+        if node in self.tape.freed:
+            if self.strict:
+                raise used_up(node.op.name)
+            self.meets_freed = True
+            return False
+        self.consumed.add(node)
+        self.kept.update(kept)
+        return True
+
+    def _pull_map(self, node: Node, grads: Mapping[int, Value]) -> None:
+        if self._may_use(node, [value for value in node.inputs if type(value.type) is TensorType]):
+            wanted = [at for at, value in enumerate(node.inputs) if self._needs(value)]
+            parts = node.attrs["function"].pull_back(
+                self.builder, *node.attrs["shape"], node.inputs, grads, wanted, self.create_graph
+            )
+            for at, part in reversed(parts.items()):
+                self._contribute(node.inputs[at], part)
+
     def _pull_op(self, node: Node, grads: Sequence[Value]) -> None:
         op, tracked, values = op_of(node), self.tape.tracked, [*node.inputs, *node.tensors]
         grad = wrap(grads[0]) if len(grads) == 1 else tuple(map(wrap, grads))
         rules = [op.rule(at) if value in tracked else None for at, value in enumerate(node.inputs)]
-        if any(rule.reads for rule in rules if rule):
-            if node in self.tape.freed:
-                if self.strict:
-                    raise used_up(op.name)
-                self.meets_freed = True
-                return
-            self.consumed.add(node)
-            self.kept.update(values[at] for rule in rules if rule for at in rule.reads)
-        kept = [wrap(value) for value in values]
-        for at in {at for rule in rules if rule and self.create_graph for at in rule.reads}:
-            if at >= 0 and op.rule(at) is None and is_differentiable(node.inputs[at]):
-                kept[at] = movement.detach(kept[at])  # without a rule, it is a constant at every order
-        shapes, dtypes = (
-            [v.tensor_type.shape for v in node.inputs],
-            [v.tensor_type.dtype for v in node.inputs],
-        )
-        attrs = node.attrs if op.rule_attrs is None else op.rule_attrs(shapes, **node.attrs)
+        reads = {at for rule in rules if rule for at in rule.reads}
+        if reads and not self._may_use(node, [values[at] for at in reads]):
+            return
+        used = [rule for rule, value in zip(rules, node.inputs) if rule and self._needs(value)]
+        for at in sorted({at for rule in used for at in rule.reads}):
+            if values[at] in self.checkpoints:
+                values[at] = self.checkpoints.again(self.builder, values[at], ValueMap())
+        operands = rule_operands(op, values, node.attrs, reads if self.create_graph else ())
         for at, value in reversed(list(enumerate(node.inputs))):
             if rules[at] and self._needs(value):
-                part = pull_back(op, at, grad, kept, shapes, dtypes, attrs, self.create_graph)
+                part = pull_back(op, at, grad, *operands, self.create_graph)
                 if op.bilinear and all(rules):
                     self.anchors.append(value)
                 if self.create_graph and op.bilinear and all(rules):
@@ -372,16 +422,24 @@ class Reverse:
         (forward,), cloner = node.regions, Cloner(self.builder)
         backward = self._backward_of(forward)
         wanted = wanted_from(forward, backward, cloner)
-        count, *lists = [self.tape.exports.from_loop(node, home, value) for value in (None, *wanted)]
+        large, long_loops = list(filter(holds_tensors, wanted)), self.tape.long_loops
+        if not self.create_graph and node not in long_loops:
+            long_loops[node] = LongLoop(node, home, large) if may_be_long(node, large) else None
+        way_back, listed = None, wanted
+        if not self.create_graph and (long := long_loops[node]):
+            way_back = WayBack(self.builder, long, large)
+            listed = [*(value for value in wanted if not holds_tensors(value)), long.place]
+            self.sources |= way_back.sources
+        count, *lists = [self.tape.exports.from_loop(node, home, value) for value in (None, *listed)]
 
         def turn(_: Int, *items: Value) -> list[Value]:
-            for value, item in zip(wanted, items):
-                if type(item.type) is TensorType:
-                    item.type = cloner.type(value.type)
-                    assert item.producer is not None
-                    item.producer.sizes = list(item.sizes())
-                cloner.bind(value, item)
+            found, carried = list(zip(listed, items)), list(items[len(listed) :])
+            if way_back is not None:
+                taken, carried = way_back.take(Sym.of(found[-1][1]), carried)
+                found += zip(large, taken)
+            for value, item in found:
+                bind_item(cloner, value, item)
             cloner.nodes(backward.nodes)
-            return []
+            return carried
 
-        self.builder.for_each(lists, Sym.of(count), turn)
+        self.builder.for_each(lists, Sym.of(count), turn, way_back.initial if way_back else ())

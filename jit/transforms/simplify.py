@@ -24,6 +24,7 @@ from oarlock.runtime.ops.op import Op, op_of
 
 from .cloning import Cloner
 from .dead_code import remove_dead_code
+from .functional.mapping import expand_maps, has_maps
 from .invariants import hoist_invariants
 from .narrowing import narrow_transforms
 from .op_tracing import OpTracer, modes
@@ -132,7 +133,9 @@ class _Simplifier(Cloner):
             self.copy(node)  # no rewrite is for an op with several results, or sizes that depend on the data
         elif isinstance(op, Op):
             self._op(node)
-        elif op in (ins.LEAF, ins.GATE):
+        elif op is ins.FENCE:
+            self.builder.append(movement.copy, self.values(node.inputs), self.fresh(node.results))
+        elif op in (ins.LEAF, ins.GATE, ins.UPPER_BOUND):
             self.value_map[node.result] = self.value_map[node.inputs[0]]
         elif op is ins.OVERWRITE:
             self.value_map[node.result] = self.value_map[node.inputs[1]]
@@ -142,7 +145,7 @@ class _Simplifier(Cloner):
         elif op is ins.CHECK:
             if self.builder.fact(self.value_map[node.inputs[0]]) is not True:
                 self.builder.learn(self.copy(node).inputs[0], True)
-        elif op is not ins.SPOIL:
+        elif op not in (ins.SPOIL, ins.CHECKPOINT):
             super().node(node)
 
     def _op(self, node: Node) -> None:
@@ -159,6 +162,8 @@ class _Simplifier(Cloner):
 def simplify(graph: Region, kept_whole: Collection[Op] = ()) -> Region:
     """For graphs that are native throughout. The ops in `kept_whole` are neither expanded nor rewritten."""
     builder = _SharingBuilder()
+    if has_maps(graph):
+        graph = expand_maps(remove_dead_code(Cloner(Builder()).graph(graph)))
     with modes(OpTracer(builder), False):
         simpler = narrow_transforms(remove_dead_code(_Simplifier(builder, kept_whole).graph(graph)))
         return hoist_invariants(spare_copies(simpler))

@@ -70,7 +70,7 @@ class TrackingBuilder(Builder):
         inputs, results = list(inputs), list(results)
         tests = {result: self._test(op, inputs, result, recorded) for result in results}
         tracked = {result: test for result, test in tests.items() if test is not False}
-        if isinstance(op, Op) and not tracked:
+        if (isinstance(op, Op) or op is ins.MAP) and not tracked:
             recorded = False
         self.tape.tracked.update(tracked)
         return super().append(op, inputs, results, attrs, regions, recorded, effects)
@@ -81,6 +81,8 @@ class TrackingBuilder(Builder):
         if recorded and isinstance(op, Op) and type(result.type) is TensorType:
             operands = op.gradient_operands(inputs, result.type.dtype)
             return _any_of([tracked[value] for value in operands if value in tracked])
+        if recorded and op is ins.MAP and is_differentiable(result):
+            return _any_of([tracked[value] for value in inputs if value in tracked])
         if op is ins.GATE and inputs[0] in tracked:
             return tracked[inputs[0]] & Sym.of(inputs[1])
         return False

@@ -6,6 +6,7 @@ A graph means what eager mode would do with it, gradients included: a value that
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from types import FunctionType, UnionType
@@ -56,6 +57,21 @@ HOST_CALL = Instruction(
     optional_effects=Effect.PRINTS | Effect.ADDS_HOOK | Effect.EXTERNAL,
 )
 
+
+class _Map(Instruction):
+    result_count = sys.maxsize  # all its results are tensors
+
+
+# (*operands) -> `function`, a `Mapped`, for `shape[0]` examples that take paths of their own. It becomes ordinary nodes
+# only after all differentiation: see `transforms/functional/mapping.py`.
+MAP: Instruction = _Map(
+    "map", rules.map_, {"function": object, "shape": tuple}, optional_effects=Effect.RAISES
+)
+# (count) -> any number that is no less. By itself that is the count; under `vmap` it is the greatest of all examples.
+UPPER_BOUND = Instruction("upper_bound", rules.upper_bound)
+# (tensor), which `vmap` adds up over the examples and over all such nodes of this `slot`. No finished graph has one.
+TALLY = Instruction("tally", rules.spoil, {"slot": int}, effects=Effect.WRITES_STATE)
+
 LITERAL = Instruction("literal", rules.literal, {"value": int | float})
 # (*numbers) -> `symbolic.FUNCTIONS[function]` of them
 SCALAR: Instruction = _Scalar("scalar", rules.scalar, {"function": str})
@@ -84,6 +100,10 @@ GATE = Instruction("gate", rules.gate)
 OVERWRITE = Instruction("overwrite", rules.overwrite)
 # (tensor), whose memory eager mode overwrites here, so that no gradient may use it from now on
 SPOIL = Instruction("spoil", rules.spoil, {"writer": str}, effects=Effect.WRITES_STATE)
+# The ops between one that `begins` and the next that does not are computed again for their gradients, and keep nothing.
+CHECKPOINT = Instruction("checkpoint", rules.unconnected, {"begins": bool}, effects=Effect.WRITES_STATE)
+# (tensor) -> the same numbers, off the tape. What is computed from them is not merged with an earlier, equal node.
+FENCE = Instruction("fence", rules.leaf, effects=Effect.FRESH)
 # (*outputs, *cotangents, *inputs, *blocked) -> a gradient for each input, then whether each one is present.
 # It calls Python if it may meet a hook or a `PyLayer` that the graph has made.
 GRAD = Instruction(

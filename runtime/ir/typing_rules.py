@@ -100,7 +100,16 @@ def host_call(node: Node) -> None:
         raise IllTyped(f"it keeps the operands {node.attrs['keeps']}, and has {len(node.inputs)}")
 
 
+def map_(node: Node) -> None:
+    for at in range(len(node.results)):
+        _type_at("result", node.results, at, TensorType)
+
+
 # Numbers
+
+
+def upper_bound(node: Node) -> None:
+    _signature(node, [INT], [INT])
 
 
 def literal(node: Node) -> None:
@@ -243,5 +252,5 @@ def _content(role: str, values: Sequence[Value], at: int) -> Type:
 
 
 def unconnected(node: Node) -> None:
-    """For a step that a schedule makes up. Its operands are buffers, so its node has none."""
+    """For a mark, and for a step that a schedule makes up, whose operands are buffers."""
     _signature(node, [], [])

@@ -216,6 +216,7 @@ floor_divide = binary(
     emit=lambda b, x, y: floored_divmod(b, x, y)[0],
     cost=100,
     fault=lambda x, y: ZeroDivisionError("floor_divide: integer division by zero"),
+    faults_on_integers=True,
 )
 remainder = binary(
     "remainder",
@@ -225,6 +226,7 @@ remainder = binary(
     cost=100,
     vjp=(lambda grad: grad, lambda grad, x, y: -grad * floor_divide(x, y)),
     fault=lambda x, y: ZeroDivisionError("remainder: integer division by zero"),
+    faults_on_integers=True,
 )
 
 equal = binary(
@@ -312,6 +314,7 @@ cast: Op = Op(
     emit_complex=lambda b, x: x,
     vjp=lambda grad, x_dtype: cast(grad, dtype=x_dtype),
     checked=True,
+    linear=True,
     samples=[
         Sample(mixed(2, 3), dtype=float64),
         *(Sample(extremes(), dtype=dtype, differentiable=False) for dtype in (float32, int32, bool_)),

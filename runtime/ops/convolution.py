@@ -10,8 +10,9 @@ from collections.abc import Callable
 from ..ir.symbolic import Shape, Size, fixed_shape, require
 from ..ir.types import TensorType, shape_text
 from ..plan.patches import Geometry
+from .batching import Examples, parted
 from .elementwise import FLOATS, common_dtype, require_shape
-from .op import Op
+from .op import Op, Operand
 from .samples import Sample, extremes, mixed
 
 
@@ -71,6 +72,21 @@ def _infer_weight(x: TensorType, y: TensorType, *, geometry: Geometry, shape: Sh
     return TensorType(shape, common_dtype("convolution's gradient", FLOATS, x, y))
 
 
+def _batched(x: Examples, weight: Examples, *, geometry: Geometry) -> Operand | None:
+    if weight.varies:
+        return None
+    return parted(convolve(x.merged(), weight.tensor, geometry=geometry), x.count, x.shape[0])
+
+
+def _batched_transposed(x: Examples, weight: Examples, *, geometry: Geometry, shape: Shape) -> Operand | None:
+    if weight.varies:
+        return None
+    images = (x.count * shape[0], *shape[1:])
+    return parted(
+        convolve_transposed(x.merged(), weight.tensor, geometry=geometry, shape=images), x.count, shape[0]
+    )
+
+
 _EXAMPLES = [
     ((2, 2, 4, 3), (3, 2, 2, 2), Geometry((2, 1), ((1, 0), (1, 1)), (1, 2))),
     ((1, 5, 3), (3, 1, 2), Geometry((3,), ((0, 1),), (1,), groups=3, channels_last=True)),
@@ -88,6 +104,7 @@ convolve: Op = Op(
         lambda grad, x, weight_shape, geometry: correlate(x, grad, geometry=geometry, shape=weight_shape),
     ),
     bilinear=True,
+    batch=_batched,
     samples=[
         *(Sample(mixed(*x), mixed(*weight), geometry=g) for x, weight, _, g in _CASES),
         Sample(extremes(1, 1, 9), mixed(1, 1, 2), geometry=_EXAMPLES[2][2], differentiable=False),
@@ -101,6 +118,7 @@ convolve_transposed: Op = Op(
         lambda grad, x, weight_shape, geometry: correlate(grad, x, geometry=geometry, shape=weight_shape),
     ),
     bilinear=True,
+    batch=_batched_transposed,
     samples=[Sample(mixed(*y), mixed(*weight), geometry=g, shape=x) for x, weight, y, g in _CASES],
 )
 correlate: Op = Op(

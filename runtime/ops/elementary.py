@@ -131,4 +131,5 @@ power = binary(
     cost=_LIBM_COST,
     vjp=(_base_vjp, _exponent_vjp),
     fault=lambda x, y: ZeroDivisionError("power: the integer 0 cannot be raised to a negative power"),
+    faults_on_integers=True,
 )

@@ -38,7 +38,7 @@ from .matrices import (
 )
 from .movement import Span, concat, detach, embed, whole
 from .near_ties import mend_rates
-from .op import MultiOp, Op, Operand, OperandT
+from .op import Batching, MultiOp, Op, Operand, OperandT
 from .products import matmul, swap_last
 from .samples import Sample, mixed
 from .solvers import triangular_solve
@@ -66,6 +66,7 @@ cholesky = Op(
     exact=False,
     fault=lambda x: failure("cholesky", _INDEFINITE, x),
     vjp=_cholesky_vjp,
+    batch=Batching.LEADING,
     samples=[Sample(regular(2, 3, 3), differentiable=False)],
 )
 
@@ -176,6 +177,7 @@ eigh = MultiOp(
     infer=_eigh_types,
     kernel=lapack("eigh", _NO_EIGH, _eigh),
     vjp=_eigh_vjp,
+    batch=Batching.LEADING,
     samples=[Sample(regular(2, 3, 3), differentiable=False)],
 )
 # `eigh` and `svd` keep the signs that LAPACK gives their vectors, which are Paddle's. The gradients of the values
@@ -188,6 +190,7 @@ eigh_any_signs = MultiOp(
     exact=False,
     fault=_eigh_failure,
     vjp=_eigh_vjp,
+    batch=Batching.LEADING,
     samples=[Sample(mixed(2, 3, 3), differentiable=False)],
 )
 
@@ -212,6 +215,7 @@ eigvalsh = Op(
     exact=False,
     fault=_eigh_failure,
     vjp=_eigvalsh_vjp,
+    batch=Batching.LEADING,
     samples=[Sample(mixed(*shape), differentiable=False) for shape in ((2, 3, 3), (9, 9), (0, 0))],
 )
 
@@ -248,6 +252,7 @@ qr = MultiOp(
     kernel=lambda xp, x, *, complete: _dense(xp, *xp.linalg.qr(x, "complete" if complete else "reduced")),
     exact=False,
     vjp=_qr_vjp,
+    batch=Batching.LEADING,
     samples=[
         Sample(regular(2, 3, 2), complete=False),
         Sample(regular(2, 3), complete=True),
@@ -296,6 +301,7 @@ svd = MultiOp(
     infer=_svd_types,
     kernel=lapack("svd", _NO_SVD, _svd),
     vjp=_svd_vjp,
+    batch=Batching.LEADING,
     # Singular vectors have an arbitrary phase, so only functions that do not depend on it have a derivative.
     samples=[Sample(mixed(2, 3, 2), complete=complete, differentiable=False) for complete in (False, True)],
 )
@@ -307,6 +313,7 @@ svd_any_signs = MultiOp(
     exact=False,
     fault=_svd_failure,
     vjp=lambda grads, outs: _svd_vjp(grads, outs, complete=False),
+    batch=Batching.LEADING,
     samples=[Sample(mixed(*shape), differentiable=False) for shape in ((2, 3, 2), (2, 3))],
 )
 
@@ -323,6 +330,7 @@ svdvals = Op(
     exact=False,
     fault=_svd_failure,
     vjp=_svdvals_vjp,
+    batch=Batching.LEADING,
     samples=[Sample(mixed(2, 3, 2)), Sample(mixed(2, 9)), Sample(mixed(0, 2))],
 )
 
@@ -360,5 +368,6 @@ pinv = Op(
     infer=lambda x, *, rcond: TensorType((*matrices("pinv", x).shape[:-2], *x.shape[:-3:-1]), x.dtype),
     kernel=lapack("pinv", _NO_SVD, lambda xp, x, *, rcond: xp.linalg.pinv(finite(xp, x), rcond)),
     vjp=_pinv_vjp,
+    batch=Batching.LEADING,
     samples=[Sample(regular(2, 3, 2), rcond=1e-6), Sample(regular(2, 3), rcond=1e-15)],
 )

@@ -11,7 +11,7 @@ from ..ir.types import TensorType
 from .arithmetic import bitwise_or, equal, scalar, where
 from .elementwise import COMPLEX, common_dtype
 from .matrices import WIDE_REALS
-from .op import Op, Operand
+from .op import Batching, Op, Operand
 from .samples import Sample, mixed
 from .sources import iota
 
@@ -37,6 +37,8 @@ fft: Op = Op(
     exact=False,
     portable=True,
     vjp=lambda grad, axis, inverse: fft(grad, axis=axis, inverse=not inverse),
+    linear=True,
+    batch=Batching.AXES,
     samples=[Sample(mixed(2, 5), axis=1, inverse=False), Sample(mixed(4, 3), axis=0, inverse=True)],
 )
 
@@ -62,6 +64,8 @@ rfft: Op = Op(
     vjp=lambda grad, x_shape, axis: irfft(
         _weighted(grad, axis, x_shape[axis], 0.5), axis=axis, points=x_shape[axis]
     ),
+    linear=True,
+    batch=Batching.AXES,
     samples=[Sample(mixed(2, 5), axis=1), Sample(mixed(4, 3), axis=0)],
 )
 
@@ -80,5 +84,7 @@ irfft: Op = Op(
     kernel=lambda xp, x, *, axis, points: xp.fft.irfft(xp.ascontiguousarray(x), points, axis, "forward"),
     exact=False,
     vjp=lambda grad, axis, points: _weighted(rfft(grad, axis=axis), axis, points, 2.0),
+    linear=True,
+    batch=Batching.AXES,
     samples=[Sample(mixed(2, 3), axis=1, points=5), Sample(mixed(3, 2), axis=0, points=4)],
 )

@@ -16,7 +16,7 @@ from .arithmetic import add, conjugate
 from .elementwise import NUMBERS, common_dtype
 from .movement import Span, Window, expand, numpy_index, reshape, update
 from .movement import window as _window
-from .op import Op, Operand, OperandT
+from .op import Batching, Op, Operand, OperandT
 from .reductions import sum_to
 from .samples import Sample, mixed
 
@@ -48,6 +48,8 @@ add_to_window = Op(
     plan=_plan_add_to_window,
     portable=True,
     vjp=(lambda grad: grad, lambda grad, window: _window(grad, window=window)),
+    linear=True,
+    batch=Batching.AXES,
     samples=[
         Sample(mixed(3, 5), mixed(2, 2), window=(Span(2, 2, -1), Span(1, 2, 2))),
         Sample(mixed(3), mixed(), window=(1,)),

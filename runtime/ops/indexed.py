@@ -8,13 +8,16 @@ from __future__ import annotations
 from types import ModuleType
 
 from ..devices import Array
-from ..ir.symbolic import Shape
+from ..dtypes import int64
+from ..ir.symbolic import Shape, Size
 from ..ir.types import TensorType, shape_text
-from .arithmetic import equal, keep_where
+from .arithmetic import cast, equal, keep_where, scalar
+from .batching import Examples, moved, parted
 from .elementwise import ANY, common_dtype, require_shape
 from .movement import reshape, zeros
 from .op import Op, Operand
 from .samples import Sample, fixed, mixed
+from .searching import wrap_index
 from .sources import iota
 
 
@@ -32,7 +35,22 @@ def _out_of_range(x: Array, index: Array, *_: object, axis: int, **__: object) -
     return IndexError(f"index {wrong} is out of range for axis {axis} of the shape {shape_text(x.shape)}")
 
 
-take = Op(
+def _among_all(index: Examples, size: Size) -> Operand:
+    """Each example's positions along an axis of this `size`, once the examples lie end to end along it."""
+    positions = cast(index.stacked, dtype=int64)
+    starts = iota.like(positions, shape=(index.count, *[1] * len(index.shape))) * scalar(positions, size)
+    return wrap_index(positions, scalar(positions, size)) + starts
+
+
+def _batched_take(x: Examples, index: Examples, *, axis: int) -> Operand:
+    if not index.varies:
+        return take(x.tensor, index.tensor, axis=axis + 1)
+    if not x.varies:
+        return moved(take(x.tensor, index.tensor, axis=axis), axis, 0)
+    return moved(take(x.merged(axis), _among_all(index, x.shape[axis]), axis=axis), axis, 0)
+
+
+take: Op = Op(
     "take",
     infer=_infer_take,
     kernel=lambda xp, x, index, *, axis: xp.take(x, index, axis),
@@ -42,6 +60,8 @@ take = Op(
         None,
     ),
     fault=_out_of_range,
+    linear=True,
+    batch=_batched_take,
     samples=[
         Sample(mixed(4, 3), fixed([[3, 0], [-1, 3]]), axis=0),
         Sample(mixed(2, 5), fixed(2), axis=1),
@@ -77,6 +97,14 @@ def _rows_vjp(grad: Operand, index: Operand, base_shape: Shape, axis: int, add: 
     return keep_where(reshape(stayed, shape=(*index._dims, *[1] * (len(base_shape) - axis - 1))), picked)
 
 
+def _batched_put(base: Examples, index: Examples, rows: Examples, *, axis: int, add: bool) -> Operand:
+    if not index.varies:
+        return put(base.stacked, index.tensor, rows.stacked, axis=axis + 1, add=add)
+    size = base.shape[axis]
+    whole = put(base.merged(axis), _among_all(index, size), moved(rows.stacked, 0, axis), axis=axis, add=add)
+    return parted(whole, base.count, size, axis)
+
+
 put: Op = Op(
     "put",  # a copy of `base` with `rows` written, or added, in the order of the indices
     infer=_infer_put,
@@ -90,6 +118,8 @@ put: Op = Op(
         _rows_vjp,
     ),
     fault=_out_of_range,
+    linear=True,
+    batch=_batched_put,
     samples=[
         Sample(mixed(4, 3), fixed([3, 0, -1]), mixed(3, 3), axis=0, add=True),
         Sample(mixed(2, 4), fixed([[1, 1], [0, 3]]), mixed(2, 2, 2), axis=1, add=False),

@@ -15,7 +15,7 @@ from .arithmetic import maximum, scalar
 from .elementary import log
 from .elementwise import FLOATS, REALS, broadcast, common_dtype, require_shape
 from .movement import Span, concat, embed, reshape, window
-from .op import Op, Operand, OperandT
+from .op import Batching, Op, Operand, OperandT
 from .samples import Sample, between, mixed
 from .softmax import softmax
 
@@ -63,6 +63,7 @@ binary_cross_entropy = Op(
     ),
     expand=lambda x, label: (label - 1) * _floored_log(1 - x) - label * _floored_log(x),
     vjp=(_binary_cross_entropy_vjp, None),
+    batch=Batching.ELEMENTWISE,
     samples=[Sample(between(0.1, 0.9, 2, 3), between(0, 1, 2, 3))],
 )
 

@@ -14,7 +14,7 @@ from ..ir.types import TensorType
 from . import reductions
 from .arithmetic import scalar, square
 from .elementwise import FLOATS, broadcast, broadcast_shapes, common_dtype
-from .op import Op, Operand, OperandT
+from .op import Batching, Op, Operand, OperandT
 from .reductions import sum_to
 from .samples import Sample, extremes, mixed
 
@@ -58,6 +58,7 @@ spread = Op(
         lambda grad, x, centre: _scaled(x, centre, (grad + grad) / _count(x, centre._dims)),
         lambda grad, x, centre: (grad + grad) * (centre - mean_to(x, centre._dims)),
     ),
+    batch=Batching.EXPANDED,
     samples=[
         Sample(mixed(2, 3, 2, 2), mixed(1, 3, 1, 1)),
         Sample(mixed(2, 5), mixed(2, 1)),

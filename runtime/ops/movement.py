@@ -12,7 +12,7 @@ from ..ir.types import TensorType, shape_text
 from ..plan.plan import Plan
 from ..plan.views import View
 from .elementwise import ANY, common_dtype, operand_list, require_shape
-from .op import Op, OperandT
+from .op import Batching, Op, OperandT
 from .samples import Sample, mixed
 from .sources import checked_shape, full
 
@@ -73,6 +73,8 @@ reshape: Op = Op(
     shares=True,
     vjp=lambda grad, x_shape: reshape(grad, shape=x_shape),
     checked=True,
+    linear=True,
+    batch=Batching.AXES,
     samples=[
         Sample(mixed(2, 6), shape=(3, 1, 4)),
         Sample(mixed(1), shape=()),
@@ -99,6 +101,8 @@ transpose: Op = Op(
     shares=True,
     vjp=lambda grad, perm: transpose(grad, perm=inverse_permutation(perm)),
     checked=True,
+    linear=True,
+    batch=Batching.AXES,
     samples=[
         Sample(mixed(2, 3, 4), perm=(2, 0, 1)),
         Sample(mixed(17, 19), perm=(1, 0)),
@@ -114,6 +118,8 @@ window = Op(
     shares=True,
     vjp=lambda grad, x_shape, window: embed(grad, shape=x_shape, window=window),
     checked=True,
+    linear=True,
+    batch=Batching.AXES,
     samples=[
         Sample(mixed(3, 5), window=(1, Span(4, 3, -2))),
         Sample(mixed(3, 5), window=(Span(1, 2), Span(0, 0))),
@@ -152,6 +158,8 @@ embed: Op = Op(
     portable=True,
     vjp=lambda grad, window: _window(grad, window=window),
     checked=True,
+    linear=True,
+    batch=Batching.AXES,
     samples=[Sample(mixed(2), shape=(3, 5), window=(1, Span(1, 2, 2)))],
 )
 
@@ -177,6 +185,8 @@ update: Op = Op(
         lambda grad, x_shape, window: update(grad, zeros(grad, x_shape), window=window),
         lambda grad, window: _window(grad, window=window),
     ),
+    linear=True,
+    batch=Batching.AXES,
     samples=[Sample(mixed(3, 5), mixed(2, 2), window=(Span(2, 2, -1), Span(1, 2, 2)))],
 )
 
@@ -201,6 +211,8 @@ expand = Op(
     exact=False,  # the same bits, but slower
     view=lambda x, *, shape: x.expanded(shape),
     vjp=lambda grad: grad,
+    linear=True,
+    batch=Batching.AXES,
     samples=[Sample(mixed(3, 1), shape=(2, 3, 4)), Sample(mixed(), shape=(5,)), Sample(mixed(1), shape=(0,))],
 )
 
@@ -240,6 +252,8 @@ concat = Op(
     vjp=lambda grad, index, windows: _window(grad, window=windows[index]),
     rule_attrs=lambda shapes, axis: {"windows": part_windows(shapes, axis)},
     checked=True,
+    linear=True,
+    batch=Batching.AXES,
     samples=[Sample(mixed(2, 3), mixed(2, 0), mixed(2, 1), axis=1), Sample(mixed(2, 3), mixed(1, 3), axis=0)],
 )
 
@@ -250,6 +264,8 @@ copy = Op(
     view=lambda x: x,  # graphs never write into a value, so there a copy needs no memory
     vjp=lambda grad: grad,
     checked=True,
+    linear=True,
+    batch=Batching.AXES,
     samples=[Sample(mixed(2, 3))],
 )
 detach = Op(
@@ -259,6 +275,7 @@ detach = Op(
     view=lambda x: x,
     shares=True,
     checked=True,
+    batch=Batching.AXES,
     samples=[Sample(mixed(2, 3))],
 )
 connect = Op(
@@ -269,6 +286,7 @@ connect = Op(
     shares=True,
     vjp=(lambda grad: grad, lambda grad, anchor_shape: zeros(grad, anchor_shape)),
     checked=True,
+    batch=Batching.AXES,
     samples=[Sample(mixed(2, 3), mixed(2, 3))],
 )
 transfer: Op = Op(
@@ -278,5 +296,7 @@ transfer: Op = Op(
     vjp=lambda grad, source, target: transfer(grad, source=target, target=source),
     destination=lambda *, source, target: named(target),
     portable=True,
+    linear=True,
+    batch=Batching.AXES,
     samples=[Sample(mixed(2, 3), source="cpu", target="cpu")],
 )

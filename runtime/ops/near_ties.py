@@ -16,7 +16,7 @@ from ..devices import Array
 from ..ir.types import TensorType
 from .elementwise import common_dtype
 from .matrices import WIDE
-from .op import Op
+from .op import Batching, Op
 from .samples import Sample, mixed
 from .ties import ROUNDING_STEPS, clustered
 
@@ -113,5 +113,6 @@ mend_rates = Op(
     infer=_infer,
     kernel=_mend_rates,
     vjp=(lambda grad: grad, None, None, None, None, None),
+    batch=Batching.LEADING,
     samples=[Sample(*[mixed(2, 3, 3)] * 3, mixed(2, 3), mixed(2, 3), mixed(2, 4, 3))],
 )

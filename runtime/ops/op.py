@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import enum
 import inspect
 from collections.abc import Callable, Mapping, Sequence
 from functools import cache, partial, wraps
@@ -94,6 +95,20 @@ Item = TypeVar("Item")
 REGISTRY: dict[str, Op] = {}
 
 
+class Batching(enum.Enum):
+    """The ways in which an op can take many examples at once without a rule of its own."""
+
+    ELEMENTWISE = enum.auto()  # its operands broadcast
+    # The attributes `axis`, `axes`, `perm`, `shape` and `window` name all that it does, and other axes pass through.
+    AXES = enum.auto()
+    LEADING = enum.auto()  # it works on the last axes, and takes any others before them
+    IMAGES = enum.auto()  # the first axis of each operand and of the result is a batch already
+    EXPANDED = enum.auto()  # a composite is batched op by op
+
+
+BatchRule = Callable[..., "Operand | None"]
+
+
 class Op(TensorOp):
     """A tensor op. Tensors go by position, attributes by keyword.
 
@@ -119,8 +134,14 @@ class Op(TensorOp):
     rule_attrs: `(shapes, **attrs)`, the attributes that the rules get instead, for work that they would all repeat.
     holomorphic: on complex numbers, the gradient is the rule's result with the derivative conjugated.
     bilinear: each gradient stays connected to its own operand, so a second derivative is zeros, not None.
+    linear: it is linear in all the operands that have a gradient rule, taken together.
+        Forward mode needs no rule. The tangent of a linear or bilinear op is the op itself on the tangents, that of an
+        elementwise op is its `vjp` on them, and any other is the transpose of the `vjp`.
+    batch: how `vmap` runs it: a `Batching`, which is elementwise by default if it has `emit`; or a rule
+        `(*examples, **attrs)` over `batching.Examples`, whose result has the examples along its first axis. Each must
+        get the bits that it would get alone. Without a rule, or if that gives None, a loop takes them one by one.
     checked: `kernel` fails by itself wherever `infer` would, so eager mode calls `infer` only to explain.
-    fault: the exception that a fault in native code stands for.
+    fault: the exception that a fault in native code stands for. With `faults_on_integers`, floats cause none.
     portable: `kernel` may be given CuPy, for what has no generated code; by default, if it has `emit` or `view`.
         Otherwise a GPU's operands visit the host.
     destination: `(**attrs)`, the device of the result, for an op that moves its operand there.
@@ -148,8 +169,11 @@ class Op(TensorOp):
         rule_attrs: Callable[..., dict[str, object]] | None = None,
         holomorphic: bool = False,
         bilinear: bool = False,
+        linear: bool = False,
+        batch: Batching | BatchRule | None = None,
         checked: bool = False,
         fault: Callable[..., Exception] | None = None,
+        faults_on_integers: bool = False,
         effect: bool = False,
         portable: bool | None = None,
         destination: Callable[..., Place] | None = None,
@@ -169,6 +193,8 @@ class Op(TensorOp):
         self.holomorphic, self.bilinear, self.effect = holomorphic, bilinear, effect
         self.leads_loop, self.shares, self.exact, self.checked = leads_loop, shares, exact, checked
         self.destination, self.rule_attrs = destination, rule_attrs
+        self.linear, self.faults_on_integers = linear, faults_on_integers
+        self.batch = batch or (Batching.ELEMENTWISE if self.emit else None)
         if effect:
             self.effects |= Effect.EXTERNAL
         if fault:
@@ -241,6 +267,7 @@ class MultiOp(Op):
         exact: bool = True,
         fault: Callable[..., Exception] | None = None,
         vjp: Rule | Sequence[Rule | None] | None = None,
+        batch: Batching | None = None,
     ) -> None:
         self.result_count, self._infer_all = results, infer
 
@@ -249,7 +276,14 @@ class MultiOp(Op):
             raise AssertionError(f"{name} has {results} results")
 
         super().__init__(
-            name, infer=infer_one, kernel=kernel, samples=samples, exact=exact, fault=fault, vjp=vjp
+            name,
+            infer=infer_one,
+            kernel=kernel,
+            samples=samples,
+            exact=exact,
+            fault=fault,
+            vjp=vjp,
+            batch=batch,
         )
 
     def infer_all(self, *operands: TensorType, **attrs: object) -> tuple[TensorType, ...]:

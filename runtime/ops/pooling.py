@@ -12,7 +12,7 @@ from ..ir.types import TensorType
 from ..plan.windows import Windows
 from .convolution import image_parts, image_shape
 from .elementwise import FLOATS, common_dtype, require_shape
-from .op import Op, Operand
+from .op import Batching, Op, Operand
 from .samples import Sample, extremes, fixed, mixed
 
 Grid = tuple[Windows, ...]  # one entry for each spatial axis
@@ -77,12 +77,15 @@ pool_sum: Op = Op(
     vjp=lambda grad, x_shape, windows, channels_last: pool_sum(
         grad, **_backwards(x_shape, windows, channels_last)
     ),
+    linear=True,
+    batch=Batching.IMAGES,
     samples=_SAMPLES,
 )
-pool_max = Op("pool_max", infer=_infer, vjp=_max_vjp, samples=_SAMPLES)
+pool_max = Op("pool_max", infer=_infer, vjp=_max_vjp, batch=Batching.IMAGES, samples=_SAMPLES)
 pool_argmax = Op(
     "pool_argmax",  # the place of each window's first maximum, or -1; channels last, whatever `x` has
     infer=_infer_argmax,
+    batch=Batching.IMAGES,
     samples=_SAMPLES,
 )
 pool_pick: Op = Op(
@@ -94,6 +97,8 @@ pool_pick: Op = Op(
         ),
         None,
     ),
+    linear=True,
+    batch=Batching.IMAGES,
     samples=[Sample(mixed(1, 2, 4), fixed([[[1, 0], [1, 3]]], "int32"), **_OVERLAPPING)],
 )
 pool_route: Op = Op(
@@ -105,5 +110,7 @@ pool_route: Op = Op(
         ),
         None,
     ),
+    linear=True,
+    batch=Batching.IMAGES,
     samples=[Sample(mixed(1, 2, 2), fixed([[[1, 0], [1, 0]]], "int32"), **_OVERLAPPING)],
 )

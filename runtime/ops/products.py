@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from ..ir.symbolic import require
 from ..ir.types import TensorType
+from .batching import Examples, parted
 from .elementwise import NUMBERS, common_dtype
 from .movement import transpose
-from .op import Op, OperandT
+from .op import Op, Operand, OperandT
 from .samples import Sample, extremes, mixed
 
 
@@ -23,6 +24,16 @@ def swap_last(x: OperandT) -> OperandT:
     return transpose(x, perm=(*range(rank - 2), rank - 1, rank - 2))
 
 
+def _batched(x: Examples, y: Examples) -> Operand:
+    """With a shared operand it is one larger product. An entry's bits do not depend on the others."""
+    rows = len(x.shape) - 2
+    if not y.varies:
+        return parted(matmul(x.merged(rows), y.tensor), x.count, x.shape[rows], rows)
+    if x.varies or x.tensor.dtype.is_complex:  # whose two factors do not commute exactly
+        return matmul(x.stacked, y.stacked)
+    return swap_last(_batched(*(one._replace(tensor=swap_last(one.tensor)) for one in (y, x))))
+
+
 matmul: Op = Op(
     "matmul",  # of operands with the same batch axes
     infer=_infer,
@@ -33,6 +44,7 @@ matmul: Op = Op(
     vjp=(lambda grad, y: matmul(grad, swap_last(y)), lambda grad, x: matmul(swap_last(x), grad)),
     holomorphic=True,
     bilinear=True,
+    batch=_batched,
     samples=[
         Sample(mixed(2, 3), mixed(3, 4)),
         Sample(mixed(2, 3, 2), mixed(2, 2, 1)),

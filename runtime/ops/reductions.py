@@ -18,7 +18,7 @@ from . import arithmetic
 from .complex_parts import imag, join
 from .elementwise import FLOATS, NUMBERS, ORDERED, Accepts, common_dtype
 from .movement import expand, reshape
-from .op import Op, Operand, OperandT
+from .op import Batching, Op, Operand, OperandT
 from .samples import Sample, extremes, mixed
 
 Axes = tuple[int, int]
@@ -78,7 +78,15 @@ def declare(
         Sample(mixed(2100, 2), axes=axes, keep=False, differentiable=False) for axes in ((0, 1), (0, 2))
     ]
     samples += [Sample(extremes(3, 3), axes=(1, 2), keep=False, differentiable=False)]
-    op = Op(name, infer=infer, plan=plan, exact=False, samples=[*samples, *more_samples], **record)
+    op = Op(
+        name,
+        infer=infer,
+        plan=plan,
+        exact=False,
+        batch=Batching.AXES,
+        samples=[*samples, *more_samples],
+        **record,
+    )
     REDUCERS[op] = reducer
     return op
 
@@ -88,6 +96,7 @@ sum = declare(
     NUMBERS,
     Reducer(arithmetic.add.formula, lambda dtype: -0.0 if dtype.is_floating_point else 0, compensated=True),
     takes_empty=True,
+    linear=True,
     vjp=lambda grad, x_shape, axes, keep: expand(_with_kept_axes(grad, x_shape, axes, keep), shape=x_shape),
 )
 

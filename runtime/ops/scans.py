@@ -21,7 +21,7 @@ from .arithmetic import equal, scalar, where
 from .elementary import exp, log1p
 from .elementwise import FLOATS, NUMBERS, ORDERED, Accepts, common_dtype, operand_list, require_shape
 from .movement import Span, concat, reshape, whole, window
-from .op import Op, Operand
+from .op import Batching, Op, Operand
 from .samples import Maker, Sample, extremes, mixed
 from .sources import full
 
@@ -74,7 +74,7 @@ def _scan(name: str, how: Scan, on_arrays: Callable[..., Array] | None, **record
         result = on_arrays(xp, *(xp.moveaxis(array, axis, 0)[order].copy() for array in arrays))
         return xp.moveaxis(result[order], 0, axis).copy()
 
-    op = Op(name, kernel=kernel if on_arrays else None, exact=False, **record)
+    op = Op(name, kernel=kernel if on_arrays else None, exact=False, batch=Batching.AXES, **record)
     SCANS[op] = how
     return op
 
@@ -126,6 +126,7 @@ cumsum: Op = _running(
     Scan(arithmetic.add.formula, wide=True, in_blocks=True),
     lambda xp, x: xp.cumsum(x, 0),
     vjp=lambda grad, axis, reverse: cumsum(grad, axis=axis, reverse=not reverse),
+    linear=True,
 )
 cumprod = _running(
     "cumprod",

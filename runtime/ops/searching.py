@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from types import ModuleType
 
 import numpy as np
@@ -11,8 +12,10 @@ from ..dtypes import bool_, int64
 from ..ir.symbolic import Size, require
 from ..ir.types import TensorType
 from ..plan.registers import Emitter, R
+from .batching import Examples
 from .elementwise import ORDERED, broadcast, common_dtype, operand_list
-from .op import Op
+from .movement import reshape
+from .op import Batching, Op, Operand
 from .samples import Sample, extremes, fixed, mixed
 
 
@@ -83,6 +86,7 @@ argsort = Op(
     kernel=_argsort,
     exact=False,  # the same positions, but slower
     portable=True,
+    batch=Batching.AXES,
     samples=[
         Sample(mixed(3, 5), axis=1, descending=False),
         Sample(mixed(0, 2), axis=0, descending=True),
@@ -111,6 +115,7 @@ argsort_part = Op(
     kernel=_argsort_part,
     exact=False,
     portable=True,
+    batch=Batching.AXES,
     samples=[
         Sample(mixed(2, 70), axis=1, descending=True, first=0, count=3),
         Sample(mixed(3, 2), axis=0, descending=False, first=3, count=0),
@@ -135,11 +140,19 @@ def _searchsorted(xp: ModuleType, rows: Array, values: Array, *, right: bool) ->
     return out
 
 
-searchsorted = Op(
+def _batched_searchsorted(rows: Examples, values: Examples, *, right: bool) -> Operand:
+    if len(rows.shape) > 1:
+        return searchsorted(rows.stacked, values.stacked, right=right)
+    lines = reshape(values.stacked, shape=(values.count, math.prod(values.shape)))
+    return reshape(searchsorted(rows.tensor, lines, right=right), shape=(values.count, *values.shape))
+
+
+searchsorted: Op = Op(
     "searchsorted",
     infer=_infer_searchsorted,
     kernel=_searchsorted,
     exact=False,
+    batch=_batched_searchsorted,
     samples=[
         Sample(fixed([-1.0, 0.0, 0.0, 1.5]), fixed([[0.0, 2.0], [-3.0, 1.0]]), right=True),
         Sample(fixed([[1, 3], [2, 4]]), fixed([[3], [3]]), right=False),

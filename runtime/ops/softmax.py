@@ -10,7 +10,7 @@ from . import reductions
 from .arithmetic import cast
 from .elementary import exp, log
 from .elementwise import FLOATS, common_dtype
-from .op import Op, Operand, OperandT
+from .op import Batching, Op, Operand, OperandT
 from .samples import Sample, extremes, mixed
 
 
@@ -40,6 +40,7 @@ def _along_axis(name: str, **record: Any) -> Op:
     return Op(
         name,
         infer=lambda x, *, axis: TensorType(x.shape, common_dtype(name, FLOATS, x)),
+        batch=Batching.AXES,
         samples=[
             Sample(mixed(2, 3), axis=1),
             Sample(mixed(3, 2, 2), axis=0),

@@ -10,10 +10,11 @@ from ..devices import Array
 from ..ir.symbolic import require
 from ..ir.types import TensorType
 from .arithmetic import conj
+from .batching import moved
 from .elementwise import common_dtype, operand_list, require_shape
 from .matrices import WIDE, WIDE_REALS, adjoint, as_matrices, failure, lapack, regular, squares
 from .movement import concat, reshape, update, whole, window
-from .op import Op, Operand
+from .op import Batching, Op, Operand
 from .products import matmul, swap_last
 from .samples import Sample, mixed
 from .triangles import triangle
@@ -47,6 +48,7 @@ solve: Op = Op(
         lambda grad, a, out: -matmul(solve_transposed(conj(a), grad), adjoint(out)),
         lambda grad, a: solve_transposed(conj(a), grad),
     ),
+    batch=Batching.LEADING,
     samples=_SYSTEMS,
 )
 solve_transposed: Op = Op(
@@ -59,6 +61,7 @@ solve_transposed: Op = Op(
         lambda grad, a, out: -matmul(conj(out), swap_last(solve(conj(a), grad))),
         lambda grad, a: solve(conj(a), grad),
     ),
+    batch=Batching.LEADING,
     samples=_SYSTEMS,
 )
 
@@ -85,6 +88,7 @@ triangular_solve: Op = Op(
         _triangle_vjp,
         lambda grad, a, upper, unit: triangular_solve(adjoint(a), grad, upper=not upper, unit=unit),
     ),
+    batch=Batching.LEADING,
     samples=[
         Sample(regular(2, 3, 3), mixed(2, 3, 2), upper=False, unit=False),
         Sample(regular(3, 3), mixed(3, 2), upper=True, unit=True),
@@ -99,6 +103,7 @@ inverse = Op(
     exact=False,
     fault=lambda x: failure("inverse", _SINGULAR, x),
     vjp=lambda grad, out: -matmul(matmul(adjoint(out), grad), adjoint(out)),
+    batch=Batching.LEADING,
     samples=[Sample(regular(2, 3, 3)), Sample(regular(0, 2, 2))],
 )
 
@@ -223,6 +228,7 @@ cofactors = Op(
     exact=False,
     vjp=lambda grad, x: cofactors_along(x, _stacked(grad), order=1),
     holomorphic=True,
+    batch=Batching.LEADING,
     samples=[Sample(regular(2, 3, 3))],
 )
 det = Op(
@@ -232,13 +238,15 @@ det = Op(
     exact=False,
     vjp=lambda grad, x: as_matrices(grad) * cofactors(x),
     holomorphic=True,
+    batch=Batching.LEADING,
     samples=[Sample(regular(2, 3, 3)), Sample(regular(1, 1))],
 )
-slogdet = Op(
+slogdet: Op = Op(
     "slogdet",  # the signs, then the logarithms
     infer=lambda x: TensorType((2, *squares("slogdet", x, WIDE_REALS).shape[:-2]), x.dtype),
     kernel=lambda xp, x: xp.stack(xp.linalg.slogdet(x)),
     exact=False,
     vjp=lambda grad, x: as_matrices(window(grad, window=(1, *whole(x._dims[:-2])))) * swap_last(inverse(x)),
+    batch=lambda x: moved(slogdet(x.stacked), 1, 0),
     samples=[Sample(regular(2, 3, 3)), Sample(regular(2, 2))],
 )

@@ -23,10 +23,11 @@ from ..dtypes import DType, bool_
 from ..ir.types import TensorType
 from . import reductions
 from .arithmetic import absolute, cast, keep_where, scalar, where
+from .batching import Examples, moved
 from .elementwise import common_dtype
 from .matrices import WIDE, WIDE_REALS, as_row
 from .movement import whole, window
-from .op import Op, Operand, OperandT
+from .op import Batching, Op, Operand, OperandT
 from .products import swap_last
 from .samples import Sample, fixed, mixed
 from .triangles import on_diagonal
@@ -52,6 +53,7 @@ tell = Op(
     plan=lambda plan, out, x, listener: plan.copy(out, x),
     portable=True,
     vjp=(lambda grad: grad, _tell_vjp),
+    batch=Batching.ELEMENTWISE,
     samples=[Sample(mixed(2, 3), mixed(1, 3), differentiable=False)],
 )
 
@@ -142,12 +144,17 @@ def _infer_listen(values: TensorType, with_zero: TensorType) -> TensorType:
     return TensorType((3, *values.shape), common_dtype("listen", WIDE_REALS, values))
 
 
-listen = Op(
+def _batched_listen(values: Examples, with_zero: Examples) -> Operand | None:
+    return None if with_zero.varies else moved(listen(values.tensor, with_zero.tensor), 1, 0)
+
+
+listen: Op = Op(
     "listen",  # `values`, three times; `with_zero` says that a value of 0 is tied even if it is the only one
     infer=_infer_listen,
     kernel=lambda xp, values, with_zero: xp.concatenate([values[None]] * 3),
     plan=lambda plan, out, values, with_zero: plan.copy(out, values),
     portable=True,
     vjp=(_listen_vjp, None),
+    batch=_batched_listen,
     samples=[Sample(mixed(2, 3), fixed(True), differentiable=False)],
 )

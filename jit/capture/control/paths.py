@@ -86,6 +86,12 @@ class Deferred(NamedTuple):
     returned: object = DEAD
     raised: Any = DEAD
 
+    @property
+    def result(self) -> Any:
+        """That of code which gives it in a tuple, to tell it from the False that stands for it on the other paths."""
+        options = self.value.options if type(self.value) is Choice else (self.value,)
+        return next((option[0] for option in options if type(option) is tuple), None)
+
 
 def nothing(*_: object) -> None:
     return None
@@ -476,6 +482,13 @@ class Paths:
     def rehearse(self, code: Callable[[], object]) -> Outcome:
         """Traces `code` to see what it would do, and keeps nothing of it but its guards."""
         return self._trace(Region(), self._fork(code), code)
+
+    def trace_apart(self, region: Region, code: Callable[[], object]) -> Changes:
+        """`rehearse` into `region`. Gives the changes that `code` would make to what is older than it."""
+        fork = self._fork(code)
+        outcome, sides = self._trace(region, fork, code), JoinState(self.capture, fork)
+        changes = {key: change for state in outcome.states.values() for key, change in state.items()}
+        return {key: change for key, change in changes.items() if sides.is_older(change[0])}
 
     def decide(self, test: Sym) -> bool:
         if self.decisions is None:

@@ -52,6 +52,7 @@ class TensorTracer(MemoryTracer):
         self.links: list[Link] = []  # what the lineages refer to
         self.catch_ups: list[CatchUp] = []
         self.has_linked_views = False
+        self.stream: tuple[Sym, Int] | None = None  # a key and a first draw that stand in for the generator's
 
     def new(self, held: TracedValue) -> Tensor:
         tensor = wrap(held.value)
@@ -396,8 +397,10 @@ class TensorTracer(MemoryTracer):
 
     def next_draw(self) -> tuple[Sym, Int]:
         registers, name = self.builder.registers, self.outside.constant(generator)
-        key = Sym.of(self.outside.param(Access.named(f"{name}.key", "random_key"), INT))
-        start = Sym.of(self.outside.param(Access.named(f"{name}.draws", "random_draws"), INT))
+        key, start = self.stream or (
+            Sym.of(self.outside.param(Access.named(f"{name}.key", "random_key"), INT)),
+            Sym.of(self.outside.param(Access.named(f"{name}.draws", "random_draws"), INT)),
+        )
         self.builder.journal.touch(registers)
         registers.draws += 1
         return key, start + registers.draws - 1

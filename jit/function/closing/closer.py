@@ -19,13 +19,14 @@ from oarlock.runtime.ir.verifier import InvalidGraph, verify
 
 from ...capture.control.capture import Capture
 from ...capture.control.paths import RAISE, Deferred
-from ...capture.core.values import Choice, Refusal
+from ...capture.core.values import Refusal
 from ...capture.entry.alias_guards import guard_aliasing
 from ...capture.session import ESCAPED, Captured
 from ...capture.tensors.listed_views import check_listed_views
 from ...errors import CaptureError
 from ...options import InputSpec
 from ...transforms.devices import on_device
+from ...transforms.functional.portable import portable
 from ..closed import ArgumentForms, ClosedFunction, Contiguous, ParamAlias, Write
 from ..purpose import Purpose
 from . import effects, sources
@@ -62,7 +63,7 @@ class Closer:
 
         replaced = effects.replaced_tensors(capture, changed)
         effects.raises_as_checks(capture, ended, self.unknown_message)
-        outputs = results.tree(_returned(ended))
+        outputs = results.tree(ended.result)
         writes = effects.writes_in_place(capture, results, call.examples)
         draws = results.number(capture.registers.draws)
         guard_aliasing(capture)
@@ -94,7 +95,7 @@ class Closer:
         distinct = capture.outside.compares_identity or any(state.toggled for state in given)
         dicts = map(capture.outside.find, _dicts_in((call.args, call.kwargs)))
         self.result = ClosedFunction(
-            graph=on_device(graph, CPU),
+            graph=on_device(portable(graph, self.unknown_message), CPU),
             sources=found,
             inputs=call.inputs,
             arguments=call.arguments,
@@ -140,12 +141,6 @@ class Closer:
             layouts.need(x, tells_copies or layouts.state(x).memory in returned) for x in self.call.examples
         ]
         return {at: need for at, need in enumerate(needs) if need is not None}
-
-
-def _returned(ended: Deferred) -> object:
-    """The result, out of the tuple that tells it from the False which stands for it on the paths that raise."""
-    options = ended.value.options if type(ended.value) is Choice else (ended.value,)
-    return next((option[0] for option in options if type(option) is tuple), None)
 
 
 def _dicts_in(tree: object) -> Iterator[object]:
