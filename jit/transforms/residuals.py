@@ -65,7 +65,7 @@ class Exports:
 
 
 def carry(loop: Node, nodes: list[Node], param: Value, following: Value) -> Value:
-    """Gives a loop, which stands in `nodes`, one more value: a count from 0, or a list from empty. This is its result."""
+    """Makes a loop in `nodes` carry one more value, a count from 0 or a list from empty, and gives its result."""
     before, (body,) = Builder(), loop.regions
     loop.inputs.append(
         before.emit(ins.LIST_NEW, [], param.type) if type(param.type) is ListType else before.number(0)
