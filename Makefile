@@ -55,7 +55,7 @@ clean:
 
 # The peers' requirements conflict, so each has an environment of its own.
 PACKAGES_torch = torch==2.13.0 numpy
-PACKAGES_jax = jax
+PACKAGES_jax = jax diffrax folx
 PACKAGES_paddle = paddlepaddle==3.3.1 setuptools
 
 $(PEERS)/%/.ready:
