@@ -145,6 +145,7 @@ _OVERWRITTEN = "needs for its gradient was overwritten"
 _PATH_DEPENDENT_OUTPUTS = "what `grad` is given depends on the path"
 # What a graph is known to refuse, by a part of its message.
 _REFUSALS = {
+    "has no tensor arrays": "a static program has no tensor arrays",
     "`grad` needs a value that is known only": _PATH_DEPENDENT_OUTPUTS,
     "which others share its memory is known only": "a write whose aliases only a run can tell",
     "also in a list whose length depends": "a write to a tensor in a list whose length only a run can tell",

@@ -69,7 +69,7 @@ def _distances(x: Tensor, y: Tensor, p: float, mode: str, name: str) -> Tensor:
     if not x.dtype.is_floating_point:
         raise TypeError(f"{name} takes floating-point tensors, not {type_of(x)}")
     if not (p := float(p)) >= 0:
-        raise ValueError(f"{name}: p must not be negative, but is {p}")
+        raise ValueError(f"{name}: p must be at least 0, not {p}")
     lead = broadcast_shapes([x._dims[:-2], y._dims[:-2]], error)
     left, right = (expanded(widened(points), (*lead, points._dims[-2], x._dims[-1])) for points in (x, y))
     if p == math.inf:

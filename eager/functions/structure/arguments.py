@@ -25,6 +25,7 @@ Integers: TypeAlias = "Int | Tensor | Sequence[Int | Tensor]"
 # For each keyword that Paddle also takes, the parameters that it may stand for.
 _ALIASES = {
     "dim": ("axis", "axes"),
+    "dimension": ("axis",),
     "dims": ("axis", "axes", "repeat_times"),
     "start_dim": ("start_axis",),
     "end_dim": ("stop_axis",),

@@ -176,7 +176,7 @@ cases.table(
 
 for name, call, match in [
     ("cdist_features", lambda x: paddle.cdist(x, x.T), "do not match"),
-    ("cdist_p", lambda x: paddle.cdist(x, x, -1), "negative"),
+    ("cdist_p", lambda x: paddle.cdist(x, x, -1), "at least 0"),
     ("cdist_mode", lambda x: paddle.cdist(x, x, compute_mode="mm"), "compute_mode"),
     ("histogram_range", lambda x: x.histogram(4, 3, 2), "ascending"),
     ("histogram_infinite", lambda x: (x / 0).histogram(4), "finite"),

@@ -137,7 +137,7 @@ cases.table(
         ],
         "few_combinations": lambda x: [x[0, 0].combinations(r) for r in (0, 4, 5)],
         "vander": lambda x: (paddle.vander(x[0, 0]), x[0, 1].vander(3, True), x[0, 1].int32().vander(2)),
-        "unfold": lambda x: (x.unfold(1, 2, 1), x.unfold(-1, 3, 2)),
+        "unfold": lambda x: (x.unfold(1, 2, 1), x.unfold(dimension=-1, size=3, step=2)),
         "as_strided": lambda x: (x.as_strided([3, 2], [5, 1]), paddle.as_strided(x, [2, 2], [1, 1], 8)),
         "diagonal_scatter": lambda x: (
             paddle.diagonal_scatter(x, x[:, 0, :3].clone(), 1, 1, 2),
@@ -238,9 +238,24 @@ cases.table(
             normal(2),
             array([1]),
         ),
+        "certain_draws": lambda x: (
+            paddle.poisson(x * 0),
+            paddle.binomial(paddle.full([4], 3, "int32"), x[0] * 0 + 1),
+            paddle.log_normal(1.0, 0.0, [2]),
+            paddle.standard_gamma(x.abs().double()) * 0,
+            paddle.randn([2], "complex128") * 0,
+            paddle.normal(1 + 1j, 0.0, [2]),
+            *(
+                written(x, name, 0.5)[1] * 0
+                for name in ("cauchy_", "exponential_", "geometric_", "log_normal_")
+            ),
+            written(x, "random_", 3, 4),
+        ),
+        "bessel": lambda x: (paddle.i0(x), x.i0e(), x.i1(), paddle.i1e(x)),
         "precision": lambda x: (
             paddle.get_autocast_dtype(),
             paddle.amp.get_autocast_cpu_dtype(),
+            paddle.get_autocast_gpu_dtype(),
             paddle.is_autocast_enabled(),
             paddle.amp.is_float16_supported(),
             paddle.amp.is_bfloat16_supported(),
@@ -257,6 +272,39 @@ cases.add(
     grad=0,
     eager_only="a graph has no memory to ask about",
 )
+
+
+class Squared(paddle.autograd.Function):
+    @staticmethod
+    def forward(ctx, x):
+        ctx.save_for_backward(x)
+        return x * x
+
+    @staticmethod
+    def backward(ctx, grad):
+        return grad * ctx.saved_tensor()[0] * 2
+
+
+@cases.case(normal(3), eager_only="a graph keeps values in its own way")
+def saved_tensors_hooks(x):
+    with paddle.autograd.saved_tensors_hooks(lambda t: t.numpy().round(), paddle.to_tensor):
+        return x * x, Squared.apply(x)
+
+
+@cases.case(normal(3), eager_only="they concern the process, or the tape")
+def switches(x):
+    paddle.disable_signal_handler()
+    paddle.set_cuda_rng_state(paddle.get_cuda_rng_state())
+    paddle.manual_seed(7)
+    node, kinds = (x * x.sin()).grad_fn, paddle.framework.core.VarDesc.VarType
+    names = [step.name() for step in (node, *node.next_functions)]
+    return (
+        paddle.Generator().initial_seed(),
+        names,
+        x.type == kinds.DENSE_TENSOR,
+        x[1:].data_ptr() - x.data_ptr(),
+    )
+
 
 for name, call, kind, match in [
     ("hsplit", lambda x: x.dsplit(1), ValueError, "rank 3"),

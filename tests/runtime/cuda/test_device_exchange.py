@@ -82,3 +82,9 @@ def test_to_tensor_copies_an_array_that_has_only_the_cuda_array_interface(either
     copy = paddle.to_tensor(SimpleNamespace(__cuda_array_interface__=x.__cuda_array_interface__), place="gpu")
     x.zero_()
     assert copy.tolist() == [1, 2]
+
+
+def test_a_tensor_tells_its_device_address_and_strides(card):
+    x = paddle.ones([2, 3], device="gpu")
+    assert (x.is_cuda, x.get_device(), x.T.strides) == (True, 0, [1, 3])
+    assert x[1].data_ptr() - 12 == x.data_ptr() == x.__cuda_array_interface__["data"][0]
