@@ -13,6 +13,7 @@ from oarlock.eager.core.views import write
 from oarlock.eager.functions.creation import zeros_like
 from oarlock.io.checks import expect, is_count
 from oarlock.optimizer import LBFGS
+from oarlock.optimizer.lr import LRScheduler
 from oarlock.optimizer.optimizer import Accumulator, Optimizer, Parameters, Slot
 from oarlock.runtime.dtypes import float32, int64
 from oarlock.runtime.ops.arithmetic import where
@@ -128,6 +129,16 @@ class LookAhead(Optimizer):
         slow = where((steps == 1).reshape([]), value, slot.state[0])
         is_due, blend = (steps % self.k == 0).reshape([]), value * self.alpha + slow * (1 - self.alpha)
         return where(is_due, blend, value), where(is_due, blend, slow), steps
+
+    def get_lr(self) -> float:
+        """That of the inner optimiser, which `set_lr` and `set_lr_scheduler` change too."""
+        return self.inner_optimizer.get_lr()
+
+    def set_lr(self, value: float) -> None:
+        self.inner_optimizer.set_lr(value)
+
+    def set_lr_scheduler(self, scheduler: LRScheduler) -> None:
+        self.inner_optimizer.set_lr_scheduler(scheduler)
 
     def step(self) -> None:
         """A step of the inner optimiser, and then the pull back if it is due."""

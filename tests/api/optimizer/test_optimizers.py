@@ -317,3 +317,10 @@ def test_a_model_average_without_steps_changes_nothing():
     with average.apply():
         assert weight.tolist() == [1, 1]
     assert weight.tolist() == [1, 1]
+
+
+def test_the_rate_of_look_ahead_is_the_inner_one():
+    inner = optimizer.SGD(0.1, [one()])
+    outer = paddle.incubate.LookAhead(inner)
+    outer.set_lr(0.5)
+    assert inner.get_lr() == outer.get_lr() == 0.5
