@@ -15,7 +15,7 @@ from oarlock.eager.functions.creation import arange, ones_like, zeros, zeros_lik
 from oarlock.eager.functions.structure import stack
 from oarlock.runtime.roles import Role
 
-from .steps import reaches_beyond
+from .steps import moment, reaches_before
 
 __role__ = Role.CONVERTED
 
@@ -29,12 +29,12 @@ class Recording:
     """A call on the tape, in variables of its own that have the values of `inputs`."""
 
     def __init__(self, function: Flat, inputs: Tensors) -> None:
+        start = moment()
         self.variables = tuple([_variable(x.clone()) for x in inputs])
-        own = tuple([variable for variable, x in zip(self.variables, inputs) if x.stop_gradient])
         with enable_grad():
             self.outputs, extra, form = function(*[variable.clone() for variable in self.variables])
         # Whether a gradient from outside has anywhere to go.
-        self.is_attached = is_grad_enabled() and reaches_beyond(self.outputs + extra, own)
+        self.is_attached = is_grad_enabled() and reaches_before(start, self.outputs + extra)
         self.results = self.given(self.outputs), self.given(extra), form
 
     def given(self, tensors: Sequence[Tensor], seeds: Sequence[Tensor] = ()) -> Tensors:

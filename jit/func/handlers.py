@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Callable, Sequence
 from typing import Any, NoReturn
 
@@ -20,7 +19,7 @@ from ..capture.core.tracebacks import Errors, errors
 from ..capture.core.values import Choice
 from ..capture.python import calls
 from ..capture.session import HANDLERS
-from ..capture.tensors.state import UNSEEN, TracedValue
+from ..capture.tensors.state import HIDDEN, TracedValue
 from ..transforms.cloning import Cloner
 from ..transforms.functional import emitting
 from ..transforms.functional.backward import vjp
@@ -57,7 +56,12 @@ def _raise(error: Exception) -> NoReturn:
 
 def _in_variables(function: Flat, inputs: Tensors) -> tuple[Subfunction, range, range]:
     """Traced with a new tensor that needs a gradient for each input; and the places of those and of the outputs."""
-    variables = [TracedValue(Value(current().tensors.held(x).value.type), UNSEEN, UNSEEN) for x in inputs]
+    tensors, variables = current().tensors, []
+    for x in inputs:
+        state = tensors.state(tensors.new(TracedValue(Value(tensors.held(x).value.type))))
+        bit = tensors.leaf_bit(state, state.held.value)
+        state.held = TracedValue(state.held.value, bit, bit)
+        variables.append(state.tensor)
     traced = trace(function, variables, may_write_args=True, grad_enabled=True)
     return traced, range(len(inputs)), range(traced.outputs)
 
@@ -92,12 +96,9 @@ def _laplacians(function: Flat, inputs: Tensors) -> tuple[Results, Tensors]:
 def _examples(function: Flat, batches: Tensors, chunk: int | None) -> Results:
     helds = [current().tensors.held(x) for x in batches]
     kinds = [held.value.tensor_type for held in helds]
-    rows = [
-        TracedValue(
-            Value(kind.with_shape(kind.shape[1:])), *((held.may, held.must) if mode.grad_enabled else ())
-        )
-        for held, kind in zip(helds, kinds)
-    ]
+    masks = [(held.may, held.must) if mode.grad_enabled else () for held in helds]
+    values = [Value(kind.with_shape(kind.shape[1:])) for kind in kinds]
+    rows = [current().tensors.new(TracedValue(value, *own)) for value, own in zip(values, masks)]
     try:
         traced = trace(function, rows, may_write_args=False, grad_enabled=mode.grad_enabled)
     except WritesOutside as write:
@@ -123,13 +124,17 @@ def _examples(function: Flat, batches: Tensors, chunk: int | None) -> Results:
     return traced.append(builder.region, batches)[0]
 
 
-@HANDLERS.handles(steps.reaches_beyond)
-def _reaches_beyond(outputs: Sequence[Tensor], own: Sequence[Tensor]) -> bool:
-    def leaves(given: Sequence[Any]) -> int:
-        options = [x for item in given for x in getattr(type(item) is Choice and item, "options", [item])]
-        return functools.reduce(int.__or__, (current().tensors.held(x).may for x in options), 0)
+@HANDLERS.handles(steps.moment)
+def _moment() -> int:
+    return len(current().tensors.leaves)
 
-    return bool(leaves(outputs) & ~leaves(own))
+
+@HANDLERS.handles(steps.reaches_before)
+def _reaches_before(start: int, outputs: Sequence[Any]) -> bool:
+    tensors = current().tensors
+    options = [x for item in outputs for x in (item.options if type(item) is Choice else [item])]
+    older = sum(4 << at for at, (state, _) in enumerate(tensors.leaves) if at < start or state.source)
+    return any(tensors.held(x).may & (older | HIDDEN) for x in options)
 
 
 @HANDLERS.handles(steps.drawing_from)

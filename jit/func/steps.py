@@ -8,7 +8,7 @@ from typing import TypeVar
 from oarlock.eager import Tensor
 from oarlock.eager.core.generator import draw_bits, generator
 from oarlock.eager.core.mode import has_effects
-from oarlock.eager.core.tape import Edge, Leaf, current
+from oarlock.eager.core.tape import Edge, current, tick
 from oarlock.runtime.ir.symbolic import Shape
 from oarlock.runtime.roles import Role
 
@@ -17,15 +17,19 @@ __role__ = Role.UNCONVERTED
 T = TypeVar("T")
 
 
-def reaches_beyond(outputs: Sequence[Tensor], own: Sequence[Tensor]) -> bool:
-    """Whether the gradient of `outputs` can reach a leaf that is not among `own`."""
-    seen: set[Edge | None] = {None, *(x._current_edge() for x in own)}
+def moment() -> int:
+    return tick()
+
+
+def reaches_before(start: int, outputs: Sequence[Tensor]) -> bool:
+    """Whether the gradient of `outputs` can reach a tensor that is older than the `moment` of `start`."""
+    seen: set[Edge] = set()
     pending = [y._current_edge() for y in outputs]
     while pending:
         edge = pending.pop()
         if edge is None or (edge := current(edge)) in seen:
             continue
-        if type(edge) is Leaf:
+        if edge.seq < start:
             return True
         seen.add(edge)
         pending += edge.inputs

@@ -85,12 +85,12 @@ class Subfunction:
 
 
 def trace(
-    function: Callable[..., Results], args: Sequence[TracedValue], may_write_args: bool, grad_enabled: bool
+    function: Callable[..., Results], stand_ins: Sequence[Tensor], may_write_args: bool, grad_enabled: bool
 ) -> Subfunction:
-    """`args` have new values. Raises `Unsupported` unless the call is pure; either way, it has left no trace."""
+    """`stand_ins` have new values. Raises `Unsupported` unless the call is pure; either way, it has left no trace."""
     capture, region, found = current(), Region(), list[Any]()
     tensors, registers, callbacks = capture.tensors, capture.registers, len(current().tensors.callbacks)  # type: ignore[attr-defined]
-    stand_ins, began = [tensors.new(held) for held in args], tick()
+    args, began = [tensors.held(x) for x in stand_ins], tick()
 
     def run() -> None:
         mode.grad_enabled, policy, draws = grad_enabled, mode.autocast, registers.draws

@@ -3,6 +3,7 @@
 
 declare ptr @malloc(i64)
 declare void @free(ptr)
+declare i32 @return_pages(i64)
 declare i32 @sched_yield()
 declare i64 @pthread_self()
 declare i32 @clock_gettime(i32, ptr)
@@ -375,7 +376,7 @@ define ptr @heap_take() {
   ret ptr %heap
 }
 
-; Past the limit it is emptied, so that it follows the sizes that are in use now.
+; Past the limit it is emptied, so that it follows the sizes that are in use now, and the system gets the pages.
 define void @heap_give_back(ptr %heap) {
 entry:
   %absent = icmp eq ptr %heap, null
@@ -401,6 +402,7 @@ onward:
   br i1 %more, label %look, label %emptied
 emptied:
   store i64 0, ptr @heap_bytes
+  call i32 @return_pages(i64 0)
   br label %unlock
 unlock:
   store atomic i64 0, ptr @heap_taken release, align 8

@@ -101,6 +101,14 @@ def _source() -> str:
     )
 
 
+def _return_pages() -> int:
+    """glibc keeps what is freed until it is told otherwise. With any other C library, this call does nothing."""
+    library = ctypes.CDLL(None)
+    address = ctypes.cast(getattr(library, "malloc_trim", library.labs), ctypes.c_void_p).value
+    assert address is not None
+    return address
+
+
 class Support:
     """`launch(header, *arrays)` runs a kernel and gives its status; `symbols` is for generated code to link."""
 
@@ -117,7 +125,7 @@ class Support:
             "mutex",
             "wakeup",
         )
-        self._library = compiler.load(_source(), exports, {})
+        self._library = compiler.load(_source(), exports, {"return_pages": _return_pages()})
         self.symbols = {name: self._library[name] for name in _FUNCTIONS}
         self._definitions = {
             name: _MethodDef(name.encode(), self._library[name], _METH_FASTCALL, None) for name in _BUILTINS
