@@ -77,7 +77,7 @@ __all__ += _structure.__all__
 
 # Star imports hide builtins such as `sum` and `bool` in this module, so code here must not rely on them.
 if _TYPE_CHECKING:
-    from . import func
+    from . import func, inference
     from . import amp, autograd, base, callbacks, compat, distributed, distribution, fft, fluid, hapi
     from . import geometric, incubate, io, jit, linalg, metric, nn, onnx, optimizer, pir, pir_utils, profiler
     from . import regularizer, signal, static, tensor, testing, utils, version, vision

@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import zlib
 from collections.abc import Mapping
+from typing import BinaryIO
 
 import numpy as np
 import safetensors
@@ -59,6 +60,12 @@ def _metadata(content: bytes) -> dict[str, str]:
     if type(metadata) is not dict or any(type(text) is not str for text in metadata.values()):
         raise Malformed("its metadata is damaged")
     return metadata
+
+
+def read_metadata(stream: BinaryIO) -> dict[str, str]:
+    """Reads only the header."""
+    start = stream.read(9)
+    return _metadata(start + stream.read(int.from_bytes(start[:4], "little")))
 
 
 def parsed(text: str | bytes, what: str) -> dict[str, object]:

@@ -17,12 +17,11 @@ from oarlock.runtime.plan.patches import Geometry
 from oarlock.runtime.plan.windows import Windows
 
 from . import fields
-from .vocabulary import MOST_AXES, MOST_BITS, MOST_ELEMENTS, signature
+from .vocabulary import MOST_AXES, MOST_BITS, MOST_ELEMENTS, MOST_STRIDE, signature
 
 N = TypeVar("N", bound=Number)
 
 _MOST_TERMS = 64
-_MOST_STRIDE = 1 << 16
 # The operands whose rank a shape rule takes for granted.
 _RANKS = {"within": {1: 0, 2: 0}, "row_order": {0: 2}}
 
@@ -130,7 +129,7 @@ class Attributes:
 
     def geometry(self, data: object) -> Geometry:
         stride, padding, dilation, groups, channels_last = fields.items(data, 5)
-        steps = lambda data: tuple(fields.integer(n, 1, _MOST_STRIDE) for n in self._spatial(data))
+        steps = lambda data: tuple(fields.integer(n, 1, MOST_STRIDE) for n in self._spatial(data))
         sides = [self.shape(fields.items(pair, 2)) for pair in self._spatial(padding)]
         pairs = tuple((before, after) for before, after in sides)
         return Geometry(

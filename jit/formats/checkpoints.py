@@ -23,7 +23,7 @@ from oarlock.eager.serialization.pickles import as_paddle_stores, is_named_array
 from oarlock.runtime.dtypes import as_dtype, bfloat16
 
 from ..static.scope import DenseTensor
-from .model_files import SUFFIX, read_model
+from .model_paths import is_model, load_state
 
 MOST_DEPTH = 100
 _SPLIT_TABLE = (
@@ -277,8 +277,8 @@ def load(path: PathLike | io.BytesIO, **configs: bool) -> Any:
         with blaming("The buffer"):
             return _read(path, *options)
     name = file_name(path, "load")
-    if name.endswith(SUFFIX) or (not os.path.isfile(name) and os.path.isfile(name + SUFFIX)):
-        state = read_model(name).state_dict()
+    if is_model(name):
+        state = load_state(name)
         return {key: x.numpy() if options[1] else x.detach() for key, x in state.items()}
     with reading(name) as stream:
         return _read(stream, *options)

@@ -21,22 +21,25 @@ from ..function.checks import spec_text
 from ..function.closed import ClosedFunction
 from ..function.structure import Either, Slot
 from . import checkpoints
-from .model_files import SUFFIX, model_file, read_model
+from .model_files import SUFFIX, model_file
+from .model_paths import is_model, load_model, paddle_pairs
 
 _MOST_ENTRIES = 10_000  # a pickle can name one container many times over
 
 
 def describe(path: object, with_graphs: bool = False) -> str:
     name = file_name(path, "inspect")
-    is_model = name.endswith(SUFFIX) or os.path.isfile(name + SUFFIX) or not os.path.exists(name)
-    lines = _model(name, with_graphs) if is_model else _checkpoint(name)
+    is_checkpoint = os.path.exists(name) and not (is_model(name) or os.path.isfile(name + SUFFIX))
+    lines = _checkpoint(name) if is_checkpoint else _model(name, with_graphs)
     # The names come from the file, and must not steer the terminal.
     return "\n".join("".join(c if c.isprintable() else ascii(c)[1:-1] for c in line) for line in lines)
 
 
 def _model(prefix: str, with_graphs: bool) -> Iterator[str]:
-    model, name = read_model(prefix), model_file(prefix)
-    yield f"{name}: a model, format version {model.version}, {os.path.getsize(name):,} bytes"
+    model, pairs = load_model(prefix), paddle_pairs(prefix).values()
+    files = [name for pair in pairs for name in pair if os.path.isfile(name)] or [model_file(prefix)]
+    kind, size = "a model of Paddle's" if pairs else "a model", sum(map(os.path.getsize, files))
+    yield f"{files[0]}: {kind}, format version {model.version}, {size:,} bytes"
     for function, modes in model.functions.items():
         inputs = ", ".join(f"{spec.name}: {spec_text(spec)}" for spec in modes.eval.inputs)
         yield from ("", f"{function}({inputs}) -> {_form(modes.eval.outputs, modes.eval.graph)}")

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-import os
 from collections import Counter
 from collections.abc import Hashable, Mapping
 from dataclasses import dataclass
@@ -17,7 +16,7 @@ from oarlock.eager.core.dispatch import wrap
 from oarlock.eager.core.origin import warn_user
 from oarlock.eager.layers import Layer, Parameter, unique_name
 from oarlock.eager.serialization import tensor_files
-from oarlock.eager.serialization.files import VERSION, Malformed, reading, replacing
+from oarlock.eager.serialization.files import VERSION, Malformed, reading
 from oarlock.runtime.ir.symbolic import freeze
 
 from ..errors import ExportError
@@ -28,7 +27,7 @@ from .reading import graph_from
 from .writing import graph_data
 
 SUFFIX = ".oarlock.safetensors"
-_MODEL = "oarlock.model"
+_MODEL, _PAIR = "oarlock.model", "oarlock.paddle_crc32"
 _KINDS: dict[str, WeightKind] = {kind: kind for kind in get_args(WeightKind)}
 
 
@@ -54,6 +53,7 @@ class Model:
     functions: dict[str, Modes]
     members: list[Member]
     version: int
+    result_names: tuple[str, ...] = ()  # which only Paddle's files have
 
     def state_dict(self) -> dict[str, Tensor]:
         return {member.name: member.weight.tensor for member in self.members if member.persistable}
@@ -120,7 +120,8 @@ class _Tensors:
         return {"weights": weights, "members": members}
 
 
-def model_bytes(functions: Mapping[str, Modes], layer: Layer | None = None) -> bytes:
+def model_bytes(functions: Mapping[str, Modes], layer: Layer | None = None, pair: str | None = None) -> bytes:
+    """`pair` is for `recorded_pair`."""
     tensors = _Tensors(layer)
     data = lambda graph: graph_data(graph, tensors.weight_name, tensors.array_name)
     stored = {}
@@ -136,23 +137,18 @@ def model_bytes(functions: Mapping[str, Modes], layer: Layer | None = None) -> b
         _model_from(json.loads(text), tensors.arrays, VERSION, None)
     except Malformed as problem:
         raise ExportError(f"it exceeds what the model format holds: {problem}") from None
-    return tensor_files.packed(tensors.arrays, {_MODEL: text})
-
-
-def write_model(prefix: str, functions: Mapping[str, Modes], layer: Layer | None = None) -> None:
-    content = model_bytes(functions, layer)
-    with replacing(model_file(prefix)) as (stream,):
-        stream.write(content)
+    return tensor_files.packed(tensors.arrays, {_MODEL: text} | ({_PAIR: pair} if pair else {}))
 
 
 def read_model(prefix: str) -> Model:
-    if os.path.exists(f"{prefix}.pdiparams") and not os.path.exists(model_file(prefix)):
-        raise ValueError(
-            f"{prefix} cannot be loaded: it is a graph in Paddle's own format. Save its state_dict() there, and "
-            "load that into the model's source here"
-        )
     with reading(model_file(prefix)) as stream:
         return model_from(stream.read())
+
+
+def recorded_pair(prefix: str) -> str | None:
+    """The checksum of the files of Paddle's that lay beside this one when it was written."""
+    with reading(model_file(prefix)) as stream:
+        return tensor_files.read_metadata(stream).get(_PAIR)
 
 
 def model_from(content: bytes) -> Model:
@@ -189,10 +185,14 @@ def _model_from(data: object, arrays: Mapping[str, np.ndarray], version: int, ow
 
 
 def _weight(name: str, data: object, arrays: Mapping[str, np.ndarray], owner: str | None) -> Weight:
-    """Without an `owner` to name a parameter after, the weight is only looked at."""
     kind = _KINDS[fields.one_of(field(data, "kind"), _KINDS, "a kind of weight")]
     array = arrays[fields.one_of(name, arrays, "the name of a tensor in the file")]
-    trainable = field(data, "trainable", bool) & fields.dtype(array.dtype.name).differentiable
+    return new_weight(name, array, kind, field(data, "trainable", bool), owner)
+
+
+def new_weight(name: str, array: np.ndarray, kind: WeightKind, trainable: bool, owner: str | None) -> Weight:
+    """Without an `owner` to name a parameter after, the weight is only looked at."""
+    trainable &= fields.dtype(array.dtype.name).differentiable
     tensor = wrap(array) if owner is None else placement.placed(wrap(array), placement.default())
     if kind == "parameter" and owner is not None:
         tensor = Parameter(tensor, trainable, name=f"{owner}.{name}")

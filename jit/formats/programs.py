@@ -26,7 +26,8 @@ from ..static.keys import Variable
 from ..static.scope import Scope, as_array
 from ..static.tracer import StaticTracer, building
 from ..static.values import Value
-from .model_files import Modes, model_file, read_model, write_model
+from .model_files import Modes
+from .model_paths import load_model, write_model
 
 
 def save_slice(
@@ -72,9 +73,9 @@ def load_into(
 ) -> tuple[list[str], list[Value]]:
     """Appends the model's `forward`, for evaluation, to an empty program. Gives its feeds' names and its results."""
     with eagerly():
-        modes = read_model(prefix).functions.get("forward")
+        modes = load_model(prefix).functions.get("forward")
     if modes is None or not _gives_only_tensors(modes.eval):
-        raise ValueError(f"{model_file(prefix)} has no `forward` that gives only tensors; use jit.load")
+        raise ValueError(f"{prefix} has no `forward` that gives only tensors; use jit.load")
     function, arrays = modes.eval, {}
     feeds = [str(spec.name) for spec in function.inputs]
     with building(builder, startup) as tracer:

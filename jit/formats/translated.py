@@ -23,7 +23,8 @@ from ..marks import Inlined
 from ..options import InputSpec
 from ..static_function import known_arguments
 from .exporting import SAVING, export
-from .model_files import Model, Modes, read_model, write_model
+from .model_files import Model, Modes
+from .model_paths import load_model, write_model
 
 _LEVELS = {"native": Level.NATIVE, "reference": Level.REFERENCE}
 # Paddle's switches for how its own files are laid out and pruned, which leave what a model computes as it is.
@@ -203,12 +204,13 @@ def save(
 
 @eagerly()
 def load(path: PathLike, **configs: object) -> TranslatedLayer:
-    """Reads what `jit.save` wrote to `path`. It needs none of the model's source, and runs no code from the file.
+    """Reads what `jit.save` wrote to `path`, here or in Paddle 3.
 
+    It needs none of the model's source, and runs no code from the file.
     `backend="reference"` runs the graph op by op on the eager kernels.
     """
     backend = configs.pop("backend", "native")
     if not isinstance(backend, str) or backend not in _LEVELS:
         raise ValueError(f"jit.load: backend must be one of {list(_LEVELS)}, not {backend!r}")
     refuse_options("jit.load", configs)
-    return TranslatedLayer(read_model(file_name(path, "jit.load")), _LEVELS[backend])
+    return TranslatedLayer(load_model(file_name(path, "jit.load")), _LEVELS[backend])

@@ -20,6 +20,7 @@ MOST_VALUES = 200_000  # in one graph
 MOST_NESTING = 64  # of branches and loops, and of the containers among arguments and results
 MOST_AXES = 32
 MOST_ELEMENTS = 1 << 48  # of one tensor, an empty axis counting as 1
+MOST_STRIDE = 1 << 16  # or dilation, of a convolution
 MOST_BITS = 4096  # of an integer, and in the exponent of an integer power or a shift
 
 

@@ -12,7 +12,7 @@ from oarlock.runtime.devices import CPU
 from oarlock.runtime.dtypes import int64
 from oarlock.runtime.ir.builder import Builder
 from oarlock.runtime.ir.graph import Node, Region, Value
-from oarlock.runtime.ir.symbolic import Shape, Size, greatest, least, same, substitute
+from oarlock.runtime.ir.symbolic import Shape, Size, greatest, known, least, same, substitute
 from oarlock.runtime.ops import arithmetic, indexed, movement, searching, sources
 from oarlock.runtime.ops.movement import Span, Window
 from oarlock.runtime.ops.op import Op
@@ -26,7 +26,8 @@ _MOST_DEPTH, _MOST_READS = 64, 4096  # bounds on the updates in a row, and on th
 
 def is_large(value: Value) -> bool:
     kind = value.tensor_type
-    return kind.device is CPU and (type(kind.size) is not int or kind.size >= LEAST_ELEMENTS)
+    is_open = any(type(size) is not int for size in kind.shape)
+    return kind.device is CPU and (is_open or known(kind.size >= LEAST_ELEMENTS))
 
 
 def spare_copies(graph: Region) -> Region:

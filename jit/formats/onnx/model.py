@@ -5,17 +5,16 @@ from __future__ import annotations
 import onnx
 from onnx import helper
 
-from oarlock.eager.core import trees
 from oarlock.runtime.dtypes import float64, int64
-from oarlock.runtime.ir import instructions as ins
-from oarlock.runtime.ir.graph import Region, Value
+from oarlock.runtime.ir.graph import Value
 from oarlock.runtime.ir.symbolic import Size, Sym
 from oarlock.runtime.ir.types import TensorType
 
 from ...errors import ExportError
 from ...function.closed import ClosedFunction, Input, InputSize, Random, Weight
-from ...function.structure import Either, Slot, leaves
+from ...function.structure import Slot, leaves
 from ...transforms.op_tracing import OpTracer, modes
+from ..flattening import settled
 from . import accumulators, detection, distances, elementary, images, numbers, reductions  # noqa: F401  # each registers its conversions
 from .control import write_region
 from .preparing import prepared
@@ -35,7 +34,7 @@ def to_model(function: ClosedFunction, least_opset: int) -> onnx.ModelProto:
                 f"the function changes `{source.name}`, and an ONNX model keeps no state", location
             )
     function, opset = prepared(function), max(least_opset, OPSETS[0])
-    outputs = _outputs(_settled(function.outputs, function.graph))
+    outputs = _outputs(settled(function.outputs, function.graph, "ONNX"))
     while True:
         try:
             return _written(function, outputs, opset)
@@ -43,21 +42,6 @@ def to_model(function: ClosedFunction, least_opset: int) -> onnx.ModelProto:
             opset = needed.version
         except Unsupported as error:
             raise ExportError(str(error)) from None
-
-
-def _settled(tree: object, graph: Region) -> object:
-    """Whether a gradient is None, as `allow_unused` permits, is known once its ops are in the graph."""
-
-    def settle(leaf: object) -> object:
-        if type(leaf) is not Either:
-            return leaf
-        tag = graph.results[leaf.tag.index].producer
-        if tag is None or tag.op is not ins.LITERAL:
-            cause = "the form of the function's result depends on the data, and ONNX's outputs are fixed"
-            raise ExportError(cause, None if tag is None else tag.location)
-        return _settled(leaf.options[tag.attrs["value"]], graph)
-
-    return trees.map_leaves(settle, tree)
 
 
 def _outputs(tree: object) -> dict[str, Slot | float]:

@@ -80,16 +80,16 @@ def mutate(model, rng):
         owner[key] = json.loads(json.dumps(rng.choice(alike)))
 
 
-class _Endless(BaseException):
+class Endless(BaseException):
     pass
 
 
 def _stop(*_):
-    raise _Endless
+    raise Endless
 
 
 @contextlib.contextmanager
-def _watchdog():
+def watchdog():
     """A mutant may loop for ever."""
     handler = signal.signal(signal.SIGVTALRM, _stop)
     signal.setitimer(signal.ITIMER_VIRTUAL, 1.0)
@@ -127,9 +127,9 @@ def check(seed, content, call, compiles=True):
         return "refused"
     with warnings.catch_warnings(action="ignore"):
         try:
-            with _watchdog():
+            with watchdog():
                 expected = _observe(content, Level.REFERENCE, seed % 3 == 0, call)
-        except _Endless:
+        except Endless:
             return "endless"
         if compiles:
             actual = _observe(content, Level.NATIVE, seed % 3 == 0, call)

@@ -118,9 +118,9 @@ def test_a_newer_checkpoint_is_refused(tmp_path):
         paddle.load(path)
 
 
-def test_a_graph_of_paddles_is_recognised(tmp_path):
-    (tmp_path / "model.pdiparams").touch()
-    with pytest.raises(ValueError, match="Paddle's own format"):
+def test_a_graph_of_paddle_2_is_recognised(tmp_path):
+    (tmp_path / "model.pdmodel").touch()
+    with pytest.raises(ValueError, match=r"(?s)format of Paddle 2.*convert.*save_inference_model"):
         jit.load(tmp_path / "model")
 
 

@@ -1,0 +1,74 @@
+"""The files that a model's path stands for: our own, and the pair that Paddle exports.
+
+Our file records the checksum of the pair that lay beside it when it was written. While that holds, the pair is a
+translation of it, or older, and ours is read. Any other pair has been put there since, and is read instead.
+"""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping
+
+from oarlock.eager import Tensor
+from oarlock.eager.layers import Layer
+from oarlock.eager.serialization.files import MissingFile, replacing
+
+from .model_files import SUFFIX, Model, Modes, model_bytes, model_file, new_weight, read_model, recorded_pair
+from .pir.files import Pair, method_pairs, old_format, read_pair, read_pairs
+
+
+def is_model(path: str) -> bool:
+    """Whether `path`, which is not a checkpoint if this holds, names a model's file or is the prefix of one."""
+    if os.path.isfile(path):
+        return path.endswith((SUFFIX, ".pdmodel")) or Pair(path, "").exists()
+    return Pair.at(path).exists() or any(os.path.isfile(path + suffix) for suffix in (SUFFIX, ".pdmodel"))
+
+
+def _is_newer(pair: Pair, prefix: str) -> bool:
+    """Whether Paddle's pair is to be read rather than our file."""
+    return not os.path.isfile(model_file(prefix)) or (
+        pair.exists() and recorded_pair(prefix) != pair.checksum()
+    )
+
+
+def paddle_pairs(path: str, parameters: str | None = None) -> dict[str, Pair]:
+    """The pair of each function. There are none if our own file is to be read.
+
+    `path` is a prefix, or the name of a file, which is then the one that is read.
+    """
+    if path.endswith(".pdmodel") and os.path.isfile(path):
+        raise old_format(path)
+    if os.path.isfile(path) and not path.endswith(SUFFIX) and (parameters or Pair(path, "").exists()):
+        return {"forward": Pair(path, parameters or Pair.at(path.removesuffix(".json")).parameters)}
+    pair = Pair.at(path)
+    if path.endswith(SUFFIX) or not _is_newer(pair, path):
+        return {}
+    pairs = ({"forward": pair} if os.path.isfile(pair.program) else {}) | method_pairs(path)
+    if pairs:
+        return pairs
+    if os.path.isfile(f"{path}.pdmodel"):
+        raise old_format(f"{path}.pdmodel")
+    raise MissingFile(
+        f"{model_file(path)} cannot be loaded: there is no such file, nor Paddle's {pair.program}"
+    )
+
+
+def write_model(prefix: str, functions: Mapping[str, Modes], layer: Layer | None = None) -> None:
+    pair = Pair.at(prefix.removesuffix(SUFFIX))
+    content = model_bytes(functions, layer, pair.checksum() if pair.exists() else None)
+    with replacing(model_file(prefix)) as (stream,):
+        stream.write(content)
+
+
+def load_model(path: str, parameters: str | None = None) -> Model:
+    pairs = paddle_pairs(path, parameters)
+    return read_pairs(pairs) if pairs else read_model(path)
+
+
+def load_state(path: str) -> dict[str, Tensor]:
+    """The weights alone, so that no op stands in the way."""
+    pairs = paddle_pairs(path)
+    if not pairs:
+        return read_model(path).state_dict()
+    arrays = {name: array for pair in pairs.values() for name, array in read_pair(pair)[1].items()}
+    return {name: new_weight(name, array, "buffer", False, path).tensor for name, array in arrays.items()}

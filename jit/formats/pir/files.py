@@ -1,0 +1,111 @@
+"""Finds and reads the files of a model that Paddle has exported."""
+
+from __future__ import annotations
+
+import glob
+import os
+import zlib
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from typing import BinaryIO, NamedTuple
+
+import numpy as np
+
+from oarlock.eager.layers import unique_name
+from oarlock.eager.serialization.files import Malformed, blaming, reading
+from oarlock.runtime.importing import load
+
+from ...function.closed import ClosedFunction, Weight
+from ..model_files import Member, Model, Modes, new_weight
+from ..vocabulary import MOST_NESTING
+from .parameters import read_parameters
+from .program import Program, program_from, starts_like_one
+from .translating import translate
+
+# Paddle's ops are defined by public functions, which lie above this layer. See docs/architecture.md.
+_TABLE = "oarlock.inference.operators"
+
+Opening = Callable[[str], AbstractContextManager[BinaryIO]]
+
+
+class Pair(NamedTuple):
+    """The two files of one function."""
+
+    program: str
+    parameters: str
+
+    @staticmethod
+    def at(prefix: str) -> Pair:
+        return Pair(f"{prefix}.json", f"{prefix}.pdiparams")
+
+    def exists(self) -> bool:
+        """Another kind of JSON file does not count. A model without parameters has only its program."""
+        if not os.path.isfile(self.program):
+            return False
+        with open(self.program, "rb") as stream:
+            return starts_like_one(stream.read(64))
+
+    def checksum(self) -> str:
+        total = 0
+        for name in filter(os.path.isfile, self):
+            with open(name, "rb") as stream:
+                while chunk := stream.read(1 << 24):
+                    total = zlib.crc32(chunk, total)
+        return f"{total:08x}"
+
+
+def method_pairs(prefix: str) -> dict[str, Pair]:
+    """Those of a layer's other methods, which are `PREFIX.NAME.json`."""
+    names = [
+        file[len(prefix) + 1 : -len(".json")] for file in sorted(glob.glob(f"{glob.escape(prefix)}.*.json"))
+    ]
+    pairs = {name: Pair.at(f"{prefix}.{name}") for name in names if name.isidentifier() and name != "forward"}
+    return {name: pair for name, pair in pairs.items() if pair.exists()}
+
+
+def old_format(path: str) -> ValueError:
+    prefix = path.removesuffix(".pdmodel")
+    return ValueError(
+        f"{path} cannot be loaded: it has the format of Paddle 2. Export the model again with Paddle 3, or convert "
+        f"it there, and use the new files:\n"
+        f"    paddle.enable_static(); executor = paddle.static.Executor()\n"
+        f"    program, names, results = paddle.static.load_inference_model({prefix!r}, executor)\n"
+        f"    feeds = [op for op in program.global_block().ops if op.name() in ('pd_op.feed', 'pd_op.data')]\n"
+        f"    inputs = [op.result(0) for op in feeds]\n"
+        f"    paddle.static.save_inference_model('converted/model', inputs, results, executor, program=program)"
+    )
+
+
+def read_pair(pair: Pair, opening: Opening = reading) -> tuple[Program, dict[str, np.ndarray]]:
+    with opening(pair.program) as stream:
+        program = program_from(stream.read())
+    if not any(parameter.stored for parameter in program.parameters):
+        return program, {}
+    with opening(pair.parameters) as stream:
+        return program, read_parameters(stream, program.parameters)
+
+
+def _function(
+    pair: Pair, opening: Opening, weights: dict[str, Weight], owner: str
+) -> tuple[ClosedFunction, list[str], int]:
+    """Gives the function, its results' names and the version. It adds to `weights` those that are not there yet."""
+    program, arrays = read_pair(pair, opening)
+    with blaming(pair.program):
+        for name, _, (shape, dtype), stored, trainable in program.parameters:
+            if stored and name not in weights:
+                if name.count(".") > MOST_NESTING:
+                    raise Malformed(f"a parameter's name has more than {MOST_NESTING} parts")
+                weights[name] = new_weight(name, arrays[name], "parameter", trainable, owner)
+            if stored and (weights[name].tensor._dims, weights[name].tensor.dtype) != (shape, dtype):
+                raise Malformed(f"{name[:80]!r} has another type in the program of another method")
+        return *translate(program, weights, load(_TABLE).TABLE), program.version
+
+
+def read_pairs(pairs: dict[str, Pair], opening: Opening = reading) -> Model:
+    """As in Paddle, a function has one graph, which serves for training too."""
+    weights, owner = dict[str, Weight](), unique_name.generate("translated_layer")
+    read = {name: _function(pair, opening, weights, owner) for name, pair in pairs.items()}
+    functions = {name: Modes(function, function) for name, (function, _, _) in read.items()}
+    members = [Member(name, weights[name], True) for name in sorted(weights)]
+    _, result_names, version = next(iter(read.values()))
+    return Model(functions, members, version, tuple(result_names))
