@@ -7,6 +7,7 @@ and complex numbers with anything.
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
@@ -23,7 +24,7 @@ from oarlock.runtime.dtypes import (
     int16,
     int64,
 )
-from oarlock.runtime.ir.symbolic import Bool, Sym, require
+from oarlock.runtime.ir.symbolic import Bool, Shape, Sym, require
 from oarlock.runtime.ops.arithmetic import cast
 from oarlock.runtime.ops.op import Op
 
@@ -82,6 +83,13 @@ def ensure(test: Bool | Tensor, message: str) -> None:
     """A ValueError unless `test` holds: a number, or a tensor that has to be true throughout."""
     holds = test.all()._number(message) if isinstance(test, TensorBase) else test
     require(holds, lambda: ValueError(message), standalone=True)
+
+
+def ensure_shape(given: Shape, wanted: Shape, error: Callable[[], Exception]) -> None:
+    """Raises `error()` unless the shapes are equal. Unlike a shape rule's check, it counts on no op to repeat it."""
+    require(len(given) == len(wanted), error)
+    for size, due in zip(given, wanted):
+        require(size == due, error, standalone=True)
 
 
 def tensor_or_number(name: str, x: object) -> Any:

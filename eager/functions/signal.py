@@ -7,14 +7,13 @@ from typing import TYPE_CHECKING
 from oarlock.runtime.dtypes import DType, real_dtype
 from oarlock.runtime.ir.symbolic import Size, require
 from oarlock.runtime.ops import indexed, movement
-from oarlock.runtime.ops.elementwise import require_shape
 from oarlock.runtime.ops.movement import Span
 from oarlock.runtime.ops.sources import full, iota
 from oarlock.runtime.roles import Role
 
 from ..core.dispatch import apply
 from . import fft
-from .operands import ensure
+from .operands import ensure, ensure_shape
 from .structure.arguments import dims_of, integer, type_of
 from .structure.shapes import expanded, matrix_transpose
 from .structure.strides import strided_positions, unfold
@@ -51,7 +50,7 @@ def _framing(
     misfit = lambda: ValueError(
         f"{name}: the window must be a vector of win_length, {width}, not {type_of(given)}"
     )
-    require_shape(dims_of(given, name), (width,), misfit)
+    ensure_shape(dims_of(given, name), (width,), misfit)
     return points, hop, _padded(given, (points - width) // 2, points)
 
 

@@ -7,13 +7,12 @@ from typing import TYPE_CHECKING
 from oarlock.runtime.dtypes import DType, real_dtype
 from oarlock.runtime.ir.symbolic import Size
 from oarlock.runtime.ops import arithmetic
-from oarlock.runtime.ops.elementwise import require_shape
 from oarlock.runtime.ops.sources import full
 
 from ...core.dispatch import apply
 from .. import math as maths
 from ..math.reduction import widened
-from ..operands import converted, ensure
+from ..operands import converted, ensure, ensure_shape
 from ..structure.arguments import dims_of, type_of
 from ..structure.diagonals import diagonal
 from ..structure.shapes import atleast_2d, matrix_transpose, squeeze, unsqueeze
@@ -27,7 +26,7 @@ def _weights(given: Tensor, count: Size, dtype: DType, what: str) -> Tensor:
     error = lambda: ValueError(
         f"cov: {what} must have one entry for each of {count} observations, not {type_of(given)}"
     )
-    require_shape(dims_of(given, "cov"), (count,), error)
+    ensure_shape(dims_of(given, "cov"), (count,), error)
     ensure(~(given < 0), f"cov: {what} must not be negative")
     return converted(given, dtype)
 

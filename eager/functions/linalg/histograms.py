@@ -10,7 +10,6 @@ from oarlock.runtime.dtypes import bool_, float32, float64, int64
 from oarlock.runtime.ir.symbolic import Number, Size, convert, require, select
 from oarlock.runtime.ir.types import shape_text
 from oarlock.runtime.ops import indexed, reductions
-from oarlock.runtime.ops.elementwise import require_shape
 from oarlock.runtime.ops.sources import full
 
 from ...core.dispatch import apply, scalar
@@ -19,7 +18,7 @@ from ..creation.arguments import as_number
 from ..creation.from_data import to_tensor
 from ..creation.ranges import linspace
 from ..math.reduction import widened
-from ..operands import converted, ensure
+from ..operands import converted, ensure, ensure_shape
 from ..structure.arguments import dims_of, integer, tensor, type_of
 from ..structure.ordering import searchsorted
 from ..structure.patterns import diff
@@ -80,7 +79,7 @@ def _totals(places: Tensor, is_inside: Tensor, count: Size, weights: Tensor | No
     error = lambda: ValueError(
         f"{name}: the weights {type_of(given)} must have the shape {shape_text(shape)}"
     )
-    require_shape(dims_of(given, name), shape, error)
+    ensure_shape(dims_of(given, name), shape, error)
     weights = given if weights is None else converted(given, float64)
     bins = apply(full, shape=(count + 1,), value=0, dtype=weights.dtype)  # the last takes what lies outside
     return apply(indexed.put, bins, maths.where(is_inside, places, count), weights, axis=0, add=True)[

@@ -5,14 +5,13 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from oarlock.runtime.dtypes import int32, int64
-from oarlock.runtime.ir.symbolic import Size, least, require
+from oarlock.runtime.ir.symbolic import Size, least
 from oarlock.runtime.ops import matrices, movement, pivoting, triangles
-from oarlock.runtime.ops.elementwise import require_shape
 from oarlock.runtime.ops.sources import iota
 
 from ...core.dispatch import apply
 from .. import math as maths
-from ..operands import converted, ensure
+from ..operands import converted, ensure, ensure_shape
 from ..structure.arguments import dims_of, tensor, type_of
 from ..structure.diagonals import diagonal, tril, triu
 from ..structure.gathering import index_tensor, pick_along
@@ -63,7 +62,7 @@ def lu_unpack(
     size = least(rows, columns)
     permutation, lower, upper = (movement.zeros(x, (0,)) for _ in range(3))
     if unpack_pivots:
-        require_shape(dims_of(y, "lu_unpack"), (*lead, size), lambda: mismatch("lu_unpack", x, y))
+        ensure_shape(dims_of(y, "lu_unpack"), (*lead, size), lambda: mismatch("lu_unpack", x, y))
         is_one = apply(iota, shape=(rows, 1)) == unsqueeze(_order(y, rows, "lu_unpack"), -2)
         permutation = converted(is_one, x.dtype)
     if unpack_ludata:
@@ -77,8 +76,8 @@ def lu_solve(b: Tensor, lu: Tensor, pivots: Tensor, trans: str = "N", name: str 
     if trans not in ("N", "T"):
         raise ValueError(f"lu_solve: trans must be 'N' or 'T', not {trans!r}")
     size = matrices.squares("lu_solve", type_of(tensor(lu, "lu_solve"))).shape[-1]
-    require(len(dims_of(b, "lu_solve")) >= 2 and b._dims[-2] == size, lambda: mismatch("lu_solve", lu, b))
-    require_shape(dims_of(pivots, "lu_solve")[-1:], (size,), lambda: mismatch("lu_solve", lu, pivots))
+    ensure_shape(dims_of(b, "lu_solve")[-2:-1], (size,), lambda: mismatch("lu_solve", lu, b))
+    ensure_shape(dims_of(pivots, "lu_solve")[-1:], (size,), lambda: mismatch("lu_solve", lu, pivots))
     lead = common_shape([b._dims[:-2], lu._dims[:-2], pivots._dims[:-1]], "lu_solve")
     sides, order = expanded(b, lead + b._dims[-2:]), expanded(_order(pivots, size, "lu_solve"), (*lead, size))
     if trans == "N":

@@ -6,10 +6,9 @@ from typing import TYPE_CHECKING
 
 from oarlock.runtime.ir.symbolic import require
 from oarlock.runtime.ops import matrices, triangles
-from oarlock.runtime.ops.elementwise import require_shape
 
 from .. import math as maths
-from ..operands import converted
+from ..operands import converted, ensure_shape
 from ..structure.arguments import dims_of, tensor, type_of
 from ..structure.diagonals import tril
 from ..structure.shapes import unsqueeze
@@ -27,7 +26,7 @@ def _reflected(x: Tensor, tau: Tensor, name: str) -> Tensor:
         f"{name}: {type_of(x)} must be no wider than tall, and no narrower than tau, {type_of(tau)}"
     )
     require(len(dims_of(tau, name)) == len(lead) + 1, lambda: mismatch(name, x, tau))
-    require_shape(tau._dims[:-1], tuple(lead), lambda: mismatch(name, x, tau))
+    ensure_shape(tau._dims[:-1], tuple(lead), lambda: mismatch(name, x, tau))
     require((tau._dims[-1] <= columns) & (columns <= rows), error, standalone=True)
     same_dtype(name, x, tau)
     stored = x[..., : tau._dims[-1]]

@@ -15,7 +15,7 @@ from ...core.mode import has_effects
 from .. import math as maths
 from ..creation.queries import finfo
 from ..creation.random import draw_normal
-from ..operands import Operand, converted, tensor_or_number
+from ..operands import Operand, converted, ensure_shape, tensor_or_number
 from ..structure.arguments import dims_of, integer, tensor, type_of
 from ..structure.shapes import require_broadcast, unsqueeze
 from .norms import matrix_norm, squares
@@ -94,7 +94,7 @@ def lstsq(
     if driver not in (None, "gels", "gelsy", "gelsd", "gelss"):
         raise ValueError(f"lstsq: driver must be 'gels', 'gelsy', 'gelsd' or 'gelss', not {driver!r}")
     rows, columns = _sides(x, "lstsq")
-    require(len(dims_of(y, "lstsq")) >= 2 and y._dims[-2] == rows, lambda: mismatch("lstsq", x, y))
+    ensure_shape(dims_of(y, "lstsq")[-2:-1], (rows,), lambda: mismatch("lstsq", x, y))
     same_dtype("lstsq", x, y)
     dtype = real_dtype(x.dtype)
     cutoff = greatest(rows, columns) * (1e-7 if dtype.itemsize == 4 else 1e-15) if rcond is None else rcond

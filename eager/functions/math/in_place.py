@@ -12,11 +12,10 @@ from typing import TYPE_CHECKING, Any
 
 from oarlock.runtime.ir.types import shape_text
 from oarlock.runtime.ops import movement
-from oarlock.runtime.ops.elementwise import require_shape
 
 from ...core.mode import has_effects
 from ...core.views import become, in_place, view
-from ..operands import Operand, checked
+from ..operands import Operand, checked, ensure_shape
 from . import binary, cumulative, digits, gamma, logic, selection, unary
 from .results import named
 
@@ -127,7 +126,7 @@ def _retyping(
     error = lambda: ValueError(
         f"{name}: a result of the shape {result.shape} cannot replace one of {x.shape}"
     )
-    require_shape(result._dims, x._dims, error)
+    ensure_shape(result._dims, x._dims, error)
     if not x.stop_gradient and x.is_leaf:
         raise ValueError(
             f"{name}: a leaf tensor that needs a gradient cannot change its dtype. Assign to its .data."

@@ -8,12 +8,11 @@ from typing import TYPE_CHECKING
 from oarlock.runtime.ir.symbolic import Shape, Size
 from oarlock.runtime.ir.types import shape_text
 from oarlock.runtime.ops import movement
-from oarlock.runtime.ops.elementwise import require_shape
 from oarlock.runtime.ops.movement import Span
 
 from ...core.dispatch import apply
 from ..math.in_place import in_place_form
-from ..operands import converted
+from ..operands import converted, ensure_shape
 from .arguments import Integers, axis_of, dims_of, distinct_axes, integer, tensor, type_of
 from .diagonals import diagonal_span
 from .indexing import fitted, slices_along
@@ -29,7 +28,7 @@ def _exactly(values: Tensor, shape: Shape, x: Tensor, name: str) -> Tensor:
     error = lambda: ValueError(
         f"{name}: the values {type_of(values)} must have the shape {shape_text(shape)}"
     )
-    require_shape(dims_of(values, name), shape, error)
+    ensure_shape(dims_of(values, name), shape, error)
     return converted(values, x.dtype)
 
 

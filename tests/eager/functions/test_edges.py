@@ -222,3 +222,21 @@ def test_one_graph_serves_any_number_of_rows(name):
         x = paddle.to_tensor(normal(rows, 3, dtype="float32"))
         assert_same_bits(captured(x), OPEN[name](x))
     assert captured.stats.captures == 1
+
+
+@pytest.mark.parametrize(
+    ("function", "match"),
+    [
+        (lambda x, y: x.cov(aweights=y[0]), "one entry for each"),
+        (lambda x, y: x.histogram(2, weight=y), "must have the shape"),
+        (lambda x, y: x.select_scatter(y[0], 0, 0), "must have the shape"),
+        (lambda x, y: linalg.lu_solve(y, *x.lu()), "do not match"),
+        (lambda x, y: x.stft(2, 1, window=y[0]), "window must be"),
+        (lambda x, y: y.clone().less_(x), "cannot replace"),
+    ],
+)
+def test_open_sizes_that_do_not_fit_raise_as_in_eager_mode(function, match, tmp_path):
+    paddle.jit.save(function, tmp_path / "model", [InputSpec([None, None])] * 2)
+    for form in (function, paddle.jit.load(tmp_path / "model")):
+        with pytest.raises(ValueError, match=match):
+            form(paddle.eye(2), paddle.ones([1, 1]))

@@ -9,7 +9,13 @@ from oracle import test_captured_oracle as captured
 from oracle import test_recorded as recorded
 
 pytestmark = pytest.mark.gpu
-NAME_THE_CPU = ("creation.device", "creation.to", "creation.keyword_aliases")
+NAME_THE_CPU = (
+    "creation.device",
+    "creation.to",
+    "creation.keyword_aliases",
+    "selections.layout",
+    "selections.precision",
+)
 ONLY_PILLOW = re.compile(r"transforms\.resize_\w+_(pil|grey)")  # they run no op, and depend on its version
 
 
