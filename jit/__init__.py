@@ -10,7 +10,7 @@ from .api import set_code_level, set_verbosity
 from .errors import CaptureError, CaptureWarning, ExportError
 from .marks import ignore_module, not_to_static
 from .options import enable_to_static
-from .static_function import StaticFunction, to_static
+from .static_function import CapturedCallable, StaticFunction, to_static
 
 __role__ = Role.COMPILER
 
@@ -45,3 +45,13 @@ else:
             "oarlock.jit.formats.translated": "TranslatedLayer load save",
         },
     )
+
+
+def _outlined(name: str) -> property:
+    find = lazy_names(__name__, {"oarlock.jit.formats.outline": name})
+    return property(lambda function: find(name)(function))
+
+
+# These need the exporter, which itself needs captured functions.
+for _name in ("main_program", "outputs"):
+    setattr(CapturedCallable, _name, _outlined(_name))

@@ -96,6 +96,10 @@ class DataParallel(Layer):
         finally:
             averaging.is_paused = before
 
+    @property
+    def _saved_layer(self) -> Layer:
+        return self._layers
+
     def state_dict(self, *args: Any, **kwargs: Any) -> dict[str, Tensor]:
         """That of the wrapped layer, so a checkpoint does not depend on the number of ranks."""
         return self._layers.state_dict(*args, **kwargs)

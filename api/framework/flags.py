@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Sequence
 from typing import Any
 
@@ -15,7 +16,7 @@ _values: dict[str, Any] = {
     "FLAGS_eager_delete_tensor_gb": 0.0,
     "FLAGS_allocator_strategy": "auto_growth",
     # Static programs have one representation, which answers to both spellings.
-    "FLAGS_enable_pir_api": True,
+    "FLAGS_enable_pir_api": os.environ.get("FLAGS_enable_pir_api", "1").lower() not in ("0", "false"),
     # These concern only GPUs, and scripts set them on any machine.
     "FLAGS_cudnn_deterministic": False,
     "FLAGS_cudnn_exhaustive_search": False,

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 from collections.abc import Callable, Iterator, Sequence
 
+from oarlock.eager.core import trees
 from oarlock.eager.core.mode import state as mode
 from oarlock.eager.core.origin import warn_user
 from oarlock.eager.layers import Layer
@@ -14,7 +15,11 @@ from ..calling.arguments import Arguments, parameter_names
 from ..errors import ExportError
 from ..function.closed import ClosedFunction
 from ..function.making import layer_of, make
+from ..function.pruning import needed_inputs, without_inputs
 from ..function.purpose import Purpose
+from ..function.scratch import Scratch
+from ..function.structure import leaves
+from ..options import InputSpec
 from ..static_function import known_arguments
 
 SAVING = Purpose("model", "saved", ExportError)
@@ -26,6 +31,7 @@ def export(
     *,
     training: bool = False,
     keeps_aliases: bool = True,
+    purpose: Purpose = SAVING,
 ) -> ClosedFunction:
     """Captures a Layer, a method or a function, with its layer in evaluation mode unless `training`.
 
@@ -38,9 +44,38 @@ def export(
         mode.tracer.refuse("a model cannot be exported inside a graph")
     if input_spec is not None and not isinstance(input_spec, list | tuple):
         raise TypeError(f"input_spec must be a list or a tuple, not {input_spec!r}")
+    target = unwrapped(target)
+    purpose = purpose._replace(scratch=purpose.scratch or Scratch(), is_forward_only=not training)
     args, kwargs = _usual_arguments(target) if input_spec is None else (input_spec, {})
     with building.compile_lock(), _in_mode(layer_of(target), training):
-        return make(target, args, kwargs, SAVING, keeps_aliases)
+        if (whole := _completed(target, input_spec)) is not None:
+            function, given = make(target, *whole, purpose, keeps_aliases), _named_specs(input_spec)
+            others = {at for at, spec in enumerate(function.inputs) if spec.name not in given}
+            if others.isdisjoint(needed_inputs(function)):
+                return without_inputs(function, others)
+        return make(target, args, kwargs, purpose, keeps_aliases)
+
+
+def unwrapped(target: Callable[..., object]) -> Callable[..., object]:
+    """A wrapper such as `DataParallel` is saved as the layer in it."""
+    return getattr(target, "_saved_layer", target) if isinstance(target, Layer) else target
+
+
+def _named_specs(specs: object) -> dict[str | None, InputSpec]:
+    return {leaf.name: leaf for leaf in leaves(specs) if isinstance(leaf, InputSpec)}
+
+
+def _completed(target: Callable[..., object], input_spec: Sequence[object] | None) -> Arguments | None:
+    """As in Paddle, `input_spec` may name just those of the specs given to `to_static` that the results need."""
+    known = known_arguments(target.forward if isinstance(target, Layer) else target)
+    given = _named_specs(input_spec)
+    if not given or None in given or not given.keys() < _named_specs(known).keys():
+        return None
+    if len(given) != len(leaves(input_spec)):  # it has constants or tensors of its own
+        return None
+    return trees.map_leaves(
+        lambda leaf: given.get(leaf.name, leaf) if isinstance(leaf, InputSpec) else leaf, known
+    )
 
 
 def _usual_arguments(target: Callable[..., object]) -> Arguments:

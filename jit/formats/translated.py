@@ -18,11 +18,13 @@ from ..execution.stats import Stats
 from ..function.calling import Caller
 from ..function.closed import ArgumentForms, ClosedFunction, Weight
 from ..function.making import layer_of
+from ..function.purpose import Purpose
+from ..function.scratch import Scratch
 from ..function.structure import filled
 from ..marks import Inlined
 from ..options import InputSpec
 from ..static_function import known_arguments
-from .exporting import SAVING, export
+from .exporting import SAVING, export, unwrapped
 from .model_files import Model, Modes
 from .model_paths import load_model, write_model
 
@@ -158,19 +160,31 @@ def _has_forward(layer: Layer) -> bool:
     return "forward" in vars(layer) or type(layer).forward is not Layer.forward
 
 
-def _modes(target: Callable[..., object], input_spec: Sequence[object] | None) -> Modes:
-    for_eval, layer = export(target, input_spec), layer_of(target)
+def _modes(target: Callable[..., object], input_spec: Sequence[object] | None, purpose: Purpose) -> Modes:
+    for_eval, layer = export(target, input_spec, purpose=purpose), layer_of(target)
     if layer is None:
         return Modes(for_eval, for_eval)
     if not layer.training and type(layer).train is not Layer.train:
         return Modes(for_eval, f"{type(layer).__name__} has a train() of its own; call that before saving")
     try:
-        return Modes(for_eval, export(target, input_spec, training=True))
+        return Modes(for_eval, export(target, input_spec, training=True, purpose=purpose))
     except Exception as error:  # training may need what inference does not, such as labels
         if is_from_handler(error):
             raise
         cause = error.cause if isinstance(error, ExportError) else f"{type(error).__name__}: {error}"
         return Modes(for_eval, cause)
+
+
+def _places(output_spec: object) -> list[int] | None:
+    if output_spec is None:
+        return None
+    if not (
+        isinstance(output_spec, list | tuple) and output_spec and all(type(n) is int for n in output_spec)
+    ):
+        raise TypeError(
+            "jit.save: output_spec must list places among the results, such as [0]; tensors have no names"
+        )
+    return list(output_spec)
 
 
 @eagerly()
@@ -184,9 +198,12 @@ def save(
 
     `input_spec` holds an `InputSpec`, an example tensor or a constant for each argument. Without it, the one given
     to `to_static` serves, or else the latest capture. A layer's other methods under `to_static` are saved too,
-    and with `skip_forward=True` only they. What a graph cannot hold raises `CaptureError`.
+    and with `skip_forward=True` only they. `output_spec` lists the places of the tensors that `forward` is to return.
+    What a graph cannot hold raises `CaptureError`.
     """
     prefix, skips_forward = file_name(path, "jit.save"), configs.pop("skip_forward", False)
+    layer, purpose = unwrapped(layer), SAVING._replace(scratch=Scratch())
+    output_spec = _places(configs.pop("output_spec", None))
     if configs.get("with_hook"):  # hooks are always saved
         del configs["with_hook"]
     refuse_options("jit.save", {name: configs[name] for name in configs if name not in _LAYOUT_OPTIONS})
@@ -195,10 +212,11 @@ def save(
     if not others or (isinstance(layer, Layer) and _has_forward(layer) and not skips_forward):
         if skips_forward:
             raise ValueError("jit.save: with skip_forward=True, some other method must be under to_static")
-        functions["forward"] = _modes(layer, input_spec)
-    elif input_spec is not None:
-        raise ValueError("jit.save: input_spec describes `forward`, which is not being saved")
-    functions |= {name: _modes(method, None) for name, method in others.items()}
+        functions["forward"] = _modes(layer, input_spec, purpose._replace(output_spec=output_spec))
+    elif input_spec is not None or output_spec is not None:
+        which = "output_spec" if input_spec is None else "input_spec"
+        raise ValueError(f"jit.save: {which} describes `forward`, which is not being saved")
+    functions |= {name: _modes(method, None, purpose) for name, method in others.items()}
     write_model(prefix, functions, layer_of(layer))
 
 

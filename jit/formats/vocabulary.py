@@ -87,6 +87,7 @@ OPS = {
     **_ops("convolve_transposed correlate", 2, geometry="geometry", shape="shape"),
     **_ops("pool_sum pool_max pool_argmax", 1, windows="grid", channels_last="flag"),
     **_ops("pool_pick pool_route", 2, windows="grid", channels_last="flag"),
+    **_ops("cut_gradient", 2, what="text"),
     **_ops("within", 3, what="text"),
     **_ops("suppress", 3, decay="real", inclusive="flag"),
     **_ops("path_sum", 2, backwards="flag"),

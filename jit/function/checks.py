@@ -80,7 +80,7 @@ class CallChecks:
         return [self._fitted(found[at], spec) for at, spec in enumerate(specs)]
 
     def _match(self, form: object, given: object, found: dict[int, object], where: str) -> None:
-        noun, made, _ = self.purpose
+        noun, made, *_ = self.purpose
         if type(form) is Slot:
             if form.index in found:
                 raise TypeError(f"{where} gives an input of {self.purpose.subject} a second time")
@@ -113,7 +113,7 @@ class CallChecks:
         dims, dtype = x._dims, x.dtype
 
         def error() -> Exception:
-            noun, made, _ = self.purpose
+            noun, made, *_ = self.purpose
             return ValueError(
                 f"the input {spec.name!r} was {made} as {spec_text(spec)}, but {dtype.label}{shape_text(dims)} is "
                 f"given. A size may vary only if it is None in the input_spec that the {noun} is {made} with."
@@ -143,7 +143,7 @@ class CallChecks:
 
     def memory(self, given: Sequence[Any], share_memory: Callable[[Tensor, Tensor], bool]) -> None:
         """The graph was captured for contiguous tensors with memory of their own. Raises where that matters."""
-        noun, made, _ = self.purpose
+        noun, made, *_ = self.purpose
         for written, other in self._kept_apart:
             if share_memory(given[written], given[other]):
                 raise ValueError(
@@ -188,6 +188,6 @@ class CallChecks:
         if not mode.grad_enabled:
             return False
         if isinstance(source, Weight) and not source.trainable and source not in self.statistics:
-            noun, made, _ = self.purpose
+            noun, made, *_ = self.purpose
             warn_user(f"`{source.name}` was frozen when the {noun} was {made}, so it gets no gradient")
         return self.function.is_trainable(source)

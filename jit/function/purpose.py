@@ -1,10 +1,12 @@
-"""What a closed function is for. It decides only the words of messages and the class of a refusal."""
+"""What a closed function is for: the words of messages, the class of a refusal, and what a file may leave out."""
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from ..errors import CaptureError
+from .scratch import Scratch
 
 
 class Purpose(NamedTuple):
@@ -13,6 +15,9 @@ class Purpose(NamedTuple):
     noun: str
     made: str
     error: type[CaptureError] = CaptureError
+    scratch: Scratch | None = None  # given one, the writes that no later call can see are dropped
+    is_forward_only: bool = False  # a `PyLayer` leaves its `backward` behind
+    output_spec: Sequence[int] | None = None  # the places of the tensors to return, if not all
 
     @property
     def subject(self) -> str:

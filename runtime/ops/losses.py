@@ -7,16 +7,17 @@ from types import ModuleType
 import numpy as np
 
 from ..devices import Array
-from ..dtypes import FROM_NUMPY, float16
-from ..ir.symbolic import require
+from ..dtypes import FROM_NUMPY, DType, float16, float64
+from ..ir.symbolic import Shape, require
 from ..ir.types import TensorType
 from ..plan.registers import Emitter, R
-from .arithmetic import maximum, scalar
+from . import reductions
+from .arithmetic import absolute, cast, maximum, scalar
 from .elementary import log
 from .elementwise import FLOATS, REALS, broadcast, common_dtype, require_shape
-from .movement import Span, concat, embed, reshape, window
+from .movement import Span, concat, copy, embed, expand, reshape, window
 from .op import Batching, Op, Operand, OperandT
-from .samples import Sample, between, mixed
+from .samples import Sample, between, fixed, mixed
 from .softmax import softmax
 
 
@@ -32,7 +33,8 @@ def _emit_within(b: Emitter[R], x: R, low: R, high: R) -> R:
 def _out_of_range(x: Array, low: Array, high: Array, *, what: str) -> OutOfRange:
     if FROM_NUMPY[x.dtype].is_half:
         x, low, high = (array.astype(np.float32) for array in (x, low, high))
-    return OutOfRange(f"{what} must lie between {low} and {high}, but one is {x[(x < low) | (x > high)][0]}")
+    wanted = f"be {low}" if low == high else f"lie between {low} and {high}"
+    return OutOfRange(f"{what} must {wanted}, but one is {x[(x < low) | (x > high)][0]}")
 
 
 within = Op(
@@ -43,6 +45,25 @@ within = Op(
     vjp=(lambda grad: grad, None, None),
     fault=_out_of_range,
     samples=[Sample(between(1, 2, 2, 19), between(0.3, 0.6), between(3, 4), what="within: values")],
+)
+
+
+def _refuse_gradient(grad: Operand, anchor_shape: Shape, anchor_dtype: DType, what: str) -> Operand:
+    arrived = reductions.sum(cast(absolute(grad), dtype=float64), axes=(0, len(grad._dims)), keep=False)
+    zero = scalar(arrived, 0)
+    checked = within(arrived, zero, zero, what=f"the backward of {what} was not saved, so its gradients")
+    return expand(cast(checked, dtype=anchor_dtype), shape=anchor_shape)
+
+
+cut_gradient = Op(
+    "cut_gradient",  # `x`, which `what` has computed from `anchor`. A gradient other than zeros is a fault.
+    infer=lambda x, anchor, *, what: x,
+    expand=lambda x, anchor, *, what: copy(x),
+    vjp=(lambda grad: grad, _refuse_gradient),
+    samples=[
+        Sample(fixed([1, 2]), mixed(4), what="f", differentiable=False),
+        Sample(mixed(0), mixed(2), what="f"),
+    ],
 )
 
 

@@ -26,7 +26,7 @@ from oarlock.runtime.ir.graph import Value
 from oarlock.runtime.ir.primitive import Effect
 from oarlock.runtime.ir.symbolic import Bool, Sym, negate, select
 from oarlock.runtime.ir.types import BOOL, OBJECT
-from oarlock.runtime.ops import arithmetic, movement
+from oarlock.runtime.ops import arithmetic, losses, movement
 
 from ...errors import CallOut
 from ...transforms.op_tracing import modes
@@ -87,6 +87,7 @@ class CaptureTracer(TensorTracer, AutogradTracer):
     def __init__(self, capture: Capture) -> None:
         super().__init__(capture, capture.outside)
         self.capture = capture
+        self.is_forward_only = False  # the graph is for a file, which cannot hold a PyLayer's `backward`
         self.callbacks: list[Callable[[], object]] = []  # each traces what the tape will call
         self._is_rehearsing = False
         self.retaining: list[TensorState] = []
@@ -311,6 +312,18 @@ class CaptureTracer(TensorTracer, AutogradTracer):
         self.callbacks.append(lambda: calls.call(hook, self.new(TracedValue(Value(kind)))))
         return Opaque(handle)
 
+    def _without_backward(
+        self, x: Tensor, operands: list[Tensor], layer: type, context: custom.PyLayerContext
+    ) -> Tensor:
+        """A result of the PyLayer, which raises if a gradient is to pass through it."""
+        is_stopped = not x.dtype.differentiable or any(x is y for y in context._non_differentiable)
+        with modes(self, False):
+            x = movement.copy(x)
+        for operand in () if is_stopped else operands:
+            if self.held(operand).may:
+                x = losses.cut_gradient(x, operand, what=f"the PyLayer `{layer.__name__}`")
+        return x
+
     def custom_function(self, layer: Any, args: tuple[object, ...], kwargs: dict[str, object]) -> object:
         capture = self.capture
         operands, context = list(_operands((*args, *kwargs.values()))), custom.PyLayerContext()
@@ -336,6 +349,8 @@ class CaptureTracer(TensorTracer, AutogradTracer):
         if not may:
             with modes(self, False):
                 return map_tensors(movement.copy, returned)
+        if self.is_forward_only:
+            return map_tensors(lambda x: self._without_backward(x, operands, layer, context), returned)
         kinds = [self.held(x).value.type for x in made]
         stopped = [
             not x.dtype.differentiable or any(x is y for y in context._non_differentiable) for x in made

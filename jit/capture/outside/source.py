@@ -26,6 +26,7 @@ class Source:
         self.obj, self.access = obj, access
         self.code, self.label, self.path = access.code, access.label, access.path
         self.reads: dict[object, object] = {}  # what each keyed slot held when the call began
+        self.consulted: set[object] = set()  # the keys among those that were not read just to assign to them
         self.parts: dict[object, Any] = {}  # likewise what Python itself keeps, such as `__dict__`
         self.writes = Overlay()
         self.writes.owner = self

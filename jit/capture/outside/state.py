@@ -62,6 +62,7 @@ class OutsideState:
         self.changed: dict[Source, None] = {}
         self.observed: dict[str, object] = {}  # by path, to tell later captures what keeps changing
         self.compares_identity = False
+        self.is_assigning = False  # a layer is finding the table for a member, whatever the old value is
         self.visited: set[Source] | None = None  # while a hook is being rehearsed, the objects that it uses
         self.looked_up: list[tuple[Source, object]] | None = None  # likewise a cached function's slots
         self.numbers: dict[Value, int | float] = {}  # what each varying number is in this call
@@ -362,6 +363,8 @@ class OutsideState:
         """What the slot held when the call began, or `UNDEFINED`."""
         if self._holds_new_tensor(key):
             return UNDEFINED
+        if not self.is_assigning:
+            source.consulted.add(key)
         if key not in source.reads:
             value, is_present, access = self.slot(source, key)
             if value is UNDEFINED:

@@ -14,6 +14,7 @@ from oarlock.eager import Tensor
 from oarlock.eager.autograd import backward
 from oarlock.eager.core.mode import settings
 from oarlock.eager.core.mode import state as mode
+from oarlock.eager.layers.members import LayerMembers
 from oarlock.runtime.ir.symbolic import Sym
 from oarlock.runtime.roles import is_library
 
@@ -331,4 +332,13 @@ def set_attribute(obj: object, name: str, value: object = UNDEFINED) -> None:
     custom = special(obj, "__delattr__" if value is UNDEFINED else "__setattr__")
     if custom is None:
         return plain_set(obj, name, value)
-    calls.call(custom, name, *(() if value is UNDEFINED else (value,)))
+    capture = current()
+    capture.outside.is_assigning = (
+        getattr(custom, "__func__", None) is LayerMembers.__setattr__
+        and on_class(type(obj), name) is UNDEFINED
+        and len(capture.scopes) == 1  # in a branch, the other path keeps the old value
+    )
+    try:
+        calls.call(custom, name, *(() if value is UNDEFINED else (value,)))
+    finally:
+        capture.outside.is_assigning = False

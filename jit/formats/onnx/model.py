@@ -16,10 +16,11 @@ from ...function.structure import Slot, leaves
 from ...transforms.op_tracing import OpTracer, modes
 from ..flattening import settled
 from . import accumulators, detection, distances, elementary, images, numbers, reductions  # noqa: F401  # each registers its conversions
+from .complex_numbers import as_pairs
 from .control import write_region
 from .preparing import prepared
 from .table import as_dtype, size_of
-from .writer import NeedsOpset, Unsupported, Writer, described, element_type
+from .writer import NO_COMPLEX_NUMBERS, NeedsOpset, Unsupported, Writer, described, element_type
 
 OPSETS = range(14, 24)
 MOST_BYTES = 2**31 - 2**24  # protobuf's limit, less some room for the nodes
@@ -104,7 +105,7 @@ def _written(function: ClosedFunction, outputs: dict[str, Slot | float], opset: 
         return f"{function.inputs[source.index].name}_{source.axis}" if type(source) is InputSize else None
 
     g = Writer(opset, taken)
-    g.arrays.update((name, weight.tensor._array("export")) for weight, name in weights.items())
+    g.arrays.update((name, as_pairs(weight.tensor._array("export"))) for weight, name in weights.items())
     with g.activated(), modes(OpTracer(g), False):
         _bind_params(g, function, weights)
         accumulators.begin(g, graph)
@@ -113,6 +114,9 @@ def _written(function: ClosedFunction, outputs: dict[str, Slot | float], opset: 
             graph.results[leaf.index] if isinstance(leaf, Slot) else g.number(leaf)
             for leaf in outputs.values()
         ]
+    for value in results:
+        if type(value.type) is TensorType and value.type.dtype.is_complex:
+            raise ExportError(NO_COMPLEX_NUMBERS, getattr(value.producer, "location", None))
     given = sorted((source.index, value) for value, source in sources.items() if type(source) is Input)
     inputs = [described(g.names[value], value.type, dimension) for _, value in given]
     whole = g.finish(

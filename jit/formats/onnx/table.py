@@ -16,7 +16,7 @@ from oarlock.runtime.ir.types import SIZE, TensorType
 from oarlock.runtime.ops.arithmetic import cast
 from oarlock.runtime.ops.op import REGISTRY, Op, op_of
 
-from .writer import CONVERSIONS, Operand, Unsupported, Writer
+from .writer import CONVERSIONS, Operand, Writer
 
 # `conversion(writer, result_type, *operands, **attrs)`
 Conversion = Callable[..., Tensor]
@@ -50,10 +50,6 @@ def converts(
     def register(conversion: Conversion) -> Conversion:
         def convert(g: Writer, node: Node) -> Sequence[Operand]:
             out = node.result.tensor_type
-            if any(value.tensor_type.dtype.is_complex for value in (*node.inputs, node.result)):
-                raise Unsupported(
-                    f"ONNX runtimes have no complex numbers, which the op `{node.op.name}` uses"
-                )
             if any(same(size, 0) for size in out.shape):  # runtimes mistake or reject many empty results
                 nothing = g.constant(np.zeros(0, out.dtype.numpy))
                 return [g.op("Reshape", out, nothing, g.vector(out.shape), allowzero=1)]

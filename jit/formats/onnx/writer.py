@@ -21,14 +21,20 @@ from oarlock.eager.core.dispatch import wrap
 from oarlock.runtime.dtypes import DType, as_dtype, bool_, float64, int64
 from oarlock.runtime.ir.builder import Builder
 from oarlock.runtime.ir.graph import Node, Region, Value
-from oarlock.runtime.ir.primitive import Effect, Primitive
+from oarlock.runtime.ir.primitive import Effect, Primitive, TensorOp
 from oarlock.runtime.ir.symbolic import Bool, Number, Size, Sym, freeze, kind_of, same
 from oarlock.runtime.ir.types import ListType, ScalarType, TensorType, Type
 
 NUMBER_DTYPES = {int: int64, float: float64, bool: bool_}
+NO_COMPLEX_NUMBERS = (
+    "ONNX runtimes have no complex numbers, so none may enter or leave the model, a branch, a loop or a list: "
+    "use `as_real` and `as_complex`"
+)
 
 # For each op or instruction, `conversion(writer, node)`, which gives a value or a tensor for each result.
 CONVERSIONS: dict[Primitive, Callable[[Writer, Node], Sequence[Operand]]] = {}
+# The same for the nodes that have a complex operand or result.
+COMPLEX_CONVERSIONS: dict[Primitive, Callable[[Writer, Node], Sequence[Operand]]] = {}
 
 # What an ONNX node can take: a tensor, a graph value, a number (plain or symbolic), or None to leave it out.
 Operand = Tensor | Value | Number | None
@@ -62,6 +68,8 @@ def dtype_of(kind: Type) -> DType:
     """The element type that stands for a type in ONNX. An accumulator is its address."""
     if type(kind) is ListType:
         return dtype_of(kind.item)
+    if type(kind) is TensorType and kind.dtype.is_complex:
+        raise Unsupported(NO_COMPLEX_NUMBERS)
     if type(kind) is TensorType:
         return kind.dtype
     return NUMBER_DTYPES[kind.kind] if type(kind) is ScalarType else int64
@@ -117,9 +125,13 @@ class Writer(Builder):
         """The graph's own checks are nodes of it. Those of the ops that a conversion uses would repeat them."""
 
     def convert(self, node: Node) -> None:
-        if node.op not in CONVERSIONS:
-            raise Unsupported(f"ONNX has nothing for the op `{node.op.name}`")
-        self.bind(node.results, CONVERSIONS[node.op](self, node))
+        kinds = [value.type for value in (*node.inputs, *node.results)]
+        is_complex = any(type(kind) is TensorType and kind.dtype.is_complex for kind in kinds)
+        conversions = COMPLEX_CONVERSIONS if is_complex and isinstance(node.op, TensorOp) else CONVERSIONS
+        if node.op not in conversions:
+            which = " on complex numbers" if node.op in CONVERSIONS else ""
+            raise Unsupported(f"ONNX has nothing for the op `{node.op.name}`{which}")
+        self.bind(node.results, conversions[node.op](self, node))
 
     def bind(self, values: Sequence[Value], operands: Sequence[Operand]) -> None:
         self.names.update(zip(values, [self.name(operand) for operand in operands], strict=True))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 from oarlock.eager import Tensor
@@ -19,7 +19,7 @@ from oarlock.runtime.ir.verifier import InvalidGraph, verify
 
 from ...capture.control.capture import Capture
 from ...capture.control.paths import RAISE, Deferred
-from ...capture.core.values import Refusal
+from ...capture.core.values import Choice, Refusal
 from ...capture.entry.alias_guards import guard_aliasing
 from ...capture.session import ESCAPED, Captured
 from ...capture.tensors.listed_views import check_listed_views
@@ -29,6 +29,7 @@ from ...transforms.devices import on_device
 from ...transforms.functional.portable import portable
 from ..closed import ArgumentForms, ClosedFunction, Contiguous, ParamAlias, Write
 from ..purpose import Purpose
+from ..structure import leaves
 from . import effects, sources
 from .layouts import LayoutTracer
 from .results import Results
@@ -53,17 +54,20 @@ class Closer:
     always_raises = False  # whatever the open sizes are
 
     def __init__(self, call: ExampleCall, purpose: Purpose, keeps_aliases: bool) -> None:
-        self.call, self.keeps_aliases = call, keeps_aliases
+        self.call, self.purpose, self.keeps_aliases = call, purpose, keeps_aliases
         self.unknown_message = f"a check in the {purpose.noun} failed"
 
     def finish(self, capture: Capture, run: Callable[[], object]) -> Captured:
         call, graph, results = self.call, capture.graph, Results(capture)
         changed = capture.outside.changed = effects.ChangedObjects()
+        assert isinstance(capture.tensors, LayoutTracer)
+        capture.tensors.is_forward_only = self.purpose.is_forward_only
         ended = self._traced(capture, run)
 
-        replaced = effects.replaced_tensors(capture, changed)
+        dicts = list(map(capture.outside.find, _dicts_in((call.args, call.kwargs))))
+        replaced = effects.replaced_tensors(capture, changed, self.purpose.scratch, dicts)
         effects.raises_as_checks(capture, ended, self.unknown_message)
-        outputs = results.tree(ended.result)
+        outputs = results.tree(_chosen(ended.result, self.purpose.output_spec))
         writes = effects.writes_in_place(capture, results, call.examples)
         draws = results.number(capture.registers.draws)
         guard_aliasing(capture)
@@ -76,6 +80,7 @@ class Closer:
         graph.results = results.values()
         check_listed_views(graph, capture.tensors.catch_ups, capture.hints)
         effects.remove_host_calls(capture)
+        effects.refuse_lost_gradients(graph)
 
         real = sources.real_values(capture, call.target, call.args, call.kwargs)
         written = {write.target for write in writes}
@@ -93,7 +98,6 @@ class Closer:
             if isinstance(alias, ParamAlias):
                 aliases[at] = dataclasses.replace(alias, param=places[results.aliased[alias.param]])
         distinct = capture.outside.compares_identity or any(state.toggled for state in given)
-        dicts = map(capture.outside.find, _dicts_in((call.args, call.kwargs)))
         self.result = ClosedFunction(
             graph=on_device(portable(graph, self.unknown_message), CPU),
             sources=found,
@@ -141,6 +145,18 @@ class Closer:
             layouts.need(x, tells_copies or layouts.state(x).memory in returned) for x in self.call.examples
         ]
         return {at: need for at, need in enumerate(needs) if need is not None}
+
+
+def _chosen(returned: object, places: Sequence[int] | None) -> object:
+    """Paddle numbers the distinct tensors among the results."""
+    if places is None:
+        return returned
+    tensors = list({id(leaf): leaf for leaf in leaves(returned) if issubclass(type(leaf), Tensor)}.values())
+    if any(type(leaf) is Choice for leaf in leaves(returned)):
+        raise ValueError("output_spec cannot number results whose form depends on the data")
+    if not all(-len(tensors) <= place < len(tensors) for place in places):
+        raise ValueError(f"output_spec is {list(places)}, but the function returns {len(tensors)} tensors")
+    return tensors[places[0]] if len(places) == 1 else [tensors[place] for place in places]
 
 
 def _dicts_in(tree: object) -> Iterator[object]:

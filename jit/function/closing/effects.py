@@ -2,17 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Any, NamedTuple
 
 from oarlock.eager import Tensor
 from oarlock.eager.core import precision
 from oarlock.eager.core.origin import user_location
 from oarlock.runtime.ir import instructions as ins
-from oarlock.runtime.ir.graph import Location, Value, region_of
+from oarlock.runtime.ir.graph import Location, Region, Value, region_of
 from oarlock.runtime.ir.primitive import Effect
 from oarlock.runtime.ir.symbolic import Bool, compute, negate, same_shape
-from oarlock.runtime.ops import movement
+from oarlock.runtime.ops import losses, movement
 
 from ...capture.control.capture import Capture
 from ...capture.control.paths import RAISE, Deferred, Raised
@@ -21,6 +21,7 @@ from ...capture.outside.source import Source
 from ...capture.tensors.state import TracedValue
 from ...errors import CaptureError
 from ...transforms.dead_code import remove_dead_code
+from ..scratch import Scratch, buffer_flags, is_scratch
 from ..structure import CONSTANTS, Slot
 from .results import Results
 from .sources import param_of
@@ -55,10 +56,19 @@ class ChangedObjects(dict[Source, None]):
         super().__setitem__(source, value)
 
 
-def replaced_tensors(capture: Capture, changed: ChangedObjects) -> list[Replacement]:
-    """Refuses every write to a Python object, except that of a tensor in the place of one like it."""
+def replaced_tensors(
+    capture: Capture, changed: ChangedObjects, scratch: Scratch | None, given: Collection[Source | None]
+) -> list[Replacement]:
+    """Refuses every write to a Python object, except that of a tensor in the place of one like it.
+
+    With `scratch`, it drops the writes to scratch space and to the dicts that the call is `given`.
+    """
     outside, tensors, replaced = capture.outside, capture.tensors, []
+    dropped: dict[tuple[Source, object], Refusal] = {}
+    flags = buffer_flags(outside.objects.values())
     for source in filter(Source.is_written, changed):
+        if scratch is not None and (source in given or id(source.obj) in flags):
+            continue
         if source.obj is vars(
             precision.latest
         ):  # the casts of `auto_cast` are in the graph, and no scaler is
@@ -69,6 +79,16 @@ def replaced_tensors(capture: Capture, changed: ChangedObjects) -> list[Replacem
             cause = f"the function changes `{path}`, a Python object"
             refusal = Refusal(CaptureError(cause, changed.lines[source]))
             old: Any = source.reads.get(key)
+            if scratch is not None and writes and is_scratch(source, key):
+                dropped[source, key] = refusal
+                continue
+            if (
+                key in source.reads
+                and type(old) in CONSTANTS
+                and type(new) is type(old)
+                and repr(new) == repr(old)
+            ):
+                continue
             if not (issubclass(type(old), Tensor) and issubclass(type(new), Tensor)):
                 raise refusal
             names = sum(
@@ -79,6 +99,8 @@ def replaced_tensors(capture: Capture, changed: ChangedObjects) -> list[Replacem
             if names > 1 or old.dtype is not new.dtype or not same_shape(old._dims, new._dims):
                 raise refusal
             replaced.append(Replacement(param_of(capture, tensors.state(old)), tensors.held(new), refusal))
+    if scratch is not None:
+        scratch.admit(outside.objects.values(), dropped)
     return replaced
 
 
@@ -167,3 +189,11 @@ def remove_host_calls(capture: Capture) -> None:
         node = min(left, key=lambda node: not node.effects)
         cause = f"{node.attrs['function'].__doc__} needs Python while the graph runs"
         raise Refusal(CaptureError(cause, node.location))
+
+
+def refuse_lost_gradients(graph: Region) -> None:
+    """A `grad()` in the function may need the `backward` that a PyLayer has left behind."""
+    cuts = [node for node in graph.walk() if node.op is losses.cut_gradient]
+    if cuts and any(node.op is ins.GRAD for node in graph.walk()):
+        cause = f"{cuts[0].attrs['what']} needs Python for the gradient that the function takes"
+        raise Refusal(CaptureError(cause, cuts[0].location))

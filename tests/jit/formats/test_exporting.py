@@ -83,8 +83,8 @@ def hooks(x):
     return x
 
 
-def uses_a_pylayer(x):
-    return Twice.apply(x)  # here
+def differentiates_a_pylayer(x):
+    return paddle.grad(Twice.apply(x), x)  # here
 
 
 def appends(x):
@@ -101,7 +101,7 @@ def reads_values(x):
     [
         (prints, "print"),
         (hooks, "clip"),
-        (uses_a_pylayer, "Twice"),
+        (differentiates_a_pylayer, "Twice"),
         (appends, "LOG"),
         (reads_values, "numpy"),
     ],

@@ -17,14 +17,14 @@ from oarlock.eager.core.dispatch import apply_all
 from oarlock.jit import ExportError
 from oarlock.jit.formats import vocabulary
 from oarlock.jit.formats.onnx import model, numbers
-from oarlock.jit.formats.onnx.writer import CONVERSIONS
+from oarlock.jit.formats.onnx.writer import COMPLEX_CONVERSIONS, CONVERSIONS
 from oarlock.runtime.ir import symbolic
 from oarlock.static import InputSpec
 
-REFUSED = [op.name for op in OPS if op not in CONVERSIONS and not op.expand]
+REFUSED = [op.name for op in OPS if op not in CONVERSIONS | COMPLEX_CONVERSIONS and not op.expand]
 # onnxruntime's own kernels do not spread a NaN as far as eager mode does. The manual says so.
 LOSE_NANS = ("pool_max", "log_softmax")
-CONVERTED = [op for op in OPS if op.name not in REFUSED]
+CONVERTED = [op for op in OPS if op in CONVERSIONS or op.expand]
 
 
 def is_real(case):
@@ -72,6 +72,31 @@ def test_op_agrees_with_eager_mode(op, tmp_path):
     compare(cases, tmp_path)
     widest = [case for case in cases if case.dtype == cases[0].dtype]
     compare(widest, tmp_path, open_sizes=True, opset_version=model.OPSETS[-1])
+
+
+@pytest.mark.parametrize("open_sizes", [False, True])
+@pytest.mark.parametrize(
+    "op", [op for op in COMPLEX_CONVERSIONS if op.name not in ("constant", "full")], ids=lambda op: op.name
+)
+def test_op_agrees_on_complex_numbers(op, open_sizes, tmp_path):
+    """They cross the model's ends as pairs. Infinities and NaN are left out, as their parts are not specified."""
+    is_finite = lambda case: all(np.isfinite(x).all() and (abs(x * 1.0) < 1e30).all() for x in case.arrays())
+    cases = [case for case in op_cases(ops=[op]) if not is_real(case) and is_finite(case)]
+    as_pairs = lambda x: paddle.as_real(x) if x.is_complex() else portable(x)
+    kinds = [[x.dtype for x in case.inputs()] for case in cases]
+
+    def function(inputs):
+        restored = lambda x, dtype: paddle.as_complex(x) if dtype.is_complex else x.astype(dtype)
+        return [as_pairs(case.call(*map(restored, xs, kind))) for case, xs, kind in zip(cases, inputs, kinds)]
+
+    def spec(x):
+        sizes = [None] * x.ndim if open_sizes else x.shape
+        return InputSpec([*sizes, 2] if x.is_complex() else list(sizes), as_pairs(x).dtype)
+
+    model = Exported(function, [[list(map(spec, case.inputs())) for case in cases]], tmp_path)
+    results = model(*[as_pairs(x).numpy() for case in cases for x in case.inputs()])
+    for case, got in zip(cases, results, strict=True):
+        assert_close(got, as_pairs(case.call(*case.inputs())).numpy(), None, str(case))
 
 
 @pytest.mark.parametrize("op", [op for op in OPS if op.name in REFUSED], ids=lambda op: op.name)

@@ -126,6 +126,7 @@ REFERENCES = {
     "argsort_part": lambda x, *, first, count, **attrs: _argsort(x, **attrs).take(
         np.arange(first, first + count), attrs["axis"]
     ),
+    "cut_gradient": lambda x, anchor, *, what: x,
     "searchsorted": _searchsorted,
     "row_order": lambda x: sorted(range(len(x)), key=lambda row: _ordering(x[row])),
 }
