@@ -37,12 +37,24 @@ sys.exit(digits.main(["--epochs", "6", "--min-accuracy", "0.95"]))
 def test_every_sample_is_tested():
     pretrained = {"generate_text", "classify_photo"}  # in test_pretrained_samples.py
     parallel = {"digits_parallel"}  # in distributed/test_jobs.py
-    assert {path.stem for path in SAMPLES.glob("*.py")} == {"digits", *BRIEF_RUNS, *pretrained, *parallel}
+    assert {path.stem for path in SAMPLES.glob("*.py")} == {
+        "digits",
+        "fit_odes",
+        *BRIEF_RUNS,
+        *pretrained,
+        *parallel,
+    }
 
 
 @pytest.mark.parametrize("name", BRIEF_RUNS)
 def test_sample_learns(name):
     assert runpy.run_path(str(SAMPLES / f"{name}.py"))["main"](BRIEF_RUNS[name].split()) == 0
+
+
+def test_the_oscillators_are_fitted_and_plotted(tmp_path):
+    picture = tmp_path / "fit.png"
+    assert runpy.run_path(str(SAMPLES / "fit_odes.py"))["main"](["--plot", str(picture)]) == 0
+    assert picture.read_bytes().startswith(b"\x89PNG")
 
 
 def test_digits_end_with_the_same_weights_in_both_modes_and_on_any_number_of_threads():
