@@ -132,7 +132,7 @@ def _moment() -> int:
 @HANDLERS.handles(steps.reaches_before)
 def _reaches_before(start: int, outputs: Sequence[Any]) -> bool:
     tensors = current().tensors
-    options = [x for item in outputs for x in (item.options if type(item) is Choice else [item])]
+    options: list[Any] = [x for item in outputs for x in (item.options if type(item) is Choice else [item])]
     older = sum(4 << at for at, (state, _) in enumerate(tensors.leaves) if at < start or state.source)
     return any(tensors.held(x).may & (older | HIDDEN) for x in options)
 
