@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from oarlock.runtime.cuda import machine
 from oarlock.runtime.ir.symbolic import require
+from oarlock.runtime.once import divert, thread
 from oarlock.runtime.ops import movement
 from oarlock.runtime.ops.arithmetic import add
 from oarlock.runtime.ops.sources import full
@@ -192,6 +193,20 @@ def run_grad(request: BackwardRequest) -> list[Tensor | None]:
     return results
 
 
+def _add_to_grad(holder: Tensor, total: Tensor, taken: set[int]) -> None:
+    while True:
+        held = holder._grad
+        new = _own(total, taken) if held is None or isinstance(held, Cleared) else summed(held, total)
+        if holder._grad is held:  # else another thread has added its own meanwhile
+            holder._grad = new
+            return
+
+
+def summed(held: Tensor, total: Tensor) -> Tensor:
+    """A `.grad` with more added, off the tape."""
+    return apply(add, wrap(held._data), wrap(total._data))
+
+
 def run_accumulation(request: BackwardRequest) -> None:
     taken = set(map(memory_id, request.cotangents))
     totals = _run(request, None)
@@ -202,15 +217,12 @@ def run_accumulation(request: BackwardRequest) -> None:
         holder = None if edge.holder is None else edge.holder()
         if Finisher.exists and holder is not None and holder._finisher is not None:
             finishers.add(holder._finisher)
-        while holder is not None:
-            held = holder._grad
-            if held is None or isinstance(held, Cleared):
-                new = _own(total, taken)
-            else:
-                new = apply(add, wrap(held._data), wrap(total._data))
-            if holder._grad is held:  # else another thread has added its own meanwhile
-                holder._grad = new
-                break
+        if holder is not None and thread.step is None:
+            _add_to_grad(holder, total, taken)
+        elif (
+            holder is not None
+        ):  # inside a hook or a PyLayer of a running graph, which may hold this gradient
+            divert(edge, own := _own(total, taken), partial(_add_to_grad, holder, own, set()))
     for finisher in sorted(finishers, key=lambda finisher: finisher.seq):
         finisher.finish()
 

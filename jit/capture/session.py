@@ -22,7 +22,7 @@ from .control.paths import RAISE
 from .core.handler_table import HandlerTable
 from .core.hints import CaptureHints
 from .core.tracebacks import is_deliberate, line_in, user_line
-from .core.values import NEEDS_VALUE, Refusal, Restart, refuse
+from .core.values import NEEDS_VALUE, LeaveToPython, Refusal, Restart, refuse
 from .entry import assembly
 from .entry.alias_guards import guard_aliasing
 from .library import handlers
@@ -30,9 +30,11 @@ from .library.autograd import CaptureTracer
 from .outside.access import Access
 from .outside.guard_set import GuardSet
 from .outside.guards import CallForm, Is, Topic
-from .python import built_ins, calls, runtime, standard
+from .python import built_ins, calls, classes, numpy_functions, runtime, standard
 
-HANDLERS = HandlerTable(built_ins.HANDLERS, standard.HANDLERS, handlers.HANDLERS)
+HANDLERS = HandlerTable(
+    numpy_functions.HANDLERS, built_ins.HANDLERS, classes.HANDLERS, standard.HANDLERS, handlers.HANDLERS
+)
 _PYTHON = Language(runtime, calls.call, HANDLERS)
 _MOST_PINNED_ALONE = 4
 ESCAPED = (
@@ -185,6 +187,9 @@ def _attempt(
     break_line = lambda error: line_in(getattr(function, "__code__", None), error, runtime.function.__code__)
     try:
         captured = finish(capture, _adopt_call(capture, function, args, kwargs, names))
+    except LeaveToPython as lack:
+        capture.hints.in_python.add(lack.site)
+        raise
     except Refusal as refusal:
         error, hints = refusal.error, capture.hints
         if error.cause == UNLIKE and not hints.object_lists:
@@ -206,6 +211,10 @@ def _attempt(
                 with contextlib.suppress(BaseException):
                     iterator.close()
     if captured.error is not None:
+        # A read of a few numbers may be what has led to the refusal, and is a graph break that is always allowed.
+        if captured.error.call_out is None and not captured.raises and capture.hints.may_break:
+            own = {site for _, site in capture.own_classes.values()}
+            capture.hints.learn(capture.hints.in_python, *capture.tried - own)
         captured.error.location = captured.error.location or _definition(function)
     return captured
 

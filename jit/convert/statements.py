@@ -18,6 +18,7 @@ from .trees import (
     bound_names,
     definition,
     invoke,
+    is_plain_class,
     jumps_out,
     literal,
     load,
@@ -265,27 +266,51 @@ class StatementRewriter(ExpressionRewriter):
     def visit_FunctionDef(self, node: ast.FunctionDef) -> ast.stmt:
         if node.name not in self.names.local:
             raise Unconvertible(f"the global or nonlocal name `{node.name}` is bound by a definition")
+        self._convert_header(node)
+        return node
+
+    def _convert_header(self, node: ast.FunctionDef) -> None:
         self.convert_defaults(node.args)
         if self.names.evaluates_annotations and not getattr(node, "type_params", None):
             for arg in ast.iter_child_nodes(node.args):
                 if isinstance(arg, ast.arg) and arg.annotation:
                     arg.annotation = self.visit(arg.annotation)
             node.returns = node.returns and self.visit(node.returns)
-        node.decorator_list = [
-            ast.copy_location(self.rt("decorator", self.visit(d)), d) for d in node.decorator_list
-        ]
-        return node
+        node.decorator_list = self._decorators(node.decorator_list)
+
+    def _decorators(self, nodes: list[ast.expr]) -> list[ast.expr]:
+        return [ast.copy_location(self.rt("decorator", self.visit(node)), node) for node in nodes]
 
     def visit_Global(self, node: ast.stmt) -> ast.stmt:
         return ast.Pass()  # such names are reached through the runtime
 
     visit_Nonlocal = visit_Global
 
-    def visit_ClassDef(self, node: ast.stmt) -> ast.stmt:
-        """Refused only if the line is reached."""
-        return self._do(
-            "unsupported",
-            f"`{ast.unparse(node).splitlines()[0]}` is a kind of statement that is not captured",
-        )
+    def visit_ClassDef(self, node: ast.ClassDef) -> ast.stmt:
+        """`class C(B): k = v` -> `class C(B, metaclass=rt.define_class): k = v`, if it has only definitions"""
+        if node.keywords or node.name not in self.names.local or not is_plain_class(node):
+            return self._unsupported(node, "has keywords, or more than plain definitions")
+        node.decorator_list = self._decorators(node.decorator_list)
+        node.bases = [self.visit(base) for base in node.bases]
+        node.keywords = [ast.keyword("metaclass", self.of_runtime("define_class"))]
+        depth = len(self.inner)
+        for statement in node.body:
+            if isinstance(statement, ast.FunctionDef):
+                self._convert_header(statement)
+            elif isinstance(statement, ast.Assign | ast.AnnAssign) and statement.value:
+                statement.value = self.visit(statement.value)
+            if isinstance(statement, ast.AnnAssign) and self.names.evaluates_annotations:
+                statement.annotation = self.visit(statement.annotation)
+            if not isinstance(statement, ast.AnnAssign) or statement.value:
+                self.inner += bound_names([statement])
+        del self.inner[depth:]
+        return node
 
-    visit_TryStar = visit_AsyncFunctionDef = visit_ClassDef
+    def _unsupported(
+        self, node: ast.stmt, what: str = "is a kind of statement that is not captured"
+    ) -> ast.stmt:
+        """Refused only if the line is reached."""
+        first = next(line for line in ast.unparse(node).splitlines() if not line.startswith("@"))
+        return self._do("unsupported", f"`{first}` {what}")
+
+    visit_TryStar = visit_AsyncFunctionDef = _unsupported

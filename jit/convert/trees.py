@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import TypeAlias
 
 SCOPES = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda, ast.ClassDef)
+_DEFERRING = (ast.BoolOp, ast.IfExp, ast.Compare, ast.comprehension)
 
 # What `literal` takes: a tree, a constant, or a list or a tuple of these.
 Quotable: TypeAlias = "ast.expr | str | int | Sequence[Quotable] | None"
@@ -119,6 +120,37 @@ def bound_names(body: Sequence[ast.AST]) -> list[str]:
                 name for field in ("name", "rest") if isinstance(name := getattr(node, field, None), str)
             ]
     return sorted(set(names))
+
+
+def is_plain_class(node: ast.ClassDef) -> bool:
+    """Whether its body has only methods and assignments to names, whose expressions can be converted where they are.
+
+    Conversion puts some expressions in lambdas, which do not see the names of a class.
+    """
+    own, bound = set(bound_names(node.body)), set[str]()
+    for statement in node.body:
+        if isinstance(statement, ast.FunctionDef):
+            header = [*statement.decorator_list, statement.args, *filter(None, [statement.returns])]
+            parts = [part for start in header for part in ast.walk(start)]
+        elif isinstance(statement, ast.Assign | ast.AnnAssign):
+            targets = statement.targets if isinstance(statement, ast.Assign) else [statement.target]
+            if not all(isinstance(target, ast.Name) for target in targets):
+                return False
+            parts = list(ast.walk(statement))
+        elif isinstance(statement, ast.Pass) or isinstance(getattr(statement, "value", None), ast.Constant):
+            continue
+        else:
+            return False
+        read = {part.id for part in parts if isinstance(part, ast.Name) and isinstance(part.ctx, ast.Load)}
+        words = read | {part.attr for part in parts if isinstance(part, ast.Attribute)}
+        is_deferred = any(isinstance(part, _DEFERRING) for part in parts)
+        if read & (own if is_deferred else own - bound) or any(isinstance(p, ast.NamedExpr) for p in parts):
+            return False
+        if any(word.startswith("__") and not word.endswith("__") for word in words):
+            return False
+        if not isinstance(statement, ast.AnnAssign) or statement.value:
+            bound.update(bound_names([statement]))
+    return not getattr(node, "type_params", None)
 
 
 def simple_reads(function: ast.FunctionDef) -> set[ast.AST]:

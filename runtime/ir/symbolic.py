@@ -92,14 +92,14 @@ def _needs_value(what: str) -> Callable[..., NoReturn]:
 class Sym:
     """A symbolic `int`, `float` or `bool`. `isinstance` takes it for its `kind`; `type(x) is Sym` tells.
 
-    One that `is_numpy` stands for NumPy's scalar of that kind. Only capture heeds that, and no result here has it.
+    One with a `numpy_type` stands for a scalar of that type. Only capture heeds that, and no result here has it.
     """
 
-    __slots__ = ("is_numpy", "kind", "terms")
+    __slots__ = ("kind", "numpy_type", "terms")
     __array_ufunc__ = None
 
-    def __init__(self, kind: type, terms: Terms, is_numpy: bool = False) -> None:
-        self.kind, self.terms, self.is_numpy = kind, terms, is_numpy
+    def __init__(self, kind: type, terms: Terms, numpy_type: type | None = None) -> None:
+        self.kind, self.terms, self.numpy_type = kind, terms, numpy_type
 
     @staticmethod
     def of(value: Value) -> Sym:
@@ -242,7 +242,7 @@ def convert(number: object, kind: type) -> Number:
         return kind(number)
     if number.kind is not kind:
         return builder().scalar_op(kind.__name__, (number,), kind)
-    return Sym(kind, number.terms) if number.is_numpy else number
+    return Sym(kind, number.terms) if number.numpy_type else number
 
 
 def compute(name: str, *args: Any) -> Any:

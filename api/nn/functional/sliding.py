@@ -34,8 +34,9 @@ def per_axis(name: str, argument: str, rank: int, value: Any, least: int = 1) ->
     sizes = integers(value, name) if several else [integer(value, name)] * rank
     if len(sizes) != rank:
         raise ValueError(f"{name}: {argument} must be one integer or {rank} of them, not {value}")
+    given = sizes if several else sizes[0]  # a graph cannot print a tensor
     for size in sizes:
-        error = lambda: ValueError(f"{name}: {argument} must be at least {least}, not {value}")
+        error = lambda: ValueError(f"{name}: {argument} must be at least {least}, not {given}")
         require(size >= least, error, standalone=True)
     return tuple(sizes)
 

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
 import sys
 import types
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -65,6 +66,7 @@ class Capture(CaptureBuilder):
         self.counts: dict[int, tuple[Sym, Tensor]] = {}  # each symbolic `x.size`, which can also be called
         self.running: dict[types.CodeType, OpenRegion | None] = {}  # where each function was last entered
         self.callers_error = sys.exception()  # which is being handled round the call
+        self.inlined = 0
         self.recursive_calls = 0  # inside branches on tensors
         self.later: list[
             Callable[[], object]
@@ -72,6 +74,15 @@ class Capture(CaptureBuilder):
 
     def decide(self, test: Sym) -> bool:
         return self.paths.decide(test)
+
+    @contextlib.contextmanager
+    def inlining(self) -> Iterator[None]:
+        """While a function that has a `to_static` of its own is traced."""
+        self.inlined += 1
+        try:
+            yield
+        finally:
+            self.inlined -= 1
 
     def has_effects(self) -> bool:
         """Whether the function has so far changed anything that outlasts the call."""

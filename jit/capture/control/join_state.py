@@ -80,6 +80,12 @@ class JoinState:
         pending = [*self.fork.roots, *outside.roots(), self.capture.registers, vars(mode)]
         while pending:
             obj = pending.pop()
+            if id(obj) not in seen and id(obj) in self.capture.own_classes:
+                seen.add(id(obj))
+                pending += [*self.capture.own_classes[id(obj)][0].__bases__, *vars(obj).values()]
+            elif id(obj) not in seen and id(obj) in self.capture.own_descriptors:
+                seen.add(id(obj))
+                pending += gc.get_referents(obj)
             if (
                 id(obj) in seen
                 or id(obj) in outside.objects

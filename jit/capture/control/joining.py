@@ -35,6 +35,7 @@ from ..core.values import (
     Choice,
     Opaque,
     Poison,
+    SymbolicArray,
     fingerprint,
     is_constant,
     is_made_inside,
@@ -301,7 +302,7 @@ class Joiner(TensorJoiner):
         if kind in NUMBERS:
             return self.number(values)
         if kind in tuple(numpy_scalars.KINDS):
-            return numpy_scalars.of(self.number(values))
+            return numpy_scalars.of(self.number(values), kind)
         if kind is Opaque:
             return Opaque(self._phi(OBJECT, values, self.capture.host.boxed))
         if kind is slice:
@@ -369,7 +370,7 @@ class Joiner(TensorJoiner):
                 f"a {type(first).__name__} made on a path that depends on a tensor is given to a hook or a PyLayer, "
                 "and is used after that path"
             )
-        elif (made := blank(first)) is None:
+        elif type(first) is SymbolicArray or (made := blank(first)) is None:
             made = Poison(
                 f"a {type(first).__name__} made on a path that depends on a tensor is used after that path"
             )

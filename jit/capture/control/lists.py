@@ -203,7 +203,7 @@ def item_at(dynamic: DynamicList, index: Any, message: str = "list index out of 
             state.group.merge(leaf.group)
             return tensor
         if form[0] in NUMBERS:
-            return Sym.of(get()) if form[1] is form[0] else numpy_scalars.of(Sym.of(get()))
+            return Sym.of(get()) if form[1] is form[0] else numpy_scalars.of(Sym.of(get()), form[1])
         if form[0] is Opaque:
             return Opaque(get())
         return form[1] if form[0] is None else assembled(form, [build(part) for part in form[1]])

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from typing import Any
 
 from oarlock.eager.core import placement
+from oarlock.eager.core.origin import user_location
 from oarlock.runtime.ir import instructions as ins
 from oarlock.runtime.ir.builder import Builder
 from oarlock.runtime.ir.graph import Node
@@ -15,7 +16,7 @@ from oarlock.runtime.ir.symbolic import Sym
 
 from .hints import CaptureHints
 from .journal import Journal
-from .values import refuse
+from .values import LeaveToPython, refuse
 
 tick = itertools.count(1).__next__  # the capture's clock, which tells what is older than a branch or a write
 
@@ -41,8 +42,32 @@ class CaptureBuilder(Builder):
         self.entered_at = 0  # when the innermost region that may be traced again, or not run at all, began
         self.last_effect: Node | None = None
         self.keep_alive: list[object] = []  # objects whose ids are in use as keys
+        self.tried: set[str] = set()  # what `try_in_graph` has given
+        self.own_classes: dict[
+            int, tuple[type, str]
+        ] = {}  # those that the function defines, with their lines
+        self.own_descriptors: dict[int, object] = {}  # likewise its properties, static methods and their kin
         # What `id` or `hash` has given for an object of the capture's own. Each call's object has its own.
         self.addresses: dict[int, tuple[Callable[[object], int], object]] = {}
+
+    def try_in_graph(self) -> str | None:
+        """The line that is making a symbolic array or a class, or None if it is known to need Python."""
+        site = str(user_location())
+        if site in self.hints.in_python:
+            return None
+        self.tried.add(site)
+        return site
+
+    def check_not_own_class(self, value: object) -> None:
+        """For a value that is to outlive the capture."""
+        if id(value) in self.own_descriptors:
+            refuse(
+                f"a {type(value).__name__} that is made inside the function cannot leave it",
+                "Make it outside",
+            )
+        for kind in (value, type(value)):
+            if id(kind) in self.own_classes:
+                raise LeaveToPython(self.own_classes[id(kind)][1])
 
     def append(self, *args: Any, **kwargs: Any) -> Node:
         self.size += 1

@@ -21,6 +21,7 @@ class CaptureHints:
         default_factory=set
     )  # tensors to take as views, since they are written on the tape
     pushed: set[str] = field(default_factory=set)  # generators whose steps depend on a tensor
+    in_python: set[str] = field(default_factory=set)  # lines whose arrays or classes a graph cannot follow
     pins_ids: bool = False  # the function needs the value of an `id()`, so none is an input
     may_break: bool = False  # the call can run in pieces, as one that is exported cannot
     breaks_at_changes: bool = False  # and is to, where a constant of the graph keeps changing

@@ -8,12 +8,16 @@ import numpy as np
 
 from oarlock.runtime.ir.symbolic import Sym, convert, kind_of
 
-_TYPES: dict[type, type] = {int: np.int64, float: np.float64, bool: np.bool_}
-KINDS = {numpys: kind for kind, numpys in _TYPES.items()}
+# The scalar types that a symbolic number can have, each with the kind of Python number that holds its values.
+KINDS: dict[type, type] = {
+    np.bool_: bool,
+    **dict.fromkeys((np.int8, np.uint8, np.int16, np.int32, np.int64), int),
+    **dict.fromkeys((np.float32, np.float64), float),
+}
 
 
 def is_symbolic(value: object) -> bool:
-    return type(value) is Sym and value.is_numpy
+    return type(value) is Sym and value.numpy_type is not None
 
 
 def is_integer(value: object) -> bool:
@@ -22,14 +26,12 @@ def is_integer(value: object) -> bool:
 
 def type_of(value: Any) -> type:
     """`type(value)` as the function sees it."""
-    return _TYPES[value.kind] if is_symbolic(value) else kind_of(value)
+    return value.numpy_type if is_symbolic(value) else kind_of(value)
 
 
-def of(number: Any) -> Any:
-    """The NumPy scalar for a plain or symbolic number."""
-    return (
-        Sym(number.kind, number.terms, is_numpy=True) if type(number) is Sym else _TYPES[type(number)](number)
-    )
+def of(number: Any, scalar_type: type) -> Any:
+    """The NumPy scalar for a plain or symbolic number, which that type must be able to hold."""
+    return Sym(number.kind, number.terms, scalar_type) if type(number) is Sym else scalar_type(number)
 
 
 def item(number: Any) -> Any:

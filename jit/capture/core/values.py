@@ -18,7 +18,7 @@ from oarlock.eager.methods.conversion import ElementCount
 from oarlock.runtime.devices import Place
 from oarlock.runtime.dtypes import DType
 from oarlock.runtime.ir.graph import Value
-from oarlock.runtime.ir.symbolic import Bool, Int
+from oarlock.runtime.ir.symbolic import Bool, Int, Shape
 from oarlock.runtime.ops.op import Op
 
 from ...convert import source
@@ -34,6 +34,13 @@ class Refusal(BaseException):
 
 class Restart(BaseException):
     """The capture has learnt something that it should have known from the start."""
+
+
+class LeaveToPython(Restart):
+    """The graph cannot follow what becomes of the array or the class that the line `site` has made."""
+
+    def __init__(self, site: str) -> None:
+        self.site = site
 
 
 NEEDS_VALUE = "needs a value that is known only when the graph runs"
@@ -101,6 +108,19 @@ class Poison(StandIn):
 
     def _misused(self, *_: object, **__: object) -> NoReturn:
         refuse(self.cause)
+
+
+class SymbolicArray(StandIn):
+    """A NumPy array whose values only a run has: see `python/arrays.py`. `content` is a tensor, or its scalars."""
+
+    def __init__(self, shape: Shape, scalar_type: type, content: Any, site: str) -> None:
+        self.shape, self.scalar_type, self.content, self.site = shape, scalar_type, content, site
+
+    def leave_to_numpy(self, *_: object, **__: object) -> NoReturn:
+        raise LeaveToPython(self.site)
+
+    __bool__ = __eq__ = __ne__ = __str__ = __format__ = __iter__ = __len__ = __array__ = leave_to_numpy
+    __hash__ = __repr__ = _misused = leave_to_numpy
 
 
 @dataclass

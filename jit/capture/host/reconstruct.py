@@ -29,6 +29,7 @@ from ..core.values import (
     Choice,
     Opaque,
     Poison,
+    SymbolicArray,
     is_constant,
     is_made_inside,
     refuse,
@@ -113,10 +114,16 @@ class Reconstructor:
         return f"({''.join(self.of(part) + ', ' for part in parts)})"
 
     def _dynamic_list(self, dynamic: DynamicList, tensor: str = "None") -> str:
+        self._check_form(dynamic.form)
         form, width = self.constant(dynamic.form), "4" if self.builder.hints.lineages else "2"
         return self.call(
             _items, form, self.of(dynamic.length), width, tensor, *map(self.operand, dynamic.columns)
         )
+
+    def _check_form(self, form: object) -> None:
+        self.builder.check_not_own_class(form)
+        for part in form if type(form) is tuple else ():
+            self._check_form(part)
 
     def of(self, value: Any) -> str:
         """An expression for `value`, valid after the lines written so far."""
@@ -127,8 +134,9 @@ class Reconstructor:
             return self.operand(self.builder.number(value) if kind is Sym else value.value)
         if kind is Choice:
             return f"{self._tuple(value.options)}[{self.of(value.tag)}]"
-        if kind is Poison:
+        if kind is Poison or kind is SymbolicArray:
             value._misused()
+        self.builder.check_not_own_class(value)
         if kind is int and value in self.builder.addresses:
             function, obj = self.builder.addresses[value]
             return self.call(function, self.of(obj))

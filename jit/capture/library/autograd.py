@@ -8,7 +8,9 @@ from __future__ import annotations
 
 import functools
 import itertools
+import types
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 from oarlock.eager import Tensor
@@ -34,12 +36,15 @@ from ..control.capture import Capture
 from ..control.context import current
 from ..control.paths import RAISE
 from ..core.builder import tick
-from ..core.values import Choice, Opaque, Poison, refuse
+from ..core.values import Choice, Opaque, Poison, Refusal, refuse
 from ..outside.source import Overlay
 from ..python import attributes, calls, containers
 from ..tensors.dynamic_list import DynamicList
 from ..tensors.state import HIDDEN, UNSEEN, TensorState, TracedValue
 from ..tensors.tracer import TensorTracer
+from . import deposits
+
+_INNER_PASS = "a `backward()` inside a hook or a PyLayer"
 
 
 def _register_hook(x: Tensor, holder: list[Callable[..., object]], retains: bool) -> list[Any]:
@@ -81,6 +86,13 @@ def _attach_backward(
     return list(tensors_in(custom.PyLayerNode(layer, context, operands).connect(returned, [])))
 
 
+@dataclass
+class _Rehearsal:
+    clock: int  # when it began
+    inlined: int  # `Capture.inlined` at that time
+    calls_backward: bool = False
+
+
 class CaptureTracer(TensorTracer, AutogradTracer):
     """The whole `Tracer` of a capture: the tensors' ops, and their gradients."""
 
@@ -89,13 +101,17 @@ class CaptureTracer(TensorTracer, AutogradTracer):
         self.capture = capture
         self.is_forward_only = False  # the graph is for a file, which cannot hold a PyLayer's `backward`
         self.callbacks: list[Callable[[], object]] = []  # each traces what the tape will call
-        self._is_rehearsing = False
+        self._rehearsal: _Rehearsal | None = None
+        self._deposited: dict[TensorState, None] = {}  # the leaves that a callback's own `backward()` reaches
+        self._read_by_callbacks: set[TensorState] = set()  # those whose gradients a callback uses
         self.retaining: list[TensorState] = []
 
     def _grad_of(self, x: Tensor) -> Any:
         state = self.state(x)
         if state.twins:
             self.needs_identities()
+        if self._rehearsal is not None:
+            self._read_by_callbacks.add(state)
         grad = self.input_guards.known_grad(state, state.grad)
         return grad._misused() if type(grad) is Poison else grad
 
@@ -130,10 +146,13 @@ class CaptureTracer(TensorTracer, AutogradTracer):
             if state.first.may & may:
                 self.input_guards.guard_kind(state)
         for callback in (
-            self.callbacks if not self._is_rehearsing else ()
+            self.callbacks if self._rehearsal is None else ()
         ):  # else each is about to have its turn
             self._rehearse(callback)
         capture.callback_objects.before_backward()
+        deposited = [state.tensor for state in self._deposited] if self._rehearsal is None else []
+        if deposited:
+            capture.host.emit(deposits.expect, [deposited], [], _INNER_PASS)
         operands = [
             *(held.value for held in ends),
             *inputs,
@@ -154,24 +173,45 @@ class CaptureTracer(TensorTracer, AutogradTracer):
             recorded=request.create_graph,
             effects=Effect.CALLS_PYTHON if self.callbacks else Effect.NONE,
         )
+        if deposited:
+            self._take_deposits(deposited)
         masks = (may | UNSEEN, UNSEEN) if request.create_graph else ()
         return [
             (self.new(TracedValue(total, *masks)), Sym.of(flag))
             for total, flag in zip(results, results[len(inputs) :])
         ]
 
+    def _take_deposits(self, leaves: list[Tensor]) -> None:
+        capture, kinds = self.capture, [self.held(x).value.type for x in leaves]
+        with modes(self, False):
+            given = [leaves, [self._grad_of(x) for x in leaves]]
+            values = capture.host.emit(deposits.collect, given, [*kinds, *[BOOL] * len(leaves)], _INNER_PASS)
+        for x, total, is_new in zip(leaves, values, values[len(leaves) :]):
+            put = functools.partial(self.set_grad, x, self.new(TracedValue(total)))
+            capture.later.append(functools.partial(capture.paths.cond, Sym.of(is_new), put, lambda: None))
+
     def _rehearse(self, callback: Callable[[], object]) -> None:
+        """If a callback that calls `backward()` is refused, that is a graph break which is always allowed."""
+        self._rehearsal = rehearsal = _Rehearsal(tick(), self.capture.inlined)
+        try:
+            self._check_shared_state(callback, rehearsal.clock)
+        except Refusal as refusal:
+            if rehearsal.calls_backward:
+                refusal.error.call_out = CallOut.MARKED
+            raise
+        finally:
+            self._rehearsal = None
+        if not self._read_by_callbacks.isdisjoint(self._deposited):
+            refuse(f"a hook or a PyLayer uses a gradient that {_INNER_PASS} adds to", call_out=CallOut.MARKED)
+
+    def _check_shared_state(self, callback: Callable[[], object], clock: int) -> None:
         """A callback that runs inside the graph sees and changes the real objects, and the function their overlays.
         So neither may touch what the other changes."""
         capture, outside = self.capture, self.capture.outside
         written = [source for source in outside.changed if source.is_written()]
         dirty = any(state.dirty is not False for state in self.inputs)
-        clock, draws, outside.visited = tick(), capture.registers.draws, set()
-        self._is_rehearsing = True
-        try:
-            outcome = capture.paths.rehearse(callback)
-        finally:
-            self._is_rehearsing = False
+        draws, outside.visited = capture.registers.draws, set()
+        outcome = capture.paths.rehearse(callback)
         visited, outside.visited = outside.visited, None
         changed = [obj for way, state in outcome.states.items() if way != RAISE for obj, _ in state.values()]
         clash = not visited.isdisjoint(written) or (dirty and any(isinstance(o.obj, Tensor) for o in visited))
@@ -236,8 +276,8 @@ class CaptureTracer(TensorTracer, AutogradTracer):
         return flag if request.blocked or not any(held.must & bit for held in helds) else True
 
     def backward(self, request: BackwardRequest) -> None:
-        if self._is_rehearsing:  # it changes gradients that the graph holds too
-            refuse("a hook or a PyLayer calls `backward()` during another", call_out=CallOut.MARKED)
+        if self._rehearsal is not None:
+            self._rehearsal.calls_backward = True
         may = 0
         self._check_distinct(request.outputs, "tensors")
         for x in request.outputs:
@@ -258,6 +298,9 @@ class CaptureTracer(TensorTracer, AutogradTracer):
         for (state, _, bit), (total, flag) in zip(
             reached, self._node(request, [value for _, value, _ in reached])
         ):
+            if self._rehearsal is not None and state.born < self._rehearsal.clock:
+                self._expect_deposit(state, self._rehearsal, has_finishers)
+                continue
             present = self._presence(request, bit, flag) if bit else flag
             self.capture.later.append(lambda s=state, t=total, p=present: self._accumulate(s.tensor, t, p))  # type: ignore[misc]
             if has_finishers and state.source is not None and present is not False:
@@ -266,6 +309,16 @@ class CaptureTracer(TensorTracer, AutogradTracer):
                     arrivals[finisher] = True if earlier is True or present is True else earlier | present
         if arrivals:
             self.capture.later.append(lambda: self._finish(arrivals))
+
+    def _expect_deposit(self, state: TensorState, rehearsal: _Rehearsal, has_finishers: object) -> None:
+        """A callback's own `backward()` reaches a tensor that is older than the callback."""
+        capture = self.capture
+        is_diverted = capture.hints.may_break and capture.inlined == rehearsal.inlined
+        if not is_diverted or state.source is None or not state.is_leaf or state.toggled:
+            refuse("a hook or a PyLayer calls `backward()` during another")
+        if has_finishers and capture.outside.part(state.source, "_finisher") is not None:
+            refuse(f"{_INNER_PASS} reaches a parameter of a DataParallel")
+        self._deposited[state] = None
 
     def _finish(self, arrivals: dict[Finisher, Any]) -> None:
         """Runs each finisher, on the paths where a gradient has arrived at one of its leaves."""
@@ -358,7 +411,11 @@ class CaptureTracer(TensorTracer, AutogradTracer):
         # Unlike the user's attributes, these are the tape's from now on.
         own = {name: vars(context).pop(name) for name in ("_saved", "_non_differentiable")}
         what = f"the PyLayer `{layer.__name__}`"
-        given = [layer, capture.callback_objects.give(context, what), own, operands, returned]
+        on_tape = layer
+        if id(layer) in capture.own_classes:  # it does not outlive the capture, and the tape needs only these
+            members = {name: attributes.attribute(layer, name) for name in ("__name__", "backward")}
+            on_tape = capture.callback_objects.give(types.SimpleNamespace(**members), what)
+        given = [on_tape, capture.callback_objects.give(context, what), own, operands, returned]
         values = capture.host.emit(_attach_backward, given, kinds, what)
         node, saved = values[0].producer, {self.held(x).value for x in tensors_in(own["_saved"])}
         assert node is not None

@@ -21,9 +21,10 @@ from oarlock.runtime.ops import movement
 
 from ..control import lists
 from ..control.context import current
+from ..core import numpy_scalars
 from ..core.handler_table import HandlerTable
-from ..core.values import refuse
-from ..python import containers, operators, prelude, tracing
+from ..core.values import SymbolicArray, refuse
+from ..python import arrays, containers, operators, prelude, tracing
 from ..python.calls import call, over_choices, written_in_python
 from ..tensors.dynamic_list import DynamicList, dynamic_in
 from ..tensors.state import TracedValue
@@ -46,6 +47,11 @@ def _size(x: Tensor) -> Int:
 def _to_tensor(data: object = None, *args: object, **kwargs: object) -> object:
     """An outside array becomes an input of the graph, so that new values in it need no new capture."""
     capture = current()
+    if numpy_scalars.is_symbolic(data):
+        data = tracing.traced(to_tensor, numpy_scalars.item(data), numpy_scalars.type_of(data))
+        return tracing.traced(to_tensor, data, *args, **kwargs)
+    if type(data) is SymbolicArray:
+        return tracing.traced(to_tensor, arrays.as_tensor(data), *args, **kwargs)
     source = capture.outside.find(data)
     if source is None or type(data) is not np.ndarray or data.dtype not in FROM_NUMPY:
         return NotImplemented

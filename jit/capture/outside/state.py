@@ -102,6 +102,8 @@ class OutsideState:
 
     def find(self, obj: object) -> Source | None:
         """The record of an outside object. Classes, modules and enums are outside wherever they were met."""
+        if id(obj) in self.builder.own_classes:
+            return None
         if id(obj) not in self.objects and isinstance(obj, type | types.ModuleType):
             self.hold(obj, obj.__name__)
         elif id(obj) not in self.objects and isinstance(obj, enum.Enum):
@@ -296,6 +298,8 @@ class OutsideState:
         return source.parts["mapping"]
 
     def bases(self, kind: type) -> tuple[type, ...]:
+        if id(kind) in self.builder.own_classes:
+            return kind.__mro__
         source = self.hold(kind, kind.__name__)
         if "__mro__" not in source.parts:
             source.parts["__mro__"] = kind.__mro__
@@ -315,6 +319,7 @@ class OutsideState:
             return self.guards.varying[key.atom]
         if id(key) in self.objects:
             return self.objects[id(key)].access
+        self.builder.check_not_own_class(key)
         if not is_constant(key):
             refuse(
                 f"a new {type(key).__name__} is used as a key of a dict from outside the function",

@@ -15,13 +15,13 @@ from oarlock.eager.autograd import backward
 from oarlock.eager.core.mode import settings
 from oarlock.eager.core.mode import state as mode
 from oarlock.eager.layers.members import LayerMembers
-from oarlock.runtime.ir.symbolic import Sym
+from oarlock.runtime.ir.symbolic import Sym, kind_of
 from oarlock.runtime.roles import is_library
 
 from ...marks import Inlined
 from ..control.context import current
 from ..control.paths import RAISE
-from ..core.numpy_scalars import type_of
+from ..core.numpy_scalars import is_symbolic, type_of
 from ..core.purity import is_traced
 from ..core.values import (
     UNDEFINED,
@@ -30,13 +30,14 @@ from ..core.values import (
     Opaque,
     Poison,
     StandIn,
+    SymbolicArray,
     is_built_in,
     is_fixed,
     is_plain,
     refuse,
 )
 from ..outside.access import Access
-from . import calls, tracing
+from . import arrays, calls, tracing
 from .containers import instance_dict, lookup, or_else, store
 
 _C_METHODS = (types.MethodDescriptorType, types.WrapperDescriptorType)
@@ -219,7 +220,7 @@ def _of_class(kind: type, name: str) -> Any:
     """`type.__getattribute__`"""
     on_metaclass = on_class(type(kind), name)
     if type(on_metaclass) in (types.GetSetDescriptorType, types.MemberDescriptorType):
-        if name == "__dict__":
+        if name == "__dict__" and id(kind) not in current().own_classes:
             current().outside.namespace(current().outside.behind(vars(kind)), kind.__name__)
         return getattr(kind, name)
     if not _is_data_descriptor(on_metaclass) and (found := on_class(kind, name)) is not UNDEFINED:
@@ -252,6 +253,8 @@ def attribute(obj: Any, name: str) -> Any:
         return current().paths.split(obj, lambda option: attribute(option, name))
     if kind is Poison:
         obj._misused()
+    if kind is SymbolicArray:
+        return arrays.attribute(obj, name)
     if kind is Opaque or kind is Sym:
         return _of_run_time_value(obj, name)
     if kind is types.MappingProxyType and name in _OF_MAPPINGS:
@@ -286,6 +289,10 @@ def _of_run_time_value(obj: object, name: str) -> object:
     """For an `Opaque`, only the methods of tensors and strings can be told from other attributes."""
     if type(obj) is Sym and name == "__class__":
         return type_of(obj)
+    if is_symbolic(obj) and name in ("item", "tolist"):
+        return functools.partial(kind_of(obj), obj)
+    if is_symbolic(obj) and name == "dtype":
+        return np.dtype(type_of(obj))
     kinds = [type_of(obj)] if type(obj) is Sym else [Tensor, str, backward.HookHandle]
     if any(callable(getattr(kind, name, None)) for kind in kinds):
         return types.MethodType(calls.OpaqueMethod(name), obj)
@@ -324,7 +331,7 @@ def set_attribute(obj: object, name: str, value: object = UNDEFINED) -> None:
     """`setattr`, or `delattr` without a value."""
     if type(obj) is Choice:
         return current().paths.split(obj, lambda option: set_attribute(option, name, value))
-    if type(obj) in (Opaque, Poison) or obj is settings:
+    if type(obj) in (Opaque, Poison, SymbolicArray) or obj is settings:
         refuse(f"the attribute `{name}` cannot be set on this object inside a graph")
     if obj is mode:
         current().journal.touch(vars(mode))

@@ -12,6 +12,8 @@ import typing
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
+
 from oarlock.eager import Tensor
 from oarlock.eager.core.mode import NeedsEagerRun
 from oarlock.eager.layers import Layer, Parameter
@@ -21,8 +23,30 @@ from oarlock.runtime.ir.symbolic import Bool, Sym, kind_of
 from ..control.context import current
 from ..core import numpy_scalars
 from ..core.handler_table import Handler, HandlerTable
-from ..core.values import UNDEFINED, Choice, Indexed, Opaque, Poison, is_built_in, is_constant, refuse
-from . import attributes, containers, generators, items, iteration, operators, prelude, sets, text, tracing
+from ..core.values import (
+    UNDEFINED,
+    Choice,
+    Indexed,
+    Opaque,
+    Poison,
+    SymbolicArray,
+    is_built_in,
+    is_constant,
+    refuse,
+)
+from . import (
+    arrays,
+    attributes,
+    containers,
+    generators,
+    items,
+    iteration,
+    operators,
+    prelude,
+    sets,
+    text,
+    tracing,
+)
 from .calls import asked_on_every_call, call, instantiate, over_choices, written_in_python
 
 HANDLERS = HandlerTable()
@@ -33,7 +57,11 @@ def _type_of(value: object) -> type:
         value._misused()
     if generators.is_iterator(value) and (kind := generators.progress(value).stands_for):
         return kind
-    stand_ins: dict[type, type] = {Indexed: range, generators.GeneratorExpression: types.GeneratorType}
+    stand_ins: dict[type, type] = {
+        Indexed: range,
+        SymbolicArray: np.ndarray,
+        generators.GeneratorExpression: types.GeneratorType,
+    }
     return stand_ins.get(type(value)) or numpy_scalars.type_of(value)
 
 
@@ -137,6 +165,8 @@ def _number(kind: type) -> Callable[..., object]:
     def convert(value: object = 0, /, *rest: object, **kwargs: object) -> Any:
         if type(value) is Opaque:
             return current().host.number(kind, kind, (value, *rest), kwargs)
+        if type(value) is SymbolicArray:
+            value = arrays.scalar_in(value)
         if isinstance(value, Tensor):
             value = tracing.traced(Tensor._number, value, f"{kind.__name__}()")
         if (method := attributes.special(value, f"__{kind.__name__}__")) is not None:
@@ -221,7 +251,7 @@ def _reversed(values: object) -> Any:
         return call(method)
     if (view := iteration.indexed(values)) is not None:
         return Indexed(view.length, lambda at: view.get(view.length - 1 - at), is_iterator=True)
-    if isinstance(values, Tensor) or attributes.special(values, "__getitem__"):
+    if isinstance(values, Tensor | SymbolicArray) or attributes.special(values, "__getitem__"):
         return (items.item(values, at) for at in reversed(range(iteration.length_of(values))))
     if isinstance(values, list | collections.deque):
         return iteration.of_known_length(own := containers.contents(values), reversed(own))

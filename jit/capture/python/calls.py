@@ -44,7 +44,18 @@ from ..core.values import (
 from ..outside.access import Access
 from ..outside.guards import Answers
 from ..outside.source import is_move
-from . import attributes, caches, containers, generated, generators, methods, operators, prelude, tracing
+from . import (
+    arrays,
+    attributes,
+    caches,
+    containers,
+    generated,
+    generators,
+    methods,
+    operators,
+    prelude,
+    tracing,
+)
 
 CACHED = type(functools.cache(len))
 # The memo of `functools.singledispatch`, which each decorated function has its own closure over.
@@ -124,7 +135,8 @@ def _call(function: Any, args: tuple[object, ...], kwargs: dict[str, object]) ->
         return _construct(function, args, kwargs)
     part = functools.partial(outside.kept, function)
     if issubclass(kind, Inlined):
-        return call(part("dygraph_function"), *args, **kwargs)
+        with current().inlining():
+            return call(part("dygraph_function"), *args, **kwargs)
     if issubclass(kind, Precaptured):
         current().outside.pin(function)
         return tracing.traced_as_is(function.append_to_capture, args, kwargs)
@@ -360,6 +372,8 @@ def _call_built_in(function: Any, args: tuple[Any, ...], kwargs: dict[str, objec
 
 
 def _traced(function: Any, args: tuple[object, ...], kwargs: dict[str, object]) -> object:
+    if type(function) is types.FunctionType and is_library(module_of(function)):
+        args, kwargs = arrays.plain_arguments(function, args, kwargs)
     if writes_to_array(function, args, kwargs):  # so it cannot wait until the graph runs
         return tracing.traced_as_is(function, args, kwargs)
     return tracing.traced(function, *args, **kwargs)

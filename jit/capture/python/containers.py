@@ -36,6 +36,8 @@ def lookup(holder: object, key: object) -> Any:
     """The value in a keyed slot. It may be `UNDEFINED`, or a `Choice` with that among its options."""
     capture = current()
     source = capture.outside.find(holder)
+    if source is None and isinstance(holder, type):
+        return vars(holder).get(key, UNDEFINED)  # type: ignore[call-overload]
     if source is None:
         return dict.get(holder if isinstance(holder, dict) else journal.read(holder), key, UNDEFINED)
     if capture.outside.looked_up is not None:
@@ -51,7 +53,14 @@ def store(holder: object, key: object, value: object) -> None:
     """Writes a keyed slot; `UNDEFINED` deletes it."""
     outside = current().outside
     source = outside.find(holder)
-    if source is None:
+    if source is None and isinstance(holder, type):
+        if current().journal.marks:
+            refuse(
+                "a class that the function defines is changed in a branch or a loop on a tensor",
+                "Use an instance",
+            )
+        journal.put(holder, key, value)
+    elif source is None:
         journal.put(change(holder), key, value)
     else:
         outside.set(source, key, value)

@@ -13,10 +13,10 @@ from oarlock.runtime.ir.symbolic import Int, Sym, select
 from ..control import lists
 from ..control.context import current
 from ..core import numpy_scalars
-from ..core.values import NUMBERS, UNDEFINED, Choice, Indexed, Opaque, is_constant
+from ..core.values import NUMBERS, UNDEFINED, Choice, Indexed, Opaque, SymbolicArray, is_constant
 from ..outside.input_keys import InputKey, parts_of
 from ..tensors.dynamic_list import dynamic_in
-from . import attributes, calls, containers, iteration, operators, prelude, tracing
+from . import arrays, attributes, calls, containers, iteration, operators, prelude, tracing
 from .containers import contents, lookup, or_else, store
 
 
@@ -82,6 +82,8 @@ def _at_position(index: Any, own: object, use: Callable[[int], object], what: st
 def item(obj: Any, key: Any) -> Any:
     if Choice in (type(obj), type(key)):
         return calls.over_choices(item)(obj, key)
+    if type(obj) is SymbolicArray:
+        return arrays.item(obj, key)
     if type(obj) is ShapeList and type(key) is slice:
         return lists.as_shape(built_in_item(obj, key))
     if (method := attributes.special(obj, "__getitem__")) is not None:

@@ -15,9 +15,9 @@ from oarlock.runtime.ir.symbolic import Bool, Int, NeedsValue, Sym, convert, gre
 from ..control.context import current
 from ..control.paths import nothing
 from ..core import numpy_scalars
-from ..core.values import DICT_VIEWS, Choice, Indexed, Opaque, Poison, is_plain, refuse
+from ..core.values import DICT_VIEWS, Choice, Indexed, Opaque, Poison, SymbolicArray, is_plain, refuse
 from ..tensors.dynamic_list import dynamic_in
-from . import attributes, calls, containers, generators, items, methods, operators, prelude, tracing
+from . import arrays, attributes, calls, containers, generators, items, methods, operators, prelude, tracing
 from .containers import contents
 
 _UNROLLED_WITH_EXITS = 8  # further turns of a range that a tensor may end, up to which it is unrolled
@@ -38,6 +38,8 @@ def number_in(value: object) -> Any:
     """An index: for a tensor, the symbolic number in it."""
     if type(value) is Choice:
         return current().paths.split(value, number_in)
+    if type(value) is SymbolicArray:
+        return number_in(arrays.scalar_in(value))
     if isinstance(value, Tensor):
         return tracing.traced(Tensor.__index__, value)
     if (method := attributes.special(value, "__index__")) is not None:
@@ -62,7 +64,7 @@ def indexed(value: object, always: bool = False) -> Indexed | None:
         length = value._dims[0]
     elif type(value) is range:
         return Indexed(len(value), lambda at: value.start + at * value.step) if always else None
-    elif type(value) in (list, tuple):
+    elif type(value) in (list, tuple, SymbolicArray):
         length = length_of(value)
     else:
         return None
@@ -77,6 +79,8 @@ def length_of(obj: Any) -> Int:
         return capture.host.number(int, len, (obj,))
     if kind is Indexed:
         return obj.length
+    if kind is SymbolicArray:
+        return obj.shape[0] if obj.shape else obj.leave_to_numpy()
     if (method := attributes.special(obj, "__len__")) is not None:
         return calls.call(method)
     return built_in_length(obj)
@@ -169,6 +173,8 @@ def built_in_iterator(value: Any) -> Iterator[Any]:
         refuse("what is iterated over or unpacked here is known only when the graph runs")
     if (view := indexed(value)) is not None:
         raise NeedsValue("iterating over this, other than in a `for` statement,", view.length.atoms())
+    if type(value) is SymbolicArray:
+        return (arrays.item(value, at) for at in range(length_of(value)))
     if is_dict_or_view(value):
         return (element for present, element in _dict_entries(value) if _is_there(present))
     if isinstance(value, containers.BUILT_IN):

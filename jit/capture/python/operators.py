@@ -28,12 +28,14 @@ from ..core.values import (
     Opaque,
     Poison,
     StandIn,
+    SymbolicArray,
     is_constant,
     is_plain,
     refuse,
 )
 from ..tensors.dynamic_list import dynamic_in
 from . import (
+    arrays,
     attributes,
     calls,
     containers,
@@ -98,6 +100,8 @@ def truth(value: Any) -> Bool:
         value._misused()
     if kind is Choice:
         return capture.paths.split(value, truth)
+    if kind is SymbolicArray:
+        return arrays.truth(value)
     if kind is Opaque:
         return capture.host.number(bool, bool, (value,))
     if (method := attributes.special(value, "__bool__")) is not None:
@@ -112,6 +116,8 @@ def truth(value: Any) -> Bool:
 def unary(name: str, value: Any) -> object:
     if type(value) is Choice:
         return current().paths.split(value, lambda option: unary(name, option))
+    if type(value) is SymbolicArray:
+        return arrays.unary(name, value)
     if numpy_scalars.is_symbolic(value):
         return numpy_arithmetic.unary(name, value)
     method = attributes.special(value, f"__{name}__")
@@ -124,6 +130,8 @@ def binary(name: str, a: object, b: object) -> object:
         return function(a, b)
     if Choice in (type(a), type(b)):
         return calls.over_choices(binary)(name, a, b)
+    if SymbolicArray in (type(a), type(b)):
+        return arrays.binary(name, a, b)
     if numpy_arithmetic.are_operands(a, b):
         return numpy_arithmetic.binary(name, a, b)
     if (result := sets.binary(name, a, b)) is not NotImplemented:
@@ -218,6 +226,8 @@ def augmented(name: str, a: object, b: object) -> object:
     """`a += b` and its kin."""
     if type(a) is Choice:
         return current().paths.split(a, lambda option: augmented(name, option, b))
+    if type(a) is SymbolicArray:
+        a.leave_to_numpy()
     method = attributes.special(a, f"__i{name}__")
     if method is not None and (result := calls.call(method, b)) is not NotImplemented:
         return result
@@ -268,7 +278,7 @@ def contains(container: object, value: Any) -> Bool:
         return as_key(value) in (containers.contents(container) if isinstance(container, set) else container)
     if type(container) is range and container.step == 1 and kind_of(value) is int:
         return (value >= container.start) & (value < container.stop)
-    if isinstance(container, str | bytes | range | Tensor | np.ndarray | Opaque | type):
+    if isinstance(container, str | bytes | range | Tensor | np.ndarray | SymbolicArray | Opaque | type):
         return truth(tracing.traced(operator.contains, container, value))
     is_sequence = isinstance(container, _SEQUENCES)
     return calls.call(prelude.holds if is_sequence else prelude.reaches, container, value)

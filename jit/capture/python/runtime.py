@@ -32,6 +32,7 @@ from . import (
 )
 from .attributes import attribute
 from .calls import call, guard_handled_error, read
+from .classes import define_class
 from .generators import GeneratorExpression
 from .items import item
 from .iteration import iterate, unpack
@@ -45,6 +46,7 @@ __all__ = [
     "augmented",
     "binary",
     "call",
+    "define_class",
     "generators",
     "guard_handled_error",
     "item",

@@ -50,12 +50,7 @@ from .calls import (
 
 HANDLERS = HandlerTable()
 
-_PREDICATES: dict[str, Any] = {
-    "isnan": lambda x: x != x,
-    "isinf": lambda x: abs(x) == math.inf,
-    "isfinite": lambda x: abs(x) < math.inf,
-    "fabs": abs,
-}
+_PREDICATES = numpy_arithmetic.PREDICATES | {"fabs": abs}
 _REAL_FUNCTIONS = """sqrt exp expm1 log log2 log10 log1p sin cos tan sinh cosh tanh pow hypot atan2 erf erfc acos
     asin atan fmod copysign gamma lgamma""".split()
 

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from ..control.context import current
+from ..core.numpy_scalars import type_of
 from ..core.values import Choice
 from . import attributes, calls, containers, tracing
 
@@ -51,7 +52,7 @@ def as_str(value: object) -> Any:
         return current().paths.split(value, as_str)
     if (method := attributes.special(value, "__str__")) is not None:
         return calls.call(method)
-    return as_repr(value) if type(value).__str__ is object.__str__ else _by_built_in(str, value)
+    return as_repr(value) if type_of(value).__str__ is object.__str__ else _by_built_in(str, value)
 
 
 def formatted(value: object, spec: object = "") -> Any:
@@ -59,7 +60,7 @@ def formatted(value: object, spec: object = "") -> Any:
         return current().paths.split(value, lambda option: formatted(option, spec))
     if (method := attributes.special(value, "__format__")) is not None:
         return calls.call(method, spec)
-    if type(value).__format__ is object.__format__ and type(spec) is str and not spec:
+    if type_of(value).__format__ is object.__format__ and type(spec) is str and not spec:
         return as_str(value)
     return tracing.traced(format, value, spec)
 

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from oarlock.eager import Tensor
+from oarlock.eager.functions.creation import as_tensor, assign, to_tensor
 from oarlock.runtime.cuda import machine
 from oarlock.runtime.ir.symbolic import NeedsValue, Sym, atoms_in, builder
 from oarlock.runtime.roles import Role, is_library, role_of
@@ -18,11 +19,22 @@ from oarlock.runtime.roles import Role, is_library, role_of
 from ..control.context import current
 from ..core import journal, numpy_scalars
 from ..core.purity import is_traced, module_of, only_returns
-from ..core.values import NEEDS_VALUE, Choice, Indexed, Opaque, Poison, is_built_in, is_constant, refuse
+from ..core.values import (
+    NEEDS_VALUE,
+    Choice,
+    Indexed,
+    Opaque,
+    Poison,
+    SymbolicArray,
+    is_built_in,
+    is_constant,
+    refuse,
+)
 from ..tensors.dynamic_list import DynamicList, dynamic_in
 from . import attributes, calls, containers, generators, iteration, operators, text
 
 _TEXTUAL = {"str", "repr", "ascii", "format", "format_map", "__str__", "__repr__", "__format__"}
+_KEEP_DTYPES = (to_tensor, as_tensor, assign, Tensor.set_value)
 _TO_INT = (math.ceil, math.floor, round)
 _ARITHMETIC = "add sub mul matmul truediv floordiv mod divmod pow and or xor lshift rshift".split()
 _FORWARDED = [
@@ -139,7 +151,7 @@ class _Exposure:
         kind = type(value)
         if kind is Choice:
             return self.of(value.pick())
-        if kind is Poison:
+        if kind is Poison or kind is SymbolicArray:
             value._misused()
         if kind is Opaque or kind is DynamicList:
             raise _Untyped
@@ -218,12 +230,13 @@ def _check_numpy_scalars(
 ) -> None:
     """Unconverted code takes NumPy's scalars for Python's when they meet symbolic ones. Some code cannot tell."""
     symbolic = [number for number in numbers if type(number) is Sym]
-    if not symbolic or all(type(number) is Sym and not number.is_numpy for number in numbers):
+    if not symbolic or all(type(number) is Sym and not number.numpy_type for number in numbers):
         return
     module = module_of(function)
     is_operator = module == "_operator" and any(isinstance(arg, Tensor) for arg in args)
     takes_sizes = is_library(module) and is_traced(function)
-    has_only_sizes = all(number.kind is int or not number.is_numpy for number in symbolic)
+    sizes = (None, np.int64) if function in _KEEP_DTYPES else (None, np.int64, np.int32)
+    has_only_sizes = all(number.numpy_type in sizes for number in symbolic)
     if not (is_operator or function in _TO_INT or (takes_sizes and has_only_sizes)):
         raise NeedsValue("this use of a NumPy scalar", atoms_in(symbolic))
 
@@ -304,6 +317,8 @@ def traced_without_forks(function: Callable[..., object], /, *args: object) -> A
 
 def detached(value: object) -> Any:
     """`value` for a call at run time, when outside objects do not yet hold what the function wrote to them."""
+    if type(value) is SymbolicArray:
+        value.leave_to_numpy()
     if type(value) is Choice:
         return Choice(value.tag, detached(value.options))
     if type(value) is np.ndarray and current().outside.find(value) is None:

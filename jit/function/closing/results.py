@@ -16,7 +16,7 @@ from oarlock.runtime.ir.symbolic import Bool, Sym
 from oarlock.runtime.ops import movement
 
 from ...capture.control.capture import Capture
-from ...capture.core.values import DEAD, NUMBERS, Choice, Opaque, Poison, Refusal, Restart
+from ...capture.core.values import DEAD, NUMBERS, Choice, Opaque, Poison, Refusal, Restart, SymbolicArray
 from ...capture.python import containers
 from ...capture.tensors.dynamic_list import DynamicList, dynamic_in
 from ...capture.tensors.state import Group, TensorState
@@ -63,7 +63,7 @@ class Results:
             return self.number(value)
         if kind is Choice:
             return Either(self.slot(self.capture.number(value.tag)), tuple(map(self.tree, value.options)))
-        if kind is Poison:
+        if kind is Poison or kind is SymbolicArray:
             value._misused()
         if kind is Opaque:
             return self.slot(value.value)  # refused with the call that makes it

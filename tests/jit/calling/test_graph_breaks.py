@@ -46,7 +46,7 @@ def in_every_kind_of_block(x):
     try:
         with paddle.no_grad():
             scale = x.abs().max()
-            match int(scale.numpy() > 1):
+            match int(np.greater(scale.numpy(), 1)):
                 case 0:
                     scale = scale + 1
                 case _:
@@ -189,7 +189,7 @@ def test_another_refusal_warns_once():
         y = x * 2
 
         class Box:
-            value = y
+            value, _ = y, None
 
         return Box.value + 1
 
@@ -215,7 +215,7 @@ def test_a_path_without_the_call_has_one_graph():
     def step(x, shows):
         y = x * 2
         if shows:
-            y.numpy()
+            np.sort(y.numpy())
         return y + 1
 
     for shows in (True, False, False):
@@ -249,7 +249,7 @@ def test_a_piece_that_had_no_tensor_ops_is_captured_when_it_gets_some():
 def test_full_graph_still_refuses_what_follows_an_allowed_break():
     @to_static(full_graph=True)
     def step(x):
-        y = x * float(x.numpy()[0])
+        y = x * float(x.numpy()[[0], ...].mean())
         return y * np.median(y.numpy())
 
     with pytest.raises(CaptureError, match="np.median"):

@@ -317,7 +317,7 @@ def makes_a_class(x):
     class Box:  # here
         value = x
 
-    return Box.value
+    return Box()
 
 
 def makes_a_parameter(x):

@@ -325,8 +325,9 @@ def test_an_expression(written, expected, define):
     def h(x: rt.attribute(b, 'T') = rt.unary('neg', c)) -> rt.global_('g').value:
         if x: return x + 1
     """,
+    "class C(a): k = b() => nonlocal C\nclass C(a, metaclass=rt.define_class): k = rt.call(b)",
     # These are refused only if the line is reached.
-    "class C(a): pass => nonlocal C; rt.unsupported('`class C(a):` is a kind of statement that is not captured')",
+    "class C(k=a): pass => nonlocal C; rt.unsupported('`class C(k=a):` has keywords, or more than plain definitions')",
     "async def h(): pass => nonlocal h; rt.unsupported('`async def h():` is a kind of statement that is not captured')",
     "try: a()\nexcept* b: pass => rt.unsupported('`try:` is a kind of statement that is not captured')",
 )  # fmt: skip
