@@ -3,6 +3,7 @@ PYTHON ?= python3
 VENV ?= .venv
 PEERS ?= .venv-peers
 ARGS ?=
+SIZES ?= 0 1
 
 RUN = $(VENV)/bin/python
 TYPECHECK = build/typecheck
@@ -13,7 +14,7 @@ SAMPLES_READY = $(VENV)/.samples
 DEV_READY = $(VENV)/.dev
 endif
 
-.PHONY: demo test lint format bench costs clean
+.PHONY: demo test lint format bench bench-steps bench-ops bench-interfaces costs clean
 
 demo: $(SAMPLES_READY)
 	$(RUN) samples/digits.py $(ARGS)
@@ -37,8 +38,21 @@ format: $(DEV_READY)
 	$(RUN) -m ruff check --fix-only --quiet .
 	$(RUN) -m ruff format --quiet .
 
-bench: $(SAMPLES_READY) $(PEERS)/torch/.ready $(PEERS)/jax/.ready $(PEERS)/paddle/.ready
-	$(RUN) benchmarks/run.py $(foreach peer,torch jax paddle,--python $(peer)=$(PEERS)/$(peer)/bin/python) $(ARGS)
+# A script that misses its goal fails the target, but only after the others have run.
+bench:
+	$(MAKE) --keep-going --jobs=1 bench-steps bench-ops bench-interfaces
+
+at_each_size = status=0; for size in $(SIZES); do echo "size $$size"; $(RUN) $(1) --size $$size $(ARGS) || status=1; done; exit $$status
+pythons = $(foreach peer,$(1),--python $(peer)=$(PEERS)/$(peer)/bin/python)
+
+bench-steps: $(SAMPLES_READY) $(PEERS)/torch/.ready $(PEERS)/jax/.ready $(PEERS)/paddle/.ready
+	$(call at_each_size,benchmarks/run.py $(call pythons,torch jax paddle))
+
+bench-ops: $(SAMPLES_READY) $(PEERS)/torch/.ready
+	$(RUN) benchmarks/ops.py $(call pythons,torch) $(ARGS)
+
+bench-interfaces: $(DEV_READY)
+	$(call at_each_size,benchmarks/interfaces.py)
 
 costs: $(DEV_READY)
 	$(RUN) -m pytest benchmarks/test_costs.py $(ARGS)
