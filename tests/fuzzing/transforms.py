@@ -2,7 +2,9 @@
 
 `vmap` is compared with a loop, bit for bit. Each way to a derivative is compared with `paddle.grad` in eager mode.
 
-    python -m fuzzing.transforms FIRST END
+    python -m fuzzing.transforms FIRST END [SHARE]
+
+Only one program in SHARE also gets a composition of transforms, which takes most of the time.
 """
 
 import collections
@@ -201,9 +203,11 @@ class Case:
             func.vmap(self.f, self.dims)(*self.batch), self.loop(self.f, self.xs, self.w, self.m)
         )
 
-    def check_jvp(self):
+    def check_jvp(self, backend="CINN"):
         along = lambda *example: sum((g * v).sum() for g, v in zip(self.by_tape(*example), self.v))
-        alone = self.loop(paddle.jit.to_static(self.tangent, full_graph=True), self.xs, self.w, self.m)
+        alone = self.loop(
+            paddle.jit.to_static(self.tangent, backend=backend, full_graph=True), self.xs, self.w, self.m
+        )
         assert_close([alone], [self.loop(along, self.xs, self.w, self.m)])
         return alone
 
@@ -293,7 +297,7 @@ def check(seed, source=None, more=True):
     with warnings.catch_warnings():
         warnings.simplefilter("error")  # a fallback to Python must not pass
         case.check_vmap()
-        case.check_jvp()
+        case.check_jvp("CINN" if more else "reference")  # the same graph, without the time to compile it
         if more:
             MORE[seed % len(MORE)](case)
 
