@@ -12,9 +12,11 @@ from loopback import Site
 import oarlock
 import oarlock.compat
 from oarlock import static
+from oarlock.eager.core.mode import settings
 from oarlock.jit.calling import sharing
 
 oarlock.compat.install()
+settings.stands_in_for_paddle = False  # the tests of Paddle's own files ask for them, by `for_paddle`
 
 
 def pytest_addoption(parser):
@@ -47,6 +49,12 @@ def executor():
     with oarlock.pir_utils.IrGuard(), static.scope_guard(static.Scope()):
         with static.program_guard(static.Program(), static.Program()):
             yield static.Executor()
+
+
+@pytest.fixture
+def for_paddle(monkeypatch):
+    """A saved model also gets the files that Paddle reads, as it does under `oarlock run`."""
+    monkeypatch.setattr(settings, "stands_in_for_paddle", True)
 
 
 @pytest.fixture(autouse=True)

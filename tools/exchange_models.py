@@ -8,7 +8,8 @@
 
 `export` writes each model's pair of files, and beside it some inputs and the results of eager mode. `check` runs the
 pair through `paddle.inference`. The suites are the models of tests/jit/formats/pir/exchanged.py, one of each
-architecture in `paddle.vision.models`, and the cases of tests/oracle with as many sizes open as can be.
+architecture in `paddle.vision.models`, and the cases of tests/oracle with as many sizes open as can be. Only
+oarlock can export `ops`, the samples of its own ops.
 
 `keep FOLDER` packs a part of what Paddle has exported into the archive that the tests read.
 """
@@ -23,6 +24,7 @@ import sys
 import tarfile
 import warnings
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import paddle
@@ -47,7 +49,7 @@ ARCHITECTURES = {
     "mobilenet_v3_small": (32, 48),
     "resnet18": (32, 48),
     "resnext50_32x4d": (32, 48),
-    "shufflenet_v2_swish": (32, 48),
+    "shufflenet_v2_swish": (32, 32),  # Paddle can leave only one of its sizes open
     "squeezenet1_1": (32, 48),
     "vgg11": (32, 64),
     "wide_resnet50_2": (32, 48),
@@ -111,21 +113,24 @@ def oracle_suite():
     return examples
 
 
-SUITES = {"small": lambda: exchanged.EXAMPLES, "vision": vision_suite, "oracle": oracle_suite}
+def ops_suite():
+    """Each sample of each of oarlock's ops, in each dtype."""
+    from op_table import op_cases
+
+    def example(case):
+        call = SimpleNamespace(setup=lambda: case.call, inputs=[inputs.array(x) for x in case.arrays()])
+        return exchanged.Example(functools.partial(OracleLayer, call), [call.inputs])
+
+    cases = [case for case in op_cases() if case.dtype != "bfloat16" and 0 < len(case.arrays()) <= 6]
+    return {f"op-{case}": example(case) for case in cases}
 
 
-def specs_to_try(example):
-    """A size that differs between the calls is open. With one call, all or the first are, if that works."""
-    arrays = [[x.draw(inputs.generator("shape")) for x in call] for call in example.calls]
-    shapes = [[array.shape for array in column] for column in zip(*arrays)]
-    if len(arrays) > 1:
-        choices = [[[sizes[0] if len(set(sizes)) == 1 else None for sizes in zip(*one)] for one in shapes]]
-    else:
-        opened = lambda shape, count: [None if axis < count else size for axis, size in enumerate(shape)]
-        choices = [[opened(shape, count) for (shape,) in shapes] for count in (99, 1, 0)]
-    for choice in choices:
-        pairs = enumerate(zip(choice, example.calls[0]))
-        yield [paddle.static.InputSpec(shape, x.dtype, f"x{at}") for at, (shape, x) in pairs]
+SUITES = {
+    "ops": ops_suite,
+    "small": lambda: exchanged.EXAMPLES,
+    "vision": vision_suite,
+    "oracle": oracle_suite,
+}
 
 
 def export(prefix):
@@ -134,34 +139,50 @@ def export(prefix):
     if example.is_seeded:
         observing.seed_state(layer)
     layer.eval()
-    for turn, given in enumerate(exchanged.arrays_for(prefix.name, example)):
+    calls = exchanged.arrays_for(prefix.name, example)
+    for turn, given in enumerate(calls):
         with paddle.no_grad():
             results = exchanged.flat(layer(*map(paddle.to_tensor, given)))
         arrays |= {f"in {turn} {at}": array for at, array in enumerate(given)}
         arrays |= {f"out {turn} {at}": np.asarray(x) for at, x in enumerate(results)}
-    for spec in specs_to_try(example):
+    for open_axes in (99, 1, 0) if len(calls) == 1 else (0,):  # all, the first or none, whichever works
         try:
             with warnings.catch_warnings():
                 warnings.filterwarnings("error", "jit.save")  # that Paddle's files were left out
-                paddle.jit.save(layer, str(prefix), spec)
+                paddle.jit.save(layer, str(prefix), exchanged.specs_for(calls, open_axes))
             return np.savez(f"{prefix}.npz", **arrays)
         except Exception as error:
             failure = error
     raise failure
 
 
-def check(prefix):
+def by_predictor(prefix):
     config = paddle.inference.Config(f"{prefix}.json", f"{prefix}.pdiparams")
     config.disable_glog_info()
     config.disable_mkldnn()
-    config.switch_ir_optim(False)
+    config.switch_ir_optim(options.passes)
     predictor = paddle.inference.create_predictor(config)
-    for given, expected in exchanged.recorded_calls(f"{prefix}.npz"):
+
+    def run(given):
         for name in predictor.get_input_names():
             predictor.get_input_handle(name).copy_from_cpu(given[int(name[1:])])
         predictor.run()
-        found = [predictor.get_output_handle(name).copy_to_cpu() for name in predictor.get_output_names()]
-        exchanged.assert_close(found, expected)
+        return [predictor.get_output_handle(name).copy_to_cpu() for name in predictor.get_output_names()]
+
+    return run
+
+
+def by_layer(prefix):
+    layer = paddle.jit.load(str(prefix))
+    return lambda given: exchanged.flat(layer(*map(paddle.to_tensor, given)))
+
+
+def check(prefix):
+    calls = exchanged.recorded_calls(f"{prefix}.npz")
+    is_complex = any(x.dtype.kind == "c" for x in exchanged.flat(calls))  # which Paddle's handles refuse
+    run = (by_layer if options.layer or is_complex else by_predictor)(prefix)
+    for given, expected in calls:
+        exchanged.assert_close(run(given), expected)
 
 
 def attempt(action, prefix):
@@ -227,6 +248,8 @@ if __name__ == "__main__":
     parser.add_argument("suites", nargs="*", help=f"for export: {', '.join(SUITES)}")
     parser.add_argument("--only", nargs="*", default=["*"], help="patterns for the models' names")
     parser.add_argument("--timeout", type=int, default=60, help="seconds for one model")
+    parser.add_argument("--passes", action="store_true", help="check with the passes of Paddle's predictor")
+    parser.add_argument("--layer", action="store_true", help="check through jit.load")
     options = parser.parse_args()
     warnings.simplefilter("ignore")
     CHOSEN = {name: example for suite in options.suites for name, example in SUITES[suite]().items()}

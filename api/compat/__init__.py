@@ -16,6 +16,7 @@ from types import ModuleType
 from typing import Any
 
 import oarlock
+from oarlock.eager.core.mode import settings
 from oarlock.version import full_version
 
 __all__ = ["install", "is_installed"]
@@ -87,3 +88,4 @@ def install() -> None:
     vars(paddle).update(__version__=full_version, __spec__=spec, __path__=[], __package__="paddle")
     sys.meta_path.insert(0, _Redirect())
     sys.modules["paddle"] = paddle
+    settings.stands_in_for_paddle = True

@@ -55,6 +55,7 @@ class _Settings:
     def __init__(self) -> None:
         self.default_dtype: DType = float32
         self.device: Place | None = None  # where new tensors go; None until a GPU is asked for
+        self.stands_in_for_paddle = False  # then a saved model also gets the files that Paddle reads
 
 
 state = _ThreadState()

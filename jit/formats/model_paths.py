@@ -10,11 +10,16 @@ import os
 from collections.abc import Mapping
 
 from oarlock.eager import Tensor
+from oarlock.eager.core.mode import settings
+from oarlock.eager.core.origin import warn_user
 from oarlock.eager.layers import Layer
 from oarlock.eager.serialization.files import MissingFile, replacing
+from oarlock.runtime.signals import is_from_handler
 
+from .. import building
+from ..errors import ExportError
 from .model_files import SUFFIX, Model, Modes, model_bytes, model_file, new_weight, read_model, recorded_pair
-from .pir.files import Pair, method_pairs, old_format, read_pair, read_pairs
+from .pir.files import Pair, checksum, method_pairs, old_format, read_pair, read_pairs
 
 
 def is_model(path: str) -> bool:
@@ -53,11 +58,49 @@ def paddle_pairs(path: str, parameters: str | None = None) -> dict[str, Pair]:
     )
 
 
+def _translations(prefix: str, functions: Mapping[str, Modes]) -> dict[Pair, tuple[bytes, bytes]]:
+    """What each function's pair is to hold; nothing for a file that is to go.
+
+    Our own file is complete without them, so a failure only warns.
+    """
+    from .pir.writing.model import pair_bytes  # which few programs need
+
+    pairs = {
+        Pair.at(prefix if name == "forward" else f"{prefix}.{name}"): one for name, one in functions.items()
+    }
+    try:
+        if others := [pair.program for pair in pairs if os.path.exists(pair.program) and not pair.exists()]:
+            raise ExportError(f"{others[0]} is there already, and is not a model")
+        with building.compile_lock():
+            return {pair: pair_bytes(modes.eval) for pair, modes in pairs.items()}
+    except Exception as error:
+        if is_from_handler(error):
+            raise
+        cause = f"{type(error).__name__}: {error}"
+        if isinstance(error, ExportError):
+            cause = f"{error.cause} ({error.location})" if error.location else error.cause
+        warn_user(
+            f"jit.save: only {model_file(prefix)} is written, which oarlock reads and Paddle does not. "
+            f"Paddle's files are left out, because {cause}."
+        )
+        return {pair: (b"", b"") for pair in pairs if pair.exists()}
+
+
 def write_model(prefix: str, functions: Mapping[str, Modes], layer: Layer | None = None) -> None:
-    pair = Pair.at(prefix.removesuffix(SUFFIX))
-    content = model_bytes(functions, layer, pair.checksum() if pair.exists() else None)
-    with replacing(model_file(prefix)) as (stream,):
-        stream.write(content)
+    """Where oarlock stands in for Paddle, it also writes Paddle's files, or removes those of an earlier model."""
+    has_pair = settings.stands_in_for_paddle and not prefix.endswith(SUFFIX)
+    pairs, main = _translations(prefix, functions) if has_pair else {}, Pair.at(prefix.removesuffix(SUFFIX))
+    contents = {name: part for pair, parts in pairs.items() for name, part in zip(pair, parts) if part}
+    recorded = (
+        checksum(pairs[main]) if main.program in contents else main.checksum() if main.exists() else None
+    )
+    contents[model_file(prefix)] = model_bytes(functions, layer, recorded)
+    with replacing(*contents) as streams:
+        for stream, content in zip(streams, contents.values()):
+            stream.write(content)
+    for name in (name for pair in pairs for name in pair):
+        if name not in contents and os.path.isfile(name):  # Paddle refuses an empty `.pdiparams`, too
+            os.unlink(name)
 
 
 def load_model(path: str, parameters: str | None = None) -> Model:

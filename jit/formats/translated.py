@@ -196,6 +196,7 @@ def save(
 ) -> None:
     """Writes a Layer, a method or a function, graph and weights, to the one file `path + ".oarlock.safetensors"`.
 
+    Where oarlock stands in for Paddle, it also writes the `.json` and the `.pdiparams` that Paddle reads.
     `input_spec` holds an `InputSpec`, an example tensor or a constant for each argument. Without it, the one given
     to `to_static` serves, or else the latest capture. A layer's other methods under `to_static` are saved too,
     and with `skip_forward=True` only they. `output_spec` lists the places of the tensors that `forward` is to return.

@@ -17,9 +17,13 @@ from oarlock.runtime.ir.graph import Node, Region
 from oarlock.runtime.ir.symbolic import Int, Sym, select
 from oarlock.runtime.ir.types import INT, ListType, TensorType
 
+from ..lowering.target import Operand
 from . import lists
-from .table import size_of
-from .writer import CONVERSIONS, Operand, Writer, dtype_of
+from .writer import (
+    CONVERSIONS,
+    Writer,
+    dtype_of,
+)
 
 _STATEFUL = (ins.UNIQUE, ins.ACCUMULATOR_NEW, ins.ACCUMULATOR_HAS, ins.ACCUMULATOR_TAKE, ins.ACCUMULATOR_PUT)
 _MARKS = TensorType((None,), int64)
@@ -60,7 +64,7 @@ def _unique(g: Writer, node: Node) -> Sequence[Operand]:
 
 
 def _new(g: Writer, node: Node) -> Sequence[Operand]:
-    position = size_of(g, g.state["marks"], 0)
+    position = g.size_of(g.state["marks"], 0)
     g.state["marks"] = g.node("Concat", [_MARKS], g.state["marks"], g.vector([0]), axis=0)[0]
     _add_places(g)
     return [select(Sym.of(node.inputs[0]), position, 0)]

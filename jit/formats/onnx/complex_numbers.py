@@ -23,10 +23,14 @@ from oarlock.runtime.ops.op import REGISTRY, op_of
 from oarlock.runtime.ops.products import matmul
 from oarlock.runtime.ops.sources import full, iota
 
-from .elementwise import choose
-from .movement import axis_window
-from .table import as_dtype
-from .writer import COMPLEX_CONVERSIONS, Operand, Writer
+from ..lowering.elementwise import choose
+from ..lowering.movement import axis_window
+from ..lowering.table import as_dtype
+from ..lowering.target import Operand
+from .writer import (
+    COMPLEX_CONVERSIONS,
+    Writer,
+)
 
 Parts = tuple[Tensor, Tensor]  # the real and the imaginary one
 

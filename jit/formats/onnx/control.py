@@ -12,19 +12,14 @@ from oarlock.runtime.ir.graph import Node, Region, Value
 from oarlock.runtime.ir.types import BOOL, INT, ListType
 from oarlock.runtime.ops.movement import expand
 
-from ...errors import ExportError
+from ..lowering.target import Operand
 from . import accumulators, lists
-from .writer import CONVERSIONS, Operand, Subgraph, Unsupported, Writer, dtype_of
-
-
-def write_region(g: Writer, region: Region) -> list[Value]:
-    for node in region.nodes:
-        g.location = node.location
-        try:
-            g.convert(node)
-        except Unsupported as error:
-            raise ExportError(str(error), node.location) from None
-    return region.results
+from .writer import (
+    CONVERSIONS,
+    Subgraph,
+    Writer,
+    dtype_of,
+)
 
 
 def _state(g: Writer, node: Node) -> dict[str | DType, Value]:
@@ -45,7 +40,7 @@ def _cond(g: Writer, node: Node) -> list[Value]:
     def branch(region: Region) -> Subgraph:
         g.state |= state
         filler = [] if kinds else [g.number(0)]  # an `If` must have a result, even if it only checks
-        return g.subgraph([], lambda: [*write_region(g, region), *map(g.state.__getitem__, state), *filler])
+        return g.subgraph([], lambda: [*g.write_region(region), *map(g.state.__getitem__, state), *filler])
 
     then, otherwise = map(branch, node.regions)
     results = g.node("If", kinds or [INT], node.inputs[0], then_branch=then, else_branch=otherwise)
@@ -58,7 +53,7 @@ def _loop(g: Writer, node: Node) -> list[Value]:
 
     def body(number: Value, test: Value, *carried: Value) -> list[Value]:
         g.bind(region.params, _with_state(g, state, carried)[: len(region.params)])
-        return [*write_region(g, region), *map(g.state.__getitem__, state), *filler]
+        return [*g.write_region(region), *map(g.state.__getitem__, state), *filler]
 
     kinds = [value.type for value in (*region.params, *state.values(), *filler)]
     graph = g.subgraph([INT, BOOL, *kinds], body)

@@ -11,15 +11,18 @@ from collections.abc import Callable
 from oarlock.eager import Tensor
 from oarlock.runtime.dtypes import float32, float64
 from oarlock.runtime.ir.types import TensorType
-from oarlock.runtime.ops import activations, elementary, movement
+from oarlock.runtime.ops import elementary, movement
 from oarlock.runtime.ops.arithmetic import maximum, minimum, scalar, sqrt
 from oarlock.runtime.ops.elementary import atan, atan2, cos, exp, expm1, log, log1p, sin, tanh
-from oarlock.runtime.ops.op import Op
 from oarlock.runtime.ops.piecewise import copysign, signbit
 
-from .elementwise import choose, fail_if_any
-from .table import Conversion, as_dtype, converts, same_as, table
-from .writer import Writer
+from ..lowering.elementwise import choose, fail_if_any
+from ..lowering.table import Conversion, as_dtype, same_as
+from .writer import (
+    Writer,
+    converts,
+    table,
+)
 
 _ERF_TERMS = 110  # enough up to 6, from where erf is 1 in float64
 _HUGE = 1e9  # from here on, 1 is nothing beside the square
@@ -105,13 +108,6 @@ table(
         ),
     }
 )
-
-
-def _by_formula(formula: activations.Curve) -> Conversion:
-    return lambda g, out, x: formula(Op.__call__, x)
-
-
-table({op.name: _by_formula(formula) for op, formula in activations.FORMULAS.items()})
 
 
 @converts(elementary.power)

@@ -3,35 +3,23 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any
 
-import numpy as np
 from onnx import TensorProto
 
 from oarlock.eager import Tensor
 from oarlock.eager.core.arrays import value_in
 from oarlock.runtime.dtypes import DType, bool_, float32, int64
 from oarlock.runtime.ir.types import TensorType
-from oarlock.runtime.ops import arithmetic, losses, moments, piecewise, reductions, searching, sources
-from oarlock.runtime.ops.arithmetic import scalar
+from oarlock.runtime.ops import arithmetic
 
-from .table import Conversion, as_dtype, converts, same_as, table, unchanged
-from .writer import Writer, element_type
-
-
-def choose(test: Tensor, x: Any, y: Any) -> Tensor:
-    """`where`, of which one side may be a number."""
-    x = x if isinstance(x, Tensor) else scalar(y, x)
-    return arithmetic.where(test, x, y if isinstance(y, Tensor) else scalar(x, y))
-
-
-def is_nan(g: Writer, x: Tensor) -> Tensor:
-    return g.op("IsNaN", TensorType(x._dims, bool_), x)
-
-
-def fail_if_any(g: Writer, wrong: Tensor, message: str) -> None:
-    count = reductions.sum(as_dtype(wrong, float32), axes=(0, wrong.ndim), keep=False)
-    g.fail_if(count > 0, message)
+from ..lowering.elementwise import choose, fail_if_any
+from ..lowering.table import Conversion, as_dtype, same_as, unchanged
+from .writer import (
+    Writer,
+    converts,
+    element_type,
+    table,
+)
 
 
 def _bitwise(logical: str) -> Conversion:
@@ -44,11 +32,6 @@ def _bitwise(logical: str) -> Conversion:
     return convert
 
 
-def _sign_bit(g: Writer, out: TensorType, x: Tensor) -> Tensor:
-    """That of a NaN cannot be read, and counts as clear."""
-    return (x < 0) | (1 / x < 0)
-
-
 table(
     {
         "add": same_as("Add"),
@@ -57,35 +40,19 @@ table(
         "divide": same_as("Div"),
         "negative": same_as("Neg"),
         "sqrt": same_as("Sqrt"),
-        "square": lambda g, out, x: x * x,
         "abs": same_as("Abs"),
-        "sign": lambda g, out, x: choose(x > 0, scalar(x, 1), choose(x < 0, -1, x)),
         "floor": same_as("Floor"),
         "ceil": same_as("Ceil"),
         "rint": same_as("Round"),
-        "trunc": lambda g, out, x: choose(x < 0, arithmetic.ceil(x), arithmetic.floor(x)),
         "maximum": same_as("Max"),
         "minimum": same_as("Min"),
         "equal": same_as("Equal"),
-        "not_equal": lambda g, out, x, y: ~(x == y),
         "less": same_as("Less"),
         "less_equal": same_as("LessOrEqual"),
-        "clip": lambda g, out, x, low, high: arithmetic.minimum(arithmetic.maximum(x, low), high),
-        "signbit": _sign_bit,
-        "copysign": lambda g, out, x, y: choose(piecewise.signbit(y), -1, scalar(x, 1)) * abs(x),
     }
 )
 table({f"bitwise_{name.lower()}": _bitwise(name) for name in ("And", "Or", "Xor", "Not")}, widen=unchanged)
 table({"where": same_as("Where")}, data=(1, 2))
-
-
-@converts(moments.standardize)
-def _standardize(
-    g: Writer, out: TensorType, x: Tensor, centre: Tensor, scale: Tensor, shift: Tensor
-) -> Tensor:
-    """Runtimes fold an addition into the convolution before it, but not a subtraction."""
-    scaled, fixed = (x + -centre) * scale, g.known(shift)
-    return scaled if fixed is not None and fixed.ndim == 0 and fixed == 0 else scaled + shift
 
 
 @converts(arithmetic.cast, widen=unchanged)
@@ -158,25 +125,3 @@ table(
     },
     widen=unchanged,
 )
-
-
-@converts(sources.random_bits)
-def _random_bits(g: Writer, out: TensorType, key: Tensor, counter: Tensor) -> Tensor:
-    """SplitMix64, so a draw with a fixed seed gives eager mode's numbers."""
-    signed = lambda number: g.constant(np.array(number, np.uint64).view(np.int64))
-    mixed = lambda z, count: z ^ _shifted(g, z, scalar(z, count), "RIGHT")
-    z = key + (counter + 1) * signed(0x9E3779B97F4A7C15)
-    z = mixed(z, 30) * signed(0xBF58476D1CE4E5B9)
-    return mixed(mixed(z, 27) * signed(0x94D049BB133111EB), 31)
-
-
-@converts(losses.within)
-def _within(g: Writer, out: TensorType, x: Tensor, low: Tensor, high: Tensor, *, what: str) -> Tensor:
-    fail_if_any(g, (x < low) | (x > high), f"{what} are out of range")
-    return x
-
-
-@converts(searching.wrap_index)
-def _wrap_index(g: Writer, out: TensorType, index: Tensor, size: Tensor) -> Tensor:
-    fail_if_any(g, (index < -size) | (index >= size), "an index is out of range")
-    return choose(index < 0, index + size, index)

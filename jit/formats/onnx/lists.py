@@ -13,8 +13,13 @@ from oarlock.runtime.ir.symbolic import Int, Sym
 from oarlock.runtime.ir.types import SIZE, ListType, TensorType, Type
 from oarlock.runtime.ops.sources import full
 
-from .table import size_of
-from .writer import CONVERSIONS, Operand, Writer, dtype_of, element_type
+from ..lowering.target import Operand
+from .writer import (
+    CONVERSIONS,
+    Writer,
+    dtype_of,
+    element_type,
+)
 
 
 def empty(g: Writer, kind: ListType) -> Value:
@@ -42,7 +47,7 @@ def _extended(g: Writer, items: Value, source: Value, start: Int, count: Int) ->
 
 
 def _inner_length(g: Writer, items: Value) -> Sym:
-    return size_of(g, item_at(g, items, -1), 0)
+    return g.size_of(item_at(g, items, -1), 0)
 
 
 def _push(g: Writer, node: Node) -> list[Value]:

@@ -15,12 +15,18 @@ from ...function.closed import ClosedFunction, Input, InputSize, Random, Weight
 from ...function.structure import Slot, leaves
 from ...transforms.op_tracing import OpTracer, modes
 from ..flattening import settled
-from . import accumulators, detection, distances, elementary, images, numbers, reductions  # noqa: F401  # each registers its conversions
+from ..lowering.preparing import prepared, require_no_state
+from ..lowering.table import as_dtype
+from ..lowering.target import Unsupported, apart_from
+from . import accumulators, control, elementary, elementwise, images, movement, reductions  # noqa: F401  # each registers its conversions
 from .complex_numbers import as_pairs
-from .control import write_region
-from .preparing import prepared
-from .table import as_dtype, size_of
-from .writer import NO_COMPLEX_NUMBERS, NeedsOpset, Unsupported, Writer, described, element_type
+from .writer import (
+    NO_COMPLEX_NUMBERS,
+    NeedsOpset,
+    Writer,
+    described,
+    element_type,
+)
 
 OPSETS = range(14, 24)
 MOST_BYTES = 2**31 - 2**24  # protobuf's limit, less some room for the nodes
@@ -28,12 +34,7 @@ MOST_BYTES = 2**31 - 2**24  # protobuf's limit, less some room for the nodes
 
 def to_model(function: ClosedFunction, least_opset: int) -> onnx.ModelProto:
     """It has the first opset from `least_opset` on that has all the ops that it needs."""
-    for write in function.writes:
-        if type(source := function.sources[write.param]) is Weight:
-            location = getattr(function.graph.results[write.value.index].producer, "location", None)
-            raise ExportError(
-                f"the function changes `{source.name}`, and an ONNX model keeps no state", location
-            )
+    require_no_state(function, "an ONNX model")
     function, opset = prepared(function), max(least_opset, OPSETS[0])
     outputs = _outputs(settled(function.outputs, function.graph, "ONNX"))
     while True:
@@ -72,7 +73,7 @@ def _bind_params(g: Writer, function: ClosedFunction, weights: dict[Weight, str]
             g.names[value] = weights[source]
         elif type(source) is InputSize:
             given = g.named(str(function.inputs[source.index].name), _param_of(function, source.index).type)
-            g.bind([value], [size_of(g, given, source.axis)])
+            g.bind([value], [g.size_of(given, source.axis)])
         elif source is Random.KEY:  # the runtime's generator gives each run a key of its own
             drawn = g.op("RandomUniform", TensorType((), float64), shape=[1], dtype=element_type(float64))
             g.bind([value], [as_dtype(g.op("Squeeze", drawn, drawn) * 2.0**53, int64)])
@@ -84,19 +85,12 @@ def _param_of(function: ClosedFunction, index: int) -> Value:
     return function.graph.params[function.sources.index(Input(index))]
 
 
-def _apart_from(name: str, taken: set[str]) -> str:
-    while name in taken:
-        name += "_"
-    taken.add(name)
-    return name
-
-
 def _written(function: ClosedFunction, outputs: dict[str, Slot | float], opset: int) -> onnx.ModelProto:
     graph = function.graph
     sources = dict(zip(graph.params, function.sources))
     taken = {str(spec.name) for spec in function.inputs}
-    names = [_apart_from(name, taken) for name in outputs]
-    weights = {weight: _apart_from(weight.name, taken) for weight in function.weights}
+    names = [apart_from(name, taken) for name in outputs]
+    weights = {weight: apart_from(weight.name, taken) for weight in function.weights}
 
     def dimension(size: Size) -> int | str | None:
         if type(size) is not Sym:
@@ -109,7 +103,7 @@ def _written(function: ClosedFunction, outputs: dict[str, Slot | float], opset: 
     with g.activated(), modes(OpTracer(g), False):
         _bind_params(g, function, weights)
         accumulators.begin(g, graph)
-        write_region(g, graph)
+        g.write_region(graph)
         results: list[Value] = [
             graph.results[leaf.index] if isinstance(leaf, Slot) else g.number(leaf)
             for leaf in outputs.values()

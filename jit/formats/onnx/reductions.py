@@ -10,7 +10,7 @@ from oarlock.eager.core.arrays import value_in
 from oarlock.eager.core.dispatch import wrap
 from oarlock.runtime.dtypes import float32, float64, int32, int64
 from oarlock.runtime.ir.graph import Value
-from oarlock.runtime.ir.symbolic import Size, Sym, known, select
+from oarlock.runtime.ir.symbolic import Sym, select
 from oarlock.runtime.ir.types import TensorType
 from oarlock.runtime.ops import products, reductions, scans, searching
 from oarlock.runtime.ops.arithmetic import maximum, minimum, scalar
@@ -20,10 +20,14 @@ from oarlock.runtime.ops.movement import Span, expand, inverse_permutation, resh
 from oarlock.runtime.ops.reductions import Axes
 from oarlock.runtime.ops.sources import iota
 
-from .elementwise import choose, is_nan
-from .movement import axis_window, padded
-from .table import Conversion, as_dtype, converts, table, unchanged
-from .writer import Writer
+from ..lowering.elementwise import choose
+from ..lowering.movement import axis_window
+from ..lowering.table import Conversion, as_dtype, unchanged
+from .writer import (
+    Writer,
+    converts,
+    table,
+)
 
 
 def _reduced(g: Writer, op_type: str, out: TensorType, x: Tensor, axes: Axes, keep: bool) -> Tensor:
@@ -41,7 +45,7 @@ def _extremum(op_type: str) -> Conversion:
         if not x.dtype.is_floating_point:
             return found
         # Runtimes may skip a NaN. A sum does not.
-        return found + reductions.sum(choose(is_nan(g, x), x, 0), axes=axes, keep=keep)
+        return found + reductions.sum(choose(g.is_nan(x), x, 0), axes=axes, keep=keep)
 
     return convert
 
@@ -56,15 +60,10 @@ def _last_of(scan: Callable[..., Tensor], op_type: str, identity: int) -> Conver
         before, count, after = (
             math.prod(part) for part in (dims[: axes[0]], dims[slice(*axes)], dims[axes[1] :])
         )
-        rows = padded(g, reshape(x, shape=(before, count, after)), [(0, 0), (1, 0), (0, 0)], identity)
+        rows = g.padded(reshape(x, shape=(before, count, after)), [(0, 0), (1, 0), (0, 0)], identity)
         return reshape(axis_window(scan(rows, axis=1, reverse=False), 1, count), shape=out.shape)
 
     return convert
-
-
-def _supremum(g: Writer, out: TensorType, x: Tensor, *, axes: Axes, keep: bool) -> Tensor:
-    sides = [(0, int(axes[0] <= at < axes[1] and not known(size > 0))) for at, size in enumerate(x._dims)]
-    return reductions.max(padded(g, x, sides, -math.inf), axes=axes, keep=keep)
 
 
 table(
@@ -73,7 +72,6 @@ table(
         "prod": _last_of(scans.cumprod, "ReduceProd", 1),
         "max": _extremum("ReduceMax"),
         "min": _extremum("ReduceMin"),
-        "supremum": _supremum,
         "softmax": lambda g, out, x, *, axis: g.op("Softmax", out, x, axis=axis),
         "log_softmax": lambda g, out, x, *, axis: g.op("LogSoftmax", out, x, axis=axis),
     }
@@ -143,29 +141,10 @@ def _argsort(g: Writer, out: TensorType, x: Tensor, *, axis: int, descending: bo
 
     if not x.dtype.is_floating_point:
         return order_of(x)
-    missing = is_nan(g, x)
+    missing = g.is_nan(x)
     order, flags = order_of(choose(missing, 0, x)), as_dtype(missing, int32)
     again = order_of(g.op("GatherElements", flags, flags, order, axis=axis))
     return g.op("GatherElements", out, order, again, axis=axis)
-
-
-@converts(searching.argsort_part)
-def _argsort_part(
-    g: Writer, out: TensorType, x: Tensor, *, axis: int, descending: bool, first: Size, count: Size
-) -> Tensor:
-    return axis_window(searching.argsort(x, axis=axis, descending=descending), axis, Span(first, count))
-
-
-@converts(searching.row_order)
-def _row_order(g: Writer, out: TensorType, x: Tensor) -> Tensor:
-    """A stable sort for each column, from the last."""
-    rows, columns = x._dims
-
-    def turn(number: Sym, order: Tensor) -> list[Tensor]:
-        keys = take(axis_window(x, 1, columns - 1 - number), order, axis=0)
-        return [take(order, searching.argsort(keys, axis=0, descending=False), axis=0)]
-
-    return g.repeat_tensors(columns, [iota.like(x, shape=(rows,))], turn)[0]
 
 
 @converts(searching.searchsorted)
@@ -176,7 +155,7 @@ def _searchsorted(g: Writer, out: TensorType, rows: Tensor, values: Tensor, *, r
     starts = iota.like(rows, shape=(*leading, 1) if leading else ()) * g.tensor(size)
 
     def precedes(a: Tensor, b: Tensor) -> Tensor:
-        return (a < b) | (is_nan(g, b) & ~is_nan(g, a)) if a.dtype.is_floating_point else a < b
+        return (a < b) | (g.is_nan(b) & ~g.is_nan(a)) if a.dtype.is_floating_point else a < b
 
     def turn(_: Sym, low: Tensor, high: Tensor) -> list[Tensor]:
         middle = (low + high) // 2

@@ -1,14 +1,9 @@
-"""A builder whose nodes turn into ONNX nodes as they are appended.
-
-So a conversion may be written in raw ONNX, in oarlock's own ops and in arithmetic on symbolic sizes, freely mixed.
-In ONNX a number is a 0-d tensor, and a list is a sequence.
-"""
+"""The `Target` that writes ONNX nodes. In ONNX a list is a sequence."""
 
 from __future__ import annotations
 
-import contextlib
 import itertools
-from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,44 +13,32 @@ from onnx import helper, numpy_helper
 from oarlock.eager import Tensor
 from oarlock.eager.core.arrays import value_in
 from oarlock.eager.core.dispatch import wrap
-from oarlock.runtime.dtypes import DType, as_dtype, bool_, float64, int64
-from oarlock.runtime.ir.builder import Builder
-from oarlock.runtime.ir.graph import Node, Region, Value
-from oarlock.runtime.ir.primitive import Effect, Primitive, TensorOp
-from oarlock.runtime.ir.symbolic import Bool, Number, Size, Sym, freeze, kind_of, same
-from oarlock.runtime.ir.types import ListType, ScalarType, TensorType, Type
+from oarlock.runtime.dtypes import DType, as_dtype, bool_, int64
+from oarlock.runtime.ir.graph import Node, Value
+from oarlock.runtime.ir.primitive import Primitive, TensorOp
+from oarlock.runtime.ir.symbolic import Bool, Size, Sym, freeze, same
+from oarlock.runtime.ir.types import BOOL, SIZE, ListType, ScalarType, TensorType, Type
+from oarlock.runtime.ops.arithmetic import scalar
 
-NUMBER_DTYPES = {int: int64, float: float64, bool: bool_}
+from ..lowering.table import SHARED, for_arithmetic
+from ..lowering.table import as_dtype as converted
+from ..lowering.target import Operand, Sides, Step, Target, Unsupported, element_dtype, needed_steps
+
 NO_COMPLEX_NUMBERS = (
     "ONNX runtimes have no complex numbers, so none may enter or leave the model, a branch, a loop or a list: "
     "use `as_real` and `as_complex`"
 )
 
-# For each op or instruction, `conversion(writer, node)`, which gives a value or a tensor for each result.
-CONVERSIONS: dict[Primitive, Callable[[Writer, Node], Sequence[Operand]]] = {}
+CONVERSIONS = SHARED.new_child()
+converts, table = CONVERSIONS.converts, CONVERSIONS.table
 # The same for the nodes that have a complex operand or result.
 COMPLEX_CONVERSIONS: dict[Primitive, Callable[[Writer, Node], Sequence[Operand]]] = {}
-
-# What an ONNX node can take: a tensor, a graph value, a number (plain or symbolic), or None to leave it out.
-Operand = Tensor | Value | Number | None
-
-
-class Unsupported(Exception):
-    """ONNX cannot express something. The message says what."""
 
 
 class NeedsOpset(Exception):
     def __init__(self, version: int) -> None:
         super().__init__(version)
         self.version = version
-
-
-class _Step(NamedTuple):
-    """`uses` includes what its subgraphs take from outside. One that `stays` can fail, which is its purpose."""
-
-    proto: onnx.NodeProto
-    uses: Collection[str]
-    stays: bool
 
 
 class Subgraph(NamedTuple):
@@ -65,14 +48,10 @@ class Subgraph(NamedTuple):
 
 
 def dtype_of(kind: Type) -> DType:
-    """The element type that stands for a type in ONNX. An accumulator is its address."""
-    if type(kind) is ListType:
-        return dtype_of(kind.item)
-    if type(kind) is TensorType and kind.dtype.is_complex:
+    """The element type that stands for a type in ONNX."""
+    if element_dtype(kind).is_complex:
         raise Unsupported(NO_COMPLEX_NUMBERS)
-    if type(kind) is TensorType:
-        return kind.dtype
-    return NUMBER_DTYPES[kind.kind] if type(kind) is ScalarType else int64
+    return element_dtype(kind)
 
 
 def element_type(dtype: DType) -> int:
@@ -88,41 +67,18 @@ def described(
     return helper.make_tensor_value_info(name, element, list(map(dimension, getattr(kind, "shape", ()))))
 
 
-class Writer(Builder):
-    """`taken` are the names of the model's inputs, outputs and weights."""
+class Writer(Target):
+    title = "ONNX"
 
     def __init__(self, opset: int, taken: Iterable[str]) -> None:
-        super().__init__()
-        self.opset, self._taken = opset, set(taken)
-        self.names: dict[Value, str] = {}
-        self.arrays: dict[str, np.ndarray] = {}
-        self.state: dict[
-            str | DType, Value
-        ] = {}  # what branches and loops pass on implicitly; see accumulators.py
-        self._constants: dict[Hashable, str] = {}
-        self._steps: list[_Step] = []
-        self._count = itertools.count()
+        super().__init__(taken)
+        self.opset = opset
+        # What branches and loops pass on implicitly; see accumulators.py.
+        self.state: dict[str | DType, Value] = {}
 
     def require_opset(self, version: int) -> None:
         if self.opset < version:
             raise NeedsOpset(version)
-
-    def append(
-        self,
-        op: Primitive,
-        inputs: Iterable[Value],
-        results: Iterable[Value],
-        attrs: dict[str, Any] | None = None,
-        regions: Iterable[Region] = (),
-        recorded: bool = False,
-        effects: Effect = Effect.NONE,
-    ) -> Node:
-        node = Node(op, inputs, attrs or {}, results, regions, recorded, self.location, effects)
-        self.convert(node)
-        return node
-
-    def check(self, test: Bool, error: Exception | None) -> None:
-        """The graph's own checks are nodes of it. Those of the ops that a conversion uses would repeat them."""
 
     def convert(self, node: Node) -> None:
         kinds = [value.type for value in (*node.inputs, *node.results)]
@@ -133,45 +89,31 @@ class Writer(Builder):
             raise Unsupported(f"ONNX has nothing for the op `{node.op.name}`{which}")
         self.bind(node.results, conversions[node.op](self, node))
 
-    def bind(self, values: Sequence[Value], operands: Sequence[Operand]) -> None:
-        self.names.update(zip(values, [self.name(operand) for operand in operands], strict=True))
-
-    def name(self, operand: Operand) -> str:
-        if operand is None:
-            return ""
-        if isinstance(operand, Sym):
-            return self.names[self.number(operand)]
-        if isinstance(operand, int | float):
-            if type(operand) is int and not -(2**63) <= operand < 2**63:
-                raise Unsupported(f"the integer {operand} does not fit in ONNX's int64")
-            operand = self.constant(np.array(operand, NUMBER_DTYPES[type(operand)].numpy))
-        return self.names[operand if isinstance(operand, Value) else value_in(operand)]
-
-    def named(self, name: str, kind: Type) -> Value:
-        value = Value(kind)
-        self.names[value] = name
-        return value
-
-    def _unused(self, stem: str) -> str:
-        return next(name for number in self._count if (name := f"{stem}_{number}") not in self._taken)
-
     def constant(self, array: np.ndarray) -> Tensor:
         name = self._constants.setdefault(freeze(array), self._unused("constant"))
         self.arrays[name] = array
         return wrap(self.named(name, TensorType(array.shape, as_dtype(array.dtype))))
 
-    def known(self, x: Operand) -> np.ndarray | None:
-        """The numbers in `x`, if it is a constant or a weight."""
-        return self.arrays.get(self.name(x))
+    def empty(self, kind: TensorType) -> Tensor:
+        nothing = self.constant(np.zeros(0, kind.dtype.numpy))
+        return self.op("Reshape", kind, nothing, self.vector(kind.shape), allowzero=1)
 
-    def tensor(self, number: Number | Value) -> Tensor:
-        """A number, or the graph value of one, as the 0-d tensor that it is here."""
-        dtype = dtype_of(number.type) if type(number) is Value else NUMBER_DTYPES[kind_of(number)]
-        return wrap(self.named(self.name(number), TensorType((), dtype)))
+    def size_of(self, x: Operand, axis: int) -> Sym:
+        shape = self.op("Shape", TensorType((None,), int64), x)
+        return Sym.of(self.node("Gather", [SIZE], shape, axis)[0])
 
-    def symbol(self, x: Operand, kind: type = int) -> Sym:
-        """A 0-d tensor as a symbolic number."""
-        return Sym.of(self.named(self.name(x), ScalarType(kind)))
+    def is_nan(self, x: Tensor) -> Tensor:
+        return self.op("IsNaN", TensorType(x._dims, bool_), x)
+
+    def padded(self, x: Tensor, sides: Sides, fill: float = 0) -> Tensor:
+        if all(same(amount, 0) for pair in sides for amount in pair):
+            return x
+        wide = converted(x, for_arithmetic(x.dtype))
+        shape = tuple(size + before + after for size, (before, after) in zip(x._dims, sides))
+        amounts = self.vector([pair[side] for side in (0, 1) for pair in sides])
+        return converted(
+            self.op("Pad", TensorType(shape, wide.dtype), wide, amounts, scalar(wide, fill)), x.dtype
+        )
 
     def vector(self, sizes: Iterable[Size]) -> Tensor:
         parts = []
@@ -195,7 +137,7 @@ class Writer(Builder):
             attrs |= {name: graph.proto for name, graph in graphs.items()}
             proto = helper.make_node(op_type, inputs, outputs, outputs[0], **attrs)
             uses = {*inputs, *(name for graph in graphs.values() for name in graph.uses)}
-            self._steps.append(_Step(proto, uses, any(graph.stays for graph in graphs.values())))
+            self._steps.append(Step(proto, outputs, uses, any(graph.stays for graph in graphs.values())))
             self.scopes[-1].computed[key] = outputs
         return [self.named(name, kind) for name, kind in zip(outputs, kinds)]
 
@@ -211,14 +153,7 @@ class Writer(Builder):
         self.op("Gather", index, self.vector([0]), index)
         if len(self._steps) > count:
             step = self._steps[-1] = self._steps[-1]._replace(stays=True)
-            step.proto.name = f"{self._unused('check')}: {message}"
-
-    @contextlib.contextmanager
-    def _nested(self) -> Iterator[None]:
-        outer, self._steps = self._steps, []
-        with self.inside(Region()):
-            yield
-        self._steps = outer
+            step.node.name = f"{self._unused('check')}: {message}"
 
     def finish(
         self,
@@ -230,13 +165,11 @@ class Writer(Builder):
         """The open graph, without the nodes that nothing needs. `outputs` name and describe `results`."""
         for value, output in zip(results, outputs, strict=True):
             given = self.name(value)
-            self._steps.append(_Step(helper.make_node("Identity", [given], [output.name]), [given], False))
-        needed, steps = {output.name for output in outputs}, []
-        for step in reversed(self._steps):
-            if step.stays or not needed.isdisjoint(step.proto.output):
-                steps.append(step)
-                needed.update(step.uses)
-        graph = helper.make_graph([step.proto for step in reversed(steps)], title, inputs, outputs)
+            self._steps.append(
+                Step(helper.make_node("Identity", [given], [output.name]), [output.name], [given], False)
+            )
+        steps, needed = needed_steps(self._steps, [output.name for output in outputs])
+        graph = helper.make_graph([step.node for step in steps], title, inputs, outputs)
         return Subgraph(graph, needed, any(step.stays for step in steps))
 
     def initializers(self, graph: Subgraph) -> Iterator[onnx.TensorProto]:
@@ -252,6 +185,16 @@ class Writer(Builder):
             inputs = [described(self.names[value], value.type) for value in params]
             outputs = [described(self._unused("result"), value.type) for value in results]
             return self.finish(self._unused("graph"), inputs, results, outputs)
+
+    def loop(
+        self,
+        test: Bool,
+        initial: Sequence[Value],
+        kinds: Sequence[Type],
+        turn: Callable[..., Sequence[Value]],
+    ) -> list[Value]:
+        body = self.subgraph([SIZE, BOOL, *kinds], lambda number, test, *carried: turn(*carried))
+        return self.node("Loop", kinds, None, test, *initial, body=body)
 
     def repeat(
         self,

@@ -5,7 +5,7 @@ from __future__ import annotations
 import glob
 import os
 import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager
 from typing import BinaryIO, NamedTuple
 
@@ -46,12 +46,19 @@ class Pair(NamedTuple):
             return starts_like_one(stream.read(64))
 
     def checksum(self) -> str:
-        total = 0
-        for name in filter(os.path.isfile, self):
-            with open(name, "rb") as stream:
-                while chunk := stream.read(1 << 24):
-                    total = zlib.crc32(chunk, total)
-        return f"{total:08x}"
+        def chunks() -> Iterator[bytes]:
+            for name in filter(os.path.isfile, self):
+                with open(name, "rb") as stream:
+                    yield from iter(lambda: stream.read(1 << 24), b"")  # noqa: B023
+
+        return checksum(chunks())
+
+
+def checksum(parts: Iterable[bytes]) -> str:
+    total = 0
+    for part in parts:
+        total = zlib.crc32(part, total)
+    return f"{total:08x}"
 
 
 def method_pairs(prefix: str) -> dict[str, Pair]:

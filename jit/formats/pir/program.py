@@ -229,7 +229,9 @@ class _Parser:
 
     def parameter(self, data: object) -> int:
         name = fields.of_kind(items(field(data, "A"), 4)[3], str)
-        stored, stops, _ = (fields.integer(flag, 0, 1) for flag in items(field(data, "OA"), 3))
+        stored, stops, _ = (
+            fields.integer(flag, 0, 1) for flag in items(fields.optional(data, "OA", [1, 1, 0]), 3)
+        )
         result = field(data, "O")
         if name in self.parameters:
             return self.define(field(result, "%"), self.parameters[name].id)

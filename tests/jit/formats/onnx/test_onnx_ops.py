@@ -16,7 +16,8 @@ import oarlock as paddle
 from oarlock.eager.core.dispatch import apply_all
 from oarlock.jit import ExportError
 from oarlock.jit.formats import vocabulary
-from oarlock.jit.formats.onnx import model, numbers
+from oarlock.jit.formats.lowering import numbers
+from oarlock.jit.formats.onnx import model
 from oarlock.jit.formats.onnx.writer import COMPLEX_CONVERSIONS, CONVERSIONS
 from oarlock.runtime.ir import symbolic
 from oarlock.static import InputSpec

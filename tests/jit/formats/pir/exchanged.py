@@ -40,6 +40,16 @@ def arrays_for(name, example):
     return [[np.asarray(x.draw(rng)).astype(x.dtype) for x in call] for call in example.calls]
 
 
+def specs_for(calls, open_axes=0):
+    """The first `open_axes` sizes of each input are open, and so is any that differs between the calls."""
+    specs = []
+    for at, arrays in enumerate(zip(*calls)):
+        columns = enumerate(zip(*(x.shape for x in arrays)))
+        shape = [None if axis < open_axes or len(set(sizes)) > 1 else sizes[0] for axis, sizes in columns]
+        specs.append(paddle.static.InputSpec(shape, arrays[0].dtype, f"x{at}"))
+    return specs
+
+
 def recorded_calls(path):
     """The inputs and the results of each call."""
     with np.load(path) as file:
@@ -299,3 +309,17 @@ class Detector(nn.Layer):
             normalized=False,
         )
         return found, found_counts, counts
+
+
+@example(uniform(2, 2, low=1, high=2), uniform(5, 2, low=1, high=2))
+class Swapping(nn.Layer):
+    """Two loops with one test, and variables that change places."""
+
+    def forward(self, x):
+        a, b = x[0], x[1]
+        for _ in range(x.shape[0]):
+            a, b = b, a + b
+        c, d = a * 1, b * 1
+        for _ in range(x.shape[0]):
+            c, d = d * 1, c * 2
+        return a, b, c - d

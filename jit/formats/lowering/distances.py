@@ -1,4 +1,4 @@
-"""Distances between all pairs of points. ONNX has no fused form, so the differences are stored."""
+"""Distances between all pairs of points. No framework has a fused form, so the differences are stored."""
 
 from __future__ import annotations
 
@@ -8,14 +8,14 @@ from oarlock.runtime.ops import distances, reductions
 from oarlock.runtime.ops.reductions import Axes
 from oarlock.runtime.ops.sources import iota
 
-from .elementwise import choose, is_nan
+from .elementwise import choose
 from .table import converts
-from .writer import Writer
+from .target import Target
 
 
 @converts(distances.gap_sum)
 def _gap_sum(
-    g: Writer, out: TensorType, weight: Tensor, x: Tensor, y: Tensor, *, axes: Axes, p: float, order: int
+    g: Target, out: TensorType, weight: Tensor, x: Tensor, y: Tensor, *, axes: Axes, p: float, order: int
 ) -> Tensor:
     gap, (factor, exponent, at_zero) = x - y, distances.power_derivative(p, order)
     term = abs(gap) ** exponent * factor
@@ -24,8 +24,8 @@ def _gap_sum(
 
 
 @converts(distances.widest_gap)
-def _widest_gap(g: Writer, out: TensorType, x: Tensor, y: Tensor) -> Tensor:
+def _widest_gap(g: Target, out: TensorType, x: Tensor, y: Tensor) -> Tensor:
     gap, axes = abs(x - y), (x.ndim - 2, x.ndim - 1)
-    is_widest = (gap == reductions.max(gap, axes=axes, keep=True)) | is_nan(g, gap)
+    is_widest = (gap == reductions.max(gap, axes=axes, keep=True)) | g.is_nan(gap)
     features = choose(is_widest, iota.like(x, shape=(x._dims[-2], 1)), x._dims[-2])
     return reductions.min(features, axes=axes, keep=False)

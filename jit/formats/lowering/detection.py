@@ -1,4 +1,4 @@
-"""Non-maximum suppression, as a loop. ONNX's own op has no decay, no float64 and another rule for empty boxes."""
+"""Non-maximum suppression, as a loop. The frameworks' own ops have no decay, and other rules for empty boxes."""
 
 from __future__ import annotations
 
@@ -9,23 +9,24 @@ from oarlock.eager.core.arrays import value_in
 from oarlock.eager.core.dispatch import wrap
 from oarlock.runtime.dtypes import int32, int64
 from oarlock.runtime.ir.graph import Value
-from oarlock.runtime.ir.types import SIZE, ScalarType, TensorType
+from oarlock.runtime.ir.types import TensorType
 from oarlock.runtime.ops import boxes as ops
 from oarlock.runtime.ops.arithmetic import maximum, not_equal, scalar
 from oarlock.runtime.ops.indexed import put, take
 from oarlock.runtime.ops.movement import expand, transpose
 from oarlock.runtime.ops.scans import cumsum
+from oarlock.runtime.ops.searching import nonzero
 from oarlock.runtime.ops.sources import iota
 
 from .elementwise import choose
 from .movement import axis_window
-from .table import as_dtype, converts, size_of, unchanged
-from .writer import Writer
+from .table import as_dtype, converts, unchanged
+from .target import Target
 
 
 @converts(ops.suppress, widen=unchanged)
 def _suppress(
-    g: Writer,
+    g: Target,
     out: TensorType,
     boxes: Tensor,
     groups: Tensor,
@@ -38,11 +39,7 @@ def _suppress(
     sides = transpose(boxes, perm=(1, 0))
 
     def sized(value: Value) -> Tensor:
-        return wrap(g.named(g.name(value), TensorType((size_of(g, value, 0),), value.tensor_type.dtype)))
-
-    def where_true(mask: Tensor) -> Tensor:
-        found = g.op("NonZero", TensorType((1, None), int64), mask)
-        return sized(value_in(g.op("Gather", TensorType((None,), int64), found, 0)))
+        return wrap(g.named(g.name(value), TensorType((g.size_of(value, 0),), value.tensor_type.dtype)))
 
     def numbered(runs: Tensor) -> tuple[Tensor, Tensor]:
         """Whether each element begins a run of equal ones, and how many have begun by then."""
@@ -53,16 +50,16 @@ def _suppress(
     def corners(index: Tensor) -> list[Tensor]:
         return [take(axis_window(sides, 0, side), index, axis=0) for side in range(4)]
 
-    def turn(_: Value, __: Value, *carried: Value) -> list[Value]:
+    def turn(*carried: Value) -> list[Value]:
         kept, limit, left = wrap(carried[0]), wrap(carried[1]), sized(carried[2])
         worst = wrap(g.named(g.name(carried[3]), TensorType(left._dims, boxes.dtype)))
         begins, begun = numbered(take(runs, left, axis=0))
-        firsts = take(left, where_true(begins), axis=0)
+        firsts = take(left, nonzero(begins), axis=0)
         kept = put(kept, firsts, expand(scalar(kept, 1), shape=firsts._dims), axis=0, add=False)
         limit = choose(limit > 0.5, limit * decay, limit) if decay < 1 else limit
         shared = ops.overlap(corners(left), corners(take(firsts, begun - 1, axis=0)), inclusive, choose)
         worst = maximum(worst, shared)
-        stays = where_true((worst <= limit) & ~begins)
+        stays = nonzero((worst <= limit) & ~begins)
         results = kept, limit, take(left, stays, axis=0), take(worst, stays, axis=0)
         return [g.number(stays._dims[0] > 0), *map(value_in, results)]
 
@@ -74,5 +71,4 @@ def _suppress(
         expand(scalar(boxes, -math.inf), shape=out.shape),
     )
     kinds = [value_in(x).type for x in initial[:2]] + [TensorType((None,), x.dtype) for x in initial[2:]]
-    body = g.subgraph([SIZE, ScalarType(bool), *kinds], turn)
-    return wrap(g.node("Loop", kinds, None, out.shape[0] > 0, *initial, body=body)[0]) > 0
+    return wrap(g.loop(out.shape[0] > 0, list(map(value_in, initial)), kinds, turn)[0]) > 0

@@ -9,14 +9,17 @@ from oarlock.runtime.ops import softmax
 
 from ...errors import ExportError
 from ...execution.partition import Partition
-from ...function.closed import ClosedFunction
+from ...function.closed import ClosedFunction, Weight
 from ...transforms.cloning import Cloner
 from ...transforms.gradient_flow import Flow, closure, grad_operands
 from ...transforms.reverse import NeedsHostControl
 from ...transforms.simplify import simplify
 from ...transforms.tracking import Tracker
 
-_KEPT_WHOLE = (softmax.softmax, softmax.log_softmax)  # ONNX has them, and its tools look for them
+_KEPT_WHOLE = (
+    softmax.softmax,
+    softmax.log_softmax,
+)  # the frameworks have them, and their tools look for them
 
 
 class _OneStretch(Partition):
@@ -31,7 +34,7 @@ class _GradientExpander(Tracker):
         try:
             super().node(node)
         except NeedsHostControl:
-            cause = "ONNX export has no gradient of a gradient that passes through a branch, a loop or a list"
+            cause = "an exported graph has no gradient of a gradient that passes through a branch, a loop or a list"
             raise ExportError(cause, node.location) from None
 
 
@@ -54,6 +57,13 @@ def _expand_gradients(graph: Region) -> Region:
         if differentiated.isdisjoint(node.results):
             node.attrs, node.recorded = node.attrs | {"create_graph": False}, False
     return _GradientExpander(graph, {}).result
+
+
+def require_no_state(function: ClosedFunction, file: str) -> None:
+    for write in function.writes:
+        if type(source := function.sources[write.param]) is Weight:
+            location = getattr(function.graph.results[write.value.index].producer, "location", None)
+            raise ExportError(f"the function changes `{source.name}`, and {file} keeps no state", location)
 
 
 def prepared(function: ClosedFunction) -> ClosedFunction:

@@ -17,8 +17,8 @@ from oarlock.runtime.ops.op import REGISTRY
 
 from ...capture.control.paths import Raised
 from .elementwise import choose
-from .table import as_dtype
-from .writer import CONVERSIONS, Writer, dtype_of
+from .table import SHARED, as_dtype
+from .target import Target, element_dtype
 
 _SAME_NAME = "sqrt exp log log2 log10 log1p sin cos tan tanh floor ceil rint abs".split()
 # A row for each key of `symbolic.FUNCTIONS`.
@@ -38,7 +38,7 @@ FUNCTIONS: dict[str, Callable[..., Tensor]] = {
 }
 
 
-def _scalar(g: Writer, node: Node) -> list[Tensor]:
+def _scalar(g: Target, node: Node) -> list[Tensor]:
     function, operands = node.attrs["function"], [g.tensor(value) for value in node.inputs]
     if function == "truediv" or (function != "select" and len({x.dtype for x in operands}) > 1):
         operands = [as_dtype(x, float64) for x in operands]
@@ -48,7 +48,7 @@ def _scalar(g: Writer, node: Node) -> list[Tensor]:
         and not g.known(operands[1])
     ):
         g.fail_if(operands[1] == 0, _placed(node, "ZeroDivisionError: division by zero"))
-    return [as_dtype(FUNCTIONS[function](*operands), dtype_of(node.result.type))]
+    return [as_dtype(FUNCTIONS[function](*operands), element_dtype(node.result.type))]
 
 
 def _placed(node: Node, message: str) -> str:
@@ -59,7 +59,7 @@ def _placed(node: Node, message: str) -> str:
     )
 
 
-def _check(g: Writer, node: Node) -> list[Tensor]:
+def _check(g: Target, node: Node) -> list[Tensor]:
     error = node.attrs["error"]
     error = error.args[0] if type(error) is Raised else error
     message = "the sizes do not fit" if error is None else f"{type(error).__name__}: {error}"
@@ -67,12 +67,12 @@ def _check(g: Writer, node: Node) -> list[Tensor]:
     return []
 
 
-CONVERSIONS.update(
+SHARED.update(
     {
         ins.LITERAL: lambda g, node: [node.attrs["value"]],
         ins.SCALAR: _scalar,
         ins.ITEM: lambda g, node: [
-            as_dtype(reshape(wrap(node.inputs[0]), shape=()), dtype_of(node.result.type))
+            as_dtype(reshape(wrap(node.inputs[0]), shape=()), element_dtype(node.result.type))
         ],
         ins.CHECK: _check,
     }
