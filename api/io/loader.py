@@ -8,7 +8,7 @@ from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
-from oarlock.eager.core.mode import eagerly, static_tracer
+from oarlock.eager.core.mode import eagerly, state, static_tracer
 from oarlock.eager.functions.creation.arguments import as_place
 
 from .checks import expect, is_count
@@ -129,8 +129,8 @@ class DataLoader:
 class _Epoch(Iterator[Any]):
     """One pass. An exception in the dataset takes the place of its batch, and the pass can go on."""
 
-    def __init__(self, loader: DataLoader) -> None:
-        self._loader, self._indices = loader, loader._indices()
+    def __init__(self, loader: DataLoader, is_fresh: bool) -> None:
+        self._loader, self._indices, self._is_fresh = loader, loader._indices(), is_fresh
 
     def __len__(self) -> int:
         return len(self._loader)
@@ -138,10 +138,15 @@ class _Epoch(Iterator[Any]):
     def __bool__(self) -> bool:
         return True
 
-    @eagerly()  # data is read and batched now, in static mode too
     def __next__(self) -> Any:
+        if state.tracer is None:
+            return self._next()
+        with eagerly():  # data is read and batched now, in static mode too
+            return self._next()
+
+    def _next(self) -> Any:
         start = time.perf_counter()
-        batch, names = as_tensors(self._read(), self._loader._place), self._loader.feed_list
+        batch, names = as_tensors(self._read(), self._loader._place, self._is_fresh), self._loader.feed_list
         reading_time.seconds += time.perf_counter() - start
         if names is None:
             return batch
@@ -155,7 +160,7 @@ class _Epoch(Iterator[Any]):
 
 class _LocalEpoch(_Epoch):
     def __init__(self, loader: DataLoader, reader: Reader) -> None:
-        super().__init__(loader)
+        super().__init__(loader, reader.gives_fresh_batches)
         self._reader = reader
 
     def _read(self) -> Any:
@@ -169,7 +174,7 @@ class _PooledEpoch(_Epoch):
     """The workers take turns, so which of them reads a batch, and with which random numbers, is fixed."""
 
     def __init__(self, loader: DataLoader, pool: WorkerPool) -> None:
-        super().__init__(loader)
+        super().__init__(loader, is_fresh=True)
         self._pool, self._epoch = pool, pool.start_epoch()
         self._turns: deque[int] = deque()
         for turn in range(pool.size * loader.prefetch_factor):

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import multiprocessing
 import os
-import pickle
 import signal
 import socket
 import time
@@ -63,7 +62,7 @@ class WorkerPool:
         return self.epoch
 
     def request(self, worker: int, indices: Any) -> None:
-        channel.send(self._connections[worker], pickle.dumps((self.epoch, indices)))
+        channel.send(self._connections[worker], channel.packed((self.epoch, indices)))
         self._owed[worker] += 1
 
     def reply(self, worker: int) -> tuple[Any, Exception | None]:
@@ -72,12 +71,12 @@ class WorkerPool:
             while self._stale[worker]:
                 self._receive(worker)
                 self._stale[worker] -= 1
-            return pickle.loads(self._receive(worker))
+            return channel.unpacked(self._receive(worker))
         except BaseException:  # a message may be half read
             self.close()
             raise
 
-    def _receive(self, worker: int) -> bytearray:
+    def _receive(self, worker: int) -> channel.Message:
         start = time.monotonic()
 
         def check() -> None:

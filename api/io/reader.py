@@ -6,7 +6,9 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
+from .dataloader.collate import default_collate_fn
 from .dataset import IterableDataset
+from .gathering import gathered
 from .sampler import in_batches
 
 
@@ -24,9 +26,17 @@ class Reader:
     drop_last: bool
     stream: Iterator[Any] | None = None
 
+    @property
+    def gives_fresh_batches(self) -> bool:
+        """Whether nothing else refers to the arrays of a batch."""
+        return self.collate is default_collate_fn and self.batch_size is not None
+
     def read(self, indices: Any) -> Any:
         """The batch at `indices`. A stream has no use for them, and gives its next one."""
         try:
+            if type(indices) is list and self.gives_fresh_batches:
+                if (batch := gathered(self.dataset, indices)) is not None:
+                    return batch
             samples = self._samples(indices)
             return samples if samples is Exhausted or self.collate is None else self.collate(samples)
         except StopIteration as error:  # it would end the caller's loop as if the data had run out

@@ -67,8 +67,8 @@ def serve(
     random.seed(info.seed + info.id)
     np.random.seed(np.random.SeedSequence([info.id, info.seed]).generate_state(4))
 
-    requests: SimpleQueue[bytearray | None] = SimpleQueue()
-    replies: SimpleQueue[bytes] = SimpleQueue()
+    requests: SimpleQueue[channel.Message | None] = SimpleQueue()
+    replies: SimpleQueue[channel.Message] = SimpleQueue()
     dismissed = threading.Event()
     threading.Thread(target=_take_requests, args=(connection, requests, dismissed), daemon=True).start()
     threading.Thread(target=_send_replies, args=(connection, replies), daemon=True).start()
@@ -79,16 +79,16 @@ def serve(
             if initialise is not None:  # until it succeeds, its error is the reply
                 initialise(info.id)
                 initialise = None
-            epoch, indices = pickle.loads(request)
+            epoch, indices = channel.unpacked(request)
             if epoch != current:
                 current, reader.stream = epoch, None
-            replies.put(pickle.dumps((as_arrays(reader.read(indices)), None), pickle.HIGHEST_PROTOCOL))
+            replies.put(channel.packed((as_arrays(reader.read(indices), reader.gives_fresh_batches), None)))
         except Exception as error:
             replies.put(_error_reply(error, info.id))
 
 
 def _take_requests(
-    connection: socket.socket, requests: SimpleQueue[bytearray | None], dismissed: threading.Event
+    connection: socket.socket, requests: SimpleQueue[channel.Message | None], dismissed: threading.Event
 ) -> None:
     parent, parent_id = multiprocessing.parent_process(), os.getppid()
 
@@ -105,12 +105,12 @@ def _take_requests(
     os._exit(0)
 
 
-def _send_replies(connection: socket.socket, replies: SimpleQueue[bytes]) -> None:
+def _send_replies(connection: socket.socket, replies: SimpleQueue[channel.Message]) -> None:
     while True:
         channel.send(connection, replies.get())
 
 
-def _error_reply(error: Exception, worker: int) -> bytes:
+def _error_reply(error: Exception, worker: int) -> channel.Message:
     trace = "".join(traceback.format_exception(error)).rstrip()
     try:
         portable = pickle.loads(pickle.dumps(error))
@@ -119,4 +119,4 @@ def _error_reply(error: Exception, worker: int) -> bytes:
     if isinstance(portable, StopIteration):
         portable = RuntimeError("worker_init_fn raised StopIteration")
     portable.add_note(f"\nRaised in DataLoader worker {worker}:\n{trace}")
-    return pickle.dumps((None, portable))
+    return [pickle.dumps((None, portable))]

@@ -380,3 +380,12 @@ def test_an_op_on_placed_cpu_tensors_chooses_no_device_once_a_gpu_is_in_use(card
     x * 3  # makes the number
     monkeypatch.setattr("oarlock.eager.core.dispatch._gather", None)
     assert (x * 3 + x).tolist() == [4.0, 8.0]
+
+
+@pytest.mark.parametrize("device", ["cpu", "gpu"])
+def test_a_loader_gathers_from_either_device_and_delivers_to_the_current_one(card, device):
+    x = paddle.to_tensor([[1.0], [2.0], [3.0]], place="cpu")
+    data = paddle.io.TensorDataset([x, x.cuda()])
+    paddle.set_device(device)
+    (batch,) = paddle.io.DataLoader(data, batch_sampler=[[2, 0]])
+    assert [(field.tolist(), field.place) for field in batch] == [([[3], [1]], paddle.ones([1]).place)] * 2
