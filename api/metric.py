@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from typing import Any
@@ -42,7 +43,7 @@ def _hits(name: str, scores: Tensor, label: Tensor, k: int) -> Tensor:
     """Whether each of the `k` best classes is the label, which has a last axis of size 1."""
     if label.shape != [*scores.shape[:-1], 1]:
         raise ValueError(f"{name}: labels of the shape {label.shape} do not fit scores of {scores.shape}")
-    best = oarlock.argsort(scores, axis=-1, descending=True, stable=True)[..., :k]
+    best = oarlock.topk(scores, min(k, scores.shape[-1])).indices
     return best == label.astype(best.dtype)
 
 
@@ -99,7 +100,7 @@ class Accuracy(Metric):
     def update(self, correct: Any, *args: Any) -> Any:
         """Takes in a result of `compute`, and gives that batch's accuracy."""
         correct = np.asarray(correct)
-        samples = int(np.prod(correct.shape[:-1]))
+        samples = math.prod(correct.shape[:-1])
         hits = [correct[..., :k].sum(dtype=np.float64) for k in self.topk]
         self.total = [before + new for before, new in zip(self.total, hits)]
         self.count = [before + samples for before in self.count]

@@ -17,13 +17,15 @@ from oarlock.amp.casting import is_on_gpu
 from oarlock.callbacks import Callback, EarlyStopping, LRScheduler, ModelCheckpoint, ProgBarLogger
 from oarlock.distributed import DataParallel, broadcast_object_list, get_world_size
 from oarlock.eager import Tensor
-from oarlock.eager.core.trees import leaves
+from oarlock.eager.core.trees import CONTAINERS, leaves, map_tensors
 from oarlock.eager.serialization.files import PathLike
 from oarlock.io import DataLoader, Dataset, DistributedBatchSampler, IterableDataset
 from oarlock.io.checks import expect, is_count
+from oarlock.jit.calling.payoff import CapturedWhenItPays
 from oarlock.jit.options import InputSpec
-from oarlock.metric import Metric
+from oarlock.metric import Accuracy, Metric
 from oarlock.nn import Layer
+from oarlock.runtime.dtypes import DType
 
 from . import checkpoints
 from .model_summary import summary
@@ -31,6 +33,10 @@ from .model_summary import summary
 __all__ = ["Model"]
 
 Callbacks = Callback | Sequence[Callback] | None
+# A step's losses, what `compute` has given for each metric (None if it is still to run), and the arguments for it.
+Measured = tuple[list[Tensor], list[list[Tensor] | None], list[Any]]
+
+_TRAINING_OPS, _FORWARD_OPS = 40, 6  # a step has about so many ops for each parameter
 
 
 def _as_list(value: Any) -> list[Any]:
@@ -66,13 +72,18 @@ def _check_mode() -> None:
     if not oarlock.in_dynamic_mode():
         raise NotImplementedError(
             "Model does not work in static mode. Call disable_static() before the network is built; "
-            "to compile the network, give Model `jit.to_static(network)`."
+            "Model compiles its steps by itself."
         )
 
 
 def _check_counts(**counts: int | None) -> None:
     for name, count in counts.items():
         expect(count is None or is_count(count), f"{name} must be a positive integer, not {count!r}")
+
+
+def _is_computed_in_step(metric: Metric) -> bool:
+    """A `compute` of the user's often calls NumPy, which would keep the whole step from being captured."""
+    return getattr(metric.compute, "__func__", None) is Accuracy.compute
 
 
 class _Events:
@@ -89,8 +100,9 @@ class _Events:
             callback.set_params({"batch_size": None, "epochs": None, "steps": None, **params})
 
     def __call__(self, event: str, *args: Any) -> None:
+        name = f"on_{event}"
         for callback in self._callbacks:
-            getattr(callback, f"on_{event}")(*args)
+            getattr(callback, name)(*args)
 
 
 class Model:
@@ -98,6 +110,8 @@ class Model:
 
     There are as many inputs as `inputs` has specs, or else as `network.forward` has named parameters. The specs
     in `labels` serve Paddle's static mode, and as in its dynamic mode make no difference.
+
+    Each kind of step is captured as one graph once that pays, with the results that it has in eager mode.
     """
 
     def __init__(self, network: Layer, inputs: Any = None, labels: Any = None) -> None:
@@ -106,8 +120,7 @@ class Model:
             raise TypeError(f"Model takes a Layer, not a {type(network).__name__}")
         self.network, self.stop_training = network, False
         self._inputs = leaves(_as_list(inputs), sort_keys=True)
-        self._input_sizes: list[tuple[int, ...]] | None = None
-        self._input_dtypes: list[Any] | None = None
+        self._last_inputs: list[tuple[Sequence[int], DType]] = []  # the shape and dtype of each
         self.prepare()
 
     def prepare(
@@ -128,6 +141,10 @@ class Model:
         if optimizer is not None and get_world_size() > 1 and not isinstance(self.network, DataParallel):
             DataParallel(self.network)  # the averaging stays with the parameters
         self._optimizer, self._loss, self._metrics = optimizer, loss, _as_list(metrics)
+        size = len(Layer.parameters(self.network))
+        self._training = CapturedWhenItPays(Model._training_step, _TRAINING_OPS * size)
+        self._evaluation = CapturedWhenItPays(Model._evaluation_step, _FORWARD_OPS * size)
+        self._prediction = CapturedWhenItPays(Model._prediction_step, _FORWARD_OPS * size)
 
     def _prepare_amp(self, optimizer: Any, configs: dict[str, Any]) -> None:
         """As in Paddle, it is in float16, and so only for a GPU. What is not for `auto_cast` is for the scaler."""
@@ -148,7 +165,8 @@ class Model:
         """Prints the network's layers, for `input_size`, else the input specs, else the last batch."""
         if input_size is not None or self._inputs:
             return summary(self.network, self._inputs if input_size is None else input_size, dtype)
-        return summary(self.network, self._input_sizes, dtype or self._input_dtypes)
+        sizes, dtypes = [size for size, _ in self._last_inputs], [kind for _, kind in self._last_inputs]
+        return summary(self.network, sizes or None, dtype or dtypes or None)
 
     def save(self, path: PathLike, training: bool = True) -> None:
         """Writes `path.pdparams` and, with an optimiser, `path.pdopt`; or for `training=False`, as `jit.save` does.
@@ -157,7 +175,7 @@ class Model:
         """
         if training:
             return checkpoints.save(path, self.network, self._optimizer)
-        batch = zip(self._input_sizes or (), self._input_dtypes or ())
+        batch = self._last_inputs
         specs = self._inputs or [InputSpec([None, *shape[1:]][: len(shape)], dtype) for shape, dtype in batch]
         oarlock.jit.save(self.network, path, specs or None)
 
@@ -175,9 +193,7 @@ class Model:
 
     def predict_batch(self, inputs: Any) -> list[np.ndarray]:
         """The network's outputs for one batch."""
-        self.network.eval()
-        with oarlock.no_grad():
-            return [output.numpy() for output in self._forward(inputs)]
+        return [output.numpy() for output in self._prediction(self, self._taken_in(inputs))]
 
     def fit(
         self,
@@ -212,6 +228,8 @@ class Model:
         steps = _length(loader)
         if num_iters is not None and steps:
             epochs, steps = math.ceil(num_iters / steps), min(steps, num_iters)
+        self._training.expect(num_iters or epochs * (steps or 0))
+        self._evaluation.expect(math.ceil(epochs / eval_freq) * (_length(eval_loader) or 0))
         callbacks = _as_list(callbacks)
         if save_dir is not None and not any(isinstance(callback, ModelCheckpoint) for callback in callbacks):
             callbacks.append(ModelCheckpoint(save_freq, save_dir))
@@ -265,7 +283,9 @@ class Model:
         loader = _loader(test_data, batch_size, num_workers)
         events = _Events(self, callbacks, 1 if verbose == 1 else 10, verbose=verbose, metrics=[])
         logs: dict[str, Any] = {}
-        events("predict_begin", {"steps": _length(loader)})
+        steps = _length(loader)
+        self._prediction.expect(steps or 0)
+        events("predict_begin", {"steps": steps})
         batches = [self.predict_batch(inputs) for inputs, _ in self._batches("predict", loader, events, logs)]
         events("predict_end", logs)
         return [np.vstack(output) if stack_outputs else output for output in zip(*batches)]
@@ -273,34 +293,40 @@ class Model:
     def _mixed_precision(self) -> contextlib.AbstractContextManager[None]:
         return contextlib.nullcontext() if self._scaler is None else self._auto_cast
 
-    def _forward(self, inputs: Any) -> list[Any]:
-        _check_mode()
-        inputs = _tensors(inputs)
-        self._input_sizes, self._input_dtypes = [tuple(x.shape) for x in inputs], [x.dtype for x in inputs]
+    def _forward(self, inputs: list[Tensor]) -> list[Any]:
         with self._mixed_precision():
             return _as_list(self.network(*inputs))
 
-    def _measure(self, inputs: Any, labels: Any) -> tuple[list[Tensor], list[Any]]:
-        values = self._forward(inputs) + _tensors(labels)
+    def _measure(self, inputs: list[Tensor], labels: list[Tensor]) -> Measured:
+        values = self._forward(inputs) + labels
         with self._mixed_precision():
             losses = [] if self._loss is None else _as_list(self._loss(*values))
         with oarlock.no_grad():
-            computed = [_as_list(metric.compute(*values)) for metric in self._metrics]
-        return losses, [
-            metric.update(*map(np.array, parts)) for metric, parts in zip(self._metrics, computed)
-        ]
+            computed = [
+                _as_list(metric.compute(*values)) if _is_computed_in_step(metric) else None
+                for metric in self._metrics
+            ]
+        return losses, computed, values if any(parts is None for parts in computed) else []
 
-    def _train(self, inputs: Any, labels: Any, update: bool) -> tuple[list[Tensor], list[Any]]:
-        expect(
-            self._optimizer is not None and self._loss is not None, "prepare() an optimizer and a loss first"
-        )
+    def _training_step(self, inputs: list[Tensor], labels: list[Tensor], update: bool) -> Measured:
         self.network.train()
-        losses, metrics = self._measure(inputs, labels)
-        total = sum(losses[1:], losses[0])
+        measured = self._measure(inputs, labels)
+        first, *others = measured[0]
+        total = sum(others, first)
         (total if self._scaler is None else self._scaler.scale(total)).backward()
         if update:
             self._step()
-        return losses, metrics
+        return map_tensors(Tensor.detach, measured, CONTAINERS)
+
+    def _evaluation_step(self, inputs: list[Tensor], labels: list[Tensor]) -> Measured:
+        self.network.eval()
+        with oarlock.no_grad():
+            return self._measure(inputs, labels)
+
+    def _prediction_step(self, inputs: list[Tensor]) -> list[Any]:
+        self.network.eval()
+        with oarlock.no_grad():
+            return self._forward(inputs)
 
     def _step(self) -> None:
         if self._scaler is None:
@@ -311,10 +337,31 @@ class Model:
         self._optimizer.clear_grad()
         self.network.clear_gradients()
 
+    def _taken_in(self, inputs: Any) -> list[Tensor]:
+        """The inputs as tensors. `summary` and `save` go by the form of the last."""
+        _check_mode()
+        tensors = _tensors(inputs)
+        self._last_inputs = [(tuple(x.shape), x.dtype) for x in tensors]
+        return tensors
+
+    def _train(self, inputs: Any, labels: Any, update: bool) -> tuple[list[Tensor], list[Any]]:
+        expect(
+            self._optimizer is not None and self._loss is not None, "prepare() an optimizer and a loss first"
+        )
+        return self._update_metrics(self._training(self, self._taken_in(inputs), _tensors(labels), update))
+
     def _evaluate(self, inputs: Any, labels: Any) -> tuple[list[Tensor], list[Any]]:
-        self.network.eval()
-        with oarlock.no_grad():
-            return self._measure(inputs, labels)
+        return self._update_metrics(self._evaluation(self, self._taken_in(inputs), _tensors(labels)))
+
+    def _update_metrics(self, measured: Measured) -> tuple[list[Tensor], list[Any]]:
+        """Gives the losses, and what each metric makes of this batch."""
+        (losses, computed, values), results = measured, []
+        for metric, parts in zip(self._metrics, computed):
+            if parts is None:
+                with oarlock.no_grad():
+                    parts = _as_list(metric.compute(*values))
+            results.append(metric.update(*map(np.array, parts)))
+        return losses, results
 
     def _report(self, losses: list[Tensor], metrics: list[Any]) -> Any:
         arrays = [loss.numpy() for loss in losses]
@@ -333,13 +380,13 @@ class Model:
         self, mode: str, loader: Any, events: _Events, logs: dict[str, Any], limit: int | None = None
     ) -> Iterator[tuple[list[Any], list[Any]]]:
         """Yields inputs and labels, each between the events that open and close its batch."""
-        count = self._input_count()
+        count, begin, end = self._input_count(), f"{mode}_batch_begin", f"{mode}_batch_end"
         for step, batch in enumerate(itertools.islice(loader, limit)):
             fields = leaves(batch, sort_keys=True)
-            events(f"{mode}_batch_begin", step, logs)
+            events(begin, step, logs)
             logs.update(step=step, batch_size=len(fields[0]))
             yield fields[:count], fields[count:]
-            events(f"{mode}_batch_end", step, logs)
+            events(end, step, logs)
 
     def _measure_all(
         self, mode: str, loader: Any, events: _Events, limit: int | None, accumulate: int = 1
@@ -370,7 +417,9 @@ class Model:
         self, loader: Any, events: _Events, limit: int | None, shared: bool = False
     ) -> dict[str, Any]:
         steps = _length(loader)
-        events("eval_begin", {"steps": steps and min(steps, limit or steps), "metrics": self._log_names()})
+        steps = steps and min(steps, limit or steps)
+        self._evaluation.expect(steps or 0)
+        events("eval_begin", {"steps": steps, "metrics": self._log_names()})
         logs = self._measure_all("eval", loader, events, limit)
         if shared and get_world_size() > 1:  # callbacks must stop, or change the rate, on all ranks alike
             broadcast_object_list(found := [logs], 0)

@@ -35,7 +35,7 @@ _MOST_SEEN = 4  # values remembered for each path, to tell which keep changing
 _MOST_OVERTAKEN = 16  # times that one call tries its guards again, because other threads' calls came between
 _SURE_CAPTURES = 3  # of the outermost function, since a size becomes an input at its third value
 _MOST_PLAIN_CALLS = 10_000
-_MOST_RECURSIVE_CALLS = 32  # inside branches on tensors, where there is another way to run the function
+MOST_RECURSIVE_CALLS = 32  # inside branches on tensors, where there is another way to run the function
 _LASTING = 16  # calls of one wrapper, which show that it was not made for just one step
 
 
@@ -75,7 +75,7 @@ class Captures:
         self.options, self.history, self._is_part = options, CaptureHistory(), account is not None
         self.hints = CaptureHints(may_break=True, breaks_at_changes=self._is_part or not options.full_graph)
         if not options.full_graph:
-            self.hints.most_recursive_calls = _MOST_RECURSIVE_CALLS
+            self.hints.most_recursive_calls = MOST_RECURSIVE_CALLS
         self.user: Stats | None = None  # of the cache that has called last
         self._counted = Stats()  # where calls count
         self._account = account = account or Account(self._counted)

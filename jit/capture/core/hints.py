@@ -26,6 +26,7 @@ class CaptureHints:
     may_break: bool = False  # the call can run in pieces, as one that is exported cannot
     breaks_at_changes: bool = False  # and is to, where a constant of the graph keeps changing
     most_recursive_calls: int = 2000  # inside branches on tensors
+    most_nodes: int | None = None  # beyond which the caller would rather have no graph: see `TooLarge`
     object_lists: bool = False  # lists whose length depends on the data hold items of any kind
     exact_tensors: bool = False  # tensors that meet after a branch must keep their identities
     exact_views: bool = False  # and so must the views that a branch makes of older tensors

@@ -32,6 +32,10 @@ class Refusal(BaseException):
         self.error = error
 
 
+class TooLarge(BaseException):
+    """A loop has taken the graph past `CaptureHints.most_nodes`. It goes to the caller that has set that limit."""
+
+
 class Restart(BaseException):
     """The capture has learnt something that it should have known from the start."""
 

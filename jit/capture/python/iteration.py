@@ -15,7 +15,17 @@ from oarlock.runtime.ir.symbolic import Bool, Int, NeedsValue, Sym, convert, gre
 from ..control.context import current
 from ..control.paths import nothing
 from ..core import numpy_scalars
-from ..core.values import DICT_VIEWS, Choice, Indexed, Opaque, Poison, SymbolicArray, is_plain, refuse
+from ..core.values import (
+    DICT_VIEWS,
+    Choice,
+    Indexed,
+    Opaque,
+    Poison,
+    SymbolicArray,
+    TooLarge,
+    is_plain,
+    refuse,
+)
 from ..tensors.dynamic_list import dynamic_in
 from . import arrays, attributes, calls, containers, generators, items, methods, operators, prelude, tracing
 from .containers import contents
@@ -268,6 +278,8 @@ def count_turn(turns: int) -> None:
 def should_roll(turns: int, nodes: int, depth: int, left: int) -> bool:
     """Whether to try the rest of a Python loop as a loop of the graph. It is asked after each turn."""
     capture = current()
+    if capture.hints.most_nodes is not None and capture.size > capture.hints.most_nodes:
+        raise TooLarge
     if capture.size > MOST_NODES:
         refuse(
             f"this loop unrolls into more than {MOST_NODES} ops, and cannot become a loop of the graph",
