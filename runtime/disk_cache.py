@@ -1,7 +1,8 @@
 """Object code on disk. The cache only saves time: an entry that is missing, damaged or unwritable is a miss.
 
 An entry is `MAGIC`, the SHA-256 of its key and code together, and the code. It lies in the folder named by the key's
-first two digits. Each folder keeps to its share of the limit, so eviction never looks at the whole cache.
+first two digits. Each folder keeps to its share of the limit, so eviction never looks at the whole cache. Beside it lies its
+tally, a file with one byte for each block that it holds, so a folder is looked through only once it may be full.
 """
 
 from __future__ import annotations
@@ -63,9 +64,9 @@ def _on_disk(size: int) -> int:
     return -(-size // _BLOCK) * _BLOCK
 
 
-def _evict(folder: Path, budget: int) -> None:
-    """Removes the entries that were used longest ago, until the rest take at most `budget` bytes."""
-    entries = []
+def _evict(folder: Path, budget: int) -> int:
+    """Removes the entries that were used longest ago, until the rest take at most `budget` bytes. Gives what they take."""
+    entries, kept = [], 0
     for entry in os.scandir(folder):
         with contextlib.suppress(OSError):  # another process may be doing the same
             if _OURS.fullmatch(entry.name):
@@ -75,17 +76,30 @@ def _evict(folder: Path, budget: int) -> None:
         if budget < 0:
             with contextlib.suppress(OSError):
                 os.unlink(path)
+        else:
+            kept += _on_disk(size)
+    return kept
+
+
+def _make_room(folder: Path, size: int, share: int) -> None:
+    """Counts `size` more bytes. A full folder loses an eighth, which then lasts for many entries."""
+    flags = os.O_WRONLY | os.O_APPEND | os.O_CREAT | os.O_NOFOLLOW | os.O_NONBLOCK
+    with open(os.open(folder.with_suffix(".tally"), flags, 0o600), "ab", buffering=0) as tally:
+        held = os.fstat(tally.fileno()).st_size * _BLOCK
+        if not held or held + size > share:
+            tally.truncate(_evict(folder, share - share // (8 * _BLOCK) * _BLOCK - size) // _BLOCK)
+        tally.write(bytes(size // _BLOCK))
 
 
 def store(key: str, code: bytes) -> None:
     entry, folder = _entry(key, code), directory() / key[:2]
-    budget = _share() - _on_disk(len(entry))
-    if budget < 0:
+    size, share = _on_disk(len(entry)), _share()
+    if size > share:
         return
     with contextlib.suppress(OSError):
         folder.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
         folder.mkdir(mode=0o700, exist_ok=True)
-        _evict(folder, budget)
+        _make_room(folder, size, share)
         handle, draft = tempfile.mkstemp(dir=folder, prefix="draft-")
         try:
             with open(handle, "wb") as file:

@@ -5,11 +5,12 @@ A value may have any name. An op whose name ends in `!` is recorded. A tensor op
 
 import re
 import textwrap
+from types import SimpleNamespace
 
 from oarlock.runtime import devices, dtypes
 from oarlock.runtime.ir import instructions
 from oarlock.runtime.ir.builder import Builder
-from oarlock.runtime.ir.graph import Node, Region, Value
+from oarlock.runtime.ir.graph import Node, Region, Value, region_of
 from oarlock.runtime.ir.primitive import Effect
 from oarlock.runtime.ir.printer import graph_text
 from oarlock.runtime.ir.symbolic import Sym
@@ -22,6 +23,9 @@ INSTRUCTIONS = {
 }
 _TYPES = {"int": INT, "size": SIZE, "float": FLOAT, "bool": BOOL, "object": OBJECT, "cell": ACCUMULATOR}
 _DTYPES = {item.label: item for item in vars(dtypes).values() if isinstance(item, dtypes.DType)}
+
+# For a `call`: it takes a float32[2], and gives one.
+_ROUTINE = SimpleNamespace(graph=region_of([], (_pair := [Value(TensorType((2,), dtypes.float32))]), _pair))
 
 
 def callback(*args):
@@ -38,7 +42,7 @@ class Parser:
             self.graph = self._region()
 
     def _evaluate(self, text):
-        names = {"sym": lambda name: Sym.of(self.values[name]), "callback": callback}
+        names = {"sym": lambda name: Sym.of(self.values[name]), "callback": callback, "routine": _ROUTINE}
         return eval(re.sub(r"\B%(\w+)", r"sym('\1')", text), {**names, **_DTYPES, **Effect.__members__})
 
     def _type(self, text):

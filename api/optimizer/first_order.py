@@ -181,7 +181,8 @@ class AdamW(Adam):
             rate = rate * self._lr_ratio(slot.parameter)
         if self._apply_decay_param_fun is None or self._apply_decay_param_fun(slot.parameter.name):
             decay = slot.group.get("weight_decay", self._weight_decay)
-            value = value * (1 - rate * (decay.item() if isinstance(decay, Tensor) else decay))
+            kept = 1 - rate * (decay.item() if isinstance(decay, Tensor) else decay)
+            return rules.adamw(value, kept, grad, rate, slot.state, *self._decays(slot.group))
         return rules.adam(value, grad, rate, slot.state, *self._decays(slot.group))
 
 

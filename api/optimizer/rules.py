@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from oarlock.eager import Tensor
+from oarlock.eager.core.mode import outlined
 from oarlock.runtime.ir.symbolic import Number
 from oarlock.runtime.ops.arithmetic import absolute, maximum, sqrt, where
 from oarlock.runtime.ops.movement import expand
@@ -27,10 +28,12 @@ def _moments(state: Update, grad: Tensor, beta1: Decay, beta2: Decay) -> tuple[T
     return _average(state[0], grad, beta1), _average(state[1], grad * grad, beta2)
 
 
+@outlined
 def sgd(value: Tensor, grad: Tensor, rate: Number) -> Update:
     return (value - grad * rate,)
 
 
+@outlined
 def momentum(
     value: Tensor, grad: Tensor, rate: Number, state: Update, decay: Decay, nesterov: bool
 ) -> Update:
@@ -38,6 +41,7 @@ def momentum(
     return value - (grad + velocity * decay if nesterov else velocity) * rate, velocity
 
 
+@outlined
 def adam(
     value: Tensor, grad: Tensor, rate: Number, state: Update, beta1: Decay, beta2: Decay, epsilon: Number
 ) -> Update:
@@ -51,6 +55,15 @@ def adam(
     return value, mean, square, power1 * _rounded(beta1, value), power2 * _rounded(beta2, value), *peaks
 
 
+@outlined
+def adamw(
+    value: Tensor, kept: Number, grad: Tensor, rate: Number, state: Update, beta1: Decay, beta2: Decay, epsilon: Number
+) -> Update:
+    """`kept` is the share of the parameter that its decay leaves."""
+    return adam(value * kept, grad, rate, state, beta1, beta2, epsilon)
+
+
+@outlined
 def adamax(
     value: Tensor, grad: Tensor, rate: Number, state: Update, beta1: Decay, beta2: Decay, epsilon: Number
 ) -> Update:
@@ -59,6 +72,7 @@ def adamax(
     return value - mean / peak * (rate / (1 - power)), mean, peak, power * _rounded(beta1, value)
 
 
+@outlined
 def rmsprop(
     value: Tensor,
     grad: Tensor,
@@ -77,11 +91,13 @@ def rmsprop(
     return value - velocity, velocity, square, mean
 
 
+@outlined
 def adagrad(value: Tensor, grad: Tensor, rate: Number, state: Update, epsilon: Number) -> Update:
     total = state[0] + grad * grad
     return value - grad * rate / (sqrt(total) + epsilon), total
 
 
+@outlined
 def adadelta(value: Tensor, grad: Tensor, rate: Number, state: Update, rho: Decay, epsilon: Number) -> Update:
     square = _average(state[0], grad * grad, rho)
     change = sqrt((state[1] + epsilon) / (square + epsilon)) * grad
@@ -97,6 +113,7 @@ def _repeated(like: Tensor, *numbers: Tensor) -> list[Tensor]:
     return [expand(number, shape=like._dims) for number in numbers]
 
 
+@outlined
 def nadam(
     value: Tensor,
     grad: Tensor,
@@ -118,6 +135,7 @@ def nadam(
     return value, mean, square, *_repeated(value, fading, power2, product)
 
 
+@outlined
 def radam(
     value: Tensor, grad: Tensor, rate: Number, state: Update, beta1: Decay, beta2: Decay, epsilon: Number
 ) -> Update:
@@ -134,6 +152,7 @@ def radam(
     return value - mean * scale * (rate / (1 - power1)), mean, square, *_repeated(value, power1, power2, gap)
 
 
+@outlined
 def lamb(
     value: Tensor,
     grad: Tensor,
@@ -169,6 +188,7 @@ def asgd(value: Tensor, grad: Tensor, rate: Number, state: Update) -> Update:
     return value - total * (rate / count), total, stored, steps + 1
 
 
+@outlined
 def rprop(
     value: Tensor, grad: Tensor, scale: Number, state: Update, etas: Sequence[float], limits: Sequence[float]
 ) -> Update:

@@ -13,11 +13,14 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from oarlock.runtime.cuda import machine
+from oarlock.runtime.roles import Role
 
 from .arrays import Array
 
 if TYPE_CHECKING:
     from .tape import Storage
+
+__role__ = Role.RUNTIME  # its variables change, which capture must not take for a patch
 
 
 class Replaced:

@@ -28,6 +28,15 @@ class NeedsEagerRun(Exception):
     """A running graph has met something that only eager mode does right. The call is then repeated eagerly."""
 
 
+def outlined(function: Function) -> Function:
+    """Marks a function of the library that only applies ops to its arguments, and gives a tuple of tensors.
+
+    A capture that calls it many times may trace it once, and make each call one node.
+    """
+    function.is_outlined = True  # type: ignore[attr-defined]
+    return function
+
+
 def has_effects(function: Function) -> Function:
     """Marks a tensor function that does more than give a result: it draws random numbers, changes a tensor or the
     tape, or hands out a tensor's memory.

@@ -105,7 +105,8 @@ def _finish(capture: Capture, run: Callable[[], object]) -> Captured:
     outside, dtype = capture.outside, settings.default_dtype
     grad_was_enabled, policy = mode.grad_enabled, mode.autocast
     try:
-        ended = capture.paths.deferred(run, ways := set[int]())
+        with capture.routines.allowed(not capture.patches.has_any):
+            ended = capture.paths.deferred(run, ways := set[int]())
     finally:
         changed, settings.default_dtype = settings.default_dtype is not dtype, dtype
     if changed:

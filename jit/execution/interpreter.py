@@ -11,6 +11,8 @@ from collections.abc import Callable, Iterator
 from types import TracebackType
 from typing import Any
 
+import numpy as np
+
 from oarlock.eager import Tensor
 from oarlock.eager.autograd.backward import run_grad
 from oarlock.eager.core.arrays import array_in
@@ -20,7 +22,8 @@ from oarlock.eager.core.placement import make, placed
 from oarlock.eager.core.tape import BackwardRequest, Edge, OpNode, Port, Storage, tick
 from oarlock.runtime.cpu.support import support
 from oarlock.runtime.ir import instructions as ins
-from oarlock.runtime.ir.graph import Location, Node, Value
+from oarlock.runtime.ir.graph import Location, Node, Region, Value
+from oarlock.runtime.ir.packing import pack_layout
 from oarlock.runtime.ir.primitive import Primitive
 from oarlock.runtime.ir.symbolic import FUNCTIONS, Number, Sym, substitute
 from oarlock.runtime.ir.types import ScalarType, TensorType, Type
@@ -48,6 +51,8 @@ def run_node(node: Node, env: Environment, stats: Stats) -> None:
         if node.op.shares:
             note_sharing(results[0], args[0])
         _counted(results[0], stats)
+    elif node.op is ins.CALL:
+        results = _call(node.attrs["routine"].graph, args, stats)
     else:
         if node.op is ins.LIST_STACK:
             stats.host_ops += 1
@@ -57,6 +62,13 @@ def run_node(node: Node, env: Environment, stats: Stats) -> None:
         if type(value.type) is TensorType and len(node.results) > len(results):
             shape = zip(value.type.shape, array_in(result).shape)
             env.update((size.atom, n) for size, n in shape if type(size) is Sym and size.atom in node.results)
+
+
+def _call(graph: Region, args: list[object], stats: Stats) -> list[Tensor]:
+    env = dict(zip(graph.params, args))
+    for node in graph.nodes:
+        run_node(node, env, stats)
+    return [env[value] for value in graph.results]
 
 
 def _counted(result: Tensor, stats: Stats) -> Tensor:
@@ -112,6 +124,14 @@ def _stack(node: Node, env: Environment, items: LinkedList) -> list[Tensor]:
     return [movement.concat(*rows, axis=0)]
 
 
+def _pack(node: Node, env: Environment, *tensors: Tensor) -> list[Tensor]:
+    offsets, whole = pack_layout(value.tensor_type for value in node.inputs)
+    block = np.zeros(whole.shape, np.uint8)  # type: ignore[type-var]
+    for offset, array in zip(offsets, map(array_in, tensors)):
+        np.ndarray(array.shape, array.dtype, block, offset)[...] = array
+    return [wrap(block)]
+
+
 def _leaf(node: Node, env: Environment, x: Tensor) -> list[Tensor]:
     result = apply(movement.copy, x) if node.recorded else twin(x, None)
     result.stop_gradient = False
@@ -155,6 +175,7 @@ _INSTRUCTIONS: dict[Primitive, Callable[..., list[Any]]] = {
     ins.LIST_POP: lambda node, env, items: [items[1]],
     ins.LIST_GET: _get,
     ins.LIST_STACK: _stack,
+    ins.PACK: _pack,
     ins.HOST_CALL: _host_call,
     ins.TRACKED: lambda node, env, x: [x._current_edge() is not None],
     ins.LEAF: _leaf,

@@ -95,7 +95,7 @@ class Partition:
         later = set(region.results)
         for nodes, on_host in reversed(list(self.runs(region))):
             run = region_of(nodes)
-            free = run.free()
+            free = set(run.free())
             for node in nodes:
                 if on_host:
                     for inner in node.regions:

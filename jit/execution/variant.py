@@ -36,6 +36,7 @@ if TYPE_CHECKING:
 
 # For each input that a stretch watches: None if it needs no gradient, else the first place of that same tensor.
 Pattern = tuple[int | None, ...]
+_MOST_SPELLED_OUT = 64  # inputs
 
 
 def _is_leaf(value: Value) -> bool:
@@ -168,11 +169,10 @@ class Variant:
         flag = self._place(next(test.atoms())) if type(test) is Sym else None
         return Output(self.places[value], self.owners[self.tape.owner(value)], flag, self._address(value))
 
-    def _caller(self, pattern: Pattern) -> Callable[[Sequence[object]], list[Any]]:
-        """The function that does a call, or hands it on if other inputs need gradients than in `pattern`."""
-        stretch, count = self.stretch, len(self.graph.params)
-        lines, differs = [f"{listed(f't{at}' for at in range(count))} = args"], []
-        for at, first in zip(stretch.watched, pattern):
+    def _edges_one_by_one(self, pattern: Pattern) -> tuple[list[str], str]:
+        """The lines that hand a call on unless it has this pattern, and an expression for its inputs' edges."""
+        lines, differs = [], []
+        for at, first in zip(self.stretch.watched, pattern):
             lines.append(f"e{at} = t{at}._edge if t{at}._view is None else t{at}._current_edge()")
             if first is None:
                 differs.append(f"e{at} is not None")
@@ -183,6 +183,26 @@ class Variant:
             differs.append(f"len({{{', '.join(f'e{at}' for at in self.inputs)}}}) != {len(self.inputs)}")
         if differs:
             lines.append(f"if {' or '.join(differs)}: return run_any(args)")
+        return lines, f"{{{', '.join(f'{at}: e{at}' for at in self.stretch.watched)}}}"
+
+    def _edges_in_loops(self) -> tuple[list[str], str]:
+        """The same for many inputs, no two of which are one tensor on the tape. It takes less time to compile."""
+        edge, on_tape = "(t._edge if t._view is None else t._current_edge())", set(self.inputs)
+        others = listed(f"t{at}" for at in self.stretch.watched if at not in on_tape)
+        lines = [
+            f"edges = [{edge} for t in {listed(f't{at}' for at in self.inputs)}]",
+            f"if None in edges or [t for t in {others} if {edge} is not None]: return run_any(args)",
+            "edges = [e if e.moved_to is None else current(e) for e in edges]",
+            f"if len({{*edges}}) != {len(on_tape)}: return run_any(args)",
+        ]
+        return lines, "dict(zip(variant.inputs, edges))"
+
+    def _caller(self, pattern: Pattern) -> Callable[[Sequence[object]], list[Any]]:
+        """The function that does a call, or hands it on if other inputs need gradients than in `pattern`."""
+        stretch, count = self.stretch, len(self.graph.params)
+        in_loops = len(pattern) > _MOST_SPELLED_OUT and len(pattern) - pattern.count(None) == len(self.inputs)
+        lines, edges = self._edges_in_loops() if in_loops else self._edges_one_by_one(pattern)
+        lines.insert(0, f"{listed(f't{at}' for at in range(count))} = args")
         operands = ", ".join(
             f"t{at}._data" if type(value.type) is TensorType else f"t{at}"
             for at, value in enumerate(self.graph.params)
@@ -206,9 +226,8 @@ class Variant:
             if viewed(self.values[at]) and (first := self.first_sharing(self.values[at])) != at:
                 lines.append(f"note_sharing(t{at}, t{first})")
         if self.backward is not None:
-            edges = ", ".join(f"{at}: e{at}" for at in stretch.watched)
             found = ", ".join(f"{at}: t{at}" for at in dict.fromkeys(self.results))
-            lines.append(f"Node(variant, args, given + made, {{{edges}}}).connect({{{found}}})")
+            lines.append(f"Node(variant, args, given + made, {edges}).connect({{{found}}})")
         lines.append(f"return [{', '.join(f't{at}' for at in self.results)}]")
         scope = {"current": current, "Fault": Fault, "new": object.__new__, "Tensor": Tensor, "variant": self}
         scope |= {"stats": stretch.stats, "run_any": stretch.run_any, "redo": stretch.run_node_by_node}

@@ -108,7 +108,9 @@ def trace(
         if mode.grad_enabled is grad_enabled and mode.autocast is policy:
             found.extend([len(outputs), len(extras), form, None if type(drawn) is Sym else drawn])
 
-    for obj, content in capture.paths.trace_apart(region, run).values():
+    with capture.routines.allowed(False):
+        changes = capture.paths.trace_apart(region, run)
+    for obj, content in changes.values():
         is_argument = type(obj) is TensorState and any(obj.tensor is x for x in stand_ins)
         if is_argument and not may_write_args and obj.memory.written > began:
             raise WritesOutside("its argument in place")

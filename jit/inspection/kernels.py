@@ -6,6 +6,7 @@ import itertools
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
+from oarlock.runtime.ir import instructions as ins
 from oarlock.runtime.ir.graph import GradientLocation, Location, Node, Region
 from oarlock.runtime.ops.op import Op
 from oarlock.runtime.plan.plan import Launch
@@ -40,6 +41,8 @@ def routine(launch: Launch) -> str:
 def title(nodes: Sequence[Node]) -> str:
     """Such as `matmul+add+tanh`."""
     working = [node for node in nodes if isinstance(node.op, Op) and not node.op.view]
+    if nodes and nodes[0].op is ins.CALL:
+        return nodes[0].attrs["routine"].__name__
     if not working:
         return f"copy for {nodes[0].op.name}" if nodes else "other copies and fills"
     names = [node.op.name for node in working]

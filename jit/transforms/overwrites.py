@@ -86,7 +86,7 @@ def _nested(region: Region, around: _Nesting = ()) -> Iterator[tuple[Node, _Nest
 
 class Overwrites:
     def __init__(self, graph: Region) -> None:
-        self.graph, self.flow = graph, Flow(graph.nodes)
+        self.graph, self.flow, self._params = graph, Flow(graph.nodes), set(graph.params)
         self.places = {node: _Place(at, around) for at, (node, around) in enumerate(_nested(graph))}
         self.writes = [node for node in self.places if node.op is ins.SPOIL]
         self.passes = [node for node in self.places if node.op is ins.GRAD]
@@ -132,7 +132,7 @@ class Overwrites:
         """The nodes whose gradients may be asked for after this write, and need what it overwrites."""
         place, old = self.places[write], memories(self.flow, write.inputs)
         later: list[Node | None] = [grad for grad in self.passes if place.may_precede(self.places[grad])]
-        if write.inputs[0] not in self.graph.params:  # else the tape sees the real write, which ends the call
+        if write.inputs[0] not in self._params:  # else the tape sees the real write, which ends the call
             later.append(None)
         return [
             keeper

@@ -14,7 +14,9 @@ import numpy as np
 from .. import generated
 from ..devices import Array
 from ..generated import listed
-from ..ir.graph import Region, Value
+from ..ir import instructions as ins
+from ..ir.graph import Node, Region, Value
+from ..ir.packing import pack_layout
 from ..ir.symbolic import Size, Sym, fixed_shape
 from ..ir.types import ScalarType, TensorType
 from ..memory import ALIGNMENT, aligned, allocator
@@ -25,16 +27,21 @@ from .support import NOT_DENSE, OUT_OF_MEMORY, support
 
 _WORD_FORMATS = {int: "q", bool: "q", float: "d"}
 _LEAST_KEPT_BYTES = 1 << 18
+_MOST_SPELLED_TWICE = 24  # operands of a call
 _idle_workspaces: list[np.ndarray] = []  # shared by all graphs, and taken for the length of a call
 
 
 class CallSignature(NamedTuple):
-    """A `direct` result is written into an array made beforehand. Results past `returned` are sizes of the others."""
+    """A `direct` result is written into an array made beforehand. Results past `returned` are sizes of the others.
+
+    The operands of a result that is a `pack` come last of all. They are written straight into their places in it.
+    """
 
     params: list[Value]
     results: list[Value]
     direct: list[bool]
     returned: int
+    packs: list[Node]
 
     @staticmethod
     def of(graph: Region) -> CallSignature:
@@ -42,12 +49,20 @@ class CallSignature(NamedTuple):
         sizes = dict.fromkeys(size for value in graph.results for size in value.sizes() if size not in given)
         results = [*graph.results, *sizes]
         direct = [type(value.type) is TensorType and given.issuperset(value.sizes()) for value in results]
-        return CallSignature(graph.params, results, direct, len(graph.results))
+        packs = [node for node in graph.nodes if node.op is ins.PACK]
+        return CallSignature(graph.params, results, direct, len(graph.results), packs)
 
     def schedule(self, graph: Region, scheduler: Scheduler) -> StepBlock:
+        packs, parts = {node.result for node in self.packs}, [value for node in self.packs for value in node.inputs]
+        apart = [(value, is_direct) for value, is_direct in zip(self.results, self.direct) if value not in packs]
         whole = Region(self.params)
-        whole.nodes, whole.results = graph.nodes, self.results
-        return scheduler.run(whole, self.direct)
+        whole.nodes = [node for node in graph.nodes if node.op is not ins.PACK]
+        whole.results = [value for value, _ in apart] + parts
+        return scheduler.run(whole, [is_direct for _, is_direct in apart] + [True] * len(parts))
+
+    def part_offsets(self) -> list[int]:
+        """Of each operand of a `pack`, in bytes."""
+        return [at for node in self.packs for at in pack_layout(value.tensor_type for value in node.inputs)[0]]
 
 
 class Handle:
@@ -111,7 +126,7 @@ class CallWriter:
     def __init__(
         self, signature: CallSignature, unboxed: Callable[[Handle, tuple[int, ...], np.dtype], Array]
     ) -> None:
-        params, results, direct, returned = signature
+        params, results, direct, returned, _ = signature
         given = {value: f"a{at}" for at, value in enumerate(params)}
         made = [(f"r{at}", value) for at, value in enumerate(results)]
         self._names = {value: name for name, value in made} | given
@@ -194,8 +209,15 @@ def caller(
         "words" if writer.word_count else "header",
         "workspace" if workspace_bytes else "header",
     )
-    operands = ", ".join(["header", words, workspace, *writer.tensors, *dict(writer.direct), *fixed])
-    call = f"if status := launch({operands}): recover(status, {operands})"
+    packs = {node.result: len(node.inputs) for node in signature.packs}
+    names = {value: name for name, value in writer.direct}
+    results = [name for name, value in writer.direct if value not in packs]
+    results += [f"*({names[value]},) * {count}" for value, count in packs.items()]
+    operands = ", ".join(["header", words, workspace, *writer.tensors, *results, *fixed])
+    first, again = operands, operands
+    if len(writer.tensors) + len(results) > _MOST_SPELLED_TWICE:
+        first, again = f"*(operands := ({operands}))", "*operands"
+    call = f"if status := launch({first}): recover(status, {again})"
     lines += (
         [f"workspace = take({workspace_bytes})", call, "give_back(workspace)"] if workspace_bytes else [call]
     )

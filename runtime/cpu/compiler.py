@@ -25,6 +25,9 @@ for _held in (
 ):  # across `fork` too, so that a child never inherits work that is half done
     os.register_at_fork(before=_held.acquire, after_in_parent=_held.release, after_in_child=_held.release)
 
+_MANY_OBJECTS, _MOST_MOVED = 100_000, 4_000_000
+_moved = 0
+
 
 @contextlib.contextmanager
 def compile_lock() -> Iterator[None]:
@@ -36,7 +39,25 @@ def compile_lock() -> Iterator[None]:
             yield
         finally:
             if was_enabled:
+                _spare_collections()
                 gc.enable()
+
+
+def _spare_collections() -> None:
+    """Moves a large graph's objects to the oldest generation. On their way there, they would be gone through twice.
+
+    The collector takes no note of that, so this counts them, and has their garbage collected when they are many.
+    """
+    global _moved
+    if (young := gc.get_count()[0]) < _MANY_OBJECTS or gc.get_freeze_count():
+        return
+    _moved += young
+    if _moved > _MOST_MOVED:
+        _moved = 0
+        gc.collect()
+    else:
+        gc.freeze()
+        gc.unfreeze()
 
 
 _library_numbers = itertools.count()  # LLJIT must never see a library name twice

@@ -7,6 +7,7 @@ table is emptied on the way out, so a fault leaks nothing.
 
 from __future__ import annotations
 
+import itertools
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 
@@ -14,33 +15,35 @@ from ..dtypes import DType, bool_, float64, int64, uint8
 from ..ir import instructions as ins
 from ..ir.graph import Node, Value
 from ..ir.primitive import Primitive
-from ..ir.symbolic import Size, Sym
+from ..ir.symbolic import Size, Sym, freeze
 from ..memory import ALIGNMENT
 from ..plan.plan import Launch
 from ..plan.views import Buffer, View
 from ..schedule.arena import Layout, Moment, buffers_of
-from ..schedule.blocks import TAKE_OVER, UNBOX, BoxOrNumber, InstructionStep, StepBlock
+from ..schedule.blocks import TAKE_OVER, UNBOX, BoxOrNumber, InstructionStep, Step, StepBlock
 from . import thread_tuning
 from .assembly import Lanes, Pointer
 from .numbers import DTYPES, Arithmetic
+from .scripts import Pair, Scripts
 from .support import FAULT, INTERRUPTED, OUT_OF_MEMORY
 from .table import KernelTable
 
 _REFERENCES, OWNED_BOX, _REST, PLAIN_WORD = 0, 2, 3, 4  # the words of a box's header
 _MOST_STACK_BYTES = 1 << 14  # of a workspace on the stack
 _MOST_OPTIMISED_LINES = 4000
+_SHORTEST_SCRIPT = {False: 12, True: 200}  # in launches: outside a loop, and in one
 
 
 class Driver(Arithmetic):
     """Boxes and addresses are handled as int64, with 0 for null.
 
-    Another device replaces what touches the tensors' memory: see `cuda.driver`.
+    Another device replaces what touches the tensors' memory: see `cuda.driver`. Without `scripts`, each launch is code.
     """
 
-    def __init__(self, layout: Layout, external: list[Buffer], kernels: KernelTable) -> None:
+    def __init__(self, layout: Layout, external: list[Buffer], kernels: KernelTable, scripts: Scripts | None = None) -> None:
         super().__init__()
         self.layout = layout
-        self.kernels = kernels
+        self.kernels, self._scripts = kernels, scripts
         self.numbers: dict[Value, Lanes] = {}
         self.args = Pointer(self, "%args", int64)
         self.words, self.has_loops = self._at(self.args.load()), False
@@ -51,7 +54,7 @@ class Driver(Arithmetic):
         self.table = self.stack(int64, len(layout.boxed) + 1)
         self.status, self.deadline = self.stack(int64, 1), self.stack(int64, 1)
         self.call_args = Pointer(self, "%call_args", int64)
-        self._most_args = 1
+        self._most_args, self._loops = 1, 0
         self._timing: Pointer | None = None
 
     def _find_memory(self) -> tuple[Lanes, Pointer]:
@@ -216,7 +219,23 @@ class Driver(Arithmetic):
     def _block(self, block: StepBlock, finish: Callable[[], None] = lambda: None) -> list[Lanes]:
         """Runs the steps, and then `finish`. Gives the results that are not external, with a reference to each box."""
         self._release(block)
-        for step in block.steps:
+        for is_row, steps in itertools.groupby(block.steps, self._only_launches):
+            row = list(steps)
+            if is_row and self._scripts is not None and len(row) >= _SHORTEST_SCRIPT[self._loops > 0]:
+                self._script(self._scripts, row)  # type: ignore[arg-type]
+            else:
+                self._steps(row)
+        finish()
+        self._allocate((block,))
+        results = self._share([place for place in block.results if place not in self.external], (block,))
+        self._release((block,))
+        return results
+
+    def _only_launches(self, step: Step) -> bool:
+        return type(step) is Launch and step not in self.layout.births and step not in self.layout.deaths
+
+    def _steps(self, steps: Iterable[Step]) -> None:
+        for step in steps:
             self._allocate(step)
             if type(step) is Launch:
                 self._launch(step)
@@ -225,11 +244,6 @@ class Driver(Arithmetic):
             else:
                 self._instruction(InstructionStep(step, step.inputs, step.results, []))
             self._release(step)
-        finish()
-        self._allocate((block,))
-        results = self._share([place for place in block.results if place not in self.external], (block,))
-        self._release((block,))
-        return results
 
     def _launch_words(self, numbers: Sequence[Lanes], views: Sequence[View]) -> list[Lanes]:
         return [*map(self._to_word, numbers), *[self._address(view.buffer, view.offset) for view in views]]
@@ -245,8 +259,7 @@ class Driver(Arithmetic):
             (self.call_args + at).store(word)
         units = self._size(launch.units)
         call = entry, self.call_args
-        grain = thread_tuning.FINE_GRAIN if self._timing else thread_tuning.GRAIN
-        if type(launch.work) is int and launch.work < 2 * grain:
+        if self._is_small(launch):
             status = self.call("run_part", [*call, self.index(0), units], int64)
         elif self._timing:
             status = self.call("sharing_run", [self._timing, *call, units, self._size(launch.work)], int64)
@@ -254,6 +267,43 @@ class Driver(Arithmetic):
             status = self.call("run_all", [*call, units, self._size(launch.work)], int64)
         if self.kernels.kernels[number].may_fault:
             self.fault(status.differs(0))
+
+    def _is_small(self, launch: Launch) -> bool:
+        """Whether it is sure to stay on one thread."""
+        grain = thread_tuning.FINE_GRAIN if self._timing else thread_tuning.GRAIN
+        return type(launch.work) is int and launch.work < 2 * grain
+
+    def _script(self, scripts: Scripts, launches: Sequence[Launch]) -> None:
+        def number(size: Size) -> Pair:
+            if type(size) is not Sym:
+                return scripts.number(min(size, 1 << 62))
+            return scripts.local(freeze(size), lambda: self._to_word(self._size(size)))
+
+        def address(view: View) -> Pair:
+            buffer, offset = view.buffer, view.offset
+            if type(offset) is Sym:
+                return scripts.local((buffer, freeze(offset)), lambda: self._address(buffer, offset))
+            distance = offset * buffer.dtype.itemsize
+            if buffer in self.external:
+                return scripts.external(self.external[buffer], distance)
+            if buffer in self.layout.offsets:
+                return scripts.local("workspace", lambda: self.workspace, self.layout.offsets[buffer] + distance)
+            return scripts.local(buffer, lambda: self._address(buffer), distance)
+
+        start = scripts.begin(self.index(0))
+        for launch in launches:
+            kernel = self.kernels.add(launch)
+            sizes = launch.units, launch.work, *[size for size in launch.sizes if type(size) is Sym]
+            values = [*map(number, sizes), *map(address, launch.views)]
+            self._most_args = max(self._most_args, len(values))
+            scripts.add(kernel, self._is_small(launch), self.kernels.kernels[kernel].may_fault, values)
+        scripts.end()
+        words = self.stack(int64, len(scripts.locals))
+        for at, word in enumerate(scripts.locals):
+            (words + at).store(word)
+        tables = self._at(self._address(scripts.buffer, start)), self._at(self._address(self.kernels.buffer))
+        operands = [*tables, self.addresses, words, self.call_args, self._timing or "ptr null"]
+        self.fault(self.call("run_script", operands, int64).differs(0))
 
     def _instruction(self, step: InstructionStep) -> None:
         values = _INSTRUCTIONS[step.node.op](self, step, *step.operands)
@@ -294,7 +344,9 @@ class Driver(Arithmetic):
         for place, value in zip(block.params, current):
             self._assign(place, value)
         self._leave_if(self.call("poll", [self.deadline], bool_), "interrupted")
+        self._loops += 1
         go_round(self._block(block))
+        self._loops -= 1
         self.start(after)
         return current
 

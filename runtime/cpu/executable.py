@@ -11,6 +11,7 @@ from .calling import CallSignature, caller
 from .driver import Driver
 from .row_tiling import RowTiler
 from .scheduler import CpuScheduler
+from .scripts import Scripts
 from .support import header, support
 from .table import KernelTable
 from .thread_tuning import GRAIN, is_in_doubt
@@ -40,13 +41,15 @@ class CpuExecutable:
         self.workspace_bytes = layout.size
         constants = {buffer: array for buffer, array in scheduler.external.items() if array is not None}
         passed = [place for place in (*block.params, *block.results) if place in scheduler.external]
-        driver = Driver(layout, [*passed, *constants, self.kernels.buffer], self.kernels)
+        scripts = Scripts()
+        driver = Driver(layout, [*passed, *constants, scripts.buffer, self.kernels.buffer], self.kernels, scripts)
         with scheduler.builder.activated():
             source = driver.write(block, support().threads > 1 and is_in_doubt(block))
         library = compiler.load(source, ["driver"], support().symbols, driver.optimisation_level)
 
-        fixed = [*constants.values(), self.kernels.finish()]
-        work, offsets = 0 if _is_brief(block) else GRAIN, [0] * (2 + len(passed) + len(fixed))
+        fixed = [*constants.values(), scripts.finish(), self.kernels.finish()]
+        work, parts = 0 if _is_brief(block) else GRAIN, signature.part_offsets()
+        offsets = [0] * (2 + len(passed) - len(parts)) + parts + [0] * len(fixed)
         self.launches = self.kernels.launches
         self.run = caller(
             signature,

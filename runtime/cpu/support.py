@@ -20,7 +20,7 @@ from .target import this_machine
 FAULT, INTERRUPTED, OUT_OF_MEMORY, NOT_DENSE = 1, 2, 3, 4
 _SPIN_NANOSECONDS = 300_000
 _FUNCTIONS = (
-    *("parallel", "run_all", "run_part", "poll", "unique", *thread_tuning.FUNCTIONS),
+    *("parallel", "run_all", "run_part", "run_script", "poll", "unique", *thread_tuning.FUNCTIONS),
     *("heap_take", "heap_give_back", "box_new", "box_retain", "box_release", "box_drop", "slot_set"),
 )
 _TIMING = ("events", "event_count", "event_room")
@@ -68,6 +68,20 @@ class _MethodDef(ctypes.Structure):
     ]
 
 
+@functools.cache
+def _definition(name: str, address: int) -> _MethodDef:
+    compiler.immortal(definition := _MethodDef(name.encode(), address, _METH_FASTCALL, None))
+    return definition
+
+
+def builtin(name: str, address: int, receiver: object = None) -> Callable[..., int]:
+    """For machine code that is never unloaded. As a builtin, a call costs a tenth of what it does through ctypes."""
+    make = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_void_p, ctypes.py_object, ctypes.c_void_p)(
+        ("PyCFunction_NewEx", ctypes.pythonapi)
+    )
+    return make(ctypes.addressof(_definition(name, address)), receiver, None)
+
+
 def thread_count() -> int:
     """`OARLOCK_NUM_THREADS`, else `OMP_NUM_THREADS`, else this process's share of the cores."""
     for name in ("OARLOCK_NUM_THREADS", "OMP_NUM_THREADS"):
@@ -82,7 +96,7 @@ def _source() -> str:
     on_x86 = this_machine().triple.startswith("x86")
     text = "".join(
         resources.files(__package__).joinpath(name).read_text()
-        for name in ("support.ll", "thread_tuning.ll", "versions.ll")
+        for name in ("support.ll", "thread_tuning.ll", "scripts.ll", "versions.ll")
     )
     return string.Template(text).substitute(
         thread_tuning.SETTINGS,
@@ -127,9 +141,6 @@ class Support:
         )
         self._library = compiler.load(_source(), exports, {"return_pages": _return_pages()})
         self.symbols = {name: self._library[name] for name in _FUNCTIONS}
-        self._definitions = {
-            name: _MethodDef(name.encode(), self._library[name], _METH_FASTCALL, None) for name in _BUILTINS
-        }
         compiler.immortal(self)
         self.launch = self.builtin("launch")
         self.release: Callable[[int], None] = ctypes.PYFUNCTYPE(None, ctypes.c_void_p)(
@@ -140,11 +151,7 @@ class Support:
         os.register_at_fork(after_in_child=self._start_pool)
 
     def builtin(self, name: str, receiver: object = None) -> Callable[..., int]:
-        """As a builtin, a call costs a tenth of what it does through ctypes."""
-        make = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_void_p, ctypes.py_object, ctypes.c_void_p)(
-            ("PyCFunction_NewEx", ctypes.pythonapi)
-        )
-        return make(ctypes.addressof(self._definitions[name]), receiver, None)
+        return builtin(name, self._library[name], receiver)
 
     def address(self, name: str) -> int:
         return self._library[name]

@@ -79,9 +79,13 @@ class Value:
         """The NumPy dtype of a tensor value, as an array in its place would give it."""
         return self.tensor_type.dtype.numpy
 
-    def sizes(self) -> Iterator[Value]:
+    def sizes(self) -> Iterable[Value]:
         """The integer values that this value's shape names."""
-        return atoms_in(self.type.shape if type(self.type) is TensorType else ())
+        if type(self.type) is TensorType:
+            for size in self.type.shape:
+                if type(size) is not int:
+                    return atoms_in(self.type.shape)
+        return ()
 
     def __repr__(self) -> str:
         return f"%{self.id}: {self.type}"
@@ -151,9 +155,10 @@ class Node:
         self.inputs, self.results, self.regions = list(inputs), list(results), tuple(regions)
         for value in self.results:
             value.producer = self
-        named = [*atoms_in(tuple(attrs.values()))]
-        named += [size for value in (*self.inputs, *self.results) for size in value.sizes()]
-        self.sizes = [size for size in dict.fromkeys(named) if size.producer is not self]
+        named = [*atoms_in(tuple(attrs.values()))] if attrs else []
+        for value in self.inputs + self.results:
+            named += value.sizes()
+        self.sizes = [size for size in dict.fromkeys(named) if size.producer is not self] if named else named
 
     @property
     def result(self) -> Value:

@@ -58,19 +58,24 @@ HOST_CALL = Instruction(
 )
 
 
-class _Map(Instruction):
+class _OfTensors(Instruction):
     result_count = sys.maxsize  # all its results are tensors
 
 
 # (*operands) -> `function`, a `Mapped`, for `shape[0]` examples that take paths of their own. It becomes ordinary nodes
 # only after all differentiation: see `transforms/functional/mapping.py`.
-MAP: Instruction = _Map(
+MAP: Instruction = _OfTensors(
     "map", rules.map_, {"function": object, "shape": tuple}, optional_effects=Effect.RAISES
 )
 # (count) -> any number that is no less. By itself that is the count; under `vmap` it is the greatest of all examples.
 UPPER_BOUND = Instruction("upper_bound", rules.upper_bound)
 # (tensor), which `vmap` adds up over the examples and over all such nodes of this `slot`. No finished graph has one.
 TALLY = Instruction("tally", rules.spoil, {"slot": int}, effects=Effect.WRITES_STATE)
+
+# (*tensors and numbers) -> what the graph of `routine` gives for them, off the tape. See `schedule/routines.py`.
+CALL: Instruction = _OfTensors("call", rules.call, {"routine": object})
+# (*tensors of fixed shape) -> their bytes in one tensor, as `packing.py` lays them out. It can only be a graph's result.
+PACK = Instruction("pack", rules.pack)
 
 LITERAL = Instruction("literal", rules.literal, {"value": int | float})
 # (*numbers) -> `symbolic.FUNCTIONS[function]` of them

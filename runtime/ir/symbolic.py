@@ -33,9 +33,9 @@ active = _Active()
 
 def builder() -> Builder:
     """The graph builder of this thread."""
-    if active.builder is None:
+    if (found := active.builder) is None:
         raise RuntimeError("a number from inside a captured function was used after its capture ended")
-    return active.builder
+    return found
 
 
 class NeedsValue(BaseException):

@@ -10,6 +10,7 @@ from typing import TypeVar
 
 from . import symbolic
 from .graph import Node, Value
+from .packing import pack_layout
 from .types import (
     ACCUMULATOR,
     BOOL,
@@ -103,6 +104,18 @@ def host_call(node: Node) -> None:
 def map_(node: Node) -> None:
     for at in range(len(node.results)):
         _type_at("result", node.results, at, TensorType)
+
+
+def call(node: Node) -> None:
+    graph = node.attrs["routine"].graph
+    _signature(node, [value.type for value in graph.params], [value.type for value in graph.results])
+
+
+def pack(node: Node) -> None:
+    kinds = [_type_at("operand", node.inputs, at, TensorType) for at in range(len(node.inputs))]
+    if node.sizes:
+        raise IllTyped("its operands must have fixed shapes")
+    expect("results", node.results, [pack_layout(kinds)[1]])
 
 
 # Numbers

@@ -199,7 +199,9 @@ class Scheduler(Plan):
         fuser = self.fuser = Fuser(self, region)
         for node in region.nodes:
             self.origin = [node]
-            if isinstance(node.op, ins.Instruction):
+            if node.op is ins.CALL:
+                node.attrs["routine"].schedule(node, self)
+            elif isinstance(node.op, ins.Instruction):
                 self._instruction(node)
             elif not self.has_code(node):
                 self.run_without_code(node)

@@ -70,6 +70,17 @@ def test_the_cache_keeps_to_its_limit_and_to_the_entries_in_use(folder, monkeypa
     assert (folder / "ab" / "notes.txt").exists()
 
 
+def test_a_full_folder_is_seldom_looked_through(folder, monkeypatch):
+    scans, scandir = [], os.scandir
+    monkeypatch.setenv("OARLOCK_CACHE_MEGABYTES", "128")  # 128 blocks for each folder
+    monkeypatch.setattr(os, "scandir", lambda path: scans.append(path) or scandir(path))
+    for number in range(400):
+        disk_cache.store(f"ab{number:062x}", b"code")
+        if number == 200:
+            (folder / "ab.tally").unlink()
+    assert len(scans) <= 400 // 16 and 112 <= len(os.listdir(folder / "ab")) <= 128
+
+
 def test_a_limit_that_makes_no_sense_is_named(folder, monkeypatch):
     monkeypatch.setenv("OARLOCK_CACHE_MEGABYTES", "1G")
     with pytest.raises(ValueError, match="OARLOCK_CACHE_MEGABYTES.*1G"):

@@ -28,24 +28,24 @@ if TYPE_CHECKING:
 __all__ = ["from_dlpack", "to_dlpack"]
 
 # The storages that have been exported or imported. Unlike any others, two of these may be the same memory.
-_exchanged: weakref.WeakSet[Storage] = weakref.WeakSet()
+exchanged: weakref.WeakSet[Storage] = weakref.WeakSet()
 
 
 def exchanges_overlap(written: Sequence[Tensor], everything: Sequence[Tensor]) -> bool:
     """Whether a write to one of `written` may reach another of `everything` by way of another library."""
-    return bool(_exchanged) and any(
+    return bool(exchanged) and any(
         y is not x and y.place is x.place and machine.may_share_memory(array_in(x), array_in(y))
         for x in written
-        if x._storage in _exchanged
+        if x._storage in exchanged
         for y in everything
-        if y._storage in _exchanged
+        if y._storage in exchanged
     )
 
 
 def _exchange(x: Tensor) -> Tensor:
     storage = shareable(x)._storage
     assert storage is not None
-    _exchanged.add(storage)
+    exchanged.add(storage)
     return x
 
 

@@ -24,6 +24,7 @@ from ..host.calls import HostCalls
 from ..outside.patches import Patches
 from ..outside.set_order import SetOrder
 from ..outside.state import OutsideState
+from ..tensors.routines import Routines
 from ..tensors.tracer import TensorTracer
 from .callback_objects import CallbackObjects
 from .paths import Paths
@@ -60,6 +61,7 @@ class Capture(CaptureBuilder):
         self.language, self.patches = language, Patches(language.call)
         self.outside = OutsideState(self, self.patches, lambda source: self.tensors.adopt(source))
         self.tensors: TensorTracer = tracer(self)
+        self.routines = Routines(self.tensors)
         self.set_order, self.host = SetOrder(self.outside), HostCalls(self.tensors)
         self.paths, self.callback_objects = Paths(self), CallbackObjects(self)
         self.iterators: dict[int, tuple[object, Progress]] = {}

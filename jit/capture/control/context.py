@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import TYPE_CHECKING, cast
 
 from oarlock.runtime.ir import symbolic
@@ -10,5 +11,4 @@ if TYPE_CHECKING:
     from .capture import Capture
 
 
-def current() -> Capture:
-    return cast("Capture", symbolic.builder())
+current = cast("Callable[[], Capture]", symbolic.builder)

@@ -16,13 +16,17 @@ from oarlock.runtime.ir.types import SIZE, ScalarType
 from oarlock.runtime.roles import COMPILER_ROLES, role_of
 
 from ..core.journal import Changes
-from ..core.values import DEAD, Container, is_constant
+from ..core.values import DEAD, PLAIN, Container, is_constant
 from ..outside.source import Overlay
 from ..tensors.dynamic_list import DynamicList
 from ..tensors.state import Memory, TensorState
 
 if TYPE_CHECKING:
     from .capture import Capture
+
+# The classes, by their ids, at which a search for older objects ends. A traceback's frames lead to what is newer.
+_ENDS = frozenset(map(id, (*PLAIN, Sym, Value, DynamicList, types.TracebackType)))
+_HOLDERS = frozenset(map(id, (types.CellType, types.FunctionType, tuple, list, dict)))  # the commonest others
 
 
 class Fork(NamedTuple):
@@ -76,27 +80,29 @@ class JoinState:
     @functools.cached_property
     def _older(self) -> set[int]:
         """The capture's own objects that could be reached when the paths parted."""
-        outside, seen = self.capture.outside, set()
+        outside, seen = self.capture.outside, set[int]()
+        own_classes, own_descriptors, known = self.capture.own_classes, self.capture.own_descriptors, outside.objects
         pending = [*self.fork.roots, *outside.roots(), self.capture.registers, vars(mode)]
         while pending:
             obj = pending.pop()
-            if id(obj) not in seen and id(obj) in self.capture.own_classes:
-                seen.add(id(obj))
-                pending += [*self.capture.own_classes[id(obj)][0].__bases__, *vars(obj).values()]
-            elif id(obj) not in seen and id(obj) in self.capture.own_descriptors:
-                seen.add(id(obj))
-                pending += gc.get_referents(obj)
-            if (
-                id(obj) in seen
-                or id(obj) in outside.objects
-                or type(obj) in (Sym, Value, DynamicList)
-                or type(obj) is types.TracebackType  # its frames lead to whatever has been made since
-                or is_constant(obj)
-            ):
+            if (key := id(obj)) in seen or id(kind := type(obj)) in _ENDS:
                 continue
-            seen.add(id(obj))
-            if type(obj) is types.FunctionType:
+            if key in own_classes:
+                seen.add(key)
+                pending += [*own_classes[key][0].__bases__, *vars(obj).values()]
+                continue
+            if key in own_descriptors:
+                seen.add(key)
+                pending += gc.get_referents(obj)
+                continue
+            is_plain_holder = id(kind) in _HOLDERS
+            if key in known or (not is_plain_holder and is_constant(obj)):
+                continue
+            seen.add(key)
+            if kind is types.FunctionType:
                 pending += [obj.__closure__, obj.__defaults__, obj.__kwdefaults__, obj.__dict__]
+            elif is_plain_holder:
+                pending += gc.get_referents(obj)
             elif isinstance(obj, Tensor):
                 seen.add(id(vars(obj)))
             elif isinstance(obj, Overlay):

@@ -7,7 +7,7 @@ import enum
 import types
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, NoReturn
+from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 
@@ -20,6 +20,7 @@ from oarlock.runtime.dtypes import DType
 from oarlock.runtime.ir.graph import Value
 from oarlock.runtime.ir.symbolic import Bool, Int, Shape
 from oarlock.runtime.ops.op import Op
+from oarlock.runtime.roles import is_library
 
 from ...convert import source
 from ...errors import CallOut, CaptureError
@@ -157,19 +158,32 @@ _FIXED = (
 )  # fmt: skip
 
 
+class _Nature(NamedTuple):
+    kind: type
+    is_plain: bool
+    is_fixed: bool
+
+
+_natures: dict[int, _Nature] = {}  # of the classes that last for good, by their ids
+
+
+def _nature(kind: type) -> _Nature:
+    is_known = kind is object or issubclass(kind, _FIXED) or kind.__module__ in ("typing", "re", "numpy._core.multiarray")
+    nature = _Nature(kind, kind in PLAIN or issubclass(kind, _EQUATABLE), is_known)
+    if is_built_in(kind) or is_library(kind.__module__):
+        _natures[id(kind)] = nature
+    return nature
+
+
 def is_plain(value: object) -> bool:
-    return type(value) in PLAIN or issubclass(type(value), _EQUATABLE)
+    return (_natures.get(id(type(value))) or _nature(type(value))).is_plain
 
 
 def is_fixed(value: Any) -> bool:
     kind = type(value)
     if kind is types.BuiltinFunctionType:
         return value.__self__ is None or isinstance(value.__self__, type | types.ModuleType)
-    return (
-        kind is object
-        or issubclass(kind, _FIXED)
-        or kind.__module__ in ("typing", "re", "numpy._core.multiarray")
-    )
+    return (_natures.get(id(kind)) or _nature(kind)).is_fixed
 
 
 def is_built_in(kind: type) -> bool:

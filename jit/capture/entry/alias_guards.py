@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections import Counter
+
 from oarlock.eager import Tensor
 from oarlock.eager.core.arrays import array_in
 from oarlock.eager.functions.creation import dlpack
@@ -10,7 +12,7 @@ from oarlock.runtime.generated import listed
 from ..control.capture import Capture
 from ..core.values import refuse
 from ..outside.access import Access
-from ..outside.guards import Distinct, fact
+from ..outside.guards import Demand, Distinct, Topic, Unshared, fact
 from ..outside.input_keys import guard_apart
 from ..outside.source import Source
 
@@ -48,9 +50,10 @@ def _shares_memory(written: tuple[Tensor, ...], everything: tuple[Tensor, ...]) 
     if dlpack.exchanges_overlap(written, everything):
         return True
     storages = [x._storage for x in everything if x._storage is not None]
-    return len(set(storages)) < len(storages) and any(
-        storages.count(x._storage) > 1 for x in written if x._storage
-    )
+    if len(set(storages)) == len(storages):
+        return False
+    counts = Counter(storages)
+    return any(counts[x._storage] > 1 for x in written if x._storage)
 
 
 def _guard_written_memory(capture: Capture) -> None:
@@ -71,4 +74,6 @@ def _guard_written_memory(capture: Capture) -> None:
             "`clone()` one of them",
         )
     otherwise = f"what is written in place (`{names}`) now shares memory with another tensor"
-    guards.add(fact(f"not {test}", subject, "shares memory with no other tensor", otherwise))
+    meaning = Demand(Topic.STRUCTURE, subject, "shares memory with no other tensor")
+    tensors = [source.code for source in everything]
+    guards.add(Unshared(f"not {test}", meaning, otherwise, tensors=tensors, exchanged=dlpack.exchanged))

@@ -9,13 +9,14 @@ from typing import Any
 from oarlock.eager import Tensor
 from oarlock.eager.core import views
 from oarlock.eager.core.generator import generator
-from oarlock.eager.core.mode import NeedsEagerRun
+from oarlock.eager.core.mode import NeedsEagerRun, settings
 from oarlock.eager.core.mode import state as mode
 from oarlock.eager.core.origin import user_location
 from oarlock.eager.core.partial_writes import PartialWrite
 from oarlock.runtime.generated import listed
 from oarlock.runtime.ir import instructions as ins
 from oarlock.runtime.ir.graph import Location, Node, Region
+from oarlock.runtime.ir.packing import pack_layout
 from oarlock.runtime.ir.primitive import Effect
 from oarlock.runtime.ir.symbolic import Sym, shows_symbols
 from oarlock.runtime.once import Log
@@ -33,9 +34,12 @@ from ..control.capture import Capture
 from ..control.paths import RAISE, Deferred
 from ..core import journal
 from ..core.values import DEAD, Choice, refuse
+from ..outside import guard_table
 from ..outside.state import OutsideState
 from ..tensors.listed_views import check_listed_views
+from ..tensors.state import TensorState
 from . import turns
+from .packed_writes import PackedWrite, to_pack
 from .results import ResultReconstructor
 from .updates import Updates
 from .written_parts import WrittenPart, WrittenParts
@@ -72,6 +76,14 @@ def _partial_write(capture: Capture, writer: ResultReconstructor, part: WrittenP
     )
 
 
+def _packed_write(capture: Capture, writer: ResultReconstructor, states: Collection[TensorState]) -> str:
+    values = [state.held.value for state in states]
+    kinds = [value.tensor_type for value in values]
+    block = writer.operand(capture.emit(ins.PACK, values, pack_layout(kinds)[1]))
+    targets = listed(state.source.code for state in states if state.source)
+    return writer.call(PackedWrite(kinds, _WRITER), targets, block)
+
+
 def _shows_symbols(raised: object) -> bool:
     """Whether the error in the payload of a `RAISE` may do so on some path."""
     if type(raised) is Choice:
@@ -84,6 +96,7 @@ def _shows_symbols(raised: object) -> bool:
 def _tensor_effects(capture: Capture, writer: ResultReconstructor) -> list[str]:
     lines, catching_up, plain_writes = [], [], []
     written_parts = WrittenParts(capture.graph)
+    packed = dict.fromkeys(to_pack(capture.tensors.inputs, written_parts))
     for state in list(capture.tensors.inputs):
         assert state.source is not None
         name, value = state.source.code, state.held.value
@@ -102,7 +115,7 @@ def _tensor_effects(capture: Capture, writer: ResultReconstructor) -> list[str]:
             lines.append(
                 f"if {writer.of(state.dirty)}: {writer.call(_write_on_tape, name, writer.operand(value))}"
             )
-        elif state.dirty is not False:
+        elif state.dirty is not False and state not in packed:
             if not state.memory.by_set_value and (parts := written_parts.of(state.first.value, value)):
                 numbers = f"[{', '.join(_partial_write(capture, writer, part) for part in parts)}]"
             else:
@@ -114,6 +127,8 @@ def _tensor_effects(capture: Capture, writer: ResultReconstructor) -> list[str]:
         if state.has_new_grad:
             lines.append(f"{name}._grad = {writer.of(state.grad)}")
     lines += catching_up
+    if packed:
+        lines.append(_packed_write(capture, writer, packed))
     if plain_writes:
         lines.append(writer.call(_write_off_tape, *plain_writes))
     return lines
@@ -224,15 +239,17 @@ def assemble(outside: OutsideState, body: list[str], updated: Collection[str] = 
     `updated` are the outside objects that `body` reads and then writes.
     """
     outside.watch.start()
+    if updated:
+        body = _in_turn(outside, updated, body)
+    on_cpu = settings.device is None  # the table has no shortcut for a GPU's arrays
     guard = [
         "try:",
-        *_indented(outside.guards.check_lines()),
+        *_indented(guard_table.check_lines(outside.guards, body) if on_cpu else outside.guards.check_lines()),
         "except Exception as error:",
         f"    if {outside.constant(is_from_handler)}(error): raise",
         "    return MISS",
     ]
     if updated:
         guard.insert(0, f"ended = {outside.constant(turns)}.ended")
-        body = _in_turn(outside, updated, body)
     lines = ["def call(function, args, kwargs):", *_indented([*guard, *body]), "return call"]
     return outside.guards.compiled("make(run, failed, again=None)", lines)

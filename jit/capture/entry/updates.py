@@ -5,6 +5,7 @@ from __future__ import annotations
 from oarlock.eager import Tensor
 from oarlock.eager.core.generator import generator
 from oarlock.eager.core.tape import tick
+from oarlock.runtime.generated import listed
 from oarlock.runtime.ir.symbolic import Sym
 
 from ..control.capture import Capture
@@ -13,6 +14,8 @@ from ..core.values import KEEP, UNDEFINED
 from ..outside.access import Access
 from ..outside.source import Source
 from ..outside.state import items_of
+
+_MOST_SPELLED_OUT = 64
 
 
 class Updates:
@@ -32,17 +35,28 @@ class Updates:
         states = [(state, state.source) for state in capture.tensors.inputs if state.source is not None]
         if written := [source for state, source in states if state.dirty is not False]:
             self.before.append(f"now = {outside.constant(tick)}()")
-        for source in written:
-            self._add(source, f"{source.code}._storage and {source.code}._storage.written > now")
-        for state, source in states:
-            if state.has_new_grad and "_grad" in source.parts:
-                self._add_gradient(source)
+        self._add_each(written, "{0}._storage and {0}._storage.written > now")
+        regraded = [source for state, source in states if state.has_new_grad and "_grad" in source.parts]
+        for source in regraded:
+            if isinstance(source.parts["_grad"], Tensor):
+                self._add_replaced(source, source.access.attribute("_grad"))
+        without = [source for source in regraded if not isinstance(source.parts["_grad"], Tensor)]
+        self._add_each(without, f"isinstance({{0}}._grad, {outside.constant(Tensor)})")
         if type(capture.registers.draws) is Sym:
             self.objects[outside.constant(generator)] = None
 
     def _add(self, source: Source, changed: str) -> None:
         self.objects[source.code] = None
         self.changed.append(changed)
+
+    def _add_each(self, sources: list[Source], changed: str) -> None:
+        """In `changed`, `{0}` stands for one of them. Many are tested in a loop, which takes less time to compile."""
+        codes = [source.code for source in sources]
+        self.objects |= dict.fromkeys(codes)
+        if len(codes) <= _MOST_SPELLED_OUT:
+            self.changed += map(changed.format, codes)
+        else:
+            self.changed.append(f"[x for x in {listed(codes)} if {changed.format('x')}]")
 
     def _add_slots(self, source: Source) -> None:
         for key, value in source.writes.items():
@@ -55,10 +69,3 @@ class Updates:
 
     def _add_replaced(self, source: Source, access: Access) -> None:
         self._add(source, f"{access.code} is not {self._outside.guards.bind(access).code}")
-
-    def _add_gradient(self, source: Source) -> None:
-        access = source.access.attribute("_grad")
-        if isinstance(source.parts["_grad"], Tensor):
-            self._add_replaced(source, access)
-        else:
-            self._add(source, f"isinstance({access.code}, {self._outside.constant(Tensor)})")

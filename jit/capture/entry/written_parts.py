@@ -39,10 +39,18 @@ class WrittenParts:
         # The tape has to learn of later writes to the tensor, for which it needs `new` as a result.
         return parts if origin is old and parts and owner_of_memory(new) not in self._kept else None
 
+    def may_be_kept(self, value: Value) -> bool:
+        """Whether a gradient may need the memory of this value."""
+        return not self._kept.isdisjoint(memories(self._flow, [value]))
+
+    @functools.cached_property
+    def _flow(self) -> Flow:
+        return Flow(self._graph.nodes)
+
     @functools.cached_property
     def _kept(self) -> set[Value]:
         kept = [value for node in self._graph.walk() for value in kept_by(node)]
-        return memories(Flow(self._graph.nodes), kept)
+        return memories(self._flow, kept)
 
 
 def _numbers(value: Value) -> Value:

@@ -6,6 +6,7 @@ object of the call that the generated check does not hold anyway.
 
 from __future__ import annotations
 
+import itertools
 import types
 from collections.abc import Callable, Iterable
 from typing import NamedTuple
@@ -42,7 +43,7 @@ class GuardSet:
         self.converted: dict[
             types.CodeType, dict[str, object]
         ] = {}  # each converted function, with its globals
-        self._steps: dict[str, Binding | Guard] = {}  # by their code, so that none is repeated
+        self.steps: dict[str, Binding | Guard] = {}  # by their code, so that none is repeated
         self._constant_names: dict[int, str] = {}
         self._variables: dict[str, str] = {}
 
@@ -55,7 +56,7 @@ class GuardSet:
         return name
 
     def add(self, guard: Guard) -> None:
-        self._steps.setdefault(guard.failing(self.constant), guard)
+        self.steps.setdefault(guard.failing(self.constant), guard)
 
     def bind(self, access: Access) -> Access:
         """The same value, from a variable."""
@@ -63,27 +64,29 @@ class GuardSet:
             return access
         if access.code not in self._variables:
             variable = self._variables[access.code] = f"v{len(self._variables)}"
-            self._steps[f"{variable} = {access.code}"] = Binding(variable, access)
+            self.steps[f"{variable} = {access.code}"] = Binding(variable, access)
         return access.with_code(self._variables[access.code])
 
-    def check_lines(self) -> list[str]:
-        """The fast check, for the body of a function of `function, args, kwargs`. It may also fail by raising."""
-        return [
-            code if type(step) is Binding else f"if {code}: return MISS" for code, step in self._steps.items()
-        ]
+    def check_lines(self, count: int | None = None) -> list[str]:
+        """The fast check, for the body of a function of `function, args, kwargs`. It may also fail by raising.
+
+        With a `count`, it has only so many steps.
+        """
+        steps = itertools.islice(self.steps.items(), count)
+        return [code if type(step) is Binding else f"if {code}: return MISS" for code, step in steps]
 
     def compiled(self, signature: str, lines: Iterable[str]) -> Callable[..., object]:
         """A function with this body, which may name the constants."""
         return generated.function(signature, lines, self.constants)
 
     def demands(self) -> list[Demand]:
-        return list(dict.fromkeys(step.demand() for step in self._steps.values() if isinstance(step, Guard)))
+        return list(dict.fromkeys(step.demand() for step in self.steps.values() if isinstance(step, Guard)))
 
     def trial(self, function: object, args: tuple[object, ...], kwargs: dict[str, object]) -> Trial:
         """Goes through the steps as a call does, and says what is wrong at the first that fails."""
         variables = self.constants | {"function": function, "args": args, "kwargs": kwargs}
         evaluate = lambda code: eval(code, variables)
-        for passed, (code, step) in enumerate(self._steps.items()):
+        for passed, (code, step) in enumerate(self.steps.items()):
             if isinstance(step, Binding):
                 try:
                     variables[step.variable] = evaluate(step.access.code)
@@ -95,4 +98,4 @@ class GuardSet:
                         return Trial(passed, step.failure(evaluate), variables)
                 except Exception:
                     return Trial(passed, Guard.failure(step, evaluate), variables)
-        return Trial(len(self._steps), None, variables)
+        return Trial(len(self.steps), None, variables)

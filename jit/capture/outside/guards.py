@@ -8,7 +8,7 @@ from __future__ import annotations
 import abc
 import enum
 import itertools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Sequence, Sized
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -240,6 +240,14 @@ class Holds(Guard):
 
     def failure(self, evaluate: Evaluate) -> str:
         return self.otherwise or super().failure(evaluate)
+
+
+@dataclass(kw_only=True)
+class Unshared(Holds):
+    """An assumption that is sure to hold if no two of `tensors` have one storage, and nothing is `exchanged`."""
+
+    tensors: Sequence[str]
+    exchanged: Sized
 
 
 def fact(test: str, subject: str, statement: str, otherwise: str | None = None) -> Holds:

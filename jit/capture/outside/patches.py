@@ -146,6 +146,10 @@ class Patches:
             self._relay(member, isinstance(owner, type)) for owner, _, member in self._code.patches
         ]
 
+    @property
+    def has_any(self) -> bool:
+        return bool(self._relays)
+
     def check_write(self, holder: object, name: Any, value: object) -> None:
         """Unconverted code would not see the overlay that this write goes to."""
         for owner, namespace in zip(self._code.owners, self._code.namespaces):
@@ -156,7 +160,9 @@ class Patches:
 
     def relayed(self, function: Callable[..., object], /, *args: object, **kwargs: object) -> object:
         """Calls unconverted code. Meanwhile a relay stands for each patch, which other threads pass through."""
-        with self._showing(relays=True) if self._relays else contextlib.nullcontext():
+        if not self._relays:
+            return function(*args, **kwargs)
+        with self._showing(relays=True):
             return function(*args, **kwargs)
 
     @contextlib.contextmanager

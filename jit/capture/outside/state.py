@@ -38,6 +38,7 @@ from .source import Source
 
 T = TypeVar("T")
 _IDS_BEFORE_BREAK = 3
+_NAMED = (type, types.ModuleType)
 
 
 class KeyedSlot(NamedTuple):
@@ -69,6 +70,9 @@ class OutsideState:
         self.ids: set[Value] = set()  # those of them that are ids
         self._params: dict[str, Value] = {}
         self._own_module: str | None = None
+        # What settled classes hold under a name, by the class's id, until the function writes to any class.
+        self.members: dict[tuple[int, str], object] = {}
+        self.has_written_class = False
         self.watch = PatchWatch()
         watch = self.constant(self.watch)
         self.guards.add(
@@ -104,14 +108,16 @@ class OutsideState:
         """The record of an outside object. Classes, modules and enums are outside wherever they were met."""
         if id(obj) in self.builder.own_classes:
             return None
-        if id(obj) not in self.objects and isinstance(obj, type | types.ModuleType):
-            self.hold(obj, obj.__name__)
-        elif id(obj) not in self.objects and isinstance(obj, enum.Enum):
-            self.hold(obj, f"{type(obj).__name__}.{obj._name_}")
-        source = self.objects.get(id(obj))
-        if source is not None and self.visited is not None:
+        if (source := self.objects.get(id(obj))) is None:
+            if isinstance(obj, _NAMED):
+                source = self.hold(obj, obj.__name__)
+            elif isinstance(obj, enum.Enum):
+                source = self.hold(obj, f"{type(obj).__name__}.{obj._name_}")
+            else:
+                return None
+        if self.visited is not None:
             self.visited.add(source)
-        elif source is not None and source.is_foreign:
+        elif source.is_foreign:
             refuse(
                 f"`{source.label}` is used by the function, and changed by a hook while the graph runs",
                 "Give the hook an object of its own",
@@ -386,6 +392,8 @@ class OutsideState:
             self.key(key)
         if source.is_pinned:
             self.patches.check_write(source.obj, key, value)
+        if isinstance(source.obj, type):
+            self.members, self.has_written_class = {}, True
         self.changed[source] = None
         self.builder.journal.touch(source.writes)
         if value is not UNDEFINED and source.writes.get(key) is UNDEFINED and isinstance(source.obj, dict):

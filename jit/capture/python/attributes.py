@@ -12,6 +12,7 @@ import numpy as np
 
 from oarlock.eager import Tensor
 from oarlock.eager.autograd import backward
+from oarlock.eager.core.base import TensorBase
 from oarlock.eager.core.mode import settings
 from oarlock.eager.core.mode import state as mode
 from oarlock.eager.layers.members import LayerMembers
@@ -54,24 +55,34 @@ _OF_MAPPINGS = (
     "copy",
 )
 _LAYOUT_OF_ARRAYS = ("shape", "ndim", "dtype", "size")
+_UNKNOWN = object()
+_ORDINARY = "has ordinary attributes"  # noted among the members of a class, whose next lookup then goes straight on
+_STAND_INS = (StandIn, Container)
+# These properties only look at a tensor's type, so they need none of the care that other unconverted code does.
+_OF_TYPES = {name: vars(TensorBase)[name] for name in ("dtype", "ndim", "place")}
 
 
 def on_class(kind: type, name: str, after: type | None = None) -> Any:
     """What the classes of `kind` hold under `name`, or `UNDEFINED`."""
     outside = current().outside
-    bases = kind.__mro__ if is_settled(kind) else outside.bases(kind)
-    searched = bases if after is None else bases[bases.index(after) + 1 :]
-    for base in searched:
+    if after is None and (found := outside.members.get((id(kind), name), _UNKNOWN)) is not _UNKNOWN:
+        return found
+    stays = is_settled(kind)
+    bases, found = kind.__mro__ if stays else outside.bases(kind), UNDEFINED
+    for base in bases if after is None else bases[bases.index(after) + 1 :]:
         found = vars(base).get(name, UNDEFINED)
         is_code = found is UNDEFINED or is_fixed(found) or _is_library_function(found)
         written = id(base) in outside.objects and name in outside.objects[id(base)].writes
         if written or not (is_built_in(base) or (is_code and is_settled(base))):
-            found = lookup(base, name)
+            found, stays = lookup(base, name), False
         elif not is_built_in(base):
             outside.watch.rely_on(base, name, found)
         if found is not UNDEFINED:
-            return found
-    return UNDEFINED
+            break
+    if stays and after is None and not outside.has_written_class:
+        outside.members[id(kind), name] = found
+        outside.builder.keep_alive.append(kind)
+    return found
 
 
 def is_settled(kind: type) -> bool:
@@ -88,7 +99,7 @@ def special(obj: object, name: str) -> Any:
     kind = type(obj)
     if kind is types.MappingProxyType and name in _OF_MAPPINGS:
         return attribute(current().outside.behind(obj), name)
-    if is_built_in(kind) or kind is Sym or issubclass(kind, StandIn | Container):
+    if is_built_in(kind) or kind is Sym or issubclass(kind, _STAND_INS):
         return None
     found = on_class(kind, name)
     if (
@@ -201,6 +212,8 @@ def plain_attribute(obj: object, name: str, or_computed: bool = False) -> object
     """`object.__getattribute__`, and with `or_computed` the `__getattr__` that Python tries after it."""
     kind = type(obj)
     found = on_class(kind, name)
+    if found is _OF_TYPES.get(name, _UNKNOWN) and issubclass(kind, Tensor) and not current().patches.has_any:
+        return found.fget(obj)
 
     def from_class() -> object:
         if found is UNDEFINED:
@@ -249,6 +262,8 @@ def _of_module(module: types.ModuleType, name: str) -> object:
 
 def attribute(obj: Any, name: str) -> Any:
     kind = type(obj)
+    if (id(kind), _ORDINARY) in current().outside.members:
+        return plain_attribute(obj, name, True)
     if kind is Choice:
         return current().paths.split(obj, lambda option: attribute(option, name))
     if kind is Poison:
@@ -282,6 +297,9 @@ def attribute(obj: Any, name: str) -> Any:
         return getattr(obj, name)
     if (custom := special(obj, "__getattribute__")) is not None:
         return _or_computed(obj, name, lambda: calls.call(custom, name))
+    members = current().outside.members
+    if not is_stateless and members.get((id(kind), "__getattribute__")) is object.__getattribute__:
+        members[id(kind), _ORDINARY] = True
     return plain_attribute(obj, name, or_computed=True)
 
 

@@ -179,6 +179,22 @@ def _call_python(function: types.FunctionType, args: tuple[object, ...], kwargs:
         return asked_on_every_call(function, *args, **kwargs)
     if args and (meaning := generated.meaning_of(function, args[0])) is not None:
         return meaning(*args, **kwargs)
+    if hasattr(function, "is_outlined") and not kwargs and current().routines.takes_call():
+        return _call_outlined(function, args)
+    return _call_converted(function, args, kwargs)
+
+
+def _call_outlined(function: types.FunctionType, args: tuple[object, ...]) -> object:
+    routines = current().routines
+
+    def inline() -> object:
+        with routines.allowed(False):
+            return _call_converted(function, args, {})
+
+    return routines.call(function, [tuple(containers.contents(arg)) if type(arg) is list else arg for arg in args], inline)
+
+
+def _call_converted(function: types.FunctionType, args: tuple[object, ...], kwargs: dict[str, object]) -> object:
     running, code = current().running, function.__code__
     outer, running[code] = running.get(code), current().scopes[-1]
     try:

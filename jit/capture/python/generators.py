@@ -147,8 +147,7 @@ def is_iterator(value: object) -> bool:
 
 
 def is_finite_iterator(value: object) -> bool:
-    endless = itertools.count | itertools.repeat | itertools.cycle
-    return hasattr(type(value), "__next__") and not isinstance(value, endless)
+    return hasattr(type(value), "__next__") and not isinstance(value, itertools.count | itertools.repeat | itertools.cycle)
 
 
 def can_be_pushed(value: object) -> bool:

@@ -205,7 +205,9 @@ def unpack(value: object, form: Any) -> Any:
     if type(value) is Choice:
         return current().paths.split(value, lambda option: unpack(option, form))
     count = len(form)
-    if "*" not in form and (view := indexed(value)) is not None:
+    if type(value) is tuple and not dynamic_in(value):
+        parts = list(value)
+    elif "*" not in form and (view := indexed(value)) is not None:
         operators.check(view.length == count, ValueError(f"expected {count} values to unpack"))
         parts = [view.get(at) for at in range(count)]
     elif (view := indexed(value)) is not None:

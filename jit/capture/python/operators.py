@@ -88,6 +88,8 @@ def as_key(key: object) -> Any:
 
 def truth(value: Any) -> Bool:
     """A plain or symbolic bool."""
+    if type(value) is bool:
+        return value
     kind, capture = type(value), current()
     if kind is Sym or issubclass(kind, Tensor):
         number = value if kind is Sym else tracing.traced(Tensor._number, value, "the truth of a tensor")

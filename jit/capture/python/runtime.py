@@ -250,10 +250,12 @@ def function(body: Any, private: tuple[str, ...]) -> Any:
         body()
         return_(None)
 
+    depth = len(paths.frames)
     try:
-        with paths.running(body):
-            return paths.scope(run, {RETURN: lambda value: value})
+        paths.frames.append(body)  # `paths.running`, which would take a tenth of a small function's time
+        return paths.scope(run, {RETURN: lambda value: value})
     finally:
+        del paths.frames[depth:]
         paths.private = outer
 
 
