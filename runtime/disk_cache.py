@@ -1,8 +1,8 @@
 """Object code on disk. The cache only saves time: an entry that is missing, damaged or unwritable is a miss.
 
 An entry is `MAGIC`, the SHA-256 of its key and code together, and the code. It lies in the folder named by the key's
-first two digits. Each folder keeps to its share of the limit, so eviction never looks at the whole cache. Beside it lies its
-tally, a file with one byte for each block that it holds, so a folder is looked through only once it may be full.
+first two digits. Each folder keeps to its share of the limit, so eviction never looks at the whole cache.
+Beside a folder lies its tally, a file with a byte for each block in it, so it is looked through only if it may be full.
 """
 
 from __future__ import annotations
@@ -65,7 +65,7 @@ def _on_disk(size: int) -> int:
 
 
 def _evict(folder: Path, budget: int) -> int:
-    """Removes the entries that were used longest ago, until the rest take at most `budget` bytes. Gives what they take."""
+    """Removes the entries used longest ago, until the rest take at most `budget` bytes. Gives what they take."""
     entries, kept = [], 0
     for entry in os.scandir(folder):
         with contextlib.suppress(OSError):  # another process may be doing the same

@@ -57,7 +57,14 @@ def adam(
 
 @outlined
 def adamw(
-    value: Tensor, kept: Number, grad: Tensor, rate: Number, state: Update, beta1: Decay, beta2: Decay, epsilon: Number
+    value: Tensor,
+    kept: Number,
+    grad: Tensor,
+    rate: Number,
+    state: Update,
+    beta1: Decay,
+    beta2: Decay,
+    epsilon: Number,
 ) -> Update:
     """`kept` is the share of the parameter that its decay leaves."""
     return adam(value * kept, grad, rate, state, beta1, beta2, epsilon)

@@ -65,7 +65,7 @@ def run_node(node: Node, env: Environment, stats: Stats) -> None:
 
 
 def _call(graph: Region, args: list[object], stats: Stats) -> list[Tensor]:
-    env = dict(zip(graph.params, args))
+    env: Environment = dict(zip(graph.params, args))
     for node in graph.nodes:
         run_node(node, env, stats)
     return [env[value] for value in graph.results]
@@ -126,7 +126,7 @@ def _stack(node: Node, env: Environment, items: LinkedList) -> list[Tensor]:
 
 def _pack(node: Node, env: Environment, *tensors: Tensor) -> list[Tensor]:
     offsets, whole = pack_layout(value.tensor_type for value in node.inputs)
-    block = np.zeros(whole.shape, np.uint8)  # type: ignore[type-var]
+    block = np.zeros(whole.shape, np.uint8)
     for offset, array in zip(offsets, map(array_in, tensors)):
         np.ndarray(array.shape, array.dtype, block, offset)[...] = array
     return [wrap(block)]

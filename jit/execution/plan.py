@@ -187,4 +187,8 @@ class ExecutionPlan:
 
 
 def _is_worth_compiling(node: Node) -> bool:
-    return isinstance(node.op, Op) or bool(node.regions) or node.op in (ins.GRAD, ins.LIST_STACK, ins.MAP, ins.CALL)
+    return (
+        isinstance(node.op, Op)
+        or bool(node.regions)
+        or node.op in (ins.GRAD, ins.LIST_STACK, ins.MAP, ins.CALL)
+    )

@@ -53,8 +53,13 @@ class CallSignature(NamedTuple):
         return CallSignature(graph.params, results, direct, len(graph.results), packs)
 
     def schedule(self, graph: Region, scheduler: Scheduler) -> StepBlock:
-        packs, parts = {node.result for node in self.packs}, [value for node in self.packs for value in node.inputs]
-        apart = [(value, is_direct) for value, is_direct in zip(self.results, self.direct) if value not in packs]
+        packs, parts = (
+            {node.result for node in self.packs},
+            [value for node in self.packs for value in node.inputs],
+        )
+        apart = [
+            (value, is_direct) for value, is_direct in zip(self.results, self.direct) if value not in packs
+        ]
         whole = Region(self.params)
         whole.nodes = [node for node in graph.nodes if node.op is not ins.PACK]
         whole.results = [value for value, _ in apart] + parts
@@ -62,7 +67,9 @@ class CallSignature(NamedTuple):
 
     def part_offsets(self) -> list[int]:
         """Of each operand of a `pack`, in bytes."""
-        return [at for node in self.packs for at in pack_layout(value.tensor_type for value in node.inputs)[0]]
+        return [
+            at for node in self.packs for at in pack_layout(value.tensor_type for value in node.inputs)[0]
+        ]
 
 
 class Handle:

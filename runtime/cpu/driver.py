@@ -40,7 +40,9 @@ class Driver(Arithmetic):
     Another device replaces what touches the tensors' memory: see `cuda.driver`. Without `scripts`, each launch is code.
     """
 
-    def __init__(self, layout: Layout, external: list[Buffer], kernels: KernelTable, scripts: Scripts | None = None) -> None:
+    def __init__(
+        self, layout: Layout, external: list[Buffer], kernels: KernelTable, scripts: Scripts | None = None
+    ) -> None:
         super().__init__()
         self.layout = layout
         self.kernels, self._scripts = kernels, scripts
@@ -287,7 +289,9 @@ class Driver(Arithmetic):
             if buffer in self.external:
                 return scripts.external(self.external[buffer], distance)
             if buffer in self.layout.offsets:
-                return scripts.local("workspace", lambda: self.workspace, self.layout.offsets[buffer] + distance)
+                return scripts.local(
+                    "workspace", lambda: self.workspace, self.layout.offsets[buffer] + distance
+                )
             return scripts.local(buffer, lambda: self._address(buffer), distance)
 
         start = scripts.begin(self.index(0))

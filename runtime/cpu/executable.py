@@ -42,7 +42,9 @@ class CpuExecutable:
         constants = {buffer: array for buffer, array in scheduler.external.items() if array is not None}
         passed = [place for place in (*block.params, *block.results) if place in scheduler.external]
         scripts = Scripts()
-        driver = Driver(layout, [*passed, *constants, scripts.buffer, self.kernels.buffer], self.kernels, scripts)
+        driver = Driver(
+            layout, [*passed, *constants, scripts.buffer, self.kernels.buffer], self.kernels, scripts
+        )
         with scheduler.builder.activated():
             source = driver.write(block, support().threads > 1 and is_in_doubt(block))
         library = compiler.load(source, ["driver"], support().symbols, driver.optimisation_level)

@@ -74,7 +74,7 @@ TALLY = Instruction("tally", rules.spoil, {"slot": int}, effects=Effect.WRITES_S
 
 # (*tensors and numbers) -> what the graph of `routine` gives for them, off the tape. See `schedule/routines.py`.
 CALL: Instruction = _OfTensors("call", rules.call, {"routine": object})
-# (*tensors of fixed shape) -> their bytes in one tensor, as `packing.py` lays them out. It can only be a graph's result.
+# (*tensors of fixed shape) -> their bytes in one tensor, as `packing.py` lays them out. Only for a graph's result.
 PACK = Instruction("pack", rules.pack)
 
 LITERAL = Instruction("literal", rules.literal, {"value": int | float})

@@ -25,7 +25,9 @@ class Routine:
         block = scheduler.run(simplified, [True] * len(simplified.results))
         launches = [step for step in block.steps if type(step) is Launch]
         has_tables = any(array is not None for array in scheduler.external.values())
-        has_boxes = not scheduler.boxed.isdisjoint(view.buffer for launch in launches for view in launch.views)
+        has_boxes = not scheduler.boxed.isdisjoint(
+            view.buffer for launch in launches for view in launch.views
+        )
         if len(launches) < len(block.steps) or has_tables or has_boxes:
             return None
         return Routine(name, graph, block, launches)
@@ -47,10 +49,14 @@ class Routine:
 
         def moved(view: View) -> View:
             buffer: Buffer = view.buffer
-            home = homes.get(buffer) or homes.setdefault(buffer, scheduler.empty((buffer.size,), buffer.dtype))
+            home = homes.get(buffer) or homes.setdefault(
+                buffer, scheduler.empty((buffer.size,), buffer.dtype)
+            )
             return View(home.buffer, view.shape, view.strides, home.offset + view.offset)
 
         for launch in self._launches:
             sizes = [substitute(size, numbers) if type(size) is Sym else size for size in launch.sizes]  # type: ignore[arg-type]
             views = [*map(moved, launch.views)]
-            scheduler.launch(launch.generator, launch.options, views, sizes, launch.units, launch.work, launch.outputs)
+            scheduler.launch(
+                launch.generator, launch.options, views, sizes, launch.units, launch.work, launch.outputs
+            )

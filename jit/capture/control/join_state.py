@@ -81,7 +81,11 @@ class JoinState:
     def _older(self) -> set[int]:
         """The capture's own objects that could be reached when the paths parted."""
         outside, seen = self.capture.outside, set[int]()
-        own_classes, own_descriptors, known = self.capture.own_classes, self.capture.own_descriptors, outside.objects
+        own_classes, own_descriptors, known = (
+            self.capture.own_classes,
+            self.capture.own_descriptors,
+            outside.objects,
+        )
         pending = [*self.fork.roots, *outside.roots(), self.capture.registers, vars(mode)]
         while pending:
             obj = pending.pop()
@@ -99,7 +103,7 @@ class JoinState:
             if key in known or (not is_plain_holder and is_constant(obj)):
                 continue
             seen.add(key)
-            if kind is types.FunctionType:
+            if type(obj) is types.FunctionType:
                 pending += [obj.__closure__, obj.__defaults__, obj.__kwdefaults__, obj.__dict__]
             elif is_plain_holder:
                 pending += gc.get_referents(obj)

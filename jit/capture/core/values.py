@@ -168,7 +168,11 @@ _natures: dict[int, _Nature] = {}  # of the classes that last for good, by their
 
 
 def _nature(kind: type) -> _Nature:
-    is_known = kind is object or issubclass(kind, _FIXED) or kind.__module__ in ("typing", "re", "numpy._core.multiarray")
+    is_known = (
+        kind is object
+        or issubclass(kind, _FIXED)
+        or kind.__module__ in ("typing", "re", "numpy._core.multiarray")
+    )
     nature = _Nature(kind, kind in PLAIN or issubclass(kind, _EQUATABLE), is_known)
     if is_built_in(kind) or is_library(kind.__module__):
         _natures[id(kind)] = nature

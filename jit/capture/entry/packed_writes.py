@@ -27,7 +27,9 @@ _MOST_BYTES = 1 << 18  # of one, since no other thread runs while they are copie
 
 def to_pack(states: Sequence[TensorState], written_parts: WrittenParts) -> list[TensorState]:
     """Those of a graph's inputs that every call overwrites whole, with values that no gradient needs."""
-    written = [state for state in states if state.dirty is True and state.base is None and not state.held.epoch]
+    written = [
+        state for state in states if state.dirty is True and state.base is None and not state.held.epoch
+    ]
     if len(written) < _FEWEST or settings.device is not None:
         return []
     chosen = [

@@ -37,13 +37,13 @@ _PARTS = {
 
 
 def _pattern(text: str) -> re.Pattern[str]:
-    """In `text`, `<x>` is the subject, `<a>` the operand and `<c>` a constant. `<y>` is a subject that comes `<again>`."""
+    """`<x>` is the subject, `<a>` the operand and `<c>` a constant. `<y>` is a subject that comes `<again>`."""
     return re.compile(re.sub(r"<(\w+)>", lambda part: _PARTS[part[1]], re.escape(text)), re.ASCII)
 
 
 Row = tuple[int, int, int, int, int, int]  # as `objects.ll` describes
 _READS = [(_pattern("<x>[<a>]"), Step.BIND_ITEM), (_pattern("<x>"), Step.BIND)]
-# The code of a test, which is true if it fails, and the condition under which it passes. Without an operand, that is None.
+# The code of a test, which is true if it fails, and a condition under which it passes. The operand is None by default.
 _TESTS = [
     (_pattern(text), step)
     for text, step in (
@@ -134,14 +134,18 @@ class _RowWriter:
 class GuardTable:
     """`run` takes the values of the variables `given`, and gives those of all, or None if a step fails."""
 
-    def __init__(self, steps: Iterable[tuple[str, Binding | Guard]], constants: dict[str, object], given: Sequence[str]) -> None:
+    def __init__(
+        self, steps: Iterable[tuple[str, Binding | Guard]], constants: dict[str, object], given: Sequence[str]
+    ) -> None:
         writer, words = _RowWriter(constants, given), list[int]()
         # For each row: its step's expression, and the variable that takes its value if it is not a test.
         self._steps: list[tuple[str, str | None]] = []
         for code, step in steps:
             for row in writer.rows(code, step):
                 words += row
-                self._steps.append((step.access.code, step.variable) if type(step) is Binding else (code, None))
+                self._steps.append(
+                    (step.access.code, step.variable) if type(step) is Binding else (code, None)
+                )
         self.without_shortcut = words[:: len(_STOP)].count(Step.STOP)
         self.places, self._words, self._constants = writer.places, writer.words, constants
         self._rows, self._advance = objects.packed([*words, *_STOP]), objects.load("advance")
@@ -164,7 +168,9 @@ class GuardTable:
             code = self._steps[at][0]
             names = [name for name in dict.fromkeys(_VARIABLE.findall(code)) if name in self.places]
             reads = [f"{name} = variables[{self.places[name]}]" for name in names]
-            self._compiled[at] = generated.function("step(variables)", [*reads, f"return {code}"], self._constants)
+            self._compiled[at] = generated.function(
+                "step(variables)", [*reads, f"return {code}"], self._constants
+            )
         return self._compiled[at]
 
 

@@ -191,10 +191,14 @@ def _call_outlined(function: types.FunctionType, args: tuple[object, ...]) -> ob
         with routines.allowed(False):
             return _call_converted(function, args, {})
 
-    return routines.call(function, [tuple(containers.contents(arg)) if type(arg) is list else arg for arg in args], inline)
+    return routines.call(
+        function, [tuple(containers.contents(arg)) if type(arg) is list else arg for arg in args], inline
+    )
 
 
-def _call_converted(function: types.FunctionType, args: tuple[object, ...], kwargs: dict[str, object]) -> object:
+def _call_converted(
+    function: types.FunctionType, args: tuple[object, ...], kwargs: dict[str, object]
+) -> object:
     running, code = current().running, function.__code__
     outer, running[code] = running.get(code), current().scopes[-1]
     try:

@@ -147,7 +147,9 @@ def is_iterator(value: object) -> bool:
 
 
 def is_finite_iterator(value: object) -> bool:
-    return hasattr(type(value), "__next__") and not isinstance(value, itertools.count | itertools.repeat | itertools.cycle)
+    return hasattr(type(value), "__next__") and not isinstance(
+        value, itertools.count | itertools.repeat | itertools.cycle
+    )
 
 
 def can_be_pushed(value: object) -> bool:

@@ -65,7 +65,9 @@ class Routines:
         is_plain = not mode.grad_enabled and mode.autocast is None and settings.device is None
         return self._is_allowed and is_plain and self._calls > _FIRST_INLINED
 
-    def call(self, function: types.FunctionType, args: Sequence[object], inline: Callable[[], object]) -> object:
+    def call(
+        self, function: types.FunctionType, args: Sequence[object], inline: Callable[[], object]
+    ) -> object:
         """`args` have tuples in the place of lists. `inline` traces the call in the usual way."""
         given: list[Tensor | Sym] = []
         inputs: list[Value] = []
@@ -104,24 +106,37 @@ class Routines:
         return form
 
     def _outline(
-        self, function: types.FunctionType, nodes: list[Node], given: list[Tensor | Sym], inputs: list[Value], result: Any
+        self,
+        function: types.FunctionType,
+        nodes: list[Node],
+        given: list[Tensor | Sym],
+        inputs: list[Value],
+        result: Any,
     ) -> _Outline | None:
         """From the nodes that one call has appended."""
         places, states = {id(arg): at for at, arg in enumerate(given)}, self._tensors.states
         if type(result) is not tuple or not all(id(item) in states for item in result):
             return None
         made = [states[id(item)] for item in result if id(item) not in places]
-        if not all(map(_is_plain_op, nodes)) or any(state.may_be_view for state in made) or len(set(made)) < len(made):
+        if (
+            not all(map(_is_plain_op, nodes))
+            or any(state.may_be_view for state in made)
+            or len(set(made)) < len(made)
+        ):
             return None
         graph, outer = closed(region_of(nodes, [state.held.value for state in made]), inputs)
         if outer != inputs:
             return None
         routine = Routine.of(function.__name__, graph, simplify(graph), CpuScheduler())
-        return routine and _Outline(routine, [places.get(id(item)) for item in result])
+        return None if routine is None else _Outline(routine, [places.get(id(item)) for item in result])
 
-    def _append(self, outline: _Outline, given: list[Tensor | Sym], inputs: list[Value]) -> tuple[object, ...]:
+    def _append(
+        self, outline: _Outline, given: list[Tensor | Sym], inputs: list[Value]
+    ) -> tuple[object, ...]:
         tensors, routine = self._tensors, outline.routine
         tensors.builder.location = user_location()
         results = [Value(value.type) for value in routine.graph.results]
         made = iter(tensors.builder.append(ins.CALL, inputs, results, {"routine": routine}).results)
-        return tuple([tensors.new(TracedValue(next(made))) if at is None else given[at] for at in outline.returned])
+        return tuple(
+            [tensors.new(TracedValue(next(made))) if at is None else given[at] for at in outline.returned]
+        )

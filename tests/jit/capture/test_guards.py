@@ -77,6 +77,11 @@ GUARDS = {
         Equals(X, (2, 3), Topic.TENSOR), Topic.TENSOR, "x == [2, 3]", call((2, 3)),
         [(call((2, 4)), "`x` was [2, 3], and is now [2, 4]"), (call(()), "`x` was [2, 3], and is now []")],
     ),
+    "unshared": (
+        guards.Unshared("args[0] == 1", Demand(Topic.STRUCTURE, "x", "is", "alone"), "`x` is shared",
+                        tensors=[], exchanged=()),
+        Topic.STRUCTURE, "x is alone", call(1), [(call(2), "`x` is shared")],
+    ),
     "equal internal value": (
         Equals(X.attribute("__len", "len(args[0])"), 1), Topic.STRUCTURE, "x.__len == 1", call("a"),
         [(call("ab"), "`x.__len` was 1, and is now 2"), (call(None), "`x.__len == 1` no longer holds")],

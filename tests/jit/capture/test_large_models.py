@@ -9,9 +9,9 @@ import weakref
 
 import numpy as np
 import pytest
-from bits import assert_same_bits
 
 import oarlock as paddle
+from bits import assert_same_bits
 from oarlock import jit, nn, optimizer
 from oarlock.jit.calling import sharing
 from oarlock.jit.capture.outside import guard_table
@@ -281,11 +281,15 @@ def test_a_parameter_adds_few_nodes_and_no_code(monkeypatch):
         python, llvm, function, load = [], [], generated.function, compiler.load
         with monkeypatch.context() as patch:
             patch.setattr(generated, "function", lambda *args: python.extend(args[1]) or function(*args))
-            patch.setattr(compiler, "load", lambda text, *rest, **named: llvm.append(text) or load(text, *rest, **named))
+            patch.setattr(
+                compiler, "load", lambda text, *rest, **named: llvm.append(text) or load(text, *rest, **named)
+            )
             step = jit.to_static(lambda training: training.step(), full_graph=True)
             step(Training(depth=depth))
         driver = next(text for text in llvm if "@driver" in text)
-        return np.array([len(list(step.concrete_program.main_program.walk())), len(python), driver.count("\n")])
+        return np.array(
+            [len(list(step.concrete_program.main_program.walk())), len(python), driver.count("\n")]
+        )
 
     nodes, python_lines, driver_lines = (cost(20) - cost(10)) / 20
     assert nodes < 10 and python_lines <= 1 and driver_lines == 0
