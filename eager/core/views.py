@@ -10,6 +10,7 @@ actual strides. So a graph, which has no strides, decides in the same way.
 
 from __future__ import annotations
 
+import functools
 import sys
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
@@ -24,7 +25,7 @@ from oarlock.runtime.ops.op import Op
 
 from . import eras
 from .arrays import array_in
-from .dispatch import apply, record_result, wrap
+from .dispatch import apply, note_sharing, record_result, wrap
 from .mode import NeedsEagerRun, has_effects, settings, state
 from .origin import user_location
 from .partial_writes import Draft, PartialWrite, Steps
@@ -151,6 +152,28 @@ def view(op: Op, x: Tensor, /, **attrs: object) -> Tensor:
         root, steps = (x, ()) if x._view is None else (x._view.root, x._view.steps)
         out._view = ViewInfo(root, (*steps, (op, attrs)), root._rebased)
     return out
+
+
+def row(x: Tensor, index: int) -> Tensor | None:
+    """`view` for `x[index]`, which datasets do for each sample. Only for a dense CPU tensor off the tape."""
+    data = x._data
+    if state.tracer is not None or settings.device is not None or type(data) is not np.ndarray:
+        return None
+    if x._edge is not None or x._view is not None or x._strided or not data.flags.c_contiguous:
+        return None
+    if not data.ndim or not 0 <= index < len(data):
+        return None
+    out = wrap(data[index, ...])
+    note_sharing(out, x)
+    if state.grad_enabled:
+        step = movement.window, {"window": (index, *_whole(data.shape[1:]))}
+        out._view = ViewInfo(x, (step,), x._rebased)
+    return out
+
+
+@functools.lru_cache(256)
+def _whole(shape: tuple[int, ...]) -> tuple[movement.Span, ...]:
+    return tuple(movement.Span(0, size, 1) for size in shape)
 
 
 def shareable(x: Tensor) -> Tensor:

@@ -109,8 +109,9 @@ def stateful():
         ({"metrics": lambda: [MeanScore(), Accuracy()]}, {}),
         ({"metrics": list}, {"accumulate_grad_batches": 2}),
         ({}, {"recorder": Meddler}),
+        ({"middle": lambda: oarlock.jit.to_static(nn.LayerNorm(4))}, {}),
     ],
-    ids=["state", "own-metric", "accumulation", "meddling"],
+    ids=["state", "own-metric", "accumulation", "meddling", "decorated"],
 )
 def test_each_step_is_one_native_call_with_eager_modes_results(made, run):
     model = both_ways(lambda model: everything(model, **run), **made)

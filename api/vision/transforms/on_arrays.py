@@ -79,15 +79,16 @@ def crop(img: np.ndarray, top: int, left: int, height: int, width: int) -> np.nd
 
 def pad(img: np.ndarray, sides: Sequence[int], fill: Any, mode: Any) -> np.ndarray:
     left, top, right, bottom = sides
-    padded = np.pad(_with_channels(img), ((top, bottom), (left, right), (0, 0)), mode)
-    if mode == "constant":
-        padded[...] = _colour(fill, img)
-        crop(padded, top, left, *size(img))[...] = _with_channels(img)
+    if mode != "constant":
+        return _ranked_like(img, np.pad(_with_channels(img), ((top, bottom), (left, right), (0, 0)), mode))
+    (height, width), colour = size(img), _colour(fill, img)
+    padded = colour[None, None].repeat(left + width + right, 1).repeat(top + height + bottom, 0)
+    crop(padded, top, left, height, width)[...] = _with_channels(img)
     return _ranked_like(img, padded)
 
 
 def hflip(img: np.ndarray) -> np.ndarray:
-    return img[:, ::-1].copy()
+    return img.take(np.arange(img.shape[1])[::-1], 1)  # several times as fast as copying a reversed view
 
 
 def vflip(img: np.ndarray) -> np.ndarray:

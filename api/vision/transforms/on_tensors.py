@@ -31,8 +31,8 @@ def _as_batch(function: Callable[[Tensor], Tensor], img: Tensor) -> Tensor:
     return (result if img.ndim == 4 else result.squeeze(0)).astype(img.dtype)
 
 
-def _per_channel(values: Any, img: Tensor) -> Tensor:
-    return oarlock.to_tensor(values, img.dtype, img.place).reshape([-1, 1, 1])
+def _per_channel(values: Any, img: Tensor, shape: Sequence[int] = (-1, 1, 1)) -> Tensor:
+    return oarlock.to_tensor(values, img.dtype, img.place).reshape(shape)
 
 
 def to_tensor(img: Tensor, data_format: str) -> Tensor:
@@ -42,7 +42,7 @@ def to_tensor(img: Tensor, data_format: str) -> Tensor:
 def normalize(img: Tensor, mean: Any, std: Any, data_format: str, to_rgb: bool) -> Tensor:
     img = img if img.dtype.is_floating_point else img.astype("float32")
     axis, spread = (-3, [-1, 1, 1]) if data_format == "CHW" else (-1, [-1])
-    mean, std = (_per_channel(values, img).reshape(spread) for values in (mean, std))
+    mean, std = (_per_channel(values, img, spread) for values in (mean, std))
     return ((img.flip(axis) if to_rgb else img) - mean) / std
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -29,7 +30,8 @@ Taps = tuple[np.ndarray, np.ndarray]  # source indices and their weights, each w
 def rounded(values: np.ndarray, dtype: np.dtype) -> np.ndarray:
     """`values` as `dtype`: integers are rounded and saturate."""
     if dtype.kind in "iu":
-        values = np.rint(values).clip(np.iinfo(dtype).min, np.iinfo(dtype).max)
+        values, limits = np.rint(values), np.iinfo(dtype)
+        values.clip(limits.min, limits.max, out=values)
     return values.astype(dtype, copy=False)
 
 
@@ -56,18 +58,34 @@ def _axis_taps(old: int, new: int, method: str, shrinking: bool) -> Taps:
     return indices, overlap.clip(0) / step
 
 
+@functools.lru_cache(256)
+def _resizing_taps(old: int, new: int, method: str, shrinking: bool, working: np.dtype) -> Taps:
+    indices, weights = _axis_taps(old, new, method, shrinking)
+    return indices.clip(0, old - 1), weights.astype(working)
+
+
 def resize(image: np.ndarray, size: tuple[int, int], method: str) -> np.ndarray:
     shrinking = size[0] <= image.shape[0] and size[1] <= image.shape[1]
-    working = np.result_type(image.dtype, np.float32)
-    result: Any = image
-    for axis, spread in ((0, (-1, 1, 1)), (1, (1, -1, 1))):
-        indices, weights = _axis_taps(image.shape[axis], size[axis], method, shrinking)
-        taps = (result.take(index, axis, mode="clip") for index in indices)
+    working, result = np.result_type(image.dtype, np.float32), np.ascontiguousarray(image)
+    for axis in (0, 1):
+        indices, weights = _resizing_taps(image.shape[axis], size[axis], method, shrinking, working)
         if method == "nearest":
-            (result,) = taps
+            result = result.take(indices[0], axis)
         else:
-            result = sum(tap * weight.astype(working).reshape(spread) for tap, weight in zip(taps, weights))
+            # Repeating the weights for the channels gives NumPy whole rows to loop over, and not single pixels.
+            spread = weights[..., None].repeat(image.shape[2], -1) if axis else weights[..., None, None]
+            result = _blend(result, axis, indices, spread)
     return result if method == "nearest" else rounded(result, image.dtype)
+
+
+def _blend(image: np.ndarray, axis: int, indices: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    total = None
+    for index, weight in zip(indices, weights):
+        term = image.take(index, axis).astype(weight.dtype, copy=False)
+        term *= weight
+        total = term if total is None else np.add(total, term, out=total)
+    assert total is not None
+    return total
 
 
 def warp(

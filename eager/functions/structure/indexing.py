@@ -226,8 +226,11 @@ def fitted(value: Any, shape: Shape, dtype: DType, name: str) -> Tensor:
 
 def getitem(x: Tensor, key: Any) -> Tensor:
     """Reads by positions, slices, `None` and `...`, giving a view, and by arrays and masks, giving a copy."""
-    if type(key) is int and x._dims:
-        return along(x, 0, key)
+    if type(key) is int:
+        if (row := views.row(x, key)) is not None:
+            return row
+        if x._dims:
+            return along(x, 0, key)
     view, pickers = _select(x, key)
     return _Rows(view, pickers).read() if pickers else view
 

@@ -313,7 +313,11 @@ def model_fit_shares_the_data_among_ranks_and_their_workers():
     data, layers, alone = paddle.io.TensorDataset(next(batches(1, whole=True))), network(RANK), network(0)
     model = paddle.Model(layers)
     model.prepare(paddle.optimizer.SGD(0.05, layers.parameters()), nn.MSELoss())
+    model._training._payoff.affordable_ops = lambda call, hits: (
+        10**6 * (call > 1 + RANK)
+    )  # ranks need not agree
     model.fit(data, data, batch_size=2, epochs=2, verbose=0, num_workers=1)
+    assert model._training.stats.eager_calls == 1 + RANK < model._training.stats.calls
     optimizer = paddle.optimizer.SGD(0.05, alone.parameters())
     sampler = paddle.io.DistributedBatchSampler(data, 2 * SIZE, 1, 0, shuffle=True)
     for _ in range(2):

@@ -364,7 +364,9 @@ def test_a_scaler_saves_float16_gradients_from_underflow_on_the_gpu(card, level)
     assert train(paddle.jit.to_static(full_graph=True), enable=True) == 0.75
 
 
-def test_a_model_trains_in_mixed_precision_on_the_gpu(card):
+@pytest.mark.parametrize("is_captured", [False, True])
+def test_a_model_trains_in_mixed_precision_on_the_gpu(card, monkeypatch, is_captured):
+    monkeypatch.setattr("oarlock.jit.calling.payoff.Payoff.affordable_ops", lambda *_: 10**6 * is_captured)
     paddle.set_device("gpu")
     net = paddle.nn.Linear(1, 1, paddle.nn.initializer.Constant(1.0), bias_attr=False)
     model, configs = paddle.Model(net), {"level": "O2", "init_loss_scaling": 2.0**16}
@@ -372,6 +374,7 @@ def test_a_model_trains_in_mixed_precision_on_the_gpu(card):
     for weight in 1, 0.75:
         model.train_batch(paddle.ones([1, 1]))
         assert net.weight.dtype is paddle.float16 and net.weight.item() == weight
+    assert model._training.stats.eager_calls == (0 if is_captured else 2)
 
 
 def test_an_op_on_placed_cpu_tensors_chooses_no_device_once_a_gpu_is_in_use(card, monkeypatch):
