@@ -21,6 +21,7 @@ double copysign(double, double), fma(double, double, double);
 float copysignf(float, float), fmaf(float, float, float);
 double sin(double), cos(double), tan(double), asin(double), acos(double), atan(double), sinh(double), cosh(double);
 double asinh(double), acosh(double), atanh(double), erf(double), erfc(double), log10(double);
+double exp(double), log(double), log2(double), log1p(double), tanh(double);
 double atan2(double, double), pow(double, double), fmod(double, double);
 }
 
