@@ -2,7 +2,7 @@
 
 Its arguments are an array of words (the numbers and boxes among the graph's parameters, then those among its
 results), the workspace, and the external buffers. Every box that it holds is in a slot of one table, and the
-table is emptied on the way out, so a fault leaks nothing.
+table is emptied on the way out, so a fault leaks nothing. A slot is empty from its buffer's death to its next birth.
 """
 
 from __future__ import annotations
@@ -58,6 +58,8 @@ class Driver(Arithmetic):
         self.call_args = Pointer(self, "%call_args", int64)
         self._most_args, self._loops = 1, 0
         self._timing: Pointer | None = None
+        self._is_shared = self.index(1)  # whether another thread may count references to the same boxes
+        self._given_up: set[tuple[Moment, Buffer]] = set()
 
     def _find_memory(self) -> tuple[Lanes, Pointer]:
         """The workspace, and the table of the external buffers' addresses."""
@@ -67,6 +69,8 @@ class Driver(Arithmetic):
         return self.value(f"ptrtoint {self.stack(uint8, self.layout.size + 1)} to i64", int64), self.args + 2
 
     def write(self, block: StepBlock, times_itself: bool) -> str:
+        given = [place for place in block.params if type(place) is Buffer and place not in self.external]
+        self._is_shared = self.index(int(bool(given)))  # a box comes from elsewhere only as a parameter
         if times_itself:
             self._timing = self.stack(int64, thread_tuning.CALL_WORDS)
             self.invoke("sharing_begin", ["ptr @sharing", self._timing])
@@ -105,7 +109,7 @@ class Driver(Arithmetic):
     def _clean_up(self) -> None:
         """Comes last on every way out."""
         with self.loop(0, len(self.layout.boxed)) as slot:
-            self.invoke("box_release", [self.heap, (self.table + slot.index).load()])
+            self._clear(self.table + slot.index)
         if self.layout.boxed:
             self.invoke("heap_give_back", [self.heap])
 
@@ -152,7 +156,14 @@ class Driver(Arithmetic):
         return self.table + self.slots.setdefault(buffer, len(self.slots))
 
     def _retain(self, box: Lanes) -> Lanes:
-        return self.call("box_retain", [box], int64)
+        return self.call("box_retain", [box, self._is_shared], int64)
+
+    def _clear(self, slot: Pointer) -> None:
+        self.invoke("slot_clear", [self.heap, slot, self._is_shared])
+
+    def _replace(self, slot: Pointer, box: Lanes) -> None:
+        self._clear(slot)
+        slot.store(box)
 
     def _new_box(self, size: Lanes) -> Lanes:
         box = self.call("box_new", [self.heap, size], int64)
@@ -185,13 +196,14 @@ class Driver(Arithmetic):
                 continue
             if counts[place] == 1 and place in self.layout.deaths.get(moment, ()):
                 self._slot(place).store(self.index(0))
+                self._given_up.add((moment, place))
             else:
                 self._retain(value)
         return shared
 
     def _assign(self, place: BoxOrNumber, value: Lanes) -> None:
         if type(place) is Buffer:
-            self.invoke("slot_set", [self.heap, self._slot(place), value])
+            self._slot(place).store(value)
         else:
             self.numbers[place] = value
 
@@ -216,7 +228,8 @@ class Driver(Arithmetic):
 
     def _release(self, moment: Moment) -> None:
         for buffer in self.layout.deaths.get(moment, ()):
-            self._assign(buffer, self.index(0))
+            if (moment, buffer) not in self._given_up:
+                self._clear(self._slot(buffer))
 
     def _block(self, block: StepBlock, finish: Callable[[], None] = lambda: None) -> list[Lanes]:
         """Runs the steps, and then `finish`. Gives the results that are not external, with a reference to each box."""
@@ -386,6 +399,13 @@ class Driver(Arithmetic):
         self._field(link, OWNED_BOX if type(item) is Buffer else PLAIN_WORD).store(self._to_word(latest))
         return link
 
+    def _pop(self, step: InstructionStep, items: Buffer) -> Lanes:
+        rest = self._retain(self._field(items, _REST).load())
+        with self.when(rest.differs(0)):  # a loop's way back is about to need these, which have grown cold
+            for word in (OWNED_BOX, _REST):
+                self._at(self._field(rest, word).load()).prefetch()
+        return rest
+
     def _get(self, step: InstructionStep, items: Buffer, distance: Value) -> Lanes:
         with self.loop(0, self.numbers[distance], 1, [self._read(items)]) as walk:
             walk.values = [self._field(walk.values[0], _REST).load()]
@@ -439,9 +459,8 @@ class Driver(Arithmetic):
         self, step: InstructionStep, accumulator: Buffer, number: Value, total: Buffer
     ) -> None:
         with self.when(self._read(accumulator).differs(0)):
-            self.invoke(
-                "slot_set", [self.heap, self._field(accumulator, OWNED_BOX), *self._share([total], step)]
-            )
+            self._replace(self._field(accumulator, OWNED_BOX), *self._share([total], step))
+            self._given_up.discard((step, total))  # only on this path
             self._field(accumulator, PLAIN_WORD).store(self.numbers[number])
 
 
@@ -456,7 +475,7 @@ _INSTRUCTIONS: dict[Primitive, Callable[..., Lanes | list[Lanes] | None]] = {
     ins.UNIQUE: lambda d, step: d.call("unique", [], int64),
     ins.LIST_NEW: lambda d, step: d.index(0),
     ins.LIST_PUSH: Driver._push,
-    ins.LIST_POP: lambda d, step, items: d._retain(d._field(items, _REST).load()),
+    ins.LIST_POP: Driver._pop,
     ins.LIST_GET: Driver._get,
     ins.LIST_STACK: Driver._stack,
     ins.ACCUMULATOR_NEW: Driver._new_accumulator,

@@ -21,6 +21,7 @@ declare ptr @PyLong_FromLongLong(i64)
 declare void @Py_DecRef(ptr)
 declare i64 @llvm.smin.i64(i64, i64)
 declare i64 @llvm.ctlz.i64(i64, i1)
+declare void @llvm.prefetch.p0(ptr, i32, i32, i32)
 $pause_declaration
 $float_mode_functions
 
@@ -445,6 +446,7 @@ look:
 reuse:
   %following = load ptr, ptr %used
   store ptr %following, ptr %head
+  call void @llvm.prefetch.p0(ptr %following, i32 0, i32 3, i32 1)
   %held = load i64, ptr @heap_bytes
   %left = sub i64 %held, %size
   store i64 %left, ptr @heap_bytes
@@ -479,10 +481,19 @@ none:
   ret ptr null
 }
 
-define ptr @box_retain(ptr %box) {
+; A count is atomic only if the box may be %shared with a call on another thread.
+define ptr @box_retain(ptr %box, i64 %shared) {
 entry:
   %absent = icmp eq ptr %box, null
-  br i1 %absent, label %done, label %count
+  br i1 %absent, label %done, label %choose
+choose:
+  %is_private = icmp eq i64 %shared, 0
+  br i1 %is_private, label %private, label %count
+private:
+  %had = load i64, ptr %box
+  %more = add i64 %had, 1
+  store i64 %more, ptr %box
+  br label %done
 count:
   atomicrmw add ptr %box, i64 1 monotonic
   br label %done
@@ -490,22 +501,41 @@ done:
   ret ptr %box
 }
 
-define void @box_release(ptr %heap, ptr %start) {
+; Empties a slot, and releases what it held.
+define void @slot_clear(ptr %heap, ptr %slot, i64 %shared) {
 entry:
-  br label %next
-next:
-  %box = phi ptr [%start, %entry], [%rest, %destroyed]
+  %box = load ptr, ptr %slot
   %absent = icmp eq ptr %box, null
   br i1 %absent, label %done, label %peek
 peek:
+  store ptr null, ptr %slot
   %owners = load atomic i64, ptr %box acquire, align 8
   %alone = icmp eq i64 %owners, 1
-  br i1 %alone, label %destroy, label %count
+  br i1 %alone, label %destroy, label %choose
+choose:
+  %is_private = icmp eq i64 %shared, 0
+  br i1 %is_private, label %private, label %count
+private:
+  %fewer = sub i64 %owners, 1
+  store i64 %fewer, ptr %box
+  br label %done
 count:
   %had = atomicrmw sub ptr %box, i64 1 acq_rel
   %last = icmp eq i64 %had, 1
   br i1 %last, label %destroy, label %done
 destroy:
+  tail call void @box_destroy(ptr %heap, ptr %box, i64 %shared)
+  ret void
+done:
+  ret void
+}
+
+; For a box that nothing refers to. It goes along a list in a loop, which a long one needs.
+define internal void @box_destroy(ptr %heap, ptr %start, i64 %shared) {
+entry:
+  br label %destroy
+destroy:
+  %box = phi ptr [%start, %entry], [%rest, %peek], [%rest, %count]
   %object_at = getelementptr i64, ptr %box, i64 7
   %object = load ptr, ptr %object_at
   %is_plain = icmp eq ptr %object, null
@@ -518,6 +548,12 @@ disown:
 unlink:
   %item_at = getelementptr i64, ptr %box, i64 2
   %item = load ptr, ptr %item_at
+  %has_item = icmp ne ptr %item, null
+  br i1 %has_item, label %empty, label %emptied
+empty:
+  call void @slot_clear(ptr %heap, ptr %item_at, i64 %shared)
+  br label %emptied
+emptied:
   %rest_at = getelementptr i64, ptr %box, i64 3
   %rest = load ptr, ptr %rest_at
   %no_heap = icmp eq ptr %heap, null
@@ -542,9 +578,31 @@ free:
   call void @box_free(ptr %box)
   br label %destroyed
 destroyed:
-  call void @box_release(ptr %heap, ptr %item)
-  br label %next
+  %is_end = icmp eq ptr %rest, null
+  br i1 %is_end, label %done, label %peek
+peek:
+  %owners = load atomic i64, ptr %rest acquire, align 8
+  %alone = icmp eq i64 %owners, 1
+  br i1 %alone, label %destroy, label %choose
+choose:
+  %is_private = icmp eq i64 %shared, 0
+  br i1 %is_private, label %private, label %count
+private:
+  %fewer = sub i64 %owners, 1
+  store i64 %fewer, ptr %rest
+  br label %done
+count:
+  %had = atomicrmw sub ptr %rest, i64 1 acq_rel
+  %last = icmp eq i64 %had, 1
+  br i1 %last, label %destroy, label %done
 done:
+  ret void
+}
+
+define void @box_release(ptr %heap, ptr %box) {
+  %slot = alloca ptr
+  store ptr %box, ptr %slot
+  call void @slot_clear(ptr %heap, ptr %slot, i64 1)
   ret void
 }
 
@@ -553,13 +611,5 @@ define void @box_drop(ptr %box) {
   %heap = call ptr @heap_take()
   call void @box_release(ptr %heap, ptr %box)
   call void @heap_give_back(ptr %heap)
-  ret void
-}
-
-; Puts %box, which the caller owned, into a slot, and releases what the slot held.
-define void @slot_set(ptr %heap, ptr %slot, ptr %box) {
-  %old = load ptr, ptr %slot
-  store ptr %box, ptr %slot
-  tail call void @box_release(ptr %heap, ptr %old)
   ret void
 }

@@ -21,7 +21,7 @@ FAULT, INTERRUPTED, OUT_OF_MEMORY, NOT_DENSE = 1, 2, 3, 4
 _SPIN_NANOSECONDS = 300_000
 _FUNCTIONS = (
     *("parallel", "run_all", "run_part", "run_script", "poll", "unique", *thread_tuning.FUNCTIONS),
-    *("heap_take", "heap_give_back", "box_new", "box_retain", "box_release", "box_drop", "slot_set"),
+    *("heap_take", "heap_give_back", "box_new", "box_retain", "box_release", "box_drop", "slot_clear"),
 )
 _TIMING = ("events", "event_count", "event_room")
 _BUILTINS = ("launch", "sum_of_words")

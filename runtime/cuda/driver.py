@@ -109,7 +109,7 @@ class CudaDriver(Driver):
         with self.when(is_part, whole.values) as part:
             taken, left = chunks(size + 1, _PART_ALIGNMENT) * _PART_ALIGNMENT, (0 - used) & (_SLAB_BYTES - 1)
             with self.when(left < taken, [used]) as start:
-                self.invoke("slot_set", [self.heap, self._slab, self._allocate_box(self.index(_SLAB_BYTES))])
+                self._replace(self._slab, self._allocate_box(self.index(_SLAB_BYTES)))
                 start.values = [used + left]
             self._slab_bytes.store(start.values[0] + taken)
             box, slab = self._new_box(self.index(0)), self._slab.load()
