@@ -3,12 +3,16 @@
 from __future__ import annotations
 
 import itertools
+import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
 from oarlock.runtime.ir import instructions as ins
+from oarlock.runtime.ir.builder import Builder
 from oarlock.runtime.ir.graph import GradientLocation, Location, Node, Region
+from oarlock.runtime.ops.convolution import convolve
 from oarlock.runtime.ops.op import Op
+from oarlock.runtime.ops.products import matmul
 from oarlock.runtime.plan.plan import Launch
 
 _UNKNOWN_SIZE = 64  # stands for a symbolic size in an estimate
@@ -68,9 +72,13 @@ def _cost(node: Node) -> float:
     op = node.op
     if not isinstance(op, Op) or op.view:
         return 0
-    if op.emit or not op.leads_loop:
+    if op is matmul:
+        terms = node.inputs[0].tensor_type.shape[-1]  # of each of its sums
+    elif op is convolve:
+        with Builder().activated():
+            terms = math.prod(node.inputs[1].tensor_type.shape[1:])
+    else:
         return op.cost
-    terms = node.inputs[0].tensor_type.shape[-1]  # of each of a product's sums
     return terms if type(terms) is int else _UNKNOWN_SIZE
 
 

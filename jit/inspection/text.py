@@ -6,8 +6,6 @@ import itertools
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 
-from oarlock.runtime.plan.plan import TILE
-
 from ..calling.history import CaptureEvent
 from ..capture.outside.guards import Demand, Topic
 from ..execution.stats import Stats
@@ -62,7 +60,7 @@ def bands(native: Native) -> Iterator[str]:
     for kernel in native.kernels:
         if kernel.band[:1] == [kernel]:
             members = ", ".join(member.label for member in kernel.band)
-            yield f"{members} take turns on {TILE} rows at a time, so that their data stays in the cache."
+            yield f"{members} take turns on some rows at a time, so that their data stays in the cache."
 
 
 def result_type(findings: Findings, kernel: Kernel) -> str:

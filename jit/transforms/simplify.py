@@ -12,15 +12,16 @@ import numpy as np
 
 from oarlock.eager.core.arrays import value_in
 from oarlock.eager.core.dispatch import wrap
-from oarlock.runtime.dtypes import real_dtype
+from oarlock.runtime.dtypes import float32, float64, real_dtype
 from oarlock.runtime.ir import instructions as ins
 from oarlock.runtime.ir.builder import Builder
 from oarlock.runtime.ir.graph import Node, Region, Value
 from oarlock.runtime.ir.primitive import Effect, TensorOp
-from oarlock.runtime.ir.symbolic import Shape, Sym, freeze, same_shape
+from oarlock.runtime.ir.symbolic import Shape, Sym, freeze, same, same_shape
 from oarlock.runtime.ops import arithmetic, movement, reductions, sources
 from oarlock.runtime.ops.complex_parts import imag, join
 from oarlock.runtime.ops.op import Op, op_of
+from oarlock.runtime.ops.products import matmul
 
 from .cloning import Cloner
 from .dead_code import remove_dead_code
@@ -73,7 +74,32 @@ def merge_transposes(builder: Builder, x: Value, *, perm: tuple[int, ...]) -> Va
     return x if perm == tuple(range(len(perm))) else None
 
 
-@rewrites(movement.reshape, movement.expand)
+@rewrites(matmul)
+def multiply_column_by_row(builder: Builder, x: Value, y: Value) -> Value | None:
+    """A sum of one term fuses like any product. Its zero is +0 if a factor is zero, but not if it underflows."""
+    kind = x.tensor_type
+    if not (same(kind.shape[-1], 1) and kind.dtype in (float32, float64)) or kind.device.is_gpu_place():
+        return None
+    total = arithmetic.multiply(wrap(x), wrap(y))
+    plus, minus = (arithmetic.scalar(total, zero) for zero in (0.0, -0.0))
+    for factor in map(wrap, (x, y)):
+        total = arithmetic.add(total, arithmetic.where(arithmetic.equal(factor, plus), plus, minus))
+    return value_in(total)
+
+
+@rewrites(movement.reshape)
+def reshape_before_bias(builder: Builder, x: Value, *, shape: Shape) -> Value | None:
+    """A product's kernel can do the loop after it only in one shape, so a layer's bias is added in its final one."""
+    total = _made_by(x, arithmetic.add)
+    if total and _made_by(total.inputs[0], matmul) and len(shape) > x.tensor_type.rank:
+        product, bias = total.inputs
+        if same_shape(bias.tensor_type.shape, shape[-1:]) and same(product.tensor_type.shape[-1], shape[-1]):
+            reshaped = builder.apply(movement.reshape, [product], {"shape": shape})
+            return builder.apply(arithmetic.add, [reshaped, bias], total.attrs)
+    return drop_needless_reshape(builder, x, shape=shape)
+
+
+@rewrites(movement.expand)
 def drop_needless_reshape(builder: Builder, x: Value, *, shape: Shape) -> Value | None:
     """A tensor that has the shape already stays as it is."""
     return x if same_shape(x.tensor_type.shape, shape) else None

@@ -157,6 +157,10 @@ class Lanes:
         """True also where either is NaN."""
         return self.compare("ne", other)
 
+    def is_below(self, limit: Lanes | int) -> Lanes:
+        """Whether this integer is from 0 up to `limit`, which is not negative."""
+        return self.function.value(f"icmp ult {self}, {self.like(limit).name}", bool_, self.width)
+
     def shift_unsigned(self, count: Lanes | int) -> Lanes:
         return self.binary("lshr", count)
 
@@ -267,6 +271,10 @@ class Pointer:
         """The same address, of other elements."""
         return Pointer(self.function, self.name, dtype)
 
+    def where(self, test: Lanes, other: Pointer) -> Pointer:
+        """This address if `test` holds, or else `other`."""
+        return Pointer(self.function, self.function.name(f"select {test}, {self}, {other}"), self.dtype)
+
     def _scattered(self, stride: Index, width: int) -> str:
         f = self.function
         offsets = f.lane_numbers(width) * f.index(stride).spread(width)
@@ -319,9 +327,9 @@ class Pointer:
             self.dtype
         )
 
-    def prefetch(self) -> None:
-        """Asks for this cache line. Any address will do."""
-        self.function.invoke("llvm.prefetch.p0", [self, "i32 0", "i32 3", "i32 1"])
+    def prefetch(self, is_urgent: bool = True) -> None:
+        """Asks for this cache line, in the nearest cache or else the second. Any address will do."""
+        self.function.invoke("llvm.prefetch.p0", [self, "i32 0", f"i32 {2 + is_urgent}", "i32 1"])
 
     def store(self, value: Lanes, mask: Lanes | None = None, stride: Index = 1) -> None:
         f, width = self.function, value.width

@@ -29,7 +29,13 @@ from ..plan.plan import Backend, OpKernels, Plan
 from ..plan.views import View
 from .kernels.bisection import searchsorted
 from .kernels.complex_products import complex_matmul
-from .kernels.convolution import convolve, convolve_transposed, correlate
+from .kernels.convolution import (
+    convolution_order,
+    convolve,
+    convolve_and_loop,
+    convolve_transposed,
+    correlate,
+)
 from .kernels.copies import plan_copy
 from .kernels.fourier import fft, irfft, rfft
 from .kernels.linalg import plans as linalg
@@ -55,7 +61,7 @@ KERNELS: dict[Op, OpKernels] = {
     searching.searchsorted: OpKernels(searchsorted),
     boxes.suppress: OpKernels(suppress),
     products.matmul: OpKernels(_any_matmul, matmul_and_loop),
-    convolution.convolve: OpKernels(convolve),
+    convolution.convolve: OpKernels(convolve, convolve_and_loop, order=convolution_order),
     convolution.convolve_transposed: OpKernels(convolve_transposed),
     convolution.correlate: OpKernels(correlate),
     pooling.pool_sum: OpKernels(partial(pool, "sum")),

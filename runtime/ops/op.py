@@ -122,7 +122,6 @@ class Op(TensorOp):
         numbers are left to `kernel`.
     plan: `(plan, out, *views, **attrs)`, for an op that does not fuse, its work as loops and copies, which every
         device has. An op that needs kernels of its own has an entry in each back end's `KERNELS` instead.
-    leads_loop: its kernels may also do the elementwise loop that follows it.
     view: `(view, **attrs)`, for an op that only looks at its operand's memory in another way.
     exact: `kernel` gives the same bits as native code, and eager mode may use it. Otherwise eager mode runs
         the native code, and `kernel` is left with the dtypes that have none.
@@ -160,7 +159,6 @@ class Op(TensorOp):
         emit_complex: ComplexFormula | None = None,
         cost: int = 1,
         plan: Callable[..., None] | None = None,
-        leads_loop: bool = False,
         view: Callable[..., View | None] | None = None,
         shares: bool = False,
         exact: bool = True,
@@ -191,7 +189,7 @@ class Op(TensorOp):
         self.cost, self.view, self.fault = cost, view, fault
         self.plan = plan or (partial(_plan_elementwise, self) if self.emit else None)
         self.holomorphic, self.bilinear, self.effect = holomorphic, bilinear, effect
-        self.leads_loop, self.shares, self.exact, self.checked = leads_loop, shares, exact, checked
+        self.shares, self.exact, self.checked = shares, exact, checked
         self.destination, self.rule_attrs = destination, rule_attrs
         self.linear, self.faults_on_integers = linear, faults_on_integers
         self.batch = batch or (Batching.ELEMENTWISE if self.emit else None)

@@ -29,7 +29,7 @@ def _batched(x: Examples, y: Examples) -> Operand:
     rows = len(x.shape) - 2
     if not y.varies:
         return parted(matmul(x.merged(rows), y.tensor), x.count, x.shape[rows], rows)
-    if x.varies or x.tensor.dtype.is_complex:  # whose two factors do not commute exactly
+    if x.varies or x.tensor.dtype.is_complex:  # whose two factors need not commute exactly
         return matmul(x.stacked, y.stacked)
     return swap_last(_batched(*(one._replace(tensor=swap_last(one.tensor)) for one in (y, x))))
 
@@ -39,7 +39,6 @@ matmul: Op = Op(
     infer=_infer,
     kernel=lambda xp, x, y: xp.matmul(xp.ascontiguousarray(x), xp.ascontiguousarray(y)),
     portable=True,
-    leads_loop=True,
     exact=False,
     vjp=(lambda grad, y: matmul(grad, swap_last(y)), lambda grad, x: matmul(swap_last(x), grad)),
     holomorphic=True,

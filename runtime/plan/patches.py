@@ -87,7 +87,7 @@ def margins(padded: View, images: View, padding: Padding) -> Iterator[View]:
 class _Phase(NamedTuple):
     """Along one axis: some results and the taps that reach them, as `(start, size, step)`.
 
-    Result `i` and tap `j` of these meet the padded input at `first_input + i + j * input_step`.
+    Result `i` and tap `j` of these meet the input at `first_input + i + j * input_step`.
     """
 
     results: tuple[Size, Size, int]
@@ -96,7 +96,7 @@ class _Phase(NamedTuple):
     input_step: int
 
 
-def _phases(size: Size, taps: Size, stride: int, before: Size, dilation: int, margin: Size) -> list[_Phase]:
+def _phases(size: Size, taps: Size, stride: int, before: Size, dilation: int) -> list[_Phase]:
     """One for each position modulo the stride that some tap reaches."""
     common = math.gcd(stride, dilation)
     period, phases = stride // common, []
@@ -106,7 +106,7 @@ def _phases(size: Size, taps: Size, stride: int, before: Size, dilation: int, ma
             (start, chunks(size - start, stride), stride),
             (tap, chunks(taps - tap, period), period),
         )
-        first_input = margin + (start + before - tap * dilation) // stride
+        first_input = (start + before - tap * dilation) // stride
         phases.append(_Phase(results, reaching, first_input, -dilation // common))
     return phases
 
@@ -130,14 +130,21 @@ class Adjoint:
         ):
             low = greatest(((taps - 1) * dilation - before) // stride, 0)
             self.margins += ((low, greatest((size - 1 + before) // stride - (given - 1), 0)),)
-            self._axes.append(_phases(size, taps, stride, before, dilation, low))
+            self._axes.append(_phases(size, taps, stride, before, dilation))
         self.has_gaps = math.prod(map(len, self._axes)) < math.prod(geometry.stride)
 
     def convolutions(self, out: View, padded: View, filters: View) -> Iterator[tuple[View, View, View]]:
         """The results, the patches and the filters of each."""
+        for part, reaching, firsts, steps in self.phases(out, filters):
+            corner = spatial(padded, [(first + low, 0, 1) for first, (low, _) in zip(firsts, self.margins)])
+            yield (
+                part,
+                patches_of(corner, part.shape[3:], reaching.shape[3:], (1,) * len(steps), steps),
+                reaching,
+            )
+
+    def phases(self, out: View, filters: View) -> Iterator[tuple[View, View, Shape, tuple[int, ...]]]:
+        """The results and the filters of each, where the first of those meet the input, and the steps between taps."""
         for phases in itertools.product(*self._axes):
             results, tap_spans, first_inputs, input_steps = zip(*phases)
-            part, reaching = spatial(out, results), spatial(filters, tap_spans)
-            corner = spatial(padded, [(first, 0, 1) for first in first_inputs])
-            stride = (1,) * len(phases)
-            yield part, patches_of(corner, part.shape[3:], reaching.shape[3:], stride, input_steps), reaching
+            yield spatial(out, results), spatial(filters, tap_spans), first_inputs, input_steps

@@ -5,6 +5,7 @@ Eager mode and graphs make their plans with the same functions, which is why the
 
 from __future__ import annotations
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass
@@ -17,9 +18,8 @@ from ..ir.graph import Node
 from ..ir.symbolic import Number, Shape, Size, known
 from ..ir.types import TensorType
 from .loops import Fused
-from .views import Buffer, View, dense_view, dot
-
-TILE = 256  # rows that row tiling works on at a time: one block of a reduction, and of a matrix product's sum
+from .splits import Split
+from .views import Buffer, View, dense_view
 
 Generator = Callable[..., None]
 
@@ -32,8 +32,10 @@ class OpKernels(NamedTuple):
     """An entry of a back end's table: the functions that launch one op's own kernels.
 
     `plan(plan, out, *views, **attrs)` writes `out`. If the plan `takes_any_layout`, it may return other memory that
-    holds the result instead. `plan_with_loop(plan, out, *views, fused)` also does `fused`, which loads `out`, in the
-    same pass, or returns False. `takes(types)` says whether the kernels serve operands of these types.
+    holds the result instead. `plan_with_loop(plan, out, *views, fused, **attrs)` also does `fused`, which loads
+    `out`, in the same pass, or returns False. The loop walks `out` as that lies in memory, which is in the order of the
+    axes that `order(plan, out, *views, **attrs)` asks for, unless the loop needs them in their own.
+    `takes(types)` says whether the kernels serve operands of these types.
     With `fixes_axis`, the plan needs to know the sizes along the op's `axis`. If an op has several results, the
     others come after `out`.
     """
@@ -42,6 +44,7 @@ class OpKernels(NamedTuple):
     plan_with_loop: Callable[..., bool] | None = None
     takes: Callable[[Sequence[TensorType]], bool] = lambda types: True
     fixes_axis: bool = False
+    order: Callable[..., tuple[int, ...]] | None = None
 
 
 class Plannable(Protocol):
@@ -75,31 +78,22 @@ class Backend(ABC):
         """Adds the launches of `op`, as `OpKernels.plan` does."""
         return (op.plan or self.kernels[op].plan)(plan, out, *views, **attrs)
 
-    def op_and_loop(self, plan: Plan, op: Plannable, out: View, views: Sequence[View], fused: Fused) -> bool:
+    def leads_loop(self, op: Plannable) -> bool:
+        """Whether its kernels may also do the elementwise loop that follows it."""
+        return op in self.kernels and self.kernels[op].plan_with_loop is not None
+
+    def op_and_loop(
+        self,
+        plan: Plan,
+        op: Plannable,
+        out: View,
+        views: Sequence[View],
+        fused: Fused,
+        attrs: Mapping[str, object],
+    ) -> bool:
         """Does an op that `leads_loop` and `fused` in one pass, or returns False."""
         both = self.kernels[op].plan_with_loop
-        return both is not None and both(plan, out, *views, fused)
-
-
-class Split(NamedTuple):
-    """How a launch divides along its outermost axis: each `group` of units does `step` of the `extent` positions.
-
-    Group `g` touches view `i` only from `g * pitches[i]` up to the next group's start; a pitch of 0 promises
-    nothing. Without `has_rows`, the axis is a flat count of elements.
-    """
-
-    extent: Size
-    step: int
-    group: Size
-    pitches: Sequence[Size]
-    has_rows: bool = True
-
-
-def row_pitch(offset: Size, shape: Sequence[Size], strides: Sequence[Size]) -> int:
-    """The stride of the first axis, if each position along it keeps to its own part of the buffer; else 0."""
-    if not all(type(n) is int and n >= 0 for n in (offset, *shape, *strides)):
-        return 0
-    return int(strides[0]) if offset + dot([size - 1 for size in shape[1:]], strides[1:]) < strides[0] else 0
+        return both is not None and both(plan, out, *views, fused, **attrs)
 
 
 @final
@@ -119,6 +113,8 @@ class Launch:
     # Pairs of a buffer that it writes and one that it reads, which may be the same memory.
     overlays: Sequence[tuple[Buffer, Buffer]] = ()
     parts: Sequence[Launch] = ()  # the launches that it runs piece by piece
+    # The same work with a `split` whose step divides this many positions, if that would be about as quick.
+    for_tiles_of: Callable[[int], Launch | None] | None = None
 
 
 class Plan:
@@ -164,10 +160,16 @@ class Plan:
         split: Split | None = None,
         overlays: Sequence[tuple[Buffer, Buffer]] = (),
     ) -> None:
-        if not known(units == 0):
-            self.steps.append(
-                Launch(generator, options, views, sizes, units, work, outputs, split, self.origin, overlays)
-            )
+        self.add(Launch(generator, options, views, sizes, units, work, outputs, split, self.origin, overlays))
+
+    def splits(self, *sizes: Size) -> bool:
+        """Whether a launch over these sizes is worth a `Split`."""
+        is_fixed = self.exact_sizes and all(type(size) is int for size in sizes)
+        return is_fixed and known(math.prod(sizes) > 0)
+
+    def add(self, launch: Launch) -> None:
+        if not known(launch.units == 0):
+            self.steps.append(launch)
 
     def loop(self, fused: Fused) -> None:
         """Runs `fused`. Its reductions write dense views, and `can_reduce` holds for them."""

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Hashable, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, replace
 from typing import Protocol, Self, TypeVar, final
 
 from ..dtypes import DType
-from ..ir.symbolic import Shape, Size, same, same_shape, select
+from ..ir.symbolic import Shape, Size, same, same_shape, select, substitute
 
 
 class RunTimeInt(Protocol):
@@ -30,6 +31,7 @@ class RunTimeInt(Protocol):
 
 
 N = TypeVar("N", bound=RunTimeInt)
+_TYPICAL_SIZE = 50
 
 
 def dot(coordinates: Sequence[N | int], strides: Sequence[N | int]) -> N | int:
@@ -52,6 +54,11 @@ class Buffer:
 
     size: Size
     dtype: DType
+
+
+def typical(sizes: Shape) -> tuple[int, ...]:
+    """Guesses at symbolic sizes, for choices that change nothing but the speed."""
+    return substitute(tuple(sizes), defaultdict(lambda: _TYPICAL_SIZE))
 
 
 def dense_strides(shape: Sequence[N | int]) -> tuple[N | int, ...]:
@@ -90,6 +97,14 @@ class View:
     def key(self) -> Hashable:
         """Equal for two fixed views of the same elements in the same order."""
         return self.buffer, self.shape, self.strides, self.offset
+
+    @property
+    def memory_order(self) -> tuple[int, ...]:
+        """Its axes from the slowest to the fastest. Those of size 1 come first."""
+        pitches = [
+            math.inf if same(n, 1) else abs(step) for n, step in zip(self.shape, typical(self.strides))
+        ]
+        return tuple(sorted(range(len(pitches)), key=pitches.__getitem__, reverse=True))
 
     def without_ones(self) -> View:
         kept = [axis for axis, size in enumerate(self.shape) if not same(size, 1)]
@@ -140,6 +155,14 @@ class View:
 def dense_view(shape: Shape, dtype: DType) -> View:
     """All of a new buffer."""
     return View(Buffer(math.prod(shape), dtype), shape, dense_strides(shape))
+
+
+def ordered_view(
+    empty: Callable[[Shape, DType], View], shape: Shape, dtype: DType, order: Sequence[int]
+) -> View:
+    """New memory from `empty`, in which `order` lists the axes from the slowest to the fastest."""
+    fresh = empty(tuple(shape[axis] for axis in order), dtype)
+    return fresh.transposed([order.index(axis) for axis in range(len(shape))])
 
 
 def _broadcast_stride(size: Size, stride: Size, wanted: Size) -> Size:

@@ -15,7 +15,7 @@ from ..ir.symbolic import Shape, freeze, same, same_shape
 from ..ops import movement, sources
 from ..ops.op import Op, op_of
 from ..ops.reductions import REDUCERS
-from ..plan.views import Buffer
+from ..plan.views import Buffer, dense_view
 from .in_place_concat import InPlaceConcat
 from .writing import LoopWriter, squeezed
 
@@ -35,6 +35,9 @@ class FusionGroup:
     loads: dict[Value, None] = field(default_factory=dict)
     axes: tuple[int, int] | None = None
     product: Node | None = None
+    order: tuple[int, ...] | None = (
+        None  # in which the product's kernel would lay its axes out, if not their own
+    )
 
 
 class _Recomputation(NamedTuple):
@@ -75,10 +78,10 @@ class Fuser:
         op = op_of(node)
         if op.emit or op is sources.iota or op in REDUCERS or self._only_adds_ones(node):
             group = self._join(node)
-        elif op.leads_loop:
-            for value in node.inputs:
-                self.scheduler.view(value)
-            group = FusionGroup(squeezed(node.result.tensor_type.shape), product=node)
+        elif self.scheduler.backend.leads_loop(op):
+            group = FusionGroup(
+                squeezed(node.result.tensor_type.shape), product=node, order=self._order(node)
+            )
         elif op is movement.reshape and self._is_bare_product(source := node.inputs[0]):
             group = self.open[source]
             group.shape, self.uses[source] = squeezed(node.result.tensor_type.shape), 0
@@ -89,6 +92,18 @@ class Fuser:
         if not self._awaits_more(group, self._places[node]):
             self._close(group)
         return True
+
+    def _order(self, product: Node) -> tuple[int, ...] | None:
+        """Also brings the operands into memory."""
+        scheduler, kind = self.scheduler, product.result.tensor_type
+        views = [scheduler.view(value) for value in product.inputs]
+        if (wanted := scheduler.backend.kernels[op_of(product)].order) is None:
+            return None
+        scheduler.takes_any_layout = product.result not in self.results
+        order = wanted(scheduler, dense_view(kind.shape, kind.dtype), *views, **product.attrs)
+        scheduler.takes_any_layout = False
+        kept = [axis for axis in order if not same(kind.shape[axis], 1)]
+        return None if kept == sorted(kept) else tuple(map(sorted(kept).index, kept))
 
     def finish(self, value: Value) -> None:
         if value in self.open:
@@ -116,7 +131,7 @@ class Fuser:
 
     def _is_bare_product(self, value: Value) -> bool:
         group = self.open.get(value)
-        if group is None or group.product is None or self.uses[value] != 1:
+        if group is None or group.product is None or group.order or self.uses[value] != 1:
             return False
         return all(node is group.product or node.op is movement.reshape for node in group.nodes) and not any(
             self.uses[node.result] for node in group.nodes if node.result is not value
@@ -155,6 +170,7 @@ class Fuser:
                 group.nodes += other.nodes
                 group.loads |= other.loads
                 group.axes, group.product = group.axes or other.axes, group.product or other.product
+                group.order = group.order or other.order
             else:
                 self._close(other)
         for value in node.inputs:

@@ -9,25 +9,38 @@ from __future__ import annotations
 
 import math
 from collections import Counter
-from collections.abc import Callable
-from dataclasses import dataclass, field
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
 
 from ..ir.graph import Node, Region, Value
 from ..ir.symbolic import Size
 from ..ops import movement
 from ..ops.gradients import add_to_window
-from ..plan.views import View, dense_strides, dense_view
+from ..plan.views import View, dense_strides, dense_view, ordered_view
 
 _MOST_WINDOWS = 64  # of a sum, which are compared in pairs. Any more are added in place, one by one.
 
 
 @dataclass(eq=False)
 class Whole:
-    """`has_gaps` holds until the elements that belong to no part have been zeroed."""
+    """`has_gaps` holds until the elements that belong to no part have been zeroed.
+
+    A concatenation has the `windows` of its parts for as long as it may still choose its layout.
+    """
 
     view: View
     has_gaps: bool = False
     parts: list[ConcatPart] = field(default_factory=list)
+    windows: Sequence[movement.Window] = ()
+
+    def follow(self, order: Sequence[int]) -> None:
+        """Lays it out with its axes in this order, as its first part comes."""
+        view = self.view
+        fresh = ordered_view(dense_view, view.shape, view.dtype, order)
+        self.view = replace(fresh, buffer=view.buffer)
+        for part, window in zip(self.parts, self.windows):
+            part.view = self.view.windowed(window)
+        self.windows = ()
 
 
 @dataclass(eq=False)
@@ -49,6 +62,7 @@ class InPlaceConcat:
         self.absorbed: set[Node] = set()
         self.parts_of: dict[Value, list[ConcatPart]] = {}
         self._uses, self._fixed = uses, {node for node in region.nodes if not node.sizes}
+        self._results = set(region.results)
         self._sums: dict[
             Value, list[Node]
         ] = {}  # for each, the `embed` and the `add_to_window`s that make it
@@ -101,6 +115,9 @@ class InPlaceConcat:
             part = ConcatPart(*self._behind_views(value, place), whole, adds_zero and at > 0)
             whole.parts.append(part)
             self.parts_of.setdefault(part.value, []).append(part)
+        is_plain = node.op is movement.concat and all(a.value is b for a, b in zip(whole.parts, node.inputs))
+        if is_plain and node.result not in self._results:
+            whole.windows = windows
 
     def _behind_views(self, value: Value, place: View) -> tuple[Value, View]:
         """What `value` is a rearrangement of, and the same place as that sees it."""

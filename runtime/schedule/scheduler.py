@@ -6,6 +6,7 @@ import contextlib
 from collections import ChainMap
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -175,7 +176,7 @@ class Scheduler(Plan):
             return self.handles.get(value, value)
         view = self.view(value)
         if view.buffer in self.external or not self._is_whole(view):
-            view = self.views[value] = self.copied(view)
+            view = self.views[value] = self.kept(view, "box", partial(self.copied, view))
         self.boxed.add(view.buffer)
         return view.buffer
 
@@ -267,7 +268,7 @@ class Scheduler(Plan):
 
     def begin_part(self, part: ConcatPart) -> None:
         """Notes that the next launch fills this part."""
-        part.is_filled = True
+        part.is_filled, part.whole.windows = True, ()
         if part.whole.has_gaps:
             part.whole.has_gaps = False
             self.fill(part.whole.view, 0)
@@ -277,7 +278,10 @@ class Scheduler(Plan):
             self.fuser.finish(part.value)
             if part.is_filled:
                 continue
-            source, place = self.view(part.value), part.view
+            source = self.view(part.value)
+            if whole.windows and is_across(source.without_ones()):
+                whole.follow(source.memory_order)
+            place = part.view
             self.begin_part(part)
             order = sorted(range(len(place.shape)), key=lambda axis: -abs(place.strides[axis]))
             source, place = (view.transposed(order).without_ones() for view in (source, place))

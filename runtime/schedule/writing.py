@@ -14,7 +14,7 @@ from ..ops.movement import inverse_permutation
 from ..ops.op import op_of
 from ..ops.reductions import REDUCERS
 from ..plan.loops import Fused
-from ..plan.views import View
+from ..plan.views import View, typical
 from .in_place_concat import ConcatPart
 
 if TYPE_CHECKING:
@@ -29,9 +29,10 @@ def squeezed(shape: Shape) -> Shape:
 
 def is_across(view: View) -> bool:
     """Whether a view without axes of size 1 is a transposition, which a loop would read element by element."""
-    if len(view.shape) < 2 or not view.is_fixed or view.strides[-1] in (0, 1) or 0 in view.strides:
+    shape, strides = typical(view.shape), typical(view.strides)
+    if len(shape) < 2 or strides[-1] in (0, 1) or 0 in strides:
         return False
-    return any(stride == 1 and size >= _LEAST_RUN for size, stride in zip(view.shape, view.strides))
+    return any(same(stride, 1) and size >= _LEAST_RUN for size, stride in zip(shape, view.strides))
 
 
 def store_in(fused: Fused, register: int, part: ConcatPart, place: View) -> None:
@@ -52,26 +53,29 @@ class LoopWriter:
         self._product: View | None = None  # where the product would go if it ran alone
 
     def _memory_order(self) -> tuple[int, ...]:
-        group, views, fuser = self.group, self.scheduler.views, self.fuser
+        group = self.group
         logical = tuple(range(len(group.shape)))
         is_empty = any(same(size, 0) for size in group.shape)
-        if is_empty or group.product or any(node.op is sources.iota for node in group.nodes):
+        if is_empty or any(node.op is sources.iota for node in group.nodes):
             return logical
+        order = (group.order or logical) if group.product else self._commonest_order(logical)
+        low, high = group.axes or (0, 0)
+        keeps_run = group.axes is None or (
+            low < high and order[order.index(low) :][: high - low] == logical[low:high]
+        )
+        return order if keeps_run else logical
+
+    def _commonest_order(self, logical: tuple[int, ...]) -> tuple[int, ...]:
+        group, views, fuser = self.group, self.scheduler.views, self.fuser
         votes = Counter(
             {logical: sum(node.result in fuser.results for node in group.nodes if op_of(node).emit)}
         )
         for load in group.loads:
             for value in fuser.put_off[load].streams if load in fuser.put_off else [load]:
                 view = views[value].without_ones()
-                if view.is_fixed and freeze(view.shape) == freeze(group.shape) and 0 not in view.strides:
-                    by_stride = sorted(logical, key=view.strides.__getitem__, reverse=True)
-                    votes[tuple(by_stride) if is_across(view) else logical] += 1
-        ((order, _),) = votes.most_common(1)
-        low, high = group.axes or (0, 0)
-        keeps_run = group.axes is None or (
-            low < high and order[order.index(low) :][: high - low] == logical[low:high]
-        )
-        return order if keeps_run else logical
+                if typical(view.shape) == typical(group.shape) and 0 not in typical(view.strides):
+                    votes[view.memory_order if is_across(view) else logical] += 1
+        return votes.most_common(1)[0][0]
 
     def _arranged(self, view: View) -> View:
         return view.without_ones().transposed(self.order)
@@ -101,16 +105,18 @@ class LoopWriter:
             self._operands[key] = self.fused.constant(scheduler.fills[value], value.tensor_type.dtype)
         elif key not in self._operands:
             view = self._arranged(scheduler.views[value].expanded(shape))
-            is_slow = is_across(view) and view.shape[-1] >= _LEAST_RUN
+            is_slow = is_across(view) and typical(view.shape)[-1] >= _LEAST_RUN
             self._operands[key] = self.fused.load(scheduler.copied(view) if is_slow else view)
         return self._operands[key]
 
     def _compute(self, node: Node) -> None:
         op, result = op_of(node), node.result
         if node is self.group.product:
-            self._product = self.scheduler.empty(result.tensor_type.shape, result.tensor_type.dtype)
-            whole = self._product.reshaped(self.group.shape)
-            assert whole is not None
+            whole = self.scheduler.empty(self.fused.shape, result.tensor_type.dtype)
+            self._product = whole.transposed(inverse_permutation(self.order)).reshaped(
+                result.tensor_type.shape
+            )
+            assert self._product is not None
             self.registers[result] = self.fused.load(whole)
         elif op is sources.iota:
             self.registers[result] = self.fused.position()
@@ -125,6 +131,12 @@ class LoopWriter:
 
     def _store_parts(self, value: Value) -> None:
         for part in self.fuser.in_place.parts_of.get(value, ()):
+            if part.whole.windows and self.order != tuple(sorted(self.order)):
+                shape = value.tensor_type.shape
+                axes = [axis for axis, size in enumerate(shape) if not same(size, 1)]
+                part.whole.follow(
+                    [*(a for a in range(len(shape)) if a not in axes), *(axes[a] for a in self.order)]
+                )
             place = part.view.reshaped(self.group.shape)
             if place is not None and (not place.shape or (place := self._arranged(place)).strides[-1] == 1):
                 self.scheduler.begin_part(part)
@@ -165,7 +177,10 @@ class LoopWriter:
         if product is not None and (out := self._product) is not None:
             backend = scheduler.backend
             operands = [scheduler.views[value] for value in product.inputs]
-            if not fused.reductions and backend.op_and_loop(scheduler, op_of(product), out, operands, fused):
+            op = op_of(product)
+            if not fused.reductions and backend.op_and_loop(
+                scheduler, op, out, operands, fused, product.attrs
+            ):
                 return
             for at, (register, place) in enumerate(fused.stores):
                 if register == self.registers[product.result] and place.is_dense:
@@ -174,7 +189,7 @@ class LoopWriter:
                     out = replace(out, buffer=place.buffer, offset=place.offset)
                     break
             with scheduler.working_for([product]):
-                backend.op(scheduler, op_of(product), out, operands, product.attrs)
+                backend.op(scheduler, op, out, operands, product.attrs)
         if fused.stores or fused.reductions:
             # A loop that only copies the product works for that.
             own = [node for node in scheduler.origin if node is not product] or scheduler.origin

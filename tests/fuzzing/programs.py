@@ -12,8 +12,8 @@ from op_table import REGISTRY, apply, strided
 import oarlock as paddle
 from oarlock.jit.transforms import partial_writes
 from oarlock.runtime import memory
-from oarlock.runtime.cpu import row_tiling
-from oarlock.runtime.cpu.kernels import loops, matmul
+from oarlock.runtime.cpu import chains, row_tiling
+from oarlock.runtime.cpu.kernels import contraction, convolution, loops
 from oarlock.runtime.dtypes import as_dtype
 from oarlock.runtime.schedule import groups, scheduler, writing
 from wrappers import traced_as_is
@@ -23,8 +23,10 @@ _SPECIAL = [0.0, -0.0, 1.0, -1.0, np.inf, -np.inf, np.nan, 1e-40, 3e38]
 _LOW_THRESHOLDS = {
     groups: {"LARGE": 4, "_MOST_NODES": 7, "_MOST_LOADS": 4},
     writing: {"_LEAST_RUN": 2},
-    row_tiling: {"_TILES_PER_THREAD": 2, "_LEAST_SAVED_BYTES": 0},
-    matmul: {"MOST_UNIT_ROWS": 16},
+    row_tiling: {"_TILES_PER_THREAD": 2},
+    chains: {"_LEAST_BYTES": 0, "_LEAST_SAVED_BYTES": 0, "_TILE_BYTES": (32, 256), "_LEAST_TILE_BYTES": 0},
+    contraction: {"MOST_UNIT_ROWS": 16, "_LEAST_SUMS": 1, "_MOST_WARM_BYTES": 0, "_LEAST_MASKED": 2},
+    convolution: {"_LEAST_READ_IN_PLACE": 0, "_CROWDING_PITCH": 8, "_LEAST_BY_MARGINS": 0},
     partial_writes: {"LEAST_ELEMENTS": 0},
     scheduler: {"_LEAST_TAKEN_OVER": 0},
     loops: {"_LEAST_SHORT_ROWS": 2},

@@ -48,4 +48,4 @@ def test_what_has_machine_code_on_the_cpu_has_generated_code_on_the_gpu(op):
 def test_a_table_has_no_entry_that_would_go_unused(backend):
     for op, kernels in backend.KERNELS.items():
         assert op.plan is None and op.view is None and op.expand is None, op
-        assert (kernels.plan_with_loop is not None) == op.leads_loop, op
+        assert kernels.order is None or kernels.plan_with_loop is not None, op

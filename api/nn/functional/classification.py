@@ -61,6 +61,12 @@ def _pick(x: Tensor, classes: Tensor, axis: int) -> Tensor:
     return apply(take, result_shaped(x, (math.prod(dims),)), position, axis=0)
 
 
+def _one_hot(x: Tensor, classes: Tensor, axis: int) -> Tensor:
+    """A mask of the elements of `x` at `classes`."""
+    numbers = apply(iota, shape=(x._dims[axis], *[1] * (x.ndim - axis - 1)))
+    return arithmetic.equal(result_shaped(classes, replaced(x._dims, axis, 1)), numbers)
+
+
 def _weighted_mean(loss: Tensor, weights: Tensor) -> Tensor:
     """0 if nothing has weight."""
     total = widened(weights).sum()
@@ -113,9 +119,8 @@ def cross_entropy(
             shares = arithmetic.cast(movement.detach(label), dtype=input.dtype)
         elif smoothed:
             classes, counted = _classes("cross_entropy", input, label, axis, ignore_index)
-            classes, counted = (result_shaped(x, replaced(dims, axis, 1)) for x in (classes, counted))
-            numbers = apply(iota, shape=(dims[axis], *[1] * (len(dims) - axis - 1)))
-            shares = arithmetic.cast(arithmetic.equal(classes, numbers), dtype=input.dtype)
+            counted = result_shaped(counted, replaced(dims, axis, 1))
+            shares = arithmetic.cast(_one_hot(input, classes, axis), dtype=input.dtype)
         else:
             raise ValueError(
                 f"cross_entropy: soft labels of the shape {label.shape} do not fit {input.shape}"
@@ -132,7 +137,9 @@ def cross_entropy(
     else:
         classes, counted = _classes("cross_entropy", input, label, axis, ignore_index)
         if use_softmax:
-            logs = _pick(log_softmax(input, axis), classes, axis)
+            # A sum joins the loop of the softmax, and so does its gradient, where picking would store both.
+            logs = _total(keep_where(_one_hot(input, classes, axis), log_softmax(input, axis)), axis)
+            logs = result_shaped(logs, classes._dims)
         else:
             logs = _log_of_probability(_pick(input, classes, axis))
         loss = keep_where(counted, -logs)

@@ -246,15 +246,19 @@ def group_norm(
     channels = dims[-1 if last else 1]
     if groups < 1 or channels % groups != 0:
         raise ValueError(f"group_norm: the {channels} channels of {x.shape} do not make {groups} groups")
-    positions, split = math.prod(dims[1:-1] if last else dims[2:]), (groups, channels // groups)
-    shape: Shape
-    each: Shape
-    if last:
-        layout, shape, each = (positions, *split), (1, groups, 1), (1, 1, *split)
-    else:
-        layout, shape, each = (*split, positions), (groups, 1, 1), (1, *split, 1)
-    data = reshaped(widened("group_norm", x), dims[0], *layout)
-    out = _normalized("group_norm", data, _moments(data, (dims[0], *shape)), epsilon, weight, bias, each)
+    # Each channel is summed by itself first, which suits either layout of the data in memory.
+    size, ones = channels // groups, (1,) * (x.ndim - 2)
+    data = reshaped(widened("group_norm", x), *((dims[0], math.prod(dims[1:-1]), channels) if last else dims))
+    each = (1, channels) if last else (channels, *ones)
+
+    def by_group(statistic: Tensor) -> Tensor:
+        means = mean_to(reshaped(statistic, dims[0], groups, size), (dims[0], groups, 1))
+        return reshaped(movement.expand(means, shape=(dims[0], groups, size)), dims[0], *each)
+
+    mean = by_group(mean_to(data, (dims[0], *each)))
+    out = _normalized(
+        "group_norm", data, (mean, by_group(spread(data, mean))), epsilon, weight, bias, (1, *each)
+    )
     return in_dtype(reshaped(out, *dims), x.dtype)
 
 

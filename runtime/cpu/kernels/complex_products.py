@@ -1,45 +1,60 @@
-"""The product of complex matrices, as one real product of twice the depth and twice the columns."""
+"""The product of complex matrices, as one real product of twice the rows and twice the columns.
+
+That has the four sums of the products of the parts, and reads the parts where they lie.
+"""
 
 from __future__ import annotations
 
+import math
+from dataclasses import replace
+
 from ...dtypes import real_dtype
-from ...ops.arithmetic import cast, negative
-from ...ops.complex_parts import imag, join
+from ...ir.symbolic import same
+from ...ops.arithmetic import add, subtract
+from ...ops.complex_parts import join
 from ...ops.movement import whole
 from ...plan.loops import Fused
 from ...plan.plan import Plan
-from ...plan.views import View
-from ...schedule.writing import is_across
-from .matmul import matmul
+from ...plan.views import View, typical
+from .contraction import contract
 
 
 def complex_matmul(plan: Plan, out: View, x: View, y: View) -> None:
-    """`[re(x), im(x)] @ [[re(y), im(y)], [-im(y), re(y)]]` is `[re(out), im(out)]`."""
-    left = plan.kept(x, "left of a complex product", lambda: _in_parts(plan, x, 1))
-    right = plan.kept(y, "right of a complex product", lambda: _in_parts(plan, y, 2))
-    result = _blocks(plan, out, 1)
-    matmul(plan, result, left, right)
-    plan.backend.op(plan, join, out, [_block(result, out, 0, column) for column in (0, 1)], {})
+    if not _has_dense_rows(y) and math.prod(typical(y.shape)) > math.prod(typical(x.shape)) + math.prod(
+        typical(out.shape)
+    ):
+        # The factors commute exactly, so it is the smaller one that is copied.
+        transposed = plan.empty(out.swapped_last().shape, out.dtype)
+        _multiply(plan, transposed, y.swapped_last(), x.swapped_last())
+        return plan.copy(out, transposed.swapped_last())
+    _multiply(plan, out, x, y)
 
 
-def _blocks(plan: Plan, model: View, rows: int) -> View:
-    """A real matrix with room for `rows` by 2 blocks of the shape of `model`."""
-    *batch, height, width = model.shape
-    return plan.empty((*batch, rows * height, 2 * width), real_dtype(model.dtype))
+def _has_dense_rows(view: View) -> bool:
+    return same(view.strides[-1], 1) or same(view.shape[-1], 1)
 
 
-def _block(matrix: View, model: View, row: int, column: int) -> View:
-    height, width = model.shape[-2:]
-    return matrix.windowed([*whole(model.shape[:-2]), (row * height, height, 1), (column * width, width, 1)])
-
-
-def _in_parts(plan: Plan, source: View, rows: int) -> View:
-    """The first `rows` of `[[re, im], [-im, re]]`."""
-    matrix, fused = _blocks(plan, source, rows), Fused(source.shape)
-    number = fused.load(plan.copied(source) if is_across(source.without_ones()) else source)
-    parts = [fused.apply(op, [number], matrix.dtype) for op in (cast, imag)]
-    if rows == 2:
-        parts += [fused.apply(negative, [parts[1]], matrix.dtype), parts[0]]
-    fused.stores += [(part, _block(matrix, source, *divmod(at, 2))) for at, part in enumerate(parts)]
+def _multiply(plan: Plan, out: View, x: View, y: View) -> None:
+    right = y if _has_dense_rows(y) else plan.kept(y, "dense", lambda: plan.copied(y))
+    (*batch, m, n), depth, real = out.shape, x.shape[-1], real_dtype(out.dtype)
+    x_strides, y_strides = ([2 * stride for stride in view.strides] for view in (x, right))
+    sums = plan.empty((*batch, m, 2, 2 * n), real)
+    contract(
+        plan,
+        sums,
+        replace(x, shape=(*batch, m, 2, depth, 2 * n), strides=(*x_strides[:-1], 1, x_strides[-1], 0)),
+        replace(right, shape=(*batch, depth, 2 * n), strides=(*y_strides[:-1], 1)),
+        len(batch),
+    )
+    fused = Fused(out.shape)
+    real_real, real_imag, imag_real, imag_imag = (
+        fused.load(sums.windowed([*whole((*batch, m)), of_x, (of_y, n, 2)]))
+        for of_x in (0, 1)
+        for of_y in (0, 1)
+    )
+    parts = (
+        fused.apply(subtract, [real_real, imag_imag], real),
+        fused.apply(add, [real_imag, imag_real], real),
+    )
+    fused.stores.append((fused.apply(join, parts, out.dtype), out))
     plan.loop(fused)
-    return matrix

@@ -18,6 +18,8 @@ import math
 from dataclasses import replace
 
 from ...ir.symbolic import Shape, Size, known, same
+from ...ops.movement import inverse_permutation
+from ...plan.loops import Fused
 from ...plan.patches import (
     Adjoint,
     Geometry,
@@ -32,10 +34,14 @@ from ...plan.patches import (
     swapped,
 )
 from ...plan.plan import Plan
-from ...plan.views import View, chunks, coalesce
-from .matmul import contract
+from ...plan.views import View, chunks, coalesce, ordered_view, typical
+from . import depthwise
+from .contraction import contract, rearranged
+from .tiles import MOST_UNIT_ROWS
 
 _IMAGE_CHANNEL, _FILTER_CHANNEL = 2, 1  # the axis of the results' channel; the group's comes just before it
+_LEAST_READ_IN_PLACE = 1 << 15  # elements of the filters of a group
+_CROWDING_PITCH = 1024  # bytes
 _LEAST_BY_MARGINS = 1 << 16  # elements of padded images. Fewer are filled whole as quickly.
 
 
@@ -45,15 +51,96 @@ class _Along(enum.Enum):
     CHANNELS, GROUPS, ROWS = range(3)
 
 
-def convolve(plan: Plan, out: View, x: View, weight: View, *, geometry: Geometry) -> View | None:
-    out, x, filters = grouped(out, geometry), grouped(x, geometry), split(weight, 0, geometry.groups)
-    row = _row_length(out, x, filters, geometry) if geometry.stride[-1] == 1 else 0
-    along = _choose(plan, out, row, x)
-    x, filters = _padded(plan, x, geometry.padding, along), _laid_out(plan, filters, _FILTER_CHANNEL, along)
+def convolve(plan: Plan, out: View, x: View, weight: View, *, geometry: Geometry) -> None:
+    out, x, filters = _operands(out, x, weight, geometry)
+    along = _for_results(plan, out, x, filters, geometry)
     target = _with_dense_lanes(plan, out, _IMAGE_CHANNEL, along)
+    _convolve(plan, target, x, filters, geometry, along)
+    if target is not out:
+        plan.copy(out, target)
+
+
+def convolution_order(plan: Plan, out: View, x: View, weight: View, *, geometry: Geometry) -> tuple[int, ...]:
+    """The layout in which `convolve` would like to leave its result."""
+    rank = len(out.shape)
+    along = _for_results(plan, *_operands(out, x, weight, geometry), geometry)
+    is_own = geometry.channels_last or along is _Along.ROWS or not plan.takes_any_layout
+    return tuple(range(rank)) if is_own else (0, *range(2, rank), 1)
+
+
+def convolve_and_loop(
+    plan: Plan, out: View, x: View, weight: View, fused: Fused, *, geometry: Geometry
+) -> bool:
+    """Runs `fused` on each tile of the result as it is finished, in the place of loading `out`."""
+    order, shape = out.memory_order, out.shape
+    out, x, filters = _operands(out, x, weight, geometry)
+    along = _for_results(plan, out, x, filters, geometry)
+
+    def arranged(view: View) -> View | None:
+        whole = view.reshaped(tuple(shape[axis] for axis in order))
+        if whole is None:
+            return None
+        return _as_product(grouped(whole.transposed(inverse_permutation(order)), geometry), filters, along)
+
+    if along is _Along.ROWS and not (
+        _is_pointwise(filters, geometry) and x.transposed(range(3, len(x.shape))).is_dense
+    ):
+        return False
+    loop = rearranged(fused, arranged)
+    if loop is not None:
+        _convolve(plan, out, x, filters, geometry, along, loop)
+    return loop is not None
+
+
+def _operands(out: View, x: View, weight: View, geometry: Geometry) -> tuple[View, View, View]:
+    return grouped(out, geometry), grouped(x, geometry), split(weight, 0, geometry.groups)
+
+
+def _for_results(plan: Plan, out: View, x: View, filters: View, geometry: Geometry) -> _Along:
+    return _choose(plan, out, _row_length(out, x, filters, geometry) if geometry.stride[-1] == 1 else 0, x)
+
+
+def _as_product(images: View, filters: View, along: _Along) -> View | None:
+    """Results with the axes that the kernel gives them."""
+    batch, groups, channels, *sizes = images.shape
+    if along is _Along.ROWS:
+        return images.reshaped((batch, groups, channels, math.prod(sizes)))
+    if along is _Along.GROUPS and depthwise.takes(filters):
+        return depthwise.pixels(images)
+    last = images.transposed((0, *range(3, len(images.shape)), 1, 2))
+    flat = last.reshaped((batch * math.prod(sizes), groups, channels))
+    return flat and flat.transposed((2, 0, 1) if along is _Along.GROUPS else (1, 0, 2))
+
+
+def _convolve(
+    plan: Plan,
+    out: View,
+    x: View,
+    filters: View,
+    geometry: Geometry,
+    along: _Along,
+    loop: Fused | None = None,
+) -> None:
+    if along is _Along.GROUPS and depthwise.takes(filters):
+        x, filters = (
+            _laid_out(plan, x, _IMAGE_CHANNEL, along),
+            _laid_out(plan, filters, _FILTER_CHANNEL, along),
+        )
+        firsts = [-before for before, _ in geometry.padding]
+        return depthwise.slide(plan, out, x, filters, firsts, geometry.stride, geometry.dilation, loop)
+    x = _padded(plan, x, geometry.padding, along)
+    if not _are_read_in_place(out, filters, along):
+        filters = _laid_out(plan, filters, _FILTER_CHANNEL, along)
     patches = patches_of(x, out.shape[3:], filters.shape[3:], geometry.stride, geometry.dilation)
-    _apply_filters(plan, target, patches, filters, along)
-    return _delivered(plan, out, target, geometry)
+    _apply_filters(plan, out, patches, filters, along, loop)
+
+
+def _are_read_in_place(out: View, filters: View, along: _Along) -> bool:
+    """Whether to transpose the filters panel by panel, as they are used. For few positions that saves a pass."""
+    positions = out.shape[0] * math.prod(out.shape[3:])
+    is_dense = filters.transposed(range(2, len(filters.shape))).is_dense
+    is_large = known(math.prod(filters.shape[1:]) >= _LEAST_READ_IN_PLACE)
+    return along is _Along.CHANNELS and is_dense and is_large and not known(positions > 4 * MOST_UNIT_ROWS)
 
 
 def convolve_transposed(
@@ -64,18 +151,24 @@ def convolve_transposed(
     filters = swapped(split(weight, 0, geometry.groups), 1, 2)
     along = _choose(plan, out, _row_length(out, x, filters, geometry) // geometry.stride[-1], x)
     adjoint = Adjoint(out, x, filters, geometry)
-    x, filters = _padded(plan, x, adjoint.margins, along), _laid_out(plan, filters, _FILTER_CHANNEL, along)
+    filters = _laid_out(plan, filters, _FILTER_CHANNEL, along)
     target = _with_dense_lanes(plan, out, _IMAGE_CHANNEL, along)
     if adjoint.has_gaps:
         plan.fill(_in_memory_order(target, _IMAGE_CHANNEL, along), 0)
-    for part, patches, reaching in adjoint.convolutions(target, x, filters):
-        _apply_filters(plan, part, patches, reaching, along)
+    if along is _Along.GROUPS and depthwise.takes(filters):
+        x = _laid_out(plan, x, _IMAGE_CHANNEL, along)
+        for part, reaching, firsts, steps in adjoint.phases(target, filters):
+            depthwise.slide(plan, part, x, reaching, firsts, [1] * len(steps), steps)
+    else:
+        x = _padded(plan, x, adjoint.margins, along)
+        for part, patches, reaching in adjoint.convolutions(target, x, filters):
+            _apply_filters(plan, part, patches, reaching, along)
     return _delivered(plan, out, target, geometry)
 
 
 def _delivered(plan: Plan, out: View, target: View, geometry: Geometry) -> View | None:
     """Leaves images in the layout that they were computed in, if the ops that follow can take it."""
-    if target is not out and plan.takes_any_layout and target.is_fixed and not geometry.channels_last:
+    if target is not out and plan.takes_any_layout and not geometry.channels_last:
         batch, groups, channels, *sizes = target.shape
         if (images := target.reshaped((batch, groups * channels, *sizes))) is not None:
             return images
@@ -112,11 +205,15 @@ def _broadcast(view: View, axis: int, sizes: Shape) -> View:
     return replace(view, shape=tuple(shape), strides=tuple(strides))
 
 
+def _is_pointwise(filters: View, geometry: Geometry) -> bool:
+    return is_unpadded(geometry.padding) and all(same(n, 1) for n in (*filters.shape[3:], *geometry.stride))
+
+
 def _row_length(out: View, x: View, filters: View, geometry: Geometry) -> Size:
     """How many positions lie side by side in both images: a whole plane, if the filters are points."""
     if not (same(out.strides[-1], 1) and same(x.strides[-1], 1)):
         return 0
-    if is_unpadded(geometry.padding) and all(same(n, 1) for n in (*filters.shape[3:], *geometry.stride)):
+    if _is_pointwise(filters, geometry):
         return math.prod(coalesce(out.shape[3:], [out.strides[3:], x.strides[3:]])[0][-1:])
     return out.shape[-1]
 
@@ -131,7 +228,9 @@ def _choose(plan: Plan, results: View, row: Size, x: View) -> _Along:
         return _Along.GROUPS
     # Rows need no transposing copies, which tips the balance when they are long. But where the channels multiply,
     # the change to channels last is free, and the next convolution would pay for it on the larger images.
-    widens = plan.takes_any_layout and known(channels >= 2 * x.shape[_IMAGE_CHANNEL])
+    widens = (plan.takes_any_layout or same(results.strides[_IMAGE_CHANNEL], 1)) and known(
+        channels >= 2 * x.shape[_IMAGE_CHANNEL]
+    )
     bonus = 1.15 if type(row) is int and row >= 16 * width and not widens else 0.8
     return _Along.ROWS if filled(row) * bonus > filled(channels) else _Along.CHANNELS
 
@@ -147,9 +246,7 @@ def _in_memory_order(view: View, channel: int, along: _Along) -> View:
 
 
 def _empty(plan: Plan, model: View, shape: Shape, channel: int, along: _Along) -> View:
-    order = _memory_order(len(shape), channel, along)
-    fresh = plan.empty(tuple(shape[axis] for axis in order), model.dtype)
-    return fresh.transposed([order.index(axis) for axis in range(len(shape))])
+    return ordered_view(plan.empty, shape, model.dtype, _memory_order(len(shape), channel, along))
 
 
 def _with_dense_lanes(plan: Plan, view: View, channel: int, along: _Along) -> View:
@@ -172,21 +269,28 @@ def _padded(plan: Plan, images: View, padding: Padding, along: _Along) -> View:
         along = _Along.ROWS  # elements are then read one by one, so the images can keep their layout
     if is_unpadded(padding):
         return _laid_out(plan, images, _IMAGE_CHANNEL, along)
-    target = _empty(plan, images, padded_shape(images, padding), _IMAGE_CHANNEL, along)
+    batch, groups, channels, *sizes = shape = padded_shape(images, padding)
+    # Or the pixels of a patch would all fall in a few sets of the cache.
+    is_crowded = along is _Along.CHANNELS and known(channels * images.dtype.itemsize % _CROWDING_PITCH == 0)
+    spare = plan.target.lanes(images.dtype) if is_crowded else 0
+    room = _empty(plan, images, (batch, groups, channels + spare, *sizes), _IMAGE_CHANNEL, along)
+    target = replace(room, shape=shape)
     inside = interior(target, images, padding)
     # The ends of short rows share cache lines with what lies between them, so those are filled whole.
-    by_margins = along is not _Along.ROWS and target.is_fixed and known(target.size > _LEAST_BY_MARGINS)
+    by_margins = along is not _Along.ROWS and math.prod(typical(target.shape)) > _LEAST_BY_MARGINS
     for part in margins(target, images, padding) if by_margins else [target]:
         plan.fill(_in_memory_order(part, _IMAGE_CHANNEL, along), 0)
     plan.copy(*(_in_memory_order(view, _IMAGE_CHANNEL, along) for view in (inside, images)))
     return target
 
 
-def _apply_filters(plan: Plan, out: View, patches: View, filters: View, along: _Along) -> None:
+def _apply_filters(
+    plan: Plan, out: View, patches: View, filters: View, along: _Along, loop: Fused | None = None
+) -> None:
     if along is _Along.ROWS:
         dense = same(out.strides[-1], 1)
         target = out if dense else plan.empty(out.shape, out.dtype)
-        _contract_rows(plan, target, patches, filters)
+        _contract_rows(plan, target, patches, filters, loop)
         if not dense:
             plan.copy(out, target)
         return
@@ -197,18 +301,21 @@ def _apply_filters(plan: Plan, out: View, patches: View, filters: View, along: _
         patches.transposed((1, 0, *positions, 2, *taps)),
         filters.transposed((0, 2, *positions, 1)),
         along,
+        loop,
     )
 
 
-def _contract_channels(plan: Plan, out: View, x: View, y: View, along: _Along) -> None:
+def _contract_channels(
+    plan: Plan, out: View, x: View, y: View, along: _Along, loop: Fused | None = None
+) -> None:
     """Each operand starts with the group. `out` and `y` end with the channel, which `x` lacks."""
     x = _broadcast(x, len(x.shape), out.shape[-1:])
     if along is _Along.GROUPS:
         out, x, y = (swapped(view, 0, len(view.shape) - 1) for view in (out, x, y))
-    contract(plan, out, x, y, 1)
+    contract(plan, out, x, y, 1, loop=loop)
 
 
-def _contract_rows(plan: Plan, out: View, patches: View, filters: View) -> None:
+def _contract_rows(plan: Plan, out: View, patches: View, filters: View, loop: Fused | None) -> None:
     """For each row of positions, the filters times its patches."""
     end = len(out.shape)
     runs, steps = coalesce(out.shape[3:], [out.strides[3:], patches.strides[3:end]])
@@ -229,4 +336,5 @@ def _contract_rows(plan: Plan, out: View, patches: View, filters: View) -> None:
         _broadcast(filters, len(filters.shape), (runs[-1],)),
         patches.transposed((*batch, 2, *range(row + 1, len(patches.shape)), row)),
         len(batch),
+        loop=loop,
     )

@@ -20,6 +20,8 @@ def plan_copy(plan: Plan, target: View, source: View) -> None:
     if across and same(writes[-1], 1) and not same(reads[-1], 0) and target.dtype.itemsize in (2, 4, 8):
         order = [axis for axis in range(len(shape) - 1) if axis != across[0]] + [across[0], len(shape) - 1]
         shape, reads, writes = ([sizes[axis] for axis in order] for sizes in (shape, reads, writes))
+        if target.dtype.is_half and source.dtype is target.dtype and plan.target.has("avx512bw"):
+            tile *= 2  # whole cache lines
         units = math.prod(shape[:-2]) * chunks(shape[-2], tile)
         dtypes = source.dtype, target.dtype
         if source.dtype is target.dtype and (target.dtype.is_half or target.dtype.is_complex):

@@ -18,7 +18,8 @@ from ...dtypes import DType, computed, float64, real_dtype
 from ...ir.symbolic import Shape, Size, known, same
 from ...plan.complex_formulas import Pair, converted
 from ...plan.loops import BLOCK, GROUP, LANES, Fused, LoopBody, Reducer, Reductions, combined, has_groups
-from ...plan.plan import Plan, Split, row_pitch
+from ...plan.plan import Plan
+from ...plan.splits import Split, in_steps
 from ...plan.views import View, chunks, coalesce, dense_strides, dot
 from ..assembly import Index, Lanes, Pointer
 from ..kernel import CpuKernel
@@ -38,10 +39,10 @@ def cycles(fused: Fused) -> Size:
     return math.prod(fused.shape) * (cost + 2 * len(fused.stores) + 2 * len(fused.reductions)) // 8
 
 
-def tile_pitches(
-    views: Sequence[View], shape: Sequence[Size], strides: Sequence[Sequence[Size]], step: int
-) -> list[int]:
-    return [row_pitch(view.offset, shape, walk) * step for view, walk in zip(views, strides)]
+def _walks(fused: Fused, shape: Sequence[Size], strides: Sequence[Sequence[Size]]) -> list[View]:
+    return [
+        View(view.buffer, tuple(shape), tuple(walk), view.offset) for view, walk in zip(fused.views, strides)
+    ]
 
 
 def _plan_map(plan: Plan, fused: Fused, widest: DType, work: Size) -> None:
@@ -49,15 +50,20 @@ def _plan_map(plan: Plan, fused: Fused, widest: DType, work: Size) -> None:
     if not shape:
         shape, strides = [1], [[1] for _ in strides]
     views, step = fused.views, _CHUNK if len(shape) == 1 else 1
-    options = fused.body, len(shape), _width(plan, widest, shape[-1])
+    outer, split = 1, None  # the axes that are divided into units
+    if plan.splits(*shape):
+        while outer < len(shape) - 1 and known(math.prod(shape[outer + 1 :]) >= _CHUNK):
+            outer += 1
+        walks = [in_steps(walk, outer - 1, step) for walk in _walks(fused, shape, strides)]
+        split = Split(tuple(shape[:outer]), step, 1, walks)
+    options = fused.body, len(shape), _width(plan, widest, shape[-1]), outer
     sizes = [*shape, *sum(strides, []), *fused.numbers]
-    split = Split(shape[0], step, 1, tile_pitches(views, shape, strides, step), has_rows=len(shape) > 1)
     plan.launch(
         _map,
         options,
         views,
         sizes,
-        chunks(shape[0], step),
+        chunks(math.prod(shape[:outer]), step),
         work,
         range(len(fused.loads), len(views)),
         split,
@@ -89,9 +95,12 @@ def _plan_reduce(plan: Plan, fused: Fused, widest: DType, work: Size) -> None:
     width = _width(plan, widest, inner[-1]) if inner else LANES
     options = fused.body, len(grid), width, len(outer), reducers, tuple(view.dtype for view in partials)
     sizes = [*shape, *sum(strides, []), *fused.numbers, *dense_strides(grid)]
-    views, step = fused.views + partials, 1 if outer else BLOCK
-    pitches = tile_pitches(fused.views, shape, strides, step) + [math.prod(grid[1:])] * len(partials)
-    split = Split(shape[0], step, math.prod(unit_grid[1:]), pitches, has_rows=len(shape) > 1)
+    views, split = fused.views + partials, None
+    if plan.splits(*shape):
+        rows, step = (outer, 1) if outer else ([length], BLOCK)
+        seen = [in_steps(walk, len(rows) - 1, step) for walk in _walks(fused, shape, strides)]
+        seen += [View(view.buffer, grid, dense_strides(grid), view.offset) for view in partials]
+        split = Split(tuple(rows), step, math.prod(unit_grid[len(rows) :]), seen)
     plan.launch(
         _reduce,
         options,
@@ -123,8 +132,15 @@ def combine_blocks(
     """Combines dense `partials` of `(rows, blocks, columns)` block after block, into dense `out`."""
     rows, blocks, columns = shape
     options = reducer, out.dtype, _width(plan, out.dtype, columns), in_groups
-    split = Split(rows, 1, 1, [blocks * columns, columns])
+    split = by_rows(plan, rows, [partials, out])
     plan.launch(_combine, options, [partials, out], [blocks, columns], rows, partials.size, [1], split)
+
+
+def by_rows(plan: Plan, rows: Size, views: Sequence[View | None]) -> Split | None:
+    """For a launch with a unit for each of `rows` equal parts of these dense views."""
+    if not plan.splits(rows, *(view.size for view in views if view)):
+        return None
+    return Split((rows,), 1, 1, [view and view.reshaped((rows, view.size // rows)) for view in views])
 
 
 def _columns(reductions: Sized) -> int:
@@ -203,16 +219,18 @@ class VectorBody:
             place.store(value, self.k.mask, stride)
 
 
-def _map(k: CpuKernel, spec: LoopBody, rank: int, width: int) -> None:
+def _map(k: CpuKernel, spec: LoopBody, rank: int, width: int, outer: int) -> None:
     body = VectorBody(k, spec, rank, width)
     extent = body.shape[-1]
     start: Index
+    coordinates: list[Index]
     with contextlib.ExitStack() as nest:
         if rank == 1:
             coordinates, start, stop = [], k.begin * _CHUNK, k.least(k.end * _CHUNK, extent)
         else:
-            bounds: list[tuple[Index, Index]] = [(k.begin, k.end), *((0, size) for size in body.shape[1:-1])]
-            coordinates, start, stop = [nest.enter_context(k.loop(*pair)).index for pair in bounds], 0, extent
+            coordinates = k.unravel(nest.enter_context(k.loop(k.begin, k.end)).index, body.shape[:outer])
+            coordinates += [nest.enter_context(k.loop(0, size)).index for size in body.shape[outer:-1]]
+            start, stop = 0, extent
         evaluate = body.row(coordinates)
         k.sweep(start, stop, width, extent, lambda at, _: evaluate(at)[:0])
 

@@ -10,7 +10,8 @@ import math
 from collections.abc import Sequence
 
 from ...dtypes import DType, int32
-from ...ir.symbolic import greatest
+from ...ir.symbolic import greatest, same
+from ...ops.movement import inverse_permutation
 from ...plan.plan import Plan
 from ...plan.views import View, dense_strides, dot
 from ...plan.windows import Windows, merged
@@ -27,7 +28,7 @@ def pool(
     *,
     windows: tuple[Windows, ...],
     channels_last: bool,
-) -> None:
+) -> View | None:
     """The modes are "sum", "max", "argmax", and two sums that `places` filters.
 
     A place is the row-major number of a position, and tensors of them always have their channels last.
@@ -35,6 +36,7 @@ def pool(
     positions the result's place stands.
     """
     order = range(len(x.shape)) if channels_last else (0, *range(2, len(x.shape)), 1)
+    was_channels_last = same(x.strides[order[-1]], 1) or same(x.strides[order[-1]], 0)
     x = plan.dense(x.transposed(order))
     result = out if mode == "argmax" else out.transposed(order)
     target = result if result.is_dense else plan.empty(result.shape, out.dtype)
@@ -43,11 +45,13 @@ def pool(
     span = math.prod((w.stop - w.start) // greatest(w.divisor, 1) + 1 for w in windows)
     options = x.dtype, len(windows), mode
     plan.launch(_pool, options, views, sizes, result.shape[0] * result.shape[1], out.size * span // 4)
-    if target is not result:
-        plan.copy(
-            out,
-            target if mode == "argmax" else target.transposed(list(map(order.index, sorted(order)))),
-        )
+    if target is result:
+        return None
+    images = target.transposed(inverse_permutation(tuple(order)))
+    if plan.takes_any_layout and was_channels_last:
+        return images
+    plan.copy(out, images)
+    return None
 
 
 def _bounds(k: CpuKernel, windows: Sequence[Index], number: Index, size: Index) -> tuple[Lanes, Lanes]:

@@ -8,27 +8,55 @@ from ...dtypes import DType, int64
 from ...ir.symbolic import known, same
 from ...ops.arithmetic import add as addition
 from ...plan.plan import Plan, widened
-from ...plan.views import View, chunks
+from ...plan.views import View, chunks, ordered_view
+from ...schedule.writing import is_across
 from ..assembly import Index, Lanes
 from ..kernel import CpuKernel
+from .loops import by_rows
 
 _LEAST_GATHERED = 8  # single elements. Fewer are quicker one by one.
 _RUN = 256  # single elements in a unit of work
 
 
-def take(plan: Plan, out: View, x: View, index: View, *, axis: int) -> None:
+def _layout_to_keep(plan: Plan, view: View, index: View, axis: int) -> tuple[int, ...] | None:
+    """The order of the axes of `view` in memory, if slices along `axis` are better moved as they lie there."""
+    if not (plan.takes_any_layout and len(index.shape) == 1 and is_across(view.without_ones())):
+        return None
+    return None if view.memory_order[-1] == axis else view.memory_order
+
+
+def take(plan: Plan, out: View, x: View, index: View, *, axis: int) -> View | None:
+    if order := _layout_to_keep(plan, x, index, axis):
+        out = ordered_view(plan.empty, out.shape, out.dtype, order)
+        _take(plan, out.transposed(order), x.transposed(order), index, order.index(axis))
+        return out
+    _take(plan, out, x, index, axis)
+    return None
+
+
+def _take(plan: Plan, out: View, x: View, index: View, axis: int) -> None:
     if not same(math.prod(x.shape[axis + 1 :]), 1) or known(index.size < _LEAST_GATHERED):
         return _plan_move(plan, plan.dense(x), index, out, axis, "take")
     views, units = (
         [plan.dense(x), plan.dense(index), out],
         math.prod(x.shape[:axis]) * chunks(index.size, _RUN),
     )
-    plan.launch(_gather, (x.dtype, index.dtype), views, [x.shape[axis], index.size], units, out.size)
+    plan.launch(_gather, (x.dtype, index.dtype), views, [x.shape[axis], index.size], units, out.size, [2])
 
 
-def put(plan: Plan, out: View, base: View, index: View, rows: View, *, axis: int, add: bool) -> None:
+def put(plan: Plan, out: View, base: View, index: View, rows: View, *, axis: int, add: bool) -> View | None:
+    if not base.is_dense and (order := _layout_to_keep(plan, rows, index, axis)):
+        out = ordered_view(plan.empty, out.shape, out.dtype, order)
+        target, base, rows = (view.transposed(order) for view in (out, base, rows))
+        _put(plan, target, base, index, rows, axis=order.index(axis), add=add)
+        return out
+    _put(plan, out, base, index, rows, axis=axis, add=add)
+    return None
+
+
+def _put(plan: Plan, out: View, base: View, index: View, rows: View, *, axis: int, add: bool) -> None:
     if add and out.dtype.is_half:  # a row that many are added to is rounded once
-        return widened(put)(plan, out, base, index, rows, axis=axis, add=add)
+        return widened(_put)(plan, out, base, index, rows, axis=axis, add=add)
     rows = plan.apart_from(rows, base)
     plan.start_from(out, base)
     _plan_move(plan, out, index, plan.dense(rows), axis, "add" if add else "put")
@@ -41,7 +69,9 @@ def _plan_move(plan: Plan, table: View, index: View, rows: View, axis: int, mode
     # Writes to one table go in the order of the indices, so they are one unit.
     units = outer * index.size if mode == "take" else outer
     options = table.dtype, index.dtype, mode
-    plan.launch(_move_rows, options, [table, plan.dense(index), rows], sizes, units, rows.size // 2)
+    views, written = [table, plan.dense(index), rows], [2 if mode == "take" else 0]
+    split = by_rows(plan, units, [None if mode == "take" else table, None, rows])
+    plan.launch(_move_rows, options, views, sizes, units, rows.size // 2, written, split)
 
 
 def _gather(k: CpuKernel, dtype: DType, index_dtype: DType) -> None:

@@ -9,10 +9,15 @@ order. Tile sizes, packing and threads therefore change no bit. Halves are added
 from __future__ import annotations
 
 import enum
+import itertools
+import operator
 from collections.abc import Callable, Sequence
+from functools import partial, reduce
 from typing import NamedTuple
 
-from ...dtypes import DType, bfloat16, computed, float32, int16, int32
+import numpy as np
+
+from ...dtypes import DType, bfloat16, bool_, computed, float32, int16, int32, int64
 from ...plan.loops import LoopBody
 from ...plan.views import chunks, dot
 from ..assembly import Index, Lanes, Pointer, type_text
@@ -23,6 +28,9 @@ from .walks import take_walk
 
 DEPTH = 256
 MOST_UNIT_ROWS = 264  # enough to pay for packing a panel, few enough to stay in the cache for the next one
+_UNKNOWN = -1
+_LINE = 64  # bytes in a cache line
+_ZEROS_RUN = 32  # terms that are skipped together
 _LINES_AHEAD = 16  # of the one being packed, to prefetch
 
 
@@ -42,6 +50,16 @@ class Reading(enum.Enum):
     DIRECT, PACKED, TRANSPOSED = range(3)
 
 
+class Ahead(enum.Flag):
+    """What is fetched from memory while a tile is multiplied."""
+
+    NOTHING = 0
+    PANEL = enum.auto()  # the next block of the right operand
+    ROWS = enum.auto()  # the next rows of the left one, if they are dense
+    TERMS = enum.auto()  # or else the next block of these rows
+    RESULT = enum.auto()
+
+
 class TileOptions(NamedTuple):
     dtype: DType  # of the operands
     out_dtype: DType
@@ -54,6 +72,8 @@ class TileOptions(NamedTuple):
     whole_depth: int
     epilogue: tuple[LoopBody, int] | None  # a loop's body, and which of its loads is the product
     in_pairs: bool
+    ahead: Ahead = Ahead.NOTHING
+    skips_zeros: bool = False  # of the left operand, which has dense rows or columns and no tables
 
 
 def multiply_tiles(k: CpuKernel, options: TileOptions) -> None:
@@ -69,8 +89,8 @@ class _TiledProduct:
         self.k, self.options, self.tile = k, options, options.tile
         dtype, rank = options.dtype, options.rank
         self.x, self.y, self.out = k.buffers(dtype, dtype, options.out_dtype)
-        self.batch = k.take_sizes(rank)
-        self.m, self.n, self.depth, self.unit_rows, self.panel_pitch, self.y_column = k.take_sizes(6)
+        (self.unit_rows,), self.batch = k.take_sizes(1), k.take_sizes(rank)
+        self.m, self.n, self.depth, self.panel_pitch, self.y_column = k.take_sizes(5)
         self.batch_strides = [k.take_sizes(rank) for _ in range(3)]
         self.x_row, self.x_step, self.y_step, self.out_row = (take_walk(k, table) for table in options.tabled)
         packed = DEPTH // self.terms * self.tile.columns
@@ -78,6 +98,7 @@ class _TiledProduct:
         self.even = options.whole_vectors == self.tile.vectors
         self.one_block = type(self.depth) is int and self.depth <= DEPTH
         self.body = options.epilogue and VectorBody(k, options.epilogue[0], rank + 2, self.tile.width)
+        self.finiteness = k.stack(int64, 1)  # of this block of the panel
         # Whether the sums gather on the stack, for an epilogue or to be rounded.
         self.gathers = bool(self.body) or (options.out_dtype.is_half and not self.one_block)
 
@@ -113,16 +134,60 @@ class _TiledProduct:
                 )
                 count = k.least(left, DEPTH)
                 self._pack(block.index, count)
+                if options.skips_zeros:
+                    self.finiteness.store(k.index(_UNKNOWN))
                 with k.loop(top, k.least(top + self.unit_rows, m), tile.rows) as strip:
                     if self.gathers:
                         self.out = sums + (strip.index if self.one_block else top) * -tile.columns
                     if self.body:
                         self._on_last_block(left, lambda: self._prefetch(strip.index))
+                    self.ahead = []
+                    if Ahead.PANEL in options.ahead:
+                        self.ahead.append(
+                            self._next_panel((strip.index - top) // tile.rows, block.index, left)
+                        )
+                    if Ahead.ROWS in options.ahead:
+                        self.ahead.append(self._next_rows(strip.index, block.index))
+                    if Ahead.TERMS in options.ahead:
+                        self.ahead.append(self._next_terms(strip.index, block.index))
                     self._tile(strip.index, block.index, count)
                     if self.body:
                         self._on_last_block(left, lambda: self._finish(strip.index))
                     elif self.gathers:
                         self._on_last_block(left, lambda: self._round(strip.index))
+
+    def _next_panel(self, strip: Index, first: Index, left: Index) -> Callable[[Index], Pointer]:
+        """An address for each step of a strip. The first few strips between them cover what is packed next."""
+        k, per_line = self.k, _LINE // self.y.dtype.itemsize
+        if self.options.reading is Reading.TRANSPOSED:
+            runs, run, pitch = self.tile.columns, DEPTH, self.y_column
+        else:
+            runs, run, pitch = DEPTH, self.tile.columns, self.y_step(1)
+        # So many steps go along one run, with two for each cache line.
+        shift = (2 * chunks(run, per_line) - 1).bit_length()
+        start = self.y + k.select(
+            k.index(left) > DEPTH, self.y_step(first + DEPTH), k.index(self.panel_pitch)
+        )
+        covered = max(DEPTH // self.terms >> shift, 1)
+        start += k.index(k.least(strip * covered, max(runs - covered, 0))) * pitch
+        return lambda step: (
+            start + ((k.index(step) >> shift) * pitch + (k.index(step) & (1 << shift) - 1) * (per_line // 2))
+        )
+
+    def _next_rows(self, top: Index, first: Index) -> Callable[[Index], Pointer]:
+        """The steps take the rows in turn."""
+        k, shift = self.k, (self.tile.rows - 1).bit_length()
+        start = self.x + (self.x_row(top + self.tile.rows) + first)
+        return lambda step: (
+            start
+            + (self.x_row(k.index(step) & (1 << shift) - 1) + (k.index(step) >> shift << shift) * self.terms)
+        )
+
+    def _next_terms(self, top: Index, first: Index) -> Callable[[Index], Pointer]:
+        start = self.x + self.x_row(top)
+        if self.options.tabled[1]:
+            return lambda step: start + self.x_step(self.k.least(first + DEPTH + step, self.depth - 1))
+        return lambda step: start + self.x_step(first + DEPTH + step)
 
     def _on_last_block(self, left: Index, write: Callable[[], None]) -> None:
         if self.one_block:
@@ -174,14 +239,70 @@ class _TiledProduct:
                 (pack + (line.index * columns + left.index)).store(k.constant(0, pack.dtype, width))
 
     def _panel_line(self, line: Index, first: Index, stop: Index) -> list[Lanes]:
+        for address in self.ahead:
+            address(line).prefetch(is_urgent=False)
         if self.pack is None:
             return self._right(first + line * self.terms, stop)
         return self._line(self.pack + line * self.tile.columns, [None] * self.tile.vectors)
 
-    def _sums(self, starts: list[Pointer], first: Index, count: Index, zeros: list[Lanes]) -> list[Lanes]:
-        """A tile's sums over one block, for the rows of `x` at `starts`."""
+    def _dot(self, total: Lanes, left: Lanes, right: Lanes) -> Lanes:
+        return self.k.fma(left, right, total)
+
+    def _is_panel_finite(self, first: Index, count: Index) -> Lanes:
+        """Whether zeros times this block of it are zeros. That is found out once, and only if it is asked."""
+        k, zero = self.k, self.k.constant(0, self.options.dtype, self.tile.width)
+        with k.when(self.finiteness.load().equals(_UNKNOWN)):
+            with k.loop(0, chunks(count, self.terms), 1, [zero] * self.tile.vectors) as step:
+                right = self._panel_line(step.index, first, first + count)
+                step.values = [self._dot(total, zero, vector) for total, vector in zip(step.values, right)]
+            self.finiteness.store(~reduce(operator.add, step.values).differs(0).any())
+        return self.finiteness.load().differs(0)
+
+    def _are_zeros(self, top: Index, starts: list[Pointer], first: Index, count: Index) -> Lanes:
+        """Whether the tile's rows of `x` have only zeros in up to `_ZEROS_RUN` terms."""
+        k, step = self.k, self.x_step(1)
+        if type(step) is int and step == 1:
+            mask = k.first_lanes(count, _ZEROS_RUN)
+            found = [(start + first).load(_ZEROS_RUN, mask).differs(0) for start in starts]
+            return ~reduce(operator.or_, found).any()
+        width = 1 << (self.tile.rows - 1).bit_length()
+        mask = k.first_lanes(k.least(self.m - top, self.tile.rows), width)
+        with k.loop(first, first + count, 1, [k.constant(False, bool_, width)]) as term:
+            term.values = [
+                term.values[0] | (starts[0] + self.x_step(term.index)).load(width, mask).differs(0)
+            ]
+        return ~term.values[0].any()
+
+    def _live_terms(
+        self, top: Index, starts: list[Pointer], first: Index, count: Index
+    ) -> tuple[Index, Index]:
+        """The run of this block's terms outside which all the tile's products are zero, as under a causal mask."""
+        k = self.k
+
+        def are_zeros(at: Lanes, is_inside: Lanes) -> Lanes:
+            with k.when(is_inside, [is_inside]) as looked:
+                looked.values = [self._are_zeros(top, starts, first + at, k.least(count - at, _ZEROS_RUN))]
+            return looked.values[0]
+
+        with k.loop_while(lambda at: are_zeros(at, at < count), [k.index(0)]) as front:
+            front.values = [front.values[0] + _ZEROS_RUN]
+        (low,), end = front.values, k.index(chunks(count, _ZEROS_RUN) * _ZEROS_RUN)
+        with k.loop_while(lambda at: are_zeros(at - _ZEROS_RUN, at > low), [end]) as back:
+            back.values = [back.values[0] - _ZEROS_RUN]
+        (high,), whole = back.values, [k.index(0), k.index(count)]
+        with k.when((low > 0) | (high < count), whole) as live:
+            is_finite = self._is_panel_finite(first, count)
+            # With nothing left, the run is from 0 to 0.
+            found = k.select(low < high, low, 0), k.select(low < high, k.least(high, count), 0)
+            live.values = [k.select(is_finite, part, every) for part, every in zip(found, whole)]
+        return live.values[0], live.values[1]
+
+    def _sums(
+        self, starts: list[Pointer], first: Index, low: Index, count: Index, zeros: list[Lanes]
+    ) -> list[Lanes]:
+        """A tile's sums over the terms of one block from `low` up to `count`, for the rows of `x` at `starts`."""
         k, (_, vectors, width) = self.k, self.tile
-        with k.loop(0, count, 1, zeros) as step:
+        with k.loop(low, count, 1, zeros) as step:
             right, along = self._panel_line(step.index, first, first + count), self.x_step(first + step.index)
             for row, start in enumerate(starts):
                 place = start + along
@@ -191,8 +312,24 @@ class _TiledProduct:
                     else self._line(place, self.masks)
                 )
                 for v in range(vectors):
-                    step.values[row * vectors + v] = k.fma(left[v], right[v], step.values[row * vectors + v])
+                    step.values[row * vectors + v] = self._dot(
+                        step.values[row * vectors + v], left[v], right[v]
+                    )
         return step.values
+
+    def _sums_without_zeros(
+        self, top: Index, starts: list[Pointer], first: Index, count: Index, zeros: list[Lanes]
+    ) -> list[Lanes]:
+        """Later zeros could turn a sum that has underflowed to -0 into +0, so then a second turn does them too."""
+        k, (low, high) = self.k, self._live_terms(top, starts, first, count)
+        bits = int64 if zeros[0].dtype.itemsize == 8 else int32
+        with k.loop_while(lambda stop, *_: stop >= 0, [k.index(high), *zeros]) as turn:
+            stop = turn.values[0]
+            totals = self._sums(starts, first, low, stop, zeros)
+            least = reduce(partial(k.intrinsic, "smin"), [total.bits_as(bits) for total in totals])
+            is_in_doubt = least.equals(np.iinfo(bits.numpy).min).any() & (stop < count)
+            turn.values = [k.select(is_in_doubt, k.index(count), -1), *totals]
+        return turn.values[1:]
 
     def _tile(self, top: Index, first: Index, count: Index) -> None:
         k, (rows, vectors, width), masks = self.k, self.tile, self.masks
@@ -201,9 +338,14 @@ class _TiledProduct:
         picks = [top + r if even_rows else k.least(top + r, self.m - 1) for r in range(rows)]
         starts = [self.x + self.x_row(pick) for pick in picks]
         lines = [self.out + self.out_row(pick) for pick in picks]
-        totals = self._sums(
-            starts, first, count, [k.constant(0, self.options.dtype, width)] * (rows * vectors)
-        )
+        if Ahead.RESULT in self.options.ahead:
+            for line, v in itertools.product(lines, range(vectors)):
+                (line + v * width).prefetch()
+        zeros = [k.constant(0, self.options.dtype, width)] * (rows * vectors)
+        if self.options.skips_zeros:
+            totals = self._sums_without_zeros(top, starts, first, count, zeros)
+        else:
+            totals = self._sums(starts, first, 0, count, zeros)
         if not self.one_block:
             with k.when(first > 0, totals) as later:
                 earlier = [value for line in lines for value in self._line(line, masks)]
@@ -229,7 +371,7 @@ class _TiledProduct:
             for at, (pointer, strides) in enumerate(zip(body.pointers, body.strides)):
                 if at != slot and 0 not in strides[-2:]:
                     start = pointer + dot([*self.place, row.index, self.column], strides)
-                    for offset in range(0, self.tile.columns, 64 // pointer.dtype.itemsize):
+                    for offset in range(0, self.tile.columns, _LINE // pointer.dtype.itemsize):
                         (start + offset).prefetch()
 
     def _finish(self, top: Index) -> None:
@@ -270,7 +412,9 @@ class _PairedProduct(_TiledProduct):
         width = self.tile.width
         return self.k.value(f"bitcast {bits} to {type_text(float32, width)}", float32, width)
 
-    def _sums(self, starts: list[Pointer], first: Index, count: Index, zeros: list[Lanes]) -> list[Lanes]:
+    def _sums(
+        self, starts: list[Pointer], first: Index, low: Index, count: Index, zeros: list[Lanes]
+    ) -> list[Lanes]:
         k, (_, vectors, width) = self.k, self.tile
 
         def add_line(line: Index, totals: list[Lanes], read: Callable[[Pointer], Lanes]) -> list[Lanes]:
@@ -284,7 +428,7 @@ class _PairedProduct(_TiledProduct):
         def alone(place: Pointer) -> Lanes:
             return (place.of(int16).load().to(int32) & 0xFFFF).bits_as(float32)
 
-        with k.loop(0, count // 2, 1, zeros) as step:
+        with k.loop(low // 2, count // 2, 1, zeros) as step:
             step.values = add_line(step.index, step.values, lambda place: place.load_unaligned(float32))
         if self.is_depth_even:
             return step.values

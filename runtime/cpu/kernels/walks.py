@@ -19,7 +19,7 @@ def walk(plan: Plan, shape: Shape, strides: Shape) -> Size | View:
     if len(sizes) <= 1:
         return steps[0] if steps else 0
     table = plan.empty(tuple(sizes), int64)
-    plan.launch(_offsets, (len(sizes),), [table], [*sizes, *steps], sizes[0], table.size // 2)
+    plan.launch(_offsets, (len(sizes),), [table], [*sizes, *steps], sizes[0], table.size // 2, [0])
     return table
 
 

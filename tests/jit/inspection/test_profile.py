@@ -91,7 +91,7 @@ def test_the_kernels_of_a_band_share_its_time():
     x, w = paddle.ones([8192 * support.support().threads, 64]), paddle.ones([64, 64])
     with jit.profile() as profile:
         function(x, w), function(x, w)
-    assert "take turns on 256 rows" in str(jit.explain(function, x, w))
+    assert "take turns on some rows" in str(jit.explain(function, x, w))
     assert [row.calls for row in profile.kernels if row.name == "matmul+tanh"] == [2, 2]
     parts = {part for span in profile._intervals for part in span.launch.parts}
     outermost = sum(span.end - span.start for span in profile._intervals if span.launch not in parts)

@@ -6,8 +6,9 @@ import pytest
 import oarlock
 import oarlock.nn.functional as F
 from bits import assert_same_bits
-from oarlock.runtime.cpu import executable
+from oarlock.runtime.cpu import executable, row_tiling
 from oarlock.runtime.cpu.kernels.tiles import multiply_tiles
+from oarlock.runtime.cpu.support import support
 from oarlock.runtime.plan.plan import Launch
 
 
@@ -141,3 +142,97 @@ def test_cheap_residuals_are_computed_again_to_any_order(schedules, tensors):
     captured = oarlock.jit.to_static(function, full_graph=True)
     assert_same_bits(derivatives(captured, x, gain * 0.1), derivatives(function, x, gain * 0.1))
     assert sum(getattr(result, "size", 0) == np.prod(x.shape) for result in schedules[0][0].results) == 1
+
+
+def captured_with_open_sizes(function, *args):
+    """The first argument keeps only its channels fixed."""
+    spec = oarlock.static.InputSpec([None, args[0].shape[1], None, None])
+    return oarlock.jit.to_static(
+        function, [spec, *map(oarlock.static.InputSpec.from_tensor, args[1:])], full_graph=True
+    )
+
+
+def transposed_sizes(block):
+    return [launch.views[0].size for launch in launches(block) if launch.generator.__name__ == "_transpose"]
+
+
+@pytest.mark.parametrize("is_open", [False, True])
+@pytest.mark.parametrize(
+    ("groups", "kernel"), [(1, "multiply_tiles"), (2, "multiply_tiles"), (128, "_slide")]
+)
+def test_a_convolution_does_the_loop_that_follows_it(schedules, tensors, is_open, groups, kernel):
+    def net(x, first, second, bias):
+        x = F.conv2d(x, first)
+        return F.relu(F.conv2d(x, second, bias, padding=1, groups=groups) + x).mean([2, 3])
+
+    def inner(x, first, second, bias):
+        return F.max_pool2d(
+            F.relu(F.conv2d(F.conv2d(x, first), second, bias, padding=1, groups=groups)), 2
+        ).sum([2, 3])
+
+    args = tensors((2, 3, 6, 9), (128, 3, 1, 1), (128, 128 // groups, 3, 3), (128,))
+    with oarlock.no_grad():
+        for function in net, inner:
+            captured = (
+                captured_with_open_sizes(function, *args)
+                if is_open
+                else oarlock.jit.to_static(function, full_graph=True)
+            )
+            assert_same_bits(captured(*args), function(*args))
+    block, _ = schedules[-1]
+    (fused,) = [launch for launch in launches(block) if launch.generator.__name__ == kernel][-1:]
+    assert "relu" in [node.op.name for node in fused.origin]
+    # Neither the images nor the large filters are rearranged.
+    assert all(type(size) is int and size <= 128 * 9 for size in transposed_sizes(block))
+
+
+def test_images_stay_channels_last_through_a_decoder(scheduled, tensors):
+    def net(x, filters, wide):
+        skip = F.silu(F.group_norm(F.conv2d(x, filters, padding=1), 4))
+        x = F.interpolate(F.max_pool2d(skip, 2), scale_factor=2, mode="bilinear")
+        loss = F.conv2d(oarlock.concat([x, skip], 1), wide, padding=1).square().sum([2, 3]).sum()
+        return oarlock.grad(loss, filters)[0].detach()
+
+    block, _ = scheduled(net, *tensors((2, 3, 6, 10), (32, 3, 3, 3), (32, 64, 3, 3)), grad=True)
+    assert not {2 * 32 * 6 * 10, 2 * 64 * 6 * 10, 2 * 32 * 3 * 5} & set(transposed_sizes(block))
+
+
+def test_a_column_times_a_row_is_not_stored(scheduled, tensors):
+    x, y = tensors((9, 40, 1), (9, 1, 50))
+    block, layout = scheduled(lambda x, y: ((x @ y) ** 2).sum(-1), x, y)
+    assert "multiply_tiles" not in kernels(block) and layout.size < 9 * 40 * 50
+
+
+def test_a_column_times_a_row_keeps_the_signs_of_zeros(scheduled):
+    x = oarlock.to_tensor([[-1e-30], [1e-30], [-0.0], [0.0], [float("inf")], [-2.0]])
+    scheduled(lambda x: x @ x.T, x)
+
+
+@pytest.fixture
+def one_thread(monkeypatch):
+    """How many tiles a chain needs depends on the threads."""
+    monkeypatch.setattr(row_tiling, "_TILES_PER_THREAD", max(4 // support().threads, 1))
+
+
+@pytest.mark.parametrize("length", [512, 440])
+def test_attention_does_not_store_its_scores(scheduled, tensors, one_thread, length):
+    attend = lambda q, k, v: F.scaled_dot_product_attention(q, k, v, is_causal=True)
+    _, layout = scheduled(attend, *tensors(*[(2, length, 8, 16)] * 3))
+    assert layout.size < 16 * length * length * 4 / 2
+
+
+def test_a_sum_over_a_middle_axis_is_tiled_with_the_product_before_it(scheduled, tensors, one_thread):
+    _, layout = scheduled(lambda x, w: ((x @ w) ** 2).sum(1), *tensors((256, 100, 8), (8, 64)))
+    assert layout.size < 256 * 100 * 64 * 4 / 2
+
+
+def test_gathered_rows_are_tiled_and_their_indices_checked(schedules, tensors, one_thread):
+    function = lambda table, index, w: (table[index] @ w).tanh().sum(-1)
+    captured, (table, w) = oarlock.jit.to_static(function, full_graph=True), tensors((50, 128), (128, 8))
+    index = oarlock.arange(8000) % 50
+    with oarlock.no_grad():
+        assert_same_bits(captured(table, index, w), function(table, index, w))
+        assert schedules[0][1].size < 8000 * 128 * 4 / 2
+        index[7777] = 50
+        with pytest.raises(IndexError, match="index 50 is out of range"):
+            captured(table, index, w)
