@@ -16,7 +16,7 @@ from oarlock.eager import Tensor
 from oarlock.eager.autograd.switches import no_autocast, no_grad
 from oarlock.eager.core.mode import static_tracer
 from oarlock.eager.core.origin import warn_user
-from oarlock.eager.core.views import write
+from oarlock.eager.core.views import write, write_changed
 from oarlock.eager.functions.creation import full, zeros_like
 from oarlock.eager.layers import loading
 from oarlock.runtime.dtypes import DType, float32
@@ -315,9 +315,7 @@ class Optimizer:
         if hasattr(parameter, "optimize_attr") and parameter.optimize_attr["learning_rate"] != 1:
             rate = rate * parameter.optimize_attr["learning_rate"]
         new = self._updated(slot, value, self._regularized(slot, value, grad), rate)
-        for held, changed in zip(slot.state, new[1:]):
-            if changed is not held:
-                write(held, changed, "optimizer.step")
+        write_changed(slot.state, new[1:], "optimizer.step")
         if new[0] is value:  # the rule only watches the parameter
             return
         value = new[0] if parameter.ndim else new[0].reshape([])  # single accumulators have one axis

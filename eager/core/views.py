@@ -12,7 +12,7 @@ from __future__ import annotations
 
 import functools
 import sys
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
@@ -224,6 +224,14 @@ def write(target: Tensor, new: Tensor, name: str, parts: list[PartialWrite] | No
     overwrite_all([(target, parts or new, name)], user_location())
     if recorded:
         root._edge, root._parked, root._rebased = edge, None, root._rebased + 1
+
+
+@has_effects
+def write_changed(targets: Sequence[Tensor], news: Sequence[Tensor], name: str) -> None:
+    """`write` for each target whose new value is another tensor."""
+    for target, new in zip(targets, news):
+        if new is not target:
+            write(target, new, name)
 
 
 def overwrite(target: Tensor, new: Tensor, name: str, location: Location | None) -> None:

@@ -49,7 +49,11 @@ class Cloner:
         self.value_map[old] = Sym.of(new) if type(new.type) is ScalarType else new
 
     def type(self, old: Type) -> Type:
-        return old.with_shape(substitute(old.shape, self.value_map)) if type(old) is TensorType else old
+        if type(old) is TensorType:
+            for size in old.shape:
+                if type(size) is not int:
+                    return old.with_shape(substitute(old.shape, self.value_map))
+        return old
 
     def fresh(self, old: Sequence[Value]) -> list[Value]:
         """New values to stand for these, whose shapes may name one another."""

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from oarlock.runtime.ir import instructions as ins
-from oarlock.runtime.ir.graph import Node, Region, Value, region_of
+from oarlock.runtime.ir.graph import Node, Region, Value
 from oarlock.runtime.ir.types import ACCUMULATOR, TensorType, element_type
 from oarlock.runtime.ops.op import Op
 
@@ -117,13 +117,19 @@ class Flow:
         self._by_origin: dict[int, dict[Value, list[Value]]] = {}
         self._puts: list[Node] = []
         self._contents: dict[Value, list[Value]] = {}
-        for node in region_of(list(nodes)).walk():
-            self.inside.update(node.results)
+        self._add(nodes)
+        self.inside.update(self.loop_of)
+
+    def _add(self, nodes: Sequence[Node]) -> None:
+        """This runs over all earlier nodes for each `grad`, so it does little for a plain one."""
+        self.inside.update([value for node in nodes for value in node.results])
+        for node in [node for node in nodes if node.regions or node.op is ins.ACCUMULATOR_PUT]:
             if node.op is ins.ACCUMULATOR_PUT and (node.recorded or node.inputs[2].type is ACCUMULATOR):
                 self._puts.append(node)
             if node.op is ins.LOOP:
                 self.loop_of.update(dict.fromkeys(node.regions[0].params, node))
-        self.inside.update(self.loop_of)
+            for region in node.regions:
+                self._add(region.nodes)
 
     def sources(self, value: Value) -> list[Value]:
         """The values that this one may be, unchanged."""

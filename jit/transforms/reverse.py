@@ -235,7 +235,8 @@ class Reverse:
 
     def _walk(self, nodes: list[Node], home: list[Node]) -> None:
         """Goes back through `nodes`, which stand in the list `home`."""
-        pending = [node for node in nodes if self._is_on_path(node)]
+        makers = self.path.nodes
+        pending = [node for node in nodes if (node in makers or node.regions) and self._is_on_path(node)]
         while pending:
             node = pending.pop()
             self.builder.location = gradient_of(node.location)

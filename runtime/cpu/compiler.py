@@ -97,6 +97,10 @@ def object_code(source: str, level: int, target: Target) -> bytes:
         with machine.target_data as layout:
             module.triple, module.data_layout = target.triple, str(layout)
         module.verify()
+        if "alwaysinline" in source:  # only code that is written by hand has helpers
+            passes = llvm.create_new_module_pass_manager()
+            passes.add_always_inliner_pass()
+            passes.run(module, llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options()))
         return machine.emit_object(module)
 
 

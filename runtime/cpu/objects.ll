@@ -29,7 +29,7 @@ define internal ptr @pointer(ptr %words, i64 %at) alwaysinline {
 }
 
 ; An operand is an object's address, or twice a place among the variables plus 1.
-define internal ptr @operand(ptr %words, i64 %at, ptr %variables) {
+define internal ptr @operand(ptr %words, i64 %at, ptr %variables) alwaysinline {
 entry:
   %word = call i64 @word(ptr %words, i64 %at)
   %is_variable = trunc i64 %word to i1
@@ -43,19 +43,36 @@ constant:
   ret ptr %object
 }
 
-; Exchanges a reference to an object for one to its attribute. Without a name, or an object, nothing changes.
-define internal ptr @follow(ptr %object, ptr %name) {
+; The object itself if %outer is null. Otherwise a new reference to `object.outer.inner`, or null for an error.
+define internal ptr @follow(ptr %object, ptr %outer, ptr %inner) alwaysinline {
 entry:
-  %no_name = icmp eq ptr %name, null
-  %no_object = icmp eq ptr %object, null
-  %stays = or i1 %no_name, %no_object
-  br i1 %stays, label %same, label %read
-same:
-  ret ptr %object
-read:
-  %member = call ptr @PyObject_GetAttr(ptr %object, ptr %name)
-  call void @Py_DecRef(ptr %object)
-  ret ptr %member
+  %no_outer = icmp eq ptr %outer, null
+  br i1 %no_outer, label %done, label %first
+first:
+  %holder = call ptr @PyObject_GetAttr(ptr %object, ptr %outer)
+  %no_inner = icmp eq ptr %inner, null
+  %no_holder = icmp eq ptr %holder, null
+  %ends = or i1 %no_inner, %no_holder
+  br i1 %ends, label %done, label %second
+second:
+  %member = call ptr @PyObject_GetAttr(ptr %holder, ptr %inner)
+  call void @Py_DecRef(ptr %holder)
+  br label %done
+done:
+  %found = phi ptr [%object, %entry], [%holder, %first], [%member, %second]
+  ret ptr %found
+}
+
+; Gives up what `follow` has given.
+define internal void @let_go(ptr %found, ptr %outer) alwaysinline {
+entry:
+  %is_borrowed = icmp eq ptr %outer, null
+  br i1 %is_borrowed, label %done, label %release
+release:
+  call void @Py_DecRef(ptr %found)
+  br label %done
+done:
+  ret void
 }
 
 ; Whether this is a plain array of this form: the class of arrays, a dtype, the rank, and the sizes.
@@ -155,12 +172,11 @@ test:
 fetch:
   %next = add i64 %at, 1
   %holder = call ptr @operand(ptr %operands, i64 %at, ptr %variables)
-  call void @Py_IncRef(ptr %holder)
-  %object = call ptr @follow(ptr %holder, ptr %name)
+  %object = call ptr @follow(ptr %holder, ptr %name, ptr null)
   %failed = icmp eq ptr %object, null
   br i1 %failed, label %done, label %read
 read:
-  call void @Py_DecRef(ptr %object)
+  call void @let_go(ptr %object, ptr %name)
   %address = ptrtoint ptr %object to i64
   %mixed = mul i64 %address, -7046029254386353131
   %home = lshr i64 %mixed, %shift
@@ -198,7 +214,7 @@ entry:
   %first = call i64 @PyLong_AsLongLong(ptr %start)
   br label %fetch
 fetch:
-  %at = phi i64 [%first, %entry], [%next, %judge]
+  %at = phi i64 [%first, %entry], [%next, %release]
   %next = add i64 %at, 1
   %step = getelementptr [6 x i64], ptr %steps, i64 %at
   %kind = call i64 @word(ptr %step, i64 0)
@@ -208,9 +224,7 @@ fetch:
   %detail = call ptr @pointer(ptr %step, i64 5)
   %number = ptrtoint ptr %detail to i64
   %other = call ptr @operand(ptr %step, i64 4, ptr %variables)
-  call void @Py_IncRef(ptr %root)
-  %holder = call ptr @follow(ptr %root, ptr %outer)
-  %subject = call ptr @follow(ptr %holder, ptr %inner)
+  %subject = call ptr @follow(ptr %root, ptr %outer, ptr %inner)
   %is_missing = icmp eq ptr %subject, null
   br i1 %is_missing, label %raise, label %dispatch
 dispatch:
@@ -273,15 +287,13 @@ distinct:
 release:
   %passed = phi i1 [false, %dispatch], [true, %store], [%is_either, %is], [%differs, %is_not], [%same_class, %class],
     [%same_length, %length], [%is_absent, %lacks], [%same_form, %form], [%same_keys, %keys], [%all_differ, %distinct]
-  call void @Py_DecRef(ptr %subject)
-  br label %judge
-judge:
+  call void @let_go(ptr %subject, ptr %outer)
   br i1 %passed, label %fetch, label %stop
 stop:
   %result = call ptr @PyLong_FromLongLong(i64 %at)
   ret ptr %result
 fail:
-  call void @Py_DecRef(ptr %subject)
+  call void @let_go(ptr %subject, ptr %outer)
   br label %raise
 raise:
   ret ptr null

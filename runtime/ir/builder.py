@@ -93,8 +93,9 @@ class Builder:
         """
         placed = [value.tensor_type for value in inputs if value not in self._unplaced]
         device = placed[0].device if placed else self.device
-        if any(kind.device is not device for kind in placed):
-            raise mixed_devices(op.name, [(TensorType(t.shape, t.dtype), t.device) for t in placed])
+        for kind in placed:
+            if kind.device is not device:
+                raise mixed_devices(op.name, [(TensorType(t.shape, t.dtype), t.device) for t in placed])
         if op.destination is not None:
             source, device = device, op.destination(**attrs)
             if not placed or source is device:
@@ -104,11 +105,13 @@ class Builder:
             inputs = [self._made_on(value, device) for value in inputs]
         tensors: list[Value] = []
         sizes: list[Value] = []
-        for result in op.infer_all(*(value.tensor_type for value in inputs), **attrs):
-            found = {axis: Value(SIZE) for axis, size in enumerate(result.shape) if size is None}
-            shape = tuple(Sym.of(found[a]) if a in found else size for a, size in enumerate(result.shape))
-            tensors.append(Value(TensorType(shape, result.dtype, device)))
-            sizes += found.values()
+        for result in op.infer_all(*[value.tensor_type for value in inputs], **attrs):
+            shape = list(result.shape)
+            for axis, size in enumerate(shape):
+                if size is None:
+                    sizes.append(Value(SIZE))
+                    shape[axis] = Sym.of(sizes[-1])
+            tensors.append(Value(TensorType(tuple(shape), result.dtype, device)))
         if not (placed or sizes or Effect.EXTERNAL in op.effects or op.result_count > 1):
             self._unplaced.add(tensors[0])
         return self.append(op, inputs, tensors + sizes, attrs, recorded=recorded).result

@@ -156,9 +156,10 @@ class Shelf:
         for at, lease in enumerate(leases):
             (others,) = ((begins[:at] < lease.ends) & (ends[:at] > lease.begins)).nonzero()
             others = others[lows[others].argsort()]
-            floors = np.maximum.accumulate(np.append(0, highs[others]))
-            fits = np.append(lows[others] - floors[:-1] >= lease.size, True)
-            lease.offset = int(floors[fits.argmax()])
+            floors = np.zeros(len(others) + 1, np.int64)
+            np.maximum.accumulate(highs[others], out=floors[1:])
+            (gaps,) = (lows[others] - floors[:-1] >= lease.size).nonzero()
+            lease.offset = int(floors[gaps[0] if len(gaps) else -1])
             begins[at], ends[at], lows[at], highs[at] = (
                 lease.begins,
                 lease.ends,

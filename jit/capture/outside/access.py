@@ -35,7 +35,7 @@ class Access(NamedTuple):
         return Access(spelled(codes), spelled(labels), spelled([part.path for part in parts]))
 
     def with_code(self, code: str) -> Access:
-        return Access(code, *self[1:])
+        return tuple.__new__(Access, (code, *self[1:]))
 
     def derived(self, code: str, spelling: str) -> Access:
         """A value that follows from this one. In `spelling`, `{}` stands for this one's name."""

@@ -105,6 +105,8 @@ class _RowWriter:
 
     def _row(self, kind: Step, found: re.Match[str], operand: int, detail: int) -> Row:
         root, outer, inner = found.group("root", "outer", "inner")
+        if outer is None:
+            return kind, self._operand(root), 0, 0, operand, detail
         return kind, self._operand(root), self.words.name(outer), self.words.name(inner), operand, detail
 
     def _test(self, kind: Step, found: re.Match[str]) -> Row:

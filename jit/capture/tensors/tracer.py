@@ -352,8 +352,12 @@ class TensorTracer(MemoryTracer):
             given_views.before_write(self.outside, root)
         if state.memory.frozen:
             refuse(f"{name} changes a tensor that {state.memory.frozen}")
-        with modes(self, recorded):
-            written = self.held(views.scatter(self.new(old), steps, movement.copy(new)))
+        if steps or recorded:
+            with modes(self, recorded):
+                written = self.held(views.scatter(self.new(old), steps, movement.copy(new)))
+        else:  # the same in less time, as an optimiser writes several tensors for each parameter
+            numbers, self.builder.location = self.held(new).value, user_location()
+            written = TracedValue(self.builder.apply(movement.copy, [numbers], {}))
         self._replace(
             root, written._replace(epoch=tick()) if recorded else self._overwritten(old, written), name
         )
@@ -365,8 +369,8 @@ class TensorTracer(MemoryTracer):
         """Gives a tensor a new value, and the tensors whose memory it views the same numbers."""
         if state.may_be_in:
             self.needs_identities()
-        if writer != views.SET_VALUE:
-            self.spoil(state.held.value, writer)
+        if writer != views.SET_VALUE:  # at the location of the copy that `write` has just made
+            self.builder.append(ins.SPOIL, [state.held.value], [], {"writer": writer})
         self.builder.journal.touch(state)
         state.held, state.dirty = held, True
         if state.base is not None:
@@ -375,10 +379,6 @@ class TensorTracer(MemoryTracer):
                 numbers = movement.detach(self.new(held))
                 written = self.held(views.scatter(self.new(old), state.steps, numbers))
             self._replace(state.base, self._overwritten(old, written), writer)
-
-    def spoil(self, old: Value, writer: str) -> None:
-        self.builder.location = user_location()
-        self.builder.append(ins.SPOIL, [old], [], {"writer": writer})
 
     def become(self, target: Tensor, view_of: Callable[[Tensor], Tensor]) -> None:
         state = self.state(target)
