@@ -121,7 +121,8 @@ def ops_suite():
         call = SimpleNamespace(setup=lambda: case.call, inputs=[inputs.array(x) for x in case.arrays()])
         return exchanged.Example(functools.partial(OracleLayer, call), [call.inputs])
 
-    cases = [case for case in op_cases() if case.dtype != "bfloat16" and 0 < len(case.arrays()) <= 6]
+    cases = [case for case in op_cases() if case.dtype != "bfloat16" and not case.op.effect]
+    cases = [case for case in cases if 0 < len(case.arrays()) <= 6]
     return {f"op-{case}": example(case) for case in cases}
 
 

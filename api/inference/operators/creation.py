@@ -12,7 +12,7 @@ from oarlock.nn import functional as F
 from oarlock.runtime.dtypes import DType
 from oarlock.runtime.ir.symbolic import convert, require
 
-from .operands import Entry, Integers, by_name, number, same_names, sizes
+from .operands import Entry, Integers, by_name, number, same_names, sizes, whole
 
 
 def constant(values: Sequence[float], shape: Sequence[int], dtype: DType) -> Tensor:
@@ -65,12 +65,12 @@ def _arange(start: Tensor, end: Tensor, step: Tensor, *, dtype: DType) -> Tensor
 
 
 def _sequence_mask(x: Tensor, max_len: Tensor | int, *, out_dtype: DType) -> Tensor:
-    longest = number(max_len)
+    longest = whole(max_len)
     return F.sequence_mask(x, None if longest < 0 else longest, out_dtype)
 
 
 TABLE: dict[str, Entry] = {
-    **same_names(paddle, "assign bernoulli is_empty multinomial numel randperm"),
+    **same_names(paddle, "assign bernoulli is_empty numel randperm"),
     **by_name(
         _arange, _assert, _assign_value, _full, _full_batch_size_like, _full_like, _gaussian, _sequence_mask
     ),
@@ -78,14 +78,15 @@ TABLE: dict[str, Entry] = {
     "assign_out": lambda x, overwritten: x,
     "empty": lambda shape, *, dtype: _full(shape, 0, dtype=dtype),
     "empty_like": lambda x, *, dtype: _full_like(x, 0, dtype=dtype),
-    "eye": lambda rows, columns, *, dtype: paddle.eye(number(rows), number(columns), dtype),
+    "eye": lambda rows, columns, *, dtype: paddle.eye(whole(rows), whole(columns), dtype),
     "fill": lambda x, value: _full_like(x, value, dtype=None),
     "full_int_array": lambda *, value, dtype: constant(value, [len(value)], dtype),
     "full_with_tensor": lambda value, shape, *, dtype, declared: _full(
         sizes(shape, len(declared.shape)), value, dtype=dtype
     ),
-    "linspace": lambda start, stop, count, *, dtype: paddle.linspace(start, stop, count, dtype),
-    "one_hot": lambda x, num_classes: F.one_hot(x, number(num_classes)),
+    "linspace": lambda start, stop, count, *, dtype: paddle.linspace(start, stop, whole(count), dtype),
+    "multinomial": lambda x, count, *, replacement: paddle.multinomial(x, whole(count), replacement),
+    "one_hot": lambda x, num_classes: F.one_hot(x, whole(num_classes)),
     "randint": lambda shape, *, low, high, dtype: paddle.randint(low, high, sizes(shape), dtype),
     "shape": lambda x: paddle.shape(x).astype("int32"),
     "shape64": paddle.shape,

@@ -12,7 +12,7 @@ from oarlock.runtime.dtypes import DType
 from oarlock.runtime.ir.symbolic import Size
 
 from .creation import constant
-from .operands import Entry, Integers, by_name, number, same_names, sizes
+from .operands import Entry, Integers, by_name, same_names, sizes, whole
 
 _FAR = 2**31 - 1  # from here on, Paddle means by a bound that there is none
 
@@ -135,11 +135,12 @@ TABLE: dict[str, Entry] = {
     **same_names(
         paddle,
         """gather index_put index_sample index_select kthvalue masked_select nonzero scatter scatter_nd_add
-        searchsorted topk""",
+        searchsorted""",
     ),
     **by_name(_argsort, _median, _put_along_axis, _set_value, _set_value_with_tensor, _slice, _strided_slice),
     **by_name(_gather_nd, _unique, _unique_consecutive),
-    "bincount": lambda x, weights, minlength: paddle.bincount(x, weights, number(minlength)),
+    "bincount": lambda x, weights, minlength: paddle.bincount(x, weights, whole(minlength)),
     "index_add": lambda x, index, values, *, axis: paddle.index_add(x, index, axis, values),
+    "topk": lambda x, k, **attrs: paddle.topk(x, whole(k), **attrs),
     "take_along_axis": lambda x, indices, *, axis: paddle.take_along_axis(x, indices, axis, broadcast=False),
 }

@@ -8,7 +8,7 @@ from typing import Any
 
 from oarlock.eager import Tensor
 from oarlock.eager.functions.structure.arguments import integers
-from oarlock.runtime.ir.symbolic import Sym
+from oarlock.runtime.ir.symbolic import Sym, convert
 
 Entry = Callable[..., object]
 # Paddle gives sizes and axes as a vector, as a list of single numbers, or in an attribute.
@@ -27,6 +27,11 @@ def by_name(*functions: Entry) -> dict[str, Entry]:
 def number(x: Tensor | float) -> Any:
     """A plain number if the program fixes it, and else a symbolic one."""
     return x.item() if isinstance(x, Tensor) else x
+
+
+def whole(x: Tensor | int) -> Any:
+    """A count, which Paddle may give in a tensor of any dtype."""
+    return convert(number(x), int)
 
 
 def sizes(given: Integers, count: int | None = None) -> list[int]:

@@ -55,7 +55,7 @@ def _concat(g: Writer, out: TensorType, *parts: Tensor, axis: int) -> Tensor:
 
 @converts(movement.window, widen=for_moving)
 def _window(g: Writer, out: TensorType, x: Tensor, *, window: Window) -> Tensor:
-    """One `slice` for the spans without gaps, and a gather for each of the others."""
+    """One `slice` for the spans without gaps, and a `take` for each of the others."""
     spans = [entry if type(entry) is Span else Span(entry, 1) for entry in window]
     dense = {
         at: span for at, span in enumerate(spans) if same(span.step, 1) and not is_whole(span, x._dims[at])
@@ -86,7 +86,7 @@ def _places(g: Writer, index: Tensor, size: Size) -> Tensor:
 def _take(g: Writer, out: TensorType, x: Tensor, index: Tensor, *, axis: int) -> Tensor:
     places = _places(g, index, x._dims[axis])
     kind = TensorType((*x._dims[:axis], *places._dims, *x._dims[axis + 1 :]), x.dtype)
-    return reshape(g.op("gather", kind, x, places, axis), shape=out.shape)
+    return reshape(g.op("index_select", kind, x, places, axis=axis), shape=out.shape)
 
 
 @converts(indexed.put, data=(0, 2))

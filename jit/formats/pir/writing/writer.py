@@ -10,7 +10,7 @@ import numpy as np
 from oarlock.eager import Tensor
 from oarlock.eager.core.arrays import value_in
 from oarlock.eager.core.dispatch import wrap
-from oarlock.runtime.dtypes import DType, as_dtype, bool_, int64
+from oarlock.runtime.dtypes import DType, as_dtype, bool_, int16, int64
 from oarlock.runtime.ir.graph import Node, Value
 from oarlock.runtime.ir.symbolic import Bool, Size, Sym, fixed_shape, freeze, same
 from oarlock.runtime.ir.types import SIZE, ListType, TensorType, Type
@@ -18,7 +18,7 @@ from oarlock.runtime.ops.arithmetic import scalar
 from oarlock.runtime.ops.movement import concat, expand
 
 from ...lowering.table import SHARED, for_arithmetic
-from ...lowering.target import Operand, Sides, Step, Target, Unsupported, needed_steps
+from ...lowering.target import Operand, Sides, Step, Target, Unsupported, element_dtype, needed_steps
 from .records import Block, IntArray, Kind, Operation, Place, Variable, Wide
 
 CONVERSIONS = SHARED.new_child()
@@ -26,6 +26,7 @@ converts, table = CONVERSIONS.converts, CONVERSIONS.table
 
 # Two of these are not one, even with the same operands.
 _FRESH = frozenset("array_pop array_write_ assign assign_array create_array randint".split())
+_REAL_ONLY = frozenset("cholesky index_add scatter solve".split())
 # Paddle merges these whatever the order of their operands. If two results became one, it would lose a name.
 _COMMUTATIVE = frozenset(
     """add multiply maximum minimum equal not_equal logical_and logical_or logical_xor bitwise_and bitwise_or
@@ -92,6 +93,8 @@ class Writer(Target):
         blocks: Sequence[Step[Block]] = (),
         **attrs: object,
     ) -> list[Value]:
+        if name in _REAL_ONLY and element_dtype(kinds[0]).is_complex:
+            raise Unsupported(f"Paddle's op `{name}` takes no complex numbers")
         names = self.write(name, kinds, list(map(self._operand_name, operands)), attrs, blocks)
         return list(map(self.named, names, kinds))
 
@@ -140,8 +143,10 @@ class Writer(Target):
         )
 
     def size_of(self, x: Operand, axis: int) -> Sym:
-        rank = len(getattr(self.kinds[self.name(x)], "shape", ()))
-        return self.element(self.op("shape64", TensorType((rank,), int64), x), axis)
+        kind = self.kinds[self.name(x)]
+        if kind.dtype is int16:  # for which Paddle lacks the next op
+            x = self.op("cast", TensorType(kind.shape, int64), x, dtype=int64)
+        return self.element(self.op("shape64", TensorType((kind.rank,), int64), x), axis)
 
     def is_nan(self, x: Tensor) -> Tensor:
         return self.op("isnan", TensorType(x._dims, bool_), x)
