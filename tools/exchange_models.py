@@ -54,8 +54,8 @@ ARCHITECTURES = {
     "vgg11": (32, 64),
     "wide_resnet50_2": (32, 48),
 }
-AREAS = """activations convolution creation detection indexing linalg losses math normalization
-pooling resampling sequences structure"""
+AREAS = """activations convolution creation detection geometric indexing linalg losses math matrices
+normalization pooling rare_layers resampling selections sequences structure"""
 
 
 def vision_suite():

@@ -39,10 +39,14 @@ def _is_newer(pair: Pair, prefix: str) -> bool:
 def paddle_pairs(path: str, parameters: str | None = None) -> dict[str, Pair]:
     """The pair of each function. There are none if our own file is to be read.
 
-    `path` is a prefix, or the name of a file, which is then the one that is read.
+    `path` is a prefix, or the name of a file, which is then the one that is read. A `.pdmodel` stands for its
+    conversion.
     """
     if path.endswith(".pdmodel") and os.path.isfile(path):
-        raise old_format(path)
+        converted = Pair.at(path.removesuffix(".pdmodel"))
+        if not converted.exists():
+            raise old_format(path)
+        path = converted.program
     if os.path.isfile(path) and not path.endswith(SUFFIX) and (parameters or Pair(path, "").exists()):
         return {"forward": Pair(path, parameters or Pair.at(path.removesuffix(".json")).parameters)}
     pair = Pair.at(path)

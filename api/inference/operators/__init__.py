@@ -4,7 +4,19 @@ An entry takes the op's operands by position, and its attributes under their nam
 function already does that, it is the entry. `jit/formats/pir/translating.py` has the rest of the contract.
 """
 
-from . import arithmetic, creation, detection, images, indexing, lists, matrices, networks, recurrent, shapes
+from . import (
+    arithmetic,
+    creation,
+    detection,
+    graphs,
+    images,
+    indexing,
+    lists,
+    matrices,
+    networks,
+    recurrent,
+    shapes,
+)
 
 TABLE = {
     name: function
@@ -12,6 +24,7 @@ TABLE = {
         arithmetic,
         creation,
         detection,
+        graphs,
         images,
         indexing,
         lists,

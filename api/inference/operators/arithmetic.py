@@ -111,7 +111,7 @@ TABLE: dict[str, Entry] = {
         add add_n atan2 bitwise_and bitwise_left_shift bitwise_or bitwise_right_shift bitwise_xor complex copysign
         equal equal_all floor_divide fmax fmin greater_equal greater_than heaviside lerp less_equal less_than
         logical_and logical_or logical_xor masked_fill maximum minimum multiply not_equal remainder subtract where
-        cummax cummin""",
+        cummax cummin gammaincc nextafter reduce_as renorm""",
     ),
     **same_names(
         F,
@@ -137,6 +137,7 @@ TABLE: dict[str, Entry] = {
     "logsigmoid": F.log_sigmoid,
     "mean_all": paddle.mean,
     "rint": paddle.round,
+    "rrelu": lambda x, *, lower, upper, is_test: F.rrelu(x, lower, upper, not is_test),
     "std": _spread(paddle.sqrt),
     "tanh_shrink": F.tanhshrink,
     "trunc_divide": lambda x, y: paddle.divide(x, y, rounding_mode="trunc"),

@@ -70,7 +70,7 @@ def _sequence_mask(x: Tensor, max_len: Tensor | int, *, out_dtype: DType) -> Ten
 
 
 TABLE: dict[str, Entry] = {
-    **same_names(paddle, "assign bernoulli is_empty numel randperm"),
+    **same_names(paddle, "assign bernoulli is_empty numel poisson randperm standard_gamma"),
     **by_name(
         _arange, _assert, _assign_value, _full, _full_batch_size_like, _full_like, _gaussian, _sequence_mask
     ),
@@ -85,12 +85,17 @@ TABLE: dict[str, Entry] = {
         sizes(shape, len(declared.shape)), value, dtype=dtype
     ),
     "linspace": lambda start, stop, count, *, dtype: paddle.linspace(start, stop, whole(count), dtype),
+    "logspace": lambda start, stop, count, base, *, dtype: paddle.logspace(
+        start, stop, whole(count), base, dtype
+    ),
     "multinomial": lambda x, count, *, replacement: paddle.multinomial(x, whole(count), replacement),
     "one_hot": lambda x, num_classes: F.one_hot(x, whole(num_classes)),
     "randint": lambda shape, *, low, high, dtype: paddle.randint(low, high, sizes(shape), dtype),
     "shape": lambda x: paddle.shape(x).astype("int32"),
     "shape64": paddle.shape,
     "share_data": Tensor.detach,
+    "tril_indices": lambda *, rows, cols, offset, dtype: paddle.tril_indices(rows, cols, offset, dtype),
+    "triu_indices": paddle.triu_indices,
     "uniform": lambda shape, low, high, *, dtype, seed: paddle.uniform(
         sizes(shape), dtype, number(low), number(high), seed
     ),

@@ -81,6 +81,33 @@ def _pool(
     )
 
 
+def _lp_pool2d(
+    x: Tensor,
+    kernel_size: Integers,
+    *,
+    strides: list[int],
+    paddings: list[int],
+    ceil_mode: bool,
+    exclusive: bool,
+    data_format: str,
+    pooling_type: str,
+    global_pooling: bool,
+    adaptive: bool,
+    padding_algorithm: str,
+    norm_type: float,
+) -> Tensor:
+    """It has all the attributes of `pool2d`, of which the kind of pooling and the counting mean nothing here."""
+    if global_pooling or adaptive:
+        raise NotImplementedError("its windows must have a size")
+    padding = _padding(paddings, padding_algorithm)
+    return F.lp_pool2d(x, norm_type, sizes(kernel_size), strides, padding, ceil_mode, data_format)
+
+
+def _affine_channel(x: Tensor, scale: Tensor, bias: Tensor, *, data_layout: str) -> Tensor:
+    shape = [-1] if data_layout == "NHWC" else [-1] + [1] * (x.ndim - 2)
+    return x * scale.reshape(shape) + bias.reshape(shape)
+
+
 def _unpool(function: Entry) -> Entry:
     def entry(
         x: Tensor,
@@ -142,8 +169,8 @@ def _shuffle_channel(x: Tensor, *, group: int) -> Tensor:
 
 
 TABLE: dict[str, Entry] = {
-    **same_names(F, "channel_shuffle fold grid_sample pixel_shuffle pixel_unshuffle unfold"),
-    **by_name(_shuffle_channel),
+    **same_names(F, "channel_shuffle fold grid_sample pixel_shuffle pixel_unshuffle temporal_shift unfold"),
+    **by_name(_affine_channel, _lp_pool2d, _shuffle_channel),
     **dict.fromkeys(("conv2d", "depthwise_conv2d"), _convolution(F.conv2d)),
     **dict.fromkeys(("conv2d_transpose", "depthwise_conv2d_transpose"), _convolution(F.conv2d_transpose)),
     **dict.fromkeys(("pool2d", "pool3d"), _pool),

@@ -8,6 +8,7 @@ import oarlock as paddle
 from oarlock.eager import Tensor
 from oarlock.eager.functions.structure.arguments import distinct_axes
 from oarlock.jit.formats.pir.program import Declared
+from oarlock.nn import functional as F
 from oarlock.runtime.dtypes import DType
 from oarlock.runtime.ir.symbolic import Size
 
@@ -121,6 +122,10 @@ def _median(x: Tensor, *, axis: list[int], keepdim: bool, mode: str) -> Tensor |
     return paddle.median(x, _one_axis(axis), keepdim, mode)
 
 
+def _nanmedian(x: Tensor, *, axis: list[int], keepdim: bool, mode: str) -> object:
+    return paddle.nanmedian(x, axis[0] if len(axis) == 1 else axis or None, keepdim, mode)
+
+
 def _argsort(x: Tensor, *, axis: int, descending: bool, stable: bool = False) -> tuple[Tensor, Tensor]:
     return paddle.sort(x, axis, descending, stable), paddle.argsort(x, axis, descending, stable)
 
@@ -134,12 +139,23 @@ def _put_along_axis(
 TABLE: dict[str, Entry] = {
     **same_names(
         paddle,
-        """gather index_put index_sample index_select kthvalue masked_select nonzero scatter scatter_nd_add
-        searchsorted""",
+        """gather index_put index_sample index_select kthvalue masked_select mode multiplex nonzero scatter
+        scatter_nd_add searchsorted""",
     ),
-    **by_name(_argsort, _median, _put_along_axis, _set_value, _set_value_with_tensor, _slice, _strided_slice),
+    **by_name(
+        _argsort,
+        _median,
+        _nanmedian,
+        _put_along_axis,
+        _set_value,
+        _set_value_with_tensor,
+        _slice,
+        _strided_slice,
+    ),
     **by_name(_gather_nd, _unique, _unique_consecutive),
     "bincount": lambda x, weights, minlength: paddle.bincount(x, weights, whole(minlength)),
+    "gather_tree": F.gather_tree,
+    "histogram": lambda x, weight, **attrs: paddle.histogram(x, weight=weight, **attrs),
     "index_add": lambda x, index, values, *, axis: paddle.index_add(x, index, axis, values),
     "topk": lambda x, k, **attrs: paddle.topk(x, whole(k), **attrs),
     "take_along_axis": lambda x, indices, *, axis: paddle.take_along_axis(x, indices, axis, broadcast=False),

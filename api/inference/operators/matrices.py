@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import oarlock as paddle
-from oarlock import fft, linalg
+from oarlock import fft, linalg, signal
 from oarlock.eager import Tensor
 from oarlock.nn import functional as F
 
-from .operands import Entry, Integers, axes_or_all, by_name, same_names
+from .operands import Entry, Integers, axes_or_all, by_name, number, same_names
 
 
 def _p_norm(
@@ -43,6 +43,14 @@ def _fft_c2c(x: Tensor, *, axes: list[int], normalization: str, forward: bool) -
     return (fft.fftn if forward else fft.ifftn)(x, None, axes, normalization)
 
 
+def _stft(
+    x: Tensor, window: Tensor, *, n_fft: int, hop_length: int, normalized: bool, onesided: bool
+) -> Tensor:
+    return signal.stft(
+        x, n_fft, hop_length, window=window, center=False, normalized=normalized, onesided=onesided
+    )
+
+
 def _fft_c2r(x: Tensor, *, axes: list[int], normalization: str, forward: bool, last_dim_size: int) -> Tensor:
     lengths = [*(x.shape[axis] for axis in axes[:-1]), last_dim_size] if last_dim_size > 0 else None
     return (fft.hfftn if forward else fft.irfftn)(x, lengths, axes, normalization)
@@ -50,6 +58,30 @@ def _fft_c2r(x: Tensor, *, axes: list[int], normalization: str, forward: bool, l
 
 def _eigvalsh(x: Tensor, *, uplo: str, is_test: bool) -> Tensor:
     return linalg.eigvalsh(x, uplo)
+
+
+def _lu(x: Tensor, *, pivot: bool) -> object:
+    return tuple(linalg.lu(x, pivot, get_infos=True))
+
+
+def _lstsq(x: Tensor, y: Tensor, rcond: Tensor, *, driver: str) -> object:
+    return tuple(linalg.lstsq(x, y, number(rcond), driver))
+
+
+def _matrix_rank(x: Tensor, tol: Tensor | float, *, use_default_tol: bool, hermitian: bool) -> Tensor:
+    return linalg.matrix_rank(x, None if use_default_tol else tol, hermitian)
+
+
+def _matrix_rank_atol_rtol(x: Tensor, atol: Tensor, rtol: Tensor | None, *, hermitian: bool) -> Tensor:
+    return linalg.matrix_rank(x, hermitian=hermitian, atol=atol, rtol=rtol)
+
+
+def _legacy_matmul(x: Tensor, y: Tensor, *, transpose_x: bool, transpose_y: bool, alpha: float) -> Tensor:
+    return paddle.matmul(x, y, transpose_x, transpose_y) * alpha
+
+
+def _matmul_with_flatten(x: Tensor, y: Tensor, *, x_num_col_dims: int, y_num_col_dims: int) -> Tensor:
+    return paddle.tensordot(x.flatten(x_num_col_dims), y.flatten(0, y_num_col_dims - 1), 1)
 
 
 def _einsum(operands: list[Tensor], *, equation: str) -> Tensor:
@@ -61,11 +93,15 @@ def _squared_l2_norm(x: Tensor) -> Tensor:
 
 
 TABLE: dict[str, Entry] = {
-    **same_names(paddle, "addmm bmm cross dist dot inverse kron matmul mv"),
+    **same_names(paddle, "addmm baddbmm bmm cross dist dot inverse kron matmul mv"),
     **same_names(
         linalg,
-        "cholesky cholesky_solve det eigh matrix_power multi_dot slogdet solve svd svdvals triangular_solve",
+        """cholesky cholesky_solve det eig eigh eigvals lu_solve lu_unpack matrix_power multi_dot slogdet solve svd
+        svdvals triangular_solve""",
     ),
-    **by_name(_fft_c2c, _fft_c2r, _fft_r2c, _frobenius_norm, _linear_v2, _norm, _p_norm, _qr),
+    **by_name(_fft_c2c, _fft_c2r, _fft_r2c, _frobenius_norm, _linear_v2, _norm, _p_norm, _qr, _stft),
+    **by_name(_legacy_matmul, _lstsq, _lu, _matmul_with_flatten, _matrix_rank, _matrix_rank_atol_rtol),
+    "bilinear": F.bilinear,
+    "matrix_rank_tol": _matrix_rank,
     **by_name(_eigvalsh, _einsum, _squared_l2_norm),
 }

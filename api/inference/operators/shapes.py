@@ -74,6 +74,7 @@ TABLE: dict[str, Entry] = {
     "builtin.slice": lambda parts, *, index: parts[index],
     "builtin.split": lambda parts: tuple(parts),
     "expand": lambda x, shape, *, declared: x.expand(sizes(shape, len(declared.shape))),
+    "legacy_reshape": lambda x, shape: x.reshape(sizes(shape)),
     "repeat_interleave_with_tensor_index": _repeat_interleave,
     "reshape": lambda x, shape, *, declared: x.reshape(sizes(shape, len(declared.shape))),
     "reverse": paddle.flip,

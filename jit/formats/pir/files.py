@@ -74,12 +74,11 @@ def old_format(path: str) -> ValueError:
     prefix = path.removesuffix(".pdmodel")
     return ValueError(
         f"{path} cannot be loaded: it has the format of Paddle 2. Export the model again with Paddle 3, or convert "
-        f"it there, and use the new files:\n"
-        f"    paddle.enable_static(); executor = paddle.static.Executor()\n"
-        f"    program, names, results = paddle.static.load_inference_model({prefix!r}, executor)\n"
-        f"    feeds = [op for op in program.global_block().ops if op.name() in ('pd_op.feed', 'pd_op.data')]\n"
-        f"    inputs = [op.result(0) for op in feeds]\n"
-        f"    paddle.static.save_inference_model('converted/model', inputs, results, executor, program=program)"
+        "it there with these lines. They write the `.json` beside it, and the `.pdiparams` stays as it is.\n"
+        "    paddle.enable_static()\n"
+        "    with paddle.pir_utils.OldIrGuard():\n"
+        f"        old, _, _ = paddle.static.load_inference_model({prefix!r}, paddle.static.Executor())\n"
+        f"    paddle.base.core.serialize_pir_program(paddle.pir.translate_to_pir(old.desc), {prefix + '.json'!r})"
     )
 
 

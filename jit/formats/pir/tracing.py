@@ -32,6 +32,7 @@ from oarlock.runtime.ir.symbolic import (
     is_number,
     negate,
     same,
+    same_shape,
 )
 from oarlock.runtime.ir.types import INT, ListType, ScalarType, TensorType, Type, number_type
 from oarlock.runtime.ops.op import Op
@@ -43,6 +44,7 @@ from .contents import Contents
 T = TypeVar("T")
 # What a tensor function raises for arguments that it refuses.
 _REFUSALS = (ValueError, IndexError, ArithmeticError, Malformed)
+_FILLERS = (0, 1.77113e27)  # the second is Paddle 2's
 
 
 @dataclass(frozen=True)
@@ -213,6 +215,16 @@ class TracedGraph(CheckedBuilder):
         images = [_image(item) for form, item in zip(forms, given) if form is not None]
         return self.departures(_declared(forms), images)
 
+    def _retyped(self, item: Carried, other: Carried) -> Carried:
+        """Paddle fills a variable that a path has not set with one number, whose dtype may be a wrong guess."""
+        if isinstance(item, Tensor) and isinstance(other, Tensor) and item.dtype is not other.dtype:
+            filler = (
+                self.contents.number(value_in(item)) if same_shape(item._dims, (1,) * item.ndim) else None
+            )
+            if type(filler) is not Sym and filler in _FILLERS:
+                return wrap(self.zeros((1,) * other.ndim, other.dtype))
+        return item
+
     def cond(
         self, test: Bool, then: Callable[[], Sequence[Carried]], otherwise: Callable[[], Sequence[Carried]]
     ) -> list[Any]:
@@ -227,6 +239,9 @@ class TracedGraph(CheckedBuilder):
                 sides.append([*fill(), self.draws])
         if len(sides[0]) != len(sides[1]):
             raise Malformed("its branches differ in the number of their results")
+        for region, side, other in zip(regions, sides, sides[::-1]):
+            with self.inside(region):
+                side[:] = map(self._retyped, side, other)
         forms = [
             None if _is_unchanged(a, b) else _joined(_form(a, since), _form(b, since)) for a, b in zip(*sides)
         ]
@@ -241,7 +256,8 @@ class TracedGraph(CheckedBuilder):
         self, test: Bool, first: Sequence[Carried], body: Callable[..., tuple[Bool, Sequence[Carried]]]
     ) -> list[Any]:
         """`test, values = body(*values)` while the test holds. It is traced until its values keep their forms."""
-        initial, since = [*first, self.draws], next_value_id()
+        initial: list[Any] = [*first, self.draws]
+        since = next_value_id()
         forms = [*(_form(item, since) for item in first), None]
         while True:
             params, carried = self._arrivals(forms, initial)
@@ -251,14 +267,19 @@ class TracedGraph(CheckedBuilder):
                 following = [*given, self.draws]
                 if len(following) != len(initial):
                     raise Malformed("its body gives another number of values than it takes")
-                wider = [
-                    form if _is_unchanged(old, new) else _joined(form, _form(new, since))
-                    for form, old, new in zip(forms, before, following)
-                ]
-                if list(map(_openness, wider)) == list(map(_openness, forms)):
-                    region.results = [self.number(again), *self._departures(forms, following)]
-                    break
+            retyped = list(map(self._retyped, initial, following))
+            if not all(map(_is_unchanged, initial, retyped)):
+                self.draws = initial[-1]
+                return self.loop(test, retyped[:-1], body)
+            wider = [
+                form if _is_unchanged(old, new) else _joined(form, _form(new, since))
+                for form, old, new in zip(forms, before, following)
+            ]
+            if list(map(_openness, wider)) == list(map(_openness, forms)):
+                break
             forms = wider
+        with self.inside(region):
+            region.results = [self.number(again), *self._departures(forms, following)]
         inputs = [self.number(test), *self._departures(forms, initial)]
         values, results = self._arrivals(forms, initial)
         self.append(ins.LOOP, inputs, values, regions=[region])

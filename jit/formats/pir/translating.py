@@ -59,6 +59,19 @@ def translate(
         raise Malformed(f"its {len(operations)} ops make a graph that is too large") from None
 
 
+def _with_ends_in_order(operations: list[Operation]) -> list[Operation]:
+    """Inputs and results go by their numbers. A program of Paddle 2's lists its inputs backwards."""
+    ordered = list(operations)
+    for name in ("pd_op.feed", "pd_op.fetch"):
+        places = [at for at, one in enumerate(operations) if one.name == name]
+        by_number = sorted(
+            (operations[at] for at in places), key=lambda one: fields.integer(one.attrs.get("col", 0))
+        )
+        for at, one in zip(places, by_number):
+            ordered[at] = one
+    return ordered
+
+
 def _entry(table: Table, name: str) -> Callable[..., object] | None:
     name = name.removeprefix("pd_op.")
     return table.get(name) or table.get(name.removesuffix("_"))
@@ -93,7 +106,7 @@ class _Translator:
                 self.variables[parameter.id] = wrap(graph.zeros(*parameter.type))
             if not parameter.trainable:
                 self.stopped.add(parameter.id)
-        for operation in program.body.operations:
+        for operation in _with_ends_in_order(program.body.operations):
             self.operation(operation, self.end if operation.name in _ENDS else self.inner)
         if not self.fetched:
             raise Malformed("it has no results")

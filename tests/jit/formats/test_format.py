@@ -120,7 +120,7 @@ def test_a_newer_checkpoint_is_refused(tmp_path):
 
 def test_a_graph_of_paddle_2_is_recognised(tmp_path):
     (tmp_path / "model.pdmodel").touch()
-    with pytest.raises(ValueError, match=r"(?s)format of Paddle 2.*convert.*save_inference_model"):
+    with pytest.raises(ValueError, match=r"(?s)format of Paddle 2.*convert.*translate_to_pir"):
         jit.load(tmp_path / "model")
 
 

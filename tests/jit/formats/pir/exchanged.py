@@ -323,3 +323,21 @@ class Swapping(nn.Layer):
         for _ in range(x.shape[0]):
             c, d = d * 1, c * 2
         return a, b, c - d
+
+
+@example(
+    (normal(1, 5, 2, 2), uniform(1, 2, low=14, high=16)), (normal(3, 5, 2, 2), uniform(3, 2, low=14, high=16))
+)
+class Proposing(nn.Layer):
+    """A loop sets variables that have no value before it. Paddle declares the wrong dtype for `count`."""
+
+    def forward(self, x, sizes):
+        anchors = paddle.to_tensor([[0.0, 0, 8, 8], [4, 0, 12, 8], [0, 4, 8, 12], [4, 4, 12, 12]])
+        found = []
+        for at in range(x.shape[0]):
+            boxes, _, count = paddle.vision.ops.generate_proposals(
+                x[at : at + 1, :1], x[at : at + 1, 1:] * 0.1, sizes[at : at + 1], anchors, paddle.ones([4, 4]), 4, 3,
+                return_rois_num=True,
+            )  # fmt: skip
+            found.append(boxes.sum(0))
+        return paddle.stack(found), count
