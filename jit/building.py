@@ -7,7 +7,8 @@ import functools
 import sys
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from typing import TypeVar
 
 from oarlock.eager.core.mode import state
 from oarlock.eager.core.precision import Policy
@@ -17,6 +18,7 @@ from oarlock.runtime.ir import symbolic
 
 from .transforms.op_tracing import modes
 
+T = TypeVar("T")
 _FRAMES = (
     6000  # converted code takes a dozen for each frame of the original, and a pass several for each region
 )
@@ -43,6 +45,18 @@ def recursion_limit(frames: int) -> Iterator[None]:
         yield
     finally:
         sys.setrecursionlimit(limit)
+
+
+def with_deep_stack(work: Callable[[], T]) -> T:
+    """`work()`, with room for its frames in one block of memory.
+
+    CPython maps a block of 16 KB whenever a call passes the end of the last one, and unmaps it on the return. In
+    converted code that would take a sixth of the time. This function claims half of a far larger block.
+    """
+    return work()
+
+
+with_deep_stack.__code__ = with_deep_stack.__code__.replace(co_stacksize=1 << 16)
 
 
 @contextlib.contextmanager

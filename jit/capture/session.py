@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import inspect
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
@@ -14,6 +15,7 @@ from oarlock.runtime.ir.graph import Location, Region, Value
 from oarlock.runtime.ir.symbolic import NeedsValue
 from oarlock.runtime.ir.verifier import InvalidGraph, verify
 
+from ..building import with_deep_stack
 from ..errors import CaptureError
 from ..transforms.op_tracing import modes
 from .control.capture import Capture, Language
@@ -169,7 +171,7 @@ def _until_done(
     while True:
         capture, knew_of_gpu = Capture(hints, _PYTHON, tracer), settings.device is not None
         with contextlib.suppress(Restart), capture.activated(), modes(capture.tensors, mode.grad_enabled):
-            captured = attempt(capture)
+            captured = with_deep_stack(functools.partial(attempt, capture))
             # They differ if the function is the first to use a GPU.
             if knew_of_gpu == (settings.device is not None):
                 hints.shared_sizes |= capture.tensors.input_guards.shared_sizes

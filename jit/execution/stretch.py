@@ -86,7 +86,7 @@ class Stretch:
             with building.compile_lock():
                 try:
                     if pattern not in self._variants:
-                        self._variants[pattern] = Variant(self, pattern)
+                        self._variants[pattern] = building.with_deep_stack(lambda: Variant(self, pattern))
                 except NeedsHostControl:
                     self._variants[pattern] = None
         return self._variants[pattern]

@@ -21,7 +21,6 @@ from ..ops import arithmetic, indexed
 from ..ops.op import Op
 from ..plan.plan import Fault, Plan
 from ..plan.views import Buffer, View
-from .backend import CpuBackend, is_native
 from .kernel import CompiledCpuKernel, compile_kernel
 from .support import header, support
 from .target import this_machine
@@ -141,6 +140,8 @@ def _prepare(
     op: Op, arrays: Sequence[np.ndarray], attrs: Mapping[str, object], in_place: bool
 ) -> tuple[Runner, int]:
     """The function that runs the plan, and the bytes of the tables that it holds."""
+    from .backend import CpuBackend, is_native  # its kernels would be a third of `import oarlock`
+
     types = _types(arrays)
     result, *others = op.infer_all(*types, **attrs)
     if not is_native(op, [*types, result, *others], attrs):
