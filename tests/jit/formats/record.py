@@ -4,6 +4,7 @@ python tests/jit/formats/record.py oarlock FOLDER    # version 1 of our formats
 python tests/jit/formats/record.py paddle FOLDER     # with Paddle 3.3.1: resumes our checkpoint, and saves its own
 python tests/jit/formats/record.py objects FOLDER    # with Paddle 3.3.1: a checkpoint that holds more than tensors
 python tests/jit/formats/record.py pickles FOLDER    # with a release of oarlock: objects as `pickle` itself writes them
+python tests/jit/formats/record.py runs FOLDER       # with a release of oarlock: interrupted training of each kind
 """
 
 import argparse
@@ -110,11 +111,18 @@ def pickles_in_oarlock(folder):
     pickled.record(folder)
 
 
+def runs_in_oarlock(folder):
+    import resumed
+
+    resumed.record(folder)
+
+
 if __name__ == "__main__":
     jobs = {
         "oarlock": in_oarlock,
         "paddle": in_paddle,
         "objects": objects_in_paddle,
         "pickles": pickles_in_oarlock,
+        "runs": runs_in_oarlock,
     }
     jobs[sys.argv[1]](sys.argv[2])
