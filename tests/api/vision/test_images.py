@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from PIL import Image
 
 import oarlock
 import oarlock.vision.transforms.functional as F
@@ -39,7 +40,7 @@ def test_an_array_keeps_its_channel_axis(shape, rng):
 
 
 def test_a_palette_survives_padding():
-    img = pytest.importorskip("PIL.Image").new("RGB", (2, 2), (255, 0, 0)).convert("P")
+    img = Image.new("RGB", (2, 2), (255, 0, 0)).convert("P")
     assert F.pad(img, 1, padding_mode="edge").convert("RGB").getcolors() == [(16, (255, 0, 0))]
 
 
@@ -51,7 +52,7 @@ def test_a_crop_that_would_wrap_around_is_refused():
 def test_an_affine_map_is_the_same_for_every_kind_of_image(rng):
     pixels = rng.integers(0, 256, (7, 10, 3), "uint8")
     transform = lambda img: F.affine(img, 33, (1, -2), 1.2, (11, 4), fill=9, center=(2.2, 4.1))
-    expected = np.asarray(transform(pytest.importorskip("PIL.Image").fromarray(pixels)))
+    expected = np.asarray(transform(Image.fromarray(pixels)))
     assert (expected == 9).all(axis=-1).any()
     np.testing.assert_array_equal(transform(pixels), expected)
     np.testing.assert_array_equal(

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from scipy import optimize
 
 import oarlock as paddle
 from oarlock import nn
@@ -124,8 +125,6 @@ def test_numpy_in_the_middle_of_a_function():
 
 
 def test_scipy_in_the_middle_of_a_function():
-    optimize = pytest.importorskip("scipy.optimize")
-
     def matching_loss(x):
         costs = (x - 0.5).square()
         rows, columns = optimize.linear_sum_assignment(costs.numpy())

@@ -5,6 +5,7 @@ import random
 import numpy as np
 import paddle.vision.transforms as T
 import paddle.vision.transforms.functional as F
+from PIL import Image
 
 from oracle import Cases, integers, uniform
 
@@ -15,16 +16,6 @@ ALL = "array plane pil grey tensor"
 OUTSIDE = "works on values outside a graph"
 PIXELS = integers(7, 10, 3, high=256, dtype="uint8")
 PLANES = uniform(3, 7, 10)
-
-
-def as_pil(values):
-    try:
-        from PIL import Image
-    except ImportError:
-        import pytest
-
-        pytest.skip("needs Pillow")
-    return Image.fromarray(values)
 
 
 def seeded(transform, img, calls=3):
@@ -48,8 +39,8 @@ def add(name, function, kinds=COLOUR, off_by=0):
         "array": (lambda x: levels(function(x.numpy())), PIXELS, rounding),
         "float": (lambda x: levels(function(x.numpy().astype("float32"))), PIXELS, {**outside, "atol": 2e-3}),
         "plane": (lambda x: levels(function(x.numpy()[..., 0].copy())), PIXELS, rounding),
-        "pil": (lambda x: levels(function(as_pil(x.numpy()))), PIXELS, outside),
-        "grey": (lambda x: levels(function(as_pil(x.numpy()).convert("L"))), PIXELS, outside),
+        "pil": (lambda x: levels(function(Image.fromarray(x.numpy()))), PIXELS, outside),
+        "grey": (lambda x: levels(function(Image.fromarray(x.numpy()).convert("L"))), PIXELS, outside),
         "tensor": (function, PLANES, {"atol": 1e-5, "eager_only": OUTSIDE if name[0].isupper() else None}),
     }
     for kind in kinds.split():

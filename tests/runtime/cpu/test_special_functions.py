@@ -31,7 +31,6 @@ def test_float32_is_within_one_unit(name, rng):
 
 @pytest.mark.parametrize("name", SPECIAL)
 def test_float64_is_within_its_bound(name):
-    pytest.importorskip("mpmath")
     error, where = accuracy["worst_special_float64"](name, 40)
     assert error <= SPECIAL[name].bound, where
 
