@@ -1,7 +1,7 @@
 """The public surface: a module is public if it defines `__all__`, and that lists its public names.
 
-After adding a name or a parameter, run this file. It adds them to public.json and parameters.json, and never
-takes one out or changes it.
+After adding a name or a parameter, run this file. It adds them to public.json and parameters.json. It takes one
+out or changes it only if the changelog says so.
 """
 
 import enum
@@ -9,6 +9,7 @@ import importlib
 import inspect
 import json
 import pkgutil
+import re
 from pathlib import Path
 
 from parameters import describe, keeps
@@ -17,6 +18,8 @@ import oarlock
 
 RECORD = Path(__file__).with_name("public.json")
 PARAMETERS = Path(__file__).with_name("parameters.json")
+CHANGELOG = Path(__file__).parents[2] / "CHANGELOG.md"
+BREAKS = "### Names removed or changed"
 CLASSES = "oarlock.Tensor", "oarlock.nn.Layer"
 # Methods that are neither in Paddle nor in the manual.
 _INTERNAL = {
@@ -87,17 +90,59 @@ def recorded_parameters():
     }
 
 
-def _record_names():
-    old, new = recorded(), surface()
-    rows = {owner: " ".join(sorted({*old.get(owner, ()), *new.get(owner, ())})) for owner in old | new}
+def documented_breaks(changelog):
+    """The newest release lists them under `BREAKS`, as in "- `nn.Old`, `Tensor.old`: use `nn.New`."."""
+    newest = changelog.split("\n## ")[1]
+    section = newest.partition(f"\n{BREAKS}\n")[2].partition("\n#")[0]
+    subjects = re.findall(r"(?m)^- ([^:]*): \S", section)
+    return {path.removeprefix("oarlock.") for path in re.findall(r"`([\w.]+)`", "".join(subjects))}
+
+
+def _may_go(path, breaks):
+    """A module or class takes its members with it."""
+    return any(f"{path.removeprefix('oarlock.')}.".startswith(f"{listed}.") for listed in breaks)
+
+
+def next_names(old, new, breaks):
+    rows = {owner: set(names) for owner, names in new.items()}
+    for owner, names in old.items():
+        for name in names:
+            if not _may_go(f"{owner}.{name}", breaks):
+                rows.setdefault(owner, set()).add(name)
+    return rows
+
+
+def parameters_at(path):
+    """None if there is no such name."""
+    try:
+        return describe(resolve(path))
+    except (AttributeError, ImportError):
+        return None
+
+
+def next_parameters(old, new, breaks):
+    """`new` has every path of `old`, with None for one that is gone."""
+    rows = {}
+    for path, words in new.items():
+        if words is None:
+            if not _may_go(path, breaks):
+                rows[path] = old[path]
+        else:
+            rows[path] = words if path not in old or path in breaks or keeps(old[path], words) else old[path]
+    return rows
+
+
+def _record_names(breaks):
+    rows = {
+        owner: " ".join(sorted(names)) for owner, names in next_names(recorded(), surface(), breaks).items()
+    }
     RECORD.write_text(json.dumps(rows, indent=0, sort_keys=True) + "\n")
 
 
-def _record_parameters():
+def _record_parameters(breaks):
     old, rows = recorded_parameters(), {}
-    for path in sorted({*old, *callables()}):
-        words = describe(resolve(path))
-        words = words if path not in old or keeps(old[path], words) else old[path]
+    new = {path: parameters_at(path) for path in sorted({*old, *callables()})}
+    for path, words in next_parameters(old, new, breaks).items():
         rows.setdefault("; ".join(words), []).append(path)
     PARAMETERS.write_text(
         json.dumps({words: " ".join(paths) for words, paths in rows.items()}, indent=0) + "\n"
@@ -105,5 +150,6 @@ def _record_parameters():
 
 
 if __name__ == "__main__":
-    _record_names()
-    _record_parameters()
+    breaks = documented_breaks(CHANGELOG.read_text(encoding="utf-8"))
+    _record_names(breaks)
+    _record_parameters(breaks)
