@@ -5,6 +5,7 @@ import sys
 import threading
 import zlib
 
+import needs
 import numpy as np
 import pytest
 from loopback import Site
@@ -23,6 +24,16 @@ def pytest_addoption(parser):
     parser.addoption(
         "--emulate-gpu", action="store_true", help="run the tests marked gpu, slowly, on the double of CuPy"
     )
+    parser.addoption(
+        "--require-tools",
+        action="store_true",
+        help="fail if a test would skip for want of a compiler or of MPI",
+    )
+
+
+def pytest_configure(config):
+    if config.getoption("--require-tools") and needs.lacking():
+        raise pytest.UsageError(*needs.lacking())
 
 
 def pytest_collection_modifyitems(config, items):

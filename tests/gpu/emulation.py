@@ -6,11 +6,12 @@ kernels that a test has met by then are compiled together.
 
 import ctypes
 import functools
-import os
 import re
 import subprocess
 import tempfile
 from pathlib import Path
+
+from needs import CXX
 
 from oarlock.runtime.cuda.machine import THREADS, prelude
 
@@ -23,7 +24,7 @@ def _library(source, *options, mode=ctypes.RTLD_LOCAL):
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "kernels.so")
         flags = ["-std=c++17", "-shared", "-fPIC", "-pipe", "-ffp-contract=off", *options]
-        command = [os.environ.get("CXX", "c++"), *flags, "-o", path, "-x", "c++", "-"]
+        command = [CXX, *flags, "-o", path, "-x", "c++", "-"]
         done = subprocess.run(command, input=source, text=True, capture_output=True)
         assert done.returncode == 0, done.stderr[:4000]
         return ctypes.CDLL(path, mode)

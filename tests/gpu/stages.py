@@ -3,6 +3,7 @@
 import contextlib
 import functools
 
+import needs
 import pytest
 
 from oarlock.eager.core import dispatch
@@ -23,6 +24,8 @@ def _forgotten():
 @contextlib.contextmanager
 def emulated_gpu():
     """Gives the double's card. At the end, NVRTC compiles every kernel that the test has generated."""
+    for reason in needs.lacking(needs.emulator):
+        pytest.skip(reason)
     from . import double, nvrtc
 
     card, import_module = double.install()

@@ -2,14 +2,16 @@
 
 import os
 import runpy
-import sys
 from pathlib import Path
 
+import needs
 import pytest
 from jobs import run_job
 from scenarios import SCENARIOS
 
 from oarlock.utils import unique_name
+
+pytestmark = needs.mpiexec
 
 
 # One test for each job, or parallel test workers would each run it.
@@ -52,7 +54,7 @@ def test_the_launcher_binds_no_rank_to_a_core(ranks, tmp_path):
     assert job.returncode == 0, job.stdout
 
 
-@pytest.mark.skipif(sys.platform != "linux", reason="the emulation of a GPU is for Linux")
+@needs.emulator
 def test_each_rank_takes_a_gpu_of_its_own():
     job = run_job(3, "devices.py", launcher=["--gpus=0,1"])
     assert job.returncode == 0, job.stdout

@@ -4,6 +4,7 @@ import os
 import subprocess
 from math import inf
 
+import needs
 import pytest
 
 import oarlock as paddle
@@ -132,6 +133,7 @@ def test_ranks_divide_a_machine_of_eight_cores(monkeypatch, ranks, own, quota, c
     assert thread_count() == threads
 
 
+@needs.mpiexec
 def test_the_launcher_builds_one_mpiexec_command(monkeypatch):
     calls = []
     monkeypatch.setattr(os, "execve", lambda *call: calls.append(call))
@@ -148,6 +150,7 @@ def test_the_launcher_builds_one_mpiexec_command(monkeypatch):
     assert "PRTE_MCA_rmaps_default_mapping_policy" not in calls[1][2]  # it would turn the binding off
 
 
+@needs.mpiexec
 def test_the_ranks_settings_reach_a_machine_that_gets_no_environment(monkeypatch, tmp_path):
     calls, script = [], tmp_path / "settings.py"
     names = ["CUDA_VISIBLE_DEVICES", "OARLOCK_NUM_THREADS", "PYTHONPATH", "PASSWORD"]
@@ -161,6 +164,7 @@ def test_the_ranks_settings_reach_a_machine_that_gets_no_environment(monkeypatch
     assert printed.strip() == str(["2,3", "5", os.environ["PYTHONPATH"], None])
 
 
+@needs.mpiexec
 @pytest.mark.parametrize(
     "arguments", [["--nproc_per_node=0", __file__], ["--log_dir=log", __file__], ["no.py"]]
 )

@@ -6,13 +6,13 @@ import gc
 import inspect
 import itertools
 import re
-import sys
 import warnings
 import weakref
 from collections import Counter
 
 import numpy as np
 import pytest
+from gpu.stages import emulated_gpu
 
 import oarlock as paddle
 from bits import assert_same_bits
@@ -308,10 +308,7 @@ def test_a_gradient_that_may_meet_freed_values_shows_at_host_level():
     assert expected in found and "cond: a gradient through this code" in found
 
 
-@pytest.mark.skipif(sys.platform != "linux", reason="the emulated GPU and its packages are for Linux")
 def test_on_a_gpu_it_names_the_ops_that_visit_the_host():
-    from gpu.stages import emulated_gpu
-
     with emulated_gpu():
         explanation = jit.explain(lambda x: paddle.linalg.det(x.tanh() + 1), ones(2, 2).cuda())
     assert "tanh+add" in section(explanation, "Kernels")
