@@ -65,7 +65,7 @@ class BackwardPasses:
         self.consumed, self.kept = frozenset(reverse.consumed), self._kept(reverse)
         self.meets_freed = reverse.meets_freed
         self.has_writes = has_writes(variant.graph)
-        if variant.is_dynamic and not has_code_throughout(region, variant.graph):
+        if variant.is_dynamic and not has_code_throughout(region):
             raise NeedsHostControl
         self.reaches_inputs = bool(reached)  # not so once a `backward()` inside has freed the graph
         anchors = () if variant.is_dynamic else reverse.anchors

@@ -16,7 +16,7 @@ from ..transforms.overwrites import has_writes, seen_by_the_tape
 
 
 def has_code(node: Node) -> bool:
-    """Whether a stretch on the CPU can hold this node. It calls the NumPy kernel of an op without machine code."""
+    """Whether a stretch can hold this node. For an op without generated code, it calls NumPy or CuPy."""
     if node.effects & (Effect.CALLS_PYTHON | Effect.EXTERNAL) or node.op is movement.transfer:
         return False
     return all(element_type(value.type) is not OBJECT for value in (*node.inputs, *node.results))
@@ -32,19 +32,13 @@ def uses_gpu(graph: Region) -> bool:
     return "gpu" in _devices([*graph.params, *(value for node in graph.walk() for value in node.results)])
 
 
-def _has_gpu_code(node: Node) -> bool:
-    from oarlock.runtime.cuda import executable  # only a process that uses a GPU loads this
-
-    return executable.has_code(node)
-
-
 def _runs_on_gpu(node: Node) -> bool:
-    return _has_gpu_code(node) and "cpu" not in _devices((*node.inputs, *node.results))
+    return has_code(node) and "cpu" not in _devices((*node.inputs, *node.results))
 
 
-def has_code_throughout(region: Region, stretch: Region) -> bool:
-    """Whether the device of `stretch` has code for all of `region`, which gradient rules have made from it."""
-    return all(map(_has_gpu_code if uses_gpu(stretch) else has_code, region.walk()))
+def has_code_throughout(region: Region) -> bool:
+    """Whether a stretch can hold all of `region`, which gradient rules have made from one."""
+    return all(map(has_code, region.walk()))
 
 
 def _needs_more_than_a_stretch(graph: Region) -> bool:

@@ -16,7 +16,7 @@ from oarlock.runtime.ir import instructions as ins
 from oarlock.runtime.ir.graph import Node, Region, Value, region_of
 from oarlock.runtime.ir.primitive import Effect
 from oarlock.runtime.ir.symbolic import substitute
-from oarlock.runtime.ir.types import TensorType
+from oarlock.runtime.ir.types import OBJECT, TensorType
 from oarlock.runtime.ops.op import Op
 
 from ..transforms.cloning import closed
@@ -144,7 +144,7 @@ class ExecutionPlan:
             None if level is Level.REFERENCE else Partition(graph, history, level is Level.NATIVE, on_host)
         )
         runs = self.runs(graph)
-        if len(runs) == 1 and runs[0][1] and not any(map(stretch.is_object, graph.params)):
+        if len(runs) == 1 and runs[0][1] and all(value.type is not OBJECT for value in graph.params):
             self._whole: stretch.Stretch | None = stretch.Stretch(graph, stats)
         else:
             self._whole, self._steps = None, HostRegion(graph, self)

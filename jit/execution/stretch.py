@@ -9,7 +9,7 @@ from typing import Any
 from oarlock.eager.core.tape import Edge, current
 from oarlock.runtime.ir import instructions as ins
 from oarlock.runtime.ir.graph import Node, Region, Value
-from oarlock.runtime.ir.types import OBJECT, TensorType
+from oarlock.runtime.ir.types import TensorType
 
 from .. import building
 from ..transforms.functional.mapping import expand_maps
@@ -20,13 +20,6 @@ from .stats import Stats
 from .variant import Pattern, Variant
 
 _TAPE_INSTRUCTIONS = (ins.GRAD, ins.LEAF, ins.TRACKED, ins.OVERWRITE)
-
-
-def is_object(value: Value) -> bool:
-    kind = value.type
-    if type(kind) is not TensorType:
-        return kind is OBJECT
-    return kind.dtype.is_complex and kind.device.is_gpu_place()
 
 
 class Stretch:

@@ -92,7 +92,7 @@ class Variant:
 
         remade = self.backward.rematerialization.remade if self.backward else ()
         compiled = simplify(self.giving([v for v in self.values[len(graph.params) :] if v not in remade]))
-        if not has_code_throughout(compiled, graph):
+        if not has_code_throughout(compiled):
             raise NeedsHostControl  # a gradient rule has brought in an op of the host level
         verify(compiled)
         self.executable = _compiled(compiled, uses_gpu(graph))

@@ -35,7 +35,7 @@ from ..static_function import CapturedCallable, to_static
 from ..wording import counted, shown
 from .kernels import Kernel
 from .listing import ListingLine, ValueNames, graph_listing, is_constant, listing, region_titles, where
-from .outline import Hosted, Native, Outliner, OutlineStep, all_steps
+from .outline import Hosted, Native, Outliner, OutlineStep, all_steps, visits_to_host
 
 
 class Past(NamedTuple):
@@ -97,7 +97,8 @@ class Findings:
     @property
     def host_lines(self) -> list[HostLine]:
         lines: dict[tuple[Location | None, str], HostLine] = {}
-        for step in all_steps([step for steps in self.passes for step in steps]):
+        visits = [step for native in self.natives for step in visits_to_host(native)]
+        for step in all_steps([step for steps in (*self.passes, visits) for step in steps]):
             if isinstance(step, Hosted) and not is_constant(step.node):
                 key = step.node.location, step.reason
                 lines.setdefault(key, HostLine(*key, [])).ops.append(self.names.call(step.node)[0])

@@ -8,7 +8,6 @@ from __future__ import annotations
 import itertools
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from importlib import import_module
 
 from oarlock.eager.core.tape import Edge
 from oarlock.runtime.ir import instructions as ins
@@ -25,6 +24,8 @@ from ..execution.variant import Variant
 from ..transforms.gradient_flow import Flow, new_leaves
 from .kernels import Kernel, kernels_of
 from .listing import ValueNames
+
+_ON_THE_CPU = "it works on the CPU, in a graph that uses a GPU"
 
 
 @dataclass(eq=False)
@@ -59,16 +60,23 @@ def all_steps(steps: Sequence[OutlineStep]) -> Iterator[OutlineStep]:
             yield from all_steps(region)
 
 
+def visits_to_host(native: Native) -> list[Hosted]:
+    """The ops of a GPU's stretch that the CPU computes."""
+    if not uses_gpu(native.graph):
+        return []
+    from oarlock.runtime.cuda.backend import visits_host  # only a process that uses a GPU loads this
+
+    reason = "it has no GPU kernel: its operands are copied to the CPU, and its result back"
+    return [Hosted(node, reason, []) for node in native.graph.walk() if visits_host(node)]
+
+
 def _op_reason(node: Node, on_gpu: bool) -> str:
     if Effect.EXTERNAL in node.effects:
         return "it is seen outside the process, so it runs exactly once and in its place"
     if on_gpu and node.op.name == "transfer":
         return "it copies between devices"
-    if on_gpu and import_module("oarlock.runtime.cuda.backend").visits_host(node):
-        return "it has no GPU kernel: its operands are copied to the CPU, and its result back"
     if on_gpu:
-        is_on_gpu = node.result.tensor_type.device.is_gpu_place()
-        return "it runs as a call of CuPy" if is_on_gpu else "it works on the CPU, in a graph that uses a GPU"
+        return _ON_THE_CPU
     return "it is seen outside the process, so it runs exactly once"
 
 
@@ -93,7 +101,7 @@ def _reason(node: Node, program: ExecutionPlan, on_gpu: bool) -> str:
     if any(type(kind) is ListType for kind in kinds):
         return "its list is also used at host level"
     if on_gpu:
-        return "it works on the CPU or on complex numbers, in a graph that uses a GPU"
+        return _ON_THE_CPU
     return "it handles a Python object" if OBJECT in kinds else "it uses a list from host level"
 
 

@@ -27,6 +27,7 @@ from ..ops.op import Op
 from ..ops.scans import SCANS
 from ..plan.plan import Backend, OpKernels, Plan
 from ..plan.views import View
+from ..schedule.small_matrices import SMALL_MATRICES
 from .kernels.bisection import searchsorted
 from .kernels.complex_products import complex_matmul
 from .kernels.convolution import (
@@ -38,6 +39,7 @@ from .kernels.convolution import (
 )
 from .kernels.copies import plan_copy
 from .kernels.fourier import fft, irfft, rfft
+from .kernels.linalg import groups
 from .kernels.linalg import plans as linalg
 from .kernels.loops import plan_fused
 from .kernels.matmul import matmul, matmul_and_loop
@@ -54,6 +56,7 @@ def _any_matmul(plan: Plan, out: View, x: View, y: View) -> None:
 
 
 KERNELS: dict[Op, OpKernels] = {
+    **SMALL_MATRICES,  # those that come again below take any size
     indexed.take: OpKernels(take),
     indexed.put: OpKernels(put),
     searching.argsort: OpKernels(argsort),
@@ -75,14 +78,8 @@ KERNELS: dict[Op, OpKernels] = {
     solvers.triangular_solve: OpKernels(linalg.triangular_solve),
     solvers.det: OpKernels(partial(linalg.determinant, as_logarithm=False)),
     solvers.slogdet: OpKernels(partial(linalg.determinant, as_logarithm=True)),
-    solvers.cofactors: OpKernels(linalg.cofactors, takes=partial(linalg.is_small, most=5)),
     pivoting.lu: OpKernels(linalg.lu, takes=linalg.is_square),
     factorizations.cholesky: OpKernels(linalg.cholesky),
-    factorizations.qr: OpKernels(linalg.qr, takes=linalg.is_small),
-    factorizations.eigh_any_signs: OpKernels(linalg.eigh, takes=linalg.is_small),
-    factorizations.svd_any_signs: OpKernels(linalg.svd, takes=linalg.is_small),
-    factorizations.eigvalsh: OpKernels(linalg.eigvalsh, takes=linalg.is_small),
-    factorizations.svdvals: OpKernels(linalg.svdvals, takes=linalg.is_small),
     fourier.fft: OpKernels(fft, fixes_axis=True),
     fourier.rfft: OpKernels(rfft, fixes_axis=True),
     fourier.irfft: OpKernels(irfft, fixes_axis=True),
@@ -107,6 +104,7 @@ class CpuBackend(Backend):
     kernels = KERNELS
     has_cheap_boxes = True
     loop, copy = staticmethod(plan_fused), staticmethod(plan_copy)
+    each_matrix = staticmethod(groups.launch)
 
     def __init__(self, target: Target) -> None:
         self.target = target
@@ -117,7 +115,8 @@ def can_be_native(op: Op) -> bool:
     return CpuBackend.has_plan(op) or op.view is not None or op.expand is not None
 
 
-def _takes_complex(op: Op) -> bool:
+def takes_complex(op: Op) -> bool:
+    """Whether the machine code of `op`, if it has any, serves complex numbers too."""
     return op in _ALSO_COMPLEX or any((op.emit_complex, op.view, op.expand))
 
 
@@ -131,6 +130,6 @@ def is_native(op: Op, types: Sequence[TensorType], attrs: Mapping[str, Any]) -> 
         and any(type(t.shape[attrs["axis"]]) is not int for t in types)
     ):
         return False
-    if any(t.dtype.is_complex for t in types) and not _takes_complex(op):
+    if any(t.dtype.is_complex for t in types) and not takes_complex(op):
         return False
     return can_be_native(op)

@@ -53,7 +53,7 @@ def _prepare(gpu: Gpu, op: Op, layouts: list[_OperandLayout], attrs: Mapping[str
     results = op.infer_all(*types, **attrs)
     way = route(op, [*types, *results])
     if way is Route.GENERATED and CudaBackend.has_plan(op):
-        return _planned(gpu, op, types, layouts, results[0], attrs)
+        return _planned(gpu, op, types, layouts, results, attrs)
     # CuPy's libraries refuse some empty operands. With no elements to copy, the host costs nothing.
     if way is Route.HOST or (op.view is None and any(t.size == 0 for t in types)):
         return lambda arrays, _: _on_host(gpu, op, arrays, attrs)
@@ -76,7 +76,7 @@ def _planned(
     op: Op,
     types: list[TensorType],
     layouts: list[_OperandLayout],
-    result: TensorType,
+    results: Sequence[TensorType],
     attrs: Mapping[str, object],
 ) -> Ready:
     # A buffer counts as aligned, so an operand that is not starts one element into a buffer that begins earlier.
@@ -88,21 +88,24 @@ def _planned(
     ]
     shifts = [view.offset * view.dtype.itemsize for view in views]
     plan = Plan(CudaBackend(), exact_sizes=False)
-    out = plan.empty(result.shape, result.dtype)
-    plan.backend.op(plan, op, out, views, attrs)
-    given = {view.buffer: slot for slot, view in enumerate([*views, out], 1)}
+    out, *more = (plan.empty(result.shape, result.dtype) for result in results)
+    plan.backend.op(plan, op, out, [*more, *views], attrs)
+    given = {view.buffer: slot for slot, view in enumerate([*views, out, *more], 1)}
     kernels = compile_kernels(gpu, plan.steps, exact=False)
     launches = Launches(plan.steps, kernels, given)
-    binding, shape, dtype = launches.bind({}), fixed_shape(result.shape), result.dtype.numpy
+    binding, forms = (
+        launches.bind({}),
+        [(fixed_shape(result.shape), result.dtype.numpy) for result in results],
+    )
 
-    def launch(_: Sequence[Array], addresses: list[int]) -> Array:
-        array, stream = gpu.empty(shape, dtype), gpu.stream()
+    def launch(_: Sequence[Array], addresses: list[int]) -> Any:  # a tuple, for several results
+        made, stream = [gpu.empty(*form) for form in forms], gpu.stream()
         workspace = gpu.allocate(binding.size) if binding.size else None
         mailbox = gpu.take_mailbox() if launches.may_fault else None
         bases = [
             0 if workspace is None else workspace.ptr,
             *map(operator.sub, addresses, shifts),
-            gpu.address(array),
+            *map(gpu.address, made),
         ]
         for call in binding.calls:
             enqueue(gpu, call, bases, 0, mailbox.address if mailbox else 0, stream)
@@ -112,6 +115,6 @@ def _planned(
             gpu.idle_mailboxes.append(mailbox)
             if has_faulted:
                 raise Fault
-        return array
+        return tuple(made) if more else made[0]
 
     return launch

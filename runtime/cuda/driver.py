@@ -8,6 +8,7 @@ that the memory may be given out again at once, since whatever comes next goes t
 
 from __future__ import annotations
 
+import ctypes
 import functools
 from collections.abc import Callable
 from importlib import resources
@@ -24,8 +25,10 @@ from ..plan.plan import Launch
 from ..plan.views import Buffer, View, chunks
 from ..schedule.arena import Layout
 from ..schedule.blocks import InstructionStep
+from ..schedule.library_calls import Callback
 from .machine import Gpu
 from .replay import Player
+from .scheduler import cupy_call
 
 _CALLBACKS = ("call_python", "box_fill", "box_address", "flush")
 _MOST_QUEUED_WORDS = 256
@@ -43,6 +46,11 @@ def symbols() -> dict[str, int]:
     )
     compiler.immortal(library)
     return support().symbols | {name: library[name] for name in _CALLBACKS}
+
+
+def _answer(callback: Callback, address: int) -> None:
+    """Leaves what the callback gives in the word before its own."""
+    ctypes.c_int64.from_address(address).value = callback(address + 8)
 
 
 class CudaDriver(Driver):
@@ -131,6 +139,8 @@ class CudaDriver(Driver):
         return super()._take_over(step, box)
 
     def _launch(self, launch: Launch) -> None:
+        if launch.generator is cupy_call:
+            return self._call_library(launch)
         (segment,) = launch.options
         self._may_fault |= segment.may_fault
         header = self._launch_words([self._size(size) for size in launch.sizes], launch.views)
@@ -150,6 +160,21 @@ class CudaDriver(Driver):
             is_full = is_full | (self._bytes(box) >= _LARGE_BOX_BYTES)
         with self.when(is_full):
             self._flush()
+
+    def _call_library(self, launch: Launch) -> None:
+        """The call queues its own work on the stream, behind the segments before it."""
+        (callback,) = launch.options
+        if callback.finds_sizes:
+            self._wait()
+        words = self._launch_words([self._size(size) for size in launch.sizes], launch.views)
+        self._most_args = max(self._most_args, 1 + len(words))
+        for at, word in enumerate(words, 1):
+            (self.call_args + at).store(word)
+        self._flush()
+        self._call(
+            functools.partial(_answer, callback), self.value(f"ptrtoint {self.call_args} to i64", int64)
+        )
+        self.fault(self.call_args.load().equals(0))
 
     def _empty_queue(self, function: Lanes) -> Lanes:
         return self.call("flush", [function, self.heap, self._counts, *self._queue], bool_)

@@ -15,27 +15,13 @@ from ..cpu.driver import PLAIN_WORD
 from ..cpu.support import header, support
 from ..cpu.thread_tuning import GRAIN
 from ..devices import Array
-from ..ir.graph import Node, Region
-from ..ir.primitive import Effect
-from ..ir.types import OBJECT, ListType, TensorType
-from ..ops.op import Op
+from ..ir.graph import Region
 from ..schedule.arena import lay_out
-from ..schedule.scheduler import Scheduler
 from . import machine
-from .backend import CudaBackend, is_native
 from .driver import CudaDriver, symbols
 from .machine import Gpu, Mailbox
+from .scheduler import CudaScheduler
 from .segments import Segmenter
-
-
-def has_code(node: Node) -> bool:
-    """Whether a stretch on a GPU can hold this node."""
-    if isinstance(node.op, Op):
-        types = [value.tensor_type for value in (*node.inputs, node.result)]
-        return len(node.results) == 1 and is_native(node.op, types)
-    kinds = [v.type.item if type(v.type) is ListType else v.type for v in (*node.inputs, *node.results)]
-    typed = not any(kind is OBJECT or (type(kind) is TensorType and kind.dtype.is_complex) for kind in kinds)
-    return typed and Effect.CALLS_PYTHON not in node.effects
 
 
 class CudaExecutable:
@@ -44,7 +30,7 @@ class CudaExecutable:
     def __init__(self, graph: Region) -> None:
         self.graph, gpu = graph, machine.current()
         gpu.enter()
-        signature, scheduler = CallSignature.of(graph), Scheduler(CudaBackend())
+        signature, scheduler = CallSignature.of(graph), CudaScheduler()
         block, segmenter = signature.schedule(graph, scheduler), Segmenter(gpu, scheduler)
         segmenter.rewrite(block)
         self.launches = segmenter.launches

@@ -14,7 +14,7 @@ from . import machine
 
 _CUSOLVER = {
     *(solvers.solve, solvers.solve_transposed, solvers.triangular_solve),
-    *(solvers.inverse, solvers.det, solvers.slogdet),
+    *(solvers.inverse, solvers.det, solvers.slogdet, solvers.cofactors),
     *(
         factorizations.cholesky,
         factorizations.eigh,

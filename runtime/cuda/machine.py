@@ -105,6 +105,17 @@ class Gpu:
             raise ValueError(f"an array on gpu:{memory.device_id} is used in a process on gpu:{self.index}")
         return memory.ptr
 
+    def array_at(
+        self, address: int, shape: tuple[int, ...], strides: tuple[int, ...], dtype: np.dtype
+    ) -> Array:
+        """An array over memory that its owner keeps. It is a view, which CuPy's FFT copies to align it."""
+        if 0 in shape:
+            return self.empty(shape, dtype)
+        reaches = [(size - 1) * stride for size, stride in zip(shape, strides)]
+        before, size = -sum(min(reach, 0) for reach in reaches), sum(map(abs, reaches)) + dtype.itemsize
+        memory = self._cuda.UnownedMemory(address - before, size, None, self.index)
+        return self.ndarray(shape, dtype, self._cuda.MemoryPointer(memory, before), strides).view()
+
     def upload(self, array: np.ndarray) -> Array:
         self.enter()
         out = self.cupy.empty(array.shape, array.dtype)

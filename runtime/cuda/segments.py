@@ -19,6 +19,7 @@ from .kernels.loops import HeaderNumber
 from .kernels.products import by_cublas
 from .launches import CompiledCudaKernel, Launches, compile_kernels
 from .machine import Gpu
+from .scheduler import cupy_call
 from .streams import Use
 
 _READ_TENSORS = (ins.ITEM, ins.LIST_STACK, TAKE_OVER, UNBOX)
@@ -34,6 +35,10 @@ def _ends_run(step: Step) -> bool:
     if type(step) is not InstructionStep:
         return type(step) is Launch
     return step.node.op in _READ_TENSORS or any(_ends_run(s) for block in step.blocks for s in block.steps)
+
+
+def _gives_box(step: Step) -> bool:
+    return type(step) is InstructionStep and any(type(place) is Buffer for place in step.results)
 
 
 class Segment:
@@ -92,7 +97,7 @@ def _use(launch: Launch, kernel: CompiledCudaKernel) -> Use:
 
 
 class Segmenter:
-    """`fault` and `items` stand for the two words of a mailbox. `launches` are all that the segments are made of."""
+    """`fault` and `items` stand for the two words of a mailbox. `launches` are the segments' own, and CuPy's calls."""
 
     def __init__(self, gpu: Gpu, scheduler: Scheduler) -> None:
         self._gpu, self._scheduler = gpu, scheduler
@@ -100,6 +105,7 @@ class Segmenter:
         self.items: dict[DType, View] = {}
         self.launches: list[Launch] = []
         self.most_header_words = 0
+        self._calls: list[Launch] = []
         self._runs: list[tuple[StepBlock, int, list[Launch], set[Buffer]]] = []
 
     def rewrite(self, block: StepBlock) -> None:
@@ -109,6 +115,7 @@ class Segmenter:
         )
         self._gather(block)
         kernels = compile_kernels(self._gpu, self.launches, exact=True)
+        self.launches += self._calls
         for home, at, launches, own in self._runs:
             segment = Segment(launches, kernels, own, self.fault)
             self.most_header_words = max(self.most_header_words, segment.header_words)
@@ -138,12 +145,14 @@ class Segmenter:
         used: set[Buffer] = set()
         has_lent = False  # a box of the run to a step, so that it may come back under another name
         for step in steps:
-            if type(step) is Launch:
+            if type(step) is Launch and step.generator is not cupy_call:
                 run.append(step)
                 used.update(buffers_of(step))
                 continue
             has_lent = has_lent or not used.isdisjoint(buffers_of(step))
-            if _ends_run(step) or (has_lent and any(type(place) is Buffer for place in step.results)):
+            if type(step) is Launch:
+                self._calls.append(step)
+            if _ends_run(step) or (has_lent and _gives_box(step)):
                 self._close(block, run)
                 run, used, has_lent = [], set(), False
             for inner in step.blocks if type(step) is InstructionStep else ():

@@ -14,7 +14,9 @@ from typing import NamedTuple, final
 
 import numpy as np
 
-from ..dtypes import DType, bool_, computed, float32, float64, int16, int32, int64, uint8
+from ..cpu.halves import round_to_odd
+from ..dtypes import DType, bool_, computed, float32, float64, int16, int32, int64, real_dtype, uint8
+from ..plan.complex_formulas import Pair
 from ..plan.registers import Loop
 from .machine import THREADS
 
@@ -163,7 +165,11 @@ class Scalar:
     def to(self, dtype: DType) -> Scalar:
         """Converts as `Lanes.to` does. For a half, the result is a float32 that has been rounded to it."""
         if dtype.is_half:
-            return self.kernel.value(f"from_{dtype.label}(to_{dtype.label}({self.to(float32)}))", float32)
+            fits = (
+                self.dtype is float32 or self.dtype.itemsize < 4
+            )  # else rounding to float32 could make a tie
+            single = self.to(float32) if fits else round_to_odd(self.kernel, self.to(float64))
+            return self.kernel.value(f"from_{dtype.label}(to_{dtype.label}({single}))", float32)
         if dtype is self.dtype:
             return self
         if dtype is bool_:
@@ -187,11 +193,21 @@ Index = Scalar | int  # an int64 in a register, or one that is fixed in the code
 
 
 class KernelArray:
-    """An array of elements, in global or in shared memory."""
+    """An array of elements, in global or in shared memory. One of complex numbers is indexed by their parts."""
 
     def __init__(self, kernel: CudaKernel, name: str, dtype: DType) -> None:
-        self.kernel, self.name, self.dtype = kernel, name, dtype
-        self.is_written = False
+        self.kernel, self.name, self.dtype = kernel, name, real_dtype(dtype)
+        self.is_complex, self.is_written = dtype.is_complex, False
+
+    def load(self, at: Index) -> Scalar | Pair[Scalar]:
+        """An element of any dtype."""
+        return Pair(self[2 * at], self[2 * at + 1]) if self.is_complex else self[at]
+
+    def store(self, at: Index, value: Scalar | Pair[Scalar]) -> None:
+        if isinstance(value, Pair):
+            self[2 * at], self[2 * at + 1] = value.real, value.imag
+        else:
+            self[at] = value
 
     def __getitem__(self, at: Index) -> Scalar:
         text = f"load({self.name} + {self.kernel.index(at)})"
@@ -199,7 +215,7 @@ class KernelArray:
         return self.kernel.value(widened, computed(self.dtype))
 
     def __setitem__(self, at: Index, value: Scalar) -> None:
-        value, self.is_written = value.to(computed(self.dtype)), True
+        value, self.is_written = value if value.dtype is computed(self.dtype) else value.to(self.dtype), True
         text = f"to_{self.dtype.label}({value})" if self.dtype.is_half else value
         self.kernel.do(f"{self.name}[{self.kernel.index(at)}] = {text};")
 

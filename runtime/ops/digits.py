@@ -12,7 +12,7 @@ from .movement import detach
 from .op import Operand
 from .samples import between
 
-gcd = binary("gcd", INTEGERS, kernel=lambda xp, x, y: xp.gcd(x, y))
+gcd = binary("gcd", INTEGERS, kernel=lambda xp, x, y: xp.gcd(x, y), portable=True)
 
 
 def _nextafter(xp: ModuleType, x: Array, y: Array) -> Array:

@@ -154,7 +154,9 @@ def _logcumsumexp_vjp(grad: Operand, x: Operand, out: Operand, axis: int, revers
     return _carried_back(shrink, grad, axis, reverse) * exp(x - level)
 
 
-logcumsumexp = _running("logcumsumexp", FLOATS, Scan(_add_logarithms, wide=True), vjp=_logcumsumexp_vjp)
+logcumsumexp = _running(
+    "logcumsumexp", FLOATS, Scan(_add_logarithms, wide=True, in_blocks=True), vjp=_logcumsumexp_vjp
+)
 
 
 def _prod_vjp(grad: Operand, x: Operand, axes: reductions.Axes) -> Operand:

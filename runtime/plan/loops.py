@@ -10,7 +10,7 @@ import numpy as np
 
 from ..dtypes import DType, computed, float32, float64, int64
 from ..ir.symbolic import Number, Shape, Size, Sym, same
-from .complex_formulas import ComplexFormula
+from .complex_formulas import ComplexFormula, Pair
 from .registers import Emitter, Formula, R
 from .views import Buffer, View, coalesce, dense_strides
 
@@ -59,6 +59,15 @@ class LoopStep(NamedTuple):
     @property
     def cost(self) -> int:
         return 1 if isinstance(self.kind, str) else self.kind.cost
+
+    def applied(self, k: Emitter[R], registers: Sequence[Any]) -> R | Pair[R]:
+        """Writes an op's step into either device's kernel `k`. A complex step has a `Pair` among the `registers`."""
+        assert not isinstance(self.kind, str)
+        operands = [registers[arg] for arg in self.args]
+        if self.dtype.is_complex or any(type(operand) is Pair for operand in operands):
+            assert self.kind.emit_complex is not None
+            return self.kind.emit_complex(k, *operands)
+        return self.kind.formula(k, *operands)
 
 
 class LoopBody(NamedTuple):

@@ -55,7 +55,7 @@ class Plannable(Protocol):
 
 
 class Backend(ABC):
-    """A device's kernels: a fused loop, a copy, and a table for the ops that those two cannot express."""
+    """A device's kernels: a fused loop, a copy, code for small matrices, and a table for the ops that need others."""
 
     kernels: ClassVar[Mapping[Any, OpKernels]]
     target: Any
@@ -66,6 +66,21 @@ class Backend(ABC):
 
     @abstractmethod
     def copy(self, plan: Plan, target: View, source: View) -> None: ...
+
+    @abstractmethod
+    def each_matrix(
+        self,
+        plan: Plan,
+        code: Generator,
+        views: Sequence[View],
+        sides: Size,
+        *options: object,
+        passes: int = 1,
+    ) -> None:
+        """Runs `code(group, *options)`, from `small_matrices`, on batches of those: the operands, then the results.
+
+        Each has this many right `sides`. `passes` over a matrix is a cost.
+        """
 
     @classmethod
     def has_plan(cls, op: Plannable) -> bool:

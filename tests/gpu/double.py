@@ -18,7 +18,7 @@ from ml_dtypes import bfloat16
 
 from oarlock.runtime import capsules
 from oarlock.runtime.cpu.direct import RUNNERS
-from oarlock.runtime.ops import arithmetic, complex_parts, fourier
+from oarlock.runtime.ops import fourier
 from oarlock.runtime.ops.products import matmul
 
 from . import emulation
@@ -27,8 +27,10 @@ from .installed import check_call, like, real, signature
 _MARGIN, _RUBBISH = 512, 0xCD
 _MOST_ARGUMENT_BYTES, _MOST_BLOCKS = 4096, 2**31 - 1
 _UFUNCS = """add subtract multiply divide negative sqrt hypot conj equal not_equal power exp log log2 log10
-    sin cos tan arcsin arccos arctan sinh cosh tanh arcsinh arccosh arctanh"""
-_OTHERS = "where broadcast_to concatenate ascontiguousarray matmul argsort flip flatnonzero"
+    sin cos tan arcsin arccos arctan sinh cosh tanh arcsinh arccosh arctanh
+    gcd isfinite absolute less less_equal bitwise_and bitwise_or"""
+_OTHERS = "where broadcast_to concatenate ascontiguousarray matmul argsort flip flatnonzero arange eye stack ones_like"
+_LINALG = "solve cholesky inv det slogdet eigh eigvalsh svd qr pinv"
 
 
 class Card:
@@ -105,20 +107,12 @@ def _irfft(a, n, axis, norm):
     return RUNNERS[fourier.irfft](a, axis=axis, points=n)
 
 
-def _divide(x, y, **options):
-    expected = np.divide(x, y, **options)  # for its errors
-    return RUNNERS[arithmetic.divide](*map(np.asarray, (x, y))) if expected.dtype.kind == "c" else expected
-
-
 # CuPy's last bits are its own. Here they are the CPU's, so that a test can ask for equal bits throughout.
 _AS_ON_THE_CPU = {
     "cupy.fft.fft": functools.partial(_fft, inverse=False),
     "cupy.fft.ifft": functools.partial(_fft, inverse=True),
     "cupy.fft.rfft": lambda a, axis: RUNNERS[fourier.rfft](a, axis=axis),
     "cupy.fft.irfft": _irfft,
-    "cupy.divide": _divide,
-    "cupy.hypot": lambda x, y: RUNNERS[arithmetic.absolute](RUNNERS[complex_parts.join](x, y)),
-    "cupy.matmul": RUNNERS[matmul],
 }
 
 
@@ -128,7 +122,16 @@ def _function(path):
         card.counts[path] += 1
         card.queue.finish()
         function = _AS_ON_THE_CPU.get(path) or functools.reduce(getattr, path.split(".")[1:], np)
-        return _on_card(function(*_on_host(args), **kwargs))
+        found = function(*_on_host(args), **kwargs)
+        return tuple(map(_on_card, found)) if isinstance(found, tuple) else _on_card(found)
+
+    return call
+
+
+def _method(name):
+    def call(self, *args, **kwargs):
+        card.queue.finish()
+        return _on_card(getattr(self._values, name)(*args, **kwargs))
 
     return call
 
@@ -142,14 +145,11 @@ def _operators(name):
 class ndarray:
     __array_ufunc__ = __hash__ = None
 
-    def __init__(self, shape, dtype, memptr):
+    def __init__(self, shape, dtype, memptr, strides=None):
         assert all(type(size) is int and size >= 0 for size in shape), shape
-        self._values, self._memory, self._base = (
-            np.ndarray(shape, dtype, memptr.block, memptr.start),
-            memptr,
-            None,
-        )
-        assert self.nbytes == memptr.size
+        self._values = np.ndarray(shape, dtype, memptr.block, memptr.start, strides)
+        self._memory, self._base = memptr, None
+        assert strides is not None or self.nbytes == memptr.size
 
     @staticmethod
     def _new(shape, dtype):
@@ -183,11 +183,20 @@ class ndarray:
     def __cuda_array_interface__(self):
         return {**self._values.__array_interface__, "version": 3, "stream": 1, "owner": self}
 
+    def view(self):
+        return self[...]
+
     def reshape(self, shape):
         return self._view(self._values.reshape(shape))
 
     def transpose(self, axes):
         return self._view(self._values.transpose(axes))
+
+    def swapaxes(self, axis1, axis2):
+        return self._view(self._values.swapaxes(axis1, axis2))
+
+    mT = property(lambda self: self.swapaxes(-1, -2))
+    all, any, max, conj, cumprod = map(_method, ("all", "any", "max", "conj", "cumprod"))
 
     def __getitem__(self, index):
         index = index if isinstance(index, tuple) else (index,)
@@ -225,7 +234,9 @@ class ndarray:
         raise TypeError("Implicit conversion to a NumPy array is not allowed")
 
     def __bool__(self):
-        raise TypeError("the truth of an array would wait for the GPU")
+        if self.ndim:
+            raise TypeError("the truth of an array is ambiguous")
+        return bool(self.item())
 
     def __dlpack__(self, **options):
         check_call("cupy.ndarray.__dlpack__", (self,), options)
@@ -243,6 +254,9 @@ class ndarray:
     __add__, __radd__ = _operators("add")
     __sub__, __rsub__ = _operators("subtract")
     __mul__, __rmul__ = _operators("multiply")
+    __matmul__, __and__, __or__ = (_operators(name)[0] for name in ("matmul", "bitwise_and", "bitwise_or"))
+    __lt__, __le__ = _operators("less")[0], _operators("less_equal")[0]
+    __abs__, __invert__ = _function("cupy.absolute"), _function("cupy.invert")
     __ne__, __eq__ = _operators("not_equal")[0], _operators("equal")[0]
 
 
@@ -384,6 +398,13 @@ class _Cuda:
     def alloc(self, size):
         return _Memory(size)
 
+    def UnownedMemory(self, ptr, size, owner, device_id):
+        assert ptr and device_id == card.device
+        return (ctypes.c_char * size).from_address(ptr)
+
+    def MemoryPointer(self, mem, offset):
+        return SimpleNamespace(block=mem, start=offset, device_id=card.device)
+
     def alloc_pinned_memory(self, size):
         block = np.full(size, _RUBBISH, np.uint8)
         return SimpleNamespace(ptr=block.ctypes.data, block=block)
@@ -396,10 +417,9 @@ class _Cupy:
     fft = SimpleNamespace(
         **{name: _function(f"cupy.fft.{name}") for name in ("fft", "ifft", "rfft", "irfft")}
     )
-    linalg = SimpleNamespace(
-        **{name: _function(f"cupy.linalg.{name}") for name in ("solve", "cholesky", "inv")}
-    )
+    linalg = SimpleNamespace(**{name: _function(f"cupy.linalg.{name}") for name in _LINALG.split()})
     int64, float32, complex64 = real("cupy.int64"), real("cupy.float32"), real("cupy.complex64")
+    finfo, nan = real("cupy.finfo"), real("cupy.nan")
 
     def __getattr__(self, name):
         if name not in f"{_UFUNCS} {_OTHERS}".split():

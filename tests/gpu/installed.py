@@ -36,7 +36,11 @@ def check_call(path, args, kwargs):
         assert len(args) == function.nin and _UFUNC_KEYWORDS.issuperset(kwargs), path
         # CuPy promotes as NumPy does, but only to the loops that it has.
         dtype = np.result_type(*[getattr(arg, "dtype", arg) for arg in args])
-        assert any(loop.startswith(dtype.char * len(args) + "-") for loop in function.types), (path, dtype)
+        letters = (
+            "lqd" if dtype == np.int64 else dtype.char
+        )  # two letters mean int64, which `sin` makes a float64
+        starts = tuple(letter * len(args) + "-" for letter in letters)
+        assert any(loop.startswith(starts) for loop in function.types), (path, dtype)
     else:
         signature(path).bind(*args, **kwargs)
 

@@ -7,9 +7,8 @@ from oarlock.runtime.cpu import backend as cpu
 from oarlock.runtime.cuda import backend as cuda
 from oarlock.runtime.dtypes import as_dtype
 from oarlock.runtime.ir.types import TensorType
+from oarlock.runtime.schedule.small_matrices import SMALL_MATRICES
 
-LINEAR_ALGEBRA = """cholesky cofactors det eigh_any_signs eigvalsh inverse lu qr slogdet solve solve_transposed
-    svd_any_signs svdvals triangular_solve"""
 every_op = pytest.mark.parametrize("op", OPS, ids=lambda op: op.name)
 
 
@@ -36,8 +35,8 @@ def test_what_has_machine_code_on_the_cpu_has_generated_code_on_the_gpu(op):
         assert routes == {cuda.Route.CUPY}
     elif op.name == "suppress":  # each box waits for those before it
         assert routes == {cuda.Route.HOST}
-    elif op.name in LINEAR_ALGEBRA.split():  # the samples are too small for cuSOLVER
-        assert routes <= {cuda.Route.GENERATED, cuda.Route.HOST} and op.kernel is not None
+    elif op in SMALL_MATRICES or op.name == "lu":  # the other samples are too small for cuSOLVER
+        assert routes - {cuda.Route.HOST} == (set() if op.name == "lu" else {cuda.Route.GENERATED})
     elif cpu.can_be_native(op) and routes:  # an op of complex numbers alone has none
         assert routes == {cuda.Route.GENERATED}
     else:

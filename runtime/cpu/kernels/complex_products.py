@@ -10,12 +10,9 @@ from dataclasses import replace
 
 from ...dtypes import real_dtype
 from ...ir.symbolic import same
-from ...ops.arithmetic import add, subtract
-from ...ops.complex_parts import join
-from ...ops.movement import whole
-from ...plan.loops import Fused
 from ...plan.plan import Plan
 from ...plan.views import View, typical
+from ...schedule.complex_products import join_sums
 from .contraction import contract
 
 
@@ -46,15 +43,4 @@ def _multiply(plan: Plan, out: View, x: View, y: View) -> None:
         replace(right, shape=(*batch, depth, 2 * n), strides=(*y_strides[:-1], 1)),
         len(batch),
     )
-    fused = Fused(out.shape)
-    real_real, real_imag, imag_real, imag_imag = (
-        fused.load(sums.windowed([*whole((*batch, m)), of_x, (of_y, n, 2)]))
-        for of_x in (0, 1)
-        for of_y in (0, 1)
-    )
-    parts = (
-        fused.apply(subtract, [real_real, imag_imag], real),
-        fused.apply(add, [real_imag, imag_real], real),
-    )
-    fused.stores.append((fused.apply(join, parts, out.dtype), out))
-    plan.loop(fused)
+    join_sums(plan, out, sums)

@@ -196,12 +196,7 @@ class VectorBody:
                 value = (word.bits_as(float64) if step.is_float else word).to(real_dtype(dtype)).spread(width)
             else:
                 assert kind != "product", "a tile's product is loaded from the stack"
-                operands = [registers[arg] for arg in args]
-                if dtype.is_complex or any(type(operand) is Pair for operand in operands):
-                    assert kind.emit_complex is not None
-                    value = kind.emit_complex(k, *operands)
-                else:
-                    value = kind.formula(k, *operands)
+                value = step.applied(k, registers)
             registers.append(converted(value, dtype))  # also a product of halves, from its float32 sums
         for slot, (register, _) in enumerate(self.stores, len(pointers) - len(self.stores)):
             self._store(pointers[slot] + dot([at], [strides[slot]]), registers[register], strides[slot])

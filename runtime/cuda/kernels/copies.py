@@ -24,7 +24,7 @@ def _dense_axis(shape: list[Size], strides: list[Size]) -> int | None:
 def plan_copy(plan: Plan, target: View, source: View) -> None:
     shape, strides = coalesce(target.shape, [target.strides, source.strides])
     written, read = (_dense_axis(shape, steps) for steps in strides)
-    if written is None or read is None or written == read:
+    if written is None or read is None or written == read or target.dtype.is_complex:
         fused = Fused(target.shape)
         fused.stores.append((fused.load(source), target))
         return plan.loop(fused)

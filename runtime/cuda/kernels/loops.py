@@ -7,12 +7,13 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from typing import NamedTuple, final
+from typing import Any, NamedTuple, final
 
 import numpy as np
 
-from ...dtypes import DType, computed
+from ...dtypes import DType, computed, real_dtype
 from ...ir.symbolic import Size, Sym, greatest, same
+from ...plan.complex_formulas import Pair, converted
 from ...plan.loops import (
     BLOCK,
     GROUP,
@@ -61,9 +62,10 @@ def _body(fused: Fused) -> tuple[LoopBody, list[int | HeaderNumber]]:
     words: list[int | HeaderNumber] = []
     for step in fused.steps:
         if step.kind == "constant":
-            words.append(_word(step.element))
+            width = real_dtype(step.dtype).itemsize
+            words += [_word(step.element[at : at + width]) for at in range(0, len(step.element), width)]
         elif step.kind == "number":
-            words.append(HeaderNumber(fused.numbers[step.args[0]], step.dtype))
+            words.append(HeaderNumber(fused.numbers[step.args[0]], real_dtype(step.dtype)))
         steps.append(LoopStep(step.kind, (), step.dtype) if step.kind in ("constant", "number") else step)
     return fused.body._replace(steps=tuple(steps)), words
 
@@ -143,7 +145,9 @@ class ElementBody:
         self.shape = k.take_sizes(rank)
         operands = len(self.buffers) + any(step.kind == "position" for step in self.steps)
         self.strides = [k.take_sizes(rank) for _ in range(operands)]
-        self.words = k.take_sizes(sum(step.kind in ("constant", "number") for step in self.steps))
+        constants = [step.dtype for step in self.steps if step.kind == "constant"]
+        numbers = sum(step.kind == "number" for step in self.steps)
+        self.words = k.take_sizes(numbers + sum(2 if dtype.is_complex else 1 for dtype in constants))
 
     def unrolling(self, most: int) -> int:
         cost = sum(step.cost for step in self.steps)
@@ -154,25 +158,29 @@ class ElementBody:
         k, words = self.k, iter(self.words)
         offsets = {key: dot(coordinates, key) for key in dict.fromkeys(map(tuple, self.strides))}
         places = [offsets[tuple(strides)] for strides in self.strides]
-        registers: list[Scalar] = []
+        registers: list[Any] = []  # a `Pair` for each complex step
+        value: Scalar | Pair[Scalar]
         for step in self.steps:
-            kind, args, dtype = step.kind, step.args, step.dtype
+            kind, args, dtype, part = step.kind, step.args, step.dtype, real_dtype(step.dtype)
             if kind == "load":
-                value = self.buffers[args[0]][places[args[0]]]
+                value = self.buffers[args[0]].load(places[args[0]])
             elif kind == "product":
                 assert product is not None
                 value = product.to(dtype)
             elif kind == "position":
                 value = k.index(places[-1])
             elif kind == "constant":
-                value = k.index(next(words)).as_element(dtype)
+                value = k.index(next(words)).as_element(part)
+                if dtype.is_complex:
+                    value = Pair(value, k.index(next(words)).as_element(part))
             elif kind == "number":
-                value = k.header()[next(words)].as_element(dtype)
+                value = k.header()[next(words)].as_element(part)
+                value = converted(value, dtype) if dtype.is_complex else value
             else:
-                value = kind.formula(k, *(registers[arg] for arg in args)).to(dtype)
+                value = converted(step.applied(k, registers), dtype)
             registers.append(value)
         for slot, (register, _) in enumerate(self.stores, len(self.buffers) - len(self.stores)):
-            self.buffers[slot][places[slot]] = registers[register]
+            self.buffers[slot].store(places[slot], registers[register])
         return registers
 
 

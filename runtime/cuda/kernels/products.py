@@ -8,13 +8,17 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from ...dtypes import DType, uint8
+from ...dtypes import DType, real_dtype, uint8
 from ...ir.symbolic import Bool, Shape, Size, Sym, both, known, least, negate, same, select
+from ...ops.arithmetic import cast
+from ...ops.complex_parts import imag
+from ...ops.movement import whole
 from ...plan import patches
 from ...plan.loops import Fused, LoopStep
 from ...plan.patches import Geometry, Padding
 from ...plan.plan import Plan
 from ...plan.views import View
+from ...schedule.complex_products import join_sums
 from ..cublas import WORKSPACE_BYTES
 from .contraction import Operands, contract, storing
 
@@ -65,14 +69,32 @@ def _plan_cublas(plan: Plan, out: View, operands: Operands) -> None:
         plan.copy(out, target)
 
 
+def _in_parts(plan: Plan, source: View, axis: int) -> View:
+    """A dense copy of complex numbers, whose new `axis` has the real part and the imaginary one."""
+    parts = plan.empty((*source.shape[:axis], 2, *source.shape[axis:]), real_dtype(source.dtype))
+    fused = Fused(source.shape)
+    number = fused.load(source)
+    for at, op in enumerate((cast, imag)):
+        place = parts.windowed([*whole(source.shape[:axis]), at, *whole(source.shape[axis:])])
+        fused.stores.append((fused.apply(op, [number], parts.dtype), place))
+    plan.loop(fused)
+    return parts
+
+
 def matmul(plan: Plan, out: View, x: View, y: View) -> None:
-    _multiply(plan, out, Operands(x, y, len(out.shape) - 2, 1))
+    *batch, rows, columns = out.shape
+    if not out.dtype.is_complex:
+        return _multiply(plan, out, Operands(x, y, len(batch), 1))
+    left, right = _in_parts(plan, x, len(batch) + 1), _in_parts(plan, y, len(batch) + 2)
+    sums = plan.empty((*batch, rows, 2, 2 * columns), left.dtype)
+    _multiply(plan, sums, Operands(left, right, len(batch), 1))
+    join_sums(plan, out, sums)
 
 
 def matmul_and_loop(plan: Plan, out: View, x: View, y: View, fused: Fused) -> bool:
     """Runs `fused` on each entry of `x @ y` as it is finished, in the place of loading `out`."""
     operands = Operands(x, y, len(out.shape) - 2, 1)
-    if not fused.stores or not known(negate(_is_large(out.dtype, *operands.sizes()))):
+    if out.dtype.is_complex or not fused.stores or not known(negate(_is_large(out.dtype, *operands.sizes()))):
         return False
     epilogue = replace(fused, steps=[], loads=[])
     for step in fused.steps:

@@ -310,7 +310,7 @@ def test_a_gradient_that_may_meet_freed_values_shows_at_host_level():
 
 def test_on_a_gpu_it_names_the_ops_that_visit_the_host():
     with emulated_gpu():
-        explanation = jit.explain(lambda x: paddle.linalg.det(x.tanh() + 1), ones(2, 2).cuda())
+        explanation = jit.explain(lambda x: paddle.linalg.matrix_exp(x.tanh() + 1), ones(2, 2).cuda())
     assert "tanh+add" in section(explanation, "Kernels")
     assert ".place is a GPU" in section(explanation, "Guards")
     assert "its operands are copied to the CPU" in section(explanation, "Host level")

@@ -10,14 +10,6 @@ import oarlock
 from bits import assert_same_bits
 from oarlock.runtime.ops.samples import mixed
 
-# These have other algorithms than on the CPU, even on the double.
-OWN_ALGORITHMS = (
-    "solve",
-    "solve_transposed",
-    "triangular_solve",
-    "cholesky",
-    "qr",
-)  # the last two in gradients
 OPS = [op for op in ALL_OPS if op.name != "transfer"]  # its sample names devices; test_devices.py covers it
 # A group's kernels are compiled together.
 GROUPS = [OPS[start : start + 12] for start in range(0, len(OPS), 12)]
@@ -82,7 +74,7 @@ def test_eager_matches_the_cpu(ops, either):
     )
     assert_same_bits(spread, dense)
     for case in cases:
-        if either and case.op.name not in OWN_ALGORITHMS:
+        if either:
             assert_same_bits(dense[str(case)], expected[str(case)], str(case))
         elif not (has_extremes(case) and case.dtype.startswith("complex")):  # those follow no one convention
             for pair in zip(dense[str(case)], expected[str(case)], strict=True):

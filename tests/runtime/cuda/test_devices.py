@@ -313,7 +313,7 @@ def test_each_thread_has_a_scratch_of_its_own_on_its_own_default_stream(card):
 
 def test_the_nodes_that_visit_the_host_are_known(card):
     function = captured(lambda x: (paddle.linalg.inv(x.exp()).sort(), x.cpu().lgamma()))
-    function(paddle.eye(2).cuda())
+    function(paddle.eye(9).cuda())
     nodes = function.concrete_program.main_program.walk()
     assert [node.op.name for node in nodes if visits_host(node)] == ["inverse"]
 

@@ -117,6 +117,7 @@ def test_long_scans(dtype, either, rng):
             x[0, :1025, 0].cumsum(),
             x.cummax(1)[0],
             x[:, :1100].cumprod(1),
+            x.astype(dtype.replace("int", "float")).logcumsumexp(1),
         )
 
     assert_as_on_the_cpu(scans, (rng.normal(size=(2, 2500, 3)) * 1.9).astype(dtype))
@@ -129,19 +130,32 @@ def test_searching_sorted_rows(right, either, rng):
     assert_as_on_the_cpu(lambda rows, values: paddle.searchsorted(rows, values, right=right), rows, values)
 
 
-@pytest.mark.parametrize("unknowns", [1, 3, 8])
-def test_small_systems_are_solved_with_row_exchanges(unknowns, either, rng):
-    a, b = rng.normal(size=(100, unknowns, unknowns)), rng.normal(size=(100, unknowns, 3))
-    a[:, 0, 0] *= unknowns == 1
-    paddle.set_device("gpu")
-    compiled, operands = captured(paddle.linalg.solve), [paddle.to_tensor(a), paddle.to_tensor(b)]
-    assert_same_bits(found := compiled(*operands), paddle.linalg.solve(*operands))
-    np.testing.assert_allclose(found.numpy(), np.linalg.solve(a, b), rtol=1e-8)
-    assert compiled.stats.host_ops == 0
-    operands[0][50] = 0
-    for function in (compiled, paddle.linalg.solve):
+@pytest.mark.parametrize(("size", "dtype"), [(1, "float64"), (3, "float32"), (8, "float64")])
+def test_small_matrices_have_the_bits_of_the_cpu(size, dtype, either, rng):
+    def factored(a, b):
+        definite, linalg = a @ a.mT + paddle.eye(size, dtype=dtype), paddle.linalg
+        systems = linalg.solve(a, b), linalg.inv(a.mT), linalg.triangular_solve(definite, b[::-1])
+        spectra = linalg.eigvalsh(definite), linalg.svdvals(b)
+        return systems, spectra, linalg.det(a), linalg.slogdet(a), linalg.cholesky(definite), linalg.qr(b)
+
+    a, b = normal(rng, 100, size, size, dtype=dtype), normal(rng, 100, size, 3, dtype=dtype)
+    a[:, 0, 0] *= size == 1
+    assert_as_on_the_cpu(factored, a, b)
+    a[50] = 0
+    for function in (captured(paddle.linalg.solve), paddle.linalg.solve):
         with pytest.raises(ValueError, match="a matrix is singular"):
-            function(*operands)
+            function(paddle.to_tensor(a), paddle.to_tensor(b))
+
+
+@pytest.mark.parametrize("dtype", ["complex64", "complex128"])
+def test_complex_numbers_fuse_and_have_the_bits_of_the_cpu(dtype, either, rng):
+    def mixed(z, w, at):
+        ratio = (z * (2 - 1j) + z.real()) / w.T.conj()
+        added = paddle.index_put(z, (at,), ratio[:5], accumulate=True)
+        return ratio.abs(), ratio.sum(0), (z @ w).T.flatten(), z[at], added, paddle.concat([z, w.T])
+
+    z, w = (rng.normal(size=(*shape, 2)).view(complex)[..., 0].astype(dtype) for shape in ((37, 9), (9, 37)))
+    assert_as_on_the_cpu(mixed, z, w, np.array([3, -1, 3, 0, 3]))
 
 
 def test_many_writes_are_one_launch_unless_they_overlap(either, rng):
@@ -175,6 +189,32 @@ def test_writes_to_repeated_indices_go_in_order(either, rng):
         return added, paddle.index_put(table, (at,), new)
 
     assert_same_bits(*on_each_device(written))
+
+
+@pytest.mark.parametrize("dtype", ["float32", "int64"])
+def test_the_values_for_an_index_that_is_very_often_repeated_add_up_in_blocks(dtype, either, rng):
+    def added(table, at, rows):
+        return paddle.index_add(table, at, 1, rows)
+
+    index = rng.permutation(np.repeat([0, 1, 2, 4, 5], [3, 3100, 1024, 1025, 2048]))
+    table, rows = ((rng.normal(size=(2, count, 3)) * 100).astype(dtype) for count in (6, len(index)))
+    expected = table.copy()
+    for slot in np.unique(index):
+        first, *later = np.split(own := rows[:, index == slot], range(1024, own.shape[1], 1024), 1)
+        sums = [block.cumsum(1)[:, -1:] for block in later]
+        expected[:, slot] = np.concatenate([table[:, slot, None], first, *sums], 1).cumsum(1)[:, -1]
+    paddle.set_device("gpu")
+    operands = [paddle.to_tensor(array) for array in (table, index, rows)]
+    specs = [InputSpec(shape, x.dtype) for shape, x in zip(([2, 6, 3], [None], [2, None, 3]), operands)]
+    for function in (added, captured(added), captured(added, input_spec=specs)):
+        assert_same_bits(function(*operands), expected)
+
+
+@pytest.mark.parametrize("half", ["float16", "bfloat16"])
+def test_a_float64_beside_a_tie_is_rounded_to_a_half_once(half, either):
+    ties = 1 + np.arange(1, 40, 2) * paddle.finfo(getattr(paddle, half)).eps / 2
+    beside = np.concatenate([ties * (1 + 1e-12), ties * (1e-12 - 1)])
+    assert_as_on_the_cpu(lambda x: (x.astype(half), (x * 2**40).astype("int64").astype("bfloat16")), beside)
 
 
 @pytest.mark.parametrize("half", ["float16", "bfloat16"])

@@ -8,4 +8,6 @@ LU makes one exception. Within a panel of `PANEL` columns, a product is rounded 
 an exact zero in singular matrices such as `[[3, 6], [1, 2]]`, where a fused multiply-add would leave a rounding error.
 """
 
-PANEL = 8
+from ....plan.small_matrices import MOST_ROWS
+
+PANEL = MOST_ROWS

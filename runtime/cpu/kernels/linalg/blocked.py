@@ -10,10 +10,11 @@ import contextlib
 from collections.abc import Iterator
 
 from ....dtypes import DType, int64
+from ....plan.small_matrices import pivots
 from ....plan.views import dot
 from ...assembly import Index, Lanes, Pointer
 from ...kernel import CpuKernel
-from . import PANEL, pivots
+from . import PANEL
 from .elimination import Leading, Strided, eliminate
 
 CHOLESKY_BLOCK = 32
@@ -124,7 +125,7 @@ def solve(k: CpuKernel, dtype: DType, transposed: bool, has_sides: bool) -> None
 def determinant(k: CpuKernel, dtype: DType, as_logarithm: bool) -> None:
     with _each_lu(k, dtype) as (number, a, size):
         (count,), (out,) = k.sizes, k.buffers(dtype)
-        with k.loop(0, size, 1, pivots.start_product(k, a.at(size, size).load(1))) as row:
+        with k.loop(0, size, 1, pivots.start_product(a.at(size, size).load(1))) as row:
             row.values = pivots.times(k, row.values, a.at(row.index, row.index).load(1))
         for at, result in enumerate(pivots.determinant(k, row.values, as_logarithm)):
             (out + (number + at * count)).store(result)

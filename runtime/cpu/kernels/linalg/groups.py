@@ -11,16 +11,14 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 from ....dtypes import DType, int64
-from ....ir.symbolic import Shape, Size, fixed_shape, greatest, known, same
+from ....ir.symbolic import Size, fixed_shape, greatest, known, same
 from ....plan.plan import Generator, Plan
+from ....plan.small_matrices.group import Group
 from ....plan.views import View, chunks, coalesce, dot
 from ...assembly import Index, Lanes, Pointer
 from ...kernel import CpuKernel
-from . import PANEL
 
 _UNIT_COLUMNS = 1024
-
-Matrix = list[list[Lanes]]
 
 
 class GroupOptions(NamedTuple):
@@ -33,14 +31,9 @@ class GroupOptions(NamedTuple):
     sides: int  # in a vector; this or `matrices` is 1
 
 
-def fits(shape: Shape, most: int = PANEL) -> bool:
-    return all(type(size) is int and 0 < size <= most for size in shape[-2:])
-
-
 def launch(
-    plan: Plan, generator: Generator, views: Sequence[View], sides: Size, *options: object, passes: int = 1
+    plan: Plan, code: Generator, views: Sequence[View], sides: Size, *options: object, passes: int = 1
 ) -> None:
-    """`views` are batches of matrices: the operands first, and the results last. `passes` over each is a cost."""
     (rows, columns), dtype = fixed_shape(views[0].shape[-2:]), views[0].dtype
     batch, strides = coalesce(views[0].shape[:-2], [view.strides[:-2] for view in views])
     count, lanes = math.prod(batch), plan.target.lanes(dtype)
@@ -52,14 +45,23 @@ def launch(
     units = chunks(count, matrices) * chunks(greatest(sides, 1), _UNIT_COLUMNS)
     work = count * rows * (columns + 4) * (passes + chunks(sides, across))
     group = GroupOptions(dtype, rows, columns, len(batch), len(views), matrices, across)
-    plan.launch(generator, (group, *options), views, sizes, units, work)
+    plan.launch(_small_matrices, (group, code, *options), views, sizes, units, work)
 
 
-class Group:
-    """The matrices of one unit. Views go by their number. Past the end of the batch, its last matrix stands in."""
+def _small_matrices(k: CpuKernel, layout: GroupOptions, code: Generator, *options: object) -> None:
+    group = VectorGroup(k, layout)
+    with group.each():
+        code(group, *options)
+
+
+class VectorGroup(Group[Lanes]):
+    """The matrices of one unit. Past the end of the batch, its last matrix stands in."""
+
+    k: CpuKernel
 
     def __init__(self, k: CpuKernel, options: GroupOptions) -> None:
-        self.k, self.options, self.lines = k, options, range(options.rows)
+        super().__init__(k, options.rows, options.columns)
+        self.options = options
         self._pointers = k.buffers(*[options.dtype] * options.views)
         (self._sides,), self._batch = k.take_sizes(1), k.take_sizes(options.rank)
         self._strides = [k.take_sizes(options.rank + 2) for _ in self._pointers]
@@ -99,21 +101,10 @@ class Group:
             for at, place in enumerate(places):
                 (start + dot(place, self._strides[view][-2:])).store((stage + at * width + lane.index).load())
 
-    def store_columns(self, view: int, columns: Matrix) -> None:
-        places = [(i, j) for i in range(len(columns[0])) for j in range(len(columns))]
-        self.store(places, [columns[j][i] for i, j in places], view)
-
-    def matrix(self, only_lower: bool = False) -> Matrix:
-        lengths = [i + 1 if only_lower else self.options.columns for i in self.lines]
-        entries = iter(self.load(0, [(i, j) for i in self.lines for j in range(lengths[i])]))
-        return [[next(entries) for _ in range(length)] for length in lengths]
-
     def for_sides(self, entry: Lanes) -> Lanes:
-        """Something of the matrix, as wide as the right sides are."""
         return entry if self.options.sides == 1 else entry.shuffle([0] * self.options.sides)
 
     def solve_each_side(self, solve: Callable[[list[Lanes]], list[Lanes]]) -> None:
-        """Without a view of right sides, they are the identity."""
         k, (dtype, *_, views, matrices, across) = self.k, self.options
 
         def vectors(view: int, column: Index) -> Iterator[tuple[Pointer, Index]]:

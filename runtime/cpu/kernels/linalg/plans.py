@@ -4,22 +4,16 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from dataclasses import replace
 
 from ....ir.symbolic import Size, known, same
 from ....ir.types import TensorType
 from ....ops.arithmetic import cast
 from ....plan.plan import Plan
-from ....plan.views import View, chunks, coalesce, dense_strides
-from . import PANEL, blocked, groups, householder, jacobi, unrolled
+from ....plan.small_matrices import plans as small
+from ....plan.views import View, chunks, coalesce
+from . import PANEL, blocked
 
 _CACHE_LINE = 64
-
-
-def _reversed(x: View, axes: tuple[int, ...]) -> View:
-    """`axes` count from the end."""
-    spans = [(n - 1, n, -1) if at in axes else (0, n, 1) for at, n in enumerate(x.shape, -len(x.shape))]
-    return x.windowed(spans)
 
 
 def _count(x: View) -> Size:
@@ -69,23 +63,22 @@ def lu(plan: Plan, factors: View, order: View, a: View) -> None:
 def solve(plan: Plan, out: View, a: View, b: View | None = None, *, transposed: bool = False) -> None:
     """Without `b`, the inverse."""
     given, sides = [] if b is None else [b], out.shape[-1]
-    if groups.fits(a.shape):
-        return groups.launch(plan, unrolled.solve, [a, *given, out], sides, transposed)
+    if small.fits(a.shape):
+        return small.solve(plan, out, a, b, transposed=transposed)
     lu, given = _lu(plan, a), [plan.copied(view) if transposed else plan.dense(view) for view in given]
     options, sizes = (a.dtype, transposed, b is not None), [a.shape[-1], lu.strides[-2], sides]
     plan.launch(blocked.solve, options, [lu, *given, out], sizes, _count(a), _work(plan, a, sides))
 
 
 def triangular_solve(plan: Plan, out: View, a: View, b: View, *, upper: bool, unit: bool) -> None:
+    if small.fits(a.shape):
+        return small.triangular_solve(plan, out, a, b, upper=upper, unit=unit)
     size, sides = b.shape[-2:]
-    if not groups.fits(a.shape):
-        plan.copy(out, b)
-        if not same(a.strides[-1], 1) and known(size > 512) and known(sides > 128):
-            a = _padded_copy(plan, a, size)  # each panel of right sides reads all of it, row by row
+    plan.copy(out, b)
+    if not same(a.strides[-1], 1) and known(size > 512) and known(sides > 128):
+        a = _padded_copy(plan, a, size)  # each panel of right sides reads all of it, row by row
     if upper:
-        a, b, out = _reversed(a, (-2, -1)), _reversed(b, (-2,)), _reversed(out, (-2,))
-    if groups.fits(a.shape):
-        return groups.launch(plan, unrolled.solve_lower, [a, b, out], sides, unit)
+        a, out = small.reversed_along(a, (-2, -1)), small.reversed_along(out, (-2,))
     batch, (of_a, of_out) = coalesce(a.shape[:-2], [a.strides[:-2], out.strides[:-2]])
     sizes = [size, sides, *batch, *of_a, *a.strides[-2:], *of_out, *out.strides[-2:]]
     plan.launch(
@@ -95,11 +88,8 @@ def triangular_solve(plan: Plan, out: View, a: View, b: View, *, upper: bool, un
 
 def determinant(plan: Plan, out: View, x: View, *, as_logarithm: bool) -> None:
     size, count = x.shape[-1], _count(x)
-    if groups.fits(x.shape):
-        columns = replace(
-            out, shape=(*x.shape[:-2], 1 + as_logarithm, 1), strides=(*dense_strides(x.shape[:-2]), count, 0)
-        )
-        return groups.launch(plan, unrolled.determinant, [x, columns], 1, as_logarithm)
+    if small.fits(x.shape):
+        return small.determinant(plan, out, x, as_logarithm=as_logarithm)
     lu = _lu(plan, x)
     sizes = [size, lu.strides[-2], count]
     plan.launch(blocked.determinant, (x.dtype, as_logarithm), [lu, out], sizes, count, 16 * count * size)
@@ -107,8 +97,8 @@ def determinant(plan: Plan, out: View, x: View, *, as_logarithm: bool) -> None:
 
 def cholesky(plan: Plan, out: View, x: View) -> None:
     size = x.shape[-1]
-    if groups.fits(x.shape):
-        return groups.launch(plan, unrolled.cholesky, [x, out], 1)
+    if small.fits(x.shape):
+        return small.cholesky(plan, out, x)
     upper = _padded_copy(
         plan, x.swapped_last(), chunks(size, blocked.CHOLESKY_BLOCK) * blocked.CHOLESKY_BLOCK
     )
@@ -116,42 +106,3 @@ def cholesky(plan: Plan, out: View, x: View) -> None:
         blocked.cholesky, (x.dtype,), [upper], [size, upper.strides[-2]], _count(x), _work(plan, x, size)
     )
     plan.copy(out, upper.swapped_last())
-
-
-def is_small(types: Sequence[TensorType], most: int = PANEL) -> bool:
-    """For the ops that leave other matrices to NumPy."""
-    return groups.fits(types[0].shape, most)
-
-
-def cofactors(plan: Plan, out: View, x: View) -> None:
-    groups.launch(plan, unrolled.cofactors, [x, out], 1, passes=16)
-
-
-def qr(plan: Plan, q: View, r: View, x: View, *, complete: bool) -> None:
-    groups.launch(plan, householder.qr, [x, q, r], 1, q.shape[-1], passes=2)
-
-
-def _as_columns(x: View) -> View:
-    return replace(x, shape=(*x.shape, 1), strides=(*x.strides, 0))
-
-
-def eigvalsh(plan: Plan, out: View, x: View) -> None:
-    groups.launch(plan, jacobi.eigenvalues, [x, _as_columns(out)], 1, False, passes=8)
-
-
-def eigh(plan: Plan, values: View, vectors: View, x: View) -> None:
-    groups.launch(plan, jacobi.eigenvalues, [x, _as_columns(values), vectors], 1, True, passes=12)
-
-
-def _is_tall(x: View) -> bool:
-    return bool(x.shape[-2] > x.shape[-1])
-
-
-def svdvals(plan: Plan, out: View, x: View) -> None:
-    wide = x.swapped_last() if _is_tall(x) else x
-    groups.launch(plan, jacobi.singular_values, [wide, _as_columns(out)], 1, False, passes=8)
-
-
-def svd(plan: Plan, u: View, s: View, vh: View, x: View) -> None:
-    wide, left, right = (x.swapped_last(), vh.swapped_last(), u) if _is_tall(x) else (x, u, vh.swapped_last())
-    groups.launch(plan, jacobi.singular_values, [wide, _as_columns(s), left, right], 1, True, passes=16)
