@@ -17,11 +17,12 @@ from oarlock.runtime.ir import instructions as ins
 from oarlock.runtime.ir.builder import Builder
 from oarlock.runtime.ir.graph import Node, Region, Value
 from oarlock.runtime.ir.primitive import Effect, TensorOp
-from oarlock.runtime.ir.symbolic import Shape, Sym, freeze, same, same_shape
+from oarlock.runtime.ir.symbolic import Shape, Sym, freeze, known, same, same_shape
 from oarlock.runtime.ops import arithmetic, movement, reductions, sources
 from oarlock.runtime.ops.complex_parts import imag, join
 from oarlock.runtime.ops.op import Op, op_of
 from oarlock.runtime.ops.products import matmul
+from oarlock.runtime.schedule import groups
 
 from .cloning import Cloner
 from .dead_code import remove_dead_code
@@ -79,6 +80,10 @@ def multiply_column_by_row(builder: Builder, x: Value, y: Value) -> Value | None
     """A sum of one term fuses like any product. Its zero is +0 if a factor is zero, but not if it underflows."""
     kind = x.tensor_type
     if not (same(kind.shape[-1], 1) and kind.dtype in (float32, float64)) or kind.device.is_gpu_place():
+        return None
+    if not known(
+        kind.size * y.tensor_type.shape[-1] >= groups.LARGE
+    ):  # not worth two more loops, over the factors
         return None
     total = arithmetic.multiply(wrap(x), wrap(y))
     plus, minus = (arithmetic.scalar(total, zero) for zero in (0.0, -0.0))

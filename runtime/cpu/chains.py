@@ -1,7 +1,8 @@
 """Finds the launches that row tiling takes together, and the size of their tiles.
 
 A tile is the same share of each launch's rows. It is safe because, in every buffer that the chain writes, each launch
-keeps tile `i` to the same part `i`. A few sizes are tried, and the one that saves the most traffic is taken.
+keeps tile `i` to the same part `i`, unless no other launch of the chain touches that buffer. A few sizes are tried,
+and the one that saves the most traffic is taken.
 """
 
 from __future__ import annotations
@@ -50,7 +51,7 @@ class Chain:
     behind: list[Launch] = field(default_factory=list)
     pitches: dict[Buffer, int] = field(
         default_factory=dict
-    )  # for each buffer that it writes, a tile's elements
+    )  # for each buffer that it writes, a tile's elements, or 0
     _used: Counter[Buffer] = field(default_factory=Counter)
     _used_behind: set[Buffer] = field(default_factory=set)
     _written_behind: set[Buffer] = field(default_factory=set)
@@ -61,7 +62,11 @@ class Chain:
 
     @property
     def local(self) -> set[Buffer]:
-        return {buffer for buffer in self.pitches if self._used[buffer] == self.private.get(buffer)}
+        return {
+            buffer
+            for buffer, pitch in self.pitches.items()
+            if pitch and self._used[buffer] == self.private.get(buffer)
+        }
 
     def grow(self, launches: Iterator[Launch]) -> None:
         kept = passed = 0, 0
@@ -92,9 +97,9 @@ class Chain:
         new: dict[Buffer, int] = {}
         for view, pitch in zip(launch.views, member.pitches):
             if view.buffer in written and view.buffer not in self._used:
-                new.setdefault(view.buffer, pitch)
-            if view.buffer in written or view.buffer in self.pitches:
-                if not 0 < pitch == self.pitches.get(view.buffer, new.get(view.buffer)):
+                new[view.buffer] = pitch if new.get(view.buffer, pitch) == pitch else 0
+            elif view.buffer in written or view.buffer in self.pitches:
+                if not 0 < pitch == self.pitches.get(view.buffer):
                     return False
         self.members.append(member)
         self.pitches |= new
@@ -111,7 +116,7 @@ class Chain:
                 sum(size if b in seen else 2 * size * (b in local) for b, size in tiles.items()) / self.share
             )
             total += saved
-            weighted += saved * max(min(_CACHE_BYTES / sum(tiles.values()), 1), _LEAST_GAIN)
+            weighted += saved * max(min(_CACHE_BYTES / max(sum(tiles.values()), 1), 1), _LEAST_GAIN)
             seen.update(tiles)
         return total, weighted
 

@@ -7,6 +7,7 @@ Each runs under guard pages, and is compared with eager mode as any other progra
 
 import random
 import sys
+from collections import Counter
 
 from .programs import Input, Program
 from .running import Worker, side_of
@@ -85,11 +86,11 @@ def network(seed):
 
 
 if __name__ == "__main__":
-    worker, failures = Worker(guarded=True), 0
+    worker, counts = Worker(guarded=True), Counter()
     for seed in range(*map(int, sys.argv[1:])):
         if type(answer := worker.ask(network(seed), side_of(seed))) is tuple:
-            failures += 1
             print(f"seed {seed}:", *answer, network(seed), flush=True)
-    print(f"{failures} failures")
+        counts.update(["failures"] if type(answer) is tuple else answer)
     worker.stop()
-    sys.exit(bool(failures))
+    print(*(f"{count:7} {what}" for what, count in sorted(counts.items())), sep="\n")
+    sys.exit(bool(counts["failures"]))

@@ -28,6 +28,10 @@ _MOST_WARM_BYTES = 1 << 18
 _LEAST_MASKED = (
     256  # rows of a square left operand, such as the weights of attention, to look for zeros in it
 )
+_LAST_ROWS, _LEAST_FOR_LAST_ROWS = (
+    2,
+    1 << 14,
+)  # of a second tile; elements of the right operand, to be worth its code
 _LEAST_SUMS = 12  # vectors in a tile, to keep the multipliers busy
 
 
@@ -162,6 +166,7 @@ class _Product:
             whole_depth=whole_depth,
             epilogue=epilogue,
             in_pairs=in_pairs,
+            last_rows=_LAST_ROWS if type(m) is not int and not _is_small(n * depth) else 0,
         )
         self.options = self.options._replace(ahead=self._ahead(), skips_zeros=self._may_be_masked())
 
@@ -183,17 +188,19 @@ class _Product:
     def _ahead(self) -> Ahead:
         """The operands that come from far away. The right one is read again and again, so it counts the most."""
         options, m, n, depth, ahead = self.options, self.m, self.n, self.depth, Ahead.NOTHING
-        if options.tile.rows <= 2:  # it waits for memory anyway
-            return ahead
+        if options.tile.rows <= 2:
+            is_streamed = options.reading is Reading.DIRECT and not options.tabled[2]
+            return Ahead.LINES if is_streamed and _is_cold(n * depth, options.dtype, 4) else ahead
         rows = m if options.whole_depth else math.prod(self.batch) * m
         if not options.tabled[2] and _is_cold(n * depth, options.dtype):
             ahead |= Ahead.PANEL
-        if options.broadcast and _is_cold(rows * depth, options.dtype, 4):
-            if not options.tabled[0] and self._is_dense(1):
+        # Patches go over the same few pixels again and again.
+        if options.broadcast and not any(options.tabled[:2]) and _is_cold(rows * depth, options.dtype, 4):
+            if self._is_dense(1):
                 ahead |= Ahead.ROWS
-            elif not known(depth <= DEPTH) and (not options.tabled[1] or known(depth > 16 * m)):
-                ahead |= Ahead.TERMS  # but the taps of a filter go over the same few pixels
-        if options.epilogue is None and _is_cold(rows * n, options.dtype, 4):
+            elif not known(depth <= DEPTH):
+                ahead |= Ahead.TERMS
+        if options.epilogue is None and not known(depth > DEPTH) and _is_cold(rows * n, options.dtype, 4):
             ahead |= Ahead.RESULT
         return ahead
 
@@ -234,6 +241,10 @@ class _Product:
             if is_busy and (is_cheap_to_read or unit >= MOST_UNIT_ROWS // 3)
             else None
         )
+
+
+def _is_small(size: Size) -> bool:
+    return typical((size,))[0] < _LEAST_FOR_LAST_ROWS
 
 
 def _may_be_kept(y: View) -> bool:

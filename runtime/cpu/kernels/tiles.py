@@ -8,6 +8,7 @@ order. Tile sizes, packing and threads therefore change no bit. Halves are added
 
 from __future__ import annotations
 
+import copy
 import enum
 import itertools
 import operator
@@ -31,6 +32,7 @@ MOST_UNIT_ROWS = 264  # enough to pay for packing a panel, few enough to stay in
 _UNKNOWN = -1
 _LINE = 64  # bytes in a cache line
 _ZEROS_RUN = 32  # terms that are skipped together
+_STEPS_AHEAD = 10  # of the one being multiplied, to prefetch
 _LINES_AHEAD = 16  # of the one being packed, to prefetch
 
 
@@ -58,6 +60,7 @@ class Ahead(enum.Flag):
     ROWS = enum.auto()  # the next rows of the left one, if they are dense
     TERMS = enum.auto()  # or else the next block of these rows
     RESULT = enum.auto()
+    LINES = enum.auto()  # of the right operand, a few steps on, for a tile that does little with each
 
 
 class TileOptions(NamedTuple):
@@ -73,6 +76,7 @@ class TileOptions(NamedTuple):
     epilogue: tuple[LoopBody, int] | None  # a loop's body, and which of its loads is the product
     in_pairs: bool
     ahead: Ahead = Ahead.NOTHING
+    last_rows: int = 0  # of a shorter tile for the end, where only a run can tell how many rows are left
     skips_zeros: bool = False  # of the left operand, which has dense rows or columns and no tables
 
 
@@ -133,7 +137,11 @@ class _TiledProduct:
                     else depth - block.index
                 )
                 count = k.least(left, DEPTH)
-                self._pack(block.index, count)
+                if options.last_rows and options.reading is Reading.PACKED:
+                    with k.when(m - top > options.last_rows):
+                        self._pack(block.index, count)
+                else:
+                    self._pack(block.index, count)
                 if options.skips_zeros:
                     self.finiteness.store(k.index(_UNKNOWN))
                 with k.loop(top, k.least(top + self.unit_rows, m), tile.rows) as strip:
@@ -141,20 +149,43 @@ class _TiledProduct:
                         self.out = sums + (strip.index if self.one_block else top) * -tile.columns
                     if self.body:
                         self._on_last_block(left, lambda: self._prefetch(strip.index))
-                    self.ahead = []
-                    if Ahead.PANEL in options.ahead:
-                        self.ahead.append(
-                            self._next_panel((strip.index - top) // tile.rows, block.index, left)
-                        )
-                    if Ahead.ROWS in options.ahead:
-                        self.ahead.append(self._next_rows(strip.index, block.index))
-                    if Ahead.TERMS in options.ahead:
-                        self.ahead.append(self._next_terms(strip.index, block.index))
-                    self._tile(strip.index, block.index, count)
+                    self.ahead = self._addresses_ahead(top, strip.index, block.index, left)
+                    if options.last_rows:
+                        with k.when(m - strip.index > options.last_rows):
+                            self._tile(strip.index, block.index, count)
+                        with k.when(m - strip.index <= options.last_rows):
+                            self._short(block.index)._tile(strip.index, block.index, count)
+                    else:
+                        self._tile(strip.index, block.index, count)
                     if self.body:
                         self._on_last_block(left, lambda: self._finish(strip.index))
                     elif self.gathers:
                         self._on_last_block(left, lambda: self._round(strip.index))
+
+    def _short(self, first: Index) -> _TiledProduct:
+        """The same with the shorter tile, for which packing does not pay."""
+        short, options = copy.copy(self), self.options
+        short.tile, short.ahead = self.tile._replace(rows=options.last_rows), []
+        short.options = options._replace(skips_zeros=False)
+        short.pack = None if options.reading is Reading.PACKED else self.pack
+        if short.pack is None and Ahead.PANEL in options.ahead:
+            short.ahead = self._next_lines(first)
+        return short
+
+    def _addresses_ahead(
+        self, top: Index, strip: Index, first: Index, left: Index
+    ) -> list[Callable[[Index], Pointer]]:
+        """Functions that give each step of a tile something to prefetch."""
+        ahead, found = self.options.ahead, []
+        if Ahead.PANEL in ahead:
+            found.append(self._next_panel((strip - top) // self.tile.rows, first, left))
+        if Ahead.LINES in ahead:
+            found += self._next_lines(first)
+        if Ahead.ROWS in ahead:
+            found.append(self._next_rows(strip, first))
+        if Ahead.TERMS in ahead:
+            found.append(self._next_terms(strip, first))
+        return found
 
     def _next_panel(self, strip: Index, first: Index, left: Index) -> Callable[[Index], Pointer]:
         """An address for each step of a strip. The first few strips between them cover what is packed next."""
@@ -174,6 +205,13 @@ class _TiledProduct:
             start + ((k.index(step) >> shift) * pitch + (k.index(step) & (1 << shift) - 1) * (per_line // 2))
         )
 
+    def _next_lines(self, first: Index) -> list[Callable[[Index], Pointer]]:
+        def address(term: int, column: int, step: Index) -> Pointer:
+            return self.y + (self.y_step(first + (step + _STEPS_AHEAD) * self.terms + term) + column)
+
+        columns = range(0, self.tile.columns, _LINE // self.y.dtype.itemsize)
+        return [partial(address, term, column) for term in range(self.terms) for column in columns]
+
     def _next_rows(self, top: Index, first: Index) -> Callable[[Index], Pointer]:
         """The steps take the rows in turn."""
         k, shift = self.k, (self.tile.rows - 1).bit_length()
@@ -185,8 +223,6 @@ class _TiledProduct:
 
     def _next_terms(self, top: Index, first: Index) -> Callable[[Index], Pointer]:
         start = self.x + self.x_row(top)
-        if self.options.tabled[1]:
-            return lambda step: start + self.x_step(self.k.least(first + DEPTH + step, self.depth - 1))
         return lambda step: start + self.x_step(first + DEPTH + step)
 
     def _on_last_block(self, left: Index, write: Callable[[], None]) -> None:
@@ -263,6 +299,11 @@ class _TiledProduct:
         k, step = self.k, self.x_step(1)
         if type(step) is int and step == 1:
             mask = k.first_lanes(count, _ZEROS_RUN)
+            for start in (
+                starts if Ahead.ROWS in self.options.ahead else ()
+            ):  # no step will, if these are skipped
+                for at in range(0, _ZEROS_RUN, _LINE // self.x.dtype.itemsize):
+                    (start + (self.x_row(self.tile.rows) + first + at)).prefetch(is_urgent=False)
             found = [(start + first).load(_ZEROS_RUN, mask).differs(0) for start in starts]
             return ~reduce(operator.or_, found).any()
         width = 1 << (self.tile.rows - 1).bit_length()

@@ -32,3 +32,17 @@ def test_complex_products_read_either_layout(rng, rows):
     dense = oarlock.to_tensor(x) @ oarlock.to_tensor(y)
     np.testing.assert_allclose(dense.numpy(), x @ y, atol=1e-12)
     assert_same_bits(oarlock.to_tensor(x.T.copy()).T @ oarlock.to_tensor(y.T.copy()).T, dense)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
+@pytest.mark.parametrize("is_transposed", [False, True])
+def test_any_number_of_rows_ends_in_a_tile_that_fits(rng, dtype, is_transposed):
+    def layer(x, w):
+        return (x @ (w.T if is_transposed else w)).tanh()
+
+    w = oarlock.to_tensor(rng.normal(size=(301, 301))).astype(dtype)
+    specs = [oarlock.static.InputSpec([None, 301], dtype), oarlock.static.InputSpec([301, 301], dtype)]
+    captured = oarlock.jit.to_static(layer, specs, full_graph=True)
+    for rows in (*range(11), 133, 265, 266):
+        x = oarlock.to_tensor(rng.normal(size=(rows, 301))).astype(dtype) * 0.1
+        assert_same_bits(captured(x, w), layer(x, w))

@@ -198,14 +198,14 @@ def test_images_stay_channels_last_through_a_decoder(scheduled, tensors):
 
 
 def test_a_column_times_a_row_is_not_stored(scheduled, tensors):
-    x, y = tensors((9, 40, 1), (9, 1, 50))
+    x, y = tensors((90, 40, 1), (90, 1, 50))
     block, layout = scheduled(lambda x, y: ((x @ y) ** 2).sum(-1), x, y)
-    assert "multiply_tiles" not in kernels(block) and layout.size < 9 * 40 * 50
+    assert "multiply_tiles" not in kernels(block) and layout.size < 90 * 40 * 50
 
 
 def test_a_column_times_a_row_keeps_the_signs_of_zeros(scheduled):
     x = oarlock.to_tensor([[-1e-30], [1e-30], [-0.0], [0.0], [float("inf")], [-2.0]])
-    scheduled(lambda x: x @ x.T, x)
+    scheduled(lambda x: x @ x.T, x.tile([50, 1]))
 
 
 @pytest.fixture
