@@ -9,16 +9,20 @@ import weakref
 
 import numpy as np
 import pytest
+from fuzzing import random_programs
 
 import oarlock as paddle
 from bits import assert_same_bits
 from oarlock import jit, nn, optimizer
 from oarlock.jit.calling import sharing
+from oarlock.jit.capture.entry import packed_writes, updates
 from oarlock.jit.capture.outside import guard_table
 from oarlock.jit.capture.tensors import routines
+from oarlock.jit.execution import variant
 from oarlock.runtime import generated
-from oarlock.runtime.cpu import compiler
+from oarlock.runtime.cpu import compiler, driver
 from oarlock.runtime.ir import instructions as ins
+from oarlock.static import InputSpec
 
 DEPTH = 4
 
@@ -293,3 +297,43 @@ def test_a_parameter_adds_few_nodes_and_no_code(monkeypatch):
 
     nodes, python_lines, driver_lines = (cost(20) - cost(10)) / 20
     assert nodes < 10 and python_lines <= 1 and driver_lines == 0
+
+
+def test_a_script_takes_open_sizes_and_stops_at_a_fault():
+    def chain(x, index):
+        for _ in range(20):
+            x = paddle.index_select(x, index, 1) @ paddle.eye(3) + 1
+        return x
+
+    fast = jit.to_static(chain, input_spec=[InputSpec([None, 3]), InputSpec([3], "int64")], full_graph=True)
+    for x in (paddle.randn([2, 3]), paddle.randn([5, 3])):
+        assert_same_bits(fast(x, paddle.to_tensor([2, 0, 1])), chain(x, paddle.to_tensor([2, 0, 1])))
+    with pytest.raises(IndexError):
+        fast(x, paddle.to_tensor([2, 0, 3]))
+    assert fast.stats.captures == 1
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("seed", range(4))
+def test_a_random_program_is_the_same_when_it_counts_as_large(seed, monkeypatch):
+    for module, name, value in [
+        (guard_table, "_FIRST_IN_PYTHON", 0),
+        (guard_table, "_FEWEST_ROWS", 0),
+        (guard_table, "_MOST_WITHOUT_SHORTCUT", 2),
+        (packed_writes, "_FEWEST", 1),
+        (updates, "_MOST_SPELLED_OUT", 0),
+        (variant, "_MOST_SPELLED_OUT", 0),
+        (driver, "_SHORTEST_SCRIPT", {False: 1, True: 1}),
+    ]:
+        monkeypatch.setattr(module, name, value)
+    assert random_programs.check(seed).native_calls
+
+
+def test_objects_that_the_user_has_frozen_stay_so(monkeypatch):
+    monkeypatch.setattr(compiler, "_MANY_OBJECTS", 0)
+    gc.freeze()
+    try:
+        jit.to_static(lambda x: x + 1)(paddle.ones([1]))
+        assert gc.get_freeze_count() > 1000
+    finally:
+        gc.unfreeze()
