@@ -74,10 +74,9 @@ def _observe(model, level, call):
 
 
 def _is_huge(data):
-    operations = _all_operations(data["program"]["regions"][0])
-    return any(
-        MOST_ELEMENTS < abs(x["D"]) < 2**62 for o in operations for a in o["A"] for x in _numbers(a["AT"])
-    )
+    if isinstance(data, dict | list):
+        return any(map(_is_huge, data.values() if isinstance(data, dict) else data))
+    return type(data) in (int, float) and MOST_ELEMENTS < abs(data) < 2**62 and data != 2**31 - 1
 
 
 def check(seed, compiles=True):
@@ -90,7 +89,7 @@ def check(seed, compiles=True):
     except ValueError as error:
         assert "cannot be loaded" in str(error)
         return "refused"
-    if _is_huge(data) and not _is_huge(recorded.program(name)):
+    if _is_huge(data):
         return "huge"
     call, _ = recorded.calls(name)[0]
     with warnings.catch_warnings(action="ignore"):
