@@ -369,8 +369,8 @@ class TensorTracer(MemoryTracer):
         """Gives a tensor a new value, and the tensors whose memory it views the same numbers."""
         if state.may_be_in:
             self.needs_identities()
-        if writer != views.SET_VALUE:  # at the location of the copy that `write` has just made
-            self.builder.append(ins.SPOIL, [state.held.value], [], {"writer": writer})
+        if writer != views.SET_VALUE:
+            self.spoil(state.held.value, writer)
         self.builder.journal.touch(state)
         state.held, state.dirty = held, True
         if state.base is not None:
@@ -379,6 +379,10 @@ class TensorTracer(MemoryTracer):
                 numbers = movement.detach(self.new(held))
                 written = self.held(views.scatter(self.new(old), state.steps, numbers))
             self._replace(state.base, self._overwritten(old, written), writer)
+
+    def spoil(self, old: Value, writer: str) -> None:
+        """At the location of the copy that `write` has just made. The tracer of a closed function leaves it out."""
+        self.builder.append(ins.SPOIL, [old], [], {"writer": writer})
 
     def become(self, target: Tensor, view_of: Callable[[Tensor], Tensor]) -> None:
         state = self.state(target)
