@@ -68,6 +68,7 @@ class _Network:
                     f"h + (h @ {weight}).square().sum({pick([0, 1, 2, 3])}, keepdim=True) * 0.01",
                     f"F.softmax(h @ {weight}.T)",
                     f"h.index_select(paddle.arange(h.shape[1]) * 7 % h.shape[1], 1) @ {weight}",
+                    "h * h.index_select(paddle.arange(h.shape[3]) // 2, 3)",
                     "(h.unsqueeze(-1) @ h.unsqueeze(-2)).mean(-1)",
                 ]
             )

@@ -13,7 +13,7 @@ import oarlock as paddle
 from oarlock.jit.transforms import partial_writes
 from oarlock.runtime import memory
 from oarlock.runtime.cpu import chains, row_tiling
-from oarlock.runtime.cpu.kernels import contraction, convolution, loops
+from oarlock.runtime.cpu.kernels import contraction, convolution, loops, rows
 from oarlock.runtime.dtypes import as_dtype
 from oarlock.runtime.schedule import groups, scheduler, writing
 from wrappers import traced_as_is
@@ -35,6 +35,7 @@ _LOW_THRESHOLDS = {
     convolution: {"_LEAST_READ_IN_PLACE": 0, "_CROWDING_PITCH": 8, "_LEAST_BY_MARGINS": 0},
     partial_writes: {"LEAST_ELEMENTS": 0},
     scheduler: {"_LEAST_TAKEN_OVER": 0},
+    rows: {"_LEAST_LINES": 2},
     loops: {"_LEAST_SHORT_ROWS": 2},
     memory: {"POOLED_BYTES": 16},
 }

@@ -245,7 +245,7 @@ def hardsigmoid(x: Tensor, slope: float = 0.1666667, offset: float = 0.5, name: 
 def hardswish(x: Tensor, name: str | None = None) -> Tensor:
     """`x * relu6(x + 3) / 6`."""
     data = widened("hardswish", x)
-    return in_dtype(data * _clamp(data + 3, 0, 6) / 6, x.dtype)
+    return in_dtype(data * (_clamp(data + 3, 0, 6) * (1 / 6)), x.dtype)
 
 
 def hardshrink(x: Tensor, threshold: float = 0.5, name: str | None = None) -> Tensor:

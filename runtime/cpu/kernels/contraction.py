@@ -124,6 +124,8 @@ class _Product:
         steps = [way for way in self.walks if not isinstance(way, View)]
         self.sizes = [*batch, m, n, depth, panel_pitch, y.strides[-1] if is_transposed else 1]
         self.sizes += [*sum(strides[:3], []), *steps]
+        corner = _corner(x, range(last, len(x.shape) - 1))
+        self.sizes += corner
         self.work = math.prod(batch) * m * self.panels * tile.vectors * (depth + 2)
 
         # For each of the results and the loop's operands that is passed, its place in `results`.
@@ -168,7 +170,8 @@ class _Product:
             in_pairs=in_pairs,
             last_rows=_LAST_ROWS if type(m) is not int and not _is_small(n * depth) else 0,
         )
-        self.options = self.options._replace(ahead=self._ahead(), skips_zeros=self._may_be_masked())
+        ahead = self._ahead() | (Ahead.PIXELS if corner else Ahead.NOTHING)
+        self.options = self.options._replace(ahead=ahead, skips_zeros=self._may_be_masked())
 
     def _is_dense(self, which: int) -> bool:
         way = self.walks[which]
@@ -241,6 +244,15 @@ class _Product:
             if is_busy and (is_cheap_to_read or unit >= MOST_UNIT_ROWS // 3)
             else None
         )
+
+
+def _corner(x: View, axes: range) -> list[Size]:
+    """For patches of large images whose channels come last: the offset of the last pixel, and the channels."""
+    channels, *taps = axes
+    if not (same(x.strides[channels], 1) and same(x.strides[-1], 0) and _is_cold(x.buffer.size, x.dtype, 4)):
+        return []
+    reaches = [(x.shape[axis] - 1) * x.strides[axis] for axis in taps if not same(x.shape[axis], 1)]
+    return [sum(reach for reach in reaches if typical((reach,))[0] > 0), x.shape[channels]] if reaches else []
 
 
 def _is_small(size: Size) -> bool:
@@ -319,7 +331,7 @@ def _fastest(height: int, needed: int, registers: int, widest: int) -> tuple[int
 
 def _unit_rows(tile: RegisterTile, strips: Size, m: Size) -> int:
     """The rows in a unit of work, of which there are `strips` side by side."""
-    if type(m) is not int and known(strips >= support().threads * _UNITS_PER_THREAD):
+    if type(m) is not int and known(strips >= support().threads):
         return MOST_UNIT_ROWS // tile.rows * tile.rows
     if type(m) is not int or type(strips) is not int or not m * strips:
         return MOST_UNIT_ROWS // 2 // tile.rows * tile.rows

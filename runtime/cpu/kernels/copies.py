@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import math
+from dataclasses import replace
 
 from ...dtypes import DType, int16, int64
 from ...ir.symbolic import same
 from ...plan.loops import Fused
 from ...plan.plan import Plan
+from ...plan.splits import Split
 from ...plan.views import View, chunks, coalesce, dot
 from ..assembly import Lanes
 from ..kernel import CpuKernel
@@ -27,9 +29,15 @@ def plan_copy(plan: Plan, target: View, source: View) -> None:
         if source.dtype is target.dtype and (target.dtype.is_half or target.dtype.is_complex):
             dtypes = (int16, int16) if target.dtype.is_half else (int64, int64)  # moved as their bits
         options = dtypes, len(shape), tile
-        plan.launch(
-            _transpose, options, [source, target], [*shape, *reads, *writes], units, target.size // 2, [1]
-        )
+        split = None
+        if len(shape) > 2 and plan.splits(*shape):
+            walks = [
+                replace(view, shape=tuple(shape), strides=tuple(of))
+                for view, of in ((source, reads), (target, writes))
+            ]
+            split = Split(tuple(shape[:-2]), 1, chunks(shape[-2], tile), walks)
+        sizes = [*shape, *reads, *writes]
+        plan.launch(_transpose, options, [source, target], sizes, units, target.size // 2, [1], split)
         return
     fused = Fused(target.shape)
     fused.stores.append((fused.load(source), target))

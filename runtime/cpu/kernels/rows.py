@@ -3,18 +3,20 @@
 from __future__ import annotations
 
 import math
+from dataclasses import replace
 
 from ...dtypes import DType, int64
 from ...ir.symbolic import known, same
 from ...ops.arithmetic import add as addition
 from ...plan.plan import Plan, widened
-from ...plan.views import View, chunks, ordered_view
+from ...plan.views import View, chunks, dense_strides, ordered_view, typical
 from ...schedule.writing import is_across
 from ..assembly import Index, Lanes
 from ..kernel import CpuKernel
 from .loops import by_rows
 
 _LEAST_GATHERED = 8  # single elements. Fewer are quicker one by one.
+_LEAST_LINES = 16
 _RUN = 256  # single elements in a unit of work
 
 
@@ -34,7 +36,26 @@ def take(plan: Plan, out: View, x: View, index: View, *, axis: int) -> View | No
     return None
 
 
+def _has_many_lines(table: View, index: View, axis: int) -> bool:
+    """Whether most of each of many lines is picked by the same indices, as in resizing. Those go quicker transposed."""
+    if axis == 0 or not same(math.prod(table.shape[axis + 1 :]), 1) or table.dtype.itemsize == 1:
+        return False
+    (lines,), length, count = typical((table.shape[axis - 1],)), table.shape[axis], index.size
+    return type(length) is int and min(lines, length) >= _LEAST_LINES and known(2 * count >= length)
+
+
+def _by_columns(view: View, axis: int) -> View:
+    """A dense view with its last axes from `axis` on as one, which changes places with the one before it."""
+    shape = (math.prod(view.shape[: axis - 1]), view.shape[axis - 1], math.prod(view.shape[axis:]))
+    return replace(view, shape=shape, strides=dense_strides(shape)).swapped_last()
+
+
 def _take(plan: Plan, out: View, x: View, index: View, axis: int) -> None:
+    if _has_many_lines(x, index, axis):
+        target = _by_columns(out, axis)
+        picked = plan.empty(target.shape, out.dtype)
+        _plan_move(plan, plan.copied(_by_columns(plan.dense(x), axis)), index, picked, 1, "take")
+        return plan.copy(target.swapped_last(), picked.swapped_last())
     if not same(math.prod(x.shape[axis + 1 :]), 1) or known(index.size < _LEAST_GATHERED):
         return _plan_move(plan, plan.dense(x), index, out, axis, "take")
     views, units = (
@@ -57,9 +78,16 @@ def put(plan: Plan, out: View, base: View, index: View, rows: View, *, axis: int
 def _put(plan: Plan, out: View, base: View, index: View, rows: View, *, axis: int, add: bool) -> None:
     if add and out.dtype.is_half:  # a row that many are added to is rounded once
         return widened(_put)(plan, out, base, index, rows, axis=axis, add=add)
+    mode = "add" if add else "put"
+    if _has_many_lines(base, index, axis):
+        target = _by_columns(out, axis)
+        whole = base.reshaped(target.swapped_last().shape)
+        table = plan.copied(whole.swapped_last() if whole else _by_columns(plan.copied(base), axis))
+        _plan_move(plan, table, index, plan.copied(_by_columns(plan.dense(rows), axis)), 1, mode)
+        return plan.copy(target.swapped_last(), table.swapped_last())
     rows = plan.apart_from(rows, base)
     plan.start_from(out, base)
-    _plan_move(plan, out, index, plan.dense(rows), axis, "add" if add else "put")
+    _plan_move(plan, out, index, plan.dense(rows), axis, mode)
 
 
 def _plan_move(plan: Plan, table: View, index: View, rows: View, axis: int, mode: str) -> None:
@@ -71,6 +99,8 @@ def _plan_move(plan: Plan, table: View, index: View, rows: View, axis: int, mode
     options = table.dtype, index.dtype, mode
     views, written = [table, plan.dense(index), rows], [2 if mode == "take" else 0]
     split = by_rows(plan, units, [None if mode == "take" else table, None, rows])
+    if mode == "take" and known(outer > 1) and (whole := by_rows(plan, outer, [table, None, rows])):
+        split = whole._replace(group=index.size)
     plan.launch(_move_rows, options, views, sizes, units, rows.size // 2, written, split)
 
 

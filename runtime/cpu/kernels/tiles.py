@@ -59,6 +59,7 @@ class Ahead(enum.Flag):
     PANEL = enum.auto()  # the next block of the right operand
     ROWS = enum.auto()  # the next rows of the left one, if they are dense
     TERMS = enum.auto()  # or else the next block of these rows
+    PIXELS = enum.auto()  # or, of patches, the pixels that later rows are the first to reach
     RESULT = enum.auto()
     LINES = enum.auto()  # of the right operand, a few steps on, for a tile that does little with each
 
@@ -97,6 +98,9 @@ class _TiledProduct:
         self.m, self.n, self.depth, self.panel_pitch, self.y_column = k.take_sizes(5)
         self.batch_strides = [k.take_sizes(rank) for _ in range(3)]
         self.x_row, self.x_step, self.y_step, self.out_row = (take_walk(k, table) for table in options.tabled)
+        self.corner = k.take_sizes(
+            2 * (Ahead.PIXELS in options.ahead)
+        )  # a patch's last pixel, and its channels
         packed = DEPTH // self.terms * self.tile.columns
         self.pack = None if options.reading is Reading.DIRECT else k.stack(computed(dtype), packed)
         self.even = options.whole_vectors == self.tile.vectors
@@ -149,6 +153,9 @@ class _TiledProduct:
                         self.out = sums + (strip.index if self.one_block else top) * -tile.columns
                     if self.body:
                         self._on_last_block(left, lambda: self._prefetch(strip.index))
+                    if self.corner:
+                        with k.when(k.index(block.index).equals(0)):
+                            self._prefetch_pixels(strip.index + 3 * tile.rows)
                     self.ahead = self._addresses_ahead(top, strip.index, block.index, left)
                     if options.last_rows:
                         with k.when(m - strip.index > options.last_rows):
@@ -204,6 +211,13 @@ class _TiledProduct:
         return lambda step: (
             start + ((k.index(step) >> shift) * pitch + (k.index(step) & (1 << shift) - 1) * (per_line // 2))
         )
+
+    def _prefetch_pixels(self, top: Index) -> None:
+        k, (corner, channels) = self.k, self.corner
+        with k.loop(top, k.least(top + self.tile.rows, self.m)) as row:
+            pixel = self.x + (self.x_row(row.index) + corner)
+            with k.loop(0, channels, _LINE // self.x.dtype.itemsize) as channel:
+                (pixel + channel.index).prefetch(is_urgent=False)
 
     def _next_lines(self, first: Index) -> list[Callable[[Index], Pointer]]:
         def address(term: int, column: int, step: Index) -> Pointer:

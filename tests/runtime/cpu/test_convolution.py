@@ -90,6 +90,14 @@ def test_layout_changes_no_bit(name):
     assert_same_bits([*(np.moveaxis(a, -1, 1) for a in images), weight_grad], expected)
 
 
+def test_large_images_have_the_bits_of_their_parts(rng):
+    """They are prefetched, and their filters are rearranged beforehand."""
+    x, weight = (rng.normal(size=s).astype("float32") for s in ((5, 24, 24, 128), (32, 128, 3, 3)))
+    geometry = Geometry((1, 1), ((1, 1), (1, 1)), (1, 1), channels_last=True)
+    parts = [RUNNERS[convolve](image[None], weight, geometry=geometry) for image in x]
+    assert_same_bits(RUNNERS[convolve](x, weight, geometry=geometry), np.concatenate(parts))
+
+
 def fingerprint():
     results = [natively(*operands(name, np.float32)) for name in ("several_blocks", "long_rows", "depthwise")]
     x = oarlock.to_tensor(results[0][0])
