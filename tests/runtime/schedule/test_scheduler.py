@@ -46,7 +46,7 @@ def note_product_and_loop(plan, out, x, y, fused):
 
 class NotingBackend(Backend):
     kernels = {products.matmul: OpKernels(note_product, note_product_and_loop)}
-    target = None
+    target = each_matrix = None
 
     def loop(self, plan, fused):
         views = [*fused.views, *(view for *_, view in fused.reductions)]
