@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import contextlib
 import copy
+import functools
 import io
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import BinaryIO
 
 from oarlock import eager
@@ -20,7 +21,7 @@ from oarlock.jit.formats.model_files import SUFFIX, Model
 from oarlock.jit.formats.model_paths import is_model, load_model
 from oarlock.jit.formats.pir.files import Pair, read_pairs
 from oarlock.jit.function.calling import Caller
-from oarlock.runtime.devices import CPU
+from oarlock.runtime.devices import CPU, Place
 from oarlock.version import full_version
 
 from .config import Config
@@ -78,6 +79,14 @@ def _model(config: Config) -> Model:
     return load_model(prefix)
 
 
+def _opened_caller(model: Model, device: Place) -> Callable[[], Caller] | None:
+    """Makes, when it is first asked, the model's form for inputs of any sizes."""
+    translated = model.for_any_sizes
+    if translated is None:
+        return None
+    return functools.cache(lambda: Caller(with_flat_tensors(translated())[0], purpose=SAVING, device=device))
+
+
 class Predictor:
     """One thread at a time may use a predictor. Give each other thread a `clone()`."""
 
@@ -96,6 +105,7 @@ class Predictor:
                 placement.placed(weight.tensor.detach(), self._device) for weight in function.weights
             ]
         self._caller = Caller(function, purpose=SAVING, device=self._device)
+        self._for_any_sizes = _opened_caller(model, self._device)
         self._result_names = model.result_names or [f"fetch_name_{at}" for at in range(len(self._results))]
         self._make_handles()
 
@@ -129,10 +139,20 @@ class Predictor:
                 placement.placed(x.detach(), self._device) if isinstance(x, eager.Tensor) else x
                 for x in given
             ]
-            results = self._caller(given, weights=self._weights)
+            results = self._caller_for(given)(given, weights=self._weights)
         for handle, result in zip(self._outputs.values(), results):
             handle._value = result
         return None if inputs is None else results
+
+    def _caller_for(self, given: Sequence[eager.Tensor]) -> Caller:
+        """Paddle does not hold an input to the sizes that it was exported with."""
+        pairs = [
+            (x.shape, spec.shape)
+            for x, spec in zip(given, self._caller.function.inputs)
+            if hasattr(x, "shape")
+        ]
+        fits = all(len(a) != len(b) or all(n in (-1, m) for m, n in zip(a, b)) for a, b in pairs)
+        return self._caller if fits or self._for_any_sizes is None else self._for_any_sizes()
 
     def clone(self) -> Predictor:
         """A predictor with handles of its own, which shares the weights and the machine code."""

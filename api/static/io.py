@@ -66,12 +66,15 @@ def load_inference_model(path_prefix: PathLike, executor: Executor, **kwargs: ob
 
     A weight whose name the scope already has gets a suffix, so that loading changes no other program's results.
     """
-    from oarlock.jit.formats import programs
+    from oarlock.jit.formats import model_paths, programs
 
-    prefix, program = file_name(path_prefix, "load_inference_model"), Program()
+    files, program = (
+        model_paths.named_files(file_name(path_prefix, "load_inference_model"), kwargs),
+        Program(),
+    )
     _checked("load_inference_model", executor, Executor)
     refuse_options("load_inference_model", kwargs)
-    return [program, *programs.load_into(prefix, program._builder, Program()._builder, global_scope())]
+    return [program, *programs.load_into(*files, program._builder, Program()._builder, global_scope())]
 
 
 def save(program: Program, model_path: PathLike, protocol: int = 4, **configs: object) -> None:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 from collections import Counter
-from collections.abc import Hashable, Mapping
+from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass
 from typing import get_args
 
@@ -53,7 +53,9 @@ class Model:
     functions: dict[str, Modes]
     members: list[Member]
     version: int
-    result_names: tuple[str, ...] = ()  # which only Paddle's files have
+    # Only a program of Paddle's names its results, and can give its `forward` for inputs of any sizes.
+    result_names: tuple[str, ...] = ()
+    for_any_sizes: Callable[[], ClosedFunction] | None = None
 
     def state_dict(self) -> dict[str, Tensor]:
         return {member.name: member.weight.tensor for member in self.members if member.persistable}

@@ -13,7 +13,7 @@ from oarlock.eager import Tensor
 from oarlock.eager.core.mode import settings
 from oarlock.eager.core.origin import warn_user
 from oarlock.eager.layers import Layer
-from oarlock.eager.serialization.files import MissingFile, replacing
+from oarlock.eager.serialization.files import MissingFile, file_name, replacing
 from oarlock.runtime.signals import is_from_handler
 
 from .. import building
@@ -105,6 +105,25 @@ def write_model(prefix: str, functions: Mapping[str, Modes], layer: Layer | None
     for name in (name for pair in pairs for name in pair):
         if name not in contents and os.path.isfile(name):  # Paddle refuses an empty `.pdiparams`, too
             os.unlink(name)
+
+
+def named_files(path: str, options: dict[str, object]) -> tuple[str, str | None]:
+    """The arguments for `load_model`. It takes out of `options` Paddle's names for files in the folder `path`."""
+    program, parameters = options.pop("model_filename", None), options.pop("params_filename", None)
+    if program is None:
+        if parameters is not None:
+            raise ValueError(
+                "params_filename needs model_filename, the name of the program in the same folder"
+            )
+        return path, None
+
+    def file(name: object, suffix: str) -> str:
+        whole = os.path.join(path, file_name(name, "load"))
+        return whole + suffix if os.path.isfile(whole + suffix) else whole
+
+    if not os.path.isfile(found := file(program, ".json")):
+        raise MissingFile(f"{found}, which model_filename names, cannot be loaded: there is no such file")
+    return found, None if parameters is None else file(parameters, ".pdiparams")
 
 
 def load_model(path: str, parameters: str | None = None) -> Model:

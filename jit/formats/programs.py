@@ -69,11 +69,11 @@ def _weight(builder: ProgramBuilder, variable: Variable, scope: Scope) -> Weight
 
 
 def load_into(
-    prefix: str, builder: ProgramBuilder, startup: ProgramBuilder, scope: Scope
+    prefix: str, parameters: str | None, builder: ProgramBuilder, startup: ProgramBuilder, scope: Scope
 ) -> tuple[list[str], list[Value]]:
     """Appends the model's `forward`, for evaluation, to an empty program. Gives its feeds' names and its results."""
     with eagerly():
-        modes = load_model(prefix).functions.get("forward")
+        modes = load_model(prefix, parameters).functions.get("forward")
     if modes is None or not _gives_only_tensors(modes.eval):
         raise ValueError(f"{prefix} has no `forward` that gives only tensors; use jit.load")
     function, arrays = modes.eval, {}

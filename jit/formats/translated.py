@@ -26,7 +26,7 @@ from ..options import InputSpec
 from ..static_function import known_arguments
 from .exporting import SAVING, export, unwrapped
 from .model_files import Model, Modes
-from .model_paths import load_model, write_model
+from .model_paths import load_model, named_files, write_model
 
 _LEVELS = {"native": Level.NATIVE, "reference": Level.REFERENCE}
 # Paddle's switches for how its own files are laid out and pruned, which leave what a model computes as it is.
@@ -231,5 +231,6 @@ def load(path: PathLike, **configs: object) -> TranslatedLayer:
     backend = configs.pop("backend", "native")
     if not isinstance(backend, str) or backend not in _LEVELS:
         raise ValueError(f"jit.load: backend must be one of {list(_LEVELS)}, not {backend!r}")
+    files = named_files(file_name(path, "jit.load"), configs)
     refuse_options("jit.load", configs)
-    return TranslatedLayer(load_model(file_name(path, "jit.load")), _LEVELS[backend])
+    return TranslatedLayer(load_model(*files), _LEVELS[backend])

@@ -100,6 +100,15 @@ def test_clones_run_in_several_threads(folder, predictor):
             np.testing.assert_equal(found, expected)
 
 
+def test_paddles_model_takes_other_sizes_than_it_was_exported_with(folder, predictor, tmp_path):
+    (tmp_path / "fixed.json").write_text((folder / "halving.json").read_text().replace("[-1,3]", "[1,3]"))
+    fixed = create_predictor(Config(tmp_path / "fixed.json", folder / "halving.pdiparams"))
+    assert fixed.get_input_handle("x0").shape() == [1, 3]
+    for rows in (1, 4):
+        x = np.full([rows, 3], 5, "float32")
+        np.testing.assert_equal(predict(fixed.clone(), x), predict(predictor, x))
+
+
 def test_a_predictor_works_in_static_mode(folder, executor):
     assert predict(create_predictor(Config(folder)), np.full([1, 3], 5, "float32"))[1] == 2
 
@@ -119,7 +128,11 @@ MISTAKES = [
     (lambda p: p.get_input_handle("image"), ValueError, r"no input 'image'; its inputs are \['x0'\]"),
     (lambda p: predict(p, [[1.0, 2.0, 3.0]]), TypeError, "takes a NumPy array"),
     (lambda p: predict(p, np.ones([1, 3])), ValueError, r"float32\[\?, 3\], but float64\[1, 3\]"),
-    (lambda p: predict(p, np.ones([1, 4], "float32")), ValueError, r"but float32\[1, 4\]"),
+    (
+        lambda p: predict(p, np.ones([1, 4], "float32")),
+        ValueError,
+        "pd_op.matmul: the sizes of its operands do not fit",
+    ),
     (lambda p: p.get_input_handle("x0").set_lod([[0, 1]]), NotImplementedError, "LoD"),
     (lambda p: create_predictor(Config()), ValueError, "names no model"),
     (

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import glob
 import os
 import zlib
@@ -91,27 +92,35 @@ def read_pair(pair: Pair, opening: Opening = reading) -> tuple[Program, dict[str
         return program, read_parameters(stream, program.parameters)
 
 
-def _function(
-    pair: Pair, opening: Opening, weights: dict[str, Weight], owner: str
-) -> tuple[ClosedFunction, list[str], int]:
-    """Gives the function, its results' names and the version. It adds to `weights` those that are not there yet."""
-    program, arrays = read_pair(pair, opening)
-    with blaming(pair.program):
-        for name, _, (shape, dtype), stored, trainable in program.parameters:
-            if stored and name not in weights:
-                if name.count(".") > MOST_NESTING:
-                    raise Malformed(f"a parameter's name has more than {MOST_NESTING} parts")
-                weights[name] = new_weight(name, arrays[name], "parameter", trainable, owner)
-            if stored and (weights[name].tensor._dims, weights[name].tensor.dtype) != (shape, dtype):
-                raise Malformed(f"{name[:80]!r} has another type in the program of another method")
-        return *translate(program, weights, load(_TABLE).TABLE), program.version
+def _add_weights(
+    program: Program, arrays: dict[str, np.ndarray], weights: dict[str, Weight], owner: str
+) -> None:
+    """The programs of a layer's methods share the weights of one name."""
+    for name, _, (shape, dtype), _, trainable in (one for one in program.parameters if one.stored):
+        if name.count(".") > MOST_NESTING:
+            raise Malformed(f"a parameter's name has more than {MOST_NESTING} parts")
+        if name not in weights:
+            weights[name] = new_weight(name, arrays[name], "parameter", trainable, owner)
+        if (weights[name].tensor._dims, weights[name].tensor.dtype) != (shape, dtype):
+            raise Malformed(f"{name[:80]!r} has another type in the program of another method")
 
 
 def read_pairs(pairs: dict[str, Pair], opening: Opening = reading) -> Model:
     """As in Paddle, a function has one graph, which serves for training too."""
-    weights, owner = dict[str, Weight](), unique_name.generate("translated_layer")
-    read = {name: _function(pair, opening, weights, owner) for name, pair in pairs.items()}
-    functions = {name: Modes(function, function) for name, (function, _, _) in read.items()}
+    weights, owner, table = dict[str, Weight](), unique_name.generate("translated_layer"), load(_TABLE).TABLE
+    programs, functions, result_names = {}, {}, {}
+    for name, pair in pairs.items():
+        programs[name], arrays = read_pair(pair, opening)
+        with blaming(pair.program):
+            _add_weights(programs[name], arrays, weights, owner)
+            function, result_names[name] = translate(programs[name], weights, table)
+        functions[name] = Modes(function, function)
+    first = next(iter(pairs))
+
+    @functools.cache
+    def for_any_sizes() -> ClosedFunction:
+        with blaming(f"For other sizes than it was exported with, {pairs[first].program}"):
+            return translate(programs[first], weights, table, any_sizes=True)[0]
+
     members = [Member(name, weights[name], True) for name in sorted(weights)]
-    _, result_names, version = next(iter(read.values()))
-    return Model(functions, members, version, tuple(result_names))
+    return Model(functions, members, programs[first].version, tuple(result_names[first]), for_any_sizes)

@@ -43,15 +43,15 @@ class _InOperation(Malformed):
 
 
 def translate(
-    program: Program, weights: Mapping[str, Weight], table: Table
+    program: Program, weights: Mapping[str, Weight], table: Table, any_sizes: bool = False
 ) -> tuple[ClosedFunction, list[str]]:
-    """Gives the function, and the names of its results."""
+    """Gives the function, and the names of its results. With `any_sizes`, every size of an input is open."""
     operations = list(program.body.walk())
     unknown = {op.name for op in operations if op.name not in _ENDS + _CONTROL and not _entry(table, op.name)}
     if unknown:
         names = ", ".join(ascii(name[:60])[1:-1] for name in sorted(unknown)[:20])
         raise Malformed(f"it uses {'ops' if len(unknown) > 1 else 'an op'} that oarlock lacks: {names}")
-    translator = _Translator(table, _LEAST_BUDGET + _BUDGET_OF_AN_OP * len(operations))
+    translator = _Translator(table, _LEAST_BUDGET + _BUDGET_OF_AN_OP * len(operations), any_sizes)
     try:
         with translator.graph.tracing():
             return translator.function(program, weights), list(translator.fetched)
@@ -88,8 +88,8 @@ def _own(item: object) -> Any:
 
 
 class _Translator:
-    def __init__(self, table: Table, budget: int) -> None:
-        self.table, self.graph = table, TracedGraph(budget)
+    def __init__(self, table: Table, budget: int, any_sizes: bool) -> None:
+        self.table, self.graph, self.any_sizes = table, TracedGraph(budget), any_sizes
         self.variables: ChainMap[int, Any] = ChainMap({ABSENT: None})
         self.stopped = {ABSENT}  # the variables that Paddle marks with `stop_gradient`
         self.sources: dict[Value, ParamSource] = {}
@@ -185,10 +185,11 @@ class _Translator:
         ((_, kind, stop_gradient),) = operation.results
         if not isinstance(kind, Declared) or name in (spec.name for spec in self.inputs):
             raise Malformed(f"the input {name[:60]!r} is not a tensor, or is there twice")
-        shape = tuple(Sym.of(Value(SIZE)) if size < 0 else size for size in kind.shape)
+        sizes = [-1 if size < 0 or self.any_sizes else size for size in kind.shape]
+        shape = tuple(Sym.of(Value(SIZE)) if size < 0 else size for size in sizes)
         value = Value(TensorType(self.graph.sound(shape), kind.dtype))
         self.sources |= input_sources(value, len(self.inputs))
-        self.inputs.append(InputSpec([max(size, -1) for size in kind.shape], kind.dtype, name, stop_gradient))
+        self.inputs.append(InputSpec(sizes, kind.dtype, name, stop_gradient))
         return [wrap(value)]
 
     def inner(self, operation: Operation) -> Sequence[object]:

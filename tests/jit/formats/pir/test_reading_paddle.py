@@ -80,6 +80,13 @@ def test_a_model_is_a_static_program(tmp_path, executor):
         assert_close(executor.run(program, given, fetches), expected)
 
 
+def test_the_files_may_be_named_apart(tmp_path):
+    recorded.unpacked("perceptron", tmp_path)
+    (tmp_path / "perceptron.pdiparams").rename(tmp_path / "weights")
+    layer = jit.load(tmp_path, model_filename="perceptron", params_filename="weights", backend="reference")
+    assert_gives_paddles_results(layer, "perceptron")
+
+
 def test_other_methods_are_found_beside_the_model(tmp_path):
     prefix = recorded.unpacked("perceptron", tmp_path)
     (tmp_path / "perceptron.sums.json").write_bytes(recorded.files()["nested.json"])
