@@ -11,6 +11,7 @@ from oarlock.eager import Tensor
 from oarlock.eager.autograd.backward import grad
 from oarlock.eager.autograd.switches import enable_grad, is_grad_enabled, no_grad, set_grad_enabled
 from oarlock.eager.core.base import ShapeList as Size
+from oarlock.eager.core import fusing as _fusing
 from oarlock.eager.functions import creation as _creation, linalg as _linalg
 from oarlock.eager.functions import math as _math, structure as _structure
 from oarlock.eager.functions.creation import *
@@ -39,6 +40,7 @@ half, float, double, cfloat, cdouble = float16, float32, float64, complex64, com
 newaxis = None
 
 _watch_for_faults()  # a rank may fail before it connects to the others
+_fusing.compiler.take = lambda *composite: _load("oarlock.jit.calling.composites").Composite(*composite).run
 
 # Any subpackage is imported when it is first used, and so are these names, from the modules given.
 _LAZY_NAMES: dict[str, str] = {

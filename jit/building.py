@@ -11,12 +11,11 @@ from collections.abc import Callable, Iterator
 from typing import TypeVar
 
 from oarlock.eager.core.mode import state
+from oarlock.eager.core.op_tracing import modes
 from oarlock.eager.core.precision import Policy
 from oarlock.runtime import signals
 from oarlock.runtime.cpu import compiler
 from oarlock.runtime.ir import symbolic
-
-from .transforms.op_tracing import modes
 
 T = TypeVar("T")
 _FRAMES = (
@@ -34,6 +33,11 @@ spent = _Spent()
 
 def is_building() -> bool:
     return _builder == threading.get_ident()
+
+
+def is_busy() -> bool:
+    """Whether any thread is building a graph."""
+    return _builder is not None
 
 
 @contextlib.contextmanager

@@ -19,6 +19,8 @@ from oarlock.runtime.ir.graph import Location
 _MOST_CHARACTERS, _MOST_ITEMS = 60, 12
 _LITERALS = (type(None), bool, int, float, complex, str, bytes, range, type(...))
 
+CAPTURED = "a captured function"
+
 
 def printable(text: str) -> str:
     """With escapes for whatever could steer a terminal, turn the text around or fail to be encoded."""

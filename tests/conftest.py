@@ -8,6 +8,7 @@ import zlib
 import needs
 import numpy as np
 import pytest
+from fused import graphs_at_once
 from loopback import Site
 
 import oarlock
@@ -52,6 +53,12 @@ def gpu(request):
 
     with real_gpu(request.config):
         yield oarlock.CUDAPlace(0)
+
+
+@pytest.fixture
+def fused_composites():
+    with graphs_at_once() as met:
+        yield met
 
 
 @pytest.fixture

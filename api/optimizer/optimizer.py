@@ -14,6 +14,7 @@ import numpy as np
 
 from oarlock.eager import Tensor
 from oarlock.eager.autograd.switches import no_autocast, no_grad
+from oarlock.eager.core.fusing import Fused
 from oarlock.eager.core.mode import static_tracer
 from oarlock.eager.core.origin import warn_user
 from oarlock.eager.core.views import write, write_changed
@@ -117,6 +118,19 @@ def _lasting(name: str, make: Callable[[], Tensor]) -> Tensor:
     """State that a static program has to keep in its scope."""
     program = static_tracer()
     return make() if program is None else program.persistent(name, make)
+
+
+def _update_all(optimizer: Optimizer, slots: list[Slot], clip: ClipGradBase | None, rate: float) -> None:
+    optimizer._update_all(slots, clip, rate)
+
+
+def _update(optimizer: Optimizer, slot: Slot, grad: Tensor, rate: float) -> None:
+    optimizer._update(slot, grad, rate)
+
+
+# In eager mode, a few parameters are updated by one graph. More would take long to compile, so each has its own call.
+_FEW = 8
+_fused_step, _fused_update = Fused(_update_all, "optimizer.step"), Fused(_update, "optimizer.step")
 
 
 class Optimizer:
@@ -274,16 +288,22 @@ class Optimizer:
         rate, clip = self.get_lr(), group.get("grad_clip", self._grad_clip)
         slots = [slot for slot in slots if not slot.parameter.stop_gradient]
         with no_grad(), no_autocast():
-            if clip is None:
-                for slot in slots:
-                    grad = slot.parameter.grad
-                    if grad is not None:
-                        self._update(slot, grad, rate)
+            if len(slots) <= _FEW:
+                _fused_step(self, slots, clip, rate)
             else:
-                grads = clip._clip_all([(slot.parameter, slot.parameter.grad) for slot in slots])
-                for slot, grad in zip(slots, grads):
-                    if grad is not None:
-                        self._update(slot, grad, rate)
+                self._update_all(slots, clip, rate)
+
+    def _update_all(self, slots: list[Slot], clip: ClipGradBase | None, rate: float) -> None:
+        if clip is None:
+            for slot in slots:
+                grad = slot.parameter.grad
+                if grad is not None:
+                    _fused_update(self, slot, grad, rate)
+        else:
+            grads = clip._clip_all([(slot.parameter, slot.parameter.grad) for slot in slots])
+            for slot, grad in zip(slots, grads):
+                if grad is not None:
+                    _fused_update(self, slot, grad, rate)
 
     def _make_ready(self) -> None:
         """Makes now the state that the next step would make."""

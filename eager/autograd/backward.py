@@ -7,6 +7,8 @@ from collections.abc import Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 from oarlock.runtime.cuda import machine
 from oarlock.runtime.ir.symbolic import require
 from oarlock.runtime.once import divert, thread
@@ -18,7 +20,7 @@ from oarlock.runtime.roles import Role
 from ..core.arrays import array_in
 from ..core.base import TensorBase
 from ..core.dispatch import apply, wrap
-from ..core.mode import has_effects, state, static_tracer
+from ..core.mode import has_effects, settings, state, static_tracer
 from ..core.origin import warn_user
 from ..core.placement import require_beside
 from ..core.tape import CLEARED, BackwardRequest, Cleared, Edge, Finisher, Hook, Hooks, Leaf, current, tick
@@ -31,6 +33,8 @@ if TYPE_CHECKING:
     from ..tensor import Tensor
 
 __all__ = ["backward", "grad"]
+
+_COLLECTIONS = (list, tuple, set)
 
 
 def unused_input(position: int) -> ValueError:
@@ -53,7 +57,7 @@ def warn_of_constant_loss() -> None:
 
 
 def _tensor_list(given: object, name: str, none_ok: bool = False) -> list[Any]:
-    items = list(given) if isinstance(given, list | tuple | set) else [given]
+    items = list(given) if isinstance(given, _COLLECTIONS) else [given]
     for item in items:
         if not (isinstance(item, TensorBase) or (none_ok and item is None)):
             raise AssertionError(
@@ -63,10 +67,12 @@ def _tensor_list(given: object, name: str, none_ok: bool = False) -> list[Any]:
 
 
 def _distinct(given: object, name: str) -> list[Tensor]:
+    if isinstance(given, TensorBase):
+        return [given]  # type: ignore[list-item]
     items = _tensor_list(given, name)
     if not items:
         raise AssertionError(f"{name} cannot be empty")
-    if len({id(item) for item in items}) < len(items):
+    if len(items) > 1 and len(set(map(id, items))) < len(items):
         raise duplicates(name)
     return items
 
@@ -85,8 +91,18 @@ def cotangents_for(outputs: list[Tensor], given: object, name: str, create_graph
     given = [] if given is None else _tensor_list(given, name, none_ok=True)
     if given and len(given) != len(outputs):
         raise AssertionError(f"{name} has {len(given)} entries for {len(outputs)} outputs")
-    cotangents = []
+    cotangents, is_on_cpu = [], state.tracer is None and settings.device is None
     for out, cotangent in zip(outputs, given or [None] * len(outputs)):
+        if cotangent is not None and is_on_cpu:
+            seed, y = cotangent._data, out._data
+            if (
+                type(seed) is np.ndarray
+                and type(y) is np.ndarray
+                and seed.dtype is y.dtype
+                and seed.shape == y.shape
+            ):
+                cotangents.append(cotangent)
+                continue
         if cotangent is None:
             cotangent = full.like(out, shape=out._dims, value=1, dtype=out.dtype)
         elif cotangent.dtype is out.dtype and cotangent.ndim == out.ndim and static_tracer() is not None:
@@ -125,10 +141,14 @@ def grad(
     _refuse_drawing(dump_backward_graph_path)
     sources, targets = _distinct(outputs, "outputs"), _distinct(inputs, "inputs")
     retain = create_graph if retain_graph is None else retain_graph
-    flags = {"create_graph": create_graph, "retain_graph": retain, "allow_unused": allow_unused}
-    for name, flag in flags.items():
-        if not isinstance(flag, bool):
-            raise AssertionError(f"{name} must be True or False, not {flag!r}")
+    if not (type(create_graph) is type(retain) is type(allow_unused) is bool):
+        for name, flag in {
+            "create_graph": create_graph,
+            "retain_graph": retain,
+            "allow_unused": allow_unused,
+        }.items():
+            if not isinstance(flag, bool):
+                raise AssertionError(f"{name} must be True or False, not {flag!r}")
     if only_inputs is not True:
         raise AssertionError("only_inputs=False is not supported: use backward() to fill every .grad")
     blocked = [] if no_grad_vars is None else _tensor_list(no_grad_vars, "no_grad_vars")
@@ -154,20 +174,23 @@ def backward(
 
 
 def _run(request: BackwardRequest, targets: list[Edge] | None) -> dict[Edge, Tensor]:
-    pairs = zip(request.outputs, request.cotangents)
-    seeds = [(edge, cotangent) for out, cotangent in pairs if (edge := out._current_edge())]
-    blocked = [edge for tensor in request.blocked if (edge := tensor._current_edge())]
+    seeds = []
+    for out, cotangent in zip(request.outputs, request.cotangents):
+        if edge := out._current_edge():
+            seeds.append((edge, cotangent))
+    blocked = [edge for x in request.blocked if (edge := x._current_edge())] if request.blocked else ()
     return run_backward(seeds, targets, blocked, request.create_graph, request.retain, request.accumulates)
 
 
 def memory_id(tensor: Tensor) -> int:
     """The same number for all tensors that share memory."""
-    return id(machine.owner_of(array_in(tensor)))
+    return id(machine.owner_of(tensor._data))  # type: ignore[arg-type]
 
 
 def _own(grad: Tensor, taken: set[int]) -> Tensor:
     """`grad` in memory that no cotangent and no other result shares."""
-    owner, array = memory_id(grad), array_in(grad)
+    array = array_in(grad)
+    owner = id(machine.owner_of(array))
     shared = owner in taken or not array.flags.c_contiguous
     taken.add(owner)
     return wrap(array.copy() if shared else array)
@@ -175,7 +198,7 @@ def _own(grad: Tensor, taken: set[int]) -> Tensor:
 
 def run_grad(request: BackwardRequest) -> list[Tensor | None]:
     edges = [tensor._current_edge() for tensor in request.inputs]
-    found = _run(request, [edge for edge in edges if edge])
+    found = _run(request, list(filter(None, edges)))
     taken = set(map(memory_id, request.cotangents))
     results: list[Tensor | None] = []
     for position, edge in enumerate(edges):

@@ -6,19 +6,21 @@ That order fixes how gradients are added up, and captured graphs keep to it.
 from __future__ import annotations
 
 from collections.abc import Collection, Container, Sequence
-from typing import TYPE_CHECKING
+from operator import attrgetter
+from typing import TYPE_CHECKING, Any
 
 from oarlock.runtime.ir.types import TensorType
 from oarlock.runtime.once import once
 from oarlock.runtime.ops.arithmetic import add
 from oarlock.runtime.ops.gradients import pull_back
 from oarlock.runtime.ops.movement import connect, copy, window
+from oarlock.runtime.ops.reductions import sum_to
 from oarlock.runtime.ops.sources import full
 
 from ..core.arrays import array_in
 from ..core.base import TensorBase
 from ..core.dispatch import apply, wrap
-from ..core.mode import state
+from ..core.mode import settings, state
 from ..core.placement import require_beside
 from ..core.tape import (
     FREED,
@@ -36,10 +38,13 @@ from ..core.tape import (
     kept_values,
     used_up,
 )
+from .rules import fused_rule
 from .sums import Sums
 
 if TYPE_CHECKING:
     from ..tensor import Tensor
+
+_TIME, _PLACE = attrgetter("seq"), attrgetter("seq", "index")  # a node comes before its ports
 
 
 def accumulate(sums: dict[Edge, Tensor], edge: Edge, grad: Tensor) -> None:
@@ -60,19 +65,7 @@ def run_backward(
     The results may share memory with one another and with the seeds. With `accumulates` they are meant for `.grad`,
     which takes a retained gradient before the hooks that were registered later.
     """
-    while True:
-        stops = {current(edge) for edge in blocked}
-        order = _reachable([current(edge) for edge, _ in seeds], stops)
-        goals = {current(edge) for edge in targets or ()}
-        needed = set(order) if targets is None else _leading_to(goals, order)
-        coarse = [edge for edge in order if isinstance(edge, MultiOutputNode)]
-        # The user's code must run only where it leads to a target, which a coarse node may not know.
-        is_watched = targets is not None and coarse and any(edge.hooks or edge.calls_back for edge in needed)
-        if not any(
-            [node.refine(goals | stops, create_graph, needed if is_watched else None) for node in coarse]
-        ):
-            break
-
+    order, needed, goals = _route(seeds, targets, blocked, create_graph)
     sums = Sums()
     found: dict[Edge, Tensor] = {}
     arrived: dict[Edge, dict[int, Tensor]] = {}
@@ -80,17 +73,19 @@ def run_backward(
     policy, state.autocast = state.autocast, None  # a hook does the same wherever the pass is started
     try:
         for edge, seed in seeds:
-            if current(edge) in needed:
-                accumulate(sums, current(edge), seed)
+            if (edge := current(edge)) in needed:
+                sums[edge] = seed if edge not in sums else apply(add, sums[edge], seed)
         for edge in reversed(order):
             grad = sums.pop(edge, None)
             if sums.private:
                 sums.private.pop(edge, None)
             if grad is None:
-                if type(edge) is MultiOpNode and edge in arrived:
+                if edge not in arrived:
+                    continue
+                if type(edge) is MultiOpNode:
                     grads = _with_zeros(arrived.pop(edge), edge.result_types)
                     _run_node(edge, grads, sums, needed, create_graph, retain)
-                elif edge in arrived:
+                else:
                     assert isinstance(edge, MultiOutputNode)
                     edge.backward(arrived.pop(edge), sums, needed.__contains__, create_graph, retain)
                 continue
@@ -111,24 +106,50 @@ def run_backward(
     return found
 
 
-def _reachable(roots: list[Edge], stops: set[Edge]) -> list[Edge]:
-    """The edges behind `roots`, oldest first."""
+def _route(
+    seeds: Sequence[tuple[Edge, Tensor]],
+    targets: Collection[Edge] | None,
+    blocked: Collection[Edge],
+    create_graph: bool,
+) -> tuple[list[Edge], set[Edge], set[Edge]]:
+    """The edges behind the seeds, those of them that lead to a target, and the targets; once all are fine enough."""
+    while True:
+        stops = set(map(current, blocked))
+        order, coarse = _reachable([current(edge) for edge, _ in seeds], stops)
+        goals = set(map(current, targets or ()))
+        needed = set(order) if targets is None else _leading_to(goals, order)
+        if not coarse:
+            return order, needed, goals
+        # The user's code must run only where it leads to a target, which a coarse node may not know.
+        is_watched = targets is not None and any([edge.hooks or edge.calls_back for edge in needed])
+        ends = goals | stops
+        if not any([node.refine(ends, create_graph, needed if is_watched else None) for node in coarse]):
+            return order, needed, goals
+
+
+def _reachable(roots: list[Edge], stops: set[Edge]) -> tuple[list[Edge], list[MultiOutputNode]]:
+    """The edges behind `roots`, oldest first, and those among them that may be refined."""
     seen, pending = set(stops), roots
-    order = []
+    order, coarse, has_ports = [], [], False
     while pending:
         edge = pending.pop()
         if edge in seen:
             continue
         seen.add(edge)
         order.append(edge)
+        if type(edge) is not OpNode and isinstance(edge, MultiOutputNode):
+            has_ports = True
+            if edge.may_refine:
+                coarse.append(edge)
         for operand in edge.inputs:
             if operand is not None:
                 if operand.moved_to is not None:
                     edge.inputs = tuple(None if other is None else current(other) for other in edge.inputs)
                     operand = current(operand)
                 pending.append(operand)
-    order.sort(key=lambda edge: (edge.seq, edge.index if type(edge) is Port else -1))
-    return order
+    order.sort(key=_PLACE if has_ports or stops else _TIME)
+    coarse.sort(key=_TIME)
+    return order, coarse
 
 
 def _split_hooks(hooks: Hooks, time: int | None) -> tuple[list[Hook], list[Hook]]:
@@ -146,7 +167,7 @@ def _leading_to(goals: set[Edge], order: list[Edge]) -> set[Edge]:
             if type(edge) is Port and edge.index in dead_ends and edge not in goals:
                 continue
             needed.add(edge)
-            if isinstance(edge, MultiOutputNode):
+            if type(edge) is not OpNode and isinstance(edge, MultiOutputNode):
                 dead_ends = edge.dead_ends(needed)
     return needed
 
@@ -154,7 +175,7 @@ def _leading_to(goals: set[Edge], order: list[Edge]) -> set[Edge]:
 def free(roots: list[Edge], goals: set[Edge], stops: set[Edge]) -> None:
     """Frees what a pass from `roots` to `goals` would, as far as `stops`, without making that pass."""
     reached: set[Edge | None] = set(roots)
-    order = _reachable(roots, stops)
+    order, _ = _reachable(roots, stops)
     needed = _leading_to(goals, [*goals, *order])
     for edge in reversed(order):
         if edge not in reached or edge not in needed:
@@ -228,11 +249,28 @@ def _run_node(
         edge = inputs[index]
         if edge in needed:
             assert edge is not None
-            part = pull_back(op, index, grad, kept, node.shapes, node.dtypes, attrs, create_graph)
+            part = None if create_graph or op.emit is None else _in_one_loop(node, index, grad, kept)
+            if part is None:
+                part = pull_back(op, index, grad, kept, node.shapes, node.dtypes, attrs, create_graph)
             if create_graph and op.bilinear and None not in inputs:
                 part = apply(connect, part, kept[index])
             earlier = sums.get(edge)
             sums[edge] = part if earlier is None else apply(add, earlier, part)
+
+
+def _in_one_loop(node: OpNode, index: int, grad: Any, kept: Sequence[Any]) -> Tensor | None:
+    """The gradient of an elementwise op's operand, if its rule has a loop of its own."""
+    rule = node.op.rule(index)
+    if rule is None or not rule.reads or settings.device is not None:
+        return None
+    arrays = [grad._data]
+    for at in rule.reads:
+        arrays.append(kept[at]._data)
+    run = fused_rule(node.op, index, *[array.dtype for array in arrays], **node.attrs)
+    if run is None:
+        return None
+    part = wrap(run(*arrays))
+    return part if part._dims == node.shapes[index] else sum_to(part, node.shapes[index])
 
 
 def _with_zeros(arrived: dict[int, Tensor], results: list[TensorType]) -> tuple[Tensor, ...]:

@@ -20,13 +20,12 @@ if TYPE_CHECKING:
 class Sums(dict[Edge, "Tensor"]):
     """The gradient that has reached each edge so far."""
 
-    def __init__(self) -> None:
-        self.private: dict[Edge, Tensor] = {}  # sums that share no memory, unless they have been replaced
+    private: dict[Edge, Tensor] | None = None  # sums that share no memory, unless they have been replaced
 
     def add_to_window(self, edge: Edge, grad: Tensor, window: Window) -> None:
         """Adds to a sum that exists. After the first time this is done in place, so it costs only the window."""
         total = self[edge]
-        memory = total._data
+        memory, self.private = total._data, self.private or {}
         if self.private.get(edge) is total and type(memory) is type(grad._data) is np.ndarray:
             place = memory[numpy_index(window)]
             state.quietly(np.add, place, grad._data, place)

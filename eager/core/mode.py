@@ -53,6 +53,7 @@ class _ThreadState(threading.local):
         self.autocast: Policy | None = None
         self.packer: Callable[[Tensor], Packed] | None = None  # set inside `saved_tensors_hooks`
         self.tracer: Tracer | None = None
+        self.in_composite = False  # one that is about to get a graph: see `fusing.py`
         self.must_be_pure = False  # set while a graph calls a Python function that it assumes has no effects
         # Calls a function with NumPy's floating-point warnings off, at a tenth of the cost of `np.errstate`.
         context = contextvars.Context()

@@ -85,6 +85,7 @@ class Edge:
     """
 
     seq: Time = 0  # when it was made
+    index = -1  # of a `Port`, among its node's
     inputs: tuple[Edge | None, ...] = ()
     hooks: Hooks | None = None
     holder: weakref.ref[Tensor] | None = None  # the tensor whose `.grad` receives this edge's gradient
@@ -143,6 +144,8 @@ class MultiOutputNode(Edge):
     A port lives only as long as its tensor. Its hooks are stored here, since they must still run when a gradient
     reaches that result by way of another.
     """
+
+    may_refine = True  # else `refine` would do nothing
 
     def __init__(self, inputs: tuple[Edge | None, ...]) -> None:
         self.seq, self.inputs, self.era = tick(), inputs, eras.present
@@ -223,7 +226,7 @@ class Cleared:
 CLEARED = Cleared()
 
 
-@dataclass
+@dataclass(slots=True)
 class BackwardRequest:
     """A backward pass whose arguments have been checked. `inputs` is empty for `backward`."""
 

@@ -14,6 +14,7 @@ from oarlock.runtime.ops.sources import iota
 from oarlock.runtime.roles import Role
 
 from ..core.dispatch import apply, scalar
+from ..core.fusing import fused
 from ..core.mode import settings, state
 from .creation.arguments import PlaceLike, deliver
 from .math.results import named
@@ -47,6 +48,7 @@ def _padded(x: Tensor, axis: int, size: Size) -> Tensor:
     return apply(movement.embed, x, shape=shape, window=window_along(shape, axis, Span(0, x._dims[axis])))
 
 
+@fused
 def _transform(
     kind: str, x: Tensor, sizes: Integers | None, axes: Integers | None, norm: str, name: str
 ) -> Tensor:

@@ -31,7 +31,6 @@ from .history import MOST_CAPTURES, CaptureHistory, CaptureRecord, GuardedCall, 
 
 Note = Callable[[GuardedCall, CaptureRecord], None]  # is told which kept capture has served a call
 
-_MOST_SEEN = 4  # values remembered for each path, to tell which keep changing
 _MOST_OVERTAKEN = 16  # times that one call tries its guards again, because other threads' calls came between
 _SURE_CAPTURES = 3  # of the outermost function, since a size becomes an input at its third value
 _MOST_PLAIN_CALLS = 10_000
@@ -199,9 +198,7 @@ class Captures:
         return call
 
     def _keep(self, call: GuardedCall, record: CaptureRecord, captured: Captured) -> None:
-        for path, value in captured.observed.items():
-            if len(seen := self.hints.seen.setdefault(path, set())) < _MOST_SEEN:
-                seen.add(value)
+        self.hints.note(captured.observed)
         self.kept = with_newest(self.kept, call, record)
 
     def _raises(

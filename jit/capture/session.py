@@ -11,13 +11,13 @@ from typing import Any
 
 from oarlock.eager.core.mode import settings
 from oarlock.eager.core.mode import state as mode
+from oarlock.eager.core.op_tracing import modes
 from oarlock.runtime.ir.graph import Location, Region, Value
 from oarlock.runtime.ir.symbolic import NeedsValue
 from oarlock.runtime.ir.verifier import InvalidGraph, verify
 
 from ..building import with_deep_stack
 from ..errors import CaptureError
-from ..transforms.op_tracing import modes
 from .control.capture import Capture, Language
 from .control.lists import UNLIKE
 from .control.paths import RAISE

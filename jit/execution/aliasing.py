@@ -16,6 +16,7 @@ from oarlock.eager import Tensor
 from oarlock.eager.core import views
 from oarlock.eager.core.dispatch import wrap
 from oarlock.eager.core.mode import state
+from oarlock.eager.core.op_tracing import modes
 from oarlock.eager.core.origin import user_location
 from oarlock.eager.core.tape import Leaf, Storage, current
 from oarlock.runtime.dtypes import float32
@@ -24,7 +25,6 @@ from oarlock.runtime.ir.symbolic import Bool, Shape, Size, require, substitute
 from oarlock.runtime.ir.types import TensorType
 from oarlock.runtime.ops import movement
 
-from ..transforms.op_tracing import modes
 from .hidden_bases import edge_of_base, give_hidden_base
 from .interpreter import twin
 

@@ -194,6 +194,28 @@ class BackwardPasses:
         return self._replays[key], places
 
     @functools.cached_property
+    def may_refine(self) -> bool:
+        """Whether any backward pass could need a replay, while only the results have ports."""
+        variant = self._variant
+        is_inside = not variant.interior.isdisjoint(
+            output.owner for output in variant.outputs if output.owner not in variant.inputs
+        )
+        return bool(
+            is_inside
+            or self.has_writes
+            or variant.is_dynamic
+            or variant.has_checkpoints
+            or variant.kept_on_some_paths
+        )
+
+    @functools.cached_property
+    def reaches_all(self) -> bool:
+        """Whether it has one result on the tape, whose gradient reaches each input."""
+        variant = self._variant
+        behind = self.places_behind(tuple(output.place for output in variant.outputs))
+        return len(variant.outputs) == 1 and behind.issuperset(variant.inputs)
+
+    @functools.cached_property
     def replayed_inputs(self) -> list[int]:
         """The places of the inputs that a replay would need as they were, if there can be one."""
         variant = self._variant

@@ -13,11 +13,11 @@ from oarlock.eager import Tensor
 from oarlock.eager.core import views
 from oarlock.eager.core.arrays import Array, array_in
 from oarlock.eager.core.dispatch import wrap
+from oarlock.eager.core.op_tracing import modes
 from oarlock.eager.core.tape import Edge, MultiOutputNode, Port, current, used_up
 from oarlock.runtime.ir.symbolic import Shape
 from oarlock.runtime.ops import movement
 
-from ..transforms.op_tracing import modes
 from .tape_node import StretchNode
 
 

@@ -1,6 +1,8 @@
 """What a captured function has done so far."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+
+from ..wording import CAPTURED
 
 
 @dataclass
@@ -13,6 +15,7 @@ class Stats:
     native_calls: int = 0  # entries into compiled stretches
     host_ops: int = 0  # tensor ops run one by one
     graph_breaks: int = 0  # calls that ran as several graphs, with Python between them
+    name: str = field(default=CAPTURED, repr=False, compare=False)  # what the tape's errors call it
 
     def count_for(self, other: "Stats") -> None:
         """From here on these are `other`'s counts. So a graph that two wrappers share counts for the one calling it."""

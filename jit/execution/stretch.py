@@ -6,10 +6,12 @@ import functools
 from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
+from oarlock.eager.core.dispatch import wrap
 from oarlock.eager.core.tape import Edge, current
 from oarlock.runtime.ir import instructions as ins
 from oarlock.runtime.ir.graph import Node, Region, Value
 from oarlock.runtime.ir.types import TensorType
+from oarlock.runtime.plan.plan import Fault
 
 from .. import building
 from ..transforms.functional.mapping import expand_maps
@@ -72,6 +74,32 @@ class Stretch:
             return self.blocks.run(args)
         self.run = run = variant.run
         return run(args)
+
+    @functools.cached_property
+    def _off_the_tape(self) -> Variant | None:
+        """Its variant for inputs that need no gradient, if each result is then a number or a new tensor."""
+        variant = self.variant((None,) * len(self.watched))
+        is_plain = (
+            variant is not None
+            and variant.backward is None
+            and min(variant.results, default=0) >= len(self.graph.params)
+        )
+        return variant if is_plain else None
+
+    def run_on_arrays(self, args: list[object]) -> list[Any] | None:
+        """`run`, for arguments that are arrays and not tensors. None means that only `run` can do it."""
+        variant = self._off_the_tape
+        if variant is None:
+            return None
+        try:
+            made = variant.executable.run(args)
+        except Fault:
+            return None
+        self.stats.native_calls += 1
+        count = len(args)
+        return [
+            wrap(made[at - count]) if at in variant.tensors else made[at - count] for at in variant.results
+        ]
 
     def variant(self, pattern: Pattern) -> Variant | None:
         """None means that `blocks` runs instead."""

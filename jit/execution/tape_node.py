@@ -9,6 +9,7 @@ from __future__ import annotations
 import weakref
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from fractions import Fraction
+from operator import attrgetter
 from typing import TYPE_CHECKING, Any
 
 from oarlock.eager import Tensor
@@ -34,7 +35,7 @@ if TYPE_CHECKING:
     from .plan import ExecutionPlan
     from .variant import Variant
 
-_NAME = "a captured function"
+_ARRAY = attrgetter("_data")
 
 
 class StretchNode(MultiOutputNode):
@@ -53,13 +54,15 @@ class StretchNode(MultiOutputNode):
         assert variant.backward is not None
         self.variant, self.passes, self.since = variant, variant.backward, self.seq
         self.edges = edges
-        self.args, self.values = args, values
+        self.args, self.values, self.may_refine = args, values, self.passes.may_refine
         self.storages: dict[int, Storage] = {}
 
     def connect(self, found: dict[int, Tensor]) -> None:
         """Puts the results, given by their places, on the tape."""
         variant, values = self.variant, self.values
-        named = {values[address]: self.edges[at] for address, at in variant.addresses if address is not None}
+        named = {}
+        for name, at in variant.addresses:
+            named[values[name]] = self.edges[at]
         for place, owner, test, address in variant.outputs:
             if test is None or values[test]:
                 edge = named.get(values[address]) if address is not None else None
@@ -88,7 +91,9 @@ class StretchNode(MultiOutputNode):
         """Takes up a residual's old values if `set_value` has replaced them, and raises for any other write."""
         if self._is_overwritten(place) and place not in self.recovered:
             array = self.args[place]._data if place in self.copied else self.values[place]
-            self.values[place] = kept_values(array, self._storage(place), self.since, self.era, _NAME)
+            self.values[place] = kept_values(
+                array, self._storage(place), self.since, self.era, self.variant.stretch.stats.name
+            )
             self.copied, self.recovered = self.copied | {place}, self.recovered | {place}
 
     def _edge(self, place: int) -> Edge:
@@ -140,28 +145,40 @@ class StretchNode(MultiOutputNode):
         create_graph: bool,
         retain: bool,
     ) -> None:
-        edges = {
-            at: edge
-            for at, edge in zip(self.variant.inputs, self.inputs)
-            if edge is not None and wanted(edge)
-        }
+        edges, seeds = {}, {}
+        for at, edge in zip(self.variant.inputs, self.inputs):
+            if edge is not None and wanted(edge):
+                edges[at] = edge
+                if edge in sums:
+                    seeds[at] = sums[edge]
         if not edges:
             return
-        seeds = {at: sums[edge] for at, edge in edges.items() if edge in sums} | dict(sorted(grads.items()))
+        seeds.update(sorted(grads.items()) if len(grads) > 1 else grads)
         try:
             prepared = self.passes.prepared(tuple(seeds), tuple(edges), create_graph)
         except NeedsHostControl:  # `refine` has not seen to that, as the values are gone
-            raise used_up(_NAME) from None
+            raise used_up(self.variant.stretch.stats.name) from None
         run, residuals, inputs, consumed, kept = prepared
         if self.spent and not self.spent.isdisjoint(consumed):
-            raise used_up(_NAME)
+            raise used_up(self.variant.stretch.stats.name)
         for place in kept:
-            self._recover(place)
+            storage = self._storage(place)
+            if storage is not None and (storage.written > self.since or storage.spoiled > self.since):
+                self._recover(place)
+        self.may_refine |= create_graph  # its residuals get ports
         if create_graph and len(self.values) < len(self.variant.values):
             restore, sources = self.passes.restorer
             restored = restore.run([self._restored(place, False) for place in sources])
             self.values = self.values + [tensor._data for tensor in restored]
-        results = run.run([*seeds.values(), *[self._restored(place, create_graph) for place in residuals]])
+        results = None
+        if not create_graph:
+            results = run.run_on_arrays(
+                [*map(_ARRAY, seeds.values()), *map(self.values.__getitem__, residuals)]
+            )
+        if results is None:
+            results = run.run(
+                [*seeds.values(), *[self._restored(place, create_graph) for place in residuals]]
+            )
         for place, total, present in zip(inputs, results[::2], results[1::2]):
             if present:
                 sums[edges[place]] = total
@@ -172,8 +189,9 @@ class StretchNode(MultiOutputNode):
         self.spent |= consumed
         self.freed_by += ((ports, inputs),)
         if len(self.spent) == len(self.passes.consumed) and not self._has_results_beside(ports):
-            kinds = [type(value.type) is TensorType for value in self.variant.values]
-            self.values = [None if is_tensor else value for is_tensor, value in zip(kinds, self.values)]
+            numbers, self.values = self.values, [None] * len(self.values)
+            for place in self.variant.others:
+                self.values[place] = numbers[place]
             self.args, self.era = (), None
 
     def _has_results_beside(self, ports: tuple[int, ...]) -> bool:
@@ -187,6 +205,8 @@ class StretchNode(MultiOutputNode):
         return tuple([at for at, edge in zip(self.variant.inputs, self.inputs) if edge in needed])
 
     def dead_ends(self, needed: Collection[Edge]) -> Collection[int]:
+        if not self.may_refine and len(self._ports) == 1 and self.passes.reaches_all:
+            return ()
         return self.passes.independent_of(self._inputs_among(needed))
 
     def free(self, ports: list[int], needed: Collection[Edge]) -> Sequence[Edge | None]:

@@ -89,6 +89,7 @@ class Variant:
         if tracked := [value for value in made if value in self.tape.tracked]:
             self._prepare_for_tape(tracked)
         self.values = list(self.places)
+        self.others = [at for at, value in enumerate(self.values) if type(value.type) is not TensorType]
 
         remade = self.backward.rematerialization.remade if self.backward else ()
         compiled = simplify(self.giving([v for v in self.values[len(graph.params) :] if v not in remade]))
@@ -115,7 +116,8 @@ class Variant:
         for value, at in self.places.items():
             self.owners.setdefault(tape.owner(value), at)
         self.outputs = [self._output(value) for value in tracked]
-        self.addresses = [(self._address(self.graph.params[at]), at) for at in self.inputs]
+        addresses = [(self._address(self.graph.params[at]), at) for at in self.inputs]
+        self.addresses = [(address, at) for address, at in addresses if address is not None]
         self.leaves = [self.places[value] for value in tracked if _is_leaf(value)]
 
     def giving(self, results: Sequence[Value]) -> Region:

@@ -8,10 +8,10 @@ from typing import Any, Protocol
 from oarlock.eager import Tensor
 from oarlock.eager.core import views
 from oarlock.eager.core.mode import state as mode
+from oarlock.eager.core.op_tracing import modes
 from oarlock.runtime.ir.symbolic import Bool
 
 from ..execution.aliasing import Visible, require_shared_type
-from ..transforms.op_tracing import modes
 from .closed import ClosedFunction, Known, ParamAlias, ResultAlias, Selection, ViewAlias
 from .structure import filled
 

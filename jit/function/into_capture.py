@@ -9,6 +9,7 @@ from typing import Any
 from oarlock.eager import Tensor
 from oarlock.eager.core import views
 from oarlock.eager.core.mode import state as mode
+from oarlock.eager.core.op_tracing import modes
 from oarlock.runtime.ir.graph import Value
 from oarlock.runtime.ir.symbolic import Bool, Int, Sym, convert
 from oarlock.runtime.ir.types import ListType, TensorType
@@ -19,7 +20,6 @@ from ..capture.core.values import Choice, refuse
 from ..capture.tensors.masks import Masks, spread_masks
 from ..capture.tensors.state import TracedValue
 from ..transforms.devices import common_device, on_device
-from ..transforms.op_tracing import modes
 from .aliases import tied
 from .checks import CallChecks
 from .closed import ClosedFunction, Known, Selection, Write

@@ -9,6 +9,7 @@ import numpy as np
 
 from oarlock.eager import Tensor
 from oarlock.eager.core import trees
+from oarlock.eager.core.op_tracing import modes
 from oarlock.eager.core.placement import beside
 from oarlock.eager.layers import Layer
 from oarlock.runtime.ops import movement
@@ -18,7 +19,6 @@ from ..calling.arguments import apply_specs, parameter_names, parameters_of
 from ..capture.core.hints import CaptureHints
 from ..capture.session import capture_call
 from ..options import InputSpec
-from ..transforms.op_tracing import modes
 from .closed import ClosedFunction, unused_name
 from .closing.closer import Closer, ExampleCall
 from .closing.layouts import LayoutTracer

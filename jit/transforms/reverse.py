@@ -16,6 +16,7 @@ from typing import NamedTuple
 from oarlock.eager import Tensor
 from oarlock.eager.core.arrays import value_in
 from oarlock.eager.core.dispatch import wrap
+from oarlock.eager.core.op_tracing import OpTracer, modes
 from oarlock.eager.core.tape import used_up
 from oarlock.runtime.dtypes import DType
 from oarlock.runtime.ir import instructions as ins
@@ -31,7 +32,6 @@ from .checkpoints import Checkpoints
 from .cloning import Cloner, ValueMap
 from .gradient_flow import Flow, is_control, is_differentiable
 from .long_loops import LongLoop, WayBack, holds_tensors, may_be_long
-from .op_tracing import OpTracer, modes
 from .residuals import Exports, bind_item, erase_sizes, wanted_from
 
 

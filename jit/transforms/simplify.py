@@ -12,6 +12,7 @@ import numpy as np
 
 from oarlock.eager.core.arrays import value_in
 from oarlock.eager.core.dispatch import wrap
+from oarlock.eager.core.op_tracing import OpTracer, modes
 from oarlock.runtime.dtypes import float32, float64, real_dtype
 from oarlock.runtime.ir import instructions as ins
 from oarlock.runtime.ir.builder import Builder
@@ -29,7 +30,6 @@ from .dead_code import remove_dead_code
 from .functional.mapping import expand_maps, has_maps
 from .invariants import hoist_invariants
 from .narrowing import narrow_transforms
-from .op_tracing import OpTracer, modes
 from .partial_writes import spare_copies
 
 Rewrite = Callable[..., Value | None]

@@ -53,14 +53,14 @@ Runner = Callable[..., np.ndarray]  # takes the operands as arrays, and the attr
 
 class _Runners(dict[Op, Runner]):
     def __missing__(self, op: Op) -> Runner:
-        return self.setdefault(op, _choose_runner(op))
+        return self.setdefault(op, runner_of(op))
 
 
 # The function that runs each op. It raises `Fault` where a kernel does.
 RUNNERS = _Runners()
 
 
-def _choose_runner(op: Op) -> Runner:
+def runner_of(op: Op) -> Runner:
     if op.effect:
         return lambda *arrays, **attrs: once(op.name, lambda: _infer_then_run(op, *arrays, **attrs))
     if op is arithmetic.cast:
@@ -123,7 +123,17 @@ def _native_runner(op: Op, in_place: bool = False) -> Runner:
 
     def run(*arrays: np.ndarray, **attrs: object) -> np.ndarray:
         nonlocal table_bytes
-        key = (*[(array.shape, array.strides, array.dtype) for array in arrays], *attrs.items())
+        key: Hashable
+        if len(arrays) == 1:  # written out, since a comprehension takes as long as a small kernel
+            (x,) = arrays
+            key = x.shape, x.strides, x.dtype
+        elif len(arrays) == 2:
+            x, y = arrays
+            key = x.shape, x.strides, x.dtype, y.shape, y.strides, y.dtype
+        else:
+            key = tuple([(x.shape, x.strides, x.dtype) for x in arrays])
+        if attrs:
+            key = key, *attrs.items()
         ready = prepared.get(key)
         if ready is None:
             if len(prepared) >= _MOST_SIGNATURES or table_bytes > _MOST_TABLE_BYTES:

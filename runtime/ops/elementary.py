@@ -84,7 +84,7 @@ atan2 = binary(
     "atan2",  # the angle of the point with abscissa `y` and ordinate `x`
     FLOATS,
     domain=positive,
-    emit=lambda b, x, y: b.libm("atan2", x, y),
+    emit=formulas.atan2,
     cost=_LIBM_COST,
     vjp=(
         lambda grad, x, y: grad * (y / _squared_radius(x, y)),

@@ -178,9 +178,7 @@ class Op(TensorOp):
     ) -> None:
         if effect and (emit or plan or view or expand or not exact):
             raise ValueError(f"{name!r} is an effect, so it can have nothing but a kernel")
-        if name in REGISTRY:
-            raise ValueError(f"an op named {name!r} is already declared")
-        REGISTRY[name] = self
+        self._declare(name)
         self.name, self.infer, self.samples, self.kernel = name, infer, samples, kernel
         self.emit: Formula | None = emit or emit_complex
         self.emit_complex = emit_complex
@@ -206,6 +204,11 @@ class Op(TensorOp):
         self.differentiable = any(rules)
         self._rules = tuple(rule and BoundRule(rule, self.operands, self.result_count) for rule in rules)
         self.needs_dtypes = any(rule.needs_dtypes for rule in self._rules if rule)
+
+    def _declare(self, name: str) -> None:
+        if name in REGISTRY:
+            raise ValueError(f"an op named {name!r} is already declared")
+        REGISTRY[name] = self
 
     def __repr__(self) -> str:
         return f"<op {self.name}>"
@@ -245,6 +248,13 @@ class Op(TensorOp):
     def gradient_operands(self, operands: Sequence[Item], result: DType | None) -> list[Item]:
         """Those that have one of the `gradient_rules`."""
         return [x for x, rule in zip(operands, self.gradient_rules(len(operands), result)) if rule]
+
+
+class PrivateOp(Op):
+    """One that is made on demand, to be run at once. No graph or file names it."""
+
+    def _declare(self, name: str) -> None:
+        pass
 
 
 class MultiOp(Op):

@@ -173,6 +173,50 @@ def power(b: Emitter[R], x: R, y: R) -> R:
     return b.select((x < 0) & (size < math.inf) & ~whole, math.nan, result)
 
 
+_ARCTANGENT = [(-1) ** k / (2 * k + 1) for k in range(13)]  # Taylor's series, to 1e-11 within tan(pi / 8)
+
+
+def _angle(b: Emitter[R], rise: R, run: R) -> R:
+    """`atan2` of float64 operands, with the digits that float32 needs."""
+    up, across = b.intrinsic("fabs", rise), b.intrinsic("fabs", run)
+    is_steep = up > across
+    low, high = b.select(is_steep, across, up), b.select(is_steep, up, across)
+    is_wide = low > high * math.tan(math.pi / 8)
+    t = b.select(is_wide, low - high, low) / b.select(is_wide, low + high, high)
+    t = b.select(high.equals(0), 0, t)
+    angle = t * horner(b, t * t, _ARCTANGENT) + b.select(is_wide, t.like(math.pi / 4), 0)
+    angle = b.select(low.equals(math.inf) & high.equals(math.inf), math.pi / 4, angle)
+    angle = b.select(is_steep, -angle + math.pi / 2, angle)
+    angle = b.select(run.bits_as(int64) < 0, -angle + math.pi, angle)
+    return b.select(low.equals(low), b.intrinsic("copysign", angle, rise), low)
+
+
+def atan2(b: Emitter[R], x: R, y: R) -> R:
+    return (
+        _angle(b, x.to(float64), y.to(float64)).to(float32) if x.dtype is float32 else b.libm("atan2", x, y)
+    )
+
+
+def atan(b: Emitter[R], x: R) -> R:
+    return atan2(b, x, x.like(1)) if x.dtype is float32 else b.libm("atan", x)
+
+
+def _other_side(b: Emitter[R], x: R) -> R:
+    return b.intrinsic("sqrt", (-x + 1) * (x + 1))
+
+
+def asin(b: Emitter[R], x: R) -> R:
+    if x.dtype is not float32:
+        return b.libm("asin", x)
+    return _angle(b, x.to(float64), _other_side(b, x.to(float64))).to(float32)
+
+
+def acos(b: Emitter[R], x: R) -> R:
+    if x.dtype is not float32:
+        return b.libm("acos", x)
+    return _angle(b, _other_side(b, x.to(float64)), x.to(float64)).to(float32)
+
+
 def sin(b: Emitter[R], x: R) -> R:
     return _wave(b, x, "sin")
 

@@ -1,0 +1,3 @@
+"""Random programs, compared with eager mode as it runs op by op."""
+
+import fused  # noqa: F401

@@ -226,7 +226,7 @@ def generate(seed):
     opened = d.sample(sizes, d.randint(1, min(len(sizes), 2))) if is_open else []
     return d.finish(
         order=d.choice([0, 1, 1, 1, 1, 1, 2, 2, 3]),
-        modes=tuple(d.sample(["captured", "inside", "static", "saved"], d.choice([1, 1, 2]))),
+        modes=(*d.sample(["captured", "inside", "static", "saved"], d.choice([1, 1, 2])), "fused"),
         resized={size: d.choice([0, 1, 4, 4, 19, size]) for size in opened},
         low_thresholds=d.random() < (0.8 if d.is_dense_algebra else 0.3),
         summed=d.random() < 0.15,

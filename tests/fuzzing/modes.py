@@ -7,6 +7,7 @@ from collections import Counter
 from unittest import mock
 
 import numpy as np
+from fused import graphs_at_once
 
 import oarlock as paddle
 from bits import assert_same_bits
@@ -103,7 +104,11 @@ def _static(program):
     return run
 
 
-MODES = {"captured": _captured, "inside": _inside, "static": _static, "saved": _saved}
+def _fused(program):
+    return graphs_at_once()(_with_gradients(program.function(), program))
+
+
+MODES = {"captured": _captured, "inside": _inside, "static": _static, "saved": _saved, "fused": _fused}
 
 
 def _outcome(run, program, call):

@@ -1,4 +1,7 @@
-"""Random Python programs, run eagerly and captured. Run this file with `FIRST END [--calls-out]` to try some seeds."""
+"""Random Python programs, run eagerly and captured.
+
+python -m fuzzing.random_programs FIRST END [--calls-out]
+"""
 
 import itertools
 import linecache

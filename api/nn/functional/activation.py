@@ -8,6 +8,7 @@ from typing import Any
 from oarlock.eager import Tensor
 from oarlock.eager.core.autocast import autocasts, cast_operands, register
 from oarlock.eager.core.dispatch import apply
+from oarlock.eager.core.fusing import fused
 from oarlock.eager.core.mode import has_effects, in_training, state
 from oarlock.eager.core.views import in_place
 from oarlock.eager.functions.creation.arguments import as_tensor_argument, deliver
@@ -77,6 +78,7 @@ def relu6(x: Tensor, name: str | None = None) -> Tensor:
     return _clamp(require_float("relu6", x), 0, 6)
 
 
+@fused
 def leaky_relu(x: Tensor, negative_slope: float = 0.01, name: str | None = None) -> Tensor:
     """`x`, times `negative_slope` where it is negative."""
     return where(require_float("leaky_relu", x) < 0, x * negative_slope, x)
@@ -105,6 +107,7 @@ def rrelu(
 
 
 @autocasts("prelu")
+@fused
 def prelu(x: Tensor, weight: Tensor, data_format: str = "NCHW", name: str | None = None) -> Tensor:
     """`x`, times `weight` where it is not positive. There is one weight in all, or one for each channel."""
     if data_format not in ("NC", "NCL", "NCHW", "NCDHW", "NLC", "NHWC", "NDHWC"):
@@ -140,6 +143,7 @@ def _exponential(name: str, x: Tensor, alpha: float, width: float | None = None)
     return where(positive, x, elementary.expm1(tail if width is None else tail / width) * alpha)
 
 
+@fused
 def elu(x: Tensor, alpha: float = 1.0, name: str | None = None) -> Tensor:
     """`x` where it is positive, and `alpha * (exp(x) - 1)` elsewhere."""
     return _exponential("elu", x, alpha)
@@ -151,6 +155,7 @@ def elu_(x: Tensor, alpha: float = 1.0, name: str | None = None) -> Tensor:
     return in_place(elu, "elu_", as_tensor_argument("elu_", x), alpha)
 
 
+@fused
 def celu(x: Tensor, alpha: float = 1.0, name: str | None = None) -> Tensor:
     """`x` where it is positive, and `alpha * (exp(x / alpha) - 1)` elsewhere."""
     if alpha == 0:
@@ -158,6 +163,7 @@ def celu(x: Tensor, alpha: float = 1.0, name: str | None = None) -> Tensor:
     return _exponential("celu", x, alpha, alpha)
 
 
+@fused
 def selu(
     x: Tensor, scale: float = 1.0507009873554805, alpha: float = 1.6732632423543772, name: str | None = None
 ) -> Tensor:
@@ -177,6 +183,7 @@ def gelu(x: Tensor, approximate: bool | str = False, name: str | None = None) ->
     return apply(activations.gelu_tanh if approximate else activations.gelu, as_tensor_argument("gelu", x))
 
 
+@fused
 def silu(x: Tensor, inplace: bool = False, name: str | None = None) -> Tensor:
     """`x * sigmoid(x)`."""
     require_float("silu", x)
@@ -188,6 +195,7 @@ def swish(x: Tensor, name: str | None = None) -> Tensor:
     return silu(x)
 
 
+@fused
 def log_sigmoid(x: Tensor, name: str | None = None) -> Tensor:
     """`log(sigmoid(x))`, without overflow. Either branch is exact, so all derivatives hold at 0 too."""
     negative = require_float("log_sigmoid", x) < 0
@@ -198,6 +206,7 @@ logsigmoid = log_sigmoid
 
 
 @autocasts("softplus")
+@fused
 def softplus(x: Tensor, beta: float = 1, threshold: float = 20, name: str | None = None) -> Tensor:
     """`log(1 + exp(beta * x)) / beta`, or `x` where `beta * x` exceeds `threshold`."""
     data = widened("softplus", x)
@@ -208,11 +217,13 @@ def softplus(x: Tensor, beta: float = 1, threshold: float = 20, name: str | None
     return in_dtype(where(linear, data, curve if unscaled else curve / beta), x.dtype)
 
 
+@fused
 def mish(x: Tensor, name: str | None = None) -> Tensor:
     """`x * tanh(softplus(x))`."""
     return x * elementary.tanh(softplus(require_float("mish", x)))
 
 
+@fused
 def softsign(x: Tensor, name: str | None = None) -> Tensor:
     """`x / (1 + abs(x))`."""
     return x / (require_float("softsign", x).abs() + 1)
@@ -237,11 +248,13 @@ def hardtanh_(x: Tensor, min: float = -1.0, max: float = 1.0, name: str | None =
     return in_place(hardtanh, "hardtanh_", as_tensor_argument("hardtanh_", x), min, max)
 
 
+@fused
 def hardsigmoid(x: Tensor, slope: float = 0.1666667, offset: float = 0.5, name: str | None = None) -> Tensor:
     """`slope * x + offset`, kept between 0 and 1."""
     return _clamp(require_float("hardsigmoid", x) * slope + offset, 0, 1)
 
 
+@fused
 def hardswish(x: Tensor, name: str | None = None) -> Tensor:
     """`x * relu6(x + 3) / 6`."""
     data = widened("hardswish", x)
@@ -273,12 +286,14 @@ def _halves(name: str, x: Tensor, axis: int) -> list[Tensor]:
 
 
 @flexible
+@fused
 def glu(x: Tensor, axis: int = -1, name: str | None = None) -> Tensor:
     """The first half of `x` along `axis`, times the sigmoid of the second."""
     values, gates = _halves("glu", x, axis)
     return values * elementary.sigmoid(gates)
 
 
+@fused
 def swiglu(x: Tensor, y: Tensor | None = None, name: str | None = None) -> Tensor:
     """`silu(x) * y`. Without `y`, the two are the halves of the last axis of `x`."""
     if y is None:
@@ -309,6 +324,7 @@ def _along_axis(op: Op, x: Tensor, axis: int, dtype: DTypeLike | None) -> Tensor
 
 @autocasts("softmax")
 @flexible
+@fused
 def softmax(
     x: Tensor,
     axis: int = -1,
@@ -330,12 +346,14 @@ def softmax_(x: Tensor, axis: int = -1, dtype: DTypeLike | None = None, name: st
 
 
 @autocasts("log_softmax")
+@fused
 def log_softmax(x: Tensor, axis: int = -1, dtype: DTypeLike | None = None, name: str | None = None) -> Tensor:
     """The logarithm of `softmax`, without overflow or underflow."""
     return _along_axis(softmax_ops.log_softmax, x, axis, dtype)
 
 
 @has_effects
+@fused
 def gumbel_softmax(
     x: Tensor, temperature: float = 1.0, hard: bool = False, axis: int = -1, name: str | None = None
 ) -> Tensor:

@@ -8,6 +8,7 @@ from typing import Any
 from oarlock.eager import Tensor
 from oarlock.eager.core.autocast import autocasts
 from oarlock.eager.core.dispatch import apply, scalar
+from oarlock.eager.core.fusing import fused
 from oarlock.eager.core.mode import has_effects
 from oarlock.runtime.ir.symbolic import require
 from oarlock.runtime.ops.arithmetic import keep_where, where
@@ -64,6 +65,7 @@ def masked_scores(scores: Tensor, mask: Tensor) -> tuple[Tensor, Tensor]:
 
 @autocasts("scaled_dot_product_attention", keeps=("attn_mask",))
 @has_effects
+@fused
 def scaled_dot_product_attention(
     query: Tensor,
     key: Tensor,

@@ -8,6 +8,7 @@ from typing import Any
 from oarlock.eager import Tensor
 from oarlock.eager.core.autocast import autocasts
 from oarlock.eager.core.dispatch import apply, scalar
+from oarlock.eager.core.fusing import fused
 from oarlock.eager.functions.creation.arguments import as_tensor_argument
 from oarlock.eager.functions.math.reduction import widened
 from oarlock.eager.functions.structure.shapes import replaced, result_shaped
@@ -88,6 +89,7 @@ def _total(x: Tensor, axis: int) -> Tensor:
 
 
 @autocasts("cross_entropy", keeps=("label",))
+@fused
 def cross_entropy(
     input: Tensor,
     label: Tensor,
@@ -155,6 +157,7 @@ def cross_entropy(
 
 
 @autocasts("cross_entropy", keeps=("label",))
+@fused
 def softmax_with_cross_entropy(
     logits: Tensor,
     label: Tensor,
@@ -174,6 +177,7 @@ def softmax_with_cross_entropy(
 
 
 @autocasts("nll_loss")
+@fused
 def nll_loss(
     input: Tensor,
     label: Tensor,
@@ -219,6 +223,7 @@ def _alignments(logs: Tensor, labels: Tensor, fresh: Tensor, blank: int) -> Tens
 
 
 @autocasts("ctc_loss")
+@fused
 def ctc_loss(
     log_probs: Tensor,
     labels: Tensor,

@@ -7,6 +7,7 @@ from typing import Any
 
 from oarlock.eager import Tensor
 from oarlock.eager.core.dispatch import scalar
+from oarlock.eager.core.fusing import fused
 from oarlock.eager.core.generator import draw_bits
 from oarlock.eager.core.mode import has_effects, in_training
 from oarlock.eager.core.views import in_place
@@ -48,6 +49,7 @@ def _mask_shape(x: Tensor, axis: Any) -> Shape:
 
 @has_effects
 @flexible
+@fused
 def dropout(
     x: Tensor,
     p: float | Tensor = 0.5,

@@ -9,6 +9,7 @@ import math
 
 from oarlock.eager import Tensor
 from oarlock.eager.core.autocast import autocasts
+from oarlock.eager.core.fusing import fused
 from oarlock.eager.functions.creation.arguments import as_tensor_argument
 from oarlock.eager.functions.operands import promote_types
 from oarlock.runtime.ops import arithmetic, elementary, losses
@@ -52,18 +53,21 @@ def square_error_cost(input: Tensor, label: Tensor) -> Tensor:
 
 
 @autocasts("mse_loss")
+@fused
 def mse_loss(input: Tensor, label: Tensor, reduction: str = "mean", name: str | None = None) -> Tensor:
     """The squared difference. Like every `reduction`, this one is "mean", "sum" or "none"."""
     return reduced("mse_loss", arithmetic.square(as_tensor_argument("mse_loss", input) - label), reduction)
 
 
 @autocasts("l1_loss")
+@fused
 def l1_loss(input: Tensor, label: Tensor, reduction: str = "mean", name: str | None = None) -> Tensor:
     """The absolute difference."""
     return reduced("l1_loss", (as_tensor_argument("l1_loss", input) - label).abs(), reduction)
 
 
 @autocasts("smooth_l1_loss")
+@fused
 def smooth_l1_loss(
     input: Tensor,
     label: Tensor,
@@ -85,6 +89,7 @@ def smooth_l1_loss(
 
 
 @autocasts("binary_cross_entropy")
+@fused
 def binary_cross_entropy(
     input: Tensor,
     label: Tensor,
@@ -99,6 +104,7 @@ def binary_cross_entropy(
 
 
 @autocasts("binary_cross_entropy_with_logits")
+@fused
 def binary_cross_entropy_with_logits(
     logit: Tensor,
     label: Tensor,
@@ -117,6 +123,7 @@ def binary_cross_entropy_with_logits(
 
 
 @autocasts("sigmoid_focal_loss")
+@fused
 def sigmoid_focal_loss(
     logit: Tensor,
     label: Tensor,
@@ -148,6 +155,7 @@ def log_loss(input: Tensor, label: Tensor, epsilon: float = 0.0001, name: str | 
 
 
 @autocasts("kl_div")
+@fused
 def kl_div(
     input: Tensor, label: Tensor, reduction: str = "mean", log_target: bool = False, name: str | None = None
 ) -> Tensor:

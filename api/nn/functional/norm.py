@@ -12,6 +12,7 @@ from oarlock.eager import Tensor
 from oarlock.eager.autograd.switches import no_grad
 from oarlock.eager.core.autocast import autocasts
 from oarlock.eager.core.dispatch import scalar
+from oarlock.eager.core.fusing import fused
 from oarlock.eager.core.mode import has_effects, in_training
 from oarlock.eager.core.views import write
 from oarlock.eager.functions.creation import full
@@ -72,6 +73,7 @@ def _stored(name: str, x: Tensor, mean: Any, variance: Any, shape: Shape) -> tup
 
 @autocasts("batch_norm", keeps=("running_mean", "running_var", "weight", "bias"))
 @has_effects
+@fused
 def batch_norm(
     x: Tensor,
     running_mean: Tensor,
@@ -184,6 +186,7 @@ def _last_axes(name: str, x: Tensor, normalized_shape: int | Sequence[int]) -> i
     return count
 
 
+@fused
 def rms_norm(
     input: Tensor,
     normalized_shape: int | Sequence[int],
@@ -207,6 +210,7 @@ def rms_norm(
 
 @autocasts("layer_norm", keeps=("weight", "bias"))
 @flexible
+@fused
 def layer_norm(
     x: Tensor,
     normalized_shape: int | Sequence[int],
@@ -230,6 +234,7 @@ def layer_norm(
 
 
 @autocasts("group_norm", keeps=("weight", "bias"))
+@fused
 def group_norm(
     x: Tensor,
     num_groups: int,
@@ -264,6 +269,7 @@ def group_norm(
 
 @autocasts("instance_norm", keeps=("running_mean", "running_var", "weight", "bias"))
 @has_effects
+@fused
 def instance_norm(
     x: Tensor,
     running_mean: Tensor | None = None,
@@ -295,6 +301,7 @@ def instance_norm(
     return in_dtype(out, x.dtype)
 
 
+@fused
 def local_response_norm(
     x: Tensor,
     size: int,

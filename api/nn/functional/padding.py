@@ -7,6 +7,7 @@ from typing import Any
 
 from oarlock.eager import Tensor
 from oarlock.eager.core.dispatch import apply, scalar
+from oarlock.eager.core.fusing import fused
 from oarlock.eager.functions.creation.arguments import as_shape, as_tensor_argument
 from oarlock.eager.functions.creation.filled import filled
 from oarlock.eager.functions.structure.arguments import flexible
@@ -52,6 +53,7 @@ def _with_constant(x: Tensor, margins: list[Any], shape: tuple[Any, ...], value:
 
 
 @flexible
+@fused
 def pad(
     x: Tensor,
     pad: Sequence[int] | Tensor,

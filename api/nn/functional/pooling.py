@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from oarlock.eager import Tensor
 from oarlock.eager.core.dispatch import apply
+from oarlock.eager.core.fusing import fused
 from oarlock.eager.functions.structure.arguments import flexible, type_of
 from oarlock.runtime.dtypes import float32
 from oarlock.runtime.ir.symbolic import Shape, greatest, known, require
@@ -133,6 +134,7 @@ def _means(pooling: _Pooling, exclusive: bool = True, divisor_override: float | 
     return out * (math.prod(w.stop - w.start for w in windows) / divisor_override)
 
 
+@fused
 def max_pool1d(
     x: Tensor,
     kernel_size: Sizes,
@@ -146,6 +148,7 @@ def max_pool1d(
     return _maxima(_sliding("max_pool1d", 1, x, kernel_size, stride, padding, ceil_mode), return_mask)
 
 
+@fused
 def max_pool2d(
     x: Tensor,
     kernel_size: Sizes,
@@ -162,6 +165,7 @@ def max_pool2d(
     )
 
 
+@fused
 def max_pool3d(
     x: Tensor,
     kernel_size: Sizes,
@@ -178,6 +182,7 @@ def max_pool3d(
     )
 
 
+@fused
 def avg_pool1d(
     x: Tensor,
     kernel_size: Sizes,
@@ -192,6 +197,7 @@ def avg_pool1d(
     return _means(pooling, exclusive)
 
 
+@fused
 def avg_pool2d(
     x: Tensor,
     kernel_size: Sizes,
@@ -211,6 +217,7 @@ def avg_pool2d(
     return _means(pooling, exclusive, divisor_override)
 
 
+@fused
 def avg_pool3d(
     x: Tensor,
     kernel_size: Sizes,
@@ -288,12 +295,14 @@ def lp_pool2d(
 
 
 @flexible
+@fused
 def adaptive_avg_pool1d(x: Tensor, output_size: OutputSizes, name: str | None = None) -> Tensor:
     """The means of `output_size` windows that are spread evenly over sequences."""
     return _means(_adaptive("adaptive_avg_pool1d", 1, x, output_size))
 
 
 @flexible
+@fused
 def adaptive_avg_pool2d(
     x: Tensor, output_size: OutputSizes, data_format: str = "NCHW", name: str | None = None
 ) -> Tensor:
@@ -302,6 +311,7 @@ def adaptive_avg_pool2d(
 
 
 @flexible
+@fused
 def adaptive_avg_pool3d(
     x: Tensor, output_size: OutputSizes, data_format: str = "NCDHW", name: str | None = None
 ) -> Tensor:

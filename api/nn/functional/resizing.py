@@ -14,6 +14,7 @@ import numpy as np
 from oarlock.eager import Tensor
 from oarlock.eager.core.autocast import autocasts
 from oarlock.eager.core.dispatch import apply, scalar
+from oarlock.eager.core.fusing import fused
 from oarlock.eager.functions.creation.arguments import as_number
 from oarlock.eager.functions.structure.arguments import flexible
 from oarlock.runtime.dtypes import float32, int64
@@ -123,6 +124,7 @@ def _averaged(x: Tensor, new: list[Any], last: bool) -> Tensor:
 
 @autocasts("interpolate", keeps=("size", "scale_factor"))
 @flexible
+@fused
 def interpolate(
     x: Tensor,
     size: Any = None,

@@ -6,6 +6,7 @@ from typing import Any
 
 from oarlock.eager import Tensor
 from oarlock.eager.core.dispatch import apply, scalar
+from oarlock.eager.core.fusing import fused
 from oarlock.eager.functions.creation.arguments import as_size, as_tensor_argument, deliver
 from oarlock.eager.functions.operands import promote_types
 from oarlock.eager.functions.structure.arguments import flexible
@@ -64,6 +65,7 @@ def flat_at_zero(quotient: Tensor, dtype: DType, *sizes: Tensor) -> Tensor:
 
 
 @flexible
+@fused
 def normalize(
     x: Tensor,
     p: float = 2,
@@ -78,6 +80,7 @@ def normalize(
     return deliver("normalize", flat_at_zero(data / size.clip(min=epsilon), x.dtype, size), out)
 
 
+@fused
 def cosine_similarity(x1: Tensor, x2: Tensor, axis: int = 1, eps: float = 1e-08) -> Tensor:
     """The cosine between vectors along `axis`. The product of their lengths counts as at least `eps`."""
     error = lambda: ValueError(f"cosine_similarity: the shapes {x1.shape} and {x2.shape} do not broadcast")

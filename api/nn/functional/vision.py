@@ -9,6 +9,7 @@ from typing import Any
 
 from oarlock.eager import Tensor
 from oarlock.eager.core.dispatch import apply, scalar
+from oarlock.eager.core.fusing import fused
 from oarlock.eager.functions.creation.arguments import as_shape, as_size
 from oarlock.eager.functions.structure.arguments import flexible
 from oarlock.runtime.dtypes import DType, int64
@@ -104,6 +105,7 @@ def _centres(size: Any, align_corners: bool, dtype: DType) -> Tensor:
     return doubled / (greatest(size - 1, 1) if align_corners else size)
 
 
+@fused
 def affine_grid(
     theta: Tensor, out_shape: Sequence[int] | Tensor, align_corners: bool = True, name: str | None = None
 ) -> Tensor:
@@ -149,6 +151,7 @@ def _neighbours(at: Tensor, size: Any, mode: str) -> list[tuple[Tensor, Tensor, 
 
 
 @flexible
+@fused
 def grid_sample(
     x: Tensor,
     grid: Tensor,

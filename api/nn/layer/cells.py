@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from oarlock.eager import Tensor
+from oarlock.eager.core.fusing import Fused
 from oarlock.eager.functions.creation import full
 from oarlock.eager.layers import Layer, ParamAttr
 from oarlock.eager.layers.initializers import Constant, Uniform
@@ -142,6 +143,10 @@ class LSTMCell(_DenseCell):
 
     def forward(self, inputs: Tensor, states: Any = None) -> tuple[Tensor, tuple[Tensor, Tensor]]:
         hidden, memory = self.get_initial_states(inputs) if states is None else states
+        hidden, memory = _lstm_step(self, inputs, hidden, memory)
+        return hidden, (hidden, memory)
+
+    def _step(self, inputs: Tensor, hidden: Tensor, memory: Tensor) -> tuple[Tensor, Tensor]:
         fed, recurrent = self._project(inputs, hidden)
         admit, forget, candidate, reveal = (fed + recurrent).split(4, axis=-1)
         gate = self._gate_activation
@@ -149,7 +154,7 @@ class LSTMCell(_DenseCell):
         hidden = gate(reveal) * self._activation(memory)
         if self.proj_size:
             hidden = hidden.matmul(self.weight_ho)
-        return hidden, (hidden, memory)
+        return hidden, memory
 
     @property
     def state_shape(self) -> Any:
@@ -174,10 +179,15 @@ class GRUCell(_DenseCell):
         self._gate_activation, self._activation = sigmoid, tanh
 
     def forward(self, inputs: Tensor, states: Tensor | None = None) -> tuple[Tensor, Tensor]:
-        hidden = self.get_initial_states(inputs) if states is None else states
+        hidden = _gru_step(self, inputs, self.get_initial_states(inputs) if states is None else states)
+        return hidden, hidden
+
+    def _step(self, inputs: Tensor, hidden: Tensor) -> Tensor:
         fed, recurrent = self._project(inputs, hidden)
         x, h = fed.split(3, axis=-1), recurrent.split(3, axis=-1)
         reset, update = self._gate_activation(x[0] + h[0]), self._gate_activation(x[1] + h[1])
         candidate = self._activation(x[2] + reset * h[2])
-        hidden = (hidden - candidate) * update + candidate
-        return hidden, hidden
+        return (hidden - candidate) * update + candidate
+
+
+_lstm_step, _gru_step = Fused(LSTMCell._step, "LSTMCell"), Fused(GRUCell._step, "GRUCell")

@@ -16,6 +16,7 @@ from oarlock.runtime.ops.sources import random_bits
 
 from ...core.base import TensorBase
 from ...core.dispatch import apply, scalar
+from ...core.fusing import fused
 from ...core.generator import draw_bits
 from ...core.mode import has_effects
 from ..structure.arguments import flexible
@@ -57,6 +58,7 @@ def _spread(values: Tensor, scale: Any, offset: Any, dtype: DType) -> Tensor:
 
 
 @has_effects
+@fused
 def draw_uniform(
     name: str, shape: Shape, dtype: DType, low: Any = 0.0, high: Any = 1.0, seed: int = 0
 ) -> Tensor:
@@ -66,6 +68,7 @@ def draw_uniform(
 
 
 @has_effects
+@fused
 def draw_normal(
     name: str, shape: Shape, dtype: DType, mean: Any = 0.0, std: Any = 1.0, seed: int = 0
 ) -> Tensor:

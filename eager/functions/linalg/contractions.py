@@ -18,6 +18,7 @@ from oarlock.runtime.ops.elementwise import broadcast_shapes
 from ...core.autocast import autocasts
 from ...core.base import TensorBase
 from ...core.dispatch import apply
+from ...core.fusing import fused
 from ..structure.arguments import dims_of, distinct_axes, flexible, integer, integers, type_of
 from ..structure.diagonals import diagonal_of
 from ..structure.shapes import expanded, permuted, reshaped
@@ -112,6 +113,7 @@ def _labels(text: str, rank: int | None, unnamed: int, equation: str) -> list[La
 
 
 @autocasts("einsum")
+@fused
 def einsum(equation: str, *operands: Tensor) -> Tensor:
     """Sums products of the operands as an equation such as `"bij,bjk->bik"` says.
 

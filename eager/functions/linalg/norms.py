@@ -12,6 +12,7 @@ from oarlock.runtime.ops import movement
 
 from ...core.autocast import autocasts
 from ...core.dispatch import apply
+from ...core.fusing import fused
 from .. import math as maths
 from ..math.binary import power_flat_at_zero
 from ..math.in_place import in_place_form
@@ -62,6 +63,7 @@ def _p_norm(x: Tensor, p: Number, axis: list[int] | None, keepdim: bool) -> Tens
 
 @autocasts("norm")
 @flexible
+@fused
 def vector_norm(
     x: Tensor,
     p: float = 2.0,
@@ -109,6 +111,7 @@ def matrix_norm(
 
 @autocasts("norm")
 @flexible
+@fused
 def norm(
     x: Tensor,
     p: float | str | None = None,

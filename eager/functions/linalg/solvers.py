@@ -23,6 +23,7 @@ from oarlock.runtime.ops.sources import full
 
 from ...core.autocast import autocasts
 from ...core.dispatch import apply, scalar
+from ...core.fusing import fused
 from ..operands import converted
 from ..structure.arguments import dims_of, flexible, integer, tensor, type_of
 from ..structure.shapes import expanded, matrix_transpose, reshaped
@@ -150,6 +151,7 @@ def slogdet(x: Tensor, name: str | None = None) -> Tensor:
     return apply(solvers.slogdet, tensor(x, "slogdet"))
 
 
+@fused
 def cholesky(x: Tensor, upper: bool = False, name: str | None = None) -> Tensor:
     """The triangular factor of a positive definite matrix. Only the same triangle of `x` is read."""
     if upper:
@@ -164,6 +166,7 @@ def _as_lower(x: Tensor, UPLO: str) -> Tensor:
 
 
 @autocasts("eigh")
+@fused
 def eigh(x: Tensor, UPLO: str = "L", name: str | None = None) -> tuple[Tensor, Tensor]:
     """The ascending eigenvalues of a Hermitian matrix, and its eigenvectors as columns.
 

@@ -16,6 +16,7 @@ from oarlock.runtime.ops.sources import iota
 
 from ...core.autocast import autocasts
 from ...core.dispatch import apply, scalar
+from ...core.fusing import fused
 from ..operands import checked, converted, inexact
 from .axes import Axis, chosen_axes, count, either, one_axis, reduce_runs, reduce_together, total
 from .binary import truncated_quotient
@@ -124,7 +125,7 @@ def _extremum(label: str, op: Op, doc: str) -> Callable[..., Tensor]:
     def function(x: Tensor, axis: Axis = None, keepdim: bool = False, name: str | None = None) -> Tensor:
         return reduce_together(op, x, chosen_axes(label, x, axis), keepdim)
 
-    return named(function, label, doc)
+    return fused(named(function, label, doc))
 
 
 max: Callable[..., Tensor] = _extremum(
@@ -160,6 +161,7 @@ def _any(x: Tensor, axes: Sequence[int], keep: bool) -> Tensor:
     return _count_nonzero(x, axes, keep) > 0
 
 
+@fused
 def _logsumexp(x: Tensor, axes: Sequence[int], keep: bool) -> Tensor:
     x = inexact("logsumexp", x)
     terms = widened(x)
@@ -225,7 +227,7 @@ def _position(label: str, op: Op, doc: str) -> Callable[..., Tensor]:
         candidates = apply(arithmetic.where, found, positions(x, axes), scalar(size, int64))
         return converted(reduce_runs(reductions.min, candidates, axes, keepdim), target)
 
-    return named(function, label, doc)
+    return fused(named(function, label, doc))
 
 
 argmax: Callable[..., Tensor] = _position(

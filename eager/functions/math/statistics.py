@@ -8,6 +8,7 @@ from oarlock.runtime.dtypes import DTypeLike
 from oarlock.runtime.ir.symbolic import convert, greatest
 
 from ...core.autocast import autocasts
+from ...core.fusing import fused
 from ..operands import checked, converted, inexact
 from .axes import Axis, chosen_axes, count, either, total
 from .binary import power_flat_at_zero
@@ -31,6 +32,7 @@ def _variance(name: str, x: Tensor, axis: Axis, correction: float, keepdim: bool
 
 
 @autocasts("var")
+@fused
 def var(
     x: Tensor,
     axis: Axis = None,
@@ -54,6 +56,7 @@ def var(
 
 
 @autocasts("std")
+@fused
 def std(
     x: Tensor,
     axis: Axis = None,

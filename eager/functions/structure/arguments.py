@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import inspect
 import operator
 from collections.abc import Callable, Iterable, Sequence
 from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar, cast
@@ -47,7 +48,7 @@ _ALIASES = {
 
 
 def _flexible(function: Function, spread: bool) -> Function:
-    code, name = function.__code__, function.__name__
+    code, name = inspect.unwrap(function).__code__, function.__name__
     own = code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]
     renamed = {alias: p for alias, meant in _ALIASES.items() for p in meant if p in own and alias not in own}
 

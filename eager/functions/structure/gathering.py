@@ -14,6 +14,7 @@ from oarlock.runtime.ops.sources import full, iota
 
 from ...core.base import TensorBase
 from ...core.dispatch import apply, scalar
+from ...core.fusing import fused
 from ..operands import converted, ensure
 from .arguments import axis_of, dims_of, flexible, tensor, type_of
 from .indexing import flat_positions
@@ -122,6 +123,7 @@ def gather_nd(x: Tensor, index: Tensor, name: str | None = None) -> Tensor:
 
 
 @flexible
+@fused
 def take_along_axis(arr: Tensor, indices: Tensor, axis: int, broadcast: bool = True) -> Tensor:
     """For each entry of `indices`, the element of `arr` at that position along `axis`."""
     return pick_along(arr, indices, axis, broadcast, "take_along_axis")

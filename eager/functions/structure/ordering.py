@@ -14,6 +14,7 @@ from oarlock.runtime.ops.sources import iota
 
 from ...core.base import TensorBase
 from ...core.dispatch import apply, scalar
+from ...core.fusing import fused
 from ..operands import converted
 from .arguments import Integers, axis_of, dims_of, distinct_axes, flexible, integer, into, tensor, type_of
 from .gathering import pick_along
@@ -68,6 +69,7 @@ def argsort(
 
 
 @flexible
+@fused
 def sort(
     x: Tensor, axis: int = -1, descending: bool = False, stable: bool = False, name: str | None = None
 ) -> Tensor:
@@ -90,6 +92,7 @@ def _checked_count(k: Any, x: Tensor, axis: int, name: str, lowest: int) -> Any:
 
 
 @flexible
+@fused
 def topk(
     x: Tensor,
     k: Any,
@@ -171,6 +174,7 @@ class _Ranked:
 
 
 @flexible
+@fused
 def median(
     x: Tensor, axis: int | None = None, keepdim: bool = False, mode: str = "avg", name: str | None = None
 ) -> Any:

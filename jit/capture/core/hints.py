@@ -3,9 +3,13 @@
 from __future__ import annotations
 
 import copy
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 
+from ...wording import CAPTURED
 from .values import Restart, fingerprint
+
+_MOST_SEEN = 4  # values remembered for each path, to tell which keep changing
 
 
 @dataclass
@@ -23,6 +27,7 @@ class CaptureHints:
     pushed: set[str] = field(default_factory=set)  # generators whose steps depend on a tensor
     in_python: set[str] = field(default_factory=set)  # lines whose arrays or classes a graph cannot follow
     pins_ids: bool = False  # the function needs the value of an `id()`, so none is an input
+    name: str = CAPTURED  # what an error calls the function, when it has overwritten a tensor
     may_break: bool = False  # the call can run in pieces, as one that is exported cannot
     breaks_at_changes: bool = False  # and is to, where a constant of the graph keeps changing
     most_recursive_calls: int = 2000  # inside branches on tensors
@@ -32,6 +37,12 @@ class CaptureHints:
     exact_views: bool = False  # and so must the views that a branch makes of older tensors
     lineages: bool = False  # a result may be a view on some paths, so tensors carry their lineage
     stale_items: bool = False  # a stale view stays so when it goes into a list of the graph
+
+    def note(self, observed: Mapping[str, object]) -> None:
+        """Remembers what a capture that is kept has read."""
+        for path, value in observed.items():
+            if len(seen := self.seen.setdefault(path, set())) < _MOST_SEEN:
+                seen.add(value)
 
     def varies(self, path: str, value: object, patience: int) -> bool:
         others = len(self.seen.get(path, set()) - {fingerprint(value)})

@@ -11,6 +11,7 @@ from oarlock.eager.core import views
 from oarlock.eager.core.generator import generator
 from oarlock.eager.core.mode import NeedsEagerRun, settings
 from oarlock.eager.core.mode import state as mode
+from oarlock.eager.core.op_tracing import modes
 from oarlock.eager.core.origin import user_location
 from oarlock.eager.core.partial_writes import PartialWrite
 from oarlock.runtime.generated import listed
@@ -28,8 +29,8 @@ from ...execution.aliasing import catch_up, stands_for, write_on_tape
 from ...execution.hidden_bases import has_hidden_base
 from ...execution.interpreter import traceback_at
 from ...transforms.dead_code import remove_dead_code
-from ...transforms.op_tracing import modes
 from ...transforms.overwrites import remove_harmless_writes
+from ...wording import CAPTURED
 from ..control.capture import Capture
 from ..control.paths import RAISE, Deferred
 from ..core import journal
@@ -44,12 +45,10 @@ from .results import ResultReconstructor
 from .updates import Updates
 from .written_parts import WrittenPart, WrittenParts
 
-_WRITER = "a captured function"
-
 
 def _write_on_tape(target: Tensor, new: Tensor) -> None:
     with modes(None, True):
-        write_on_tape(target, new, _WRITER)
+        write_on_tape(target, new, CAPTURED)
 
 
 def _write_off_tape(*writes: tuple[bool, Tensor, Tensor | list[PartialWrite], str]) -> None:
@@ -81,7 +80,7 @@ def _packed_write(capture: Capture, writer: ResultReconstructor, states: Collect
     kinds = [value.tensor_type for value in values]
     block = writer.operand(capture.emit(ins.PACK, values, pack_layout(kinds)[1]))
     targets = listed(state.source.code for state in states if state.source)
-    return writer.call(PackedWrite(kinds, _WRITER), targets, block)
+    return writer.call(PackedWrite(kinds, capture.hints.name), targets, block)
 
 
 def _shows_symbols(raised: object) -> bool:
@@ -110,7 +109,9 @@ def _tensor_effects(capture: Capture, writer: ResultReconstructor) -> list[str]:
             used = writer.operand(capture.tensors.held(state).value)
             catching_up.append(f"if {tests[0]} and not {tests[1]}: {writer.call(catch_up, name, used)}")
             if has_hidden_base(state.tensor):  # which has other memory
-                plain_writes.append(f"({writer.of(state.root.dirty)}, {name}, {used}, {_WRITER!r})")
+                plain_writes.append(
+                    f"({writer.of(state.root.dirty)}, {name}, {used}, {capture.hints.name!r})"
+                )
         elif state.dirty is not False and state.held.epoch:
             lines.append(
                 f"if {writer.of(state.dirty)}: {writer.call(_write_on_tape, name, writer.operand(value))}"
@@ -120,7 +121,7 @@ def _tensor_effects(capture: Capture, writer: ResultReconstructor) -> list[str]:
                 numbers = f"[{', '.join(_partial_write(capture, writer, part) for part in parts)}]"
             else:
                 numbers = writer.operand(capture.apply(movement.detach, [value], {}))
-            cause = views.SET_VALUE if state.memory.by_set_value else _WRITER
+            cause = views.SET_VALUE if state.memory.by_set_value else capture.hints.name
             plain_writes.append(f"({writer.of(state.dirty)}, {name}, {numbers}, {cause!r})")
         if state.toggled:
             lines.append(f"{name}.stop_gradient = not {writer.of(capture.tensors.needs_grad(state.tensor))}")

@@ -19,6 +19,7 @@ from oarlock.eager.autograd import custom
 from oarlock.eager.core.arrays import array_in
 from oarlock.eager.core.dispatch import wrap
 from oarlock.eager.core.mode import state as mode
+from oarlock.eager.core.op_tracing import modes
 from oarlock.eager.core.origin import user_location
 from oarlock.eager.core.tape import CLEARED, BackwardRequest, Finisher
 from oarlock.eager.core.tracer import AutogradTracer
@@ -31,7 +32,6 @@ from oarlock.runtime.ir.types import BOOL, OBJECT
 from oarlock.runtime.ops import arithmetic, losses, movement
 
 from ...errors import CallOut
-from ...transforms.op_tracing import modes
 from ..control.capture import Capture
 from ..control.context import current
 from ..control.paths import RAISE

@@ -11,6 +11,7 @@ from oarlock.eager import Tensor
 from oarlock.eager.autograd import backward
 from oarlock.eager.autograd.custom import PyLayer
 from oarlock.eager.core.dispatch import wrap
+from oarlock.eager.core.fusing import Fused
 from oarlock.eager.core.mode import state as mode
 from oarlock.eager.functions.creation import to_tensor
 from oarlock.eager.functions.structure import concat, stack
@@ -41,6 +42,12 @@ def _size(x: Tensor) -> Int:
         count = Sym(int, count.terms)  # an object of its own, by which a call of it finds the tensor
         current().counts[id(count)] = count, x
     return count
+
+
+@HANDLERS.handles(Fused.__call__)
+def _fused(composite: Fused, /, *args: object, **kwargs: object) -> object:
+    current().outside.pin(composite)
+    return call(composite.function, *args, **kwargs)
 
 
 @HANDLERS.handles(to_tensor)

@@ -18,6 +18,7 @@ from typing import Any, TypeGuard
 import numpy as np
 
 from oarlock.eager import Tensor
+from oarlock.eager.core.op_tracing import modes
 from oarlock.eager.functions.creation import to_tensor
 from oarlock.eager.functions.math import clip
 from oarlock.runtime.dtypes import as_dtype
@@ -25,7 +26,6 @@ from oarlock.runtime.ir import symbolic
 from oarlock.runtime.ir.symbolic import Bool, Sym
 from oarlock.runtime.ops import movement
 
-from ...transforms.op_tracing import modes
 from ..control.context import current
 from ..core import numpy_scalars
 from ..core.numpy_scalars import KINDS, type_of

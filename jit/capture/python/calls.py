@@ -16,6 +16,7 @@ from typing import Any
 
 from oarlock.eager import Tensor
 from oarlock.eager.core.mode import state as mode
+from oarlock.eager.core.op_tracing import modes
 from oarlock.eager.core.precision import Policy
 from oarlock.eager.methods.conversion import ElementCount
 from oarlock.runtime.ir.symbolic import kind_of
@@ -26,7 +27,6 @@ from ...convert.expressions import Unconvertible
 from ...convert.source import NoSource
 from ...errors import CallOut
 from ...marks import Inlined, Precaptured, is_marked_as_is
-from ...transforms.op_tracing import modes
 from ..control.context import current
 from ..core import journal
 from ..core.purity import is_pure, is_traced, module_of, writes_to_array

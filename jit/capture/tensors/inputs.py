@@ -6,6 +6,7 @@ from oarlock.eager import Tensor
 from oarlock.eager.core.arrays import device_of, escaped
 from oarlock.eager.core.dispatch import wrap
 from oarlock.eager.core.mode import settings
+from oarlock.eager.core.op_tracing import modes
 from oarlock.eager.core.tape import CLEARED, Leaf, current
 from oarlock.eager.core.views import awaits_use
 from oarlock.runtime.devices import CPU
@@ -14,7 +15,6 @@ from oarlock.runtime.ir.graph import Value
 from oarlock.runtime.ir.symbolic import Size, Sym
 from oarlock.runtime.ir.types import SIZE, TensorType
 
-from ...transforms.op_tracing import modes
 from ..core.values import KEEP, Choice, fingerprint, refuse
 from ..outside.access import Access
 from ..outside.guards import Answers, Demand, Equals, Holds, SameSize, Topic, fact

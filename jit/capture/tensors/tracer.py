@@ -14,6 +14,7 @@ from oarlock.eager.core import views
 from oarlock.eager.core.dispatch import wrap
 from oarlock.eager.core.generator import generator
 from oarlock.eager.core.mode import state as mode
+from oarlock.eager.core.op_tracing import modes
 from oarlock.eager.core.origin import user_location
 from oarlock.eager.core.tape import Leaf
 from oarlock.eager.core.tracer import MemoryTracer
@@ -28,7 +29,6 @@ from oarlock.runtime.ops.sources import full
 
 from ...errors import CallOut
 from ...execution.aliasing import Link
-from ...transforms.op_tracing import modes
 from ..core.builder import CaptureBuilder, tick
 from ..core.values import KEEP, Restart, refuse
 from ..outside.access import Access

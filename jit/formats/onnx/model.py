@@ -5,6 +5,7 @@ from __future__ import annotations
 import onnx
 from onnx import helper
 
+from oarlock.eager.core.op_tracing import OpTracer, modes
 from oarlock.runtime.dtypes import float64, int64
 from oarlock.runtime.ir.graph import Value
 from oarlock.runtime.ir.symbolic import Size, Sym
@@ -13,7 +14,6 @@ from oarlock.runtime.ir.types import TensorType
 from ...errors import ExportError
 from ...function.closed import ClosedFunction, Input, InputSize, Random, Weight
 from ...function.structure import Slot, leaves
-from ...transforms.op_tracing import OpTracer, modes
 from ..flattening import settled
 from ..lowering.preparing import prepared, require_no_state
 from ..lowering.table import as_dtype

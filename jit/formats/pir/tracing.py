@@ -16,6 +16,7 @@ from oarlock.eager.core import trees, views
 from oarlock.eager.core.arrays import value_in
 from oarlock.eager.core.dispatch import wrap
 from oarlock.eager.core.mode import state as mode
+from oarlock.eager.core.op_tracing import modes
 from oarlock.eager.core.tracer import MemoryTracer
 from oarlock.eager.serialization.files import Malformed
 from oarlock.runtime.ir import instructions as ins
@@ -37,7 +38,6 @@ from oarlock.runtime.ir.symbolic import (
 from oarlock.runtime.ir.types import INT, ListType, ScalarType, TensorType, Type, number_type
 from oarlock.runtime.ops.op import Op
 
-from ...transforms.op_tracing import modes
 from ..checked import CheckedBuilder, Declared, Image, Stack, is_tensor
 from .contents import Contents
 

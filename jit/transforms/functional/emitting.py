@@ -6,6 +6,7 @@ import contextlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from oarlock.eager.core.mode import state
+from oarlock.eager.core.op_tracing import OpTracer, modes
 from oarlock.runtime.dtypes import bool_, float64, int64
 from oarlock.runtime.ir import instructions as ins
 from oarlock.runtime.ir.builder import Builder
@@ -15,7 +16,6 @@ from oarlock.runtime.ir.types import ListType, ScalarType, TensorType, Type
 from oarlock.runtime.ops import movement, sources
 
 from ..cloning import Cloner
-from ..op_tracing import OpTracer, modes
 from ..residuals import erase_sizes
 
 Argument = Value | Number  # a tensor, or a plain or symbolic number

@@ -111,6 +111,11 @@ class Vectorizer(Batcher):
         elif node.op is ins.LIST_PUSH:
             last = self._store(self.examples(node.inputs[1]).stacked, result.list_type.item)
             self.value_map[result] = emitting.pushed(builder, self.value_map[node.inputs[0]], last)
+        elif node.op is ins.LIST_GET:  # the list's type may know fewer sizes than the result's
+            is_last, kind = self._is_last(node.inputs[0].list_type.item), self.example_type(result.type)
+            kind = kind.with_shape((*kind.shape, self.size) if is_last else (self.size, *kind.shape))
+            found = wrap(builder.emit(node.op, self.values(node.inputs), kind))
+            self.value_map[result] = value_of(moved(found, kind.rank - 1, 0) if is_last else found)
         else:
             self._load(
                 result, builder.emit(node.op, self.values(node.inputs), self._stored_type(result.type))

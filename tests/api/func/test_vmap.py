@@ -112,6 +112,19 @@ def test_values_and_gradients_are_those_of_a_loop(f):
     np.testing.assert_allclose(paddle.grad(mapped, xs)[0], paddle.grad(looped, xs)[0], rtol=1e-12)
 
 
+def test_an_item_comes_out_of_a_list_as_it_went_in_where_examples_part():
+    def f(x, turns):
+        seen = [x]
+        for _ in range(turns):
+            seen.append(x.sin())
+            if x[0] > 0:
+                x = seen[-1] + x
+        return x
+
+    xs, turns = tensor([[1, 2, 3], [-1, 5, 6], [2, 8, 9], [-3, 0, 1]]), tensor(2, "int64")
+    assert_same_bits(func.vmap(f, (0, None))(xs, turns), one_by_one(lambda x: f(x, turns), xs))
+
+
 def test_a_value_from_before_a_branch_leaks_no_nan_at_any_order():
     def f(x):
         root = (w * x).sqrt()

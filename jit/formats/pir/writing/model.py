@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import json
 
+from oarlock.eager.core.op_tracing import OpTracer, modes
 from oarlock.runtime.dtypes import int64
 from oarlock.runtime.ir.graph import Value
 from oarlock.runtime.ir.types import TensorType
 
 from ....errors import ExportError
 from ....function.closed import ClosedFunction, Input, InputSize, Random, Weight
-from ....transforms.op_tracing import OpTracer, modes
 from ...flattening import with_flat_tensors
 from ...lowering.preparing import prepared, require_no_state
 from ...lowering.target import Unsupported, apart_from

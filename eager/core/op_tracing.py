@@ -4,16 +4,19 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from oarlock.eager import Tensor
-from oarlock.eager.core.arrays import value_in
-from oarlock.eager.core.dispatch import wrap
-from oarlock.eager.core.mode import state
-from oarlock.eager.core.tracer import Tracer
 from oarlock.runtime.ir.builder import Builder
 from oarlock.runtime.ir.symbolic import Shape
 from oarlock.runtime.ops.op import Op
+
+from .arrays import value_in
+from .dispatch import wrap
+from .mode import state
+from .tracer import Tracer
+
+if TYPE_CHECKING:
+    from ..tensor import Tensor
 
 
 class OpTracer(Tracer):

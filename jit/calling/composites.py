@@ -1,0 +1,86 @@
+"""The graphs that eager mode runs in the place of a composite: see `eager/core/fusing.py`.
+
+A kind of call gets one when it has come a few times, each later kind after twice as many. Sizes that keep changing
+become open, as under `to_static`. All composites share one budget, so a short script does not wait for them.
+"""
+
+from __future__ import annotations
+
+import functools
+import time
+
+from oarlock.eager.core.fusing import op_by_op
+from oarlock.eager.core.mode import settings, state
+
+from .. import building
+from ..capture.core.hints import CaptureHints
+from ..capture.outside.guard_set import MISS
+from ..capture.session import capture_call
+from ..execution.plan import ExecutionPlan
+from ..execution.stats import Stats
+from ..options import switches
+from .arguments import Args, Function, Kwargs, parameter_names
+from .eager_retry import after_failure
+from .history import GuardedCall
+
+ALLOWANCE = 0.5  # seconds
+SHARE = 0.2  # of the time since the first composite came here
+_MOST_GRAPHS = 12  # of one composite, since a call tries them in turn
+_BACKWARD = 2  # how much a graph costs in all, beside its forward pass
+
+
+class _Account:
+    began, spent = time.monotonic(), 0.0
+
+
+class Composite:
+    def __init__(self, function: Function, name: str) -> None:
+        self._function, self._calls, self.stats = function, tuple[GuardedCall, ...](), Stats(name=name)
+        self._hints = CaptureHints(may_break=True, breaks_at_changes=True, name=name)
+        self._misses = 0
+
+    def run(self, args: Args, kwargs: Kwargs) -> object:
+        if state.must_be_pure or not switches.enabled:
+            return self._function(*args, **kwargs)
+        for call in self._calls:
+            result = call(self._function, args, kwargs)
+            if result is not MISS:
+                return result
+        self._misses += not state.in_composite
+        if self._misses < 1 << len(self._calls):
+            return op_by_op(self._function, args, kwargs)
+        if not self._may_capture():
+            return self._function(*args, **kwargs)
+        self._misses, start = 0, building.spent.seconds
+        try:
+            result = self._capture(args, kwargs)(self._function, args, kwargs)
+        finally:
+            _Account.spent += _BACKWARD * (building.spent.seconds - start)
+        return self._function(*args, **kwargs) if result is MISS else result
+
+    def _may_capture(self) -> bool:
+        """Eager code never waits for another thread's graph. A GPU's launches are left as they are."""
+        earned = ALLOWANCE + SHARE * (time.monotonic() - _Account.began)
+        is_free = not building.is_busy() and settings.device is None and state.packer is None
+        return is_free and len(self._calls) < _MOST_GRAPHS and _Account.spent < earned
+
+    def _capture(self, args: Args, kwargs: Kwargs) -> GuardedCall:
+        """Whatever goes wrong, now or in a run, is left to the composite itself, which raises its own error."""
+        plain = lambda function, args, kwargs: function(*args, **kwargs)
+        with building.compile_lock():
+            captured = capture_call(
+                self._function, args, kwargs, parameter_names(self._function), self._hints
+            )
+            self._hints.note(captured.observed)
+            if captured.graph is None:
+                call = captured.make(plain, None)
+            else:
+                for node in captured.graph.walk():  # it serves every line that makes such a call
+                    node.location = None
+                program = ExecutionPlan(captured.graph, self.stats, history=list(captured.history))
+                failed = functools.partial(after_failure, self.stats, True)
+                call = captured.make(program.entry, failed, plain)
+                self.stats.captures += 1
+        if not captured.raises:
+            self._calls = (call, *self._calls)
+        return call
