@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from oarlock.eager import Tensor
+from oarlock.eager.functions.structure import stack
 from oarlock.nn.functional.layouts import reshaped
 from oarlock.nn.functional.vision import _neighbours
-from oarlock.runtime.ops import arithmetic, movement
+from oarlock.runtime.ops import arithmetic, movement, products
 from oarlock.runtime.roles import Role
 
 from .ragged import rows
@@ -22,12 +23,14 @@ def pixel_rows(x: Tensor) -> Tensor:
 
 def bilinear(x: Tensor, image: Tensor, down: Tensor, across: Tensor, scale: Tensor | None = None) -> Tensor:
     """The channels of `x[image]` at these points, times `scale`. Beyond its edges, an image is zeros."""
-    table, (height, width), terms = pixel_rows(x), x._dims[2:], []
+    (height, width), places, weights = x._dims[2:], [], []
     columns = _neighbours(across, width, "bilinear")
     for line, has_line, share in _neighbours(down, height, "bilinear"):
         share = share if scale is None else share * scale
         for column, has_column, weight in columns:
             inside = has_line & has_column
             index = arithmetic.where(inside, (image * height + line) * width + column, line._scalar(-1))
-            terms.append(rows(table, index) * arithmetic.keep_where(inside, share * weight).unsqueeze(-1))
-    return sum(terms[1:], terms[0])
+            places.append(index)
+            weights.append(arithmetic.keep_where(inside, share * weight))
+    # As one product, the four neighbours are read once and nothing of their size is written.
+    return products.matmul(stack(weights, -1).unsqueeze(-2), rows(pixel_rows(x), stack(places, -1))).squeeze(-2)
