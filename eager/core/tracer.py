@@ -16,7 +16,7 @@ from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
 
-from oarlock.runtime.ir.symbolic import Bool, Int, Number, Shape, Sym
+from oarlock.runtime.ir.symbolic import Bool, Int, Number, Shape, Size, Sym
 from oarlock.runtime.ops.op import Op
 
 from .arrays import Array
@@ -51,6 +51,10 @@ class Tracer(ABC):
     def number(self, x: Tensor) -> Number:
         """The single element of `x`."""
         self.refuse(f"{type(self).__name__} takes no number out of a tensor")
+
+    def is_squeezed(self, size: Size, is_named: bool) -> Bool:
+        """Whether `squeeze` drops an axis of this size, which the caller may have named."""
+        return size == 1
 
     def next_draw(self) -> tuple[Int, Int]:
         """The random generator's key, and the number of a new draw."""

@@ -22,7 +22,7 @@ from ..function.structure import leaves
 from ..options import InputSpec
 from ..static_function import known_arguments
 
-SAVING = Purpose("model", "saved", ExportError)
+SAVING = Purpose("model", "saved", ExportError, may_fix_ranks=True)
 
 
 def export(

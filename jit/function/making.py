@@ -58,6 +58,10 @@ def make(
             if closer.always_raises or open_sizes.isdisjoint(hints.pinned):
                 raise
             error = None  # it comes of the example's size, which the user never gave
+    if error is not None and purpose.may_fix_ranks and closer.tracer and closer.tracer.has_open_rank:
+        return make(
+            target, args, kwargs, purpose._replace(may_fix_ranks=False, fixes_ranks=True), keeps_aliases
+        )
     if error is not None:
         raise purpose.error(error.cause, error.location) from None
     if fixed := sorted(open_sizes & hints.pinned):

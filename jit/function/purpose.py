@@ -17,6 +17,8 @@ class Purpose(NamedTuple):
     error: type[CaptureError] = CaptureError
     scratch: Scratch | None = None  # given one, the writes that no later call can see are dropped
     is_forward_only: bool = False  # a `PyLayer` leaves its `backward` behind
+    may_fix_ranks: bool = False  # if it is refused, and a `squeeze` met an open size, try again with:
+    fixes_ranks: bool = False
     output_spec: Sequence[int] | None = None  # the places of the tensors to return, if not all
 
     @property

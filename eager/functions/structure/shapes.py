@@ -186,7 +186,9 @@ def squeeze(x: Tensor, axis: Integers | None = None, name: str | None = None) ->
     dims = dims_of(x, "squeeze")
     given = () if axis is None else integers(axis, "squeeze")
     axes = [axis_of(at, len(dims) or 1, "squeeze") for at in given] or range(len(dims))
-    shape = tuple([size for at, size in enumerate(dims) if at not in axes or size != 1])
+    tracer = state.tracer
+    drops = lambda size: size == 1 if tracer is None else tracer.is_squeezed(size, bool(given))
+    shape = tuple([size for at, size in enumerate(dims) if not (at in axes and drops(size))])
     return views.view(movement.reshape, x, shape=shape)
 
 

@@ -51,6 +51,7 @@ class Closer:
     """Its `finish` ends each attempt at the capture, in the place of the one that writes a guard."""
 
     result: ClosedFunction
+    tracer: LayoutTracer | None = None  # of the latest attempt
     always_raises = False  # whatever the open sizes are
 
     def __init__(self, call: ExampleCall, purpose: Purpose, keeps_aliases: bool) -> None:
@@ -62,6 +63,7 @@ class Closer:
         changed = capture.outside.changed = effects.ChangedObjects()
         assert isinstance(capture.tensors, LayoutTracer)
         capture.tensors.is_forward_only = self.purpose.is_forward_only
+        capture.tensors.fixes_ranks, self.tracer = self.purpose.fixes_ranks, capture.tensors
         ended = self._traced(capture, run)
 
         dicts = list(map(capture.outside.find, _dicts_in((call.args, call.kwargs))))

@@ -9,7 +9,7 @@ from typing import Any
 
 from oarlock.eager import Tensor
 from oarlock.runtime.ir.graph import Value
-from oarlock.runtime.ir.symbolic import Shape, same, same_shape
+from oarlock.runtime.ir.symbolic import Bool, Shape, Size, Sym, require, same, same_shape
 from oarlock.runtime.ops import movement
 from oarlock.runtime.ops.op import Op
 
@@ -26,6 +26,21 @@ class LayoutTracer(CaptureTracer):
         self.needed: set[Memory] = set()
         # Where `contiguous()` gave its operand and could have given a copy; and whether a gradient passed there.
         self.uncopied: dict[Memory, bool] = {}
+        self.fixes_ranks = False
+        self.has_open_rank = False  # a `squeeze` has met a size that may or may not be 1
+
+    def is_squeezed(self, size: Size, is_named: bool) -> Bool:
+        """With `fixes_ranks`, an open size is taken to be 1 just if its axis is named, and each run checks that."""
+        test = size == 1
+        if type(test) is not Sym or self.capture.fact(test) is not None:
+            return test
+        self.has_open_rank = True
+        if not self.fixes_ranks:
+            return test
+        which = "a named axis whose size is 1" if is_named else "all axes, where no open size is 1"
+        error = lambda: ValueError(f"squeeze: the model was saved for a squeeze of {which}")
+        require(test if is_named else size != 1, error, standalone=True)
+        return is_named
 
     def is_contiguous(self, x: Tensor, else_copied: bool) -> bool:
         state = self.state(x)
