@@ -1,7 +1,10 @@
 """The small and the private names that Paddle's model suites use."""
 
+import os
 import pkgutil
 import re
+import subprocess
+import sys
 from pathlib import Path
 
 import paddle
@@ -122,3 +125,8 @@ def test_flops_gives_paddles_figures():
 
     assert paddle.flops(network(), [2, 4, 8, 7]) == 36872
     assert paddle.flops(network(), [1, 4, 6, 6], {nn.Tanh: count_tanh}) == 12420
+
+
+def test_the_environment_may_choose_the_older_spelling_of_programs():
+    source = "import oarlock; assert not oarlock.framework.use_pir_api()"
+    subprocess.run([sys.executable, "-c", source], env=os.environ | {"FLAGS_enable_pir_api": "0"}, check=True)
