@@ -13,7 +13,7 @@ import numpy as np
 from oarlock.eager import Tensor
 from oarlock.eager.autograd import backward
 from oarlock.eager.core.base import TensorBase
-from oarlock.eager.core.mode import settings
+from oarlock.eager.core.mode import NeedsEagerRun, settings
 from oarlock.eager.core.mode import state as mode
 from oarlock.eager.layers.members import LayerMembers
 from oarlock.runtime.ir.symbolic import Sym, kind_of
@@ -42,6 +42,7 @@ from . import arrays, calls, tracing
 from .containers import instance_dict, lookup, or_else, store
 
 _C_METHODS = (types.MethodDescriptorType, types.WrapperDescriptorType)
+_USUALLY_DATA = ("real", "imag", "__class__")  # although those of a tensor can be called
 _WRAPPERS = (property, staticmethod, classmethod)
 _OF_MAPPINGS = (
     "__getitem__",
@@ -305,8 +306,12 @@ def attribute(obj: Any, name: str) -> Any:
     return plain_attribute(obj, name, or_computed=True)
 
 
+def _is_method(obj: object, name: str) -> bool:
+    return callable(getattr(obj, name))
+
+
 def _of_run_time_value(obj: object, name: str) -> object:
-    """For an `Opaque`, only the methods of tensors and strings can be told from other attributes."""
+    """For an `Opaque`, the name of a method of tensors or strings is taken for a method, and each run checks that."""
     if type(obj) is Sym and name == "__class__":
         return type_of(obj)
     if is_symbolic(obj) and name in ("item", "tolist"):
@@ -314,7 +319,10 @@ def _of_run_time_value(obj: object, name: str) -> object:
     if is_symbolic(obj) and name == "dtype":
         return np.dtype(type_of(obj))
     kinds = [type_of(obj)] if type(obj) is Sym else [Tensor, str, backward.HookHandle]
-    if any(callable(getattr(kind, name, None)) for kind in kinds):
+    if name not in _USUALLY_DATA and any(callable(getattr(kind, name, None)) for kind in kinds):
+        if type(obj) is Opaque:
+            cause = f"`{name}` is data, and not a method, in an object that is known only when the graph runs"
+            current().check(current().host.number(bool, _is_method, (obj, name)), NeedsEagerRun(cause))
         return types.MethodType(calls.OpaqueMethod(name), obj)
     if type(obj) is Sym:
         getattr(type_of(obj)(), name)

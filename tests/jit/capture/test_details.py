@@ -1,5 +1,6 @@
 """Corners of Python, and of patching, in which a graph could give other numbers."""
 
+import collections
 import itertools
 import math
 import threading
@@ -29,6 +30,12 @@ def orders_of_sets(x):
     made = [{32, 8, 16, 0, 24, 40, 1}, {*SPARSE, 5}, frozenset(SPARSE), SPARSE.copy(), SPARSE - {8}, grown]
     made += [set(dict.fromkeys([64, 8, 16, 0, 24, 128])), frozenset([64, 8, 16, 0, 24]), grown & SPARSE]
     return [list(members) for members in made]
+
+
+@program
+def parts_of_a_complex_number_that_only_a_run_has(x):
+    z = complex(0, float(x[0]))
+    return 1 if z.real else 2, abs(z.imag), z.__class__ is complex
 
 
 @program
@@ -83,6 +90,21 @@ def test_a_nan_is_found_by_its_identity(function):
     captured = to_static(function)
     for x in map(paddle.to_tensor, (2.0, math.nan)):
         assert captured(x) == function(x)
+
+
+Summary = collections.namedtuple("Summary", "mean")
+
+
+def last_mean_is_zero(x):
+    items = []
+    for _ in range(int(x)):
+        items += ["a label", Summary(0)]
+    return not items[-1].mean
+
+
+@pytest.mark.parametrize("function", [last_mean_is_zero, lambda x: np.iinfo(f"int{int(x) * 4}").max == 127])
+def test_data_with_the_name_of_a_tensors_method_is_not_taken_for_one(function):
+    assert to_static(function)(paddle.to_tensor(2)) is True
 
 
 def with_ops(state, x):
