@@ -252,10 +252,19 @@ class StatementRewriter(ExpressionRewriter):
             target, current = (ast.Attribute(load(place), "value", ctx) for ctx in (ast.Store(), ast.Load()))
         return [*out, ast.Assign([target], self.rt("augmented", op, current, self.visit(node.value)))]
 
-    def visit_Import(self, node: ast.Import) -> ast.stmt:
-        for name in set(bound_names([node])) - self.names.local:
-            raise Unconvertible(f"the global or nonlocal name `{name}` is bound by an import")
-        return node
+    def visit_Import(self, node: ast.Import) -> Replacement:
+        """For a global or nonlocal name: `import m` -> `import m as module; m = module`"""
+        if self.names.local.issuperset(bound_names([node])):
+            return node
+        module, out = self.names.fresh("module"), list[ast.stmt]()
+        for alias in node.names:
+            name = alias.asname or alias.name.partition(".")[0]
+            paths = dict.fromkeys(
+                [alias.name] if alias.asname else [alias.name, name]
+            )  # `import a.b` binds `a`
+            out.append(ast.Import([ast.alias(path, module) for path in paths]))
+            out.append(ast.Assign([self.visit(ast.Name(name, ast.Store()))], load(module)))
+        return out
 
     def visit_ImportFrom(self, node: ast.ImportFrom) -> Replacement:
         """`from m import a` -> `a = rt.imported("m", 0, "a")`"""

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import copy
 import functools
-import sys
 import types
 from collections.abc import Callable
 from typing import Any
@@ -40,10 +39,6 @@ from ..outside.source import Source, is_move
 from ..tensors.dynamic_list import DynamicList, assembled, dynamic_in
 from ..tensors.state import TensorState
 from ..tensors.tracer import TensorTracer
-
-_ANNOTATIONS = (
-    ("__annotations__",) if sys.version_info < (3, 14) else ()
-)  # from then on, reading evaluates them
 
 
 def _items(
@@ -189,7 +184,9 @@ class Reconstructor:
         fixed = map(self.constant, (function.__code__, function.__globals__, function.__name__))
         made = map(self.of, (function.__defaults__, function.__closure__))
         name = self._named(function, self.call(types.FunctionType, *fixed, *made))
-        for part in ("__kwdefaults__", "__qualname__", "__doc__", "__module__", *_ANNOTATIONS):
+        # From Python 3.14 on, a function evaluates the annotations when they are first read.
+        annotations = "__annotate__" if getattr(function, "__annotate__", None) else "__annotations__"
+        for part in ("__kwdefaults__", "__qualname__", "__doc__", "__module__", annotations):
             self.lines.append(f"{name}.{part} = {self.of(getattr(function, part))}")
         for cell in cells:
             self._fill(cell)

@@ -193,7 +193,7 @@ def _extreme(function: Callable[..., object]) -> Callable[..., object]:
 def _sum(values: object, /, start: object = 0) -> object:
     if isinstance(start, str | bytes):
         return NotImplemented  # Python refuses it
-    compensates = sys.version_info >= (3, 12) and kind_of(start) in (int, float)
+    compensates = sys.version_info >= (3, 12) and kind_of(start) in (int, float, complex)
     return call(prelude.compensated_sum if compensates else prelude.sum_, values, start)
 
 
@@ -238,7 +238,11 @@ def _zip(*iterables: object, strict: bool = False) -> object:
 
 
 @HANDLERS.handles(map)
-def _map(function: Callable[..., object], *iterables: object) -> Any:
+def _map(function: Callable[..., object], *iterables: object, **options: Any) -> Any:
+    map(len, (), **options)  # only from Python 3.14 on does it take `strict`
+    if options.get("strict") and len(iterables) > 1:
+        rows = map(lambda *row: row, *map(iteration.iterate, iterables), **options)
+        return call(prelude.starmap, function, rows)
     if len(iterables) == 1:
         return call(prelude.map_, function, *iterables)
     return call(prelude.starmap, function, _zip(*iterables))

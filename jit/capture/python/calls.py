@@ -60,6 +60,7 @@ from . import (
 CACHED = type(functools.cache(len))
 # The memo of `functools.singledispatch`, which each decorated function has its own closure over.
 _DISPATCH = functools.singledispatch(len).dispatch.__code__
+_PLACEHOLDER = getattr(functools, "Placeholder", object())  # from Python 3.14 on
 
 
 def over_choices(handler: Any) -> Any:
@@ -141,7 +142,9 @@ def _call(function: Any, args: tuple[object, ...], kwargs: dict[str, object]) ->
         current().outside.pin(function)
         return tracing.traced_as_is(function.append_to_capture, args, kwargs)
     if kind is functools.partial:
-        return call(part("func"), *part("args"), *args, **containers.contents(part("keywords")) | kwargs)
+        return call(
+            part("func"), *_with_given(part("args"), args), **containers.contents(part("keywords")) | kwargs
+        )
     if kind is CACHED:
         return caches.call_cached(function, args, kwargs)
     if isinstance(origin := typing.get_origin(function), type):
@@ -165,6 +168,16 @@ def _call(function: Any, args: tuple[object, ...], kwargs: dict[str, object]) ->
     if (handler := current().language.handlers.get(kind.__call__)) is not None:
         return handler(function, *args, **kwargs)
     return _call_built_in(function, args, kwargs)
+
+
+def _with_given(fixed: tuple[object, ...], given: tuple[object, ...]) -> tuple[object, ...]:
+    """The positional arguments that a `functools.partial` passes on."""
+    count, rest = sum(arg is _PLACEHOLDER for arg in fixed), iter(given)
+    if len(given) < count:
+        raise TypeError(
+            f"missing positional arguments in 'partial' call; expected at least {count}, got {len(given)}"
+        )
+    return *[next(rest) if arg is _PLACEHOLDER else arg for arg in fixed], *rest
 
 
 def _call_python(function: types.FunctionType, args: tuple[object, ...], kwargs: dict[str, object]) -> object:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import itertools
 import operator
+import sys
 import types
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -230,7 +231,9 @@ def unpack(value: object, form: Any) -> Any:
         star = form.index("*")
         form = (*form[:star], *[None] * (spare + 1), *form[star + 1 :])
     elif spare > 0:
-        raise ValueError(f"too many values to unpack (expected {count})")
+        says_length = sys.version_info >= (3, 14) and type(value) in (list, tuple, dict)
+        got = f", got {length_of(value)}" if says_length else ""
+        raise ValueError(f"too many values to unpack (expected {count}{got})")
     elif spare:
         expected = f"at least {count - 1}" if "*" in form else count
         raise ValueError(f"not enough values to unpack (expected {expected}, got {len(parts)})")

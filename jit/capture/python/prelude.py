@@ -15,6 +15,10 @@ from oarlock.runtime.ir.symbolic import Int
 
 NOTHING: Any = object()
 _EMPTY = "() iterable argument is empty" if sys.version_info >= (3, 12) else "() arg is an empty sequence"
+_FROM_3_14 = sys.version_info >= (3, 14)
+# The types of the items whose rounding error `sum` carries along, by that of the total.
+_WITH_FLOAT = (float, int, bool) if _FROM_3_14 else (float,)
+_WITH_COMPLEX = (complex, *_WITH_FLOAT) if _FROM_3_14 else ()
 
 
 def sum_(items: Iterable[object], /, start: Any = 0) -> object:
@@ -24,22 +28,39 @@ def sum_(items: Iterable[object], /, start: Any = 0) -> object:
 
 
 def compensated_sum(items: Iterable[object], /, start: Any = 0) -> Any:
-    """From Python 3.12 on, `sum` carries the rounding error of a run of floats along (Neumaier's method)."""
-    total, error, is_run = start, 0.0, True
+    """From Python 3.12 on, `sum` carries the rounding error of a run of floats along (Neumaier's method).
+
+    From 3.14 on, it does so for integers among them too, and for both parts of complex numbers.
+    """
+    total, error, imag_error, is_run = start, 0.0, 0.0, True
     for item in items:
-        if is_run and type(total) is float and type(item) is float:
-            new = total + item
-            error += (total - new) + item if abs(total) >= abs(item) else (item - new) + total
-            total = new
-        elif is_run and type(item) in (int, bool, float):
+        if is_run and type(total) is float and type(item) in _WITH_FLOAT:
+            total, error = total + item, error + _lost(total, float(item))
+        elif is_run and type(item) in _WITH_COMPLEX and type(total) is complex:
+            error += _lost(total.real, complex(item).real)
+            imag_error += _lost(total.imag, complex(item).imag)
+            total = total + item
+        elif is_run and type(total) is not complex and type(item) in (int, bool, float):
             total = total + item
         else:
-            total, error, is_run = _corrected(total, error) + item, 0.0, False
-    return _corrected(total, error)
+            is_run = is_run and type(item) in _WITH_COMPLEX
+            total, error, imag_error = _corrected(total, error, imag_error) + item, 0.0, 0.0
+    return _corrected(total, error, imag_error)
 
 
-def _corrected(total: object, error: float) -> Any:
-    return total + error if type(total) is float and error and math.isfinite(error) else total
+def _lost(a: float, b: float) -> float:
+    """What rounding takes from `a + b`."""
+    return (a - (a + b)) + b if abs(a) >= abs(b) else (b - (a + b)) + a
+
+
+def _corrected(total: Any, error: float, imag_error: float) -> Any:
+    if _FROM_3_14 and type(total) is complex:
+        return complex(_with_error(total.real, error), _with_error(total.imag, imag_error))
+    return _with_error(total, error) if type(total) is float else total
+
+
+def _with_error(total: float, error: float) -> float:
+    return total + error if error and math.isfinite(error) else total
 
 
 def any_(items: Iterable[object], /) -> bool:
@@ -370,20 +391,25 @@ def _position(items: Iterable[object], value: object) -> int:
     return -1
 
 
+def _absent(items: object, method: str, value: object) -> ValueError:
+    kind = "list" if isinstance(items, list) else "deque"
+    if _FROM_3_14 or (kind == "list" and method == "remove"):
+        return ValueError(f"{kind}.{method}(x): x not in {kind}")
+    return ValueError(f"{value!r} is not in {kind}")
+
+
 def _index(self: list[object], value: object, start: Any = 0, stop: Any = None) -> int:
     items = list(self)
     at = _position(items[start:stop], value)
     if at < 0:
-        raise ValueError(f"{value!r} is not in {'list' if isinstance(self, list) else 'deque'}")
+        raise _absent(self, "index", value)
     return at + len(items[:start])
 
 
 def _remove(self: list[object], value: object) -> None:
     at = _position(self, value)
     if at < 0:
-        raise ValueError(
-            "list.remove(x): x not in list" if isinstance(self, list) else f"{value!r} is not in deque"
-        )
+        raise _absent(self, "remove", value)
     del self[at]
 
 

@@ -102,6 +102,25 @@ def _prod(values: object, /, *, start: object = 1) -> object:
     return tracing.traced(math.prod, factors, start=start)
 
 
+if sys.version_info >= (3, 12):
+
+    @HANDLERS.handles(math.sumprod)
+    @over_choices
+    def _sumprod(p: object, q: object, /) -> object:
+        """Only Python's own floats get its extended precision, so it waits for their values."""
+        p, q = iteration.listed(p), iteration.listed(q)
+        kinds = set(map(numpy_scalars.type_of, p + q))
+        if float in kinds and kinds <= {float, int, bool} and Sym in map(type, p + q):
+            return current().host.number(float, math.sumprod, (p, q))
+        return tracing.traced(math.sumprod, p, q)
+
+
+@HANDLERS.handles(functools.reduce)
+def _reduce(*args: object, **options: Any) -> object:
+    functools.reduce(max, [0], **dict.fromkeys(options, 0))  # only from Python 3.14 on does it take `initial`
+    return call(prelude.reduce_, *args, *options.values())
+
+
 @HANDLERS.handles(operator.itemgetter.__call__, operator.attrgetter.__call__)
 def _get(getter: Any, obj: object) -> object:
     current().outside.pin(getter)
@@ -214,7 +233,6 @@ _TABLE: list[tuple[object, Handler]] = [
     (operator.getitem, items.item),
     (operator.setitem, items.set_item),
     (operator.delitem, items.set_item),
-    (functools.reduce, written_in_python(prelude.reduce_)),
     (itertools.accumulate, written_in_python(prelude.accumulate)),
     (itertools.starmap, written_in_python(prelude.starmap)),
     (itertools.takewhile, written_in_python(prelude.takewhile)),

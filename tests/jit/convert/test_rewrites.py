@@ -4,6 +4,7 @@ import ast
 import functools
 import inspect
 import linecache
+import sys
 import textwrap
 import traceback
 import types
@@ -208,6 +209,13 @@ def test_an_expression(written, expected, define):
     "del a; return a => nonlocal a; del a; rt.return_(rt.local(lambda: a))",
     "x += a => nonlocal x; x = rt.augmented('add', rt.local(lambda: x), a)",
     "import os.path, math as m => nonlocal m, os; import os.path, math as m",
+    """
+    global os; import os.path, math as m
+    =>
+    nonlocal m; pass
+    import os.path as module_1, os as module_1; rt.global_('os').value = module_1
+    import math as module_1; m = module_1
+    """,
     "from ..m import x, y as z => nonlocal x, z; x = rt.imported('m', 2, 'x'); z = rt.imported('m', 2, 'y')",
     "raise => rt.guard_handled_error(); raise",
     "raise a() => rt.raise_(rt.call(a))",
@@ -317,12 +325,12 @@ def test_an_expression(written, expected, define):
     """,
     """
     @a.d
-    def h(x: b.T = -c) -> g:
+    def h(x = -c):
         if x: return x + 1
     =>
     nonlocal h
     @rt.decorator(rt.attribute(a, 'd'))
-    def h(x: rt.attribute(b, 'T') = rt.unary('neg', c)) -> rt.global_('g').value:
+    def h(x = rt.unary('neg', c)):
         if x: return x + 1
     """,
     "class C(a): k = b() => nonlocal C\nclass C(a, metaclass=rt.define_class): k = rt.call(b)",
@@ -487,6 +495,15 @@ def test_a_method(owner, written, expected, define):
 def test_a_closure(written, expected, define):
     function = define(f"def outer(x):\n def inner(a): {written}\n return inner\nf = outer(0)")
     assert body_of(function) == normal(expected)
+
+
+def test_annotations_are_converted_if_python_evaluates_them_at_once(define):
+    written, at_once = (
+        "def h(x: b.T) -> g: pass",
+        "def h(x: rt.attribute(b, 'T')) -> rt.global_('g').value: pass",
+    )
+    expected = at_once if sys.version_info < (3, 14) else written
+    assert body_of(define(function_with(written))) == normal(f"nonlocal h\n{expected}")
 
 
 def test_postponed_annotations_are_left_alone(define):
