@@ -15,7 +15,7 @@ mkdir -p "$LOGS"
 
 tests() {
     OARLOCK_NUM_THREADS=1 timeout --foreground -s INT -k 5 190 "$PYTHON" -m pytest -q --tb=short -m gpu -n auto --maxprocesses 16 \
-        tests/runtime/cuda tests/acceptance
+        tests/api/test_inference.py tests/acceptance tests/runtime/cuda  # the longest last, in case time runs out
 }
 
 sanitizer() {
