@@ -11,6 +11,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from oarlock.eager import Tensor
+from oarlock.eager.core import placement
 from oarlock.runtime.ir.symbolic import Bool, Int, NeedsValue, Sym, convert, greatest
 
 from ..control.context import current
@@ -36,6 +37,7 @@ _UNROLLED = 256  # turns of any other loop, after which it becomes a loop of the
 # The same, for a loop that would unroll into more nodes than `_LARGE`. That many take a few seconds to compile, and
 # then run up to twice as fast as a loop does, with their gradient.
 _LARGE, _UNROLLED_IF_LARGE = 5_000, 16
+_LARGE_ON_GPU = 20_000  # there, straight code is one replay, and a loop with its gradient is many
 MOST_NODES = MOST_TURNS = 200_000
 
 
@@ -293,7 +295,8 @@ def should_roll(turns: int, nodes: int, depth: int, left: int) -> bool:
     if len(capture.paths.open) > depth:
         return left > _UNROLLED_WITH_EXITS
     expected = (capture.size - nodes) * (turns + left) // turns
-    return expected > 0 and turns + left > (_UNROLLED_IF_LARGE if expected > _LARGE else _UNROLLED)
+    large = _LARGE_ON_GPU if placement.default().is_gpu_place() else _LARGE
+    return expected > 0 and turns + left > (_UNROLLED_IF_LARGE if expected > large else _UNROLLED)
 
 
 def drive(value: object, use: Callable[[object], object]) -> None:

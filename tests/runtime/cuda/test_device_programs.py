@@ -175,6 +175,23 @@ def test_a_loop_that_waits_for_nothing_becomes_a_few_replays(card, rng):
     assert card.counts["replays"] < 10 and not card.counts["recordings"]
 
 
+def test_a_python_loop_that_the_cpu_rolls_stays_one_replay(card, monkeypatch):
+    def gradient(x):
+        y = x = x.detach()
+        x.stop_gradient = False
+        for _ in range(20):
+            y = (y * x).tanh()
+        return paddle.grad(y.sum(), x)[0]
+
+    def loops():
+        function = captured(gradient)
+        function(paddle.ones([3]))
+        return sum(node.op.name == "loop" for node in function.concrete_program.main_program.walk())
+
+    monkeypatch.setattr("oarlock.jit.capture.python.iteration._LARGE", 30)
+    assert on_each_device(loops) == [1, 0] and card.counts["replays"] == 1
+
+
 def test_small_boxes_outlast_their_slabs(either, monkeypatch):
     def powers(x, count):
         kept = []
