@@ -374,9 +374,10 @@ class Driver(Arithmetic):
             .to(self._zero(step.results[0]).dtype)
         )
 
-    def _unbox(self, step: InstructionStep, box: Buffer, out: Buffer) -> None:
-        with self.when(self._read(box).differs(0)):
-            self._copy(self._address(out), self._address(box), self._bytes(out))
+    def _unbox(self, step: InstructionStep, *buffers: Buffer) -> None:
+        for box, out in zip(buffers[::2], buffers[1::2]):
+            with self.when(self._read(box).differs(0)):
+                self._copy(self._address(out), self._address(box), self._bytes(out))
 
     def _take_over(self, step: InstructionStep, box: Buffer) -> Lanes:
         is_last_use = box in self.layout.deaths.get(step, ())

@@ -29,9 +29,11 @@ from ..schedule.library_calls import Callback
 from .machine import Gpu
 from .replay import Player
 from .scheduler import cupy_call
+from .segments import COPYING
+from .writes import copy_listed
 
 _CALLBACKS = ("call_python", "box_fill", "box_address", "flush")
-_MOST_QUEUED_WORDS = 256
+_MOST_QUEUED_WORDS, _MOST_COPIES = 256, 1024
 # One box that lives on keeps its whole slab, so a call has only so many.
 _SLAB_BYTES, _MOST_SLABS, _MOST_PART_BYTES, _PART_ALIGNMENT = 128 << 10, 16, 16 << 10, 256
 # A segment with this many kernels, or with a box this large, is handed over at once.
@@ -80,7 +82,8 @@ class CudaDriver(Driver):
         self._queue = [self.stack(int64, _MOST_QUEUED_WORDS + most_header_words + 1) for _ in range(3)]
         self._slab = self.stack(int64, 1)  # the last one
         self._slab_bytes = self.stack(int64, 1)  # used so far, in all of them
-        for word in (self._slab, self._slab_bytes, *(self._counts + at for at in range(3))):
+        self._copy_count = self.stack(int64, 1)
+        for word in (self._slab, self._slab_bytes, self._copy_count, *(self._counts + at for at in range(3))):
             word.store(self.index(0))
 
     def function_table(self) -> np.ndarray:
@@ -129,14 +132,35 @@ class CudaDriver(Driver):
     def _data(self, box: Lanes) -> Lanes:
         return self.call("box_address", [box], int64)
 
-    def _copy(self, target: Lanes, source: Lanes, size: Lanes) -> None:
-        self._flush()
-        with self.when(size > 0):
-            self._call(self._gpu.copy, target, source, size)
+    @functools.cached_property
+    def _copies(self) -> Pointer:
+        """The target, the source and the bytes of each copy that an instruction has asked for."""
+        return self.stack(int64, 3 * _MOST_COPIES)
 
-    def _take_over(self, step: InstructionStep, box: Buffer) -> Lanes:
-        self._flush()  # or the queue would count as another reader
-        return super()._take_over(step, box)
+    def _copy(self, target: Lanes, source: Lanes, size: Lanes) -> None:
+        count = self._copy_count.load()
+        for at, word in enumerate((target, source, size)):
+            (self._copies + (count * 3 + at)).store(word)
+        self._copy_count.store(count + 1)
+        with self.when(count.equals(_MOST_COPIES - 1)):
+            self._send_copies()
+
+    def _send_copies(self) -> None:
+        count = self._copy_count.load()
+        self._copy_count.store(self.index(0))
+        self._call(copy_listed, self._address_of(self._copies), count)
+
+    def _address_of(self, words: Pointer) -> Lanes:
+        return self.value(f"ptrtoint {words} to i64", int64)
+
+    def _instruction(self, step: InstructionStep) -> None:
+        """Its copies are one launch, which follows the queue. That would also count as a reader of its boxes."""
+        if step.node.op not in COPYING:
+            return super()._instruction(step)
+        self._flush()
+        super()._instruction(step)
+        with self.when(self._copy_count.load() > 0):
+            self._send_copies()
 
     def _launch(self, launch: Launch) -> None:
         if launch.generator is cupy_call:
@@ -171,9 +195,7 @@ class CudaDriver(Driver):
         for at, word in enumerate(words, 1):
             (self.call_args + at).store(word)
         self._flush()
-        self._call(
-            functools.partial(_answer, callback), self.value(f"ptrtoint {self.call_args} to i64", int64)
-        )
+        self._call(functools.partial(_answer, callback), self._address_of(self.call_args))
         self.fault(self.call_args.load().equals(0))
 
     def _empty_queue(self, function: Lanes) -> Lanes:

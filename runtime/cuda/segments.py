@@ -22,7 +22,8 @@ from .machine import Gpu
 from .scheduler import cupy_call
 from .streams import Use
 
-_READ_TENSORS = (ins.ITEM, ins.LIST_STACK, TAKE_OVER, UNBOX)
+COPYING = (ins.LIST_STACK, TAKE_OVER, UNBOX)
+_READ_TENSORS = (ins.ITEM, *COPYING)
 
 
 def _replay(*_: object) -> None:
@@ -39,6 +40,16 @@ def _ends_run(step: Step) -> bool:
 
 def _gives_box(step: Step) -> bool:
     return type(step) is InstructionStep and any(type(place) is Buffer for place in step.results)
+
+
+def _unbox_together(block: StepBlock) -> None:
+    """Leaves the copies from boxes into a graph's results to one last step."""
+    steps = dict.fromkeys(
+        step for step in block.steps if type(step) is InstructionStep and step.node.op is UNBOX
+    )
+    if len(steps) > 1:
+        together = replace(next(iter(steps)), operands=[buffer for step in steps for buffer in step.operands])
+        block.steps[:] = [*(step for step in block.steps if step not in steps), together]
 
 
 class Segment:
@@ -109,6 +120,7 @@ class Segmenter:
         self._runs: list[tuple[StepBlock, int, list[Launch], set[Buffer]]] = []
 
     def rewrite(self, block: StepBlock) -> None:
+        _unbox_together(block)
         self._post_items(block)
         self._uses = Counter(
             [*(buffer for step in block.steps for buffer in buffers_of(step)), *block.results]

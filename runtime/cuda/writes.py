@@ -1,7 +1,8 @@
-"""Many writes to whole tensors in one launch, such as those of an optimiser's step to its weights and state."""
+"""Many copies in one launch, such as an optimiser's writes to its weights and state, or those that stack a list."""
 
 from __future__ import annotations
 
+import ctypes
 from collections.abc import Sequence
 
 import numpy as np
@@ -13,7 +14,7 @@ from ..plan.views import chunks
 from . import machine
 from .kernels.searching import bisect
 from .launches import compile_kernels
-from .machine import THREADS
+from .machine import THREADS, Gpu
 from .source import CudaKernel, KernelArray, type_name
 
 _BLOCK_BYTES = 32 * THREADS
@@ -63,6 +64,20 @@ def assign_all(pairs: Sequence[tuple[Array, Array]]) -> None:
         for target, source in pairs:
             gpu.assign(target, source)
         return
+    _copy_apart(gpu, writes)
+
+
+def copy_listed(address: int, count: int) -> None:
+    """For a driver, which has the target, the source and the bytes of each copy at this address. No two overlap."""
+    gpu, words = machine.current(), (ctypes.c_int64 * (3 * count)).from_address(address)[:]
+    writes = [write for write in zip(words[::3], words[1::3], words[2::3]) if write[2] > 0]
+    if len(writes) > 1:
+        _copy_apart(gpu, writes)
+    elif writes:
+        gpu.copy(*writes[0])
+
+
+def _copy_apart(gpu: Gpu, writes: Sequence[tuple[int, int, int]]) -> None:
     words, blocks = [], 0
     for write in writes:
         words += [blocks, *write]

@@ -15,7 +15,7 @@ from ..plan.views import Buffer, View
 # Gives a box with the content of another: that very box, if nothing else will read it. So a write into a tensor
 # that a loop carries, such as a decoder's cache, costs only what is written.
 TAKE_OVER = ins.Instruction("take_over", unconnected)
-# Copies a box, if there is one, into a result.
+# Copies a box, if there is one, into a result. It takes any number of such pairs.
 UNBOX = ins.Instruction("unbox", unconnected)
 
 

@@ -322,6 +322,44 @@ def test_a_step_with_its_optimiser_is_a_replay_and_one_launch_from_its_third_cal
     assert losses[-1] < losses[0]
 
 
+def test_a_step_that_a_scaler_may_skip_makes_no_call_for_each_parameter(card):
+    def train(transform):
+        paddle.seed(0)
+        net, scaler = nn.Sequential(*[nn.Linear(2, 2) for _ in range(3)]), paddle.amp.GradScaler(True, 8.0)
+        optimizer = paddle.optimizer.Adam(0.1, parameters=net.parameters())
+
+        @transform
+        def step(x):
+            scaler.scale(net(x).square().mean()).backward()
+            scaler.step(optimizer)
+            scaler.update()
+            optimizer.clear_grad()
+
+        for x in [paddle.full([2], value) for value in (1, np.inf, 2, 3, 4)]:
+            card.counts.clear()
+            step(x)
+        return net.parameters()
+
+    paddle.set_device("gpu")
+    expected, found = train(lambda step: step), train(captured)
+    assert card.counts["launches"] == 2 and not card.counts["copies"]
+    assert_same_bits(found, expected)
+
+
+def test_a_list_is_stacked_by_a_launch_for_so_many_items(card, monkeypatch):
+    def powers(x, count):
+        return paddle.stack([x**power for power in range(count)])
+
+    monkeypatch.setattr(driver, "_MOST_COPIES", 4)
+    paddle.set_device("gpu")
+    function, x = captured(powers), paddle.rand([3], "float16")
+    for count, launches, copies in ((9, 2, 2), (8, 2, 1)):  # the last copy takes the result out of its box
+        expected, count = powers(x, count), paddle.to_tensor(count)
+        card.counts.clear()
+        assert_same_bits(function(x, count), expected)
+        assert (card.counts["launches"], card.counts["copies"]) == (launches, copies)
+
+
 def test_graphs_share_one_scratch_and_survive_losing_it(card, rng):
     paddle.set_device("gpu")
     function, (w, small, large) = captured(chain), tensors(rng, (3, 3), (4, 3), (5, 3))
