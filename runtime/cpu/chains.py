@@ -18,11 +18,12 @@ from typing import NamedTuple, TypeGuard
 from ..plan.loops import BLOCK
 from ..plan.plan import Launch
 from ..plan.splits import Split
-from ..plan.views import Buffer, typical
+from ..plan.views import Buffer, View, typical
 from ..schedule.blocks import Step
 
 _LEAST_BYTES = 1 << 18  # of a result that may begin a chain
-_LEAST_SAVED_BYTES = 3 << 20
+_LEAST_LOCAL_BYTES = 1 << 20
+_MOST_WORK_PER_BYTE = 2.5  # of a member. With more, its arithmetic hides its traffic.
 _TILE_BYTES = (1 << 17, 1 << 19)  # to try, for that result
 _LEAST_TILE_BYTES = 1 << 12
 _CACHE_BYTES = 1 << 19  # that one launch may touch in a tile, and the next still find close by
@@ -106,23 +107,50 @@ class Chain:
         self._used.update(view.buffer for view in launch.views)
         return True
 
-    def saved_bytes(self) -> tuple[float, float]:
-        """The traffic that it avoids, and that weighted by how well its tiles fit the cache."""
-        local, seen, total, weighted = self.local, set[Buffer](), 0.0, 0.0
+    def gain(self) -> float:
+        """The bytes of traffic that it avoids, weighted by how well its tiles fit the cache; 0 if it is not worth it.
+
+        All its other buffers are live at once, which costs more than it saves unless some do shrink.
+        """
+        local, seen, weighted = self.local, set[Buffer](), 0.0
+        if sum(buffer.size * buffer.dtype.itemsize for buffer in local) < _LEAST_LOCAL_BYTES:
+            return 0
         for launch, _, pitches in self.members:
             tiles = {view.buffer: pitch * view.dtype.itemsize for view, pitch in zip(launch.views, pitches)}
             # A buffer that is not local has to be fetched before it is written, and then written back.
             saved = (
                 sum(size if b in seen else 2 * size * (b in local) for b, size in tiles.items()) / self.share
             )
-            total += saved
             weighted += saved * max(min(_CACHE_BYTES / max(sum(tiles.values()), 1), 1), _LEAST_GAIN)
             seen.update(tiles)
-        return total, weighted
+        return weighted
+
+    def overlays(self) -> Iterator[tuple[Buffer, Buffer]]:
+        """The members' own, where the old buffer is read only tile by tile, and by no later member."""
+        pitches: dict[Buffer, set[int]] = {}
+        seen, local = Counter[Buffer](), self.local
+        for launch, _, walked in self.members:
+            fresh = {view.buffer for view in launch.views} - seen.keys() - local
+            for view, pitch in zip(launch.views, walked):
+                pitches.setdefault(view.buffer, set()).add(pitch)
+                seen[view.buffer] += 1
+            for new, old in launch.overlays:
+                is_spent = old not in self.pitches and seen[old] == self._used[old]
+                if (
+                    new in fresh
+                    and is_spent
+                    and self.pitches.get(new)
+                    and pitches[old] == {self.pitches[new]}
+                ):
+                    yield new, old
 
 
 def _written(launch: Launch) -> set[Buffer]:
     return {launch.views[at].buffer for at in launch.outputs}
+
+
+def _bytes(view: View) -> int:
+    return typical((view.buffer.size,))[0] * view.dtype.itemsize
 
 
 def _is_movable(step: Step) -> TypeGuard[Launch]:
@@ -134,7 +162,7 @@ def _is_movable(step: Step) -> TypeGuard[Launch]:
 
 
 def _member(launch: Launch, share: Fraction) -> Member | None:
-    if launch.split is None:
+    if launch.split is None or launch.work > _MOST_WORK_PER_BYTE * sum(map(_bytes, launch.views)):
         return None
     positions, rest = divmod(launch.split.extent * share.numerator, share.denominator)
     if rest:
@@ -165,7 +193,7 @@ def best_chain(
     first = steps[start]
     if not _is_movable(first) or first.split is None:
         return None
-    size = max(typical((view.buffer.size,))[0] * view.dtype.itemsize for view in first.views)
+    size = max(map(_bytes, first.views))
     if size < _LEAST_BYTES:
         return None
 
@@ -181,7 +209,6 @@ def best_chain(
         if share * (least_tiles - 1) < 1 and share * size >= _LEAST_TILE_BYTES:
             chain = Chain(share, private)
             chain.grow(launches())
-            total, weighted = chain.saved_bytes()
-            if total >= _LEAST_SAVED_BYTES and weighted > most:
-                best, most = chain, weighted
+            if (gain := chain.gain()) > most:
+                best, most = chain, gain
     return best

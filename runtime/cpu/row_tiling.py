@@ -80,7 +80,7 @@ class RowTiler:
         scheduler.launch(
             _run_tiles, options, views, [], math.ceil(1 / chain.share), sum(x.work for x in launches)
         )
-        scheduler.steps[-1] = replace(scheduler.steps[-1], parts=launches)
+        scheduler.steps[-1] = replace(scheduler.steps[-1], parts=launches, overlays=list(chain.overlays()))
         return scheduler.steps
 
 

@@ -57,7 +57,7 @@ class _Network:
 
     def rows(self):
         pick = self.random.choice
-        batch, length, width = pick([1, 2, 6]), pick([11, 24, 40, 70]), pick([4, 16, 20])
+        batch, length, width = pick([1, 2, 3]), pick([11, 24, 40, 70]), pick([4, 16, 20])
         self.lines.append(f"h = {self.given(batch, length, 4, width)}")
         for _ in range(pick([1, 2, 3])):
             weight = self.given(width, width)

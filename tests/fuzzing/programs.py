@@ -24,7 +24,13 @@ _LOW_THRESHOLDS = {
     groups: {"LARGE": 4, "_MOST_NODES": 7, "_MOST_LOADS": 4},
     writing: {"_LEAST_RUN": 2},
     row_tiling: {"_TILES_PER_THREAD": 2},
-    chains: {"_LEAST_BYTES": 0, "_LEAST_SAVED_BYTES": 0, "_TILE_BYTES": (32, 256), "_LEAST_TILE_BYTES": 0},
+    chains: {
+        "_LEAST_BYTES": 0,
+        "_LEAST_LOCAL_BYTES": 0,
+        "_MOST_WORK_PER_BYTE": 1000,
+        "_TILE_BYTES": (32, 256),
+        "_LEAST_TILE_BYTES": 0,
+    },
     contraction: {
         "MOST_UNIT_ROWS": 16,
         "_LEAST_SUMS": 1,
