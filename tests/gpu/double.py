@@ -2,7 +2,8 @@
 
 It has only what oarlock is known to call, and checks each call against the installed packages. Its arrays refuse
 to become NumPy's or to mix with them. Fresh memory holds rubbish, and a write beside an array is noticed.
-Its pool gives out free blocks in no order, as CuPy's may, and a graph's kernels run as far out of order as they may.
+It gives out free blocks in no order, as CuPy may, and reports the size that CuPy's pool would have. A graph's kernels
+run as far out of order as they may.
 """
 
 import collections
@@ -23,6 +24,7 @@ from oarlock.runtime.ops.products import matmul
 
 from . import emulation
 from .installed import check_call, like, real, signature
+from .pool import Pool
 
 _MARGIN, _RUBBISH = 512, 0xCD
 _MOST_ARGUMENT_BYTES, _MOST_BLOCKS = 4096, 2**31 - 1
@@ -38,7 +40,7 @@ class Card:
 
     def __init__(self):
         self.queue, self.counts, self.products = emulation.Queue(), collections.Counter(), []
-        self.free, self.blocks = collections.defaultdict(list), []
+        self.free, self.blocks, self.pool = collections.defaultdict(list), [], Pool()
         self.default_stream, self.streams, self.is_capturing = Stream(), {}, False
         self.streams[0] = self.default_stream
         self.device, self.devices, self.random = 0, 2, random.Random(0)
@@ -64,6 +66,7 @@ class _Memory:
         assert not card.is_capturing, "memory is allocated while a stream is captured"
         self.card, self.size, self.device_id = card, size, card.device
         self.rounded = -(-size // _MARGIN) * _MARGIN
+        self.chunk = card.pool.take(self.rounded) if size else None
         if free := card.free[self.rounded]:
             self.block = free.pop(card.random.randrange(len(free)))
         else:
@@ -79,6 +82,8 @@ class _Memory:
     def __del__(self):
         self.card.queue.add(_check_margins, self.block, self.start, self.size)
         self.card.free[self.rounded].append(self.block)
+        if self.chunk:
+            self.card.pool.give_back(self.chunk)
 
 
 def _on_host(item):
@@ -446,9 +451,7 @@ class _Cupy:
         return np.lib.array_utils.byte_bounds(a._values)
 
     def get_default_memory_pool(self):
-        return SimpleNamespace(
-            free_all_blocks=card.free.clear, total_bytes=lambda: sum(block.size for block in card.blocks)
-        )
+        return card.pool
 
     def broadcast_shapes(self, *shapes):
         return np.broadcast_shapes(*shapes)

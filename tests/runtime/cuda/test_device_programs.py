@@ -322,6 +322,27 @@ def test_a_step_with_its_optimiser_is_a_replay_and_one_launch_from_its_third_cal
     assert losses[-1] < losses[0]
 
 
+def test_the_pool_does_not_grow_after_the_second_step(either):
+    """The step's own buffers are far larger than its results, which would split their block if they could."""
+    paddle.set_device("gpu")
+    net = nn.Sequential(nn.Linear(1, 4), nn.Tanh(), nn.Linear(4, 1))
+    optimizer, x = paddle.optimizer.AdamW(0.1, parameters=net.parameters()), paddle.rand([3000, 1])
+
+    @captured
+    def step(x):
+        loss = net(x).square().mean()
+        loss.backward()
+        optimizer.step()
+        optimizer.clear_grad()
+        return loss.detach()
+
+    pool, sizes = machine.current().cupy.get_default_memory_pool(), []
+    for _ in range(6):
+        loss = step(x)
+        sizes.append(pool.total_bytes())
+    assert len(set(sizes[1:])) == 1 and sizes[1] - sizes[0] < x.size * 4 and loss < 1
+
+
 def test_a_step_that_a_scaler_may_skip_makes_no_call_for_each_parameter(card):
     def train(transform):
         paddle.seed(0)
