@@ -27,7 +27,7 @@ def sum_(items: Iterable[object], /, start: Any = 0) -> object:
     return start
 
 
-def compensated_sum(items: Iterable[object], /, start: Any = 0) -> Any:
+def compensated_sum(items: Iterable[Any], /, start: Any = 0) -> Any:
     """From Python 3.12 on, `sum` carries the rounding error of a run of floats along (Neumaier's method).
 
     From 3.14 on, it does so for integers among them too, and for both parts of complex numbers.
