@@ -39,6 +39,8 @@ from .gradient_flow import (
 )
 from .reverse import NeedsHostControl, Reverse, Tape
 
+_MOST_ADDED = 20_000  # nodes, by the later rounds. More would take minutes and gigabytes to compile.
+
 
 def _any_of(tests: list[Bool]) -> Bool:
     if any(test is True for test in tests):
@@ -93,10 +95,14 @@ def track(graph: Region, given: Mapping[Value, Value]) -> tuple[Region, Tape]:
     derivative that passes through control flow.
     """
     freed: set[Node] = set()
+    most = None
     for rounds_done in itertools.count():
         tracker = Tracker(graph, given, freed, rounds_done)
         if not tracker.needs_another_round:
             break
+        size = sum(1 for _ in tracker.result.walk())
+        if size > (most := most or size + _MOST_ADDED):
+            raise NeedsHostControl
         given = {tracker.value_map[value]: tracker.value_map[first] for value, first in given.items()}
         graph, freed = tracker.result, tracker.tape.freed
     return tracker.result, tracker.tape

@@ -346,7 +346,7 @@ class TensorTracer(MemoryTracer):
         root, steps = (state.base, state.steps) if state.linked and state.base else (state, ())
         old = self.held(root)
         recorded = bool(mode.grad_enabled and (old.may or self.held(new).may))
-        if recorded and self.needs_grad(root.tensor) and self.is_leaf(root.tensor):
+        if recorded and old.may and self.is_leaf(root.tensor) is True and self.needs_grad(root.tensor):
             raise views.leaf_written(name)
         if recorded and root.source is not None:
             given_views.before_write(self.outside, root)

@@ -191,6 +191,22 @@ def test_a_step_with_a_hessian_is_one_native_call(dimensions):
     assert (step.stats.native_calls, step.stats.host_ops) == (1, 0)
 
 
+def test_higher_orders_through_a_loop_that_outgrow_their_limit_run_at_host_level(monkeypatch):
+    def orders(x):
+        y, found = x, []
+        while y < 2:
+            y = y * y + x.sin()
+        for _ in range(3):
+            found += paddle.grad(y, x, create_graph=True)
+            y = found[-1]
+        return [slope.detach() for slope in found]
+
+    monkeypatch.setattr("oarlock.jit.transforms.tracking._MOST_ADDED", 10)
+    x, function = paddle.to_tensor(0.6, stop_gradient=False), captured(orders)
+    assert list(map(float, function(x))) == list(map(float, orders(x)))
+    assert function.stats.native_calls > 1 and not function.stats.eager_calls
+
+
 def test_grad_inside_a_hook():
     def train(wrap):
         weight = paddle.to_tensor([0.5], stop_gradient=False)
