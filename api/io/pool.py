@@ -6,9 +6,11 @@ import multiprocessing
 import os
 import signal
 import socket
+import sys
 import time
 import weakref
 from collections.abc import Callable
+from multiprocessing.process import BaseProcess
 from typing import Any
 
 import numpy as np
@@ -20,6 +22,13 @@ from .reader import Reader
 from .worker import GRACE_SECONDS, WorkerInfo, serve
 
 
+def _process_class() -> Callable[..., BaseProcess]:
+    """Paddle's scripts count on `fork`: it pickles no dataset. From Python 3.14 on, that is not Linux's default."""
+    if sys.platform == "linux" and multiprocessing.get_start_method(allow_none=True) is None:
+        return multiprocessing.get_context("fork").Process
+    return multiprocessing.Process
+
+
 class WorkerPool:
     """Each worker has a socket of its own, so replies come in order and a death blocks no other."""
 
@@ -28,7 +37,7 @@ class WorkerPool:
     ) -> None:
         self.size, self.epoch = size, 0
         self._timeout = timeout
-        self._processes: list[multiprocessing.Process] = []
+        self._processes: list[BaseProcess] = []
         self._connections: list[socket.socket] = []
         self._owed = [0] * size  # replies still to come
         self._stale = [0] * size  # those of them that belong to an abandoned epoch
@@ -48,7 +57,7 @@ class WorkerPool:
             for end in (ours, theirs):
                 end.settimeout(None)  # whatever `socket.setdefaulttimeout` says
             arguments = (theirs, reader, info, initialise, oarlock.get_default_dtype())
-            process = multiprocessing.Process(target=serve, args=arguments, daemon=True)
+            process = _process_class()(target=serve, args=arguments, daemon=True)
             process.start()
         self._processes.append(process)
 
@@ -106,7 +115,7 @@ class WorkerPool:
         return RuntimeError(f"DataLoader worker {worker} (pid {process.pid}) {how}")
 
 
-def _dismiss(owner: int, processes: list[multiprocessing.Process], connections: list[socket.socket]) -> None:
+def _dismiss(owner: int, processes: list[BaseProcess], connections: list[socket.socket]) -> None:
     if os.getpid() != owner:  # a forked process is dropping its copy of the pool
         return
     for connection in connections:

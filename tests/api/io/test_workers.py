@@ -190,3 +190,21 @@ def test_stuck_workers_end_when_their_parent_is_killed():
     # The workers share the pipe, so the output ends only once they have all gone.
     done = subprocess.run([sys.executable, "-c", ORPHANS], capture_output=True, text=True, timeout=60)
     assert (done.returncode, done.stdout) == (-signal.SIGKILL, "[0] [1]\n")
+
+
+STARTING = """
+import multiprocessing, sys
+from oarlock.io import DataLoader
+if sys.argv[1:]:
+    multiprocessing.set_start_method(sys.argv[1])
+print(*DataLoader(range(2), num_workers=1, collate_fn=lambda batch: batch))
+"""
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="other systems do not fork by default")
+def test_workers_are_forked_unless_the_program_has_chosen_another_method():
+    forked, spawned = (
+        subprocess.run([sys.executable, "-c", STARTING, *method], capture_output=True, text=True)
+        for method in ([], ["spawn"])
+    )
+    assert forked.stdout == "[0] [1]\n" and "Can't pickle" in spawned.stderr
