@@ -56,7 +56,7 @@ def test_any_other_op_needs_an_entry(monkeypatch, name):
 
 
 def test_the_specification_lists_every_op():
-    page = (Path(__file__).parents[3] / "docs" / "saving.md").read_text()
+    page = (Path(__file__).parents[3] / "docs" / "formats.md").read_text()
     assert {*vocabulary.OPS, *vocabulary.INSTRUCTIONS, *vocabulary.FUNCTIONS} <= set(re.findall(r"\w+", page))
 
 
