@@ -26,6 +26,7 @@ from .history import GuardedCall
 ALLOWANCE = 0.5  # seconds
 SHARE = 0.2  # of the time since the first composite came here
 _MOST_GRAPHS = 12  # of one composite, since a call tries them in turn
+_LARGE_LOOP = 200  # nodes
 _BACKWARD = 2  # how much a graph costs in all, beside its forward pass
 
 
@@ -36,7 +37,7 @@ class _Account:
 class Composite:
     def __init__(self, function: Function, name: str) -> None:
         self._function, self._calls, self.stats = function, tuple[GuardedCall, ...](), Stats(name=name)
-        self._hints = CaptureHints(may_break=True, breaks_at_changes=True, name=name)
+        self._hints = CaptureHints(may_break=True, breaks_at_changes=True, name=name, large_loop=_LARGE_LOOP)
         self._misses = 0
 
     def run(self, args: Args, kwargs: Kwargs) -> object:

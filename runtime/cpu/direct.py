@@ -17,7 +17,7 @@ from ..ir.symbolic import fixed_shape
 from ..ir.types import TensorType
 from ..memory import allocator
 from ..once import once
-from ..ops import arithmetic, indexed
+from ..ops import arithmetic, indexed, movement
 from ..ops.op import Op
 from ..plan.plan import Fault, Plan
 from ..plan.views import Buffer, View
@@ -45,6 +45,7 @@ _NATIVE_FOR = {
         _HALVES,
     ),
 }
+_LEAST_TILED = 4096  # elements
 _kernels: set[CompiledCpuKernel] = set()  # few, and needed again and again
 
 
@@ -65,6 +66,8 @@ def runner_of(op: Op) -> Runner:
         return lambda *arrays, **attrs: once(op.name, lambda: _infer_then_run(op, *arrays, **attrs))
     if op is arithmetic.cast:
         return _cast_runner()
+    if op is movement.copy:
+        return _copy
     if op.kernel is None or not op.exact:
         return _native_runner(op)
     run = partial(op.kernel, np) if op.checked else partial(_infer_then_run, op)
@@ -87,6 +90,12 @@ def _infer_then_run(op: Op, /, *arrays: np.ndarray, **attrs: object) -> np.ndarr
     infer(*[TensorType(array.shape, FROM_NUMPY[array.dtype]) for array in arrays], **attrs)
     assert op.kernel is not None
     return op.kernel(np, *arrays, **attrs)
+
+
+def _copy(x: np.ndarray) -> np.ndarray:
+    """NumPy transposes one element at a time, and machine code by tiles."""
+    is_transposed = x.size >= _LEAST_TILED and x.itemsize in x.strides[:-1] and x.shape[-1] > 1
+    return RUNNERS[movement.expand](x, shape=x.shape) if is_transposed else x.copy()
 
 
 def _cast_runner() -> Runner:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from oarlock.eager import Tensor
+from oarlock.eager.core.fusing import Fused
 from oarlock.eager.core.mode import static_tracer
 from oarlock.eager.core.trees import leaves, map_leaves, sequence_like
 from oarlock.eager.functions.creation import zeros_like
@@ -44,7 +45,7 @@ def _stacked(steps: list[Any], axis: int) -> Any:
     return sequence_like(first, [_stacked([step[at] for step in steps], axis) for at in range(len(first))])
 
 
-def _unroll(
+def _step_by_step(
     cell: Any, states: Any, is_reverse: bool, time_major: bool, inputs: Any, lengths: Any, kwargs: Any
 ) -> tuple[Any, Any]:
     time_axis, model = 0 if time_major else 1, leaves(inputs)[0]
@@ -77,6 +78,14 @@ def _unroll(
             outputs.append(output)
         result = _stacked(outputs, time_axis)
     return map_leaves(lambda x: x.flip([time_axis]), result) if is_reverse else result, states
+
+
+_fused_steps = Fused(_step_by_step, "RNN")
+
+
+def _unroll(cell: Any, *given: Any) -> tuple[Any, Any]:
+    """In eager mode, a whole sequence through one of the library's cells is one graph."""
+    return (_fused_steps if type(cell) in (GRUCell, LSTMCell, SimpleRNNCell) else _step_by_step)(cell, *given)
 
 
 class RNN(Layer):

@@ -13,6 +13,7 @@ from oarlock.runtime.ops.sources import full
 
 from ...core.autocast import autocasts
 from ...core.dispatch import apply, scalar
+from ...core.fusing import fused
 from .. import math as maths
 from ..math.binary import power_flat_at_zero
 from ..math.reduction import widened
@@ -61,6 +62,7 @@ def _squares_by_product(x: Tensor, y: Tensor) -> Tensor:
     return maths.masked_fill(squares, squares < noise_x + matrix_transpose(noise_y), 0)
 
 
+@fused
 def _distances(x: Tensor, y: Tensor, p: float, mode: str, name: str) -> Tensor:
     error = lambda: mismatch(name, x, y)
     require(min(len(dims_of(x, name)), len(dims_of(y, name))) >= 2, error)

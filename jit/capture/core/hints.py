@@ -32,6 +32,7 @@ class CaptureHints:
     breaks_at_changes: bool = False  # and is to, where a constant of the graph keeps changing
     most_recursive_calls: int = 2000  # inside branches on tensors
     most_nodes: int | None = None  # beyond which the caller would rather have no graph: see `TooLarge`
+    large_loop: int | None = None  # in nodes, for a caller that puts a short compilation before a fast loop
     object_lists: bool = False  # lists whose length depends on the data hold items of any kind
     exact_tensors: bool = False  # tensors that meet after a branch must keep their identities
     exact_views: bool = False  # and so must the views that a branch makes of older tensors

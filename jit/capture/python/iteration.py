@@ -295,7 +295,7 @@ def should_roll(turns: int, nodes: int, depth: int, left: int) -> bool:
     if len(capture.paths.open) > depth:
         return left > _UNROLLED_WITH_EXITS
     expected = (capture.size - nodes) * (turns + left) // turns
-    large = _LARGE_ON_GPU if placement.default().is_gpu_place() else _LARGE
+    large = capture.hints.large_loop or (_LARGE_ON_GPU if placement.default().is_gpu_place() else _LARGE)
     return expected > 0 and turns + left > (_UNROLLED_IF_LARGE if expected > large else _UNROLLED)
 
 

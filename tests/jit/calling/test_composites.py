@@ -41,6 +41,8 @@ CALLS = {
     "selection": lambda x: paddle.topk(x, 2)[0] * paddle.sort(x)[:, :2],
     "attention": lambda x: F.scaled_dot_product_attention(*[x[None, :, None]] * 3, is_causal=True),
     "autocast": in_mixed_precision,
+    "distances": lambda x: paddle.cdist(x, x.sin()),
+    "a long sequence": lambda x: paddle.nn.GRU(1, 4)(x.tile([1, 5])[..., None])[0][:, ::7],
 }
 
 
