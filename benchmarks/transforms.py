@@ -6,7 +6,7 @@ from workloads import Workload, dense, normal
 
 
 def odes(rng, size):
-    """The gradient through 1,024 adaptive solves of Van der Pol's equation, which take 25 to 110 steps each."""
+    """The gradient through 1,024 adaptive solves of Van der Pol's equation, which take different numbers of steps."""
     count = 1024 - 96 * size
 
     def loss(F, params, inputs):

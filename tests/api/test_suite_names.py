@@ -130,3 +130,21 @@ def test_flops_gives_paddles_figures():
 def test_the_environment_may_choose_the_older_spelling_of_programs():
     source = "import oarlock; assert not oarlock.framework.use_pir_api()"
     subprocess.run([sys.executable, "-c", source], env=os.environ | {"FLAGS_enable_pir_api": "0"}, check=True)
+
+
+@pytest.mark.parametrize(
+    ("path", "recorded"),
+    [
+        ("inference.PlaceType", {"UNK": -1, "CPU": 0, "GPU": 1, "XPU": 2, "CUSTOM": 4}),
+        ("inference.PrecisionType", {"Float32": 0, "Int8": 1, "Half": 2, "Bfloat16": 3}),
+        ("profiler.ProfilerState", {"CLOSED": 0, "READY": 1, "RECORD": 2, "RECORD_AND_RETURN": 3}),
+        ("profiler.ProfilerTarget", {"CPU": 0, "GPU": 1, "XPU": 2, "CUSTOM_DEVICE": 3}),
+    ],
+)
+def test_an_enum_has_the_values_recorded_from_paddle(path, recorded):
+    assert {member.name: member.value for member in pkgutil.resolve_name(f"paddle.{path}")} == recorded
+
+
+def test_questions_about_the_build_get_the_answers_recorded_from_paddle():
+    assert paddle.version.minor == "3" and paddle.inference.get_version().startswith("version: 3.3.1\n")
+    assert paddle.distributed.is_available() and not paddle.is_compiled_with_custom_device("npu")
