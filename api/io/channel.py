@@ -6,7 +6,7 @@ import contextlib
 import pickle
 import selectors
 import socket
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -20,14 +20,16 @@ _POLL_SECONDS = 0.1
 _SIZE = np.dtype(np.int64)  # a message starts with the number of its parts, and the bytes of each
 
 
-def packed(value: object) -> Message:
-    """The message refers to the value's large arrays, so they must not change until it has been sent."""
+def packed(value: object, unchanging: Iterable[np.ndarray] = ()) -> Message:
+    """The message has a copy of the value, but only refers to the large ones among its `unchanging` arrays."""
+    referred = {id(array) for array in unchanging if array.nbytes >= POOLED_BYTES}
     large: list[memoryview] = []
 
     def is_in_band(buffer: pickle.PickleBuffer) -> bool:
-        if (memory := buffer.raw()).nbytes >= POOLED_BYTES:
-            large.append(memory)
-        return memory.nbytes < POOLED_BYTES
+        if id(memoryview(buffer).obj) not in referred:
+            return True
+        large.append(buffer.raw())
+        return False
 
     return [pickle.dumps(value, 5, buffer_callback=is_in_band), *large]
 

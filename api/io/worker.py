@@ -26,7 +26,7 @@ import numpy as np
 import oarlock
 
 from . import channel
-from .dataloader.collate import as_arrays
+from .dataloader.collate import arrays_in, as_arrays
 from .reader import Reader
 
 GRACE_SECONDS = 0.5  # how long a dismissed worker may take to end by itself
@@ -82,7 +82,8 @@ def serve(
             epoch, indices = channel.unpacked(request)
             if epoch != current:
                 current, reader.stream = epoch, None
-            replies.put(channel.packed((as_arrays(reader.read(indices), reader.gives_fresh_batches), None)))
+            batch = as_arrays(reader.read(indices), reader.gives_fresh_batches)
+            replies.put(channel.packed((batch, None), arrays_in(batch)))
         except Exception as error:
             replies.put(_error_reply(error, info.id))
 

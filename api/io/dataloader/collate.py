@@ -76,6 +76,13 @@ def as_arrays(batch: Any, is_fresh: bool) -> Any:
     return _map_arrays(lambda x: np.array(x, order="C"), batch)
 
 
+def arrays_in(batch: Any) -> list[np.ndarray]:
+    """Those that `as_arrays` has given. It does not look inside the user's own objects."""
+    arrays: list[np.ndarray] = []
+    _map_arrays(arrays.append, batch)
+    return arrays
+
+
 def as_tensors(batch: Any, place: Any, is_fresh: bool) -> Any:
     """Copies, so that a write to a batch never reaches the dataset. One that `is_fresh` needs no copy."""
     if is_fresh and state.tracer is None and settings.device is None and (place is None or place is CPU):

@@ -8,6 +8,7 @@ import subprocess
 import sys
 import threading
 import time
+import types
 
 import numpy as np
 import pytest
@@ -208,3 +209,15 @@ def test_workers_are_forked_unless_the_program_has_chosen_another_method():
         for method in ([], ["spawn"])
     )
     assert forked.stdout == "[0] [1]\n" and "Can't pickle" in spawned.stderr
+
+
+def test_a_batch_is_sent_as_it_was_though_its_memory_is_used_again():
+    memory = np.zeros(1 << 19, np.float32)
+
+    def collate(samples):
+        memory[:] = samples[0]
+        return types.SimpleNamespace(frames=memory), memory
+
+    loader = DataLoader(Computed(float, 5), collate_fn=collate, num_workers=1, prefetch_factor=4)
+    for at, (inside, beside) in enumerate(loader):
+        assert np.unique(inside.frames).tolist() == np.unique(beside.numpy()).tolist() == [at]
