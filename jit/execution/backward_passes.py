@@ -221,15 +221,30 @@ class BackwardPasses:
         variant = self._variant
         if self.has_writes:
             return variant.stretch.tensors
-        places = [output.place for output in variant.outputs]
-        gives_view = any(_is_view(variant.values[output.owner]) for output in variant.outputs)
-        depends_on_path = variant.is_dynamic or variant.kept_on_some_paths
-        may_refine = (
-            depends_on_path or gives_view or variant.has_checkpoints or variant.interior.intersection(places)
-        )
-        if not (may_refine and (self.reaches_inputs or variant.leaves)):
+        if not (self._may_replay and (self.reaches_inputs or variant.leaves)):
             return []
         return self.inputs_behind
+
+    @functools.cached_property
+    def _may_replay(self) -> bool:
+        """For a backward pass, or for a write through a result that is a view."""
+        variant = self._variant
+        return self.may_refine or any(
+            output.place in variant.interior or _is_view(variant.values[output.owner])
+            for output in variant.outputs
+        )
+
+    @functools.cached_property
+    def unread(self) -> list[int]:
+        """The places of the inputs and the results that no pass reads. The tape must not keep those alive."""
+        variant = self._variant
+        residuals = [*self.residuals, *self.rematerialization.remade]
+        read = {
+            *variant.kept,
+            *variant.sharing_with(residuals),
+            *(variant.places[value] for value in residuals),
+        }
+        return sorted(variant.tensors.union(() if self._may_replay else variant.stretch.tensors) - read)
 
     @functools.cached_property
     def inputs_behind(self) -> list[int]:

@@ -79,6 +79,12 @@ class StretchNode(MultiOutputNode):
             storage = self.args[place]._storage = self.args[place]._storage or Storage()
             storage.readers = storage.readers or weakref.WeakSet()
             storage.readers.add(self)
+        if unread := self.passes.unread:
+            args = self.args = list(self.args)
+            for place in unread:
+                values[place] = None
+                if place < len(args):
+                    args[place] = None
 
     def keep_copy(self, storage: Storage) -> None:
         """An input is about to be overwritten. Eager mode would not mind, but a replay needs the old values."""

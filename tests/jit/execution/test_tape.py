@@ -1,5 +1,7 @@
 """A captured call on the tape: what can be done with its results is what can be done with eager ones."""
 
+import weakref
+
 import numpy as np
 import pytest
 
@@ -301,3 +303,14 @@ def test_a_gradient_taken_in_a_branch_depends_on_what_came_before_the_branch():
 
     result = paddle.jit.to_static(curvature, full_graph=True)(paddle.to_tensor(2.0, stop_gradient=False))
     assert result is not None and result.item() == 12
+
+
+@pytest.mark.parametrize("function", [lambda x: x + 1, paddle.tanh, lambda x: paddle.concat([x, x])])
+def test_the_tape_keeps_no_input_that_the_gradient_does_not_read(function):
+    captured, x = paddle.jit.to_static(function, full_graph=True), leaf(0)
+    captured(x * 2)  # a capture's own garbage may hold its arguments
+    hidden = x * 2
+    memory, loss = weakref.ref(hidden._data), captured(hidden).sum()
+    del hidden
+    assert memory() is None
+    assert_same_bits(paddle.grad(loss, x), paddle.grad(function(x * 2).sum(), x))
