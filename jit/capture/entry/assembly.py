@@ -239,7 +239,7 @@ def assemble(outside: OutsideState, body: list[str], updated: Collection[str] = 
 
     `updated` are the outside objects that `body` reads and then writes.
     """
-    outside.watch.start()
+    outside.watch.start(outside.patches)
     if updated:
         body = _in_turn(outside, updated, body)
     on_cpu = settings.device is None  # the table has no shortcut for a GPU's arrays

@@ -13,7 +13,7 @@ import itertools
 import sys
 import threading
 import types
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 from oarlock.eager import Tensor
@@ -67,13 +67,15 @@ def _is_users(member: Any) -> bool:
     return is_function and module_of(member).partition(".")[0] not in _NOT_THE_USERS
 
 
-class _TensorCode:
-    """The modules and classes whose code runs unconverted, and so finds its callees unseen, as they are now."""
+def _overrides(name: str) -> bool:
+    return hasattr(Tensor, name) and name not in ("__new__", "__init__", "__init_subclass__")
 
-    def __init__(self) -> None:
-        self.modules_loaded = len(sys.modules)
-        modules = [module for name, module in sys.modules.copy().items() if role_of(name) in TENSOR_ROLES]
-        self.owners: list[Any] = [*modules, *Tensor.__mro__[1:-1], *_with_subclasses(Tensor)]
+
+class _TensorCode:
+    """Modules and classes in which unconverted code finds its callees unseen, as they are now."""
+
+    def __init__(self, owners: list[Any]) -> None:
+        self.owners, self.modules_loaded = owners, len(sys.modules)
         self.namespaces = [*map(_namespace, self.owners)]
         self._version = version_of(self.namespaces)
         self._verdict = self._version(), True
@@ -101,7 +103,8 @@ _latest: _TensorCode | None = None  # captures share it
 def _tensor_code() -> _TensorCode:
     global _latest
     if _latest is None or _latest.modules_loaded != len(sys.modules) or not _latest.is_current():
-        _latest = _TensorCode()
+        modules = [module for name, module in sys.modules.copy().items() if role_of(name) in TENSOR_ROLES]
+        _latest = _TensorCode([*modules, *Tensor.__mro__[1:-1], *_with_subclasses(Tensor)])
     return _latest
 
 
@@ -119,9 +122,9 @@ class PatchWatch:
         """`member` is `UNDEFINED` if the class has none of this name."""
         self._members[owner, name] = member
 
-    def start(self) -> None:
+    def start(self, patches: Patches) -> None:
         """The capture is over. It may have loaded further modules."""
-        self._tensor_code.add(_tensor_code())
+        self._tensor_code.update([_tensor_code(), *patches.subclasses.values()])
         namespaces = [_namespace(owner) for owner, _ in self._members]
         namespaces += [namespace for code in self._tensor_code for namespace in code.namespaces]
         self._namespaces = {id(namespace): namespace for namespace in namespaces}
@@ -142,9 +145,22 @@ class Patches:
 
     def __init__(self, call: Callable[..., object]) -> None:
         self._code, self._call, self._thread = _tensor_code(), call, threading.get_ident()
-        self._relays = [
-            self._relay(member, isinstance(owner, type)) for owner, _, member in self._code.patches
-        ]
+        self.subclasses: dict[type, _TensorCode] = {}  # the user's, of `Tensor`
+        self._relays: list[
+            tuple[object, str, Any, Any]
+        ] = []  # each patch's owner and name, the patch, and its relay
+        self._add(self._code.patches)
+
+    def _add(self, patches: Iterable[tuple[object, str, Any]]) -> None:
+        for owner, name, patch in patches:
+            self._relays.append((owner, name, patch, self._relay(patch, isinstance(owner, type))))
+
+    def follow_overrides(self, kind: type[Tensor]) -> None:
+        """What a subclass of the user's overrides is like a patch, since tensor functions call it too."""
+        for base in kind.__mro__[:-1]:
+            if base not in self.subclasses and not is_library(base.__module__):
+                code = self.subclasses[base] = _TensorCode([base])
+                self._add(patch for patch in code.patches if _overrides(patch[1]))
 
     @property
     def has_any(self) -> bool:
@@ -169,7 +185,7 @@ class Patches:
     def _showing(self, relays: bool) -> Iterator[None]:
         undoing = []
         try:
-            for (owner, name, patch), relay in zip(self._code.patches, self._relays):
+            for owner, name, patch, relay in self._relays:
                 old, new = (patch, relay) if relays else (relay, patch)
                 undoing.append((owner, name, new, old))
                 if not _swap(owner, name, old, new):

@@ -239,6 +239,8 @@ class OutsideState:
         obj, kind, access = source.obj, type(source.obj), source.access
         if issubclass(kind, Tensor):
             self._adopt_tensor(source)
+            if kind is not Tensor:
+                self.patches.follow_overrides(kind)
         elif kind is types.FunctionType:
             self.observed[access.path] = obj.__code__
             self.guards.add(Is(access.attribute("__code__"), obj.__code__))

@@ -227,9 +227,17 @@ def plain_attribute(obj: object, name: str, or_computed: bool = False) -> object
 
     if found is not UNDEFINED and _is_data_descriptor(found):
         return from_class()
-    # A method of the library's own tensor class is not hidden by an attribute of one tensor.
-    own = None if issubclass(kind, Tensor) and is_traced(found) else instance_dict(obj)
+    # That no attribute of a tensor hides a method is not guarded, since every op would pay for it.
+    is_method = issubclass(kind, Tensor) and is_traced(found) and not _is_hidden(found, obj, name)
+    own = None if is_method else instance_dict(obj)
     return from_class() if own is None else or_else(lookup(own, name), from_class)
+
+
+def _is_hidden(member: object, obj: object, name: str) -> bool:
+    """Whether the object has an attribute of its own in the place of this method, as after `weight.scale = 2`."""
+    if type(member) is not types.FunctionType:
+        return False
+    return getattr(object.__getattribute__(obj, name), "__func__", None) is not member
 
 
 def _of_class(kind: type, name: str) -> Any:

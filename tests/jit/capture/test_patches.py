@@ -147,3 +147,27 @@ assert function.stats.captures == 1
 """
     (path := tmp_path / "script.py").write_text(script)
     subprocess.run([sys.executable, path], check=True)
+
+
+def test_a_tensor_function_follows_what_a_subclass_overrides():
+    calls = []
+
+    class Scaled(paddle.Tensor):
+        def __mul__(self, other):
+            calls.append(self.scale)
+            return paddle.multiply(self, other) * self.scale
+
+    x, silu = Scaled(np.ones(3, np.float32)), to_static(lambda x: nn.functional.silu(x), full_graph=True)
+    for x.scale in (1.0, 2.0, 3.0):
+        assert_same_bits(silu(x), nn.functional.silu(x))
+    assert calls == [1, 1, 2, 2, 3, 3]
+    del Scaled.__mul__
+    assert_same_bits(silu(x), nn.functional.silu(x))
+    Scaled.__mul__ = lambda self, other: other
+    assert_same_bits(silu(x), nn.functional.silu(x))
+
+
+def test_an_attribute_of_one_tensor_hides_a_method():
+    x, scaled = paddle.ones([2]), to_static(lambda x: x * x.scale, full_graph=True)
+    for x.scale in (2.0, 3.0):
+        assert_same_bits(scaled(x), x * x.scale)
