@@ -11,7 +11,7 @@ _take, fusing.compiler.take = fusing.compiler.take, None
 
 
 class _AtOnce(composites.Composite):
-    _misses = property(lambda self: 1 << 30, lambda self, count: None)
+    _misses = property(lambda self: math.inf, lambda self, count: None)
 
 
 @contextlib.contextmanager

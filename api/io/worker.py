@@ -24,12 +24,14 @@ from typing import Any
 import numpy as np
 
 import oarlock
+from oarlock.eager.core import fusing
 
 from . import channel
 from .dataloader.collate import arrays_in, as_arrays
 from .reader import Reader
 
 GRACE_SECONDS = 0.5  # how long a dismissed worker may take to end by itself
+_SECONDS_OP_BY_OP = 2.0  # a worker's graphs go with it, as a rule after one pass, so a brief one makes none
 
 
 @dataclasses.dataclass(frozen=True)
@@ -62,6 +64,7 @@ def serve(
     _info = info
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is the main process's to handle
     signal.signal(signal.SIGTERM, signal.SIG_DFL)
+    fusing.compiler.not_before = time.monotonic() + _SECONDS_OP_BY_OP
     oarlock.set_default_dtype(default_dtype)
     oarlock.seed(info.seed + info.id)
     random.seed(info.seed + info.id)

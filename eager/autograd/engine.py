@@ -19,7 +19,7 @@ from oarlock.runtime.ops.sources import full
 
 from ..core.arrays import array_in
 from ..core.base import TensorBase
-from ..core.dispatch import apply, wrap
+from ..core.dispatch import apply, has_own_operators, wrap
 from ..core.mode import settings, state
 from ..core.placement import require_beside
 from ..core.tape import (
@@ -66,7 +66,7 @@ def run_backward(
     which takes a retained gradient before the hooks that were registered later.
     """
     order, needed, goals = _route(seeds, targets, blocked, create_graph)
-    sums = Sums()
+    sums, fuses = Sums(), not create_graph and settings.device is None and has_own_operators()
     found: dict[Edge, Tensor] = {}
     arrived: dict[Edge, dict[int, Tensor]] = {}
     enabled, state.grad_enabled = state.grad_enabled, create_graph
@@ -84,7 +84,7 @@ def run_backward(
                     continue
                 if type(edge) is MultiOpNode:
                     grads = _with_zeros(arrived.pop(edge), edge.result_types)
-                    _run_node(edge, grads, sums, needed, create_graph, retain)
+                    _run_node(edge, grads, sums, needed, create_graph, retain, fuses)
                 else:
                     assert isinstance(edge, MultiOutputNode)
                     edge.backward(arrived.pop(edge), sums, needed.__contains__, create_graph, retain)
@@ -98,7 +98,7 @@ def run_backward(
             if later:
                 grad = _run_hooks_once(later, grad, create_graph)
             if type(edge) is OpNode:
-                _run_node(edge, grad, sums, needed, create_graph, retain)
+                _run_node(edge, grad, sums, needed, create_graph, retain, fuses)
             elif type(edge) is Port and edge.node in needed:
                 arrived.setdefault(edge.node, {})[edge.index] = grad
     finally:
@@ -218,7 +218,9 @@ def _run_node(
     needed: set[Edge],
     create_graph: bool,
     retain: bool,
+    fuses: bool,
 ) -> None:
+    """With `fuses`, an elementwise op's rule may run as one loop."""
     op, inputs, kept = node.op, node.inputs, node.kept or []
     if needed.isdisjoint(inputs):
         return
@@ -249,7 +251,7 @@ def _run_node(
         edge = inputs[index]
         if edge in needed:
             assert edge is not None
-            part = None if create_graph or op.emit is None else _in_one_loop(node, index, grad, kept)
+            part = _in_one_loop(node, index, grad, kept) if fuses and op.emit is not None else None
             if part is None:
                 part = pull_back(op, index, grad, kept, node.shapes, node.dtypes, attrs, create_graph)
             if create_graph and op.bilinear and None not in inputs:
@@ -261,7 +263,7 @@ def _run_node(
 def _in_one_loop(node: OpNode, index: int, grad: Any, kept: Sequence[Any]) -> Tensor | None:
     """The gradient of an elementwise op's operand, if its rule has a loop of its own."""
     rule = node.op.rule(index)
-    if rule is None or not rule.reads or settings.device is not None:
+    if rule is None or not rule.reads:
         return None
     arrays = [grad._data]
     for at in rule.reads:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Sequence
+from operator import attrgetter
 from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
@@ -34,12 +35,20 @@ _cpu_kernel = RUNNERS.__getitem__  # quicker than a subscript, on a subclass of 
 _tensor_class: type[Tensor]
 _scalars: dict[tuple[object, DType], Tensor] = {}
 _MOST_SCALARS = 4096
+_OPERATORS = "add sub mul truediv radd rsub rmul neg lt le gt ge eq and or invert"  # those of an `Operand`
+_operators_of = attrgetter(*[f"__{name}__" for name in _OPERATORS.split()])
+_own_operators: tuple[object, ...] = ()
 
 
 def register_tensor_class(kind: type[Tensor]) -> None:
     """`Tensor` is built on this module, so it hands itself over once it exists."""
-    global _tensor_class
-    _tensor_class = kind
+    global _tensor_class, _own_operators
+    _tensor_class, _own_operators = kind, _operators_of(kind)
+
+
+def has_own_operators() -> bool:
+    """Whether none is patched that gradient rules use. A patch may need real values, or come and go."""
+    return _operators_of(_tensor_class) == _own_operators
 
 
 def wrap(data: Array | Value) -> Tensor:

@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True, repr=False)
 class GradNode:
-    """A look at one step of the tape. Those of a captured function are coarser than eager mode's."""
+    """A look at one step of the tape. A captured function is one step, and so is a composite that runs as a graph."""
 
     _edge: Edge
 

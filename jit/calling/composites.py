@@ -9,12 +9,13 @@ from __future__ import annotations
 import functools
 import time
 
-from oarlock.eager.core.fusing import op_by_op
+from oarlock.eager.core.dispatch import has_own_operators
+from oarlock.eager.core.fusing import compiler, op_by_op
 from oarlock.eager.core.mode import settings, state
 
 from .. import building
 from ..capture.core.hints import CaptureHints
-from ..capture.outside.guard_set import MISS
+from ..capture.outside.guard_set import MISS, GuardSet
 from ..capture.session import capture_call
 from ..execution.plan import ExecutionPlan
 from ..execution.stats import Stats
@@ -34,11 +35,16 @@ class _Account:
     began, spent = time.monotonic(), 0.0
 
 
+def _holds_local_class(guards: GuardSet) -> bool:
+    """Such a class may refer to the variables of the function that made it, such as a model. These graphs last."""
+    return any(isinstance(obj, type) and "<locals>" in obj.__qualname__ for obj in guards.constants.values())
+
+
 class Composite:
     def __init__(self, function: Function, name: str) -> None:
         self._function, self._calls, self.stats = function, tuple[GuardedCall, ...](), Stats(name=name)
         self._hints = CaptureHints(may_break=True, breaks_at_changes=True, name=name, large_loop=_LARGE_LOOP)
-        self._misses = 0
+        self._misses = self._attempts = 0
 
     def run(self, args: Args, kwargs: Kwargs) -> object:
         if state.must_be_pure or not switches.enabled:
@@ -48,11 +54,11 @@ class Composite:
             if result is not MISS:
                 return result
         self._misses += not state.in_composite
-        if self._misses < 1 << len(self._calls):
+        if self._misses < 1 << self._attempts:
             return op_by_op(self._function, args, kwargs)
         if not self._may_capture():
             return self._function(*args, **kwargs)
-        self._misses, start = 0, building.spent.seconds
+        self._misses, self._attempts, start = 0, self._attempts + 1, building.spent.seconds
         try:
             result = self._capture(args, kwargs)(self._function, args, kwargs)
         finally:
@@ -63,7 +69,8 @@ class Composite:
         """Eager code never waits for another thread's graph. A GPU's launches are left as they are."""
         earned = ALLOWANCE + SHARE * (time.monotonic() - _Account.began)
         is_free = not building.is_busy() and settings.device is None and state.packer is None
-        return is_free and len(self._calls) < _MOST_GRAPHS and _Account.spent < earned
+        has_room = len(self._calls) < _MOST_GRAPHS and _Account.spent < earned
+        return is_free and has_room and compiler.is_available() and has_own_operators()
 
     def _capture(self, args: Args, kwargs: Kwargs) -> GuardedCall:
         """Whatever goes wrong, now or in a run, is left to the composite itself, which raises its own error."""
@@ -72,7 +79,6 @@ class Composite:
             captured = capture_call(
                 self._function, args, kwargs, parameter_names(self._function), self._hints
             )
-            self._hints.note(captured.observed)
             if captured.graph is None:
                 call = captured.make(plain, None)
             else:
@@ -82,6 +88,7 @@ class Composite:
                 failed = functools.partial(after_failure, self.stats, True)
                 call = captured.make(program.entry, failed, plain)
                 self.stats.captures += 1
-        if not captured.raises:
+        if not captured.raises and not _holds_local_class(captured.guards):
+            self._hints.note(captured.observed)
             self._calls = (call, *self._calls)
         return call

@@ -16,7 +16,7 @@ from oarlock.runtime.ops.sources import random_bits
 
 from ...core.base import TensorBase
 from ...core.dispatch import apply, scalar
-from ...core.fusing import fused
+from ...core.fusing import fused_after_set_up
 from ...core.generator import draw_bits
 from ...core.mode import has_effects
 from ..structure.arguments import flexible
@@ -58,7 +58,7 @@ def _spread(values: Tensor, scale: Any, offset: Any, dtype: DType) -> Tensor:
 
 
 @has_effects
-@fused
+@fused_after_set_up
 def draw_uniform(
     name: str, shape: Shape, dtype: DType, low: Any = 0.0, high: Any = 1.0, seed: int = 0
 ) -> Tensor:
@@ -68,7 +68,7 @@ def draw_uniform(
 
 
 @has_effects
-@fused
+@fused_after_set_up
 def draw_normal(
     name: str, shape: Shape, dtype: DType, mean: Any = 0.0, std: Any = 1.0, seed: int = 0
 ) -> Tensor:

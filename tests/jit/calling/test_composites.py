@@ -1,7 +1,9 @@
 """Eager mode runs a composite that it keeps calling as a graph, and nothing can tell."""
 
+import gc
 import subprocess
 import sys
+import weakref
 
 import numpy as np
 import pytest
@@ -133,10 +135,90 @@ def test_changing_shapes_take_a_few_graphs_and_a_spent_budget_none(monkeypatch):
     assert calls().captures == 0
 
 
+def test_a_call_that_keeps_failing_is_captured_ever_more_rarely(monkeypatch):
+    runs = []
+
+    def failing(x):
+        return x.no_such_member
+
+    def counted(*args):
+        runs.append(None)
+        return capture_call(*args)
+
+    capture_call, composite = composites.capture_call, composites.Composite(failing, "test")
+    monkeypatch.setattr(composites, "capture_call", counted)
+    monkeypatch.setattr(composites, "ALLOWANCE", np.inf)
+    for _ in range(30):
+        with pytest.raises(AttributeError):
+            composite.run((paddle.ones([2]),), {})
+    assert 0 < len(runs) <= 5
+
+
+def test_a_graph_keeps_no_model_alive_through_a_class(fused_composites):
+    def train():
+        net = paddle.nn.Linear(2, 2)
+
+        class Reporting(paddle.optimizer.SGD):
+            def report(self):
+                return net.weight.norm()
+
+        net(paddle.ones([1, 2])).sum().backward()
+        Reporting(0.1, net.parameters()).step()
+        return weakref.ref(net)
+
+    net = train()
+    gc.collect()
+    assert fused_composites and net() is None
+
+
+def test_a_patched_operator_gets_real_values_in_a_backward_pass(fused_composites, monkeypatch):
+    multiply, seen = paddle.Tensor.__mul__, []
+
+    def checked(x, y):
+        product = multiply(x, y)
+        seen.append(product.sum().item())
+        return product
+
+    def program():
+        x = paddle.to_tensor([0.5, 2.0], stop_gradient=False)
+        (x.tanh().sum() + F.softsign(x).sum()).backward()
+        return x.grad
+
+    monkeypatch.setattr(paddle.Tensor, "__mul__", checked)
+    found = program()
+    count = len(seen)
+    assert count and np.isfinite(seen).all()
+    monkeypatch.undo()
+    assert_same_bits(found, program())
+    assert len(seen) == count
+
+
+def test_a_finaliser_may_call_a_composite_while_python_shuts_down():
+    script = """
+import oarlock
+class Closing:
+    def __del__(self, silu=oarlock.nn.functional.silu, x=oarlock.ones([3])):
+        print(silu(x).ndim)
+last = Closing()
+last.__del__(), last.__del__()
+"""
+    assert subprocess.check_output([sys.executable, "-c", script], text=True).split() == ["1"] * 3
+
+
+def test_a_brief_worker_of_a_loader_makes_no_graph(fused_composites, monkeypatch):
+    def collate(_):
+        F.silu(paddle.ones([2]))
+        return [(len(fused_composites), sum(one.stats.captures for one in fused_composites.values()))]
+
+    monkeypatch.setattr("oarlock.io.worker._SECONDS_OP_BY_OP", np.inf)
+    assert list(paddle.io.DataLoader([0], collate_fn=collate, num_workers=1)) == [[[1, 0]]]
+
+
 def test_the_first_calls_do_not_even_load_the_compiler():
     script = """
 import sys, oarlock
 x = oarlock.rand([2, 3])
+net = [oarlock.nn.Linear(2, 2) for _ in range(10)]
 loaded = []
 for _ in range(3):
     oarlock.nn.functional.layer_norm(x, [3])
