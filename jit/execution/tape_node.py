@@ -6,6 +6,7 @@ finer pieces and hands its ports over to them.
 
 from __future__ import annotations
 
+import threading
 import weakref
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from fractions import Fraction
@@ -33,6 +34,7 @@ from ..transforms.reverse import NeedsHostControl
 
 if TYPE_CHECKING:
     from .plan import ExecutionPlan
+    from .stretch import Stretch
     from .variant import Variant
 
 _ARRAY = attrgetter("_data")
@@ -56,6 +58,8 @@ class StretchNode(MultiOutputNode):
         self.edges = edges
         self.args, self.values, self.may_refine = args, values, self.passes.may_refine
         self.storages: dict[int, Storage] = {}
+        # A pass keeps its running sums in the call's accumulators, so those of several threads take turns.
+        self._turn = threading.RLock() if variant.is_dynamic else None
 
     def connect(self, found: dict[int, Tensor]) -> None:
         """Puts the results, given by their places, on the tape."""
@@ -176,20 +180,25 @@ class StretchNode(MultiOutputNode):
             restore, sources = self.passes.restorer
             restored = restore.run([self._restored(place, False) for place in sources])
             self.values = self.values + [tensor._data for tensor in restored]
-        results = None
-        if not create_graph:
-            results = run.run_on_arrays(
-                [*map(_ARRAY, seeds.values()), *map(self.values.__getitem__, residuals)]
-            )
-        if results is None:
-            results = run.run(
-                [*seeds.values(), *[self._restored(place, create_graph) for place in residuals]]
-            )
+        if self._turn is None:
+            results = self._run(run, seeds.values(), residuals, create_graph)
+        else:
+            with self._turn:
+                results = self._run(run, seeds.values(), residuals, create_graph)
         for place, total, present in zip(inputs, results[::2], results[1::2]):
             if present:
                 sums[edges[place]] = total
         if consumed and not retain:
             self._spend(consumed, tuple(grads), tuple(edges))
+
+    def _run(
+        self, run: Stretch, seeds: Iterable[Tensor], residuals: list[int], create_graph: bool
+    ) -> list[Any]:
+        if not create_graph:
+            results = run.run_on_arrays([*map(_ARRAY, seeds), *map(self.values.__getitem__, residuals)])
+            if results is not None:
+                return results
+        return run.run([*seeds, *[self._restored(place, create_graph) for place in residuals]])
 
     def _spend(self, consumed: frozenset[Node], ports: tuple[int, ...], inputs: tuple[int, ...]) -> None:
         self.spent |= consumed

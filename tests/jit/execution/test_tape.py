@@ -1,6 +1,7 @@
 """A captured call on the tape: what can be done with its results is what can be done with eager ones."""
 
 import weakref
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -314,3 +315,18 @@ def test_the_tape_keeps_no_input_that_the_gradient_does_not_read(function):
     del hidden
     assert memory() is None
     assert_same_bits(paddle.grad(loss, x), paddle.grad(function(x * 2).sum(), x))
+
+
+def test_threads_may_take_gradients_through_one_call_at_once():
+    def summed(x, w, turns):
+        total = x
+        for _ in range(turns):
+            total = total + paddle.tanh(total * w) if total.sum() > 0 else total * w
+        return total.sum()
+
+    x, w, turns = leaf(0, 4096, stop=True).abs(), leaf(1, 4096), paddle.to_tensor(200)
+    expected = paddle.grad(summed(x, w, turns), w)
+    loss = paddle.jit.to_static(summed, full_graph=True)(x, w, turns)
+    with ThreadPoolExecutor(4) as pool:
+        for found in pool.map(lambda _: paddle.grad(loss, w, retain_graph=True), range(100)):
+            assert_same_bits(found, expected)
