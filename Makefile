@@ -12,9 +12,10 @@ TYPECHECK = build/typecheck
 ifeq ($(VENV),.venv)
 SAMPLES_READY = $(VENV)/.samples
 DEV_READY = $(VENV)/.dev
+DOCS_READY = $(VENV)/.docs
 endif
 
-.PHONY: demo test lint format bench bench-steps bench-ops bench-interfaces costs clean
+.PHONY: demo test lint format docs bench bench-steps bench-ops bench-interfaces costs clean
 
 demo: $(SAMPLES_READY)
 	$(RUN) samples/digits.py $(ARGS)
@@ -37,6 +38,9 @@ lint: $(DEV_READY)
 format: $(DEV_READY)
 	$(RUN) -m ruff check --fix-only --quiet .
 	$(RUN) -m ruff format --quiet .
+
+docs: $(DOCS_READY)
+	$(RUN) tools/build_docs.py build/docs $(ARGS)
 
 # A script that misses its goal fails the target, but only after the others have run.
 bench:
@@ -63,7 +67,7 @@ clean:
 .venv/pyvenv.cfg:
 	$(PYTHON) -m venv .venv
 
-.venv/.samples .venv/.dev: .venv/.%: pyproject.toml | .venv/pyvenv.cfg
+.venv/.samples .venv/.dev .venv/.docs: .venv/.%: pyproject.toml | .venv/pyvenv.cfg
 	.venv/bin/python -m pip install --quiet --disable-pip-version-check --editable ".[$*]"
 	touch $@
 

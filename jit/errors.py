@@ -24,7 +24,19 @@ class CallOut(enum.Enum):
 class CaptureError(RuntimeError):
     """A function under `to_static(full_graph=True)` does something that a graph cannot do.
 
-    `cause` says what, and `location` gives the file, line and function.
+    Attributes:
+        cause: What it does.
+        location: Where: a record with `file`, `line` and `function`, or None.
+
+    Example:
+        >>> import oarlock as paddle
+        >>> def peak(x):
+        ...     return x / x.numpy().max()
+        >>> try:
+        ...     paddle.jit.to_static(peak, full_graph=True)(paddle.ones([3]))
+        ... except paddle.jit.CaptureError as error:
+        ...     print(error.location.function, "numpy()" in error.cause)
+        peak True
     """
 
     call_out: CallOut | None = None
@@ -49,14 +61,33 @@ class CaptureError(RuntimeError):
 
 
 class ExportError(CaptureError):
-    """A model does something that a stored graph cannot do."""
+    """The `CaptureError` of `jit.save` and `onnx.export`: a model does something that a file cannot hold.
+
+    Example:
+        >>> import oarlock as paddle
+        >>> def noisy(x):
+        ...     print(x)
+        ...     return x + 1
+        >>> paddle.jit.save(noisy, "noisy", [paddle.ones([2])])
+        Traceback (most recent call last):
+        oarlock.jit.errors.ExportError: The model cannot be exported: ...
+    """
 
     def __str__(self) -> str:
         return f"The model cannot be exported: {self.describe()}"
 
 
 class CaptureWarning(UserWarning):
-    """A function under `to_static` runs partly or wholly in Python, or is being captured again and again."""
+    """A function under `to_static` runs partly or wholly in Python, or is being captured again and again.
+
+    Example:
+        >>> import warnings
+        >>> import oarlock as paddle
+        >>> warnings.simplefilter("error", paddle.jit.CaptureWarning)  # to fail on one, as in a test
+        >>> paddle.jit.to_static(lambda x: eval("x + 1"))(paddle.ones([2]))
+        Traceback (most recent call last):
+        oarlock.jit.errors.CaptureWarning: ...
+    """
 
 
 def unbound_local(name: str) -> UnboundLocalError:

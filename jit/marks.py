@@ -25,9 +25,22 @@ class Precaptured:
 
 
 def not_to_static(func: Any = None) -> Any:
-    """Marks a function to run in Python on every call, between the graphs of the code round it.
+    """Marks a function to run in Python on every call, between the graphs of the code around it.
 
-    `jit.save` and `onnx.export` trace it as it is instead, and so fix whatever it reads from outside.
+    That is allowed under `full_graph=True` too. `jit.save` and `onnx.export` trace the function instead, and so freeze
+    whatever it reads from outside, such as a clock or Python's `random`.
+
+    Example:
+        >>> import oarlock as paddle
+        >>> @paddle.jit.not_to_static
+        ... def peak(x):
+        ...     return float(x.numpy().max())
+        >>> @paddle.jit.to_static(full_graph=True)
+        ... def normalise(x):
+        ...     scale = peak(x)
+        ...     return x / scale
+        >>> normalise(paddle.to_tensor([1.0, 4.0])).tolist(), normalise.stats.graph_breaks
+        ([0.25, 1.0], 1)
     """
     if func is None:
         return not_to_static
@@ -36,7 +49,19 @@ def not_to_static(func: Any = None) -> Any:
 
 
 def ignore_module(modules: Iterable[types.ModuleType]) -> None:
-    """Treats every function of these modules, and of their submodules, as marked `not_to_static`."""
+    """Treats every function of these modules, and of their submodules, as marked `not_to_static`.
+
+    Example:
+        >>> import statistics
+        >>> import oarlock as paddle
+        >>> paddle.jit.ignore_module([statistics])
+        >>> @paddle.jit.to_static(full_graph=True)
+        ... def centre(x):
+        ...     middle = statistics.median(x.tolist())
+        ...     return x - middle
+        >>> centre(paddle.to_tensor([1.0, 2.0, 6.0])).tolist(), centre.stats.graph_breaks
+        ([-1.0, 0.0, 4.0], 1)
+    """
     modules = list(modules)
     for module in modules:
         if not isinstance(module, types.ModuleType):

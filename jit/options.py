@@ -29,7 +29,16 @@ switches = _Switches()
 
 
 def enable_to_static(enable_to_static_bool: bool) -> None:
-    """With False, every function under `to_static` runs eagerly until this is called with True."""
+    """With False, every function under `to_static` runs eagerly, as a debugger needs, until this is called with True.
+
+    Example:
+        >>> import oarlock as paddle
+        >>> triple = paddle.jit.to_static(lambda x: 3 * x)
+        >>> paddle.jit.enable_to_static(False)
+        >>> triple(paddle.ones([1])).tolist(), triple.stats.captures
+        ([3.0], 0)
+        >>> paddle.jit.enable_to_static(True)
+    """
     if not isinstance(enable_to_static_bool, bool):
         raise TypeError(f"enable_to_static takes True or False, not {enable_to_static_bool!r}")
     switches.enabled = enable_to_static_bool

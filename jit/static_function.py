@@ -53,7 +53,15 @@ class CapturedCallable(Inlined):
 
     @property
     def stats(self) -> Stats:
-        """Counts of calls, captures, fallbacks, native calls and host-level ops."""
+        """Counters. `native_calls` and `host_ops` include backward passes.
+
+        - `calls`: all calls.
+        - `captures`: graphs made.
+        - `eager_calls`: calls that ran the original function instead.
+        - `graph_breaks`: calls that ran as several graphs, with Python between them.
+        - `native_calls`: calls into machine code.
+        - `host_ops`: tensor ops that Python ran one by one.
+        """
         return self._cache.stats
 
     @property
@@ -128,7 +136,25 @@ def known_arguments(function: object) -> Arguments | None:
 
 
 class StaticFunction(CapturedCallable):
-    """A function whose calls run as graphs. As a method, it keeps separate captures for each instance."""
+    """What `to_static` returns: a function whose calls run as graphs.
+
+    As a method, it keeps separate captures for each instance. For a Layer, these members are on `layer.forward`.
+
+    Attributes:
+        dygraph_function: The original function.
+
+    Example:
+        >>> import oarlock as paddle
+        >>> double = paddle.jit.to_static(lambda x: x + x)
+        >>> double(paddle.ones([2])).tolist()
+        [2.0, 2.0]
+        >>> double.stats
+        Stats(calls=1, captures=1, eager_calls=0, native_calls=1, host_ops=0, graph_breaks=0)
+        >>> print(double.concrete_program)
+        graph(%0: float32[2]):
+          %1: float32[2] = add(%0, %0)
+          yield %1
+    """
 
     def __init__(self, function: Callable[..., object], cache: Cache) -> None:
         functools.update_wrapper(self, function)
@@ -196,12 +222,35 @@ def to_static(
     *,
     full_graph: bool | None = None,
 ) -> Any:
-    """Makes a function, a method or a Layer run as a graph, with the results that it has in eager mode.
+    """Compiles a function, a method or a Layer, keeping eager mode's results, gradients and side effects.
 
-    `input_spec` describes the arguments in order; a size given as None or -1 may differ between calls without
-    a new capture. With `full_graph=True`, what cannot be captured raises `CaptureError`; otherwise that
-    statement runs in Python, between graphs. `backend="reference"` runs the graph op by op on the eager kernels.
-    A Layer is changed in place and returned.
+    The first call captures a graph. Later calls check what that assumed, such as shapes and globals, and capture again
+    if something differs. It also works as a decorator, with or without arguments.
+
+    Args:
+        function: What to compile. Its source must be available, as must that of the Python functions that it calls.
+        input_spec: An `InputSpec` for each argument, in order. A size of None or -1 may differ between calls without
+            a new capture.
+        build_strategy: Paddle's `BuildStrategy`. Its switches change nothing, since every exact pass always runs.
+        backend: `"reference"` runs the graph op by op on the eager kernels. None, `"native"`, `"CINN"` and `"PHI"` all
+            mean machine code.
+        full_graph: If true, a statement that cannot be captured raises `CaptureError`. By default it runs in Python,
+            between the graphs of the statements around it.
+
+    Returns:
+        A `StaticFunction`. A Layer is returned itself, with its `forward` replaced by one.
+
+    Example:
+        >>> import oarlock as paddle
+        >>> @paddle.jit.to_static(full_graph=True)
+        ... def shrink(x):
+        ...     while x > 1:
+        ...         x = x / 2
+        ...     return x
+        >>> [float(shrink(paddle.to_tensor(x))) for x in (3.0, 40.0)]
+        [0.75, 0.625]
+        >>> shrink.stats.captures
+        1
     """
     options = Options.checked(input_spec, build_strategy, backend, full_graph)
 

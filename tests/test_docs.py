@@ -1,6 +1,7 @@
 """The Python examples of each page run, in order and in one namespace, and its links lead somewhere."""
 
 import re
+import runpy
 import subprocess
 import sys
 from pathlib import Path
@@ -66,3 +67,26 @@ def test_examples_run(page, tmp_path):
     script.write_text(script_of(page), encoding="utf-8")
     run = subprocess.run([sys.executable, script], cwd=tmp_path, capture_output=True, text=True)
     assert run.returncode == 0, run.stderr
+
+
+def test_the_reference_describes_each_public_function_and_class_once(tmp_path):
+    """Of the pages that Sphinx is given. `make docs` checks that it can read them."""
+    builder = runpy.run_path(str(ROOT / "tools" / "build_docs.py"))
+    builder["Reference"]().write(tmp_path / "reference")
+    described, members = [], {}
+    for page in (tmp_path / "reference").glob("*.rst"):
+        for kind, name, listed in re.findall(
+            r"(?m)^\.\. (\w+):: (\S+)(?:\n +:members: (.*))?", page.read_text()
+        ):
+            if kind.endswith("module"):
+                module = name
+            else:
+                described.append(id(builder["resolve"](f"{module}.{name}")))
+                members[f"{module}.{name}"] = listed.split(", ")
+    for module, names in builder["surface"]().items():
+        for name in names if module not in builder["CLASSES"] else ():
+            item = builder["resolve"](f"{module}.{name}")
+            if callable(item) and "oarlock" in str(getattr(item, "__module__", "")):
+                assert described.count(id(item)) == 1, f"{module}.{name}"
+    assert "forward" in members["oarlock.nn.Linear"] and "state_dict" not in members["oarlock.nn.Linear"]
+    assert "state_dict" in members["oarlock.nn.Layer"] and "stats" in members["oarlock.jit.StaticFunction"]

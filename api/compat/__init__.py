@@ -70,12 +70,33 @@ def _our_name(name: str) -> str:
 
 
 def is_installed() -> bool:
-    """Whether `import paddle` gives oarlock in this process."""
+    """Whether `import paddle` gives oarlock in this process.
+
+    Example:
+        >>> import oarlock.compat
+        >>> oarlock.compat.install()
+        >>> oarlock.compat.is_installed()
+        True
+    """
     return isinstance(sys.modules.get("paddle"), _Paddle)
 
 
 def install() -> None:
-    """Makes `import paddle`, and imports of its submodules, give oarlock's. Calling it again does nothing."""
+    """Makes `import paddle`, and imports of its submodules, give oarlock's. Calling it again does nothing.
+
+    It lasts for the process. `oarlock run` does the same for a script and for the interpreters that it starts.
+    From then on, `jit.save` also writes the files that Paddle reads.
+
+    Raises:
+        RuntimeError: If Paddle itself is already imported.
+
+    Example:
+        >>> import oarlock.compat
+        >>> oarlock.compat.install()
+        >>> import paddle.nn
+        >>> paddle.nn is oarlock.nn, paddle.__version__
+        (True, '3.3.1')
+    """
     if is_installed():
         return
     if sys.modules.get("paddle") not in (None, oarlock):

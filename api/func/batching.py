@@ -21,23 +21,35 @@ def vmap(
     *,
     chunk_size: int | None = None,
 ) -> Function:
-    """The function that gives `func` of each example, with the bits that it would get alone.
+    """Vectorises `func` over a batch. Each example gets the bits that it would get alone.
 
-    Each example takes its own path through `if`, `while`, `break` and `return`. `in_dims` has the axis of the examples
-    in each positional argument, or None for one that they share; it may be nested like the arguments. Keyword
-    arguments are shared. `out_dims` places the examples in each result.
+    Each example takes its own path through `if`, `while`, `break` and `return`. Keyword arguments are shared by all.
 
-    If `func` draws random numbers, `randomness` must say whether the examples get the `"same"` or `"different"` ones.
-    `chunk_size` bounds the examples that run at once. `func` must not change anything from outside.
+    Args:
+        func: A function or a Layer, written for one example. It must not modify its arguments or any outside state.
+        in_dims: The batch axis of each positional argument, or None for one that the examples share. It may be nested
+            like the arguments.
+        out_dims: Where the batch axis goes in each result.
+        randomness: If `func` draws random numbers, whether the examples get the `"same"` or `"different"` ones.
+            With `"error"`, a draw raises.
+        chunk_size: The most examples that run at once, which bounds the memory.
 
-    >>> import oarlock as paddle
-    >>> def halvings(x):
-    ...     count = x * 0
-    ...     while x > 1:
-    ...         x, count = x / 2, count + 1
-    ...     return count
-    >>> paddle.func.vmap(halvings)(paddle.to_tensor([1.0, 8.0, 100.0])).tolist()
-    [0.0, 3.0, 7.0]
+    Returns:
+        A function like `func`, with a batch axis in its arguments and results.
+
+    Raises:
+        ValueError: On a call, if the batch sizes differ, or the examples' results differ in shape.
+        RuntimeError: On a call, if `func` modifies outside state.
+
+    Example:
+        >>> import oarlock as paddle
+        >>> def halvings(x):
+        ...     count = x * 0
+        ...     while x > 1:
+        ...         x, count = x / 2, count + 1
+        ...     return count
+        >>> paddle.func.vmap(halvings)(paddle.to_tensor([1.0, 8.0, 100.0])).tolist()
+        [0.0, 3.0, 7.0]
     """
     checked_randomness(randomness)
     chunk = checked_chunk("vmap", chunk_size)

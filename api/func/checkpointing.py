@@ -10,9 +10,24 @@ from .calls import Args, Function, Kwargs, transformed
 
 
 def checkpoint(func: Function) -> Function:
-    """`func`, but its gradient computes the values between its ops again, so that they take no memory meanwhile.
+    """Trades time for memory: the backward pass recomputes the intermediate values of `func`, which are not stored.
 
-    No value, gradient or random number changes, and what `func` does besides happens once.
+    No value, gradient or random number changes, and the side effects of `func` happen once. With `create_graph=True`
+    the values are stored after all.
+
+    Args:
+        func: A function or a Layer.
+
+    Returns:
+        A function with the arguments and results of `func`.
+
+    Example:
+        >>> import oarlock as paddle
+        >>> block = paddle.func.checkpoint(lambda x: (x * x).square().sum())
+        >>> x = paddle.to_tensor([1.0, 2.0], stop_gradient=False)
+        >>> block(x).backward()
+        >>> x.grad.tolist()
+        [4.0, 32.0]
     """
 
     def run(args: Args, kwargs: Kwargs) -> Any:

@@ -33,14 +33,23 @@ def _gradient_and_value(call: Call) -> tuple[Any, Results]:
 
 
 def grad(func: Function, argnums: Argnums = 0, has_aux: bool = False) -> Function:
-    """The function that gives the gradient of `func`, whose result is a scalar, in the arguments at `argnums`.
+    """Makes the function that computes the gradient of `func`. No tensor's `stop_gradient` or `grad` changes.
 
-    A gradient is nested like its argument, with zeros for what is unused. With `has_aux`, `func` returns
-    `(scalar, aux)`, and this gives `(gradient, aux)`. No tensor's `stop_gradient` or `grad` changes.
+    Args:
+        func: A function that returns a real scalar. Its arguments may be nested lists, tuples and dicts of tensors.
+        argnums: The position of the argument to differentiate with respect to, or a tuple of several.
+        has_aux: Whether `func` returns `(result, aux)`, where `aux` is passed on and not differentiated.
 
-    >>> import oarlock as paddle
-    >>> float(paddle.func.grad(lambda x: x**3)(paddle.to_tensor(2.0)))
-    12.0
+    Returns:
+        A function with the arguments of `func`. It returns the gradient, or with `has_aux` `(gradient, aux)`.
+        A gradient is nested like its argument, with zeros for what is unused.
+
+    Example:
+        >>> import oarlock as paddle
+        >>> from oarlock.func import grad
+        >>> x = paddle.to_tensor(2.0)
+        >>> float(grad(lambda x: x**4)(x)), float(grad(grad(lambda x: x**4))(x))
+        (32.0, 48.0)
     """
 
     def run(args: Args, kwargs: Kwargs) -> Any:
@@ -52,7 +61,14 @@ def grad(func: Function, argnums: Argnums = 0, has_aux: bool = False) -> Functio
 
 
 def grad_and_value(func: Function, argnums: Argnums = 0, has_aux: bool = False) -> Function:
-    """Like `grad`, but it gives `(gradient, value)`, or with `has_aux` `(gradient, (value, aux))`."""
+    """Like `grad`, but its function returns `(gradient, value)`, or with `has_aux` `(gradient, (value, aux))`.
+
+    Example:
+        >>> import oarlock as paddle
+        >>> gradient, value = paddle.func.grad_and_value(lambda x: x**3)(paddle.to_tensor(2.0))
+        >>> float(gradient), float(value)
+        (12.0, 8.0)
+    """
 
     def run(args: Args, kwargs: Kwargs) -> Any:
         call = Call("grad_and_value", func, args, kwargs, argnums, has_aux)
@@ -67,9 +83,22 @@ def _of_all(name: str, func: Function, primals: Args, has_aux: bool) -> Call:
 
 
 def vjp(func: Function, *primals: Any, has_aux: bool = False) -> tuple[Any, ...]:
-    """`func(*primals)`, and a function from its cotangents to a tuple with a gradient for each primal.
+    """Runs `func` once, and prepares its vector-Jacobian products (reverse mode).
 
-    That can be called any number of times. With `has_aux`, `aux` comes third.
+    Args:
+        func: A function of tensors.
+        *primals: Its arguments.
+        has_aux: Whether `func` returns `(result, aux)`, where `aux` is passed on and not differentiated.
+
+    Returns:
+        `(result, pullback)`, and `aux` third with `has_aux`. `pullback(cotangents)` takes tensors nested like the
+        result, and returns a tuple with a gradient for each primal. It can be called any number of times.
+
+    Example:
+        >>> import oarlock as paddle
+        >>> y, pullback = paddle.func.vjp(lambda x: x * x, paddle.to_tensor([1.0, 2.0]))
+        >>> pullback(paddle.to_tensor([1.0, 10.0]))[0].tolist()
+        [2.0, 40.0]
     """
     call = _of_all("vjp", func, primals, has_aux)
     recording = Recording(call.flat, call.inputs)
@@ -84,14 +113,23 @@ def vjp(func: Function, *primals: Any, has_aux: bool = False) -> tuple[Any, ...]
 
 
 def jvp(func: Function, primals: Args, tangents: Args, *, strict: bool = False, has_aux: bool = False) -> Any:
-    """`func(*primals)`, and its derivative along `tangents`, by forward mode. With `has_aux`, `aux` comes third.
+    """Computes `func(*primals)` and its directional derivative, a Jacobian-vector product (forward mode).
 
-    `primals` and `tangents` are tuples, nested alike. With `strict`, a result that does not depend on them is an error.
+    Args:
+        func: A function of tensors.
+        primals: A tuple of its arguments.
+        tangents: The direction: a tuple that is nested like `primals`.
+        strict: Whether a result that does not depend on the primals raises `RuntimeError`, rather than get zeros.
+        has_aux: Whether `func` returns `(result, aux)`, where `aux` is passed on and not differentiated.
 
-    >>> import oarlock as paddle
-    >>> x, direction = paddle.to_tensor([1.0, 2.0]), paddle.to_tensor([1.0, 0.5])
-    >>> paddle.func.jvp(lambda x: x * x, (x,), (direction,))[1].tolist()
-    [2.0, 2.0]
+    Returns:
+        `(result, tangent)`, and `aux` third with `has_aux`.
+
+    Example:
+        >>> import oarlock as paddle
+        >>> x, direction = paddle.to_tensor([1.0, 2.0]), paddle.to_tensor([1.0, 0.5])
+        >>> paddle.func.jvp(lambda x: x * x, (x,), (direction,))[1].tolist()
+        [2.0, 2.0]
     """
     if not isinstance(primals, tuple) or not isinstance(tangents, tuple):
         raise TypeError("jvp: primals and tangents must be tuples, with an entry for each argument")
@@ -115,7 +153,21 @@ def jvp(func: Function, primals: Args, tangents: Args, *, strict: bool = False, 
 
 
 def linearize(func: Function, *primals: Any) -> tuple[Any, Function]:
-    """`func(*primals)`, and a function from a tangent for each primal to the tangent of that. `func` runs once."""
+    """Runs `func` once, and prepares any number of Jacobian-vector products at that point.
+
+    Args:
+        func: A function of tensors.
+        *primals: Its arguments.
+
+    Returns:
+        `(result, pushforward)`. `pushforward` takes a tangent for each primal, and returns the tangent of the result.
+
+    Example:
+        >>> import oarlock as paddle
+        >>> y, pushforward = paddle.func.linearize(lambda x: x * x, paddle.to_tensor([1.0, 2.0]))
+        >>> pushforward(paddle.ones([2])).tolist()
+        [2.0, 4.0]
+    """
     call = _of_all("linearize", func, primals, False)
     recording = Recording(call.flat, call.inputs)
     results = recording.results
@@ -129,14 +181,23 @@ def linearize(func: Function, *primals: Any) -> tuple[Any, Function]:
 
 
 def laplacian(func: Function, argnums: Argnums = 0, has_aux: bool = False) -> Function:
-    """The function that gives the sum of the second derivatives of `func` in each element of the chosen arguments.
+    """Makes the function that computes the Laplacian of `func`: the sum of its unmixed second derivatives.
 
-    It has the shape of the result of `func`. The value, the gradient and the Laplacian go forward together, which takes
-    about half the work of a Hessian's trace.
+    The value, the gradient and the Laplacian go forward together, which takes about half the work of a Hessian's trace.
 
-    >>> import oarlock as paddle
-    >>> float(paddle.func.laplacian(lambda x: (x * x).sum())(paddle.ones([3])))
-    6.0
+    Args:
+        func: A function of real tensors.
+        argnums: The position of the argument to differentiate with respect to, or a tuple of several.
+        has_aux: Whether `func` returns `(result, aux)`, where `aux` is passed on and not differentiated.
+
+    Returns:
+        A function with the arguments of `func`. It returns the Laplacian, in the shape of the result of `func`, or with
+        `has_aux` `(laplacian, aux)`.
+
+    Example:
+        >>> import oarlock as paddle
+        >>> float(paddle.func.laplacian(lambda x: (x * x).sum())(paddle.ones([3])))
+        6.0
     """
 
     def run(args: Args, kwargs: Kwargs) -> Any:

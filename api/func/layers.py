@@ -31,10 +31,26 @@ def functional_call(
     tie_weights: bool = True,
     strict: bool = False,
 ) -> Any:
-    """`module(*args, **kwargs)`, with the given tensors in the place of the parameters and buffers of those names.
+    """Calls a Layer with other tensors in the place of its parameters and buffers, and then restores its own.
 
-    With `tie_weights`, a tensor also replaces the other names of the same parameter. With `strict`, all have to be
-    given. A name that the Layer lacks is always an error.
+    Args:
+        module: The Layer.
+        parameter_and_buffer_dicts: Tensors by their names in `named_parameters()` and `named_buffers()`, or a sequence
+            of such dicts. A name that the Layer lacks raises `ValueError`.
+        args: One positional argument of the Layer, or a tuple of them.
+        kwargs: Its keyword arguments.
+        tie_weights: Whether a tensor also replaces the other names of the same parameter.
+        strict: Whether every parameter and buffer has to be given.
+
+    Returns:
+        The Layer's result.
+
+    Example:
+        >>> import oarlock as paddle
+        >>> net = paddle.nn.Linear(2, 1)
+        >>> weights = {"weight": paddle.ones([2, 1]), "bias": paddle.ones([1])}
+        >>> paddle.func.functional_call(net, weights, paddle.to_tensor([2.0, 3.0])).tolist()
+        [6.0]
     """
     if not isinstance(module, Layer):
         raise TypeError(f"functional_call takes a Layer, not a {type(module).__name__}")
@@ -85,7 +101,23 @@ def _tied(given: dict[str, Tensor], own: dict[str, Tensor | None]) -> dict[str, 
 
 
 def stack_module_state(models: Sequence[Layer]) -> tuple[dict[str, Tensor], dict[str, Tensor]]:
-    """The parameters and the buffers of like Layers, each stacked as a new leaf, for `vmap` over `functional_call`."""
+    """Stacks the state of an ensemble, so that `vmap` over `functional_call` runs all its members at once.
+
+    Args:
+        models: Layers of one class and one shape, all in training mode or all in evaluation mode.
+
+    Returns:
+        `(parameters, buffers)`: two dicts of new leaf tensors, each with a first axis over the models.
+
+    Example:
+        >>> import oarlock as paddle
+        >>> from oarlock import func
+        >>> nets = [paddle.nn.Linear(4, 2) for _ in range(3)]
+        >>> parameters, buffers = func.stack_module_state(nets)
+        >>> predict = lambda weights: func.functional_call(nets[0], weights, paddle.ones([5, 4]))
+        >>> list(func.vmap(predict)(parameters).shape)
+        [3, 5, 2]
+    """
     if not models or any(type(model) is not type(models[0]) for model in models):
         raise ValueError("stack_module_state takes one or more Layers of the same class")
     if any(model.training != models[0].training for model in models):

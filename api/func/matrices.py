@@ -23,14 +23,23 @@ def _nested(call: Call, results: Results, blocks: Any) -> Any:
 def jacrev(
     func: Function, argnums: Argnums = 0, *, has_aux: bool = False, chunk_size: int | None = None
 ) -> Function:
-    """The function that gives the Jacobian of `func` by reverse mode, which suits few outputs and many inputs.
+    """Makes the function that computes the Jacobian of `func` by reverse mode, which suits few outputs.
 
-    It is nested like the result, and within that like the chosen arguments. `chunk_size` bounds the rows that are
-    computed at once.
+    Args:
+        func: A function of real tensors.
+        argnums: The position of the argument to differentiate with respect to, or a tuple of several.
+        has_aux: Whether `func` returns `(result, aux)`, where `aux` is passed on and not differentiated.
+        chunk_size: The most rows that are computed at once, which bounds the memory.
 
-    >>> import oarlock as paddle
-    >>> paddle.func.jacrev(lambda x: x * x)(paddle.to_tensor([1.0, 2.0])).tolist()
-    [[2.0, 0.0], [0.0, 4.0]]
+    Returns:
+        A function with the arguments of `func`. It returns the Jacobian, or with `has_aux` `(jacobian, aux)`.
+        That is nested like the result, and within that like the chosen arguments. A block has the axes of an output,
+        and then those of an input.
+
+    Example:
+        >>> import oarlock as paddle
+        >>> paddle.func.jacrev(lambda x: x * x)(paddle.to_tensor([1.0, 2.0])).tolist()
+        [[2.0, 0.0], [0.0, 4.0]]
     """
     chunk = checked_chunk("jacrev", chunk_size)
 
@@ -46,7 +55,14 @@ def jacrev(
 def jacfwd(
     func: Function, argnums: Argnums = 0, has_aux: bool = False, *, randomness: str = "error"
 ) -> Function:
-    """Like `jacrev`, but by forward mode, which suits few inputs. It is `vmap` over `jvp`, with this `randomness`."""
+    """Like `jacrev`, but by forward mode, which suits few inputs. It is `vmap` over `jvp`, with this `randomness`.
+
+    Example:
+        >>> import oarlock as paddle
+        >>> powers = lambda x: paddle.stack([x, x**2, x**3])
+        >>> paddle.func.jacfwd(powers)(paddle.to_tensor(2.0)).tolist()
+        [1.0, 4.0, 12.0]
+    """
     checked_randomness(randomness)
 
     def run(args: Args, kwargs: Kwargs) -> Any:
@@ -76,5 +92,11 @@ def jacfwd(
 
 
 def hessian(func: Function, argnums: Argnums = 0) -> Function:
-    """The function that gives the Hessian of `func`: `jacfwd` over `jacrev`."""
+    """Makes the function that computes the Hessian of `func` in the arguments at `argnums`: `jacfwd` over `jacrev`.
+
+    Example:
+        >>> import oarlock as paddle
+        >>> paddle.func.hessian(lambda x: x[0] ** 2 * x[1])(paddle.to_tensor([1.0, 3.0])).tolist()
+        [[6.0, 2.0], [2.0, 0.0]]
+    """
     return jacfwd(jacrev(func, argnums), argnums)

@@ -57,10 +57,25 @@ def check_gradient(
     atol: float = 1e-6,
     rtol: float = 1e-5,
 ) -> None:
-    """Checks the derivative of this order of `function(*inputs)`, for float64 or complex128 arrays.
+    """Checks one order of the derivative of `function(*inputs)` against central differences, in eager mode.
 
-    It compares along one random direction for each input. Only if that fails does it go through the elements,
-    to raise `Mismatch` for the worst. Lower orders are taken on trust.
+    It compares along one random direction for each input, and so costs a few calls. Lower orders are not checked.
+
+    Args:
+        function: A function of tensors, which must be finite at `inputs`.
+        inputs: A float64 or complex128 array for each argument.
+        order: The order of the derivative, from 1.
+        eps: The step of the differences.
+        atol: The absolute tolerance.
+        rtol: The relative tolerance.
+
+    Raises:
+        Mismatch: With the input and the element that are furthest off.
+
+    Example:
+        >>> import numpy as np
+        >>> import oarlock as paddle
+        >>> paddle.testing.check_gradient(paddle.tanh, [np.array([0.3, 0.8])], order=3)
     """
     arrays = [np.asarray(x) for x in inputs]
     if order < 1 or not arrays or any(array.dtype not in (np.float64, np.complex128) for array in arrays):

@@ -16,7 +16,15 @@ from oarlock.runtime.cuda import machine
 
 
 class Mismatch(AssertionError, RuntimeError):
-    """A check has failed. Paddle's checkers raise `RuntimeError`, and its `OpTest` raises `AssertionError`."""
+    """A check has failed. It is both a `RuntimeError` and an `AssertionError`, since Paddle's checkers raise either.
+
+    Example:
+        >>> import numpy as np
+        >>> import oarlock as paddle
+        >>> paddle.testing.check_gradient(lambda x: x * x.detach(), [np.array([3.0])])
+        Traceback (most recent call last):
+        oarlock.testing.mismatch.Mismatch: Gradient mismatch of order 1 for input 0 at [0]: ...
+    """
 
 
 def index_of(flat: int, shape: tuple[int, ...]) -> list[int]:

@@ -43,11 +43,31 @@ def _only_mode_switches(options: Mapping[str, Any]) -> None:
 
 
 class OpTest(unittest.TestCase):
-    """In `setUp`, set `inputs`, `outputs` and perhaps `attrs`, and either `op_type` or `python_api`.
+    """A `unittest.TestCase` that checks one op's outputs and gradients, as Paddle's class of that name does.
 
-    `op_type` names an op that has a description. Otherwise `python_api` is called with the inputs in order and
-    the attributes by keyword, and gives the outputs in order. Every check runs in each of `modes`, so Paddle's
-    switches for further modes, such as `check_pir=True`, are accepted and add nothing.
+    Set the attributes in `setUp`. Every check runs in each of `modes`, so Paddle's switches for further modes, such as
+    `check_pir=True`, are accepted and add nothing.
+
+    Attributes:
+        python_api: A function that takes the inputs in order and `attrs` by keyword, and returns the outputs in order.
+        op_type: Instead of that, the name of an op that `block.append_op` knows.
+        inputs: Arrays by name.
+        attrs: The op's attributes, if it has any.
+        outputs: The expected arrays by name.
+        modes: Which of `"eager"`, `"captured"` and `"static"` to run; by default all.
+
+    Example:
+        >>> import numpy as np
+        >>> import oarlock as paddle
+        >>> class TestExp(paddle.testing.OpTest):
+        ...     def setUp(self):
+        ...         x = np.array([0.3, 0.8])
+        ...         self.python_api, self.inputs, self.outputs = paddle.exp, {"X": x}, {"Out": np.exp(x)}
+        ...     def test(self):
+        ...         self.check_output()
+        ...         self.check_grad(["X"], "Out")
+        >>> TestExp("test").run().wasSuccessful()
+        True
     """
 
     op_type: str | None = None

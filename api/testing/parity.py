@@ -139,12 +139,25 @@ class _Trial:
 
 @eagerly()
 def assert_parity(fn: Callable[..., Any], *inputs: Any, order: int = 1) -> None:
-    """Raises `Mismatch` unless `fn(*inputs)` does the same captured as eagerly, with gradients to `order`.
+    """Checks that `fn(*inputs)` does the same under `to_static` as in eager mode, bit for bit.
 
-    That covers the bits, which tensors share memory, the hooks that run, outside state and errors. Arrays become
-    tensors, and every floating-point tensor gets gradients, as do the parameters if `fn` is a Layer or its method.
-    The message names the first op that differs, and its line. `fn` is called more than once. One that cannot be
-    captured raises `CaptureError`, and an error that both modes give is raised as it is.
+    It compares the results, the gradients, which tensors share memory, the hooks that run, outside state and errors.
+    `fn` is called more than once. An error that both modes give is raised as it is.
+
+    Args:
+        fn: A function, a Layer or a Layer's method. A Layer's parameters get gradients too.
+        *inputs: Its arguments. Arrays become tensors, and every floating-point tensor gets gradients.
+        order: The highest order of gradient to compare, or 0 for none.
+
+    Raises:
+        Mismatch: If they differ. The message names the first op that does, and its line.
+        CaptureError: If `fn` cannot be captured as one graph.
+
+    Example:
+        >>> import oarlock as paddle
+        >>> def wave(x):
+        ...     return x.sin() if x.sum() > 0 else x
+        >>> paddle.testing.assert_parity(wave, paddle.to_tensor([0.3, 0.8]), order=2)
     """
     if not isinstance(order, int) or order < 0:
         raise ValueError(f"assert_parity: order must be an integer from 0, not {order!r}")

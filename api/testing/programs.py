@@ -185,11 +185,30 @@ def grad_check(
     rtol: float = 1e-3,
     raise_exception: bool = True,
 ) -> bool:
-    """Checks the Jacobian of `y` with respect to `x` against central differences with the step `eps`.
+    """Checks the whole Jacobian of a static program against central differences, on a clone of the program.
 
-    Inputs take their numbers from `feeds`, else from the scope, else at random. `fetch_list` may hold gradients
-    that the program has already, one for each of `x`, with the cotangent of output `i` in the input "dys_i".
-    Gives True, or on a mismatch raises `Mismatch`, or without `raise_exception` gives False.
+    Args:
+        x: The program's inputs to differentiate with respect to: a value or a list. Use float64.
+        y: Its outputs: a value or a list.
+        fetch_list: Gradients that the program has already, one for each of `x`, to check instead. The cotangent of
+            output `i` must be the input `"dys_i"`.
+        feeds: Arrays by input name. Other inputs take their numbers from the scope, or else at random.
+        place: The device to run on.
+        program: The program, by default that of `y`.
+        eps: The step of the differences.
+        atol: The absolute tolerance.
+        rtol: The relative tolerance.
+        raise_exception: Whether a mismatch raises `Mismatch`.
+
+    Returns:
+        Whether they agree.
+
+    Example:
+        >>> import oarlock as paddle
+        >>> with paddle.pir_utils.IrGuard():
+        ...     x = paddle.static.data("x", [3], "float64")
+        ...     paddle.testing.grad_check(x, x.tanh())
+        True
     """
     subject = _Subject(x, y, place, program, feeds or {})
     if fetch_list is None:
@@ -212,7 +231,18 @@ def double_grad_check(
     rtol: float = 1e-3,
     raise_exception: bool = True,
 ) -> bool:
-    """`grad_check` of the first gradients, with respect to `x` and their cotangents `y_grads` (random by default)."""
+    """`grad_check` of the first gradients, with respect to `x` and to the cotangents of `y`.
+
+    `x_init` has an array for each of `x`, and `y_grads` the cotangents. Both are random by default. The other arguments
+    are those of `grad_check`.
+
+    Example:
+        >>> import oarlock as paddle
+        >>> with paddle.pir_utils.IrGuard():
+        ...     x = paddle.static.data("x", [3], "float64")
+        ...     paddle.testing.double_grad_check(x, x.tanh())
+        True
+    """
     subject = _started(x, y, x_init, place, program)
     subject.climb(y_grads, "y_grads")
     return _verdict(lambda: subject.check_own(2, eps, (atol, rtol)), raise_exception)
@@ -231,7 +261,15 @@ def triple_grad_check(
     rtol: float = 1e-3,
     raise_exception: bool = True,
 ) -> bool:
-    """`grad_check` of the second gradients. `x_grads_grads` are the cotangents of the first."""
+    """Like `double_grad_check`, for the second gradients. `x_grads_grads` are the cotangents of the first.
+
+    Example:
+        >>> import oarlock as paddle
+        >>> with paddle.pir_utils.IrGuard():
+        ...     x = paddle.static.data("x", [3], "float64")
+        ...     paddle.testing.triple_grad_check(x, x.tanh())
+        True
+    """
     subject = _started(x, y, x_init, place, program)
     subject.climb(y_grads, "y_grads")
     subject.climb(x_grads_grads, "x_grads_grads")
@@ -295,7 +333,17 @@ def double_grad_check_for_dygraph(
     rtol: float = 1e-3,
     raise_exception: bool = True,
 ) -> bool:
-    """Compares `y` and its gradients, to the second order, with those of `func`, which takes a list of tensors."""
+    """Compares a program's `y` and its gradients, to the second order, with those of an eager function.
+
+    `func` takes a list with a tensor for each of `x`. The other arguments are those of `double_grad_check`.
+
+    Example:
+        >>> import oarlock as paddle
+        >>> with paddle.pir_utils.IrGuard():
+        ...     x = paddle.static.data("x", [3], "float64")
+        ...     paddle.testing.double_grad_check_for_dygraph(lambda xs: xs[0].tanh(), x, x.tanh())
+        True
+    """
     subject = _started(x, y, x_init, place, program)
     return _verdict(lambda: _against_eager(func, subject, 2, (atol, rtol)), raise_exception)
 
@@ -311,6 +359,14 @@ def triple_grad_check_for_dygraph(
     rtol: float = 1e-3,
     raise_exception: bool = True,
 ) -> bool:
-    """Compares `y` and its gradients, to the third order, with those of `func`, which takes a list of tensors."""
+    """Like `double_grad_check_for_dygraph`, to the third order.
+
+    Example:
+        >>> import oarlock as paddle
+        >>> with paddle.pir_utils.IrGuard():
+        ...     x = paddle.static.data("x", [3], "float64")
+        ...     paddle.testing.triple_grad_check_for_dygraph(lambda xs: xs[0].tanh(), x, x.tanh())
+        True
+    """
     subject = _started(x, y, x_init, place, program)
     return _verdict(lambda: _against_eager(func, subject, 3, (atol, rtol)), raise_exception)

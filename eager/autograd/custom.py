@@ -213,10 +213,12 @@ class PyLayer:
 
     @staticmethod
     def forward(ctx: Any, *args: Any, **kwargs: Any) -> Any:
+        """Computes the outputs, with gradients off. `ctx` is a `PyLayerContext`."""
         raise NotImplementedError("A PyLayer needs a static method forward(ctx, ...)")
 
     @staticmethod
     def backward(ctx: Any, *args: Any) -> Any:
+        """Computes the gradients of the input tensors from those of the outputs."""
         raise NotImplementedError("A PyLayer needs a static method backward(ctx, *grads)")
 
     @classmethod

@@ -84,8 +84,15 @@ class _Method:
 class TranslatedLayer(Layer):
     """A model from `jit.load`. It starts in evaluation mode, and trains like any layer after `train()`.
 
-    Its parameters and buffers have the names that they had in the saved layer. `stats` counts its native calls
-    and host-level ops.
+    Its parameters and buffers have the names that they had in the saved layer.
+
+    Example:
+        >>> import oarlock as paddle
+        >>> paddle.jit.save(paddle.nn.Linear(4, 2), "linear", [paddle.static.InputSpec([None, 4])])
+        >>> loaded = paddle.jit.load("linear")
+        >>> loaded(paddle.ones([3, 4])).sum().backward()
+        >>> loaded.bias.grad.tolist()
+        [3.0, 3.0]
     """
 
     def __init__(self, model: Model, level: Level = Level.NATIVE) -> None:
@@ -116,6 +123,7 @@ class TranslatedLayer(Layer):
 
     @property
     def stats(self) -> Stats:
+        """Counts its `native_calls` and `host_ops`, as a `StaticFunction` does."""
         return self._stats
 
     def forward(self, *inputs: object, **kwargs: object) -> Any:
@@ -194,13 +202,29 @@ def save(
     input_spec: Sequence[object] | None = None,
     **configs: object,
 ) -> None:
-    """Writes a Layer, a method or a function, graph and weights, to the one file `path + ".oarlock.safetensors"`.
+    """Writes a model, with its graph and its weights, so that it can run without its source.
 
-    Where oarlock stands in for Paddle, it also writes the `.json` and the `.pdiparams` that Paddle reads.
-    `input_spec` holds an `InputSpec`, an example tensor or a constant for each argument. Without it, the one given
-    to `to_static` serves, or else the latest capture. A layer's other methods under `to_static` are saved too,
-    and with `skip_forward=True` only they. `output_spec` lists the places of the tensors that `forward` is to return.
-    What a graph cannot hold raises `CaptureError`.
+    A Layer's other methods under `to_static` are saved too. Under `oarlock run` or `compat.install()`, this also
+    writes the `.json` and the `.pdiparams` that Paddle reads.
+
+    Args:
+        layer: A Layer, a method or a function.
+        path: The file is `path + ".oarlock.safetensors"`. An earlier one is replaced only by a complete one.
+        input_spec: An `InputSpec`, an example tensor or a constant for each argument. Only a size of None may vary
+            later. The default is the spec given to `to_static`, or else the arguments of the latest capture.
+        **configs: `output_spec=[0, 2]` keeps only the results of `forward` at those positions. `skip_forward=True`
+            saves only the other methods.
+
+    Raises:
+        ExportError: If the model does something that a file cannot hold, such as `print`.
+
+    Example:
+        >>> import os
+        >>> import oarlock as paddle
+        >>> net = paddle.nn.Linear(4, 2)
+        >>> paddle.jit.save(net, "models/linear", [paddle.static.InputSpec([None, 4])])
+        >>> os.listdir("models")
+        ['linear.oarlock.safetensors']
     """
     prefix, skips_forward = file_name(path, "jit.save"), configs.pop("skip_forward", False)
     layer, purpose = unwrapped(layer), SAVING._replace(scratch=Scratch())
@@ -223,10 +247,24 @@ def save(
 
 @eagerly()
 def load(path: PathLike, **configs: object) -> TranslatedLayer:
-    """Reads what `jit.save` wrote to `path`, here or in Paddle 3.
+    """Reads a model that `jit.save` wrote, in oarlock or in Paddle 3. It runs no code from the file.
 
-    It needs none of the model's source, and runs no code from the file.
-    `backend="reference"` runs the graph op by op on the eager kernels.
+    Args:
+        path: The path that was given to `jit.save`, or the whole name of a `.oarlock.safetensors` or `.json` file.
+        **configs: `model_filename` and `params_filename` name Paddle's files, if `path` is their folder.
+            `backend="reference"` runs the graph op by op on the eager kernels.
+
+    Returns:
+        A `TranslatedLayer`, in evaluation mode.
+
+    Raises:
+        ValueError: If the file is damaged, is of a newer version, or has an op that oarlock lacks.
+
+    Example:
+        >>> import oarlock as paddle
+        >>> paddle.jit.save(lambda x: x.sum(), "total", [paddle.static.InputSpec([None])])
+        >>> float(paddle.jit.load("total")(paddle.ones([7])))
+        7.0
     """
     backend = configs.pop("backend", "native")
     if not isinstance(backend, str) or backend not in _LEVELS:

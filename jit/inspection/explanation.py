@@ -35,10 +35,29 @@ class Explanation:
 
 
 def explain(function: Callable[..., object], /, *args: object, **kwargs: object) -> Explanation:
-    """Says what `function(*args, **kwargs)` would do under `to_static`, and why its past captures happened.
+    """Says what a call would do under `to_static`, and why the function's past captures happened.
 
-    It takes a function, a method or a Layer, decorated or not. The call is captured and compiled but not made,
-    so none of its side effects happens, and the function's `stats` and captures stay as they are.
+    The call is captured and compiled but not made, so it has no side effects, and leaves the function's `stats` and
+    captures as they are.
+
+    Args:
+        function: A function, a method, a Layer or a loaded model, with or without `to_static`.
+        *args: The arguments of the call.
+        **kwargs: Its keyword arguments.
+
+    Returns:
+        A report of the graph breaks, kernels, guards and graph. `str()` gives it as text, `.html()` as a web page, and
+        `.save(path)` writes that page. A notebook displays it.
+
+    Example:
+        >>> import oarlock as paddle
+        >>> @paddle.jit.to_static
+        ... def pool(x, mode):
+        ...     return x.sum() if mode == "sum" else x.mean()
+        >>> _ = pool(paddle.ones([4]), "sum")
+        >>> report = paddle.jit.explain(pool, paddle.ones([4]), "mean")
+        >>> "`mode` was 'sum', and is now 'mean'" in str(report)
+        True
     """
     if state.tracer is not None:
         raise RuntimeError("explain cannot be called inside a captured function or a static program")

@@ -322,9 +322,25 @@ def _described(work: _Work, launch: Launch | None) -> dict[str, object]:
 
 @contextlib.contextmanager
 def profile() -> Iterator[Profile]:
-    """Times the kernels and host-level nodes of every captured function that runs in the block, on any thread.
+    """A context manager that times the kernels of every captured function that runs in its block, on any thread.
 
-    Backward passes count too. Call the function once before, so that its capture is not part of the time.
+    Backward passes and host-level nodes count too; kernels on a GPU do not. Call the function once before, so that its
+    compilation is not part of the time.
+
+    Yields:
+        A report, to be read after the block. `str()` gives its tables. `.kernels` and `.lines` list the kernels and
+        the source lines, slowest first. `.seconds` is the block's whole time, and `.save_trace(path)` writes a trace
+        in Chrome's format.
+
+    Example:
+        >>> import oarlock as paddle
+        >>> squash = paddle.jit.to_static(lambda x: x.tanh() * x)
+        >>> x = squash(paddle.ones([100]))
+        >>> with paddle.jit.profile() as profile:
+        ...     for _ in range(10):
+        ...         x = squash(x)
+        >>> [(kernel.name, kernel.calls) for kernel in profile.kernels]
+        [('tanh+multiply', 10)]
     """
     result, dropped, end = Profile(), [0], 0
     try:

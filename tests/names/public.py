@@ -40,14 +40,14 @@ def modules():
     return [importlib.import_module(name) for name in sorted(names)]
 
 
-def _members(cls):
-    return [name for name in dir(cls) if not name.startswith("_")]
+def members(cls):
+    return [name for name in dir(cls) if name[0] != "_" and name not in _INTERNAL.get(cls.__name__, ())]
 
 
 def surface():
     """The public names of each public module, and of the two classes that every program uses."""
     found = {module.__name__: module.__all__ for module in modules() if "__all__" in vars(module)}
-    found |= {path: _members(resolve(path)) for path in CLASSES}
+    found |= {path: members(resolve(path)) for path in CLASSES}
     return {owner: set(names) for owner, names in found.items()}
 
 
@@ -72,9 +72,8 @@ def callables():
         for path in (f"{owner}.{name}" for name in names):
             item = resolve(path)
             found.append((owner in CLASSES, path, item))
-            for name in _members(item) if inspect.isclass(item) else ():
-                if name not in _INTERNAL.get(item.__name__, ()):
-                    found.append((len(item.__mro__), f"{path}.{name}", getattr(item, name)))
+            for name in members(item) if inspect.isclass(item) else ():
+                found.append((len(item.__mro__), f"{path}.{name}", getattr(item, name)))
     first = {}
     for _, path, item in sorted(found, key=lambda row: (row[0], row[1].count("."), len(row[1]), row[1])):
         if _is_ours(item):
