@@ -84,7 +84,7 @@ class Reference:
         ]
         text = f".. auto{'exception' if issubclass(cls, BaseException) else 'class'}:: {name}\n"
         if listed:
-            text += f"   :members: {', '.join(listed)}\n   :undoc-members:\n   :inherited-members:\n"
+            text += f"   :members: {', '.join(listed)}\n   :undoc-members:\n"
         if parent := next((self.homes[id(base)] for base in bases if id(base) in self.homes), None):
             text += f"\n   A subclass of :py:obj:`{parent}`.\n"
         return text + "\n"
