@@ -19,7 +19,7 @@ from oarlock.eager.functions.creation import full
 from oarlock.eager.functions.creation.arguments import as_size
 from oarlock.eager.functions.math import where
 from oarlock.eager.functions.structure import stack
-from oarlock.eager.functions.structure.arguments import flexible
+from oarlock.eager.functions.structure.arguments import dims_of, flexible
 from oarlock.runtime.ir.symbolic import Shape, convert, select
 from oarlock.runtime.ops import collectives, movement
 from oarlock.runtime.ops.arithmetic import sqrt
@@ -180,8 +180,8 @@ def _last_axes(name: str, x: Tensor, normalized_shape: int | Sequence[int]) -> i
         normalized_shape = [normalized_shape]
     if not isinstance(normalized_shape, list | tuple) or not normalized_shape:
         raise ValueError(f"{name}: normalized_shape must be an int or ints, not {normalized_shape!r}")
-    count = len(normalized_shape)
-    if count > x.ndim or any(a != b for a, b in zip(x._dims[-count:], normalized_shape)):
+    count, dims = len(normalized_shape), dims_of(x, name)
+    if count > len(dims) or any(a != b for a, b in zip(dims[-count:], normalized_shape)):
         raise ValueError(f"{name}: {x.shape} does not end in normalized_shape {list(normalized_shape)}")
     return count
 
@@ -220,8 +220,8 @@ def layer_norm(
     name: str | None = None,
 ) -> Tensor:
     """Normalises over the last axes, which have `normalized_shape`. `weight` and `bias` are flat."""
-    data = widened("layer_norm", x)
-    dims, count = x._dims, _last_axes("layer_norm", x, normalized_shape)
+    count = _last_axes("layer_norm", x, normalized_shape)
+    data, dims = widened("layer_norm", x), x._dims
     row = (math.prod(dims[-count:]),)
     if count > 1:
         data = reshaped(data, *dims[:-count], *row)
