@@ -20,10 +20,11 @@ from ..plan.plan import Launch
 from ..plan.splits import Split
 from ..plan.views import Buffer, View, typical
 from ..schedule.blocks import Step
+from .target import this_machine
 
 _LEAST_BYTES = 1 << 18  # of a result that may begin a chain
 _LEAST_LOCAL_BYTES = 1 << 20
-_MOST_WORK_PER_BYTE = 2.5  # of a member. With more, its arithmetic hides its traffic.
+_MOST_WORK_PER_BYTE = 2.5  # of a member, on vectors of 64 bytes. With more, its arithmetic hides its traffic.
 _TILE_BYTES = (1 << 17, 1 << 19)  # to try, for that result
 _LEAST_TILE_BYTES = 1 << 12
 _CACHE_BYTES = 1 << 19  # that one launch may touch in a tile, and the next still find close by
@@ -162,7 +163,8 @@ def _is_movable(step: Step) -> TypeGuard[Launch]:
 
 
 def _member(launch: Launch, share: Fraction) -> Member | None:
-    if launch.split is None or launch.work > _MOST_WORK_PER_BYTE * sum(map(_bytes, launch.views)):
+    most_work = _MOST_WORK_PER_BYTE * 64 / this_machine().vector_bytes * sum(map(_bytes, launch.views))
+    if launch.split is None or launch.work > most_work:
         return None
     positions, rest = divmod(launch.split.extent * share.numerator, share.denominator)
     if rest:

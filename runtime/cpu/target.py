@@ -32,6 +32,11 @@ class Target:
         return 32 if self.has("avx512f") or not self.triple.startswith("x86") else 16
 
     @functools.cached_property
+    def has_cheap_masks(self) -> bool:
+        """Without registers of their own, masks crowd out the vectors, and a masked store takes tens of cycles."""
+        return self.has("avx512f")
+
+    @functools.cached_property
     def converts_float16(self) -> bool:
         return self.has("f16c") or self.has("neon")
 

@@ -15,6 +15,7 @@ from ...plan.plan import Launch, Plan
 from ...plan.splits import Split, in_steps
 from ...plan.views import View, chunks, coalesce, typical
 from ..support import support
+from ..target import Target
 from .loops import cycles
 from .tiles import DEPTH, MOST_UNIT_ROWS, Ahead, Reading, RegisterTile, TileOptions, multiply_tiles
 from .walks import walk
@@ -32,7 +33,7 @@ _LAST_ROWS, _LEAST_FOR_LAST_ROWS = (
     2,
     1 << 14,
 )  # of a second tile; elements of the right operand, to be worth its code
-_LEAST_SUMS = 12  # vectors in a tile, to keep the multipliers busy
+_LEAST_SUMS = 3 / 8  # of the registers, in a tile that keeps the multipliers busy
 
 
 def contract(
@@ -96,15 +97,18 @@ class _Product:
         tile = _tile(plan, out.dtype, m, n, narrow=is_transposed or loop is not None and len(loop.steps) > 8)
         panel_pitch = tile.columns * (y.strides[-1] if is_transposed else 1)
         y_walk = walk(plan, y.shape[rank:-1], y.strides[rank:-1])
-        is_scattered = is_transposed or _is_scattered(y_walk, dtype, tile.width)
+        is_scattered = is_transposed or _is_scattered(plan.target, y_walk, depth, dtype, tile.width)
+        whole_vectors = _whole_vectors(plan, tile, n)
+        is_ragged = whole_vectors < tile.vectors and tile.rows > 2 and not plan.target.has_cheap_masks
+        is_scattered, is_padded = is_scattered or is_ragged, False
         if is_scattered and _may_be_kept(y) and (plan.recurs(y) or known(m > 2 * MOST_UNIT_ROWS)):
             y, y_walk, panel_pitch = _in_panels(plan, y, tile.columns), tile.columns, depth * tile.columns
-            is_scattered = is_transposed = False
+            is_scattered, is_transposed, is_padded = False, False, True
 
         results = [out] if loop is None else [out, *loop.views]
         batch, strides = coalesce(out.shape[:rank], [view.strides[:rank] for view in (x, y, *results)])
         self.origin, self.batch, self.m, self.n, self.depth = plan.origin, batch, m, n, whole_depth or depth
-        self.panels = chunks(n, tile.columns)
+        self.panels, self.least_sums = chunks(n, tile.columns), max(_LEAST_SUMS * plan.target.registers, 8)
         self.unit_rows = _unit_rows(tile, math.prod(batch) * self.panels, m)
         reading = Reading.TRANSPOSED if is_transposed else Reading.DIRECT
         gains_from_packing = is_scattered or y.dtype.is_half  # halves are then converted once
@@ -162,15 +166,19 @@ class _Product:
             len(batch),
             tile,
             reading,
-            whole_vectors=_whole_vectors(plan, tile, n),
+            whole_vectors=whole_vectors,
             tabled=tuple(type(way) is View for way in self.walks),
             broadcast=same(x.strides[-1], 0),
             whole_depth=whole_depth,
             epilogue=epilogue,
             in_pairs=in_pairs,
+            is_padded=is_padded,
+            avoids_masks=is_ragged,
             last_rows=_LAST_ROWS if type(m) is not int and not _is_small(n * depth) else 0,
         )
         ahead = self._ahead() | (Ahead.PIXELS if corner else Ahead.NOTHING)
+        if _has_small_tiles(plan.target):  # an address in each step would cost as much as its arithmetic
+            ahead &= ~(Ahead.PANEL | Ahead.ROWS | Ahead.TERMS)
         self.options = self.options._replace(ahead=ahead, skips_zeros=self._may_be_masked())
 
     def _is_dense(self, which: int) -> bool:
@@ -238,7 +246,7 @@ class _Product:
         is_cheap_to_read = options.reading is Reading.DIRECT and not _is_cold(
             self.n * self.depth, options.dtype
         )
-        is_busy = height == tile_rows or height * vectors >= _LEAST_SUMS
+        is_busy = height == tile_rows or height * vectors >= self.least_sums
         return (
             self.launch(height, unit)
             if is_busy and (is_cheap_to_read or unit >= MOST_UNIT_ROWS // 3)
@@ -274,16 +282,22 @@ def _whole_vectors(plan: Plan, tile: RegisterTile, n: Size) -> int:
     return whole if plan.exact_sizes or whole == tile.vectors else 0
 
 
-def _is_scattered(pitch: Size | View, dtype: DType, width: int) -> bool:
+def _is_scattered(target: Target, pitch: Size | View, depth: Size, dtype: DType, width: int) -> bool:
     """Whether rows this far apart would straddle cache lines, crowd a few of its sets, or span too many pages."""
     if type(pitch) is not int:
         return True
-    straddles = pitch > width and pitch % width != 0
-    return straddles or pitch * dtype.itemsize % (_PAGE // 4) == 0 or abs(pitch) > _PAGE // 4
+    straddles, distance = pitch > width and pitch % width != 0, pitch * dtype.itemsize
+    # A small tile does little with each line, so its panel has to stay in the nearest cache.
+    is_evicted = _has_small_tiles(target) and distance % 256 == 0 and not known(depth * distance <= 4 * _PAGE)
+    return straddles or is_evicted or distance % (_PAGE // 4) == 0 or abs(pitch) > _PAGE // 4
+
+
+def _has_small_tiles(target: Target) -> bool:
+    return target.registers <= 16
 
 
 def _in_panels(plan: Plan, y: View, columns: int) -> View:
-    """A copy of `y` in which each run of `columns` columns is a dense matrix, one after the other."""
+    """A copy of `y` in which each run of `columns` columns is a dense matrix, one after the other. Zeros fill the last."""
     (depth, n), whole = y.shape, y.shape[1] // columns
 
     def pack() -> View:
@@ -292,6 +306,7 @@ def _in_panels(plan: Plan, y: View, columns: int) -> View:
         if whole:
             plan.copy(panels.windowed([(0, whole, 1), (0, depth, 1), (0, columns, 1)]), source)
         if rest := n - whole * columns:
+            plan.fill(panels.windowed([whole, (0, depth, 1), (0, columns, 1)]), 0)
             source = y.windowed([(0, depth, 1), (n - rest, rest, 1)])
             plan.copy(panels.windowed([whole, (0, depth, 1), (0, rest, 1)]), source)
         return replace(panels, shape=y.shape, strides=(columns, 1))
@@ -325,8 +340,9 @@ def _fastest(height: int, needed: int, registers: int, widest: int) -> tuple[int
             * (max(rows * vectors, 8) + rows / 8 + vectors / 4 + 0.5)
         )
 
+    # Beside the sums, a line of the panel and an element, one register stays free. Otherwise LLVM spills in the loop.
     shapes = itertools.product(range(1, _MOST_TILE_ROWS + 1), range(1, widest + 1))
-    return min((shape for shape in shapes if (shape[0] + 1) * shape[1] + 1 <= registers), key=cost)
+    return min((shape for shape in shapes if (shape[0] + 1) * shape[1] + 2 <= registers), key=cost)
 
 
 def _unit_rows(tile: RegisterTile, strips: Size, m: Size) -> int:

@@ -76,6 +76,8 @@ class TileOptions(NamedTuple):
     whole_depth: int
     epilogue: tuple[LoopBody, int] | None  # a loop's body, and which of its loads is the product
     in_pairs: bool
+    is_padded: bool  # the right operand, so that its last panel can be read whole
+    avoids_masks: bool  # in the stores of every panel but the last
     ahead: Ahead = Ahead.NOTHING
     last_rows: int = 0  # of a shorter tile for the end, where only a run can tell how many rows are left
     skips_zeros: bool = False  # of the left operand, which has dense rows or columns and no tables
@@ -250,7 +252,8 @@ class _TiledProduct:
 
     def _right(self, term: Index, stop: Index) -> list[Lanes]:
         """A line of the panel, from where it lies. Terms from `stop` on do not exist."""
-        return self._line(self.y + self.y_step(term), self.masks)
+        masks = [None] * self.tile.vectors if self.options.is_padded else self.masks
+        return self._line(self.y + self.y_step(term), masks)
 
     def _down_column(self, start: Pointer, mask: Lanes | None) -> Lanes:
         """A vector of terms that lie side by side."""
@@ -406,10 +409,21 @@ class _TiledProduct:
                 earlier = [value for line in lines for value in self._line(line, masks)]
                 later.values = [a + b for a, b in zip(earlier, totals)]
             totals = later.values
-        for at, total in enumerate(totals):
-            (lines[at // vectors] + at % vectors * width).store(
-                total, None if self.gathers else masks[at % vectors]
-            )
+
+        def store(masks: Sequence[Lanes | None]) -> None:
+            for at, total in enumerate(totals):
+                (lines[at // vectors] + at % vectors * width).store(total, masks[at % vectors])
+
+        if self.gathers:
+            store([None] * vectors)
+        elif self.options.avoids_masks:
+            is_whole = k.index(self.n - self.column) >= self.tile.columns
+            with k.when(is_whole):
+                store([None] * vectors)
+            with k.when(~is_whole):
+                store(masks)
+        else:
+            store(masks)
 
     def _round(self, top: Index) -> None:
         k, tile = self.k, self.tile
