@@ -193,7 +193,7 @@ def _own(grad: Tensor, taken: set[int]) -> Tensor:
     owner = id(machine.owner_of(array))
     shared = owner in taken or not array.flags.c_contiguous
     taken.add(owner)
-    return wrap(array.copy() if shared else array)
+    return apply(movement.copy, wrap(array)) if shared else wrap(array)
 
 
 def run_grad(request: BackwardRequest) -> list[Tensor | None]:

@@ -6,6 +6,7 @@ That code takes its sizes at run time, so it serves every shape.
 from __future__ import annotations
 
 import itertools
+import math
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from functools import partial
 from typing import Any
@@ -45,6 +46,9 @@ _NATIVE_FOR = {
         _HALVES,
     ),
 }
+_LEAST_SHARED = (
+    1 << 17
+)  # elements, from which those ops and `concat` run theirs for any dtype, as NumPy has one thread
 _LEAST_TILED = 4096  # elements
 _kernels: set[CompiledCpuKernel] = set()  # few, and needed again and again
 
@@ -71,14 +75,31 @@ def runner_of(op: Op) -> Runner:
     if op.kernel is None or not op.exact:
         return _native_runner(op)
     run = partial(op.kernel, np) if op.checked else partial(_infer_then_run, op)
+    if op is movement.concat:
+        native = _native_runner(op)
+        return lambda *parts, axis: (native if parts[0].size >= _LEAST_SHARED else run)(*parts, axis=axis)
     return _native_for(_NATIVE_FOR[op], op, run) if op in _NATIVE_FOR else run
 
 
 def _native_for(letters: str, op: Op, run: Runner) -> Runner:
     native = _native_runner(op)
     if len(op.operands) == 1:
-        return lambda x: native(x) if x.dtype.char in letters else run(x)
-    return lambda x, y: native(x, y) if x.dtype.char in letters else run(x, y)
+        return lambda x: native(x) if x.size >= _LEAST_SHARED or x.dtype.char in letters else run(x)
+
+    def either(x: np.ndarray, y: np.ndarray) -> np.ndarray:
+        if x.dtype.char in letters or (x.size * y.size >= _LEAST_SHARED and _is_large(x, y)):
+            return native(x, y)
+        return run(x, y)
+
+    return either
+
+
+def _is_large(x: np.ndarray, y: np.ndarray) -> bool:
+    """Whether they broadcast to enough elements for threads. If they do not fit, either way raises."""
+    if x.shape == y.shape:
+        return x.size >= _LEAST_SHARED
+    pairs = itertools.zip_longest(x.shape[::-1], y.shape[::-1], fillvalue=1)
+    return math.prod(map(max, pairs)) >= _LEAST_SHARED
 
 
 def _types(arrays: Sequence[np.ndarray]) -> list[TensorType]:

@@ -17,6 +17,7 @@ from oarlock.runtime.ops.elementwise import broadcast_shapes
 from ...core.autocast import autocasts, cast_operands
 from ...core.base import TensorBase
 from ...core.dispatch import apply, from_array, scalar
+from ...core.fusing import fused
 from ...core.mode import state
 from .. import math as maths
 from ..math.in_place import in_place_form
@@ -66,6 +67,11 @@ def product(x: Tensor, y: Tensor, name: str, transpose_x: bool = False, transpos
     return result if result._has_shape(shape) else apply(movement.reshape, result, shape=shape)
 
 
+@fused
+def _matmul(x: Tensor, y: Tensor, transpose_x: bool, transpose_y: bool) -> Tensor:
+    return product(x, y, "matmul", transpose_x, transpose_y)
+
+
 def matmul(
     x: Tensor,
     y: Tensor,
@@ -82,7 +88,7 @@ def matmul(
     if plain and len(x._dims) == 2 == len(y._dims):
         result = apply(products.matmul, x, y)
     else:
-        result = product(x, y, "matmul", transpose_x, transpose_y)
+        result = _matmul(x, y, transpose_x, transpose_y)
     return result if out is None else into(out, result, "matmul")
 
 
@@ -102,7 +108,7 @@ def matmul_operator(x: Tensor, y: Any) -> Tensor:
             y = converted(y, left)
     if len(x._dims) == 2 == len(y._dims):
         return apply(products.matmul, x, y)
-    return product(x, y, "matmul")
+    return _matmul(x, y, False, False)
 
 
 @autocasts("matmul")
