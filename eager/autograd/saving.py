@@ -50,7 +50,7 @@ class saved_tensors_hooks:
             array_in(x) if kind.rank else array_in(x).copy()
         )  # a number may be shared by all its uses
         storage = given._storage = x._storage = x._storage or Storage()
-        given._strided = x._strided
+        given._gaps = x._gaps
         stored = _off_the_tape(self.pack_hook, given)
 
         def unpack() -> Tensor:

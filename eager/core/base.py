@@ -71,7 +71,7 @@ class TensorBase:
     _storage: Storage | None = None  # made when the memory is first shared or written
     _view: ViewInfo | None = None
     _rebased = 0  # the version of `_edge`: each write on the tape raises it, which makes views stale
-    _strided = False  # a view that skips or reorders elements
+    _gaps = 0  # where a view skips or reorders elements: see `gaps`
     _recipe: tuple[Recipe, Array] | None = None  # if it is unplaced: how this `_data` was made
     _former: tuple[int, Tensor] | None = (
         None  # the time of the last change of shape in place, and the old tensor

@@ -126,7 +126,7 @@ def apply(op: Op, /, *operands: Any, **attrs: object) -> Tensor:
             device, operands, recipe = _gather(op, operands, attrs, settings.device)
             arrays, kernel = [x._data for x in operands], _gpu_kernel(op, attrs, device)
 
-    if op.expand is not None:
+    if op.expand is not None and not op.shares:
         op.infer(*map(type_of, arrays), **attrs)
         data = array_in(op.expand(*map(wrap, arrays), **attrs))
     else:

@@ -20,6 +20,7 @@ from oarlock.runtime.ir.symbolic import Bool, Int, Number, Shape, Size, Sym
 from oarlock.runtime.ops.op import Op
 
 from .arrays import Array
+from .gaps import Gaps
 from .tape import BackwardRequest, Cleared, Hook
 
 if TYPE_CHECKING:
@@ -78,16 +79,16 @@ class MemoryTracer(Tracer):
     def view(self, x: Tensor, op: Op, attrs: dict[str, Any]) -> Tensor: ...
 
     @abstractmethod
-    def is_strided(self, x: Tensor) -> bool:
-        """Whether `x` may skip or reorder elements of its memory, so that a reshape has to copy it."""
+    def gaps(self, x: Tensor) -> Gaps:
+        """Where `x` may skip or reorder elements of its memory."""
 
     @abstractmethod
     def is_contiguous(self, x: Tensor, else_copied: bool) -> bool:
         """For the user's code. With `else_copied`, the answer only decides whether `x` is copied."""
 
     @abstractmethod
-    def copied_as_strided(self, copy: Tensor, x: Tensor) -> None:
-        """Notes that a reshape has copied `x` because of what `is_strided` said."""
+    def copied_for_gaps(self, copy: Tensor, x: Tensor) -> None:
+        """Notes that a reshape has copied `x` because of what `gaps` said."""
 
     @abstractmethod
     def snapshot(self, x: Tensor) -> Tensor:

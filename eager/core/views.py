@@ -3,9 +3,6 @@
 A view and its *root*, the tensor that it was taken from, use the same memory. The tape knows no writes, so they are
 functionalized: a write through a view is recorded as `root = scatter(root, ...)`. That leaves the edges of the root's
 other views out of date, and each is rebuilt when that view is next used.
-
-Whether a reshape gives a view or a copy depends only on the chain of views that led to its operand, never on the
-actual strides. So a graph, which has no strides, decides in the same way.
 """
 
 from __future__ import annotations
@@ -14,18 +11,20 @@ import functools
 import sys
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
+from oarlock.runtime.dtypes import DType, complex_dtype
 from oarlock.runtime.ir.graph import Location
-from oarlock.runtime.ir.symbolic import Shape, require, same, same_shape
-from oarlock.runtime.ops import movement
+from oarlock.runtime.ir.symbolic import require
+from oarlock.runtime.ops import complex_parts, movement
 from oarlock.runtime.ops.op import Op
 
 from . import eras
 from .arrays import array_in
 from .dispatch import apply, note_sharing, record_result, wrap
+from .gaps import gaps_after
 from .mode import NeedsEagerRun, has_effects, settings, state
 from .origin import user_location
 from .partial_writes import Draft, PartialWrite, Steps
@@ -105,49 +104,39 @@ def scatter(root: Tensor, steps: Steps, new: Tensor, update: Callable[..., Tenso
             new = movement.transpose(new, perm=movement.inverse_permutation(attrs["perm"]))
         elif op is movement.reshape:
             new = movement.reshape(new, shape=parent._dims)
+        elif op is movement.diagonal:
+            shape, window = movement.diagonal_window(parent._dims)
+            rows = update(movement.update, movement.reshape(parent, shape=shape), new, window=window)
+            new = movement.reshape(rows, shape=parent._dims)
+        elif op is complex_parts.real_view:
+            new = complex_parts.join(new, complex_parts.imag_view(parent))
+        elif op is complex_parts.imag_view:
+            new = complex_parts.join(complex_parts.real_view(parent), new)
+        elif op is complex_parts.pairs_view:
+            new = complex_parts.from_pairs(new)
     return new
 
 
-def _without_ones(shape: Shape) -> Shape:
-    return tuple(size for size in shape if not same(size, 1))
-
-
-def makes_strided(op: Op, shape: Shape, attrs: dict[str, Any]) -> bool:
-    """Whether this view of a dense tensor leaves gaps or changes the order."""
-    if op is movement.transpose:
-        moved = [axis for axis in attrs["perm"] if not same(shape[axis], 1)]
-        return moved != sorted(moved)
-    if op is not movement.window:
-        return False
-    inside = False  # past the first axis that keeps several positions
-    for entry, size in zip(attrs["window"], shape):
-        count, step = (entry.size, entry.step) if type(entry) is movement.Span else (1, 1)
-        if (inside and not same(count, size)) or not (same(count, 1) or same(step, 1)):
-            return True
-        inside = inside or not same(count, 1)
-    return False
-
-
-def copies_if_strided(op: Op, shape: Shape, attrs: dict[str, Any]) -> bool:
-    """Whether this is a reshape that does more than add or drop axes of size 1."""
-    return op is movement.reshape and not same_shape(_without_ones(shape), _without_ones(attrs["shape"]))
+def base_dtype(dtype: DType, steps: Steps) -> DType:
+    """That of the tensor from which `steps` lead to a view of this dtype."""
+    return complex_dtype(dtype) if any(op in complex_parts.VIEWS for op, _ in steps) else dtype
 
 
 def view(op: Op, x: Tensor, /, **attrs: object) -> Tensor:
-    """Applies `reshape`, `transpose`, `window` or `detach`, and makes the result share the memory of `x`."""
+    """Applies an op that `shares`, and makes the result use the memory of `x`. Only a reshape may have to copy."""
     tracer = state.tracer
-    strided = x._strided if tracer is None else tracer.memory.is_strided(x)
-    if strided and copies_if_strided(op, x._dims, attrs):
+    gaps = gaps_after(op, x._dims, attrs, x._gaps if tracer is None else tracer.memory.gaps(x))
+    if gaps is None:
         out = apply(op, apply(movement.copy, x), **attrs)
         if tracer is not None:
-            tracer.memory.copied_as_strided(out, x)
+            tracer.memory.copied_for_gaps(out, x)
         return out
     if tracer is not None:
         return tracer.memory.view(x, op, attrs)
     out = apply(op, shareable(x), **attrs)
     out._storage = x._storage
-    if strided or makes_strided(op, array_in(x).shape, attrs):
-        out._strided = True
+    if gaps:
+        out._gaps = gaps
     if state.grad_enabled and op is not movement.detach:
         root, steps = (x, ()) if x._view is None else (x._view.root, x._view.steps)
         out._view = ViewInfo(root, (*steps, (op, attrs)), root._rebased)
@@ -159,7 +148,7 @@ def row(x: Tensor, index: int) -> Tensor | None:
     data = x._data
     if state.tracer is not None or settings.device is not None or type(data) is not np.ndarray:
         return None
-    if x._edge is not None or x._view is not None or x._strided or not data.flags.c_contiguous:
+    if x._edge is not None or x._view is not None or x._gaps or not data.flags.c_contiguous:
         return None
     if not data.ndim or not 0 <= index < len(data):
         return None
@@ -178,7 +167,7 @@ def _whole(shape: tuple[int, ...]) -> tuple[movement.Span, ...]:
 
 def shareable(x: Tensor) -> Tensor:
     """Readies `x` to be viewed. NumPy lays some results out in another order, which reshaping would copy."""
-    if not x._strided and not x._memory("a view").flags.c_contiguous:
+    if not x._gaps and not x._memory("a view").flags.c_contiguous:
         x._data = array_in(x).copy()  # `_storage` stays, since the tape still has to see the earlier writes
     if x._storage is None:
         x._storage = Storage()
@@ -293,7 +282,7 @@ def in_part(
 
 def can_draft(x: Tensor) -> bool:
     is_eager = state.tracer is None and settings.device is None
-    return is_eager and type(x._data) is np.ndarray and x._data.flags.carray and not x._strided
+    return is_eager and type(x._data) is np.ndarray and x._data.flags.carray and not x._gaps
 
 
 def _snapshot(x: Tensor) -> Tensor:
@@ -304,13 +293,7 @@ def _snapshot(x: Tensor) -> Tensor:
     return twin
 
 
-_HANDLE = (
-    "_data",
-    "_edge",
-    "_storage",
-    "_view",
-    "_strided",
-)  # what makes a tensor object one view or another
+_HANDLE = ("_data", "_edge", "_storage", "_view", "_gaps")  # what makes a tensor object one view or another
 
 
 def become(x: Tensor, view_of: Callable[[Tensor], Tensor]) -> Tensor:

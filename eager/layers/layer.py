@@ -348,7 +348,7 @@ def retype(tensor: Tensor, dtype: DTypeLike) -> None:
         return
     grad = tensor.grad
     tensor._data = cast(wrap(tensor._memory("casting a layer")), dtype=dtype)._data
-    tensor._storage, tensor._view, tensor._strided = None, None, False
+    tensor._storage, tensor._view, tensor._gaps = None, None, 0
     if not (dtype.differentiable and tensor.is_leaf):
         tensor._edge = tensor._parked = None
     tensor.grad = None if grad is None or tensor.stop_gradient else cast(grad, dtype=dtype)
@@ -365,7 +365,7 @@ def _move(tensor: Tensor, place: Place) -> None:
     if tensor.place is not place and static_tracer() is None:  # a program runs where its executor is
         grad = tensor.grad
         tensor._data = placed(wrap(tensor._memory("moving a layer")), place)._data
-        tensor._storage, tensor._view, tensor._strided = None, None, False
+        tensor._storage, tensor._view, tensor._gaps = None, None, 0
         if not tensor.is_leaf:
             tensor._edge = tensor._parked = None
         tensor.grad = None if grad is None or tensor.stop_gradient else grad.detach().to(place)

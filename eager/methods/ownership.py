@@ -27,7 +27,7 @@ from ..functions.creation.filled import filled
 if TYPE_CHECKING:
     from ..tensor import Tensor
 
-_CORE_FIELDS = frozenset(TensorBase.__annotations__) | {"_rebased", "_strided"}
+_CORE_FIELDS = frozenset(TensorBase.__annotations__) | {"_rebased", "_gaps"}
 
 
 def _rebuild(kind: type[TensorBase], array: np.ndarray, stop_gradient: bool, device: str = "cpu") -> Any:
@@ -152,13 +152,11 @@ class OwnershipMethods(TensorBase):
 
     def is_contiguous(self: Any) -> bool:
         """False for a view that skips or reorders elements."""
-        return not self._strided if state.tracer is None else state.tracer.memory.is_contiguous(self, False)
+        return not self._gaps if state.tracer is None else state.tracer.memory.is_contiguous(self, False)
 
     def contiguous(self: Any) -> Tensor:
         """The tensor itself if it is contiguous, and otherwise a copy."""
-        is_dense = (
-            not self._strided if state.tracer is None else state.tracer.memory.is_contiguous(self, True)
-        )
+        is_dense = not self._gaps if state.tracer is None else state.tracer.memory.is_contiguous(self, True)
         return self if is_dense else self.clone()
 
     @property
@@ -179,7 +177,7 @@ class OwnershipMethods(TensorBase):
         array = value._memory("changing a tensor's shape or dtype through .data")
         if not self.is_leaf:
             raise ValueError("data: only a leaf tensor can take values of another shape or dtype")
-        self._data, self._grad, self._view, self._strided = array.copy(), None, None, False
+        self._data, self._grad, self._view, self._gaps = array.copy(), None, None, 0
         storage = self._storage = Storage()
         storage.written, storage.writer, storage.location = tick(), "data", user_location()
 

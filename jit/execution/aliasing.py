@@ -15,6 +15,7 @@ from typing import NamedTuple
 from oarlock.eager import Tensor
 from oarlock.eager.core import views
 from oarlock.eager.core.dispatch import wrap
+from oarlock.eager.core.gaps import Gaps, gaps_after
 from oarlock.eager.core.mode import state
 from oarlock.eager.core.op_tracing import modes
 from oarlock.eager.core.origin import user_location
@@ -25,7 +26,7 @@ from oarlock.runtime.ir.symbolic import Bool, Shape, Size, require, substitute
 from oarlock.runtime.ir.types import TensorType
 from oarlock.runtime.ops import movement
 
-from .hidden_bases import edge_of_base, give_hidden_base
+from .hidden_bases import blank_base, edge_of_base, give_hidden_base
 from .interpreter import twin
 
 
@@ -45,17 +46,17 @@ class _Route(NamedTuple):
 
     view: Tensor
     links: list[tuple[int, Link]]
-    is_strided: bool
+    gaps: Gaps
 
 
-def _follow(shape: Shape, steps: views.Steps, is_strided: bool) -> tuple[bool, bool]:
-    """Whether these steps end in a strided tensor, and whether that is a copy."""
+def _follow(shape: Shape, steps: views.Steps, gaps: Gaps) -> Gaps | None:
+    """The gaps of the view that these steps lead to; None if they make a copy."""
+    kind = TensorType(shape, views.base_dtype(float32, steps))
     for op, attrs in steps:
-        if is_strided and views.copies_if_strided(op, shape, attrs):
-            return False, True
-        is_strided = is_strided or views.makes_strided(op, shape, attrs)
-        shape = op.infer(TensorType(shape, float32), **attrs).shape
-    return is_strided, False
+        if (after := gaps_after(op, kind.shape, attrs, gaps)) is None:
+            return None
+        kind, gaps = op.infer(kind, **attrs), after
+    return gaps
 
 
 def stands_for(copy: Tensor, x: Tensor) -> None:
@@ -95,7 +96,7 @@ def attach(view: Tensor, base: Tensor, steps: views.Steps, linked: bool, stale: 
     """Makes a result a view of `base`. A `stale` one takes a new place on the tape when it is next used."""
     view._data = views.replay(wrap(views.shareable(base)._data), steps)._data
     stands_for(view, base)
-    view._storage, view._strided = base._storage, _follow(base._dims, steps, base._strided)[0]
+    view._storage, view._gaps = base._storage, _follow(base._dims, steps, base._gaps) or 0
     if linked:
         root, earlier = (base, ()) if base._view is None else (base._view.root, base._view.steps)
         view._view = views.ViewInfo(root, (*earlier, *steps), root._rebased - 1 if stale else root._rebased)
@@ -114,21 +115,22 @@ def _decoded(lineage: Tensor, links: Sequence[Link]) -> Iterator[tuple[int, Link
 
 
 def _route(view: Tensor, lineage: Tensor, links: Sequence[Link], known: dict[int, Tensor]) -> _Route:
-    found, is_strided = list[tuple[int, Link]](), False
+    found, gaps = list[tuple[int, Link]](), 0
     for base, link in _decoded(lineage, links):
         if not found:
-            is_strided = base in known and known[base]._strided
-        is_strided, is_copy = _follow(link.shape, link.steps, is_strided)
-        found = [] if is_copy else [*found, (base, link)]
-    return _Route(view, found, is_strided)
+            gaps = known[base]._gaps if base in known else 0
+        after = _follow(link.shape, link.steps, gaps)
+        found, gaps = ([], 0) if after is None else ([*found, (base, link)], after)
+    return _Route(view, found, gaps)
 
 
 def _assembled(routes: list[_Route]) -> Tensor:
     """A base for views whose own has not left the graph. It holds what they show of it."""
-    owner = movement.zeros(routes[0].view, routes[0].links[0][1].shape)
+    ways = [_steps([link for _, link in route.links]) for route in routes]
     with modes(None, False):
-        for route in routes:
-            owner = views.scatter(owner, _steps([link for _, link in route.links]), route.view)
+        owner = blank_base(routes[0].view, routes[0].links[0][1].shape, ways[0])
+        for route, steps in zip(routes, ways):
+            owner = views.scatter(owner, steps, route.view)
         return movement.copy(owner)
 
 
@@ -138,7 +140,7 @@ def _steps(links: Sequence[Link]) -> views.Steps:
 
 def _leave_alone(route: _Route) -> None:
     """For a view that shares memory with nothing that the caller can see."""
-    route.view._strided = route.is_strided
+    route.view._gaps = route.gaps
     last_first = (link for _, link in reversed(route.links))
     if linked := list(itertools.takewhile(lambda link: link.linked, last_first))[::-1]:
         give_hidden_base(route.view, linked[0].shape, _steps(linked), linked[-1].stale)
@@ -170,14 +172,15 @@ def _check_lineages(
         except (LookupError, RuntimeError):  # it names no link, or ends inside one
             chain = []
         require_shared_type(bool(chain))
-        shape, dtype = chain[0][1].shape, view.dtype
+        shape, dtype = chain[0][1].shape, views.base_dtype(view.dtype, _steps([link for _, link in chain]))
         for base, link in chain:
             require_shared_type(link.shape == shape and all(size >= 0 for size in shape))
             require_shared_type(types.setdefault(base, (shape, dtype)) == (shape, dtype))
             for op, attrs in link.steps:
                 require_shared_type(all(map(is_inside, attrs.get("window", ()), shape)))
-                shape = op.infer(TensorType(shape, dtype), **attrs).shape
-        require_shared_type(shape == view._dims)
+                kind = op.infer(TensorType(shape, dtype), **attrs)
+                shape, dtype = kind.shape, kind.dtype
+        require_shared_type(shape == view._dims and dtype is view.dtype)
 
 
 class Visible:

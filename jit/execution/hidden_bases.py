@@ -16,7 +16,7 @@ from oarlock.eager.core.dispatch import wrap
 from oarlock.eager.core.op_tracing import modes
 from oarlock.eager.core.tape import Edge, MultiOutputNode, Port, current, used_up
 from oarlock.runtime.ir.symbolic import Shape
-from oarlock.runtime.ops import movement
+from oarlock.runtime.ops import movement, sources
 
 from .tape_node import StretchNode
 
@@ -57,6 +57,11 @@ def edge_of_base(view: Edge | None, steps: views.Steps) -> Edge | None:
     return view and _BaseOfView(view, len(steps)).port(0)
 
 
+def blank_base(view: Tensor, shape: Shape, steps: views.Steps) -> Tensor:
+    """Zeros in the place of the tensor of this `shape` from which `steps` lead to `view`."""
+    return sources.full.like(view, shape=shape, value=0, dtype=views.base_dtype(view.dtype, steps))
+
+
 class HiddenBase(Tensor):
     """Its memory is its own, since the tape needs only its shape. A graph that writes it uses `filled_base`."""
 
@@ -64,9 +69,9 @@ class HiddenBase(Tensor):
 
     @functools.cached_property
     def _data(self) -> Array:  # type: ignore[override]
-        array, _, shape, _ = self._origin
+        array, _, shape, steps = self._origin
         with modes(None, False):
-            return array_in(movement.zeros(wrap(array), shape))
+            return array_in(blank_base(wrap(array), shape, steps))
 
     @functools.cached_property
     def _edge(self) -> Edge | None:  # type: ignore[override]

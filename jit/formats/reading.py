@@ -7,6 +7,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from oarlock.eager.core import trees
+from oarlock.eager.core.gaps import EVERYWHERE
 from oarlock.eager.serialization.files import Malformed
 from oarlock.runtime.dtypes import float32, int64
 from oarlock.runtime.ir.graph import Value
@@ -48,7 +49,7 @@ from .checked import Image, Stack, is_tensor
 from .fields import field, items
 from .reading_nodes import NodeReader
 
-_VIEWS = ("reshape", "transpose", "window", "detach")
+_VIEWS = ("reshape", "transpose", "window", "detach", "diagonal", "real_view", "imag_view", "pairs_view")
 _MOST_LINK_NUMBERS = 1024
 
 
@@ -250,7 +251,7 @@ class _FunctionReader(NodeReader):
                 (value,) = self.builder.op(op, [values[base]], attrs)
             else:
                 result = fields.slot(entry["result"], count)
-                aliases.append(ResultAlias(result, field(entry, "strided", bool)))
+                aliases.append(ResultAlias(result, fields.integer(field(entry, "gaps"), EVERYWHERE)))
                 value = results[result.index]
             if not is_tensor(value) or type(value.type) is not TensorType:
                 raise Malformed("something other than a tensor shares memory")

@@ -78,7 +78,7 @@ OPS = {
     **_ops("cofactors_along", 2, order="integer"),
     **_ops("eigvalsh svdvals eigh_any_signs svd_any_signs", 1),
     **_ops("solve_transposed widest_gap", 2),
-    **_ops("lu", 1),
+    **_ops("lu diagonal real_view imag_view pairs_view", 1),
     **_ops("gap_sum", 3, axes="axes", p="real", order="integer"),
     **_ops("triangular_solve", 2, upper="flag", unit="flag"),
     **_ops("pinv", 1, rcond="real"),

@@ -7,6 +7,7 @@ from typing import Any, Protocol
 
 from oarlock.eager import Tensor
 from oarlock.eager.core import views
+from oarlock.eager.core.gaps import Gaps
 from oarlock.eager.core.mode import state as mode
 from oarlock.eager.core.op_tracing import modes
 from oarlock.runtime.ir.symbolic import Bool
@@ -19,7 +20,7 @@ from .structure import filled
 class Ties(Protocol):
     """What `tied` does one way in eager mode, and another under capture."""
 
-    def mark_strided(self, x: Tensor) -> None: ...
+    def set_gaps(self, x: Tensor, gaps: Gaps) -> None: ...
 
     def put_on_tape(self, view: Tensor, x: Tensor, stale: Bool) -> None:
         """Gives a view the place of `x`. A stale one takes a new place when it is next used."""
@@ -47,8 +48,8 @@ def tied(
         if isinstance(alias, ParamAlias):
             made[at] = params[alias.param].detach() if alias.param in cut else params[alias.param]
         elif isinstance(alias, ResultAlias):
-            if alias.strided:
-                ties.mark_strided(results[alias.result.index])
+            if alias.gaps:
+                ties.set_gaps(results[alias.result.index], alias.gaps)
             if alias.result not in selected:
                 made[at] = results[alias.result.index]
         elif alias.base in made:
@@ -73,8 +74,8 @@ def tied(
 
 
 class EagerTies:
-    def mark_strided(self, x: Tensor) -> None:
-        x._strided = True
+    def set_gaps(self, x: Tensor, gaps: Gaps) -> None:
+        x._gaps = gaps
 
     def put_on_tape(self, view: Tensor, x: Tensor, stale: Bool) -> None:
         require_shared_type(_have_one_type(view, x))

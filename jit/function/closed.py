@@ -11,6 +11,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from oarlock.eager import Tensor
+from oarlock.eager.core.gaps import Gaps
 from oarlock.runtime.ir.graph import Region, Value
 from oarlock.runtime.ir.symbolic import Int, Sym
 from oarlock.runtime.ir.types import compatible
@@ -95,10 +96,10 @@ class ParamAlias:
 
 @dataclass(frozen=True)
 class ResultAlias:
-    """A result as the graph gives it. It is `strided` if in eager mode it is not contiguous."""
+    """A result as the graph gives it. `gaps` are those that it has in eager mode."""
 
     result: Slot
-    strided: bool
+    gaps: Gaps
 
 
 @dataclass(frozen=True)

@@ -8,6 +8,7 @@ from typing import Any
 
 from oarlock.eager import Tensor
 from oarlock.eager.core import views
+from oarlock.eager.core.gaps import Gaps
 from oarlock.eager.core.mode import state as mode
 from oarlock.eager.core.op_tracing import modes
 from oarlock.runtime.ir.graph import Value
@@ -89,8 +90,8 @@ class IntoCapture:
 
     # As `Ties`
 
-    def mark_strided(self, x: Tensor) -> None:
-        self.capture.tensors.state(x).strided = True
+    def set_gaps(self, x: Tensor, gaps: Gaps) -> None:
+        self.capture.tensors.state(x).gaps = gaps
 
     def put_on_tape(self, view: Tensor, x: Tensor, stale: Bool) -> None:
         state = self.capture.tensors.state(view)

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 from oarlock.eager import Tensor
 from oarlock.eager.core.dispatch import apply
+from oarlock.eager.core.gaps import EVERYWHERE
 from oarlock.eager.functions import math, structure
 from oarlock.runtime.dtypes import int64
 from oarlock.runtime.ir import instructions as ins
@@ -85,7 +86,7 @@ class SelectionJoiner:
     def _may_share(self, x: Tensor, others: list[Tensor]) -> None:
         """Notes that `x` may have any layout, and may be a view or the base of any of `others`."""
         state = self.tensors.state(x)
-        state.chosen, state.strided, state.may_be_dense = state.identity, True, True
+        state.chosen, state.gaps, state.has_open_gaps = state.identity, EVERYWHERE, True
         for other in map(self.tensors.state, others):
             state.may_be_in += [other.memory, *other.root.may_be_in]
             state.group.merge(other.group)

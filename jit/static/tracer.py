@@ -13,6 +13,7 @@ from oarlock.eager import Tensor
 from oarlock.eager.autograd.backward import unused_input
 from oarlock.eager.core import views
 from oarlock.eager.core.arrays import Array, array_in, value_in
+from oarlock.eager.core.gaps import Gaps
 from oarlock.eager.core.mode import state, static_tracer
 from oarlock.eager.core.tape import BackwardRequest, Cleared
 from oarlock.eager.core.tracer import Output, ProgramTracer, State
@@ -123,13 +124,13 @@ class StaticTracer(ProgramTracer):
         out._viewed = x, ((op, attrs),), running_call()[0]
         return out
 
-    def is_strided(self, x: Tensor) -> bool:
-        return False
+    def gaps(self, x: Tensor) -> Gaps:
+        return 0
 
     def is_contiguous(self, x: Tensor, else_copied: bool) -> bool:
         return True
 
-    def copied_as_strided(self, copy: Tensor, x: Tensor) -> None:
+    def copied_for_gaps(self, copy: Tensor, x: Tensor) -> None:
         raise AssertionError("no value of a static program is strided")
 
     def snapshot(self, x: Tensor) -> Tensor:

@@ -1,15 +1,22 @@
-"""Taking complex numbers apart and putting them together. The real part is a cast."""
+"""Taking complex numbers apart and putting them together. The real part is a cast.
+
+The `_view` ops are for users, who may write through them. Graphs compute with what those expand to.
+"""
 
 from __future__ import annotations
 
 from types import ModuleType
+from typing import Any
 
 from ..devices import Array
 from ..dtypes import complex_dtype, float32, float64, real_dtype
+from ..ir.types import TensorType
 from ..plan.complex_formulas import Pair
 from .arithmetic import cast, scalar
-from .elementwise import COMPLEX, binary, unary
-from .op import Op
+from .elementwise import COMPLEX, binary, common_dtype, unary
+from .movement import concat, reshape, whole, window
+from .op import Batching, Op, OperandT
+from .samples import Sample, mixed
 
 
 def _join(xp: ModuleType, x: Array, y: Array) -> Array:
@@ -35,6 +42,52 @@ join: Op = binary(
     kernel=_join,
     emit_complex=lambda b, x, y: Pair(x, y),
     portable=True,
-    vjp=(lambda grad: cast(grad, dtype=real_dtype(grad.dtype)), lambda grad: imag(grad)),
+    vjp=(lambda grad: _real(grad), lambda grad: imag(grad)),
     holomorphic=False,
 )
+
+
+def _real(x: OperandT) -> OperandT:
+    return cast(x, dtype=real_dtype(x.dtype))
+
+
+def _pairs(x: OperandT) -> OperandT:
+    return concat(*(reshape(part, shape=(*x._dims, 1)) for part in (_real(x), imag(x))), axis=len(x._dims))
+
+
+def from_pairs(x: OperandT) -> OperandT:
+    """Complex numbers from a last axis of two."""
+    return join(*(window(x, window=(*whole(x._dims[:-1]), at)) for at in (0, 1)))
+
+
+def _view(name: str, last_axes: tuple[int, ...], **record: Any) -> Op:
+    return Op(
+        name,
+        infer=lambda x: TensorType((*x.shape, *last_axes), real_dtype(common_dtype(name, COMPLEX, x))),
+        shares=True,
+        portable=True,
+        linear=True,
+        batch=Batching.EXPANDED,
+        samples=[Sample(mixed(2, 3)), Sample(mixed()), Sample(mixed(0, 4))],
+        **record,
+    )
+
+
+real_view = _view(
+    "real_view",
+    (),
+    kernel=lambda xp, x: x.real,
+    expand=_real,
+    vjp=lambda grad, x_dtype: cast(grad, dtype=x_dtype),
+)
+imag_view = _view(
+    "imag_view", (), kernel=lambda xp, x: x.imag, expand=imag, vjp=lambda grad: join(scalar(grad, 0), grad)
+)
+pairs_view = _view(
+    "pairs_view",
+    (2,),
+    kernel=lambda xp, x: x[..., None].view(x.real.dtype),
+    expand=_pairs,
+    vjp=lambda grad: from_pairs(grad),
+)
+VIEWS = (real_view, imag_view, pairs_view)

@@ -4,7 +4,10 @@ from __future__ import annotations
 
 import itertools
 import math
+from types import ModuleType
 from typing import Any, NamedTuple, final
+
+import numpy as np
 
 from ..devices import Array, named
 from ..ir.symbolic import Shape, Size, require
@@ -193,6 +196,42 @@ update: Op = Op(
 
 def zeros(model: OperandT, shape: Shape) -> OperandT:
     return full.like(model, shape=shape, value=0, dtype=model.dtype)
+
+
+def _infer_diagonal(x: TensorType) -> TensorType:
+    require(x.rank >= 2 and x.shape[-2] == x.shape[-1], lambda: ValueError(f"diagonal: {x} is not square"))
+    return TensorType(x.shape[:-1], x.dtype)
+
+
+def _diagonal(xp: ModuleType, x: Array) -> Array:
+    view = x.diagonal(0, -2, -1)
+    if type(view) is np.ndarray:  # which has made it read-only
+        view.flags.writeable = x.flags.writeable
+    return view
+
+
+def diagonal_window(shape: Shape) -> tuple[Shape, Window]:
+    """For square matrices of this shape: their shape when each is flattened, and where the diagonals then lie."""
+    lead, side = shape[:-2], shape[-1]
+    return (*lead, side * side), (*whole(lead), Span(0, side, side + 1))
+
+
+def _diagonal_vjp(grad: OperandT, x_shape: Shape) -> OperandT:
+    flat, window = diagonal_window(x_shape)
+    return reshape(embed(grad, shape=flat, window=window), shape=x_shape)
+
+
+diagonal = Op(
+    "diagonal",  # of the square matrices in the last two axes
+    infer=_infer_diagonal,
+    kernel=_diagonal,
+    view=lambda x: View(x.buffer, x.shape[:-1], (*x.strides[:-2], x.strides[-2] + x.strides[-1]), x.offset),
+    shares=True,
+    vjp=_diagonal_vjp,
+    linear=True,
+    batch=Batching.LEADING,
+    samples=[Sample(mixed(2, 3, 3)), Sample(mixed(1, 1)), Sample(mixed(0, 0))],
+)
 
 
 def _infer_expand(x: TensorType, *, shape: Shape) -> TensorType:

@@ -125,7 +125,8 @@ class Op(TensorOp):
     view: `(view, **attrs)`, for an op that only looks at its operand's memory in another way.
     exact: `kernel` gives the same bits as native code, and eager mode may use it. Otherwise eager mode runs
         the native code, and `kernel` is left with the dtypes that have none.
-    expand: for a composite that keeps its name and has a gradient rule of its own, its definition in ops.
+    expand: for a composite that keeps its name and has a gradient rule of its own, its definition in ops. If it
+        `shares`, eager mode runs `kernel` instead.
     vjp: a rule for each operand, or None where there is no gradient; one rule if the operands are `*args`.
         A rule's parameters choose what it receives, and the tape keeps only that: `grad`, `out`, an operand,
         `<operand>_shape`, `<operand>_dtype`, an attribute, and for `*args` ops `index` and `shapes`.

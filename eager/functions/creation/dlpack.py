@@ -15,6 +15,7 @@ from oarlock.runtime.ops import movement
 from ...core.arrays import array_in
 from ...core.base import TensorBase
 from ...core.dispatch import wrap
+from ...core.gaps import EVERYWHERE
 from ...core.mode import state
 from ...core.origin import warn_user
 from ...core.placement import placed
@@ -145,7 +146,7 @@ def borrow(name: str, source: Any, copy: bool | None = None) -> tuple[Tensor, st
             raise BufferError(f"{name}: the GPU's memory is not aligned for {array.dtype}")
         return wrap(array.copy()), "is not aligned"
     borrowed = wrap(array)
-    borrowed._strided = not array.flags.c_contiguous
+    borrowed._gaps = 0 if array.flags.c_contiguous else EVERYWHERE
     if is_read_only:
         return borrowed, "is read-only"
     return borrowed, "has elements that overlap" if _overlaps_itself(array) else None

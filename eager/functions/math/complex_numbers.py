@@ -1,16 +1,17 @@
-"""Complex numbers and their parts. Every result is a copy."""
+"""Complex numbers and their parts."""
 
 from __future__ import annotations
 
 import math
 from typing import TYPE_CHECKING
 
-from oarlock.runtime.dtypes import bool_, real_dtype
+from oarlock.runtime.dtypes import bool_
 from oarlock.runtime.ir.types import shape_text
 from oarlock.runtime.ops import arithmetic, complex_parts, movement
 from oarlock.runtime.ops.sources import full
 
 from ...core.dispatch import apply, scalar
+from ...core.views import view
 from ..operands import checked, inexact, unify
 from .binary import atan2
 from .results import deliver
@@ -21,13 +22,19 @@ if TYPE_CHECKING:
 
 
 def real(x: Tensor, name: str | None = None) -> Tensor:
-    """The real part."""
-    return cast(x, real_dtype(checked("real", x).dtype))
+    """The real part of a complex tensor, as a view; of real numbers, a copy."""
+    return view(complex_parts.real_view, x) if checked("real", x).dtype.is_complex else cast(x, x.dtype)
 
 
 def imag(x: Tensor, name: str | None = None) -> Tensor:
-    """The imaginary part of a complex tensor."""
-    return apply(complex_parts.imag, checked("imag", x))
+    """The imaginary part of a complex tensor, as a view."""
+    return view(complex_parts.imag_view, _complex_operand("imag", x))
+
+
+def _complex_operand(name: str, x: Tensor) -> Tensor:
+    if not checked(name, x).dtype.is_complex:
+        raise TypeError(f"{name} takes complex tensors, not {x.dtype.label}")
+    return x
 
 
 def conj(x: Tensor, name: str | None = None) -> Tensor:
@@ -55,20 +62,16 @@ def polar(abs: Tensor, angle: Tensor, name: str | None = None, *, out: Tensor | 
 
 
 def as_complex(x: Tensor, name: str | None = None) -> Tensor:
-    """Complex numbers from a last axis of two: the real part, then the imaginary one."""
+    """Complex numbers from a last axis of two: the real part, then the imaginary one. It is a copy."""
     dims = checked("as_complex", x)._dims
     if not dims or dims[-1] != 2:
         raise ValueError(f"as_complex needs a last axis of size 2, not the shape {shape_text(dims)}")
-    parts = [apply(movement.window, x, window=(*movement.whole(dims[:-1]), at)) for at in (0, 1)]
-    return apply(complex_parts.join, *parts)
+    return complex_parts.from_pairs(x)
 
 
 def as_real(x: Tensor, name: str | None = None) -> Tensor:
-    """The real and imaginary parts, along a new last axis."""
-    if not checked("as_real", x).dtype.is_complex:
-        raise TypeError(f"as_real takes complex tensors, not {x.dtype.label}")
-    parts = [apply(movement.reshape, part, shape=(*x._dims, 1)) for part in (real(x), imag(x))]
-    return apply(movement.concat, *parts, axis=x.ndim)
+    """The real and imaginary parts, along a new last axis, as a view."""
+    return view(complex_parts.pairs_view, _complex_operand("as_real", x))
 
 
 def isreal(x: Tensor, name: str | None = None) -> Tensor:

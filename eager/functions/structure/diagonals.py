@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from oarlock.runtime.dtypes import int64
-from oarlock.runtime.ir.symbolic import Size, greatest, least, require
+from oarlock.runtime.ir.symbolic import Size, greatest, least, require, same
 from oarlock.runtime.ops import arithmetic, movement, reductions, triangles
 from oarlock.runtime.ops.movement import Span
 from oarlock.runtime.ops.sources import iota
@@ -18,8 +18,8 @@ from ..math.in_place import in_place_form
 from .arguments import dims_of, distinct_axes, flexible, integer, tensor, type_of
 from .gathering import flat
 from .indexing import fitted
-from .shapes import moveaxis, moved, reshaped
-from .windows import along, window_along
+from .shapes import moveaxis, permuted
+from .windows import window_along
 
 if TYPE_CHECKING:
     from ...tensor import Tensor
@@ -56,21 +56,20 @@ def diagonal_span(rows: Size, columns: Size, offset: Size) -> Span:
 def diagonal_of(x: Tensor, offset: Any, axis1: int, axis2: int, name: str) -> Tensor:
     first, second = distinct_axes((axis1, axis2), len(dims_of(x, name)), name)
     offset = integer(offset, name)
-    if first > second:
-        first, second, offset = second, first, -offset
-    x = moved(x, second, first + 1)
     dims = x._dims
-    rows, columns = dims[first : first + 2]
-    merged = reshaped(x, (*dims[:first], rows * columns, *dims[first + 2 :]))
-    return moved(along(merged, first, diagonal_span(rows, columns, offset)), first, len(dims) - 2)
+    others = [axis for axis in range(len(dims)) if axis not in (first, second)]
+    x = permuted(x, (*others, first, second))
+    if not (same(offset, 0) and same(dims[first], dims[second])):
+        side = diagonal_span(dims[first], dims[second], offset).size
+        starts = least(greatest(-offset, 0), dims[first]), least(greatest(offset, 0), dims[second])
+        square = (*movement.whole(x._dims[:-2]), *(Span(start, side) for start in starts))
+        x = views.view(movement.window, x, window=square)
+    return views.view(movement.diagonal, x)
 
 
 @flexible
 def diagonal(x: Tensor, offset: int = 0, axis1: int = 0, axis2: int = 1, name: str | None = None) -> Tensor:
-    """A diagonal of the matrices over two axes, as a new last axis.
-
-    It shares the memory of `x` when the axes are neighbours and `x` has no gaps; otherwise it is a copy.
-    """
+    """A diagonal of the matrices over two axes, as a new last axis. It shares the memory of `x`."""
     return diagonal_of(x, offset, axis1, axis2, "diagonal")
 
 

@@ -282,7 +282,7 @@ class Joiner(TensorJoiner):
                     state.held.value.tensor_type.dtype,
                     state.held.value.tensor_type.rank,
                     state.held.value.tensor_type.device,
-                    exact and state.strided,
+                    exact and state.gaps,
                 )
         if self._is_stable(value):
             return "same", id(value)
@@ -418,11 +418,11 @@ class Joiner(TensorJoiner):
                 tuple(n if self._is_visible(n) else None for n in leaf.dims),
                 *self._masks(leaf.may, leaf.must),
                 leaf.group,
-                leaf.strided,
+                leaf.gaps,
             )
             for leaf in lists.common_leaves(each)
         )
-        self.form += [forms[0], *(freeze((leaf.dims, leaf.may, leaf.must, leaf.strided)) for leaf in leaves)]
+        self.form += [forms[0], *(freeze((leaf.dims, leaf.may, leaf.must, leaf.gaps)) for leaf in leaves)]
 
         def columns(content: Any) -> Callable[[], Any]:
             dynamic = dynamic_in(content)

@@ -75,15 +75,20 @@ class TensorJoiner(JoinState):
         made = tensors.new(self._held(states, always=True)._replace(epoch=0))
         joined = tensors.state(made)
         joined.is_leaf = None if any(state.is_leaf is not False for state in alive(states)) else False
+        sources = []
         for side, value in enumerate(values):
             for original in () if value is DEAD else self._originals(value):
-                self._inherit(joined, tensors.state(original), side)
+                sources.append(tensors.state(original))
+                self._inherit(joined, sources[-1], side)
         self._made_from[id(made)] = alive(values)
         joined.chosen = Sym.of(self._phi(INT, states, lambda state: self.capture.number(state.identity)))
         if self.capture.hints.lineages and any(state.may_be_view for state in alive(states)):
             joined.lineage = self._lineage(states)
-        joined.may_be_dense &= joined.strided
-        self.form += [joined.strided, joined.may_be_dense]
+        joined.gaps = functools.reduce(operator.or_, (state.gaps for state in sources), 0)
+        joined.has_open_gaps = bool(joined.gaps) and any(
+            state.root.has_open_gaps or state.gaps != joined.gaps for state in sources
+        )
+        self.form += [joined.gaps, joined.has_open_gaps]
         self.form += [len(joined.twins), joined.memory.frozen, bool(joined.may_be_in)]
         return made
 
@@ -141,8 +146,6 @@ class TensorJoiner(JoinState):
         joined.memory.frozen = joined.memory.frozen or state.memory.frozen
         joined.group.merge(state.group)
         joined.group.has_views |= state.may_be_view
-        joined.strided |= state.strided
-        joined.may_be_dense |= root.may_be_dense or not state.strided
         # A view catches up here, but in eager mode at its next use. That shows in the sum of a base with other uses.
         if self.capture.tensors.is_stale(root) or (is_behind and self.is_older(root)):
             joined.may_be_in.append(_written_now())

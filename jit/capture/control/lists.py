@@ -106,7 +106,7 @@ def leaves_of(
     for state in states:
         state.group.has_views |= state.may_be_view
     return tuple(
-        TensorSummary(held.value.tensor_type.shape, held.may, held.must, state.group, state.strided)
+        TensorSummary(held.value.tensor_type.shape, held.may, held.must, state.group, state.gaps)
         for state, held in zip(states, map(held_by or _held_when_used, states))
     )
 
@@ -120,7 +120,7 @@ def common_leaves(each: Sequence[tuple[TensorSummary, ...]]) -> tuple[TensorSumm
             )
             leaf.group.merge(first.group)
             masks = first.may | leaf.may, first.must & leaf.must
-            first = TensorSummary(dims, *masks, first.group, first.strided or leaf.strided)
+            first = TensorSummary(dims, *masks, first.group, first.gaps | leaf.gaps)
         return first
 
     return tuple(common(*leaves) for leaves in zip(*each))
@@ -199,7 +199,7 @@ def item_at(dynamic: DynamicList, index: Any, message: str = "list index out of 
             )
             state = capture.tensors.state(tensor)
             state.is_leaf, state.chosen, state.lineage = None, identity, lineage
-            state.strided = state.may_be_dense = leaf.strided
+            state.gaps, state.has_open_gaps = leaf.gaps, bool(leaf.gaps)
             state.group.merge(leaf.group)
             return tensor
         if form[0] in NUMBERS:

@@ -72,8 +72,8 @@ class ResultReconstructor(Reconstructor):
         name = self._name(tensor)
         if state.grad is not None and type(state.grad) is not Poison:
             self.lines.append(f"{name}._grad = {self.of(state.grad)}")
-        if state.strided and not state.root.may_be_dense:
-            self.lines.append(f"{name}._strided = True")
+        if state.gaps and not state.root.has_open_gaps:
+            self.lines.append(f"{name}._gaps = {state.gaps}")
         if state.retains:
             self.lines.append(self.call(retain_grads, name))
         own = {
@@ -143,7 +143,7 @@ class ResultReconstructor(Reconstructor):
         """Those in which the caller can tell a view from a copy."""
         counts = collections.Counter(state.group for state in (*self.capture.tensors.inputs, *self._tensors))
         shared = {group for group, count in counts.items() if count > 1}
-        shared |= {state.group for state in self._tensors if state.root.may_be_dense}  # by `is_contiguous`
+        shared |= {state.group for state in self._tensors if state.root.has_open_gaps}  # by `is_contiguous`
         shared |= {state.group for state in self._tensors if self.capture.tensors.may_hide_base(state)}
         return shared | {leaf.group.whole for leaf in self._listed}
 

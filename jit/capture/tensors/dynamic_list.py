@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any, NamedTuple
 
+from oarlock.eager.core.gaps import Gaps
 from oarlock.runtime.ir.graph import Value
 from oarlock.runtime.ir.symbolic import Int
 
@@ -18,7 +19,7 @@ class TensorSummary(NamedTuple):
     may: int
     must: int
     group: Group
-    strided: bool  # one of them is
+    gaps: Gaps  # of any of them
 
 
 class DynamicList(StandIn):

@@ -129,8 +129,12 @@ class InputGuards:
 
     def guard_strides(self, state: TensorState) -> None:
         assert state.source is not None
-        is_contiguous = _member(state.source, "is_contiguous", "not {0}._strided")
-        self.guards.add(Answers(is_contiguous, not state.tensor._strided, Topic.TENSOR))
+        is_contiguous = _member(state.source, "is_contiguous", "not {0}._gaps")
+        self.guards.add(Answers(is_contiguous, not state.tensor._gaps, Topic.TENSOR))
+        if gaps := state.tensor._gaps:
+            self.guards.add(
+                fact(f"{state.source.code}._gaps == {gaps}", state.source.label, "is the same kind of view")
+            )
 
     def as_leaf(self, state: TensorState) -> Value:
         """A further parameter: an outside tensor that needs no gradient, as the leaf that the function makes it."""

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 from oarlock.eager import Tensor
 from oarlock.eager.core import views
+from oarlock.eager.core.gaps import Gaps
 from oarlock.runtime.ir.graph import Value
 from oarlock.runtime.ir.symbolic import Bool, Int
 
@@ -88,7 +89,8 @@ class TensorState:
         self.memory = Memory()
         self.base: TensorState | None = None
         self.steps: views.Steps = ()
-        self.linked = self.strided = False  # `linked`: gradients flow from the view to its base
+        self.linked = False  # gradients flow from the view to its base
+        self.gaps: Gaps = 0
         self.is_leaf: bool | None = False  # None: it depends on the path
         self.source: Source | None = None
         self.awaits_use = False  # it has come from outside as a stale view
@@ -104,7 +106,7 @@ class TensorState:
         self.lineage: Value | None = None  # of that one, if it may be a view
         # For the result of a reshape that only may have to copy: its operand, and whether gradients were enabled.
         self.reshaped: tuple[TensorState, bool] | None = None
-        self.may_be_dense = False  # although it counts as strided
+        self.has_open_gaps = False  # it may have fewer than `gaps`, which only a run can tell
 
     @property
     def root(self) -> TensorState:

@@ -12,6 +12,7 @@ from typing import Any, NoReturn
 from oarlock.eager import Tensor
 from oarlock.eager.core import views
 from oarlock.eager.core.dispatch import wrap
+from oarlock.eager.core.gaps import Gaps, gaps_after
 from oarlock.eager.core.generator import generator
 from oarlock.eager.core.mode import state as mode
 from oarlock.eager.core.op_tracing import modes
@@ -69,7 +70,7 @@ class TensorTracer(MemoryTracer):
         x, value = source.obj, self.input_guards.param(source)
         state = self.states[id(x)] = TensorState(x, TracedValue(value), len(self.states) + 1)
         state.source = state.memory.source = source
-        state.born, state.grad, state.strided = 0, KEEP, x._strided
+        state.born, state.grad, state.gaps = 0, KEEP, x._gaps
         state.awaits_use = x._view is not None and x._view.stamp != x._view.root._rebased
         state.is_leaf = type(x._edge) is Leaf and not state.awaits_use
         if x._edge is not None or state.awaits_use:
@@ -292,25 +293,24 @@ class TensorTracer(MemoryTracer):
         is_leaf = state.is_leaf or self.input_guards.is_returned_leaf(state)
         return True if is_leaf and not state.held.epoch else negate(self.needs_grad(x))
 
-    def is_strided(self, x: Tensor) -> bool:
-        """Whether it is so on some path."""
+    def gaps(self, x: Tensor) -> Gaps:
+        """Those that it has on any path."""
         state = self.state(x)
         root = state.root
         outer = [other for other in self.inputs if other.group is root.group] if root.is_uncertain else [root]
         self.reshaped_inputs.update({other: None for other in outer if other.source is not None})
-        return state.strided
+        return state.gaps
 
     def is_contiguous(self, x: Tensor, else_copied: bool) -> bool:
-        if self.state(x).root.may_be_dense:
+        if self.state(x).root.has_open_gaps:
             self.needs_identities()
-        return not self.is_strided(x)
+        return not self.gaps(x)
 
-    def copied_as_strided(self, copy: Tensor, x: Tensor) -> None:
-        """`x` may be dense on some path, or if a symbolic size is 1. Eager mode would then give a view."""
-        state = self.state(x)
+    def copied_for_gaps(self, copy: Tensor, x: Tensor) -> None:
+        """`x` may lack a gap on some path, or at some value of a symbolic size. Eager mode would then give a view."""
+        state, made = self.state(x), self.state(copy)
         root = state.root
-        if root.may_be_dense or any(any(end.held.value.sizes()) for end in (state, root)):
-            made = self.state(copy)
+        if root.has_open_gaps or any(any(end.held.value.sizes()) for end in (made, state, root)):
             made.may_be_in += [state.memory, *root.may_be_in]
             made.reshaped = state, mode.grad_enabled
             made.group.merge(state.group)
@@ -320,7 +320,7 @@ class TensorTracer(MemoryTracer):
         out, base = self.apply(op, [x], attrs), self.state(x)
         state = self.states[id(out)]
         state.memory, state.linked = base.memory, mode.grad_enabled and op is not movement.detach
-        state.strided = base.strided or views.makes_strided(op, self.dims(x), attrs)
+        state.gaps = gaps_after(op, self.dims(x), attrs, base.gaps) or 0
         self.has_linked_views |= state.linked
         follows = state.linked and base.linked
         state.base, state.steps = (
@@ -333,7 +333,7 @@ class TensorTracer(MemoryTracer):
     def view_like(self, view: TensorState, base: TensorState, held: TracedValue) -> TensorState:
         state = self.state(self.new(held))
         state.base, state.steps, state.memory = base, view.steps, view.memory
-        state.linked, state.strided = view.linked, view.strided
+        state.linked, state.gaps = view.linked, view.gaps
         return state
 
     def snapshot(self, x: Tensor) -> Tensor:

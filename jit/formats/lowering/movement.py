@@ -49,6 +49,12 @@ def _full(g: Target, out: TensorType, *, shape: Shape, value: Number, dtype: DTy
         return expand(g.constant(np.asarray(value).astype(dtype.numpy)), shape=shape)
 
 
+@converts(movement.diagonal, widen=unchanged)
+def _diagonal(g: Target, out: TensorType, x: Tensor) -> Tensor:
+    flat, window = movement.diagonal_window(x._dims)
+    return movement.window(reshape(x, shape=flat), window=window)
+
+
 def _with_every_axis(x: Tensor, window: Window) -> tuple[Tensor, list[Span]]:
     spans = [entry if type(entry) is Span else Span(entry, 1) for entry in window]
     return reshape(x, shape=tuple(span.size for span in spans)), spans

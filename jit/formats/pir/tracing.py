@@ -15,6 +15,7 @@ from oarlock.eager import Tensor
 from oarlock.eager.core import trees, views
 from oarlock.eager.core.arrays import value_in
 from oarlock.eager.core.dispatch import wrap
+from oarlock.eager.core.gaps import Gaps
 from oarlock.eager.core.mode import state as mode
 from oarlock.eager.core.op_tracing import modes
 from oarlock.eager.core.tracer import MemoryTracer
@@ -363,13 +364,13 @@ class _Tracer(MemoryTracer):
     def snapshot(self, x: Tensor) -> Tensor:
         return wrap(x._data)
 
-    def is_strided(self, x: Tensor) -> bool:
-        return False
+    def gaps(self, x: Tensor) -> Gaps:
+        return 0
 
     def is_contiguous(self, x: Tensor, else_copied: bool) -> bool:
         return True
 
-    def copied_as_strided(self, copy: Tensor, x: Tensor) -> None:
+    def copied_for_gaps(self, copy: Tensor, x: Tensor) -> None:
         raise AssertionError("no tensor here is strided")
 
     def needs_grad(self, x: Tensor) -> bool:

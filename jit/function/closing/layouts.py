@@ -44,7 +44,7 @@ class LayoutTracer(CaptureTracer):
 
     def is_contiguous(self, x: Tensor, else_copied: bool) -> bool:
         state = self.state(x)
-        if not (state.strided or state in self.reshaped):
+        if not (state.gaps or state in self.reshaped):
             if else_copied:
                 self.uncopied[state.memory] = self.uncopied.get(state.memory) or bool(self.held(x).may)
             else:

@@ -109,8 +109,8 @@ class Results:
             # A write on the tape through a linked view goes to its base, which is therefore a result too.
             if state.memory.source or state.linked or counts[state.memory] > 1 or state.group in uncertain:
                 self._place(state, given)
-            elif state.strided:  # nothing else can see its base
-                self._add(state, ResultAlias(slot, True))
+            elif state.gaps:  # nothing else can see its base
+                self._add(state, ResultAlias(slot, state.gaps))
         for state in given:
             if state.group in uncertain:
                 self._place(state, given)
@@ -122,7 +122,7 @@ class Results:
         groups = [
             state.group
             for state in self.returned
-            if state.is_uncertain and (counts[state.group] > 1 or state.root.may_be_dense)
+            if state.is_uncertain and (counts[state.group] > 1 or state.root.has_open_gaps)
         ]
         groups += [state.group for state in self.returned if self.capture.tensors.may_hide_base(state)]
         groups += [dynamic.leaves[0].group.whole for dynamic in self._lists.values()]
@@ -173,7 +173,7 @@ class Results:
             place = self._add(state, ParamAlias(None, param))  # the caller's own keeps its `stop_gradient`
             return self._add((state,), ViewAlias(self.tensor(state), place, movement.detach, {}))
         if state.base is None:
-            return self._add(state, ResultAlias(self.tensor(state), state.strided and not state.may_be_dense))
+            return self._add(state, ResultAlias(self.tensor(state), 0 if state.has_open_gaps else state.gaps))
         place = self._place(state.base, given)
         for step in state.steps:  # views of one view share its steps
             view = ViewAlias(None, place, step[0], trees.map_leaves(self.number, step[1]), state.linked)

@@ -5,7 +5,7 @@ import pytest
 from leaves import leaf
 
 import oarlock as paddle
-from oarlock.testing import check_gradient
+from oarlock.testing import assert_parity, check_gradient
 
 VIEWS = {
     "itself": lambda x: x,
@@ -16,6 +16,16 @@ VIEWS = {
     "reshape": lambda x: x.reshape([2, 6]),
     "new_axis": lambda x: x[None, 1:],
     "chain": lambda x: x.reshape([2, 2, 3]).transpose([2, 0, 1])[1:, 0][None],
+    "split_transpose": lambda x: x.T.reshape([2, 2, 3]),
+    "merged_slice": lambda x: x.reshape([3, 2, 2])[::2].reshape([2, 4]),
+    "diagonal": lambda x: x.diagonal(1),
+    "diagonal_of_far_axes": lambda x: x.reshape([2, 3, 2])[:, ::2].diagonal(0, 2, 0),
+}
+COMPLEX_VIEWS = {
+    "real": (paddle.real, np.real),
+    "imag": (paddle.imag, np.imag),
+    "as_real": (lambda z: paddle.as_real(z)[1:, :, 0], lambda z: z[1:].real),
+    "of_a_transpose": (lambda z: paddle.view_as_real(z.T)[0, :, 1], lambda z: z[:, 0].imag),
 }
 WRITES = {
     "scale": lambda view, w: view.scale_(3),
@@ -49,6 +59,45 @@ def test_gradient_of_a_write_through_a_view(rng, view, write, order):
         return root * root, sibling * w, target.sin()
 
     check_gradient(function, [rng.normal(size=(3, 4)), rng.normal(size=())], order)
+
+
+@pytest.mark.parametrize("name", COMPLEX_VIEWS)
+def test_a_part_of_complex_numbers_is_a_view(name):
+    ours, numpys = COMPLEX_VIEWS[name]
+    array = np.arange(6.0).reshape(3, 2) * (1 + 2j)
+    z = paddle.to_tensor(array)
+    ours(z).fill_(-1)
+    numpys(array)[...] = -1
+    assert z.tolist() == array.tolist()
+
+
+@pytest.mark.parametrize("order", [1, 2])
+@pytest.mark.parametrize("name", COMPLEX_VIEWS)
+def test_gradient_of_a_write_to_a_part_of_complex_numbers(rng, name, order):
+    def function(x, w):
+        z = paddle.complex(x * w, x.sin())
+        sibling = z.imag()
+        COMPLEX_VIEWS[name][0](z).multiply_(w)
+        return z.abs(), sibling * w
+
+    arrays = [rng.normal(size=(3, 2)), rng.normal(size=())]
+    check_gradient(function, arrays, order)
+    assert_parity(function, *map(leaf, arrays))
+
+
+def test_a_reshape_is_a_view_only_where_numpy_needs_no_copy(rng):
+    kinds = set()
+    for _ in range(300):
+        array = np.zeros(rng.choice([1, 2, 4], 4))
+        x, order = paddle.to_tensor(array), rng.permutation(4) if rng.random() < 0.5 else np.arange(4)
+        index = tuple(rng.choice([slice(None)] * 4 + [slice(None, None, 2), slice(2), slice(1)], 4))
+        ours, numpys = x[index].transpose(order.tolist()), array[index].transpose(order)
+        shape = [-1, *numpys.shape[rng.integers(1, 5) :]]
+        ours.reshape(shape).fill_(1)
+        numpys.reshape(shape)[...] = 1
+        assert not x.numpy().any() or x.tolist() == array.tolist()
+        kinds.add((bool(x.numpy().any()), numpys.flags.c_contiguous))
+    assert kinds >= {(True, True), (True, False), (False, False)}
 
 
 @pytest.mark.parametrize("order", [1, 2])
