@@ -297,7 +297,7 @@ def _has_small_tiles(target: Target) -> bool:
 
 
 def _in_panels(plan: Plan, y: View, columns: int) -> View:
-    """A copy of `y` in which each run of `columns` columns is a dense matrix, one after the other. Zeros fill the last."""
+    """A copy of `y` in which each run of `columns` columns is a dense matrix, in turn. Zeros fill the last."""
     (depth, n), whole = y.shape, y.shape[1] // columns
 
     def pack() -> View:
