@@ -92,7 +92,7 @@ class Stretch:
         if variant is None:
             return None
         try:
-            made = variant.executable.run(args)
+            made = variant.execute(args)
         except Fault:
             return None
         self.stats.native_calls += 1

@@ -27,6 +27,7 @@ from ..transforms.simplify import simplify
 from ..transforms.tracking import track
 from .backward_passes import BackwardPasses
 from .partition import has_code_throughout, uses_gpu
+from .size_versions import runner
 from .tape_node import StretchNode
 
 if TYPE_CHECKING:
@@ -97,6 +98,9 @@ class Variant:
             raise NeedsHostControl  # a gradient rule has brought in an op of the host level
         verify(compiled)
         self.executable = _compiled(compiled, uses_gpu(graph))
+        self.execute = (
+            runner(self.executable) if type(self.executable) is CpuExecutable else self.executable.run
+        )
         self.run = self._caller(pattern)
 
     def _prepare_for_tape(self, tracked: list[Value]) -> None:
@@ -233,5 +237,5 @@ class Variant:
         lines.append(f"return [{', '.join(f't{at}' for at in self.results)}]")
         scope = {"current": current, "Fault": Fault, "new": object.__new__, "Tensor": Tensor, "variant": self}
         scope |= {"stats": stretch.stats, "run_any": stretch.run_any, "redo": stretch.run_node_by_node}
-        scope |= {"execute": self.executable.run, "Node": StretchNode, "note_sharing": note_sharing}
+        scope |= {"execute": self.execute, "Node": StretchNode, "note_sharing": note_sharing}
         return generated.function("run(args)", lines, scope)

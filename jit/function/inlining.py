@@ -7,38 +7,16 @@ from typing import Any, Protocol
 
 from oarlock.eager import Tensor
 from oarlock.eager.core import trees
-from oarlock.runtime.ir import instructions as ins
-from oarlock.runtime.ir.graph import Node, Value
 from oarlock.runtime.ir.symbolic import Bool, Int, Sym
-from oarlock.runtime.ir.types import TensorType
 
+from ..transforms.cloning import SizeFixingCloner
 from .closed import ClosedFunction, Write
 from .entrances import Bypassing
 from .structure import Either, filled
 
 
-class InliningCloner(Bypassing):
-    """Copies nodes to where some of their open sizes are fixed."""
-
-    def copy(self, node: Node) -> Node:
-        made = super().copy(node)
-        if made.op is ins.COND:
-            for region in made.regions:
-                _fit_undefined(region.results, made.results)
-        elif made.op is ins.LOOP:
-            for given in (made.inputs, made.regions[0].results):
-                _fit_undefined(given[1:], made.results)
-        return made
-
-
-def _fit_undefined(given: Sequence[Value], results: Sequence[Value]) -> None:
-    """A tensor that does not exist on a path has 0 for each open size. It must have the sizes that are fixed now."""
-    for value, result in zip(given, results):
-        if value.producer and value.producer.op is ins.UNDEFINED and type(value.type) is TensorType:
-            sizes = zip(value.type.shape, result.tensor_type.shape)
-            value.type = value.type.with_shape(
-                tuple(max(due, 0) if type(due) is int else own for own, due in sizes)
-            )
+class InliningCloner(Bypassing, SizeFixingCloner):
+    """Copies a closed function's nodes into another graph."""
 
 
 class Destination(Protocol):

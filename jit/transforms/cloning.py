@@ -105,6 +105,30 @@ class Cloner:
         )
 
 
+class SizeFixingCloner(Cloner):
+    """Copies nodes to where some of their dynamic sizes are fixed."""
+
+    def copy(self, node: Node) -> Node:
+        made = super().copy(node)
+        if made.op is ins.COND:
+            for region in made.regions:
+                _fit_undefined(region.results, made.results)
+        elif made.op is ins.LOOP:
+            for given in (made.inputs, made.regions[0].results):
+                _fit_undefined(given[1:], made.results)
+        return made
+
+
+def _fit_undefined(given: Sequence[Value], results: Sequence[Value]) -> None:
+    """A tensor that does not exist on a path has 0 for each open size. It must have the sizes that are fixed now."""
+    for value, result in zip(given, results):
+        if value.producer and value.producer.op is ins.UNDEFINED and type(value.type) is TensorType:
+            sizes = zip(value.type.shape, result.tensor_type.shape)
+            value.type = value.type.with_shape(
+                tuple(max(due, 0) if type(due) is int else own for own, due in sizes)
+            )
+
+
 def closed(region: Region, first: Sequence[Value] = ()) -> tuple[Region, list[Value]]:
     """A copy of `region` as a graph of its own, and the outer values that its parameters stand for."""
     used = dict.fromkeys([*first, *region.free()])

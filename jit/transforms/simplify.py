@@ -5,6 +5,7 @@ It merges values that are distinct on the tape, so it runs only after all differ
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
@@ -123,6 +124,15 @@ def drop_factor_of_one(builder: Builder, x: Value, y: Value) -> Value | None:
 
 
 @rewrites(reductions.sum)
+def drop_sum_of_one(builder: Builder, x: Value, *, axes: reductions.Axes, keep: bool) -> Value | None:
+    """Such a sum undoes a broadcast that has turned out to be none. It changes no number."""
+    shape = x.tensor_type.shape
+    if not same(math.prod(shape[slice(*axes)]), 1):
+        return sum_each_part(builder, x, axes=axes, keep=keep)
+    source = inner.inputs[0] if (inner := _made_by(x, movement.reshape)) else x
+    return builder.apply(movement.reshape, [source], {"shape": reductions.reduced_shape(shape, axes, keep)})
+
+
 def sum_each_part(builder: Builder, x: Value, **attrs: object) -> Value | None:
     """A complex sum is two real ones, as in its own plan. Those can join the loop that makes their operand."""
     dtype = x.tensor_type.dtype

@@ -10,6 +10,7 @@ import numpy as np
 from op_table import REGISTRY, apply, strided
 
 import oarlock as paddle
+from oarlock.jit.execution import size_versions
 from oarlock.jit.transforms import partial_writes
 from oarlock.runtime import memory
 from oarlock.runtime.cpu import chains, row_tiling
@@ -40,6 +41,7 @@ _LOW_THRESHOLDS = {
     },
     convolution: {"_LEAST_READ_IN_PLACE": 0, "_CROWDING_PITCH": 8, "_LEAST_BY_MARGINS": 0},
     partial_writes: {"LEAST_ELEMENTS": 0},
+    size_versions: {"SECONDS_A_NODE": 0},
     scheduler: {"_LEAST_TAKEN_OVER": 0},
     rows: {"_LEAST_LINES": 2},
     loops: {"_LEAST_SHORT_ROWS": 2},
