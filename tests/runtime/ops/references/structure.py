@@ -102,6 +102,7 @@ REFERENCES = {
     "detach": lambda x: x,
     "connect": lambda x, anchor: x,
     "reshape": lambda x, *, shape: build(shape, lambda *at: x.flat[np.ravel_multi_index(at, shape)]),
+    "diagonal": lambda x: x[..., np.arange(x.shape[-1]), np.arange(x.shape[-1])],
     "transpose": lambda x, *, perm: np.einsum(x, list(range(x.ndim)), list(perm)),
     "expand": lambda x, *, shape: build(shape, lambda *at: x[tuple(np.mod(at[len(at) - x.ndim :], x.shape))]),
     "window": _window,
