@@ -191,9 +191,11 @@ def _own(grad: Tensor, taken: set[int]) -> Tensor:
     """`grad` in memory that no cotangent and no other result shares."""
     array = array_in(grad)
     owner = id(machine.owner_of(array))
-    shared = owner in taken or not array.flags.c_contiguous
+    is_shared = owner in taken
     taken.add(owner)
-    return apply(movement.copy, wrap(array)) if shared else wrap(array)
+    if not array.flags.c_contiguous:
+        return apply(movement.copy, wrap(array))
+    return wrap(array.copy() if is_shared else array)
 
 
 def run_grad(request: BackwardRequest) -> list[Tensor | None]:

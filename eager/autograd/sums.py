@@ -29,7 +29,8 @@ class Sums(dict[Edge, "Tensor"]):
         if self.private.get(edge) is total and type(memory) is type(grad._data) is np.ndarray:
             place = memory[numpy_index(window)]
             state.quietly(np.add, place, grad._data, place)
-            total = record_result(memory, add_to_window, total, grad, window=window)
+            if state.grad_enabled:
+                total = record_result(memory, add_to_window, total, grad, window=window)
         else:
             total = apply(add_to_window, total, grad, window=window)
         self[edge] = self.private[edge] = total

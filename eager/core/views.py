@@ -17,14 +17,14 @@ import numpy as np
 
 from oarlock.runtime.dtypes import DType, complex_dtype
 from oarlock.runtime.ir.graph import Location
-from oarlock.runtime.ir.symbolic import require
+from oarlock.runtime.ir.symbolic import Shape, require
 from oarlock.runtime.ops import complex_parts, movement
 from oarlock.runtime.ops.op import Op
 
 from . import eras
 from .arrays import array_in
 from .dispatch import apply, note_sharing, record_result, wrap
-from .gaps import gaps_after
+from .gaps import Gaps, gaps_after
 from .mode import NeedsEagerRun, has_effects, settings, state
 from .origin import user_location
 from .partial_writes import Draft, PartialWrite, Steps
@@ -122,10 +122,18 @@ def base_dtype(dtype: DType, steps: Steps) -> DType:
     return complex_dtype(dtype) if any(op in complex_parts.VIEWS for op, _ in steps) else dtype
 
 
+@functools.lru_cache(maxsize=4096)
+def _known_gaps(op: Op, shape: Shape, gaps: Gaps, *attrs: tuple[str, object]) -> Gaps | None:
+    return gaps_after(op, shape, dict(attrs), gaps)
+
+
 def view(op: Op, x: Tensor, /, **attrs: object) -> Tensor:
     """Applies an op that `shares`, and makes the result use the memory of `x`. Only a reshape may have to copy."""
     tracer = state.tracer
-    gaps = gaps_after(op, x._dims, attrs, x._gaps if tracer is None else tracer.memory.gaps(x))
+    if tracer is None:
+        gaps = _known_gaps(op, x._dims, x._gaps, *attrs.items())
+    else:
+        gaps = gaps_after(op, x._dims, attrs, tracer.memory.gaps(x))
     if gaps is None:
         out = apply(op, apply(movement.copy, x), **attrs)
         if tracer is not None:

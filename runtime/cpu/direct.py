@@ -46,9 +46,8 @@ _NATIVE_FOR = {
         _HALVES,
     ),
 }
-_LEAST_SHARED = (
-    1 << 17
-)  # elements, from which those ops and `concat` run theirs for any dtype, as NumPy has one thread
+# From so many elements, those ops and `concat` run theirs for any dtype, as NumPy has one thread.
+_LEAST_SHARED = 1 << 17
 _LEAST_TILED = 4096  # elements
 _kernels: set[CompiledCpuKernel] = set()  # few, and needed again and again
 
@@ -74,7 +73,7 @@ def runner_of(op: Op) -> Runner:
         return _copy
     if op.kernel is None or not op.exact:
         return _native_runner(op)
-    run = partial(op.kernel, np) if op.checked else partial(_infer_then_run, op)
+    run = partial(op.kernel, np) if op.checked else _checking_runner(op)
     if op is movement.concat:
         native = _native_runner(op)
         return lambda *parts, axis: (native if parts[0].size >= _LEAST_SHARED else run)(*parts, axis=axis)
@@ -107,10 +106,27 @@ def _types(arrays: Sequence[np.ndarray]) -> list[TensorType]:
 
 
 def _infer_then_run(op: Op, /, *arrays: np.ndarray, **attrs: object) -> np.ndarray:
-    infer = op.infer if op.result_count == 1 else op.infer_all
-    infer(*[TensorType(array.shape, FROM_NUMPY[array.dtype]) for array in arrays], **attrs)
+    op.infer_all(*_types(arrays), **attrs)
     assert op.kernel is not None
     return op.kernel(np, *arrays, **attrs)
+
+
+def _checking_runner(op: Op) -> Runner:
+    """For a kernel that does not check its operands. The shape rule sees each set of types and attributes once."""
+    accepted: set[Hashable] = set()
+    kernel = op.kernel
+    assert kernel is not None
+
+    def run(*arrays: np.ndarray, **attrs: object) -> np.ndarray:
+        key = *[(x.shape, x.dtype) for x in arrays], *attrs.items()
+        if key not in accepted:
+            op.infer_all(*_types(arrays), **attrs)
+            if len(accepted) >= _MOST_SIGNATURES:
+                accepted.clear()
+            accepted.add(key)
+        return kernel(np, *arrays, **attrs)
+
+    return run
 
 
 def _copy(x: np.ndarray) -> np.ndarray:

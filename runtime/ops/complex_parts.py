@@ -20,7 +20,8 @@ from .samples import Sample, mixed
 
 
 def _join(xp: ModuleType, x: Array, y: Array) -> Array:
-    out = xp.empty(xp.broadcast_shapes(x.shape, y.shape), xp.result_type(x.dtype, xp.complex64))
+    shape = x.shape if x.shape == y.shape else xp.broadcast_shapes(x.shape, y.shape)
+    out = xp.empty(shape, xp.result_type(x.dtype, xp.complex64))
     out.real, out.imag = x, y  # `x + 1j * y` would turn an infinite part into NaN
     return out
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import itertools
+import functools
 import math
 from types import ModuleType
 from typing import Any, NamedTuple, final
@@ -33,11 +33,16 @@ class Span(NamedTuple):
 Window = tuple[Span | Size, ...]
 
 
+# Takes the three fields as a tuple, at a third of the cost of calling `Span`.
+new_span = functools.partial(tuple.__new__, Span)
+
+
 def whole(shape: Shape) -> list[Span]:
     """The entries of the window that covers everything."""
-    return [Span(0, size) for size in shape]
+    return [new_span((0, size, 1)) for size in shape]
 
 
+@functools.lru_cache(maxsize=4096)
 def numpy_index(window: Window) -> tuple[Any, ...]:
     index: list[Any] = []
     for entry in window:
@@ -267,14 +272,16 @@ def _infer_concat(*parts: TensorType, axis: int) -> TensorType:
     return TensorType(shape, common_dtype("concat", ANY, *parts))
 
 
-def _part_window(shape: Shape, start: Size, axis: int) -> Window:
-    return (*whole(shape[:axis]), Span(start, shape[axis]), *whole(shape[axis + 1 :]))
-
-
 def part_windows(shapes: list[Shape], axis: int) -> list[Window]:
     """Where each part of a concatenation lies."""
-    starts = itertools.accumulate((shape[axis] for shape in shapes), initial=0)
-    return [_part_window(shape, start, axis) for shape, start in zip(shapes, starts)]
+    windows: list[Window] = []
+    start: Size = 0
+    for shape in shapes:
+        entries = whole(shape)
+        entries[axis] = new_span((start, shape[axis], 1))
+        windows.append(tuple(entries))
+        start = start + shape[axis]
+    return windows
 
 
 def _plan_concat(plan: Plan, out: View, *parts: View, axis: int) -> None:

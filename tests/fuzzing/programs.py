@@ -10,6 +10,7 @@ import numpy as np
 from op_table import REGISTRY, apply, strided
 
 import oarlock as paddle
+from oarlock.eager.core import views
 from oarlock.jit.execution import size_versions
 from oarlock.jit.transforms import partial_writes
 from oarlock.runtime import memory
@@ -167,7 +168,8 @@ class Program(NamedTuple):
 def sample(name, number, *operands):
     """An op of the registry, with the attributes of one of its samples."""
     op = REGISTRY[name]
-    return apply(op, *operands, **op.samples[number].attrs)
+    call = views.view if op.shares and len(operands) == 1 else apply  # as the public functions do
+    return call(op, *operands, **op.samples[number].attrs)
 
 
 def namespace():

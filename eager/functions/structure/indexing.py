@@ -16,6 +16,7 @@ from oarlock.runtime.dtypes import FROM_NUMPY, DType, int64
 from oarlock.runtime.ir.symbolic import Shape, Sym, convert, known, require, same
 from oarlock.runtime.ir.types import shape_text
 from oarlock.runtime.ops import arithmetic, indexed, movement, searching
+from oarlock.runtime.ops.movement import new_span
 from oarlock.runtime.ops.sources import full
 
 from ...core import partial_writes, views
@@ -27,7 +28,7 @@ from ..operands import converted
 from .arguments import Integers, axis_of, dims_of, distinct_axes, integer, integers, type_of
 from .joining import stack
 from .shapes import common_shape, expanded, permuted, require_broadcast, reshaped
-from .windows import along, new_span, position, span
+from .windows import along, position, span
 
 if TYPE_CHECKING:
     from ...tensor import Tensor

@@ -9,13 +9,14 @@ from typing import TYPE_CHECKING, Any
 
 from oarlock.runtime.ir.symbolic import Size, require, same, select
 from oarlock.runtime.ops import movement
+from oarlock.runtime.ops.movement import new_span
 
 from ...core.base import TensorBase
 from ...core.dispatch import apply
 from ..math.results import named
 from .arguments import Integers, axis_of, dims_of, flexible, integer, integers, tensor, type_of
 from .shapes import atleast_1d, atleast_2d, atleast_3d, reshaped
-from .windows import along, new_span, window_along
+from .windows import along, window_along
 
 if TYPE_CHECKING:
     from ...tensor import Tensor

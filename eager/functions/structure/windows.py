@@ -2,22 +2,18 @@
 
 from __future__ import annotations
 
-import functools
 from typing import TYPE_CHECKING, Any
 
 from oarlock.runtime.ir.symbolic import Shape, Size, Sym, greatest, least, same, select
 from oarlock.runtime.ir.types import shape_text
 from oarlock.runtime.ops import movement
-from oarlock.runtime.ops.movement import Span
+from oarlock.runtime.ops.movement import Span, new_span
 
 from ...core import views
 from .arguments import integer
 
 if TYPE_CHECKING:
     from ...tensor import Tensor
-
-# Takes the three fields as a tuple, at a third of the cost of calling `Span`.
-new_span = functools.partial(tuple.__new__, Span)
 
 
 def position(index: Size, axis: int, dims: Shape) -> Size:
