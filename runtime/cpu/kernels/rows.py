@@ -40,8 +40,8 @@ def _has_many_lines(table: View, index: View, axis: int) -> bool:
     """Whether most of each of many lines is picked by the same indices, as in resizing. Those go quicker transposed."""
     if axis == 0 or not same(math.prod(table.shape[axis + 1 :]), 1) or table.dtype.itemsize == 1:
         return False
-    (lines,), length, count = typical((table.shape[axis - 1],)), table.shape[axis], index.size
-    return type(length) is int and min(lines, length) >= _LEAST_LINES and known(2 * count >= length)
+    is_large = min(typical(table.shape[axis - 1 : axis + 1])) >= _LEAST_LINES
+    return is_large and known(2 * index.size >= table.shape[axis])
 
 
 def _by_columns(view: View, axis: int) -> View:
