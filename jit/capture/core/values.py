@@ -101,6 +101,8 @@ class Choice(StandIn, Container):
 class Opaque(StandIn):
     """An object that exists only when the graph runs, such as a formatted number. Using it is a host call."""
 
+    as_method: object = None  # what a call of it means, if it is an attribute that may be data or a method
+
     def __init__(self, value: Value) -> None:
         self.value = value
 

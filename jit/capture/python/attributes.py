@@ -334,7 +334,10 @@ def _of_run_time_value(obj: object, name: str) -> object:
         return types.MethodType(calls.OpaqueMethod(name), obj)
     if type(obj) is Sym:
         getattr(type_of(obj)(), name)
-    return current().host.call(getattr, (obj, name))
+    found = current().host.call(getattr, (obj, name))
+    if type(found) is Opaque and name in ("real", "imag"):
+        found.as_method = types.MethodType(calls.OpaqueMethod(name), obj)
+    return found
 
 
 def plain_set(obj: Any, name: str, value: object = UNDEFINED) -> None:

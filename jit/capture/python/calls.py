@@ -156,6 +156,8 @@ def _call(function: Any, args: tuple[object, ...], kwargs: dict[str, object]) ->
         return call(getattr(type(receiver), part("__name__")), receiver, *args, **kwargs)
     if (method := attributes.special(function, "__call__")) is not None:
         return call(method, *args, **kwargs)
+    if kind is Opaque and function.as_method is not None:
+        return call(function.as_method, *args, **kwargs)
     if kind is Poison or kind is Opaque:
         refuse(
             "which function is called is known only when the graph runs",
