@@ -39,6 +39,14 @@ def parts_of_a_complex_number_that_only_a_run_has(x):
 
 
 @program
+def parts_of_a_tensor_that_only_a_run_has(x):
+    items = [x * (1 + 2j)]
+    if x[0] > 0:
+        items.append(x[:1].astype("complex128"))
+    return [(item.real(), item.imag()) for item in items]
+
+
+@program
 def lambda_in_the_test_of_a_comprehension(x):
     kept = []
     [k for k in (1, 2) if not kept.append(lambda: k)]  # noqa: B023
