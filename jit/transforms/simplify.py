@@ -6,7 +6,7 @@ It merges values that are distinct on the tape, so it runs only after all differ
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Hashable, Sequence
 from typing import Any
 
 import numpy as np
@@ -142,6 +142,10 @@ def sum_each_part(builder: Builder, x: Value, **attrs: object) -> Value | None:
     return builder.apply(join, [builder.apply(reductions.sum, [part], attrs) for part in parts], {})
 
 
+def _key(op: Op, inputs: Sequence[Value], attrs: dict[str, Any]) -> Hashable:
+    return op, *inputs, *[(name, freeze(item)) for name, item in attrs.items()]
+
+
 class _SharingBuilder(Builder):
     def apply(
         self, op: TensorOp, inputs: Sequence[Value], attrs: dict[str, Any], recorded: bool = False
@@ -156,7 +160,7 @@ class _SharingBuilder(Builder):
             op, inputs, attrs = sources.full, [], {**fill.attrs, "shape": shape}
         if Effect.EXTERNAL in op.effects:
             return super().apply(op, inputs, attrs)
-        key = (op, *inputs, *[(name, freeze(item)) for name, item in attrs.items()])
+        key = _key(op, inputs, attrs)
         value = self.recall(key)
         if value is None:
             value = self.scopes[-1].computed[key] = super().apply(op, inputs, attrs)
@@ -170,8 +174,12 @@ class _Simplifier(Cloner):
 
     def node(self, node: Node) -> None:
         op = node.op
-        if isinstance(op, Op) and (op in self.kept_whole or len(node.results) > 1):
-            self.copy(node)  # no rewrite is for an op with several results, or sizes that depend on the data
+        if op in self.kept_whole:
+            self.copy(node)
+        elif isinstance(op, Op) and len(node.results) > 1:
+            self._share(
+                node
+            )  # no rewrite is for an op with several results, or sizes that depend on the data
         elif isinstance(op, Op):
             self._op(node)
         elif op is ins.FENCE:
@@ -188,6 +196,16 @@ class _Simplifier(Cloner):
                 self.builder.learn(self.copy(node).inputs[0], True)
         elif op not in (ins.SPOIL, ins.CHECKPOINT):
             super().node(node)
+
+    def _share(self, node: Node) -> None:
+        """So `x[mask]` and `y[mask]` turn out to have one size, and neither can be broadcast."""
+        key = _key(op_of(node), self.values(node.inputs), self.attrs(node))
+        earlier = None if Effect.EXTERNAL in node.effects else self.builder.recall(key)
+        if earlier is None or earlier.producer is None:
+            self.builder.scopes[-1].computed[key] = self.copy(node).result
+        else:
+            for old, new in zip(node.results, earlier.producer.results):
+                self.bind(old, new)
 
     def _op(self, node: Node) -> None:
         try:

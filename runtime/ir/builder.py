@@ -161,7 +161,9 @@ class Builder:
         if number.atom is not None:
             return number.atom
         total = None
-        for factors, weight in number.terms.items():
+        # In one order, so that equal polynomials are one value, however they were written.
+        terms = sorted(number.terms.items(), key=lambda term: [atom.id for atom in term[0]], reverse=True)
+        for factors, weight in terms:
             scale = self.number(weight)
             term, *rest = factors if weight == 1 and factors else (scale, *factors)
             for factor in rest:

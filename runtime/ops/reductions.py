@@ -112,7 +112,7 @@ def sum_to(grad: OperandT, shape: Shape) -> OperandT:
             continue
         if not same(wanted, 1):  # only a run can tell whether this axis was broadcast
             before, after = grad._dims[:axis], grad._dims[axis + 1 :]
-            grad = reshape(grad, shape=(*before, select(wanted == 1, size, 1), wanted, *after))
+            grad = reshape(grad, shape=(*before, select(wanted == size, 1, size), wanted, *after))
         grad = sum(grad, axes=(axis, axis + 1), keep=same(wanted, 1))
     return sum(grad, axes=(0, extra), keep=False) if extra else grad
 

@@ -10,6 +10,7 @@ from __future__ import annotations
 import contextlib
 import math
 from collections.abc import Callable, Sequence, Sized
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -112,10 +113,10 @@ def _plan_reduce(plan: Plan, fused: Fused, widest: DType, work: Size) -> None:
         split,
         fused.overlays(),
     )
-    for partial, (_, reducer, out) in zip(partials, fused.reductions):
-        if partial is not out:
+    for by_block, (_, reducer, out) in zip(partials, fused.reductions):
+        if by_block is not out:
             grid = math.prod(outer), blocks, math.prod(inner)
-            combine_blocks(plan, out, partial, grid, reducer, in_groups=has_groups(blocks))
+            combine_blocks(plan, out, by_block, grid, reducer, in_groups=has_groups(blocks))
 
 
 def _has_short_rows(fused: Fused, runs: Sequence[Sequence[Size]]) -> bool:
@@ -301,7 +302,10 @@ def _reduce_columns(
     first = place[-1] * columns
     last = k.least(first + columns, extent)
     tables = [k.stack(identity.dtype, LANES * pitch) + (0 - first) for identity in identities]
-    with k.loop(0, lanes) as lane, k.loop(first, last, width) as column:
+    # A sum that undoes a broadcast which only a run can rule out mostly has one row. That needs one lane.
+    is_single = None if type(length) is int else k.index(length) <= 1
+    used = lanes if is_single is None else k.select(is_single, k.index(1), k.index(lanes))
+    with k.loop(0, used) as lane, k.loop(first, last, width) as column:
         for table, identity in zip(tables, identities):
             (table + (lane.index * pitch + column.index)).store(identity)
     with k.loop(*rows) as row:
@@ -316,7 +320,7 @@ def _reduce_columns(
 
         k.sweep(first, last, width, extent, add)
 
-    def fold(at: Index, carried: list[Lanes]) -> list[Lanes]:
+    def fold(lanes: int, at: Index, carried: list[Lanes]) -> list[Lanes]:
         for table, (_, reducer), out in zip(tables, reducers, outs):
             totals, half = [(table + (at + lane * pitch)).load(width) for lane in range(lanes)], LANES
             while (half := half // 2) > 0:
@@ -325,7 +329,12 @@ def _reduce_columns(
             (out + at).store(totals[0], k.mask)
         return []
 
-    k.sweep(first, last, width, extent, fold)
+    if is_single is None:
+        k.sweep(first, last, width, extent, partial(fold, lanes))
+        return
+    for test, count in ((is_single, 1), (~is_single, lanes)):
+        with k.when(test):
+            k.sweep(first, last, width, extent, partial(fold, count))
 
 
 def _combine(k: CpuKernel, reducer: Reducer, dtype: DType, width: int, in_groups: bool) -> None:

@@ -105,3 +105,21 @@ def test_a_sum_of_one_number_is_that_number(dtype):
     x = paddle.to_tensor([[-0.0], [0.0], [np.inf], [-np.inf], [1e-40], [1.5]]).astype(dtype)
     total = lambda x: (x.sum(1), x.sum(1, keepdim=True))
     assert_same_bits(paddle.jit.to_static(total, full_graph=True)(x), total(x))
+
+
+def masked_twice(u, w):
+    return (u[w > 0] - w[w > 0]) * u[w > 0]
+
+
+def differences_of_picked_rows(u, w):
+    v = u[w[:, 0] > 0]
+    return v[1:] - v[:-1] + w[0]
+
+
+@pytest.mark.parametrize("function", [masked_twice, differences_of_picked_rows])
+def test_sizes_that_the_data_decide_in_the_same_way_need_no_sum(function):
+    step, shapes = with_gradients(function), [(9, 12)] * 2
+    captured = paddle.jit.to_static(step, full_graph=True)
+    with paddle.jit.profile() as profile:
+        assert_same_bits(outcome(captured, shapes, True), outcome(step, shapes, True))
+    assert not [k for k in profile.kernels if "sum" in k.name and "?" in k.shape]
