@@ -86,6 +86,16 @@ class LongLoop:
         return self._lists[value, is_state]
 
 
+class _OffTheTape(Cloner):
+    """Copies nodes for their numbers alone, without those that only give a tensor a place on the tape."""
+
+    def node(self, node: Node) -> None:
+        if node.op in (ins.OVERWRITE, ins.LEAF, ins.GATE):
+            self.value_map[node.result] = self.value_map[node.inputs[node.op is ins.OVERWRITE]]
+        else:
+            super().node(node)
+
+
 class WayBack:
     """Hands a backward loop the `residuals` of each turn. That carries `initial` for it, and reads `sources`."""
 
@@ -119,7 +129,7 @@ class WayBack:
         return [item for item, _ in taken], [left, *(rest for _, rest in taken), *lists[len(taken) :]]
 
     def _refilled(self, turns: Int, lists: Sequence[Value]) -> list[Value]:
-        builder, cloner, count = self.builder, Cloner(self.builder), len(self.residuals)
+        builder, cloner, count = self.builder, _OffTheTape(self.builder), len(self.residuals)
         starts = [_popped(builder, items) for items in lists[count:]]
         for param, (item, _) in zip(self._state, starts):
             bind_item(cloner, param, item)

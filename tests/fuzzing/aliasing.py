@@ -84,6 +84,7 @@ def generate(seed):
         d.inputs,
         order=d.choice([1, 1, 2]),
         modes=(d.choice(["captured", "captured", "inside", "saved"]),),
+        low_thresholds=seed % 4 == 0,
         summed=d.random() < 0.7,
         reused=d.random() < 0.5,
         afterwards="\n".join(d.filled(_WRITES, ["r[0]", "r[-1]"]) for _ in range(d.choice([0, 0, 1, 2]))),

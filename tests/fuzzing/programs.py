@@ -12,7 +12,7 @@ from op_table import REGISTRY, apply, strided
 import oarlock as paddle
 from oarlock.eager.core import views
 from oarlock.jit.execution import size_versions
-from oarlock.jit.transforms import partial_writes
+from oarlock.jit.transforms import long_loops, partial_writes
 from oarlock.runtime import memory
 from oarlock.runtime.cpu import chains, row_tiling
 from oarlock.runtime.cpu.kernels import contraction, convolution, loops, rows
@@ -43,6 +43,7 @@ _LOW_THRESHOLDS = {
     convolution: {"_LEAST_READ_IN_PLACE": 0, "_CROWDING_PITCH": 8, "_LEAST_BY_MARGINS": 0},
     partial_writes: {"LEAST_ELEMENTS": 0},
     size_versions: {"SECONDS_A_NODE": 0},
+    long_loops: {"BUDGET": 0, "SMALL_TURN": 0, "_FIRST_SEGMENT": 1},
     scheduler: {"_LEAST_TAKEN_OVER": 0},
     rows: {"_LEAST_LINES": 2},
     loops: {"_LEAST_SHORT_ROWS": 2},

@@ -40,10 +40,35 @@ def with_random_numbers_and_a_list(x, w, turns):
     return paddle.stack(path).mean(0)
 
 
+def with_a_write_off_the_tape(x, w, turns):
+    for _ in range(turns):
+        x = x * w
+        with paddle.no_grad():
+            x.scale_(0.9)
+        x = x.sin()
+    return x
+
+
+def with_forces(x, w, turns):
+    for _ in range(turns):
+        place = x.detach()
+        place.stop_gradient = False
+        x = (x + paddle.grad((place * w).sin().sum(), place, create_graph=True)[0]).cos()
+    return x
+
+
+LOOPS = [
+    plain,
+    with_branches_and_an_inner_loop,
+    with_sizes_that_change,
+    with_random_numbers_and_a_list,
+    with_a_write_off_the_tape,
+    with_forces,
+]
+
+
 @pytest.mark.parametrize("inside", [False, True])
-@pytest.mark.parametrize(
-    "f", [plain, with_branches_and_an_inner_loop, with_sizes_that_change, with_random_numbers_and_a_list]
-)
+@pytest.mark.parametrize("f", LOOPS)
 def test_gradients_keep_their_bits(f, inside, monkeypatch):
     monkeypatch.setattr(long_loops, "BUDGET", 200)
     monkeypatch.setattr(long_loops, "SMALL_TURN", 0)
