@@ -18,6 +18,7 @@ from oarlock.jit.calling import sharing
 from oarlock.pir_utils import IrGuard
 from oarlock.testing.mismatch import shared_memory
 
+from .thresholds import thresholds
 from .translating import Inexpressible, for_static, with_every_variable_returned
 
 
@@ -254,7 +255,7 @@ def check(program):
     counts = Counter()
     for mode in program.modes:
         try:
-            with warnings.catch_warnings(action="ignore"), program.thresholds():
+            with warnings.catch_warnings(action="ignore"), thresholds(program.low_thresholds):
                 _check_mode(for_static(program) if mode == "static" else program, mode, counts)
             counts[f"{mode} ran, with {'open' if program.resized else 'fixed'} sizes"] += 1
         except Inexpressible as reason:

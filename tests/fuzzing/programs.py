@@ -1,54 +1,18 @@
 """A program under test. Its `repr` is its reproducer."""
 
-import contextlib
 import linecache
 import zlib
 from typing import NamedTuple
-from unittest import mock
 
 import numpy as np
 from op_table import REGISTRY, apply, strided
 
 import oarlock as paddle
 from oarlock.eager.core import views
-from oarlock.jit.execution import size_versions
-from oarlock.jit.transforms import long_loops, partial_writes
-from oarlock.runtime import memory
-from oarlock.runtime.cpu import chains, row_tiling
-from oarlock.runtime.cpu.kernels import contraction, convolution, loops, rows
 from oarlock.runtime.dtypes import as_dtype
-from oarlock.runtime.schedule import groups, scheduler, writing
 from wrappers import traced_as_is
 
 _SPECIAL = [0.0, -0.0, 1.0, -1.0, np.inf, -np.inf, np.nan, 1e-40, 3e38]
-# With these, small tensors are planned as large ones are. None of them may change a result.
-_LOW_THRESHOLDS = {
-    groups: {"LARGE": 4, "_MOST_NODES": 7, "_MOST_LOADS": 4},
-    writing: {"_LEAST_RUN": 2},
-    row_tiling: {"_TILES_PER_THREAD": 2},
-    chains: {
-        "_LEAST_BYTES": 0,
-        "_LEAST_LOCAL_BYTES": 0,
-        "_MOST_WORK_PER_BYTE": 1000,
-        "_TILE_BYTES": (32, 256),
-        "_LEAST_TILE_BYTES": 0,
-    },
-    contraction: {
-        "MOST_UNIT_ROWS": 16,
-        "_LEAST_SUMS": 1,
-        "_MOST_WARM_BYTES": 0,
-        "_LEAST_MASKED": 2,
-        "_LEAST_FOR_LAST_ROWS": 0,
-    },
-    convolution: {"_LEAST_READ_IN_PLACE": 0, "_CROWDING_PITCH": 8, "_LEAST_BY_MARGINS": 0},
-    partial_writes: {"LEAST_ELEMENTS": 0},
-    size_versions: {"SECONDS_A_NODE": 0},
-    long_loops: {"BUDGET": 0, "SMALL_TURN": 0, "_FIRST_SEGMENT": 1},
-    scheduler: {"_LEAST_TAKEN_OVER": 0},
-    rows: {"_LEAST_LINES": 2},
-    loops: {"_LEAST_SHORT_ROWS": 2},
-    memory: {"POOLED_BYTES": 16},
-}
 
 
 class Input(NamedTuple):
@@ -157,13 +121,6 @@ class Program(NamedTuple):
         linecache.cache[path] = len(source), None, source.splitlines(keepends=True), path
         exec(compile(source, path, "exec"), scope)
         return scope["program"]
-
-    @contextlib.contextmanager
-    def thresholds(self):
-        with contextlib.ExitStack() as stack:
-            for module, values in _LOW_THRESHOLDS.items() if self.low_thresholds else ():
-                stack.enter_context(mock.patch.multiple(module, **values))
-            yield
 
 
 def sample(name, number, *operands):

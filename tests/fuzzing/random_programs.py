@@ -18,6 +18,8 @@ import oarlock as paddle
 from oarlock.eager.core.trees import leaves_with_paths
 from oarlock.testing.mismatch import shared_memory
 
+from .thresholds import thresholds
+
 TENSORS, NUMBERS = ["a", "b", "c"], ["k", "m"]
 PROLOGUE = """\
 def helper(v, limit):
@@ -316,7 +318,8 @@ def check(seed, source=None, calls_out=False):
     """Raises `CaptureError` if the program is refused. With `calls_out` it may have graph breaks instead."""
     source = source or (with_calls_out(seed) if calls_out else Writer(seed).program())
     expected, _ = observe(source, seed, lambda function: function)
-    actual, captured = observe(source, seed, paddle.jit.to_static(full_graph=not calls_out))
+    with thresholds(are_low=seed % 2):
+        actual, captured = observe(source, seed, paddle.jit.to_static(full_graph=not calls_out))
     for step, (want, got) in enumerate(itertools.zip_longest(expected, actual)):
         body = source[len(PROLOGUE) :]
         assert got == want, f"seed {seed}, observation {step}:\n{body}\neager    {want}\ncaptured {got}"

@@ -23,6 +23,8 @@ from bits import assert_same_bits
 from oarlock import func
 from oarlock.jit.transforms.functional import mapping
 
+from .thresholds import thresholds
+
 VECTORS, EXAMPLES = "abc", 5
 HEAD = """\
 def f(x, n, w, m):
@@ -294,7 +296,7 @@ MORE = [
 
 def check(seed, source=None, more=True):
     case = Case(seed, source)
-    with warnings.catch_warnings():
+    with warnings.catch_warnings(), thresholds(are_low=seed // len(MORE) % 2):
         warnings.simplefilter("error")  # a fallback to Python must not pass
         case.check_vmap()
         case.check_jvp("CINN" if more else "reference")  # the same graph, without the time to compile it
