@@ -13,7 +13,7 @@ from oarlock.runtime.cpu.executable import CpuExecutable
 from oarlock.runtime.ir.verifier import verify
 
 from .. import building
-from ..transforms.size_patterns import SizePattern, doubts, pattern_of, size_places, specialized
+from ..transforms.size_patterns import SizePattern, doubts, pattern_of, size_params, specialized
 
 Run = Callable[[Sequence[object]], list[Any]]
 
@@ -32,12 +32,12 @@ class _Version:
 
 def runner(general: CpuExecutable) -> Run:
     """`general.run`, or a function that gives the same bits."""
-    places = size_places(general.graph)
+    places = size_params(general.graph)
     return _Versions(general, places).run if places and doubts(general.graph) else general.run
 
 
 class _Versions:
-    def __init__(self, general: CpuExecutable, places: Sequence[int]) -> None:
+    def __init__(self, general: CpuExecutable, places: dict[int, bool]) -> None:
         self.general, self.places, self.key_of = general, places, operator.itemgetter(*places)
         self.price = SECONDS_A_NODE * sum(1 for _ in general.graph.walk())
         self.by_sizes: dict[object, _Version] = {}
@@ -62,7 +62,7 @@ class _Versions:
             self.by_sizes.clear()
         if len(self.by_pattern) >= _MOST_REMEMBERED:
             self.by_pattern.clear()
-        pattern = pattern_of([args[at] for at in self.places])
+        pattern = pattern_of([args[at] for at in self.places], [*self.places.values()])
         version = self.by_pattern.setdefault(pattern, _Version(pattern, self.price))
         self.by_sizes[self.key_of(args)] = version
         return version

@@ -21,6 +21,7 @@ import numpy as np
 import oarlock as paddle
 from bits import assert_same_bits
 from oarlock import func
+from oarlock.jit.func import compiling
 from oarlock.jit.transforms.functional import mapping
 
 from .thresholds import thresholds
@@ -295,6 +296,7 @@ MORE = [
 
 
 def check(seed, source=None, more=True):
+    compiling._kept.clear()  # or the methods of `Case` would seem to be functions whose code keeps changing
     case = Case(seed, source)
     with warnings.catch_warnings(), thresholds(are_low=seed // len(MORE) % 2):
         warnings.simplefilter("error")  # a fallback to Python must not pass

@@ -57,6 +57,14 @@ def first_rows_in_a_branch(u, w):
     return v * u[:3]
 
 
+def spectral(u, w):
+    return paddle.fft.irfft(paddle.fft.rfft(u * w) * 0.5, u.shape[1])
+
+
+def spectral_in_a_branch(u, w):
+    return spectral(u, w) if u.sum() > 0 else u * w
+
+
 def outcome(function, shapes, is_inside):
     rng = np.random.default_rng(shapes[0])
     inputs = [paddle.to_tensor(rng.normal(size=shape), "float32", stop_gradient=False) for shape in shapes]
@@ -75,7 +83,9 @@ def with_gradients(function):
 
 
 @pytest.mark.parametrize("is_inside", [False, True])
-@pytest.mark.parametrize("function", [mixing, diffusion, coarse_fluxes, first_rows_in_a_branch])
+@pytest.mark.parametrize(
+    "function", [mixing, diffusion, coarse_fluxes, first_rows_in_a_branch, spectral_in_a_branch]
+)
 def test_each_version_gives_the_bits_of_eager_mode(versions, function, is_inside):
     function = with_gradients(function) if is_inside else function
     captured = paddle.jit.to_static(function, OPEN, full_graph=True)
@@ -84,7 +94,7 @@ def test_each_version_gives_the_bits_of_eager_mode(versions, function, is_inside
     assert versions and captured.stats.captures == 1
 
 
-@pytest.mark.parametrize("function", [mixing, diffusion, coarse_fluxes])
+@pytest.mark.parametrize("function", [mixing, diffusion, coarse_fluxes, spectral])
 def test_large_equal_sizes_leave_no_doubt_and_share_a_version(versions, function):
     captured = paddle.jit.to_static(with_gradients(function), OPEN, full_graph=True)
     for rows in (70, 71, 200):
