@@ -41,7 +41,7 @@ class _AsFunctions(ast.NodeTransformer):
 
     def visit_Attribute(self, node):
         """A static `shape` has -1 for an open size."""
-        if node.attr != "shape":
+        if node.attr != "shape" or ast.unparse(node.value) == "paddle":
             return self.generic_visit(node)
         return ast.parse(f"paddle.shape({ast.unparse(node.value)})", mode="eval").body
 

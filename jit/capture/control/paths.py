@@ -12,6 +12,7 @@ import types
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
+from oarlock.eager.core.mode import NeedsEagerRun
 from oarlock.eager.core.mode import state as mode
 from oarlock.eager.core.origin import user_location
 from oarlock.runtime.ir import instructions as ins
@@ -313,6 +314,9 @@ class Paths:
                 capture.check(negate(test) if truth else test, Raised(error[0].with_traceback(None)))
                 capture.location = location
                 return other()
+            if self._raises_through_python(*sides[-1]):
+                capture.check(negate(test) if truth else test, NeedsEagerRun("the function raises an error"))
+                return other()
         return self._resume(self._merge(test, sides, fork), fork.roots)
 
     def _plain_error(self, outcome: Outcome, region: Region) -> Any:
@@ -334,6 +338,15 @@ class Paths:
         )
         is_placed = location is None or (type(location) is Location and all(map(is_plain, location)))
         return (error, location) if simple and is_placed else None
+
+    def _raises_through_python(self, outcome: Outcome, region: Region) -> bool:
+        """Whether a branch only raises, and needs Python on the way, as for a message with sizes in it.
+
+        In the graph, it would take all the code after it to host level. So a call that gets there is redone eagerly.
+        """
+        can_be_redone = self.errors_keep_effects and not self.capture.tensors.callbacks
+        only_raises = list(outcome.states) == [RAISE] and not self.handlers
+        return can_be_redone and only_raises and any(node.op is ins.HOST_CALL for node in region.walk())
 
     def split(self, choice: Choice, use: Callable[[Any], T], low: int = 0, end: int | None = None) -> T:
         """`use(option)` for whichever option holds."""

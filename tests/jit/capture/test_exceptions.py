@@ -262,3 +262,18 @@ def test_a_list_made_after_a_possible_raise_belongs_to_its_path():
 
     captured = paddle.jit.to_static(function, backend="reference", full_graph=True)
     assert captured(paddle.full([1], 3.0))[2][0].item() == 18
+
+
+def test_a_message_with_values_in_it_leaves_the_other_path_in_machine_code():
+    def function(x):
+        if x.sum() > 10:
+            raise ValueError(f"{x.shape[0]} rows, from {x[0, 0].item():.1f}")
+        return x * 2
+
+    captured = paddle.jit.to_static(
+        function, input_spec=[paddle.static.InputSpec([None, 3])], full_graph=True
+    )
+    captured(paddle.ones([2, 3]))
+    assert (captured.stats.native_calls, captured.stats.eager_calls) == (1, 0)
+    with pytest.raises(ValueError, match=r"5 rows, from 2\.0"):
+        captured(paddle.full([5, 3], 2.0))
