@@ -134,7 +134,10 @@ class ResultReconstructor(Reconstructor):
         counts = collections.Counter(state.group for state in visible)
         for state in boxed:
             is_tied = state.base is not None or state.group.has_views
-            if counts[state.group] > 1 and (is_tied or _may_be_copied(flow, state.held.value)):
+            is_written = state.source is not None and state.held.value is not state.first.value
+            if is_written or (
+                counts[state.group] > 1 and (is_tied or _may_be_copied(flow, state.held.value))
+            ):
                 refuse(
                     "a tensor that may share its memory is returned among items of different kinds", "Copy it"
                 )

@@ -243,3 +243,18 @@ def test_results_of_a_size_that_a_loop_decides_own_their_memory(length):
         return kept
 
     assert_same_bits(observe(captured(grow)), observe(grow))
+
+
+def test_a_written_argument_among_unlike_items_is_that_argument():
+    def function(x, count):
+        x.add_(x)
+        items = [0]
+        for _ in range(count):
+            items.append(x)
+        return items
+
+    x, count = paddle.ones([2]), paddle.to_tensor(2)
+    with pytest.raises(paddle.jit.CaptureError, match="among items of different kinds"):
+        paddle.jit.to_static(function, full_graph=True)(x, count)
+    with pytest.warns(paddle.jit.CaptureWarning):
+        assert paddle.jit.to_static(function)(x, count)[1] is x
