@@ -209,9 +209,11 @@ def run_grad(request: BackwardRequest) -> list[Tensor | None]:
             if not request.allow_unused:
                 raise unused_input(position)
         elif request.create_graph:
+            if result.stop_gradient:  # a constant is on the tape too, and is no leaf, as in a graph
+                result = wrap(array_in(result))
+                result.stop_gradient = False
             with set_grad_enabled(True):
                 result = apply(movement.copy, result)
-            result.stop_gradient = False
         else:
             result = _own(result, taken)
         results.append(result)

@@ -91,6 +91,12 @@ GRADIENTS = [
     "a = {leaf} * 1; b = a * a * {leaf}", "c = slope(b, a) if {test} else {leaf}", "b = slope(c, a)",
     "a, b = slopes({leaf} * {leaf}, [{name}, {name}])", "a, b = slopes([{name}, {name}], [x, box.weight])",
 ]  # fmt: skip
+LEAVES = [
+    *["{name}.stop_gradient = False"] * 3, "{name}.stop_gradient = True", "{name} = {leaf}.detach() * 0.9",
+    "c = box.total * 0.8", "{name} = {leaf}.detach(); {name}.stop_gradient = False", "{count} += {name}.stop_gradient",
+    "c.stop_gradient = False; c = (c - 0.1 * slope(paddle.sin(c) * {leaf}, c)).detach()", "b = slope(b * {leaf}, {name})",
+    "{name} = {leaf} * {leaf}; descend({name}, True)", "{count} += {name}.is_leaf",
+]  # fmt: skip
 TRAINING = [
     *["descend({tensor}, {flag})"] * 3, "descend(x * box.weight, False); box.optimizer.step()", "box.optimizer.step()",
     "box.optimizer.clear_grad()", "c = {leaf} * box.weight", "box.last = box.weight.grad",
@@ -110,7 +116,7 @@ class Writer:
         self.random, self.names = random.Random(seed), itertools.count()
         self.budget = self.random.randint(3, 10)
         self.topics = self.random.sample(
-            [HOOKS, SHARING, GRADIENTS, TRAINING], self.random.choice([0, 1, 1, 1, 2])
+            [HOOKS, SHARING, GRADIENTS, LEAVES, TRAINING], self.random.choice([0, 1, 1, 1, 2])
         )
 
     def pick(self, *options):
@@ -180,6 +186,7 @@ class Writer:
             jumps = ["break", "continue"] * 2 * in_loop + [
                 "return {tensor}, {leaf}, (k, notes)",
                 "raise ValueError('stop')",
+                "raise ValueError('stop at %s' % [{count}, {leaf}[0].item()])",
             ]
             return [self.pick("if {test}:"), "    " + self.pick(*jumps)]
         if roll < 0.8:
@@ -291,7 +298,7 @@ def observe(source, seed, wrap):
         except paddle.jit.CaptureError:
             raise
         except (ValueError, RuntimeError) as error:
-            seen.append(str(error) if error.args == ("stop",) else type(error).__name__)
+            seen.append(str(error) if str(error).startswith("stop") else type(error).__name__)
             if "cannot be done again eagerly" in str(error):
                 raise paddle.jit.CaptureError("an op fails after a hook with create_graph=True") from None
         state = [box.calls, box.total, box.buffer, box.rows, box.last, namespace["log"], namespace["seen"]]

@@ -75,6 +75,7 @@ class JoinState:
         self._sides: Sequence[Changes | None] = ()
         self._memo: dict[Any, Any] = {}
         self._exported: dict[Memory, list[TensorState]] = {}  # the joined tensors that may be each memory
+        self._names: dict[TensorState, TensorState] = {}  # the first joined tensor that may be each tensor
         self._caught_up: set[TensorState] = set()  # those made from a view that was behind its base
 
     @functools.cached_property

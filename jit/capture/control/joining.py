@@ -68,7 +68,7 @@ def _agree_on_order(obj: object, keys: Iterable[object], contents: list[Any]) ->
 class Joiner(TensorJoiner):
     def states(self, sides: Sequence[Changes | None]) -> Changes:
         """The joined changes. A side is None if its path does not end in this way."""
-        self._sides, self._memo, self._exported, self._copies = sides, {}, {}, {}
+        self._sides, self._memo, self._exported, self._copies, self._names = sides, {}, {}, {}, {}
         changed = {key: obj for side in sides if side for key, (obj, _) in side.items() if self.is_older(obj)}
         joined = {}
         for key, obj in changed.items():

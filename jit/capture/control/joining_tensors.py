@@ -143,6 +143,11 @@ class TensorJoiner(JoinState):
                     one.may_be_in.append(_written_now())
             others.append(joined)
         joined.may_be_in = list(dict.fromkeys(joined.may_be_in + may_be_in))
+        joined.was_cut |= state.was_cut
+        joined.is_listed |= state.is_listed
+        joined.has_other_names |= state.has_other_names
+        if not self.is_older(state) and (other := self._names.setdefault(state, joined)) is not joined:
+            joined.has_other_names = other.has_other_names = True
         joined.memory.frozen = joined.memory.frozen or state.memory.frozen
         joined.group.merge(state.group)
         joined.group.has_views |= state.may_be_view

@@ -50,6 +50,7 @@ def _freeze(item: object) -> None:
     capture = current()
     if isinstance(item, Tensor):
         capture.tensors.state(item).freeze("is also in a list whose length depends on the data")
+        capture.tensors.state(item).is_listed = True
     elif type(item) is Choice:
         _freeze(item.options)
     elif not (isinstance(item, StandIn | Sym) or is_constant(item) or capture.outside.find(item)):

@@ -96,6 +96,9 @@ class TensorState:
         self.awaits_use = False  # it has come from outside as a stale view
         self.first = held
         self.retains = self.toggled = False
+        self.was_cut = False  # off the tape, on some path, by setting `stop_gradient`
+        # Whether a list of the graph, or another state that stands where paths meet, may hold this very tensor.
+        self.is_listed = self.has_other_names = False
         self.is_kind_known = (
             False  # for one from outside: whether it is a leaf is guarded, or follows from a guard
         )

@@ -41,6 +41,10 @@ from .listed_views import CatchUp
 from .state import HIDDEN, TensorState, TracedValue, must_on_every_path
 
 
+def _refuse_toggle(why: str) -> NoReturn:
+    refuse(f"`stop_gradient` is set on a tensor that {why}", "Set it on a `detach()` of the tensor")
+
+
 class TensorTracer(MemoryTracer):
     def __init__(self, builder: CaptureBuilder, outside: OutsideState) -> None:
         self.builder, self.outside, self.hints = builder, outside, builder.hints
@@ -256,26 +260,39 @@ class TensorTracer(MemoryTracer):
         wanted = bool(wanted)
         if (held.must if wanted else not held.may) or (wanted and self.needs_grad(x)):
             return
-        if state.twins:
+        if state.twins or state.has_other_names:
             self.needs_identities()
+        if state.is_listed:
+            _refuse_toggle("is also in a list whose length depends on the data")
         if state.linked and state.source is not None:
             refuse(
                 f"`{state.source.label}` is a view that is changed in place, and its `stop_gradient` is set too"
             )
         if state.linked:
             state.linked = False
+        has_one_place = state.source is not None or state.first.must
         if not wanted:
+            state.was_cut = True
             with modes(self, False):
                 new = TracedValue(self.held(movement.detach(x)).value)
-        elif state.first.may or state.source is not None:
-            new = self._former_place(state)
+        elif state.was_cut and not (has_one_place and held.epoch == state.first.epoch):
+            _refuse_toggle(
+                "would go back to a place on the tape that a branch, a loop or a write has decided"
+            )
         else:
-            value = builder.emit(ins.LEAF, [held.value], held.value.type)
-            bit = self.leaf_bit(state, value)
-            new, state.is_leaf = TracedValue(value, bit, bit), True
-            state.first = new
+            new = self._former_place(state) if has_one_place else self._new_leaf(state)
         builder.journal.touch(state)
         state.held, state.toggled = new._replace(epoch=held.epoch), True
+
+    def _new_leaf(self, state: TensorState) -> TracedValue:
+        value = self.builder.emit(ins.LEAF, [state.held.value], state.held.value.type)
+        bit = self.leaf_bit(state, value)
+        leaf = TracedValue(value, bit, bit)
+        if state.born < self.builder.entered_at:  # so there are paths on which it is no leaf, or another
+            state.is_leaf = None
+        else:
+            state.first, state.is_leaf = leaf, True
+        return leaf
 
     def _former_place(self, state: TensorState) -> TracedValue:
         """What a tensor holds once it needs a gradient again, or an outside one for the first time."""
@@ -289,6 +306,8 @@ class TensorTracer(MemoryTracer):
         state = self.state(x)
         self.input_guards.guard_kind(state)
         if state.is_leaf is None and self.held(x).may:
+            if not state.is_uncertain:
+                refuse("whether a tensor is a leaf is known only when the graph runs", "`clone()` it first")
             self.needs_identities()
         is_leaf = state.is_leaf or self.input_guards.is_returned_leaf(state)
         return True if is_leaf and not state.held.epoch else negate(self.needs_grad(x))
