@@ -89,7 +89,7 @@ def trace(
 ) -> Subfunction:
     """`stand_ins` have new values. Raises `Unsupported` unless the call is pure; either way, it has left no trace."""
     capture, region, found = current(), Region(), list[Any]()
-    tensors, registers, callbacks = capture.tensors, capture.registers, len(current().tensors.callbacks)  # type: ignore[attr-defined]
+    tensors, registers, callbacks = capture.tensors, capture.registers, len(capture.tensors.callbacks)
     args, began = [tensors.held(x) for x in stand_ins], tick()
 
     def run() -> None:
@@ -116,7 +116,7 @@ def trace(
             raise WritesOutside("its argument in place")
         if not is_argument and (what := _change(obj, content, began)):
             raise WritesOutside(what)
-    if not found or len(tensors.callbacks) > callbacks:  # type: ignore[attr-defined]
+    if not found or len(tensors.callbacks) > callbacks:
         raise Unsupported
     graph, outer = closed(region, [held.value for held in args])
     known = {state.held.value: state.held for state in tensors.states.values()}

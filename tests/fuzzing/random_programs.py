@@ -94,8 +94,8 @@ GRADIENTS = [
 LEAVES = [
     *["{name}.stop_gradient = False"] * 3, "{name}.stop_gradient = True", "{name} = {leaf}.detach() * 0.9",
     "c = box.total * 0.8", "{name} = {leaf}.detach(); {name}.stop_gradient = False", "{count} += {name}.stop_gradient",
-    "c.stop_gradient = False; c = (c - 0.1 * slope(paddle.sin(c) * {leaf}, c)).detach()", "b = slope(b * {leaf}, {name})",
-    "{name} = {leaf} * {leaf}; descend({name}, True)", "{count} += {name}.is_leaf",
+    "c.stop_gradient = False; c = (c - 0.1 * slope(paddle.sin(c) * {leaf}, c)).detach()",
+    "b = slope(b * {leaf}, {name})", "{name} = {leaf} * {leaf}; descend({name}, True)", "{count} += {name}.is_leaf",
 ]  # fmt: skip
 TRAINING = [
     *["descend({tensor}, {flag})"] * 3, "descend(x * box.weight, False); box.optimizer.step()", "box.optimizer.step()",

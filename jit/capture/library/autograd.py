@@ -100,7 +100,6 @@ class CaptureTracer(TensorTracer, AutogradTracer):
         super().__init__(capture, capture.outside)
         self.capture = capture
         self.is_forward_only = False  # the graph is for a file, which cannot hold a PyLayer's `backward`
-        self.callbacks: list[Callable[[], object]] = []  # each traces what the tape will call
         self._rehearsal: _Rehearsal | None = None
         self._deposited: dict[TensorState, None] = {}  # the leaves that a callback's own `backward()` reaches
         self._read_by_callbacks: set[TensorState] = set()  # those whose gradients a callback uses

@@ -56,6 +56,7 @@ class TensorTracer(MemoryTracer):
         self.reshaped_inputs: dict[TensorState, None] = {}  # those whose strides have decided something
         self.links: list[Link] = []  # what the lineages refer to
         self.catch_ups: list[CatchUp] = []
+        self.callbacks: list[Callable[[], object]] = []  # each traces what the tape will call
         self.has_linked_views = False
         self.stream: tuple[Sym, Int] | None = None  # a key and a first draw that stand in for the generator's
 
