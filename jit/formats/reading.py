@@ -251,7 +251,8 @@ class _FunctionReader(NodeReader):
                 (value,) = self.builder.op(op, [values[base]], attrs)
             else:
                 result = fields.slot(entry["result"], count)
-                aliases.append(ResultAlias(result, fields.integer(field(entry, "gaps"), EVERYWHERE)))
+                gaps = entry.get("gaps", EVERYWHERE) if field(entry, "strided", bool) else 0
+                aliases.append(ResultAlias(result, fields.integer(gaps, EVERYWHERE)))
                 value = results[result.index]
             if not is_tensor(value) or type(value.type) is not TensorType:
                 raise Malformed("something other than a tensor shares memory")

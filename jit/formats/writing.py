@@ -212,7 +212,7 @@ class _JsonWriter:
         if isinstance(alias, ParamAlias):
             return data | {"param": alias.param}
         if isinstance(alias, ResultAlias):
-            return data | {"gaps": alias.gaps}
+            return data | {"strided": bool(alias.gaps), "gaps": alias.gaps}
         attrs = trees.map_leaves(
             lambda leaf: Sym.of(graph.results[leaf.index]) if type(leaf) is Slot else leaf, alias.attrs
         )
