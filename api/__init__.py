@@ -34,7 +34,7 @@ from .framework import disable_static, enable_static, get_flags, in_dynamic_mode
 from .framework.flags import disable_signal_handler
 from .framework.random import get_cuda_rng_state, set_cuda_rng_state
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 half, float, double, cfloat, cdouble = float16, float32, float64, complex64, complex128
 newaxis = None

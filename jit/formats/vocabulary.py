@@ -91,6 +91,11 @@ OPS = {
     **_ops("within", 3, what="text"),
     **_ops("suppress", 3, decay="real", inclusive="flag"),
     **_ops("path_sum", 2, backwards="flag"),
+    **_ops("bessel_i bessel_ie", 1, order="integer"),
+    **_ops("c_cos c_exp c_log c_log10 c_log1p c_log2 c_sin c_tan c_tanh erfinv mantissa", 1),
+    **_ops("eig matrix_exp order_as_pivots pivots_as_order", 1),
+    **_ops("c_pow draw_gamma draw_poisson gammainc gammaincc gcd nextafter", 2),
+    **_ops("draw_binomial", 3),
 }
 
 # What an attribute's name says of its kind, for an op that has no entry yet.
