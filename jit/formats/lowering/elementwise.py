@@ -12,6 +12,7 @@ from oarlock.runtime.ir.types import TensorType
 from oarlock.runtime.ops import (
     activations,
     arithmetic,
+    c_library,
     losses,
     moments,
     piecewise,
@@ -20,7 +21,7 @@ from oarlock.runtime.ops import (
     sources,
 )
 from oarlock.runtime.ops.arithmetic import scalar
-from oarlock.runtime.ops.op import Op
+from oarlock.runtime.ops.op import REGISTRY, Op
 
 from .table import Conversion, as_dtype, converts, table
 from .target import Target
@@ -77,7 +78,12 @@ def _by_formula(formula: activations.Curve) -> Conversion:
     return lambda g, out, x: formula(Op.__call__, x)
 
 
+def _as_op(name: str) -> Conversion:
+    return lambda g, out, *operands: REGISTRY[name](*operands)
+
+
 table({op.name: _by_formula(formula) for op, formula in activations.FORMULAS.items()})
+table({op.name: _as_op("power" if name == "pow" else name) for name, op in c_library.FUNCTIONS.items()})
 table(
     {
         "square": lambda g, out, x: x * x,
