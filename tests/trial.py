@@ -61,6 +61,7 @@ class Trial:
         self.backend, self.compiled = backend, backend is not None
         self.records, self.watched, self.leaves = {}, [], []
         self.calls = 0
+        self.reruns = 0  # the calls that a scenario expects to be run again eagerly
 
     def x(self, values, dtype="float32"):
         """A tensor that wants a gradient."""
@@ -152,7 +153,7 @@ def compare(scenario, backend="native", most_captures=None):
     found = [(f.forward if isinstance(f, oarlock.nn.Layer) else f).stats for f in trials[1].watched]
     for stats in found:
         assert 1 <= stats.captures <= (most_captures or stats.captures)
-        assert stats.eager_calls == 0
+        assert stats.eager_calls == trials[1].reruns
     return found
 
 

@@ -50,7 +50,7 @@ def test_every_entry_can_be_drawn_and_together_they_reach_every_op():
 
     with contextlib.ExitStack() as stack:
         for op in OPS:
-            if op.expand:
+            if op.expand and not op.shares:
                 stack.enter_context(mock.patch.object(op, "expand", noting(op, op.expand)))
             else:
                 stack.enter_context(mock.patch.dict(RUNNERS, {op: noting(op, RUNNERS[op])}))

@@ -132,7 +132,7 @@ FOUND = {
     return b * a.sum() + a * b, b, k
 """,
 }
-REFUSED = {34}  # a hook that runs inside the function shares changing state with it
+REFUSED = {3}  # the optimiser writes a weight that is in a list whose length depends on the data
 
 
 @pytest.mark.parametrize("seed", sorted(set(range(60)) - REFUSED))

@@ -188,8 +188,13 @@ class ndarray:
     def __cuda_array_interface__(self):
         return {**self._values.__array_interface__, "version": 3, "stream": 1, "owner": self}
 
-    def view(self):
-        return self[...]
+    def view(self, dtype=None):
+        return self._view(self._values.view(dtype or self.dtype))
+
+    def diagonal(self, offset, axis1, axis2):
+        values = self._values.diagonal(offset, axis1, axis2)
+        values.flags.writeable = True  # as CuPy's is
+        return self._view(values)
 
     def reshape(self, shape):
         return self._view(self._values.reshape(shape))

@@ -503,6 +503,7 @@ def effects_before_an_error(t):
 
     captured = t.jit(f)
     t.raises(AssertionError, "the sum is", captured, t.x(DOWN))
+    t.reruns = 1  # for the value in its message
     t.each(captured, UP)
     t.see(log)
 

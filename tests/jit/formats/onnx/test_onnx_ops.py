@@ -20,12 +20,13 @@ from oarlock.jit.formats.lowering import numbers
 from oarlock.jit.formats.onnx import model
 from oarlock.jit.formats.onnx.writer import COMPLEX_CONVERSIONS, CONVERSIONS
 from oarlock.runtime.ir import symbolic
+from oarlock.runtime.ops import complex_parts
 from oarlock.static import InputSpec
 
 REFUSED = [op.name for op in OPS if op not in CONVERSIONS | COMPLEX_CONVERSIONS and not op.expand]
 # onnxruntime's own kernels do not spread a NaN as far as eager mode does. The manual says so.
 LOSE_NANS = ("pool_max", "log_softmax")
-CONVERTED = [op for op in OPS if op in CONVERSIONS or op.expand]
+CONVERTED = [op for op in OPS if (op in CONVERSIONS or op.expand) and op not in complex_parts.VIEWS]
 
 
 def is_real(case):
@@ -77,7 +78,9 @@ def test_op_agrees_with_eager_mode(op, tmp_path):
 
 @pytest.mark.parametrize("open_sizes", [False, True])
 @pytest.mark.parametrize(
-    "op", [op for op in COMPLEX_CONVERSIONS if op.name not in ("constant", "full")], ids=lambda op: op.name
+    "op",
+    [op for op in (*COMPLEX_CONVERSIONS, *complex_parts.VIEWS) if op.name not in ("constant", "full")],
+    ids=lambda op: op.name,
 )
 def test_op_agrees_on_complex_numbers(op, open_sizes, tmp_path):
     """They cross the model's ends as pairs. Infinities and NaN are left out, as their parts are not specified."""
