@@ -10,7 +10,7 @@ from oarlock.jit.transforms import long_loops, partial_writes
 from oarlock.jit.transforms.functional import batching, segments, vectorizing
 from oarlock.runtime import memory
 from oarlock.runtime.cpu import chains, row_tiling
-from oarlock.runtime.cpu.kernels import contraction, convolution, loops, rows
+from oarlock.runtime.cpu.kernels import contraction, convolution, loops, matmul, rows
 from oarlock.runtime.schedule import groups, scheduler, writing
 
 _LOW = {
@@ -32,6 +32,7 @@ _LOW = {
         "_LEAST_FOR_LAST_ROWS": 0,
     },
     convolution: {"_LEAST_READ_IN_PLACE": 0, "_CROWDING_PITCH": 8, "_LEAST_BY_MARGINS": 0},
+    matmul: {"_LEAST_WIDENED_COLUMNS": 2, "_CROWDING_PITCH": 8, "_LEAST_CROWDED_DEPTH": 2},
     partial_writes: {"LEAST_ELEMENTS": 0},
     size_versions: {"SECONDS_A_NODE": 0},
     long_loops: {"BUDGET": 0, "SMALL_TURN": 0, "_FIRST_SEGMENT": 1},

@@ -91,7 +91,7 @@ class _Product:
         loop: Fused | None,
         in_pairs: bool,
     ) -> None:
-        last, dtype = len(x.shape) - len(y.shape) + rank, real_dtype(x.dtype)
+        last, dtype = len(x.shape) - len(y.shape) + rank, real_dtype(y.dtype)
         m, n, depth = math.prod(x.shape[rank:last]), out.shape[-1], math.prod(y.shape[rank:-1])
         is_transposed = not (same(y.strides[-1], 1) or same(n, 1))
         tile = _tile(plan, out.dtype, m, n, narrow=is_transposed or loop is not None and len(loop.steps) > 8)
@@ -161,6 +161,7 @@ class _Product:
                 )
 
         self.options = TileOptions(
+            real_dtype(x.dtype),
             dtype,
             out.dtype,
             len(batch),
@@ -177,7 +178,7 @@ class _Product:
             last_rows=_LAST_ROWS if type(m) is not int and not _is_small(n * depth) else 0,
         )
         ahead = self._ahead() | (Ahead.PIXELS if corner else Ahead.NOTHING)
-        if _has_small_tiles(plan.target):  # an address in each step would cost as much as its arithmetic
+        if has_small_tiles(plan.target):  # an address in each step would cost as much as its arithmetic
             ahead &= ~(Ahead.PANEL | Ahead.ROWS | Ahead.TERMS)
         self.options = self.options._replace(ahead=ahead, skips_zeros=self._may_be_masked())
 
@@ -288,11 +289,11 @@ def _is_scattered(target: Target, pitch: Size | View, depth: Size, dtype: DType,
         return True
     straddles, distance = pitch > width and pitch % width != 0, pitch * dtype.itemsize
     # A small tile does little with each line, so its panel has to stay in the nearest cache.
-    is_evicted = _has_small_tiles(target) and distance % 256 == 0 and not known(depth * distance <= 4 * _PAGE)
+    is_evicted = has_small_tiles(target) and distance % 256 == 0 and not known(depth * distance <= 4 * _PAGE)
     return straddles or is_evicted or distance % (_PAGE // 4) == 0 or abs(pitch) > _PAGE // 4
 
 
-def _has_small_tiles(target: Target) -> bool:
+def has_small_tiles(target: Target) -> bool:
     return target.registers <= 16
 
 

@@ -9,12 +9,14 @@ from ...ir.symbolic import known, same
 from ...ops.arithmetic import add
 from ...plan.loops import Fused, Reducer
 from ...plan.plan import Plan
-from ...plan.views import View, chunks
-from .contraction import contract, rearranged
+from ...plan.views import View, chunks, typical
+from .contraction import contract, has_small_tiles, rearranged
 from .loops import combine_blocks
 from .tiles import DEPTH
 
 _MOST_TRANSPOSED = 1 << 22  # elements of a matrix times a column. A larger one is bound by memory.
+_LEAST_WIDENED_COLUMNS = 64
+_CROWDING_PITCH, _LEAST_CROWDED_DEPTH = 2048, DEPTH  # bytes; terms
 _IN_ORDER = Reducer(add.formula, lambda dtype: -0.0)
 
 
@@ -22,6 +24,10 @@ def matmul(plan: Plan, out: View, x: View, y: View) -> None:
     """`out = x @ y`, for operands with equal batch axes. The rows of `out` are dense."""
     if _runs_down_columns(out, x):
         out, x, y = out.swapped_last(), y.swapped_last(), x.swapped_last()
+    if _is_faster_transposed(plan, out, x):
+        transposed = plan.empty(out.swapped_last().shape, out.dtype)
+        matmul(plan, transposed, y.swapped_last(), x.swapped_last())
+        return plan.copy(out, transposed.swapped_last())
     if _is_long_sum(plan, out, x):
         return _contract_by_blocks(plan, out, *_readable(plan, x, y))
     contract(plan, out, *_readable(plan, x, y), len(out.shape) - 2, in_pairs=_in_pairs(plan, x))
@@ -30,6 +36,8 @@ def matmul(plan: Plan, out: View, x: View, y: View) -> None:
 def matmul_and_loop(plan: Plan, out: View, x: View, y: View, fused: Fused) -> bool:
     """Runs `fused` on each tile of `x @ y` as it is finished, in the place of loading `out`."""
     if out.dtype.is_complex or _runs_down_columns(out, x) or _is_long_sum(plan, out, x):
+        return False
+    if _is_faster_transposed(plan, out, x):
         return False
     loop = rearranged(fused, lambda view: view.reshaped(out.shape))
     if loop is None:
@@ -50,6 +58,16 @@ def _runs_down_columns(out: View, x: View) -> bool:
     return same(x.strides[-2], 1) or (same(x.strides[-1], 1) and is_worth_transposing)
 
 
+def _is_faster_transposed(plan: Plan, out: View, x: View) -> bool:
+    """Whether the columns of `x` lie so far apart that they evict each other. Only a right operand gets packed."""
+    (m, n), (row, column) = out.shape[-2:], x.strides[-2:]
+    is_crowded = (
+        same(row, 1) and type(column) is int and column * computed(x.dtype).itemsize % _CROWDING_PITCH == 0
+    )
+    is_large = known(m > n) and known(x.shape[-1] >= _LEAST_CROWDED_DEPTH)
+    return is_crowded and is_large and has_small_tiles(plan.target) and not x.dtype.is_complex
+
+
 def _in_pairs(plan: Plan, x: View) -> bool:
     """Whether the processor's dot product takes the terms two at a time. No size or stride has a say in that."""
     return x.dtype is bfloat16 and plan.target.multiplies_bfloat16
@@ -58,9 +76,20 @@ def _in_pairs(plan: Plan, x: View) -> bool:
 def _readable(plan: Plan, x: View, y: View) -> tuple[View, View]:
     if _in_pairs(plan, x) and not (same(x.strides[-1], 1) or same(x.shape[-1], 1)):
         x = plan.copied(x)
+    elif x.dtype.is_half and not _in_pairs(plan, x) and typical(y.shape[-1:])[0] >= _LEAST_WIDENED_COLUMNS:
+        x = _widened(plan, x)
     if not any(same(number, 1) for number in (*y.strides[-2:], y.shape[-1])):
         y = plan.copied(y)
     return replace(x, shape=(*x.shape, y.shape[-1]), strides=(*x.strides, 0)), y
+
+
+def _widened(plan: Plan, x: View) -> View:
+    """A float32 copy with the same axis dense. Otherwise each panel of the result would convert `x` again."""
+    if same(x.strides[-2], 1) and not same(x.strides[-1], 1):
+        return _widened(plan, x.swapped_last()).swapped_last()
+    wide = plan.empty(x.shape, computed(x.dtype))
+    plan.copy(wide, x)
+    return wide
 
 
 def _is_long_sum(plan: Plan, out: View, x: View) -> bool:

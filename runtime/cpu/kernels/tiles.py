@@ -65,7 +65,8 @@ class Ahead(enum.Flag):
 
 
 class TileOptions(NamedTuple):
-    dtype: DType  # of the operands
+    left_dtype: DType  # that of the right operand, or float32 for a half
+    dtype: DType  # of the right operand
     out_dtype: DType
     rank: int  # of the batch
     tile: RegisterTile
@@ -95,7 +96,7 @@ class _TiledProduct:
     def __init__(self, k: CpuKernel, options: TileOptions) -> None:
         self.k, self.options, self.tile = k, options, options.tile
         dtype, rank = options.dtype, options.rank
-        self.x, self.y, self.out = k.buffers(dtype, dtype, options.out_dtype)
+        self.x, self.y, self.out = k.buffers(options.left_dtype, dtype, options.out_dtype)
         (self.unit_rows,), self.batch = k.take_sizes(1), k.take_sizes(rank)
         self.m, self.n, self.depth, self.panel_pitch, self.y_column = k.take_sizes(5)
         self.batch_strides = [k.take_sizes(rank) for _ in range(3)]

@@ -5,6 +5,7 @@ import pytest
 
 import oarlock
 from bits import assert_same_bits
+from wrappers import captured, eager
 
 
 def in_two_halves(x, y):
@@ -46,3 +47,13 @@ def test_any_number_of_rows_ends_in_a_tile_that_fits(rng, dtype, is_transposed):
     for rows in (*range(11), 133, 265, 266):
         x = oarlock.to_tensor(rng.normal(size=(rows, 301))).astype(dtype) * 0.1
         assert_same_bits(captured(x, w), layer(x, w))
+
+
+@pytest.mark.parametrize("dtype", ["float16", "float32"])
+@pytest.mark.parametrize("wrap", [eager, captured])
+def test_a_wide_product_has_the_bits_of_its_narrow_parts(rng, dtype, wrap):
+    """Only the whole is large enough to widen its left operand, or to be computed transposed."""
+    x, y = (oarlock.to_tensor(rng.standard_normal((300, n)).astype(dtype)) for n in (512, 70))
+    parts = [x[:, :7].T @ y[:, :9], x[:, -7:].T @ y[:, -9:]]
+    whole = wrap(lambda x, y: x.T @ y)(x, y)
+    assert_same_bits([whole[:7, :9], whole[-7:, -9:]], parts)
