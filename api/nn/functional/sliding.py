@@ -11,16 +11,18 @@ from oarlock.runtime.ir.symbolic import Shape, Size, greatest, require
 from oarlock.runtime.ops.convolution import image_parts
 from oarlock.runtime.plan.patches import Padding
 
+from .layouts import FORMATS
+
 Sizes = int | Sequence[int]  # one for all spatial axes, or one for each
 PaddingLike = str | int | Sequence[int] | Sequence[Sequence[int]]
 
-_FORMATS = {1: ("NCL", "NLC"), 2: ("NCHW", "NHWC"), 3: ("NCDHW", "NDHWC")}
-
 
 def is_channels_last(name: str, rank: int, data_format: str) -> bool:
-    if data_format not in _FORMATS[rank]:
-        raise ValueError(f"{name}: data_format must be {' or '.join(_FORMATS[rank])}, not {data_format!r}")
-    return data_format == _FORMATS[rank][1]
+    """`rank` counts the spatial axes."""
+    first, last = FORMATS[rank + 2]
+    if data_format not in (first, last):
+        raise ValueError(f"{name}: data_format must be {first} or {last}, not {data_format!r}")
+    return data_format == last
 
 
 def spatial_sizes(name: str, rank: int, x: Tensor, channels_last: bool) -> Shape:
