@@ -34,7 +34,8 @@ def _layers_to_cast(models: list[nn.Layer], half: DType, excluded_layers: object
             excluded += [layer for layer in layers if isinstance(layer, entry)]
         elif entry is not None:
             raise TypeError(f"decorate: excluded_layers holds layers and their classes, not {entry!r}")
-    kinds, kept = (*_IN_FLOAT32, *_NOT_IN_FLOAT16) if half is float16 else _IN_FLOAT32, set(map(id, excluded))
+    kinds = (*_IN_FLOAT32, *_NOT_IN_FLOAT16) if half is float16 else _IN_FLOAT32
+    kept = set(map(id, excluded))
     return [layer for layer in layers if not isinstance(layer, kinds) and id(layer) not in kept]
 
 

@@ -80,8 +80,9 @@ def main(argv: Sequence[str] | None = None) -> NoReturn:
         parser.error("there is no mpiexec: pip install 'oarlock[mpi]'")
     if not os.path.exists(options.training_script):
         parser.error(f"there is no script {options.training_script!r}")
-    each = options.nproc_per_node or len(options.devices or [None])
-    command = [mpiexec, "-n", str(each * len(options.ips or [None]))]
+    each = options.nproc_per_node or (len(options.devices) if options.devices else 1)
+    machines = len(options.ips) if options.ips else 1
+    command = [mpiexec, "-n", str(each * machines)]
     if options.ips:
         command += ["-host", ",".join(f"{host}:{each}" for host in options.ips)]
     if options.devices:

@@ -18,9 +18,8 @@ from .environment import Group, get_world_size, is_initialized
 
 _MEGABYTE = 1 << 20
 
-parallel_helper = types.SimpleNamespace(
-    _is_parallel_ctx_initialized=is_initialized
-)  # PaddleSeg asks this way
+# PaddleSeg calls `is_initialized` by this name.
+parallel_helper = types.SimpleNamespace(_is_parallel_ctx_initialized=is_initialized)
 
 
 def _describe(name: str, tensor: Tensor) -> str:

@@ -48,6 +48,7 @@ class Call:
                 )
 
     def flat(self, *inputs: Any) -> Results:
+        """Gives the result's tensors, those of any aux, and the pair of their forms."""
         args = list(self.args)
         for at, nest in zip(self.places, rebuilt(self.form, inputs)):
             args[at] = nest

@@ -85,7 +85,7 @@ class Hessian(Jacobian):
     def __init__(self, func: Function, xs: Tensors, is_batched: bool = False) -> None:
         def total(*values: Tensor) -> Tensor:
             y = func(*values)
-            if not isinstance(y, Tensor) or math.prod(y.shape[is_batched:]) != 1:
+            if not isinstance(y, Tensor) or math.prod(y.shape[1:] if is_batched else y.shape) != 1:
                 each = " for each example" if is_batched else ""
                 raise RuntimeError(
                     f"the function of a Hessian must return a Tensor with a single element{each}"

@@ -68,10 +68,8 @@ def load_inference_model(path_prefix: PathLike, executor: Executor, **kwargs: ob
     """
     from oarlock.jit.formats import model_paths, programs
 
-    files, program = (
-        model_paths.named_files(file_name(path_prefix, "load_inference_model"), kwargs),
-        Program(),
-    )
+    files = model_paths.named_files(file_name(path_prefix, "load_inference_model"), kwargs)
+    program = Program()
     _checked("load_inference_model", executor, Executor)
     refuse_options("load_inference_model", kwargs)
     return [program, *programs.load_into(*files, program._builder, Program()._builder, global_scope())]

@@ -103,7 +103,7 @@ def check_gradient(
             continue
         numerical = np.zeros_like(analytical)
         for flat in range(numerical.size):
-            for part in (1, 1j)[: 1 + gradient.is_complex()]:
+            for part in (1, 1j) if gradient.is_complex() else (1,):
                 unit = np.zeros_like(analytical)
                 unit.flat[flat] = part
                 numerical.flat[flat] += part * slope(at, unit)

@@ -14,9 +14,8 @@ import pooch
 
 __all__ = ["get_path_from_url", "get_weights_path_from_url", "is_url"]
 
-WEIGHTS_HOME = os.path.expanduser(
-    "~/.cache/paddle/hapi/weights"
-)  # Paddle's, so that the two share their files
+# Paddle's folder, so that the two share their files.
+WEIGHTS_HOME = os.path.expanduser("~/.cache/paddle/hapi/weights")
 
 
 def is_url(path: str) -> bool:
@@ -53,10 +52,8 @@ def get_path_from_url(
     ):
         path.parent.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(dir=path.parent) as staging:
-            known_hash, downloader = (
-                f"md5:{md5sum}" if md5sum else None,
-                pooch.HTTPDownloader(chunk_size=1 << 20),
-            )
+            known_hash = f"md5:{md5sum}" if md5sum else None
+            downloader = pooch.HTTPDownloader(chunk_size=1 << 20)
             os.replace(pooch.retrieve(url, known_hash, name, staging, downloader=downloader), path)
     is_archive = decompress and (tarfile.is_tarfile(path) or zipfile.is_zipfile(path))
     return str(_unpack(path) if is_archive else path)

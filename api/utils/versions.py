@@ -38,11 +38,15 @@ def deprecated(
         raise ValueError(f"deprecated: level must be 0, 1 or 2, not {level!r}")
 
     def decorate(function: Callable[..., Any]) -> Callable[..., Any]:
-        note = f"{function.__module__}.{function.__name__} is deprecated{since and f' since {since}'}."
-        note += f"{update_to and f' Use {update_to} instead.'}{reason and f' Reason: {reason}'}"
+        note = f"{function.__module__}.{function.__name__} is deprecated"
+        note += f" since {since}." if since else "."
+        if update_to:
+            note += f" Use {update_to} instead."
+        if reason:
+            note += f" Reason: {reason}"
         if function.__doc__:
             function.__doc__ = f"{note}\n\n{inspect.cleandoc(function.__doc__)}"
-        if level == 0 or level == 1 and _numbers(since) > _numbers(full_version):
+        if level == 0 or (level == 1 and _numbers(since) > _numbers(full_version)):
             return function
 
         @functools.wraps(function)

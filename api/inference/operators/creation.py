@@ -28,9 +28,8 @@ def _full(shape: Integers, value: Tensor | float, *, dtype: DType) -> Tensor:
     if isinstance(value, Tensor) and value.dtype.is_complex:
         return value.reshape([]).astype(dtype).expand(sizes(shape))
     fill = number(value)
-    if (
-        type(fill) is float and dtype.is_integer
-    ):  # the attribute is a double, which rounds the largest integers up
+    if type(fill) is float and dtype.is_integer:
+        # The attribute is a double, which rounds the largest integers up.
         fill = int(min(fill, 2**63 - 1))
     return paddle.full(sizes(shape), fill, dtype)
 

@@ -85,17 +85,17 @@ def _rnn(
     if mode not in _STEPS or len(weights) != 4 * cells or not cells:
         raise ValueError(f"there is no {mode!r} of {cells} cells with {len(weights)} weights")
     # The reshapes tell the graph that the states keep their shape from step to step.
-    x, lengths = (
-        x.reshape([x.shape[0], batch, input_size]),
-        None if lengths is None else lengths.reshape([batch]),
-    )
+    x = x.reshape([x.shape[0], batch, input_size])
+    lengths = None if lengths is None else lengths.reshape([batch])
     first_states, finals = [state.reshape([cells, batch, hidden_size]) for state in first_states], []
     for layer in range(num_layers):
         x, outputs = F.dropout(x, dropout_prob, training=bool(layer) and not is_test), list[Tensor]()
         for cell in range(layer * directions, (layer + 1) * directions):
             own = [*weights[2 * cell : 2 * cell + 2], *weights[2 * (cells + cell) : 2 * (cells + cell) + 2]]
             states = [state[cell] for state in first_states]
-            output, states = _direction(_STEPS[mode], x, states, own, lengths, backwards=bool(outputs))
+            output, states = _direction(
+                _STEPS[mode], x, states, own, lengths, backwards=cell % directions == 1
+            )
             outputs.append(output)
             finals.append(states)
         x = paddle.concat(outputs, axis=-1)

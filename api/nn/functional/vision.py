@@ -87,9 +87,8 @@ def temporal_shift(
         raise ValueError(f"temporal_shift: shift_ratio must lie between 0 and 0.5, not {shift_ratio}")
     clips = reshaped(x, _divided("temporal_shift", x, n, frames), frames, *x._dims[1:])
     padded, axis = pad(clips, [0, 0, 1, 1] + [0] * 6), 4 if last else 2
-    first, second = (
-        convert(c * share * shift_ratio + 1e-6, int) for share in (1, 2)
-    )  # 100 * 0.29 is below 29
+    # The 1e-6 keeps a product such as 100 * 0.29, which is just below 29, from being cut to 28.
+    first, second = (convert(c * share * shift_ratio + 1e-6, int) for share in (1, 2))
     parts = [
         padded[:, start : start + frames, ..., channels]
         if last
@@ -187,11 +186,8 @@ def grid_sample(
     for corner in itertools.product(*per_axis):
         row, valid, share = apply(iota, shape=(batch, 1, 1)), corner[0][1], None
         for size, (index, inside, weight) in zip(sizes, corner):
-            row, valid, share = (
-                row * size + index,
-                valid & inside,
-                weight if share is None else share * weight,
-            )
+            row, valid = row * size + index, valid & inside
+            share = weight if share is None else share * weight
         values = keep_where(valid, take(table, reshape(row, shape=(batch, count)), axis=0))
         terms.append(values if share is None else values * keep_where(valid, share))
     shape = (batch, channels, *grid._dims[1:-1])

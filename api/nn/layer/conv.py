@@ -70,10 +70,8 @@ class _ConvNd(Layer):
             channels, initializer = [in_channels, out_channels // groups], None
         else:  # Paddle's fan-in counts the channels of all groups
             fan_in = in_channels * math.prod(self._kernel_size)
-            channels, initializer = (
-                [out_channels, in_channels // groups],
-                Normal(0.0, (2 / max(fan_in, 1)) ** 0.5),
-            )
+            channels = [out_channels, in_channels // groups]
+            initializer = Normal(0.0, (2 / max(fan_in, 1)) ** 0.5)
         self.weight = self.create_parameter(
             channels + self._kernel_size, weight_attr, default_initializer=initializer, device=device
         )
@@ -288,13 +286,8 @@ class Unfold(Layer):
         name: str | None = None,
     ) -> None:
         super().__init__()
-        self.kernel_sizes, self.dilations, self.paddings, self.strides = (
-            kernel_sizes,
-            dilations,
-            paddings,
-            strides,
-        )
-        self.name = name
+        self.kernel_sizes, self.dilations = kernel_sizes, dilations
+        self.paddings, self.strides, self.name = paddings, strides, name
 
     def forward(self, input: Tensor) -> Tensor:
         return conv.unfold(input, self.kernel_sizes, self.strides, self.paddings, self.dilations)

@@ -164,12 +164,8 @@ class RNNBase(LayerList):
             raise ValueError(f"{name}: direction must be one of {', '.join(_DIRECTIONS)}, not {direction!r}")
         if num_layers < 1:
             raise ValueError(f"{name}: num_layers must be positive, not {num_layers}")
-        self.mode, self.input_size, self.hidden_size, self.proj_size = (
-            mode,
-            input_size,
-            hidden_size,
-            proj_size,
-        )
+        self.mode, self.input_size = mode, input_size
+        self.hidden_size, self.proj_size = hidden_size, proj_size
         self.num_layers, self.num_directions = num_layers, _DIRECTIONS[direction]
         self.time_major, self.dropout, self.state_components = time_major, dropout, 2 if mode == "LSTM" else 1
         attrs = {

@@ -54,12 +54,8 @@ class SpectralNorm(Layer):
         dtype: DTypeLike = "float32",
     ) -> None:
         super().__init__(dtype=dtype)
-        self._weight_shape, self._dim, self._power_iters, self._eps = (
-            list(weight_shape),
-            dim,
-            power_iters,
-            eps,
-        )
+        self._weight_shape, self._dim = list(weight_shape), dim
+        self._power_iters, self._eps = power_iters, eps
         if not 0 <= dim < len(weight_shape) or min(weight_shape) <= 0:
             raise ValueError(f"SpectralNorm: the shape {self._weight_shape} is empty or has no axis {dim}")
         rows, attr = weight_shape[dim], ParamAttr(initializer=Normal(), trainable=False)

@@ -83,10 +83,8 @@ class OneCycleLR(LRScheduler):
         self._require(
             anneal_strategy in ("cos", "linear"), "anneal_strategy is cos or linear", anneal_strategy
         )
-        self.total_steps, self._strategy = (
-            self._count("total_steps", total_steps, ValueError),
-            anneal_strategy,
-        )
+        self.total_steps = self._count("total_steps", total_steps, ValueError)
+        self._strategy = anneal_strategy
         initial, rise = max_learning_rate / divide_factor, phase_pct * total_steps - 1
         self._corners = [(0.0, initial), (rise, float(max_learning_rate))]
         if three_phase:

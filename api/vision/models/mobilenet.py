@@ -140,11 +140,8 @@ class _MobileNetV3(Classifier):
     ) -> None:
         """The first `with_relu` blocks use ReLU, and the others hardswish."""
         widths = [_rounded(channels * scale) for channels in (16, *(block[2] for block in table))]
-        first, hidden, last = (
-            _v3_conv(3, widths[0], 3, 2, 1, nn.Hardswish),
-            _rounded(hidden * scale),
-            6 * widths[-1],
-        )
+        hidden, last = _rounded(hidden * scale), 6 * widths[-1]
+        first = _v3_conv(3, widths[0], 3, 2, 1, nn.Hardswish)
         blocks = [
             _v3_block(widths[at], block, scale, nn.ReLU if at < with_relu else nn.Hardswish)
             for at, block in enumerate(table)

@@ -36,12 +36,10 @@ class AlexNet(Classifier):
         body = {
             "_conv1": pooled(conv(3, 64, 11, 4, 2)),
             "_conv2": pooled(conv(64, 192, 5, 1, 2)),
-            **{
-                "_conv3": conv(192, 384, 3),
-                "_relu3": nn.ReLU(),
-                "_conv4": conv(384, 256, 3),
-                "_relu4": nn.ReLU(),
-            },
+            "_conv3": conv(192, 384, 3),
+            "_relu3": nn.ReLU(),
+            "_conv4": conv(384, 256, 3),
+            "_relu4": nn.ReLU(),
             "_conv5": pooled(conv(256, 256, 3)),
         }
         super().__init__(body, {}, head, num_classes, False)

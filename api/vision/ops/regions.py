@@ -19,10 +19,8 @@ def _regions(
     name: str, x: Tensor, boxes: Tensor, boxes_num: Tensor, output_size: int | Sequence[int], scale: float
 ) -> tuple[Tensor, Tensor, Tensor, tuple[int, ...]]:
     """The map, the boxes on it as `(y1, x1, y2, x2)`, their images, and the bins down and across."""
-    data, bins = (
-        widened(name, x),
-        tuple(output_size) if isinstance(output_size, Sequence) else (output_size,) * 2,
-    )
+    data = widened(name, x)
+    bins = tuple(output_size) if isinstance(output_size, Sequence) else (output_size,) * 2
     if len(bins) != 2 or min(bins) < 1:
         raise ValueError(f"{name}: output_size must be one or two positive sizes, not {output_size}")
     require_sizes(name, "x", data, None, None, None, None)
@@ -106,9 +104,8 @@ def roi_pool(
         step = (corners[:, 2 + at, None] - start + 1).clip(min=1) / bins[at]
         edges = (cells * step).floor(), ((cells + 1) * step).ceil()
         low, high = (in_dtype((edge + start).clip(0, size), int64).unsqueeze(2) for edge in edges)
-        pixels.append(
-            minimum(low + counting(largest(high - low, 1)), high - 1)
-        )  # a short bin repeats its last
+        # Every bin lists as many pixels as the longest, so a shorter one repeats its last.
+        pixels.append(minimum(low + counting(largest(high - low, 1)), high - 1))
         is_filled.append(high > low)
     down = lambda part: part[:, :, None, :, None]
     across = lambda part: part[:, None, :, None, :]

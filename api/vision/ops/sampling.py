@@ -33,6 +33,5 @@ def bilinear(x: Tensor, image: Tensor, down: Tensor, across: Tensor, scale: Tens
             places.append(index)
             weights.append(arithmetic.keep_where(inside, share * weight))
     # As one product, the four neighbours are read once and nothing of their size is written.
-    return products.matmul(stack(weights, -1).unsqueeze(-2), rows(pixel_rows(x), stack(places, -1))).squeeze(
-        -2
-    )
+    blended = products.matmul(stack(weights, -1).unsqueeze(-2), rows(pixel_rows(x), stack(places, -1)))
+    return blended.squeeze(-2)
