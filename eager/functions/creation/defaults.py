@@ -13,8 +13,6 @@ from ...core.generator import generator
 from ...core.mode import is_capturing, settings, state
 from .arguments import PlaceLike, as_place
 
-__all__ = ["get_default_dtype", "get_rng_state", "seed", "set_default_dtype", "set_rng_state"]
-
 
 class GeneratorState(NamedTuple):
     """All that the coming random numbers depend on."""

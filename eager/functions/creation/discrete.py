@@ -25,7 +25,6 @@ from .random import SIGNIFICANT_BITS, unit_interval
 if TYPE_CHECKING:
     from ...tensor import Tensor
 
-__all__ = ["bernoulli", "bernoulli_", "multinomial", "randint", "randint_like", "randperm"]
 
 _LARGEST = 2**63 - 1
 

@@ -26,7 +26,6 @@ from .arguments import PlaceLike, as_place, as_tensor_argument
 if TYPE_CHECKING:
     from ...tensor import Tensor
 
-__all__ = ["from_dlpack", "to_dlpack"]
 
 # The storages that have been exported or imported. Unlike any others, two of these may be the same memory.
 exchanged: weakref.WeakSet[Storage] = weakref.WeakSet()

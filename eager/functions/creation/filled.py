@@ -25,8 +25,6 @@ from .arguments import (
 if TYPE_CHECKING:
     from ...tensor import Tensor
 
-__all__ = ["empty", "empty_like", "full", "full_like", "ones", "ones_like", "zeros", "zeros_like"]
-
 
 def filled(name: str, shape: Shape, value: Any, dtype: DType) -> Tensor:
     """`value`, a number or a tensor of one element, repeated. No gradient flows to it."""

@@ -24,8 +24,6 @@ from .dlpack import borrow, from_dlpack
 if TYPE_CHECKING:
     from ...tensor import Tensor
 
-__all__ = ["as_tensor", "assign", "clone", "to_tensor"]
-
 
 def _leaf_types(data: Any) -> set[type]:
     kinds = set(map(type, data))

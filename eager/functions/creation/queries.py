@@ -19,19 +19,6 @@ from .from_data import to_tensor
 if TYPE_CHECKING:
     from ...tensor import Tensor
 
-__all__ = [
-    "finfo",
-    "iinfo",
-    "is_complex",
-    "is_empty",
-    "is_floating_point",
-    "is_integer",
-    "is_tensor",
-    "numel",
-    "rank",
-    "shape",
-]
-
 
 def is_tensor(x: Any) -> TypeGuard[Tensor]:
     """Whether `x` is a Tensor."""

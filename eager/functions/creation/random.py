@@ -34,7 +34,6 @@ from .from_data import replace
 if TYPE_CHECKING:
     from ...tensor import Tensor
 
-__all__ = ["normal", "normal_", "rand", "rand_like", "randn", "randn_like", "standard_normal", "uniform"]
 
 SIGNIFICANT_BITS = {dtypes.bfloat16: 8, dtypes.float16: 11, dtypes.float32: 24, dtypes.float64: 53}
 

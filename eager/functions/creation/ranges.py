@@ -17,8 +17,6 @@ from .arguments import PlaceLike, as_number, as_size, deliver, dtype_or_default
 if TYPE_CHECKING:
     from ...tensor import Tensor
 
-__all__ = ["arange", "eye", "linspace"]
-
 
 def _progression(start: Any, step: Any, count: Any, whole: bool) -> Tensor:
     positions = apply(iota, shape=(count,))
