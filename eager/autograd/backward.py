@@ -242,13 +242,13 @@ def run_accumulation(request: BackwardRequest) -> None:
     finishers = set()
     for edge, total in totals.items():
         holder = None if edge.holder is None else edge.holder()
-        if Finisher.exists and holder is not None and holder._finisher is not None:
+        if holder is None:
+            continue
+        if Finisher.exists and holder._finisher is not None:
             finishers.add(holder._finisher)
-        if holder is not None and thread.step is None:
+        if thread.step is None:
             _add_to_grad(holder, total, taken)
-        elif (
-            holder is not None
-        ):  # inside a hook or a PyLayer of a running graph, which may hold this gradient
+        else:  # inside a hook or a PyLayer of a running graph, which may hold this gradient
             divert(edge, own := _own(total, taken), partial(_add_to_grad, holder, own, set()))
     for finisher in sorted(finishers, key=lambda finisher: finisher.seq):
         finisher.finish()

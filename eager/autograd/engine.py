@@ -112,7 +112,10 @@ def _route(
     blocked: Collection[Edge],
     create_graph: bool,
 ) -> tuple[list[Edge], set[Edge], set[Edge]]:
-    """The edges behind the seeds, those of them that lead to a target, and the targets; once all are fine enough."""
+    """The edges behind the seeds, those of them that lead to a target, and the targets.
+
+    A coarse node, such as that of a captured call, may replace itself by finer ones. The search then starts again.
+    """
     while True:
         stops = set(map(current, blocked))
         order, coarse = _reachable([current(edge) for edge, _ in seeds], stops)

@@ -46,9 +46,8 @@ class saved_tensors_hooks:
 
     def _pack(self, x: Tensor) -> Packed:
         kind, place = type_of(array_in(x)), x.place
-        given = wrap(
-            array_in(x) if kind.rank else array_in(x).copy()
-        )  # a number may be shared by all its uses
+        # A 0-d tensor is copied, since `scalar` shares one among all the uses of a number.
+        given = wrap(array_in(x) if kind.rank else array_in(x).copy())
         storage = given._storage = x._storage = x._storage or Storage()
         given._gaps = x._gaps
         stored = _off_the_tape(self.pack_hook, given)

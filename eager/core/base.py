@@ -73,9 +73,8 @@ class TensorBase:
     _rebased = 0  # the version of `_edge`: each write on the tape raises it, which makes views stale
     _gaps = 0  # where a view skips or reorders elements: see `gaps`
     _recipe: tuple[Recipe, Array] | None = None  # if it is unplaced: how this `_data` was made
-    _former: tuple[int, Tensor] | None = (
-        None  # the time of the last change of shape in place, and the old tensor
-    )
+    # The time of the last change of shape in place, and the tensor that this was before it.
+    _former: tuple[int, Tensor] | None = None
 
     _apply: Callable[..., Tensor] = staticmethod(dispatch.apply)
     _apply_all: Callable[..., Sequence[Tensor]] = staticmethod(dispatch.apply_all)

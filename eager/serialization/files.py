@@ -81,9 +81,8 @@ def replacing(*paths: str) -> Iterator[list[BinaryIO]]:
         for temporary, target in renames:
             os.replace(temporary, target)
     finally:
-        if renames and os.path.exists(
-            renames[0][0]
-        ):  # once one is in place, the others are needed to match it
+        # The temporary files are removed only if none is in place yet. After that, the others are needed to match it.
+        if renames and os.path.exists(renames[0][0]):
             for temporary, _ in renames:
                 with contextlib.suppress(FileNotFoundError):
                     os.unlink(temporary)

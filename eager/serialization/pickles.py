@@ -28,9 +28,8 @@ from .rebuilding import expect, key
 
 # Our files end by pushing and dropping this text and a checksum, which other readers pass over.
 _SEAL, _VERSION = "oarlock-pickle-", 1
-_PARTNER = (
-    "oarlock-partner:"  # before that, in the same way: the checksum of a file that belongs with this one
-)
+# Before that, and in the same way, may come the checksum of a file that belongs with this one.
+_PARTNER = "oarlock-partner:"
 _ENDING = re.compile(rf"(?:{_PARTNER}(\w{{8}})0.{{5}})?{_SEAL}\d+:(\w{{8}})0\.\Z".encode(), re.DOTALL)
 _CHUNK = 1 << 26
 _PLACEHOLDER = f"{Placeholder.__module__}.Placeholder"
@@ -252,7 +251,7 @@ class _Machine:
             items = self.since_mark()
             self.container(set).update(map(key, items))
         elif opcode not in ("PROTO", "FRAME"):
-            made = self.made_by(opcode, arg)
+            made = self.made_by(opcode, arg)  # first, since `since_mark` replaces `self.stack`
             self.stack.append(made)
 
     def made_by(self, opcode: str, arg: Any) -> object:

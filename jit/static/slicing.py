@@ -43,9 +43,8 @@ class Slice:
     results: list[ir.Value]
     variables: list[Variable]
     numbers: list[ir.Value]  # of `builder.numbers`
-    draws: (
-        ir.Value | int
-    )  # how many it makes; or, if only a run can tell, the number of the draw after its last
+    # How many random draws it makes; or, if only a run can tell, the number of the draw after its last.
+    draws: ir.Value | int
 
     def for_run(self, shapes: Sequence[Sequence[int]] | None = None) -> ClosedFunction:
         """Its inputs are the variables, with these shapes if any are given. No input or result is on the tape."""

@@ -177,7 +177,7 @@ class StaticTracer(ProgramTracer):
     def set_grad(self, x: Tensor, grad: Tensor | Cleared | None) -> None:
         """Each run starts without gradients, so there are none to clear."""
         if isinstance(grad, Tensor):
-            self.get_grad(x)
+            self.get_grad(x)  # raises
 
     get_grad = _eager_only("`.grad`, and so optimizer.step(),", "use static.gradients or optimizer.minimize")
     backward = _eager_only("backward()", "use static.append_backward or optimizer.minimize")

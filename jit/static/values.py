@@ -58,9 +58,8 @@ class Value(Tensor):
 
     _builder: ProgramBuilder
     _variable: Variable | None = None  # set if any program may use it
-    _viewed: tuple[Tensor, Steps, FrameType | None] | None = (
-        None  # what it is a view of, how, and the call that made it
-    )
+    # What it is a view of, by which steps, and the call that made it.
+    _viewed: tuple[Tensor, Steps, FrameType | None] | None = None
 
     def __init__(self) -> None:
         raise TypeError("a Value comes from static.data or from an operation")

@@ -63,7 +63,10 @@ def _require_range(low: Number, high: Number, name: str) -> None:
 def _range(
     values: Tensor, low: float, high: float, margin: float, name: str, only_zeros: bool
 ) -> tuple[Number, Number]:
-    """Equal bounds, or `only_zeros`, stand for those of the values. A range of no width grows by `margin`."""
+    """Equal bounds stand for those of the values; with `only_zeros`, only if both are 0.
+
+    A range of no width grows by `margin` at each end.
+    """
     first, last = (convert(as_number(name, bound), float) for bound in (low, high))
     if (first == last) & ((first == 0) | (not only_zeros)):
         first, last = _extent(values, name)

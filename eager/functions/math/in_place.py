@@ -33,9 +33,8 @@ def in_place_form(
     def form(*args: Any, **kwargs: Any) -> Tensor:
         if "out" in kwargs:
             raise TypeError(f"{label} writes into its first argument and takes no out")
-        if (
-            not args
-        ):  # the first parameter is not always `x`: that of `addmm_` is `input`, and its second is `x`
+        if not args:
+            # The first parameter is not always `x`: that of `addmm_` is `input`, and its second is `x`.
             first = next(iter(inspect.signature(function).parameters))
             args = (kwargs.pop(first if first in kwargs else "x", None),)
         return writer(function, label, checked(label, args[0]), *args[1:], **kwargs)
