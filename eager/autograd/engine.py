@@ -93,7 +93,7 @@ def run_backward(
             if edge.hooks:
                 hooks, later = _split_hooks(edge.hooks, edge.retained_at if accumulates else None)
                 grad = _run_hooks_once(hooks, grad, create_graph)
-            if edge in goals if targets is not None else edge.holder is not None:
+            if (edge.holder is not None) if targets is None else (edge in goals):
                 found[edge] = grad
             if later:
                 grad = _run_hooks_once(later, grad, create_graph)

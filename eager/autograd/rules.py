@@ -31,9 +31,8 @@ def fused_rule(op: Op, index: int, /, *types: np.dtype, **attrs: object) -> Runn
     """It takes the gradient and what the rule reads, which have these `types`. None if the rule has to run op by op."""
     rule, builder, dtypes = op.rule(index), Builder(), [FROM_NUMPY[kind] for kind in types]
     assert rule is not None
-    if any(name.endswith(("_shape", "_dtype")) for name in rule.names) or any(
-        kind.is_complex for kind in dtypes
-    ):
+    reads_types = any(name.endswith(("_shape", "_dtype")) for name in rule.names)
+    if reads_types or any(kind.is_complex for kind in dtypes):
         return None
     body = builder.region
     body.params = [Value(TensorType((2,), dtype)) for dtype in dtypes]

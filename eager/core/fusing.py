@@ -47,7 +47,8 @@ class Fused:
 
     def run(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         """Counts the first calls, and then gives way to the compiler's."""
-        self._calls_left -= not state.in_composite
+        if not state.in_composite:
+            self._calls_left -= 1
         if self._calls_left >= 0 or compiler.take is None or not compiler.is_available():
             return op_by_op(self.function, args, kwargs)
         vars(self)["run"] = compiler.take(self.function, self.name)

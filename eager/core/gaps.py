@@ -71,7 +71,7 @@ def _transposed(shape: Shape, perm: tuple[int, ...], gaps: Gaps) -> Gaps:
         old = perm[axis]
         if not same(shape[old], 1):
             were_neighbours = old < inner and all(same(size, 1) for size in shape[old + 1 : inner])
-            if not were_neighbours or gaps & (1 << inner) - (1 << old):
+            if not were_neighbours or gaps & ((1 << inner) - (1 << old)):  # a gap from `old` up to `inner`
                 found |= 1 << axis
             inner = old
     return found

@@ -90,4 +90,4 @@ def policy(level: str, half: DType, white: Iterable[str], black: Iterable[str], 
 def _policy(level: str, half: DType, white: frozenset[str], black: frozenset[str], promotes: bool) -> Policy:
     usual = {"OD": frozenset[str](), "O1": _ALWAYS_BLACK | _BLACK_IN_O1, "O2": _ALWAYS_BLACK}[level]
     otherwise = float32 if level == "OD" else half if level == "O2" and not promotes else None
-    return Policy(level, half, _WHITE - black | white, usual - white | black, otherwise)
+    return Policy(level, half, (_WHITE - black) | white, (usual - white) | black, otherwise)

@@ -125,7 +125,7 @@ def istft(
     if not x.dtype.is_complex:
         raise TypeError(f"istft takes complex tensors, not {type_of(x)}")
     points, hop, weights = _framing(n_fft, hop_length, win_length, window, x.dtype, "istft")
-    if onesided if return_complex else weights.dtype.is_complex:
+    if (return_complex and onesided) or (not return_complex and weights.dtype.is_complex):
         raise ValueError("istft: a complex window needs return_complex=True, and that needs onesided=False")
     wanted, (bins, count) = points // 2 + 1 if onesided else points, x._dims[-2:]
     error = lambda: ValueError(f"istft: {type_of(x)} must have {wanted} frequencies, and at least one frame")

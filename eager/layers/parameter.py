@@ -132,7 +132,8 @@ def make_parameter(
         if not dtype.is_floating_point:
             raise TypeError(f"create_parameter: a parameter of {dtype.label} needs an initializer")
         initializer = initializers.XavierUniform()
-    zeros, program = lambda: apply(full, shape=dims, value=0, dtype=dtype), static_tracer()
+    program = static_tracer()
+    zeros = lambda: apply(full, shape=dims, value=0, dtype=dtype)
     numbered = lambda: unique_name.generate(f"{owner}.{'b' if is_bias else 'w'}")
     if program is None:
         parameter = Parameter(zeros(), attr.trainable, name=owner)

@@ -112,10 +112,11 @@ class _BoundedStream:
             data = self.stream.read(size)
         else:
             gathered = io.BytesIO()
-            while (missing := size - gathered.tell()) and gathered.write(
-                self.stream.read(min(missing, _CHUNK))
-            ):
-                pass
+            while missing := size - gathered.tell():
+                chunk = self.stream.read(min(missing, _CHUNK))
+                if not chunk:
+                    break
+                gathered.write(chunk)
             data = gathered.getvalue()
         if len(data) < size:
             raise Malformed("it is cut short, or is not a checkpoint")

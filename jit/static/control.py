@@ -112,11 +112,8 @@ class _Side:
     @contextlib.contextmanager
     def opened(self) -> Iterator[None]:
         builder = self.builder
-        outer, builder.keys.current, builder.log.group = (
-            (builder.keys.current, builder.log.group),
-            self.current,
-            None,
-        )
+        outer = builder.keys.current, builder.log.group
+        builder.keys.current, builder.log.group = self.current, None
         try:
             with builder.block(self.region, self.listing):
                 yield

@@ -55,10 +55,8 @@ class _NamedReverse(Reverse):
     def _name_after(self, node: ir.Node) -> None:
         builder = self.builder
         if self.fuses and (forward := builder.log.owners[node.result]) is not self._forward:
-            self._forward, builder.log.group = (
-                forward,
-                builder.log.new_operation(f"{forward.type.rstrip('_')}_grad"),
-            )
+            self._forward = forward
+            builder.log.group = builder.log.new_operation(f"{forward.type.rstrip('_')}_grad")
 
 
 def _tape(tracked: set[ir.Value]) -> Tape:

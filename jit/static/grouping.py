@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import inspect
 from collections.abc import Iterator, Mapping
 from types import FrameType
 from typing import TYPE_CHECKING, Any
@@ -112,7 +113,7 @@ def _only_marks_tape(node: ir.Node, last: Operation) -> bool:
 
 def _arguments(frame: FrameType) -> dict[str, object]:
     code, given = frame.f_code, frame.f_locals
-    count = code.co_argcount + code.co_kwonlyargcount + bool(code.co_flags & 0x04)  # with `*args`
+    count = code.co_argcount + code.co_kwonlyargcount + bool(code.co_flags & inspect.CO_VARARGS)
     return {name: given[name] for name in code.co_varnames[:count] if name in given}
 
 

@@ -40,7 +40,8 @@ class Guesser:
             return _TYPICAL[value.scalar_type.kind]
         function, args = node.attrs["function"], [self.guess(operand) for operand in node.inputs]
         if function in ("eq", "ne") and all(type(arg) is int for arg in args) and min(args) > 1:
-            self._supposed.update(dict.fromkeys(node.inputs[args[0] < args[1] :][:1], min(args)))
+            greater = node.inputs[1] if args[0] < args[1] else node.inputs[0]
+            self._supposed[greater] = min(args)  # so that later answers agree with this one
             return function == "eq"
         return FUNCTIONS[function](*args)
 

@@ -186,13 +186,9 @@ class _SliceCloner(Cloner):
         self.on_tape, self.taped = bool(grads), taped
         self.leaves = {value for node in grads for value in grad_operands(node).inputs}
         self.leaves |= (builder.flags.leaves - builder.flags.stopped) if grads else set()
-        stopped = (
-            builder.flags.stopped
-            if taped
-            else builder.flags.stopped & builder.flags.settled
-            if grads
-            else set()
-        )
+        stopped = builder.flags.stopped
+        if not taped:
+            stopped = stopped & builder.flags.settled if grads else set()
         self.stopped = stopped - self.leaves
 
     def closed(self, whole: ir.Region) -> ir.Region:

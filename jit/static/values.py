@@ -209,14 +209,8 @@ class Value(Tensor):
             raise ValueError(
                 at_user_line("set_value acts at once, and takes an array; assign() acts in each run")
             )
-        scope.load(
-            {
-                self.name: (
-                    self._latest.tensor_type,
-                    value.get_value(scope) if isinstance(value, Value) else value,
-                )
-            }
-        )
+        numbers = value.get_value(scope) if isinstance(value, Value) else value
+        scope.load({self.name: (self._latest.tensor_type, numbers)})
 
     def item(self, *args: int) -> Any:
         """As in Paddle, the element stays a Value."""

@@ -85,9 +85,8 @@ def _totals(places: Tensor, is_inside: Tensor, count: Size, weights: Tensor | No
     ensure_shape(dims_of(given, name), shape, error)
     weights = given if weights is None else converted(given, float64)
     bins = apply(full, shape=(count + 1,), value=0, dtype=weights.dtype)  # the last takes what lies outside
-    return apply(indexed.put, bins, maths.where(is_inside, places, count), weights, axis=0, add=True)[
-        :count
-    ].clone()
+    totals = apply(indexed.put, bins, maths.where(is_inside, places, count), weights, axis=0, add=True)
+    return totals[:count].clone()
 
 
 def histogram(

@@ -21,7 +21,7 @@ from ...core.fusing import fused
 from ...core.mode import state
 from .. import math as maths
 from ..math.in_place import in_place_form
-from ..operands import converted
+from ..operands import converted, ensure_shape
 from ..structure.arguments import axis_of, dims_of, flexible, into, tensor, type_of
 from ..structure.joining import stack
 from ..structure.shapes import expanded, matrix_transpose, require_broadcast, reshaped
@@ -183,10 +183,7 @@ baddbmm_: Callable[..., Tensor] = in_place_form(baddbmm)
 
 
 def _require_alike(name: str, x: Tensor, y: Tensor) -> None:
-    error = lambda: mismatch(name, x, y)
-    require(len(dims_of(x, name)) == len(dims_of(y, name)), error)
-    for a, b in zip(x._dims, y._dims):
-        require(a == b, error, standalone=True)
+    ensure_shape(dims_of(x, name), dims_of(y, name), lambda: mismatch(name, x, y))
     same_dtype(name, x, y)
 
 

@@ -61,10 +61,8 @@ def _with_diagonal(x: Tensor, y: Tensor, offset: int, axes: tuple[int, int], nam
     pair = distinct_axes(axes, len(dims_of(x, name)), name)
     matrices = moveaxis(x, pair, (-2, -1))
     *lead, rows, columns = matrices._dims
-    lines, diagonal = (
-        reshaped(matrices, (*lead, rows * columns)),
-        diagonal_span(rows, columns, integer(offset, name)),
-    )
+    lines = reshaped(matrices, (*lead, rows * columns))
+    diagonal = diagonal_span(rows, columns, integer(offset, name))
     values = _exactly(y, (*lead, diagonal.size), x, name)
     lines = apply(movement.update, lines, values, window=window_along(lines._dims, len(lead), diagonal))
     return apply(movement.copy, moveaxis(reshaped(lines, matrices._dims), (-2, -1), pair))

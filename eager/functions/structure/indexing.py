@@ -317,11 +317,8 @@ def strided_slice(
 def narrow(input: Tensor, dim: int, start: Any, length: int) -> Tensor:
     """The view of `length` positions from `start` along the axis `dim`."""
     dims = dims_of(input, "narrow")
-    axis, first, count = (
-        axis_of(dim, len(dims), "narrow"),
-        integer(start, "narrow"),
-        integer(length, "narrow"),
-    )
+    axis = axis_of(dim, len(dims), "narrow")
+    first, count = integer(start, "narrow"), integer(length, "narrow")
     first = first + (first < 0) * dims[axis]  # no `if`, since `first` may be symbolic
     error = lambda: IndexError(
         f"narrow: axis {dim} of {type_of(input)} has no {length} positions from {start}"

@@ -38,10 +38,8 @@ def as_strided(
         f"as_strided: the shape {shape} and the strides {stride}, from byte {offset}, do not fit {type_of(x)}"
     )
     require(len(sizes) == len(strides), error)
-    start, reaches = (
-        integer(offset, "as_strided"),
-        [(count - 1) * step for count, step in zip(sizes, strides)],
-    )
+    start = integer(offset, "as_strided")
+    reaches = [(count - 1) * step for count, step in zip(sizes, strides)]
     low, high = (start // size + sum(side(reach, 0) for reach in reaches) for side in (least, greatest))
     require(
         (start % size == 0) & ((math.prod(sizes) == 0) | ((low >= 0) & (high < total))),
