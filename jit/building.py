@@ -18,9 +18,8 @@ from oarlock.runtime.cpu import compiler
 from oarlock.runtime.ir import symbolic
 
 T = TypeVar("T")
-_FRAMES = (
-    6000  # converted code takes a dozen for each frame of the original, and a pass several for each region
-)
+# Converted code takes a dozen frames for each one of the original, and a pass several for each region.
+_FRAMES = 6000
 _builder: int | None = None  # the thread that holds the lock
 
 

@@ -11,14 +11,14 @@ from oarlock.runtime.ir.graph import Location
 class CallOut(enum.Enum):
     """Ordinary reasons for a statement to run in Python. They break a graph without a warning."""
 
-    MARKED = enum.auto()  # a function under `not_to_static`, or a step of the library that only Python can do
-    SIMPLE_READ = enum.auto()  # such as `x.numpy()[0]`
-    CHANGING = (
-        enum.auto()
-    )  # an array or a NumPy scalar, which is a constant of a graph, has new values each time
-    OTHER = (
-        enum.auto()
-    )  # NumPy on a tensor's values, or C code with effects. `full_graph=True` refuses only these.
+    # A function under `not_to_static`, or a step of the library that only Python can do.
+    MARKED = enum.auto()
+    # Such as `x.numpy()[0]`.
+    SIMPLE_READ = enum.auto()
+    # An array or a NumPy scalar, which is a constant of a graph, has new values each time.
+    CHANGING = enum.auto()
+    # NumPy on a tensor's values, or C code with effects. `full_graph=True` refuses only these.
+    OTHER = enum.auto()
 
 
 class CaptureError(RuntimeError):

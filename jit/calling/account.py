@@ -13,9 +13,8 @@ from .cache import Cache
 class Account:
     def __init__(self, stats: Stats) -> None:
         self.stats, self.budget = stats, Budget()
-        self.parts: dict[
-            object, Cache
-        ] = {}  # all in one table, so that a recursion meets the same ones again
+        # One table holds the caches of all parts, so that a recursion meets the same ones again.
+        self.parts: dict[object, Cache] = {}
         self.warned: set[str] = set()
 
     def renew(self) -> None:

@@ -32,10 +32,8 @@ _CAPTURE, _CAPTURE_PER_OP = 0.05, 1e-3
 # What a graph saves of an eager call: a share of it, and seconds for each op, up to a larger share.
 _LEAST_SAVED, _SAVED_PER_OP, _MOST_SAVED = 0.3, 5e-6, 0.75
 _TIMED_CALLS = 3  # before a capture: the first ones make an optimiser's state, and compile eager kernels
-_TRIAL_CALLS, _TOO_SLOW = (
-    32,
-    1.2,
-)  # a capture goes if its quickest of so many calls takes so much longer than eager mode
+# A capture is dropped if each of its first `_TRIAL_CALLS` calls takes over `_TOO_SLOW` times as long as eager mode.
+_TRIAL_CALLS, _TOO_SLOW = 32, 1.2
 _WATCHED_CALLS = 16  # whose sizes tell the first capture which to leave open
 
 

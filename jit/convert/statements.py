@@ -259,9 +259,8 @@ class StatementRewriter(ExpressionRewriter):
         module, out = self.names.fresh("module"), list[ast.stmt]()
         for alias in node.names:
             name = alias.asname or alias.name.partition(".")[0]
-            paths = dict.fromkeys(
-                [alias.name] if alias.asname else [alias.name, name]
-            )  # `import a.b` binds `a`
+            # `import a.b` loads `a.b`, but binds `a`.
+            paths = dict.fromkeys([alias.name] if alias.asname else [alias.name, name])
             out.append(ast.Import([ast.alias(path, module) for path in paths]))
             out.append(ast.Assign([self.visit(ast.Name(name, ast.Store()))], load(module)))
         return out

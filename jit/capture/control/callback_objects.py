@@ -68,9 +68,8 @@ class CallbackObjects:
         self.capture = capture
         self.live: dict[int, _Entry] = {}
         self._ever: dict[int, object] = {}
-        self._left_with: list[
-            tuple[TensorState, int]
-        ] = []  # outside tensors that are held for good, and since when
+        # The outside tensors that a callback holds for good, each with the time at which it was given.
+        self._left_with: list[tuple[TensorState, int]] = []
 
     def __contains__(self, obj: object) -> bool:
         """Whether a callback holds this object, or the one whose `__dict__` it is."""

@@ -45,9 +45,8 @@ class Progress:
     born: int
     scope: OpenRegion  # where it last advanced
     made_at: Location | None = field(default_factory=user_location)
-    pushed: Callable[[Callable[[Any], object]], object] | None = (
-        None  # its second form, until it has been started
-    )
+    # A generator's pushed form (see `python/generators.py`), until it has been started.
+    pushed: Callable[[Callable[[Any], object]], object] | None = None
     is_abandoned: bool = False  # it was pushed, and perhaps not to its end
     reader: object = None  # what last advanced it, if that was `stepwise`
     stands_for: type | None = None  # the class that it would have in eager mode, such as `map`
@@ -70,9 +69,8 @@ class Capture(CaptureBuilder):
         self.callers_error = sys.exception()  # which is being handled round the call
         self.inlined = 0
         self.recursive_calls = 0  # inside branches on tensors
-        self.later: list[
-            Callable[[], object]
-        ] = []  # steps that branch, for when unconverted code has returned
+        # Steps that branch, which have to wait until unconverted code has returned.
+        self.later: list[Callable[[], object]] = []
 
     def decide(self, test: Sym) -> bool:
         return self.paths.decide(test)

@@ -108,15 +108,12 @@ class Paths:
         self.has_handlers = False
         self.private: list[types.CellType] = []  # the variables that die if the running function returns now
         self.decisions: tuple[list[bool], Sequence[bool]] | None = None
-        self._entries: dict[
-            OpenRegion, tuple[JoinState, int]
-        ] = {}  # when each region began, and at which of the journal's marks
+        # When each region began, and at which of the journal's marks.
+        self._entries: dict[OpenRegion, tuple[JoinState, int]] = {}
         self._raised_at: dict[int, tuple[BaseException, object]] = {}
         self.errors_keep_effects = True  # whether what was done before an exception must outlast it
-        self._is_sketching, self._sketches = (
-            False,
-            0,
-        )  # whether a loop is to be sketched, and how many have been
+        self._is_sketching = False  # whether the next loop is only to be sketched: see `loop`
+        self._sketches = 0  # how many loops have been
         self._usual_changes = 0  # the most rounds in which the state of one loop has changed its form
 
     @contextlib.contextmanager

@@ -43,9 +43,8 @@ class CaptureBuilder(Builder):
         self.last_effect: Node | None = None
         self.keep_alive: list[object] = []  # objects whose ids are in use as keys
         self.tried: set[str] = set()  # what `try_in_graph` has given
-        self.own_classes: dict[
-            int, tuple[type, str]
-        ] = {}  # those that the function defines, with their lines
+        # The classes that the function defines, by id, each with its line.
+        self.own_classes: dict[int, tuple[type, str]] = {}
         self.own_descriptors: dict[int, object] = {}  # likewise its properties, static methods and their kin
         # What `id` or `hash` has given for an object of the capture's own. Each call's object has its own.
         self.addresses: dict[int, tuple[Callable[[object], int], object]] = {}

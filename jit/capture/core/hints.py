@@ -21,9 +21,7 @@ class CaptureHints:
     pinned: set[str] = field(default_factory=set)  # numbers and sizes whose values the function needs
     read_lists: set[str] = field(default_factory=set)  # lists that are not only appended to
     shared_sizes: set[str] = field(default_factory=set)  # sizes that were guarded to equal another
-    views: set[str] = field(
-        default_factory=set
-    )  # tensors to take as views, since they are written on the tape
+    views: set[str] = field(default_factory=set)  # tensors written on the tape, and so taken as views
     pushed: set[str] = field(default_factory=set)  # generators whose steps depend on a tensor
     in_python: set[str] = field(default_factory=set)  # lines whose arrays or classes a graph cannot follow
     pins_ids: bool = False  # the function needs the value of an `id()`, so none is an input

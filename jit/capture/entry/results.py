@@ -40,9 +40,8 @@ class ResultReconstructor(Reconstructor):
         super().__init__(capture.tensors)
         self.capture = capture
         self._tensors: dict[TensorState, str] = {}  # each with its operand
-        self._stale: dict[
-            TensorState, object
-        ] = {}  # whether a view has gone unused since its base was written
+        # Whether each view has gone unused since its base was written.
+        self._stale: dict[TensorState, object] = {}
         self._listed: list[TensorSummary] = []  # the tensors in lists of the graph
         self._arrays: list[np.ndarray] = []
 

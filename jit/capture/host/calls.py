@@ -44,9 +44,8 @@ class HostReconstructor(Reconstructor):
     def _source(self, source: Source) -> str:
         if source.code in self.outside.guards.constants:
             return source.code
-        as_object = source.access.with_code(
-            f"({source.code})"
-        )  # a tensor has a parameter under its plain name
+        # Parameters are known by their code, and a tensor already has one under the code without parentheses.
+        as_object = source.access.with_code(f"({source.code})")
         return self.operand(self.outside.param(as_object, OBJECT))
 
 

@@ -144,10 +144,9 @@ class CaptureTracer(TensorTracer, AutogradTracer):
         for state in self.inputs:
             if state.first.may & may:
                 self.input_guards.guard_kind(state)
-        for callback in (
-            self.callbacks if self._rehearsal is None else ()
-        ):  # else each is about to have its turn
-            self._rehearse(callback)
+        if self._rehearsal is None:  # else an outer pass is already going through the callbacks
+            for callback in self.callbacks:
+                self._rehearse(callback)
         capture.callback_objects.before_backward()
         deposited = [state.tensor for state in self._deposited] if self._rehearsal is None else []
         if deposited:

@@ -40,9 +40,8 @@ class GuardSet:
         self.constants: dict[str, object] = {"__name__": __name__, "MISS": MISS}
         self.inputs: dict[Value, Access] = {}  # where each parameter of the graph comes from
         self.varying: dict[Value, Access] = {}  # those of them that are numbers which were not fixed
-        self.converted: dict[
-            types.CodeType, dict[str, object]
-        ] = {}  # each converted function, with its globals
+        # The code of each converted function, with its globals.
+        self.converted: dict[types.CodeType, dict[str, object]] = {}
         self.steps: dict[str, Binding | Guard] = {}  # by their code, so that none is repeated
         self._constant_names: dict[int, str] = {}
         self._variables: dict[str, str] = {}

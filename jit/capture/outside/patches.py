@@ -146,9 +146,8 @@ class Patches:
     def __init__(self, call: Callable[..., object]) -> None:
         self._code, self._call, self._thread = _tensor_code(), call, threading.get_ident()
         self.subclasses: dict[type, _TensorCode] = {}  # the user's, of `Tensor`
-        self._relays: list[
-            tuple[object, str, Any, Any]
-        ] = []  # each patch's owner and name, the patch, and its relay
+        # For each patch: its owner, its name, the patch itself and its relay.
+        self._relays: list[tuple[object, str, Any, Any]] = []
         self._add(self._code.patches)
 
     def _add(self, patches: Iterable[tuple[object, str, Any]]) -> None:

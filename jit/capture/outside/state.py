@@ -360,10 +360,8 @@ class OutsideState:
             value = dict.get(obj, key.now if type(key) is InputKey else key, UNDEFINED)
         index = self.key(key)
         is_present, code = f"{index.code} in {holder}", f"{holder}[{index.code}]"
-        if isinstance(obj, dict) and type(obj) not in (
-            dict,
-            collections.OrderedDict,
-        ):  # past a subclass's methods
+        if isinstance(obj, dict) and type(obj) not in (dict, collections.OrderedDict):
+            # The guard must not run a subclass's methods, or a `defaultdict`'s factory.
             is_present = f"dict.__contains__({holder}, {index.code})"
             code = f"dict.get({holder}, {index.code}, MISS)"
         owner = source.access if isinstance(obj, type) else source.access.owner

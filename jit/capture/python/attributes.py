@@ -57,9 +57,8 @@ _OF_MAPPINGS = (
 )
 _LAYOUT_OF_ARRAYS = ("shape", "ndim", "dtype", "size")
 _UNKNOWN = object()
-_ORDINARY = (
-    "has ordinary attributes"  # noted among the members of a class, whose next lookup then goes straight on
-)
+# Noted among the members of a class whose instances need none of the special cases in `attribute`.
+_ORDINARY = "has ordinary attributes"
 _STAND_INS = (StandIn, Container)
 # These properties only look at a tensor's type, so they need none of the care that other unconverted code does.
 _OF_TYPES = {name: vars(TensorBase)[name] for name in ("dtype", "ndim", "place")}

@@ -219,9 +219,8 @@ def unpack(value: object, form: Any) -> Any:
             view.length >= count - 1, ValueError(f"expected at least {count - 1} values to unpack")
         )
         end = view.length - after
-        middle = listed(
-            Indexed(end - before, lambda at: view.get(before + at))
-        )  # its one item is a `DynamicList`
+        # The one item of this list is a `DynamicList`.
+        middle = listed(Indexed(end - before, lambda at: view.get(before + at)))
         parts = [*map(view.get, range(before)), *middle, *(view.get(end + at) for at in range(after))]
     elif type(value) is Opaque and "*" not in form:
         value = current().host.call(_exactly, (value, count))

@@ -83,9 +83,8 @@ def cast(number: Any, scalar_type: type) -> Any:
     plain, own = item(number), type_of(number)
     if own in KINDS and np.can_cast(own, scalar_type):
         return of(convert(plain, KINDS[scalar_type]), scalar_type)
-    if (
-        own is np.int64 and scalar_type is np.float32
-    ):  # NumPy rounds once, where a float64 between would twice
+    if own is np.int64 and scalar_type is np.float32:
+        # NumPy rounds once. The graph goes by way of float64, which would round a larger number twice.
         require(abs(plain) <= 2**53)
     if KINDS[scalar_type] is int and plain.kind is float:
         require(abs(plain) < math.inf)

@@ -224,9 +224,8 @@ def first_of(cases: Sequence[tuple[Thunk, Thunk]], otherwise: Thunk | None) -> A
         select(otherwise or nothing)
 
     blocks = [block for case in (*cases, [otherwise or nothing]) for block in case]
-    holders = {
-        id(cell): block for block in blocks for cell in block.__closure__ or ()
-    }  # one for each variable
+    # One block for each variable is enough for the journal to find them all.
+    holders = {id(cell): block for block in blocks for cell in block.__closure__ or ()}
     with paths.running(*holders.values()):
         position = paths.scope(search, {RETURN: lambda position: position})
         return paths.split(Choice(position, tuple(reached)), lambda block: block())

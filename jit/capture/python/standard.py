@@ -156,9 +156,8 @@ def _lazy(name: str, iterables: slice, callback: int | None = None) -> tuple[obj
         given = list(args)
         if in_python and any(map(_may_depend_on_tensors, given[iterables])):
             given[iterables] = [()]
-            function(
-                *(1 if type(arg) is Sym else arg for arg in given), **kwargs
-            )  # checks the other arguments
+            # This call only checks the other arguments.
+            function(*(1 if type(arg) is Sym else arg for arg in given), **kwargs)
             for count, least in zip(args[1:], (0, 0, 1)):
                 if type(count) is Sym:
                     operators.check(count >= least, ValueError(f"an argument of {name}() is below {least}"))

@@ -99,9 +99,8 @@ class TensorState:
         self.was_cut = False  # off the tape, on some path, by setting `stop_gradient`
         # Whether a list of the graph, or another state that stands where paths meet, may hold this very tensor.
         self.is_listed = self.has_other_names = False
-        self.is_kind_known = (
-            False  # for one from outside: whether it is a leaf is guarded, or follows from a guard
-        )
+        # For one from outside: whether it is a leaf is guarded, or follows from a guard.
+        self.is_kind_known = False
         # For a tensor that stands where paths meet: the memory that it may be, and which older tensor it is.
         self.may_be_in: list[Memory] = []
         self.twins: list[TensorState] = []
