@@ -27,7 +27,7 @@ from .arguments import Args, Function, Kwargs, apply_specs, parameter_names, spe
 from .breaks import Breaks
 from .cache import Cache
 from .eager_retry import after_failure
-from .history import MOST_CAPTURES, CaptureHistory, CaptureRecord, GuardedCall, with_newest
+from .history import MOST_CAPTURES, CaptureHistory, CaptureRecord, GuardedCall, run_eagerly, with_newest
 
 Note = Callable[[GuardedCall, CaptureRecord], None]  # is told which kept capture has served a call
 
@@ -173,7 +173,7 @@ class Captures:
         captured = capture_with(self.options, self.hints, warn, function, args, kwargs)
         if self._is_part and captured.graph and not _makes_tensors(captured.graph):
             self._plain_calls = min(4 * self._counted.calls, _MOST_PLAIN_CALLS)
-            return lambda function, args, kwargs: function(*args, **kwargs)
+            return run_eagerly
         program, error = program_of(captured, self.options, self._account.stats), captured.error
         record = self.history.add(self._counted.calls, cause, captured, program, function, args)
         self._made += 1

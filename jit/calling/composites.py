@@ -22,7 +22,7 @@ from ..execution.stats import Stats
 from ..options import switches
 from .arguments import Args, Function, Kwargs, parameter_names
 from .eager_retry import after_failure
-from .history import GuardedCall
+from .history import GuardedCall, run_eagerly
 
 ALLOWANCE = 0.5  # seconds
 SHARE = 0.2  # of the time since the first composite came here
@@ -53,7 +53,8 @@ class Composite:
             result = call(self._function, args, kwargs)
             if result is not MISS:
                 return result
-        self._misses += not state.in_composite
+        if not state.in_composite:
+            self._misses += 1
         if self._misses < 1 << self._attempts:
             return op_by_op(self._function, args, kwargs)
         if not self._may_capture():
@@ -74,19 +75,18 @@ class Composite:
 
     def _capture(self, args: Args, kwargs: Kwargs) -> GuardedCall:
         """Whatever goes wrong, now or in a run, is left to the composite itself, which raises its own error."""
-        plain = lambda function, args, kwargs: function(*args, **kwargs)
         with building.compile_lock():
             captured = capture_call(
                 self._function, args, kwargs, parameter_names(self._function), self._hints
             )
             if captured.graph is None:
-                call = captured.make(plain, None)
+                call = captured.make(run_eagerly, None)
             else:
                 for node in captured.graph.walk():  # it serves every line that makes such a call
                     node.location = None
                 program = ExecutionPlan(captured.graph, self.stats, history=list(captured.history))
                 failed = functools.partial(after_failure, self.stats, True)
-                call = captured.make(program.entry, failed, plain)
+                call = captured.make(program.entry, failed, run_eagerly)
                 self.stats.captures += 1
         if not captured.raises and not _holds_local_class(captured.guards):
             self._hints.note(captured.observed)

@@ -48,6 +48,11 @@ class CaptureRecord(NamedTuple):
     arguments: Arguments | None = None  # their form, unless the call could not be exported
 
 
+def run_eagerly(function: Function, args: Args, kwargs: Kwargs) -> object:
+    """The `GuardedCall` that has no guards and no graph."""
+    return function(*args, **kwargs)
+
+
 def with_newest(
     kept: dict[GuardedCall, CaptureRecord], call: GuardedCall, record: CaptureRecord
 ) -> dict[GuardedCall, CaptureRecord]:
