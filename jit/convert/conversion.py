@@ -170,7 +170,7 @@ class Converted:
         compiled = compile(
             ast.fix_missing_locations(module), code.co_filename, "exec", flags, dont_inherit=True
         )
-        twin = list(source.code_objects(compiled))[3]
+        twin = list(source.code_objects(compiled))[3]  # after the module, `outer` and the class
         self.code = _renamed(_with_sets_of(twin, code), code.co_name, code.co_qualname, generated)
         self.has_pieces = bool(names.pieces)
         for inner, as_compiled in zip(source.code_objects(self.code), source.code_objects(twin)):

@@ -82,11 +82,8 @@ class JoinState:
     def _older(self) -> set[int]:
         """The capture's own objects that could be reached when the paths parted."""
         outside, seen = self.capture.outside, set[int]()
-        own_classes, own_descriptors, known = (
-            self.capture.own_classes,
-            self.capture.own_descriptors,
-            outside.objects,
-        )
+        own_classes, own_descriptors = self.capture.own_classes, self.capture.own_descriptors
+        known = outside.objects
         pending = [*self.fork.roots, *outside.roots(), self.capture.registers, vars(mode)]
         while pending:
             obj = pending.pop()

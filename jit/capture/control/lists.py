@@ -174,10 +174,12 @@ def appended(dynamic: DynamicList, item: object) -> DynamicList:
     )
 
 
-def item_at(dynamic: DynamicList, index: Any, message: str = "list index out of range") -> Any:
+def item_at(dynamic: DynamicList, index: Any) -> Any:
     capture = current()
     require(
-        (index < dynamic.length) & (index >= -dynamic.length), lambda: IndexError(message), standalone=True
+        (index < dynamic.length) & (index >= -dynamic.length),
+        lambda: IndexError("list index out of range"),
+        standalone=True,
     )
     distance = capture.number(
         -index - 1 if type(index) is int and index < 0 else (-index - 1) % dynamic.length

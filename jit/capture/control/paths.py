@@ -516,7 +516,8 @@ class Paths:
     def forking(self, code: Callable[[], T], forced: Sequence[bool] = (), forks: int = 0) -> T:
         """Runs code that is not converted. If it branches on something symbolic, it runs again for each side."""
         outer, depth, last_effect = self.decisions, len(self.open), self.capture.last_effect
-        taken, _ = self.decisions = [], forced
+        taken: list[bool] = []
+        self.decisions = taken, forced
         self.journal.begin()
         marks = len(self.journal.marks)
         try:

@@ -31,7 +31,7 @@ _PARTS = {
     "x": rf"(?P<root>{_NAME})(?:\.(?P<outer>\w+))?(?:\.(?P<inner>\w+))?",
     "a": rf"(?P<operand>{_NAME}|None|True|False|-?\d+|'[^'\\]*')",
     "c": r"(?P<constant>c\d+)",
-    "y": rf"(?P<root>{_NAME})\.(?P<outer>\w+)(?P<inner>(?!))?",
+    "y": rf"(?P<root>{_NAME})\.(?P<outer>\w+)(?P<inner>(?!))?",  # `inner` never matches, but `_row` reads it
     "again": r"(?P=root)\.(?P=outer)",
 }
 

@@ -138,11 +138,9 @@ def is_dict_or_view(value: object) -> bool:
 
 def _is_there(present: Bool) -> bool:
     known = current().fact(present)
-    return (
+    if known is None:
         refuse("the keys of a dict depend on the path taken", "Add the keys before the branch")
-        if known is None
-        else known
-    )
+    return known
 
 
 def _resolved(value: object) -> object:

@@ -68,7 +68,8 @@ def _on_dict(method: Any, obj: Any, args: tuple[object, ...], kwargs: dict[str, 
     if name == "__contains__":
         return containers.is_present(items.entry_of(obj, *args))
     if name == "get" and 1 <= len(args) <= 2 and type(args[0]) is str and not kwargs:
-        return containers.or_else(items.entry_of(obj, args[0]), lambda: (*args, None)[1])
+        default = args[1] if len(args) == 2 else None
+        return containers.or_else(items.entry_of(obj, args[0]), lambda: default)
     if name in DICT_VIEWS.values():
         return method(obj)
     if name == "__init__" and method.__objclass__ is collections.defaultdict:

@@ -34,7 +34,7 @@ def _method(name: str) -> Handler:
     def run(array: object, /, *args: object, **kwargs: object) -> object:
         if type(array) is not SymbolicArray:
             return NotImplemented
-        is_plain_form = not kwargs and (name == "reshape" or len(args) == (name == "astype"))
+        is_plain_form = not kwargs and (name == "reshape" or len(args) == (1 if name == "astype" else 0))
         return arrays.METHODS[name](array, *args) if is_plain_form else array.leave_to_numpy()
 
     return run

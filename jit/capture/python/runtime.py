@@ -397,7 +397,10 @@ def try_(attempt: Thunk, handlers: Any, otherwise: Thunk | None, finish: Thunk |
         _protected(attempt, after | ({NORMAL: lambda _: otherwise()} if otherwise else {}))
 
     with paths.running(attempt, otherwise, finish, *(handler for _, handler in handlers)):
-        _finally(guarded, finish, {}, set()) if finish else guarded()
+        if finish:
+            _finally(guarded, finish, {}, set())
+        else:
+            guarded()
 
 
 def with_(manager: Any, inside: Thunk) -> None:

@@ -266,12 +266,13 @@ _TABLE: list[tuple[object, Handler]] = [
         for function in (
             types.SimpleNamespace,
             types.MappingProxyType,
+            types.MethodType,
             functools.partial,
+            operator.itemgetter,
+            operator.attrgetter,
         )
     ),
-    *((function, function) for function in (operator.itemgetter, operator.attrgetter)),
     *((function, _of_handled_error(function)) for function in (sys.exc_info, sys.exception)),
-    (types.MethodType, types.MethodType),
     *copies.TABLE,
     *messages.TABLE,
 ]

@@ -23,9 +23,10 @@ class TensorSummary(NamedTuple):
 
 
 class DynamicList(StandIn):
-    """Items of one `form`, as a graph list for each number in it, and several for each tensor.
+    """Items of one `form`, held in `columns`, which are lists of the graph.
 
-    Those are for its sizes, its identity, perhaps its lineage with its length, and itself. `leaves` is for the tensors.
+    A number in an item has one column. A tensor has one for each of its sizes, one for its identity, perhaps two for
+    its lineage (the length, then the lineage), and one for itself. `leaves` has a summary for each tensor.
     """
 
     def __init__(

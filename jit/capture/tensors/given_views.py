@@ -50,6 +50,7 @@ def form_of_view(x: Tensor) -> tuple[Steps, bool] | None:
     return None if x._view is None else (_moved(x._view.steps, lambda at, axis: 0), has_hidden_base(x))
 
 
+# The docstring is what reports and errors call this host call.
 def _refresh(x: Tensor) -> list[object]:
     """the first use of a view whose base was written before the call"""
     x._current_edge()

@@ -130,7 +130,7 @@ class TensorState:
 
     @property
     def may_be_view(self) -> bool:
-        return not (self.base is self.reshaped is self.lineage is None)
+        return self.base is not None or self.reshaped is not None or self.lineage is not None
 
     def freeze(self, reason: str) -> None:
         for memory in (self.memory, *self.root.may_be_in):

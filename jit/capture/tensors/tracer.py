@@ -68,7 +68,7 @@ class TensorTracer(MemoryTracer):
 
     def leaf_bit(self, state: TensorState, value: Value) -> int:
         self.leaves.append((state, value))
-        return 2 << len(self.leaves)
+        return 4 << (len(self.leaves) - 1)
 
     def adopt(self, source: Source) -> None:
         """Makes an outside tensor a parameter of the graph."""
@@ -142,7 +142,7 @@ class TensorTracer(MemoryTracer):
             held = replayed(True)
         else:
             kept, moved = self._overwritten(state.held, replayed(False)), replayed(True)
-            (value,) = self.builder.branch(is_behind, [moved.value].copy, [kept.value].copy)
+            (value,) = self.builder.branch(is_behind, lambda: [moved.value], lambda: [kept.value])
             held = TracedValue(value, moved.may | kept.may, must_on_every_path([moved.must, kept.must]))
         assert state.base is not None
         outlives_turn = self.builder.loops and state.base.turn is not self.builder.registers.turns
@@ -157,7 +157,7 @@ class TensorTracer(MemoryTracer):
     def are_one(self, a: Tensor, b: Tensor) -> Bool:
         """`a is b`, which the path may decide."""
         first, second = self.state(a), self.state(b)
-        if a is b or first.group is not second.group or first.chosen is second.chosen is None:
+        if a is b or first.group is not second.group or (first.chosen is None and second.chosen is None):
             return a is b
         return first.identity == second.identity
 
