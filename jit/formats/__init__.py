@@ -1,1 +1,1 @@
-"""Files: checkpoints, saved models and ONNX."""
+"""Files: checkpoints, saved models, ONNX and Paddle's exported programs."""

@@ -26,9 +26,8 @@ from ..static.scope import DenseTensor
 from .model_paths import is_model, load_state
 
 MOST_DEPTH = 100
-_SPLIT_TABLE = (
-    "UnpackBigParamInfor@@"  # under pickle protocols 2 and 3, Paddle cuts a large array into slices
-)
+# Under pickle protocols 2 and 3, Paddle cuts a large array into slices.
+_SPLIT_TABLE = "UnpackBigParamInfor@@"
 _SLICE_BYTES = 2**30 - 1
 
 

@@ -106,8 +106,8 @@ _PLAIN_KINDS = {
     if kind in ("axis", "axes", "dtype", "flag", "integer", "real")
 }
 
-# A model from a file runs on the device of its weights, and exchanges nothing with other processes.
 MAY_BE_PACKED = frozenset({"eigh", "qr", "svd"})  # a node may give all their factors as one tensor
+# A model from a file runs on the device of its weights, and exchanges nothing with other processes.
 NEVER_STORED = frozenset("transfer all_fold all_gather all_sum barrier broadcast scatter_to_ranks".split())
 
 INSTRUCTIONS = frozenset(

@@ -46,6 +46,7 @@ def make(
     )
     with building.compile_lock(), modes(None, True):
         call = _example_call(target, names, specs, keyword_specs)
+        # These are run only to note the open sizes in `hints`.
         list(apply_specs(specs, names, False, call.args, {}, hints))
         for name, spec in keyword_specs.items():
             list(apply_specs([spec], [name], False, [call.kwargs[name]], {}, hints))

@@ -82,10 +82,8 @@ def multiply_column_by_row(builder: Builder, x: Value, y: Value) -> Value | None
     kind = x.tensor_type
     if not (same(kind.shape[-1], 1) and kind.dtype in (float32, float64)) or kind.device.is_gpu_place():
         return None
-    if not known(
-        kind.size * y.tensor_type.shape[-1] >= groups.LARGE
-    ):  # not worth two more loops, over the factors
-        return None
+    if not known(kind.size * y.tensor_type.shape[-1] >= groups.LARGE):
+        return None  # not worth two more loops, over the factors
     total = arithmetic.multiply(wrap(x), wrap(y))
     plus, minus = (arithmetic.scalar(total, zero) for zero in (0.0, -0.0))
     for factor in map(wrap, (x, y)):
@@ -177,9 +175,8 @@ class _Simplifier(Cloner):
         if op in self.kept_whole:
             self.copy(node)
         elif isinstance(op, Op) and len(node.results) > 1:
-            self._share(
-                node
-            )  # no rewrite is for an op with several results, or sizes that depend on the data
+            # No rewrite is for an op with several results, or with sizes that depend on the data.
+            self._share(node)
         elif isinstance(op, Op):
             self._op(node)
         elif op is ins.FENCE:

@@ -305,9 +305,8 @@ class Tracker(Cloner):
                 (total,) = zeros()
             elif reverse.dynamic and present is not True:
                 (total,) = self.builder.branch(present, [total].copy, zeros)
-            elif (
-                not create_graph
-            ):  # it may be a seed, or another input's too. A copy is free unless both are used.
+            elif not create_graph:
+                # It may be a seed, or another input's too. A copy is free unless both are used.
                 total = self.builder.apply(copy, [total], {})
             if create_graph and present is not False:
                 total = self.builder.append(ins.LEAF, [total], [Value(total.type)], recorded=True).result

@@ -16,10 +16,8 @@ from ...transforms.reverse import NeedsHostControl
 from ...transforms.simplify import simplify
 from ...transforms.tracking import Tracker
 
-_KEPT_WHOLE = (
-    softmax.softmax,
-    softmax.log_softmax,
-)  # the frameworks have them, and their tools look for them
+# The frameworks have them, and their tools look for them.
+_KEPT_WHOLE = (softmax.softmax, softmax.log_softmax)
 
 
 class _OneStretch(Partition):

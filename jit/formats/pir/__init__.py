@@ -2,6 +2,6 @@
 
 program.py, parameters.py   the two files as records
 translating.py              a program as a closed function, by a table of Paddle's ops
-writing/                    a closed function as a program
 tracing.py                  the graph that it fills, with its branches and loops
+writing/                    a closed function as a program
 """

@@ -19,9 +19,8 @@ from .. import fields
 from ..fields import field, items
 from ..vocabulary import MOST_AXES, MOST_NESTING
 
-NEWEST_VERSION = (
-    4  # Paddle 3.3's. For the ops here, the versions differ only in the widths of some attributes.
-)
+# Paddle 3.3's. For the ops here, the versions differ only in the widths of some attributes.
+NEWEST_VERSION = 4
 ABSENT = 0  # the id of an optional operand that is left out
 ANY_DTYPE = "Undefined(ALL_DTYPE)"
 DIALECTS = {"0": "builtin", "1": "pd_op", "2": "cf"}

@@ -69,10 +69,8 @@ def replaced_tensors(
     for source in filter(Source.is_written, changed):
         if scratch is not None and (source in given or id(source.obj) in flags):
             continue
-        if source.obj is vars(
-            precision.latest
-        ):  # the casts of `auto_cast` are in the graph, and no scaler is
-            continue
+        if source.obj is vars(precision.latest):
+            continue  # the casts of `auto_cast` are in the graph, and no scaler is
         writes: list[Any] = [(key, new) for key, new in source.writes.items() if new is not KEEP]
         for key, new in writes or [(None, None)]:
             path = outside.slot(source, key).access.label if writes else source.label

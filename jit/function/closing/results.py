@@ -31,9 +31,8 @@ class Results:
     def __init__(self, capture: Capture) -> None:
         self.capture = capture
         self.returned: dict[TensorState, Slot] = {}
-        self.aliased: list[
-            Value
-        ] = []  # the params that `ParamAlias.param` counts, until all params are known
+        # The params that `ParamAlias.param` counts, until all params are known.
+        self.aliased: list[Value] = []
         self._slots: dict[tuple[Value, TensorState | None], Slot] = {}
         self._stale: dict[TensorState, Bool] = {}
         self._aliases: list[Alias] = []

@@ -74,9 +74,8 @@ def _transposed(
         "paddings": _paddings([(0, 0)] * len(reach)),
         "output_padding": [],
     }
-    extra = (
-        [] if out.rank == 5 else [g.vector([])]
-    )  # the result's size, which is an attribute in three dimensions
+    # The size of the result is left empty. It is an operand in two dimensions, and an attribute in three.
+    extra = [] if out.rank == 5 else [g.vector([])]
     options |= {} if extra else {"output_size": []}
     x = _applied(g, "conv{}d_transpose", (*shape[:2], *reach), y, weight, extra=extra, **options)
     lacking = [(0, greatest(start + size - full, 0)) for full, start, size in zip(reach, starts, shape[2:])]
