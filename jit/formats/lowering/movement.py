@@ -8,17 +8,7 @@ import numpy as np
 
 from oarlock.eager import Tensor
 from oarlock.runtime.dtypes import DType
-from oarlock.runtime.ir.symbolic import (
-    Int,
-    Number,
-    Shape,
-    Size,
-    Sym,
-    known,
-    same,
-    same_shape,
-    select,
-)
+from oarlock.runtime.ir.symbolic import Int, Number, Shape, Size, Sym, known, same, same_shape, select
 from oarlock.runtime.ir.types import TensorType
 from oarlock.runtime.ops import gradients, indexed, movement, reductions, searching, sources
 from oarlock.runtime.ops.indexed import take
@@ -55,8 +45,13 @@ def _diagonal(g: Target, out: TensorType, x: Tensor) -> Tensor:
     return movement.window(reshape(x, shape=flat), window=window)
 
 
+def spans_of(window: Window) -> list[Span]:
+    """With a span of one for each position, so that no axis is dropped."""
+    return [entry if type(entry) is Span else Span(entry, 1) for entry in window]
+
+
 def _with_every_axis(x: Tensor, window: Window) -> tuple[Tensor, list[Span]]:
-    spans = [entry if type(entry) is Span else Span(entry, 1) for entry in window]
+    spans = spans_of(window)
     return reshape(x, shape=tuple(span.size for span in spans)), spans
 
 

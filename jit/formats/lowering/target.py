@@ -17,7 +17,7 @@ import numpy as np
 from oarlock.eager import Tensor
 from oarlock.eager.core.arrays import value_in
 from oarlock.eager.core.dispatch import wrap
-from oarlock.runtime.dtypes import DType, bool_, float64, int64
+from oarlock.runtime.dtypes import DType, int64
 from oarlock.runtime.ir.builder import Builder
 from oarlock.runtime.ir.graph import Node, Region, Value
 from oarlock.runtime.ir.primitive import Effect, Primitive
@@ -25,8 +25,7 @@ from oarlock.runtime.ir.symbolic import Bool, Int, Number, Size, Sym, kind_of
 from oarlock.runtime.ir.types import ListType, ScalarType, TensorType, Type
 
 from ...errors import ExportError
-
-NUMBER_DTYPES = {int: int64, float: float64, bool: bool_}
+from ...transforms.functional.emitting import NUMBER_DTYPES
 
 # What a target's node can take: a tensor, a graph value, a number (plain or symbolic), or None to leave it out.
 Operand = Tensor | Value | Number | None

@@ -9,10 +9,10 @@ from oarlock.runtime.dtypes import int64
 from oarlock.runtime.ir.symbolic import Shape, Size, Sym, known, same, same_shape
 from oarlock.runtime.ir.types import TensorType
 from oarlock.runtime.ops import indexed, movement, sources
-from oarlock.runtime.ops.movement import Span, Window, inverse_permutation, reshape, transpose
+from oarlock.runtime.ops.movement import Window, inverse_permutation, reshape, transpose
 
 from ...lowering.elementwise import choose
-from ...lowering.movement import is_whole, start_of
+from ...lowering.movement import is_whole, spans_of, start_of
 from ...lowering.table import as_dtype, unchanged
 from .records import Place, Wide
 from .writer import Writer, converts, for_moving
@@ -56,7 +56,7 @@ def _concat(g: Writer, out: TensorType, *parts: Tensor, axis: int) -> Tensor:
 @converts(movement.window, widen=for_moving)
 def _window(g: Writer, out: TensorType, x: Tensor, *, window: Window) -> Tensor:
     """One `slice` for the spans without gaps, and a `take` for each of the others."""
-    spans = [entry if type(entry) is Span else Span(entry, 1) for entry in window]
+    spans = spans_of(window)
     dense = {
         at: span for at, span in enumerate(spans) if same(span.step, 1) and not is_whole(span, x._dims[at])
     }
