@@ -250,9 +250,8 @@ class StretchNode(MultiOutputNode):
             and variant.is_dynamic
             and 0 < len(self._inputs_among(needed)) < len(self.inputs)
         )
-        if not (cuts or too_dynamic or is_vague or self._may_raise()) or len(self.args) < len(
-            variant.graph.params
-        ):
+        needs_replay = cuts or too_dynamic or is_vague or self._may_raise()
+        if not needs_replay or len(self.args) < len(variant.graph.params):
             return False
         self._replace(cuts)
         return True
@@ -274,10 +273,8 @@ class StretchNode(MultiOutputNode):
         edges = self._replayed(replay, places)
         self._number_within(edges.values(), start)
         for seeded, wanted in self.freed_by:
-            roots, goals = (
-                [edge for at in seeded if (edge := edges.get(at))],
-                {self._edge(at) for at in wanted},
-            )
+            roots = [edge for at in seeded if (edge := edges.get(at))]
+            goals = {self._edge(at) for at in wanted}
             engine.free(roots, goals, stops={self._edge(at) for at in variant.inputs})
         for port in ports:
             edge = port.moved_to = edges[port.index] or Edge()  # none for a value of a path not taken

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 import os
 from collections import Counter, deque
@@ -86,9 +87,9 @@ def _form(tree: object, graph: Region) -> str:
 
 
 def _checkpoint(name: str) -> Iterator[str]:
-    entries = list(zip(_entries(checkpoints.load(name), ""), range(_MOST_ENTRIES)))
+    entries = list(itertools.islice(_entries(checkpoints.load(name), ""), _MOST_ENTRIES))
     yield from (f"{name}: a checkpoint, {os.path.getsize(name):,} bytes", "")
-    yield from _table([(path or "-", item, "") for (path, item), _ in entries])
+    yield from _table([(path or "-", item, "") for path, item in entries])
     if len(entries) == _MOST_ENTRIES:
         yield f"Only the first {_MOST_ENTRIES:,} entries are counted."
 

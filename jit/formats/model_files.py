@@ -128,10 +128,8 @@ def model_bytes(functions: Mapping[str, Modes], layer: Layer | None = None, pair
     data = lambda graph: graph_data(graph, tensors.weight_name, tensors.array_name)
     stored = {}
     for name, modes in functions.items():
-        for_eval, for_train = (
-            data(modes.eval),
-            modes.train if isinstance(modes.train, str) else data(modes.train),
-        )
+        for_eval = data(modes.eval)
+        for_train = modes.train if isinstance(modes.train, str) else data(modes.train)
         stored[name] = {"eval": for_eval, "train": None if for_train == for_eval else for_train}
     tensors.warn_of_ties()
     text = json.dumps({**tensors.data(), "functions": stored}, allow_nan=False, separators=(",", ":"))

@@ -12,13 +12,7 @@ from oarlock.eager.serialization.files import Malformed
 from oarlock.runtime.dtypes import float32, int64
 from oarlock.runtime.ir.graph import Value
 from oarlock.runtime.ir.symbolic import Sym
-from oarlock.runtime.ir.types import (
-    BOOL,
-    INT,
-    SIZE,
-    ScalarType,
-    TensorType,
-)
+from oarlock.runtime.ir.types import BOOL, INT, SIZE, ScalarType, TensorType
 from oarlock.runtime.ops.op import Op
 
 from ..execution.aliasing import Link
@@ -243,10 +237,8 @@ class _FunctionReader(NodeReader):
             elif "base" in entry:
                 base, op = fields.integer(entry["base"], 0, len(values) - 1), _view_op(entry)
                 attrs = self.attributes.of(op.name, [values[base].tensor_type], field(entry, "attrs"))
-                linked, stale = (
-                    field(entry, "linked", bool),
-                    self.bool_or_slot(field(entry, "stale"), results),
-                )
+                linked = field(entry, "linked", bool)
+                stale = self.bool_or_slot(field(entry, "stale"), results)
                 aliases.append(ViewAlias(result, base, op, trees.map_leaves(as_result, attrs), linked, stale))
                 (value,) = self.builder.op(op, [values[base]], attrs)
             else:

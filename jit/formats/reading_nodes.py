@@ -14,15 +14,7 @@ from oarlock.eager.serialization.files import Malformed
 from oarlock.runtime.ir import instructions as ins
 from oarlock.runtime.ir.graph import Location, Region, Value
 from oarlock.runtime.ir.symbolic import NeedsValue, Number, Sym, compute, is_number, kind_of
-from oarlock.runtime.ir.types import (
-    BOOL,
-    FLOAT,
-    INT,
-    SIZE,
-    ListType,
-    TensorType,
-    number_type,
-)
+from oarlock.runtime.ir.types import BOOL, FLOAT, INT, SIZE, ListType, TensorType, number_type
 from oarlock.runtime.ops import arithmetic, movement
 
 from . import fields, vocabulary

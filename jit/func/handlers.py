@@ -119,7 +119,7 @@ def _examples(function: Flat, batches: Tensors, chunk: int | None) -> Results:
         builder.region.results = append_map(builder, body, count, args, is_batched, chunk)
         builder.region.params = params
     if type(count) is Sym and type(size) is Sym:
-        params.extend(count.atoms())
+        builder.region.params.extend(count.atoms())
         traced.outer.append(size)
     return traced.append(builder.region, batches)[0]
 

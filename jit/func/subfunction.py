@@ -61,11 +61,8 @@ class Subfunction:
         masks, operands = defaultdict[Value, Masks](Masks), list[emitting.Argument]()
         for param, held in zip(graph.params, given, strict=True):
             if isinstance(held, TracedValue):
-                held = (
-                    held
-                    if mode.grad_enabled or not held.may
-                    else tensors.held(movement.detach(tensors.new(held)))
-                )
+                if not mode.grad_enabled and held.may:
+                    held = tensors.held(movement.detach(tensors.new(held)))
                 masks[param] = Masks(held.may, held.must)
             operands.append(held.value if isinstance(held, TracedValue) else held)
         spread_masks(graph, masks)
@@ -79,9 +76,8 @@ class Subfunction:
         count = self.outputs + self.extras
         capture.journal.touch(capture.registers)
         capture.registers.draws += made.pop(count) if self.draws is None else self.draws
-        return (tuple(made[: self.outputs]), tuple(made[self.outputs : count]), self.form), tuple(
-            made[count:]
-        )
+        results = tuple(made[: self.outputs]), tuple(made[self.outputs : count]), self.form
+        return results, tuple(made[count:])
 
 
 def trace(

@@ -90,8 +90,10 @@ class _OffTheTape(Cloner):
     """Copies nodes for their numbers alone, without those that only give a tensor a place on the tape."""
 
     def node(self, node: Node) -> None:
-        if node.op in (ins.OVERWRITE, ins.LEAF, ins.GATE):
-            self.value_map[node.result] = self.value_map[node.inputs[node.op is ins.OVERWRITE]]
+        if node.op is ins.OVERWRITE:
+            self.value_map[node.result] = self.value_map[node.inputs[1]]
+        elif node.op in (ins.LEAF, ins.GATE):
+            self.value_map[node.result] = self.value_map[node.inputs[0]]
         else:
             super().node(node)
 

@@ -118,7 +118,8 @@ class _Specializer(SizeFixingCloner):
         elif function in COMPARISONS and type(truth := compute(function, a, b)) is bool:
             self.value_map[node.result] = truth
         elif function not in COMPARISONS and (known(a <= b) or known(b <= a)):
-            self.value_map[node.result] = args[known(a <= b) == (function == "max")]
+            smaller, larger = args if known(a <= b) else args[::-1]
+            self.value_map[node.result] = larger if function == "max" else smaller
         else:
             super().node(node)
 

@@ -226,10 +226,8 @@ class Tracker(Cloner):
                 new.results = self.values(old.results)
                 new.results += [self._accumulator(old.results[first + at]) for at in carried]
             regions.append(new)
-        results, accumulators = (
-            self.fresh(node.results),
-            [Value(_accumulator_type(node.results[at].type)) for at in carried],
-        )
+        results = self.fresh(node.results)
+        accumulators = [Value(_accumulator_type(node.results[at].type)) for at in carried]
         self.builder.append(node.op, inputs, results + accumulators, node.attrs, regions)
         for at, accumulator in zip(carried, accumulators):
             self._receive(node.results[at], accumulator)

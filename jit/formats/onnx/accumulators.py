@@ -19,11 +19,7 @@ from oarlock.runtime.ir.types import INT, ListType, TensorType
 
 from ..lowering.target import Operand
 from . import lists
-from .writer import (
-    CONVERSIONS,
-    Writer,
-    dtype_of,
-)
+from .writer import CONVERSIONS, Writer, dtype_of
 
 _STATEFUL = (ins.UNIQUE, ins.ACCUMULATOR_NEW, ins.ACCUMULATOR_HAS, ins.ACCUMULATOR_TAKE, ins.ACCUMULATOR_PUT)
 _MARKS = TensorType((None,), int64)

@@ -27,10 +27,7 @@ from ..lowering.elementwise import choose
 from ..lowering.movement import axis_window
 from ..lowering.table import as_dtype
 from ..lowering.target import Operand
-from .writer import (
-    COMPLEX_CONVERSIONS,
-    Writer,
-)
+from .writer import COMPLEX_CONVERSIONS, Writer
 
 Parts = tuple[Tensor, Tensor]  # the real and the imaginary one
 

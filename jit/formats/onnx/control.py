@@ -14,12 +14,7 @@ from oarlock.runtime.ops.movement import expand
 
 from ..lowering.target import Operand
 from . import accumulators, lists
-from .writer import (
-    CONVERSIONS,
-    Subgraph,
-    Writer,
-    dtype_of,
-)
+from .writer import CONVERSIONS, Subgraph, Writer, dtype_of
 
 
 def _state(g: Writer, node: Node) -> dict[str | DType, Value]:

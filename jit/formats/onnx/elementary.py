@@ -18,11 +18,7 @@ from oarlock.runtime.ops.piecewise import copysign, signbit
 
 from ..lowering.elementwise import choose, fail_if_any
 from ..lowering.table import Conversion, as_dtype, same_as
-from .writer import (
-    Writer,
-    converts,
-    table,
-)
+from .writer import Writer, converts, table
 
 _ERF_TERMS = 110  # enough up to 6, from where erf is 1 in float64
 _HUGE = 1e9  # from here on, 1 is nothing beside the square

@@ -14,12 +14,7 @@ from oarlock.runtime.ops import arithmetic
 
 from ..lowering.elementwise import choose, fail_if_any
 from ..lowering.table import Conversion, as_dtype, same_as, unchanged
-from .writer import (
-    Writer,
-    converts,
-    element_type,
-    table,
-)
+from .writer import Writer, converts, element_type, table
 
 
 def _bitwise(logical: str) -> Conversion:
@@ -72,9 +67,8 @@ def _cast(g: Writer, out: TensorType, x: Tensor, *, dtype: DType) -> Tensor:
 def _float_divmod(g: Writer, out: TensorType, x: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
     rest = g.op("Mod", out, x, y, fmod=1)
     quotient, overshoots = arithmetic.rint((x - rest) / y), (rest != 0) & ((rest < 0) ^ (y < 0))
-    return choose(y == 0, x / y, quotient - as_dtype(overshoots, out.dtype)), choose(
-        overshoots, rest + y, rest
-    )
+    floored = choose(y == 0, x / y, quotient - as_dtype(overshoots, out.dtype))
+    return floored, choose(overshoots, rest + y, rest)
 
 
 def _divmod(g: Writer, out: TensorType, x: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:

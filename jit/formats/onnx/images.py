@@ -31,11 +31,7 @@ from ..lowering.images import (
     transposed_reach,
 )
 from ..lowering.target import Sides
-from .writer import (
-    Writer,
-    converts,
-    table,
-)
+from .writer import Writer, converts, table
 
 
 def _pads(sides: Sides) -> list[Size]:

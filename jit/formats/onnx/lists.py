@@ -14,12 +14,7 @@ from oarlock.runtime.ir.types import SIZE, ListType, TensorType, Type
 from oarlock.runtime.ops.sources import full
 
 from ..lowering.target import Operand
-from .writer import (
-    CONVERSIONS,
-    Writer,
-    dtype_of,
-    element_type,
-)
+from .writer import CONVERSIONS, Writer, dtype_of, element_type
 
 
 def empty(g: Writer, kind: ListType) -> Value:

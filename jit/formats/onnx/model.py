@@ -20,13 +20,7 @@ from ..lowering.table import as_dtype
 from ..lowering.target import Unsupported, apart_from
 from . import accumulators, control, elementary, elementwise, images, movement, reductions  # noqa: F401  # each registers its conversions
 from .complex_numbers import as_pairs
-from .writer import (
-    NO_COMPLEX_NUMBERS,
-    NeedsOpset,
-    Writer,
-    described,
-    element_type,
-)
+from .writer import NO_COMPLEX_NUMBERS, NeedsOpset, Writer, described, element_type
 
 OPSETS = range(14, 24)
 MOST_BYTES = 2**31 - 2**24  # protobuf's limit, less some room for the nodes

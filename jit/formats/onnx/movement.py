@@ -13,11 +13,7 @@ from oarlock.runtime.ops.movement import Span, Window, expand, reshape
 
 from ..lowering.movement import is_whole
 from ..lowering.table import as_dtype, for_copying, unchanged
-from .writer import (
-    Writer,
-    converts,
-    table,
-)
+from .writer import Writer, converts, table
 
 _BEFORE_THE_START = -(2**63)
 

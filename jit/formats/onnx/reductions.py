@@ -23,11 +23,7 @@ from oarlock.runtime.ops.sources import iota
 from ..lowering.elementwise import choose
 from ..lowering.movement import axis_window
 from ..lowering.table import Conversion, as_dtype, unchanged
-from .writer import (
-    Writer,
-    converts,
-    table,
-)
+from .writer import Writer, converts, table
 
 
 def _reduced(g: Writer, op_type: str, out: TensorType, x: Tensor, axes: Axes, keep: bool) -> Tensor:
@@ -164,6 +160,5 @@ def _searchsorted(g: Writer, out: TensorType, rows: Tensor, values: Tensor, *, r
         return [choose(beyond, middle + 1, low), choose(beyond, high, middle)]
 
     ends = [expand(scalar(starts, end), shape=out.shape) for end in (0, size)]
-    return g.repeat_tensors(size.bit_length() if type(size) is int else select(size > 0, 40, 0), ends, turn)[
-        0
-    ]
+    halvings = size.bit_length() if type(size) is int else select(size > 0, 40, 0)
+    return g.repeat_tensors(halvings, ends, turn)[0]

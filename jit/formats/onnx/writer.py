@@ -17,7 +17,7 @@ from oarlock.runtime.dtypes import DType, as_dtype, bool_, int64
 from oarlock.runtime.ir.graph import Node, Value
 from oarlock.runtime.ir.primitive import Primitive, TensorOp
 from oarlock.runtime.ir.symbolic import Bool, Size, Sym, freeze, same
-from oarlock.runtime.ir.types import BOOL, SIZE, ListType, ScalarType, TensorType, Type
+from oarlock.runtime.ir.types import BOOL, SIZE, ListType, TensorType, Type
 from oarlock.runtime.ops.arithmetic import scalar
 
 from ..lowering.table import SHARED, for_arithmetic
@@ -211,7 +211,7 @@ class Writer(Target):
         if same(count, 0):
             return list(initial)
         kinds = [value.type for value in initial]
-        graph = self.subgraph([ScalarType(int, nonnegative=True), ScalarType(bool), *kinds], body)
+        graph = self.subgraph([SIZE, BOOL, *kinds], body)
         return self.node("Loop", [*kinds, *stacked], count, True, *initial, body=graph)
 
     def repeat_tensors(

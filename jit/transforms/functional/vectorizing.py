@@ -99,12 +99,9 @@ class Vectorizer(Batcher):
     def _list(self, node: Node) -> None:
         builder, result = self.builder, node.result
         if node.op is ins.LIST_STACK:
-            item, (count, *shape) = (
-                node.inputs[0].list_type.item,
-                (kind := self.example_type(result.type)).shape,
-            )
+            item, kind = node.inputs[0].list_type.item, self.example_type(result.type)
             axis = kind.rank if self._is_last(item) else 1
-            sizes = [count, *shape]
+            sizes = list(kind.shape)
             sizes.insert(axis, self.size)
             stack = emitting.stacked(builder, self.value_map[node.inputs[0]], kind.with_shape(tuple(sizes)))
             self.value_map[result] = value_of(moved(wrap(stack), axis, 0))
@@ -241,4 +238,4 @@ def _is_cheap(region: Region) -> bool:
 
 
 def _may_fail(node: Node) -> bool:
-    return (is_observable(node) and node.op is not ins.TALLY) or "window" in node.attrs and bool(node.sizes)
+    return (is_observable(node) and node.op is not ins.TALLY) or ("window" in node.attrs and bool(node.sizes))

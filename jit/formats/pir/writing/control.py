@@ -92,9 +92,8 @@ def _push(g: Writer, node: Node) -> list[Value]:
 
 def _pop(g: Writer, node: Node) -> list[Value]:
     items = _owned(g, node, node.inputs[0])
-    return g.node("array_pop", [items.type, TensorType((None,), element_dtype(items.type))], items, index=-1)[
-        :1
-    ]
+    kinds = [items.type, TensorType((None,), element_dtype(items.type))]
+    return g.node("array_pop", kinds, items, index=-1)[:1]
 
 
 def _get(g: Writer, node: Node) -> list[Tensor]:

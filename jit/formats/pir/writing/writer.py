@@ -136,11 +136,10 @@ class Writer(Target):
 
     def element(self, vector: Operand, position: int) -> Sym:
         bounds, axes = (self.vector([position]), self.vector([position + 1])), Wide([0])
-        return Sym.of(
-            self.node("slice", [SIZE], vector, *bounds, axes=axes, infer_flags=Wide([1]), decrease_axis=axes)[
-                0
-            ]
+        sliced = self.node(
+            "slice", [SIZE], vector, *bounds, axes=axes, infer_flags=Wide([1]), decrease_axis=axes
         )
+        return Sym.of(sliced[0])
 
     def size_of(self, x: Operand, axis: int) -> Sym:
         kind = self.kinds[self.name(x)]
