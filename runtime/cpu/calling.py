@@ -15,7 +15,7 @@ from .. import generated
 from ..devices import Array
 from ..generated import listed
 from ..ir import instructions as ins
-from ..ir.graph import Node, Region, Value
+from ..ir.graph import Node, Region, Value, region_of
 from ..ir.packing import pack_layout
 from ..ir.symbolic import Size, Sym, fixed_shape
 from ..ir.types import ScalarType, TensorType
@@ -53,16 +53,13 @@ class CallSignature(NamedTuple):
         return CallSignature(graph.params, results, direct, len(graph.results), packs)
 
     def schedule(self, graph: Region, scheduler: Scheduler) -> StepBlock:
-        packs, parts = (
-            {node.result for node in self.packs},
-            [value for node in self.packs for value in node.inputs],
-        )
+        packs = {node.result for node in self.packs}
+        parts = [value for node in self.packs for value in node.inputs]
         apart = [
             (value, is_direct) for value, is_direct in zip(self.results, self.direct) if value not in packs
         ]
-        whole = Region(self.params)
-        whole.nodes = [node for node in graph.nodes if node.op is not ins.PACK]
-        whole.results = [value for value, _ in apart] + parts
+        nodes = [node for node in graph.nodes if node.op is not ins.PACK]
+        whole = region_of(nodes, [value for value, _ in apart] + parts, self.params)
         return scheduler.run(whole, [is_direct for _, is_direct in apart] + [True] * len(parts))
 
     def part_offsets(self) -> list[int]:

@@ -219,11 +219,6 @@ class KernelArray:
         text = f"to_{self.dtype.label}({value})" if self.dtype.is_half else value
         self.kernel.do(f"{self.name}[{self.kernel.index(at)}] = {text};")
 
-    def add_atomically(self, at: Index, amount: Index) -> Scalar:
-        """Adds to an int64, and gives what it was."""
-        k, self.is_written = self.kernel, True
-        return k.value(f"atomicAdd((u64*){self.name} + {k.index(at)}, (u64){k.index(amount)})", int64)
-
 
 class CudaKernel:
     """A kernel being written, and the `b` that an op's formula receives. A thread does one `unit` of work.

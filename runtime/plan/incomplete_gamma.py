@@ -9,7 +9,7 @@ from ..dtypes import float64
 from . import coefficients
 from .formulas import exp, expm1, horner, log, log1p
 from .registers import Emitter, R
-from .special_formulas import lgamma
+from .special_formulas import lgamma, stirling_rest
 
 _HUGE = 1e7  # from this shape on, a normal approximation has nine digits, and the sums would need over 32**3 terms
 _TINY, _CONVERGED = 1e-300, 2.0**-52
@@ -30,7 +30,7 @@ def _until_done(b: Emitter[R], step: Callable[..., list[R]], state: list[R], dep
 def _prefix(b: Emitter[R], a: R, x: R) -> R:
     """`x**a * exp(-x) / gamma(a)`. For a large `a` those logarithms cancel, so Stirling's series is put in."""
     inverse, excess = 1 / a, x - a
-    rest = b.fma(inverse, horner(b, inverse * inverse, coefficients.LGAMMA_FAR[float64]), 0.4189385332046727)
+    rest = stirling_rest(b, inverse, float64)
     ratio = b.select(x > a * 0.5, log1p(b, excess / a), log(b, x / a))
     far = (a * ratio - excess) + ((log(b, a) - 1) * 0.5 - rest)
     return exp(b, b.select(a < 8, a * log(b, x) - x - lgamma(b, a), far))

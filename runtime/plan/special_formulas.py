@@ -33,6 +33,12 @@ def _whole_power(x: R, exponent: int) -> R:
     return root * root * x if exponent % 2 else root * root
 
 
+def stirling_rest(b: Emitter[R], inverse: R, dtype: DType) -> R:
+    """`lgamma(x) - (x - 0.5) * (log(x) - 1)` for a large `x`, from its reciprocal, with the digits of `dtype`."""
+    limit = 0.4189385332046727  # (log(2 pi) - 1) / 2
+    return b.fma(inverse, horner(b, inverse * inverse, coefficients.LGAMMA_FAR[dtype]), limit)
+
+
 def lgamma(b: Emitter[R], x: R) -> R:
     """Steps by the recurrence to within a half of 2, or takes Stirling's series. Negative numbers are reflected."""
     dtype, x = x.dtype, x.to(float64)
@@ -45,8 +51,8 @@ def lgamma(b: Emitter[R], x: R) -> R:
         product = b.select(whole > step, product * (z + step), product)
     logarithm, inverse = log(b, b.select(is_far, y, product)), 1 / y
     near = b.fma(z, horner(b, z, coefficients.LGAMMA[dtype]), b.select(whole < 2, 0 - logarithm, logarithm))
-    rest = b.fma(inverse, horner(b, inverse * inverse, coefficients.LGAMMA_FAR[dtype]), 0.4189385332046727)
-    direct = b.select(is_far, b.fma(y - 0.5, logarithm - 1, rest), near)  # that number is (log(2 pi) - 1) / 2
+    rest = stirling_rest(b, inverse, dtype)
+    direct = b.select(is_far, b.fma(y - 0.5, logarithm - 1, rest), near)
 
     def reflected() -> R:
         sine = b.intrinsic("fabs", sin(b, z * math.pi))

@@ -141,7 +141,6 @@ def _move_rows(k: CpuKernel, dtype: DType, index_dtype: DType, mode: str) -> Non
             def vector(at: Index, _: list[Lanes]) -> list[Lanes]:
                 value = (source + at).load(width, k.mask)
                 if mode == "add":
-                    assert addition.emit is not None
                     value = addition.formula(k, (target + at).load(width, k.mask), value)
                 (target + at).store(value, k.mask)
                 return []

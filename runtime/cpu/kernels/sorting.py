@@ -14,6 +14,7 @@ from typing import NamedTuple
 
 from ...dtypes import DType, float32, int32, int64, uint8
 from ...ir.symbolic import Size, known, least, same
+from ...ops.movement import inverse_permutation
 from ...plan.plan import Plan
 from ...plan.views import View, chunks
 from ..assembly import Index, Lanes, Pointer
@@ -64,7 +65,7 @@ def argsort_part(
         _sort_rows, options, [source, positions, scratch], sizes, units, x.size * (2 if selects else 8)
     )
     if positions is not target:
-        plan.copy(out, positions.transposed([order.index(at) for at in range(len(order))]))
+        plan.copy(out, positions.transposed(inverse_permutation(tuple(order))))
 
 
 class _KeyArray(NamedTuple):
