@@ -1,1 +1,1 @@
-"""The CPU back end: LLVM code generation, the worker pool and the cache of compiled code."""
+"""The CPU back end: LLVM code generation and the worker pool."""

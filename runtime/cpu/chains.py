@@ -51,9 +51,8 @@ class Chain:
     members: list[Member] = field(default_factory=list)
     ahead: list[Launch] = field(default_factory=list)
     behind: list[Launch] = field(default_factory=list)
-    pitches: dict[Buffer, int] = field(
-        default_factory=dict
-    )  # for each buffer that it writes, a tile's elements, or 0
+    # For each buffer that it writes, a tile's elements, or 0.
+    pitches: dict[Buffer, int] = field(default_factory=dict)
     _used: Counter[Buffer] = field(default_factory=Counter)
     _used_behind: set[Buffer] = field(default_factory=set)
     _written_behind: set[Buffer] = field(default_factory=set)

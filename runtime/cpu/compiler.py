@@ -19,10 +19,8 @@ from .target import Target, this_machine
 
 # One guards LLVM. The other is held, and taken first, while a graph is built; eager code never waits for it.
 llvm_lock, _building = threading.RLock(), threading.RLock()
-for _held in (
-    llvm_lock,
-    _building,
-):  # across `fork` too, so that a child never inherits work that is half done
+# Both are held across `fork`, so that a child never inherits work that is half done.
+for _held in (llvm_lock, _building):
     os.register_at_fork(before=_held.acquire, after_in_parent=_held.release, after_in_child=_held.release)
 
 _MANY_OBJECTS, _MOST_MOVED = 100_000, 4_000_000

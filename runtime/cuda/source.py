@@ -165,9 +165,8 @@ class Scalar:
     def to(self, dtype: DType) -> Scalar:
         """Converts as `Lanes.to` does. For a half, the result is a float32 that has been rounded to it."""
         if dtype.is_half:
-            fits = (
-                self.dtype is float32 or self.dtype.itemsize < 4
-            )  # else rounding to float32 could make a tie
+            # For any other dtype, rounding to float32 could make a tie.
+            fits = self.dtype is float32 or self.dtype.itemsize < 4
             single = self.to(float32) if fits else round_to_odd(self.kernel, self.to(float64))
             return self.kernel.value(f"from_{dtype.label}(to_{dtype.label}({single}))", float32)
         if dtype is self.dtype:
@@ -225,7 +224,7 @@ class CudaKernel:
 
     Its one parameter is a structure of 8-byte words: the address of the run's header, that of the word to set on a
     fault, the buffers' addresses, and the sizes that are not fixed in the code. `fixed[0]` is the number of units.
-    The header holds what changes from run to run: numbers, and the addresses that `indirect` ones stand for.
+    The header holds what changes from run to run: numbers, and the addresses that indirect ones stand for.
     """
 
     def __init__(self, fixed: Sequence[int | Word]) -> None:

@@ -35,9 +35,8 @@ class FusionGroup:
     loads: dict[Value, None] = field(default_factory=dict)
     axes: tuple[int, int] | None = None
     product: Node | None = None
-    order: tuple[int, ...] | None = (
-        None  # in which the product's kernel would lay its axes out, if not their own
-    )
+    # The order in which the product's kernel would lay its axes out, if that is not their own.
+    order: tuple[int, ...] | None = None
 
 
 class _Recomputation(NamedTuple):

@@ -63,9 +63,8 @@ class InPlaceConcat:
         self.parts_of: dict[Value, list[ConcatPart]] = {}
         self._uses, self._fixed = uses, {node for node in region.nodes if not node.sizes}
         self._results = set(region.results)
-        self._sums: dict[
-            Value, list[Node]
-        ] = {}  # for each, the `embed` and the `add_to_window`s that make it
+        # For each sum, the `embed` and the `add_to_window`s that make it.
+        self._sums: dict[Value, list[Node]] = {}
         for node in region.nodes:
             self._find_sum(node)
         for node in reversed(region.nodes):

@@ -69,9 +69,8 @@ class Callback:
         attrs: Mapping[str, object],
         finds_sizes: bool,
     ) -> None:
-        self.finds_sizes = (
-            finds_sizes  # and leaves its results for the next call, so no fault may come between
-        )
+        # Such a call leaves its results for the next one, so no fault may come between the two.
+        self.finds_sizes = finds_sizes
         self._arrays, self._action, self._attrs = library.arrays, action, attrs
         self._dtypes = [view.dtype.numpy for view in views]
         self._layouts = tuple(

@@ -26,13 +26,10 @@ _MANY = 5040  # stands for a size that is not known; every tile divides it
 _PAGE = 4096
 _MOST_KEPT_BYTES = 1 << 20
 _MOST_WARM_BYTES = 1 << 18
-_LEAST_MASKED = (
-    256  # rows of a square left operand, such as the weights of attention, to look for zeros in it
-)
-_LAST_ROWS, _LEAST_FOR_LAST_ROWS = (
-    2,
-    1 << 14,
-)  # of a second tile; elements of the right operand, to be worth its code
+# Rows of a square left operand, such as the weights of attention, from which it is searched for zeros.
+_LEAST_MASKED = 256
+_LAST_ROWS = 2  # of a second, shorter tile for the end
+_LEAST_FOR_LAST_ROWS = 1 << 14  # elements of the right operand, for that tile to be worth its code
 _LEAST_SUMS = 3 / 8  # of the registers, in a tile that keeps the multipliers busy
 
 

@@ -31,9 +31,8 @@ from .fourier_passes import (
 )
 from .pairs import load_pair, store_pair
 
-LONGEST = (
-    512  # points in a line, which with 64-byte vectors take 128 kB of the stack, or twice that if padded
-)
+# Points in a line, which with 64-byte vectors take 128 kB of the stack, or twice that if padded.
+LONGEST = 512
 
 
 class Lines(NamedTuple):

@@ -101,9 +101,8 @@ class _TiledProduct:
         self.m, self.n, self.depth, self.panel_pitch, self.y_column = k.take_sizes(5)
         self.batch_strides = [k.take_sizes(rank) for _ in range(3)]
         self.x_row, self.x_step, self.y_step, self.out_row = (take_walk(k, table) for table in options.tabled)
-        self.corner = k.take_sizes(
-            2 * (Ahead.PIXELS in options.ahead)
-        )  # a patch's last pixel, and its channels
+        # The offset of a patch's last pixel, and its channels.
+        self.corner = k.take_sizes(2) if Ahead.PIXELS in options.ahead else []
         packed = DEPTH // self.terms * self.tile.columns
         self.pack = None if options.reading is Reading.DIRECT else k.stack(computed(dtype), packed)
         self.even = options.whole_vectors == self.tile.vectors
@@ -317,10 +316,9 @@ class _TiledProduct:
         k, step = self.k, self.x_step(1)
         if type(step) is int and step == 1:
             mask = k.first_lanes(count, _ZEROS_RUN)
-            for start in (
-                starts if Ahead.ROWS in self.options.ahead else ()
-            ):  # no step will, if these are skipped
-                for at in range(0, _ZEROS_RUN, _LINE // self.x.dtype.itemsize):
+            if Ahead.ROWS in self.options.ahead:  # terms that are skipped do not prefetch the next rows
+                offsets = range(0, _ZEROS_RUN, _LINE // self.x.dtype.itemsize)
+                for start, at in itertools.product(starts, offsets):
                     (start + (self.x_row(self.tile.rows) + first + at)).prefetch(is_urgent=False)
             found = [(start + first).load(_ZEROS_RUN, mask).differs(0) for start in starts]
             return ~reduce(operator.or_, found).any()

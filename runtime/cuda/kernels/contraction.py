@@ -1,4 +1,4 @@
-"""Matrix products over strided views, in the order of additions of `cpu.kernels.matmul`, with a loop fused after them.
+"""Matrix products over strided views, in the order of additions of `cpu.kernels.tiles`, with a loop fused after them.
 
 A row, a term and a column may each span several axes, so the patches of a convolution are just a view. How the work is
 cut up changes no bit, and is chosen by a rough model of the time.
