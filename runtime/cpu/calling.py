@@ -209,10 +209,9 @@ def caller(
         else:
             scope[f"make_{name}"] = allocator(fixed_shape(value.tensor_type.shape), value.dtype)
             lines.append(f"{name} = make_{name}()")
-    words, workspace = (
-        "words" if writer.word_count else "header",
-        "workspace" if workspace_bytes else "header",
-    )
+    # The header stands in for an array that the driver does not read.
+    words = "words" if writer.word_count else "header"
+    workspace = "workspace" if workspace_bytes else "header"
     packs = {node.result: len(node.inputs) for node in signature.packs}
     names = {value: name for name, value in writer.direct}
     results = [name for name, value in writer.direct if value not in packs]

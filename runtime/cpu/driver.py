@@ -13,7 +13,7 @@ from collections.abc import Callable, Iterable, Sequence
 
 from ..dtypes import DType, bool_, float64, int64, uint8
 from ..ir import instructions as ins
-from ..ir.graph import Node, Value
+from ..ir.graph import Value
 from ..ir.primitive import Primitive
 from ..ir.symbolic import Size, Sym, freeze
 from ..memory import ALIGNMENT
@@ -418,8 +418,7 @@ class Driver(Arithmetic):
         )
 
     def _stack(self, step: InstructionStep, items: Buffer) -> Lanes:
-        node: Node = step.node
-        count, size = self._size(node.result.tensor_type.shape[0]), self._bytes(step.box)
+        count, size = self._size(step.node.result.tensor_type.shape[0]), self._bytes(step.box)
         self.fault(count < 1)
         out, each = self._new_data(size), size // count
         with self.loop(0, count, 1, [self._read(items)]) as walk:
@@ -471,7 +470,7 @@ _INSTRUCTIONS: dict[Primitive, Callable[..., Lanes | list[Lanes] | None]] = {
     ins.UNDEFINED: lambda d, step: d._zero(step.results[0]),
     ins.LITERAL: lambda d, step: d.literal(step.node.attrs["value"]),
     ins.SCALAR: lambda d, step, *args: d.compute(step.node.attrs["function"], [d.numbers[a] for a in args]),
-    ins.ITEM: lambda d, step, view: d._item(step, view),
+    ins.ITEM: lambda d, step, view: d._item(step, view),  # which the GPU's driver overrides
     ins.CHECK: lambda d, step, test: d.fault(~d.numbers[test]),
     ins.UNIQUE: lambda d, step: d.call("unique", [], int64),
     ins.LIST_NEW: lambda d, step: d.index(0),
@@ -485,6 +484,6 @@ _INSTRUCTIONS: dict[Primitive, Callable[..., Lanes | list[Lanes] | None]] = {
     ins.ACCUMULATOR_HAS: Driver._accumulator_has,
     ins.ACCUMULATOR_TAKE: Driver._accumulator_take,
     ins.ACCUMULATOR_PUT: Driver._accumulator_put,
-    TAKE_OVER: lambda d, step, box: d._take_over(step, box),
+    TAKE_OVER: Driver._take_over,
     UNBOX: Driver._unbox,
 }

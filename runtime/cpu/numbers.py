@@ -62,8 +62,10 @@ class Arithmetic(Function):
         if name == "int":
             self.fault(~(self.intrinsic("fabs", a) < float(-_LEAST)))
             return a.to(int64)
+        if name == "neg":
+            return -a
         if name in _ROUNDED_EXACTLY:
-            return -a if name == "neg" else self.intrinsic(_ROUNDED_EXACTLY[name], a)
+            return self.intrinsic(_ROUNDED_EXACTLY[name], a)
         result = self.call(name, args, float64)
         self.fault(~self._finite(result))  # Python then raises, or gives the infinity or NaN itself
         return result
@@ -90,7 +92,7 @@ class Arithmetic(Function):
         return power.values[0]
 
 
-_ROUNDED_EXACTLY = {"neg": "", "abs": "fabs", "floor": "floor", "ceil": "ceil", "rint": "roundeven"}
+_ROUNDED_EXACTLY = {"abs": "fabs", "floor": "floor", "ceil": "ceil", "rint": "roundeven"}
 _PLAIN: dict[str, Callable[..., Lanes]] = {
     **{test: lambda f, a, b, test=test: a.compare(test, b) for test in ("lt", "le", "eq", "ne")},
     "and_": lambda f, a, b: a & b,

@@ -25,9 +25,8 @@ from .launches import Launches, compile_kernels, enqueue
 from .machine import Gpu
 
 _MOST_SIGNATURES = 8192
-_OperandLayout = tuple[
-    tuple[int, ...], tuple[int, ...], np.dtype, bool
-]  # shape, strides, dtype, and whether aligned
+# The shape, the strides, the dtype, and whether it is aligned.
+_OperandLayout = tuple[tuple[int, ...], tuple[int, ...], np.dtype, bool]
 Ready = Callable[[Sequence[Array], list[int]], Array]  # takes the operands and their addresses
 
 
@@ -93,10 +92,8 @@ def _planned(
     given = {view.buffer: slot for slot, view in enumerate([*views, out, *more], 1)}
     kernels = compile_kernels(gpu, plan.steps, exact=False)
     launches = Launches(plan.steps, kernels, given)
-    binding, forms = (
-        launches.bind({}),
-        [(fixed_shape(result.shape), result.dtype.numpy) for result in results],
-    )
+    binding = launches.bind({})
+    forms = [(fixed_shape(result.shape), result.dtype.numpy) for result in results]
 
     def launch(_: Sequence[Array], addresses: list[int]) -> Any:  # a tuple, for several results
         made, stream = [gpu.empty(*form) for form in forms], gpu.stream()

@@ -35,10 +35,8 @@ class CudaExecutable:
         segmenter.rewrite(block)
         self.launches = segmenter.launches
 
-        layout, writer = (
-            lay_out(block, scheduler.boxed),
-            CallWriter(signature, functools.partial(_unboxed, gpu)),
-        )
+        layout = lay_out(block, scheduler.boxed)
+        writer = CallWriter(signature, functools.partial(_unboxed, gpu))
         constants = {b: gpu.upload(array) for b, array in scheduler.external.items() if array is not None}
         passed = [place for place in (*block.params, *block.results) if place in scheduler.external]
         mailed = [view.buffer for view in (segmenter.fault, *segmenter.items.values())]

@@ -7,7 +7,7 @@ from functools import partial
 from types import ModuleType
 
 from ..devices import Array
-from ..dtypes import DType, bool_
+from ..dtypes import DType, bool_, real_dtype
 from ..ir.symbolic import Shape, Size, Sym, known, least
 from ..ir.types import TensorType
 from . import reductions, ties
@@ -18,7 +18,6 @@ from .arithmetic import (
     cast,
     equal,
     keep_where,
-    real_dtype,
     scalar,
     where,
 )

@@ -160,10 +160,6 @@ class Shelf:
             np.maximum.accumulate(highs[others], out=floors[1:])
             (gaps,) = (lows[others] - floors[:-1] >= lease.size).nonzero()
             lease.offset = int(floors[gaps[0] if len(gaps) else -1])
-            begins[at], ends[at], lows[at], highs[at] = (
-                lease.begins,
-                lease.ends,
-                lease.offset,
-                lease.offset + lease.size,
-            )
+            begins[at], ends[at] = lease.begins, lease.ends
+            lows[at], highs[at] = lease.offset, lease.offset + lease.size
         return {buffer: lease.offset for buffer, lease in self._leases.items()}, int(highs.max(initial=0))

@@ -8,7 +8,7 @@ from ..ir.graph import Node, Region
 from ..ir.symbolic import Sym, substitute
 from ..ir.types import TensorType
 from ..plan.plan import Launch
-from ..plan.views import Buffer, View
+from ..plan.views import View
 from .blocks import StepBlock
 from .scheduler import Scheduler
 
@@ -48,10 +48,9 @@ class Routine:
             homes[place] = scheduler.views[value] = scheduler.empty(kind.shape, kind.dtype)
 
         def moved(view: View) -> View:
-            buffer: Buffer = view.buffer
-            home = homes.get(buffer) or homes.setdefault(
-                buffer, scheduler.empty((buffer.size,), buffer.dtype)
-            )
+            if view.buffer not in homes:
+                homes[view.buffer] = scheduler.empty((view.buffer.size,), view.dtype)
+            home = homes[view.buffer]
             return View(home.buffer, view.shape, view.strides, home.offset + view.offset)
 
         for launch in self._launches:

@@ -91,9 +91,9 @@ class Scheduler(Plan):
     def recurs(self, view: View) -> bool:
         if not view.is_fixed:
             return False
-        known = view.key in self._asked or self._home(view) is not self._frames[-1]
+        recurs = view.key in self._asked or self._home(view) is not self._frames[-1]
         self._asked.add(view.key)
-        return known
+        return recurs
 
     def kept(self, view: View, purpose: Hashable, make: Callable[[], View]) -> View:
         if not view.is_fixed:

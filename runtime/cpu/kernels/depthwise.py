@@ -94,11 +94,8 @@ def _slide(k: CpuKernel, dtype: DType, row: _Row, spec: LoopBody, slot: int) -> 
     width = k.target.lanes(dtype)
     body = VectorBody(k, spec, 4, width)
     batch, height, length, channels = body.shape
-    zeros, sums, zero = (
-        k.stack(dtype, width),
-        k.stack(computed(dtype), row.results * width),
-        k.constant(0, dtype, width),
-    )
+    zeros, sums = k.stack(dtype, width), k.stack(computed(dtype), row.results * width)
+    zero = k.constant(0, dtype, width)
     zeros.store(zero)
 
     def add_row(

@@ -130,7 +130,7 @@ def _move_rows(k: CpuKernel, dtype: DType, index_dtype: DType, mode: str) -> Non
     width = 1 if single else k.target.lanes(dtype)
 
     def move(outer: Index, position: Index) -> None:
-        index = (indices + position).load().to(k.begin.dtype)
+        index = (indices + position).load().to(int64)
         index = k.select(index < 0, index + length, index)
         inside = (index >= 0) & (index < length)
         k.fault(~inside)

@@ -38,11 +38,8 @@ def _small_matrices(
 class _ThreadMatrix(Group[Scalar]):
     def __init__(self, k: CudaKernel, dtype: DType, rows: int, columns: int, rank: int, views: int) -> None:
         super().__init__(k, rows, columns)
-        self._arrays, (self._sides,), shape = (
-            k.buffers(*[dtype] * views),
-            k.take_sizes(1),
-            k.take_sizes(rank + 1),
-        )
+        self._arrays = k.buffers(*[dtype] * views)
+        (self._sides,), shape = k.take_sizes(1), k.take_sizes(rank + 1)
         self._strides = [k.take_sizes(rank + 2) for _ in self._arrays]
         k.skip_surplus_threads()
         *matrix, self._side = k.unravel(k.unit, shape)

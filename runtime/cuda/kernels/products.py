@@ -115,9 +115,9 @@ def _padded(plan: Plan, images: View, padding: Padding, geometry: Geometry) -> V
     stored = (
         (image, *sizes, groups * channels) if geometry.channels_last else (image, groups * channels, *sizes)
     )
-    whole = plan.empty(stored, images.dtype)
-    plan.fill(whole, 0)
-    target = replace(patches.grouped(whole, geometry), shape=shape)
+    room = plan.empty(stored, images.dtype)
+    plan.fill(room, 0)
+    target = replace(patches.grouped(room, geometry), shape=shape)
     order = (0, *range(3, len(shape)), 1, 2) if geometry.channels_last else range(len(shape))
     plan.copy(patches.interior(target, images, padding).transposed(order), images.transposed(order))
     return target
