@@ -137,7 +137,8 @@ class LRScheduler(Callback):
             self._step()
 
     def _step(self) -> None:
-        schedule = self.model._optimizer._learning_rate
+        optimizer = self.model._optimizer
+        schedule = getattr(optimizer, "inner_optimizer", optimizer)._learning_rate
         if isinstance(schedule, lr.LRScheduler):
             schedule.step()
 

@@ -86,7 +86,7 @@ def decorate(
             if tensor.dtype.is_floating_point:
                 retype(tensor, half)
     for optimizer in trainers:
-        optimizer._multi_precision = master_weight is not False
+        optimizer._keep_master_weights(master_weight is not False)
     if save_dtype is not None:
         for model in roots:
             model.register_state_dict_hook(functools.partial(_save_as, as_dtype(save_dtype)))

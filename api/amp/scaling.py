@@ -55,7 +55,9 @@ class GradScaler:
             )
         if enable and not is_on_gpu():
             warn_inactive("GradScaler")
-        self._is_asked_for, self._has_scaled = bool(enable), False
+        self._is_asked_for = bool(enable)
+        self._has_scaled = False  # since the last `update`
+        self._is_last_loss_scaled = False  # which outlasts an `update`, for the next optimiser
         self._incr_ratio, self._decr_ratio = incr_ratio, decr_ratio
         self._incr_every_n_steps, self._decr_every_n_nan_or_inf = incr_every_n_steps, decr_every_n_nan_or_inf
         self._use_dynamic_loss_scaling = use_dynamic_loss_scaling
@@ -82,7 +84,8 @@ class GradScaler:
         """The loss times the scale, with at least one axis and at least float32's width."""
         if not isinstance(var, Tensor):
             raise TypeError(f"GradScaler.scale takes a Tensor, not a {type(var).__name__}")
-        if not self.is_enable():
+        self._is_last_loss_scaled = self.is_enable()
+        if not self._is_last_loss_scaled:
             return var
         if static_tracer() is not None:
             raise NotImplementedError(
@@ -93,7 +96,7 @@ class GradScaler:
             return widened(var) * self._scale.to(var.place)
 
     def _must_unscale(self) -> bool:
-        return self._is_asked_for and (self._has_scaled or is_on_gpu())
+        return self._is_asked_for and (self._is_last_loss_scaled or is_on_gpu())
 
     def _record_of(self, optimizer: Optimizer) -> _Unscaled | None:
         for record in self._unscaled:

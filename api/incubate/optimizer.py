@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterable, Iterator, Sequence
+import re
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from oarlock.eager import Tensor
@@ -11,6 +12,7 @@ from oarlock.eager.autograd.switches import no_grad
 from oarlock.eager.core.mode import static_tracer
 from oarlock.eager.core.views import write
 from oarlock.eager.functions.creation import zeros_like
+from oarlock.eager.layers.loading import NAME_TABLE
 from oarlock.io.checks import expect, is_count
 from oarlock.optimizer import LBFGS
 from oarlock.optimizer.lr import LRScheduler
@@ -21,6 +23,7 @@ from oarlock.runtime.ops.arithmetic import where
 __all__ = ["LBFGS", "LookAhead", "ModelAverage"]
 
 _LONGEST_SUM = 16384  # a running sum is put aside after so many steps, before it loses precision
+_LOOK_AHEAD_KEY = re.compile(r"_(slow|lookahead_step)_\d+$")
 
 
 def _require_dynamic(owner: object, executor: object = None) -> None:
@@ -102,6 +105,9 @@ class ModelAverage(Optimizer):
                     write(slot.parameter, slot.state[3].astype(slot.parameter.dtype), "ModelAverage.restore")
             self._is_applied = False
 
+    def _keep_master_weights(self, wanted: bool) -> None:
+        """It never does: another optimiser changes the parameters, so its own copies would go stale."""
+
     def _trained(self) -> list[Slot]:
         return [slot for slot in self._slots() if slot.state]
 
@@ -119,7 +125,8 @@ class LookAhead(Optimizer):
         expect(0 <= alpha <= 1, f"LookAhead: alpha must lie between 0 and 1, not {alpha}")
         expect(is_count(k), f"LookAhead: k must be a positive integer, not {k!r}")
         self.inner_optimizer, self.alpha, self.k = inner_optimizer, alpha, k
-        super().__init__(0.0, [slot.parameter for slot in inner_optimizer._slots()], name=name)
+        self._inner_slots = {slot.parameter: slot for slot in inner_optimizer._slots()}
+        super().__init__(0.0, list(self._inner_slots), name=name)
 
     def _accumulators(self, group: dict[str, Any]) -> Sequence[Accumulator]:
         return [Accumulator("slow"), Accumulator("lookahead_step", is_single=True, dtype=int64)]
@@ -144,6 +151,32 @@ class LookAhead(Optimizer):
         """A step of the inner optimiser, and then the pull back if it is due."""
         self.inner_optimizer.step()
         super().step()
+
+    def _keep_master_weights(self, wanted: bool) -> None:
+        self.inner_optimizer._keep_master_weights(wanted)
+
+    def _make_ready(self) -> None:
+        self.inner_optimizer._make_ready()
+        super()._make_ready()
+
+    def _follow_parameter(self, slot: Slot) -> None:
+        """The pull back has to reach the master weight from which the inner optimiser takes its next step."""
+        super()._follow_parameter(slot)
+        if slot.parameter.dtype.is_half:
+            slot.master = self._inner_slots[slot.parameter].master
+
+    def state_dict(self) -> dict[str, Any]:
+        """Its own state, and that of the inner optimiser."""
+        return super().state_dict() | self.inner_optimizer.state_dict()
+
+    def set_state_dict(self, state_dict: Mapping[str, Any]) -> None:
+        """Paddle saves nothing of the inner optimiser, which such a state leaves as it is."""
+        own = {key: held for key, held in state_dict.items() if _LOOK_AHEAD_KEY.search(key)}
+        if inner := {key: held for key, held in state_dict.items() if key not in own and key != NAME_TABLE}:
+            self.inner_optimizer.set_state_dict(inner)
+        super().set_state_dict(own)
+
+    load_state_dict = set_state_dict
 
     def minimize(
         self,

@@ -305,6 +305,9 @@ class Optimizer:
                 if grad is not None:
                     _fused_update(self, slot, grad, rate)
 
+    def _keep_master_weights(self, wanted: bool) -> None:
+        self._multi_precision = wanted
+
     def _make_ready(self) -> None:
         """Makes now the state that the next step would make."""
         for slot in self._slots():

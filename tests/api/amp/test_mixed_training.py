@@ -220,3 +220,37 @@ def test_a_scalers_state_is_restored_and_its_calls_are_checked(tmp_path):
     for again in scaler.unscale_, scaler.step:
         with pytest.raises(RuntimeError, match="already been called"):
             again(optimizer)
+
+
+def test_each_optimizer_that_minimizes_one_loss_gets_unscaled_gradients():
+    nets, scaler = [nn.Linear(1, 1) for _ in range(2)], amp.GradScaler()
+    with amp.auto_cast(dtype="bfloat16"):
+        loss = scaler.scale((nets[0].bias + nets[1].bias).sum())
+    loss.backward()
+    for net in nets:
+        scaler.minimize(paddle.optimizer.SGD(0.25, parameters=net.parameters()), loss)
+    assert [net.bias.item() for net in nets] == [-0.25, -0.25]
+
+
+@pytest.mark.parametrize("wrap", [lambda step: step, paddle.jit.to_static(full_graph=True)])
+def test_look_ahead_and_the_average_follow_the_master_weights(wrap):
+    def trained(is_half):
+        net = nn.Linear(1, 1)
+        ahead = paddle.incubate.LookAhead(paddle.optimizer.SGD(0.125, parameters=net.parameters()), k=2)
+        average = paddle.incubate.ModelAverage(1.0, net.parameters())
+        if is_half:
+            amp.decorate(net, [ahead, average], "O2", "bfloat16")
+
+        @wrap
+        def step():
+            net.bias.sum().backward()
+            ahead.step()
+            average.step()
+            ahead.clear_grad()
+            return net.bias.astype("float32")
+
+        biases = [step().item() for _ in range(4)]
+        with average.apply():
+            return [*biases, net.bias.item()]
+
+    assert trained(is_half=True) == trained(is_half=False)

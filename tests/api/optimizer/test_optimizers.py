@@ -324,3 +324,24 @@ def test_the_rate_of_look_ahead_is_the_inner_one():
     outer = paddle.incubate.LookAhead(inner)
     outer.set_lr(0.5)
     assert inner.get_lr() == outer.get_lr() == 0.5
+
+
+def test_look_ahead_steps_and_saves_its_inner_optimizer(tmp_path):
+    def prepared():
+        with unique_name.guard():
+            net, schedule = nn.Linear(1, 1), lr.StepDecay(0.1, 1, 0.9)
+        model = paddle.Model(net)
+        model.prepare(
+            paddle.incubate.LookAhead(optimizer.Adam(schedule, parameters=net.parameters())), nn.MSELoss()
+        )
+        return model, schedule
+
+    data = paddle.io.TensorDataset([paddle.ones([4, 1])] * 2)
+    (first, schedule), (second, resumed) = prepared(), prepared()
+    first.fit(data, verbose=0)
+    first.save(str(tmp_path / "model"))
+    second.load(str(tmp_path / "model"))
+    assert schedule.last_epoch == resumed.last_epoch == 4
+    for model in (first, second):
+        model.fit(data, verbose=0)
+    assert_same_bits(second.parameters(), first.parameters())
