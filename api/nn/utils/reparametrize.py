@@ -13,6 +13,7 @@ from oarlock.eager.layers.initializers import Assign
 from ..functional.layouts import in_dtype, widened
 from ..layer.conv import Conv1DTranspose, Conv2DTranspose, Conv3DTranspose
 from ..layer.linear import Linear
+from ..layer.rnn import RNNBase
 from ..layer.spectral import as_matrix, power_iteration, unit_vector
 
 _EPSILON = 1e-12
@@ -39,6 +40,11 @@ def _weight(caller: str, layer: Layer, name: str, dim: int | None) -> Parameter:
     if _hook_keys(layer, _Hook, name):
         raise RuntimeError(f"{caller}: {name!r} of this {type(layer).__name__} is already normalised")
     weight = layer.get_parameter(name)
+    if isinstance(layer, RNNBase):
+        raise NotImplementedError(
+            f"{caller}: {name!r} of this {type(layer).__name__} is only another name for the weight of a cell. "
+            "Normalise that, as in (lstm[0].cell, 'weight_hh')."
+        )
     if dim is not None and not -weight.ndim <= dim < weight.ndim:
         raise ValueError(f"{caller}: {name!r} of the shape {weight.shape} has no axis {dim}")
     return weight

@@ -197,3 +197,12 @@ def test_the_states_of_an_lstm_cell_may_be_given_stacked():
     rnn, x, states = nn.RNN(nn.LSTMCell(3, 4)), oarlock.randn([2, 5, 3]), oarlock.randn([2, 2, 4])
     lengths = oarlock.to_tensor([3, 5])
     assert_same_bits(rnn(x, states, lengths), rnn(x, (states[0], states[1]), lengths))
+
+
+def test_weight_norm_of_a_recurrent_layer_goes_on_its_cell():
+    lstm = nn.LSTM(2, 3)
+    with pytest.raises(NotImplementedError, match="weight of a cell"):
+        nn.utils.weight_norm(lstm, "weight_hh_l0")
+    nn.utils.weight_norm(lstm[0].cell, "weight_hh")
+    lstm(oarlock.randn([1, 4, 2]))[0].sum().backward()
+    assert lstm[0].cell.weight_hh_g.grad.abs().sum() > 0
