@@ -11,10 +11,12 @@ from oarlock.jit.transforms.functional import batching, segments, vectorizing
 from oarlock.runtime import memory
 from oarlock.runtime.cpu import chains, row_tiling
 from oarlock.runtime.cpu.kernels import contraction, convolution, loops, matmul, rows
+from oarlock.runtime.plan import views
 from oarlock.runtime.schedule import groups, scheduler, writing
 
 _LOW = {
     groups: {"LARGE": 4, "_MOST_NODES": 7, "_MOST_LOADS": 4},
+    views: {"_TYPICAL_SIZE": 2},
     writing: {"_LEAST_RUN": 2},
     row_tiling: {"_TILES_PER_THREAD": 2},
     chains: {

@@ -73,6 +73,8 @@ def convolve_and_loop(
 ) -> bool:
     """Runs `fused` on each tile of the result as it is finished, in the place of loading `out`."""
     order, shape = out.memory_order, out.shape
+    if not out.transposed(order).is_dense:  # with dynamic sizes, that order is only a guess
+        return False
     out, x, filters = _operands(out, x, weight, geometry)
     along = _for_results(plan, out, x, filters, geometry)
 

@@ -64,7 +64,7 @@ def _is_faster_transposed(plan: Plan, out: View, x: View) -> bool:
     is_crowded = (
         same(row, 1) and type(column) is int and column * computed(x.dtype).itemsize % _CROWDING_PITCH == 0
     )
-    is_large = known(m > n) and known(x.shape[-1] >= _LEAST_CROWDED_DEPTH)
+    is_large = known(m > n) and known(m > 1) and known(x.shape[-1] >= _LEAST_CROWDED_DEPTH)
     return is_crowded and is_large and has_small_tiles(plan.target) and not x.dtype.is_complex
 
 

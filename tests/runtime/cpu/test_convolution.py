@@ -150,3 +150,12 @@ def test_bad_input(call, error, message):
 
 if __name__ == "__main__":
     np.save(sys.argv[1], fingerprint())
+
+
+@pytest.mark.parametrize("taps", range(49, 54))
+def test_the_layout_does_not_follow_from_a_guess_at_a_dynamic_length(taps):
+    """Plans take 50 for a size that they do not know, by which one of these results would be empty."""
+    weight, x = oarlock.randn([16, 2, taps]), oarlock.randn([1, 2, 80])
+    spec = [oarlock.static.InputSpec([1, 2, None])]
+    compiled = oarlock.jit.to_static(lambda x: F.conv1d(x, weight), input_spec=spec, full_graph=True)
+    assert_same_bits(compiled(x), F.conv1d(x, weight))

@@ -57,3 +57,8 @@ def test_a_wide_product_has_the_bits_of_its_narrow_parts(rng, dtype, wrap):
     parts = [x[:, :7].T @ y[:, :9], x[:, -7:].T @ y[:, -9:]]
     whole = wrap(lambda x, y: x.T @ y)(x, y)
     assert_same_bits([whole[:7, :9], whole[-7:, -9:]], parts)
+
+
+def test_an_empty_product_of_a_strided_column():
+    product = captured(lambda x, y: x[:, :1].T @ y)(oarlock.ones([256, 512]), oarlock.ones([256, 0]))
+    assert product.shape == [1, 0]
