@@ -78,7 +78,9 @@ def scalar(value: object, dtype: DType) -> Tensor:
             return scalar(value.item(), dtype)
         if len(_scalars) >= _MOST_SCALARS:
             _scalars.clear()
-        found = _scalars[key] = apply(full, shape=(), value=value, dtype=dtype)
+        found = apply(full, shape=(), value=value, dtype=dtype)
+        if not dtype.is_complex:  # for which the sign of one zero part would not show in the key
+            _scalars[key] = found
     return found
 
 

@@ -200,12 +200,11 @@ def floored_divmod(b: Emitter[R], x: R, y: R) -> tuple[R, R]:
     overshoots = rest.differs(0) & ((rest < 0) ^ (y < 0))
     quotient, rest = b.select(overshoots, quotient - 1, quotient), b.select(overshoots, rest + y, rest)
     if x.dtype.is_floating_point:
-        whole = b.select(
-            quotient.equals(0), b.intrinsic("copysign", quotient, x / y), b.intrinsic("roundeven", quotient)
-        )
-        return b.select(y.equals(0), x / y, whole), b.select(
-            rest.equals(0), b.intrinsic("copysign", rest, y), rest
-        )
+        below = b.intrinsic("floor", quotient)
+        nearest = b.select(quotient - below > 0.5, below + 1, below)  # a tie goes down, as in Python
+        whole = b.select(quotient.equals(0), b.intrinsic("copysign", quotient, x / y), nearest)
+        quotient = b.select(y.equals(0), x / y, whole)
+        rest = b.select(rest.equals(0), b.intrinsic("copysign", rest, y), rest)
     return quotient, rest
 
 

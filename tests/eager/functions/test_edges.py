@@ -240,3 +240,19 @@ def test_open_sizes_that_do_not_fit_raise_as_in_eager_mode(function, match, tmp_
     for form in (function, paddle.jit.load(tmp_path / "model")):
         with pytest.raises(ValueError, match=match):
             form(paddle.eye(2), paddle.ones([1, 1]))
+
+
+def test_a_complex_number_keeps_the_sign_of_a_zero_part():
+    z, never = paddle.to_tensor([1j]), paddle.to_tensor([False])
+    angles = [paddle.angle(paddle.where(never, z, complex(-1, zero))).item() for zero in (0.0, -0.0)]
+    assert angles[0] == -angles[1] > 3
+
+
+@pytest.mark.parametrize("dtype, start", [("float32", 1.3e7), ("float64", 1e16)])
+def test_floor_division_with_a_quotient_of_few_fractional_bits(dtype, start):
+    x = (start + 2 * np.arange(50)).astype(dtype)
+    assert (paddle.to_tensor(x) // 3.0).tolist() == (x // 3).tolist()
+    assert (
+        paddle.jit.to_static(lambda x: x // 3.0, full_graph=True)(paddle.to_tensor(x)).tolist()
+        == (x // 3).tolist()
+    )
