@@ -320,4 +320,6 @@ def become(x: Tensor, view_of: Callable[[Tensor], Tensor]) -> Tensor:
     x._former, x._rebased = (tick(), former), x._rebased + 1  # the tape and older views go on with `former`
     if edge is not None and edge.is_leaf:
         x._edge = edge
+    if x._parked is not None and not x._parked.is_leaf:  # that place on the tape is for the former shape
+        x._parked = None
     return x

@@ -16,6 +16,7 @@ from oarlock.runtime.ops import elementwise, movement
 from ...core import views
 from ...core.dispatch import apply
 from ...core.mode import has_effects, state
+from ...core.tape import Cleared
 from .arguments import Integers, axis_of, dims_of, distinct_axes, flexible, integers, spreading, type_of
 
 if TYPE_CHECKING:
@@ -277,7 +278,10 @@ def moveaxis(x: Tensor, source: Integers, destination: Integers, name: str | Non
 def _in_place(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
     @has_effects
     def method(x: Tensor, *args: Any, **kwargs: Any) -> Tensor:
-        return views.become(x, lambda former: function(former, *args, **kwargs))
+        views.become(x, lambda former: function(former, *args, **kwargs))
+        if state.tracer is None and x._grad is not None and not isinstance(x._grad, Cleared):
+            x._grad = function(x._grad, *args, **kwargs).clone()
+        return x
 
     method.__name__ = method.__qualname__ = f"{function.__name__}_"
     method.__doc__ = f"Like `{function.__name__}`, but changes `x` itself and returns it."

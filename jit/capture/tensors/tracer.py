@@ -413,6 +413,8 @@ class TensorTracer(MemoryTracer):
             )
         if mode.grad_enabled and state.is_leaf and state.held.may:
             raise views.leaf_written("an in-place change of shape")
+        if not mode.grad_enabled and state.is_leaf is not False and state.held.may:
+            refuse("a leaf that needs a gradient is reshaped in place", "Set its `stop_gradient` afterwards")
         former = state.tensor = wrap(state.held.value)  # older views go on with the old state
         self.states[id(former)] = state
         new = self.states[id(target)] = self.state(result := view_of(former))

@@ -223,3 +223,21 @@ def test_overwriting_is_noticed_through_a_view_that_a_rule_has_made():
     weight[0] = 0
     with pytest.raises(RuntimeError, match="overwritten"):
         slope.backward()
+
+
+def test_a_change_of_shape_in_place_takes_the_gradient_along():
+    x = paddle.ones([3]).requires_grad_()
+    x.sum().backward()
+    with paddle.no_grad():
+        x.unsqueeze_(1)
+    x.sum().backward()
+    assert x.grad.tolist() == [[2]] * 3
+
+
+def test_a_result_that_is_reshaped_while_off_the_tape_does_not_go_back():
+    x = paddle.ones([3]).requires_grad_()
+    y = x * x
+    y.stop_gradient = True
+    y.unsqueeze_(1).stop_gradient = False
+    y.sum().backward()
+    assert x.grad is None and y.grad.shape == [3, 1]

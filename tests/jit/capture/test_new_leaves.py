@@ -50,3 +50,15 @@ def test_a_constant_gradient_is_no_leaf(wrap):
 
     slope, is_leaf_inside = wrap(function)(paddle.to_tensor([1.0], stop_gradient=False))
     assert (is_leaf_inside, slope.is_leaf, slope.stop_gradient) == (False, False, False)
+
+
+@pytest.mark.filterwarnings("ignore::oarlock.jit.CaptureWarning")
+def test_a_leaf_that_is_reshaped_in_place_still_needs_a_gradient():
+    def function(x):
+        weight = x * 1
+        weight.stop_gradient = False
+        with paddle.no_grad():
+            weight.unsqueeze_(0)
+        return paddle.grad(weight * weight, weight)[0]
+
+    assert paddle.jit.to_static(function)(paddle.ones([2])).tolist() == [[2, 2]]
