@@ -19,7 +19,7 @@ import numpy as np
 
 from oarlock.eager import Tensor
 from oarlock.runtime.ir.graph import Value
-from oarlock.runtime.ir.symbolic import Sym
+from oarlock.runtime.ir.symbolic import Sym, atoms_in
 from oarlock.runtime.ir.types import ScalarType
 from oarlock.runtime.roles import is_library
 
@@ -421,7 +421,11 @@ class OutsideState:
             if all(type(key) is str for key in keys):
                 self.guards.add(Equals(source.access.derived(f"[*{source.code}]", "list({})"), list(keys)))
             else:
-                self.guard_value(tuple(keys), source.access.derived(f"tuple({source.code})", "tuple({})"))
+                access = source.access.derived(f"tuple({source.code})", "tuple({})")
+                varying = atoms_in(
+                    self.guard_value(tuple(keys), access)
+                )  # which would leave their order open
+                self.hints.learn(self.hints.pinned, *[self.guards.varying[key].path for key in varying])
         return keys
 
     def has_grown(self, source: Source) -> bool:

@@ -270,6 +270,13 @@ def _of_module(module: types.ModuleType, name: str) -> object:
     return or_else(lookup(instance_dict(module), name), computed)
 
 
+def receiver_of(method: types.MethodType) -> Any:
+    """Its `__self__`. The guards rebuild a tuple from outside around those of its numbers that vary."""
+    return (
+        current().outside.kept(method, "__self__") if isinstance(method.__self__, tuple) else method.__self__
+    )
+
+
 def attribute(obj: Any, name: str) -> Any:
     kind = type(obj)
     if (id(kind), _ORDINARY) in current().outside.members:
@@ -294,6 +301,8 @@ def attribute(obj: Any, name: str) -> Any:
         found = on_class(obj.__self_class__, name, after=obj.__thisclass__)
         receiver = UNDEFINED if obj.__self__ is obj.__self_class__ else obj.__self__
         return _missing(obj, name) if found is UNDEFINED else _bound(found, receiver, obj.__self_class__)
+    if kind is types.MethodType and name == "__self__":
+        return receiver_of(obj)
     if isinstance(obj, Inlined) or kind is types.MethodType:
         if name in ("__name__", "__qualname__", "__self__", "__func__"):
             return getattr(obj, name)

@@ -271,11 +271,9 @@ def _iter(values: object, *sentinel: object) -> object:
         return call(prelude.until, values, *sentinel)
     if (method := attributes.special(values, "__iter__")) is not None:
         return call(method)
-    return (
-        values
-        if hasattr(type(values), "__next__")
-        else iteration.indexed(values) or iteration.iterate(values)
-    )
+    if hasattr(type(values), "__next__"):
+        return values
+    return iteration.indexed_iterator(values) or iteration.iterate(values)
 
 
 @HANDLERS.handles(next)

@@ -99,7 +99,7 @@ def call_method(obj: object, name: str, /, *args: object, **kwargs: object) -> A
 def call(function: Any, /, *args: object, **kwargs: object) -> Any:
     kind = type(function)
     if kind is types.MethodType:
-        method, receiver = function.__func__, function.__self__
+        method, receiver = function.__func__, attributes.receiver_of(function)
         if type(receiver) is Choice and type(method) is not types.FunctionType:
             return current().paths.split(receiver, lambda option: call(method, option, *args, **kwargs))
         return call(method, receiver, *args, **kwargs)

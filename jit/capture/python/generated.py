@@ -10,7 +10,7 @@ from collections.abc import Callable
 from typing import Any
 
 from ..control.context import current
-from ..core.values import Choice
+from ..core.values import Choice, is_constant
 from . import attributes, calls, operators, text, tracing
 
 
@@ -20,7 +20,7 @@ def meaning_of(function: types.FunctionType, first_argument: object) -> Callable
     if type(written) is not types.FunctionType or written.__code__.co_filename != "<string>":
         return None
     if isinstance(first_argument, type):
-        return function if issubclass(first_argument, tuple) else None
+        return _with_guarded_defaults(function, first_argument) if issubclass(first_argument, tuple) else None
     name = function.__name__
     owners = [base for base in type(first_argument).__mro__ if vars(base).get(name) is function]
     if not owners or not dataclasses.is_dataclass(owners[0]) or name not in _METHODS:
@@ -28,12 +28,26 @@ def meaning_of(function: types.FunctionType, first_argument: object) -> Callable
     return functools.partial(_METHODS[name], owners[0])
 
 
+def _default(owner: type, holder: object, attribute: str) -> Any:
+    """A default that `holder` keeps for the class `owner`. It may be an outside object, and so needs guards."""
+    outside, value = current().outside, getattr(holder, attribute)
+    if is_constant(value) or value is dataclasses.MISSING or outside.find(owner) is None:
+        return value
+    return outside.part(outside.hold(holder, owner.__name__), attribute)
+
+
+def _with_guarded_defaults(new: types.FunctionType, owner: type) -> Callable[..., object]:
+    return types.FunctionType(
+        new.__code__, new.__globals__, new.__name__, _default(owner, new, "__defaults__")
+    )
+
+
 def _init(owner: Any, obj: object, /, *args: object, **kwargs: object) -> None:
     signature = inspect.signature(owner.__init__)
     given, stored, extras = signature.bind(obj, *args, **kwargs).arguments, dataclasses.fields(owner), []
     store = attributes.plain_set if owner.__dataclass_params__.frozen else attributes.set_attribute
     for field in owner.__dataclass_fields__.values():
-        value = given.get(field.name, field.default)
+        value = given[field.name] if field.name in given else _default(owner, field, "default")
         if field.name not in given and field.default_factory is not dataclasses.MISSING:
             value = calls.call(field.default_factory)
         stays_on_class = not field.init and value is field.default and "__slots__" not in vars(owner)

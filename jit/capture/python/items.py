@@ -7,6 +7,8 @@ import operator
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
+
 from oarlock.eager.core.base import ShapeList
 from oarlock.runtime.ir.symbolic import Int, Sym, select
 
@@ -18,6 +20,8 @@ from ..outside.input_keys import InputKey, parts_of
 from ..tensors.dynamic_list import dynamic_in
 from . import arrays, attributes, calls, containers, iteration, operators, prelude, tracing
 from .containers import contents, lookup, or_else, store
+
+_NUMBER_KEYS = (*NUMBERS, np.integer, np.floating, np.bool_)
 
 
 def with_key(key: object, use: Callable[[object], object]) -> Any:
@@ -59,10 +63,10 @@ def entry_of(mapping: dict[object, object], key: object) -> object:
         return lookup(mapping, given)
     if type(key) is not Sym:
         return with_key(key, lambda key: lookup(mapping, key))
-    keys = [known for known in containers.keys(mapping) if isinstance(known, NUMBERS)]
+    keys = [known for known in containers.keys(mapping) if isinstance(known, _NUMBER_KEYS)]
     tag: Int = len(keys)
     for at, known in enumerate(keys):
-        tag = select(key == known, at, tag)
+        tag = select(key == numpy_scalars.item(known), at, tag)
     get = lambda known: UNDEFINED if known is UNDEFINED else lookup(mapping, known)
     return current().paths.split(Choice(tag, (*keys, UNDEFINED)), get)
 

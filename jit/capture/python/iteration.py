@@ -84,6 +84,12 @@ def indexed(value: object, always: bool = False) -> Indexed | None:
     return Indexed(length, lambda at: items.item(value, at)) if always or type(length) is Sym else None
 
 
+def indexed_iterator(value: object) -> Indexed | None:
+    """`iter` of something whose length is symbolic."""
+    view = indexed(value)
+    return view and Indexed(view.length, view.get, is_iterator=True)
+
+
 def length_of(obj: Any) -> Int:
     kind, capture = type(obj), current()
     if kind is Choice:

@@ -50,7 +50,7 @@ def call_on_container(method: Any, obj: object, /, *args: object, **kwargs: obje
     if name == "__len__":
         return iteration.built_in_length(obj)
     if name == "__iter__":
-        return iteration.indexed(obj) or iteration.built_in_iterator(obj)
+        return iteration.indexed_iterator(obj) or iteration.built_in_iterator(obj)
     if name in _IN_PLACE:
         return in_place(_IN_PLACE[name], obj, *args)
     if name in ("copy", "__copy__"):

@@ -176,6 +176,12 @@ def accumulate(iterable: Iterable[object], func: Any = None, *, initial: Any = N
         yield total
 
 
+def count(item: Any, step: Any) -> Iterator[Any]:
+    while True:
+        yield item
+        item = item + step
+
+
 def until(function: Callable[..., object], sentinel: object) -> Iterator[object]:
     while not _equal(item := function(), sentinel):
         yield item

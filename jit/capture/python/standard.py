@@ -175,6 +175,14 @@ def _lazy(name: str, iterables: slice, callback: int | None = None) -> tuple[obj
     return function, make
 
 
+@HANDLERS.handles(itertools.count)
+def _count(start: Any = 0, step: Any = 1) -> Any:
+    """Only for integers is an item the start plus a multiple of the step. Floats round at each addition."""
+    return (
+        itertools.count(start, step) if type(start) is type(step) is int else call(prelude.count, start, step)
+    )
+
+
 @HANDLERS.handles(itertools.repeat)
 def _repeat(object: object, times: object = prelude.NOTHING) -> Any:
     if times is prelude.NOTHING:
