@@ -77,6 +77,7 @@ def copy_into(new: ProgramBuilder, old: ProgramBuilder, for_test: bool) -> None:
         new.keys.current = {used(key): used(value) for key, value in old.keys.current.items()}
         new.keys.current = {key: value for key, value in new.keys.current.items() if key is not value}
         new.keys.names = {used(key): name for key, name in old.keys.names.items()}
+        new.keys.stored = set(map(used, old.keys.stored))
         new.flags = old.flags.mapped(used)
         new.log.exposed = set(map(used, old.log.exposed))
         if for_test:

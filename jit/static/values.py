@@ -246,7 +246,9 @@ class Value(Tensor):
         name = self.name + unique_name.generate("_deepcopy")
         twin = memo[id(self)] = tracer.persistent(name, self.clone, type(self))
         own = ("_builder", "_data", "_variable")
-        twin.__dict__.update({key: item for key, item in vars(self).items() if key not in own})
+        for key, item in vars(self).items():
+            if key not in own:
+                vars(twin)[key] = dict(item) if type(item) is dict else item
         twin.stop_gradient = self.stop_gradient
         return twin
 

@@ -332,3 +332,10 @@ def test_the_switches_for_primitives():
 
 def test_the_generator_tells_its_seed():
     assert paddle.seed(5).initial_seed() == paddle.get_rng_state()[0].current_seed() == 5
+
+
+def test_a_clone_stores_a_persistable_result(executor):
+    kept = static.data("x", [2, 3]) * 2
+    kept.name, kept.persistable = "kept", True
+    executor.run(static.default_main_program().clone(), feed={"x": ONES}, fetch_list=[kept])
+    assert np.array(static.global_scope().find_var("kept").get_tensor()).tolist() == [[2] * 3] * 2
