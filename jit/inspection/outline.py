@@ -25,6 +25,7 @@ from ..transforms.gradient_flow import Flow, new_leaves
 from .kernels import Kernel, kernels_of
 from .listing import ValueNames
 
+_OVERWRITTEN = "a write in place may overwrite a value that a gradient needs, so it runs on the tape"
 _ON_THE_CPU = "it works on the CPU, in a graph that uses a GPU"
 
 
@@ -77,7 +78,7 @@ def _op_reason(node: Node, on_gpu: bool) -> str:
         return "it copies between devices"
     if on_gpu:
         return _ON_THE_CPU
-    return "it is seen outside the process, so it runs exactly once"
+    return _OVERWRITTEN
 
 
 def _reason(node: Node, program: ExecutionPlan, on_gpu: bool) -> str:
@@ -90,6 +91,8 @@ def _reason(node: Node, program: ExecutionPlan, on_gpu: bool) -> str:
         return "it is too little work between host-level steps to be worth a native call"
     if isinstance(node.op, Op):
         return _op_reason(node, on_gpu)
+    if node.op is ins.SPOIL:
+        return _OVERWRITTEN
     if program.level is Level.BLOCKS and (node.regions or node.op is ins.GRAD):
         return "a gradient through this code needs the tape, as it may meet values that were freed"
     if node.op is ins.GRAD:

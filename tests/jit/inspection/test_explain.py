@@ -337,3 +337,15 @@ def test_what_cannot_be_explained():
     function = jit.to_static(squash)
     function.rollback()
     assert "eagerly since `rollback()`" in str(jit.explain(function, ones()))
+
+
+def test_an_op_whose_operand_is_overwritten_says_so():
+    def function(x):
+        y = x * 2
+        z = y * y
+        print(z)
+        y.add_(paddle.ones([2]))
+        return z
+
+    report = str(paddle.jit.explain(function, paddle.ones([2]).requires_grad_()))
+    assert "a write in place may overwrite" in report and "seen outside the process" not in report
