@@ -78,7 +78,7 @@ def _dtype(args: object, state: object) -> object:
     return np.dtype(order + code)
 
 
-def _from_buffer(data: object, dtype: object, shape: object, order: object) -> object:
+def _from_buffer(data: object, dtype: object, shape: object, order: object, axes: object = None) -> object:
     if type(dtype) is Placeholder:
         return NotImplemented
     if not isinstance(dtype, np.dtype) or type(data) is not bytes:
@@ -91,7 +91,13 @@ def _from_buffer(data: object, dtype: object, shape: object, order: object) -> o
     if dtype.kind == "U":
         expect(not (array.view(f"{dtype.byteorder}u4") > 0x10FFFF).any(), "an array's text is not Unicode")
     array = array.view(np.uint8) != 0 if dtype.kind == "b" else array
-    return array.reshape(shape, order="F" if order == "F" else "C").astype(dtype.newbyteorder("="), order="C")
+    array = array.reshape(shape, order="F" if order == "F" else "C")
+    if order == "K" and axes is not None:  # `shape` is then that of its memory
+        places = _items(axes)
+        is_order = all(type(at) is int for at in places) and sorted(places) == list(range(len(shape)))
+        expect(is_order, "an array has no order of axes")
+        array = array.transpose(places)
+    return array.astype(dtype.newbyteorder("="), order="C")
 
 
 def _array(args: object, state: object) -> object:

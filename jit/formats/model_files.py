@@ -130,7 +130,8 @@ def model_bytes(functions: Mapping[str, Modes], layer: Layer | None = None, pair
     for name, modes in functions.items():
         for_eval = data(modes.eval)
         for_train = modes.train if isinstance(modes.train, str) else data(modes.train)
-        stored[name] = {"eval": for_eval, "train": None if for_train == for_eval else for_train}
+        is_same = json.dumps(for_train) == json.dumps(for_eval)  # `==` would take -0.0 for 0.0
+        stored[name] = {"eval": for_eval, "train": None if is_same else for_train}
     tensors.warn_of_ties()
     text = json.dumps({**tensors.data(), "functions": stored}, allow_nan=False, separators=(",", ":"))
     try:  # so that no file is written that cannot be read

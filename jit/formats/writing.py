@@ -14,7 +14,7 @@ from oarlock.eager.core import trees
 from oarlock.runtime.dtypes import DType
 from oarlock.runtime.ir import instructions as ins
 from oarlock.runtime.ir.graph import Node, Region, Value
-from oarlock.runtime.ir.symbolic import Size, Sym
+from oarlock.runtime.ir.symbolic import Size, Sym, shows_symbols
 from oarlock.runtime.ir.types import ListType, ScalarType, TensorType, Type
 from oarlock.runtime.ops.op import Op
 
@@ -199,7 +199,8 @@ class _JsonWriter:
                 error = error.args[0] if type(error) is Raised else error
                 kinds = [kind.__name__ for kind in type(error).__mro__ if kind in vocabulary.ERRORS.values()]
                 message = str(error.args[0] if len(error.args) == 1 else error)
-                return {"error": [*kinds, "Exception"][0], "message": _SYMBOL.sub("?", message)}
+                message = _SYMBOL.sub("?", message) if shows_symbols(error) else message
+                return {"error": [*kinds, "Exception"][0], "message": message}
             case ins.LIST_NEW | ins.LIST_GET | ins.LIST_STACK:
                 return {"type": self.type(node.result.type, self.attribute)}
             case ins.GRAD:

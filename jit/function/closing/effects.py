@@ -11,7 +11,7 @@ from oarlock.eager.core.origin import user_location
 from oarlock.runtime.ir import instructions as ins
 from oarlock.runtime.ir.graph import Location, Region, Value, region_of
 from oarlock.runtime.ir.primitive import Effect
-from oarlock.runtime.ir.symbolic import Bool, compute, negate, same_shape
+from oarlock.runtime.ir.symbolic import Bool, compute, negate, note_symbols, same_shape, shows_symbols
 from oarlock.runtime.ops import losses, movement
 
 from ...capture.control.capture import Capture
@@ -152,7 +152,10 @@ def raises_as_checks(capture: Capture, ended: Deferred, unknown_message: str) ->
         capture.location = location if is_plain else None
         for test, args in _cases(raised, error.args):
             told = [arg if type(arg) in CONSTANTS else unknown_message for arg in args]
-            capture.append(ins.CHECK, [capture.number(negate(test))], [], {"error": Raised(kind(*told))})
+            plain = kind(*told)
+            if shows_symbols(error):
+                note_symbols(plain)
+            capture.append(ins.CHECK, [capture.number(negate(test))], [], {"error": Raised(plain)})
 
 
 def built_in_class(error: BaseException) -> type[BaseException]:

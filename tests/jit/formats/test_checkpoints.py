@@ -353,3 +353,9 @@ def test_a_model_refuses_static_mode_at_once():
         for call in (lambda: paddle.Model(model.network), lambda: model.predict_batch(np.ones((1, 2)))):
             with pytest.raises(NotImplementedError, match="disable_static"):
                 call()
+
+
+def test_an_array_with_permuted_axes_in_protocol_5(tmp_path):
+    array = np.arange(24.0).reshape(2, 3, 4).transpose(1, 0, 2)
+    (tmp_path / "permuted.pdparams").write_bytes(pickle.dumps({"a": array}, 5))
+    assert paddle.load(tmp_path / "permuted.pdparams")["a"].tolist() == array.tolist()

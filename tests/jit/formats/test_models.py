@@ -370,3 +370,25 @@ def test_keyword_inputs_of_different_types_keep_their_names(reloaded):
     loaded = reloaded(function)
     assert_same_bits(loaded(x, weight, index, bias), expected)
     assert_same_bits(loaded(x, index=index, weight=weight, bias=bias), expected)
+
+
+def test_a_training_graph_that_differs_only_by_the_sign_of_a_zero_is_kept(tmp_path):
+    class Signed(nn.Layer):
+        def forward(self, x):
+            return 1 / (x * (-0.0 if self.training else 0.0))
+
+    jit.save(Signed(), tmp_path / "model", [paddle.ones([])])
+    loaded = jit.load(tmp_path / "model")
+    loaded.train()
+    assert loaded(paddle.ones([])).item() < 0
+
+
+def test_a_message_keeps_words_that_look_like_symbols(tmp_path):
+    def checked(s1):
+        if s1.sum() < 0:
+            raise ValueError("s1 must be positive")
+        return s1 * 2
+
+    jit.save(checked, tmp_path / "model", [paddle.ones([2])])
+    with pytest.raises(ValueError, match="s1 must be positive"):
+        jit.load(tmp_path / "model")(-paddle.ones([2]))
