@@ -25,10 +25,6 @@ double exp(double), log(double), log2(double), log1p(double), tanh(double);
 double atan2(double, double), pow(double, double), fmod(double, double);
 }
 
-static inline unsigned long long atomicAdd(unsigned long long* address, unsigned long long amount) {
-    return (*address += amount) - amount;
-}
-
 // One instruction each on a GPU.
 __device__ inline float from_float16(unsigned short bits) {
     unsigned sign = (unsigned)(bits & 0x8000u) << 16, rest = (unsigned)(bits & 0x7fffu);
