@@ -121,6 +121,7 @@ def _finish(capture: Capture, run: Callable[[], object]) -> Captured:
         )
         error.__cause__ = ended.raised[0]
         return _guards_only(capture, error, raises=True)
+    capture.host.check_finished()
     outside.learn_counters()
     guard_aliasing(capture)
     make, has_effects = assembly.complete(capture, ended, mode.grad_enabled is not grad_was_enabled)

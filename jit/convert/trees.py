@@ -6,6 +6,9 @@ import ast
 from collections.abc import Iterable, Iterator, Sequence
 from typing import TypeAlias
 
+_CONSUMERS = (
+    "all any dict extend frozenset fsum join list max min next prod set sorted sum tuple update".split()
+)
 SCOPES = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda, ast.ClassDef)
 _DEFERRING = (ast.BoolOp, ast.IfExp, ast.Compare, ast.comprehension)
 
@@ -72,10 +75,13 @@ def yields(*nodes: ast.AST) -> bool:
 def closes_over(node: ast.AST, names: set[str], used_up: Sequence[ast.AST]) -> bool:
     """Whether this makes a lambda or a generator that may read one of `names` later.
 
-    A generator expression that is an argument is taken to be used up at once, like those in `used_up`.
+    A generator expression that is given to `sum` or the like is used up at once, as those in `used_up` are.
     """
     parts = list(ast.walk(node))
-    arguments = {*used_up, *(arg for part in parts if isinstance(part, ast.Call) for arg in part.args)}
+    arguments = {
+        *used_up,
+        *(arg for part in parts if isinstance(part, ast.Call) and _consumes(part) for arg in part.args),
+    }
     for part in parts:
         if isinstance(part, ast.Lambda):
             own = {arg.arg for arg in ast.walk(part.args) if isinstance(arg, ast.arg)}
@@ -84,6 +90,10 @@ def closes_over(node: ast.AST, names: set[str], used_up: Sequence[ast.AST]) -> b
         elif isinstance(part, ast.GeneratorExp) and part not in arguments and _mentions(part, names):
             return True
     return False
+
+
+def _consumes(call: ast.Call) -> bool:
+    return ast.unparse(call.func).rpartition(".")[2] in _CONSUMERS
 
 
 def _mentions(node: ast.AST, names: set[str]) -> bool:

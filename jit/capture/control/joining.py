@@ -203,6 +203,8 @@ class Joiner(TensorJoiner):
         """A view of a dict that a path has made is carried as what it shows."""
         if type(value) not in DICT_VIEWS or self.is_older(value):
             return value
+        if self.capture.outside.find(self.capture.outside.behind(value)) is not None:
+            return Poison("a view of a dict from outside is made on a path that depends on a tensor")
         with self.capture.journal.applied(self._sides[side] or {}):
             self.capture.keep_alive.append(items := list(value))
         return items

@@ -138,6 +138,7 @@ class Indexed(Container):
     get: Callable[[Any], Any]
     is_iterator: bool = False  # it stands for a `zip` or the like, which gives its items once
     is_spent: bool = False
+    length_now: Callable[[], Any] | None = None  # if it goes through a list, which a loop may change
 
 
 _IMMUTABLE_TYPE, _HEAP_TYPE = 1 << 8, 1 << 9
@@ -199,6 +200,11 @@ def is_built_in(kind: type) -> bool:
 
 def is_constant(value: object) -> bool:
     return is_plain(value) or is_fixed(value)
+
+
+def holds_objects(value: object) -> bool:
+    """Whether it is no constant, or is a tuple or a frozenset that holds such a thing."""
+    return any(map(holds_objects, value)) if isinstance(value, tuple | frozenset) else not is_constant(value)
 
 
 def fingerprint(value: object) -> object:

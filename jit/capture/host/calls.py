@@ -14,7 +14,7 @@ from oarlock.runtime.ir.primitive import Effect
 from oarlock.runtime.ir.symbolic import Sym
 from oarlock.runtime.ir.types import OBJECT, ScalarType, Type
 
-from ..core.values import Opaque
+from ..core.values import Opaque, refuse
 from ..outside.source import Source
 from ..tensors.state import TensorState
 from ..tensors.tracer import TensorTracer
@@ -41,7 +41,12 @@ def _as_one(
 class HostReconstructor(Reconstructor):
     """For a call that is made while the graph runs, to which outside objects come as operands."""
 
+    def __init__(self, tracer: TensorTracer) -> None:
+        super().__init__(tracer)
+        self.sources: list[Source] = []
+
     def _source(self, source: Source) -> str:
+        self.sources.append(source)
         if source.code in self.outside.guards.constants:
             return source.code
         # Parameters are known by their code, and a tensor already has one under the code without parentheses.
@@ -54,6 +59,9 @@ class HostCalls:
         self.tracer, self.builder, self.outside = tracer, tracer.builder, tracer.outside
         self.effects: list[Value] = []  # the results of the calls that do more than return
         self.boxed_tensors: dict[Value, list[TensorState]] = {}  # those inside each run-time object
+        self._read_later: list[
+            Source
+        ] = []  # outside objects in run-time objects, or given to a call in a loop
 
     def emit(
         self,
@@ -94,10 +102,24 @@ class HostCalls:
         self, function: Callable[..., object], args: Sequence[object], kwargs: Keywords, kind: Type
     ) -> Value:
         what = f"the call of `{getattr(function, '__name__', type(function).__name__)}`"
-        (value,) = self.emit(
-            _as_one, [function, tuple(args), dict(kwargs or {}), mode.autocast], [kind], what
-        )
+        writer = HostReconstructor(self.tracer)
+        given = map(writer.of, [function, tuple(args), dict(kwargs or {}), mode.autocast])
+        (value,) = self.append(writer, writer.call(_as_one, *given), [kind], what)
+        self._check_unwritten(writer.sources)
+        self._read_later += writer.sources if self.builder.loops else ()
         return value
+
+    def _check_unwritten(self, sources: list[Source]) -> None:
+        """While the graph runs, outside objects do not yet hold what the function has written to them."""
+        for source in sources:
+            if (written := self.outside.written_behind(source)) is not None:
+                refuse(
+                    f"`{written.label}` is changed by the function, and read by Python while the graph runs",
+                    "Pass on the values that are needed, in the place of the object",
+                )
+
+    def check_finished(self) -> None:
+        self._check_unwritten(list(dict.fromkeys(self._read_later)))
 
     def effect(
         self, function: Callable[..., object], args: Sequence[object], kwargs: dict[str, object]
@@ -112,6 +134,8 @@ class HostCalls:
             return value.value
         writer = HostReconstructor(self.tracer)
         (result,) = self.append(writer, f"[{writer.of(value)}]", [OBJECT], _UNTYPED)
+        self._check_unwritten(writer.sources)
+        self._read_later += writer.sources
         if writer.tensors:
             self.boxed_tensors[result] = writer.tensors
         return result

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import collections
 import copy
 import functools
 import types
@@ -29,6 +30,7 @@ from ..core.values import (
     Opaque,
     Poison,
     SymbolicArray,
+    holds_objects,
     is_constant,
     is_made_inside,
     refuse,
@@ -137,6 +139,8 @@ class Reconstructor:
             return self.call(function, self.of(obj))
         if kind is InputKey:
             return self.of(value.symbolic)
+        if kind is frozenset and holds_objects(value):
+            return self.call(frozenset, self._tuple(tuple(value)))
         is_lasting = kind is types.FunctionType and not is_made_inside(value)
         if is_constant(value) or (is_lasting and id(value) not in self.outside.objects):
             return self.constant(value)
@@ -231,6 +235,8 @@ class Reconstructor:
             self.lines += changes
         else:
             self.lines.append(self.call(journal.write, name, self._tuple(tuple(content))))
+        if isinstance(value, collections.defaultdict):
+            self.lines.append(f"{name}.default_factory = {self.of(value.default_factory)}")
         if isinstance(value, BaseException):
             self.lines.append(f"{name}.args = {self.of(value.args)}")
             self.lines += [f"{name}.{field} = {self.of(item)}" for field, item in fields_of(value).items()]

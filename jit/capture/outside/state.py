@@ -28,7 +28,17 @@ from ...wording import shown
 from ..core import journal
 from ..core.builder import CaptureBuilder
 from ..core.set_histories import SetHistory, from_outside
-from ..core.values import UNDEFINED, Marker, fingerprint, is_built_in, is_constant, is_fixed, is_plain, refuse
+from ..core.values import (
+    UNDEFINED,
+    Marker,
+    fingerprint,
+    holds_objects,
+    is_built_in,
+    is_constant,
+    is_fixed,
+    is_plain,
+    refuse,
+)
 from .access import Access
 from .guard_set import GuardSet
 from .guards import Absent, Demand, Equals, HasType, HasValue, Holds, Is, SameObject, Topic
@@ -47,6 +57,12 @@ class KeyedSlot(NamedTuple):
     value: object  # `UNDEFINED` if it has none
     is_present: str  # an expression
     access: Access
+
+
+class _OutsideTuple(NamedTuple):
+    made: tuple[object, ...]  # what the capture works with
+    original: tuple[object, ...]
+    accesses: list[Access]
 
 
 class OutsideState:
@@ -69,6 +85,7 @@ class OutsideState:
         self.numbers: dict[Value, int | float] = {}  # what each varying number is in this call
         self.ids: set[Value] = set()  # those of them that are ids
         self._params: dict[str, Value] = {}
+        self._tuples: dict[int, _OutsideTuple] = {}  # by the id of what the capture works with
         self._own_module: str | None = None
         # What settled classes hold under a name, by the class's id, until the function writes to any class.
         self.members: dict[tuple[int, str], object] = {}
@@ -230,9 +247,22 @@ class OutsideState:
             self.hints.pinned.update(access.item(at).path for at in range(len(value)))
         items = [self.guard_value(part, access.item(at)) for at, part in enumerate(value)]
         made = value if journal.unchanged(value, items) else tuple.__new__(kind, items)
+        self._tuples.setdefault(id(made), _OutsideTuple(made, value, [])).accesses.append(access)
         if kind.__dictoffset__:
             object.__setattr__(made, "__dict__", self.guard_value(vars(value), access.attribute("__dict__")))
         return made
+
+    def are_one_tuple(self, a: object, b: object) -> bool:
+        """`a is b`. Tuples are otherwise guarded by their items alone, and rebuilt around those that vary."""
+        first, second = self._tuples.get(id(a)), self._tuples.get(id(b))
+        if first is None or second is None:
+            return a is b
+        one = first.accesses[0]
+        for known in (first, second):
+            for other in known.accesses:
+                same = Access.named(f"({one.code} is {other.code})", f"{one.label} is {other.label}")
+                self.guards.add(Is(same, known.original is first.original, Topic.STRUCTURE))
+        return second.original is first.original
 
     def _guard_object(self, source: Source) -> None:
         """What has to be known at once of an object whose class is guarded. The rest is guarded as it is read."""
@@ -250,6 +280,8 @@ class OutsideState:
         elif kind in (types.MethodType, types.BuiltinMethodType):
             self.part(source, "__self__")
             self.part(source, "__func__" if kind is types.MethodType else "__name__")
+        elif issubclass(kind, collections.deque):
+            self.hints.pinned.add(access.attribute("maxlen").path)
         elif issubclass(kind, np.ndarray):
             self.guards.add(Equals(access.attribute("shape"), obj.shape))
             self.guards.add(Equals(access.attribute("dtype"), obj.dtype))
@@ -321,6 +353,9 @@ class OutsideState:
         if type(key) is tuple:
             parts = [self.key(part) for part in key]
             return Access.tuple_of(parts)
+        if type(key) is frozenset and holds_objects(key):
+            members = self.key(tuple(key))
+            return members.derived(f"frozenset({members.code})", "frozenset({})")
         if type(key) is InputKey:
             return self.key(key.symbolic)
         if type(key) is Sym and key.atom is not None:
@@ -497,6 +532,21 @@ class OutsideState:
     def roots(self) -> list[object]:
         """What holds the values that the function has written."""
         return [part for source in self.changed for part in (source.writes, source.shadow, source.tail)]
+
+    def written_behind(self, source: Source) -> Source | None:
+        """One that the function has changed, among this object and those that it has reached through it."""
+        pending, seen = [source.obj] if self.changed else [], set[Source]()
+        while pending:
+            obj = pending.pop()
+            found = None if is_fixed(obj) or type(obj) is types.FunctionType else self.objects.get(id(obj))
+            if isinstance(obj, tuple):
+                pending += obj
+            elif found is not None and found not in seen:
+                if found.is_written():
+                    return found
+                seen.add(found)
+                pending += [*found.reads.values(), *found.parts.values(), *found.original]
+        return None
 
     def has_effects(self) -> bool:
         return any(source.is_written() for source in self.changed)

@@ -16,7 +16,7 @@ from oarlock.eager.core.base import TensorBase
 from oarlock.eager.core.mode import NeedsEagerRun, settings
 from oarlock.eager.core.mode import state as mode
 from oarlock.eager.layers.members import LayerMembers
-from oarlock.runtime.ir.symbolic import Sym, kind_of
+from oarlock.runtime.ir.symbolic import NeedsValue, Sym, atoms_in, kind_of
 from oarlock.runtime.roles import is_library
 
 from ...marks import Inlined
@@ -28,11 +28,13 @@ from ..core.values import (
     UNDEFINED,
     Choice,
     Container,
+    Indexed,
     Opaque,
     Poison,
     StandIn,
     SymbolicArray,
     is_built_in,
+    is_constant,
     is_fixed,
     is_plain,
     refuse,
@@ -135,7 +137,7 @@ def _bound(found: Any, obj: object, kind: type) -> Any:
             return found.__get__(None if obj is UNDEFINED else obj, kind)
         return attribute(obj, "_value_") if found is vars(enum.Enum)["value"] else calls.call(found.fget, obj)
     if holder is functools.cached_property and obj is not UNDEFINED:
-        value = calls.call(found.func, obj)
+        value = calls.call(attribute(found, "func"), obj)
         store(instance_dict(obj), found.attrname, value)
         return value
     getter = special(found, "__get__")
@@ -144,10 +146,19 @@ def _bound(found: Any, obj: object, kind: type) -> Any:
     return found if obj is UNDEFINED else _built_in(found, obj)
 
 
+def _wrapped(wrapper: object, part: str) -> Any:
+    """What a property, a static method or a class method holds. A `partial` or a layer there has state to guard."""
+    capture, content = current(), getattr(wrapper, part)
+    if type(content) is types.FunctionType or is_constant(content) or id(wrapper) in capture.own_descriptors:
+        return content
+    return capture.outside.part(capture.outside.hold(wrapper, type(wrapper).__name__), part)
+
+
 def _unwrapped(wrapper: Any, obj: object, kind: type) -> object:
     if isinstance(wrapper, property):
-        return wrapper if obj is UNDEFINED else calls.call(wrapper.fget, obj)
-    return wrapper.__func__ if isinstance(wrapper, staticmethod) else types.MethodType(wrapper.__func__, kind)
+        return wrapper if obj is UNDEFINED else calls.call(_wrapped(wrapper, "fget"), obj)
+    function = _wrapped(wrapper, "__func__")
+    return function if isinstance(wrapper, staticmethod) else types.MethodType(function, kind)
 
 
 def described(descriptor: object, obj: object, kind: Any = None) -> object:
@@ -287,6 +298,8 @@ def attribute(obj: Any, name: str) -> Any:
         obj._misused()
     if kind is SymbolicArray:
         return arrays.attribute(obj, name)
+    if kind is Indexed:
+        raise NeedsValue("an attribute of this", atoms_in(obj.length))
     if kind is Opaque or kind is Sym:
         return _of_run_time_value(obj, name)
     if kind is types.MappingProxyType and name in _OF_MAPPINGS:
@@ -357,7 +370,7 @@ def plain_set(obj: Any, name: str, value: object = UNDEFINED) -> None:
     elif (accessor := special(found, "__set__" if given else "__delete__")) is not None:
         return calls.call(accessor, obj, *given)
     elif isinstance(found, property):
-        accessor = found.fset if given else found.fdel
+        accessor = _wrapped(found, "fset" if given else "fdel")
         if accessor is None:
             raise AttributeError(f"property {name!r} of {type(obj).__name__!r} object cannot be changed")
         return calls.call(accessor, obj, *given)

@@ -217,7 +217,8 @@ def _sorted(values: object, /, *, key: object = None, reverse: object = False) -
 def _enumerate(iterable: object, start: object = 0) -> Any:
     view, start = iteration.indexed(iterable), iteration.number_in(start)
     if view is not None:
-        return Indexed(view.length, lambda at: (start + at, view.get(at)), is_iterator=True)
+        get = lambda at: (start + at, view.get(at))
+        return Indexed(view.length, get, is_iterator=True, length_now=view.length_now)
     return call(prelude.enumerate_, iterable, start)
 
 
@@ -233,8 +234,13 @@ def _zip(*iterables: object, strict: bool = False) -> object:
         return zip(*map(iteration.iterate, iterables), strict=strict)
     for view in views if strict else ():
         operators.check(view.length == views[0].length, ValueError("zip() arguments differ in length"))
-    length = functools.reduce(symbolic.least, [view.length for view in views])
-    return Indexed(length, lambda at: tuple(view.get(at) for view in views), is_iterator=True)
+
+    def length_now() -> Any:
+        lengths = [view.length if view.length_now is None else view.length_now() for view in views]
+        return functools.reduce(symbolic.least, lengths)
+
+    get = lambda at: tuple(view.get(at) for view in views)
+    return Indexed(length_now(), get, is_iterator=True, length_now=length_now)
 
 
 @HANDLERS.handles(map)

@@ -350,7 +350,8 @@ def instantiate(kind: type, /, *args: object, **kwargs: object) -> object:
             "Make it outside, and pass it in",
         )
     new = attributes.attribute(kind, "__new__")
-    obj = call(new, kind, *args, **kwargs) if type(new) is types.FunctionType else _allocate(new, kind, *args)
+    make = call if type(new) is types.FunctionType else _allocate
+    obj = make(new, kind, *args, **kwargs)
     if (
         isinstance(obj, kind)
         and call(attributes.on_class(type(obj), "__init__"), obj, *args, **kwargs) is not None
@@ -359,7 +360,7 @@ def instantiate(kind: type, /, *args: object, **kwargs: object) -> object:
     return obj
 
 
-def _allocate(new: Any, kind: type, *args: object) -> object:
+def _allocate(new: Any, kind: type, /, *args: object, **kwargs: object) -> object:
     """The `__new__` of a built-in base class. Only that of an immutable one uses its arguments."""
     if issubclass(kind, BaseException):
         return new(kind, *args)
@@ -367,9 +368,9 @@ def _allocate(new: Any, kind: type, *args: object) -> object:
         _refuse_impure(new.__self__)
     if issubclass(kind, tuple) and args:
         return new(kind, call(list, *args))
-    if issubclass(kind, int | float | str | frozenset):
-        return tracing.traced(new, kind, *args)
-    return new(kind)
+    if new.__self__ is object or new.__self__.__init__ is not object.__init__:  # `__init__` will take them
+        return new(kind)
+    return tracing.traced(new, kind, *args, **kwargs)
 
 
 def _refuse_impure(function: object) -> None:
@@ -385,7 +386,7 @@ def _call_built_in(function: Any, args: tuple[Any, ...], kwargs: dict[str, objec
     module, name = module_of(function), getattr(function, "__name__", type(function).__name__)
     owner = getattr(function, "__objclass__", object)
     if name == "__new__":
-        return _allocate(function, *args)
+        return _allocate(function, *args, **kwargs)
     if issubclass(owner, containers.BUILT_IN):
         return methods.call_on_container(function, *args, **kwargs)
     if issubclass(owner, BaseException) and name in ("__init__", "add_note", "with_traceback"):

@@ -8,12 +8,13 @@ import types
 from collections.abc import Callable, Iterator
 from typing import Any
 
+from oarlock.eager import Tensor
 from oarlock.eager.core.base import ShapeList
 from oarlock.runtime.ir.symbolic import Bool, negate
 
 from ..control.context import current
 from ..core import journal
-from ..core.values import DEAD, DICT_VIEWS, KEEP, UNDEFINED, Choice, Poison, refuse
+from ..core.values import DEAD, DICT_VIEWS, KEEP, UNDEFINED, Choice, Poison, is_constant, refuse
 from ..outside.input_keys import InputKey
 from ..outside.source import is_move
 
@@ -123,12 +124,22 @@ def _empty_like(container: object) -> Any:
     return base((), outside.kept(container, "maxlen")) if base is collections.deque else base()
 
 
+def _guard_hashes(container: Any) -> None:
+    """The keys of an outside dict or set go into a real one, which compares values that no guard has read yet."""
+    for key in keys(container) if isinstance(container, dict) else container:
+        if type(key).__hash__ is not object.__hash__ and not (is_constant(key) or isinstance(key, Tensor)):
+            current().language.call(set, (key,))
+
+
 def contents(obj: Any, writable: bool = False) -> Any:
     """A container that built-in code may read in the place of `obj`, and with `writable` change."""
     capture = current()
     source = capture.outside.find(obj)
     if not isinstance(obj, dict):
+        is_first_read = source is not None and source.shadow is None
         own = obj if source is None else capture.outside.shadow(source)
+        if is_first_read and isinstance(own, set):
+            _guard_hashes(own)
         if type(own) is list and len(own) == 1 and type(own[0]) is Poison:
             own[0]._misused()
         return change(own) if writable else own
@@ -140,6 +151,8 @@ def contents(obj: Any, writable: bool = False) -> Any:
             "Assign to its keys one by one",
         )
     copy = _empty_like(obj)
+    if source is not None:
+        _guard_hashes(obj)
     for present, key, value in entries(obj):
         if capture.paths.decisions is None and capture.fact(present) is None:
             refuse("the keys of a dict depend on the path taken", "Add the keys before the branch")
@@ -154,6 +167,8 @@ def shallow_copy(container: object) -> object:
         return current().set_order.copy_of(container)
     copy = _empty_like(container)
     if isinstance(container, dict):
+        if current().outside.find(container) is not None:
+            _guard_hashes(container)
         journal.write(copy, {key: lookup(container, key) for key in keys(container)})
     else:
         journal.write(copy, journal.read(contents(container)))

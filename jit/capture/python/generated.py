@@ -49,7 +49,7 @@ def _init(owner: Any, obj: object, /, *args: object, **kwargs: object) -> None:
     for field in owner.__dataclass_fields__.values():
         value = given[field.name] if field.name in given else _default(owner, field, "default")
         if field.name not in given and field.default_factory is not dataclasses.MISSING:
-            value = calls.call(field.default_factory)
+            value = calls.call(_default(owner, field, "default_factory"))
         stays_on_class = not field.init and value is field.default and "__slots__" not in vars(owner)
         if field in stored and value is not dataclasses.MISSING and not stays_on_class:
             store(obj, field.name, value)

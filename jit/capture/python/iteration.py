@@ -81,13 +81,16 @@ def indexed(value: object, always: bool = False) -> Indexed | None:
         length = length_of(value)
     else:
         return None
-    return Indexed(length, lambda at: items.item(value, at)) if always or type(length) is Sym else None
+    if not (always or type(length) is Sym):
+        return None
+    length_now = functools.partial(length_of, value) if type(value) is list else None
+    return Indexed(length, lambda at: items.item(value, at), length_now=length_now)
 
 
 def indexed_iterator(value: object) -> Indexed | None:
     """`iter` of something whose length is symbolic."""
     view = indexed(value)
-    return view and Indexed(view.length, view.get, is_iterator=True)
+    return view and Indexed(view.length, view.get, is_iterator=True, length_now=view.length_now)
 
 
 def length_of(obj: Any) -> Int:
@@ -262,10 +265,10 @@ def flat(value: object, form: object) -> list[Any]:
     return [leaf for part, inner in zip(parts, form) for leaf in flat(part, inner)]
 
 
-def graph_loop(view: Indexed, start: int, use: Callable[[object], object], growing: object = None) -> None:
-    """A loop of the graph over `view`. `growing` is the list behind it, whose length each turn may change."""
+def graph_loop(view: Indexed, start: int, use: Callable[[object], object]) -> None:
+    """A loop of the graph over `view`."""
     position = types.CellType(start)
-    length = lambda: view.length if growing is None else length_of(growing)
+    length = view.length_now or (lambda: view.length)
 
     def turn() -> Any:
         at = position.cell_contents
@@ -321,7 +324,7 @@ def _drive(value: object, use: Callable[[object], object]) -> None:
     if generators.must_be_pushed(value) or (is_expression and generators.can_be_pushed(value)):
         return generators.push(value, use)
     if (view := indexed(value)) is not None:
-        return graph_loop(view, 0, use, value if type(value) is list else None)
+        return graph_loop(view, 0, use)
     if is_dict_or_view(value):
         for present, element in _dict_entries(value):
             paths.cond(present, lambda: nothing(use(element)), nothing)  # noqa: B023

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import logging
+import re
 import sys
 import types
 import warnings
@@ -16,6 +17,7 @@ from ..core.handler_table import Handler
 from . import attributes, text, tracing
 from .calls import asked_on_every_call, over_choices
 
+_REPR_FORMAT = re.compile(r"%[-.\d]*[ra]")
 # On one line, so that a copy of its code can take any line's number.
 _FORWARD = (lambda function, args, kwargs: function(*args, **kwargs)).__code__
 
@@ -55,7 +57,9 @@ def _warn(message: object, category: object = None, stacklevel: int = 1, source:
 
 
 def _log(method: Callable[..., object], logger: object, /, *args: object, **kwargs: object) -> None:
-    shown = [text.printable(arg) if tracing.is_followed(arg) else tracing.detached(arg) for arg in args]
+    wants_repr = any(type(arg) is str and _REPR_FORMAT.search(arg) for arg in args[:2])
+    show = text.shown_either_way if wants_repr else text.printable
+    shown = [show(arg) if tracing.is_followed(arg) else tracing.detached(arg) for arg in args]
     if kwargs.get("exc_info") is True:
         kwargs["exc_info"] = sys.exception() or True
     _from_this_line(method, logger, *shown, **kwargs)

@@ -6,6 +6,8 @@ import collections
 from collections.abc import Callable
 from typing import Any
 
+from oarlock.runtime.ir.symbolic import NeedsValue, atoms_in
+
 from ..control import lists
 from ..control.context import current
 from ..core.values import DICT_VIEWS, Choice, Opaque, refuse
@@ -105,6 +107,8 @@ def _on_sequence(
         return calls.call(prelude.SEQUENCE_METHODS[name], obj, *args, **kwargs)
     if name == "__init__" and "iterable" in kwargs and not args:
         args = (kwargs.pop("iterable"),)
+    if name == "__init__" and (limit := [*atoms_in((*args[1:], *kwargs.values()))]):
+        raise NeedsValue("`maxlen`", limit)
     if name in _WITH_ITERABLES and args:
         return method(contents(obj, True), list(iteration.iterate(args[0])), *args[1:], **kwargs)
     dynamic = dynamic_in(contents(obj))

@@ -81,6 +81,9 @@ def as_key(key: object) -> Any:
                 "a key of a dict or a member of a set is known only when the graph runs",
                 "Use a list or a tensor",
             )
+        if method is not None and not isinstance(key, Tensor):
+            if (equals := attributes.special(key, "__eq__")) is not None:
+                calls.call(equals, key)  # which may read more than the hash does
         if method is None and not isinstance(key, Tensor) and type(key).__hash__ is not object.__hash__:
             current().outside.pin(key)  # C code hashes it by a value that no guard has read
     return key
@@ -224,6 +227,20 @@ def _check_divisor(function: Callable[..., object], a: object, b: Sym) -> None:
             check(b != 0, error.with_traceback(None))
 
 
+def _by_right_operand(name: str, container: object, other: object) -> object:
+    """Where Python leaves `container += other` or its kin to `other`, which makes a new object."""
+    if isinstance(container, set):
+        is_set = isinstance(other, set | frozenset | Opaque)
+        return NotImplemented if is_set else binary(name, container, other)
+    if name != "add" or type(container) not in (list, collections.deque):
+        return NotImplemented
+    if isinstance(other, np.ndarray | SymbolicArray):
+        return binary(name, container, other)
+    if isinstance(other, Tensor) or attributes.special(other, "__radd__") is not None:
+        return calls.call_method(other, "__radd__", container)
+    return NotImplemented
+
+
 def augmented(name: str, a: object, b: object) -> object:
     """`a += b` and its kin."""
     if type(a) is Choice:
@@ -234,6 +251,10 @@ def augmented(name: str, a: object, b: object) -> object:
     if method is not None and (result := calls.call(method, b)) is not NotImplemented:
         return result
     if isinstance(a, containers.BUILT_IN) and hasattr(a, f"__i{name}__"):
+        if type(b) is Choice:
+            return current().paths.split(b, lambda option: augmented(name, a, option))
+        if (result := _by_right_operand(name, a, b)) is not NotImplemented:
+            return result
         return methods.in_place(name, a, b)
     if isinstance(a, np.ndarray):
         return tracing.traced_as_is(getattr(operator, f"i{name}"), (a, b), {})
@@ -264,6 +285,8 @@ def identical(a: object, b: object) -> Bool:
         capture.outside.compares_identity = True
         if isinstance(a, Tensor) and isinstance(b, Tensor):
             return capture.tensors.are_one(a, b)
+        if isinstance(a, tuple) and isinstance(b, tuple):
+            return capture.outside.are_one_tuple(a, b)
     return a is b
 
 

@@ -133,6 +133,10 @@ def filterfalse(test: Callable[[object], object], items: Iterable[object]) -> It
     return (item for item in items if not (item if test is None else test(item)))
 
 
+def compress(data: Iterable[object], selectors: Iterable[object]) -> Iterator[object]:
+    return (item for item, is_kept in zip(data, selectors) if is_kept)
+
+
 def pairwise(items: Iterable[object]) -> Iterator[object]:
     last = NOTHING
     for item in items:

@@ -17,6 +17,7 @@ from oarlock.runtime.roles import is_library
 from ...errors import unbound_local
 from ..control.context import current
 from ..control.paths import BREAK, CONTINUE, NORMAL, RAISE, RETURN, WAYS, Deferred, nothing
+from ..core.numpy_scalars import type_of
 from ..core.tracebacks import Errors, errors
 from ..core.values import DEAD, UNDEFINED, Choice, Opaque, is_fixed, refuse
 from . import (
@@ -197,11 +198,11 @@ def choose(test: Bool, then: Thunk, otherwise: Thunk) -> Any:
 
 
 def and_(first: object, rest: Thunk) -> object:
-    return choose(truth(first), rest, lambda: False if isinstance(first, bool) else first)
+    return choose(truth(first), rest, lambda: False if type_of(first) is bool else first)
 
 
 def or_(first: object, rest: Thunk) -> Any:
-    return choose(truth(first), lambda: True if isinstance(first, bool) else first, rest)
+    return choose(truth(first), lambda: True if type_of(first) is bool else first, rest)
 
 
 def if_(test: Bool, then: Thunk, otherwise: Thunk | None = None) -> None:
@@ -425,6 +426,7 @@ def with_(manager: Any, inside: Thunk) -> None:
         on_error = {RAISE: lambda raised: _handling(raised, handle)}
         if is_library(type(manager).__module__):  # it never looks at the exception
             on_error = {}
+        paths.has_handlers |= bool(on_error)
         _finally(lambda: inside(entered), lambda: call(leave, None, None, None), on_error, ways)
 
 

@@ -25,9 +25,10 @@ from ...convert.expressions import OPERATORS
 from ..control.context import current
 from ..core import numpy_scalars
 from ..core.handler_table import Handler, HandlerTable
-from ..core.values import Indexed, Opaque
+from ..core.values import Indexed, Opaque, is_constant, refuse
 from . import (
     attributes,
+    containers,
     copies,
     generators,
     items,
@@ -130,20 +131,30 @@ def _get(getter: Any, obj: object) -> object:
     return found[0] if len(found) == 1 else found
 
 
+@HANDLERS.handles(functools.partial)
+def _partial(function: Any, /, *args: object, **kwargs: object) -> object:
+    """Python merges a `partial` of another, whose parts have to be guarded first if it is from outside."""
+    if isinstance(function, functools.partial) and current().outside.find(function) is not None:
+        if type(function) is not functools.partial:
+            refuse(f"a `partial` is made of a {type(function).__name__}", "Make it outside")
+        part = functools.partial(current().outside.kept, function)
+        function = functools.partial(part("func"), *part("args"), **containers.contents(part("keywords")))
+    return functools.partial(function, *args, **kwargs)
+
+
 @HANDLERS.handles(operator.methodcaller)
 def _methodcaller(name: str, /, *args: object, **kwargs: object) -> object:
     return functools.partial(prelude.call_by_name, name, args, kwargs)
 
 
 _KEYWORDS: dict[str, Callable[[object], object]] = {
-    "key": lambda function: None if function is None else functools.partial(call, function),
-    **dict.fromkeys(("iterable", "data", "selectors"), iteration.iterate),
+    "iterable": iteration.iterate,
     **dict.fromkeys(("r", "n", "repeat"), iteration.number_in),
 }
 
 
-def _lazy(name: str, iterables: slice, callback: int | None = None) -> tuple[object, Handler]:
-    """A function of `itertools`, which only passes items on. The arguments say which parameter is what.
+def _lazy(name: str, iterables: slice) -> tuple[object, Handler]:
+    """A function of `itertools`, which only passes items on. `iterables` are the places of those arguments.
 
     Where the prelude has it too, that serves an iterable whose steps may depend on a tensor.
     """
@@ -151,7 +162,7 @@ def _lazy(name: str, iterables: slice, callback: int | None = None) -> tuple[obj
 
     @over_choices
     def make(*args: object, **kwargs: object) -> object:
-        if iterables is _FIRST and callback is None:  # the rest are counts
+        if iterables is _FIRST:  # the rest are counts
             args = (*args[:1], *map(iteration.number_in, args[1:]))
         given = list(args)
         if in_python and any(map(_may_depend_on_tensors, given[iterables])):
@@ -163,16 +174,31 @@ def _lazy(name: str, iterables: slice, callback: int | None = None) -> tuple[obj
                     operators.check(count >= least, ValueError(f"an argument of {name}() is below {least}"))
             return call(in_python, *args)
         given[iterables] = map(iteration.iterate, given[iterables])
-        if callback is not None and callback < len(given) and given[callback] is not None:
-            given[callback] = functools.partial(call, given[callback])
         for keyword in kwargs.keys() & _KEYWORDS:
             kwargs[keyword] = _KEYWORDS[keyword](kwargs[keyword])
+        if counts := [*symbolic.atoms_in((*given, *[kwargs[key] for key in kwargs.keys() & _KEYWORDS]))]:
+            raise symbolic.NeedsValue(f"a count of `{name}`", counts)
         made = function(*given, **kwargs)
         for iterator in made if type(made) is tuple else ():
             generators.progress(iterator)
         return made
 
     return function, make
+
+
+@HANDLERS.handles(itertools.groupby)
+@over_choices
+def _groupby(iterable: object, key: object = None) -> object:
+    def checked(found: object) -> object:
+        """C code compares it, and no guard would see what that reads."""
+        if type(found) is tuple:
+            return tuple(map(checked, found))
+        if not (is_constant(found) or isinstance(found, Sym | Tensor)):
+            refuse(f"`groupby` compares a {type(found).__name__}", "Group by a string, a number or a tuple")
+        return found
+
+    key_of = lambda item: checked(item if key is None else call(key, item))
+    return itertools.groupby(iteration.iterate(iterable), key_of)
 
 
 @HANDLERS.handles(itertools.count)
@@ -218,7 +244,8 @@ def _constructed(kind: type) -> Handler:
     return lambda *args, **kwargs: instantiate(kind, *args, **kwargs)
 
 
-_ALL, _FIRST, _SECOND = slice(None), slice(1), slice(1, 2)
+_ALL, _FIRST = slice(None), slice(1)
+_IN_PRELUDE = "accumulate chain compress dropwhile filterfalse starmap takewhile".split()
 _OF_PATHS = [getattr(os.path, name) for name in ("normpath", "splitroot") if hasattr(os.path, name)]
 _OF_ONE_ITERABLE = """islice cycle pairwise tee batched combinations combinations_with_replacement
     permutations""".split()
@@ -240,14 +267,9 @@ _TABLE: list[tuple[object, Handler]] = [
     (operator.getitem, items.item),
     (operator.setitem, items.set_item),
     (operator.delitem, items.set_item),
-    (itertools.accumulate, written_in_python(prelude.accumulate)),
-    (itertools.starmap, written_in_python(prelude.starmap)),
-    (itertools.takewhile, written_in_python(prelude.takewhile)),
-    (itertools.chain, written_in_python(prelude.chain)),
-    *(_lazy(name, _ALL) for name in ("product", "zip_longest", "compress")),
+    *((getattr(itertools, name), written_in_python(getattr(prelude, name))) for name in _IN_PRELUDE),
+    *(_lazy(name, _ALL) for name in ("product", "zip_longest")),
     *(_lazy(name, _FIRST) for name in _OF_ONE_ITERABLE if hasattr(itertools, name)),
-    _lazy("groupby", _FIRST, callback=1),
-    *(_lazy(name, _SECOND, callback=0) for name in ("dropwhile", "filterfalse")),
     (vars(itertools.chain)["from_iterable"], lambda _, iterables: call(prelude.flattened, iterables)),
     *(
         (kind, _constructed(kind))
@@ -275,7 +297,6 @@ _TABLE: list[tuple[object, Handler]] = [
             types.SimpleNamespace,
             types.MappingProxyType,
             types.MethodType,
-            functools.partial,
             operator.itemgetter,
             operator.attrgetter,
         )

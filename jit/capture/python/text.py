@@ -13,11 +13,18 @@ from ..core.values import Choice
 from . import attributes, calls, containers, tracing
 
 
-class _Shown(tuple[Any]):
-    """Takes an object's place in a container that is turned into text."""
+class _Shown(tuple[Any, ...]):
+    """Takes an object's place in what is turned into text. It holds its `repr`, and perhaps then its `str`."""
 
     def __repr__(self) -> str:
         return self[0]
+
+    def __str__(self) -> str:
+        return self[-1]
+
+
+def shown_either_way(value: object) -> object:
+    return _Shown([as_repr(value), as_str(value)])
 
 
 def _with_parts_shown(value: object) -> object:
@@ -30,6 +37,8 @@ def _with_parts_shown(value: object) -> object:
 
     if not containers.has_parts(value):
         return tracing.detached(value) if type(value) is np.ndarray else value
+    for key in containers.keys(value) if isinstance(value, dict) else ():
+        shown(key)  # which guards what its `repr` reads
     return current().paths.forking(lambda: containers.mapped(shown, value))
 
 

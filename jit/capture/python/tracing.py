@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
+import collections
 import functools
 import math
-import types
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -35,6 +35,7 @@ from . import attributes, calls, containers, generators, iteration, operators, t
 
 _TEXTUAL = {"str", "repr", "ascii", "format", "format_map", "__str__", "__repr__", "__format__"}
 _KEEP_DTYPES = (to_tensor, as_tensor, assign, Tensor.set_value)
+_COLLECTIONS = (collections.OrderedDict, collections.defaultdict, collections.deque)
 _TO_INT = (math.ceil, math.floor, round)
 _ARITHMETIC = "add sub mul matmul truediv floordiv mod divmod pow and or xor lshift rshift".split()
 _FORWARDED = [
@@ -198,6 +199,8 @@ class _Exposure:
         kind = type(value)
         if self._originals and kind is dict:
             return {self.restored(key): self.restored(item) for key, item in value.items()}
+        if self._originals and kind in _COLLECTIONS:
+            journal.write(value, self.restored(journal.read(value)))
         if kind in (set, frozenset) and all(map(is_constant, value)):
             return value  # in its own order
         if self._originals and kind in (tuple, list, set, frozenset):
@@ -327,8 +330,4 @@ def detached(value: object) -> Any:
         return containers.contents(value) if type(value) is list else value
     if containers.has_parts(value):
         return current().paths.forking(lambda: containers.mapped(detached, value))
-    if is_followed(value) and type(value) is not types.FunctionType:
-        source = current().outside.find(containers.instance_dict(value) or value)
-        if source is not None and source.writes:
-            refuse(f"a {type(value).__name__} that the function has changed is handed to built-in code")
     return value
