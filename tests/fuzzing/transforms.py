@@ -31,15 +31,20 @@ HEAD = """\
 def f(x, n, w, m):
     a, b, c = x * w, paddle.sin(x) + w, x
     s, t, k, kept = x.sum(), 0.5, 1, [x]
+    flag = x[1] > 0
 """
 
 
 class Writer:
-    """`a`, `b` and `c` have 3 elements, `s` is a 0-d tensor, `t` a float and `k` an int. `n` varies by example."""
+    """`a`, `b` and `c` have 3 elements, `s` is a 0-d tensor, `t` a float and `k` an int. `n` varies by example.
+
+    `flag` is a test that several branches may share.
+    """
 
     def __init__(self, seed):
         self.rng, self.loops = random.Random(seed), 0
         self.has_lists = self.rng.random() < 0.2
+        self.shares_tests = self.rng.random() < 0.4
 
     def pick(self, *options):
         option = self.rng.choice(options)
@@ -81,6 +86,8 @@ class Writer:
         )
 
     def test(self, depth=1):
+        if self.shares_tests and self.rng.random() < 0.7:
+            return self.pick("flag", "flag", "not flag")
         bound = round(self.rng.uniform(-0.5, 0.5), 3)
         simple = [f"{self.scalar(1)} > {bound}", f"x[{self.rng.randrange(3)}] < {bound}"] * 2
         simple += [f"w[0] > {bound}", "n % 2 == 0", "k > 2", f"t > {abs(bound)}"]
@@ -108,6 +115,9 @@ class Writer:
                 f"{name} = kept[-1]",
                 f"{name} = paddle.stack(kept).mean(0)",
             ]
+        if self.shares_tests:
+            options += [f"flag = {self.scalar(0)} > 0.05"]
+            options += [f"{name} = {self.vector(1)} if flag else {self.vector(1)}"] * 8
         return self.pick(*options)
 
     def block(self, depth, in_loop):

@@ -180,6 +180,10 @@ class Backward(Cloner):
 
     def _if_present(self, test: Sym, pending: list[Node]) -> None:
         """Takes the next node under `test`, and those after it that have no gradient unless that holds."""
+        if self.builder.fact(test) is False:  # as in the other side of a branch on the same test
+            for value in pending.pop().results:
+                self.sums.pop(value, None)
+            return
         before, taken = self.sums, list[Node]()
 
         def then() -> None:
