@@ -25,6 +25,7 @@ from ..core.trees import SEQUENCES, leaves, map_leaves, map_tensors, tensors_in
 from ..core.views import write
 from .engine import accumulate, reconnected
 from .switches import no_grad
+from .transposing import checked_callback
 
 if TYPE_CHECKING:
     from ..tensor import Tensor
@@ -180,7 +181,14 @@ class PyLayerNode(MultiOutputNode):
         name = self.layer.__name__
         if self.freed:
             raise used_up(name)
-        results = once(name, lambda: self._call_backward(grads, create_graph), is_reusable=not create_graph)
+
+        def call() -> Sequence[Tensor | None]:
+            if not create_graph:
+                return self._call_backward(grads, False)
+            places = [at for at, edge in enumerate(self.inputs) if edge is not None and wanted(current(edge))]
+            return checked_callback(f"{name}.backward", lambda g: self._call_backward(g, True), grads, places)
+
+        results = once(name, call, is_reusable=not create_graph)
         if not retain and self.saved_edges:
             self.freed, self.context._saved, self.saved_edges, self.era = True, (), [], None
         missing = self.inputs[len(results) :]

@@ -40,6 +40,7 @@ from ..core.tape import (
 )
 from .rules import fused_rule
 from .sums import Sums
+from .transposing import checked_callback
 
 if TYPE_CHECKING:
     from ..tensor import Tensor
@@ -192,9 +193,14 @@ def free(roots: list[Edge], goals: set[Edge], stops: set[Edge]) -> None:
 
 
 def _run_hooks_once(hooks: list[Hook], grad: Tensor, create_graph: bool) -> Tensor:
-    return once(
-        ("a hook", array_in(grad).shape), lambda: run_hooks(hooks, grad), is_reusable=not create_graph
-    )
+    def call() -> Tensor:
+        if not create_graph:
+            return run_hooks(hooks, grad)
+        (result,) = checked_callback("a hook", lambda grads: [run_hooks(hooks, grads[0])], {0: grad}, [0])
+        assert result is not None
+        return result
+
+    return once(("a hook", array_in(grad).shape), call, is_reusable=not create_graph)
 
 
 def run_hooks(hooks: list[Hook], grad: Tensor) -> Tensor:

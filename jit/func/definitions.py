@@ -15,7 +15,7 @@ from oarlock.eager.functions.creation import arange, ones_like, zeros, zeros_lik
 from oarlock.eager.functions.structure import stack
 from oarlock.runtime.roles import Role
 
-from .steps import moment, reaches_before
+from .steps import mark_cotangent, may_call_back, moment, reaches_before
 
 __role__ = Role.CONVERTED
 
@@ -35,7 +35,9 @@ class Recording:
             self.outputs, extra, form = function(*[variable.clone() for variable in self.variables])
         # Whether a gradient from outside has anywhere to go.
         self.is_attached = is_grad_enabled() and reaches_before(start, self.outputs + extra)
-        self.results = self.given(self.outputs), self.given(extra), form
+        self.calls_back = may_call_back()
+        # The caller may change its results, and `pull` must not see that.
+        self.results = self.given(_clones(self.outputs)), self.given(_clones(extra)), form
 
     def given(self, tensors: Sequence[Tensor], seeds: Sequence[Tensor] = ()) -> Tensors:
         """Cut from the tape, unless they lead to a tensor from outside that needs a gradient."""
@@ -52,8 +54,15 @@ class Recording:
         """A gradient is linear in its cotangents. Its own gradient in those is the tangent."""
         with enable_grad():
             cotangents = tuple([_variable(zeros_like(y)) for y in self.outputs])
+            for cotangent in cotangents:
+                if self.calls_back and not cotangent.stop_gradient:
+                    mark_cotangent(cotangent)
             pulled = _pulled(self.outputs, self.variables, cotangents, True)
         return self.given(_pulled(pulled, cotangents, tangents, self._keeps_graph(tangents)), tangents)
+
+
+def _clones(tensors: Tensors) -> Tensors:
+    return tuple([x.clone() for x in tensors])
 
 
 def _variable(x: Tensor) -> Tensor:
@@ -69,9 +78,7 @@ def _pulled(
     if not outputs:
         return tuple([zeros_like(x) for x in inputs])
     with enable_grad():
-        found = grad(
-            [y.clone() for y in outputs], inputs, cotangents, retain, create_graph, allow_unused=True
-        )
+        found = grad(_clones(outputs), inputs, cotangents, retain, create_graph, allow_unused=True)
     return tuple([zeros_like(x) if slope is None else slope for x, slope in zip(inputs, found)])
 
 

@@ -137,6 +137,22 @@ def _reaches_before(start: int, outputs: Sequence[Any]) -> bool:
     return any(tensors.held(x).may & (older | HIDDEN) for x in options)
 
 
+@HANDLERS.handles(steps.may_call_back)
+def _may_call_back() -> bool:
+    return bool(current().tensors.callbacks)
+
+
+@HANDLERS.handles(steps.mark_cotangent)
+def _mark_cotangent(x: Tensor) -> None:
+    current().location = user_location()
+    current().host.emit(_mark_on_tape, [x], [], "forward mode")
+
+
+def _mark_on_tape(x: Tensor) -> list[object]:
+    steps.mark_cotangent(x)
+    return []
+
+
 @HANDLERS.handles(steps.drawing_from)
 def _drawing_from(key: Tensor | None, function: Callable[[], object]) -> object:
     capture = current()

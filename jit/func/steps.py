@@ -6,6 +6,8 @@ from collections.abc import Callable, Sequence
 from typing import TypeVar
 
 from oarlock.eager import Tensor
+from oarlock.eager.autograd.backward import register_hook
+from oarlock.eager.autograd.transposing import to_be_transposed
 from oarlock.eager.core.generator import draw_bits, generator
 from oarlock.eager.core.mode import has_effects
 from oarlock.eager.core.tape import Edge, current, tick
@@ -34,6 +36,16 @@ def reaches_before(start: int, outputs: Sequence[Tensor]) -> bool:
         seen.add(edge)
         pending += edge.inputs
     return False
+
+
+def may_call_back() -> bool:
+    """Whether a backward pass may meet a hook or a `PyLayer`."""
+    return True
+
+
+def mark_cotangent(x: Tensor) -> None:
+    """Forward mode will differentiate a backward pass in `x`, so the tape must follow it through the user's code."""
+    register_hook(x, to_be_transposed)
 
 
 @has_effects
