@@ -135,8 +135,9 @@ class Op(TensorOp):
     holomorphic: on complex numbers, the gradient is the rule's result with the derivative conjugated.
     bilinear: each gradient stays connected to its own operand, so a second derivative is zeros, not None.
     linear: it is linear in all the operands that have a gradient rule, taken together.
-        Forward mode needs no rule. The tangent of a linear or bilinear op is the op itself on the tangents, that of an
-        elementwise op is its `vjp` on them, and any other is the transpose of the `vjp`.
+    jvp: `(tangents, *operands, **attrs)`, with None for an operand that does not move. Few need it: the tangent of a
+        linear or bilinear op is the op itself on the tangents, that of an elementwise op is its `vjp` on them, and any
+        other is the transpose of the `vjp`.
     batch: how `vmap` runs it: a `Batching`, which is elementwise by default if it has `emit`; or a rule
         `(*examples, **attrs)` over `batching.Examples`, whose result has the examples along its first axis. Each must
         get the bits that it would get alone. Without a rule, or if that gives None, a loop takes them one by one.
@@ -169,6 +170,7 @@ class Op(TensorOp):
         holomorphic: bool = False,
         bilinear: bool = False,
         linear: bool = False,
+        jvp: Rule | None = None,
         batch: Batching | BatchRule | None = None,
         checked: bool = False,
         fault: Callable[..., Exception] | None = None,
@@ -190,7 +192,7 @@ class Op(TensorOp):
         self.holomorphic, self.bilinear, self.effect = holomorphic, bilinear, effect
         self.shares, self.exact, self.checked = shares, exact, checked
         self.destination, self.rule_attrs = destination, rule_attrs
-        self.linear, self.faults_on_integers = linear, faults_on_integers
+        self.linear, self.jvp, self.faults_on_integers = linear, jvp, faults_on_integers
         self.batch = batch or (Batching.ELEMENTWISE if self.emit else None)
         if effect:
             self.effects |= Effect.EXTERNAL

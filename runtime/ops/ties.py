@@ -5,6 +5,8 @@ only the vectors, or neither of the pair. Otherwise the limit is a derivative of
 rule can see, and the answer has to be NaN. The gradients alone do not say which case it is, since a factor that is
 used may well receive zeros. So each factor `tell`s of its use, and a node that `listen`s decides.
 
+Forward mode cannot know of the use, so there each tied value and its vectors get NaN for their tangents.
+
 Neither op changes a number, and neither has the gradient that finite differences would give.
 
 Two more cases hide a tie from them. `in_general_position` sees to gradients that are zero by coincidence, and
@@ -14,6 +16,7 @@ Two more cases hide a tie from them. `in_general_position` sees to gradients tha
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from types import ModuleType
 
 import numpy as np
@@ -26,7 +29,7 @@ from .arithmetic import absolute, cast, keep_where, scalar, where
 from .batching import Examples, moved
 from .elementwise import common_dtype
 from .matrices import WIDE, WIDE_REALS, as_row
-from .movement import whole, window
+from .movement import concat, reshape, whole, window, zeros
 from .op import Batching, Op, Operand, OperandT
 from .products import swap_last
 from .samples import Sample, fixed, mixed
@@ -41,6 +44,12 @@ def _tell_vjp(grad: Operand, listener_dtype: DType) -> Operand:
     return where(grad == 0, one, one * math.inf)
 
 
+def _tell_jvp(tangents: Sequence[Operand | None], x: Operand, listener: Operand) -> Operand:
+    own, heard = tangents
+    own = zeros(x, x._dims) if own is None else own
+    return own if heard is None else own + cast(heard, dtype=x.dtype)
+
+
 def _infer_tell(x: TensorType, listener: TensorType) -> TensorType:
     common_dtype("tell", WIDE_REALS, listener)
     return TensorType(x.shape, common_dtype("tell", WIDE, x))
@@ -53,6 +62,7 @@ tell = Op(
     plan=lambda plan, out, x, listener: plan.copy(out, x),
     portable=True,
     vjp=(lambda grad: grad, _tell_vjp),
+    jvp=_tell_jvp,
     batch=Batching.ELEMENTWISE,
     samples=[Sample(mixed(2, 3), mixed(1, 3), differentiable=False)],
 )
@@ -60,7 +70,8 @@ tell = Op(
 
 def _without_derivative(x: Operand, source: Operand, at: Operand) -> Operand:
     """`x`. Differentiating it gives NaN to the elements `at` of `source`, and so to whatever they depend on."""
-    return tell(x, keep_where(at, source) * math.nan)
+    # The inner mask confines the NaN in reverse mode, and the outer one in forward mode.
+    return tell(x, keep_where(at, keep_where(at, source) * math.nan))
 
 
 def _greatest(x: OperandT, keep: bool = False) -> OperandT:
@@ -138,6 +149,13 @@ def _listen_vjp(grad: Operand, values: Operand, with_zero: Operand) -> Operand:
     return _without_derivative(slopes, values, (equal & turns) | (blurred & (turns | matters)))
 
 
+def _listen_jvp(tangents: Sequence[Operand], values: Operand, with_zero: Operand) -> Operand:
+    equal, blurred = _ties(values, with_zero)
+    unknown = keep_where(equal | blurred, scalar(values, math.nan))
+    parts = tangents[0] + unknown, zeros(values, values._dims), unknown
+    return concat(*[reshape(part, shape=(1, *values._dims)) for part in parts], axis=0)
+
+
 def _infer_listen(values: TensorType, with_zero: TensorType) -> TensorType:
     if with_zero.dtype is not bool_ or with_zero.rank or not values.rank:
         raise TypeError(f"listen takes rows of values and one bool, not {values} and {with_zero}")
@@ -155,6 +173,7 @@ listen: Op = Op(
     plan=lambda plan, out, values, with_zero: plan.copy(out, values),
     portable=True,
     vjp=(_listen_vjp, None),
+    jvp=_listen_jvp,
     batch=_batched_listen,
     samples=[Sample(mixed(2, 3), fixed(True), differentiable=False)],
 )

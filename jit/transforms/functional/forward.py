@@ -142,6 +142,9 @@ def tangents_of(builder: Builder, node: Node, tangents: Tangents) -> Tangents:
     apply = lambda inputs: builder.apply(op, inputs, node.attrs, recorded=True)
     if not tangents:
         return {}
+    if op.jvp:
+        given = [wrap(tangents[at]) if at in tangents else None for at in range(len(node.inputs))]
+        return {0: value_in(op.jvp(given, *map(wrap, node.inputs), **node.attrs))}
     if op.linear:
         still = lambda at, value: filled(builder, value.type) if op.rule(at) else value
         return {0: apply([tangents.get(at) or still(at, value) for at, value in enumerate(node.inputs)])}
