@@ -11,8 +11,9 @@ from oarlock.eager import Tensor
 from oarlock.eager.core.mode import NeedsEagerRun
 from oarlock.eager.core.mode import state as mode
 from oarlock.eager.core.origin import user_location
-from oarlock.runtime.ir.graph import Region, Value
-from oarlock.runtime.ir.symbolic import Int, Sym
+from oarlock.runtime.ir import instructions as ins
+from oarlock.runtime.ir.graph import Node, Region, Value
+from oarlock.runtime.ir.symbolic import Int, Number, Sym
 from oarlock.runtime.ir.types import TensorType
 from oarlock.runtime.ops import movement
 
@@ -24,10 +25,12 @@ from ..capture.outside.source import Overlay, is_move
 from ..capture.python import calls
 from ..capture.tensors.masks import Masks, spread_masks
 from ..capture.tensors.state import TensorState, TracedValue
-from ..transforms.cloning import closed
+from ..transforms.cloning import Cloner, ValueMap, closed
+from ..transforms.dead_code import is_observable
 from ..transforms.functional import emitting
 from ..transforms.functional.emitting import Unsupported
 from ..transforms.functional.purity import purified
+from ..transforms.gradient_flow import closure
 from .definitions import Results, Tensors
 
 
@@ -46,7 +49,7 @@ class Subfunction:
     """
 
     graph: Region
-    outer: list[TracedValue | Sym]
+    outer: list[TracedValue | Number]
     outputs: int
     extras: int
     form: object
@@ -114,13 +117,40 @@ def trace(
             raise WritesOutside(what)
     if not found or len(tensors.callbacks) > callbacks:
         raise Unsupported
+    sizes = _hoist_sizes(region)
     graph, outer = closed(region, [held.value for held in args])
     known = {state.held.value: state.held for state in tensors.states.values()}
     if any(type(value.type) is TensorType and value not in known for value in outer):
         raise Unsupported
     tracked = [param for param, value in zip(graph.params, outer) if value in known and known[value].may]
     graph = purified(graph, len(args), tracked)
-    return Subfunction(graph, [known.get(value) or Sym.of(value) for value in outer[len(args) :]], *found)
+    return Subfunction(graph, [known.get(value) or sizes[value] for value in outer[len(args) :]], *found)
+
+
+def _hoist_sizes(region: Region) -> ValueMap:
+    """Moves out to the capture those sizes of the results that follow from outer numbers, as that of `row[1:]` does.
+
+    The passes refuse a function that computes its own sizes, and a dynamic size must give the bits of a fixed one.
+    """
+    own = region.defined()
+    for node in region.nodes:
+        if _is_safe_arithmetic(node) and own.isdisjoint(node.inputs):
+            own -= set(node.results)
+    movable = region.defined() - own
+    sizes = [size for value in region.results for size in value.sizes() if size in movable]
+    moved = closure(sizes, lambda value: value.producer.inputs if value.producer and value in movable else ())
+    cloner = Cloner(current())
+    cloner.nodes([node for node in region.nodes if not moved.isdisjoint(node.results)])
+    # A literal stays as well, since the function's other uses of it need to know its value.
+    region.nodes = [node for node in region.nodes if node.op is ins.LITERAL or moved.isdisjoint(node.results)]
+    return cloner.value_map
+
+
+def _is_safe_arithmetic(node: Node) -> bool:
+    if node.op is ins.SCALAR and node.attrs["function"] in ("floordiv", "mod"):  # as a stride gives
+        divisor = node.inputs[1].producer
+        return divisor is not None and divisor.op is ins.LITERAL and divisor.attrs["value"] != 0
+    return node.op in (ins.LITERAL, ins.SCALAR) and not is_observable(node)
 
 
 def _is_plain(results: object) -> bool:
