@@ -101,8 +101,12 @@ def _carried_back(factor: Operand, grad: Operand, axis: int, reverse: bool) -> O
 
 
 def _recur(xp: ModuleType, factor: Array, term: Array) -> Array:
+    """By parts, since NumPy rounds a complex product in one way for arrays and in another for single numbers."""
+    a, b, real, imag = factor.real, factor.imag, term.real, term.imag
     for at in range(1, len(term)):
-        term[at] += factor[at] * term[at - 1]
+        c, d = real[at - 1], imag[at - 1]
+        real[at] += a[at] * c - b[at] * d
+        imag[at] += a[at] * d + b[at] * c
     return term
 
 

@@ -126,8 +126,14 @@ def _cofactors(xp: ModuleType, x: Array) -> Array:
     try:
         return xp.linalg.det(x)[..., None, None] * xp.linalg.inv(x).mT
     except np.linalg.LinAlgError:  # a singular matrix has cofactors all the same
-        u, s, vh, phase = _diagonalised(xp, x)
-        return phase * ((u * _all_but_one(xp, s)[..., None, :]) @ vh).conj()
+        singular, out = xp.linalg.slogdet(x)[0] == 0, xp.empty(x.shape, x.dtype)
+    if singular.any():  # the others keep the bits that they have alone
+        out[~singular] = _cofactors(xp, x[~singular])
+    else:  # `inv` has met a pivot of 0 that `slogdet` has not
+        singular = ~singular
+    u, s, vh, phase = _diagonalised(xp, x[singular])
+    out[singular] = phase * ((u * _all_but_one(xp, s)[..., None, :]) @ vh).conj()
+    return out
 
 
 def _by_svd(xp: ModuleType, x: Array, direction: Array) -> Array:
