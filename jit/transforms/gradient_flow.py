@@ -42,6 +42,8 @@ def gradient_sources(node: Node, result: Value) -> list[Value]:
         return []
     if isinstance(node.op, Op):
         return node.op.gradient_operands(node.inputs, result.tensor_type.dtype)
+    if node.op is ins.MAP:
+        return [node.inputs[at] for at in node.attrs["function"].sources[node.results.index(result)]]
     return [operand for operand in node.inputs if is_differentiable(operand)]
 
 

@@ -71,6 +71,10 @@ class TrackingBuilder(Builder):
             return super().append(op, inputs, results, attrs, regions, recorded, effects)
         inputs, results = list(inputs), list(results)
         tests = {result: self._test(op, inputs, result, recorded) for result in results}
+        if recorded and op is ins.MAP:
+            assert attrs is not None
+            for result, places in zip(results, attrs["function"].sources):
+                tests[result] = _any_of([self.tape.tracked.get(inputs[at], False) for at in places])
         tracked = {result: test for result, test in tests.items() if test is not False}
         if (isinstance(op, Op) or op is ins.MAP) and not tracked:
             recorded = False
@@ -78,13 +82,11 @@ class TrackingBuilder(Builder):
         return super().append(op, inputs, results, attrs, regions, recorded, effects)
 
     def _test(self, op: Primitive, inputs: list[Value], result: Value, recorded: bool) -> Bool:
-        """Whether `result` needs a gradient. `Tracker` sees to the other instructions."""
+        """Whether `result` needs a gradient. `append` sees to a `map`, and `Tracker` to the other instructions."""
         tracked = self.tape.tracked
         if recorded and isinstance(op, Op) and type(result.type) is TensorType:
             operands = op.gradient_operands(inputs, result.type.dtype)
             return _any_of([tracked[value] for value in operands if value in tracked])
-        if recorded and op is ins.MAP and is_differentiable(result):
-            return _any_of([tracked[value] for value in inputs if value in tracked])
         if op is ins.GATE and inputs[0] in tracked:
             return tracked[inputs[0]] & Sym.of(inputs[1])
         return False

@@ -95,8 +95,8 @@ def pushed(builder: Builder, items: Value, item: Value) -> Value:
     return builder.emit(ins.LIST_PUSH, [items, item], items.type)
 
 
-def stacked(builder: Builder, items: Value, kind: Type) -> Value:
-    return builder.append(ins.LIST_STACK, [items], [Value(kind)], recorded=True).result
+def stacked(builder: Builder, items: Value, kind: Type, recorded: bool = True) -> Value:
+    return builder.append(ins.LIST_STACK, [items], [Value(kind)], recorded=recorded).result
 
 
 def _carrier(value: Value) -> Value:

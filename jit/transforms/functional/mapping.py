@@ -24,7 +24,7 @@ from oarlock.runtime.ops.movement import Span
 
 from ..cloning import Cloner
 from ..dead_code import is_observable, remove_dead_code
-from ..gradient_flow import Flow, is_differentiable
+from ..gradient_flow import Flow, closure, is_differentiable
 from . import emitting
 from .backward import vjp
 from .emitting import Argument, Unsupported
@@ -90,6 +90,13 @@ class Mapped:
         return [
             emitting.with_axes(kind, () if summed else (size,)) for kind, summed in zip(kinds, self.summed)
         ]
+
+    @functools.cached_property
+    def sources(self) -> list[list[int]]:
+        """For each result, the places of the operands that its gradient can reach."""
+        flow, params = Flow(self.body.nodes), self.body.params
+        reached = [closure([value], flow.parents) for value in self.body.results]
+        return [[at for at in _differentiable(params) if params[at] in values] for values in reached]
 
     @functools.cached_property
     def _varying(self) -> Varying | None:

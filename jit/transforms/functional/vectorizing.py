@@ -103,7 +103,8 @@ class Vectorizer(Batcher):
             axis = kind.rank if self._is_last(item) else 1
             sizes = list(kind.shape)
             sizes.insert(axis, self.size)
-            stack = emitting.stacked(builder, self.value_map[node.inputs[0]], kind.with_shape(tuple(sizes)))
+            items = self.value_map[node.inputs[0]]
+            stack = emitting.stacked(builder, items, kind.with_shape(tuple(sizes)), node.recorded)
             self.value_map[result] = value_of(moved(wrap(stack), axis, 0))
         elif node.op is ins.LIST_PUSH:
             last = self._store(self.examples(node.inputs[1]).stacked, result.list_type.item)
