@@ -10,7 +10,7 @@ from oarlock.jit.func import definitions, steps
 from oarlock.jit.func.definitions import Flat, Results, Tensors
 
 from .calls import Args, Function, Kwargs, checked_chunk, transformed
-from .nests import flattened, rebuilt
+from .nests import dict_like, flattened, rebuilt
 
 
 def vmap(
@@ -110,14 +110,16 @@ def _for_each(dims: Any, nest: Any, use: Function, name: str) -> Any:
     if dims is None and name == "in_dims":
         return None
     if dims is None or isinstance(dims, int):
-        return trees.map_leaves(lambda x: None if x is None else use(dims, x), nest)
+        if not isinstance(nest, trees.CONTAINERS):
+            return None if nest is None else use(dims, nest)
+        dims = {key: dims for key in nest} if isinstance(nest, dict) else [dims for _ in nest]
     if (
         isinstance(dims, dict)
         and isinstance(nest, dict)
         and len(dims) == len(nest)
         and all([k in dims for k in nest])
     ):
-        return {key: _for_each(dims[key], nest[key], use, name) for key in nest}
+        return dict_like(type(nest), nest, [_for_each(dims[key], nest[key], use, name) for key in nest])
     if isinstance(dims, list | tuple) and isinstance(nest, list | tuple) and len(dims) == len(nest):
         return trees.sequence_like(nest, [_for_each(dim, part, use, name) for dim, part in zip(dims, nest)])
     size = f" of {len(nest)}" if isinstance(nest, trees.CONTAINERS) else ""
@@ -131,7 +133,7 @@ def _with_rows(places: Any, nest: Any, rows: Tensors) -> Any:
     if places is None or isinstance(places, int):
         return nest if places is None else rows[places]
     if isinstance(places, dict):
-        return {key: _with_rows(places[key], nest[key], rows) for key in nest}
+        return dict_like(type(nest), nest, [_with_rows(places[key], nest[key], rows) for key in nest])
     return trees.sequence_like(nest, [_with_rows(place, part, rows) for place, part in zip(places, nest)])
 
 

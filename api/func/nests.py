@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections import OrderedDict
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from oarlock.eager import Tensor
@@ -39,8 +40,13 @@ def rebuilt(form: Form, leaves: Sequence[object]) -> Any:
     kind, keys, forms = form
     parts = [rebuilt(part, leaves) for part in forms]
     if issubclass(kind, dict):
-        return dict(zip(keys, parts))
+        return dict_like(kind, keys, parts)
     return kind(*parts) if hasattr(kind, "_fields") else kind(parts)
+
+
+def dict_like(kind: type, keys: Iterable[Any], parts: Iterable[Any]) -> dict[Any, Any]:
+    """Any class but `OrderedDict` gives a plain dict, as its constructor may take anything."""
+    return (OrderedDict if issubclass(kind, OrderedDict) else dict)(zip(keys, parts))
 
 
 def matching(nest: object, form: Form, models: Sequence[Tensor], what: str) -> tuple[Tensor, ...]:
