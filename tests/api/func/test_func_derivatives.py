@@ -1,5 +1,7 @@
 """The derivatives of `oarlock.func`, for functions that are pure and for those that need the tape."""
 
+from collections import OrderedDict
+
 import numpy as np
 import pytest
 
@@ -159,6 +161,115 @@ def test_tied_weights_are_replaced_together():
     assert float(func.functional_call(net, given, x)) == 9
     assert float(func.functional_call(net, given, x, tie_weights=False)) == 6
     assert func.grad(lambda p: func.functional_call(net, p, x).sum())(given)["0.weight"].tolist() == [[6]]
+
+
+@pytest.mark.parametrize("values", [[1, 2], [-1, -2]])
+def test_two_branches_may_share_a_test(values):
+    def f(x):
+        positive = x.sum() > 0
+        y = x * x if positive else x.sin()
+        return (y * y if positive else x * 3).sum()
+
+    x = paddle.to_tensor(values, "float64", stop_gradient=False)
+    np.testing.assert_allclose(func.grad(f)(x.detach()), paddle.grad(f(x), x)[0], rtol=1e-12)
+
+
+def with_gradient(rule):
+    class Identity(paddle.autograd.PyLayer):
+        @staticmethod
+        def forward(ctx, x):
+            return x * 1
+
+        @staticmethod
+        def backward(ctx, grad):
+            return rule(grad)
+
+    return lambda x: Identity.apply(x) + x
+
+
+def with_hook(rule):
+    def f(x):
+        y = x * 1
+        y.register_hook(rule)
+        return y + x
+
+    return f
+
+
+def without_grad(grad):
+    with paddle.no_grad():
+        return grad * 2
+
+
+def in_numpy(grad):
+    return paddle.to_tensor(grad.numpy() - grad.numpy().mean())
+
+
+@pytest.mark.filterwarnings("ignore:a function under")
+@pytest.mark.parametrize("rule", [without_grad, in_numpy])
+@pytest.mark.parametrize("make", [with_gradient, with_hook])
+def test_forward_mode_refuses_a_gradient_that_leaves_the_tape(make, rule):
+    f, x = make(rule), tensor([1, 2])
+    for call in (
+        lambda: func.jvp(f, (x,), (x,)),
+        lambda: func.jacfwd(f)(x),
+        lambda: func.linearize(f, x)[1](x),
+        lambda: jit.to_static(func.linearize(f, x)[1])(x),
+    ):
+        with pytest.raises(RuntimeError, match="off the tape"):
+            call()
+    assert_same_bits(func.vjp(f, x)[1](x)[0], rule(x) + x)
+
+
+@pytest.mark.parametrize("make", [with_gradient, with_hook])
+def test_forward_mode_takes_a_gradient_of_plain_zeros(make):
+    x = tensor([1, 2])
+    assert func.jvp(make(paddle.zeros_like), (x,), (x,))[1].tolist() == [1, 2]
+
+
+@pytest.mark.parametrize("needs_gradient", [False, True])
+def test_changing_a_result_changes_no_later_product(needs_gradient):
+    w, x = paddle.to_tensor(2.0, "float64", stop_gradient=not needs_gradient), tensor([0, 0])
+    f = lambda x: (x * w).exp()
+    (y, pull), (z, push) = func.vjp(f, x), func.linearize(f, x)
+    y.stop_gradient = True
+    y[0] = 0.0
+    z.scale_(10.0)
+    assert pull(x + 1)[0].tolist() == push(x + 1).tolist() == [2, 2]
+
+
+def polar_factor(a):
+    u, _, vh = paddle.linalg.svd(a)
+    return u @ vh
+
+
+def projector(a, columns=slice(3)):
+    vectors = paddle.linalg.eigh(a + a.T)[1][:, columns]
+    return vectors @ vectors.T
+
+
+@pytest.mark.parametrize("is_turned", [False, True], ids=["equal", "blurred"])
+def test_the_tangents_of_tied_vectors_are_nan_and_the_others_right(is_turned):
+    rng = np.random.default_rng(1)
+    q = np.linalg.qr(rng.normal(size=(4, 4)))[0] if is_turned else np.eye(4)
+    a, t = tensor(q @ np.diag([1, 1, 1, 3]) @ q.T), tensor(rng.normal(size=(4, 4)))
+    for f in (polar_factor, projector):
+        assert func.jvp(f, (a,), (t,))[1].isnan().all() and func.laplacian(f)(a).isnan().all()
+    top = lambda a: projector(a, slice(3, 4))
+    expected = (top(a + t * 1e-6) - top(a - t * 1e-6)) / 2e-6
+    np.testing.assert_allclose(func.jvp(top, (a,), (t,))[1], expected, atol=1e-7)
+
+
+def test_the_hessian_of_distinct_vectors_is_right():
+    a = tensor(np.random.default_rng(1).normal(size=(4, 4)))
+    f = lambda x: (projector(x) * a).sum()
+    found = func.hessian(f)(a)
+    np.testing.assert_allclose(found, func.jacrev(func.grad(f))(a), atol=1e-10, equal_nan=False)
+
+
+def test_an_ordered_dict_keeps_its_class():
+    given, f = OrderedDict(a=tensor([1])), lambda p: p if isinstance(p, OrderedDict) else None
+    assert type(func.grad(lambda p: f(p)["a"].sum())(given)) is type(func.vmap(f)(given)) is OrderedDict
 
 
 LINEAR = paddle.nn.Linear(2, 2)

@@ -196,6 +196,65 @@ def test_any_batch_size_takes_one_graph_and_none_is_a_size(f):
     assert captured.stats.captures == 1
 
 
+@pytest.mark.parametrize("part", [
+    lambda row: row[1:],
+    lambda row: row[::2],
+    lambda row: row[1:] - row[:-1],
+    lambda row: paddle.concat([row[2:], row]),
+    lambda row: (row if row[0] > 0 else row.cos())[1:],
+    lambda row: paddle.nn.functional.avg_pool1d(row[None, None], 3, 2)[0, 0],
+])  # fmt: skip
+def test_a_result_whose_size_follows_from_a_dynamic_one_has_the_bits_of_a_fixed_one(part):
+    def f(xs):
+        each = lambda row: (part(row) * w).sin()
+        return func.vmap(each)(xs), func.jacrev(each)(xs[0]), func.jacfwd(each)(xs[0])
+
+    def run(function):
+        found = function(xs)
+        return *found, paddle.grad(found[0].sum(), w)[0]
+
+    w, xs = leaf([0.7]), tensor(np.random.default_rng(0).normal(size=(40, 37)))
+    spec = [paddle.static.InputSpec([40, None], "float64")]
+    assert_same_bits(run(jit.to_static(f, input_spec=spec, full_graph=True)), run(f))
+
+
+def test_a_detached_result_needs_no_gradient_where_examples_part():
+    def f(x):
+        y = x * 2 if x > 0 else x.sin()
+        return y, y.detach()
+
+    xs = leaf([1, -1])
+    y, detached = func.vmap(f)(xs)
+    assert detached.stop_gradient and paddle.grad(y * detached, xs)[0][0] == 4
+
+
+def test_a_list_that_is_stacked_under_no_grad_passes_no_gradient():
+    def f(x, turns):
+        seen = [x]
+        for _ in range(turns):
+            seen.append(x * 2)
+        with paddle.no_grad():
+            history = paddle.stack(seen)
+        return (history * x).sum()
+
+    xs = leaf([1, 2])
+    assert paddle.grad(func.vmap(f, (0, None))(xs, tensor(2, "int64")), xs)[0].tolist() == [5, 10]
+
+
+def test_a_singular_matrix_changes_no_bit_of_its_neighbours():
+    matrices, slope = tensor(np.random.default_rng(0).normal(size=(3, 6, 6))), func.grad(paddle.linalg.det)
+    matrices[1, 0] = 0
+    assert_same_bits(func.vmap(slope)(matrices), one_by_one(slope, matrices))
+
+
+@pytest.mark.parametrize("dtype", ["complex64", "complex128"])
+def test_a_complex_scan_has_the_bits_of_a_loop(dtype):
+    zs = tensor(np.random.default_rng(0).normal(size=(16, 9, 2)) @ [1, 1j], dtype)
+    product = lambda z: paddle.cumprod(z, 0)
+    for f in (product, func.grad(lambda z: product(z).abs().sum())):
+        assert_same_bits(func.vmap(f)(zs), one_by_one(f, zs))
+
+
 def test_a_shared_matrix_gets_its_gradient_from_one_product_in_a_loop():
     def f(x):
         while x.sum() > 1:
