@@ -22,6 +22,7 @@ from .residuals import bind_item, carry, erase_sizes
 BUDGET = 1 << 29  # bytes
 SMALL_TURN = 1 << 12  # bytes. Below that, the bookkeeping of a turn, which is always kept, weighs as much.
 _FIRST_SEGMENT = 8  # turns
+_OUTER_LEVELS = 2
 _GUESSED_SIZE = 32  # for the length of a list, and the open sizes of its items
 _USE_SUMS = (ins.ACCUMULATOR_PUT, ins.ACCUMULATOR_TAKE, ins.ACCUMULATOR_HAS)
 
@@ -42,8 +43,13 @@ def _bytes(kind: Type) -> Int:
     return kind.size * kind.dtype.itemsize
 
 
-def may_be_long(loop: Node, residuals: Sequence[Value]) -> bool:
-    """A turn that reads or changes running sums cannot be run again."""
+def may_be_long(loop: Node, residuals: Sequence[Value], loops_around: int) -> bool:
+    """A turn that reads or changes running sums cannot be run again.
+
+    The way back holds a copy of the loop's body, so the middle of a deep nest is left to the loops around it.
+    """
+    if loops_around >= _OUTER_LEVELS and any(node.op is ins.LOOP for node in loop.regions[0].walk()):
+        return False
     with Builder().activated():
         size = sum(_bytes(value.type) for value in residuals)
     is_large = type(size) is Sym or size >= SMALL_TURN

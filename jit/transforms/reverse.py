@@ -150,6 +150,7 @@ class Reverse:
         self.sources = self.checkpoints.sources  # what it reads to compute residuals again
         self.sums: dict[Value, Value] = {}
         self.spilled: dict[Value, Value] = {}
+        self._loops_around = 0  # of the node whose gradient is being written
         self.certain: set[Value] = set()  # in an accumulator, and known to be there
 
     def run(self, seeds: Sequence[tuple[Value, Value]]) -> list[tuple[Value | None, Bool]]:
@@ -421,11 +422,15 @@ class Reverse:
 
     def _loop(self, node: Node, home: list[Node]) -> None:
         (forward,), cloner = node.regions, Cloner(self.builder)
+        self._loops_around += 1
         backward = self._backward_of(forward)
+        self._loops_around -= 1
         wanted = wanted_from(forward, backward, cloner)
         large, long_loops = list(filter(holds_tensors, wanted)), self.tape.long_loops
         if not self.create_graph and node not in long_loops:
-            long_loops[node] = LongLoop(node, home, large) if may_be_long(node, large) else None
+            long_loops[node] = (
+                LongLoop(node, home, large) if may_be_long(node, large, self._loops_around) else None
+            )
         way_back, listed = None, wanted
         if not self.create_graph and (long := long_loops[node]):
             way_back = WayBack(self.builder, long, large)
