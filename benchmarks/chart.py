@@ -1,17 +1,18 @@
-"""Draws docs/performance.svg from the first two tables of docs/performance.md: python chart.py"""
+"""Draws docs/performance.svg from the tables of steps in docs/performance.md: python chart.py"""
 
 import re
 from pathlib import Path
 
 DOCS = Path(__file__).parents[1] / "docs"
-LEFT, TOP, ROW, UNIT = 100, 44, 34, 56  # pixels; UNIT is a ratio of 1
+LEFT, TOP, ROW, UNIT = 100, 44, 30, 46  # pixels; UNIT is a ratio of 1
 COLOURS = ("#1f6feb", "#9cc3ff")
 
 
 def ratios(page):
-    """For each size, the ratio in the last column of each workload's row."""
-    tables = re.findall(r"^\| Workload .*\| Ratio \|\n((?:\|.*\n)+)", page, re.MULTILINE)
-    return [dict(re.findall(r"^\| (\w+) \|.* \**([\d.]+)\** \|$", table, re.MULTILINE)) for table in tables]
+    """For each size, each workload's ratio. They are the last two columns."""
+    tables = "".join(re.findall(r"^\| Workload .*\n((?:\|.*\n)+)", page, re.MULTILINE))
+    rows = re.findall(r"^\| (\w+) \|.* ([\d.]+) \| ([\d.]+) \|$", tables, re.MULTILINE)
+    return [{name: found[size] for name, *found in rows} for size in (0, 1)]
 
 
 def label(x, y, text, anchor="start"):
