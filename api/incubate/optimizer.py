@@ -106,7 +106,7 @@ class ModelAverage(Optimizer):
             self._is_applied = False
 
     def _keep_master_weights(self, wanted: bool) -> None:
-        """It never does: another optimiser changes the parameters, so its own copies would go stale."""
+        """It never does: another optimiser changes the parameters, so copies would add no precision."""
 
     def _trained(self) -> list[Slot]:
         return [slot for slot in self._slots() if slot.state]

@@ -7,6 +7,7 @@ from typing import Any
 
 from oarlock.eager import Tensor
 from oarlock.eager.autograd.switches import no_grad
+from oarlock.eager.core.mode import static_tracer
 
 __all__ = ["ClipGradByGlobalNorm", "ClipGradByNorm", "ClipGradByValue"]
 
@@ -37,12 +38,33 @@ def _checked_limit(name: str, clip_norm: float) -> float:
 
 
 class ClipGradBase:
-    """Called with (parameter, gradient) pairs, gives them clipped. Honours each parameter's `need_clip`."""
+    """Called with (parameter, gradient) pairs, gives them clipped. Honours each parameter's `need_clip`.
+
+    As in Paddle, a subclass may override `__call__`, or for dynamic mode `_dygraph_clip`.
+    """
 
     def __call__(self, params_grads: Pairs) -> list[tuple[Tensor, Tensor]]:
+        if static_tracer() is None:
+            return self._dygraph_clip(params_grads)
+        return ClipGradBase._dygraph_clip(self, params_grads)
+
+    def _dygraph_clip(self, params_grads: Pairs) -> list[tuple[Tensor, Tensor]]:
         with no_grad():
             grads = self._clip_all(params_grads)
         return [(pair[0], grad) for pair, grad in zip(params_grads, grads) if grad is not None]
+
+    def _is_overridden(self) -> bool:
+        kind = type(self)
+        return (
+            kind.__call__ is not ClipGradBase.__call__ or kind._dygraph_clip is not ClipGradBase._dygraph_clip
+        )
+
+    def _gradients(self, pairs: Pairs) -> list[Any]:
+        """For an optimiser: a gradient for each pair, or None if it has none or a subclass leaves it out."""
+        if not self._is_overridden():
+            return self._clip_all(pairs)
+        clipped = {param: grad for param, grad in self([pair for pair in pairs if pair[1] is not None])}
+        return [clipped.get(param) for param, _ in pairs]
 
     def _clip_all(self, pairs: Pairs) -> list[Any]:
         """A gradient for each pair. None stays None."""

@@ -8,6 +8,7 @@ from typing import Any
 from oarlock.eager import Tensor
 
 from ..nn.clip import ClipGradBase
+from ..regularizer import L2Decay
 from . import rules
 from .optimizer import Accumulator, Decay, Optimizer, Parameters, Rate, Slot
 
@@ -68,6 +69,12 @@ class Momentum(Optimizer):
     def _regularized(self, slot: Slot, value: Tensor, grad: Tensor) -> Tensor:
         scale = slot.group.get("rescale_grad", self._rescale_grad)
         return super()._regularized(slot, value, grad if scale == 1 else grad * scale)
+
+    def _lends_decay(self, group: dict[str, Any]) -> bool:
+        """Paddle's Momentum alone lets a group's None turn off an L2 decay."""
+        if isinstance(self.regularization, L2Decay):
+            return "weight_decay" not in group
+        return super()._lends_decay(group)
 
     def _updated(self, slot: Slot, value: Tensor, grad: Tensor, rate: float) -> Sequence[Tensor]:
         decay = slot.group.get("momentum", self._momentum)

@@ -19,7 +19,8 @@ from oarlock.eager.core.mode import static_tracer
 from oarlock.eager.core.origin import warn_user
 from oarlock.eager.core.views import write, write_changed
 from oarlock.eager.functions.creation import full, zeros_like
-from oarlock.eager.layers import loading
+from oarlock.eager.functions.math import where
+from oarlock.eager.layers import loading, unique_name
 from oarlock.runtime.dtypes import DType, float32
 
 from ..nn.clip import ClipGradBase
@@ -115,9 +116,29 @@ def _agree(known: Groups, listed: list[tuple[dict[str, Any], Any]]) -> bool:
 
 
 def _lasting(name: str, make: Callable[[], Tensor]) -> Tensor:
-    """State that a static program has to keep in its scope."""
+    """State that a static program has to keep in its scope. The name gets a number: optimisers share none."""
     program = static_tracer()
-    return make() if program is None else program.persistent(name, make)
+    return make() if program is None else program.persistent(unique_name.generate(name), make)
+
+
+def _in_float32(slot: Slot) -> Tensor:
+    """The value of a half-precision parameter. The master weight counts only where it still rounds to that.
+
+    So whatever else writes into the parameter, such as loading, pruning or another optimiser, is kept.
+    """
+    parameter, master = slot.parameter, slot.master
+    widened = parameter.astype(float32)
+    return widened if master is None else where(master.astype(parameter.dtype) == parameter, master, widened)
+
+
+def _refuse_paddle_internals(kind: type) -> None:
+    for name in ("_append_optimize_op", "_create_param_lr"):
+        if hasattr(kind, name):
+            raise NotImplementedError(
+                f"{kind.__name__} defines {name}, an internal of Paddle's optimisers that oarlock never calls. "
+                'For a rate per parameter, use groups with a "learning_rate", or AdamW(lr_ratio=...). '
+                "For another update rule, override step()."
+            )
 
 
 def _update_all(optimizer: Optimizer, slots: list[Slot], clip: ClipGradBase | None, rate: float) -> None:
@@ -155,6 +176,7 @@ class Optimizer:
         grad_clip: ClipGradBase | None = None,
         name: str | None = None,
     ) -> None:
+        _refuse_paddle_internals(type(self))
         self._finds_parameters = parameters is None
         if parameters is None and static_tracer() is None:
             raise AttributeError(
@@ -253,12 +275,14 @@ class Optimizer:
         accumulators = self._accumulators(slot.group)
         if slot.dtype is None:
             slot.state = [
-                _lasting(key, functools.partial(accumulator.make, parameter, dtype))
-                for key, accumulator in zip(self._keys(slot), accumulators)
+                _lasting(f"{parameter.name}_{kind.name}", functools.partial(kind.make, parameter, dtype))
+                for kind in accumulators
             ]
         else:
             slot.state = [held.astype(kind.dtype or dtype) for held, kind in zip(slot.state, accumulators)]
-        slot.dtype, slot.master = parameter.dtype, None
+        slot.dtype = parameter.dtype
+        if not self._multi_precision:  # or else it may have been loaded before the parameter was cast
+            slot.master = None
 
     def get_lr(self) -> float:
         """The current learning rate."""
@@ -288,7 +312,7 @@ class Optimizer:
         rate, clip = self.get_lr(), group.get("grad_clip", self._grad_clip)
         slots = [slot for slot in slots if not slot.parameter.stop_gradient]
         with no_grad(), no_autocast():
-            if len(slots) <= _FEW:
+            if len(slots) <= _FEW and (clip is None or not clip._is_overridden()):
                 _fused_step(self, slots, clip, rate)
             else:
                 self._update_all(slots, clip, rate)
@@ -300,7 +324,7 @@ class Optimizer:
                 if grad is not None:
                     _fused_update(self, slot, grad, rate)
         else:
-            grads = clip._clip_all([(slot.parameter, slot.parameter.grad) for slot in slots])
+            grads = clip._gradients([(slot.parameter, slot.parameter.grad) for slot in slots])
             for slot, grad in zip(slots, grads):
                 if grad is not None:
                     _fused_update(self, slot, grad, rate)
@@ -324,17 +348,18 @@ class Optimizer:
             slot.state = [held.to(parameter.place) for held in slot.state]
         if parameter.dtype.is_half:
             if self._multi_precision and slot.master is None:  # no sooner: weights may be loaded until now
-                slot.master = _lasting(f"{parameter.name}_fp32_master_0", lambda: parameter.astype(float32))
+                slot.master = _lasting(f"{parameter.name}_fp32_master", lambda: parameter.astype(float32))
             if slot.master is not None and slot.master.place is not parameter.place:
                 slot.master = slot.master.to(parameter.place)
+        elif slot.master is not None:
+            slot.master = None
 
     def _update(self, slot: Slot, grad: Tensor, rate: float) -> None:
         parameter = value = slot.parameter
         dtype = parameter.dtype
         self._follow_parameter(slot)
         if dtype.is_half:
-            value = parameter.astype(float32) if slot.master is None else slot.master
-            grad = grad.astype(float32)
+            value, grad = _in_float32(slot), grad.astype(float32)
         if hasattr(parameter, "optimize_attr") and parameter.optimize_attr["learning_rate"] != 1:
             rate = rate * parameter.optimize_attr["learning_rate"]
         new = self._updated(slot, value, self._regularized(slot, value, grad), rate)
@@ -348,9 +373,13 @@ class Optimizer:
 
     def _regularized(self, slot: Slot, value: Tensor, grad: Tensor) -> Tensor:
         regularizer = getattr(slot.parameter, "regularizer", None)
-        if regularizer is None and "weight_decay" not in slot.group:
+        if regularizer is None and self._lends_decay(slot.group):
             regularizer = self.regularization
         return grad if regularizer is None else regularizer(value, grad)
+
+    def _lends_decay(self, group: dict[str, Any]) -> bool:
+        """Whether the optimiser's `weight_decay` holds in the group. As in Paddle, None does not turn it off."""
+        return group.get("weight_decay") is None
 
     def _updated(self, slot: Slot, value: Tensor, grad: Tensor, rate: float) -> Sequence[Tensor]:
         """The parameter's new value, followed by those of the accumulators."""
@@ -420,13 +449,14 @@ class Optimizer:
         with no_grad(), no_autocast():
             for group, slots in self._chosen(grads, None):
                 for slot, grad in zip(slots, self._clipped(group, slots, grads)):
-                    self._update(slot, grad, self.get_lr())
+                    if grad is not None:
+                        self._update(slot, grad, self.get_lr())
         return []
 
     def _clipped(self, group: dict[str, Any], slots: list[Slot], grads: Mapping[Tensor, Tensor]) -> list[Any]:
         pairs = [(slot.parameter, grads[slot.parameter]) for slot in slots]
         clip = group.get("grad_clip", self._grad_clip)
-        return [grad for _, grad in pairs] if clip is None else clip._clip_all(pairs)
+        return [grad for _, grad in pairs] if clip is None else clip._gradients(pairs)
 
     def _apply_optimize(
         self, loss: Tensor | None, startup_program: Any, params_grads: Sequence[tuple[Tensor, Tensor]]
@@ -498,6 +528,6 @@ class Optimizer:
             slot.dtype = None
             self._prepare(slot)
         for name, slot in slots.items():
-            slot.master = copies.get(name) if slot.parameter.dtype.is_half else None
+            slot.master = copies.get(name)
 
     load_state_dict = set_state_dict

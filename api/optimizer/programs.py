@@ -30,6 +30,8 @@ def append_updates(optimizer: Optimizer, startup: Any, pairs: Sequence[tuple[Ten
         for group, slots in optimizer._current_groups():
             slots = [slot for slot in slots if slot.parameter in grads]
             for slot, grad in zip(slots, optimizer._clipped(group, slots, grads)):
+                if grad is None:
+                    continue
                 with builder.log.grouped(f"{type(optimizer).__name__.lower()}_") as operation:
                     optimizer._update(slot, grad, rate)
                 operation.arguments = [builder.key_of(slot.parameter), builder.value_of(grad)]

@@ -345,3 +345,80 @@ def test_look_ahead_steps_and_saves_its_inner_optimizer(tmp_path):
     for model in (first, second):
         model.fit(data, verbose=0)
     assert_same_bits(second.parameters(), first.parameters())
+
+
+def halved_but_the_last(pairs):
+    return [(parameter, grad / 2) for parameter, grad in pairs[:-1]]
+
+
+class WithItsOwnRule(nn.ClipGradByValue):
+    def _dygraph_clip(self, params_grads):
+        return halved_but_the_last(super()._dygraph_clip(params_grads))
+
+
+class WithItsOwnCall(nn.ClipGradByValue):
+    def __call__(self, params_grads):
+        return halved_but_the_last(super().__call__(params_grads))
+
+
+@pytest.mark.parametrize("wrap, unused", [(lambda step: step, 1), (paddle.jit.to_static(full_graph=True), 0)])
+@pytest.mark.parametrize("kind", [WithItsOwnRule, WithItsOwnCall])
+def test_a_subclass_of_a_clip_is_called(kind, wrap, unused):
+    weights = [one() for _ in range(2 + unused)]
+    chosen = optimizer.SGD(1.0, weights, grad_clip=kind(0.5))
+
+    @wrap
+    def step():
+        (weights[0] + weights[1]).sum().backward()
+        chosen.step()
+        chosen.clear_grad()
+
+    for _ in range(4):
+        step()
+    assert [weight.item() for weight in weights] == [0, 1] + [1] * unused
+
+
+@pytest.mark.parametrize("name", ["_append_optimize_op", "_create_param_lr"])
+def test_a_subclass_that_overrides_paddle_s_internals_cannot_be_constructed(name):
+    kind = type("Layerwise", (optimizer.AdamW,), {name: lambda *args: None})
+    with pytest.raises(NotImplementedError, match=f"Layerwise defines {name}"):
+        kind(parameters=[one()])
+
+
+@pytest.mark.parametrize(
+    "kind, decay, in_group, expected",  # as Paddle 3.3.1 gives them
+    [
+        ("SGD", 1.0, None, 0.75),
+        ("SGD", 1.0, 0.0, 1),
+        ("Momentum", 1.0, None, 1),
+        ("Momentum", paddle.regularizer.L1Decay(1.0), None, 0.75),
+    ],
+)
+def test_a_group_whose_weight_decay_is_none(kind, decay, in_group, expected):
+    weight = one()
+    groups = [{"params": [weight], "weight_decay": in_group}]
+    chosen = getattr(optimizer, kind)(0.25, parameters=groups, weight_decay=decay)
+    (weight * 0).sum().backward()
+    chosen.step()
+    assert weight.item() == expected
+
+
+def test_static_optimizers_of_one_weight_have_their_own_accumulators():
+    static, programs = paddle.static, []
+    paddle.enable_static()
+    try:
+        with static.scope_guard(static.Scope()), unique_name.guard():
+            executor = static.Executor()
+            for slope in 100.0, -1.0:
+                main, startup = static.Program(), static.Program()
+                with static.program_guard(main, startup):
+                    attr = paddle.ParamAttr("w", nn.initializer.Constant(0.0))
+                    loss = (paddle.create_parameter([1], "float32", attr=attr) * slope).sum()
+                    optimizer.Adam(0.1).minimize(loss)
+                executor.run(startup)
+                programs.append(main)
+            for main in programs:
+                executor.run(main)
+            assert np.array(static.global_scope().find_var("w").get_tensor()) == pytest.approx(0, abs=1e-5)
+    finally:
+        paddle.disable_static()
