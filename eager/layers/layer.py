@@ -55,10 +55,15 @@ def _snake_case(name: str) -> str:
     return re.sub(r"(?<=.)(?=[A-Z][a-z])|(?<=[a-z])(?=[A-Z])", "_", name).lower()
 
 
+def _is_float(tensor: Tensor) -> bool:
+    return tensor.dtype.is_floating_point
+
+
 class Layer(LayerMembers):
     """The base of all models. Assign parameters and layers to attributes, and define `forward`."""
 
     _helper = _Helper()
+    _cast_to_low_precision = True  # a layer sets it to False to stay in float32 under `amp.decorate`
 
     def __init__(self, name_scope: str | None = None, dtype: DTypeLike = "float32") -> None:
         super().__init__()
@@ -246,6 +251,11 @@ class Layer(LayerMembers):
                 entries = entries if changed is None else changed
         return entries
 
+    def _saving_casts(self) -> list[loading.SavedAs]:
+        layers = Layer.sublayers(self, include_self=True)
+        hooks = [hook for layer in layers for hook in layer._state_dict_hooks.values()]
+        return [hook for hook in hooks if isinstance(hook, loading.SavedAs)]
+
     def set_state_dict(
         self, state_dict: Mapping[str, Any], use_structured_name: bool = True
     ) -> tuple[list[str], list[str]]:
@@ -257,7 +267,7 @@ class Layer(LayerMembers):
         targets = Layer.state_dict(self, use_hook=False)
         if not use_structured_name:
             targets = {tensor.name: tensor for tensor in targets.values()}
-        found = loading.match(targets, state_dict)
+        found = loading.match(targets, state_dict, self._saving_casts())
         if found.problems:
             warn_user("Skipped while loading: " + "; ".join(found.problems))
         found.load()
@@ -271,7 +281,7 @@ class Layer(LayerMembers):
         """Like `set_state_dict`, but a misshapen entry, or with `strict` any mismatch, loads nothing."""
         if assign:
             raise NotImplementedError("load_state_dict: assign=True is not supported")
-        found = loading.match(Layer.state_dict(self, use_hook=False), state_dict)
+        found = loading.match(Layer.state_dict(self, use_hook=False), state_dict, self._saving_casts())
         if found.misshapen or (strict and found.problems):
             raise RuntimeError(f"Nothing was loaded into {type(self).__name__}: " + "; ".join(found.problems))
         found.load()
@@ -289,13 +299,13 @@ class Layer(LayerMembers):
             place = _place(device)
             for tensor in [*self.parameters(), *self.buffers()]:
                 _move(tensor, place)
-        return self if dtype is None else self._cast(dtype, floats_only=False)
+        return self if dtype is None else self._cast(dtype, is_cast=lambda x: True)
 
     def astype(self, dtype: DTypeLike | None = None) -> Self:
-        """Casts all parameters, gradients and buffers in place."""
+        """Casts parameters, gradients and buffers in place. Buffers of integers and booleans stay as they are."""
         if dtype is None:
             raise ValueError("astype needs a dtype")
-        return self._cast(dtype, floats_only=False)
+        return self._cast(dtype, is_cast=lambda x: isinstance(x, Parameter) or x.dtype.differentiable)
 
     def cpu(self) -> Self:
         """Moves the layer to the CPU."""
@@ -317,14 +327,16 @@ class Layer(LayerMembers):
         """Casts the floating-point tensors to float16."""
         return self._cast("float16")
 
-    def _cast(self, dtype: DTypeLike, excluded: Any = None, floats_only: bool = True) -> Self:
+    def _cast(
+        self, dtype: DTypeLike, excluded: Any = None, is_cast: Callable[[Tensor], bool] = _is_float
+    ) -> Self:
         dtype = as_dtype(dtype)
         excluded = tuple(excluded) if isinstance(excluded, list | tuple) else excluded or ()
         for layer in self.sublayers(include_self=True):
             if not isinstance(layer, excluded):
                 layer._dtype = dtype.label
                 for tensor in [*layer.parameters(False), *layer.buffers(False)]:
-                    if tensor.dtype.is_floating_point or not floats_only:
+                    if is_cast(tensor):
                         retype(tensor, dtype)
         return self
 

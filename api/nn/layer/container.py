@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping
-from typing import Any, Self
+from typing import Any, Self, cast
 
+from oarlock.eager import Tensor
+from oarlock.eager.functions.creation import assign
 from oarlock.eager.layers import Layer, Parameter
 
 __all__ = ["LayerDict", "LayerList", "ParameterDict", "ParameterList", "Sequential"]
@@ -203,8 +205,15 @@ class ParameterList(Layer):
     def __getitem__(self, idx: Any) -> Any:
         return self._parameters[idx] if isinstance(idx, str) else list(self._parameters.values())[idx]
 
-    def __setitem__(self, idx: int, param: Parameter) -> None:
-        self.add_parameter(_key_at(self._parameters, idx), param)
+    def __setitem__(self, idx: int, param: Tensor) -> None:
+        """As in Paddle, writes into the parameter that optimisers hold. One of another form is replaced."""
+        key = _key_at(self._parameters, idx)
+        held = self._parameters[key]
+        are_tensors = isinstance(held, Tensor) and isinstance(param, Tensor)
+        if are_tensors and held.shape == param.shape and held.dtype is param.dtype:
+            assign(param.to(held.place), held)
+        else:
+            self.add_parameter(key, cast(Parameter, param))
 
     def __len__(self) -> int:
         return len(self._parameters)

@@ -206,3 +206,20 @@ def test_weight_norm_of_a_recurrent_layer_goes_on_its_cell():
     nn.utils.weight_norm(lstm[0].cell, "weight_hh")
     lstm(oarlock.randn([1, 4, 2]))[0].sum().backward()
     assert lstm[0].cell.weight_hh_g.grad.abs().sum() > 0
+
+
+def test_assigning_into_a_parameter_list_keeps_the_parameter_that_optimizers_hold():
+    weight, wider = nn.Parameter(oarlock.ones([1])), nn.Parameter(oarlock.ones([2]))
+    held = nn.ParameterList([weight])
+    held[0] = nn.Parameter(oarlock.full([1], 3.0))
+    assert held[0] is weight and weight.item() == 3 and weight.is_leaf and not weight.stop_gradient
+    held[0] = wider
+    assert held[0] is wider
+
+
+def test_astype_leaves_buffers_of_integers():
+    net = nn.Linear(1, 1)
+    net.register_buffer("positions", oarlock.to_tensor([2049]))
+    net.register_buffer("offset", oarlock.ones([1]))
+    net.astype("float16")
+    assert [x.dtype.label for x in (net.weight, net.offset, net.positions)] == ["float16", "float16", "int64"]
