@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-import functools
 from typing import Any
 
 from oarlock import nn
-from oarlock.eager import Tensor
 from oarlock.eager.layers.layer import retype
+from oarlock.eager.layers.loading import SavedAs
 from oarlock.optimizer import LBFGS, Optimizer
 from oarlock.runtime.dtypes import DType, DTypeLike, as_dtype, float16
 
@@ -35,15 +34,9 @@ def _layers_to_cast(models: list[nn.Layer], half: DType, excluded_layers: object
         elif entry is not None:
             raise TypeError(f"decorate: excluded_layers holds layers and their classes, not {entry!r}")
     kinds = (*_IN_FLOAT32, *_NOT_IN_FLOAT16) if half is float16 else _IN_FLOAT32
+    excluded += [layer for layer in layers if not layer._cast_to_low_precision]
     kept = set(map(id, excluded))
     return [layer for layer in layers if not isinstance(layer, kinds) and id(layer) not in kept]
-
-
-def _save_as(dtype: DType, entries: dict[str, Tensor]) -> None:
-    for key, tensor in entries.items():
-        if tensor.dtype.is_floating_point and tensor.dtype is not dtype:
-            entries[key] = tensor.detach().astype(dtype)
-            entries[key].name = tensor.name
 
 
 def decorate(
@@ -89,5 +82,5 @@ def decorate(
         optimizer._keep_master_weights(master_weight is not False)
     if save_dtype is not None:
         for model in roots:
-            model.register_state_dict_hook(functools.partial(_save_as, as_dtype(save_dtype)))
+            model.register_state_dict_hook(SavedAs(as_dtype(save_dtype)))
     return result

@@ -31,6 +31,13 @@ class _Unscaled:
         self.optimizer, self.are_finite, self.has_stepped = optimizer, are_finite, False
 
 
+def _unscale_once(grad: Any, inverse: Tensor) -> None:
+    """Optimisers may share a gradient. A backward pass puts a new tensor in `.grad`, which lacks the mark."""
+    if not getattr(grad, "_is_unscaled", False):
+        write(grad, (widened(grad) * inverse.to(grad.place)).astype(grad.dtype), "GradScaler.unscale_")
+        grad._is_unscaled = True
+
+
 class GradScaler:
     """Multiplies the loss, so that small gradients do not underflow in float16, and skips a step that overflows.
 
@@ -62,6 +69,7 @@ class GradScaler:
         self._incr_every_n_steps, self._decr_every_n_nan_or_inf = incr_every_n_steps, decr_every_n_nan_or_inf
         self._use_dynamic_loss_scaling = use_dynamic_loss_scaling
         self._unscaled: tuple[_Unscaled, ...] = ()
+        self._last_loss_scale: Tensor | None = None  # so does this: `update` may have changed the scale since
         self._start(init_loss_scaling, 0, 0)
 
     def _start(self, scale: float, good_steps: int, bad_steps: int) -> None:
@@ -91,7 +99,7 @@ class GradScaler:
             raise NotImplementedError(
                 "GradScaler does not work in a static program. Use bfloat16 without it."
             )
-        self._has_scaled = True
+        self._has_scaled, self._last_loss_scale = True, self._scale
         with no_autocast():
             return widened(var) * self._scale.to(var.place)
 
@@ -113,13 +121,13 @@ class GradScaler:
 
     def _unscale(self, optimizer: Optimizer) -> _Unscaled:
         with no_grad(), no_autocast():
-            inverse, are_finite = 1 / self._scale.reshape([]), full([], True, "bool")
+            scale = self._scale if self._last_loss_scale is None else self._last_loss_scale
+            inverse, are_finite = 1 / scale.reshape([]), full([], True, "bool")
             for slot in optimizer._slots():
                 grad = slot.parameter.grad
                 if grad is not None:
-                    unscaled = (widened(grad) * inverse.to(grad.place)).astype(grad.dtype)
-                    are_finite = are_finite & unscaled.isfinite().all().to(inverse.place)
-                    write(grad, unscaled, "GradScaler.unscale_")
+                    _unscale_once(grad, inverse)
+                    are_finite = are_finite & grad.isfinite().all().to(inverse.place)
         self._unscaled = (*self._unscaled, _Unscaled(optimizer, are_finite))
         return self._unscaled[-1]
 

@@ -254,3 +254,78 @@ def test_look_ahead_and_the_average_follow_the_master_weights(wrap):
             return [*biases, net.bias.item()]
 
     assert trained(is_half=True) == trained(is_half=False)
+
+
+def descend(net, optimizer):
+    net.weight.sum().backward()
+    optimizer.step()
+    optimizer.clear_grad()
+
+
+@in_both_modes
+def test_master_weights_follow_other_writes_element_by_element(wrap):
+    net = nn.Linear(1, 2, nn.initializer.Constant(1.0), bias_attr=False)
+    optimizer = paddle.optimizer.SGD(2.0**-10, net.parameters())
+    amp.decorate(net, optimizer, "O2", "bfloat16")
+    step = wrap(lambda: descend(net, optimizer))
+    step()
+    net.weight.set_value(paddle.to_tensor([[0, 1]], "bfloat16"))
+    step()
+    assert optimizer.state_dict()["master_weights"][net.weight.name].tolist() == [[-(2.0**-10), 1 - 2.0**-9]]
+
+
+@pytest.mark.parametrize("is_decorated", [True, False])
+def test_master_weights_loaded_into_float32_are_kept_for_decorate(is_decorated):
+    net, optimizer = amp.decorate(*one_weight(), "O2", "bfloat16")
+    descend(net, optimizer)
+    twin, resumed = one_weight()
+    twin.weight.name = net.weight.name
+    resumed.set_state_dict(optimizer.state_dict())
+    if is_decorated:
+        amp.decorate(twin, resumed, "O2", "bfloat16")
+    descend(net, optimizer), descend(twin, resumed)
+    assert_same_bits(resumed.state_dict(), optimizer.state_dict() if is_decorated else {})
+
+
+@pytest.mark.parametrize("loader", ["set_state_dict", "load_state_dict", "Model.load"])
+def test_a_layer_loads_what_it_saved_in_another_dtype(loader, tmp_path):
+    net = nn.Sequential(amp.decorate(one_weight()[0], None, "O2", "bfloat16", save_dtype="float32"))
+    model, state = paddle.Model(net), net.state_dict()
+    model.save(tmp_path / "net")
+    net[0].weight.set_value(net[0].weight * 7)
+    model.load(tmp_path / "net") if loader == "Model.load" else getattr(net, loader)(state)
+    assert (net[0].weight.item(), net[0].weight.dtype) == (1, paddle.bfloat16)
+    assert_same_bits(net.state_dict(), state)
+
+
+def test_a_layer_can_opt_out_of_decorate():
+    net = nn.Sequential(nn.Linear(1, 1), nn.Linear(1, 1))
+    net[1]._cast_to_low_precision = False
+    assert dtypes_of(amp.decorate(net, None, "O2", "bfloat16")) == ["bfloat16", "float32"]
+
+
+@in_both_modes
+@pytest.mark.parametrize("finish", [by_step, by_minimize])
+@pytest.mark.parametrize("second_gradient", ["shared", "fresh"])
+def test_each_gradient_is_divided_once_by_the_scale_of_its_loss(second_gradient, finish, wrap):
+    net, first = one_weight(rate=0.125)
+    second = paddle.optimizer.SGD(0.125, net.parameters() * 2)  # a tied weight, listed twice
+    scaler = amp.GradScaler(init_loss_scaling=8.0, incr_every_n_steps=1)
+
+    @wrap
+    def step(x):
+        with amp.auto_cast(dtype="bfloat16"):
+            losses = [scaler.scale(net.weight.sum() * x) for _ in range(2)]
+        losses[0].backward()
+        finish(scaler, first, losses[0])
+        if second_gradient == "fresh":
+            first.clear_grad()
+            losses[1].backward()
+        finish(scaler, second, losses[1])
+        second.clear_grad()
+
+    for _ in range(3):
+        step(paddle.ones([]))
+    assert net.weight.item() == 1 - 9 * 0.125
+    if wrap is captured:
+        assert (step.stats.captures, step.stats.native_calls, step.stats.host_ops) == (1, 3, 0)
