@@ -6,6 +6,7 @@ import os
 import re
 from typing import Any
 
+from oarlock.eager import Tensor
 from oarlock.eager.core.origin import warn_user
 from oarlock.eager.layers import loading
 from oarlock.eager.serialization.files import PathLike, file_name
@@ -22,19 +23,31 @@ def save(path: PathLike, network: Layer, optimizer: Any) -> None:
 
 
 def load(path: PathLike, network: Layer, optimizer: Any, skip_mismatch: bool) -> None:
-    """Both files are read and checked before anything changes."""
+    """Both files are read and checked before anything changes. After a mismatch, the optimiser's is not read."""
     prefix = re.sub(r"\.pd(params|opt)$", "", file_name(path, "Model.load"))
-    state, targets = checkpoints.load(f"{prefix}.pdparams"), network.state_dict()
-    found = loading.match(targets, state)
+    state, targets = checkpoints.load(f"{prefix}.pdparams"), _targets(network)
+    found = loading.match(targets, state, network._saving_casts())
     if found.missing and not skip_mismatch:
         raise ValueError(f"Nothing was loaded from {prefix}.pdparams: " + "; ".join(found.problems))
     if found.missing:
         warn_user("Skipped while loading: " + "; ".join(found.problems))
-    if optimizer is not None and os.path.exists(f"{prefix}.pdopt"):
+    if optimizer is not None and not found.missing and os.path.exists(f"{prefix}.pdopt"):
         checkpoints.check_pair(prefix, "Pass reset_optimizer=True to load the weights alone.")
         names = {saved.name: targets[key].name for key, saved in state.items() if key in targets}
         optimizer.set_state_dict(_renamed(checkpoints.load(f"{prefix}.pdopt"), names))
     found.load()
+
+
+def _targets(network: Layer) -> dict[str, Tensor]:
+    """What `save` writes, but the tensors themselves where it writes casts of them."""
+    casts = network._saving_casts()
+    for cast in casts:
+        cast.is_on = False
+    try:
+        return network.state_dict()
+    finally:
+        for cast in casts:
+            cast.is_on = True
 
 
 def _renamed(state: dict[str, Any], names: dict[str, str]) -> dict[str, Any]:

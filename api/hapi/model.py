@@ -15,7 +15,7 @@ import oarlock
 from oarlock import amp
 from oarlock.amp.casting import is_on_gpu
 from oarlock.callbacks import Callback, EarlyStopping, LRScheduler, ModelCheckpoint, ProgBarLogger
-from oarlock.distributed import DataParallel, broadcast_object_list, get_world_size
+from oarlock.distributed import DataParallel, broadcast_object_list, get_rank, get_world_size
 from oarlock.eager import Tensor
 from oarlock.eager.core.trees import CONTAINERS, leaves, map_tensors
 from oarlock.eager.serialization.files import PathLike
@@ -45,6 +45,11 @@ def _as_list(value: Any) -> list[Any]:
 
 def _tensors(values: Any) -> list[Tensor]:
     return [value if isinstance(value, Tensor) else oarlock.to_tensor(value) for value in _as_list(values)]
+
+
+def _copies(tensors: list[Tensor]) -> list[Tensor]:
+    """Keeps a step's gradients and writes from the caller's tensors. It is part of the step, so a graph drops it."""
+    return [tensor.detach().clone() for tensor in tensors]
 
 
 def _loader(data: Any, batch_size: int, num_workers: int, drop_last: bool = False) -> Any:
@@ -172,7 +177,10 @@ class Model:
         """Writes `path.pdparams` and, with an optimiser, `path.pdopt`; or for `training=False`, as `jit.save` does.
 
         Its inputs are then the specs that the Model was given, or else like the last batch but of any length.
+        Only rank 0 writes, and the others do not wait for it.
         """
+        if get_rank() != 0:
+            return None
         if training:
             return checkpoints.save(path, self.network, self._optimizer)
         batch = self._last_inputs
@@ -180,16 +188,22 @@ class Model:
         oarlock.jit.save(self.network, path, specs or None)
 
     def load(self, path: PathLike, skip_mismatch: bool = False, reset_optimizer: bool = False) -> None:
-        """Reads what `save` wrote. An entry that is missing or misshapen raises, unless `skip_mismatch`."""
+        """Reads what `save` wrote. An entry that is missing or misshapen raises, unless `skip_mismatch`.
+
+        If one is skipped, so is the optimiser's state, as with `reset_optimizer`.
+        """
         checkpoints.load(path, self.network, None if reset_optimizer else self._optimizer, skip_mismatch)
 
     def train_batch(self, inputs: Any, labels: Any = None, update: bool = True) -> Any:
         """Adds one batch's gradients and, if `update`, steps. Gives the losses, or `(losses, metrics)`."""
-        return self._report(*self._train(inputs, labels, update))
+        expect(
+            self._optimizer is not None and self._loss is not None, "prepare() an optimizer and a loss first"
+        )
+        return self._report(self._training(self, self._taken_in(inputs), _tensors(labels), update))
 
     def eval_batch(self, inputs: Any, labels: Any = None) -> Any:
         """Measures one batch. Gives `(losses, metrics)`, or one of them if the other is empty."""
-        return self._report(*self._evaluate(inputs, labels))
+        return self._report(self._evaluation(self, self._taken_in(inputs), _tensors(labels)))
 
     def predict_batch(self, inputs: Any) -> list[np.ndarray]:
         """The network's outputs for one batch."""
@@ -295,10 +309,10 @@ class Model:
 
     def _forward(self, inputs: list[Tensor]) -> list[Any]:
         with self._mixed_precision():
-            return _as_list(self.network(*inputs))
+            return _as_list(self.network(*_copies(inputs)))
 
     def _measure(self, inputs: list[Tensor], labels: list[Tensor]) -> Measured:
-        values = self._forward(inputs) + labels
+        values = self._forward(inputs) + _copies(labels)
         with self._mixed_precision():
             losses = [] if self._loss is None else _as_list(self._loss(*values))
         with oarlock.no_grad():
@@ -344,28 +358,16 @@ class Model:
         self._last_inputs = [(tuple(x.shape), x.dtype) for x in tensors]
         return tensors
 
-    def _train(self, inputs: Any, labels: Any, update: bool) -> tuple[list[Tensor], list[Any]]:
-        expect(
-            self._optimizer is not None and self._loss is not None, "prepare() an optimizer and a loss first"
-        )
-        return self._update_metrics(self._training(self, self._taken_in(inputs), _tensors(labels), update))
-
-    def _evaluate(self, inputs: Any, labels: Any) -> tuple[list[Tensor], list[Any]]:
-        return self._update_metrics(self._evaluation(self, self._taken_in(inputs), _tensors(labels)))
-
-    def _update_metrics(self, measured: Measured) -> tuple[list[Tensor], list[Any]]:
-        """Gives the losses, and what each metric makes of this batch."""
+    def _report(self, measured: Measured) -> Any:
+        """Updates the metrics. Gives the losses, and what each metric makes of this batch."""
         (losses, computed, values), results = measured, []
         for metric, parts in zip(self._metrics, computed):
             if parts is None:
                 with oarlock.no_grad():
                     parts = _as_list(metric.compute(*values))
             results.append(metric.update(*map(np.array, parts)))
-        return losses, results
-
-    def _report(self, losses: list[Tensor], metrics: list[Any]) -> Any:
         arrays = [loss.numpy() for loss in losses]
-        return (arrays, metrics) if arrays and metrics else arrays or metrics
+        return (arrays, results) if arrays and results else arrays or results
 
     def _log_names(self) -> list[str]:
         names = [name for metric in self._metrics for name in _as_list(metric.name())]
@@ -397,11 +399,12 @@ class Model:
         for done, (inputs, labels) in enumerate(self._batches(mode, loader, events, logs, limit), 1):
             if mode == "train":
                 update = done % accumulate == 0 or done == last
-                losses, _ = self._train(inputs, labels, update)
+                report = self.train_batch(inputs, labels, update)
             else:
-                losses, _ = self._evaluate(inputs, labels)
-            if losses:
-                logs["loss"] = [value for loss in losses for value in loss.numpy().ravel().tolist()]
+                report = self.eval_batch(inputs, labels)
+            if self._loss is not None:
+                losses = _as_list(report[0] if self._metrics else report)
+                logs["loss"] = [value for loss in losses for value in np.asarray(loss).ravel().tolist()]
             for metric in self._metrics:
                 logs.update(zip(_as_list(metric.name()), _as_list(metric.accumulate())))
         if not update:  # the end of the data was not known in advance

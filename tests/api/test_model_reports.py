@@ -99,3 +99,56 @@ def test_mixed_precision_warns_only_if_it_is_asked_for(make, recwarn):
     assert not recwarn
     with pytest.warns(UserWarning, match="has no effect"):
         make()
+
+
+def test_the_loops_call_a_subclass_s_batches_and_log_what_they_give():
+    calls = []
+
+    class Mine(oarlock.Model):
+        def train_batch(self, inputs, labels=None, update=True):
+            calls.append(update)
+            return super().train_batch(inputs, labels, update)
+
+        def eval_batch(self, inputs, labels=None):
+            return [7.0]
+
+        def predict_batch(self, inputs):
+            return ["mine"]
+
+    model = Mine(nn.Linear(2, 2))
+    model.prepare(oarlock.optimizer.SGD(0.5, model.parameters()), nn.CrossEntropyLoss())
+    model.fit(separable(), batch_size=2, verbose=0, accumulate_grad_batches=2)
+    assert calls == [False, True, True]
+    assert model.evaluate(separable(), verbose=0) == {"loss": [7.0]}
+    assert model.predict(separable(), 6, verbose=0) == [("mine",)]
+
+
+def test_a_batch_leaves_the_caller_s_tensors_alone():
+    class Halving(nn.Linear):
+        def forward(self, x):
+            x[:, 0] = x[:, 0] / 2
+            return super().forward(x)
+
+    model, source = oarlock.Model(Halving(1, 1)), nn.Parameter(oarlock.ones([1, 1]))
+    model.prepare(oarlock.optimizer.SGD(0.5, model.parameters()), nn.MSELoss())
+    x, label = source * 1, source * 2
+    model.train_batch(x, label), model.eval_batch(x, label), model.predict_batch(x)
+    assert (x.item(), source.grad) == (1, None)
+
+
+def test_a_skipped_entry_keeps_the_optimizer_from_being_loaded(tmp_path):
+    old, new = (oarlock.Model(nn.Linear(2, width)) for width in (2, 3))
+    for model in old, new:
+        schedule = oarlock.optimizer.lr.ExponentialDecay(0.5, 0.5)
+        model.prepare(oarlock.optimizer.Adam(schedule, parameters=model.parameters()), nn.CrossEntropyLoss())
+    old.fit(separable(), verbose=0)
+    old.save(tmp_path / "old")
+    with pytest.warns(UserWarning, match="Skipped"):
+        new.load(tmp_path / "old", skip_mismatch=True)
+    assert new._optimizer.get_lr() == 0.5
+
+
+def test_only_rank_0_saves(tmp_path, monkeypatch):
+    monkeypatch.setattr("oarlock.hapi.model.get_rank", lambda: 1)
+    prepared().save(tmp_path / "net")
+    assert not list(tmp_path.glob("net*"))
