@@ -147,13 +147,13 @@ def _pickled(obj: Any) -> Tensor:
 
 
 def all_gather_object(object_list: list[Any], obj: Any, group: Group | None = None) -> None:
-    """Makes `object_list` hold a copy of each rank's `obj`, which travels as a pickle."""
+    """Appends to `object_list` a copy of each rank's `obj`, which travels as a pickle."""
     check_group(group)
     _check_list("all_gather_object", "object_list", object_list)
     data = _pickled(obj)
     padded = zeros([int(collectives.all_fold(data.numel(), how="max"))], "uint8")
     padded[: len(data)] = data
-    object_list[:] = [pickle.loads(row.tobytes()) for row in collectives.all_gather(padded).numpy()]
+    object_list += [pickle.loads(row.tobytes()) for row in collectives.all_gather(padded).numpy()]
 
 
 def broadcast_object_list(object_list: list[Any], src: int, group: Group | None = None) -> None:

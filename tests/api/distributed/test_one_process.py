@@ -172,3 +172,9 @@ def test_the_launcher_refuses_bad_arguments(arguments, capsys):
     with pytest.raises(SystemExit):
         launch.main(arguments)
     assert arguments[0].split("=")[0] in capsys.readouterr().err.splitlines()[-1]
+
+
+def test_gathered_objects_are_appended():
+    found = ["first"]
+    dist.all_gather_object(found, "second")
+    assert found == ["first", "second"]
