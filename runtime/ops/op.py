@@ -170,7 +170,7 @@ class Op(TensorOp):
         holomorphic: bool = False,
         bilinear: bool = False,
         linear: bool = False,
-        jvp: Rule | None = None,
+        jvp: Callable[..., Any] | None = None,
         batch: Batching | BatchRule | None = None,
         checked: bool = False,
         fault: Callable[..., Exception] | None = None,
