@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 import functools
+import inspect
 import types
 import weakref
 from collections.abc import Callable, Sequence
@@ -49,7 +50,7 @@ class CapturedCallable(Inlined):
 
     @property
     def _options(self) -> Options:
-        return self._cache.captures.options
+        return self._cache.options
 
     @property
     def stats(self) -> Stats:
@@ -157,13 +158,19 @@ class StaticFunction(CapturedCallable):
     """
 
     def __init__(self, function: Callable[..., object], cache: Cache) -> None:
-        functools.update_wrapper(self, function)
+        functools.update_wrapper(self, function, updated=["__dict__"] if inspect.isfunction(function) else [])
         self._function = self.dygraph_function = function
         self._cache = cache
         self._instances: dict[int, Cache] = {}
 
     def __call__(self, *args: object, **kwargs: object) -> Any:
         return self._cache.call(self._function, args, kwargs)
+
+    def __getattr__(self, name: str) -> Any:
+        """Those of the function, or of the callable object, as they are now."""
+        if name.startswith("__") or name == "_function":
+            raise AttributeError(f"a captured function has no attribute {name!r}")
+        return getattr(self._function, name)
 
     def __get__(self, instance: object, owner: type | None = None) -> Any:
         if instance is None:
@@ -179,7 +186,7 @@ class StaticFunction(CapturedCallable):
         return StaticMethod(self._function, instance, cache)
 
     def __deepcopy__(self, memo: dict[int, object]) -> StaticFunction:
-        return StaticFunction(self._function, Cache(Captures(self._options)))
+        return StaticFunction(copy.deepcopy(self._function, memo), Cache(Captures(self._options)))
 
     def __reduce__(self) -> str:
         return self._function.__qualname__
@@ -193,6 +200,12 @@ class StaticMethod(CapturedCallable):
 
     def __call__(self, *args: object, **kwargs: object) -> Any:
         return self._cache.call(self._function, (self.__self__, *args), kwargs)
+
+    def __eq__(self, other: object) -> bool:
+        return type(other) is StaticMethod and self.dygraph_function == other.dygraph_function
+
+    def __hash__(self) -> int:
+        return hash(self.dygraph_function)
 
     def __getattr__(self, name: str) -> str:
         if name in ("__name__", "__qualname__"):

@@ -4,7 +4,7 @@ import oarlock
 from oarlock.jit.marks import Precaptured
 
 
-def eager(function):
+def eager(function, **options):
     return function
 
 

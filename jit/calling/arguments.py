@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 
 from oarlock.eager import Tensor
 
@@ -61,16 +61,14 @@ def _apply(spec: object, value: object, path: str, hints: CaptureHints) -> Itera
 
 
 def specs_of(
-    names: list[str], is_method: bool, args: Args, kwargs: Kwargs, observed: Mapping[str, object]
+    names: list[str], is_method: bool, args: Args, kwargs: Kwargs, dynamic: Collection[str]
 ) -> Arguments:
     """The form of a captured call's arguments. It keeps none of them alive: any other object is just its class."""
 
     def spec(value: object, path: str, depth: int = 0) -> object:
         if isinstance(value, Tensor):
             sizes = enumerate(value.shape)
-            return InputSpec(
-                [-1 if observed.get(f"{path}.shape[{at}]") is int else n for at, n in sizes], value.dtype
-            )
+            return InputSpec([-1 if f"{path}.shape[{at}]" in dynamic else n for at, n in sizes], value.dtype)
         if depth < _MOST_DEPTH and type(value) is dict and all(map(is_plain, value)):
             return {key: spec(item, f"{path}[{key!r}]", depth + 1) for key, item in value.items()}
         if depth < _MOST_DEPTH and (type(value) is list or type(value) is tuple):

@@ -8,7 +8,7 @@ from oarlock.eager.core.mode import state
 
 from ..capture.outside.guard_set import MISS
 from ..execution.stats import Stats
-from ..options import switches
+from ..options import Options, switches
 from .arguments import Args, Function, Kwargs
 from .history import CaptureRecord, GuardedCall, with_newest
 
@@ -19,10 +19,11 @@ if TYPE_CHECKING:
 class Cache:
     """The captures that one wrapper, or one part of a function, has used. Others may share its `captures`."""
 
-    def __init__(self, captures: Captures) -> None:
+    def __init__(self, captures: Captures, options: Options | None = None) -> None:
         self.captures, self.stats = captures, Stats()
         self.calls: dict[GuardedCall, CaptureRecord] = {}
         self.is_rolled_back = False
+        self.options = options or captures.options  # the wrapper's own: `jit.save` reads its `input_spec`
 
     def call(self, function: Function, args: Args, kwargs: Kwargs) -> object:
         if state.tracer is not None or self.is_rolled_back or not switches.enabled:

@@ -108,7 +108,11 @@ class Captures:
         """Makes a call that none of `tried` fits."""
         if untried := [call for call in self.kept if call not in tried]:
             tried = [*tried, *untried]
-            if (result := self._first_fit(untried, function, args, kwargs, note)) is not MISS:
+            # Another wrapper made these. `jit.save` must not take that one's numbers for this one's.
+            adopt = note and (
+                lambda call, record: note(call, self._as_called(record, function, args, kwargs))
+            )
+            if (result := self._first_fit(untried, function, args, kwargs, adopt)) is not MISS:
                 return result
         if self._plain_calls > 0:
             self._plain_calls -= 1
@@ -120,6 +124,14 @@ class Captures:
             self._warn_of_changes(function, args, kwargs, "New kinds of call run eagerly for a while")
         self._counted.eager_calls += 1
         return function(*args, **kwargs)
+
+    def _as_called(
+        self, record: CaptureRecord, function: Function, args: Args, kwargs: Kwargs
+    ) -> CaptureRecord:
+        if record.dynamic is None:
+            return record
+        specs = specs_of(parameter_names(function), self.options.is_method, args, kwargs, record.dynamic)
+        return record._replace(arguments=specs)
 
     def _first_fit(
         self, calls: Iterable[GuardedCall], function: Function, args: Args, kwargs: Kwargs, note: Note | None
@@ -178,10 +190,8 @@ class Captures:
         record = self.history.add(self._counted.calls, cause, captured, program, function, args)
         self._made += 1
         if error is None or error.call_out is CallOut.MARKED:
-            specs = specs_of(
-                parameter_names(function), self.options.is_method, args, kwargs, captured.observed
-            )
-            record = record._replace(arguments=specs)
+            dynamic = frozenset(path for path, seen in captured.observed.items() if seen is int)
+            record = self._as_called(record._replace(dynamic=dynamic), function, args, kwargs)
         if program is not None:
             failed = functools.partial(after_failure, self._counted, captured.has_more_to_do)
             again = functools.partial(Captures.call, weakref.proxy(self), tried=(), note=None)

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import copy
 import functools
+import inspect
 import types
 from collections import Counter
 from collections.abc import Hashable
@@ -79,4 +80,7 @@ class _Muted(Runtime):
             self._shown[location] -= 1
             return lambda *args, **kwargs: None
         function, bound = function_of(target)
+        call = inspect.getattr_static(type(target), "__call__", None)
+        if function is None and type(call) is types.FunctionType:
+            function, bound = function_of(types.MethodType(call, target))
         return target if function is None else functools.partial(self.run, function, *bound)

@@ -46,6 +46,7 @@ class CaptureRecord(NamedTuple):
     program: ExecutionPlan | None
     error: CaptureError | None = None
     arguments: Arguments | None = None  # their form, unless the call could not be exported
+    dynamic: frozenset[str] | None = None  # likewise, the paths of its dynamic sizes
 
 
 def run_eagerly(function: Function, args: Args, kwargs: Kwargs) -> object:

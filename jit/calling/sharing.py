@@ -41,7 +41,7 @@ def cache_for(function: Function, options: Options, instance: object = None) -> 
     entry = _known.get(key)
     is_known = entry is not None and all(anchor() is not None for anchor in entry.anchors)
     if entry is not None and is_known and (captures := entry.captures()) is not None:
-        return Cache(captures)
+        return Cache(captures, options)
     captures = Captures(options)
     try:
         entry = _Entry(weakref.ref(captures), [weakref.ref(part) for part in parts])
