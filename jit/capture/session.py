@@ -129,7 +129,7 @@ def _finish(capture: Capture, run: Callable[[], object]) -> Captured:
         verify(capture.graph)
     except InvalidGraph as error:
         raise Refusal(CaptureError(ESCAPED)) from error
-    has_more = has_effects or capture.paths.has_handlers
+    has_more = has_effects or capture.paths.has_handlers or bool(outside.changed)
     return Captured(make, outside.observed, capture.graph, capture.tensors.history, has_more_to_do=has_more)
 
 

@@ -7,6 +7,7 @@ or loop fills; objects made on the way are rebuilt around their holes; and value
 
 from __future__ import annotations
 
+import collections
 import functools
 import operator
 import types
@@ -290,10 +291,12 @@ class Joiner(TensorJoiner):
             return "same", id(value)
         if kind is ShapeList:
             return kind, len(self._content(value, side))
+        if issubclass(kind, collections.deque):
+            return kind, value.maxlen
         if issubclass(kind, dict):  # the order of the keys is part of a dict
-            return kind, *(
-                fingerprint(key) if is_plain(key) else id(key) for key in self._content(value, side)
-            )
+            factory = value.default_factory if issubclass(kind, collections.defaultdict) else None
+            keys = (fingerprint(key) if is_plain(key) else id(key) for key in self._content(value, side))
+            return kind, id(getattr(factory, "__code__", factory)), *keys
         if kind is functools.partial and self._is_stable(value.func):
             return kind, id(value.func), len(value.args), *value.keywords
         return (kind, value.__code__) if kind is types.FunctionType else (kind,)
@@ -377,12 +380,21 @@ class Joiner(TensorJoiner):
                 f"a {type(first).__name__} made on a path that depends on a tensor is used after that path"
             )
         self._memo[key] = made
+        if type(made) is np.ndarray and any(
+            self._copies.setdefault((side, id(value)), key) != key
+            for side, value in enumerate(values)
+            if value is not DEAD
+        ):
+            self._refuse("a NumPy array that two names share on some paths only")
         if type(made) in (Poison, np.ndarray):
             return
         if type(made) is not types.FunctionType:
             self.capture.journal.write(made, self._join_contents(made, self._contents(values)))
         if isinstance(made, BaseException):
-            made.args, made.__cause__ = parts("args")[0], first.__cause__
+            made.args, cause = parts("args", "__cause__")
+            if cause is not None and not issubclass(type(cause), BaseException):
+                self._refuse("an exception whose cause depends on the path taken")
+            made.__cause__ = cause
             made.__suppress_context__ = first.__suppress_context__
             for name in dict.fromkeys(name for error in alive(values) for name in fields_of(error)):
                 setattr(made, name, parts(name)[0])

@@ -14,9 +14,9 @@ from oarlock.runtime.ir.symbolic import Sym, atoms_in, freeze
 from oarlock.runtime.ir.types import INT, SIZE, TensorType
 
 from ..core.builder import tick
-from ..core.values import DEAD, Poison
+from ..core.values import DEAD, Poison, refuse
 from ..tensors import given_views
-from ..tensors.state import HIDDEN, Memory, TensorState, TracedValue, must_on_every_path
+from ..tensors.state import HIDDEN, Memory, TensorState, TracedValue, has_own_attributes, must_on_every_path
 from .join_state import JoinState, alive, each_alive
 
 
@@ -143,6 +143,11 @@ class TensorJoiner(JoinState):
                     one.may_be_in.append(_written_now())
             others.append(joined)
         joined.may_be_in = list(dict.fromkeys(joined.may_be_in + may_be_in))
+        if not self.is_older(state) and has_own_attributes(self._content(vars(state.tensor), side)):
+            refuse(
+                "a tensor with attributes of its own is made on a path that depends on a tensor",
+                "Set them afterwards",
+            )
         joined.was_cut |= state.was_cut
         joined.is_listed |= state.is_listed
         joined.has_other_names |= state.has_other_names

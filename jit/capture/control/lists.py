@@ -17,7 +17,7 @@ from oarlock.runtime.ir.types import INT, OBJECT, SIZE, ListType, ScalarType, Te
 from ..core import journal, numpy_scalars
 from ..core.values import NUMBERS, Choice, Opaque, StandIn, is_constant, refuse
 from ..tensors.dynamic_list import DynamicList, TensorSummary, assembled, dynamic_in
-from ..tensors.state import TensorState, TracedValue
+from ..tensors.state import TensorState, TracedValue, has_own_attributes
 from .context import current
 
 
@@ -49,6 +49,8 @@ def _freeze(item: object) -> None:
     """The graph's list holds a copy of `item`, which would miss a later change to it."""
     capture = current()
     if isinstance(item, Tensor):
+        if capture.outside.find(item) is None and has_own_attributes(vars(item)):
+            refuse("a tensor with attributes of its own is put in a list whose length depends on the data")
         capture.tensors.state(item).freeze("is also in a list whose length depends on the data")
         capture.tensors.state(item).is_listed = True
     elif type(item) is Choice:

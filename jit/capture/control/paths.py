@@ -328,7 +328,11 @@ class Paths:
             return None
         with self.journal.applied(outcome.states[RAISE]):
             error, location = capture.registers.payload
-            busy = self.errors_keep_effects and (self.capture.loops or capture.has_effects())
+            has_switched = mode.grad_enabled is not capture.outside.observed.get(
+                "grad_enabled", mode.grad_enabled
+            )
+            has_effects = self.capture.loops or has_switched or capture.has_effects()
+            busy = self.errors_keep_effects and (has_effects or capture.outside.find(error) is not None)
             plain = isinstance(error, Exception) and all(map(is_plain, (*error.args, *vars(error).values())))
         simple = (
             plain and not busy and type(error).__module__ == "builtins" and not error.__suppress_context__

@@ -41,7 +41,11 @@ def read(obj: Any) -> Any:
             return {}
     base = _base(obj)
     if base is None:
-        return {name: getattr(obj, name) for name in slots_of(type(obj)) if hasattr(obj, name)}
+        content = {}
+        for name, member in slots_of(type(obj)).items():
+            with contextlib.suppress(AttributeError):
+                content[name] = member.__get__(obj)
+        return content
     if base in SEQUENCES:
         return tuple(base.__iter__(obj))
     return frozenset(set.__iter__(obj)) if base is set else dict(base.items(obj))

@@ -18,13 +18,13 @@ def _packages(names: str) -> tuple[str, ...]:
 _TRACED = _packages("numpy typing enum re abc inspect")  # of other libraries
 _PURE_IN_C = _packages(
     """builtins math cmath _operator operator itertools _functools collections _collections _bisect _abc types
-    ml_dtypes decimal"""
+    ml_dtypes"""
 )
 # What is not pure in those packages.
 _IMPURE_NAMES = frozenset(
     """open input exec eval locals globals breakpoint dir __import__ bytearray memoryview load save savez savetxt
     savez_compressed loadtxt genfromtxt fromfile tofile dump memmap seterr set_printoptions geterr
-    get_printoptions currentframe setflags""".split()
+    get_printoptions printoptions currentframe setflags""".split()
 )
 _WRITE_TO_ARRAYS = frozenset(
     """fill sort partition put resize setfield byteswap at copyto place putmask put_along_axis fill_diagonal
@@ -61,6 +61,15 @@ def is_traced(function: object) -> bool:
 def is_pure(function: object) -> bool:
     """Whether a callable that cannot be converted may be run as it is."""
     return _is_pure_among(function, _TRACED + _PURE_IN_C)
+
+
+def reads_surroundings(function: object, args: tuple[object, ...], kwargs: dict[str, object]) -> bool:
+    """Whether these arguments make a pure function of NumPy's depend on the clock, an iterator or a mode."""
+    if function is np.errstate:  # it holds during capture, and not while the graph runs
+        return any(value != "ignore" for value in kwargs.values())
+    if function is np.fromiter:
+        return len(args) > 2 or "count" in kwargs
+    return function is np.datetime64 and any(type(arg) is str and arg in ("now", "today") for arg in args)
 
 
 def writes_to_array(function: object, args: tuple[object, ...], kwargs: dict[str, object]) -> bool:

@@ -170,7 +170,7 @@ def complete(capture: Capture, ended: Deferred, switches_grad: bool) -> tuple[Ca
     lines = _run_lines(capture, updates, count_of_draws, is_vague)
     # Objects come first, straight after the check: writing a large tensor lets other threads run.
     lines += [*naming, *writer.lines, *on_objects, *on_tensors, *tying, *last]
-    has_effects = bool(on_tensors or on_objects) or count_of_draws != "0"
+    has_effects = bool(on_tensors or on_objects) or count_of_draws != "0" or switches_grad
     return assemble(capture.outside, lines, updates.objects), has_effects
 
 

@@ -12,6 +12,7 @@ import enum
 import gc
 import threading
 import types
+import weakref
 from collections.abc import Callable
 from typing import Any, NamedTuple, TypeVar
 
@@ -267,6 +268,8 @@ class OutsideState:
     def _guard_object(self, source: Source) -> None:
         """What has to be known at once of an object whose class is guarded. The rest is guarded as it is read."""
         obj, kind, access = source.obj, type(source.obj), source.access
+        if kind in weakref.ProxyTypes or issubclass(kind, np.recarray):
+            refuse(f"`{source.label}` is a {kind.__name__}, whose attributes cannot be guarded")
         if issubclass(kind, Tensor):
             self._adopt_tensor(source)
             if kind is not Tensor:
@@ -295,6 +298,7 @@ class OutsideState:
                     "Use a list, or a plain array of numbers",
                 )
             content = source.parts["tobytes"] = self.observed[source.path] = array.tobytes()
+            self.guards.add(Equals(source.access.attribute("strides"), array.strides))
             self._break_if_changing(source.access, content)
             self.guards.add(
                 Holds(
@@ -322,7 +326,11 @@ class OutsideState:
         """Guards the way to each of a function's cells."""
         function = source.obj
         for at, (name, cell) in enumerate(zip(function.__code__.co_freevars, function.__closure__ or ())):
-            if at not in source.parts and name != "__class__":
+            if at not in source.parts and name == "__class__":
+                if not source.is_pinned:  # one method's code serves each class that a factory makes
+                    source.parts[at] = cell
+                    self.guards.add(Is(source.access.with_code(f"{source.code}.__closure__[{at}]"), cell))
+            elif at not in source.parts:
                 closure = self.guards.bind(source.access.attribute("__closure__"))
                 access = Access(f"{closure.code}[{at}]", name, f"{name} in {source.path}")
                 source.parts[at] = self.guard_value(cell, access)

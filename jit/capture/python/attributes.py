@@ -41,7 +41,7 @@ from ..core.values import (
 )
 from ..outside.access import Access
 from . import arrays, calls, tracing
-from .containers import instance_dict, lookup, or_else, store
+from .containers import BUILT_IN, instance_dict, lookup, or_else, store
 
 _C_METHODS = (types.MethodDescriptorType, types.WrapperDescriptorType)
 _USUALLY_DATA = ("real", "imag", "__class__")  # although those of a tensor can be called
@@ -177,9 +177,15 @@ def _built_in(descriptor: Any, obj: object) -> object:
     if isinstance(obj, np.ndarray):
         return getattr(obj, name) if name in _LAYOUT_OF_ARRAYS else tracing.traced(getattr, obj, name)
     if "__slots__" in vars(getattr(descriptor, "__objclass__", object)):
-        return or_else(lookup(obj, name), lambda: _missing(obj, name))
+        return or_else(lookup(_with_slots(obj), name), lambda: _missing(obj, name))
     source = outside.find(obj)
     return descriptor.__get__(obj) if source is None else outside.part(source, name)
+
+
+def _with_slots(obj: Any) -> Any:
+    if isinstance(obj, BUILT_IN):
+        refuse(f"a {type(obj).__name__} has both items and `__slots__`", "Give the class a `__dict__`")
+    return obj
 
 
 def _missing(obj: object, name: str) -> NoReturn:
@@ -239,6 +245,8 @@ def plain_attribute(obj: object, name: str, or_computed: bool = False) -> object
         return from_class()
     # That no attribute of a tensor hides a method is not guarded, since every op would pay for it.
     is_method = issubclass(kind, Tensor) and is_traced(found) and not _is_hidden(found, obj, name)
+    if not is_method and isinstance(obj, Tensor) and current().tensors.state(obj).twins:
+        current().tensors.needs_identities()  # the attribute is that of whichever tensor it is
     own = None if is_method else instance_dict(obj)
     return from_class() if own is None else or_else(lookup(own, name), from_class)
 
@@ -256,6 +264,8 @@ def _of_class(kind: type, name: str) -> Any:
     if type(on_metaclass) in (types.GetSetDescriptorType, types.MemberDescriptorType):
         if name == "__dict__" and id(kind) not in current().own_classes:
             current().outside.namespace(current().outside.behind(vars(kind)), kind.__name__)
+        elif name == "__annotations__" and (source := current().outside.find(kind)) is not None:
+            return current().outside.guard_value(kind.__annotations__, source.access.attribute(name))
         return getattr(kind, name)
     if not _is_data_descriptor(on_metaclass) and (found := on_class(kind, name)) is not UNDEFINED:
         return (
@@ -320,7 +330,8 @@ def attribute(obj: Any, name: str) -> Any:
         if name in ("__name__", "__qualname__", "__self__", "__func__"):
             return getattr(obj, name)
         if kind is not types.MethodType and name != "dygraph_function":
-            return attribute(current().outside.kept(obj, "dygraph_function"), name)
+            of_function = lambda: attribute(current().outside.kept(obj, "dygraph_function"), name)
+            return or_else(lookup(instance_dict(obj), name), of_function)
         return (
             attribute(obj.__func__, name) if kind is types.MethodType else current().outside.kept(obj, name)
         )
@@ -375,7 +386,7 @@ def plain_set(obj: Any, name: str, value: object = UNDEFINED) -> None:
             raise AttributeError(f"property {name!r} of {type(obj).__name__!r} object cannot be changed")
         return calls.call(accessor, obj, *given)
     elif "__slots__" in vars(getattr(found, "__objclass__", object)):
-        holder = obj
+        holder = _with_slots(obj)
     elif isinstance(obj, BaseException | types.FunctionType) and current().outside.find(obj) is None:
         return setattr(obj, name, value)
     else:

@@ -57,6 +57,8 @@ def _type_of(value: object) -> type:
         value._misused()
     if generators.is_iterator(value) and (kind := generators.progress(value).stands_for):
         return kind
+    if type(value) is Indexed and value.is_iterator:
+        raise symbolic.NeedsValue("the class of this iterator", symbolic.atoms_in(value.length))
     stand_ins: dict[type, type] = {
         Indexed: range,
         SymbolicArray: np.ndarray,
@@ -89,7 +91,16 @@ def _is_subclass(kind: type, base: Any) -> Bool:
     return may_change and bool(asked_on_every_call(issubclass, kind, base))
 
 
+def _settle_class(value: object) -> None:
+    """A tensor that stands where paths meet is a plain one, though it may turn out to be a parameter."""
+    twins = current().tensors.state(value).twins if type(value) is Tensor else ()
+    if any(type(twin.tensor) is not Tensor for twin in twins):
+        current().tensors.needs_identities()
+
+
 def _is_instance(value: object, base: Any) -> Bool:
+    if base is not Tensor and isinstance(base, type) and issubclass(base, Tensor):
+        _settle_class(value)
     kind = _type_of(value)
     if kind is base:
         return True
@@ -120,6 +131,7 @@ def _isinstance(value: object, kinds: object) -> Bool:
 def _type(value: object, *rest: object) -> object:
     if rest:
         refuse("a class is made inside the function", "Define the class outside")
+    _settle_class(value)
     return current().host.call(type, (value,)) if type(value) is Opaque else _type_of(value)
 
 
@@ -266,7 +278,7 @@ def _reversed(values: object) -> Any:
     if isinstance(values, list | collections.deque):
         return iteration.of_known_length(own := containers.contents(values), reversed(own))
     if iteration.is_dict_or_view(values):
-        return reversed(list(iteration.iterate(values)))
+        return iteration.backwards_through(values)
     return reversed(values) if isinstance(values, tuple) else NotImplemented
 
 

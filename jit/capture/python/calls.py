@@ -7,6 +7,7 @@ import contextlib
 import enum
 import functools
 import inspect
+import operator
 import sys
 import types
 import typing
@@ -29,13 +30,14 @@ from ...errors import CallOut
 from ...marks import Inlined, Precaptured, is_marked_as_is
 from ..control.context import current
 from ..core import journal
-from ..core.purity import is_pure, is_traced, module_of, writes_to_array
+from ..core.purity import is_pure, is_traced, module_of, reads_surroundings, writes_to_array
 from ..core.values import (
     UNDEFINED,
     Choice,
     Opaque,
     Poison,
     Refusal,
+    holds_objects,
     is_built_in,
     is_constant,
     is_made_inside,
@@ -393,10 +395,11 @@ def _call_built_in(function: Any, args: tuple[Any, ...], kwargs: dict[str, objec
         if current().outside.find(args[0]) is not None:
             refuse(f"`{name}` changes an exception from outside the function", "Raise a new one")
         return function(*args, **kwargs)
-    if not is_pure(function):
+    if not is_pure(function) or reads_surroundings(function, args, kwargs):
         _refuse_impure(function)
     if (source := current().outside.find(function)) is not None and not isinstance(function, type):
-        if not (is_built_in(type(function)) or is_library(module)):  # such as a polynomial of NumPy's
+        holds_state = type(function) is operator.methodcaller and holds_objects(function.__reduce__()[1])
+        if holds_state or not (is_built_in(type(function)) or is_library(module)):
             refuse(
                 f"`{source.label}` is called, a {type(function).__name__}, whose state cannot be guarded",
                 "Use it outside, and pass the result in",

@@ -136,6 +136,15 @@ def _dict_entries(value: object) -> Iterator[tuple[Any, Any]]:
             raise RuntimeError("dictionary changed size during iteration")
 
 
+def backwards_through(value: object) -> Iterator[object]:
+    """`reversed` of a dict or a view of one. Each value is read when its turn comes."""
+    part = DICT_VIEWS.get(type(value), "keys")
+    mapping = value if isinstance(value, dict) else current().outside.behind(value)
+    for key in reversed(list(built_in_iterator(mapping))):
+        item = containers.lookup(mapping, key)
+        yield {"keys": key, "values": item, "items": (key, item)}[part]
+
+
 def _count_of_keys(mapping: dict[object, object]) -> int:
     source = current().outside.find(mapping)
     return len(containers.keys(mapping)) if source is not None and source.writes else dict.__len__(mapping)

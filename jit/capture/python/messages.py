@@ -14,9 +14,11 @@ from oarlock.runtime.roles import is_library
 
 from ..control.context import current
 from ..core.handler_table import Handler
-from . import attributes, text, tracing
+from ..core.values import refuse
+from . import attributes, calls, containers, prelude, text, tracing
 from .calls import asked_on_every_call, over_choices
 
+_AS_NUMBER = ("__float__", "__int__", "__index__")
 _REPR_FORMAT = re.compile(r"%[-.\d]*[ra]")
 # On one line, so that a copy of its code can take any line's number.
 _FORWARD = (lambda function, args, kwargs: function(*args, **kwargs)).__code__
@@ -40,7 +42,9 @@ def _print(*values: object, file: object = None, **options: object) -> None:
     capture, shown = current(), [text.printable(value) for value in values]
 
     def write(stream: object) -> None:
-        if stream is not None:
+        if tracing.is_followed(stream):  # its `write` has effects that the function may see
+            calls.call(prelude.print_to, stream, [text.as_str(value) for value in values], **options)
+        elif stream is not None:
             capture.host.effect(print, shown, {"file": stream, **options})
 
     system = capture.outside.find(vars(sys))
@@ -59,7 +63,11 @@ def _warn(message: object, category: object = None, stacklevel: int = 1, source:
 def _log(method: Callable[..., object], logger: object, /, *args: object, **kwargs: object) -> None:
     wants_repr = any(type(arg) is str and _REPR_FORMAT.search(arg) for arg in args[:2])
     show = text.shown_either_way if wants_repr else text.printable
-    shown = [show(arg) if tracing.is_followed(arg) else tracing.detached(arg) for arg in args]
+    if any(tracing.is_followed(arg) and any(hasattr(type(arg), name) for name in _AS_NUMBER) for arg in args):
+        refuse("a log is given an object that can stand for a number", "Convert it first")
+    by_name = any(type(arg) is str and "%(" in arg for arg in args[:2])
+    is_text = lambda arg: tracing.is_followed(arg) or (containers.has_parts(arg) and not by_name)
+    shown = [show(arg) if is_text(arg) else tracing.detached(arg) for arg in args]
     if kwargs.get("exc_info") is True:
         kwargs["exc_info"] = sys.exception() or True
     _from_this_line(method, logger, *shown, **kwargs)

@@ -111,6 +111,8 @@ def truth(value: Any) -> Bool:
         return capture.host.number(bool, bool, (value,))
     if (method := attributes.special(value, "__bool__")) is not None:
         return truth(calls.call(method))
+    if kind is Indexed and value.is_iterator:
+        return True
     is_sized = issubclass(kind, (Indexed, tuple, *containers.BUILT_IN, *DICT_VIEWS))
     if is_sized or attributes.special(value, "__len__"):
         return truth(iteration.length_of(value))

@@ -228,6 +228,16 @@ def first(items: Iterable[object], default: object = NOTHING) -> Any:
     return default
 
 
+def print_to(stream: Any, texts: list[str], sep: Any = None, end: Any = None, flush: bool = False) -> None:
+    for at, text in enumerate(texts):
+        if at:
+            stream.write(" " if sep is None else sep)
+        stream.write(text)
+    stream.write("\n" if end is None else end)
+    if flush:
+        stream.flush()
+
+
 def call_by_name(name: str, args: tuple[object, ...], kwargs: dict[str, object], obj: object) -> object:
     return getattr(obj, name)(*args, **kwargs)
 

@@ -13,6 +13,7 @@ import operator
 import os
 import sys
 import types
+import typing
 import weakref
 from collections.abc import Callable
 from typing import Any
@@ -260,6 +261,7 @@ _TABLE: list[tuple[object, Handler]] = [
         for name in _BINARY
         if hasattr(operator, f"i{name}")
     ),
+    (typing.cast, lambda typ, val: val),
     (operator.is_, operators.identical),
     (operator.is_not, functools.partial(operators.comparison, "is not")),
     (operator.contains, operators.contains),

@@ -5,6 +5,8 @@ from __future__ import annotations
 import collections
 import functools
 import math
+import string
+import types
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -34,6 +36,9 @@ from ..tensors.dynamic_list import DynamicList, dynamic_in
 from . import attributes, calls, containers, generators, iteration, operators, text
 
 _TEXTUAL = {"str", "repr", "ascii", "format", "format_map", "__str__", "__repr__", "__format__"}
+_LEAVE_ITERATORS = {*_TEXTUAL, "eq", "ne", "mod", "iterable", "isscalar"}
+_PASS_ITEMS_ON = ("or_", "__or__", "__ror__", "fromkeys", "_on_a_copy")
+_READERS = ("__str__", "__repr__", "__eq__", "__getitem__", "__iter__", "__missing__", "__getattr__")
 _KEEP_DTYPES = (to_tensor, as_tensor, assign, Tensor.set_value)
 _COLLECTIONS = (collections.OrderedDict, collections.defaultdict, collections.deque)
 _TO_INT = (math.ceil, math.floor, round)
@@ -117,6 +122,12 @@ def _proxy_class(names: tuple[str, ...]) -> type:
     return type("Proxy", (_Proxy,), members)
 
 
+def _is_read_by_own_methods(value: object) -> bool:
+    """Whether it is a subclass of a container, for which a copy of the built-in class would not do."""
+    is_subclass = isinstance(value, containers.BUILT_IN) and not is_library(type(value).__module__)
+    return is_subclass and any(attributes.special(value, name) for name in _READERS)
+
+
 def _may_change(kind: type) -> bool:
     return kind.__hash__ is None or (kind.__hash__ is object.__hash__ and not is_traced(kind))
 
@@ -126,6 +137,7 @@ class _Exposure:
 
     def __init__(self, follow: bool) -> None:
         self.follow, self.is_symbolic = follow, False
+        self.has_namespace = False  # a class or a module, which is handed over as it is
         self.numbers: list[object] = []  # those that are symbolic or NumPy's
         self._arrays: list[tuple[np.ndarray, np.ndarray]] = []
         self._contents: list[tuple[Any, Any]] = []
@@ -140,6 +152,7 @@ class _Exposure:
             self.is_symbolic = True
             return numpy_scalars.item(value) if kind is Sym else value
         if is_constant(value):
+            self.has_namespace |= isinstance(value, type | types.ModuleType)
             return value
         if id(value) not in self._exposed:
             self._exposed[id(value)] = exposed = self._expose(value)
@@ -158,6 +171,10 @@ class _Exposure:
             raise _Untyped
         if kind is Indexed:
             raise NeedsValue("a range", value.length.atoms())
+        if self.follow and _is_read_by_own_methods(value):
+            return _proxy_class(tuple(name for name in (*_FORWARDED, "__iter__") if hasattr(kind, name)))(
+                value, self
+            )
         if containers.has_parts(value):
             copy = containers.mapped(self.of, value)
             if isinstance(copy, containers.BUILT_IN):
@@ -182,7 +199,9 @@ class _Exposure:
             return _proxy_class(tuple(names))(obj, self)
         source = outside.find(obj)
         if isinstance(obj, BaseException):
-            self.of(attributes.attribute(obj, "args"))
+            self.of(args := attributes.attribute(obj, "args"))
+            if any(is_followed(part) or containers.has_parts(part) and outside.find(part) for part in args):
+                refuse("built-in code uses an exception that holds an object", "Give it text")
         elif source is not None and _may_change(kind):
             refuse(
                 f"built-in code uses `{source.label}`, a {kind.__name__}, whose state cannot be guarded",
@@ -244,6 +263,13 @@ def _check_numpy_scalars(
         raise NeedsValue("this use of a NumPy scalar", atoms_in(symbolic))
 
 
+def _reads_attributes(name: str, args: Sequence[object]) -> bool:
+    if name in ("format", "format_map") and args and type(args[0]) is str:
+        fields = (field for _, field, _, _ in string.Formatter().parse(args[0]) if field)
+        return any("." in field and not field.endswith("__") for field in fields)
+    return name in ("getattr_static", "getmembers")
+
+
 def _run(
     function: Callable[..., object], args: Sequence[object], kwargs: Mapping[str, object], follow: bool
 ) -> object:
@@ -252,6 +278,8 @@ def _run(
     is_textual = name in _TEXTUAL or (name == "mod" and type(given[0]) is str)
     if is_textual and exposure.is_symbolic:
         raise _Untyped
+    if exposure.has_namespace and _reads_attributes(name, given):
+        refuse(f"`{name}` reads the attributes of a class or a module", "Read them first, and pass them on")
     _check_numpy_scalars(function, given, exposure.numbers)
     try:
         with builder().noting_symbols():
@@ -268,11 +296,44 @@ def _run(
     return exposure.restored(result)
 
 
+def _parts_in(value: object) -> list[object]:
+    """All that built-in code can read through `value`, at any depth."""
+    direct: list[object] = list(value.options) if type(value) is Choice else []
+
+    def noted(part: object) -> object:
+        direct.append(part)
+        return part
+
+    if containers.has_parts(value) and not dynamic_in(
+        containers.contents(value) if type(value) is list else value
+    ):
+        current().paths.forking(lambda: containers.mapped(noted, value) and None)
+    return [inner for part in direct for inner in (part, *_parts_in(part))]
+
+
+def _check_can_wait(name: str, args: list[object]) -> None:
+    """While the graph runs, a call gets copies of the function's own objects, and outside ones without its writes."""
+    capture, inner = current(), [part for arg in args for part in _parts_in(arg)]
+    has_written = capture.outside.has_effects() or any(x.dirty is not False for x in capture.tensors.inputs)
+    if any(
+        is_followed(part) and (has_written or type(part) is types.FunctionType) for part in (*args, *inner)
+    ):
+        refuse(
+            f"`{name}` would call a method or a function of yours while the graph runs",
+            "Call that first, and pass on its result",
+        )
+    items = [*inner, *args[1:]] if name == "fromkeys" else inner if name in _PASS_ITEMS_ON else []
+    if any(isinstance(item, (Tensor, *containers.BUILT_IN)) or is_followed(item) for item in items):
+        refuse(
+            "a container is built from text or an object that only a run can tell", "Add its items one by one"
+        )
+
+
 def _now_or_later(
     now: Callable[[], object],
     function: Callable[..., object],
     args: Sequence[object],
-    kwargs: object,
+    kwargs: Mapping[str, object],
     may_wait: bool,
 ) -> Any:
     capture = current()
@@ -284,6 +345,7 @@ def _now_or_later(
             capture.specialise(lack.atoms)
         if not may_wait:
             refuse(f"`{function.__name__}` {NEEDS_VALUE}")
+        _check_can_wait(getattr(function, "__name__", ""), [*args, *kwargs.values()])
         capture.check_repeatable(last_effect)
         return capture.host.call(function, detached(tuple(args)), detached(kwargs))
     while capture.later:  # what must branch cannot run inside `forking`
@@ -293,7 +355,10 @@ def _now_or_later(
 
 def traced(function: Any, /, *args: object, **kwargs: object) -> Any:
     """Runs unconverted code now, or when the graph runs if it needs values that only then exist."""
-    given = [iteration.listed(arg) if generators.is_finite_iterator(arg) else arg for arg in args]
+    may_iterate = getattr(function, "__name__", "") not in _LEAVE_ITERATORS
+    given = [
+        iteration.listed(arg) if may_iterate and generators.is_finite_iterator(arg) else arg for arg in args
+    ]
     now = functools.partial(_run, function, given, kwargs, True)
     return _now_or_later(now, function, given, kwargs, only_returns(function))
 

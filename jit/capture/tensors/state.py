@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 from oarlock.eager import Tensor
 from oarlock.eager.core import views
+from oarlock.eager.core.base import TensorBase
 from oarlock.eager.core.gaps import Gaps
 from oarlock.runtime.ir.graph import Value
 from oarlock.runtime.ir.symbolic import Bool, Int
@@ -72,6 +73,11 @@ class Memory:
     @functools.cached_property
     def group(self) -> Group:
         return Group()
+
+
+def has_own_attributes(members: Iterable[str]) -> bool:
+    """Whether the keys of a tensor's `__dict__` include one that the user has set."""
+    return any(name != "_data" and not hasattr(TensorBase, name) for name in members)
 
 
 class TensorState:

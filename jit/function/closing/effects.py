@@ -63,7 +63,7 @@ def replaced_tensors(
 
     With `scratch`, it drops the writes to scratch space and to the dicts that the call is `given`.
     """
-    outside, tensors, replaced = capture.outside, capture.tensors, []
+    outside, tensors, replaced = capture.outside, capture.tensors, list[Replacement]()
     dropped: dict[tuple[Source, object], Refusal] = {}
     flags = buffer_flags(outside.objects.values())
     for source in filter(Source.is_written, changed):
@@ -94,6 +94,9 @@ def replaced_tensors(
                 for other in outside.objects.values()
                 for read in (*other.reads.values(), *other.parts.values())
             )
+            is_shared = any(one.new.value is tensors.held(new).value for one in replaced)
+            if is_shared and any(state.dirty is not False for state in tensors.inputs):
+                raise refusal
             if names > 1 or old.dtype is not new.dtype or not same_shape(old._dims, new._dims):
                 raise refusal
             replaced.append(Replacement(param_of(capture, tensors.state(old)), tensors.held(new), refusal))

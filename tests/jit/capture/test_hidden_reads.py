@@ -117,7 +117,7 @@ def format_of_object_with_nested_write(wrap):
     @wrap
     def f(x, meter):
         meter.sums["loss"] += x.item()
-        return f"{meter}", "%s" % meter  # noqa: UP031
+        return "{}".format(meter), "%s" % meter  # noqa: UP031, UP032
 
     meter = Meter()
     return [f(paddle.to_tensor(1.0), meter) for _ in range(3)]
@@ -409,6 +409,7 @@ def late_binding_generator_as_argument(wrap):
 
 
 REFUSED = {
+    subclass_of_decimal: "neither Python code that can be converted nor known to be pure",
     factory_is_counter: "a count from outside the function is advanced",
     dict_view_out_of_branch: "known only when the graph runs",
     format_of_object_with_nested_write: "`meter.sums` is changed by the function",
