@@ -1,6 +1,6 @@
 """What built-in code is given: iterators, subclasses of containers, callbacks and objects that have been changed."""
 
-# ruff: noqa: UP031, UP032
+# ruff: noqa: UP030, UP031, UP032
 
 import collections
 import dataclasses

@@ -412,7 +412,7 @@ REFUSED = {
     subclass_of_decimal: "neither Python code that can be converted nor known to be pure",
     factory_is_counter: "a count from outside the function is advanced",
     dict_view_out_of_branch: "known only when the graph runs",
-    format_of_object_with_nested_write: "`meter.sums` is changed by the function",
+    format_of_object_with_nested_write: "would call a method or a function of yours",
     written_object_in_data_dependent_list: "`row` is changed by the function",
     groupby_compares_outside_keys: "`groupby` compares a list",
 }
