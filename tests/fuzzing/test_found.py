@@ -11,6 +11,12 @@ def leaf(*shape):
 
 
 FOUND = {
+    "whether a matrix is square is asked before its size is computed": Program(
+        "return [(x0 * paddle.sin(x0[:, :1])).lu()[0], x0[:, 1:].lu()[0]]",
+        {"x0": Input((5, 5, 17), "float32")},
+        modes=("captured", "saved"),
+        resized={5: 19, 17: 4},
+    ),
     "an operand without a rule is a constant in higher orders too": Program(
         "return [F.binary_cross_entropy(F.sigmoid(x0), x0)]",
         {"x0": Input((3,), "float32", needs_grad=True)},

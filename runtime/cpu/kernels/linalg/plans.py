@@ -50,7 +50,7 @@ def _lu(plan: Plan, a: View) -> View:
 
 
 def is_square(types: Sequence[TensorType]) -> bool:
-    return known(types[0].shape[-1] == types[0].shape[-2])
+    return same(*types[0].shape[-2:])  # `==` would add a node where the sizes may not be computed yet
 
 
 def lu(plan: Plan, factors: View, order: View, a: View) -> None:
