@@ -126,14 +126,13 @@ def _cofactors(xp: ModuleType, x: Array) -> Array:
     try:
         return xp.linalg.det(x)[..., None, None] * xp.linalg.inv(x).mT
     except np.linalg.LinAlgError:  # a singular matrix has cofactors all the same
-        singular, out = xp.linalg.slogdet(x)[0] == 0, xp.empty(x.shape, x.dtype)
-    if singular.any():  # the others keep the bits that they have alone
-        out[~singular] = _cofactors(xp, x[~singular])
-    else:  # `inv` has met a pivot of 0 that `slogdet` has not
-        singular = ~singular
-    u, s, vh, phase = _diagonalised(xp, x[singular])
-    out[singular] = phase * ((u * _all_but_one(xp, s)[..., None, :]) @ vh).conj()
-    return out
+        singular = (xp.linalg.slogdet(x)[0] == 0)[..., None, None]
+    u, s, vh, phase = _diagonalised(xp, x)
+    by_svd = phase * ((u * _all_but_one(xp, s)[..., None, :]) @ vh).conj()
+    if not singular.any():  # `inv` has met a pivot of 0 that `slogdet` has not
+        return by_svd
+    others = _cofactors(xp, xp.where(singular, xp.eye(x.shape[-1], dtype=x.dtype), x))
+    return xp.where(singular, by_svd, others)  # the others keep the bits that they have alone
 
 
 def _by_svd(xp: ModuleType, x: Array, direction: Array) -> Array:
