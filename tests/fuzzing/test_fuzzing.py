@@ -126,3 +126,20 @@ def test_guard_pages_catch_a_kernel_that_overruns_by_one_element():
         for side in ("after", "before")
     ]
     assert done.stdout.splitlines() == expected, done.stderr
+
+
+_COMPLEX_TAILS = """
+from fuzzing.guards import Guards
+Guards().begin("after")
+import oarlock
+for shape, dtype in ([], "complex64"), ([5], "complex128"):
+    x = oarlock.ones(shape, dtype).requires_grad_()
+    oarlock.grad(x * x, x, oarlock.ones_like(x))
+    assert ((x / x) == 1).all()
+"""
+
+
+def test_the_last_complex_numbers_are_loaded_under_a_mask_with_avx2(monkeypatch):
+    monkeypatch.setenv("OARLOCK_DISABLE_CPU_FEATURES", "avx512")
+    done = python("-c", _COMPLEX_TAILS)
+    assert done.returncode == 0, done.stderr
