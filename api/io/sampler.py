@@ -154,6 +154,9 @@ class DistributedBatchSampler(BatchSampler):
     only on its number, which counts up from 0 or from `set_epoch`.
     """
 
+    _num_samples: int | None = None  # a subclass may set either size
+    _total_size: int | None = None
+
     def __init__(
         self,
         dataset: Any,
@@ -180,11 +183,19 @@ class DistributedBatchSampler(BatchSampler):
 
     @property
     def num_samples(self) -> int:
-        return -(-len(self.dataset) // self.nranks)
+        return -(-len(self.dataset) // self.nranks) if self._num_samples is None else self._num_samples
+
+    @num_samples.setter
+    def num_samples(self, count: int) -> None:
+        self._num_samples = count
 
     @property
     def total_size(self) -> int:
-        return self.num_samples * self.nranks
+        return self.num_samples * self.nranks if self._total_size is None else self._total_size
+
+    @total_size.setter
+    def total_size(self, count: int) -> None:
+        self._total_size = count
 
     def set_epoch(self, epoch: int) -> None:
         """Sets the number of the next pass, as a job that resumes must."""

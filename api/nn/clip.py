@@ -54,6 +54,8 @@ class ClipGradBase:
         return [(pair[0], grad) for pair, grad in zip(params_grads, grads) if grad is not None]
 
     def _is_overridden(self) -> bool:
+        if "_dygraph_clip" in self.__dict__:  # scripts also patch the instance
+            return True
         kind = type(self)
         return (
             kind.__call__ is not ClipGradBase.__call__ or kind._dygraph_clip is not ClipGradBase._dygraph_clip

@@ -33,6 +33,8 @@ Rate = float | LRScheduler
 Parameters = Iterable[Tensor] | Iterable[dict[str, Any]] | None
 Decay = float | WeightDecayRegularizer | None
 
+_NEVER_CALLED = ("_append_optimize_op", "_create_param_lr", "_create_regularization_of_grad")
+
 
 class Accumulator(NamedTuple):
     """State that an optimiser keeps for each parameter. By default it has the parameter's shape and dtype."""
@@ -132,10 +134,10 @@ def _in_float32(slot: Slot) -> Tensor:
 
 
 def _refuse_paddle_internals(kind: type) -> None:
-    for name in ("_append_optimize_op", "_create_param_lr"):
-        if hasattr(kind, name):
+    for name in _NEVER_CALLED if static_tracer() is not None else (*_NEVER_CALLED, "_apply_optimize"):
+        if getattr(kind, name, None) is not getattr(Optimizer, name, None):
             raise NotImplementedError(
-                f"{kind.__name__} defines {name}, an internal of Paddle's optimisers that oarlock never calls. "
+                f"{kind.__name__} defines {name}, an internal of Paddle's optimisers that step() never calls. "
                 'For a rate per parameter, use groups with a "learning_rate", or AdamW(lr_ratio=...). '
                 "For another update rule, override step()."
             )
@@ -375,7 +377,7 @@ class Optimizer:
         regularizer = getattr(slot.parameter, "regularizer", None)
         if regularizer is None and self._lends_decay(slot.group):
             regularizer = self.regularization
-        return grad if regularizer is None else regularizer(value, grad)
+        return grad if regularizer is None else grad + regularizer(value, grad, None)
 
     def _lends_decay(self, group: dict[str, Any]) -> bool:
         """Whether the optimiser's `weight_decay` holds in the group. As in Paddle, None does not turn it off."""

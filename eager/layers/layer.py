@@ -59,10 +59,17 @@ def _is_float(tensor: Tensor) -> bool:
     return tensor.dtype.is_floating_point
 
 
+def _build_on_first_call(layer: Any, inputs: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+    if not layer._built:
+        layer._build_once(*inputs, **kwargs)
+        layer._built = True
+
+
 class Layer(LayerMembers):
     """The base of all models. Assign parameters and layers to attributes, and define `forward`."""
 
     _helper = _Helper()
+    _built = False  # whether a subclass's `_build_once` has run
     _cast_to_low_precision = True  # a layer sets it to False to stay in float32 under `amp.decorate`
 
     def __init__(self, name_scope: str | None = None, dtype: DTypeLike = "float32") -> None:
@@ -74,6 +81,8 @@ class Layer(LayerMembers):
         self._forward_post_hooks: dict[int, Hook] = {}
         self._state_dict_hooks: dict[int, Hook] = {}
         self._hook_options: list[tuple[bool, bool]] = []  # `with_kwargs` and `always_call`, by hook id
+        if hasattr(type(self), "_build_once"):
+            self.register_forward_pre_hook(_build_on_first_call, with_kwargs=True)
 
     def __call__(self, *inputs: Any, **kwargs: Any) -> Any:
         if self._forward_pre_hooks or self._forward_post_hooks:

@@ -93,6 +93,17 @@ class _ConvNd(Layer):
 
 
 class _Conv(_ConvNd):
+    @property
+    def _updated_padding(self) -> PaddingLike:
+        """What Paddle's convolution itself pads by. Scripts that dilate a backbone set it."""
+        return self._padding if self._padding_mode == "zeros" else 0
+
+    @_updated_padding.setter
+    def _updated_padding(self, padding: PaddingLike) -> None:
+        if self._padding_mode != "zeros":
+            raise NotImplementedError(f"{type(self).__name__}: with a padding_mode, set _padding instead")
+        self._padding = padding
+
     def forward(self, x: Tensor) -> Tensor:
         padding: Any = self._padding
         if self._padding_mode != "zeros":

@@ -187,6 +187,17 @@ class RNNBase(LayerList):
                     if attr is not False:
                         self.add_parameter(f"{key}_l{depth}{suffix}", getattr(cell, key))
 
+    @property
+    def time_major(self) -> bool:
+        """Whether time is the first axis. An assignment reaches every layer."""
+        return self._time_major
+
+    @time_major.setter
+    def time_major(self, time_major: bool) -> None:
+        self._time_major = time_major
+        for layer in self:
+            layer.time_major = time_major
+
     def flatten_parameters(self) -> None:
         """Does nothing: it packs the weights for cuDNN, and the cells here read them where they are."""
 

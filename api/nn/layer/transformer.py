@@ -197,7 +197,7 @@ class _Block(Layer):
     def _attend(
         self, attention: Layer, norm: Layer, dropout: Layer, x: Tensor, memory: Any, mask: Any, cache: Any
     ) -> tuple[Tensor, Any]:
-        query = self._before(norm, x)
+        query, mask = self._before(norm, x), _convert_attention_mask(mask, x.dtype)
         memory = query if memory is None else memory
         if cache is None:
             out = attention(query, memory, memory, mask)
@@ -260,6 +260,7 @@ class _Stack(Layer):
         self.num_layers, self.norm = num_layers, norm
 
     def _run(self, x: Tensor, arguments: tuple[Any, ...], masks: dict[str, Any], cache: Any) -> Any:
+        masks = {name: _convert_attention_mask(mask, x.dtype) for name, mask in masks.items()}
         new_caches = []
         for at, layer in enumerate(self.layers):
             if cache is None:

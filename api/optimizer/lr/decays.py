@@ -261,7 +261,7 @@ class ReduceOnPlateau(LRScheduler):
         self.cooldown, self.min_lr, self.epsilon = cooldown, min_lr, epsilon
         super().__init__(learning_rate, 0, verbose)
 
-    def _start(self) -> None:
+    def _take_first_step(self) -> None:
         self.best: float | None = None
         self.cooldown_counter = self.num_bad_epochs = 0
 

@@ -22,9 +22,9 @@ class LRScheduler:
         self._require(learning_rate >= 0, "learning_rate cannot be negative", learning_rate)
         self.base_lr = self.last_lr = float(learning_rate)
         self.last_epoch, self.verbose = last_epoch, verbose
-        self._start()
+        self._take_first_step()
 
-    def _start(self) -> None:
+    def _take_first_step(self) -> None:
         self.step()
 
     def _require(self, holds: bool, rule: str, given: Any, error: type[Exception] = ValueError) -> None:

@@ -52,3 +52,9 @@ def test_splits_and_subset_samplers_follow_the_seed_and_lose_nothing():
 def test_bad_input(call, error, match):
     with pytest.raises(error, match=match):
         call()
+
+
+def test_a_distributed_sampler_takes_other_sizes():
+    sampler = io.DistributedBatchSampler(range(2), 2)
+    sampler.num_samples = sampler.total_size = 4
+    assert len(sampler) == 2 and list(sampler) == [[0, 1], [0, 1]]

@@ -223,3 +223,31 @@ def test_astype_leaves_buffers_of_integers():
     net.register_buffer("offset", oarlock.ones([1]))
     net.astype("float16")
     assert [x.dtype.label for x in (net.weight, net.offset, net.positions)] == ["float16", "float16", "int64"]
+
+
+@pytest.mark.parametrize("stacked", [False, True])
+def test_own_parts_of_a_transformer_get_a_mask_to_add(stacked):
+    class Own(nn.Layer):
+        def forward(self, x, key=None, value=None, src_mask=None):
+            assert src_mask.tolist() == [0, -1e9]
+            return x
+
+    net = nn.TransformerEncoder(Own(), 1) if stacked else nn.TransformerEncoderLayer(4, 2, 4)
+    net.self_attn = Own()
+    net(oarlock.ones([1, 2, 4]), oarlock.to_tensor([1, 0]))
+
+
+def test_build_once_runs_before_the_first_call():
+    class Lazy(nn.Identity):
+        def _build_once(self, x):
+            seen.append(x)
+
+    net, seen = Lazy(), []
+    assert (net(1), net(2), seen) == (1, 2, [1])
+
+
+def test_settings_that_scripts_assign_later():
+    conv, lstm = nn.Conv2D(1, 1, 3, padding=1), nn.LSTM(2, 2)
+    conv._dilation, conv._updated_padding, lstm.time_major = [2, 2], [2, 2], True
+    assert conv(oarlock.ones([1, 1, 8, 8])).shape == [1, 1, 8, 8]
+    assert lstm(oarlock.ones([5, 3, 2]))[1][0].shape == [1, 3, 2]

@@ -422,3 +422,37 @@ def test_static_optimizers_of_one_weight_have_their_own_accumulators():
             assert np.array(static.global_scope().find_var("w").get_tensor()) == pytest.approx(0, abs=1e-5)
     finally:
         paddle.disable_static()
+
+
+@pytest.mark.parametrize("wrap", [lambda step: step, paddle.jit.to_static(full_graph=True)])
+def test_an_own_regularizer_and_a_patched_clip(wrap):
+    class Half(paddle.regularizer.WeightDecayRegularizer):
+        def __call__(self, param, grad, block):
+            return param * 0.5
+
+    weight, clip = nn.Parameter(paddle.ones([1])), nn.ClipGradByGlobalNorm(10.0)
+    clip._dygraph_clip = lambda pairs: [(param, grad * 0.25) for param, grad in pairs]
+    chosen = optimizer.SGD(1.0, [weight], Half(), clip)
+
+    def step():
+        weight.sum().backward()
+        chosen.step()
+
+    wrap(step)()
+    assert weight.item() == 0.25
+
+
+@pytest.mark.parametrize("name", ["_apply_optimize", "_create_regularization_of_grad"])
+def test_overrides_that_a_step_would_skip_are_refused(name):
+    with pytest.raises(NotImplementedError, match=name):
+        type("Own", (optimizer.SGD,), {name: lambda *given: None})(1.0, [])
+
+
+def test_a_schedule_may_have_its_own_start():
+    class Own(lr.LRScheduler):
+        _start = 0.5
+
+        def get_lr(self):
+            return self._start
+
+    assert Own()() == 0.5
