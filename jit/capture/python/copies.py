@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import collections
 import copy
 
 from oarlock.eager import Tensor
@@ -14,7 +15,14 @@ from . import attributes, containers, prelude
 from .calls import call, over_choices
 
 
+def _refuse_attributes(x: object) -> None:
+    """Of the built-in containers only this one can have any, and its copies get them too."""
+    if type(x) is collections.OrderedDict and containers.keys(attributes.attribute(x, "__dict__")):
+        refuse("an OrderedDict with attributes of its own is copied", "Copy it outside")
+
+
 def _copy(x: object) -> object:
+    _refuse_attributes(x)
     if isinstance(x, containers.BUILT_IN) and type(x) is containers.base_of(x):
         return containers.shallow_copy(x)
     if isinstance(x, Tensor) and attributes.special(x, "__copy__") is None:
@@ -28,6 +36,7 @@ def _itself(x: object, memo: object = None) -> object:
 
 
 def _reduced(obj: object, protocol: int) -> object:
+    _refuse_attributes(obj)
     kind = type(obj)
     native = next(filter(is_built_in, kind.__mro__))
     if kind.__reduce__ is object.__reduce__ and native in (object, dict, list, tuple):

@@ -8,6 +8,7 @@ can branch and loop on tensors around a `yield`.
 from __future__ import annotations
 
 import contextlib
+import gc
 import itertools
 import types
 from collections.abc import Callable, Iterator
@@ -15,6 +16,7 @@ from typing import Any
 
 from oarlock.eager.core.origin import user_location
 from oarlock.runtime.ir.symbolic import NeedsValue
+from oarlock.runtime.roles import is_library
 from oarlock.runtime.signals import Interruption
 
 from ...errors import CaptureError
@@ -203,11 +205,28 @@ def _run_pushed(generator: object, use: Use, held: Any, after: Callable[[Deferre
     paths.proceed(ending.cell_contents, ways)
 
 
+def _is_in_variable(generator: object) -> bool:
+    """Whether a running function of the user's holds it, so that leaving a loop over it does not close it."""
+    bodies = [body for body in current().paths.frames if not is_library(body.__module__)]
+    cells = [cell for body in bodies for cell in body.__closure__ or ()]
+    return any(held is generator for held in gc.get_referents(*cells))
+
+
 def push(generator: object, use: Use) -> None:
     """Calls `use` on each element."""
     paths, record = current().paths, progress(generator)
     if type(generator) is not GeneratorExpression:
-        leave = lambda ended: paths.cond(ended.way != NORMAL, lambda: paths.jump(RETURN), nothing)
+        handlers, is_kept = paths.handlers, _is_in_variable(generator)
+
+        def close() -> None:
+            if is_kept and paths.handlers > handlers:
+                refuse(
+                    "a generator that a variable holds is left unfinished here, inside a `with` or a `try`",
+                    "Make it in the `for` statement",
+                )
+            paths.jump(RETURN)
+
+        leave = lambda ended: paths.cond(ended.way != NORMAL, close, nothing)
         _run_pushed(generator, use, WAYS, leave)
         return
     pushed, depth = record.pushed, len(paths.open)  # an expression has no statement that could catch a jump

@@ -38,11 +38,17 @@ def _from_this_line(function: Callable[..., object], /, *args: object, **kwargs:
     )
 
 
+def _is_standard(stream: object) -> bool:
+    """Whether it is the process's own output. In a notebook or under a tee, that is an object written in Python."""
+    names = [name for name in ("stdout", "stderr") if stream is getattr(sys, name)]
+    return any(stream is attributes.attribute(sys, name) for name in names)
+
+
 def _print(*values: object, file: object = None, **options: object) -> None:
     capture, shown = current(), [text.printable(value) for value in values]
 
     def write(stream: object) -> None:
-        if tracing.is_followed(stream):  # its `write` has effects that the function may see
+        if tracing.is_followed(stream) and not _is_standard(stream):  # the function may see its effects
             calls.call(prelude.print_to, stream, [text.as_str(value) for value in values], **options)
         elif stream is not None:
             capture.host.effect(print, shown, {"file": stream, **options})
@@ -68,6 +74,8 @@ def _log(method: Callable[..., object], logger: object, /, *args: object, **kwar
     by_name = any(type(arg) is str and "%(" in arg for arg in args[:2])
     is_text = lambda arg: tracing.is_followed(arg) or (containers.has_parts(arg) and not by_name)
     shown = [show(arg) if is_text(arg) else tracing.detached(arg) for arg in args]
+    if type(kwargs.get("extra")) is dict:
+        kwargs["extra"] = tracing.detached(kwargs["extra"])
     if kwargs.get("exc_info") is True:
         kwargs["exc_info"] = sys.exception() or True
     _from_this_line(method, logger, *shown, **kwargs)

@@ -21,13 +21,19 @@ from . import arrays, numpy_arithmetic
 HANDLERS = HandlerTable()
 
 
-@HANDLERS.handles(np.array, np.asarray)
+@HANDLERS.handles(np.array)
 def _array(*args: object, **kwargs: object) -> Any:
     given = dict(zip(("object", "dtype"), args)) | kwargs
     if not args or len(given) < len(args) or not given.keys() <= {"object", "dtype"}:
         return NotImplemented
     array, dtype = arrays.as_array(args[0]), given.get("dtype")
     return array if array is NotImplemented or dtype is None else arrays.astype(array, dtype)
+
+
+@HANDLERS.handles(np.asarray)
+def _asarray(*args: object, **kwargs: object) -> Any:
+    is_array = len(args) == 1 and not kwargs and type(args[0]) is SymbolicArray
+    return args[0] if is_array else _array(*args, **kwargs)
 
 
 def _method(name: str) -> Handler:

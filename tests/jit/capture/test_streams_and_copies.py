@@ -1,0 +1,160 @@
+"""Streams, logs, copies and generators that outlive a loop."""
+
+import collections
+import contextlib
+import copy
+import io
+import logging
+import sys
+
+import numpy as np
+import pytest
+from trial import table
+
+import oarlock as paddle
+from wrappers import captured, eager
+
+CASES, case = table()
+
+
+class Tee:
+    def __init__(self, *files):
+        self.files = files
+
+    def write(self, text):
+        for file in self.files:
+            file.write(text)
+
+    def flush(self):
+        pass
+
+
+def metadata_of_copy(wrap, copier):
+    ordered = collections.OrderedDict(a=1)
+    ordered._metadata = {"version": 1}
+    return wrap(lambda x: (x + 1, getattr(copier(ordered), "_metadata", None)))(paddle.ones([]))[1]
+
+
+@case
+def copies(wrap):
+    return metadata_of_copy(wrap, copy.copy)
+
+
+@case
+def deep_copies(wrap):
+    return metadata_of_copy(wrap, copy.deepcopy)
+
+
+@case
+def pushed_generator_kept(wrap):
+    events = []
+
+    def steps(x):
+        try:
+            for i in range(3):
+                if x > i:
+                    yield i
+        finally:
+            events.append("closed")
+
+    @wrap
+    def f(x):
+        stream = steps(x)
+        for _ in stream:
+            break
+        events.append("after")
+        return x + 1
+
+    f(paddle.to_tensor(2.0))
+    return events
+
+
+@case
+def pushed_generator_kept_no_grad(wrap):
+    def steps(x):
+        with paddle.no_grad():
+            for i in range(3):
+                if x > i:
+                    yield i
+
+    @wrap
+    def f(x):
+        stream = steps(x)
+        for _ in stream:
+            break
+        return x + 1
+
+    return f(paddle.to_tensor(2.0, stop_gradient=False)).stop_gradient
+
+
+@case
+def print_to_python_stderr(wrap):
+    @wrap
+    def f(x):
+        print("loss", x.item(), file=sys.stderr)
+        return x + 1
+
+    with contextlib.redirect_stderr(Tee(out := io.StringIO())):
+        f(paddle.to_tensor(1.0)), f(paddle.to_tensor(2.0))
+    return out.getvalue()
+
+
+def formatted_log(name, form):
+    logger, out = logging.getLogger(name), io.StringIO()
+    handler = logging.StreamHandler(out)
+    handler.setFormatter(logging.Formatter(form))
+    logger.handlers, logger.propagate = [handler], False
+    logger.setLevel(10)
+    return logger, out
+
+
+@case
+def log_extra_written(wrap):
+    logger, out = formatted_log("d", "%(step)s %(message)s")
+    context = {"step": 0}
+
+    @wrap
+    def f(x):
+        context["step"] += 1
+        logger.info("hi", extra=context)
+        return x + 1
+
+    f(paddle.to_tensor(1.0)), f(paddle.to_tensor(1.0)), f(paddle.to_tensor(1.0))
+    return out.getvalue()
+
+
+@case
+def log_extra_nested(wrap):
+    logger, out = formatted_log("f", "%(seen)s %(message)s")
+    seen = []
+
+    @wrap
+    def f(x):
+        seen.append(1)
+        logger.info("hi", extra={"seen": seen})
+        return x + 1
+
+    f(paddle.to_tensor(1.0)), f(paddle.to_tensor(1.0))
+    return out.getvalue()
+
+
+@case
+def asarray_is_itself(wrap):
+    @wrap
+    def f(x):
+        a = x.numpy()
+        return np.asarray(a) is a
+
+    return f(paddle.to_tensor([1.0]))
+
+
+REFUSED = [pushed_generator_kept, pushed_generator_kept_no_grad, copies, deep_copies]
+
+
+@pytest.mark.filterwarnings("ignore::oarlock.jit.CaptureWarning")
+@pytest.mark.parametrize("run", CASES, ids=lambda run: run.__name__)
+def test_it_does_what_it_does_eagerly(run):
+    if run in REFUSED:
+        with pytest.raises(paddle.jit.CaptureError):
+            run(captured)
+    assert run(paddle.jit.to_static if run in REFUSED else captured) == run(eager)
