@@ -167,7 +167,7 @@ class RNNBase(LayerList):
         self.mode, self.input_size = mode, input_size
         self.hidden_size, self.proj_size = hidden_size, proj_size
         self.num_layers, self.num_directions = num_layers, _DIRECTIONS[direction]
-        self.time_major, self.dropout, self.state_components = time_major, dropout, 2 if mode == "LSTM" else 1
+        self.dropout, self.state_components = dropout, 2 if mode == "LSTM" else 1
         attrs = {
             "weight_ih": weight_ih_attr,
             "weight_hh": weight_hh_attr,
@@ -190,11 +190,10 @@ class RNNBase(LayerList):
     @property
     def time_major(self) -> bool:
         """Whether time is the first axis. An assignment reaches every layer."""
-        return self._time_major
+        return self[0].time_major
 
     @time_major.setter
     def time_major(self, time_major: bool) -> None:
-        self._time_major = time_major
         for layer in self:
             layer.time_major = time_major
 
