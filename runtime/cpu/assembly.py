@@ -16,7 +16,6 @@ from . import halves
 
 _ELEMENTS = {"bool": "i1", "float16": "half", "bfloat16": "bfloat", "float32": "float", "float64": "double"}
 _ELEMENTS |= {"complex64": "[2 x float]", "complex128": "[2 x double]"}  # only ever pointed to
-_AVX2_BYTES = 32
 _MOST_SHUFFLED_STRIDE = 4
 _FLOAT_OPS = {"add": "fadd", "sub": "fsub", "mul": "fmul"}
 _FLOAT_TESTS = {"lt": "olt", "le": "ole", "eq": "oeq", "ne": "une"}
@@ -296,9 +295,9 @@ class Pointer:
                 f"load {type_text(stored, width)}, {self}, align {stored.itemsize}", stored, width
             )
         else:
-            if dense and mask is not None and width * stored.itemsize > _AVX2_BYTES:
-                # LLVM splits such a load, and reads all of a half whose lanes it knows that nothing uses.
-                mask = mask & f.hidden_true().spread(width)
+            if dense and mask is not None and width * stored.itemsize > f.vector_bytes:
+                # LLVM splits such a load, and may read all of a part whose lanes it knows to be off.
+                mask = ~mask ^ f.hidden_true().spread(width)
             name = f"llvm.masked.load.{kind}.p0" if dense else f"llvm.masked.gather.{kind}.v{width}p0"
             address = str(self) if dense else self._scattered(stride, width)
             rest = [mask or f.constant(True, bool_, width), f.constant(0, stored, width)]
@@ -356,6 +355,7 @@ class Function:
     """The body of one LLVM function. It is also the `b` that an op's per-element formula receives."""
 
     converts_float16 = False  # whether the processor is known to have instructions for that
+    vector_bytes = 16  # in a register, as far as is known
 
     def __init__(self) -> None:
         self.lines: list[str] = []

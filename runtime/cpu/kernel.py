@@ -24,6 +24,7 @@ class CpuKernel(Function):
     def __init__(self, fixed: Sequence[int | None], target: Target) -> None:
         super().__init__()
         self.target, self.converts_float16 = target, target.converts_float16
+        self.vector_bytes = target.vector_bytes
         self.begin, self.end = Lanes(self, "%begin", int64), Lanes(self, "%end", int64)
         self.mask: Lanes | None = None  # the live lanes, in the last vector of a sweep
         self._args = Pointer(self, "%args", int64)

@@ -128,7 +128,7 @@ def test_guard_pages_catch_a_kernel_that_overruns_by_one_element():
     assert done.stdout.splitlines() == expected, done.stderr
 
 
-_COMPLEX_TAILS = """
+_WIDE_LOADS = """
 from fuzzing.guards import Guards
 Guards().begin("after")
 import oarlock
@@ -136,10 +136,13 @@ for shape, dtype in ([], "complex64"), ([5], "complex128"):
     x = oarlock.ones(shape, dtype).requires_grad_()
     oarlock.grad(x * x, x, oarlock.ones_like(x))
     assert ((x / x) == 1).all()
+from fuzzing.modes import check
+from fuzzing.programs import Input, Program
+check(Program("return [paddle.histogram(x0)]", {"x0": Input((2, 2), "float32")}, modes=("static",)))
 """
 
 
-def test_the_last_complex_numbers_are_loaded_under_a_mask_with_avx2(monkeypatch):
+def test_a_load_that_is_wider_than_a_register_keeps_to_its_mask_with_avx2(monkeypatch):
     monkeypatch.setenv("OARLOCK_DISABLE_CPU_FEATURES", "avx512")
-    done = python("-c", _COMPLEX_TAILS)
+    done = python("-c", _WIDE_LOADS)
     assert done.returncode == 0, done.stderr
