@@ -290,14 +290,16 @@ class Pointer:
         if width >= 8 and mask is None and type(stride) is int and 1 < stride <= _MOST_SHUFFLED_STRIDE:
             return self._load_spaced(width, stride)
         dense, kind = type(stride) is int and stride == 1, _suffix(stored, width)
+        if dense and mask is not None and width % 2 == 0 and width * stored.itemsize > f.vector_bytes:
+            # Where LLVM itself splits such a load, it may read all of a half whose lanes are off.
+            half = width // 2
+            low, high = ((self + at).load(half, mask.shuffle(range(at, at + half))) for at in (0, half))
+            return low.shuffle(range(width), high)
         if dense and mask is None:
             loaded = f.value(
                 f"load {type_text(stored, width)}, {self}, align {stored.itemsize}", stored, width
             )
         else:
-            if dense and mask is not None and width * stored.itemsize > f.vector_bytes:
-                # LLVM splits such a load, and may read all of a part whose lanes it knows to be off.
-                mask = ~mask ^ f.hidden_true().spread(width)
             name = f"llvm.masked.load.{kind}.p0" if dense else f"llvm.masked.gather.{kind}.v{width}p0"
             address = str(self) if dense else self._scattered(stride, width)
             rest = [mask or f.constant(True, bool_, width), f.constant(0, stored, width)]
