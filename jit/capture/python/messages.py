@@ -49,7 +49,7 @@ def _print(*values: object, file: object = None, **options: object) -> None:
 
     def write(stream: object) -> None:
         if tracing.is_followed(stream) and not _is_standard(stream):  # the function may see its effects
-            calls.call(prelude.print_to, stream, [text.as_str(value) for value in values], **options)
+            calls.call(prelude.print_to, stream, [text.as_str(value) for value in shown], **options)
         elif stream is not None:
             capture.host.effect(print, shown, {"file": stream, **options})
 
