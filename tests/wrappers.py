@@ -1,5 +1,7 @@
 """Ways to run a function: `from wrappers import captured, eager`."""
 
+import pytest
+
 import oarlock
 from oarlock.jit.marks import Precaptured
 
@@ -10,6 +12,14 @@ def eager(function, **options):
 
 def captured(function, **options):
     return oarlock.jit.to_static(function, full_graph=True, **options)
+
+
+def assert_same_as_eager(run, is_refused=False, match=None):
+    """`run(wrap)` gives the same with a whole graph; or is refused one, and gives the same by default."""
+    if is_refused:
+        with pytest.raises(oarlock.jit.CaptureError, match=match):
+            run(captured)
+    assert run(oarlock.jit.to_static if is_refused else captured) == run(eager)
 
 
 class traced_as_is(Precaptured):

@@ -140,6 +140,9 @@ class Indexed(Container):
     is_spent: bool = False
     length_now: Callable[[], Any] | None = None  # if it goes through a list, which a loop may change
 
+    def current_length(self) -> Any:
+        return self.length if self.length_now is None else self.length_now()
+
 
 _IMMUTABLE_TYPE, _HEAP_TYPE = 1 << 8, 1 << 9
 # The type of each view of a dict, and the method that makes it.

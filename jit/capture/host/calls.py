@@ -59,9 +59,8 @@ class HostCalls:
         self.tracer, self.builder, self.outside = tracer, tracer.builder, tracer.outside
         self.effects: list[Value] = []  # the results of the calls that do more than return
         self.boxed_tensors: dict[Value, list[TensorState]] = {}  # those inside each run-time object
-        self._read_later: list[
-            Source
-        ] = []  # outside objects in run-time objects, or given to a call in a loop
+        # The outside objects in run-time objects, and those given to a call in a loop.
+        self._read_later: list[Source] = []
 
     def emit(
         self,

@@ -465,9 +465,8 @@ class OutsideState:
                 self.guards.add(Equals(source.access.derived(f"[*{source.code}]", "list({})"), list(keys)))
             else:
                 access = source.access.derived(f"tuple({source.code})", "tuple({})")
-                varying = atoms_in(
-                    self.guard_value(tuple(keys), access)
-                )  # which would leave their order open
+                # Keys that vary would leave their order open.
+                varying = atoms_in(self.guard_value(tuple(keys), access))
                 self.hints.learn(self.hints.pinned, *[self.guards.varying[key].path for key in varying])
         return keys
 

@@ -246,11 +246,7 @@ def _zip(*iterables: object, strict: bool = False) -> object:
         return zip(*map(iteration.iterate, iterables), strict=strict)
     for view in views if strict else ():
         operators.check(view.length == views[0].length, ValueError("zip() arguments differ in length"))
-
-    def length_now() -> Any:
-        lengths = [view.length if view.length_now is None else view.length_now() for view in views]
-        return functools.reduce(symbolic.least, lengths)
-
+    length_now = lambda: functools.reduce(symbolic.least, [view.current_length() for view in views])
     get = lambda at: tuple(view.get(at) for view in views)
     return Indexed(length_now(), get, is_iterator=True, length_now=length_now)
 

@@ -125,24 +125,31 @@ def built_in_length(obj: object) -> Int:
     return run.length if (run := dynamic_in(own)) else containers.base_of(own).__len__(own)
 
 
+def _mapping_of(value: object) -> Any:
+    """A dict itself, or the one that a view shows."""
+    return value if isinstance(value, dict) else current().outside.behind(value)
+
+
+def _element_of(value: object, key: object, item: object) -> object:
+    """What going through a dict, or a view of one, gives for this entry."""
+    return {"keys": key, "values": item, "items": (key, item)}[DICT_VIEWS.get(type(value), "keys")]
+
+
 def _dict_entries(value: object) -> Iterator[tuple[Any, Any]]:
     """For a dict or a view of one, each element with whether it is there."""
-    part = DICT_VIEWS.get(type(value), "keys")
-    mapping = value if isinstance(value, dict) else current().outside.behind(value)
+    mapping = _mapping_of(value)
     count = _count_of_keys(mapping)
     for present, key, item in containers.entries(mapping):
-        yield present, {"keys": key, "values": item, "items": (key, item)}[part]
+        yield present, _element_of(value, key, item)
         if _count_of_keys(mapping) != count:
             raise RuntimeError("dictionary changed size during iteration")
 
 
 def backwards_through(value: object) -> Iterator[object]:
     """`reversed` of a dict or a view of one. Each value is read when its turn comes."""
-    part = DICT_VIEWS.get(type(value), "keys")
-    mapping = value if isinstance(value, dict) else current().outside.behind(value)
+    mapping = _mapping_of(value)
     for key in reversed(list(built_in_iterator(mapping))):
-        item = containers.lookup(mapping, key)
-        yield {"keys": key, "values": item, "items": (key, item)}[part]
+        yield _element_of(value, key, containers.lookup(mapping, key))
 
 
 def _count_of_keys(mapping: dict[object, object]) -> int:
@@ -277,15 +284,14 @@ def flat(value: object, form: object) -> list[Any]:
 def graph_loop(view: Indexed, start: int, use: Callable[[object], object]) -> None:
     """A loop of the graph over `view`."""
     position = types.CellType(start)
-    length = view.length_now or (lambda: view.length)
 
     def turn() -> Any:
         at = position.cell_contents
         containers.change(position).cell_contents = at + 1
         use(view.get(at))
-        return at + 1 < length()
+        return at + 1 < view.current_length()
 
-    current().paths.loop(start < length(), turn)
+    current().paths.loop(start < view.current_length(), turn)
 
 
 def count_turn(turns: int) -> None:

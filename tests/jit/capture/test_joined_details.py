@@ -8,7 +8,7 @@ import pytest
 from trial import table
 
 import oarlock as paddle
-from wrappers import captured, eager
+from wrappers import assert_same_as_eager
 
 CASES, case = table()
 
@@ -226,7 +226,4 @@ REFUSED = [
 @pytest.mark.filterwarnings("ignore::oarlock.jit.CaptureWarning")
 @pytest.mark.parametrize("run", CASES, ids=lambda run: run.__name__)
 def test_it_does_what_it_does_eagerly(run):
-    if run in REFUSED:
-        with pytest.raises(paddle.jit.CaptureError):
-            run(captured)
-    assert run(paddle.jit.to_static if run in REFUSED else captured) == run(eager)
+    assert_same_as_eager(run, run in REFUSED)

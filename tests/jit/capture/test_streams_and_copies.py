@@ -12,7 +12,7 @@ import pytest
 from trial import table
 
 import oarlock as paddle
-from wrappers import captured, eager
+from wrappers import assert_same_as_eager
 
 CASES, case = table()
 
@@ -154,7 +154,4 @@ REFUSED = [pushed_generator_kept, pushed_generator_kept_no_grad, copies, deep_co
 @pytest.mark.filterwarnings("ignore::oarlock.jit.CaptureWarning")
 @pytest.mark.parametrize("run", CASES, ids=lambda run: run.__name__)
 def test_it_does_what_it_does_eagerly(run):
-    if run in REFUSED:
-        with pytest.raises(paddle.jit.CaptureError):
-            run(captured)
-    assert run(paddle.jit.to_static if run in REFUSED else captured) == run(eager)
+    assert_same_as_eager(run, run in REFUSED)
