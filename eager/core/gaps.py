@@ -10,8 +10,8 @@ from __future__ import annotations
 import math
 from typing import Any
 
-from oarlock.runtime.ir.symbolic import Shape, same
-from oarlock.runtime.ops import complex_parts, movement
+from oarlock.runtime.ir.symbolic import Shape, Size, same
+from oarlock.runtime.ops import complex_parts, movement, strides
 from oarlock.runtime.ops.movement import Span, Window, whole
 from oarlock.runtime.ops.op import Op
 
@@ -31,7 +31,25 @@ def gaps_after(op: Op, shape: Shape, attrs: dict[str, Any], gaps: Gaps) -> Gaps 
         return _windowed(shape, (*whole(shape[:-2]), Span(0, shape[-1], shape[-1] + 1), 0), gaps)
     if op in (complex_parts.real_view, complex_parts.imag_view):
         return _windowed((*shape, 2), (*whole(shape), 0), gaps)
+    if op is complex_parts.complex_view:
+        return None if gaps else 0
+    if op is strides.strided_view:
+        return _strided(shape, attrs["shape"], attrs["strides"], gaps)
     return gaps
+
+
+def _strided(shape: Shape, new: Shape, steps: Shape, gaps: Gaps) -> Gaps:
+    last = len(shape) - 1
+    found = gaps & ((1 << last) - 1)
+    extent: Size = 1
+    is_broken = bool(gaps >> last & 1)  # for the next axis out
+    for at in reversed(range(len(new))):
+        if not same(new[at], 1):
+            found |= (is_broken or not same(steps[at], extent)) << (last + at)
+            is_broken, extent = False, steps[at] * new[at]
+    if last and (is_broken or not same(extent, shape[last])):
+        found |= 1 << (last - 1)
+    return found
 
 
 def _reshaped(shape: Shape, new: Shape, gaps: Gaps) -> Gaps | None:

@@ -15,10 +15,10 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from oarlock.runtime.dtypes import DType, complex_dtype
+from oarlock.runtime.dtypes import DType, complex_dtype, real_dtype
 from oarlock.runtime.ir.graph import Location
 from oarlock.runtime.ir.symbolic import Shape, require
-from oarlock.runtime.ops import complex_parts, movement
+from oarlock.runtime.ops import complex_parts, movement, strides
 from oarlock.runtime.ops.op import Op
 
 from . import eras
@@ -114,12 +114,19 @@ def scatter(root: Tensor, steps: Steps, new: Tensor, update: Callable[..., Tenso
             new = complex_parts.join(complex_parts.real_view(parent), new)
         elif op is complex_parts.pairs_view:
             new = complex_parts.from_pairs(new)
+        elif op is complex_parts.complex_view:
+            new = complex_parts.pairs_view(new)
+        elif op is strides.strided_view:
+            new = strides.written(parent, new, **attrs)
     return new
 
 
 def base_dtype(dtype: DType, steps: Steps) -> DType:
     """That of the tensor from which `steps` lead to a view of this dtype."""
-    return complex_dtype(dtype) if any(op in complex_parts.VIEWS for op, _ in steps) else dtype
+    first = next((op for op, _ in steps if op in complex_parts.VIEWS), None)
+    if first is None:
+        return dtype
+    return real_dtype(dtype) if first is complex_parts.complex_view else complex_dtype(dtype)
 
 
 @functools.lru_cache(maxsize=4096)
@@ -128,7 +135,7 @@ def _known_gaps(op: Op, shape: Shape, gaps: Gaps, *attrs: tuple[str, object]) ->
 
 
 def view(op: Op, x: Tensor, /, **attrs: object) -> Tensor:
-    """Applies an op that `shares`, and makes the result use the memory of `x`. Only a reshape may have to copy."""
+    """Applies an op that `shares`, and makes the result use the memory of `x`. It copies if gaps are in the way."""
     tracer = state.tracer
     if tracer is None:
         gaps = _known_gaps(op, x._dims, x._gaps, *attrs.items())
@@ -248,6 +255,8 @@ def overwrite_all(
                 reader.keep_copy(storage)
             storage.readers = None
         memory = target._memory(name)
+        if type(memory) is np.ndarray and not memory.flags.writeable:
+            raise strides.overlap_written()
         if name == SET_VALUE:  # the old values are looked up by address, so a later view must not move them
             eras.keep_values(storage, memory := array_in(shareable(target)))
         if isinstance(new, list):

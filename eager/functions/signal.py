@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 from oarlock.runtime.dtypes import DType, real_dtype
 from oarlock.runtime.ir.symbolic import Size, require
-from oarlock.runtime.ops import indexed, movement
+from oarlock.runtime.ops import indexed, movement, strides
 from oarlock.runtime.ops.movement import Span
 from oarlock.runtime.ops.sources import full, iota
 from oarlock.runtime.roles import Role
@@ -16,7 +16,7 @@ from . import fft
 from .operands import ensure, ensure_shape
 from .structure.arguments import dims_of, integer, type_of
 from .structure.shapes import expanded, matrix_transpose
-from .structure.strides import strided_positions, unfold
+from .structure.strides import unfold
 from .structure.windows import window_along
 
 __role__ = Role.PUBLIC_FUNCTIONS
@@ -102,7 +102,12 @@ def _overlapped(frames: Tensor, hop: Size) -> Tensor:
     *lead, count, points = frames._dims
     silence = movement.zeros(frames, (*lead, (count - 1) * hop + points))
     return apply(
-        indexed.put, silence, strided_positions((count, points), (hop, 1)), frames, axis=len(lead), add=True
+        indexed.put,
+        silence,
+        strides.positions(frames, (count, points), (hop, 1)),
+        frames,
+        axis=len(lead),
+        add=True,
     )
 
 

@@ -43,7 +43,7 @@ from .checked import Image, Stack, is_tensor
 from .fields import field, items
 from .reading_nodes import NodeReader
 
-_VIEWS = ("reshape", "transpose", "window", "detach", "diagonal", "real_view", "imag_view", "pairs_view")
+_VIEWS = "reshape transpose window detach diagonal real_view imag_view pairs_view complex_view strided_view".split()
 _MOST_LINK_NUMBERS = 1024
 
 

@@ -8,12 +8,16 @@ from __future__ import annotations
 from types import ModuleType
 from typing import Any
 
+import numpy as np
+
 from ..devices import Array
-from ..dtypes import complex_dtype, float32, float64, real_dtype
-from ..ir.types import TensorType
+from ..dtypes import complex_dtype, real_dtype
+from ..ir.symbolic import require
+from ..ir.types import TensorType, shape_text
 from ..plan.complex_formulas import Pair
 from .arithmetic import cast, scalar
 from .elementwise import COMPLEX, binary, common_dtype, unary
+from .matrices import WIDE_REALS
 from .movement import concat, reshape, whole, window
 from .op import Batching, Op, OperandT
 from .samples import Sample, mixed
@@ -38,7 +42,7 @@ imag = unary(
 )
 join: Op = binary(
     "complex",
-    ("float32 or float64", lambda dtype: dtype in (float32, float64)),
+    WIDE_REALS,
     result=complex_dtype,
     kernel=_join,
     emit_complex=lambda b, x, y: Pair(x, y),
@@ -91,4 +95,31 @@ pairs_view = _view(
     expand=_pairs,
     vjp=lambda grad: from_pairs(grad),
 )
-VIEWS = (real_view, imag_view, pairs_view)
+
+
+def _infer_complex_view(x: TensorType) -> TensorType:
+    error = lambda: ValueError(f"as_complex needs a last axis of size 2, not the shape {shape_text(x.shape)}")
+    require(x.rank > 0 and x.shape[-1] == 2, error)
+    return TensorType(x.shape[:-1], complex_dtype(common_dtype("as_complex", WIDE_REALS, x)))
+
+
+def _complex_view(xp: ModuleType, x: Array) -> Array:
+    pairs: Any = (x if x.flags.c_contiguous else x.copy()).reshape((x.size,))
+    if xp is not np and pairs.data.ptr % (2 * x.dtype.itemsize):
+        raise ValueError("as_complex: on a GPU, a view must start at an even element of its base; clone() it")
+    return pairs.view(xp.result_type(x.dtype, xp.complex64)).reshape(x.shape[:-1])
+
+
+complex_view = Op(
+    "complex_view",
+    infer=_infer_complex_view,
+    kernel=_complex_view,
+    expand=from_pairs,
+    vjp=lambda grad: pairs_view(grad),
+    shares=True,
+    portable=True,
+    linear=True,
+    batch=Batching.EXPANDED,
+    samples=[Sample(mixed(3, 2)), Sample(mixed(2)), Sample(mixed(0, 2))],
+)
+VIEWS = (real_view, imag_view, pairs_view, complex_view)

@@ -421,6 +421,11 @@ class _Cuda:
 
 
 @like("cupy")
+def _as_strided(x, shape, strides):
+    check_call("cupy.lib.stride_tricks.as_strided", (x, shape, strides), {})
+    return x._view(np.lib.stride_tricks.as_strided(x._values, shape, strides))
+
+
 class _Cupy:
     __version__ = real("cupy.__version__")
     ndarray, cuda = ndarray, _Cuda()
@@ -428,6 +433,7 @@ class _Cupy:
         **{name: _function(f"cupy.fft.{name}") for name in ("fft", "ifft", "rfft", "irfft")}
     )
     linalg = SimpleNamespace(**{name: _function(f"cupy.linalg.{name}") for name in _LINALG.split()})
+    lib = SimpleNamespace(stride_tricks=SimpleNamespace(as_strided=_as_strided))
     int64, float32, complex64 = real("cupy.int64"), real("cupy.float32"), real("cupy.complex64")
     finfo, nan = real("cupy.finfo"), real("cupy.nan")
 

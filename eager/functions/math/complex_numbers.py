@@ -6,7 +6,6 @@ import math
 from typing import TYPE_CHECKING
 
 from oarlock.runtime.dtypes import bool_
-from oarlock.runtime.ir.types import shape_text
 from oarlock.runtime.ops import arithmetic, complex_parts, movement
 from oarlock.runtime.ops.sources import full
 
@@ -62,11 +61,8 @@ def polar(abs: Tensor, angle: Tensor, name: str | None = None, *, out: Tensor | 
 
 
 def as_complex(x: Tensor, name: str | None = None) -> Tensor:
-    """Complex numbers from a last axis of two: the real part, then the imaginary one. It is a copy."""
-    dims = checked("as_complex", x)._dims
-    if not dims or dims[-1] != 2:
-        raise ValueError(f"as_complex needs a last axis of size 2, not the shape {shape_text(dims)}")
-    return complex_parts.from_pairs(x)
+    """Complex numbers from a last axis of two, the real part first. It is a view if `x` is contiguous."""
+    return view(complex_parts.complex_view, checked("as_complex", x))
 
 
 def as_real(x: Tensor, name: str | None = None) -> Tensor:

@@ -1,29 +1,19 @@
-"""Copies of the elements that regular steps through a tensor reach. They may overlap, and then gradients add up."""
+"""Views of the elements that regular steps through a tensor reach. If they overlap, they cannot be written."""
 
 from __future__ import annotations
 
 import math
 from typing import TYPE_CHECKING
 
-from oarlock.runtime.ir.symbolic import Shape, Size, greatest, least, require
-from oarlock.runtime.ops import indexed, movement
-from oarlock.runtime.ops.sources import iota
+from oarlock.runtime.ir.symbolic import require
+from oarlock.runtime.ops.strides import stays_within, strided_view
 
-from ...core.dispatch import apply
+from ...core.views import view
 from .arguments import Integers, axis_of, dims_of, flexible, integer, integers, type_of
-from .gathering import flat
-from .shapes import moved
+from .shapes import moved, reshaped
 
 if TYPE_CHECKING:
     from ...tensor import Tensor
-
-
-def strided_positions(shape: Shape, strides: Shape, start: Size = 0) -> Tensor:
-    """For each element of `shape`, `start` plus its coordinates times `strides`."""
-    positions = apply(iota, shape=()) + start
-    for axis, (size, stride) in enumerate(zip(shape, strides)):
-        positions = positions + apply(iota, shape=(size, *[1] * (len(shape) - axis - 1))) * stride
-    return positions
 
 
 def as_strided(
@@ -38,15 +28,9 @@ def as_strided(
         f"as_strided: the shape {shape} and the strides {stride}, from byte {offset}, do not fit {type_of(x)}"
     )
     require(len(sizes) == len(strides), error)
-    start = integer(offset, "as_strided")
-    reaches = [(count - 1) * step for count, step in zip(sizes, strides)]
-    low, high = (start // size + sum(side(reach, 0) for reach in reaches) for side in (least, greatest))
-    require(
-        (start % size == 0) & ((math.prod(sizes) == 0) | ((low >= 0) & (high < total))),
-        error,
-        standalone=True,
-    )
-    return apply(indexed.take, flat(x), strided_positions(sizes, strides, start // size), axis=0)
+    start, rest = divmod(integer(offset, "as_strided"), size)
+    require((rest == 0) & stays_within(total, sizes, strides, start), error, standalone=True)
+    return view(strided_view, reshaped(x, (total,)), shape=sizes, strides=strides, start=start)
 
 
 @flexible
@@ -58,6 +42,6 @@ def unfold(x: Tensor, axis: int, size: int, step: int, name: str | None = None) 
         f"unfold: axis {axis} of {type_of(x)} has no windows of {size} in steps of {step}"
     )
     require((length >= 0) & (length <= dims[at]) & (stride > 0), error, standalone=True)
-    positions = strided_positions(((dims[at] - length) // stride + 1, length), (stride, 1))
-    windows = apply(indexed.take, x, positions, axis=at)
-    return windows if at == len(dims) - 1 else apply(movement.copy, moved(windows, at + 1, len(dims)))
+    shape, last = ((dims[at] - length) // stride + 1, length), len(dims) - 1
+    windows = view(strided_view, moved(x, at, last), shape=shape, strides=(stride, 1), start=0)
+    return moved(windows, last, at)

@@ -6,6 +6,7 @@ from leaves import leaf
 
 import oarlock as paddle
 from oarlock.testing import assert_parity, check_gradient
+from wrappers import captured, eager
 
 VIEWS = {
     "itself": lambda x: x,
@@ -98,6 +99,55 @@ def test_a_reshape_is_a_view_only_where_numpy_needs_no_copy(rng):
         assert not x.numpy().any() or x.tolist() == array.tolist()
         kinds.add((bool(x.numpy().any()), numpys.flags.c_contiguous))
     assert kinds >= {(True, True), (True, False), (False, False)}
+
+
+# Of a 3 by 4 tensor, with the flat positions that each shows.
+STRIDED_VIEWS = {
+    "unfold": (lambda x: x.unfold(1, 2, 2)[1], [4, 5, 6, 7]),
+    "unfold_with_gaps": (lambda x: x.T.unfold(0, 1, 3)[:, 2], [8, 11]),
+    "unfold_then_reshape": (lambda x: x.unfold(1, 2, 2).reshape([12])[:2], [0, 1]),
+    "as_strided": (lambda x: x.as_strided([2, 2], [-4, 1], 5 * 8), [5, 6, 1, 2]),
+    "as_complex": (lambda x: paddle.as_complex(x.reshape([12])[1:5].reshape([2, 2])).imag(), [2, 4]),
+}
+
+
+@pytest.mark.parametrize("wrap", [eager, captured])
+@pytest.mark.parametrize("name", STRIDED_VIEWS)
+def test_windows_and_complex_pairs_are_views(name, wrap):
+    take, positions = STRIDED_VIEWS[name]
+    x = paddle.zeros([3, 4], "float64")
+    view = wrap(lambda x: take(x).fill_(1))(x)
+    assert np.flatnonzero(x.numpy()).tolist() == sorted(positions)
+    x.set_value(np.arange(12.0).reshape(3, 4))
+    assert view.flatten().tolist() == positions
+
+
+@pytest.mark.parametrize("name", STRIDED_VIEWS)
+def test_gradient_of_a_write_through_windows_and_complex_pairs(rng, name):
+    def function(x, w):
+        root = x * w
+        overlapping = root.unfold(1, 2, 1)
+        STRIDED_VIEWS[name][0](root).multiply_(w)
+        return root * root, overlapping.sin()
+
+    arrays = [rng.normal(size=(3, 4)), rng.normal(size=())]
+    check_gradient(function, arrays, 2)
+    assert_parity(function, *map(leaf, arrays))
+
+
+@pytest.mark.parametrize("wrap", [eager, captured])
+@pytest.mark.parametrize("made_inside", [False, True])
+@pytest.mark.parametrize("on_tape", [False, True])
+def test_overlapping_windows_refuse_a_write(wrap, made_inside, on_tape):
+    x = paddle.to_tensor([1.0, 2, 3, 4], stop_gradient=not on_tape) * 1
+    first_window = lambda x: x.unfold(0, 2, 1)[0]
+
+    def write(given):
+        (first_window(given) if made_inside else given)[1] = 0.0
+
+    with pytest.raises(ValueError, match="overlap"):
+        wrap(write)(x if made_inside else first_window(x))
+    assert x.tolist() == [1, 2, 3, 4]
 
 
 @pytest.mark.parametrize("order", [1, 2])

@@ -127,6 +127,7 @@ REFERENCES = {
     "real_view": widely(lambda x: ((x + x.conj()) / 2).real),
     "imag_view": widely(lambda x: (x * -1j).real),
     "pairs_view": widely(lambda x: np.stack([x, x * -1j], -1).real),
+    "complex_view": lambda x: _complex(x[..., 0], x[..., 1]),
     "complex": _complex,
     "shift_left": each(lambda bits, x, y: x << y if 0 <= y < bits else 0),
     "shift_right": each(_shift_right),

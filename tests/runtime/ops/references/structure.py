@@ -113,6 +113,9 @@ REFERENCES = {
     "embed": lambda x, *, shape, window: _update(np.zeros(shape, x.dtype), x, window=window),
     "concat": _concat,
     "take": lambda x, index, *, axis: x[(*[slice(None)] * axis, index)],
+    "strided_view": lambda x, *, shape, strides, start: x[
+        ..., start + np.tensordot(np.array(strides, int), np.indices(shape), 1)
+    ],
     "put": _put,
     # Collectives, in a world of one
     "all_sum": lambda x, *, average: x,
