@@ -21,7 +21,7 @@ from ..core.dispatch import apply, wrap
 from ..core.mode import state
 from ..core.placement import make, require_beside
 from ..core.tape import Edge, MultiOutputNode, Packed, current, kept_values, tick, used_up
-from ..core.trees import SEQUENCES, leaves, map_leaves, map_tensors, tensors_in
+from ..core.trees import CONTAINERS, SEQUENCES, leaves, map_leaves, map_tensors, tensors_in
 from ..core.views import write
 from .engine import accumulate, reconnected
 from .switches import no_grad
@@ -50,7 +50,10 @@ class PyLayerContext:
         return self._saved
 
     def mark_non_differentiable(self, *args: Tensor) -> None:
-        """These outputs stop gradients. `backward` still has an argument for each."""
+        """These outputs stop gradients, though `backward` still has an argument for each.
+
+        Any other tensor given here is a constant to higher derivatives, as a mask is.
+        """
         self._non_differentiable = args
 
     def mark_not_inplace(self, *args: Tensor) -> None:
@@ -76,6 +79,30 @@ class _CallTensor:
         self.differentiable = False
 
 
+class _Untracked(MultiOutputNode):
+    """Stands behind what `forward` computed and kept. How that depends on the inputs was not recorded."""
+
+    may_refine = False
+
+    def __init__(self, name: str, inputs: tuple[Edge | None, ...]) -> None:
+        super().__init__(inputs)
+        self.name = name
+
+    def backward(
+        self,
+        grads: Mapping[int, Tensor],
+        sums: dict[Edge, Tensor],
+        wanted: Callable[[Edge], bool],
+        create_graph: bool,
+        retain: bool,
+    ) -> None:
+        raise RuntimeError(
+            f"A higher derivative goes through a tensor that {self.name}.forward computed and kept for backward, and "
+            "forward records no gradients. Compute it in backward, from saved inputs and outputs; or if it is a "
+            "constant, such as a mask, give it to ctx.mark_non_differentiable."
+        )
+
+
 class PyLayerNode(MultiOutputNode):
     calls_back = True
 
@@ -87,6 +114,8 @@ class PyLayerNode(MultiOutputNode):
         self.layout: list[object] = []  # a slot, or nested lists of them, for each argument of `backward`
         self.saved_edges: list[Edge | None] = []
         self.packed_outputs: dict[int, int] = {}  # the output that each of these saved tensors is
+        self.constants = [weakref.ref(x) for x in context._non_differentiable]
+        self.untracked_saved: list[int] = []  # positions among the saved tensors
         self.freed = self.is_packed = False
 
     def connect(self, returned: object, overwritten: Sequence[Tensor]) -> object:
@@ -112,11 +141,20 @@ class PyLayerNode(MultiOutputNode):
         slots = iter(self.outputs)
         parts = returned if isinstance(returned, list | tuple) else [returned]
         self.layout = [map_tensors(lambda _: next(slots), part) for part in parts if tensors_in(part)]
+        saved = tensors_in(self.context._saved)
+        self.untracked_saved = [at for at, x in enumerate(saved) if self._is_untracked(x)]
         self.context._non_differentiable = ()
-        self.saved_edges = [x._current_edge() for x in tensors_in(self.context._saved)]
+        self.saved_edges = [x._current_edge() for x in saved]
         if state.packer is not None:
             self._pack_saved(state.packer)
         return results
+
+    def _is_untracked(self, x: Tensor) -> bool:
+        """Whether a tensor that the context holds may depend on the inputs in a way that is not on the tape."""
+        if x._current_edge() is not None or not x.dtype.differentiable:
+            return False
+        known = [*(slot.made for slot in (*self.operands, *self.outputs)), *self.constants]
+        return not any(x is reference() for reference in known)
 
     def _pack_saved(self, pack: Callable[[Tensor], Packed]) -> None:
         """A saved output comes back as another object, so its position is noted."""
@@ -140,7 +178,11 @@ class PyLayerNode(MultiOutputNode):
 
     def _call_backward(self, grads: Mapping[int, Tensor], create_graph: bool) -> list[Tensor | None]:
         saved = unpacked = self.context._saved
-        ports = {at: self.port(index) for at, index in self.packed_outputs.items()} if create_graph else {}
+        ports = {}
+        if create_graph:
+            untracked = _Untracked(self.layer.__name__, self.inputs)
+            ports = {at: untracked.port(at) for at in self.untracked_saved}
+            ports |= {at: self.port(index) for at, index in self.packed_outputs.items()}
         edges = (ports.get(at, edge) for at, edge in enumerate(self.saved_edges))
         if self.is_packed:
             unpacked = map_leaves(lambda item: item.unpack() if isinstance(item, Packed) else item, saved)
@@ -161,6 +203,11 @@ class PyLayerNode(MultiOutputNode):
                 is_input = any(made is operand.made() for operand in self.operands)
                 if slot.differentiable and made is not None and made._edge is None and not is_input:
                     made._edge = self.port(slot.index)
+                    lent.append(made)
+            attributes = [value for name, value in vars(self.context).items() if name != "_saved"]
+            for at, made in enumerate(tensors_in(attributes, CONTAINERS), len(self.saved_edges)):
+                if self._is_untracked(made):
+                    made._edge = untracked.port(at)
                     lent.append(made)
         try:
             results = self.layer.backward(self.context, *[self._incoming(e, grads) for e in self.layout])
@@ -216,7 +263,7 @@ class PyLayer:
 
     `backward` takes a gradient for each tensor that `forward` returned, and returns one, or None, for each
     tensor that `forward` took. Under `create_graph` it is differentiated in turn, through the inputs and
-    outputs of `forward`; anything else that `forward` computed counts as a constant.
+    outputs of `forward`. A derivative that needs another of its tensors raises, unless that is marked as a constant.
     """
 
     @staticmethod

@@ -10,6 +10,7 @@ from leaves import leaf
 import oarlock as paddle
 from oarlock.autograd import PyLayer
 from oarlock.testing import check_gradient
+from wrappers import captured, eager
 
 
 def custom(forward, backward):
@@ -194,3 +195,42 @@ def test_a_backward_that_does_not_fit_is_refused(backward, message):
 def test_forward_has_to_return_a_tensor():
     with pytest.raises(ValueError, match="at least one Tensor"):
         custom(lambda ctx, x: 3, None)(leaf([1.0]))
+
+
+def keeping(how, is_constant=False):
+    """`x * x * x`, whose backward uses a square that forward has computed."""
+
+    class Cube(paddle.autograd.PyLayer):
+        @staticmethod
+        def forward(ctx, x, scale):
+            square = x * x
+            if how == "saved":
+                ctx.save_for_backward(square)
+            ctx.kept, ctx.scale = {"square": square}, scale
+            if is_constant:
+                ctx.mark_non_differentiable(square)
+            return square * x * scale
+
+        @staticmethod
+        def backward(ctx, grad):
+            square = ctx.saved_tensor()[0] if how == "saved" else ctx.kept["square"]
+            return grad * 3 * square * ctx.scale, None
+
+    def slope(x, weight):
+        return paddle.grad(Cube.apply(x, paddle.ones([])) * weight, x, create_graph=True)[0]
+
+    return slope
+
+
+@pytest.mark.parametrize("wrap", [eager, captured])
+@pytest.mark.parametrize("how", ["saved", "attribute"])
+def test_a_second_derivative_through_what_forward_computed_raises(how, wrap):
+    x, weight = (paddle.to_tensor(value, stop_gradient=False) for value in (2.0, 5.0))
+    slope = wrap(keeping(how))(x, weight)
+    assert slope.item() == 60
+    assert paddle.grad(slope, weight, retain_graph=True)[0].item() == 12
+    with pytest.raises(RuntimeError, match="Cube.forward computed"):
+        paddle.grad(slope, x)
+
+    wrap(keeping(how, is_constant=True))(x, weight).backward()
+    assert weight.grad.item() == 12 and x.grad.item() == 0
