@@ -4,7 +4,6 @@ So that the two can be compared, it seeds NumPy, turns dropout layers off, and s
 first run to make an optimiser writes them beside the record, and the others read them. The network is switched off.
 """
 
-import dataclasses
 import gc
 import json
 import os
@@ -86,7 +85,7 @@ sys.argv, sys.path[0] = sys.argv[2:], os.path.dirname(os.path.abspath(script))
 try:
     runpy.run_path(script, run_name="__main__")
 finally:
-    stats = [dataclasses.asdict(one) for one in counters.values()]
     seconds = [end - start for start, end in zip(clock[1::2], clock[2::2])]
-    totals = {name: sum(one[name] for one in stats) for name in (stats[0] if stats else ())}
+    names = "calls", "captures", "eager_calls", "graph_breaks", "native_calls"
+    totals = {name: sum(getattr(stats, name) for stats in counters.values()) for name in names}
     record.write_text(json.dumps({"losses": losses, "seconds": seconds, "stats": totals}))
