@@ -205,23 +205,28 @@ def _run_pushed(generator: object, use: Use, held: Any, after: Callable[[Deferre
     paths.proceed(ending.cell_contents, ways)
 
 
-def _is_in_variable(generator: object) -> bool:
-    """Whether a running function of the user's holds it, so that leaving a loop over it does not close it."""
-    bodies = [body for body in current().paths.frames if not is_library(body.__module__)]
+def _is_kept(generator: object) -> bool:
+    """Whether a variable, an attribute or a container holds it, so that leaving a loop over it does not close it."""
+    capture, holders = current(), gc.get_referrers(generator)
+    bodies = [body for body in capture.paths.frames if not is_library(body.__module__)]
     cells = [cell for body in bodies for cell in body.__closure__ or ()]
-    return any(held is generator for held in gc.get_referents(*cells))
+    variables = {*map(id, cells), *map(id, gc.get_referents(*cells))}
+    may_be_own = types.CellType, types.FrameType, tuple  # capture's calls pass it on in these
+    return any(
+        id(x) in variables or not isinstance(x, may_be_own) for x in holders if x is not capture.keep_alive
+    )
 
 
 def push(generator: object, use: Use) -> None:
     """Calls `use` on each element."""
     paths, record = current().paths, progress(generator)
     if type(generator) is not GeneratorExpression:
-        handlers, is_kept = paths.handlers, _is_in_variable(generator)
+        handlers = paths.handlers
 
         def close() -> None:
-            if is_kept and paths.handlers > handlers:
+            if paths.handlers > handlers and _is_kept(generator):
                 refuse(
-                    "a generator that a variable holds is left unfinished here, inside a `with` or a `try`",
+                    "a generator that is kept elsewhere is left unfinished here, inside a `with` or a `try`",
                     "Make it in the `for` statement",
                 )
             paths.jump(RETURN)

@@ -6,6 +6,7 @@ import copy
 import io
 import logging
 import sys
+import types
 
 import numpy as np
 import pytest
@@ -155,3 +156,55 @@ REFUSED = [pushed_generator_kept, pushed_generator_kept_no_grad, copies, deep_co
 @pytest.mark.parametrize("run", CASES, ids=lambda run: run.__name__)
 def test_it_does_what_it_does_eagerly(run):
     assert_same_as_eager(run, run in REFUSED)
+
+
+HOLDERS = {
+    "list": (lambda stream: [stream], lambda held: held[0]),
+    "tuple": (lambda stream: (stream,), lambda held: held[0]),
+    "attribute": (lambda stream: types.SimpleNamespace(stream=stream), lambda held: held.stream),
+    "nothing": (lambda stream: None, None),
+}
+
+
+@pytest.mark.filterwarnings("ignore::oarlock.jit.CaptureWarning")
+@pytest.mark.parametrize("holder", HOLDERS)
+def test_leaving_a_loop_closes_a_generator_only_if_nothing_holds_it(holder):
+    hold, take = HOLDERS[holder]
+
+    def run(wrap):
+        def steps(x):
+            with paddle.no_grad():
+                for i in range(3):
+                    if x > i:
+                        yield i
+
+        @wrap
+        def f(x):
+            held = hold(steps(x))
+            for _ in take(held) if take else steps(x):
+                break
+            return x + 1
+
+        return f(paddle.to_tensor(2.0, stop_gradient=False)).stop_gradient
+
+    assert_same_as_eager(run, is_refused=take is not None, match="kept elsewhere")
+
+
+def test_print_calls_str_once():
+    def run(wrap):
+        class Counted:
+            calls = 0
+
+            def __str__(self):
+                self.calls += 1
+                return "counted"
+
+        class Lines(list):
+            def write(self, text):
+                self.append(text)
+
+        item, out = Counted(), Lines()
+        wrap(lambda x: print(item, file=out) or x + 1)(paddle.ones([]))
+        return item.calls, out
+
+    assert_same_as_eager(run)
