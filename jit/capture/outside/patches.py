@@ -26,6 +26,7 @@ from ..core.purity import module_of
 from ..core.values import UNDEFINED, refuse
 
 _NOT_THE_USERS = sys.stdlib_module_names - {"unittest"} | {"oarlock", "numpy", "ml_dtypes"}
+_MOST_WRAPPERS = 6  # round a patch. Closures can refer to themselves.
 swaps = 0  # of a patch and its relay. Meanwhile the guards of other threads fail, and are worth another try.
 
 
@@ -56,15 +57,23 @@ def _with_subclasses(kind: type) -> list[type]:
     return [kind, *itertools.chain.from_iterable(map(_with_subclasses, own))]
 
 
-def _is_users(member: Any) -> bool:
+def _wrapped_by(member: Any) -> Iterable[object]:
+    """What a descriptor, or the result of a decorator, may call."""
     if type(member) is property:
-        return any(map(_is_users, (member.fget, member.fset, member.fdel)))
+        return member.fget, member.fset, member.fdel
     if type(member) in (staticmethod, classmethod, types.MethodType):
-        return _is_users(member.__func__)
-    if type(member) is functools.partial:
-        return _is_users(member.func)
+        return [member.__func__]
+    if type(member) in (functools.partial, functools.partialmethod, contextlib._GeneratorContextManager):
+        return [getattr(member, "func", None)]
+    closure = member.__closure__ if type(member) is types.FunctionType else None
+    return filter(callable, gc.get_referents(*closure)) if closure else ()
+
+
+def _is_users(member: object, depth: int = _MOST_WRAPPERS) -> bool:
     is_function = callable(member) and not isinstance(member, type)
-    return is_function and module_of(member).partition(".")[0] not in _NOT_THE_USERS
+    if is_function and module_of(member).partition(".")[0] not in _NOT_THE_USERS:
+        return True
+    return depth > 0 and any(_is_users(part, depth - 1) for part in _wrapped_by(member))
 
 
 def _overrides(name: str) -> bool:
@@ -199,6 +208,8 @@ class Patches:
             return property(*(part and self._relay(part) for part in (member.fget, member.fset, member.fdel)))
         if type(member) in (staticmethod, classmethod):
             return type(member)(self._relay(member.__func__))
+        if type(member) is functools.partialmethod:
+            return functools.partialmethod(self._relay(member.func), *member.args, **member.keywords)
 
         def relay(*args: Any, **kwargs: object) -> object:
             if threading.get_ident() != self._thread or symbolic.active.builder is None:

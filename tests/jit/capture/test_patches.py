@@ -2,6 +2,7 @@
 
 import abc
 import builtins
+import contextlib
 import copy
 import functools
 import subprocess
@@ -81,6 +82,31 @@ def test_a_patch_that_a_tensor_function_calls_has_its_reads_guarded_and_its_effe
         assert_same_bits(captured(x), widened_softmax(x))
     assert state["calls"] == 6
     assert vars(paddle.Tensor)["astype"] is astype
+
+
+@pytest.mark.parametrize("decorate", ["no_grad", "partialmethod", "contextmanager"])
+def test_a_patch_is_found_behind_a_decorator_that_is_not_the_users(decorate, monkeypatch):
+    calls = []
+
+    def astype(x, dtype):
+        calls.append(dtype)
+        return ASTYPE(x, dtype)
+
+    @contextlib.contextmanager
+    def counting():
+        calls.append(None)
+        yield
+
+    patches = {
+        "no_grad": paddle.no_grad()(astype),
+        "partialmethod": functools.partialmethod(astype),
+        "contextmanager": counting()(ASTYPE),
+    }
+    monkeypatch.setattr(paddle.Tensor, "astype", patches[decorate])
+    captured = to_static(widened_softmax, backend="reference", full_graph=True)
+    for _ in range(3):
+        captured(paddle.ones([2]))
+    assert len(calls) == 3
 
 
 def test_threads_capture_and_call_while_there_is_a_patch(monkeypatch):
