@@ -68,7 +68,8 @@ def _mentions(nodes: Iterable[ast.AST]) -> Iterator[str]:
         for _, value in ast.iter_fields(node):
             for text in value if isinstance(value, list) else [value]:
                 if isinstance(text, str):
-                    yield from re.findall(r"\w+", text)
+                    # A name may have combining marks, which `\w` does not match.
+                    yield from [text] if text.isidentifier() else re.findall(r"\w+", text)
 
 
 class _Plain(ast.NodeTransformer):

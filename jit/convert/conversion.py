@@ -17,14 +17,13 @@ from . import source
 from .expressions import FunctionNames, Unconvertible
 from .statements import StatementRewriter
 from .trees import (
-    assign,
     bound_names,
     definition,
+    drop_defaults,
     invoke,
     literal,
     member,
     own_nodes,
-    parameters,
     simple_reads,
 )
 
@@ -34,7 +33,7 @@ _RUNTIME = "<the runtime of a fallback>"
 
 def for_capture(function: ast.FunctionDef, names: FunctionNames, code: CodeType) -> None:
     """`def f(x): a` -> `def f(x): def body(): a; return rt.function(body)`"""
-    _rewrite_body(function, StatementRewriter(names, bool(code.co_flags & inspect.CO_GENERATOR)), code)
+    _rewrite_body(function, StatementRewriter(names, bool(code.co_flags & inspect.CO_GENERATOR)))
 
 
 def for_pushing(function: ast.FunctionDef, names: FunctionNames, code: CodeType) -> None:
@@ -46,10 +45,10 @@ def for_pushing(function: ast.FunctionDef, names: FunctionNames, code: CodeType)
     ):
         raise Unconvertible("the value of a `yield` is used")
     function.args.posonlyargs.insert(0, ast.arg(emit))
-    _rewrite_body(function, StatementRewriter(names, False, emit), code)
+    _rewrite_body(function, StatementRewriter(names, False, emit))
 
 
-def _rewrite_body(function: ast.FunctionDef, rewriter: StatementRewriter, code: CodeType) -> None:
+def _rewrite_body(function: ast.FunctionDef, rewriter: StatementRewriter) -> None:
     names = rewriter.names
     variables = [name for name in bound_names(function.body) if name in names.local]
     if rewriter.in_place:
@@ -57,8 +56,7 @@ def _rewrite_body(function: ast.FunctionDef, rewriter: StatementRewriter, code: 
     else:
         statements, function.body = function.body, []
         body = rewriter.outline("body", statements, function.body)
-        private = sorted(set(code.co_varnames) - set(code.co_cellvars))
-        function.body.append(ast.Return(rewriter.rt("function", body, private)))
+        function.body.append(ast.Return(rewriter.rt("function", body, sorted(names.private))))
     function.body += declare_variables(variables)
 
 
@@ -110,12 +108,15 @@ def _names(function: ast.FunctionDef, owner: str, code: CodeType) -> FunctionNam
     certain, seen = set(given), set[str]()
     for statement in function.body:  # bound for good by an assignment that every path runs before any other
         if isinstance(statement, ast.Assign | ast.FunctionDef):
-            certain.update(set(bound_names([statement])) - seen)
+            targets = getattr(statement, "targets", [statement])  # a `:=` in the value may be skipped
+            certain.update(set(bound_names(targets)) - seen)
         seen.update(bound_names([statement]))
     taken = {getattr(node, "id", None) or getattr(node, "arg", None) or "" for node in ast.walk(function)}
     taken |= {*seen, *code.co_freevars}
     first, local = next(iter(ordered), None), (given | seen) - outer
     names = FunctionNames("rt", owner, first, local, set(code.co_freevars), certain - deleted, taken)
+    # From Python 3.12, a comprehension's variables are among `co_varnames`, and may have the names of free ones.
+    names.private = set(code.co_varnames) - {*code.co_cellvars, *code.co_freevars}
     is_postponed = code.co_flags & __future__.annotations.compiler_flag or sys.version_info >= (3, 14)
     names.evaluates_annotations = not is_postponed
     names.simple_reads = simple_reads(function)
@@ -135,7 +136,7 @@ def _rewritten(
         body: list[ast.stmt] = [ast.copy_location(ast.Return(node.body), node.body)]
     else:
         body = node.body
-    node.args.defaults, node.args.kw_defaults = [], [None] * len(node.args.kwonlyargs)
+    drop_defaults(node.args)
     for arg in ast.walk(node.args):
         if isinstance(arg, ast.arg):
             arg.annotation = None
@@ -156,21 +157,8 @@ class Converted:
     def __init__(self, code: CodeType, namespace: dict[str, Any], rewrite: Rewrite) -> None:
         found = source.find(code, namespace)
         tree, names, generated = _rewritten(code, found, rewrite)
-        owner, self._runtime = names.owner, names.runtime
-
-        # The class gives private names their meaning; the function around it makes the free variables free.
-        scope = ast.parse(f"class {owner}: pass").body[0]
-        assert isinstance(scope, ast.ClassDef)
-        scope.body = [tree]
-        outer: list[ast.stmt] = [assign(name, literal(None)) for name in (self._runtime, *code.co_freevars)]
-        if owner not in code.co_freevars:
-            outer.append(ast.Global([owner]))
-        module = ast.Module([definition("outer", parameters(), [*outer, scope])], [])
-        flags = code.co_flags & __future__.annotations.compiler_flag
-        compiled = compile(
-            ast.fix_missing_locations(module), code.co_filename, "exec", flags, dont_inherit=True
-        )
-        twin = list(source.code_objects(compiled))[3]  # after the module, `outer` and the class
+        self._runtime = names.runtime
+        twin = source.compiled_like(code, tree, names.owner, self._runtime)
         self.code = _renamed(_with_sets_of(twin, code), code.co_name, code.co_qualname, generated)
         self.has_pieces = bool(names.pieces)
         for inner, as_compiled in zip(source.code_objects(self.code), source.code_objects(twin)):

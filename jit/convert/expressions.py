@@ -16,7 +16,6 @@ from .trees import (
     literal,
     load,
     member,
-    own_nodes,
     target_names,
     thunk,
     unpacking,
@@ -49,6 +48,7 @@ class FunctionNames:
     free: set[str]
     always_bound: set[str]
     taken: set[str] = field(default_factory=set)
+    private: set[str] = field(default_factory=set)  # the variables that no closure shares
     evaluates_annotations: bool = False  # a `def` does, as it runs
     simple_reads: set[ast.AST] = field(default_factory=set)
     pieces: dict[str, ast.FunctionDef] = field(default_factory=dict)  # those that a graph break has made
@@ -162,9 +162,15 @@ class ExpressionRewriter(ast.NodeTransformer):
         return self.rt("slice", *[part and self.visit(part) for part in (node.lower, node.upper, node.step)])
 
     def _spread(self, kind: str, node: ast.expr, later: Sequence[ast.AST]) -> ast.expr:
-        """What stands after `*` or `**`. Python takes its items at once, before a later call can change them."""
-        may_change = any(isinstance(part, ast.Call) for part in own_nodes(later))
-        return self.rt("collect", kind, self.visit(node)) if may_change else self.visit(node)
+        """What stands after `*` or `**`. Python takes its items at once, before it evaluates what comes `later`."""
+        may_wait = all(map(self._is_inert, later))
+        return self.visit(node) if may_wait else self.rt("collect", kind, self.visit(node))
+
+    def _is_inert(self, node: ast.AST) -> bool:
+        """Whether evaluating this has no effect, and no other code can change its value."""
+        if isinstance(node, ast.Starred | ast.keyword):
+            return self._is_inert(node.value)
+        return node.id in self.names.private if isinstance(node, ast.Name) else isinstance(node, ast.Constant)
 
     def _marked(self, nodes: list[ast.expr], later: Sequence[ast.AST] = ()) -> list[tuple[str, ast.expr]]:
         return [

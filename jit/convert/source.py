@@ -1,9 +1,11 @@
 """Finds the syntax tree of a code object, and makes sure that it is the source of that very code."""
 
 from __future__ import annotations
+import __future__
 
 import ast
 import bisect
+import copy
 import dis
 import functools
 import inspect
@@ -14,6 +16,8 @@ import weakref
 from collections.abc import Iterator
 from types import CodeType
 from typing import Any, NamedTuple
+
+from .trees import assign, definition, drop_defaults, literal, parameters
 
 Definition = ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda
 # Instructions that differ with where a function was compiled (a module, a notebook cell), not with what it says.
@@ -60,6 +64,21 @@ def code_objects(code: CodeType) -> Iterator[CodeType]:
     for constant in code.co_consts:
         if isinstance(constant, CodeType):
             yield from code_objects(constant)
+
+
+def compiled_like(code: CodeType, statement: ast.stmt, owner: str, *more_free: str) -> CodeType:
+    """The function that `statement` makes, in scopes like those that `code` was compiled in."""
+    # The class gives private names their meaning; the function around it makes the free variables free.
+    scope = ast.parse(f"class {owner}: pass").body[0]
+    assert isinstance(scope, ast.ClassDef)
+    scope.body = [statement]
+    outer: list[ast.stmt] = [assign(name, literal(None)) for name in (*more_free, *code.co_freevars)]
+    if owner not in code.co_freevars:
+        outer.append(ast.Global([owner]))
+    module = ast.Module([definition("outer", parameters(), [*outer, scope])], [])
+    flags = code.co_flags & __future__.annotations.compiler_flag
+    compiled = compile(ast.fix_missing_locations(module), code.co_filename, "exec", flags, dont_inherit=True)
+    return list(code_objects(compiled))[3]  # after the module, `outer` and the class
 
 
 class _File:
@@ -120,10 +139,19 @@ def _meaning(code: CodeType) -> tuple[object, ...]:
     return inspect.getargs(code), counts, flags, instructions, handlers
 
 
-def _contains(node: ast.expr, code: CodeType) -> bool:
-    start, end = (node.lineno, node.col_offset), (node.end_lineno, node.end_col_offset)
-    spans = [((line, column), (last, stop)) for line, last, column, stop in code.co_positions() if stop]
-    return all(start <= first and last <= end for first, last in spans)
+def _may_be_lambda(found: Found, code: CodeType) -> bool:
+    """Columns tell lambdas apart. There are none under `-X no_debug_ranges`, or for `lambda: 1` in Python 3.12."""
+    node = found.node
+    assert isinstance(node, ast.Lambda)
+    if spans := [((line, column), (last, stop)) for line, last, column, stop in code.co_positions() if stop]:
+        start, end = (
+            (node.body.lineno, node.body.col_offset),
+            (node.body.end_lineno, node.body.end_col_offset),
+        )
+        return all(start <= first and last <= end for first, last in spans)
+    node = copy.deepcopy(node)
+    drop_defaults(node.args)
+    return _meaning(compiled_like(code, ast.Expr(node), found.owner)) == _meaning(code)
 
 
 def _is_unedited_test(code: CodeType) -> bool:
@@ -149,7 +177,7 @@ def find(code: CodeType, namespace: dict[str, Any]) -> Found:
         candidates = file.definitions(code.co_name, code.co_firstlineno)
         twin = code if not candidates or is_nested(code) or _is_unedited_test(code) else file.twin(code)
         if twin is not None and code.co_name == "<lambda>" and len(candidates) > 1:
-            candidates = [found for found in candidates if _contains(found.node.body, twin)]  # type: ignore[arg-type]
+            candidates = [found for found in candidates if _may_be_lambda(found, twin)]
             candidates.sort(key=lambda found: -found.node.col_offset)
         if twin is not None and candidates:
             return candidates[0]

@@ -41,6 +41,10 @@ def parameters(names: Iterable[str] = ()) -> ast.arguments:
     return ast.arguments([], [ast.arg(name) for name in names], None, [], [], None, [])
 
 
+def drop_defaults(args: ast.arguments) -> None:
+    args.defaults, args.kw_defaults = [], [None] * len(args.kwonlyargs)
+
+
 def thunk(body: ast.expr, names: Iterable[str] = ()) -> ast.Lambda:
     return ast.Lambda(parameters(names), body)
 
@@ -80,7 +84,7 @@ def closes_over(node: ast.AST, names: set[str], used_up: Sequence[ast.AST]) -> b
     parts = list(ast.walk(node))
     arguments = {
         *used_up,
-        *(arg for part in parts if isinstance(part, ast.Call) and _consumes(part) for arg in part.args),
+        *(part.args[0] for part in parts if isinstance(part, ast.Call) and part.args and _consumes(part)),
     }
     for part in parts:
         if isinstance(part, ast.Lambda):
@@ -147,7 +151,9 @@ def is_plain_class(node: ast.ClassDef) -> bool:
             if not all(isinstance(target, ast.Name) for target in targets):
                 return False
             parts = list(ast.walk(statement))
-        elif isinstance(statement, ast.Pass) or isinstance(getattr(statement, "value", None), ast.Constant):
+        elif isinstance(statement, ast.Pass) or (
+            isinstance(statement, ast.Expr) and isinstance(statement.value, ast.Constant)
+        ):
             continue
         else:
             return False

@@ -121,7 +121,9 @@ COMPARISONS = "== eq, != ne, < lt, <= le, > gt, >= ge"
     "a.m(b) => rt.call(rt.attribute(a, 'm'), b)",
     "a(1, *b, k=c) => rt.call_spread(a, ('', 1), ('*', b), ('k', c))",
     "a(**b) => rt.call_spread(a, ('**', b))",
-    # What is spread is taken at once if a later call could change it. Python takes a lone `*b` last.
+    # What is spread is taken at once if that could matter to a later part. Python takes a lone `*b` last.
+    "a(*b, *c, k=1) => rt.call_spread(a, ('*', b), ('*', c), ('k', 1))",
+    "[*a, b.x] => rt.sequence_of('list', ('*', rt.collect('tuple', a)), ('', rt.attribute(b, 'x')))",
     "a(*b, c()) => rt.call_spread(a, ('*', rt.collect('tuple', b)), ('', rt.call(c)))",
     "a(1, *b, k=c()) => rt.call_spread(a, ('', 1), ('*', rt.collect('tuple', b)), ('k', rt.call(c)))",
     "a(*b, k=c()) => rt.call_spread(a, ('*', b), ('k', rt.call(c)))",

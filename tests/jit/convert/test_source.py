@@ -3,6 +3,7 @@
 import gc
 import importlib
 import linecache
+import subprocess
 import sys
 import weakref
 from pathlib import Path
@@ -70,6 +71,25 @@ def test_a_nested_function_is_converted_from_the_text_of_the_one_around_it(modul
     Path(module.__file__).write_text(text.replace("* 2", "* 30"))
     linecache.checkcache()
     assert function(x, True).item() == 2
+
+
+LAMBDAS = """
+import oarlock as paddle
+
+first, second = lambda: 1, lambda k=lambda: 2: k() + 1
+
+def f(x):
+    a, b, c = lambda: 4, lambda: 5, lambda: lambda: x
+    return first(), second(), a(), b(), c()()
+
+assert paddle.jit.to_static(f, full_graph=True, backend="reference")(6) == (1, 3, 4, 5, 6)
+"""
+
+
+@pytest.mark.parametrize("options", [[], ["-X", "no_debug_ranges"]], ids=["columns", "no columns"])
+def test_lambdas_on_one_line_are_told_apart(options, tmp_path):
+    (path := tmp_path / "script.py").write_text(LAMBDAS)
+    subprocess.run([sys.executable, "-B", *options, path], check=True)
 
 
 def test_an_edited_test_is_not_trusted(tmp_path, monkeypatch):
