@@ -157,7 +157,11 @@ def entry(obj: object, index: object) -> _Target:
 
 
 def imported(module: str, level: int, name: str) -> object:
-    return attribute(__import__(module, sys._getframe(1).f_globals, None, [name], level), name)
+    loaded = __import__(module, sys._getframe(1).f_globals, None, [name], level)
+    if not calls.call(hasattr, loaded, name):
+        source = f"{loaded.__name__!r} ({getattr(loaded, '__file__', None) or 'unknown location'})"
+        raise ImportError(f"cannot import name {name!r} from {source}", name=loaded.__name__)
+    return attribute(loaded, name)
 
 
 def decorator(function: object) -> Thunk:

@@ -101,3 +101,14 @@ def test_an_augmented_assignment_in_a_class_body_is_not_run_by_capture():
 
     with pytest.warns(paddle.jit.CaptureWarning):
         assert_same_as_eager(run, is_refused=True)
+
+
+def test_importing_a_missing_name_is_an_import_error():
+    def function(x):
+        try:
+            from math import missing as factor
+        except ImportError:
+            from math import tau as factor
+        return x * factor
+
+    assert_same_as_eager(lambda wrap: wrap(function)(paddle.ones([])).item())
