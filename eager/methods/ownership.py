@@ -3,19 +3,21 @@
 from __future__ import annotations
 
 import copy
+import sys
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from oarlock.runtime.devices import Place
 from oarlock.runtime.dtypes import DTypeLike, as_dtype
+from oarlock.runtime.memory import aligned_copy
 from oarlock.runtime.mpi.placement import job_size
 from oarlock.runtime.ops import movement
 
 from ..autograd.switches import no_grad
 from ..core.base import TensorBase
 from ..core.dispatch import apply, wrap
-from ..core.mode import has_effects, settings, state
+from ..core.mode import has_effects, settings, state, static_tracer
 from ..core.origin import user_location
 from ..core.placement import placed
 from ..core.tape import Storage, tick
@@ -161,17 +163,27 @@ class OwnershipMethods(TensorBase):
 
     @property
     def data(self: Any) -> Tensor:
-        """The same memory, off the tape. Assigning to it copies new values in, of any shape, dtype and device."""
+        """The same memory, off the tape.
+
+        Assigning to it gives this tensor a copy of new values, of any shape, dtype and device. Tensors that shared
+        its memory, such as an earlier `.data`, keep the old ones.
+        """
         return view(movement.detach, self)
 
     @data.setter
     @has_effects
     def data(self: Any, value: Tensor) -> None:
+        if state.tracer is not None and static_tracer() is None:
+            state.tracer.refuse(
+                "assigning to .data gives a tensor other memory, which a graph cannot do; set_value(...) overwrites it"
+            )
         if (
             as_tensor_argument("data", value).dtype is self.dtype
             and value._has_shape(self._dims)
             and value.place is self.place
         ):
+            if state.tracer is None:
+                _unshare(self)
             self.set_value(value)
             return
         array = value._memory("changing a tensor's shape or dtype through .data")
@@ -212,6 +224,18 @@ class OwnershipMethods(TensorBase):
     def zero_(self: Any) -> Tensor:
         """Overwrites every element with 0."""
         return from_data.replace("zero_", self, movement.zeros(self, self._dims))
+
+
+def _unshare(x: Tensor) -> None:
+    """Moves `x` to memory of its own, if another tensor uses the one that it has."""
+    if x._storage is None or sys.getrefcount(x._storage) <= 2:  # `x`, and the argument
+        return
+    x._current_edge()  # brings a stale view up to date
+    memory = x._memory("data")
+    x._data = aligned_copy(memory) if type(memory) is np.ndarray else memory.copy()
+    storage = copy.copy(x._storage)  # the tape still has to see the earlier writes
+    storage.readers = storage.copies = None
+    x._storage, x._view, x._gaps = storage, None, 0
 
 
 def _names_a_device(text: str) -> bool:

@@ -84,6 +84,24 @@ def test_data_bypasses_the_tape():
         square.backward()
 
 
+@pytest.mark.filterwarnings("ignore::oarlock.jit.CaptureWarning")
+@pytest.mark.parametrize("mode", [lambda function: function, paddle.jit.to_static], ids=["eager", "captured"])
+def test_assigning_data_leaves_the_old_values_to_those_who_share_them(mode):
+    weight, average = paddle.to_tensor([1.0, 2], stop_gradient=False), paddle.to_tensor([5.0, 6])
+
+    @mode
+    def swap():
+        weight.data, average.data = average.data, weight.data
+
+    square, backup, first = weight * weight, weight.data, weight[0]
+    swap()
+    assert (weight.tolist(), average.tolist(), backup.tolist(), first.item()) == ([5, 6], [1, 2], [1, 2], 1)
+    square.backward()
+    assert weight.grad.tolist() == [2, 4]
+    weight.data = backup
+    assert weight.tolist() == [1, 2]
+
+
 def test_text(monkeypatch):
     monkeypatch.setattr(printing, "_options", dict(printing._options))
     x = paddle.to_tensor([[0.125, 2], [3, 4]])
