@@ -16,7 +16,7 @@ from .dataloader.collate import as_tensors, default_collate_fn
 from .dataset import IterableDataset, Unsized
 from .pool import WorkerPool
 from .reader import Exhausted, Reader
-from .sampler import BatchSampler, RandomSampler, SequenceSampler
+from .sampler import BatchSampler, RandomSampler, SequenceSampler, one_pass
 
 
 class _ReadingTime:
@@ -122,7 +122,7 @@ class DataLoader:
         if isinstance(self.dataset, IterableDataset):
             return itertools.repeat(None)
         if self.batch_sampler is not None:
-            return iter(self.batch_sampler)
+            return one_pass(self.batch_sampler)
         return iter(RandomSampler(self.dataset) if self._shuffle else SequenceSampler(self.dataset))
 
 

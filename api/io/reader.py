@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -9,7 +10,7 @@ from typing import Any
 from .dataloader.collate import default_collate_fn
 from .dataset import IterableDataset
 from .gathering import gathered
-from .sampler import in_batches
+from .sampler import one_pass
 
 
 class Exhausted:
@@ -46,7 +47,8 @@ class Reader:
         if not isinstance(self.dataset, IterableDataset):
             return self.dataset[indices] if self.batch_size is None else [self.dataset[at] for at in indices]
         if self.stream is None:
-            self.stream = iter(self.dataset)
-            if self.batch_size is not None:
-                self.stream = in_batches(self.stream, self.batch_size, self.drop_last)
-        return next(self.stream, Exhausted)
+            self.stream = one_pass(self.dataset)
+        if self.batch_size is None:
+            return next(self.stream, Exhausted)
+        samples = list(itertools.islice(self.stream, self.batch_size))  # an exception would end a generator
+        return samples if len(samples) >= (self.batch_size if self.drop_last else 1) else Exhausted

@@ -113,8 +113,16 @@ class SubsetRandomSampler(Sampler[int]):
         return len(self.indices)
 
 
+def one_pass(items: Iterable[T]) -> Iterator[T]:
+    """`iter(items)`, safe to slice and to read past its end.
+
+    An object that is its own iterator often starts afresh in `__iter__`, which `islice` calls, or after its last item.
+    """
+    return itertools.chain(map(next, itertools.repeat(iter(items))))
+
+
 def in_batches(items: Iterable[T], size: int, drop_last: bool) -> Iterator[list[T]]:
-    remaining = iter(items)
+    remaining = one_pass(items)
     while len(batch := list(itertools.islice(remaining, size))) == size:
         yield batch
     if batch and not drop_last:

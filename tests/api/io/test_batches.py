@@ -1,5 +1,7 @@
 """What a loader gives, where Paddle's answer is random, an error or a hang."""
 
+import itertools
+
 import numpy as np
 import pytest
 
@@ -58,3 +60,46 @@ def test_a_distributed_sampler_takes_other_sizes():
     sampler = io.DistributedBatchSampler(range(2), 2)
     sampler.num_samples = sampler.total_size = 4
     assert len(sampler) == 2 and list(sampler) == [[0, 1], [0, 1]]
+
+
+class Rewinding(io.IterableDataset):
+    """It is its own iterator, and starts afresh both in `__iter__` and after its end."""
+
+    def __init__(self, items):
+        self.items, self.at = items, 0
+
+    def __iter__(self):
+        self.at = 0
+        return self
+
+    def __next__(self):
+        if self.at == len(self.items):
+            self.at = 0
+            raise StopIteration
+        self.at += 1
+        if self.items[self.at - 1] is None:
+            raise OSError("a damaged sample")
+        return self.items[self.at - 1]
+
+
+@pytest.mark.parametrize("workers", [0, 1])
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"dataset": Rewinding([0, 1, 2, 3]), "batch_size": 2},
+        {"dataset": Rewinding([np.array([0, 1]), np.array([2, 3])]), "batch_size": None},
+        {"dataset": range(4), "batch_sampler": Rewinding([[0, 1], [2, 3]])},
+        {"dataset": range(4), "batch_sampler": io.BatchSampler(sampler=Rewinding(range(4)), batch_size=2)},
+    ],
+    ids=["stream", "unbatched", "batch_sampler", "sampler"],
+)
+def test_an_object_that_is_its_own_iterator_is_read_once(options, workers):
+    batches = itertools.islice(io.DataLoader(**options, num_workers=workers), 5)
+    assert [batch.tolist() for batch in batches] == [[0, 1], [2, 3]]
+
+
+def test_a_stream_goes_on_after_an_exception():
+    batches = iter(io.DataLoader(Rewinding([0, None, 2, 3, 4]), batch_size=2))
+    with pytest.raises(OSError, match="damaged"):
+        next(batches)
+    assert [batch.tolist() for batch in batches] == [[2, 3], [4]]
