@@ -120,6 +120,11 @@ class ProgBarLogger(Callback):
         self._write(f"\r{line}\x1b[K" if self._redraws() else line + "\n")
 
 
+def _schedule_of(optimizer: Any) -> lr.LRScheduler | None:
+    rate = getattr(getattr(optimizer, "inner_optimizer", optimizer), "_learning_rate", None)
+    return rate if isinstance(rate, lr.LRScheduler) else None
+
+
 class LRScheduler(Callback):
     """Steps the optimiser's schedule, if it has one, after each batch or after each epoch."""
 
@@ -137,9 +142,7 @@ class LRScheduler(Callback):
             self._step()
 
     def _step(self) -> None:
-        optimizer = self.model._optimizer
-        schedule = getattr(optimizer, "inner_optimizer", optimizer)._learning_rate
-        if isinstance(schedule, lr.LRScheduler):
+        if (schedule := _schedule_of(self.model._optimizer)) is not None:
             schedule.step()
 
 
@@ -266,7 +269,9 @@ class ReduceLROnPlateau(_Monitor):
             if self._resting:  # only the last evaluation of a cooldown counts
                 self._waited = 0
         optimizer = self.model._optimizer
-        if self._waited >= max(self.patience, 1) and optimizer.get_lr() > self.min_lr:
+        if _schedule_of(optimizer) is not None:
+            warn_user("ReduceLROnPlateau has no effect, since a schedule sets the learning rate")
+        elif self._waited >= max(self.patience, 1) and optimizer.get_lr() > self.min_lr:
             optimizer.set_lr(max(optimizer.get_lr() * self.factor, self.min_lr))
             self._resting, self._waited = self.cooldown, 0
             if self.verbose:

@@ -121,7 +121,9 @@ def _array(metric: Metric, argument: str, value: Any) -> np.ndarray:
     if not isinstance(value, np.ndarray | Tensor):
         kind = type(value).__name__
         raise ValueError(f"{type(metric).__name__}: {argument} must be a Tensor or an array, not a {kind}")
-    return np.asarray(value)
+    array = np.asarray(value)
+    is_half = array.itemsize == 2 and array.dtype.kind not in "iu"  # too coarse for thresholds and bins
+    return array.astype(np.float32) if is_half else array
 
 
 def _paired(metric: Metric, preds: Any, labels: Any) -> tuple[np.ndarray, np.ndarray]:

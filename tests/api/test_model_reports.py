@@ -152,3 +152,22 @@ def test_only_rank_0_saves(tmp_path, monkeypatch):
     monkeypatch.setattr("oarlock.hapi.model.get_rank", lambda: 1)
     prepared().save(tmp_path / "net")
     assert not list(tmp_path.glob("net*"))
+
+
+def test_a_plateau_leaves_a_schedule_alone():
+    net, schedule = nn.Linear(2, 2), oarlock.optimizer.lr.StepDecay(0.5, 100)
+    model = oarlock.Model(net)
+    model.prepare(oarlock.optimizer.SGD(schedule, net.parameters()), nn.CrossEntropyLoss())
+    reduce = oarlock.callbacks.ReduceLROnPlateau(patience=1, min_delta=9)
+    with pytest.warns(UserWarning, match="a schedule sets the learning rate"):
+        model.fit(separable(), separable(), batch_size=6, epochs=3, verbose=0, callbacks=reduce)
+    assert (schedule.last_epoch, schedule()) == (3, 0.5)
+
+
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
+def test_metrics_take_half_precision(dtype):
+    chances = oarlock.to_tensor([1, 0.5 - 2 ** (-12 if dtype == "float16" else -9)]).astype(dtype)
+    auc, precision, labels = oarlock.metric.Auc(), oarlock.metric.Precision(), np.array([1, 0])
+    auc.update(oarlock.stack([1 - chances, chances], 1), labels)
+    precision.update(chances, labels)
+    assert (auc.accumulate(), precision.accumulate()) == (1, 1)
