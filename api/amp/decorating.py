@@ -75,7 +75,7 @@ def decorate(
 
     for layer in _layers_to_cast(roots, half, excluded_layers):
         layer._dtype = half.label
-        for tensor in [*layer.parameters(False), *layer.buffers(False)]:
+        for tensor in layer._own_tensors():
             if tensor.dtype.is_floating_point:
                 retype(tensor, half)
     for optimizer in trainers:

@@ -78,13 +78,13 @@ def summary(net: Layer, input_size: Any = None, dtypes: Any = None, input: Any =
     activations = []
 
     def note(layer: Layer, inputs: Any, output: Any) -> None:
-        kind, own = type(layer).__name__, _count(layer.parameters(include_sublayers=False))
+        kind, own = type(layer).__name__, _count(Layer.parameters(layer, False))
         calls[kind] += 1
         rows.append((f"{kind}-{calls[kind]}", str(_shapes(inputs)), str(_shapes(output)), f"{own:,}"))
         activations.append(_bytes(output))
 
     layers = net.sublayers(include_self=True)
-    listed = [layer for layer in layers if layer.parameters(include_sublayers=False) or not layer.sublayers()]
+    listed = [layer for layer in layers if Layer.parameters(layer, False) or not layer.sublayers()]
     hooks = [layer.register_forward_post_hook(note) for layer in listed]
     try:
         with evaluating(net):
@@ -93,13 +93,14 @@ def summary(net: Layer, input_size: Any = None, dtypes: Any = None, input: Any =
         for hook in hooks:
             hook.remove()
 
-    total = _count(net.parameters())
-    trainable = _count(parameter for parameter in net.parameters() if not parameter.stop_gradient)
+    parameters = Layer.parameters(net)  # a subclass's own method may leave some out
+    total = _count(parameters)
+    trainable = _count(parameter for parameter in parameters if not parameter.stop_gradient)
     counts = {"Total": total, "Trainable": trainable, "Non-trainable": total - trainable}
     sizes = {
         "Input size": _bytes(arguments),
         "Forward/backward pass size": 2 * sum(activations),
-        "Params size": _bytes(net.parameters()),
+        "Params size": _bytes(parameters),
     }
     sizes["Estimated Total Size"] = sum(sizes.values())
     widths = [max(map(len, column)) + 4 for column in zip(_HEADINGS, *rows)]

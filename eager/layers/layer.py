@@ -94,8 +94,7 @@ class Layer(LayerMembers):
         raise NotImplementedError(f"{type(self).__name__} does not define forward()")
 
     def _call_with_hooks(self, inputs: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        pending = list(self._forward_post_hooks.items())
-        outputs = None
+        pending, outputs = None, None
         try:
             for key, hook in list(self._forward_pre_hooks.items()):
                 if self._hook_options[key][0]:
@@ -107,10 +106,13 @@ class Layer(LayerMembers):
                     if changed is not None:
                         inputs = changed if isinstance(changed, tuple) else (changed,)
             outputs = self.forward(*inputs, **kwargs)
+            pending = list(self._forward_post_hooks.items())  # only now: the call may have changed them
             while pending:
                 key, hook = pending.pop(0)
                 outputs = self._run_post_hook(key, hook, inputs, kwargs, outputs)
         finally:
+            if pending is None:
+                pending = list(self._forward_post_hooks.items())
             for key, hook in pending:  # only after an exception
                 if self._hook_options[key][1]:
                     self._run_post_hook(key, hook, inputs, kwargs, outputs)
@@ -287,9 +289,17 @@ class Layer(LayerMembers):
     def load_state_dict(
         self, state_dict: Mapping[str, Any], strict: bool = True, assign: bool = False
     ) -> IncompatibleKeys:
-        """Like `set_state_dict`, but a misshapen entry, or with `strict` any mismatch, loads nothing."""
+        """Like `set_state_dict`, but a misshapen entry, or with `strict` any mismatch, loads nothing.
+
+        A subclass's own `set_state_dict` does the loading, and `strict` then raises for the keys that it gives.
+        """
         if assign:
             raise NotImplementedError("load_state_dict: assign=True is not supported")
+        if type(self).set_state_dict is not Layer.set_state_dict:
+            keys = IncompatibleKeys(*(self.set_state_dict(state_dict) or ([], [])))
+            if strict and any(keys):
+                raise RuntimeError(f"The state does not fit {type(self).__name__}: {keys}")
+            return keys
         found = loading.match(Layer.state_dict(self, use_hook=False), state_dict, self._saving_casts())
         if found.misshapen or (strict and found.problems):
             raise RuntimeError(f"Nothing was loaded into {type(self).__name__}: " + "; ".join(found.problems))
@@ -306,8 +316,9 @@ class Layer(LayerMembers):
         """Moves and casts all parameters, gradients and buffers in place. Later work always sees that done."""
         if device is not None:
             place = _place(device)
-            for tensor in [*self.parameters(), *self.buffers()]:
-                _move(tensor, place)
+            for layer in self.sublayers(include_self=True):
+                for tensor in layer._own_tensors():
+                    _move(tensor, place)
         return self if dtype is None else self._cast(dtype, is_cast=lambda x: True)
 
     def astype(self, dtype: DTypeLike | None = None) -> Self:
@@ -344,7 +355,7 @@ class Layer(LayerMembers):
         for layer in self.sublayers(include_self=True):
             if not isinstance(layer, excluded):
                 layer._dtype = dtype.label
-                for tensor in [*layer.parameters(False), *layer.buffers(False)]:
+                for tensor in layer._own_tensors():
                     if is_cast(tensor):
                         retype(tensor, dtype)
         return self

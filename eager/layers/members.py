@@ -217,6 +217,10 @@ class LayerMembers:
         """The buffers, persistable or not, each once."""
         return [buffer for _, buffer in self.named_buffers(include_sublayers=include_sublayers)]
 
+    def _own_tensors(self) -> list[Tensor]:
+        """This layer's parameters and buffers. A subclass's `parameters` may give only those that it trains."""
+        return [x for x in [*self._parameters.values(), *self._buffers.values()] if x is not None]
+
     def _member(self, table: str, target: str) -> Any:
         path, _, name = target.rpartition(".")
         members = self.get_sublayer(path).__dict__[table]

@@ -279,3 +279,38 @@ def test_named_containers():
     table.update([("map", b)])
     assert table.pop("act") is a and "act" not in table and list(table.state_dict()) == ["map.weight"]
     assert list(nn.ParameterDict({"w": b.weight}).state_dict()) == ["w"]
+
+
+def test_load_state_dict_calls_a_subclass_s_set_state_dict():
+    class Renaming(nn.PReLU):
+        def set_state_dict(self, state_dict):
+            return super().set_state_dict({f"_{key}": value for key, value in state_dict.items()})
+
+    layer = Renaming()
+    assert layer.load_state_dict({"weight": paddle.ones([1])}).missing_keys == []
+    assert layer._weight.tolist() == [1]
+    with pytest.warns(UserWarning, match="Skipped"), pytest.raises(RuntimeError, match="_other"):
+        layer.load_state_dict({"other": paddle.ones([1])})
+
+
+def test_a_pre_hook_can_add_and_remove_post_hooks():
+    layer = nn.Identity()
+    removed = layer.register_forward_post_hook(lambda _, inputs, out: out + "removed")
+
+    def swap(layer, inputs):
+        removed.remove()
+        layer.register_forward_post_hook(lambda _, inputs, out: out + "added")
+
+    layer.register_forward_pre_hook(swap)
+    assert layer("") == "added"
+
+
+def test_a_subclass_s_parameters_method_hides_none_from_casts_or_the_summary():
+    class WeightOnly(nn.Linear):
+        def parameters(self):
+            return [self.weight]
+
+    layer = WeightOnly(1, 1)
+    assert paddle.summary(layer, [1, 1])["total_params"] == 2
+    assert layer.to("cpu", "float64").bias.dtype == paddle.float64
+    assert paddle.amp.decorate(layer, level="O2", dtype="bfloat16").bias.dtype == paddle.bfloat16
