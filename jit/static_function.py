@@ -217,9 +217,10 @@ class StaticMethod(CapturedCallable):
         return _bind, (self.__self__, self._function.__name__, self._options)
 
     def __deepcopy__(self, memo: dict[int, object]) -> StaticMethod:
-        return StaticMethod(
-            self._function, copy.deepcopy(self.__self__, memo), Cache(Captures(self._options))
-        )
+        return self._bound_to(copy.deepcopy(self.__self__, memo))
+
+    def _bound_to(self, instance: object) -> StaticMethod:
+        return StaticMethod(self._function, instance, Cache(Captures(self._options)))
 
 
 def _bind(instance: object, name: str, options: Options) -> StaticMethod:

@@ -93,6 +93,19 @@ class Layer(LayerMembers):
         """What calling the layer computes."""
         raise NotImplementedError(f"{type(self).__name__} does not define forward()")
 
+    def __setstate__(self, state: Any) -> None:
+        """A shallow copy takes over a captured `forward`, which would otherwise go on running for the original."""
+        members, slots = state if type(state) is tuple else (state, {})
+        vars(self).update(members)
+        for name, value in slots.items():
+            setattr(self, name, value)
+        forward = members.get("forward")
+        if (
+            hasattr(forward, "_bound_to")
+            and getattr(forward.__self__, "_parameters", None) is self._parameters
+        ):
+            self.forward = forward._bound_to(self)  # type: ignore[method-assign]
+
     def _call_with_hooks(self, inputs: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         pending, outputs = None, None
         try:

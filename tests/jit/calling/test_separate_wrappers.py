@@ -125,3 +125,20 @@ def test_a_callable_object_shows_its_current_attributes():
     meter = captured(Meter())
     meter(paddle.ones([]))
     assert meter.calls == 1
+
+
+def test_a_shallow_copy_of_a_captured_layer_reads_its_own_attributes():
+    class Scaled(paddle.nn.Layer):
+        __slots__ = ("shift",)
+
+        def forward(self, x):
+            return x * self.gain + self.shift
+
+    def run(wrap):
+        first = wrap(Scaled())
+        first.gain, first.shift = 2, 1
+        second = copy.copy(first)
+        second.gain = 3
+        return [layer(paddle.ones([])).item() for layer in (first, second)]
+
+    assert run(captured) == run(eager) == [3, 4]
