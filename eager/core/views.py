@@ -121,6 +121,16 @@ def scatter(root: Tensor, steps: Steps, new: Tensor, update: Callable[..., Tenso
     return new
 
 
+def fill_part(root: Tensor, steps: Steps, view: Tensor) -> None:
+    """Copies the values of `view` into a new, dense `root`. Its windows may overlap, since they agree where they do."""
+    whole, part = array_in(root), array_in(replay(root, steps))
+    if not part.size:
+        return
+    if type(part) is np.ndarray and not part.flags.writeable:
+        part = np.ndarray(part.shape, part.dtype, whole, part.ctypes.data - whole.ctypes.data, part.strides)
+    overwrite(wrap(part), view, "a view", None)
+
+
 def base_dtype(dtype: DType, steps: Steps) -> DType:
     """That of the tensor from which `steps` lead to a view of this dtype."""
     first = next((op for op, _ in steps if op in complex_parts.VIEWS), None)
@@ -264,6 +274,10 @@ def overwrite_all(
                 part.write_into(memory)
         elif type(memory) is np.ndarray:
             memory[...] = new._data
+        elif target._gaps and not strides.are_apart(
+            memory.shape, memory.strides
+        ):  # no array there is read-only
+            raise strides.overlap_written()
         else:
             on_gpu.append((memory, array_in(new)))
         storage.written, storage.writer, storage.location = tick(), name, location

@@ -26,7 +26,7 @@ from oarlock.runtime.ir.symbolic import Bool, Shape, Size, require, substitute
 from oarlock.runtime.ir.types import TensorType
 from oarlock.runtime.ops import movement
 
-from .hidden_bases import blank_base, edge_of_base, give_hidden_base
+from .hidden_bases import blank_base, edge_of_base, give_hidden_base, protect_overlaps
 from .interpreter import twin
 
 
@@ -128,10 +128,10 @@ def _assembled(routes: list[_Route]) -> Tensor:
     """A base for views whose own has not left the graph. It holds what they show of it."""
     ways = [_steps([link for _, link in route.links]) for route in routes]
     with modes(None, False):
-        owner = blank_base(routes[0].view, routes[0].links[0][1].shape, ways[0])
+        owner = movement.copy(blank_base(routes[0].view, routes[0].links[0][1].shape, ways[0]))
         for route, steps in zip(routes, ways):
-            owner = views.scatter(owner, steps, route.view)
-        return movement.copy(owner)
+            views.fill_part(owner, steps, route.view)
+        return owner
 
 
 def _steps(links: Sequence[Link]) -> views.Steps:
@@ -141,6 +141,7 @@ def _steps(links: Sequence[Link]) -> views.Steps:
 def _leave_alone(route: _Route) -> None:
     """For a view that shares memory with nothing that the caller can see."""
     route.view._gaps = route.gaps
+    protect_overlaps(route.view, _steps([link for _, link in route.links]))
     last_first = (link for _, link in reversed(route.links))
     if linked := list(itertools.takewhile(lambda link: link.linked, last_first))[::-1]:
         give_hidden_base(route.view, linked[0].shape, _steps(linked), linked[-1].stale)

@@ -9,6 +9,8 @@ from __future__ import annotations
 import functools
 from collections.abc import Callable, Collection, Mapping
 
+import numpy as np
+
 from oarlock.eager import Tensor
 from oarlock.eager.core import views
 from oarlock.eager.core.arrays import Array, array_in
@@ -16,7 +18,7 @@ from oarlock.eager.core.dispatch import wrap
 from oarlock.eager.core.op_tracing import modes
 from oarlock.eager.core.tape import Edge, MultiOutputNode, Port, current, used_up
 from oarlock.runtime.ir.symbolic import Shape
-from oarlock.runtime.ops import movement, sources
+from oarlock.runtime.ops import movement, sources, strides
 
 from .tape_node import StretchNode
 
@@ -79,8 +81,17 @@ class HiddenBase(Tensor):
         return edge_of_base(edge, steps)
 
 
+def protect_overlaps(view: Tensor, steps: views.Steps) -> None:
+    """A graph gives a copy of windows that overlap, which is to be read-only as they are."""
+    for op, attrs in steps:
+        if op is strides.strided_view and not strides.are_apart(attrs["shape"], attrs["strides"]):
+            if type(view._data) is np.ndarray:
+                view._data.flags.writeable = False
+
+
 def give_hidden_base(view: Tensor, shape: Shape, steps: views.Steps, stale: bool = False) -> None:
     """Makes a result the view that `steps` lead to, from a base of this `shape`."""
+    protect_overlaps(view, steps)
     base = object.__new__(HiddenBase)
     base._origin = array_in(view), view._edge, shape, steps
     view._view = views.ViewInfo(base, steps, -1 if stale else 0)

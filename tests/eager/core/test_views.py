@@ -150,6 +150,18 @@ def test_overlapping_windows_refuse_a_write(wrap, made_inside, on_tape):
     assert x.tolist() == [1, 2, 3, 4]
 
 
+@pytest.mark.parametrize("wrap", [eager, captured])
+@pytest.mark.parametrize("in_branch", [False, True])
+def test_overlapping_windows_of_a_tensor_that_is_gone_refuse_a_write(wrap, in_branch):
+    def windows(x):
+        if in_branch and x.sum() > 0:
+            return (x * 3).unfold(0, 2, 1)
+        return (x * 2).unfold(0, 2, 1)
+
+    with pytest.raises(ValueError, match="overlap"):
+        wrap(windows)(paddle.ones([4])).zero_()
+
+
 @pytest.mark.parametrize("order", [1, 2])
 def test_gradient_of_filling_a_constant_buffer_row_by_row(rng, order):
     def function(x):

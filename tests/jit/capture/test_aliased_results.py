@@ -120,6 +120,13 @@ def views_of_a_tensor_that_stays_in_its_branch(x, n):
     return x[0] * 2, x[1]
 
 
+def overlapping_windows_of_a_tensor_that_stays_in_its_branch(x, n):
+    if n > 0:
+        hidden = x * 2
+        return hidden.unfold(1, 2, 1)[:, 0], hidden[0]
+    return x[:, 1:] * 2, x[1]
+
+
 def a_list_of_states(x, n):
     states = [x]
     for _ in range(n):
@@ -160,6 +167,7 @@ CHOSEN = [
     a_view_of_a_view_in_each_turn,
     one_tensor_from_an_earlier_turn,
     views_of_a_tensor_that_stays_in_its_branch,
+    overlapping_windows_of_a_tensor_that_stays_in_its_branch,
     a_list_of_states,
     a_reshape_that_copies_on_some_paths,
     asked_whether_they_are_one,

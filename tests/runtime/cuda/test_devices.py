@@ -216,6 +216,15 @@ def test_views_share_memory_and_overlapping_writes_are_safe(mode, either):
     assert (x.tolist(), view.tolist()) == ([1, 1, 11, 3, 4, 41], [41, 3, 1])
 
 
+@both_modes
+def test_only_windows_that_do_not_overlap_take_a_write(mode, either):
+    x = paddle.zeros([5]).cuda()
+    mode(lambda x: x.unfold(0, 2, 3).fill_(1))(x)
+    with pytest.raises(ValueError, match="overlap"):
+        mode(lambda x: x.unfold(0, 2, 1).fill_(2))(x)
+    assert x.tolist() == [1, 1, 0, 1, 1]
+
+
 def test_memory_is_shared_through_dlpack_and_the_cuda_array_interface(either):
     x = paddle.to_tensor([1.0, 2.0], place="gpu")
     theirs = machine.current().from_dlpack(x)
