@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from typing import Any
 
 from ..dtypes import float32
@@ -37,9 +38,14 @@ def _log_softmax(x: Operand, *, axis: int) -> Operand:
 
 
 def _along_axis(name: str, **record: Any) -> Op:
+    def infer(x: TensorType, *, axis: int) -> TensorType:
+        # The axis chooses the loops, so a symbolic one makes the capture ask for its value.
+        operator.index(axis)
+        return TensorType(x.shape, common_dtype(name, FLOATS, x))
+
     return Op(
         name,
-        infer=lambda x, *, axis: TensorType(x.shape, common_dtype(name, FLOATS, x)),
+        infer=infer,
         batch=Batching.AXES,
         samples=[
             Sample(mixed(2, 3), axis=1),

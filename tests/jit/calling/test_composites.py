@@ -60,6 +60,19 @@ def test_values_and_two_orders_of_gradient_keep_their_bits(name, fused_composite
     both_ways(monkeypatch, fused_composites, program)
 
 
+@pytest.mark.parametrize("function", [F.softmax, F.log_softmax, F.gumbel_softmax])
+def test_an_axis_may_keep_changing(function, fused_composites, monkeypatch):
+    def program(call=function):
+        x = leaf(2, 3, 4)
+        return [call(x, axis=axis) for axis in [0, 1, 2, -1, -2] * 6]
+
+    both_ways(monkeypatch, fused_composites, program)
+    paddle.seed(0)
+    expected = program()
+    paddle.seed(0)
+    assert_same_bits(program(paddle.jit.to_static(lambda x, axis: function(x, axis=axis))), expected)
+
+
 @pytest.mark.parametrize("layers", [1, 5], ids=["in one graph", "a parameter at a time"])
 def test_training_keeps_its_bits_while_the_optimiser_is_changed(layers, fused_composites, monkeypatch):
     def program():
