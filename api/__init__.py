@@ -37,6 +37,7 @@ from .framework.random import get_cuda_rng_state, set_cuda_rng_state
 __version__ = "0.2.0"
 
 half, float, double, cfloat, cdouble = float16, float32, float64, complex64, complex128
+short, int, long = int16, int32, int64  # as in Paddle, a star import leaves these out
 newaxis = None
 
 _watch_for_faults()  # a rank may fail before it connects to the others
@@ -102,6 +103,8 @@ else:
             return value
         if name.isidentifier() and not name.startswith("__") and name in _submodules():
             return _load(f"oarlock.{name}")
+        if name == "paddle":  # Paddle imports itself, and code in the wild relies on that
+            return _load("sys").modules.get("paddle") or _load("oarlock")
         raise AttributeError(f"module 'oarlock' has no attribute {name!r}: oarlock lacks this Paddle name")
 
 

@@ -50,6 +50,7 @@ __getattr__ = lazy_names(
         "oarlock.static.program": "Block",
         "oarlock.base.backward": "grad_var_name",
         "oarlock.eager.layers.parameter": "EagerParamBase Parameter",
+        "oarlock.jit.formats.checkpoints": "load save",
     },
     submodules="io",
 )

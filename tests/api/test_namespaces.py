@@ -24,6 +24,19 @@ def test_paddle_modules_are_oarlock_modules(name):
     assert ours.__spec__.name == ours.__name__ and ours.__name__.startswith("oarlock.")
 
 
+def test_other_paths_to_the_same_objects():
+    import paddle.vision.models.vgg as vgg
+
+    assert vgg.vgg19 is paddle.vision.vgg19 and vgg.VGG is paddle.vision.models.VGG
+    assert (paddle.framework.load, paddle.framework.save) == (paddle.load, paddle.save)
+    assert paddle.paddle is paddle
+
+
+def test_the_c_names_of_the_integer_dtypes():
+    assert (paddle.short, paddle.int, paddle.long) == (paddle.int16, paddle.int32, paddle.int64)
+    assert "int" not in oarlock.__all__
+
+
 def test_the_two_versions():
     assert paddle.__version__ == paddle.version.full_version == "3.3.1"
     assert oarlock.__version__ == importlib.metadata.version("oarlock")

@@ -13,7 +13,7 @@ from .mobilenet import (
     mobilenet_v3_large,
     mobilenet_v3_small,
 )
-from .plain import VGG, AlexNet, alexnet, vgg11, vgg13, vgg16, vgg19
+from .plain import AlexNet, alexnet
 from .resnet import (
     ResNet,
     resnet18,
@@ -41,6 +41,7 @@ from .shufflenet import (
     shufflenet_v2_x2_0,
 )
 from .squeezenet import SqueezeNet, squeezenet1_0, squeezenet1_1
+from .vgg import VGG, vgg11, vgg13, vgg16, vgg19
 
 __all__ = [
     "AlexNet", "DenseNet", "GoogLeNet", "InceptionV3", "LeNet", "MobileNetV1", "MobileNetV2",
