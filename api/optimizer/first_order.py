@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from oarlock.eager import Tensor
+from oarlock.eager.core.origin import warn_user
 
 from ..nn.clip import ClipGradBase
 from ..regularizer import L2Decay
@@ -45,6 +46,7 @@ class Momentum(Optimizer):
 
     _group_options = ("momentum", "use_nesterov", "rescale_grad")
     _takes_complex = True
+    _idle_decay = ("", 0.0)  # the method and the coefficient, while `regularization` is no L2 decay
 
     def __init__(
         self,
@@ -62,6 +64,38 @@ class Momentum(Optimizer):
         self._momentum, self._use_nesterov = _at_least_zero("momentum", momentum), bool(use_nesterov)
         self._multi_precision, self._rescale_grad = multi_precision, rescale_grad
         super().__init__(learning_rate, parameters, weight_decay, grad_clip, name)
+        if weight_decay == 0:
+            self._idle_decay = ("l2_decay", 0.0)
+
+    @property
+    def _regularization_method(self) -> str:
+        """Either "l2_decay" or "". Scripts that schedule the decay assign this and the coefficient."""
+        return "l2_decay" if isinstance(self.regularization, L2Decay) else self._idle_decay[0]
+
+    @_regularization_method.setter
+    def _regularization_method(self, method: str) -> None:
+        self._set_l2_decay(method, self._regularization_coeff)
+
+    @property
+    def _regularization_coeff(self) -> float:
+        return self.regularization._coeff if isinstance(self.regularization, L2Decay) else self._idle_decay[1]
+
+    @_regularization_coeff.setter
+    def _regularization_coeff(self, coeff: float) -> None:
+        self._set_l2_decay(self._regularization_method, coeff)
+
+    def _set_l2_decay(self, method: str, coeff: float) -> None:
+        if method not in ("", "l2_decay"):
+            raise ValueError(f"Momentum: _regularization_method must be '' or 'l2_decay', not {method!r}")
+        if any([isinstance(entry, dict) for entry in self._param_groups]):
+            warn_user("As in Paddle, Momentum's groups keep the weight decay that they were given")
+            return
+        if self.regularization is None or isinstance(self.regularization, L2Decay):
+            # A new regulariser, since parameters and other optimisers may share the old one.
+            self.regularization = L2Decay(coeff) if method else None
+        elif method:
+            raise NotImplementedError(f"Momentum cannot add an L2 decay to its {self.regularization}")
+        self._idle_decay = (method, 0.0 if method else coeff)
 
     def _accumulators(self, group: dict[str, Any]) -> Sequence[Accumulator]:
         return [Accumulator("velocity")]

@@ -101,6 +101,15 @@ class LBFGS(Optimizer):
         self.history_size, self.line_search_fn = history_size, line_search_fn
         self.state = _fresh_state()
 
+    @property
+    def learning_rate(self) -> float:
+        """The current rate. As in Paddle, an assignment holds from the next step on."""
+        return self.get_lr()
+
+    @learning_rate.setter
+    def learning_rate(self, rate: float) -> None:
+        self.set_lr(rate)
+
     @functools.cached_property
     def _tables(self) -> dict[str, tuple[Sequence[Tensor], Tensor | None]]:
         """For each list of the history, the rows that were last stacked, and their stack."""

@@ -456,3 +456,38 @@ def test_a_schedule_may_have_its_own_start():
             return self._start
 
     assert Own()() == 0.5
+
+
+@pytest.mark.parametrize("wrap", [lambda step: step, paddle.jit.to_static(full_graph=True)])
+@pytest.mark.parametrize(
+    "start, in_force", [(None, [0, 0, 0.5, 0]), (0.0, [0, 0.5, 0.5, 0]), (0.25, [0.25, 0.5, 0.5, 0])]
+)
+def test_the_decay_of_momentum_may_be_assigned(start, in_force, wrap):
+    weight = nn.Parameter(paddle.ones([1]))
+    chosen = optimizer.Momentum(1.0, 0.0, [weight], weight_decay=start)
+    changes = [("coeff", start or 0.0), ("coeff", 0.5), ("method", "l2_decay"), ("method", "")]
+    step = wrap(lambda: chosen.step())
+    weight.grad = paddle.zeros([1])
+    for (name, value), decay in zip(changes, in_force):
+        before = weight.item()
+        setattr(chosen, f"_regularization_{name}", value)
+        step()
+        assert weight.item() == before * (1 - decay)
+    assert chosen._regularization_coeff == 0.5
+
+
+def test_decays_of_momentum_that_cannot_be_assigned():
+    weight = nn.Parameter(paddle.ones([1]))
+    chosen = optimizer.Momentum(parameters=[weight], weight_decay=paddle.regularizer.L1Decay(0.1))
+    with pytest.raises(ValueError, match="l1_decay"):
+        chosen._regularization_method = "l1_decay"
+    with pytest.raises(NotImplementedError, match="L1Decay"):
+        chosen._regularization_method = "l2_decay"
+    with pytest.warns(UserWarning, match="groups keep"):
+        optimizer.Momentum(parameters=[{"params": [weight]}], weight_decay=0.1)._regularization_coeff = 0.2
+
+
+def test_the_rate_of_lbfgs_may_be_assigned():
+    chosen = optimizer.LBFGS(parameters=[nn.Parameter(paddle.ones([1]))])
+    chosen.learning_rate *= 0.5
+    assert chosen.get_lr() == 0.5
