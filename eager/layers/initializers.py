@@ -112,12 +112,16 @@ class Initializer:
         if block is not None and param.block is None:
             raise NotImplementedError(f"{type(self).__name__}: block is not supported in dynamic mode")
         with no_grad(), no_autocast(), at_startup(param):
-            write(param, self._values(param._dims, param.dtype), type(self).__name__)
+            write(param, self._values_for(param), type(self).__name__)
+
+    def _values_for(self, param: Tensor) -> Tensor:
+        return self._values(param._dims, param.dtype)
 
     def _values(self, shape: Shape, dtype: DType) -> Tensor:
         raise NotImplementedError(f"{type(self).__name__} does not define forward()")
 
     def _compute_fans(self, var: Tensor) -> tuple[int, int]:
+        """As in Paddle, a subclass of a Xavier or Kaiming initialiser may override this."""
         return _fans(fixed_shape(var._dims))
 
 
@@ -202,8 +206,9 @@ class _Scaled(Initializer):
     def _std(self, fan_in: int, fan_out: int) -> float:
         raise NotImplementedError
 
-    def _values(self, shape: Shape, dtype: DType) -> Tensor:
-        std = self._std(*_fans(fixed_shape(shape))) if math.prod(shape) else 0.0
+    def _values_for(self, param: Tensor) -> Tensor:
+        shape, dtype = param._dims, param.dtype
+        std = self._std(*self._compute_fans(param)) if math.prod(shape) else 0.0
         if self._is_uniform:
             return _uniform(shape, dtype, -math.sqrt(3) * std, math.sqrt(3) * std)
         return _normal(shape, dtype, 0.0, std)

@@ -245,6 +245,19 @@ def test_an_attr_beats_the_global_initializer_which_beats_the_default():
     assert [p.item() for p in (plain.weight, plain.bias, chosen.weight, nn.Linear(1, 1).bias)] == [1, 2, 3, 0]
 
 
+@pytest.mark.parametrize("kind", [initializer.XavierUniform, initializer.KaimingNormal])
+def test_a_subclass_may_count_the_fans(kind):
+    class Own(kind):
+        def _compute_fans(self, var):
+            return (100 * var.shape[0],) * 2
+
+    weights = []
+    for chosen in (kind(), Own()):
+        paddle.seed(1)
+        weights.append(nn.Linear(2, 2, chosen).weight.numpy())
+    np.testing.assert_allclose(weights[1], weights[0] / 10, rtol=1e-5)
+
+
 def test_bilinear_is_a_symmetric_tent():
     kernel = paddle.create_parameter([2, 1, 4, 4], "float32", default_initializer=initializer.Bilinear())
     tent = np.array([1, 3, 3, 1]) / 4
