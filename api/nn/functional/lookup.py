@@ -88,9 +88,10 @@ def embedding(
 def sequence_mask(
     x: Tensor, maxlen: int | Tensor | None = None, dtype: DTypeLike = "int64", name: str | None = None
 ) -> Tensor:
-    """For each length in `x`, a row of `maxlen` entries that starts with that many ones."""
-    lengths = in_dtype(as_tensor_argument("sequence_mask", x), int64)
+    """For each length in `x`, a row of `maxlen` entries with ones at the positions below that length."""
+    is_fractional = as_tensor_argument("sequence_mask", x).dtype.is_floating_point
+    lengths = in_dtype(x.ceil() if is_fractional else x, int64)
     if maxlen is None:
-        maxlen = reductions.max(lengths, axes=(0, x.ndim), keep=False)
+        maxlen = reductions.max(in_dtype(x, int64), axes=(0, x.ndim), keep=False)
     steps = apply(iota, shape=(as_size("sequence_mask", maxlen),))
     return in_dtype(less(steps, _column(lengths)), as_dtype(dtype))

@@ -25,6 +25,11 @@ def _filled_states(shape: Any, dtype: Any, batch: int, value: float, device: Any
     return states if isinstance(shape, list) else tuple(states)
 
 
+def _affine(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+    product = x.matmul(weight, transpose_y=True)
+    return product if bias is None else product + bias
+
+
 class RNNCellBase(Layer):
     """The base of cells. `forward(inputs, states)` gives the outputs and the new states."""
 
@@ -73,10 +78,7 @@ class _DenseCell(RNNCellBase):
         return self.create_parameter(shape, attr, is_bias=is_bias, default_initializer=Uniform(-bound, bound))
 
     def _project(self, inputs: Tensor, hidden: Tensor) -> tuple[Tensor, Tensor]:
-        return (
-            inputs.matmul(self.weight_ih, transpose_y=True) + self.bias_ih,
-            hidden.matmul(self.weight_hh, transpose_y=True) + self.bias_hh,
-        )
+        return _affine(inputs, self.weight_ih, self.bias_ih), _affine(hidden, self.weight_hh, self.bias_hh)
 
     @property
     def state_shape(self) -> Any:

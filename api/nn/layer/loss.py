@@ -9,6 +9,7 @@ from oarlock.eager.layers import Layer
 
 from .. import functional as F
 from ..functional.loss import checked_reduction
+from .aliases import alias
 
 __all__ = [
     "BCELoss", "BCEWithLogitsLoss", "CTCLoss", "CosineEmbeddingLoss", "CrossEntropyLoss", "GaussianNLLLoss",
@@ -168,6 +169,8 @@ class NLLLoss(_Loss):
         super().__init__(reduction, name)
         self.weight, self.ignore_index = weight, ignore_index
 
+    _weight, _ignore_index, _reduction = alias("weight"), alias("ignore_index"), alias("reduction")
+
     def forward(self, input: Tensor, label: Tensor) -> Tensor:
         return F.nll_loss(input, label, self.weight, self.ignore_index, self.reduction)
 
@@ -262,6 +265,9 @@ class PoissonNLLLoss(_Loss):
     ) -> None:
         super().__init__(reduction, name)
         self.log_input, self.full, self.epsilon = log_input, full, epsilon
+
+    _log_input, _full = alias("log_input"), alias("full")
+    _epsilon, _reduction = alias("epsilon"), alias("reduction")
 
     def forward(self, input: Tensor, label: Tensor) -> Tensor:
         return F.poisson_nll_loss(input, label, self.log_input, self.full, self.epsilon, self.reduction)

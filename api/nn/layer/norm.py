@@ -202,13 +202,27 @@ class SyncBatchNorm(_BatchNormBase):
         return layer
 
 
-# The activations whose older names differ from those in `functional`.
-_OLD_NAMES = {"hard_swish": "hardswish", "hard_sigmoid": "hardsigmoid", "logsigmoid": "log_sigmoid"}
+def _hard_sigmoid(x: Tensor) -> Tensor:
+    return F.hardsigmoid(x, slope=0.2)
+
+
+def _leaky_relu(x: Tensor) -> Tensor:
+    return F.leaky_relu(x, 0.02)
+
+
+# The activations whose older names or defaults differ from those in `functional`.
+_OLDER = {
+    "hard_shrink": F.hardshrink,
+    "hard_sigmoid": _hard_sigmoid,
+    "hard_swish": F.hardswish,
+    "leaky_relu": _leaky_relu,
+    "tanh_shrink": F.tanhshrink,
+}
 
 
 def activation_named(act: str) -> Any:
     """The function that an `act` argument of the older layers names."""
-    function = getattr(F, _OLD_NAMES.get(act, act), None)
+    function = _OLDER.get(act) or getattr(F, act, None)
     if not callable(function):
         raise ValueError(f"act must name an activation, not {act!r}")
     return function
@@ -242,7 +256,8 @@ class BatchNorm(Layer):
     ) -> None:
         super().__init__(dtype=_at_least_single(dtype))
         self._act, self._is_test, self._momentum, self._epsilon = act, is_test, momentum, epsilon
-        self._activation = None if act is None else activation_named(act)
+        if act is not None:
+            activation_named(act)  # refuses an unknown name now, and not at the first call
         self._param_attr, self._bias_attr = param_attr, bias_attr
         self._data_layout = data_layout
         self._use_global_stats, self._trainable_statistics = use_global_stats, trainable_statistics
@@ -265,7 +280,7 @@ class BatchNorm(Layer):
             self._epsilon,
             self._data_layout,
         )
-        return self._activation(out) if self._activation else out
+        return out if self._act is None else activation_named(self._act)(out)
 
 
 class LayerNorm(Layer):

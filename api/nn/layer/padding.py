@@ -1,4 +1,7 @@
-"""Padding layers. `padding` is one amount for all sides, or (before, after) pairs from the last axis back."""
+"""Padding layers. `padding` is one amount for all sides, or (before, after) pairs from the last axis back.
+
+As in Paddle, pairs for every axis of the input go from the first axis on.
+"""
 
 from __future__ import annotations
 
@@ -28,7 +31,7 @@ class _Pad(Layer):
     padding = alias("_pad")
 
     def forward(self, x: Tensor) -> Tensor:
-        return pad(x, self._pad, self._mode, self.value, self._data_format, pad_from_left_axis=False)
+        return pad(x, self._pad, self._mode, self.value, self._data_format)
 
     def extra_repr(self) -> str:
         return f"padding={self._pad}, mode={self._mode}, value={self.value}, data_format={self._data_format}"

@@ -251,3 +251,39 @@ def test_settings_that_scripts_assign_later():
     conv._dilation, conv._updated_padding, lstm.time_major = [2, 2], [2, 2], True
     assert conv(oarlock.ones([1, 1, 8, 8])).shape == [1, 1, 8, 8]
     assert lstm(oarlock.ones([5, 3, 2]))[1][0].shape == [1, 3, 2]
+
+
+@pytest.mark.parametrize(
+    "act, expected",
+    [("hard_sigmoid", [0.3, 0.7]), ("leaky_relu", [-0.02, 1]), ("hard_shrink", [-1, 1]), (None, [-1, 1])],
+)
+def test_an_act_has_the_older_defaults_and_may_be_assigned(act, expected):
+    made, changed = nn.BatchNorm(1, act, epsilon=0), nn.BatchNorm(1, "relu", epsilon=0)
+    changed._act = act
+    for layer in (made, changed):
+        np.testing.assert_allclose(layer(oarlock.to_tensor([[-1.0], [1.0]])).flatten(), expected, 1e-6)
+
+
+def test_the_settings_of_losses_under_paddles_names():
+    x, label, weight = oarlock.ones([2, 2]), oarlock.to_tensor([0, 1]), oarlock.to_tensor([2.0, 3.0])
+    nll, poisson = nn.NLLLoss(), nn.PoissonNLLLoss()
+    nll._weight, nll._ignore_index, nll._reduction = weight, 1, "none"
+    assert nll(x, label).tolist() == [-2, 0]
+    poisson._log_input, poisson._full, poisson._epsilon, poisson._reduction = False, True, 0.5, "sum"
+    assert_same_bits(poisson(x, x * 3), F.poisson_nll_loss(x, x * 3, False, True, 0.5, "sum"))
+
+
+def test_a_padding_layer_reads_pairs_for_every_axis_from_the_first():
+    assert nn.ZeroPad2D([1, 2, 0, 1])(oarlock.ones([3, 4])).shape == [6, 5]
+
+
+@pytest.mark.parametrize("kind", [nn.SimpleRNNCell, nn.GRUCell, nn.LSTMCell])
+def test_the_biases_of_a_cell_may_be_removed(kind):
+    cell, x = kind(2, 3, bias_ih_attr=False, bias_hh_attr=False), oarlock.ones([1, 2])
+    expected = cell(x)
+    cell.bias_ih = cell.bias_hh = None
+    assert_same_bits(cell(x), expected)
+
+
+def test_a_mask_covers_the_positions_below_a_fractional_length():
+    assert F.sequence_mask(oarlock.to_tensor([1.5, 2.0, 0.2]), 3).sum(1).tolist() == [2, 2, 1]
