@@ -16,7 +16,7 @@ from oarlock.eager.core.mode import in_training
 from oarlock.eager.functions.creation import ones_like, zeros
 from oarlock.eager.functions.creation.arguments import as_number
 from oarlock.eager.functions.creation.random import unit_interval
-from oarlock.eager.functions.math import where
+from oarlock.eager.functions.math import divide, where
 from oarlock.nn import functional as F
 from oarlock.runtime.dtypes import float32
 
@@ -179,11 +179,16 @@ def _elementwise(
     return {"Out": function(*lined_up(X, Y, axis))}
 
 
+def _quotient(x: Tensor, y: Tensor) -> Tensor:
+    """Unlike in `x / y`, integers stay integers."""
+    return divide(x, y, rounding_mode="trunc") if x.dtype.is_integer and y.dtype.is_integer else x / y
+
+
 for _name, _function in {
     "add": operator.add,
     "sub": operator.sub,
     "mul": operator.mul,
-    "div": operator.truediv,
+    "div": _quotient,
 }.items():
     described("Out", "X", "Y", name=f"elementwise_{_name}")(functools.partial(_elementwise, _function))
 

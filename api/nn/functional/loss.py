@@ -12,6 +12,7 @@ from oarlock.eager.core.autocast import autocasts
 from oarlock.eager.core.fusing import fused
 from oarlock.eager.functions.creation.arguments import as_tensor_argument
 from oarlock.eager.functions.operands import promote_types
+from oarlock.runtime.ir.symbolic import require
 from oarlock.runtime.ops import arithmetic, elementary, losses
 from oarlock.runtime.ops.arithmetic import keep_where, where
 from oarlock.runtime.ops.movement import detach
@@ -209,10 +210,13 @@ def gaussian_nll_loss(
     data, spread = widened("gaussian_nll_loss", input), widened("gaussian_nll_loss", variance)
     if spread.ndim == input.ndim - 1:
         spread = spread.unsqueeze(-1)
-    if spread.shape != input.shape and spread.shape != [*input.shape[:-1], 1]:
-        raise ValueError(
-            f"gaussian_nll_loss: a variance of {variance.shape} does not fit an input of {input.shape}"
-        )
+    error = lambda: ValueError(
+        f"gaussian_nll_loss: a variance of {variance.shape} does not fit an input of {input.shape}"
+    )
+    if spread.shape[:-1] != input.shape[:-1]:
+        raise error()
+    width = math.prod(spread._dims[-1:])
+    require((width == math.prod(input._dims[-1:])) | (width == 1), error, standalone=True)
     spread = at_most("gaussian_nll_loss: variances", spread, math.inf)
     spread = where(spread < epsilon, spread - detach(spread) + epsilon, spread)
     loss = 0.5 * (spread.log() + (data - label).square() / spread)

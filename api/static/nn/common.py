@@ -82,7 +82,9 @@ def fc(
 ) -> Tensor:
     """A linear map of the axes after the first `num_flatten_dims`. Several inputs each get a weight, and add up."""
     inputs: list[Any] = list(x) if isinstance(x, list | tuple) else [x]
-    attrs = weight_attr if isinstance(weight_attr, list | tuple) else [weight_attr] * len(inputs)
+    attrs = list(weight_attr) if isinstance(weight_attr, list | tuple) else [weight_attr]
+    if len(attrs) == 1:
+        attrs *= len(inputs)
     maker, total = _Maker("fc", name, inputs[0]), None
     for maker.x, attr in zip(inputs, attrs, strict=True):
         dims = maker.x._dims

@@ -18,6 +18,8 @@ __all__ = ["Assert", "case", "cond", "switch_case", "while_loop"]
 Branch = Callable[[], object]
 Function = TypeVar("Function")
 
+_FALSE = "The condition of an Assert is false"
+
 
 def _checked(name: str, function: Function) -> Function:
     if not callable(function):
@@ -123,15 +125,23 @@ def switch_case(
     return case([(branch_index == index, functions[index]) for index in sorted(functions)], default)
 
 
+def _failure(message: str, data: Sequence[Tensor], summarize: int) -> str:
+    parts = [x.flatten().tolist()[: None if summarize < 0 else summarize] for x in data]
+    return "\n".join([message, *(f"  data[{at}]: {part}" for at, part in enumerate(parts))])
+
+
 def Assert(
     cond: Tensor, data: Sequence[Tensor] | None = None, summarize: int = 20, name: str | None = None
 ) -> None:
     """Makes a run raise ValueError if `cond` is false, showing up to `summarize` elements of each of `data`."""
-    tracer, message = current_tracer("Assert"), at_user_line("The condition of an Assert is false")
+    if static_tracer() is None:
+        if not cond:
+            raise ValueError(_failure(_FALSE, data or (), summarize))
+        return
+    tracer, message = current_tracer("Assert"), at_user_line(_FALSE)
 
     def fail(*shown: Tensor) -> list[Tensor]:
-        parts = [x.flatten().tolist()[: None if summarize < 0 else summarize] for x in shown]
-        raise ValueError("\n".join([message, *(f"  data[{at}]: {part}" for at, part in enumerate(parts))]))
+        raise ValueError(_failure(message, shown, summarize))
 
     def failing() -> None:
         host_calls.call(tracer, "assert", fail, list(data or ()), [], effect=True)

@@ -158,6 +158,38 @@ def test_python_in_a_program(executor, capsys):
         executor.run(feed={"x": -ONES})
 
 
+@pytest.mark.parametrize("wrap", [lambda f: f, paddle.jit.to_static(full_graph=True)])
+def test_assert_in_dynamic_mode(wrap):
+    @wrap
+    def checked(x):
+        static.nn.control_flow.Assert(x.min() > 0, [x], summarize=1)
+        return x * 2
+
+    assert checked(paddle.ones([2])).tolist() == [2, 2]
+    with pytest.raises(ValueError, match=r"(?s)Assert is false.*data\[0\]: \[-1.0\]"):
+        checked(-paddle.ones([2]))
+
+
+def test_the_older_division_keeps_integers():
+    from oarlock import fluid
+
+    quotient = fluid.layers.elementwise_div(paddle.to_tensor([7, -7]), paddle.to_tensor([2]))
+    assert quotient.dtype == paddle.int64 and quotient.tolist() == [3, -3]
+
+
+def test_a_list_of_one_attribute_serves_every_input_of_fc(executor):
+    x = static.data("x", [None, 3])
+    y = static.nn.fc([x, x], 1, weight_attr=[nn.initializer.Constant(1.0)])
+    executor.run(static.default_startup_program())
+    assert executor.run(feed={"x": ONES}, fetch_list=[y])[0].tolist() == [[6], [6]]
+
+
+def test_one_variance_for_rows_of_a_dynamic_width(executor):
+    x = static.data("x", [None, None])
+    loss = nn.functional.gaussian_nll_loss(x, x, x.mean(1))
+    assert executor.run(feed={"x": ONES}, fetch_list=[loss]) == [0]
+
+
 def test_the_older_spelling_trains(executor):
     from paddle import fluid
 
