@@ -18,7 +18,7 @@ from oarlock.eager.serialization.files import MissingFile, blaming
 from oarlock.jit.formats.exporting import SAVING
 from oarlock.jit.formats.flattening import with_flat_tensors
 from oarlock.jit.formats.model_files import SUFFIX, Model
-from oarlock.jit.formats.model_paths import is_model, load_model
+from oarlock.jit.formats.model_paths import is_model, load_forward
 from oarlock.jit.formats.pir.files import Pair, read_pairs
 from oarlock.jit.function.calling import Caller
 from oarlock.runtime.devices import CPU, Place
@@ -67,16 +67,16 @@ def _model(config: Config) -> Model:
     if not program:
         if not config.model_dir():
             raise ValueError("create_predictor: the Config names no model; call set_model")
-        return load_model(_only_model(config.model_dir()))
+        return load_forward(_only_model(config.model_dir()))
     prefix = _prefix(program)
     is_usual = parameters is None or os.path.abspath(parameters) == os.path.abspath(
         Pair.at(prefix).parameters
     )
     if program.endswith(SUFFIX) or (os.path.isfile(program) and not (is_usual and program.endswith(".json"))):
-        return load_model(program, parameters)
+        return load_forward(program, parameters)
     if not is_usual:
         raise MissingFile(f"{program} cannot be loaded: there is no such file")
-    return load_model(prefix)
+    return load_forward(prefix)
 
 
 def _opened_caller(model: Model, device: Place) -> Callable[[], Caller] | None:

@@ -9,6 +9,8 @@ from __future__ import annotations
 import os
 from collections.abc import Mapping
 
+import numpy as np
+
 from oarlock.eager import Tensor
 from oarlock.eager.core.mode import settings
 from oarlock.eager.core.origin import warn_user
@@ -131,10 +133,18 @@ def load_model(path: str, parameters: str | None = None) -> Model:
     return read_pairs(pairs) if pairs else read_model(path)
 
 
+def load_forward(path: str, parameters: str | None = None) -> Model:
+    """For a caller that runs only `forward`. What looks like another method's pair may be another model."""
+    pairs = paddle_pairs(path, parameters)
+    return read_pairs({"forward": pairs["forward"]}) if "forward" in pairs else load_model(path, parameters)
+
+
 def load_state(path: str) -> dict[str, Tensor]:
     """The weights alone, so that no op stands in the way."""
     pairs = paddle_pairs(path)
     if not pairs:
         return read_model(path).state_dict()
-    arrays = {name: array for pair in pairs.values() for name, array in read_pair(pair)[1].items()}
+    arrays: dict[str, np.ndarray] = {}
+    for pair in pairs.values():  # as in `read_pairs`, the first weight of a name counts
+        arrays |= {name: array for name, array in read_pair(pair)[1].items() if name not in arrays}
     return {name: new_weight(name, array, "buffer", False, path).tensor for name, array in arrays.items()}

@@ -27,7 +27,7 @@ from ..static.scope import Scope, as_array
 from ..static.tracer import StaticTracer, building
 from ..static.values import Value
 from .model_files import Modes
-from .model_paths import load_model, write_model
+from .model_paths import load_forward, write_model
 
 
 def save_slice(
@@ -73,7 +73,7 @@ def load_into(
 ) -> tuple[list[str], list[Value]]:
     """Appends the model's `forward`, for evaluation, to an empty program. Gives its feeds' names and its results."""
     with eagerly():
-        modes = load_model(prefix, parameters).functions.get("forward")
+        modes = load_forward(prefix, parameters).functions.get("forward")
     if modes is None or not _gives_only_tensors(modes.eval):
         raise ValueError(f"{prefix} has no `forward` that gives only tensors; use jit.load")
     function, arrays = modes.eval, {}

@@ -10,7 +10,7 @@ import recorded
 from exchanged import EXAMPLES, assert_close, flat
 
 import oarlock as paddle
-from oarlock import jit, static
+from oarlock import inference, jit, static
 from oarlock.jit.execution.plan import Level
 from oarlock.jit.formats.describing import describe
 
@@ -93,6 +93,20 @@ def test_other_methods_are_found_beside_the_model(tmp_path):
     (tmp_path / "perceptron.config.json").write_text("{}")
     (given, expected), _ = recorded.calls("nested")
     assert_close([jit.load(prefix, backend="reference").sums(given["x0"])], expected)
+
+
+def test_another_model_whose_name_looks_like_a_methods_is_no_obstacle(tmp_path, executor):
+    prefix = recorded.unpacked("perceptron", tmp_path)
+    weight = paddle.load(prefix, return_numpy=True)["linear_0.w_0"]
+    program, parameters = (recorded.files()[f"perceptron.{end}"] for end in ("json", "pdiparams"))
+    (tmp_path / "perceptron.int8.json").write_bytes(program.replace(b"1.gelu", b"1.quantize_linear"))
+    (tmp_path / "perceptron.int8.pdiparams").write_bytes(
+        parameters.replace(weight.tobytes(), bytes(weight.nbytes))
+    )
+    assert (paddle.load(prefix, return_numpy=True)["linear_0.w_0"] == weight).all()
+    assert static.load_inference_model(prefix, executor)[1] == ["x0"]
+    config = inference.Config(f"{prefix}.json", f"{prefix}.pdiparams")
+    assert inference.create_predictor(config).get_input_names() == ["x0"]
 
 
 def test_inspect_describes_a_model(tmp_path):
