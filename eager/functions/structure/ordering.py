@@ -209,7 +209,8 @@ def quantile_shares(q: Any, interpolation: str, name: str) -> list[Number]:
     shares = [
         share._number(name) if isinstance(share, TensorBase) else convert(share, float) for share in given
     ]
-    error = lambda: ValueError(f"{name}: q must lie between 0 and 1, not {q}")
+    # Not `q` itself: a graph cannot turn a tensor into text.
+    error = lambda: ValueError(f"{name}: q must lie between 0 and 1, not {', '.join(map(str, shares))}")
     for share in shares:
         require((share >= 0) & (share <= 1), error, standalone=True)
     return shares

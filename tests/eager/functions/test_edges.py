@@ -256,3 +256,13 @@ def test_floor_division_with_a_quotient_of_few_fractional_bits(dtype, start):
         paddle.jit.to_static(lambda x: x // 3.0, full_graph=True)(paddle.to_tensor(x)).tolist()
         == (x // 3).tolist()
     )
+
+
+@pytest.mark.parametrize("function", [paddle.quantile, paddle.nanquantile])
+@pytest.mark.parametrize("q", [0.25, [0.25, 0.5]])
+def test_a_quantile_given_as_a_tensor_stays_in_the_graph(function, q):
+    x, q = paddle.to_tensor([4.0, 1.0, 3.0, 2.0]), paddle.to_tensor(q)
+    captured = paddle.jit.to_static(lambda x, q: function(x, q), full_graph=True)
+    assert captured(x, q).tolist() == function(x, q).tolist()
+    with pytest.raises(ValueError, match="between 0 and 1, not 1.25"):
+        captured(x, q + 1)
