@@ -109,6 +109,8 @@ def _array(args: object, state: object) -> object:
 
 
 def _scalar(dtype: object, data: object) -> object:
+    if isinstance(dtype, np.dtype) and not dtype.itemsize:  # empty text, which no array's element is
+        return dtype.type()
     array = _from_buffer(data, dtype, (), "C")
     return array[()] if isinstance(array, np.ndarray) else NotImplemented
 

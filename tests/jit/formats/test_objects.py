@@ -212,3 +212,10 @@ def test_a_captured_function_saves_and_loads_on_every_call(tmp_path):
     assert [captured(paddle.to_tensor(n)).item() for n in (1.0, 2.0, 3.0)] == [4, 6, 8]
     with pytest.raises(paddle.jit.CaptureError):
         paddle.jit.to_static(through_a_file, full_graph=True)(paddle.ones([1]))
+
+
+@pytest.mark.parametrize("protocol", [2, 3, 4])
+def test_empty_numpy_text_comes_back(protocol, tmp_path):
+    labels = [*np.array(["", "cat"]), np.bytes_(b"")]
+    paddle.save(labels, tmp_path / "labels", protocol)
+    assert list(map(repr, paddle.load(tmp_path / "labels"))) == list(map(repr, labels))
