@@ -285,7 +285,10 @@ def address_of(array: Array) -> int:
 
 def owner_of(array: Array) -> object:
     """What owns the memory of an array on either device. It is the same for all views."""
-    return array if array.base is None else array.base
+    owner: object = array
+    while (base := getattr(owner, "base", None)) is not None:  # `as_strided` puts an object between
+        owner = base
+    return owner
 
 
 def may_share_memory(a: Array, b: Array) -> bool:

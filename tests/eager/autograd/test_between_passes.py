@@ -129,6 +129,15 @@ def test_each_result_keeps_the_values_of_its_own_time_to_second_order(function, 
 
 
 @in_both_modes
+def test_windows_keep_the_values_that_set_value_replaces(mode):
+    x = leaf([1, 2, 3])
+    loss = mode(lambda x: (x.unfold(0, 2, 1) * x.unfold(0, 2, 1)).sum())(x)
+    x.set_value(paddle.zeros_like(x))
+    loss.backward()
+    assert x.grad.tolist() == [2, 8, 6]
+
+
+@in_both_modes
 def test_set_value_does_not_hide_an_earlier_write(mode):
     x, weights = leaf([2]), paddle.ones([1])
     loss = mode(paddle.multiply)(x, weights)
