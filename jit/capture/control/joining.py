@@ -337,21 +337,32 @@ class Joiner(TensorJoiner):
             self._rebuild(key, first, values)
         return self._memo[key]
 
+    def _forbid(self, obj: object, reason: str) -> None:
+        for part in (obj, *([vars(obj)] if type(obj).__dictoffset__ else [])):
+            self.capture.journal.frozen[id(part)] = part, reason
+
+    def _freeze_joined(self) -> None:
+        """What has just gone into a list of the graph may have been joined already, under another name."""
+        for memory, states in self._exported.items():
+            for joined in states:
+                joined.memory.frozen = joined.memory.frozen or memory.frozen
+        for state, joined in self._names.items():
+            joined.is_listed |= state.is_listed
+        frozen = self.capture.journal.frozen
+        for (_, original), made in self._copies.items():
+            if original in frozen:
+                self._forbid(made, frozen[original][1])
+
     def _guard_copy(self, made: object, values: list[object]) -> None:
         """Names that share an object on some paths only get an object each, so neither may change."""
         frozen = self.capture.journal.frozen
-
-        def forbid(obj: object, reason: str) -> None:
-            for part in (obj, *([vars(obj)] if type(obj).__dictoffset__ else [])):
-                frozen[id(part)] = part, reason
-
         for side, value in enumerate(values):
             for original in () if value is DEAD else self._originals(value):
                 if id(original) in frozen:
-                    forbid(made, frozen[id(original)][1])
+                    self._forbid(made, frozen[id(original)][1])
                 if (other := self._copies.setdefault((side, id(original)), made)) is not made:
                     for obj in (made, other):
-                        forbid(obj, "a tensor decides whether another name refers to it too")
+                        self._forbid(obj, "a tensor decides whether another name refers to it too")
         self.form.append(id(made) in frozen)
         self._made_from[id(made)] = alive(values)
 
@@ -418,6 +429,7 @@ class Joiner(TensorJoiner):
                     each += [
                         lists.leaves_of(item, functools.partial(self._held_on, side=side)) for item in content
                     ]
+        self._freeze_joined()
         if not may_grow or forms[0] is None or any(form != forms[0] for form in forms):
             self.form.append(Poison)
             return (

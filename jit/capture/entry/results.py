@@ -33,6 +33,11 @@ def _may_be_copied(flow: Flow, value: Value) -> bool:
     )
 
 
+def _has_container(form: object) -> bool:
+    """Whether the items of a `DynamicList` of this form have a part that can be changed."""
+    return form is list or form is dict or (type(form) is tuple and any(map(_has_container, form)))
+
+
 class ResultReconstructor(Reconstructor):
     """A tensor is here also an identity, a gradient, and perhaps a view."""
 
@@ -44,6 +49,9 @@ class ResultReconstructor(Reconstructor):
         self._stale: dict[TensorState, object] = {}
         self._listed: list[TensorSummary] = []  # the tensors in lists of the graph
         self._arrays: list[np.ndarray] = []
+        # Of the objects that are rebuilt as copies, for each that may be another: why, or None for a list of them.
+        self._copies: list[str | None] = []
+        self._is_in_copy = False
 
     def _object(self, value: object) -> str:
         if type(value) is np.ndarray:
@@ -52,7 +60,13 @@ class ResultReconstructor(Reconstructor):
             if any(np.may_share_memory(value, other) for other in others):
                 refuse("a NumPy array that shares memory with another outlives the call", "Copy it")
             self._arrays.append(value)
-        return super()._object(value)
+        frozen = self.capture.journal.frozen.get(id(value))
+        if frozen is None or self._is_in_copy:
+            return super()._object(value)
+        self._copies.append(frozen[1])
+        self._is_in_copy = True
+        name, self._is_in_copy = super()._object(value), False
+        return name
 
     def _existing(self, value: object, model: object) -> str | None:
         entry = self.capture.callback_objects.live.get(id(value))
@@ -60,6 +74,8 @@ class ResultReconstructor(Reconstructor):
 
     def _dynamic_list(self, dynamic: DynamicList, tensor: str = "None") -> str:
         self._listed += dynamic.leaves
+        if self.capture.hints.object_lists or _has_container(dynamic.form):
+            self._copies.append(None)
         return super()._dynamic_list(dynamic, "identified" if dynamic.leaves else tensor)
 
     def _tensor(self, tensor: Tensor) -> str:
@@ -84,6 +100,8 @@ class ResultReconstructor(Reconstructor):
     def sharing_lines(self) -> tuple[list[str], list[str]]:
         """The lines that name the tensors, which come before all others, and those that tie views to their bases."""
         self._check_boxed()
+        if len(self._copies) > 1 and (reason := next(filter(None, self._copies), None)):
+            refuse(f"an object outlives the call while {reason}", "Copy it")
         shared = self._shared_groups()
         tying = [*self._view_lines(shared), *self._hidden_base_lines(shared)]
         naming = []

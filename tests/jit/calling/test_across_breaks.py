@@ -202,3 +202,29 @@ def outcomes(function):
 @pytest.mark.parametrize("function", PROGRAMS, ids=lambda function: function.__name__)
 def test_it_equals_eager_mode(function):
     assert_same_bits(list(outcomes(to_static(function))), list(outcomes(function)))
+
+
+def changes_a_dict_that_has_two_names(x):
+    if x.sum() > 0:
+        one = other = {"x": x * 2}
+    else:
+        one, other = {"x": x}, {"x": x}
+    one["x"] = x * 3
+    return other["x"]
+
+
+def changes_a_dict_that_a_loop_has_listed(x):
+    record, kept = {"x": x}, []
+    for _ in range(x.sum().astype("int64")):
+        record = {"x": x * 2}
+        kept.append(record)
+    record["x"] = x * 3
+    return kept[-1]["x"]
+
+
+@pytest.mark.parametrize(
+    "function", [changes_a_dict_that_has_two_names, changes_a_dict_that_a_loop_has_listed]
+)
+def test_a_container_that_a_tensor_has_given_two_names_stays_one(function):
+    with pytest.warns(paddle.jit.CaptureWarning):
+        assert paddle.jit.to_static(function)(paddle.ones([2])).tolist() == [3, 3]

@@ -266,3 +266,29 @@ def test_a_written_argument_among_unlike_items_is_that_argument():
         paddle.jit.to_static(function, full_graph=True)(x, count)
     with pytest.warns(paddle.jit.CaptureWarning):
         assert paddle.jit.to_static(function)(x, count)[1] is x
+
+
+def writes_a_tensor_that_a_branch_has_listed(x, flag):
+    y, kept = x * 1, []
+    if flag:
+        y = x * 2
+        kept.append(y)
+    y.scale_(3)
+    return kept
+
+
+def changes_a_dict_that_a_branch_has_listed(x, flag):
+    record, kept = {"x": x}, []
+    if flag:
+        record = {"x": x * 2}
+        kept.append(record)
+    record["x"] = x * 3
+    return kept
+
+
+@pytest.mark.parametrize(
+    "function", [writes_a_tensor_that_a_branch_has_listed, changes_a_dict_that_a_branch_has_listed]
+)
+def test_a_change_to_what_a_branch_has_made_and_listed_is_refused(function):
+    with pytest.raises(paddle.jit.CaptureError, match="in a list whose length depends on the data"):
+        captured(function)(paddle.ones([2]), paddle.to_tensor(True))
