@@ -211,10 +211,12 @@ def _is_kept(generator: object) -> bool:
     bodies = [body for body in capture.paths.frames if not is_library(body.__module__)]
     cells = [cell for body in bodies for cell in body.__closure__ or ()]
     variables = {*map(id, cells), *map(id, gc.get_referents(*cells))}
-    may_be_own = types.CellType, types.FrameType, tuple  # capture's calls pass it on in these
-    return any(
-        id(x) in variables or not isinstance(x, may_be_own) for x in holders if x is not capture.keep_alive
+    is_own = lambda x: (
+        isinstance(x, types.CellType | types.FrameType | tuple)  # capture's calls pass it on in these
+        or x is capture.keep_alive
+        or (type(x) is dict and list(x) == [0])  # the journal's copy of a variable
     )
+    return any(id(x) in variables or not is_own(x) for x in holders)
 
 
 def push(generator: object, use: Use) -> None:
