@@ -110,8 +110,10 @@ def cross_entropy(
     """
     checked_reduction("cross_entropy", reduction)
     axis = _class_axis("cross_entropy", input, axis, weight)
-    if soft_label and ignore_index != -100:
-        raise ValueError(f"cross_entropy: soft labels cannot have an ignore_index, but it is {ignore_index}")
+    if soft_label and ignore_index != -100 and reduction == "mean":
+        raise ValueError(
+            f"cross_entropy: a mean over soft labels cannot have an ignore_index of {ignore_index}"
+        )
     if not 0 <= label_smoothing <= 1:
         raise ValueError(f"cross_entropy: label_smoothing must lie between 0 and 1, not {label_smoothing}")
     dims, counted = input._dims, None

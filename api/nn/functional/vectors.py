@@ -35,7 +35,7 @@ def one_hot(x: Tensor, num_classes: int | Tensor = -1, name: str | None = None) 
     if not as_tensor_argument("one_hot", x).dtype.is_integer:
         raise TypeError(f"one_hot takes integer labels, not {x.dtype.label}{x.shape}")
     count = as_size("one_hot", num_classes)
-    if type(count) is int and count == -1:
+    if count == -1:
         count = x.max()._number("one_hot") + 1
     labels = movement.reshape(at_most("one_hot: labels", as_int64(x), count - 1), shape=(*x._dims, 1))
     return arithmetic.cast(arithmetic.equal(labels, apply(iota, shape=(count,))), dtype=float32)

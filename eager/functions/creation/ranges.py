@@ -25,6 +25,12 @@ def _progression(start: Any, step: Any, count: Any, whole: bool) -> Tensor:
     return add(multiply(positions, scalar(step, positions.dtype)), scalar(start, positions.dtype))
 
 
+def _as_float32(number: Any) -> Any:
+    """Rounds to 24 bits by Veltkamp's splitting, which also works on a symbolic number."""
+    spread = number * (2.0**29 + 1)
+    return spread - (spread - number)
+
+
 def arange(
     start: Any = 0,
     end: Any = None,
@@ -49,7 +55,8 @@ def arange(
     if whole:
         count = -((start - end) // step)
     else:
-        steps = (end - start) / step
+        rounded = _as_float32 if target.label == "float32" else lambda n: n  # Paddle counts in the dtype
+        steps = rounded(rounded(rounded(end) - rounded(start)) / rounded(step))
         require(
             abs(steps) < math.inf, lambda: ValueError("arange: the bounds must be finite"), standalone=True
         )

@@ -221,3 +221,16 @@ def test_instance_norm_updates_the_running_statistics_that_it_is_given(layout):
 def test_to_variable_refuses_to_share_memory():
     with pytest.raises(NotImplementedError, match="zero_copy"):
         fluid.dygraph.to_variable(np.ones(2), zero_copy=True)
+
+
+def test_one_hot_finds_its_classes_when_a_changing_count_comes_to_minus_one():
+    encode = paddle.jit.to_static(lambda x, count: F.one_hot(x, count), full_graph=True)
+    assert [encode(paddle.to_tensor([0, 1]), count).shape[1] for count in (3, 4, 5, -1)] == [3, 4, 5, 2]
+
+
+def test_only_a_mean_over_soft_labels_refuses_an_ignore_index():
+    logits, shares = paddle.to_tensor([[1.0, 2.0]]), paddle.to_tensor([[0.0, 1.0]])
+    loss = lambda **options: F.cross_entropy(logits, shares, soft_label=True, **options).tolist()
+    assert loss(ignore_index=0, reduction="none") == loss(reduction="none")
+    with pytest.raises(ValueError, match="ignore_index"):
+        loss(ignore_index=0)

@@ -53,6 +53,11 @@ SMOOTH = {
 }
 
 
+@pytest.mark.parametrize(("dtype", "count"), [(None, 3), ("float32", 3), ("float64", 4)])
+def test_arange_counts_its_steps_in_its_dtype(dtype, count):
+    assert paddle.arange(0, 2.1, 0.7, dtype).shape == [count]
+
+
 @pytest.mark.parametrize("name", SMOOTH)
 def test_gradients_match_finite_differences(name):
     function, *shapes = SMOOTH[name]
