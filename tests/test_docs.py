@@ -4,23 +4,9 @@ import re
 import runpy
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
-
-ROOT = Path(__file__).resolve().parents[1]
-
-
-def script_of(page):
-    """The page with all but its Python blocks blanked, so that a traceback gives the page's line numbers."""
-    lines, indent = [], None
-    for line in page.read_text(encoding="utf-8").splitlines():
-        fence = re.fullmatch(r"( *)```(\w*)\s*", line)
-        lines.append("" if fence or indent is None else line[indent:])
-        if fence:
-            indent = len(fence[1]) if fence[2] == "python" else None
-    return "\n".join(lines)
-
+from pages import ROOT, script_of
 
 PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/**/*.md")])
 WITH_EXAMPLES = [page for page in PAGES if script_of(page).strip()]

@@ -1,7 +1,7 @@
 """Programs written from a released manual still run.
 
 Each folder has the Python examples of one release, page by page. Edit one only as an upgrade step in the changelog
-tells users to.
+tells users to. Those that a page still has are left to `test_docs.py`.
 """
 
 import subprocess
@@ -9,8 +9,11 @@ import sys
 from pathlib import Path
 
 import pytest
+from pages import user_examples
 
-SCRIPTS = sorted(Path(__file__).parent.glob("*/*_examples.py"))
+CURRENT = user_examples().values()
+RELEASED = sorted(Path(__file__).parent.glob("*/*_examples.py"))
+SCRIPTS = [script for script in RELEASED if script.read_text(encoding="utf-8") not in CURRENT]
 
 
 @pytest.mark.parametrize("script", SCRIPTS, ids=lambda script: f"{script.parent.name}-{script.stem}")

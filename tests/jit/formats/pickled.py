@@ -1,4 +1,4 @@
-"""The objects in `files/release.pickles`. `pickle` itself wrote them, and so named our classes and their fields."""
+"""The objects in `files/*.pickles`, one file for each release. `pickle` itself wrote them, and so named our classes and their fields."""
 
 import pickle
 
@@ -84,5 +84,5 @@ def record(folder):
     for name, make in MAKERS.items():
         obj = make()
         entries[name] = pickle.dumps(obj, 4), behaviour(obj)
-    with open(f"{folder}/release.pickles", "wb") as stream:
+    with open(f"{folder}/{paddle.__version__}.pickles", "wb") as stream:
         pickle.dump(entries, stream, 4)

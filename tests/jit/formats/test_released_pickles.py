@@ -10,12 +10,15 @@ from mutations import FILES
 import oarlock as paddle
 from bits import assert_same_bits
 
-RECORDED = pickle.loads((FILES / "release.pickles").read_bytes())
+
+@pytest.fixture(scope="module", params=sorted(FILES.glob("*.pickles")), ids=lambda file: file.stem)
+def recorded(request):
+    return pickle.loads(request.param.read_bytes())
 
 
 @pytest.mark.parametrize("name", pickled.MAKERS)
-def test_a_released_pickle_computes_the_same(name):
-    content, expected = RECORDED[name]
+def test_a_released_pickle_computes_the_same(name, recorded):
+    content, expected = recorded[name]
     actual = pickled.behaviour(pickle.loads(content))
     assert actual["facts"] == expected["facts"]
     assert_same_bits(actual["stored"], expected["stored"])
@@ -24,19 +27,19 @@ def test_a_released_pickle_computes_the_same(name):
 
 
 @pytest.mark.parametrize("name", pickled.MAKERS)
-def test_a_released_pickle_has_every_field_of_a_new_object(name):
+def test_a_released_pickle_has_every_field_of_a_new_object(name, recorded):
     def fields(obj):
         parts = obj.sublayers(include_self=True) + obj.parameters() if hasattr(obj, "sublayers") else [obj]
         return {(at, type(part), key) for at, part in enumerate(parts) for key in vars(part)}
 
-    old = pickle.loads(RECORDED[name][0])
+    old = pickle.loads(recorded[name][0])
     with paddle.utils.unique_name.guard():
         new = pickle.loads(pickle.dumps(pickled.MAKERS[name]()))
     assert fields(new) - fields(old) == set()
 
 
-def test_a_released_captured_layer_keeps_its_input_spec(tmp_path):
-    layer = pickle.loads(RECORDED["captured"][0])
+def test_a_released_captured_layer_keeps_its_input_spec(tmp_path, recorded):
+    layer = pickle.loads(recorded["captured"][0])
     paddle.jit.save(layer, tmp_path / "model")
     x = paddle.ones([5, 3, 4])
     assert_same_bits(paddle.jit.load(tmp_path / "model")(x), layer(x))
