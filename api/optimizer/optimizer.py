@@ -59,6 +59,12 @@ class Slot:
         self.state: list[Tensor] = []
         self.master: Tensor | None = None  # the float32 copy of a half-precision parameter
 
+    def drop_if_resized(self) -> None:
+        """Forgets state that was made for another shape."""
+        held = self.state[0] if self.state else self.master
+        if held is not None and held._lacks_shape(self.parameter._dims):
+            self.dtype, self.state, self.master = None, [], None
+
 
 Groups = list[tuple[dict[str, Any], list[Slot]]]
 
@@ -342,8 +348,9 @@ class Optimizer:
                     self._follow_parameter(slot)
 
     def _follow_parameter(self, slot: Slot) -> None:
-        """Brings the accumulators and the master weight in line with the parameter's dtype and device."""
+        """Brings the accumulators and the master weight in line with the parameter's shape, dtype and device."""
         parameter = slot.parameter
+        slot.drop_if_resized()
         if slot.dtype is not parameter.dtype:
             self._prepare(slot)
         if slot.state and slot.state[0].place is not parameter.place:  # the layer has been moved since
@@ -487,6 +494,7 @@ class Optimizer:
         """The accumulators themselves, keyed by their parameters' names, and the scheduler's state."""
         entries: dict[str, Any] = {}
         for slot in self._slots():
+            slot.drop_if_resized()
             for key, held in zip(self._keys(slot), slot.state):
                 if entries.setdefault(key, held) is not held:
                     raise ValueError(f"two parameters are both named {slot.parameter.name!r}")
@@ -508,6 +516,8 @@ class Optimizer:
         if scheduled and schedule is None:
             raise AssertionError("The optimizer has an LRScheduler, but the state has no 'LR_Scheduler'")
         slots = {slot.parameter.name: slot for slot in self._slots()}
+        for slot in slots.values():
+            slot.drop_if_resized()
         saved = [slot for slot in slots.values() if any(key in given for key in self._keys(slot))]
         fresh = [slot for slot in slots.values() if slot.state and slot not in saved]
         for slot in saved + [slots[name] for name in masters if name in slots]:

@@ -98,6 +98,14 @@ class TensorBase:
             return self._data.shape == shape  # type: ignore[union-attr]
         return same_shape(self._dims, shape)
 
+    def _lacks_shape(self, shape: Shape) -> bool:
+        """Whether the shape is known to be another. In a graph, an open size is taken to fit."""
+        dims = self._dims
+        if same_shape(dims, shape):
+            return False
+        fixed = [(a, b) for a, b in zip(dims, shape) if type(a) is not Sym and type(b) is not Sym]
+        return len(dims) != len(shape) or any(a != b for a, b in fixed)
+
     def _current_edge(self) -> Edge | None:
         if self._view is not None and self._view.stamp != self._view.root._rebased:
             self._view.refresh(self)

@@ -108,6 +108,39 @@ def test_parameters_can_be_cast_and_unfrozen_after_construction():
     assert [late.item(), early.item()] == pytest.approx([0.75, 0.75], 1e-4)
 
 
+@pytest.mark.filterwarnings("ignore::oarlock.jit.CaptureWarning")
+@pytest.mark.parametrize("mode", [lambda function: function, paddle.jit.to_static], ids=["eager", "captured"])
+@pytest.mark.parametrize("steps_before", [0, 2])
+def test_a_resized_parameter_starts_afresh(mode, steps_before):
+    weight, twin = nn.Parameter(paddle.ones([1, 2])), nn.Parameter(paddle.ones([3, 2]))
+    chosen, fresh = (optimizer.Adam(0.1, parameters=[parameter]) for parameter in (weight, twin))
+
+    def train(parameter, chosen):
+        parameter.square().sum().backward()
+        chosen.step()
+        chosen.clear_grad()
+
+    step = mode(train)
+    for _ in range(steps_before):
+        step(weight, chosen)
+    weight.data = twin.data
+    for _ in range(3):
+        step(weight, chosen)
+        train(twin, fresh)
+    assert_same_bits(weight, twin)
+
+
+def test_the_state_of_a_resized_parameter_is_saved_and_loaded():
+    (net, chosen), (resumed_net, resumed) = build("Adam"), build("Adam")
+    net.bias.data = resumed_net.bias.data = paddle.zeros([1])
+    key = f"{net.bias.name}_moment1_0"
+    assert key not in chosen.state_dict()
+    net.bias.sum().backward()
+    chosen.step()
+    resumed.set_state_dict(chosen.state_dict())
+    assert_same_bits(resumed.state_dict()[key], chosen.state_dict()[key])
+
+
 def test_a_parameter_without_a_gradient_stays():
     used, unused = one(), one()
     chosen = optimizer.AdamW(0.1, parameters=[used, unused], grad_clip=nn.ClipGradByGlobalNorm(1.0))
