@@ -21,8 +21,8 @@ from ..core.mode import has_effects, settings, state, static_tracer
 from ..core.origin import user_location
 from ..core.placement import placed
 from ..core.tape import Storage, tick
-from ..core.views import SET_VALUE, view, write
-from ..functions.creation import discrete, from_data, random, sampling, zeros
+from ..core.views import SET_VALUE, become, view, write
+from ..functions.creation import discrete, dlpack, from_data, random, sampling, zeros
 from ..functions.creation.arguments import PlaceLike, as_place, as_shape, as_tensor_argument, deliver
 from ..functions.creation.filled import filled
 
@@ -132,7 +132,10 @@ class OwnershipMethods(TensorBase):
         return self.to("gpu" if device_id is None else f"gpu:{device_id}")
 
     def to(self: Any, *args: Any, **kwargs: Any) -> Tensor:
-        """The tensor on a device, in a dtype, or with those of another tensor. `copy=True` always copies."""
+        """The tensor on a device, in a dtype, or with those of another tensor.
+
+        `copy=True` always copies. As in Paddle, so does a dtype given as a string.
+        """
         unknown = kwargs.keys() - {"device", "dtype", "other", "blocking", "non_blocking", "copy"}
         if unknown or not (args or kwargs):
             raise TypeError(
@@ -150,7 +153,8 @@ class OwnershipMethods(TensorBase):
         if device is not None and as_place(device) is not result.place:
             return placed(result, as_place(device))
         flags = [item for item in args if isinstance(item, bool)]  # `blocking`, then `copy`
-        return result.clone() if kwargs.get("copy") or any(flags[1:]) else result
+        must_copy = isinstance(dtype, str) or kwargs.get("copy") or any(flags[1:])
+        return result.clone() if must_copy and result is self else result
 
     def is_contiguous(self: Any) -> bool:
         """False for a view that skips or reorders elements."""
@@ -189,7 +193,10 @@ class OwnershipMethods(TensorBase):
         array = value._memory("changing a tensor's shape or dtype through .data")
         if not self.is_leaf:
             raise ValueError("data: only a leaf tensor can take values of another shape or dtype")
-        self._data, self._grad, self._view, self._gaps = array.copy(), None, None, 0
+        keeps_grad = value._has_shape(self._dims) and value.dtype.differentiable
+        grad = self.grad if keeps_grad else None
+        self._data, self._view, self._gaps = array.copy(), None, 0
+        self._grad = None if grad is None else grad.detach().to(self)
         storage = self._storage = Storage()
         storage.written, storage.writer, storage.location = tick(), "data", user_location()
 
@@ -227,10 +234,16 @@ class OwnershipMethods(TensorBase):
 
 
 def _unshare(x: Tensor) -> None:
-    """Moves `x` to memory of its own, if another tensor uses the one that it has."""
-    if x._storage is None or sys.getrefcount(x._storage) <= 2:  # `x`, and the argument
+    """Moves `x` to memory of its own, if another tensor or library uses the one that it has."""
+    if x._storage is None:
         return
-    x._current_edge()  # brings a stale view up to date
+    if sys.getrefcount(x._storage) <= 2 and x._storage not in dlpack.exchanged:  # `x`, and the argument
+        return
+    edge = x._current_edge()  # brings a stale view up to date
+    # From now on, a write to `x` must not change the edge of an older view, nor the reverse. A leaf is left out:
+    # it takes no write on the tape, and would keep all of its former values alive.
+    if x._view is None and edge is not None and not edge.is_leaf:
+        become(x, lambda former: former)
     memory = x._memory("data")
     x._data = aligned_copy(memory) if type(memory) is np.ndarray else memory.copy()
     storage = copy.copy(x._storage)  # the tape still has to see the earlier writes

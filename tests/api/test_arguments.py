@@ -81,7 +81,7 @@ def test_a_key_that_a_parameter_group_cannot_set_is_warned_of(recwarn):
 
 def test_to_takes_copy_by_position():
     x = paddle.ones([1])
-    assert x.to("float32", True) is x and x.to("float32", False, True) is not x
+    assert x.to(x.dtype, True) is x and x.to(x.dtype, False, True) is not x
 
 
 def test_the_later_arguments_of_paddle_s_signatures():

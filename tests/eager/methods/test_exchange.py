@@ -102,6 +102,42 @@ def test_assigning_data_leaves_the_old_values_to_those_who_share_them(mode):
     assert weight.tolist() == [1, 2]
 
 
+@pytest.mark.parametrize(("written", "expected"), [("base", [6, 0]), ("view", [2, 2])])
+def test_assigning_data_parts_a_result_from_its_views_on_the_tape_too(written, expected):
+    x = paddle.to_tensor([3.0, 1], stop_gradient=False)
+    base = x * 2
+    view = base[:1]
+    base.data = paddle.full([2], 5.0)
+    (base if written == "base" else view).scale_(7)
+    (view * 3 if written == "base" else base).sum().backward()
+    assert x.grad.tolist() == expected
+
+
+def test_assigning_data_leaves_the_old_values_to_other_libraries():
+    lent, x = np.ones(2, "float32"), paddle.ones([2])
+    borrower, exported = paddle.from_dlpack(lent), np.from_dlpack(x)
+    borrower.data = x.data = paddle.zeros([2])
+    assert lent.tolist() == exported.tolist() == [1, 1] and borrower.tolist() == x.tolist() == [0, 0]
+
+
+def test_assigning_data_of_another_dtype_keeps_the_gradient():
+    x = paddle.ones([2], requires_grad=True)
+    (x * 3).sum().backward()
+    backup = x.data
+    x.data = backup.astype("float64")
+    assert x.grad.dtype is paddle.float64
+    x.data = backup
+    assert_same_bits(x.grad, paddle.full([2], 3.0))
+
+
+@pytest.mark.parametrize("mode", [lambda function: function, paddle.jit.to_static], ids=["eager", "captured"])
+def test_to_a_dtype_by_name_takes_a_snapshot(mode):
+    x = paddle.ones([2])
+    snapshot, alias = mode(lambda x: (x.to("float32"), x.to(paddle.float32)))(x)
+    x.zero_()
+    assert snapshot.tolist() == [1, 1] and alias is x
+
+
 def test_text(monkeypatch):
     monkeypatch.setattr(printing, "_options", dict(printing._options))
     x = paddle.to_tensor([[0.125, 2], [3, 4]])
