@@ -1,4 +1,4 @@
-"""The objects in `files/*.pickles`, one file for each release. `pickle` itself wrote them, and so named our classes and their fields."""
+"""The objects in each release's `files/*.pickles`. `pickle` wrote them, and so named our classes and their fields."""
 
 import pickle
 
