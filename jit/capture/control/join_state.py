@@ -69,6 +69,7 @@ class JoinState:
         self.folds: dict[int, list[Fold]] = {}  # by path; they run before its fillers
         self._made_from: dict[int, list[Any]] = {}  # for what a fold has made, what it may be
         self._copies: dict[tuple[int, int], object] = {}  # by path and object, the first one rebuilt from it
+        self._rebuilt: list[tuple[object, list[object]]] = []  # each with what it is on each path
         self.test: Sym | None = None  # for a branch: it holds on the first path, and not on the second
         self.phis: list[Phi] = []
         self.form: list[Any] = []

@@ -20,7 +20,7 @@ from oarlock.eager import Tensor
 from oarlock.eager.core.base import ShapeList
 from oarlock.runtime.ir.graph import Region
 from oarlock.runtime.ir.symbolic import Int, Sym, freeze, select
-from oarlock.runtime.ir.types import OBJECT, SIZE
+from oarlock.runtime.ir.types import INT, OBJECT, SIZE
 
 from ..core import journal, numpy_scalars
 from ..core.allocation import blank, fields_of
@@ -78,7 +78,28 @@ class Joiner(TensorJoiner):
                 obj,
                 self._join_contents(obj, self._contents([DEAD if s is None else obj for s in sides])),
             )
-        return joined
+        self._identify_rebuilt()
+        return joined | self._identify_older()
+
+    def _identity(self, values: Sequence[object]) -> Sym:
+        capture = self.capture
+        return Sym.of(self._phi(INT, values, lambda obj: capture.number(capture.host.identities.of(obj))))
+
+    def _identify_rebuilt(self) -> None:
+        for made, values in self._rebuilt:
+            if id(made) in self.capture.journal.frozen:
+                self.capture.host.identities.inherit(made, self._identity(values))
+        self._rebuilt = []
+
+    def _identify_older(self) -> Changes:
+        """An object that some path may have listed keeps the identity that it had there."""
+        identities = self.capture.host.identities
+        given = {
+            key: self._identity([DEAD if side is None else obj for side in self._sides])
+            for key, (obj, _) in self.capture.journal.frozen.items()
+            if obj not in identities and not isinstance(obj, tuple) and self.is_older(obj)
+        }
+        return {id(identities.given): (identities.given, identities.given | given)} if given else {}
 
     def _join_contents(self, obj: Any, contents: list[object]) -> Any:
         live = alive(contents)
@@ -224,6 +245,7 @@ class Joiner(TensorJoiner):
             inner = Joiner(self.capture, self.fork)
             inner._sides, inner._older = [self._sides[side]] * 2, self._older
             merged = inner.join([value.options[index], merged])
+            inner._identify_rebuilt()
             self.folds.setdefault(side, []).append(Fold(value.tag, index, inner.phis))
             self._made_from |= inner._made_from
             self.capture.keep_alive.append(inner)
@@ -365,6 +387,7 @@ class Joiner(TensorJoiner):
                         self._forbid(obj, "a tensor decides whether another name refers to it too")
         self.form.append(id(made) in frozen)
         self._made_from[id(made)] = alive(values)
+        self._rebuilt.append((made, values))
 
     def _rebuild(self, key: object, first: Any, values: list[object]) -> None:
         """Makes one object in the place of those that the paths made."""

@@ -134,9 +134,15 @@ class TensorJoiner(JoinState):
         is_behind = self._is_behind(state, side)
         if is_behind:
             self._caught_up.add(joined)
+        met: set[TensorState] = set()  # two tensors can have many memories in common
         for memory in [] if self.is_older(root) else [state.memory, *root.may_be_in]:
             others = self._exported.setdefault(memory, [])
-            for other in others if joined not in others else ():
+            if joined in others:
+                continue
+            for other in others:
+                if other in met:
+                    continue
+                met.add(other)
                 may_be_in.append(other.memory)
                 other.may_be_in.append(joined.memory)
                 for one in self._caught_up & {joined, other} if memory is state.memory else ():

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from oarlock.eager import Tensor
 from oarlock.eager.core.base import ShapeList
@@ -16,7 +16,7 @@ from oarlock.runtime.ir.types import INT, OBJECT, SIZE, ListType, ScalarType, Te
 
 from ..core import journal, numpy_scalars
 from ..core.values import NUMBERS, Choice, Opaque, StandIn, is_constant, refuse
-from ..tensors.dynamic_list import DynamicList, TensorSummary, assembled, dynamic_in
+from ..tensors.dynamic_list import MUTABLE, DynamicList, TensorSummary, assembled, dynamic_in
 from ..tensors.state import TensorState, TracedValue, has_own_attributes
 from .context import current
 
@@ -64,12 +64,18 @@ def _freeze(item: object) -> None:
                 _freeze(part)
 
 
+class _Identity(NamedTuple):
+    container: object
+
+
 def _parts(item: object) -> Iterator[Any]:
     if current().hints.object_lists:
         yield item
     elif isinstance(item, tuple | list | dict):
         for part in item.values() if isinstance(item, dict) else item:
             yield from _parts(part)
+        if type(item) in MUTABLE:
+            yield _Identity(item)
     elif type(item) in (str, *NUMBERS) or not is_constant(item):
         yield item
 
@@ -87,7 +93,8 @@ def column_types(form: Any) -> list[ListType]:
         return [ListType(kind) for kind in kinds]
     if kind in NUMBERS or kind is Opaque:
         return [ListType(OBJECT if kind is Opaque else ScalarType(kind))]
-    return [] if kind is None else [column for part in form[1] for column in column_types(part)]
+    columns = [] if kind is None else [column for part in form[1] for column in column_types(part)]
+    return [*columns, ListType(INT)] if kind in MUTABLE else columns
 
 
 def _held_when_used(state: TensorState) -> TracedValue:
@@ -104,7 +111,7 @@ def leaves_of(
     tensors = current().tensors
     _freeze(item)
     states = [
-        tensors.state(part) for part in _parts(item) if not _is_boxed(part) and isinstance(part, Tensor)
+        tensors.state(part) for part in _parts(item) if isinstance(part, Tensor) and not _is_boxed(part)
     ]
     for state in states:
         state.group.has_views |= state.may_be_view
@@ -133,7 +140,9 @@ def _cells(item: object) -> Iterator[Value]:
     """What an item puts in each column."""
     capture = current()
     for part in _parts(item):
-        if _is_boxed(part):
+        if type(part) is _Identity:
+            yield capture.number(capture.host.identities.of(part.container))
+        elif _is_boxed(part):
             yield capture.host.boxed(part)
         elif isinstance(part, Tensor):
             state = capture.tensors.state(part)
@@ -211,7 +220,12 @@ def item_at(dynamic: DynamicList, index: Any) -> Any:
             return Sym.of(get()) if form[1] is form[0] else numpy_scalars.of(Sym.of(get()), form[1])
         if form[0] is Opaque:
             return Opaque(get())
-        return form[1] if form[0] is None else assembled(form, [build(part) for part in form[1]])
+        if form[0] is None:
+            return form[1]
+        made = assembled(form, [build(part) for part in form[1]])
+        if form[0] in MUTABLE:
+            capture.host.identities.inherit(made, Sym.of(get()))
+        return made
 
     _freeze(found := build(dynamic.form))
     return found

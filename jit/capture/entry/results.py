@@ -17,9 +17,9 @@ from ...execution import aliasing
 from ...execution.hidden_bases import give_hidden_base
 from ...transforms.gradient_flow import Flow, closure
 from ..control.capture import Capture
-from ..core.values import Poison, Restart, refuse
+from ..core.values import Opaque, Poison, Restart, refuse
 from ..host.reconstruct import Reconstructor
-from ..tensors.dynamic_list import DynamicList, TensorSummary
+from ..tensors.dynamic_list import DynamicList, TensorSummary, has_container
 from ..tensors.state import Group, TensorState
 
 
@@ -31,11 +31,6 @@ def _may_be_copied(flow: Flow, value: Value) -> bool:
     return not all(
         any(inner.op is ins.HOST_CALL for inner in region_of([node]).walk()) for node in nodes if node
     )
-
-
-def _has_container(form: object) -> bool:
-    """Whether the items of a `DynamicList` of this form have a part that can be changed."""
-    return form is list or form is dict or (type(form) is tuple and any(map(_has_container, form)))
 
 
 class ResultReconstructor(Reconstructor):
@@ -53,6 +48,11 @@ class ResultReconstructor(Reconstructor):
         self._copies: list[str | None] = []
         self._is_in_copy = False
 
+    def of(self, value: object) -> str:
+        if type(value) is Opaque and self.capture.hints.object_lists:  # it may have come out of such a list
+            self._copies.append(None)
+        return super().of(value)
+
     def _object(self, value: object) -> str:
         if type(value) is np.ndarray:
             outer = [record.obj for record in self.capture.outside.objects.values()]
@@ -61,11 +61,14 @@ class ResultReconstructor(Reconstructor):
                 refuse("a NumPy array that shares memory with another outlives the call", "Copy it")
             self._arrays.append(value)
         frozen = self.capture.journal.frozen.get(id(value))
-        if frozen is None or self._is_in_copy:
+        if frozen is None:
             return super()._object(value)
-        self._copies.append(frozen[1])
-        self._is_in_copy = True
-        name, self._is_in_copy = super()._object(value), False
+        if not self._is_in_copy:
+            self._copies.append(frozen[1])
+        outer, self._is_in_copy = self._is_in_copy, True
+        name, self._is_in_copy = super()._object(value), outer
+        if value in (identities := self.capture.host.identities):
+            self._keep_first(value, self._by_identity, identities.of(value))
         return name
 
     def _existing(self, value: object, model: object) -> str | None:
@@ -74,7 +77,7 @@ class ResultReconstructor(Reconstructor):
 
     def _dynamic_list(self, dynamic: DynamicList, tensor: str = "None") -> str:
         self._listed += dynamic.leaves
-        if self.capture.hints.object_lists or _has_container(dynamic.form):
+        if self.capture.hints.object_lists or has_container(dynamic.form):
             self._copies.append(None)
         return super()._dynamic_list(dynamic, "identified" if dynamic.leaves else tensor)
 

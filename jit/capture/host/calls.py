@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -18,6 +19,7 @@ from ..core.values import Opaque, refuse
 from ..outside.source import Source
 from ..tensors.state import TensorState
 from ..tensors.tracer import TensorTracer
+from .identities import Identities
 from .reconstruct import Reconstructor
 
 Keywords = Mapping[str, object] | None
@@ -54,6 +56,20 @@ class HostReconstructor(Reconstructor):
         return self.operand(self.outside.param(as_object, OBJECT))
 
 
+class _Boxing(HostReconstructor):
+    """An object that is boxed more than once in a run is made only once."""
+
+    def __init__(self, host: HostCalls) -> None:
+        super().__init__(host.tracer)
+        self.host = host
+
+    def _object(self, value: object) -> str:
+        made = super()._object(value)
+        if id(value) in self.builder.journal.frozen:
+            self._keep_first(value, self.operand(self.host.boxes), self.host.identities.of(value))
+        return made
+
+
 class HostCalls:
     def __init__(self, tracer: TensorTracer) -> None:
         self.tracer, self.builder, self.outside = tracer, tracer.builder, tracer.outside
@@ -61,6 +77,13 @@ class HostCalls:
         self.boxed_tensors: dict[Value, list[TensorState]] = {}  # those inside each run-time object
         # The outside objects in run-time objects, and those given to a call in a loop.
         self._read_later: list[Source] = []
+        self.identities = Identities(self.builder)
+
+    @functools.cached_property
+    def boxes(self) -> Value:
+        """A dict of the objects that a run has boxed, by their identities."""
+        with self.builder.inside(self.builder.scopes[0].region):
+            return self.append(HostReconstructor(self.tracer), "[{}]", [OBJECT], _UNTYPED)[0]
 
     def emit(
         self,
@@ -131,7 +154,7 @@ class HostCalls:
     def boxed(self, value: object) -> Value:
         if type(value) is Opaque:
             return value.value
-        writer = HostReconstructor(self.tracer)
+        writer = _Boxing(self)
         (result,) = self.append(writer, f"[{writer.of(value)}]", [OBJECT], _UNTYPED)
         self._check_unwritten(writer.sources)
         self._read_later += writer.sources

@@ -38,15 +38,23 @@ from ..core.values import (
 from ..outside.input_keys import InputKey
 from ..outside.set_order import SetOrder
 from ..outside.source import Source, is_move
-from ..tensors.dynamic_list import DynamicList, assembled, dynamic_in
+from ..tensors.dynamic_list import MUTABLE, DynamicList, assembled, dynamic_in, has_container
 from ..tensors.state import TensorState
 from ..tensors.tracer import TensorTracer
 
 
 def _items(
-    form: Any, length: int, width: int, tensor: Callable[..., Tensor] | None, *columns: Any
+    form: Any,
+    length: int,
+    width: int,
+    tensor: Callable[..., Tensor] | None,
+    made: dict[int, object],
+    *columns: Any,
 ) -> list[object]:
-    """`tensor` gives each tensor from the last `width` of its cells, which are those after its sizes."""
+    """`tensor` gives each tensor from the last `width` of its cells, which are those after its sizes.
+
+    `made` has the lists and dicts so far, by their identities.
+    """
 
     def build(form: Any, cells: Any) -> object:
         if form[0] is Tensor:
@@ -56,7 +64,10 @@ def _items(
             return form[1](next(cells))
         if form[0] is Opaque:
             return next(cells)
-        return form[1] if form[0] is None else assembled(form, [build(part, cells) for part in form[1]])
+        if form[0] is None:
+            return form[1]
+        item = assembled(form, [build(part, cells) for part in form[1]])
+        return made.setdefault(next(cells), item) if form[0] in MUTABLE else item
 
     rows = zip(*map(unlinked, columns)) if columns else [()] * length
     return [build(form, iter(row)) for row in rows]
@@ -113,9 +124,15 @@ class Reconstructor:
     def _dynamic_list(self, dynamic: DynamicList, tensor: str = "None") -> str:
         self._check_form(dynamic.form)
         form, width = self.constant(dynamic.form), "4" if self.builder.hints.lineages else "2"
+        made = self._by_identity if has_container(dynamic.form) else "None"
         return self.call(
-            _items, form, self.of(dynamic.length), width, tensor, *map(self.operand, dynamic.columns)
+            _items, form, self.of(dynamic.length), width, tensor, made, *map(self.operand, dynamic.columns)
         )
+
+    @functools.cached_property
+    def _by_identity(self) -> str:
+        """The name of a dict of the containers that the recipe has made from copies."""
+        return self._named(object(), "{}")
 
     def _check_form(self, form: object) -> None:
         self.builder.check_not_own_class(form)
@@ -182,6 +199,11 @@ class Reconstructor:
         if self._start(value):
             self._fill(value)
         return self._names[id(value)]
+
+    def _keep_first(self, value: object, table: str, identity: object) -> None:
+        """Puts the object that `table` has for this identity, if any, in the place of the copy just made."""
+        if name := self._names.get(id(value)):
+            self.lines.append(f"{name} = {table}.setdefault({self.of(identity)}, {name})")
 
     def _function(self, function: types.FunctionType) -> str:
         cells = [cell for cell in function.__closure__ or () if self._start(cell)]

@@ -11,6 +11,8 @@ from oarlock.runtime.ir.symbolic import Int
 from ..core.values import StandIn
 from .state import Group
 
+MUTABLE = (list, dict)  # the containers in an item that have an identity
+
 
 class TensorSummary(NamedTuple):
     """What the tensors in one position of all items have in common. A size that they do not share is None."""
@@ -26,7 +28,8 @@ class DynamicList(StandIn):
     """Items of one `form`, held in `columns`, which are lists of the graph.
 
     A number in an item has one column. A tensor has one for each of its sizes, one for its identity, perhaps two for
-    its lineage (the length, then the lineage), and one for itself. `leaves` has a summary for each tensor.
+    its lineage (the length, then the lineage), and one for itself. A list or a dict has one for its
+    identity, after those of its parts. `leaves` has a summary for each tensor.
     """
 
     def __init__(
@@ -40,6 +43,11 @@ class DynamicList(StandIn):
 
 def dynamic_in(obj: Any) -> DynamicList | None:
     return obj[0] if type(obj) in (list, tuple) and len(obj) == 1 and type(obj[0]) is DynamicList else None
+
+
+def has_container(form: object) -> bool:
+    """Whether the items of this form have a part that can be changed."""
+    return form is list or form is dict or (type(form) is tuple and any(map(has_container, form)))
 
 
 def assembled(form: Any, parts: list[object]) -> object:

@@ -228,3 +228,16 @@ def changes_a_dict_that_a_loop_has_listed(x):
 def test_a_container_that_a_tensor_has_given_two_names_stays_one(function):
     with pytest.warns(paddle.jit.CaptureWarning):
         assert paddle.jit.to_static(function)(paddle.ones([2])).tolist() == [3, 3]
+
+
+def test_a_row_that_a_loop_has_listed_in_each_turn_stays_one():
+    def function(x):
+        row, rows = [x], []
+        for _ in range(x.sum().astype("int64")):
+            rows.append(row)
+        row = None
+        rows[0][0] = x * 3
+        return rows[1][0]
+
+    with pytest.warns(paddle.jit.CaptureWarning):
+        assert paddle.jit.to_static(function)(paddle.ones([2])).tolist() == [3, 3]

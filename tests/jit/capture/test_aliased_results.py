@@ -292,3 +292,107 @@ def changes_a_dict_that_a_branch_has_listed(x, flag):
 def test_a_change_to_what_a_branch_has_made_and_listed_is_refused(function):
     with pytest.raises(paddle.jit.CaptureError, match="in a list whose length depends on the data"):
         captured(function)(paddle.ones([2]), paddle.to_tensor(True))
+
+
+class Record:
+    def __init__(self, x):
+        self.x = x
+
+
+def lists_one_object_in_each_turn(make, x, count):
+    one, kept = make(x), []
+    for _ in range(count):
+        kept.append(one)
+    return kept
+
+
+def lists_each_object_twice(make, x, count):
+    kept = []
+    for turn in range(count):
+        kept += [make(x * turn)] * 2
+    return kept
+
+
+def lists_the_object_of_the_turn_before(make, x, count):
+    state, kept = make(x), []
+    for turn in range(count):
+        kept.append(state)
+        if turn != 1:
+            state = make(x * turn)
+    return kept
+
+
+def lists_an_item_again(make, x, count):
+    kept = [make(x)]
+    if count > 0:
+        kept.append(make(x * 2))
+    kept.append(kept[0])
+    return kept
+
+
+def puts_an_object_in_two_lists(make, x, count):
+    kept, others = [], []
+    for turn in range(count):
+        kept.append(made := make(x * turn))
+        others.append(made)
+    return kept + others
+
+
+@pytest.mark.parametrize("make", [lambda x: [x], lambda x: {"x": x}, Record], ids=["list", "dict", "object"])
+@pytest.mark.parametrize(
+    "function",
+    [
+        lists_one_object_in_each_turn,
+        lists_each_object_twice,
+        lists_the_object_of_the_turn_before,
+        lists_an_item_again,
+        puts_an_object_in_two_lists,
+    ],
+)
+def test_an_object_that_is_listed_twice_stays_one(function, make):
+    def first_places(items):
+        return [[*map(id, items)].index(id(item)) for item in items]
+
+    static = captured(function)
+    for count in (4, 0, 1):
+        args = make, paddle.ones([2]), paddle.to_tensor(count)
+        assert first_places(static(*args)) == first_places(function(*args))
+
+
+def test_two_items_of_a_list_that_may_have_two_names_stay_one():
+    def function(x, flag):
+        if flag:
+            one = other = [{"x": x}] * 2
+        else:
+            one, other = [{"x": x}, {"x": x}], [{"x": x}, {"x": x}]
+        return one, other[0]["x"] * 2
+
+    for flag in (True, False):
+        (first, second), _ = captured(function)(paddle.ones([2]), paddle.to_tensor(flag))
+        assert (first is second) == flag
+
+
+def test_an_object_that_outlives_the_call_also_as_an_item_taken_from_a_list_is_refused():
+    def function(x, flag):
+        record, kept = Record(x), [Record(x)]
+        if flag:
+            kept.append(record)
+        return record, kept[-1]
+
+    with pytest.raises(paddle.jit.CaptureError, match="an object outlives the call"):
+        captured(function)(paddle.ones([2]), paddle.to_tensor(True))
+
+
+def test_a_chain_of_tensors_that_grows_in_each_turn_is_refused_without_delay():
+    def function(x, flag, count):
+        node, chain = Record(x), {"x": x * 1}
+        for _ in range(count):
+            chain = {"x": x * 2, "rest": chain}
+            if flag:
+                continue
+            if flag:
+                node.x = chain
+        return x
+
+    with pytest.raises(paddle.jit.CaptureError):
+        captured(function)(paddle.ones([2]), paddle.to_tensor(True), paddle.to_tensor(2))
