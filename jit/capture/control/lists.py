@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import functools
+import types
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -15,7 +17,8 @@ from oarlock.runtime.ir.symbolic import Int, Sym, kind_of, require, same
 from oarlock.runtime.ir.types import INT, OBJECT, SIZE, ListType, ScalarType, TensorType
 
 from ..core import journal, numpy_scalars
-from ..core.values import NUMBERS, Choice, Opaque, StandIn, is_constant, refuse
+from ..core.allocation import fields_of
+from ..core.values import DICT_VIEWS, NUMBERS, Choice, Opaque, StandIn, is_constant, refuse
 from ..tensors.dynamic_list import MUTABLE, DynamicList, TensorSummary, assembled, dynamic_in
 from ..tensors.state import TensorState, TracedValue, has_own_attributes
 from .context import current
@@ -45,6 +48,31 @@ def form_of(item: Any) -> object:
     return None
 
 
+def _held_by(item: Any) -> list[object]:
+    """The objects of which a copy of `item` has copies."""
+    outside, kind = current().outside, type(item)
+    if kind in DICT_VIEWS or kind is types.MappingProxyType:
+        return [outside.behind(item)]
+    if kind is types.MethodType:
+        return [item.__func__, item.__self__]
+    content = item if isinstance(item, tuple) else journal.read(item)
+    held = [
+        getattr(item, "__dict__", None),
+        *content,
+        *(content.values() if isinstance(content, dict) else ()),
+    ]
+    if kind is types.FunctionType:
+        # Converted code assigns its variables without telling the journal, so they cannot be frozen.
+        if any(id(cell) not in outside.objects for cell in item.__closure__ or ()):
+            refuse("a function that uses local variables is put in a list whose length depends on the data")
+        held += item.__defaults__, item.__kwdefaults__
+    elif kind is functools.partial:
+        held += item.func, item.args, item.keywords
+    elif isinstance(item, BaseException):
+        held += item.args, item.__cause__, *fields_of(item).values()
+    return held
+
+
 def _freeze(item: object) -> None:
     """The graph's list holds a copy of `item`, which would miss a later change to it."""
     capture = current()
@@ -56,11 +84,11 @@ def _freeze(item: object) -> None:
     elif type(item) is Choice:
         _freeze(item.options)
     elif not (isinstance(item, StandIn | Sym) or is_constant(item) or capture.outside.find(item)):
-        if id(item) not in capture.journal.frozen:
+        if id(item) not in capture.host.identities.listed:
+            held = _held_by(item)
+            capture.host.identities.listed.add(id(item))
             capture.journal.frozen[id(item)] = item, "it is in a list whose length depends on the data"
-            _freeze(getattr(item, "__dict__", None))
-            content = item if isinstance(item, tuple) else journal.read(item)
-            for part in content.values() if isinstance(content, dict) else content:
+            for part in held:
                 _freeze(part)
 
 

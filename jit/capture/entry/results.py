@@ -65,10 +65,10 @@ class ResultReconstructor(Reconstructor):
             return super()._object(value)
         if not self._is_in_copy:
             self._copies.append(frozen[1])
-        outer, self._is_in_copy = self._is_in_copy, True
-        name, self._is_in_copy = super()._object(value), outer
+        was_in_copy, self._is_in_copy = self._is_in_copy, True
+        name, self._is_in_copy = super()._object(value), was_in_copy
         if value in (identities := self.capture.host.identities):
-            self._keep_first(value, self._by_identity, identities.of(value))
+            self._look_up(value, f"{self._by_identity}.setdefault", identities.of(value))
         return name
 
     def _existing(self, value: object, model: object) -> str | None:

@@ -57,7 +57,7 @@ class HostReconstructor(Reconstructor):
 
 
 class _Boxing(HostReconstructor):
-    """An object that is boxed more than once in a run is made only once."""
+    """An object in a list of the graph is made once in a run, however often it is boxed or given to a call."""
 
     def __init__(self, host: HostCalls) -> None:
         super().__init__(host.tracer)
@@ -65,8 +65,11 @@ class _Boxing(HostReconstructor):
 
     def _object(self, value: object) -> str:
         made = super()._object(value)
-        if id(value) in self.builder.journal.frozen:
-            self._keep_first(value, self.operand(self.host.boxes), self.host.identities.of(value))
+        identities = self.host.identities
+        is_listed = id(value) in identities.listed
+        if is_listed or identities.is_copy(value):  # what a copy holds may still change, so it is not kept
+            method = "setdefault" if is_listed else "get"
+            self._look_up(value, f"{self.operand(self.host.boxes)}.{method}", identities.of(value))
         return made
 
 
@@ -124,7 +127,7 @@ class HostCalls:
         self, function: Callable[..., object], args: Sequence[object], kwargs: Keywords, kind: Type
     ) -> Value:
         what = f"the call of `{getattr(function, '__name__', type(function).__name__)}`"
-        writer = HostReconstructor(self.tracer)
+        writer = _Boxing(self) if self.builder.hints.object_lists else HostReconstructor(self.tracer)
         given = map(writer.of, [function, tuple(args), dict(kwargs or {}), mode.autocast])
         (value,) = self.append(writer, writer.call(_as_one, *given), [kind], what)
         self._check_unwritten(writer.sources)

@@ -18,6 +18,7 @@ class Identities:
         self.builder = builder
         self.given: dict[int, Int] = {}  # by the object's id, on the present path
         self._inherited: dict[int, Int] = {}  # of copies, on every path
+        self.listed: set[int] = set()  # the ids of the objects that are frozen with all that they hold
         self._serials: dict[int, int] = {}
 
     def __contains__(self, obj: object) -> bool:

@@ -200,10 +200,10 @@ class Reconstructor:
             self._fill(value)
         return self._names[id(value)]
 
-    def _keep_first(self, value: object, table: str, identity: object) -> None:
-        """Puts the object that `table` has for this identity, if any, in the place of the copy just made."""
+    def _look_up(self, value: object, method: str, identity: object) -> None:
+        """Puts what a dict has for this identity in the place of the copy just made, which is the default."""
         if name := self._names.get(id(value)):
-            self.lines.append(f"{name} = {table}.setdefault({self.of(identity)}, {name})")
+            self.lines.append(f"{name} = {method}({self.of(identity)}, {name})")
 
     def _function(self, function: types.FunctionType) -> str:
         cells = [cell for cell in function.__closure__ or () if self._start(cell)]

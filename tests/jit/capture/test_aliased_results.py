@@ -1,5 +1,7 @@
 """Two tensors that the caller can see share memory exactly when eager mode's do."""
 
+import functools
+
 import numpy as np
 import pytest
 
@@ -396,3 +398,55 @@ def test_a_chain_of_tensors_that_grows_in_each_turn_is_refused_without_delay():
 
     with pytest.raises(paddle.jit.CaptureError):
         captured(function)(paddle.ones([2]), paddle.to_tensor(True), paddle.to_tensor(2))
+
+
+@pytest.mark.parametrize(
+    "holder",
+    [
+        lambda table: table.values(),
+        lambda table: ValueError(table),
+        lambda table: functools.partial(len, table),
+        lambda table: functools.partial(lambda held=table: held),
+        lambda table: lambda: table,
+    ],
+    ids=["view", "exception", "partial", "default", "closure"],
+)
+def test_a_change_to_what_a_listed_object_holds_is_refused(holder):
+    def function(x, count):
+        table, kept = {"x": x}, []
+        for _ in range(count):
+            kept.append(holder(table))
+        table["x"] = x * 2
+        return kept
+
+    with pytest.raises(paddle.jit.CaptureError, match="in a list whose length depends on the data"):
+        captured(function)(paddle.ones([2]), paddle.to_tensor(2))
+
+
+def test_a_write_to_a_tensor_in_a_listed_container_that_may_have_two_names_is_refused():
+    def function(x, count):
+        y, kept = x * 1, []
+        if count > 0:
+            one = other = [y]
+        else:
+            one, other = [y], [y]
+        for _ in range(count):
+            kept.append(one)
+        y.scale_(3)
+        return kept[0][0] + other[0]
+
+    with pytest.raises(paddle.jit.CaptureError, match="in a list whose length depends on the data"):
+        captured(function)(paddle.ones([2]), paddle.to_tensor(2))
+
+
+def test_a_listed_object_is_the_item_that_is_taken_from_the_list():
+    def function(x, count):
+        record, kept = Record(x), [Record(x)]
+        for _ in range(count):
+            kept.append(record)
+        return kept[-1] is record
+
+    assert [captured(function)(paddle.ones([2]), paddle.to_tensor(count)) for count in (2, 0)] == [
+        True,
+        False,
+    ]
