@@ -144,6 +144,8 @@ def _address(function: Callable[[object], int], value: object) -> int:
     capture.keep_alive.append(value)
     is_own = id(value) not in capture.outside.objects and not is_constant(value)
     if is_own and (function is id or type(value).__hash__ is object.__hash__):
+        if capture.host.identities.is_copy(value):
+            refuse(f"`{function.__name__}` of a {type(value).__name__}, and only a run can tell which it is")
         capture.addresses[function(value)] = function, value
     return function(value)
 

@@ -75,6 +75,11 @@ def as_key(key: object) -> Any:
                 "a tensor that a branch or a loop has chosen is used as a key, so only a run can tell which it is",
                 "Look it up inside the branch",
             )
+        if current().host.identities.is_copy(key) and type(key).__hash__ is object.__hash__:
+            refuse(
+                f"a {type(key).__name__} is used as a key, and only a run can tell which it is",
+                "Look it up inside the branch",
+            )
         method = attributes.special(key, "__hash__")  # which is followed to guard what it reads
         if isinstance(key, StandIn) or (method is not None and type(calls.call(method)) is not int):
             refuse(
@@ -148,6 +153,9 @@ def binary(name: str, a: object, b: object) -> object:
         return _by_special_methods(name, a, b, attempts)
     if name == "ne" and (attributes.special(a, "__eq__") or attributes.special(b, "__eq__")):
         return negate(truth(binary("eq", a, b)))
+    if name in ("eq", "ne") and type(a) is type(b) and type(a).__eq__ is object.__eq__:
+        if any(map(current().host.identities.is_copy, (a, b))) and not attributes.special(a, "__ne__"):
+            return comparison("is" if name == "eq" else "is not", a, b)
     if name in ("add", "mul") and (joined := _on_sequences(name, a, b)) is not None:
         return joined
     if name in ("truediv", "floordiv", "mod") and kind_of(a) in NUMBERS and type(b) is Sym:
@@ -289,6 +297,9 @@ def identical(a: object, b: object) -> Bool:
             return capture.tensors.are_one(a, b)
         if isinstance(a, tuple) and isinstance(b, tuple):
             return capture.outside.are_one_tuple(a, b)
+        identities = capture.host.identities
+        if type(a) is type(b) and a is not b and (identities.is_copy(a) or identities.is_copy(b)):
+            return a in identities and b in identities and identities.of(a) == identities.of(b)
     return a is b
 
 

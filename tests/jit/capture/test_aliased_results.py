@@ -450,3 +450,27 @@ def test_a_listed_object_is_the_item_that_is_taken_from_the_list():
         True,
         False,
     ]
+
+
+@pytest.mark.filterwarnings("ignore::oarlock.jit.CaptureWarning")
+@pytest.mark.parametrize(
+    "compare",
+    [
+        lambda one, other: one is other,
+        lambda one, other: one == other,
+        lambda one, other: one in [other],
+        lambda one, other: len({one, other}) == 1,
+        lambda one, other: id(one) == id(other),
+    ],
+    ids=["is", "equal", "in", "key", "id"],
+)
+def test_two_names_that_a_tensor_may_have_made_one_object_compare_as_one(compare):
+    def function(x, flag):
+        if flag:
+            one = other = Record(x)
+        else:
+            one, other = Record(x), Record(x)
+        return compare(one, other)
+
+    static = paddle.jit.to_static(function)
+    assert [static(paddle.ones([2]), paddle.to_tensor(flag)) for flag in (True, False)] == [True, False]
