@@ -69,7 +69,7 @@ def _kernel(
     xp: ModuleType, x: Array, *, shape: tuple[int, ...], strides: tuple[int, ...], start: int
 ) -> Array:
     if not math.prod(shape):
-        return x[..., :0].reshape(*x.shape[:-1], *shape)
+        return x[..., :0].reshape((*x.shape[:-1], *shape))
     in_bytes = (stride * x.strides[-1] * (size > 1) for size, stride in zip(shape, strides))
     view = xp.lib.stride_tricks.as_strided(
         x[..., start:], (*x.shape[:-1], *shape), (*x.strides[:-1], *in_bytes)
