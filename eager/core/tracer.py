@@ -87,8 +87,8 @@ class MemoryTracer(Tracer):
         """For the user's code. With `else_copied`, the answer only decides whether `x` is copied."""
 
     @abstractmethod
-    def copied_for_gaps(self, copy: Tensor, x: Tensor) -> None:
-        """Notes that a reshape has copied `x` because of what `gaps` said."""
+    def copied_for_gaps(self, copy: Tensor, x: Tensor, is_reshape: bool) -> None:
+        """Notes that `x` has been copied, and not viewed, because of what `gaps` said."""
 
     @abstractmethod
     def snapshot(self, x: Tensor) -> Tensor:

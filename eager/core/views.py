@@ -154,7 +154,7 @@ def view(op: Op, x: Tensor, /, **attrs: object) -> Tensor:
     if gaps is None:
         out = apply(op, apply(movement.copy, x), **attrs)
         if tracer is not None:
-            tracer.memory.copied_for_gaps(out, x)
+            tracer.memory.copied_for_gaps(out, x, op is movement.reshape)
         return out
     if tracer is not None:
         return tracer.memory.view(x, op, attrs)

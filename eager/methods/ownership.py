@@ -162,8 +162,12 @@ class OwnershipMethods(TensorBase):
 
     def contiguous(self: Any) -> Tensor:
         """The tensor itself if it is contiguous, and otherwise a copy."""
-        is_dense = not self._gaps if state.tracer is None else state.tracer.memory.is_contiguous(self, True)
-        return self if is_dense else self.clone()
+        if state.tracer is None:
+            return self.clone() if self._gaps else self
+        if state.tracer.memory.is_contiguous(self, True):
+            return self
+        state.tracer.memory.copied_for_gaps(dense := self.clone(), self, False)
+        return dense
 
     @property
     def data(self: Any) -> Tensor:

@@ -130,7 +130,7 @@ class StaticTracer(ProgramTracer):
     def is_contiguous(self, x: Tensor, else_copied: bool) -> bool:
         return True
 
-    def copied_for_gaps(self, copy: Tensor, x: Tensor) -> None:
+    def copied_for_gaps(self, copy: Tensor, x: Tensor, is_reshape: bool) -> None:
         raise AssertionError("no value of a static program is strided")
 
     def snapshot(self, x: Tensor) -> Tensor:

@@ -11,6 +11,21 @@ def leaf(*shape):
 
 
 FOUND = {
+    "using a detached view does not bring the view that it came from up to date": Program(
+        """
+v2 = x0.detach()
+x0[2].add_(x0[:, :2].sum(1) * 1.3)
+v2[2].add_(x1[:, 1:].sum(1))
+return [v2 + x0]
+""",
+        {
+            "x0": Input((3, 3), "float32", needs_grad=True, passed="{}.T"),
+            "x1": Input((3, 3), "float32", passed="x0_base"),
+        },
+        order=1,
+        modes=("captured",),
+        beforehand="x0_base[0] = 0.5",
+    ),
     "whether a matrix is square is asked before its size is computed": Program(
         "return [(x0 * paddle.sin(x0[:, :1])).lu()[0], x0[:, 1:].lu()[0]]",
         {"x0": Input((5, 5, 17), "float32")},

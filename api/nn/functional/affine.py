@@ -38,5 +38,5 @@ def bilinear(
         raise ValueError(f"bilinear: rows of {x1.shape} and {x2.shape} do not fit a weight of {weight.shape}")
     if bias is not None and bias.shape != [1, weight.shape[0]]:
         raise ValueError(f"bilinear: the bias must have the shape [1, {weight.shape[0]}], not {bias.shape}")
-    out = ((x1 @ weight) * x2).sum(2).t().contiguous()
+    out = ((x1 @ weight) * x2).sum(2).t().clone()
     return out if bias is None else out + bias

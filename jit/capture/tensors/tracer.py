@@ -22,7 +22,7 @@ from oarlock.eager.core.tracer import MemoryTracer
 from oarlock.runtime.dtypes import int64
 from oarlock.runtime.ir import instructions as ins
 from oarlock.runtime.ir.graph import Value
-from oarlock.runtime.ir.symbolic import Bool, Int, Shape, Sym, atoms_in, negate, select
+from oarlock.runtime.ir.symbolic import Bool, Int, NeedsValue, Shape, Sym, atoms_in, negate, select
 from oarlock.runtime.ir.types import BOOL, INT, number_type
 from oarlock.runtime.ops import movement
 from oarlock.runtime.ops.op import Op
@@ -324,17 +324,25 @@ class TensorTracer(MemoryTracer):
     def is_contiguous(self, x: Tensor, else_copied: bool) -> bool:
         if self.state(x).root.has_open_gaps:
             self.needs_identities()
-        return not self.gaps(x)
+        if (gaps := self.gaps(x)) and not else_copied:
+            self.needs_sizes_of_view(self.state(x))
+        return not gaps
 
-    def copied_for_gaps(self, copy: Tensor, x: Tensor) -> None:
+    def needs_sizes_of_view(self, state: TensorState) -> None:
+        """A gap closes at some values of a symbolic size, such as 1."""
+        if sizes := [*state.held.value.sizes(), *state.root.held.value.sizes()]:
+            raise NeedsValue("whether a view is contiguous", sizes)
+
+    def copied_for_gaps(self, copy: Tensor, x: Tensor, is_reshape: bool) -> None:
         """`x` may lack a gap on some path, or at some value of a symbolic size. Eager mode would then give a view."""
         state, made = self.state(x), self.state(copy)
         root = state.root
         if root.has_open_gaps or any(any(end.held.value.sizes()) for end in (made, state, root)):
             made.may_be_in += [state.memory, *root.may_be_in]
-            made.reshaped = state, mode.grad_enabled
-            made.group.merge(state.group)
-            made.group.has_views = True
+            if is_reshape:
+                made.reshaped = state, mode.grad_enabled
+                made.group.merge(state.group)
+                made.group.has_views = True
 
     def view(self, x: Tensor, op: Op, attrs: dict[str, object]) -> Tensor:
         out, base = self.apply(op, [x], attrs), self.state(x)
@@ -342,7 +350,8 @@ class TensorTracer(MemoryTracer):
         state.memory, state.linked = base.memory, mode.grad_enabled and op is not movement.detach
         state.gaps = gaps_after(op, self.dims(x), attrs, base.gaps) or 0
         self.has_linked_views |= state.linked
-        follows = state.linked and base.linked
+        # Even off the tape it goes to the root: by way of `x`, each use would bring `x` up to date on the tape.
+        follows = base.linked
         state.base, state.steps = (
             (base.base, (*base.steps, (op, attrs))) if follows else (base, ((op, attrs),))
         )

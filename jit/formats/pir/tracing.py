@@ -370,7 +370,7 @@ class _Tracer(MemoryTracer):
     def is_contiguous(self, x: Tensor, else_copied: bool) -> bool:
         return True
 
-    def copied_for_gaps(self, copy: Tensor, x: Tensor) -> None:
+    def copied_for_gaps(self, copy: Tensor, x: Tensor, is_reshape: bool) -> None:
         raise AssertionError("no tensor here is strided")
 
     def needs_grad(self, x: Tensor) -> bool:

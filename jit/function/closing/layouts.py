@@ -51,6 +51,14 @@ class LayoutTracer(CaptureTracer):
                 self.needed.update([state.memory, *state.root.may_be_in])
         return super().is_contiguous(x, else_copied)
 
+    def needs_sizes_of_view(self, state: TensorState) -> None:
+        """A file serves every size, so it has the answer for the usual ones."""
+
+    def copied_for_gaps(self, copy: Tensor, x: Tensor, is_reshape: bool) -> None:
+        """And so `contiguous()` gives a copy there, which may be written."""
+        if is_reshape or self.state(x).root.has_open_gaps:
+            super().copied_for_gaps(copy, x, is_reshape)
+
     def view(self, x: Tensor, op: Op, attrs: dict[str, Any]) -> Tensor:
         out = super().view(x, op, attrs)
         base, state = self.state(x), self.state(out)

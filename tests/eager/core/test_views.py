@@ -303,3 +303,25 @@ def test_a_result_that_is_reshaped_while_off_the_tape_does_not_go_back():
     y.unsqueeze_(1).stop_gradient = False
     y.sum().backward()
     assert x.grad is None and y.grad.shape == [3, 1]
+
+
+def writes_through_contiguous(x):
+    base = x * 1
+    base[:, :2].contiguous().fill_(5)
+    return base
+
+
+CLOSING_GAPS = [
+    writes_through_contiguous,
+    lambda x: x * x[:, :2].is_contiguous(),
+    lambda x: paddle.as_complex(x[:, :2]).real(),
+]
+
+
+@pytest.mark.filterwarnings("ignore::oarlock.jit.CaptureWarning")
+@pytest.mark.parametrize("function", CLOSING_GAPS)
+def test_a_slice_is_contiguous_at_some_values_of_a_dynamic_size(function):
+    static = paddle.jit.to_static(function, input_spec=[paddle.static.InputSpec([None, None])])
+    for shape in ([3, 4], [1, 4], [3, 2]):
+        x = paddle.rand(shape)
+        assert static(x).tolist() == function(x).tolist()
