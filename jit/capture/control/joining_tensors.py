@@ -90,6 +90,8 @@ class TensorJoiner(JoinState):
         )
         self.form += [joined.gaps, joined.has_open_gaps]
         self.form += [len(joined.twins), joined.memory.frozen, bool(joined.may_be_in)]
+        # These lead to a refusal or a restart at a later use, so a loop's next round has to meet them.
+        self.form += [tensors.is_stale(joined), joined.was_cut, joined.is_listed, type(joined.grad)]
         return made
 
     def _can_stay_a_view(self, state: TensorState) -> bool:

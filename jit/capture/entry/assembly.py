@@ -46,9 +46,9 @@ from .updates import Updates
 from .written_parts import WrittenPart, WrittenParts
 
 
-def _write_on_tape(target: Tensor, new: Tensor) -> None:
+def _write_on_tape(target: Tensor, new: Tensor, cause: str) -> None:
     with modes(None, True):
-        write_on_tape(target, new, CAPTURED)
+        write_on_tape(target, new, cause)
 
 
 def _write_off_tape(*writes: tuple[bool, Tensor, Tensor | list[PartialWrite], str]) -> None:
@@ -113,9 +113,9 @@ def _tensor_effects(capture: Capture, writer: ResultReconstructor) -> list[str]:
                     f"({writer.of(state.root.dirty)}, {name}, {used}, {capture.hints.name!r})"
                 )
         elif state.dirty is not False and state.held.epoch:
-            lines.append(
-                f"if {writer.of(state.dirty)}: {writer.call(_write_on_tape, name, writer.operand(value))}"
-            )
+            cause = views.SET_VALUE if state.memory.by_set_value else CAPTURED
+            write = writer.call(_write_on_tape, name, writer.operand(value), repr(cause))
+            lines.append(f"if {writer.of(state.dirty)}: {write}")
         elif state.dirty is not False and state not in packed:
             if not state.memory.by_set_value and (parts := written_parts.of(state.first.value, value)):
                 numbers = f"[{', '.join(_partial_write(capture, writer, part) for part in parts)}]"
