@@ -11,23 +11,9 @@ def leaf(*shape):
 
 
 FOUND = {
-    "a loop is traced again when a variable may have missed a write": Program(
-        """
-v1, v2, kept = x1, x0, [x1 * 0.8]
-for _ in range(x2):
-    v1 = kept[-1]
-for _ in range(x2):
-    x0[1].add_(v2[0] * 0.4 + v2[1])
-    if x1[0, 0] > 100:
-        v2 = kept[-1]
-return []
-""",
-        {"x0": Input((3, 3), "float32"), "x1": Input((3, 3), "float32"), "x2": Input((), "int64", values=3)},
-        modes=("captured", "inside"),
-    ),
     "set_value keeps the old values though a write on the tape follows": Program(
         "v1 = x0 @ x1\nx0.set_value(x0.detach() * 0.7)\nx0[1] = v1[2] * 0.7\nreturn []",
-        {"x0": Input((3, 3), "float32"), "x1": leaf(3, 3)},
+        {"x0": Input((3, 3), "float32", passed="{}"), "x1": leaf(3, 3)},
         order=1,
         modes=("captured",),
     ),

@@ -474,3 +474,18 @@ def test_two_names_that_a_tensor_may_have_made_one_object_compare_as_one(compare
 
     static = paddle.jit.to_static(function)
     assert [static(paddle.ones([2]), paddle.to_tensor(flag)) for flag in (True, False)] == [True, False]
+
+
+def test_a_variable_that_a_loop_may_rebind_sees_a_write_to_what_it_still_names():
+    def function(x, y, count, flag):
+        alias, kept = x, [y * 0.8]
+        for _ in range(count):
+            y = kept[-1]
+        for _ in range(count):
+            x[1].add_(alias[0] * 0.4 + alias[1])
+            if flag:
+                alias = kept[-1]
+        return x
+
+    run = lambda f: f(paddle.ones([2, 2]), paddle.ones([2, 2]), paddle.to_tensor(3), paddle.to_tensor(False))
+    assert run(captured(function)).tolist() == run(function).tolist()
