@@ -3,6 +3,7 @@
 import collections
 import contextlib
 import copy
+import gc
 import io
 import logging
 import sys
@@ -67,7 +68,14 @@ def pushed_generator_kept(wrap):
         return x + 1
 
     f(paddle.to_tensor(2.0))
+    gc.collect()  # what is left of a capture holds the generator until then
     return events
+
+
+def is_result_off_the_tape(function):
+    result = function(paddle.to_tensor(2.0, stop_gradient=False))
+    gc.collect()  # ends the generator's `no_grad`
+    return result.stop_gradient
 
 
 @case
@@ -85,7 +93,7 @@ def pushed_generator_kept_no_grad(wrap):
             break
         return x + 1
 
-    return f(paddle.to_tensor(2.0, stop_gradient=False)).stop_gradient
+    return is_result_off_the_tape(f)
 
 
 @case
@@ -185,7 +193,7 @@ def test_leaving_a_loop_closes_a_generator_only_if_nothing_holds_it(holder):
                 break
             return x + 1
 
-        return f(paddle.to_tensor(2.0, stop_gradient=False)).stop_gradient
+        return is_result_off_the_tape(f)
 
     assert_same_as_eager(run, is_refused=take is not None, match="kept elsewhere")
 
