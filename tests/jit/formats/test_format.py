@@ -21,7 +21,7 @@ from oarlock.runtime.ir.symbolic import FUNCTIONS
 from oarlock.static import InputSpec
 
 MLP = (FILES / "mlp.oarlock.safetensors").read_bytes()
-LAST_RELEASE = "0.1.0"
+LAST_RELEASE = "0.2.0"
 
 
 def test_the_format_holds_the_ops_as_they_are_declared():
