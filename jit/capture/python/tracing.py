@@ -92,7 +92,11 @@ class _Proxy:
         return bool(self._do(operators.truth))
 
     def __eq__(self, other: object) -> bool:
-        return self._obj.__eq__(self._exposure.restored(other))
+        restored = self._exposure.restored(other)
+        if type(self._obj).__eq__ is object.__eq__ and current().host.identities.is_copy(self._obj):
+            if operators.truth(operators.comparison("is", self._obj, restored)):  # only a run may tell
+                return True
+        return self._obj.__eq__(restored)
 
     def __hash__(self) -> int:
         return hash(operators.as_key(self._obj))

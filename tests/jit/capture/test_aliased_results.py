@@ -459,10 +459,11 @@ def test_a_listed_object_is_the_item_that_is_taken_from_the_list():
         lambda one, other: one is other,
         lambda one, other: one == other,
         lambda one, other: one in [other],
+        lambda one, other: [one] == [other] and [one] != [5],
         lambda one, other: len({one, other}) == 1,
         lambda one, other: id(one) == id(other),
     ],
-    ids=["is", "equal", "in", "key", "id"],
+    ids=["is", "equal", "in", "lists", "key", "id"],
 )
 def test_two_names_that_a_tensor_may_have_made_one_object_compare_as_one(compare):
     def function(x, flag):
