@@ -268,7 +268,10 @@ class ExpressionRewriter(ast.NodeTransformer):
 
     def visit_JoinedStr(self, node: ast.JoinedStr) -> ast.expr:
         """`f"a{b!r:c}"` -> `rt.joined("a", rt.formatted(b, "r", rt.joined("c")))`"""
-        return self.rt("joined", *map(self.visit, node.values))
+        parts = [
+            part for part in node.values if getattr(part, "value", None) != ""
+        ]  # Python 3.12.1 adds these
+        return self.rt("joined", *map(self.visit, parts))
 
     def visit_FormattedValue(self, node: ast.FormattedValue) -> ast.expr:
         conversion = chr(node.conversion) if node.conversion > 0 else None

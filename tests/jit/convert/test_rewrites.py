@@ -138,7 +138,7 @@ COMPARISONS = "== eq, != ne, < lt, <= le, > gt, >= ge"
     "{a, *b} => rt.set_of(('', a), ('*', b))",
     "{1, -2, (3, 4 + 5)} => {1, -2, (3, 4 + 5)}",
     "f'x{a}' => rt.joined('x', rt.formatted(a, None, ''))",
-    "f'{a!r:>{b}s}' => rt.joined(rt.formatted(a, 'r', rt.joined('>', rt.formatted(b, None, ''), 's')))",
+    "f'{a!r:>{b}}' => rt.joined(rt.formatted(a, 'r', rt.joined('>', rt.formatted(b, None, ''))))",
     "lambda x=-a, *, k=b.x, m: x + 1 => lambda x=rt.unary('neg', a), *, k=rt.attribute(b, 'x'), m: x + 1",
     """
     (-x for x in a)

@@ -21,7 +21,7 @@ from oarlock.jit.calling.history import MOST_EVENTS
 from oarlock.runtime.cpu import timing
 from oarlock.static import InputSpec
 
-GENERATED_NAME = re.compile(r"(?<!/)\b[vc]\d+\b|\._(data|edge|parameters\[|sub_layers\[)|MISS")
+GENERATED_NAME = re.compile(r"\b[vc]\d+\b|\._(data|edge|parameters\[|sub_layers\[)|MISS")
 FACTOR = 2
 
 
