@@ -22,7 +22,7 @@ from oarlock.runtime.ops import complex_parts, movement, strides
 from oarlock.runtime.ops.op import Op
 
 from . import eras
-from .arrays import array_in
+from .arrays import Array, array_in
 from .dispatch import apply, note_sharing, record_result, wrap
 from .gaps import Gaps, gaps_after
 from .mode import NeedsEagerRun, has_effects, settings, state
@@ -253,6 +253,13 @@ def overwrite(target: Tensor, new: Tensor, name: str, location: Location | None)
     overwrite_all([(target, new, name)], location)
 
 
+def _overlaps_itself(x: Tensor, memory: Array) -> bool:
+    """On the CPU, any part of windows that overlap is read-only. A GPU's arrays have no such flag."""
+    if type(memory) is np.ndarray:
+        return not memory.flags.writeable
+    return bool(x._gaps) and not strides.are_apart(memory.shape, memory.strides)
+
+
 def overwrite_all(
     writes: Iterable[tuple[Tensor, Tensor | list[PartialWrite], str]], location: Location | None
 ) -> None:
@@ -265,7 +272,7 @@ def overwrite_all(
                 reader.keep_copy(storage)
             storage.readers = None
         memory = target._memory(name)
-        if type(memory) is np.ndarray and not memory.flags.writeable:
+        if _overlaps_itself(target, memory):
             raise strides.overlap_written()
         if name == SET_VALUE:  # the old values are looked up by address, so a later view must not move them
             eras.keep_values(storage, memory := array_in(shareable(target)))
@@ -274,10 +281,6 @@ def overwrite_all(
                 part.write_into(memory)
         elif type(memory) is np.ndarray:
             memory[...] = new._data
-        elif target._gaps and not strides.are_apart(
-            memory.shape, memory.strides
-        ):  # no array there is read-only
-            raise strides.overlap_written()
         else:
             on_gpu.append((memory, array_in(new)))
         storage.written, storage.writer, storage.location = tick(), name, location

@@ -10,7 +10,8 @@ from oarlock.runtime.ops.strides import stays_within, strided_view
 
 from ...core.views import view
 from .arguments import Integers, axis_of, dims_of, flexible, integer, integers, type_of
-from .shapes import moved, reshaped
+from .gathering import flat
+from .shapes import moved
 
 if TYPE_CHECKING:
     from ...tensor import Tensor
@@ -30,7 +31,7 @@ def as_strided(
     require(len(sizes) == len(strides), error)
     start, rest = divmod(integer(offset, "as_strided"), size)
     require((rest == 0) & stays_within(total, sizes, strides, start), error, standalone=True)
-    return view(strided_view, reshaped(x, (total,)), shape=sizes, strides=strides, start=start)
+    return view(strided_view, flat(x), shape=sizes, strides=strides, start=start)
 
 
 @flexible

@@ -176,9 +176,8 @@ class _Exposure:
         if kind is Indexed:
             raise NeedsValue("a range", value.length.atoms())
         if self.follow and _is_read_by_own_methods(value):
-            return _proxy_class(tuple(name for name in (*_FORWARDED, "__iter__") if hasattr(kind, name)))(
-                value, self
-            )
+            names = tuple(name for name in (*_FORWARDED, "__iter__") if hasattr(kind, name))
+            return _proxy_class(names)(value, self)
         if containers.has_parts(value):
             copy = containers.mapped(self.of, value)
             if isinstance(copy, containers.BUILT_IN):

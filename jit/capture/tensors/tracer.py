@@ -351,9 +351,8 @@ class TensorTracer(MemoryTracer):
         state.gaps = gaps_after(op, self.dims(x), attrs, base.gaps) or 0
         self.has_linked_views |= state.linked
         # Even off the tape it goes to the root: by way of `x`, each use would bring `x` up to date on the tape.
-        follows = base.linked
         state.base, state.steps = (
-            (base.base, (*base.steps, (op, attrs))) if follows else (base, ((op, attrs),))
+            (base.base, (*base.steps, (op, attrs))) if base.linked else (base, ((op, attrs),))
         )
         assert state.base is not None
         state.seen, state.rebased = state.base.held, state.base.rebased
